@@ -1,0 +1,3 @@
+module github.com/pacer/pacer
+
+go 1.26.0

@@ -1,0 +1,53 @@
+package reconcile
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+)
+
+// Problem is something that an operator must put right. It never stops a pass.
+type Problem struct {
+	// App is empty for a problem that belongs to no app.
+	App  string `json:"app"`
+	Code Code   `json:"code"`
+	// Message says what is wrong, and what to do.
+	Message string `json:"message"`
+}
+
+// Code is the stable name of a kind of problem. Sources declare codes of their own.
+type Code string
+
+// The problems that planning finds. docs/runbook.md has the remedy for each.
+const (
+	InvalidService         Code = "invalid-service"
+	ServiceClash           Code = "service-clash"
+	RouteClash             Code = "route-clash"
+	PortClash              Code = "port-clash"
+	PortOutOfRange         Code = "port-out-of-range"
+	AddressNotBound        Code = "address-not-bound"
+	ListenerOff            Code = "listener-off"
+	NoBackend              Code = "no-backend"
+	NoSpareBackend         Code = "no-spare-backend"
+	BackendMismatch        Code = "backend-mismatch"
+	ServerNameTaken        Code = "server-name-taken"
+	AccessNotEnforced      Code = "access-not-enforced"
+	ShareInexpressible     Code = "share-inexpressible"
+	WeightUnsupported      Code = "weight-unsupported"
+	CheckUnsupported       Code = "check-unsupported"
+	OptionUnsupported      Code = "option-unsupported"
+	CertificateUnsupported Code = "certificate-unsupported"
+	BadCertificate         Code = "bad-certificate"
+)
+
+func problemf(app string, code Code, format string, args ...any) Problem {
+	return Problem{App: app, Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// sortProblems orders problems and drops repeats. The result is never nil.
+func sortProblems(problems []Problem) []Problem {
+	slices.SortFunc(problems, func(a, b Problem) int {
+		return cmp.Or(cmp.Compare(a.App, b.App), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Message, b.Message))
+	})
+	return append([]Problem{}, slices.Compact(problems)...)
+}

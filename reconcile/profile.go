@@ -1,0 +1,85 @@
+package reconcile
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Profile is all that HAProxy fixes when a backend is made.
+type Profile struct {
+	Mode    Mode
+	Balance Balance
+	// Sticky and HTTPCheck apply in [HTTP] mode only.
+	Sticky    bool
+	HTTPCheck bool
+}
+
+// Mode is the protocol that a backend speaks.
+type Mode string
+
+// The modes, as HAProxy spells them.
+const (
+	HTTP Mode = "http"
+	TCP  Mode = "tcp"
+)
+
+// Balance is a load-balancing algorithm.
+type Balance string
+
+// The algorithms that have profiles, as HAProxy spells them.
+const (
+	RoundRobin Balance = "roundrobin"
+	LeastConn  Balance = "leastconn"
+	BySource   Balance = "source"
+)
+
+// Profiles lists every valid profile.
+func Profiles() []Profile {
+	var all []Profile
+	for _, balance := range []Balance{RoundRobin, LeastConn, BySource} {
+		all = append(all,
+			Profile{Mode: HTTP, Balance: balance},
+			Profile{Mode: HTTP, Balance: balance, HTTPCheck: true},
+			Profile{Mode: HTTP, Balance: balance, Sticky: true},
+			Profile{Mode: HTTP, Balance: balance, Sticky: true, HTTPCheck: true},
+			Profile{Mode: TCP, Balance: balance},
+		)
+	}
+	return all
+}
+
+// String returns a name such as "http-roundrobin-sticky-httpchk".
+func (p Profile) String() string {
+	name := string(p.Mode) + "-" + string(p.Balance)
+	if p.Sticky {
+		name += "-sticky"
+	}
+	if p.HTTPCheck {
+		name += "-httpchk"
+	}
+	return name
+}
+
+var profilesByName = func() map[string]Profile {
+	byName := map[string]Profile{}
+	for _, profile := range Profiles() {
+		byName[profile.String()] = profile
+	}
+	return byName
+}()
+
+// SparePrefix begins the name of every spare backend.
+const SparePrefix = "spare."
+
+// Spare names the profile's nth spare backend. No service can have such a name.
+func (p Profile) Spare(n int) string {
+	return fmt.Sprintf("%s%s.%04d", SparePrefix, p, n)
+}
+
+// spareProfile returns the profile of a spare backend, or false for any other backend.
+func spareProfile(backend string) (Profile, bool) {
+	rest, isSpare := strings.CutPrefix(backend, SparePrefix)
+	name, number, _ := strings.Cut(rest, ".")
+	profile, known := profilesByName[name]
+	return profile, isSpare && known && number != "" && strings.Trim(number, "0123456789") == ""
+}

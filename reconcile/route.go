@@ -1,0 +1,122 @@
+package reconcile
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// Route is one way in to a service. Only the constructors make one, so its text is always safe to
+// put in a map.
+type Route struct {
+	key Key
+	tls bool
+}
+
+// AnyHost is the host of a route that matches whatever host no other route names.
+const AnyHost = "*"
+
+const (
+	maxHost = 260
+	maxText = 1024
+)
+
+var hostPattern = regexp.MustCompile(`^(\*\.)?[a-z0-9_]([a-z0-9_-]*)(\.[a-z0-9_][a-z0-9_-]*)*(:[0-9]{1,5})?$`)
+
+// HostRoute matches requests by host and path prefix, ignoring case. The host is a name, a name
+// with a port, "*.example.com" for one more label, or [AnyHost]. An empty path matches all paths.
+func HostRoute(host, path string) (Route, error) {
+	host = strings.TrimSuffix(strings.ToLower(host), ".")
+	wildcardWithPort := strings.HasPrefix(host, "*") && strings.Contains(host, ":")
+	if host != AnyHost && (len(host) > maxHost || wildcardWithPort || !hostPattern.MatchString(host)) {
+		return Route{}, errors.New("not a host name: write one like shop.example.com or *.example.com, in ASCII and with no scheme or path")
+	}
+	if path == "" {
+		path = "/"
+	}
+	if err := CheckText(path); err != nil {
+		return Route{}, err
+	}
+	// The Data Plane API cannot address keys with "=" or ",", and a path never holds "?" or "#".
+	if path[0] != '/' || strings.ContainsAny(path, "=,?#") {
+		return Route{}, errors.New(`not a path prefix: begin it with "/" and leave out any of = , ? #`)
+	}
+	return Route{key: Key{Hosts, host + strings.ToLower(path)}}, nil
+}
+
+// PassthroughRoute matches TLS connections by server name, and leaves them encrypted. It contests
+// the host with every [HostRoute] for the host's root.
+func PassthroughRoute(host string) (Route, error) {
+	if host == AnyHost || strings.Contains(host, ":") {
+		return Route{}, errors.New("not a TLS server name: write one like shop.example.com or *.example.com")
+	}
+	route, err := HostRoute(host, "")
+	route.tls = err == nil
+	return route, err
+}
+
+// PortRoute matches connections to a service port: on one address, or on all if bind is zero or
+// unspecified. With tls, HAProxy ends TLS there and accepts no clear text.
+func PortRoute(bind netip.Addr, port uint16, tls bool) Route {
+	name := strconv.Itoa(int(port))
+	if bind.IsValid() && !bind.IsUnspecified() {
+		name = bind.Unmap().WithZone("").String() + ":" + name
+	}
+	return Route{key: Key{Ports, name}, tls: tls}
+}
+
+var appIDPattern = regexp.MustCompile(`^/[a-z0-9/._-]+$`)
+
+// AppIDRoute matches requests whose X-Marathon-App-Id header is id, ignoring case.
+func AppIDRoute(id string) (Route, error) {
+	id = "/" + strings.TrimPrefix(strings.ToLower(id), "/")
+	if len(id) > maxText || !appIDPattern.MatchString(id) {
+		return Route{}, errors.New("not an app id: use letters, digits and / . _ - only")
+	}
+	return Route{key: Key{AppIDs, id}}, nil
+}
+
+// String describes the route, as in "host shop.example.com/cart" or "port 10000 (TLS)".
+func (r Route) String() string {
+	switch {
+	case r.key.Table == Hosts && r.tls:
+		return "host " + r.key.Name + " (TLS passthrough)"
+	case r.key.Table == Hosts:
+		return "host " + r.key.Name
+	case r.key.Table == AppIDs:
+		return "app id " + r.key.Name
+	case r.tls:
+		return "port " + r.key.Name + " (TLS)"
+	default:
+		return "port " + r.key.Name
+	}
+}
+
+// needsHTTP reports whether the route is matched by reading a request.
+func (r Route) needsHTTP() bool {
+	return r.key.Table == AppIDs || r.key.Table == Hosts && !r.tls
+}
+
+// listener returns the address, if any, and the port of a port route.
+func (r Route) listener() (netip.Addr, int) {
+	colon := strings.LastIndexByte(r.key.Name, ':')
+	addr, _ := netip.ParseAddr(r.key.Name[:max(colon, 0)])
+	port, _ := strconv.Atoi(r.key.Name[colon+1:])
+	return addr, port
+}
+
+// CheckText reports why a path or URL cannot be stored in a map, where it must stay one inert word.
+func CheckText(text string) error {
+	if len(text) > maxText {
+		return fmt.Errorf("longer than %d bytes: shorten it", maxText)
+	}
+	for _, char := range text {
+		if char <= ' ' || char > '~' || strings.ContainsRune(`;<>\|"`+"`", char) {
+			return fmt.Errorf("the character %q is not allowed: remove or percent-encode it", char)
+		}
+	}
+	return nil
+}

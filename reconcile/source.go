@@ -1,0 +1,50 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+)
+
+// Source says which apps exist. Its methods may be called concurrently, and set their own deadlines.
+type Source interface {
+	// Apps returns every app, those without services included. A failed, partial or suspect read
+	// is an error, never a shorter list.
+	Apps(ctx context.Context) ([]App, error)
+	// App returns one app, or [ErrNoApp] if the source is sure that there is none.
+	App(ctx context.Context, id string) (App, error)
+	// Watch tells w of changes until ctx ends, reconnecting by itself. A source that cannot watch
+	// may return at once, and is polled.
+	Watch(ctx context.Context, w Watcher)
+}
+
+// ErrNoApp is a source's word that an app does not exist.
+var ErrNoApp = errors.New("no such app")
+
+// Watcher hears from a [Source]. Its methods never block, and may be called concurrently.
+type Watcher interface {
+	// Changed asks for a read of one app, or of all if app is empty.
+	Changed(app string)
+	// Ended says that a task is killing or terminal. It implies Changed.
+	Ended(app, task string)
+	// Streaming says that changes are now announced, which implies Changed for all apps, or with an
+	// error that they are not, so that the source is polled.
+	Streaming(err error)
+}
+
+// Liveness is a second opinion on tasks, and on whether the source can be believed. Its methods may
+// be called concurrently, and only Run and Settle block.
+type Liveness interface {
+	// Run keeps the verdicts current until ctx ends. It calls changed, which never blocks, with the
+	// id of an app whose verdicts changed, or with an empty id when Doubt did.
+	Run(ctx context.Context, changed func(app string))
+	// Judge returns app with the tasks' states and weights amended, leaving its argument untouched,
+	// and follows from then on what the app's services ask for. A task that awaits its first verdict
+	// is [Unknown]. An app with no services ends the following.
+	Judge(app App) App
+	// Settle waits, while Run runs, until everything followed has a first verdict or has failed.
+	Settle(ctx context.Context)
+	// Apps returns the apps that the liveness itself offers. Their ids do not begin with "/".
+	Apps() []App
+	// Doubt says why a task's mere absence cannot be believed now, or is empty if it can.
+	Doubt() string
+}
