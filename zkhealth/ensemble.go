@@ -1,0 +1,141 @@
+package zkhealth
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Ensemble says where ZooKeeper is, and how to talk to it.
+type Ensemble struct {
+	// Hosts are the members' client addresses, as host:port.
+	Hosts []string
+	// Chroot is put in front of every path. It is empty, or begins with a slash.
+	Chroot string
+	// User and Password are digest credentials, sent if User is not empty.
+	User, Password string
+	// TLS is nil for clear text. Without a ServerName, each member is verified under its own name.
+	TLS *tls.Config
+	// Resolver is nil for the system's. Names are resolved anew for every connection.
+	Resolver *net.Resolver
+}
+
+const (
+	defaultPort = "2181"
+	maxHosts    = 255
+	maxPath     = 1024
+)
+
+// ParseURL reads zk://[user:password@]host[:port][,host[:port]...][/chroot]. The user and password
+// are percent-decoded. No error quotes the URL.
+func ParseURL(text string) (Ensemble, error) {
+	scheme, rest, _ := strings.Cut(trim(text), "://")
+	if !strings.EqualFold(scheme, "zk") {
+		return Ensemble{}, errors.New("not a ZooKeeper URL: write one like zk://zk1:2181,zk2:2181,zk3:2181/path")
+	}
+	var e Ensemble
+	if at := strings.LastIndexByte(rest, '@'); at >= 0 {
+		user, password, _ := strings.Cut(rest[:at], ":")
+		if user == "" || strings.Contains(user, "/") {
+			return Ensemble{}, errors.New(`the text before "@" is not user:password: write zk://user:password@host:2181/path`)
+		}
+		var userErr, passwordErr error
+		e.User, userErr = url.PathUnescape(user)
+		e.Password, passwordErr = url.PathUnescape(password)
+		if userErr != nil || passwordErr != nil {
+			return Ensemble{}, errors.New(`the user or password holds a bare "%": write it as %25`)
+		}
+		rest = rest[at+1:]
+	}
+	hosts, chroot, _ := strings.Cut(rest, "/")
+	var err error
+	if e.Hosts, err = ParseHosts(hosts); err != nil {
+		return Ensemble{}, err
+	}
+	if e.Chroot, err = cleanPath(chroot); err != nil {
+		return Ensemble{}, err
+	}
+	return e, nil
+}
+
+// ParseHosts reads host[:port] addresses separated by commas or spaces, and drops repeats. The port
+// defaults to 2181.
+func ParseHosts(text string) ([]string, error) {
+	fields := strings.FieldsFunc(trim(text), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+	if len(fields) == 0 || len(fields) > maxHosts {
+		return nil, fmt.Errorf("%d ZooKeeper hosts: name between 1 and %d", len(fields), maxHosts)
+	}
+	var hosts []string
+	for i, field := range fields {
+		if !strings.Contains(field, ":") || strings.HasSuffix(field, "]") {
+			field += ":" + defaultPort
+		}
+		host, ok := hostPort(field)
+		if !ok {
+			// The text may be a password whose "@" was forgotten.
+			return nil, fmt.Errorf("ZooKeeper host %d is not an address: write it like zk1, zk1:2181 or [::1]:2181", i+1)
+		}
+		if !slices.Contains(hosts, host) {
+			hosts = append(hosts, host)
+		}
+	}
+	return hosts, nil
+}
+
+// String returns the ensemble's URL without its credentials.
+func (e Ensemble) String() string {
+	return "zk://" + strings.Join(e.Hosts, ",") + e.Chroot
+}
+
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,253}$`)
+
+// hostPort returns host:port in its one canonical spelling.
+func hostPort(text string) (string, bool) {
+	host, portText, err := net.SplitHostPort(text)
+	port, portErr := strconv.ParseUint(portText, 10, 16)
+	if err != nil || portErr != nil || port == 0 {
+		return "", false
+	}
+	if addr, err := netip.ParseAddr(host); err == nil && addr.Zone() == "" {
+		host = addr.Unmap().String()
+	} else if !namePattern.MatchString(host) {
+		return "", false
+	}
+	return net.JoinHostPort(strings.ToLower(host), strconv.FormatUint(port, 10)), true
+}
+
+// cleanPath returns path with one slash before each name, so that the root is empty. It refuses dot
+// names, which could otherwise be made to leave the chroot.
+func cleanPath(path string) (string, error) {
+	if len(path) > maxPath {
+		return "", fmt.Errorf("the ZooKeeper path is longer than %d bytes: shorten it", maxPath)
+	}
+	if !utf8.ValidString(path) || strings.ContainsFunc(path, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return "", errors.New("the ZooKeeper path holds a character that cannot be printed: remove it")
+	}
+	var clean strings.Builder
+	for name := range strings.SplitSeq(path, "/") {
+		switch name {
+		case "":
+		case ".", "..":
+			return "", errors.New(`a ZooKeeper path cannot hold "." or "..": write it out in full`)
+		default:
+			clean.WriteString("/" + name)
+		}
+	}
+	return clean.String(), nil
+}
+
+// trim drops the space and the byte-order mark that editors leave around text.
+func trim(text string) string {
+	return strings.TrimSpace(strings.TrimPrefix(text, "\ufeff"))
+}

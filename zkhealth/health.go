@@ -1,0 +1,113 @@
+package zkhealth
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"strconv"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+const parallelProbes = 64
+
+// health is the verdict on one ZooKeeper server. One good probe passes it, and it takes several bad
+// ones in a row to fail it.
+type health struct {
+	// state is empty until there is a verdict.
+	state  State
+	misses int
+	// addr is where the server was last found.
+	addr netip.AddrPort
+}
+
+func (h health) pending() bool { return h.state == "" }
+
+// observe reports whether the verdict or the address changed. A new leader is no change.
+func (h *health) observe(probe Member) (changed bool) {
+	before := *h
+	if probe.Addr.IsValid() {
+		h.addr = probe.Addr
+	}
+	if probe.State.Serving() {
+		h.state, h.misses = probe.State, 0
+	} else if h.misses++; h.misses >= rounds {
+		h.state = probe.State
+	}
+	return h.addr != before.addr || h.state != before.state && (!h.state.Serving() || !before.state.Serving())
+}
+
+func (h health) verdict() (reconcile.TaskState, string) {
+	switch {
+	case h.pending():
+		return reconcile.Unknown, "its ZooKeeper probe has no verdict yet"
+	case h.state.Serving():
+		return reconcile.Serving, ""
+	default:
+		return reconcile.Failing, "its ZooKeeper probe is failing (" + string(h.state) + ")"
+	}
+}
+
+// asTask describes the ensemble's member at a host:port.
+func (h health) asTask(host string) reconcile.Task {
+	name, portText, _ := net.SplitHostPort(host)
+	task := reconcile.Task{ID: host, Host: name, Addr: h.addr, Weight: reconcile.DefaultWeight}
+	if !task.Addr.IsValid() {
+		addr, _ := netip.ParseAddr(name)
+		port, _ := strconv.ParseUint(portText, 10, 16)
+		task.Addr = netip.AddrPortFrom(addr, uint16(port))
+	}
+	task.State, task.Reason = h.verdict()
+	// Silence may be pacer's own fault, so doubt must be able to keep such a member.
+	if task.State == reconcile.Failing && !h.state.Alive() {
+		task.State = reconcile.Missing
+	}
+	return task
+}
+
+// target is a task to probe. Its agent's name is the one to verify under TLS.
+type target struct {
+	addr netip.AddrPort
+	name string
+}
+
+func (m *Monitor) probeTask(ctx context.Context, t target, s *subject[health], slots chan struct{}, changed func(app string)) {
+	for {
+		select {
+		case slots <- struct{}{}:
+		case <-ctx.Done():
+			return
+		}
+		probe := m.probeTarget(ctx, t)
+		<-slots
+		if ctx.Err() != nil {
+			return
+		}
+		m.update(changed, func() []string {
+			if s.known.observe(probe) {
+				return s.appIDs()
+			}
+			return nil
+		})
+		sleep(ctx, probeInterval)
+	}
+}
+
+// probeTarget tries the ensemble's TLS settings first, if it has any. A task need not share them,
+// and a probe holds no secret, so clear text is tried next.
+func (m *Monitor) probeTarget(ctx context.Context, t target) Member {
+	plain := Ensemble{Hosts: []string{t.addr.String()}}
+	if m.config.Ensemble.TLS == nil {
+		return probeOnce(ctx, plain)[0]
+	}
+	secure := plain
+	secure.TLS = m.config.Ensemble.TLS.Clone()
+	secure.TLS.ServerName = t.name
+	probe := probeOnce(ctx, secure)[0]
+	if probe.State == TLSFailed {
+		if retry := probeOnce(ctx, plain)[0]; retry.State.Alive() {
+			return retry
+		}
+	}
+	return probe
+}

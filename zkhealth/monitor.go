@@ -1,0 +1,258 @@
+package zkhealth
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/netip"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// The defaults of [Config]. The grace period covers ZooKeeper's longest default session, 40 s, and
+// the time that its owner needs to register again.
+const (
+	DefaultGrace    = time.Minute
+	DefaultPatience = 5 * time.Minute
+)
+
+const probeInterval = time.Second
+
+// Config configures a [Monitor]. The zero value is one that can only probe tasks.
+type Config struct {
+	// Ensemble is the one that Marathon and the registries depend on. It may have no hosts.
+	Ensemble Ensemble
+	// Grace is how long doubt outlasts an outage. Zero means [DefaultGrace].
+	Grace time.Duration
+	// Patience is how long doubt lasts while no member answers. Zero means [DefaultPatience].
+	Patience time.Duration
+	// ServicePort, unless zero, offers the ensemble's serving members as the app "zookeeper".
+	ServicePort uint16
+	Log         zerolog.Logger
+}
+
+// Monitor is a [reconcile.Liveness] that draws on ZooKeeper.
+type Monitor struct {
+	config Config
+	// wake tells Run that there is something new to follow.
+	wake chan struct{}
+
+	mu    sync.Mutex
+	trust trust
+	// members and their health are in the order of the ensemble's hosts.
+	members []Member
+	health  []health
+	// announced is the doubt that was last logged and passed on.
+	announced  string
+	registries subjects[string, listing]
+	probes     subjects[target, health]
+	// progress is closed and replaced whenever Settle might be done.
+	progress chan struct{}
+}
+
+var _ reconcile.Liveness = (*Monitor)(nil)
+
+// New returns a monitor, which does nothing until it is run.
+func New(config Config) (*Monitor, error) {
+	if config.Grace < 0 || config.Patience < 0 {
+		return nil, errors.New("the ZooKeeper grace period and patience cannot be negative: give durations such as 60s")
+	}
+	if config.ServicePort != 0 && len(config.Ensemble.Hosts) == 0 {
+		return nil, errors.New("a ZooKeeper service port needs an ensemble to offer: name one with --zk")
+	}
+	m := &Monitor{
+		config:   config,
+		wake:     make(chan struct{}, 1),
+		trust:    trust{grace: cmp.Or(config.Grace, DefaultGrace), patience: cmp.Or(config.Patience, DefaultPatience)},
+		health:   make([]health, len(config.Ensemble.Hosts)),
+		progress: make(chan struct{}),
+	}
+	m.announced = m.doubt()
+	return m, nil
+}
+
+func (m *Monitor) hasEnsemble() bool { return len(m.config.Ensemble.Hosts) > 0 }
+
+// Run implements [reconcile.Liveness]. It may be called once.
+func (m *Monitor) Run(ctx context.Context, changed func(app string)) {
+	var conn *Conn
+	var workers sync.WaitGroup
+	if m.hasEnsemble() {
+		conn = m.config.Ensemble.connect(func(err error) { m.recordSession(err, changed) })
+		defer conn.Close()
+		workers.Go(func() { m.probeEnsemble(ctx, changed) })
+	}
+	defer workers.Wait()
+
+	slots := make(chan struct{}, parallelProbes)
+	for {
+		m.mu.Lock()
+		m.registries.start(ctx, &workers, func(ctx context.Context, path string, s *subject[listing]) {
+			conn.Watch(ctx, path, func(nodes []Node, err error) { m.recordListing(s, nodes, err, changed) })
+		})
+		m.probes.start(ctx, &workers, func(ctx context.Context, t target, s *subject[health]) {
+			m.probeTask(ctx, t, s, slots, changed)
+		})
+		m.mu.Unlock()
+		select {
+		case <-m.wake:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// update runs change under the lock, then tells changed of the apps that it returns, and of any
+// change of doubt.
+func (m *Monitor) update(changed func(app string), change func() (apps []string)) {
+	m.mu.Lock()
+	apps := change()
+	if doubt := m.doubt(); doubt != m.announced {
+		m.logDoubt(doubt)
+		m.announced, apps = doubt, append(apps, "")
+	}
+	m.notifySettle()
+	m.mu.Unlock()
+	for _, app := range apps {
+		changed(app)
+	}
+}
+
+func (m *Monitor) notifySettle() {
+	close(m.progress)
+	m.progress = make(chan struct{})
+}
+
+func (m *Monitor) logDoubt(doubt string) {
+	log := m.config.Log.With().Stringer("zookeeper", m.config.Ensemble).Logger()
+	switch {
+	case doubt != "":
+		log.Warn().Msg(doubt + ": a task's mere absence removes nothing for now")
+	case m.trust.outOfPatience(time.Now()):
+		log.Warn().Stringer("patience", m.trust.patience).Msg("ZooKeeper still cannot be reached, and removals resume without it: see what pacer zk probe says")
+	default:
+		log.Info().Msg("ZooKeeper has a quorum")
+	}
+}
+
+func (m *Monitor) recordSession(ended error, changed func(app string)) {
+	m.update(changed, func() []string {
+		if ended == nil {
+			m.trust.connected(time.Now())
+		} else {
+			m.trust.disconnected(time.Now(), errors.Is(ended, os.ErrDeadlineExceeded))
+		}
+		return nil
+	})
+}
+
+func (m *Monitor) probeEnsemble(ctx context.Context, changed func(app string)) {
+	for {
+		members := probeOnce(ctx, m.config.Ensemble)
+		if ctx.Err() != nil {
+			return
+		}
+		m.update(changed, func() (apps []string) {
+			m.members = members
+			m.trust.probed(time.Now(), members)
+			for i, member := range members {
+				if m.health[i].observe(member) && m.config.ServicePort != 0 {
+					apps = []string{ensembleApp}
+				}
+			}
+			return apps
+		})
+		sleep(ctx, probeInterval)
+	}
+}
+
+// probeOnce keeps to the usual timeout, whatever deadline ctx has.
+func probeOnce(ctx context.Context, e Ensemble) []Member {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	return e.Probe(ctx)
+}
+
+// Settle implements [reconcile.Liveness].
+func (m *Monitor) Settle(ctx context.Context) {
+	for {
+		m.mu.Lock()
+		settled, progress := m.settled(), m.progress
+		m.mu.Unlock()
+		if settled {
+			return
+		}
+		select {
+		case <-progress:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (m *Monitor) settled() bool {
+	if m.hasEnsemble() && m.members == nil {
+		return false
+	}
+	if m.config.ServicePort != 0 && slices.ContainsFunc(m.health, health.pending) {
+		return false
+	}
+	return !m.registries.any(listing.pending) && !m.probes.any(health.pending)
+}
+
+// Doubt implements [reconcile.Liveness].
+func (m *Monitor) Doubt() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.doubt()
+}
+
+func (m *Monitor) doubt() string {
+	if !m.hasEnsemble() {
+		return ""
+	}
+	return m.trust.doubt(time.Now())
+}
+
+// Status is what a [Monitor] last saw of its ensemble.
+type Status struct {
+	// Quorum is the debounced verdict.
+	Quorum Verdict `json:"quorum"`
+	// Members is empty until the first probes are back, and if there is no ensemble.
+	Members []Member `json:"members"`
+	Doubt   string   `json:"doubt"`
+}
+
+// Status returns a snapshot, and touches no network.
+func (m *Monitor) Status() Status {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return Status{Quorum: cmp.Or(m.trust.quorum.verdict, Unknown), Members: append([]Member{}, m.members...), Doubt: m.doubt()}
+}
+
+const ensembleApp = "zookeeper"
+
+// Apps implements [reconcile.Liveness].
+func (m *Monitor) Apps() []reconcile.App {
+	port := m.config.ServicePort
+	if port == 0 {
+		return nil
+	}
+	service := reconcile.Service{
+		Name:    reconcile.ServiceName(ensembleApp, port),
+		Profile: reconcile.Profile{Mode: reconcile.TCP, Balance: reconcile.RoundRobin},
+		Routes:  []reconcile.Route{reconcile.PortRoute(netip.Addr{}, port, false)},
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for i, host := range m.config.Ensemble.Hosts {
+		service.Tasks = append(service.Tasks, m.health[i].asTask(host))
+	}
+	return []reconcile.App{{ID: ensembleApp, Services: []reconcile.Service{service}}}
+}
