@@ -22,6 +22,8 @@ type trust struct {
 	// unreachableSince is set while no member answers, and sessionLost while the session is gone.
 	unreachableSince, sessionLost time.Time
 	lastSilence, graceUntil       time.Time
+	// reconnected is when the session last came back from what seemed a harmless break.
+	reconnected time.Time
 }
 
 func (t *trust) probed(now time.Time, members []Member) {
@@ -33,6 +35,10 @@ func (t *trust) probed(now time.Time, members []Member) {
 	}
 	if slices.ContainsFunc(members, func(m Member) bool { return m.State == TimedOut }) {
 		t.lastSilence = now
+		// A quick election is over before the probe of the silent member has timed out.
+		if now.Sub(t.reconnected) < recently {
+			t.graceUntil, t.reconnected = now.Add(t.grace), time.Time{}
+		}
 	}
 	if slices.ContainsFunc(members, func(m Member) bool { return m.State.Alive() }) {
 		t.unreachableSince = time.Time{}
@@ -57,6 +63,8 @@ func (t *trust) connected(now time.Time) {
 	}
 	if now.Sub(t.sessionLost) >= longGap || t.lastSilence.After(t.sessionLost.Add(-recently)) {
 		t.graceUntil = now.Add(t.grace)
+	} else {
+		t.reconnected = now
 	}
 	t.sessionLost = time.Time{}
 }

@@ -1,0 +1,117 @@
+package zkhealth
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"testing"
+	"testing/synctest"
+
+	"go.uber.org/goleak"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func newMonitor(t *testing.T, hosts ...string) *Monitor {
+	t.Helper()
+	m, err := New(Config{Ensemble: Ensemble{Hosts: hosts}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return m
+}
+
+func appWith(id string, service reconcile.Service, state reconcile.TaskState) reconcile.App {
+	service.Tasks = []reconcile.Task{{Addr: netip.MustParseAddrPort("127.0.0.2:1"), State: state, Weight: 1}}
+	return reconcile.App{ID: id, Services: []reconcile.Service{service}}
+}
+
+func taskOf(app reconcile.App) reconcile.Task { return app.Services[0].Tasks[0] }
+
+func TestJudgeOnlyLowersStanding(t *testing.T) {
+	registered := []Node{
+		{Name: "a", Ephemeral: true, modified: 2, Data: []byte(`{"host":"127.0.0.2","port":1,"weight":7}`)},
+		{Name: "b", Ephemeral: true, modified: 1, Data: []byte(`{"host":"127.0.0.2","port":1,"weight":9}`)},
+	}
+	for state := reconcile.Pending; state <= reconcile.Drained; state++ {
+		m, app := newMonitor(t, "127.0.0.2:2"), appWith("/a", reconcile.Service{Registry: "/r"}, state)
+		record := func(nodes []Node, err error) { m.recordListing(m.registries.byKey["/r"], nodes, err, func(string) {}) }
+		expect := func(when string, want reconcile.TaskState, weight int) {
+			if !slices.Contains([]reconcile.TaskState{reconcile.Serving, reconcile.Unknown, reconcile.Presumed}, state) {
+				want, weight = state, 1
+			}
+			if got := taskOf(m.Judge(app)); got.State != want || got.Weight != weight {
+				t.Errorf("a %s task, %s: got %+v, want %s with weight %d", state, when, got, want, weight)
+			}
+			if taskOf(app).State != state || taskOf(app).Weight != 1 {
+				t.Fatal("Judge changed its argument")
+			}
+		}
+		expect("before any read", reconcile.Unknown, 1)
+		record(nil, errors.New("down"))
+		expect("after a failed first read", reconcile.Unknown, 1)
+		record(registered, nil)
+		expect("registered twice", state, 7)
+		record(nil, errors.New("down"))
+		expect("after a later failed read", state, 7)
+		record(nil, nil)
+		expect("unregistered", reconcile.Missing, 1)
+	}
+}
+
+func TestOnlySeveralMissesFailAServer(t *testing.T) {
+	var h health
+	var got []byte
+	for _, probe := range round("xxLtFxxFxtNNF") {
+		h.observe(probe)
+		state, _ := h.verdict()
+		got = append(got, state.String()[0])
+	}
+	if want := "uussssssssffs"; string(got) != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestFollowingEndsWithTheLastApp(t *testing.T) {
+	m, service := newMonitor(t, "127.0.0.2:2"), reconcile.Service{Registry: "/r", ProbeZooKeeper: true}
+	m.Judge(appWith("/a", service, reconcile.Serving))
+	m.Judge(appWith("/b", service, reconcile.Serving))
+	registry, stop := context.WithCancel(t.Context())
+	m.registries.byKey["/r"].stop = stop
+
+	if m.Judge(reconcile.App{ID: "/a"}); registry.Err() != nil {
+		t.Error("the watch ended while another app needs it")
+	}
+	m.Judge(appWith("/b", reconcile.Service{}, reconcile.Serving))
+	if registry.Err() == nil || len(m.registries.byKey)+len(m.registries.byApp)+len(m.probes.byKey)+len(m.probes.byApp) != 0 {
+		t.Error("something is still followed")
+	}
+}
+
+func TestWithoutAnEnsemble(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMonitor(t)
+		go m.Run(t.Context(), func(app string) { t.Errorf("told of a change to %q", app) })
+		app := m.Judge(appWith("/a", reconcile.Service{Registry: "/r"}, reconcile.Serving))
+		m.Settle(t.Context())
+		if taskOf(app).State != reconcile.Unknown || len(app.Problems) != 1 || app.Problems[0].Code != NoEnsemble {
+			t.Errorf("got %+v", app)
+		}
+		if m.Doubt() != "" || m.Apps() != nil {
+			t.Errorf("doubt %q, apps %v", m.Doubt(), m.Apps())
+		}
+	})
+	if _, err := New(Config{ServicePort: 2181}); err == nil {
+		t.Error("a service port was accepted with no ensemble")
+	}
+}
+
+func TestJudgeAllocatesNothingForPlainApps(t *testing.T) {
+	m, app := newMonitor(t), appWith("/a", reconcile.Service{}, reconcile.Serving)
+	if allocations := testing.AllocsPerRun(100, func() { m.Judge(app) }); allocations != 0 {
+		t.Errorf("%v allocations", allocations)
+	}
+}
