@@ -124,9 +124,11 @@ func cleanPath(path string) (string, error) {
 	}
 	var clean strings.Builder
 	for name := range strings.SplitSeq(path, "/") {
-		switch name {
-		case "":
-		case ".", "..":
+		switch {
+		case name == "":
+		case name != strings.TrimSpace(name):
+			return "", errors.New("the ZooKeeper path has a space at the edge of a name: remove it")
+		case name == "." || name == "..":
 			return "", errors.New(`a ZooKeeper path cannot hold "." or "..": write it out in full`)
 		default:
 			clean.WriteString("/" + name)

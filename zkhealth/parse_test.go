@@ -25,6 +25,7 @@ var urls = map[string]string{
 	"zk:///m":                            "",
 	"zk://a:0":                           "",
 	"zk://a:65536":                       "",
+	"zk://a/b /":                         "",
 	"zk://a/../b":                        "",
 	"zk://a/b\x00":                       "",
 }
