@@ -1,0 +1,23 @@
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pacer
+
+# The linter is built outside the module, so that its dependencies stay out of go.mod.
+LINTER_VERSION := v2.15.0
+LINTER := $(CACHE)/golangci-lint-$(LINTER_VERSION)/golangci-lint
+
+.PHONY: build test lint vet
+
+build:
+	CGO_ENABLED=0 go build -trimpath -o bin/pacer ./cmd/pacer
+
+test:
+	e2e/setup.sh
+	go test -race -timeout 20m ./...
+
+lint: $(LINTER)
+	$(LINTER) run
+
+vet:
+	go vet ./...
+
+$(LINTER):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
