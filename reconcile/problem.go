@@ -30,7 +30,6 @@ const (
 	NoBackend              Code = "no-backend"
 	NoSpareBackend         Code = "no-spare-backend"
 	BackendMismatch        Code = "backend-mismatch"
-	ServerNameTaken        Code = "server-name-taken"
 	AccessNotEnforced      Code = "access-not-enforced"
 	ShareInexpressible     Code = "share-inexpressible"
 	WeightUnsupported      Code = "weight-unsupported"

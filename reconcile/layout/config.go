@@ -1,0 +1,98 @@
+// Package layout writes the HAProxy configuration that pacer drives. It names no app: its frontends
+// find every backend in maps, which is what makes a reload unnecessary.
+package layout
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// Config is what is fixed for the life of an HAProxy process.
+type Config struct {
+	// Socket is the absolute path of the admin socket. Two more sockets are made beside it.
+	Socket string
+	// User, if set, is who an HAProxy started by root runs as, and who owns its sockets.
+	User string
+	// Bind lists the addresses to listen on. If it is empty, all are used.
+	Bind []netip.Addr
+	// A port of zero turns its listener off.
+	HTTPPort, HTTPSPort, AppIDPort, StatsPort uint16
+	ServicePorts                              PortRange
+	// Dynamic lets pacer create backends, which takes HAProxy 3.4 and its socket.
+	Dynamic bool
+	// Spares is the number of spare backends for each profile. See [Spares].
+	Spares map[reconcile.Profile]int
+	// Certificates are served from the start.
+	Certificates []reconcile.Certificate
+	// Overwrite replaces an earlier configuration, and keeps the warm state in its folder.
+	Overwrite bool
+}
+
+// PortRange includes both of its ends. The zero range is empty.
+type PortRange struct{ First, Last uint16 }
+
+// String returns the range as "10000-10100", or "0" if it is empty.
+func (r PortRange) String() string {
+	if r.First == 0 {
+		return "0"
+	}
+	return fmt.Sprintf("%d-%d", r.First, r.Last)
+}
+
+// Spares gives n spare backends to each plain profile, and an eighth of that to the rarer ones.
+func Spares(n int) map[reconcile.Profile]int {
+	spares := map[reconcile.Profile]int{}
+	for _, profile := range reconcile.Profiles() {
+		spares[profile] = n
+		if profile.Sticky || profile.Balance != reconcile.RoundRobin {
+			spares[profile] = (n + 7) / 8
+		}
+	}
+	return spares
+}
+
+const (
+	maxSpares = 50_000
+	// A socket's path has 107 bytes, of which HAProxy and the TLS sockets' suffixes take the rest.
+	maxSocketPath = 90
+)
+
+var userPattern = regexp.MustCompile(`^[\w.-]*$`)
+
+// Validate reports the first setting that HAProxy could not start with.
+func (c Config) Validate() error {
+	isUnsafe := func(char rune) bool { return char < ' ' || strings.ContainsRune(`',`, char) }
+	if !filepath.IsAbs(c.Socket) || len(c.Socket) > maxSocketPath || strings.ContainsFunc(c.Socket, isUnsafe) {
+		return fmt.Errorf("the socket %q must be an absolute path of at most %d bytes, with no quote, comma or control character", c.Socket, maxSocketPath)
+	}
+	if !userPattern.MatchString(c.User) {
+		return fmt.Errorf("%q is not a user's name: use letters, digits and . _ - only", c.User)
+	}
+	if slices.ContainsFunc(c.Bind, func(addr netip.Addr) bool { return !addr.IsValid() || addr.Zone() != "" }) {
+		return errors.New("each address to bind must be a plain IP address, with no zone")
+	}
+	if c.ServicePorts.First > c.ServicePorts.Last {
+		return fmt.Errorf("the service ports %s run backwards: put the lower port first", c.ServicePorts)
+	}
+	taken := map[uint16]bool{}
+	for _, port := range []uint16{c.HTTPPort, c.HTTPSPort, c.AppIDPort, c.StatsPort} {
+		isServicePort := c.ServicePorts.First != 0 && c.ServicePorts.First <= port && port <= c.ServicePorts.Last
+		if port != 0 && (taken[port] || isServicePort) {
+			return fmt.Errorf("two listeners would share port %d: give each a port of its own, outside the service ports", port)
+		}
+		taken[port] = true
+	}
+	for _, profile := range reconcile.Profiles() {
+		if n := c.Spares[profile]; n < 0 || n > maxSpares {
+			return fmt.Errorf("%d spare backends for %s: choose between 0 and %d", n, profile, maxSpares)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,148 @@
+package layout
+
+import (
+	"bytes"
+	_ "embed"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"text/template"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+//go:embed haproxy.cfg.tmpl
+var configTemplate string
+
+func renderConfig(c Config) ([]byte, error) {
+	tmpl, err := template.New(configFile).Funcs(template.FuncMap{
+		"map":             Map,
+		"section":         Section,
+		"tables":          reconcile.Tables,
+		"profiles":        reconcile.Profiles,
+		"sparePrefix":     func() string { return reconcile.SparePrefix },
+		"certificateList": func() string { return CertificateList },
+		"binds":           c.bindLines,
+	}).Parse(configTemplate)
+	if err != nil {
+		return nil, err
+	}
+	var text bytes.Buffer
+	err = tmpl.Execute(&text, c)
+	return text.Bytes(), err
+}
+
+func (c Config) addresses() []netip.Addr {
+	if len(c.Bind) == 0 {
+		return []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
+	}
+	addrs := make([]netip.Addr, len(c.Bind))
+	for i, addr := range c.Bind {
+		addrs[i] = addr.Unmap()
+	}
+	slices.SortFunc(addrs, netip.Addr.Compare)
+	return slices.Compact(addrs)
+}
+
+// bindLines takes a port or a PortRange.
+func (c Config) bindLines(ports any) string {
+	var lines strings.Builder
+	for _, addr := range c.addresses() {
+		if addr.Is4() {
+			fmt.Fprintf(&lines, "\n    bind %s:%v", addr, ports)
+		} else {
+			// Without v6only, IPv4 clients would reach apps as ::ffff:a.b.c.d.
+			fmt.Fprintf(&lines, "\n    bind [%s]:%v v6only", addr, ports)
+		}
+	}
+	return lines.String()
+}
+
+// sparesFact begins the keys of the layout table that count a profile's spare backends.
+const sparesFact = "spares."
+
+// facts is the layout table, from which the planner learns what this configuration can do.
+func (c Config) facts() map[string]string {
+	var bound []string
+	for _, addr := range c.addresses() {
+		bound = append(bound, addr.String())
+	}
+	facts := map[string]string{
+		"format":        reconcile.LayoutFormat,
+		"dynamic":       strconv.FormatBool(c.Dynamic),
+		"bind":          strings.Join(bound, "|"),
+		"http-port":     strconv.Itoa(int(c.HTTPPort)),
+		"https-port":    strconv.Itoa(int(c.HTTPSPort)),
+		"app-id-port":   strconv.Itoa(int(c.AppIDPort)),
+		"service-ports": c.ServicePorts.String(),
+	}
+	for _, profile := range reconcile.Profiles() {
+		facts[sparesFact+profile.String()] = strconv.Itoa(c.Spares[profile])
+	}
+	return facts
+}
+
+func renderMap(entries map[string]string) []byte {
+	var text bytes.Buffer
+	for _, key := range slices.Sorted(maps.Keys(entries)) {
+		fmt.Fprintf(&text, "%s %s\n", key, entries[key])
+	}
+	return text.Bytes()
+}
+
+func parseMap(text []byte) map[string]string {
+	entries := map[string]string{}
+	for line := range strings.Lines(string(text)) {
+		if key, value, ok := strings.Cut(strings.TrimSpace(line), " "); ok {
+			entries[key] = value
+		}
+	}
+	return entries
+}
+
+// sections holds the text of backends by name.
+type sections map[string]string
+
+const backendKeyword = "\nbackend "
+
+func (s sections) add(backend reconcile.SavedBackend) {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%s%s from %s", backendKeyword, backend.Name, Section(backend.Profile))
+	for _, server := range backend.Servers {
+		fmt.Fprintf(&text, "\n    server %s %s", server.Name, ServerArguments(server))
+	}
+	s[backend.Name] = text.String()
+}
+
+// addSpares adds the spare backends that the layout counts and that are not in use.
+func (s sections) addSpares(facts map[string]string) {
+	for _, profile := range reconcile.Profiles() {
+		count, _ := strconv.Atoi(facts[sparesFact+profile.String()])
+		for n := 1; n <= count; n++ {
+			if name := profile.Spare(n); s[name] == "" {
+				s.add(reconcile.SavedBackend{Name: name, Profile: profile})
+			}
+		}
+	}
+}
+
+func (s sections) render() []byte {
+	text := bytes.NewBufferString("# Kept by pacer, which overwrites any change.\n")
+	for _, name := range slices.Sorted(maps.Keys(s)) {
+		text.WriteString(s[name])
+	}
+	text.WriteByte('\n')
+	return text.Bytes()
+}
+
+func parseSections(text []byte) sections {
+	parsed := sections{}
+	for _, section := range strings.Split(strings.TrimSpace(string(text)), backendKeyword)[1:] {
+		name, _, _ := strings.Cut(section, " ")
+		parsed[name] = backendKeyword + section
+	}
+	return parsed
+}

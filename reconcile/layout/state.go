@@ -1,0 +1,134 @@
+package layout
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+const (
+	backendsFile = "backends.cfg"
+	// generationPrefix begins the names of the folders that stateDir links to.
+	generationPrefix = "." + stateDir + "-"
+)
+
+// state is the part of the folder that changes while pacer runs.
+type state struct {
+	backends     sections
+	tables       map[reconcile.Table]map[string]string
+	certificates []reconcile.Certificate
+}
+
+func newState() state {
+	s := state{backends: sections{}, tables: map[reconcile.Table]map[string]string{}}
+	for _, table := range reconcile.Tables() {
+		if table != reconcile.Layout {
+			s.tables[table] = map[string]string{}
+		}
+	}
+	return s
+}
+
+// readState returns the folder's state, which is empty in a new folder.
+func readState(dir string) (state, error) {
+	var failures []error
+	read := func(name string) []byte {
+		text, err := os.ReadFile(filepath.Join(dir, name))
+		if !errors.Is(err, fs.ErrNotExist) {
+			failures = append(failures, err)
+		}
+		return text
+	}
+	s := newState()
+	s.backends = parseSections(read(path.Join(stateDir, backendsFile)))
+	for table := range s.tables {
+		s.tables[table] = parseMap(read(Map(table)))
+	}
+	for _, name := range strings.Fields(string(read(CertificateList))) {
+		s.certificates = append(s.certificates, reconcile.Certificate{Name: name})
+	}
+	return s, errors.Join(failures...)
+}
+
+// files returns the content of stateDir by file name.
+func (s state) files() map[string][]byte {
+	var list []byte
+	for _, certificate := range s.certificates {
+		list = append(list, certificate.Name+"\n"...)
+	}
+	files := map[string][]byte{backendsFile: s.backends.render(), path.Base(CertificateList): list}
+	for table, entries := range s.tables {
+		files[path.Base(Map(table))] = renderMap(entries)
+	}
+	return files
+}
+
+// write fills a new generation and then swaps one link, so that a reader, or a crash, finds either
+// all of the old state or all of the new.
+func (s state) write(dir string, files map[string][]byte) (err error) {
+	generation, err := os.MkdirTemp(dir, generationPrefix)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, os.RemoveAll(generation))
+		}
+	}()
+	if err := os.Chmod(generation, 0o755); err != nil {
+		return err
+	}
+	for name, content := range files {
+		if err := renameio.WriteFile(filepath.Join(generation, name), content, 0o644, renameio.WithTempDir(generation)); err != nil {
+			return err
+		}
+	}
+	// A certificate's name follows its content, so these can be written before the swap.
+	for _, certificate := range s.certificates {
+		if file := filepath.Join(dir, certificate.Name); certificate.PEM != nil && !exists(file) {
+			if err := renameio.WriteFile(file, certificate.PEM, 0o600, renameio.WithTempDir(dir)); err != nil {
+				return err
+			}
+		}
+	}
+
+	// An HAProxy that is starting right now may still be reading the last generation.
+	keep := []string{filepath.Base(generation)}
+	if last, err := os.Readlink(filepath.Join(dir, stateDir)); err == nil {
+		lastList, _ := os.ReadFile(filepath.Join(dir, CertificateList))
+		keep = append(append(keep, last), strings.Fields(string(lastList))...)
+	}
+	if err := renameio.Symlink(filepath.Base(generation), filepath.Join(dir, stateDir)); err != nil {
+		return err
+	}
+	for _, certificate := range s.certificates {
+		keep = append(keep, certificate.Name)
+	}
+	sweep(dir, keep)
+	return nil
+}
+
+// sweep removes old generations and certificates. What it cannot remove, the next sweep tries again.
+func sweep(dir string, keep []string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		name := entry.Name()
+		isOurs := strings.HasPrefix(name, generationPrefix) || strings.HasPrefix(name, reconcile.CertificatePrefix)
+		if isOurs && !slices.Contains(keep, name) {
+			_ = os.RemoveAll(filepath.Join(dir, name))
+		}
+	}
+}
+
+func exists(file string) bool {
+	_, err := os.Stat(file)
+	return err == nil
+}

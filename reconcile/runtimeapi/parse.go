@@ -1,0 +1,212 @@
+package runtimeapi
+
+import (
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// The parsers clone what they keep, so that one name does not hold a whole reply in memory.
+
+// release is the first two numbers of an HAProxy version.
+type release struct{ major, minor int }
+
+func (r release) atLeast(major, minor int) bool {
+	return r.major > major || r.major == major && r.minor >= minor
+}
+
+func parseRelease(version string) (release, bool) {
+	first, rest, _ := strings.Cut(version, ".")
+	second := rest[:len(rest)-len(strings.TrimLeft(rest, "0123456789"))]
+	major, majorErr := strconv.Atoi(first)
+	minor, minorErr := strconv.Atoi(second)
+	return release{major, minor}, majorErr == nil && minorErr == nil
+}
+
+func parseInfo(reply string) (reconcile.Process, release, error) {
+	field := func(name string) string {
+		_, rest, _ := strings.Cut(reply, "\n"+name+": ")
+		value, _, _ := strings.Cut(rest, "\n")
+		return value
+	}
+	version := field("Version")
+	line, ok := parseRelease(version)
+	switch {
+	case !ok || field("Pid") == "":
+		return reconcile.Process{}, line, unexpected("show info", reply)
+	case !line.atLeast(2, 6):
+		return reconcile.Process{}, line, fmt.Errorf("HAProxy %s cannot add servers while it runs: upgrade it to 2.6 or later", version)
+	case field("Stopping") == "1":
+		return reconcile.Process{}, line, errors.New("this HAProxy process is stopping: wait for the one that replaces it")
+	}
+	return reconcile.Process{
+		// A process id alone repeats in containers.
+		ID:      field("Pid") + "@" + field("Start_time_sec"),
+		Version: strings.Clone(version),
+		Can: reconcile.Abilities{
+			AddBackends: line.atLeast(3, 4), AddOptions: true, SetWeights: true, StartChecks: true,
+			Cookies: true, CutSessions: true, Certificates: true,
+		},
+	}, line, nil
+}
+
+// columns finds the wanted names in a header, and returns one more than the highest position.
+func columns(header []string, wanted ...string) (positions []int, width int, err error) {
+	for _, name := range wanted {
+		position := slices.Index(header, name)
+		if position < 0 {
+			return nil, 0, fmt.Errorf("HAProxy's reply has no %q column: it begins %.80q", name, strings.Join(header, " "))
+		}
+		positions, width = append(positions, position), max(width, position+1)
+	}
+	return positions, width, nil
+}
+
+// parseBackends reads the backend rows of "show stat".
+func parseBackends(reply string, backends map[string]reconcile.Backend) error {
+	rows := csv.NewReader(strings.NewReader(strings.TrimPrefix(reply, "# ")))
+	rows.ReuseRecord, rows.FieldsPerRecord = true, -1
+	header, _ := rows.Read()
+	at, width, err := columns(header, "pxname", "status", "mode", "algo")
+	if err != nil {
+		return err
+	}
+	for {
+		row, err := rows.Read()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil || len(row) < width {
+			return unexpected("show stat", strings.Join(row, ","))
+		}
+		backends[strings.Clone(row[at[0]])] = reconcile.Backend{
+			Unpublished: strings.Contains(row[at[1]], "UNPUB"),
+			Mode:        reconcile.Mode(strings.Clone(row[at[2]])),
+			Balance:     reconcile.Balance(strings.Clone(row[at[3]])),
+		}
+	}
+}
+
+// Bits of srv_admin_state and srv_check_state.
+const (
+	forcedMaint     = 0x01
+	checkConfigured = 0x02
+	checkEnabled    = 0x04
+)
+
+// parseServers reads "show servers state".
+func parseServers(reply string, backends map[string]reconcile.Backend) error {
+	rest, isKnownFormat := strings.CutPrefix(reply, "1\n# ")
+	if !isKnownFormat {
+		return unexpected("show servers state", reply)
+	}
+	header, rest, _ := strings.Cut(rest, "\n")
+	at, width, err := columns(strings.Fields(header),
+		"be_name", "srv_name", "srv_addr", "srv_id", "srv_port", "srv_uweight", "srv_admin_state", "srv_check_state")
+	if err != nil {
+		return err
+	}
+
+	// A backend's rows come together, so they are gathered and stored in one piece.
+	var name string
+	var servers []reconcile.Server
+	store := func() {
+		if len(servers) > 0 {
+			backend := backends[name]
+			backend.Servers = append(backend.Servers, servers...)
+			backends[strings.Clone(name)], servers = backend, servers[:0]
+		}
+	}
+	row := make([]string, 0, width)
+	for line := range strings.Lines(rest) {
+		row = row[:0]
+		for field := range strings.FieldsSeq(line) {
+			if row = append(row, field); len(row) == width {
+				break
+			}
+		}
+		server, ok := parseServer(row, at, width)
+		if !ok {
+			return unexpected("show servers state", line)
+		}
+		if row[at[0]] != name {
+			store()
+			name = row[at[0]]
+		}
+		servers = append(servers, server)
+	}
+	store()
+	return nil
+}
+
+func parseServer(row []string, at []int, width int) (reconcile.Server, bool) {
+	if len(row) < width {
+		return reconcile.Server{}, false
+	}
+	var numbers [5]int
+	for i := range numbers {
+		var err error
+		if numbers[i], err = strconv.Atoi(row[at[3+i]]); err != nil {
+			return reconcile.Server{}, false
+		}
+	}
+	id, port, weight, admin, check := numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
+	server := reconcile.Server{
+		Name:         strings.Clone(row[at[1]]),
+		ID:           id,
+		Weight:       weight,
+		Maint:        admin&forcedMaint != 0,
+		CheckStopped: check&(checkConfigured|checkEnabled) == checkConfigured,
+	}
+	if addr, err := netip.ParseAddr(row[at[2]]); err == nil {
+		server.Addr = netip.AddrPortFrom(addr, uint16(port))
+	}
+	return server, true
+}
+
+// parseEntries reads "show map", whose lines are a reference, a key and a value.
+func parseEntries(reply string, table reconcile.Table, entries map[reconcile.Key]string) error {
+	for line := range strings.Lines(reply) {
+		reference, entry, ok := strings.Cut(strings.TrimSuffix(line, "\n"), " ")
+		if !ok || !strings.HasPrefix(reference, "0x") {
+			return unexpected("show map", line)
+		}
+		name, value, _ := strings.Cut(strings.Clone(entry), " ")
+		key := reconcile.Key{Table: table, Name: name}
+		if _, isDuplicate := entries[key]; !isDuplicate {
+			entries[key] = value
+		}
+	}
+	return nil
+}
+
+// parseLookup reads "get map", which has a line for each way that the configuration searches the
+// map. A search by prefix may find a shorter key, which does not count.
+func parseLookup(reply string, key reconcile.Key, entries map[reconcile.Key]string) error {
+	if !strings.HasPrefix(reply, "type=") {
+		return unexpected("get map", reply)
+	}
+	if _, rest, found := strings.Cut(reply, `, key="`+key.Name+`", value="`); found {
+		value, _, _ := strings.Cut(rest, `", type="`)
+		entries[key] = strings.Clone(value)
+	}
+	return nil
+}
+
+// parseCertificates reads "show ssl crt-list", whose lines begin with a certificate's name.
+func parseCertificates(reply string) []string {
+	var names []string
+	for line := range strings.Lines(reply) {
+		if fields := strings.Fields(line); len(fields) > 0 && fields[0] != "#" {
+			names = append(names, strings.Clone(fields[0]))
+		}
+	}
+	return names
+}

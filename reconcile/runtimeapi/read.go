@@ -1,0 +1,129 @@
+package runtimeapi
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/layout"
+)
+
+// question is a command that changes nothing, with the reader of its reply.
+type question struct {
+	command string
+	read    func(reply string) error
+	// absent holds the replies that say there is no such thing.
+	absent []string
+}
+
+var noSuchMap = []string{"Unknown map identifier"}
+
+// Read implements [reconcile.Session] in one round trip.
+func (s *session) Read(ctx context.Context, query reconcile.Query) (reconcile.State, error) {
+	state := reconcile.State{Backends: map[string]reconcile.Backend{}, Entries: map[reconcile.Key]string{}}
+	questions := []question{{command: "show info", read: func(reply string) (err error) {
+		state.Process, s.line, err = parseInfo(reply)
+		return err
+	}}}
+	if query.All {
+		questions = append(questions, askAll(&state)...)
+	} else {
+		some, err := askSome(&state, query)
+		if err != nil {
+			return reconcile.State{}, err
+		}
+		questions = append(questions, some...)
+	}
+
+	commands := make([]string, len(questions))
+	for i, q := range questions {
+		commands[i] = q.command
+	}
+	replies, err := s.exchange(ctx, commands)
+	for i, reply := range replies {
+		if err := questions[i].judge(reply); err != nil {
+			return reconcile.State{}, err
+		}
+	}
+	return state, err
+}
+
+func (q question) judge(reply string) error {
+	switch {
+	case !strings.HasPrefix(reply, "[3]: ") && !strings.Contains(reply, "Unknown command"):
+		return q.read(reply)
+	case slices.ContainsFunc(q.absent, func(words string) bool { return strings.Contains(reply, words) }):
+		return nil
+	default:
+		return unexpected(q.command, reply)
+	}
+}
+
+func askAll(state *reconcile.State) []question {
+	questions := []question{
+		{command: "show cli level", read: func(reply string) error {
+			if reply != "[6]: admin" {
+				return errLowLevel
+			}
+			return nil
+		}},
+		// Type 2 is backends alone. Their servers are far cheaper to read from the state dump.
+		{command: "show stat -1 2 -1", read: func(reply string) error { return parseBackends(reply, state.Backends) }},
+		{command: "show servers state", read: func(reply string) error { return parseServers(reply, state.Backends) }},
+	}
+	for _, table := range reconcile.Tables() {
+		questions = append(questions, question{
+			command: "show map " + layout.Map(table),
+			read:    func(reply string) error { return parseEntries(reply, table, state.Entries) },
+			absent:  noSuchMap,
+		})
+	}
+	return append(questions, question{
+		command: "show ssl crt-list " + layout.CertificateList,
+		read: func(reply string) error {
+			state.Certificates = parseCertificates(reply)
+			return nil
+		},
+		// The second is from a build without TLS.
+		absent: []string{"didn't find the specified filename", "Unknown command"},
+	})
+}
+
+func askSome(state *reconcile.State, query reconcile.Query) ([]question, error) {
+	var questions []question
+	for _, name := range query.Backends {
+		questions = append(questions, question{
+			command: "show stat " + name + " 2 -1",
+			read:    func(reply string) error { return parseBackends(reply, state.Backends) },
+			absent:  []string{"No such proxy."},
+		})
+	}
+	for _, name := range slices.Concat(query.Backends, query.Servers) {
+		if err := checkWords(name); err != nil {
+			return nil, err
+		}
+		questions = append(questions, question{
+			command: "show servers state " + name,
+			read: func(reply string) error {
+				backend := state.Backends[name]
+				backend.Servers = nil
+				state.Backends[name] = backend
+				return parseServers(reply, state.Backends)
+			},
+			absent: []string{"Can't find backend."},
+		})
+	}
+	for _, key := range query.Entries {
+		if err := checkWords(key.Name); err != nil {
+			return nil, fmt.Errorf("reading the %s map: %w", key.Table, err)
+		}
+		questions = append(questions, question{
+			command: "get map " + layout.Map(key.Table) + " " + key.Name,
+			read:    func(reply string) error { return parseLookup(reply, key, state.Entries) },
+			absent:  noSuchMap,
+		})
+	}
+	return questions, nil
+}

@@ -1,0 +1,164 @@
+package runtimeapi
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/layout"
+)
+
+// step is one line sent to HAProxy, with the replies that mean something.
+type step struct {
+	text string
+	// done holds words that mean the effect is there, whether or not this step brought it about.
+	// The empty string stands for the empty reply.
+	done []string
+	busy []string
+	// repeat sends the step again for as long as its reply is empty.
+	repeat bool
+}
+
+func (s step) judge(reply string) error {
+	said := func(words string) bool { return reply == words || words != "" && strings.Contains(reply, words) }
+	switch {
+	case strings.Contains(reply, "Unknown command"): // Its severity is that of a success.
+		return unexpected(s.text, reply)
+	case slices.ContainsFunc(s.busy, said):
+		return reconcile.ErrBusy
+	case slices.ContainsFunc(s.done, said):
+		return nil
+	default:
+		return unexpected(s.text, reply)
+	}
+}
+
+func one(text string, done ...string) []step { return []step{{text: text, done: done}} }
+
+const (
+	noBackend = "No such backend."
+	noServer  = "No such server."
+)
+
+// stepsFor spells a command for an HAProxy release, or refuses text that is not safe to send.
+func stepsFor(c reconcile.Command, line release) (steps []step, err error) {
+	switch {
+	case c.Server != nil:
+		steps, err = serverSteps(c, line), checkWords(c.Backend, c.Server.Name)
+		if err == nil && c.Server.Cookie != "" {
+			err = checkWords(c.Server.Cookie)
+		}
+		if err == nil && c.Server.Addr.Addr().Zone() != "" {
+			err = fmt.Errorf("HAProxy takes no zone in the address %q", c.Server.Addr)
+		}
+	case c.Certificate != nil:
+		steps, err = certificateSteps(c), checkWords(c.Certificate.Name)
+		if err == nil && bytes.Contains(bytes.ReplaceAll(bytes.TrimSpace(c.Certificate.PEM), []byte("\r"), nil), []byte("\n\n")) {
+			err = fmt.Errorf("a blank line would cut the certificate %s short", c.Certificate.Name)
+		}
+	case c.Verb == reconcile.DeleteEntry:
+		steps, err = entrySteps(c), checkWords(string(c.Key.Table), c.Key.Name)
+	case c.Key.Table != "":
+		steps, err = entrySteps(c), checkWords(string(c.Key.Table), c.Key.Name, c.Value)
+	default:
+		steps, err = backendSteps(c), checkWords(c.Backend, c.Profile.String())
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case steps == nil:
+		return nil, fmt.Errorf("the command %q is unknown or lacks its subject", c.Verb)
+	case slices.ContainsFunc(steps, func(s step) bool { return len(s.text) > maxCommand }):
+		return nil, fmt.Errorf("the command %q is longer than the %d bytes that HAProxy takes", c.Verb, maxCommand)
+	}
+	return steps, nil
+}
+
+func backendSteps(c reconcile.Command) []step {
+	switch c.Verb {
+	case reconcile.AddBackend:
+		return one("add backend "+c.Backend+" from "+layout.Section(c.Profile),
+			"New backend registered.", "already used by other proxy 'backend ")
+	case reconcile.PublishBackend:
+		return one("publish backend "+c.Backend, "Backend published.")
+	case reconcile.UnpublishBackend:
+		return one("unpublish backend "+c.Backend, "Backend unpublished.", noBackend)
+	case reconcile.DeleteBackend:
+		// Old log lines can crowd the words out of a success, so its severity must do.
+		return []step{{text: "del backend " + c.Backend, done: []string{"[6]: ", noBackend}, busy: []string{"still has attached streams"}}}
+	default:
+		return nil
+	}
+}
+
+func serverSteps(c reconcile.Command, line release) []step {
+	server := c.Backend + "/" + c.Server.Name
+	switch c.Verb {
+	case reconcile.AddServer:
+		spec := *c.Server
+		var cookieStep []step
+		if spec.Cookie != "" && !line.atLeast(3, 0) {
+			// These releases take no cookie with a new server, and compute one only when told to.
+			spec.Cookie, cookieStep = "", one("enable dynamic-cookie backend "+c.Backend, "")
+		}
+		// HAProxy 2.6 finds that the id is taken before it finds that the name is.
+		add := one("add server "+server+" "+layout.ServerArguments(spec),
+			"New server registered.", "Already exists a server with the same name", "('server "+spec.Name+"')")
+		return append(add, cookieStep...)
+	case reconcile.StartCheck:
+		return one("enable health "+server, "")
+	case reconcile.EnableServer:
+		return one("enable server "+server, "")
+	case reconcile.SetWeight:
+		return one("set weight "+server+" "+strconv.Itoa(c.Server.Weight), "")
+	case reconcile.DisableServer:
+		return one("disable server "+server, "", noServer, noBackend)
+	case reconcile.CutSessions:
+		return one("shutdown sessions server "+server, "", noServer, noBackend)
+	case reconcile.DeleteServer:
+		return []step{{text: "del server " + server, done: []string{"Server deleted.", noServer, noBackend}, busy: []string{"still has connections attached"}}}
+	default:
+		return nil
+	}
+}
+
+func entrySteps(c reconcile.Command) []step {
+	entry := layout.Map(c.Key.Table) + " " + c.Key.Name
+	switch c.Verb {
+	case reconcile.AddEntry:
+		return one("add map "+entry+" "+c.Value, "")
+	case reconcile.SetEntry:
+		return one("set map "+entry+" "+c.Value, "")
+	case reconcile.DeleteEntry:
+		// HAProxy 3.4 deletes one copy of a key at a time.
+		return []step{{text: "del map " + entry, done: []string{"", "Key not found."}, repeat: true}}
+	default:
+		return nil
+	}
+}
+
+func certificateSteps(c reconcile.Command) []step {
+	name := c.Certificate.Name
+	listed := layout.CertificateList + " " + name
+	switch c.Verb {
+	case reconcile.AddCertificate:
+		return slices.Concat(
+			// Only one transaction can be open, and a pacer that was killed may have left this one.
+			one("abort ssl cert "+name, "Transaction aborted", "No ongoing transaction", "ongoing transaction is about"),
+			one("new ssl cert "+name, "New empty certificate store", "already exists"),
+			one(fmt.Sprintf("set ssl cert %s <<\n%s\n", name, bytes.TrimSpace(c.Certificate.PEM)), "Transaction created", "Transaction updated"),
+			one("commit ssl cert "+name, "Success!"),
+			one("add ssl crt-list "+listed, "Success!", "file already exists"),
+		)
+	case reconcile.DeleteCertificate:
+		return slices.Concat(
+			one("del ssl crt-list "+listed, "deleted in crtlist", "' does not exist!", "can't be found in crt-list"),
+			one("del ssl cert "+name, "deleted!", "doesn't exist"),
+		)
+	default:
+		return nil
+	}
+}

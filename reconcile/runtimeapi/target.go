@@ -1,0 +1,73 @@
+// Package runtimeapi reaches HAProxy 2.6 and later over its Runtime API socket.
+//
+// Commands are pipelined. Every reply is matched to its command and judged, and a reply that is not
+// known to mean success is an error.
+package runtimeapi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+const dialTimeout = 3 * time.Second
+
+// Target is a [reconcile.Target] behind a stats socket.
+type Target struct {
+	network, address string
+}
+
+// New takes "unix:///path", a bare path, or "tcp://host:port". It does not connect.
+func New(address string) (*Target, error) {
+	address = strings.TrimSpace(address)
+	scheme, rest, hasScheme := strings.Cut(address, "://")
+	switch scheme = strings.ToLower(scheme); {
+	case !hasScheme && address != "":
+		if _, port, err := net.SplitHostPort(address); err == nil && port != "" && !strings.Contains(address, "/") {
+			return nil, errors.New("an address with a port needs a scheme: tcp:// for a socket, or http:// for the Data Plane API")
+		}
+		return &Target{"unix", address}, nil
+	case scheme == "unix" && rest != "":
+		return &Target{"unix", rest}, nil
+	case scheme == "tcp":
+		rest = strings.TrimSuffix(rest, "/")
+		if _, port, err := net.SplitHostPort(rest); err == nil && port != "" && !strings.Contains(rest, "@") {
+			return &Target{"tcp", rest}, nil
+		}
+	}
+	return nil, errors.New("not the address of a socket: write unix:///path, a bare path, or tcp://host:port")
+}
+
+// String returns the address with its scheme.
+func (t *Target) String() string { return t.network + "://" + t.address }
+
+// Connect opens a connection of its own, since an older one may be to a process that was replaced.
+func (t *Target) Connect(ctx context.Context) (reconcile.Session, error) {
+	dialer := net.Dialer{Timeout: dialTimeout}
+	conn, err := dialer.DialContext(ctx, t.network, t.address)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("there is no socket at %s: start HAProxy, or point --haproxy at the path on its \"stats socket\" line", t.address)
+	case errors.Is(err, fs.ErrPermission):
+		return nil, fmt.Errorf("no permission to open %s: run pacer as the socket's user or group, or change them on the \"stats socket\" line", t.address)
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return nil, fmt.Errorf("nothing listens on %s: start HAProxy, or check its \"stats socket\" line", t.address)
+	case err != nil:
+		return nil, fmt.Errorf("%w: check that HAProxy runs and can be reached", err)
+	}
+	return &session{wire: newWire(ctx, conn)}, nil
+}
+
+// session implements [reconcile.Session].
+type session struct {
+	*wire
+	// line is the HAProxy release that answered, once the first Read has told.
+	line release
+}
