@@ -1,0 +1,137 @@
+package marathon
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// healthCheck is one of Marathon's health checks.
+type healthCheck struct {
+	checkTiming
+	// Protocol is empty for the default, HTTP.
+	Protocol string `json:"protocol"`
+	Path     string `json:"path"`
+	// Port wins over PortIndex.
+	Port      uint16 `json:"port"`
+	PortIndex int    `json:"portIndex"`
+}
+
+type checkTiming struct {
+	GracePeriodSeconds     *uint32 `json:"gracePeriodSeconds"`
+	IntervalSeconds        uint32  `json:"intervalSeconds"`
+	MaxConsecutiveFailures *uint32 `json:"maxConsecutiveFailures"`
+}
+
+// Marathon's defaults, and the most that is passed on to HAProxy.
+const (
+	defaultGrace    = 300
+	defaultInterval = 60
+	defaultFailures = 3
+	maxFailures     = 1 << 20
+	maxDuration     = 24 * 24 * time.Hour
+)
+
+func valueOr(value *uint32, fallback uint32) uint32 {
+	if value == nil {
+		return fallback
+	}
+	return *value
+}
+
+func (c *healthCheck) protocol() string { return cmp.Or(c.Protocol, "HTTP") }
+func (c *healthCheck) speaksHTTP() bool { return strings.Contains(c.protocol(), "HTTP") }
+
+// checkFor returns the first network check that covers port n, or nil. As in marathon-lb, one with
+// a fixed port covers them all.
+func (d *definition) checkFor(n int) *healthCheck {
+	for i := range d.checks {
+		if c := &d.checks[i]; n != noPort && c.Protocol != "COMMAND" && (c.Port != 0 || c.PortIndex == n) {
+			return c
+		}
+	}
+	return nil
+}
+
+// grace is how long a new task may take to pass all its checks.
+func (d *definition) grace() time.Duration {
+	var longest uint32
+	for _, c := range d.checks {
+		longest = max(longest, valueOr(c.GracePeriodSeconds, defaultGrace))
+	}
+	return time.Duration(longest) * time.Second
+}
+
+// checkChoice holds the positions of the ports that decide how a service is checked.
+type checkChoice struct {
+	// own is the service's port. If that has no check, it borrows lender's.
+	own, lender int
+	// target overrides the port that is checked.
+	target int
+}
+
+// in translates the positions from a newer definition to d.
+func (c checkChoice) in(d, newer *definition) checkChoice {
+	return checkChoice{d.counterpart(newer, c.own), d.counterpart(newer, c.lender), d.counterpart(newer, c.target)}
+}
+
+// mirror is HAProxy's copy of a health check. The zero value checks nothing.
+type mirror struct {
+	check *reconcile.Check
+	// path is empty for a TCP connect.
+	path string
+	// target is the position of the port to check, if that differs from task to task.
+	target int
+	// pathErr says why an HTTP check had to become a TCP connect.
+	pathErr error
+}
+
+func (d *definition) mirror(choice checkChoice, mode reconcile.Mode, throughAgent bool) mirror {
+	c := cmp.Or(d.checkFor(choice.own), d.checkFor(choice.lender))
+	if c == nil {
+		return mirror{}
+	}
+	m := mirror{target: choice.target, check: &reconcile.Check{
+		Interval: min(time.Duration(cmp.Or(c.IntervalSeconds, defaultInterval))*time.Second, maxDuration),
+		Fall:     int(min(valueOr(c.MaxConsecutiveFailures, defaultFailures), maxFailures)) + 1,
+	}}
+	direct := d.direct(choice.own, throughAgent)
+	switch {
+	case m.target != noPort || c.Port == 0:
+	case d.network == hostNetwork, !strings.HasPrefix(c.Protocol, "MESOS_") && (direct || d.network == bridgeNetwork):
+		m.check.Port = c.Port
+	default:
+		// The number is one inside the container, which HAProxy can reach only if it is mapped.
+		if m.target = slices.IndexFunc(d.ports, func(p port) bool { return p.inside == c.Port }); m.target < 0 {
+			return mirror{}
+		}
+	}
+	if m.target == choice.own {
+		m.target = noPort
+	}
+	if m.target != noPort && d.direct(m.target, throughAgent) != direct {
+		return mirror{} // HAProxy checks the address that it sends traffic to.
+	}
+	if mode == reconcile.HTTP && c.speaksHTTP() {
+		path := "/" + strings.TrimPrefix(c.Path, "/")
+		if m.pathErr = reconcile.CheckText(path); m.pathErr == nil {
+			m.path, m.check.TLS = path, strings.HasSuffix(c.Protocol, "HTTPS")
+		}
+	}
+	return m
+}
+
+// of returns the check of one task. Tasks share it where they can.
+func (m mirror) of(t *task, d *definition, throughAgent bool) *reconcile.Check {
+	if m.check == nil || m.target == noPort {
+		return m.check
+	}
+	check := *m.check
+	if check.Port = d.portNumber(t, m.target, throughAgent); check.Port == 0 {
+		return nil
+	}
+	return &check
+}

@@ -1,0 +1,290 @@
+package marathon
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-retryablehttp"
+	"github.com/rs/zerolog"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// Config says how to reach Marathon. It needs URLs or Discover, and one kind of credentials at most.
+type Config struct {
+	Options
+	// URLs are the nodes' base URLs. Each may have a path, and a user and password.
+	URLs []string
+	// Discover finds more nodes, as host:port with the leader first. They are spoken to over HTTPS
+	// if TLS is set.
+	Discover func(ctx context.Context) ([]string, error)
+
+	User, Password string
+	// Token returns a DC/OS token. It is called for each request, so that the token can be renewed.
+	Token func() (string, error)
+	// ServiceAccount is the JSON secret of a DC/OS service account.
+	ServiceAccount []byte
+	// TLS is nil to verify certificates against the system's roots.
+	TLS *tls.Config
+
+	// Timeout is how long a node may go without sending more of a reply. The default is 10 s.
+	Timeout time.Duration
+	// Silence is the same for the event stream, whose keep-alives come every 10 s. The default is 30 s.
+	Silence time.Duration
+	Log     zerolog.Logger
+}
+
+const (
+	defaultTimeout = 10 * time.Second
+	defaultSilence = 30 * time.Second
+)
+
+// Client is a [reconcile.Source] that reads a live Marathon, failing over between its nodes.
+type Client struct {
+	nodes            *nodes
+	auth             authorizer
+	http             *retryablehttp.Client
+	translator       *translator
+	timeout, silence time.Duration
+	log              zerolog.Logger
+}
+
+// New checks the configuration and returns a client. It makes no request.
+func New(config Config) (*Client, error) {
+	c := &Client{
+		timeout: cmp.Or(max(config.Timeout, 0), defaultTimeout),
+		silence: cmp.Or(max(config.Silence, 0), defaultSilence),
+		log:     config.Log,
+	}
+	c.http = newHTTPClient(config.TLS, c.redirect)
+	var err error
+	if c.nodes, err = newNodes(config, c.timeout); err != nil {
+		return nil, err
+	}
+	if c.auth, err = newAuthorizer(config, c.http, c.timeout); err != nil {
+		return nil, err
+	}
+	c.translator = newTranslator(config.Options)
+	c.translator.fetchDefinition = c.fetchDefinition
+	return c, nil
+}
+
+// Close ends background look-ups and idle connections. Call it after all other calls have returned.
+func (c *Client) Close() {
+	c.translator.hosts.close()
+	c.http.HTTPClient.CloseIdleConnections()
+}
+
+// Before 0.11 Marathon reads only the first embed, and only in this spelling.
+const (
+	appsQuery = "embed=apps.tasks&embed=apps.deployments&embed=apps.readiness"
+	appQuery  = "embed=app.tasks&embed=app.deployments&embed=app.readiness"
+)
+
+// Apps returns every app and pod, sorted by id.
+func (c *Client) Apps(ctx context.Context) ([]reconcile.App, error) {
+	var r *reading
+	err := c.nodes.try(ctx, func(a attempt) error {
+		r = c.translator.begin()
+		err := c.get(ctx, a, request{path: "/v2/apps", query: appsQuery, large: true}, func(body io.Reader) error {
+			return cmp.Or(decodeApps(body, r.add), r.suspect())
+		})
+		if err != nil {
+			return err
+		}
+		err = c.get(ctx, a, request{path: "/v2/pods/::status", large: true}, func(body io.Reader) error {
+			return decodePods(body, r.add)
+		})
+		if c.lacksPods(err) {
+			return nil
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if r.nameless > 0 {
+		c.log.Warn().Int("entries", r.nameless).Msg("Marathon lists entries with no id, so no app counts as deleted")
+	}
+	return r.finishList(ctx)
+}
+
+// lacksPods reports whether an error only means that there is no pods API: Marathon is older than
+// 1.4, or a proxy hides it. That cannot be so if pods are being served.
+func (c *Client) lacksPods(err error) bool {
+	if !hasStatus(err, http.StatusNotFound, http.StatusForbidden, http.StatusMethodNotAllowed) {
+		return false
+	}
+	return !slices.Contains(slices.Collect(maps.Values(c.translator.memory.served())), podKind)
+}
+
+// App returns one app or pod, or [reconcile.ErrNoApp].
+func (c *Client) App(ctx context.Context, id string) (reconcile.App, error) {
+	id = absolute(id)
+	if strings.Trim(id, "/") == "" {
+		return reconcile.App{}, reconcile.ErrNoApp
+	}
+	r := c.translator.begin()
+	known := c.translator.memory.recall(id).kind
+	var w *workload
+	err := c.nodes.try(ctx, func(a attempt) (err error) {
+		if known == podKind {
+			if w, err = c.getPod(ctx, a, id); w != nil || err != nil {
+				return err
+			}
+		}
+		if w, err = c.getApp(ctx, a, id); w != nil || err != nil || known != unknownKind {
+			return err
+		}
+		if w, err = c.getPod(ctx, a, id); c.lacksPods(err) {
+			return nil
+		}
+		return err
+	})
+	if err != nil {
+		return reconcile.App{}, err
+	}
+	if w == nil {
+		// The kind outlives the app, since its tasks' last events are still to come.
+		c.translator.memory.store(id, record{read: r.number, kind: known})
+		return reconcile.App{}, reconcile.ErrNoApp
+	}
+	r.add(w)
+	return only(r.finish(ctx))
+}
+
+// getApp returns nil if Marathon says that there is no such app.
+func (c *Client) getApp(ctx context.Context, a attempt, id string) (w *workload, err error) {
+	err = c.get(ctx, a, request{path: "/v2/apps" + id, query: appQuery}, func(body io.Reader) error {
+		var reply struct {
+			App appJSON `json:"app"`
+		}
+		flaw, err := decodeOne(body, &reply)
+		w = reply.App.workload(flaw)
+		return cmp.Or(err, w.mustBe(id))
+	})
+	return w, unlessAbsent(err, "App", id)
+}
+
+// getPod returns nil if Marathon says that there is no such pod.
+func (c *Client) getPod(ctx context.Context, a attempt, id string) (w *workload, err error) {
+	err = c.get(ctx, a, request{path: "/v2/pods" + id + "::status"}, func(body io.Reader) error {
+		var pod podJSON
+		flaw, err := decodeOne(body, &pod)
+		w = pod.workload(flaw)
+		return cmp.Or(err, w.mustBe(id))
+	})
+	return w, unlessAbsent(err, "Pod", id)
+}
+
+func (w *workload) mustBe(id string) error {
+	if w.id != id {
+		return fmt.Errorf("the reply does not describe %.200q", id)
+	}
+	return nil
+}
+
+// unlessAbsent drops the error that is Marathon's own word for an unknown id. A proxy's 404 is not.
+func unlessAbsent(err error, noun, id string) error {
+	refusal, ok := errors.AsType[*statusError](err)
+	if ok && refusal.code == http.StatusNotFound && strings.HasPrefix(refusal.message, noun+" '"+id+"' does not exist") {
+		return nil
+	}
+	return err
+}
+
+func (c *Client) fetchDefinition(ctx context.Context, w *workload, version time.Time) (older *definition, err error) {
+	stamp := version.UTC().Format("2006-01-02T15:04:05.000Z")
+	path, into := "/v2/apps"+w.id+"/versions/"+stamp, func() versioned { return new(appJSON) }
+	if w.pod {
+		path, into = "/v2/pods"+w.id+"::versions/"+stamp, func() versioned { return new(podSpecJSON) }
+	}
+	err = c.nodes.try(ctx, func(a attempt) error {
+		err := c.get(ctx, a, request{path: path}, func(body io.Reader) error {
+			reply := into()
+			if err := decodeWhole(body, reply); err != nil {
+				return err
+			}
+			if found := reply.definition(); !found.version.IsZero() {
+				older = found
+				return nil
+			}
+			return errors.New("the reply is not a definition")
+		})
+		if hasStatus(err, http.StatusNotFound) {
+			return nil // Marathon keeps only so many versions.
+		}
+		return err
+	})
+	return older, err
+}
+
+type versioned interface{ definition() *definition }
+
+// Info is what a Marathon node says of its cluster.
+type Info struct {
+	// URL is the node that answered, with no credentials.
+	URL     string
+	Version string
+	// Leader is a host and port, or empty if none is known.
+	Leader string
+}
+
+type infoJSON struct {
+	Version string `json:"version"`
+	Leader  string `json:"leader"`
+	Config  struct {
+		HA bool `json:"ha"`
+	} `json:"marathon_config"`
+}
+
+const infoPath = "/v2/info"
+
+// Info returns Marathon's version and leader.
+func (c *Client) Info(ctx context.Context) (Info, error) {
+	var info Info
+	err := c.nodes.try(ctx, func(a attempt) error {
+		reply, err := c.getInfo(ctx, a)
+		if err == nil && reply.Version == "" {
+			return fmt.Errorf("%s%s names no version: check that the URL is Marathon's", a.base, infoPath)
+		}
+		info = Info{URL: a.base.String(), Version: reply.Version, Leader: reply.Leader}
+		return err
+	})
+	if err != nil {
+		return Info{}, err
+	}
+	return info, nil
+}
+
+func (c *Client) getInfo(ctx context.Context, a attempt) (info infoJSON, err error) {
+	err = c.get(ctx, a, request{path: infoPath}, func(body io.Reader) error { return decodeWhole(body, &info) })
+	return info, err
+}
+
+// confirmLeader guards against Marathon before 0.9, whose standbys answer from their own stale
+// state while there is no leader. Later versions name the leader in every reply.
+func (c *Client) confirmLeader(ctx context.Context, a attempt, reply *http.Response) error {
+	if reply.Header.Get("X-Marathon-Leader") != "" || a.neverStale.Load() {
+		return nil
+	}
+	info, err := c.getInfo(ctx, a)
+	switch {
+	case err != nil && !hasStatus(err, http.StatusNotFound, http.StatusForbidden):
+		return fmt.Errorf("cannot tell whether the node has a leader: %w", err)
+	case !info.Config.HA || !strings.HasPrefix(info.Version, "0.7.") && !strings.HasPrefix(info.Version, "0.8."):
+		a.neverStale.Store(true)
+	case info.Leader == "":
+		return errors.New("the node knows no leader, so its reply may be stale: check Marathon's ZooKeeper")
+	}
+	return nil
+}

@@ -1,0 +1,173 @@
+package marathon
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// A cluster of 100,000 tasks takes about 70 MiB, and an app of 5,000 about 4 MiB.
+const (
+	maxReply = 512 << 20
+	maxEntry = 64 << 20
+)
+
+var errOversized = fmt.Errorf("the reply is over the limit of %d MiB, or of %d MiB for one app", maxReply>>20, maxEntry>>20)
+
+// decoder reads a reply one entry at a time, within the limits.
+type decoder struct {
+	*json.Decoder
+	source      io.Reader
+	read, limit int
+	err         error
+}
+
+func newDecoder(r io.Reader) *decoder {
+	d := &decoder{source: r, limit: maxEntry}
+	d.Decoder = json.NewDecoder(d)
+	return d
+}
+
+// Read fills p, because json.Decoder scans white space again after each short read.
+func (d *decoder) Read(p []byte) (n int, err error) {
+	if d.read >= d.limit {
+		d.err = errOversized
+	}
+	for n < len(p) && d.err == nil {
+		var more int
+		more, d.err = d.source.Read(p[n:])
+		n += more
+	}
+	d.read += n
+	if n > 0 {
+		return n, nil
+	}
+	return 0, d.err
+}
+
+// entry decodes the next value. A flaw spoils that value alone, and an err the whole reply.
+func (d *decoder) entry(into any) (flaw, err error) {
+	d.limit = min(d.read+maxEntry, maxReply)
+	flaw = d.Decode(into)
+	_, malformed := errors.AsType[*json.SyntaxError](flaw)
+	if malformed || errors.Is(flaw, io.ErrUnexpectedEOF) || d.err != nil && errors.Is(flaw, d.err) {
+		return nil, flaw
+	}
+	return flaw, nil
+}
+
+// expect reads one bracket or brace.
+func (d *decoder) expect(want json.Delim, otherwise error) error {
+	token, err := d.Token()
+	if err == nil && token != want {
+		return otherwise
+	}
+	return err
+}
+
+// end makes sure that nothing follows, which also frees the connection for the next request.
+func (d *decoder) end() error {
+	_, err := d.Token()
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	if err == nil {
+		return errors.New("there is more after the end of the JSON")
+	}
+	return err
+}
+
+// wire is an app or a pod as it is decoded.
+type wire[T any] interface {
+	*T
+	workload(flaw error) *workload
+}
+
+// list decodes an array of apps or pods.
+func list[T any, P wire[T]](d *decoder, notList error, add func(*workload)) error {
+	if err := d.expect('[', notList); err != nil {
+		return err
+	}
+	for d.More() {
+		entry := P(new(T))
+		flaw, err := d.entry(entry)
+		if err != nil {
+			return err
+		}
+		add(entry.workload(flaw))
+	}
+	return d.expect(']', notList)
+}
+
+var (
+	errNoAppList = errors.New(`the JSON has no "apps" array`)
+	errNoPodList = errors.New("the JSON is not an array of pods")
+)
+
+// decodeApps reads a reply of /v2/apps.
+func decodeApps(r io.Reader, add func(*workload)) error {
+	d := newDecoder(r)
+	if err := d.expect('{', errNoAppList); err != nil {
+		return err
+	}
+	found := false
+	for d.More() {
+		key, err := d.Token()
+		switch {
+		case err != nil:
+		case key == "apps":
+			found, err = true, list[appJSON](d, errNoAppList, add)
+		default:
+			err = d.Decode(new(present))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := d.expect('}', errNoAppList); err != nil {
+		return err
+	}
+	if !found {
+		return errNoAppList
+	}
+	return d.end()
+}
+
+// decodePods reads a reply of /v2/pods/::status.
+func decodePods(r io.Reader, add func(*workload)) error {
+	d := newDecoder(r)
+	if err := list[podJSON](d, errNoPodList, add); err != nil {
+		return err
+	}
+	return d.end()
+}
+
+// decodeOne reads a reply that holds a single value.
+func decodeOne(r io.Reader, into any) (flaw, err error) {
+	d := newDecoder(r)
+	if flaw, err = d.entry(into); err != nil {
+		return nil, err
+	}
+	return flaw, d.end()
+}
+
+// decodeWhole is decodeOne for a reply that is of no use if it has a flaw.
+func decodeWhole(r io.Reader, into any) error {
+	flaw, err := decodeOne(r, into)
+	if flaw != nil {
+		return errors.New(explainFlaw(flaw))
+	}
+	return err
+}
+
+// explainReply words the ways in which a reply fails to be JSON.
+func explainReply(err error) error {
+	if _, malformed := errors.AsType[*json.SyntaxError](err); malformed {
+		return fmt.Errorf("the reply is not JSON: %w", err)
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return errors.New("the reply is empty or cut off")
+	}
+	return err
+}

@@ -1,0 +1,40 @@
+// Package marathon reads apps and pods from Marathon 0.7.5 to 1.11, and describes each as a
+// [reconcile.App].
+//
+// A [Client] follows a live cluster, and [Saved] reads a reply from a file. Both take an app's
+// services from marathon-lb's labels, which docs/labels.md lists. Each app is judged alone: what
+// involves several, such as a contested route, is the planner's business.
+package marathon
+
+import (
+	"context"
+	"net/netip"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// Options say which apps are served, and how their tasks are reached.
+type Options struct {
+	// Groups are the values of HAPROXY_GROUP to serve, or "*" for all apps. The default is "external".
+	Groups []string
+	// Strict serves only the ports that have HAPROXY_{n}_ENABLED.
+	Strict bool
+	// ThroughAgent reaches a port on a container network by its host port, where it has one.
+	ThroughAgent bool
+	// Resolver looks up agents' names. The default is the system's.
+	Resolver Resolver
+}
+
+// Resolver is the part of [net.Resolver] that looks up a host.
+type Resolver interface {
+	LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
+}
+
+// The problems that this package reports. docs/runbook.md has the remedy for each.
+const (
+	BadLabel             reconcile.Code = "bad-label"
+	UnknownLabel         reconcile.Code = "unknown-label"
+	NeedsDeclaredBackend reconcile.Code = "needs-declared-backend"
+	UnresolvedHost       reconcile.Code = "unresolved-host"
+	UnreadableApp        reconcile.Code = "unreadable-app"
+)

@@ -1,0 +1,225 @@
+package marathon
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// draft is one workload on its way to becoming an app and a record.
+type draft struct {
+	app reconcile.App
+	// record is the previous one until the draft is complete.
+	record record
+	// workload is nil once the draft is complete.
+	workload *workload
+	offers   []offer
+	fetchErr error
+}
+
+func newDraft(w *workload, e exposure, before record) *draft {
+	return &draft{app: reconcile.App{ID: w.id, Problems: e.problems, Labels: e.labels}, record: before, workload: w, offers: e.offers}
+}
+
+func (d *draft) incomplete() bool { return d.workload != nil }
+
+// definitionOf returns the definition that a task was started from, or nil if it is not known.
+func (d *draft) definitionOf(t *task) *definition {
+	if newest := d.workload.definition; t.Version.IsZero() || !t.Version.Before(newest.since) {
+		return newest
+	}
+	for _, older := range d.record.definitions {
+		if older.covers(t.Version) {
+			return older
+		}
+	}
+	return nil
+}
+
+// missingVersion returns the newest version whose definition is needed but not known, if any. The
+// newest comes first because its definition may cover older ones too.
+func (d *draft) missingVersion() time.Time {
+	var newest time.Time
+	if len(d.offers) == 0 || d.workload.flaw != nil {
+		return newest
+	}
+	for i := range d.workload.tasks {
+		if t := &d.workload.tasks[i]; d.definitionOf(t) == nil && t.Version.After(newest) && t.lifecycle() == serving {
+			newest = t.Version
+		}
+	}
+	return newest
+}
+
+// learn notes the definition of a version. If Marathon no longer has it, the newest is the best guess.
+func (d *draft) learn(older *definition, version time.Time) {
+	learnt := *cmp.Or(older, d.workload.definition)
+	if !learnt.covers(version) {
+		learnt.since, learnt.version = version, version
+	}
+	d.record.definitions = append(slices.Clip(d.record.definitions), &learnt)
+}
+
+// judged is a task with what all its services share.
+type judged struct {
+	*task
+	definition *definition
+	verdict    verdict
+	// guessed is set if the task's own definition could not be read.
+	guessed bool
+}
+
+func (d *draft) complete(throughAgent bool) {
+	w := d.workload
+	next := record{kind: appKind}
+	if w.pod {
+		next.kind = podKind
+	}
+	if len(d.offers) > 0 {
+		tasks := d.judge(&next)
+		d.app.Services = make([]reconcile.Service, len(d.offers))
+		for i, o := range d.offers {
+			d.app.Services[i] = d.fill(o, tasks, throughAgent)
+		}
+	}
+	if d.fetchErr != nil {
+		d.app.Recheck = true
+		d.problem("the definition that its older tasks run could not be read, so none of those is added: %v", d.fetchErr)
+	}
+	if w.flaw != nil {
+		d.standStill()
+		next.histories, next.definitions = d.record.histories, d.record.definitions
+	}
+	d.record, d.workload, d.offers = next, nil, nil
+}
+
+// judge gives each task its verdict, and notes in next what the following read will need.
+func (d *draft) judge(next *record) []judged {
+	w, now := d.workload, time.Now()
+	next.definitions = []*definition{w.definition}
+	tasks := make([]judged, len(w.tasks))
+	for i := range w.tasks {
+		t := &w.tasks[i]
+		own := d.definitionOf(t)
+		j := judged{task: t, definition: cmp.Or(own, w.definition), verdict: t.lifecycle(), guessed: own == nil && d.fetchErr != nil}
+		if !slices.Contains(next.definitions, j.definition) {
+			next.definitions = append(next.definitions, own)
+		}
+		key := t.ID
+		if t.pod != nil && len(j.definition.ports) > 0 {
+			key = t.pod.taskID(j.definition.ports[0])
+		}
+		past := d.record.histories[key]
+		if j.verdict == serving {
+			past = w.observe(t, j.definition, past)
+			j.verdict = past.verdict(now.Sub(cmp.Or(t.StartedAt, now)), j.definition.grace())
+			d.app.Recheck = d.app.Recheck || past.readiness != ready
+		}
+		if len(j.definition.checks) > 0 || w.readiness != nil {
+			if next.histories == nil {
+				next.histories = make(map[string]history, len(w.tasks))
+			}
+			next.histories[key] = past
+		}
+		tasks[i] = j
+	}
+	slices.SortFunc(tasks, func(a, b judged) int { return cmp.Compare(a.ID, b.ID) })
+	return tasks
+}
+
+// fill gives a service its health check and its tasks.
+func (d *draft) fill(o offer, tasks []judged, throughAgent bool) reconcile.Service {
+	service, newest := o.service, d.workload.definition
+	wanted := newest.mirror(o.ports, service.Profile.Mode, throughAgent)
+	service.CheckPath, service.Profile.HTTPCheck = wanted.path, wanted.path != ""
+	if wanted.pathErr != nil {
+		d.app.Problems = append(d.app.Problems, reconcile.Problem{App: d.app.ID, Code: reconcile.CheckUnsupported, Message: fmt.Sprintf(
+			"HAProxy checks port %d by connecting only, because of the health check's path: %v", o.ports.own, wanted.pathErr)})
+	}
+	if service.Exposure == reconcile.Closed {
+		return service
+	}
+	service.Tasks = make([]reconcile.Task, len(tasks))
+	for i, j := range tasks {
+		t := &service.Tasks[i]
+		*t = reconcile.Task{ID: j.ID, Host: j.Host, State: j.verdict.state, Reason: j.verdict.reason, Weight: o.weight}
+		lacks := "it was started before the app had this port"
+		if ports := o.ports.in(j.definition, newest); ports.own != noPort {
+			lacks = "it has no address or port yet"
+			t.Addr = j.definition.endpoint(j.task, ports.own, throughAgent)
+			if j.pod != nil {
+				t.ID = j.pod.taskID(j.definition.ports[ports.own])
+			}
+			own := wanted
+			if j.definition != newest {
+				own = j.definition.mirror(ports, service.Profile.Mode, throughAgent)
+			}
+			// The request is the backend's, and could take down a task that never offered it.
+			if own.path == wanted.path && !j.guessed {
+				t.Check = own.of(j.task, j.definition, throughAgent)
+			}
+		}
+		switch {
+		case t.Addr.Port() == 0 && j.lifecycle() == serving:
+			t.State, t.Reason = reconcile.Pending, lacks
+		case j.guessed:
+			doubt(t, "the definition that it was started from could not be read")
+		case o.doubt != "":
+			doubt(t, o.doubt)
+		}
+	}
+	return service
+}
+
+// standStill keeps an unreadable app as it was last seen, apart from any new limit on access.
+func (d *draft) standStill() {
+	if len(d.app.Services) == 0 && len(d.record.services) == 0 && d.workload.labels != nil {
+		return // It is plainly not meant for this load balancer.
+	}
+	d.problem("%s: until Marathon describes it properly, no task is added", explainFlaw(d.workload.flaw))
+	if len(d.record.services) > 0 {
+		kept := slices.Clone(d.record.services)
+		for i := range kept {
+			kept[i].Tasks = slices.Clone(kept[i].Tasks)
+			if n := slices.IndexFunc(d.app.Services, func(s reconcile.Service) bool { return s.Name == kept[i].Name }); n >= 0 {
+				fresh := d.app.Services[n]
+				kept[i].Exposure = max(kept[i].Exposure, fresh.Exposure)
+				if len(fresh.Allow) > 0 {
+					kept[i].Allow = fresh.Allow
+				}
+			}
+		}
+		d.app.Services = kept
+	} else {
+		// With nothing to go by, even a verdict against a task may come from a misread field.
+		for _, service := range d.app.Services {
+			for i := range service.Tasks {
+				if t := &service.Tasks[i]; t.State != reconcile.Ended {
+					t.State = reconcile.Serving
+				}
+			}
+		}
+	}
+	for _, service := range d.app.Services {
+		for i := range service.Tasks {
+			doubt(&service.Tasks[i], "its app cannot be read")
+		}
+	}
+}
+
+func (d *draft) problem(format string, args ...any) {
+	d.app.Problems = append(d.app.Problems, reconcile.Problem{App: d.app.ID, Code: UnreadableApp, Message: fmt.Sprintf(format, args...)})
+}
+
+// explainFlaw words a decoding error in Marathon's terms, not Go's.
+func explainFlaw(flaw error) string {
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](flaw); ok {
+		return fmt.Sprintf("the field %.100q has an unexpected %.40s", mismatch.Field, mismatch.Value)
+	}
+	return fmt.Sprintf("%.200s", flaw)
+}

@@ -1,0 +1,246 @@
+package marathon
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// labelRules derives services from marathon-lb's labels.
+type labelRules struct {
+	groups []string
+	strict bool
+}
+
+func newLabelRules(options Options) labelRules {
+	rules := labelRules{groups: slices.Clone(options.Groups), strict: options.Strict}
+	if len(rules.groups) == 0 {
+		rules.groups = []string{"external"}
+	}
+	return rules
+}
+
+// appLabels reads the labels of one workload.
+type appLabels struct {
+	labelRules
+	*workload
+	all    []*label
+	byPort map[int]labelSet
+	// name is the app's id, or its deployment group's.
+	name       string
+	deployment *reconcile.Deployment
+	// closed is set if a label of the whole app leaves every port unserved.
+	closed   bool
+	problems []reconcile.Problem
+}
+
+const unserved = "the port is not served"
+
+var namePattern = regexp.MustCompile(`^/[A-Za-z0-9][A-Za-z0-9/._-]{0,999}$`)
+
+func (r labelRules) expose(w *workload) exposure {
+	a := &appLabels{labelRules: r, workload: w, all: parseLabels(w.labels), byPort: map[int]labelSet{}, name: w.id}
+	for _, l := range a.all {
+		if a.byPort[l.port] == nil {
+			a.byPort[l.port] = labelSet{}
+		}
+		a.byPort[l.port][l.name] = l
+	}
+	var e exposure
+	switch {
+	case !a.addressed():
+		for _, l := range a.all {
+			l.effect = "none: the app is in no group that this load balancer serves"
+		}
+	case !namePattern.MatchString(w.id):
+		a.problemf(UnreadableApp, "no backend can be named after this id: begin it with a letter or digit, and use only those and / . _ -")
+	default:
+		a.reportStrays()
+		a.readDeployment()
+		e.offers = a.offers()
+	}
+	// Ports that share a label of the whole app would each report it.
+	slices.SortFunc(a.problems, func(x, y reconcile.Problem) int { return cmp.Compare(x.Message, y.Message) })
+	e.problems = slices.Compact(a.problems)
+	e.labels = slices.Grow(e.labels, len(a.all))
+	for _, l := range a.all {
+		e.labels = append(e.labels, l.explained())
+	}
+	return e
+}
+
+func (a *appLabels) problemf(code reconcile.Code, format string, args ...any) {
+	a.problems = append(a.problems, reconcile.Problem{App: a.id, Code: code, Message: fmt.Sprintf(format, args...)})
+}
+
+// reject reports a label, with what happens in place of its effect and how to put it right.
+func (a *appLabels) reject(l *label, outcome string, remedy any) {
+	l.effect = fmt.Sprintf("%s: %v", outcome, remedy)
+	a.problemf(BadLabel, "%s: %s", l, l.effect)
+}
+
+// read parses a label that may be missing or empty. A bad one is reported, and counts as missing.
+func read[T any](a *appLabels, l *label, parse func(string) (T, error)) (value T, ok bool) {
+	if l.text() == "" {
+		if l != nil {
+			l.effect = "none: it is empty"
+		}
+		return value, false
+	}
+	value, err := parse(l.text())
+	if err != nil {
+		a.reject(l, "it is ignored", err)
+	}
+	return value, err == nil
+}
+
+type membership uint8
+
+const (
+	outside membership = iota
+	// misspelt would be inside but for spaces or letter case, which marathon-lb does not forgive.
+	misspelt
+	inside
+)
+
+func (r labelRules) membership(l *label) membership {
+	switch {
+	case slices.Contains(r.groups, "*"):
+		return inside
+	case l == nil:
+		return outside
+	case l.value == notText:
+		return misspelt
+	}
+	found := outside
+	for item := range strings.SplitSeq(l.value, ",") {
+		for _, group := range r.groups {
+			if item == group {
+				return inside
+			}
+			if strings.EqualFold(strings.TrimSpace(item), group) {
+				found = misspelt
+			}
+		}
+	}
+	return found
+}
+
+// addressed reports whether the app means this load balancer, however badly it says so. Other
+// apps' mistakes are for their own load balancers to report.
+func (a *appLabels) addressed() bool {
+	return a.membership(nil) == inside || slices.ContainsFunc(a.all, func(l *label) bool {
+		name, _ := splitKey(tidyKey(l.key))
+		return (name == labelGroup || name == labelPortGroup) && a.membership(l) != outside
+	})
+}
+
+func tidyKey(key string) string { return strings.ToUpper(strings.TrimSpace(key)) }
+
+// reportStrays reports the labels that no port will read.
+func (a *appLabels) reportStrays() {
+	for _, l := range a.all {
+		switch {
+		case !l.known():
+			l.effect = "it is ignored: " + suggestKey(l.key)
+			a.problemf(UnknownLabel, "%s is not a label that pacer knows, so %s", l, l.effect)
+		case l.port >= len(a.definition.ports):
+			a.reject(l, "it is ignored", fmt.Sprintf("ports count from 0, and the app has %d", len(a.definition.ports)))
+		}
+	}
+}
+
+func suggestKey(key string) string {
+	tidy := tidyKey(key)
+	for _, guess := range []string{tidy, strings.Replace(tidy, "_", "_0_", 1), strings.Replace(tidy, "{N}", "0", 1)} {
+		if name, _ := splitKey(guess); labelTable[name].parity != "" {
+			return "write " + guess
+		}
+	}
+	return "check its spelling in docs/labels.md"
+}
+
+func (a *appLabels) readDeployment() {
+	labels := a.byPort[wholeApp]
+	group := labels[labelDeployment]
+	if group.text() == "" {
+		if share := labels[labelShare]; share != nil {
+			a.reject(share, "it is ignored", "give the apps that share traffic the same "+labelDeployment)
+		}
+		for _, name := range []string{labelDeployment, labelStartedAt, labelTargetInstances, labelNewInstances} {
+			if l := labels[name]; l != nil {
+				l.effect = "none: the app has no deployment group"
+			}
+		}
+		return
+	}
+	if !namePattern.MatchString(absolute(group.text())) {
+		a.closed = true
+		a.reject(group, "the app is not served", "begin it with a letter or digit, and use only those and / . _ -")
+		return
+	}
+	a.name = absolute(group.text())
+	a.deployment = &reconcile.Deployment{ScaledAt: a.scaledAt, Instances: a.instances}
+	a.deployment.StartedAt, _ = read(a, labels[labelStartedAt], parseTime)
+	target, hasTarget := read(a, labels[labelTargetInstances], wholeNumber(0, math.MaxInt32))
+	a.deployment.TargetInstances = target
+	if stepwise := labels[labelNewInstances]; stepwise != nil {
+		a.deployment.Stepwise = true
+		if !hasTarget {
+			// A target of zero would drain old tasks before new ones can replace them.
+			a.deployment.TargetInstances = a.instances
+			a.reject(stepwise, "the app's own instance count is the target", "set "+labelTargetInstances)
+		}
+	}
+	if share, ok := read(a, labels[labelShare], wholeNumber(0, 1_000_000)); ok {
+		a.deployment.Share = &share
+	}
+}
+
+// offers returns a service for each port that is meant for this load balancer.
+func (a *appLabels) offers() []offer {
+	var ports []*portLabels
+	taken := map[uint16]int{}
+	for n := range a.definition.ports {
+		p := &portLabels{appLabels: a, n: n, labels: a.byPort[n]}
+		if !p.admit() {
+			continue
+		}
+		if first, clash := taken[p.number]; clash {
+			p.ignore("another port has the same service port")
+			a.problemf(reconcile.PortClash, "ports %d and %d both have service port %d, so only the first is served: change HAPROXY_%d_PORT", first, n, p.number, n)
+			continue
+		}
+		taken[p.number] = n
+		p.read()
+		ports = append(ports, p)
+	}
+	if a.pod && len(ports) == 0 && len(a.problems) == 0 && a.byPort[wholeApp][labelGroup] != nil && len(a.byPort) == 1 {
+		a.problemf(BadLabel, "a pod has no service ports, so it is not served: set HAPROXY_0_PORT for its first endpoint")
+	}
+
+	// The app-id port leads to the HTTP service with the lowest service port, even if that is closed.
+	var lowest *portLabels
+	for _, p := range ports {
+		if p.service.Profile.Mode == reconcile.HTTP && (lowest == nil || p.number < lowest.number) {
+			lowest = p
+		}
+	}
+	if route, err := reconcile.AppIDRoute(a.name); err == nil && lowest != nil {
+		lowest.service.Routes = append(lowest.service.Routes, route)
+	}
+
+	offers := make([]offer, len(ports))
+	for i, p := range ports {
+		if p.service.Exposure == reconcile.Closed {
+			p.service.Routes = nil
+		}
+		offers[i] = p.offer
+	}
+	return offers
+}

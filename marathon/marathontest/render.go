@@ -1,0 +1,233 @@
+package marathontest
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+)
+
+type object = map[string]any
+
+func encode(value any) []byte {
+	data, err := json.Marshal(value)
+	if err != nil {
+		panic("marathontest: " + err.Error())
+	}
+	return data
+}
+
+func stamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
+
+func seconds(d time.Duration, fallback int) int {
+	return cmp.Or(int((d+time.Second-1)/time.Second), fallback)
+}
+
+func protocol(p Port) string {
+	if p.UDP {
+		return "udp"
+	}
+	return "tcp"
+}
+
+func orEmpty(m map[string]string) map[string]string {
+	if m == nil {
+		return map[string]string{}
+	}
+	return m
+}
+
+func (n Network) mode() string {
+	return [...]string{"host", "container/bridge", "container", "container"}[n]
+}
+
+func (c HealthCheck) timing() object {
+	return object{
+		"gracePeriodSeconds": seconds(c.Grace, 300), "intervalSeconds": seconds(c.Interval, 60),
+		"timeoutSeconds": 20, "maxConsecutiveFailures": cmp.Or(c.MaxFailures, 3),
+	}
+}
+
+// definition returns what /versions/ serves.
+func (s *Server) definition(r *revision) object {
+	a := &r.app
+	if a.Pod {
+		return podSpec(r)
+	}
+	checks := []object{}
+	for _, c := range a.HealthChecks {
+		check := c.timing()
+		check["protocol"], check["path"] = cmp.Or(c.Protocol, "HTTP"), cmp.Or(c.Path, "/")
+		if c.Port != 0 {
+			check["port"] = c.Port
+		} else {
+			check["portIndex"] = c.PortIndex
+		}
+		checks = append(checks, check)
+	}
+	d := object{
+		"id": a.ID, "version": stamp(r.version), "instances": a.Instances, "env": orEmpty(a.Env), "healthChecks": checks,
+		"cmd": "./serve", "cpus": 0.1, "mem": 64, "disk": 0, "executor": "", "constraints": []string{}, "requirePorts": false,
+		"backoffSeconds": 1, "backoffFactor": 1.15, "upgradeStrategy": object{"minimumHealthCapacity": 1},
+	}
+	if s.options.Version != Version0_7 {
+		d["labels"] = orEmpty(a.Labels)
+		d["versionInfo"] = object{"lastScalingAt": stamp(r.scaledAt), "lastConfigChangeAt": stamp(r.configuredAt)}
+		if a.ReadinessCheck {
+			d["readinessChecks"] = []object{{"name": "ready", "protocol": "HTTP", "path": "/ready", "portName": "port0"}}
+		}
+	}
+	s.addNetwork(d, a)
+	return d
+}
+
+func (s *Server) addNetwork(d object, a *App) {
+	numbers, definitions, mappings, discovery := []int{}, []object{}, []object{}, []object{}
+	for i, p := range a.Ports {
+		name := endpointName(i)
+		mapping := object{"containerPort": p.Container, "servicePort": p.Service, "protocol": protocol(p), "name": name}
+		if a.hasHostPort(p) {
+			mapping["hostPort"] = 0
+		}
+		numbers, mappings = append(numbers, p.Service), append(mappings, mapping)
+		definitions = append(definitions, object{"port": p.Service, "protocol": protocol(p), "name": name})
+		discovery = append(discovery, object{"number": p.Container, "protocol": protocol(p), "name": name})
+	}
+	if s.options.Version == Version1_11 {
+		d["networks"] = []object{{"mode": a.Network.mode()}}
+		if a.Network == Host {
+			d["portDefinitions"] = definitions
+		} else {
+			d["container"] = object{"type": "DOCKER", "docker": object{"image": "serve"}, "portMappings": mappings}
+		}
+		return
+	}
+	d["ports"], d["container"] = numbers, nil
+	if s.options.Version == Version1_4 {
+		d["portDefinitions"], d["ipAddress"] = definitions, nil
+	}
+	switch a.Network {
+	case Host:
+	case Bridge:
+		d["container"] = object{"type": "DOCKER", "docker": object{"image": "serve", "network": "BRIDGE", "portMappings": mappings}}
+	case Container:
+		d["container"] = object{"type": "DOCKER", "docker": object{"image": "serve", "network": "USER", "portMappings": mappings}}
+		d["ipAddress"] = object{"networkName": "overlay"}
+	case IPPerTask:
+		d["ports"], d["portDefinitions"] = []int{}, []object{}
+		d["ipAddress"] = object{"discovery": object{"ports": discovery}}
+	}
+}
+
+func (s *Server) renderHead(e *entry) []byte {
+	a := &e.app
+	d, list := s.definition(e.newest()), "tasks"
+	if a.Pod {
+		d["scaling"] = object{"kind": "fixed", "instances": cmp.Or(a.Instances, len(a.Tasks))}
+		d, list = object{"id": a.ID, "spec": d, "status": "STABLE"}, "instances"
+	} else {
+		running, results := 0, []object{}
+		for i := range a.Tasks {
+			t := &a.Tasks[i]
+			if t.State == Running {
+				running++
+			}
+			if a.Deploying && t.Readiness != Unchecked && !s.healthLost {
+				results = append(results, object{"name": "ready", "taskId": t.ID, "ready": t.Readiness == Ready})
+			}
+		}
+		d["instances"], d["tasksRunning"], d["deployments"] = cmp.Or(a.Instances, len(a.Tasks)), running, []object{}
+		if a.Deploying {
+			d["deployments"] = []object{{"id": e.deploymentID()}}
+		}
+		if len(results) > 0 {
+			d["readinessCheckResults"] = results
+		}
+	}
+	head := encode(d)
+	return fmt.Appendf(head[:len(head)-1], `,%q:[`, list)
+}
+
+func (e *entry) deploymentID() string { return fmt.Sprint(e.app.ID, "@", len(e.revisions)) }
+
+// taskJSON is a struct, not an object, because a large cluster renders so many.
+type taskJSON struct {
+	ID          string        `json:"id"`
+	AppID       string        `json:"appId"`
+	Host        string        `json:"host"`
+	Ports       []int         `json:"ports"`
+	IPAddresses []object      `json:"ipAddresses,omitempty"`
+	State       string        `json:"state,omitempty"`
+	SlaveID     string        `json:"slaveId,omitempty"`
+	StagedAt    string        `json:"stagedAt"`
+	StartedAt   *string       `json:"startedAt"`
+	Version     string        `json:"version"`
+	Health      []*resultJSON `json:"healthCheckResults,omitempty"`
+}
+
+type resultJSON struct {
+	Alive               bool    `json:"alive"`
+	ConsecutiveFailures int     `json:"consecutiveFailures"`
+	FirstSuccess        *string `json:"firstSuccess"`
+	LastSuccess         *string `json:"lastSuccess"`
+	LastFailure         *string `json:"lastFailure"`
+	TaskID              string  `json:"taskId,omitempty"`
+	InstanceID          string  `json:"instanceId,omitempty"`
+}
+
+const agentID = "00000000-0000-4000-8000-000000000000-S0"
+
+// renderTask returns nil for a task that this version of Marathon would not list.
+func (s *Server) renderTask(t *taskEntry) []byte {
+	a, ancient := &t.revision.app, s.options.Version == Version0_7
+	if a.Pod {
+		return encode(podInstance(t))
+	}
+	started := stamp(t.StartedAt)
+	j := taskJSON{ID: t.ID, AppID: a.ID, Host: t.Host, Ports: append([]int{}, t.Ports...), StagedAt: started, Version: stamp(t.revision.version)}
+	if t.State != Staging {
+		j.StartedAt = &started
+	}
+	if ancient && t.State != Staging && t.State != Running && t.State != Killing {
+		return nil
+	}
+	if !ancient {
+		j.State, j.SlaveID = t.State, agentID
+		if t.IP != "" {
+			j.IPAddresses = []object{{"ipAddress": t.IP, "protocol": map[bool]string{false: "IPv4", true: "IPv6"}[strings.Contains(t.IP, ":")]}}
+		}
+	}
+	for _, check := range a.HealthChecks {
+		byMesos := strings.HasPrefix(check.Protocol, "MESOS_") || check.Protocol == "COMMAND"
+		if t.Health == Unreported || t.State == Staging || s.healthLost && !byMesos {
+			if ancient {
+				j.Health = append(j.Health, nil)
+			}
+			continue
+		}
+		result := &resultJSON{Alive: t.Health == Healthy, InstanceID: t.instanceID()}
+		if ancient {
+			result.TaskID, result.InstanceID = t.ID, ""
+		}
+		if t.Health != NotYetPassed {
+			result.FirstSuccess, result.LastSuccess = &started, &started
+		}
+		if t.Health == Unhealthy {
+			result.LastFailure, result.ConsecutiveFailures = new(stamp(time.Now())), 1
+		}
+		j.Health = append(j.Health, result)
+	}
+	return encode(j)
+}
+
+func (t *taskEntry) instanceID() string {
+	if instance, _, ok := strings.Cut(t.ID, "._app."); ok {
+		return instance
+	}
+	if t.revision.app.Pod {
+		return strings.TrimSuffix(t.ID, "."+podContainer)
+	}
+	dot := strings.LastIndexByte(t.ID, '.') + 1
+	return t.ID[:dot] + "marathon-" + t.ID[dot:]
+}

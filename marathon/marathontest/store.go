@@ -1,0 +1,238 @@
+package marathontest
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// entry is an app as it is served. It never changes, so replies are written without a lock.
+type entry struct {
+	app App
+	// revisions are all the app's versions, the newest last.
+	revisions []*revision
+	tasks     []*taskEntry
+	// head is the app's JSON, up to the bracket that opens its list of tasks.
+	head []byte
+	// raw, if set, is served in place of it all.
+	raw []byte
+}
+
+// revision is one version of an app's definition.
+type revision struct {
+	app                             App
+	version, configuredAt, scaledAt time.Time
+}
+
+type taskEntry struct {
+	Task
+	revision *revision
+	json     []byte
+}
+
+func (e *entry) newest() *revision { return e.revisions[len(e.revisions)-1] }
+
+// Put creates or replaces an app or pod, and announces each difference as Marathon would. A task
+// that is left out has been killed.
+func (s *Server) Put(app App) {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	s.put(app.clone())
+}
+
+// Update changes an app or pod, which must exist.
+func (s *Server) Update(id string, change func(*App)) {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	app, ok := s.Get(id)
+	if !ok {
+		panic("marathontest: no app " + id)
+	}
+	change(&app)
+	s.put(app.clone())
+}
+
+// PutTask adds a task to an app, or replaces the one with its id.
+func (s *Server) PutTask(app string, task Task) {
+	s.Update(app, func(a *App) {
+		if i := slices.IndexFunc(a.Tasks, func(t Task) bool { return t.ID == task.ID }); i >= 0 {
+			a.Tasks[i] = task
+		} else {
+			a.Tasks = append(a.Tasks, task)
+		}
+	})
+}
+
+// KillTask removes a task from an app.
+func (s *Server) KillTask(app, task string) {
+	s.Update(app, func(a *App) { a.Tasks = slices.DeleteFunc(a.Tasks, func(t Task) bool { return t.ID == task }) })
+}
+
+// Get returns a copy of an app or pod, with its tasks' defaults filled in.
+func (s *Server) Get(id string) (App, bool) {
+	e := s.lookUp(id)
+	if e == nil {
+		return App{}, false
+	}
+	return e.app.clone(), true
+}
+
+// Delete removes an app or pod, and kills its tasks.
+func (s *Server) Delete(id string) {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	e := s.lookUp(id)
+	if e == nil {
+		return
+	}
+	s.mu.Lock()
+	i, last := s.index[e.app.ID], len(s.entries)-1
+	s.entries[i] = s.entries[last]
+	s.index[s.entries[i].app.ID] = i
+	s.entries = slices.Delete(s.entries, last, last+1)
+	delete(s.index, e.app.ID)
+	s.mu.Unlock()
+	s.announceDeletion(e)
+}
+
+// Corrupt serves any text as an existing app's JSON until the app is next put, and announces it.
+func (s *Server) Corrupt(id, text string) {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	e := *s.lookUp(id)
+	e.raw = []byte(text)
+	s.store(&e)
+	s.announceDeployment(&e, "deployment_info", "Restart")
+}
+
+// LoseHealth sets whether health and readiness results are missing, as they are on a new leader.
+// Results of checks that Mesos runs survive. No event is sent.
+func (s *Server) LoseHealth(lost bool) {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	s.healthLost = lost
+	for _, old := range s.snapshot() {
+		e := *old
+		e.tasks = make([]*taskEntry, len(old.tasks))
+		for i, t := range old.tasks {
+			e.tasks[i] = s.newTaskEntry(t.Task, t.revision)
+		}
+		e.head = s.renderHead(&e)
+		s.store(&e)
+	}
+}
+
+func (s *Server) put(app App) {
+	app.ID = absolute(app.ID)
+	old := s.lookUp(app.ID)
+	e := &entry{app: app, tasks: make([]*taskEntry, len(app.Tasks))}
+	before := map[string]*taskEntry{}
+	if old != nil {
+		e.revisions, before = old.revisions, make(map[string]*taskEntry, len(old.tasks))
+		for _, t := range old.tasks {
+			before[t.ID] = t
+		}
+	}
+	action := s.revise(e, old)
+
+	var changes []taskChange
+	for i := range app.Tasks {
+		t := &app.Tasks[i]
+		if t.ID == "" {
+			t.ID = s.newTaskID(&app)
+		}
+		t.State = cmp.Or(t.State, Running)
+		was := before[t.ID]
+		delete(before, t.ID)
+		started := e.newest()
+		if was != nil {
+			started, t.StartedAt = was.revision, cmp.Or(t.StartedAt, was.StartedAt)
+		} else if t.StartedAt.IsZero() {
+			t.StartedAt = time.Now()
+		}
+		if e.tasks[i] = was; was == nil || !was.equal(t) {
+			e.tasks[i] = s.newTaskEntry(*t, started)
+			changes = append(changes, taskChange{was, e.tasks[i]})
+		}
+	}
+	for _, killed := range before {
+		changes = append(changes, taskChange{was: killed})
+	}
+	e.head = s.renderHead(e)
+	s.store(e)
+	s.announce(old, e, action, changes)
+}
+
+// revise gives e a new version if it needs one, and returns the deployment's action.
+func (s *Server) revise(e, old *entry) string {
+	action := "Scale"
+	switch {
+	case old == nil:
+		action = "Start"
+	case !old.app.sameConfiguration(&e.app):
+		action = "Restart"
+	case old.app.Instances == e.app.Instances && (old.app.Deploying || !e.app.Deploying):
+		return ""
+	}
+	// Versions have milliseconds, and must differ.
+	now := time.Now().Truncate(time.Millisecond)
+	if old != nil && !now.After(old.newest().version) {
+		now = old.newest().version.Add(time.Millisecond)
+	}
+	r := &revision{app: e.app, version: now, configuredAt: now, scaledAt: now}
+	r.app.Tasks = nil
+	if action == "Scale" {
+		r.configuredAt = old.newest().configuredAt
+	}
+	e.revisions = append(e.revisions, r)
+	return action
+}
+
+func (s *Server) newTaskEntry(t Task, started *revision) *taskEntry {
+	e := &taskEntry{Task: t, revision: started}
+	e.json = s.renderTask(e)
+	return e
+}
+
+func (s *Server) newTaskID(app *App) string {
+	s.serial++
+	name, uuid := strings.ReplaceAll(app.ID[1:], "/", "_"), fmt.Sprintf("%08x-0000-11e9-8000-000000000000", s.serial)
+	switch {
+	case app.Pod:
+		return name + ".instance-" + uuid + "." + podContainer
+	case s.options.Version == Version1_11:
+		return name + ".instance-" + uuid + "._app.1"
+	default:
+		return name + "." + uuid
+	}
+}
+
+func absolute(id string) string { return "/" + strings.TrimPrefix(id, "/") }
+
+func (s *Server) lookUp(id string) *entry {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i, ok := s.index[absolute(id)]; ok {
+		return s.entries[i]
+	}
+	return nil
+}
+
+func (s *Server) store(e *entry) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i, ok := s.index[e.app.ID]; ok {
+		s.entries[i] = e
+		return
+	}
+	s.index[e.app.ID] = len(s.entries)
+	s.entries = append(s.entries, e)
+}
+
+func (s *Server) snapshot() []*entry {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.entries)
+}

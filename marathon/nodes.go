@@ -1,0 +1,208 @@
+package marathon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+)
+
+// node is one Marathon.
+type node struct {
+	// base has no credentials, so it is safe to print.
+	base *url.URL
+	// authorization is the header for the credentials that came with the URL, if any did.
+	authorization string
+	// neverStale is set once the node is known not to answer without a leader.
+	neverStale atomic.Bool
+}
+
+// parseNode never quotes its input, which may hold a password.
+func parseNode(text string) (*node, error) {
+	text = strings.TrimSpace(text)
+	if !strings.Contains(text, "://") {
+		text = "http://" + text
+	}
+	base, err := url.Parse(text)
+	if err != nil || base.Hostname() == "" || strings.Contains(base.Path+base.RawQuery+base.Fragment, "@") {
+		return nil, errors.New("write it like http://marathon.example.com:8080, and percent-encode any of / ? # % in a password")
+	}
+	if base.Scheme != "http" && base.Scheme != "https" {
+		return nil, errors.New("begin it with http:// or https://")
+	}
+	// People paste the address of the API or of the web page as often as the base.
+	path := strings.TrimRight(base.Path, "/")
+	for _, suffix := range []string{"/v2/apps", "/v2", "/ui"} {
+		path = strings.TrimSuffix(path, suffix)
+	}
+	n := &node{base: &url.URL{Scheme: base.Scheme, Host: base.Host, Path: path}}
+	if base.User != nil {
+		password, _ := base.User.Password()
+		n.authorization = basicAuthorization(base.User.Username(), password)
+	}
+	return n, nil
+}
+
+func origin(u *url.URL) string {
+	port := u.Port()
+	if port == "" {
+		port = map[string]string{"http": "80", "https": "443"}[u.Scheme]
+	}
+	return u.Scheme + "://" + net.JoinHostPort(strings.ToLower(u.Hostname()), port)
+}
+
+// nodes are the known Marathons. Requests stay with one for as long as it answers.
+type nodes struct {
+	configured []*node
+	discover   func(context.Context) ([]string, error)
+	scheme     string
+	timeout    time.Duration
+	log        zerolog.Logger
+
+	mu sync.Mutex
+	// all is replaced, never changed. The node to try first comes first.
+	all []*node
+}
+
+func newNodes(config Config, timeout time.Duration) (*nodes, error) {
+	if len(config.URLs) == 0 && config.Discover == nil {
+		return nil, errors.New("no Marathon is named: give its URL")
+	}
+	n := &nodes{discover: config.Discover, scheme: "http://", timeout: timeout, log: config.Log}
+	if config.TLS != nil {
+		n.scheme = "https://"
+	}
+	for i, text := range config.URLs {
+		parsed, err := parseNode(text)
+		if err != nil {
+			return nil, fmt.Errorf("cannot use Marathon URL %d of %d: %w", i+1, len(config.URLs), err)
+		}
+		n.configured = append(n.configured, parsed)
+	}
+	n.all = n.configured
+	return n, nil
+}
+
+func (n *nodes) list() []*node {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.all
+}
+
+// at returns the known node that a URL points to, or nil.
+func (n *nodes) at(u *url.URL) *node {
+	for _, known := range n.list() {
+		if origin(known.base) == origin(u) {
+			return known
+		}
+	}
+	return nil
+}
+
+// demote moves a node that failed to the end, so that other requests need not wait for it too.
+func (n *nodes) demote(failed *node) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if i := slices.Index(n.all, failed); i >= 0 {
+		n.all = slices.Concat(n.all[:i], n.all[i+1:], []*node{failed})
+	}
+}
+
+// rediscover asks for the nodes again. If that fails, the known ones stay.
+func (n *nodes) rediscover(ctx context.Context) error {
+	if n.discover == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, n.timeout)
+	defer cancel()
+	addresses, err := n.discover(ctx)
+	if err == nil && len(addresses) == 0 {
+		err = errors.New("none is standing for election: check that Marathon runs with high availability")
+	}
+	if err != nil {
+		return fmt.Errorf("find Marathon's nodes: %w", err)
+	}
+	var found []*node
+	for _, address := range addresses {
+		parsed, err := parseNode(n.scheme + strings.TrimSpace(address))
+		if err != nil {
+			n.log.Warn().Str("address", address).Msg("ignoring a Marathon candidate that is not host:port")
+			continue
+		}
+		if known := n.at(parsed.base); known != nil {
+			parsed = known
+		}
+		if !slices.Contains(n.configured, parsed) {
+			found = append(found, parsed)
+		}
+	}
+	if len(found)+len(n.configured) == 0 {
+		return errors.New("find Marathon's nodes: no candidate is a host and port: check the ZooKeeper path")
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.all = append(found, n.configured...)
+	return nil
+}
+
+// attempt is one node's turn at a request.
+type attempt struct {
+	*node
+	// last is set if no other node is left, which makes a retry worth its time.
+	last bool
+}
+
+// try calls do with each node until one succeeds. If none does, it looks for new ones.
+func (n *nodes) try(ctx context.Context, do func(attempt) error) error {
+	var failures failures
+	var tried []*node
+	for _, afresh := range []bool{false, true} {
+		if afresh {
+			if err := n.rediscover(ctx); err != nil {
+				failures = append(failures, err)
+			}
+		}
+		candidates := n.list()
+		for i, candidate := range candidates {
+			if afresh && slices.ContainsFunc(tried, func(t *node) bool { return *t.base == *candidate.base }) {
+				continue
+			}
+			err := do(attempt{candidate, i == len(candidates)-1})
+			if err == nil {
+				if len(failures) > 0 {
+					n.log.Info().Stringer("node", candidate.base).AnErr("after", failures).Msg("switched to another Marathon node")
+				}
+				return nil
+			}
+			if ctx.Err() != nil {
+				return append(failures, err)
+			}
+			n.demote(candidate)
+			tried, failures = append(tried, candidate), append(failures, err)
+		}
+	}
+	return failures
+}
+
+// failures are the errors of each node, on one line.
+type failures []error
+
+func (f failures) Error() string {
+	texts := make([]string, len(f))
+	for i, err := range f {
+		texts[i] = err.Error()
+	}
+	// The order in which nodes are tried changes, which should not make the error look new.
+	slices.Sort(texts)
+	return strings.Join(texts, "; ")
+}
+
+func (f failures) Unwrap() []error { return f }

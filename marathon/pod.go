@@ -1,0 +1,194 @@
+package marathon
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// podJSON is the part of a pod's status that a load balancer needs.
+type podJSON struct {
+	ID        string         `json:"id"`
+	Spec      podSpecJSON    `json:"spec"`
+	Instances []instanceJSON `json:"instances"`
+}
+
+type podSpecJSON struct {
+	ID       string        `json:"id"`
+	Version  time.Time     `json:"version"`
+	Labels   settings      `json:"labels"`
+	Networks []networkJSON `json:"networks"`
+	Scaling  struct {
+		Instances int `json:"instances"`
+	} `json:"scaling"`
+	Containers []struct {
+		Name      string `json:"name"`
+		Endpoints []struct {
+			Name          string   `json:"name"`
+			ContainerPort uint16   `json:"containerPort"`
+			HostPort      *uint16  `json:"hostPort"`
+			Protocol      []string `json:"protocol"`
+		} `json:"endpoints"`
+		HealthCheck *podCheckJSON `json:"healthCheck"`
+	} `json:"containers"`
+}
+
+type podCheckJSON struct {
+	checkTiming
+	HTTP *struct {
+		Endpoint string `json:"endpoint"`
+		Path     string `json:"path"`
+		Scheme   string `json:"scheme"`
+	} `json:"http"`
+	TCP *struct {
+		Endpoint string `json:"endpoint"`
+	} `json:"tcp"`
+}
+
+type instanceJSON struct {
+	ID            string    `json:"id"`
+	Status        string    `json:"status"`
+	StatusSince   time.Time `json:"statusSince"`
+	AgentHostname string    `json:"agentHostname"`
+	SpecReference string    `json:"specReference"`
+	Networks      []struct {
+		Addresses []string `json:"addresses"`
+	} `json:"networks"`
+	Containers []struct {
+		Name        string `json:"name"`
+		Status      string `json:"status"`
+		ContainerID string `json:"containerId"`
+		Conditions  []struct {
+			Name   string `json:"name"`
+			Value  string `json:"value"`
+			Reason string `json:"reason"`
+		} `json:"conditions"`
+		Endpoints []struct {
+			Name              string `json:"name"`
+			AllocatedHostPort uint16 `json:"allocatedHostPort"`
+		} `json:"endpoints"`
+	} `json:"containers"`
+}
+
+func (p *podJSON) workload(flaw error) *workload {
+	w := &workload{
+		id:         absolute(p.ID),
+		pod:        true,
+		flaw:       flaw,
+		labels:     p.Spec.Labels,
+		definition: p.Spec.definition(),
+		instances:  p.Spec.Scaling.Instances,
+		scaledAt:   p.Spec.Version,
+		tasks:      make([]task, len(p.Instances)),
+	}
+	for i := range p.Instances {
+		w.tasks[i] = p.Instances[i].task()
+	}
+	return w
+}
+
+func (s *podSpecJSON) definition() *definition {
+	d := &definition{since: s.Version, version: s.Version}
+	if len(s.Networks) > 0 {
+		d.network = networkOf(s.Networks[0])
+	}
+	for _, container := range s.Containers {
+		for _, endpoint := range container.Endpoints {
+			p := port{name: endpoint.Name, container: container.Name, inside: endpoint.ContainerPort}
+			p.udp = len(endpoint.Protocol) == 1 && onlyUDP(endpoint.Protocol[0])
+			if d.network == containerNetwork && endpoint.HostPort == nil {
+				p.slot = noSlot
+			}
+			d.ports = append(d.ports, p)
+		}
+	}
+	for _, container := range s.Containers {
+		if container.HealthCheck != nil {
+			d.checks = append(d.checks, container.HealthCheck.forPorts(d.ports))
+		}
+	}
+	return d
+}
+
+// forPorts returns the check as an app would define it.
+func (c *podCheckJSON) forPorts(ports []port) healthCheck {
+	check := healthCheck{checkTiming: c.checkTiming, Protocol: "COMMAND"}
+	var endpoint string
+	switch {
+	case c.HTTP != nil:
+		check.Protocol, check.Path, endpoint = "MESOS_HTTP", c.HTTP.Path, c.HTTP.Endpoint
+		if strings.EqualFold(c.HTTP.Scheme, "https") {
+			check.Protocol = "MESOS_HTTPS"
+		}
+	case c.TCP != nil:
+		check.Protocol, endpoint = "MESOS_TCP", c.TCP.Endpoint
+	}
+	check.PortIndex = slices.IndexFunc(ports, func(p port) bool { return p.name == endpoint })
+	return check
+}
+
+func (i *instanceJSON) task() task {
+	t := task{ID: i.ID, Host: i.AgentHostname, StartedAt: i.StatusSince, pod: i}
+	if _, version, ok := strings.Cut(i.SpecReference, "::versions/"); ok {
+		t.Version, _ = time.Parse(time.RFC3339, version) // With no version, the newest applies.
+	}
+	for _, joined := range i.Networks {
+		for _, address := range joined.Addresses {
+			t.IPAddresses = append(t.IPAddresses, addressJSON{address})
+		}
+	}
+	switch i.Status {
+	case "PENDING", "STAGING":
+		t.State = "TASK_STAGING"
+	case "TERMINAL":
+		t.State = "TASK_KILLED"
+	default:
+		t.State = "TASK_RUNNING"
+		for _, container := range i.Containers {
+			// One container may finish while the others go on, so only the instance can end.
+			if lifecycle(container.Status).state == reconcile.Missing {
+				t.State = "TASK_UNREACHABLE"
+			}
+		}
+	}
+	return t
+}
+
+func (i *instanceJSON) health() health {
+	if i.Status == "STABLE" {
+		return healthy
+	}
+	for _, container := range i.Containers {
+		for _, condition := range container.Conditions {
+			if condition.Name == "healthy" && condition.Value == "false" && !strings.Contains(condition.Reason, "unreported") {
+				return failing
+			}
+		}
+	}
+	return unreported
+}
+
+// hostPort finds an endpoint by name, because the status does not keep the specification's order.
+func (i *instanceJSON) hostPort(p port) uint16 {
+	for _, container := range i.Containers {
+		for _, endpoint := range container.Endpoints {
+			if endpoint.Name == p.name {
+				return endpoint.AllocatedHostPort
+			}
+		}
+	}
+	return 0
+}
+
+// taskID names the container that listens on a port, as status events do. Unlike the instance's
+// id, that changes with each relaunch.
+func (i *instanceJSON) taskID(p port) string {
+	for _, container := range i.Containers {
+		if container.Name == p.container && container.ContainerID != "" {
+			return container.ContainerID
+		}
+	}
+	return i.ID
+}

@@ -1,0 +1,269 @@
+package marathon
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/go-retryablehttp"
+)
+
+const (
+	maxRedirects = 3
+	// slowestReply, in timeouts, bounds a reply that keeps trickling in.
+	slowestReply = 12
+)
+
+func newHTTPClient(config *tls.Config, redirect func(*http.Request, []*http.Request) error) *retryablehttp.Client {
+	return &retryablehttp.Client{
+		HTTPClient: &http.Client{CheckRedirect: redirect, Transport: &http.Transport{
+			Proxy:               http.ProxyFromEnvironment,
+			DialContext:         (&net.Dialer{Timeout: defaultSilence}).DialContext,
+			TLSClientConfig:     config.Clone(),
+			TLSHandshakeTimeout: defaultSilence,
+			MaxIdleConnsPerHost: 32,
+			IdleConnTimeout:     90 * time.Second,
+			ReadBufferSize:      16 << 10,
+		}},
+		RetryMax:     1,
+		Backoff:      func(_, _ time.Duration, _ int, _ *http.Response) time.Duration { return 100 * time.Millisecond },
+		CheckRetry:   transient,
+		ErrorHandler: retryablehttp.PassthroughErrorHandler,
+	}
+}
+
+// transient picks the failures that a second try may cure: a dropped connection, or a busy Marathon.
+func transient(_ context.Context, reply *http.Response, err error) (bool, error) {
+	if err != nil {
+		return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET), nil
+	}
+	return reply.StatusCode == http.StatusServiceUnavailable, nil
+}
+
+// redirect lets credentials follow only to a known node, and never from HTTPS to HTTP. Left alone,
+// net/http would drop them for a leader and keep them for any port of the same host.
+func (c *Client) redirect(next *http.Request, via []*http.Request) error {
+	if len(via) > maxRedirects || via[0].Method != http.MethodGet {
+		return http.ErrUseLastResponse
+	}
+	next.Header.Del("Authorization")
+	known := c.nodes.at(next.URL)
+	if known == nil || via[0].URL.Scheme == "https" && next.URL.Scheme != "https" {
+		return nil
+	}
+	if known.authorization != "" {
+		next.Header.Set("Authorization", known.authorization)
+	} else if sent := via[0].Header.Get("Authorization"); sent != "" {
+		next.Header.Set("Authorization", sent)
+	}
+	return nil
+}
+
+// request is a GET, relative to a node's base URL.
+type request struct {
+	path, query string
+	// large replies are worth compressing.
+	large bool
+	// stream asks for events, which have no end.
+	stream bool
+}
+
+// get passes the body of a 200 reply to read. Its errors name the URL, the status and the cause.
+func (c *Client) get(ctx context.Context, a attempt, r request, read func(io.Reader) error) error {
+	target := *a.base
+	target.Path += r.path
+	if err := c.exchange(ctx, a, r, target, read); err != nil {
+		return fmt.Errorf("GET %s: %w", &target, err)
+	}
+	return nil
+}
+
+func (c *Client) exchange(ctx context.Context, a attempt, r request, target url.URL, read func(io.Reader) error) error {
+	target.RawQuery = r.query
+	ctx, dog := newWatchdog(ctx, c.timeout)
+	defer dog.stop()
+
+	reply, err := c.send(ctx, a, r, target.String())
+	if err != nil {
+		return dog.explain(explainTransport(err))
+	}
+	defer reply.Body.Close() //nolint:errcheck // It was only read.
+	dog.body = reply.Body
+	if r.stream {
+		dog.patience, dog.deadline = c.silence, time.Time{}
+	}
+	dog.feed()
+
+	var refusal error
+	if reply.StatusCode != http.StatusOK {
+		refusal = newStatusError(reply, dog)
+	}
+	if r.path != infoPath && !r.stream && (refusal == nil || reply.StatusCode == http.StatusNotFound) {
+		if err := c.confirmLeader(ctx, a, reply); err != nil {
+			return fmt.Errorf("status %d: %w", reply.StatusCode, err)
+		}
+	}
+	switch {
+	case refusal != nil && origin(reply.Request.URL) != origin(a.base) && c.nodes.at(reply.Request.URL) == nil:
+		// Whatever that server says is not Marathon's word, so the status is not wrapped.
+		return fmt.Errorf("redirected to %s, which gets no credentials unless it is among the Marathon URLs: %s", origin(reply.Request.URL), refusal.Error())
+	case refusal != nil:
+		return refusal
+	case reply.ContentLength > maxReply:
+		err = errOversized
+	default:
+		err = read(dog)
+	}
+	if err != nil {
+		return fmt.Errorf("status 200: %w", dog.explain(explainReply(err)))
+	}
+	return nil
+}
+
+// send makes the request, and once more if its credentials were refused and could be renewed.
+func (c *Client) send(ctx context.Context, a attempt, r request, target string) (*http.Response, error) {
+	for renewed := false; ; renewed = true {
+		req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
+		if err != nil {
+			return nil, err
+		}
+		req.Header.Set("User-Agent", "pacer")
+		req.Header.Set("Accept", "application/json")
+		if r.stream {
+			req.Header.Set("Accept", "text/event-stream")
+		}
+		if !r.large {
+			req.Header.Set("Accept-Encoding", "identity")
+		}
+		authorization := a.authorization
+		if authorization == "" {
+			if authorization, err = c.auth.header(ctx); err != nil {
+				return nil, err
+			}
+		}
+		if authorization != "" {
+			req.Header.Set("Authorization", authorization)
+		}
+
+		var reply *http.Response
+		if a.last {
+			reply, err = c.http.Do(&retryablehttp.Request{Request: req})
+		} else {
+			reply, err = c.http.HTTPClient.Do(req)
+		}
+		if err != nil {
+			return nil, err
+		}
+		refused := reply.StatusCode == http.StatusUnauthorized && reply.Request.Header.Get("Authorization") == authorization
+		if !refused || renewed || !c.auth.renew(authorization) {
+			return reply, nil
+		}
+		_ = reply.Body.Close()
+	}
+}
+
+// explainTransport drops net/http's own copy of the URL, and adds the remedy where there is one.
+func explainTransport(err error) error {
+	if wrapper, ok := err.(*url.Error); ok { //nolint:errorlint // Only the outermost error repeats the URL.
+		err = wrapper.Err
+	}
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return fmt.Errorf("%w: give pacer the certificate of the CA that signed Marathon's, and use a name that it lists", err)
+	}
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		return fmt.Errorf("%w: check the address, and that Marathon is running", err)
+	}
+	return err
+}
+
+// statusError is a reply other than 200.
+type statusError struct {
+	code int
+	// message is Marathon's, and is empty if the body was not its JSON.
+	message string
+}
+
+func newStatusError(reply *http.Response, body io.Reader) *statusError {
+	var explained struct {
+		Message string `json:"message"`
+	}
+	data, _ := io.ReadAll(io.LimitReader(body, 64<<10))
+	_ = json.Unmarshal(data, &explained) // A proxy's page has no message.
+	return &statusError{code: reply.StatusCode, message: explained.Message}
+}
+
+func (e *statusError) Error() string {
+	status := fmt.Sprintf("status %d %s", e.code, http.StatusText(e.code))
+	switch {
+	case e.code == http.StatusUnauthorized || e.code == http.StatusForbidden:
+		// The message is left out, as it may repeat the credentials.
+		return status + ": check the credentials, and that they may view apps and events"
+	case e.message != "":
+		return fmt.Sprintf("%s: %.200q", status, e.message)
+	case e.code == http.StatusNotFound:
+		return status + ": check that the URL and its path are Marathon's"
+	case e.code == http.StatusBadGateway || e.code == http.StatusServiceUnavailable:
+		return status + ": Marathon may have no leader"
+	default:
+		return status
+	}
+}
+
+func hasStatus(err error, codes ...int) bool {
+	refusal, ok := errors.AsType[*statusError](err)
+	return ok && slices.Contains(codes, refusal.code)
+}
+
+// watchdog cancels a request that makes no progress. Reading the body through it counts as progress.
+type watchdog struct {
+	body     io.Reader
+	patience time.Duration
+	// deadline, if set, is when progress stops counting.
+	deadline time.Time
+	timer    *time.Timer
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+}
+
+var errStalled = errors.New("stalled")
+
+func newWatchdog(ctx context.Context, patience time.Duration) (context.Context, *watchdog) {
+	w := &watchdog{patience: patience, deadline: time.Now().Add(slowestReply * patience)}
+	w.ctx, w.cancel = context.WithCancelCause(ctx)
+	w.timer = time.AfterFunc(patience, func() { w.cancel(errStalled) })
+	return w.ctx, w
+}
+
+func (w *watchdog) feed() {
+	if w.deadline.IsZero() || time.Now().Before(w.deadline) {
+		w.timer.Reset(w.patience)
+	}
+}
+
+func (w *watchdog) Read(p []byte) (int, error) {
+	n, err := w.body.Read(p)
+	w.feed()
+	return n, err
+}
+
+func (w *watchdog) stop() {
+	w.timer.Stop()
+	w.cancel(nil)
+}
+
+// explain replaces the error that the watchdog's own cancellation caused.
+func (w *watchdog) explain(err error) error {
+	if errors.Is(context.Cause(w.ctx), errStalled) {
+		return fmt.Errorf("timed out after waiting %s for the node to send more", w.patience)
+	}
+	return err
+}

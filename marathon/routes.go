@@ -1,0 +1,118 @@
+package marathon
+
+import (
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// maxRoutes bounds a port's hosts times its paths.
+const maxRoutes = 10_000
+
+const noHostRoute = "no host leads to the port"
+
+func (p *portLabels) readRoutes() {
+	s := &p.service
+	s.Priority, _ = read(p.appLabels, p.labels[labelPriority], wholeNumber(math.MinInt32, math.MaxInt32))
+	if s.Priority == 0 && p.labels[labelPath].text() != "" {
+		s.Priority = 1
+	}
+	s.Routes = p.hostRoutes()
+
+	var bind netip.Addr
+	if l := p.labels[labelBindAddr]; l.text() != "" {
+		var err error
+		if bind, err = parseBindAddress(l.text()); err != nil {
+			p.close(l, err)
+		}
+	}
+	if l := p.labels[labelCertificate]; l != nil && l.value == "" {
+		l.effect = "none: it is empty"
+	} else if l != nil {
+		p.tlsListener = true
+	}
+	if l := p.labels[labelTLS]; l.word() == "passthrough" && p.tlsListener {
+		p.noListener = true
+		p.reject(l, "no service port leads to it", "another label has HAProxy end TLS on that port, so remove one of the two")
+	}
+	if !p.noListener {
+		s.Routes = append(s.Routes, reconcile.PortRoute(bind, p.number, p.tlsListener))
+	}
+}
+
+func (p *portLabels) hostRoutes() []reconcile.Route {
+	vhost, path, tls := p.labels[labelVhost], p.labels[labelPath], p.labels[labelTLS]
+	hasPath, passthrough := path != nil && path.value != "", tls.text() != ""
+	switch {
+	case passthrough && tls.word() != "passthrough":
+		p.reject(tls, noHostRoute, `the only value is "passthrough"`)
+	case vhost.text() == "" && hasPath:
+		p.reject(path, "it is ignored with no host", fmt.Sprintf("set HAPROXY_%d_VHOST, to * for any host", p.n))
+	case vhost.text() == "" && passthrough:
+		p.reject(tls, noHostRoute, fmt.Sprintf("set HAPROXY_%d_VHOST to the server names", p.n))
+	case vhost.text() == "":
+	case passthrough && hasPath:
+		p.reject(path, noHostRoute, "HAProxy cannot see the path under TLS passthrough, so remove one of the two")
+	case !passthrough && p.service.Profile.Mode == reconcile.TCP:
+		p.reject(vhost, noHostRoute+" in TCP mode", fmt.Sprintf("set HAPROXY_%d_MODE=http, or PACER_%d_TLS=passthrough to route by SNI", p.n, p.n))
+	case hasPath:
+		return p.combine(vhost, p.paths(path), reconcile.HostRoute)
+	case passthrough:
+		return p.combine(vhost, []string{""}, func(host, _ string) (reconcile.Route, error) { return reconcile.PassthroughRoute(host) })
+	default:
+		return p.combine(vhost, []string{""}, reconcile.HostRoute)
+	}
+	return nil
+}
+
+// paths returns the valid prefixes of a label that marathon-lb would pass to path_beg.
+func (p *portLabels) paths(l *label) []string {
+	words := strings.Fields(l.value)
+	if len(words) > 0 && words[0] == "-i" {
+		words = words[1:]
+	}
+	// After a line break or another flag, what looks like a prefix may be anything.
+	breaksLine := strings.ContainsFunc(l.text(), func(r rune) bool { return r != '\t' && unicode.IsControl(r) })
+	if len(words) == 0 || breaksLine || slices.ContainsFunc(words, func(word string) bool { return word[0] == '-' || word[0] == '#' }) {
+		p.reject(l, noHostRoute, `write prefixes such as "/api /docs" on one line, with no flag but -i`)
+		return nil
+	}
+	reported := false
+	return slices.DeleteFunc(words, func(word string) bool {
+		_, err := reconcile.HostRoute(reconcile.AnyHost, word)
+		if err != nil && !reported {
+			reported = true
+			p.reject(l, fmt.Sprintf("%.100q is not routed", word), err)
+		}
+		return err != nil
+	})
+}
+
+// combine returns a route for each valid host with each path.
+func (p *portLabels) combine(vhost *label, paths []string, route func(host, path string) (reconcile.Route, error)) []reconcile.Route {
+	hosts := strings.FieldsFunc(vhost.text(), func(r rune) bool { return r == ',' })
+	if len(hosts) == 0 || len(hosts)*len(paths) > maxRoutes {
+		p.reject(vhost, noHostRoute, fmt.Sprintf("name hosts that make from 1 to %d routes with the paths", maxRoutes))
+		return nil
+	}
+	var routes []reconcile.Route
+	seen, reported := map[reconcile.Route]bool{}, false
+	for _, host := range hosts {
+		host = strings.TrimSpace(host)
+		for _, path := range paths {
+			switch r, err := route(host, path); {
+			case err == nil && !seen[r]:
+				seen[r], routes = true, append(routes, r)
+			case err != nil && host != "" && !reported:
+				reported = true
+				p.reject(vhost, fmt.Sprintf("%.100q is not routed", host), err)
+			}
+		}
+	}
+	return routes
+}

@@ -1,0 +1,145 @@
+package marathon
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// Saved returns a source that answers from a saved reply: a list of apps, one app, a group tree, or
+// the status of one pod or of all. The name is for error messages.
+//
+// With no Marathon to ask, tasks of an older configuration are read with the newest.
+func Saved(name string, r io.Reader, options Options) (reconcile.Source, error) {
+	s := &saved{name: name, translator: newTranslator(options)}
+	if err := s.load(transform.NewReader(r, unicode.BOMOverride(transform.Nop))); err != nil {
+		return nil, fmt.Errorf("read %s: %w", name, explainReply(err))
+	}
+	return s, nil
+}
+
+type saved struct {
+	name       string
+	translator *translator
+	workloads  []*workload
+}
+
+// savedJSON has the keys that tell the kinds of reply apart.
+type savedJSON struct {
+	Apps   []json.RawMessage `json:"apps"`
+	Pods   []json.RawMessage `json:"pods"`
+	Groups []savedJSON       `json:"groups"`
+	App    json.RawMessage   `json:"app"`
+	// A bare app or pod has these.
+	ID        present `json:"id"`
+	Instances present `json:"instances"`
+	Spec      present `json:"spec"`
+}
+
+var errNotAReply = errors.New("the JSON has no apps or pods: save the reply of /v2/apps?embed=apps.tasks")
+
+func (s *saved) load(r io.Reader) error {
+	data, err := io.ReadAll(io.LimitReader(r, maxReply+1))
+	if err != nil {
+		return err
+	}
+	if len(data) > maxReply {
+		return errOversized
+	}
+	var reply savedJSON
+	var entries []json.RawMessage
+	into := any(&reply)
+	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("[")) {
+		into = &entries
+	}
+	if err := json.Unmarshal(data, into); err != nil {
+		if _, mismatch := errors.AsType[*json.UnmarshalTypeError](err); mismatch {
+			return errNotAReply
+		}
+		return err
+	}
+	switch {
+	case entries != nil:
+	case reply.Apps != nil || reply.Pods != nil || reply.Groups != nil:
+		entries = reply.entries(nil)
+	case reply.App != nil:
+		entries = append(entries, reply.App)
+	case bool(reply.ID && (reply.Instances || reply.Spec)):
+		entries = append(entries, data)
+	default:
+		return errNotAReply
+	}
+	for _, entry := range entries {
+		s.workloads = append(s.workloads, savedWorkload(entry))
+	}
+	return nil
+}
+
+// entries appends the apps and pods of a group and of all below it.
+func (g *savedJSON) entries(all []json.RawMessage) []json.RawMessage {
+	all = append(append(all, g.Apps...), g.Pods...)
+	for i := range g.Groups {
+		all = g.Groups[i].entries(all)
+	}
+	return all
+}
+
+func savedWorkload(entry []byte) *workload {
+	var either struct {
+		appJSON
+		Spec present `json:"spec"`
+	}
+	flaw := json.Unmarshal(entry, &either)
+	if !either.Spec {
+		return either.workload(flaw)
+	}
+	var pod podJSON
+	flaw = json.Unmarshal(entry, &pod)
+	return pod.workload(flaw)
+}
+
+func (s *saved) Apps(ctx context.Context) ([]reconcile.App, error) {
+	return s.translate(ctx, s.workloads)
+}
+
+func (s *saved) App(ctx context.Context, id string) (reconcile.App, error) {
+	i := slices.IndexFunc(s.workloads, func(w *workload) bool { return w.id == absolute(id) })
+	if i < 0 {
+		return reconcile.App{}, reconcile.ErrNoApp
+	}
+	return only(s.translate(ctx, s.workloads[i:i+1]))
+}
+
+func (s *saved) translate(ctx context.Context, workloads []*workload) (apps []reconcile.App, err error) {
+	r := s.translator.begin()
+	for _, w := range workloads {
+		r.add(w)
+	}
+	if err = r.suspect(); err == nil {
+		apps, err = r.finish(ctx)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", s.name, err)
+	}
+	return apps, nil
+}
+
+// Watch returns at once, since a saved reply never changes.
+func (*saved) Watch(context.Context, reconcile.Watcher) {}
+
+// only returns the app of a reading that had one.
+func only(apps []reconcile.App, err error) (reconcile.App, error) {
+	if err != nil {
+		return reconcile.App{}, err
+	}
+	return apps[0], nil
+}

@@ -1,0 +1,247 @@
+package marathon
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// portLabels reads the labels of one port into an offer.
+type portLabels struct {
+	*appLabels
+	offer
+	n      int
+	labels labelSet
+	// number is the service port.
+	number uint16
+	// noListener drops the route by service port, and tlsListener makes it a TLS one.
+	noListener, tlsListener bool
+}
+
+// admit reports whether the port makes a service, which may be a closed one.
+func (p *portLabels) admit() bool {
+	group := cmp.Or(p.labels[labelPortGroup], p.byPort[wholeApp][labelGroup])
+	member := p.membership(group)
+	enabled := p.labels[labelEnabled]
+	switch {
+	case member == outside:
+		p.ignore("the port is in no group that this load balancer serves")
+		return false
+	case enabled == nil && p.strict:
+		p.ignore(fmt.Sprintf("strict mode serves the port only with HAPROXY_%d_ENABLED=true", p.n))
+		return false
+	case enabled != nil && slices.Contains(falseWords, enabled.word()):
+		p.ignore("the port is turned off")
+		enabled.effect = "turns the port off"
+		return false
+	case p.definition.ports[p.n].udp:
+		p.ignore("the port is UDP")
+		if len(p.labels) > 0 {
+			p.problemf(BadLabel, "port %d has labels but is UDP, which HAProxy cannot carry: check their {n}, or set the port's protocol to udp,tcp", p.n)
+		}
+		return false
+	}
+	if member == misspelt {
+		p.close(group, fmt.Sprintf("write %s exactly, with no spaces around commas", strings.Join(p.groups, " or ")))
+	}
+	// marathon-lb takes any other spelling for false, and nothing may be exposed that it would hide.
+	if enabled != nil && !slices.Contains(trueWords[:4], strings.ToLower(enabled.value)) {
+		p.close(enabled, `write "true" or "false"`)
+	}
+	if p.closed {
+		p.service.Exposure = reconcile.Closed
+	}
+	return p.readNumber()
+}
+
+func (p *portLabels) ignore(why string) {
+	for _, l := range p.labels {
+		if l.known() {
+			l.effect = "none: " + why
+		}
+	}
+}
+
+func (p *portLabels) close(l *label, remedy any) {
+	p.service.Exposure = reconcile.Closed
+	p.reject(l, unserved, remedy)
+}
+
+func (p *portLabels) readNumber() bool {
+	p.number = p.definition.ports[p.n].service
+	l := p.labels[labelPort]
+	if l == nil {
+		if p.number == 0 && (!p.pod || len(p.labels) > 0) {
+			p.ignore("the port has no service port")
+			p.problemf(BadLabel, "port %d has no service port, so it is not served: set HAPROXY_%d_PORT", p.n, p.n)
+		}
+		return p.number != 0
+	}
+	number, err := strconv.ParseUint(l.text(), 10, 16)
+	if err != nil || number == 0 {
+		p.noListener = true
+		p.reject(l, "no service port leads to it", "write a whole number from 1 to 65535")
+		return p.number != 0
+	}
+	p.number = uint16(number)
+	return true
+}
+
+func (p *portLabels) read() {
+	s := &p.service
+	s.Name, s.Deployment = reconcile.ServiceName(p.name, p.number), p.deployment
+	p.readCheckPort()
+	s.Profile.Mode, s.Profile.Balance = p.mode(), p.balance()
+	p.readAllowList()
+	p.readHTTP()
+	p.readLiveness()
+	p.readTexts()
+	p.readRoutes()
+
+	s.SlowStart, _ = read(p.appLabels, p.labels[labelSlowStart], parseDuration)
+	p.weight = reconcile.DefaultWeight
+	if weight, ok := read(p.appLabels, p.labels[labelWeight], wholeNumber(0, reconcile.MaxWeight)); ok {
+		p.weight = weight
+	}
+}
+
+func (p *portLabels) readCheckPort() {
+	p.ports = checkChoice{own: p.n, lender: noPort, target: noPort}
+	ports := p.definition.ports
+	index, ok := read(p.appLabels, p.labels[labelCheckPort], wholeNumber(0, len(ports)-1))
+	if !ok {
+		return
+	}
+	// marathon-lb takes the check from the declared order, but the port from the order of service ports.
+	order, numbers := make([]int, len(ports)), make([]int, len(ports))
+	for i := range ports {
+		order[i], numbers[i] = i, int(ports[i].service)
+		if number, err := strconv.Atoi(p.byPort[i][labelPort].text()); err == nil && !p.pod {
+			numbers[i] = number
+		}
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(numbers[a], numbers[b]) })
+	p.ports.lender, p.ports.target = index, order[index]
+}
+
+// mode follows marathon-lb's code, where MESOS_HTTP on the port itself does not make it HTTP.
+func (p *portLabels) mode() reconcile.Mode {
+	l := p.labels[labelMode]
+	named, isNamed := read(p.appLabels, l, func(text string) (reconcile.Mode, error) {
+		if mode := reconcile.Mode(strings.ToLower(text)); mode == reconcile.HTTP || mode == reconcile.TCP {
+			return mode, nil
+		}
+		return "", errors.New(`write "http" or "tcp"`)
+	})
+	own, borrowed := p.definition.checkFor(p.n), p.definition.checkFor(p.ports.lender)
+	switch {
+	case p.labels[labelTLS].text() != "":
+		if named == reconcile.HTTP {
+			p.reject(l, "it is ignored", "TLS passthrough needs TCP mode, so remove one of the two")
+		}
+		return reconcile.TCP
+	case own == nil && borrowed != nil && borrowed.speaksHTTP():
+		if named == reconcile.TCP {
+			l.effect = "none: a borrowed HTTP health check puts the port in HTTP mode"
+		}
+		return reconcile.HTTP
+	case isNamed:
+		return named
+	case own != nil && own.protocol() == "HTTP", p.labels[labelVhost].text() != "":
+		return reconcile.HTTP
+	default:
+		return reconcile.TCP
+	}
+}
+
+func (p *portLabels) balance() reconcile.Balance {
+	l := p.labels[labelBalance]
+	switch balance := reconcile.Balance(l.word()); balance {
+	case reconcile.RoundRobin, reconcile.LeastConn, reconcile.BySource:
+		return balance
+	case "":
+	default:
+		p.needsBackend(l, "is none of roundrobin, leastconn and source")
+	}
+	return reconcile.RoundRobin
+}
+
+func (p *portLabels) readAllowList() {
+	if l := p.labels[labelAllow]; l != nil && l.value == "" {
+		l.effect = "none: it is empty"
+	} else if l != nil {
+		var err error
+		if p.service.Allow, err = parseAllowList(l.value); err != nil {
+			p.close(l, err)
+		}
+	}
+}
+
+// httpOnly reads a label that needs HTTP mode.
+func httpOnly[T comparable](p *portLabels, name string, parse func(string) (T, error)) (none T) {
+	l := p.labels[name]
+	value, ok := read(p.appLabels, l, parse)
+	needsHost := name == labelRedirect || name == labelRootRedirect
+	switch {
+	case !ok:
+	case value == none:
+		l.effect = "none: it is off"
+	case p.service.Profile.Mode != reconcile.HTTP:
+		p.reject(l, "it is ignored in TCP mode", fmt.Sprintf("remove it, or set HAPROXY_%d_MODE=http", p.n))
+	case needsHost && p.labels[labelVhost].text() == "":
+		p.reject(l, "it is ignored with no host", fmt.Sprintf("set HAPROXY_%d_VHOST", p.n))
+	default:
+		return value
+	}
+	return none
+}
+
+func (p *portLabels) readHTTP() {
+	p.service.Profile.Sticky = httpOnly(p, labelSticky, parseBool)
+	p.service.HTTP = reconcile.HTTPOptions{
+		RedirectToHTTPS: httpOnly(p, labelRedirect, parseBool),
+		HSTS:            httpOnly(p, labelHSTS, parseBool),
+		LocationPrefix:  strings.TrimRight(httpOnly(p, labelLocation, parsePath), "/"),
+		RootRedirect:    httpOnly(p, labelRootRedirect, parseText),
+		ServerTimeout:   httpOnly(p, labelServerTimeout, parseDuration).Round(time.Millisecond),
+		TunnelTimeout:   httpOnly(p, labelTunnelTimeout, parseDuration).Round(time.Millisecond),
+	}
+	if l := p.labels[labelStripPrefix]; strings.ContainsAny(l.text(), `^$*+?()[]{}|\`) {
+		p.needsBackend(l, "is a regular expression, where pacer strips only a plain prefix")
+	} else {
+		p.service.HTTP.StripPrefix = httpOnly(p, labelStripPrefix, parsePath)
+	}
+}
+
+// readLiveness reads the labels that narrow which tasks are served. If one is bad, the tasks that
+// it was meant to keep out cannot be told from the rest.
+func (p *portLabels) readLiveness() {
+	bad := func(l *label, remedy string) {
+		p.doubt = l.key + " cannot be understood"
+		p.reject(l, "no task is added", remedy)
+	}
+	if l := p.labels[labelRegistry]; l.text() != "" {
+		registry := strings.TrimSuffix(l.text(), "/")
+		if path.IsAbs(registry) && path.Clean(registry) == registry && registry != "/" && len(registry) <= math.MaxInt16 && !strings.ContainsFunc(registry, unicode.IsControl) {
+			p.service.Registry = registry
+		} else {
+			bad(l, "write a ZooKeeper path such as /services/web")
+		}
+	}
+	switch l := p.labels[labelProbe]; l.word() {
+	case "":
+	case "zookeeper":
+		p.service.ProbeZooKeeper = true
+	default:
+		bad(l, `the only probe is "zookeeper"`)
+	}
+}

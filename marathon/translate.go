@@ -1,0 +1,179 @@
+package marathon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// translator turns workloads into apps. It is what a [Client] and a [Saved] reply have in common.
+type translator struct {
+	// expose decides which services a workload has. It is the only part that knows of labels.
+	expose       func(*workload) exposure
+	throughAgent bool
+	// fetchDefinition reads an older definition. It returns nil if there is none to be had.
+	fetchDefinition func(ctx context.Context, w *workload, version time.Time) (*definition, error)
+	memory          memory
+	hosts           *hosts
+}
+
+// exposure is what a workload asks of the load balancer, apart from its tasks.
+type exposure struct {
+	offers   []offer
+	problems []reconcile.Problem
+	labels   []reconcile.Label
+}
+
+// offer is a service that has yet to be given its tasks.
+type offer struct {
+	service reconcile.Service
+	ports   checkChoice
+	weight  int
+	// doubt, if set, is why no task may be added.
+	doubt string
+}
+
+func newTranslator(options Options) *translator {
+	if options.Resolver == nil {
+		options.Resolver = net.DefaultResolver
+	}
+	return &translator{
+		expose:       newLabelRules(options).expose,
+		throughAgent: options.ThroughAgent,
+		memory:       memory{records: map[string]record{}},
+		hosts:        newHosts(options.Resolver),
+	}
+}
+
+// reading collects the workloads of one read. Nothing is remembered of it unless it is finished.
+type reading struct {
+	*translator
+	number uint64
+	drafts []*draft
+	// nameless counts the entries so malformed that they have no id.
+	nameless int
+	// withTasks counts the apps that list their tasks, and withoutTasks those that fail to.
+	withTasks, withoutTasks int
+}
+
+// begin must be called before the request is sent, so that reads are numbered by their age.
+func (t *translator) begin() *reading {
+	return &reading{translator: t, number: t.memory.reads.Add(1)}
+}
+
+// add translates a workload at once if it can, so that a long list is never held whole.
+func (r *reading) add(w *workload) {
+	switch {
+	case w.id == "":
+		r.nameless++
+		return
+	case errors.Is(w.flaw, errNoTasks):
+		r.withoutTasks++
+	case w.tasks != nil && !w.pod:
+		r.withTasks++
+	}
+	d := newDraft(w, r.expose(w), r.memory.recall(w.id))
+	if r.fetchDefinition == nil || d.missingVersion().IsZero() {
+		r.complete(d)
+	}
+	r.drafts = append(r.drafts, d)
+}
+
+func (r *reading) complete(d *draft) {
+	d.complete(r.throughAgent)
+	r.hosts.request(&d.app)
+}
+
+// suspect says why the entries so far cannot be Marathon's whole list.
+func (r *reading) suspect() error {
+	switch {
+	case r.withoutTasks > 0 && r.withTasks == 0:
+		return errors.New("the apps have running tasks but do not list them: ask for /v2/apps?embed=apps.tasks")
+	case r.nameless > 0 && len(r.drafts) == 0:
+		return errors.New("no entry has an id, so this is not a list of apps or pods")
+	default:
+		return nil
+	}
+}
+
+const maxDefinitionFetches = 4
+
+// finish returns the apps, sorted by id.
+func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
+	slices.SortFunc(r.drafts, func(a, b *draft) int { return cmp.Compare(a.app.ID, b.app.ID) })
+	for i := 1; i < len(r.drafts); i++ {
+		if id := r.drafts[i].app.ID; id == r.drafts[i-1].app.ID {
+			return nil, fmt.Errorf("%.200q is listed twice, and there is no telling which entry is right", id)
+		}
+	}
+	r.fetchDefinitions(ctx)
+	apps := make([]reconcile.App, len(r.drafts))
+	for i, d := range r.drafts {
+		r.hosts.locate(ctx, &d.app)
+		apps[i] = d.app
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	for _, d := range r.drafts {
+		d.record.read, d.record.services = r.number, d.app.Services
+		r.memory.store(d.app.ID, d.record)
+	}
+	return apps, nil
+}
+
+// fetchDefinitions completes the drafts whose tasks run a definition that was never seen.
+func (r *reading) fetchDefinitions(ctx context.Context) {
+	if !slices.ContainsFunc(r.drafts, (*draft).incomplete) {
+		return
+	}
+	// One deadline for all keeps a hanging endpoint from costing a timeout for each app.
+	ctx, cancel := context.WithTimeout(ctx, defaultTimeout)
+	defer cancel()
+	var fetches errgroup.Group
+	fetches.SetLimit(maxDefinitionFetches)
+	for _, d := range r.drafts {
+		if !d.incomplete() {
+			continue
+		}
+		fetches.Go(func() error {
+			for version := d.missingVersion(); !version.IsZero() && d.fetchErr == nil; version = d.missingVersion() {
+				var older *definition
+				if older, d.fetchErr = r.fetchDefinition(ctx, d.workload, version); d.fetchErr == nil {
+					d.learn(older, version)
+				}
+			}
+			r.complete(d)
+			return nil
+		})
+	}
+	_ = fetches.Wait() // Each draft keeps its own error.
+}
+
+// finishList is finish for a read of everything, after which the absent are forgotten.
+func (r *reading) finishList(ctx context.Context) ([]reconcile.App, error) {
+	if r.nameless > 0 {
+		// Any app that seems to be gone may be the entry with no id.
+		absent := r.memory.served()
+		for _, d := range r.drafts {
+			delete(absent, d.app.ID)
+		}
+		for id, was := range absent {
+			r.add(&workload{id: id, pod: was == podKind, definition: &definition{}, flaw: errors.New("the list has an entry with no id in its place")})
+		}
+	}
+	apps, err := r.finish(ctx)
+	if err == nil {
+		r.memory.prune(r.number)
+		r.hosts.prune()
+	}
+	return apps, err
+}

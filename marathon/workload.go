@@ -1,0 +1,164 @@
+package marathon
+
+import (
+	"encoding/json"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// workload is an app or a pod, whatever the Marathon that described it.
+type workload struct {
+	id  string
+	pod bool
+	// flaw says why the description cannot be relied on. The other fields then hold what could be read.
+	flaw       error
+	labels     settings
+	env        json.RawMessage
+	definition *definition
+	instances  int
+	scaledAt   time.Time
+	tasks      []task
+	// readiness holds results by task id. It is nil unless a deployment is waiting for them.
+	readiness map[string]bool
+}
+
+// environment is decoded only on demand, since it is large and seldom needed.
+func (w *workload) environment() settings {
+	var env settings
+	if json.Unmarshal(w.env, &env) != nil {
+		return nil
+	}
+	return env
+}
+
+// definition is the configuration that tasks of the versions from since to version started with.
+type definition struct {
+	since, version time.Time
+	network        network
+	ports          []port
+	checks         []healthCheck
+}
+
+type network uint8
+
+const (
+	hostNetwork network = iota
+	bridgeNetwork
+	containerNetwork
+)
+
+// port is a declared port. Its position in the definition is the {n} of its labels.
+type port struct {
+	// service and inside, the port within the container, are zero if there is none.
+	service, inside uint16
+	// slot is the position of the host port in a task's list.
+	slot int
+	udp  bool
+	// Only the ports of pods have a name and a container.
+	name, container string
+}
+
+const (
+	noSlot = -1
+	noPort = -1
+)
+
+func (d *definition) covers(version time.Time) bool {
+	return !version.Before(d.since) && !version.After(d.version)
+}
+
+// counterpart returns the position in d of port n of a newer definition, or noPort.
+func (d *definition) counterpart(newer *definition, n int) int {
+	if d == newer || n == noPort {
+		return n
+	}
+	if i := slices.IndexFunc(d.ports, newer.ports[n].sameAs); i >= 0 {
+		return i
+	}
+	// A port that was only renumbered or renamed keeps its position.
+	if n < len(d.ports) && !slices.ContainsFunc(newer.ports, d.ports[n].sameAs) {
+		return n
+	}
+	return noPort
+}
+
+func (p port) sameAs(other port) bool {
+	return p.service == other.service && p.name == other.name && (p.service != 0 || p.name != "")
+}
+
+// direct reports whether port n is reached at the task's own address, and not at its agent's.
+func (d *definition) direct(n int, throughAgent bool) bool {
+	return d.network == containerNetwork && (d.ports[n].slot == noSlot || !throughAgent)
+}
+
+// portNumber returns the number at which a task's port n is reached, or 0 if it has none yet.
+func (d *definition) portNumber(t *task, n int, throughAgent bool) uint16 {
+	p := d.ports[n]
+	switch {
+	case p.inside != 0 && d.direct(n, throughAgent):
+		return p.inside
+	case t.pod != nil:
+		return t.pod.hostPort(p)
+	case p.slot != noSlot && p.slot < len(t.Ports):
+		return t.Ports[p.slot]
+	default:
+		return 0
+	}
+}
+
+// endpoint returns where a task's port n is reached. It has only a port if the agent's name is
+// still to be looked up, and is zero if the task has no such endpoint yet.
+func (d *definition) endpoint(t *task, n int, throughAgent bool) netip.AddrPort {
+	number := d.portNumber(t, n, throughAgent)
+	host, direct := t.Host, d.direct(n, throughAgent)
+	if direct {
+		host = ""
+		if len(t.IPAddresses) > 0 {
+			host = t.IPAddresses[0].IPAddress
+		}
+	}
+	addr, err := netip.ParseAddr(host)
+	isName := err != nil && host != "" && !direct
+	if number == 0 || !isName && !reachable(addr) {
+		return netip.AddrPort{}
+	}
+	return netip.AddrPortFrom(addr.Unmap(), number)
+}
+
+// reachable rules out what names no one machine. HAProxy would take 0.0.0.0 for the address that
+// the client dialled.
+func reachable(addr netip.Addr) bool {
+	return addr.IsValid() && addr.Zone() == "" && !addr.Unmap().IsUnspecified() && !addr.IsMulticast()
+}
+
+// task is a task of an app as Marathon writes it, or an instance of a pod.
+type task struct {
+	ID          string        `json:"id"`
+	Host        string        `json:"host"`
+	Ports       []uint16      `json:"ports"`
+	IPAddresses []addressJSON `json:"ipAddresses"`
+	State       string        `json:"state"`
+	StartedAt   time.Time     `json:"startedAt"`
+	Version     time.Time     `json:"version"`
+	// A null result decodes as one with no Alive.
+	HealthCheckResults []struct {
+		Alive               *bool   `json:"alive"`
+		ConsecutiveFailures int     `json:"consecutiveFailures"`
+		LastFailure         present `json:"lastFailure"`
+	} `json:"healthCheckResults"`
+
+	pod *instanceJSON
+}
+
+type addressJSON struct {
+	IPAddress string `json:"ipAddress"`
+}
+
+// present records only that a value is there and is not null.
+type present bool
+
+func (p *present) UnmarshalJSON(data []byte) error {
+	*p = string(data) != "null"
+	return nil
+}
