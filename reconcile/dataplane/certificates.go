@@ -1,0 +1,94 @@
+package dataplane
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"mime/multipart"
+	"net/http"
+	"slices"
+
+	"github.com/haproxytech/client-native/v5/models"
+
+	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/layout"
+)
+
+func (s *session) listCertificates(ctx context.Context) (names []string, err error) {
+	var entries []models.SslCrtListEntry
+	err = s.client.get(ctx, s.release.listEntries(layout.CertificateList, ""), &entries)
+	if refused(err, http.StatusNotFound) { // The configuration has no such list.
+		return nil, nil
+	}
+	for _, entry := range entries {
+		names = append(names, entry.File)
+	}
+	return names, err
+}
+
+func (s *session) changeCertificate(ctx context.Context, verb reconcile.Verb, certificate reconcile.Certificate) error {
+	if err := checkNames(certificate.Name); err != nil {
+		return err
+	}
+	switch verb {
+	case reconcile.AddCertificate:
+		return s.addCertificate(ctx, certificate)
+	case reconcile.DeleteCertificate:
+		return s.deleteCertificate(ctx, certificate.Name)
+	default:
+		return unsupported(verb)
+	}
+}
+
+func (s *session) addCertificate(ctx context.Context, certificate reconcile.Certificate) error {
+	name := certificate.Name
+	if names, err := s.listCertificates(ctx); err != nil || slices.Contains(names, name) {
+		return err
+	}
+	err := s.upload(ctx, http.MethodPost, s.release.certificates(""), certificate)
+	if said(err, "already exists") { // An earlier try may have left it empty.
+		err = s.upload(ctx, http.MethodPut, s.release.certificates(name), certificate)
+	}
+	if err != nil {
+		return err
+	}
+	cause := s.client.send(ctx, http.MethodPost, s.release.listEntries(layout.CertificateList, ""), &models.SslCrtListEntry{File: name}, nil)
+	names, err := s.listCertificates(ctx)
+	if !slices.Contains(names, name) {
+		return notApplied(cmp.Or(err, cause), "the certificate %s is not on the list", name)
+	}
+	return nil
+}
+
+func (s *session) upload(ctx context.Context, method string, at endpoint, certificate reconcile.Certificate) error {
+	var body bytes.Buffer
+	form := multipart.NewWriter(&body)
+	file, err := form.CreateFormFile("file_upload", certificate.Name)
+	if err != nil {
+		return err
+	}
+	// The API passes the text on as a payload, which a blank line ends: what followed would be run
+	// as commands, and could be quoted in an error.
+	for line := range bytes.Lines(certificate.PEM) {
+		if line = bytes.TrimSpace(line); len(line) > 0 {
+			if _, err := file.Write(slices.Concat(line, []byte("\n"))); err != nil {
+				return err
+			}
+		}
+	}
+	if err := form.Close(); err != nil {
+		return err
+	}
+	return s.client.do(ctx, method, at, form.FormDataContentType(), body.Bytes(), nil)
+}
+
+func (s *session) deleteCertificate(ctx context.Context, name string) error {
+	cause := s.client.delete(ctx, s.release.listEntries(layout.CertificateList, name))
+	if names, err := s.listCertificates(ctx); err != nil || slices.Contains(names, name) {
+		return notApplied(cmp.Or(err, cause), "the certificate %s is still on the list", name)
+	}
+	if err := s.client.delete(ctx, s.release.certificates(name)); !said(err, "doesn't exist") {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,158 @@
+package dataplane
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/haproxytech/client-native/v5/models"
+
+	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/layout"
+)
+
+// mapsDir is the API's maps_dir setting under which it reaches pacer's maps by name.
+var mapsDir = path.Dir(layout.Map(reconcile.Hosts))
+
+const (
+	// reserved characters are refused in a path or a query since 2.9.23, 3.0.19, 3.2.11 and 3.3.3.
+	reserved = `<>*;$#&{}"`
+	// separators are those at which the API splits HAProxy's description of one entry.
+	separators = "=,"
+	// maxCopies bounds the copies of one key that are deleted in one go.
+	maxCopies = 64
+)
+
+// handle returns the API's name for a table's map, or nothing if the configuration lacks it.
+func (s *session) handle(ctx context.Context, table reconcile.Table) (string, error) {
+	if handles := s.process.maps.Load(); handles != nil {
+		return (*handles)[table], nil
+	}
+	var listed []models.Map
+	if err := s.client.get(ctx, s.release.maps(), &listed); err != nil {
+		return "", err
+	}
+	handles := map[reconcile.Table]string{}
+	for _, table := range reconcile.Tables() {
+		named := path.Join(mapsDir, string(table)+".map")
+		for _, m := range listed {
+			if m.File == named && m.StorageName != "" {
+				handles[table] = m.StorageName
+				break
+			}
+			if m.File == layout.Map(table) {
+				handles[table] = "#" + m.ID // Only older releases take this.
+			}
+		}
+	}
+	s.process.maps.Store(&handles)
+	return handles[table], nil
+}
+
+// readTable returns the value in force for each key.
+func (s *session) readTable(ctx context.Context, table reconcile.Table) (map[string]string, error) {
+	handle, err := s.handle(ctx, table)
+	if err != nil || handle == "" {
+		return nil, err
+	}
+	var listed []models.MapEntry
+	if err := s.client.get(ctx, s.release.entries(handle, ""), &listed); err != nil {
+		return nil, explain(err, table, handle, "")
+	}
+	entries := make(map[string]string, len(listed))
+	for _, entry := range slices.Backward(listed) {
+		entries[entry.Key] = entry.Value
+	}
+	return entries, nil
+}
+
+// explain adds the remedy to a refusal of reserved characters.
+func explain(err error, table reconcile.Table, handle, key string) error {
+	switch {
+	case !refused(err, http.StatusBadRequest, http.StatusUnprocessableEntity):
+		return err
+	case strings.ContainsAny(handle, reserved):
+		return fmt.Errorf("the map %s is out of the Data Plane API's reach: set its maps_dir to %q, as docs/dataplane.md shows: %w", layout.Map(table), mapsDir, err)
+	case strings.ContainsAny(key, reserved):
+		return fmt.Errorf("this Data Plane API can neither change nor delete a key with any of %s: do it over HAProxy's socket: %w", reserved, err)
+	default:
+		return err
+	}
+}
+
+func (s *session) changeEntry(ctx context.Context, verb reconcile.Verb, key reconcile.Key, value string) error {
+	if err := checkWord(key.Name); err != nil {
+		return err
+	}
+	if err := checkWord(value); err != nil && verb != reconcile.DeleteEntry {
+		return err
+	}
+	handle, err := s.handle(ctx, key.Table)
+	if err != nil {
+		return err
+	}
+	if handle == "" {
+		return fmt.Errorf("HAProxy has no map %s: start it from a folder that pacer config wrote", layout.Map(key.Table))
+	}
+	switch verb {
+	case reconcile.AddEntry:
+		return explain(s.addEntry(ctx, handle, key, value), key.Table, handle, "")
+	case reconcile.SetEntry:
+		return explain(s.setEntry(ctx, handle, key, value), key.Table, handle, key.Name)
+	case reconcile.DeleteEntry:
+		return explain(s.deleteEntry(ctx, handle, key), key.Table, handle, key.Name)
+	default:
+		return unsupported(verb)
+	}
+}
+
+func (s *session) addEntry(ctx context.Context, handle string, key reconcile.Key, value string) error {
+	if strings.ContainsAny(key.Name, separators) { // It would miss the duplicate that a retry makes.
+		return fmt.Errorf("the Data Plane API cannot keep the key %q unique: leave out = and ,", key.Name)
+	}
+	err := s.client.send(ctx, http.MethodPost, s.release.entries(handle, ""), &models.MapEntry{Key: key.Name, Value: value}, nil)
+	if err != nil {
+		if refused(err, http.StatusConflict) { // It has just found the key.
+			return nil
+		}
+		return err
+	}
+	var now models.MapEntry
+	if !strings.ContainsAny(key.Name, reserved) && s.client.get(ctx, s.release.entries(handle, key.Name), &now) == nil && now.Key == key.Name {
+		return nil
+	}
+	entries, err := s.readTable(ctx, key.Table)
+	if _, exists := entries[key.Name]; !exists {
+		return notApplied(err, "the %s map lacks %q", key.Table, key.Name)
+	}
+	return nil
+}
+
+func (s *session) setEntry(ctx context.Context, handle string, key reconcile.Key, value string) error {
+	var now models.MapEntry
+	cause := s.client.send(ctx, http.MethodPut, s.release.entries(handle, key.Name), &models.MapEntry{Value: value}, &now)
+	if cause == nil && now.Value == value || unusable(cause) {
+		return cause
+	}
+	// Separators spoil the API's own reading back, so only the whole table can tell.
+	entries, err := s.readTable(ctx, key.Table)
+	if err == nil && entries[key.Name] != value {
+		return notApplied(cause, "%q in the %s map is not %q", key.Name, key.Table, value)
+	}
+	return err
+}
+
+// deleteEntry goes on until HAProxy itself finds no such key: 3.4 deletes one copy at a time.
+func (s *session) deleteEntry(ctx context.Context, handle string, key reconcile.Key) error {
+	for range maxCopies {
+		if err := s.client.delete(ctx, s.release.entries(handle, key.Name)); said(err, "Key not found") {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	return notApplied(nil, "%q is still in the %s map after %d deletions", key.Name, key.Table, maxCopies)
+}

@@ -1,0 +1,178 @@
+package dataplane
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/haproxytech/client-native/v5/models"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// Read implements [reconcile.Session].
+func (s *session) Read(ctx context.Context, query reconcile.Query) (reconcile.State, error) {
+	if err := s.confirm(ctx, query.All); err != nil {
+		return reconcile.State{}, err
+	}
+	state := reconcile.State{
+		Process:  reconcile.Process{ID: s.process.id, Version: s.process.version, Can: s.abilities()},
+		Backends: map[string]reconcile.Backend{},
+		Entries:  map[reconcile.Key]string{},
+	}
+	var err error
+	switch {
+	case query.All:
+		err = s.readAll(ctx, &state)
+	case len(query.Servers)+len(query.Backends)+len(query.Entries) > 0:
+		err = s.readSome(ctx, query, &state)
+	default:
+		return state, nil
+	}
+	if !unusable(err) {
+		// A dead HAProxy explains both what was missing and what was refused.
+		err = cmp.Or(s.confirm(ctx, false), err)
+	}
+	if err != nil {
+		s.process.maps.Store(nil)
+		return reconcile.State{}, err
+	}
+	return state, nil
+}
+
+func (s *session) abilities() reconcile.Abilities {
+	return reconcile.Abilities{
+		AddOptions:   s.release.passesAllOptions(),
+		SetWeights:   s.release.hasWeights(),
+		Certificates: s.release.hasCertificates(),
+		// The API passes no cookie on, but from 3.0 HAProxy derives one for a new server by itself.
+		Cookies: parseVersion(s.process.version).atLeast(3, 0),
+	}
+}
+
+func (s *session) readAll(ctx context.Context, state *reconcile.State) (err error) {
+	if state.Backends, err = s.readStats(ctx); err != nil {
+		return err
+	}
+	for name, backend := range state.Backends {
+		weightless := func(server reconcile.Server) bool { return server.Weight == reconcile.UnknownWeight }
+		if s.release.hasWeights() && slices.ContainsFunc(backend.Servers, weightless) {
+			if backend.Servers, err = s.listServers(ctx, name); err != nil {
+				return err
+			}
+			state.Backends[name] = backend
+		}
+	}
+	s.process.maps.Store(nil) // The API's settings may have changed.
+	for _, table := range reconcile.Tables() {
+		entries, err := s.readTable(ctx, table)
+		if err != nil {
+			return err
+		}
+		for name, value := range entries {
+			state.Entries[reconcile.Key{Table: table, Name: name}] = value
+		}
+	}
+	if s.release.hasCertificates() {
+		state.Certificates, err = s.listCertificates(ctx)
+	}
+	return err
+}
+
+func (s *session) readSome(ctx context.Context, query reconcile.Query, state *reconcile.State) error {
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(query.Backends, query.Servers)))) {
+		servers, exists, err := s.readBackend(ctx, name)
+		if err != nil {
+			return err
+		}
+		if exists {
+			state.Backends[name] = reconcile.Backend{Servers: servers}
+		}
+	}
+	// Whole tables are read because the API garbles a single entry whose value has "=" or ",".
+	tables := map[reconcile.Table]map[string]string{}
+	for _, key := range query.Entries {
+		entries, isRead := tables[key.Table]
+		if !isRead {
+			var err error
+			if entries, err = s.readTable(ctx, key.Table); err != nil {
+				return err
+			}
+			tables[key.Table] = entries
+		}
+		if value, exists := entries[key.Name]; exists {
+			state.Entries[key] = value
+		}
+	}
+	return nil
+}
+
+func (s *session) readBackend(ctx context.Context, name string) (servers []reconcile.Server, exists bool, err error) {
+	if err := checkNames(name); err != nil {
+		return nil, false, err
+	}
+	servers, err = s.listServers(ctx, name)
+	switch {
+	case refused(err, http.StatusNotFound):
+		return nil, false, nil
+	case s.release.admitsMissingBackends() || len(servers) > 0 || unusable(err):
+		return servers, true, err
+	}
+	// Only the statistics tell an empty backend from none. Those of the last full read will do.
+	if s.process.backends.Load() == nil {
+		if _, err := s.readStats(ctx); err != nil {
+			return nil, false, err
+		}
+	}
+	if !(*s.process.backends.Load())[name] {
+		return nil, false, nil
+	}
+	return nil, true, err
+}
+
+func (s *session) readStats(ctx context.Context) (map[string]reconcile.Backend, error) {
+	reply, err := getOne[models.NativeStatsCollection](ctx, s.client, s.release, s.release.stats())
+	if err != nil {
+		return nil, err
+	}
+	if reply.Error != "" {
+		return nil, fmt.Errorf("the Data Plane API could not read HAProxy's statistics: %s", s.client.printable(reply.Error))
+	}
+	backends, names := map[string]reconcile.Backend{}, map[string]bool{}
+	for _, row := range reply.Stats {
+		if row == nil || row.Stats == nil {
+			return nil, s.client.unavailable("its statistics have an empty row: check the address")
+		}
+		switch row.Type {
+		case models.NativeStatTypeBackend:
+			backend := backends[row.Name]
+			backend.Mode = reconcile.Mode(row.Stats.Mode)
+			backend.Unpublished = strings.Contains(row.Stats.Status, "UNPUB")
+			if row.Stats.Algo != "unknown" {
+				backend.Balance = reconcile.Balance(row.Stats.Algo)
+			}
+			backends[row.Name], names[row.Name] = backend, true
+		case models.NativeStatTypeServer:
+			backend := backends[row.BackendName]
+			backend.Servers = append(backend.Servers, serverFromStats(row.Name, row.Stats))
+			backends[row.BackendName], names[row.BackendName] = backend, true
+		}
+	}
+	s.process.backends.Store(&names)
+	return backends, nil
+}
+
+func serverFromStats(name string, stats *models.NativeStatStats) reconcile.Server {
+	server := reconcile.Server{Name: name, ID: int(orZero(stats.Sid)), Weight: reconcile.UnknownWeight, Maint: stats.Status == "MAINT"}
+	server.Addr, _ = netip.ParseAddrPort(stats.Addr)
+	// This is the effective weight, which is the configured one only in full service.
+	serving := stats.Status == "no check" || strings.HasPrefix(stats.Status, "UP")
+	if serving && stats.Throttle == nil && stats.Weight != nil {
+		server.Weight = int(*stats.Weight)
+	}
+	return server
+}

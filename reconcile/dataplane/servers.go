@@ -1,0 +1,207 @@
+package dataplane
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/haproxytech/client-native/v5/models"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// runtimeServer adds the weight that the API has had since 3.3.1, and that the v5 model lacks.
+type runtimeServer struct {
+	models.RuntimeServer
+	Weight *int64 `json:"weight,omitempty"`
+}
+
+// falseMaint spots a draining server that was declared "disabled": the API misreads its flags as
+// maintenance, but a server that is really there is never up.
+func (r runtimeServer) falseMaint() bool {
+	return r.AdminState == models.RuntimeServerAdminStateMaint && r.OperationalState != models.RuntimeServerOperationalStateDown
+}
+
+func (r runtimeServer) server() reconcile.Server {
+	server := reconcile.Server{
+		Name:   r.Name,
+		Weight: reconcile.UnknownWeight,
+		Maint:  r.AdminState == models.RuntimeServerAdminStateMaint && !r.falseMaint(),
+	}
+	server.ID, _ = strconv.Atoi(r.ID)
+	if addr, err := netip.ParseAddr(r.Address); err == nil {
+		server.Addr = netip.AddrPortFrom(addr, uint16(orZero(r.Port)))
+	}
+	if r.Weight != nil {
+		server.Weight = int(*r.Weight)
+	}
+	return server
+}
+
+func (s *session) listServers(ctx context.Context, backend string) (servers []reconcile.Server, err error) {
+	var listed []runtimeServer
+	if err := s.client.get(ctx, s.release.servers(backend, ""), &listed); err != nil {
+		return nil, err
+	}
+	for _, entry := range listed {
+		if entry.Name == "" {
+			return nil, fmt.Errorf("the Data Plane API lists a server of %s that it could not read: check that it supports this HAProxy", backend)
+		}
+		servers = append(servers, entry.server())
+	}
+	return servers, nil
+}
+
+func (s *session) changeServer(ctx context.Context, verb reconcile.Verb, backend string, spec reconcile.ServerSpec) error {
+	if err := checkNames(backend, spec.Name); err != nil {
+		return err
+	}
+	at := s.release.servers(backend, spec.Name)
+	switch {
+	case verb == reconcile.AddServer:
+		return s.addServer(ctx, backend, spec)
+	case verb == reconcile.EnableServer:
+		_, err := s.setState(ctx, at, models.RuntimeServerAdminStateReady)
+		return err
+	case verb == reconcile.DisableServer:
+		return s.disableServer(ctx, at)
+	case verb == reconcile.SetWeight && s.release.hasWeights():
+		return s.setWeight(ctx, at, spec.Weight)
+	case verb == reconcile.DeleteServer:
+		return s.deleteServer(ctx, at)
+	default:
+		return unsupported(verb)
+	}
+}
+
+func (s *session) addServer(ctx context.Context, backend string, spec reconcile.ServerSpec) error {
+	if !spec.Addr.IsValid() || spec.Addr.Addr().Zone() != "" {
+		return fmt.Errorf("%q is not an address that HAProxy takes: give an IP address with no zone", spec.Addr)
+	}
+	err := s.client.send(ctx, http.MethodPost, s.release.servers(backend, ""), newServer(spec, s.release), nil)
+	if err != nil && !refused(err, http.StatusConflict) {
+		return err
+	}
+	var now runtimeServer
+	if err := s.client.get(ctx, s.release.servers(backend, spec.Name), &now); refused(err, http.StatusNotFound) {
+		return notApplied(nil, "%s has no server %s", backend, spec.Name)
+	} else if err != nil {
+		return err
+	}
+	if addr := now.server().Addr; addr != spec.Addr {
+		return fmt.Errorf("the server %s/%s is at %s, not %s: delete or rename it", backend, spec.Name, addr, spec.Addr)
+	}
+	return nil
+}
+
+// HAProxy's defaults for a check.
+const (
+	defaultInterval = 2 * time.Second
+	defaultFall     = 3
+)
+
+// newServer describes a server as layout.ServerArguments does, as far as the release allows.
+func newServer(spec reconcile.ServerSpec, r release) *models.RuntimeAddServer {
+	const enabled = "enabled"
+	address := spec.Addr.String() // An IPv6 address needs its brackets.
+	server := &models.RuntimeAddServer{
+		Name:    spec.Name,
+		Address: address[:strings.LastIndexByte(address, ':')],
+		Port:    new(int64(spec.Addr.Port())),
+		// Given no option at all, older releases send "enabled", which makes the server live at once
+		// on HAProxy 2.6 and is refused by later ones. This one changes nothing.
+		Downinter: new(defaultInterval.Milliseconds()),
+	}
+	check := spec.Check
+	if !r.passesAllOptions() {
+		// A bare "check" is all that would arrive, so it must be no stricter than the app's own.
+		if check != nil && check.Port == 0 && !check.TLS && !spec.TLS && check.Interval <= defaultInterval && check.Fall <= defaultFall {
+			server.Check = enabled
+		}
+		return server
+	}
+	server.Weight = new(int64(spec.Weight))
+	if check != nil {
+		server.Check, server.Inter = enabled, new(check.Interval.Milliseconds())
+		server.Downinter = new(min(check.Interval, defaultInterval).Milliseconds())
+		server.Rise, server.Fall = new(int64(1)), new(int64(check.Fall))
+		if check.Port != 0 {
+			server.HealthCheckPort = new(int64(check.Port))
+		}
+		if check.TLS {
+			server.CheckSsl, server.Verify = enabled, models.RuntimeAddServerVerifyNone
+		}
+	}
+	if spec.TLS {
+		server.Ssl, server.Verify = enabled, models.RuntimeAddServerVerifyNone
+	}
+	if spec.SlowStart > 0 {
+		server.Slowstart = new(spec.SlowStart.Milliseconds())
+	}
+	return server
+}
+
+// setState returns the server as the API read it back.
+func (s *session) setState(ctx context.Context, at endpoint, state string) (now runtimeServer, err error) {
+	if err := s.client.send(ctx, http.MethodPut, at, &models.RuntimeServer{AdminState: state}, &now); err != nil {
+		return now, err
+	}
+	if now.AdminState != state {
+		return now, notApplied(nil, "the server %s is in the state %q, not %q", now.Name, now.AdminState, state)
+	}
+	return now, nil
+}
+
+func (s *session) disableServer(ctx context.Context, at endpoint) error {
+	now, err := s.setState(ctx, at, models.RuntimeServerAdminStateMaint)
+	if refused(err, http.StatusNotFound, http.StatusInternalServerError) { // The latter before 3.2.
+		return s.expectNoServer(ctx, at, err)
+	}
+	if err == nil && now.falseMaint() {
+		// The API sends nothing for a state that it believes the server to be in.
+		if _, err = s.setState(ctx, at, models.RuntimeServerAdminStateReady); err == nil {
+			_, err = s.setState(ctx, at, models.RuntimeServerAdminStateMaint)
+		}
+	}
+	return err
+}
+
+func (s *session) setWeight(ctx context.Context, at endpoint, weight int) error {
+	var now runtimeServer
+	if err := s.client.send(ctx, http.MethodPut, at, runtimeServer{Weight: new(int64(weight))}, &now); err != nil {
+		return err
+	}
+	if now.server().Weight != weight {
+		return notApplied(nil, "the server %s does not have the weight %d", now.Name, weight)
+	}
+	return nil
+}
+
+func (s *session) deleteServer(ctx context.Context, at endpoint) error {
+	err := s.client.delete(ctx, at)
+	switch {
+	case said(err, "still has connections"):
+		return reconcile.ErrBusy
+	case unusable(err):
+		return err
+	default:
+		return s.expectNoServer(ctx, at, err)
+	}
+}
+
+func (s *session) expectNoServer(ctx context.Context, at endpoint, cause error) error {
+	var now runtimeServer
+	err := s.client.get(ctx, at, &now)
+	switch {
+	case refused(err, http.StatusNotFound):
+		return nil
+	case err != nil:
+		return err
+	default:
+		return notApplied(cause, "the server %s is still there", now.Name)
+	}
+}
