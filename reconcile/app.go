@@ -2,9 +2,6 @@ package reconcile
 
 import (
 	"net/netip"
-	"regexp"
-	"strconv"
-	"strings"
 	"time"
 )
 
@@ -156,15 +153,3 @@ const (
 	DefaultWeight = 1
 	MaxWeight     = 256
 )
-
-// ServiceName names a port of an app or deployment group as marathon-lb does: "/shop/web" on port
-// 10000 is "shop_web_10000". An id may hold letters, digits and "/._-".
-func ServiceName(id string, port uint16) string {
-	return strings.ReplaceAll(strings.TrimPrefix(id, "/"), "/", "_") + "_" + strconv.Itoa(int(port))
-}
-
-var servicePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*_[0-9]{1,5}$`)
-
-func isServiceName(name string) bool {
-	return len(name) <= maxText && servicePattern.MatchString(name)
-}

@@ -122,10 +122,32 @@ func readPEM(name string) (chain, key []byte, err error) {
 	return chain, key, nil
 }
 
-func (s *CertificateSet) has(name string) bool {
-	return slices.ContainsFunc(s.Certificates, func(c Certificate) bool { return c.Name == name })
+// named returns a certificate with no PEM if the set, which may be nil, has none of this name.
+func (s *CertificateSet) named(name string) Certificate {
+	if s != nil {
+		for _, certificate := range s.Certificates {
+			if certificate.Name == name {
+				return certificate
+			}
+		}
+	}
+	return Certificate{Name: name}
 }
 
 func (s *CertificateSet) spares(name string) bool {
 	return slices.ContainsFunc(s.spared, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+}
+
+// stampFolder returns a text that changes whenever a file in dir does, so that keys need not be
+// parsed again until then.
+func stampFolder(dir string) string {
+	entries, err := os.ReadDir(dir)
+	var stamp strings.Builder
+	fmt.Fprintln(&stamp, err)
+	for _, entry := range entries {
+		if info, err := os.Stat(filepath.Join(dir, entry.Name())); err == nil {
+			fmt.Fprintln(&stamp, entry.Name(), info.Size(), info.Mode(), info.ModTime().UnixNano())
+		}
+	}
+	return stamp.String()
 }

@@ -1,0 +1,156 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// batchSize bounds the commands in flight, and so the memory that a first fill takes.
+const batchSize = 4096
+
+var (
+	errSkipped   = errors.New("not tried, as an earlier operation on the service failed")
+	errContested = errors.New("another pacer is using this spare backend: the next pass will settle it")
+)
+
+// applier carries out a plan phase by phase. One service's failure holds up no other.
+type applier struct {
+	*view
+	session  Session
+	progress func(done, total int)
+
+	// failed holds the services that have had a failure, and unfit those whose failure was not just
+	// one server's. Busy holds the backends that still have servers.
+	failed, unfit, busy map[string]bool
+	sent, total         int
+	commands            []Command
+	origins             []*change
+}
+
+// apply leaves the outcome in each change's err.
+func (a *applier) apply(ctx context.Context, changes []*change) {
+	a.failed, a.unfit, a.busy = map[string]bool{}, map[string]bool{}, map[string]bool{}
+	var byPhase [phases][]*change
+	for _, c := range changes {
+		a.total += len(c.steps)
+		for _, s := range c.steps {
+			if due := byPhase[s.phase]; len(due) == 0 || due[len(due)-1] != c {
+				byPhase[s.phase] = append(due, c)
+			}
+		}
+	}
+	for when := range phases {
+		due := byPhase[when]
+		if len(due) == 0 {
+			continue
+		}
+		// New servers are enabled in the same round trip, unless their spare may have changed hands.
+		if when != phaseEnable || slices.ContainsFunc(due, (*change).isOnSpare) {
+			a.flush(ctx)
+			a.confirmSpares(ctx, when, due)
+		}
+		for _, c := range due {
+			a.queue(ctx, when, c)
+		}
+	}
+	a.flush(ctx)
+}
+
+func (c *change) isOnSpare() bool {
+	_, isSpare := spareProfile(c.backend)
+	return isSpare
+}
+
+func (a *applier) queue(ctx context.Context, when phase, c *change) {
+	switch {
+	case c.err != nil:
+	case !c.urgent && (a.unfit[c.Service] || a.failed[c.Service] && when > phaseEnable):
+		c.err = errSkipped
+	case when >= phaseDestroy && a.busy[c.backend]:
+		c.err = ErrBusy
+	default:
+		for _, s := range c.steps {
+			if s.phase == when {
+				a.commands, a.origins = append(a.commands, c.command(s)), append(a.origins, c)
+			}
+		}
+	}
+	if len(a.commands) >= batchSize {
+		a.flush(ctx)
+	}
+}
+
+func (a *applier) flush(ctx context.Context) {
+	if len(a.commands) == 0 {
+		return
+	}
+	results := a.session.Send(ctx, a.commands)
+	a.mu.Lock()
+	for i, err := range results {
+		if err == nil {
+			a.observed.record(a.commands[i])
+		} else {
+			a.fail(a.origins[i], err)
+		}
+	}
+	a.mu.Unlock()
+	a.sent += len(a.commands)
+	a.commands, a.origins = a.commands[:0], a.origins[:0]
+	if a.progress != nil {
+		a.progress(a.sent, a.total)
+	}
+}
+
+func (a *applier) fail(c *change, err error) {
+	if c.err == nil {
+		c.err = err
+	}
+	if errors.Is(err, ErrBusy) {
+		a.busy[c.backend] = true
+	} else {
+		a.failed[c.Service] = true
+		a.unfit[c.Service] = a.unfit[c.Service] || c.server == nil
+	}
+}
+
+// confirmSpares keeps racing pacers apart without a lock. One that adds a server reads the owner
+// before it enables it, and one that claims a spare reads the servers before it binds it. Whichever
+// of the two comes second sees the other, and stands back.
+func (a *applier) confirmSpares(ctx context.Context, when phase, due []*change) {
+	var query Query
+	var doubtful []*change
+	asked := map[string]bool{}
+	for _, c := range due {
+		isNew := c.residents != nil
+		binds := isNew && (when == phaseRules || when == phaseSwitch)
+		fills := when == phaseEnable || when == phaseCreate && isNew
+		if c.err != nil || !c.isOnSpare() || !binds && !fills {
+			continue
+		}
+		doubtful = append(doubtful, c)
+		if !asked[c.backend] {
+			asked[c.backend] = true
+			query.Entries = append(query.Entries, Key{Owners, c.backend})
+			if binds {
+				query.Servers = append(query.Servers, c.backend)
+			}
+		}
+	}
+	if len(doubtful) == 0 {
+		return
+	}
+	err := a.read(ctx, a.session, query)
+	for _, c := range doubtful {
+		isStranger := func(server Server) bool { return server.isOurs() && !c.residents[server.Name] }
+		switch {
+		case err != nil:
+			a.fail(c, fmt.Errorf("confirming the owner of %s: %w", c.backend, err))
+		case a.observed.owner(c.backend) != c.Service:
+			a.fail(c, errContested)
+		case when >= phaseRules && slices.ContainsFunc(a.observed.backends[c.backend].Servers, isStranger):
+			a.fail(c, errContested)
+		}
+	}
+}

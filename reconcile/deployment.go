@@ -1,0 +1,126 @@
+package reconcile
+
+import (
+	"cmp"
+	"slices"
+)
+
+// offer is a service as one app defines it.
+type offer struct {
+	app string
+	*Service
+}
+
+// merge makes one service of the offers that share a name. It returns nil if there are none.
+func merge(offers []offer) *service {
+	if len(offers) == 0 {
+		return nil
+	}
+	slices.SortFunc(offers, compareOffers)
+	lead := offers[0]
+	merged := &service{}
+	var group []offer
+	for _, o := range offers {
+		switch {
+		case o == lead:
+			group = append(group, o)
+		case o.Exposure == Closed:
+		case lead.Deployment == nil:
+			merged.problems = append(merged.problems, problemf(o.app, ServiceClash,
+				"%s is already the name of a service of %s, so this app is not served: choose another deployment group or port", o.Name, lead.app))
+		case o.Exposure > lead.Exposure || o.Profile.Mode != lead.Profile.Mode:
+			merged.problems = append(merged.problems, problemf(o.app, ServiceClash,
+				"its mode or access rules differ from those of %s, whose labels govern %s, so this app is not served: give both apps the same labels", lead.app, o.Name))
+		default:
+			group = append(group, o)
+		}
+	}
+
+	for _, o := range group {
+		merged.members = append(merged.members, member{app: o.app, tasks: o.Tasks})
+		merged.canary = merged.canary || len(group) > 1 && o.Deployment.Share != nil
+	}
+	switch {
+	case merged.canary:
+		assignShares(merged.members, group)
+	case len(group) > 1:
+		lead = drainOldest(merged.members, group)
+	}
+	merged.Service, merged.app = *lead.Service, lead.app
+	return merged
+}
+
+// compareOffers puts first the offer whose labels govern the service: an app that has the name by
+// its own id, or else the oldest of the deployment group.
+func compareOffers(a, b offer) int {
+	order := cmp.Or(
+		compareBools(a.Exposure == Closed, b.Exposure == Closed),
+		compareBools(a.Deployment != nil, b.Deployment != nil),
+	)
+	if order == 0 && a.Deployment != nil {
+		order = a.Deployment.StartedAt.Compare(b.Deployment.StartedAt)
+	}
+	return cmp.Or(order, cmp.Compare(a.app, b.app))
+}
+
+// compareBools puts false first.
+func compareBools(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case b:
+		return -1
+	default:
+		return 1
+	}
+}
+
+// assignShares lets the apps that name no share split what the others leave of 100.
+func assignShares(members []member, group []offer) {
+	left, silent := 100, 0
+	for _, o := range group {
+		if share := o.Deployment.Share; share != nil {
+			left -= *share
+		} else {
+			silent++
+		}
+	}
+	for i, o := range group {
+		if share := o.Deployment.Share; share != nil {
+			members[i].share = float64(max(*share, 0))
+		} else {
+			members[i].share = float64(max(left, 0)) / float64(silent)
+		}
+	}
+}
+
+// drainOldest drains as many of the old app's tasks as marathon-lb would, and returns that app.
+func drainOldest(members []member, group []offer) offer {
+	old, young, target := 0, len(group)-1, 1
+	if group[young].Deployment.Stepwise {
+		// Scaling the old app last is how the deployment script rolls back.
+		if group[old].Deployment.ScaledAt.After(group[young].Deployment.ScaledAt) {
+			old, young = young, old
+		}
+		target = group[young].Deployment.TargetInstances
+	}
+	healthy := 0
+	for _, task := range members[young].tasks {
+		if task.isFit() {
+			healthy++
+		}
+	}
+	tasks := slices.Clone(members[old].tasks)
+	count := min(len(tasks), healthy, max(0, healthy+group[old].Deployment.Instances-target))
+	for i := range tasks[:count] {
+		if tasks[i].State != Ended && tasks[i].Addr.IsValid() {
+			tasks[i].State, tasks[i].Reason = Drained, "its deployment group is moving to "+group[young].app
+		}
+	}
+	members[old].tasks = tasks
+	// A rollback must not put the laxer of two apps in charge.
+	if group[old].Exposure < group[0].Exposure {
+		return group[0]
+	}
+	return group[old]
+}

@@ -1,0 +1,121 @@
+package reconcile
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+)
+
+// service is what should exist under one name, merged from the apps that use the name. It never
+// changes, so it can be shared between goroutines.
+type service struct {
+	// Service is the leading app's. The tasks that count are those of the members.
+	Service
+	app      string
+	members  []member
+	problems []Problem
+	// canary is set if the members' shares decide the weights.
+	canary bool
+}
+
+// member is one app's part of a service.
+type member struct {
+	app   string
+	share float64
+	tasks []Task
+}
+
+func (s *service) tasks(yield func(*Task) bool) {
+	for _, member := range s.members {
+		for i := range member.tasks {
+			if !yield(&member.tasks[i]) {
+				return
+			}
+		}
+	}
+}
+
+func (s *service) hasTaskToServe() bool {
+	for task := range s.tasks {
+		if task.isFit() {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *Task) isFit() bool { return t.State == Serving || t.State == Presumed }
+
+// desired is what one HAProxy should hold, indexed so that a change costs no more than its app.
+type desired struct {
+	services map[string]*service
+	// claims lists the services that ask for each route. Its lists are replaced, never changed.
+	claims map[Key][]string
+	// ended holds, by service, the addresses of tasks that were reported dead and are no longer listed.
+	ended map[string][]netip.AddrPort
+	// certificates is nil if they are not pacer's to manage.
+	certificates *CertificateSet
+}
+
+func newDesired() *desired {
+	return &desired{services: map[string]*service{}, claims: map[Key][]string{}, ended: map[string][]netip.AddrPort{}}
+}
+
+func (d *desired) clone() *desired {
+	return &desired{maps.Clone(d.services), maps.Clone(d.claims), maps.Clone(d.ended), d.certificates}
+}
+
+// put replaces a service, or removes it if next is nil. It returns the rivals for the routes that
+// the service had, as one of them may now win.
+func (d *desired) put(name string, next *service) (rivals []string) {
+	last := d.services[name]
+	if next == nil {
+		delete(d.services, name)
+	} else {
+		d.services[name] = next
+	}
+	if last != nil && next != nil && slices.Equal(last.Routes, next.Routes) {
+		return nil
+	}
+	if last != nil {
+		for _, route := range last.Routes {
+			others := slices.DeleteFunc(slices.Clone(d.claims[route.key]), func(s string) bool { return s == name })
+			d.claims[route.key], rivals = others, append(rivals, others...)
+			if len(others) == 0 {
+				delete(d.claims, route.key)
+			}
+		}
+	}
+	if next != nil {
+		for _, route := range next.Routes {
+			if claims := d.claims[route.key]; !slices.Contains(claims, name) {
+				d.claims[route.key] = append(slices.Clip(claims), name)
+			}
+		}
+	}
+	return rivals
+}
+
+// tenants returns the services that have a task at each of the given addresses. It reads every task,
+// which only a held removal is worth.
+func (d *desired) tenants(addrs map[netip.AddrPort]bool) map[netip.AddrPort][]*service {
+	tenants := map[netip.AddrPort][]*service{}
+	for _, s := range d.services {
+		for task := range s.tasks {
+			if addrs[task.Addr] && task.State != Ended && task.State != Missing {
+				tenants[task.Addr] = append(tenants[task.Addr], s)
+			}
+		}
+	}
+	return tenants
+}
+
+func (s *service) tasksByAddress() map[netip.AddrPort]*Task {
+	tasks := map[netip.AddrPort]*Task{}
+	for task := range s.tasks {
+		if rival := tasks[task.Addr]; rival == nil || precedence[task.State] > precedence[rival.State] {
+			tasks[task.Addr] = task
+		}
+	}
+	return tasks
+}

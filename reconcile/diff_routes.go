@@ -1,0 +1,131 @@
+package reconcile
+
+import (
+	"cmp"
+	"slices"
+)
+
+// planRoutes sets the routes that a service wins, and removes those that nobody does.
+func (p *planner) planRoutes(name string, s *service, h home) {
+	o := p.observed
+	if o.facts == nil {
+		return
+	}
+	if h.name != "" {
+		p.claimRoutes(s, h)
+	}
+	for _, key := range o.keys[name] {
+		if !isRouteTable(key.Table) {
+			continue
+		}
+		route := routeOf(key, o.entries[key])
+		if p.winner(key) != nil {
+			continue
+		}
+		when, reason := unroutePhase(s, h), "the service no longer has this route"
+		if h.name == "" {
+			reason = whyHomeless(s)
+		} else if route.needsHTTP() && h.profile.Mode != HTTP {
+			when = phaseRevoke // Before a request can reach a backend that does not speak HTTP.
+		}
+		p.add(&change{
+			Operation: Operation{Op: OpRemoveRoute, Service: name, Route: route.String(), Reason: reason},
+			backend:   name, steps: p.deleteStep(when, key), strands: strandable(name, s), urgent: when == phaseRevoke,
+		})
+	}
+}
+
+func (p *planner) claimRoutes(s *service, h home) {
+	o := p.observed
+	routes := slices.Clone(s.Routes)
+	// Of two routes with one key, the encrypted one comes first and stays.
+	slices.SortFunc(routes, func(a, b Route) int { return cmp.Or(compareKeys(a.key, b.key), compareBools(b.tls, a.tls)) })
+	for _, route := range slices.CompactFunc(routes, func(a, b Route) bool { return a.key == b.key }) {
+		if !p.canCarry(s, h, route) {
+			p.explainUnusable(s, route)
+			continue
+		}
+		code := RouteClash
+		if route.key.Table == Ports {
+			code = PortClash
+		}
+		value, exists := o.entries[route.key]
+		holder := serviceOf(route.key, value)
+		if exists && holder == "" {
+			p.report(s.Name, problemf(s.app, code,
+				"%s is taken by an operator's entry in the %s map: delete that entry, or choose another", route, route.key.Table))
+			continue
+		}
+		if winner := p.winner(route.key); winner != s {
+			p.report(s.Name, problemf(s.app, code,
+				"%s goes to %s of %s and not to %s: choose another, or let HAPROXY_{n}_BACKEND_WEIGHT decide", route, winner.Name, winner.app, s.Name))
+			continue
+		}
+
+		c := &change{
+			Operation: Operation{Op: OpSetRoute, Service: s.Name, Route: route.String(), Reason: "new route"},
+			backend:   s.Name, steps: p.setStep(phaseRoute, route.key, routeValue(s.Name, route)),
+		}
+		switch loser := p.desired.services[holder]; {
+		case len(c.steps) == 0:
+			continue
+		case holder == s.Name:
+			c.Reason, c.urgent = "its use of TLS differs", route.tls
+		case exists:
+			c.Reason = "it led to " + holder
+			if loser == nil || !loser.hasTaskToServe() && slices.Contains(p.desired.claims[route.key], holder) {
+				c.strands = holder
+			}
+		}
+		p.add(c)
+	}
+}
+
+// canCarry reports whether a route would work if the service won it.
+func (p *planner) canCarry(s *service, h home, route Route) bool {
+	_, isBlocked := p.observed.facts.obstacle(s.app, route)
+	return h.name != "" && p.observed.facts.hasListener(route) && !isBlocked && (!route.needsHTTP() || h.profile.Mode == HTTP)
+}
+
+// explainUnusable says nothing of a port or an app id whose listener is off: every app has those,
+// and the operator has turned them down.
+func (p *planner) explainUnusable(s *service, route Route) {
+	facts := p.observed.facts
+	if problem, isBlocked := facts.obstacle(s.app, route); isBlocked && facts.hasListener(route) {
+		p.report(s.Name, problem)
+	}
+	if route.key.Table == Hosts && !facts.hasListener(route) {
+		p.report(s.Name, problemf(s.app, ListenerOff,
+			"HAProxy has no listener for %s: set --http-port or --https-port in \"pacer config\" and reload HAProxy once", route))
+	}
+}
+
+// winner returns the service that should have a route, or nil if none can.
+func (p *planner) winner(key Key) *service {
+	if winner, isKnown := p.winners[key]; isKnown {
+		return winner
+	}
+	var winner *service
+	claims := p.desired.claims[key]
+	for _, name := range claims {
+		s := p.desired.services[name]
+		usable := slices.ContainsFunc(s.Routes, func(r Route) bool { return r.key == key && p.canCarry(s, p.homes[name], r) })
+		if usable && (winner == nil || compareClaims(s, winner) < 0) {
+			winner = s
+		}
+	}
+	if len(claims) > 1 {
+		p.winners[key] = winner
+	}
+	return winner
+}
+
+// compareClaims puts the stronger claim first.
+func compareClaims(a, b *service) int {
+	return cmp.Or(
+		compareBools(b.hasTaskToServe(), a.hasTaskToServe()),
+		cmp.Compare(b.Priority, a.Priority),
+		cmp.Compare(a.app, b.app),
+		cmp.Compare(a.Name, b.Name),
+	)
+}

@@ -1,0 +1,246 @@
+package reconcile
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// Guard limits how fast the load balancer can be emptied. Removals that would shrink pacer's servers
+// by at least MinServers and by more than Fraction, within Window, are held.
+type Guard struct {
+	MinServers int
+	Fraction   float64
+	Window     time.Duration
+	// Confirm is how long the sources must go on saying the same for held removals to be applied.
+	Confirm time.Duration
+}
+
+// DefaultGuard holds the loss of more than half of the servers, and of at least 10, within 30 seconds.
+func DefaultGuard() Guard {
+	return Guard{MinServers: 10, Fraction: 0.5, Window: 30 * time.Second, Confirm: 30 * time.Second}
+}
+
+// evidence is what is known of how far the sources can be believed.
+type evidence struct {
+	// empty is set if the source lists no app at all.
+	empty bool
+	// doubt is the liveness's reason to disbelieve absence.
+	doubt string
+	// The source has answered without a failure from steadySince, and began its last full list at listedAt.
+	steadySince, listedAt time.Time
+	force                 bool
+}
+
+// guard is a Guard with its memory. It has no I/O and no clock.
+type guard struct {
+	Guard
+	// recent holds the net loss of each pass in the window, oldest first.
+	recent []netLoss
+	// holds lists each service's held removals.
+	holds map[string]map[serverKey]hold
+}
+
+type netLoss struct {
+	at      time.Time
+	servers int
+}
+
+type hold struct {
+	addr netip.AddrPort
+	// since is when the removal became part of a mass removal. It is zero for one held on other grounds.
+	since time.Time
+}
+
+// filter splits the changes of a pass into those to apply and those to hold.
+func (g *guard) filter(now time.Time, e evidence, out outcome, d *desired, o *observed) (passed, held []*change) {
+	changes, earlier := out.changes, takeScope(g.holds, out)
+	if e.force {
+		g.recent = nil
+		forgive(changes...)
+		return changes, nil
+	}
+
+	reasons, suspects := map[*change]string{}, []*change(nil)
+	for _, c := range changes {
+		if c.loss < lossFailing {
+			continue
+		}
+		since := earlier[c.Service][c.serverKey()].since
+		switch {
+		case e.empty:
+			reasons[c] = "Marathon lists no app at all, which is never applied unasked: use force if it is true"
+		case e.doubt != "" && c.loss == lossAbsent:
+			reasons[c] = e.doubt
+		case !since.IsZero() && e.listedAt.Sub(since) >= g.Confirm && e.listedAt.Sub(e.steadySince) >= g.Confirm:
+			g.recent = nil
+			forgive(c)
+		default:
+			suspects = append(suspects, c)
+		}
+	}
+	mass := g.judgeMass(now, changes, suspects, o)
+	if mass != "" {
+		for _, c := range suspects {
+			reasons[c] = mass
+		}
+	}
+	if len(reasons) == 0 {
+		return changes, nil
+	}
+
+	releaseReassigned(reasons, d)
+	stranded := map[string]string{}
+	for _, c := range changes {
+		reason, isHeld := reasons[c]
+		if !isHeld {
+			continue
+		}
+		h := hold{addr: c.server.Addr}
+		if reason == mass {
+			if h.since = earlier[c.Service][c.serverKey()].since; h.since.IsZero() {
+				h.since = now
+			}
+		}
+		if g.holds[c.Service] == nil {
+			g.holds[c.Service] = map[serverKey]hold{}
+		}
+		g.holds[c.Service][c.serverKey()], stranded[c.Service] = h, reason
+	}
+	for _, c := range changes {
+		reason, isHeld := reasons[c]
+		switch {
+		case c.strands != "":
+			reason, isHeld = stranded[c.strands]
+		case c.Op == OpRemoveBackend:
+			reason, isHeld = stranded[c.Service]
+		}
+		if isHeld {
+			c.Reason, held = reason, append(held, c)
+		} else {
+			passed = append(passed, c)
+		}
+	}
+	return passed, held
+}
+
+func (c *change) serverKey() serverKey { return serverKey{c.backend, c.server.Name} }
+
+// forgive keeps removals that were asked for, or confirmed, from counting against later ones.
+func forgive(changes ...*change) {
+	for _, c := range changes {
+		c.loss = min(c.loss, lossCertain)
+	}
+}
+
+// judgeMass says why the suspects are too many, or is empty if they are not.
+func (g *guard) judgeMass(now time.Time, changes, suspects []*change, o *observed) string {
+	if len(suspects) == 0 {
+		return ""
+	}
+	pending := len(suspects) - netGain(changes)
+	for _, holds := range g.holds {
+		for _, h := range holds {
+			if !h.since.IsZero() {
+				pending++
+			}
+		}
+	}
+	// The count is from the high-water mark in the window, so that growth earns no credit.
+	lost, run := 0, 0
+	for _, pass := range slices.Backward(g.recent) {
+		if now.Sub(pass.at) > g.Window {
+			break
+		}
+		run += pass.servers
+		lost = max(lost, run)
+	}
+	if pending <= 0 || lost+pending < g.MinServers {
+		return ""
+	}
+	peak := o.serving() + lost
+	if float64(lost+pending) <= g.Fraction*float64(peak) {
+		return ""
+	}
+	return fmt.Sprintf("%d of %d servers would go within %s: use force if that is meant", lost+pending, peak, g.Window)
+}
+
+// netGain counts the new servers that do more than replace dead ones.
+func netGain(changes []*change) int {
+	return max(0, count(changes, lossGain)-count(changes, lossCertain))
+}
+
+func count(changes []*change, kind loss) int {
+	n := 0
+	for _, c := range changes {
+		if c.loss == kind && c.err == nil {
+			n++
+		}
+	}
+	return n
+}
+
+// remember counts what a pass has applied.
+func (g *guard) remember(now time.Time, applied []*change) {
+	for len(g.recent) > 0 && now.Sub(g.recent[0].at) > g.Window {
+		g.recent = g.recent[1:]
+	}
+	if servers := count(applied, lossAbsent) + count(applied, lossFailing) - netGain(applied); servers != 0 {
+		g.recent = append(g.recent, netLoss{now, servers})
+	}
+}
+
+// releaseReassigned lets go of servers that would send one app's traffic to another's task.
+func releaseReassigned(held map[*change]string, d *desired) {
+	addrs := map[netip.AddrPort]bool{}
+	for c := range held {
+		addrs[c.server.Addr] = true
+	}
+	tenants := d.tenants(addrs)
+	for c := range held {
+		if isReassigned(d.services[c.Service], tenants[c.server.Addr]) {
+			c.Reason, c.loss, c.urgent = "its address now belongs to another service", lossCertain, true
+			delete(held, c)
+		}
+	}
+}
+
+// withHeld returns the desired state with held servers wanted again, as their services last had them.
+func (d *desired) withHeld(holds map[string]map[serverKey]hold, lastGood map[string]*service) *desired {
+	addrs := map[netip.AddrPort]bool{}
+	for _, held := range holds {
+		for _, h := range held {
+			addrs[h.addr] = true
+		}
+	}
+	revived, tenants := d.clone(), d.tenants(addrs)
+	for name, held := range holds {
+		last, now := lastGood[name], d.services[name]
+		if last == nil {
+			continue
+		}
+		isHeld := map[netip.AddrPort]bool{}
+		for _, h := range held {
+			isHeld[h.addr] = !slices.Contains(d.ended[name], h.addr) && !isReassigned(now, tenants[h.addr])
+		}
+		s := *last
+		if s.members = nil; now != nil {
+			s = *now
+		}
+		ghost := member{app: s.app}
+		for task := range last.tasks {
+			if isHeld[task.Addr] {
+				ghost.tasks = append(ghost.tasks, *task)
+				ghost.tasks[len(ghost.tasks)-1].State = Serving
+			}
+		}
+		s.members = append(slices.Clip(s.members), ghost)
+		revived.put(name, &s)
+	}
+	return revived
+}
+
+func isReassigned(own *service, tenants []*service) bool {
+	return slices.ContainsFunc(tenants, func(s *service) bool { return own == nil || s.app != own.app })
+}

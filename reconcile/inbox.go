@@ -1,0 +1,80 @@
+package reconcile
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+// inbox gathers what a worker has yet to see.
+type inbox struct {
+	wake signal
+	mu   sync.Mutex
+	mail
+}
+
+type mail struct {
+	news
+	certificates *CertificateSet
+	audit        bool
+	// forceAfter asks for held removals to be applied, once a list begun after that time is in.
+	forceAfter time.Time
+}
+
+func (i *inbox) post(write func(*mail)) {
+	i.mu.Lock()
+	write(&i.mail)
+	i.mu.Unlock()
+	i.wake.raise()
+}
+
+func (m *mail) add(n news) {
+	if m.services == nil {
+		m.news = newNews(time.Time{})
+	}
+	maps.Copy(m.services, n.services)
+	for name, addrs := range n.ended {
+		m.ended[name] = append(m.ended[name], addrs...)
+	}
+	if m.since.IsZero() && len(n.services) > 0 {
+		m.since = n.since
+	}
+}
+
+// collect moves the mail into the desired state, and returns the evidence that goes with it.
+func (w *worker) collect() (e evidence, audit, hasList bool) {
+	// News is posted under the catalog's lock, so none can slip in between the mail and the evidence.
+	var m mail
+	e, hasList = w.reconciler.catalog.evidence(func(e evidence) {
+		w.inbox.mu.Lock()
+		defer w.inbox.mu.Unlock()
+		m, w.inbox.mail = w.inbox.mail, mail{}
+		if !e.listedAt.After(m.forceAfter) {
+			w.inbox.forceAfter, m.forceAfter = m.forceAfter, time.Time{}
+		}
+	})
+	e.doubt, e.force = w.reconciler.config.Liveness.Doubt(), !m.forceAfter.IsZero()
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for name, next := range m.services {
+		if last := w.desired.services[name]; last != nil && w.lastGood[name] == nil {
+			w.lastGood[name] = last
+		}
+		w.dirty[name] = true
+		for _, rival := range w.desired.put(name, next) {
+			w.dirty[rival] = true
+		}
+	}
+	for name, addrs := range m.ended {
+		w.desired.ended[name] = slices.Concat(w.desired.ended[name], addrs)
+	}
+	if m.certificates != nil {
+		w.desired.certificates, w.dirty[certificateScope] = m.certificates, true
+	}
+	if w.since.IsZero() {
+		w.since = m.since
+	}
+	return e, m.audit, hasList
+}

@@ -1,0 +1,63 @@
+package reconcile
+
+import (
+	"crypto/sha1" //nolint:gosec // marathon-lb's cookie values, which protect nothing.
+	"encoding/hex"
+	"net/netip"
+	"strconv"
+	"strings"
+)
+
+// ServiceName names a port of an app or deployment group as marathon-lb does: "/shop/web" on port
+// 10000 is "shop_web_10000". An id may hold letters, digits and "/._-".
+func ServiceName(id string, port uint16) string {
+	return strings.ReplaceAll(strings.TrimPrefix(id, "/"), "/", "_") + "_" + strconv.Itoa(int(port))
+}
+
+func isServiceName(name string) bool {
+	id := strings.TrimRight(name, "0123456789")
+	if digits := len(name) - len(id); digits < 1 || digits > 5 || len(id) < 2 || len(name) > maxText {
+		return false
+	}
+	isForeign := func(char rune) bool { return !isAlphanumeric(char) && char != '_' && char != '-' && char != '.' }
+	return id[len(id)-1] == '_' && isAlphanumeric(rune(id[0])) && !strings.ContainsFunc(id, isForeign)
+}
+
+func isAlphanumeric(char rune) bool {
+	return 'a' <= char && char <= 'z' || 'A' <= char && char <= 'Z' || '0' <= char && char <= '9'
+}
+
+// serverName names a server as marathon-lb does: after its address, with the host in front if that
+// is something else.
+func serverName(host string, addr netip.AddrPort) string {
+	var buffer [128]byte
+	name := buffer[:0]
+	if literal, err := netip.ParseAddr(host); host != "" && (err != nil || literal.Unmap() != addr.Addr()) {
+		name = append(append(name, host[:min(len(host), maxHost)]...), '_')
+	}
+	return string(appendAddress(name, addr))
+}
+
+// appendAddress completes a server's name, and turns what HAProxy would refuse in it into "_".
+func appendAddress(name []byte, addr netip.AddrPort) []byte {
+	name = strconv.AppendUint(append(addr.Addr().AppendTo(name), '_'), uint64(addr.Port()), 10)
+	for i, char := range name {
+		if !isAlphanumeric(rune(char)) && char != '-' {
+			name[i] = '_'
+		}
+	}
+	return name
+}
+
+// isOurs reports whether a server in one of pacer's backends is named after its own address.
+func (s Server) isOurs() bool {
+	var buffer [64]byte
+	host, found := strings.CutSuffix(s.Name, string(appendAddress(buffer[:0], s.Addr)))
+	return found && s.Addr.IsValid() && (host == "" || host[len(host)-1] == '_')
+}
+
+// cookieFor is marathon-lb's, so that sticky sessions outlive a migration.
+func cookieFor(server string) string {
+	digest := sha1.Sum([]byte(server)) //nolint:gosec // See the import.
+	return hex.EncodeToString(digest[:5])
+}

@@ -1,0 +1,240 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// watchInterval is how soon a restarted or reloaded HAProxy is noticed.
+	watchInterval = 200 * time.Millisecond
+	// retryInterval is for servers that drain and for removals that are held.
+	retryInterval = time.Second
+	maxBackoff    = 30 * time.Second
+)
+
+// worker keeps one HAProxy in step. It shares nothing with other workers but immutable services,
+// so a target that hangs delays no other.
+type worker struct {
+	syncer
+	reconciler *Reconciler
+	inbox      inbox
+	// mirror is nil unless this worker's HAProxy is the one that is mirrored.
+	mirror *mirroring
+
+	// dirty holds the services that are due for a pass, and drifted those that only an audit found.
+	dirty, drifted map[string]bool
+	// since is when the oldest event behind dirty came.
+	since   time.Time
+	retries map[string]retry
+	// lastGood holds services as they were before removals from them were held.
+	lastGood map[string]*service
+	// refill is the retry of the full pass that is due whenever observed is nil.
+	refill  retry
+	process string
+	// audits is not nil while an audit runs.
+	audits chan audit
+}
+
+type retry struct {
+	at       time.Time
+	failures int
+}
+
+func (r retry) afterFailure(limit time.Duration) retry {
+	return retry{time.Now().Add(min(watchInterval<<min(r.failures, 10), limit)), r.failures + 1}
+}
+
+func (w *worker) run(ctx context.Context) {
+	var owned sync.WaitGroup
+	defer owned.Wait()
+	if w.mirror != nil {
+		owned.Go(func() { w.mirror.run(ctx, &w.view) })
+	}
+	watch, resync := time.NewTicker(watchInterval), time.NewTicker(w.reconciler.config.Resync)
+	defer watch.Stop()
+	defer resync.Stop()
+
+	for wantsAudit := false; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-w.inbox.wake:
+		case <-watch.C:
+			w.watch(ctx)
+		case <-resync.C:
+			wantsAudit = true
+		case a := <-w.audits:
+			w.finishAudit(a)
+		}
+		e, asked, hasList := w.collect()
+		if hasList {
+			w.work(ctx, e)
+		}
+		if wantsAudit = wantsAudit || asked; wantsAudit && w.audits == nil && w.observed != nil {
+			wantsAudit = false
+			owned.Go(w.startAudit(ctx))
+		}
+		w.board.beat()
+	}
+}
+
+// watch notices a new process, and queues the retries that are due.
+func (w *worker) watch(ctx context.Context) {
+	process, err := w.identify(ctx)
+	switch {
+	case ctx.Err() != nil:
+	case err != nil:
+		w.lose(err)
+		w.process, w.refill.at = "", time.Now().Add(maxBackoff)
+	case process.ID != w.process:
+		if w.observed != nil {
+			w.board.log.Info().Msg("HAProxy was restarted or reloaded: refilling it")
+		}
+		w.setObserved(nil)
+		w.process, w.refill = process.ID, retry{}
+	}
+	for name, r := range w.retries {
+		if time.Now().After(r.at) {
+			w.dirty[name] = true
+		}
+	}
+}
+
+// lose forgets what was known of HAProxy, so that the next pass reads all of it.
+func (w *worker) lose(err error) {
+	w.setObserved(nil)
+	w.board.noteFailure(err)
+}
+
+func (w *worker) work(ctx context.Context, e evidence) {
+	if e.force {
+		for name := range w.guard.holds {
+			w.dirty[name] = true
+		}
+	}
+	isRefill := w.observed == nil
+	if isRefill && time.Now().Before(w.refill.at) || !isRefill && len(w.dirty) == 0 {
+		return
+	}
+	var err error
+	if isRefill && len(w.guard.holds) > 0 {
+		err = w.reviveHeld(ctx, e)
+	}
+	if err == nil {
+		err = w.passDirty(ctx, e)
+	}
+	switch {
+	case err == nil:
+		w.process, w.refill = w.observed.process.ID, retry{}
+	case errors.Is(err, errNewProcess):
+		w.setObserved(nil)
+		w.inbox.wake.raise()
+	case ctx.Err() == nil:
+		w.lose(err)
+		w.refill = w.refill.afterFailure(w.reconciler.config.Poll)
+	}
+}
+
+func (w *worker) passDirty(ctx context.Context, e evidence) error {
+	began, wasHolding := time.Now(), len(w.guard.holds) > 0
+	out, err := w.pass(ctx, drain(w.dirty), e, false)
+	if err != nil || ctx.Err() != nil {
+		return errors.Join(err, ctx.Err())
+	}
+	if audited := w.observed.touched; audited != nil {
+		for _, name := range out.scope {
+			audited.services[name] = true
+		}
+	}
+	w.schedule(out)
+	w.publish(out, began)
+	if !wasHolding && len(w.guard.holds) > 0 {
+		w.reconciler.relist.raise()
+	}
+	return nil
+}
+
+// schedule decides which services need another pass, and when.
+func (w *worker) schedule(out outcome) {
+	next := map[string]retry{}
+	for _, c := range slices.Concat(out.held, out.changes) {
+		switch {
+		case c.err != nil && !errors.Is(c.err, ErrBusy):
+			next[c.Service] = w.retries[c.Service].afterFailure(maxBackoff)
+		case next[c.Service].failures == 0 && (c.err != nil || w.guard.holds[c.Service] != nil):
+			// A little early, so that the watch one interval on does not just miss it.
+			next[c.Service] = retry{at: time.Now().Add(retryInterval - watchInterval/2)}
+		case c.Op == OpRemoveBackend && c.isOnSpare():
+			for _, name := range w.board.servicesWith(NoSpareBackend) {
+				w.dirty[name] = true
+				w.inbox.wake.raise()
+			}
+		}
+	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	takeScope(w.retries, out)
+	maps.Copy(w.retries, next)
+	for name, last := range takeScope(w.lastGood, out) {
+		if w.guard.holds[name] != nil {
+			w.lastGood[name] = last
+		}
+	}
+	for name, addrs := range takeScope(w.desired.ended, out) {
+		if next[name].failures > 0 {
+			w.desired.ended[name] = addrs
+		}
+	}
+}
+
+// publish tells the board, the log, the mirror and the observer of a pass.
+func (w *worker) publish(out outcome, began time.Time) {
+	pass := Pass{Target: w.target.String(), Full: out.full, Duration: time.Since(began), Operations: w.board.note(out, w.observed)}
+	if !w.since.IsZero() && len(pass.Operations) > 0 {
+		pass.Latency = time.Since(w.since)
+	}
+	for _, op := range pass.Operations {
+		if w.drifted[op.Service] && op.Error == "" {
+			pass.Drift++
+		}
+	}
+	w.since = time.Time{}
+	clear(w.drifted)
+	if w.mirror != nil && (out.full || len(out.changes) > 0) {
+		w.mirror.noteChange(w.observed)
+	}
+	if observe := w.reconciler.config.OnPass; observe != nil {
+		observe(pass)
+	}
+}
+
+// reviveHeld puts held servers back into an HAProxy that has restarted without them. The pass that
+// follows finds them absent from the source, and holds them again.
+func (w *worker) reviveHeld(ctx context.Context, e evidence) error {
+	actual, holds := w.desired, maps.Clone(w.guard.holds)
+	revived := actual.withHeld(holds, w.lastGood)
+	for name := range holds {
+		w.dirty[name] = true
+	}
+	swap := func(d *desired) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.desired = d
+	}
+	swap(revived)
+	began := time.Now()
+	out, err := w.pass(ctx, nil, e, false)
+	swap(actual)
+	maps.Copy(w.guard.holds, holds)
+	if err == nil {
+		w.schedule(out)
+		w.publish(out, began)
+	}
+	return err
+}
