@@ -1,0 +1,156 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/netip"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/layout"
+)
+
+const (
+	defaultSocket = "/run/haproxy/admin.sock"
+	defaultSpares = 256
+)
+
+type configCmd struct {
+	HAProxyVersion string         `name:"haproxy-version" required:"" placeholder:"3.4" help:"The HAProxy that will run it: 2.6 or later."`
+	Out            string         `required:"" placeholder:"DIR" help:"Folder to write. Start HAProxy with \"haproxy -f DIR\"."`
+	Socket         string         `default:"/run/haproxy/admin.sock" placeholder:"PATH" help:"Where HAProxy makes its admin socket (default ${default})."`
+	User           string         `help:"User that an HAProxy started by root runs as, and that owns the socket."`
+	Bind           []string       `placeholder:"ADDR" help:"Address to listen on. Repeat it for several. The default is all."`
+	HTTPPort       uint16         `name:"http-port" default:"80" help:"Port for routing by host and path. 0 turns any listener off."`
+	HTTPSPort      uint16         `name:"https-port" default:"443" help:"The same over TLS."`
+	AppIDPort      uint16         `name:"app-id-port" default:"9091" help:"Port for routing by X-Marathon-App-Id."`
+	StatsPort      uint16         `default:"9090" help:"Port for HAProxy's statistics, metrics and health check."`
+	ServicePorts   string         `default:"10000-10100" help:"Range of service ports to listen on."`
+	SpareBackends  *int           `placeholder:"N" help:"Spare backends for each plain profile; rarer ones get an eighth. The default is 256, or 0 where pacer can make backends."`
+	SpareProfile   map[string]int `placeholder:"PROFILE=N" mapsep:"," help:"Spare backends for one profile, as in http-leastconn=256."`
+	Dataplane      bool           `help:"Write for the Data Plane API, which needs spare backends on any HAProxy."`
+	CertDir        string         `placeholder:"DIR" help:"Start with the certificates in this folder."`
+	Force          bool           `help:"Replace an earlier configuration. The warm state in it is kept."`
+}
+
+func (*configCmd) Help() string {
+	return `The configuration names no app, so it is written once. Put sections of your own in another *.cfg file in the folder.
+
+Examples:
+
+  pacer config --haproxy-version 3.4 --out /etc/haproxy/pacer --user haproxy
+  pacer config --haproxy-version 2.6 --out ./lb --socket ./lb/admin.sock --bind 127.0.0.1 --http-port 8080 --https-port 0`
+}
+
+func (c *configCmd) Run(term *terminal) error {
+	config, err := c.layout()
+	if err == nil {
+		err = config.Validate()
+	}
+	if err != nil {
+		return usageError{err}
+	}
+	if c.CertDir != "" {
+		set, err := reconcile.ReadCertificates(c.CertDir)
+		if err != nil {
+			return err
+		}
+		config.Certificates = set.Certificates
+		for _, problem := range set.Problems {
+			term.log.Warn().Str("code", string(problem.Code)).Msg(problem.Message)
+		}
+	}
+	if err := layout.Write(c.Out, config); errors.Is(err, fs.ErrExist) && !c.Force {
+		return fmt.Errorf("%w: use --force to replace it", err)
+	} else if err != nil {
+		return fmt.Errorf("writing the configuration: %w", err)
+	}
+	_, err = fmt.Fprintf(term.stdout, "Wrote %s. Start HAProxy with \"haproxy -f %[1]s\", and give pacer \"--haproxy %s\".\n", c.Out, config.Socket)
+	return err
+}
+
+func (c *configCmd) layout() (config layout.Config, err error) {
+	config = layout.Config{
+		User: c.User, HTTPPort: c.HTTPPort, HTTPSPort: c.HTTPSPort, AppIDPort: c.AppIDPort, StatsPort: c.StatsPort, Overwrite: c.Force,
+	}
+	if config.Socket, err = filepath.Abs(strings.TrimPrefix(c.Socket, "unix://")); err != nil {
+		return config, err
+	}
+	if config.ServicePorts, err = parsePortRange(c.ServicePorts); err != nil {
+		return config, err
+	}
+	for _, text := range c.Bind {
+		if text = strings.Trim(text, " []"); text == "*" {
+			config.Bind = nil
+			break
+		}
+		addr, err := netip.ParseAddr(text)
+		if err != nil {
+			return config, fmt.Errorf("--bind %q is not an IP address: write one like 127.0.0.1 or ::1, with no port", text)
+		}
+		config.Bind = append(config.Bind, addr)
+	}
+	canAddBackends, err := canAddBackends(c.HAProxyVersion)
+	if err != nil {
+		return config, err
+	}
+	config.Dynamic = canAddBackends && !c.Dataplane
+	config.Spares, err = c.spares(config.Dynamic)
+	return config, err
+}
+
+func (c *configCmd) spares(dynamic bool) (map[reconcile.Profile]int, error) {
+	count := defaultSpares
+	if c.SpareBackends != nil {
+		count = *c.SpareBackends
+	} else if dynamic {
+		count = 0
+	}
+	spares, profiles := layout.Spares(count), map[string]reconcile.Profile{}
+	for profile := range spares {
+		profiles[profile.String()] = profile
+	}
+	for name, count := range c.SpareProfile {
+		profile, isKnown := profiles[strings.ToLower(strings.TrimSpace(name))]
+		if !isKnown {
+			return nil, fmt.Errorf("--spare-profile %q is not a profile: choose from %s", name, strings.Join(slices.Sorted(maps.Keys(profiles)), ", "))
+		}
+		spares[profile] = count
+	}
+	return spares, nil
+}
+
+var versionPattern = regexp.MustCompile(`^[vV]?(\d{1,3})\.(\d{1,3})\b`)
+
+func canAddBackends(version string) (bool, error) {
+	match := versionPattern.FindStringSubmatch(strings.TrimSpace(version))
+	if match == nil {
+		return false, fmt.Errorf("--haproxy-version %q is not a version: write one like 3.4, as \"haproxy -v\" prints it", version)
+	}
+	major, _ := strconv.Atoi(match[1])
+	minor, _ := strconv.Atoi(match[2])
+	atLeast := func(oldest ...int) bool { return slices.Compare([]int{major, minor}, oldest) >= 0 }
+	if !atLeast(2, 6) {
+		return false, fmt.Errorf("HAProxy %s cannot add servers while it runs: upgrade it to 2.6 or later", version)
+	}
+	return atLeast(3, 4), nil
+}
+
+func parsePortRange(text string) (layout.PortRange, error) {
+	first, last, isRange := strings.Cut(text, "-")
+	if !isRange {
+		last = first
+	}
+	from, fromErr := strconv.ParseUint(strings.TrimSpace(first), 10, 16)
+	to, toErr := strconv.ParseUint(strings.TrimSpace(last), 10, 16)
+	if fromErr != nil || toErr != nil || from == 0 && to != 0 {
+		return layout.PortRange{}, fmt.Errorf("--service-ports %q is not a range of ports: write one like 10000-10100, or 0 for none", text)
+	}
+	return layout.PortRange{First: uint16(from), Last: uint16(to)}, nil
+}

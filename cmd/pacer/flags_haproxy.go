@@ -1,0 +1,55 @@
+package main
+
+import (
+	"slices"
+
+	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/dataplane"
+	"github.com/pacer/pacer/reconcile/runtimeapi"
+)
+
+type haproxyFlags struct {
+	HAProxy []string `name:"haproxy" placeholder:"ADDR" help:"unix:///path or a bare path, tcp://host:port, or http(s)://host:port for the Data Plane API. Repeat it for several."`
+	CertDir string   `placeholder:"DIR" help:"Keep HAProxy's certificates in step with the *.pem and *.crt files here."`
+
+	HAProxyUser         string `name:"haproxy-user" help:"User of the Data Plane API, if the URL names none."`
+	HAProxyPassword     string `name:"haproxy-password" help:"Its password. Prefer the variable, or the file."`
+	HAProxyPasswordFile string `name:"haproxy-password-file" placeholder:"FILE" help:"File with the password."`
+	HAProxyCA           string `name:"haproxy-ca" placeholder:"FILE" help:"Certificate authority to trust instead of the system's."`
+	HAProxyCert         string `name:"haproxy-cert" placeholder:"FILE" help:"Client certificate for the Data Plane API."`
+	HAProxyKey          string `name:"haproxy-key" placeholder:"FILE" help:"Its private key, if that is in another file."`
+}
+
+func (f *haproxyFlags) targets(term *terminal) ([]reconcile.Target, error) {
+	var targets []reconcile.Target
+	for _, address := range f.HAProxy {
+		target, err := f.target(term, address)
+		if err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(targets, func(other reconcile.Target) bool { return other.String() == target.String() }) {
+			return nil, usagef("--haproxy names %s twice: give each HAProxy once", target)
+		}
+		targets = append(targets, target)
+	}
+	return targets, nil
+}
+
+func (f *haproxyFlags) target(term *terminal, address string) (target reconcile.Target, err error) {
+	if !hasScheme(address, "http", "https") {
+		target, err = runtimeapi.New(address)
+	} else {
+		config := dataplane.Config{URL: address, User: f.HAProxyUser, Log: term.log}
+		if config.Password, err = secret(f.HAProxyPassword, f.HAProxyPasswordFile); err != nil {
+			return nil, err
+		}
+		if config.TLS, err = tlsConfig(f.HAProxyCA, f.HAProxyCert, f.HAProxyKey); err != nil {
+			return nil, err
+		}
+		target, err = dataplane.New(config)
+	}
+	if err != nil {
+		return nil, usagef("--haproxy: %w", err)
+	}
+	return target, nil
+}

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/pacer/pacer/marathon"
+	"github.com/pacer/pacer/reconcile"
+)
+
+type marathonFlags struct {
+	Marathon     []string `sep:"none" placeholder:"URL|FILE|-" help:"Marathon's URLs (commas or repeats), zk://hosts/path, or a saved /v2/apps reply."`
+	Group        []string `default:"external" help:"Serve apps with this HAPROXY_GROUP. Repeat it, or give * for all apps."`
+	StrictMode   bool     `help:"Serve only ports that have HAPROXY_{n}_ENABLED=true."`
+	ThroughAgent bool     `help:"Reach ports on a container network by their host port, where they have one."`
+
+	MarathonUser               string        `help:"User for basic authentication."`
+	MarathonPassword           string        `help:"Its password. Prefer the variable, or the file."`
+	MarathonPasswordFile       string        `placeholder:"FILE" help:"File with the password."`
+	MarathonToken              string        `help:"DC/OS token. Prefer the variable, or the file."`
+	MarathonTokenFile          string        `placeholder:"FILE" help:"File with the DC/OS token, read anew for each request."`
+	MarathonServiceAccount     string        `env:"PACER_MARATHON_SERVICE_ACCOUNT,DCOS_SERVICE_ACCOUNT_CREDENTIAL" placeholder:"JSON" help:"DC/OS service account secret. Prefer a variable, or the file."`
+	MarathonServiceAccountFile string        `placeholder:"FILE" help:"File with the DC/OS service account secret."`
+	MarathonCA                 string        `name:"marathon-ca" placeholder:"FILE" help:"Certificate authority to trust instead of the system's."`
+	MarathonTimeout            time.Duration `default:"10s" help:"How long a node may be silent before the next is tried."`
+}
+
+func hasScheme(address string, schemes ...string) bool {
+	scheme, _, found := strings.Cut(strings.TrimSpace(address), "://")
+	return found && (len(schemes) == 0 || slices.Contains(schemes, strings.ToLower(scheme)))
+}
+
+// isSaved reports whether the apps come from a file.
+func (f *marathonFlags) isSaved() bool { return len(f.Marathon) == 1 && !hasScheme(f.Marathon[0]) }
+
+func (f *marathonFlags) options() marathon.Options {
+	options := marathon.Options{Strict: f.StrictMode, ThroughAgent: f.ThroughAgent}
+	for _, group := range f.Group {
+		options.Groups = append(options.Groups, strings.TrimSpace(group))
+	}
+	return options
+}
+
+func (f *marathonFlags) saved(term *terminal, options marathon.Options) (reconcile.Source, error) {
+	name := f.Marathon[0]
+	if name == "-" {
+		return marathon.Saved("standard input", term.stdin, options)
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, fmt.Errorf("%w: --marathon takes a URL that begins with http://, https:// or zk://, or a saved reply", err)
+	}
+	defer file.Close()
+	return marathon.Saved(name, file, options)
+}
+
+// client returns a client of the live Marathon, which the caller must close.
+func (f *marathonFlags) client(term *terminal, options marathon.Options, zk *zkFlags) (*marathon.Client, error) {
+	config := marathon.Config{Options: options, User: f.MarathonUser, Timeout: f.MarathonTimeout, Log: term.log}
+	for _, value := range f.Marathon {
+		if !hasScheme(value, "zk") {
+			config.URLs = append(config.URLs, strings.FieldsFunc(value, func(char rune) bool { return char == ',' || unicode.IsSpace(char) })...)
+			continue
+		}
+		ensemble, err := zk.ensemble("--marathon", value)
+		if err != nil {
+			return nil, err
+		}
+		config.Discover = ensemble.FindMarathon
+	}
+
+	var err error
+	if config.Password, err = secret(f.MarathonPassword, f.MarathonPasswordFile); err != nil {
+		return nil, err
+	}
+	account, err := secret(f.MarathonServiceAccount, f.MarathonServiceAccountFile)
+	if err != nil {
+		return nil, err
+	}
+	if account != "" {
+		config.ServiceAccount = []byte(account)
+	}
+	if f.MarathonToken != "" || f.MarathonTokenFile != "" {
+		config.Token = func() (string, error) { return secret(f.MarathonToken, f.MarathonTokenFile) }
+	}
+	if config.TLS, err = tlsConfig(f.MarathonCA, "", ""); err != nil {
+		return nil, err
+	}
+	client, err := marathon.New(config)
+	if err != nil {
+		return nil, usagef("--marathon: %w", err)
+	}
+	return client, nil
+}

@@ -1,0 +1,53 @@
+package main
+
+import (
+	"crypto/tls"
+	"time"
+
+	"github.com/pacer/pacer/zkhealth"
+)
+
+type zkFlags struct {
+	ZK             string        `name:"zk" placeholder:"URL" help:"The ensemble whose quorum decides whether absence is believed: zk://[user:password@]hosts[/chroot]."`
+	ZKGrace        time.Duration `name:"zk-grace" default:"60s" help:"How long absence goes on being doubted after quorum returns."`
+	ZKPatience     time.Duration `name:"zk-patience" default:"5m" help:"How long absence is doubted while no member can be reached."`
+	ZKServicePort  uint16        `name:"zk-service-port" placeholder:"PORT" help:"Serve the ensemble's serving members on this service port."`
+	ZKPasswordFile string        `name:"zk-password-file" placeholder:"FILE" help:"File with the password of the URL's user."`
+	ZKTLS          bool          `name:"zk-tls" help:"Speak TLS to ZooKeeper. The next three flags imply it."`
+	ZKCA           string        `name:"zk-ca" placeholder:"FILE" help:"Certificate authority to trust instead of the system's."`
+	ZKCert         string        `name:"zk-cert" placeholder:"FILE" help:"Client certificate."`
+	ZKKey          string        `name:"zk-key" placeholder:"FILE" help:"Its private key, if that is in another file."`
+}
+
+// ensemble reads the URL that some flag gave. Every ensemble gets the same password and TLS.
+func (f *zkFlags) ensemble(flag, url string) (zkhealth.Ensemble, error) {
+	ensemble, err := zkhealth.ParseURL(url)
+	if err != nil {
+		return ensemble, usagef("%s: %w", flag, err)
+	}
+	if ensemble.Password, err = secret(ensemble.Password, f.ZKPasswordFile); err != nil {
+		return ensemble, err
+	}
+	if ensemble.TLS, err = tlsConfig(f.ZKCA, f.ZKCert, f.ZKKey); ensemble.TLS == nil && f.ZKTLS {
+		ensemble.TLS = &tls.Config{MinVersion: tls.VersionTLS12}
+	}
+	return ensemble, err
+}
+
+func (f *zkFlags) monitor(term *terminal) (*zkhealth.Monitor, error) {
+	config := zkhealth.Config{Grace: f.ZKGrace, Patience: f.ZKPatience, ServicePort: f.ZKServicePort, Log: term.log}
+	if f.ZK == "" && f.ZKServicePort != 0 {
+		return nil, usagef("--zk-service-port needs --zk, to name the members")
+	}
+	if f.ZK != "" {
+		var err error
+		if config.Ensemble, err = f.ensemble("--zk", f.ZK); err != nil {
+			return nil, err
+		}
+	}
+	monitor, err := zkhealth.New(config)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	return monitor, nil
+}

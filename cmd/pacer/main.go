@@ -1,0 +1,85 @@
+// Pacer keeps HAProxy in step with Marathon and ZooKeeper, without ever reloading it.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+)
+
+type commandLine struct {
+	Config    configCmd    `cmd:"" help:"Write the HAProxy configuration that pacer drives."`
+	Plan      planCmd      `cmd:"" help:"Show what would change, and change nothing."`
+	Reconcile reconcileCmd `cmd:"" help:"Bring HAProxy into step once."`
+	Run       runCmd       `cmd:"" help:"Keep HAProxy in step, as a sidecar."`
+	Version   versionCmd   `cmd:"" help:"Print pacer's version."`
+
+	Log logFlags `embed:"" group:"Logs"`
+}
+
+const description = `pacer keeps HAProxy in step with Marathon and ZooKeeper, without ever reloading it.
+
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 not converged.`
+
+// exitStatus ends a command that has already said all there is to say.
+type exitStatus int
+
+const (
+	exitFailed       exitStatus = 1
+	exitUsage        exitStatus = 2
+	exitNotConverged exitStatus = 3
+)
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// usageError is a fault in the command line, as opposed to one in the world.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	status := execute(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr)
+	stop()
+	os.Exit(status)
+}
+
+func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	err := dispatch(ctx, args, stdin, stdout, stderr)
+	if status, isStatus := errors.AsType[exitStatus](err); isStatus || err == nil {
+		return int(status)
+	}
+	_, _ = fmt.Fprintln(stderr, "pacer:", printable(withoutPasswords(err.Error())))
+	if _, isUsage := errors.AsType[usageError](err); isUsage {
+		return int(exitUsage)
+	}
+	return int(exitFailed)
+}
+
+func dispatch(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) error {
+	var line commandLine
+	helped := false
+	parser, err := kong.New(&line,
+		kong.Name("pacer"), kong.Description(description), kong.DefaultEnvars("PACER"),
+		kong.Writers(stdout, stderr), kong.Exit(func(int) { helped = true }),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 120}),
+	)
+	if err != nil {
+		return err
+	}
+	command, err := parser.Parse(args)
+	switch {
+	case helped:
+		return nil
+	case err != nil:
+		return usagef("%w (see \"pacer --help\")", err)
+	}
+	command.BindTo(ctx, (*context.Context)(nil))
+	return command.Run(newTerminal(stdin, stdout, stderr, line.Log))
+}

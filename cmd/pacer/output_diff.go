@@ -1,0 +1,149 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// color is an ANSI graphic rendition.
+type color string
+
+const (
+	bold   color = "1"
+	faint  color = "2"
+	red    color = "31"
+	green  color = "32"
+	yellow color = "33"
+)
+
+func (c color) paint(text string, on bool) string {
+	if !on {
+		return text
+	}
+	return "\x1b[" + string(c) + "m" + text + "\x1b[0m"
+}
+
+// maxSubjectWidth keeps one long route from pushing every reason off the screen.
+const maxSubjectWidth = 72
+
+// diffWriter writes results like a diff. Its errors come out when the buffer is flushed.
+type diffWriter struct {
+	out     *bufio.Writer
+	colored bool
+	when    tense
+}
+
+func (w diffWriter) line(text string) { _, _ = w.out.WriteString(text + "\n") }
+
+func (w diffWriter) write(results []reconcile.Result) {
+	for i, result := range results {
+		if i > 0 {
+			w.line("")
+		}
+		if len(results) > 1 {
+			w.line(bold.paint("== "+result.Target, w.colored))
+		}
+		w.operations("", result.Operations)
+		w.operations("Failed:", result.Failed)
+		w.operations("Held:", result.Held)
+		if len(result.Problems) > 0 {
+			w.line(bold.paint("Problems:", w.colored))
+			for _, problem := range result.Problems {
+				label := strings.TrimSpace(problem.App + " [" + string(problem.Code) + "]")
+				w.line(yellow.paint("! "+printable(label), w.colored) + " " + printable(problem.Message))
+			}
+			w.line("")
+		}
+		w.line(bold.paint(w.summary(result), w.colored))
+	}
+}
+
+func (w diffWriter) operations(heading string, ops []reconcile.Operation) {
+	if len(ops) == 0 {
+		return
+	}
+	if heading != "" {
+		w.line(bold.paint(heading, w.colored))
+	}
+	subjects, width := make([]string, len(ops)), 0
+	for i, op := range ops {
+		subjects[i] = subjectOf(op)
+		width = max(width, min(len(subjects[i]), maxSubjectWidth))
+	}
+	for i, op := range ops {
+		sign, tint := signOf(op.Op)
+		note := cmp.Or(op.Error, op.Reason)
+		if op.Draining {
+			note += "; draining"
+		}
+		w.line(tint.paint(fmt.Sprintf("%s %-*s", sign, width, subjects[i]), w.colored) + "  " + faint.paint("# "+printable(note), w.colored))
+	}
+	w.line("")
+}
+
+func signOf(op reconcile.Op) (string, color) {
+	switch {
+	case strings.HasPrefix(string(op), "add-") || op == reconcile.OpSetRoute:
+		return "+", green
+	case strings.HasPrefix(string(op), "remove-"):
+		return "-", red
+	default:
+		return "~", yellow
+	}
+}
+
+func subjectOf(op reconcile.Operation) string {
+	subject := fmt.Sprintf("%-14s %s", op.Op, op.Service+op.Certificate)
+	if detail := cmp.Or(op.Address, op.Route); detail != "" {
+		subject += " " + detail
+	} else if op.Backend != "" {
+		subject += " as " + op.Backend
+	}
+	if op.Weight != nil && (*op.Weight != reconcile.DefaultWeight || op.Op == reconcile.OpSetWeight) {
+		subject += fmt.Sprintf(" weight %d", *op.Weight)
+	}
+	return printable(subject)
+}
+
+func (w diffWriter) summary(result reconcile.Result) string {
+	signs, draining := map[string]int{}, 0
+	for _, op := range result.Operations {
+		sign, _ := signOf(op.Op)
+		if signs[sign]++; op.Draining {
+			draining++
+		}
+	}
+	var summary string
+	switch {
+	case len(result.Operations) > 0 && w.when == toDo:
+		summary = fmt.Sprintf("Plan: %d to add, %d to change, %d to remove", signs["+"], signs["~"], signs["-"])
+	case len(result.Operations) > 0:
+		summary = fmt.Sprintf("Done: %d added, %d changed, %d removed", signs["+"], signs["~"], signs["-"]-draining)
+	case result.Err != nil:
+		summary = "Failed, with nothing changed"
+	case len(result.Held) > 0:
+		summary = "Nothing to apply"
+	default:
+		summary = "In step: nothing to do"
+	}
+	for _, extra := range []struct {
+		count     int
+		one, many string
+	}{
+		{draining, "draining", "draining"},
+		{len(result.Failed), "failed", "failed"},
+		{len(result.Held), "held", "held"},
+		{len(result.Problems), "problem", "problems"},
+	} {
+		if extra.count == 1 {
+			summary += "; 1 " + extra.one
+		} else if extra.count > 1 {
+			summary += fmt.Sprintf("; %d %s", extra.count, extra.many)
+		}
+	}
+	return summary + "."
+}

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"context"
+	"slices"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+type planCmd struct {
+	Check   bool         `help:"Exit 3 if there is work to do, or any problem."`
+	Output  outputFlags  `embed:""`
+	Cluster clusterFlags `embed:""`
+}
+
+func (*planCmd) Help() string {
+	return `Without --haproxy, the plan is for an empty HAProxy.
+
+Examples:
+
+  pacer plan --marathon http://marathon.mesos:8080
+  pacer plan --marathon apps.json --haproxy /run/haproxy/admin.sock --check`
+}
+
+func (c *planCmd) Run(ctx context.Context, term *terminal) error {
+	wiring, err := c.Cluster.wire(term)
+	if err != nil {
+		return err
+	}
+	defer wiring.close()
+	reconciler, err := reconcile.New(wiring.Config)
+	if err != nil {
+		return usageError{err}
+	}
+	results, err := reconciler.Plan(ctx)
+	if err != nil {
+		return err
+	}
+	if err := c.Output.print(term, results, toDo); err != nil {
+		return err
+	}
+	if c.Check && slices.ContainsFunc(results, func(r reconcile.Result) bool { return len(r.Operations)+len(r.Held)+len(r.Problems) > 0 }) {
+		return exitNotConverged
+	}
+	return nil
+}

@@ -1,0 +1,57 @@
+package main
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+type drainFlags struct {
+	DrainTimeout time.Duration `placeholder:"DURATION" help:"Cut a retiring server's connections after this long. The default is never."`
+}
+
+type reconcileCmd struct {
+	Force   bool          `help:"Apply removals that the guard would hold."`
+	Wait    time.Duration `placeholder:"DURATION" help:"Wait this long for retiring servers to become idle."`
+	Drain   drainFlags    `embed:""`
+	Output  outputFlags   `embed:""`
+	Cluster clusterFlags  `embed:""`
+}
+
+func (*reconcileCmd) Help() string {
+	return `A server that is still busy is reported as draining. It takes no new traffic, and the next pass deletes it.
+
+Examples:
+
+  pacer reconcile --marathon http://marathon.mesos:8080 --haproxy /run/haproxy/admin.sock --wait 30s
+  pacer reconcile --marathon apps.json --haproxy tcp://lb1:9999 --haproxy https://lb2:5555 --output json`
+}
+
+func (c *reconcileCmd) Run(ctx context.Context, term *terminal) error {
+	if err := c.Cluster.needHAProxy(); err != nil {
+		return err
+	}
+	wiring, err := c.Cluster.wire(term)
+	if err != nil {
+		return err
+	}
+	defer wiring.close()
+	wiring.DrainTimeout = c.Drain.DrainTimeout
+	reconciler, err := reconcile.New(wiring.Config)
+	if err != nil {
+		return usageError{err}
+	}
+	results, err := reconciler.Apply(ctx, reconcile.ApplyOptions{Force: c.Force, Wait: c.Wait})
+	if err != nil {
+		return err
+	}
+	if err := c.Output.print(term, results, done); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(results, func(r reconcile.Result) bool { return len(r.Held) > 0 }) {
+		return exitNotConverged
+	}
+	return nil
+}

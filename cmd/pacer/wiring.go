@@ -1,0 +1,85 @@
+package main
+
+import (
+	"time"
+
+	"github.com/pacer/pacer/marathon"
+	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/layout"
+	"github.com/pacer/pacer/zkhealth"
+)
+
+// clusterFlags are shared by every command that compares Marathon with HAProxy.
+type clusterFlags struct {
+	Marathon marathonFlags `embed:"" group:"Marathon"`
+	HAProxy  haproxyFlags  `embed:"" group:"HAProxy"`
+	ZK       zkFlags       `embed:"" group:"ZooKeeper"`
+	Guard    guardFlags    `embed:"" group:"Guard against mass removal"`
+}
+
+type guardFlags struct {
+	GuardServers int           `default:"10" help:"Hold no removal of fewer servers than this."`
+	GuardPercent float64       `default:"50" help:"Hold the removal of more than this part of the servers. 100 holds only an empty app list."`
+	GuardWindow  time.Duration `default:"30s" help:"Count removals together over this long."`
+	GuardConfirm time.Duration `default:"30s" help:"In run, apply held removals once the sources have said the same for this long."`
+}
+
+func (f guardFlags) guard() (reconcile.Guard, error) {
+	if inRange := f.GuardPercent >= 0 && f.GuardPercent <= 100; !inRange || f.GuardServers < 1 || f.GuardWindow < 0 || f.GuardConfirm < 0 {
+		return reconcile.Guard{}, usagef("--guard-percent must be from 0 to 100, --guard-servers at least 1, and the guard's durations not negative")
+	}
+	return reconcile.Guard{MinServers: f.GuardServers, Fraction: f.GuardPercent / 100, Window: f.GuardWindow, Confirm: f.GuardConfirm}, nil
+}
+
+// wiring is what the flags describe, plugged together. It has made no connection yet.
+type wiring struct {
+	reconcile.Config
+	// client is nil if the apps come from a file.
+	client  *marathon.Client
+	monitor *zkhealth.Monitor
+}
+
+// wire compares with an empty HAProxy if the flags name none. The caller must close the wiring.
+func (f *clusterFlags) wire(term *terminal) (w *wiring, err error) {
+	if len(f.Marathon.Marathon) == 0 {
+		return nil, usagef("--marathon is missing: give Marathon's URL, such as http://marathon.mesos:8080")
+	}
+	w = &wiring{Config: reconcile.Config{CertDir: f.HAProxy.CertDir, Progress: term.progress()}}
+	if w.Guard, err = f.Guard.guard(); err != nil {
+		return nil, err
+	}
+	if w.Targets, err = f.HAProxy.targets(term); err != nil {
+		return nil, err
+	}
+	if len(w.Targets) == 0 {
+		w.Targets = append(w.Targets, layout.Empty())
+	}
+	if w.monitor, err = f.ZK.monitor(term); err != nil {
+		return nil, err
+	}
+	w.Liveness = w.monitor
+
+	if options := f.Marathon.options(); f.Marathon.isSaved() {
+		w.Source, err = f.Marathon.saved(term, options)
+	} else {
+		w.client, err = f.Marathon.client(term, options, &f.ZK)
+		w.Source = w.client
+	}
+	if err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+func (w *wiring) close() {
+	if w.client != nil {
+		w.client.Close()
+	}
+}
+
+func (f *clusterFlags) needHAProxy() error {
+	if len(f.HAProxy.HAProxy) == 0 {
+		return usagef("--haproxy is missing: give HAProxy's socket, such as %s, or the URL of its Data Plane API", defaultSocket)
+	}
+	return nil
+}
