@@ -18,6 +18,7 @@ type commandLine struct {
 	Plan      planCmd      `cmd:"" help:"Show what would change, and change nothing."`
 	Reconcile reconcileCmd `cmd:"" help:"Bring HAProxy into step once."`
 	Run       runCmd       `cmd:"" help:"Keep HAProxy in step, as a sidecar."`
+	ZK        zkCmd        `cmd:"" name:"zk" help:"Probe ZooKeeper."`
 	Version   versionCmd   `cmd:"" help:"Print pacer's version."`
 
 	Log logFlags `embed:"" group:"Logs"`

@@ -1,0 +1,118 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pacer/pacer/zkhealth"
+)
+
+type zkCmd struct {
+	Probe zkProbeCmd `cmd:"" help:"Ask ZooKeeper servers whether they are serving."`
+}
+
+type zkProbeCmd struct {
+	Members []string      `arg:"" optional:"" name:"host:port" default:"127.0.0.1:2181" help:"Members to probe, or a zk:// URL (default: ${default})."`
+	Require string        `enum:"alive,serving,quorum" default:"serving" help:"What it takes to pass: every member alive, every member serving, or a quorum."`
+	Timeout time.Duration `default:"2s" help:"How long to wait for the answers."`
+	Output  string        `enum:"text,json" default:"text" help:"Format of the result: text or json."`
+
+	TLS  bool   `name:"zk-tls" help:"Use TLS. Any of the files below implies it."`
+	CA   string `name:"zk-ca" placeholder:"FILE" help:"Authority that signed the members' certificates, as PEM."`
+	Cert string `name:"zk-cert" placeholder:"FILE" help:"Client certificate, as PEM."`
+	Key  string `name:"zk-key" placeholder:"FILE" help:"Key of the client certificate, as PEM."`
+}
+
+func (*zkProbeCmd) Help() string {
+	return `Prints a line for each member. Exits 0 if the requirement is met, and 1 if not.
+
+Examples:
+
+  pacer zk probe                              # readiness of the local server
+  pacer zk probe --require alive              # its liveness, with or without a quorum
+  pacer zk probe --require quorum zk1 zk2 zk3`
+}
+
+// zkProbeResult is the JSON output.
+type zkProbeResult struct {
+	OK      bool              `json:"ok"`
+	Require string            `json:"require"`
+	Quorum  zkhealth.Verdict  `json:"quorum"`
+	Members []zkhealth.Member `json:"members"`
+}
+
+func (c *zkProbeCmd) Run(ctx context.Context, term *terminal) error {
+	if c.Timeout <= 0 {
+		return usagef("--timeout must be more than zero, such as 2s")
+	}
+	ensemble, err := c.ensemble()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
+	defer cancel()
+	result := c.judge(ensemble.Probe(ctx))
+
+	if c.Output == "json" {
+		encoder := json.NewEncoder(term.stdout)
+		encoder.SetIndent("", "  ")
+		err = encoder.Encode(result)
+	} else {
+		_, err = io.WriteString(term.stdout, result.text())
+	}
+	if err == nil && !result.OK {
+		return exitStatus(1)
+	}
+	return err
+}
+
+func (c *zkProbeCmd) ensemble() (ensemble zkhealth.Ensemble, err error) {
+	if members := strings.Join(c.Members, ","); strings.Contains(members, "://") {
+		ensemble, err = zkhealth.ParseURL(members)
+	} else {
+		ensemble.Hosts, err = zkhealth.ParseHosts(members)
+	}
+	if err != nil {
+		return ensemble, usagef("%v", err)
+	}
+	if c.TLS || c.CA+c.Cert+c.Key != "" {
+		ensemble.TLS, err = tlsConfig(c.CA, c.Cert, c.Key)
+		ensemble.TLS = cmp.Or(ensemble.TLS, &tls.Config{})
+	}
+	return ensemble, err
+}
+
+func (c *zkProbeCmd) judge(members []zkhealth.Member) zkProbeResult {
+	result := zkProbeResult{Require: c.Require, Quorum: zkhealth.Quorum(members), Members: members}
+	switch c.Require {
+	case "quorum":
+		result.OK = result.Quorum == zkhealth.Yes
+	case "alive":
+		result.OK = !slices.ContainsFunc(members, func(m zkhealth.Member) bool { return !m.State.Alive() })
+	default:
+		result.OK = !slices.ContainsFunc(members, func(m zkhealth.Member) bool { return !m.State.Serving() })
+	}
+	return result
+}
+
+func (r zkProbeResult) text() string {
+	var text strings.Builder
+	for _, member := range r.Members {
+		fmt.Fprintf(&text, "%s %s", member.Host, member.State)
+		if member.Detail != "" {
+			fmt.Fprintf(&text, " (%s)", member.Detail)
+		}
+		text.WriteByte('\n')
+	}
+	if r.Require == "quorum" {
+		fmt.Fprintf(&text, "quorum: %s\n", r.Quorum)
+	}
+	return text.String()
+}
