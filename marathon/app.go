@@ -2,22 +2,22 @@ package marathon
 
 import (
 	"cmp"
-	"crypto/sha1" //nolint:gosec // It picks the port number that marathon-lb picks, and guards nothing.
+	"crypto/sha1"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
-	"time"
 )
 
 // appJSON is the part of Marathon's app that a load balancer needs.
 type appJSON struct {
 	ID          string    `json:"id"`
-	Version     time.Time `json:"version"`
+	Version     timestamp `json:"version"`
 	VersionInfo *struct {
-		LastScalingAt      time.Time `json:"lastScalingAt"`
-		LastConfigChangeAt time.Time `json:"lastConfigChangeAt"`
+		LastScalingAt      timestamp `json:"lastScalingAt"`
+		LastConfigChangeAt timestamp `json:"lastConfigChangeAt"`
 	} `json:"versionInfo"`
 	Instances int             `json:"instances"`
 	Labels    settings        `json:"labels"`
@@ -97,6 +97,9 @@ func (a *appJSON) workload(flaw error) *workload {
 	if flaw == nil && a.Tasks == nil && a.TasksRunning > 0 {
 		flaw = errNoTasks
 	}
+	if flaw == nil && (a.Version.bad || slices.ContainsFunc(a.Tasks, func(t task) bool { return t.Version.bad || t.StartedAt.bad })) {
+		flaw = errors.New("a version or start time is not a time")
+	}
 	w := &workload{
 		id:         absolute(a.ID),
 		flaw:       flaw,
@@ -107,7 +110,7 @@ func (a *appJSON) workload(flaw error) *workload {
 		tasks:      a.Tasks,
 	}
 	if a.VersionInfo != nil {
-		w.scaledAt = a.VersionInfo.LastScalingAt
+		w.scaledAt = a.VersionInfo.LastScalingAt.Time
 	} else if a.Labels == nil {
 		// Labels arrived before versionInfo, so this Marathon has none to give.
 		w.labels = w.environment()
@@ -122,9 +125,9 @@ func (a *appJSON) workload(flaw error) *workload {
 }
 
 func (a *appJSON) definition() *definition {
-	d := &definition{since: a.Version, version: a.Version, checks: a.HealthChecks}
+	d := &definition{since: a.Version.Time, version: a.Version.Time, checks: a.HealthChecks}
 	if a.VersionInfo != nil && !a.VersionInfo.LastConfigChangeAt.IsZero() {
-		d.since = a.VersionInfo.LastConfigChangeAt
+		d.since = a.VersionInfo.LastConfigChangeAt.Time
 	}
 	switch {
 	case len(a.Networks) > 0:
@@ -202,7 +205,7 @@ func onlyUDP(protocol string) bool {
 // Marathon allocates none.
 func derivedServicePort(app string, taskPort uint16) uint16 {
 	const first, last = 10050, 10100
-	sum := sha1.Sum(fmt.Appendf(nil, "%s-%d-0", app, taskPort)) //nolint:gosec // See the import.
+	sum := sha1.Sum(fmt.Appendf(nil, "%s-%d-0", app, taskPort))
 	return first + uint16(binary.BigEndian.Uint32(sum[:])%(last-first+1))
 }
 

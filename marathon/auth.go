@@ -171,7 +171,7 @@ func (a *serviceAccount) logIn(ctx context.Context) (*session, error) {
 	if err != nil {
 		return nil, explainTransport(err)
 	}
-	defer reply.Body.Close() //nolint:errcheck // It was only read.
+	defer reply.Body.Close()
 	if reply.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("status %d: check the service account's uid and key, and this machine's clock", reply.StatusCode)
 	}

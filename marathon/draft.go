@@ -34,7 +34,7 @@ func (d *draft) definitionOf(t *task) *definition {
 		return newest
 	}
 	for _, older := range d.record.definitions {
-		if older.covers(t.Version) {
+		if older.covers(t.Version.Time) {
 			return older
 		}
 	}
@@ -50,7 +50,7 @@ func (d *draft) missingVersion() time.Time {
 	}
 	for i := range d.workload.tasks {
 		if t := &d.workload.tasks[i]; d.definitionOf(t) == nil && t.Version.After(newest) && t.lifecycle() == serving {
-			newest = t.Version
+			newest = t.Version.Time
 		}
 	}
 	return newest
@@ -117,7 +117,7 @@ func (d *draft) judge(next *record) []judged {
 		past := d.record.histories[key]
 		if j.verdict == serving {
 			past = w.observe(t, j.definition, past)
-			j.verdict = past.verdict(now.Sub(cmp.Or(t.StartedAt, now)), j.definition.grace())
+			j.verdict = past.verdict(now.Sub(cmp.Or(t.StartedAt.Time, now)), j.definition.grace())
 			d.app.Recheck = d.app.Recheck || past.readiness != ready
 		}
 		if len(j.definition.checks) > 0 || w.readiness != nil {

@@ -30,6 +30,7 @@ var eventsQuery = "plan-format=light&event_type=" + strings.Join(eventTypes, "&e
 
 type eventJSON struct {
 	Type          string `json:"eventType"`
+	ID            string `json:"id"`
 	AppID         string `json:"appId"`
 	RunSpecID     string `json:"runSpecId"`
 	TaskID        string `json:"taskId"`
@@ -39,6 +40,7 @@ type eventJSON struct {
 	} `json:"appDefinition"`
 	CurrentStep *stepJSON `json:"currentStep"`
 	Plan        *struct {
+		ID    string     `json:"id"`
 		Steps []stepJSON `json:"steps"`
 	} `json:"plan"`
 }
@@ -50,8 +52,24 @@ type stepJSON struct {
 	} `json:"actions"`
 }
 
-// dispatch tells w what an event concerns. One that cannot be understood may concern anything.
-func (c *Client) dispatch(data []byte, w reconcile.Watcher) {
+// maxOpenPlans bounds what is kept of deployments whose end is never heard of.
+const maxOpenPlans = 10_000
+
+// dispatcher passes on the events of one stream.
+type dispatcher struct {
+	watcher reconcile.Watcher
+	memory  *memory
+	// openPlans holds the ids that each deployment concerns, since old Marathons name none at its end.
+	openPlans map[string][]string
+}
+
+func newDispatcher(w reconcile.Watcher, m *memory) *dispatcher {
+	return &dispatcher{watcher: w, memory: m, openPlans: map[string][]string{}}
+}
+
+// dispatch says what an event concerns. One that cannot be understood may concern anything.
+func (d *dispatcher) dispatch(data []byte) {
+	w := d.watcher
 	var e eventJSON
 	err := json.Unmarshal(data, &e)
 	id := absolute(cmp.Or(e.AppID, e.RunSpecID, e.AppDefinition.ID))
@@ -61,10 +79,10 @@ func (c *Client) dispatch(data []byte, w reconcile.Watcher) {
 	case err != nil:
 		w.Changed("")
 	case strings.HasPrefix(e.Type, "deployment_"):
-		for _, id := range c.deployed(&e) {
+		for _, id := range d.deployed(&e) {
 			w.Changed(id)
 		}
-	case e.Type == "instance_health_changed_event" && c.translator.memory.recall(id).kind == appKind:
+	case e.Type == "instance_health_changed_event" && d.memory.recall(id).kind == appKind:
 		// An app has a health event of its own as well. A pod has only this one.
 	case e.Type == "status_update_event" && id != "" && e.TaskID != "" && lifecycle(e.TaskStatus).state == reconcile.Ended:
 		w.Ended(id, e.TaskID)
@@ -73,16 +91,33 @@ func (c *Client) dispatch(data []byte, w reconcile.Watcher) {
 	}
 }
 
-// deployed returns the ids that a deployment event concerns, or one empty id if it does not say.
-func (c *Client) deployed(e *eventJSON) []string {
+// deployed returns the ids that a deployment event concerns. All of a plan's definitions are in
+// force from its start, and all its readiness gates go with its end. In between, only a step counts.
+func (d *dispatcher) deployed(e *eventJSON) []string {
+	var planID string
 	var steps []stepJSON
-	switch {
-	case e.Plan != nil && (e.CurrentStep == nil || e.Type == "deployment_info" && e.atFirstStep()):
-		// All of a plan's definitions are in force from its first step, and all its gates go with its end.
-		steps = e.Plan.Steps
-	case e.CurrentStep != nil:
-		steps = []stepJSON{*e.CurrentStep}
+	if e.Plan != nil {
+		planID, steps = e.Plan.ID, e.Plan.Steps
 	}
+	planID = cmp.Or(e.ID, planID)
+	ids, open := d.openPlans[planID]
+	switch {
+	case e.Type == "deployment_success" || e.Type == "deployment_failed":
+		delete(d.openPlans, planID)
+		if open {
+			return ids
+		}
+	case e.CurrentStep != nil && (open || steps == nil || e.Type != "deployment_info"):
+		steps = []stepJSON{*e.CurrentStep}
+	case planID != "" && len(d.openPlans) < maxOpenPlans:
+		d.openPlans[planID] = d.concerned(steps)
+		return d.openPlans[planID]
+	}
+	return d.concerned(steps)
+}
+
+// concerned returns the ids that steps act on, or one empty id if they do not say.
+func (d *dispatcher) concerned(steps []stepJSON) []string {
 	if steps == nil {
 		return []string{""}
 	}
@@ -94,15 +129,11 @@ func (c *Client) deployed(e *eventJSON) []string {
 		for _, action := range step.Actions {
 			id := absolute(cmp.Or(action.App, action.Pod))
 			if action.Pod != "" {
-				c.translator.memory.notePod(id)
+				d.memory.notePod(id)
 			}
 			ids = append(ids, id)
 		}
 	}
 	slices.Sort(ids)
 	return slices.Compact(ids)
-}
-
-func (e *eventJSON) atFirstStep() bool {
-	return len(e.Plan.Steps) > 0 && slices.Equal(e.Plan.Steps[0].Actions, e.CurrentStep.Actions)
 }

@@ -129,7 +129,7 @@ func parseDuration(text string) (time.Duration, error) {
 	if days, ok := strings.CutSuffix(text, "d"); ok {
 		var n uint64
 		n, err = strconv.ParseUint(days, 10, 8)
-		d = time.Duration(n) * 24 * time.Hour //nolint:gosec // It has eight bits.
+		d = time.Duration(n) * 24 * time.Hour
 	}
 	if err != nil || d != 0 && d < time.Millisecond || d > maxDuration {
 		return 0, errors.New("write a time with its unit, such as 500ms, 30s or 1h, of at most 24d")

@@ -17,7 +17,7 @@ type podJSON struct {
 
 type podSpecJSON struct {
 	ID       string        `json:"id"`
-	Version  time.Time     `json:"version"`
+	Version  timestamp     `json:"version"`
 	Labels   settings      `json:"labels"`
 	Networks []networkJSON `json:"networks"`
 	Scaling  struct {
@@ -50,7 +50,7 @@ type podCheckJSON struct {
 type instanceJSON struct {
 	ID            string    `json:"id"`
 	Status        string    `json:"status"`
-	StatusSince   time.Time `json:"statusSince"`
+	StatusSince   timestamp `json:"statusSince"`
 	AgentHostname string    `json:"agentHostname"`
 	SpecReference string    `json:"specReference"`
 	Networks      []struct {
@@ -80,7 +80,7 @@ func (p *podJSON) workload(flaw error) *workload {
 		labels:     p.Spec.Labels,
 		definition: p.Spec.definition(),
 		instances:  p.Spec.Scaling.Instances,
-		scaledAt:   p.Spec.Version,
+		scaledAt:   p.Spec.Version.Time,
 		tasks:      make([]task, len(p.Instances)),
 	}
 	for i := range p.Instances {
@@ -90,7 +90,7 @@ func (p *podJSON) workload(flaw error) *workload {
 }
 
 func (s *podSpecJSON) definition() *definition {
-	d := &definition{since: s.Version, version: s.Version}
+	d := &definition{since: s.Version.Time, version: s.Version.Time}
 	if len(s.Networks) > 0 {
 		d.network = networkOf(s.Networks[0])
 	}
@@ -132,7 +132,7 @@ func (c *podCheckJSON) forPorts(ports []port) healthCheck {
 func (i *instanceJSON) task() task {
 	t := task{ID: i.ID, Host: i.AgentHostname, StartedAt: i.StatusSince, pod: i}
 	if _, version, ok := strings.Cut(i.SpecReference, "::versions/"); ok {
-		t.Version, _ = time.Parse(time.RFC3339, version) // With no version, the newest applies.
+		t.Version.Time, _ = time.Parse(time.RFC3339, version) // With no version, the newest applies.
 	}
 	for _, joined := range i.Networks {
 		for _, address := range joined.Addresses {

@@ -96,7 +96,7 @@ func (c *Client) exchange(ctx context.Context, a attempt, r request, target url.
 	if err != nil {
 		return dog.explain(explainTransport(err))
 	}
-	defer reply.Body.Close() //nolint:errcheck // It was only read.
+	defer reply.Body.Close()
 	dog.body = reply.Body
 	if r.stream {
 		dog.patience, dog.deadline = c.silence, time.Time{}

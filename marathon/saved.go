@@ -42,6 +42,7 @@ type savedJSON struct {
 	// A bare app or pod has these.
 	ID        present `json:"id"`
 	Instances present `json:"instances"`
+	Tasks     present `json:"tasks"`
 	Spec      present `json:"spec"`
 }
 
@@ -73,7 +74,7 @@ func (s *saved) load(r io.Reader) error {
 		entries = reply.entries(nil)
 	case reply.App != nil:
 		entries = append(entries, reply.App)
-	case bool(reply.ID && (reply.Instances || reply.Spec)):
+	case bool(reply.ID && (reply.Instances || reply.Tasks || reply.Spec)):
 		entries = append(entries, data)
 	default:
 		return errNotAReply

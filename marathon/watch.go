@@ -43,7 +43,7 @@ func (c *Client) Watch(ctx context.Context, w reconcile.Watcher) {
 		}
 		w.Streaming(err)
 		select {
-		case <-time.After(wait/2 + rand.N(wait/2)): //nolint:gosec // Jitter needs no secrecy.
+		case <-time.After(wait/2 + rand.N(wait/2)):
 		case <-ctx.Done():
 			return
 		}
@@ -65,6 +65,7 @@ func (c *Client) follow(ctx context.Context, w reconcile.Watcher) (time.Duration
 	var failed failures
 	for _, candidate := range c.nodes.list() {
 		var began time.Time
+		events := newDispatcher(w, &c.translator.memory)
 		err := c.get(ctx, attempt{node: candidate}, request{path: "/v2/events", query: eventsQuery, stream: true}, func(body io.Reader) error {
 			return readFrames(body, func(data []byte) {
 				// The 200 comes before the subscription exists. Only an event proves that it does.
@@ -72,7 +73,7 @@ func (c *Client) follow(ctx context.Context, w reconcile.Watcher) (time.Duration
 					began = time.Now()
 					w.Streaming(nil)
 				}
-				c.dispatch(data, w)
+				events.dispatch(data)
 			})
 		})
 		if !began.IsZero() {

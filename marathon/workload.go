@@ -139,8 +139,8 @@ type task struct {
 	Ports       []uint16      `json:"ports"`
 	IPAddresses []addressJSON `json:"ipAddresses"`
 	State       string        `json:"state"`
-	StartedAt   time.Time     `json:"startedAt"`
-	Version     time.Time     `json:"version"`
+	StartedAt   timestamp     `json:"startedAt"`
+	Version     timestamp     `json:"version"`
 	// A null result decodes as one with no Alive.
 	HealthCheckResults []struct {
 		Alive               *bool   `json:"alive"`
@@ -160,5 +160,16 @@ type present bool
 
 func (p *present) UnmarshalJSON(data []byte) error {
 	*p = string(data) != "null"
+	return nil
+}
+
+// timestamp is a time that never fails to decode, since that would cost the fields after it too.
+type timestamp struct {
+	time.Time
+	bad bool
+}
+
+func (t *timestamp) UnmarshalJSON(data []byte) error {
+	t.bad = t.Time.UnmarshalJSON(data) != nil && string(data) != `""`
 	return nil
 }

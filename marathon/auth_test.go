@@ -1,0 +1,93 @@
+package marathon
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	mt "github.com/pacer/pacer/marathon/marathontest"
+)
+
+func withUser(url, userinfo string) string { return strings.Replace(url, "://", "://"+userinfo+"@", 1) }
+
+func TestBasicAuthOverTLS(t *testing.T) {
+	s := simulate(t, mt.Options{TLS: true, User: "lb", Password: "p/w"})
+	readAll(t, connect(t, Config{URLs: s.URLs, TLS: s.TLSConfig(), User: "lb", Password: "p/w"}))
+	readAll(t, connect(t, Config{URLs: []string{withUser(s.URL, "lb:p%2Fw")}, TLS: s.TLSConfig()}))
+
+	_, err := connect(t, Config{URLs: s.URLs, User: "lb", Password: "p/w"}).Apps(t.Context())
+	failsWith(t, err, "certificate", "CA")
+	_, err = connect(t, Config{URLs: s.URLs, TLS: s.TLSConfig()}).Apps(t.Context())
+	failsWith(t, err, "401", "credentials")
+}
+
+func TestErrorsHoldNoSecret(t *testing.T) {
+	s := simulate(t, mt.Options{User: "lb", Password: "right", Nodes: 2})
+	s.Stop(1)
+	for _, config := range []Config{
+		{URLs: []string{withUser(s.URLs[0], "lb:hunter2"), withUser(s.URLs[1], "lb:hunter2")}},
+		{URLs: []string{withUser(s.URL, "lb:hunter2%")}},
+		{URLs: []string{withUser(s.URL, "lb:1/hunter2")}},
+		{URLs: []string{withUser(s.URL, "lb:hunter2#")}},
+		{URLs: []string{"ftp://lb:hunter2@127.0.0.1"}},
+		{URLs: s.URLs, Token: func() (string, error) { return "hunter2\nmore", nil }},
+		{URLs: s.URLs, ServiceAccount: []byte(`{"uid":"a","private_key":"hunter2"}`)},
+		{URLs: s.URLs, ServiceAccount: []byte(`hunter2`)},
+		{URLs: s.URLs, Password: "hunter2", ServiceAccount: []byte(`{}`)},
+	} {
+		c, err := New(config)
+		if err == nil {
+			_, err = c.Apps(t.Context())
+			c.Close()
+		}
+		if err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%v: %v", config.URLs, err)
+		}
+	}
+}
+
+func TestTokenIsReadAgain(t *testing.T) {
+	s := simulate(t, mt.Options{Token: "first"})
+	token := "first\r\n"
+	c := connect(t, Config{URLs: s.URLs, Token: func() (string, error) { return token, nil }})
+	readAll(t, c)
+	s.SetTokens("second")
+	_, err := c.Apps(t.Context())
+	failsWith(t, err, "401")
+	token = "second"
+	readAll(t, c)
+}
+
+func TestServiceAccount(t *testing.T) {
+	s := simulate(t, mt.Options{ServiceAccount: true, TLS: true, BasePath: "/marathon"})
+	c := connect(t, Config{URLs: s.URLs, TLS: s.TLSConfig(), ServiceAccount: s.ServiceAccount(), Timeout: patience})
+	readAll(t, c)
+	readAll(t, c)
+	equal(t, "logins", s.Stats().Logins, 1)
+
+	s.SetTokens()
+	readAll(t, c)
+	equal(t, "logins after a 401", s.Stats().Logins, 2)
+
+	account := c.auth.(*serviceAccount)
+	account.session.Store(&session{header: account.session.Load().header, expires: time.Now().Add(time.Minute)})
+	readAll(t, c)
+	equal(t, "logins near the session's end", s.Stats().Logins, 3)
+
+	stranger := strings.Replace(string(s.ServiceAccount()), `"load-balancer"`, `"stranger"`, 1)
+	_, err := connect(t, Config{URLs: s.URLs, TLS: s.TLSConfig(), ServiceAccount: []byte(stranger), Timeout: patience}).Apps(t.Context())
+	failsWith(t, err, "log in", "401")
+}
+
+func TestCredentialsFollowOnlyToKnownNodes(t *testing.T) {
+	s := simulate(t, mt.Options{User: "lb", Password: "pw"})
+	standby := proxied(t, s, func(http.ResponseWriter, *http.Request) bool { return false })
+
+	_, err := connect(t, Config{URLs: []string{standby}, User: "lb", Password: "pw"}).Apps(t.Context())
+	failsWith(t, err, "redirected to "+s.URL, "401")
+
+	s.ResetStats()
+	readAll(t, connect(t, Config{URLs: []string{withUser(standby, "lb:pw"), s.URL}}))
+	equal(t, "lists", s.Stats().Lists, 1)
+}

@@ -1,0 +1,113 @@
+package marathon
+
+import (
+	"bytes"
+	"encoding/json"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+var backendName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*_[1-9][0-9]{0,4}$`)
+
+// checkContract asserts what the planner may take for granted of any app.
+func checkContract(t *testing.T, app reconcile.App) {
+	for _, s := range app.Services {
+		if !backendName.MatchString(s.Name) || !slices.Contains(reconcile.Profiles(), s.Profile) {
+			t.Errorf("service %q has the profile %s", s.Name, s.Profile)
+		}
+		for _, text := range []string{s.CheckPath, s.HTTP.StripPrefix, s.HTTP.LocationPrefix, s.HTTP.RootRedirect} {
+			if err := reconcile.CheckText(text); err != nil {
+				t.Errorf("%q: %v", text, err)
+			}
+		}
+		for _, route := range s.Routes {
+			if text := route.String(); s.Profile.Mode == reconcile.TCP && !strings.HasPrefix(text, "port") && !strings.Contains(text, "passthrough") {
+				t.Errorf("a TCP service has the route %s", route)
+			}
+		}
+		for _, task := range s.Tasks {
+			isServing := task.State == reconcile.Serving
+			if isServing != (task.Reason == "") || isServing && (!task.Addr.IsValid() || task.Addr.Port() == 0) || task.Weight < 0 || task.Weight > reconcile.MaxWeight {
+				t.Errorf("task %+v", task)
+			}
+		}
+	}
+	for _, problem := range app.Problems {
+		if strings.ContainsAny(problem.Message, "\r\n\x1b") {
+			t.Errorf("the message %q is not one line of text", problem.Message)
+		}
+	}
+}
+
+func FuzzReply(f *testing.F) {
+	f.Add([]byte(`{"apps":[` + oneApp + `]}`))
+	f.Add([]byte(`{"apps":[{"id":"a","networks":[{}],"container":{"portMappings":[{"containerPort":1,"hostPort":0,"servicePort":2}]},
+		"healthChecks":[{"protocol":"MESOS_HTTP","port":1}],"tasks":[{"ports":[3],"state":"TASK_RUNNING","healthCheckResults":[null]}]}]}`))
+	f.Add([]byte(`[{"id":"/p","spec":{"labels":{"HAPROXY_0_PORT":"1"},"containers":[{"endpoints":[{"name":"e"}],"healthCheck":{"tcp":{"endpoint":"e"}}}]},
+		"instances":[{"status":"STABLE","agentHostname":"::1","containers":[{"endpoints":[{"name":"e","allocatedHostPort":2}]}]}]}]`))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		streamed := &saved{translator: newTranslator(everyApp)}
+		add := func(w *workload) { streamed.workloads = append(streamed.workloads, w) }
+		if (decodeApps(bytes.NewReader(data), add) == nil || decodePods(bytes.NewReader(data), add) == nil) && !json.Valid(data) {
+			t.Error("accepted what is not JSON")
+		}
+		sources := []reconcile.Source{streamed}
+		if source, err := Saved("reply", bytes.NewReader(data), everyApp); err == nil {
+			sources = append(sources, source)
+		}
+		for _, source := range sources {
+			apps, _ := source.Apps(t.Context())
+			for _, app := range apps {
+				checkContract(t, app)
+			}
+		}
+	})
+}
+
+func FuzzLabels(f *testing.F) {
+	names := slices.Sorted(maps.Keys(labelTable))
+	for i := range names {
+		f.Add(uint8(i), "/a;b\n<<", uint8(len(names)-1-i), "1")
+	}
+	f.Fuzz(func(t *testing.T, i uint8, first string, j uint8, second string) {
+		key := func(i uint8) string { return strings.Replace(names[int(i)%len(names)], "{n}", "0", 1) }
+		labels := []string{"_VHOST=x.test", key(i) + "=" + first, key(j) + "=" + second}
+		checkContract(t, labelled(t, Options{}, `"ports":[80,81],"healthChecks":[{"protocol":"COMMAND"},{"portIndex":1}]`, labels...))
+
+		// No path, however bad, may route more than the paths that it names.
+		for _, route := range labelled(t, Options{}, onePort, "_VHOST=x.test", "_PATH="+first).Services[0].Routes {
+			if route.String() == "host x.test/" && first != "" && !slices.Contains(strings.Fields(first), "/") {
+				t.Errorf("the path %q routes the whole host", first)
+			}
+		}
+		if s := labelled(t, Options{}, onePort, "_BACKEND_NETWORK_ALLOWED_ACL="+first).Services[0]; first != "" && len(s.Allow) == 0 && s.Exposure != reconcile.Closed {
+			t.Errorf("the allow list %q admits everyone", first)
+		}
+	})
+}
+
+// tally counts the calls that a watcher could not act on.
+type tally struct{ unnamedEnds int }
+
+func (*tally) Changed(string)  {}
+func (*tally) Streaming(error) {}
+func (t *tally) Ended(app, task string) {
+	if app == "" || task == "" {
+		t.unnamedEnds++
+	}
+}
+
+func FuzzEvents(f *testing.F) {
+	f.Add("event: e\r\ndata: {\"eventType\":\"status_update_event\",\"appId\":\"/a\",\"taskId\":\"t\",\"taskStatus\":\"TASK_KILLED\"}\r\n\r\n")
+	f.Add(`data: {"eventType":"deployment_info","plan":{"steps":[{"actions":[{"pod":"/p"}]}]},"currentStep":{}}` + "\n\n")
+	f.Fuzz(func(t *testing.T, stream string) {
+		calls := &tally{}
+		_ = readFrames(strings.NewReader(stream), newDispatcher(calls, &memory{records: map[string]record{}}).dispatch)
+		equal(t, "ends that name no task", calls.unnamedEnds, 0)
+	})
+}

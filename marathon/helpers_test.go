@@ -1,0 +1,164 @@
+package marathon
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"go.uber.org/goleak"
+
+	mt "github.com/pacer/pacer/marathon/marathontest"
+	"github.com/pacer/pacer/reconcile"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const patience = 30 * time.Second
+
+var versions = []mt.Version{mt.Version0_7, mt.Version1_4, mt.Version1_11}
+
+type resolverFunc func(ctx context.Context, host string) ([]netip.Addr, error)
+
+func (f resolverFunc) LookupNetIP(ctx context.Context, _, host string) ([]netip.Addr, error) {
+	return f(ctx, host)
+}
+
+// testDNS knows one name, and keeps all others away from the network.
+var testDNS = resolverFunc(func(_ context.Context, host string) ([]netip.Addr, error) {
+	if host == "agent1" {
+		return []netip.Addr{netip.MustParseAddr("127.1.2.3")}, nil
+	}
+	return nil, &net.DNSError{Name: host, Err: "no such host", IsNotFound: true}
+})
+
+func simulate(t testing.TB, options mt.Options) *mt.Server {
+	s := mt.NewServer(options)
+	t.Cleanup(s.Close)
+	return s
+}
+
+func connect(t testing.TB, config Config) *Client {
+	t.Helper()
+	if config.Resolver == nil {
+		config.Resolver = testDNS
+	}
+	c, err := New(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(c.Close)
+	return c
+}
+
+// web is an app in the group, with one port and a task for each id. Marathon 0.7.5 finds the labels in env.
+func web(id string, tasks ...string) mt.App {
+	labels := map[string]string{"HAPROXY_GROUP": "external"}
+	app := mt.App{ID: id, Labels: labels, Env: maps.Clone(labels), Ports: []mt.Port{{Service: 10000}}}
+	for i, name := range tasks {
+		app.Tasks = append(app.Tasks, mt.Task{ID: name, Host: "127.0.0.2", Ports: []int{31000 + i}})
+	}
+	return app
+}
+
+func pod(id string, tasks ...string) mt.App {
+	app := web(id, tasks...)
+	app.Pod, app.Labels["HAPROXY_0_PORT"] = true, "10001"
+	return app
+}
+
+func readApp(t testing.TB, source reconcile.Source, id string) reconcile.App {
+	t.Helper()
+	app, err := source.App(t.Context(), id)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return app
+}
+
+func readAll(t testing.TB, source reconcile.Source) []reconcile.App {
+	t.Helper()
+	apps, err := source.Apps(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return apps
+}
+
+func readSaved(t testing.TB, text string, options Options) []reconcile.App {
+	t.Helper()
+	options.Resolver = testDNS
+	source, err := Saved("reply.json", strings.NewReader(text), options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return readAll(t, source)
+}
+
+// states describes the tasks of an app's first service, as in "a=serving b=pending".
+func states(t testing.TB, app reconcile.App) string {
+	t.Helper()
+	if len(app.Services) == 0 {
+		t.Fatalf("%s has no service: %v", app.ID, app.Problems)
+	}
+	var words []string
+	for _, task := range app.Services[0].Tasks {
+		if (task.Reason == "") != (task.State == reconcile.Serving) {
+			t.Errorf("task %s is %s with the reason %q", task.ID, task.State, task.Reason)
+		}
+		words = append(words, task.ID+"="+task.State.String())
+	}
+	return strings.Join(words, " ")
+}
+
+// servers lists the serving tasks of all apps, as in "web_10000 127.0.0.2:31000".
+func servers(apps ...reconcile.App) []string {
+	var lines []string
+	for _, app := range apps {
+		for _, service := range app.Services {
+			for _, task := range service.Tasks {
+				if task.State == reconcile.Serving {
+					lines = append(lines, fmt.Sprint(service.Name, " ", task.Addr))
+				}
+			}
+		}
+	}
+	slices.Sort(lines)
+	return lines
+}
+
+func codes(problems []reconcile.Problem) string {
+	var words []string
+	for _, problem := range problems {
+		words = append(words, string(problem.Code))
+	}
+	slices.Sort(words)
+	return strings.Join(words, " ")
+}
+
+func equal[T any](t testing.TB, what string, got, want T) {
+	t.Helper()
+	comparable := cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{}, reconcile.Route{})
+	if diff := cmp.Diff(want, got, comparable, cmpopts.EquateEmpty()); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+func failsWith(t testing.TB, err error, parts ...string) {
+	t.Helper()
+	if err == nil {
+		t.Fatalf("no error, want one with %q", parts)
+	}
+	for _, part := range parts {
+		if !strings.Contains(err.Error(), part) {
+			t.Errorf("the error %q lacks %q", err, part)
+		}
+	}
+}

@@ -1,0 +1,241 @@
+package marathon
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// labelled reads an app in the group with the given ports and checks. Each label is "KEY=value",
+// and a key that begins with "_" is one of port 0.
+func labelled(t testing.TB, options Options, fields string, labels ...string) reconcile.App {
+	t.Helper()
+	all := map[string]string{"HAPROXY_GROUP": "external"}
+	for _, l := range labels {
+		key, value, _ := strings.Cut(l, "=")
+		if strings.HasPrefix(key, "_") {
+			key = "HAPROXY_0" + key
+		}
+		all[key] = value
+	}
+	encoded, err := json.Marshal(all)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return readSaved(t, fmt.Sprintf(`{"app":{"id":"/a","instances":4,"labels":%s,%s,"tasks":[{"id":"t","host":"127.0.0.2","ports":[31000,31001],
+		"ipAddresses":[{"ipAddress":"127.9.0.1"}],"state":"TASK_RUNNING"}]}}`, encoded, fields), options)[0]
+}
+
+const onePort = `"ports":[80]`
+
+// outline gives each service's name, profile, routes and exposure, then the codes of all problems.
+func outline(app reconcile.App) string {
+	var parts []string
+	for _, s := range app.Services {
+		parts = append(parts, fmt.Sprint(s.Name, " ", s.Profile, " ", s.Routes), [...]string{"", "declared-only", "closed"}[s.Exposure], codes(s.UnlessDeclared))
+	}
+	return strings.Join(strings.Fields(strings.Join(append(parts, codes(app.Problems)), " ")), " ")
+}
+
+func TestLabels(t *testing.T) {
+	const (
+		plain    = "a_80 tcp-roundrobin [port 80]"
+		hosted   = "a_80 http-roundrobin [host x.test/ port 80 app id /a]"
+		hostless = "a_80 http-roundrobin [port 80 app id /a] bad-label"
+		closed   = "a_80 tcp-roundrobin [] closed bad-label"
+		needs    = " needs-declared-backend"
+		guarded  = " declared-only" + needs
+		vhost    = "_VHOST=x.test|"
+	)
+	for labels, want := range map[string]string{
+		"OTHER=1":                                  plain,
+		"HAPROXY_GROUP=internal,external":          plain,
+		"HAPROXY_GROUP=internal|_VHOST=;|_TYPO=1":  "",
+		"HAPROXY_GROUP=*":                          "",
+		"HAPROXY_GROUP=internal, external":         closed,
+		"HAPROXY_GROUP=External":                   closed,
+		"HAPROXY_GROUP=internal|_GROUP=external":   plain,
+		"_GROUP=internal":                          "",
+		"HAPROXY_GROUP=|haproxy_group=external":    "unknown-label",
+		"_ENABLED=YES":                             plain,
+		"_ENABLED= False":                          "",
+		"_ENABLED=1":                               closed,
+		"_ENABLED=true ":                           closed,
+		"_ENABLED=maybe":                           closed,
+		"_VHOST=X.test, x.test,":                   hosted,
+		"_VHOST=x.test,y.test; shutdown":           hosted + " bad-label",
+		"_VHOST=x.test\ny.test":                    hostless,
+		"_VHOST=*.x.test,*,x.test:81":              "a_80 http-roundrobin [host *.x.test/ host */ host x.test:81/ port 80 app id /a]",
+		vhost + "_PATH=-i /a  /B":                  "a_80 http-roundrobin [host x.test/a host x.test/b port 80 app id /a]",
+		vhost + "_PATH=/a b<<":                     "a_80 http-roundrobin [host x.test/a port 80 app id /a] bad-label",
+		vhost + "_PATH=api":                        hostless,
+		vhost + "_PATH= ":                          hostless,
+		vhost + "_PATH=-i":                         hostless,
+		vhost + "_PATH=-f /etc/paths":              hostless,
+		vhost + "_PATH=/a\n/":                      hostless,
+		vhost + "_PATH=":                           hosted,
+		"_PATH=/a":                                 plain + " bad-label",
+		vhost + "_MODE= TCP":                       plain + " bad-label",
+		vhost + "_MODE=udp":                        hosted + " bad-label",
+		"_MODE=http|_STICKY=on|_BALANCE=LeastConn": "a_80 http-leastconn-sticky [port 80 app id /a]",
+		"_STICKY=true":                             plain + " bad-label",
+		"_STICKY=false":                            plain,
+		"_BALANCE=uri":                             plain + needs,
+		"_PORT= 81":                                "a_81 tcp-roundrobin [port 81]",
+		"_PORT=65536":                              "a_80 tcp-roundrobin [] bad-label",
+		"_BIND_ADDR=127.0.0.9":                     "a_80 tcp-roundrobin [port 127.0.0.9:80]",
+		"_BIND_ADDR=*":                             plain,
+		"_BIND_ADDR=localhost":                     closed,
+		"_SSL_CERT=/etc/a.pem":                     "a_80 tcp-roundrobin [port 80 (TLS)]",
+		"_BACKEND_NETWORK_ALLOWED_ACL=10.0.0.0/33": closed,
+		"_BACKEND_NETWORK_ALLOWED_ACL=::1 office":  closed,
+		"_BACKEND_NETWORK_ALLOWED_ACL= ":           closed,
+
+		vhost + "_AUTH=realm:user:hash":                         hosted + guarded,
+		vhost + "_HTTP_FRONTEND_ACL=":                           hosted + guarded,
+		"_BIND_OPTIONS=tfo maxconn 5":                           plain + needs,
+		"_BIND_OPTIONS=ssl crt /a.pem":                          "a_80 tcp-roundrobin [port 80 (TLS)]" + needs,
+		"_BIND_OPTIONS=ssl crt /a.pem verify required":          "a_80 tcp-roundrobin []" + guarded,
+		"_BACKEND_HEAD=\nbackend {backend}\n  timeout server 1": plain + needs,
+		"_BACKEND_HEAD=backend {backend}\r\n http-request deny": plain + guarded,
+		`_BACKEND_HEAD=backend {backend}\n http-request deny`:   plain + guarded,
+		"_FRONTEND_HEAD=frontend {backend}\n " + stockBind:      plain + needs,
+		"_FRONTEND_HEAD=frontend {backend}\n bind :80 ssl":      "a_80 tcp-roundrobin []" + guarded,
+		"_BACKEND_SERVER_OPTIONS=server a b ssl verify none":    plain + needs,
+		"_BACKEND_SERVER_OPTIONS=server a b ssl ca-file c":      plain + guarded,
+		"_MAP_HTTP_FRONTEND_ACL=x":                              plain + " bad-label",
+		vhost + "_HTTP_BACKEND_PROXYPASS_PATH=/v[0-9]":          hosted + needs,
+
+		vhost + "PACER_0_TLS=Passthrough":             "a_80 tcp-roundrobin [host x.test/ (TLS passthrough) port 80]",
+		vhost + "PACER_0_TLS=passthru":                plain + " bad-label",
+		vhost + "PACER_0_TLS=passthrough|_PATH=/a":    plain + " bad-label",
+		vhost + "PACER_0_TLS=passthrough|_SSL_CERT=a": "a_80 tcp-roundrobin [host x.test/ (TLS passthrough)] bad-label",
+
+		"HAPROXY_DEPLOYMENT_GROUP=shop/b|_MODE=http": "shop_b_80 http-roundrobin [port 80 app id /shop/b]",
+		"HAPROXY_DEPLOYMENT_GROUP=-b":                closed,
+		"HAPROXY_DEPLOYMENT_GROUP=b;c":               closed,
+		"PACER_SHARE=10":                             plain + " bad-label",
+		"PACER_0_WEIGHT=257":                         plain + " bad-label",
+		"PACER_0_SLOWSTART=30":                       plain + " bad-label",
+		"PACER_0_SERVER_TIMEOUT=1m":                  plain + " bad-label",
+		"HAPROXY_1_VHOST=x.test":                     plain + " bad-label",
+		"HAPROXY_VHOST=x.test":                       plain + " unknown-label",
+		"HAPROXY_{n}_VHOST=x.test":                   plain + " unknown-label",
+		"HAPROXY_00_VHOST=x.test":                    plain + " unknown-label",
+	} {
+		equal(t, fmt.Sprintf("%q", labels), outline(labelled(t, Options{}, onePort, strings.Split(labels, "|")...)), want)
+	}
+}
+
+func TestLabelValues(t *testing.T) {
+	app := labelled(t, Options{}, onePort, "_VHOST=x.test", "_PATH=/a", "_BACKEND_WEIGHT=0", "_REDIRECT_TO_HTTPS=1", "_USE_HSTS=True ",
+		"_BACKEND_NETWORK_ALLOWED_ACL=10.1.2.3/8, ::1\t192.168.0.0/255.255.0.0 ::ffff:10.0.0.0/104",
+		"_HTTP_BACKEND_PROXYPASS_PATH=/a", "_HTTP_BACKEND_REVPROXY_PATH=/a/", "_HTTP_BACKEND_REDIR=/a/home",
+		"PACER_0_WEIGHT=0", "PACER_0_SLOWSTART=30 S", "PACER_0_SERVER_TIMEOUT=1m", "PACER_0_TUNNEL_TIMEOUT=2d",
+		"PACER_0_ZK_PATH=/services/a/", "PACER_0_PROBE=ZooKeeper", "PACER_SHARE=5", "HAPROXY_DEPLOYMENT_GROUP=/a",
+		"HAPROXY_DEPLOYMENT_NEW_INSTANCES=0", "HAPROXY_DEPLOYMENT_TARGET_INSTANCES=3", "HAPROXY_DEPLOYMENT_STARTED_AT=2020-01-02 03:04:05+01:00")
+	got := app.Services[0]
+	got.Routes = nil
+	equal(t, "problems", app.Problems, nil)
+	equal(t, "service", got, reconcile.Service{
+		Name: "a_80", Profile: reconcile.Profile{Mode: reconcile.HTTP, Balance: reconcile.RoundRobin}, Priority: 1,
+		Allow: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("192.168.0.0/16"), netip.MustParsePrefix("::1/128")},
+		HTTP: reconcile.HTTPOptions{
+			RedirectToHTTPS: true, HSTS: true, StripPrefix: "/a", LocationPrefix: "/a", RootRedirect: "/a/home",
+			ServerTimeout: time.Minute, TunnelTimeout: 48 * time.Hour,
+		},
+		SlowStart: 30 * time.Second, Registry: "/services/a", ProbeZooKeeper: true,
+		Deployment: &reconcile.Deployment{StartedAt: time.Date(2020, 1, 2, 2, 4, 5, 0, time.UTC), Instances: 4, Stepwise: true, TargetInstances: 3, Share: new(5)},
+		Tasks:      []reconcile.Task{{ID: "t", Host: "127.0.0.2", Addr: netip.MustParseAddrPort("127.0.0.2:31000"), State: reconcile.Serving}},
+	})
+}
+
+func TestBadLivenessLabelsAddNoTask(t *testing.T) {
+	for _, l := range []string{"PACER_0_ZK_PATH=services", "PACER_0_ZK_PATH=/a//b", "PACER_0_PROBE=ruok"} {
+		equal(t, l, states(t, labelled(t, Options{}, onePort, l)), "t=unknown")
+	}
+}
+
+func TestSeveralPorts(t *testing.T) {
+	const two = `"ports":[81,80]`
+	equal(t, "app id", outline(labelled(t, Options{}, two, "_MODE=http", "HAPROXY_1_MODE=http")),
+		"a_81 http-roundrobin [port 81] a_80 http-roundrobin [port 80 app id /a]")
+	equal(t, "strict", outline(labelled(t, Options{Strict: true}, two, "HAPROXY_1_ENABLED=t")), "a_80 tcp-roundrobin [port 80]")
+	equal(t, "clash", outline(labelled(t, Options{}, two, "_PORT=80")), "a_80 tcp-roundrobin [port 80] port-clash")
+	equal(t, "UDP", servers(labelled(t, Options{}, `"portDefinitions":[{"port":53,"protocol":"udp"},{"port":54,"protocol":"udp,tcp"}]`)), []string{"a_54 127.0.0.2:31001"})
+}
+
+func TestSecretsStayOut(t *testing.T) {
+	app := labelled(t, Options{}, onePort+`,"env":{"DB":"hunter2"}`, "_AUTH=r:u:hunter2", "HAPROXY_7_AUTH=hunter2", "haproxy_0_auth=hunter2", "_USERLIST_HEAD=hunter2", "TOKEN=hunter2")
+	if text := fmt.Sprintf("%+v", app); strings.Contains(text, "hunter2") || len(app.Labels) != 5 {
+		t.Error(text)
+	}
+}
+
+func TestEnvironmentStandsInOnlyWhereThereAreNoLabels(t *testing.T) {
+	for fields, want := range map[string]string{
+		`"env":{"HAPROXY_GROUP":"external"}`:                                                        "a_80 tcp-roundrobin [port 80]",
+		`"env":{"HAPROXY_GROUP":"external"},"labels":{}`:                                            "",
+		`"env":{"HAPROXY_GROUP":"external"},"versionInfo":{}`:                                       "",
+		`"env":{"HAPROXY_GROUP":"external","HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL":{"secret":"s"}}`: "a_80 tcp-roundrobin [] closed bad-label",
+	} {
+		equal(t, fields, outline(readSaved(t, `{"app":{"id":"/a","ports":[80],`+fields+`}}`, Options{})[0]), want)
+	}
+}
+
+func TestModeAndChecks(t *testing.T) {
+	const (
+		host    = `"ports":[80,81]`
+		bridge  = `"networks":[{"mode":"container/bridge"}],"container":{"portMappings":[{"containerPort":8,"servicePort":80},{"containerPort":9,"servicePort":81}]}`
+		overlay = `"networks":[{}],"container":{"portMappings":[{"containerPort":8,"servicePort":80},{"containerPort":9,"servicePort":81}]}`
+		index   = "_BACKEND_HEALTHCHECK_PORT_INDEX=1"
+	)
+	for _, c := range []struct{ ports, check, label, want string }{
+		{host, `{"path":"up","intervalSeconds":2,"maxConsecutiveFailures":0}`, "", "http /up &{2s 1 0 false}"},
+		{host, `{"protocol":"HTTP"}`, "_MODE=tcp", "tcp  &{1m0s 4 0 false}"},
+		{host, `{"protocol":"MESOS_HTTP"}`, "", "tcp  &{1m0s 4 0 false}"},
+		{host, `{"protocol":"MESOS_HTTPS"}`, "_MODE=http", "http / &{1m0s 4 0 true}"},
+		{host, `{"protocol":"TCP"}`, "_MODE=http", "http  &{1m0s 4 0 false}"},
+		{host, `{"protocol":"COMMAND","portIndex":0}`, "", "tcp  <nil>"},
+		{host, `{"portIndex":1}`, "", "tcp  <nil>"},
+		{host, `{"path":"/a b"}`, "", "http  &{1m0s 4 0 false}"},
+		{host, `{"port":99}`, "", "http / &{1m0s 4 99 false}"},
+		{host, `{"protocol":"MESOS_HTTP","portIndex":1}`, index, "http / &{1m0s 4 31001 false}"},
+		{`"ports":[81,80]`, `{"portIndex":1}`, index, "http / &{1m0s 4 0 false}"},
+		{bridge, `{"protocol":"MESOS_TCP","port":99}`, "", "tcp  <nil>"},
+		{bridge, `{"protocol":"MESOS_TCP","port":9}`, "", "tcp  &{1m0s 4 31001 false}"},
+		{overlay, `{"protocol":"MESOS_TCP","port":99}`, "", "tcp  <nil>"},
+		{overlay, `{"protocol":"MESOS_TCP","port":9}`, "", "tcp  &{1m0s 4 9 false}"},
+	} {
+		s := labelled(t, Options{}, c.ports+`,"healthChecks":[`+c.check+`]`, c.label).Services[0]
+		equal(t, fmt.Sprint(c), fmt.Sprintf("%s %s %v", s.Profile.Mode, s.CheckPath, s.Tasks[0].Check), c.want)
+		equal(t, "HTTP check", s.Profile.HTTPCheck, s.CheckPath != "")
+	}
+}
+
+func TestReferenceMatchesTheTable(t *testing.T) {
+	page, err := os.ReadFile("../docs/labels.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	documented, coded := map[string]parity{}, map[string]parity{}
+	for _, row := range regexp.MustCompile("(?m)^\\| (`[^|]+) \\| ([a-z ]+) \\| (.+) \\|$").FindAllStringSubmatch(string(page), -1) {
+		for _, name := range regexp.MustCompile("`((?:HAPROXY|PACER)_[^`]+)`").FindAllStringSubmatch(row[1], -1) {
+			documented[name[1]] = parity(row[2])
+			if guards := labelTable[name[1]].text == guardText; guards != strings.HasPrefix(row[3], "**Not served**") {
+				t.Errorf("%s always restricts access: %t, but its row says %q", name[1], guards, row[3])
+			}
+		}
+	}
+	for name, spec := range labelTable {
+		coded[name] = spec.parity
+	}
+	equal(t, "docs/labels.md", documented, coded)
+}
