@@ -14,12 +14,16 @@ import (
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
-func (s *session) listCertificates(ctx context.Context) (names []string, err error) {
-	var entries []models.SslCrtListEntry
-	err = s.client.get(ctx, s.release.listEntries(layout.CertificateList, ""), &entries)
+func (s *session) readList(ctx context.Context) (entries []models.SslCrtListEntry, err error) {
+	err = s.client.get(ctx, s.release.listEntries(layout.CertificateList), &entries)
 	if refused(err, http.StatusNotFound) { // The configuration has no such list.
 		return nil, nil
 	}
+	return entries, err
+}
+
+func (s *session) listCertificates(ctx context.Context) (names []string, err error) {
+	entries, err := s.readList(ctx)
 	for _, entry := range entries {
 		names = append(names, entry.File)
 	}
@@ -52,7 +56,9 @@ func (s *session) addCertificate(ctx context.Context, certificate reconcile.Cert
 	if err != nil {
 		return err
 	}
-	cause := s.client.send(ctx, http.MethodPost, s.release.listEntries(layout.CertificateList, ""), &models.SslCrtListEntry{File: name}, nil)
+	// HAProxy would list a certificate twice.
+	once := context.WithValue(ctx, unrepeatable{}, true)
+	cause := s.client.send(once, http.MethodPost, s.release.listEntries(layout.CertificateList), &models.SslCrtListEntry{File: name}, nil)
 	names, err := s.listCertificates(ctx)
 	if !slices.Contains(names, name) {
 		return notApplied(cmp.Or(err, cause), "the certificate %s is not on the list", name)
@@ -83,7 +89,12 @@ func (s *session) upload(ctx context.Context, method string, at endpoint, certif
 }
 
 func (s *session) deleteCertificate(ctx context.Context, name string) error {
-	cause := s.client.delete(ctx, s.release.listEntries(layout.CertificateList, name))
+	entries, cause := s.readList(ctx)
+	for _, entry := range entries {
+		if entry.File == name {
+			cause = cmp.Or(cause, s.client.delete(ctx, s.release.listEntry(layout.CertificateList, name, entry.LineNumber)))
+		}
+	}
 	if names, err := s.listCertificates(ctx); err != nil || slices.Contains(names, name) {
 		return notApplied(cmp.Or(err, cause), "the certificate %s is still on the list", name)
 	}

@@ -66,10 +66,12 @@ func newClient(config Config) (*client, error) {
 	return c, nil
 }
 
-// worthRetrying leaves out 500, which is how the API passes on HAProxy's refusals. Every request
-// that this package makes is safe to repeat.
+// unrepeatable is the context key that marks a request which must not be retried.
+type unrepeatable struct{}
+
+// worthRetrying leaves out 500, which is how the API passes on HAProxy's refusals.
 func worthRetrying(ctx context.Context, response *http.Response, err error) (bool, error) {
-	if ctx.Err() != nil {
+	if ctx.Err() != nil || ctx.Value(unrepeatable{}) != nil {
 		return false, nil
 	}
 	if err != nil {

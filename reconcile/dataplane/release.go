@@ -92,13 +92,12 @@ func (r release) entries(handle, key string) endpoint {
 
 func (r release) certificates(name string) endpoint { return r.runtime("ssl_certs" + segment(name)) }
 
-// listEntries is the entries of a certificate list or, with a name, one of them.
-func (r release) listEntries(list, name string) endpoint {
-	query := url.Values{"name": {list}}
-	if name != "" {
-		query.Set("cert_file", name)
-	}
-	return r.runtime("ssl_crt_lists/entries?" + query.Encode())
+func (r release) listEntries(list string) endpoint {
+	return r.runtime("ssl_crt_lists/entries?name=" + url.QueryEscape(list))
+}
+
+func (r release) listEntry(list, name string, line int64) endpoint {
+	return r.listEntries(list) + endpoint("&cert_file="+url.QueryEscape(name)+"&line_number="+strconv.FormatInt(line, 10))
 }
 
 func segment(name string) string {

@@ -1,0 +1,253 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/netip"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/dataplane"
+	"github.com/pacer/pacer/reconcile/layout"
+)
+
+const contractPatience = time.Minute
+
+const (
+	contractSocketPort = 9000 + iota
+	contractTCPPort
+	contractStickyPort
+	contractTaskPort
+)
+
+var (
+	contractHTTP   = reconcile.Profile{Mode: reconcile.HTTP, Balance: reconcile.RoundRobin}.Spare(1)
+	contractTCP    = reconcile.Profile{Mode: reconcile.TCP, Balance: reconcile.RoundRobin}.Spare(1)
+	contractSticky = reconcile.Profile{Mode: reconcile.HTTP, Balance: reconcile.RoundRobin, Sticky: true}.Spare(1)
+)
+
+// contractLB is an HAProxy on pacer's configuration, with ways into its spares that need no route.
+type contractLB struct {
+	*haproxy.Instance
+	addr netip.Addr
+}
+
+func (lb *contractLB) at(port uint16) string { return netip.AddrPortFrom(lb.addr, port).String() }
+
+func contractStart(t *testing.T, line string) *contractLB {
+	t.Helper()
+	dir, lb := haproxy.Dir(t), &contractLB{addr: haproxy.Loopback()}
+	contractMust(t, layout.Write(dir, layout.Config{
+		Socket: haproxy.Socket(dir), Bind: []netip.Addr{lb.addr}, HTTPPort: 8080, HTTPSPort: 8443, AppIDPort: 9091,
+		ServicePorts: layout.PortRange{First: 10000, Last: 10001}, Dynamic: line >= "3.4", Spares: layout.Spares(2),
+	}))
+	more := fmt.Sprintf(`
+global
+    stats socket ipv4@%s level admin
+defaults contract
+    mode http
+    timeout connect 1m
+    timeout client 1m
+    timeout server 1m
+frontend contract-tcp
+    mode tcp
+    bind %s
+    default_backend %s
+frontend contract-sticky
+    bind %s
+    default_backend %s
+frontend contract-task
+    bind %s
+    http-request return status 200
+backend declared_1
+    balance roundrobin
+    server declared 127.0.0.2:1 disabled
+`, lb.at(contractSocketPort), lb.at(contractTCPPort), contractTCP, lb.at(contractStickyPort), contractSticky, lb.at(contractTaskPort))
+
+	// Current releases of the API reach only the maps of one folder.
+	if name := path.Join(path.Dir(layout.Map(reconcile.Hosts)), "layout.map"); name != layout.Map(reconcile.Layout) {
+		contractMust(t, os.Symlink(filepath.Join(dir, layout.Map(reconcile.Layout)), filepath.Join(dir, name)))
+		more += "    http-request set-var(txn.unused) str(-),map(" + name + ") if FALSE\n"
+	}
+	contractMust(t, os.WriteFile(filepath.Join(dir, "95-contract.cfg"), []byte(more), 0o644))
+	lb.Instance = haproxy.Run(t, haproxy.Options{Line: line, Dir: dir})
+	return lb
+}
+
+func contractAPI(t *testing.T, address string) *dataplane.Target {
+	t.Helper()
+	target, err := dataplane.New(dataplane.Config{URL: address})
+	contractMust(t, err)
+	return target
+}
+
+func contractMust(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func contractSays(t *testing.T, err error, words string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), words) {
+		t.Errorf("got %v, want an error that says %q", err, words)
+	}
+}
+
+func contractCommand(verb reconcile.Verb, backend string, server *reconcile.ServerSpec) reconcile.Command {
+	return reconcile.Command{Verb: verb, Backend: backend, Server: server}
+}
+
+func contractEntry(verb reconcile.Verb, key reconcile.Key, value string) reconcile.Command {
+	return reconcile.Command{Verb: verb, Key: key, Value: value}
+}
+
+// contractRig is one transport under test.
+type contractRig struct {
+	t      *testing.T
+	name   string
+	target reconcile.Target
+	can    reconcile.Abilities
+	// lb is nil if the HAProxy is not the test's own.
+	lb *contractLB
+}
+
+func (r *contractRig) needLocal() {
+	r.t.Helper()
+	if r.lb == nil {
+		r.t.Skip("this needs HAProxy's socket or its traffic")
+	}
+}
+
+// command goes behind the transport's back.
+func (r *contractRig) command(line string) string {
+	r.t.Helper()
+	r.needLocal()
+	reply, err := r.lb.Command(line)
+	contractMust(r.t, err)
+	return reply
+}
+
+func (r *contractRig) dial(port uint16, greeting string) net.Conn {
+	r.t.Helper()
+	conn, err := net.DialTimeout("tcp", r.lb.at(port), contractPatience)
+	contractMust(r.t, err)
+	r.t.Cleanup(func() { conn.Close() })
+	contractMust(r.t, conn.SetDeadline(time.Now().Add(contractPatience)))
+	_, err = io.WriteString(conn, greeting)
+	contractMust(r.t, err)
+	return conn
+}
+
+func (r *contractRig) connect() reconcile.Session {
+	r.t.Helper()
+	session, err := r.target.Connect(r.t.Context())
+	contractMust(r.t, err)
+	return session
+}
+
+func (r *contractRig) tryRead(query reconcile.Query) (reconcile.State, error) {
+	session := r.connect()
+	defer session.Close()
+	return session.Read(r.t.Context(), query)
+}
+
+func (r *contractRig) read(query reconcile.Query) reconcile.State {
+	r.t.Helper()
+	state, err := r.tryRead(query)
+	contractMust(r.t, err)
+	return state
+}
+
+func (r *contractRig) send(commands ...reconcile.Command) []error {
+	r.t.Helper()
+	session := r.connect()
+	defer session.Close()
+	results := session.Send(r.t.Context(), commands)
+	if len(results) != len(commands) {
+		r.t.Fatalf("%d commands got %d results", len(commands), len(results))
+	}
+	return results
+}
+
+// twice demands that the commands succeed, and that they do again when their effect is there.
+func (r *contractRig) twice(commands ...reconcile.Command) {
+	r.t.Helper()
+	for try := range 2 {
+		if err := errors.Join(r.send(commands...)...); err != nil {
+			r.t.Fatalf("try %d of %q: %v", try+1, commands[0].Verb, err)
+		}
+	}
+}
+
+func (r *contractRig) refuse(command reconcile.Command) {
+	r.t.Helper()
+	if r.send(command)[0] == nil {
+		r.t.Errorf("%+v succeeded", command)
+	}
+}
+
+// retire deletes a server as soon as HAProxy has let go of its last connection.
+func (r *contractRig) retire(backend string, spec *reconcile.ServerSpec) {
+	r.t.Helper()
+	for end := time.Now().Add(contractPatience); ; time.Sleep(10 * time.Millisecond) {
+		err := errors.Join(r.send(contractCommand(reconcile.DisableServer, backend, spec), contractCommand(reconcile.DeleteServer, backend, spec))...)
+		if !errors.Is(err, reconcile.ErrBusy) || time.Now().After(end) {
+			contractMust(r.t, err)
+			return
+		}
+	}
+}
+
+func (r *contractRig) equal(what string, want, got any) {
+	r.t.Helper()
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(netip.AddrPort{})); diff != "" {
+		r.t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+// expectServers reads a backend in every way. Only a transport that cannot set weights may be
+// ignorant of them.
+func (r *contractRig) expectServers(backend string, want ...reconcile.Server) {
+	r.t.Helper()
+	names := []string{backend}
+	for _, query := range []reconcile.Query{{Servers: names}, {Backends: names}, {Servers: names, Backends: names}, {All: true}} {
+		got, exists := r.read(query).Backends[backend]
+		if !exists {
+			r.t.Fatalf("%+v does not find %s", query, backend)
+		}
+		expected := slices.Clone(want)
+		for i, server := range got.Servers[:min(len(got.Servers), len(want))] {
+			if expected[i].ID = server.ID; server.ID == 0 {
+				r.t.Errorf("%+v gives %s no id", query, server.Name)
+			}
+			if server.Weight == reconcile.UnknownWeight && !r.can.SetWeights {
+				expected[i].Weight = reconcile.UnknownWeight
+			}
+		}
+		r.equal(fmt.Sprintf("%+v", query), expected, got.Servers)
+	}
+}
+
+// expectEntries reads the keys singly and with everything else.
+func (r *contractRig) expectEntries(want map[reconcile.Key]string, keys ...reconcile.Key) {
+	r.t.Helper()
+	r.equal("the entries asked for", want, r.read(reconcile.Query{Entries: keys}).Entries)
+	all := r.read(reconcile.Query{All: true}).Entries
+	maps.DeleteFunc(all, func(key reconcile.Key, _ string) bool { return !slices.Contains(keys, key) })
+	r.equal("the entries among all", want, all)
+}
