@@ -18,7 +18,11 @@ type question struct {
 	absent []string
 }
 
-var noSuchMap = []string{"Unknown map identifier"}
+var (
+	noSuchMap = []string{"Unknown map identifier"}
+	// The second is from a build without TLS.
+	noSuchList = []string{"didn't find the specified filename", "Unknown command"}
+)
 
 // Read implements [reconcile.Session] in one round trip.
 func (s *session) Read(ctx context.Context, query reconcile.Query) (reconcile.State, error) {
@@ -86,8 +90,7 @@ func askAll(state *reconcile.State) []question {
 			state.Certificates = parseCertificates(reply)
 			return nil
 		},
-		// The second is from a build without TLS.
-		absent: []string{"didn't find the specified filename", "Unknown command"},
+		absent: noSuchList,
 	})
 }
 

@@ -3,6 +3,7 @@ package runtimeapi
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/pacer/pacer/reconcile"
 )
@@ -19,17 +20,21 @@ type pending struct {
 // Send implements [reconcile.Session].
 func (s *session) Send(ctx context.Context, commands []reconcile.Command) []error {
 	results := make([]error, len(commands))
-	var unknownRelease error
+	var unprepared error
 	if s.line == (release{}) {
-		_, unknownRelease = s.Read(ctx, reconcile.Query{})
+		_, unprepared = s.Read(ctx, reconcile.Query{})
+	}
+	var listed certificateList
+	if unprepared == nil && slices.ContainsFunc(commands, func(c reconcile.Command) bool { return c.Certificate != nil }) {
+		listed, unprepared = s.readCertificateList(ctx)
 	}
 	batch := make([]pending, 0, len(commands))
 	for i, command := range commands {
-		if results[i] = unknownRelease; results[i] != nil {
+		if results[i] = unprepared; results[i] != nil {
 			continue
 		}
 		var steps []step
-		steps, results[i] = stepsFor(command, s.line)
+		steps, results[i] = stepsFor(command, s.line, listed)
 		for _, step := range steps {
 			batch = append(batch, pending{step, i})
 		}

@@ -44,7 +44,7 @@ const (
 )
 
 // stepsFor spells a command for an HAProxy release, or refuses text that is not safe to send.
-func stepsFor(c reconcile.Command, line release) (steps []step, err error) {
+func stepsFor(c reconcile.Command, line release, listed certificateList) (steps []step, err error) {
 	switch {
 	case c.Server != nil:
 		steps, err = serverSteps(c, line), checkWords(c.Backend, c.Server.Name)
@@ -55,7 +55,7 @@ func stepsFor(c reconcile.Command, line release) (steps []step, err error) {
 			err = fmt.Errorf("HAProxy takes no zone in the address %q", c.Server.Addr)
 		}
 	case c.Certificate != nil:
-		steps, err = certificateSteps(c), checkWords(c.Certificate.Name)
+		steps, err = certificateSteps(c, listed), checkWords(c.Certificate.Name)
 		if err == nil && bytes.Contains(bytes.ReplaceAll(bytes.TrimSpace(c.Certificate.PEM), []byte("\r"), nil), []byte("\n\n")) {
 			err = fmt.Errorf("a blank line would cut the certificate %s short", c.Certificate.Name)
 		}
@@ -135,29 +135,6 @@ func entrySteps(c reconcile.Command) []step {
 	case reconcile.DeleteEntry:
 		// HAProxy 3.4 deletes one copy of a key at a time.
 		return []step{{text: "del map " + entry, done: []string{"", "Key not found."}, repeat: true}}
-	default:
-		return nil
-	}
-}
-
-func certificateSteps(c reconcile.Command) []step {
-	name := c.Certificate.Name
-	listed := layout.CertificateList + " " + name
-	switch c.Verb {
-	case reconcile.AddCertificate:
-		return slices.Concat(
-			// Only one transaction can be open, and a pacer that was killed may have left this one.
-			one("abort ssl cert "+name, "Transaction aborted", "No ongoing transaction", "ongoing transaction is about"),
-			one("new ssl cert "+name, "New empty certificate store", "already exists"),
-			one(fmt.Sprintf("set ssl cert %s <<\n%s\n", name, bytes.TrimSpace(c.Certificate.PEM)), "Transaction created", "Transaction updated"),
-			one("commit ssl cert "+name, "Success!"),
-			one("add ssl crt-list "+listed, "Success!", "file already exists"),
-		)
-	case reconcile.DeleteCertificate:
-		return slices.Concat(
-			one("del ssl crt-list "+listed, "deleted in crtlist", "' does not exist!", "can't be found in crt-list"),
-			one("del ssl cert "+name, "deleted!", "doesn't exist"),
-		)
 	default:
 		return nil
 	}
