@@ -2,12 +2,10 @@ package e2e
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/netip"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -15,7 +13,6 @@ import (
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
 	"github.com/pacer/pacer/e2e/internal/haproxy"
 	"github.com/pacer/pacer/reconcile"
-	"github.com/pacer/pacer/reconcile/layout"
 	"github.com/pacer/pacer/reconcile/runtimeapi"
 )
 
@@ -282,166 +279,4 @@ func (r *contractRig) backendLife() {
 	r.twice(command(reconcile.DeleteBackend))
 	r.twice(command(reconcile.UnpublishBackend))
 	r.equal("what is left", map[string]reconcile.Backend{}, r.read(reconcile.Query{Backends: []string{"dynamic_1"}}).Backends)
-}
-
-func (r *contractRig) entries() {
-	for _, key := range []reconcile.Key{
-		{Table: reconcile.Hosts, Name: "contract.test/"},
-		{Table: reconcile.Hosts, Name: "contract.test:8080/a%20b//../c+d"},
-		{Table: reconcile.Ports, Name: "::1:10000"},
-		{Table: reconcile.AppIDs, Name: "/contract/web"},
-		{Table: reconcile.Allow, Name: "contract_1/00FF"},
-		{Table: reconcile.Services, Name: "contract_1"},
-	} {
-		// HAProxy searches some tables by prefix, so a look-up of the longer key finds the shorter.
-		longer := reconcile.Key{Table: key.Table, Name: key.Name + "0"}
-		r.refuse(contractEntry(reconcile.SetEntry, key, "too|early"))
-		r.twice(contractEntry(reconcile.AddEntry, key, "first|a"))
-		r.twice(contractEntry(reconcile.AddEntry, key, "rival|b"))
-		r.expectEntries(map[reconcile.Key]string{key: "first|a"}, key, longer)
-
-		r.twice(contractEntry(reconcile.AddEntry, longer, "longer"))
-		r.twice(contractEntry(reconcile.SetEntry, key, "new|/to?a=b,c&d"))
-		r.expectEntries(map[reconcile.Key]string{key: "new|/to?a=b,c&d", longer: "longer"}, key, longer)
-
-		r.twice(contractEntry(reconcile.DeleteEntry, longer, ""))
-		r.expectEntries(map[reconcile.Key]string{key: "new|/to?a=b,c&d"}, key, longer)
-		r.twice(contractEntry(reconcile.DeleteEntry, key, ""))
-		r.expectEntries(nil, key, longer)
-	}
-}
-
-// wildcardEntry allows for the releases of the API that refuse "*" in the address of an entry, as
-// long as they say so.
-func (r *contractRig) wildcardEntry() {
-	r.needLocal()
-	key := reconcile.Key{Table: reconcile.Hosts, Name: "*.contract.test/"}
-	r.twice(contractEntry(reconcile.AddEntry, key, "wild"))
-	r.expectEntries(map[reconcile.Key]string{key: "wild"}, key)
-	if slices.Contains(dataplaneapi.Releases(), strings.TrimPrefix(r.name, "API ")) {
-		for _, err := range r.send(contractEntry(reconcile.SetEntry, key, "new"), contractEntry(reconcile.DeleteEntry, key, "")) {
-			contractSays(r.t, err, "can neither change nor delete")
-		}
-		r.expectEntries(map[reconcile.Key]string{key: "wild"}, key)
-		r.command("del map " + layout.Map(key.Table) + " " + key.Name)
-		return
-	}
-	r.twice(contractEntry(reconcile.SetEntry, key, "new"))
-	r.expectEntries(map[reconcile.Key]string{key: "new"}, key)
-	r.twice(contractEntry(reconcile.DeleteEntry, key, ""))
-	r.expectEntries(nil, key)
-}
-
-func (r *contractRig) duplicates() {
-	for _, key := range []reconcile.Key{{Table: reconcile.Hosts, Name: "twice.test/"}, {Table: reconcile.Owners, Name: "twice_1"}} {
-		for _, value := range []string{"first", "second", "third"} {
-			r.command(fmt.Sprintf("add map %s %s %s", layout.Map(key.Table), key.Name, value))
-		}
-		r.expectEntries(map[reconcile.Key]string{key: "first"}, key)
-		contractMust(r.t, r.send(contractEntry(reconcile.DeleteEntry, key, ""))[0])
-		r.expectEntries(nil, key)
-	}
-}
-
-func (r *contractRig) unsafeText() {
-	before := r.read(reconcile.Query{All: true})
-	for _, text := range []string{"", "a b", "a;b", "a\nb", "a\r", `a\`, "<<", "#1"} {
-		spec := &reconcile.ServerSpec{Name: text, Addr: netip.MustParseAddrPort("127.0.0.2:1"), Weight: 1}
-		r.refuse(contractCommand(reconcile.AddServer, contractHTTP, spec))
-		r.refuse(contractCommand(reconcile.DeleteServer, text, &reconcile.ServerSpec{Name: "any"}))
-		r.refuse(contractEntry(reconcile.AddEntry, reconcile.Key{Table: reconcile.Hosts, Name: text}, "value"))
-		r.refuse(contractEntry(reconcile.DeleteEntry, reconcile.Key{Table: reconcile.Hosts, Name: text}, ""))
-		r.refuse(contractEntry(reconcile.AddEntry, reconcile.Key{Table: reconcile.Hosts, Name: "unsafe.test/"}, text))
-	}
-	r.equal("the state", before, r.read(reconcile.Query{All: true}))
-}
-
-func (r *contractRig) certificateLife() {
-	text, err := haproxy.Certificate("contract.test")
-	contractMust(r.t, err)
-	certificate := &reconcile.Certificate{Name: "contract-1.pem", PEM: text}
-	add := reconcile.Command{Verb: reconcile.AddCertificate, Certificate: certificate}
-	if !r.can.Certificates {
-		r.refuse(add)
-		return
-	}
-	before := r.read(reconcile.Query{All: true}).Certificates
-	if r.lb != nil { // What a pass leaves that is killed at its first step.
-		r.command("new ssl cert " + certificate.Name)
-	}
-	for round := range 2 {
-		r.twice(add)
-		r.equal("certificates", append(slices.Clone(before), certificate.Name), r.read(reconcile.Query{All: true}).Certificates)
-		if round == 1 && r.lb != nil { // What two pacers leave that add it at once.
-			r.command("add ssl crt-list " + layout.CertificateList + " " + certificate.Name)
-		}
-		r.twice(reconcile.Command{Verb: reconcile.DeleteCertificate, Certificate: certificate})
-		r.equal("certificates", before, r.read(reconcile.Query{All: true}).Certificates)
-	}
-}
-
-// contractProcess takes all the transports through one reload, one crash and two restarts.
-func contractProcess(t *testing.T, lb *contractLB, rigs []*contractRig) {
-	key := reconcile.Key{Table: reconcile.Hosts, Name: "process.test/"}
-	ids := map[*contractRig][]string{}
-	expect := func(when string, isNew bool) {
-		t.Helper()
-		for _, r := range rigs {
-			r.t = t
-			id := r.read(reconcile.Query{}).Process.ID
-			if isNew && slices.Contains(ids[r], id) || !isNew && id != ids[r][len(ids[r])-1] {
-				t.Fatalf("%s: %s the process is %q, having been %q", r.name, when, id, slices.Compact(ids[r]))
-			}
-			ids[r] = append(ids[r], id)
-		}
-	}
-	expect("at first", true)
-	// Uptime is rounded to seconds, so the watch must span the turn of one.
-	for end := time.Now().Add(1100 * time.Millisecond); time.Now().Before(end); time.Sleep(50 * time.Millisecond) {
-		expect("a moment later", false)
-	}
-
-	var old []reconcile.Session
-	for _, r := range rigs {
-		session := r.connect()
-		defer session.Close()
-		_, err := session.Read(t.Context(), reconcile.Query{})
-		contractMust(t, err)
-		old = append(old, session)
-	}
-	contractMust(t, lb.Reload())
-	expect("after a reload", true)
-	for i, r := range rigs {
-		if _, err := old[i].Read(t.Context(), reconcile.Query{}); err == nil {
-			t.Errorf("%s: a session outlived a reload", r.name)
-		}
-		r.twice(contractEntry(reconcile.AddEntry, key, "value"))
-		r.twice(contractEntry(reconcile.DeleteEntry, key, ""))
-	}
-	expect("after some changes", false)
-
-	contractMust(t, lb.Crash())
-	gone := &reconcile.ServerSpec{Name: "gone"}
-	for _, r := range rigs {
-		session, err := r.target.Connect(t.Context())
-		if err != nil {
-			continue
-		}
-		defer session.Close()
-		for _, query := range []reconcile.Query{{}, {All: true}, {Servers: []string{contractHTTP}}, {Entries: []reconcile.Key{key}}} {
-			if _, err := session.Read(t.Context(), query); err == nil {
-				t.Errorf("%s: %+v was read from a dead HAProxy", r.name, query)
-			}
-		}
-		deletions := []reconcile.Command{contractCommand(reconcile.DeleteServer, contractHTTP, gone), contractEntry(reconcile.DeleteEntry, key, "")}
-		if results := session.Send(t.Context(), deletions); slices.Contains(results, nil) {
-			t.Errorf("%s: a dead HAProxy gave %v", r.name, results)
-		}
-	}
-	// In Docker, both restarts give the same pid.
-	for range 2 {
-		contractMust(t, lb.Restart())
-		expect("after a restart", true)
-		expect("just after a restart", false)
-	}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"mime/multipart"
 	"net/http"
+	"net/textproto"
 	"slices"
 
 	"github.com/haproxytech/client-native/v5/models"
@@ -69,7 +70,10 @@ func (s *session) addCertificate(ctx context.Context, certificate reconcile.Cert
 func (s *session) upload(ctx context.Context, method string, at endpoint, certificate reconcile.Certificate) error {
 	var body bytes.Buffer
 	form := multipart.NewWriter(&body)
-	file, err := form.CreateFormFile("file_upload", certificate.Name)
+	file, err := form.CreatePart(textproto.MIMEHeader{
+		"Content-Disposition": {multipart.FileContentDisposition("file_upload", certificate.Name)},
+		"Content-Type":        {"text/plain"},
+	})
 	if err != nil {
 		return err
 	}

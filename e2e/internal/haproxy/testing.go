@@ -2,6 +2,7 @@ package haproxy
 
 import (
 	"os"
+	"strings"
 	"testing"
 )
 
@@ -34,7 +35,8 @@ func Run(t testing.TB, options Options) *Instance {
 			}
 		}
 		if t.Failed() {
-			t.Logf("%s printed:\n%s", h, h.Log())
+			lines := strings.Split(strings.TrimSpace(h.Log()), "\n")
+			t.Logf("the last that %s printed:\n%s", h, strings.Join(lines[max(len(lines)-20, 0):], "\n"))
 		}
 		if err := h.Stop(); err != nil {
 			t.Error(err)
