@@ -13,6 +13,7 @@ import (
 )
 
 type runCmd struct {
+	Listen  string        `default:"127.0.0.1:8000" help:"Address of the status page, metrics and health checks."`
 	Poll    time.Duration `default:"5s" help:"Time between reads of a Marathon that has no event stream."`
 	Resync  time.Duration `default:"30s" help:"Time between full passes, which repair drift."`
 	WarmDir string        `placeholder:"DIR" help:"Keep this folder from \"pacer config\" current, so that an HAProxy started from it serves at once."`

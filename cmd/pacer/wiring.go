@@ -1,6 +1,7 @@
 package main
 
 import (
+	"net/http"
 	"time"
 
 	"github.com/pacer/pacer/marathon"
@@ -37,6 +38,10 @@ type wiring struct {
 	// client is nil if the apps come from a file.
 	client  *marathon.Client
 	monitor *zkhealth.Monitor
+	// bambooAPI is nil unless Bamboo's rules are served.
+	bambooAPI http.Handler
+	// statsd and statsdPrefix are what Bamboo's own configuration names, if anything.
+	statsd, statsdPrefix string
 }
 
 // wire compares with an empty HAProxy if the flags name none. The caller must close the wiring.
