@@ -10,7 +10,7 @@ import (
 // A cluster of 100,000 tasks takes about 70 MiB, and an app of 5,000 about 4 MiB.
 const (
 	maxReply = 512 << 20
-	maxEntry = 64 << 20
+	maxEntry = 32 << 20
 )
 
 var errOversized = fmt.Errorf("the reply is over the limit of %d MiB, or of %d MiB for one app", maxReply>>20, maxEntry>>20)
@@ -33,6 +33,8 @@ func newDecoder(r io.Reader) *decoder {
 func (d *decoder) Read(p []byte) (n int, err error) {
 	if d.read >= d.limit {
 		d.err = errOversized
+	} else {
+		p = p[:min(len(p), d.limit-d.read)]
 	}
 	for n < len(p) && d.err == nil {
 		var more int

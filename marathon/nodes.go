@@ -149,7 +149,7 @@ func (n *nodes) rediscover(ctx context.Context) error {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.all = append(found, n.configured...)
+	n.all = slices.Concat(found, n.configured)
 	return nil
 }
 
