@@ -4,19 +4,25 @@ import (
 	"context"
 	"os"
 	"os/signal"
-	"sync"
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pacer/pacer/cmd/pacer/internal/admin"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
+// stuckAfter is well above the longest single wait for the network, which is the minute that a call
+// to the Data Plane API may take.
+const stuckAfter = 5 * time.Minute
+
 type runCmd struct {
-	Listen  string        `default:"127.0.0.1:8000" help:"Address of the status page, metrics and health checks."`
 	Poll    time.Duration `default:"5s" help:"Time between reads of a Marathon that has no event stream."`
 	Resync  time.Duration `default:"30s" help:"Time between full passes, which repair drift."`
 	WarmDir string        `placeholder:"DIR" help:"Keep this folder from \"pacer config\" current, so that an HAProxy started from it serves at once."`
+	Admin   adminFlags    `embed:"" group:"Status page, metrics and health checks"`
 	Drain   drainFlags    `embed:""`
 	Cluster clusterFlags  `embed:""`
 }
@@ -55,15 +61,37 @@ func (c *runCmd) Run(ctx context.Context, term *terminal) error {
 			return usagef("--warm-dir: %w", err)
 		}
 	}
+	stats, err := c.Admin.statsd(wiring)
+	if err != nil {
+		return err
+	}
+	recorder := admin.Record(&wiring.Config, stats)
 	reconciler, err := reconcile.New(wiring.Config)
 	if err != nil {
 		return usageError{err}
 	}
+	server := admin.Config{
+		Reconciler: reconciler, Recorder: recorder, ZooKeeper: wiring.monitor.Status, Bamboo: wiring.bambooAPI,
+		StuckAfter: max(stuckAfter, 10*c.Cluster.Marathon.MarathonTimeout), Resync: c.Resync, Version: buildVersion(), Log: term.log,
+	}
+	if server.Token, err = c.Admin.token(); err != nil {
+		return err
+	}
+	listener, err := c.Admin.listen(ctx)
+	if err != nil {
+		return err
+	}
 
 	term.log.Info().Str("version", buildVersion()).Msg("pacer is running")
-	var running sync.WaitGroup
-	defer running.Wait()
-	running.Go(func() { reconciler.Run(ctx) })
+	running, ctx := errgroup.WithContext(ctx)
+	running.Go(func() error { reconciler.Run(ctx); return nil })
+	if stats != nil {
+		running.Go(func() error { stats.Run(ctx, term.log); return nil })
+	}
+	if listener != nil {
+		term.log.Info().Str("url", "http://"+listener.Addr().String()+"/").Msg("the status page is up")
+		running.Go(func() error { return admin.Serve(ctx, listener, server) })
+	}
 	for {
 		select {
 		case <-hangups:
@@ -71,7 +99,7 @@ func (c *runCmd) Run(ctx context.Context, term *terminal) error {
 			reconciler.Resync(false)
 		case <-ctx.Done():
 			term.log.Info().Msg("stopping, and leaving HAProxy as it is")
-			return nil
+			return running.Wait()
 		}
 	}
 }

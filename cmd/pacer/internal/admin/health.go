@@ -1,0 +1,85 @@
+package admin
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// stuck says which loop has stopped, or is empty if none has.
+func (s *server) stuck(status reconcile.Status) string {
+	silence := func(signs ...time.Time) time.Duration {
+		return time.Since(slices.MaxFunc(append(signs, s.started), time.Time.Compare)).Truncate(time.Second)
+	}
+	if quiet := silence(status.Source.Heartbeat); quiet > s.StuckAfter+s.Resync {
+		return fmt.Sprintf("the loop that reads Marathon has not come round for %s", quiet)
+	}
+	for _, target := range status.Targets {
+		if quiet := silence(target.Heartbeat, s.Recorder.lastProgress(target.Name)); quiet > s.StuckAfter {
+			return fmt.Sprintf("the loop for %s has not come round for %s", target.Name, quiet)
+		}
+	}
+	return ""
+}
+
+// unready says why an HAProxy should get no traffic, or is empty if it should. Once it has converged,
+// only its own loss counts: whatever else goes wrong would go wrong for every replica at once.
+func (s *server) unready(target reconcile.TargetStatus) string {
+	if target.Filled && countFailed(target.Unfinished) == 0 {
+		s.Recorder.noteConverged(target.Name)
+	}
+	switch {
+	case target.Error != "":
+		return target.Error
+	case !target.Filled:
+		return "it has not been filled yet"
+	case !s.Recorder.hasConverged(target.Name):
+		return "operations of its first fill are failing"
+	}
+	return ""
+}
+
+func countFailed(ops []reconcile.Operation) (failed int) {
+	for _, op := range ops {
+		if op.Error != "" {
+			failed++
+		}
+	}
+	return failed
+}
+
+func (s *server) serveHealth(w http.ResponseWriter, _ *http.Request) {
+	if reason := s.stuck(s.Reconciler.Status()); reason != "" {
+		http.Error(w, "stuck: "+reason, http.StatusServiceUnavailable)
+		return
+	}
+	_, _ = fmt.Fprintln(w, "ok")
+}
+
+// serveReadiness passes if any HAProxy is ready, so that losing one does not take out the others.
+func (s *server) serveReadiness(w http.ResponseWriter, r *http.Request) {
+	targets := s.Reconciler.Status().Targets
+	if query := r.URL.Query(); query.Get("target") != "" {
+		at, refused := targetIndex(query, targets)
+		if refused != nil {
+			refused.send(w)
+			return
+		}
+		targets = targets[at : at+1]
+	}
+	status, lines := http.StatusServiceUnavailable, []string{}
+	for _, target := range targets {
+		if reason := s.unready(target); reason != "" {
+			lines = append(lines, target.Name+" is not ready: "+reason)
+		} else {
+			status, lines = http.StatusOK, append(lines, target.Name+" is ready")
+		}
+	}
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.WriteHeader(status)
+	_, _ = fmt.Fprintln(w, strings.Join(lines, "\n"))
+}

@@ -1,0 +1,137 @@
+package admin
+
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/zkhealth"
+)
+
+// counters are the metrics that grow as things happen.
+type counters struct {
+	events            prometheus.Counter
+	operations, drift *prometheus.CounterVec
+	latency, passes   *prometheus.HistogramVec
+}
+
+func newCounters(targets []reconcile.Target) counters {
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	histogram := func(name, help string) *prometheus.HistogramVec {
+		buckets := []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60}
+		return prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, []string{"target"})
+	}
+	c := counters{
+		events:     counter("pacer_events_total", "Changes that Marathon has announced.").WithLabelValues(),
+		operations: counter("pacer_operations_total", "Operations on HAProxy, by kind and result.", "target", "op", "result"),
+		drift:      counter("pacer_drift_repaired_total", "Operations that repaired a change made behind pacer's back.", "target"),
+		latency:    histogram("pacer_event_to_applied_seconds", "Time from an event's arrival to its effect in HAProxy."),
+		passes:     histogram("pacer_pass_duration_seconds", "Time that a pass took."),
+	}
+	// A rate misses the first rise of a series that did not begin at zero.
+	for _, target := range targets {
+		c.drift.WithLabelValues(target.String())
+		c.latency.WithLabelValues(target.String())
+		c.passes.WithLabelValues(target.String())
+	}
+	return c
+}
+
+func (s *server) registry() *prometheus.Registry {
+	registry, c := prometheus.NewRegistry(), s.Recorder.counters
+	registry.MustRegister(c.events, c.operations, c.drift, c.latency, c.passes, gauges(s.overview),
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return registry
+}
+
+// gauges are read from the status at each scrape.
+type gauges func() overview
+
+// Describe sends nothing, as the set of series follows the status.
+func (gauges) Describe(chan<- *prometheus.Desc) {}
+
+func (g gauges) Collect(metrics chan<- prometheus.Metric) {
+	o, out := g(), gaugeSink(metrics)
+	out.put("pacer_build_info", "Always 1, with pacer's version.", 1, prometheus.Labels{"version": o.Version})
+	out.flag("pacer_stuck", "Whether a loop has stopped coming round.", o.Stuck != "", nil)
+	out.flag("pacer_doubt", "Whether a task's absence is disbelieved at present.", o.Doubt != "", nil)
+	out.flag("pacer_warm_dir_failing", "Whether the warm folder cannot be written.", o.WarmDirError != "", nil)
+
+	source := prometheus.Labels{"source": "marathon"}
+	out.flag("pacer_source_up", "Whether the last full read of the source worked.", o.Marathon.Error == "" && !o.Marathon.LastSuccess.IsZero(), source)
+	out.flag("pacer_source_streaming", "Whether the event stream is connected.", o.Marathon.Streaming, source)
+	out.time("pacer_source_last_attempt_timestamp_seconds", "When a full read of the source last ended.", o.Marathon.LastAttempt, source)
+	out.time("pacer_source_last_success_timestamp_seconds", "When a full read of the source last worked.", o.Marathon.LastSuccess, source)
+
+	problems := map[reconcile.Code]int{}
+	for _, problem := range o.Problems {
+		problems[problem.Code]++
+	}
+	for code, n := range problems {
+		out.put("pacer_problems", "Problems that an operator must put right.", float64(n), prometheus.Labels{"code": string(code)})
+	}
+	for _, t := range o.Targets {
+		out.target(t)
+	}
+	if o.ZooKeeper != nil {
+		out.zooKeeper(*o.ZooKeeper)
+	}
+}
+
+type gaugeSink chan<- prometheus.Metric
+
+func (out gaugeSink) target(t target) {
+	labels := prometheus.Labels{"target": t.Name}
+	out.flag("pacer_target_up", "Whether HAProxy can be read.", t.Error == "", labels)
+	out.flag("pacer_target_ready", "Whether /readyz passes for this HAProxy.", t.Ready, labels)
+	out.flag("pacer_target_converged", "Whether HAProxy is filled, with nothing held or failing.", t.Converged, labels)
+	out.time("pacer_target_last_attempt_timestamp_seconds", "When HAProxy was last compared, or failed to be.", t.LastAttempt, labels)
+	out.time("pacer_target_last_success_timestamp_seconds", "When HAProxy was last compared without a failure.", t.LastSuccess, labels)
+	out.put("pacer_held_operations", "Removals that the guard is holding.", float64(t.HeldCount), labels)
+	out.put("pacer_failing_operations", "Operations that failed, and will be tried again.", float64(t.FailedCount), labels)
+	out.put("pacer_draining_operations", "Removals that wait for connections to end.", float64(t.DrainingCount), labels)
+	if t.Layout == nil {
+		return
+	}
+	for profile, spares := range t.Layout.Spares {
+		labels := prometheus.Labels{"target": t.Name, "profile": profile}
+		out.put("pacer_spare_backends", "Spare backends in the configuration.", float64(spares.Total), labels)
+		out.put("pacer_spare_backends_free", "Spare backends that no service has.", float64(spares.Free), labels)
+	}
+}
+
+func (out gaugeSink) zooKeeper(zk zkhealth.Status) {
+	for _, verdict := range []zkhealth.Verdict{zkhealth.Yes, zkhealth.No, zkhealth.Unknown} {
+		out.flag("pacer_zookeeper_quorum", "1 for the verdict in force.", zk.Quorum == verdict, prometheus.Labels{"verdict": string(verdict)})
+	}
+	for _, member := range zk.Members {
+		out.flag("pacer_zookeeper_member_serving", "Whether the member serves reads and writes.", member.State.Serving(), prometheus.Labels{"member": member.Host})
+		out.put("pacer_zookeeper_member_state", "Always 1, with what the last probe found.", 1, prometheus.Labels{"member": member.Host, "state": string(member.State)})
+	}
+}
+
+func (out gaugeSink) put(name, help string, value float64, labels prometheus.Labels) {
+	desc := prometheus.NewDesc(name, help, nil, labels)
+	metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value)
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(desc, err)
+	}
+	out <- metric
+}
+
+func (out gaugeSink) flag(name, help string, isSet bool, labels prometheus.Labels) {
+	value := 0.0
+	if isSet {
+		value = 1
+	}
+	out.put(name, help, value, labels)
+}
+
+// time gives 0 for never.
+func (out gaugeSink) time(name, help string, at time.Time, labels prometheus.Labels) {
+	out.put(name, help, float64(max(at.UnixMilli(), 0))/1000, labels)
+}
