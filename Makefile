@@ -21,3 +21,9 @@ vet:
 
 $(LINTER):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
+
+# As in: make bench BENCH_FLAGS='-only change -sizes 10000'
+.PHONY: bench
+bench: build
+	e2e/setup.sh
+	go run ./e2e/bench $(BENCH_FLAGS)
