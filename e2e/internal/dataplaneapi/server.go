@@ -115,7 +115,7 @@ func Run(t testing.TB, options Options) *Server {
 // Close stops the server.
 func (s *Server) Close() {
 	s.http.Close()
-	s.Credentials.remove()
+	s.removeCredentials()
 }
 
 // Address returns the URL with the user and the password in it.

@@ -44,8 +44,8 @@ func (s *Server) startTLS() error {
 	return os.WriteFile(s.File, text, 0o600)
 }
 
-func (c *Credentials) remove() {
-	if c != nil {
-		os.RemoveAll(filepath.Dir(c.File))
+func (s *Server) removeCredentials() {
+	if s.Credentials != nil {
+		os.RemoveAll(filepath.Dir(s.File))
 	}
 }
