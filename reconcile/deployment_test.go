@@ -1,0 +1,132 @@
+package reconcile
+
+import (
+	"math"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+)
+
+// grouped is one of the apps that share the service of /app0. A higher number started later.
+func grouped(n, tasks int, deployment Deployment) App {
+	app := appOf(n, tasks)
+	deployment.StartedAt, deployment.Instances = time.Unix(int64(n), 0), tasks
+	s := &app.Services[0]
+	s.Name, s.Routes, s.Deployment = "app0_10000", []Route{hostRoute("app0.test")}, &deployment
+	return app
+}
+
+// traffic returns each app's part of the weights.
+func traffic(h *fakeHAProxy) map[int]float64 {
+	parts, total := map[int]float64{}, 0.0
+	for addr, weight := range h.routes()[hostRoute("app0.test").key].Weights {
+		parts[int(addr.Addr().As4()[3])] += float64(weight)
+		total += float64(weight)
+	}
+	for app := range parts {
+		parts[app] /= total
+	}
+	return parts
+}
+
+func TestBlueGreenDrainsOneOldTaskForEachHealthyNewOne(t *testing.T) {
+	h := newFake(true, 0)
+	for healthy := range 4 {
+		green := withState(grouped(2, 3, Deployment{Stepwise: true, TargetInstances: 3}), Pending, healthy)
+		forceApply(t, h, grouped(1, 3, Deployment{}), green)
+		var parked []int
+		for _, server := range h.backends["app0_10000"].Servers {
+			if server.Maint {
+				parked = append(parked, int(server.Addr.Port())-31000)
+			}
+		}
+		if want := []int{0, 1, 2}[:healthy]; !slices.Equal(parked, want) || h.serving() != 3 {
+			t.Errorf("with %d healthy: %v are parked and %d serve", healthy, parked, h.serving())
+		}
+	}
+}
+
+func TestAGroupCannotTakeOverOrExposeAnotherApp(t *testing.T) {
+	restricted := grouped(2, 1, Deployment{})
+	restricted.Services[0].Exposure = DeclaredOnly
+	for _, apps := range [][]App{{appOf(0, 1), grouped(2, 1, Deployment{})}, {grouped(0, 1, Deployment{}), restricted}} {
+		h := newFake(true, 0)
+		result := forceApply(t, h, apps...)
+		if got := codes(result.Problems); !slices.Equal(got, []string{"/app2 service-clash"}) || traffic(h)[0] != 1 {
+			t.Errorf("problems %v, traffic %v", got, traffic(h))
+		}
+	}
+}
+
+func TestSharesAreKeptThroughAnyChange(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		h, size := newFake(true, 0), rapid.IntRange(2, 4).Draw(t, "apps")
+		for range 3 {
+			shares, total := rapid.SliceOfN(rapid.IntRange(5, 50), size, size).Draw(t, "shares"), 0.0
+			var apps []App
+			for n := range shares {
+				apps = append(apps, grouped(n, rapid.IntRange(1, 12).Draw(t, "tasks"), Deployment{Share: &shares[n]}))
+				total += float64(shares[n])
+			}
+			result := forceApply(t, h, apps...)
+			for n, share := range shares {
+				if got := traffic(h)[n]; math.Abs(got-float64(share)/total) > shareTolerance || len(result.Problems) > 0 {
+					t.Fatalf("app %d gets %.3f of the traffic with the shares %v: %v", n, got, shares, result.Problems)
+				}
+			}
+			if again := planOnce(t, h, apps...); len(again.Operations) > 0 {
+				t.Fatalf("not converged: %v", again.Operations)
+			}
+		}
+	})
+}
+
+func TestAnAppWithNoShareGetsTheRest(t *testing.T) {
+	for _, share := range []int{0, 10, 100} {
+		h := newFake(true, 0)
+		forceApply(t, h, grouped(0, 7, Deployment{}), grouped(1, 2, Deployment{Share: &share}))
+		if got := traffic(h)[1]; math.Abs(got-float64(share)/100) > shareTolerance {
+			t.Errorf("the canary gets %.3f for a share of %d", got, share)
+		}
+	}
+}
+
+func TestSharesThatWeightsCannotExpressAreReported(t *testing.T) {
+	h := newFake(true, 0)
+	apps := []App{grouped(0, 1, Deployment{}), grouped(1, 50, Deployment{Share: new(1)})}
+	result := forceApply(t, h, apps...)
+	if got := codes(result.Problems); !slices.Equal(got, []string{"/app0 share-inexpressible"}) || traffic(h)[1] != 50.0/(50+MaxWeight) {
+		t.Errorf("problems %v, traffic %v", got, traffic(h))
+	}
+}
+
+func TestTwoSharesTakeTheFewestChanges(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		share := float64(rapid.IntRange(5, 95).Draw(t, "share")) / 100
+		parties := []party{{share: share}, {share: 1 - share}}
+		var before [][]int
+		for i := range parties {
+			base := rapid.IntRange(1, 255).Draw(t, "weight")
+			parties[i].weights = rapid.SliceOfN(rapid.SampledFrom([]int{base, base + 1, UnknownWeight}), 1, 2).Draw(t, "weights")
+			before = append(before, slices.Clone(parties[i].weights))
+		}
+		solveShares(parties)
+		changes := 0
+		for i, p := range parties {
+			for j, weight := range p.weights {
+				if before[i][j] != UnknownWeight && before[i][j] != weight {
+					changes++
+				}
+			}
+		}
+		for a := len(before[0]); a <= MaxWeight*len(before[0]); a++ {
+			for b := len(before[1]); b <= MaxWeight*len(before[1]); b++ {
+				if math.Abs(float64(a)/float64(a+b)-share) <= 0.01 && parties[0].changes(a)+parties[1].changes(b) < changes {
+					t.Fatalf("%d changes made %v of %v, but the sums %d and %d take fewer", changes, parties, before, a, b)
+				}
+			}
+		}
+	})
+}

@@ -1,0 +1,188 @@
+package reconcile
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func withState(app App, state TaskState, from int) App {
+	s := app.Services[0]
+	s.Tasks = slices.Clone(s.Tasks)
+	for i := from; i < len(s.Tasks); i++ {
+		s.Tasks[i].State = state
+	}
+	app.Services = []Service{s}
+	return app
+}
+
+func TestGuardThresholds(t *testing.T) {
+	for name, test := range map[string]struct {
+		from, to []App
+		left     int
+	}{
+		"exactly half goes":                {appsOf(1, 20), appsOf(1, 10), 10},
+		"more than half is held":           {appsOf(1, 20), appsOf(1, 9), 20},
+		"nine go, whatever their part":     {appsOf(1, 10), appsOf(1, 1), 1},
+		"ten are held":                     {appsOf(1, 11), appsOf(1, 1), 11},
+		"apps count together":              {appsOf(20, 1), appsOf(5, 1), 20},
+		"an empty list is held, if small":  {appsOf(1, 1), nil, 1},
+		"failing tasks count":              {appsOf(1, 20), []App{withState(appOf(0, 20), Failing, 0)}, 20},
+		"missing tasks count":              {appsOf(1, 20), []App{withState(appOf(0, 20), Missing, 0)}, 20},
+		"ended tasks are exempt":           {appsOf(1, 20), []App{withState(appOf(0, 20), Ended, 0)}, 0},
+		"replacing all is no shrinking":    {appsOf(1, 20), []App{appOf(1, 20)}, 20},
+		"additions apply beside a holding": {appsOf(1, 40), []App{appOf(1, 2)}, 42},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := newFake(true, 0)
+			forceApply(t, h, test.from...)
+			result := tryApply(t, h, false, test.to...)
+			if h.serving() != test.left || result.Err != nil {
+				t.Errorf("%d servers are left, want %d: %+v", h.serving(), test.left, result)
+			}
+		})
+	}
+}
+
+func TestHeldServicesKeepTheirRoutesAndRules(t *testing.T) {
+	h := newFake(false, 4)
+	forceApply(t, h, appOf(0, 20))
+	before := fmt.Sprint(h.routes())
+	rival := appOf(1, 1)
+	rival.Services[0].Routes = []Route{hostRoute("app0.test")}
+	result := tryApply(t, h, false, rival)
+	if got := fmt.Sprint(h.routes()); got != before || kinds(result.Held)[OpSetRoute] != 1 || kinds(result.Held)[OpRemoveBackend] != 1 {
+		t.Errorf("routes lead to %s, and held are %v", got, kinds(result.Held))
+	}
+}
+
+func TestAClosedServiceLosesItsRoutesWhateverIsHeld(t *testing.T) {
+	h, app := newFake(true, 0), appOf(0, 20)
+	forceApply(t, h, app)
+	app.Services[0].Exposure = DeclaredOnly
+	if tryApply(t, h, false, app); len(h.routes()) > 0 {
+		t.Errorf("routes are left: %v", h.routes())
+	}
+}
+
+func TestAHeldServerGoesWhenAnotherAppHasItsAddress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{}, appOf(0, 20), appOf(1, 1))
+		s.source.set(appOf(1, 1))
+		s.announce("/app0")
+		tenant := appOf(1, 1)
+		tenant.Services[0].Tasks = append(tenant.Services[0].Tasks, taskOf(0, 5))
+		s.source.set(tenant)
+		s.announce("/app1")
+		s.haproxy.locked(func() {
+			weights := s.haproxy.routes()[hostRoute("app0.test").key].Weights
+			if _, isServed := weights[taskOf(0, 5).Addr]; isServed || len(weights) != 19 {
+				t.Errorf("the absent app is served by %v", weights)
+			}
+		})
+	})
+}
+
+func TestRemovalsCountAcrossPassesAndGoOnceConfirmed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{}, appsOf(20, 2)...)
+		for left := 19; left >= 2; left-- {
+			s.source.set(appsOf(left, 2)...)
+			s.announce(fmt.Sprintf("/app%d", left))
+		}
+		s.wantServing(20, "after the slide")
+		s.after(29 * time.Second)
+		s.wantServing(20, "before the confirmation")
+		s.after(8 * time.Second)
+		s.wantServing(4, "after the confirmation")
+	})
+}
+
+func TestAnOutageConfirmsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{}, appsOf(10, 4)...)
+		s.source.set(appOf(0, 4))
+		s.announce("")
+		s.source.locked(func() { s.source.err = errors.New("down") })
+		s.after(5 * time.Minute)
+		s.source.locked(func() { s.source.err = nil })
+		s.after(29 * time.Second)
+		s.wantServing(40, "just after the outage")
+		s.after(15 * time.Second)
+		s.wantServing(4, "once the source has been steady")
+	})
+}
+
+func TestAnEmptyListWaitsForForceAndOutlastsARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{}, appsOf(2, 2)...)
+		s.source.set()
+		s.after(time.Hour)
+		s.wantServing(4, "after an hour")
+		s.haproxy.restart()
+		s.after(time.Minute)
+		s.wantServing(4, "after a restart")
+		if len(s.haproxy.routes()) != 2 || s.Status().Targets[0].Converged {
+			t.Fatalf("routes %v, status %+v", s.haproxy.routes(), s.Status())
+		}
+		s.Resync(true)
+		s.after(time.Second)
+		s.wantServing(0, "after force")
+	})
+}
+
+func TestForceActsOnAFreshListAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{}, appsOf(2, 2)...)
+		s.source.set()
+		s.announce("")
+		s.source.set(appsOf(2, 2)...)
+		s.haproxy.locked(func() { s.haproxy.sent = nil })
+		s.Resync(true)
+		if s.after(time.Second); len(s.haproxy.sent) > 0 {
+			t.Errorf("sent %v", s.haproxy.sent)
+		}
+	})
+}
+
+func TestEndedTasksAreExemptWhetherTheEventOrTheReadComesFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{}, appOf(0, 30))
+		s.source.set(appOf(0, 1))
+		for n := 1; n < 30; n++ {
+			s.source.watcher.Ended("/app0", taskOf(0, n).ID)
+			synctest.Wait()
+		}
+		s.wantServing(1, "after the last event")
+	})
+}
+
+type doubter struct {
+	noLiveness
+	doubts atomic.Bool
+}
+
+func (d *doubter) Doubt() string {
+	if d.doubts.Load() {
+		return "no quorum"
+	}
+	return ""
+}
+
+func TestDoubtHoldsOnlyAbsence(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		liveness := &doubter{}
+		s := startSidecar(t, Config{Liveness: liveness}, appOf(0, 2), appOf(1, 2), appOf(2, 2))
+		liveness.doubts.Store(true)
+		s.source.set(appOf(0, 1), withState(appOf(1, 2), Ended, 1), appOf(2, 5))
+		s.after(10 * time.Minute)
+		s.wantServing(2+1+5, "in doubt")
+		liveness.doubts.Store(false)
+		s.after(2 * time.Second)
+		s.wantServing(1+1+5, "after the doubt")
+	})
+}
