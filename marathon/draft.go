@@ -181,6 +181,7 @@ func (d *draft) standStill() {
 	if len(d.app.Services) == 0 && len(d.record.services) == 0 && d.workload.labels != nil {
 		return // It is plainly not meant for this load balancer.
 	}
+	d.app.Unreadable = true
 	d.problem("%s: until Marathon describes it properly, no task is added", explainFlaw(d.workload.flaw))
 	if len(d.record.services) > 0 {
 		kept := slices.Clone(d.record.services)

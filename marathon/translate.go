@@ -99,6 +99,8 @@ func (r *reading) suspect() error {
 		return errors.New("the apps have running tasks but do not list them: ask for /v2/apps?embed=apps.tasks")
 	case r.nameless > 0 && len(r.drafts) == 0:
 		return errors.New("no entry has an id, so this is not a list of apps or pods")
+	case r.nameless > 0 && len(r.memory.served()) == 0:
+		return errors.New("an entry has no id, and with no earlier read there is no telling which app it is")
 	default:
 		return nil
 	}

@@ -15,6 +15,8 @@ type App struct {
 	Labels []Label
 	// Recheck asks for another read soon, because a change is due that no event will announce.
 	Recheck bool
+	// Unreadable says that services or tasks may be missing above, so their absence removes nothing.
+	Unreadable bool
 }
 
 // Label is a setting of an app, and what came of it.

@@ -190,6 +190,9 @@ func (c *catalog) replace(n news, id string, raw *App, read tick) {
 		next = c.liveness.Judge(*raw)
 		c.apps[id] = &record{raw: *raw, judged: next, read: read}
 	}
+	if last.Unreadable != next.Unreadable {
+		c.trust = c.trust.withUnreadable(id, next.Unreadable)
+	}
 	if c.onProblems != nil && len(next.Problems) > 0 {
 		c.onProblems(last.Problems, next.Problems)
 	}
@@ -303,7 +306,7 @@ func (c *catalog) forget(listed tick) {
 func (c *catalog) stumble() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.trust = evidence{}
+	c.trust.steadySince, c.trust.listedAt = time.Time{}, time.Time{}
 }
 
 // evidence leaves the liveness's doubt to the caller. It calls meanwhile while no news can be published.

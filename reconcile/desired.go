@@ -98,11 +98,11 @@ func (d *desired) put(name string, next *service) (rivals []string) {
 
 // tenants returns the services that have a task at each of the given addresses. It reads every task,
 // which only a held removal is worth.
-func (d *desired) tenants(addrs map[netip.AddrPort]bool) map[netip.AddrPort][]*service {
+func (d *desired) tenants(addrs map[netip.AddrPort][]string) map[netip.AddrPort][]*service {
 	tenants := map[netip.AddrPort][]*service{}
 	for _, s := range d.services {
 		for task := range s.tasks {
-			if addrs[task.Addr] && task.State != Ended && task.State != Missing {
+			if addrs[task.Addr] != nil && task.State != Ended && task.State != Missing {
 				tenants[task.Addr] = append(tenants[task.Addr], s)
 			}
 		}

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -28,9 +29,21 @@ type evidence struct {
 	empty bool
 	// doubt is the liveness's reason to disbelieve absence.
 	doubt string
+	// unreadable holds the apps that the source could not read, by the stem of their services' names.
+	// It is replaced, never changed.
+	unreadable map[string]string
 	// The source has answered without a failure from steadySince, and began its last full list at listedAt.
 	steadySince, listedAt time.Time
 	force                 bool
+}
+
+func (e evidence) withUnreadable(app string, isUnreadable bool) evidence {
+	stem, last := stemOf(ServiceName(app, 0)), e.unreadable
+	e.unreadable = map[string]string{stem: app}
+	if maps.Copy(e.unreadable, last); !isUnreadable {
+		delete(e.unreadable, stem)
+	}
+	return e
 }
 
 // guard is a Guard with its memory. It has no I/O and no clock.
@@ -71,6 +84,8 @@ func (g *guard) filter(now time.Time, e evidence, out outcome, d *desired, o *ob
 		switch {
 		case e.empty:
 			reasons[c] = "Marathon lists no app at all, which is never applied unasked: use force if it is true"
+		case e.unreadable[stemOf(c.Service)] != "" && c.loss == lossAbsent:
+			reasons[c] = e.unreadable[stemOf(c.Service)] + " cannot be read, so its absent tasks may be alive"
 		case e.doubt != "" && c.loss == lossAbsent:
 			reasons[c] = e.doubt
 		case !since.IsZero() && e.listedAt.Sub(since) >= g.Confirm && e.listedAt.Sub(e.steadySince) >= g.Confirm:
@@ -189,58 +204,4 @@ func (g *guard) remember(now time.Time, applied []*change) {
 	if servers := count(applied, lossAbsent) + count(applied, lossFailing) - netGain(applied); servers != 0 {
 		g.recent = append(g.recent, netLoss{now, servers})
 	}
-}
-
-// releaseReassigned lets go of servers that would send one app's traffic to another's task.
-func releaseReassigned(held map[*change]string, d *desired) {
-	addrs := map[netip.AddrPort]bool{}
-	for c := range held {
-		addrs[c.server.Addr] = true
-	}
-	tenants := d.tenants(addrs)
-	for c := range held {
-		if isReassigned(d.services[c.Service], tenants[c.server.Addr]) {
-			c.Reason, c.loss, c.urgent = "its address now belongs to another service", lossCertain, true
-			delete(held, c)
-		}
-	}
-}
-
-// withHeld returns the desired state with held servers wanted again, as their services last had them.
-func (d *desired) withHeld(holds map[string]map[serverKey]hold, lastGood map[string]*service) *desired {
-	addrs := map[netip.AddrPort]bool{}
-	for _, held := range holds {
-		for _, h := range held {
-			addrs[h.addr] = true
-		}
-	}
-	revived, tenants := d.clone(), d.tenants(addrs)
-	for name, held := range holds {
-		last, now := lastGood[name], d.services[name]
-		if last == nil {
-			continue
-		}
-		isHeld := map[netip.AddrPort]bool{}
-		for _, h := range held {
-			isHeld[h.addr] = !slices.Contains(d.ended[name], h.addr) && !isReassigned(now, tenants[h.addr])
-		}
-		s := *last
-		if s.members = nil; now != nil {
-			s = *now
-		}
-		ghost := member{app: s.app}
-		for task := range last.tasks {
-			if isHeld[task.Addr] {
-				ghost.tasks = append(ghost.tasks, *task)
-				ghost.tasks[len(ghost.tasks)-1].State = Serving
-			}
-		}
-		s.members = append(slices.Clip(s.members), ghost)
-		revived.put(name, &s)
-	}
-	return revived
-}
-
-func isReassigned(own *service, tenants []*service) bool {
-	return slices.ContainsFunc(tenants, func(s *service) bool { return own == nil || s.app != own.app })
 }

@@ -186,3 +186,12 @@ func TestDoubtHoldsOnlyAbsence(t *testing.T) {
 		s.wantServing(1+1+5, "after the doubt")
 	})
 }
+
+func TestAnUnreadableAppIsNotADeletedOne(t *testing.T) {
+	h := newFake(true, 0)
+	forceApply(t, h, appOf(1, 2), appOf(11, 1), appOf(2, 4))
+	tryApply(t, h, false, App{ID: "/app1", Unreadable: true}, appOf(2, 4))
+	if h.serving() != 6 || len(h.routes()) != 2 {
+		t.Errorf("routes lead to %v", h.routes())
+	}
+}

@@ -14,6 +14,9 @@ type inbox struct {
 	mail
 }
 
+// forcePatience keeps a request to force from lying in wait through an outage of the source.
+const forcePatience = time.Minute
+
 type mail struct {
 	news
 	certificates *CertificateSet
@@ -50,7 +53,9 @@ func (w *worker) collect() (e evidence, audit, hasList bool) {
 		w.inbox.mu.Lock()
 		defer w.inbox.mu.Unlock()
 		m, w.inbox.mail = w.inbox.mail, mail{}
-		if !e.listedAt.After(m.forceAfter) {
+		if time.Since(m.forceAfter) > forcePatience {
+			m.forceAfter = time.Time{}
+		} else if e.listedAt.Before(m.forceAfter) {
 			w.inbox.forceAfter, m.forceAfter = m.forceAfter, time.Time{}
 		}
 	})
@@ -67,6 +72,7 @@ func (w *worker) collect() (e evidence, audit, hasList bool) {
 			w.dirty[rival] = true
 		}
 	}
+	w.wakeHolders(m.services)
 	for name, addrs := range m.ended {
 		w.desired.ended[name] = slices.Concat(w.desired.ended[name], addrs)
 	}
@@ -77,4 +83,22 @@ func (w *worker) collect() (e evidence, audit, hasList bool) {
 		w.since = m.since
 	}
 	return e, m.audit, hasList
+}
+
+// wakeHolders queues the services with a held server at an address where a changed one has a task.
+func (w *worker) wakeHolders(changed map[string]*service) {
+	if len(w.guard.holds) == 0 || len(changed) == 0 {
+		return
+	}
+	holders := holdersByAddress(w.guard.holds)
+	for _, s := range changed {
+		if s == nil {
+			continue
+		}
+		for task := range s.tasks {
+			for _, name := range holders[task.Addr] {
+				w.dirty[name] = true
+			}
+		}
+	}
 }

@@ -14,8 +14,11 @@ func ServiceName(id string, port uint16) string {
 	return strings.ReplaceAll(strings.TrimPrefix(id, "/"), "/", "_") + "_" + strconv.Itoa(int(port))
 }
 
+// stemOf returns a service's name without its port.
+func stemOf(service string) string { return strings.TrimRight(service, "0123456789") }
+
 func isServiceName(name string) bool {
-	id := strings.TrimRight(name, "0123456789")
+	id := stemOf(name)
 	if digits := len(name) - len(id); digits < 1 || digits > 5 || len(id) < 2 || len(name) > maxText {
 		return false
 	}

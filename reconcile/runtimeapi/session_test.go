@@ -1,0 +1,173 @@
+package runtimeapi
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// These tests script the replies that a healthy, current HAProxy never gives. The contract suite
+// under e2e covers the real ones.
+
+const hangUp = "hang up"
+
+// scripted answers each command with the reply for its first matching prefix, or else with nothing.
+func scripted(t *testing.T, replies map[string]string) *session {
+	t.Helper()
+	client, server := net.Pipe()
+	var answers sync.WaitGroup
+	t.Cleanup(answers.Wait)
+	lines := make(chan string, 1000)
+	answers.Go(func() {
+		defer close(lines)
+		for scanner := bufio.NewScanner(server); scanner.Scan(); {
+			lines <- scanner.Text()
+		}
+	})
+	answers.Go(func() {
+		for line := range lines {
+			reply := ""
+			if line == "show info" {
+				reply = "Name: HAProxy\nVersion: 3.2.1\nPid: 8\nStart_time_sec: 1\n"
+			}
+			for prefix, scripted := range replies {
+				if strings.HasPrefix(line, prefix) {
+					reply = scripted
+				}
+			}
+			if reply == hangUp {
+				_ = server.Close()
+			}
+			_, _ = io.WriteString(server, reply+"\n> ")
+		}
+	})
+	s := &session{wire: newWire(t.Context(), client)}
+	t.Cleanup(func() { _ = s.Close() })
+	return s
+}
+
+func TestReadNamesTheFix(t *testing.T) {
+	for want, replies := range map[string]map[string]string{
+		"upgrade it to 2.6": {"show info": "Name: HAProxy\nVersion: 2.4.22-0ubuntu0.22\nPid: 8\n"},
+		"is stopping":       {"show info": "Name: HAProxy\nVersion: 3.0.1\nPid: 8\nStopping: 1\n"},
+		"level admin":       {"show cli level": "[6]: operator\n"},
+		"master socket":     {"prompt": "\nmaster> "},
+		"connection ended":  {"show cli level": hangUp},
+		`no "pxname"`:       {"show cli level": "[6]: admin\n", "show stat": "<html>"},
+	} {
+		if _, err := scripted(t, replies).Read(t.Context(), reconcile.Query{All: true}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestAMissingSocketNamesTheFix(t *testing.T) {
+	target, _ := New(filepath.Join(t.TempDir(), "a.sock"))
+	if _, err := target.Connect(t.Context()); err == nil || !strings.Contains(err.Error(), "stats socket") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestASilentHAProxyTimesOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, _ := net.Pipe()
+		s := &session{wire: newWire(t.Context(), client)}
+		defer s.Close()
+		if _, err := s.Read(t.Context(), reconcile.Query{}); err == nil || !strings.Contains(err.Error(), "no reply in") {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestEachReplyIsJudgedByItsOwnCommand(t *testing.T) {
+	s := scripted(t, map[string]string{
+		"enable server b/odd": "[6]: Something new.\n",
+		"del backend":         "[6]: Unknown command: 'del', but maybe one of the following ones is a better match:\n",
+		"del server":          "[3]: Server still has connections attached to it, cannot remove it.\n",
+		"enable server b/cut": hangUp,
+	})
+	on := func(verb reconcile.Verb, server string) reconcile.Command {
+		return reconcile.Command{Verb: verb, Backend: "b", Server: &reconcile.ServerSpec{Name: server}}
+	}
+	results := s.Send(t.Context(), []reconcile.Command{
+		on(reconcile.EnableServer, "odd"), on(reconcile.EnableServer, "a;b"), on(reconcile.EnableServer, "fine"),
+		{Verb: reconcile.DeleteBackend, Backend: "b"}, on(reconcile.DeleteServer, "busy"),
+		on(reconcile.EnableServer, "cut"), on(reconcile.EnableServer, "late"),
+	})
+	for i, want := range []string{"Something new", "one word", "", "Unknown command", reconcile.ErrBusy.Error(), "connection ended", "connection ended"} {
+		if got := results[i]; (got == nil) != (want == "") || got != nil && !strings.Contains(got.Error(), want) {
+			t.Errorf("command %d: got %v, want %q", i, got, want)
+		}
+	}
+	if !errors.Is(results[4], reconcile.ErrBusy) {
+		t.Errorf("got %v, want ErrBusy", results[4])
+	}
+}
+
+func TestAnErrorNeverQuotesAKey(t *testing.T) {
+	steps, _ := stepsFor(reconcile.Command{Verb: reconcile.AddCertificate, Certificate: &reconcile.Certificate{Name: "a", PEM: []byte("SECRET")}}, release{3, 2}, certificateList{})
+	for _, step := range steps {
+		if err := step.judge("[3]: no"); err == nil || strings.Contains(err.Error(), "SECRET") {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func FuzzTextStaysOneWord(f *testing.F) {
+	for _, seed := range []string{"a", "a b", "a;b", "a\nb", "a<<", "#1", `a\`, ""} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		addr := netip.MustParseAddrPort("127.0.0.1:80")
+		for words, command := range map[int]reconcile.Command{
+			4: {Verb: reconcile.DeleteEntry, Key: reconcile.Key{Table: reconcile.Hosts, Name: text}},
+			5: {Verb: reconcile.AddEntry, Key: reconcile.Key{Table: reconcile.Hosts, Name: "k"}, Value: text},
+			3: {Verb: reconcile.PublishBackend, Backend: text},
+			6: {Verb: reconcile.AddServer, Backend: "b", Server: &reconcile.ServerSpec{Name: text, Addr: addr}},
+		} {
+			steps, _ := stepsFor(command, release{3, 4}, nil)
+			for _, step := range steps {
+				if len(strings.Fields(step.text)) != words || strings.ContainsAny(step.text, ";\\\r\n") || strings.Contains(step.text, "<<") {
+					t.Errorf("%q became %q", text, step.text)
+				}
+			}
+		}
+	})
+}
+
+func FuzzReplies(f *testing.F) {
+	f.Add("1\n# be_id be_name srv_id srv_name srv_addr srv_admin_state srv_uweight srv_check_state srv_port\n3 b 1 s 127.0.0.1 5 1 2 80")
+	f.Add("# pxname,svname,status,mode,algo,\nb,BACKEND,UP (UNPUB),http,roundrobin,")
+	f.Add("0x55 a.test/ a_1|plain\n0x56 a.test/ b_1|plain")
+	f.Add(`type=beg, case=sensitive, found=yes, idx=tree, key="k", value="v", type="str"`)
+	f.Add("Name: HAProxy\nVersion: 3.4.7-1\nPid: 1\n")
+	f.Fuzz(func(t *testing.T, reply string) {
+		backends, entries := map[string]reconcile.Backend{}, map[reconcile.Key]string{}
+		_ = parseBackends(reply, backends)
+		_ = parseEntries(reply, reconcile.Hosts, entries)
+		_ = parseLookup(reply, reconcile.Key{Name: "k"}, entries)
+		_ = parseCertificates(reply)
+		if _, line, err := parseInfo(reply); err == nil && !line.atLeast(2, 6) {
+			t.Errorf("accepted the release %v", line)
+		}
+		if parseServers(reply, backends) != nil {
+			return
+		}
+		servers := 0
+		for _, backend := range backends {
+			servers += len(backend.Servers)
+		}
+		if rows := strings.Count(strings.TrimSuffix(reply, "\n"), "\n") - 1; servers != rows {
+			t.Errorf("%d rows gave %d servers", rows, servers)
+		}
+	})
+}
