@@ -39,14 +39,19 @@ func (r *contractRig) entries() {
 	}
 }
 
-// wildcardEntry allows for the releases of the API that refuse "*" in the address of an entry, as
-// long as they say so.
+// wildcardEntry shows why pacer spells wildcards "~": current releases of the API refuse "*" in the
+// address of an entry.
 func (r *contractRig) wildcardEntry() {
 	r.needLocal()
-	key := reconcile.Key{Table: reconcile.Hosts, Name: "*.contract.test/"}
+	r.changeWildcard("~.contract.test/")
+	r.changeWildcard("*.contract.test/")
+}
+
+func (r *contractRig) changeWildcard(name string) {
+	key := reconcile.Key{Table: reconcile.Hosts, Name: name}
 	r.twice(contractEntry(reconcile.AddEntry, key, "wild"))
 	r.expectEntries(map[reconcile.Key]string{key: "wild"}, key)
-	if slices.Contains(dataplaneapi.Releases(), strings.TrimPrefix(r.name, "API ")) {
+	if name[0] == '*' && slices.Contains(dataplaneapi.Releases(), strings.TrimPrefix(r.name, "API ")) {
 		for _, err := range r.send(contractEntry(reconcile.SetEntry, key, "new"), contractEntry(reconcile.DeleteEntry, key, "")) {
 			contractSays(r.t, err, "can neither change nor delete")
 		}

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -77,11 +76,6 @@ backend declared_1
     server declared 127.0.0.2:1 disabled
 `, lb.at(contractSocketPort), lb.at(contractTCPPort), contractTCP, lb.at(contractStickyPort), contractSticky, lb.at(contractTaskPort))
 
-	// Current releases of the API reach only the maps of one folder.
-	if name := path.Join(path.Dir(layout.Map(reconcile.Hosts)), "layout.map"); name != layout.Map(reconcile.Layout) {
-		contractMust(t, os.Symlink(filepath.Join(dir, layout.Map(reconcile.Layout)), filepath.Join(dir, name)))
-		more += "    http-request set-var(txn.unused) str(-),map(" + name + ") if FALSE\n"
-	}
 	contractMust(t, os.WriteFile(filepath.Join(dir, "95-contract.cfg"), []byte(more), 0o644))
 	lb.Instance = haproxy.Run(t, haproxy.Options{Line: line, Dir: dir})
 	return lb

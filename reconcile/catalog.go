@@ -310,12 +310,12 @@ func (c *catalog) stumble() {
 }
 
 // evidence leaves the liveness's doubt to the caller. It calls meanwhile while no news can be published.
-func (c *catalog) evidence(meanwhile func(evidence)) (e evidence, hasList bool) {
+func (c *catalog) evidence(meanwhile func(listed tick)) (e evidence, hasList bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e = c.trust
 	e.empty = len(c.apps) == c.own
-	meanwhile(e)
+	meanwhile(c.listed)
 	return e, c.listed > 0
 }
 

@@ -21,8 +21,13 @@ type mail struct {
 	news
 	certificates *CertificateSet
 	audit        bool
-	// forceAfter asks for held removals to be applied, once a list begun after that time is in.
-	forceAfter time.Time
+	force        *forcing
+}
+
+// forcing asks for held removals to be applied, once a list that began after the request is in.
+type forcing struct {
+	asked tick
+	at    time.Time
 }
 
 func (i *inbox) post(write func(*mail)) {
@@ -49,17 +54,17 @@ func (m *mail) add(n news) {
 func (w *worker) collect() (e evidence, audit, hasList bool) {
 	// News is posted under the catalog's lock, so none can slip in between the mail and the evidence.
 	var m mail
-	e, hasList = w.reconciler.catalog.evidence(func(e evidence) {
+	e, hasList = w.reconciler.catalog.evidence(func(listed tick) {
 		w.inbox.mu.Lock()
 		defer w.inbox.mu.Unlock()
 		m, w.inbox.mail = w.inbox.mail, mail{}
-		if time.Since(m.forceAfter) > forcePatience {
-			m.forceAfter = time.Time{}
-		} else if e.listedAt.Before(m.forceAfter) {
-			w.inbox.forceAfter, m.forceAfter = m.forceAfter, time.Time{}
+		if m.force == nil || time.Since(m.force.at) > forcePatience {
+			m.force = nil
+		} else if listed < m.force.asked {
+			w.inbox.force, m.force = m.force, nil
 		}
 	})
-	e.doubt, e.force = w.reconciler.config.Liveness.Doubt(), !m.forceAfter.IsZero()
+	e.doubt, e.force = w.reconciler.config.Liveness.Doubt(), m.force != nil
 
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -125,9 +125,10 @@ func (r *Reconciler) Run(ctx context.Context) {
 // Resync asks a running reconciler to read everything again. With force, removals that are still
 // held after that read are applied.
 func (r *Reconciler) Resync(force bool) {
+	request := &forcing{r.catalog.now(), time.Now()}
 	r.post(func(m *mail) {
 		if m.audit = true; force {
-			m.forceAfter = time.Now()
+			m.force = request
 		}
 	})
 	r.relist.raise()

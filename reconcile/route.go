@@ -19,6 +19,9 @@ type Route struct {
 // AnyHost is the host of a route that matches whatever host no other route names.
 const AnyHost = "*"
 
+// wildcard stands for "*" in a key, where the Data Plane API would refuse it.
+const wildcard = "~"
+
 const (
 	maxHost = 260
 	maxText = 1024
@@ -40,11 +43,11 @@ func HostRoute(host, path string) (Route, error) {
 	if err := CheckText(path); err != nil {
 		return Route{}, err
 	}
-	// The Data Plane API cannot address keys with "=" or ",", and a path never holds "?" or "#".
-	if path[0] != '/' || strings.ContainsAny(path, "=,?#") {
-		return Route{}, errors.New(`not a path prefix: begin it with "/" and leave out any of = , ? #`)
+	// A path never holds "?" or "#", and the Data Plane API cannot address a key with the others.
+	if path[0] != '/' || strings.ContainsAny(path, "?#=,*$&{}") {
+		return Route{}, errors.New(`not a plain path prefix: begin it with "/" and leave out any of ? # = , * $ & { }`)
 	}
-	return Route{key: Key{Hosts, host + strings.ToLower(path)}}, nil
+	return Route{key: Key{Hosts, strings.Replace(host, AnyHost, wildcard, 1) + strings.ToLower(path)}}, nil
 }
 
 // PassthroughRoute matches TLS connections by server name, and leaves them encrypted. It contests
@@ -81,6 +84,9 @@ func AppIDRoute(id string) (Route, error) {
 
 // String describes the route, as in "host shop.example.com/cart" or "port 10000 (TLS)".
 func (r Route) String() string {
+	if rest, isWildcard := strings.CutPrefix(r.key.Name, wildcard); isWildcard {
+		r.key.Name = AnyHost + rest
+	}
 	switch {
 	case r.key.Table == Hosts && r.tls:
 		return "host " + r.key.Name + " (TLS passthrough)"

@@ -5,15 +5,16 @@ import "github.com/pacer/pacer/reconcile"
 // stateDir holds everything in the folder that changes while pacer runs.
 const stateDir = "pacer-state"
 
+// factsFile holds the layout table. It belongs with the configuration, so the state only links to it:
+// the Data Plane API reaches the maps of one folder alone.
+const factsFile = "pacer-layout.map"
+
 // CertificateList is HAProxy's name for pacer's certificate list.
 const CertificateList = stateDir + "/certificates.list"
 
 // Map returns HAProxy's name for a table. It is also the file's path within the folder, so the
 // folder can be mounted anywhere.
 func Map(table reconcile.Table) string {
-	if table == reconcile.Layout {
-		return "pacer-layout.map"
-	}
 	return stateDir + "/" + string(table) + ".map"
 }
 

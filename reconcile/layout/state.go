@@ -86,6 +86,9 @@ func (s state) write(dir string, files map[string][]byte) (err error) {
 	if err := os.Chmod(generation, 0o755); err != nil {
 		return err
 	}
+	if err := os.Symlink(path.Join("..", factsFile), filepath.Join(generation, path.Base(Map(reconcile.Layout)))); err != nil {
+		return err
+	}
 	for name, content := range files {
 		if err := renameio.WriteFile(filepath.Join(generation, name), content, 0o644, renameio.WithTempDir(generation)); err != nil {
 			return err

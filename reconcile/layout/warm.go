@@ -41,7 +41,7 @@ func (w *Warm) Save(snapshot *reconcile.Snapshot) error {
 	if err != nil {
 		return err
 	}
-	facts, err := os.ReadFile(filepath.Join(w.dir, Map(reconcile.Layout)))
+	facts, err := os.ReadFile(filepath.Join(w.dir, factsFile))
 	if err != nil {
 		return err
 	}

@@ -25,7 +25,7 @@ func Write(dir string, config Config) error {
 	if err := config.Validate(); err != nil {
 		return err
 	}
-	for _, name := range []string{configFile, backendsLink, stateDir, Map(reconcile.Layout)} {
+	for _, name := range []string{configFile, backendsLink, stateDir, factsFile} {
 		if _, err := os.Lstat(filepath.Join(dir, name)); err == nil && !config.Overwrite {
 			return fmt.Errorf("%s: %w", filepath.Join(dir, name), fs.ErrExist)
 		}
@@ -53,7 +53,7 @@ func Write(dir string, config Config) error {
 	}
 	return errors.Join(
 		renameio.Symlink(filepath.Join(stateDir, backendsFile), filepath.Join(dir, backendsLink)),
-		renameio.WriteFile(filepath.Join(dir, Map(reconcile.Layout)), renderMap(facts), 0o644),
+		renameio.WriteFile(filepath.Join(dir, factsFile), renderMap(facts), 0o644),
 		renameio.WriteFile(filepath.Join(dir, configFile), text, 0o644),
 	)
 }
