@@ -1,0 +1,158 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/alecthomas/kong"
+)
+
+type ran struct {
+	stdout, stderr string
+	status         int
+}
+
+func runPacer(t *testing.T, stdin string, args ...string) ran {
+	t.Helper()
+	var stdout, stderr bytes.Buffer
+	status := execute(t.Context(), args, strings.NewReader(stdin), &stdout, &stderr)
+	return ran{stdout.String(), stderr.String(), status}
+}
+
+const savedApp = `{
+	"id": "/shop/web", "ports": [10000],
+	"labels": {"HAPROXY_GROUP": "external", "HAPROXY_0_VHOST": "shop.example.com, bad;host", "PACER_0_WEIGHT": "3"},
+	"tasks": [{"id": "web.1", "host": "127.0.0.2", "ports": [31000], "state": "TASK_RUNNING"}]
+}`
+
+func TestPlanReadsLikeADiff(t *testing.T) {
+	got := runPacer(t, `{"apps": [`+savedApp+`]}`, "plan", "--marathon", "-")
+	want := `+ add-backend    shop_web_10000                           # new service, in a dynamic backend (http-roundrobin)
++ add-server     shop_web_10000 127.0.0.2:31000 weight 3  # the task is ready for traffic
++ set-route      shop_web_10000 app id /shop/web          # new route
++ set-route      shop_web_10000 host shop.example.com/    # new route
++ set-route      shop_web_10000 port 10000                # new route
+
+Problems:
+! /shop/web [bad-label] `
+	if !strings.HasPrefix(got.stdout, want) || !strings.HasSuffix(got.stdout, "\nPlan: 5 to add, 0 to change, 0 to remove; 1 problem.\n") || got.status != 0 {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestEveryShapeOfSavedReplyGivesOnePlan(t *testing.T) {
+	want := runPacer(t, `{"apps": [`+savedApp+`]}`, "plan", "--marathon", "-", "--output", "json")
+	for _, reply := range []string{
+		`{"app": ` + savedApp + `}`,
+		`{"id": "/", "groups": [{"id": "/shop", "apps": [` + savedApp + `]}]}`,
+		"\ufeff" + strings.ReplaceAll(`{"apps": [`+savedApp+`]}`, "\n", "\r\n"),
+	} {
+		if got := runPacer(t, reply, "plan", "--marathon", "-", "--output", "json"); got != want || !strings.Contains(got.stdout, `"held": []`) {
+			t.Errorf("%.30q gave %+v", reply, got)
+		}
+	}
+}
+
+func TestExitStatuses(t *testing.T) {
+	dir := t.TempDir()
+	config := func(args ...string) []string {
+		return append([]string{"config", "--out", dir, "--haproxy-version"}, args...)
+	}
+	for _, test := range []struct {
+		args   []string
+		status int
+		says   string
+	}{
+		{[]string{"version"}, 0, "pacer "},
+		{[]string{"plan", "--marathon", "-", "--check"}, 3, "Plan:"},
+		{[]string{"plan", "--marathon", "-", "--check", "--group", "internal"}, 0, "nothing to do"},
+		{nil, 2, "expected one of"},
+		{[]string{"plan"}, 2, "--marathon is missing"},
+		{[]string{"plan", "--marathon", "localhost:8080"}, 1, "begins with http://"},
+		{[]string{"plan", "--marathon", "-", "--guard-percent", "101"}, 2, "0 to 100"},
+		{[]string{"plan", "http://user:hunter2@127.0.0.1"}, 2, "user:***@"},
+		{[]string{"reconcile", "--marathon", "-"}, 2, "--haproxy is missing"},
+		{[]string{"reconcile", "--marathon", "-", "--haproxy", filepath.Join(dir, "no.sock")}, 1, "there is no socket"},
+		{[]string{"run", "--marathon", "-", "--haproxy", "/a"}, 2, "live Marathon"},
+		{config("2.4"), 2, "2.6 or later"},
+		{config("3.4", "--http-port", "10001"), 2, "share port 10001"},
+		{config("3.4", "--service-ports", "20-10"), 2, "backwards"},
+		{config("3.4", "--bind", "localhost"), 2, "not an IP address"},
+		{config("3.4", "--socket", "/a'b"), 2, "no quote"},
+		{config("3.4", "--spare-profile", "web=3"), 2, "http-leastconn"},
+		{config(" v3.2.4-1 ", "--service-ports", "10000 - 10010"), 0, "haproxy -f"},
+		{config("3.4"), 1, "use --force"},
+		{config("3.4", "--force"), 0, "haproxy -f"},
+	} {
+		if got := runPacer(t, `{"app": `+savedApp+`}`, test.args...); got.status != test.status || !strings.Contains(got.stdout+got.stderr, test.says) {
+			t.Errorf("%q: got %+v, want %d and %q", test.args, got, test.status, test.says)
+		}
+	}
+}
+
+func TestFlagsComeFromTheEnvironment(t *testing.T) {
+	t.Setenv("PACER_MARATHON", "-")
+	t.Setenv("PACER_GROUP", "internal, external")
+	t.Setenv("PACER_OUTPUT", "json")
+	if got := runPacer(t, `{"app": `+savedApp+`}`, "plan"); !strings.Contains(got.stdout, `"op": "add-server"`) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestEveryCommandHasAnExampleAndEveryFlagIsInTheReference(t *testing.T) {
+	reference, err := os.ReadFile("../../docs/reference.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, command := range kong.Must(&commandLine{}).Model.Leaves(true) {
+		help := runPacer(t, "", append(strings.Fields(command.Path()), "--help")...)
+		if help.status != 0 || !strings.Contains(help.stdout, "Example") {
+			t.Errorf("%s --help: %+v", command.Path(), help)
+		}
+		for _, flag := range slices.Concat(command.AllFlags(true)...) {
+			if flag.Name != "help" && !bytes.Contains(reference, []byte("`--"+flag.Name+"`")) {
+				t.Errorf("docs/reference.md lacks --%s", flag.Name)
+			}
+		}
+	}
+}
+
+func TestPublicSamples(t *testing.T) {
+	const samples = "../../../shared/samples/marathon"
+	if _, err := os.Stat(samples); err != nil {
+		t.Skip("the public samples are not beside the checkout")
+	}
+	for _, test := range []struct{ file, group, service, profile, servers string }{
+		{"v0.7.5-apps-staging-task.json", "*", "", "", ""},
+		{"v0.7.5-app-host-healthy.json", "*", "", "", "10_141_141_10_31045 10_141_141_10_31234"},
+		{"v1.5-apps-bridge-vhost.json", "external", "pywebserver_10101", "http-roundrobin", "10_0_2_148_1565"},
+		{"v0.14-apps-bluegreen.json", "external", "nginx_10000", "http-roundrobin-httpchk", "10_0_1_147_25724 10_0_6_25_16916 10_0_6_25_23336 10_0_6_25_31184(parked)"},
+		{"v1.5-apps-bridge-mesos-http.json", "external", "nginx_10000", "tcp-roundrobin", "10_0_6_25_16916 10_0_6_25_23336 10_0_6_25_31184"},
+	} {
+		var plan report
+		got := runPacer(t, "", "plan", "--marathon", filepath.Join(samples, test.file), "--group", test.group, "--output", "json")
+		if err := json.Unmarshal([]byte(got.stdout), &plan); err != nil {
+			t.Fatalf("%s: %+v", test.file, got)
+		}
+		var servers []string
+		for _, op := range plan.Operations {
+			switch {
+			case op.Op == "add-backend" && test.service != "" && (op.Service != test.service || !strings.Contains(op.Reason, fmt.Sprintf("(%s)", test.profile))):
+				t.Errorf("%s: %+v", test.file, op)
+			case op.Op == "add-server" && strings.Contains(op.Reason, "is moving"):
+				servers = append(servers, op.Server+"(parked)")
+			case op.Op == "add-server":
+				servers = append(servers, op.Server)
+			}
+		}
+		if got := strings.Join(servers, " "); got != test.servers {
+			t.Errorf("%s: got %s, want %s", test.file, got, test.servers)
+		}
+	}
+}
