@@ -27,3 +27,10 @@ $(LINTER):
 bench: build
 	e2e/setup.sh
 	go run ./e2e/bench $(BENCH_FLAGS)
+
+# KEEP=1 leaves the demo running until Ctrl-C.
+.PHONY: demo
+demo: build
+	@e2e/setup.sh haproxy zookeeper
+	@CGO_ENABLED=0 go build -trimpath -o bin/demo ./e2e/demo
+	@bin/demo $(if $(filter-out 0,$(KEEP)),-keep)

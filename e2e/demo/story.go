@@ -1,0 +1,179 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/pacer/pacer/e2e/internal/rig"
+	"github.com/pacer/pacer/marathon/marathontest"
+)
+
+type app struct {
+	id, host string
+	port     uint16
+}
+
+var (
+	shop = app{"/shop", "shop.example.com", 10000}
+	blog = app{"/blog", "blog.example.com", 10001}
+)
+
+func (s *stage) play(ctx context.Context) (totals, error) {
+	scenes := []struct {
+		title, gist string
+		play        func(context.Context) error
+	}{
+		{"Opening", "/shop starts with two tasks. From here on it has steady traffic, and one long-lived stream.", s.open},
+		{"A rolling deploy", "New tasks serve before old ones retire. The one with the stream stays until that ends.", s.deploy},
+		{"Scaling up", "Two more tasks are two operations. The other servers are not touched.", s.scale},
+		{"A shuffle", "Marathon lists the same tasks in another order, again and again.", s.shuffle},
+		{"A new app", "/blog gets a backend, a host name and a port in the running HAProxy.", s.addApp},
+		{"ZooKeeper loses its quorum", "Two of three members die, and Marathon forgets /shop, whose tasks still run.", s.loseQuorum},
+		{"The quorum returns", "After a grace period, absence is believed again.", s.regainQuorum},
+		{"A removal", "/blog is deleted.", s.removeApp},
+		{"The stream ends", "Its server, retired since the deploy, is idle at last.", s.closeStream},
+	}
+	var sum totals
+	processes := map[string]bool{}
+	for i, scene := range scenes {
+		s.heading(fmt.Sprintf("%d/%d  %s", i+1, len(scenes), scene.title))
+		s.aside(scene.gist)
+		if s.stream != nil && sum.streamCut == nil {
+			sum.streamCut = s.stream.Ping()
+		}
+		if err := scene.play(ctx); err != nil {
+			return sum, fmt.Errorf("%s: %w", scene.title, err)
+		}
+		if err := errors.Join(s.settle(ctx), linger(ctx, s.pause)); err != nil {
+			return sum, fmt.Errorf("%s: %w", scene.title, err)
+		}
+		info, err := s.haproxy.Info()
+		if err != nil {
+			return sum, err
+		}
+		processes[info["Pid"]+" "+info["Start_time_sec"]] = true
+	}
+	for _, traffic := range s.traffic {
+		sum.add(traffic.Stop())
+	}
+	sum.operations, sum.reloads, sum.reloadProof = s.heard().operations, len(processes)-1, s.haproxy.NoReload()
+	return sum, nil
+}
+
+// create deploys an app, and starts its traffic as soon as it answers.
+func (s *stage) create(ctx context.Context, a app) error {
+	s.marathon.Put(marathontest.App{
+		ID: a.id, Ports: []marathontest.Port{{Service: int(a.port)}},
+		Labels: map[string]string{"HAPROXY_GROUP": "external", "HAPROXY_0_VHOST": a.host},
+	})
+	if err := s.launch(a, 2); err != nil {
+		return err
+	}
+	if err := await(ctx, func() error {
+		reply, err := rig.Get(s.url(httpPort), "Host", a.host)
+		if err == nil && reply.Answer.App != a.id {
+			err = fmt.Errorf("%s answers %d", a.host, reply.Status)
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	traffic := rig.StartTraffic(a.id, 4, 10*time.Millisecond, s.url(httpPort), "Host", a.host)
+	s.traffic[a] = traffic
+	s.onStrike(func() { traffic.Stop() })
+	return nil
+}
+
+func (s *stage) open(ctx context.Context) (err error) {
+	if err := s.create(ctx, shop); err != nil {
+		return err
+	}
+	s.stream, err = rig.OpenStream(s.at(httpPort), shop.host)
+	return err
+}
+
+func (s *stage) deploy(ctx context.Context) error {
+	for range len(s.live[shop]) {
+		if err := errors.Join(s.launch(shop, 1), s.settle(ctx)); err != nil {
+			return err
+		}
+		old := s.live[shop][0]
+		s.live[shop] = s.live[shop][1:]
+		s.marathon.KillTask(shop.id, old.ID)
+		if err := errors.Join(s.settle(ctx), linger(ctx, s.pause/2)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *stage) scale(context.Context) error { return s.launch(shop, 2) }
+
+func (s *stage) shuffle(ctx context.Context) error {
+	const rounds = 5
+	before := s.heard().operations
+	s.marathon.ResetStats()
+	for round := range rounds {
+		if err := s.sidecar.Process.Signal(syscall.SIGHUP); err != nil {
+			return err
+		}
+		if err := await(ctx, func() error {
+			if s.marathon.Stats().Lists <= round {
+				return errors.New("pacer has not read the apps again")
+			}
+			return nil
+		}); err != nil {
+			return err
+		}
+	}
+	if err := linger(ctx, s.pause/2); err != nil {
+		return err
+	}
+	s.say("  %d full reads, %d operations", s.marathon.Stats().Lists, s.heard().operations-before)
+	return nil
+}
+
+func (s *stage) addApp(ctx context.Context) error { return s.create(ctx, blog) }
+
+func (s *stage) loseQuorum(ctx context.Context) error {
+	for _, member := range s.zookeeper.Members[1:] {
+		member.Kill()
+	}
+	if err := s.awaitNews(ctx, "that it is in doubt", func(heard news) bool { return !heard.trusting }); err != nil {
+		return err
+	}
+	s.marathon.Hide(shop.id)
+	s.marathon.Elect(0)
+	if err := s.awaitNews(ctx, "that it holds removals", func(heard news) bool { return heard.holding }); err != nil {
+		return err
+	}
+	s.aside("Additions still apply: /blog scales up.")
+	return s.launch(blog, 1)
+}
+
+func (s *stage) regainQuorum(ctx context.Context) error {
+	for _, member := range s.zookeeper.Members[1:] {
+		if err := member.Restart(); err != nil {
+			return err
+		}
+	}
+	s.marathon.Hide()
+	s.marathon.Elect(0)
+	return s.awaitTrust(ctx)
+}
+
+func (s *stage) removeApp(context.Context) error {
+	s.traffic[blog].Stop()
+	delete(s.live, blog)
+	s.marathon.Delete(blog.id)
+	return nil
+}
+
+func (s *stage) closeStream(context.Context) error {
+	stream := s.stream
+	s.stream = nil
+	return stream.Close()
+}
