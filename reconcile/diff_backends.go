@@ -2,7 +2,6 @@ package reconcile
 
 import (
 	"cmp"
-	"hash/fnv"
 	"slices"
 	"strconv"
 )
@@ -97,10 +96,9 @@ func (p *planner) freeName(service string) string {
 // services seldom meet, and those which race for the same one agree.
 func (p *planner) freeSpare(s *service) string {
 	spares := p.observed.spares[s.Profile]
-	hash := fnv.New32a()
-	_, _ = hash.Write([]byte(s.Name))
+	start := hashOf(s.Name)
 	for i := range spares {
-		name := spares[(int(hash.Sum32()>>1)+i)%len(spares)]
+		name := spares[(start+i)%len(spares)]
 		if !p.taken[name] && p.observed.isFreeSpare(name) {
 			p.taken[name] = true
 			return name

@@ -174,7 +174,7 @@ func (p *planner) weigh(s *service, wants []*want) {
 
 func (p *planner) planWants(s *service, h home, wants []*want) {
 	can := p.observed.process.Can
-	var nextID func() int
+	var idFor func(server string) int
 	for _, w := range wants {
 		p.reportShortfalls(s, w)
 		// Where a weight of 0 cannot be set, maintenance is what keeps the traffic away.
@@ -185,11 +185,11 @@ func (p *planner) planWants(s *service, h home, wants []*want) {
 			p.mend(s, h, w)
 			continue
 		}
-		if nextID == nil {
-			nextID = freeIDs(p.observed.backends[h.name])
+		if idFor == nil {
+			idFor = freeIDs(p.observed.backends[h.name])
 		}
 		spec := specOf(s, h.profile, w.Task, p.freeServerName(h, w), w.addr)
-		spec.ID, spec.Weight = nextID(), w.weight
+		spec.ID, spec.Weight = idFor(spec.Name), w.weight
 		c := serverChange(OpAddServer, s.Name, h.name, spec, cmp.Or(w.Reason, "the task is ready for traffic"))
 		c.steps = addSteps[[2]bool{spec.Check != nil && can.StartChecks, w.serve}]
 		if can.AddOptions {
@@ -224,16 +224,22 @@ func (p *planner) freeServerName(h home, w *want) string {
 	}
 }
 
-// freeIDs hands out the ids that a backend's servers do not have.
-func freeIDs(backend Backend) func() int {
+// maxServerID is the highest id that HAProxy's consistent hash tells from all others.
+const maxServerID = 1<<20 - 1
+
+// freeIDs hands out ids that a backend's servers do not have. An id follows from the server's name,
+// because "balance source" hashes ids, and must choose alike on every replica.
+func freeIDs(backend Backend) func(server string) int {
 	used := make(map[int]bool, len(backend.Servers))
 	for _, server := range backend.Servers {
 		used[server.ID] = true
 	}
-	id := 0
-	return func() int {
-		for id++; used[id]; id++ {
+	return func(server string) int {
+		id := hashOf(server)%maxServerID + 1
+		for used[id] {
+			id++
 		}
+		used[id] = true
 		return id
 	}
 }

@@ -175,3 +175,14 @@ func FuzzHostRoute(f *testing.F) {
 		}
 	})
 }
+
+func TestReplicasGiveAServerOneIDWhateverTheirHistory(t *testing.T) {
+	old, young, app := newFake(true, 0), newFake(true, 0), appOf(0, 5)
+	forceApply(t, old, app)
+	app.Services[0].Tasks = app.Services[0].Tasks[3:]
+	forceApply(t, old, app)
+	forceApply(t, young, app)
+	if a, b := old.backends["app0_10000"].Servers, young.backends["app0_10000"].Servers; len(a) != 2 || !slices.Equal(a, b) {
+		t.Errorf("one has %v, and the other %v", a, b)
+	}
+}

@@ -84,7 +84,7 @@ func savedServers(backend Backend, profile Profile, s *service) []ServerSpec {
 			task = &Task{Weight: DefaultWeight}
 		}
 		spec := specOf(s, profile, task, server.Name, server.Addr)
-		if spec.Weight = server.Weight; spec.Weight == UnknownWeight {
+		if spec.ID, spec.Weight = server.ID, server.Weight; spec.Weight == UnknownWeight {
 			spec.Weight = task.Weight
 		}
 		specs = append(specs, *spec)

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"crypto/sha1" //nolint:gosec // marathon-lb's cookie values, which protect nothing.
 	"encoding/hex"
+	"hash/crc32"
 	"net/netip"
 	"strconv"
 	"strings"
@@ -64,3 +65,6 @@ func cookieFor(server string) string {
 	digest := sha1.Sum([]byte(server)) //nolint:gosec // See the import.
 	return hex.EncodeToString(digest[:5])
 }
+
+// hashOf is the same in every process, and small enough to add to.
+func hashOf(name string) int { return int(crc32.ChecksumIEEE([]byte(name)) >> 2) }
