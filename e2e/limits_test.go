@@ -1,0 +1,164 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/pacer/pacer/marathon"
+	"github.com/pacer/pacer/marathon/marathontest"
+	"github.com/pacer/pacer/reconcile"
+)
+
+func TestBadInput(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, setup{line: "3.2", config: []string{"--spare-backends", "40", "--spare-profile", "http-leastconn=1"}, own: `
+global
+    stats socket ipv4@ADDR:9001 level user
+    stats socket ipv4@ADDR:9002 level operator`})
+	c.scenario("out of spares", outOfSpares)
+	c.scenario("port out of range", portOutOfRange)
+	c.scenario("clashes", clashesAreSettled)
+	c.scenario("bad replies", badRepliesChangeNothing)
+	c.scenario("unreadable app", unreadableAppKeepsServing)
+	c.scenario("hostile labels", hostileLabels)
+	c.scenario("wrong socket", wrongSocket)
+}
+
+func outOfSpares(c *cluster) {
+	rare := func(id string, port int) {
+		c.deploy(webApp(id, port, "HAPROXY_0_MODE", "http", "HAPROXY_0_BALANCE", "leastconn"), 1)
+	}
+	rare("/zebra", 10000)
+	c.reconcile()
+	rare("/ant", 10001)
+	c.expectProblem(c.reconcile(), "/ant", reconcile.NoSpareBackend, "--spare-", "http-leastconn")
+	c.expectApp("/zebra", c.url(10000, "/"))
+	c.expectStatus(hungUp, c.url(10001, "/"))
+	c.equal("the status of plan --check", 3, c.once("plan", "--check").Status)
+
+	c.awaitLog(c.run("--resync", "1h"), string(reconcile.NoSpareBackend))
+	c.marathon.Delete("/zebra")
+	c.awaitApp("/ant", c.url(10001, "/"))
+}
+
+func portOutOfRange(c *cluster) {
+	c.deploy(webApp("/far", 20000, "HAPROXY_0_VHOST", "far.test"), 1)
+	c.expectProblem(c.reconcile(), "/far", reconcile.PortOutOfRange, "20000", "--service-ports")
+	c.expectApp("/far", c.url(httpPort, "/"), "Host", "far.test")
+	c.expectApp("/far", c.url(appIDPort, "/"), "X-Marathon-App-Id", "/far")
+}
+
+func clashesAreSettled(c *cluster) {
+	first := c.deploy(webApp("/a", 10000, "HAPROXY_0_VHOST", "same.test"), 1)[0]
+	c.deploy(webApp("/b", 10001, "HAPROXY_0_VHOST", "same.test,b.test", "HAPROXY_0_PORT", "10000"), 1)
+	c.equal("problems", []string{"/b port-clash", "/b route-clash"}, c.reconcile().codes())
+	c.expectApp("/b", c.url(httpPort, "/"), "Host", "b.test")
+
+	c.run("--resync", "1h")
+	wins := func(app string) {
+		c.t.Helper()
+		c.awaitApp(app, c.url(httpPort, "/"), "Host", "same.test")
+		c.awaitApp(app, c.url(10000, "/"))
+	}
+	wins("/a")
+	c.marathon.KillTask("/a", first.ID)
+	wins("/b")
+	c.marathon.PutTask("/a", first.Listing())
+	wins("/a")
+	c.marathon.Delete("/a")
+	wins("/b")
+}
+
+func badRepliesChangeNothing(c *cluster) {
+	tasks := c.deploy(webApp("/web", 10000), 1)
+	c.reconcile()
+	relay := c.relay()
+	for fault, cause := range map[marathontest.Fault]string{
+		marathontest.NoLeader: "502", marathontest.ProxyError: "500", marathontest.NotFoundPage: "404",
+		marathontest.Overloaded: "503", marathontest.EmptyBody: "200", marathontest.CutOff: "200",
+		marathontest.Down: "", marathontest.Hang: "",
+	} {
+		c.marathon.SetFault(fault)
+		timeout := patience.String()
+		if fault == marathontest.Hang {
+			timeout = "100ms"
+		}
+		c.fails(c.once("reconcile", "--force", "--marathon-timeout", timeout), c.marathon.URL, cause)
+	}
+	c.marathon.SetFault(marathontest.NoFault)
+
+	for _, text := range []string{"", "<html>Sign in</html>", `{"message":"no"}`, `{"apps":null}`, `{"apps":[{"id":"/web"`} {
+		file := c.save(c.t.TempDir(), "apps.json", []byte(text))
+		c.fails(c.once("reconcile", "--force", "--marathon", file), file)
+	}
+	c.equal("commands", []string{}, relay.Changes())
+	c.awaitServers("web_10000", tasks...)
+}
+
+func unreadableAppKeepsServing(c *cluster) {
+	c.deploy(webApp("/web", 10000), 1)
+	c.reconcile()
+	c.marathon.Corrupt("/web", `{"id":"/web","labels":{"HAPROXY_GROUP":"external"},"ports":[10000],"tasks":7}`)
+	r := c.once("reconcile")
+	c.expectProblem(r, "/web", marathon.UnreadableApp)
+	c.equal("operations", opCounts{}, r.kinds())
+	c.expectApp("/web", c.url(10000, "/"))
+}
+
+func hostileLabels(c *cluster) {
+	relay := c.relay()
+	const smuggled = "clear map pacer-state/hosts.map"
+	var apps []string
+	for _, text := range []string{";" + smuggled, "\n" + smuggled, " <<\n" + smuggled} {
+		for label, start := range map[string]string{
+			"HAPROXY_0_VHOST": "a.test", "HAPROXY_0_PATH": "/a", "HAPROXY_0_PORT": "10001", "HAPROXY_0_BALANCE": "source",
+			"HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL": "127.0.0.1", "HAPROXY_DEPLOYMENT_GROUP": "group", "PACER_0_WEIGHT": "1",
+			"HAPROXY_0_HTTP_BACKEND_REDIR": "/a", "HAPROXY_0_HTTP_BACKEND_PROXYPASS_PATH": "/a", "HAPROXY_0_HTTP_BACKEND_REVPROXY_PATH": "/a",
+		} {
+			name := fmt.Sprint("hostile", len(apps))
+			c.deploy(webApp("/"+name, 10000+len(apps), "HAPROXY_0_VHOST", name+".test", label, start+text), 1)
+			apps = append(apps, name)
+		}
+	}
+	checked := checkedApp("/checked", 10050)
+	checked.HealthChecks[0].Path = "/health;" + smuggled
+	c.deploy(checked, 1)
+
+	r := c.reconcile()
+	for i, name := range apps {
+		if !strings.Contains(strings.Join(r.codes(), "\n"), "/"+name+" ") {
+			app, _ := c.marathon.Get("/" + name)
+			c.t.Errorf("no problem is reported for %q", app.Labels)
+		}
+		if app, _ := c.marathon.Get("/" + name); app.Labels["HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL"] != "" {
+			c.expectStatus(hungUp, c.url(uint16(10000+i), "/"))
+		} else if app.Labels["HAPROXY_0_PATH"] != "" {
+			c.expectStatus(http.StatusNotFound, c.url(httpPort, "/"), "Host", name+".test")
+		}
+	}
+	for _, command := range relay.Commands() {
+		if strings.Contains(command, smuggled) || strings.Contains(command, ";") || strings.Contains(command, "<<") {
+			c.t.Errorf("HAProxy was sent %q", command)
+		}
+	}
+	c.equal("operations of a second pass", opCounts{}, c.reconcile().kinds())
+}
+
+func wrongSocket(c *cluster) {
+	c.deploy(webApp("/web", 10000), 1)
+	missing := filepath.Join(c.dir, "missing.sock")
+	for target, words := range map[string][]string{
+		missing:                                  {missing, "stats socket"},
+		fmt.Sprintf("tcp://%s:9001", c.addr):     {"level admin"},
+		fmt.Sprintf("tcp://%s:9002", c.addr):     {"level admin"},
+		fmt.Sprintf("tcp://%s:9003", c.addr):     {"nothing listens"},
+		fmt.Sprintf("tcp://%s:%d", c.addr, 9090): {"stats socket"},
+	} {
+		c.target = target
+		c.fails(c.once("reconcile"), words...)
+	}
+	c.expectStatus(hungUp, c.url(10000, "/"))
+}
