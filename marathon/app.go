@@ -141,6 +141,7 @@ func (a *appJSON) definition() *definition {
 		for _, found := range a.IPAddress.Discovery.Ports {
 			d.ports = append(d.ports, port{
 				service: derivedServicePort(absolute(a.ID), found.Number), inside: found.Number, slot: noSlot, udp: onlyUDP(found.Protocol),
+				discovered: true,
 			})
 		}
 		return d

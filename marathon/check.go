@@ -71,11 +71,13 @@ type checkChoice struct {
 	own, lender int
 	// target overrides the port that is checked.
 	target int
+	// firstWeb takes [definition.firstWebCheck] instead, whichever port that is on.
+	firstWeb bool
 }
 
 // in translates the positions from a newer definition to d.
 func (c checkChoice) in(d, newer *definition) checkChoice {
-	return checkChoice{d.counterpart(newer, c.own), d.counterpart(newer, c.lender), d.counterpart(newer, c.target)}
+	return checkChoice{d.counterpart(newer, c.own), d.counterpart(newer, c.lender), d.counterpart(newer, c.target), c.firstWeb}
 }
 
 // mirror is HAProxy's copy of a health check. The zero value checks nothing.
@@ -91,6 +93,9 @@ type mirror struct {
 
 func (d *definition) mirror(choice checkChoice, mode reconcile.Mode, throughAgent bool) mirror {
 	c := cmp.Or(d.checkFor(choice.own), d.checkFor(choice.lender))
+	if choice.firstWeb {
+		c, choice.target = d.firstWebCheck()
+	}
 	if c == nil {
 		return mirror{}
 	}

@@ -23,6 +23,10 @@ type Options struct {
 	ThroughAgent bool
 	// Resolver looks up agents' names. The default is the system's.
 	Resolver Resolver
+	// Expose, if set, names each app's services in place of the labels, as package bamboo does. They
+	// all lead to the port that [Outline] describes, and get their tasks and checks afterwards. Pods
+	// are left out, Strict has no effect, and Groups defaults to all apps. Calls may be concurrent.
+	Expose func(Outline) reconcile.App
 }
 
 // Resolver is the part of [net.Resolver] that looks up a host.

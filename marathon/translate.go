@@ -16,7 +16,7 @@ import (
 
 // translator turns workloads into apps. It is what a [Client] and a [Saved] reply have in common.
 type translator struct {
-	// expose decides which services a workload has. It is the only part that knows of labels.
+	// expose decides which services a workload has. It is the only part that reads labels.
 	expose       func(*workload) exposure
 	throughAgent bool
 	// fetchDefinition reads an older definition. It returns nil if there is none to be had.
@@ -45,8 +45,12 @@ func newTranslator(options Options) *translator {
 	if options.Resolver == nil {
 		options.Resolver = net.DefaultResolver
 	}
+	expose := newLabelRules(options).expose
+	if options.Expose != nil {
+		expose = options.exposeOutline
+	}
 	return &translator{
-		expose:       newLabelRules(options).expose,
+		expose:       expose,
 		throughAgent: options.ThroughAgent,
 		memory:       memory{records: map[string]record{}},
 		hosts:        newHosts(options.Resolver),

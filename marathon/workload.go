@@ -55,6 +55,8 @@ type port struct {
 	// slot is the position of the host port in a task's list.
 	slot int
 	udp  bool
+	// discovered is set for a port from ipAddress.discovery.
+	discovered bool
 	// Only the ports of pods have a name and a container.
 	name, container string
 }

@@ -14,7 +14,7 @@ import (
 
 type marathonFlags struct {
 	Marathon     []string `sep:"none" placeholder:"URL|FILE|-" help:"Marathon's URLs (commas or repeats), zk://hosts/path, or a saved /v2/apps reply."`
-	Group        []string `default:"external" help:"Serve apps with this HAPROXY_GROUP. Repeat it, or give * for all apps."`
+	Group        []string `help:"Serve apps with this HAPROXY_GROUP. Repeat it, or give * for all apps. The default is external, or * with --bamboo."`
 	StrictMode   bool     `help:"Serve only ports that have HAPROXY_{n}_ENABLED=true."`
 	ThroughAgent bool     `help:"Reach ports on a container network by their host port, where they have one."`
 

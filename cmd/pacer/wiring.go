@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/marathon"
+	"github.com/pacer/pacer/marathon/bamboo"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/layout"
 	"github.com/pacer/pacer/zkhealth"
@@ -15,6 +16,7 @@ type clusterFlags struct {
 	Marathon marathonFlags `embed:"" group:"Marathon"`
 	HAProxy  haproxyFlags  `embed:"" group:"HAProxy"`
 	ZK       zkFlags       `embed:"" group:"ZooKeeper"`
+	Bamboo   bambooFlags   `embed:"" group:"Bamboo"`
 	Guard    guardFlags    `embed:"" group:"Guard against mass removal"`
 }
 
@@ -38,7 +40,8 @@ type wiring struct {
 	// client is nil if the apps come from a file.
 	client  *marathon.Client
 	monitor *zkhealth.Monitor
-	// bambooAPI is nil unless Bamboo's rules are served.
+	// bamboo and bambooAPI are nil unless Bamboo's rules are served.
+	bamboo    *bamboo.Source
 	bambooAPI http.Handler
 	// statsd and statsdPrefix are what Bamboo's own configuration names, if anything.
 	statsd, statsdPrefix string
@@ -46,10 +49,13 @@ type wiring struct {
 
 // wire compares with an empty HAProxy if the flags name none. The caller must close the wiring.
 func (f *clusterFlags) wire(term *terminal) (w *wiring, err error) {
+	w = &wiring{Config: reconcile.Config{CertDir: f.HAProxy.CertDir, Progress: term.progress()}}
+	if err = f.adoptBambooConfig(w); err != nil {
+		return nil, err
+	}
 	if len(f.Marathon.Marathon) == 0 {
 		return nil, usagef("--marathon is missing: give Marathon's URL, such as http://marathon.mesos:8080")
 	}
-	w = &wiring{Config: reconcile.Config{CertDir: f.HAProxy.CertDir, Progress: term.progress()}}
 	if w.Guard, err = f.Guard.guard(); err != nil {
 		return nil, err
 	}
@@ -64,11 +70,17 @@ func (f *clusterFlags) wire(term *terminal) (w *wiring, err error) {
 	}
 	w.Liveness = w.monitor
 
-	if options := f.Marathon.options(); f.Marathon.isSaved() {
-		w.Source, err = f.Marathon.saved(term, options)
-	} else {
+	open := func(options marathon.Options) (_ reconcile.Source, err error) {
+		if f.Marathon.isSaved() {
+			return f.Marathon.saved(term, options)
+		}
 		w.client, err = f.Marathon.client(term, options, &f.ZK)
-		w.Source = w.client
+		return w.client, err
+	}
+	if f.Bamboo.Bamboo == "" {
+		w.Source, err = open(f.Marathon.options())
+	} else if w.bamboo, err = f.bambooSource(term, open); err == nil {
+		w.Source, w.bambooAPI = w.bamboo, w.bamboo.API()
 	}
 	if err != nil {
 		return nil, err
@@ -77,6 +89,9 @@ func (f *clusterFlags) wire(term *terminal) (w *wiring, err error) {
 }
 
 func (w *wiring) close() {
+	if w.bamboo != nil {
+		w.bamboo.Close()
+	}
 	if w.client != nil {
 		w.client.Close()
 	}

@@ -1,0 +1,176 @@
+package bamboo
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+func routeNames(routes []reconcile.Route) []string {
+	var names []string
+	for _, route := range routes {
+		names = append(names, strings.TrimPrefix(route.String(), "host "))
+	}
+	slices.Sort(names)
+	return names
+}
+
+// translations has the routes of each ACL, with a "~" in front if they match less than it does.
+var translations = map[string]string{
+	"hdr(host) -i app.example.com":                   "app.example.com/",
+	"\ufeff  HDR(Host)\t-i  App.Example.COM \r\n":    "app.example.com/",
+	"hdr(host) -i a.test b.test a.test # c.test":     "a.test/ b.test/",
+	"hdr(host) -i a.test:8080":                       "a.test:8080/",
+	`req.hdr(host),lower,field(1,:) -m str "a.test"`: "a.test/",
+	"req.fhdr(host) -i -n -- 'a.test'":               "a.test/",
+	"path_beg -i /group/app":                         "*/group/app",
+	"path_beg /a /B/":                                "*/a */b/",
+	"path -i -m beg /a":                              "*/a",
+	"url_beg /a":                                     "*/a",
+	"path_beg /":                                     "*/",
+	"always_true":                                    "*/",
+	"always_false":                                   "",
+	"base_beg -i a.test/cart b.test/":                "a.test/cart b.test/",
+	`hdr_reg(host) -i ^(www\.)?a\.test$`:             "a.test/ www.a.test/",
+	`path_reg ^/(api|docs)/v[12].*$`:                 "*/api/v1 */api/v2 */docs/v1 */docs/v2",
+	`base_reg ^(a|b)\.test/x`:                        "a.test/x b.test/x",
+
+	"hdr_dom(host) -i app-group":        "~*.app-group/ app-group/",
+	"hdr_end(host) -i .a.test":          "~*.a.test/",
+	"hdr(host) -m end a.test":           "~*.a.test/ a.test/",
+	"hdr_beg(host) -i a.test":           "~a.test/",
+	"path_dir api":                      "~*/api/",
+	"path_sub /api":                     "~*/api",
+	"path_beg /a b":                     "~*/a",
+	"path_beg /a -i":                    "~*/a",
+	`hdr_reg(host) ^a.test$`:            "~a.test/",
+	`hdr_reg(host) ^a\.test(:[0-9]+)?$`: "~a.test/",
+	`hdr_reg(host) ^.*\.a\.test$`:       "~*.a.test/",
+	`path_reg ^/api(/|$)`:               "~*/api/",
+	"hdr(host) -i a.test *.b.test":      "~a.test/",
+
+	"":                                      "~",
+	"# nothing":                             "~",
+	"hdr(host) -i":                          "~",
+	"hdr(host) -i *":                        "~",
+	"base_beg */a":                          "~",
+	"base_beg /a":                           "~",
+	"base a.test/a":                         "~",
+	"hdr(host) -i a.test,b.test":            "~",
+	"hdr(host) -f /etc/hosts.lst":           "~",
+	"hdr(host) -m found":                    "~",
+	"hdr_len(host) 5":                       "~",
+	"hdr_beg(host) -i app.":                 "~",
+	"hdr(x-canary) yes":                     "~",
+	"ssl_fc":                                "~",
+	"src 127.0.0.0/8":                       "~",
+	"path /exactly":                         "~",
+	"path_end /a":                           "~",
+	"path_dir /":                            "~",
+	"path_reg ^/a$":                         "~",
+	"path_reg ^/a/.*/b":                     "~",
+	`path_reg ^/a\d+`:                       "~",
+	`path_reg ^/a(?!b)`:                     "~",
+	`path_reg \x01/a`:                       "~",
+	"url_beg /a?b=c":                        "~",
+	`path_beg /a\ /b`:                       "~",
+	`path_beg /a\#b`:                        "~",
+	`path_beg "/a /b"`:                      "~",
+	`path_beg "/$HOME"`:                     "~",
+	"path_beg /a;b":                         "~",
+	"path_beg /a\nhttp-request deny":        "~",
+	`{"version":2,"config":{"Acl":"path"}}`: "~",
+}
+
+func TestTranslate(t *testing.T) {
+	for acl, want := range translations {
+		translated := translate(acl)
+		got := strings.Join(routeNames(translated.routes), " ")
+		if translated.loss != nil {
+			got = "~" + got
+		}
+		if got != want {
+			t.Errorf("%q comes to %q (%v), want %q", acl, got, translated.loss, want)
+		}
+	}
+}
+
+func TestTranslateRefusesWhatIsTooLarge(t *testing.T) {
+	for name, acl := range map[string]string{
+		"bytes":     "path_beg /a" + strings.Repeat(" ", maxACL) + "/b",
+		"values":    "path_beg" + strings.Repeat(" /a", maxRoutes+1),
+		"spellings": "path_reg ^/" + strings.Repeat("[a-z]", 100),
+		"both":      "path_reg" + strings.Repeat(" ^/[a-p][a-p]", 1000),
+	} {
+		if got := translate(acl); got.loss == nil || len(got.routes) > 0 {
+			t.Errorf("too many %s give %d routes and the loss %v", name, len(got.routes), got.loss)
+		}
+	}
+}
+
+func TestDecodeRule(t *testing.T) {
+	for data, want := range map[string]string{
+		"path_beg /a": "path_beg /a",
+		`{"version":"2","config":{"Acl":"path_beg /a","Team":"shop"}}`: "path_beg /a",
+		"\ufeff" + `{"Version":"2","Config":{"Acl":"path_beg /a"}}`:    "path_beg /a",
+		`{"version":"2","config":null}`:                                "",
+		`{"version":"3","config":{"Acl":"path_beg /a"}}`:               `{"version":"3","config":{"Acl":"path_beg /a"}}`,
+	} {
+		if got := decodeRule("/a", []byte(data)); got.ACL != want || got.Config[aclKey] != want {
+			t.Errorf("%q is read as %+v, want the ACL %q", data, got, want)
+		}
+	}
+}
+
+// FuzzRule holds any node to this: its routes are inert, and are spelt out in it.
+func FuzzRule(f *testing.F) {
+	for acl := range translations {
+		f.Add([]byte(acl))
+	}
+	f.Add([]byte(`{"version":"2","config":{"Acl":"hdr(host) -i a.test"}}`))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		acl := decodeRule("/a", data).ACL
+		translated, text := translate(acl), strings.ToLower(acl)
+		if len(translated.routes) == 0 && translated.loss == nil && !strings.Contains(acl, "always_false") {
+			t.Errorf("%q gives neither a route nor a reason", acl)
+		}
+		if translated.loss != nil && len(translated.loss.Error()) > 2000 {
+			t.Errorf("the reason has %d bytes", len(translated.loss.Error()))
+		}
+		for _, name := range routeNames(translated.routes) {
+			host, path, _ := strings.Cut(strings.TrimLeft(name, "*."), "/")
+			isSpeltOut := strings.Contains(text, host) && strings.Contains(text, strings.TrimSuffix(path, "/"))
+			if reconcile.CheckText(path) != nil || !isSpeltOut && !strings.Contains(text, "reg") {
+				t.Errorf("%q gives the route %q", acl, name)
+			}
+		}
+	})
+}
+
+// FuzzRegex holds the routes of a regular expression to matching nothing that it does not.
+func FuzzRegex(f *testing.F) {
+	for acl := range translations {
+		if words := strings.Fields(acl); strings.Contains(acl, "_reg") {
+			f.Add(words[len(words)-1], "/more")
+		}
+	}
+	f.Fuzz(func(t *testing.T, expression, tail string) {
+		matcher, err := regexp.Compile("(?i)" + expression)
+		if err != nil || strings.ContainsAny(expression, " \t#\"'") || trim(expression) != expression || strings.Contains(expression, "(?") || reconcile.CheckText(tail) != nil {
+			t.Skip("HAProxy would not take this for one expression and one request")
+		}
+		for _, name := range routeNames(translate("path_reg -i -- " + expression).routes) {
+			if path := name[1:] + tail; !matcher.MatchString(path) {
+				t.Errorf("%q does not match the path %q, but its route %s does", expression, path, name)
+			}
+		}
+		for _, name := range routeNames(translate("hdr_reg(host) -i -- " + expression).routes) {
+			if host := strings.Replace(strings.TrimSuffix(name, "/"), "*", "any", 1); !matcher.MatchString(host) && !matcher.MatchString(host+".") {
+				t.Errorf("%q does not match the host %q, but its route %s does", expression, host, name)
+			}
+		}
+	})
+}

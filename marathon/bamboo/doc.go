@@ -1,0 +1,21 @@
+// Package bamboo serves Marathon's apps as Bamboo's stock template does, from the rules that Bamboo
+// keeps in ZooKeeper, and offers Bamboo's REST API to edit them. The two can run side by side.
+//
+// docs/migrating-from-bamboo.md lists what is the same and what differs.
+package bamboo
+
+import "github.com/pacer/pacer/reconcile"
+
+// The problems that this package reports. docs/runbook.md has the remedy for each.
+const (
+	// RuleUntranslatable is a rule that gives its app no route.
+	RuleUntranslatable reconcile.Code = "bamboo-rule-untranslatable"
+	// RuleNarrowed is a rule whose routes match only some of the requests that it does.
+	RuleNarrowed reconcile.Code = "bamboo-rule-narrowed"
+	// RulesUnreadable means that the last rules read stand in for the current ones.
+	RulesUnreadable reconcile.Code = "bamboo-rules-unreadable"
+	// PathMissing is a path at which no Bamboo has ever run, so that every app has the default rule.
+	PathMissing reconcile.Code = "bamboo-path-missing"
+	// BadTCPPort is a BAMBOO_TCP_PORT that is no port.
+	BadTCPPort reconcile.Code = "bamboo-bad-tcp-port"
+)

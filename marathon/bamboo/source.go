@@ -1,0 +1,280 @@
+package bamboo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/pacer/pacer/marathon"
+	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/zkhealth"
+)
+
+// Config says where the rules and the apps are.
+type Config struct {
+	// Ensemble has Bamboo's path as its chroot.
+	Ensemble zkhealth.Ensemble
+	// Open returns Marathon's apps, as [marathon.New] or [marathon.Saved] does. It is called once, with
+	// Options as Bamboo needs them. What it opens is the caller's to close.
+	Open    func(marathon.Options) (reconcile.Source, error)
+	Options marathon.Options
+	Log     zerolog.Logger
+}
+
+// Source is a [reconcile.Source] whose routes are Bamboo's. Until it has read the rules, every read
+// fails. From then on it goes by the last rules that it could read.
+type Source struct {
+	marathon reconcile.Source
+	// where is the rules' URL, with no secret.
+	where string
+	log   zerolog.Logger
+	// store connects at its first call, and follows the rules from then on.
+	store func() store
+	stop  context.CancelFunc
+	owner sync.WaitGroup
+	// settled is closed once the first read of the rules has worked or failed.
+	settled chan struct{}
+
+	mu sync.Mutex
+	// rules is nil until they have been read. It is replaced, never changed.
+	rules map[string]rule
+	// doubt is why they may be out of date, and pathMissing is set if there never were any to read.
+	doubt       error
+	pathMissing bool
+	watcher     reconcile.Watcher
+	// reads numbers the reads of Marathon as they begin. listed is that of the newest full list.
+	reads, listed uint64
+	known         map[string]knownApp
+	// vouched says when each app was last seen while the rules were current.
+	vouched map[string]time.Time
+}
+
+// knownApp is an app as it was last read.
+type knownApp struct {
+	read    uint64
+	outline marathon.Outline
+	tasks   []reconcile.Task
+}
+
+// vouchFor outlasts a Marathon that loses sight of its apps, as it may when ZooKeeper fails.
+const vouchFor = time.Hour
+
+// New returns a source that connects when it is first used. The caller must close it.
+func New(config Config) (*Source, error) {
+	ensemble := config.Ensemble
+	ensemble.Chroot = ""
+	return newSource(config, func() tree { return ensemble.Connect() })
+}
+
+func newSource(config Config, connect func() tree) (s *Source, err error) {
+	if config.Ensemble.Chroot == "" {
+		return nil, errors.New("the path of Bamboo's rules is missing: add its Zookeeper.Path, as in zk://zk1:2181/marathon-haproxy/state")
+	}
+	s = &Source{
+		where: config.Ensemble.String(), log: config.Log, settled: make(chan struct{}),
+		known: map[string]knownApp{}, vouched: map[string]time.Time{},
+	}
+	config.Options.Expose, config.Options.ThroughAgent = s.expose, true
+	if s.marathon, err = config.Open(config.Options); err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	s.stop = stop
+	s.store = sync.OnceValue(func() store {
+		rules := store{connect(), config.Ensemble.Chroot}
+		s.owner.Go(func() {
+			defer rules.tree.Close()
+			rules.follow(ctx, s.update)
+		})
+		return rules
+	})
+	return s, nil
+}
+
+// Close ends the ZooKeeper session. Call it after all other calls have returned.
+func (s *Source) Close() {
+	s.stop()
+	s.owner.Wait()
+}
+
+// update takes in a read of the rules, and asks for the apps that it concerns.
+func (s *Source) update(rules map[string]rule, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.rules == nil && s.doubt == nil {
+		defer close(s.settled)
+	}
+	// Bamboo starts with no rules at a missing path. But one that goes missing has been lost.
+	pathMissing := errors.Is(err, errNoPath) && len(s.rules) == 0
+	if pathMissing {
+		err = nil
+	}
+	if err != nil {
+		if s.doubt == nil && s.rules != nil {
+			s.log.Warn().Err(err).Msg("Bamboo's rules cannot be read, so the last ones stay in force")
+			s.changed("")
+		}
+		if s.doubt == nil || s.rules == nil {
+			s.doubt = err
+		}
+		return
+	}
+	if s.doubt != nil {
+		s.log.Info().Msg("Bamboo's rules can be read again")
+	}
+	if s.doubt != nil || s.rules != nil && pathMissing != s.pathMissing {
+		s.changed("")
+	} else {
+		for id := range s.known {
+			before, had := s.rules[id]
+			if after, has := rules[id]; had != has || before.ACL != after.ACL {
+				s.changed(id)
+			}
+		}
+	}
+	s.rules, s.doubt, s.pathMissing = rules, nil, pathMissing
+}
+
+// changed needs the lock.
+func (s *Source) changed(app string) {
+	if s.watcher != nil {
+		s.watcher.Changed(app)
+	}
+}
+
+func (s *Source) expose(outline marathon.Outline) reconcile.App {
+	app := services(outline)
+	outline.Env = nil
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	known := s.known[outline.ID]
+	known.outline = outline
+	s.known[outline.ID] = known
+	return app
+}
+
+// begin numbers a read of Marathon, once there are rules to go with it.
+func (s *Source) begin(ctx context.Context) (uint64, error) {
+	s.store()
+	select {
+	case <-s.settled:
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.rules == nil {
+		return 0, fmt.Errorf("reading Bamboo's rules: %w", s.doubt)
+	}
+	s.reads++
+	return s.reads, nil
+}
+
+// Apps implements [reconcile.Source].
+func (s *Source) Apps(ctx context.Context) ([]reconcile.App, error) {
+	read, err := s.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	apps, err := s.marathon.Apps(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i := range apps {
+		s.finish(&apps[i], read)
+	}
+	// An app that no read has finished with yet belongs to one that is still under way.
+	maps.DeleteFunc(s.known, func(_ string, app knownApp) bool { return app.read < read && (app.read > 0 || read == s.reads) })
+	if s.doubt == nil {
+		maps.DeleteFunc(s.vouched, func(_ string, at time.Time) bool { return time.Since(at) > vouchFor })
+	}
+	s.listed = max(s.listed, read)
+	return apps, nil
+}
+
+// App implements [reconcile.Source].
+func (s *Source) App(ctx context.Context, id string) (reconcile.App, error) {
+	read, err := s.begin(ctx)
+	if err != nil {
+		return reconcile.App{}, err
+	}
+	app, err := s.marathon.App(ctx, id)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil {
+		s.finish(&app, read)
+	} else if errors.Is(err, reconcile.ErrNoApp) && s.known[id].read < read {
+		delete(s.known, id)
+	}
+	return app, err
+}
+
+// finish applies the rules and notes the app under one lock, so that no change falls between the two.
+func (s *Source) finish(app *reconcile.App, read uint64) {
+	known, web := s.known[app.ID], slices.IndexFunc(app.Services, isHTTP)
+	if s.doubt == nil {
+		s.vouched[app.ID] = time.Now()
+	}
+	if read > known.read {
+		if known.read, known.tasks = read, nil; web >= 0 {
+			known.tasks = app.Services[web].Tasks
+		}
+	}
+	s.known[app.ID] = known
+
+	switch stored, isStored := s.rules[app.ID]; {
+	case web < 0 && isStored:
+		explainRule(app, "", "none: Bamboo's template reaches no TCP port of it, or it is outside --group")
+	case web < 0:
+	case isStored:
+		route(app, stored.ACL, "its stored rule")
+	case s.vouched[app.ID].IsZero():
+		explainRule(app, "", "none: it cannot be read")
+		report(app, RulesUnreadable, "the app is new and may have a rule, so no host or path leads to it until %s can be read", s.where)
+	case !strings.ContainsAny(app.ID, " \t#"):
+		route(app, "path_beg -i "+app.ID, "the default rule")
+	}
+	if problem := s.ownProblem(); problem.Code != "" && web >= 0 {
+		app.Problems = append(slices.Clip(app.Problems), problem)
+	}
+}
+
+// ownProblem belongs to no app, but a source has nothing else to carry it.
+func (s *Source) ownProblem() reconcile.Problem {
+	switch {
+	case s.doubt != nil:
+		return reconcile.Problem{Code: RulesUnreadable, Message: fmt.Sprintf(
+			"Bamboo's rules at %s cannot be read (%v), so the last ones stay in force: restore them, or the way to ZooKeeper", s.where, s.doubt)}
+	case s.pathMissing:
+		return reconcile.Problem{Code: PathMissing, Message: fmt.Sprintf(
+			"%s does not exist, so every app has the default rule: check it against Bamboo's Zookeeper.Path, or store a first rule", s.where)}
+	default:
+		return reconcile.Problem{}
+	}
+}
+
+// Watch implements [reconcile.Source]. A changed rule asks for a read of its app alone.
+func (s *Source) Watch(ctx context.Context, w reconcile.Watcher) {
+	s.setWatcher(w)
+	defer s.setWatcher(nil)
+	s.store()
+	s.marathon.Watch(ctx, w)
+	<-ctx.Done()
+}
+
+func (s *Source) setWatcher(w reconcile.Watcher) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.watcher = w; len(s.known) > 0 {
+		s.changed("") // A rule may have changed while nobody listened.
+	}
+}

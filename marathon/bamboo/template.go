@@ -1,0 +1,77 @@
+package bamboo
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pacer/pacer/marathon"
+	"github.com/pacer/pacer/reconcile"
+)
+
+const (
+	tcpPortVariable = "BAMBOO_TCP_PORT"
+	// ruleLabel stands for the rule among an app's labels.
+	ruleLabel = "Bamboo rule"
+)
+
+// services returns what Bamboo's template makes of an app, but for the routes of its HTTP service.
+func services(outline marathon.Outline) reconcile.App {
+	app := reconcile.App{ID: outline.ID}
+	if !outline.Servable {
+		return app
+	}
+	app.Services = []reconcile.Service{{
+		Name:       reconcile.ServiceName(app.ID, outline.ServicePort),
+		Profile:    reconcile.Profile{Mode: reconcile.HTTP, Balance: reconcile.LeastConn},
+		TLSToTasks: outline.CheckProtocol == "HTTPS",
+	}}
+	text := strings.TrimSpace(outline.Env[tcpPortVariable])
+	if text == "" {
+		return app
+	}
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || port == 0 {
+		report(&app, BadTCPPort, "the variable %s is not a port, so the app has no TCP listener: write a whole number from 1 to 65535", tcpPortVariable)
+		return app
+	}
+	app.Services = append(app.Services, reconcile.Service{
+		// The port may equal the service port, and no id of Marathon's has a capital letter.
+		Name:    reconcile.ServiceName(app.ID+"/TCP", uint16(port)),
+		Profile: reconcile.Profile{Mode: reconcile.TCP, Balance: reconcile.RoundRobin},
+		Routes:  []reconcile.Route{reconcile.PortRoute(netip.Addr{}, uint16(port), false)},
+	})
+	app.Labels = []reconcile.Label{{Key: tcpPortVariable, Value: text, Effect: "forwards this TCP port to the app's first port"}}
+	return app
+}
+
+func report(app *reconcile.App, code reconcile.Code, format string, args ...any) {
+	app.Problems = append(slices.Clip(app.Problems), reconcile.Problem{App: app.ID, Code: code, Message: fmt.Sprintf(format, args...)})
+}
+
+func isHTTP(s reconcile.Service) bool { return s.Profile.Mode == reconcile.HTTP }
+
+func explainRule(app *reconcile.App, acl, effect string) {
+	app.Labels = slices.Concat([]reconcile.Label{{Key: ruleLabel, Value: acl, Effect: effect}}, app.Labels)
+}
+
+// route gives the app's HTTP service the routes of an ACL. It copies whatever it changes.
+func route(app *reconcile.App, acl, origin string) {
+	const remedy = `store one like "hdr(host) -i shop.example.com" or "path_beg -i /shop"`
+	t := translate(acl)
+	switch {
+	case t.loss == nil:
+		explainRule(app, trim(acl), origin+" routes the app's first port")
+	case len(t.routes) == 0:
+		// It may compare a header with a secret.
+		explainRule(app, "", "none: "+t.loss.Error())
+		report(app, RuleUntranslatable, "%s cannot be translated (%v), so no host or path leads to the app: %s", origin, t.loss, remedy)
+	default:
+		explainRule(app, trim(acl), "routes only in part: "+t.loss.Error())
+		report(app, RuleNarrowed, "%s matches fewer requests than in Bamboo (%v): check its routes with \"pacer explain\", and %s", origin, t.loss, remedy)
+	}
+	app.Services = slices.Clone(app.Services)
+	app.Services[slices.IndexFunc(app.Services, isHTTP)].Routes = t.routes
+}

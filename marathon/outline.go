@@ -1,0 +1,99 @@
+package marathon
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// Outline is what [Options.Expose] is told of an app. Its services will lead to the port that its
+// tasks list first, or else to the first of ipAddress.discovery.
+type Outline struct {
+	ID string
+	// Servable is false if there is no such TCP port, or the app is outside [Options.Groups].
+	Servable bool
+	// ServicePort is that port's, and ServicePorts are those of all.
+	ServicePort  uint16
+	ServicePorts []uint16
+	// CheckProtocol and CheckPath describe the first health check that is "HTTP" or "HTTPS", which is
+	// the only one that HAProxy will mirror. They are empty if there is none.
+	CheckProtocol, CheckPath string
+	// TaskPorts has the host ports of each task, by its id.
+	TaskPorts map[string][]uint16
+	// Env may hold secrets. A value that is not text is a NUL.
+	Env map[string]string
+}
+
+// firstWebCheck returns the check, if any, and the position of its port unless it has a fixed one.
+func (d *definition) firstWebCheck() (*healthCheck, int) {
+	for i := range d.checks {
+		switch c := &d.checks[i]; {
+		case c.protocol() != "HTTP" && c.protocol() != "HTTPS":
+		case c.Port != 0:
+			return c, noPort
+		case c.PortIndex >= 0 && c.PortIndex < len(d.ports):
+			return c, c.PortIndex
+		}
+	}
+	return nil, noPort
+}
+
+func (w *workload) outline() Outline {
+	outline := Outline{ID: w.id, TaskPorts: map[string][]uint16{}, Env: map[string]string{}}
+	for _, p := range w.definition.ports {
+		outline.ServicePorts = append(outline.ServicePorts, p.service)
+	}
+	if c, _ := w.definition.firstWebCheck(); c != nil {
+		outline.CheckProtocol, outline.CheckPath = c.protocol(), c.Path
+	}
+	for _, t := range w.tasks {
+		outline.TaskPorts[t.ID] = t.Ports
+	}
+	for key, value := range w.environment() {
+		outline.Env[key] = string(value)
+	}
+	return outline
+}
+
+func (o Options) exposeOutline(w *workload) (e exposure) {
+	if w.pod {
+		return e
+	}
+	ports, outline := w.definition.ports, w.outline()
+	n := slices.IndexFunc(ports, func(p port) bool { return p.slot == 0 || p.discovered })
+	var group *label
+	labels := parseLabels(w.labels)
+	for _, l := range labels {
+		l.effect = "none: routes do not come from labels here"
+		if l.key == "HAPROXY_"+strconv.Itoa(n)+"_GROUP" {
+			group = l
+		} else if l.key == labelGroup {
+			group = cmp.Or(group, l)
+		}
+	}
+	isMember := len(o.Groups) == 0 || labelRules{groups: o.Groups}.membership(group) == inside
+	switch {
+	case !isMember && group != nil:
+		group.effect = "none: the app is in no group that this load balancer serves"
+	case len(o.Groups) > 0 && group != nil:
+		group.effect = "lets this load balancer serve the app"
+	}
+	if outline.Servable = isMember && n >= 0 && !ports[n].udp; outline.Servable {
+		outline.ServicePort = ports[n].service
+	}
+
+	app := o.Expose(outline)
+	e.problems, e.labels = app.Problems, app.Labels
+	for _, l := range labels {
+		e.labels = append(e.labels, l.explained())
+	}
+	if outline.Servable {
+		for _, service := range app.Services {
+			choice := checkChoice{own: n, lender: noPort, target: noPort, firstWeb: true}
+			e.offers = append(e.offers, offer{service: service, ports: choice, weight: reconcile.DefaultWeight})
+		}
+	}
+	return e
+}
