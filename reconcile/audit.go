@@ -38,7 +38,7 @@ func (w *worker) startAudit(ctx context.Context) func() {
 		if a.err != nil {
 			return
 		}
-		p := diff(desired, a.observed, everything(desired, a.observed), nil)
+		p := diff(desired, a.observed, everything(desired, a.observed), history{})
 		a.problems = p.problems
 		for _, c := range p.changes {
 			a.astray = append(a.astray, c.Service)

@@ -11,8 +11,7 @@ import (
 type planner struct {
 	desired  *desired
 	observed *observed
-	// overdue names the retiring servers whose connections are to be cut.
-	overdue map[serverKey]bool
+	history
 
 	plan
 	homes map[string]home
@@ -24,15 +23,23 @@ type planner struct {
 	wants map[netip.AddrPort]*want
 }
 
+// history is the little that a plan takes from the past.
+type history struct {
+	// lost, if not nil, is what HAProxy had before it was restarted.
+	lost *observed
+	// overdue names the retiring servers whose connections are to be cut.
+	overdue map[serverKey]bool
+}
+
 type serverKey struct{ backend, server string }
 
 // certificateScope stands in a scope for the certificates, which belong to no service.
 const certificateScope = ""
 
 // diff plans the services in scope, which must be sorted and must come from [widen] or [everything].
-func diff(d *desired, o *observed, scope []string, overdue map[serverKey]bool) plan {
+func diff(d *desired, o *observed, scope []string, past history) plan {
 	p := &planner{
-		desired: d, observed: o, overdue: overdue, plan: plan{problems: map[string][]Problem{}},
+		desired: d, observed: o, history: past, plan: plan{problems: map[string][]Problem{}},
 		homes: map[string]home{}, taken: map[string]bool{}, winners: map[Key]*service{}, wants: map[netip.AddrPort]*want{},
 	}
 	// Only a service that has a backend can win a route, so all homes are found first.

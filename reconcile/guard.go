@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -62,82 +63,93 @@ type netLoss struct {
 
 type hold struct {
 	addr netip.AddrPort
+	verdict
+}
+
+// verdict is why a removal is held.
+type verdict struct {
+	reason string
 	// since is when the removal became part of a mass removal. It is zero for one held on other grounds.
 	since time.Time
 }
 
 // filter splits the changes of a pass into those to apply and those to hold.
 func (g *guard) filter(now time.Time, e evidence, out outcome, d *desired, o *observed) (passed, held []*change) {
-	changes, earlier := out.changes, takeScope(g.holds, out)
+	earlier := takeScope(g.holds, out)
 	if e.force {
 		g.recent = nil
-		forgive(changes...)
-		return changes, nil
+		forgive(out.changes...)
+		return out.changes, nil
 	}
+	verdicts := g.judge(now, e, out.changes, earlier, o)
+	if len(verdicts) == 0 {
+		return out.changes, nil
+	}
+	releaseReassigned(verdicts, d)
 
-	reasons, suspects := map[*change]string{}, []*change(nil)
-	for _, c := range changes {
-		if c.loss < lossFailing {
-			continue
-		}
-		since := earlier[c.Service][c.serverKey()].since
-		switch {
-		case e.empty:
-			reasons[c] = "Marathon lists no app at all, which is never applied unasked: use force if it is true"
-		case e.unreadable[stemOf(c.Service)] != "" && c.loss == lossAbsent:
-			reasons[c] = e.unreadable[stemOf(c.Service)] + " cannot be read, so its absent tasks may be alive"
-		case e.doubt != "" && c.loss == lossAbsent:
-			reasons[c] = e.doubt
-		case !since.IsZero() && e.listedAt.Sub(since) >= g.Confirm && e.listedAt.Sub(e.steadySince) >= g.Confirm:
-			g.recent = nil
-			forgive(c)
-		default:
-			suspects = append(suspects, c)
-		}
-	}
-	mass := g.judgeMass(now, changes, suspects, o)
-	if mass != "" {
-		for _, c := range suspects {
-			reasons[c] = mass
-		}
-	}
-	if len(reasons) == 0 {
-		return changes, nil
-	}
-
-	releaseReassigned(reasons, d)
-	stranded := map[string]string{}
-	for _, c := range changes {
-		reason, isHeld := reasons[c]
-		if !isHeld {
-			continue
-		}
-		h := hold{addr: c.server.Addr}
-		if reason == mass {
-			if h.since = earlier[c.Service][c.serverKey()].since; h.since.IsZero() {
-				h.since = now
+	stranded := map[string]verdict{}
+	for _, c := range out.changes {
+		if v, isHeld := verdicts[c]; isHeld {
+			if g.holds[c.Service] == nil {
+				g.holds[c.Service] = map[serverKey]hold{}
 			}
+			g.holds[c.Service][c.serverKey()], stranded[c.Service] = hold{c.server.Addr, v}, v
 		}
-		if g.holds[c.Service] == nil {
-			g.holds[c.Service] = map[serverKey]hold{}
-		}
-		g.holds[c.Service][c.serverKey()], stranded[c.Service] = h, reason
 	}
-	for _, c := range changes {
-		reason, isHeld := reasons[c]
+	for _, c := range out.changes {
+		v, isHeld := verdicts[c]
 		switch {
 		case c.strands != "":
-			reason, isHeld = stranded[c.strands]
+			v, isHeld = stranded[c.strands]
 		case c.Op == OpRemoveBackend:
-			reason, isHeld = stranded[c.Service]
+			v, isHeld = stranded[c.Service]
 		}
 		if isHeld {
-			c.Reason, held = reason, append(held, c)
+			c.Reason, held = v.reason, append(held, c)
 		} else {
 			passed = append(passed, c)
 		}
 	}
 	return passed, held
+}
+
+// judge returns the removals of servers that must be held.
+func (g *guard) judge(now time.Time, e evidence, changes []*change, earlier map[string]map[serverKey]hold, o *observed) map[*change]verdict {
+	verdicts := map[*change]verdict{}
+	var suspects []*change
+	stillHeld := 0
+	for _, c := range changes {
+		if c.loss < lossFailing {
+			continue
+		}
+		last, app := earlier[c.Service][c.serverKey()].verdict, e.unreadable[stemOf(c.Service)]
+		switch {
+		case e.empty:
+			verdicts[c] = verdict{reason: "Marathon lists no app at all, which is never applied unasked: use force if it is true"}
+		case app != "" && c.loss == lossAbsent:
+			verdicts[c] = verdict{reason: app + " cannot be read, so its absent tasks may be alive"}
+		case e.doubt != "" && c.loss == lossAbsent:
+			verdicts[c] = verdict{reason: e.doubt}
+		case last.since.IsZero():
+			suspects = append(suspects, c)
+		case e.listedAt.Sub(last.since) >= g.Confirm && e.listedAt.Sub(e.steadySince) >= g.Confirm:
+			g.recent = nil
+			forgive(c)
+		default:
+			// That the rest of a mass removal has come back is no reason to believe this part of it.
+			verdicts[c] = last
+			stillHeld++
+		}
+	}
+	if len(suspects) == 0 {
+		return verdicts
+	}
+	if reason := g.judgeMass(now, len(suspects)+stillHeld-netGain(changes), o); reason != "" {
+		for _, c := range suspects {
+			verdicts[c] = verdict{reason, now}
+		}
+	}
+	return verdicts
 }
 
 func (c *change) serverKey() serverKey { return serverKey{c.backend, c.server.Name} }
@@ -149,12 +161,8 @@ func forgive(changes ...*change) {
 	}
 }
 
-// judgeMass says why the suspects are too many, or is empty if they are not.
-func (g *guard) judgeMass(now time.Time, changes, suspects []*change, o *observed) string {
-	if len(suspects) == 0 {
-		return ""
-	}
-	pending := len(suspects) - netGain(changes)
+// judgeMass says why a pass's pending removals are too many, or is empty if they are not.
+func (g *guard) judgeMass(now time.Time, pending int, o *observed) string {
 	for _, holds := range g.holds {
 		for _, h := range holds {
 			if !h.since.IsZero() {
@@ -189,7 +197,7 @@ func netGain(changes []*change) int {
 func count(changes []*change, kind loss) int {
 	n := 0
 	for _, c := range changes {
-		if c.loss == kind && c.err == nil {
+		if c.loss == kind && (c.err == nil || errors.Is(c.err, ErrBusy)) {
 			n++
 		}
 	}

@@ -181,8 +181,12 @@ func TestDoubtHoldsOnlyAbsence(t *testing.T) {
 		s.source.set(appOf(0, 1), withState(appOf(1, 2), Ended, 1), appOf(2, 5))
 		s.after(10 * time.Minute)
 		s.wantServing(2+1+5, "in doubt")
+		s.source.locked(func() { s.source.err = errors.New("down") })
 		liveness.doubts.Store(false)
-		s.after(2 * time.Second)
+		s.after(10 * time.Minute)
+		s.wantServing(2+1+5, "with no list since the doubt")
+		s.source.locked(func() { s.source.err = nil })
+		s.after(7 * time.Second)
 		s.wantServing(1+1+5, "after the doubt")
 	})
 }
@@ -194,4 +198,31 @@ func TestAnUnreadableAppIsNotADeletedOne(t *testing.T) {
 	if h.serving() != 6 || len(h.routes()) != 2 {
 		t.Errorf("routes lead to %v", h.routes())
 	}
+}
+
+func TestDrainingServersCountAsRemoved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{}, appOf(0, 20))
+		for n := range 20 {
+			s.haproxy.locked(func() { s.haproxy.busy[serverName("", taskOf(0, n).Addr)] = true })
+		}
+		for left := 16; left > 0; left -= 4 {
+			s.source.set(appOf(0, left))
+			s.announce("/app0")
+		}
+		s.wantServing(12, "after the slide")
+	})
+}
+
+func TestPartOfAMassRemovalComingBackReleasesNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{Poll: time.Hour}, appsOf(5, 4)...)
+		s.source.set(appsOf(2, 4)...)
+		s.announce("")
+		s.after(time.Second)
+		s.source.set(appsOf(5, 4)...)
+		s.announce("/app2")
+		s.after(5 * time.Second)
+		s.wantServing(20, "before the next list")
+	})
 }

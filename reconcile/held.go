@@ -6,7 +6,7 @@ import (
 )
 
 // releaseReassigned lets go of servers that would send one app's traffic to another's task.
-func releaseReassigned(held map[*change]string, d *desired) {
+func releaseReassigned(held map[*change]verdict, d *desired) {
 	addrs := map[netip.AddrPort][]string{}
 	for c := range held {
 		addrs[c.server.Addr] = []string{c.Service}

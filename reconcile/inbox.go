@@ -54,17 +54,24 @@ func (m *mail) add(n news) {
 func (w *worker) collect() (e evidence, audit, hasList bool) {
 	// News is posted under the catalog's lock, so none can slip in between the mail and the evidence.
 	var m mail
+	var isListFresh bool
+	doubt := w.reconciler.config.Liveness.Doubt()
+	if doubt != "" {
+		w.doubted = w.reconciler.catalog.now()
+	}
 	e, hasList = w.reconciler.catalog.evidence(func(listed tick) {
 		w.inbox.mu.Lock()
 		defer w.inbox.mu.Unlock()
-		m, w.inbox.mail = w.inbox.mail, mail{}
+		m, w.inbox.mail, isListFresh = w.inbox.mail, mail{}, listed > w.doubted
 		if m.force == nil || time.Since(m.force.at) > forcePatience {
 			m.force = nil
 		} else if listed < m.force.asked {
 			w.inbox.force, m.force = m.force, nil
 		}
 	})
-	e.doubt, e.force = w.reconciler.config.Liveness.Doubt(), m.force != nil
+	if e.doubt, e.force = doubt, m.force != nil; doubt == "" && !isListFresh {
+		e.doubt = "Marathon has not been read since ZooKeeper was last in doubt"
+	}
 
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -260,3 +260,14 @@ func TestLogsAreSilentWhenIdleAndFoldRepeats(t *testing.T) {
 		t.Errorf("want one line for the fault and one for the recovery:\n%s", &log)
 	}
 }
+
+func TestARefillKeepsTheVerdictsThatOnlyHAProxyHad(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newFake(true, 0)
+		forceApply(t, h, appOf(0, 2))
+		s := startSidecar(t, Config{Targets: []Target{h}}, withState(appOf(0, 3), Unknown, 0))
+		h.restart()
+		s.after(time.Second)
+		s.wantServing(2, "after the restart")
+	})
+}

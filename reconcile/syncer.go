@@ -73,7 +73,7 @@ func (s *syncer) pass(ctx context.Context, services []string, e evidence, dry bo
 // look reads as little of HAProxy as will do, and plans.
 func (s *syncer) look(ctx context.Context, session Session, services []string) (outcome, error) {
 	planned := func(scope []string) (outcome, plan) {
-		p := diff(s.desired, s.observed, scope, s.overdue())
+		p := diff(s.desired, s.observed, scope, history{s.lost, s.overdue()})
 		return outcome{scope: scope, changes: p.changes, problems: p.problems}, p
 	}
 	isLarge := len(services) > max(manyServices, len(s.desired.services)/4)

@@ -14,6 +14,9 @@ type view struct {
 	desired *desired
 	// observed is nil until a full read, and again whenever it cannot be relied on.
 	observed *observed
+	// lost is the last observed state while there is none, and until a full pass has replaced it. It
+	// holds the verdicts on tasks that the source has none for.
+	lost *observed
 }
 
 // errNewProcess means that all that was known of HAProxy is void.
@@ -22,7 +25,16 @@ var errNewProcess = errors.New("HAProxy was restarted or reloaded during the pas
 func (v *view) setObserved(o *observed) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	if o == nil && v.lost == nil {
+		v.lost = v.observed
+	}
 	v.observed = o
+}
+
+func (v *view) setDesired(d *desired) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.desired = d
 }
 
 func readAll(ctx context.Context, session Session) (*observed, error) {

@@ -36,6 +36,8 @@ type worker struct {
 	// refill is the retry of the full pass that is due whenever observed is nil.
 	refill  retry
 	process string
+	// doubted is when the liveness last had doubts.
+	doubted tick
 	// audits is not nil while an audit runs.
 	audits chan audit
 }
@@ -121,14 +123,7 @@ func (w *worker) work(ctx context.Context, e evidence) {
 	if isRefill && time.Now().Before(w.refill.at) || !isRefill && len(w.dirty) == 0 {
 		return
 	}
-	var err error
-	if isRefill && len(w.guard.holds) > 0 {
-		err = w.reviveHeld(ctx, e)
-	}
-	if err == nil {
-		err = w.passDirty(ctx, e)
-	}
-	switch {
+	switch err := w.passDirty(ctx, e); {
 	case err == nil:
 		w.process, w.refill = w.observed.process.ID, retry{}
 	case errors.Is(err, errNewProcess):
@@ -142,10 +137,21 @@ func (w *worker) work(ctx context.Context, e evidence) {
 
 func (w *worker) passDirty(ctx context.Context, e evidence) error {
 	began, wasHolding := time.Now(), len(w.guard.holds) > 0
-	out, err := w.pass(ctx, drain(w.dirty), e, false)
+	services := drain(w.dirty)
+	var revived []*change
+	if w.observed == nil && wasHolding {
+		var err error
+		if revived, err = w.reviveHeld(ctx, e); err != nil {
+			return err
+		}
+		services = nil
+	}
+	out, err := w.pass(ctx, services, e, false)
 	if err != nil || ctx.Err() != nil {
 		return errors.Join(err, ctx.Err())
 	}
+	out.changes = append(revived, out.changes...)
+	w.lost = nil
 	if audited := w.observed.touched; audited != nil {
 		for _, name := range out.scope {
 			audited.services[name] = true
@@ -216,25 +222,11 @@ func (w *worker) publish(out outcome, began time.Time) {
 
 // reviveHeld puts held servers back into an HAProxy that has restarted without them. The pass that
 // follows finds them absent from the source, and holds them again.
-func (w *worker) reviveHeld(ctx context.Context, e evidence) error {
+func (w *worker) reviveHeld(ctx context.Context, e evidence) ([]*change, error) {
 	actual, holds := w.desired, maps.Clone(w.guard.holds)
-	revived := actual.withHeld(holds, w.lastGood)
-	for name := range holds {
-		w.dirty[name] = true
-	}
-	swap := func(d *desired) {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.desired = d
-	}
-	swap(revived)
-	began := time.Now()
+	w.setDesired(actual.withHeld(holds, w.lastGood))
 	out, err := w.pass(ctx, nil, e, false)
-	swap(actual)
-	maps.Copy(w.guard.holds, holds)
-	if err == nil {
-		w.schedule(out)
-		w.publish(out, began)
-	}
-	return err
+	w.setDesired(actual)
+	w.guard.holds = holds
+	return out.changes, err
 }
