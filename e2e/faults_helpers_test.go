@@ -1,0 +1,144 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pacer/pacer/e2e/internal/rig"
+	"github.com/pacer/pacer/reconcile"
+)
+
+// drill is a cluster that things go wrong in.
+type drill struct {
+	*cluster
+	sidecar *rig.Sidecar
+	// read is how much of the sidecar's log awaitLog has used up.
+	read int
+}
+
+func newDrill(t *testing.T, s setup) *drill {
+	t.Helper()
+	return &drill{cluster: newCluster(t, s)}
+}
+
+// start runs a sidecar that reads Marathon often, unless args say otherwise.
+func (d *drill) start(args ...string) {
+	d.t.Helper()
+	if !slices.Contains(args, "--resync") {
+		args = append(args, "--resync", "250ms")
+	}
+	if !slices.Contains(args, "--poll") {
+		args = append(args, "--poll", "200ms")
+	}
+	d.sidecar, d.read = d.run(args...), 0
+}
+
+// awaitLog waits for the sidecar to log some words after those that were last awaited.
+func (d *drill) awaitLog(words string) {
+	d.t.Helper()
+	d.await(func() error {
+		i := strings.Index(d.sidecar.Log()[d.read:], words)
+		if i < 0 {
+			return fmt.Errorf("pacer has not logged %q", words)
+		}
+		d.read += i + len(words)
+		return nil
+	})
+}
+
+// skipLog makes awaitLog pass over all that has been logged so far.
+func (d *drill) skipLog() { d.read = len(d.sidecar.Log()) }
+
+// awaitLists waits until Marathon has been asked for all apps n more times.
+func (d *drill) awaitLists(n int) {
+	d.t.Helper()
+	want := d.marathon.Stats().Lists + n
+	d.await(func() error {
+		if got := d.marathon.Stats().Lists; got < want {
+			return fmt.Errorf("pacer has read the apps %d times, want %d", got, want)
+		}
+		return nil
+	})
+}
+
+func (d *drill) awaitStreams(n int) {
+	d.t.Helper()
+	d.await(func() error {
+		if got := d.marathon.Stats().Streams; got != n {
+			return fmt.Errorf("%d event streams are open, want %d", got, n)
+		}
+		return nil
+	})
+}
+
+// grow adds a task to an app.
+func (d *drill) grow(app string) *rig.Task {
+	d.t.Helper()
+	task := d.startTasks(app, 1)[0]
+	d.marathon.PutTask(app, task.Listing())
+	return task
+}
+
+// logged counts the times that the sidecar has done one of some operations to a task's server.
+func (d *drill) logged(task *rig.Task, ops ...reconcile.Op) (n int) {
+	for line := range strings.Lines(d.sidecar.Log()) {
+		var entry struct {
+			Message reconcile.Op
+			Address netip.AddrPort
+		}
+		if json.Unmarshal([]byte(line), &entry) == nil && entry.Address == task.Addr && slices.Contains(ops, entry.Message) {
+			n++
+		}
+	}
+	return n
+}
+
+// expectKept fails if the sidecar has ever taken one of the tasks out of service.
+func (d *drill) expectKept(tasks ...*rig.Task) {
+	d.t.Helper()
+	for _, task := range tasks {
+		if d.logged(task, reconcile.OpRemoveServer, reconcile.OpDisableServer) > 0 {
+			d.t.Fatalf("the live task %s of %s was taken out of service", task.Addr, task.App)
+		}
+	}
+}
+
+// flawlessTraffic runs until the test ends, and fails it for a single bad request.
+func (d *drill) flawlessTraffic(app string, port uint16) {
+	d.t.Helper()
+	d.awaitApp(app, d.url(port, "/"))
+	traffic := rig.StartTraffic(app, 1, 20*time.Millisecond, d.url(port, "/"))
+	d.t.Cleanup(func() {
+		if totals := traffic.Stop(); totals.Requests == 0 || totals.Failures+totals.Misrouted > 0 {
+			d.t.Errorf("the traffic to %s: %+v", app, totals)
+		}
+	})
+}
+
+func (d *drill) awaitRefusal(port uint16) {
+	d.t.Helper()
+	d.await(func() error {
+		if reply, err := rig.Get(d.url(port, "/")); err == nil {
+			return fmt.Errorf("port %d still answers: %+v", port, reply)
+		}
+		return nil
+	})
+}
+
+// expectBackends counts the backends that pacer has made or claimed. Pacers that race can both add
+// the same key, of which HAProxy uses one.
+func (d *drill) expectBackends(want int) {
+	d.t.Helper()
+	owners, backends := d.command("show map pacer-state/owners.map"), map[string]bool{}
+	for entry := range strings.Lines(owners) {
+		backends[strings.Fields(entry)[1]] = true
+	}
+	if len(backends) != want {
+		d.t.Errorf("want one backend for each of %d apps, got:\n%s", want, owners)
+	}
+}

@@ -1,0 +1,181 @@
+package e2e
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/rig"
+	"github.com/pacer/pacer/marathon/marathontest"
+	"github.com/pacer/pacer/reconcile"
+)
+
+var warmConfig = []string{"--spare-backends", "8"}
+
+// awaitSaved waits until the warm folder's backends have, or lack, some words.
+func (d *drill) awaitSaved(dir, words string, want bool) {
+	d.t.Helper()
+	d.await(func() error {
+		text, err := os.ReadFile(filepath.Join(dir, "90-pacer-backends.cfg"))
+		if err == nil && strings.Contains(string(text), words) != want {
+			err = fmt.Errorf("want %q to be saved: %t, got:\n%s", words, want, text)
+		}
+		return err
+	})
+}
+
+// expectAtOnce gives HAProxy no second chance. An empty app stands for a refusal with 403.
+func (d *drill) expectAtOnce(client *http.Client, app, url string, headers ...string) {
+	d.t.Helper()
+	want := http.StatusOK
+	if app == "" {
+		want = http.StatusForbidden
+	}
+	if reply, err := rig.GetWith(client, url, headers...); err != nil || reply.Status != want || reply.Answer.App != app {
+		d.t.Errorf("%s %v: want status %d from %q, got %d from %q, error %v", url, headers, want, app, reply.Status, reply.Answer.App, err)
+	}
+}
+
+func warmClient(from string, config *tls.Config) *http.Client {
+	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(from)}}
+	return rig.NewClient(&http.Transport{DialContext: dialer.DialContext, TLSClientConfig: config, DisableKeepAlives: true})
+}
+
+func TestWarmStart(t *testing.T) {
+	eachLine(t, func(t *testing.T, line string) {
+		d := newDrill(t, setup{line: line, config: warmConfig, mutable: []string{reconcile.CertificatePrefix + "*"}})
+		certificate, err := haproxy.Certificate("web.example.com")
+		d.must(err)
+		certDir, roots := t.TempDir(), x509.NewCertPool()
+		d.must(os.WriteFile(filepath.Join(certDir, "web.pem"), certificate, 0o600))
+		roots.AppendCertsFromPEM(certificate)
+		anyone, insider := warmClient("127.0.0.1", &tls.Config{RootCAs: roots, ServerName: "web.example.com"}), warmClient("127.0.0.9", nil)
+
+		web := checkedWebApp("/web", 10000)
+		maps.Copy(web.Labels, map[string]string{"HAPROXY_0_VHOST": "web.example.com", "PACER_0_WEIGHT": "7"})
+		d.deploy(web, 2)
+		d.deploy(webApp("/api", 10001, "HAPROXY_0_VHOST", "web.example.com", "HAPROXY_0_PATH", "/api", "HAPROXY_0_STICKY", "true"), 1)
+		d.deploy(webApp("/admin", 10002, "HAPROXY_0_VHOST", "admin.example.com", "HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL", "127.0.0.8/30"), 1)
+		d.deploy(webApp("/raw", 10003, "HAPROXY_0_MODE", "tcp"), 1)
+		gone := d.deploy(webApp("/gone", 10004), 1)
+		d.start("--warm-dir", d.dir, "--cert-dir", certDir)
+		d.awaitSaved(d.dir, gone[0].Addr.String(), true)
+		d.marathon.Delete("/gone")
+		d.awaitEmptyPlan("--cert-dir", certDir)
+		d.awaitSaved(d.dir, "gone_10004", false)
+		d.must(d.sidecar.Stop())
+		d.must(d.haproxy.NoReload())
+
+		startCold := func() {
+			t.Helper()
+			d.marathon.SetFault(marathontest.Down)
+			d.must(d.haproxy.Restart())
+			d.expectAtOnce(anyone, "/web", d.url(httpPort, "/"), "Host", "web.example.com")
+			d.expectAtOnce(anyone, "/web", "https://"+netip.AddrPortFrom(d.addr, httpsPort).String(), "Host", "web.example.com")
+			d.expectAtOnce(anyone, "/web", d.url(appIDPort, "/"), "X-Marathon-App-Id", "/web")
+			d.expectAtOnce(anyone, "/api", d.url(httpPort, "/api/1"), "Host", "web.example.com")
+			d.expectAtOnce(anyone, "/raw", d.url(10003, "/"))
+			d.expectAtOnce(anyone, "", d.url(httpPort, "/"), "Host", "admin.example.com")
+			d.expectAtOnce(insider, "/admin", d.url(httpPort, "/"), "Host", "admin.example.com")
+			d.awaitRefusal(10004)
+			d.marathon.SetFault(marathontest.NoFault)
+			if r := d.once("plan", "--check", "--cert-dir", certDir); r.Status != 0 {
+				t.Errorf("the plan against a warm start is not empty: %+v", r.Outcome)
+			}
+		}
+		startCold()
+
+		t.Log("a new configuration keeps the state")
+		if out := d.pacer.Run("config", "--force", "--haproxy-version", line, "--out", d.dir, "--socket", d.target, "--bind", d.addr.String(),
+			"--http-port", fmt.Sprint(httpPort), "--https-port", fmt.Sprint(httpsPort), "--spare-backends", "2"); out.Status != 0 {
+			t.Fatalf("pacer config: %+v", out)
+		}
+		startCold()
+
+		t.Log("what came from the files can be changed like anything else")
+		d.marathon.Delete("/api")
+		d.marathon.Delete("/admin")
+		d.deploy(webApp("/new", 10005, "HAPROXY_0_VHOST", "admin.example.com"), 1)
+		d.reconcile("--wait", "30s", "--cert-dir", certDir)
+		d.awaitEmptyPlan("--cert-dir", certDir)
+		d.expectAtOnce(anyone, "/web", d.url(httpPort, "/api/1"), "Host", "web.example.com")
+		d.expectAtOnce(anyone, "/new", d.url(httpPort, "/"), "Host", "admin.example.com")
+	})
+}
+
+func TestAnOperatorDeclaresAWarmBackend(t *testing.T) {
+	eachLine(t, func(t *testing.T, line string) {
+		const own = "backend web_10000\n  mode http\n  balance roundrobin\n  timeout connect 5s\n  timeout server 30s\n  http-response set-header X-Declared yes\n"
+		d := newDrill(t, setup{line: line, config: warmConfig})
+		tasks := d.deploy(webApp("/web", 10000, "HAPROXY_0_VHOST", "web.example.com"), 2)
+		d.start("--warm-dir", d.dir)
+		d.awaitSaved(d.dir, tasks[0].Addr.String(), true)
+
+		d.must(os.WriteFile(filepath.Join(d.dir, "50-own.cfg"), []byte(own), 0o644))
+		d.awaitSaved(d.dir, "\nbackend web_10000", false)
+		awaitDeclared := func() {
+			t.Helper()
+			d.await(func() error {
+				reply, err := rig.Get(d.url(httpPort, "/"), "Host", "web.example.com")
+				if err == nil && (reply.Answer.App != "/web" || reply.Header.Get("X-Declared") == "") {
+					err = fmt.Errorf("the declared backend did not answer: %+v", reply)
+				}
+				return err
+			})
+			d.awaitServers("web_10000", tasks...)
+			d.awaitEmptyPlan()
+		}
+		d.must(d.haproxy.Reload())
+		awaitDeclared()
+
+		t.Log("the operator's backend is never saved as pacer's")
+		other := d.deploy(webApp("/other", 10001), 1)
+		d.awaitSaved(d.dir, other[0].Addr.String(), true)
+		d.must(d.haproxy.Restart())
+		awaitDeclared()
+	})
+}
+
+func TestAFullDiskLeavesTheLastGoodCopy(t *testing.T) {
+	t.Parallel()
+	disk := haproxy.Dir(t)
+	if err := syscall.Mount("tmpfs", disk, "tmpfs", 0, "size=1m"); err != nil {
+		t.Skipf("a full disk takes a small tmpfs, which cannot be mounted: %v", err)
+	}
+	t.Cleanup(func() { _ = syscall.Unmount(disk, syscall.MNT_DETACH) })
+	d := newDrill(t, setup{})
+	spare := haproxy.Loopback()
+	if out := d.pacer.Run("config", "--haproxy-version", "3.4", "--out", disk, "--socket", haproxy.Socket(disk), "--bind", spare.String(),
+		"--http-port", "0", "--https-port", "0"); out.Status != 0 {
+		t.Fatalf("pacer config: %+v", out)
+	}
+	first := d.deploy(webApp("/first", 10000), 1)
+	d.start("--warm-dir", disk)
+	d.awaitSaved(disk, first[0].Addr.String(), true)
+
+	ballast := filepath.Join(disk, "ballast")
+	if err := os.WriteFile(ballast, make([]byte, 2<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
+		t.Fatalf("filling the disk: %v", err)
+	}
+	second := d.deploy(webApp("/second", 10001), 1)
+	d.awaitLog(`"level":"warn"`)
+	d.awaitLog("no space left on device")
+	d.awaitApp("/second", d.url(10001, "/"))
+	d.awaitSaved(disk, second[0].Addr.String(), false)
+	haproxy.Run(t, haproxy.Options{Line: "3.4", Dir: disk, Plain: true, Mutable: []string{"ballast"}})
+	d.expectAtOnce(warmClient("127.0.0.1", nil), "/first", "http://"+netip.AddrPortFrom(spare, 10000).String())
+
+	d.must(os.Remove(ballast))
+	d.awaitSaved(disk, second[0].Addr.String(), true)
+}
