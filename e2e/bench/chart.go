@@ -15,7 +15,7 @@ var colours = map[string]string{"pacer": "#2f81f7", "floor": ink, "reload": "#cf
 
 // chart draws the latency of a change at each size, or returns nil if that was not measured.
 func (rep *report) chart() []byte {
-	const width, left, right, top, line, gap = 800, 220.0, 730.0, 70, 20, 18
+	const width, left, right, top, line, gap = 800, 250.0, 712.0, 70, 20, 18
 	rows := slices.DeleteFunc(slices.Clone(rep.Rows), func(r *row) bool { return r.Title != changeRow })
 	if len(rows) == 0 {
 		return nil

@@ -22,7 +22,8 @@ var (
 	large    = shape{10_000, 10}
 )
 
-const maxTasks = 1_000_000
+// Each app takes a service port.
+const maxApps, maxTasks = 50_000, 1_000_000
 
 func parseShape(text string) (shape, error) {
 	apps, each, hasEach := strings.Cut(text, "x")
@@ -32,8 +33,8 @@ func parseShape(text string) (shape, error) {
 	if !hasEach && s.Apps%10 == 0 {
 		s = shape{s.Apps / 10, 10}
 	}
-	if s.Apps < 1 || s.Each < 1 || s.Apps > maxTasks/s.Each {
-		return s, fmt.Errorf("%q is no size: give a multiple of 10, or APPSxTASKS, up to %d tasks", text, maxTasks)
+	if s.Apps < 1 || s.Each < 1 || s.Apps > min(maxApps, maxTasks/s.Each) {
+		return s, fmt.Errorf("%q is no size: give a multiple of 10, or APPSxTASKS, up to %d apps and %d tasks", text, maxApps, maxTasks)
 	}
 	return s, nil
 }
@@ -51,14 +52,15 @@ func (s shape) String() string {
 	}
 }
 
-const servicePort = 10000
+// appID names the nth app after its service port. The names that follow from it are marathon-lb's,
+// for all contenders.
+func appID(n int) string { return "/app" + strconv.Itoa(10000+n) }
 
-// appID names the nth app. The names that follow from it are marathon-lb's, for all contenders.
-func appID(n int) string { return fmt.Sprintf("/app%05d", n) }
+func portOf(app string) string { return strings.TrimPrefix(app, "/app") }
 
 func hostOf(app string) string { return app[1:] + ".test" }
 
-func serviceOf(app string) string { return app[1:] + "_" + strconv.Itoa(servicePort) }
+func serviceOf(app string) string { return app[1:] + "_" + portOf(app) }
 
 func serverName(host string, port int) string {
 	return strings.ReplaceAll(host, ".", "_") + "_" + strconv.Itoa(port)
@@ -86,8 +88,9 @@ func newCluster(size shape) *cluster {
 }
 
 func (c *cluster) putApp(id string, tasks ...marathontest.Task) {
+	port, _ := strconv.Atoi(portOf(id))
 	c.Put(marathontest.App{
-		ID: id, Ports: []marathontest.Port{{Service: servicePort}}, Tasks: tasks,
+		ID: id, Ports: []marathontest.Port{{Service: port}}, Tasks: tasks,
 		Labels: map[string]string{"HAPROXY_GROUP": "external", "HAPROXY_0_VHOST": hostOf(id)},
 	})
 }

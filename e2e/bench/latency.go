@@ -137,7 +137,11 @@ func measureChange(s *scene) error {
 		times, costs := latency.series(c.name, milliseconds), cpu.series(c.name, milliseconds)
 		return entrant{samples, func() error { return c.addTask(times, costs) }}
 	}
-	if err := interleave(enter(pacer, s.samples), enter(floor, s.samples), enter(reload, s.share(reloadShare))); err != nil {
+	quick := s.samples
+	if s.size.Each > 1000 {
+		quick = s.share(3)
+	}
+	if err := interleave(enter(pacer, quick), enter(floor, quick), enter(reload, s.share(reloadShare))); err != nil {
 		return err
 	}
 	return errors.Join(pacer.proxies[0].NoReload(), s.measureSimulation(floor.cluster))
@@ -187,7 +191,7 @@ func measureBusy(s *scene) error {
 	if err := errors.Join(errPacer, errReload); err != nil {
 		return err
 	}
-	r, blocks := s.row(busyRow), s.share(60)
+	r, blocks := s.row(busyRow), s.share(40)
 	block := pacer.adding((s.samples+blocks-1)/blocks, r)
 	pacer.cluster.ResetStats()
 	err := interleave(reload.adding(blocks, r), entrant{blocks, func() error {
@@ -242,7 +246,8 @@ func measureDataPlane(s *scene) error {
 	if err != nil {
 		return err
 	}
-	const release = "3.3.2"
+	releases := dataplaneapi.Releases()
+	release := releases[len(releases)-1]
 	api, err := dataplaneapi.Start(dataplaneapi.Options{Release: release, Socket: p.Socket()})
 	if err != nil {
 		return err

@@ -29,7 +29,7 @@ func measureBurst(s *scene) error {
 		apps int
 	}{{narrowBurstRow, 100}, {wideBurstRow, 1000}} {
 		r := s.row(burst.row)
-		for range s.share(100) {
+		for range s.share(70) {
 			if err := errors.Join(s.burst(r, min(burst.apps, s.size.Apps)), s.close()); err != nil {
 				return err
 			}

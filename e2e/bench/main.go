@@ -86,7 +86,7 @@ func parseOptions(args []string) (options, error) {
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	only := flags.String("only", strings.Join(names, ","), "the measures to take")
 	sizes := flags.String("sizes", "1000,10000,100000,1x5000", "clusters, as tasks in apps of 10 or as APPSxTASKS; some measures take only 10000, or else the first")
-	flags.IntVar(&o.samples, "samples", 300, "samples of a quick measure; slow ones take a share of this")
+	flags.IntVar(&o.samples, "samples", 200, "samples of a quick measure; slow ones take a share of this")
 	flags.DurationVar(&o.idle, "idle", 30*time.Second, "how long to watch an idle pacer; it makes a full pass every 30s")
 	flags.DurationVar(&o.churn, "churn", 10*time.Second, "how long to keep up 100 changes a second")
 	pacer := flags.String("pacer", "bin/pacer", "the binary to measure")

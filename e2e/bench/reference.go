@@ -98,6 +98,8 @@ const plainHead = `global
     stats socket '%s' level admin expose-fd listeners
     stats timeout 1h
     fd-hard-limit 262144
+    # Nothing uses the HTTP client, so no start need load its certificate authorities.
+    httpclient.ssl.verify none
 defaults
     mode http
     balance roundrobin
