@@ -114,15 +114,6 @@ func (c *cluster) nextApp() string {
 	return appID(c.turn * prime % c.size.Apps)
 }
 
-// quietly makes a change whose events are lost, which keeps the simulation's own bookkeeping out of
-// the time that follows announce.
-func (c *cluster) quietly(change func()) {
-	c.SetFault(marathontest.SilentStream)
-	change()
-	time.Sleep(2 * time.Millisecond) // The stream drops the events on a goroutine of its own.
-	c.SetFault(marathontest.NoFault)
-}
-
 // announce emits the event of a running task, and returns the time just before it did.
 func (c *cluster) announce(app string, task marathontest.Task) time.Time {
 	fields := map[string]any{"appId": app, "taskId": task.ID, "taskStatus": marathontest.Running, "host": task.Host, "ports": task.Ports}

@@ -66,12 +66,20 @@ func (c *contender) deliver(app string, task marathontest.Task) (announced, read
 	return announced, ready, nil
 }
 
-// prepare makes a change that the contender does not yet know of.
-func (c *contender) prepare(change func()) {
+// quietly makes a change whose events are lost, which keeps the simulation's own bookkeeping out of
+// the time that follows deliver.
+func (c *contender) quietly(change func()) {
 	for _, p := range c.proxies {
 		p.log.skip()
 	}
-	c.cluster.quietly(change)
+	c.cluster.SetFault(marathontest.SilentStream)
+	defer c.cluster.SetFault(marathontest.NoFault)
+	change()
+	// The stream drops the events on a goroutine of its own. One that slipped through would cost the
+	// others a fetch, but would set off a second reload.
+	if time.Sleep(2 * time.Millisecond); c.reloads() {
+		time.Sleep(200 * time.Millisecond)
+	}
 }
 
 // settle waits for what a change leaves to be done.
@@ -87,7 +95,7 @@ func (c *contender) settle() error {
 func (c *contender) addTask(latency, cpu *series) error {
 	app := c.cluster.nextApp()
 	task := c.cluster.newTask(app)
-	c.prepare(func() { c.cluster.PutTask(app, task) })
+	c.quietly(func() { c.cluster.PutTask(app, task) })
 	before, errBefore := c.cpu()
 	announced, ready, err := c.deliver(app, task)
 	if err != nil {
@@ -106,7 +114,7 @@ func (c *contender) addTask(latency, cpu *series) error {
 	cpu.addTime(after - before)
 
 	if c.reloads() {
-		c.cluster.quietly(func() { c.cluster.KillTask(app, task.ID) }) // The next reload drops it.
+		c.quietly(func() { c.cluster.KillTask(app, task.ID) }) // The next reload drops it.
 		return nil
 	}
 	c.cluster.KillTask(app, task.ID)
@@ -209,7 +217,7 @@ func (c *contender) addApp(app string, latency *series) error {
 		return err
 	}
 	defer task.Stop()
-	c.prepare(func() { c.cluster.putApp(app, task.Listing()) })
+	c.quietly(func() { c.cluster.putApp(app, task.Listing()) })
 	announced, _, err := c.deliver(app, task.Listing())
 	if err != nil {
 		return err

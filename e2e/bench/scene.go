@@ -135,10 +135,9 @@ func (s *scene) startReference(role string) (*contender, error) {
 	return c, s.launch(c, self, role, c.cluster.URL, p.dir, p.web.String())
 }
 
-const (
-	self         rig.Binary = "/proc/self/exe"
-	contenderLog            = "contender.log"
-)
+const self rig.Binary = "/proc/self/exe"
+
+const contenderLog = "contender.log"
 
 // launch returns once the contender follows the events, HAProxy has every task, and both are at rest.
 func (s *scene) launch(c *contender, program rig.Binary, args ...string) error {
