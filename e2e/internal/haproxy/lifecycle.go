@@ -73,7 +73,8 @@ func (h *Instance) Reload() error {
 		return fmt.Errorf("%s refused to reload:\n%s", h, h.Log())
 	}
 	return h.await("the old worker to stop listening", func() error {
-		info, err := h.master(fmt.Sprintf("@!%d show info", before.workers[0]))
+		// The master never answers for a worker that exits meanwhile, but says so when asked again.
+		info, err := commandWithin(time.Second, h.masterSocket(), fmt.Sprintf("@!%d show info; quit", before.workers[0]))
 		if err == nil && strings.Contains(info, "Stopping: 0") {
 			return errors.New("it is not stopping")
 		}
