@@ -63,6 +63,10 @@ func (c *change) isOnSpare() bool {
 	return isSpare
 }
 
+func (c *change) mayFreeSpare() bool {
+	return c.err == nil && (c.Op == OpRemoveBackend || c.Op == OpRemoveServer) && c.isOnSpare()
+}
+
 func (a *applier) queue(ctx context.Context, when phase, c *change) {
 	switch {
 	case c.err != nil:

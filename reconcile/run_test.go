@@ -239,6 +239,12 @@ func TestAFreedSpareGoesToTheServiceThatWaits(t *testing.T) {
 		s.source.set(appOf(1, 3))
 		s.announce("/app0")
 		s.wantServing(3, "once the spare is free")
+
+		renamed := appOf(1, 2)
+		renamed.Services[0].Name = "app1_10001"
+		s.source.set(renamed)
+		s.announce("/app1")
+		s.wantServing(2, "after one pass both frees the spare and needs it")
 	})
 }
 

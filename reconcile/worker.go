@@ -159,6 +159,12 @@ func (w *worker) passDirty(ctx context.Context, e evidence) error {
 	}
 	w.schedule(out)
 	w.publish(out, began)
+	if slices.ContainsFunc(out.changes, (*change).mayFreeSpare) {
+		for _, name := range w.board.servicesWith(NoSpareBackend) {
+			w.dirty[name] = true
+			w.inbox.wake.raise()
+		}
+	}
 	if !wasHolding && len(w.guard.holds) > 0 {
 		w.reconciler.relist.raise()
 	}
@@ -175,11 +181,6 @@ func (w *worker) schedule(out outcome) {
 		case next[c.Service].failures == 0 && (c.err != nil || w.guard.holds[c.Service] != nil):
 			// A little early, so that the watch one interval on does not just miss it.
 			next[c.Service] = retry{at: time.Now().Add(retryInterval - watchInterval/2)}
-		case c.Op == OpRemoveBackend && c.isOnSpare():
-			for _, name := range w.board.servicesWith(NoSpareBackend) {
-				w.dirty[name] = true
-				w.inbox.wake.raise()
-			}
 		}
 	}
 
