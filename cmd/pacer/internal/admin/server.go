@@ -101,6 +101,7 @@ func newServer(config Config, address net.Addr) *server {
 	s.routes.Handle("GET /api/v1/app", endpoint(s.getApp))
 	s.routes.Handle("GET /api/v1/timeline", endpoint(s.getTimeline))
 	s.routes.HandleFunc("POST /api/v1/resync", s.serveResync)
+	s.mountPage()
 	return s
 }
 

@@ -1,0 +1,112 @@
+// The verdict, the parts that it rests on, what is wrong, and what has happened.
+import { andMore, button, clock, el, mark, number, plural, show, since, table } from "./dom.js";
+
+export function showVerdict({ level, headline, detail }) {
+  document.title = `${headline} · pacer`;
+  show("verdict", el(`div.${level}`, el("h1", mark(level, headline)), el("p", detail)));
+}
+
+export function showStatus(status) {
+  showVerdict(status.verdict);
+  show("about", `up ${since(status.startedAt, status.now)} · updated ${clock(status.now)} · ${status.version}`);
+  show("parts", marathon(status), zooKeeper(status), status.targets.map((target) => haproxy(target, status)));
+  show("trouble", status.targets.map((target) => [failures(target), held(target, status)]), problems(status));
+}
+
+function part(title, state, facts) {
+  return el("section", el("div.bar", el("h2", title), state),
+    el("dl", facts.filter(([, value]) => value).map(([name, value]) => [el("dt", name), el("dd", value)])));
+}
+
+const ago = (time, now) => (time ? `${since(time, now)} ago` : "never");
+
+function marathon({ marathon: m, now }) {
+  const state = m.error ? mark("critical", "unreadable") : m.lastSuccess ? mark("ok", "in contact") : mark("idle", "not read yet");
+  return part("Marathon", state, [
+    ["Error", m.error],
+    ["Events", m.streaming ? "streaming" : ["polling", m.streamError && !m.error && `: ${m.streamError}`]],
+    ["Last full read", ago(m.lastSuccess, now)],
+  ]);
+}
+
+const servingStates = ["leader", "follower", "observer", "standalone"];
+
+function zooKeeper({ zookeeper: zk, doubt }) {
+  if (!zk) return part("ZooKeeper", mark("idle", "not watched"), [["Members", "none probed; --zk names them"]]);
+  const state = { yes: mark("ok", "quorum"), no: mark("critical", "no quorum") }[zk.quorum] ?? mark("warning", "quorum unknown");
+  const members = zk.members.map((m) => [m.host, servingStates.includes(m.state) ? m.state : el("span", { title: m.detail }, mark("warning", m.state))]);
+  return part("ZooKeeper", state, [...members, ["Doubt", doubt]]);
+}
+
+function haproxyState(target) {
+  if (target.error) return mark("critical", "unreadable");
+  if (target.failedCount) return mark("critical", `${number(target.failedCount)} failing`);
+  if (!target.filled) return mark("idle", "not filled yet");
+  return target.heldCount ? mark("warning", `${number(target.heldCount)} held`) : mark("ok", "in step");
+}
+
+function backends(layout) {
+  if (!layout) return "declared only, without pacer's maps";
+  const fullest = Object.entries(layout.spares).sort(([, a], [, b]) => a.free / a.total - b.free / b.total || b.total - a.total)[0];
+  return fullest ? `${fullest[1].free} of ${fullest[1].total} spares free (${fullest[0]})` : "made as needed";
+}
+
+function haproxy(target, { now }) {
+  const { layout } = target;
+  return part(`HAProxy ${target.version.split("-")[0]}`, haproxyState(target), [
+    ["Address", target.name],
+    ["Error", target.error],
+    ["Last in step", ago(target.lastSuccess, now)],
+    ["Backends", target.filled && backends(layout)],
+    ["Service ports", layout?.firstServicePort > 0 && `${layout.firstServicePort}–${layout.lastServicePort}`],
+    ["Draining", target.drainingCount > 0 && plural(target.drainingCount, "operation")],
+  ]);
+}
+
+const subject = (op) => op.address ?? op.route ?? op.certificate ?? op.backend ?? "";
+
+function list(key, title, extra, headings, rows, total) {
+  return total > 0 && el("section", { "data-key": key }, el("div.bar", el("h2", title), extra),
+    el("div.scroll", { tabindex: 0, role: "group", "aria-label": title }, table(headings, rows), andMore(total, rows.length)));
+}
+
+const operationRow = (op) => [op.op, el("code", op.service), el("code", subject(op)), op.error ?? op.reason];
+
+function failures(target) {
+  return list(`failing ${target.name}`, `Failing on ${target.name}`, null, ["Operation", "Service", "Subject", "Error"],
+    target.unfinished.filter((op) => op.error).map(operationRow), target.failedCount);
+}
+
+function held(target, status) {
+  const release = status.writes !== "off" && button("Release…", "release", { class: "danger" });
+  return list(`held ${target.name}`, `Held on ${target.name}`, release, ["Operation", "Service", "Subject", "Reason"],
+    target.held.map(operationRow), target.heldCount);
+}
+
+function problems(status) {
+  const row = (p) => [p.app && button(p.app, "find", { class: "link", "data-id": p.app }), mark("warning", p.code), p.message];
+  return list("problems", "Problems", null, ["App", "Code", "What to do"], status.problems.map(row), status.problemCount);
+}
+
+const operationsShown = 4;
+
+function operation(op) {
+  const sign = /^(add|enable)/.test(op.op) ? "gain" : /^(remove|disable)/.test(op.op) ? "loss" : "change";
+  return el("p", { title: op.reason }, el(`span.op.${sign}`, op.op), " ", el("code", op.service), " ", el("code.quiet", subject(op)),
+    op.op === "set-weight" && ` to ${op.weight}`, op.draining && " (draining)", op.error && [" ", mark("critical", op.error)]);
+}
+
+export function showTimeline(entries, status) {
+  const items = entries.map((entry) => {
+    const notes = [
+      `${since(entry.at, status.now)} ago`,
+      entry.drift > 0 && "repaired drift",
+      entry.latencySeconds && `applied in ${number(Math.ceil(entry.latencySeconds * 1000))} ms`,
+      status.targets.length > 1 && entry.target,
+    ];
+    return el(entry.failed ? "li.critical" : "li", { "data-key": entry.at + entry.target },
+      el("p", el("time", { datetime: entry.at }, clock(entry.at)), " ", el("span.quiet", notes.filter(Boolean).join(" · "))),
+      entry.operations.slice(0, operationsShown).map(operation), andMore(entry.count, operationsShown));
+  });
+  show("timeline", items.length ? items : el("li.quiet", "Nothing has changed since pacer started."));
+}
