@@ -18,6 +18,8 @@ type commandLine struct {
 	Plan      planCmd      `cmd:"" help:"Show what would change, and change nothing."`
 	Reconcile reconcileCmd `cmd:"" help:"Bring HAProxy into step once."`
 	Run       runCmd       `cmd:"" help:"Keep HAProxy in step, as a sidecar."`
+	Explain   explainCmd   `cmd:"" help:"Say why an app's tasks and routes are served, or are not."`
+	Doctor    doctorCmd    `cmd:"" help:"Check Marathon, ZooKeeper and HAProxy, and say how to fix what is wrong."`
 	ZK        zkCmd        `cmd:"" name:"zk" help:"Probe ZooKeeper."`
 	Version   versionCmd   `cmd:"" help:"Print pacer's version."`
 

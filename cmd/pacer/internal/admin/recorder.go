@@ -73,12 +73,15 @@ func outcomeOf(op reconcile.Operation) outcome {
 func (r *Recorder) notePass(pass reconcile.Pass) {
 	failed := countFailed(pass.Operations)
 	r.count(pass, failed)
+	// A later full pass does not report the failures that it repeats, so only the first can vouch.
+	if pass.Full {
+		r.noteFill(pass.Target, failed == 0)
+	}
 	if len(pass.Operations) > 0 {
 		e := entry{time.Now(), pass.Target, len(pass.Operations), failed, pass.Drift, pass.Latency.Seconds(), failedFirst(pass.Operations, operationsPerEntry)}
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.timeline[r.written%timelineLength], r.written = e, r.written+1
-		r.converged[pass.Target] = r.converged[pass.Target] || pass.Full && failed == 0
 	}
 }
 
@@ -121,6 +124,14 @@ func (r *Recorder) lastProgress(target string) time.Time {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.progress[target]
+}
+
+func (r *Recorder) noteFill(target string, isClean bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if _, isKnown := r.converged[target]; !isKnown {
+		r.converged[target] = isClean
+	}
 }
 
 func (r *Recorder) noteConverged(target string) {

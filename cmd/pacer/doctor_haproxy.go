@@ -1,0 +1,127 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// checkVersion asks for nothing that needs more than the lowest access level.
+func checkVersion(ctx context.Context, target reconcile.Target) finding {
+	subject := "HAProxy at " + target.String()
+	var state reconcile.State
+	session, err := target.Connect(ctx)
+	if err == nil {
+		defer session.Close()
+		state, err = session.Read(ctx, reconcile.Query{})
+	}
+	if err != nil {
+		return finding{subject, "version", failed, err.Error(), "point --haproxy at the stats socket or the Data Plane API of a running HAProxy, 2.6 or later"}
+	}
+	return finding{subject, "version", passed, state.Process.Version, ""}
+}
+
+// haproxyChecklist strikes off each problem that a check has accounted for.
+type haproxyChecklist struct {
+	checklist
+	problems []reconcile.Problem
+}
+
+func (s survey) checkHAProxy(target int, subject string) []finding {
+	result, status := s.results[target], s.Status().Targets[target]
+	list := haproxyChecklist{checklist{subject: subject}, slices.Clone(result.Problems)}
+	if result.Err != nil {
+		list.note("access", failed, result.Err.Error(), `see that the socket has "level admin", and that the configuration is from this release of pacer`)
+		return list.findings
+	}
+	list.note("access", passed, "its backends, servers and maps can be read", "")
+	if list.checkLayout(status.Layout); status.Layout != nil {
+		list.checkPorts(*status.Layout)
+		list.checkSpares(*status.Layout, status.Can)
+	}
+
+	switch pending := len(result.Operations) + len(result.Held); {
+	case s.source.err != nil:
+		list.note("in step", skipped, "the apps cannot be read, so nothing above was checked against them", "")
+	case pending > 0:
+		list.note("in step", warned, fmt.Sprintf("operations to apply: %d, of which %d held", pending, len(result.Held)), `see "pacer plan", and start "pacer run"`)
+	default:
+		list.note("in step", passed, "it matches Marathon", "")
+	}
+	if n := len(list.problems); n > 0 {
+		first := list.problems[0]
+		list.note("problems", warned, fmt.Sprintf("%d, first %s [%s]", n, first.App, first.Code), first.Message+`. "pacer plan" lists them all`)
+	}
+	return list.findings
+}
+
+// failFor fails a check if there are problems of some kinds, and reports whether there were.
+func (c *haproxyChecklist) failFor(check, complaint string, codes ...reconcile.Code) bool {
+	var apps []string
+	fix := ""
+	c.problems = slices.DeleteFunc(c.problems, func(p reconcile.Problem) bool {
+		if !slices.Contains(codes, p.Code) {
+			return false
+		}
+		if apps = append(apps, p.App); fix == "" {
+			fix = p.Message
+		}
+		return true
+	})
+	const maxNamed = 5
+	if apps = slices.Compact(apps); len(apps) > maxNamed {
+		apps = append(apps[:maxNamed], fmt.Sprintf("and %d more", len(apps)-maxNamed))
+	}
+	if len(apps) > 0 {
+		c.note(check, failed, complaint+" "+strings.Join(apps, ", "), fix)
+	}
+	return len(apps) > 0
+}
+
+func (c *haproxyChecklist) checkLayout(layout *reconcile.LayoutStatus) {
+	switch {
+	case c.failFor("layout", "it lacks pacer's maps, and has no backend for", reconcile.NoBackend):
+	case layout == nil:
+		c.note("layout", warned, "it lacks pacer's maps, so pacer manages only the servers of declared backends",
+			`start HAProxy from "pacer config" to get new apps and routes without a reload`)
+	default:
+		c.note("layout", passed, "it has pacer's maps", "")
+	}
+}
+
+func (c *haproxyChecklist) checkPorts(layout reconcile.LayoutStatus) {
+	switch {
+	case c.failFor("port range", "it does not listen on the service port of", reconcile.PortOutOfRange, reconcile.AddressNotBound):
+	case layout.FirstServicePort == 0:
+		c.note("port range", skipped, "service ports are turned off", "")
+	default:
+		c.note("port range", passed, fmt.Sprintf("%d-%d", layout.FirstServicePort, layout.LastServicePort), "")
+	}
+}
+
+func (c *haproxyChecklist) checkSpares(layout reconcile.LayoutStatus, can reconcile.Abilities) {
+	const check = "spare backends"
+	free, total, low := 0, 0, []string{}
+	for _, profile := range slices.Sorted(maps.Keys(layout.Spares)) {
+		count := layout.Spares[profile]
+		if free, total = free+count.Free, total+count.Total; count.Free*10 <= count.Total {
+			low = append(low, fmt.Sprintf("%s has %d of %d free", profile, count.Free, count.Total))
+		}
+	}
+	switch {
+	case layout.Dynamic && can.AddBackends:
+		c.note(check, passed, "none are needed: backends are made as apps arrive", "")
+	case c.failFor(check, "there is none for", reconcile.NoSpareBackend):
+	case total == 0:
+		c.note(check, failed, "there are none, and this HAProxy cannot be told to make a backend",
+			`run "pacer config" with the right --haproxy-version, or with --dataplane, and reload HAProxy once`)
+	case len(low) > 0:
+		c.note(check, warned, strings.Join(low, "; "), `raise --spare-backends or --spare-profile in "pacer config", and reload HAProxy once`)
+	default:
+		c.note(check, passed, fmt.Sprintf("%d of %d are free", free, total), "")
+	}
+}

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/layout"
+)
+
+// declarations returns configuration for each of an app's services that waits for a declared backend.
+func (s survey) declarations(view reconcile.AppView, hasLayout bool) string {
+	at := slices.IndexFunc(s.source.apps, func(app reconcile.App) bool { return app.ID == view.ID })
+	if at < 0 {
+		return ""
+	}
+	services := s.source.apps[at].Services
+	var sections []string
+	for _, seen := range view.Services {
+		// The view has only services whose name and profile are safe, and no profile for a closed one.
+		if seen.Profile == "" || !seen.WantsDeclared && (hasLayout || seen.Way == "declared") {
+			continue
+		}
+		service := services[slices.IndexFunc(services, func(service reconcile.Service) bool { return service.Name == seen.Name })]
+		sections = append(sections, declaration(service, labelsAwaiting(service.Name, view.Labels), hasLayout))
+	}
+	return strings.Join(sections, "\n")
+}
+
+// labelsAwaiting returns the labels whose effect is left to a declared backend.
+func labelsAwaiting(backend string, labels []reconcile.Label) []reconcile.Label {
+	return slices.DeleteFunc(slices.Clone(labels), func(label reconcile.Label) bool {
+		return !strings.Contains(strings.ReplaceAll(label.Effect, ",", " ")+" ", "declared backend "+backend+" ")
+	})
+}
+
+// declaration copies no label's value, and lets no client in where a label might have kept one out.
+func declaration(service reconcile.Service, labels []reconcile.Label, hasLayout bool) string {
+	var text strings.Builder
+	line := func(format string, args ...any) { text.WriteString(printable(fmt.Sprintf(format, args...)) + "\n") }
+	name, isHTTP := service.Name, service.Profile.Mode == reconcile.HTTP
+	isAuth := func(label reconcile.Label) bool {
+		return isHTTP && strings.HasSuffix(strings.ToUpper(strings.TrimSpace(label.Key)), "_AUTH") && !strings.Contains(strings.ToUpper(label.Key), "_WITH_")
+	}
+	hasAuth := slices.ContainsFunc(labels, isAuth)
+	labels = slices.DeleteFunc(labels, isAuth)
+
+	if hasAuth {
+		line("userlist %s", name)
+		line("    # Nobody gets in until you add a line with the user and the hash from the _AUTH label:")
+		line("    # user NAME password HASH")
+		line("")
+	}
+	if hasLayout {
+		line("backend %s from %s", name, layout.Section(service.Profile))
+	} else {
+		line("backend %s", name)
+		line("    mode %s", service.Profile.Mode)
+		line("    balance %s", service.Profile.Balance)
+	}
+	if hasAuth {
+		line("    http-request auth realm %s unless { http_auth(%[1]s) }", name)
+	}
+	for _, label := range labels {
+		line("    # Add what %.100q does.", label.Key)
+	}
+	mustEnforce := slices.ContainsFunc(labels, func(label reconcile.Label) bool { return strings.Contains(label.Effect, "must enforce") })
+	if !hasLayout && len(service.Allow) > 0 {
+		line("    # Add the app's allow list, which pacer cannot enforce without its maps.")
+		mustEnforce = true
+	}
+	if mustEnforce || service.Exposure == reconcile.DeclaredOnly && !hasAuth {
+		line("    # The next line turns every client away. Remove it once the app's access rules are above.")
+		if isHTTP {
+			line("    http-request deny")
+		} else {
+			line("    tcp-request content reject")
+		}
+	}
+	return text.String()
+}

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+func (w diffWriter) explanation(e explanation) {
+	for _, target := range e.Targets {
+		heading := e.App + " on " + target.Target
+		if e.Hypothetical {
+			heading = e.App + " as it would be served (give --haproxy for what is)"
+		}
+		w.heading(heading)
+		w.line("")
+		if len(target.Services) == 0 {
+			w.line("None of its ports is meant for this load balancer: compare its HAPROXY_GROUP label with --group.\n")
+		}
+		for _, service := range target.Services {
+			w.service(service, e.Hypothetical)
+		}
+		w.operations("The next pass will:", target.Operations)
+		w.operations("Held:", target.Held)
+		if len(target.Problems) > 0 {
+			w.heading("Problems:")
+			for _, problem := range target.Problems {
+				w.line(yellow.paint("! ["+string(problem.Code)+"]", w.colored) + " " + printable(problem.Message))
+			}
+			w.line("")
+		}
+	}
+	if len(e.Labels) > 0 {
+		w.heading("Labels:")
+		var rows []row
+		for _, label := range e.Labels {
+			rows = append(rows, row{subject: strings.TrimSuffix(label.Key+"="+label.Value, "="), note: label.Effect})
+		}
+		w.rows(rows)
+	}
+	last := ""
+	for _, target := range e.Targets {
+		if target.Declare != "" && target.Declare != last {
+			w.heading("# Put this in a file such as 50-apps.cfg in HAProxy's configuration folder, and reload HAProxy once.")
+			w.line(target.Declare)
+			last = target.Declare
+		}
+	}
+}
+
+func (w diffWriter) heading(text string) { w.line(bold.paint(printable(text), w.colored)) }
+
+func (w diffWriter) service(service reconcile.ServiceView, hypothetical bool) {
+	home := "no backend"
+	switch {
+	case service.Backend != "" && hypothetical:
+		home = "a backend of its own"
+	case service.Backend != "":
+		home = "the " + service.Way + " backend " + service.Backend
+	}
+	w.heading(fmt.Sprintf("Service %s (%s) has %s:", service.Name, cmp.Or(service.Profile, "closed"), home))
+	var rows []row
+	add := func(served bool, subject, note string) {
+		r := row{"left out", red, subject, note}
+		if served {
+			r.verdict, r.tint = "served", green
+		}
+		rows = append(rows, r)
+	}
+	for _, route := range service.Routes {
+		add(route.Served, route.Route, route.Reason)
+	}
+	for _, task := range service.Tasks {
+		add(task.Served, fmt.Sprintf("task %s at %s, weight %d", task.ID, cmp.Or(task.Address, "no address"), task.Weight), task.Reason)
+	}
+	if len(service.Tasks) == 0 {
+		rows = append(rows, row{"no tasks", yellow, "there is nothing to send traffic to", ""})
+	}
+	w.rows(rows)
+}
+
+type row struct {
+	verdict       string
+	tint          color
+	subject, note string
+}
+
+// rows lines up the columns.
+func (w diffWriter) rows(rows []row) {
+	verdicts, subjects := 0, 0
+	for _, r := range rows {
+		if verdicts = max(verdicts, len(r.verdict)); r.note != "" {
+			subjects = max(subjects, min(utf8.RuneCountInString(r.subject), maxSubjectWidth))
+		}
+	}
+	for _, r := range rows {
+		text := "  "
+		if r.verdict != "" {
+			text += r.tint.paint(fmt.Sprintf("%-*s", verdicts, r.verdict), w.colored) + "  "
+		}
+		if r.note == "" {
+			w.line(text + printable(r.subject))
+		} else {
+			w.line(fmt.Sprintf("%s%-*s  %s", text, subjects, printable(r.subject), faint.paint("# "+printable(r.note), w.colored)))
+		}
+	}
+	w.line("")
+}

@@ -1,0 +1,109 @@
+# Example Prometheus rules for pacer, scraped as the job "pacer". monitoring.md describes the metrics.
+groups:
+  - name: pacer
+    rules:
+      - alert: PacerDown
+        expr: up{job="pacer"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "pacer on {{ $labels.instance }} does not answer. HAProxy serves on, but misses every change."
+
+      - alert: PacerStuck
+        expr: pacer_stuck == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "pacer on {{ $labels.instance }} is stuck. Send it SIGQUIT for a stack dump, and restart it."
+
+      - alert: PacerCannotReadHAProxy
+        expr: pacer_target_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "pacer on {{ $labels.instance }} cannot read {{ $labels.target }}. Run pacer doctor there."
+
+      - alert: PacerCannotReadMarathon
+        expr: pacer_source_up == 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "pacer on {{ $labels.instance }} cannot read Marathon, so HAProxy misses every change."
+
+      # Raise the limit with --resync: a comparison is due that often.
+      - alert: PacerOutOfDate
+        expr: time() - pacer_target_last_success_timestamp_seconds > 300
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.target }} on {{ $labels.instance }} has not been compared with Marathon for minutes."
+
+      - alert: PacerOperationsFailing
+        expr: pacer_failing_operations > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.target }} on {{ $labels.instance }} keeps refusing operations. The status page lists them."
+
+      - alert: PacerHoldsRemovals
+        expr: pacer_held_operations > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "pacer on {{ $labels.instance }} holds {{ $value }} removals. If they are meant, release them on the status page."
+
+      # Leave this out for a Marathon before 0.9, which has no stream.
+      - alert: PacerIsPolling
+        expr: pacer_source_streaming == 0 and pacer_source_up == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "pacer on {{ $labels.instance }} has no event stream, so changes wait for --poll."
+
+      - alert: PacerIsSlow
+        expr: histogram_quantile(0.99, rate(pacer_event_to_applied_seconds_bucket[10m])) > 2.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Changes take seconds to reach {{ $labels.target }} on {{ $labels.instance }}."
+
+      - alert: PacerKeepsRepairingDrift
+        expr: increase(pacer_drift_repaired_total[10m]) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Something else keeps changing {{ $labels.target }} on {{ $labels.instance }}."
+
+      - alert: PacerSparesLow
+        expr: pacer_spare_backends_free / pacer_spare_backends <= 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The spare backends for {{ $labels.profile }} on {{ $labels.instance }} are running out. More need one reload."
+
+      - alert: PacerAppProblems
+        expr: max by (code) (pacer_problems) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "pacer reports {{ $labels.code }}. Its runbook has the remedy."
+
+      - alert: PacerWarmFolderFailing
+        expr: pacer_warm_dir_failing == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "pacer on {{ $labels.instance }} cannot write --warm-dir, so a restarted HAProxy would begin out of date."
+
+      - alert: ZooKeeperQuorumInDoubt
+        expr: pacer_zookeeper_quorum{verdict="yes"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "pacer on {{ $labels.instance }} sees no ZooKeeper quorum."
+
+      - alert: ZooKeeperMemberNotServing
+        expr: pacer_zookeeper_member_serving == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The ZooKeeper member {{ $labels.member }} is not serving."
