@@ -4,10 +4,20 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pacer
 LINTER_VERSION := v2.15.0
 LINTER := $(CACHE)/golangci-lint-$(LINTER_VERSION)/golangci-lint
 
-.PHONY: build test lint vet
+PREFIX ?= /usr/local
+VERSION := $(shell git describe --tags --match 'v[0-9]*' --always --dirty 2>/dev/null || echo unknown)
+BUILD = CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w -X main.version=$(VERSION)'
+
+.PHONY: build install test lint vet
 
 build:
-	CGO_ENABLED=0 go build -trimpath -o bin/pacer ./cmd/pacer
+	$(BUILD) -o bin/pacer ./cmd/pacer
+
+# Not every shell expands the tilde of PREFIX=~/.local.
+install: BINDIR = $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))/bin
+install: build
+	mkdir -p "$(BINDIR)"
+	install -m 755 bin/pacer "$(BINDIR)/pacer"
 
 test:
 	e2e/setup.sh
@@ -34,3 +44,45 @@ demo: build
 	@e2e/setup.sh haproxy zookeeper
 	@CGO_ENABLED=0 go build -trimpath -o bin/demo ./e2e/demo
 	@bin/demo $(if $(filter-out 0,$(KEEP)),-keep)
+
+ARCHES := amd64 arm64
+# Debian's order must be git's: 0~TIME.HASH before any tag, then 1.2.0~rc1, 1.2.0 and 1.2.0+3.gHASH.
+DEB_VERSION = $(shell echo '$(VERSION)' | sed -E "s/^v([0-9])/\1/; t tagged; /^[0-9]+\./b tagged; \
+	s/^/0~$$(git log -1 --format=%ct 2>/dev/null)./; :tagged; s/-([0-9]+)-g/+\1.g/; s/-dirty/+dirty/; s/-/~/g")
+
+.PHONY: dist dist-clean image-files
+
+dist: $(ARCHES:%=dist-%)
+	cd dist && sha256sum *.tar.gz *.deb >SHA256SUMS
+
+dist-clean:
+	rm -rf dist
+
+dist-%: NAME = pacer_$(VERSION:v%=%)_linux_$*
+dist-%: TREE = dist/$*/$(NAME)
+dist-%: DEB = dist/$*/deb
+dist-%: dist-clean
+	GOOS=linux GOARCH=$* $(BUILD) -o $(TREE)/pacer ./cmd/pacer
+	cp -R LICENSE $(wildcard *.md) docs $(TREE)
+	chmod -R u=rwX,go=rX $(TREE)
+	tar -C dist/$* --sort=name --owner=0 --group=0 --numeric-owner -czf dist/$(NAME).tar.gz $(NAME)
+	mkdir -p $(DEB)/usr/share/doc $(DEB)/usr/bin
+	mv $(TREE)/pacer $(DEB)/usr/bin
+	mv $(TREE)/LICENSE $(TREE)/copyright
+	mv $(TREE) $(DEB)/usr/share/doc/pacer
+	install -D -m 644 docs/examples/systemd/pacer.service $(DEB)/usr/lib/systemd/system/pacer.service
+	install -D -m 644 docs/examples/systemd/sysusers.conf $(DEB)/usr/lib/sysusers.d/pacer.conf
+	cp -R .ci/debian $(DEB)/DEBIAN
+	printf 'Version: %s\nArchitecture: $*\nInstalled-Size: %s\n' '$(DEB_VERSION)' $$(du -sk $(DEB) | cut -f1) >>$(DEB)/DEBIAN/control
+	chmod -R u=rwX,go=rX,a-s $(DEB)
+	install -D -m 600 docs/examples/systemd/pacer.env $(DEB)/etc/default/pacer
+	dpkg-deb --root-owner-group -Zgzip --build $(DEB) dist/$(NAME).deb
+	rm -rf dist/$*
+
+# What the Dockerfile puts into the image.
+CA_ROOTS := /etc/ssl/certs/ca-certificates.crt
+image-files:
+	GOOS=linux $(BUILD) -o bin/image/usr/bin/pacer ./cmd/pacer
+	mkdir -p bin/image/etc/ssl/certs
+	install -m 644 $(CA_ROOTS) bin/image/etc/ssl/certs/ca-certificates.crt
+	chmod -R u=rwX,go=rX bin/image

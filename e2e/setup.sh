@@ -1,7 +1,7 @@
 #!/bin/bash
 # Installs what the end-to-end tests need on Debian, and does nothing once it is all there.
 #
-#   e2e/setup.sh [haproxy] [zookeeper] [browser]     (default: all three)
+#   e2e/setup.sh [haproxy] [zookeeper] [browser] [packaging]     (default: all)
 #
 # Each HAProxy line is cut out of Debian's packages into ~/.cache/pacer/haproxy/LINE and, if a
 # Docker engine answers, imported from there as the image pacer-haproxy:LINE.
@@ -105,7 +105,7 @@ setup_haproxy() {
 }
 
 command -v apt-get >/dev/null || fail "this needs Debian, as everything comes from its packages"
-[ $# != 0 ] || set -- haproxy zookeeper browser
+[ $# != 0 ] || set -- haproxy zookeeper browser packaging
 for part; do
 	case $part in
 	haproxy) setup_haproxy ;;
@@ -114,6 +114,7 @@ for part; do
 		install_packages libzookeeper-java libnetty-java libslf4j-java
 		;;
 	browser) install_packages chromium fonts-dejavu-core ;;
-	*) fail "unknown part '$part': name haproxy, zookeeper or browser" ;;
+	packaging) install_packages ca-certificates git make systemd ;;
+	*) fail "unknown part '$part': name haproxy, zookeeper, browser or packaging" ;;
 	esac
 done
