@@ -52,6 +52,8 @@ type Source struct {
 	// reads numbers the reads of Marathon as they begin. listed is that of the newest full list.
 	reads, listed uint64
 	known         map[string]knownApp
+	// carrier is the one app that carries ownProblem.
+	carrier string
 	// vouched says when each app was last seen while the rules were current.
 	vouched map[string]time.Time
 }
@@ -117,11 +119,13 @@ func (s *Source) update(rules map[string]rule, err error) {
 		err = nil
 	}
 	if err != nil {
-		if s.doubt == nil && s.rules != nil {
+		// An outage words its error anew for each member, and is worth reporting once.
+		isNews := s.doubt == nil || errors.Is(err, errNoPath) != errors.Is(s.doubt, errNoPath)
+		if isNews && s.rules != nil {
 			s.log.Warn().Err(err).Msg("Bamboo's rules cannot be read, so the last ones stay in force")
 			s.changed("")
 		}
-		if s.doubt == nil || s.rules == nil {
+		if isNews || s.rules == nil {
 			s.doubt = err
 		}
 		return
@@ -189,6 +193,9 @@ func (s *Source) Apps(ctx context.Context) ([]reconcile.App, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if len(apps) > 0 {
+		s.carrier = apps[0].ID
+	}
 	for i := range apps {
 		s.finish(&apps[i], read)
 	}
@@ -243,7 +250,7 @@ func (s *Source) finish(app *reconcile.App, read uint64) {
 	case !strings.ContainsAny(app.ID, " \t#"):
 		route(app, "path_beg -i "+app.ID, "the default rule")
 	}
-	if problem := s.ownProblem(); problem.Code != "" && web >= 0 {
+	if problem := s.ownProblem(); problem.Code != "" && app.ID == s.carrier {
 		app.Problems = append(slices.Clip(app.Problems), problem)
 	}
 }

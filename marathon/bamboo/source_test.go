@@ -110,7 +110,7 @@ func TestUnreadableRulesAreDoubt(t *testing.T) {
 			await(t, "/a: a.test/ !rules-unreadable", f.summary)
 			f.cluster.Hide()
 			f.cluster.Put(web("/new"))
-			await(t, "/a: a.test/ !rules-unreadable; /b: */b !rules-unreadable; /new: !rules-unreadable !rules-unreadable", f.summary)
+			await(t, "/a: a.test/ !rules-unreadable; /b: */b; /new: !rules-unreadable", f.summary)
 
 			f.tree.change(func() { f.tree.failure, f.tree.nodes[root+"/%2Fa"] = nil, "hdr(host) a.test" })
 			await(t, "[* * *]", l.heard)
