@@ -62,6 +62,8 @@ func (m *Member) Restart() error {
 	go func() {
 		// The death signal follows the thread that forked, which must therefore outlive the server.
 		runtime.LockOSThread()
+		// Go would end a thread that stayed locked, and with it whatever else that thread has forked.
+		defer runtime.UnlockOSThread()
 		defer close(exited)
 		err := cmd.Start()
 		started <- err
