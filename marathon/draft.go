@@ -19,11 +19,12 @@ type draft struct {
 	// workload is nil once the draft is complete.
 	workload *workload
 	offers   []offer
+	meant    bool
 	fetchErr error
 }
 
 func newDraft(w *workload, e exposure, before record) *draft {
-	return &draft{app: reconcile.App{ID: w.id, Problems: e.problems, Labels: e.labels}, record: before, workload: w, offers: e.offers}
+	return &draft{app: reconcile.App{ID: w.id, Problems: e.problems, Labels: e.labels}, record: before, workload: w, offers: e.offers, meant: e.meant}
 }
 
 func (d *draft) incomplete() bool { return d.workload != nil }
@@ -178,7 +179,7 @@ func (d *draft) fill(o offer, tasks []judged, throughAgent bool) reconcile.Servi
 
 // standStill keeps an unreadable app as it was last seen, apart from any new limit on access.
 func (d *draft) standStill() {
-	if len(d.app.Services) == 0 && len(d.record.services) == 0 && d.workload.labels != nil {
+	if !d.meant && len(d.app.Services) == 0 && len(d.record.services) == 0 && d.workload.labels != nil {
 		return // It is plainly not meant for this load balancer.
 	}
 	d.app.Unreadable = true

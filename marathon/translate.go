@@ -30,6 +30,8 @@ type exposure struct {
 	offers   []offer
 	problems []reconcile.Problem
 	labels   []reconcile.Label
+	// meant is set if the workload is for this load balancer even if it has no offer.
+	meant bool
 }
 
 // offer is a service that has yet to be given its tasks.

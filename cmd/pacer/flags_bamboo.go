@@ -95,7 +95,7 @@ func (f *clusterFlags) adoptBambooConfig(w *wiring) error {
 		if zk.Host == "" || zk.Path == "" {
 			return usagef("%s lacks Bamboo.Zookeeper.Host or .Path: set them, BAMBOO_ZK_HOST and BAMBOO_ZK_PATH, or --bamboo", file)
 		}
-		f.Bamboo.Bamboo = "zk://" + zk.Host + "/" + zk.Path
+		f.Bamboo.Bamboo = "zk://" + zk.Host + "/" + strings.TrimPrefix(zk.Path, "/")
 	}
 	if c.StatsD.Enabled {
 		w.statsd = c.StatsD.Host

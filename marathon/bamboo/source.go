@@ -1,6 +1,7 @@
 package bamboo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -174,11 +175,16 @@ func (s *Source) begin(ctx context.Context) (uint64, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.rules == nil {
-		return 0, fmt.Errorf("reading Bamboo's rules: %w", s.doubt)
-	}
 	s.reads++
-	return s.reads, nil
+	return s.reads, s.cannotRoute()
+}
+
+// cannotRoute fails a read in which every app would be new, and so would lose its default route.
+func (s *Source) cannotRoute() error {
+	if s.doubt != nil && len(s.vouched) == 0 {
+		return fmt.Errorf("reading Bamboo's rules: %w", s.doubt)
+	}
+	return nil
 }
 
 // Apps implements [reconcile.Source].
@@ -193,6 +199,9 @@ func (s *Source) Apps(ctx context.Context) ([]reconcile.App, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if err := s.cannotRoute(); err != nil {
+		return nil, err
+	}
 	if len(apps) > 0 {
 		s.carrier = apps[0].ID
 	}
@@ -217,12 +226,14 @@ func (s *Source) App(ctx context.Context, id string) (reconcile.App, error) {
 	app, err := s.marathon.App(ctx, id)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err == nil {
-		s.finish(&app, read)
-	} else if errors.Is(err, reconcile.ErrNoApp) && s.known[id].read < read {
+	if errors.Is(err, reconcile.ErrNoApp) && s.known[id].read < read {
 		delete(s.known, id)
 	}
-	return app, err
+	if err = cmp.Or(err, s.cannotRoute()); err != nil {
+		return reconcile.App{}, err
+	}
+	s.finish(&app, read)
+	return app, nil
 }
 
 // finish applies the rules and notes the app under one lock, so that no change falls between the two.

@@ -50,7 +50,7 @@ func TestServicesFollowTheFirstWebCheck(t *testing.T) {
 			got = append(got, fmt.Sprintf("%s%s tls=%t %v", s.Profile, s.CheckPath, s.TLSToTasks, s.Tasks[0].Check))
 			names = append(names, s.Name+" "+s.Tasks[0].Addr.String())
 		}
-		if strings.Join(got, "; ") != want || fmt.Sprint(names) != "[a_10000 127.0.0.2:31000 a_TCP_10000 127.0.0.2:31000]" {
+		if strings.Join(got, "; ") != want || fmt.Sprint(names) != "[a_10000 127.0.0.2:31000 a_0 127.0.0.2:31000]" {
 			t.Errorf("the services %v are %q, want %q", names, got, want)
 		}
 	}
@@ -128,6 +128,28 @@ func TestWithNoRulesEveryReadFails(t *testing.T) {
 	}
 	f.tree.change(func() { f.tree.failure = nil })
 	await(t, "/a: */a", f.summary)
+}
+
+func TestRulesLostBeforeTheFirstListFailIt(t *testing.T) {
+	f := newFixture(t, mt.Version0_7, marathon.Options{}, web("/a"))
+	f.cluster.SetFault(mt.Overloaded)
+	if _, err := f.Apps(t.Context()); err == nil {
+		t.Fatal("an overloaded Marathon was read")
+	}
+	f.tree.change(func() { f.tree.failure = errors.New("no session") })
+	await(t, "reading Bamboo's rules: no session", f.summary)
+	f.cluster.SetFault(mt.NoFault)
+	if got := f.summary(); got != "reading Bamboo's rules: no session" {
+		t.Errorf("the default route would be lost: %s", got)
+	}
+}
+
+func TestAnAppWhosePortsCannotBeReadIsNotTakenForAWorker(t *testing.T) {
+	f := newFixture(t, mt.Version1_4, marathon.Options{}, web("/a"))
+	f.cluster.Corrupt("/a", `{"id": "/a", "labels": {}, "ports": "many", "tasks": []}`)
+	if app := f.app("/a"); !app.Unreadable {
+		t.Errorf("its servers would be removed: %+v", app)
+	}
 }
 
 func TestAPathThatNeverExistedIsReported(t *testing.T) {

@@ -37,9 +37,12 @@ func services(outline marathon.Outline) reconcile.App {
 		report(&app, BadTCPPort, "the variable %s is not a port, so the app has no TCP listener: write a whole number from 1 to 65535", tcpPortVariable)
 		return app
 	}
+	name := reconcile.ServiceName(app.ID, uint16(port))
+	if name == app.Services[0].Name {
+		name = reconcile.ServiceName(app.ID, 0)
+	}
 	app.Services = append(app.Services, reconcile.Service{
-		// The port may equal the service port, and no id of Marathon's has a capital letter.
-		Name:    reconcile.ServiceName(app.ID+"/TCP", uint16(port)),
+		Name:    name,
 		Profile: reconcile.Profile{Mode: reconcile.TCP, Balance: reconcile.RoundRobin},
 		Routes:  []reconcile.Route{reconcile.PortRoute(netip.Addr{}, uint16(port), false)},
 	})
