@@ -112,10 +112,8 @@ func (h *Instance) Log() string {
 func (h *Instance) Command(line string) (string, error) { return Command(h.Socket(), line) }
 
 // Command is [Instance.Command] for any unix socket of an HAProxy.
-func Command(socket, line string) (string, error) { return commandWithin(patience, socket, line) }
-
-func commandWithin(timeout time.Duration, socket, line string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+func Command(socket, line string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	var dialer net.Dialer
 	conn, err := dialer.DialContext(ctx, "unix", socket)

@@ -1,6 +1,7 @@
 package haproxy
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"net"
@@ -58,6 +59,12 @@ func (h *Instance) Reload() error {
 	if err != nil {
 		return err
 	}
+	// The master could relay a question to the old worker, but hangs if that is about to exit.
+	old, err := h.openDialogue()
+	if err != nil {
+		return err
+	}
+	defer old.Close()
 	// Before 2.7 the master hangs up without a word, so the outcome is read from its processes.
 	_, _ = h.master("reload")
 	var after processes
@@ -73,13 +80,38 @@ func (h *Instance) Reload() error {
 		return fmt.Errorf("%s refused to reload:\n%s", h, h.Log())
 	}
 	return h.await("the old worker to stop listening", func() error {
-		// The master never answers for a worker that exits meanwhile, but says so when asked again.
-		info, err := commandWithin(time.Second, h.masterSocket(), fmt.Sprintf("@!%d show info; quit", before.workers[0]))
-		if err == nil && strings.Contains(info, "Stopping: 0") {
+		if info, err := old.ask("show info"); err == nil && strings.Contains(info, "Stopping: 0") {
 			return errors.New("it is not stopping")
 		}
-		return errors.Join(err, h.rebase())
+		return h.rebase()
 	})
+}
+
+// dialogue is a connection that stays with the worker that accepted it.
+type dialogue struct {
+	net.Conn
+	replies *bufio.Reader
+}
+
+func (h *Instance) openDialogue() (*dialogue, error) {
+	conn, err := net.DialTimeout("unix", h.Socket(), patience)
+	if err != nil {
+		return nil, err
+	}
+	d := &dialogue{conn, bufio.NewReader(conn)}
+	if _, err := d.ask("prompt"); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return d, nil
+}
+
+// ask reads up to the next prompt.
+func (d *dialogue) ask(line string) (string, error) {
+	_ = d.SetDeadline(time.Now().Add(patience))
+	if _, err := fmt.Fprintln(d, line); err != nil {
+		return "", err
+	}
+	return d.replies.ReadString('>')
 }
 
 // Crash kills every process at once, leaving the socket files behind.
