@@ -107,15 +107,14 @@ func TestLostHealthResults(t *testing.T) {
 	d.awaitServers("web_10000", healthy...)
 	d.expectKept(healthy...)
 
-	t.Log("a new pacer keeps what HAProxy serves, and admits only what has outlived its grace period")
+	t.Log("a new pacer keeps what HAProxy serves and, where that is nothing, admits what has outlived its grace period")
 	d.must(d.sidecar.Stop())
-	d.marathon.KillTask("/web", sick.ID)
-	veteran := d.startTasks("/web", 1)[0]
-	listing := veteran.Listing()
-	listing.StartedAt = sick.StartedAt
-	d.marathon.PutTask("/web", listing)
-	healthy = append(healthy, veteran)
+	idle, idlers := checkedWebApp("/idle", 10001), d.startTasks("/idle", 2)
+	idle.Tasks = []marathontest.Task{idlers[0].Listing(), idlers[1].Listing()}
+	idle.Tasks[0].StartedAt = sick.StartedAt
+	d.marathon.Put(idle)
 	d.start()
+	d.awaitServers("idle_10001", idlers[0])
 	d.awaitServers("web_10000", healthy...)
 	d.expectKept(healthy...)
 
