@@ -19,7 +19,7 @@ export async function loadApps() {
 
 export function showApps({ list, detail }) {
   show("totals", `${plural(list.total, "app")} · ${number(list.served)} of ${plural(list.tasks, "task")} served`);
-  const nothing = list.total ? "No app matches." : "No app is in this load balancer's group. Search by id to see why one is not.";
+  const nothing = list.total || byId("search").value ? "No app matches." : "No app is known in this load balancer's group. A search finds the others.";
   show("apps", list.apps.map((app) => row(app, app.id === detail?.id && detail)),
     list.matched === 0 && el("p.quiet.empty", nothing), pager("apps", view.offset, list.matched));
 }

@@ -26,9 +26,7 @@ async function refresh() {
     showTimeline(timeline, status);
     showApps(apps);
     showControls(status);
-    const rules = status.bamboo && (await loadRules());
-    if (turn !== latest) return;
-    if (status.bamboo) showRules(rules, status.writes !== "off");
+    if (status.bamboo) loadRules().then((rules) => showRules(rules, status.writes !== "off"));
   } catch (error) {
     if (turn !== latest) return;
     byId("content").className = "stale";

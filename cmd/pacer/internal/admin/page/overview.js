@@ -8,7 +8,7 @@ export function showVerdict({ level, headline, detail }) {
 
 export function showStatus(status) {
   showVerdict(status.verdict);
-  show("about", `up ${since(status.startedAt, status.now)} · updated ${clock(status.now)} · ${status.version}`);
+  show("about", `as of ${clock(status.now)} · up ${since(status.startedAt, status.now)} · ${status.version}`);
   show("parts", marathon(status), zooKeeper(status), status.targets.map((target) => haproxy(target, status)));
   show("trouble", status.targets.map((target) => [failures(target), held(target, status)]), problems(status));
 }
@@ -54,9 +54,9 @@ function backends(layout) {
 function haproxy(target, { now }) {
   const { layout } = target;
   return part(`HAProxy ${target.version.split("-")[0]}`, haproxyState(target), [
-    ["Address", target.name],
+    ["Address", target.name.replace("unix://", "")],
     ["Error", target.error],
-    ["Last in step", ago(target.lastSuccess, now)],
+    ["Last compared", ago(target.lastSuccess, now)],
     ["Backends", target.filled && backends(layout)],
     ["Service ports", layout?.firstServicePort > 0 && `${layout.firstServicePort}–${layout.lastServicePort}`],
     ["Draining", target.drainingCount > 0 && plural(target.drainingCount, "operation")],

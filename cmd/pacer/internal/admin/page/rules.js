@@ -4,10 +4,26 @@ import { andMore, button, byId, el, mark, show, table } from "./dom.js";
 
 const limit = 50;
 
+// Each listing reads every rule from ZooKeeper, so one serves for this long.
+const maxAge = 15_000;
+
 let rules = new Map();
+let listing;
+let listedAt = -Infinity;
 
 // loadRules returns its error, since the rest of the page works without ZooKeeper.
-export const loadRules = () => get("api/services").catch((error) => error);
+export function loadRules() {
+  if (performance.now() - listedAt > maxAge) {
+    listedAt = performance.now();
+    listing = get("api/services").catch((error) => error);
+  }
+  return listing;
+}
+
+async function change(method, path, body) {
+  await write(method, path, body);
+  listedAt = -Infinity;
+}
 
 export function showRules(loaded, canWrite) {
   byId("rule-form").hidden = !canWrite;
@@ -35,13 +51,13 @@ export function editRule({ id }) {
 export async function saveRule() {
   const id = byId("rule-id").value.trim().replace(/^\/?/, "/");
   // The rule's other settings may be in use by a Bamboo's template.
-  await write("POST", "api/services", { id, acl: byId("rule-acl").value.trim(), config: rules.get(id)?.Config });
+  await change("POST", "api/services", { id, acl: byId("rule-acl").value.trim(), config: rules.get(id)?.Config });
   byId("rule-form").reset();
   return `The rule of ${id} is saved.`;
 }
 
 export async function deleteRule({ id }) {
   if (!(await confirm(`Delete the rule of ${id}? The app will be served at its id as a path.`, "Delete"))) return "";
-  await write("DELETE", `api/services/${encodeURIComponent(id)}`);
+  await change("DELETE", `api/services/${encodeURIComponent(id)}`);
   return `The rule of ${id} is deleted.`;
 }
