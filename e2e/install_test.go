@@ -149,8 +149,11 @@ func verifyUnit(t *testing.T, root string) {
 	}
 	term := terminal{t: t, dir: root}
 	const unit = "usr/lib/systemd/system/pacer.service"
-	// The threshold is an exposure of 2.0 out of 10. Running as root alone would exceed it.
-	term.run("systemd-analyze", "security", "--offline=true", "--threshold=20", filepath.Join(root, unit))
+	for _, setting := range []string{"User=pacer", "SupplementaryGroups=haproxy", "ExecReload=/bin/kill -HUP $MAINPID"} {
+		term.run("grep", "--line-regexp", "--fixed-strings", setting, unit)
+	}
+	// An exposure of at most 2.5 out of 10.
+	term.run("systemd-analyze", "security", "--offline=true", "--threshold=25", filepath.Join(root, unit))
 	// systemd would look for the program on this machine. It only warns of a misspelt setting.
 	term.run("sed", "-i", "s|^ExecStart=|&"+root+"/usr/bin/|", unit)
 	if out := term.run("sh", "-c", `systemd-analyze verify "$PWD/$0" 2>&1`, unit); strings.Contains(out, "pacer.service") {
