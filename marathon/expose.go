@@ -41,7 +41,9 @@ type appLabels struct {
 
 const unserved = "the port is not served"
 
-var namePattern = regexp.MustCompile(`^/[A-Za-z0-9][A-Za-z0-9/._-]{0,999}$`)
+var namePattern = regexp.MustCompile(`^/[A-Za-z0-9][A-Za-z0-9/._-]*$`)
+
+func canNameBackend(id string) bool { return len(id) <= 1000 && namePattern.MatchString(id) }
 
 func (r labelRules) expose(w *workload) exposure {
 	a := &appLabels{labelRules: r, workload: w, all: parseLabels(w.labels), byPort: map[int]labelSet{}, name: w.id}
@@ -57,7 +59,7 @@ func (r labelRules) expose(w *workload) exposure {
 		for _, l := range a.all {
 			l.effect = "none: the app is in no group that this load balancer serves"
 		}
-	case !namePattern.MatchString(w.id):
+	case !canNameBackend(w.id):
 		a.problemf(UnreadableApp, "no backend can be named after this id: begin it with a letter or digit, and use only those and / . _ -")
 	default:
 		a.reportStrays()
@@ -179,7 +181,7 @@ func (a *appLabels) readDeployment() {
 		}
 		return
 	}
-	if !namePattern.MatchString(absolute(group.text())) {
+	if !canNameBackend(absolute(group.text())) {
 		a.closed = true
 		a.reject(group, "the app is not served", "begin it with a letter or digit, and use only those and / . _ -")
 		return

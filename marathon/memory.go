@@ -2,6 +2,7 @@ package marathon
 
 import (
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -78,4 +79,14 @@ func (m *memory) served() map[string]kind {
 		}
 	}
 	return kinds
+}
+
+// shareTasks reuses the lists of tasks that have not changed. The reconciler keeps its first copy of
+// an unchanged app, so every task would otherwise be in memory twice.
+func shareTasks(fresh, last []reconcile.Service) {
+	for i := range min(len(fresh), len(last)) {
+		if slices.EqualFunc(fresh[i].Tasks, last[i].Tasks, reconcile.Task.Equal) {
+			fresh[i].Tasks = last[i].Tasks
+		}
+	}
 }

@@ -126,6 +126,7 @@ func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
 	apps := make([]reconcile.App, len(r.drafts))
 	for i, d := range r.drafts {
 		r.hosts.locate(ctx, &d.app)
+		shareTasks(d.app.Services, r.memory.recall(d.app.ID).services)
 		apps[i] = d.app
 	}
 	if err := ctx.Err(); err != nil {

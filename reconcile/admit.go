@@ -89,16 +89,9 @@ func equalApps(a, b App) bool {
 
 // equalServices compares the many tasks by hand, and leaves the few other fields to reflection.
 func equalServices(a, b Service) bool {
-	if !slices.EqualFunc(a.Tasks, b.Tasks, equalTasks) {
+	if !slices.EqualFunc(a.Tasks, b.Tasks, Task.Equal) {
 		return false
 	}
 	a.Tasks, b.Tasks = nil, nil
 	return reflect.DeepEqual(a, b)
-}
-
-func equalTasks(a, b Task) bool {
-	if a.Check != nil && b.Check != nil && *a.Check == *b.Check {
-		a.Check = b.Check
-	}
-	return a == b
 }

@@ -112,6 +112,14 @@ type Task struct {
 	Check *Check
 }
 
+// Equal compares the checks by value.
+func (t Task) Equal(other Task) bool {
+	if t.Check != nil && other.Check != nil && *t.Check == *other.Check {
+		t.Check = other.Check
+	}
+	return t == other
+}
+
 // Check is how HAProxy checks a server. The service's profile says whether it speaks HTTP.
 type Check struct {
 	Interval time.Duration

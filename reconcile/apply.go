@@ -8,7 +8,7 @@ import (
 )
 
 // batchSize bounds the commands in flight, and so the memory that a first fill takes.
-const batchSize = 4096
+const batchSize = 1024
 
 var (
 	errSkipped   = errors.New("not tried, as an earlier operation on the service failed")

@@ -11,6 +11,7 @@ import (
 
 const (
 	recheckInterval = time.Second
+	maxRechecks     = 50
 	// minListGap keeps a storm of events that name no app from becoming a storm of full reads.
 	minListGap = 200 * time.Millisecond
 )
@@ -156,6 +157,26 @@ func (f *feed) fetch(id string, since time.Time) {
 	})
 }
 
+// recheck queues the apps that ask for it, unless there are so many that polling is kinder to the
+// source, as when no name resolves.
+func (f *feed) recheck(apps []App) bool {
+	var ids []string
+	for _, app := range apps {
+		if app.Recheck {
+			ids = append(ids, app.ID)
+		}
+	}
+	if len(ids) > maxRechecks {
+		return false
+	}
+	f.locked(func() {
+		for _, id := range ids {
+			f.rechecks[id] = true
+		}
+	})
+	return true
+}
+
 // keepListing reads every app: at the start, on request, and on a timer whatever the events say.
 func (f *feed) keepListing(ctx context.Context) {
 	backoff := minListGap
@@ -165,17 +186,11 @@ func (f *feed) keepListing(ctx context.Context) {
 		began := time.Now()
 		apps, err := f.list(ctx, since)
 		gap := max(minListGap, time.Since(began))
-		f.locked(func() {
-			for _, app := range apps {
-				if app.Recheck {
-					f.rechecks[app.ID] = true
-				}
-			}
-		})
+		canRecheck := f.recheck(apps)
 
 		interval := f.config.Resync
 		// Only a full list can confirm held removals, so they too make it poll.
-		if !f.source.isStreaming() || f.isHolding() {
+		if !f.source.isStreaming() || f.isHolding() || !canRecheck {
 			interval = min(interval, f.config.Poll)
 		}
 		if err != nil {

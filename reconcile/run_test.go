@@ -277,3 +277,18 @@ func TestARefillKeepsTheVerdictsThatOnlyHAProxyHad(t *testing.T) {
 		s.wantServing(2, "after the restart")
 	})
 }
+
+func TestManyRechecksBecomeAPoll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		apps := appsOf(200, 1)
+		for i := range apps {
+			apps[i].Recheck = true
+		}
+		s := startSidecar(t, Config{}, apps...)
+		s.source.set(appsOf(200, 2)...)
+		s.after(5 * time.Second)
+		if s.wantServing(400, "one poll later"); len(s.source.fetches) > 0 {
+			t.Errorf("%d apps were fetched singly", len(s.source.fetches))
+		}
+	})
+}

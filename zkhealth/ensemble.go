@@ -96,7 +96,7 @@ func (e Ensemble) String() string {
 	return "zk://" + strings.Join(e.Hosts, ",") + e.Chroot
 }
 
-var namePattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,253}$`)
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]*$`)
 
 // hostPort returns host:port in its one canonical spelling.
 func hostPort(text string) (string, bool) {
@@ -107,7 +107,7 @@ func hostPort(text string) (string, bool) {
 	}
 	if addr, err := netip.ParseAddr(host); err == nil && addr.Zone() == "" {
 		host = addr.Unmap().String()
-	} else if !namePattern.MatchString(host) {
+	} else if len(host) > 254 || !namePattern.MatchString(host) {
 		return "", false
 	}
 	return net.JoinHostPort(strings.ToLower(host), strconv.FormatUint(port, 10)), true

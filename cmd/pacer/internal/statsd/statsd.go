@@ -27,7 +27,7 @@ const (
 	maxTimings = 1000
 )
 
-var validPrefix = regexp.MustCompile(`^[\w.-]{0,200}$`)
+var validPrefix = regexp.MustCompile(`^[\w.-]*$`)
 
 // Client batches what it is told. A nil client discards it.
 type Client struct {
@@ -46,7 +46,7 @@ func New(address, prefix string) (*Client, error) {
 	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
 		return nil, errors.New("StatsD's address must be host:port, such as 127.0.0.1:8125")
 	}
-	if !validPrefix.MatchString(prefix) {
+	if len(prefix) > 200 || !validPrefix.MatchString(prefix) {
 		return nil, errors.New("the StatsD prefix may hold up to 200 letters, digits and . _ -")
 	}
 	if prefix != "" {

@@ -1,0 +1,40 @@
+package main
+
+import (
+	"context"
+	"os"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+)
+
+// keepSmall hands memory back after a full pass. A sidecar is idle for most of its life, and the Go
+// runtime would keep the pass's garbage until the next one.
+func keepSmall(ctx context.Context) {
+	const (
+		interval = 100 * time.Millisecond
+		// Less than quiet in one interval is no work, and more than worthwhile is worth a collection.
+		quiet      = 64 << 10
+		worthwhile = 8 << 20
+	)
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	for last, trimmed := uint64(0), uint64(0); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		metrics.Read(sample)
+		allocated := sample[0].Value.Uint64()
+		if allocated-last < quiet && allocated-trimmed > worthwhile {
+			debug.FreeOSMemory()
+			trimmed = allocated
+		}
+		last = allocated
+	}
+}
