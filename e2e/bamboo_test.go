@@ -154,6 +154,12 @@ func playBambooRoutes(c *bambooCluster) {
 	if codes := c.once("plan", "--bamboo", c.rules).codes(); !slices.Equal(codes, []string{"/inner bamboo-rule-untranslatable"}) {
 		c.t.Errorf("the problems are %q", codes)
 	}
+	if out := c.pacer.Run(append([]string{"explain", "/old"}, c.args([]string{"--bamboo", c.rules})...)...); !strings.Contains(out.Stdout, "hdr(host) -i old") {
+		c.t.Errorf("explain does not show the rule: %+v", out)
+	}
+	if out := c.pacer.Run(append([]string{"doctor"}, c.args([]string{"--bamboo", c.rules})...)...); !strings.Contains(out.Stdout, "bamboo-rule-untranslatable") {
+		c.t.Errorf("doctor does not go by the rules: %+v", out)
+	}
 	if stat := c.command("show stat %s 2 -1", c.backend("group_plain_10000")); !strings.Contains(stat, ",leastconn,") {
 		c.t.Errorf("the backend does not balance by connections:\n%s", stat)
 	}
