@@ -95,7 +95,7 @@ func TestChaos(t *testing.T) {
 			sum.Requests, sum.Failures, sum.Misrouted = sum.Requests+totals.Requests, sum.Failures+totals.Failures, sum.Misrouted+totals.Misrouted
 		}
 	}
-	t.Logf("%d rounds, %d tasks, %d requests: %d misrouted, %d for an app or an HAProxy that was not there", rounds, c.launched, sum.Requests, sum.Misrouted, sum.Failures)
+	t.Logf("%d rounds, %d tasks, %d requests: %d misrouted, %d failed, as some must while apps are deleted and HAProxy crashes", rounds, c.launched, sum.Requests, sum.Misrouted, sum.Failures)
 	if sum.Requests == sum.Failures {
 		t.Error("no request was answered, so none could have been misrouted")
 	}

@@ -15,10 +15,13 @@ import (
 	"syscall"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/pacer/pacer/e2e/internal/haproxy"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/layout"
 )
 
 var warmConfig = []string{"--spare-backends", "8"}
@@ -33,6 +36,15 @@ func (d *drill) awaitSaved(dir, words string, want bool) {
 		}
 		return err
 	})
+}
+
+// reconfigure writes the configuration again, with fewer spares.
+func (d *drill) reconfigure(line string) {
+	d.t.Helper()
+	if out := d.pacer.Run("config", "--force", "--haproxy-version", line, "--out", d.dir, "--socket", d.target, "--bind", d.addr.String(),
+		"--http-port", fmt.Sprint(httpPort), "--https-port", fmt.Sprint(httpsPort), "--spare-backends", "2"); out.Status != 0 {
+		d.t.Fatalf("pacer config: %+v", out)
+	}
 }
 
 // expectAtOnce gives HAProxy no second chance. An empty app stands for a refusal with 403.
@@ -97,10 +109,7 @@ func TestWarmStart(t *testing.T) {
 		startCold()
 
 		t.Log("a new configuration keeps the state")
-		if out := d.pacer.Run("config", "--force", "--haproxy-version", line, "--out", d.dir, "--socket", d.target, "--bind", d.addr.String(),
-			"--http-port", fmt.Sprint(httpPort), "--https-port", fmt.Sprint(httpsPort), "--spare-backends", "2"); out.Status != 0 {
-			t.Fatalf("pacer config: %+v", out)
-		}
+		d.reconfigure(line)
 		startCold()
 
 		t.Log("what came from the files can be changed like anything else")
@@ -114,15 +123,22 @@ func TestWarmStart(t *testing.T) {
 	})
 }
 
+const declaredWeb = `backend web_10000
+  mode http
+  balance roundrobin
+  timeout connect 5s
+  timeout server 30s
+  http-response set-header X-Declared yes
+`
+
 func TestAnOperatorDeclaresAWarmBackend(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
-		const own = "backend web_10000\n  mode http\n  balance roundrobin\n  timeout connect 5s\n  timeout server 30s\n  http-response set-header X-Declared yes\n"
 		d := newDrill(t, setup{line: line, config: warmConfig})
 		tasks := d.deploy(webApp("/web", 10000, "HAPROXY_0_VHOST", "web.example.com"), 2)
 		d.start("--warm-dir", d.dir)
 		d.awaitSaved(d.dir, tasks[0].Addr.String(), true)
 
-		d.must(os.WriteFile(filepath.Join(d.dir, "50-own.cfg"), []byte(own), 0o644))
+		d.must(os.WriteFile(filepath.Join(d.dir, "50-own.cfg"), []byte(declaredWeb), 0o644))
 		d.awaitSaved(d.dir, "\nbackend web_10000", false)
 		awaitDeclared := func() {
 			t.Helper()
@@ -145,6 +161,43 @@ func TestAnOperatorDeclaresAWarmBackend(t *testing.T) {
 		d.must(d.haproxy.Restart())
 		awaitDeclared()
 	})
+}
+
+func TestConfigMakesWayForABackendDeclaredWhilePacerIsDown(t *testing.T) {
+	t.Parallel()
+	d := newDrill(t, setup{})
+	tasks := d.deploy(webApp("/web", 10000), 1)
+	d.start("--warm-dir", d.dir)
+	d.awaitSaved(d.dir, tasks[0].Addr.String(), true)
+	d.must(d.sidecar.Stop())
+
+	d.must(os.WriteFile(filepath.Join(d.dir, "50-own.cfg"), []byte(declaredWeb), 0o644))
+	d.reconfigure("3.4")
+	d.must(d.haproxy.Restart())
+	d.reconcile()
+	if reply := d.awaitApp("/web", d.url(10000, "/")); reply.Header.Get("X-Declared") == "" {
+		t.Errorf("the declared backend did not answer: %+v", reply)
+	}
+}
+
+// "pacer config --force" may run beside a sidecar, and so may a second sidecar.
+func TestWritersShareAWarmFolder(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	config := layout.Config{Socket: haproxy.Socket("/run"), HTTPPort: httpPort, Dynamic: true, Overwrite: true}
+	zkMust(t, layout.Write(dir, config))
+	warm, err := layout.NewWarm(dir)
+	zkMust(t, err)
+	for i := range 30 {
+		entry := reconcile.Key{Table: reconcile.Owners, Name: fmt.Sprint("web_", i)}
+		var writers errgroup.Group
+		writers.Go(func() error { return layout.Write(dir, config) })
+		writers.Go(func() error { return warm.Save(&reconcile.Snapshot{Entries: map[reconcile.Key]string{entry: "x"}}) })
+		zkMust(t, writers.Wait())
+		if text, err := os.ReadFile(filepath.Join(dir, layout.Map(entry.Table))); !strings.Contains(string(text), entry.Name) {
+			t.Fatalf("the last save is lost: the map has %q, error %v", text, err)
+		}
+	}
 }
 
 func TestAFullDiskLeavesTheLastGoodCopy(t *testing.T) {

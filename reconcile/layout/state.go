@@ -2,12 +2,15 @@ package layout
 
 import (
 	"errors"
+	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/google/renameio/v2"
 
@@ -35,6 +38,19 @@ func newState() state {
 		}
 	}
 	return s
+}
+
+// lock keeps other writers out of the folder until the result is closed. Without it, one would sweep
+// away the generation that another is about to link to.
+func lock(dir string) (io.Closer, error) {
+	folder, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(folder.Fd()), syscall.LOCK_EX); err != nil {
+		return nil, errors.Join(fmt.Errorf("locking %s: %w", dir, err), folder.Close())
+	}
+	return folder, nil
 }
 
 // readState returns the folder's state, which is empty in a new folder.

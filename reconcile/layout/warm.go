@@ -33,12 +33,13 @@ func NewWarm(dir string) (*Warm, error) {
 
 // Save brings the folder up to date. If it fails, the last good copy stays in force.
 func (w *Warm) Save(snapshot *reconcile.Snapshot) error {
-	configs, stamp, err := w.configFiles()
-	if err != nil || snapshot == w.snapshot && stamp == w.stamp {
+	folder, err := lock(w.dir)
+	if err != nil {
 		return err
 	}
-	declared, err := declaredIn(configs)
-	if err != nil {
+	defer folder.Close()
+	configs, stamp, err := configFiles(w.dir)
+	if err != nil || snapshot == w.snapshot && stamp == w.stamp {
 		return err
 	}
 	facts, err := os.ReadFile(filepath.Join(w.dir, factsFile))
@@ -47,10 +48,8 @@ func (w *Warm) Save(snapshot *reconcile.Snapshot) error {
 	}
 	s := w.stateOf(snapshot)
 	s.backends.addSpares(parseMap(facts))
-	// HAProxy would not start with a backend defined twice, and the operator's comes first.
-	for _, name := range declared {
-		delete(s.backends, name)
-		delete(s.tables[reconcile.Owners], name)
+	if err := s.dropDeclared(configs); err != nil {
+		return err
 	}
 
 	files := s.files()
@@ -88,14 +87,14 @@ func (w *Warm) stateOf(snapshot *reconcile.Snapshot) state {
 
 // configFiles lists the configuration files that pacer does not keep, with a stamp that changes
 // when one of them does.
-func (w *Warm) configFiles() (files []string, stamp string, err error) {
-	entries, err := os.ReadDir(w.dir)
+func configFiles(dir string) (files []string, stamp string, err error) {
+	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		name := entry.Name()
 		if filepath.Ext(name) != ".cfg" || name == backendsLink || strings.HasPrefix(name, ".") {
 			continue
 		}
-		file := filepath.Join(w.dir, name)
+		file := filepath.Join(dir, name)
 		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() {
 			files = append(files, file)
 			stamp += fmt.Sprintln(name, info.Size(), info.ModTime().UnixNano())
@@ -106,16 +105,17 @@ func (w *Warm) configFiles() (files []string, stamp string, err error) {
 
 var declaration = regexp.MustCompile(`(?m)^[ \t]*(?:backend|listen)[ \t]+["']?([\w.:-]+)`)
 
-func declaredIn(files []string) ([]string, error) {
-	var names []string
-	for _, file := range files {
+// dropDeclared gives way to the operator's backends, as HAProxy would not start with one defined twice.
+func (s state) dropDeclared(configs []string) error {
+	for _, file := range configs {
 		text, err := os.ReadFile(file)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		for _, match := range declaration.FindAllSubmatch(text, -1) {
-			names = append(names, string(match[1]))
+		for _, match := range declaration.FindAllStringSubmatch(string(text), -1) {
+			delete(s.backends, match[1])
+			delete(s.tables[reconcile.Owners], match[1])
 		}
 	}
-	return names, nil
+	return nil
 }

@@ -34,6 +34,14 @@ func Write(dir string, config Config) error {
 	if err != nil {
 		return err
 	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	folder, err := lock(dir)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
 	state, err := readState(dir)
 	if err != nil {
 		return err
@@ -44,10 +52,11 @@ func Write(dir string, config Config) error {
 	if config.Certificates != nil {
 		state.certificates = config.Certificates
 	}
-
-	if err := os.MkdirAll(dir, 0o755); err != nil {
+	configs, _, err := configFiles(dir)
+	if err := errors.Join(err, state.dropDeclared(configs)); err != nil {
 		return err
 	}
+
 	if err := state.write(dir, state.files()); err != nil {
 		return err
 	}
