@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -191,7 +192,7 @@ func TestStatusPageEditsRules(t *testing.T) {
 	b.look("rules", "light", 1280, 860)
 
 	// The same server under another name is what a rebound page would reach.
-	b.do(chromedp.Navigate(fmt.Sprintf("http://%s:%d/", reboundName, adminPort)))
+	b.do(chromedp.Navigate("http://" + net.JoinHostPort(reboundName, fmt.Sprint(adminPort))))
 	b.click(`[data-action="deleteRule"]`)
 	b.click("#agree")
 	b.awaitText("#notice", "must be addressed to localhost")

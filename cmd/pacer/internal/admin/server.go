@@ -86,7 +86,9 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 	if web.Shutdown(grace) != nil {
 		_ = web.Close()
 	}
-	<-failed
+	if err := <-failed; !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
 	return nil
 }
 
