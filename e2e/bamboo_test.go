@@ -3,6 +3,7 @@ package e2e
 import (
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -11,6 +12,7 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -281,12 +283,15 @@ func playBambooConfig(c *bambooCluster) {
 		command := c.pacer.Command(c.t.Context(), append([]string{"plan", "--output", "json", "--bamboo-config", file}, args...)...)
 		command.Env = append(command.Env, variable)
 		out, err := command.Output()
+		if failure, failed := errors.AsType[*exec.ExitError](err); failed {
+			return report{Outcome: rig.Outcome{Status: failure.ExitCode(), Stderr: string(failure.Stderr)}}
+		}
 		c.must(err)
 		c.must(json.Unmarshal(out, &r))
 		return r
 	}
-	if codes := plan("BAMBOO_ZK_PATH=/mistyped").codes(); !slices.Equal(codes, []string{" bamboo-path-missing"}) {
-		c.t.Errorf("the variable should win over the file, but the problems are %q", codes)
+	if r := plan("BAMBOO_ZK_PATH=/mistyped"); r.Status != 1 || !strings.Contains(r.Stderr, "does not exist") {
+		c.t.Errorf("the variable should win over the file, and its path be refused, but the plan is %+v", r)
 	}
 	if r := plan("BAMBOO_ZK_PATH=/mistyped", "--bamboo", c.rules); len(r.Problems) > 0 || len(r.Operations) == 0 {
 		c.t.Errorf("the flag should win over the variable, but the plan is %+v", r)

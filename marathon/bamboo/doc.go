@@ -14,8 +14,6 @@ const (
 	RuleNarrowed reconcile.Code = "bamboo-rule-narrowed"
 	// RulesUnreadable means that the last rules read stand in for the current ones.
 	RulesUnreadable reconcile.Code = "bamboo-rules-unreadable"
-	// PathMissing is a path at which no Bamboo has ever run, so that every app has the default rule.
-	PathMissing reconcile.Code = "bamboo-path-missing"
 	// BadTCPPort is a BAMBOO_TCP_PORT that is no port.
 	BadTCPPort reconcile.Code = "bamboo-bad-tcp-port"
 )

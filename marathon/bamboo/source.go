@@ -46,14 +46,13 @@ type Source struct {
 	mu sync.Mutex
 	// rules is nil until they have been read. It is replaced, never changed.
 	rules map[string]rule
-	// doubt is why they may be out of date, and pathMissing is set if there never were any to read.
-	doubt       error
-	pathMissing bool
-	watcher     reconcile.Watcher
+	// doubt is why they may be out of date.
+	doubt   error
+	watcher reconcile.Watcher
 	// reads numbers the reads of Marathon as they begin. listed is that of the newest full list.
 	reads, listed uint64
 	known         map[string]knownApp
-	// carrier is the one app that carries ownProblem.
+	// carrier is the one app that carries the problem of doubt, as a source has nothing else to.
 	carrier string
 	// vouched says when each app was last seen while the rules were current.
 	vouched map[string]time.Time
@@ -114,11 +113,6 @@ func (s *Source) update(rules map[string]rule, err error) {
 	if s.rules == nil && s.doubt == nil {
 		defer close(s.settled)
 	}
-	// Bamboo starts with no rules at a missing path. But one that goes missing has been lost.
-	pathMissing := errors.Is(err, errNoPath) && len(s.rules) == 0
-	if pathMissing {
-		err = nil
-	}
 	if err != nil {
 		// An outage words its error anew for each member, and is worth reporting once.
 		isNews := s.doubt == nil || errors.Is(err, errNoPath) != errors.Is(s.doubt, errNoPath)
@@ -133,8 +127,6 @@ func (s *Source) update(rules map[string]rule, err error) {
 	}
 	if s.doubt != nil {
 		s.log.Info().Msg("Bamboo's rules can be read again")
-	}
-	if s.doubt != nil || s.rules != nil && pathMissing != s.pathMissing {
 		s.changed("")
 	} else {
 		for id := range s.known {
@@ -144,7 +136,7 @@ func (s *Source) update(rules map[string]rule, err error) {
 			}
 		}
 	}
-	s.rules, s.doubt, s.pathMissing = rules, nil, pathMissing
+	s.rules, s.doubt = rules, nil
 }
 
 // changed needs the lock.
@@ -261,22 +253,9 @@ func (s *Source) finish(app *reconcile.App, read uint64) {
 	case !strings.ContainsAny(app.ID, " \t#"):
 		route(app, "path_beg -i "+app.ID, "the default rule")
 	}
-	if problem := s.ownProblem(); problem.Code != "" && app.ID == s.carrier {
-		app.Problems = append(slices.Clip(app.Problems), problem)
-	}
-}
-
-// ownProblem belongs to no app, but a source has nothing else to carry it.
-func (s *Source) ownProblem() reconcile.Problem {
-	switch {
-	case s.doubt != nil:
-		return reconcile.Problem{Code: RulesUnreadable, Message: fmt.Sprintf(
-			"Bamboo's rules at %s cannot be read (%v), so the last ones stay in force: restore them, or the way to ZooKeeper", s.where, s.doubt)}
-	case s.pathMissing:
-		return reconcile.Problem{Code: PathMissing, Message: fmt.Sprintf(
-			"%s does not exist, so every app has the default rule: check it against Bamboo's Zookeeper.Path, or store a first rule", s.where)}
-	default:
-		return reconcile.Problem{}
+	if s.doubt != nil && app.ID == s.carrier {
+		app.Problems = append(slices.Clip(app.Problems), reconcile.Problem{Code: RulesUnreadable, Message: fmt.Sprintf(
+			"Bamboo's rules at %s cannot be read (%v), so the last ones stay in force: restore them, or the way to ZooKeeper", s.where, s.doubt)})
 	}
 }
 

@@ -152,10 +152,12 @@ func TestAnAppWhosePortsCannotBeReadIsNotTakenForAWorker(t *testing.T) {
 	}
 }
 
-func TestAPathThatNeverExistedIsReported(t *testing.T) {
+func TestAPathThatNeverExistedExposesNothing(t *testing.T) {
 	f := newFixture(t, mt.Version0_7, marathon.Options{}, web("/a"))
 	clear(f.tree.nodes)
-	await(t, "/a: */a !path-missing", f.summary)
+	if apps, err := f.Apps(t.Context()); !errors.Is(err, errNoPath) {
+		t.Fatalf("got %v and %v", apps, err)
+	}
 	f.tree.mu.Lock()
 	f.tree.nodes[root] = "" // No watch tells of this.
 	f.tree.mu.Unlock()

@@ -97,7 +97,9 @@ func (s store) put(ctx context.Context, r rule) error {
 	return err
 }
 
-var errNoPath = errors.New("the path does not exist")
+// Bamboo creates its path when it starts, so a missing one is mistyped or lost. Taking it for one with
+// no rules would put every app on its default route.
+var errNoPath = errors.New("the path does not exist: check it against Bamboo's Zookeeper.Path, or create it")
 
 // pathRetry is how often a missing path is looked for, since an empty one would look no different.
 const pathRetry = 2 * time.Second
