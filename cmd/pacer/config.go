@@ -25,7 +25,7 @@ type configCmd struct {
 	HAProxyVersion string         `name:"haproxy-version" required:"" placeholder:"3.4" help:"The HAProxy that will run it: 2.6 or later."`
 	Out            string         `required:"" placeholder:"DIR" help:"Folder to write. Start HAProxy with \"haproxy -f DIR\"."`
 	Socket         string         `default:"/run/haproxy/admin.sock" placeholder:"PATH" help:"Where HAProxy makes its admin socket (default ${default})."`
-	User           string         `help:"User that an HAProxy started by root runs as, and that owns the socket."`
+	User           string         `placeholder:"USER[:GROUP]" help:"Who an HAProxy started by root runs as, and who owns the socket."`
 	Bind           []string       `placeholder:"ADDR" help:"Address to listen on. Repeat it for several. The default is all."`
 	HTTPPort       uint16         `name:"http-port" default:"80" help:"Port for routing by host and path. 0 turns any listener off."`
 	HTTPSPort      uint16         `name:"https-port" default:"443" help:"The same over TLS."`
@@ -44,7 +44,7 @@ func (*configCmd) Help() string {
 
 Examples:
 
-  pacer config --haproxy-version 3.4 --out /etc/haproxy/pacer --user haproxy
+  pacer config --haproxy-version 3.4 --out /etc/haproxy/pacer --user haproxy:haproxy
   pacer config --haproxy-version 2.6 --out ./lb --socket ./lb/admin.sock --bind 127.0.0.1 --http-port 8080 --https-port 0`
 }
 
@@ -77,8 +77,9 @@ func (c *configCmd) Run(term *terminal) error {
 
 func (c *configCmd) layout() (config layout.Config, err error) {
 	config = layout.Config{
-		User: c.User, HTTPPort: c.HTTPPort, HTTPSPort: c.HTTPSPort, AppIDPort: c.AppIDPort, StatsPort: c.StatsPort, Overwrite: c.Force,
+		HTTPPort: c.HTTPPort, HTTPSPort: c.HTTPSPort, AppIDPort: c.AppIDPort, StatsPort: c.StatsPort, Overwrite: c.Force,
 	}
+	config.User, config.Group, _ = strings.Cut(c.User, ":")
 	if config.Socket, err = filepath.Abs(strings.TrimPrefix(c.Socket, "unix://")); err != nil {
 		return config, err
 	}

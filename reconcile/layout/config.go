@@ -18,8 +18,8 @@ import (
 type Config struct {
 	// Socket is the absolute path of the admin socket. Two more sockets are made beside it.
 	Socket string
-	// User, if set, is who an HAProxy started by root runs as, and who owns its sockets.
-	User string
+	// User and Group, if set, are who an HAProxy started by root runs as, and who owns its sockets.
+	User, Group string
 	// Bind lists the addresses to listen on. If it is empty, all are used.
 	Bind []netip.Addr
 	// A port of zero turns its listener off.
@@ -72,8 +72,8 @@ func (c Config) Validate() error {
 	if !filepath.IsAbs(c.Socket) || len(c.Socket) > maxSocketPath || strings.ContainsFunc(c.Socket, isUnsafe) {
 		return fmt.Errorf("the socket %q must be an absolute path of at most %d bytes, with no quote, comma or control character", c.Socket, maxSocketPath)
 	}
-	if !userPattern.MatchString(c.User) {
-		return fmt.Errorf("%q is not a user's name: use letters, digits and . _ - only", c.User)
+	if !userPattern.MatchString(c.User + c.Group) {
+		return fmt.Errorf("the user %q and the group %q may hold only letters, digits and . _ -", c.User, c.Group)
 	}
 	if slices.ContainsFunc(c.Bind, func(addr netip.Addr) bool { return !addr.IsValid() || addr.Zone() != "" }) {
 		return errors.New("each address to bind must be a plain IP address, with no zone")
