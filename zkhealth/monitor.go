@@ -48,6 +48,8 @@ type Monitor struct {
 	// members and their health are in the order of the ensemble's hosts.
 	members []Member
 	health  []health
+	// probed is when the members were last probed, and quorate when they last had a quorum.
+	probed, quorate time.Time
 	// announced is the doubt that was last logged and passed on.
 	announced  string
 	registries subjects[string, listing]
@@ -159,8 +161,10 @@ func (m *Monitor) probeEnsemble(ctx context.Context, changed func(app string)) {
 			return
 		}
 		m.update(changed, func() (apps []string) {
-			m.members = members
-			m.trust.probed(time.Now(), members)
+			if m.members, m.probed = members, time.Now(); Quorum(members) == Yes {
+				m.quorate = m.probed
+			}
+			m.trust.probed(m.probed, members)
 			for i, member := range members {
 				if m.health[i].observe(member) && m.config.ServicePort != 0 {
 					apps = []string{ensembleApp}
@@ -227,13 +231,19 @@ type Status struct {
 	// Members is empty until the first probes are back, and if there is no ensemble.
 	Members []Member `json:"members"`
 	Doubt   string   `json:"doubt"`
+	// LastAttempt is the last round of probes, and LastSuccess the last that found a quorum.
+	LastAttempt time.Time `json:"lastAttempt,omitzero"`
+	LastSuccess time.Time `json:"lastSuccess,omitzero"`
 }
 
 // Status returns a snapshot, and touches no network.
 func (m *Monitor) Status() Status {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return Status{Quorum: cmp.Or(m.trust.quorum.verdict, Unknown), Members: append([]Member{}, m.members...), Doubt: m.doubt()}
+	return Status{
+		Quorum: cmp.Or(m.trust.quorum.verdict, Unknown), Members: append([]Member{}, m.members...), Doubt: m.doubt(),
+		LastAttempt: m.probed, LastSuccess: m.quorate,
+	}
 }
 
 const ensembleApp = "zookeeper"

@@ -64,8 +64,7 @@ func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 	source := prometheus.Labels{"source": "marathon"}
 	out.flag("pacer_source_up", "Whether the last full read of the source worked.", o.Marathon.Error == "" && !o.Marathon.LastSuccess.IsZero(), source)
 	out.flag("pacer_source_streaming", "Whether the event stream is connected.", o.Marathon.Streaming, source)
-	out.time("pacer_source_last_attempt_timestamp_seconds", "When a full read of the source last ended.", o.Marathon.LastAttempt, source)
-	out.time("pacer_source_last_success_timestamp_seconds", "When a full read of the source last worked.", o.Marathon.LastSuccess, source)
+	out.attempts(source, o.Marathon.LastAttempt, o.Marathon.LastSuccess)
 
 	problems := map[reconcile.Code]int{}
 	for _, problem := range o.Problems {
@@ -104,7 +103,13 @@ func (out gaugeSink) target(t target) {
 	}
 }
 
+func (out gaugeSink) attempts(source prometheus.Labels, last, lastGood time.Time) {
+	out.time("pacer_source_last_attempt_timestamp_seconds", "When a full read of the source last ended.", last, source)
+	out.time("pacer_source_last_success_timestamp_seconds", "When a full read of the source last worked.", lastGood, source)
+}
+
 func (out gaugeSink) zooKeeper(zk zkhealth.Status) {
+	out.attempts(prometheus.Labels{"source": "zookeeper"}, zk.LastAttempt, zk.LastSuccess)
 	for _, verdict := range []zkhealth.Verdict{zkhealth.Yes, zkhealth.No, zkhealth.Unknown} {
 		out.flag("pacer_zookeeper_quorum", "1 for the verdict in force.", zk.Quorum == verdict, prometheus.Labels{"verdict": string(verdict)})
 	}
