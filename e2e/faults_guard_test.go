@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
@@ -151,4 +152,27 @@ func TestGuardReleasesWhatIsConfirmed(t *testing.T) {
 	f.hide()
 	f.awaitWhole(0, 1, 2, 3, 4)
 	f.expectKept(slices.Concat(f.tasks[3], f.tasks[4])...)
+}
+
+func TestGuardHoldsAnEmptyListUntilTheNext(t *testing.T) {
+	t.Parallel()
+	d := newDrill(t, setup{})
+	web, other := d.deploy(webApp("/web", 10000), 1), d.deploy(webApp("/other", 10001), 1)
+	d.reconcile()
+	d.start("--marathon-timeout", "1m")
+	d.awaitStreams(1)
+	d.marathon.Hide("/web", "/other")
+	d.awaitLog("lists no app at all")
+
+	t.Log("one app is read again while the next list is still on its way")
+	hold := d.marathon.HoldNext("")
+	defer hold.Release()
+	d.awaitCaught(hold)
+	d.marathon.Hide()
+	// Held removals are tried again every second, which no condition shows.
+	for end := time.Now().Add(2 * time.Second); time.Now().Before(end); time.Sleep(200 * time.Millisecond) {
+		web = append(web, d.grow("/web"))
+		d.awaitServers("web_10000", web...)
+	}
+	d.expectKept(other...)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/e2e/internal/rig"
+	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -74,6 +75,15 @@ func (d *drill) awaitStreams(n int) {
 		}
 		return nil
 	})
+}
+
+func (d *drill) awaitCaught(hold *marathontest.Hold) {
+	d.t.Helper()
+	select {
+	case <-hold.Caught:
+	case <-time.After(patience):
+		d.t.Fatal("pacer never made the read that was to be held")
+	}
 }
 
 // grow adds a task to an app.

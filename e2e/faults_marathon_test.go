@@ -39,7 +39,7 @@ func TestMarathonFailover(t *testing.T) {
 		t.Run(string(version), func(t *testing.T) {
 			t.Parallel()
 			d := newDrill(t, setup{marathon: marathontest.Options{Version: version, Nodes: 2, Shuffle: true}})
-			d.deploy(webApp("/other", 10001), 1)
+			other := d.deploy(webApp("/other", 10001), 1)
 			tasks := d.deploy(checkedWebApp("/web", 10000), 2)
 			d.start("--group", "*", "--marathon-timeout", "500ms")
 			d.awaitServers("web_10000", tasks...)
@@ -70,6 +70,7 @@ func TestMarathonFailover(t *testing.T) {
 			survive("the leader exits, and the next has no health results",
 				func() { d.marathon.LoseHealth(true); d.marathon.Stop(0); d.marathon.Elect(1) },
 				func() { d.marathon.LoseHealth(false) })
+			d.expectKept(other...)
 		})
 	}
 }
@@ -188,11 +189,7 @@ func TestAFetchInFlightRevivesNothing(t *testing.T) {
 	} {
 		hold := d.marathon.HoldNext(read.app)
 		read.cause()
-		select {
-		case <-hold.Caught:
-		case <-time.After(patience):
-			t.Fatalf("pacer never read %q", read.app)
-		}
+		d.awaitCaught(hold)
 		var killed *rig.Task
 		killed, tasks = tasks[0], tasks[1:]
 		d.skipLog()
