@@ -118,16 +118,17 @@ func (d *drill) expectKept(tasks ...*rig.Task) {
 	}
 }
 
-// flawlessTraffic runs until the test ends, and fails it for a single bad request.
-func (d *drill) flawlessTraffic(app string, port uint16) {
+// flawlessTraffic fails the test for a single bad request. Defer its end, as clean-up would stop
+// the newer tasks first.
+func (d *drill) flawlessTraffic(app string, port uint16) (end func()) {
 	d.t.Helper()
 	d.awaitApp(app, d.url(port, "/"))
 	traffic := rig.StartTraffic(app, 1, 20*time.Millisecond, d.url(port, "/"))
-	d.t.Cleanup(func() {
+	return func() {
 		if totals := traffic.Stop(); totals.Requests == 0 || totals.Failures+totals.Misrouted > 0 {
 			d.t.Errorf("the traffic to %s: %+v", app, totals)
 		}
-	})
+	}
 }
 
 func (d *drill) awaitRefusal(port uint16) {

@@ -43,7 +43,7 @@ func TestMarathonFailover(t *testing.T) {
 			tasks := d.deploy(checkedWebApp("/web", 10000), 2)
 			d.start("--group", "*", "--marathon-timeout", "500ms")
 			d.awaitServers("web_10000", tasks...)
-			d.flawlessTraffic("/web", 10000)
+			defer d.flawlessTraffic("/web", 10000)()
 
 			survive := func(name string, fail, mend func()) {
 				t.Log(name)

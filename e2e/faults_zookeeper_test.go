@@ -175,7 +175,7 @@ func (z *zkDrill) expiredSession() {
 	z.register(z.frailClient(relay), tasks...)
 	z.start("--zk", "zk://"+relay, "--zk-grace", "5s")
 	z.awaitLog(logTrust)
-	z.flawlessTraffic("/web", 10000)
+	defer z.flawlessTraffic("/web", 10000)()
 	z.awaitServers("web_10000", tasks...)
 
 	cut()
@@ -190,7 +190,7 @@ func (z *zkDrill) frozenLeader() {
 	z.register(z.frailClient(z.leader.Addr), tasks...)
 	z.start("--zk", z.ensemble.URL(), "--zk-grace", "10s")
 	z.awaitLog(logTrust)
-	z.flawlessTraffic("/web", 10000)
+	defer z.flawlessTraffic("/web", 10000)()
 	z.awaitServers("web_10000", tasks...)
 
 	z.leader.Freeze()
@@ -205,7 +205,7 @@ func (z *zkDrill) quorumLoss() {
 	z.deploy(webApp("/ended", 10002), 1)
 	z.start("--zk", z.ensemble.URL(), "--zk-grace", "1s")
 	z.awaitLog(logTrust)
-	z.flawlessTraffic("/web", 10000)
+	defer z.flawlessTraffic("/web", 10000)()
 	z.awaitApp("/ended", z.url(10002, "/"))
 
 	z.kill(z.leader, z.followers[0])
