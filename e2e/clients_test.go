@@ -16,6 +16,7 @@ import (
 func clientAt(from netip.Addr, serverName string) *http.Client {
 	return rig.NewClient(&http.Transport{
 		DisableKeepAlives: true,
+		ForceAttemptHTTP2: true,
 		DialContext:       (&net.Dialer{LocalAddr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(from, 0))}).DialContext,
 		TLSClientConfig:   &tls.Config{ServerName: serverName, InsecureSkipVerify: true},
 	})

@@ -90,7 +90,7 @@ func (s site) canary() {
 	expectShare := func(percent float64) {
 		s.t.Helper()
 		s.awaitEmptyPlan()
-		// Whole rounds of the weights, less a request for each server, give the share exactly.
+		// Whole rounds of the weights give the share, but for a request to each of the five servers.
 		round := 0
 		for _, columns := range s.servers(s.backend("birds_10094")) {
 			weight, err := strconv.Atoi(columns["uweight"])

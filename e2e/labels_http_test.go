@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/pacer/pacer/e2e/internal/rig"
@@ -44,6 +45,9 @@ func (s site) strippedPrefix() {
 			answer := s.get(app, path).Answer
 			s.equal("what "+path+" became with "+label, app.host+want, answer.Host+answer.URI)
 		}
+		reply, err := rig.GetWith(clientAt(s.addr, app.host), s.secureURL(httpsPort, "/v1.0/x?y"), "Host", app.host)
+		s.must(err)
+		s.equal("the request over TLS", app.host+"/x?y", reply.Answer.Host+strings.TrimPrefix(reply.Answer.URI, "https://"+app.host))
 		s.equal("the path by port", "/x", s.expectApp(app.id, s.url(app.port, "/v1.0/x")).Answer.URI)
 		s.relabel(app.id, "HAPROXY_0_HTTP_BACKEND_PROXYPASS_PATH", "")
 		s.awaitEqual("the path", "/v1.0/x", func() string { return s.get(app, "/v1.0/x").Answer.URI })

@@ -63,6 +63,15 @@ func (s site) keptConnections() {
 
 	s.relabel(app.id, "HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL", "")
 	s.awaitEqual("a request", "200 /x", next)
+	s.relabel(app.id, "HAPROXY_0_MODE", "tcp")
+	s.awaitEmptyPlan()
+	s.awaitEqual("a request in TCP mode", "200 /prefix/x", next)
+	client.CloseIdleConnections()
+
+	// The plan empties only if the TCP backend can be deleted.
+	s.relabel(app.id, "HAPROXY_0_MODE", "")
+	s.awaitEmptyPlan()
+	s.equal("a request in HTTP mode again", "200 /x", next())
 	s.relabel(app.id, "HAPROXY_0_SSL_CERT", "site.pem")
 	s.awaitEmptyPlan()
 	before := app.tasks[0].Requests.Load()

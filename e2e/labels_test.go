@@ -33,6 +33,7 @@ type liveApp struct {
 	tasks             []*rig.Task
 }
 
+// labelledBackends are declared for a deployment script, which goes by name, and for a password.
 const labelledBackends = `
 backend colours_10092 from pacer-http-roundrobin-httpchk
 
@@ -55,6 +56,7 @@ func TestLabels(t *testing.T) {
 		s.try("routes", site.routePrecedence)
 		s.try("BACKEND_WEIGHT", site.priority)
 		s.try("GROUP and ENABLED", site.choosingPorts)
+		s.try("PORT", site.servicePort)
 		s.try("MODE and forwarded headers", site.mode)
 		s.try("a task that speaks first", site.taskSpeaksFirst)
 		s.try("kept connections", site.keptConnections)
@@ -168,6 +170,19 @@ func (s site) choosingPorts() {
 	}
 }
 
+// servicePort renames the service, so its host passes from one backend to another.
+func (s site) servicePort() {
+	app := s.launch("moving", 2)
+	s.underLoad(app.id, app.host, func() {
+		for _, port := range []uint16{10095, 10096, app.port} {
+			s.relabel(app.id, "HAPROXY_0_PORT", fmt.Sprint(port))
+			s.awaitApp(app.id, s.url(port, "/"))
+		}
+		s.awaitEmptyPlan()
+	})
+	s.expectStatus(hungUp, s.url(10095, "/"))
+}
+
 func (s site) mode() {
 	app := s.launch("mode", 1)
 	forwarded := func(reply rig.Reply) string {
@@ -203,21 +218,18 @@ func (s site) balance() {
 	s.equal("by source", []int{9}, served(9))
 
 	change("LeastConn")
-	// A request that has just ended may still count, so one stream alone could tie with it.
-	busy := map[string]int{}
-	streams := []*rig.Stream{}
+	// Two tasks are kept far busier than a request that has just ended can make the third.
+	var streams []*rig.Stream
 	for range 9 {
 		streams = append(streams, s.stream(httpPort, app.host))
 	}
 	for _, stream := range streams {
 		if stream.Task == app.tasks[0].ID {
 			s.must(stream.Close())
-		} else {
-			busy[stream.Task]++
 		}
 	}
 	s.awaitStat(app.service, app.tasks[0], "scur", "0")
-	s.equal(fmt.Sprint("by least connections, beside ", busy), map[string]int{app.tasks[0].ID: 6}, s.spread(6, s.url(httpPort, "/"), "Host", app.host))
+	s.equal("by least connections", map[string]int{app.tasks[0].ID: 6}, s.spread(6, s.url(httpPort, "/"), "Host", app.host))
 
 	s.relabel(app.id, "HAPROXY_0_BALANCE", "uri")
 	s.expectProblem(s.once("plan"), app.id, marathon.NeedsDeclaredBackend, app.service)

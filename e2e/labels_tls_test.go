@@ -12,10 +12,10 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/pacer/pacer/e2e/internal/rig"
+	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
 )
@@ -97,13 +97,10 @@ func (s site) passthrough() {
 	s.awaitAppSecurely("", httpsPort, live.host)
 	s.awaitShown(true, httpsPort, live.host, own)
 
-	// These may be refused, but not accepted and then left unrouted.
-	for label, host := range map[string]string{"*": "unknown.test", "ported.test:8443": "ported.test"} {
-		s.relabel(app.ID, "HAPROXY_0_VHOST", label)
-		s.awaitEmptyPlan()
-		if !slices.Contains(s.once("plan").codes(), app.ID+" bad-label") {
-			s.awaitShown(true, httpsPort, host, own)
-		}
+	// SNI has no port, and no default.
+	for _, hosts := range []string{"*", "ported.test:8443"} {
+		s.relabel(app.ID, "HAPROXY_0_VHOST", hosts)
+		s.expectProblem(s.once("plan"), app.ID, marathon.BadLabel, hosts)
 	}
 }
 

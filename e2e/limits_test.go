@@ -42,6 +42,10 @@ func outOfSpares(c *cluster) {
 	c.awaitLog(c.run("--resync", "1h"), string(reconcile.NoSpareBackend))
 	c.marathon.Delete("/zebra")
 	c.awaitApp("/ant", c.url(10001, "/"))
+
+	// One pass both frees the spare and finds that there is none.
+	c.relabel("/ant", "HAPROXY_0_PORT", "10002")
+	c.awaitApp("/ant", c.url(10002, "/"))
 }
 
 func portOutOfRange(c *cluster) {
@@ -155,7 +159,7 @@ func wrongSocket(c *cluster) {
 		fmt.Sprintf("tcp://%s:9001", c.addr):     {"level admin"},
 		fmt.Sprintf("tcp://%s:9002", c.addr):     {"level admin"},
 		fmt.Sprintf("tcp://%s:9003", c.addr):     {"nothing listens"},
-		fmt.Sprintf("tcp://%s:%d", c.addr, 9090): {"stats socket"},
+		fmt.Sprintf("tcp://%s:%d", c.addr, statsPort): {"stats socket"},
 	} {
 		c.target = target
 		c.fails(c.once("reconcile"), words...)

@@ -29,6 +29,9 @@ func TestOverTheSocket(t *testing.T) {
 		c.scenario("order never matters", orderNeverMatters)
 		c.scenario("one replaced task", oneReplacedTask)
 		c.scenario("rolling deploy", playRollingDeploy)
+		c.scenario("tasks die unannounced", tasksDieUnannounced)
+		c.scenario("odd text", oddTextComesAndGoes)
+		c.scenario("churn", churn)
 		c.scenario("draining", drainingInOneShot)
 		c.scenario("drain timeout in the sidecar", drainTimeoutInSidecar)
 		c.scenario("declared backend", declaredBackend)
@@ -120,6 +123,18 @@ func playRollingDeploy(c *cluster) {
 	c.must(stream.Ping())
 	c.must(stream.Close())
 	c.awaitServers("web_10000", tasks...)
+}
+
+// tasksDieUnannounced is what Marathon really does: it kills a task, and tells of it afterwards.
+func tasksDieUnannounced(c *cluster) {
+	tasks := c.deploy(checkedApp("/web", 10000, "HAPROXY_0_VHOST", "web.test"), 3)
+	c.reconcile()
+	for _, task := range tasks[1:] {
+		c.underLoad("/web", "web.test", task.Stop)
+		c.spread(4, c.url(10000, "/"))
+		c.marathon.KillTask("/web", task.ID)
+		c.reconcile()
+	}
 }
 
 // retireBusyTask leaves /web with one task, and a stream to another that Marathon has killed.

@@ -36,7 +36,8 @@ func TestOverTheDataPlaneAPI(t *testing.T) {
 			c.scenario("lost replies", func(c *cluster) { lostRepliesLeaveNoDuplicate(c, api) })
 			c.scenario("the socket agrees", socketAgreesWithAPI)
 			c.scenario("shortfalls", func(c *cluster) { shortfallsAreReportedOnce(c, api, canSetWeights) })
-			c.scenario("wildcards", wildcardsComeAndGo)
+			c.scenario("odd text", oddTextComesAndGoes)
+			c.scenario("churn", churn)
 			c.scenario("bad input", func(c *cluster) { apiFailuresAreNamed(c, api) })
 		})
 	}
@@ -88,26 +89,19 @@ func socketAgreesWithAPI(c *cluster) {
 	c.reconcile()
 }
 
-func wildcardsComeAndGo(c *cluster) {
-	c.deploy(webApp("/wild", 10000, "HAPROXY_0_VHOST", "*.wild.test,*"), 1)
-	c.reconcile()
-	c.expectApp("/wild", c.url(httpPort, "/"), "Host", "a.wild.test")
-	c.marathon.Delete("/wild")
-	c.reconcile("--wait", patience.String())
-	c.expectStatus(http.StatusNotFound, c.url(httpPort, "/"), "Host", "a.wild.test")
-}
-
 func shortfallsAreReportedOnce(c *cluster, api *dataplaneapi.Server, canSetWeights bool) {
 	task := c.deploy(checkedApp("/web", 10000), 1)[0]
 	c.reconcile()
 	c.relabel("/web", "PACER_0_WEIGHT", "5")
 	r := c.reconcile()
+	c.expectProblem(r, "", reconcile.CheckUnsupported, "socket")
 	shortfalls := []reconcile.Code{reconcile.CheckUnsupported}
 	if canSetWeights {
 		c.equal("operations", opCounts{reconcile.OpSetWeight: 1}, r.kinds())
 		c.equal("the weight", "5", c.stat("web_10000", task, "uweight"))
 	} else {
 		c.equal("operations", opCounts{}, r.kinds())
+		c.expectProblem(r, "/web", reconcile.WeightUnsupported, "3.3.1")
 		shortfalls = append(shortfalls, reconcile.WeightUnsupported)
 	}
 
@@ -121,7 +115,6 @@ func shortfallsAreReportedOnce(c *cluster, api *dataplaneapi.Server, canSetWeigh
 	})
 	c.must(sidecar.Stop())
 	for _, code := range shortfalls {
-		c.expectProblem(r, "/web", code, "socket")
 		c.equal("reports of "+string(code), 1, strings.Count(sidecar.Log(), string(code)))
 	}
 	c.equal("changing requests", []string{}, since(func(request string) bool { return !strings.HasPrefix(request, "GET ") }))
