@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"net/netip"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -154,12 +155,13 @@ func hostileLabels(c *cluster) {
 func wrongSocket(c *cluster) {
 	c.deploy(webApp("/web", 10000), 1)
 	missing := filepath.Join(c.dir, "missing.sock")
+	overTCP := func(port uint16) string { return "tcp://" + netip.AddrPortFrom(c.addr, port).String() }
 	for target, words := range map[string][]string{
-		missing:                                  {missing, "stats socket"},
-		fmt.Sprintf("tcp://%s:9001", c.addr):     {"level admin"},
-		fmt.Sprintf("tcp://%s:9002", c.addr):     {"level admin"},
-		fmt.Sprintf("tcp://%s:9003", c.addr):     {"nothing listens"},
-		fmt.Sprintf("tcp://%s:%d", c.addr, statsPort): {"stats socket"},
+		missing:            {missing, "stats socket"},
+		overTCP(9001):      {"level admin"},
+		overTCP(9002):      {"level admin"},
+		overTCP(9003):      {"nothing listens"},
+		overTCP(statsPort): {"stats socket"},
 	} {
 		c.target = target
 		c.fails(c.once("reconcile"), words...)
