@@ -83,18 +83,22 @@ func (p *planner) claimRoutes(s *service, h home) {
 
 // canCarry reports whether a route would work if the service won it.
 func (p *planner) canCarry(s *service, h home, route Route) bool {
+	if h.name == "" || !p.observed.facts.hasListener(route) || route.needsHTTP() && h.profile.Mode != HTTP {
+		return false
+	}
 	_, isBlocked := p.observed.facts.obstacle(s.app, route)
-	return h.name != "" && p.observed.facts.hasListener(route) && !isBlocked && (!route.needsHTTP() || h.profile.Mode == HTTP)
+	return !isBlocked
 }
 
 // explainUnusable says nothing of a port or an app id whose listener is off: every app has those,
 // and the operator has turned them down.
 func (p *planner) explainUnusable(s *service, route Route) {
 	facts := p.observed.facts
-	if problem, isBlocked := facts.obstacle(s.app, route); isBlocked && facts.hasListener(route) {
-		p.report(s.Name, problem)
-	}
-	if route.key.Table == Hosts && !facts.hasListener(route) {
+	if facts.hasListener(route) {
+		if problem, isBlocked := facts.obstacle(s.app, route); isBlocked {
+			p.report(s.Name, problem)
+		}
+	} else if route.key.Table == Hosts {
 		p.report(s.Name, problemf(s.app, ListenerOff,
 			"HAProxy has no listener for %s: set --http-port or --https-port in \"pacer config\" and reload HAProxy once", route))
 	}

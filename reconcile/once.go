@@ -104,7 +104,7 @@ func (r *Reconciler) once(ctx context.Context, each func(*worker, evidence) Resu
 // converge makes passes until one finds nothing left but servers that drain. That last pass, on a
 // fresh connection, is the proof that the others took effect in the process that serves now.
 func (w *worker) converge(ctx context.Context, e evidence, waitUntil time.Time) (result Result) {
-	book := ledger{position: map[Operation]int{}}
+	var book ledger
 	for round := 0; round < maxRounds; {
 		out, err := w.pass(ctx, nil, e, false)
 		if err != nil {
@@ -125,6 +125,7 @@ func (w *worker) converge(ctx context.Context, e evidence, waitUntil time.Time) 
 		}
 	}
 
+	result.Operations = make([]Operation, 0, len(book.operations))
 	for _, op := range book.operations {
 		switch {
 		case op.Op == "":
@@ -143,7 +144,8 @@ func (w *worker) converge(ctx context.Context, e evidence, waitUntil time.Time) 
 // ledger lists each operation once, however many passes tried it.
 type ledger struct {
 	operations []Operation
-	position   map[Operation]int
+	// identities is in step with operations, whose failures may have been struck out.
+	identities []*change
 }
 
 // enter takes in a pass, and reports whether it did more than go on with draining.
@@ -155,13 +157,21 @@ func (l *ledger) enter(changes []*change, isLast bool) (unsettled bool) {
 			l.operations[i].Op = "" // A failure that is no longer planned is no failure.
 		}
 	}
+	if len(changes) == 0 {
+		return false
+	}
+	position := make(map[Operation]int, len(l.identities))
+	for i, c := range l.identities {
+		position[c.identity()] = i
+	}
+	l.operations = slices.Grow(l.operations, len(changes))
 	for _, c := range changes {
 		op := c.operation()
-		at, isRepeat := l.position[c.identity()]
+		at, isRepeat := position[c.identity()]
 		if isRepeat {
 			op.Reason = l.operations[at].Reason
 		} else {
-			at, l.position[c.identity()], l.operations = len(l.operations), len(l.operations), append(l.operations, op)
+			at, l.operations, l.identities = len(l.operations), append(l.operations, op), append(l.identities, c)
 		}
 		if !isRepeat || !wasDraining[at] || op.Error != "" {
 			unsettled = true

@@ -107,10 +107,12 @@ func (r Route) needsHTTP() bool {
 }
 
 // listener returns the address, if any, and the port of a port route.
-func (r Route) listener() (netip.Addr, int) {
+func (r Route) listener() (addr netip.Addr, port int) {
 	colon := strings.LastIndexByte(r.key.Name, ':')
-	addr, _ := netip.ParseAddr(r.key.Name[:max(colon, 0)])
-	port, _ := strconv.Atoi(r.key.Name[colon+1:])
+	if colon > 0 {
+		addr, _ = netip.ParseAddr(r.key.Name[:colon])
+	}
+	port, _ = strconv.Atoi(r.key.Name[colon+1:])
 	return addr, port
 }
 

@@ -2,6 +2,7 @@ package layout
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -16,9 +17,10 @@ const maxDownInterval = 2 * time.Second
 // so that a file and a running process cannot disagree.
 func ServerArguments(server reconcile.ServerSpec) string {
 	var args strings.Builder
-	fmt.Fprintf(&args, "%s weight %d", server.Addr, server.Weight)
+	args.Grow(64)
+	args.WriteString(server.Addr.String() + " weight " + strconv.Itoa(server.Weight))
 	if server.ID != 0 {
-		fmt.Fprintf(&args, " id %d", server.ID)
+		args.WriteString(" id " + strconv.Itoa(server.ID))
 	}
 	if check := server.Check; check != nil {
 		// Marathon believes a single success, so rise is 1.

@@ -63,7 +63,11 @@ func (w *wire) exchange(ctx context.Context, commands []string) ([]string, error
 	defer context.AfterFunc(ctx, func() { _ = w.conn.Close() })()
 
 	var request bytes.Buffer
-	extra := 0
+	extra, size := 0, len(greeting)
+	for _, command := range commands {
+		size += len(command) + 1
+	}
+	request.Grow(size)
 	if !w.greeted {
 		request.WriteString(greeting)
 		w.greeted, extra = true, strings.Count(greeting, "\n")
