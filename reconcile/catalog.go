@@ -125,7 +125,7 @@ func (c *catalog) putList(apps []App, read tick, began, since time.Time) {
 				c.accept(n, id, nil, read)
 			}
 		}
-		c.listed, c.trust.listedAt = read, began
+		c.listed, c.trust.listedAt, c.trust.empty = read, began, len(apps) == 0
 		if c.trust.steadySince.IsZero() {
 			c.trust.steadySince = began
 		}
@@ -314,7 +314,7 @@ func (c *catalog) evidence(meanwhile func(listed tick)) (e evidence, hasList boo
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e = c.trust
-	e.empty = len(c.apps) == c.own
+	e.empty = e.empty || len(c.apps) == c.own
 	meanwhile(c.listed)
 	return e, c.listed > 0
 }
