@@ -23,6 +23,9 @@ type label struct {
 	spec labelSpec
 	// effect starts as the table's.
 	effect string
+	// backend and restricts are as in [reconcile.Label].
+	backend   string
+	restricts bool
 }
 
 const wholeApp = -1
@@ -91,10 +94,11 @@ func (l *label) String() string {
 }
 
 func (l *label) explained() reconcile.Label {
-	if l.secret() {
-		return reconcile.Label{Key: l.key, Effect: l.effect}
+	explained := reconcile.Label{Key: l.key, Effect: l.effect, Backend: l.backend, Restricts: l.restricts}
+	if !l.secret() {
+		explained.Value = l.value
 	}
-	return reconcile.Label{Key: l.key, Value: l.value, Effect: l.effect}
+	return explained
 }
 
 // Of the words for true, marathon-lb knows only the first four.

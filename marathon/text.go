@@ -54,6 +54,7 @@ func (p *portLabels) readTexts() {
 
 // needsBackend notes a label that only an operator's backend can honour.
 func (p *portLabels) needsBackend(l *label, why string) {
+	l.backend = p.service.Name
 	l.effect = "none: a declared backend " + p.service.Name + " must do its job"
 	p.unlessDeclared("%s %s: declare backend %s in HAProxy's configuration to do its job", l, why, p.service.Name)
 }
@@ -61,6 +62,7 @@ func (p *portLabels) needsBackend(l *label, why string) {
 // needsGuard is needsBackend for a label without which the port must not be served.
 func (p *portLabels) needsGuard(l *label) {
 	p.service.Exposure = max(p.service.Exposure, reconcile.DeclaredOnly)
+	l.backend, l.restricts = p.service.Name, true
 	l.effect = "the port is served only through a declared backend " + p.service.Name + ", which must enforce it"
 	if l.spec.text == bindText || l.spec.text == listenerText {
 		l.effect += "; its service port needs a frontend of your own"

@@ -25,6 +25,10 @@ type Label struct {
 	// Value is empty where it may be a secret.
 	Value  string `json:"value"`
 	Effect string `json:"effect"`
+	// Backend names the declared backend that must do the label's job, if pacer cannot.
+	Backend string `json:"backend,omitempty"`
+	// Restricts is set if that job may be to turn clients away.
+	Restricts bool `json:"restricts,omitempty"`
 }
 
 // Service is one port of one app.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -30,10 +31,10 @@ func (s survey) declarations(view reconcile.AppView, hasLayout bool) string {
 
 // labelsAwaiting returns the labels whose effect is left to a declared backend.
 func labelsAwaiting(backend string, labels []reconcile.Label) []reconcile.Label {
-	return slices.DeleteFunc(slices.Clone(labels), func(label reconcile.Label) bool {
-		return !strings.Contains(strings.ReplaceAll(label.Effect, ",", " ")+" ", "declared backend "+backend+" ")
-	})
+	return slices.DeleteFunc(slices.Clone(labels), func(label reconcile.Label) bool { return label.Backend != backend })
 }
+
+var authKey = regexp.MustCompile(`^HAPROXY_\d+_AUTH$`)
 
 // declaration copies no label's value, and lets no client in where a label might have kept one out.
 func declaration(service reconcile.Service, labels []reconcile.Label, hasLayout bool) string {
@@ -41,7 +42,7 @@ func declaration(service reconcile.Service, labels []reconcile.Label, hasLayout 
 	line := func(format string, args ...any) { text.WriteString(printable(fmt.Sprintf(format, args...)) + "\n") }
 	name, isHTTP := service.Name, service.Profile.Mode == reconcile.HTTP
 	isAuth := func(label reconcile.Label) bool {
-		return isHTTP && strings.HasSuffix(strings.ToUpper(strings.TrimSpace(label.Key)), "_AUTH") && !strings.Contains(strings.ToUpper(label.Key), "_WITH_")
+		return isHTTP && authKey.MatchString(label.Key)
 	}
 	hasAuth := slices.ContainsFunc(labels, isAuth)
 	labels = slices.DeleteFunc(labels, isAuth)
@@ -65,7 +66,7 @@ func declaration(service reconcile.Service, labels []reconcile.Label, hasLayout 
 	for _, label := range labels {
 		line("    # Add what %.100q does.", label.Key)
 	}
-	mustEnforce := slices.ContainsFunc(labels, func(label reconcile.Label) bool { return strings.Contains(label.Effect, "must enforce") })
+	mustEnforce := slices.ContainsFunc(labels, func(label reconcile.Label) bool { return label.Restricts })
 	if !hasLayout && len(service.Allow) > 0 {
 		line("    # Add the app's allow list, which pacer cannot enforce without its maps.")
 		mustEnforce = true

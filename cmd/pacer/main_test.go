@@ -96,6 +96,28 @@ func TestExitStatuses(t *testing.T) {
 	}
 }
 
+func TestExplainGivesEachBackendItsOwnLabels(t *testing.T) {
+	got := runPacer(t, `{"app": {"id": "/a", "ports": [10000, 10001], "labels": {
+		"HAPROXY_GROUP": "external", "HAPROXY_0_BALANCE": "uri",
+		"HAPROXY_1_MODE": "http", "HAPROXY_1_AUTH": "r:u:h", "HAPROXY_1_HTTP_FRONTEND_ACL_WITH_AUTH": "x"}}}`, "explain", "/a", "--marathon", "-")
+	want := `backend a_10000 from pacer-tcp-roundrobin
+    # Add what "HAPROXY_0_BALANCE" does.
+
+userlist a_10001
+    # Nobody gets in until you add a line with the user and the hash from the _AUTH label:
+    # user NAME password HASH
+
+backend a_10001 from pacer-http-roundrobin
+    http-request auth realm a_10001 unless { http_auth(a_10001) }
+    # Add what "HAPROXY_1_HTTP_FRONTEND_ACL_WITH_AUTH" does.
+    # The next line turns every client away. Remove it once the app's access rules are above.
+    http-request deny
+`
+	if !strings.Contains(got.stdout, want) {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestFlagsComeFromTheEnvironment(t *testing.T) {
 	t.Setenv("PACER_MARATHON", "-")
 	t.Setenv("PACER_GROUP", "internal, external")
