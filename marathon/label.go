@@ -1,6 +1,7 @@
 package marathon
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -44,6 +45,7 @@ func parseLabels(all settings) []*label {
 			l.name, l.port = splitKey(key)
 			l.spec = labelTable[l.name]
 			l.effect = l.spec.effect
+			l.spec.text = cmp.Or(l.spec.text, l.trailingText())
 			labels = append(labels, l)
 		}
 	}

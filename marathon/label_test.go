@@ -53,6 +53,7 @@ func TestLabels(t *testing.T) {
 		needs    = " needs-declared-backend"
 		guarded  = " declared-only" + needs
 		vhost    = "_VHOST=x.test|"
+		server   = "_BACKEND_SERVER_OPTIONS=server {serverName} {host_ipv4}:{port}"
 	)
 	for labels, want := range map[string]string{
 		"OTHER=1":                                  plain,
@@ -108,10 +109,23 @@ func TestLabels(t *testing.T) {
 		`_BACKEND_HEAD=backend {backend}\n http-request deny`:   plain + guarded,
 		"_FRONTEND_HEAD=frontend {backend}\n " + stockBind:      plain + needs,
 		"_FRONTEND_HEAD=frontend {backend}\n bind :80 ssl":      "a_80 tcp-roundrobin []" + guarded,
-		"_BACKEND_SERVER_OPTIONS=server a b ssl verify none":    plain + needs,
-		"_BACKEND_SERVER_OPTIONS=server a b ssl ca-file c":      plain + guarded,
 		"_MAP_HTTP_FRONTEND_ACL=x":                              plain + " bad-label",
 		vhost + "_HTTP_BACKEND_PROXYPASS_PATH=/v[0-9]":          hosted + needs,
+
+		server + "{otherOptions} ssl verify none":      plain + needs,
+		server + " ssl ca-file c":                      plain + guarded,
+		server + " send-proxy-v2":                      plain + guarded,
+		server + " disabled":                           plain + guarded,
+		"_BACKEND_SERVER_OPTIONS=server a {host}:8443": plain + guarded,
+		"_BACKEND_SERVER_OPTIONS=":                     plain + guarded,
+
+		"_SSL_CERT= /a.pem\n":                                "a_80 tcp-roundrobin [port 80 (TLS)]",
+		"_SSL_CERT=/a.pem crt /b.pem alpn h2":                "a_80 tcp-roundrobin [port 80 (TLS)]" + needs,
+		"_SSL_CERT=/a.pem ca-file /ca verify required":       "a_80 tcp-roundrobin []" + guarded,
+		"_BALANCE=roundrobin\r\n":                            plain,
+		"_BALANCE=source\n tcp-request content reject":       plain + guarded,
+		"_MODE=tcp\n tcp-request content reject":             plain + guarded + " bad-label",
+		vhost + "_HTTP_BACKEND_REDIR=/a\n http-request deny": hosted + guarded + " bad-label",
 
 		vhost + "PACER_0_TLS=Passthrough":             "a_80 tcp-roundrobin [host x.test/ (TLS passthrough) port 80]",
 		vhost + "PACER_0_TLS=passthru":                plain + " bad-label",
@@ -173,8 +187,9 @@ func TestSeveralPorts(t *testing.T) {
 }
 
 func TestSecretsStayOut(t *testing.T) {
-	app := labelled(t, Options{}, onePort+`,"env":{"DB":"hunter2"}`, "_AUTH=r:u:hunter2", "HAPROXY_7_AUTH=hunter2", "haproxy_0_auth=hunter2", "_USERLIST_HEAD=hunter2", "TOKEN=hunter2")
-	if text := fmt.Sprintf("%+v", app); strings.Contains(text, "hunter2") || len(app.Labels) != 5 {
+	app := labelled(t, Options{}, onePort+`,"env":{"DB":"hunter2"}`, "_AUTH=r:u:hunter2", "HAPROXY_7_AUTH=hunter2", "haproxy_0_auth=hunter2", "_USERLIST_HEAD=hunter2", "TOKEN=hunter2",
+		"_BALANCE=source\n stats auth u:hunter2", "_MODE=http\n stats auth u:hunter2")
+	if text := fmt.Sprintf("%+v", app); strings.Contains(text, "hunter2") || len(app.Labels) != 7 {
 		t.Error(text)
 	}
 }

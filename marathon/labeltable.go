@@ -63,6 +63,7 @@ const (
 	labelLocation      = "HAPROXY_{n}_HTTP_BACKEND_REVPROXY_PATH"
 	labelRootRedirect  = "HAPROXY_{n}_HTTP_BACKEND_REDIR"
 	labelCheckPort     = "HAPROXY_{n}_BACKEND_HEALTHCHECK_PORT_INDEX"
+	labelServerLine    = "HAPROXY_{n}_BACKEND_SERVER_OPTIONS"
 	labelWeight        = "PACER_{n}_WEIGHT"
 	labelSlowStart     = "PACER_{n}_SLOWSTART"
 	labelServerTimeout = "PACER_{n}_SERVER_TIMEOUT"

@@ -170,7 +170,9 @@ func (p *portLabels) balance() reconcile.Balance {
 		return balance
 	case "":
 	default:
-		p.needsBackend(l, "is none of roundrobin, leastconn and source")
+		if !l.hasSeveralLines() {
+			p.needsBackend(l, "is none of roundrobin, leastconn and source")
+		}
 	}
 	return reconcile.RoundRobin
 }

@@ -9,6 +9,23 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
+// trailingText finds configuration that rides on a plain value, which marathon-lb pastes in unchecked.
+func (l *label) trailingText() textKind {
+	switch l.name {
+	case labelCertificate:
+		if len(strings.Fields(l.value)) > 1 {
+			return bindText
+		}
+	case labelMode, labelBalance, labelStripPrefix, labelLocation, labelRootRedirect:
+		if l.hasSeveralLines() {
+			return guardText
+		}
+	}
+	return noText
+}
+
+func (l *label) hasSeveralLines() bool { return strings.ContainsAny(l.text(), "\r\n") }
+
 // readTexts judges the labels that hold HAProxy configuration, which no running HAProxy can take.
 // Text counts as restricting access unless all of it is known not to.
 func (p *portLabels) readTexts() {
@@ -34,11 +51,17 @@ func (p *portLabels) readTexts() {
 			p.service.TLSToTasks = p.service.TLSToTasks || encrypts
 			// pacer's servers do not verify a task's certificate, nor show one.
 			verifies := encrypts && (!strings.Contains(strings.Join(words, " "), "verify none") || slices.Contains(words, "crt"))
-			restricts = verifies || l.value == notText || strings.ContainsAny(l.text(), "\r\n")
+			// A task that expects the PROXY protocol would believe whatever address a client wrote.
+			shields := slices.ContainsFunc(words, func(word string) bool { return word == "disabled" || strings.HasPrefix(word, "send-proxy") })
+			leadsElsewhere := name == labelServerLine && !slices.Contains(words, "{port}")
+			restricts = verifies || shields || leadsElsewhere || l.value == notText || l.hasSeveralLines()
 		case bindText:
 			words := strings.Fields(l.value)
 			if len(words) == 0 {
 				continue
+			}
+			if name == labelCertificate {
+				words = words[1:]
 			}
 			restricts = !harmlessBind(words)
 			p.noListener = p.noListener || restricts
