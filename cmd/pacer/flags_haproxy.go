@@ -36,6 +36,9 @@ func (f *haproxyFlags) targets(term *terminal) ([]reconcile.Target, error) {
 }
 
 func (f *haproxyFlags) target(term *terminal, address string) (target reconcile.Target, err error) {
+	if !hasScheme(address) && bareLogin.MatchString(address) {
+		return nil, usagef("--haproxy has a password but no scheme: begin the Data Plane API's URL with http:// or https://")
+	}
 	if !hasScheme(address, "http", "https") {
 		target, err = runtimeapi.New(address)
 	} else {

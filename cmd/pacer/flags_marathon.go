@@ -50,6 +50,9 @@ func (f *marathonFlags) saved(term *terminal, options marathon.Options) (reconci
 	if name == "-" {
 		return marathon.Saved("standard input", term.stdin, options)
 	}
+	if bareLogin.MatchString(name) {
+		return nil, usagef("--marathon has a password but no scheme: begin it with http://, https:// or zk://")
+	}
 	file, err := os.Open(name)
 	if err != nil {
 		return nil, fmt.Errorf("%w: --marathon takes a URL that begins with http://, https:// or zk://, or a saved reply", err)

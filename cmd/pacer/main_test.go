@@ -118,6 +118,21 @@ backend a_10001 from pacer-http-roundrobin
 	}
 }
 
+func TestAPasswordWithNoSchemeIsNotPrinted(t *testing.T) {
+	const address = "ops:hunter2@127.0.0.1:1"
+	for _, args := range [][]string{
+		{"plan", "--marathon", address},
+		{"doctor", "--marathon", "-", "--haproxy", address},
+		{"plan", "--marathon", "-", "--zk", address},
+		{"plan", "--marathon", "-", "--bamboo", address},
+		{"zk", "probe", address},
+	} {
+		if got := runPacer(t, `{"apps": []}`, args...); got.status != 2 || strings.Contains(got.stdout+got.stderr, "hunter2") {
+			t.Errorf("%q: got %+v", args, got)
+		}
+	}
+}
+
 func TestFlagsComeFromTheEnvironment(t *testing.T) {
 	t.Setenv("PACER_MARATHON", "-")
 	t.Setenv("PACER_GROUP", "internal, external")

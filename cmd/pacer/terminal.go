@@ -57,7 +57,11 @@ func printable(text string) string {
 	}, text)
 }
 
-var passwordInURL = regexp.MustCompile(`(://[^/:@\s]*):[^\s"]*@`)
+var (
+	passwordInURL = regexp.MustCompile(`(://[^/:@\s]*):[^\s"]*@`)
+	// bareLogin is an address with a password and no scheme, which would pass for a path and be printed.
+	bareLogin = regexp.MustCompile(`^[^/:]*:.*@`)
+)
 
 // withoutPasswords is for errors that quote the command line.
 func withoutPasswords(text string) string { return passwordInURL.ReplaceAllString(text, "$1:***@") }
