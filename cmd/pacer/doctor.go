@@ -107,7 +107,7 @@ func (s survey) checkApps() []finding {
 	case s.source.err != nil:
 		list.note("apps", failed, s.source.err.Error(), "check --marathon and its credentials, and that Marathon has a leader")
 	case served == 0:
-		list.note("apps", warned, detail, "give an app the label HAPROXY_GROUP=external, or name its group with --group")
+		list.note("apps", warned, detail, s.howToBeServed())
 	default:
 		list.note("apps", passed, detail, "")
 	}

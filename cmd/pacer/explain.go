@@ -73,7 +73,7 @@ func (c *explainCmd) Run(ctx context.Context, term *terminal) error {
 
 	out := bufio.NewWriter(term.stdout)
 	if c.Output.Output != "json" {
-		diffWriter{out, wantsColor(term.stdout), toDo}.explanation(e)
+		diffWriter{out, wantsColor(term.stdout), toDo}.explanation(e, found.howToBeServed())
 	} else if err := writeJSON(out, e); err != nil {
 		return err
 	}

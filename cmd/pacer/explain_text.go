@@ -9,7 +9,7 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
-func (w diffWriter) explanation(e explanation) {
+func (w diffWriter) explanation(e explanation, howToBeServed string) {
 	for _, target := range e.Targets {
 		heading := e.App + " on " + target.Target
 		if e.Hypothetical {
@@ -18,7 +18,7 @@ func (w diffWriter) explanation(e explanation) {
 		w.heading(heading)
 		w.line("")
 		if len(target.Services) == 0 {
-			w.line("None of its ports is meant for this load balancer: compare its HAPROXY_GROUP label with --group.\n")
+			w.line("None of its ports is meant for this load balancer: " + howToBeServed + ".\n")
 		}
 		for _, service := range target.Services {
 			w.service(service, e.Hypothetical)

@@ -11,18 +11,28 @@ type survey struct {
 	*reconcile.Reconciler
 	results []reconcile.Result
 	source  *surveyedSource
+	// byBamboo is set if Bamboo's rules choose the apps, and not their labels.
+	byBamboo bool
 }
 
 // survey changes nothing. It reads every HAProxy even if the apps cannot be read: see source.err.
 func (w *wiring) survey(ctx context.Context) (s survey, err error) {
 	config := w.Config
-	s.source = &surveyedSource{Source: w.Source}
+	s.source, s.byBamboo = &surveyedSource{Source: w.Source}, w.bamboo != nil
 	config.Source = s.source
 	if s.Reconciler, err = reconcile.New(config); err != nil {
 		return s, usageError{err}
 	}
 	s.results, err = s.Plan(ctx)
 	return s, err
+}
+
+// howToBeServed is advice for an app that has no service.
+func (s survey) howToBeServed() string {
+	if s.byBamboo {
+		return "with --bamboo, an app needs a first port that is TCP, and must be in --group if that is given. Pods are not served"
+	}
+	return "an app needs a TCP port that is not turned off, and a HAPROXY_GROUP label that matches --group (by default, external)"
 }
 
 // surveyedSource keeps the outcome of the one list that a plan reads.
