@@ -18,8 +18,8 @@ import (
 // The defaults of [Config]. The grace period covers ZooKeeper's longest default session, 40 s, and
 // the time that its owner needs to register again.
 const (
-	DefaultGrace    = time.Minute
-	DefaultPatience = 5 * time.Minute
+	defaultGrace    = time.Minute
+	defaultPatience = 5 * time.Minute
 )
 
 const probeInterval = time.Second
@@ -28,9 +28,9 @@ const probeInterval = time.Second
 type Config struct {
 	// Ensemble is the one that Marathon and the registries depend on. It may have no hosts.
 	Ensemble Ensemble
-	// Grace is how long doubt outlasts an outage. Zero means [DefaultGrace].
+	// Grace is how long doubt outlasts an outage. The default is a minute.
 	Grace time.Duration
-	// Patience is how long doubt lasts while no member answers. Zero means [DefaultPatience].
+	// Patience is how long doubt lasts while no member answers. The default is 5 minutes.
 	Patience time.Duration
 	// ServicePort, unless zero, offers the ensemble's serving members as the app "zookeeper".
 	ServicePort uint16
@@ -71,7 +71,7 @@ func New(config Config) (*Monitor, error) {
 	m := &Monitor{
 		config:   config,
 		wake:     make(chan struct{}, 1),
-		trust:    trust{grace: cmp.Or(config.Grace, DefaultGrace), patience: cmp.Or(config.Patience, DefaultPatience)},
+		trust:    trust{grace: cmp.Or(config.Grace, defaultGrace), patience: cmp.Or(config.Patience, defaultPatience)},
 		health:   make([]health, len(config.Ensemble.Hosts)),
 		progress: make(chan struct{}),
 	}
