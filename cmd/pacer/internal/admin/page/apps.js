@@ -50,7 +50,7 @@ function row(app, detail) {
     ], "toggle", { "data-id": app.id, "aria-expanded": Boolean(detail) }),
     detail && el("div.detail",
       detail.problems.map((p) => el("p", mark("warning", p.code), " ", p.message)),
-      !detail.services.length && el("p", "None of its ports is meant for this load balancer. See its HAPROXY_GROUP, and pacer's --group."),
+      !detail.services.length && el("p", "None of its ports is meant for this load balancer. pacer explain says what an app needs."),
       detail.services.map(service),
       pager("tasks", view.taskOffset, Math.max(0, ...detail.services.map((s) => s.taskCount))),
       detail.labels.length > 0 && table(["Label", "Value", "Effect"], detail.labels.map((l) => [el("code", l.key), el("code", l.value), l.effect]))));
