@@ -25,7 +25,8 @@ func newBareCluster(t *testing.T) *cluster {
 func TestHAProxyAcceptsEveryLayout(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
 		for _, args := range []string{
-			"--user nobody --dataplane",
+			"--user nobody:nogroup --dataplane --request-log stdout",
+			"--request-log 127.0.0.1:514",
 			"--http-port 0 --app-id-port 0 --bind 127.0.0.1 --bind ::1",
 			"--https-port 0 --stats-port 0 --service-ports 10000",
 			"--https-port 0 --service-ports 0 --spare-backends 0",

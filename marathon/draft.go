@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pacer/pacer/reconcile"
@@ -88,6 +89,7 @@ func (d *draft) complete(throughAgent bool) {
 			d.app.Services[i] = d.fill(o, tasks, throughAgent)
 		}
 	}
+	d.noteUnserved(throughAgent)
 	if d.fetchErr != nil {
 		d.app.Recheck = true
 		d.problem("the definition that its older tasks run could not be read, so none of those is added: %v", d.fetchErr)
@@ -97,6 +99,27 @@ func (d *draft) complete(throughAgent bool) {
 		next.histories, next.definitions = d.record.histories, d.record.definitions
 	}
 	d.record, d.workload, d.offers = next, nil, nil
+}
+
+// noteUnserved lists the ports of live tasks that no service leads to. Their hosts are not looked up.
+func (d *draft) noteUnserved(throughAgent bool) {
+	w := d.workload
+	if group := strings.TrimSpace(string(w.labels["HAPROXY_DEPLOYMENT_GROUP"])); group != "" {
+		d.app.Group = absolute(group)
+	}
+	for n := range w.definition.ports {
+		if slices.ContainsFunc(d.offers, func(o offer) bool { return o.ports.own == n && o.service.Exposure != reconcile.Closed }) {
+			continue
+		}
+		for i := range w.tasks {
+			t := &w.tasks[i]
+			state := t.lifecycle().state
+			if addr := w.definition.endpoint(t, n, throughAgent); addr.Port() != 0 && state != reconcile.Ended && state != reconcile.Missing {
+				d.app.Unserved = append(d.app.Unserved, reconcile.Task{Host: t.Host, Addr: addr})
+			}
+		}
+	}
+	slices.SortFunc(d.app.Unserved, func(a, b reconcile.Task) int { return cmp.Or(a.Addr.Compare(b.Addr), cmp.Compare(a.Host, b.Host)) })
 }
 
 // judge gives each task its verdict, and notes in next what the following read will need.
@@ -221,7 +244,7 @@ func (d *draft) problem(format string, args ...any) {
 // explainFlaw words a decoding error in Marathon's terms, not Go's.
 func explainFlaw(flaw error) string {
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](flaw); ok {
-		return fmt.Sprintf("the field %.100q has an unexpected %.40s", mismatch.Field, mismatch.Value)
+		return fmt.Sprintf("the field %.100q has an unexpected %.40s", strings.TrimPrefix(strings.TrimPrefix(mismatch.Field, "appJSON."), "podJSON."), mismatch.Value)
 	}
 	return fmt.Sprintf("%.200s", flaw)
 }

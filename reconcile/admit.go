@@ -83,7 +83,8 @@ func (s *Service) check() error {
 }
 
 func equalApps(a, b App) bool {
-	return a.Recheck == b.Recheck && a.Unreadable == b.Unreadable && slices.Equal(a.Problems, b.Problems) && slices.Equal(a.Labels, b.Labels) &&
+	return a.Recheck == b.Recheck && a.Unreadable == b.Unreadable && a.Group == b.Group && slices.Equal(a.Unserved, b.Unserved) &&
+		slices.Equal(a.Problems, b.Problems) && slices.Equal(a.Labels, b.Labels) &&
 		slices.EqualFunc(a.Services, b.Services, equalServices)
 }
 

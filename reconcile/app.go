@@ -11,6 +11,11 @@ type App struct {
 	// Services is empty for an app that is not meant for this load balancer.
 	Services []Service
 	Problems []Problem
+	// Unserved has the host and address of each port of a task that no service leads to, so that a
+	// server which pacer holds on to never sends traffic there.
+	Unserved []Task
+	// Group is the app's deployment group, if it has one, whether or not it is served.
+	Group string
 	// Labels explains the app to its operator. It has no bearing on any plan.
 	Labels []Label
 	// Recheck asks for another read soon, because a change is due that no event will announce.

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,7 @@ import (
 const batchSize = 1024
 
 var (
-	errSkipped   = errors.New("not tried, as an earlier operation on the service failed")
+	errSkipped   = errors.New("not tried, as an operation that it waits for has failed")
 	errContested = errors.New("another pacer is using this spare backend: the next pass will settle it")
 )
 
@@ -24,14 +25,17 @@ type applier struct {
 	// failed holds the services that have had a failure, and unfit those whose failure was not just
 	// one server's. Busy holds the backends that still have servers.
 	failed, unfit, busy map[string]bool
-	sent, total         int
-	commands            []Command
-	origins             []*change
+	// awaited holds the stems of the apps whose traffic was to move to something that has failed.
+	awaited     map[string]bool
+	sent, total int
+	commands    []Command
+	origins     []*change
 }
 
 // apply leaves the outcome in each change's err.
 func (a *applier) apply(ctx context.Context, changes []*change) {
 	a.failed, a.unfit, a.busy = map[string]bool{}, map[string]bool{}, map[string]bool{}
+	a.awaited = map[string]bool{}
 	var byPhase [phases][]*change
 	for _, c := range changes {
 		a.total += len(c.steps)
@@ -71,6 +75,8 @@ func (a *applier) queue(ctx context.Context, when phase, c *change) {
 	switch {
 	case c.err != nil:
 	case !c.urgent && (a.unfit[c.Service] || a.failed[c.Service] && when > phaseEnable):
+		a.fail(c, errSkipped)
+	case !c.urgent && when >= phaseUnroute && a.awaited[stemOf(c.Service)]:
 		c.err = errSkipped
 	case when >= phaseDestroy && a.busy[c.backend]:
 		c.err = ErrBusy
@@ -113,9 +119,12 @@ func (a *applier) fail(c *change, err error) {
 	}
 	if errors.Is(err, ErrBusy) {
 		a.busy[c.backend] = true
-	} else {
-		a.failed[c.Service] = true
-		a.unfit[c.Service] = a.unfit[c.Service] || c.server == nil
+		return
+	}
+	a.failed[c.Service] = true
+	a.unfit[c.Service] = a.unfit[c.Service] || c.server == nil
+	if c.Op == OpAddBackend || c.Op == OpAddServer || c.Op == OpSetRoute {
+		a.awaited[stemOf(c.Service)], a.awaited[stemOf(cmp.Or(c.holder, c.Service))] = true, true
 	}
 }
 

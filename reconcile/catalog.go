@@ -22,12 +22,14 @@ type news struct {
 	services map[string]*service
 	// ended holds the addresses of tasks that were reported dead and have left their service.
 	ended map[string][]netip.AddrPort
+	// neighbors maps the ids of apps to their unserved ports, which are nil if there are none.
+	neighbors map[string]*neighbor
 	// since is when the oldest event behind the news arrived, if there was one.
 	since time.Time
 }
 
 func newNews(since time.Time) news {
-	return news{services: map[string]*service{}, ended: map[string][]netip.AddrPort{}, since: since}
+	return news{services: map[string]*service{}, ended: map[string][]netip.AddrPort{}, neighbors: map[string]*neighbor{}, since: since}
 }
 
 // catalog holds the last good word on every app, and turns changes of apps into changes of services.
@@ -190,8 +192,11 @@ func (c *catalog) replace(n news, id string, raw *App, read tick) {
 		next = c.liveness.Judge(*raw)
 		c.apps[id] = &record{raw: *raw, judged: next, read: read}
 	}
-	if last.Unreadable != next.Unreadable {
-		c.trust = c.trust.withUnreadable(id, next.Unreadable)
+	if last.Unreadable || next.Unreadable {
+		c.trust = c.trust.withReadability(id, next)
+	}
+	if last.Group != next.Group || !slices.Equal(last.Unserved, next.Unserved) {
+		n.neighbors[id] = newNeighbor(next)
 	}
 	if c.onProblems != nil && len(next.Problems) > 0 {
 		c.onProblems(last.Problems, next.Problems)

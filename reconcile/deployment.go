@@ -104,17 +104,26 @@ func drainOldest(members []member, group []offer) offer {
 		}
 		target = group[young].Deployment.TargetInstances
 	}
-	healthy := 0
+	healthy, unknown := 0, 0
 	for _, task := range members[young].tasks {
 		if task.isFit() {
 			healthy++
+		} else if task.State == Unknown {
+			unknown++
 		}
 	}
 	tasks := slices.Clone(members[old].tasks)
-	count := min(len(tasks), healthy, max(0, healthy+group[old].Deployment.Instances-target))
-	for i := range tasks[:count] {
-		if tasks[i].State != Ended && tasks[i].Addr.IsValid() {
-			tasks[i].State, tasks[i].Reason = Drained, "its deployment group is moving to "+group[young].app
+	toDrain := func(healthy int) int {
+		return min(len(tasks), healthy, max(0, healthy+group[old].Deployment.Instances-target))
+	}
+	for i := range tasks[:toDrain(healthy+unknown)] {
+		switch t := &tasks[i]; {
+		case t.State == Ended || !t.Addr.IsValid():
+		case i < toDrain(healthy):
+			t.State, t.Reason = Drained, "its deployment group is moving to "+group[young].app
+		case t.State == Serving:
+			// Whether it should be drained is not known, so it stays as it is.
+			t.State, t.Reason = Presumed, "its deployment group awaits a verdict on "+group[young].app
 		}
 	}
 	members[old].tasks = tasks

@@ -35,15 +35,6 @@ func (s *service) tasks(yield func(*Task) bool) {
 	}
 }
 
-func (s *service) hasTaskToServe() bool {
-	for task := range s.tasks {
-		if task.isFit() {
-			return true
-		}
-	}
-	return false
-}
-
 func (t *Task) isFit() bool { return t.State == Serving || t.State == Presumed }
 
 // desired is what one HAProxy should hold, indexed so that a change costs no more than its app.
@@ -53,16 +44,20 @@ type desired struct {
 	claims map[Key][]string
 	// ended holds, by service, the addresses of tasks that were reported dead and are no longer listed.
 	ended map[string][]netip.AddrPort
+	// neighbors holds, by id, the apps that have ports which are not served.
+	neighbors map[string]*neighbor
 	// certificates is nil if they are not pacer's to manage.
 	certificates *CertificateSet
 }
 
 func newDesired() *desired {
-	return &desired{services: map[string]*service{}, claims: map[Key][]string{}, ended: map[string][]netip.AddrPort{}}
+	return &desired{
+		services: map[string]*service{}, claims: map[Key][]string{}, ended: map[string][]netip.AddrPort{}, neighbors: map[string]*neighbor{},
+	}
 }
 
 func (d *desired) clone() *desired {
-	return &desired{maps.Clone(d.services), maps.Clone(d.claims), maps.Clone(d.ended), d.certificates}
+	return &desired{maps.Clone(d.services), maps.Clone(d.claims), maps.Clone(d.ended), maps.Clone(d.neighbors), d.certificates}
 }
 
 // put replaces a service, or removes it if next is nil. It returns the rivals for the routes that
@@ -94,20 +89,6 @@ func (d *desired) put(name string, next *service) (rivals []string) {
 		}
 	}
 	return rivals
-}
-
-// tenants returns the services that have a task at each of the given addresses. It reads every task,
-// which only a held removal is worth.
-func (d *desired) tenants(addrs map[netip.AddrPort][]string) map[netip.AddrPort][]*service {
-	tenants := map[netip.AddrPort][]*service{}
-	for _, s := range d.services {
-		for task := range s.tasks {
-			if addrs[task.Addr] != nil && task.State != Ended && task.State != Missing {
-				tenants[task.Addr] = append(tenants[task.Addr], s)
-			}
-		}
-	}
-	return tenants
 }
 
 func (s *service) tasksByAddress() map[netip.AddrPort]*Task {

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"cmp"
+	"net/netip"
 	"slices"
 )
 
@@ -30,7 +31,7 @@ func (p *planner) planRoutes(name string, s *service, h home) {
 		}
 		p.add(&change{
 			Operation: Operation{Op: OpRemoveRoute, Service: name, Route: route.String(), Reason: reason},
-			backend:   name, steps: p.deleteStep(when, key), strands: strandable(name, s), urgent: when == phaseRevoke,
+			backend:   name, steps: p.deleteStep(when, key), strands: strandable(name, s), urgent: s != nil,
 		})
 	}
 }
@@ -72,8 +73,8 @@ func (p *planner) claimRoutes(s *service, h home) {
 		case holder == s.Name:
 			c.Reason, c.urgent = "its use of TLS differs", route.tls
 		case exists:
-			c.Reason = "it led to " + holder
-			if loser == nil || !loser.hasTaskToServe() && slices.Contains(p.desired.claims[route.key], holder) {
+			c.Reason, c.holder = "it led to "+holder, holder
+			if loser == nil || !p.canServe(loser) && slices.Contains(p.desired.claims[route.key], holder) {
 				c.strands = holder
 			}
 		}
@@ -114,7 +115,7 @@ func (p *planner) winner(key Key) *service {
 	for _, name := range claims {
 		s := p.desired.services[name]
 		usable := slices.ContainsFunc(s.Routes, func(r Route) bool { return r.key == key && p.canCarry(s, p.homes[name], r) })
-		if usable && (winner == nil || compareClaims(s, winner) < 0) {
+		if usable && (winner == nil || p.compareClaims(s, winner) < 0) {
 			winner = s
 		}
 	}
@@ -125,11 +126,26 @@ func (p *planner) winner(key Key) *service {
 }
 
 // compareClaims puts the stronger claim first.
-func compareClaims(a, b *service) int {
+func (p *planner) compareClaims(a, b *service) int {
 	return cmp.Or(
-		compareBools(b.hasTaskToServe(), a.hasTaskToServe()),
+		compareBools(p.canServe(b), p.canServe(a)),
 		cmp.Compare(b.Priority, a.Priority),
 		cmp.Compare(a.app, b.app),
 		cmp.Compare(a.Name, b.Name),
 	)
+}
+
+// canServe reports whether a service has a task to serve. One with no verdict counts if it is served.
+func (p *planner) canServe(s *service) bool {
+	unknown := map[netip.AddrPort]bool{}
+	for task := range s.tasks {
+		if task.isFit() {
+			return true
+		}
+		if task.State == Unknown {
+			unknown[p.addressOf(s.Name, task)] = true
+		}
+	}
+	o := cmp.Or(p.lost, p.observed)
+	return slices.ContainsFunc(o.backends[o.bound(s.Name)].Servers, func(server Server) bool { return !server.Maint && unknown[server.Addr] })
 }

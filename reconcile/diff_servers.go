@@ -206,8 +206,12 @@ func (p *planner) retire(name string, s *service, h home, backend string, server
 	if !server.Maint {
 		c.steps = append(c.steps, step{phase: when, verb: DisableServer})
 	}
-	if p.overdue[serverKey{backend, server.Name}] && o.process.Can.CutSessions {
+	switch {
+	case !p.overdue[serverKey{backend, server.Name}]:
+	case o.process.Can.CutSessions:
 		c.steps = append(c.steps, step{phase: when, verb: CutSessions})
+	default:
+		p.report(name, Problem{Code: OptionUnsupported, Message: "the Data Plane API cannot cut connections, so --drain-timeout has no effect: use HAProxy's socket"})
 	}
 	c.steps = append(c.steps, step{phase: when, verb: DeleteServer})
 	p.add(c)

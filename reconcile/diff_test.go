@@ -3,6 +3,7 @@ package reconcile
 import (
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -184,5 +185,32 @@ func TestReplicasGiveAServerOneIDWhateverTheirHistory(t *testing.T) {
 	forceApply(t, young, app)
 	if a, b := old.backends["app0_10000"].Servers, young.backends["app0_10000"].Servers; len(a) != 2 || !slices.Equal(a, b) {
 		t.Errorf("one has %v, and the other %v", a, b)
+	}
+}
+
+func TestTasksWithNoVerdictKeepTheirRouteAndTheirPlaceInADeployment(t *testing.T) {
+	rival := appOf(1, 1)
+	rival.Services[0].Routes = []Route{hostRoute("app0.test")}
+	for _, apps := range [][]App{{appOf(0, 3), rival}, {grouped(2, 2, Deployment{}), grouped(1, 2, Deployment{})}} {
+		h := newFake(true, 0)
+		forceApply(t, h, apps...)
+		before := h.routes()
+		if forceApply(t, h, withState(apps[0], Unknown, 0), apps[1]); !reflect.DeepEqual(h.routes(), before) {
+			t.Errorf("routes led to %v, and now lead to %v", before, h.routes())
+		}
+	}
+}
+
+func TestAServiceStaysUntilItsSuccessorServes(t *testing.T) {
+	newPort, newApp := appOf(0, 3), appOf(1, 3)
+	newPort.Services[0].Name, newPort.Services[0].Routes = "app0_10001", nil
+	newApp.Services[0].Routes = []Route{hostRoute("app0.test")}
+	for _, successor := range []App{newPort, newApp} {
+		h := newFake(true, 0)
+		forceApply(t, h, appOf(0, 3))
+		h.refuse = AddBackend
+		if result := tryApply(t, h, false, successor); result.Err == nil || len(servingPorts(h, "app0.test")) != 3 {
+			t.Errorf("error %v, routes %v", result.Err, h.routes())
+		}
 	}
 }

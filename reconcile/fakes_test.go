@@ -30,6 +30,7 @@ type fakeHAProxy struct {
 	sent         []Command
 	queries      []Query
 
+	refuse Verb
 	// before runs ahead of each command and read, with no lock held, and may fail it.
 	before func() error
 	// after runs under the lock once a command has taken effect.
@@ -132,6 +133,8 @@ func (h *fakeHAProxy) do(c Command) error {
 	backend, hasBackend := h.backends[c.Backend]
 	_, hasEntry := h.entries[c.Key]
 	switch {
+	case c.Verb == h.refuse:
+		return errors.New("refused")
 	case c.Server != nil:
 		return h.doServer(c)
 	case c.Verb == AddCertificate:

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -30,21 +31,34 @@ type evidence struct {
 	empty bool
 	// doubt is the liveness's reason to disbelieve absence.
 	doubt string
-	// unreadable holds the apps that the source could not read, by the stem of their services' names.
-	// It is replaced, never changed.
-	unreadable map[string]string
+	// unreadable holds the apps that the source could not read, by id. It is replaced, never changed.
+	unreadable map[string]App
 	// The source has answered without a failure from steadySince, and began its last full list at listedAt.
 	steadySince, listedAt time.Time
 	force                 bool
 }
 
-func (e evidence) withUnreadable(app string, isUnreadable bool) evidence {
-	stem, last := stemOf(ServiceName(app, 0)), e.unreadable
-	e.unreadable = map[string]string{stem: app}
-	if maps.Copy(e.unreadable, last); !isUnreadable {
-		delete(e.unreadable, stem)
+func (e evidence) withReadability(id string, app App) evidence {
+	last := e.unreadable
+	e.unreadable = map[string]App{}
+	maps.Copy(e.unreadable, last)
+	if e.unreadable[id] = app; !app.Unreadable {
+		delete(e.unreadable, id)
 	}
 	return e
+}
+
+// unreadableIn returns an unreadable app that may have had a part in a service, or "".
+func (e evidence) unreadableIn(name string, s *service) string {
+	found := ""
+	for id, app := range e.unreadable {
+		// Without its labels, an app may be a member of any deployment group.
+		mayBeMember := len(app.Services) == 0 && (s == nil || s.Deployment != nil)
+		if (mayBeMember || appStem(cmp.Or(app.Group, id)) == stemOf(name)) && (found == "" || id < found) {
+			found = id
+		}
+	}
+	return found
 }
 
 // guard is a Guard with its memory. It has no I/O and no clock.
@@ -81,7 +95,7 @@ func (g *guard) filter(now time.Time, e evidence, out outcome, d *desired, o *ob
 		forgive(out.changes...)
 		return out.changes, nil
 	}
-	verdicts := g.judge(now, e, out.changes, earlier, o)
+	verdicts := g.judge(now, e, out.changes, earlier, d, o)
 	if len(verdicts) == 0 {
 		return out.changes, nil
 	}
@@ -114,7 +128,7 @@ func (g *guard) filter(now time.Time, e evidence, out outcome, d *desired, o *ob
 }
 
 // judge returns the removals of servers that must be held.
-func (g *guard) judge(now time.Time, e evidence, changes []*change, earlier map[string]map[serverKey]hold, o *observed) map[*change]verdict {
+func (g *guard) judge(now time.Time, e evidence, changes []*change, earlier map[string]map[serverKey]hold, d *desired, o *observed) map[*change]verdict {
 	verdicts := map[*change]verdict{}
 	var suspects []*change
 	stillHeld := 0
@@ -122,7 +136,7 @@ func (g *guard) judge(now time.Time, e evidence, changes []*change, earlier map[
 		if c.loss < lossFailing {
 			continue
 		}
-		last, app := earlier[c.Service][c.serverKey()].verdict, e.unreadable[stemOf(c.Service)]
+		last, app := earlier[c.Service][c.serverKey()].verdict, e.unreadableIn(c.Service, d.services[c.Service])
 		switch {
 		case e.empty:
 			verdicts[c] = verdict{reason: "Marathon lists no app at all, which is never applied unasked: use force if it is true"}
@@ -144,7 +158,7 @@ func (g *guard) judge(now time.Time, e evidence, changes []*change, earlier map[
 	if len(suspects) == 0 {
 		return verdicts
 	}
-	if reason := g.judgeMass(now, len(suspects)+stillHeld-netGain(changes), o); reason != "" {
+	if reason := g.judgeMass(now, stillHeld+unreplaced(suspects, changes), o); reason != "" {
 		for _, c := range suspects {
 			verdicts[c] = verdict{reason, now}
 		}
@@ -189,9 +203,26 @@ func (g *guard) judgeMass(now time.Time, pending int, o *observed) string {
 	return fmt.Sprintf("%d of %d servers would go within %s: use force if that is meant", lost+pending, peak, g.Window)
 }
 
-// netGain counts the new servers that do more than replace dead ones.
-func netGain(changes []*change) int {
-	return max(0, count(changes, lossGain)-count(changes, lossCertain))
+// unreplaced counts the removals for which their app gets no new server. Another app's growth makes
+// up for nothing, or the wrong Marathon could replace a whole cluster unasked.
+func unreplaced(removals, changes []*change) int {
+	spare := map[string]int{}
+	for _, c := range changes {
+		switch c.loss {
+		case lossGain:
+			spare[stemOf(c.Service)]++
+		case lossCertain:
+			spare[stemOf(c.Service)]--
+		default:
+		}
+	}
+	n := 0
+	for _, c := range removals {
+		if spare[stemOf(c.Service)]--; spare[stemOf(c.Service)] < 0 {
+			n++
+		}
+	}
+	return n
 }
 
 func count(changes []*change, kind loss) int {
@@ -209,7 +240,8 @@ func (g *guard) remember(now time.Time, applied []*change) {
 	for len(g.recent) > 0 && now.Sub(g.recent[0].at) > g.Window {
 		g.recent = g.recent[1:]
 	}
-	if servers := count(applied, lossAbsent) + count(applied, lossFailing) - netGain(applied); servers != 0 {
+	gained := max(0, count(applied, lossGain)-count(applied, lossCertain))
+	if servers := count(applied, lossAbsent) + count(applied, lossFailing) - gained; servers != 0 {
 		g.recent = append(g.recent, netLoss{now, servers})
 	}
 }

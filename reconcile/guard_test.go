@@ -3,6 +3,8 @@ package reconcile
 import (
 	"errors"
 	"fmt"
+	"net/netip"
+	"reflect"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -21,6 +23,8 @@ func withState(app App, state TaskState, from int) App {
 }
 
 func TestGuardThresholds(t *testing.T) {
+	redeployed := appOf(0, 40)
+	redeployed.Services[0].Tasks = redeployed.Services[0].Tasks[20:]
 	for name, test := range map[string]struct {
 		from, to []App
 		left     int
@@ -34,7 +38,8 @@ func TestGuardThresholds(t *testing.T) {
 		"failing tasks count":              {appsOf(1, 20), []App{withState(appOf(0, 20), Failing, 0)}, 20},
 		"missing tasks count":              {appsOf(1, 20), []App{withState(appOf(0, 20), Missing, 0)}, 20},
 		"ended tasks are exempt":           {appsOf(1, 20), []App{withState(appOf(0, 20), Ended, 0)}, 0},
-		"replacing all is no shrinking":    {appsOf(1, 20), []App{appOf(1, 20)}, 20},
+		"replacing all is no shrinking":    {appsOf(1, 20), []App{redeployed}, 20},
+		"another app makes up for nothing": {appsOf(1, 20), []App{appOf(1, 20)}, 40},
 		"additions apply beside a holding": {appsOf(1, 40), []App{appOf(1, 2)}, 42},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -192,11 +197,70 @@ func TestDoubtHoldsOnlyAbsence(t *testing.T) {
 }
 
 func TestAnUnreadableAppIsNotADeletedOne(t *testing.T) {
-	h := newFake(true, 0)
-	forceApply(t, h, appOf(1, 2), appOf(11, 1), appOf(2, 4))
-	tryApply(t, h, false, App{ID: "/app1", Unreadable: true}, appOf(2, 4))
-	if h.serving() != 6 || len(h.routes()) != 2 {
-		t.Errorf("routes lead to %v", h.routes())
+	noTasks := grouped(1, 0, Deployment{})
+	noTasks.Group, noTasks.Unreadable = "/app0", true
+	for _, unreadable := range []App{noTasks, {ID: "/app1", Unreadable: true}} {
+		h := newFake(true, 0)
+		forceApply(t, h, grouped(1, 2, Deployment{}), appOf(2, 4))
+		if tryApply(t, h, false, unreadable, appOf(2, 3)); h.serving() != 2+3 || len(h.routes()) != 2 {
+			t.Errorf("routes lead to %v", h.routes())
+		}
+	}
+}
+
+func TestAHeldServerGoesWhenAnUnservedAppHasItsAddress(t *testing.T) {
+	named := appOf(0, 20)
+	for i := range named.Services[0].Tasks {
+		named.Services[0].Tasks[i].Host = "agent.test"
+	}
+	byName := Task{Host: "agent.test", Addr: netip.AddrPortFrom(netip.Addr{}, 31001)}
+	for left, neighbor := range map[int]App{
+		18: {ID: "/secret", Unserved: []Task{taskOf(0, 0), byName}},
+		// An app that has only left the group is no other app.
+		20: {ID: "/app0-blue", Group: "/app0", Unserved: named.Services[0].Tasks},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := startSidecar(t, Config{}, named, App{ID: "/bystander"})
+			s.source.set(neighbor, App{ID: "/bystander"})
+			s.announce("/app0")
+			s.announce(neighbor.ID)
+			s.wantServing(left, "at the moment of the event")
+		})
+	}
+}
+
+func TestARestartDoesNotDoWhatABadListCouldNot(t *testing.T) {
+	for _, dynamic := range []bool{true, false} {
+		for _, list := range [][]App{nil, {appOf(0, 1)}} {
+			for _, isFresh := range []bool{true, false} {
+				synctest.Test(t, func(t *testing.T) {
+					h, apps := newFake(dynamic, 16, "app3_10000"), appsOf(10, 3)
+					apps[1].Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
+					forceApply(t, h, apps...)
+					routes := h.routes()
+					if isFresh {
+						apps = list
+					}
+					s := startSidecar(t, Config{Targets: []Target{h}}, apps...)
+					h.locked(func() { h.down = true })
+					s.after(time.Second)
+					s.source.set(list...)
+					s.announce("")
+					s.after(time.Second)
+					h.restart()
+					h.locked(func() { h.down = false })
+					s.after(5 * time.Second)
+					h.locked(func() {
+						if !reflect.DeepEqual(h.routes(), routes) {
+							t.Errorf("dynamic %v, fresh %v, %d listed: routes lead to %v", dynamic, isFresh, len(list), h.routes())
+						}
+					})
+					if s.Status().Targets[0].Converged {
+						t.Error("it is said to be converged")
+					}
+				})
+			}
+		}
 	}
 }
 

@@ -1,65 +1,90 @@
 package reconcile
 
 import (
+	"cmp"
 	"net/netip"
-	"slices"
 )
 
-// releaseReassigned lets go of servers that would send one app's traffic to another's task.
-func releaseReassigned(held map[*change]verdict, d *desired) {
-	addrs := map[netip.AddrPort][]string{}
-	for c := range held {
-		addrs[c.server.Addr] = []string{c.Service}
-	}
-	tenants := d.tenants(addrs)
-	for c := range held {
-		if isReassigned(d.services[c.Service], tenants[c.server.Addr]) {
-			c.Reason, c.loss, c.urgent = "its address now belongs to another service", lossCertain, true
-			delete(held, c)
-		}
-	}
+// heldServer is a server whose removal is held.
+type heldServer struct {
+	service, name string
+	addr          netip.AddrPort
 }
 
-// withHeld returns the desired state with held servers wanted again, as their services last had them.
-func (d *desired) withHeld(holds map[string]map[serverKey]hold, lastGood map[string]*service) *desired {
-	revived, tenants := d.clone(), d.tenants(holdersByAddress(holds))
-	for name, held := range holds {
-		last, now := lastGood[name], d.services[name]
-		if last == nil {
-			continue
+func (g *guard) heldServers() []heldServer {
+	var servers []heldServer
+	for service, holds := range g.holds {
+		for key, h := range holds {
+			servers = append(servers, heldServer{service, key.server, h.addr})
 		}
-		isHeld := map[netip.AddrPort]bool{}
-		for _, h := range held {
-			isHeld[h.addr] = !slices.Contains(d.ended[name], h.addr) && !isReassigned(now, tenants[h.addr])
-		}
-		s := *last
-		if s.members = nil; now != nil {
-			s = *now
-		}
-		ghost := member{app: s.app}
-		for task := range last.tasks {
-			if isHeld[task.Addr] {
-				ghost.tasks = append(ghost.tasks, *task)
-				ghost.tasks[len(ghost.tasks)-1].State = Serving
+	}
+	return servers
+}
+
+// neighbor is an app as far as it has ports that are not served.
+type neighbor struct {
+	// stem is how the names of the app's services would begin.
+	stem  string
+	tasks []Task
+}
+
+func newNeighbor(app App) *neighbor {
+	if len(app.Unserved) == 0 {
+		return nil
+	}
+	return &neighbor{appStem(cmp.Or(app.Group, app.ID)), app.Unserved}
+}
+
+// reassigned returns the held servers at whose address another app has a task. It reads every task
+// that it is given, which only a held removal is worth.
+func reassigned(held []heldServer, services map[string]*service, neighbors map[string]*neighbor) map[heldServer]bool {
+	if len(held) == 0 {
+		return nil
+	}
+	byPort, found := map[uint16][]heldServer{}, map[heldServer]bool{}
+	for _, server := range held {
+		byPort[server.addr.Port()] = append(byPort[server.addr.Port()], server)
+	}
+	visit := func(stem string, task *Task) {
+		for _, server := range byPort[task.Addr.Port()] {
+			// A host that was not looked up is known by the name that it gives a server.
+			isThere := task.Addr == server.addr || !task.Addr.IsValid() && server.name == serverName(task.Host, server.addr)
+			if isThere && stem != stemOf(server.service) {
+				found[server] = true
 			}
 		}
-		s.members = append(slices.Clip(s.members), ghost)
-		revived.put(name, &s)
 	}
-	return revived
-}
-
-// holdersByAddress lists the services that have a held server at each address.
-func holdersByAddress(holds map[string]map[serverKey]hold) map[netip.AddrPort][]string {
-	holders := map[netip.AddrPort][]string{}
-	for name, held := range holds {
-		for _, h := range held {
-			holders[h.addr] = append(holders[h.addr], name)
+	for name, s := range services {
+		if s == nil {
+			continue
+		}
+		for task := range s.tasks {
+			if task.State != Ended && task.State != Missing {
+				visit(stemOf(name), task)
+			}
 		}
 	}
-	return holders
+	for _, n := range neighbors {
+		for i := 0; n != nil && i < len(n.tasks); i++ {
+			visit(n.stem, &n.tasks[i])
+		}
+	}
+	return found
 }
 
-func isReassigned(own *service, tenants []*service) bool {
-	return slices.ContainsFunc(tenants, func(s *service) bool { return own == nil || s.app != own.app })
+// releaseReassigned lets go of servers that would send one app's traffic to another's task.
+func releaseReassigned(verdicts map[*change]verdict, d *desired) {
+	var held []heldServer
+	for c := range verdicts {
+		held = append(held, c.heldServer())
+	}
+	found := reassigned(held, d.services, d.neighbors)
+	for c := range verdicts {
+		if found[c.heldServer()] {
+			c.Reason, c.loss, c.urgent = "its address now belongs to another app", lossCertain, true
+			delete(verdicts, c)
+		}
+	}
 }
+
+func (c *change) heldServer() heldServer { return heldServer{c.Service, c.server.Name, c.server.Addr} }

@@ -42,6 +42,7 @@ func (m *mail) add(n news) {
 		m.news = newNews(time.Time{})
 	}
 	maps.Copy(m.services, n.services)
+	maps.Copy(m.neighbors, n.neighbors)
 	for name, addrs := range n.ended {
 		m.ended[name] = append(m.ended[name], addrs...)
 	}
@@ -69,7 +70,8 @@ func (w *worker) collect() (e evidence, audit, hasList bool) {
 			w.inbox.force, m.force = m.force, nil
 		}
 	})
-	if e.doubt, e.force = doubt, m.force != nil; doubt == "" && !isListFresh {
+	e.doubt, e.force = doubt, m.force != nil
+	if doubt == "" && !isListFresh {
 		e.doubt = "Marathon has not been read since ZooKeeper was last in doubt"
 	}
 
@@ -84,7 +86,14 @@ func (w *worker) collect() (e evidence, audit, hasList bool) {
 			w.dirty[rival] = true
 		}
 	}
-	w.wakeHolders(m.services)
+	for id, n := range m.neighbors {
+		if w.desired.neighbors[id] = n; n == nil {
+			delete(w.desired.neighbors, id)
+		}
+	}
+	for server := range reassigned(w.guard.heldServers(), m.services, m.neighbors) {
+		w.dirty[server.service] = true
+	}
 	for name, addrs := range m.ended {
 		w.desired.ended[name] = slices.Concat(w.desired.ended[name], addrs)
 	}
@@ -95,22 +104,4 @@ func (w *worker) collect() (e evidence, audit, hasList bool) {
 		w.since = m.since
 	}
 	return e, m.audit, hasList
-}
-
-// wakeHolders queues the services with a held server at an address where a changed one has a task.
-func (w *worker) wakeHolders(changed map[string]*service) {
-	if len(w.guard.holds) == 0 || len(changed) == 0 {
-		return
-	}
-	holders := holdersByAddress(w.guard.holds)
-	for _, s := range changed {
-		if s == nil {
-			continue
-		}
-		for task := range s.tasks {
-			for _, name := range holders[task.Addr] {
-				w.dirty[name] = true
-			}
-		}
-	}
 }

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -50,7 +51,7 @@ func (v *view) snapshot(o *observed) *Snapshot {
 	for name, backend := range o.backends {
 		if owner := o.owner(name); owner != "" {
 			backend.Servers = slices.Clone(backend.Servers)
-			backends[name] = copied{backend, v.desired.services[owner]}
+			backends[name] = copied{backend, cmp.Or(v.desired.services[owner], v.lastGood[owner])}
 		}
 	}
 	names, set := slices.Sorted(slices.Values(o.certificates)), v.desired.certificates

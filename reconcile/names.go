@@ -18,6 +18,8 @@ func ServiceName(id string, port uint16) string {
 // stemOf returns a service's name without its port.
 func stemOf(service string) string { return strings.TrimRight(service, "0123456789") }
 
+func appStem(id string) string { return stemOf(ServiceName(id, 0)) }
+
 func isServiceName(name string) bool {
 	id := stemOf(name)
 	if digits := len(name) - len(id); digits < 1 || digits > 5 || len(id) < 2 || len(name) > maxText {

@@ -116,7 +116,7 @@ func (w *worker) converge(ctx context.Context, e evidence, waitUntil time.Time) 
 			round++
 			continue
 		}
-		if len(w.draining) == 0 || time.Now().After(waitUntil) {
+		if len(out.changes) == 0 || time.Now().After(waitUntil) {
 			break
 		}
 		select {
@@ -171,7 +171,8 @@ func (l *ledger) enter(changes []*change, isLast bool) (unsettled bool) {
 		if isRepeat {
 			op.Reason = l.operations[at].Reason
 		} else {
-			at, l.operations, l.identities = len(l.operations), append(l.operations, op), append(l.identities, c)
+			at = len(l.operations)
+			l.operations, l.identities = append(l.operations, op), append(l.identities, c)
 		}
 		if !isRepeat || !wasDraining[at] || op.Error != "" {
 			unsettled = true

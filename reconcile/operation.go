@@ -101,6 +101,8 @@ type change struct {
 	loss   loss
 	// strands names a service whose held servers would lose their traffic through this change.
 	strands string
+	// holder is the service that a route is taken from.
+	holder string
 	// residents, for a change that binds a spare, names the only servers of pacer's that may be in it.
 	residents map[string]bool
 	err       error

@@ -83,9 +83,9 @@ func (r *Reconciler) newWorker(target Target) *worker {
 	log := r.config.Log.With().Str("haproxy", name).Logger()
 	w := &worker{
 		reconciler: r, inbox: inbox{wake: newSignal()},
-		dirty: map[string]bool{}, drifted: map[string]bool{}, retries: map[string]retry{}, lastGood: map[string]*service{},
+		dirty: map[string]bool{}, drifted: map[string]bool{}, retries: map[string]retry{},
 		syncer: syncer{
-			view: view{desired: newDesired()}, target: target, drainTimeout: r.config.DrainTimeout,
+			view: view{desired: newDesired(), lastGood: map[string]*service{}}, target: target, drainTimeout: r.config.DrainTimeout,
 			guard:    guard{Guard: r.config.Guard, holds: map[string]map[serverKey]hold{}},
 			draining: map[string]map[serverKey]time.Time{},
 			board: board{

@@ -17,6 +17,8 @@ type view struct {
 	// lost is the last observed state while there is none, and until a full pass has replaced it. It
 	// holds the verdicts on tasks that the source has none for.
 	lost *observed
+	// lastGood holds services as they were before removals from them were held.
+	lastGood map[string]*service
 }
 
 // errNewProcess means that all that was known of HAProxy is void.
@@ -29,12 +31,6 @@ func (v *view) setObserved(o *observed) {
 		v.lost = v.observed
 	}
 	v.observed = o
-}
-
-func (v *view) setDesired(d *desired) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.desired = d
 }
 
 func readAll(ctx context.Context, session Session) (*observed, error) {

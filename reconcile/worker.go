@@ -31,11 +31,9 @@ type worker struct {
 	// since is when the oldest event behind dirty came.
 	since   time.Time
 	retries map[string]retry
-	// lastGood holds services as they were before removals from them were held.
-	lastGood map[string]*service
-	// refill is the retry of the full pass that is due whenever observed is nil.
-	refill  retry
-	process string
+	// refillRetry paces the full pass that is due whenever observed is nil.
+	refillRetry retry
+	process     string
 	// doubted is when the liveness last had doubts.
 	doubted tick
 	// audits is not nil while an audit runs.
@@ -92,13 +90,13 @@ func (w *worker) watch(ctx context.Context) {
 	case ctx.Err() != nil:
 	case err != nil:
 		w.lose(err)
-		w.process, w.refill.at = "", time.Now().Add(maxBackoff)
+		w.process, w.refillRetry.at = "", time.Now().Add(maxBackoff)
 	case process.ID != w.process:
 		if w.observed != nil {
 			w.board.log.Info().Msg("HAProxy was restarted or reloaded: refilling it")
 		}
 		w.setObserved(nil)
-		w.process, w.refill = process.ID, retry{}
+		w.process, w.refillRetry = process.ID, retry{}
 	}
 	for name, r := range w.retries {
 		if time.Now().After(r.at) {
@@ -120,37 +118,33 @@ func (w *worker) work(ctx context.Context, e evidence) {
 		}
 	}
 	isRefill := w.observed == nil
-	if isRefill && time.Now().Before(w.refill.at) || !isRefill && len(w.dirty) == 0 {
+	if isRefill && !e.force && time.Now().Before(w.refillRetry.at) || !isRefill && len(w.dirty) == 0 {
 		return
 	}
 	switch err := w.passDirty(ctx, e); {
 	case err == nil:
-		w.process, w.refill = w.observed.process.ID, retry{}
+		w.process, w.refillRetry = w.observed.process.ID, retry{}
 	case errors.Is(err, errNewProcess):
 		w.setObserved(nil)
 		w.inbox.wake.raise()
 	case ctx.Err() == nil:
 		w.lose(err)
-		w.refill = w.refill.afterFailure(w.reconciler.config.Poll)
+		w.refillRetry = w.refillRetry.afterFailure(w.reconciler.config.Poll)
 	}
 }
 
 func (w *worker) passDirty(ctx context.Context, e evidence) error {
 	began, wasHolding := time.Now(), len(w.guard.holds) > 0
-	services := drain(w.dirty)
-	var revived []*change
-	if w.observed == nil && wasHolding {
-		var err error
-		if revived, err = w.reviveHeld(ctx, e); err != nil {
-			return err
-		}
-		services = nil
+	var out outcome
+	var err error
+	if services := drain(w.dirty); w.observed == nil {
+		out, err = w.refill(ctx, e)
+	} else {
+		out, err = w.pass(ctx, services, e, false)
 	}
-	out, err := w.pass(ctx, services, e, false)
 	if err != nil || ctx.Err() != nil {
 		return errors.Join(err, ctx.Err())
 	}
-	out.changes = append(revived, out.changes...)
 	w.lost = nil
 	if audited := w.observed.touched; audited != nil {
 		for _, name := range out.scope {
@@ -219,15 +213,4 @@ func (w *worker) publish(out outcome, began time.Time) {
 	if observe := w.reconciler.config.OnPass; observe != nil {
 		observe(pass)
 	}
-}
-
-// reviveHeld puts held servers back into an HAProxy that has restarted without them. The pass that
-// follows finds them absent from the source, and holds them again.
-func (w *worker) reviveHeld(ctx context.Context, e evidence) ([]*change, error) {
-	actual, holds := w.desired, maps.Clone(w.guard.holds)
-	w.setDesired(actual.withHeld(holds, w.lastGood))
-	out, err := w.pass(ctx, nil, e, false)
-	w.setDesired(actual)
-	w.guard.holds = holds
-	return out.changes, err
 }

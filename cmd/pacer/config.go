@@ -26,6 +26,7 @@ type configCmd struct {
 	Out            string         `required:"" placeholder:"DIR" help:"Folder to write. Start HAProxy with \"haproxy -f DIR\"."`
 	Socket         string         `default:"/run/haproxy/admin.sock" placeholder:"PATH" help:"Where HAProxy makes its admin socket (default ${default})."`
 	User           string         `placeholder:"USER[:GROUP]" help:"Who an HAProxy started by root runs as, and who owns the socket."`
+	RequestLog     string         `placeholder:"TARGET" help:"Have HAProxy log requests: to stdout, a syslog socket such as /dev/log, or host:port."`
 	Bind           []string       `placeholder:"ADDR" help:"Address to listen on. Repeat it for several. The default is all."`
 	HTTPPort       uint16         `name:"http-port" default:"80" help:"Port for routing by host and path. 0 turns any listener off."`
 	HTTPSPort      uint16         `name:"https-port" default:"443" help:"The same over TLS."`
@@ -77,7 +78,7 @@ func (c *configCmd) Run(term *terminal) error {
 
 func (c *configCmd) layout() (config layout.Config, err error) {
 	config = layout.Config{
-		HTTPPort: c.HTTPPort, HTTPSPort: c.HTTPSPort, AppIDPort: c.AppIDPort, StatsPort: c.StatsPort, Overwrite: c.Force,
+		Log: c.RequestLog, HTTPPort: c.HTTPPort, HTTPSPort: c.HTTPSPort, AppIDPort: c.AppIDPort, StatsPort: c.StatsPort, Overwrite: c.Force,
 	}
 	config.User, config.Group, _ = strings.Cut(c.User, ":")
 	if config.Socket, err = filepath.Abs(strings.TrimPrefix(c.Socket, "unix://")); err != nil {

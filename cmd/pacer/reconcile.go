@@ -33,6 +33,9 @@ func (c *reconcileCmd) Run(ctx context.Context, term *terminal) error {
 	if err := c.Cluster.needHAProxy(); err != nil {
 		return err
 	}
+	if c.Drain.DrainTimeout > 0 && c.Drain.DrainTimeout >= c.Wait {
+		return usagef("--drain-timeout counts from the start of this command, so it needs a longer --wait")
+	}
 	wiring, err := c.Cluster.wire(term)
 	if err != nil {
 		return err

@@ -20,6 +20,8 @@ type Config struct {
 	Socket string
 	// User and Group, if set, are who an HAProxy started by root runs as, and who owns its sockets.
 	User, Group string
+	// Log, if set, is where HAProxy logs requests: "stdout", or a syslog socket or host and port.
+	Log string
 	// Bind lists the addresses to listen on. If it is empty, all are used.
 	Bind []netip.Addr
 	// A port of zero turns its listener off.
@@ -64,7 +66,10 @@ const (
 	maxSocketPath = 90
 )
 
-var userPattern = regexp.MustCompile(`^[\w.-]*$`)
+var (
+	userPattern = regexp.MustCompile(`^[\w.-]*$`)
+	logPattern  = regexp.MustCompile(`^(|stdout|stderr|/[\w./-]+|[\w.:\[\]-]+:[0-9]+)$`)
+)
 
 // Validate reports the first setting that HAProxy could not start with.
 func (c Config) Validate() error {
@@ -74,6 +79,9 @@ func (c Config) Validate() error {
 	}
 	if !userPattern.MatchString(c.User + c.Group) {
 		return fmt.Errorf("the user %q and the group %q may hold only letters, digits and . _ -", c.User, c.Group)
+	}
+	if !logPattern.MatchString(c.Log) {
+		return fmt.Errorf("%q is no place to log to: write stdout, a socket such as /dev/log, or host:port", c.Log)
 	}
 	if slices.ContainsFunc(c.Bind, func(addr netip.Addr) bool { return !addr.IsValid() || addr.Zone() != "" }) {
 		return errors.New("each address to bind must be a plain IP address, with no zone")
