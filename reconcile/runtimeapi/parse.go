@@ -47,7 +47,6 @@ func parseInfo(reply string) (reconcile.Process, release, error) {
 		return reconcile.Process{}, line, errors.New("this HAProxy process is stopping: wait for the one that replaces it")
 	}
 	return reconcile.Process{
-		// A process id alone repeats in containers.
 		ID:      field("Pid") + "@" + field("Start_time_sec"),
 		Version: strings.Clone(version),
 		Can: reconcile.Abilities{

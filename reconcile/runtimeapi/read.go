@@ -30,6 +30,12 @@ func (s *session) Read(ctx context.Context, query reconcile.Query) (reconcile.St
 	questions := []question{{command: "show info", read: func(reply string) (err error) {
 		state.Process, s.line, err = parseInfo(reply)
 		return err
+	}}, {command: "show map " + layout.Map(reconcile.Layout), absent: noSuchMap, read: func(reply string) error {
+		// A container that restarts within a second repeats both pid and start time, but not the
+		// addresses in its memory, of which this reply begins with one.
+		address, _, _ := strings.Cut(reply, " ")
+		state.Process.ID += "@" + address
+		return nil
 	}}}
 	if query.All {
 		questions = append(questions, askAll(&state)...)
