@@ -301,6 +301,17 @@ func (c *catalog) service(name string) *service {
 	return merge(offers)
 }
 
+func (c *catalog) servicesOf(id string) (names []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if r := c.apps[id]; r != nil {
+		for _, s := range r.judged.Services {
+			names = append(names, s.Name)
+		}
+	}
+	return names
+}
+
 func (c *catalog) forget(listed tick) {
 	maps.DeleteFunc(c.deleted, func(_ string, read tick) bool { return read <= listed })
 	maps.DeleteFunc(c.endings, func(_ string, e ending) bool { return time.Since(e.at) > endingMemory })

@@ -131,11 +131,16 @@ func (f *feed) dispatch() {
 			}
 			return
 		}
-		f.fetches.Go(func() { f.fetch(app, since) })
+		isAlone := f.pacing.isAlone()
+		f.fetches.Go(func() { f.fetch(app, since, isAlone) })
 	}
 }
 
-func (f *feed) fetch(id string, since time.Time) {
+func (f *feed) fetch(id string, since time.Time, isAlone bool) {
+	if isAlone {
+		services := f.catalog.servicesOf(id)
+		f.post(func(m *mail) { m.expected = services })
+	}
 	read := f.catalog.now()
 	app, err := f.config.Source.App(f.ctx, id)
 	switch {
@@ -178,23 +183,29 @@ func (f *feed) recheck(apps []App) bool {
 }
 
 // keepListing reads every app: at the start, on request, and on a timer whatever the events say.
+// A full pass is such a list and then an audit, one after the other so that a core is left for events.
 func (f *feed) keepListing(ctx context.Context) {
-	backoff := minListGap
+	backoff, resyncAt := minListGap, time.Now().Add(f.config.Resync)
 	for {
 		var since time.Time
 		f.locked(func() { since, f.listSince = f.listSince, time.Time{} })
 		began := time.Now()
+		isResync := f.wantsResync.Swap(false) || !began.Before(resyncAt)
 		apps, err := f.list(ctx, since)
+		if isResync {
+			f.post(func(m *mail) { m.audit = true })
+			resyncAt = time.Now().Add(f.config.Resync)
+		}
 		gap := max(minListGap, time.Since(began))
 		canRecheck := f.recheck(apps)
 
-		interval := f.config.Resync
+		interval := time.Until(resyncAt)
 		// Only a full list can confirm held removals, so they too make it poll.
 		if !f.source.isStreaming() || f.isHolding() || !canRecheck {
 			interval = min(interval, f.config.Poll)
 		}
 		if err != nil {
-			interval, gap, backoff = backoff, minListGap, min(2*backoff, f.config.Poll, f.config.Resync)
+			interval, gap, backoff = min(interval, backoff), minListGap, min(2*backoff, f.config.Poll, f.config.Resync)
 		} else {
 			backoff = minListGap
 		}

@@ -19,6 +19,8 @@ const forcePatience = time.Minute
 
 type mail struct {
 	news
+	// expected names the services of an app that is being read.
+	expected     []string
 	certificates *CertificateSet
 	audit        bool
 	force        *forcing
@@ -52,9 +54,8 @@ func (m *mail) add(n news) {
 }
 
 // collect moves the mail into the desired state, and returns the evidence that goes with it.
-func (w *worker) collect() (e evidence, audit, hasList bool) {
+func (w *worker) collect() (e evidence, m mail, hasList bool) {
 	// News is posted under the catalog's lock, so none can slip in between the mail and the evidence.
-	var m mail
 	var isListFresh bool
 	doubt := w.reconciler.config.Liveness.Doubt()
 	if doubt != "" {
@@ -103,5 +104,5 @@ func (w *worker) collect() (e evidence, audit, hasList bool) {
 	if w.since.IsZero() {
 		w.since = m.since
 	}
-	return e, m.audit, hasList
+	return e, m, hasList
 }

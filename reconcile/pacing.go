@@ -64,3 +64,6 @@ func (p *pacing) take(now time.Time) (app string, since time.Time, wait time.Dur
 }
 
 func (p *pacing) done(app string) { delete(p.fetching, app) }
+
+// isAlone reports whether the app just taken is the only one that waits or is being read.
+func (p *pacing) isAlone() bool { return len(p.queue) == 0 && len(p.fetching) == 1 }

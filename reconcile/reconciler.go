@@ -6,6 +6,7 @@ import (
 	"errors"
 	"reflect"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -46,6 +47,8 @@ type Reconciler struct {
 	workers []*worker
 	source  sourceBoard
 	relist  signal
+	// wantsResync makes the next list a full pass.
+	wantsResync atomic.Bool
 }
 
 // New does no I/O.
@@ -125,12 +128,11 @@ func (r *Reconciler) Run(ctx context.Context) {
 // Resync asks a running reconciler to read everything again. With force, removals that are still
 // held after that read are applied.
 func (r *Reconciler) Resync(force bool) {
-	request := &forcing{r.catalog.now(), time.Now()}
-	r.post(func(m *mail) {
-		if m.audit = true; force {
-			m.force = request
-		}
-	})
+	if force {
+		request := &forcing{r.catalog.now(), time.Now()}
+		r.post(func(m *mail) { m.force = request })
+	}
+	r.wantsResync.Store(true)
 	r.relist.raise()
 }
 

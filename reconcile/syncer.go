@@ -21,6 +21,7 @@ type syncer struct {
 	// draining says since when each retiring server has been too busy to delete.
 	draining map[string]map[serverKey]time.Time
 	board    board
+	ahead    headStart
 }
 
 // outcome is what one pass found and did.
@@ -51,13 +52,14 @@ func takeScope[V any](byService map[string]V, out outcome) map[string]V {
 
 // pass brings some services into step, or all of them if services is nil. With dry, it only plans.
 func (s *syncer) pass(ctx context.Context, services []string, e evidence, dry bool) (outcome, error) {
-	session, err := s.target.Connect(ctx)
+	start, err := s.connect(ctx)
 	if err != nil {
 		return outcome{}, err
 	}
+	session := start.session
 	defer session.Close()
 
-	out, err := s.look(ctx, session, services)
+	out, err := s.look(ctx, session, services, start.scope)
 	if err != nil {
 		return outcome{}, err
 	}
@@ -70,8 +72,8 @@ func (s *syncer) pass(ctx context.Context, services []string, e evidence, dry bo
 	return out, nil
 }
 
-// look reads as little of HAProxy as will do, and plans.
-func (s *syncer) look(ctx context.Context, session Session, services []string) (outcome, error) {
+// look reads as little of HAProxy as will do, and plans. The session has just read the servers of known.
+func (s *syncer) look(ctx context.Context, session Session, services, known []string) (outcome, error) {
 	planned := func(scope []string) (outcome, plan) {
 		p := diff(s.desired, s.observed, scope, history{s.lost, s.overdue()})
 		return outcome{scope: scope, changes: p.changes, problems: p.problems}, p
@@ -90,8 +92,10 @@ func (s *syncer) look(ctx context.Context, session Session, services []string) (
 
 	scope := widen(s.desired, s.observed, services)
 	if !slices.ContainsFunc(scope, func(name string) bool { return s.observed.bound(name) == "" }) {
-		if err := s.readServers(ctx, session, scope); err != nil {
-			return outcome{}, err
+		if !slices.Equal(scope, known) {
+			if err := s.readServers(ctx, session, scope); err != nil {
+				return outcome{}, err
+			}
 		}
 		if out, p := planned(scope); p.onlyMovesServers() {
 			return out, nil

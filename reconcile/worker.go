@@ -52,12 +52,12 @@ func (r retry) afterFailure(limit time.Duration) retry {
 func (w *worker) run(ctx context.Context) {
 	var owned sync.WaitGroup
 	defer owned.Wait()
+	defer w.dropHeadStart()
 	if w.mirror != nil {
 		owned.Go(func() { w.mirror.run(ctx, &w.view) })
 	}
-	watch, resync := time.NewTicker(watchInterval), time.NewTicker(w.reconciler.config.Resync)
+	watch := time.NewTicker(watchInterval)
 	defer watch.Stop()
-	defer resync.Stop()
 
 	for wantsAudit := false; ; {
 		select {
@@ -66,16 +66,18 @@ func (w *worker) run(ctx context.Context) {
 		case <-w.inbox.wake:
 		case <-watch.C:
 			w.watch(ctx)
-		case <-resync.C:
-			wantsAudit = true
 		case a := <-w.audits:
 			w.finishAudit(a)
 		}
-		e, asked, hasList := w.collect()
+		e, m, hasList := w.collect()
+		isAhead := len(m.expected) > 0 && len(w.dirty) == 0
 		if hasList {
 			w.work(ctx, e)
 		}
-		if wantsAudit = wantsAudit || asked; wantsAudit && w.audits == nil && w.observed != nil {
+		if isAhead && w.observed != nil {
+			w.startAhead(ctx, m.expected)
+		}
+		if wantsAudit = wantsAudit || m.audit; wantsAudit && w.audits == nil && w.observed != nil {
 			wantsAudit = false
 			owned.Go(w.startAudit(ctx))
 		}
@@ -85,6 +87,7 @@ func (w *worker) run(ctx context.Context) {
 
 // watch notices a new process, and queues the retries that are due.
 func (w *worker) watch(ctx context.Context) {
+	w.dropHeadStart() // An open connection would keep a replaced process alive.
 	process, err := w.identify(ctx)
 	switch {
 	case ctx.Err() != nil:

@@ -3,10 +3,23 @@ package main
 import (
 	"context"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
 )
+
+// tuneRuntime suits the Go runtime to a sidecar, except where its own variables are set.
+func tuneRuntime() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
+	// With every processor busy on a full pass, Go notices an event only after 10 ms. The kernel,
+	// given a spare thread to wake, does so at once.
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 4))
+	}
+}
 
 // keepSmall hands memory back after a full pass. A sidecar is idle for most of its life, and the Go
 // runtime would keep the pass's garbage until the next one.
@@ -17,9 +30,6 @@ func keepSmall(ctx context.Context) {
 		quiet      = 64 << 10
 		worthwhile = 8 << 20
 	)
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(50)
-	}
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
