@@ -53,7 +53,8 @@ type appJSON struct {
 	} `json:"readinessCheckResults"`
 	Deployments  []struct{} `json:"deployments"`
 	TasksRunning int        `json:"tasksRunning"`
-	Tasks        []task     `json:"tasks"`
+	// Pointers spare the decoder from copying every task each time that it grows the list.
+	Tasks []*task `json:"tasks"`
 }
 
 type networkJSON struct {
@@ -97,7 +98,10 @@ func (a *appJSON) workload(flaw error) *workload {
 	if flaw == nil && a.Tasks == nil && a.TasksRunning > 0 {
 		flaw = errNoTasks
 	}
-	if flaw == nil && (a.Version.bad || slices.ContainsFunc(a.Tasks, func(t task) bool { return t.Version.bad || t.StartedAt.bad })) {
+	if slices.Contains(a.Tasks, nil) {
+		a.Tasks, flaw = slices.DeleteFunc(a.Tasks, func(t *task) bool { return t == nil }), errors.New("one of its tasks is null")
+	}
+	if flaw == nil && (a.Version.bad || slices.ContainsFunc(a.Tasks, func(t *task) bool { return t.Version.bad || t.StartedAt.bad })) {
 		flaw = errors.New("a version or start time is not a time")
 	}
 	w := &workload{

@@ -50,8 +50,8 @@ func (d *draft) missingVersion() time.Time {
 	if len(d.offers) == 0 || d.workload.flaw != nil {
 		return newest
 	}
-	for i := range d.workload.tasks {
-		if t := &d.workload.tasks[i]; d.definitionOf(t) == nil && t.Version.After(newest) && t.lifecycle() == serving {
+	for _, t := range d.workload.tasks {
+		if d.definitionOf(t) == nil && t.Version.After(newest) && t.lifecycle() == serving {
 			newest = t.Version.Time
 		}
 	}
@@ -111,8 +111,7 @@ func (d *draft) noteUnserved(throughAgent bool) {
 		if slices.ContainsFunc(d.offers, func(o offer) bool { return o.ports.own == n && o.service.Exposure != reconcile.Closed }) {
 			continue
 		}
-		for i := range w.tasks {
-			t := &w.tasks[i]
+		for _, t := range w.tasks {
 			state := t.lifecycle().state
 			if addr := w.definition.endpoint(t, n, throughAgent); addr.Port() != 0 && state != reconcile.Ended && state != reconcile.Missing {
 				d.app.Unserved = append(d.app.Unserved, reconcile.Task{Host: t.Host, Addr: addr})
@@ -127,8 +126,7 @@ func (d *draft) judge(next *record) []judged {
 	w, now := d.workload, time.Now()
 	next.definitions = []*definition{w.definition}
 	tasks := make([]judged, len(w.tasks))
-	for i := range w.tasks {
-		t := &w.tasks[i]
+	for i, t := range w.tasks {
 		own := d.definitionOf(t)
 		j := judged{task: t, definition: cmp.Or(own, w.definition), verdict: t.lifecycle(), guessed: own == nil && d.fetchErr != nil}
 		if !slices.Contains(next.definitions, j.definition) {

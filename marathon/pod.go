@@ -81,10 +81,10 @@ func (p *podJSON) workload(flaw error) *workload {
 		definition: p.Spec.definition(),
 		instances:  p.Spec.Scaling.Instances,
 		scaledAt:   p.Spec.Version.Time,
-		tasks:      make([]task, len(p.Instances)),
+		tasks:      make([]*task, len(p.Instances)),
 	}
 	for i := range p.Instances {
-		w.tasks[i] = p.Instances[i].task()
+		w.tasks[i] = new(p.Instances[i].task())
 	}
 	return w
 }

@@ -226,7 +226,7 @@ func TestLookUps(t *testing.T) {
 			t.Helper()
 			app, start := appJSON{ID: "/a", Ports: []uint16{80}}, time.Now()
 			for _, host := range hosts {
-				app.Tasks = append(app.Tasks, task{ID: host, Host: host, Ports: []uint16{1}, State: mt.Running})
+				app.Tasks = append(app.Tasks, &task{ID: host, Host: host, Ports: []uint16{1}, State: mt.Running})
 			}
 			got := readApp(t, &saved{translator: tr, workloads: []*workload{app.workload(nil)}}, "/a")
 			equal(t, "time on the fake clock", time.Since(start), wantTime)

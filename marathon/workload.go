@@ -18,7 +18,7 @@ type workload struct {
 	definition *definition
 	instances  int
 	scaledAt   time.Time
-	tasks      []task
+	tasks      []*task
 	// readiness holds results by task id. It is nil unless a deployment is waiting for them.
 	readiness map[string]bool
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 )
 
 // batchSize bounds the commands in flight, and so the memory that a first fill takes.
@@ -28,8 +29,9 @@ type applier struct {
 	// awaited holds the stems of the apps whose traffic was to move to something that has failed.
 	awaited     map[string]bool
 	sent, total int
-	commands    []Command
-	origins     []*change
+	// next is being gathered, while sender may be sending flying.
+	next, flying batch
+	sender       sync.WaitGroup
 }
 
 // apply leaves the outcome in each change's err.
@@ -83,31 +85,57 @@ func (a *applier) queue(ctx context.Context, when phase, c *change) {
 	default:
 		for _, s := range c.steps {
 			if s.phase == when {
-				a.commands, a.origins = append(a.commands, c.command(s)), append(a.origins, c)
+				a.next.commands, a.next.origins = append(a.next.commands, c.command(s)), append(a.next.origins, c)
 			}
 		}
 	}
-	if len(a.commands) >= batchSize {
-		a.flush(ctx)
+	if len(a.next.commands) >= batchSize {
+		a.launch(ctx)
 	}
 }
 
+// batch is some commands, each with the change that it serves.
+type batch struct {
+	commands []Command
+	origins  []*change
+	results  []error
+}
+
+// launch sends a full batch in the background, so that HAProxy works while the last one is taken in
+// and the next is gathered.
+func (a *applier) launch(ctx context.Context) {
+	a.sender.Wait()
+	a.next, a.flying = a.flying, a.next
+	a.sender.Go(func() { a.flying.results = a.session.Send(ctx, a.flying.commands) })
+	a.takeIn(&a.next)
+}
+
+// flush returns once every command so far has been answered.
 func (a *applier) flush(ctx context.Context) {
-	if len(a.commands) == 0 {
+	a.sender.Wait()
+	a.takeIn(&a.flying)
+	if len(a.next.commands) > 0 {
+		a.next.results = a.session.Send(ctx, a.next.commands)
+		a.takeIn(&a.next)
+	}
+}
+
+// takeIn notes a batch's results, and empties it.
+func (a *applier) takeIn(b *batch) {
+	if len(b.commands) == 0 {
 		return
 	}
-	results := a.session.Send(ctx, a.commands)
 	a.mu.Lock()
-	for i, err := range results {
+	for i, err := range b.results {
 		if err == nil {
-			a.observed.record(a.commands[i])
+			a.observed.record(b.commands[i])
 		} else {
-			a.fail(a.origins[i], err)
+			a.fail(b.origins[i], err)
 		}
 	}
 	a.mu.Unlock()
-	a.sent += len(a.commands)
-	a.commands, a.origins = a.commands[:0], a.origins[:0]
+	a.sent += len(b.commands)
+	*b = batch{commands: b.commands[:0], origins: b.origins[:0]}
 	if a.progress != nil {
 		a.progress(a.sent, a.total)
 	}

@@ -347,3 +347,14 @@ func TestEventsAloneReachWhatAFullPassWould(t *testing.T) {
 		checkConverged(rt, h, states[len(states)-1])
 	})
 }
+
+func TestAPassOfManyBatches(t *testing.T) {
+	h, apps := newFake(false, 40), appsOf(30, batchSize/10)
+	if result := forceApply(t, h, apps...); kinds(result.Operations)[OpAddServer] != h.serving() || h.serving() != 30*(batchSize/10) {
+		t.Errorf("%d servers serve after %v", h.serving(), kinds(result.Operations))
+	}
+	h.refuse = DeleteServer
+	if result := tryApply(t, h, true); kinds(result.Failed)[OpRemoveServer] != 30*(batchSize/10) {
+		t.Errorf("failed: %v", kinds(result.Failed))
+	}
+}

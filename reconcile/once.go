@@ -125,16 +125,12 @@ func (w *worker) converge(ctx context.Context, e evidence, waitUntil time.Time) 
 		}
 	}
 
-	result.Operations = make([]Operation, 0, len(book.operations))
-	for _, op := range book.operations {
-		switch {
-		case op.Op == "":
-		case op.Error == "":
-			result.Operations = append(result.Operations, op)
-		default:
+	result.Operations = slices.DeleteFunc(book.operations, func(op Operation) bool {
+		if op.Op != "" && op.Error != "" {
 			result.Failed = append(result.Failed, op)
 		}
-	}
+		return op.Op == "" || op.Error != ""
+	})
 	if failed := result.Failed; result.Err == nil && len(failed) > 0 {
 		result.Err = fmt.Errorf("%d operations failed, first %s on %s: %s", len(failed), failed[0].Op, failed[0].Service, failed[0].Error)
 	}

@@ -23,7 +23,7 @@ const (
 
 // print writes the results, and fails if any target did.
 func (f outputFlags) print(term *terminal, results []reconcile.Result, when tense) error {
-	out := bufio.NewWriter(term.stdout)
+	out := bufio.NewWriterSize(term.stdout, 64<<10)
 	if f.Output == "json" {
 		if err := writeJSON(out, newReport(results)); err != nil {
 			return err

@@ -80,9 +80,13 @@ func (w diffWriter) operations(heading string, ops []reconcile.Operation) {
 		if op.Draining {
 			note += "; draining"
 		}
-		w.line(tint.paint(fmt.Sprintf("%s %-*s", sign, width, subjects[i]), w.colored) + "  " + faint.paint("# "+printable(note), w.colored))
+		w.line(tint.paint(sign+" "+padded(subjects[i], width), w.colored) + "  " + faint.paint("# "+printable(note), w.colored))
 	}
 	w.line("")
+}
+
+func padded(text string, width int) string {
+	return text + strings.Repeat(" ", max(0, width-len(text)))
 }
 
 func signOf(op reconcile.Op) (string, color) {
@@ -97,7 +101,7 @@ func signOf(op reconcile.Op) (string, color) {
 }
 
 func subjectOf(op reconcile.Operation) string {
-	subject := fmt.Sprintf("%-14s %s", op.Op, op.Service+op.Certificate)
+	subject := padded(string(op.Op), len(reconcile.OpRemoveBackend)) + " " + op.Service + op.Certificate
 	if detail := cmp.Or(op.Address, op.Route); detail != "" {
 		subject += " " + detail
 	} else if op.Backend != "" {

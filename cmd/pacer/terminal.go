@@ -50,7 +50,7 @@ func wantsColor(w io.Writer) bool {
 // printable keeps text from elsewhere from steering the terminal, or from forging a line.
 func printable(text string) string {
 	return strings.Map(func(char rune) rune {
-		if unicode.IsGraphic(char) {
+		if ' ' <= char && char <= '~' || unicode.IsGraphic(char) {
 			return char
 		}
 		return ' '

@@ -117,7 +117,7 @@ func measureFill(s *scene) error {
 	r := s.row(fillRow)
 	filling := func(name string, p *proxy, empty func() error, fill func() (time.Duration, error)) entrant {
 		times := r.series(name, milliseconds)
-		return entrant{s.share(50), func() error {
+		return entrant{s.share(25), func() error {
 			if err := empty(); err != nil {
 				return err
 			}
