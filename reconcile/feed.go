@@ -12,6 +12,7 @@ import (
 const (
 	recheckInterval = time.Second
 	maxRechecks     = 50
+	streamPatience  = 500 * time.Millisecond
 	// minListGap keeps a storm of events that name no app from becoming a storm of full reads.
 	minListGap = 200 * time.Millisecond
 )
@@ -185,6 +186,12 @@ func (f *feed) recheck(apps []App) bool {
 // keepListing reads every app: at the start, on request, and on a timer whatever the events say.
 // A full pass is such a list and then an audit, one after the other so that a core is left for events.
 func (f *feed) keepListing(ctx context.Context) {
+	// A list from before the stream began would only have to be read again.
+	select {
+	case <-ctx.Done():
+	case <-f.relist:
+	case <-time.After(streamPatience):
+	}
 	backoff, resyncAt := minListGap, time.Now().Add(f.config.Resync)
 	for {
 		var since time.Time
