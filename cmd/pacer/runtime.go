@@ -12,7 +12,7 @@ import (
 // tuneRuntime suits the Go runtime to a sidecar, except where its own variables are set.
 func tuneRuntime() {
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(50)
+		debug.SetGCPercent(30)
 	}
 	// With every processor busy on a full pass, Go notices an event only after 10 ms. The kernel,
 	// given a spare thread to wake, does so at once.
