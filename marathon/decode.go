@@ -1,10 +1,13 @@
 package marathon
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"strings"
+	"sync"
 )
 
 // A cluster of 100,000 tasks takes about 70 MiB, and an app of 5,000 about 4 MiB.
@@ -145,13 +148,29 @@ func decodePods(r io.Reader, add func(*workload)) error {
 	return d.end()
 }
 
+// buffers spare each event the growing of a new one.
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
 // decodeOne reads a reply that holds a single value.
 func decodeOne(r io.Reader, into any) (flaw, err error) {
-	d := newDecoder(r)
-	if flaw, err = d.entry(into); err != nil {
+	buffer := buffers.Get().(*bytes.Buffer)
+	defer buffers.Put(buffer)
+	buffer.Reset()
+	if _, err := buffer.ReadFrom(io.LimitReader(r, maxEntry+1)); err != nil {
 		return nil, err
 	}
-	return flaw, d.end()
+	if buffer.Len() > maxEntry {
+		return nil, errOversized
+	}
+	flaw = json.Unmarshal(buffer.Bytes(), into)
+	switch syntax, malformed := errors.AsType[*json.SyntaxError](flaw); {
+	case !malformed:
+		return flaw, nil
+	case strings.Contains(syntax.Error(), "unexpected end"):
+		return nil, io.ErrUnexpectedEOF
+	default:
+		return nil, flaw
+	}
 }
 
 // decodeWhole is decodeOne for a reply that is of no use if it has a flaw.

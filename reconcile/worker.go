@@ -11,7 +11,7 @@ import (
 
 const (
 	// watchInterval is how soon a restarted or reloaded HAProxy is noticed.
-	watchInterval = 200 * time.Millisecond
+	watchInterval = 250 * time.Millisecond
 	// retryInterval is for servers that drain and for removals that are held.
 	retryInterval = time.Second
 	maxBackoff    = 30 * time.Second

@@ -25,9 +25,9 @@ func tuneRuntime() {
 // runtime would keep the pass's garbage until the next one.
 func keepSmall(ctx context.Context) {
 	const (
-		interval = 100 * time.Millisecond
+		interval = time.Second
 		// Less than quiet in one interval is no work, and more than worthwhile is worth a collection.
-		quiet      = 64 << 10
+		quiet      = 256 << 10
 		worthwhile = 8 << 20
 	)
 	ticker := time.NewTicker(interval)

@@ -115,7 +115,7 @@ func parseServers(reply string, backends map[string]reconcile.Backend) error {
 
 	// A backend's rows come together, so they are gathered and stored in one piece.
 	var name string
-	var servers []reconcile.Server
+	servers := make([]reconcile.Server, 0, min(strings.Count(rest, "\n")+1, 64))
 	store := func() {
 		if len(servers) > 0 {
 			backend := backends[name]

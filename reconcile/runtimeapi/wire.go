@@ -26,6 +26,7 @@ const (
 	greeting = "prompt\nset severity-output number\n"
 )
 
+// readers are large enough to hold the replies about one app whole.
 var readers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, 16<<10) }}
 
 // wire frames commands and replies on one connection.
@@ -125,8 +126,13 @@ func (w *wire) readReply() (string, error) {
 				}
 				return strings.TrimSpace(reply.String()), nil
 			}
-			if head, _ = w.reader.Peek(min(w.reader.Buffered(), len("master"))); string(head) == "master" {
+			buffered, _ := w.reader.Peek(w.reader.Buffered())
+			if bytes.HasPrefix(buffered, []byte("master")) {
 				return "", errMasterSocket
+			}
+			if reply.Len() == 0 {
+				// A reply that has arrived whole takes a single allocation.
+				reply.Grow(bytes.Index(buffered, []byte("\n> ")) + 1)
 			}
 		}
 		part, err := w.reader.ReadSlice('\n')
