@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	// watchInterval is how soon a restarted or reloaded HAProxy is noticed.
-	watchInterval = 250 * time.Millisecond
+	// watchInterval is how soon a restarted or reloaded HAProxy is noticed. Watching is much of what an
+	// idle sidecar costs.
+	watchInterval = 400 * time.Millisecond
 	// retryInterval is for servers that drain and for removals that are held.
 	retryInterval = time.Second
 	maxBackoff    = 30 * time.Second

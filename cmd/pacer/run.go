@@ -86,7 +86,6 @@ func (c *runCmd) Run(ctx context.Context, term *terminal) error {
 	tuneRuntime()
 	running, ctx := errgroup.WithContext(ctx)
 	running.Go(func() error { reconciler.Run(ctx); return nil })
-	running.Go(func() error { keepSmall(ctx); return nil })
 	if stats != nil {
 		running.Go(func() error { stats.Run(ctx, term.log); return nil })
 	}
