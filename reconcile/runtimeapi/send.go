@@ -4,12 +4,17 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/pacer/pacer/reconcile"
 )
 
-// maxRepeats bounds the copies of one map key that are deleted in one go.
-const maxRepeats = 64
+const (
+	// maxRepeats bounds the copies of one map key that are deleted in one go.
+	maxRepeats = 64
+	// leadCommands keep HAProxy busy while the rest of a long list is spelled.
+	leadCommands = 128
+)
 
 // pending is a step with the position of the command that it serves.
 type pending struct {
@@ -20,24 +25,30 @@ type pending struct {
 // Send implements [reconcile.Session].
 func (s *session) Send(ctx context.Context, commands []reconcile.Command) []error {
 	results := make([]error, len(commands))
-	var unprepared error
-	if s.line == (release{}) {
-		_, unprepared = s.Read(ctx, reconcile.Query{})
+	listed, err := s.prepare(ctx, commands)
+	if err != nil {
+		return slices.Repeat([]error{err}, len(commands))
 	}
-	var listed certificateList
-	if unprepared == nil && slices.ContainsFunc(commands, func(c reconcile.Command) bool { return c.Certificate != nil }) {
-		listed, unprepared = s.readCertificateList(ctx)
+	spell := func(from, to int) []pending {
+		batch := make([]pending, 0, to-from)
+		for i := from; i < to; i++ {
+			var steps []step
+			steps, results[i] = stepsFor(commands[i], s.line, listed)
+			for _, step := range steps {
+				batch = append(batch, pending{step, i})
+			}
+		}
+		return batch
 	}
-	batch := make([]pending, 0, len(commands))
-	for i, command := range commands {
-		if results[i] = unprepared; results[i] != nil {
-			continue
-		}
-		var steps []step
-		steps, results[i] = stepsFor(command, s.line, listed)
-		for _, step := range steps {
-			batch = append(batch, pending{step, i})
-		}
+
+	batch := spell(0, min(len(commands), leadCommands))
+	if len(commands) > leadCommands {
+		var speller sync.WaitGroup
+		var rest []pending
+		speller.Go(func() { rest = spell(leadCommands, len(commands)) })
+		batch = s.run(ctx, batch, results)
+		speller.Wait()
+		batch = append(batch, rest...)
 	}
 	for range maxRepeats {
 		batch = s.run(ctx, batch, results)
@@ -46,6 +57,19 @@ func (s *session) Send(ctx context.Context, commands []reconcile.Command) []erro
 		results[p.command] = fmt.Errorf("%q still found its key after %d tries", p.text, maxRepeats)
 	}
 	return results
+}
+
+// prepare learns what spelling the commands depends on: the release and, if need be, the certificates.
+func (s *session) prepare(ctx context.Context, commands []reconcile.Command) (certificateList, error) {
+	if s.line == (release{}) {
+		if _, err := s.Read(ctx, reconcile.Query{}); err != nil {
+			return nil, err
+		}
+	}
+	if !slices.ContainsFunc(commands, func(c reconcile.Command) bool { return c.Certificate != nil }) {
+		return nil, nil
+	}
+	return s.readCertificateList(ctx)
 }
 
 // run sends one pipelined batch, notes each command's first failure, and returns the steps to repeat.
