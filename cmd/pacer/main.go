@@ -8,6 +8,8 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"reflect"
+	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -69,7 +71,7 @@ func dispatch(ctx context.Context, args []string, stdin io.Reader, stdout, stder
 	var line commandLine
 	helped := false
 	parser, err := kong.New(&line,
-		kong.Name("pacer"), kong.Description(description), kong.DefaultEnvars("PACER"),
+		kong.Name("pacer"), kong.Description(description), kong.DefaultEnvars("PACER"), kong.IgnoreFields(otherCommands(args)...),
 		kong.Writers(stdout, stderr), kong.Exit(func(int) { helped = true }),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 120}),
 	)
@@ -85,4 +87,22 @@ func dispatch(ctx context.Context, args []string, stdin io.Reader, stdout, stder
 	}
 	command.BindTo(ctx, (*context.Context)(nil))
 	return command.Run(newTerminal(stdin, stdout, stderr, line.Log))
+}
+
+// otherCommands returns patterns for the commands that args do not begin with, if they begin with
+// one. Reading the flags of all is much of what a short run, such as a probe's, would take.
+func otherCommands(args []string) []string {
+	var others []string
+	isNamed := false
+	for field := range reflect.TypeFor[commandLine]().Fields() {
+		if len(args) > 0 && strings.ToLower(field.Name) == args[0] {
+			isNamed = true
+		} else if _, isCommand := field.Tag.Lookup("cmd"); isCommand {
+			others = append(others, `^commandLine\.`+field.Name+"$")
+		}
+	}
+	if !isNamed {
+		return nil
+	}
+	return others
 }
