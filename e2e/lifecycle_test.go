@@ -20,6 +20,8 @@ func TestLifeCycle(t *testing.T) {
 // playLifeCycle leaves the sidecar nothing but events to go by.
 func playLifeCycle(c *cluster, canSetWeights bool) {
 	c.deploy(webApp("/bystander", 10050), 1)
+	// Its backend's name begins as the prompt of HAProxy's master socket does.
+	c.deploy(webApp("/masterdata", 10051), 1)
 	c.run("--resync", "1h", "--poll", "1h")
 	c.awaitApp("/bystander", c.url(10050, "/"))
 

@@ -23,10 +23,12 @@ func (s *syncer) startAhead(ctx context.Context, services []string) {
 	if err != nil {
 		return
 	}
-	s.ahead = headStart{session, widen(s.desired, s.observed, services), time.Now()}
-	if s.readServers(ctx, session, s.ahead.scope) != nil {
-		s.dropHeadStart()
+	scope := widen(s.desired, s.observed, services)
+	if s.readServers(ctx, session, scope) != nil {
+		_ = session.Close()
+		return
 	}
+	s.ahead = headStart{session, scope, time.Now()}
 }
 
 // connect returns the head start if it is fresh, or else one that has read nothing.

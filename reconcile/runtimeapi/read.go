@@ -62,7 +62,7 @@ func (s *session) Read(ctx context.Context, query reconcile.Query) (reconcile.St
 
 func (q question) judge(reply string) error {
 	switch {
-	case !strings.HasPrefix(reply, "[3]: ") && !strings.Contains(reply, "Unknown command"):
+	case !strings.HasPrefix(reply, "[3]: ") && !strings.HasPrefix(strings.TrimPrefix(reply, "[6]: "), "Unknown command"):
 		return q.read(reply)
 	case slices.ContainsFunc(q.absent, func(words string) bool { return strings.Contains(reply, words) }):
 		return nil

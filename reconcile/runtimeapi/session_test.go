@@ -70,6 +70,18 @@ func TestReadNamesTheFix(t *testing.T) {
 	}
 }
 
+func TestNamesAndValuesAreNeverTakenForProtocol(t *testing.T) {
+	state, err := scripted(t, map[string]string{
+		"show cli level":             "[6]: admin\n",
+		"show stat":                  "# pxname,status,mode,algo,\nmaster,UP,tcp,source,\nmasterdata_10000,UP,http,roundrobin,\n",
+		"show servers state":         "1\n# be_name srv_id srv_name srv_addr srv_admin_state srv_uweight srv_check_state srv_port\n",
+		"show map pacer-state/hosts": "0x55 a.test/ Unknown command\n",
+	}).Read(t.Context(), reconcile.Query{All: true})
+	if err != nil || len(state.Backends) != 2 || len(state.Entries) != 1 {
+		t.Errorf("got %+v, %v", state, err)
+	}
+}
+
 func TestAMissingSocketNamesTheFix(t *testing.T) {
 	target, _ := New(filepath.Join(t.TempDir(), "a.sock"))
 	if _, err := target.Connect(t.Context()); err == nil || !strings.Contains(err.Error(), "stats socket") {

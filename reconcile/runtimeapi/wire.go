@@ -106,6 +106,12 @@ func (w *wire) exchange(ctx context.Context, commands []string) ([]string, error
 
 var errMasterSocket = errors.New("this is HAProxy's master socket: point --haproxy at a \"stats socket\" with \"level admin\"")
 
+// isMasterPrompt tells the prompt from a line about a backend whose name merely begins alike.
+func isMasterPrompt(line []byte) bool {
+	rest, found := bytes.CutPrefix(line, []byte("master"))
+	return found && len(rest) > 0 && strings.IndexByte(">[(", rest[0]) >= 0
+}
+
 // readReply reads up to the next prompt, which is "> " at the start of a line.
 func (w *wire) readReply() (string, error) {
 	if w.reader.Buffered() == 0 {
@@ -127,7 +133,7 @@ func (w *wire) readReply() (string, error) {
 				return strings.TrimSpace(reply.String()), nil
 			}
 			buffered, _ := w.reader.Peek(w.reader.Buffered())
-			if bytes.HasPrefix(buffered, []byte("master")) {
+			if isMasterPrompt(buffered) {
 				return "", errMasterSocket
 			}
 			if reply.Len() == 0 {
