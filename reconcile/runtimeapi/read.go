@@ -24,18 +24,14 @@ var (
 	noSuchList = []string{"didn't find the specified filename", "Unknown command"}
 )
 
-// Read implements [reconcile.Session] in one round trip.
+// Read implements [reconcile.Session], in one round trip once the process is known.
 func (s *session) Read(ctx context.Context, query reconcile.Query) (reconcile.State, error) {
 	state := reconcile.State{Backends: map[string]reconcile.Backend{}, Entries: map[reconcile.Key]string{}}
+	var isYoung bool
 	questions := []question{{command: "show info", read: func(reply string) (err error) {
 		state.Process, s.line, err = parseInfo(reply)
+		isYoung = strings.Contains(reply, "\nUptime_sec: 0\n") || strings.Contains(reply, "\nUptime_sec: 1\n")
 		return err
-	}}, {command: "show map " + layout.Map(reconcile.Layout), absent: noSuchMap, read: func(reply string) error {
-		// A container that restarts within a second repeats both pid and start time, but not the
-		// addresses in its memory, of which this reply begins with one.
-		address, _, _ := strings.Cut(reply, " ")
-		state.Process.ID += "@" + address
-		return nil
 	}}}
 	if query.All {
 		questions = append(questions, askAll(&state)...)
@@ -57,7 +53,34 @@ func (s *session) Read(ctx context.Context, query reconcile.Query) (reconcile.St
 			return reconcile.State{}, err
 		}
 	}
+	if err == nil {
+		state.Process.ID, err = s.identify(ctx, state.Process.ID, isYoung)
+	}
 	return state, err
+}
+
+// identify adds an address in the process's memory to its pid and start time, both of which a
+// container repeats if it restarts within a second. Once that second is over, none can, so the
+// answer is remembered.
+func (s *session) identify(ctx context.Context, started string, isYoung bool) (string, error) {
+	started += "@"
+	if known := s.settled.Load(); known != nil && strings.HasPrefix(*known, started) {
+		return *known, nil
+	}
+	id := started
+	q := question{command: "show map " + layout.Map(reconcile.Layout), absent: noSuchMap, read: func(reply string) error {
+		address, _, _ := strings.Cut(reply, " ")
+		id += address
+		return nil
+	}}
+	replies, err := s.exchange(ctx, []string{q.command})
+	if err == nil {
+		err = q.judge(replies[0])
+	}
+	if err == nil && !isYoung {
+		s.settled.Store(&id)
+	}
+	return id, err
 }
 
 func (q question) judge(reply string) error {

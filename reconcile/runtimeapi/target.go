@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"net"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -22,6 +23,8 @@ const dialTimeout = 3 * time.Second
 // Target is a [reconcile.Target] behind a stats socket.
 type Target struct {
 	network, address string
+	// settled is the id of the last process that was seen to be more than a second old.
+	settled atomic.Pointer[string]
 }
 
 // New takes "unix:///path", a bare path, or "tcp://host:port". It does not connect.
@@ -33,13 +36,13 @@ func New(address string) (*Target, error) {
 		if _, port, err := net.SplitHostPort(address); err == nil && port != "" && !strings.Contains(address, "/") {
 			return nil, errors.New("an address with a port needs a scheme: tcp:// for a socket, or http:// for the Data Plane API")
 		}
-		return &Target{"unix", address}, nil
+		return &Target{network: "unix", address: address}, nil
 	case scheme == "unix" && rest != "":
-		return &Target{"unix", rest}, nil
+		return &Target{network: "unix", address: rest}, nil
 	case scheme == "tcp":
 		rest = strings.TrimSuffix(rest, "/")
 		if _, port, err := net.SplitHostPort(rest); err == nil && port != "" && !strings.Contains(rest, "@") {
-			return &Target{"tcp", rest}, nil
+			return &Target{network: "tcp", address: rest}, nil
 		}
 	}
 	return nil, errors.New("not the address of a socket: write unix:///path, a bare path, or tcp://host:port")
@@ -62,12 +65,13 @@ func (t *Target) Connect(ctx context.Context) (reconcile.Session, error) {
 	case err != nil:
 		return nil, fmt.Errorf("%w: check that HAProxy runs and can be reached", err)
 	}
-	return &session{wire: newWire(ctx, conn)}, nil
+	return &session{wire: newWire(ctx, conn), settled: &t.settled}, nil
 }
 
 // session implements [reconcile.Session].
 type session struct {
 	*wire
 	// line is the HAProxy release that answered, once the first Read has told.
-	line release
+	line    release
+	settled *atomic.Pointer[string]
 }
