@@ -26,7 +26,8 @@ func zkNewWitness(t *testing.T, hosts []string, home *zookeeper.Member) zkWitnes
 	t.Helper()
 	w := zkWitness{registry: "/" + t.Name()}
 	w.register(t, home, 1)
-	config := zkhealth.Config{Ensemble: zkAt(hosts...), Grace: 2 * time.Second, ServicePort: 2181}
+	// Beside a frozen member a round of probes takes 3 s, and two stale ones would hide a shorter grace.
+	config := zkhealth.Config{Ensemble: zkAt(hosts...), Grace: 8 * time.Second, ServicePort: 2181}
 	w.zkFollower = zkFollow(t, config, zkApp(reconcile.Service{Registry: w.registry}, "127.0.0.2:1", "127.0.0.2:2"))
 	zkAwait(t, "serving missing", w.app)
 	zkAwait(t, "", w.doubt)

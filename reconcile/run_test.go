@@ -95,7 +95,8 @@ func TestAReadMadeDuringTheFetchCountsOnlyWhileItIsFresh(t *testing.T) {
 			s.source.locked(func() { s.source.inFlight = func() { time.Sleep(delay) } })
 			s.haproxy.locked(func() { s.haproxy.queries = nil })
 			s.announce("/app0")
-			early := len(s.haproxy.queries)
+			var early int
+			s.haproxy.locked(func() { early = len(s.haproxy.queries) })
 			s.after(delay)
 			if s.wantServing(3, "as the fetch ends"); early != 1 || len(s.haproxy.queries) != reads {
 				t.Errorf("with a fetch of %s: %d reads during it, and in all %v", delay, early, s.haproxy.queries)
