@@ -119,17 +119,31 @@ type Task struct {
 	Reason string
 	// Check is nil if HAProxy is not to check the task.
 	Check *Check
+	// Settings is nil if the service's own apply, and set for a task of an older definition.
+	Settings *TaskSettings
 }
 
-// Equal compares the checks by value.
+// Equal compares the checks and the settings by value.
 func (t Task) Equal(other Task) bool {
 	if t.Check != nil && other.Check != nil && *t.Check == *other.Check {
 		t.Check = other.Check
 	}
+	if t.Settings != nil && other.Settings != nil && *t.Settings == *other.Settings {
+		t.Settings = other.Settings
+	}
 	return t == other
 }
 
-// Check is how HAProxy checks a server. The service's profile says whether it speaks HTTP.
+// TaskSettings are the fields of a [Service] that describe the running program, and so stay as they
+// were when the task started.
+type TaskSettings struct {
+	// CheckPath is what the task's check requests. It is empty for a check that only connects.
+	CheckPath  string
+	SlowStart  time.Duration
+	TLSToTasks bool
+}
+
+// Check is how HAProxy checks a server. The task's settings say what the check requests.
 type Check struct {
 	Interval time.Duration
 	// Fall is the number of failures in a row that takes the server out.
