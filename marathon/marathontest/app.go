@@ -3,6 +3,7 @@ package marathontest
 import (
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 )
 
@@ -47,6 +48,8 @@ type Port struct {
 	// OnHost gives a port in Container mode a host port too. In Host and Bridge mode all have one.
 	OnHost bool
 	UDP    bool
+	// Name defaults to "port" and the position.
+	Name string
 }
 
 // HealthCheck is a health check. A zero duration or count stands for Marathon's default.
@@ -130,6 +133,13 @@ func (a *App) sameConfiguration(b *App) bool {
 func (t *Task) equal(u *Task) bool {
 	return t.Host == u.Host && t.IP == u.IP && t.State == u.State && t.Health == u.Health &&
 		t.StartedAt.Equal(u.StartedAt) && slices.Equal(t.Ports, u.Ports)
+}
+
+func (a *App) portName(i int) string {
+	if i < len(a.Ports) && a.Ports[i].Name != "" {
+		return a.Ports[i].Name
+	}
+	return "port" + strconv.Itoa(i)
 }
 
 func (a *App) hasHostPort(p Port) bool {

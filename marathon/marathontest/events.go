@@ -44,7 +44,7 @@ func (s *Server) serveEvents(w http.ResponseWriter, r *http.Request, n *node, fa
 
 	keepAlive := time.NewTicker(s.options.KeepAlive)
 	defer keepAlive.Stop()
-	for {
+	for flushed := true; ; {
 		frame := []byte("\r\n")
 		select {
 		case frame = <-sub.frames:
@@ -57,7 +57,11 @@ func (s *Server) serveEvents(w http.ResponseWriter, r *http.Request, n *node, fa
 		if fault, _ := n.state(); fault == SilentStream || fault == Hang {
 			continue
 		}
-		if _, err := w.Write(frame); err != nil || len(sub.frames) == 0 && control.Flush() != nil {
+		if flushed {
+			s.delay()
+		}
+		flushed = len(sub.frames) == 0
+		if _, err := w.Write(frame); err != nil || flushed && control.Flush() != nil {
 			return
 		}
 	}
@@ -110,13 +114,7 @@ type taskChange struct{ was, now *taskEntry }
 
 func (s *Server) announce(old, e *entry, action string, changes []taskChange) {
 	if action != "" {
-		if e.app.Pod {
-			s.Emit(map[bool]string{true: "pod_created_event", false: "pod_updated_event"}[old == nil], object{"uri": "/v2/pods"})
-		} else {
-			s.emit("api_post_event", func() object {
-				return object{"uri": "/v2/apps" + e.app.ID, "appDefinition": s.definition(e.newest())}
-			})
-		}
+		s.announcePost(e.newest(), old == nil)
 		s.announceDeployment(e, "deployment_info", action)
 	}
 	for _, change := range changes {
@@ -127,6 +125,14 @@ func (s *Server) announce(old, e *entry, action string, changes []taskChange) {
 		s.announceDeployment(e, "deployment_step_success", action)
 		s.announceDeployment(e, "deployment_success", action)
 	}
+}
+
+func (s *Server) announcePost(r *revision, isNew bool) {
+	if r.app.Pod {
+		s.Emit(map[bool]string{true: "pod_created_event", false: "pod_updated_event"}[isNew], object{"uri": "/v2/pods"})
+		return
+	}
+	s.emit("api_post_event", func() object { return object{"uri": "/v2/apps" + r.app.ID, "appDefinition": s.definition(r)} })
 }
 
 func (s *Server) announceDeletion(e *entry) {
@@ -144,11 +150,7 @@ func (s *Server) announceDeletion(e *entry) {
 
 func (s *Server) announceDeployment(e *entry, eventType, verb string) {
 	s.emit(eventType, func() object {
-		action := object{"action": verb + "Application", "app": e.app.ID}
-		if e.app.Pod {
-			action = object{"action": verb + "Pod", "pod": e.app.ID}
-		}
-		step := object{"actions": []object{action}}
+		step := object{"actions": []object{actionJSON(verb, &e.app)}}
 		plan := object{"id": e.deploymentID(), "steps": []object{step}, "version": stamp(e.newest().version)}
 		if eventType == "deployment_success" {
 			return object{"id": e.deploymentID(), "plan": plan}
@@ -162,35 +164,50 @@ func (s *Server) announceTask(change taskChange) {
 	if change.now != nil {
 		t, state = change.now, change.now.State
 	}
-	app, version := &t.revision.app, t.revision.version
-	instance := func(key string, value any) object {
-		return object{"instanceId": t.instanceID(), "runSpecId": app.ID, "runSpecVersion": stamp(version), key: value}
-	}
 	wasHealth := Unreported
 	if change.was != nil && change.was.State != Staging {
 		wasHealth = change.was.Health
 	}
 	if change.was == nil || change.now == nil || change.was.State != state || wasHealth == t.Health {
-		s.emit("status_update_event", func() object {
-			return object{
-				"appId": app.ID, "taskId": t.ID, "taskStatus": state, "host": t.Host, "ports": append([]int{}, t.Ports...),
-				"slaveId": agentID, "message": "", "version": stamp(version),
-			}
-		})
-		s.emit("instance_changed_event", func() object {
-			name := strings.TrimPrefix(state, "TASK_")
-			return instance("condition", name[:1]+strings.ToLower(name[1:]))
-		})
+		s.announceState(t, state)
 	}
-	if state != Running || len(app.HealthChecks) == 0 || wasHealth == t.Health {
-		return
+	if state == Running && len(t.revision.app.HealthChecks) > 0 && wasHealth != t.Health {
+		s.announceHealth(t, wasHealth == Healthy)
 	}
-	alive := t.Health == Healthy
+}
+
+func (s *Server) announceState(t *taskEntry, state string) {
+	s.announceStatus(t, state)
+	s.announceCondition(t, state)
+}
+
+func (s *Server) announceStatus(t *taskEntry, state string) {
+	s.emit("status_update_event", func() object {
+		return object{
+			"appId": t.revision.app.ID, "taskId": t.ID, "taskStatus": state, "host": t.Host, "ports": append([]int{}, t.Ports...),
+			"slaveId": agentID, "message": "", "version": stamp(t.revision.version),
+		}
+	})
+}
+
+func (s *Server) announceCondition(t *taskEntry, state string) {
+	s.emit("instance_changed_event", func() object {
+		name := strings.TrimPrefix(state, "TASK_")
+		return t.instanceEvent("condition", name[:1]+strings.ToLower(name[1:]))
+	})
+}
+
+func (s *Server) announceHealth(t *taskEntry, wasAlive bool) {
+	app, alive := &t.revision.app, t.Health == Healthy
 	if !app.Pod && t.Health == Unhealthy {
 		s.Emit("failed_health_check_event", object{"appId": app.ID, "taskId": t.instanceID()})
 	}
-	if !app.Pod && alive != (wasHealth == Healthy) {
-		s.Emit("health_status_changed_event", object{"appId": app.ID, "instanceId": t.instanceID(), "alive": alive, "version": stamp(version)})
+	if !app.Pod && alive != wasAlive {
+		s.Emit("health_status_changed_event", object{"appId": app.ID, "instanceId": t.instanceID(), "alive": alive, "version": stamp(t.revision.version)})
 	}
-	s.emit("instance_health_changed_event", func() object { return instance("healthy", alive) })
+	s.emit("instance_health_changed_event", func() object { return t.instanceEvent("healthy", alive) })
+}
+
+func (t *taskEntry) instanceEvent(key string, value any) object {
+	return object{"instanceId": t.instanceID(), "runSpecId": t.revision.app.ID, "runSpecVersion": stamp(t.revision.version), key: value}
 }

@@ -9,13 +9,11 @@ import (
 
 const podContainer = "main"
 
-func endpointName(i int) string { return "port" + strconv.Itoa(i) }
-
 func podSpec(r *revision) object {
 	a := &r.app
 	endpoints := []object{}
 	for i, p := range a.Ports {
-		endpoint := object{"name": endpointName(i), "protocol": []string{protocol(p)}}
+		endpoint := object{"name": a.portName(i), "protocol": []string{protocol(p)}}
 		if a.Network != Host {
 			endpoint["containerPort"] = p.Container
 		}
@@ -30,9 +28,9 @@ func podSpec(r *revision) object {
 		check := c.timing()
 		switch kind := strings.TrimPrefix(cmp.Or(c.Protocol, "HTTP"), "MESOS_"); kind {
 		case "HTTP", "HTTPS":
-			check["http"] = object{"endpoint": endpointName(c.PortIndex), "path": cmp.Or(c.Path, "/"), "scheme": kind}
+			check["http"] = object{"endpoint": a.portName(c.PortIndex), "path": cmp.Or(c.Path, "/"), "scheme": kind}
 		case "TCP":
-			check["tcp"] = object{"endpoint": endpointName(c.PortIndex)}
+			check["tcp"] = object{"endpoint": a.portName(c.PortIndex)}
 		default:
 			check["exec"] = object{"command": object{"shell": "true"}}
 		}
@@ -49,7 +47,7 @@ func podInstance(t *taskEntry) object {
 	a := &t.revision.app
 	endpoints, ports := []object{}, t.Ports
 	for i, p := range a.Ports {
-		endpoint := object{"name": endpointName(i)}
+		endpoint := object{"name": a.portName(i)}
 		if a.hasHostPort(p) && len(ports) > 0 {
 			endpoint["allocatedHostPort"], ports = ports[0], ports[1:]
 		}

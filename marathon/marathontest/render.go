@@ -8,6 +8,8 @@ import (
 	"time"
 )
 
+const readinessPath = "/ready"
+
 type object = map[string]any
 
 func encode(value any) []byte {
@@ -19,6 +21,13 @@ func encode(value any) []byte {
 }
 
 func stamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
+
+func stampOrNull(t time.Time) *string {
+	if t.IsZero() {
+		return nil
+	}
+	return new(stamp(t))
+}
 
 func seconds(d time.Duration, fallback int) int {
 	return cmp.Or(int((d+time.Second-1)/time.Second), fallback)
@@ -69,13 +78,17 @@ func (s *Server) definition(r *revision) object {
 	d := object{
 		"id": a.ID, "version": stamp(r.version), "instances": a.Instances, "env": orEmpty(a.Env), "healthChecks": checks,
 		"cmd": "./serve", "cpus": 0.1, "mem": 64, "disk": 0, "executor": "", "constraints": []string{}, "requirePorts": false,
-		"backoffSeconds": 1, "backoffFactor": 1.15, "upgradeStrategy": object{"minimumHealthCapacity": 1},
+		"backoffSeconds": 1, "backoffFactor": 1.15,
+		"upgradeStrategy": object{"minimumHealthCapacity": r.upgrade.MinimumHealthCapacity, "maximumOverCapacity": r.upgrade.MaximumOverCapacity},
+	}
+	if len(r.dependencies) > 0 {
+		d["dependencies"] = r.dependencies
 	}
 	if s.options.Version != Version0_7 {
 		d["labels"] = orEmpty(a.Labels)
 		d["versionInfo"] = object{"lastScalingAt": stamp(r.scaledAt), "lastConfigChangeAt": stamp(r.configuredAt)}
 		if a.ReadinessCheck {
-			d["readinessChecks"] = []object{{"name": "ready", "protocol": "HTTP", "path": "/ready", "portName": "port0"}}
+			d["readinessChecks"] = []object{{"name": "ready", "protocol": "HTTP", "path": readinessPath, "portName": a.portName(0)}}
 		}
 	}
 	s.addNetwork(d, a)
@@ -85,7 +98,7 @@ func (s *Server) definition(r *revision) object {
 func (s *Server) addNetwork(d object, a *App) {
 	numbers, definitions, mappings, discovery := []int{}, []object{}, []object{}, []object{}
 	for i, p := range a.Ports {
-		name := endpointName(i)
+		name := a.portName(i)
 		mapping := object{"containerPort": p.Container, "servicePort": p.Service, "protocol": protocol(p), "name": name}
 		if a.hasHostPort(p) {
 			mapping["hostPort"] = 0
@@ -122,9 +135,12 @@ func (s *Server) addNetwork(d object, a *App) {
 
 func (s *Server) renderHead(e *entry) []byte {
 	a := &e.app
-	d, list := s.definition(e.newest()), "tasks"
+	d, list, instances := s.definition(e.newest()), "tasks", a.Instances
+	if instances == 0 && !e.scheduled {
+		instances = len(a.Tasks)
+	}
 	if a.Pod {
-		d["scaling"] = object{"kind": "fixed", "instances": cmp.Or(a.Instances, len(a.Tasks))}
+		d["scaling"] = object{"kind": "fixed", "instances": instances}
 		d, list = object{"id": a.ID, "spec": d, "status": "STABLE"}, "instances"
 	} else {
 		running, results := 0, []object{}
@@ -134,10 +150,10 @@ func (s *Server) renderHead(e *entry) []byte {
 				running++
 			}
 			if a.Deploying && t.Readiness != Unchecked && !s.healthLost {
-				results = append(results, object{"name": "ready", "taskId": t.ID, "ready": t.Readiness == Ready})
+				results = append(results, readinessJSON(t.ID, t.Readiness))
 			}
 		}
-		d["instances"], d["tasksRunning"], d["deployments"] = cmp.Or(a.Instances, len(a.Tasks)), running, []object{}
+		d["instances"], d["tasksRunning"], d["deployments"] = instances, running, []object{}
 		if a.Deploying {
 			d["deployments"] = []object{{"id": e.deploymentID()}}
 		}
@@ -149,7 +165,20 @@ func (s *Server) renderHead(e *entry) []byte {
 	return fmt.Appendf(head[:len(head)-1], `,%q:[`, list)
 }
 
-func (e *entry) deploymentID() string { return fmt.Sprint(e.app.ID, "@", len(e.revisions)) }
+func readinessJSON(task string, r Readiness) object {
+	return object{"name": "ready", "taskId": task, "ready": r == Ready}
+}
+
+func actionJSON(verb string, a *App) object {
+	if a.Pod {
+		return object{"action": verb + "Pod", "pod": a.ID}
+	}
+	return object{"action": verb + "Application", "app": a.ID}
+}
+
+func (e *entry) deploymentID() string {
+	return cmp.Or(e.deployment, fmt.Sprint(e.app.ID, "@", len(e.revisions)))
+}
 
 // taskJSON is a struct, not an object, because a large cluster renders so many.
 type taskJSON struct {
@@ -186,6 +215,9 @@ func (s *Server) renderTask(t *taskEntry) []byte {
 	}
 	started := stamp(t.StartedAt)
 	j := taskJSON{ID: t.ID, AppID: a.ID, Host: t.Host, Ports: append([]int{}, t.Ports...), StagedAt: started, Version: stamp(t.revision.version)}
+	if !t.stagedAt.IsZero() {
+		j.StagedAt = stamp(t.stagedAt)
+	}
 	if t.State != Staging {
 		j.StartedAt = &started
 	}
@@ -199,8 +231,7 @@ func (s *Server) renderTask(t *taskEntry) []byte {
 		}
 	}
 	for _, check := range a.HealthChecks {
-		byMesos := strings.HasPrefix(check.Protocol, "MESOS_") || check.Protocol == "COMMAND"
-		if t.Health == Unreported || t.State == Staging || s.healthLost && !byMesos {
+		if t.Health == Unreported || t.State == Staging && t.result == nil || s.healthLost && !check.byMesos() {
 			if ancient {
 				j.Health = append(j.Health, nil)
 			}
@@ -210,11 +241,14 @@ func (s *Server) renderTask(t *taskEntry) []byte {
 		if ancient {
 			result.TaskID, result.InstanceID = t.ID, ""
 		}
-		if t.Health != NotYetPassed {
+		if r := t.result; r != nil {
+			result.FirstSuccess, result.LastSuccess = stampOrNull(r.firstSuccess), stampOrNull(r.lastSuccess)
+			result.LastFailure, result.ConsecutiveFailures = stampOrNull(r.lastFailure), r.failures
+		} else if t.Health != NotYetPassed {
 			result.FirstSuccess, result.LastSuccess = &started, &started
-		}
-		if t.Health == Unhealthy {
-			result.LastFailure, result.ConsecutiveFailures = new(stamp(time.Now())), 1
+			if t.Health == Unhealthy {
+				result.LastFailure, result.ConsecutiveFailures = new(stamp(time.Now())), 1
+			}
 		}
 		j.Health = append(j.Health, result)
 	}

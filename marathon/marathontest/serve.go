@@ -2,7 +2,9 @@ package marathontest
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -30,6 +32,9 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, n *node) {
 	id, version, versioned := strings.Cut(id, marker)
 	if resource != "events" {
 		defer s.track(s.counter(resource, id, versioned))()
+		if s.delay(); s.options.Delay > 0 {
+			w = &lateWriter{ResponseWriter: w, server: s}
+		}
 	}
 	fault, failed := s.fail(w, r, n)
 	if failed {
@@ -47,12 +52,16 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, n *node) {
 	switch {
 	case resource == "info":
 		x.info()
+	case resource == "deployments":
+		x.listDeployments()
 	case resource == "events" && modern:
 		s.serveEvents(w, r, n, fault)
 	case resource != "apps" && (resource != "pods" || !modern):
 		message(w, http.StatusNotFound, "URI not found")
 	case versioned:
 		x.version(absolute(id), resource == "pods", version)
+	case resource == "apps" && strings.HasSuffix(id, "/versions"):
+		x.listVersions(absolute(strings.TrimSuffix(id, "/versions")))
 	case id == "" && resource == "apps", id == "::status":
 		x.list(resource == "pods")
 	default:
@@ -127,6 +136,39 @@ func (x exchange) version(id string, pod bool, version string) {
 	} else {
 		x.absent(id, pod, " in version "+version)
 	}
+}
+
+func (x exchange) listVersions(id string) {
+	e := x.find(id, false)
+	if e == nil {
+		return
+	}
+	var versions []string
+	for _, r := range slices.Backward(e.revisions) {
+		versions = append(versions, stamp(r.version))
+	}
+	x.send(encode(object{"versions": versions}))
+}
+
+// listDeployments shows an app that was put as Deploying in the only step of a restart.
+func (x exchange) listDeployments() {
+	items := []json.RawMessage{}
+	x.mu.Lock()
+	for _, id := range slices.Sorted(maps.Keys(x.deployments)) {
+		items = append(items, x.deployments[id])
+	}
+	x.mu.Unlock()
+	for _, e := range x.snapshot() {
+		if e.app.Deploying && !e.scheduled {
+			actions := []object{actionJSON("Restart", &e.app)}
+			items = append(items, encode(object{
+				"id": e.deploymentID(), "version": stamp(e.newest().version), "steps": []object{{"actions": actions}},
+				map[bool]string{false: "affectedApps", true: "affectedPods"}[e.app.Pod]: []string{e.app.ID},
+				"currentActions": actions, "currentStep": 1, "totalSteps": 1,
+			}))
+		}
+	}
+	x.send(encode(items))
 }
 
 var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}

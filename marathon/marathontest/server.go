@@ -1,8 +1,9 @@
 // Package marathontest runs a simulated Marathon on loopback, for tests, demos and benchmarks.
 //
 // It serves the part of the API that a load balancer reads, in the shapes of three versions, and
-// can fail in the ways that a real cluster does. It launches nothing: its tasks are whatever it is
-// told. It is modelled on Marathon's source and documentation, and is no proof of what a real one does.
+// can fail in the ways that a real cluster does. A [Server] alone launches nothing: its tasks are
+// whatever it is told. A [Scheduler] deploys definitions on it, with tasks that really listen.
+// Both are modelled on Marathon's source and documentation, and are no proof of what a real one does.
 package marathontest
 
 import (
@@ -12,6 +13,7 @@ import (
 	"encoding/pem"
 	"io"
 	"log"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"sync"
@@ -44,6 +46,11 @@ type Options struct {
 	Shuffle bool
 	// KeepAlive is the time between the event stream's keep-alives. The default is 10 s.
 	KeepAlive time.Duration
+	// Delay is the longest that a reply is late: up to half of it before its content is read, and up to
+	// half after. Events are late by up to half, and keep their order.
+	Delay time.Duration
+	// Seed fixes the series of those delays, and the times that a [Scheduler]'s tasks take.
+	Seed uint64
 
 	// If any credentials are set, a request needs one kind of them.
 	User, Password string
@@ -64,6 +71,8 @@ type Server struct {
 	closing chan struct{}
 	once    sync.Once
 	account account
+	// tasks counts the goroutines of schedulers' tasks.
+	tasks sync.WaitGroup
 
 	// changing puts changes, and so their events, in one order. It never holds up a reply.
 	changing   sync.Mutex
@@ -79,13 +88,17 @@ type Server struct {
 	hold     *Hold
 	stats    Stats
 	inFlight int
+	random   *rand.Rand
+	// deployments holds the JSON of schedulers' running deployments, by id.
+	deployments map[string][]byte
 }
 
 // NewServer starts a server, which the caller must close.
 func NewServer(options Options) *Server {
 	options.Version = cmp.Or(options.Version, Version1_11)
 	options.KeepAlive = cmp.Or(options.KeepAlive, 10*time.Second)
-	s := &Server{options: options, closing: make(chan struct{}), index: map[string]int{}}
+	s := &Server{options: options, closing: make(chan struct{}), index: map[string]int{}, deployments: map[string][]byte{}}
+	s.random = rand.New(rand.NewPCG(options.Seed, 0))
 	s.account.init(options)
 	for range max(options.Nodes, 1) {
 		n := &node{changed: make(chan struct{})}
@@ -106,9 +119,14 @@ func NewServer(options Options) *Server {
 	return s
 }
 
-// Close stops all nodes, and ends every stream and held reply.
+// Close stops all nodes, and ends every stream, held reply and scheduler's task.
 func (s *Server) Close() {
-	s.once.Do(func() { close(s.closing) })
+	s.once.Do(func() {
+		s.changing.Lock() // No task is launched after this.
+		defer s.changing.Unlock()
+		close(s.closing)
+	})
+	s.tasks.Wait()
 	for i := range s.nodes {
 		s.Stop(i)
 	}

@@ -18,18 +18,39 @@ type entry struct {
 	head []byte
 	// raw, if set, is served in place of it all.
 	raw []byte
+	// scheduled is set if a scheduler runs the app, and deployment is then the id of any that holds it.
+	scheduled  bool
+	deployment string
 }
 
 // revision is one version of an app's definition.
 type revision struct {
 	app                             App
 	version, configuredAt, scaledAt time.Time
+	upgrade                         UpgradeStrategy
+	dependencies                    []string
+}
+
+func newRevision(app App, at time.Time) *revision {
+	app.Tasks = nil
+	return &revision{app: app, version: at, configuredAt: at, scaledAt: at, upgrade: UpgradeStrategy{1, 1}}
+}
+
+// versionAfter returns the time of a new version. Versions have milliseconds, and must differ.
+func versionAfter(last time.Time) time.Time {
+	if now := time.Now().Truncate(time.Millisecond); now.After(last) {
+		return now
+	}
+	return last.Add(time.Millisecond)
 }
 
 type taskEntry struct {
 	Task
 	revision *revision
 	json     []byte
+	// stagedAt and result are set only for a scheduler's task.
+	stagedAt time.Time
+	result   *healthResult
 }
 
 func (e *entry) newest() *revision { return e.revisions[len(e.revisions)-1] }
@@ -83,18 +104,10 @@ func (s *Server) Get(id string) (App, bool) {
 func (s *Server) Delete(id string) {
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	e := s.lookUp(id)
-	if e == nil {
-		return
+	if e := s.lookUp(id); e != nil {
+		s.remove(e.app.ID)
+		s.announceDeletion(e)
 	}
-	s.mu.Lock()
-	i, last := s.index[e.app.ID], len(s.entries)-1
-	s.entries[i] = s.entries[last]
-	s.index[s.entries[i].app.ID] = i
-	s.entries = slices.Delete(s.entries, last, last+1)
-	delete(s.index, e.app.ID)
-	s.mu.Unlock()
-	s.announceDeletion(e)
 }
 
 // Corrupt serves any text as an existing app's JSON until the app is next put, and announces it.
@@ -117,7 +130,9 @@ func (s *Server) LoseHealth(lost bool) {
 		e := *old
 		e.tasks = make([]*taskEntry, len(old.tasks))
 		for i, t := range old.tasks {
-			e.tasks[i] = s.newTaskEntry(t.Task, t.revision)
+			again := *t
+			again.json = s.renderTask(&again)
+			e.tasks[i] = &again
 		}
 		e.head = s.renderHead(&e)
 		s.store(&e)
@@ -176,13 +191,11 @@ func (s *Server) revise(e, old *entry) string {
 	case old.app.Instances == e.app.Instances && (old.app.Deploying || !e.app.Deploying):
 		return ""
 	}
-	// Versions have milliseconds, and must differ.
-	now := time.Now().Truncate(time.Millisecond)
-	if old != nil && !now.After(old.newest().version) {
-		now = old.newest().version.Add(time.Millisecond)
+	var last time.Time
+	if old != nil {
+		last = old.newest().version
 	}
-	r := &revision{app: e.app, version: now, configuredAt: now, scaledAt: now}
-	r.app.Tasks = nil
+	r := newRevision(e.app, versionAfter(last))
 	if action == "Scale" {
 		r.configuredAt = old.newest().configuredAt
 	}
@@ -229,6 +242,29 @@ func (s *Server) store(e *entry) {
 	}
 	s.index[e.app.ID] = len(s.entries)
 	s.entries = append(s.entries, e)
+}
+
+func (s *Server) remove(id string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i, ok := s.index[id]
+	if !ok {
+		return
+	}
+	last := len(s.entries) - 1
+	s.entries[i] = s.entries[last]
+	s.index[s.entries[i].app.ID] = i
+	s.entries = slices.Delete(s.entries, last, last+1)
+	delete(s.index, id)
+}
+
+// setDeployment stores a deployment's item of /v2/deployments, or removes it if status is nil.
+func (s *Server) setDeployment(id string, status []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.deployments[id] = status; status == nil {
+		delete(s.deployments, id)
+	}
 }
 
 func (s *Server) snapshot() []*entry {
