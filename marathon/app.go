@@ -28,6 +28,7 @@ type appJSON struct {
 		Discovery struct {
 			Ports []struct {
 				Number   uint16 `json:"number"`
+				Name     string `json:"name"`
 				Protocol string `json:"protocol"`
 			} `json:"ports"`
 		} `json:"discovery"`
@@ -42,6 +43,7 @@ type appJSON struct {
 	Ports           []uint16 `json:"ports"`
 	PortDefinitions []struct {
 		Port     uint16 `json:"port"`
+		Name     string `json:"name"`
 		Protocol string `json:"protocol"`
 	} `json:"portDefinitions"`
 
@@ -66,6 +68,7 @@ type mappingJSON struct {
 	// HostPort is nil if none is allocated, and 0 for any free one.
 	HostPort    *uint16 `json:"hostPort"`
 	ServicePort uint16  `json:"servicePort"`
+	Name        string  `json:"name"`
 	Protocol    string  `json:"protocol"`
 }
 
@@ -145,7 +148,7 @@ func (a *appJSON) definition() *definition {
 		for _, found := range a.IPAddress.Discovery.Ports {
 			d.ports = append(d.ports, port{
 				service: derivedServicePort(absolute(a.ID), found.Number), inside: found.Number, slot: noSlot, udp: onlyUDP(found.Protocol),
-				discovered: true,
+				name: found.Name, discovered: true,
 			})
 		}
 		return d
@@ -161,7 +164,7 @@ func (a *appJSON) definition() *definition {
 func (a *appJSON) hostPorts() []port {
 	ports := make([]port, 0, max(len(a.PortDefinitions), len(a.Ports)))
 	for i, defined := range a.PortDefinitions {
-		ports = append(ports, port{service: defined.Port, slot: i, udp: onlyUDP(defined.Protocol)})
+		ports = append(ports, port{service: defined.Port, slot: i, udp: onlyUDP(defined.Protocol), name: defined.Name})
 	}
 	if len(ports) == 0 {
 		for i, service := range a.Ports {
@@ -179,7 +182,7 @@ func (a *appJSON) mappedPorts(mode network) []port {
 	ports := make([]port, len(mappings))
 	allocated := 0
 	for i, mapping := range mappings {
-		ports[i] = port{service: mapping.ServicePort, inside: mapping.ContainerPort, slot: noSlot, udp: onlyUDP(mapping.Protocol)}
+		ports[i] = port{service: mapping.ServicePort, inside: mapping.ContainerPort, slot: noSlot, udp: onlyUDP(mapping.Protocol), name: mapping.Name}
 		if i < len(a.Ports) {
 			ports[i].service = cmp.Or(mapping.ServicePort, a.Ports[i])
 		}

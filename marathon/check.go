@@ -75,11 +75,6 @@ type checkChoice struct {
 	firstWeb bool
 }
 
-// in translates the positions from a newer definition to d.
-func (c checkChoice) in(d, newer *definition) checkChoice {
-	return checkChoice{d.counterpart(newer, c.own), d.counterpart(newer, c.lender), d.counterpart(newer, c.target), c.firstWeb}
-}
-
 // mirror is HAProxy's copy of a health check. The zero value checks nothing.
 type mirror struct {
 	check *reconcile.Check

@@ -202,23 +202,16 @@ func unlessAbsent(err error, noun, id string) error {
 	return err
 }
 
-func (c *Client) fetchDefinition(ctx context.Context, w *workload, version time.Time) (older *definition, err error) {
+func (c *Client) fetchDefinition(ctx context.Context, w *workload, version time.Time) (older *workload, err error) {
 	stamp := version.UTC().Format("2006-01-02T15:04:05.000Z")
-	path, into := "/v2/apps"+w.id+"/versions/"+stamp, func() versioned { return new(appJSON) }
+	path := "/v2/apps" + w.id + "/versions/" + stamp
 	if w.pod {
-		path, into = "/v2/pods"+w.id+"::versions/"+stamp, func() versioned { return new(podSpecJSON) }
+		path = "/v2/pods" + w.id + "::versions/" + stamp
 	}
 	err = c.nodes.try(ctx, func(a attempt) error {
-		err := c.get(ctx, a, request{path: path}, func(body io.Reader) error {
-			reply := into()
-			if err := decodeWhole(body, reply); err != nil {
-				return err
-			}
-			if found := reply.definition(); !found.version.IsZero() {
-				older = found
-				return nil
-			}
-			return errors.New("the reply is not a definition")
+		err := c.get(ctx, a, request{path: path}, func(body io.Reader) (err error) {
+			older, err = decodeDefinition(body, w)
+			return err
 		})
 		if hasStatus(err, http.StatusNotFound) {
 			return nil // Marathon keeps only so many versions.
@@ -227,8 +220,6 @@ func (c *Client) fetchDefinition(ctx context.Context, w *workload, version time.
 	})
 	return older, err
 }
-
-type versioned interface{ definition() *definition }
 
 // Info is what a Marathon node says of its cluster.
 type Info struct {

@@ -182,6 +182,27 @@ func decodeWhole(r io.Reader, into any) error {
 	return err
 }
 
+// decodeDefinition reads an earlier version of an app or pod.
+func decodeDefinition(r io.Reader, of *workload) (older *workload, err error) {
+	if of.pod {
+		var pod podJSON
+		err = decodeWhole(r, &pod.Spec)
+		older = pod.workload(nil)
+	} else {
+		var app appJSON
+		err = decodeWhole(r, &app)
+		older = app.workload(nil)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if older.definition.version.IsZero() {
+		return nil, errors.New("the reply is not a definition")
+	}
+	older.id, older.earlier = of.id, true
+	return older, nil
+}
+
 // explainReply words the ways in which a reply fails to be JSON.
 func explainReply(err error) error {
 	if _, malformed := errors.AsType[*json.SyntaxError](err); malformed {

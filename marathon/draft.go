@@ -20,8 +20,10 @@ type draft struct {
 	// workload is nil once the draft is complete.
 	workload *workload
 	offers   []offer
-	meant    bool
-	fetchErr error
+	// counterparts holds [definition.counterparts] for each older definition that has a task.
+	counterparts map[*definition][]int
+	meant        bool
+	fetchErr     error
 }
 
 func newDraft(w *workload, e exposure, before record) *draft {
@@ -32,7 +34,8 @@ func (d *draft) incomplete() bool { return d.workload != nil }
 
 // definitionOf returns the definition that a task was started from, or nil if it is not known.
 func (d *draft) definitionOf(t *task) *definition {
-	if newest := d.workload.definition; t.Version.IsZero() || !t.Version.Before(newest.since) {
+	// A task can be newer than its app, since a deployment starts before its definitions are stored.
+	if newest := d.workload.definition; t.Version.IsZero() || newest.version.IsZero() || newest.covers(t.Version.Time) {
 		return newest
 	}
 	for _, older := range d.record.definitions {
@@ -58,9 +61,8 @@ func (d *draft) missingVersion() time.Time {
 	return newest
 }
 
-// learn notes the definition of a version. If Marathon no longer has it, the newest is the best guess.
-func (d *draft) learn(older *definition, version time.Time) {
-	learnt := *cmp.Or(older, d.workload.definition)
+// learn notes the definition of a version.
+func (d *draft) learn(learnt definition, version time.Time) {
 	if !learnt.covers(version) {
 		learnt.since, learnt.version = version, version
 	}
@@ -84,6 +86,12 @@ func (d *draft) complete(throughAgent bool) {
 	}
 	if len(d.offers) > 0 {
 		tasks := d.judge(&next)
+		for _, older := range next.definitions[1:] {
+			if d.counterparts == nil {
+				d.counterparts = map[*definition][]int{}
+			}
+			d.counterparts[older] = older.counterparts(w.definition)
+		}
 		d.app.Services = make([]reconcile.Service, len(d.offers))
 		for i, o := range d.offers {
 			d.app.Services[i] = d.fill(o, tasks, throughAgent)
@@ -92,13 +100,15 @@ func (d *draft) complete(throughAgent bool) {
 	d.noteUnserved(throughAgent)
 	if d.fetchErr != nil {
 		d.app.Recheck = true
+		// Among several ports, the newest definition may pick another than the one that has a server.
+		d.app.Unreadable = len(w.definition.ports) > 1 || slices.ContainsFunc(w.tasks, func(t *task) bool { return len(t.Ports) > 1 })
 		d.problem("the definition that its older tasks run could not be read, so none of those is added: %v", d.fetchErr)
 	}
 	if w.flaw != nil {
 		d.standStill()
 		next.histories, next.definitions = d.record.histories, d.record.definitions
 	}
-	d.record, d.workload, d.offers = next, nil, nil
+	d.record, d.workload, d.offers, d.counterparts = next, nil, nil, nil
 }
 
 // noteUnserved lists the ports of live tasks that no service leads to. Their hosts are not looked up.
@@ -107,18 +117,37 @@ func (d *draft) noteUnserved(throughAgent bool) {
 	if group := strings.TrimSpace(string(w.labels["HAPROXY_DEPLOYMENT_GROUP"])); group != "" {
 		d.app.Group = absolute(group)
 	}
-	for n := range w.definition.ports {
-		if slices.ContainsFunc(d.offers, func(o offer) bool { return o.ports.own == n && o.service.Exposure != reconcile.Closed }) {
+	d.listUnserved(w.definition, throughAgent)
+	for older := range d.counterparts {
+		d.listUnserved(older, throughAgent)
+	}
+	slices.SortFunc(d.app.Unserved, func(a, b reconcile.Task) int { return cmp.Or(a.Addr.Compare(b.Addr), cmp.Compare(a.Host, b.Host)) })
+}
+
+// listUnserved does that for the tasks of one definition.
+func (d *draft) listUnserved(own *definition, throughAgent bool) {
+	for n := range own.ports {
+		if slices.ContainsFunc(d.offers, func(o offer) bool { return d.portIn(own, o.ports.own) == n && o.service.Exposure != reconcile.Closed }) {
 			continue
 		}
-		for _, t := range w.tasks {
+		for _, t := range d.workload.tasks {
 			state := t.lifecycle().state
-			if addr := w.definition.endpoint(t, n, throughAgent); addr.Port() != 0 && state != reconcile.Ended && state != reconcile.Missing {
+			if state == reconcile.Ended || state == reconcile.Missing || len(d.counterparts) > 0 && cmp.Or(d.definitionOf(t), d.workload.definition) != own {
+				continue
+			}
+			if addr := own.endpoint(t, n, throughAgent); addr.Port() != 0 {
 				d.app.Unserved = append(d.app.Unserved, reconcile.Task{Host: t.Host, Addr: addr})
 			}
 		}
 	}
-	slices.SortFunc(d.app.Unserved, func(a, b reconcile.Task) int { return cmp.Or(a.Addr.Compare(b.Addr), cmp.Compare(a.Host, b.Host)) })
+}
+
+// portIn returns the position that port n of the newest definition has in another, or noPort.
+func (d *draft) portIn(own *definition, n int) int {
+	if own == d.workload.definition {
+		return n
+	}
+	return d.counterparts[own][n]
 }
 
 // judge gives each task its verdict, and notes in next what the following read will need.
@@ -157,7 +186,7 @@ func (d *draft) judge(next *record) []judged {
 // fill gives a service its health check and its tasks.
 func (d *draft) fill(o offer, tasks []judged, throughAgent bool) reconcile.Service {
 	service, newest := o.service, d.workload.definition
-	wanted := newest.mirror(o.ports, service.Profile.Mode, throughAgent)
+	wanted := binding{port: o.ports.own, mirror: newest.mirror(o.ports, service.Profile.Mode, throughAgent)}
 	service.CheckPath, service.Profile.HTTPCheck = wanted.path, wanted.path != ""
 	if wanted.pathErr != nil {
 		d.app.Problems = append(d.app.Problems, reconcile.Problem{App: d.app.ID, Code: reconcile.CheckUnsupported, Message: fmt.Sprintf(
@@ -166,23 +195,30 @@ func (d *draft) fill(o offer, tasks []judged, throughAgent bool) reconcile.Servi
 	if service.Exposure == reconcile.Closed {
 		return service
 	}
+	var bindings map[*definition]binding
+	if len(d.counterparts) > 0 {
+		bindings = make(map[*definition]binding, len(d.counterparts))
+		for older := range d.counterparts {
+			bindings[older] = older.bind(d.portIn(older, o.ports.own), o.portOffer, settingsOf(&service), throughAgent)
+		}
+	}
 	service.Tasks = make([]reconcile.Task, len(tasks))
 	for i, j := range tasks {
 		t := &service.Tasks[i]
 		*t = reconcile.Task{ID: j.ID, Host: j.Host, State: j.verdict.state, Reason: j.verdict.reason, Weight: o.weight}
 		lacks := "it was started before the app had this port"
-		if ports := o.ports.in(j.definition, newest); ports.own != noPort {
+		own := wanted
+		if j.definition != newest {
+			own = bindings[j.definition]
+		}
+		if own.port != noPort {
 			lacks = "it has no address or port yet"
-			t.Addr = j.definition.endpoint(j.task, ports.own, throughAgent)
+			t.Addr, t.Settings = j.definition.endpoint(j.task, own.port, throughAgent), own.settings
 			if j.pod != nil {
-				t.ID = j.pod.taskID(j.definition.ports[ports.own])
+				t.ID = j.pod.taskID(j.definition.ports[own.port])
 			}
-			own := wanted
-			if j.definition != newest {
-				own = j.definition.mirror(ports, service.Profile.Mode, throughAgent)
-			}
-			// The request is the backend's, and could take down a task that never offered it.
-			if own.path == wanted.path && !j.guessed {
+			// A check that the task never offered could take it out.
+			if !j.guessed && !j.definition.isGuess {
 				t.Check = own.of(j.task, j.definition, throughAgent)
 			}
 		}

@@ -12,6 +12,9 @@ import (
 // tasks list first, or else to the first of ipAddress.discovery.
 type Outline struct {
 	ID string
+	// Earlier marks a definition that has been replaced, though tasks still run it. It lists no tasks,
+	// and only what [reconcile.TaskSettings] holds is taken from its services.
+	Earlier bool
 	// Servable is false if there is no such TCP port, or the app is outside [Options.Groups].
 	Servable bool
 	// ServicePort is that port's, and ServicePorts are those of all.
@@ -41,7 +44,7 @@ func (d *definition) firstWebCheck() (*healthCheck, int) {
 }
 
 func (w *workload) outline() Outline {
-	outline := Outline{ID: w.id, TaskPorts: map[string][]uint16{}, Env: map[string]string{}}
+	outline := Outline{ID: w.id, Earlier: w.earlier, TaskPorts: map[string][]uint16{}, Env: map[string]string{}}
 	for _, p := range w.definition.ports {
 		outline.ServicePorts = append(outline.ServicePorts, p.service)
 	}
@@ -92,7 +95,7 @@ func (o Options) exposeOutline(w *workload) (e exposure) {
 	if outline.Servable {
 		for _, service := range app.Services {
 			choice := checkChoice{own: n, lender: noPort, target: noPort, firstWeb: true}
-			e.offers = append(e.offers, offer{service: service, ports: choice, weight: reconcile.DefaultWeight})
+			e.offers = append(e.offers, offer{portOffer: portOffer{ports: choice, number: outline.ServicePort}, service: service, weight: reconcile.DefaultWeight})
 		}
 	}
 	return e

@@ -22,7 +22,8 @@ func (p *portLabels) readRoutes() {
 	if s.Priority == 0 && p.labels[labelPath].text() != "" {
 		s.Priority = 1
 	}
-	s.Routes = p.hostRoutes()
+	p.hosts = p.hostRoutes()
+	s.Routes = p.hosts
 
 	var bind netip.Addr
 	if l := p.labels[labelBindAddr]; l.text() != "" {

@@ -123,7 +123,9 @@ func (s *saved) App(ctx context.Context, id string) (reconcile.App, error) {
 func (s *saved) translate(ctx context.Context, workloads []*workload) (apps []reconcile.App, err error) {
 	r := s.translator.begin()
 	for _, w := range workloads {
-		r.add(w)
+		own := *w // Reads may be concurrent, and each writes to the definition.
+		own.definition = new(*w.definition)
+		r.add(&own)
 	}
 	if err = r.suspect(); err == nil {
 		apps, err = r.finish(ctx)

@@ -21,8 +21,6 @@ type portLabels struct {
 	offer
 	n      int
 	labels labelSet
-	// number is the service port.
-	number uint16
 	// noListener drops the route by service port, and tlsListener makes it a TLS one.
 	noListener, tlsListener bool
 }

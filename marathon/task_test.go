@@ -170,7 +170,8 @@ func TestOlderTasksKeepTheirOwnDefinition(t *testing.T) {
 			got := readApp(t, c, "/a")
 			equal(t, "servers", servers(got), []string{"a_80 127.0.0.2:180", "a_80 127.0.0.2:280", "a_81 127.0.0.2:181", "a_81 127.0.0.2:281", "a_82 127.0.0.2:282"})
 			equal(t, "the same path", got.Services[0].Tasks[1].Check, &reconcile.Check{Interval: time.Second, Fall: 4})
-			equal(t, "another path", got.Services[1].Tasks[1].Check, nil)
+			equal(t, "another path", got.Services[1].Tasks[1].Check, &reconcile.Check{Interval: time.Minute, Fall: 4})
+			equal(t, "its settings", got.Services[1].Tasks[1].Settings, &reconcile.TaskSettings{CheckPath: "/old"})
 			equal(t, "fetches", s.Stats().Versions, min(i, 1))
 		}
 	}

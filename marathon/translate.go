@@ -19,8 +19,8 @@ type translator struct {
 	// expose decides which services a workload has. It is the only part that reads labels.
 	expose       func(*workload) exposure
 	throughAgent bool
-	// fetchDefinition reads an older definition. It returns nil if there is none to be had.
-	fetchDefinition func(ctx context.Context, w *workload, version time.Time) (*definition, error)
+	// fetchDefinition reads w as it was at a version, with no tasks. It returns nil if Marathon has dropped that.
+	fetchDefinition func(ctx context.Context, w *workload, version time.Time) (*workload, error)
 	memory          memory
 	hosts           *hosts
 }
@@ -36,8 +36,8 @@ type exposure struct {
 
 // offer is a service that has yet to be given its tasks.
 type offer struct {
+	portOffer
 	service reconcile.Service
-	ports   checkChoice
 	weight  int
 	// doubt, if set, is why no task may be added.
 	doubt string
@@ -57,6 +57,19 @@ func newTranslator(options Options) *translator {
 		memory:       memory{records: map[string]record{}},
 		hosts:        newHosts(options.Resolver),
 	}
+}
+
+// readLabels returns what a workload asks for, and notes in its definition what will still matter
+// to its tasks when a newer one has replaced it.
+func (t *translator) readLabels(w *workload) exposure {
+	e := t.expose(w)
+	w.definition.offers = make([]portOffer, len(e.offers))
+	for i := range e.offers {
+		o := &e.offers[i]
+		o.mode, o.settings = o.service.Profile.Mode, settingsOf(&o.service)
+		w.definition.offers[i] = o.portOffer
+	}
+	return e
 }
 
 // reading collects the workloads of one read. Nothing is remembered of it unless it is finished.
@@ -86,7 +99,7 @@ func (r *reading) add(w *workload) {
 	case w.tasks != nil && !w.pod:
 		r.withTasks++
 	}
-	d := newDraft(w, r.expose(w), r.memory.recall(w.id))
+	d := newDraft(w, r.readLabels(w), r.memory.recall(w.id))
 	if r.fetchDefinition == nil || d.missingVersion().IsZero() {
 		r.complete(d)
 	}
@@ -155,9 +168,14 @@ func (r *reading) fetchDefinitions(ctx context.Context) {
 		}
 		fetches.Go(func() error {
 			for version := d.missingVersion(); !version.IsZero() && d.fetchErr == nil; version = d.missingVersion() {
-				var older *definition
-				if older, d.fetchErr = r.fetchDefinition(ctx, d.workload, version); d.fetchErr == nil {
-					d.learn(older, version)
+				var older *workload
+				if older, d.fetchErr = r.fetchDefinition(ctx, d.workload, version); older != nil {
+					r.readLabels(older)
+					d.learn(*older.definition, version)
+				} else if d.fetchErr == nil {
+					guess := *d.workload.definition
+					guess.isGuess = true
+					d.learn(guess, version)
 				}
 			}
 			r.complete(d)

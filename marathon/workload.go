@@ -3,7 +3,6 @@ package marathon
 import (
 	"encoding/json"
 	"net/netip"
-	"slices"
 	"time"
 )
 
@@ -11,6 +10,8 @@ import (
 type workload struct {
 	id  string
 	pod bool
+	// earlier is set for a definition that a newer one has replaced.
+	earlier bool
 	// flaw says why the description cannot be relied on. The other fields then hold what could be read.
 	flaw       error
 	labels     settings
@@ -38,6 +39,10 @@ type definition struct {
 	network        network
 	ports          []port
 	checks         []healthCheck
+	// offers is what its labels made of the ports that they serve.
+	offers []portOffer
+	// isGuess marks a copy of a newer definition, which stands in for one that Marathon has dropped.
+	isGuess bool
 }
 
 type network uint8
@@ -57,7 +62,7 @@ type port struct {
 	udp  bool
 	// discovered is set for a port from ipAddress.discovery.
 	discovered bool
-	// Only the ports of pods have a name and a container.
+	// Only the ports of pods have a container.
 	name, container string
 }
 
@@ -68,25 +73,6 @@ const (
 
 func (d *definition) covers(version time.Time) bool {
 	return !version.Before(d.since) && !version.After(d.version)
-}
-
-// counterpart returns the position in d of port n of a newer definition, or noPort.
-func (d *definition) counterpart(newer *definition, n int) int {
-	if d == newer || n == noPort {
-		return n
-	}
-	if i := slices.IndexFunc(d.ports, newer.ports[n].sameAs); i >= 0 {
-		return i
-	}
-	// A port that was only renumbered or renamed keeps its position.
-	if n < len(d.ports) && !slices.ContainsFunc(newer.ports, d.ports[n].sameAs) {
-		return n
-	}
-	return noPort
-}
-
-func (p port) sameAs(other port) bool {
-	return p.service == other.service && p.name == other.name && (p.service != 0 || p.name != "")
 }
 
 // direct reports whether port n is reached at the task's own address, and not at its agent's.

@@ -148,6 +148,9 @@ func (s *Source) changed(app string) {
 
 func (s *Source) expose(outline marathon.Outline) reconcile.App {
 	app := services(outline)
+	if outline.Earlier {
+		return app
+	}
 	outline.Env = nil
 	s.mu.Lock()
 	defer s.mu.Unlock()
