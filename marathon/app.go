@@ -53,8 +53,10 @@ type appJSON struct {
 		TaskID string `json:"taskId"`
 		Ready  bool   `json:"ready"`
 	} `json:"readinessCheckResults"`
-	Deployments  []struct{} `json:"deployments"`
-	TasksRunning int        `json:"tasksRunning"`
+	Deployments []struct {
+		ID string `json:"id"`
+	} `json:"deployments"`
+	TasksRunning int `json:"tasksRunning"`
 	// Pointers spare the decoder from copying every task each time that it grows the list.
 	Tasks []*task `json:"tasks"`
 }
@@ -107,6 +109,9 @@ func (a *appJSON) workload(flaw error) *workload {
 	if flaw == nil && (a.Version.bad || slices.ContainsFunc(a.Tasks, func(t *task) bool { return t.Version.bad || t.StartedAt.bad })) {
 		flaw = errors.New("a version or start time is not a time")
 	}
+	if flaw == nil && slices.ContainsFunc(a.Tasks, (*task).hasBadResult) {
+		flaw = errors.New(`the "alive" of a health result is neither true nor false`)
+	}
 	w := &workload{
 		id:         absolute(a.ID),
 		flaw:       flaw,
@@ -122,7 +127,10 @@ func (a *appJSON) workload(flaw error) *workload {
 		// Labels arrived before versionInfo, so this Marathon has none to give.
 		w.labels = w.environment()
 	}
-	if len(a.ReadinessChecks) > 0 && len(a.Deployments) > 0 {
+	for _, deployment := range a.Deployments {
+		w.deployments = append(w.deployments, deployment.ID)
+	}
+	if len(a.ReadinessCheckResults) > 0 && len(a.Deployments) > 0 {
 		w.readiness = make(map[string]bool, len(a.ReadinessCheckResults))
 		for _, result := range a.ReadinessCheckResults {
 			w.readiness[result.TaskID] = result.Ready
@@ -132,7 +140,7 @@ func (a *appJSON) workload(flaw error) *workload {
 }
 
 func (a *appJSON) definition() *definition {
-	d := &definition{since: a.Version.Time, version: a.Version.Time, checks: a.HealthChecks}
+	d := &definition{since: a.Version.Time, version: a.Version.Time, checks: a.HealthChecks, hasReadiness: len(a.ReadinessChecks) > 0}
 	if a.VersionInfo != nil && !a.VersionInfo.LastConfigChangeAt.IsZero() {
 		d.since = a.VersionInfo.LastConfigChangeAt.Time
 	}

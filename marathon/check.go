@@ -23,16 +23,19 @@ type healthCheck struct {
 type checkTiming struct {
 	GracePeriodSeconds     *uint32 `json:"gracePeriodSeconds"`
 	IntervalSeconds        uint32  `json:"intervalSeconds"`
+	TimeoutSeconds         uint32  `json:"timeoutSeconds"`
+	DelaySeconds           uint32  `json:"delaySeconds"`
 	MaxConsecutiveFailures *uint32 `json:"maxConsecutiveFailures"`
 }
 
 // Marathon's defaults, and the most that is passed on to HAProxy.
 const (
-	defaultGrace    = 300
-	defaultInterval = 60
-	defaultFailures = 3
-	maxFailures     = 1 << 20
-	maxDuration     = 24 * 24 * time.Hour
+	defaultGrace        = 300
+	defaultInterval     = 60
+	defaultCheckTimeout = 20
+	defaultFailures     = 3
+	maxFailures         = 1 << 20
+	maxDuration         = 24 * 24 * time.Hour
 )
 
 func valueOr(value *uint32, fallback uint32) uint32 {
@@ -56,14 +59,18 @@ func (d *definition) checkFor(n int) *healthCheck {
 	return nil
 }
 
-// grace is how long a new task may take to pass all its checks.
-func (d *definition) grace() time.Duration {
-	var longest uint32
+// grace returns how long a new task may take to pass all its checks, and how long it may take for
+// each of them to have reported after that.
+func (d *definition) grace() (period, withResult time.Duration) {
 	for _, c := range d.checks {
-		longest = max(longest, valueOr(c.GracePeriodSeconds, defaultGrace))
+		own := seconds(valueOr(c.GracePeriodSeconds, defaultGrace))
+		round := seconds(c.DelaySeconds) + seconds(cmp.Or(c.IntervalSeconds, defaultInterval)) + seconds(cmp.Or(c.TimeoutSeconds, defaultCheckTimeout))
+		period, withResult = max(period, own), max(withResult, own+round)
 	}
-	return time.Duration(longest) * time.Second
+	return period, withResult
 }
+
+func seconds(n uint32) time.Duration { return min(time.Duration(n)*time.Second, maxDuration) }
 
 // checkChoice holds the positions of the ports that decide how a service is checked.
 type checkChoice struct {
@@ -95,7 +102,7 @@ func (d *definition) mirror(choice checkChoice, mode reconcile.Mode, throughAgen
 		return mirror{}
 	}
 	m := mirror{target: choice.target, check: &reconcile.Check{
-		Interval: min(time.Duration(cmp.Or(c.IntervalSeconds, defaultInterval))*time.Second, maxDuration),
+		Interval: seconds(cmp.Or(c.IntervalSeconds, defaultInterval)),
 		Fall:     int(min(valueOr(c.MaxConsecutiveFailures, defaultFailures), maxFailures)) + 1,
 	}}
 	direct := d.direct(choice.own, throughAgent)

@@ -74,7 +74,7 @@ func New(config Config) (*Client, error) {
 		return nil, err
 	}
 	c.translator = newTranslator(config.Options)
-	c.translator.fetchDefinition = c.fetchDefinition
+	c.translator.fetchDefinition, c.translator.fetchDeployments = c.fetchDefinition, c.fetchDeployments
 	return c, nil
 }
 
@@ -94,13 +94,17 @@ const (
 func (c *Client) Apps(ctx context.Context) ([]reconcile.App, error) {
 	var r *reading
 	err := c.nodes.try(ctx, func(a attempt) error {
-		r = c.translator.begin()
-		err := c.get(ctx, a, request{path: "/v2/apps", query: appsQuery, large: true}, func(body io.Reader) error {
-			return cmp.Or(decodeApps(body, r.add), r.suspect())
-		})
+		err := a.betweenChecks(func() error {
+			r = c.translator.begin()
+			return c.get(ctx, a, request{path: "/v2/apps", query: appsQuery, large: true}, func(body io.Reader) error {
+				r.digests = a.leader.Load() != nil
+				return cmp.Or(decodeApps(body, r.add), r.suspect())
+			})
+		}, func() bool { return r.digest == 0 || r.digest != a.listed.Load() })
 		if err != nil {
 			return err
 		}
+		a.listed.Store(r.digest)
 		err = c.get(ctx, a, request{path: "/v2/pods/::status", large: true}, func(body io.Reader) error {
 			return decodePods(body, r.add)
 		})
@@ -154,8 +158,7 @@ func (c *Client) App(ctx context.Context, id string) (reconcile.App, error) {
 		return reconcile.App{}, err
 	}
 	if w == nil {
-		// The kind outlives the app, since its tasks' last events are still to come.
-		c.translator.memory.store(id, record{read: r.number, kind: known})
+		c.translator.memory.noteAbsent(id, r.number, known)
 		return reconcile.App{}, reconcile.ErrNoApp
 	}
 	r.add(w)
@@ -164,22 +167,25 @@ func (c *Client) App(ctx context.Context, id string) (reconcile.App, error) {
 
 // getApp returns nil if Marathon says that there is no such app.
 func (c *Client) getApp(ctx context.Context, a attempt, id string) (w *workload, err error) {
-	err = c.get(ctx, a, request{path: "/v2/apps" + id, query: appQuery}, func(body io.Reader) error {
-		var reply struct {
-			App appJSON `json:"app"`
-		}
-		flaw, err := decodeOne(body, &reply)
-		w = reply.App.workload(flaw)
-		return cmp.Or(err, w.mustBe(id))
-	})
-	return w, unlessAbsent(err, "App", id)
+	err = a.betweenChecks(func() error {
+		w = nil
+		return unlessAbsent(c.get(ctx, a, request{path: "/v2/apps" + id, query: appQuery}, func(body io.Reader) error {
+			var reply struct {
+				App appJSON `json:"app"`
+			}
+			flaw, err := decodeOne(body, &reply, 2)
+			w = reply.App.workload(flaw)
+			return cmp.Or(err, w.mustBe(id))
+		}), "App", id)
+	}, nil)
+	return w, err
 }
 
 // getPod returns nil if Marathon says that there is no such pod.
 func (c *Client) getPod(ctx context.Context, a attempt, id string) (w *workload, err error) {
 	err = c.get(ctx, a, request{path: "/v2/pods" + id + "::status"}, func(body io.Reader) error {
 		var pod podJSON
-		flaw, err := decodeOne(body, &pod)
+		flaw, err := decodeOne(body, &pod, 1)
 		w = pod.workload(flaw)
 		return cmp.Or(err, w.mustBe(id))
 	})
@@ -260,22 +266,4 @@ func (c *Client) Info(ctx context.Context) (Info, error) {
 func (c *Client) getInfo(ctx context.Context, a attempt) (info infoJSON, err error) {
 	err = c.get(ctx, a, request{path: infoPath}, func(body io.Reader) error { return decodeWhole(body, &info) })
 	return info, err
-}
-
-// confirmLeader guards against Marathon before 0.9, whose standbys answer from their own stale
-// state while there is no leader. Later versions name the leader in every reply.
-func (c *Client) confirmLeader(ctx context.Context, a attempt, reply *http.Response) error {
-	if reply.Header.Get("X-Marathon-Leader") != "" || a.neverStale.Load() {
-		return nil
-	}
-	info, err := c.getInfo(ctx, a)
-	switch {
-	case err != nil && !hasStatus(err, http.StatusNotFound, http.StatusForbidden):
-		return fmt.Errorf("cannot tell whether the node has a leader: %w", err)
-	case !info.Config.HA || !strings.HasPrefix(info.Version, "0.7.") && !strings.HasPrefix(info.Version, "0.8."):
-		a.neverStale.Store(true)
-	case info.Leader == "":
-		return errors.New("the node knows no leader, so its reply may be stale: check Marathon's ZooKeeper")
-	}
-	return nil
 }

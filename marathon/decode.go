@@ -1,6 +1,7 @@
 package marathon
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
@@ -16,18 +17,23 @@ const (
 	maxEntry = 32 << 20
 )
 
-var errOversized = fmt.Errorf("the reply is over the limit of %d MiB, or of %d MiB for one app", maxReply>>20, maxEntry>>20)
+var (
+	errOversized      = fmt.Errorf("the reply is over the limit of %d MiB, or of %d MiB for anything in it but an app", maxReply>>20, maxEntry>>20)
+	errEntryOversized = fmt.Errorf("its description is over the limit of %d MiB, so split it or shorten its labels and environment", maxEntry>>20)
+)
 
 // decoder reads a reply one entry at a time, within the limits.
 type decoder struct {
 	*json.Decoder
-	source      io.Reader
+	source io.Reader
+	// opening is JSON that leads up to the first entry.
+	opening     string
 	read, limit int
 	err         error
 }
 
-func newDecoder(r io.Reader) *decoder {
-	d := &decoder{source: r, limit: maxEntry}
+func newDecoder(r io.Reader, opening string) *decoder {
+	d := &decoder{source: r, opening: opening, limit: maxEntry}
 	d.Decoder = json.NewDecoder(d)
 	return d
 }
@@ -55,11 +61,33 @@ func (d *decoder) Read(p []byte) (n int, err error) {
 func (d *decoder) entry(into any) (flaw, err error) {
 	d.limit = min(d.read+maxEntry, maxReply)
 	flaw = d.Decode(into)
+	if errors.Is(flaw, errOversized) && d.read < maxReply {
+		return errEntryOversized, d.skipOversized(into)
+	}
 	_, malformed := errors.AsType[*json.SyntaxError](flaw)
 	if malformed || errors.Is(flaw, io.ErrUnexpectedEOF) || d.err != nil && errors.Is(flaw, d.err) {
 		return nil, flaw
 	}
 	return flaw, nil
+}
+
+// skipOversized decodes what it can of the entry that has just hit the limit, and moves past it.
+func (d *decoder) skipOversized(into any) error {
+	d.limit, d.err = maxReply, nil
+	rest := bufio.NewReader(io.MultiReader(d.Buffered(), d))
+	if err := decodeSmallFields(rest, into, 1); err != nil {
+		return err
+	}
+	// A json.Decoder cannot go on after an error, so a new one is led to the same place. Reading
+	// through rest again would keep the old one's buffer alive.
+	ahead, _ := rest.Peek(rest.Buffered())
+	d.limit = min(d.read+maxEntry, maxReply)
+	d.Decoder = json.NewDecoder(io.MultiReader(strings.NewReader(d.opening+"{}"), bytes.NewReader(ahead), d))
+	for {
+		if token, err := d.Token(); err != nil || token == json.Delim('}') {
+			return err
+		}
+	}
 }
 
 // expect reads one bracket or brace.
@@ -112,7 +140,7 @@ var (
 
 // decodeApps reads a reply of /v2/apps.
 func decodeApps(r io.Reader, add func(*workload)) error {
-	d := newDecoder(r)
+	d := newDecoder(r, `{"apps":[`)
 	if err := d.expect('{', errNoAppList); err != nil {
 		return err
 	}
@@ -141,7 +169,7 @@ func decodeApps(r io.Reader, add func(*workload)) error {
 
 // decodePods reads a reply of /v2/pods/::status.
 func decodePods(r io.Reader, add func(*workload)) error {
-	d := newDecoder(r)
+	d := newDecoder(r, "[")
 	if err := list[podJSON](d, errNoPodList, add); err != nil {
 		return err
 	}
@@ -151,8 +179,8 @@ func decodePods(r io.Reader, add func(*workload)) error {
 // buffers spare each event the growing of a new one.
 var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
-// decodeOne reads a reply that holds a single value.
-func decodeOne(r io.Reader, into any) (flaw, err error) {
+// decodeOne reads a reply that holds a single value. depth is as for [decodeSmallFields].
+func decodeOne(r io.Reader, into any, depth int) (flaw, err error) {
 	buffer := buffers.Get().(*bytes.Buffer)
 	defer buffers.Put(buffer)
 	buffer.Reset()
@@ -160,7 +188,8 @@ func decodeOne(r io.Reader, into any) (flaw, err error) {
 		return nil, err
 	}
 	if buffer.Len() > maxEntry {
-		return nil, errOversized
+		defer func() { *buffer = bytes.Buffer{} }()
+		return errEntryOversized, decodeSmallFields(bufio.NewReader(io.MultiReader(buffer, io.LimitReader(r, maxReply-maxEntry))), into, depth)
 	}
 	flaw = json.Unmarshal(buffer.Bytes(), into)
 	switch syntax, malformed := errors.AsType[*json.SyntaxError](flaw); {
@@ -175,8 +204,8 @@ func decodeOne(r io.Reader, into any) (flaw, err error) {
 
 // decodeWhole is decodeOne for a reply that is of no use if it has a flaw.
 func decodeWhole(r io.Reader, into any) error {
-	flaw, err := decodeOne(r, into)
-	if flaw != nil {
+	flaw, err := decodeOne(r, into, 1)
+	if flaw != nil && err == nil {
 		return errors.New(explainFlaw(flaw))
 	}
 	return err

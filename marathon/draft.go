@@ -24,6 +24,14 @@ type draft struct {
 	counterparts map[*definition][]int
 	meant        bool
 	fetchErr     error
+
+	// rollout is nil unless a deployment has a say in readiness. oldest is then the oldest version
+	// that a task runs.
+	rollout *rollout
+	oldest  time.Time
+	// stepEnded is set if the deployment has moved on from this app, and lastSucceeded if the one
+	// before it is known to have succeeded.
+	stepEnded, lastSucceeded bool
 }
 
 func newDraft(w *workload, e exposure, before record) *draft {
@@ -80,7 +88,7 @@ type judged struct {
 
 func (d *draft) complete(throughAgent bool) {
 	w := d.workload
-	next := record{kind: appKind}
+	next := record{kind: appKind, rollout: d.rollout}
 	if w.pod {
 		next.kind = podKind
 	}
@@ -165,13 +173,18 @@ func (d *draft) judge(next *record) []judged {
 		if t.pod != nil && len(j.definition.ports) > 0 {
 			key = t.pod.taskID(j.definition.ports[0])
 		}
-		past := d.record.histories[key]
+		past, isKnown := d.record.histories[key]
+		past.isNew = past.isNew || !isKnown && d.record.definitions != nil || j.verdict.state == reconcile.Pending
 		if j.verdict == serving {
-			past = w.observe(t, j.definition, past)
-			j.verdict = past.verdict(now.Sub(cmp.Or(t.StartedAt.Time, now)), j.definition.grace())
-			d.app.Recheck = d.app.Recheck || past.readiness != ready
+			past.observe(t.health(len(j.definition.checks)))
+			past.readiness = d.readinessOf(t, j.definition, past.readiness)
+			j.verdict = past.verdict(now.Sub(cmp.Or(t.StartedAt.Time, now)), j.definition)
+			d.app.Recheck = d.app.Recheck || past.isSilent()
+		} else if j.verdict.state == reconcile.Pending && len(w.deployments) > 0 && !t.Version.Before(w.definition.version) {
+			// Its deployment may be cancelled before it runs, and it must not pass for an old task then.
+			past.readiness = max(past.readiness, awaitingResult)
 		}
-		if len(j.definition.checks) > 0 || w.readiness != nil {
+		if len(j.definition.checks) > 0 || j.definition.hasReadiness {
 			if next.histories == nil {
 				next.histories = make(map[string]history, len(w.tasks))
 			}

@@ -15,7 +15,9 @@ import (
 
 const (
 	lookupTimeout = 5 * time.Second
-	maxLookups    = 64
+	// refreshPatience is how long a new task waits to hear whether its agent's address has changed.
+	refreshPatience = 500 * time.Millisecond
+	maxLookups      = 64
 	// An answer is refreshed after addressLife, and a failure tried again after failureLife.
 	addressLife = 30 * time.Second
 	failureLife = 2 * time.Second
@@ -25,8 +27,9 @@ const (
 
 var errLookupSlow = errors.New("the look-up has not finished")
 
-// hosts caches the addresses of agents. Only the first look-up of a name is waited for. Later ones
-// run in the background, and one that fails leaves the last address in place.
+// hosts caches the addresses of agents. A read waits for the first look-up of a name, and briefly
+// for another if it has a task to add there. The rest run in the background. One that fails leaves
+// the last address in place.
 type hosts struct {
 	resolver Resolver
 	slots    chan struct{}
@@ -35,18 +38,26 @@ type hosts struct {
 	life context.Context
 	end  context.CancelFunc
 
-	mu     sync.Mutex
-	byName map[string]*host
+	mu       sync.Mutex
+	byName   map[string]*host
+	prunedAt time.Time
 }
 
 type host struct {
-	addr      netip.Addr
-	err       error
-	refreshAt time.Time
-	looking   bool
-	// answered is closed after the first look-up, which is waited for until patience.
+	addr netip.Addr
+	err  error
+	// askedAt is when the look-up that gave addr or err began.
+	askedAt, refreshAt time.Time
+	// answered is closed when the look-up under way ends, and is nil if there is none. It is waited
+	// for until patience.
 	answered chan struct{}
 	patience time.Time
+}
+
+// isBehind reports whether the name has no answer yet, or none that was asked for since a time.
+// A name that fails is not waited for again.
+func (h *host) isBehind(since time.Time) bool {
+	return errors.Is(h.err, errLookupSlow) || h.err == nil && h.askedAt.Before(since)
 }
 
 func newHosts(resolver Resolver) *hosts {
@@ -59,34 +70,48 @@ func awaitsAddress(t *reconcile.Task) bool {
 	return t.Addr.Port() != 0 && !t.Addr.Addr().IsValid()
 }
 
-// request starts the look-ups that an app needs, and does not wait.
-func (h *hosts) request(app *reconcile.App) {
-	for _, service := range app.Services {
-		for i := range service.Tasks {
-			if t := &service.Tasks[i]; awaitsAddress(t) {
-				h.entry(t.Host)
-			}
+// eachNamed visits the tasks whose host is a name. since is when the read began if the task is about
+// to get traffic that it did not have before, and is zero otherwise.
+func eachNamed(app *reconcile.App, before []reconcile.Service, began time.Time, visit func(t *reconcile.Task, since time.Time)) {
+	for n, service := range app.Services {
+		var last []reconcile.Task
+		if n < len(before) {
+			last = before[n].Tasks
 		}
-	}
-}
-
-// locate fills in the addresses of an app's tasks, and reports the names that have none.
-func (h *hosts) locate(ctx context.Context, app *reconcile.App) {
-	failed := map[string]error{}
-	for _, service := range app.Services {
 		for i := range service.Tasks {
 			t := &service.Tasks[i]
 			if !awaitsAddress(t) {
 				continue
 			}
-			addr, err := h.address(ctx, t.Host)
-			t.Addr = netip.AddrPortFrom(addr, t.Addr.Port())
-			if err != nil && t.State != reconcile.Ended && t.State != reconcile.Missing {
-				doubt(t, "its host name does not resolve")
-				failed[t.Host] = err
+			var since time.Time
+			if t.State == reconcile.Serving || t.State == reconcile.Presumed {
+				if was := findTask(last, t.ID); was == nil || was.State != t.State {
+					since = began
+				}
 			}
+			visit(t, since)
 		}
 	}
+}
+
+// request starts the look-ups that an app needs, and does not wait. before are its services as last read.
+func (h *hosts) request(app *reconcile.App, before []reconcile.Service, began time.Time) {
+	eachNamed(app, before, began, func(t *reconcile.Task, since time.Time) { h.entry(t.Host, since) })
+}
+
+// locate fills in the addresses of an app's tasks, and reports the names that have none.
+func (h *hosts) locate(ctx context.Context, app *reconcile.App, before []reconcile.Service, began time.Time) {
+	failed := map[string]error{}
+	eachNamed(app, before, began, func(t *reconcile.Task, since time.Time) {
+		known := h.await(ctx, t.Host, since)
+		t.Addr = netip.AddrPortFrom(known.addr, t.Addr.Port())
+		// An answer that is overdue may move the task.
+		app.Recheck = app.Recheck || known.answered != nil && known.err == nil && (known.isBehind(since) || time.Now().After(known.patience))
+		if !known.addr.IsValid() && t.State != reconcile.Ended && t.State != reconcile.Missing {
+			doubt(t, "its host name does not resolve")
+			failed[t.Host] = known.err
+		}
+	})
 	for _, name := range slices.Sorted(maps.Keys(failed)) {
 		app.Recheck = true
 		app.Problems = append(app.Problems, reconcile.Problem{App: app.ID, Code: UnresolvedHost, Message: fmt.Sprintf(
@@ -94,48 +119,46 @@ func (h *hosts) locate(ctx context.Context, app *reconcile.App) {
 	}
 }
 
-func (h *hosts) address(ctx context.Context, name string) (netip.Addr, error) {
-	known := h.entry(name)
-	if errors.Is(known.err, errLookupSlow) {
-		ctx, cancel := context.WithDeadline(ctx, known.patience)
-		defer cancel()
+// await returns what is known of a name, once that is no longer behind or patience has run out.
+func (h *hosts) await(ctx context.Context, name string, since time.Time) host {
+	known := h.entry(name, since)
+	for known.isBehind(since) {
 		select {
 		case <-known.answered:
-			known = h.entry(name)
+			known = h.entry(name, since)
+		case <-time.After(time.Until(known.patience)):
+			return known
 		case <-ctx.Done():
+			return known
 		}
 	}
-	if known.addr.IsValid() {
-		return known.addr, nil
-	}
-	return netip.Addr{}, known.err
+	return known
 }
 
-// entry returns what is known of a name, and starts a look-up if one is due.
-func (h *hosts) entry(name string) host {
+// entry returns what is known of a name, and starts a look-up if one is due or the name is behind.
+func (h *hosts) entry(name string, since time.Time) host {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	now := time.Now()
-	known := h.byName[name]
+	known, patience := h.byName[name], refreshPatience
 	if known == nil {
-		known = &host{err: errLookupSlow, answered: make(chan struct{}), patience: now.Add(lookupTimeout)}
+		h.prune(now)
+		known, patience = &host{err: errLookupSlow}, lookupTimeout
 		h.byName[name] = known
 	}
-	if !known.looking && !now.Before(known.refreshAt) {
-		known.looking = true
-		h.lookups.Go(func() { h.refresh(name, known) })
+	if known.answered == nil && (known.isBehind(since) || !now.Before(known.refreshAt)) {
+		known.answered, known.patience = make(chan struct{}), now.Add(patience)
+		h.lookups.Go(func() { h.refresh(name, known, now) })
 	}
 	return *known
 }
 
-func (h *hosts) refresh(name string, known *host) {
+func (h *hosts) refresh(name string, known *host, asked time.Time) {
 	addr, err := h.lookUp(name)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if errors.Is(known.err, errLookupSlow) {
-		close(known.answered)
-	}
-	known.looking, known.err, known.refreshAt = false, err, time.Now().Add(failureLife)
+	close(known.answered)
+	known.answered, known.err, known.askedAt, known.refreshAt = nil, err, asked, time.Now().Add(failureLife)
 	if err == nil {
 		known.addr, known.refreshAt = addr, time.Now().Add(addressLife)
 	}
@@ -163,12 +186,14 @@ func (h *hosts) lookUp(name string) (netip.Addr, error) {
 	return lowest, nil
 }
 
-func (h *hosts) prune() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	maps.DeleteFunc(h.byName, func(_ string, known *host) bool {
-		return !known.looking && time.Since(known.refreshAt) > unusedLife
-	})
+// prune forgets the names that no task has, at most once a minute. It needs the lock.
+func (h *hosts) prune(now time.Time) {
+	if now.Sub(h.prunedAt) >= time.Minute {
+		h.prunedAt = now
+		maps.DeleteFunc(h.byName, func(_ string, known *host) bool {
+			return known.answered == nil && now.Sub(known.refreshAt) > unusedLife
+		})
+	}
 }
 
 func (h *hosts) close() {

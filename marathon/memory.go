@@ -3,6 +3,7 @@ package marathon
 import (
 	"maps"
 	"slices"
+	"sort"
 	"sync"
 	"sync/atomic"
 
@@ -14,6 +15,9 @@ type record struct {
 	// read numbers the read, in the order in which reads began.
 	read uint64
 	kind kind
+	// absent is set if no read has found the app, and recheck as in [reconcile.App].
+	absent, recheck bool
+	rollout         *rollout
 	// histories is empty for an app whose tasks are all simply running.
 	histories map[string]history
 	// definitions are those that tasks may still be running, so that a deployment costs no request.
@@ -35,6 +39,38 @@ type memory struct {
 	reads   atomic.Uint64
 	mu      sync.Mutex
 	records map[string]record
+	// absent limits the records of apps that are not there, which only a full read would prune.
+	absent recent[string]
+	// departed are the tasks that reads have stopped listing, and outcomes the deployments that have ended.
+	departed recent[appTask]
+	outcomes recent[deploymentEnd]
+}
+
+type appTask struct{ app, task string }
+
+type deploymentEnd struct {
+	id  string
+	how outcome
+}
+
+// maxRecent is how many values a [recent] holds.
+const maxRecent = 4096
+
+// recent holds the last values added, in no order.
+type recent[T any] struct {
+	values []T
+	oldest int
+}
+
+// add returns the value that has made room, if one had to.
+func (r *recent[T]) add(value T) (dropped T) {
+	if len(r.values) < maxRecent {
+		r.values = append(r.values, value)
+		return dropped
+	}
+	dropped, r.values[r.oldest] = r.values[r.oldest], value
+	r.oldest = (r.oldest + 1) % maxRecent
+	return dropped
 }
 
 func (m *memory) recall(id string) record {
@@ -48,8 +84,86 @@ func (m *memory) store(id string, r record) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if r.read >= m.records[id].read {
-		m.records[id] = r
+		m.replace(id, r)
 	}
+}
+
+// noteAbsent records that a read found no app. The kind outlives it, since its tasks' last events
+// are still to come.
+func (m *memory) noteAbsent(id string, read uint64, was kind) {
+	m.store(id, record{read: read, kind: was, absent: true})
+}
+
+// replace needs the lock.
+func (m *memory) replace(id string, r record) {
+	last := m.records[id]
+	m.records[id] = r
+	if r.absent && !last.absent {
+		if dropped := m.absent.add(id); dropped != id && m.records[dropped].absent {
+			delete(m.records, dropped)
+		}
+	}
+	for i, s := range last.services {
+		var remaining []reconcile.Task
+		if i < len(r.services) {
+			remaining = r.services[i].Tasks
+		}
+		if len(s.Tasks) > 0 && len(remaining) == len(s.Tasks) && &remaining[0] == &s.Tasks[0] {
+			continue // See shareTasks.
+		}
+		for _, task := range s.Tasks {
+			if task.State != reconcile.Ended && findTask(remaining, task.ID) == nil {
+				m.departed.add(appTask{id, task.ID})
+			}
+		}
+	}
+}
+
+// findTask searches tasks that are in order of id.
+func findTask(tasks []reconcile.Task, id string) *reconcile.Task {
+	if i := sort.Search(len(tasks), func(i int) bool { return tasks[i].ID >= id }); i < len(tasks) && tasks[i].ID == id {
+		return &tasks[i]
+	}
+	return nil
+}
+
+// tasksOf returns the ids of an instance's tasks, even if a read has just missed them.
+func (m *memory) tasksOf(app, instance string) []string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var ids []string
+	for _, s := range m.records[app].services {
+		for i := range s.Tasks {
+			if id := s.Tasks[i].ID; instanceOf(app, id) == instance {
+				ids = append(ids, id)
+			}
+		}
+	}
+	for _, gone := range m.departed.values {
+		if gone.app == app && instanceOf(app, gone.task) == instance {
+			ids = append(ids, gone.task)
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
+
+func (m *memory) noteOutcome(deployment string, how outcome) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.outcomes.add(deploymentEnd{deployment, how})
+}
+
+// outcomeOf returns the worst that has been heard of some deployments.
+func (m *memory) outcomeOf(deployments []string) (worst outcome) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, end := range m.outcomes.values {
+		if slices.Contains(deployments, end.id) {
+			worst = max(worst, end.how)
+		}
+	}
+	return worst
 }
 
 // notePod records that an id belongs to a pod, ahead of any read of it.
@@ -57,7 +171,7 @@ func (m *memory) notePod(id string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.records[id].kind != podKind {
-		m.records[id] = record{read: m.reads.Load(), kind: podKind}
+		m.replace(id, record{read: m.reads.Load(), kind: podKind, absent: true})
 	}
 }
 

@@ -23,6 +23,10 @@ type node struct {
 	authorization string
 	// neverStale is set once the node is known not to answer without a leader.
 	neverStale atomic.Bool
+	// leader is the last that the node named, and is nil unless the node may answer without one.
+	leader atomic.Pointer[string]
+	// listed is the [reading.digest] of the last list that such a node is known to have got right.
+	listed atomic.Uint64
 }
 
 // parseNode never quotes its input, which may hold a password.

@@ -247,3 +247,37 @@ func TestLookUps(t *testing.T) {
 		}
 	})
 }
+
+func TestNewTaskGetsItsAgentsNewAddress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var address, lookups, delay atomic.Int64
+		tr := newTranslator(Options{Groups: []string{"*"}, Resolver: resolverFunc(func(context.Context, string) ([]netip.Addr, error) {
+			lookups.Add(1)
+			time.Sleep(time.Duration(delay.Load()))
+			return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, byte(address.Load())})}, nil
+		})})
+		defer tr.hosts.close()
+		// read moves the agent, and then reads an app whose last task is in the given state.
+		read := func(tasks int, state string) string {
+			address.Add(1)
+			time.Sleep(time.Second)
+			app := appJSON{ID: "/a", Ports: []uint16{80}}
+			for i := range tasks {
+				app.Tasks = append(app.Tasks, &task{ID: fmt.Sprint(i), Host: "agent", Ports: []uint16{1}, State: mt.Running})
+			}
+			app.Tasks[tasks-1].State = state
+			got := readApp(t, &saved{translator: tr, workloads: []*workload{app.workload(nil)}}, "/a")
+			return fmt.Sprint(got.Services[0].Tasks[tasks-1].Addr.Addr(), " after ", lookups.Load(), ", recheck ", got.Recheck)
+		}
+		delay.Store(int64(time.Millisecond))
+		equal(t, "first", read(1, mt.Running), "127.0.0.1 after 1, recheck false")
+		equal(t, "no task to add", read(2, mt.Staging), "127.0.0.1 after 1, recheck false")
+		equal(t, "started", read(2, mt.Running), "127.0.0.3 after 2, recheck false")
+		equal(t, "several added", read(9, mt.Running), "127.0.0.4 after 3, recheck false")
+
+		delay.Store(int64(2 * time.Second))
+		equal(t, "slow answer", read(10, mt.Running), "127.0.0.4 after 4, recheck true")
+		equal(t, "still waiting", read(10, mt.Running), "127.0.0.4 after 4, recheck true")
+		equal(t, "answered", read(10, mt.Running), "127.0.0.7 after 4, recheck false")
+	})
+}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -21,8 +22,10 @@ type translator struct {
 	throughAgent bool
 	// fetchDefinition reads w as it was at a version, with no tasks. It returns nil if Marathon has dropped that.
 	fetchDefinition func(ctx context.Context, w *workload, version time.Time) (*workload, error)
-	memory          memory
-	hosts           *hosts
+	// fetchDeployments lists those under way. It is nil where fetchDefinition is.
+	fetchDeployments func(ctx context.Context) ([]deploymentJSON, error)
+	memory           memory
+	hosts            *hosts
 }
 
 // exposure is what a workload asks of the load balancer, apart from its tasks.
@@ -76,16 +79,20 @@ func (t *translator) readLabels(w *workload) exposure {
 type reading struct {
 	*translator
 	number uint64
+	began  time.Time
 	drafts []*draft
 	// nameless counts the entries so malformed that they have no id.
 	nameless int
 	// withTasks counts the apps that list their tasks, and withoutTasks those that fail to.
 	withTasks, withoutTasks int
+	// digest sums up the apps and tasks so far, in any order, if digests is set.
+	digests bool
+	digest  uint64
 }
 
 // begin must be called before the request is sent, so that reads are numbered by their age.
 func (t *translator) begin() *reading {
-	return &reading{translator: t, number: t.memory.reads.Add(1)}
+	return &reading{translator: t, number: t.memory.reads.Add(1), began: time.Now()}
 }
 
 // add translates a workload at once if it can, so that a long list is never held whole.
@@ -99,8 +106,12 @@ func (r *reading) add(w *workload) {
 	case w.tasks != nil && !w.pod:
 		r.withTasks++
 	}
+	if r.digests {
+		r.digest += w.digest()
+	}
 	d := newDraft(w, r.readLabels(w), r.memory.recall(w.id))
-	if r.fetchDefinition == nil || d.missingVersion().IsZero() {
+	d.followRollout(r.memory.outcomeOf)
+	if r.fetchDefinition == nil || d.missingVersion().IsZero() && !d.needsStep() {
 		r.complete(d)
 	}
 	r.drafts = append(r.drafts, d)
@@ -108,7 +119,7 @@ func (r *reading) add(w *workload) {
 
 func (r *reading) complete(d *draft) {
 	d.complete(r.throughAgent)
-	r.hosts.request(&d.app)
+	r.hosts.request(&d.app, r.memory.recall(d.app.ID).services, r.began)
 }
 
 // suspect says why the entries so far cannot be Marathon's whole list.
@@ -135,31 +146,34 @@ func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
 			return nil, fmt.Errorf("%.200q is listed twice, and there is no telling which entry is right", id)
 		}
 	}
-	r.fetchDefinitions(ctx)
+	r.fetchMissing(ctx)
 	apps := make([]reconcile.App, len(r.drafts))
 	for i, d := range r.drafts {
-		r.hosts.locate(ctx, &d.app)
-		shareTasks(d.app.Services, r.memory.recall(d.app.ID).services)
+		before := r.memory.recall(d.app.ID).services
+		r.hosts.locate(ctx, &d.app, before, r.began)
+		shareTasks(d.app.Services, before)
 		apps[i] = d.app
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	for _, d := range r.drafts {
-		d.record.read, d.record.services = r.number, d.app.Services
+		d.record.read, d.record.services, d.record.recheck = r.number, d.app.Services, d.app.Recheck
 		r.memory.store(d.app.ID, d.record)
 	}
 	return apps, nil
 }
 
-// fetchDefinitions completes the drafts whose tasks run a definition that was never seen.
-func (r *reading) fetchDefinitions(ctx context.Context) {
+// fetchMissing completes the drafts that need more from Marathon: a definition that was never seen,
+// or the step that a deployment has reached.
+func (r *reading) fetchMissing(ctx context.Context) {
 	if !slices.ContainsFunc(r.drafts, (*draft).incomplete) {
 		return
 	}
 	// One deadline for all keeps a hanging endpoint from costing a timeout for each app.
 	ctx, cancel := context.WithTimeout(ctx, defaultTimeout)
 	defer cancel()
+	deployments := sync.OnceValues(func() ([]deploymentJSON, error) { return r.fetchDeployments(ctx) })
 	var fetches errgroup.Group
 	fetches.SetLimit(maxDefinitionFetches)
 	for _, d := range r.drafts {
@@ -176,6 +190,12 @@ func (r *reading) fetchDefinitions(ctx context.Context) {
 					guess := *d.workload.definition
 					guess.isGuess = true
 					d.learn(guess, version)
+				}
+			}
+			if d.needsStep() {
+				running, err := deployments()
+				if d.stepEnded = err == nil && d.workload.stepEnded(running); err != nil {
+					d.problem("the step that its deployment has reached could not be read, so a ready task may wait until the deployment ends: %v", err)
 				}
 			}
 			r.complete(d)
@@ -200,7 +220,6 @@ func (r *reading) finishList(ctx context.Context) ([]reconcile.App, error) {
 	apps, err := r.finish(ctx)
 	if err == nil {
 		r.memory.prune(r.number)
-		r.hosts.prune()
 	}
 	return apps, err
 }

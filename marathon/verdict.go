@@ -49,83 +49,75 @@ type health uint8
 const (
 	unreported health = iota
 	neverPassed
+	// inherited is the result of the task that this one replaced, since both have one instance id.
+	inherited
 	healthy
 	failing
 )
+
+func (t *task) hasBadResult() bool {
+	for _, result := range t.HealthCheckResults {
+		if result.Alive == badAnswer {
+			return true
+		}
+	}
+	return false
+}
 
 func (t *task) health(checks int) health {
 	if t.pod != nil {
 		return t.pod.health()
 	}
-	passed, waiting := 0, false
+	passed, waiting, short := 0, false, unreported
 	for _, result := range t.HealthCheckResults {
-		switch {
-		case result.Alive == nil:
-		case *result.Alive:
+		switch last := max(result.LastSuccess, result.LastFailure); {
+		case result.Alive == noAnswer:
+		case last != 0 && last < t.StagedAt && t.StagedAt != sometime:
+			short = inherited
+		case result.Alive == yes:
 			passed++
-		case bool(result.LastFailure) || result.ConsecutiveFailures > 0:
+		case result.LastFailure != 0 || result.ConsecutiveFailures > 0:
 			return failing
 		default:
 			waiting = true
 		}
 	}
-	switch {
-	case waiting:
-		return neverPassed
-	case passed >= checks:
+	if passed >= checks && !waiting {
 		return healthy
-	default:
-		return unreported
 	}
+	if waiting {
+		return max(short, neverPassed)
+	}
+	return short
 }
 
-type readiness uint8
-
-const (
-	neverSeen readiness = iota
-	awaitingResult
-	notReady
-	ready
-)
-
-func (w *workload) readinessOf(t *task, before readiness) readiness {
-	isReady, reported := w.readiness[t.ID]
-	switch {
-	case w.readiness == nil, before == ready, isReady:
-		return ready
-	case reported:
-		return notReady
-	case before != neverSeen:
-		return before
-	case t.Version.Before(w.definition.version):
-		return ready // A deployment checks only the tasks that it starts.
-	default:
-		return awaitingResult
-	}
-}
-
-// history is what is remembered of a running task, since a new leader has no results to give.
+// history is what is remembered of a task, since a new leader has no results to give.
 type history struct {
 	health    health
 	readiness readiness
+	// isNew is set if the task is known never to have passed its checks before pacer first saw it.
+	isNew bool
 }
 
-// observe adds what the workload says of a running task, which was started from d, to its history.
-func (w *workload) observe(t *task, d *definition, before history) history {
-	now := history{t.health(len(d.checks)), w.readinessOf(t, before.readiness)}
-	if now.health < healthy && before.health >= healthy {
-		now.health = before.health
+// observe adds what Marathon says of a running task's health to its history.
+func (h *history) observe(now health) {
+	if now >= healthy || h.health < healthy {
+		h.health = now
 	}
-	return now
+	h.isNew = h.isNew || now == neverPassed || now == inherited
 }
 
-func (h history) verdict(age, grace time.Duration) verdict {
+// isSilent reports whether the verdict may change with no event to announce it.
+func (h history) isSilent() bool { return h.readiness != ready || h.health == inherited }
+
+func (h history) verdict(age time.Duration, d *definition) verdict {
+	grace, withResult := d.grace()
 	switch {
 	case h.health == failing:
 		return verdict{reconcile.Failing, "its health check is failing"}
 	case h.readiness == notReady:
 		return verdict{reconcile.Pending, "it is not ready yet"}
-	case h.health == neverPassed && age <= grace:
+	case h.health == inherited, h.health == neverPassed && age <= grace:
 		return verdict{reconcile.Pending, "its health check has not passed yet"}
 	case h.health == neverPassed:
 		// Past the grace period a failure would be on record, so the check has only just begun.
@@ -134,7 +126,7 @@ func (h history) verdict(age, grace time.Duration) verdict {
 		return verdict{reconcile.Unknown, "its readiness check has no result yet"}
 	case h.health == healthy:
 		return serving
-	case age > grace:
+	case age > withResult && !h.isNew:
 		return verdict{reconcile.Presumed, "its health check has no result, though its grace period is over"}
 	default:
 		return verdict{reconcile.Unknown, "its health check has no result yet"}

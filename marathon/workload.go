@@ -2,6 +2,7 @@ package marathon
 
 import (
 	"encoding/json"
+	"math"
 	"net/netip"
 	"time"
 )
@@ -20,8 +21,9 @@ type workload struct {
 	instances  int
 	scaledAt   time.Time
 	tasks      []*task
-	// readiness holds results by task id. It is nil unless a deployment is waiting for them.
-	readiness map[string]bool
+	// deployments are the ids of those under way, and readiness holds their results by task id.
+	deployments []string
+	readiness   map[string]bool
 }
 
 // environment is decoded only on demand, since it is large and seldom needed.
@@ -39,6 +41,7 @@ type definition struct {
 	network        network
 	ports          []port
 	checks         []healthCheck
+	hasReadiness   bool
 	// offers is what its labels made of the ports that they serve.
 	offers []portOffer
 	// isGuess marks a copy of a newer definition, which stands in for one that Marathon has dropped.
@@ -127,13 +130,15 @@ type task struct {
 	Ports       []uint16      `json:"ports"`
 	IPAddresses []addressJSON `json:"ipAddresses"`
 	State       string        `json:"state"`
+	StagedAt    moment        `json:"stagedAt"`
 	StartedAt   timestamp     `json:"startedAt"`
 	Version     timestamp     `json:"version"`
 	// A null result decodes as one with no Alive.
 	HealthCheckResults []struct {
-		Alive               *bool   `json:"alive"`
-		ConsecutiveFailures int     `json:"consecutiveFailures"`
-		LastFailure         present `json:"lastFailure"`
+		Alive               answer `json:"alive"`
+		ConsecutiveFailures int    `json:"consecutiveFailures"`
+		LastSuccess         moment `json:"lastSuccess"`
+		LastFailure         moment `json:"lastFailure"`
 	} `json:"healthCheckResults"`
 
 	pod *instanceJSON
@@ -148,6 +153,45 @@ type present bool
 
 func (p *present) UnmarshalJSON(data []byte) error {
 	*p = string(data) != "null"
+	return nil
+}
+
+// answer is a boolean that may be missing. Unlike a pointer, it costs no allocation.
+type answer uint8
+
+const (
+	noAnswer answer = iota
+	yes
+	no
+	badAnswer
+)
+
+func (a *answer) UnmarshalJSON(data []byte) error {
+	switch string(data) {
+	case "true":
+		*a = yes
+	case "false":
+		*a = no
+	case "null":
+	default:
+		*a = badAnswer
+	}
+	return nil
+}
+
+// moment is a time in Unix milliseconds, or 0 if there is none.
+type moment int64
+
+// sometime stands for a value that is not a time. It is later than all others.
+const sometime moment = math.MaxInt64
+
+func (m *moment) UnmarshalJSON(data []byte) error {
+	var t time.Time
+	if t.UnmarshalJSON(data) != nil {
+		*m = sometime
+	} else if !t.IsZero() {
+		*m = moment(t.UnixMilli())
+	}
 	return nil
 }
 

@@ -60,9 +60,10 @@ type Source struct {
 
 // knownApp is an app as it was last read.
 type knownApp struct {
-	read    uint64
-	outline marathon.Outline
-	tasks   []reconcile.Task
+	// read is the last read that finished with it, and met the newest that had begun when it was outlined.
+	read, met uint64
+	outline   marathon.Outline
+	tasks     []reconcile.Task
 }
 
 // vouchFor outlasts a Marathon that loses sight of its apps, as it may when ZooKeeper fails.
@@ -155,7 +156,7 @@ func (s *Source) expose(outline marathon.Outline) reconcile.App {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	known := s.known[outline.ID]
-	known.outline = outline
+	known.outline, known.met = outline, s.reads
 	s.known[outline.ID] = known
 	return app
 }
@@ -189,12 +190,12 @@ func (s *Source) Apps(ctx context.Context) ([]reconcile.App, error) {
 		return nil, err
 	}
 	apps, err := s.marathon.Apps(ctx)
-	if err != nil {
-		return nil, err
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.cannotRoute(); err != nil {
+	if err = cmp.Or(err, s.cannotRoute()); err != nil {
+		// Drop the apps that only earlier failed reads have met.
+		maps.DeleteFunc(s.known, func(_ string, app knownApp) bool { return app.read == 0 && app.met < read })
+		s.pruneVouched()
 		return nil, err
 	}
 	if len(apps) > 0 {
@@ -205,11 +206,16 @@ func (s *Source) Apps(ctx context.Context) ([]reconcile.App, error) {
 	}
 	// An app that no read has finished with yet belongs to one that is still under way.
 	maps.DeleteFunc(s.known, func(_ string, app knownApp) bool { return app.read < read && (app.read > 0 || read == s.reads) })
-	if s.doubt == nil {
-		maps.DeleteFunc(s.vouched, func(_ string, at time.Time) bool { return time.Since(at) > vouchFor })
-	}
+	s.pruneVouched()
 	s.listed = max(s.listed, read)
 	return apps, nil
+}
+
+// pruneVouched forgets the apps that have long been gone. It needs the lock.
+func (s *Source) pruneVouched() {
+	if s.doubt == nil {
+		maps.DeleteFunc(s.vouched, func(id string, at time.Time) bool { return time.Since(at) > vouchFor && s.known[id].read == 0 })
+	}
 }
 
 // App implements [reconcile.Source].

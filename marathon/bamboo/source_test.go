@@ -9,6 +9,7 @@ import (
 
 	"github.com/pacer/pacer/marathon"
 	mt "github.com/pacer/pacer/marathon/marathontest"
+	"github.com/pacer/pacer/reconcile"
 )
 
 func TestAppsAreRoutedAsByTheTemplate(t *testing.T) {
@@ -162,4 +163,35 @@ func TestAPathThatNeverExistedExposesNothing(t *testing.T) {
 	f.tree.nodes[root] = "" // No watch tells of this.
 	f.tree.mu.Unlock()
 	await(t, "/a: */a", f.summary)
+}
+
+func TestOldTaskKeepsItsTLS(t *testing.T) {
+	app := web("/a")
+	app.HealthChecks = []mt.HealthCheck{{Protocol: "HTTPS", Path: "/old"}}
+	f := newFixture(t, mt.Version1_11, marathon.Options{}, app)
+	f.cluster.Update("/a", func(a *mt.App) { a.HealthChecks = []mt.HealthCheck{{Path: "/new"}} })
+	service := f.app("/a").Services[0]
+	if old := service.Tasks[0]; service.TLSToTasks || *old.Settings != (reconcile.TaskSettings{CheckPath: "/old", TLSToTasks: true}) || !old.Check.TLS {
+		t.Errorf("the service has TLS %t, and the old task %+v and %+v", service.TLSToTasks, old.Settings, old.Check)
+	}
+	if path := f.known["/a"].outline.CheckPath; path != "/new" {
+		t.Errorf("Bamboo's API would show the check path %q", path)
+	}
+}
+
+func TestFailingListsLeaveNothingBehind(t *testing.T) {
+	f := newFixture(t, mt.Version1_11, marathon.Options{}, web("/stays"), web("/zz"))
+	await(t, "/stays: */stays; /zz: */zz", f.summary)
+	f.cluster.Corrupt("/zz", "{")
+	for i := range 20 {
+		id := fmt.Sprint("/brief", i)
+		f.cluster.Put(web(id))
+		if _, err := f.Apps(t.Context()); err == nil {
+			t.Fatal("the list did not fail")
+		}
+		f.cluster.Delete(id)
+	}
+	if len(f.known) > 3 || f.known["/stays"].read == 0 {
+		t.Errorf("it knows %d apps, want the two that were listed and the last one met", len(f.known))
+	}
 }

@@ -1,0 +1,78 @@
+package marathon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"net/http"
+	"strings"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// confirmLeader guards against Marathon before 0.9, whose standbys answer from their own stale
+// state while there is no leader. Later versions name the leader in every reply.
+func (c *Client) confirmLeader(ctx context.Context, a attempt, reply *http.Response) error {
+	if reply.Header.Get("X-Marathon-Leader") != "" {
+		if a.leader.Load() != nil {
+			a.leader.Store(nil) // It has been upgraded.
+		}
+		return nil
+	}
+	if a.neverStale.Load() {
+		return nil
+	}
+	info, err := c.getInfo(ctx, a)
+	switch {
+	case err != nil && (a.leader.Load() != nil || !hasStatus(err, http.StatusNotFound, http.StatusForbidden)):
+		return fmt.Errorf("cannot tell whether the node has a leader: %w", err)
+	case err != nil && reply.StatusCode != http.StatusOK:
+		// A proxy that has lost its route says nothing of the Marathon behind it.
+	case !info.Config.HA || !strings.HasPrefix(info.Version, "0.7.") && !strings.HasPrefix(info.Version, "0.8."):
+		a.neverStale.Store(true)
+		a.leader.Store(nil)
+	default:
+		if a.leader.Store(&info.Leader); info.Leader == "" {
+			return errors.New("the node knows no leader, so its reply may be stale: check Marathon's ZooKeeper")
+		}
+	}
+	return nil
+}
+
+// betweenChecks calls read, and calls it again if the node may be stale and the reply holds news.
+// A check after a reply proves nothing of it, since a leader may have returned in between, but it
+// does come just before the second. isNews may be nil if every reply is.
+func (a attempt) betweenChecks(read func() error, isNews func() bool) error {
+	if err := read(); err != nil {
+		return err
+	}
+	before := a.leader.Load()
+	if before == nil || isNews != nil && !isNews() {
+		return nil
+	}
+	if err := read(); err != nil {
+		return err
+	}
+	if after := a.leader.Load(); after != nil && *after != *before {
+		return fmt.Errorf("%s changed its leader during the read, so its reply may be stale", a.base)
+	}
+	return nil
+}
+
+var digestSeed = maphash.MakeSeed()
+
+// digest changes with the definition, and with the tasks and their verdicts.
+func (w *workload) digest() uint64 {
+	type fact struct {
+		id      string
+		version int64
+		state   reconcile.TaskState
+		health  health
+	}
+	sum := maphash.Comparable(digestSeed, fact{id: w.id, version: w.definition.version.UnixNano()})
+	for _, t := range w.tasks {
+		sum += maphash.Comparable(digestSeed, fact{id: t.ID, state: t.lifecycle().state, health: t.health(len(w.definition.checks))})
+	}
+	return sum
+}

@@ -1,0 +1,152 @@
+package marathon
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"slices"
+	"time"
+)
+
+// readiness is what is known of a task's readiness check. Marathon runs that only in the step of a
+// deployment that starts the task, and forgets the results when the step ends.
+type readiness uint8
+
+const (
+	neverSeen readiness = iota
+	awaitingResult
+	notReady
+	ready
+)
+
+// rollbackPatience is how long the tasks that a cancelled deployment left unready wait for the
+// deployment that replaces it. With none, Marathon never checks them again, so they are served.
+const rollbackPatience = 10 * time.Second
+
+// rollout is what is remembered of an app's deployments.
+type rollout struct {
+	// current are the ids of those under way, and previous of those that came just before.
+	current, previous []string
+	// cancelledAt is when they were first found to have gone without succeeding.
+	cancelledAt time.Time
+}
+
+// outcome is how a deployment ended, if an event has said.
+type outcome uint8
+
+const (
+	unheard outcome = iota
+	succeeded
+	cancelled
+)
+
+// followRollout notes how the app's deployments stand. d.rollout stays nil if none has a say.
+func (d *draft) followRollout(outcomeOf func(deployments []string) outcome) {
+	w, last := d.workload, d.record.rollout
+	if len(w.deployments) == 0 && last == nil {
+		return
+	}
+	for _, t := range w.tasks {
+		if !t.Version.IsZero() && (d.oldest.IsZero() || t.Version.Before(d.oldest)) && t.lifecycle() == serving {
+			d.oldest = t.Version.Time
+		}
+	}
+	switch {
+	case last == nil:
+		d.rollout = &rollout{current: w.deployments}
+	case len(w.deployments) > 0:
+		d.rollout = &rollout{current: w.deployments, previous: last.current}
+		if slices.Equal(last.current, w.deployments) {
+			d.rollout = last
+		}
+		d.lastSucceeded = outcomeOf(d.rollout.previous) == succeeded
+	case len(last.current) > 0:
+		if how := outcomeOf(last.current); how == cancelled || how == unheard && d.hasTaskBefore(w.definition) {
+			d.rollout = &rollout{previous: last.current, cancelledAt: time.Now()}
+		}
+	case time.Since(last.cancelledAt) < rollbackPatience && outcomeOf(last.previous) != succeeded:
+		d.rollout = last
+	}
+}
+
+// hasTaskBefore reports whether a task runs a definition older than own. If so, the deployment of
+// own has not succeeded.
+func (d *draft) hasTaskBefore(own *definition) bool {
+	return !d.oldest.IsZero() && d.oldest.Before(own.since)
+}
+
+// readinessOf judges a running task, which was started from own.
+func (d *draft) readinessOf(t *task, own *definition, before readiness) readiness {
+	w := d.workload
+	isReady, reported := w.readiness[t.ID]
+	// An earlier deployment started the task, and shows no sign of having been cut short.
+	isSettled := t.Version.Before(w.definition.version) && !d.hasTaskBefore(own)
+	switch {
+	case !own.hasReadiness, before == ready, isReady, d.rollout == nil:
+		return ready
+	case reported:
+		return notReady
+	case d.stepEnded && own == w.definition, isSettled && (d.lastSucceeded || before == neverSeen):
+		return ready
+	case before != neverSeen:
+		return before
+	case len(w.deployments) == 0:
+		return ready // Marathon checks no task that starts outside a deployment.
+	default:
+		return awaitingResult
+	}
+}
+
+// needsStep reports whether a task's verdict hangs on how far its deployment has come. Any result
+// shows that the app's step is still running.
+func (d *draft) needsStep() bool {
+	w := d.workload
+	if len(w.deployments) == 0 || len(w.readiness) > 0 || !w.definition.hasReadiness || len(d.offers) == 0 || w.flaw != nil {
+		return false
+	}
+	return slices.ContainsFunc(w.tasks, func(t *task) bool {
+		return t.lifecycle() == serving && d.definitionOf(t) == w.definition && d.readinessOf(t, w.definition, d.record.histories[t.ID].readiness) != ready
+	})
+}
+
+// deploymentJSON is an entry of /v2/deployments.
+type deploymentJSON struct {
+	ID    string     `json:"id"`
+	Steps []stepJSON `json:"steps"`
+	// CurrentStep counts from 1.
+	CurrentStep int `json:"currentStep"`
+}
+
+// hasPassed reports whether the deployment has finished every step that acts on an app.
+func (d *deploymentJSON) hasPassed(app string) bool {
+	last := 0
+	for i, step := range d.Steps {
+		if slices.ContainsFunc(step.Actions, func(action actionJSON) bool { return absolute(action.App) == app }) {
+			last = i + 1
+		}
+	}
+	return last > 0 && last < d.CurrentStep
+}
+
+// stepEnded reports whether all of a workload's deployments have passed it. One that is no longer
+// listed may have been cancelled, which the next read will show.
+func (w *workload) stepEnded(running []deploymentJSON) bool {
+	for _, id := range w.deployments {
+		if i := slices.IndexFunc(running, func(d deploymentJSON) bool { return d.ID == id }); i < 0 || !running[i].hasPassed(w.id) {
+			return false
+		}
+	}
+	return true
+}
+
+func (c *Client) fetchDeployments(ctx context.Context) (running []deploymentJSON, err error) {
+	err = c.nodes.try(ctx, func(a attempt) error {
+		running = nil
+		err := c.get(ctx, a, request{path: "/v2/deployments"}, func(body io.Reader) error { return decodeWhole(body, &running) })
+		if hasStatus(err, http.StatusNotFound) {
+			return nil // A proxy hides them, so tasks wait for their deployment's end.
+		}
+		return err
+	})
+	return running, err
+}
