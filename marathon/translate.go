@@ -88,6 +88,8 @@ type reading struct {
 	// digest sums up the apps and tasks so far, in any order, if digests is set.
 	digests bool
 	digest  uint64
+	// oldestResult is a time since which the leader has lost no health result, or 0.
+	oldestResult moment
 }
 
 // begin must be called before the request is sent, so that reads are numbered by their age.
@@ -109,6 +111,7 @@ func (r *reading) add(w *workload) {
 	if r.digests {
 		r.digest += w.digest()
 	}
+	r.noteOldestResult(w)
 	d := newDraft(w, r.readLabels(w), r.memory.recall(w.id))
 	d.followRollout(r.memory.outcomeOf)
 	if r.fetchDefinition == nil || d.missingVersion().IsZero() && !d.needsStep() {
@@ -149,6 +152,7 @@ func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
 	r.fetchMissing(ctx)
 	apps := make([]reconcile.App, len(r.drafts))
 	for i, d := range r.drafts {
+		d.markUnchecked(r.oldestResult)
 		before := r.memory.recall(d.app.ID).services
 		r.hosts.locate(ctx, &d.app, before, r.began)
 		shareTasks(d.app.Services, before)

@@ -12,7 +12,10 @@ type verdict struct {
 	reason string
 }
 
-var serving = verdict{state: reconcile.Serving}
+var (
+	serving      = verdict{state: reconcile.Serving}
+	notPassedYet = verdict{reconcile.Pending, "its health check has not passed yet"}
+)
 
 // lifecycle judges a Mesos task state alone.
 func lifecycle(state string) verdict {
@@ -48,6 +51,8 @@ type health uint8
 
 const (
 	unreported health = iota
+	// unchecked has no result either, but is known not to have lost one.
+	unchecked
 	neverPassed
 	// inherited is the result of the task that this one replaced, since both have one instance id.
 	inherited
@@ -101,7 +106,7 @@ type history struct {
 
 // observe adds what Marathon says of a running task's health to its history.
 func (h *history) observe(now health) {
-	if now >= healthy || h.health < healthy {
+	if now >= healthy || h.health < healthy && (h.health != unchecked || now != unreported) {
 		h.health = now
 	}
 	h.isNew = h.isNew || now == neverPassed || now == inherited
@@ -117,8 +122,8 @@ func (h history) verdict(age time.Duration, d *definition) verdict {
 		return verdict{reconcile.Failing, "its health check is failing"}
 	case h.readiness == notReady:
 		return verdict{reconcile.Pending, "it is not ready yet"}
-	case h.health == inherited, h.health == neverPassed && age <= grace:
-		return verdict{reconcile.Pending, "its health check has not passed yet"}
+	case h.health == inherited, h.health == unchecked, h.health == neverPassed && age <= grace:
+		return notPassedYet
 	case h.health == neverPassed:
 		// Past the grace period a failure would be on record, so the check has only just begun.
 		return verdict{reconcile.Unknown, "its health check has not passed yet"}

@@ -137,6 +137,7 @@ type task struct {
 	HealthCheckResults []struct {
 		Alive               answer `json:"alive"`
 		ConsecutiveFailures int    `json:"consecutiveFailures"`
+		FirstSuccess        moment `json:"firstSuccess"`
 		LastSuccess         moment `json:"lastSuccess"`
 		LastFailure         moment `json:"lastFailure"`
 	} `json:"healthCheckResults"`

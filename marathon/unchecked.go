@@ -1,0 +1,57 @@
+package marathon
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// A task with no health result has either not been checked yet, or lost its result in a failover. In
+// the second case it must keep its server. In the first it must not, for that server is left over from
+// an earlier task at the same address. Other tasks can settle it: a leader that still has a result from
+// before the task was staged has lost none since.
+
+// resultless is a young task with no health result.
+type resultless struct {
+	id       string
+	stagedAt moment
+}
+
+// noteOldestResult keeps the time of the first success that the leader itself has seen. Results of
+// checks that Mesos runs say nothing here, since they outlive a leader.
+func (r *reading) noteOldestResult(w *workload) {
+	checks := w.definition.checks
+	if w.flaw != nil || len(checks) == 0 || slices.ContainsFunc(checks, healthCheck.byMesos) {
+		return
+	}
+	for _, t := range w.tasks {
+		for _, result := range t.HealthCheckResults {
+			if result.FirstSuccess != 0 && w.definition.covers(t.Version.Time) {
+				r.oldestResult = min(cmp.Or(r.oldestResult, sometime), result.FirstSuccess)
+			}
+		}
+	}
+}
+
+func (c healthCheck) byMesos() bool {
+	return c.Protocol == "COMMAND" || strings.HasPrefix(c.Protocol, "MESOS_")
+}
+
+// markUnchecked gives no traffic to the tasks with no result that were staged after oldestResult.
+func (d *draft) markUnchecked(oldestResult moment) {
+	for _, t := range d.resultless {
+		if oldestResult == 0 || t.stagedAt <= oldestResult || t.stagedAt == sometime || d.app.Unreadable {
+			continue
+		}
+		past := d.record.histories[t.id]
+		past.health = unchecked
+		d.record.histories[t.id] = past
+		for _, service := range d.app.Services {
+			if task := findTask(service.Tasks, t.id); task != nil && task.State == reconcile.Unknown {
+				task.State, task.Reason = notPassedYet.state, notPassedYet.reason
+			}
+		}
+	}
+}

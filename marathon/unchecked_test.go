@@ -1,0 +1,36 @@
+package marathon
+
+import (
+	"testing"
+	"time"
+)
+
+func TestAnOlderResultShowsThatATaskIsUnchecked(t *testing.T) {
+	checkedBy := func(protocol string) object { return object{"healthChecks": []object{{"protocol": protocol}}} }
+	for name, c := range map[string]struct {
+		protocol     string
+		firstSuccess time.Duration
+		want         string
+	}{
+		"the leader has lost nothing":  {"HTTP", time.Hour, "t=pending"},
+		"the leader may be new":        {"HTTP", time.Second, "t=unknown"},
+		"Mesos keeps results for good": {"MESOS_HTTP", time.Hour, "t=unknown"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScript(t)
+			young := taskAt("t", v1, object{"stagedAt": ago(time.Minute), "startedAt": ago(time.Minute)})
+			s.put(appAt(v1, checkedBy("HTTP")), young)
+			other := taskAt("u", v1, object{"healthCheckResults": []object{{"alive": true, "firstSuccess": ago(c.firstSuccess)}}})
+			s.set("/v2/apps", object{"apps": []object{
+				with(appAt(v1, checkedBy("HTTP")), object{"tasks": []object{young}}),
+				with(appAt(v1, checkedBy(c.protocol)), object{"id": "/b", "tasks": []object{other}}),
+			}})
+			client := s.client(t)
+			equal(t, "the list's verdict", states(t, readAll(t, client)[0]), c.want)
+			judgedAs(t, client, c.want)
+
+			s.put(appAt(v1, checkedBy("HTTP")), with(young, object{"healthCheckResults": []object{{"alive": true}}}))
+			judgedAs(t, client, "t=serving")
+		})
+	}
+}
