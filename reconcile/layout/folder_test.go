@@ -1,0 +1,221 @@
+package layout_test
+
+import (
+	"errors"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/layout"
+)
+
+const backends = "90-pacer-backends.cfg"
+
+var plain = reconcile.Profile{Mode: reconcile.HTTP, Balance: reconcile.RoundRobin}
+
+func config() layout.Config {
+	return layout.Config{Socket: "/run/admin.sock", HTTPPort: 80, Spares: map[reconcile.Profile]int{plain: 3}}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// folder is a written configuration, with its warm state.
+type folder struct {
+	*layout.Warm
+	t   *testing.T
+	dir string
+}
+
+func newFolder(t *testing.T) folder {
+	dir := t.TempDir()
+	must(t, layout.Write(dir, config()))
+	warm, err := layout.NewWarm(dir)
+	must(t, err)
+	return folder{warm, t, dir}
+}
+
+// has checks whether a file holds a text.
+func (f folder) has(file, text string, want bool) {
+	f.t.Helper()
+	content, err := os.ReadFile(filepath.Join(f.dir, file))
+	must(f.t, err)
+	if strings.Contains(string(content), text) != want {
+		f.t.Errorf("%s holds %q: %t, want %t:\n%s", file, text, !want, want, content)
+	}
+}
+
+func (f folder) generation() string {
+	link, err := os.Readlink(filepath.Join(f.dir, "pacer-state"))
+	must(f.t, err)
+	return link
+}
+
+// serving is a snapshot with one server, in a dynamic backend and in the third spare.
+func serving(addr string, certificates ...reconcile.Certificate) *reconcile.Snapshot {
+	servers := []reconcile.ServerSpec{{Name: "s", Addr: netip.MustParseAddrPort(addr), Weight: 1}}
+	return &reconcile.Snapshot{
+		Backends: []reconcile.SavedBackend{{Name: plain.Spare(3), Profile: plain, Servers: servers}, {Name: "web_80", Profile: plain, Servers: servers}},
+		Entries: map[reconcile.Key]string{
+			{Table: reconcile.Hosts, Name: "web.test/"}:     "web_80|plain",
+			{Table: reconcile.Owners, Name: "web_80"}:       "web_80|" + plain.String(),
+			{Table: reconcile.Owners, Name: plain.Spare(3)}: "api_81|" + plain.String(),
+			{Table: reconcile.Layout, Name: "http-port"}:    "8080",
+		},
+		Certificates: certificates,
+	}
+}
+
+func TestSaveWritesOnlyWhatHasChanged(t *testing.T) {
+	f := newFolder(t)
+	must(t, f.Save(serving("127.0.0.2:1")))
+	f.has(backends, "backend web_80 from "+layout.Section(plain)+"\n    server s 127.0.0.2:1 weight 1", true)
+	f.has(backends, "backend "+plain.Spare(1), true)
+	f.has(layout.Map(reconcile.Hosts), "web.test/ web_80|plain\n", true)
+	f.has(layout.Map(reconcile.Layout), "http-port 80\n", true) // It describes the configuration, not the process.
+
+	first := f.generation()
+	must(t, f.Save(serving("127.0.0.2:1")))
+	if f.generation() != first {
+		t.Error("an equal snapshot was written again")
+	}
+	must(t, f.Save(serving("127.0.0.2:2")))
+	f.has(backends, "127.0.0.2:1", false)
+	f.has(first+"/backends.cfg", "127.0.0.2:1", true) // An HAProxy may be reading it.
+	must(t, f.Save(serving("127.0.0.2:3")))
+	if _, err := os.Stat(filepath.Join(f.dir, first)); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("the third newest state is still there: %v", err)
+	}
+}
+
+func TestDeclaredBackendIsNotDefinedTwice(t *testing.T) {
+	f, snapshot := newFolder(t), serving("127.0.0.2:1")
+	must(t, f.Save(snapshot))
+	own := filepath.Join(f.dir, "50-own.cfg")
+	must(t, os.WriteFile(own, []byte("# backend "+plain.Spare(3)+"\n  listen 'web_80'\n"), 0o600))
+	must(t, f.Save(snapshot))
+	f.has(backends, "backend web_80", false)
+	f.has(layout.Map(reconcile.Owners), "web_80", false)
+	f.has(backends, "backend "+plain.Spare(3), true)
+
+	must(t, os.Remove(own))
+	must(t, f.Save(snapshot))
+	f.has(backends, "backend web_80", true)
+}
+
+func TestCertificatesInTheFolder(t *testing.T) {
+	f := newFolder(t)
+	name, unknown := reconcile.CertificatePrefix+"a", reconcile.CertificatePrefix+"b"
+	must(t, f.Save(serving("127.0.0.2:1", reconcile.Certificate{Name: name, PEM: []byte("key")})))
+	info, err := os.Stat(filepath.Join(f.dir, name))
+	if must(t, err); info.Mode().Perm() != 0o600 {
+		t.Errorf("a key has the mode %s", info.Mode())
+	}
+	// HAProxy would not start with a listed file that is missing.
+	must(t, f.Save(serving("127.0.0.2:2", reconcile.Certificate{Name: name}, reconcile.Certificate{Name: unknown})))
+	f.has(layout.CertificateList, name, true)
+	f.has(layout.CertificateList, unknown, false)
+
+	must(t, f.Save(serving("127.0.0.2:3")))
+	f.has(name, "key", true) // The last state lists it.
+	must(t, f.Save(serving("127.0.0.2:4")))
+	if _, err := os.Stat(filepath.Join(f.dir, name)); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("a key that nothing lists is still there: %v", err)
+	}
+}
+
+func TestFailedSaveLeavesTheLastCopy(t *testing.T) {
+	f := newFolder(t)
+	must(t, f.Save(serving("127.0.0.2:1")))
+	before, _ := os.ReadDir(f.dir)
+	if err := f.Save(serving("127.0.0.2:2", reconcile.Certificate{Name: "no/such/folder", PEM: []byte("key")})); err == nil {
+		t.Fatal("the save worked")
+	}
+	f.has(backends, "127.0.0.2:1", true)
+	if after, _ := os.ReadDir(f.dir); len(after) != len(before) {
+		t.Errorf("the folder had %v, and now has %v", before, after)
+	}
+}
+
+func TestOverwriteKeepsWhatIsInUse(t *testing.T) {
+	f, next := newFolder(t), config()
+	must(t, f.Save(serving("127.0.0.2:1")))
+	next.Spares[plain], next.Bind = 1, []netip.Addr{netip.IPv6Loopback(), netip.MustParseAddr("::ffff:127.0.0.1")}
+	if err := layout.Write(f.dir, next); !errors.Is(err, fs.ErrExist) {
+		t.Errorf("without Overwrite: %v", err)
+	}
+	next.Overwrite = true
+	must(t, layout.Write(f.dir, next))
+	for backend, kept := range map[string]bool{plain.Spare(1): true, plain.Spare(2): false, plain.Spare(3): true, "web_80": true} {
+		f.has(backends, "backend "+backend+" ", kept)
+	}
+	f.has(backends, "server s 127.0.0.2:1", true)
+	f.has(layout.Map(reconcile.Hosts), "web.test/", true)
+	f.has("00-pacer.cfg", "bind 127.0.0.1:80\n    bind [::1]:80 v6only", true)
+}
+
+func TestWarmNeedsAWrittenFolder(t *testing.T) {
+	if _, err := layout.NewWarm(t.TempDir()); err == nil || !strings.Contains(err.Error(), "pacer config") {
+		t.Errorf("the error is %v", err)
+	}
+}
+
+func TestBadConfigurationWritesNothing(t *testing.T) {
+	for words, spoil := range map[string]func(*layout.Config){
+		"absolute path": func(c *layout.Config) { c.Socket = "admin.sock" },
+		"no quote":      func(c *layout.Config) { c.Socket = "/run/a\nb" },
+		"the user":      func(c *layout.Config) { c.Group = "a b" },
+		"log to":        func(c *layout.Config) { c.Log = "stdout\nglobal" },
+		"no zone":       func(c *layout.Config) { c.Bind = []netip.Addr{netip.MustParseAddr("::1%lo")} },
+		"backwards":     func(c *layout.Config) { c.ServicePorts = layout.PortRange{First: 2, Last: 1} },
+		"share port 80": func(c *layout.Config) { c.StatsPort = 80 },
+		"share port 9":  func(c *layout.Config) { c.StatsPort, c.ServicePorts = 9, layout.PortRange{First: 1, Last: 9} },
+		"spare":         func(c *layout.Config) { c.Spares[plain] = -1 },
+	} {
+		dir, c := t.TempDir(), config()
+		spoil(&c)
+		err := layout.Write(dir, c)
+		if files, _ := os.ReadDir(dir); err == nil || !strings.Contains(err.Error(), words) || len(files) > 0 {
+			t.Errorf("want %q and no files, got %v and %v", words, err, files)
+		}
+	}
+}
+
+func TestServerArguments(t *testing.T) {
+	for want, spec := range map[string]reconcile.ServerSpec{
+		"": {},
+		" check inter 1000 downinter 1000 rise 1 fall 2": {Check: &reconcile.Check{Interval: time.Second, Fall: 2}},
+		" check inter 60000 downinter 2000 rise 1 fall 4 port 81 check-ssl verify none": {
+			Check: &reconcile.Check{Interval: time.Minute, Fall: 4, Port: 81, TLS: true},
+		},
+		" id 7 ssl verify none slowstart 5000 cookie abc": {ID: 7, TLS: true, SlowStart: 5 * time.Second, Cookie: "abc"},
+	} {
+		spec.Addr = netip.MustParseAddrPort("[::1]:80")
+		if got := layout.ServerArguments(spec); got != "[::1]:80 weight 0"+want {
+			t.Errorf("got %q, want it to end in %q", got, want)
+		}
+	}
+}
+
+func TestEmptyTargetCanBeReadButNotChanged(t *testing.T) {
+	session, err := layout.Empty().Connect(t.Context())
+	must(t, err)
+	defer session.Close()
+	state, err := session.Read(t.Context(), reconcile.Query{All: true})
+	must(t, err)
+	if format := state.Entries[reconcile.Key{Table: reconcile.Layout, Name: "format"}]; format != reconcile.LayoutFormat || len(state.Backends) > 0 || !state.Process.Can.AddBackends {
+		t.Errorf("the state is %+v", state)
+	}
+	if results := session.Send(t.Context(), make([]reconcile.Command, 2)); len(results) != 2 || results[0] == nil || results[1] == nil {
+		t.Errorf("the results are %v", results)
+	}
+}
