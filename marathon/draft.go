@@ -181,8 +181,8 @@ func (d *draft) judge(next *record) []judged {
 			past.readiness = d.readinessOf(t, j.definition, past.readiness)
 			j.verdict = past.verdict(now.Sub(cmp.Or(t.StartedAt.Time, now)), j.definition)
 			d.app.Recheck = d.app.Recheck || past.isSilent()
-			if past.health == unreported && j.verdict.state == reconcile.Unknown && !j.guessed && t.pod == nil {
-				d.resultless = append(d.resultless, resultless{t.ID, t.StagedAt})
+			if past.health == unreported && j.verdict.state == reconcile.Unknown && !j.guessed {
+				d.resultless = append(d.resultless, resultless{key, instanceOf(w.id, t.ID), t.StagedAt})
 			}
 		} else if j.verdict.state == reconcile.Pending && len(w.deployments) > 0 && !t.Version.Before(w.definition.version) {
 			// Its deployment may be cancelled before it runs, and it must not pass for an old task then.

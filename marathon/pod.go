@@ -131,6 +131,9 @@ func (c *podCheckJSON) forPorts(ports []port) healthCheck {
 
 func (i *instanceJSON) task() task {
 	t := task{ID: i.ID, Host: i.AgentHostname, StartedAt: i.StatusSince, pod: i}
+	if !i.StatusSince.IsZero() {
+		t.StagedAt = moment(i.StatusSince.UnixMilli()) // A pod tells only when it began to run.
+	}
 	if _, version, ok := strings.Cut(i.SpecReference, "::versions/"); ok {
 		t.Version.Time, _ = time.Parse(time.RFC3339, version) // With no version, the newest applies.
 	}

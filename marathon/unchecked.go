@@ -15,8 +15,9 @@ import (
 
 // resultless is a young task with no health result.
 type resultless struct {
-	id       string
-	stagedAt moment
+	// key is that of its history, and instance its [instanceOf].
+	key, instance string
+	stagedAt      moment
 }
 
 // noteOldestResult keeps the time of the first success that the leader itself has seen. Results of
@@ -41,16 +42,21 @@ func (c healthCheck) byMesos() bool {
 
 // markUnchecked gives no traffic to the tasks with no result that were staged after oldestResult.
 func (d *draft) markUnchecked(oldestResult moment) {
+	if len(d.resultless) == 0 || oldestResult == 0 || d.app.Unreadable {
+		return
+	}
+	instances := map[string]bool{}
 	for _, t := range d.resultless {
-		if oldestResult == 0 || t.stagedAt <= oldestResult || t.stagedAt == sometime || d.app.Unreadable {
-			continue
+		if t.stagedAt > oldestResult && t.stagedAt != sometime {
+			past := d.record.histories[t.key]
+			past.health = unchecked
+			d.record.histories[t.key], instances[t.instance] = past, true
 		}
-		past := d.record.histories[t.id]
-		past.health = unchecked
-		d.record.histories[t.id] = past
-		for _, service := range d.app.Services {
-			if task := findTask(service.Tasks, t.id); task != nil && task.State == reconcile.Unknown {
-				task.State, task.Reason = notPassedYet.state, notPassedYet.reason
+	}
+	for _, service := range d.app.Services {
+		for i := range service.Tasks {
+			if t := &service.Tasks[i]; t.State == reconcile.Unknown && instances[instanceOf(d.app.ID, t.ID)] {
+				t.State, t.Reason = notPassedYet.state, notPassedYet.reason
 			}
 		}
 	}

@@ -3,6 +3,8 @@ package marathon
 import (
 	"testing"
 	"time"
+
+	"github.com/pacer/pacer/marathon/marathontest"
 )
 
 func TestAnOlderResultShowsThatATaskIsUnchecked(t *testing.T) {
@@ -33,4 +35,21 @@ func TestAnOlderResultShowsThatATaskIsUnchecked(t *testing.T) {
 			judgedAs(t, client, "t=serving")
 		})
 	}
+}
+
+func TestAnOlderResultShowsThatAPodIsUnchecked(t *testing.T) {
+	cluster := marathontest.NewServer(marathontest.Options{})
+	t.Cleanup(cluster.Close)
+	checks, id := []marathontest.HealthCheck{{}}, "a.instance-1.main"
+	cluster.Put(marathontest.App{
+		ID: "/a", Pod: true, Ports: []marathontest.Port{{}}, HealthChecks: checks,
+		Labels: map[string]string{"HAPROXY_GROUP": "external", "HAPROXY_0_PORT": "10000"},
+		Tasks:  []marathontest.Task{{ID: id, Host: "127.0.0.2", Ports: []int{31000}, Health: marathontest.Unreported}},
+	})
+	verdict := func() string {
+		return states(t, readAll(t, connect(t, Config{URLs: cluster.URLs, Timeout: patience}))[0])
+	}
+	equal(t, "with no other result", verdict(), id+"=unknown")
+	cluster.Put(marathontest.App{ID: "/b", HealthChecks: checks, Tasks: []marathontest.Task{{StartedAt: time.Now().Add(-time.Hour)}}})
+	equal(t, "with an older result", verdict(), id+"=pending")
 }
