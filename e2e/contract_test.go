@@ -3,6 +3,7 @@ package e2e
 import (
 	"errors"
 	"io"
+	"math"
 	"net"
 	"net/netip"
 	"os"
@@ -25,7 +26,7 @@ func TestContract(t *testing.T) {
 			lb := contractStart(t, line)
 			recent := line >= "3.0"
 			socket := reconcile.Abilities{
-				AddBackends: line >= "3.4", AddOptions: true, SetWeights: true, StartChecks: true,
+				AddBackends: line >= "3.4", AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true,
 				Cookies: true, CutSessions: true, Certificates: true,
 			}
 			var rigs []*contractRig
@@ -86,6 +87,7 @@ func (r *contractRig) run(t *testing.T) {
 		{"abilities", (*contractRig).abilities},
 		{"server", (*contractRig).serverLife},
 		{"options", (*contractRig).serverOptions},
+		{"id", (*contractRig).serverID},
 		{"operator's drain", (*contractRig).operatorsDrain},
 		{"busy server", (*contractRig).busyServer},
 		{"stickiness", (*contractRig).stickiness},
@@ -164,6 +166,9 @@ func (r *contractRig) serverOptions() {
 	if r.can.AddOptions {
 		want.Weight = spec.Weight
 	}
+	if r.can.StopChecks {
+		want.CheckPort = spec.Check.Port
+	}
 	r.twice(contractCommand(reconcile.AddServer, contractHTTP, spec))
 	defer r.retire(contractHTTP, spec)
 	r.expectServers(contractHTTP, want)
@@ -176,9 +181,29 @@ func (r *contractRig) serverOptions() {
 		r.twice(contractCommand(reconcile.StartCheck, contractHTTP, spec))
 	}
 	// During a slow start the effective weight is lower than the configured one.
-	want.Maint, want.CheckStopped = false, false
+	want.Maint, want.CheckStopped, want.CheckRunning = false, false, r.can.StopChecks
 	r.twice(contractCommand(reconcile.EnableServer, contractHTTP, spec))
 	r.expectServers(contractHTTP, want)
+	if !r.can.StopChecks {
+		r.refuse(contractCommand(reconcile.StopCheck, contractHTTP, spec))
+		return
+	}
+	r.command("set server " + contractHTTP + "/options health down")
+	want.Down = true
+	r.expectServers(contractHTTP, want)
+	want.Down, want.CheckStopped, want.CheckRunning = false, true, false
+	r.twice(contractCommand(reconcile.StopCheck, contractHTTP, spec))
+	r.expectServers(contractHTTP, want)
+}
+
+// serverID needs all 31 bits of an id to arrive, since the high ones record the server's options.
+func (r *contractRig) serverID() {
+	spec := &reconcile.ServerSpec{Name: "numbered", Addr: netip.MustParseAddrPort("127.0.0.2:1"), Weight: 1, ID: math.MaxInt32}
+	r.twice(contractCommand(reconcile.AddServer, contractHTTP, spec))
+	defer r.retire(contractHTTP, spec)
+	for _, query := range []reconcile.Query{{Servers: []string{contractHTTP}}, {All: true}} {
+		r.equal("that the id is kept", r.can.AddOptions, r.read(query).Backends[contractHTTP].Servers[0].ID == spec.ID)
+	}
 }
 
 // operatorsDrain uses a server declared "disabled", whose drain the API misreads as maintenance.

@@ -184,7 +184,11 @@ func (r *apiClientRig) checksForLater() {
 	} {
 		spec := &reconcile.ServerSpec{Name: "checked", Addr: netip.MustParseAddrPort("127.0.0.2:1"), Weight: 1, Check: &check}
 		r.twice(contractCommand(reconcile.AddServer, contractHTTP, spec))
-		overSocket.expectServers(contractHTTP, reconcile.Server{Name: spec.Name, Addr: spec.Addr, Weight: 1, Maint: true, CheckStopped: want})
+		server := reconcile.Server{Name: spec.Name, Addr: spec.Addr, Weight: 1, Maint: true, CheckStopped: want}
+		if want {
+			server.CheckPort = check.Port
+		}
+		overSocket.expectServers(contractHTTP, server)
 		r.retire(contractHTTP, spec)
 	}
 }

@@ -69,8 +69,8 @@ func fakes() *rapid.Generator[func() *fakeHAProxy] {
 	})
 }
 
-// served returns the services that should have a backend, with their servers' weights.
-func served(h *fakeHAProxy, apps []App) map[string]map[netip.AddrPort]int {
+// expectedServers returns the services that should have a backend, with their servers' weights.
+func expectedServers(h *fakeHAProxy, apps []App) map[string]map[netip.AddrPort]int {
 	services := map[string]map[netip.AddrPort]int{}
 	for _, app := range apps {
 		s := app.Services[0]
@@ -89,7 +89,7 @@ func served(h *fakeHAProxy, apps []App) map[string]map[netip.AddrPort]int {
 
 // expectedRoutes restates the rules of routing, with none of the planner's code.
 func expectedRoutes(h *fakeHAProxy, apps []App) map[Key]destination {
-	routes, scores, servers := map[Key]destination{}, map[Key]int{}, served(h, apps)
+	routes, scores, servers := map[Key]destination{}, map[Key]int{}, expectedServers(h, apps)
 	for _, app := range apps { // In order of id, so the first keeps a tie.
 		s := app.Services[0]
 		weights, isServed := servers[s.Name]
@@ -120,6 +120,7 @@ func TestAnyStateConvergesToAnyOther(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		h, from, to := fakes().Draw(t, "haproxy")(), clusters().Draw(t, "from"), clusters().Draw(t, "to")
 		pristine := maps.Clone(h.entries)
+		pristine[filledKey] = "1"
 		forceApply(t, h, from...)
 		planned, applied := planOnce(t, h, to...), forceApply(t, h, to...)
 		if len(planned.Held) == 0 && !reflect.DeepEqual(planned.Operations, applied.Operations) {
@@ -142,7 +143,7 @@ func TestOperationsEqualTheRealDifferences(t *testing.T) {
 			all := map[string]int{}
 			for _, app := range apps {
 				s := app.Services[0]
-				for addr, weight := range served(h, apps)[s.Name] {
+				for addr, weight := range expectedServers(h, apps)[s.Name] {
 					all[fmt.Sprint(s.Name, s.Profile, addr)] = weight
 				}
 			}
@@ -247,23 +248,23 @@ func TestEveryCommandLeavesASafeState(t *testing.T) {
 }
 
 func TestAKilledPassIsCompletedByTheNext(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		newHAProxy, from, to := fakes().Draw(t, "haproxy"), clusters().Draw(t, "from"), clusters().Draw(t, "to")
+	rapid.Check(t, func(rt *rapid.T) {
+		newHAProxy, from, to := fakes().Draw(rt, "haproxy"), clusters().Draw(rt, "from"), clusters().Draw(rt, "to")
 		// The cluster may have moved on by the time pacer is back.
-		next := rapid.OneOf(rapid.Just(to), clusters()).Draw(t, "next")
+		next := rapid.OneOf(rapid.Just(to), clusters()).Draw(rt, "next")
 		for limit, wasKilled := 1, true; wasKilled; limit += 1 + limit/16 {
 			h := newHAProxy()
-			forceApply(t, h, from...)
+			forceApply(rt, h, from...)
 			h.sent, h.before = nil, func() error {
 				if len(h.sent) >= limit {
 					return errors.New("killed")
 				}
 				return nil
 			}
-			wasKilled = tryApply(t, h, true, to...).Err != nil
+			synctest.Test(t, func(t *testing.T) { wasKilled = tryApply(t, h, true, to...).Err != nil })
 			h.before = nil
-			forceApply(t, h, next...)
-			checkConverged(t, h, next)
+			forceApply(rt, h, next...)
+			checkConverged(rt, h, next)
 		}
 	})
 }
@@ -306,6 +307,7 @@ func TestRacingPacersNeverMisroute(t *testing.T) {
 				racers.Go(func() { tryApply(t, turnstile{h, turns[i]}, true, apps...) })
 			}
 			for i, stride := range strides {
+				time.Sleep(time.Second) // Past any wait for a retry.
 				for range stride {
 					synctest.Wait()
 					select {

@@ -5,4 +5,45 @@
 // filters the difference through a [Guard] against mass removal, and sends what is left.
 //
 // A [Reconciler] makes one such pass, or follows its source for as long as it runs.
+//
+// # Files
+//
+// The first three families are pure: they use no clock, I/O or lock, and no name from the other three.
+//
+//	(no prefix)   the vocabulary: apps, routes, profiles, targets, operations, names, map entries
+//	plan*         from desired and observed state to an ordered list of changes
+//	guard*        which of those changes must be held
+//	source_*      reading the source (feed, pacing) and the certificates, and keeping the apps (catalog)
+//	worker*       one HAProxy: its state (worker_haproxy.go), and the passes over it
+//	reconciler*   the entry points, and the log
+//
+// # Goroutines
+//
+// [Reconciler.Run] owns them all, and returns when they have ended.
+//
+//	feed.run               the source's timers and the liveness's verdicts
+//	  Source.Watch         calls the feed for each event
+//	  Liveness.Run         tells the feed which verdicts changed
+//	  feed.fetch           reads one app; up to eight at a time
+//	  feed.relist          reads all apps; one at a time
+//	followCertificates     polls the folder
+//	worker.run             one for each HAProxy, and the only writer of its state
+//	  applier              sends one batch of a large pass while the next is gathered
+//	  audit                reads all of HAProxy and compares it, at each resync
+//	  worker.keepMirror    saves the warm state, for the first HAProxy only
+//
+// Others reach a worker only through its inbox, and read its state under its lock.
+//
+// # One event
+//
+// A task has started. The source calls feed.Changed, pacing says that the app may be read at once,
+// and feed.fetch reads it. Meanwhile each worker, told which services to expect, reads their servers.
+// The catalog compares the app with its last read, merges it with the others of its deployment group,
+// and posts the services that changed to every inbox.
+//
+// In worker.turn, collect moves them into the desired state and marks them dirty. worker.pass widens
+// that scope to the services that share a route, and reads what it has not read yet. Every read goes
+// through haproxy.adopt, which notices a new process. diff plans one change, guard.filter finds nothing
+// to hold, and the applier sends "add server" and "enable server". settle records what is left to
+// retry, which is nothing, and report writes the log line.
 package reconcile

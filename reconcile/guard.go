@@ -2,11 +2,11 @@ package reconcile
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -27,8 +27,10 @@ func DefaultGuard() Guard {
 
 // evidence is what is known of how far the sources can be believed.
 type evidence struct {
-	// empty is set if the source lists no app at all.
-	empty bool
+	hasList bool
+	// noApps is set if the source lists no app. If it lists some but none with a service, noServices says so.
+	noApps     bool
+	noServices string
 	// doubt is the liveness's reason to disbelieve absence.
 	doubt string
 	// unreadable holds the apps that the source could not read, by id. It is replaced, never changed.
@@ -38,210 +40,266 @@ type evidence struct {
 	force                 bool
 }
 
-func (e evidence) withReadability(id string, app App) evidence {
-	last := e.unreadable
-	e.unreadable = map[string]App{}
-	maps.Copy(e.unreadable, last)
-	if e.unreadable[id] = app; !app.Unreadable {
-		delete(e.unreadable, id)
-	}
-	return e
-}
+const howToForce = `If that is right, run "pacer reconcile --force".`
 
-// unreadableIn returns an unreadable app that may have had a part in a service, or "".
-func (e evidence) unreadableIn(name string, s *service) string {
-	found := ""
+// objection says why a removal from a service must be held however small it is, or is empty.
+func (e evidence) objection(name string, kind loss, d *desired) string {
+	s, isReported := d.services[name], d.departed[name].isReported
+	switch {
+	case kind == lossCertificate && d.certificates.isEmpty():
+		return "--cert-dir has no certificates, so removals are held. " + howToForce
+	case kind == lossCertificate || kind == lossFailing || kind == lossService && isReported:
+		return ""
+	case !e.hasList:
+		return "Marathon has not been read yet"
+	case e.noApps:
+		return "Marathon lists no app at all, so removals are held. " + howToForce
+	case e.noServices != "" && s == nil && !isReported:
+		return e.noServices + ", so removals are held. " + howToForce
+	}
+	unreadable := ""
 	for id, app := range e.unreadable {
 		// Without its labels, an app may be a member of any deployment group.
 		mayBeMember := len(app.Services) == 0 && (s == nil || s.Deployment != nil)
-		if (mayBeMember || appStem(cmp.Or(app.Group, id)) == stemOf(name)) && (found == "" || id < found) {
-			found = id
+		if (mayBeMember || app.prefix() == appPrefix(name)) && (unreadable == "" || id < unreadable) {
+			unreadable = id
 		}
 	}
-	return found
+	if unreadable != "" {
+		return unreadable + " cannot be read, so its absent tasks may be alive"
+	}
+	return e.doubt
 }
 
-// guard is a Guard with its memory. It has no I/O and no clock.
+// guard is a Guard with its memory.
 type guard struct {
 	Guard
-	// recent holds the net loss of each pass in the window, oldest first.
+	// recent holds what each app has lost or gained in the window, oldest first.
 	recent []netLoss
-	// holds lists each service's held removals.
-	holds map[string]map[serverKey]hold
+	holds  holds
 }
 
 type netLoss struct {
 	at      time.Time
+	app     string
 	servers int
 }
 
-type hold struct {
-	addr netip.AddrPort
-	verdict
-}
+// holds has each service's held removals by address. The zero address stands for the service itself,
+// and in the [globalScope] for the certificates.
+type holds map[string]map[netip.AddrPort]hold
 
-// verdict is why a removal is held.
-type verdict struct {
+type hold struct {
+	server *ServerSpec
+	loss   loss
 	reason string
 	// since is when the removal became part of a mass removal. It is zero for one held on other grounds.
 	since time.Time
 }
 
-// filter splits the changes of a pass into those to apply and those to hold.
-func (g *guard) filter(now time.Time, e evidence, out outcome, d *desired, o *observed) (passed, held []*change) {
-	earlier := takeScope(g.holds, out)
-	if e.force {
-		g.recent = nil
-		forgive(out.changes...)
-		return out.changes, nil
+func (c *change) address() netip.AddrPort {
+	if c.server == nil {
+		return netip.AddrPort{}
 	}
-	verdicts := g.judge(now, e, out.changes, earlier, d, o)
-	if len(verdicts) == 0 {
-		return out.changes, nil
-	}
-	releaseReassigned(verdicts, d)
-
-	stranded := map[string]verdict{}
-	for _, c := range out.changes {
-		if v, isHeld := verdicts[c]; isHeld {
-			if g.holds[c.Service] == nil {
-				g.holds[c.Service] = map[serverKey]hold{}
-			}
-			g.holds[c.Service][c.serverKey()], stranded[c.Service] = hold{c.server.Addr, v}, v
-		}
-	}
-	for _, c := range out.changes {
-		v, isHeld := verdicts[c]
-		switch {
-		case c.strands != "":
-			v, isHeld = stranded[c.strands]
-		case c.Op == OpRemoveBackend:
-			v, isHeld = stranded[c.Service]
-		}
-		if isHeld {
-			c.Reason, held = v.reason, append(held, c)
-		} else {
-			passed = append(passed, c)
-		}
-	}
-	return passed, held
+	return c.server.Addr
 }
 
-// judge returns the removals of servers that must be held.
-func (g *guard) judge(now time.Time, e evidence, changes []*change, earlier map[string]map[serverKey]hold, d *desired, o *observed) map[*change]verdict {
-	verdicts := map[*change]verdict{}
+// filter takes a plan for some services, and returns the plan that keeps all that must be held, with
+// the operations that this leaves out. Past must be what the first plan was made from.
+func (g *guard) filter(now time.Time, e evidence, p plan, d *desired, o *observed, scope []string, past history) (plan, []*change) {
+	past.held = g.judge(now, e, p.changes, scope, d, func() int {
+		count := o.serving()
+		for _, s := range past.owed {
+			count += len(o.lacks(s))
+		}
+		return count
+	})
+	if len(past.held) == 0 {
+		return p, nil
+	}
+	omitted := make(map[Operation]*change, len(p.changes))
+	for _, c := range p.changes {
+		omitted[c.identity()] = c
+	}
+	kept := diff(d, o, scope, past)
+	for _, c := range kept.changes {
+		switch judged := omitted[c.identity()]; {
+		case judged == nil || c.server != nil && past.held[c.Service][c.server.Addr].reason != "":
+			c.loss = lossNone
+			continue
+		case c.Op == OpRemoveServer:
+			c.Reason, c.loss, c.urgent = judged.Reason, judged.loss, judged.urgent
+		}
+		delete(omitted, c.identity())
+	}
+	var held []*change
+	for _, c := range p.changes {
+		reason := past.held.reason(cmp.Or(c.holder, c.Service), c.address())
+		if omitted[c.identity()] != nil && reason != "" && (c.holder != "" || strings.HasPrefix(string(c.Op), "remove-")) {
+			c.Reason, held = reason, append(held, c)
+		}
+	}
+	return kept, held
+}
+
+// reason says why a server is held or, given the zero address, why anything of a service is.
+func (h holds) reason(service string, addr netip.AddrPort) (reason string) {
+	if own, isHeld := h[service][addr]; isHeld || addr.IsValid() {
+		return own.reason
+	}
+	for _, other := range h[service] {
+		reason = max(reason, other.reason)
+	}
+	return reason
+}
+
+// judge decides which removals are held, remembers that for the services in scope, and returns it.
+func (g *guard) judge(now time.Time, e evidence, changes []*change, scope []string, d *desired, serving func() int) holds {
+	verdicts, stillHeld := map[*change]hold{}, 0
 	var suspects []*change
-	stillHeld := 0
 	for _, c := range changes {
 		if c.loss < lossFailing {
 			continue
 		}
-		last, app := earlier[c.Service][c.serverKey()].verdict, e.unreadableIn(c.Service, d.services[c.Service])
-		switch {
-		case e.empty:
-			verdicts[c] = verdict{reason: "Marathon lists no app at all, which is never applied unasked: use force if it is true"}
-		case app != "" && c.loss == lossAbsent:
-			verdicts[c] = verdict{reason: app + " cannot be read, so its absent tasks may be alive"}
-		case e.doubt != "" && c.loss == lossAbsent:
-			verdicts[c] = verdict{reason: e.doubt}
+		last := g.holds[c.Service][c.address()]
+		switch objection := e.objection(c.Service, c.loss, d); {
+		case e.force, objection == "" && g.isConfirmed(e, last):
+			// A removal that was asked for, or confirmed, must not count against later ones.
+			g.recent, c.loss = nil, lossForced
+		case objection != "":
+			verdicts[c] = hold{c.server, c.loss, objection, time.Time{}}
+		case c.server == nil:
 		case last.since.IsZero():
 			suspects = append(suspects, c)
-		case e.listedAt.Sub(last.since) >= g.Confirm && e.listedAt.Sub(e.steadySince) >= g.Confirm:
-			g.recent = nil
-			forgive(c)
 		default:
 			// That the rest of a mass removal has come back is no reason to believe this part of it.
 			verdicts[c] = last
 			stillHeld++
 		}
 	}
-	if len(suspects) == 0 {
-		return verdicts
+	for _, name := range scope {
+		delete(g.holds, name)
 	}
-	if reason := g.judgeMass(now, stillHeld+unreplaced(suspects, changes), o); reason != "" {
-		for _, c := range suspects {
-			verdicts[c] = verdict{reason, now}
-		}
-	}
-	return verdicts
-}
-
-func (c *change) serverKey() serverKey { return serverKey{c.backend, c.server.Name} }
-
-// forgive keeps removals that were asked for, or confirmed, from counting against later ones.
-func forgive(changes ...*change) {
-	for _, c := range changes {
-		c.loss = min(c.loss, lossCertain)
-	}
-}
-
-// judgeMass says why a pass's pending removals are too many, or is empty if they are not.
-func (g *guard) judgeMass(now time.Time, pending int, o *observed) string {
-	for _, holds := range g.holds {
-		for _, h := range holds {
-			if !h.since.IsZero() {
-				pending++
+	if len(suspects) > 0 {
+		if reason := g.judgeMass(now, suspects, stillHeld+unreplaced(suspects, changes), serving); reason != "" {
+			for _, c := range suspects {
+				verdicts[c] = hold{c.server, c.loss, reason, now}
 			}
 		}
 	}
-	// The count is from the high-water mark in the window, so that growth earns no credit.
-	lost, run := 0, 0
-	for _, pass := range slices.Backward(g.recent) {
-		if now.Sub(pass.at) > g.Window {
+	if len(verdicts) == 0 {
+		return nil
+	}
+	releaseReassigned(verdicts, d)
+	held := holds{}
+	for c, h := range verdicts {
+		if held[c.Service] == nil {
+			held[c.Service] = map[netip.AddrPort]hold{}
+		}
+		held[c.Service][c.address()] = h
+	}
+	maps.Copy(g.holds, held)
+	return held
+}
+
+func (g *guard) isConfirmed(e evidence, h hold) bool {
+	return !h.since.IsZero() && e.listedAt.Sub(h.since) >= g.Confirm && e.listedAt.Sub(e.steadySince) >= g.Confirm
+}
+
+// due returns the services with a hold whose grounds have changed. No other hold is worth a pass.
+func (g *guard) due(e evidence, d *desired) (services []string) {
+	for name, held := range g.holds {
+		for _, h := range held {
+			objection := e.objection(name, h.loss, d)
+			if objection == "" && !h.since.IsZero() && !g.isConfirmed(e, h) {
+				objection = h.reason
+			}
+			if e.force || objection != h.reason {
+				services = append(services, name)
+				break
+			}
+		}
+	}
+	return services
+}
+
+// judgeMass says why a pass's pending removals are too many, or is empty if they are not.
+func (g *guard) judgeMass(now time.Time, suspects []*change, pending int, serving func() int) string {
+	for _, held := range g.holds {
+		for _, h := range held {
+			pending += int(bit(!h.since.IsZero()))
+		}
+	}
+	// Each app's loss counts from its own peak in the window, so that no growth earns credit.
+	net, worst := map[string]int{}, map[string]int{}
+	for _, n := range slices.Backward(g.recent) {
+		if now.Sub(n.at) > g.Window {
 			break
 		}
-		run += pass.servers
-		lost = max(lost, run)
+		net[n.app] += n.servers
+		worst[n.app] = max(worst[n.app], net[n.app])
+	}
+	for _, c := range suspects {
+		delete(net, appPrefix(c.Service))
+	}
+	lost, grown := 0, 0
+	for app, servers := range worst {
+		lost, grown = lost+servers, grown+max(0, -net[app])
 	}
 	if pending <= 0 || lost+pending < g.MinServers {
 		return ""
 	}
-	peak := o.serving() + lost
-	if float64(lost+pending) <= g.Fraction*float64(peak) {
+	total := max(serving()+lost-grown, lost+pending)
+	if float64(lost+pending) <= g.Fraction*float64(total) {
 		return ""
 	}
-	return fmt.Sprintf("%d of %d servers would go within %s: use force if that is meant", lost+pending, peak, g.Window)
+	return fmt.Sprintf("%d of %d servers would go within %s, so removals are held. %s", lost+pending, total, g.Window, howToForce)
+}
+
+// gains counts, by app, the new servers that are more than replacements for dead ones.
+func gains(changes []*change) map[string]int {
+	byApp := map[string]int{}
+	for _, c := range changes {
+		switch {
+		case c.hasFailed() || c.server == nil:
+		case c.loss == lossGain:
+			byApp[appPrefix(c.Service)]++
+		case c.loss == lossCertain || c.loss == lossForced:
+			byApp[appPrefix(c.Service)]--
+		}
+	}
+	return byApp
 }
 
 // unreplaced counts the removals for which their app gets no new server. Another app's growth makes
 // up for nothing, or the wrong Marathon could replace a whole cluster unasked.
-func unreplaced(removals, changes []*change) int {
-	spare := map[string]int{}
-	for _, c := range changes {
-		switch c.loss {
-		case lossGain:
-			spare[stemOf(c.Service)]++
-		case lossCertain:
-			spare[stemOf(c.Service)]--
-		default:
-		}
-	}
-	n := 0
+func unreplaced(removals, changes []*change) (count int) {
+	left := gains(changes)
 	for _, c := range removals {
-		if spare[stemOf(c.Service)]--; spare[stemOf(c.Service)] < 0 {
-			n++
+		if left[appPrefix(c.Service)]--; left[appPrefix(c.Service)] < 0 {
+			count++
 		}
 	}
-	return n
+	return count
 }
 
-func count(changes []*change, kind loss) int {
-	n := 0
-	for _, c := range changes {
-		if c.loss == kind && (c.err == nil || errors.Is(c.err, ErrBusy)) {
-			n++
-		}
-	}
-	return n
-}
-
-// remember counts what a pass has applied.
-func (g *guard) remember(now time.Time, applied []*change) {
+// remember counts what a pass has applied. Filling an HAProxy is no growth of the apps.
+func (g *guard) remember(now time.Time, applied []*change, isFill bool) {
 	for len(g.recent) > 0 && now.Sub(g.recent[0].at) > g.Window {
 		g.recent = g.recent[1:]
 	}
-	gained := max(0, count(applied, lossGain)-count(applied, lossCertain))
-	if servers := count(applied, lossAbsent) + count(applied, lossFailing) - gained; servers != 0 {
-		g.recent = append(g.recent, netLoss{now, servers})
+	net := gains(applied)
+	for app, gained := range net {
+		net[app] = -max(0, gained)
+	}
+	for _, c := range applied {
+		if !c.hasFailed() && (c.loss == lossAbsent || c.loss == lossFailing) {
+			net[appPrefix(c.Service)]++
+		}
+	}
+	for app, servers := range net {
+		if servers > 0 || servers < 0 && !isFill {
+			g.recent = append(g.recent, netLoss{now, app, servers})
+		}
 	}
 }

@@ -53,15 +53,15 @@ func TestGuardThresholds(t *testing.T) {
 	}
 }
 
-func TestHeldServicesKeepTheirRoutesAndRules(t *testing.T) {
-	h := newFake(false, 4)
-	forceApply(t, h, appOf(0, 20))
-	before := fmt.Sprint(h.routes())
-	rival := appOf(1, 1)
-	rival.Services[0].Routes = []Route{hostRoute("app0.test")}
-	result := tryApply(t, h, false, rival)
-	if got := fmt.Sprint(h.routes()); got != before || kinds(result.Held)[OpSetRoute] != 1 || kinds(result.Held)[OpRemoveBackend] != 1 {
-		t.Errorf("routes lead to %s, and held are %v", got, kinds(result.Held))
+func TestAHeldServiceKeepsItsRoutesUnlessALiveAppClaimsThem(t *testing.T) {
+	for tasks, want := range map[int]string{0: "app0_10000", 1: "app1_10000"} {
+		h, rival := newFake(false, 4), appOf(1, tasks)
+		forceApply(t, h, appOf(0, 20))
+		rival.Services[0].Routes, rival.Services[0].Priority = []Route{hostRoute("app0.test")}, 1-2*tasks
+		held := kinds(tryApply(t, h, false, rival).Held)
+		if got := h.routes()[hostRoute("app0.test").key].Service; got != want || held[OpSetRoute] != 1-tasks || held[OpRemoveBackend] != 1 || h.serving() != 20+tasks {
+			t.Errorf("beside a rival with %d tasks the route leads to %s, and held are %v", tasks, got, held)
+		}
 	}
 }
 
@@ -288,5 +288,109 @@ func TestPartOfAMassRemovalComingBackReleasesNoOther(t *testing.T) {
 		s.announce("/app2")
 		s.after(5 * time.Second)
 		s.wantServing(20, "before the next list")
+	})
+}
+
+func TestAListThatTheGroupLeavesEmptyIsAnEmptyList(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newFake(true, 0)
+		forceApply(t, h, appOf(0, 2), appOf(1, 0))
+		want := h.routes()
+		s := startSidecar(t, Config{Targets: []Target{h}, Selection: "in group externl"}, App{ID: "/app0"}, App{ID: "/app1"})
+		s.announce("/app0")
+		h.locked(func() { h.queries = nil })
+		s.after(10 * time.Minute)
+		reads := len(slices.DeleteFunc(h.queries, func(q Query) bool { return reflect.DeepEqual(q, Query{}) }))
+		if status := s.Status(); !reflect.DeepEqual(h.routes(), want) || status.Source.Notice != "2 apps read, none in group externl" || reads > 3*20 {
+			t.Errorf("after %d reads, routes lead to %v, and the status is %+v", reads, h.routes(), status)
+		}
+	})
+}
+
+func TestTheLastAppGoesIfItsEndIsReported(t *testing.T) {
+	for name, test := range map[string]struct {
+		left   []App
+		events []string
+		routes int
+	}{
+		"it is only left out of a list":    {[]App{{ID: "/private"}}, []string{""}, 1},
+		"an event names it":                {[]App{{ID: "/private"}}, []string{"/app0"}, 0},
+		"an event names it after the list": {[]App{{ID: "/private"}}, []string{"", "/app0"}, 0},
+		"it moves to another group":        {[]App{{ID: "/app0"}}, []string{""}, 0},
+		"no app is left at all":            {nil, []string{"/app0"}, 1},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := startSidecar(t, Config{}, append(test.left[:0:0], appOf(0, 1), App{ID: "/private"})...)
+			if s.source.set(test.left...); test.left == nil {
+				s.announce("/private")
+			}
+			for _, app := range test.events {
+				s.announce(app)
+			}
+			if s.after(time.Minute); len(s.haproxy.routes()) != test.routes {
+				t.Errorf("%s: routes lead to %v", name, s.haproxy.routes())
+			}
+			s.source.watcher.Ended("/app0", taskOf(0, 0).ID)
+			s.after(time.Second)
+			if s.wantServing(0, "once its task has ended"); len(s.haproxy.routes()) > 0 {
+				t.Errorf("%s: once its task has ended, routes lead to %v", name, s.haproxy.routes())
+			}
+		})
+	}
+}
+
+func TestAnotherAppsGrowthOffsetsNoLossAcrossPasses(t *testing.T) {
+	for _, order := range [][]int{{0, 100}, {100, 0}} {
+		synctest.Test(t, func(t *testing.T) {
+			s, next := startSidecar(t, Config{}, appsOf(10, 2)...), appsOf(110, 2)[100:]
+			s.source.set(next...)
+			for n := range 10 {
+				for _, base := range order {
+					s.announce(fmt.Sprintf("/app%d", base+n))
+				}
+			}
+			s.wantServing(20+10, "with half of the old servers held")
+		})
+	}
+}
+
+func TestForceOutlastsAFailedPassButNotALongOutage(t *testing.T) {
+	for outage, want := range map[time.Duration]int{5 * time.Second: 0, 2 * forcePatience: 2} {
+		synctest.Test(t, func(t *testing.T) {
+			s := startSidecar(t, Config{}, appOf(0, 2))
+			s.source.set()
+			s.announce("")
+			s.haproxy.locked(func() { s.haproxy.down = true })
+			s.Resync(true)
+			s.after(outage)
+			s.haproxy.locked(func() { s.haproxy.down = false })
+			s.after(time.Minute)
+			s.wantServing(want, fmt.Sprint("after ", outage))
+		})
+	}
+}
+
+func TestAnUnreadableAppStaysAsHAProxyHasIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		good := checked(appOf(0, 3), "/up")
+		good.Services[0].HTTP.HSTS = true
+		s := startSidecar(t, Config{}, good)
+		misread := withState(appOf(0, 1), Unknown, 0)
+		misread.Unreadable, misread.Services[0].Routes, misread.Services[0].Tasks[0].Weight = true, nil, 7
+		s.haproxy.locked(func() { s.haproxy.sent = nil })
+		s.source.set(misread)
+		s.announce("/app0")
+		if s.after(10 * time.Minute); len(s.haproxy.sent) > 0 {
+			t.Fatalf("sent %+v", s.haproxy.sent)
+		}
+
+		s.source.watcher.Ended("/app0", taskOf(0, 2).ID)
+		narrowed := withState(misread, Unknown, 0)
+		narrowed.Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
+		s.source.set(narrowed)
+		s.announce("/app0")
+		if got := s.haproxy.routes()[hostRoute("app0.test").key]; len(got.Weights) != 2 || !got.Restricted {
+			t.Errorf("after a task's end and a new allow list, the route leads to %+v", got)
+		}
 	})
 }

@@ -1,10 +1,12 @@
 package reconcile
 
 import (
+	"cmp"
 	"crypto/sha1" //nolint:gosec // marathon-lb's cookie values, which protect nothing.
 	"encoding/hex"
 	"hash/crc32"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -15,13 +17,13 @@ func ServiceName(id string, port uint16) string {
 	return strings.ReplaceAll(strings.TrimPrefix(id, "/"), "/", "_") + "_" + strconv.Itoa(int(port))
 }
 
-// stemOf returns a service's name without its port.
-func stemOf(service string) string { return strings.TrimRight(service, "0123456789") }
+// appPrefix returns a service's name without its port, which all services of one app share.
+func appPrefix(service string) string { return strings.TrimRight(service, "0123456789") }
 
-func appStem(id string) string { return stemOf(ServiceName(id, 0)) }
+func (a App) prefix() string { return appPrefix(ServiceName(cmp.Or(a.Group, a.ID), 0)) }
 
 func isServiceName(name string) bool {
-	id := stemOf(name)
+	id := appPrefix(name)
 	if digits := len(name) - len(id); digits < 1 || digits > 5 || len(id) < 2 || len(name) > maxText {
 		return false
 	}
@@ -55,11 +57,64 @@ func appendAddress(name []byte, addr netip.AddrPort) []byte {
 	return name
 }
 
+// secondPrefix begins the name of a server whose own name is taken.
+const secondPrefix = "pacer_"
+
+// isNamedAfter reports whether a server has the name of a task on a host.
+func (s Server) isNamedAfter(host string) bool {
+	prefix, found := strings.CutSuffix(s.Name, serverName(host, s.Addr))
+	return found && strings.ReplaceAll(prefix, secondPrefix, "") == ""
+}
+
 // isOurs reports whether a server in one of pacer's backends is named after its own address.
 func (s Server) isOurs() bool {
 	var buffer [64]byte
 	host, found := strings.CutSuffix(s.Name, string(appendAddress(buffer[:0], s.Addr)))
 	return found && s.Addr.IsValid() && (host == "" || host[len(host)-1] == '_')
+}
+
+// isReaddressed reports whether pacer made a server that has since been given another address. Its
+// id proves that, as the id follows from the name.
+func (s Server) isReaddressed() bool {
+	const maxCollisions = 8
+	distance := s.ID&slotMask - firstSlot(s.Name)
+	return !s.isOurs() && appPrefix(s.Name) != s.Name && s.ID != 0 && 0 <= distance && distance < maxCollisions
+}
+
+// A server's id has two parts. The low bits are its slot, which "balance source" hashes, so it
+// follows from the name and is alike on every replica. The bits above, which that hash ignores, are a
+// digest of the options that HAProxy does not report, or zero if those are not known.
+const (
+	slotBits = 20
+	slotMask = 1<<slotBits - 1
+	// digestPrime is the largest prime that fits the 11 bits left of a positive 32-bit id.
+	digestPrime = 2039
+)
+
+func firstSlot(server string) int { return hashOf(server)%slotMask + 1 }
+
+// idIn returns the id of the server in a slot.
+func (s *ServerSpec) idIn(slot int) int {
+	var check Check
+	if s.Check != nil {
+		check = *s.Check
+	}
+	// The digest is stored. An option that is added at the end leaves it as it is, unless it is set.
+	options := [...]int64{
+		int64(check.Interval), int64(check.Fall), int64(check.Port), bit(check.TLS), int64(s.SlowStart), bit(s.TLS), bit(s.Cookie != ""),
+	}
+	digest := int64(0)
+	for _, option := range slices.Backward(options[:]) {
+		digest = (digest*31 + option) % digestPrime
+	}
+	return int(digest+1)<<slotBits | slot
+}
+
+func bit(on bool) int64 {
+	if on {
+		return 1
+	}
+	return 0
 }
 
 // cookieFor is marathon-lb's, so that sticky sessions outlive a migration.

@@ -36,6 +36,7 @@ const (
 	CheckUnsupported       Code = "check-unsupported"
 	OptionUnsupported      Code = "option-unsupported"
 	CertificateUnsupported Code = "certificate-unsupported"
+	LeastConnUnsafe        Code = "leastconn-unsafe"
 	BadCertificate         Code = "bad-certificate"
 )
 

@@ -78,8 +78,13 @@ func (p Profile) Spare(n int) string {
 
 // spareProfile returns the profile of a spare backend, or false for any other backend.
 func spareProfile(backend string) (Profile, bool) {
-	rest, isSpare := strings.CutPrefix(backend, SparePrefix)
+	rest, hasPrefix := strings.CutPrefix(backend, SparePrefix)
 	name, number, _ := strings.Cut(rest, ".")
 	profile, known := profilesByName[name]
-	return profile, isSpare && known && number != "" && strings.Trim(number, "0123456789") == ""
+	return profile, hasPrefix && known && number != "" && strings.Trim(number, "0123456789") == ""
+}
+
+func isSpare(backend string) bool {
+	_, found := spareProfile(backend)
+	return found
 }

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"reflect"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -17,6 +15,8 @@ type Config struct {
 	Source   Source
 	Liveness Liveness
 	Targets  []Target
+	// Selection says which apps get services, for messages, as in "in group external".
+	Selection string
 	// Guard is [DefaultGuard] if it is zero.
 	Guard Guard
 	// CertDir, if set, is a folder whose certificates HAProxy should have. See [ReadCertificates].
@@ -44,11 +44,8 @@ type Config struct {
 type Reconciler struct {
 	config  Config
 	catalog *catalog
+	feed    *feed
 	workers []*worker
-	source  sourceBoard
-	relist  signal
-	// wantsResync makes the next list a full pass.
-	wantsResync atomic.Bool
 }
 
 // New does no I/O.
@@ -65,45 +62,19 @@ func New(config Config) (*Reconciler, error) {
 	config.Guard = cmp.Or(config.Guard, DefaultGuard())
 	config.Poll, config.Resync = cmp.Or(config.Poll, 5*time.Second), cmp.Or(config.Resync, 30*time.Second)
 
-	r := &Reconciler{config: config, relist: newSignal()}
-	r.source.lists = &faultLog{log: config.Log, level: zerolog.ErrorLevel, activity: "reading the apps"}
-	r.source.stream = &faultLog{log: config.Log, level: zerolog.WarnLevel, activity: "following the event stream"}
-	r.catalog = newCatalog(config.Liveness, func(n news) { r.post(func(m *mail) { m.add(n) }) })
+	r := &Reconciler{config: config}
+	r.catalog = newCatalog(&r.config, func(u update, since time.Time) { r.post(func(m *mail) { m.add(u, since) }) })
+	r.feed = newFeed(r)
 	for _, target := range config.Targets {
-		r.workers = append(r.workers, r.newWorker(target))
+		r.workers = append(r.workers, newWorker(r, target))
 	}
 	if config.Mirror != nil {
-		r.workers[0].mirror = &mirroring{
-			mirror: config.Mirror,
-			faults: &faultLog{log: config.Log, level: zerolog.WarnLevel, activity: "saving the warm state"},
-		}
+		r.workers[0].mirror = &mirroring{wake: newSignal(), faults: newFaultLog(config.Log, zerolog.WarnLevel, "saving the warm state")}
 	}
 	return r, nil
 }
 
-func (r *Reconciler) newWorker(target Target) *worker {
-	name := target.String()
-	log := r.config.Log.With().Str("haproxy", name).Logger()
-	w := &worker{
-		reconciler: r, inbox: inbox{wake: newSignal()},
-		dirty: map[string]bool{}, drifted: map[string]bool{}, retries: map[string]retry{},
-		syncer: syncer{
-			view: view{desired: newDesired(), lastGood: map[string]*service{}}, target: target, drainTimeout: r.config.DrainTimeout,
-			guard:    guard{Guard: r.config.Guard, holds: map[string]map[serverKey]hold{}},
-			draining: map[string]map[serverKey]time.Time{},
-			board: board{
-				log: log, faults: &faultLog{log: log, level: zerolog.ErrorLevel, activity: "reading HAProxy"},
-				status:   TargetStatus{Name: name},
-				problems: map[string][]Problem{}, held: map[string][]Operation{}, unfinished: map[string][]Operation{},
-			},
-		},
-	}
-	if progress := r.config.Progress; progress != nil {
-		w.progress = func(done, total int) { progress(name, done, total) }
-	}
-	return w
-}
-
+// post adds to every worker's mail.
 func (r *Reconciler) post(write func(*mail)) {
 	for _, w := range r.workers {
 		w.inbox.post(write)
@@ -122,70 +93,28 @@ func (r *Reconciler) Run(ctx context.Context) {
 	if r.config.CertDir != "" {
 		owners.Go(func() { r.followCertificates(ctx) })
 	}
-	r.runFeed(ctx)
+	r.feed.run(ctx)
 }
 
 // Resync asks a running reconciler to read everything again. With force, removals that are still
 // held after that read are applied.
 func (r *Reconciler) Resync(force bool) {
 	if force {
-		request := &forcing{r.catalog.now(), time.Now()}
+		request := &forcing{r.catalog.next(), time.Now()}
 		r.post(func(m *mail) { m.force = request })
 	}
-	r.wantsResync.Store(true)
-	r.relist.raise()
+	r.feed.change(func() { r.feed.wanted, r.feed.resyncAt = wantedNow, time.Now() })
 }
 
-// list reads every app into the catalog.
-func (r *Reconciler) list(ctx context.Context, since time.Time) ([]App, error) {
-	read, began := r.catalog.now(), time.Now()
-	r.source.update(func(s *SourceStatus) { s.Heartbeat = began })
-	apps, err := r.config.Source.Apps(ctx)
-	if ctx.Err() != nil {
-		return nil, ctx.Err()
-	}
-	r.source.noteList(err)
-	if err != nil {
-		r.catalog.stumble()
-		return nil, err
-	}
-	r.catalog.putList(apps, read, began, since)
-	return apps, nil
-}
-
-func (r *Reconciler) isHolding() bool {
+// Status may be called at any time, and never waits for the network.
+func (r *Reconciler) Status() Status {
+	status := Status{Source: r.feed.status(), Doubt: r.config.Liveness.Doubt(), Problems: sortProblems(r.catalog.problems())}
 	for _, w := range r.workers {
-		if w.board.isHolding() {
-			return true
+		if status.Targets = append(status.Targets, w.status()); w.mirror != nil {
+			status.MirrorError = w.mirror.faults.current()
 		}
 	}
-	return false
-}
-
-// certificateInterval is how soon a renewed certificate is noticed. Polling sees through the swapped
-// links and mounted volumes that file notifications miss.
-const certificateInterval = time.Second
-
-func (r *Reconciler) followCertificates(ctx context.Context) {
-	faults := &faultLog{log: r.config.Log, level: zerolog.WarnLevel, activity: "reading the certificates"}
-	ticker := time.NewTicker(certificateInterval)
-	defer ticker.Stop()
-	var last CertificateSet
-	for lastStamp := ""; ; {
-		if stamp := stampFolder(r.config.CertDir); stamp != lastStamp || faults.current() != "" {
-			set, err := ReadCertificates(r.config.CertDir)
-			if faults.note(err); err == nil && !reflect.DeepEqual(set, last) {
-				r.post(func(m *mail) { m.certificates = &set })
-				last = set
-			}
-			lastStamp = stamp
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
-	}
+	return status
 }
 
 // noLiveness leaves every verdict to the source.

@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/pacer/pacer/reconcile/internal/cli"
 )
 
 // Route is one way in to a service. Only the constructors make one, so its text is always safe to
@@ -122,7 +124,7 @@ func CheckText(text string) error {
 		return fmt.Errorf("longer than %d bytes: shorten it", maxText)
 	}
 	for _, char := range text {
-		if char <= ' ' || char > '~' || strings.ContainsRune(`;<>\|"`+"`", char) {
+		if cli.IsUnsafe(char) || strings.ContainsRune(`>|"`+"`", char) {
 			return fmt.Errorf("the character %q is not allowed: remove or percent-encode it", char)
 		}
 	}

@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"sync"
 	"time"
 )
 
@@ -23,6 +22,8 @@ type SourceStatus struct {
 	Error       string    `json:"error,omitempty"`
 	Streaming   bool      `json:"streaming"`
 	StreamError string    `json:"streamError,omitempty"`
+	// Notice is set if no app has a service, as in "12 apps read, none in group external".
+	Notice string `json:"notice,omitempty"`
 	// Heartbeat is when a full read last began or ended.
 	Heartbeat time.Time `json:"heartbeat,omitzero"`
 }
@@ -34,8 +35,12 @@ type TargetStatus struct {
 	Can     Abilities `json:"-"`
 	// Layout is nil if the configuration lacks pacer's maps.
 	Layout *LayoutStatus `json:"layout"`
+	// State is "unknown", "filling", "in step" or "unreachable".
+	State string `json:"state"`
 	// Filled is set for good once a full pass has been made.
 	Filled bool `json:"filled"`
+	// Ready is set if the process that answers now has been filled, by any pacer or from the warm folder.
+	Ready bool `json:"ready"`
 	// Converged is set if nothing is held or has failed. Servers may still be draining.
 	Converged   bool      `json:"converged"`
 	LastAttempt time.Time `json:"lastAttempt,omitzero"`
@@ -52,7 +57,9 @@ type TargetStatus struct {
 
 // LayoutStatus is what a configuration from "pacer config" has room for.
 type LayoutStatus struct {
-	Dynamic bool `json:"dynamic"`
+	// Format is at most [LayoutFormat].
+	Format  string `json:"format"`
+	Dynamic bool   `json:"dynamic"`
 	// The service ports are both zero if there are none.
 	FirstServicePort int `json:"firstServicePort"`
 	LastServicePort  int `json:"lastServicePort"`
@@ -80,51 +87,41 @@ type Pass struct {
 	Latency time.Duration
 }
 
-// Status may be called at any time, and never waits for the network.
-func (r *Reconciler) Status() Status {
-	status := Status{Source: r.source.read(), Doubt: r.config.Liveness.Doubt(), Problems: sortProblems(r.catalog.problems())}
-	for _, w := range r.workers {
-		status.Targets = append(status.Targets, w.board.read())
-		if w.mirror != nil {
-			status.MirrorError = w.mirror.faults.current()
-		}
-	}
-	return status
+// AppView is an app as one HAProxy serves it.
+type AppView struct {
+	ID       string        `json:"id"`
+	Services []ServiceView `json:"services"`
+	Labels   []Label       `json:"labels"`
+	Problems []Problem     `json:"problems"`
 }
 
-// sourceBoard is the state of the source as others may read it.
-type sourceBoard struct {
-	lists, stream *faultLog
-
-	mu     sync.Mutex
-	status SourceStatus
+// ServiceView is one port of an app as one HAProxy serves it.
+type ServiceView struct {
+	Name    string `json:"name"`
+	Profile string `json:"profile"`
+	// Backend is empty if the service has none, and Way is then too.
+	Backend string `json:"backend"`
+	// Way is "declared", "dynamic" or "spare".
+	Way string `json:"way"`
+	// WantsDeclared is set if some label can take effect only in a declared backend.
+	WantsDeclared bool        `json:"wantsDeclared"`
+	Routes        []RouteView `json:"routes"`
+	Tasks         []TaskView  `json:"tasks"`
 }
 
-func (b *sourceBoard) update(change func(*SourceStatus)) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	change(&b.status)
+// RouteView says whether a route that a service claims leads to it.
+type RouteView struct {
+	Route  string `json:"route"`
+	Served bool   `json:"served"`
+	Reason string `json:"reason,omitempty"`
 }
 
-func (b *sourceBoard) noteList(err error) {
-	b.lists.note(err)
-	b.update(func(s *SourceStatus) {
-		if s.LastAttempt, s.Heartbeat = time.Now(), time.Now(); err == nil {
-			s.LastSuccess = s.LastAttempt
-		}
-	})
-}
-
-// noteStream reports whether the stream has just come or gone.
-func (b *sourceBoard) noteStream(err error) bool {
-	b.update(func(s *SourceStatus) { s.Streaming = err == nil })
-	return b.stream.note(err)
-}
-
-func (b *sourceBoard) isStreaming() bool { return b.read().Streaming }
-
-func (b *sourceBoard) read() (status SourceStatus) {
-	b.update(func(s *SourceStatus) { status = *s })
-	status.Error, status.StreamError = b.lists.current(), b.stream.current()
-	return status
+// TaskView says whether HAProxy has a task's server in service, and why not.
+type TaskView struct {
+	ID      string `json:"id"`
+	Address string `json:"address"`
+	State   string `json:"state"`
+	Weight  int    `json:"weight"`
+	Served  bool   `json:"served"`
+	Reason  string `json:"reason,omitempty"`
 }

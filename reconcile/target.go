@@ -2,7 +2,9 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"net/netip"
+	"time"
 )
 
 // Target is one HAProxy. It may have several sessions at once.
@@ -61,9 +63,11 @@ type Process struct {
 type Abilities struct {
 	AddBackends bool
 	// AddOptions is set if a new server takes its weight and its other options.
-	AddOptions   bool
-	SetWeights   bool
-	StartChecks  bool
+	AddOptions  bool
+	SetWeights  bool
+	StartChecks bool
+	// StopChecks also says that [Server.CheckRunning], CheckPort and Down are reported.
+	StopChecks   bool
 	Cookies      bool
 	CutSessions  bool
 	Certificates bool
@@ -91,6 +95,12 @@ type Server struct {
 	Maint bool
 	// CheckStopped is set if a health check is configured but is known not to run.
 	CheckStopped bool
+	// CheckRunning is set if a health check is known to run.
+	CheckRunning bool
+	// CheckPort is the port that the check goes to, or zero for the server's own.
+	CheckPort uint16
+	// Down is set if the server is out because of its check, and not for maintenance.
+	Down bool
 }
 
 // UnknownWeight is the weight of a server whose weight the transport cannot read.
@@ -120,4 +130,115 @@ func Tables() []Table {
 type Key struct {
 	Table Table
 	Name  string
+}
+
+// Command is the smallest change to a running HAProxy. The verb says which fields count.
+type Command struct {
+	Verb    Verb
+	Backend string
+	Profile Profile
+	// Server is whole for AddServer. Other verbs use its name, and SetWeight its weight.
+	Server *ServerSpec
+	Key    Key
+	Value  string
+	// Certificate is whole for AddCertificate. DeleteCertificate uses its name.
+	Certificate *Certificate
+}
+
+// Verb is a kind of command.
+type Verb string
+
+// The verbs. A target is sent only those that its [Abilities] allow.
+const (
+	// AddBackend makes an unpublished backend from a profile.
+	AddBackend       Verb = "add backend"
+	PublishBackend   Verb = "publish backend"
+	UnpublishBackend Verb = "unpublish backend"
+	// DeleteBackend fails with [ErrBusy] while the backend has connections.
+	DeleteBackend Verb = "delete backend"
+
+	// AddServer leaves the new server in maintenance, with its check stopped.
+	AddServer  Verb = "add server"
+	StartCheck Verb = "start check"
+	// StopCheck also brings the server up, as its check no longer can.
+	StopCheck     Verb = "stop check"
+	EnableServer  Verb = "enable server"
+	DisableServer Verb = "disable server"
+	SetWeight     Verb = "set weight"
+	CutSessions   Verb = "cut sessions"
+	// DeleteServer fails with [ErrBusy] while the server has connections.
+	DeleteServer Verb = "delete server"
+
+	// AddEntry never replaces the value in force, so the first of two rivals wins a key.
+	AddEntry Verb = "add entry"
+	SetEntry Verb = "set entry"
+	// DeleteEntry removes every copy of the key.
+	DeleteEntry Verb = "delete entry"
+
+	// AddCertificate loads a certificate and puts it on pacer's certificate list.
+	AddCertificate    Verb = "add certificate"
+	DeleteCertificate Verb = "delete certificate"
+)
+
+// ErrBusy is HAProxy's refusal to delete what still has connections.
+var ErrBusy = errors.New("still has connections")
+
+// ServerSpec is a server to be made.
+type ServerSpec struct {
+	Name string
+	Addr netip.AddrPort
+	// ID is a free number in the backend, which also records the options. It may be ignored, and a
+	// change of options then goes unnoticed.
+	ID        int
+	Weight    int
+	Check     *Check
+	SlowStart time.Duration
+	TLS       bool
+	// Cookie is the server's value of the sticky cookie, if the service has one.
+	Cookie string
+}
+
+// Certificate is a certificate chain with its private key.
+type Certificate struct {
+	// Name is its name in HAProxy: a plain file name that changes whenever the chain does.
+	Name string
+	// PEM has no blank line.
+	PEM []byte
+}
+
+// Mirror keeps what an HAProxy needs to serve from its first moment.
+type Mirror interface {
+	// Save is called off the hot path: at once when routes or access rules have changed, and about
+	// once a second. It gets the same snapshot for as long as nothing has changed, and must not modify it.
+	Save(snapshot *Snapshot) error
+}
+
+// Snapshot is pacer's share of one HAProxy, together with any entries that operators have added to
+// its maps.
+type Snapshot struct {
+	// Backends are the spare and dynamic ones in use, in order of name.
+	Backends []SavedBackend
+	Entries  map[Key]string
+	// Certificates lack their PEM if only HAProxy still has it.
+	Certificates []Certificate
+}
+
+// SavedBackend is a backend with the servers that take traffic.
+type SavedBackend struct {
+	Name    string
+	Profile Profile
+	Servers []ServerSpec
+}
+
+// CertificatePrefix begins the name of every certificate that is pacer's.
+const CertificatePrefix = "pacer-cert."
+
+// CertificateSet is the content of a folder of certificates.
+type CertificateSet struct {
+	Certificates []Certificate
+	Problems     []Problem
+	// badFiles holds the [certificateFile] of each file that is bad, whose last good copy stays.
+	badFiles []string
+	// unread is set if the folder itself could not be read.
+	unread bool
 }

@@ -3,218 +3,206 @@ package reconcile
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/rs/zerolog"
 )
 
-const (
-	// watchInterval is how soon a restarted or reloaded HAProxy is noticed. Watching is much of what an
-	// idle sidecar costs.
-	watchInterval = 400 * time.Millisecond
-	// retryInterval is for servers that drain and for removals that are held.
-	retryInterval = time.Second
-	maxBackoff    = 30 * time.Second
-)
+// watchInterval is how soon a restarted or reloaded HAProxy is noticed. Watching is much of what an
+// idle sidecar costs.
+const watchInterval = 400 * time.Millisecond
 
 // worker keeps one HAProxy in step. It shares nothing with other workers but immutable services,
 // so a target that hangs delays no other.
 type worker struct {
-	syncer
-	reconciler *Reconciler
-	inbox      inbox
+	config  *Config
+	catalog *catalog
+	feed    *feed
+	target  Target
+	inbox   inbox
+	log     zerolog.Logger
+	faults  *faultLog
 	// mirror is nil unless this worker's HAProxy is the one that is mirrored.
-	mirror *mirroring
+	mirror    *mirroring
+	isHolding atomic.Bool
 
+	// mu lets other goroutines read what follows. Only the worker writes it, so it reads without the lock.
+	mu      sync.RWMutex
+	desired *desired
+	haproxy haproxy
+	// progress has an entry for each service that has anything left to do or to report.
+	progress map[string]progress
+	// record has the parts of the status that tell of the past.
+	record TargetStatus
+
+	guard guard
 	// dirty holds the services that are due for a pass, and drifted those that only an audit found.
 	dirty, drifted map[string]bool
 	// since is when the oldest event behind dirty came.
 	since   time.Time
-	retries map[string]retry
-	// refillRetry paces the full pass that is due whenever observed is nil.
-	refillRetry retry
-	process     string
+	watchAt time.Time
 	// doubted is when the liveness last had doubts.
-	doubted tick
-	// audits is not nil while an audit runs.
-	audits chan audit
+	doubted sequence
+	force   *forcing
+	// ahead is HAProxy's half of the next pass, if it has been read while the source was being asked.
+	ahead                  prefetch
+	wantsAudit, isAuditing bool
 }
 
-type retry struct {
-	at       time.Time
-	failures int
+func newWorker(r *Reconciler, target Target) *worker {
+	log := r.config.Log.With().Str("haproxy", target.String()).Logger()
+	return &worker{
+		config: &r.config, catalog: r.catalog, feed: r.feed, target: target, inbox: inbox{wake: newSignal()},
+		log: log, faults: newFaultLog(log, zerolog.ErrorLevel, "reading HAProxy"),
+		desired: newDesired(), progress: map[string]progress{}, record: TargetStatus{Name: target.String()},
+		guard: guard{Guard: r.config.Guard, holds: holds{}}, dirty: map[string]bool{}, drifted: map[string]bool{},
+	}
 }
 
-func (r retry) afterFailure(limit time.Duration) retry {
-	return retry{time.Now().Add(min(watchInterval<<min(r.failures, 10), limit)), r.failures + 1}
-}
-
+// run takes a turn whenever there is mail, and whenever it is time to look at HAProxy.
 func (w *worker) run(ctx context.Context) {
 	var owned sync.WaitGroup
 	defer owned.Wait()
-	defer w.dropHeadStart()
+	defer w.ahead.drop()
 	if w.mirror != nil {
-		owned.Go(func() { w.mirror.run(ctx, &w.view) })
+		owned.Go(func() { w.keepMirror(ctx) })
 	}
-	watch := time.NewTicker(watchInterval)
-	defer watch.Stop()
-
-	for wantsAudit := false; ; {
+	w.watchAt = time.Now().Add(watchInterval)
+	timer := time.NewTimer(watchInterval)
+	defer timer.Stop()
+	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-w.inbox.wake:
-		case <-watch.C:
-			w.watch(ctx)
-		case a := <-w.audits:
-			w.finishAudit(a)
+		case <-timer.C:
 		}
-		e, m, hasList := w.collect()
-		isAhead := len(m.expected) > 0 && len(w.dirty) == 0
-		if hasList {
-			w.work(ctx, e)
-		}
-		if isAhead && w.observed != nil {
-			w.startAhead(ctx, m.expected)
-		}
-		if wantsAudit = wantsAudit || m.audit; wantsAudit && w.audits == nil && w.observed != nil {
-			wantsAudit = false
-			owned.Go(w.startAudit(ctx))
-		}
-		w.board.beat()
+		w.turn(ctx, &owned)
+		timer.Reset(time.Until(w.watchAt))
 	}
 }
 
-// watch notices a new process, and queues the retries that are due.
+// turn does all that is due. It does not depend on what woke the worker.
+func (w *worker) turn(ctx context.Context, owned *sync.WaitGroup) {
+	e, m := w.collect()
+	if m.audited != nil {
+		w.finishAudit(m.audited)
+	}
+	if now := time.Now(); !now.Before(w.watchAt) {
+		w.watchAt = now.Add(watchInterval)
+		w.watch(ctx)
+		w.markDirty(w.guard.due(e, w.desired)...)
+		for name, p := range w.progress {
+			if !p.retry.at.IsZero() && !now.Before(p.retry.at) {
+				w.markDirty(name)
+			}
+		}
+	} else if e.force {
+		w.markDirty(w.guard.due(e, w.desired)...)
+	}
+	isIdle := len(w.dirty) == 0
+	w.work(ctx, e)
+	if isIdle && len(m.expected) > 0 && w.haproxy.state == inStep {
+		w.readAhead(ctx, m.expected)
+	}
+	if w.wantsAudit && !w.isAuditing && w.haproxy.isKnown() && e.hasList {
+		owned.Go(w.startAudit(ctx))
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.record.Heartbeat = time.Now()
+}
+
+// watch asks, on a fresh connection, which process serves now.
 func (w *worker) watch(ctx context.Context) {
-	w.dropHeadStart() // An open connection would keep a replaced process alive.
-	process, err := w.identify(ctx)
-	switch {
+	w.ahead.drop() // An open connection would keep a replaced process alive.
+	err := w.readOnce(ctx, Query{})
+	switch h := &w.haproxy; {
 	case ctx.Err() != nil:
-	case err != nil:
-		w.lose(err)
-		w.process, w.refillRetry.at = "", time.Now().Add(maxBackoff)
-	case process.ID != w.process:
-		if w.observed != nil {
-			w.board.log.Info().Msg("HAProxy was restarted or reloaded: refilling it")
-		}
-		w.setObserved(nil)
-		w.process, w.refillRetry = process.ID, retry{}
-	}
-	for name, r := range w.retries {
-		if time.Now().After(r.at) {
-			w.dirty[name] = true
-		}
+	case err != nil && !errors.Is(err, errNewProcess):
+		// No pass is tried until HAProxy answers again.
+		w.fail(err, retry{at: time.Now().Add(maxRetry)})
+	case h.retry.failures == 0:
+		w.locked(func() { h.retry = retry{} })
 	}
 }
 
-// lose forgets what was known of HAProxy, so that the next pass reads all of it.
-func (w *worker) lose(err error) {
-	w.setObserved(nil)
-	w.board.noteFailure(err)
-}
-
+// work makes a pass, if one is due.
 func (w *worker) work(ctx context.Context, e evidence) {
-	if e.force {
-		for name := range w.guard.holds {
-			w.dirty[name] = true
+	h := &w.haproxy
+	if !h.isKnown() {
+		w.markDirty(globalScope)
+	}
+	var err error
+	switch {
+	case time.Now().Before(h.retry.at):
+	case len(w.dirty) == 0:
+		if e.force && !w.hasFailures() {
+			w.force = nil
+		}
+	case e.hasList || len(h.owed) > 0 && (!h.isKnown() || w.dirty[globalScope] || w.hasFailures()):
+		err = w.passDirty(ctx, e)
+	case !h.isKnown():
+		// There is nothing to compare with yet, but HAProxy may be ready, and may be restarted.
+		if err = w.readOnce(ctx, Query{All: true}); err == nil {
+			w.faults.note(nil)
 		}
 	}
-	isRefill := w.observed == nil
-	if isRefill && !e.force && time.Now().Before(w.refillRetry.at) || !isRefill && len(w.dirty) == 0 {
-		return
-	}
-	switch err := w.passDirty(ctx, e); {
-	case err == nil:
-		w.process, w.refillRetry = w.observed.process.ID, retry{}
+	switch {
 	case errors.Is(err, errNewProcess):
-		w.setObserved(nil)
 		w.inbox.wake.raise()
-	case ctx.Err() == nil:
-		w.lose(err)
-		w.refillRetry = w.refillRetry.afterFailure(w.reconciler.config.Poll)
+	case err != nil && ctx.Err() == nil:
+		w.fail(err, h.retry.afterFailure(w.config.Poll))
 	}
 }
 
 func (w *worker) passDirty(ctx context.Context, e evidence) error {
-	began, wasHolding := time.Now(), len(w.guard.holds) > 0
-	var out outcome
-	var err error
-	if services := drain(w.dirty); w.observed == nil {
-		out, err = w.refill(ctx, e)
-	} else {
-		out, err = w.pass(ctx, services, e, false)
-	}
+	began := time.Now()
+	out, err := w.pass(ctx, drain(w.dirty), e, false)
 	if err != nil || ctx.Err() != nil {
 		return errors.Join(err, ctx.Err())
 	}
-	w.lost = nil
-	if audited := w.observed.touched; audited != nil {
-		for _, name := range out.scope {
-			audited.services[name] = true
-		}
+	w.report(out, began)
+	if e.force && !slices.ContainsFunc(out.changes, func(c *change) bool { return c.loss == lossForced && c.hasFailed() }) {
+		w.force = nil
 	}
-	w.schedule(out)
-	w.publish(out, began)
 	if slices.ContainsFunc(out.changes, (*change).mayFreeSpare) {
-		for _, name := range w.board.servicesWith(NoSpareBackend) {
-			w.dirty[name] = true
-			w.inbox.wake.raise()
+		for name, p := range w.progress {
+			if slices.ContainsFunc(p.problems, func(p Problem) bool { return p.Code == NoSpareBackend }) {
+				w.markDirty(name)
+				w.inbox.wake.raise()
+			}
 		}
 	}
-	if !wasHolding && len(w.guard.holds) > 0 {
-		w.reconciler.relist.raise()
+	if isHolding := len(w.guard.holds) > 0; !w.isHolding.Swap(isHolding) && isHolding {
+		w.feed.change(func() { w.feed.wantList(time.Time{}) })
+	}
+	if w.mirror != nil && e.hasList && (out.isFull || len(out.changes) > 0) {
+		w.mirror.noteChange(slices.ContainsFunc(out.changes, (*change).mayNarrowAccess))
 	}
 	return nil
 }
 
-// schedule decides which services need another pass, and when.
-func (w *worker) schedule(out outcome) {
-	next := map[string]retry{}
-	for _, c := range slices.Concat(out.held, out.changes) {
-		switch {
-		case c.err != nil && !errors.Is(c.err, ErrBusy):
-			next[c.Service] = w.retries[c.Service].afterFailure(maxBackoff)
-		case next[c.Service].failures == 0 && (c.err != nil || w.guard.holds[c.Service] != nil):
-			// A little early, so that the watch one interval on does not just miss it.
-			next[c.Service] = retry{at: time.Now().Add(retryInterval - watchInterval/2)}
-		}
-	}
-
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	takeScope(w.retries, out)
-	maps.Copy(w.retries, next)
-	for name, last := range takeScope(w.lastGood, out) {
-		if w.guard.holds[name] != nil {
-			w.lastGood[name] = last
-		}
-	}
-	for name, addrs := range takeScope(w.desired.ended, out) {
-		if next[name].failures > 0 {
-			w.desired.ended[name] = addrs
-		}
-	}
+func (c *change) mayFreeSpare() bool {
+	return c.err == nil && (c.Op == OpRemoveBackend || c.Op == OpRemoveServer) && c.isOnSpare()
 }
 
-// publish tells the board, the log, the mirror and the observer of a pass.
-func (w *worker) publish(out outcome, began time.Time) {
-	pass := Pass{Target: w.target.String(), Full: out.full, Duration: time.Since(began), Operations: w.board.note(out, w.observed)}
-	if !w.since.IsZero() && len(pass.Operations) > 0 {
-		pass.Latency = time.Since(w.since)
-	}
-	for _, op := range pass.Operations {
-		if w.drifted[op.Service] && op.Error == "" {
-			pass.Drift++
-		}
-	}
-	w.since = time.Time{}
-	clear(w.drifted)
-	if w.mirror != nil && (out.full || len(out.changes) > 0) {
-		w.mirror.noteChange(w.observed)
-	}
-	if observe := w.reconciler.config.OnPass; observe != nil {
-		observe(pass)
-	}
+// mayNarrowAccess includes new routes, as one may take a path from a service with laxer rules.
+func (c *change) mayNarrowAccess() bool {
+	return c.server == nil && c.certificate == nil && !errors.Is(c.err, ErrBusy)
+}
+
+// fail notes that HAProxy cannot be read, and when to try again.
+func (w *worker) fail(err error, next retry) {
+	w.faults.note(err)
+	w.locked(func() { w.haproxy.state, w.haproxy.retry, w.record.LastAttempt = unreachable, next, time.Now() })
+}
+
+func (w *worker) locked(write func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	write()
 }

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net/netip"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -98,11 +97,14 @@ func (c *configCmd) layout() (config layout.Config, err error) {
 		}
 		config.Bind = append(config.Bind, addr)
 	}
-	canAddBackends, err := canAddBackends(c.HAProxyVersion)
-	if err != nil {
-		return config, err
+	version := reconcile.ParseVersion(c.HAProxyVersion)
+	switch {
+	case version == reconcile.Version{}:
+		return config, fmt.Errorf("--haproxy-version %q is not a version: write one like 3.4, as \"haproxy -v\" prints it", c.HAProxyVersion)
+	case !version.AtLeast(2, 6):
+		return config, fmt.Errorf("HAProxy %s cannot add servers while it runs: upgrade it to 2.6 or later", c.HAProxyVersion)
 	}
-	config.Dynamic = canAddBackends && !c.Dataplane
+	config.Dynamic = version.AtLeast(3, 4) && !c.Dataplane
 	config.Spares, err = c.spares(config.Dynamic)
 	return config, err
 }
@@ -126,22 +128,6 @@ func (c *configCmd) spares(dynamic bool) (map[reconcile.Profile]int, error) {
 		spares[profile] = count
 	}
 	return spares, nil
-}
-
-var versionPattern = regexp.MustCompile(`^[vV]?(\d{1,3})\.(\d{1,3})\b`)
-
-func canAddBackends(version string) (bool, error) {
-	match := versionPattern.FindStringSubmatch(strings.TrimSpace(version))
-	if match == nil {
-		return false, fmt.Errorf("--haproxy-version %q is not a version: write one like 3.4, as \"haproxy -v\" prints it", version)
-	}
-	major, _ := strconv.Atoi(match[1])
-	minor, _ := strconv.Atoi(match[2])
-	atLeast := func(oldest ...int) bool { return slices.Compare([]int{major, minor}, oldest) >= 0 }
-	if !atLeast(2, 6) {
-		return false, fmt.Errorf("HAProxy %s cannot add servers while it runs: upgrade it to 2.6 or later", version)
-	}
-	return atLeast(3, 4), nil
 }
 
 func parsePortRange(text string) (layout.PortRange, error) {

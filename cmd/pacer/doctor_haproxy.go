@@ -22,6 +22,10 @@ func checkVersion(ctx context.Context, target reconcile.Target) finding {
 	if err != nil {
 		return finding{subject, "version", failed, err.Error(), "point --haproxy at the stats socket or the Data Plane API of a running HAProxy, 2.6 or later"}
 	}
+	if reconcile.ParseVersion(state.Process.Version).CrashesWithLeastConn() {
+		detail := state.Process.Version + " can crash when a server is added to a leastconn backend, so pacer uses round robin instead"
+		return finding{subject, "version", warned, detail, reconcile.LeastConnUpgrade}
+	}
 	return finding{subject, "version", passed, state.Process.Version, ""}
 }
 
@@ -88,6 +92,9 @@ func (c *haproxyChecklist) checkLayout(layout *reconcile.LayoutStatus) {
 	case layout == nil:
 		c.note("layout", warned, "it lacks pacer's maps, so pacer manages only the servers of declared backends",
 			`start HAProxy from "pacer config" to get new apps and routes without a reload`)
+	case layout.Format != reconcile.LayoutFormat:
+		c.note("layout", warned, "it has pacer's maps in format "+layout.Format+", so HAProxy does not answer /_pacer_ready",
+			`run "pacer config --force" with the flags that wrote the folder, and reload HAProxy once`)
 	default:
 		c.note("layout", passed, "it has pacer's maps", "")
 	}

@@ -58,6 +58,7 @@ type report struct {
 	Held       []reportedOperation `json:"held"`
 	Problems   []reportedProblem   `json:"problems"`
 	Targets    []reportedTarget    `json:"targets"`
+	Notice     string              `json:"notice,omitempty"`
 }
 
 type reportedOperation struct {
@@ -80,6 +81,7 @@ type reportedTarget struct {
 func newReport(results []reconcile.Result) report {
 	r := report{Operations: []reportedOperation{}, Failed: []reportedOperation{}, Held: []reportedOperation{}, Problems: []reportedProblem{}}
 	for _, result := range results {
+		r.Notice = result.Notice
 		label := ""
 		if len(results) > 1 {
 			label = result.Target

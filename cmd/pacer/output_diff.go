@@ -58,6 +58,9 @@ func (w diffWriter) write(results []reconcile.Result) {
 			}
 			w.line("")
 		}
+		if result.Notice != "" {
+			w.line(yellow.paint("! "+printable(result.Notice), w.colored))
+		}
 		w.line(bold.paint(w.summary(result), w.colored))
 	}
 }

@@ -2,6 +2,8 @@ package main
 
 import (
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/pacer/pacer/marathon"
@@ -77,7 +79,7 @@ func (f *clusterFlags) wire(term *terminal) (w *wiring, err error) {
 		w.client, err = f.Marathon.client(term, options, &f.ZK)
 		return w.client, err
 	}
-	if f.Bamboo.Bamboo == "" {
+	if w.Selection = f.selection(); f.Bamboo.Bamboo == "" {
 		w.Source, err = open(f.Marathon.options())
 	} else if w.bamboo, err = f.bambooSource(term, open); err == nil {
 		w.Source, w.bambooAPI = w.bamboo, w.bamboo.API()
@@ -86,6 +88,22 @@ func (f *clusterFlags) wire(term *terminal) (w *wiring, err error) {
 		return nil, err
 	}
 	return w, nil
+}
+
+// selection completes the message "12 apps read, none ...".
+func (f *clusterFlags) selection() string {
+	groups := f.Marathon.options().Groups
+	if len(groups) == 0 && f.Bamboo.Bamboo == "" {
+		groups = []string{"external"}
+	}
+	switch inGroup := "in group " + strings.Join(groups, " or "); {
+	case len(groups) == 0 || slices.Contains(groups, "*"):
+		return "with a port to serve"
+	case f.Marathon.StrictMode && f.Bamboo.Bamboo == "":
+		return inGroup + " with HAPROXY_{n}_ENABLED"
+	default:
+		return inGroup
+	}
 }
 
 func (w *wiring) close() {

@@ -11,6 +11,7 @@ import (
 	"github.com/haproxytech/client-native/v5/models"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/internal/cli"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -22,8 +23,6 @@ const (
 	reserved = `<>*;$#&{}"`
 	// separators are those at which the API splits HAProxy's description of one entry.
 	separators = "=,"
-	// maxCopies bounds the copies of one key that are deleted in one go.
-	maxCopies = 64
 )
 
 // handle returns the API's name for a table's map, or nothing if the configuration lacks it.
@@ -84,10 +83,10 @@ func explain(err error, table reconcile.Table, handle, key string) error {
 }
 
 func (s *session) changeEntry(ctx context.Context, verb reconcile.Verb, key reconcile.Key, value string) error {
-	if err := checkWord(key.Name); err != nil {
+	if err := cli.CheckWords(key.Name); err != nil {
 		return err
 	}
-	if err := checkWord(value); err != nil && verb != reconcile.DeleteEntry {
+	if err := cli.CheckWords(value); err != nil && verb != reconcile.DeleteEntry {
 		return err
 	}
 	handle, err := s.handle(ctx, key.Table)
@@ -147,12 +146,12 @@ func (s *session) setEntry(ctx context.Context, handle string, key reconcile.Key
 
 // deleteEntry goes on until HAProxy itself finds no such key: 3.4 deletes one copy at a time.
 func (s *session) deleteEntry(ctx context.Context, handle string, key reconcile.Key) error {
-	for range maxCopies {
+	for range cli.MaxCopies {
 		if err := s.client.delete(ctx, s.release.entries(handle, key.Name)); said(err, "Key not found") {
 			return nil
 		} else if err != nil {
 			return err
 		}
 	}
-	return notApplied(nil, "%q is still in the %s map after %d deletions", key.Name, key.Table, maxCopies)
+	return notApplied(nil, "%q is still in the %s map after %d deletions", key.Name, key.Table, cli.MaxCopies)
 }

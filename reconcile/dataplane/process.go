@@ -88,7 +88,7 @@ func (t *Target) redetect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if found != t.release && found.version == (version{}) {
+	if found != t.release && found.Version == (reconcile.Version{}) {
 		t.client.log.Warn().Str("haproxy", t.String()).Msg("the Data Plane API does not state its version, so it is driven like the oldest: use a released build")
 	}
 	t.release = found
@@ -106,7 +106,7 @@ func (t *Target) sight(ctx context.Context) (sighting, string, error) {
 		return sighting{}, "", t.client.unavailable("it answers, but its HAProxy is down: start HAProxy, or check the API's socket setting (%s)", t.client.printable(reply.Error))
 	case orZero(info.Stopping) != 0:
 		return sighting{}, "", errReplaced
-	case !parseVersion(info.Version).atLeast(2, 6):
+	case !reconcile.ParseVersion(info.Version).AtLeast(2, 6):
 		return sighting{}, "", fmt.Errorf("HAProxy %q is too old to take new servers: upgrade it to 2.6 or later", info.Version)
 	}
 	uptime := time.Duration(*info.Uptime) * time.Second

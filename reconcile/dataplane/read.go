@@ -50,7 +50,7 @@ func (s *session) abilities() reconcile.Abilities {
 		SetWeights:   s.release.hasWeights(),
 		Certificates: s.release.hasCertificates(),
 		// The API passes no cookie on, but from 3.0 HAProxy derives one for a new server by itself.
-		Cookies: parseVersion(s.process.version).atLeast(3, 0),
+		Cookies: reconcile.ParseVersion(s.process.version).AtLeast(3, 0),
 	}
 }
 

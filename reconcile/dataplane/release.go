@@ -4,32 +4,16 @@ import (
 	"context"
 	"net/http"
 	"net/url"
-	"regexp"
-	"slices"
 	"strconv"
+
+	"github.com/pacer/pacer/reconcile"
 )
-
-// version is a major, a minor and a patch number. It is zero if unknown.
-type version [3]int
-
-var versionPattern = regexp.MustCompile(`^v?(\d+)\.(\d+)(?:\.(\d+))?`)
-
-func parseVersion(text string) (v version) {
-	if match := versionPattern.FindStringSubmatch(text); match != nil {
-		for i := range v {
-			v[i], _ = strconv.Atoi(match[i+1])
-		}
-	}
-	return v
-}
-
-func (v version) atLeast(other ...int) bool { return slices.Compare(v[:], other) >= 0 }
 
 // release is a release of the API. One that does not state its version is taken for the oldest.
 type release struct {
 	// prefix is "/v2" or "/v3", and empty until detected.
 	prefix string
-	version
+	reconcile.Version
 }
 
 func detect(ctx context.Context, c *client) (release, error) {
@@ -41,7 +25,7 @@ func detect(ctx context.Context, c *client) (release, error) {
 		case err != nil:
 			return release{}, err
 		case info.API != nil:
-			return release{prefix, parseVersion(info.API.Version)}, nil
+			return release{prefix, reconcile.ParseVersion(info.API.Version)}, nil
 		}
 	}
 	return release{}, c.unavailable("neither /v3/info nor /v2/info describes one: check the address")
@@ -51,14 +35,14 @@ func (r release) isV2() bool { return r.prefix == "/v2" }
 
 // passesAllOptions is false for the releases that give HAProxy only one of a new server's options.
 func (r release) passesAllOptions() bool {
-	return r.atLeast(3, 1, 14) || r.atLeast(3, 0, 18) && !r.atLeast(3, 1)
+	return r.AtLeast(3, 1, 14) || r.AtLeast(3, 0, 18) && !r.AtLeast(3, 1)
 }
 
-func (r release) hasWeights() bool      { return r.atLeast(3, 3, 1) }
-func (r release) hasCertificates() bool { return r.atLeast(3, 2) }
+func (r release) hasWeights() bool      { return r.AtLeast(3, 3, 1) }
+func (r release) hasCertificates() bool { return r.AtLeast(3, 2) }
 
 // admitsMissingBackends is false for the releases that list such a backend as empty, or fail.
-func (r release) admitsMissingBackends() bool { return r.atLeast(3, 2) }
+func (r release) admitsMissingBackends() bool { return r.AtLeast(3, 2) }
 
 // endpoint is an escaped path and query. Those below are all that this package calls.
 type endpoint string

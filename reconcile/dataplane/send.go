@@ -69,24 +69,14 @@ func notApplied(cause error, format string, args ...any) error {
 	return fmt.Errorf("the Data Plane API reported success, but %s: check its log and HAProxy's", fmt.Sprintf(format, args...))
 }
 
-// The API puts names, keys and values into HAProxy's commands as they are.
-var (
-	namePattern = regexp.MustCompile(`^[A-Za-z0-9_:-][A-Za-z0-9_.:-]*$`)
-	wordPattern = regexp.MustCompile(`^[^#;<\\[:^graph:]][^;<\\[:^graph:]]*$`)
-)
+// namePattern matters because the API puts names into HAProxy's commands as they are.
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9_:-][A-Za-z0-9_.:-]*$`)
 
 func checkNames(names ...string) error {
 	for _, name := range names {
 		if !namePattern.MatchString(name) {
 			return fmt.Errorf("%q is not a name that HAProxy takes: use letters, digits and . _ : - only", name)
 		}
-	}
-	return nil
-}
-
-func checkWord(word string) error {
-	if !wordPattern.MatchString(word) {
-		return fmt.Errorf(`%q cannot be put in a map: use printable ASCII without spaces, ; < \ or a leading #`, word)
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/haproxytech/client-native/v5/models"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/internal/cli"
 )
 
 // runtimeServer adds the weight that the API has had since 3.3.1, and that the v5 model lacks.
@@ -83,7 +84,8 @@ func (s *session) addServer(ctx context.Context, backend string, spec reconcile.
 		return fmt.Errorf("%q is not an address that HAProxy takes: give an IP address with no zone", spec.Addr)
 	}
 	err := s.client.send(ctx, http.MethodPost, s.release.servers(backend, ""), newServer(spec, s.release), nil)
-	if err != nil && !refused(err, http.StatusConflict) {
+	// HAProxy 2.6 finds that the id is taken before it finds that the name is.
+	if err != nil && !refused(err, http.StatusConflict) && !said(err, "('server "+spec.Name+"')") {
 		return err
 	}
 	var now runtimeServer
@@ -125,9 +127,12 @@ func newServer(spec reconcile.ServerSpec, r release) *models.RuntimeAddServer {
 		return server
 	}
 	server.Weight = new(int64(spec.Weight))
+	if spec.ID != 0 {
+		server.ID = strconv.Itoa(spec.ID)
+	}
 	if check != nil {
 		server.Check, server.Inter = enabled, new(check.Interval.Milliseconds())
-		server.Downinter = new(min(check.Interval, defaultInterval).Milliseconds())
+		server.Downinter = new(cli.DownInterval(check.Interval).Milliseconds())
 		server.Rise, server.Fall = new(int64(1)), new(int64(check.Fall))
 		if check.Port != 0 {
 			server.HealthCheckPort = new(int64(check.Port))

@@ -27,7 +27,7 @@ func (empty) Read(context.Context, reconcile.Query) (reconcile.State, error) {
 		Backends: map[string]reconcile.Backend{},
 		Entries:  map[reconcile.Key]string{},
 		Process: reconcile.Process{Can: reconcile.Abilities{
-			AddBackends: true, AddOptions: true, SetWeights: true, StartChecks: true, Cookies: true, CutSessions: true, Certificates: true,
+			AddBackends: true, AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true, Cookies: true, CutSessions: true, Certificates: true,
 		}},
 	}
 	for name, value := range config.facts() {

@@ -25,6 +25,7 @@ func renderConfig(c Config) ([]byte, error) {
 		"profiles":        reconcile.Profiles,
 		"sparePrefix":     func() string { return reconcile.SparePrefix },
 		"certificateList": func() string { return CertificateList },
+		"filledKey":       func() string { return reconcile.FilledKey },
 		"binds":           c.bindLines,
 	}).Parse(configTemplate)
 	if err != nil {

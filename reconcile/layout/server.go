@@ -4,14 +4,10 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/internal/cli"
 )
-
-// maxDownInterval makes a server that HAProxy took out return quickly, as Marathon's default
-// interval is a minute.
-const maxDownInterval = 2 * time.Second
 
 // ServerArguments returns what follows a server's name, both on a server line and in "add server",
 // so that a file and a running process cannot disagree.
@@ -25,7 +21,7 @@ func ServerArguments(server reconcile.ServerSpec) string {
 	if check := server.Check; check != nil {
 		// Marathon believes a single success, so rise is 1.
 		fmt.Fprintf(&args, " check inter %d downinter %d rise 1 fall %d",
-			check.Interval.Milliseconds(), min(check.Interval, maxDownInterval).Milliseconds(), check.Fall)
+			check.Interval.Milliseconds(), cli.DownInterval(check.Interval).Milliseconds(), check.Fall)
 		if check.Port != 0 {
 			fmt.Fprintf(&args, " port %d", check.Port)
 		}

@@ -15,33 +15,18 @@ import (
 
 // The parsers clone what they keep, so that one name does not hold a whole reply in memory.
 
-// release is the first two numbers of an HAProxy version.
-type release struct{ major, minor int }
-
-func (r release) atLeast(major, minor int) bool {
-	return r.major > major || r.major == major && r.minor >= minor
-}
-
-func parseRelease(version string) (release, bool) {
-	first, rest, _ := strings.Cut(version, ".")
-	second := rest[:len(rest)-len(strings.TrimLeft(rest, "0123456789"))]
-	major, majorErr := strconv.Atoi(first)
-	minor, minorErr := strconv.Atoi(second)
-	return release{major, minor}, majorErr == nil && minorErr == nil
-}
-
-func parseInfo(reply string) (reconcile.Process, release, error) {
+func parseInfo(reply string) (reconcile.Process, reconcile.Version, error) {
 	field := func(name string) string {
 		_, rest, _ := strings.Cut(reply, "\n"+name+": ")
 		value, _, _ := strings.Cut(rest, "\n")
 		return value
 	}
 	version := field("Version")
-	line, ok := parseRelease(version)
+	line := reconcile.ParseVersion(version)
 	switch {
-	case !ok || field("Pid") == "":
+	case line == reconcile.Version{} || field("Pid") == "":
 		return reconcile.Process{}, line, unexpected("show info", reply)
-	case !line.atLeast(2, 6):
+	case !line.AtLeast(2, 6):
 		return reconcile.Process{}, line, fmt.Errorf("HAProxy %s cannot add servers while it runs: upgrade it to 2.6 or later", version)
 	case field("Stopping") == "1":
 		return reconcile.Process{}, line, errors.New("this HAProxy process is stopping: wait for the one that replaces it")
@@ -50,7 +35,7 @@ func parseInfo(reply string) (reconcile.Process, release, error) {
 		ID:      field("Pid") + "@" + field("Start_time_sec"),
 		Version: strings.Clone(version),
 		Can: reconcile.Abilities{
-			AddBackends: line.atLeast(3, 4), AddOptions: true, SetWeights: true, StartChecks: true,
+			AddBackends: line.AtLeast(3, 4), AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true,
 			Cookies: true, CutSessions: true, Certificates: true,
 		},
 	}, line, nil
@@ -96,6 +81,7 @@ func parseBackends(reply string, backends map[string]reconcile.Backend) error {
 // Bits of srv_admin_state and srv_check_state.
 const (
 	forcedMaint     = 0x01
+	anyMaint        = 0x63
 	checkConfigured = 0x02
 	checkEnabled    = 0x04
 )
@@ -108,7 +94,7 @@ func parseServers(reply string, backends map[string]reconcile.Backend) error {
 	}
 	header, rest, _ := strings.Cut(rest, "\n")
 	at, width, err := columns(strings.Fields(header),
-		"be_name", "srv_name", "srv_addr", "srv_id", "srv_port", "srv_uweight", "srv_admin_state", "srv_check_state")
+		"be_name", "srv_name", "srv_addr", "srv_id", "srv_port", "srv_uweight", "srv_admin_state", "srv_check_state", "srv_op_state", "srv_check_port")
 	if err != nil {
 		return err
 	}
@@ -149,20 +135,23 @@ func parseServer(row []string, at []int, width int) (reconcile.Server, bool) {
 	if len(row) < width {
 		return reconcile.Server{}, false
 	}
-	var numbers [5]int
+	var numbers [7]int
 	for i := range numbers {
 		var err error
 		if numbers[i], err = strconv.Atoi(row[at[3+i]]); err != nil {
 			return reconcile.Server{}, false
 		}
 	}
-	id, port, weight, admin, check := numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
+	id, port, weight, admin, check, running, checkPort := numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5], numbers[6]
 	server := reconcile.Server{
 		Name:         strings.Clone(row[at[1]]),
 		ID:           id,
 		Weight:       weight,
 		Maint:        admin&forcedMaint != 0,
 		CheckStopped: check&(checkConfigured|checkEnabled) == checkConfigured,
+		CheckRunning: check&checkEnabled != 0,
+		CheckPort:    uint16(checkPort),
+		Down:         running == 0 && admin&anyMaint == 0,
 	}
 	if addr, err := netip.ParseAddr(row[at[2]]); err == nil {
 		server.Addr = netip.AddrPortFrom(addr, uint16(port))

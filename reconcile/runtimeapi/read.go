@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/internal/cli"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -133,7 +134,7 @@ func askSome(state *reconcile.State, query reconcile.Query) ([]question, error) 
 		})
 	}
 	for _, name := range slices.Concat(query.Backends, query.Servers) {
-		if err := checkWords(name); err != nil {
+		if err := cli.CheckWords(name); err != nil {
 			return nil, err
 		}
 		questions = append(questions, question{
@@ -148,7 +149,7 @@ func askSome(state *reconcile.State, query reconcile.Query) ([]question, error) 
 		})
 	}
 	for _, key := range query.Entries {
-		if err := checkWords(key.Name); err != nil {
+		if err := cli.CheckWords(key.Name); err != nil {
 			return nil, fmt.Errorf("reading the %s map: %w", key.Table, err)
 		}
 		questions = append(questions, question{

@@ -7,14 +7,11 @@ import (
 	"sync"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/internal/cli"
 )
 
-const (
-	// maxRepeats bounds the copies of one map key that are deleted in one go.
-	maxRepeats = 64
-	// leadCommands keep HAProxy busy while the rest of a long list is spelled.
-	leadCommands = 128
-)
+// leadCommands keep HAProxy busy while the rest of a long list is spelled.
+const leadCommands = 128
 
 // pending is a step with the position of the command that it serves.
 type pending struct {
@@ -50,18 +47,18 @@ func (s *session) Send(ctx context.Context, commands []reconcile.Command) []erro
 		speller.Wait()
 		batch = append(batch, rest...)
 	}
-	for range maxRepeats {
+	for range cli.MaxCopies {
 		batch = s.run(ctx, batch, results)
 	}
 	for _, p := range batch {
-		results[p.command] = fmt.Errorf("%q still found its key after %d tries", p.text, maxRepeats)
+		results[p.command] = fmt.Errorf("%q still found its key after %d tries", p.text, cli.MaxCopies)
 	}
 	return results
 }
 
 // prepare learns what spelling the commands depends on: the release and, if need be, the certificates.
 func (s *session) prepare(ctx context.Context, commands []reconcile.Command) (certificateList, error) {
-	if s.line == (release{}) {
+	if s.line == (reconcile.Version{}) {
 		if _, err := s.Read(ctx, reconcile.Query{}); err != nil {
 			return nil, err
 		}

@@ -74,7 +74,7 @@ func TestNamesAndValuesAreNeverTakenForProtocol(t *testing.T) {
 	state, err := scripted(t, map[string]string{
 		"show cli level":             "[6]: admin\n",
 		"show stat":                  "# pxname,status,mode,algo,\nmaster,UP,tcp,source,\nmasterdata_10000,UP,http,roundrobin,\n",
-		"show servers state":         "1\n# be_name srv_id srv_name srv_addr srv_admin_state srv_uweight srv_check_state srv_port\n",
+		"show servers state":         "1\n# be_name srv_id srv_name srv_addr srv_admin_state srv_uweight srv_check_state srv_port srv_op_state srv_check_port\n",
 		"show map pacer-state/hosts": "0x55 a.test/ Unknown command\n",
 	}).Read(t.Context(), reconcile.Query{All: true})
 	if err != nil || len(state.Backends) != 2 || len(state.Entries) != 1 {
@@ -126,7 +126,7 @@ func TestEachReplyIsJudgedByItsOwnCommand(t *testing.T) {
 }
 
 func TestAnErrorNeverQuotesAKey(t *testing.T) {
-	steps, _ := stepsFor(reconcile.Command{Verb: reconcile.AddCertificate, Certificate: &reconcile.Certificate{Name: "a", PEM: []byte("SECRET")}}, release{3, 2}, certificateList{})
+	steps, _ := stepsFor(reconcile.Command{Verb: reconcile.AddCertificate, Certificate: &reconcile.Certificate{Name: "a", PEM: []byte("SECRET")}}, reconcile.Version{3, 2}, certificateList{})
 	for _, step := range steps {
 		if err := step.judge("[3]: no"); err == nil || strings.Contains(err.Error(), "SECRET") {
 			t.Errorf("got %v", err)
@@ -146,7 +146,7 @@ func FuzzTextStaysOneWord(f *testing.F) {
 			3: {Verb: reconcile.PublishBackend, Backend: text},
 			6: {Verb: reconcile.AddServer, Backend: "b", Server: &reconcile.ServerSpec{Name: text, Addr: addr}},
 		} {
-			steps, _ := stepsFor(command, release{3, 4}, nil)
+			steps, _ := stepsFor(command, reconcile.Version{3, 4}, nil)
 			for _, step := range steps {
 				if len(strings.Fields(step.text)) != words || strings.ContainsAny(step.text, ";\\\r\n") || strings.Contains(step.text, "<<") {
 					t.Errorf("%q became %q", text, step.text)
@@ -157,7 +157,7 @@ func FuzzTextStaysOneWord(f *testing.F) {
 }
 
 func FuzzReplies(f *testing.F) {
-	f.Add("1\n# be_id be_name srv_id srv_name srv_addr srv_admin_state srv_uweight srv_check_state srv_port\n3 b 1 s 127.0.0.1 5 1 2 80")
+	f.Add("1\n# be_id be_name srv_id srv_name srv_addr srv_admin_state srv_uweight srv_check_state srv_port srv_op_state srv_check_port\n3 b 1 s 127.0.0.1 5 1 2 80")
 	f.Add("# pxname,svname,status,mode,algo,\nb,BACKEND,UP (UNPUB),http,roundrobin,")
 	f.Add("0x55 a.test/ a_1|plain\n0x56 a.test/ b_1|plain")
 	f.Add(`type=beg, case=sensitive, found=yes, idx=tree, key="k", value="v", type="str"`)
@@ -168,7 +168,7 @@ func FuzzReplies(f *testing.F) {
 		_ = parseEntries(reply, reconcile.Hosts, entries)
 		_ = parseLookup(reply, reconcile.Key{Name: "k"}, entries)
 		_ = parseCertificates(reply)
-		if _, line, err := parseInfo(reply); err == nil && !line.atLeast(2, 6) {
+		if _, line, err := parseInfo(reply); err == nil && !line.AtLeast(2, 6) {
 			t.Errorf("accepted the release %v", line)
 		}
 		if parseServers(reply, backends) != nil {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/internal/cli"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -44,27 +45,27 @@ const (
 )
 
 // stepsFor spells a command for an HAProxy release, or refuses text that is not safe to send.
-func stepsFor(c reconcile.Command, line release, listed certificateList) (steps []step, err error) {
+func stepsFor(c reconcile.Command, line reconcile.Version, listed certificateList) (steps []step, err error) {
 	switch {
 	case c.Server != nil:
-		steps, err = serverSteps(c, line), checkWords(c.Backend, c.Server.Name)
+		steps, err = serverSteps(c, line), cli.CheckWords(c.Backend, c.Server.Name)
 		if err == nil && c.Server.Cookie != "" {
-			err = checkWords(c.Server.Cookie)
+			err = cli.CheckWords(c.Server.Cookie)
 		}
 		if err == nil && c.Server.Addr.Addr().Zone() != "" {
 			err = fmt.Errorf("HAProxy takes no zone in the address %q", c.Server.Addr)
 		}
 	case c.Certificate != nil:
-		steps, err = certificateSteps(c, listed), checkWords(c.Certificate.Name)
+		steps, err = certificateSteps(c, listed), cli.CheckWords(c.Certificate.Name)
 		if err == nil && bytes.Contains(bytes.ReplaceAll(bytes.TrimSpace(c.Certificate.PEM), []byte("\r"), nil), []byte("\n\n")) {
 			err = fmt.Errorf("a blank line would cut the certificate %s short", c.Certificate.Name)
 		}
 	case c.Verb == reconcile.DeleteEntry:
-		steps, err = entrySteps(c), checkWords(string(c.Key.Table), c.Key.Name)
+		steps, err = entrySteps(c), cli.CheckWords(string(c.Key.Table), c.Key.Name)
 	case c.Key.Table != "":
-		steps, err = entrySteps(c), checkWords(string(c.Key.Table), c.Key.Name, c.Value)
+		steps, err = entrySteps(c), cli.CheckWords(string(c.Key.Table), c.Key.Name, c.Value)
 	default:
-		steps, err = backendSteps(c), checkWords(c.Backend, c.Profile.String())
+		steps, err = backendSteps(c), cli.CheckWords(c.Backend, c.Profile.String())
 	}
 	switch {
 	case err != nil:
@@ -94,13 +95,13 @@ func backendSteps(c reconcile.Command) []step {
 	}
 }
 
-func serverSteps(c reconcile.Command, line release) []step {
+func serverSteps(c reconcile.Command, line reconcile.Version) []step {
 	server := c.Backend + "/" + c.Server.Name
 	switch c.Verb {
 	case reconcile.AddServer:
 		spec := *c.Server
 		var cookieStep []step
-		if spec.Cookie != "" && !line.atLeast(3, 0) {
+		if spec.Cookie != "" && !line.AtLeast(3, 0) {
 			// These releases take no cookie with a new server, and compute one only when told to.
 			spec.Cookie, cookieStep = "", one("enable dynamic-cookie backend "+c.Backend, "")
 		}
@@ -110,6 +111,8 @@ func serverSteps(c reconcile.Command, line release) []step {
 		return append(add, cookieStep...)
 	case reconcile.StartCheck:
 		return one("enable health "+server, "")
+	case reconcile.StopCheck:
+		return append(one("disable health "+server, ""), one("set server "+server+" health up", "")...)
 	case reconcile.EnableServer:
 		return one("enable server "+server, "")
 	case reconcile.SetWeight:

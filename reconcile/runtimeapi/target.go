@@ -72,6 +72,6 @@ func (t *Target) Connect(ctx context.Context) (reconcile.Session, error) {
 type session struct {
 	*wire
 	// line is the HAProxy release that answered, once the first Read has told.
-	line    release
+	line    reconcile.Version
 	settled *atomic.Pointer[string]
 }

@@ -166,17 +166,6 @@ func explainFailure(ctx context.Context, err error) error {
 	return err
 }
 
-// checkWords refuses text that HAProxy would split, join, or take for a payload or a reference.
-func checkWords(words ...string) error {
-	for _, word := range words {
-		isUnsafe := func(char rune) bool { return char <= ' ' || char > '~' || char == ';' || char == '\\' }
-		if word == "" || word[0] == '#' || strings.Contains(word, "<<") || strings.ContainsFunc(word, isUnsafe) {
-			return fmt.Errorf("%.80q cannot be sent to HAProxy as one word", word)
-		}
-	}
-	return nil
-}
-
 // unexpected is the error for any reply that is not known to mean success.
 func unexpected(command, reply string) error {
 	command, _, _ = strings.Cut(command, "\n") // A payload may hold a private key.

@@ -26,21 +26,19 @@ func (s *server) stuck(status reconcile.Status) string {
 	return ""
 }
 
-// unready says why an HAProxy should get no traffic, or is empty if it should. Once it has converged,
+// unready says why an HAProxy should get no traffic, or is empty if it should. Once it is filled,
 // only its own loss counts: whatever else goes wrong would go wrong for every replica at once.
-func (s *server) unready(target reconcile.TargetStatus) string {
-	if target.Filled && countFailed(target.Unfinished) == 0 {
-		s.Recorder.noteConverged(target.Name)
-	}
+func unready(target reconcile.TargetStatus) string {
 	switch {
+	case target.Ready:
+		return ""
 	case target.Error != "":
 		return target.Error
-	case !target.Filled:
+	case countFailed(target.Unfinished) > 0:
+		return "it is being filled, and operations are failing"
+	default:
 		return "it has not been filled yet"
-	case !s.Recorder.hasConverged(target.Name):
-		return "operations of its first fill are failing"
 	}
-	return ""
 }
 
 func countFailed(ops []reconcile.Operation) (failed int) {
@@ -73,7 +71,7 @@ func (s *server) serveReadiness(w http.ResponseWriter, r *http.Request) {
 	}
 	status, lines := http.StatusServiceUnavailable, []string{}
 	for _, target := range targets {
-		if reason := s.unready(target); reason != "" {
+		if reason := unready(target); reason != "" {
 			lines = append(lines, target.Name+" is not ready: "+reason)
 		} else {
 			status, lines = http.StatusOK, append(lines, target.Name+" is ready")

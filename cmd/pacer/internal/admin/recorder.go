@@ -22,10 +22,9 @@ type Recorder struct {
 
 	mu sync.Mutex
 	// timeline is a ring, into which so many entries have been written.
-	timeline  [timelineLength]entry
-	written   int
-	progress  map[string]time.Time
-	converged map[string]bool
+	timeline [timelineLength]entry
+	written  int
+	progress map[string]time.Time
 }
 
 // entry is a pass that did something.
@@ -41,7 +40,7 @@ type entry struct {
 
 // Record returns a recorder that hears from the reconciler that config will make. stats may be nil.
 func Record(config *reconcile.Config, stats *statsd.Client) *Recorder {
-	r := &Recorder{counters: newCounters(config.Targets), statsd: stats, progress: map[string]time.Time{}, converged: map[string]bool{}}
+	r := &Recorder{counters: newCounters(config.Targets), statsd: stats, progress: map[string]time.Time{}}
 	show := config.Progress
 	config.Progress = func(target string, done, total int) {
 		if r.noteProgress(target); show != nil {
@@ -73,10 +72,6 @@ func outcomeOf(op reconcile.Operation) outcome {
 func (r *Recorder) notePass(pass reconcile.Pass) {
 	failed := countFailed(pass.Operations)
 	r.count(pass, failed)
-	// A later full pass does not report the failures that it repeats, so only the first can vouch.
-	if pass.Full {
-		r.noteFill(pass.Target, failed == 0)
-	}
 	if len(pass.Operations) > 0 {
 		e := entry{time.Now(), pass.Target, len(pass.Operations), failed, pass.Drift, pass.Latency.Seconds(), failedFirst(pass.Operations, operationsPerEntry)}
 		r.mu.Lock()
@@ -124,26 +119,6 @@ func (r *Recorder) lastProgress(target string) time.Time {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.progress[target]
-}
-
-func (r *Recorder) noteFill(target string, isClean bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if _, isKnown := r.converged[target]; !isKnown {
-		r.converged[target] = isClean
-	}
-}
-
-func (r *Recorder) noteConverged(target string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.converged[target] = true
-}
-
-func (r *Recorder) hasConverged(target string) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.converged[target]
 }
 
 // recent returns up to n entries, the newest first.

@@ -18,7 +18,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/rs/zerolog"
-	"golang.org/x/net/netutil"
 
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/zkhealth"
@@ -74,8 +73,9 @@ func Serve(ctx context.Context, listener net.Listener, config Config) error {
 		ReadHeaderTimeout: readTimeout / 3, ReadTimeout: readTimeout, WriteTimeout: 2 * answerTimeout, IdleTimeout: time.Minute,
 		MaxHeaderBytes: maxHeaderBytes, ErrorLog: stdlog.New(config.Log, "", 0),
 	}
+	web.ConnState = (&connections{limit: maxConnections}).note
 	failed := make(chan error, 1)
-	go func() { failed <- web.Serve(netutil.LimitListener(listener, maxConnections)) }()
+	go func() { failed <- web.Serve(listener) }()
 	select {
 	case err := <-failed:
 		return errors.Join(err, web.Close())

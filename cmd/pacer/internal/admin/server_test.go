@@ -33,7 +33,7 @@ func (f *fixture) Apps(int) []reconcile.AppView { return f.apps }
 func (f *fixture) Resync(force bool)            { f.reached = append(f.reached, fmt.Sprint("resync ", force)) }
 
 func newFixture(listen, token string) *fixture {
-	f := &fixture{status: reconcile.Status{Targets: []reconcile.TargetStatus{{Name: "one", Filled: true}}}}
+	f := &fixture{status: reconcile.Status{Targets: []reconcile.TargetStatus{{Name: "one", Filled: true, Ready: true}}}}
 	f.server = newServer(Config{
 		Reconciler: f, Recorder: Record(&f.hooks, nil), ZooKeeper: func() zkhealth.Status { return f.zk },
 		Token: token, StuckAfter: 5 * time.Minute, Resync: time.Hour,
@@ -187,16 +187,15 @@ func TestReadiness(t *testing.T) {
 	f.status.Targets = []reconcile.TargetStatus{{Name: "one"}, {Name: "two", Filled: true, Unfinished: failure}}
 	f.expect(t, "GET /readyz", 503)
 
-	f.hooks.OnPass(reconcile.Pass{Target: "one", Full: true})
 	one := &f.status.Targets[0]
-	one.Filled, one.Held, one.Unfinished, f.status.Source.Error = true, failure, failure, "down"
+	one.Ready, one.Held, one.Unfinished, f.status.Source.Error = true, failure, failure, "down"
 	f.expect(t, "GET /readyz", 200)
 	f.expect(t, "GET /readyz?target=one", 200)
 	f.expect(t, "GET /readyz?target=1", 503)
 
-	one.Error = "down"
+	one.Ready, one.Error = false, "down"
 	f.expect(t, "GET /readyz", 503)
-	f.status.Targets[1].Unfinished = []reconcile.Operation{{Draining: true}}
+	f.status.Targets[1].Ready = true
 	f.expect(t, "GET /readyz", 200)
 }
 
@@ -214,6 +213,8 @@ func TestTheGravestFaultMakesTheVerdict(t *testing.T) {
 		{func() { f.zk = zkhealth.Status{Quorum: zkhealth.No, Members: make([]zkhealth.Member, 1)} }, levelWarning, "ZooKeeper has no known quorum"},
 		{func() { f.status.Doubt = "no quorum" }, levelWarning, "Missing tasks are not being removed"},
 		{func() { one.Held = make([]reconcile.Operation, 2) }, levelWarning, "pacer is holding 2 removals"},
+		{func() { f.status.Source.Notice = "3 apps read, none in group x" }, levelWarning, "3 apps read, none in group x"},
+		{func() { one.Ready = false }, levelWarning, "HAProxy is being filled"},
 		{func() { one.Filled = false }, levelWarning, "pacer is starting"},
 		{func() { one.Unfinished = []reconcile.Operation{{Draining: true}, {Error: "no"}} }, levelCritical, "HAProxy does not match Marathon"},
 		{func() { f.status.Source.Error = "down" }, levelCritical, "Marathon cannot be read"},

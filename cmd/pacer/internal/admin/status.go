@@ -33,10 +33,9 @@ type overview struct {
 
 type target struct {
 	reconcile.TargetStatus
-	Ready         bool `json:"ready"`
-	HeldCount     int  `json:"heldCount"`
-	FailedCount   int  `json:"failedCount"`
-	DrainingCount int  `json:"drainingCount"`
+	HeldCount     int `json:"heldCount"`
+	FailedCount   int `json:"failedCount"`
+	DrainingCount int `json:"drainingCount"`
 }
 
 func (s *server) overview() overview {
@@ -59,7 +58,7 @@ func (s *server) overview() overview {
 	addProblems(status.Problems)
 	for _, t := range status.Targets {
 		failed := countFailed(t.Unfinished)
-		o.Targets = append(o.Targets, target{t, s.unready(t) == "", len(t.Held), failed, len(t.Unfinished) - failed})
+		o.Targets = append(o.Targets, target{t, len(t.Held), failed, len(t.Unfinished) - failed})
 		addProblems(t.Problems)
 	}
 	o.ProblemCount = len(o.Problems)
@@ -120,7 +119,7 @@ func (o overview) judge() verdict {
 			unread = t
 		case t.FailedCount > 0:
 			failing = t
-		case !t.Filled:
+		case !t.Filled || !t.Ready:
 			unfilled = t
 		}
 		held += o.Targets[i].HeldCount
@@ -136,8 +135,12 @@ func (o overview) judge() verdict {
 		op := failedFirst(failing.Unfinished, 1)[0]
 		return verdict{levelCritical, "HAProxy does not match Marathon", fmt.Sprintf("%s failed on %s, and will be tried again. %s on %s: %s",
 			plural(failing.FailedCount, "operation"), failing.Name, op.Op, op.Service, op.Error)}
+	case unfilled != nil && unfilled.Filled:
+		return verdict{levelWarning, "HAProxy is being filled", unfilled.Name + " does not have all that it should serve yet."}
 	case unfilled != nil:
 		return verdict{levelWarning, "pacer is starting", unfilled.Name + " has not been filled yet."}
+	case o.Marathon.Notice != "":
+		return verdict{levelWarning, o.Marathon.Notice, "Check --group and the apps' HAPROXY_GROUP labels. HAProxy keeps what it has."}
 	case held > 0:
 		return verdict{levelWarning, "pacer is holding " + plural(held, "removal"), "The servers keep their traffic until the removal is confirmed, or you release it."}
 	case o.Doubt != "":

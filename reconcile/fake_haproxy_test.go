@@ -1,0 +1,303 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+// fakeHAProxy keeps the contract of Target in memory, so that properties can be tried on thousands of
+// states. The contract suite under e2e holds the real transports to the same behaviour.
+type fakeHAProxy struct {
+	mu       sync.Mutex
+	dynamic  bool
+	spares   int
+	declared map[string]Backend
+	can      Abilities
+
+	version string
+
+	*fakeProcess
+	starts  int
+	down    bool
+	sent    []Command
+	queries []Query
+
+	refuse Verb
+	// refuseCertificate is part of the name of one that cannot be added.
+	refuseCertificate string
+	// before runs ahead of each command and read, with no lock held, and may fail it.
+	before func() error
+	// after runs under the lock once a command has taken effect.
+	after func(Command)
+}
+
+// fakeProcess is one start of a fakeHAProxy.
+type fakeProcess struct {
+	id           string
+	backends     map[string]Backend
+	entries      map[Key]string
+	certificates []string
+	// busy names the servers that have connections, and specs has the options that each was made with.
+	busy  map[string]bool
+	specs map[serverKey]ServerSpec
+	// lingers is set for a process that a reload has replaced. It still takes commands on old sessions.
+	lingers bool
+}
+
+func newFake(dynamic bool, spares int, declared ...string) *fakeHAProxy {
+	h := &fakeHAProxy{dynamic: dynamic, spares: spares, declared: map[string]Backend{}, can: Abilities{
+		AddBackends: dynamic, AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true, Cookies: true, CutSessions: true, Certificates: true,
+	}}
+	for _, name := range declared {
+		h.declared[name] = Backend{Mode: HTTP, Balance: RoundRobin}
+	}
+	h.restart()
+	return h
+}
+
+func (h *fakeHAProxy) locked(do func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	do()
+}
+
+func (h *fakeHAProxy) reload() {
+	h.locked(func() { h.lingers = true })
+	h.restart()
+}
+
+func (h *fakeHAProxy) restart() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.starts++
+	h.fakeProcess = &fakeProcess{
+		id: strconv.Itoa(h.starts), backends: maps.Clone(h.declared), entries: map[Key]string{}, busy: map[string]bool{}, specs: map[serverKey]ServerSpec{},
+	}
+	for name, value := range map[string]string{
+		"format": LayoutFormat, "dynamic": strconv.FormatBool(h.dynamic), "bind": "0.0.0.0", "service-ports": "10000-10100",
+	} {
+		h.entries[Key{Layout, name}] = value
+	}
+	for _, profile := range Profiles() {
+		for n := 1; n <= h.spares; n++ {
+			h.backends[profile.Spare(n)] = Backend{Mode: profile.Mode, Balance: profile.Balance}
+		}
+	}
+}
+
+func (h *fakeHAProxy) String() string { return "fake" }
+
+// fakeSession stays with the process that it was opened on.
+type fakeSession struct {
+	*fakeHAProxy
+	process *fakeProcess
+}
+
+func (h *fakeHAProxy) Connect(context.Context) (Session, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return fakeSession{h, h.fakeProcess}, nil
+}
+
+func (s fakeSession) Read(_ context.Context, query Query) (State, error) {
+	return s.read(s.process, query)
+}
+func (s fakeSession) Send(_ context.Context, commands []Command) []error {
+	return s.send(s.process, commands)
+}
+
+// The fake is also a session itself, which reaches whichever process serves, as the Data Plane API does.
+func (h *fakeHAProxy) Read(_ context.Context, query Query) (State, error) { return h.read(nil, query) }
+func (h *fakeHAProxy) Send(_ context.Context, commands []Command) []error {
+	return h.send(nil, commands)
+}
+func (h *fakeHAProxy) Close() error { return nil }
+
+func (h *fakeHAProxy) hook() error {
+	if h.before == nil {
+		return nil
+	}
+	return h.before()
+}
+
+var errGone = errors.New("the process has gone")
+
+func (h *fakeHAProxy) read(from *fakeProcess, query Query) (State, error) {
+	if err := h.hook(); err != nil {
+		return State{}, err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch {
+	case h.down:
+		return State{}, errors.New("HAProxy is down")
+	case from != nil && from != h.fakeProcess:
+		return State{}, errGone
+	}
+	h.queries = append(h.queries, query)
+	state := State{Process: Process{ID: h.id, Version: h.version, Can: h.can}, Backends: map[string]Backend{}, Entries: map[Key]string{}}
+	for name, backend := range h.backends {
+		backend.Servers = slices.Clone(backend.Servers)
+		if query.All || slices.Contains(query.Backends, name) {
+			state.Backends[name] = backend
+		} else if slices.Contains(query.Servers, name) {
+			state.Backends[name] = Backend{Servers: backend.Servers}
+		}
+	}
+	for key, value := range h.entries {
+		if query.All || slices.Contains(query.Entries, key) {
+			state.Entries[key] = value
+		}
+	}
+	if query.All {
+		state.Certificates = slices.Clone(h.certificates)
+	}
+	return state, nil
+}
+
+func (h *fakeHAProxy) send(to *fakeProcess, commands []Command) []error {
+	results := make([]error, len(commands))
+	for i, c := range commands {
+		if results[i] = h.hook(); results[i] != nil {
+			continue
+		}
+		h.locked(func() {
+			process := cmp.Or(to, h.fakeProcess)
+			if h.sent = append(h.sent, c); process != h.fakeProcess && !process.lingers {
+				results[i] = errGone
+			} else if c.Verb == AddCertificate && h.refuseCertificate != "" && strings.Contains(c.Certificate.Name, h.refuseCertificate) {
+				results[i] = errors.New("key too small")
+			} else if results[i] = (fakeCommands{h.can, h.refuse, process}).do(c); results[i] == nil && h.after != nil {
+				h.after(c)
+			}
+		})
+	}
+	return results
+}
+
+// fakeCommands runs commands in one process.
+type fakeCommands struct {
+	can    Abilities
+	refuse Verb
+	*fakeProcess
+}
+
+func (h fakeCommands) do(c Command) error {
+	backend, hasBackend := h.backends[c.Backend]
+	_, hasEntry := h.entries[c.Key]
+	switch {
+	case c.Verb == h.refuse:
+		return errors.New("refused")
+	case c.Server != nil:
+		return h.doServer(c)
+	case c.Verb == AddCertificate:
+		if !slices.Contains(h.certificates, c.Certificate.Name) {
+			h.certificates = append(h.certificates, c.Certificate.Name)
+		}
+	case c.Verb == DeleteCertificate:
+		h.certificates = slices.DeleteFunc(h.certificates, func(name string) bool { return name == c.Certificate.Name })
+	case c.Verb == AddEntry && !hasEntry, c.Verb == SetEntry && hasEntry:
+		h.entries[c.Key] = c.Value
+	case c.Verb == DeleteEntry:
+		delete(h.entries, c.Key)
+	case c.Verb == AddBackend && !hasBackend && h.can.AddBackends:
+		h.backends[c.Backend] = Backend{Mode: c.Profile.Mode, Balance: c.Profile.Balance, Unpublished: true}
+	case hasBackend && (c.Verb == PublishBackend || c.Verb == UnpublishBackend):
+		backend.Unpublished = c.Verb == UnpublishBackend
+		h.backends[c.Backend] = backend
+	case c.Verb == DeleteBackend && (!hasBackend || backend.Unpublished && len(backend.Servers) == 0):
+		delete(h.backends, c.Backend)
+	case c.Verb == AddEntry, c.Verb == AddBackend && hasBackend, c.Verb == UnpublishBackend:
+	default:
+		return fmt.Errorf("refused: %s", c.Verb)
+	}
+	return nil
+}
+
+func (h fakeCommands) doServer(c Command) error {
+	backend, hasBackend := h.backends[c.Backend]
+	at := slices.IndexFunc(backend.Servers, func(s Server) bool { return s.Name == c.Server.Name })
+	switch {
+	case c.Verb == AddServer && hasBackend:
+		if at < 0 {
+			server := Server{Name: c.Server.Name, Addr: c.Server.Addr, ID: c.Server.ID, Weight: 1, Maint: true, CheckStopped: c.Server.Check != nil}
+			if h.can.AddOptions {
+				server.Weight = c.Server.Weight
+			}
+			if c.Server.Check != nil {
+				server.CheckPort = c.Server.Check.Port
+			}
+			backend.Servers, h.specs[serverKey{c.Backend, server.Name}] = append(backend.Servers, server), *c.Server
+		}
+	case at < 0 && (c.Verb == DisableServer || c.Verb == DeleteServer || c.Verb == CutSessions):
+		return nil
+	case at < 0:
+		return errors.New("no such server")
+	case c.Verb == EnableServer || c.Verb == DisableServer:
+		backend.Servers[at].Maint = c.Verb == DisableServer
+	case (c.Verb == StartCheck && h.can.StartChecks || c.Verb == StopCheck && h.can.StopChecks) && (backend.Servers[at].CheckStopped || backend.Servers[at].CheckRunning):
+		backend.Servers[at].CheckRunning, backend.Servers[at].CheckStopped, backend.Servers[at].Down = c.Verb == StartCheck, c.Verb == StopCheck, false
+	case c.Verb == SetWeight && h.can.SetWeights:
+		backend.Servers[at].Weight = c.Server.Weight
+	case c.Verb == CutSessions:
+		delete(h.busy, c.Server.Name)
+	case c.Verb == DeleteServer && backend.Servers[at].Maint && h.busy[c.Server.Name]:
+		return ErrBusy
+	case c.Verb == DeleteServer && backend.Servers[at].Maint:
+		backend.Servers = slices.Delete(backend.Servers, at, at+1)
+	default:
+		return fmt.Errorf("refused: %s", c.Verb)
+	}
+	h.backends[c.Backend] = backend
+	return nil
+}
+
+// destination is where a request ends up.
+type destination struct {
+	Service    string
+	Restricted bool
+	Weights    map[netip.AddrPort]int
+}
+
+// routes follows every route as the configuration's rules do. The caller holds the lock.
+func (h *fakeHAProxy) routes() map[Key]destination {
+	routes := map[Key]destination{}
+	for key, value := range h.entries {
+		if !isRouteTable(key.Table) {
+			continue
+		}
+		d := destination{Service: firstField(value), Weights: map[netip.AddrPort]int{}}
+		settings := strings.Split(h.entries[Key{Services, d.Service}]+"|open", "|")
+		d.Restricted = settings[1] != "open"
+		backend := h.backends[settings[0]]
+		isLost := strings.HasPrefix(settings[0], SparePrefix) && firstField(h.entries[Key{Owners, settings[0]}]) != d.Service
+		for _, server := range backend.Servers {
+			if !server.Maint && !backend.Unpublished && !isLost {
+				d.Weights[server.Addr] = server.Weight
+			}
+		}
+		routes[key] = d
+	}
+	return routes
+}
+
+func (h *fakeHAProxy) serving() (count int) {
+	h.locked(func() {
+		for _, backend := range h.backends {
+			for _, server := range backend.Servers {
+				if !server.Maint {
+					count++
+				}
+			}
+		}
+	})
+	return count
+}

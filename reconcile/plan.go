@@ -1,0 +1,222 @@
+package reconcile
+
+import (
+	"cmp"
+	"iter"
+	"maps"
+	"net/netip"
+	"slices"
+)
+
+// planner compares desired with observed state. It changes neither.
+type planner struct {
+	desired  *desired
+	observed *observed
+	history
+
+	plan
+	// services holds those in scope as they are to be served, and claims those that ask for each route.
+	services   map[string]*service
+	claims     map[Key][]string
+	placements map[string]placement
+	// taken holds the spares that this plan has handed out.
+	taken map[string]bool
+	// winners remembers who gets each contested route.
+	winners map[Key]*service
+	// endpoints is scratch space for one service at a time.
+	endpoints map[netip.AddrPort]*endpoint
+}
+
+// history is the little that a plan takes from the past.
+type history struct {
+	// owed holds the services that an earlier HAProxy process had, and this one has yet to get.
+	owed map[string]*served
+	// held is what the guard keeps. The plan leaves it in HAProxy, or puts it back.
+	held holds
+	// overdue names the retiring servers whose connections are to be cut.
+	overdue map[serverKey]bool
+}
+
+type serverKey struct{ backend, server string }
+
+// globalScope stands in a scope for what belongs to no service, such as the certificates. A pass over
+// it reads all of HAProxy.
+const globalScope = ""
+
+// diff plans the services in scope, which must be sorted and must come from [widen] or [everything].
+func diff(d *desired, o *observed, scope []string, past history) plan {
+	p := &planner{
+		desired: d, observed: o, history: past, plan: plan{problems: map[string][]Problem{}, aliases: map[string]string{}},
+		services: make(map[string]*service, len(scope)), claims: map[Key][]string{}, placements: make(map[string]placement, len(scope)),
+		taken: map[string]bool{}, winners: map[Key]*service{}, endpoints: map[netip.AddrPort]*endpoint{},
+	}
+	// Only a service that has a backend can win a route, so all are placed first.
+	p.placeAll(scope)
+	for _, name := range scope {
+		if s := p.services[name]; s != nil {
+			for _, route := range s.Routes {
+				p.claims[route.key] = append(p.claims[route.key], name)
+			}
+		}
+	}
+	for _, name := range scope {
+		if name == globalScope {
+			p.planCertificates()
+			continue
+		}
+		s, b := p.services[name], p.placements[name]
+		emptied := p.planServers(name, s, b)
+		p.planBackend(s, b)
+		p.planRoutes(name, s, b)
+		p.planLeftovers(name, s, b, emptied)
+	}
+	slices.SortStableFunc(p.changes, func(a, b *change) int { return cmp.Compare(a.rank(), b.rank()) })
+	for name, problems := range p.problems {
+		p.problems[name] = sortProblems(problems)
+	}
+	return p.plan
+}
+
+// placeAll finds each service's backend. Services that an app still has choose before held ones.
+func (p *planner) placeAll(scope []string) {
+	for _, name := range scope {
+		if s := p.desired.services[name]; s != nil {
+			if s.unreadable {
+				s = cmp.Or(p.standing(name, s), s)
+			}
+			p.report(name, s.problems...)
+			p.services[name], p.placements[name] = s, p.place(s)
+		}
+	}
+	for _, name := range scope {
+		if s := p.services[name]; s != nil && s.Exposure == Open && p.placements[name].name == "" {
+			p.keepOldName(s, scope)
+		}
+	}
+	for _, name := range scope {
+		if p.services[name] != nil || p.held[name] == nil {
+			continue
+		}
+		if s := p.standing(name, p.desired.departed[name].withoutTasks()); s != nil {
+			p.services[name], p.placements[name] = s, p.place(s)
+		}
+	}
+}
+
+// keepOldName serves a service from the spare that it had before its port changed, if there is one.
+// It goes on under its old name, since HAProxy sends nothing to a spare while that changes hands.
+func (p *planner) keepOldName(s *service, scope []string) {
+	o := p.observed
+	for _, old := range scope {
+		if p.services[old] != nil || p.desired.services[old] != nil || appPrefix(old) != appPrefix(s.Name) {
+			continue
+		}
+		backend := o.bound(old)
+		profile, _ := spareProfile(backend)
+		tasks := s.tasksByAddress()
+		sharesTask := slices.ContainsFunc(o.backends[backend].Servers, func(server Server) bool { return tasks[server.Addr].Addr.IsValid() })
+		sharesRoute := slices.ContainsFunc(s.Routes, func(r Route) bool { return serviceOf(r.key, o.entries[r.key]) == old })
+		if profile.Mode == s.Profile.Mode && (sharesTask || sharesRoute) {
+			renamed := *s
+			renamed.Name = old
+			p.services[old], p.placements[old], p.aliases[s.Name] = &renamed, placement{name: backend, profile: profile}, old
+			delete(p.services, s.Name)
+			return
+		}
+	}
+}
+
+// rank orders the operations of a plan as they take effect.
+func (c *change) rank() phase {
+	switch {
+	case c.Op == OpAddBackend:
+		return phaseClaim
+	case c.Op == OpRemoveBackend || len(c.steps) == 0:
+		return phaseDestroy
+	case c.steps[0].phase == phaseEnable:
+		return phaseAdd
+	default:
+		return c.steps[0].phase
+	}
+}
+
+func (p *planner) add(c *change) {
+	if c.backend != c.Service {
+		c.Backend = c.backend
+	}
+	p.changes = append(p.changes, c)
+}
+
+func (p *planner) report(service string, problems ...Problem) {
+	if len(problems) > 0 {
+		p.problems[service] = append(p.problems[service], problems...)
+	}
+}
+
+// setStep returns the step, if one is needed, that gives an entry a value.
+func (p *planner) setStep(when phase, key Key, value string) []step {
+	switch last, exists := p.observed.entries[key]; {
+	case !exists:
+		return []step{{when, AddEntry, key, value}}
+	case last != value:
+		return []step{{when, SetEntry, key, value}}
+	default:
+		return nil
+	}
+}
+
+// deleteStep returns the step, if one is needed, that removes an entry.
+func (p *planner) deleteStep(when phase, key Key) []step {
+	if _, exists := p.observed.entries[key]; !exists {
+		return nil
+	}
+	return []step{{phase: when, verb: DeleteEntry, key: key}}
+}
+
+// everything is the scope of a full pass: the services that HAProxy has, and all that are named.
+func everything(o *observed, names ...iter.Seq[string]) []string {
+	scope := map[string]bool{globalScope: true}
+	for _, some := range append(names, maps.Keys(o.keys)) {
+		for name := range some {
+			scope[name] = true
+		}
+	}
+	for name, backend := range o.backends {
+		if len(backend.Servers) > 0 && o.isDeclared(name) && o.isManaged(name) {
+			scope[name] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(scope))
+}
+
+// widen adds to some services all those that they share a route with, as none of them can be
+// planned alone.
+func widen(d *desired, o *observed, services []string) []string {
+	scope, visited := map[string]bool{}, map[Key]bool{}
+	queue := slices.Clone(services)
+	visit := func(key Key) {
+		if isRouteTable(key.Table) && !visited[key] {
+			visited[key] = true
+			queue = append(queue, d.claims[key]...)
+			if holder := serviceOf(key, o.entries[key]); holder != "" {
+				queue = append(queue, holder)
+			}
+		}
+	}
+	for ; len(queue) > 0; queue = queue[1:] {
+		name := queue[0]
+		if scope[name] {
+			continue
+		}
+		scope[name] = true
+		for _, key := range o.keys[name] {
+			visit(key)
+		}
+		if s := d.services[name]; s != nil {
+			for _, route := range s.Routes {
+				visit(route.key)
+			}
+		}
+	}
+	return slices.Sorted(maps.Keys(scope))
+}

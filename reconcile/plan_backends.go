@@ -1,0 +1,297 @@
+package reconcile
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+)
+
+// placement is the backend that a service should be served from. The zero placement is none.
+type placement struct {
+	name string
+	// profile differs from the service's if no better backend was to be had. That of a declared
+	// backend is the service's, but for the mode and the balance.
+	profile  Profile
+	declared bool
+	// fresh is set if the backend must first be made or claimed.
+	fresh bool
+}
+
+func (p *planner) place(s *service) placement {
+	o := p.observed
+	if s.Exposure == Closed {
+		return placement{}
+	}
+	if o.isDeclared(s.Name) {
+		return p.placeInDeclared(s)
+	}
+	profile := s.Profile
+	if profile.Balance == LeastConn && o.leastConnCrashes {
+		profile.Balance = RoundRobin
+		p.report(s.Name, problemf(s.app, LeastConnUnsafe,
+			"HAProxy %s can crash when a server is added to a leastconn backend, so %s uses round robin: %s", o.process.Version, s.Name, LeastConnUpgrade))
+	}
+	p.report(s.Name, s.UnlessDeclared...)
+	if s.Exposure == DeclaredOnly {
+		return placement{}
+	}
+	if o.facts == nil {
+		p.report(s.Name, problemf(s.app, NoBackend,
+			"HAProxy has neither a backend %s nor pacer's maps: declare that backend, or start HAProxy from \"pacer config\"", s.Name))
+		return placement{}
+	}
+
+	bound := o.bound(s.Name)
+	for _, name := range append([]string{bound}, o.backendsOf(s.Name)...) {
+		if _, exists := o.backends[name]; exists && o.entries[Key{Owners, name}] == ownerValue(s.Name, profile) {
+			return placement{name: name, profile: profile}
+		}
+	}
+	if o.facts.dynamic && o.process.Can.AddBackends {
+		return placement{name: p.freeName(s.Name), profile: profile, fresh: true}
+	}
+	if name := p.freeSpare(s.Name, profile); name != "" {
+		return placement{name: name, profile: profile, fresh: true}
+	}
+
+	if o.facts.dynamic {
+		p.report(s.Name, problemf(s.app, NoSpareBackend,
+			"%s needs a backend, and only the socket of HAProxy 3.4 or later can make one: run \"pacer config\" again with the right --haproxy-version, or with --dataplane, and reload HAProxy once", s.Name))
+	} else {
+		p.report(s.Name, problemf(s.app, NoSpareBackend,
+			"%s needs a spare backend, and all %d of the profile %s are in use: raise --spare-backends or --spare-profile in \"pacer config\" and reload HAProxy once",
+			s.Name, len(o.spares[profile]), profile))
+	}
+	// The backend that serves now is better than none.
+	if present := ownedProfile(o.entries[Key{Owners, bound}]); present.Mode == profile.Mode {
+		return placement{name: bound, profile: present}
+	}
+	return placement{}
+}
+
+func (p *planner) placeInDeclared(s *service) placement {
+	backend := p.observed.backends[s.Name]
+	b := placement{name: s.Name, profile: s.Profile, declared: true}
+	b.profile.Mode = cmp.Or(backend.Mode, s.Profile.Mode)
+	// Round robin is what an app gets by saying nothing, so any other choice of the operator's is fine.
+	wrongBalance := s.Profile.Balance != RoundRobin && backend.Balance != "" && backend.Balance != s.Profile.Balance &&
+		(s.Profile.Balance != LeastConn || !p.observed.leastConnCrashes)
+	if b.profile.Mode != s.Profile.Mode || wrongBalance {
+		p.report(s.Name, problemf(s.app, BackendMismatch,
+			"the app asks for mode %s and balance %s, but the declared backend %s has mode %s and balance %s: change the labels, or the backend",
+			s.Profile.Mode, s.Profile.Balance, s.Name, b.profile.Mode, cmp.Or(backend.Balance, "unknown")))
+	}
+	b.profile.Balance = cmp.Or(backend.Balance, s.Profile.Balance)
+	if p.observed.facts == nil && len(s.Allow) > 0 {
+		p.report(s.Name, problemf(s.app, AccessNotEnforced,
+			"without its maps pacer cannot enforce the allow list of %s: see that the declared backend does, or start HAProxy from \"pacer config\"", s.Name))
+	}
+	return b
+}
+
+// freeName is the service's own name, unless a backend of another profile still has it.
+func (p *planner) freeName(service string) string {
+	name := service
+	for n := 2; ; n++ {
+		if _, exists := p.observed.backends[name]; !exists {
+			return name
+		}
+		name = service + "." + strconv.Itoa(n)
+	}
+}
+
+// freeSpare starts its search at a hash of the name, so that pacers which race for different
+// services seldom meet, and those which race for the same one agree.
+func (p *planner) freeSpare(service string, profile Profile) string {
+	spares := p.observed.spares[profile]
+	start := hashOf(service)
+	for i := range spares {
+		name := spares[(start+i)%len(spares)]
+		if !p.taken[name] && p.observed.isFreeSpare(name) {
+			p.taken[name] = true
+			return name
+		}
+	}
+	return ""
+}
+
+// planBackend makes the service's backend, and binds the service to it with its rules.
+func (p *planner) planBackend(s *service, b placement) {
+	o := p.observed
+	if b.name == "" || o.facts == nil {
+		return
+	}
+	bound := o.bound(s.Name)
+	build := &change{Operation: Operation{Op: OpAddBackend, Service: s.Name}, backend: b.name, profile: b.profile}
+	if b.fresh {
+		build.steps = p.setStep(phaseClaim, Key{Owners, b.name}, ownerValue(s.Name, b.profile))
+		if !isSpare(b.name) {
+			build.steps = append(build.steps, step{phase: phaseCreate, verb: AddBackend})
+		}
+	}
+	if !b.declared && !isSpare(b.name) && (b.fresh || o.backends[b.name].Unpublished) {
+		build.steps = append(build.steps, step{phase: phasePublish, verb: PublishBackend})
+	}
+	// The path is not urgent, since it must wait for the checks that it does not suit to stop.
+	path := &change{
+		Operation: Operation{Op: OpSetRules, Service: s.Name, Reason: "its check path differs"}, backend: b.name, steps: p.checkPathStep(s, b),
+	}
+
+	// Rules go on the backend that serves now, so they do not wait for the next one to fill.
+	rules := &change{
+		Operation: Operation{Op: OpSetRules, Service: s.Name, Reason: "its allow list or HTTP options differ"},
+		backend:   cmp.Or(bound, b.name), steps: p.ruleSteps(s, cmp.Or(bound, b.name)), urgent: true,
+	}
+	switch bound {
+	case b.name:
+		build.Reason = "its backend is not published"
+	case "":
+		build.Reason = "new service, " + b.describe()
+		build.steps, path.steps, rules.steps = slices.Concat(build.steps, path.steps, rules.steps), nil, nil
+	default:
+		build.Reason = "it moves from " + bound + ", " + b.describe()
+		build.steps, path.steps = slices.Concat(build.steps, path.steps), nil
+		build.steps = append(build.steps, step{phaseSwitch, SetEntry, Key{Services, s.Name}, settingsValue(b.name, &s.Service)})
+	}
+	if isSpare(b.name) && bound != b.name {
+		build.residents = p.residents(s.Name, b.name)
+	}
+	for _, c := range []*change{build, path, rules} {
+		if len(c.steps) > 0 {
+			p.add(c)
+		}
+	}
+}
+
+// checkPath returns what the backend's checks are to request, or "" if they only connect.
+func (p *planner) checkPath(s *service, b placement) string {
+	if !b.profile.HTTPCheck {
+		return ""
+	}
+	return cmp.Or(s.taskSettings().CheckPath, p.observed.entries[Key{Checks, b.name}], "/")
+}
+
+func (p *planner) checkPathStep(s *service, b placement) []step {
+	if !b.profile.HTTPCheck || p.observed.facts == nil {
+		return nil
+	}
+	return p.setStep(phaseCreate, Key{Checks, b.name}, p.checkPath(s, b))
+}
+
+func (b placement) describe() string {
+	switch {
+	case b.declared:
+		return "in a declared backend"
+	case isSpare(b.name):
+		return "in a spare backend"
+	default:
+		return "in a dynamic backend (" + b.profile.String() + ")"
+	}
+}
+
+// residents names the servers that this plan knows a backend to have, or adds to it.
+func (p *planner) residents(service, backend string) map[string]bool {
+	names := map[string]bool{}
+	for _, server := range p.observed.backends[backend].Servers {
+		names[server.Name] = true
+	}
+	for _, c := range slices.Backward(p.changes) {
+		if c.Service != service {
+			break
+		}
+		if c.server != nil && c.backend == backend {
+			names[c.server.Name] = true
+		}
+	}
+	return names
+}
+
+// ruleSteps admits new clients before it turns the list on, and drops old ones after.
+func (p *planner) ruleSteps(s *service, backend string) []step {
+	var steps []step
+	allowed := allowKeys(s.Name, s.Allow)
+	slices.SortFunc(allowed, compareKeys)
+	allowed = slices.Compact(allowed)
+	for _, key := range allowed {
+		steps = append(steps, p.setStep(phaseAllow, key, "1")...)
+	}
+	steps = append(steps, p.setStep(phaseRules, Key{Services, s.Name}, settingsValue(backend, &s.Service))...)
+	for _, key := range p.observed.keys[s.Name] {
+		if _, isWanted := slices.BinarySearchFunc(allowed, key, compareKeys); key.Table == Allow && !isWanted {
+			steps = append(steps, p.deleteStep(phasePublish, key)...)
+		}
+	}
+	return steps
+}
+
+// planLeftovers removes the backends that a service no longer needs and, if it has no placement, its
+// rules. Emptied names the backends that this plan leaves with no server.
+func (p *planner) planLeftovers(name string, s *service, b placement, emptied []string) {
+	o := p.observed
+	reason, kind := "its servers have moved to "+b.name, lossNone
+	if s == nil && (o.bound(name) != "" || p.owed[name] != nil) {
+		kind = lossService
+	}
+	var rules []step
+	if b.name == "" {
+		reason = whyUnplaced(s)
+		when := unroutePhase(s, b)
+		// The binding goes first, and takes every way in with it.
+		rules = p.deleteStep(when, Key{Services, name})
+		for _, key := range o.keys[name] {
+			if key.Table == Allow || key.Table == Checks && o.owner(key.Name) == "" {
+				rules = append(rules, p.deleteStep(when, key)...)
+			}
+		}
+	}
+
+	for _, backend := range emptied {
+		steps := p.destroySteps(backend)
+		if len(steps) == 0 {
+			continue
+		}
+		// For a service that has simply gone, the rules are part of the backend.
+		if s == nil {
+			steps, rules = append(rules, steps...), nil
+		}
+		p.add(&change{Operation: Operation{Op: OpRemoveBackend, Service: name, Reason: reason}, backend: backend, steps: steps, loss: kind})
+	}
+	if len(rules) > 0 || kind == lossService && o.bound(name) == "" {
+		p.add(&change{Operation: Operation{Op: OpRemoveRules, Service: name, Reason: reason}, backend: name, steps: rules, loss: kind, urgent: s != nil})
+	}
+}
+
+// destroySteps is empty for a backend that pacer did not make, or cannot delete.
+func (p *planner) destroySteps(backend string) []step {
+	o := p.observed
+	_, exists := o.backends[backend]
+	var steps []step
+	switch {
+	case o.owner(backend) == "":
+		return nil
+	case exists && !isSpare(backend) && !o.process.Can.AddBackends:
+		return nil
+	case exists && !isSpare(backend):
+		steps = []step{{phase: phaseDestroy, verb: UnpublishBackend}, {phase: phaseDestroy, verb: DeleteBackend}}
+	}
+	return slices.Concat(steps, p.deleteStep(phaseRelease, Key{Checks, backend}), p.deleteStep(phaseRelease, Key{Owners, backend}))
+}
+
+func whyUnplaced(s *service) string {
+	switch {
+	case s == nil:
+		return "no app has this service any more"
+	case s.Exposure == Open:
+		return "the service has no backend"
+	default:
+		return "its access rules cannot be enforced"
+	}
+}
+
+// unroutePhase is early for a service that must not be reached.
+func unroutePhase(s *service, b placement) phase {
+	if s != nil && b.name == "" {
+		return phaseRevoke
+	}
+	return phaseUnroute
+}

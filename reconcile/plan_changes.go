@@ -1,0 +1,120 @@
+package reconcile
+
+import (
+	"errors"
+	"slices"
+)
+
+// phase orders the commands of a pass. A pacer that is killed between any two commands leaves a
+// state that is safe, and that the next pass completes.
+type phase uint8
+
+const (
+	// phaseRevoke takes away access that must not outlast a failure later in the pass.
+	phaseRevoke phase = iota
+	// phaseClaim comes before the backend, so that one of pacer's never passes for an operator's.
+	phaseClaim
+	phaseCreate
+	// phaseEvict empties a spare of what its last owner left.
+	phaseEvict
+	phaseAdd
+	phaseEnable
+	phaseAllow
+	phaseRules
+	phasePublish
+	phaseSwitch
+	phaseRoute
+	phaseUnroute
+	phaseRetire
+	phaseDestroy
+	phaseRelease
+	phases
+)
+
+// step is a command, less what its change holds for all of its steps.
+type step struct {
+	phase phase
+	verb  Verb
+	key   Key
+	value string
+}
+
+// loss is what a change does to that which serves clients.
+type loss uint8
+
+const (
+	lossNone loss = iota
+	// lossGain adds a server.
+	lossGain
+	// lossCertain removes a server that is known to be dead, or that serves on elsewhere.
+	lossCertain
+	// lossForced was asked for or confirmed. The guard judges only the kinds after it.
+	lossForced
+	lossFailing
+	lossAbsent
+	// lossService removes a service that no app has, and lossCertificate a certificate that no file has.
+	lossService
+	lossCertificate
+)
+
+// change is an operation with all that it takes to guard it and to carry it out. One with no steps
+// is a removal that a restart of HAProxy has already made, and that the guard has yet to judge.
+type change struct {
+	Operation
+	steps       []step
+	backend     string
+	profile     Profile
+	server      *ServerSpec
+	certificate *Certificate
+
+	// urgent changes go ahead even after another change of their service has failed.
+	urgent bool
+	loss   loss
+	// holder is the service that a route is taken from.
+	holder string
+	// residents, for a change that binds a spare, names the only servers of pacer's that may be in it.
+	residents map[string]bool
+	err       error
+}
+
+func (c *change) command(s step) Command {
+	if s.key != (Key{}) {
+		return Command{Verb: s.verb, Key: s.key, Value: s.value}
+	}
+	return Command{Verb: s.verb, Backend: c.backend, Profile: c.profile, Server: c.server, Certificate: c.certificate}
+}
+
+func (c *change) hasFailed() bool { return c.err != nil && !errors.Is(c.err, ErrBusy) }
+
+func (c *change) isOnSpare() bool { return isSpare(c.backend) }
+
+// operation is the change as users see it, with its outcome.
+func (c *change) operation() Operation {
+	op := c.Operation
+	if op.Draining = errors.Is(c.err, ErrBusy); c.hasFailed() {
+		op.Error = c.err.Error()
+	}
+	return op
+}
+
+func operations(changes []*change) []Operation {
+	ops := make([]Operation, len(changes))
+	for i, c := range changes {
+		ops[i] = c.operation()
+	}
+	return ops
+}
+
+// plan is the work for some services.
+type plan struct {
+	changes []*change
+	// problems holds those of each service that has any.
+	problems map[string][]Problem
+	// aliases maps a service to the older name under which it is served, for want of a spare backend.
+	aliases map[string]string
+}
+
+// onlyMovesServers reports whether changes rest on nothing but lists of servers.
+func onlyMovesServers(changes []*change) bool {
+	return !slices.ContainsFunc(changes, func(c *change) bool { return c.server == nil })
+}

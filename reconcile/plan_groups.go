@@ -1,0 +1,127 @@
+package reconcile
+
+import (
+	"cmp"
+	"slices"
+)
+
+// offer is a service as one app defines it.
+type offer struct {
+	app string
+	*Service
+	unreadable bool
+}
+
+// merge makes one service of the offers that share a name. It returns nil if there are none.
+func merge(offers []offer) *service {
+	if len(offers) == 0 {
+		return nil
+	}
+	slices.SortFunc(offers, compareOffers)
+	lead := offers[0]
+	merged := &service{}
+	var group []offer
+	for _, o := range offers {
+		switch {
+		case o == lead:
+			group = append(group, o)
+		case o.Exposure == Closed:
+		case lead.Deployment == nil:
+			merged.problems = append(merged.problems, problemf(o.app, ServiceClash,
+				"%s is already the name of a service of %s, so this app is not served: choose another deployment group or port", o.Name, lead.app))
+		case o.Exposure > lead.Exposure || o.Profile.Mode != lead.Profile.Mode:
+			merged.problems = append(merged.problems, problemf(o.app, ServiceClash,
+				"its mode or access rules differ from those of %s, whose labels govern %s, so this app is not served: give both apps the same labels", lead.app, o.Name))
+		default:
+			group = append(group, o)
+		}
+	}
+
+	for _, o := range group {
+		merged.members = append(merged.members, member{app: o.app, tasks: o.Tasks, settings: o.taskSettings(), unreadable: o.unreadable})
+		merged.canary = merged.canary || len(group) > 1 && o.Deployment.Share != nil
+	}
+	switch {
+	case merged.canary:
+		assignShares(merged.members, group)
+	case len(group) > 1:
+		lead = drainOldest(merged.members, group)
+	}
+	merged.Service, merged.app, merged.unreadable = *lead.Service, lead.app, lead.unreadable
+	return merged
+}
+
+// compareOffers puts first the offer whose labels govern the service: an app that has the name by
+// its own id, or else the oldest of the deployment group.
+func compareOffers(a, b offer) int {
+	order := cmp.Or(
+		compareBools(a.Exposure == Closed, b.Exposure == Closed),
+		compareBools(a.Deployment != nil, b.Deployment != nil),
+	)
+	if order == 0 && a.Deployment != nil {
+		order = a.Deployment.StartedAt.Compare(b.Deployment.StartedAt)
+	}
+	return cmp.Or(order, cmp.Compare(a.app, b.app))
+}
+
+// compareBools puts false first.
+func compareBools(a, b bool) int { return int(bit(a) - bit(b)) }
+
+// assignShares lets the apps that name no share split what the others leave of 100.
+func assignShares(members []member, group []offer) {
+	left, silent := 100, 0
+	for _, o := range group {
+		if share := o.Deployment.Share; share != nil {
+			left -= *share
+		} else {
+			silent++
+		}
+	}
+	for i, o := range group {
+		if share := o.Deployment.Share; share != nil {
+			members[i].share = float64(max(*share, 0))
+		} else {
+			members[i].share = float64(max(left, 0)) / float64(silent)
+		}
+	}
+}
+
+// drainOldest drains as many of the old app's tasks as marathon-lb would, and returns that app.
+func drainOldest(members []member, group []offer) offer {
+	old, young, target := 0, len(group)-1, 1
+	if group[young].Deployment.Stepwise {
+		// Scaling the old app last is how the deployment script rolls back.
+		if group[old].Deployment.ScaledAt.After(group[young].Deployment.ScaledAt) {
+			old, young = young, old
+		}
+		target = group[young].Deployment.TargetInstances
+	}
+	healthy, unknown := 0, 0
+	for _, task := range members[young].tasks {
+		if task.isFit() {
+			healthy++
+		} else if task.State == Unknown {
+			unknown++
+		}
+	}
+	tasks := slices.Clone(members[old].tasks)
+	toDrain := func(healthy int) int {
+		return min(len(tasks), healthy, max(0, healthy+group[old].Deployment.Instances-target))
+	}
+	for i := range tasks[:toDrain(healthy+unknown)] {
+		switch t := &tasks[i]; {
+		case t.State == Ended || !t.Addr.IsValid():
+		case i < toDrain(healthy):
+			t.State, t.Reason = Drained, "its deployment group is moving to "+group[young].app
+		case t.State == Serving:
+			// Whether it should be drained is not known, so it stays as it is.
+			t.State, t.Reason = Presumed, "its deployment group awaits a verdict on "+group[young].app
+		}
+	}
+	members[old].tasks = tasks
+	// A rollback must not put the laxer of two apps in charge.
+	if group[old].Exposure < group[0].Exposure {
+		return group[0]
+	}
+	return group[old]
+}

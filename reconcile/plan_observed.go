@@ -1,0 +1,270 @@
+package reconcile
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// observed is what HAProxy last reported, indexed by service. Between full reads it tells a pass
+// what to read again, and never stands in for that read.
+type observed struct {
+	process Process
+	// leastConnCrashes is set if adding a server to a leastconn backend could crash the process.
+	leastConnCrashes bool
+	// facts is nil if the configuration lacks pacer's maps.
+	facts *facts
+	// backends holds each backend's servers in order of name.
+	backends     map[string]Backend
+	entries      map[Key]string
+	certificates []string
+	// keys lists each service's entries, in order.
+	keys map[string][]Key
+	// spares lists each profile's spare backends, in order.
+	spares map[Profile][]string
+	// touched, while not nil, gathers what changes, so that an older full read can be brought up to date.
+	touched *touched
+}
+
+type touched struct {
+	backends map[string]bool
+	entries  map[Key]bool
+	// services have had a pass.
+	services map[string]bool
+}
+
+// observe indexes a full read, and takes over its maps.
+func observe(state State) (*observed, error) {
+	facts, err := readFacts(state.Entries)
+	if err != nil {
+		return nil, err
+	}
+	o := &observed{
+		process: state.Process, facts: facts, backends: state.Backends, entries: state.Entries,
+		certificates: state.Certificates, keys: map[string][]Key{}, spares: map[Profile][]string{},
+	}
+	o.leastConnCrashes = ParseVersion(state.Process.Version).CrashesWithLeastConn()
+	if o.entries == nil {
+		o.entries = map[Key]string{}
+	}
+	for name, backend := range o.backends {
+		slices.SortFunc(backend.Servers, compareServers)
+		if profile, found := spareProfile(name); found {
+			o.spares[profile] = append(o.spares[profile], name)
+		}
+	}
+	for key, value := range o.entries {
+		if service := serviceOf(key, value); service != "" {
+			o.keys[service] = append(o.keys[service], key)
+		}
+	}
+	for _, names := range o.spares {
+		slices.Sort(names)
+	}
+	for _, keys := range o.keys {
+		slices.SortFunc(keys, compareKeys)
+	}
+	return o, nil
+}
+
+func compareServers(a, b Server) int { return strings.Compare(a.Name, b.Name) }
+
+func compareKeys(a, b Key) int {
+	return cmp.Or(cmp.Compare(a.Table, b.Table), cmp.Compare(a.Name, b.Name))
+}
+
+func (b Backend) find(server string) (int, bool) {
+	return slices.BinarySearchFunc(b.Servers, Server{Name: server}, compareServers)
+}
+
+func (o *observed) setBackend(name string, backend Backend, exists bool) {
+	if o.touched != nil {
+		o.touched.backends[name] = true
+	}
+	if exists {
+		o.backends[name] = backend
+	} else {
+		delete(o.backends, name)
+	}
+}
+
+func (o *observed) setEntry(key Key, value string, exists bool) {
+	if o.touched != nil {
+		o.touched.entries[key] = true
+	}
+	last, existed := o.entries[key]
+	if service := serviceOf(key, last); existed && service != "" {
+		at, _ := slices.BinarySearchFunc(o.keys[service], key, compareKeys)
+		if o.keys[service] = slices.Delete(o.keys[service], at, at+1); len(o.keys[service]) == 0 {
+			delete(o.keys, service)
+		}
+	}
+	if !exists {
+		delete(o.entries, key)
+		return
+	}
+	o.entries[key] = value
+	if service := serviceOf(key, value); service != "" {
+		at, _ := slices.BinarySearchFunc(o.keys[service], key, compareKeys)
+		o.keys[service] = slices.Insert(o.keys[service], at, key)
+	}
+}
+
+// update takes in the answer to a partial query.
+func (o *observed) update(query Query, state State) {
+	for i, name := range slices.Concat(query.Servers, query.Backends) {
+		last := o.backends[name]
+		backend, exists := state.Backends[name]
+		if i < len(query.Servers) || backend.Mode == "" {
+			backend.Mode, backend.Balance, backend.Unpublished = last.Mode, last.Balance, last.Unpublished
+		}
+		slices.SortFunc(backend.Servers, compareServers)
+		for j, server := range backend.Servers {
+			if server.Weight != UnknownWeight {
+				continue
+			}
+			if at, found := last.find(server.Name); found {
+				backend.Servers[j].Weight = last.Servers[at].Weight
+			}
+		}
+		o.setBackend(name, backend, exists)
+	}
+	for _, key := range query.Entries {
+		value, exists := state.Entries[key]
+		o.setEntry(key, value, exists)
+	}
+}
+
+// catchUp copies in what has been touched in newer since o was read.
+func (o *observed) catchUp(newer *observed, touched *touched) {
+	for name := range touched.backends {
+		backend, exists := newer.backends[name]
+		o.setBackend(name, backend, exists)
+	}
+	for key := range touched.entries {
+		value, exists := newer.entries[key]
+		o.setEntry(key, value, exists)
+	}
+}
+
+// record takes in a command that succeeded.
+func (o *observed) record(c Command) {
+	switch {
+	case c.Certificate != nil:
+		o.certificates = slices.DeleteFunc(o.certificates, func(name string) bool { return name == c.Certificate.Name })
+		if c.Verb == AddCertificate {
+			o.certificates = append(o.certificates, c.Certificate.Name)
+		}
+	case c.Key != Key{}:
+		o.setEntry(c.Key, c.Value, c.Verb != DeleteEntry)
+	case c.Server != nil:
+		if backend, exists := o.backends[c.Backend]; exists {
+			o.setBackend(c.Backend, o.withServerChanged(backend, c), true)
+		}
+	case c.Verb == AddBackend:
+		o.setBackend(c.Backend, Backend{Mode: c.Profile.Mode, Balance: c.Profile.Balance, Unpublished: true}, true)
+	default:
+		backend, exists := o.backends[c.Backend]
+		backend.Unpublished = c.Verb == UnpublishBackend
+		o.setBackend(c.Backend, backend, exists && c.Verb != DeleteBackend)
+	}
+}
+
+func (o *observed) withServerChanged(backend Backend, c Command) Backend {
+	at, found := backend.find(c.Server.Name)
+	switch {
+	case !found && c.Verb == AddServer:
+		server := Server{Name: c.Server.Name, Addr: c.Server.Addr, ID: c.Server.ID, Weight: DefaultWeight, Maint: true}
+		if o.process.Can.AddOptions {
+			server.Weight, server.CheckStopped = c.Server.Weight, c.Server.Check != nil
+		} else {
+			server.ID = 0
+		}
+		backend.Servers = slices.Insert(backend.Servers, at, server)
+	case !found:
+	case c.Verb == DeleteServer:
+		backend.Servers = slices.Delete(backend.Servers, at, at+1)
+	case c.Verb == EnableServer || c.Verb == DisableServer:
+		backend.Servers[at].Maint = c.Verb == DisableServer
+	case c.Verb == StartCheck || c.Verb == StopCheck:
+		backend.Servers[at].CheckRunning, backend.Servers[at].CheckStopped = c.Verb == StartCheck, c.Verb == StopCheck
+	case c.Verb == SetWeight:
+		backend.Servers[at].Weight = c.Server.Weight
+	}
+	return backend
+}
+
+// owner returns the service that pacer made or claimed a backend for.
+func (o *observed) owner(backend string) string {
+	key := Key{Owners, backend}
+	return serviceOf(key, o.entries[key])
+}
+
+// isDeclared reports whether an operator's configuration has a backend of this name.
+func (o *observed) isDeclared(backend string) bool {
+	_, exists := o.backends[backend]
+	_, isMade := o.entries[Key{Owners, backend}]
+	return exists && !isMade
+}
+
+// backendsOf lists the backends whose servers are a service's, even those that are only claimed so
+// far. A spare that nobody has claimed passes for a service of its own, so that it gets emptied.
+func (o *observed) backendsOf(service string) []string {
+	var names []string
+	if o.isDeclared(service) {
+		names = append(names, service)
+	}
+	for _, key := range o.keys[service] {
+		if key.Table == Owners {
+			names = append(names, key.Name)
+		}
+	}
+	return names
+}
+
+// bound returns the backend that a service's routes lead to, or "" if they lead nowhere.
+func (o *observed) bound(service string) string {
+	backend := firstField(o.entries[Key{Services, service}])
+	if o.facts == nil {
+		backend = service
+	}
+	if _, exists := o.backends[backend]; exists && slices.Contains(o.backendsOf(service), backend) {
+		return backend
+	}
+	return ""
+}
+
+// isManaged reports whether a backend's servers can be pacer's.
+func (o *observed) isManaged(backend string) bool {
+	return isSpare(backend) || isServiceName(backend) || o.owner(backend) != ""
+}
+
+func (o *observed) isFreeSpare(backend string) bool {
+	return o.isDeclared(backend) && len(o.backends[backend].Servers) == 0
+}
+
+// isFilled reports whether HAProxy has a record that it was filled.
+func (o *observed) isFilled() bool { return o.entries[filledKey] != "" }
+
+// serving counts pacer's servers that take traffic.
+func (o *observed) serving() int {
+	count := 0
+	for name, backend := range o.backends {
+		if !o.isManaged(name) {
+			continue
+		}
+		for _, server := range backend.Servers {
+			if server.isServing() {
+				count++
+			}
+		}
+	}
+	return count
+}
+
+func (s Server) isServing() bool { return !s.Maint && s.isOurs() }
+
+func (b Backend) has(server string) bool {
+	_, found := b.find(server)
+	return found
+}

@@ -1,0 +1,273 @@
+package reconcile
+
+import (
+	"cmp"
+	"net/netip"
+	"strings"
+)
+
+var (
+	addServer    = step{phase: phaseAdd, verb: AddServer}
+	startCheck   = step{phase: phaseEnable, verb: StartCheck}
+	enableServer = step{phase: phaseEnable, verb: EnableServer}
+
+	// Changes share these lists, as a first fill has a change for every task.
+	addSteps = map[[2]bool][]step{
+		{false, false}: {addServer},
+		{false, true}:  {addServer, enableServer},
+		{true, false}:  {addServer, startCheck},
+		{true, true}:   {addServer, startCheck, enableServer},
+	}
+)
+
+// planServers returns the backends, other than the service's own, that it leaves with no server.
+func (p *planner) planServers(name string, s *service, b placement) (emptied []string) {
+	o := p.observed
+	clear(p.endpoints)
+	if b.name != "" {
+		endpoints := p.gatherEndpoints(s, b)
+		p.weigh(s, endpoints)
+		p.planEndpoints(s, b, endpoints)
+	}
+	for _, backend := range o.backendsOf(name) {
+		isEmptied := backend != b.name
+		for i, server := range o.backends[backend].Servers {
+			e := p.endpoints[server.Addr]
+			switch {
+			case e.needsServer() && e.server == &o.backends[backend].Servers[i]:
+			case server.isReaddressed():
+				c := p.retire(name, s, b, backend, server)
+				c.Reason, c.loss, c.urgent = "it was given another address by hand", lossCertain, true
+			case !server.isOurs(), b.name == "" && !server.Maint && p.held[name][server.Addr].reason != "":
+				isEmptied = false
+			default:
+				p.retire(name, s, b, backend, server)
+			}
+		}
+		if isEmptied {
+			emptied = append(emptied, backend)
+		}
+	}
+	p.planLostServers(name, s, b)
+	return emptied
+}
+
+// planLostServers gives the guard a removal to judge for each server that only an earlier process
+// had, and that no task needs. Otherwise a restart of HAProxy would bypass the guard.
+func (p *planner) planLostServers(name string, s *service, b placement) {
+	for _, server := range p.observed.lacks(p.owed[name]) {
+		if !p.endpoints[server.Addr].needsServer() {
+			p.add(p.removal(name, s, b, cmp.Or(b.name, name), server))
+		}
+	}
+}
+
+func (p *planner) planEndpoints(s *service, b placement, endpoints []*endpoint) {
+	can := p.observed.process.Can
+	var usedSlots map[int]bool
+	for _, e := range endpoints {
+		p.reportShortfalls(s, e)
+		// Where a weight of 0 cannot be set, maintenance is what keeps the traffic away.
+		if e.weight == 0 && !can.SetWeights && (e.server == nil || e.server.Weight != 0) {
+			e.isEnabled, e.isDisabled = false, true
+		}
+		switch {
+		case e.server != nil:
+			p.mend(s, b, e)
+			continue
+		case !p.canAddServers(b):
+			p.report(s.Name, problemf(s.app, LeastConnUnsafe,
+				"HAProxy %s can crash when a server is added to a leastconn backend, so %s gets no new task: %s", p.observed.process.Version, b.name, LeastConnUpgrade))
+			continue
+		case usedSlots == nil:
+			usedSlots = slotsOf(p.observed.backends[b.name])
+		}
+		p.addServer(s, b, e, usedSlots)
+	}
+}
+
+func (p *planner) canAddServers(b placement) bool {
+	return b.profile.Balance != LeastConn || !p.observed.leastConnCrashes
+}
+
+func slotsOf(backend Backend) map[int]bool {
+	used := make(map[int]bool, len(backend.Servers))
+	for _, server := range backend.Servers {
+		used[server.ID&slotMask] = true
+	}
+	return used
+}
+
+func (p *planner) addServer(s *service, b placement, e *endpoint, usedSlots map[int]bool) {
+	can, reason := p.observed.process.Can, cmp.Or(e.Reason, "the task is ready for traffic")
+	spec := newSpec(serverName(e.Host, e.addr), e.addr, e.Check, e.settings, s.Profile.Sticky)
+	if h, isHeld := p.held[s.Name][e.addr]; isHeld {
+		spec, reason = newSpec(h.server.Name, e.addr, e.Check, e.settings, s.Profile.Sticky), "its removal is held, and this backend lacks it"
+	}
+	// The name may be a foreign server's, or that of the outdated one which this one replaces.
+	for p.observed.backends[b.name].has(spec.Name) {
+		spec.Name = secondPrefix + spec.Name
+	}
+	slot := firstSlot(spec.Name)
+	for usedSlots[slot] {
+		slot = slot%slotMask + 1
+	}
+	usedSlots[slot], spec.ID, spec.Weight = true, spec.idIn(slot), e.weight
+
+	c := serverChange(OpAddServer, s.Name, b.name, &spec, reason)
+	c.steps = addSteps[[2]bool{can.StartChecks && p.checkSuits(s, b, e), e.isEnabled}]
+	if can.AddOptions {
+		c.Weight = &spec.Weight
+	}
+	// A server that only returns after a restart makes up for no loss.
+	if e.isEnabled && (!e.isServed || p.owed[s.Name] == nil) {
+		c.loss = lossGain
+	}
+	p.add(c)
+}
+
+// newSpec leaves the id and the weight to its caller.
+func newSpec(name string, addr netip.AddrPort, check *Check, settings *TaskSettings, isSticky bool) ServerSpec {
+	spec := ServerSpec{Name: name, Addr: addr, Check: check, SlowStart: settings.SlowStart, TLS: settings.TLSToTasks}
+	if isSticky {
+		spec.Cookie = cookieFor(strings.TrimPrefix(name, secondPrefix))
+	}
+	return spec
+}
+
+// checkSuits reports whether a task may be checked. All servers of a backend get the same request,
+// which would take out a task of a version that does not know it.
+func (p *planner) checkSuits(s *service, b placement, e *endpoint) bool {
+	path := p.checkPath(s, b)
+	return e.Check != nil && (path == "" || path == e.settings.CheckPath)
+}
+
+// isOutdated reports whether a server has other options than its task needs. HAProxy cannot change
+// those in place, so another server must replace it.
+func (p *planner) isOutdated(s *service, b placement, e *endpoint, server Server) bool {
+	can := p.observed.process.Can
+	if !e.needsServer() || e.isKept || e.State == Unknown || !can.AddOptions || !p.canAddServers(b) {
+		return false
+	}
+	hasCheck, isRecorded := server.CheckRunning || server.CheckStopped, server.ID > slotMask
+	if can.StopChecks && e.Check != nil {
+		if hasCheck && cmp.Or(server.CheckPort, e.addr.Port()) != cmp.Or(e.Check.Port, e.addr.Port()) {
+			return true
+		}
+		// A file cannot hold a stopped check, so a server from the warm folder may have lost its own.
+		if !hasCheck && isRecorded && p.checkSuits(s, b, e) {
+			return true
+		}
+	}
+	spec := newSpec(server.Name, e.addr, e.Check, e.settings, s.Profile.Sticky)
+	return isRecorded && server.ID != spec.idIn(server.ID&slotMask)
+}
+
+func serverChange(op Op, service, backend string, spec *ServerSpec, reason string) *change {
+	return &change{
+		Operation: Operation{Op: op, Service: service, Server: spec.Name, Address: spec.Addr.String(), Reason: reason},
+		backend:   backend, server: spec,
+	}
+}
+
+// mend corrects a server that should stay. It never touches an operator's drain.
+func (p *planner) mend(s *service, b placement, e *endpoint) {
+	can, server := p.observed.process.Can, e.server
+	add := func(op Op, reason string, only step) *change {
+		c := serverChange(op, s.Name, b.name, &ServerSpec{Name: server.Name, Addr: e.addr, Weight: e.weight}, reason)
+		c.steps = []step{only}
+		p.add(c)
+		return c
+	}
+	if can.SetWeights && server.Weight != e.weight && !e.isKept {
+		c := add(OpSetWeight, "the task's weight differs", step{phase: phaseAdd, verb: SetWeight})
+		c.Weight = &c.server.Weight
+	}
+	isSure := !e.isKept && e.State != Unknown
+	switch suits := p.checkSuits(s, b, e); {
+	case suits && can.StartChecks && server.CheckStopped && (!e.isKept || e.State != Unknown):
+		add(OpStartCheck, "its health check is not running", startCheck)
+	case suits || !can.StopChecks:
+	case server.CheckRunning && (isSure || len(p.checkPathStep(s, b)) > 0), server.CheckStopped && server.Down:
+		add(OpStopCheck, "its task does not have the health check that the backend makes", step{phase: phaseRevoke, verb: StopCheck})
+	}
+	switch {
+	case e.isEnabled && server.Maint:
+		add(OpEnableServer, "the task should serve, but its server is in maintenance", enableServer).loss = lossGain
+	case e.isDisabled && !server.Maint:
+		add(OpDisableServer, cmp.Or(e.Reason, "its weight is 0"), step{phase: phaseRetire, verb: DisableServer}).loss = lossCertain
+	}
+}
+
+// reportShortfalls names what a task asks for that the transport cannot give.
+func (p *planner) reportShortfalls(s *service, e *endpoint) {
+	can := p.observed.process.Can
+	has := DefaultWeight
+	if e.server != nil && e.server.Weight != UnknownWeight {
+		has = e.server.Weight
+	} else if can.AddOptions {
+		has = e.weight
+	}
+	if has != e.weight && e.weight != 0 && !can.SetWeights {
+		p.report(s.Name, problemf(s.app, WeightUnsupported,
+			"this Data Plane API cannot set the weights of %s: upgrade it to 3.3.1 or later, or use HAProxy's socket", s.Name))
+	}
+	if e.Check != nil && !can.StartChecks {
+		p.report(s.Name, Problem{Code: CheckUnsupported, Message: "the Data Plane API cannot start health checks, so only Marathon's own take a task out: use HAProxy's socket to have both"})
+	}
+	if (e.settings.SlowStart > 0 || e.settings.TLSToTasks) && !can.AddOptions || s.Profile.Sticky && !can.Cookies {
+		p.report(s.Name, problemf(s.app, OptionUnsupported,
+			"this Data Plane API cannot give the servers of %s a slow start, TLS or a cookie: upgrade it and HAProxy to 3.2 or later, or use HAProxy's socket", s.Name))
+	}
+}
+
+// removal says why a server goes and how sure that is, and has no steps yet.
+func (p *planner) removal(name string, s *service, b placement, backend string, server Server) *change {
+	spec := &ServerSpec{Name: server.Name, Addr: server.Addr, Weight: server.Weight}
+	if spec.Weight == UnknownWeight {
+		spec.Weight = DefaultWeight
+	}
+	c := serverChange(OpRemoveServer, name, backend, spec, "no task has this address any more")
+	c.loss = lossAbsent
+	switch e := p.endpoints[server.Addr]; {
+	case s != nil && b.name == "":
+		c.Reason, c.urgent = whyUnplaced(s), true
+	case e.needsServer():
+		c.Reason, c.loss = "another server stands for its task", lossCertain
+	case e != nil && e.State == Ended || p.departedTask(name, server.Addr).State == Ended:
+		c.Reason, c.loss, c.urgent = "the task has ended", lossCertain, true
+	case e != nil && e.State == Failing:
+		c.Reason, c.loss = e.Reason, lossFailing
+	case e != nil:
+		c.Reason = e.Reason
+	}
+	return c
+}
+
+// retire takes a server out of service and deletes it.
+func (p *planner) retire(name string, s *service, b placement, backend string, server Server) *change {
+	o, c, when := p.observed, p.removal(name, s, b, backend, server), phaseRetire
+	isUnbound := backend != o.bound(name) && (isSpare(backend) || !o.isDeclared(backend))
+	switch {
+	case server.Maint:
+		c.loss = lossNone
+	case isUnbound && p.owed[name] == nil:
+		c.loss = lossCertain
+	}
+	if isUnbound && backend == b.name {
+		when = phaseEvict
+	}
+	if !server.Maint {
+		c.steps = append(c.steps, step{phase: when, verb: DisableServer})
+	}
+	switch {
+	case !p.overdue[serverKey{backend, server.Name}]:
+	case o.process.Can.CutSessions:
+		c.steps = append(c.steps, step{phase: when, verb: CutSessions})
+	default:
+		p.report(name, Problem{Code: OptionUnsupported, Message: "the Data Plane API cannot cut connections, so --drain-timeout has no effect: use HAProxy's socket"})
+	}
+	c.steps = append(c.steps, step{phase: when, verb: DeleteServer})
+	p.add(c)
+	return c
+}

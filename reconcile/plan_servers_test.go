@@ -1,0 +1,213 @@
+package reconcile
+
+import (
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+)
+
+// checked gives an app an HTTP check, which those of its tasks that have no settings share.
+func checked(app App, path string) App {
+	s := app.Services[0]
+	s.Profile.HTTPCheck, s.CheckPath, s.Tasks = true, path, slices.Clone(s.Tasks)
+	for i := range s.Tasks {
+		s.Tasks[i].Check = &Check{Interval: time.Second, Fall: 2}
+	}
+	app.Services = []Service{s}
+	return app
+}
+
+// checkedPaths returns what HAProxy asks of each task in service, by its number. It is empty for no check.
+func checkedPaths(h *fakeHAProxy) map[int]string {
+	paths := map[int]string{}
+	for name, backend := range h.backends {
+		for _, server := range backend.Servers {
+			if n := int(server.Addr.Port()) - 31000; !server.Maint {
+				if paths[n] = ""; server.CheckRunning {
+					paths[n] = h.entries[Key{Checks, name}]
+				}
+			}
+		}
+	}
+	return paths
+}
+
+func TestATaskIsNeverCheckedByAnotherVersionsPath(t *testing.T) {
+	h, old, rolling := newFake(true, 0), checked(appOf(0, 2), "/old"), checked(appOf(0, 3), "/new")
+	for i := range 2 {
+		rolling.Services[0].Tasks[i].Settings = &TaskSettings{CheckPath: "/old"}
+	}
+	forceApply(t, h, old)
+	h.after = func(c Command) {
+		if paths := checkedPaths(h); paths[0] == "/new" || paths[1] == "/new" || paths[2] == "/old" {
+			t.Errorf("after %+v the checks ask for %v", c, paths)
+		}
+	}
+	done := kinds(forceApply(t, h, rolling).Operations)
+	if want := map[int]string{0: "", 1: "", 2: "/new"}; !maps.Equal(checkedPaths(h), want) || done[OpStopCheck] != 2 || done[OpRemoveServer] > 0 {
+		t.Errorf("after %v the checks ask for %v", done, checkedPaths(h))
+	}
+
+	rollback := checked(appOf(0, 3), "/old")
+	rollback.Services[0].Tasks[2].Settings = &TaskSettings{CheckPath: "/new"}
+	if forceApply(t, h, rollback); !maps.Equal(checkedPaths(h), map[int]string{0: "/old", 1: "/old", 2: ""}) {
+		t.Errorf("after the rollback the checks ask for %v", checkedPaths(h))
+	}
+}
+
+func TestThePathWaitsForTheChecksThatItDoesNotSuit(t *testing.T) {
+	h, next := newFake(true, 0), checked(appOf(0, 1), "/new")
+	next.Services[0].Tasks[0].Settings = &TaskSettings{CheckPath: "/old"}
+	forceApply(t, h, checked(appOf(0, 1), "/old"))
+	h.refuse = StopCheck
+	if result := tryApply(t, h, false, next); result.Err == nil || checkedPaths(h)[0] != "/old" {
+		t.Errorf("the check asks for %v, and the error is %v", checkedPaths(h), result.Err)
+	}
+}
+
+func TestEachAppOfAGroupKeepsItsOwnCheckAndOptions(t *testing.T) {
+	h, blue, green := newFake(true, 0), checked(grouped(1, 1, Deployment{Share: new(50)}), "/blue"), checked(grouped(2, 2, Deployment{}), "/green")
+	green.Services[0].Tasks, green.Services[0].TLSToTasks = green.Services[0].Tasks[1:], true
+	forceApply(t, h, blue, green)
+	if want := map[int]string{0: "/blue", 1: ""}; !maps.Equal(checkedPaths(h), want) {
+		t.Errorf("the checks ask for %v", checkedPaths(h))
+	}
+	for _, spec := range h.specs {
+		if spec.TLS != (spec.Addr == taskOf(2, 1).Addr) {
+			t.Errorf("the server is %+v", spec)
+		}
+	}
+}
+
+func TestAServerThatItsStoppedCheckLeftDownIsBroughtUp(t *testing.T) {
+	h, app := newFake(true, 0), checked(appOf(0, 1), "/new")
+	app.Services[0].Tasks[0].Settings = &TaskSettings{CheckPath: "/old"}
+	forceApply(t, h, app)
+	h.backends["app0_10000"].Servers[0].Down = true
+	if forceApply(t, h, app); h.backends["app0_10000"].Servers[0].Down {
+		t.Error("it is still down")
+	}
+}
+
+func TestAServerWithOtherOptionsIsReplacedMakeBeforeBreak(t *testing.T) {
+	for name, change := range map[string]func(*Service){
+		"check port": func(s *Service) { s.Tasks[0].Check.Port = 9000 },
+		"interval":   func(s *Service) { s.Tasks[0].Check.Interval = time.Minute },
+		"fall":       func(s *Service) { s.Tasks[0].Check.Fall = 3 },
+		"check TLS":  func(s *Service) { s.Tasks[0].Check.TLS = true },
+		"no check":   func(s *Service) { s.Tasks[0].Check = nil },
+		"slow start": func(s *Service) { s.SlowStart = time.Minute },
+		"TLS":        func(s *Service) { s.TLSToTasks = true },
+		"cookie":     func(s *Service) { s.Profile.Sticky = true },
+	} {
+		t.Run(name, func(t *testing.T) {
+			h, fresh, app := newFake(true, 0, "app0_10000"), newFake(true, 0, "app0_10000"), checked(appOf(0, 1), "/")
+			forceApply(t, h, app)
+			h.busy["127_1_0_0_31000"] = true
+			h.after = func(c Command) {
+				if len(h.routes()[hostRoute("app0.test").key].Weights) == 0 {
+					t.Errorf("after %+v there is no server", c)
+				}
+			}
+			change(&app.Services[0])
+			forceApply(t, h, app)
+			forceApply(t, fresh, app)
+			got, want := h.specs[serverKey{"app0_10000", "pacer_127_1_0_0_31000"}], fresh.specs[serverKey{"app0_10000", "127_1_0_0_31000"}]
+			if got.Name, got.ID = want.Name, want.ID; !reflect.DeepEqual(got, want) || h.serving() != 1 {
+				t.Errorf("%d servers serve, and the new one is %+v, want %+v", h.serving(), got, want)
+			}
+			clear(h.busy)
+			if forceApply(t, h, app); len(planOnce(t, h, app).Operations) > 0 {
+				t.Errorf("still to do: %v", planOnce(t, h, app).Operations)
+			}
+		})
+	}
+}
+
+func TestAServerWithNoRecordOfItsOptionsIsComparedByWhatHAProxyReports(t *testing.T) {
+	for port, want := range map[uint16]int{0: 0, 31000: 0, 9000: 2} {
+		h, app := newFake(true, 0), checked(appOf(0, 1), "/")
+		forceApply(t, h, app)
+		server := &h.backends["app0_10000"].Servers[0]
+		server.ID, server.CheckPort = server.ID&slotMask, port
+		if got := planOnce(t, h, app).Operations; len(got) != want {
+			t.Errorf("with a check on port %d: %v", port, got)
+		}
+	}
+}
+
+func TestAReaddressedServerIsReplaced(t *testing.T) {
+	for _, addr := range []netip.AddrPort{strangersAddr, taskOf(0, 1).Addr} {
+		h := newFake(true, 0)
+		forceApply(t, h, appOf(0, 2))
+		want := h.routes()
+		h.backends["app0_10000"].Servers[0].Addr = addr
+		if tryApply(t, h, false, appOf(0, 2)); !reflect.DeepEqual(h.routes(), want) || h.serving() != 2 {
+			t.Errorf("the servers are %+v", h.backends)
+		}
+	}
+}
+
+func TestNoServerIsAddedToLeastConnWhereThatCrashesHAProxy(t *testing.T) {
+	for version, crashes := range map[string]bool{
+		"3.0.11": false, "3.2.5": false, "3.2.6-1~bpo12+1": true, "3.2.18": true, "3.2.19": false, "3.3.0": true, "3.3.9": true, "3.3.10": false, "3.4-dev9": false,
+	} {
+		h, apps := newFake(false, 1, "app1_10000"), appsOf(2, 1)
+		h.version, h.backends["app1_10000"] = version, Backend{Mode: HTTP, Balance: LeastConn}
+		apps[0].Services[0].Profile.Balance = LeastConn
+		result := forceApply(t, h, apps...)
+		added := slices.ContainsFunc(h.sent, func(c Command) bool { return c.Verb == AddServer && h.backends[c.Backend].Balance == LeastConn })
+		isReported := slices.Equal(codes(result.Problems), []string{"/app0 leastconn-unsafe", "/app1 leastconn-unsafe"})
+		if added == crashes || isReported != crashes || len(servingPorts(h, "app0.test")) != 1 {
+			t.Errorf("%s: sent %v, with the problems %v", version, h.sent, result.Problems)
+		}
+	}
+}
+
+func TestWithNoSpareFreeANewServicePortIsServedFromTheOldBackend(t *testing.T) {
+	at := func(port uint16, tasks int) App {
+		app := appOf(0, tasks)
+		s := &app.Services[0]
+		s.Name, s.Routes = ServiceName(app.ID, port), append(s.Routes, PortRoute(netip.Addr{}, port, false))
+		return app
+	}
+	h := newFake(false, 2)
+	forceApply(t, h, at(10000, 1), appOf(1, 1))
+	h.after = func(c Command) {
+		if len(servingPorts(h, "app0.test")) == 0 {
+			t.Errorf("after %+v there is no server", c)
+		}
+	}
+	result := tryApply(t, h, false, at(10001, 2), appOf(1, 1))
+	routes := h.routes()
+	if len(routes[Key{Ports, "10001"}].Weights) != 2 || len(routes) != 3 || !slices.Equal(codes(result.Problems), []string{"/app0 no-spare-backend"}) {
+		t.Errorf("routes lead to %v, with the problems %v", routes, result.Problems)
+	}
+	result = tryApply(t, h, false, at(10001, 2))
+	if got := h.routes()[Key{Ports, "10001"}]; got.Service != "app0_10001" || len(result.Problems) > 0 || h.serving() != 2 {
+		t.Errorf("once a spare is free the port leads to %v, with the problems %v", got, result.Problems)
+	}
+}
+
+func TestWhatIsHeldIsLeftExactlyAsItIs(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		h, apps := fakes().Draw(t, "haproxy")(), clusters().Draw(t, "apps")
+		for _, app := range apps {
+			text := rapid.SampledFrom([]string{"", "/x"})
+			app.Services[0].HTTP = HTTPOptions{
+				rapid.Bool().Draw(t, "redirect"), rapid.Bool().Draw(t, "HSTS"), text.Draw(t, "strip"), text.Draw(t, "location"), text.Draw(t, "root"),
+				time.Duration(rapid.IntRange(0, 2).Draw(t, "server")) * time.Second, time.Duration(rapid.IntRange(0, 2).Draw(t, "tunnel")) * time.Minute,
+			}
+		}
+		forceApply(t, h, apps...)
+		h.sent = nil
+		if tryApply(t, h, false); len(h.sent) > 0 {
+			t.Fatalf("an empty list sent %+v", h.sent)
+		}
+	})
+}

@@ -1,0 +1,115 @@
+package reconcile
+
+import (
+	"cmp"
+	"iter"
+	"net/netip"
+	"slices"
+)
+
+// served is a service as an HAProxy process has it, with the servers that take its traffic.
+type served struct {
+	Service
+	servers []Server
+}
+
+// served reads a service back from HAProxy's state. It is nil if no route could lead to it.
+func (o *observed) served(name string) *served {
+	backend := o.bound(name)
+	if backend == "" {
+		return nil
+	}
+	s := &served{Service: Service{Name: name, Profile: ownedProfile(o.entries[Key{Owners, backend}]), CheckPath: o.entries[Key{Checks, backend}]}}
+	if o.isDeclared(backend) {
+		// The operator's backend may enforce rules that no other would.
+		s.Exposure, s.Profile = DeclaredOnly, Profile{Mode: o.backends[backend].Mode, Balance: RoundRobin, HTTPCheck: s.CheckPath != ""}
+	}
+	var isRestricted bool
+	s.HTTP, isRestricted = parseSettings(o.entries[Key{Services, name}])
+	for _, key := range o.keys[name] {
+		if isRouteTable(key.Table) {
+			s.Routes = append(s.Routes, routeOf(key, o.entries[key]))
+		} else if prefix, ok := allowedRange(key); key.Table == Allow && ok && isRestricted {
+			s.Allow = append(s.Allow, prefix)
+		}
+	}
+	if isRestricted && len(s.Allow) == 0 {
+		s.Exposure = Closed
+	}
+	for _, server := range o.backends[backend].Servers {
+		if server.isServing() {
+			s.servers = append(s.servers, server)
+		}
+	}
+	return s
+}
+
+// with adds the routes and servers that only an earlier process had. Either may be nil.
+func (s *served) with(earlier *served) *served {
+	if s == nil || earlier == nil {
+		return cmp.Or(s, earlier)
+	}
+	s.Routes = union(s.Routes, earlier.Routes, func(r Route) Key { return r.key })
+	s.servers = union(s.servers, earlier.servers, func(s Server) netip.AddrPort { return s.Addr })
+	return s
+}
+
+// lacks returns the servers of a service, which may be nil, that do not serve in this process.
+func (o *observed) lacks(s *served) []Server {
+	if s == nil {
+		return nil
+	}
+	isServed := map[netip.AddrPort]bool{}
+	for _, backend := range o.backendsOf(s.Name) {
+		for _, server := range o.backends[backend].Servers {
+			isServed[server.Addr] = isServed[server.Addr] || server.isServing()
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(s.servers), func(server Server) bool { return isServed[server.Addr] })
+}
+
+// union appends to list each of more whose key is not in it.
+func union[T any, K comparable](list, more []T, key func(T) K) []T {
+	has := make(map[K]bool, len(list))
+	for _, item := range list {
+		has[key(item)] = true
+	}
+	return append(list, slices.DeleteFunc(slices.Clone(more), func(item T) bool { return has[key(item)] })...)
+}
+
+// standing returns a service that stays as HAProxy has it, because it is held or its app cannot be
+// read, or nil if HAProxy does not have it. Of the source's last word it takes only the tasks and any
+// limit on access, so that doubt never opens what has been closed.
+func (p *planner) standing(name string, last *service) *service {
+	has := p.observed.served(name).with(p.owed[name])
+	if has == nil {
+		return nil
+	}
+	s := *last
+	s.Service = has.Service
+	s.Priority, s.Exposure = last.Priority, max(has.Exposure, last.Exposure)
+	if len(last.Allow) > 0 {
+		s.Allow = last.Allow
+	}
+	return &s
+}
+
+// knownServers yields a service's servers, and then those that an earlier process had.
+func (p *planner) knownServers(service string) iter.Seq[Server] {
+	return func(yield func(Server) bool) {
+		var lists [][]Server
+		for _, backend := range p.observed.backendsOf(service) {
+			lists = append(lists, p.observed.backends[backend].Servers)
+		}
+		if owed := p.owed[service]; owed != nil {
+			lists = append(lists, owed.servers)
+		}
+		for _, servers := range lists {
+			for _, server := range servers {
+				if server.isOurs() && !yield(server) {
+					return
+				}
+			}
+		}
+	}
+}

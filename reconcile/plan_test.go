@@ -1,0 +1,217 @@
+package reconcile
+
+import (
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+)
+
+func servingPorts(h *fakeHAProxy, host string) []int {
+	var ports []int
+	for addr := range h.routes()[hostRoute(host).key].Weights {
+		ports = append(ports, int(addr.Port())-31000)
+	}
+	slices.Sort(ports)
+	return ports
+}
+
+func TestTasksWithNoVerdict(t *testing.T) {
+	for name, test := range map[string]struct {
+		serving int
+		state   TaskState
+		want    []int
+	}{
+		"young ones keep what they have":         {2, Unknown, []int{0, 1}},
+		"young ones get nothing new":             {0, Unknown, nil},
+		"old ones follow HAProxy's verdicts":     {2, Presumed, []int{0, 1}},
+		"old ones fill an HAProxy that has none": {0, Presumed, []int{0, 1, 2}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := newFake(true, 0)
+			forceApply(t, h, appOf(0, test.serving))
+			forceApply(t, h, withState(appOf(0, 3), test.state, 0))
+			if got := servingPorts(h, "app0.test"); !slices.Equal(got, test.want) {
+				t.Errorf("tasks %v serve, want %v", got, test.want)
+			}
+		})
+	}
+}
+
+func TestAnUnresolvedHostKeepsItsServer(t *testing.T) {
+	h, app := newFake(true, 0), appOf(0, 2)
+	tasks := app.Services[0].Tasks
+	tasks[0].Host, tasks[1].Host = "agent-1.test", "agent-1.test.other"
+	forceApply(t, h, app)
+	if name := h.backends["app0_10000"].Servers[0].Name; name != "agent-1_test_127_1_0_0_31000" {
+		t.Errorf("the server is named %s", name)
+	}
+	for i := range tasks {
+		tasks[i].Host, tasks[i].State, tasks[i].Addr = "agent-1.test", Unknown, netip.AddrPortFrom(netip.Addr{}, tasks[i].Addr.Port())
+	}
+	if forceApply(t, h, app); !slices.Equal(servingPorts(h, "app0.test"), []int{0}) {
+		t.Errorf("tasks %v serve, want only the one that is still on its host", servingPorts(h, "app0.test"))
+	}
+}
+
+func TestWhatIsForeignSurvives(t *testing.T) {
+	h := newFake(true, 0, "legacy")
+	forceApply(t, h, appOf(0, 1))
+	ownName := Server{Name: "127_1_0_0_31000", Addr: taskOf(0, 0).Addr}
+	usurper := Server{Name: "127_1_0_0_31001", Addr: netip.MustParseAddrPort("127.9.9.9:80")}
+	h.backends["legacy"] = Backend{Servers: []Server{ownName}}
+	h.backends["app0_10000"] = Backend{Mode: HTTP, Servers: []Server{usurper}}
+	h.entries[hostRoute("app1.test").key] = "legacy"
+
+	result := forceApply(t, h, appOf(0, 2), appOf(1, 1))
+	if got := codes(result.Problems); !slices.Equal(got, []string{"/app1 route-clash"}) || len(h.backends["app0_10000"].Servers) != 3 {
+		t.Errorf("problems %v, servers %v", got, h.backends["app0_10000"].Servers)
+	}
+	forceApply(t, h)
+	if !slices.Equal(h.backends["app0_10000"].Servers, []Server{usurper}) || len(h.backends["legacy"].Servers) != 1 || h.entries[hostRoute("app1.test").key] != "legacy" {
+		t.Errorf("left are %v and %v", h.backends, h.entries)
+	}
+}
+
+func TestTextFromASourceNeverReachesHAProxy(t *testing.T) {
+	for name, spoil := range map[string]func(*Service){
+		"name":    func(s *Service) { s.Name = "x;shutdown frontend y_1" },
+		"path":    func(s *Service) { s.CheckPath = "/x\nshutdown frontend y" },
+		"prefix":  func(s *Service) { s.HTTP.StripPrefix = "/x|open" },
+		"payload": func(s *Service) { s.HTTP.RootRedirect = "/x<<" },
+		"profile": func(s *Service) { s.Profile.Balance = "uri; x" },
+		"weight":  func(s *Service) { s.Tasks[0].Weight = 257 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			h, bad := newFake(true, 0), appOf(1, 1)
+			spoil(&bad.Services[0])
+			result := forceApply(t, h, appOf(0, 1), bad)
+			if got := codes(result.Problems); !slices.Equal(got, []string{"/app1 invalid-service"}) || len(h.backends) != 1 || h.serving() != 1 {
+				t.Errorf("problems %v, backends %v", got, h.backends)
+			}
+		})
+	}
+}
+
+func TestWithNoSpareLeftAServiceStaysWhereItIs(t *testing.T) {
+	h, apps := newFake(false, 1), appsOf(2, 1)
+	apps[1].Services[0].Profile.Balance = LeastConn
+	forceApply(t, h, apps...)
+	result := forceApply(t, h, appsOf(2, 2)...)
+	if got := codes(result.Problems); !slices.Equal(got, []string{"/app1 no-spare-backend"}) || len(servingPorts(h, "app1.test")) != 2 {
+		t.Errorf("problems %v, routes %v", got, h.routes())
+	}
+}
+
+func TestWhatATransportCannotDoIsReportedAndNotRetried(t *testing.T) {
+	h, app := newFake(false, 1), appOf(0, 3)
+	h.can = Abilities{}
+	tasks := app.Services[0].Tasks
+	tasks[0].Weight, tasks[1].Weight, tasks[2].Check = 0, 5, &Check{Interval: time.Second, Fall: 1}
+	result := forceApply(t, h, app)
+	if got := codes(result.Problems); !slices.Equal(got, []string{" check-unsupported", "/app0 weight-unsupported"}) {
+		t.Errorf("problems: %v", got)
+	}
+	if slices.ContainsFunc(result.Operations, func(op Operation) bool { return op.Weight != nil }) {
+		t.Errorf("a weight is claimed: %+v", result.Operations)
+	}
+	if again := planOnce(t, h, app); len(again.Operations) > 0 || !slices.Equal(servingPorts(h, "app0.test"), []int{1, 2}) {
+		t.Errorf("still to do: %v; routes: %v", again.Operations, h.routes())
+	}
+}
+
+func TestApplyFailsIfHAProxyOnlySaysYes(t *testing.T) {
+	h := newFake(true, 0)
+	h.after = func(c Command) { delete(h.entries, hostRoute("app0.test").key) }
+	result := tryApply(t, h, false, appOf(0, 1))
+	if result.Err == nil || !maps.Equal(kinds(result.Failed), map[Op]int{OpSetRoute: 1}) || kinds(result.Operations)[OpSetRoute] > 0 {
+		t.Errorf("got %+v", result)
+	}
+}
+
+func TestALayoutFromTheFutureIsLeftAlone(t *testing.T) {
+	h := newFake(true, 0)
+	h.entries[Key{Layout, "format"}] = "3"
+	if err := tryApply(t, h, true, appOf(0, 1)).Err; err == nil || !strings.Contains(err.Error(), "upgrade pacer") || len(h.sent) > 0 {
+		t.Errorf("sent %v, error %v", h.sent, err)
+	}
+}
+
+func TestAllowKeysMatchExactlyTheirRange(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		size := rapid.SampledFrom([]int{4, 16}).Draw(t, "size")
+		bytes := rapid.SliceOfN(rapid.Byte(), size, size).Draw(t, "address")
+		base, _ := netip.AddrFromSlice(bytes)
+		prefix := netip.PrefixFrom(base, rapid.IntRange(0, 8*size).Draw(t, "bits"))
+		for bit := range 8 * size {
+			flipped := slices.Clone(bytes)
+			flipped[bit/8] ^= 0x80 >> (bit % 8)
+			client, _ := netip.AddrFromSlice(flipped)
+			looked := allowKeys("s_1", []netip.Prefix{netip.PrefixFrom(client, 8*size)})[0].Name
+			matches := slices.ContainsFunc(allowKeys("s_1", []netip.Prefix{prefix}), func(key Key) bool { return strings.HasPrefix(looked, key.Name) })
+			if matches != (bit >= prefix.Bits()) {
+				t.Fatalf("%s in %s: %v", client, prefix, matches)
+			}
+		}
+	})
+}
+
+func FuzzHostRoute(f *testing.F) {
+	for _, seed := range [][2]string{{"Shop.Example.com.", "/Cart"}, {"*.a.b", ""}, {"*", "/"}, {"a:80", "/x;y"}, {"a\nb", "<<"}} {
+		f.Add(seed[0], seed[1])
+	}
+	f.Fuzz(func(t *testing.T, host, path string) {
+		route, err := HostRoute(host, path)
+		if err != nil {
+			return
+		}
+		key := route.key.Name
+		if CheckText(key) != nil && len(key) <= maxText || key != strings.ToLower(key) || key[0] == '#' || key[0] == '/' || !strings.Contains(key, "/") {
+			t.Errorf("%q and %q make the key %q", host, path, key)
+		}
+	})
+}
+
+func TestReplicasGiveAServerOneIDWhateverTheirHistory(t *testing.T) {
+	old, young, app := newFake(true, 0), newFake(true, 0), appOf(0, 5)
+	forceApply(t, old, app)
+	app.Services[0].Tasks = app.Services[0].Tasks[3:]
+	forceApply(t, old, app)
+	forceApply(t, young, app)
+	if a, b := old.backends["app0_10000"].Servers, young.backends["app0_10000"].Servers; len(a) != 2 || !slices.Equal(a, b) {
+		t.Errorf("one has %v, and the other %v", a, b)
+	}
+}
+
+func TestTasksWithNoVerdictKeepTheirRouteAndTheirPlaceInADeployment(t *testing.T) {
+	rival := appOf(1, 1)
+	rival.Services[0].Routes = []Route{hostRoute("app0.test")}
+	for _, apps := range [][]App{{appOf(0, 3), rival}, {grouped(2, 2, Deployment{}), grouped(1, 2, Deployment{})}} {
+		h := newFake(true, 0)
+		forceApply(t, h, apps...)
+		before := h.routes()
+		if forceApply(t, h, withState(apps[0], Unknown, 0), apps[1]); !reflect.DeepEqual(h.routes(), before) {
+			t.Errorf("routes led to %v, and now lead to %v", before, h.routes())
+		}
+	}
+}
+
+func TestAServiceStaysUntilItsSuccessorServes(t *testing.T) {
+	newPort, newApp := appOf(0, 3), appOf(1, 3)
+	newPort.Services[0].Name, newPort.Services[0].Routes = "app0_10001", nil
+	newApp.Services[0].Routes = []Route{hostRoute("app0.test")}
+	for _, successor := range []App{newPort, newApp} {
+		for _, h := range []*fakeHAProxy{newFake(true, 0), newFake(true, 0, "app0_10000")} {
+			forceApply(t, h, appOf(0, 3))
+			h.refuse = AddBackend
+			if result := tryApply(t, h, false, successor); result.Err == nil || len(servingPorts(h, "app0.test")) != 3 {
+				t.Errorf("error %v, routes %v", result.Err, h.routes())
+			}
+		}
+	}
+}

@@ -1,0 +1,401 @@
+package reconcile
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// endingMemory is how long the end of a task or app is remembered: longer than any read can take.
+	endingMemory = 2 * time.Minute
+	// lastTaskWait is how long the removal of a service's last tasks may wait for the reads in flight.
+	lastTaskWait = 2 * time.Second
+)
+
+// sequence numbers events and the starts of reads. What started later is believed over what started
+// earlier, whichever of the two answers first.
+type sequence uint64
+
+// ownApp marks the liveness's own apps, which no read of the source can replace.
+const ownApp = ^sequence(0)
+
+// catalog holds the last good word on every app, and turns changes of apps into changes of services.
+type catalog struct {
+	config *Config
+	// publish is called under the lock, so that updates arrive in order. It must not block. Since is
+	// when the oldest event behind the update came, if there was one.
+	publish func(u update, since time.Time)
+	// onProblems, if set, hears of an app's problems before and after each change to it.
+	onProblems func(last, now []Problem)
+	counter    atomic.Uint64
+
+	mu   sync.Mutex
+	apps map[string]*record
+	// listed is the start of the last full list.
+	listed sequence
+	// endings holds the tasks that were reported dead, and deleted the apps that a later read did not find.
+	endings, deleted map[string]ending
+	// offeredBy lists the apps that use each service name, and published is the service that they make.
+	offeredBy map[string][]string
+	published map[string]*service
+	postponed []postponedUpdate
+	// rechecks holds the apps that ask to be read again.
+	rechecks map[string]bool
+	known    evidence
+	// count leaves out the liveness's own apps.
+	count census
+	// isListEmpty outlasts the single reads that add apps, since an empty list says nothing of the rest.
+	isListEmpty bool
+}
+
+type record struct {
+	// raw is the source's word, and judged what the liveness has made of it.
+	raw, judged App
+	read        sequence
+}
+
+type ending struct {
+	heard sequence
+	at    time.Time
+}
+
+type postponedUpdate struct {
+	update
+	at, since time.Time
+}
+
+type census struct{ apps, withServices int }
+
+func (c *census) add(app App, sign int) {
+	c.apps, c.withServices = c.apps+sign, c.withServices+sign*min(len(app.Services), 1)
+}
+
+func newCatalog(config *Config, publish func(update, time.Time)) *catalog {
+	return &catalog{
+		config: config, publish: publish, apps: map[string]*record{}, endings: map[string]ending{}, deleted: map[string]ending{},
+		offeredBy: map[string][]string{}, published: map[string]*service{}, rechecks: map[string]bool{},
+	}
+}
+
+// next must be called before a read starts.
+func (c *catalog) next() sequence { return sequence(c.counter.Add(1)) }
+
+// edit makes some changes as one, so that the guard sees a mass removal whole. With mayWait, it
+// postpones an update that takes a service's last task, as the next one may be in a read in flight.
+func (c *catalog) edit(since time.Time, mayWait bool, change func(u update)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	u := newUpdate()
+	change(u)
+	if c.merge(u); mayWait && c.takesLastTask(u) {
+		c.postponed = append(c.postponed, postponedUpdate{u, time.Now(), since})
+		return
+	}
+	c.send(u, since)
+}
+
+// merge fills in the services that an update names, as they are now.
+func (c *catalog) merge(u update) {
+	for name := range u.services {
+		var offers []offer
+		for _, id := range c.offeredBy[name] {
+			offers = append(offers, offer{id, serviceNamed(c.apps[id].judged, name), c.apps[id].judged.Unreadable})
+		}
+		u.services[name] = merge(offers)
+	}
+}
+
+func (c *catalog) send(u update, since time.Time) {
+	for name, s := range u.services {
+		if c.published[name] = s; s == nil {
+			delete(c.published, name)
+		}
+	}
+	c.publish(u, since)
+}
+
+// takesLastTask reports whether an update leaves a service with no task to serve. It is false for
+// one that also changes a service's settings, since a limit on access must not wait.
+func (c *catalog) takesLastTask(u update) (takes bool) {
+	hasTask := func(s *service, states ...TaskState) bool {
+		return s != nil && slices.ContainsFunc(s.members, func(m member) bool {
+			return slices.ContainsFunc(m.tasks, func(t Task) bool { return slices.Contains(states, t.State) })
+		})
+	}
+	for name, next := range u.services {
+		takes = takes || !hasTask(next, Serving, Presumed) && hasTask(c.published[name], Serving, Presumed, Unknown)
+	}
+	for name, next := range u.services {
+		last := c.published[name]
+		takes = takes && last != nil && (next == nil && c.apps[last.app] == nil || next != nil && equalButForTasks(last.Service, next.Service))
+	}
+	return takes
+}
+
+// release publishes the postponed updates that have nothing more to wait for. Oldest is when the
+// oldest event came whose read is not done or, if there is none, just after the present.
+func (c *catalog) release(oldest time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.postponed = slices.DeleteFunc(c.postponed, func(p postponedUpdate) bool {
+		if !oldest.After(p.at) && time.Since(p.at) < lastTaskWait {
+			return false
+		}
+		c.merge(p.update)
+		for id := range p.unserved {
+			if p.unserved[id] = nil; c.apps[id] != nil {
+				p.unserved[id] = unservedPortsOf(c.apps[id].judged)
+			}
+		}
+		c.send(p.update, p.since)
+		return true
+	})
+}
+
+// putApp takes in the read of one app. A nil app does not exist.
+func (c *catalog) putApp(id string, app *App, read sequence, since time.Time) {
+	if app != nil {
+		app = new(validate(*app))
+	}
+	c.edit(since, true, func(u update) {
+		if c.accept(u, id, app, read); app == nil && c.apps[id] == nil {
+			u.described[id] = true
+		}
+	})
+}
+
+// putList takes in a full list. The apps are compared one by one, so that events can pass meanwhile.
+func (c *catalog) putList(apps []App, read sequence, began, since time.Time) {
+	listed := make(map[string]bool, len(apps))
+	var changed []App
+	for _, app := range apps {
+		if app = validate(app); !c.confirm(app, read) {
+			changed = append(changed, app)
+		}
+		listed[app.ID] = true
+	}
+	c.edit(since, false, func(u update) {
+		for i := range changed {
+			c.accept(u, changed[i].ID, &changed[i], read)
+		}
+		for id := range c.apps {
+			if !listed[id] {
+				c.accept(u, id, nil, read)
+			}
+		}
+		c.listed, c.isListEmpty, c.known.listedAt = read, len(apps) == 0, began
+		if c.known.steadySince.IsZero() {
+			c.known.steadySince = began
+		}
+	})
+}
+
+// confirm reports whether the catalog already says what a read does, or something newer.
+func (c *catalog) confirm(app App, read sequence) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r := c.apps[app.ID]
+	if r == nil || r.read < read && !equalApps(r.raw, app) {
+		return false
+	}
+	if r.read = max(r.read, read); r.raw.Recheck {
+		c.rechecks[app.ID] = true
+	}
+	return true
+}
+
+// accept takes in one app of a read, unless a later read has been quicker.
+func (c *catalog) accept(u update, id string, app *App, read sequence) {
+	if r := c.apps[id]; r != nil && r.read > read || c.deleted[id].heard > read || c.listed > read {
+		return
+	}
+	if app == nil {
+		c.deleted[id] = ending{read, time.Now()}
+	} else {
+		// A read that was in flight must not bring back a task whose end was heard meanwhile.
+		app = new(withEnded(*app, func(task string) bool { return c.endings[task].heard > read }))
+		if !app.Unreadable {
+			u.described[id] = true
+		}
+	}
+	c.replace(u, id, app, read)
+}
+
+// withEnded returns the app with some tasks marked as ended, and copies only what it changes.
+func withEnded(app App, hasEnded func(task string) bool) App {
+	for i, s := range app.Services {
+		if !slices.ContainsFunc(s.Tasks, func(task Task) bool { return task.State != Ended && hasEnded(task.ID) }) {
+			continue
+		}
+		s.Tasks = slices.Clone(s.Tasks)
+		for j, task := range s.Tasks {
+			if hasEnded(task.ID) {
+				s.Tasks[j].State, s.Tasks[j].Reason = Ended, "Marathon reports that it has ended"
+			}
+		}
+		app.Services = slices.Clone(app.Services)
+		app.Services[i] = s
+	}
+	return app
+}
+
+// replace swaps an app's record, and names in u the services that this changes.
+func (c *catalog) replace(u update, id string, raw *App, read sequence) {
+	var last, next App
+	if r := c.apps[id]; r != nil {
+		last = r.judged
+		c.count.add(r.raw, -int(bit(r.read != ownApp)))
+	}
+	delete(c.rechecks, id)
+	if raw == nil {
+		c.config.Liveness.Judge(App{ID: id})
+		delete(c.apps, id)
+	} else {
+		next = c.config.Liveness.Judge(*raw)
+		c.apps[id] = &record{raw: *raw, judged: next, read: read}
+		if c.count.add(*raw, int(bit(read != ownApp))); raw.Recheck {
+			c.rechecks[id] = true
+		}
+	}
+	if last.Unreadable || next.Unreadable {
+		c.known.unreadable = maps.Clone(c.known.unreadable)
+		if setIn(&c.known.unreadable, id, next); !next.Unreadable {
+			delete(c.known.unreadable, id)
+		}
+	}
+	if last.Group != next.Group || !slices.Equal(last.Unserved, next.Unserved) {
+		u.unserved[id] = unservedPortsOf(next)
+	}
+	if c.onProblems != nil && len(next.Problems) > 0 {
+		c.onProblems(last.Problems, next.Problems)
+	}
+
+	for _, s := range last.Services {
+		successor := serviceNamed(next, s.Name)
+		if successor == nil {
+			if c.offeredBy[s.Name] = slices.DeleteFunc(c.offeredBy[s.Name], func(app string) bool { return app == id }); len(c.offeredBy[s.Name]) == 0 {
+				delete(c.offeredBy, s.Name)
+			}
+		}
+		if successor == nil || last.Unreadable != next.Unreadable || !equalServices(s, *successor) {
+			u.services[s.Name] = nil
+		}
+	}
+	for _, s := range next.Services {
+		if serviceNamed(last, s.Name) == nil {
+			c.offeredBy[s.Name], u.services[s.Name] = append(c.offeredBy[s.Name], id), nil
+		}
+	}
+}
+
+func serviceNamed(app App, name string) *Service {
+	if at := slices.IndexFunc(app.Services, func(s Service) bool { return s.Name == name }); at >= 0 {
+		return &app.Services[at]
+	}
+	return nil
+}
+
+// end takes a task out without waiting for a read, unless it is a service's last.
+func (c *catalog) end(id, task string, now time.Time) {
+	c.edit(now, true, func(u update) {
+		c.endings[task], u.ended[task] = ending{c.next(), now}, true
+		if r := c.apps[id]; r != nil {
+			c.replace(u, id, new(withEnded(r.raw, func(id string) bool { return id == task })), r.read)
+		}
+	})
+}
+
+// rejudge asks the liveness again about some apps, and for its own.
+func (c *catalog) rejudge(ids []string, since time.Time) {
+	own := c.config.Liveness.Apps()
+	c.edit(since, false, func(u update) {
+		for _, id := range ids {
+			if r := c.apps[id]; r != nil {
+				c.replace(u, id, &r.raw, r.read)
+			}
+		}
+		for _, app := range own {
+			c.replace(u, app.ID, new(validate(app)), ownApp)
+		}
+	})
+}
+
+func (c *catalog) servicesOf(id string) (names []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if r := c.apps[id]; r != nil {
+		for _, s := range r.judged.Services {
+			names = append(names, s.Name)
+		}
+	}
+	return names
+}
+
+// tidy forgets old endings, and returns the apps that ask to be read again.
+func (c *catalog) tidy() (rechecks []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	isOld := func(_ string, e ending) bool { return time.Since(e.at) > endingMemory }
+	maps.DeleteFunc(c.endings, isOld)
+	maps.DeleteFunc(c.deleted, isOld)
+	return slices.Sorted(maps.Keys(c.rechecks))
+}
+
+// noteAppFailure stops the rechecks of an app until it has been listed again.
+func (c *catalog) noteAppFailure(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.rechecks, id)
+}
+
+// noteListFailure resets the timer that confirms held removals.
+func (c *catalog) noteListFailure() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.known.steadySince, c.known.listedAt = time.Time{}, time.Time{}
+}
+
+// evidence leaves the liveness's doubt to the caller. It calls meanwhile while no update can be published.
+func (c *catalog) evidence(meanwhile func(listed sequence)) evidence {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	meanwhile(c.listed)
+	e := c.known
+	e.hasList, e.noApps = c.listed > 0, c.count.apps == 0 || c.isListEmpty
+	if e.hasList && c.count.apps > 0 && c.count.withServices == 0 {
+		noun := map[bool]string{true: "app", false: "apps"}[c.count.apps == 1]
+		e.noServices = fmt.Sprintf("%d %s read, none %s", c.count.apps, noun, cmp.Or(c.config.Selection, "with a service"))
+	}
+	return e
+}
+
+// judged returns every app, in order of id.
+func (c *catalog) judged() []App {
+	c.mu.Lock()
+	apps := make([]App, 0, len(c.apps))
+	for _, r := range c.apps {
+		apps = append(apps, r.judged)
+	}
+	c.mu.Unlock()
+	slices.SortFunc(apps, func(a, b App) int { return strings.Compare(a.ID, b.ID) })
+	return apps
+}
+
+// problems returns those that the source and the liveness have found.
+func (c *catalog) problems() (problems []Problem) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, r := range c.apps {
+		problems = append(problems, r.judged.Problems...)
+	}
+	return problems
+}
+
+// notice says so if apps have been read and none has a service.
+func (c *catalog) notice() string { return c.evidence(func(sequence) {}).noServices }

@@ -1,0 +1,328 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+)
+
+const (
+	// recheckInterval is how often the apps that ask for it are read again. For more than maxRechecks
+	// of them, as when no name resolves, polling is kinder to the source.
+	recheckInterval = time.Second
+	maxRechecks     = 50
+	// streamPatience is how long the first list waits for the stream, without which it would be read twice.
+	streamPatience = 500 * time.Millisecond
+	// minListGap keeps a storm of events that name no app from becoming a storm of full reads.
+	minListGap = 200 * time.Millisecond
+)
+
+// urgency says how soon a full list is wanted.
+type urgency uint8
+
+const (
+	notWanted urgency = iota
+	// wantedSoon respects the backoff from a source that fails, and wantedNow does not.
+	wantedSoon
+	wantedNow
+)
+
+// feed keeps the catalog current. It implements [Watcher]. Each change of its state ends in advance,
+// which starts the reads that are due.
+type feed struct {
+	*Reconciler
+	lists, stream *faultLog
+	reads         sync.WaitGroup
+	// rejudges has a lock of its own, since the liveness may hold its lock while it adds to them.
+	rejudges struct {
+		sync.Mutex
+		apps map[string]bool
+		wake signal
+	}
+
+	mu sync.Mutex
+	// ctx is nil until the feed runs. It ends the reads that events start, as callbacks have no context.
+	ctx    context.Context //nolint:containedctx // See above.
+	timer  *time.Timer
+	pacing *pacing
+	state  SourceStatus
+
+	wanted          urgency
+	isListing       bool
+	hasManyRechecks bool
+	listFailures    int
+	// wantedSince and listingSince are when the oldest event came that waits for the next list, and
+	// for the one in flight.
+	wantedSince, listingSince time.Time
+	// No list begins before notBefore. One is due at pollAt if the source is polled, and at resyncAt anyway.
+	notBefore, pollAt, resyncAt time.Time
+	tickAt                      time.Time
+}
+
+// signal wakes a goroutine. Any number of calls before it wakes count as one.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+func (s signal) clear() {
+	select {
+	case <-s:
+	default:
+	}
+}
+
+func newFeed(r *Reconciler) *feed {
+	f := &feed{
+		Reconciler: r, pacing: newPacing(),
+		lists:  newFaultLog(r.config.Log, zerolog.ErrorLevel, "reading the apps"),
+		stream: newFaultLog(r.config.Log, zerolog.WarnLevel, "following the event stream"),
+	}
+	f.rejudges.apps, f.rejudges.wake = map[string]bool{}, newSignal()
+	return f
+}
+
+// run follows the source and the liveness until ctx ends.
+func (f *feed) run(ctx context.Context) {
+	f.catalog.rejudge(nil, time.Time{})
+	f.change(func() {
+		now := time.Now()
+		f.ctx, f.timer = ctx, time.NewTimer(0)
+		f.pollAt, f.resyncAt, f.tickAt = now.Add(streamPatience), earliest(f.resyncAt, now.Add(f.config.Resync)), now.Add(recheckInterval)
+	})
+	var owners sync.WaitGroup
+	owners.Go(func() { f.config.Source.Watch(ctx, f) })
+	owners.Go(func() { f.config.Liveness.Run(ctx, f.verdictChanged) })
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-f.rejudges.wake:
+			f.rejudges.Lock()
+			ids := drain(f.rejudges.apps)
+			f.rejudges.Unlock()
+			f.catalog.rejudge(ids, time.Now())
+		case <-f.timer.C:
+			f.tick()
+		}
+	}
+	owners.Wait()
+	// No read starts once the context has ended and the lock has been through our hands.
+	f.change(func() { f.timer.Stop() })
+	f.reads.Wait()
+}
+
+// drain empties a set, and returns what it held in order.
+func drain(set map[string]bool) []string {
+	defer clear(set)
+	return slices.Sorted(maps.Keys(set))
+}
+
+// tick does what has become due with time. Only run's goroutine writes tickAt.
+func (f *feed) tick() {
+	now := time.Now()
+	if now.Before(f.tickAt) {
+		f.change(func() {})
+		return
+	}
+	rechecks := f.catalog.tidy()
+	f.finish(func() {
+		if f.tickAt, f.hasManyRechecks = now.Add(recheckInterval), len(rechecks) > maxRechecks; !f.hasManyRechecks {
+			for _, id := range rechecks {
+				f.pacing.changed(id, now)
+			}
+		}
+	})
+}
+
+// change alters the feed's state, and starts whatever that makes due.
+func (f *feed) change(alter func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	alter()
+	if f.ctx != nil && f.ctx.Err() == nil {
+		f.advance(time.Now())
+	}
+}
+
+// finish is change for the end of a read. It also lets through the updates that waited for that.
+func (f *feed) finish(alter func()) {
+	var oldest time.Time
+	f.change(func() {
+		alter()
+		oldest = f.pacing.oldest(earliest(time.Now().Add(1), earliest(f.wantedSince, f.listingSince)))
+	})
+	f.catalog.release(oldest)
+}
+
+// advance starts the reads that are due, and sets the timer for the next.
+func (f *feed) advance(now time.Time) {
+	next := f.tickAt
+	if at := f.nextList(); !f.isListing && at.After(now) {
+		next = earliest(next, at)
+	} else if !f.isListing {
+		read, since, isResync := f.catalog.next(), f.wantedSince, !now.Before(f.resyncAt)
+		if isResync {
+			f.resyncAt = now.Add(f.config.Resync)
+		}
+		f.isListing, f.wanted, f.listingSince, f.wantedSince = true, notWanted, since, time.Time{}
+		f.reads.Go(func() { f.relist(read, since, isResync) })
+	}
+	for {
+		app, since, wait := f.pacing.take(now)
+		if app == "" {
+			if wait > 0 {
+				next = earliest(next, now.Add(wait))
+			}
+			break
+		}
+		read, isAlone := f.catalog.next(), f.pacing.isAlone()
+		f.reads.Go(func() { f.fetch(app, read, since, isAlone) })
+	}
+	f.timer.Reset(next.Sub(now))
+}
+
+// nextList returns when the next full list is due.
+func (f *feed) nextList() time.Time {
+	at := f.resyncAt
+	// Only a full list can confirm held removals, so they too make it poll.
+	isHolding := slices.ContainsFunc(f.workers, func(w *worker) bool { return w.isHolding.Load() })
+	if !f.state.Streaming || f.listFailures > 0 || f.hasManyRechecks || isHolding {
+		at = earliest(at, f.pollAt)
+	}
+	if f.wanted == wantedNow || f.wanted == wantedSoon && f.listFailures == 0 {
+		at = time.Time{}
+	}
+	if at.Before(f.notBefore) {
+		return f.notBefore
+	}
+	return at
+}
+
+func (f *feed) verdictChanged(app string) {
+	f.rejudges.Lock()
+	defer f.rejudges.Unlock()
+	f.rejudges.apps[app] = true
+	f.rejudges.wake.raise()
+}
+
+// Changed implements [Watcher].
+func (f *feed) Changed(app string) {
+	f.change(func() {
+		if app == "" {
+			f.wantList(time.Now())
+		} else {
+			f.pacing.changed(app, time.Now())
+		}
+	})
+}
+
+func (f *feed) wantList(since time.Time) {
+	f.wanted, f.wantedSince = max(f.wanted, wantedSoon), earliest(f.wantedSince, since)
+}
+
+// Ended implements [Watcher]. The read is queued first, so that a service's last task waits for it.
+func (f *feed) Ended(app, task string) {
+	now := time.Now()
+	f.mu.Lock()
+	f.pacing.changed(app, now)
+	f.mu.Unlock()
+	f.catalog.end(app, task, now)
+	f.finish(func() {})
+}
+
+// Streaming implements [Watcher].
+func (f *feed) Streaming(err error) {
+	isNews := f.stream.note(err) || err == nil
+	f.change(func() {
+		if f.state.Streaming = err == nil; isNews {
+			f.wanted = wantedNow
+		}
+	})
+}
+
+// fetch reads one app into the catalog.
+func (f *feed) fetch(id string, read sequence, since time.Time, isAlone bool) {
+	if isAlone {
+		services := f.catalog.servicesOf(id)
+		f.post(func(m *mail) { m.expected = services })
+	}
+	app, err := f.config.Source.App(f.ctx, id)
+	switch {
+	case err == nil:
+		f.catalog.putApp(id, &app, read, since)
+	case errors.Is(err, ErrNoApp):
+		f.catalog.putApp(id, nil, read, since)
+	case f.ctx.Err() == nil:
+		// The list is tried until it works, and then covers every read that failed.
+		f.config.Log.Debug().Err(err).Str("app", id).Msg("reading one app failed, so all are read")
+		f.catalog.noteAppFailure(id)
+		f.change(func() { f.wantList(since) })
+	}
+	f.finish(func() { f.pacing.done(id) })
+}
+
+// relist reads every app, and decides when to do so next. A resync is such a list and then an audit,
+// one after the other so that a core is left for events.
+func (f *feed) relist(read sequence, since time.Time, isResync bool) {
+	began := time.Now()
+	err := f.list(f.ctx, read, since)
+	if isResync {
+		f.post(func(m *mail) { m.audit = true })
+	}
+	notice := f.catalog.notice()
+	f.finish(func() {
+		now, longest := time.Now(), min(f.config.Poll, f.config.Resync)
+		gap, poll := max(minListGap, now.Sub(began)), f.config.Poll
+		if f.listFailures++; err == nil {
+			f.listFailures = 0
+		} else {
+			gap, poll = minListGap, Backoff{minListGap, longest}.After(f.listFailures)
+		}
+		f.isListing, f.listingSince, f.notBefore, f.pollAt = false, time.Time{}, now.Add(min(gap, longest)), now.Add(poll)
+		if notice != "" && f.state.Notice == "" {
+			f.config.Log.Warn().Msg(notice)
+		}
+		f.state.Notice = notice
+	})
+}
+
+// list reads every app into the catalog.
+func (f *feed) list(ctx context.Context, read sequence, since time.Time) error {
+	began := time.Now()
+	f.change(func() { f.state.Heartbeat = began })
+	apps, err := f.config.Source.Apps(ctx)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	f.lists.note(err)
+	f.change(func() {
+		if f.state.LastAttempt, f.state.Heartbeat = time.Now(), time.Now(); err == nil {
+			f.state.LastSuccess = f.state.LastAttempt
+		}
+	})
+	if err != nil {
+		f.catalog.noteListFailure()
+		return err
+	}
+	f.catalog.putList(apps, read, began, since)
+	return nil
+}
+
+func (f *feed) status() SourceStatus {
+	f.mu.Lock()
+	status := f.state
+	f.mu.Unlock()
+	status.Error, status.StreamError, status.Notice = f.lists.current(), f.stream.current(), f.catalog.notice()
+	return status
+}

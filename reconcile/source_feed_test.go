@@ -1,0 +1,114 @@
+package reconcile
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// slowly makes the next read take a while.
+func (s *sidecar) slowly(d time.Duration) {
+	s.source.locked(func() { s.source.inFlight = func() { time.Sleep(d) } })
+}
+
+func withTasks(app App, numbers ...int) App {
+	s := app.Services[0]
+	s.Tasks = nil
+	for _, n := range numbers {
+		s.Tasks = append(s.Tasks, taskOf(0, n))
+	}
+	app.Services = []Service{s}
+	return app
+}
+
+func TestTheLastTaskWaitsForTheReadInFlightButNotForLong(t *testing.T) {
+	for latency, want := range map[time.Duration][]int{time.Second: {1}, time.Minute: nil} {
+		synctest.Test(t, func(t *testing.T) {
+			s := startSidecar(t, Config{}, appOf(0, 1))
+			s.source.set(withTasks(appOf(0, 0), 1))
+			s.slowly(latency)
+			s.announce("/app0")
+			s.source.watcher.Ended("/app0", taskOf(0, 0).ID)
+			s.after(900 * time.Millisecond)
+			s.wantServing(1, "during the read")
+			if s.after(lastTaskWait + recheckInterval); !slices.Equal(servingPorts(s.haproxy, "app0.test"), want) {
+				t.Errorf("with a read of %s, tasks %v serve", latency, servingPorts(s.haproxy, "app0.test"))
+			}
+			s.after(latency)
+		})
+	}
+}
+
+func TestTheLastTaskOfAGroupWaitsForTheReadOfAnotherApp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{}, grouped(1, 1, Deployment{}), appOf(9, 0))
+		s.source.set(grouped(2, 2, Deployment{}), appOf(9, 0))
+		s.slowly(time.Second)
+		s.announce("/app2")
+		s.announce("/app1")
+		s.wantServing(1, "once the old app has gone")
+		s.after(time.Second)
+		s.wantServing(2, "once the new app is read")
+	})
+}
+
+func TestANewAllowListWaitsForNoRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, app := startSidecar(t, Config{}, appsOf(2, 1)...), appOf(0, 0)
+		app.Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
+		s.source.set(app, appOf(1, 1))
+		s.slowly(time.Second)
+		s.announce("/app1")
+		if s.announce("/app0"); !s.haproxy.routes()[hostRoute("app0.test").key].Restricted {
+			t.Error("the service is still open")
+		}
+		s.after(time.Second)
+	})
+}
+
+func TestEventsDoNotDefeatTheBackoff(t *testing.T) {
+	lists := func(withEvents bool) int {
+		var s *sidecar
+		synctest.Test(t, func(t *testing.T) {
+			s = startSidecar(t, Config{}, appOf(0, 1))
+			s.source.locked(func() { s.source.err = errors.New("down") })
+			s.announce("")
+			for n := range 3000 {
+				if withEvents {
+					s.source.watcher.Ended("/app0", fmt.Sprint("task", n))
+					s.source.watcher.Changed("")
+				}
+				s.after(100 * time.Millisecond)
+			}
+			if kept, recent := len(s.catalog.endings), int(endingMemory/(100*time.Millisecond)); kept > recent+20 {
+				t.Errorf("%d endings are kept, of which %d are recent", kept, recent)
+			}
+		})
+		return s.source.lists
+	}
+	if quiet, busy := lists(false), lists(true); busy != quiet {
+		t.Errorf("%d lists with events, and %d without", busy, quiet)
+	}
+}
+
+func TestManyRechecksBecomeAPollHoweverTheyWereRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		apps := appsOf(2*maxRechecks, 1)
+		s := startSidecar(t, Config{}, slices.Clone(apps)...)
+		for i := range apps {
+			apps[i].Recheck = true
+		}
+		s.source.set(apps...)
+		for _, app := range apps {
+			s.announce(app.ID)
+		}
+		s.source.locked(func() { s.source.fetches, s.source.lists = nil, 0 })
+		if s.after(time.Minute); len(s.source.fetches) > 0 || s.source.lists < 12 {
+			t.Errorf("%d single reads and %d lists in a minute", len(s.source.fetches), s.source.lists)
+		}
+	})
+}

@@ -1,0 +1,195 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+)
+
+// batchSize bounds the commands in flight, and so the memory that a first fill takes.
+const batchSize = 1024
+
+var (
+	errSkipped   = errors.New("not tried, as an operation that it waits for has failed")
+	errContested = errors.New("another pacer is using this spare backend: the next pass will settle it")
+)
+
+// applier carries out a plan phase by phase. One service's failure holds up no other.
+type applier struct {
+	*worker
+	session Session
+
+	// failed holds the services that have had a failure, and blocked those whose failure was not just
+	// one server's. Busy holds the backends that still have servers.
+	failed, blocked, busy map[string]bool
+	// awaited holds the prefixes of the apps whose traffic was to move to something that has failed.
+	awaited     map[string]bool
+	sent, total int
+	// next is being gathered, while sender may be sending flying.
+	next, flying batch
+	sender       sync.WaitGroup
+}
+
+// apply sends the commands of some changes, and leaves the outcome in each change's err.
+func (a *applier) apply(ctx context.Context, changes []*change) {
+	a.failed, a.blocked, a.busy = map[string]bool{}, map[string]bool{}, map[string]bool{}
+	a.awaited = map[string]bool{}
+	var byPhase [phases][]*change
+	for _, c := range changes {
+		a.total += len(c.steps)
+		for _, s := range c.steps {
+			if due := byPhase[s.phase]; len(due) == 0 || due[len(due)-1] != c {
+				byPhase[s.phase] = append(due, c)
+			}
+		}
+	}
+	for when := range phases {
+		due := byPhase[when]
+		if len(due) == 0 {
+			continue
+		}
+		// New servers are enabled in the same round trip, unless their spare may have changed hands.
+		if when != phaseEnable || slices.ContainsFunc(due, (*change).isOnSpare) {
+			a.flush(ctx)
+			a.confirmSpares(ctx, when, due)
+		}
+		for _, c := range due {
+			a.queue(ctx, when, c)
+		}
+	}
+	a.flush(ctx)
+}
+
+// unit names what fails or succeeds together: a service, or one file's certificates.
+func (c *change) unit() string {
+	if c.certificate != nil {
+		return certificateFile(c.Certificate)
+	}
+	return c.Service
+}
+
+func (a *applier) queue(ctx context.Context, when phase, c *change) {
+	switch {
+	case c.err != nil:
+	case !c.urgent && (a.blocked[c.unit()] || a.failed[c.unit()] && when > phaseEnable):
+		a.fail(c, errSkipped)
+	case !c.urgent && when >= phaseUnroute && a.awaited[appPrefix(c.Service)]:
+		c.err = errSkipped
+	case when >= phaseDestroy && a.busy[c.backend]:
+		c.err = ErrBusy
+	default:
+		for _, s := range c.steps {
+			if s.phase == when {
+				a.next.commands, a.next.origins = append(a.next.commands, c.command(s)), append(a.next.origins, c)
+			}
+		}
+	}
+	if len(a.next.commands) >= batchSize {
+		a.launch(ctx)
+	}
+}
+
+// batch is some commands, each with the change that it serves.
+type batch struct {
+	commands []Command
+	origins  []*change
+	results  []error
+}
+
+// launch sends a full batch in the background, so that HAProxy works while the last one is taken in
+// and the next is gathered.
+func (a *applier) launch(ctx context.Context) {
+	a.sender.Wait()
+	a.next, a.flying = a.flying, a.next
+	a.sender.Go(func() { a.flying.results = a.session.Send(ctx, a.flying.commands) })
+	a.collectResults(&a.next)
+}
+
+// flush returns once every command so far has been answered.
+func (a *applier) flush(ctx context.Context) {
+	a.sender.Wait()
+	a.collectResults(&a.flying)
+	if len(a.next.commands) > 0 {
+		a.next.results = a.session.Send(ctx, a.next.commands)
+		a.collectResults(&a.next)
+	}
+}
+
+// collectResults notes a batch's results, and empties it.
+func (a *applier) collectResults(b *batch) {
+	if len(b.commands) == 0 {
+		return
+	}
+	a.mu.Lock()
+	for i, err := range b.results {
+		if err == nil {
+			a.haproxy.observed.record(b.commands[i])
+		} else {
+			a.fail(b.origins[i], err)
+		}
+	}
+	a.mu.Unlock()
+	a.sent += len(b.commands)
+	*b = batch{commands: b.commands[:0], origins: b.origins[:0]}
+	if progress := a.config.Progress; progress != nil {
+		progress(a.target.String(), a.sent, a.total)
+	}
+}
+
+func (a *applier) fail(c *change, err error) {
+	if c.err == nil {
+		c.err = err
+	}
+	if errors.Is(err, ErrBusy) {
+		a.busy[c.backend] = true
+		return
+	}
+	a.failed[c.unit()] = true
+	a.blocked[c.unit()] = a.blocked[c.unit()] || c.server == nil || c.Op == OpStopCheck
+	if c.Op == OpAddBackend || c.Op == OpAddServer || c.Op == OpSetRoute {
+		a.awaited[appPrefix(c.Service)], a.awaited[appPrefix(cmp.Or(c.holder, c.Service))] = true, true
+	}
+}
+
+// confirmSpares keeps racing pacers apart without a lock. One that adds a server reads the owner
+// before it enables it, and one that claims a spare reads the servers before it binds it. Whichever
+// of the two comes second sees the other, and stands back.
+func (a *applier) confirmSpares(ctx context.Context, when phase, due []*change) {
+	var query Query
+	var unconfirmed []*change
+	asked := map[string]bool{}
+	for _, c := range due {
+		isNew := c.residents != nil
+		binds := isNew && (when == phaseRules || when == phaseSwitch)
+		fills := when == phaseEnable || when == phaseCreate && isNew
+		if c.err != nil || !c.isOnSpare() || !binds && !fills {
+			continue
+		}
+		unconfirmed = append(unconfirmed, c)
+		if !asked[c.backend] {
+			asked[c.backend] = true
+			query.Entries = append(query.Entries, Key{Owners, c.backend})
+			if binds {
+				query.Servers = append(query.Servers, c.backend)
+			}
+		}
+	}
+	if len(unconfirmed) == 0 {
+		return
+	}
+	err := a.read(ctx, a.session, query)
+	for _, c := range unconfirmed {
+		isStranger := func(server Server) bool { return server.isOurs() && !c.residents[server.Name] }
+		switch {
+		case err != nil:
+			a.fail(c, fmt.Errorf("confirming the owner of %s: %w", c.backend, err))
+		case a.haproxy.observed.owner(c.backend) != c.Service:
+			a.fail(c, errContested)
+		case when >= phaseRules && slices.ContainsFunc(a.haproxy.observed.backends[c.backend].Servers, isStranger):
+			a.fail(c, errContested)
+		}
+	}
+}

@@ -1,0 +1,85 @@
+package reconcile
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+)
+
+// audit is a full comparison made beside the worker, so that events need not wait for it. It changes
+// nothing: the services that it finds different get a pass of their own, from a fresh read.
+type audit struct {
+	reading
+	// replaces is the worker's own view, which has been gathering what changed meanwhile.
+	replaces *observed
+	// differing names the services that need a change, and problems has those of each service.
+	differing map[string]bool
+	problems  map[string][]Problem
+	took      time.Duration
+	err       error
+}
+
+// startAudit returns the work to be done on another goroutine.
+func (w *worker) startAudit(ctx context.Context) func() {
+	a, desired := &audit{replaces: w.haproxy.observed, differing: map[string]bool{}}, w.desired.clone()
+	w.wantsAudit, w.isAuditing = false, true
+	a.replaces.touched = &touched{backends: map[string]bool{}, entries: map[Key]bool{}, services: map[string]bool{}}
+	return func() {
+		began := time.Now()
+		defer func() {
+			a.took = time.Since(began)
+			w.inbox.post(func(m *mail) { m.audited = a })
+		}()
+		var session Session
+		if session, a.err = w.target.Connect(ctx); a.err != nil {
+			return
+		}
+		a.reading, a.err = read(ctx, session, Query{All: true})
+		if _ = session.Close(); a.err != nil {
+			return
+		}
+		p := diff(desired, a.whole, everything(a.whole, maps.Keys(desired.services)), history{})
+		for _, c := range p.changes {
+			a.differing[c.Service] = true
+		}
+		a.problems = p.problems
+	}
+}
+
+// finishAudit adopts what an audit has read, and queues a pass for each service that needs one.
+func (w *worker) finishAudit(a *audit) {
+	touched := a.replaces.touched
+	w.isAuditing, a.replaces.touched = false, nil
+	switch {
+	case w.haproxy.observed != a.replaces || !w.haproxy.isKnown():
+		return // A later read has overtaken it.
+	case a.err != nil:
+		w.fail(a.err, w.haproxy.retry.afterFailure(w.config.Poll))
+		return
+	case w.adopt(a.reading):
+		return
+	}
+	w.locked(func() {
+		a.whole.catchUp(a.replaces, touched)
+		w.record.LastAttempt, w.record.LastSuccess = time.Now(), time.Now()
+	})
+	if w.haproxy.state != inStep {
+		w.markDirty(globalScope)
+	}
+	for name := range a.differing {
+		p := w.progress[name]
+		w.dirty[name], w.drifted[name] = true, len(p.held)+len(p.unfinished) == 0 && !touched.services[name]
+	}
+	for _, name := range slices.Concat(slices.Collect(maps.Keys(a.problems)), slices.Collect(maps.Keys(w.progress))) {
+		if p := w.progress[name]; !slices.Equal(a.problems[name], p.problems) || len(p.held) > 0 {
+			w.markDirty(name)
+		}
+	}
+	if w.mirror != nil {
+		w.mirror.noteChange(false)
+	}
+	if observe := w.config.OnPass; observe != nil {
+		observe(Pass{Target: w.target.String(), Full: true, Duration: a.took})
+	}
+}

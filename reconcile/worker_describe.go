@@ -1,0 +1,118 @@
+package reconcile
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+)
+
+// Apps describes every app, in order of id, as the target at an index of [Config.Targets] last
+// reported it. It may be called at any time, and never waits for the network.
+func (r *Reconciler) Apps(target int) []AppView {
+	w := r.workers[target]
+	problems := map[string][]Problem{}
+	for _, problem := range w.status().Problems {
+		problems[problem.App] = append(problems[problem.App], problem)
+	}
+	apps := r.catalog.judged()
+	views := make([]AppView, len(apps))
+	for i, app := range apps {
+		views[i] = AppView{
+			ID: app.ID, Services: []ServiceView{}, Labels: append([]Label{}, app.Labels...),
+			Problems: sortProblems(slices.Concat(app.Problems, problems[app.ID])),
+		}
+		for _, s := range app.Services {
+			views[i].Services = append(views[i].Services, w.describe(app.ID, s))
+		}
+	}
+	return views
+}
+
+// describe holds the lock for one service at a time, so that no pass waits long for it.
+func (w *worker) describe(app string, own Service) ServiceView {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	o, absence := w.haproxy.observed, "HAProxy does not have it yet"
+	if !w.haproxy.isKnown() {
+		o, absence = &observed{}, "HAProxy cannot be read"
+	}
+	name := cmp.Or(w.progress[own.Name].alias, own.Name)
+	described := ServiceView{Name: own.Name, Routes: []RouteView{}, Tasks: []TaskView{}, Backend: o.bound(name)}
+	if own.Exposure != Closed {
+		described.Profile = own.Profile.String()
+	}
+	switch {
+	case isSpare(described.Backend):
+		described.Way = "spare"
+	case o.isDeclared(described.Backend):
+		described.Way = "declared"
+	case described.Backend != "":
+		described.Way = "dynamic"
+	}
+	described.WantsDeclared = described.Way != "declared" && (len(own.UnlessDeclared) > 0 || own.Exposure == DeclaredOnly)
+
+	tasks, isMember := own.Tasks, false
+	if m := w.desired.services[own.Name].member(app); m != nil {
+		tasks, isMember = m.tasks, true
+	}
+	switch {
+	case own.Exposure == Closed || own.Exposure == DeclaredOnly && described.Way != "declared":
+		absence = "the service's access rules cannot be enforced"
+	case !isMember:
+		absence = "another app has the service's name"
+	case w.haproxy.isKnown() && described.Backend == "":
+		absence = "the service has no backend"
+	}
+
+	for _, route := range own.Routes {
+		described.Routes = append(described.Routes, describeRoute(o, name, route, absence))
+	}
+	servers := map[netip.AddrPort]Server{}
+	for _, server := range o.backends[described.Backend].Servers {
+		if server.isServing() && isMember {
+			servers[server.Addr] = server
+		}
+	}
+	for _, task := range tasks {
+		described.Tasks = append(described.Tasks, describeTask(task, servers, absence))
+	}
+	return described
+}
+
+func describeRoute(o *observed, service string, route Route, absence string) RouteView {
+	described := RouteView{Route: route.String(), Reason: absence}
+	value, exists := o.entries[route.key]
+	switch holder := serviceOf(route.key, value); {
+	case o.facts == nil && o.backends != nil:
+		described.Reason = "HAProxy's own configuration decides the routes"
+	case o.facts == nil:
+	case holder == service:
+		described.Served, described.Reason = true, ""
+	case holder != "":
+		described.Reason = "it leads to " + holder
+	case exists:
+		described.Reason = "an operator's entry has it"
+	case !o.facts.hasListener(route):
+		described.Reason = "its listener is off"
+	default:
+		if _, isBlocked := o.facts.obstacle("", route); isBlocked {
+			described.Reason = "HAProxy does not listen there"
+		}
+	}
+	return described
+}
+
+func describeTask(task Task, servers map[netip.AddrPort]Server, absence string) TaskView {
+	described := TaskView{ID: task.ID, State: task.State.String(), Weight: task.Weight, Reason: task.Reason, Address: task.Host}
+	if task.Addr.IsValid() {
+		described.Address = task.Addr.String()
+	}
+	server, isServed := servers[task.Addr]
+	if described.Served = isServed; isServed && server.Weight != UnknownWeight {
+		described.Weight = server.Weight
+	}
+	if !isServed && task.isFit() && described.Reason == "" {
+		described.Reason = absence
+	}
+	return described
+}

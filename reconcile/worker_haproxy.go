@@ -1,0 +1,125 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// haproxyState is how far a worker knows its HAProxy, and has brought it.
+type haproxyState uint8
+
+const (
+	// unknown: the process that answers has not been read in full.
+	unknown haproxyState = iota
+	// filling: it has been read, but has yet to get all that it should serve. Every pass is a full one.
+	filling
+	// inStep: it has been filled, and a pass reads only the services that it is about.
+	inStep
+	// unreachable: the last read failed, so the next must be a full one.
+	unreachable
+)
+
+func (s haproxyState) String() string {
+	return [...]string{"unknown", "filling", "in step", "unreachable"}[s]
+}
+
+// haproxy owns all that is known of one HAProxy: which process serves, what that has, and what it
+// is still owed of what the processes before it had.
+type haproxy struct {
+	state haproxyState
+	// observed is the last that is known of the process. It is nil while the state is unknown, and is
+	// kept while HAProxy is unreachable, since that may end in a restart.
+	observed *observed
+	// owed holds each service that an earlier process had, until a pass has dealt with it in this one.
+	owed map[string]*served
+	// wasFilled is set if an earlier process had been filled, so that all is there once nothing is owed.
+	wasFilled bool
+	// retry paces the passes while it is unreachable.
+	retry retry
+}
+
+// reading is HAProxy's answer to a query.
+type reading struct {
+	query Query
+	state State
+	// whole is the indexed answer, if the query was for everything.
+	whole *observed
+}
+
+func read(ctx context.Context, session Session, query Query) (r reading, err error) {
+	r.query = query
+	if r.state, err = session.Read(ctx, query); err == nil && query.All {
+		r.whole, err = observe(r.state)
+	}
+	return r, err
+}
+
+// errNewProcess means that a pass must start again, from a full read.
+var errNewProcess = errors.New("HAProxy was restarted or reloaded during the pass")
+
+// adopt takes in every read, full or partial. It is the only place that compares processes.
+func (h *haproxy) adopt(r reading) (isNewProcess bool) {
+	if isNewProcess = h.observed != nil && h.observed.process.ID != r.state.Process.ID; isNewProcess {
+		for _, name := range everything(h.observed) {
+			if s := h.observed.served(name).with(h.owed[name]); s != nil {
+				setIn(&h.owed, name, s)
+			}
+		}
+		*h = haproxy{state: unknown, owed: h.owed, wasFilled: h.wasFilled || h.observed.isFilled()}
+	}
+	switch {
+	case r.whole != nil:
+		if h.observed = r.whole; h.state != inStep || r.whole.facts != nil && !r.whole.isFilled() {
+			h.state = filling
+		}
+	case h.observed != nil:
+		h.observed.update(r.query, r.state)
+	}
+	return isNewProcess
+}
+
+func (h *haproxy) isKnown() bool { return h.state == filling || h.state == inStep }
+
+// isReady reports whether clients can be sent to the process. Without pacer's maps it cannot keep
+// that record itself.
+func (h *haproxy) isReady() bool {
+	return h.state == inStep || h.state == filling && h.observed.isFilled()
+}
+
+// settle takes a pass's work off what a service is owed. If some of it failed, only the servers that
+// the guard has let go are struck off.
+func (h *haproxy) settle(name string, isDone bool, letGo map[netip.AddrPort]bool) {
+	if owed := h.owed[name]; isDone {
+		delete(h.owed, name)
+	} else if owed != nil {
+		owed.servers = slices.DeleteFunc(owed.servers, func(server Server) bool { return letGo[server.Addr] })
+	}
+}
+
+// maxTries is how often an operation is tried before Apply gives up, or Run calls HAProxy filled without it.
+const maxTries = 4
+
+// retry says when to try something again. It is the one policy of both Apply and Run.
+type retry struct {
+	at       time.Time
+	failures int
+}
+
+const (
+	firstRetry = 100 * time.Millisecond
+	maxRetry   = 30 * time.Second
+	// maxDrainRetry is a little under a second, so that Run's next look at the clock does not just miss it.
+	maxDrainRetry = 750 * time.Millisecond
+)
+
+func (r retry) afterFailure(limit time.Duration) retry {
+	return retry{time.Now().Add(Backoff{firstRetry, limit}.After(r.failures + 1)), r.failures + 1}
+}
+
+// whileDraining is the retry for what has had connections since some time. It counts as no failure.
+func whileDraining(since time.Time) retry {
+	return retry{at: time.Now().Add(min(max(time.Since(since), firstRetry), maxDrainRetry))}
+}

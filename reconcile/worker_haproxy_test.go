@@ -1,0 +1,214 @@
+package reconcile
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// These tests are about a restart of HAProxy, and about when it counts as filled.
+
+func (s *sidecar) wantState(state string, isReady bool) {
+	s.t.Helper()
+	var isMarked bool
+	s.haproxy.locked(func() { isMarked = s.haproxy.entries[filledKey] != "" })
+	if got := s.Status().Targets[0]; got.State != state || got.Ready != isReady || isMarked != isReady && state != "unreachable" {
+		s.t.Fatalf("HAProxy is %s, ready %v and marked %v; want %s and %v", got.State, got.Ready, isMarked, state, isReady)
+	}
+}
+
+func TestARefillOutlastsAFaultAtAnyCommand(t *testing.T) {
+	for name, fault := range map[string]func(*fakeHAProxy) error{
+		"refusal": func(*fakeHAProxy) error { return errors.New("refused") },
+		"restart": func(h *fakeHAProxy) error { h.restart(); return nil },
+		"reload":  func(h *fakeHAProxy) error { h.reload(); return nil },
+	} {
+		for _, dynamic := range []bool{false, true} {
+			for at, hasHappened := int64(1), true; hasHappened; at++ {
+				synctest.Test(t, func(t *testing.T) {
+					var countdown atomic.Int64
+					h := newFake(dynamic, 4)
+					h.before = func() error {
+						if countdown.Add(-1) == 0 {
+							return fault(h)
+						}
+						return nil
+					}
+					s := startSidecar(t, Config{Targets: []Target{h}}, checked(appOf(0, 2), "/up"), appOf(1, 0), appOf(2, 1))
+					want, checks := h.routes(), checkedPaths(h)[1]
+					s.source.set()
+					s.announce("")
+					s.after(time.Second)
+					h.restart()
+					countdown.Store(at)
+					s.after(watchInterval)
+					hasHappened = countdown.Swap(0) <= 0
+					if s.after(2 * time.Second); !reflect.DeepEqual(h.routes(), want) || checkedPaths(h)[1] != checks || s.Status().Targets[0].Converged {
+						t.Fatalf("after a %s at call %d, routes lead to %v, and checks to %v", name, at, h.routes(), checkedPaths(h))
+					}
+					s.wantState("in step", true)
+				})
+			}
+		}
+	}
+}
+
+func TestAFullReadNoticesANewProcess(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{}, appsOf(2*manyServices, 1)...)
+		s.haproxy.restart()
+		s.source.set()
+		s.announce("")
+		s.wantServing(2*manyServices, "before the next watch")
+	})
+}
+
+func TestARestartPutsBackNoRuleLaxerThanTheLastOneRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, restricted, closed := startSidecar(t, Config{}, appsOf(2, 1)...), appOf(0, 1), appOf(1, 1)
+		restricted.Services[0].Allow, closed.Services[0].Exposure = []netip.Prefix{netip.MustParsePrefix("::1/128")}, Closed
+		s.haproxy.locked(func() { s.haproxy.down = true })
+		for _, apps := range [][]App{{restricted, closed}, nil} {
+			s.source.set(apps...)
+			s.announce("")
+			s.after(time.Second)
+		}
+		s.haproxy.restart()
+		s.haproxy.locked(func() { s.haproxy.down = false })
+		s.after(time.Second)
+		if routes := s.haproxy.routes(); len(routes) != 1 || !routes[hostRoute("app0.test").key].Restricted {
+			t.Errorf("routes lead to %v", routes)
+		}
+	})
+}
+
+func TestAPacerThatHasNeverReadMarathonStillKnowsItsHAProxy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newFake(false, 2)
+		forceApply(t, h, appsOf(2, 2)...)
+		want := h.routes()
+		s := startSidecar(t, Config{Targets: []Target{h}, Source: &fakeSource{err: errors.New("down")}})
+		s.wantState("filling", true)
+		h.restart()
+		if s.after(time.Second); !reflect.DeepEqual(h.routes(), want) {
+			t.Errorf("after a restart, routes lead to %v", h.routes())
+		}
+		s.wantState("in step", true)
+	})
+}
+
+func TestHAProxyIsReadyOnlyOnceItIsFilled(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "certificates")
+	chain, key := keyPair(t)
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{CertDir: dir}, appsOf(2, 1)...)
+		s.wantState("filling", false)
+		if err := os.Mkdir(dir, 0o700); err != nil {
+			t.Fatal(err)
+		}
+		writeFiles(t, dir, map[string]string{"a.pem": chain + key})
+		s.after(certificateInterval)
+		s.wantState("in step", true)
+
+		s.haproxy.locked(func() { s.haproxy.down = true })
+		s.after(watchInterval)
+		s.wantState("unreachable", false)
+		s.haproxy.restart()
+		s.haproxy.locked(func() { s.haproxy.down, s.haproxy.refuse = false, AddServer })
+		s.after(time.Minute)
+		s.wantState("filling", false)
+
+		// One certificate that HAProxy will never take must not keep all apps from their clients.
+		s.haproxy.restart()
+		s.haproxy.locked(func() { s.haproxy.refuse = AddCertificate })
+		s.after(time.Minute + 30*time.Second)
+		s.wantState("in step", true)
+	})
+}
+
+func TestAnEmptyCertificateFolderIsHeldLikeAnEmptyList(t *testing.T) {
+	dir := t.TempDir()
+	chain, key := keyPair(t)
+	writeFiles(t, dir, map[string]string{"a.pem": chain + key})
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{CertDir: dir}, appOf(0, 1))
+		if err := os.Remove(filepath.Join(dir, "a.pem")); err != nil {
+			t.Fatal(err)
+		}
+		s.after(time.Minute)
+		s.haproxy.restart()
+		s.after(time.Second)
+		if held := s.Status().Targets[0].Held; len(s.haproxy.certificates) != 1 || kinds(held)[OpRemoveCertificate] != 1 {
+			t.Fatalf("HAProxy has %v, and held are %v", s.haproxy.certificates, held)
+		}
+		s.Resync(true)
+		if s.after(time.Second); len(s.haproxy.certificates) > 0 {
+			t.Errorf("force has left %v", s.haproxy.certificates)
+		}
+	})
+}
+
+func TestARefusedCertificateKeepsOnlyItsOwnLastCopy(t *testing.T) {
+	dir, h := t.TempDir(), newFake(true, 0)
+	write := func() {
+		chain, key := keyPair(t)
+		writeFiles(t, dir, map[string]string{"good.pem": chain + key, "weak.pem": chain + key})
+	}
+	write()
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{Targets: []Target{h}, CertDir: dir}, appOf(0, 1))
+		before := slices.Clone(h.certificates)
+		h.locked(func() { h.refuseCertificate = "weak" })
+		write()
+		s.after(5 * time.Second)
+		stale := slices.DeleteFunc(slices.Clone(h.certificates), func(name string) bool { return !slices.Contains(before, name) })
+		if len(h.certificates) != 2 || len(stale) != 1 || !strings.Contains(stale[0], "weak") {
+			t.Errorf("HAProxy had %v, and has %v", before, h.certificates)
+		}
+	})
+}
+
+type lastSnapshot struct{ atomic.Pointer[Snapshot] }
+
+func (l *lastSnapshot) Save(snapshot *Snapshot) error {
+	l.Store(snapshot)
+	return nil
+}
+
+func TestTheWarmStateIsSavedAtOnceWhenAccessNarrows(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var saved lastSnapshot
+		s, app := startSidecar(t, Config{Mirror: &saved}, appOf(0, 1)), appOf(0, 1)
+		app.Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
+		s.source.set(app)
+		s.announce("/app0")
+		if entries := saved.Load().Entries; !strings.Contains(entries[Key{Services, "app0_10000"}], "|deny|") || entries[filledKey] == "" {
+			t.Errorf("saved are %v", entries)
+		}
+	})
+}
+
+func TestAWarmServerThatLostItsStoppedCheckGetsItBackWhenItSuits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var saved lastSnapshot
+		rolling := checked(appOf(0, 1), "/new")
+		rolling.Services[0].Tasks[0].Settings = &TaskSettings{CheckPath: "/old"}
+		s := startSidecar(t, Config{Mirror: &saved}, rolling)
+		if spec := saved.Load().Backends[0].Servers[0]; spec.Check != nil {
+			t.Fatalf("a warm start would run the check of %+v", spec)
+		}
+		s.haproxy.locked(func() { s.haproxy.backends["app0_10000"].Servers[0].CheckStopped = false })
+		s.source.set(checked(appOf(0, 1), "/old"))
+		if s.announce("/app0"); checkedPaths(s.haproxy)[0] != "/old" {
+			t.Errorf("the checks ask for %v", checkedPaths(s.haproxy))
+		}
+	})
+}

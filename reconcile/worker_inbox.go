@@ -1,0 +1,95 @@
+package reconcile
+
+import (
+	"cmp"
+	"sync"
+	"time"
+)
+
+// inbox gathers what a worker has yet to see.
+type inbox struct {
+	wake signal
+	mu   sync.Mutex
+	mail
+}
+
+type mail struct {
+	update
+	// since is when the oldest event behind the update came.
+	since time.Time
+	// expected names the services of an app that is being read.
+	expected     []string
+	certificates *CertificateSet
+	// audit asks for one, and audited is the result of one.
+	audit   bool
+	audited *audit
+	force   *forcing
+}
+
+// forcing asks for held removals to be applied, once a list that began after the request is in.
+type forcing struct {
+	asked sequence
+	at    time.Time
+}
+
+// forcePatience keeps a request to force from lying in wait through an outage.
+const forcePatience = time.Minute
+
+func (i *inbox) post(write func(*mail)) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	write(&i.mail)
+	i.wake.raise()
+}
+
+func (m *mail) add(u update, since time.Time) {
+	if m.services == nil {
+		m.update = newUpdate()
+	}
+	if m.update.add(u); len(u.services) > 0 {
+		m.since = earliest(m.since, since)
+	}
+}
+
+// collect moves the mail into the desired state, and returns the evidence that goes with it.
+func (w *worker) collect() (e evidence, m mail) {
+	doubt := w.config.Liveness.Doubt()
+	if doubt != "" {
+		w.doubted = w.catalog.next()
+	}
+	// Updates are posted under the catalog's lock, so none can slip in between the mail and the evidence.
+	var listed sequence
+	e = w.catalog.evidence(func(last sequence) {
+		w.inbox.mu.Lock()
+		defer w.inbox.mu.Unlock()
+		m, w.inbox.mail, listed = w.inbox.mail, mail{}, last
+		w.inbox.wake.clear()
+	})
+	if e.doubt = doubt; doubt == "" && listed < w.doubted {
+		e.doubt = "Marathon has not been read since ZooKeeper was last in doubt"
+	}
+	if w.force = cmp.Or(m.force, w.force); w.force != nil && time.Since(w.force.at) > forcePatience {
+		w.log.Warn().Msg("the forced resync was not completed in time, and is dropped: ask again if it is still needed")
+		w.force = nil
+	}
+	e.force = w.force != nil && listed > w.force.asked
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.markDirty(w.desired.apply(m.update)...)
+	for server := range reassigned(w.guard.heldServers(), m.services, m.unserved) {
+		w.markDirty(server.service)
+	}
+	if m.certificates != nil {
+		w.desired.putCertificates(m.certificates)
+		w.markDirty(globalScope)
+	}
+	w.since, w.wantsAudit = earliest(w.since, m.since), w.wantsAudit || m.audit
+	return e, m
+}
+
+func (w *worker) markDirty(services ...string) {
+	for _, name := range services {
+		w.dirty[name] = true
+	}
+}

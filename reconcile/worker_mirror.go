@@ -1,0 +1,114 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+const mirrorInterval = time.Second
+
+// mirroring is the state of the goroutine that feeds the [Mirror], so that a slow disk delays no pass.
+type mirroring struct {
+	faults  *faultLog
+	wake    signal
+	isStale atomic.Bool
+}
+
+// noteChange has the next save take a new snapshot. With atOnce, that save does not wait for its
+// time, or a reload would bring back access that has just been taken away.
+func (m *mirroring) noteChange(atOnce bool) {
+	if m.isStale.Store(true); atOnce {
+		m.wake.raise()
+	}
+}
+
+func (w *worker) keepMirror(ctx context.Context) {
+	ticker := time.NewTicker(mirrorInterval)
+	defer ticker.Stop()
+	var snapshot *Snapshot
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done(): // One last save.
+		case <-ticker.C:
+		case <-w.mirror.wake:
+		}
+		if w.mirror.isStale.Swap(false) {
+			snapshot = cmp.Or(w.snapshot(), snapshot)
+		}
+		if snapshot != nil {
+			w.mirror.faults.note(w.config.Mirror.Save(snapshot))
+		}
+	}
+}
+
+// snapshot is nil unless HAProxy is filled, since a restarted one is empty at first.
+func (w *worker) snapshot() *Snapshot {
+	type copied struct {
+		servers  []Server
+		service  *service
+		departed map[netip.AddrPort]Task
+	}
+	w.mu.RLock()
+	o := w.haproxy.observed
+	if o == nil || !o.isFilled() {
+		w.mu.RUnlock()
+		return nil
+	}
+	snapshot, backends, names := &Snapshot{Entries: maps.Clone(o.entries)}, map[string]copied{}, map[string]string{}
+	for name, p := range w.progress {
+		names[p.alias] = name
+	}
+	for name, backend := range o.backends {
+		if owner := o.owner(name); owner != "" {
+			service := w.desired.services[cmp.Or(names[owner], owner)]
+			backends[name] = copied{slices.Clone(backend.Servers), service, maps.Clone(w.desired.departed[owner].tasks)}
+		}
+	}
+	known := w.desired.departedCertificates
+	if set := w.desired.certificates; set != nil {
+		known = slices.Concat(known, set.Certificates)
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(o.certificates))) {
+		snapshot.Certificates = append(snapshot.Certificates, findCertificate(known, name))
+	}
+	w.mu.RUnlock()
+
+	for _, name := range slices.Sorted(maps.Keys(backends)) {
+		if b, profile := backends[name], ownedProfile(snapshot.Entries[Key{Owners, name}]); profile != (Profile{}) {
+			tasks := b.service.tasksByAddress()
+			saved := SavedBackend{Name: name, Profile: profile}
+			for _, server := range b.servers {
+				task, isListed := tasks[server.Addr]
+				if !isListed {
+					task = b.departed[server.Addr]
+				}
+				if server.isServing() {
+					saved.Servers = append(saved.Servers, savedServer(server, task, profile))
+				}
+			}
+			snapshot.Backends = append(snapshot.Backends, saved)
+		}
+	}
+	return snapshot
+}
+
+// savedServer takes from the task, which may be the zero one, the options that HAProxy does not report.
+func savedServer(server Server, task Task, profile Profile) ServerSpec {
+	spec := newSpec(server.Name, server.Addr, task.Check, cmp.Or(task.Settings, &TaskSettings{}), profile.Sticky)
+	if server.ID != 0 {
+		spec.ID = spec.idIn(server.ID & slotMask)
+	}
+	if spec.Weight = server.Weight; spec.Weight == UnknownWeight {
+		spec.Weight = cmp.Or(task.Weight, DefaultWeight)
+	}
+	// A check in a file runs from the start, so one that is stopped must be left out.
+	if !server.CheckRunning {
+		spec.Check = nil
+	}
+	return spec
+}

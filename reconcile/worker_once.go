@@ -1,0 +1,185 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Result is what [Reconciler.Plan] would do, or [Reconciler.Apply] did, to one target. Its lists are
+// never nil.
+type Result struct {
+	Target     string
+	Operations []Operation
+	// Failed operations were tried, or had to be skipped, and have not taken effect.
+	Failed []Operation
+	// Held operations were kept back by the guard.
+	Held     []Operation
+	Problems []Problem
+	// Notice is as in [SourceStatus].
+	Notice string
+	// Err says why the target could not be read or brought into step.
+	Err error
+}
+
+// Plan reads the source and each target, and changes nothing. Its error is the source's.
+func (r *Reconciler) Plan(ctx context.Context) ([]Result, error) {
+	return r.once(ctx, func(w *worker, e evidence) Result {
+		out, err := w.pass(ctx, []string{globalScope}, e, true)
+		return Result{Operations: operations(out.changes), Err: err}
+	})
+}
+
+// ApplyOptions adjust [Reconciler.Apply].
+type ApplyOptions struct {
+	// Force applies what the guard would hold.
+	Force bool
+	// Wait is how long to wait for retiring servers to become idle.
+	Wait time.Duration
+}
+
+// Apply reads the source once, and brings each target into step by itself. Its error is the source's.
+func (r *Reconciler) Apply(ctx context.Context, options ApplyOptions) ([]Result, error) {
+	return r.once(ctx, func(w *worker, e evidence) Result {
+		e.force = options.Force
+		return w.converge(ctx, e, time.Now().Add(options.Wait))
+	})
+}
+
+// once reads the source, and calls each for all workers side by side.
+func (r *Reconciler) once(ctx context.Context, each func(*worker, evidence) Result) ([]Result, error) {
+	var liveness sync.WaitGroup
+	defer liveness.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	liveness.Go(func() { r.config.Liveness.Run(ctx, func(string) {}) })
+
+	if r.config.CertDir != "" {
+		set, err := ReadCertificates(r.config.CertDir)
+		if err != nil {
+			return nil, err
+		}
+		r.post(func(m *mail) { m.certificates = &set })
+	}
+	if err := r.feed.list(ctx, r.catalog.next(), time.Time{}); err != nil {
+		return nil, err
+	}
+	r.config.Liveness.Settle(ctx)
+	var ids []string
+	for _, app := range r.catalog.judged() {
+		ids = append(ids, app.ID)
+	}
+	r.catalog.rejudge(ids, time.Time{})
+
+	results, ownProblems := make([]Result, len(r.workers)), r.catalog.problems()
+	var targets sync.WaitGroup
+	for i, w := range r.workers {
+		targets.Go(func() {
+			e, _ := w.collect()
+			result := each(w, e)
+			status := w.status()
+			result.Target, result.Notice, result.Failed = status.Name, e.noServices, append([]Operation{}, result.Failed...)
+			result.Held, result.Problems = status.Held, sortProblems(slices.Concat(ownProblems, status.Problems))
+			results[i] = result
+		})
+	}
+	targets.Wait()
+	return results, nil
+}
+
+// converge makes passes until one finds nothing left but servers that drain. That last pass, on a
+// fresh connection, is the proof that the others took effect in the process that serves now. A second
+// round is needed only when the first fails, frees a spare, meets another pacer, or has no effect.
+func (w *worker) converge(ctx context.Context, e evidence, waitUntil time.Time) (result Result) {
+	book := ledger{operations: []Operation{}}
+	for tries := 0; ; {
+		out, err := w.pass(ctx, []string{globalScope}, e, false)
+		isUnsettled := err == nil && book.enter(out.changes, tries == maxTries-1)
+		if result.Err = err; err != nil {
+			w.fail(err, w.haproxy.retry.afterFailure(maxRetry))
+		}
+		if isUnsettled || err != nil {
+			tries++
+		} else if len(out.changes) == 0 || time.Now().After(waitUntil) {
+			break
+		}
+		// An HAProxy that has never answered is not waited for.
+		if tries == maxTries || err != nil && (w.haproxy.observed == nil || ctx.Err() != nil) {
+			break
+		}
+		if !isUnsettled || w.hasFailures() {
+			w.awaitRetry(ctx)
+		}
+	}
+
+	result.Operations = slices.DeleteFunc(book.operations, func(op Operation) bool {
+		if op.Op != "" && op.Error != "" {
+			result.Failed = append(result.Failed, op)
+		}
+		return op.Op == "" || op.Error != ""
+	})
+	if failed := result.Failed; result.Err == nil && len(failed) > 0 {
+		result.Err = fmt.Errorf("%d operations failed, first %s on %s: %s", len(failed), failed[0].Op, failed[0].Service, failed[0].Error)
+	}
+	return result
+}
+
+// awaitRetry waits until the first retry is due.
+func (w *worker) awaitRetry(ctx context.Context) {
+	at := w.haproxy.retry.at
+	if at.IsZero() {
+		for _, p := range w.progress {
+			at = earliest(at, p.retry.at)
+		}
+	}
+	select {
+	case <-ctx.Done():
+	case <-time.After(time.Until(at)):
+	}
+}
+
+// ledger lists each operation once, however many passes tried it.
+type ledger struct {
+	operations []Operation
+	// identities is in step with operations, whose failures may have been struck out.
+	identities []*change
+}
+
+// enter takes in a pass, and reports whether it did more than go on with draining.
+func (l *ledger) enter(changes []*change, isLast bool) (unsettled bool) {
+	wasDraining := make([]bool, len(l.operations))
+	for i, op := range l.operations {
+		wasDraining[i], l.operations[i].Draining = op.Draining, false
+		if op.Error != "" {
+			l.operations[i].Op = "" // A failure that is no longer planned is no failure.
+		}
+	}
+	if len(changes) == 0 {
+		return false
+	}
+	position := make(map[Operation]int, len(l.identities))
+	for i, c := range l.identities {
+		position[c.identity()] = i
+	}
+	l.operations = slices.Grow(l.operations, len(changes))
+	for _, c := range changes {
+		op := c.operation()
+		at, isRepeat := position[c.identity()]
+		if isRepeat {
+			op.Reason = l.operations[at].Reason
+		} else {
+			at = len(l.operations)
+			l.operations, l.identities = append(l.operations, op), append(l.identities, c)
+		}
+		if !isRepeat || !wasDraining[at] || op.Error != "" {
+			unsettled = true
+			if isLast && c.err == nil {
+				op.Error = "HAProxy accepts it, but keeps differing: check that nothing else is changing HAProxy"
+			}
+		}
+		l.operations[at] = op
+	}
+	return unsettled
+}

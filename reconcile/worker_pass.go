@@ -1,0 +1,184 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// outcome is what one pass found and did.
+type outcome struct {
+	plan
+	// isFull is set if the scope is everything.
+	isFull bool
+	scope  []string
+	held   []*change
+	// lost holds the removals that a restart had made already, and that the guard has let stand.
+	lost []*change
+	// last is what the pass has replaced in the worker's progress.
+	last map[string]progress
+}
+
+// progress is what the last pass over a service left to do or to report.
+type progress struct {
+	problems []Problem
+	// unfinished holds the operations that failed or are draining.
+	held, unfinished []Operation
+	retry            retry
+	// draining says since when each retiring server or backend has been too busy to delete.
+	draining map[serverKey]time.Time
+	alias    string
+}
+
+// pass brings some services into step. With dry, it only plans.
+func (w *worker) pass(ctx context.Context, services []string, e evidence, dry bool) (out outcome, err error) {
+	start, err := w.connect(ctx)
+	if err != nil {
+		return out, err
+	}
+	defer start.drop()
+	past := history{overdue: w.overdue()}
+	if out, err = w.readAndPlan(ctx, start, services, &past); err != nil {
+		return out, err
+	}
+	out.plan, out.held = w.guard.filter(time.Now(), e, out.plan, w.desired, w.haproxy.observed, out.scope, past)
+	out.changes = slices.DeleteFunc(out.changes, func(c *change) bool {
+		if len(c.steps) == 0 {
+			out.lost = append(out.lost, c)
+		}
+		return len(c.steps) == 0
+	})
+	if !dry {
+		(&applier{worker: w, session: start.session}).apply(ctx, out.changes)
+		w.guard.remember(time.Now(), slices.Concat(out.changes, out.lost), w.haproxy.state == filling)
+	}
+	w.locked(func() { out.last = w.settle(out) })
+	if !dry && w.isFilled(e, out) {
+		err = w.markFilled(ctx, start.session)
+	}
+	return out, err
+}
+
+// settle records what a pass has left of each service in its scope, and returns what was there.
+func (w *worker) settle(out outcome) map[string]progress {
+	last := map[string]progress{}
+	if out.isFull {
+		last, w.progress = w.progress, last
+	}
+	for _, name := range out.scope {
+		if p, exists := w.progress[name]; exists {
+			last[name] = p
+			delete(w.progress, name)
+		}
+	}
+	edit := func(name string, change func(*progress)) {
+		p := w.progress[name]
+		change(&p)
+		w.progress[name] = p
+	}
+	for name, problems := range out.problems {
+		edit(name, func(p *progress) { p.problems, p.alias = problems, out.aliases[name] })
+	}
+	for _, c := range out.held {
+		edit(c.Service, func(p *progress) { p.held = append(p.held, c.Operation) })
+	}
+	for _, c := range out.changes {
+		if c.err != nil {
+			edit(c.Service, func(p *progress) { p.noteUnfinished(c, last[c.Service]) })
+		}
+	}
+
+	h, letGo := &w.haproxy, map[string]map[netip.AddrPort]bool{}
+	for _, c := range slices.Concat(out.lost, out.changes) {
+		if h.owed[c.Service] != nil && c.Op == OpRemoveServer && c.loss != lossNone {
+			addrs := letGo[c.Service]
+			setIn(&addrs, c.server.Addr, true)
+			letGo[c.Service] = addrs
+		}
+	}
+	for _, name := range out.scope {
+		held, hasFailed := w.guard.holds[name], w.progress[name].retry.failures > 0
+		// A held service that has found no backend stays owed.
+		h.settle(name, !hasFailed && (held == nil || h.observed.bound(name) != ""), letGo[name])
+		if !hasFailed {
+			w.desired.forgetDeparted(name, held)
+		}
+		if audited := h.observed.touched; audited != nil {
+			audited.services[name] = true
+		}
+	}
+	h.retry = retry{}
+	w.record.Filled, w.record.LastAttempt = w.record.Filled || out.isFull, time.Now()
+	if !slices.ContainsFunc(out.changes, (*change).hasFailed) {
+		w.record.LastSuccess = w.record.LastAttempt
+	}
+	return last
+}
+
+// noteUnfinished takes in a change that failed or is draining, and decides when to try it again.
+func (p *progress) noteUnfinished(c *change, last progress) {
+	p.unfinished = append(p.unfinished, c.operation())
+	if c.hasFailed() {
+		p.retry = last.retry.afterFailure(maxRetry)
+		return
+	}
+	key := serverKey{c.backend, c.Server}
+	since := earliest(last.draining[key], time.Now())
+	if setIn(&p.draining, key, since); p.retry.failures == 0 {
+		p.retry.at = earliest(p.retry.at, whileDraining(since).at)
+	}
+}
+
+func (w *worker) hasFailures() bool {
+	for _, p := range w.progress {
+		if p.retry.failures > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// overdue names the servers that have been draining for longer than they may.
+func (w *worker) overdue() (overdue map[serverKey]bool) {
+	if w.config.DrainTimeout == 0 {
+		return nil
+	}
+	for _, p := range w.progress {
+		for key, since := range p.draining {
+			setIn(&overdue, key, time.Since(since) >= w.config.DrainTimeout)
+		}
+	}
+	return overdue
+}
+
+// isFilled reports whether a pass has given a new process all that it should serve. A few services,
+// or a certificate, that HAProxy keeps refusing must not keep all the others from their clients.
+func (w *worker) isFilled(e evidence, out outcome) bool {
+	h, certificates := &w.haproxy, w.desired.certificates
+	if h.state != filling || !e.hasList && !h.wasFilled || w.config.CertDir != "" && (certificates == nil || certificates.unread && !h.wasFilled) {
+		return false
+	}
+	failing := 0
+	for name, p := range w.progress {
+		if p.retry.failures > 0 && p.retry.failures < maxTries {
+			return false
+		}
+		failing += int(bit(p.retry.failures > 0 && name != globalScope))
+	}
+	return 2*failing < len(out.scope)
+}
+
+// markFilled records in HAProxy itself that it is filled, so that it can say so without pacer.
+func (w *worker) markFilled(ctx context.Context, session Session) error {
+	o, mark := w.haproxy.observed, Command{Verb: AddEntry, Key: filledKey, Value: "1"}
+	if o.facts != nil && !o.isFilled() {
+		if err := session.Send(ctx, []Command{mark})[0]; err != nil {
+			return fmt.Errorf("recording that HAProxy is filled: %w", err)
+		}
+		w.locked(func() { o.record(mark) })
+	}
+	w.locked(func() { w.haproxy.state, w.haproxy.wasFilled = inStep, false })
+	return nil
+}

@@ -1,0 +1,193 @@
+package reconcile
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+)
+
+const (
+	// A scope of more than manyServices, and of more than a quarter of all, is cheaper to read whole.
+	manyServices = 64
+	// maxPrefetchAge is how old a read of HAProxy may be and still count as the pass's own.
+	maxPrefetchAge = 50 * time.Millisecond
+)
+
+// read asks HAProxy, and adopts the answer. It fails if a part was read from a new process.
+func (w *worker) read(ctx context.Context, session Session, query Query) error {
+	r, err := read(ctx, session, query)
+	if err == nil && w.adopt(r) && !query.All {
+		return errNewProcess
+	}
+	return err
+}
+
+func (w *worker) adopt(r reading) (isNewProcess bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if isNewProcess = w.haproxy.adopt(r); isNewProcess {
+		for name, p := range w.progress {
+			w.progress[name] = progress{problems: p.problems, held: p.held} // The failures were the last process's.
+		}
+		w.log.Info().Msg("HAProxy was restarted or reloaded: refilling it")
+		w.markDirty(globalScope)
+	}
+	return isNewProcess
+}
+
+// readOnce is read on a connection of its own.
+func (w *worker) readOnce(ctx context.Context, query Query) error {
+	session, err := w.target.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer session.Close()
+	return w.read(ctx, session, query)
+}
+
+// readAndPlan reads as little of HAProxy as will do, and plans. It completes past, which a read may change.
+func (w *worker) readAndPlan(ctx context.Context, start prefetch, services []string, past *history) (outcome, error) {
+	h := &w.haproxy
+	planned := func(scope []string, isFull bool) outcome {
+		past.owed = h.owed
+		return outcome{plan: diff(w.desired, h.observed, scope, *past), scope: scope, isFull: isFull}
+	}
+	needsAll := func(name string) bool { return name == globalScope || h.owed[name] != nil }
+	var scope []string
+	if h.state == inStep && len(services) <= max(manyServices, len(w.desired.services)/4) {
+		scope = widen(w.desired, h.observed, services)
+	}
+	if scope == nil || slices.ContainsFunc(scope, needsAll) {
+		if err := w.read(ctx, start.session, Query{All: true}); err != nil {
+			return outcome{}, err
+		}
+		delete(w.dirty, globalScope)
+		scope = everything(h.observed, maps.Keys(w.desired.services), maps.Keys(w.desired.departed), maps.Keys(w.guard.holds), maps.Keys(h.owed))
+		return planned(scope, true), nil
+	}
+
+	if !slices.ContainsFunc(scope, func(name string) bool { return h.observed.bound(name) == "" }) {
+		if !slices.Equal(scope, start.scope) {
+			if err := w.readServers(ctx, start.session, scope); err != nil {
+				return outcome{}, err
+			}
+		}
+		if out := planned(scope, false); onlyMovesServers(out.changes) {
+			return out, nil
+		}
+	}
+	scope, err := w.readServices(ctx, start.session, scope)
+	if err != nil {
+		return outcome{}, err
+	}
+	return planned(scope, false), nil
+}
+
+// prefetch is an open session that has just read the servers of some services.
+type prefetch struct {
+	session Session
+	scope   []string
+	at      time.Time
+}
+
+func (p *prefetch) drop() {
+	if p.session != nil {
+		_ = p.session.Close()
+	}
+	*p = prefetch{}
+}
+
+// readAhead reads the servers of some services while the source is still being asked about their
+// app. It leaves any failure for the pass itself to meet.
+func (w *worker) readAhead(ctx context.Context, services []string) {
+	w.ahead.drop()
+	session, err := w.target.Connect(ctx)
+	if err != nil {
+		return
+	}
+	w.ahead = prefetch{session: session, scope: widen(w.desired, w.haproxy.observed, services)}
+	err = w.readServers(ctx, session, w.ahead.scope)
+	if w.ahead.at = time.Now(); err != nil {
+		w.ahead.drop()
+	}
+}
+
+// connect returns what was read ahead if it is fresh, or else a session that has read nothing.
+func (w *worker) connect(ctx context.Context) (prefetch, error) {
+	if ahead := w.ahead; ahead.session != nil && w.haproxy.state == inStep && time.Since(ahead.at) < maxPrefetchAge {
+		w.ahead = prefetch{}
+		return ahead, nil
+	}
+	w.ahead.drop()
+	session, err := w.target.Connect(ctx)
+	return prefetch{session: session}, err
+}
+
+// readServers reads all that a change of tasks depends on: the servers, and who owns the spares.
+func (w *worker) readServers(ctx context.Context, session Session, scope []string) error {
+	var query Query
+	for _, name := range scope {
+		for _, backend := range w.haproxy.observed.backendsOf(name) {
+			query.Servers = append(query.Servers, backend)
+			if isSpare(backend) {
+				query.Entries = append(query.Entries, Key{Owners, backend})
+			}
+		}
+	}
+	return w.read(ctx, session, query)
+}
+
+// readServices reads everything that some services have or ask for, and returns their scope. What it
+// reads may point to more, such as a backend that another pacer has made, so it follows such leads.
+func (w *worker) readServices(ctx context.Context, session Session, services []string) ([]string, error) {
+	seenBackends, seenKeys := map[string]bool{}, map[Key]bool{}
+	for {
+		scope := widen(w.desired, w.haproxy.observed, services)
+		var query Query
+		for _, name := range scope {
+			backends, keys := w.footprint(name)
+			query.Backends = appendUnseen(query.Backends, backends, seenBackends)
+			query.Entries = appendUnseen(query.Entries, keys, seenKeys)
+		}
+		if len(query.Backends)+len(query.Entries) == 0 {
+			return scope, nil
+		}
+		if err := w.read(ctx, session, query); err != nil {
+			return nil, err
+		}
+		services = scope
+	}
+}
+
+// footprint lists the backends and entries that bear on a service.
+func (w *worker) footprint(name string) (backends []string, keys []Key) {
+	o := w.haproxy.observed
+	backends = append(o.backendsOf(name), name)
+	if o.facts == nil {
+		return backends, nil
+	}
+	if bound := firstField(o.entries[Key{Services, name}]); o.isManaged(bound) {
+		backends = append(backends, bound)
+	}
+	keys = append(slices.Clone(o.keys[name]), Key{Services, name})
+	for _, backend := range backends {
+		keys = append(keys, Key{Owners, backend}, Key{Checks, backend})
+	}
+	if s := w.desired.services[name]; s != nil {
+		keys = append(keys, allowKeys(name, s.Allow)...)
+		for _, route := range s.Routes {
+			keys = append(keys, route.key)
+		}
+	}
+	return backends, keys
+}
+
+func appendUnseen[T comparable](list, items []T, seen map[T]bool) []T {
+	for _, item := range items {
+		if !seen[item] {
+			seen[item], list = true, append(list, item)
+		}
+	}
+	return list
+}

@@ -1,0 +1,83 @@
+package reconcile
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+// status is derived from the worker's state, and steers nothing.
+func (w *worker) status() TargetStatus {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	h, status := &w.haproxy, w.record
+	status.State, status.Ready, status.Error = h.state.String(), h.isReady(), w.faults.current()
+	status.Held, status.Unfinished = []Operation{}, []Operation{}
+	for _, name := range slices.Sorted(maps.Keys(w.progress)) {
+		p := w.progress[name]
+		status.Held, status.Unfinished = append(status.Held, p.held...), append(status.Unfinished, p.unfinished...)
+		status.Problems = append(status.Problems, p.problems...)
+	}
+	status.Problems = sortProblems(status.Problems)
+	status.Converged = h.state == inStep && len(status.Held) == 0 && !w.hasFailures()
+	if o := h.observed; o != nil {
+		status.Version, status.Can, status.Layout = o.process.Version, o.process.Can, layoutStatus(o)
+	}
+	return status
+}
+
+func layoutStatus(o *observed) *LayoutStatus {
+	if o.facts == nil {
+		return nil
+	}
+	status := &LayoutStatus{
+		Format: o.facts.format, Dynamic: o.facts.dynamic, FirstServicePort: o.facts.firstPort, LastServicePort: o.facts.lastPort,
+		Spares: map[string]SpareCount{},
+	}
+	for profile, names := range o.spares {
+		count := SpareCount{Total: len(names)}
+		for _, name := range names {
+			count.Free += int(bit(o.isFreeSpare(name)))
+		}
+		status.Spares[profile.String()] = count
+	}
+	return status
+}
+
+// report tells the log and the observer what is new in a pass.
+func (w *worker) report(out outcome, began time.Time) {
+	w.faults.note(nil)
+	repeats, wasHeld := map[Operation]bool{}, false
+	for _, p := range out.last {
+		for _, op := range p.unfinished {
+			repeats[op.identity()] = true
+		}
+		wasHeld = wasHeld || len(p.held) > 0
+	}
+	pass := Pass{Target: w.target.String(), Full: out.isFull, Duration: time.Since(began), Operations: make([]Operation, 0, len(out.changes))}
+	for _, c := range out.changes {
+		if op := c.operation(); c.err == nil || !repeats[op.identity()] {
+			pass.Operations = append(pass.Operations, op)
+			pass.Drift += int(bit(w.drifted[op.Service] && op.Error == ""))
+		}
+	}
+	if !w.since.IsZero() && len(pass.Operations) > 0 {
+		pass.Latency = time.Since(w.since)
+	}
+	w.since = time.Time{}
+	clear(w.drifted)
+
+	logOperations(w.log, pass.Operations)
+	for _, name := range slices.Sorted(maps.Keys(out.problems)) {
+		logProblems(w.log, out.last[name].problems, out.problems[name])
+	}
+	switch {
+	case wasHeld && len(w.guard.holds) == 0:
+		w.log.Info().Msg("no removals are held any more")
+	case !wasHeld && len(out.held) > 0:
+		w.log.Warn().Int("operations", len(out.held)).Str("reason", out.held[0].Reason).Msg("removals are held")
+	}
+	if observe := w.config.OnPass; observe != nil {
+		observe(pass)
+	}
+}

@@ -1,0 +1,312 @@
+package reconcile
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/rs/zerolog"
+)
+
+// sidecar is a running reconciler on synctest's clock, where a sleep takes no time and ends only
+// once everything else has come to rest.
+type sidecar struct {
+	*Reconciler
+	t       *testing.T
+	source  *fakeSource
+	haproxy *fakeHAProxy
+}
+
+func startSidecar(t *testing.T, config Config, apps ...App) *sidecar {
+	t.Helper()
+	if config.Source == nil {
+		config.Source = &fakeSource{apps: apps}
+	}
+	if config.Targets == nil {
+		config.Targets = []Target{newFake(true, 0)}
+	}
+	r, err := New(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { r.Run(ctx) })
+	t.Cleanup(func() {
+		stop()
+		running.Wait()
+	})
+	s := &sidecar{r, t, config.Source.(*fakeSource), config.Targets[0].(*fakeHAProxy)}
+	s.after(time.Second)
+	return s
+}
+
+func (s *sidecar) after(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+// announce spaces events too widely to be a burst.
+func (s *sidecar) announce(app string) {
+	s.after(5 * time.Millisecond)
+	s.source.watcher.Changed(app)
+	synctest.Wait()
+}
+
+func (s *sidecar) wantServing(want int, when string) {
+	s.t.Helper()
+	if got := s.haproxy.serving(); got != want {
+		s.t.Fatalf("%s: %d servers serve, want %d", when, got, want)
+	}
+}
+
+func TestAnEventReadsOnlyItsAppAndTakesNoTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		apps := appsOf(50, 2)
+		s := startSidecar(t, Config{}, apps...)
+		s.source.set(slices.Concat(apps[:7], []App{appOf(7, 3)}, apps[8:])...)
+		lists := s.source.lists
+		s.haproxy.locked(func() { s.haproxy.queries, s.haproxy.sent = nil, nil })
+
+		s.announce("/app7")
+		s.wantServing(101, "at the moment of the event")
+		if s.source.lists != lists || !slices.Equal(s.source.fetches, []string{"/app7"}) {
+			t.Errorf("read %v and %d lists", s.source.fetches, s.source.lists-lists)
+		}
+		if got := fmt.Sprint(s.haproxy.queries); got != fmt.Sprint([]Query{{Servers: []string{"app7_10000"}}}) || len(s.haproxy.sent) != 2 {
+			t.Errorf("asked HAProxy %s, and sent %v", got, s.haproxy.sent)
+		}
+	})
+}
+
+func TestAReadMadeDuringTheFetchCountsOnlyWhileItIsFresh(t *testing.T) {
+	for delay, reads := range map[time.Duration]int{maxPrefetchAge / 2: 1, 2 * maxPrefetchAge: 2} {
+		synctest.Test(t, func(t *testing.T) {
+			s := startSidecar(t, Config{}, appOf(0, 2))
+			s.source.set(appOf(0, 3))
+			s.source.locked(func() { s.source.inFlight = func() { time.Sleep(delay) } })
+			s.haproxy.locked(func() { s.haproxy.queries = nil })
+			s.announce("/app0")
+			var early int
+			s.haproxy.locked(func() { early = len(s.haproxy.queries) })
+			s.after(delay)
+			if s.wantServing(3, "as the fetch ends"); early != 1 || len(s.haproxy.queries) != reads {
+				t.Errorf("with a fetch of %s: %d reads during it, and in all %v", delay, early, s.haproxy.queries)
+			}
+		})
+	}
+}
+
+func TestABurstIsMerged(t *testing.T) {
+	for _, apps := range []int{1, 100, 1000} {
+		synctest.Test(t, func(t *testing.T) {
+			s := startSidecar(t, Config{}, appsOf(apps, 1)...)
+			s.source.set(appsOf(apps, 2)...)
+			for i := range 1000 {
+				s.source.watcher.Changed(fmt.Sprintf("/app%d", i%apps))
+				s.after(990 * time.Microsecond)
+			}
+			s.after(burstQuiet)
+			s.wantServing(2*apps, "just after the burst")
+			if fetches := len(s.source.fetches); fetches > apps+burstEvents {
+				t.Errorf("%d fetches for %d apps", fetches, apps)
+			}
+		})
+	}
+}
+
+func TestAReadInFlightCannotBringBackAnEndedTask(t *testing.T) {
+	for _, app := range []string{"/app0", ""} {
+		synctest.Test(t, func(t *testing.T) {
+			s := startSidecar(t, Config{}, appOf(0, 3))
+			s.source.locked(func() { s.source.inFlight = func() { time.Sleep(time.Second) } })
+			s.announce(app)
+			s.source.set(appOf(0, 2))
+			s.source.watcher.Ended("/app0", taskOf(0, 2).ID)
+			synctest.Wait()
+			s.wantServing(2, "at the moment of the event")
+			s.haproxy.locked(func() { s.haproxy.sent = nil })
+			if s.after(5 * time.Second); len(s.haproxy.sent) > 0 {
+				t.Errorf("the stale reply caused %v", s.haproxy.sent)
+			}
+		})
+	}
+}
+
+func TestAStaleListCannotUndoALaterRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{}, appOf(0, 1), appOf(1, 2))
+		s.source.locked(func() { s.source.inFlight = func() { time.Sleep(time.Second) } })
+		s.announce("")
+		s.source.set(appOf(0, 1), appOf(2, 4))
+		s.announce("/app1")
+		s.announce("/app2")
+		s.after(5 * time.Second)
+		s.wantServing(5, "after the stale list")
+	})
+}
+
+func TestASourceWithNoStreamIsPolled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{Source: &fakeSource{apps: appsOf(1, 1), polled: true}})
+		s.source.set(appOf(0, 2))
+		s.after(5 * time.Second)
+		s.wantServing(2, "one poll later")
+	})
+}
+
+func TestRecheckReadsAgainWithNoEvent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		waiting := appOf(0, 1)
+		waiting.Recheck = true
+		s := startSidecar(t, Config{}, waiting)
+		s.source.set(appOf(0, 2))
+		s.after(recheckInterval)
+		s.wantServing(2, "one interval later")
+	})
+}
+
+func TestDriftIsRepairedAndCountedWhileTheSourceIsDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var drift atomic.Int64
+		s := startSidecar(t, Config{OnPass: func(p Pass) { drift.Add(int64(p.Drift)) }}, appsOf(3, 2)...)
+		s.source.locked(func() { s.source.err = errors.New("down") })
+		s.haproxy.locked(func() {
+			s.haproxy.backends["app1_10000"].Servers[0].Maint = true
+			delete(s.haproxy.entries, hostRoute("app2.test").key)
+		})
+		s.after(30 * time.Second)
+		s.wantServing(6, "after a resync")
+		if got := planOnce(t, s.haproxy, appsOf(3, 2)...).Operations; len(got) > 0 || drift.Load() != 2 {
+			t.Errorf("%d repairs, and still to do: %v", drift.Load(), got)
+		}
+	})
+}
+
+func TestARestartedHAProxyIsRefilledWithinHalfASecond(t *testing.T) {
+	for _, outage := range []time.Duration{0, time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			s := startSidecar(t, Config{}, appsOf(3, 2)...)
+			s.source.locked(func() { s.source.err = errors.New("down") })
+			s.haproxy.locked(func() { s.haproxy.down = true })
+			s.after(outage)
+			s.haproxy.restart()
+			s.haproxy.locked(func() { s.haproxy.down = false })
+			s.after(500 * time.Millisecond)
+			s.wantServing(6, "after the restart")
+		})
+	}
+}
+
+func TestAHungTargetDelaysNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hung, thaw := newFake(false, 4), make(chan struct{})
+		hung.before = func() error { <-thaw; return nil }
+		s := startSidecar(t, Config{Targets: []Target{newFake(true, 0), hung}}, appOf(0, 1))
+		s.source.set(appOf(0, 3))
+		s.announce("/app0")
+		s.wantServing(3, "while the other hangs")
+		close(thaw)
+		if s.after(time.Second); hung.serving() != 3 {
+			t.Errorf("the other caught up with %d servers", hung.serving())
+		}
+	})
+}
+
+func TestABusyServerIsRetriedAndCutOnlyWhenOverdue(t *testing.T) {
+	for timeout, want := range map[time.Duration]int{0: 2, time.Minute: 1} {
+		synctest.Test(t, func(t *testing.T) {
+			s := startSidecar(t, Config{DrainTimeout: timeout}, appOf(0, 2))
+			servers := func() (n int) {
+				s.haproxy.locked(func() { n = len(s.haproxy.backends["app0_10000"].Servers) })
+				return n
+			}
+			s.haproxy.locked(func() { s.haproxy.busy["127_1_0_0_31001"] = true })
+			s.source.set(appOf(0, 1))
+			s.announce("/app0")
+			s.after(59 * time.Second)
+			s.wantServing(1, "while it drains")
+			if status := s.Status().Targets[0]; servers() != 2 || !status.Converged || !status.Unfinished[0].Draining {
+				t.Fatalf("%d servers, status %+v", servers(), status)
+			}
+			if s.after(3 * time.Second); servers() != want {
+				t.Fatalf("%d servers with the timeout %s, want %d", servers(), timeout, want)
+			}
+			s.haproxy.locked(func() { clear(s.haproxy.busy) })
+			if s.after(time.Second); servers() != 1 {
+				t.Errorf("the idle server is still there")
+			}
+		})
+	}
+}
+
+func TestAFreedSpareGoesToTheServiceThatWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{Targets: []Target{newFake(false, 1)}}, appOf(0, 1), appOf(1, 3))
+		if got := codes(s.Status().Targets[0].Problems); !slices.Equal(got, []string{"/app1 no-spare-backend"}) {
+			t.Fatalf("problems: %v", got)
+		}
+		s.source.set(appOf(1, 3))
+		s.announce("/app0")
+		s.wantServing(3, "once the spare is free")
+
+		renamed := appOf(1, 2)
+		renamed.Services[0].Name = "app1_10001"
+		s.source.set(renamed)
+		s.announce("/app1")
+		s.wantServing(2, "after one pass both frees the spare and needs it")
+	})
+}
+
+func TestLogsAreSilentWhenIdleAndFoldRepeats(t *testing.T) {
+	var log bytes.Buffer
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{Log: zerolog.New(zerolog.SyncWriter(&log))}, appOf(0, 1))
+		log.Reset()
+		if s.after(10 * time.Minute); log.Len() > 0 {
+			t.Fatalf("logged while idle: %s", &log)
+		}
+		s.haproxy.locked(func() { s.haproxy.down = true })
+		s.after(50 * time.Second)
+		s.haproxy.locked(func() { s.haproxy.down = false })
+		s.after(time.Second)
+	})
+	lines := strings.Split(strings.TrimSpace(log.String()), "\n")
+	if len(lines) != 2 || !strings.Contains(lines[0], "HAProxy is down") || !strings.Contains(lines[1], "works again") {
+		t.Errorf("want one line for the fault and one for the recovery:\n%s", &log)
+	}
+}
+
+func TestARefillKeepsTheVerdictsThatOnlyHAProxyHad(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newFake(true, 0)
+		forceApply(t, h, appOf(0, 2))
+		s := startSidecar(t, Config{Targets: []Target{h}}, withState(appOf(0, 3), Unknown, 0))
+		h.restart()
+		s.after(time.Second)
+		s.wantServing(2, "after the restart")
+	})
+}
+
+func TestManyRechecksBecomeAPoll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		apps := appsOf(200, 1)
+		for i := range apps {
+			apps[i].Recheck = true
+		}
+		s := startSidecar(t, Config{}, apps...)
+		s.source.set(appsOf(200, 2)...)
+		s.after(5 * time.Second)
+		if s.wantServing(400, "one poll later"); len(s.source.fetches) > 0 {
+			t.Errorf("%d apps were fetched singly", len(s.source.fetches))
+		}
+	})
+}
