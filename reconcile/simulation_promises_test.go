@@ -1,0 +1,392 @@
+package reconcile
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+)
+
+// promises is the simulation's oracle. It follows requests through the fake's maps, as HAProxy
+// would, and uses none of the planner's code.
+type promises struct {
+	// promised holds, by host, the tasks that were served when the episode began and have not changed
+	// since. Nothing but force may take those away: no lie, no fault and no restart.
+	promised map[Key]map[netip.AddrPort]bool
+	// neverEmpty holds the hosts whose apps have had a good task throughout. If its value is set, a task
+	// was replaced then, and a reply that comes too late after that may leave the host with none.
+	neverEmpty map[Key]time.Time
+	// owners lists the apps that have had each address, and wasOpen those that have ever had no allow list.
+	owners  map[netip.AddrPort][]int
+	wasOpen map[int]bool
+
+	// failures counts the commands that have failed in this HAProxy process.
+	failures  int
+	isWarm    bool
+	wasForced bool
+	counts
+	endings []time.Time
+}
+
+// counts are those of one episode.
+type counts struct{ lists, fetches, events, reasonsToList, reads, commands int }
+
+func (s *simulation) forgetPromises() { s.promised, s.neverEmpty = nil, nil }
+
+func (s *simulation) forgetApp(a *simulatedApp) {
+	delete(s.promised, a.host())
+	delete(s.neverEmpty, a.host())
+}
+
+// noteChurn takes back the routes of an app that has no task to keep them: an event, and then a reply
+// that the app does not exist, is how Marathon reports an app's end.
+func (s *simulation) noteChurn(a *simulatedApp) {
+	if a != nil && s.lie != honest && len(s.promised[a.host()]) == 0 {
+		s.forgetApp(a)
+	}
+}
+
+func (s *simulation) forgetLastTask(a *simulatedApp) { delete(s.neverEmpty, a.host()) }
+
+func (s *simulation) forgetTask(addr netip.AddrPort) {
+	for host, addrs := range s.promised {
+		if addrs[addr] && len(addrs) == 1 {
+			delete(s.promised, host)
+		}
+		delete(addrs, addr)
+	}
+}
+
+func (s *simulation) forgetAddress(addr netip.AddrPort) {
+	s.forgetTask(addr)
+	s.neverEmpty = nil
+}
+
+func (s *simulation) noteReplacement(a *simulatedApp) {
+	if at, isPromised := s.neverEmpty[a.host()]; isPromised && at.IsZero() {
+		s.neverEmpty[a.host()] = time.Now()
+	} else {
+		delete(s.neverEmpty, a.host())
+	}
+}
+
+func (s *simulation) noteRedefined(a *simulatedApp) {
+	// Two pacers that have read different definitions undo each other's work until both have read the last.
+	if a.isBad || len(s.pacers) > 1 || s.lie == noVerdicts || s.lie == unreadable {
+		s.forgetApp(a)
+	}
+}
+
+func (s *simulation) noteForce() {
+	if s.wasForced = true; s.lie != honest && s.lie != failing {
+		s.forgetPromises()
+	}
+	s.noteReasonToList()
+}
+
+// limitPromises takes back those that a lie rightly breaks.
+func (s *simulation) limitPromises() {
+	s.counts, s.wasForced = counts{}, false
+	if s.lie != honest || len(s.pacers) > 1 {
+		s.neverEmpty = nil
+	}
+	victim := (&simulatedApp{number: s.victim}).host()
+	missing, spared := s.promisedTasks()-len(s.promised[victim]), len(s.promised[victim])
+	switch {
+	case s.lie == oneMissing:
+		delete(s.promised, victim)
+	case s.lie == mostMissing && (missing < simulatedGuard.MinServers+2 || missing <= spared+6):
+		s.forgetPromises()
+	case s.lie == mostMissing:
+		maps.DeleteFunc(s.promised, func(_ Key, addrs map[netip.AddrPort]bool) bool { return len(addrs) == 0 })
+	}
+}
+
+func (s *simulation) promisedTasks() (count int) {
+	for _, addrs := range s.promised {
+		count += len(addrs)
+	}
+	return count
+}
+
+func (s *simulation) noteNewProcess(isWarm bool) {
+	s.failures, s.isWarm = 0, isWarm
+	s.noteRestart()
+}
+
+// noteRestart takes back the promises if, with Marathon lying, nobody is left who knows them.
+func (s *simulation) noteRestart() {
+	isKnown := slices.ContainsFunc(s.pacers, func(p *simulatedPacer) bool { return p.knowsPromised })
+	if !isKnown && s.lie != honest && s.broken(s.haproxy.routes()) != "" {
+		s.forgetPromises()
+	}
+}
+
+func (s *simulation) noteAsked(id string) {
+	if id == "" {
+		s.lists++
+	} else {
+		s.fetches++
+	}
+}
+
+func (s *simulation) noteEvent()        { s.events++ }
+func (s *simulation) noteReasonToList() { s.reasonsToList++ }
+func (s *simulation) noteEnding()       { s.endings = append(s.endings, time.Now()) }
+
+func (s *simulation) noteRead(p *simulatedPacer, query Query) {
+	p.read, s.haproxy.queries = s.haproxy.fakeProcess, nil
+	if !reflect.DeepEqual(query, Query{}) {
+		s.reads++
+		s.logf("pacer %d reads process %s: all %v, %v %v", p.index, p.read.id, query.All, query.Servers, query.Backends)
+	}
+	p.knowsPromised = p.knowsPromised || query.All && s.broken(s.haproxy.routes()) == ""
+}
+
+// broken describes a promised route or task that is not served, or is empty if there is none.
+func (s *simulation) broken(routes map[Key]destination) string {
+	for _, host := range slices.SortedFunc(maps.Keys(s.promised), compareKeys) {
+		d, exists := routes[host]
+		if !exists {
+			return host.Name + " has no route"
+		}
+		for _, addr := range slices.SortedFunc(maps.Keys(s.promised[host]), netip.AddrPort.Compare) {
+			if _, isServed := d.Weights[addr]; !isServed {
+				return fmt.Sprint(host.Name, " does not lead to ", addr)
+			}
+		}
+	}
+	return ""
+}
+
+// isLieBelieved reports whether the guard has had the time to believe the lie.
+func (s *simulation) isLieBelieved() bool {
+	return s.lie == otherCluster || s.lie == mostMissing && time.Since(s.lieAt) >= simulatedGuard.Confirm
+}
+
+func appNumber(service string) (n int) {
+	_, _ = fmt.Sscanf(service, "app%d_", &n)
+	return n
+}
+
+// run runs a command, and checks the promises that hold between any two.
+func (s *simulation) run(p *simulatedPacer, c Command, send func() error) error {
+	before := s.haproxy.routes()
+	err := send()
+	s.commands, s.haproxy.sent = s.commands+1, nil
+	subject := fmt.Sprint(c.Key.Table, " ", c.Key.Name, " ", c.Value)
+	if c.Server != nil {
+		subject = c.Server.Name
+	}
+	s.logf("pacer %d: %s %s %s: %v", p.index, c.Verb, c.Backend, subject, err)
+
+	after := s.haproxy.routes()
+	for host, addrs := range s.promised {
+		_, hadRoute := before[host]
+		if _, hasRoute := after[host]; hadRoute && !hasRoute && !s.isLieBelieved() {
+			s.failf("%s has lost its route", host.Name)
+		}
+		for addr := range addrs {
+			_, was := before[host].Weights[addr]
+			if _, is := after[host].Weights[addr]; was && !is && !s.isLieBelieved() {
+				s.failf("%s no longer leads to %s", host.Name, addr)
+			}
+		}
+	}
+	for host, replaced := range s.neverEmpty {
+		if len(before[host].Weights) > 0 && len(after[host].Weights) == 0 && s.failures == 0 && (replaced.IsZero() || time.Since(replaced) < lastTaskWait) {
+			s.failf("%s has no server, though its app has had a good task throughout", host.Name)
+		}
+	}
+	for host, d := range after {
+		n := appNumber(d.Service)
+		for addr := range d.Weights {
+			if addr != strangersAddr && n < 100 && !slices.Contains(s.owners[addr], n) {
+				s.failf("%s leads through %s to %s, which that app never had", host.Name, d.Service, addr)
+			}
+			if !d.Restricted && n < 100 && !s.wasOpen[n] {
+				s.failf("%s is open to all, which %s never was", host.Name, d.Service)
+			}
+		}
+	}
+	if len(s.pacers) == 1 && s.lie == honest {
+		s.checkChecks(false)
+	}
+	return err
+}
+
+// checkChecks fails if HAProxy checks a task by a path that the task does not know. Once pacer has
+// converged, each server must also have all its task's options, and be checked if it can be.
+func (s *simulation) checkChecks(isConverged bool) {
+	h := s.haproxy
+	for _, a := range s.apps {
+		backend := firstField(h.entries[Key{Services, ServiceName(a.id(), uint16(a.port))}])
+		path := h.entries[Key{Checks, backend}]
+		if !a.profile.HTTPCheck && isConverged {
+			path = ""
+		}
+		for _, task := range a.tasks {
+			for _, server := range h.backends[backend].Servers {
+				if server.Addr != task.Addr || server.Maint || task.State != Serving || !isConverged && (len(s.owners[task.Addr]) > 1 || h.declared[backend].Mode != "") {
+					continue
+				}
+				suits, spec := path == "" || path == task.Settings.CheckPath, h.specs[serverKey{backend, server.Name}]
+				if server.CheckRunning && !suits {
+					s.failf("%s/%s is checked at %s, and its task knows only %q", backend, server.Name, path, task.Settings.CheckPath)
+				}
+				if isConverged && (spec.TLS != task.Settings.TLSToTasks || suits && (!server.CheckRunning || *spec.Check != *task.Check)) {
+					s.failf("%s/%s is %+v with %+v, and its task needs %+v and %+v", backend, server.Name, server, spec, task.Check, task.Settings)
+				}
+			}
+		}
+	}
+}
+
+// checkStep checks the promises that hold whenever every goroutine rests.
+func (s *simulation) checkStep() {
+	h := s.haproxy
+	if !reflect.DeepEqual(h.backends["legacy"], operatorsOwn) || h.entries[operatorsKey] != "legacy" {
+		s.failf("the operator's backend or entry has changed")
+	}
+	isMarked := h.entries[filledKey] != ""
+	allKnow := !slices.ContainsFunc(s.pacers, func(p *simulatedPacer) bool { return !p.knowsPromised && s.lie != honest })
+	if isMarked && !s.isWarm && allKnow && s.failures < maxTries && !s.isLieBelieved() {
+		if broken := s.broken(h.routes()); broken != "" {
+			s.failf("HAProxy says that it is filled, but %s", broken)
+		}
+	}
+	s.endings = slices.DeleteFunc(s.endings, func(at time.Time) bool { return time.Since(at) > endingMemory+2*recheckInterval })
+	for _, p := range s.pacers {
+		// A busy pacer may not have looked yet at what its audit has read.
+		isBusy := slices.ContainsFunc(s.waiting, func(g *gate) bool { return g.pacer == p })
+		if !isMarked && (p.read == h.fakeProcess && !isBusy || p.changed == h.fakeProcess) {
+			if status := p.status(); status.Ready || status.Converged {
+				s.failf("pacer %d calls an HAProxy ready that it has seen is not filled", p.index)
+			}
+		}
+		if kept := len(p.reconciler.catalog.endings); kept > len(s.endings) {
+			s.failf("pacer %d remembers %d endings, of which %d are recent", p.index, kept, len(s.endings))
+		}
+	}
+	s.checkReads()
+	s.checkWarmFolder()
+	if s.lie == otherCluster && time.Since(s.lieAt) < simulatedGuard.Window && len(s.pacers) == 1 {
+		left, all := 0, s.promisedTasks()
+		for host, d := range h.routes() {
+			left += len(d.Weights) * int(bit(s.promised[host] != nil))
+		}
+		if lost := all - left; lost >= simulatedGuard.MinServers && 2*lost > all {
+			s.failf("another cluster's apps have replaced %d of %d servers, unasked", lost, all)
+		}
+	}
+}
+
+// checkReads bounds what the pacers ask of Marathon.
+func (s *simulation) checkReads() {
+	seconds, pacers := int(time.Since(s.lieAt).Seconds())+1, len(s.pacers)
+	if limit := pacers*(7+seconds/5) + 7*s.reasonsToList; s.lie == failing && s.lists > limit {
+		s.failf("a failing Marathon was asked for %d lists in %d s", s.lists, seconds)
+	}
+	if limit := s.events + pacers*maxRechecks*seconds; s.fetches > limit {
+		s.failf("%d apps were read in %d s, on %d events", s.fetches, seconds, s.events)
+	}
+}
+
+// checkWarmFolder fails if a reload would open a service that an idle pacer has restricted.
+func (s *simulation) checkWarmFolder() {
+	snapshot, p := s.warm.Load(), s.pacers[0]
+	if snapshot == nil || len(s.waiting) > 0 || len(s.pacers) > 1 || s.failures > 0 || s.faults.pacerRestarts || s.faults.haproxyRestarts || s.faults.drops || !p.status().Converged {
+		return
+	}
+	for key, value := range s.haproxy.entries {
+		if saved := snapshot.Entries[key]; key.Table == Services && strings.Contains(value, "|deny|") && strings.Contains(saved, "|open|") {
+			s.failf("the warm folder still lets everyone in to %s", key.Name)
+		}
+	}
+}
+
+// checkUnderLie is for a time in which Marathon goes on lying, and nothing else goes wrong.
+func (s *simulation) checkUnderLie() {
+	s.pass(maxRetry + 5*time.Second)
+	routes := s.haproxy.routes()
+	if broken := s.broken(routes); broken != "" && !s.isLieBelieved() {
+		s.failf("once HAProxy's faults have stopped, %s", broken)
+	}
+	if a := s.apps[usurper]; a != nil && appNumber(routes[a.host()].Service) != usurper && len(s.pacers) == 1 {
+		s.failf("%s is kept from a live app by %q", a.host().Name, routes[a.host()].Service)
+	}
+	if s.lie == failing && s.oneIn(4) {
+		s.pass(endingMemory)
+	}
+	if s.lie != emptyList && s.lie != mistypedGroup {
+		return
+	}
+	// What is held costs no more than the audits.
+	s.reads = 0
+	if s.pass(20 * time.Second); s.reads > 2*len(s.pacers)+2 {
+		s.failf("HAProxy was read %d times in 20 s in which nothing happened", s.reads)
+	}
+	if s.oneIn(2) && len(s.pacers) == 1 {
+		s.note("force during an outage")
+		s.noteForce()
+		s.haproxy.down = true
+		s.pacers[0].reconciler.Resync(true)
+		s.pass(time.Second)
+		s.haproxy.down = false
+		if s.pass(3 * time.Second); s.haproxy.serving() > len(operatorsOwn.Servers) {
+			s.failf("force has left %d servers", s.haproxy.serving()-len(operatorsOwn.Servers))
+		}
+	}
+}
+
+// converge lets the pacers settle, checks the result, and makes it the next episode's promise.
+func (s *simulation) converge() {
+	// Removals of failing tasks may have to be confirmed.
+	want := map[Key]destination{}
+	var apps []App
+	for _, a := range s.sortedApps() {
+		if !a.isBad {
+			apps = append(apps, a.describe())
+		}
+	}
+	maps.Copy(want, expectedRoutes(s.haproxy, apps))
+	want[operatorsKey] = destination{Service: "legacy", Weights: map[netip.AddrPort]int{}}
+	isConverged := func() bool {
+		return reflect.DeepEqual(s.haproxy.routes(), want) && !slices.ContainsFunc(s.pacers, func(p *simulatedPacer) bool {
+			status := p.status()
+			return !status.Converged || !status.Ready || len(status.Unfinished) > 0
+		})
+	}
+	s.pass(maxRetry + 2*time.Second)
+	for deadline := time.Now().Add(simulatedGuard.Confirm + time.Minute); !isConverged(); s.pass(5 * time.Second) {
+		if time.Now().After(deadline) {
+			s.failf("no convergence: routes lead to\n%v, want\n%v\nstatus: %+v", s.haproxy.routes(), want, s.pacers[0].status())
+		}
+	}
+	s.pass(maxRetry + 2*time.Second)
+	s.commands = 0
+	if s.pass(maxRetry + 2*time.Second); s.commands > 0 || !isConverged() {
+		s.failf("a converged HAProxy got %d commands", s.commands)
+	}
+	s.checkChecks(true)
+	for _, p := range s.pacers {
+		w, c := p.reconciler.workers[0], p.reconciler.catalog
+		if left := len(w.haproxy.owed) + len(w.desired.departed) + len(w.guard.holds) + len(c.postponed) + len(w.dirty); left > 0 || w.force != nil {
+			s.failf("pacer %d has converged, and still keeps %v, %v, %v, %v and %v", p.index, w.haproxy.owed, w.desired.departed, w.guard.holds, c.postponed, w.dirty)
+		}
+		p.knowsPromised = true
+	}
+
+	s.promised, s.neverEmpty = map[Key]map[netip.AddrPort]bool{}, map[Key]time.Time{}
+	for _, a := range s.apps {
+		if d, isRouted := want[a.host()]; isRouted {
+			s.promised[a.host()] = map[netip.AddrPort]bool{}
+			for addr := range d.Weights {
+				s.promised[a.host()][addr], s.neverEmpty[a.host()] = true, time.Time{}
+			}
+		}
+	}
+}

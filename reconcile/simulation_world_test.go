@@ -1,0 +1,439 @@
+package reconcile
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+// The guard's thresholds suit the small cluster, and it confirms slowly, so that there is time to test a hold.
+var simulatedGuard = Guard{MinServers: 4, Fraction: 0.5, Window: 30 * time.Second, Confirm: 3 * time.Minute}
+
+// lie is the way in which Marathon misleads for one episode.
+type lie string
+
+const (
+	honest         lie = "honest"
+	failing        lie = "failing"
+	emptyList      lie = "empty list"
+	mistypedGroup  lie = "mistyped group"
+	mostMissing    lie = "most apps missing"
+	oneMissing     lie = "one app missing"
+	missingInDoubt lie = "one app missing in doubt"
+	unreadable     lie = "one app unreadable"
+	noVerdicts     lie = "no verdicts"
+	otherCluster   lie = "another cluster"
+	manyRechecks   lie = "many rechecks"
+)
+
+// faults are those that may happen in one episode.
+type faults struct {
+	churn, badEvents, refusals, drops, haproxyRestarts, pacerRestarts, force, meddling bool
+}
+
+// simulatedApp is the truth about an app.
+type simulatedApp struct {
+	number, port, priority int
+	profile                Profile
+	path                   string
+	isRestricted, isBad    bool
+	// isShared makes it claim a host that other apps claim too.
+	isShared bool
+	tasks    []Task
+}
+
+type world struct {
+	apps  map[int]*simulatedApp
+	lie   lie
+	lieAt time.Time
+	// victim is the one app that the lie is about, or that it spares.
+	victim int
+	faults faults
+	doubt  string
+	warm   atomic.Pointer[Snapshot]
+	tasks  int
+	// freed holds the addresses of dead tasks, which new ones may take.
+	freed []netip.AddrPort
+}
+
+const (
+	simulatedApps = 6
+	// usurper is the number of an app that claims the host of app 0 while that is missing.
+	usurper = 50
+)
+
+var (
+	sharedHost    = hostRoute("shared.test")
+	operatorsKey  = hostRoute("legacy.test").key
+	strangersAddr = netip.MustParseAddrPort("127.9.9.9:9")
+	operatorsOwn  = Backend{Mode: HTTP, Servers: []Server{{Name: "legacy", Addr: strangersAddr, Weight: 1}}}
+)
+
+func (a *simulatedApp) id() string { return fmt.Sprintf("/app%d", a.number) }
+
+func (a *simulatedApp) host() Key { return hostRoute(fmt.Sprintf("app%d.test", a.number%usurper)).key }
+
+func (a *simulatedApp) describe() App {
+	s := Service{
+		Name: ServiceName(a.id(), uint16(a.port)), Profile: a.profile, CheckPath: a.path, Priority: a.priority,
+		Routes: []Route{{key: a.host()}}, Tasks: slices.Clone(a.tasks),
+	}
+	if a.isShared {
+		s.Routes = append(s.Routes, sharedHost)
+	}
+	if a.isRestricted {
+		s.Allow = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
+	}
+	if a.isBad {
+		s.CheckPath = "/;shutdown"
+	}
+	return App{ID: a.id(), Services: []Service{s}}
+}
+
+func (s *simulation) sortedApps() (apps []*simulatedApp) {
+	for _, n := range slices.Sorted(maps.Keys(s.apps)) {
+		apps = append(apps, s.apps[n])
+	}
+	return apps
+}
+
+func (s *simulation) begin() {
+	s.haproxy, s.apps, s.lie = newFake(s.oneIn(2), 4*simulatedApps, pick(s, []string{"app1_10000"}, nil)...), map[int]*simulatedApp{}, honest
+	s.owners, s.wasOpen = map[netip.AddrPort][]int{}, map[int]bool{}
+	s.startHAProxy(false)
+	for n := range simulatedApps {
+		s.create(n)
+	}
+	for i := range pick(s, 1, 1, 2) {
+		s.pacers = append(s.pacers, s.startPacer(i))
+	}
+	s.converge()
+}
+
+// episode is a time of faults. They stop in two stages: first all but Marathon's lie, and then that.
+func (s *simulation) episode() {
+	s.faults = faults{s.random.IntN(3) > 0, s.oneIn(2), s.oneIn(3), s.oneIn(3), s.oneIn(2), s.oneIn(4), s.oneIn(8), s.oneIn(4)}
+	s.startLie(pick(s, honest, honest, honest, failing, emptyList, emptyList, mistypedGroup, mostMissing, oneMissing, missingInDoubt, unreadable, noVerdicts, otherCluster, manyRechecks))
+	for range 300 {
+		s.step()
+	}
+	s.faults, s.haproxy.down = faults{}, false
+	clear(s.haproxy.busy)
+	s.logf("all faults but the lie stop")
+	s.checkUnderLie()
+
+	wasMistyped := s.lie == mistypedGroup
+	s.lie, s.doubt = honest, ""
+	s.logf("the lie stops")
+	s.forgetPromises()
+	delete(s.apps, usurper)
+	for i := range s.pacers {
+		if wasMistyped {
+			s.restartPacer(i)
+		}
+	}
+	s.converge()
+}
+
+func (s *simulation) startLie(kind lie) {
+	s.lie, s.lieAt, s.victim = kind, time.Now(), s.random.IntN(simulatedApps)
+	s.note("episode: "+string(kind), s.victim, fmt.Sprintf("%+v", s.faults))
+	s.limitPromises()
+	switch kind {
+	case mistypedGroup:
+		for i := range s.pacers {
+			s.restartPacer(i)
+		}
+	case missingInDoubt:
+		s.doubt = "no quorum"
+	case mostMissing:
+		if s.victim != 0 && s.oneIn(2) {
+			s.create(usurper)
+			s.forgetApp(s.apps[usurper])
+		}
+	case otherCluster:
+		// The apps change places one by one, each new one before or after the old.
+		s.faults = faults{}
+		first := pick(s, 0, 100)
+		for n := range simulatedApps {
+			s.announce(fmt.Sprintf("/app%d", first+n))
+			s.announce(fmt.Sprintf("/app%d", 100-first+n))
+		}
+		return
+	case manyRechecks:
+		for n := range maxRechecks + 5 {
+			s.announce(fmt.Sprintf("/waiting%d", n))
+		}
+	default:
+	}
+	s.announce("")
+}
+
+// reply is Marathon's answer about one app, or about all if id is empty.
+func (s *simulation) reply(p *simulatedPacer, id string) (apps []App, err error) {
+	s.noteAsked(id)
+	for _, a := range s.sortedApps() {
+		app, isVictim := a.describe(), a.number == s.victim
+		switch {
+		case id != "" && s.lie == emptyList && p.lastLie != emptyList:
+			// Until the list is empty too, nothing tells this lie from the deletion of one app.
+		case s.lie == emptyList, s.lie == mostMissing && !isVictim && a.number != usurper:
+			continue
+		case isVictim && (s.lie == oneMissing || s.lie == missingInDoubt):
+			continue
+		case p.hasTypo:
+			app.Services = nil
+		case s.lie == otherCluster:
+			app = appOf(100+a.number, len(a.tasks))
+		case isVictim && s.lie == unreadable:
+			app.Unreadable, app.Services[0].Routes, app.Services[0].Allow, app.Services[0].Tasks = true, nil, nil, nil
+		case s.lie == noVerdicts:
+			app = withState(app, Unknown, 0)
+		}
+		apps = append(apps, app)
+	}
+	if s.lie != emptyList {
+		apps = append(apps, App{ID: "/private"})
+	}
+	for n := 0; s.lie == manyRechecks && n < maxRechecks+5; n++ {
+		apps = append(apps, App{ID: fmt.Sprintf("/waiting%d", n), Recheck: true})
+	}
+	if s.lie == failing {
+		return nil, errors.New("no leader")
+	}
+	return slices.DeleteFunc(apps, func(app App) bool { return id != "" && app.ID != id }), nil
+}
+
+// emit queues an event for each pacer whose stream is up. It may be lost, and is delivered late.
+func (s *simulation) emit(event func(Watcher)) {
+	for _, p := range s.pacers {
+		if s.faults.badEvents && s.oneIn(5) {
+			s.note("lost event")
+		} else if p.isStreaming {
+			p.events = append(p.events, event)
+		}
+	}
+}
+
+func (s *simulation) announce(id string) { s.emit(func(w Watcher) { w.Changed(id) }) }
+
+func (s *simulation) deliver(p *simulatedPacer) bool {
+	switch {
+	case !p.isStreaming:
+		p.isStreaming = true
+		s.noteReasonToList()
+		p.watcher.Streaming(nil)
+	case len(p.events) > 0:
+		s.logf("pacer %d hears an event", p.index)
+		s.noteEvent()
+		p.events[0](p.watcher)
+		p.events = p.events[1:]
+	default:
+		return false
+	}
+	return true
+}
+
+func (s *simulation) deliverAll() bool {
+	return len(s.waiting) == 0 && slices.ContainsFunc(s.pacers, s.deliver)
+}
+
+func (s *simulation) drops() bool   { return s.happens(s.faults.drops, 40, "dropped connection") }
+func (s *simulation) refuses() bool { return s.happens(s.faults.refusals, 12, "refused command") }
+
+func (s *simulation) happens(isPossible bool, oneIn int, what string) bool {
+	if isPossible = isPossible && s.oneIn(oneIn); isPossible {
+		s.note(what)
+	}
+	return isPossible
+}
+
+// act changes one thing in the world.
+func (s *simulation) act() {
+	p := pick(s, s.pacers...)
+	switch f := s.faults; {
+	case !s.oneIn(3) && s.deliver(p):
+	case s.haproxy.down:
+		s.haproxy.down = s.oneIn(2)
+	case s.happens(f.haproxyRestarts, 8, "HAProxy restart"):
+		s.startHAProxy(s.oneIn(4))
+	case s.happens(f.drops, 20, "HAProxy outage"):
+		s.haproxy.down = true
+	case s.happens(f.pacerRestarts, 12, "pacer restart"):
+		s.restartPacer(p.index)
+	case s.happens(f.force, 10, "forced resync"):
+		s.noteForce()
+		p.reconciler.Resync(true)
+	case p.isStreaming && s.happens(f.badEvents, 15, "lost stream"):
+		p.isStreaming, p.events = false, nil
+		s.noteReasonToList()
+		p.watcher.Streaming(errors.New("closed"))
+	case f.meddling && s.oneIn(5):
+		s.meddle()
+	case f.churn:
+		s.churn(s.random.IntN(simulatedApps))
+	case s.lie == failing:
+		s.announce("/app0")
+	}
+}
+
+func (s *simulation) restartPacer(index int) {
+	s.pacers[index].kill()
+	s.pacers[index] = s.startPacer(index)
+	s.noteReasonToList()
+	s.noteRestart()
+}
+
+// startHAProxy restarts or reloads HAProxy, empty or from the warm folder.
+func (s *simulation) startHAProxy(isWarm bool) {
+	h, snapshot := s.haproxy, s.warm.Load()
+	pick(s, h.restart, h.reload)()
+	s.logf("HAProxy is now process %s; warm: %v", h.id, isWarm)
+	if isWarm && snapshot != nil {
+		maps.Copy(h.entries, snapshot.Entries)
+		for _, saved := range snapshot.Backends {
+			backend := Backend{Mode: saved.Profile.Mode, Balance: saved.Profile.Balance}
+			for _, spec := range saved.Servers {
+				backend.Servers = append(backend.Servers, Server{Name: spec.Name, Addr: spec.Addr, ID: spec.ID, Weight: spec.Weight, CheckRunning: spec.Check != nil})
+				if h.specs[serverKey{saved.Name, spec.Name}] = spec; spec.Check != nil {
+					backend.Servers[len(backend.Servers)-1].CheckPort = spec.Check.Port
+				}
+			}
+			h.backends[saved.Name] = backend
+		}
+	}
+	h.backends["legacy"], h.entries[operatorsKey] = Backend{Mode: HTTP, Servers: slices.Clone(operatorsOwn.Servers)}, "legacy"
+	s.noteNewProcess(isWarm)
+}
+
+// meddle does to one of pacer's servers what an operator or a client might.
+func (s *simulation) meddle() {
+	var servers []*Server
+	for _, name := range slices.Sorted(maps.Keys(s.haproxy.backends)) {
+		for i := 0; name != "legacy" && i < len(s.haproxy.backends[name].Servers); i++ {
+			servers = append(servers, &s.haproxy.backends[name].Servers[i])
+		}
+	}
+	if len(servers) == 0 {
+		return
+	}
+	switch server := pick(s, servers...); s.random.IntN(4) {
+	case 0:
+		s.note("server readdressed", server.Name)
+		s.forgetAddress(server.Addr)
+		server.Addr = strangersAddr
+	case 1:
+		s.note("server disabled by hand", server.Name)
+		s.forgetAddress(server.Addr)
+		server.Maint = true
+	default:
+		s.note("long connection", server.Name)
+		s.haproxy.busy[server.Name] = true
+	}
+}
+
+var simulatedProfiles = []Profile{
+	plainHTTP, {Mode: HTTP, Balance: RoundRobin, HTTPCheck: true}, {Mode: HTTP, Balance: RoundRobin, HTTPCheck: true}, {Mode: HTTP, Balance: LeastConn, HTTPCheck: true},
+}
+
+func (s *simulation) create(n int) {
+	a := &simulatedApp{number: n, port: 10000, profile: pick(s, simulatedProfiles...), path: "/a", isRestricted: n%2 == 1, isShared: n < 4 && s.oneIn(2), priority: s.random.IntN(2)}
+	s.apps[n], s.wasOpen[n] = a, s.wasOpen[n] || !a.isRestricted
+	for range s.random.IntN(4) + int(bit(n == usurper)) {
+		s.launch(a)
+	}
+	s.announce(a.id())
+}
+
+// launch starts a task from the app's present definition, at times at the address of a dead one.
+func (s *simulation) launch(a *simulatedApp) {
+	s.tasks++
+	task := taskOf(0, s.tasks)
+	if len(s.freed) > 0 && s.oneIn(3) {
+		task.Addr, s.freed = s.freed[0], s.freed[1:]
+	}
+	task.Check, task.Settings = &Check{Interval: time.Second, Fall: 2, Port: pick[uint16](s, 0, 0, 9000)}, &TaskSettings{TLSToTasks: s.oneIn(4)}
+	if a.profile.HTTPCheck {
+		task.Settings.CheckPath = a.path
+	}
+	a.tasks, s.owners[task.Addr] = append(a.tasks, task), append(s.owners[task.Addr], a.number)
+	s.logf("%s starts %s at %s", a.id(), task.ID, task.Addr)
+	s.announce(a.id())
+}
+
+func (s *simulation) killTask(a *simulatedApp, at int) {
+	task := a.tasks[at]
+	a.tasks, s.freed = slices.Delete(a.tasks, at, at+1), append(s.freed, task.Addr)
+	s.logf("%s kills %s at %s", a.id(), task.ID, task.Addr)
+	s.forgetTask(task.Addr)
+	s.emit(func(w Watcher) {
+		s.noteEnding()
+		w.Ended(a.id(), task.ID)
+	})
+}
+
+// churn changes one app, as its owner or Marathon would.
+func (s *simulation) churn(n int) {
+	a := s.apps[n]
+	s.noteChurn(a)
+	switch roll := s.random.IntN(14); {
+	case s.lie == mostMissing:
+		// Whether the missing apps are most of the cluster must stay as it was.
+	case a == nil:
+		s.note("app created", n)
+		s.create(n)
+	case roll < 2 && len(a.tasks) < 5:
+		s.note("scaled up")
+		s.launch(a)
+	case roll < 7 && len(a.tasks) > 0:
+		s.note("task replaced")
+		s.launch(a)
+		s.killTask(a, 0)
+		s.noteReplacement(a)
+	case roll == 7 && len(a.tasks) > 0:
+		s.note("scaled down")
+		s.forgetLastTask(a)
+		s.killTask(a, s.random.IntN(len(a.tasks)))
+	case roll == 8 && len(a.tasks) > 0:
+		task := &a.tasks[s.random.IntN(len(a.tasks))]
+		task.State = pick(s, Serving, Failing, Missing)
+		s.note("new verdict", task.ID, task.State)
+		s.forgetLastTask(a)
+		s.forgetTask(task.Addr)
+		s.announce(a.id())
+	case roll == 9 && s.oneIn(3):
+		s.note("app deleted", n)
+		s.forgetApp(a)
+		for len(a.tasks) > 0 {
+			s.killTask(a, 0)
+		}
+		delete(s.apps, n)
+		s.announce(a.id())
+	default:
+		s.redefine(a)
+	}
+}
+
+func (s *simulation) redefine(a *simulatedApp) {
+	switch s.random.IntN(7) {
+	case 0:
+		a.profile = pick(s, simulatedProfiles...)
+	case 1, 2:
+		a.path = pick(s, "/a", "/b", "/c")
+	case 3:
+		a.port = pick(s, 10000, 10001)
+	case 4:
+		a.isRestricted = a.number%2 == 1 || !a.isRestricted
+	case 5:
+		a.isShared, a.priority = !a.isShared, s.random.IntN(2)
+	default:
+		a.isBad = !a.isBad && s.oneIn(3)
+	}
+	s.note("app redefined", a.number, a.port, a.profile, a.path, a.isRestricted, a.isShared, a.isBad)
+	s.noteRedefined(a)
+	s.announce(a.id())
+}
