@@ -117,28 +117,32 @@ type deploymentJSON struct {
 	CurrentStep int `json:"currentStep"`
 }
 
-// hasPassed reports whether the deployment has finished every step that acts on an app.
-func (d *deploymentJSON) hasPassed(app string) bool {
-	last := 0
+// lastStep returns the number of the last step that acts on an app, or 0 if none does.
+func (d *deploymentJSON) lastStep(app string) (last int) {
 	for i, step := range d.Steps {
 		if slices.ContainsFunc(step.Actions, func(action actionJSON) bool { return absolute(action.App) == app }) {
 			last = i + 1
 		}
 	}
-	return last > 0 && last < d.CurrentStep
+	return last
 }
 
-// stepEnded reports whether all of a workload's deployments have passed it. One that is no longer
-// listed may have been cancelled, which the next read will show.
-func (w *workload) stepEnded(running []deploymentJSON) bool {
-	for _, id := range w.deployments {
-		if i := slices.IndexFunc(running, func(d deploymentJSON) bool { return d.ID == id }); i < 0 || !running[i].hasPassed(w.id) {
-			return false
+// noteStep sets stepEnded from the deployments under way, which were read after the app. If its own
+// has gone in between, that counts unless there is a sign that it was cancelled.
+func (d *draft) noteStep(running []deploymentJSON, how outcome) {
+	w := d.workload
+	d.stepEnded = how != cancelled && !d.hasTaskBefore(w.definition)
+	for _, deployment := range running {
+		if last := deployment.lastStep(w.id); slices.Contains(w.deployments, deployment.ID) {
+			d.stepEnded = last > 0 && last < deployment.CurrentStep
+		} else if last > 0 {
+			d.stepEnded = false
+			return
 		}
 	}
-	return true
 }
 
+// fetchDeployments returns nil, and not an empty list, if they cannot be had.
 func (c *Client) fetchDeployments(ctx context.Context) (running []deploymentJSON, err error) {
 	err = c.nodes.try(ctx, func(a attempt) error {
 		running = nil

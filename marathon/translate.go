@@ -197,9 +197,10 @@ func (r *reading) fetchMissing(ctx context.Context) {
 				}
 			}
 			if d.needsStep() {
-				running, err := deployments()
-				if d.stepEnded = err == nil && d.workload.stepEnded(running); err != nil {
+				if running, err := deployments(); err != nil {
 					d.problem("the step that its deployment has reached could not be read, so a ready task may wait until the deployment ends: %v", err)
+				} else if running != nil {
+					d.noteStep(running, r.memory.outcomeOf(d.workload.deployments))
 				}
 			}
 			r.complete(d)

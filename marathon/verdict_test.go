@@ -84,7 +84,7 @@ func TestReadyOnceItsStepHasEnded(t *testing.T) {
 		for _, app := range []string{"/a", "/a", "/later"} { // It is started with no tasks, and then scaled.
 			steps = append(steps, object{"actions": []object{{"app": app}}})
 		}
-		s.set("/v2/deployments", []object{{"id": "other", "currentStep": 3, "steps": steps}, {"id": "d", "currentStep": n, "steps": steps}})
+		s.set("/v2/deployments", []object{{"id": "other", "currentStep": 2, "steps": steps[2:]}, {"id": "d", "currentStep": n, "steps": steps}})
 	}
 	atStep(2)
 	s.put(gated(v1, "d", nil), task)
@@ -95,8 +95,10 @@ func TestReadyOnceItsStepHasEnded(t *testing.T) {
 
 	s.put(gated(v1, "d", nil), task)
 	judgedAs(t, witness, "t=pending, recheck")
-	s.set("/v2/deployments", "[]")
+	s.set("/v2/deployments", `[{"id":"rollback","currentStep":1,"steps":[{"actions":[{"app":"/a"}]}]}]`)
 	judgedAs(t, witness, "t=pending, recheck")
+	s.set("/v2/deployments", "[]") // It has ended between the two requests.
+	judgedAs(t, s.client(t), "t=serving")
 	s.set("/v2/deployments", http.StatusForbidden)
 	app := readApp(t, witness, "/a")
 	equal(t, "with the step unknown", fmt.Sprint(states(t, app), " ", codes(app.Problems)), "t=pending unreadable-app")
