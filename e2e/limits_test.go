@@ -104,13 +104,24 @@ func badRepliesChangeNothing(c *cluster) {
 }
 
 func unreadableAppKeepsServing(c *cluster) {
-	c.deploy(webApp("/web", 10000), 1)
+	task := c.deploy(webApp("/web", 10000, "HAPROXY_0_VHOST", "web.test"), 1)[0].Listing()
 	c.reconcile()
-	c.marathon.Corrupt("/web", `{"id":"/web","labels":{"HAPROXY_GROUP":"external"},"ports":[10000],"tasks":7}`)
-	r := c.once("reconcile")
-	c.expectProblem(r, "/web", marathon.UnreadableApp)
-	c.equal("operations", opCounts{}, r.kinds())
-	c.expectApp("/web", c.url(10000, "/"))
+	const head = `{"id":"/web","ports":[10000],"labels":{"HAPROXY_GROUP":"external"},`
+	listed := fmt.Sprintf(`"tasks":[{"id":%q,"host":%q,"ports":[%d],"state":"TASK_RUNNING"`, task.ID, task.Host, task.Ports[0])
+	for _, text := range []string{
+		head + `"tasks":7}`,
+		head + `"instances":"two",` + listed + `}]}`,
+		head + `"healthChecks":[7],` + listed + `}]}`,
+		head + listed + `,"startedAt":"soon"}]}`,
+		`{"id":"/web","labels":[]}`,
+	} {
+		c.marathon.Corrupt("/web", text)
+		r := c.once("reconcile")
+		c.expectProblem(r, "/web", marathon.UnreadableApp)
+		c.equal("operations for "+text, opCounts{}, r.kinds())
+		c.expectApp("/web", c.url(10000, "/"))
+		c.expectApp("/web", c.url(httpPort, "/"), "Host", "web.test")
+	}
 }
 
 func hostileLabels(c *cluster) {

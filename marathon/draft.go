@@ -89,10 +89,7 @@ type judged struct {
 
 func (d *draft) complete(throughAgent bool) {
 	w := d.workload
-	next := record{kind: appKind, rollout: d.rollout}
-	if w.pod {
-		next.kind = podKind
-	}
+	next := record{kind: w.kind(), rollout: d.rollout}
 	if len(d.offers) > 0 {
 		tasks := d.judge(&next)
 		for _, older := range next.definitions[1:] {
@@ -114,8 +111,9 @@ func (d *draft) complete(throughAgent bool) {
 		d.problem("the definition that its older tasks run could not be read, so none of those is added: %v", d.fetchErr)
 	}
 	if w.flaw != nil {
-		d.standStill()
-		next.histories, next.definitions = d.record.histories, d.record.definitions
+		d.reportFlaw()
+		next = d.record // Nothing is learnt from it.
+		next.kind, next.absent = w.kind(), false
 	}
 	d.record, d.workload, d.offers, d.counterparts = next, nil, nil, nil
 }
@@ -251,39 +249,19 @@ func (d *draft) fill(o offer, tasks []judged, throughAgent bool) reconcile.Servi
 	return service
 }
 
-// standStill keeps an unreadable app as it was last seen, apart from any new limit on access.
-func (d *draft) standStill() {
+// reportFlaw marks the app as unreadable, so that the planner keeps it as HAProxy has it. No task
+// gains or loses traffic unless it has ended, since any other verdict may come from a misread field.
+func (d *draft) reportFlaw() {
 	if !d.meant && len(d.app.Services) == 0 && len(d.record.services) == 0 && d.workload.labels != nil {
 		return // It is plainly not meant for this load balancer.
 	}
 	d.app.Unreadable = true
 	d.problem("%s: until Marathon describes it properly, no task is added", explainFlaw(d.workload.flaw))
-	if len(d.record.services) > 0 {
-		kept := slices.Clone(d.record.services)
-		for i := range kept {
-			kept[i].Tasks = slices.Clone(kept[i].Tasks)
-			if n := slices.IndexFunc(d.app.Services, func(s reconcile.Service) bool { return s.Name == kept[i].Name }); n >= 0 {
-				fresh := d.app.Services[n]
-				kept[i].Exposure = max(kept[i].Exposure, fresh.Exposure)
-				if len(fresh.Allow) > 0 {
-					kept[i].Allow = fresh.Allow
-				}
-			}
-		}
-		d.app.Services = kept
-	} else {
-		// With nothing to go by, even a verdict against a task may come from a misread field.
-		for _, service := range d.app.Services {
-			for i := range service.Tasks {
-				if t := &service.Tasks[i]; t.State != reconcile.Ended {
-					t.State = reconcile.Serving
-				}
-			}
-		}
-	}
 	for _, service := range d.app.Services {
 		for i := range service.Tasks {
-			doubt(&service.Tasks[i], "its app cannot be read")
+			if t := &service.Tasks[i]; t.State != reconcile.Ended {
+				t.State, t.Reason = reconcile.Unknown, "its app cannot be read"
+			}
 		}
 	}
 }

@@ -22,7 +22,7 @@ type record struct {
 	histories map[string]history
 	// definitions are those that tasks may still be running, so that a deployment costs no request.
 	definitions []*definition
-	// services stand in if the app becomes unreadable.
+	// services are those of the last read that had no flaw, or of the first if none was so.
 	services []reconcile.Service
 }
 
@@ -33,6 +33,13 @@ const (
 	appKind
 	podKind
 )
+
+func (w *workload) kind() kind {
+	if w.pod {
+		return podKind
+	}
+	return appKind
+}
 
 // memory holds the newest record of each app and pod.
 type memory struct {

@@ -177,7 +177,7 @@ func TestOlderTasksKeepTheirOwnDefinition(t *testing.T) {
 	}
 }
 
-func TestMalformedAppStandsStill(t *testing.T) {
+func TestMalformedAppIsUnreadable(t *testing.T) {
 	const head = `{"id":"/a","ports":[10000],"labels":{"HAPROXY_GROUP":"external"},`
 	const task = `{"id":"t","host":"127.0.0.2","ports":[31000],"state":"TASK_RUNNING"`
 	for text, readable := range map[string]bool{
@@ -202,8 +202,11 @@ func TestMalformedAppStandsStill(t *testing.T) {
 		}
 		for _, c := range append(clients, clients...) {
 			apps := readAll(t, c)
-			equal(t, text, states(t, apps[0])+" "+states(t, apps[1])+" "+codes(apps[0].Problems), "t=unknown u=serving unreadable-app")
-			equal(t, text, apps[0].Services[0].Tasks[0].Addr.String(), "127.0.0.2:31000")
+			equal(t, text, fmt.Sprint(apps[0].ID, " ", apps[0].Unreadable, " ", codes(apps[0].Problems)), "/a true unreadable-app")
+			equal(t, text, servers(apps...), []string{"b_10000 127.0.0.2:31000"})
+			if readable {
+				equal(t, text, states(t, apps[0])+" "+apps[0].Services[0].Tasks[0].Addr.String(), "t=unknown 127.0.0.2:31000")
+			}
 			if _, err := c.App(t.Context(), "/a"); errors.Is(err, reconcile.ErrNoApp) {
 				t.Errorf("%s looks like a deletion", text)
 			}

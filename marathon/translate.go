@@ -162,7 +162,10 @@ func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
 		return nil, err
 	}
 	for _, d := range r.drafts {
-		d.record.read, d.record.services, d.record.recheck = r.number, d.app.Services, d.app.Recheck
+		d.record.read, d.record.recheck = r.number, d.app.Recheck
+		if d.record.services == nil { // Only a read with a flaw has kept the last ones.
+			d.record.services = d.app.Services
+		}
 		r.memory.store(d.app.ID, d.record)
 	}
 	return apps, nil

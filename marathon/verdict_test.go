@@ -154,3 +154,17 @@ func TestReadinessWhenADeploymentEnds(t *testing.T) {
 		judgedAs(t, c, "t=serving")
 	})
 }
+
+func TestUnreadableAppHasNoVerdictButAnEnd(t *testing.T) {
+	s := newScript(t)
+	c, checked := s.client(t), object{"healthChecks": []object{{}}}
+	result := func(alive any) object {
+		return object{"healthCheckResults": []object{{"alive": alive, "consecutiveFailures": 1}}}
+	}
+	s.put(appAt(v1, checked), taskAt("a", v1, result(true)))
+	judgedAs(t, c, "a=serving")
+	s.put(appAt(v1, checked), taskAt("a", v1, result(false)), taskAt("b", v1, result("yes")), taskAt("c", v1, object{"state": "TASK_KILLING"}))
+	judgedAs(t, c, "a=unknown b=unknown c=ended")
+	s.put(appAt(v1, checked), taskAt("a", v1, nil))
+	judgedAs(t, c, "a=serving") // The last verdict that could be believed.
+}

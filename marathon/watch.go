@@ -14,31 +14,32 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
+// reconnecting spaces out the attempts to open the event stream.
+var reconnecting = reconcile.Backoff{First: 100 * time.Millisecond, Limit: 5 * time.Second}
+
 const (
-	firstRetry = 100 * time.Millisecond
-	lastRetry  = 5 * time.Second
 	// absentRetry is how often a Marathon with no event stream is asked whether it has gained one.
 	absentRetry = time.Minute
-	// steady is how long a stream must last for the retries to start again from firstRetry.
+	// steady is how long a stream must last for the retries to start again from the shortest wait.
 	steady = time.Second
 )
 
 // Watch follows Marathon's event stream until ctx ends, reconnecting by itself.
 func (c *Client) Watch(ctx context.Context, w reconcile.Watcher) {
 	defer c.http.HTTPClient.CloseIdleConnections()
-	retry, everStreamed := firstRetry, false
+	attempts, everStreamed := 0, false
 	for {
 		lasted, err := c.follow(ctx, w)
 		if ctx.Err() != nil {
 			return
 		}
 		if lasted > steady {
-			retry = firstRetry
+			attempts = 0
 		}
+		attempts++
 		everStreamed = everStreamed || lasted > 0
-		wait := retry
-		retry = min(2*retry, lastRetry)
-		if !everStreamed && retry == lastRetry && hasStatus(err, http.StatusNotFound) {
+		wait := reconnecting.After(attempts)
+		if !everStreamed && wait == reconnecting.Limit && hasStatus(err, http.StatusNotFound) {
 			wait = absentRetry
 		}
 		w.Streaming(err)
