@@ -70,6 +70,18 @@ func TestThePathWaitsForTheChecksThatItDoesNotSuit(t *testing.T) {
 	}
 }
 
+func TestChecksWaitForThePathThatSuitsThem(t *testing.T) {
+	h, next := newFake(true, 0), checked(appOf(0, 1), "/new")
+	forceApply(t, h, checked(appOf(0, 0), "/old"))
+	next.Services[0].Tasks[0].Settings = &TaskSettings{CheckPath: "/new"}
+	next.Services[0].CheckPath = "/old"
+	forceApply(t, h, next)
+	h.refuse, next.Services[0].CheckPath = SetEntry, "/new"
+	if result := tryApply(t, h, false, next); result.Err == nil || checkedPaths(h)[0] != "" {
+		t.Errorf("the check asks for %v, and the error is %v", checkedPaths(h), result.Err)
+	}
+}
+
 func TestEachAppOfAGroupKeepsItsOwnCheckAndOptions(t *testing.T) {
 	h, blue, green := newFake(true, 0), checked(grouped(1, 1, Deployment{Share: new(50)}), "/blue"), checked(grouped(2, 2, Deployment{}), "/green")
 	green.Services[0].Tasks, green.Services[0].TLSToTasks = green.Services[0].Tasks[1:], true

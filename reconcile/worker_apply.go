@@ -39,7 +39,10 @@ func (a *applier) apply(ctx context.Context, changes []*change) {
 	a.awaited = map[string]bool{}
 	var byPhase [phases][]*change
 	for _, c := range changes {
-		a.total += len(c.steps)
+		// A removal that a restart has made already still counts only if its successor serves.
+		if a.total += len(c.steps); len(c.steps) == 0 {
+			byPhase[phaseRetire] = append(byPhase[phaseRetire], c)
+		}
 		for _, s := range c.steps {
 			if due := byPhase[s.phase]; len(due) == 0 || due[len(due)-1] != c {
 				byPhase[s.phase] = append(due, c)
@@ -52,7 +55,7 @@ func (a *applier) apply(ctx context.Context, changes []*change) {
 			continue
 		}
 		// New servers are enabled in the same round trip, unless their spare may have changed hands.
-		if when != phaseEnable || slices.ContainsFunc(due, (*change).isOnSpare) {
+		if when != phaseEnable || len(byPhase[phaseAdd]) == 0 || slices.ContainsFunc(due, (*change).isOnSpare) {
 			a.flush(ctx)
 			a.confirmSpares(ctx, when, due)
 		}
@@ -61,6 +64,9 @@ func (a *applier) apply(ctx context.Context, changes []*change) {
 		}
 	}
 	a.flush(ctx)
+	if a.haproxy.state == inStep {
+		a.restoreOwners(ctx, changes)
+	}
 }
 
 // unit names what fails or succeeds together: a service, or one file's certificates.
@@ -74,6 +80,8 @@ func (c *change) unit() string {
 func (a *applier) queue(ctx context.Context, when phase, c *change) {
 	switch {
 	case c.err != nil:
+	case a.haproxy.observed == nil:
+		c.err = errNewProcess
 	case !c.urgent && (a.blocked[c.unit()] || a.failed[c.unit()] && when > phaseEnable):
 		a.fail(c, errSkipped)
 	case !c.urgent && when >= phaseUnroute && a.awaited[appPrefix(c.Service)]:
@@ -177,7 +185,7 @@ func (a *applier) confirmSpares(ctx context.Context, when phase, due []*change) 
 			}
 		}
 	}
-	if len(unconfirmed) == 0 {
+	if len(unconfirmed) == 0 || a.haproxy.observed == nil {
 		return
 	}
 	err := a.read(ctx, a.session, query)
@@ -192,4 +200,31 @@ func (a *applier) confirmSpares(ctx context.Context, when phase, due []*change) 
 			a.fail(c, errContested)
 		}
 	}
+}
+
+// restoreOwners keeps a backend that pacer made from passing for an operator's. One pacer may delete
+// its owner's entry just as another makes it anew, so each looks afterwards, and the later one sees it.
+func (a *applier) restoreOwners(ctx context.Context, changes []*change) {
+	var query Query
+	var raced []*change
+	for _, c := range changes {
+		if c.err == nil && !c.isOnSpare() && slices.ContainsFunc(c.steps, func(s step) bool { return s.key.Table == Owners }) {
+			raced, query.Entries = append(raced, c), append(query.Entries, Key{Owners, c.backend})
+			if c.Op == OpRemoveBackend {
+				query.Backends = append(query.Backends, c.backend)
+			}
+		}
+	}
+	if len(raced) == 0 || a.read(ctx, a.session, query) != nil {
+		return
+	}
+	for _, c := range raced {
+		if o := a.haproxy.observed; o.isDeclared(c.backend) {
+			// Of the other pacer's profile only the mode is known, so the next pass moves the service on.
+			owner := ownerValue(c.Service, cmp.Or(c.profile, Profile{Mode: o.backends[c.backend].Mode}))
+			a.next.commands = append(a.next.commands, Command{Verb: AddEntry, Key: Key{Owners, c.backend}, Value: owner})
+			a.next.origins = append(a.next.origins, c)
+		}
+	}
+	a.flush(ctx)
 }

@@ -15,8 +15,6 @@ type outcome struct {
 	isFull bool
 	scope  []string
 	held   []*change
-	// lost holds the removals that a restart had made already, and that the guard has let stand.
-	lost []*change
 	// last is what the pass has replaced in the worker's progress.
 	last map[string]progress
 }
@@ -44,17 +42,15 @@ func (w *worker) pass(ctx context.Context, services []string, e evidence, dry bo
 		return out, err
 	}
 	out.plan, out.held = w.guard.filter(time.Now(), e, out.plan, w.desired, w.haproxy.observed, out.scope, past)
-	out.changes = slices.DeleteFunc(out.changes, func(c *change) bool {
-		if len(c.steps) == 0 {
-			out.lost = append(out.lost, c)
-		}
-		return len(c.steps) == 0
-	})
 	if !dry {
 		(&applier{worker: w, session: start.session}).apply(ctx, out.changes)
-		w.guard.remember(time.Now(), slices.Concat(out.changes, out.lost), w.haproxy.state == filling)
+		if w.haproxy.observed == nil {
+			return out, errNewProcess
+		}
+		w.guard.remember(time.Now(), out.changes, w.haproxy.state == filling)
 	}
 	w.locked(func() { out.last = w.settle(out) })
+	out.changes = slices.DeleteFunc(out.changes, func(c *change) bool { return len(c.steps) == 0 && c.err == nil })
 	if !dry && w.isFilled(e, out) {
 		err = w.markFilled(ctx, start.session)
 	}
@@ -91,8 +87,8 @@ func (w *worker) settle(out outcome) map[string]progress {
 	}
 
 	h, letGo := &w.haproxy, map[string]map[netip.AddrPort]bool{}
-	for _, c := range slices.Concat(out.lost, out.changes) {
-		if h.owed[c.Service] != nil && c.Op == OpRemoveServer && c.loss != lossNone {
+	for _, c := range out.changes {
+		if h.owed[c.Service] != nil && c.Op == OpRemoveServer && c.loss != lossNone && !c.hasFailed() {
 			addrs := letGo[c.Service]
 			setIn(&addrs, c.server.Addr, true)
 			letGo[c.Service] = addrs
