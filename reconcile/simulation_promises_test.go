@@ -112,15 +112,26 @@ func (s *simulation) promisedTasks() (count int) {
 	return count
 }
 
+// orphans names the backends that a pacer made, and that pass for an operator's. Two pacers that race
+// for one can leave it so, but only if one of them also meets a fault or is filling HAProxy.
+func (s *simulation) orphans() (names []string) {
+	for name := range s.haproxy.backends {
+		if _, isDeclared := s.haproxy.declared[name]; strings.HasPrefix(name, "app") && !isDeclared && s.haproxy.entries[Key{Owners, name}] == "" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 func (s *simulation) noteNewProcess(isWarm bool) {
 	s.failures, s.isWarm = 0, isWarm
 	s.noteRestart()
 }
 
-// noteRestart takes back the promises if, with Marathon lying, nobody is left who knows them.
+// noteRestart takes back the promises if a pacer can learn them neither from Marathon nor from HAProxy.
 func (s *simulation) noteRestart() {
-	isKnown := slices.ContainsFunc(s.pacers, func(p *simulatedPacer) bool { return p.knowsPromised })
-	if !isKnown && s.lie != honest && s.broken(s.haproxy.routes()) != "" {
+	isIgnorant := slices.ContainsFunc(s.pacers, func(p *simulatedPacer) bool { return !p.knowsPromised })
+	if isIgnorant && s.lie != honest && s.broken(s.haproxy.routes()) != "" {
 		s.forgetPromises()
 	}
 }
@@ -252,8 +263,7 @@ func (s *simulation) checkStep() {
 		s.failf("the operator's backend or entry has changed")
 	}
 	isMarked := h.entries[filledKey] != ""
-	allKnow := !slices.ContainsFunc(s.pacers, func(p *simulatedPacer) bool { return !p.knowsPromised && s.lie != honest })
-	if isMarked && !s.isWarm && allKnow && s.failures < maxTries && !s.isLieBelieved() {
+	if isMarked && !s.isWarm && s.failures < maxTries && !s.isLieBelieved() {
 		if broken := s.broken(h.routes()); broken != "" {
 			s.failf("HAProxy says that it is filled, but %s", broken)
 		}

@@ -321,6 +321,14 @@ func (p *simulatedPacer) Connect(ctx context.Context) (Session, error) {
 	return session, ctx.Err()
 }
 
+// follow moves a session with no affinity to the process that serves, which the worker must then
+// notice by itself.
+func (c *simulatedSession) follow() {
+	if !c.sim.hasAffinity {
+		c.session.process = c.sim.haproxy.fakeProcess
+	}
+}
+
 func (c *simulatedSession) Close() error { return nil }
 
 func (c *simulatedSession) Read(ctx context.Context, query Query) (state State, err error) {
@@ -330,6 +338,7 @@ func (c *simulatedSession) Read(ctx context.Context, query Query) (state State, 
 		if c.isDropped = c.isDropped || s.drops(); c.isDropped {
 			return
 		}
+		c.follow()
 		if state, err = c.session.Read(ctx, query); err == nil {
 			s.noteRead(c.simulatedPacer, query)
 		}

@@ -56,6 +56,8 @@ type world struct {
 	doubt  string
 	warm   atomic.Pointer[Snapshot]
 	tasks  int
+	// hasAffinity keeps a session with its process. Without it, each read reaches the one that serves.
+	hasAffinity bool
 	// freed holds the addresses of dead tasks, which new ones may take.
 	freed []netip.AddrPort
 }
@@ -103,6 +105,7 @@ func (s *simulation) sortedApps() (apps []*simulatedApp) {
 
 func (s *simulation) begin() {
 	s.haproxy, s.apps, s.lie = newFake(s.oneIn(2), 4*simulatedApps, pick(s, []string{"app1_10000"}, nil)...), map[int]*simulatedApp{}, honest
+	s.hasAffinity = !s.oneIn(4)
 	s.owners, s.wasOpen = map[netip.AddrPort][]int{}, map[int]bool{}
 	s.startHAProxy(false)
 	for n := range simulatedApps {
@@ -121,9 +124,17 @@ func (s *simulation) episode() {
 	for range 300 {
 		s.step()
 	}
+	mayOrphan := len(s.pacers) > 1 && (s.faults.drops || s.faults.refusals || s.faults.pacerRestarts || s.faults.haproxyRestarts)
 	s.faults, s.haproxy.down = faults{}, false
 	clear(s.haproxy.busy)
 	s.logf("all faults but the lie stop")
+	if s.pass(time.Second); len(s.orphans()) > 0 {
+		if !mayOrphan {
+			s.failf("%v pass for an operator's backends", s.orphans())
+		}
+		s.note("orphaned backend")
+		s.startHAProxy(false)
+	}
 	s.checkUnderLie()
 
 	wasMistyped := s.lie == mistypedGroup
@@ -190,7 +201,11 @@ func (s *simulation) reply(p *simulatedPacer, id string) (apps []App, err error)
 		case s.lie == otherCluster:
 			app = appOf(100+a.number, len(a.tasks))
 		case isVictim && s.lie == unreadable:
-			app.Unreadable, app.Services[0].Routes, app.Services[0].Allow, app.Services[0].Tasks = true, nil, nil, nil
+			app.Unreadable, app.Services[0].Routes, app.Services[0].Tasks = true, nil, nil
+			// A pacer that never saw the allow list cannot keep it, and could write its entry before the other.
+			if len(s.pacers) == 1 && !s.faults.pacerRestarts {
+				app.Services[0].Allow = nil
+			}
 		case s.lie == noVerdicts:
 			app = withState(app, Unknown, 0)
 		}
@@ -291,6 +306,9 @@ func (s *simulation) restartPacer(index int) {
 // startHAProxy restarts or reloads HAProxy, empty or from the warm folder.
 func (s *simulation) startHAProxy(isWarm bool) {
 	h, snapshot := s.haproxy, s.warm.Load()
+	if len(s.pacers) > 1 && len(s.orphans()) > 0 {
+		s.forgetPromises()
+	}
 	pick(s, h.restart, h.reload)()
 	s.logf("HAProxy is now process %s; warm: %v", h.id, isWarm)
 	if isWarm && snapshot != nil {

@@ -1,0 +1,61 @@
+package reconcile
+
+import (
+	"encoding/json"
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+var simulationMutants = flag.Bool("simulation.mutants", false, "check that the simulation finds each known fault when it is put back")
+
+// mutants are faults that the loop once had, each as one replacement in a source file.
+var mutants = []struct{ fault, file, right, wrong string }{
+	{"a failure during a refill loses what is owed", "worker_haproxy.go", "owed := h.owed[name]; isDone {", "owed := h.owed[name]; true {"},
+	{"a second restart loses what is owed", "worker_haproxy.go", "		for _, name := range everything(h.observed) {", "		h.owed = nil\n		for _, name := range everything(h.observed) {"},
+	{"a full read does not notice a new process", "worker_haproxy.go", "isNewProcess = h.observed != nil &&", "isNewProcess = r.whole == nil && h.observed != nil &&"},
+	{"an empty list removes a service with no task", "plan_backends.go", "kind = lossService", "kind = lossNone"},
+	{"one app's growth offsets another's loss", "guard.go", "netLoss{now, app, servers}", "netLoss{now, app[:0], servers}"},
+	{"force is dropped if its pass fails", "worker_inbox.go", "	w.mu.Lock()\n", "	if e.force {\n		w.force = nil\n	}\n	w.mu.Lock()\n"},
+	{"a mistyped group empties HAProxy", "guard.go", `case e.noServices != "" &&`, "case false &&"},
+	{"events defeat the backoff", "source_feed.go", "f.wanted == wantedSoon && f.listFailures == 0", "f.wanted == wantedSoon"},
+	{"rechecks are not capped", "source_feed.go", "len(rechecks) > maxRechecks", "false"},
+	{"a hold reads HAProxy again and again", "guard.go", "e.force || objection != h.reason", `objection != "-"`},
+	{"endings are kept for ever", "source_catalog.go", "	maps.DeleteFunc(c.endings, isOld)\n", ""},
+	{"a readdressed server serves for ever", "names.go", "return !s.isOurs() &&", "return false &&"},
+	{"HAProxy is ready during a refill", "worker_haproxy.go", "h.state == filling && h.observed.isFilled()", "h.state == filling"},
+	{"a failed refill counts as done", "worker_pass.go", "p.retry.failures > 0 && p.retry.failures < maxTries", "false"},
+	{"the warm folder lags when access narrows", "worker_mirror.go", "m.isStale.Store(true); atOnce", "m.isStale.Store(true); false"},
+	{"a held service keeps its route from a live app", "plan_routes.go", "p.canServe(a), p.canServe(b)", "p.canServe(a) && p.held[b.Name] == nil, p.canServe(b) && p.held[a.Name] == nil"},
+	{"a kill overtakes the addition before it", "source_catalog.go", "mayWait && c.takesLastTask(u)", "false"},
+	{"a task is checked by another version's path", "plan_servers.go", `(path == "" || path == e.settings.CheckPath)`, `path != "-"`},
+	{"a server is matched by its address alone", "plan_endpoints.go", " && !p.isOutdated(s, b, e, server)", ""},
+}
+
+func TestTheSimulationFindsKnownFaults(t *testing.T) {
+	for _, m := range mutants {
+		t.Run(m.fault, func(t *testing.T) {
+			source, err := os.ReadFile(m.file)
+			if err != nil || strings.Count(string(source), m.right) != 1 {
+				t.Fatalf("%s should have %q once, so bring this mutant up to date: %v", m.file, m.right, err)
+			}
+			if !*simulationMutants {
+				return
+			}
+			t.Parallel()
+			dir := t.TempDir()
+			overlay, _ := json.Marshal(map[string]any{"Replace": map[string]string{m.file: filepath.Join(dir, "mutant.go")}})
+			writeFiles(t, dir, map[string]string{"overlay.json": string(overlay), "mutant.go": strings.Replace(string(source), m.right, m.wrong, 1)})
+			out, _ := exec.Command("go", "test", "-vet=off", "-overlay", filepath.Join(dir, "overlay.json"), "-run", "^TestSimulation$", ".", "-simulation.steps", "300000").CombinedOutput()
+			if found := regexp.MustCompile(`seed \d+ breaks a promise: .{1,120}`).Find(out); found == nil {
+				t.Errorf("it was not found:\n%.1000s", out)
+			} else {
+				t.Logf("%s", found)
+			}
+		})
+	}
+}
