@@ -52,6 +52,8 @@ type setup struct {
 	// own is the text of an operator's configuration file. ADDR stands for the cluster's address.
 	own     string
 	mutable []string
+	// configuredBy, if set, is another pacer to run "pacer config" with.
+	configuredBy rig.Binary
 }
 
 func eachLine(t *testing.T, test func(t *testing.T, line string)) {
@@ -77,7 +79,11 @@ func newCluster(t *testing.T, s setup) *cluster {
 		"config", "--haproxy-version", s.line, "--out", c.dir, "--socket", c.target, "--bind", c.addr.String(),
 		"--http-port", fmt.Sprint(httpPort), "--https-port", fmt.Sprint(httpsPort),
 	}, s.config...)
-	if out := c.pacer.Run(config...); out.Status != 0 {
+	configurer := c.pacer
+	if s.configuredBy != "" {
+		configurer = s.configuredBy
+	}
+	if out := configurer.Run(config...); out.Status != 0 {
 		t.Fatalf("pacer config: %+v", out)
 	}
 	if s.own != "" {

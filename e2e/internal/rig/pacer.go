@@ -25,7 +25,7 @@ type Binary string
 // Build compiles pacer into dir. It must be called from within the module.
 func Build(dir string, flags ...string) (Binary, error) {
 	path := filepath.Join(dir, "pacer")
-	args := append(append([]string{"build", "-o", path}, flags...), "github.com/pacer/pacer/cmd/pacer")
+	args := append(append([]string{"build"}, flags...), "-o", path, "github.com/pacer/pacer/cmd/pacer")
 	if out, err := exec.CommandContext(context.Background(), "go", args...).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building pacer: %w\n%s", err, out)
 	}
