@@ -32,21 +32,22 @@ type stage struct {
 
 	addr      netip.Addr
 	marathon  *marathontest.Server
+	scheduler *marathontest.Scheduler
 	zookeeper *zookeeper.Ensemble
 	haproxy   *haproxy.Instance
 	sidecar   *rig.Sidecar
 	cleanups  []func() error
 
-	// live holds each app's tasks that should have traffic, oldest first.
-	live     map[app][]*rig.Task
-	launched uint16
-	traffic  map[app]*rig.Traffic
-	stream   *rig.Stream
+	// definitions holds what was last deployed, and rollout is the rolling deploy, which waits for the stream.
+	definitions map[app]marathontest.Definition
+	rollout     *marathontest.Deployment
+	traffic     map[app]*rig.Traffic
+	stream      *rig.Stream
 }
 
 func (s *stage) build(ctx context.Context) error {
 	s.heading("Setting the stage")
-	s.addr, s.live, s.traffic = haproxy.Loopback(), map[app][]*rig.Task{}, map[app]*rig.Traffic{}
+	s.addr, s.definitions, s.traffic = haproxy.Loopback(), map[app]marathontest.Definition{}, map[app]*rig.Traffic{}
 	dir, err := os.MkdirTemp("", "pacer-demo")
 	if err != nil {
 		return err
@@ -71,7 +72,8 @@ func (s *stage) build(ctx context.Context) error {
 
 	s.marathon = marathontest.NewServer(marathontest.Options{Shuffle: true})
 	s.onStrike(s.marathon.Close)
-	s.say("  A simulated Marathon, whose tasks really listen")
+	s.scheduler = marathontest.NewScheduler(s.marathon, marathontest.SchedulerOptions{Agents: []netip.Addr{s.addr}, TaskKilling: true})
+	s.say("  A simulated Marathon, which runs deployments, and whose tasks really listen")
 
 	s.sidecar, err = s.pacer.Start(s.narrator, "--marathon", s.marathon.URL, "--haproxy", s.haproxy.Socket(),
 		"--zk", s.zookeeper.URL(), "--zk-grace", "2s", "--listen", s.at(statusPort).String(), "--log-format", "json")
@@ -99,32 +101,41 @@ func (s *stage) at(port uint16) netip.AddrPort { return netip.AddrPortFrom(s.add
 
 func (s *stage) url(port uint16) string { return "http://" + s.at(port).String() + "/" }
 
-// launch starts tasks, and has Marathon list them.
-func (s *stage) launch(a app, n int) error {
-	for range n {
-		s.launched++
-		task, err := rig.StartTask(a.id, s.at(31000+s.launched))
-		if err != nil {
-			return err
-		}
-		s.onStrike(task.Stop)
-		s.live[a] = append(s.live[a], task)
-		s.marathon.PutTask(a.id, task.Listing())
-	}
-	return nil
+// change deploys a change of an app's definition.
+func (s *stage) change(a app, edit func(*marathontest.Definition)) *marathontest.Deployment {
+	definition := s.definitions[a]
+	edit(&definition)
+	s.definitions[a] = definition
+	return s.scheduler.Deploy(definition)
 }
 
-// settle waits until the live tasks, and no others, are in service, and the log has told of it.
-// Only the stream may keep a retired server.
-func (s *stage) settle(ctx context.Context) error {
-	var want []string
-	for _, tasks := range s.live {
-		for _, task := range tasks {
-			want = append(want, task.Addr.String())
+func finish(ctx context.Context, deployment *marathontest.Deployment) error {
+	return await(ctx, func() error {
+		select {
+		case <-deployment.Done():
+			return nil
+		default:
+			return errors.New("the deployment has not ended")
+		}
+	})
+}
+
+// fitTasks returns the sorted addresses of the tasks that should have traffic.
+func (s *stage) fitTasks() (addrs []string) {
+	for _, task := range s.scheduler.History() {
+		if !task.Fit.IsZero() && task.Withdrawn.IsZero() {
+			addrs = append(addrs, task.Addrs[0].String())
 		}
 	}
-	slices.Sort(want)
+	slices.Sort(addrs)
+	return addrs
+}
+
+// settle waits until the fit tasks, and no others, are in service, and the log has told of it.
+// Only the stream may keep a retired server.
+func (s *stage) settle(ctx context.Context) error {
 	return await(ctx, func() error {
+		want := s.fitTasks()
 		serving, retiring, err := s.servers()
 		switch {
 		case err != nil:

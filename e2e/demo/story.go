@@ -27,14 +27,14 @@ func (s *stage) play(ctx context.Context) (totals, error) {
 		play        func(context.Context) error
 	}{
 		{"Opening", "/shop starts with two tasks. From here on it has steady traffic, and one long-lived stream.", s.open},
-		{"A rolling deploy", "New tasks serve before old ones retire. The one with the stream stays until that ends.", s.deploy},
+		{"A rolling deploy", "The health check moves to another path. New tasks serve before old ones retire, and the stream keeps its own.", s.deploy},
+		{"The stream ends", "Its server is idle at last, its task exits, and the deployment is over.", s.closeStream},
 		{"Scaling up", "Two more tasks are two operations. The other servers are not touched.", s.scale},
 		{"A shuffle", "Marathon lists the same tasks in another order, again and again.", s.shuffle},
 		{"A new app", "/blog gets a backend, a host name and a port in the running HAProxy.", s.addApp},
 		{"ZooKeeper loses its quorum", "Two of three members die, and Marathon forgets /shop, whose tasks still run.", s.loseQuorum},
 		{"The quorum returns", "After a grace period, absence is believed again.", s.regainQuorum},
 		{"A removal", "/blog is deleted.", s.removeApp},
-		{"The stream ends", "Its server, retired since the deploy, is idle at last.", s.closeStream},
 	}
 	var sum totals
 	processes := map[string]bool{}
@@ -63,13 +63,18 @@ func (s *stage) play(ctx context.Context) (totals, error) {
 	return sum, nil
 }
 
+func checkAt(path string) []marathontest.HealthCheck {
+	return []marathontest.HealthCheck{{Path: path, Interval: time.Second}}
+}
+
 // create deploys an app, and starts its traffic as soon as it answers.
 func (s *stage) create(ctx context.Context, a app) error {
-	s.marathon.Put(marathontest.App{
-		ID: a.id, Ports: []marathontest.Port{{Service: int(a.port)}},
-		Labels: map[string]string{"HAPROXY_GROUP": "external", "HAPROXY_0_VHOST": a.host},
-	})
-	if err := s.launch(a, 2); err != nil {
+	if err := finish(ctx, s.change(a, func(d *marathontest.Definition) {
+		d.App = marathontest.App{
+			ID: a.id, Instances: 2, Ports: []marathontest.Port{{Service: int(a.port)}}, HealthChecks: checkAt("/health"),
+			Labels: map[string]string{"HAPROXY_GROUP": "external", "HAPROXY_0_VHOST": a.host},
+		}
+	})); err != nil {
 		return err
 	}
 	if err := await(ctx, func() error {
@@ -95,22 +100,25 @@ func (s *stage) open(ctx context.Context) (err error) {
 	return err
 }
 
+// deploy returns once only the stream's task is left of the old ones.
 func (s *stage) deploy(ctx context.Context) error {
-	for range len(s.live[shop]) {
-		if err := errors.Join(s.launch(shop, 1), s.settle(ctx)); err != nil {
-			return err
+	old := len(s.scheduler.History())
+	s.rollout = s.change(shop, func(d *marathontest.Definition) { d.HealthChecks = checkAt("/healthz") })
+	return await(ctx, func() error {
+		for _, task := range s.scheduler.History()[:old] {
+			if task.Withdrawn.IsZero() || task.Ended.IsZero() && task.ID != s.stream.Task {
+				return fmt.Errorf("%s has not been replaced", task.ID)
+			}
 		}
-		old := s.live[shop][0]
-		s.live[shop] = s.live[shop][1:]
-		s.marathon.KillTask(shop.id, old.ID)
-		if err := errors.Join(s.settle(ctx), linger(ctx, s.pause/2)); err != nil {
-			return err
-		}
-	}
-	return nil
+		return nil
+	})
 }
 
-func (s *stage) scale(context.Context) error { return s.launch(shop, 2) }
+func (s *stage) scale(ctx context.Context) error { return s.scaleUp(ctx, shop, 2) }
+
+func (s *stage) scaleUp(ctx context.Context, a app, by int) error {
+	return finish(ctx, s.change(a, func(d *marathontest.Definition) { d.Instances += by }))
+}
 
 func (s *stage) shuffle(ctx context.Context) error {
 	const rounds = 5
@@ -151,7 +159,7 @@ func (s *stage) loseQuorum(ctx context.Context) error {
 		return err
 	}
 	s.aside("Additions still apply: /blog scales up.")
-	return s.launch(blog, 1)
+	return s.scaleUp(ctx, blog, 1)
 }
 
 func (s *stage) regainQuorum(ctx context.Context) error {
@@ -165,15 +173,13 @@ func (s *stage) regainQuorum(ctx context.Context) error {
 	return s.awaitTrust(ctx)
 }
 
-func (s *stage) removeApp(context.Context) error {
+func (s *stage) removeApp(ctx context.Context) error {
 	s.traffic[blog].Stop()
-	delete(s.live, blog)
-	s.marathon.Delete(blog.id)
-	return nil
+	return finish(ctx, s.scheduler.Remove(blog.id))
 }
 
-func (s *stage) closeStream(context.Context) error {
+func (s *stage) closeStream(ctx context.Context) error {
 	stream := s.stream
 	s.stream = nil
-	return stream.Close()
+	return errors.Join(stream.Close(), finish(ctx, s.rollout))
 }
