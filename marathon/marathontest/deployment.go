@@ -191,6 +191,9 @@ func (d *Deployment) advance() {
 func (d *Deployment) dropReadiness() {
 	for _, act := range d.actions() {
 		for _, t := range act.app.tasks {
+			if t.action != nil && t.awaitsReadiness {
+				t.Abandoned = time.Now()
+			}
 			t.action, t.readiness = nil, Unchecked
 		}
 		d.scheduler.publish(act.app)

@@ -140,6 +140,8 @@ type Life struct {
 	// Unannounced is set if no event told of that: it was a readiness result, or the task already showed
 	// its predecessor's health.
 	Unannounced bool
+	// Abandoned is when its deployment was cancelled, if it had yet to pass its readiness check.
+	Abandoned time.Time
 	// Withdrawn is when Marathon first showed it as being killed, or no longer showed it.
 	Withdrawn time.Time
 	// Closed is when it began to close its ports, and Ended when it was gone and Marathon said so.

@@ -242,6 +242,9 @@ func TestARollbackRestartsWithTheOldDefinition(t *testing.T) {
 	if len(app.Tasks) != 1 || app.Tasks[0].ID != lives[2].ID || app.Version <= lives[1].Version || statusOf(lives[2], "/old") != http.StatusOK {
 		t.Errorf("want one new task of the old definition, got %+v", app)
 	}
+	if lives[1].Abandoned.IsZero() || !lives[0].Abandoned.IsZero() {
+		t.Errorf("only the second of %+v had its readiness check cut short", lives)
+	}
 	if slices.Contains(b.heard(taskStates), Killing) {
 		t.Error("TASK_KILLING is reported without its feature")
 	}

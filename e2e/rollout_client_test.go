@@ -1,0 +1,98 @@
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pacer/pacer/e2e/internal/rig"
+)
+
+const requestPause = 15 * time.Millisecond
+
+// ask makes requests until ctx ends. Those by host name keep their connection for a while. Connections
+// come from many addresses, so that balancing by source spreads them.
+func (s *rolloutSite) ask(ctx context.Context) {
+	dial := func(ctx context.Context, network, addr string) (net.Conn, error) {
+		dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 20, byte(rand.IntN(256)), byte(1+rand.IntN(254)))}}
+		return dialer.DialContext(ctx, network, addr)
+	}
+	byHost, byPort := rig.NewClient(&http.Transport{DialContext: dial}), rig.NewClient(&http.Transport{DialContext: dial, DisableKeepAlives: true})
+	defer byHost.CloseIdleConnections()
+	for n := 0; pause(ctx, requestPause); n++ {
+		if n%8 == 0 {
+			byHost.CloseIdleConnections()
+		}
+		var routes []string
+		s.mu.Lock()
+		for route, periods := range s.routes {
+			if periods[len(periods)-1].to.IsZero() {
+				routes = append(routes, route)
+			}
+		}
+		s.mu.Unlock()
+		if len(routes) == 0 {
+			continue
+		}
+		slices.Sort(routes)
+		q := request{route: routes[n%len(routes)], period: period{from: time.Now()}}
+		if strings.HasPrefix(q.route, ":") {
+			q.err = q.send(byPort, s.addr.String()+q.route, "")
+		} else {
+			q.err = q.send(byHost, netip.AddrPortFrom(s.addr, httpPort).String(), q.route)
+		}
+		q.to = time.Now()
+		s.mu.Lock()
+		s.requests = append(s.requests, q)
+		s.mu.Unlock()
+	}
+}
+
+func (q *request) send(client *http.Client, addr, host string) error {
+	get, err := http.NewRequest(http.MethodGet, "http://"+addr+"/", nil)
+	if err != nil {
+		return err
+	}
+	get.Host = host
+	response, err := client.Do(get)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	q.status = response.StatusCode
+	_ = json.Unmarshal(body, q) // HAProxy's own pages name no task.
+	return err
+}
+
+// report judges the site's requests, and fails the test with the first of each run of faults.
+func (s *rolloutSite) report() (result tally) {
+	e := newEvidence(s.prefix, &s.clock, s.scheduler.History())
+	e.routes, e.tcp = s.routes, s.tcp
+	var last time.Time
+	for _, q := range s.requests {
+		owed, fault := e.judge(q)
+		if result.requests++; owed {
+			result.owed++
+		}
+		if fault == "" {
+			if !q.succeeded(s.prefix) {
+				result.excused++
+			}
+			continue
+		}
+		if result.failures++; q.from.Sub(last) > 2*time.Second {
+			s.t.Errorf("%s %s: %s: %s", q.from.Format(timeOfDay), s.prefix, fault, q)
+			s.log.Printf("%s FAULT at %s: %s: %s\n%s", s.prefix, q.from.Format(timeOfDay), fault, q, e.describe(q))
+		}
+		last = q.to
+	}
+	return result
+}

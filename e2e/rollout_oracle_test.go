@@ -1,0 +1,242 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pacer/pacer/marathon/marathontest"
+)
+
+const (
+	// ticksToAct is the time that pacer gets for a change that it must read from Marathon, and
+	// ticksToDrop for one that an event tells in full.
+	ticksToAct, ticksToDrop = 5, 2
+	// pollingTime is the further time for what only polling can find: pacer asks Marathon every second,
+	// and HAProxy checks a server that is down every two.
+	pollingTime = 2 * time.Second
+
+	timeOfDay = "15:04:05.000"
+)
+
+// period has no end while to is zero.
+type period struct{ from, to time.Time }
+
+func (p period) overlaps(q period) bool {
+	return !p.from.IsZero() && !p.from.After(q.to) && (p.to.IsZero() || !p.to.Before(q.from))
+}
+
+// covers reports whether periods leave no gap in whole.
+func covers(periods []period, whole period) bool {
+	reached := whole.from
+	for _, p := range slices.SortedFunc(slices.Values(periods), func(a, b period) int { return a.from.Compare(b.from) }) {
+		switch {
+		case p.from.After(reached):
+			return false
+		case p.to.IsZero() || p.to.After(whole.to):
+			return true
+		case p.to.After(reached):
+			reached = p.to
+		}
+	}
+	return false
+}
+
+// request is what a client asked for and got. App, Task and Port are empty unless a task answered.
+type request struct {
+	period
+	route           string
+	status          int
+	err             error
+	App, Task, Port string
+}
+
+func (q request) String() string {
+	return fmt.Sprintf("%s took %s, and got %d from port %q of task %q, error %v", q.route, q.to.Sub(q.from).Round(time.Millisecond), q.status, q.Port, q.Task, q.err)
+}
+
+func (q request) succeeded(prefix string) bool {
+	return q.err == nil && q.status == http.StatusOK && q.Port == "web" && strings.HasPrefix(q.App, prefix)
+}
+
+// evidence is what the requests of one site are judged by. Nothing in it comes from pacer's plan or
+// from HAProxy's state.
+type evidence struct {
+	prefix string
+	clock  *pacerClock
+	routes map[string][]period
+	tcp    []period
+	// tasks are those of the site that were ever fit.
+	tasks []judgedTask
+	// disguised holds, by id, when an unready task began to look ready to any observer.
+	disguised map[string]time.Time
+}
+
+type judgedTask struct {
+	marathontest.Life
+	// needsPolling is set if no event could lead pacer or HAProxy to use the task.
+	needsPolling bool
+	// succeededAt is when another task started at one of its addresses.
+	succeededAt time.Time
+}
+
+func newEvidence(prefix string, clock *pacerClock, history []marathontest.Life) *evidence {
+	e := &evidence{prefix: prefix, clock: clock, disguised: map[string]time.Time{}}
+	for i, life := range history {
+		for _, absence := range slices.Backward(clock.absences) {
+			if !life.Abandoned.IsZero() && absence.to.After(life.Abandoned) && !slices.ContainsFunc(history, func(older marathontest.Life) bool {
+				return older.App == life.App && older.Version < life.Version && !older.Started.IsZero() && (older.Withdrawn.IsZero() || older.Withdrawn.After(absence.to))
+			}) {
+				e.disguised[life.ID] = absence.from
+			}
+		}
+		if !strings.HasPrefix(life.App, prefix) || life.Fit.IsZero() {
+			continue
+		}
+		t := judgedTask{Life: life, needsPolling: life.Unannounced}
+		for j, other := range history {
+			switch {
+			case !slices.ContainsFunc(other.Addrs, func(addr netip.AddrPort) bool { return slices.Contains(life.Addrs, addr) }):
+			case j < i && strings.HasPrefix(other.App, prefix):
+				// If pacer missed the change of tasks, the server is still there, and may be marked down.
+				t.needsPolling = t.needsPolling || slices.ContainsFunc(clock.absences, func(absence period) bool {
+					return absence.overlaps(period{other.Withdrawn, other.Ended})
+				})
+			case j > i && t.succeededAt.IsZero():
+				t.succeededAt = other.Started
+			}
+		}
+		e.tasks = append(e.tasks, t)
+	}
+	return e
+}
+
+// judge says whether a request was owed an answer, and what was wrong with it, if anything.
+//
+// A task is fit from when it has passed Marathon's health and readiness checks until Marathon shows it
+// as being killed, or no longer shows it. pacer cannot know that at once, so it may act on how things
+// were at any moment of the request's window. The window runs from ticksToAct ticks of [pacerClock] before
+// the request to its end, and begins pollingTime earlier if a task that needs polling became fit in it.
+//
+//  1. A request is owed an answer if its route was defined throughout the window, and if at each moment
+//     of the window some task was fit that still answered when the request ended. It must then get a
+//     200, and not from a task that was withdrawn before the window. So when an app's only task is
+//     replaced, every request is owed for as long as the old one answers.
+//  2. Owed or not, no request may reach a task that is warming up, another site's task, or a port other
+//     than "web".
+//
+// No load balancer can do better than the news that it has, so neither rule holds for a task that was
+// withdrawn within the last ticksToDrop ticks and whose address another task has already taken. Nor is a
+// request owed if two such tasks have closed their ports, since HAProxy's retries avoid only the last
+// server tried, or if in TCP mode, which has no retry once connected, one closes them during the request.
+//
+// One state is beyond pacer's knowing, and a request that reaches such a task is not judged. A cancelled
+// deployment leaves a task unready, no task of an earlier version is left, and pacer starts only then.
+// Marathon shows that task exactly as it shows a ready one of a deployment that succeeded.
+func (e *evidence) judge(q request) (owed bool, fault string) {
+	if since, is := e.disguised[q.Task]; is && since.Before(q.from) && strings.HasPrefix(q.App, e.prefix) {
+		return false, ""
+	}
+	window := period{e.clock.before(q.from, ticksToAct), q.to}
+	if !window.from.IsZero() && slices.ContainsFunc(e.tasks, func(t judgedTask) bool {
+		return t.needsPolling && t.Fit.After(window.from.Add(-pollingTime)) && t.Fit.Before(q.to)
+	}) {
+		window.from = window.from.Add(-pollingTime)
+	}
+	news := e.clock.before(q.from, ticksToDrop)
+	mayBeTCP := slices.ContainsFunc(e.tcp, func(p period) bool { return p.overlaps(window) })
+	var fit []period
+	closed, cut, withdrawn := 0, false, false
+	for _, t := range e.tasks {
+		recent := t.Withdrawn.IsZero() || t.Withdrawn.After(news)
+		switch {
+		case t.Closed.IsZero() || t.Closed.After(q.to):
+			fit = append(fit, period{t.Fit, t.Withdrawn})
+		case recent && !t.succeededAt.IsZero() && t.succeededAt.Before(q.to):
+			return false, ""
+		case recent:
+			closed++
+			cut = cut || mayBeTCP && (period{t.Closed, t.Ended}).overlaps(q.period)
+		}
+		withdrawn = withdrawn || t.ID == q.Task && !t.Withdrawn.IsZero() && t.Withdrawn.Before(window.from)
+	}
+	owed = closed < 2 && !cut && covers(e.routes[q.route], window) && covers(fit, window)
+	switch {
+	case q.Task != "" && (!strings.HasPrefix(q.App, e.prefix) || q.Port != "web"):
+		return owed, "a request went astray"
+	case q.Task != "" && q.status != http.StatusOK:
+		return owed, "a request reached a task that is not ready"
+	case owed && !q.succeeded(e.prefix):
+		return owed, "a request failed"
+	case owed && withdrawn:
+		return owed, "a request reached a task that was withdrawn"
+	}
+	return owed, ""
+}
+
+// describe lists the lives of the tasks around a request.
+func (e *evidence) describe(q request) string {
+	var text strings.Builder
+	for _, t := range e.tasks {
+		if (period{t.Started, t.Ended}).overlaps(period{q.from.Add(-3 * time.Second), q.to.Add(3 * time.Second)}) {
+			fmt.Fprintf(&text, "\t%s at %v: started %s, fit %s, withdrawn %s, closed %s\n", t.ID, t.Addrs,
+				t.Started.Format(timeOfDay), t.Fit.Format(timeOfDay), t.Withdrawn.Format(timeOfDay), t.Closed.Format(timeOfDay))
+		}
+	}
+	return text.String()
+}
+
+// tally counts what a run did. excused requests went unanswered when no answer was owed.
+type tally struct{ deployments, restarts, requests, owed, excused, failures int }
+
+func (t *tally) add(more tally) {
+	t.deployments, t.restarts, t.requests = t.deployments+more.deployments, t.restarts+more.restarts, t.requests+more.requests
+	t.owed, t.excused, t.failures = t.owed+more.owed, t.excused+more.excused, t.failures+more.failures
+}
+
+func (t tally) String() string {
+	return fmt.Sprintf("%d deployments, %d restarts of pacer, %d requests (%d owed an answer, %d others unanswered), %d failures",
+		t.deployments, t.restarts, t.requests, t.owed, t.excused, t.failures)
+}
+
+// TestRolloutOracle replaces a site's only task: the new one is fit at 10 s, and the old one is killed
+// then and closes at 11 s. A tick takes 100 ms, but pacer is down from 20 s to 30 s, when a route is added.
+func TestRolloutOracle(t *testing.T) {
+	start := time.Now()
+	at := func(ms int) time.Time { return start.Add(time.Duration(ms) * time.Millisecond) }
+	clock := &pacerClock{}
+	for ms := 0; ms < 40_000; ms += 100 {
+		if ms < 20_000 || ms >= 30_000 {
+			clock.noteTick(period{at(ms), at(ms + 100)})
+		}
+	}
+	e := newEvidence("/a/", clock, []marathontest.Life{
+		{App: "/a/1", ID: "old", Fit: at(0), Withdrawn: at(10_001), Closed: at(11_000), Ended: at(11_001)},
+		{App: "/a/1", ID: "new", Fit: at(10_000)},
+	})
+	e.routes = map[string][]period{"kept": {{from: at(0)}}, "added": {{from: at(21_000)}}}
+	for _, c := range []struct {
+		ms    int
+		q     request
+		fault string
+	}{
+		{10_010, request{route: "kept", status: 503}, "failed"},
+		{10_010, request{route: "kept", status: 200, App: "/a/1", Task: "old", Port: "web"}, ""},
+		{10_900, request{route: "kept", status: 200, App: "/a/1", Task: "old", Port: "web"}, "withdrawn"},
+		{25_000, request{route: "kept", status: 503}, "failed"},
+		{29_000, request{route: "added", status: 404}, ""},
+		{30_600, request{route: "added", status: 404}, "failed"},
+		{29_000, request{route: "added", status: 500, App: "/a/1", Task: "next", Port: "web"}, "not ready"},
+		{29_000, request{route: "added", status: 200, App: "/b/1", Task: "other", Port: "web"}, "astray"},
+		{15_000, request{route: "kept", status: 200, App: "/a/1", Task: "new", Port: "admin"}, "astray"},
+	} {
+		c.q.period = period{at(c.ms), at(c.ms + 5)}
+		if _, fault := e.judge(c.q); !strings.HasSuffix(fault, c.fault) || c.fault == "" && fault != "" {
+			t.Errorf("at %d ms, %s: the fault is %q, want %q", c.ms, c.q, fault, c.fault)
+		}
+	}
+}
