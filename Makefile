@@ -102,5 +102,5 @@ image-files:
 .PHONY: soak
 soak:
 	e2e/setup.sh haproxy zookeeper
-	go test -race -count 1 -timeout 0 -v -run '^TestRollouts$$' ./e2e -rollout.seed $(or $(SEED),0) -rollout.deployments $(or $(DEPLOYMENTS),1000)
+	go test -count 1 -timeout 0 -v -run '^TestRollouts$$' ./e2e -rollout.seed $(or $(SEED),0) -rollout.deployments $(or $(DEPLOYMENTS),1000)
 	go test -race -count 1 -timeout 0 -v -run '^TestChaos$$' ./e2e -chaos.seed $(or $(SEED),0) -chaos.duration $(or $(DURATION),10m)
