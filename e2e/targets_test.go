@@ -105,6 +105,8 @@ func shortfallsAreReportedOnce(c *cluster, api *dataplaneapi.Server, canSetWeigh
 		shortfalls = append(shortfalls, reconcile.WeightUnsupported)
 	}
 
+	c.deploy(checkedApp("/other", 10001), 1)
+	c.reconcile()
 	start := len(api.Requests())
 	since := func(matches func(string) bool) []string {
 		return slices.DeleteFunc(api.Requests()[start:], func(request string) bool { return !matches(request) })

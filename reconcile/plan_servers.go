@@ -199,6 +199,8 @@ func (p *planner) mend(s *service, b placement, e *endpoint) {
 	}
 }
 
+var noChecks = Problem{Code: CheckUnsupported, Message: "the Data Plane API cannot start health checks, so only Marathon's own take a task out: use HAProxy's socket to have both"}
+
 // reportShortfalls names what a task asks for that the transport cannot give.
 func (p *planner) reportShortfalls(s *service, e *endpoint) {
 	can := p.observed.process.Can
@@ -213,7 +215,12 @@ func (p *planner) reportShortfalls(s *service, e *endpoint) {
 			"this Data Plane API cannot set the weights of %s: upgrade it to 3.3.1 or later, or use HAProxy's socket", s.Name))
 	}
 	if e.Check != nil && !can.StartChecks {
-		p.report(s.Name, Problem{Code: CheckUnsupported, Message: "the Data Plane API cannot start health checks, so only Marathon's own take a task out: use HAProxy's socket to have both"})
+		p.report(s.Name, noChecks)
+	}
+	// Before 3.0, HAProxy places a new server on the hash ring before it makes up an id for it.
+	if s.Profile.Balance == BySource && !can.AddOptions && !ParseVersion(p.observed.process.Version).AtLeast(3, 0) {
+		p.report(s.Name, problemf(s.app, OptionUnsupported,
+			"this Data Plane API cannot give the servers of %s an id, so balancing by source reaches only two of its tasks: upgrade the API to 3.2 or HAProxy to 3.0, or use HAProxy's socket", s.Name))
 	}
 	if (e.settings.SlowStart > 0 || e.settings.TLSToTasks) && !can.AddOptions || s.Profile.Sticky && !can.Cookies {
 		p.report(s.Name, problemf(s.app, OptionUnsupported,

@@ -125,6 +125,16 @@ func TestWhatATransportCannotDoIsReportedAndNotRetried(t *testing.T) {
 	}
 }
 
+func TestSourceBalancingWithoutServerIDsIsReported(t *testing.T) {
+	for version, want := range map[string][]string{"2.6.12": {"/app0 option-unsupported"}, "3.0.11": nil} {
+		h, app := newFake(true, 0), appOf(0, 3)
+		h.version, h.can.AddOptions, app.Services[0].Profile.Balance = version, false, BySource
+		if got := codes(forceApply(t, h, app).Problems); !slices.Equal(got, want) {
+			t.Errorf("on %s the problems are %v, want %v", version, got, want)
+		}
+	}
+}
+
 func TestApplyFailsIfHAProxyOnlySaysYes(t *testing.T) {
 	h := newFake(true, 0)
 	h.after = func(c Command) { delete(h.entries, hostRoute("app0.test").key) }

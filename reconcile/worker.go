@@ -28,6 +28,8 @@ type worker struct {
 	// mirror is nil unless this worker's HAProxy is the one that is mirrored.
 	mirror    *mirroring
 	isHolding atomic.Bool
+	// saidNoChecks is set once the log has said that the transport cannot start checks.
+	saidNoChecks bool
 
 	// mu lets other goroutines read what follows. Only the worker writes it, so it reads without the lock.
 	mu      sync.RWMutex

@@ -69,7 +69,15 @@ func (w *worker) report(out outcome, began time.Time) {
 
 	logOperations(w.log, pass.Operations)
 	for _, name := range slices.Sorted(maps.Keys(out.problems)) {
-		logProblems(w.log, out.last[name].problems, out.problems[name])
+		known, now := out.last[name].problems, out.problems[name]
+		// Every service with a check has this problem, and it is the same for all.
+		if slices.Contains(now, noChecks) {
+			if w.saidNoChecks {
+				known = append(slices.Clip(known), noChecks)
+			}
+			w.saidNoChecks = true
+		}
+		logProblems(w.log, known, now)
 	}
 	switch {
 	case wasHeld && len(w.guard.holds) == 0:
