@@ -53,7 +53,7 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 
 	hasVerdicts := false
 	for server := range p.knownServers(s.Name) {
-		if e := p.endpoints[server.Addr]; e != nil && !server.Maint {
+		if e := p.endpoints[server.Addr]; e != nil && !server.Maint && !p.hasInheritedServer(s.Name, e) {
 			e.isServed, hasVerdicts = true, hasVerdicts || e.State == Unknown || e.State == Presumed
 			if e.isKept && server.Weight != UnknownWeight {
 				e.weight = server.Weight
@@ -91,6 +91,16 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 	}
 	slices.SortFunc(needed, func(a, b *endpoint) int { return a.addr.Compare(b.addr) })
 	return needed
+}
+
+// hasInheritedServer reports whether the server of a task with no verdict was made for another task, which
+// had the address before it. That server is no sign that this one is fit.
+func (p *planner) hasInheritedServer(service string, e *endpoint) bool {
+	if e.State != Unknown && e.State != Presumed {
+		return false
+	}
+	last := p.departedTask(service, e.addr).ID
+	return last != "" && last != e.ID
 }
 
 // departedTask returns the task that a service last had at an address, or the zero task.

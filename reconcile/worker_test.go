@@ -141,6 +141,20 @@ func TestAReadInFlightCannotBringBackAnEndedTask(t *testing.T) {
 	}
 }
 
+func TestATaskWithNoVerdictInheritsNoServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{}, appOf(0, 3))
+		next := withState(appOf(0, 3), Unknown, 0)
+		next.Services[0].Tasks[2].ID = "task-0-successor"
+		s.source.set(next)
+		s.announce("/app0")
+		s.after(time.Minute)
+		if got := servingPorts(s.haproxy, "app0.test"); !slices.Equal(got, []int{0, 1}) {
+			t.Errorf("tasks %v serve, want only the two that were there before", got)
+		}
+	})
+}
+
 func TestAStaleListCannotUndoALaterRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startSidecar(t, Config{}, appOf(0, 1), appOf(1, 2))
