@@ -8,6 +8,8 @@ import (
 	"reflect"
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/cli"
 )
 
 // App is an app or pod as a source describes it. Nothing may change it once it is handed over.
@@ -199,7 +201,7 @@ func (s TaskState) String() string {
 // The weight of a task that names none, and the highest that HAProxy accepts.
 const (
 	DefaultWeight = 1
-	MaxWeight     = 256
+	MaxWeight     = cli.MaxWeight
 )
 
 // validate closes each service that breaks the rules of its type, as no source is trusted with

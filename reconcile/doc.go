@@ -13,9 +13,9 @@
 //	(no prefix)   the vocabulary: apps, routes, profiles, targets, operations, names, map entries
 //	plan*         from desired and observed state to an ordered list of changes
 //	guard*        which of those changes must be held
-//	source_*      reading the source (feed, pacing) and the certificates, and keeping the apps (catalog)
+//	source_*      reading the source (feed) and the certificates, and keeping the apps (catalog)
 //	worker*       one HAProxy: its state (worker_haproxy.go), and the passes over it
-//	reconciler*   the entry points, and the log
+//	reconciler.go the entry points
 //
 // # Goroutines
 //
@@ -36,7 +36,7 @@
 //
 // # One event
 //
-// A task has started. The source calls feed.Changed, pacing says that the app may be read at once,
+// A task has started. The source calls feed.Changed, the queue says that the app may be read at once,
 // and feed.fetch reads it. Meanwhile each worker, told which services to expect, reads their servers.
 // The catalog compares the app with its last read, merges it with the others of its deployment group,
 // and posts the services that changed to every inbox.

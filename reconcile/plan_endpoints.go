@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+
+	"github.com/pacer/pacer/reconcile/internal/shares"
 )
 
 // endpoint is one address of a service, with the task that speaks for it.
@@ -147,25 +149,25 @@ func (p *planner) weigh(s *service, endpoints []*endpoint) {
 			}
 		}
 	}
-	var parties []party
+	var parties []shares.Party
 	for m, group := range byMember {
 		weights := make([]int, len(group))
 		for i, e := range group {
-			if weights[i] = UnknownWeight; e.server != nil {
+			if weights[i] = shares.Free; e.server != nil && e.server.Weight != UnknownWeight {
 				weights[i] = e.server.Weight
 			}
 		}
 		if len(group) > 0 {
-			parties = append(parties, party{share: s.members[m].share / total, weights: weights})
+			parties = append(parties, shares.Party{Share: s.members[m].share / total, Weights: weights})
 		}
 	}
-	if len(parties) > 0 && !solveShares(parties) {
+	if len(parties) > 0 && !shares.Solve(parties) {
 		p.report(s.Name, problemf(s.app, ShareInexpressible,
 			"weights of 1 to %d cannot give the apps of %s their shares to within a point, so they are only as near as can be: bring the numbers of tasks closer to the shares", MaxWeight, s.Name))
 	}
 	for i, group := range slices.DeleteFunc(byMember, func(group []*endpoint) bool { return len(group) == 0 }) {
 		for j, e := range group {
-			e.weight = parties[i].weights[j]
+			e.weight = parties[i].Weights[j]
 		}
 	}
 }

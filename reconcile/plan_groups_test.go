@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/pacer/pacer/reconcile/internal/shares"
 )
 
 // grouped is one of the apps that share the service of /app0. A higher number started later.
@@ -64,16 +66,16 @@ func TestSharesAreKeptThroughAnyChange(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		h, size := newFake(true, 0), rapid.IntRange(2, 4).Draw(t, "apps")
 		for range 3 {
-			shares, total := rapid.SliceOfN(rapid.IntRange(5, 50), size, size).Draw(t, "shares"), 0.0
+			parts, total := rapid.SliceOfN(rapid.IntRange(5, 50), size, size).Draw(t, "shares"), 0.0
 			var apps []App
-			for n := range shares {
-				apps = append(apps, grouped(n, rapid.IntRange(1, 12).Draw(t, "tasks"), Deployment{Share: &shares[n]}))
-				total += float64(shares[n])
+			for n := range parts {
+				apps = append(apps, grouped(n, rapid.IntRange(1, 12).Draw(t, "tasks"), Deployment{Share: &parts[n]}))
+				total += float64(parts[n])
 			}
 			result := forceApply(t, h, apps...)
-			for n, share := range shares {
-				if got := traffic(h)[n]; math.Abs(got-float64(share)/total) > shareTolerance || len(result.Problems) > 0 {
-					t.Fatalf("app %d gets %.3f of the traffic with the shares %v: %v", n, got, shares, result.Problems)
+			for n, share := range parts {
+				if got := traffic(h)[n]; math.Abs(got-float64(share)/total) > shares.Tolerance || len(result.Problems) > 0 {
+					t.Fatalf("app %d gets %.3f of the traffic with the shares %v: %v", n, got, parts, result.Problems)
 				}
 			}
 			if again := planOnce(t, h, apps...); len(again.Operations) > 0 {
@@ -87,7 +89,7 @@ func TestAnAppWithNoShareGetsTheRest(t *testing.T) {
 	for _, share := range []int{0, 10, 100} {
 		h := newFake(true, 0)
 		forceApply(t, h, grouped(0, 7, Deployment{}), grouped(1, 2, Deployment{Share: &share}))
-		if got := traffic(h)[1]; math.Abs(got-float64(share)/100) > shareTolerance {
+		if got := traffic(h)[1]; math.Abs(got-float64(share)/100) > shares.Tolerance {
 			t.Errorf("the canary gets %.3f for a share of %d", got, share)
 		}
 	}
@@ -100,33 +102,4 @@ func TestSharesThatWeightsCannotExpressAreReported(t *testing.T) {
 	if got := codes(result.Problems); !slices.Equal(got, []string{"/app0 share-inexpressible"}) || traffic(h)[1] != 50.0/(50+MaxWeight) {
 		t.Errorf("problems %v, traffic %v", got, traffic(h))
 	}
-}
-
-func TestTwoSharesTakeTheFewestChanges(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		share := float64(rapid.IntRange(5, 95).Draw(t, "share")) / 100
-		parties := []party{{share: share}, {share: 1 - share}}
-		var before [][]int
-		for i := range parties {
-			base := rapid.IntRange(1, 255).Draw(t, "weight")
-			parties[i].weights = rapid.SliceOfN(rapid.SampledFrom([]int{base, base + 1, UnknownWeight}), 1, 2).Draw(t, "weights")
-			before = append(before, slices.Clone(parties[i].weights))
-		}
-		solveShares(parties)
-		changes := 0
-		for i, p := range parties {
-			for j, weight := range p.weights {
-				if before[i][j] != UnknownWeight && before[i][j] != weight {
-					changes++
-				}
-			}
-		}
-		for a := len(before[0]); a <= MaxWeight*len(before[0]); a++ {
-			for b := len(before[1]); b <= MaxWeight*len(before[1]); b++ {
-				if math.Abs(float64(a)/float64(a+b)-share) <= 0.01 && parties[0].changes(a)+parties[1].changes(b) < changes {
-					t.Fatalf("%d changes made %v of %v, but the sums %d and %d take fewer", changes, parties, before, a, b)
-				}
-			}
-		}
-	})
 }

@@ -21,7 +21,8 @@ var pureImports = map[string][]string{
 	"fmt":     {"Errorf", "Sprint", "Sprintf", "Appendf"},
 	"time":    {"Time", "Duration", "Millisecond", "Second", "Minute", "Hour"},
 
-	"github.com/pacer/pacer/reconcile/internal/cli": nil,
+	"github.com/pacer/pacer/reconcile/internal/cli":    nil,
+	"github.com/pacer/pacer/reconcile/internal/shares": nil,
 }
 
 func isLoopFile(name string) bool {

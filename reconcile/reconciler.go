@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+
+	"github.com/pacer/pacer/reconcile/internal/faultlog"
 )
 
 // Config wires a [Reconciler]. It needs a source and at least one target.
@@ -69,7 +71,7 @@ func New(config Config) (*Reconciler, error) {
 		r.workers = append(r.workers, newWorker(r, target))
 	}
 	if config.Mirror != nil {
-		r.workers[0].mirror = &mirroring{wake: newSignal(), faults: newFaultLog(config.Log, zerolog.WarnLevel, "saving the warm state")}
+		r.workers[0].mirror = &mirroring{wake: newSignal(), faults: faultlog.New(config.Log, zerolog.WarnLevel, "saving the warm state")}
 	}
 	return r, nil
 }
@@ -111,7 +113,7 @@ func (r *Reconciler) Status() Status {
 	status := Status{Source: r.feed.status(), Doubt: r.config.Liveness.Doubt(), Problems: sortProblems(r.catalog.problems())}
 	for _, w := range r.workers {
 		if status.Targets = append(status.Targets, w.status()); w.mirror != nil {
-			status.MirrorError = w.mirror.faults.current()
+			status.MirrorError = w.mirror.faults.Current()
 		}
 	}
 	return status

@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+
+	"github.com/pacer/pacer/reconcile/internal/faultlog"
+	"github.com/pacer/pacer/reconcile/internal/pacing"
 )
 
 const (
@@ -36,7 +39,7 @@ const (
 // which starts the reads that are due.
 type feed struct {
 	*Reconciler
-	lists, stream *faultLog
+	lists, stream *faultlog.Log
 	reads         sync.WaitGroup
 	// rejudges has a lock of its own, since the liveness may hold its lock while it adds to them.
 	rejudges struct {
@@ -47,10 +50,10 @@ type feed struct {
 
 	mu sync.Mutex
 	// ctx is nil until the feed runs. It ends the reads that events start, as callbacks have no context.
-	ctx    context.Context //nolint:containedctx // See above.
-	timer  *time.Timer
-	pacing *pacing
-	state  SourceStatus
+	ctx   context.Context //nolint:containedctx // See above.
+	timer *time.Timer
+	queue *pacing.Queue
+	state SourceStatus
 
 	wanted          urgency
 	isListing       bool
@@ -85,9 +88,9 @@ func (s signal) clear() {
 
 func newFeed(r *Reconciler) *feed {
 	f := &feed{
-		Reconciler: r, pacing: newPacing(),
-		lists:  newFaultLog(r.config.Log, zerolog.ErrorLevel, "reading the apps"),
-		stream: newFaultLog(r.config.Log, zerolog.WarnLevel, "following the event stream"),
+		Reconciler: r, queue: pacing.New(),
+		lists:  faultlog.New(r.config.Log, zerolog.ErrorLevel, "reading the apps"),
+		stream: faultlog.New(r.config.Log, zerolog.WarnLevel, "following the event stream"),
 	}
 	f.rejudges.apps, f.rejudges.wake = map[string]bool{}, newSignal()
 	return f
@@ -122,6 +125,14 @@ func (f *feed) run(ctx context.Context) {
 	f.reads.Wait()
 }
 
+// earliest ignores a zero time.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
 // drain empties a set, and returns what it held in order.
 func drain(set map[string]bool) []string {
 	defer clear(set)
@@ -139,7 +150,7 @@ func (f *feed) tick() {
 	f.finish(func() {
 		if f.tickAt, f.hasManyRechecks = now.Add(recheckInterval), len(rechecks) > maxRechecks; !f.hasManyRechecks {
 			for _, id := range rechecks {
-				f.pacing.changed(id, now)
+				f.queue.Changed(id, now)
 			}
 		}
 	})
@@ -160,7 +171,7 @@ func (f *feed) finish(alter func()) {
 	var oldest time.Time
 	f.change(func() {
 		alter()
-		oldest = f.pacing.oldest(earliest(time.Now().Add(1), earliest(f.wantedSince, f.listingSince)))
+		oldest = f.queue.Oldest(earliest(time.Now().Add(1), earliest(f.wantedSince, f.listingSince)))
 	})
 	f.catalog.release(oldest)
 }
@@ -179,14 +190,14 @@ func (f *feed) advance(now time.Time) {
 		f.reads.Go(func() { f.relist(read, since, isResync) })
 	}
 	for {
-		app, since, wait := f.pacing.take(now)
+		app, since, wait := f.queue.Take(now)
 		if app == "" {
 			if wait > 0 {
 				next = earliest(next, now.Add(wait))
 			}
 			break
 		}
-		read, isAlone := f.catalog.next(), f.pacing.isAlone()
+		read, isAlone := f.catalog.next(), f.queue.IsAlone()
 		f.reads.Go(func() { f.fetch(app, read, since, isAlone) })
 	}
 	f.timer.Reset(next.Sub(now))
@@ -222,7 +233,7 @@ func (f *feed) Changed(app string) {
 		if app == "" {
 			f.wantList(time.Now())
 		} else {
-			f.pacing.changed(app, time.Now())
+			f.queue.Changed(app, time.Now())
 		}
 	})
 }
@@ -235,7 +246,7 @@ func (f *feed) wantList(since time.Time) {
 func (f *feed) Ended(app, task string) {
 	now := time.Now()
 	f.mu.Lock()
-	f.pacing.changed(app, now)
+	f.queue.Changed(app, now)
 	f.mu.Unlock()
 	f.catalog.end(app, task, now)
 	f.finish(func() {})
@@ -243,7 +254,7 @@ func (f *feed) Ended(app, task string) {
 
 // Streaming implements [Watcher].
 func (f *feed) Streaming(err error) {
-	isNews := f.stream.note(err) || err == nil
+	isNews := f.stream.Note(err) || err == nil
 	f.change(func() {
 		if f.state.Streaming = err == nil; isNews {
 			f.wanted = wantedNow
@@ -269,7 +280,7 @@ func (f *feed) fetch(id string, read sequence, since time.Time, isAlone bool) {
 		f.catalog.noteAppFailure(id)
 		f.change(func() { f.wantList(since) })
 	}
-	f.finish(func() { f.pacing.done(id) })
+	f.finish(func() { f.queue.Done(id) })
 }
 
 // relist reads every app, and decides when to do so next. A resync is such a list and then an audit,
@@ -305,7 +316,7 @@ func (f *feed) list(ctx context.Context, read sequence, since time.Time) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	f.lists.note(err)
+	f.lists.Note(err)
 	f.change(func() {
 		if f.state.LastAttempt, f.state.Heartbeat = time.Now(), time.Now(); err == nil {
 			f.state.LastSuccess = f.state.LastAttempt
@@ -323,6 +334,6 @@ func (f *feed) status() SourceStatus {
 	f.mu.Lock()
 	status := f.state
 	f.mu.Unlock()
-	status.Error, status.StreamError, status.Notice = f.lists.current(), f.stream.current(), f.catalog.notice()
+	status.Error, status.StreamError, status.Notice = f.lists.Current(), f.stream.Current(), f.catalog.notice()
 	return status
 }

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+
+	"github.com/pacer/pacer/reconcile/internal/faultlog"
 )
 
 // watchInterval is how soon a restarted or reloaded HAProxy is noticed. Watching is much of what an
@@ -24,7 +26,7 @@ type worker struct {
 	target  Target
 	inbox   inbox
 	log     zerolog.Logger
-	faults  *faultLog
+	faults  *faultlog.Log
 	// mirror is nil unless this worker's HAProxy is the one that is mirrored.
 	mirror    *mirroring
 	isHolding atomic.Bool
@@ -58,7 +60,7 @@ func newWorker(r *Reconciler, target Target) *worker {
 	log := r.config.Log.With().Str("haproxy", target.String()).Logger()
 	return &worker{
 		config: &r.config, catalog: r.catalog, feed: r.feed, target: target, inbox: inbox{wake: newSignal()},
-		log: log, faults: newFaultLog(log, zerolog.ErrorLevel, "reading HAProxy"),
+		log: log, faults: faultlog.New(log, zerolog.ErrorLevel, "reading HAProxy"),
 		desired: newDesired(), progress: map[string]progress{}, record: TargetStatus{Name: target.String()},
 		guard: guard{Guard: r.config.Guard, holds: holds{}}, dirty: map[string]bool{}, drifted: map[string]bool{},
 	}
@@ -150,7 +152,7 @@ func (w *worker) work(ctx context.Context, e evidence) {
 	case !h.isKnown():
 		// There is nothing to compare with yet, but HAProxy may be ready, and may be restarted.
 		if err = w.readOnce(ctx, Query{All: true}); err == nil {
-			w.faults.note(nil)
+			w.faults.Note(nil)
 		}
 	}
 	switch {
@@ -199,7 +201,7 @@ func (c *change) mayNarrowAccess() bool {
 
 // fail notes that HAProxy cannot be read, and when to try again.
 func (w *worker) fail(err error, next retry) {
-	w.faults.note(err)
+	w.faults.Note(err)
 	w.locked(func() { w.haproxy.state, w.haproxy.retry, w.record.LastAttempt = unreachable, next, time.Now() })
 }
 

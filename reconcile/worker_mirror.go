@@ -8,13 +8,15 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/faultlog"
 )
 
 const mirrorInterval = time.Second
 
 // mirroring is the state of the goroutine that feeds the [Mirror], so that a slow disk delays no pass.
 type mirroring struct {
-	faults  *faultLog
+	faults  *faultlog.Log
 	wake    signal
 	isStale atomic.Bool
 }
@@ -41,7 +43,7 @@ func (w *worker) keepMirror(ctx context.Context) {
 			snapshot = cmp.Or(w.snapshot(), snapshot)
 		}
 		if snapshot != nil {
-			w.mirror.faults.note(w.config.Mirror.Save(snapshot))
+			w.mirror.faults.Note(w.config.Mirror.Save(snapshot))
 		}
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/rs/zerolog"
 )
 
 // status is derived from the worker's state, and steers nothing.
@@ -11,7 +13,7 @@ func (w *worker) status() TargetStatus {
 	w.mu.RLock()
 	defer w.mu.RUnlock()
 	h, status := &w.haproxy, w.record
-	status.State, status.Ready, status.Error = h.state.String(), h.isReady(), w.faults.current()
+	status.State, status.Ready, status.Error = h.state.String(), h.isReady(), w.faults.Current()
 	status.Held, status.Unfinished = []Operation{}, []Operation{}
 	for _, name := range slices.Sorted(maps.Keys(w.progress)) {
 		p := w.progress[name]
@@ -46,7 +48,7 @@ func layoutStatus(o *observed) *LayoutStatus {
 
 // report tells the log and the observer what is new in a pass.
 func (w *worker) report(out outcome, began time.Time) {
-	w.faults.note(nil)
+	w.faults.Note(nil)
 	repeats, wasHeld := map[Operation]bool{}, false
 	for _, p := range out.last {
 		for _, op := range p.unfinished {
@@ -87,5 +89,53 @@ func (w *worker) report(out outcome, began time.Time) {
 	}
 	if observe := w.config.OnPass; observe != nil {
 		observe(pass)
+	}
+}
+
+// maxLoggedOperations is how many operations of one pass get a line each at the usual level.
+const maxLoggedOperations = 200
+
+func logOperations(log zerolog.Logger, ops []Operation) {
+	usual := zerolog.InfoLevel
+	if len(ops) > maxLoggedOperations {
+		log.Info().Int("operations", len(ops)).Msg("a large change was applied: the debug level lists it")
+		usual = zerolog.DebugLevel
+	}
+	failures := 0
+	for _, op := range ops {
+		level := usual
+		if op.Error != "" && failures < maxLoggedOperations {
+			level, failures = zerolog.ErrorLevel, failures+1
+		}
+		event := log.WithLevel(level)
+		for _, field := range [...][2]string{
+			{"service", op.Service}, {"backend", op.Backend}, {"address", op.Address}, {"route", op.Route},
+			{"certificate", op.Certificate}, {"reason", op.Reason}, {"error", op.Error},
+		} {
+			if field[1] != "" {
+				event.Str(field[0], field[1])
+			}
+		}
+		if op.Weight != nil {
+			event.Int("weight", *op.Weight)
+		}
+		if op.Draining {
+			event.Bool("draining", true)
+		}
+		event.Msg(string(op.Op))
+	}
+}
+
+// logProblems logs those that are new.
+func logProblems(log zerolog.Logger, last, now []Problem) {
+	known := map[Problem]bool{}
+	for _, problem := range last {
+		known[problem] = true
+	}
+	for _, problem := range now {
+		if !known[problem] {
+			known[problem] = true
+			log.Warn().Str("app", problem.App).Str("code", string(problem.Code)).Msg(problem.Message)
+		}
 	}
 }

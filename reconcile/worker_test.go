@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+
+	"github.com/pacer/pacer/reconcile/internal/pacing"
 )
 
 // sidecar is a running reconciler on synctest's clock, where a sleep takes no time and ends only
@@ -114,9 +116,9 @@ func TestABurstIsMerged(t *testing.T) {
 				s.source.watcher.Changed(fmt.Sprintf("/app%d", i%apps))
 				s.after(990 * time.Microsecond)
 			}
-			s.after(burstQuiet)
+			s.after(pacing.BurstQuiet)
 			s.wantServing(2*apps, "just after the burst")
-			if fetches := len(s.source.fetches); fetches > apps+burstEvents {
+			if fetches := len(s.source.fetches); fetches > apps+pacing.BurstEvents {
 				t.Errorf("%d fetches for %d apps", fetches, apps)
 			}
 		})

@@ -7,6 +7,9 @@ import (
 	"time"
 )
 
+// MaxWeight is the highest weight that a server takes.
+const MaxWeight = 256
+
 // MaxCopies bounds the copies of one map key that are deleted in one go.
 const MaxCopies = 64
 

@@ -1,25 +1,30 @@
-package reconcile
+// Package shares finds the servers' weights that give each app of a canary group its share of the traffic.
+package shares
 
 import (
 	"maps"
 	"math"
 	"slices"
+
+	"github.com/pacer/pacer/reconcile/internal/cli"
 )
 
 const (
-	// shareTolerance is one percentage point, with room for rounding.
-	shareTolerance = 0.01 + 1e-9
+	// Tolerance is one percentage point, with room for rounding.
+	Tolerance = 0.01 + 1e-9
+	// Free stands for the weight of a server that has none yet.
+	Free = -1
 	// roomyWeight is aimed at when nothing else decides, as it leaves room to move either way.
 	roomyWeight = 100
 )
 
-// party is the servers of one app in a canary group. They are weighted evenly, to within 1, so the
+// Party is the servers of one app in a canary group. They are weighted evenly, to within 1, so the
 // sum of their weights says all.
-type party struct {
-	// share is a fraction of 1, and never 0.
-	share float64
-	// weights has an entry for each server: what it has now, or UnknownWeight if it is free to choose.
-	weights []int
+type Party struct {
+	// Share is a fraction of 1, and never 0.
+	Share float64
+	// Weights has an entry for each server: what it has now, or [Free].
+	Weights []int
 	// have counts the servers by their weight.
 	have map[int]int
 }
@@ -32,14 +37,14 @@ type split struct {
 	miss float64
 }
 
-// solveShares rewrites the parties' weights, changing as few as it can, and reports whether every
+// Solve rewrites the parties' weights, changing as few as it can, and reports whether every
 // share is met. If not, the weights come as near as they can. The number of changes is the least
 // possible for two parties, and the best of a local search for more.
-func solveShares(parties []party) bool {
+func Solve(parties []Party) bool {
 	for i := range parties {
 		parties[i].have = map[int]int{}
-		for _, weight := range parties[i].weights {
-			if weight != UnknownWeight {
+		for _, weight := range parties[i].Weights {
+			if weight != Free {
 				parties[i].have[weight]++
 			}
 		}
@@ -47,30 +52,30 @@ func solveShares(parties []party) bool {
 	// The present weights come first, so that a converged group is never touched.
 	sums := make([]int, len(parties))
 	for i, p := range parties {
-		for _, weight := range p.weights {
+		for _, weight := range p.Weights {
 			sums[i] += max(weight, 1)
 		}
 	}
 	best := judgeSplit(parties, sums)
-	if best.changes > 0 || best.miss > shareTolerance || slices.ContainsFunc(parties, party.hasFreeWeight) {
+	if best.changes > 0 || best.miss > Tolerance || slices.ContainsFunc(parties, Party.hasFreeWeight) {
 		best = searchSplits(parties)
 	}
 	for i, p := range parties {
 		p.spread(best.sums[i])
 	}
-	return best.miss <= shareTolerance
+	return best.miss <= Tolerance
 }
 
-func (p party) hasFreeWeight() bool { return slices.Contains(p.weights, UnknownWeight) }
+func (p Party) hasFreeWeight() bool { return slices.Contains(p.Weights, Free) }
 
 // searchSplits holds one party at each promising sum in turn, and fits the others around it.
-func searchSplits(parties []party) split {
+func searchSplits(parties []Party) split {
 	best := split{miss: math.Inf(1)}
 	for anchor, p := range parties {
 		for _, sum := range p.promisingSums() {
 			sums := make([]int, len(parties))
 			for i, other := range parties {
-				sums[i] = other.clamp(int(math.Round(float64(sum) / p.share * other.share)))
+				sums[i] = other.clamp(int(math.Round(float64(sum) / p.Share * other.Share)))
 			}
 			for i := range parties {
 				if i != anchor {
@@ -86,14 +91,14 @@ func searchSplits(parties []party) split {
 }
 
 func (s split) beats(other split) bool {
-	if s.miss > shareTolerance || other.miss > shareTolerance {
+	if s.miss > Tolerance || other.miss > Tolerance {
 		return s.miss < other.miss-1e-9 || s.miss < other.miss+1e-9 && s.changes < other.changes
 	}
 	// Misses within a tenth of a point count as equal, so the earlier and roomier sum stands.
 	return s.changes < other.changes || s.changes == other.changes && s.miss < other.miss-0.001
 }
 
-func judgeSplit(parties []party, sums []int) split {
+func judgeSplit(parties []Party, sums []int) split {
 	total := 0
 	for _, sum := range sums {
 		total += sum
@@ -101,17 +106,17 @@ func judgeSplit(parties []party, sums []int) split {
 	s := split{sums: sums}
 	for i, p := range parties {
 		s.changes += p.changes(sums[i])
-		s.miss = max(s.miss, math.Abs(float64(sums[i])/float64(total)-p.share))
+		s.miss = max(s.miss, math.Abs(float64(sums[i])/float64(total)-p.Share))
 	}
 	return s
 }
 
 // promisingSums lists the sums that give all servers one weight, and those that spare some a change.
-func (p party) promisingSums() []int {
-	n := len(p.weights)
-	sums := make([]int, 0, MaxWeight)
-	for i := range MaxWeight {
-		sums = append(sums, n*((roomyWeight-1+i)%MaxWeight+1))
+func (p Party) promisingSums() []int {
+	n := len(p.Weights)
+	sums := make([]int, 0, cli.MaxWeight)
+	for i := range cli.MaxWeight {
+		sums = append(sums, n*((roomyWeight-1+i)%cli.MaxWeight+1))
 	}
 	for _, weight := range slices.Sorted(maps.Keys(p.have)) {
 		for sum := p.clamp(n * (weight - 1)); sum <= p.clamp(n*(weight+1)); sum++ {
@@ -122,16 +127,16 @@ func (p party) promisingSums() []int {
 }
 
 // cheapestSum returns the sum for one party that needs the fewest changes while every share is met.
-func cheapestSum(parties []party, sums []int, which int) int {
+func cheapestSum(parties []Party, sums []int, which int) int {
 	p, rest := parties[which], 0.0
 	for i, sum := range sums {
 		if i != which {
 			rest += float64(sum)
 		}
 	}
-	low, high := float64(len(p.weights)), float64(len(p.weights)*MaxWeight)
+	low, high := float64(len(p.Weights)), float64(len(p.Weights)*cli.MaxWeight)
 	for i, other := range parties {
-		least, most := other.share-shareTolerance, other.share+shareTolerance
+		least, most := other.Share-Tolerance, other.Share+Tolerance
 		if i == which {
 			low = max(low, rest*least/(1-least))
 			if most < 1 {
@@ -149,7 +154,7 @@ func cheapestSum(parties []party, sums []int, which int) int {
 		return sums[which]
 	}
 	// The number of changes is piecewise linear in the sum, so it is least at a corner or an end.
-	n, best := len(p.weights), min(max(sums[which], first), last)
+	n, best := len(p.Weights), min(max(sums[which], first), last)
 	for _, weight := range slices.Sorted(maps.Keys(p.have)) {
 		count := p.have[weight]
 		for _, corner := range []int{n*(weight-1) + count, n * weight, n*(weight+1) - count} {
@@ -161,11 +166,11 @@ func cheapestSum(parties []party, sums []int, which int) int {
 	return best
 }
 
-func (p party) clamp(sum int) int { return min(max(sum, len(p.weights)), len(p.weights)*MaxWeight) }
+func (p Party) clamp(sum int) int { return min(max(sum, len(p.Weights)), len(p.Weights)*cli.MaxWeight) }
 
 // changes counts the servers whose weight must be set to reach a sum.
-func (p party) changes(sum int) int {
-	n, fixed := len(p.weights), 0
+func (p Party) changes(sum int) int {
+	n, fixed := len(p.Weights), 0
 	for _, count := range p.have {
 		fixed += count
 	}
@@ -174,11 +179,11 @@ func (p party) changes(sum int) int {
 }
 
 // spread shares a sum out, leaving each server its weight where that fits.
-func (p party) spread(sum int) {
-	light, heavy := sum/len(p.weights), sum%len(p.weights)
-	room := map[int]int{light: len(p.weights) - heavy, light + 1: heavy}
+func (p Party) spread(sum int) {
+	light, heavy := sum/len(p.Weights), sum%len(p.Weights)
+	room := map[int]int{light: len(p.Weights) - heavy, light + 1: heavy}
 	var unplaced []int
-	for i, weight := range p.weights {
+	for i, weight := range p.Weights {
 		if room[weight] > 0 {
 			room[weight]--
 		} else {
@@ -186,9 +191,9 @@ func (p party) spread(sum int) {
 		}
 	}
 	for _, i := range unplaced {
-		p.weights[i] = light
+		p.Weights[i] = light
 		if room[light+1] > 0 {
-			p.weights[i]++
+			p.Weights[i]++
 			room[light+1]--
 		}
 	}

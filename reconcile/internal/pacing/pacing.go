@@ -1,0 +1,85 @@
+// Package pacing decides when each changed app is read: at once when idle, and merged under a burst.
+package pacing
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+const (
+	maxFetches = 8
+	// BurstEvents within burstWindow make a burst.
+	BurstEvents = 16
+	burstWindow = 32 * time.Millisecond
+	// BurstQuiet without an event ends it.
+	BurstQuiet = 30 * time.Millisecond
+	// During a burst, apps wait so that their events merge: but no longer than maxWait, and no more
+	// than maxWaiting of them, so that little is left to do when it ends.
+	maxWait    = time.Second
+	maxWaiting = 256
+)
+
+// Queue holds the apps that are to be read. It has no clock, and is not safe for concurrent use.
+type Queue struct {
+	queue []string
+	// waiting and fetching say when the oldest event came of each app that is queued, or being read.
+	waiting, fetching map[string]time.Time
+	// recent is a ring of the times of the last events.
+	recent     [BurstEvents]time.Time
+	next       int
+	burstUntil time.Time
+}
+
+// New returns an empty queue.
+func New() *Queue {
+	return &Queue{waiting: map[string]time.Time{}, fetching: map[string]time.Time{}}
+}
+
+// Changed takes in an event.
+func (q *Queue) Changed(app string, now time.Time) {
+	if now.Sub(q.recent[q.next]) < burstWindow {
+		q.burstUntil = now.Add(BurstQuiet)
+	}
+	q.recent[q.next], q.next = now, (q.next+1)%BurstEvents
+	if _, isWaiting := q.waiting[app]; !isWaiting {
+		q.waiting[app], q.queue = now, append(q.queue, app)
+	}
+}
+
+// Take returns an app to read now. If there is none, wait says when to ask again, or is zero if
+// only an event or the end of a read can change the answer.
+func (q *Queue) Take(now time.Time) (app string, since time.Time, wait time.Duration) {
+	if len(q.fetching) >= maxFetches {
+		return "", time.Time{}, 0
+	}
+	for i, app := range q.queue {
+		if _, isFetching := q.fetching[app]; isFetching {
+			continue
+		}
+		since := q.waiting[app]
+		if wait := min(q.burstUntil.Sub(now), maxWait-now.Sub(since)); wait > 0 && len(q.queue) <= maxWaiting {
+			return "", time.Time{}, wait
+		}
+		copy(q.queue[1:], q.queue[:i])
+		q.queue, q.fetching[app] = q.queue[1:], since
+		delete(q.waiting, app)
+		return app, since, 0
+	}
+	return "", time.Time{}, 0
+}
+
+// Done says that the read of an app has ended.
+func (q *Queue) Done(app string) { delete(q.fetching, app) }
+
+// IsAlone reports whether the app just taken is the only one that waits or is being read.
+func (q *Queue) IsAlone() bool { return len(q.queue) == 0 && len(q.fetching) == 1 }
+
+// Oldest returns when the oldest event came whose app is queued or being read, or limit if that is earlier.
+func (q *Queue) Oldest(limit time.Time) time.Time {
+	times := append(slices.Collect(maps.Values(q.fetching)), limit)
+	if len(q.queue) > 0 {
+		times = append(times, q.waiting[q.queue[0]])
+	}
+	return slices.MinFunc(times, time.Time.Compare)
+}
