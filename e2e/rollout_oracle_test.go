@@ -80,6 +80,8 @@ type judgedTask struct {
 	marathontest.Life
 	// needsPolling is set if no event could lead pacer or HAProxy to use the task.
 	needsPolling bool
+	// isHidden is set if a cancellation erased its readiness result before polling could find it.
+	isHidden bool
 	// succeededAt is when another task started at one of its addresses.
 	succeededAt time.Time
 }
@@ -88,7 +90,7 @@ func newEvidence(prefix string, clock *pacerClock, history []marathontest.Life) 
 	e := &evidence{prefix: prefix, clock: clock, disguised: map[string]time.Time{}}
 	for i, life := range history {
 		for _, absence := range slices.Backward(clock.absences) {
-			if !life.Abandoned.IsZero() && absence.to.After(life.Abandoned) && !slices.ContainsFunc(history, func(older marathontest.Life) bool {
+			if !life.Abandoned.IsZero() && life.Fit.IsZero() && absence.to.After(life.Abandoned) && !slices.ContainsFunc(history, func(older marathontest.Life) bool {
 				return older.App == life.App && older.Version < life.Version && !older.Started.IsZero() && (older.Withdrawn.IsZero() || older.Withdrawn.After(absence.to))
 			}) {
 				e.disguised[life.ID] = absence.from
@@ -98,6 +100,7 @@ func newEvidence(prefix string, clock *pacerClock, history []marathontest.Life) 
 			continue
 		}
 		t := judgedTask{Life: life, needsPolling: life.Unannounced}
+		t.isHidden = !life.Abandoned.IsZero() && clock.before(life.Abandoned, ticksToAct).Add(-pollingTime).Before(life.Fit)
 		for j, other := range history {
 			switch {
 			case !slices.ContainsFunc(other.Addrs, func(addr netip.AddrPort) bool { return slices.Contains(life.Addrs, addr) }):
@@ -134,9 +137,10 @@ func newEvidence(prefix string, clock *pacerClock, history []marathontest.Life) 
 // request owed if two such tasks have closed their ports, since HAProxy's retries avoid only the last
 // server tried, or if in TCP mode, which has no retry once connected, one closes them during the request.
 //
-// One state is beyond pacer's knowing, and a request that reaches such a task is not judged. A cancelled
-// deployment leaves a task unready, no task of an earlier version is left, and pacer starts only then.
-// Marathon shows that task exactly as it shows a ready one of a deployment that succeeded.
+// A cancelled deployment erases its readiness results, which leaves two states beyond pacer's knowing.
+// A task that had only just passed looks like one that never did, so it does not count as fit. And if
+// pacer starts only afterwards, with no task of an earlier version left, an unready task looks like a
+// ready one of a deployment that succeeded, so a request that reaches it is not judged.
 func (e *evidence) judge(q request) (owed bool, fault string) {
 	if since, is := e.disguised[q.Task]; is && since.Before(q.from) && strings.HasPrefix(q.App, e.prefix) {
 		return false, ""
@@ -155,7 +159,9 @@ func (e *evidence) judge(q request) (owed bool, fault string) {
 		recent := t.Withdrawn.IsZero() || t.Withdrawn.After(news)
 		switch {
 		case t.Closed.IsZero() || t.Closed.After(q.to):
-			fit = append(fit, period{t.Fit, t.Withdrawn})
+			if !t.isHidden {
+				fit = append(fit, period{t.Fit, t.Withdrawn})
+			}
 		case recent && !t.succeededAt.IsZero() && t.succeededAt.Before(q.to):
 			return false, ""
 		case recent:

@@ -151,6 +151,13 @@ func (d *Deployment) start() {
 		act.app.deployment = d
 	}
 	for _, other := range cancelled {
+		for _, act := range other.actions() {
+			for _, t := range act.app.tasks {
+				if t.action == act && (t.awaitsReadiness || t.readiness == Ready) {
+					t.Abandoned = time.Now()
+				}
+			}
+		}
 		other.end("deployment_failed")
 	}
 	d.beginStep()
@@ -191,9 +198,6 @@ func (d *Deployment) advance() {
 func (d *Deployment) dropReadiness() {
 	for _, act := range d.actions() {
 		for _, t := range act.app.tasks {
-			if t.action != nil && t.awaitsReadiness {
-				t.Abandoned = time.Now()
-			}
 			t.action, t.readiness = nil, Unchecked
 		}
 		d.scheduler.publish(act.app)

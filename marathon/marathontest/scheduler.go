@@ -140,7 +140,7 @@ type Life struct {
 	// Unannounced is set if no event told of that: it was a readiness result, or the task already showed
 	// its predecessor's health.
 	Unannounced bool
-	// Abandoned is when its deployment was cancelled, if it had yet to pass its readiness check.
+	// Abandoned is when its deployment was cancelled, if that ended its readiness check or erased the result.
 	Abandoned time.Time
 	// Withdrawn is when Marathon first showed it as being killed, or no longer showed it.
 	Withdrawn time.Time
