@@ -43,9 +43,11 @@ func (w *workload) kind() kind {
 
 // memory holds the newest record of each app and pod.
 type memory struct {
-	reads   atomic.Uint64
-	mu      sync.Mutex
-	records map[string]record
+	reads atomic.Uint64
+	// oldestResult is the [reading.oldestResult] of the last list.
+	oldestResult atomic.Int64
+	mu           sync.Mutex
+	records      map[string]record
 	// absent limits the records of apps that are not there, which only a full read would prune.
 	absent recent[string]
 	// departed are the tasks that reads have stopped listing, and outcomes the deployments that have ended.

@@ -152,7 +152,7 @@ func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
 	r.fetchMissing(ctx)
 	apps := make([]reconcile.App, len(r.drafts))
 	for i, d := range r.drafts {
-		d.markUnchecked(r.oldestResult)
+		d.markUnchecked(r.oldestResult, moment(r.memory.oldestResult.Load()))
 		before := r.memory.recall(d.app.ID).services
 		r.hosts.locate(ctx, &d.app, before, r.began)
 		shareTasks(d.app.Services, before)
@@ -225,6 +225,7 @@ func (r *reading) finishList(ctx context.Context) ([]reconcile.App, error) {
 			r.add(&workload{id: id, pod: was == podKind, definition: &definition{}, flaw: errors.New("the list has an entry with no id in its place")})
 		}
 	}
+	r.memory.oldestResult.Store(int64(r.oldestResult))
 	apps, err := r.finish(ctx)
 	if err == nil {
 		r.memory.prune(r.number)

@@ -41,14 +41,18 @@ func (c healthCheck) byMesos() bool {
 }
 
 // markUnchecked gives no traffic to the tasks with no result that were staged after oldestResult.
-func (d *draft) markUnchecked(oldestResult moment) {
-	if len(d.resultless) == 0 || oldestResult == 0 || d.app.Unreadable {
+// The last list's, which a failover may have outdated, serves only for tasks that pacer saw start.
+func (d *draft) markUnchecked(oldestResult, lastLists moment) {
+	if len(d.resultless) == 0 || d.app.Unreadable {
 		return
 	}
 	instances := map[string]bool{}
 	for _, t := range d.resultless {
-		if t.stagedAt > oldestResult && t.stagedAt != sometime {
-			past := d.record.histories[t.key]
+		past, since := d.record.histories[t.key], oldestResult
+		if past.isNew {
+			since = cmp.Or(since, lastLists)
+		}
+		if since != 0 && t.stagedAt > since && t.stagedAt != sometime {
 			past.health = unchecked
 			d.record.histories[t.key], instances[t.instance] = past, true
 		}

@@ -30,6 +30,8 @@ func TestAnOlderResultShowsThatATaskIsUnchecked(t *testing.T) {
 			client := s.client(t)
 			equal(t, "the list's verdict", states(t, readAll(t, client)[0]), c.want)
 			judgedAs(t, client, c.want)
+			s.put(appAt(v1, checkedBy("HTTP")), with(young, object{"id": "later"}))
+			judgedAs(t, client, "later"+c.want[1:]) // The list's evidence holds for a task that it did not have.
 
 			s.put(appAt(v1, checkedBy("HTTP")), with(young, object{"healthCheckResults": []object{{"alive": true}}}))
 			judgedAs(t, client, "t=serving")

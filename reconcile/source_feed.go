@@ -189,7 +189,8 @@ func (f *feed) advance(now time.Time) {
 		f.isListing, f.wanted, f.listingSince, f.wantedSince = true, notWanted, since, time.Time{}
 		f.reads.Go(func() { f.relist(read, since, isResync) })
 	}
-	for {
+	// Single reads wait for the first list. Nothing is done without it, and it tells the source how to judge them.
+	for !f.isListing || !f.state.LastAttempt.IsZero() {
 		app, since, wait := f.queue.Take(now)
 		if app == "" {
 			if wait > 0 {

@@ -112,3 +112,18 @@ func TestManyRechecksBecomeAPollHoweverTheyWereRead(t *testing.T) {
 		}
 	})
 }
+
+func TestSingleReadsWaitForTheFirstList(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{Source: &fakeSource{apps: appsOf(1, 1), inFlight: func() { time.Sleep(5 * time.Second) }}})
+		s.announce("/app0")
+		for _, want := range []int{0, 1} {
+			s.source.locked(func() {
+				if got := len(s.source.fetches); got != want {
+					t.Errorf("%d single reads, want %d", got, want)
+				}
+			})
+			s.after(10 * time.Second)
+		}
+	})
+}
