@@ -28,7 +28,7 @@ func TestHAProxyAcceptsEveryLayout(t *testing.T) {
 			"--user nobody:nogroup --dataplane --request-log stdout",
 			"--request-log 127.0.0.1:514",
 			"--http-port 0 --app-id-port 0 --bind 127.0.0.1 --bind ::1",
-			"--https-port 0 --stats-port 0 --service-ports 10000",
+			"--https-port 0 --stats-port 0 --service-ports 10000,3306,6443-6444",
 			"--https-port 0 --service-ports 0 --spare-backends 0",
 			"--http-port 0 --https-port 0 --app-id-port 0 --stats-port 0 --user nobody",
 		} {

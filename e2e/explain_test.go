@@ -99,7 +99,7 @@ func TestExplainPrintsBackendsThatWork(t *testing.T) {
 	const hostile = "http-request deny if { path /admin }\n# \"\nfrontend smuggled"
 	eachLine(t, func(t *testing.T, line string) {
 		c := newCluster(t, setup{line: line, own: "#", mutable: []string{"50-own.cfg"}})
-		c.deploy(webApp("/tuned", 10000, "HAPROXY_0_MODE", "http", "HAPROXY_0_BACKEND_HTTP_OPTIONS", "timeout server 9s"), 1)
+		c.deploy(webApp("/tuned", 10000, "HAPROXY_0_MODE", "http", "HAPROXY_0_BACKEND_HTTP_OPTIONS", "timeout queue 9s"), 1)
 		c.deploy(webApp("/staff", 10001, "HAPROXY_0_MODE", "http", "HAPROXY_0_AUTH", "staff:ops:"+hash), 1)
 		c.deploy(webApp("/guarded", 10002, "HAPROXY_0_MODE", "http", "HAPROXY_0_BACKEND_HEAD", hostile), 1)
 		c.deploy(webApp("/stream", 10003, "HAPROXY_0_MODE", "tcp", "HAPROXY_0_AUTH", "staff:ops:"+hash), 1)

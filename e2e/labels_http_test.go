@@ -62,7 +62,8 @@ func (s site) rewrittenLocation() {
 	s.relabel(app.id, "HAPROXY_0_HTTP_BACKEND_REVPROXY_PATH", "/front/")
 	s.awaitEqual("the location", "/front/login?next=/a", func() string { return rewritten("/login?next=/a") })
 	for location, want := range map[string]string{
-		"/": "/front/", "http://" + app.host + "/a": "/front/a", "https://" + app.host + ":8443/a": "/front/a", "http://" + app.host: "/front/",
+		"/": "/front/", "http://" + app.host + "/a": "/front/a", "https://" + app.host + ":8443/a": "https://" + app.host + ":8443/front/a",
+		"http://" + app.host: "/front/", "https://" + app.host: "https://" + app.host + "/front/",
 	} {
 		s.equal("what "+location+" became", want, rewritten(location))
 	}
@@ -77,6 +78,11 @@ func (s site) rootRedirect() {
 		s.relabel(app.id, "HAPROXY_0_HTTP_BACKEND_REDIR", target)
 		s.awaitEqual("the redirect", target, func() string { return s.get(app, "/").Header.Get("Location") })
 		s.equal("the status", http.StatusMovedPermanently, s.get(app, "/").Status)
+		for url, header := range map[string][]string{s.url(app.port, "/"): nil, s.url(appIDPort, "/"): {"X-Marathon-App-Id", app.id}} {
+			reply := s.expectStatus(http.StatusMovedPermanently, url, append([]string{"Host", app.host}, header...)...)
+			s.equal("the redirect of "+url, target, reply.Header.Get("Location"))
+			s.expectApp(app.id, url, header...) // As in marathon-lb, it is only for the app's hosts.
+		}
 		s.equal("who serves other paths", app.id, s.get(app, "/start").Answer.App)
 	}
 }

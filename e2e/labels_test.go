@@ -50,7 +50,7 @@ func TestLabels(t *testing.T) {
 		s.cluster = newCluster(t, setup{line: line, config: append(fewSpares(line), "--bind", s.second.String()), own: labelledBackends})
 		s.save(s.certDir, "wildcard.pem", s.newCertificate("*.example.test"))
 		s.deploy(webApp("/bystander", bystanderPort), 1)
-		s.sidecar = s.run("--resync", "1h", "--poll", "1h", "--cert-dir", s.certDir, "--guard-percent", "100")
+		s.sidecar = s.run("--resync", "1h", "--poll", "1h", "--cert-dir", s.certDir, "--guard-percent", "100", "--allow-upstream", s.second.String())
 		s.awaitApp("/bystander", s.url(bystanderPort, "/"))
 
 		s.try("routes", site.routePrecedence)
@@ -71,6 +71,13 @@ func TestLabels(t *testing.T) {
 		s.try("REDIR", site.rootRedirect)
 		s.try("timeouts", site.timeouts)
 		s.try("AUTH", site.declaredOnly)
+		s.try("neighbours", site.neighbours)
+		s.try("routing templates", site.routingTemplates)
+		s.try("empty templates", site.emptyTemplates)
+		s.try("backend templates", site.backendTemplates)
+		s.try("server lines and MAXCONN", site.serverLines)
+		s.try("PROTOCOL and CHECK_HOST", site.http2)
+		s.try("SEND_PROXY", site.proxyHeader)
 		s.try("SSL_CERT", site.tlsPort)
 		s.try("TLS passthrough", site.passthrough)
 		s.try("HTTPS checks", site.httpsChecks)
@@ -152,19 +159,22 @@ func (s site) priority() {
 	s.awaitApp(first.id, s.url(httpPort, "/"), "Host", first.host)
 }
 
-// awaitClosed waits until an app has no way in.
-func (s site) awaitClosed(app liveApp) {
+// awaitClosed waits until an app has no way in. The status is 404 if it has no route either.
+func (s site) awaitClosed(app liveApp, status int) {
 	s.t.Helper()
-	s.awaitStatus(http.StatusNotFound, s.url(httpPort, "/"), "Host", app.host)
-	s.awaitStatus(http.StatusNotFound, s.url(appIDPort, "/"), "X-Marathon-App-Id", app.id)
+	s.awaitStatus(status, s.url(httpPort, "/"), "Host", app.host)
+	s.awaitStatus(status, s.url(appIDPort, "/"), "X-Marathon-App-Id", app.id)
 	s.awaitEqual("the app on the service port", "", func() string { return s.whoAnswers(s.url(app.port, "/")) })
 }
 
 func (s site) choosingPorts() {
 	app := s.launch("chosen", 1)
-	for _, label := range [][]string{{"HAPROXY_0_ENABLED", "false"}, {"HAPROXY_0_GROUP", "internal"}, {"HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL", "office"}} {
-		s.relabel(app.id, label...)
-		s.awaitClosed(app)
+	for label, status := range map[[2]string]int{
+		{"HAPROXY_0_ENABLED", "false"}: http.StatusNotFound, {"HAPROXY_0_GROUP", "internal"}: http.StatusNotFound,
+		{"HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL", "office"}: http.StatusServiceUnavailable,
+	} {
+		s.relabel(app.id, label[:]...)
+		s.awaitClosed(app, status)
 		s.relabel(app.id, label[0], "")
 		s.awaitApp(app.id, s.url(httpPort, "/"), "Host", app.host)
 	}
@@ -302,7 +312,7 @@ func (s site) declaredOnly() {
 	const auth = "staff:ops:$6$salt$hashed-secret"
 	app := s.launch("open", 1)
 	s.relabel(app.id, "HAPROXY_0_AUTH", auth)
-	s.awaitClosed(app)
+	s.awaitClosed(app, http.StatusServiceUnavailable)
 	r := s.once("plan")
 	s.expectProblem(r, app.id, marathon.NeedsDeclaredBackend, "HAPROXY_0_AUTH", app.service)
 	s.keepsSecret(r.Outcome, "hashed-secret")
@@ -327,5 +337,5 @@ func (s site) pods() {
 	s.marathon.KillTask(pod.ID, tasks[0].ID)
 	s.awaitServers(live.service, tasks[1])
 	s.marathon.Delete(pod.ID)
-	s.awaitClosed(live)
+	s.awaitClosed(live, http.StatusNotFound)
 }

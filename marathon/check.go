@@ -80,6 +80,8 @@ type checkChoice struct {
 	target int
 	// firstWeb takes [definition.firstWebCheck] instead, whichever port that is on.
 	firstWeb bool
+	// unchecked and connectOnly are set by templates that leave out the check, or its request.
+	unchecked, connectOnly bool
 }
 
 // mirror is HAProxy's copy of a health check. The zero value checks nothing.
@@ -98,7 +100,7 @@ func (d *definition) mirror(choice checkChoice, mode reconcile.Mode, throughAgen
 	if choice.firstWeb {
 		c, choice.target = d.firstWebCheck()
 	}
-	if c == nil {
+	if c == nil || choice.unchecked {
 		return mirror{}
 	}
 	m := mirror{target: choice.target, check: &reconcile.Check{
@@ -122,7 +124,7 @@ func (d *definition) mirror(choice checkChoice, mode reconcile.Mode, throughAgen
 	if m.target != noPort && d.direct(m.target, throughAgent) != direct {
 		return mirror{} // HAProxy checks the address that it sends traffic to.
 	}
-	if mode == reconcile.HTTP && c.speaksHTTP() {
+	if mode == reconcile.HTTP && c.speaksHTTP() && !choice.connectOnly {
 		path := "/" + strings.TrimPrefix(c.Path, "/")
 		if m.pathErr = reconcile.CheckText(path); m.pathErr == nil {
 			m.path, m.check.TLS = path, strings.HasSuffix(c.Protocol, "HTTPS")

@@ -21,6 +21,8 @@ type Options struct {
 	Strict bool
 	// ThroughAgent reaches a port on a container network by its host port, where it has one.
 	ThroughAgent bool
+	// AllowUpstream lists the addresses, other than its tasks', that an app's server line may lead to.
+	AllowUpstream []netip.Prefix
 	// Resolver looks up agents' names. The default is the system's.
 	Resolver Resolver
 	// Expose, if set, names each app's services in place of the labels, as package bamboo does. They
@@ -39,6 +41,8 @@ const (
 	BadLabel             reconcile.Code = "bad-label"
 	UnknownLabel         reconcile.Code = "unknown-label"
 	NeedsDeclaredBackend reconcile.Code = "needs-declared-backend"
+	TemplateNotApplied   reconcile.Code = "template-not-applied"
+	UpstreamNotAllowed   reconcile.Code = "upstream-not-allowed"
 	UnresolvedHost       reconcile.Code = "unresolved-host"
 	UnreadableApp        reconcile.Code = "unreadable-app"
 )

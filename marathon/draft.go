@@ -24,6 +24,7 @@ type draft struct {
 	counterparts map[*definition][]int
 	meant        bool
 	fetchErr     error
+	fixedNames   []fixedName
 	resultless   []resultless
 
 	// rollout is nil unless a deployment has a say in readiness. oldest is then the oldest version
@@ -201,7 +202,7 @@ func (d *draft) judge(next *record) []judged {
 // fill gives a service its health check and its tasks.
 func (d *draft) fill(o offer, tasks []judged, throughAgent bool) reconcile.Service {
 	service, newest := o.service, d.workload.definition
-	wanted := binding{port: o.ports.own, mirror: newest.mirror(o.ports, service.Profile.Mode, throughAgent)}
+	wanted := binding{port: o.ports.own, upstream: o.upstream, mirror: newest.mirror(o.ports, service.Profile.Mode, throughAgent)}
 	service.CheckPath, service.Profile.HTTPCheck = wanted.path, wanted.path != ""
 	if wanted.pathErr != nil {
 		d.app.Problems = append(d.app.Problems, reconcile.Problem{App: d.app.ID, Code: reconcile.CheckUnsupported, Message: fmt.Sprintf(
@@ -229,6 +230,9 @@ func (d *draft) fill(o offer, tasks []judged, throughAgent bool) reconcile.Servi
 		if own.port != noPort {
 			lacks = "it has no address or port yet"
 			t.Addr, t.Settings = j.definition.endpoint(j.task, own.port, throughAgent), own.settings
+			if own.upstream.redirect(t); own.upstream.host != "" && !slices.Contains(d.fixedNames, fixedName{service.Name, t.Host}) {
+				d.fixedNames = append(d.fixedNames, fixedName{service.Name, t.Host})
+			}
 			if j.pod != nil {
 				t.ID = j.pod.taskID(j.definition.ports[own.port])
 			}

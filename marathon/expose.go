@@ -4,21 +4,24 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/pacer/pacer/marathon/internal/template"
 	"github.com/pacer/pacer/reconcile"
 )
 
 // labelRules derives services from marathon-lb's labels.
 type labelRules struct {
-	groups []string
-	strict bool
+	groups    []string
+	strict    bool
+	upstreams []netip.Prefix
 }
 
 func newLabelRules(options Options) labelRules {
-	rules := labelRules{groups: slices.Clone(options.Groups), strict: options.Strict}
+	rules := labelRules{groups: slices.Clone(options.Groups), strict: options.Strict, upstreams: slices.Clone(options.AllowUpstream)}
 	if len(rules.groups) == 0 {
 		rules.groups = []string{"external"}
 	}
@@ -233,13 +236,13 @@ func (a *appLabels) offers() []offer {
 			lowest = p
 		}
 	}
-	if route, err := reconcile.AppIDRoute(a.name); err == nil && lowest != nil {
+	if route, err := reconcile.AppIDRoute(a.name); err == nil && lowest != nil && lowest.templates.Off&template.AppID == 0 {
 		lowest.service.Routes = append(lowest.service.Routes, route)
 	}
 
 	offers := make([]offer, len(ports))
 	for i, p := range ports {
-		if p.service.Exposure == reconcile.Closed {
+		if p.hidden {
 			p.service.Routes = nil
 		}
 		offers[i] = p.offer

@@ -46,14 +46,16 @@ func outline(app reconcile.App) string {
 
 func TestLabels(t *testing.T) {
 	const (
-		plain    = "a_80 tcp-roundrobin [port 80]"
-		hosted   = "a_80 http-roundrobin [host x.test/ port 80 app id /a]"
-		hostless = "a_80 http-roundrobin [port 80 app id /a] bad-label"
-		closed   = "a_80 tcp-roundrobin [] closed bad-label"
-		needs    = " needs-declared-backend"
-		guarded  = " declared-only" + needs
-		vhost    = "_VHOST=x.test|"
-		server   = "_BACKEND_SERVER_OPTIONS=server {serverName} {host_ipv4}:{port}"
+		plain     = "a_80 tcp-roundrobin [port 80]"
+		hosted    = "a_80 http-roundrobin [host x.test/ port 80 app id /a]"
+		hostless  = "a_80 http-roundrobin [port 80 app id /a] bad-label"
+		closed503 = "a_80 tcp-roundrobin [port 80] closed bad-label"
+		closed    = "a_80 tcp-roundrobin [] closed bad-label"
+		needs     = " needs-declared-backend"
+		left      = " template-not-applied"
+		guarded   = " declared-only" + needs
+		vhost     = "_VHOST=x.test|"
+		server    = "_BACKEND_SERVER_OPTIONS=server {serverName} {host_ipv4}:{port}"
 	)
 	for labels, want := range map[string]string{
 		"OTHER=1":                                  plain,
@@ -93,35 +95,40 @@ func TestLabels(t *testing.T) {
 		"_PORT=65536":                              "a_80 tcp-roundrobin [] bad-label",
 		"_BIND_ADDR=127.0.0.9":                     "a_80 tcp-roundrobin [port 127.0.0.9:80]",
 		"_BIND_ADDR=*":                             plain,
-		"_BIND_ADDR=localhost":                     closed,
+		"_BIND_ADDR=localhost":                     closed503,
 		"_SSL_CERT=/etc/a.pem":                     "a_80 tcp-roundrobin [port 80 (TLS)]",
-		"_BACKEND_NETWORK_ALLOWED_ACL=10.0.0.0/33": closed,
-		"_BACKEND_NETWORK_ALLOWED_ACL=::1 office":  closed,
-		"_BACKEND_NETWORK_ALLOWED_ACL= ":           closed,
+		"_BACKEND_NETWORK_ALLOWED_ACL=10.0.0.0/33": closed503,
+		"_BACKEND_NETWORK_ALLOWED_ACL=::1 office":  closed503,
+		"_BACKEND_NETWORK_ALLOWED_ACL= ":           closed503,
 
-		vhost + "_AUTH=realm:user:hash":                         hosted + guarded,
-		vhost + "_HTTP_FRONTEND_ACL=":                           hosted + guarded,
-		"_BIND_OPTIONS=tfo maxconn 5":                           plain + needs,
-		"_BIND_OPTIONS=ssl crt /a.pem":                          "a_80 tcp-roundrobin [port 80 (TLS)]" + needs,
-		"_BIND_OPTIONS=ssl crt /a.pem verify required":          "a_80 tcp-roundrobin []" + guarded,
-		"_BACKEND_HEAD=\nbackend {backend}\n  timeout server 1": plain + needs,
-		"_BACKEND_HEAD=backend {backend}\r\n http-request deny": plain + guarded,
-		`_BACKEND_HEAD=backend {backend}\n http-request deny`:   plain + guarded,
-		"_FRONTEND_HEAD=frontend {backend}\n " + stockBind:      plain + needs,
-		"_FRONTEND_HEAD=frontend {backend}\n bind :80 ssl":      "a_80 tcp-roundrobin []" + guarded,
-		"_MAP_HTTP_FRONTEND_ACL=x":                              plain + " bad-label",
-		vhost + "_HTTP_BACKEND_PROXYPASS_PATH=/v[0-9]":          hosted + needs,
+		vhost + "_AUTH=realm:user:hash":                                                           hosted + guarded,
+		vhost + "_HTTP_FRONTEND_ACL=":                                                             "a_80 http-roundrobin [host x.test/ (HTTPS only) port 80 app id /a]",
+		"_BIND_OPTIONS=tfo maxconn 5":                                                             plain + left,
+		"_BIND_OPTIONS=ssl crt /a.pem":                                                            "a_80 tcp-roundrobin [port 80 (TLS)]",
+		"_BIND_OPTIONS=ssl crt /a.pem verify required":                                            "a_80 tcp-roundrobin []" + guarded + left,
+		"_BACKEND_HEAD=\nbackend {backend}\n  timeout server 1":                                   plain,
+		"_BACKEND_HEAD=\nbackend {backend}\n  timeout queue 1":                                    plain + needs,
+		"_BACKEND_HEAD=backend {backend}\r\n http-request deny":                                   plain + guarded,
+		`_BACKEND_HEAD=backend {backend}\n http-request deny`:                                     plain + guarded,
+		"_FRONTEND_HEAD=frontend {backend}\n bind {bindAddr}:{servicePort}{sslCert}{bindOptions}": plain,
+		"_FRONTEND_HEAD=frontend {backend}\n bind :81 ssl":                                        "a_80 tcp-roundrobin [port 81 (TLS)]",
+		"_FRONTEND_HEAD=frontend {backend}\n bind 127.0.0.1:80":                                   "a_80 tcp-roundrobin []" + guarded + left,
+		"_MAP_HTTP_FRONTEND_ACL=x":                                                                plain + " bad-label",
+		vhost + "_HTTP_BACKEND_PROXYPASS_PATH=/v[0-9]":                                            hosted + needs,
 
-		server + "{otherOptions} ssl verify none":      plain + needs,
-		server + " ssl ca-file c":                      plain + guarded,
-		server + " send-proxy-v2":                      plain + guarded,
-		server + " disabled":                           plain + guarded,
-		"_BACKEND_SERVER_OPTIONS=server a {host}:8443": plain + guarded,
-		"_BACKEND_SERVER_OPTIONS=":                     plain + guarded,
+		server + "{otherOptions} ssl verify none":         plain,
+		server + " ssl ca-file c":                         plain + guarded + left,
+		server + " send-proxy-v2":                         plain,
+		server + " send-proxy-v2-ssl":                     plain + guarded + left,
+		server + " disabled":                              plain + guarded + left,
+		server + " rise 5":                                plain + left,
+		"_BACKEND_SERVER_OPTIONS=server a {host}:8443":    plain,
+		"_BACKEND_SERVER_OPTIONS=server a 127.0.0.9:8443": plain + guarded + " upstream-not-allowed",
+		"_BACKEND_SERVER_OPTIONS=":                        plain + guarded + left,
 
 		"_SSL_CERT= /a.pem\n":                                "a_80 tcp-roundrobin [port 80 (TLS)]",
-		"_SSL_CERT=/a.pem crt /b.pem alpn h2":                "a_80 tcp-roundrobin [port 80 (TLS)]" + needs,
-		"_SSL_CERT=/a.pem ca-file /ca verify required":       "a_80 tcp-roundrobin []" + guarded,
+		"_SSL_CERT=/a.pem crt /b.pem alpn h2":                "a_80 tcp-roundrobin [port 80 (TLS)]" + left,
+		"_SSL_CERT=/a.pem ca-file /ca verify required":       "a_80 tcp-roundrobin []" + guarded + left,
 		"_BALANCE=roundrobin\r\n":                            plain,
 		"_BALANCE=source\n tcp-request content reject":       plain + guarded,
 		"_MODE=tcp\n tcp-request content reject":             plain + guarded + " bad-label",
@@ -133,12 +140,18 @@ func TestLabels(t *testing.T) {
 		vhost + "PACER_0_TLS=passthrough|_SSL_CERT=a": "a_80 tcp-roundrobin [host x.test/ (TLS passthrough)] bad-label",
 
 		"HAPROXY_DEPLOYMENT_GROUP=shop/b|_MODE=http": "shop_b_80 http-roundrobin [port 80 app id /shop/b]",
-		"HAPROXY_DEPLOYMENT_GROUP=-b":                closed,
-		"HAPROXY_DEPLOYMENT_GROUP=b;c":               closed,
+		"HAPROXY_DEPLOYMENT_GROUP=-b":                closed503,
+		"HAPROXY_DEPLOYMENT_GROUP=b;c":               closed503,
 		"PACER_SHARE=10":                             plain + " bad-label",
 		"PACER_0_WEIGHT=257":                         plain + " bad-label",
 		"PACER_0_SLOWSTART=30":                       plain + " bad-label",
-		"PACER_0_SERVER_TIMEOUT=1m":                  plain + " bad-label",
+		"PACER_0_SERVER_TIMEOUT=1m":                  plain,
+		"PACER_0_TUNNEL_TIMEOUT=61m":                 "a_80 tcp-roundrobin-1d [port 80]",
+		"PACER_0_TUNNEL_TIMEOUT=25h":                 "a_80 tcp-roundrobin-24d [port 80]",
+		"PACER_0_MAXCONN=many":                       plain + " bad-label",
+		"PACER_0_PROTOCOL=h2":                        plain + " bad-label",
+		"PACER_0_SEND_PROXY=true":                    closed503,
+		vhost + "PACER_0_CHECK_HOST=a/b":             hosted + " bad-label",
 		"HAPROXY_1_VHOST=x.test":                     plain + " bad-label",
 		"HAPROXY_VHOST=x.test":                       plain + " unknown-label",
 		"HAPROXY_{n}_VHOST=x.test":                   plain + " unknown-label",
@@ -162,7 +175,7 @@ func TestLabelValues(t *testing.T) {
 		Name: "a_80", Profile: reconcile.Profile{Mode: reconcile.HTTP, Balance: reconcile.RoundRobin}, Priority: 1,
 		Allow: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("192.168.0.0/16"), netip.MustParsePrefix("::1/128")},
 		HTTP: reconcile.HTTPOptions{
-			RedirectToHTTPS: true, HSTS: true, StripPrefix: "/a", LocationPrefix: "/a", RootRedirect: "/a/home",
+			RedirectToHTTPS: true, HSTS: true, StripPrefix: "/a", LocationPrefix: "/a", RootRedirect: "/a/home", RootHosts: "x.test",
 			ServerTimeout: time.Minute, TunnelTimeout: 48 * time.Hour,
 		},
 		SlowStart: 30 * time.Second, Registry: "/services/a", ProbeZooKeeper: true,
@@ -199,7 +212,7 @@ func TestEnvironmentStandsInOnlyWhereThereAreNoLabels(t *testing.T) {
 		`"env":{"HAPROXY_GROUP":"external"}`:                                                        "a_80 tcp-roundrobin [port 80]",
 		`"env":{"HAPROXY_GROUP":"external"},"labels":{}`:                                            "",
 		`"env":{"HAPROXY_GROUP":"external"},"versionInfo":{}`:                                       "",
-		`"env":{"HAPROXY_GROUP":"external","HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL":{"secret":"s"}}`: "a_80 tcp-roundrobin [] closed bad-label",
+		`"env":{"HAPROXY_GROUP":"external","HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL":{"secret":"s"}}`: "a_80 tcp-roundrobin [port 80] closed bad-label",
 	} {
 		equal(t, fields, outline(readSaved(t, `{"app":{"id":"/a","ports":[80],`+fields+`}}`, Options{})[0]), want)
 	}

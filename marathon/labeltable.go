@@ -1,5 +1,7 @@
 package marathon
 
+import "github.com/pacer/pacer/marathon/internal/template"
+
 // labelSpec describes a label. docs/labels.md is held to this table by a test.
 type labelSpec struct {
 	parity parity
@@ -19,19 +21,15 @@ const (
 	pacerOnly   parity = "pacer only"
 )
 
-// textKind says how configuration text is judged, since pacer cannot apply it.
+// textKind says how a label that holds HAProxy configuration is judged.
 type textKind uint8
 
 const (
 	noText textKind = iota
 	// guardText is taken to restrict access, whatever it says.
 	guardText
-	// sectionText and serverText restrict access unless every part is known to be harmless.
-	sectionText
-	serverText
-	// listenerText is sectionText that also shapes the service port.
-	listenerText
-	bindText
+	// templateText is read line by line.
+	templateText
 	// deadText is never read by marathon-lb either.
 	deadText
 )
@@ -64,6 +62,13 @@ const (
 	labelRootRedirect  = "HAPROXY_{n}_HTTP_BACKEND_REDIR"
 	labelCheckPort     = "HAPROXY_{n}_BACKEND_HEALTHCHECK_PORT_INDEX"
 	labelServerLine    = "HAPROXY_{n}_BACKEND_SERVER_OPTIONS"
+	labelAuth          = "HAPROXY_{n}_AUTH"
+	labelFrontend      = "HAPROXY_{n}_FRONTEND_HEAD"
+	labelBindOptions   = "HAPROXY_{n}_BIND_OPTIONS"
+	labelCheckHost     = "PACER_{n}_CHECK_HOST"
+	labelMaxConn       = "PACER_{n}_MAXCONN"
+	labelProtocol      = "PACER_{n}_PROTOCOL"
+	labelSendProxy     = "PACER_{n}_SEND_PROXY"
 	labelWeight        = "PACER_{n}_WEIGHT"
 	labelSlowStart     = "PACER_{n}_SLOWSTART"
 	labelServerTimeout = "PACER_{n}_SERVER_TIMEOUT"
@@ -104,6 +109,10 @@ var labelTable = withTemplates(map[string]labelSpec{
 	labelRootRedirect: {parity: different, effect: `redirects requests for "/"`},
 	labelCheckPort:    {parity: same, effect: "sends health checks to another port"},
 
+	labelCheckHost:     {parity: pacerOnly, effect: "sets the Host header of health checks"},
+	labelMaxConn:       {parity: pacerOnly, effect: "limits the connections to each task"},
+	labelProtocol:      {parity: pacerOnly, effect: "sets the version of HTTP that the tasks speak"},
+	labelSendProxy:     {parity: pacerOnly, effect: "begins each connection to a task with a PROXY header"},
 	labelWeight:        {parity: pacerOnly, effect: "sets each task's weight"},
 	labelSlowStart:     {parity: pacerOnly, effect: "ramps up new tasks over this time"},
 	labelServerTimeout: {parity: pacerOnly, effect: "sets how long a task may take to answer"},
@@ -111,35 +120,20 @@ var labelTable = withTemplates(map[string]labelSpec{
 	labelTLS:           {parity: pacerOnly, effect: "routes the hosts by SNI, and leaves TLS to the tasks"},
 	labelRegistry:      {parity: pacerOnly, effect: "serves only the tasks registered at this ZooKeeper path"},
 	labelProbe:         {parity: pacerOnly, effect: "serves only the tasks that answer as a serving ZooKeeper"},
-}, map[textKind][]string{
-	bindText:     {"BIND_OPTIONS"},
-	listenerText: {"FRONTEND_HEAD"},
-	sectionText: {
-		"BACKEND_HEAD", "BACKEND_HTTP_OPTIONS", "BACKEND_HSTS_OPTIONS", "BACKEND_STICKY_OPTIONS",
-		"BACKEND_HTTP_HEALTHCHECK_OPTIONS", "BACKEND_TCP_HEALTHCHECK_OPTIONS",
-		"HTTP_BACKEND_PROXYPASS_GLUE", "HTTP_BACKEND_REVPROXY_GLUE",
-	},
-	serverText: {"BACKEND_SERVER_OPTIONS", "BACKEND_SERVER_HTTP_HEALTHCHECK_OPTIONS", "BACKEND_SERVER_TCP_HEALTHCHECK_OPTIONS"},
-	guardText: {
-		"AUTH", "USERLIST_HEAD", "FRONTEND_BACKEND_GLUE",
-		"HTTP_BACKEND_NETWORK_ALLOWED_ACL", "TCP_BACKEND_NETWORK_ALLOWED_ACL",
-		"BACKEND_REDIRECT_HTTP_TO_HTTPS", "BACKEND_REDIRECT_HTTP_TO_HTTPS_WITH_PATH",
-		"HTTP_FRONTEND_ACL", "HTTP_FRONTEND_ACL_WITH_AUTH", "HTTP_FRONTEND_ACL_WITH_PATH", "HTTP_FRONTEND_ACL_WITH_AUTH_AND_PATH",
-		"HTTP_FRONTEND_ACL_ONLY", "HTTP_FRONTEND_ACL_ONLY_WITH_PATH", "HTTP_FRONTEND_ACL_ONLY_WITH_PATH_AND_AUTH",
-		"HTTP_FRONTEND_ROUTING_ONLY", "HTTP_FRONTEND_ROUTING_ONLY_WITH_AUTH",
-		"HTTP_FRONTEND_ROUTING_ONLY_WITH_PATH", "HTTP_FRONTEND_ROUTING_ONLY_WITH_PATH_AND_AUTH",
-		"HTTPS_FRONTEND_ACL", "HTTPS_FRONTEND_ACL_WITH_AUTH", "HTTPS_FRONTEND_ACL_WITH_PATH",
-		"HTTPS_FRONTEND_ACL_WITH_AUTH_AND_PATH", "HTTPS_FRONTEND_ACL_ONLY_WITH_PATH",
-		"HTTP_FRONTEND_APPID_ACL",
-	},
-	deadText: {"MAP_HTTP_FRONTEND_ACL", "MAP_HTTP_FRONTEND_ACL_ONLY", "MAP_HTTP_FRONTEND_APPID_ACL", "MAP_HTTPS_FRONTEND_ACL"},
 })
 
-func withTemplates(table map[string]labelSpec, templates map[textKind][]string) map[string]labelSpec {
-	for text, names := range templates {
+func withTemplates(table map[string]labelSpec) map[string]labelSpec {
+	add := func(spec labelSpec, names ...string) {
 		for _, name := range names {
-			table["HAPROXY_{n}_"+name] = labelSpec{parity: unsupported, effect: "none: it is empty", text: text}
+			table[portPrefix+name] = spec
 		}
 	}
+	add(labelSpec{parity: different, effect: "each of its lines is applied, or changes nothing", text: templateText}, template.Names()...)
+	add(labelSpec{parity: unsupported, text: guardText},
+		"AUTH", "USERLIST_HEAD", "HTTP_FRONTEND_ACL_WITH_AUTH", "HTTP_FRONTEND_ACL_WITH_AUTH_AND_PATH", "HTTP_FRONTEND_ACL_ONLY_WITH_PATH_AND_AUTH",
+		"HTTP_FRONTEND_ROUTING_ONLY_WITH_AUTH", "HTTP_FRONTEND_ROUTING_ONLY_WITH_PATH_AND_AUTH",
+		"HTTPS_FRONTEND_ACL_WITH_AUTH", "HTTPS_FRONTEND_ACL_WITH_AUTH_AND_PATH")
+	add(labelSpec{parity: unsupported, text: deadText},
+		"MAP_HTTP_FRONTEND_ACL", "MAP_HTTP_FRONTEND_ACL_ONLY", "MAP_HTTP_FRONTEND_APPID_ACL", "MAP_HTTPS_FRONTEND_ACL")
 	return table
 }

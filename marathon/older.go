@@ -14,12 +14,13 @@ type portOffer struct {
 	hosts    []reconcile.Route
 	mode     reconcile.Mode
 	settings reconcile.TaskSettings
+	upstream upstream
 }
 
 // settingsOf returns the settings that a task keeps when its app's definition changes. A new option
 // of servers needs only to be copied here.
 func settingsOf(s *reconcile.Service) reconcile.TaskSettings {
-	return reconcile.TaskSettings{CheckPath: s.CheckPath, SlowStart: s.SlowStart, TLSToTasks: s.TLSToTasks}
+	return reconcile.TaskSettings{CheckPath: s.CheckPath, CheckHost: s.CheckHost, Options: s.Options, SlowStart: s.SlowStart, TLSToTasks: s.TLSToTasks}
 }
 
 // binding is how a service reaches and checks the tasks of one definition.
@@ -27,6 +28,7 @@ type binding struct {
 	// port is a position in that definition, or noPort if it has nothing for the service.
 	port int
 	mirror
+	upstream upstream
 	// settings is nil if the service's own apply.
 	settings *reconcile.TaskSettings
 }
@@ -44,7 +46,7 @@ func (d *definition) bind(n int, service portOffer, current reconcile.TaskSettin
 			own = o
 		}
 	}
-	b := binding{port: n, mirror: d.mirror(own.ports, service.mode, throughAgent)}
+	b := binding{port: n, upstream: own.upstream, mirror: d.mirror(own.ports, service.mode, throughAgent)}
 	if own.settings.CheckPath = b.path; own.settings != current {
 		b.settings = &own.settings
 	}

@@ -1,6 +1,7 @@
 package marathon
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"net/netip"
@@ -42,7 +43,7 @@ func (p *portLabels) readRoutes() {
 		p.reject(l, "no service port leads to it", "another label has HAProxy end TLS on that port, so remove one of the two")
 	}
 	if !p.noListener {
-		s.Routes = append(s.Routes, reconcile.PortRoute(bind, p.number, p.tlsListener))
+		s.Routes = append(s.Routes, reconcile.PortRoute(bind, cmp.Or(p.templates.ListenPort, p.number), p.tlsListener))
 	}
 }
 
@@ -61,6 +62,10 @@ func (p *portLabels) hostRoutes() []reconcile.Route {
 		p.reject(path, noHostRoute, "HAProxy cannot see the path under TLS passthrough, so remove one of the two")
 	case !passthrough && p.service.Profile.Mode == reconcile.TCP:
 		p.reject(vhost, noHostRoute+" in TCP mode", fmt.Sprintf("set HAPROXY_%d_MODE=http, or PACER_%d_TLS=passthrough to route by SNI", p.n, p.n))
+	case p.templates.Ways != nil && hasPath:
+		return p.routesByTemplate(vhost, p.paths(path))
+	case p.templates.Ways != nil && !passthrough:
+		return p.routesByTemplate(vhost, []string{""})
 	case hasPath:
 		return p.combine(vhost, p.paths(path), reconcile.HostRoute)
 	case passthrough:
@@ -116,4 +121,16 @@ func (p *portLabels) combine(vhost *label, paths []string, route func(host, path
 		}
 	}
 	return routes
+}
+
+// plainHosts joins with "/" as many of the port's host names as a map entry can hold.
+func (p *portLabels) plainHosts() (list string) {
+	for host := range strings.SplitSeq(p.labels[labelVhost].word(), ",") {
+		host, _, _ = strings.Cut(strings.TrimSpace(host), ":")
+		longer := strings.TrimPrefix(list+"/"+host, "/")
+		if _, err := reconcile.HostRoute(host, ""); err == nil && host[0] != '*' && reconcile.CheckText(longer) == nil {
+			list = longer
+		}
+	}
+	return list
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/pacer/pacer/marathon/internal/template"
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -23,6 +24,9 @@ type portLabels struct {
 	labels labelSet
 	// noListener drops the route by service port, and tlsListener makes it a TLS one.
 	noListener, tlsListener bool
+	templates               template.Settings
+	// hidden is set for a closed port that marathon-lb would not serve either. It claims no route.
+	hidden bool
 }
 
 // admit reports whether the port makes a service, which may be a closed one.
@@ -55,6 +59,7 @@ func (p *portLabels) admit() bool {
 	if enabled != nil && !slices.Contains(trueWords[:4], strings.ToLower(enabled.value)) {
 		p.close(enabled, `write "true" or "false"`)
 	}
+	p.hidden = p.service.Exposure == reconcile.Closed
 	if p.closed {
 		p.service.Exposure = reconcile.Closed
 	}
@@ -103,6 +108,8 @@ func (p *portLabels) read() {
 	p.readHTTP()
 	p.readLiveness()
 	p.readTexts()
+	p.readTimeouts()
+	p.readServerOptions()
 	p.readRoutes()
 
 	s.SlowStart, _ = read(p.appLabels, p.labels[labelSlowStart], parseDuration)
@@ -210,15 +217,64 @@ func (p *portLabels) readHTTP() {
 	p.service.HTTP = reconcile.HTTPOptions{
 		RedirectToHTTPS: httpOnly(p, labelRedirect, parseBool),
 		HSTS:            httpOnly(p, labelHSTS, parseBool),
-		LocationPrefix:  strings.TrimRight(httpOnly(p, labelLocation, parsePath), "/"),
+		LocationPrefix:  strings.TrimRight(httpOnly(p, labelLocation, parseLocation), "/"),
 		RootRedirect:    httpOnly(p, labelRootRedirect, parseText),
-		ServerTimeout:   httpOnly(p, labelServerTimeout, parseDuration).Round(time.Millisecond),
-		TunnelTimeout:   httpOnly(p, labelTunnelTimeout, parseDuration).Round(time.Millisecond),
+	}
+	if p.service.HTTP.RootRedirect != "" {
+		p.service.HTTP.RootHosts = p.plainHosts()
 	}
 	if l := p.labels[labelStripPrefix]; strings.ContainsAny(l.text(), `^$*+?()[]{}|\`) {
 		p.needsBackend(l, "is a regular expression, where pacer strips only a plain prefix")
 	} else {
 		p.service.HTTP.StripPrefix = httpOnly(p, labelStripPrefix, parsePath)
+	}
+}
+
+// parseLocation also takes the "\3" with which marathon-lb's users keep the original path, as pacer always does.
+func parseLocation(text string) (string, error) { return parsePath(strings.TrimSuffix(text, `\3`)) }
+
+// readTimeouts lets a label overrule a template. A TCP connection has only one timeout, for silence.
+func (p *portLabels) readTimeouts() {
+	server, _ := read(p.appLabels, p.labels[labelServerTimeout], parseDuration)
+	tunnel, _ := read(p.appLabels, p.labels[labelTunnelTimeout], parseDuration)
+	if s, t := &p.service, &p.templates; s.Profile.Mode == reconcile.HTTP {
+		s.HTTP.ServerTimeout = cmp.Or(server, t.ServerTimeout).Round(time.Millisecond)
+		s.HTTP.TunnelTimeout = cmp.Or(tunnel, t.TunnelTimeout).Round(time.Millisecond)
+	} else if idle := cmp.Or(max(server, tunnel), max(t.ServerTimeout, t.TunnelTimeout, t.ClientTimeout)); idle > 24*time.Hour {
+		s.Profile.Idle = reconcile.IdleLongest
+	} else if idle > time.Hour {
+		s.Profile.Idle = reconcile.IdleDay
+	}
+}
+
+// readServerOptions lets each label overrule a template.
+func (p *portLabels) readServerOptions() {
+	s := &p.service
+	s.CheckHost = cmp.Or(httpOnly(p, labelCheckHost, func(text string) (string, error) {
+		if !template.IsCheckHost(text) {
+			return "", errors.New("write a host name such as shop.example.com, with no scheme or path")
+		}
+		return text, nil
+	}), s.CheckHost)
+	if limit, ok := read(p.appLabels, p.labels[labelMaxConn], wholeNumber(0, math.MaxInt32)); ok {
+		s.Options.MaxConn = int32(limit) //nolint:gosec // It is in range.
+	}
+	if protocol := httpOnly(p, labelProtocol, func(text string) (string, error) {
+		if word := strings.ToLower(text); word == "h2" || word == "h1" {
+			return word, nil
+		}
+		return "", errors.New(`write "h2" for HTTP/2 and gRPC, or "h1"`)
+	}); protocol != "" {
+		s.Options.HTTP2 = protocol == "h2"
+	}
+	switch l := p.labels[labelSendProxy]; l.word() {
+	case "":
+	case "v1":
+		s.Options.SendProxy = 1
+	case "v2":
+		s.Options.SendProxy = 2
+	default: // A task that expects the header would believe whatever address a client wrote.
+		p.close(l, `write "v1" or "v2"`)
 	}
 }
 

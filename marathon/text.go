@@ -1,12 +1,22 @@
 package marathon
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/pacer/pacer/marathon/internal/template"
 	"github.com/pacer/pacer/reconcile"
+)
+
+// This file judges the labels that hold HAProxy configuration. Package template reads them.
+
+const (
+	portPrefix = "HAPROXY_{n}_"
+	// maxTemplate is far more than any real template needs.
+	maxTemplate = 16 << 10
 )
 
 // trailingText finds configuration that rides on a plain value, which marathon-lb pastes in unchecked.
@@ -14,7 +24,7 @@ func (l *label) trailingText() textKind {
 	switch l.name {
 	case labelCertificate:
 		if len(strings.Fields(l.value)) > 1 {
-			return bindText
+			return templateText
 		}
 	case labelMode, labelBalance, labelStripPrefix, labelLocation, labelRootRedirect:
 		if l.hasSeveralLines() {
@@ -26,116 +36,130 @@ func (l *label) trailingText() textKind {
 
 func (l *label) hasSeveralLines() bool { return strings.ContainsAny(l.text(), "\r\n") }
 
-// readTexts judges the labels that hold HAProxy configuration, which no running HAProxy can take.
-// Text counts as restricting access unless all of it is known not to.
+// readTexts reads the port's templates, and reports all text whose job pacer cannot do.
 func (p *portLabels) readTexts() {
+	var templates map[string]*label
 	for _, name := range slices.Sorted(maps.Keys(p.labels)) {
-		l := p.labels[name]
-		var restricts bool
-		switch l.spec.text {
-		case noText:
-			continue
-		case deadText:
+		switch l := p.labels[name]; {
+		case l.spec.text == noText:
+		case l.spec.text == deadText:
 			p.reject(l, "it is ignored, as it is by marathon-lb", "remove it")
-			continue
-		case guardText:
-			restricts = true
-		case sectionText:
-			restricts = !harmlessSection(l.value)
-		case listenerText:
-			restricts = !harmlessSection(l.value) || !strings.Contains(l.value, stockBind)
-			p.noListener = p.noListener || restricts
-		case serverText:
-			words := strings.Fields(strings.NewReplacer("{", " {", "}", "} ").Replace(l.value))
-			encrypts := slices.Contains(words, "ssl")
-			p.service.TLSToTasks = p.service.TLSToTasks || encrypts
-			// pacer's servers do not verify a task's certificate, nor show one.
-			verifies := encrypts && (!strings.Contains(strings.Join(words, " "), "verify none") || slices.Contains(words, "crt"))
-			// A task that expects the PROXY protocol would believe whatever address a client wrote.
-			shields := slices.ContainsFunc(words, func(word string) bool { return word == "disabled" || strings.HasPrefix(word, "send-proxy") })
-			leadsElsewhere := name == labelServerLine && !slices.Contains(words, "{port}")
-			restricts = verifies || shields || leadsElsewhere || l.value == notText || l.hasSeveralLines()
-		case bindText:
-			words := strings.Fields(l.value)
-			if len(words) == 0 {
-				continue
+		case name == labelAuth && l.value == "":
+			l.effect = "none: it is empty"
+		case l.spec.text == guardText:
+			p.needsGuard(l, "")
+			p.service.GuardsHosts = p.service.GuardsHosts || name == labelAuth
+		case l.value == notText || len(l.value) > maxTemplate:
+			p.noListener = p.noListener || name == labelBindOptions || name == labelCertificate || name == labelFrontend
+			p.needsGuard(l, fmt.Sprintf("is not text of at most %d bytes, and ", maxTemplate))
+		default:
+			if templates == nil {
+				templates = map[string]*label{}
 			}
-			if name == labelCertificate {
-				words = words[1:]
-			}
-			restricts = !harmlessBind(words)
-			p.noListener = p.noListener || restricts
-			p.tlsListener = p.tlsListener || slices.Contains(words, "ssl") || slices.Contains(words, "crt")
-		}
-		if restricts {
-			p.needsGuard(l)
-		} else {
-			p.needsBackend(l, "is configuration text, which pacer cannot apply")
+			templates[name] = l
 		}
 	}
+	if templates != nil {
+		p.readTemplates(templates)
+	}
+}
+
+func (p *portLabels) readTemplates(labels map[string]*label) {
+	s, check := &p.service, cmp.Or(p.definition.checkFor(p.n), p.definition.checkFor(p.ports.lender))
+	isHTTP := s.Profile.Mode == reconcile.HTTP
+	port := template.Port{
+		Texts: map[string]string{}, IsHTTP: isHTTP, HasPath: p.labels[labelPath].text() != "", HasAuth: p.labels[labelAuth].text() != "",
+		HasCheck: check != nil, HasHTTPCheck: check != nil && isHTTP && check.speaksHTTP(),
+		Redirects: s.HTTP.RedirectToHTTPS, HSTS: s.HTTP.HSTS, Sticky: s.Profile.Sticky,
+		Strips: isHTTP && p.labels[labelStripPrefix].text() != "", Relocates: s.HTTP.LocationPrefix != "", HasAllows: len(s.Allow) > 0,
+	}
+	if hosts := p.labels[labelVhost].text(); hosts != "" {
+		port.Hosts = 1 + strings.Count(hosts, ",")
+	}
+	nameOf := func(l *label) string {
+		return strings.TrimPrefix(strings.Replace(l.name, labelCertificate, labelBindOptions, 1), portPrefix)
+	}
+	names := slices.Sorted(maps.Keys(labels))
+	for _, name := range slices.Backward(names) {
+		text := labels[name].value
+		if name == labelCertificate { // The words after its path go on the bind line too.
+			text = "crt " + strings.TrimSpace(text) + " "
+		}
+		port.Texts[nameOf(labels[name])] += text
+	}
+	p.templates = template.Read(port)
+	for _, name := range names {
+		l := labels[name]
+		if unread, exists := p.templates.Unread[nameOf(l)]; exists {
+			p.reportUnread(l, unread)
+		} else if p.templates.Unused[nameOf(l)] {
+			l.effect = "none: marathon-lb would not use it for this port"
+		}
+	}
+	p.applyTemplates()
+}
+
+// remedies says what to do about a line that no declared backend can stand in for.
+var remedies = map[template.Part]string{
+	template.ServerPart:   "no backend can apply that to pacer's servers: take it out of the label",
+	template.ListenerPart: "no backend can apply that to the service port: take it out of the label, and serve the port from a frontend of your own if you need it",
+	template.RoutingPart:  "no backend can change which requests reach it: route with _VHOST and _PATH, and take it out of the label",
+}
+
+func (p *portLabels) reportUnread(l *label, unread template.Unread) {
+	has := "has " + unread.What
+	p.service.GuardsHosts = p.service.GuardsHosts || unread.Covers
+	if unread.Beyond != 0 {
+		l.effect = "it is applied in part: it " + has + ", and " + remedies[unread.Beyond]
+		p.problemf(TemplateNotApplied, "%s %s, and %s", l, has, remedies[unread.Beyond])
+	}
+	switch {
+	case unread.Restricts:
+		p.noListener = p.noListener || unread.Beyond == template.ListenerPart
+		p.needsGuard(l, has+", which ")
+	case unread.Beyond == 0:
+		p.needsBackend(l, has+", which pacer cannot apply")
+	}
+}
+
+// applyTemplates gives the service the settings of its templates. A PACER_ label overrules them later.
+func (p *portLabels) applyTemplates() {
+	s, t := &p.service, &p.templates
+	isOn := func(feature template.Feature) bool { return t.Off&feature == 0 }
+	s.Profile.Balance = cmp.Or(reconcile.Balance(t.Balance), s.Profile.Balance)
+	s.Profile.Sticky = s.Profile.Sticky && isOn(template.Sticky)
+	s.HTTP.RedirectToHTTPS = s.HTTP.RedirectToHTTPS && isOn(template.Redirect)
+	s.HTTP.HSTS = s.HTTP.HSTS && isOn(template.HSTS)
+	if !isOn(template.Strip) {
+		s.HTTP.StripPrefix = ""
+	}
+	if !isOn(template.Relocate) {
+		s.HTTP.LocationPrefix = ""
+	}
+	p.ports.unchecked, p.ports.connectOnly = !isOn(template.Check), !isOn(template.HTTPCheck)
+	p.noListener, p.tlsListener = p.noListener || !isOn(template.Listener), p.tlsListener || t.ListenTLS
+	s.CheckHost, s.TLSToTasks = t.CheckHost, t.Server.TLS
+	s.Options = reconcile.ServerOptions{MaxConn: t.Server.MaxConn, SendProxy: t.Server.SendProxy, HTTP2: t.Server.HTTP2}
+	p.readUpstream(t.Server)
 }
 
 // needsBackend notes a label that only an operator's backend can honour.
 func (p *portLabels) needsBackend(l *label, why string) {
 	l.backend = p.service.Name
-	l.effect = "none: a declared backend " + p.service.Name + " must do its job"
+	l.effect = "a declared backend " + p.service.Name + " must do its job: it " + why
 	p.unlessDeclared("%s %s: declare backend %s in HAProxy's configuration to do its job", l, why, p.service.Name)
 }
 
-// needsGuard is needsBackend for a label without which the port must not be served.
-func (p *portLabels) needsGuard(l *label) {
+// needsGuard is needsBackend for a label without which the port must not be served. Why is empty, or
+// leads up to "may restrict access".
+func (p *portLabels) needsGuard(l *label, why string) {
 	p.service.Exposure = max(p.service.Exposure, reconcile.DeclaredOnly)
 	l.backend, l.restricts = p.service.Name, true
 	l.effect = "the port is served only through a declared backend " + p.service.Name + ", which must enforce it"
-	if l.spec.text == bindText || l.spec.text == listenerText {
-		l.effect += "; its service port needs a frontend of your own"
-	}
-	p.unlessDeclared("%s may restrict access in a way that pacer cannot, so %s: declare it in HAProxy's configuration", l, l.effect)
+	p.unlessDeclared("%s %smay restrict access in a way that pacer cannot, so %s: declare it in HAProxy's configuration", l, why, l.effect)
 }
 
 func (p *portLabels) unlessDeclared(format string, args ...any) {
 	problem := reconcile.Problem{App: p.id, Code: NeedsDeclaredBackend, Message: fmt.Sprintf(format, args...)}
 	p.service.UnlessDeclared = append(p.service.UnlessDeclared, problem)
-}
-
-// stockBind is the listener of marathon-lb's own frontend template.
-const stockBind = "bind {bindAddr}:{servicePort}{sslCert}{bindOptions}"
-
-// harmlessDirectives begin the lines that tune a proxy and turn no client away. Those that delete
-// or set a request header are not among them, since an app may trust that header.
-var harmlessDirectives = []string{
-	"backend", "frontend", "balance", "hash-type", "mode", "timeout", "retries", "retry-on", "maxconn", "fullconn",
-	"option", "no option", "http-reuse", "compression", "cookie", "log", "log-format", "http-check", "tcp-check",
-	"http-response set-header", "http-response add-header", "rspadd",
-	"http-request set-header X-Forwarded-Port", "http-request add-header X-Forwarded-Proto", "http-request set-header X-Forwarded-Proto",
-}
-
-func harmlessSection(text string) bool {
-	for _, line := range strings.FieldsFunc(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
-		line = strings.Join(strings.Fields(line), " ")
-		begins := func(directive string) bool { return strings.HasPrefix(line+" ", directive+" ") }
-		// Templates typed into a form often hold a backslash and an n where a line break was meant.
-		if strings.Contains(line, `\n`) || line != "" && line[0] != '#' && line != stockBind && !slices.ContainsFunc(harmlessDirectives, begins) {
-			return false
-		}
-	}
-	return true
-}
-
-// harmlessBindOptions turn no client away for who or where it is. The value is the number of arguments.
-var harmlessBindOptions = map[string]int{
-	"ssl": 0, "crt": 1, "alpn": 1, "npn": 1, "ciphers": 1, "ciphersuites": 1, "curves": 1, "ssl-min-ver": 1, "ssl-max-ver": 1,
-	"no-sslv3": 0, "no-tlsv10": 0, "no-tlsv11": 0, "no-tls-tickets": 0, "force-tlsv12": 0,
-	"backlog": 1, "maxconn": 1, "mss": 1, "name": 1, "nice": 1, "tcp-ut": 1, "defer-accept": 0, "tfo": 0, "v4v6": 0,
-}
-
-func harmlessBind(words []string) bool {
-	for len(words) > 0 {
-		arguments, harmless := harmlessBindOptions[words[0]]
-		if !harmless || arguments >= len(words) {
-			return false
-		}
-		words = words[1+arguments:]
-	}
-	return true
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -20,6 +21,7 @@ type translator struct {
 	// expose decides which services a workload has. It is the only part that reads labels.
 	expose       func(*workload) exposure
 	throughAgent bool
+	upstreams    []netip.Prefix
 	// fetchDefinition reads w as it was at a version, with no tasks. It returns nil if Marathon has dropped that.
 	fetchDefinition func(ctx context.Context, w *workload, version time.Time) (*workload, error)
 	// fetchDeployments lists those under way. It is nil where fetchDefinition is.
@@ -57,6 +59,7 @@ func newTranslator(options Options) *translator {
 	return &translator{
 		expose:       expose,
 		throughAgent: options.ThroughAgent,
+		upstreams:    slices.Clone(options.AllowUpstream),
 		memory:       memory{records: map[string]record{}},
 		hosts:        newHosts(options.Resolver),
 	}
@@ -155,6 +158,7 @@ func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
 		d.markUnchecked(r.oldestResult, moment(r.memory.oldestResult.Load()))
 		before := r.memory.recall(d.app.ID).services
 		r.hosts.locate(ctx, &d.app, before, r.began)
+		d.checkUpstreams(r.upstreams)
 		shareTasks(d.app.Services, before)
 		apps[i] = d.app
 	}

@@ -53,11 +53,17 @@ type Service struct {
 	// Routes are the ways in that the service claims, and Priority settles contested ones.
 	Routes   []Route
 	Priority int
+	// GuardsHosts is set if the service has a rule, such as a password, for every request under its
+	// host routes. Other services' routes there answer 503, unless they have such a rule too.
+	GuardsHosts bool
 	// Allow lists the only clients that may connect. If it is empty, all may.
 	Allow []netip.Prefix
 	HTTP  HTTPOptions
 	// CheckPath is what health checks request if the profile has HTTPCheck. See [CheckText].
 	CheckPath string
+	// CheckHost is the Host header of those checks. If it is empty, they send the task's address.
+	CheckHost string
+	Options   ServerOptions
 	SlowStart time.Duration
 	// TLSToTasks encrypts traffic to the tasks, without verifying their certificates.
 	TLSToTasks bool
@@ -80,8 +86,8 @@ const (
 	Open Exposure = iota
 	// DeclaredOnly services restrict access in a way that only an operator's backend can enforce.
 	DeclaredOnly
-	// Closed services have an access rule that could not be understood. They lose every way in at
-	// once, whatever the guard holds.
+	// Closed services have an access rule that could not be understood. They lose their backend at
+	// once, whatever the guard holds. Their routes answer 503, so that no neighbour gets the requests.
 	Closed
 )
 
@@ -96,9 +102,23 @@ type HTTPOptions struct {
 	LocationPrefix string
 	// RootRedirect is where a request for exactly "/" on one of the service's hosts is sent.
 	RootRedirect string
+	// RootHosts lists, joined by "/", the hosts for which that holds on the other ways in too.
+	RootHosts string
 	// A timeout of zero keeps the configuration's own.
 	ServerTimeout, TunnelTimeout time.Duration
 }
+
+// ServerOptions shape the connections to a task. The zero value is HAProxy's default.
+type ServerOptions struct {
+	// MaxConn is the most requests or connections that a task gets at once. The rest wait.
+	MaxConn int32
+	// SendProxy is the version, 1 or 2, of the PROXY header that begins each connection.
+	SendProxy uint8
+	// HTTP2 speaks HTTP/2 to the task, as gRPC needs. It applies in [HTTP] mode only.
+	HTTP2 bool
+}
+
+func (o ServerOptions) isValid() bool { return o.MaxConn >= 0 && o.SendProxy <= 2 }
 
 // Deployment is an app's part in a blue/green or canary group.
 type Deployment struct {
@@ -147,15 +167,17 @@ func (t Task) Equal(other Task) bool {
 type TaskSettings struct {
 	// CheckPath is what the task's check requests. It is empty for a check that only connects.
 	CheckPath  string
+	CheckHost  string
+	Options    ServerOptions
 	SlowStart  time.Duration
 	TLSToTasks bool
 }
 
 // taskSettings returns the settings of the tasks that have none of their own.
 func (s *Service) taskSettings() TaskSettings {
-	settings := TaskSettings{SlowStart: s.SlowStart, TLSToTasks: s.TLSToTasks}
+	settings := TaskSettings{Options: s.Options, SlowStart: s.SlowStart, TLSToTasks: s.TLSToTasks}
 	if s.Profile.HTTPCheck {
-		settings.CheckPath = cmp.Or(s.CheckPath, "/")
+		settings.CheckPath, settings.CheckHost = cmp.Or(s.CheckPath, "/"), s.CheckHost
 	}
 	return settings
 }
@@ -218,7 +240,8 @@ func validate(app App) App {
 		}
 		if err != nil {
 			app.Problems = append(app.Problems, problemf(app.ID, InvalidService, "%.80q is not served: %v", s.Name, err))
-			s = Service{Name: s.Name, Exposure: Closed}
+			routes := slices.DeleteFunc(slices.Clone(s.Routes), func(r Route) bool { return r == Route{} })
+			s = Service{Name: s.Name, Exposure: Closed, Routes: routes, Priority: s.Priority, GuardsHosts: s.GuardsHosts}
 		}
 		if !slices.IsSortedFunc(s.Tasks, compareTasks) {
 			s.Tasks = slices.Clone(s.Tasks)
@@ -246,16 +269,18 @@ func (s *Service) check() error {
 	switch {
 	case !isServiceName(s.Name):
 		return errors.New("use only letters, digits and / . _ - in its id, beginning with a letter or digit")
+	case slices.Contains(s.Routes, Route{}):
+		return errors.New("one of its routes is empty")
 	case s.Exposure == Closed:
 		return nil
 	case profilesByName[s.Profile.String()] != s.Profile:
 		return fmt.Errorf("there is no profile %.40q", s.Profile)
-	case slices.Contains(s.Routes, Route{}):
-		return errors.New("one of its routes is empty")
+	case !s.Options.isValid() || s.Options.HTTP2 && s.Profile.Mode != HTTP:
+		return errors.New("its server options are out of range, or ask for HTTP/2 in TCP mode")
 	case slices.ContainsFunc(s.Allow, func(prefix netip.Prefix) bool { return !prefix.IsValid() }):
 		return errors.New("its allow list has an invalid range")
 	}
-	for _, text := range []string{s.CheckPath, s.HTTP.StripPrefix, s.HTTP.LocationPrefix, s.HTTP.RootRedirect} {
+	for _, text := range []string{s.CheckPath, s.CheckHost, s.HTTP.RootHosts, s.HTTP.StripPrefix, s.HTTP.LocationPrefix, s.HTTP.RootRedirect} {
 		if err := CheckText(text); err != nil {
 			return err
 		}
@@ -274,6 +299,8 @@ func (s *Service) check() error {
 		}
 		if own := task.Settings; own != nil && (own.SlowStart < 0 || own.SlowStart > maxDuration) {
 			return fmt.Errorf("the duration %s is not between 0 and 24 days", own.SlowStart)
+		} else if own != nil && !own.Options.isValid() {
+			return errors.New("the server options of a task are out of range")
 		}
 	}
 	return nil

@@ -93,10 +93,16 @@ func expectedRoutes(h *fakeHAProxy, apps []App) map[Key]destination {
 	for _, app := range apps { // In order of id, so the first keeps a tie.
 		s := app.Services[0]
 		weights, isServed := servers[s.Name]
-		score := 1 + s.Priority + 10*min(len(weights), 1)
+		score := 1 + s.Priority
+		if s.Exposure == Closed || slices.ContainsFunc(s.Tasks, func(task Task) bool { return task.State == Serving }) {
+			score += 10
+		}
+		if !isServed { // It keeps its routes, which lead nowhere.
+			weights = map[netip.AddrPort]int{}
+		}
 		for _, route := range s.Routes {
-			if isServed && score > scores[route.key] && (s.Profile.Mode == HTTP || route.key.Table == Ports) {
-				routes[route.key], scores[route.key] = destination{s.Name, len(s.Allow) > 0, weights}, score
+			if score > scores[route.key] && (!isServed || s.Profile.Mode == HTTP || route.key.Table == Ports) {
+				routes[route.key], scores[route.key] = destination{s.Name, isServed && len(s.Allow) > 0, weights}, score
 			}
 		}
 	}

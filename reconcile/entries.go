@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"encoding/hex"
 	"fmt"
 	"net/netip"
@@ -8,82 +9,102 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // This file holds the formats of pacer's map entries. The rules that read them are in package layout.
 
-// routeValue ends in a word that tells pacer's entries from an operator's, which name a backend.
+// The words of a route's value.
+var (
+	schemeWords = [...]string{anyScheme: "plain", httpOnly: "http", httpsOnly: "https"}
+	accessWords = [...]string{open: "open", guarded: "guarded", closed: "closed"}
+)
+
+// routeValue has a "|", which tells pacer's entries from an operator's, which name a backend.
 func routeValue(service string, route Route) string {
+	var v entry.Value
+	v[entry.Route.Service], v[entry.Route.Kind] = service, schemeWords[route.scheme]
 	switch {
 	case route.tls && route.key.Table == Hosts:
-		return service + "|passthrough"
+		v[entry.Route.Kind] = "passthrough"
 	case route.tls:
-		return service + "|tls"
-	default:
-		return service + "|plain"
+		v[entry.Route.Kind] = "tls"
+	case route.rules != routeRules{} || route.scheme != anyScheme:
+		v[entry.Route.Redirect], v[entry.Route.Access] = flagField(route.rules.redirect), accessWords[route.rules.access]
 	}
+	return v.String()
 }
 
 func isRouteTable(table Table) bool { return table == Hosts || table == Ports || table == AppIDs }
 
 // routeOf is the inverse of routeValue.
 func routeOf(key Key, value string) Route {
-	return Route{key: key, tls: !strings.HasSuffix(value, "|plain")}
+	kind := slices.Index(schemeWords[:], entry.Route.Kind.Of(value))
+	return Route{key: key, tls: kind < 0, scheme: scheme(max(kind, 0)), rules: routeRules{
+		redirect: entry.Route.Redirect.Of(value) == "1",
+		access:   access(max(slices.Index(accessWords[:], entry.Route.Access.Of(value)), 0)),
+	}}
 }
 
-func ownerValue(service string, profile Profile) string { return service + "|" + profile.String() }
+func ownerValue(service string, profile Profile) string {
+	var v entry.Value
+	v[entry.Owner.Service], v[entry.Owner.Profile] = service, profile.String()
+	return v.String()
+}
 
 // ownedProfile returns the profile in an owner's value, or the zero profile.
-func ownedProfile(value string) Profile {
-	_, name, _ := strings.Cut(value, "|")
-	return profilesByName[name]
+func ownedProfile(value string) Profile { return profilesByName[entry.Owner.Profile.Of(value)] }
+
+// checkValue says what a backend's checks request. It is empty if they only connect.
+func checkValue(path, host string) string {
+	if host == "" || path == "" {
+		return path
+	}
+	var v entry.Value
+	v[entry.Check.Path], v[entry.Check.Host] = path, host
+	return v.String()
 }
+
+func flagField(on bool) string { return strconv.FormatInt(bit(on), 10) }
+
+// noText stands for an empty text in a value.
+const noText = "-"
 
 // settingsValue binds a service to its backend, with all that the rules need to know of it.
 func settingsValue(backend string, s *Service) string {
-	refusal := "open"
-	if len(s.Allow) > 0 {
-		refusal = map[Mode]string{HTTP: "deny", TCP: "reject"}[s.Profile.Mode]
+	var v entry.Value
+	f := &entry.Settings
+	if v[f.Backend], v[f.Refusal] = backend, "open"; len(s.Allow) > 0 {
+		v[f.Refusal] = map[Mode]string{HTTP: "deny", TCP: "reject"}[s.Profile.Mode]
 	}
-	flag := func(on bool) string { return strconv.FormatInt(bit(on), 10) }
-	text := func(value string) string {
-		if value == "" {
-			return "-"
-		}
-		return value
-	}
-	return strings.Join([]string{
-		backend, refusal, flag(s.HTTP.RedirectToHTTPS), flag(s.HTTP.HSTS),
-		text(s.HTTP.StripPrefix), text(strings.TrimSuffix(s.HTTP.LocationPrefix, "/")), text(s.HTTP.RootRedirect),
-		strconv.FormatInt(s.HTTP.ServerTimeout.Milliseconds(), 10),
-		strconv.FormatInt(s.HTTP.TunnelTimeout.Milliseconds(), 10),
-	}, "|")
+	v[f.Redirect], v[f.HSTS] = flagField(s.HTTP.RedirectToHTTPS), flagField(s.HTTP.HSTS)
+	v[f.StripPrefix] = cmp.Or(s.HTTP.StripPrefix, noText)
+	v[f.LocationPrefix] = cmp.Or(strings.TrimSuffix(s.HTTP.LocationPrefix, "/"), noText)
+	v[f.RootRedirect], v[f.RootHosts] = cmp.Or(s.HTTP.RootRedirect, noText), s.HTTP.RootHosts
+	v[f.ServerTimeout] = strconv.FormatInt(s.HTTP.ServerTimeout.Milliseconds(), 10)
+	v[f.TunnelTimeout] = strconv.FormatInt(s.HTTP.TunnelTimeout.Milliseconds(), 10)
+	return v.String()
 }
 
 // parseSettings is the inverse of settingsValue, but for the backend and the allow list.
 func parseSettings(value string) (options HTTPOptions, isRestricted bool) {
-	var fields [9]string
-	copy(fields[:], strings.Split(value, "|"))
-	text := func(field string) string {
-		if field == "-" {
-			return ""
+	text := func(field entry.Field) string {
+		if text := field.Of(value); text != noText {
+			return text
 		}
-		return field
+		return ""
 	}
-	duration := func(field string) time.Duration {
-		milliseconds, _ := strconv.Atoi(field)
+	duration := func(field entry.Field) time.Duration {
+		milliseconds, _ := strconv.Atoi(field.Of(value))
 		return time.Duration(milliseconds) * time.Millisecond
 	}
+	f := &entry.Settings
 	return HTTPOptions{
-		RedirectToHTTPS: fields[2] == "1", HSTS: fields[3] == "1",
-		StripPrefix: text(fields[4]), LocationPrefix: text(fields[5]), RootRedirect: text(fields[6]),
-		ServerTimeout: duration(fields[7]), TunnelTimeout: duration(fields[8]),
-	}, fields[1] == "deny" || fields[1] == "reject"
-}
-
-func firstField(value string) string {
-	field, _, _ := strings.Cut(value, "|")
-	return field
+		RedirectToHTTPS: text(f.Redirect) == "1", HSTS: text(f.HSTS) == "1",
+		StripPrefix: text(f.StripPrefix), LocationPrefix: text(f.LocationPrefix), RootRedirect: text(f.RootRedirect), RootHosts: text(f.RootHosts),
+		ServerTimeout: duration(f.ServerTimeout), TunnelTimeout: duration(f.TunnelTimeout),
+	}, text(f.Refusal) == "deny" || text(f.Refusal) == "reject"
 }
 
 // allowKeys spells address ranges as prefixes of an IPv6 address in hexadecimal. A range that ends
@@ -121,7 +142,10 @@ func allowedRange(key Key) (netip.Prefix, bool) {
 // saved with the warm state, so an HAProxy that starts from that has it too.
 const FilledKey = "pacer/filled"
 
-var filledKey = Key{Checks, FilledKey}
+var (
+	filledKey = Key{Checks, FilledKey}
+	partsKey  = Key{Checks, entry.PartsKey}
+)
 
 // serviceOf returns the service that an entry belongs to, or "" if the entry is not pacer's.
 func serviceOf(key Key, value string) string {
@@ -141,84 +165,4 @@ func serviceOf(key Key, value string) string {
 		return ""
 	}
 	return service
-}
-
-// LayoutFormat is the version of the configuration and maps that this release writes. It also reads
-// all earlier ones.
-const LayoutFormat = "2"
-
-// facts is what a configuration says about itself in the [Layout] table.
-type facts struct {
-	format              string
-	dynamic             bool
-	bound               []netip.Addr
-	http, https, appID  bool
-	firstPort, lastPort int
-}
-
-// readFacts returns nil for a configuration that pacer did not write.
-func readFacts(entries map[Key]string) (*facts, error) {
-	get := func(name string) string { return entries[Key{Layout, name}] }
-	format := get("format")
-	switch format {
-	case "":
-		return nil, nil
-	case "1", LayoutFormat:
-	default:
-		return nil, fmt.Errorf("the configuration has format %q, and this pacer knows none after %s: upgrade pacer", format, LayoutFormat)
-	}
-	f := &facts{
-		format:  format,
-		dynamic: get("dynamic") == "true",
-		http:    get("http-port") != "0",
-		https:   get("https-port") != "0",
-		appID:   get("app-id-port") != "0",
-	}
-	for text := range strings.SplitSeq(get("bind"), "|") {
-		if addr, err := netip.ParseAddr(text); err == nil {
-			f.bound = append(f.bound, addr)
-		}
-	}
-	first, last, _ := strings.Cut(get("service-ports"), "-")
-	f.firstPort, _ = strconv.Atoi(first)
-	f.lastPort, _ = strconv.Atoi(last)
-	return f, nil
-}
-
-func (f *facts) endsTLS() bool { return f != nil && (f.https || f.firstPort != 0) }
-
-// hasListener reports whether the operator left this kind of way in on at all.
-func (f *facts) hasListener(route Route) bool {
-	switch {
-	case route.key.Table == AppIDs:
-		return f.appID
-	case route.key.Table == Ports:
-		return f.firstPort != 0
-	case route.tls:
-		return f.https
-	default:
-		return f.http || f.https
-	}
-}
-
-// obstacle says why a route that has a listener still cannot work, if it cannot.
-func (f *facts) obstacle(app string, route Route) (Problem, bool) {
-	if route.key.Table != Ports {
-		return Problem{}, false
-	}
-	addr, port := route.listener()
-	if port < f.firstPort || port > f.lastPort {
-		return problemf(app, PortOutOfRange,
-			"port %d is outside the service ports %d-%d that HAProxy listens on: set HAPROXY_{n}_PORT to one inside, or widen \"pacer config --service-ports\" and reload HAProxy once",
-			port, f.firstPort, f.lastPort), true
-	}
-	covers := func(bound netip.Addr) bool {
-		return bound == addr || bound.IsUnspecified() && bound.Is4() == addr.Is4()
-	}
-	if addr.IsValid() && !slices.ContainsFunc(f.bound, covers) {
-		return problemf(app, AddressNotBound,
-			"HAProxy does not listen on %s, so port %d is not served: change HAPROXY_{n}_BIND_ADDR, or add the address to \"pacer config --bind\" and reload HAProxy once",
-			addr, port), true
-	}
-	return Problem{}, false
 }

@@ -267,6 +267,11 @@ type destination struct {
 	Weights    map[netip.AddrPort]int
 }
 
+func firstField(value string) string {
+	field, _, _ := strings.Cut(value, "|")
+	return field
+}
+
 // routes follows every route as the configuration's rules do. The caller holds the lock.
 func (h *fakeHAProxy) routes() map[Key]destination {
 	routes := map[Key]destination{}
@@ -280,7 +285,7 @@ func (h *fakeHAProxy) routes() map[Key]destination {
 		backend := h.backends[settings[0]]
 		isLost := strings.HasPrefix(settings[0], SparePrefix) && firstField(h.entries[Key{Owners, settings[0]}]) != d.Service
 		for _, server := range backend.Servers {
-			if !server.Maint && !backend.Unpublished && !isLost {
+			if !server.Maint && !backend.Unpublished && !isLost && !strings.HasSuffix(value, "|closed") {
 				d.Weights[server.Addr] = server.Weight
 			}
 		}

@@ -69,8 +69,8 @@ func TestAClosedServiceLosesItsRoutesWhateverIsHeld(t *testing.T) {
 	h, app := newFake(true, 0), appOf(0, 20)
 	forceApply(t, h, app)
 	app.Services[0].Exposure = DeclaredOnly
-	if tryApply(t, h, false, app); len(h.routes()) > 0 {
-		t.Errorf("routes are left: %v", h.routes())
+	if tryApply(t, h, false, app); len(h.routes()[hostRoute("app0.test").key].Weights) > 0 || h.entries[Key{Services, "app0_10000"}] != "" {
+		t.Errorf("routes still lead to servers: %v", h.routes())
 	}
 }
 

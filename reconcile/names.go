@@ -102,6 +102,7 @@ func (s *ServerSpec) idIn(slot int) int {
 	// The digest is stored. An option that is added at the end leaves it as it is, unless it is set.
 	options := [...]int64{
 		int64(check.Interval), int64(check.Fall), int64(check.Port), bit(check.TLS), int64(s.SlowStart), bit(s.TLS), bit(s.Cookie != ""),
+		int64(s.Options.MaxConn), int64(s.Options.SendProxy), bit(s.Options.HTTP2),
 	}
 	digest := int64(0)
 	for _, option := range slices.Backward(options[:]) {

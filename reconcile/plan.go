@@ -19,6 +19,11 @@ type planner struct {
 	services   map[string]*service
 	claims     map[Key][]string
 	placements map[string]placement
+	// scope is sorted. standingClaims holds, by route, those in it that stay as HAProxy has them.
+	scope          []string
+	standingClaims map[Key][]*service
+	// hasHostParts is set once a route by a part of the host has been planned.
+	hasHostParts bool
 	// taken holds the spares that this plan has handed out.
 	taken map[string]bool
 	// winners remembers who gets each contested route.
@@ -50,7 +55,8 @@ func diff(d *desired, o *observed, scope []string, past history) plan {
 		services: make(map[string]*service, len(scope)), claims: map[Key][]string{}, placements: make(map[string]placement, len(scope)),
 		taken: map[string]bool{}, winners: map[Key]*service{}, endpoints: map[netip.AddrPort]*endpoint{},
 	}
-	// Only a service that has a backend can win a route, so all are placed first.
+	// Who wins a route depends on who has a backend, so all are placed first.
+	p.noteStanding(scope)
 	p.placeAll(scope)
 	for _, name := range scope {
 		if s := p.services[name]; s != nil {
@@ -70,6 +76,9 @@ func diff(d *desired, o *observed, scope []string, past history) plan {
 		p.planRoutes(name, s, b)
 		p.planLeftovers(name, s, b, emptied)
 	}
+	if len(scope) > 0 && scope[0] == globalScope {
+		p.planHostParts()
+	}
 	slices.SortStableFunc(p.changes, func(a, b *change) int { return cmp.Compare(a.rank(), b.rank()) })
 	for name, problems := range p.problems {
 		p.problems[name] = sortProblems(problems)
@@ -85,6 +94,7 @@ func (p *planner) placeAll(scope []string) {
 				s = cmp.Or(p.standing(name, s), s)
 			}
 			p.report(name, s.problems...)
+			s = p.fitFormat(s)
 			p.services[name], p.placements[name] = s, p.place(s)
 		}
 	}
@@ -98,6 +108,7 @@ func (p *planner) placeAll(scope []string) {
 			continue
 		}
 		if s := p.standing(name, p.desired.departed[name].withoutTasks()); s != nil {
+			s = p.fitFormat(s)
 			p.services[name], p.placements[name] = s, p.place(s)
 		}
 	}
@@ -189,7 +200,7 @@ func everything(o *observed, names ...iter.Seq[string]) []string {
 	return slices.Sorted(maps.Keys(scope))
 }
 
-// widen adds to some services all those that they share a route with, as none of them can be
+// widen adds to some services all those that they share a route with or have covered, as none of them can be
 // planned alone.
 func widen(d *desired, o *observed, services []string) []string {
 	scope, visited := map[string]bool{}, map[Key]bool{}
@@ -216,6 +227,8 @@ func widen(d *desired, o *observed, services []string) []string {
 			for _, route := range s.Routes {
 				visit(route.key)
 			}
+		} else if len(o.keys[name]) > 0 {
+			queue = append(queue, coveredByEntries(d, o, name)...)
 		}
 	}
 	return slices.Sorted(maps.Keys(scope))

@@ -22,6 +22,12 @@ func (p *planner) place(s *service) placement {
 	if s.Exposure == Closed {
 		return placement{}
 	}
+	if s.Options.SendProxy != 0 && !o.process.Can.AddOptions {
+		// A task that expects the header would believe whatever address a client wrote.
+		p.report(s.Name, problemf(s.app, OptionUnsupported,
+			"this Data Plane API cannot have the servers of %s send a PROXY header, so it is not served: upgrade it and HAProxy to 3.2 or later, or use HAProxy's socket", s.Name))
+		return placement{}
+	}
 	if o.isDeclared(s.Name) {
 		return p.placeInDeclared(s)
 	}
@@ -134,7 +140,7 @@ func (p *planner) planBackend(s *service, b placement) {
 	}
 	// The path is not urgent, since it must wait for the checks that it does not suit to stop.
 	path := &change{
-		Operation: Operation{Op: OpSetRules, Service: s.Name, Reason: "its check path differs"}, backend: b.name, steps: p.checkPathStep(s, b),
+		Operation: Operation{Op: OpSetRules, Service: s.Name, Reason: "its check's request differs"}, backend: b.name, steps: p.checkPathStep(s, b),
 	}
 
 	// Rules go on the backend that serves now, so they do not wait for the next one to fill.
@@ -163,19 +169,27 @@ func (p *planner) planBackend(s *service, b placement) {
 	}
 }
 
-// checkPath returns what the backend's checks are to request, or "" if they only connect.
-func (p *planner) checkPath(s *service, b placement) string {
+// requestOf returns the [checkValue] of a task, as far as the configuration can follow it.
+func (p *planner) requestOf(settings TaskSettings) string {
+	if p.observed.facts.isFormat1() {
+		return settings.CheckPath
+	}
+	return checkValue(settings.CheckPath, settings.CheckHost)
+}
+
+// checkRequest returns what the backend's checks are to request, or "" if they only connect.
+func (p *planner) checkRequest(s *service, b placement) string {
 	if !b.profile.HTTPCheck {
 		return ""
 	}
-	return cmp.Or(s.taskSettings().CheckPath, p.observed.entries[Key{Checks, b.name}], "/")
+	return cmp.Or(p.requestOf(s.taskSettings()), p.observed.entries[Key{Checks, b.name}], "/")
 }
 
 func (p *planner) checkPathStep(s *service, b placement) []step {
 	if !b.profile.HTTPCheck || p.observed.facts == nil {
 		return nil
 	}
-	return p.setStep(phaseCreate, Key{Checks, b.name}, p.checkPath(s, b))
+	return p.setStep(phaseCreate, Key{Checks, b.name}, p.checkRequest(s, b))
 }
 
 func (b placement) describe() string {
@@ -229,14 +243,14 @@ func (p *planner) ruleSteps(s *service, backend string) []step {
 func (p *planner) planLeftovers(name string, s *service, b placement, emptied []string) {
 	o := p.observed
 	reason, kind := "its servers have moved to "+b.name, lossNone
-	if s == nil && (o.bound(name) != "" || p.owed[name] != nil) {
+	if s == nil && (o.bound(name) != "" || p.owed[name] != nil || o.isUnserved(name)) {
 		kind = lossService
 	}
 	var rules []step
 	if b.name == "" {
 		reason = whyUnplaced(s)
 		when := unroutePhase(s, b)
-		// The binding goes first, and takes every way in with it.
+		// The binding goes first: without it, no route leads to a server.
 		rules = p.deleteStep(when, Key{Services, name})
 		for _, key := range o.keys[name] {
 			if key.Table == Allow || key.Table == Checks && o.owner(key.Name) == "" {

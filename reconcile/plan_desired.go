@@ -89,7 +89,9 @@ func (u update) add(later update) {
 type desired struct {
 	services map[string]*service
 	// claims lists the services that ask for each route. Its lists are replaced, never changed.
-	claims   map[Key][]string
+	claims map[Key][]string
+	// covering is the same for the host routes of the few services whose rules may cover neighbours.
+	covering map[Key][]string
 	unserved map[string]*unservedPorts
 	// departed holds, by service, what the source no longer lists and HAProxy may still have.
 	departed map[string]departed
@@ -118,20 +120,28 @@ func (d departed) withoutTasks() *service {
 
 func newDesired() *desired {
 	return &desired{
-		services: map[string]*service{}, claims: map[Key][]string{}, unserved: map[string]*unservedPorts{}, departed: map[string]departed{},
+		services: map[string]*service{}, claims: map[Key][]string{}, covering: map[Key][]string{},
+		unserved: map[string]*unservedPorts{}, departed: map[string]departed{},
 	}
 }
 
 // clone returns a copy for another goroutine to plan from. It leaves out what only the guard needs.
 func (d *desired) clone() *desired {
-	return &desired{services: maps.Clone(d.services), certificates: d.certificates}
+	return &desired{services: maps.Clone(d.services), covering: maps.Clone(d.covering), certificates: d.certificates}
 }
 
 // apply takes in an update, and returns the services that need a pass because of it.
 func (d *desired) apply(u update) (affected []string) {
+	var coverChanged map[Key]bool
 	for name, next := range u.services {
+		if last := d.services[name]; !coversAlike(last, next) {
+			d.putCovering(name, last, next, &coverChanged)
+		}
 		d.noteDeparted(name, next)
 		affected = append(append(affected, name), d.put(name, next)...)
+	}
+	if coverChanged != nil {
+		affected = append(affected, d.servicesUnder(coverChanged)...)
 	}
 	for id, ports := range u.unserved {
 		if d.unserved[id] = ports; ports == nil {
@@ -237,6 +247,26 @@ func (d *desired) put(name string, next *service) (rivals []string) {
 		}
 	}
 	return rivals
+}
+
+// putCovering replaces a service in the index of covering routes, and adds its keys to changed.
+func (d *desired) putCovering(name string, last, next *service, changed *map[Key]bool) {
+	for _, s := range []*service{last, next} {
+		for i := 0; s.mayCover() && i < len(s.Routes); i++ {
+			key := s.Routes[i].key
+			if key.Table != Hosts {
+				continue
+			}
+			setIn(changed, key, true)
+			names := slices.DeleteFunc(slices.Clone(d.covering[key]), func(other string) bool { return other == name })
+			if s == next {
+				names = append(names, name)
+			}
+			if d.covering[key] = names; len(names) == 0 {
+				delete(d.covering, key)
+			}
+		}
+	}
 }
 
 func (d *desired) putCertificates(set *CertificateSet) {

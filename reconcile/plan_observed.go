@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // observed is what HAProxy last reported, indexed by service. Between full reads it tells a pass
@@ -35,7 +37,7 @@ type touched struct {
 
 // observe indexes a full read, and takes over its maps.
 func observe(state State) (*observed, error) {
-	facts, err := readFacts(state.Entries)
+	facts, err := readFacts(state)
 	if err != nil {
 		return nil, err
 	}
@@ -224,7 +226,7 @@ func (o *observed) backendsOf(service string) []string {
 
 // bound returns the backend that a service's routes lead to, or "" if they lead nowhere.
 func (o *observed) bound(service string) string {
-	backend := firstField(o.entries[Key{Services, service}])
+	backend := entry.Settings.Backend.Of(o.entries[Key{Services, service}])
 	if o.facts == nil {
 		backend = service
 	}

@@ -12,7 +12,7 @@ func (p *planner) planRoutes(name string, s *service, b placement) {
 	if o.facts == nil {
 		return
 	}
-	if b.name != "" {
+	if s != nil {
 		p.claimRoutes(s, b)
 	}
 	for _, key := range o.keys[name] {
@@ -23,10 +23,10 @@ func (p *planner) planRoutes(name string, s *service, b placement) {
 		if p.winner(key) != nil {
 			continue
 		}
-		when, reason := unroutePhase(s, b), "the service no longer has this route"
-		if b.name == "" {
+		when, reason := phaseUnroute, "the service no longer has this route"
+		if s == nil {
 			reason = whyUnplaced(s)
-		} else if route.needsHTTP() && b.profile.Mode != HTTP {
+		} else if b.name != "" && route.needsHTTP() && b.profile.Mode != HTTP {
 			when = phaseRevoke // Before a request can reach a backend that does not speak HTTP.
 		}
 		p.add(&change{
@@ -40,10 +40,12 @@ func (p *planner) claimRoutes(s *service, b placement) {
 	o := p.observed
 	routes := slices.Clone(s.Routes)
 	// Of two routes with one key, the encrypted one comes first and stays.
-	slices.SortFunc(routes, func(a, b Route) int { return cmp.Or(compareKeys(a.key, b.key), compareBools(b.tls, a.tls)) })
+	slices.SortFunc(routes, func(a, b Route) int {
+		return cmp.Or(compareKeys(a.key, b.key), compareBools(b.tls, a.tls), cmp.Compare(a.scheme, b.scheme))
+	})
 	for _, route := range slices.CompactFunc(routes, func(a, b Route) bool { return a.key == b.key }) {
 		if !p.canCarry(s, b, route) {
-			p.explainUnusable(s, route)
+			p.explainUnusable(s, b, route)
 			continue
 		}
 		code := RouteClash
@@ -63,25 +65,59 @@ func (p *planner) claimRoutes(s *service, b placement) {
 			continue
 		}
 
-		c := &change{
-			Operation: Operation{Op: OpSetRoute, Service: s.Name, Route: route.String(), Reason: "new route"},
-			backend:   s.Name, steps: p.setStep(phaseRoute, route.key, routeValue(s.Name, route)),
-		}
-		switch {
-		case len(c.steps) == 0:
-			continue
-		case holder == s.Name:
-			c.Reason, c.urgent = "its use of TLS differs", route.tls
-		case exists:
-			c.Reason, c.holder = "it led to "+holder, holder
-		}
-		p.add(c)
+		route.rules = p.rulesOf(s, route)
+		p.setRoute(s, b, route, holder)
 	}
 }
 
-// canCarry reports whether a route would work if the service won it.
+// setRoute plans the entry of a route that the service has won. Holder is the service that has it now.
+func (p *planner) setRoute(s *service, b placement, route Route, holder string) {
+	when, reason, urgent := phaseRoute, "new route", false
+	last := p.observed.entries[route.key]
+	switch was := routeOf(route.key, last); {
+	case holder == s.Name && was.tls != route.tls:
+		reason, urgent = "its use of TLS differs", route.tls
+	case holder == s.Name:
+		reason = "its access rules differ"
+		if urgent = route.isStricterThan(was); urgent {
+			when = phaseRevoke
+		}
+	case holder != "":
+		reason = "it led to " + holder
+	}
+	if b.name == "" && holder != s.Name {
+		// After the service has lost its backend, and before a neighbour gets a broader route.
+		when, reason = phaseClaim, "it answers 503, as "+whyUnplaced(s)
+	}
+	steps := p.setStep(when, route.key, routeValue(s.Name, route))
+	if route.matchesHostPart() && !p.hasHostParts {
+		p.hasHostParts, steps = true, append(p.setStep(when, partsKey, "1"), steps...)
+	}
+	if len(steps) == 0 {
+		return
+	}
+	c := &change{Operation: Operation{Op: OpSetRoute, Service: s.Name, Route: route.String(), Reason: reason}, backend: s.Name, steps: steps, urgent: urgent}
+	if holder != s.Name {
+		c.holder = holder
+	}
+	p.add(c)
+}
+
+func (r Route) isStricterThan(was Route) bool {
+	return r.rules.access > was.rules.access || r.rules.redirect && !was.rules.redirect || r.scheme != anyScheme && r.scheme != was.scheme
+}
+
+// planHostParts turns off the lookups by a part of the host, once a full pass has found no such route.
+func (p *planner) planHostParts() {
+	if steps := p.deleteStep(phaseRelease, partsKey); steps != nil && !p.hasHostParts {
+		p.add(&change{Operation: Operation{Op: OpRemoveRules, Reason: "no route matches a part of a host any more"}, steps: steps})
+	}
+}
+
+// canCarry reports whether a route would work if the service won it. That of a service with no
+// backend works by answering 503, so that its requests never fall to a neighbour.
 func (p *planner) canCarry(s *service, b placement, route Route) bool {
-	if b.name == "" || !p.observed.facts.hasListener(route) || route.needsHTTP() && b.profile.Mode != HTTP {
+	if !p.observed.facts.hasListener(route) || b.name != "" && route.needsHTTP() && b.profile.Mode != HTTP {
 		return false
 	}
 	_, isBlocked := p.observed.facts.obstacle(s.app, route)
@@ -89,9 +125,12 @@ func (p *planner) canCarry(s *service, b placement, route Route) bool {
 }
 
 // explainUnusable says nothing of a port or an app id whose listener is off: every app has those,
-// and the operator has turned them down.
-func (p *planner) explainUnusable(s *service, route Route) {
+// and the operator has turned them down. Nor of a port that the operator serves from a declared backend.
+func (p *planner) explainUnusable(s *service, b placement, route Route) {
 	facts := p.observed.facts
+	if b.name == "" || b.declared && facts.isOwnListener(route) {
+		return
+	}
 	if facts.hasListener(route) {
 		if problem, isBlocked := facts.obstacle(s.app, route); isBlocked {
 			p.report(s.Name, problem)
@@ -129,14 +168,24 @@ func (p *planner) compareClaims(a, b *service) int {
 	return cmp.Or(
 		compareBools(servesB, servesA),
 		compareBools(!servesB && p.held[b.Name] != nil, !servesA && p.held[a.Name] != nil),
-		cmp.Compare(b.Priority, a.Priority),
-		cmp.Compare(a.app, b.app),
-		cmp.Compare(a.Name, b.Name),
+		compareRanks(a, b),
 	)
 }
 
+// compareRanks puts services in the order of marathon-lb's rules.
+func compareRanks(a, b *service) int {
+	return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.app, b.app), cmp.Compare(a.Name, b.Name))
+}
+
 // canServe reports whether a service has a task to serve. One with no verdict counts if it is served.
+// A closed service counts too, or its requests would fall to a rival that restricts nothing.
 func (p *planner) canServe(s *service) bool {
+	if s.Exposure == Closed {
+		return true
+	}
+	if s.Exposure == Open && p.placements[s.Name].name == "" {
+		return false
+	}
 	unknown := map[netip.AddrPort]bool{}
 	for task := range s.tasks {
 		if task.isFit() {

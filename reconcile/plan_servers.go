@@ -128,7 +128,7 @@ func (p *planner) addServer(s *service, b placement, e *endpoint, usedSlots map[
 
 // newSpec leaves the id and the weight to its caller.
 func newSpec(name string, addr netip.AddrPort, check *Check, settings *TaskSettings, isSticky bool) ServerSpec {
-	spec := ServerSpec{Name: name, Addr: addr, Check: check, SlowStart: settings.SlowStart, TLS: settings.TLSToTasks}
+	spec := ServerSpec{Name: name, Addr: addr, Check: check, SlowStart: settings.SlowStart, TLS: settings.TLSToTasks, Options: settings.Options}
 	if isSticky {
 		spec.Cookie = cookieFor(strings.TrimPrefix(name, secondPrefix))
 	}
@@ -138,8 +138,8 @@ func newSpec(name string, addr netip.AddrPort, check *Check, settings *TaskSetti
 // checkSuits reports whether a task may be checked. All servers of a backend get the same request,
 // which would take out a task of a version that does not know it.
 func (p *planner) checkSuits(s *service, b placement, e *endpoint) bool {
-	path := p.checkPath(s, b)
-	return e.Check != nil && (path == "" || path == e.settings.CheckPath)
+	request := p.checkRequest(s, b)
+	return e.Check != nil && (request == "" || request == p.requestOf(*e.settings))
 }
 
 // isOutdated reports whether a server has other options than its task needs. HAProxy cannot change
@@ -222,9 +222,9 @@ func (p *planner) reportShortfalls(s *service, e *endpoint) {
 		p.report(s.Name, problemf(s.app, OptionUnsupported,
 			"this Data Plane API cannot give the servers of %s an id, so balancing by source reaches only two of its tasks: upgrade the API to 3.2 or HAProxy to 3.0, or use HAProxy's socket", s.Name))
 	}
-	if (e.settings.SlowStart > 0 || e.settings.TLSToTasks) && !can.AddOptions || s.Profile.Sticky && !can.Cookies {
+	if (e.settings.SlowStart > 0 || e.settings.TLSToTasks || e.settings.Options != ServerOptions{}) && !can.AddOptions || s.Profile.Sticky && !can.Cookies {
 		p.report(s.Name, problemf(s.app, OptionUnsupported,
-			"this Data Plane API cannot give the servers of %s a slow start, TLS or a cookie: upgrade it and HAProxy to 3.2 or later, or use HAProxy's socket", s.Name))
+			"this Data Plane API cannot give the servers of %s a slow start, TLS, a cookie, a connection limit or HTTP/2: upgrade it and HAProxy to 3.2 or later, or use HAProxy's socket", s.Name))
 	}
 }
 

@@ -213,6 +213,7 @@ func TestWhatIsHeldIsLeftExactlyAsItIs(t *testing.T) {
 			text := rapid.SampledFrom([]string{"", "/x"})
 			app.Services[0].HTTP = HTTPOptions{
 				rapid.Bool().Draw(t, "redirect"), rapid.Bool().Draw(t, "HSTS"), text.Draw(t, "strip"), text.Draw(t, "location"), text.Draw(t, "root"),
+				rapid.SampledFrom([]string{"", "a.test/b.test"}).Draw(t, "root hosts"),
 				time.Duration(rapid.IntRange(0, 2).Draw(t, "server")) * time.Second, time.Duration(rapid.IntRange(0, 2).Draw(t, "tunnel")) * time.Minute,
 			}
 		}

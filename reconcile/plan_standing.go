@@ -5,21 +5,33 @@ import (
 	"iter"
 	"net/netip"
 	"slices"
+
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // served is a service as an HAProxy process has it, with the servers that take its traffic.
 type served struct {
 	Service
 	servers []Server
+	// isUnserved is set if it has nothing but routes, which answer 503.
+	isUnserved bool
 }
 
-// served reads a service back from HAProxy's state. It is nil if no route could lead to it.
+// isUnserved reports whether a service has routes, but no entry that leads them on.
+func (o *observed) isUnserved(name string) bool {
+	return o.entries[Key{Services, name}] == "" && slices.ContainsFunc(o.keys[name], func(key Key) bool { return isRouteTable(key.Table) })
+}
+
+// served reads a service back from HAProxy's state. It is nil if HAProxy has neither a backend for it
+// nor routes that answer 503 in its place.
 func (o *observed) served(name string) *served {
 	backend := o.bound(name)
-	if backend == "" {
+	if backend == "" && !o.isUnserved(name) {
 		return nil
 	}
-	s := &served{Service: Service{Name: name, Profile: ownedProfile(o.entries[Key{Owners, backend}]), CheckPath: o.entries[Key{Checks, backend}]}}
+	s := &served{Service: Service{Name: name, Profile: ownedProfile(o.entries[Key{Owners, backend}])}, isUnserved: backend == ""}
+	check := o.entries[Key{Checks, backend}]
+	s.CheckPath, s.CheckHost = entry.Check.Path.Of(check), entry.Check.Host.Of(check)
 	if o.isDeclared(backend) {
 		// The operator's backend may enforce rules that no other would.
 		s.Exposure, s.Profile = DeclaredOnly, Profile{Mode: o.backends[backend].Mode, Balance: RoundRobin, HTTPCheck: s.CheckPath != ""}
@@ -28,12 +40,13 @@ func (o *observed) served(name string) *served {
 	s.HTTP, isRestricted = parseSettings(o.entries[Key{Services, name}])
 	for _, key := range o.keys[name] {
 		if isRouteTable(key.Table) {
-			s.Routes = append(s.Routes, routeOf(key, o.entries[key]))
+			route := routeOf(key, o.entries[key])
+			s.Routes, s.GuardsHosts = append(s.Routes, route), s.GuardsHosts || route.rules.access == guarded
 		} else if prefix, ok := allowedRange(key); key.Table == Allow && ok && isRestricted {
 			s.Allow = append(s.Allow, prefix)
 		}
 	}
-	if isRestricted && len(s.Allow) == 0 {
+	if isRestricted && len(s.Allow) == 0 || s.isUnserved {
 		s.Exposure = Closed
 	}
 	for _, server := range o.backends[backend].Servers {
@@ -48,6 +61,10 @@ func (o *observed) served(name string) *served {
 func (s *served) with(earlier *served) *served {
 	if s == nil || earlier == nil {
 		return cmp.Or(s, earlier)
+	}
+	if s.isUnserved && !earlier.isUnserved {
+		s.Service, s.isUnserved = earlier.Service, false
+		s.Routes = slices.Clone(s.Routes)
 	}
 	s.Routes = union(s.Routes, earlier.Routes, func(r Route) Key { return r.key })
 	s.servers = union(s.servers, earlier.servers, func(s Server) netip.AddrPort { return s.Addr })
@@ -88,6 +105,7 @@ func (p *planner) standing(name string, last *service) *service {
 	s := *last
 	s.Service = has.Service
 	s.Priority, s.Exposure = last.Priority, max(has.Exposure, last.Exposure)
+	s.GuardsHosts, s.Options = has.GuardsHosts || last.GuardsHosts, last.Options
 	if len(last.Allow) > 0 {
 		s.Allow = last.Allow
 	}

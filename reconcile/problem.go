@@ -37,6 +37,8 @@ const (
 	OptionUnsupported      Code = "option-unsupported"
 	CertificateUnsupported Code = "certificate-unsupported"
 	LeastConnUnsafe        Code = "leastconn-unsafe"
+	RouteCovered           Code = "route-covered"
+	UpgradeNeeded          Code = "upgrade-needed"
 	BadCertificate         Code = "bad-certificate"
 )
 

@@ -12,7 +12,19 @@ type Profile struct {
 	// Sticky and HTTPCheck apply in [HTTP] mode only.
 	Sticky    bool
 	HTTPCheck bool
+	// Idle applies in [TCP] mode only.
+	Idle Idle
 }
+
+// Idle is how long a TCP connection may be silent. HAProxy cannot take that from a map, so there are
+// few choices. The zero value keeps the configuration's own, which is an hour.
+type Idle string
+
+// The longer choices, as HAProxy spells them.
+const (
+	IdleDay     Idle = "1d"
+	IdleLongest Idle = "24d"
+)
 
 // Mode is the protocol that a backend speaks.
 type Mode string
@@ -43,6 +55,8 @@ func Profiles() []Profile {
 			Profile{Mode: HTTP, Balance: balance, Sticky: true},
 			Profile{Mode: HTTP, Balance: balance, Sticky: true, HTTPCheck: true},
 			Profile{Mode: TCP, Balance: balance},
+			Profile{Mode: TCP, Balance: balance, Idle: IdleDay},
+			Profile{Mode: TCP, Balance: balance, Idle: IdleLongest},
 		)
 	}
 	return all
@@ -56,6 +70,9 @@ func (p Profile) String() string {
 	}
 	if p.HTTPCheck {
 		name += "-httpchk"
+	}
+	if p.Idle != "" {
+		name += "-" + string(p.Idle)
 	}
 	return name
 }

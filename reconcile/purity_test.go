@@ -23,6 +23,7 @@ var pureImports = map[string][]string{
 
 	"github.com/pacer/pacer/reconcile/internal/cli":    nil,
 	"github.com/pacer/pacer/reconcile/internal/shares": nil,
+	"github.com/pacer/pacer/reconcile/internal/entry":  nil,
 }
 
 func isLoopFile(name string) bool {

@@ -5,18 +5,48 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/internal/cli"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // Route is one way in to a service. Only the constructors make one, so its text is always safe to
 // put in a map.
 type Route struct {
-	key Key
-	tls bool
+	key    Key
+	tls    bool
+	scheme scheme
+	// rules is set only in a route that was read from HAProxy, or is about to be written there.
+	rules routeRules
 }
+
+// scheme says which listeners a host route is for.
+type scheme uint8
+
+const (
+	anyScheme scheme = iota
+	httpOnly
+	httpsOnly
+)
+
+// routeRules apply to every request under a route.
+type routeRules struct {
+	redirect bool
+	access   access
+}
+
+type access uint8
+
+const (
+	open access = iota
+	// guarded routes belong to a service with [Service.GuardsHosts]. No path on every host takes their requests.
+	guarded
+	// closed routes answer 503.
+	closed
+)
 
 // AnyHost is the host of a route that matches whatever host no other route names.
 const AnyHost = "*"
@@ -50,6 +80,56 @@ func HostRoute(host, path string) (Route, error) {
 		return Route{}, errors.New(`not a plain path prefix: begin it with "/" and leave out any of ? # = , * $ & { }`)
 	}
 	return Route{key: Key{Hosts, strings.Replace(host, AnyHost, wildcard, 1) + strings.ToLower(path)}}, nil
+}
+
+// PathRoute matches a path prefix on every host, and comes before the hosts' own routes. A
+// [HostRoute] for [AnyHost] comes after them.
+func PathRoute(path string) (Route, error) {
+	route, err := HostRoute(AnyHost, path)
+	route.key.Name = strings.TrimPrefix(route.key.Name, wildcard)
+	return route, err
+}
+
+var hostPartPattern = regexp.MustCompile(`^[a-z0-9_.-]+$`)
+
+// HostSuffixRoute matches the hosts that end in some text, at any depth. The longest suffix wins,
+// but only if no [HostRoute] other than one for [AnyHost] matches.
+func HostSuffixRoute(suffix string) (Route, error) {
+	if suffix = strings.ToLower(suffix); len(suffix) > entry.MaxSuffix || !hostPartPattern.MatchString(suffix) || strings.HasSuffix(suffix, ".") {
+		return Route{}, fmt.Errorf("not the end of a host name: write one like .example.com, of at most %d bytes and with no port", entry.MaxSuffix)
+	}
+	return Route{key: Key{Hosts, entry.HostSuffix + reverse(suffix)}}, nil
+}
+
+// HostPrefixRoute matches the hosts that begin with some text. It comes after a [HostSuffixRoute].
+func HostPrefixRoute(prefix string) (Route, error) {
+	if prefix = strings.ToLower(prefix); len(prefix) > maxHost || !hostPartPattern.MatchString(strings.Replace(prefix, ":", "", 1)) {
+		return Route{}, errors.New("not the beginning of a host name: write one like www., in ASCII")
+	}
+	return Route{key: Key{Hosts, entry.HostPrefix + prefix}}, nil
+}
+
+func reverse(text string) string {
+	reversed := []byte(text)
+	slices.Reverse(reversed)
+	return string(reversed)
+}
+
+// OnlyOver limits a route by host or path to HTTPS, or else to plain HTTP. The other answers 503.
+func (r Route) OnlyOver(https bool) Route {
+	if r.key.Table == Hosts && !r.tls {
+		r.scheme = httpOnly + scheme(bit(https))
+	}
+	return r
+}
+
+// matchesHostPart reports whether the route is by a suffix or a prefix of the host.
+func (r Route) matchesHostPart() bool {
+	return r.key.Table == Hosts && (strings.HasPrefix(r.key.Name, entry.HostSuffix) || strings.HasPrefix(r.key.Name, entry.HostPrefix))
+}
+
+func (r Route) needsFormat2() bool {
+	return r.matchesHostPart() || r.key.Table == Hosts && strings.HasPrefix(r.key.Name, "/")
 }
 
 // PassthroughRoute matches TLS connections by server name, and leaves them encrypted. It contests
@@ -86,14 +166,11 @@ func AppIDRoute(id string) (Route, error) {
 
 // String describes the route, as in "host shop.example.com/cart" or "port 10000 (TLS)".
 func (r Route) String() string {
-	if rest, isWildcard := strings.CutPrefix(r.key.Name, wildcard); isWildcard {
-		r.key.Name = AnyHost + rest
-	}
 	switch {
 	case r.key.Table == Hosts && r.tls:
-		return "host " + r.key.Name + " (TLS passthrough)"
+		return describeHostKey(r.key.Name) + " (TLS passthrough)"
 	case r.key.Table == Hosts:
-		return "host " + r.key.Name
+		return describeHostKey(r.key.Name) + [...]string{httpOnly: " (HTTP only)", httpsOnly: " (HTTPS only)"}[r.scheme]
 	case r.key.Table == AppIDs:
 		return "app id " + r.key.Name
 	case r.tls:
@@ -101,6 +178,22 @@ func (r Route) String() string {
 	default:
 		return "port " + r.key.Name
 	}
+}
+
+func describeHostKey(name string) string {
+	if suffix, found := strings.CutPrefix(name, entry.HostSuffix); found {
+		return "hosts ending in " + reverse(suffix)
+	}
+	if prefix, found := strings.CutPrefix(name, entry.HostPrefix); found {
+		return "hosts beginning with " + prefix
+	}
+	if rest, found := strings.CutPrefix(name, wildcard); found {
+		return "host " + AnyHost + rest
+	}
+	if strings.HasPrefix(name, "/") {
+		return "path " + name + " on every host"
+	}
+	return "host " + name
 }
 
 // needsHTTP reports whether the route is matched by reading a request.

@@ -358,8 +358,8 @@ func (s *simulation) converge() {
 	want := map[Key]destination{}
 	var apps []App
 	for _, a := range s.sortedApps() {
-		if !a.isBad {
-			apps = append(apps, a.describe())
+		if apps = append(apps, a.describe()); a.isBad {
+			apps[len(apps)-1].Services[0].Exposure = Closed
 		}
 	}
 	maps.Copy(want, expectedRoutes(s.haproxy, apps))

@@ -60,9 +60,11 @@ type LayoutStatus struct {
 	// Format is at most [LayoutFormat].
 	Format  string `json:"format"`
 	Dynamic bool   `json:"dynamic"`
-	// The service ports are both zero if there are none.
-	FirstServicePort int `json:"firstServicePort"`
-	LastServicePort  int `json:"lastServicePort"`
+	// ServicePorts lists all service ports, as in "10000-10100,3306". The next two fields are the
+	// ends of its first range, or zero if there is none.
+	ServicePorts     string `json:"servicePorts"`
+	FirstServicePort int    `json:"firstServicePort"`
+	LastServicePort  int    `json:"lastServicePort"`
 	// Spares counts spare backends by profile.
 	Spares map[string]SpareCount `json:"spares"`
 }

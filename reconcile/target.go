@@ -48,6 +48,9 @@ type State struct {
 	Entries map[Key]string
 	// Certificates names the entries of pacer's certificate list.
 	Certificates []string
+	// Ports are those of the listeners that HAProxy reports, which takes "option socket-stats". Only
+	// a query for everything returns them.
+	Ports []uint16
 }
 
 // Process is the HAProxy process that answered.
@@ -194,6 +197,7 @@ type ServerSpec struct {
 	Check     *Check
 	SlowStart time.Duration
 	TLS       bool
+	Options   ServerOptions
 	// Cookie is the server's value of the sticky cookie, if the service has one.
 	Cookie string
 }
@@ -218,6 +222,8 @@ type Mirror interface {
 type Snapshot struct {
 	// Backends are the spare and dynamic ones in use, in order of name.
 	Backends []SavedBackend
+	// Declared are the operator's backends that pacer serves from. They have no profile.
+	Declared []SavedBackend
 	Entries  map[Key]string
 	// Certificates lack their PEM if only HAProxy still has it.
 	Certificates []Certificate

@@ -86,6 +86,9 @@ func describeRoute(o *observed, service string, route Route, absence string) Rou
 	case o.facts == nil && o.backends != nil:
 		described.Reason = "HAProxy's own configuration decides the routes"
 	case o.facts == nil:
+	case holder == service && routeOf(route.key, value).rules.access == closed:
+		described.Reason = "it answers 503, as a neighbour's access rule covers it"
+	case holder == service && o.bound(service) == "":
 	case holder == service:
 		described.Served, described.Reason = true, ""
 	case holder != "":

@@ -66,7 +66,11 @@ func (w *worker) snapshot() *Snapshot {
 		names[p.alias] = name
 	}
 	for name, backend := range o.backends {
-		if owner := o.owner(name); owner != "" {
+		owner := o.owner(name)
+		if owner == "" && isServiceName(name) {
+			owner = name // It is declared.
+		}
+		if owner != "" {
 			service := w.desired.services[cmp.Or(names[owner], owner)]
 			backends[name] = copied{slices.Clone(backend.Servers), service, maps.Clone(w.desired.departed[owner].tasks)}
 		}
@@ -81,27 +85,30 @@ func (w *worker) snapshot() *Snapshot {
 	w.mu.RUnlock()
 
 	for _, name := range slices.Sorted(maps.Keys(backends)) {
-		if b, profile := backends[name], ownedProfile(snapshot.Entries[Key{Owners, name}]); profile != (Profile{}) {
-			tasks := b.service.tasksByAddress()
-			saved := SavedBackend{Name: name, Profile: profile}
-			for _, server := range b.servers {
-				task, isListed := tasks[server.Addr]
-				if !isListed {
-					task = b.departed[server.Addr]
-				}
-				if server.isServing() {
-					saved.Servers = append(saved.Servers, savedServer(server, task, profile))
-				}
-			}
-			snapshot.Backends = append(snapshot.Backends, saved)
+		b, list := backends[name], &snapshot.Backends
+		saved := SavedBackend{Name: name, Profile: ownedProfile(snapshot.Entries[Key{Owners, name}])}
+		isSticky := saved.Profile.Sticky
+		if saved.Profile == (Profile{}) {
+			list, isSticky = &snapshot.Declared, b.service != nil && b.service.Profile.Sticky
 		}
+		tasks := b.service.tasksByAddress()
+		for _, server := range b.servers {
+			task, isListed := tasks[server.Addr]
+			if !isListed {
+				task = b.departed[server.Addr]
+			}
+			if server.isServing() {
+				saved.Servers = append(saved.Servers, savedServer(server, task, isSticky))
+			}
+		}
+		*list = append(*list, saved)
 	}
 	return snapshot
 }
 
 // savedServer takes from the task, which may be the zero one, the options that HAProxy does not report.
-func savedServer(server Server, task Task, profile Profile) ServerSpec {
-	spec := newSpec(server.Name, server.Addr, task.Check, cmp.Or(task.Settings, &TaskSettings{}), profile.Sticky)
+func savedServer(server Server, task Task, isSticky bool) ServerSpec {
+	spec := newSpec(server.Name, server.Addr, task.Check, cmp.Or(task.Settings, &TaskSettings{}), isSticky)
 	if server.ID != 0 {
 		spec.ID = spec.idIn(server.ID & slotMask)
 	}

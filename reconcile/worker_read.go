@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 const (
@@ -167,7 +169,7 @@ func (w *worker) footprint(name string) (backends []string, keys []Key) {
 	if o.facts == nil {
 		return backends, nil
 	}
-	if bound := firstField(o.entries[Key{Services, name}]); o.isManaged(bound) {
+	if bound := entry.Settings.Backend.Of(o.entries[Key{Services, name}]); o.isManaged(bound) {
 		backends = append(backends, bound)
 	}
 	keys = append(slices.Clone(o.keys[name]), Key{Services, name})
@@ -177,7 +179,9 @@ func (w *worker) footprint(name string) (backends []string, keys []Key) {
 	if s := w.desired.services[name]; s != nil {
 		keys = append(keys, allowKeys(name, s.Allow)...)
 		for _, route := range s.Routes {
-			keys = append(keys, route.key)
+			if keys = append(keys, route.key); route.matchesHostPart() {
+				keys = append(keys, partsKey)
+			}
 		}
 	}
 	return backends, keys

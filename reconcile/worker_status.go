@@ -32,9 +32,9 @@ func layoutStatus(o *observed) *LayoutStatus {
 	if o.facts == nil {
 		return nil
 	}
-	status := &LayoutStatus{
-		Format: o.facts.format, Dynamic: o.facts.dynamic, FirstServicePort: o.facts.firstPort, LastServicePort: o.facts.lastPort,
-		Spares: map[string]SpareCount{},
+	status := &LayoutStatus{Format: o.facts.format, Dynamic: o.facts.dynamic, ServicePorts: o.facts.servicePorts(), Spares: map[string]SpareCount{}}
+	if len(o.facts.ports) > 0 {
+		status.FirstServicePort, status.LastServicePort = o.facts.ports[0][0], o.facts.ports[0][1]
 	}
 	for profile, names := range o.spares {
 		count := SpareCount{Total: len(names)}

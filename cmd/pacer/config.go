@@ -31,7 +31,7 @@ type configCmd struct {
 	HTTPSPort      uint16         `name:"https-port" default:"443" help:"The same over TLS."`
 	AppIDPort      uint16         `name:"app-id-port" default:"9091" help:"Port for routing by X-Marathon-App-Id."`
 	StatsPort      uint16         `default:"9090" help:"Port for HAProxy's statistics, metrics and health check."`
-	ServicePorts   string         `default:"10000-10100" help:"Range of service ports to listen on."`
+	ServicePorts   string         `default:"10000-10100" help:"Service ports to listen on: ports and ranges, separated by commas."`
 	SpareBackends  *int           `placeholder:"N" help:"Spare backends for each plain profile; rarer ones get an eighth. The default is 256, or 0 where pacer can make backends."`
 	SpareProfile   map[string]int `placeholder:"PROFILE=N" mapsep:"," help:"Spare backends for one profile, as in http-leastconn=256."`
 	Dataplane      bool           `help:"Write for the Data Plane API, which needs spare backends on any HAProxy."`
@@ -40,7 +40,7 @@ type configCmd struct {
 }
 
 func (*configCmd) Help() string {
-	return `The configuration names no app, so it is written once. Put sections of your own in another *.cfg file in the folder.
+	return `The configuration names no app, so it is written once. Put sections of your own in another *.cfg file in the folder, and backends for apps in a *.declared file.
 
 Examples:
 
@@ -83,8 +83,12 @@ func (c *configCmd) layout() (config layout.Config, err error) {
 	if config.Socket, err = filepath.Abs(strings.TrimPrefix(c.Socket, "unix://")); err != nil {
 		return config, err
 	}
-	if config.ServicePorts, err = parsePortRange(c.ServicePorts); err != nil {
-		return config, err
+	for text := range strings.SplitSeq(c.ServicePorts, ",") {
+		ports, err := parsePortRange(text)
+		if err != nil {
+			return config, err
+		}
+		config.MoreServicePorts = append(config.MoreServicePorts, ports)
 	}
 	for _, text := range c.Bind {
 		if text = strings.Trim(text, " []"); text == "*" {
@@ -138,7 +142,7 @@ func parsePortRange(text string) (layout.PortRange, error) {
 	from, fromErr := strconv.ParseUint(strings.TrimSpace(first), 10, 16)
 	to, toErr := strconv.ParseUint(strings.TrimSpace(last), 10, 16)
 	if fromErr != nil || toErr != nil || from == 0 && to != 0 {
-		return layout.PortRange{}, fmt.Errorf("--service-ports %q is not a range of ports: write one like 10000-10100, or 0 for none", text)
+		return layout.PortRange{}, fmt.Errorf("--service-ports %q is not a port or a range of ports: write a list like 10000-10100,3306, or 0 for none", text)
 	}
 	return layout.PortRange{First: uint16(from), Last: uint16(to)}, nil
 }

@@ -106,7 +106,7 @@ func (c *haproxyChecklist) checkPorts(layout reconcile.LayoutStatus) {
 	case layout.FirstServicePort == 0:
 		c.note("port range", skipped, "service ports are turned off", "")
 	default:
-		c.note("port range", passed, fmt.Sprintf("%d-%d", layout.FirstServicePort, layout.LastServicePort), "")
+		c.note("port range", passed, layout.ServicePorts, "")
 	}
 }
 

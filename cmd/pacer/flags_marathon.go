@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -13,10 +14,11 @@ import (
 )
 
 type marathonFlags struct {
-	Marathon     []string `sep:"none" placeholder:"URL|FILE|-" help:"Marathon's URLs (commas or repeats), zk://hosts/path, or a saved /v2/apps reply."`
-	Group        []string `help:"Serve apps with this HAPROXY_GROUP. Repeat it, or give * for all apps. The default is external, or * with --bamboo."`
-	StrictMode   bool     `help:"Serve only ports that have HAPROXY_{n}_ENABLED=true."`
-	ThroughAgent bool     `help:"Reach ports on a container network by their host port, where they have one."`
+	Marathon      []string       `sep:"none" placeholder:"URL|FILE|-" help:"Marathon's URLs (commas or repeats), zk://hosts/path, or a saved /v2/apps reply."`
+	Group         []string       `help:"Serve apps with this HAPROXY_GROUP. Repeat it, or give * for all apps. The default is external, or * with --bamboo."`
+	StrictMode    bool           `help:"Serve only ports that have HAPROXY_{n}_ENABLED=true."`
+	ThroughAgent  bool           `help:"Reach ports on a container network by their host port, where they have one."`
+	AllowUpstream []addressRange `placeholder:"CIDR" help:"Let an app's server line lead to a fixed address in this range. Repeat it for several."`
 
 	MarathonUser               string        `help:"User for basic authentication."`
 	MarathonPassword           string        `help:"Its password. Prefer the variable, or the file."`
@@ -29,6 +31,22 @@ type marathonFlags struct {
 	MarathonTimeout            time.Duration `default:"10s" help:"How long a node may be silent before the next is tried."`
 }
 
+// addressRange is a flag's range of addresses, or one address.
+type addressRange netip.Prefix
+
+func (r *addressRange) UnmarshalText(text []byte) error {
+	cidr := strings.TrimSpace(string(text))
+	prefix, err := netip.ParsePrefix(cidr)
+	if addr, notAddress := netip.ParseAddr(cidr); notAddress == nil {
+		prefix, err = addr.Prefix(addr.BitLen())
+	}
+	if err != nil {
+		return fmt.Errorf("%q is not a range of addresses: write one like 10.0.0.0/8", text)
+	}
+	*r = addressRange(prefix.Masked())
+	return nil
+}
+
 func hasScheme(address string, schemes ...string) bool {
 	scheme, _, found := strings.Cut(strings.TrimSpace(address), "://")
 	return found && (len(schemes) == 0 || slices.Contains(schemes, strings.ToLower(scheme)))
@@ -39,6 +57,9 @@ func (f *marathonFlags) isSaved() bool { return len(f.Marathon) == 1 && !hasSche
 
 func (f *marathonFlags) options() marathon.Options {
 	options := marathon.Options{Strict: f.StrictMode, ThroughAgent: f.ThroughAgent}
+	for _, allowed := range f.AllowUpstream {
+		options.AllowUpstream = append(options.AllowUpstream, netip.Prefix(allowed))
+	}
 	for _, group := range f.Group {
 		options.Groups = append(options.Groups, strings.TrimSpace(group))
 	}

@@ -1,7 +1,10 @@
 package dataplane
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -12,7 +15,7 @@ import (
 	"github.com/haproxytech/client-native/v5/models"
 
 	"github.com/pacer/pacer/reconcile"
-	"github.com/pacer/pacer/reconcile/internal/cli"
+	"github.com/pacer/pacer/reconcile/internal/serveropts"
 )
 
 // runtimeServer adds the weight that the API has had since 3.3.1, and that the v5 model lacks.
@@ -83,7 +86,11 @@ func (s *session) addServer(ctx context.Context, backend string, spec reconcile.
 	if !spec.Addr.IsValid() || spec.Addr.Addr().Zone() != "" {
 		return fmt.Errorf("%q is not an address that HAProxy takes: give an IP address with no zone", spec.Addr)
 	}
-	err := s.client.send(ctx, http.MethodPost, s.release.servers(backend, ""), newServer(spec, s.release), nil)
+	server, err := newServer(spec, s.release)
+	if err != nil {
+		return fmt.Errorf("describing the server %s: %w", spec.Name, err)
+	}
+	err = s.client.send(ctx, http.MethodPost, s.release.servers(backend, ""), server, nil)
 	// HAProxy 2.6 finds that the id is taken before it finds that the name is.
 	if err != nil && !refused(err, http.StatusConflict) && !said(err, "('server "+spec.Name+"')") {
 		return err
@@ -107,7 +114,7 @@ const (
 )
 
 // newServer describes a server as layout.ServerArguments does, as far as the release allows.
-func newServer(spec reconcile.ServerSpec, r release) *models.RuntimeAddServer {
+func newServer(spec reconcile.ServerSpec, r release) (*models.RuntimeAddServer, error) {
 	const enabled = "enabled"
 	address := spec.Addr.String() // An IPv6 address needs its brackets.
 	server := &models.RuntimeAddServer{
@@ -121,33 +128,28 @@ func newServer(spec reconcile.ServerSpec, r release) *models.RuntimeAddServer {
 	check := spec.Check
 	if !r.passesAllOptions() {
 		// A bare "check" is all that would arrive, so it must be no stricter than the app's own.
-		if check != nil && check.Port == 0 && !check.TLS && !spec.TLS && check.Interval <= defaultInterval && check.Fall <= defaultFall {
+		if check != nil && check.Port == 0 && !check.TLS && !spec.TLS && spec.Options == (reconcile.ServerOptions{}) && check.Interval <= defaultInterval && check.Fall <= defaultFall {
 			server.Check = enabled
 		}
-		return server
+		return server, nil
 	}
-	server.Weight = new(int64(spec.Weight))
-	if spec.ID != 0 {
-		server.ID = strconv.Itoa(spec.ID)
-	}
-	if check != nil {
-		server.Check, server.Inter = enabled, new(check.Interval.Milliseconds())
-		server.Downinter = new(cli.DownInterval(check.Interval).Milliseconds())
-		server.Rise, server.Fall = new(int64(1)), new(int64(check.Fall))
-		if check.Port != 0 {
-			server.HealthCheckPort = new(int64(check.Port))
+	fields := map[string]any{}
+	serveropts.Each(&spec, func(option serveropts.Option) {
+		switch {
+		case option.Field == "":
+		case option.IsNumber:
+			fields[option.Field] = option.Number
+		default:
+			fields[option.Field] = cmp.Or(option.Word, enabled)
 		}
-		if check.TLS {
-			server.CheckSsl, server.Verify = enabled, models.RuntimeAddServerVerifyNone
-		}
+	})
+	text, err := json.Marshal(fields)
+	if err != nil {
+		return nil, err
 	}
-	if spec.TLS {
-		server.Ssl, server.Verify = enabled, models.RuntimeAddServerVerifyNone
-	}
-	if spec.SlowStart > 0 {
-		server.Slowstart = new(spec.SlowStart.Milliseconds())
-	}
-	return server
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	return server, decoder.Decode(server)
 }
 
 // setState returns the server as the API read it back.

@@ -27,6 +27,8 @@ type Config struct {
 	// A port of zero turns its listener off.
 	HTTPPort, HTTPSPort, AppIDPort, StatsPort uint16
 	ServicePorts                              PortRange
+	// MoreServicePorts are listened on as well. No two ranges may overlap.
+	MoreServicePorts []PortRange
 	// Dynamic lets pacer create backends, which takes HAProxy 3.4 and its socket.
 	Dynamic bool
 	// Spares is the number of spare backends for each profile. See [Spares].
@@ -48,12 +50,19 @@ func (r PortRange) String() string {
 	return fmt.Sprintf("%d-%d", r.First, r.Last)
 }
 
+func (r PortRange) has(port uint16) bool { return r.First <= port && port <= r.Last }
+
+// servicePorts returns the ranges that are not empty.
+func (c Config) servicePorts() []PortRange {
+	return slices.DeleteFunc(append([]PortRange{c.ServicePorts}, c.MoreServicePorts...), func(r PortRange) bool { return r.First == 0 })
+}
+
 // Spares gives n spare backends to each plain profile, and an eighth of that to the rarer ones.
 func Spares(n int) map[reconcile.Profile]int {
 	spares := map[reconcile.Profile]int{}
 	for _, profile := range reconcile.Profiles() {
 		spares[profile] = n
-		if profile.Sticky || profile.Balance != reconcile.RoundRobin {
+		if profile.Sticky || profile.Idle != "" || profile.Balance != reconcile.RoundRobin {
 			spares[profile] = (n + 7) / 8
 		}
 	}
@@ -86,12 +95,18 @@ func (c Config) Validate() error {
 	if slices.ContainsFunc(c.Bind, func(addr netip.Addr) bool { return !addr.IsValid() || addr.Zone() != "" }) {
 		return errors.New("each address to bind must be a plain IP address, with no zone")
 	}
-	if c.ServicePorts.First > c.ServicePorts.Last {
-		return fmt.Errorf("the service ports %s run backwards: put the lower port first", c.ServicePorts)
+	ranges := c.servicePorts()
+	for i, r := range ranges {
+		if r.First > r.Last {
+			return fmt.Errorf("the service ports %s run backwards: put the lower port first", r)
+		}
+		if at := slices.IndexFunc(ranges[:i], func(other PortRange) bool { return r.has(other.First) || other.has(r.First) }); at >= 0 {
+			return fmt.Errorf("the service ports %s and %s overlap: give each port once", ranges[at], r)
+		}
 	}
 	taken := map[uint16]bool{}
 	for _, port := range []uint16{c.HTTPPort, c.HTTPSPort, c.AppIDPort, c.StatsPort} {
-		isServicePort := c.ServicePorts.First != 0 && c.ServicePorts.First <= port && port <= c.ServicePorts.Last
+		isServicePort := slices.ContainsFunc(ranges, func(r PortRange) bool { return r.has(port) })
 		if port != 0 && (taken[port] || isServicePort) {
 			return fmt.Errorf("two listeners would share port %d: give each a port of its own, outside the service ports", port)
 		}

@@ -2,6 +2,7 @@ package layout
 
 import (
 	"bytes"
+	"cmp"
 	_ "embed"
 	"fmt"
 	"maps"
@@ -12,6 +13,7 @@ import (
 	"text/template"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 //go:embed haproxy.cfg.tmpl
@@ -26,6 +28,15 @@ func renderConfig(c Config) ([]byte, error) {
 		"sparePrefix":     func() string { return reconcile.SparePrefix },
 		"certificateList": func() string { return CertificateList },
 		"filledKey":       func() string { return reconcile.FilledKey },
+		"route":           func() any { return entry.Route },
+		"settings":        func() any { return entry.Settings },
+		"owner":           func() any { return entry.Owner },
+		"check":           func() any { return entry.Check },
+		"hostPrefix":      func() string { return entry.HostPrefix },
+		"hostSuffix":      func() string { return entry.HostSuffix },
+		"suffixPadding":   func() string { return strings.Repeat("/", entry.MaxSuffix) },
+		"partsKey":        func() string { return entry.PartsKey },
+		"servicePorts":    c.servicePorts,
 		"binds":           c.bindLines,
 	}).Parse(configTemplate)
 	if err != nil {
@@ -71,6 +82,10 @@ func (c Config) facts() map[string]string {
 	for _, addr := range c.addresses() {
 		bound = append(bound, addr.String())
 	}
+	var ports []string
+	for _, r := range c.servicePorts() {
+		ports = append(ports, r.String())
+	}
 	facts := map[string]string{
 		"format":        reconcile.LayoutFormat,
 		"dynamic":       strconv.FormatBool(c.Dynamic),
@@ -78,7 +93,7 @@ func (c Config) facts() map[string]string {
 		"http-port":     strconv.Itoa(int(c.HTTPPort)),
 		"https-port":    strconv.Itoa(int(c.HTTPSPort)),
 		"app-id-port":   strconv.Itoa(int(c.AppIDPort)),
-		"service-ports": c.ServicePorts.String(),
+		"service-ports": cmp.Or(strings.Join(ports, "|"), PortRange{}.String()),
 	}
 	for _, profile := range reconcile.Profiles() {
 		facts[sparesFact+profile.String()] = strconv.Itoa(c.Spares[profile])
@@ -110,12 +125,16 @@ type sections map[string]string
 const backendKeyword = "\nbackend "
 
 func (s sections) add(backend reconcile.SavedBackend) {
+	s[backend.Name] = backendKeyword + backend.Name + " from " + Section(backend.Profile) + serverLines(backend)
+}
+
+// serverLines begins each line with a line break.
+func serverLines(backend reconcile.SavedBackend) string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "%s%s from %s", backendKeyword, backend.Name, Section(backend.Profile))
 	for _, server := range backend.Servers {
 		fmt.Fprintf(&text, "\n    server %s %s", server.Name, ServerArguments(server))
 	}
-	s[backend.Name] = text.String()
+	return text.String()
 }
 
 // addSpares adds the spare backends that the layout counts and that are not in use.

@@ -1,6 +1,7 @@
 package layout
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -25,13 +26,16 @@ const (
 
 // state is the part of the folder that changes while pacer runs.
 type state struct {
-	backends     sections
+	backends sections
+	// declared holds the server lines of the operator's backends, and copies the *.declared files with those lines.
+	declared     sections
+	copies       []byte
 	tables       map[reconcile.Table]map[string]string
 	certificates []reconcile.Certificate
 }
 
 func newState() state {
-	s := state{backends: sections{}, tables: map[reconcile.Table]map[string]string{}}
+	s := state{backends: sections{}, declared: sections{}, tables: map[reconcile.Table]map[string]string{}}
 	for _, table := range reconcile.Tables() {
 		if table != reconcile.Layout {
 			s.tables[table] = map[string]string{}
@@ -64,7 +68,8 @@ func readState(dir string) (state, error) {
 		return text
 	}
 	s := newState()
-	s.backends = parseSections(read(path.Join(stateDir, backendsFile)))
+	own, copies, _ := bytes.Cut(read(path.Join(stateDir, backendsFile)), []byte(declaredHeading))
+	s.backends, s.declared = parseSections(own), parseCopies(copies)
 	for table := range s.tables {
 		s.tables[table] = parseMap(read(Map(table)))
 	}
@@ -74,13 +79,18 @@ func readState(dir string) (state, error) {
 	return s, errors.Join(failures...)
 }
 
+func (s *state) dropBackend(name string) {
+	delete(s.backends, name)
+	delete(s.tables[reconcile.Owners], name)
+}
+
 // files returns the content of stateDir by file name.
-func (s state) files() map[string][]byte {
+func (s *state) files() map[string][]byte {
 	var list []byte
 	for _, certificate := range s.certificates {
 		list = append(list, certificate.Name+"\n"...)
 	}
-	files := map[string][]byte{backendsFile: s.backends.render(), path.Base(CertificateList): list}
+	files := map[string][]byte{backendsFile: append(s.backends.render(), s.copies...), path.Base(CertificateList): list}
 	for table, entries := range s.tables {
 		files[path.Base(Map(table))] = renderMap(entries)
 	}
@@ -89,7 +99,7 @@ func (s state) files() map[string][]byte {
 
 // write fills a new generation and then swaps one link, so that a reader, or a crash, finds either
 // all of the old state or all of the new.
-func (s state) write(dir string, files map[string][]byte) (err error) {
+func (s *state) write(dir string, files map[string][]byte) (err error) {
 	generation, err := os.MkdirTemp(dir, generationPrefix)
 	if err != nil {
 		return err

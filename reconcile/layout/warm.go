@@ -6,9 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/pacer/pacer/reconcile"
 )
@@ -48,7 +46,7 @@ func (w *Warm) Save(snapshot *reconcile.Snapshot) error {
 	}
 	s := w.stateOf(snapshot)
 	s.backends.addSpares(parseMap(facts))
-	if err := s.dropDeclared(configs); err != nil {
+	if err := s.takeDeclared(configs); err != nil {
 		return err
 	}
 
@@ -72,6 +70,9 @@ func (w *Warm) stateOf(snapshot *reconcile.Snapshot) state {
 	for _, backend := range snapshot.Backends {
 		s.backends.add(backend)
 	}
+	for _, backend := range snapshot.Declared {
+		s.declared[backend.Name] = serverLines(backend)
+	}
 	for key, value := range snapshot.Entries {
 		if entries, ok := s.tables[key.Table]; ok {
 			entries[key.Name] = value
@@ -83,39 +84,4 @@ func (w *Warm) stateOf(snapshot *reconcile.Snapshot) state {
 		}
 	}
 	return s
-}
-
-// configFiles lists the configuration files that pacer does not keep, with a stamp that changes
-// when one of them does.
-func configFiles(dir string) (files []string, stamp string, err error) {
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		name := entry.Name()
-		if filepath.Ext(name) != ".cfg" || name == backendsLink || strings.HasPrefix(name, ".") {
-			continue
-		}
-		file := filepath.Join(dir, name)
-		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() {
-			files = append(files, file)
-			stamp += fmt.Sprintln(name, info.Size(), info.ModTime().UnixNano())
-		}
-	}
-	return files, stamp, err
-}
-
-var declaration = regexp.MustCompile(`(?m)^[ \t]*(?:backend|listen)[ \t]+["']?([\w.:-]+)`)
-
-// dropDeclared gives way to the operator's backends, as HAProxy would not start with one defined twice.
-func (s state) dropDeclared(configs []string) error {
-	for _, file := range configs {
-		text, err := os.ReadFile(file)
-		if err != nil {
-			return err
-		}
-		for _, match := range declaration.FindAllStringSubmatch(string(text), -1) {
-			delete(s.backends, match[1])
-			delete(s.tables[reconcile.Owners], match[1])
-		}
-	}
-	return nil
 }

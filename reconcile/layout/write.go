@@ -53,7 +53,7 @@ func Write(dir string, config Config) error {
 		state.certificates = config.Certificates
 	}
 	configs, _, err := configFiles(dir)
-	if err := errors.Join(err, state.dropDeclared(configs)); err != nil {
+	if err := errors.Join(err, state.takeDeclared(configs)); err != nil {
 		return err
 	}
 
@@ -67,7 +67,7 @@ func Write(dir string, config Config) error {
 	)
 }
 
-func (s state) dropFreeSpares() {
+func (s *state) dropFreeSpares() {
 	for name := range s.backends {
 		if strings.HasPrefix(name, reconcile.SparePrefix) && s.tables[reconcile.Owners][name] == "" {
 			delete(s.backends, name)

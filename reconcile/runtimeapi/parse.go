@@ -53,6 +53,21 @@ func columns(header []string, wanted ...string) (positions []int, width int, err
 	return positions, width, nil
 }
 
+// parseListeners returns the ports in the listener rows of "show stat".
+func parseListeners(reply string) (ports []uint16) {
+	reader := csv.NewReader(strings.NewReader(reply))
+	reader.FieldsPerRecord = -1
+	rows, _ := reader.ReadAll()
+	for _, row := range rows {
+		if at := slices.Index(rows[0], "addr"); 0 <= at && at < len(row) {
+			if addr, err := netip.ParseAddrPort(row[at]); err == nil {
+				ports = append(ports, addr.Port())
+			}
+		}
+	}
+	return ports
+}
+
 // parseBackends reads the backend rows of "show stat".
 func parseBackends(reply string, backends map[string]reconcile.Backend) error {
 	rows := csv.NewReader(strings.NewReader(strings.TrimPrefix(reply, "# ")))

@@ -105,6 +105,11 @@ func askAll(state *reconcile.State) []question {
 		}},
 		// Type 2 is backends alone. Their servers are far cheaper to read from the state dump.
 		{command: "show stat -1 2 -1", read: func(reply string) error { return parseBackends(reply, state.Backends) }},
+		// Type 8 is listeners.
+		{command: "show stat -1 8 -1", read: func(reply string) error {
+			state.Ports = parseListeners(reply)
+			return nil
+		}},
 		{command: "show servers state", read: func(reply string) error { return parseServers(reply, state.Backends) }},
 	}
 	for _, table := range reconcile.Tables() {

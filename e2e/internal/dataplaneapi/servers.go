@@ -79,9 +79,11 @@ type attribute struct{ field, keyword string }
 
 // attributes is in the API's order. Where only one is sent, none after downinter ever is.
 var attributes = []attribute{
-	{"check", "check"}, {"health_check_port", "port"}, {"check-ssl", "check-ssl"}, {"maintenance", "disabled"},
+	{"alpn", "alpn"}, {"check", "check"}, {"check_alpn", "check-alpn"}, {"health_check_port", "port"}, {"check_proto", "check-proto"},
+	{"check-ssl", "check-ssl"}, {"maintenance", "disabled"},
 	{"downinter", "downinter"},
-	{"fall", "fall"}, {"id", "id"}, {"inter", "inter"}, {"rise", "rise"}, {"slowstart", "slowstart"},
+	{"fall", "fall"}, {"id", "id"}, {"inter", "inter"}, {"maxconn", "maxconn"}, {"proto", "proto"}, {"rise", "rise"},
+	{"send-proxy", "send-proxy"}, {"send-proxy-v2", "send-proxy-v2"}, {"slowstart", "slowstart"},
 	{"ssl", "ssl"}, {"verify", "verify"}, {"weight", "weight"},
 }
 

@@ -1,0 +1,225 @@
+package template
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// This file reads the templates that route ports 80 and 443. marathon-lb joins several of them for
+// one port, and a rule in one may use an ACL from another, so they are read together.
+
+// Way is one kind of request that the rules lead to the port.
+type Way struct {
+	HTTPS bool
+	By    Method
+	// Host may hold [Hostname]. It is empty for [EveryHost].
+	Host string
+	// ByPath limits the way to the port's paths.
+	ByPath bool
+}
+
+// Hostname stands for each of the port's hosts.
+const Hostname = "{hostname}"
+
+// Method is how a host is matched.
+type Method uint8
+
+// The methods.
+const (
+	EveryHost Method = iota
+	WholeHost
+	HostSuffix
+	HostPrefix
+)
+
+const (
+	hostACL    = "acl host_{cleanedUpHostname} hdr(host) -i {hostname}\n"
+	pathACL    = "acl path_{backend} path_beg {path}\n"
+	toBackend  = "use_backend {backend} if "
+	toHTTPS    = "redirect scheme https code 301 if !{ ssl_fc } "
+	byHost     = "host_{cleanedUpHostname} "
+	bySNI      = "{ ssl_fc_sni {hostname} } "
+	byPath     = "path_{backend}"
+	redirects  = "BACKEND_REDIRECT_HTTP_TO_HTTPS"
+	httpsPaths = "HTTPS_FRONTEND_ACL_ONLY_WITH_PATH"
+)
+
+// stockRouting says what each template does unless an app replaces it.
+var stockRouting = map[string]string{
+	"HTTP_FRONTEND_ACL":                    hostACL + toBackend + byHost,
+	"HTTP_FRONTEND_ACL_WITH_PATH":          hostACL + pathACL + toBackend + byHost + byPath,
+	"HTTP_FRONTEND_ACL_ONLY":               hostACL,
+	"HTTP_FRONTEND_ACL_ONLY_WITH_PATH":     pathACL,
+	"HTTP_FRONTEND_ROUTING_ONLY":           toBackend + byHost,
+	"HTTP_FRONTEND_ROUTING_ONLY_WITH_PATH": toBackend + byHost + byPath,
+	redirects:                              toHTTPS + byHost,
+	redirects + "_WITH_PATH":               toHTTPS + byHost + byPath,
+	"HTTPS_FRONTEND_ACL":                   toBackend + bySNI,
+	"HTTPS_FRONTEND_ACL_WITH_PATH":         toBackend + bySNI + byPath,
+	httpsPaths:                             pathACL,
+}
+
+// routingFor names the templates that marathon-lb joins for a port with no password.
+func routingFor(p *Port) (http, https []string) {
+	if p.Hosts == 0 {
+		return nil, nil
+	}
+	with, acls := "", []string{"HTTP_FRONTEND_ACL_ONLY"}
+	if p.HasPath {
+		with, acls, https = "_WITH_PATH", append(acls, "HTTP_FRONTEND_ACL_ONLY_WITH_PATH"), []string{httpsPaths}
+	}
+	switch {
+	case p.Redirects && (p.Hosts > 1 || p.HasPath):
+		http = slices.Concat(acls, []string{redirects + with})
+	case p.Redirects:
+		http = []string{"HTTP_FRONTEND_ACL", redirects}
+	case p.Hosts > 1:
+		http = slices.Concat(acls, []string{"HTTP_FRONTEND_ROUTING_ONLY" + with})
+	default:
+		http = []string{"HTTP_FRONTEND_ACL" + with}
+	}
+	return http, append(https, "HTTPS_FRONTEND_ACL"+with)
+}
+
+// rules is what has been read of one frontend.
+type rules struct {
+	// acls holds the alternatives of each ACL. It is nil while a template is read on its own.
+	acls map[string][]Way
+	ways []Way
+}
+
+// maxWays bounds the work that one app's rules can cause.
+const maxWays = 64
+
+func (r *reader) readRouting() {
+	http, https := routingFor(r.Port)
+	isReplaced := false
+	for name := range stockRouting {
+		text, exists := r.Texts[name]
+		if exists && (r.HasAuth || !slices.Contains(http, name) && !slices.Contains(https, name)) {
+			r.readUnused(name, text, inRouting)
+		} else if exists {
+			isReplaced = true
+		}
+	}
+	if !isReplaced {
+		return
+	}
+	ways, found, isRead := []Way{}, Feature(0), true
+	for i, names := range [][]string{http, https} {
+		r.rules = rules{acls: map[string][]Way{}}
+		for _, name := range names {
+			text, isOwn := r.Texts[name]
+			if !isOwn {
+				text = stockRouting[name]
+			}
+			r.read(name, text, inRouting)
+			found |= r.found
+			if _, isUnread := r.Unread[name]; isUnread {
+				isRead = false
+				if !isOwn { // It needs an ACL that one of the app's own fails to give.
+					delete(r.Unread, name)
+					r.blameOwn(names)
+				}
+			}
+		}
+		for _, way := range r.rules.ways {
+			way.HTTPS = i == 1
+			ways = append(ways, way)
+		}
+	}
+	if isRead {
+		r.Ways = ways
+		if r.Redirects {
+			r.Off |= Redirect &^ found
+		}
+	}
+}
+
+func (r *reader) blameOwn(names []string) {
+	for _, r.name = range names {
+		if _, isOwn := r.Texts[r.name]; isOwn {
+			r.noteUnread(Unread{What: "no ACL for the stock rule that follows it", Restricts: true, Beyond: RoutingPart})
+			return
+		}
+	}
+}
+
+var (
+	hostFetch = regexp.MustCompile(`^(?:(?:req\.)?hdr(?:_(end|beg))?\((?i:host)\)|ssl_fc_sni(?:_(end))?)$`)
+	hostValue = regexp.MustCompile(`^[A-Za-z0-9_.:-]*(\{hostname\})?[A-Za-z0-9_.:-]*$`)
+	methods   = map[string]Method{"": WholeHost, "str": WholeHost, "end": HostSuffix, "beg": HostPrefix}
+)
+
+// parseTest reads what follows an ACL's name. It returns nil unless that tests the host or the paths.
+func parseTest(words []string) (ways []Way) {
+	if text := strings.Join(words, " "); text == "path_beg {path}" || text == "path_beg -i {path}" {
+		return []Way{{ByPath: true}}
+	}
+	if len(words) == 0 || len(words) > maxWays {
+		return nil
+	}
+	fetch := hostFetch.FindStringSubmatch(words[0])
+	if fetch == nil {
+		return nil
+	}
+	by, values := methods[fetch[1]+fetch[2]], words[1:]
+	for len(values) > 1 && (values[0] == "-i" || values[0] == "-m") {
+		if values[0] == "-m" {
+			by, values = methods[values[1]], values[1:]
+		}
+		values = values[1:]
+	}
+	for _, value := range values {
+		if by == EveryHost || value == "" || value[0] == '-' || !hostValue.MatchString(value) {
+			return nil
+		}
+		ways = append(ways, Way{By: by, Host: value})
+	}
+	return ways
+}
+
+func (r *reader) readACL(args line) bool {
+	name, ways := args.words[0], parseTest(args.words[1:])
+	if r.rules.acls != nil && ways != nil {
+		r.rules.acls[name] = append(r.rules.acls[name], ways...)
+	}
+	return ways != nil && len(r.rules.acls[name]) <= maxWays
+}
+
+// readCondition takes terms that must all hold: at most one for the host, and one for the paths.
+func (r *reader) readCondition(args line) bool {
+	ways := []Way{{}}
+	for words := args.words; len(words) > 0; {
+		term, taken := r.rules.acls[words[0]], 1
+		if end := slices.Index(words, "}"); words[0] == "{" && end > 0 {
+			term, taken = parseTest(words[1:end]), end+1
+		} else if r.rules.acls == nil {
+			return true // On its own, a template cannot say what its ACLs are.
+		}
+		if ways, words = both(ways, term), words[taken:]; ways == nil {
+			return false
+		}
+	}
+	// A route by a part of the host has no path.
+	isBeyond := func(way Way) bool { return way == Way{} || way.ByPath && (way.By > WholeHost || !r.HasPath) }
+	if r.rules.acls != nil && slices.ContainsFunc(ways, isBeyond) || len(r.rules.ways)+len(ways) > maxWays {
+		return false
+	}
+	r.rules.ways = append(r.rules.ways, ways...)
+	return true
+}
+
+// both returns the ways that match one of each list, or nil if that cannot be said.
+func both(first, second []Way) (ways []Way) {
+	for _, a := range first {
+		for _, b := range second {
+			if a.By != EveryHost && b.By != EveryHost || len(ways) >= maxWays {
+				return nil
+			}
+			ways = append(ways, Way{By: max(a.By, b.By), Host: a.Host + b.Host, ByPath: a.ByPath || b.ByPath})
+		}
+	}
+	return ways
+}

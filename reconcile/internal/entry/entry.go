@@ -1,0 +1,57 @@
+// Package entry names the parts of pacer's map entries, for the code that writes them and for the
+// HAProxy rules that read them.
+package entry
+
+import (
+	"strconv"
+	"strings"
+)
+
+// Field is a position, from 1, in a value whose parts are joined by "|".
+type Field int
+
+// String returns the HAProxy converter that picks the field.
+func (f Field) String() string { return "field(" + strconv.Itoa(int(f)) + ",|)" }
+
+// Of returns the field of a value, or "" if the value ends before it.
+func (f Field) Of(value string) string {
+	for range f - 1 {
+		_, value, _ = strings.Cut(value, "|")
+	}
+	value, _, _ = strings.Cut(value, "|")
+	return value
+}
+
+// Value holds the parts of a value, indexed by [Field].
+type Value [11]string
+
+// String joins the parts, and leaves out empty ones at the end.
+func (v *Value) String() string { return strings.TrimRight(strings.Join(v[1:], "|"), "|") }
+
+// The fields of each kind of value.
+var (
+	// Route is for the hosts, ports and appids maps. Its last two fields are left out unless one is set.
+	Route = struct{ Service, Kind, Redirect, Access Field }{1, 2, 3, 4}
+	// Settings is for the services map.
+	Settings = struct {
+		Backend, Refusal, Redirect, HSTS, StripPrefix, LocationPrefix, RootRedirect, ServerTimeout, TunnelTimeout, RootHosts Field
+	}{1, 2, 3, 4, 5, 6, 7, 8, 9, 10}
+	// Owner is for the owners map.
+	Owner = struct{ Service, Profile Field }{1, 2}
+	// Check is for the checks map.
+	Check = struct{ Path, Host Field }{1, 2}
+)
+
+// Keys of the hosts map that begin with these match a part of a host name.
+const (
+	HostPrefix = "~beg~"
+	// HostSuffix is followed by the suffix spelt backwards. HAProxy can find the longest prefix in a
+	// map, but of suffixes only the one that was added first.
+	HostSuffix = "~end~"
+	// MaxSuffix is the number of bytes that the rules turn round.
+	MaxSuffix = 64
+)
+
+// PartsKey is in the checks map while any route matches a part of a host name. Without it, requests
+// skip those lookups.
+const PartsKey = "pacer/host-parts"

@@ -1,0 +1,70 @@
+// Package serveropts holds the one table of the options that pacer gives a server. The socket, the
+// Data Plane API and the warm folder all spell a server from it, so none can leave an option out.
+package serveropts
+
+import (
+	"strconv"
+
+	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/internal/cli"
+)
+
+// Option is one setting of a server.
+type Option struct {
+	// Keyword is HAProxy's name for it, and Field the Data Plane API's.
+	Keyword, Field string
+	// An option has a word, a number, or neither.
+	Word     string
+	Number   int64
+	IsNumber bool
+}
+
+// Argument returns what follows the keyword, if anything does.
+func (o Option) Argument() string {
+	if o.IsNumber {
+		return strconv.FormatInt(o.Number, 10)
+	}
+	return o.Word
+}
+
+// Each calls use with each of a server's options.
+func Each(server *reconcile.ServerSpec, use func(Option)) {
+	word := func(isSet bool, keyword, field, word string) {
+		if isSet {
+			use(Option{Keyword: keyword, Field: field, Word: word})
+		}
+	}
+	number := func(isSet bool, keyword, field string, number int64) {
+		if isSet {
+			use(Option{Keyword: keyword, Field: field, Number: number, IsNumber: true})
+		}
+	}
+	var check reconcile.Check
+	isChecked, options := server.Check != nil, server.Options
+	if isChecked {
+		check = *server.Check
+	}
+
+	number(true, "weight", "weight", int64(server.Weight))
+	word(server.ID != 0, "id", "id", strconv.Itoa(server.ID))
+	word(isChecked, "check", "check", "")
+	number(isChecked, "inter", "inter", check.Interval.Milliseconds())
+	number(isChecked, "downinter", "downinter", cli.DownInterval(check.Interval).Milliseconds())
+	number(isChecked, "rise", "rise", 1) // Marathon believes a single success.
+	number(isChecked, "fall", "fall", int64(check.Fall))
+	number(check.Port != 0, "port", "health_check_port", int64(check.Port))
+	word(check.TLS, "check-ssl", "check-ssl", "")
+	word(server.TLS, "ssl", "ssl", "")
+	word(server.TLS || check.TLS, "verify", "verify", "none")
+	number(server.SlowStart > 0, "slowstart", "slowstart", server.SlowStart.Milliseconds())
+	number(options.MaxConn > 0, "maxconn", "maxconn", int64(options.MaxConn))
+	word(options.SendProxy == 1, "send-proxy", "send-proxy", "")
+	word(options.SendProxy == 2, "send-proxy-v2", "send-proxy-v2", "")
+	word(options.HTTP2, "proto", "proto", "h2")
+	word(options.HTTP2 && server.TLS, "alpn", "alpn", "h2")
+	// The check mirrors Marathon's, which speaks HTTP/1.1.
+	word(options.HTTP2 && isChecked, "check-proto", "check_proto", "h1")
+	word(options.HTTP2 && isChecked && server.TLS, "check-alpn", "check_alpn", "http/1.1")
+	// The Data Plane API has no field for a cookie. HAProxy 3.0 and later then derive one.
+	word(server.Cookie != "", "cookie", "", server.Cookie)
+}

@@ -1,0 +1,203 @@
+package reconcile
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/pacer/pacer/reconcile/internal/entry"
+)
+
+// marathon-lb applies some rules of an app to every request under its hosts and paths, whichever
+// app the request is for. Such an app covers its neighbours' routes. The planner writes the outcome
+// into each covered route, so that no request needs a second lookup.
+
+// acmePath is the one path that escapes a neighbour's redirect, so that certificates can be renewed.
+const acmePath = "/.well-known/acme-challenge/"
+
+// mayCover reports whether a service has a rule that can reach its neighbours. It may be nil.
+func (s *service) mayCover() bool {
+	return s != nil && (s.GuardsHosts || s.HTTP.RedirectToHTTPS || s.restricts())
+}
+
+func (s *Service) restricts() bool { return s.Exposure != Open || len(s.Allow) > 0 }
+
+// coversAlike reports whether a change from one service to another leaves all neighbours as they are.
+func coversAlike(a, b *service) bool {
+	if !a.mayCover() || !b.mayCover() {
+		return a.mayCover() == b.mayCover()
+	}
+	return a.GuardsHosts == b.GuardsHosts && a.HTTP.RedirectToHTTPS == b.HTTP.RedirectToHTTPS && a.Exposure == b.Exposure &&
+		a.Priority == b.Priority && a.app == b.app && slices.Equal(a.Allow, b.Allow) && slices.Equal(a.Routes, b.Routes)
+}
+
+// broaderKeys yields the key of a host route, and each key that would match all that it does by a
+// shorter path or, with withSuffixes, by a suffix of its host.
+func broaderKeys(key Key, withSuffixes bool) iter.Seq[Key] {
+	return func(yield func(Key) bool) {
+		if key.Table != Hosts {
+			return
+		}
+		name, slash := key.Name, strings.IndexByte(key.Name, '/')
+		shortest := slash + 1
+		if slash < 0 {
+			shortest = len(entry.HostSuffix) + 1
+		}
+		for n := shortest; n <= len(name); n++ {
+			if !yield(Key{Hosts, name[:n]}) {
+				return
+			}
+		}
+		if !withSuffixes || slash <= 0 {
+			return
+		}
+		name = entry.HostSuffix + reverse(name[:slash])
+		for n := len(entry.HostSuffix) + 1; n <= len(name); n++ {
+			if !yield(Key{Hosts, name[:n]}) {
+				return
+			}
+		}
+	}
+}
+
+// servicesUnder returns the services that claim a route at or below any of some keys.
+func (d *desired) servicesUnder(keys map[Key]bool) (names []string) {
+	withSuffixes := false
+	for key := range keys {
+		withSuffixes = withSuffixes || Route{key: key}.matchesHostPart()
+	}
+	for key, claims := range d.claims {
+		for broader := range broaderKeys(key, withSuffixes) {
+			if keys[broader] {
+				names = append(names, claims...)
+				break
+			}
+		}
+	}
+	return names
+}
+
+// coveredByEntries returns the services below the covering routes that HAProxy still has of a
+// service that no app describes. They depend on whether the guard holds it.
+func coveredByEntries(d *desired, o *observed, name string) []string {
+	var keys map[Key]bool
+	_, isRestricted := parseSettings(o.entries[Key{Services, name}])
+	covers := isRestricted || o.bound(name) == "" || o.isDeclared(name) || entry.Settings.Redirect.Of(o.entries[Key{Services, name}]) == "1"
+	for _, key := range o.keys[name] {
+		if key.Table == Hosts && (covers || routeOf(key, o.entries[key]).rules != routeRules{}) {
+			setIn(&keys, key, true)
+		}
+	}
+	if keys == nil {
+		return nil
+	}
+	return d.servicesUnder(keys)
+}
+
+// noteStanding indexes the routes of the services in scope that stay as HAProxy has them.
+func (p *planner) noteStanding(scope []string) {
+	for _, name := range scope {
+		s := p.desired.services[name]
+		if s == nil && p.held[name] != nil {
+			s = p.desired.departed[name].withoutTasks()
+		} else if s == nil || !s.unreadable {
+			continue
+		}
+		if s = p.standing(name, s); s != nil {
+			for _, route := range s.Routes {
+				setIn(&p.standingClaims, route.key, append(p.standingClaims[route.key], s))
+			}
+		}
+	}
+	p.scope = scope
+}
+
+// coverers returns the services that have a route with a key, and whose rules may cover others.
+func (p *planner) coverers(key Key) []*service {
+	found := slices.Clip(p.standingClaims[key])
+	for _, name := range p.desired.covering[key] {
+		found = append(found, p.desired.services[name])
+	}
+	// A service outside the scope that HAProxy has and no app describes is one that is held.
+	holder := serviceOf(key, p.observed.entries[key])
+	if s := p.desired.services[holder]; holder != "" && (s == nil || s.unreadable) {
+		if _, isInScope := slices.BinarySearch(p.scope, holder); !isInScope {
+			if s = p.standing(holder, cmp.Or(s, p.desired.departed[holder].withoutTasks())); s != nil {
+				found = append(found, s)
+			}
+		}
+	}
+	return found
+}
+
+// cover is what the neighbours do to one route. A field is nil if none does that.
+type cover struct {
+	// redirect sends plain HTTP to HTTPS, and guard has a rule, such as a password, for the whole route.
+	redirect, guard *service
+	// shadow restricts its clients, and under marathon-lb would get the route's requests itself.
+	shadow *service
+}
+
+func (p *planner) coverOf(s *service, route Route) (c cover) {
+	if route.key.Table != Hosts || route.tls {
+		return c
+	}
+	first := func(a, b *service) *service {
+		if a != nil && a.Name < b.Name {
+			return a
+		}
+		return b
+	}
+	withSuffixes := len(p.desired.covering) > 0 || p.observed.entries[partsKey] != ""
+	for key := range broaderKeys(route.key, withSuffixes) {
+		for _, other := range p.coverers(key) {
+			if other.Name == s.Name || p.desired.services[other.Name] == nil && appPrefix(other.Name) == appPrefix(s.Name) {
+				continue // The service itself, perhaps under its last port.
+			}
+			if other.HTTP.RedirectToHTTPS && !s.HTTP.RedirectToHTTPS && route.key.Name[0] != '/' && !strings.Contains(route.key.Name, acmePath) {
+				c.redirect = first(c.redirect, other)
+			}
+			if other.GuardsHosts && !s.GuardsHosts {
+				c.guard = first(c.guard, other)
+			}
+			admitsAlike := other.Exposure == Open && slices.Equal(other.Allow, s.Allow) || other.GuardsHosts && s.GuardsHosts
+			// marathon-lb knows no "*" host, and takes the first rule that matches, not the longest.
+			if other.restricts() && !admitsAlike && key != route.key && route.key.Name[0] != wildcard[0] && other.app != "" && compareRanks(other, s) < 0 {
+				c.shadow = first(c.shadow, other)
+			}
+		}
+	}
+	return c
+}
+
+// rulesOf returns the rules that a route's entry should hold, and reports those that are not the service's own.
+func (p *planner) rulesOf(s *service, route Route) routeRules {
+	rules := route.rules // Those of a service that stays as HAProxy has it.
+	if route.key.Table != Hosts || route.tls {
+		return rules
+	}
+	c := p.coverOf(s, route)
+	// The service's own redirect is in its settings. Here it is for a path on every host to inherit.
+	rules.redirect = rules.redirect || !p.observed.facts.isFormat1() && (c.redirect != nil || s.HTTP.RedirectToHTTPS)
+	if s.GuardsHosts {
+		rules.access = max(rules.access, guarded)
+	}
+	switch {
+	case c.guard != nil:
+		rules.access = closed
+		p.report(s.Name, problemf(s.app, RouteCovered,
+			"%s answers 503, because the access rule of %s covers it under marathon-lb: give this app the same _AUTH label and declare backend %s, or move it to another host",
+			route, c.guard.Name, s.Name))
+	case c.shadow != nil:
+		rules.access = closed
+		p.report(s.Name, problemf(s.app, RouteCovered,
+			"%s answers 503, because marathon-lb gives its requests to %s, which restricts access: to open it, raise this app's HAPROXY_{n}_BACKEND_WEIGHT above %d",
+			route, c.shadow.Name, c.shadow.Priority))
+	case c.redirect != nil:
+		p.report(s.Name, problemf(s.app, RouteCovered,
+			"%s redirects to HTTPS, because the redirect of %s covers it under marathon-lb: set HAPROXY_{n}_REDIRECT_TO_HTTPS on this app too, or move it to another host",
+			route, c.redirect.Name))
+	}
+	return rules
+}
