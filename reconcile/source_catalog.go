@@ -219,12 +219,22 @@ func (c *catalog) accept(u update, id string, app *App, read sequence) {
 		c.deleted[id] = ending{read, time.Now()}
 	} else {
 		// A read that was in flight must not bring back a task whose end was heard meanwhile.
-		app = new(withEnded(*app, func(task string) bool { return c.endings[task].heard > read }))
+		ended := withEnded(*app, func(task string) bool { return c.endings[task].heard > read })
+		// The first list has no earlier word to fall back on, so it keeps an app's last tasks until the read that their end has queued.
+		if c.listed > 0 || hasServingTask(ended) || !hasServingTask(*app) {
+			app = &ended
+		}
 		if !app.Unreadable {
 			u.described[id] = true
 		}
 	}
 	c.replace(u, id, app, read)
+}
+
+func hasServingTask(app App) bool {
+	return slices.ContainsFunc(app.Services, func(s Service) bool {
+		return slices.ContainsFunc(s.Tasks, func(t Task) bool { return t.State == Serving })
+	})
 }
 
 // withEnded returns the app with some tasks marked as ended, and copies only what it changes.

@@ -127,3 +127,20 @@ func TestSingleReadsWaitForTheFirstList(t *testing.T) {
 		}
 	})
 }
+
+func TestTheLastTaskOutlastsAFirstListThatItsEndOvertook(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newFake(true, 0)
+		forceApply(t, h, appOf(0, 1))
+		source := &fakeSource{apps: appsOf(1, 1), inFlight: func() { time.Sleep(2 * time.Second) }}
+		s := startSidecar(t, Config{Source: source, Targets: []Target{h}})
+		source.set(withTasks(appOf(0, 0), 1))
+		s.slowly(time.Second)
+		source.watcher.Ended("/app0", taskOf(0, 0).ID)
+		s.after(1500 * time.Millisecond)
+		s.wantServing(1, "between the list and the read of the app")
+		if s.after(time.Second); !slices.Equal(servingPorts(h, "app0.test"), []int{1}) {
+			t.Errorf("tasks %v serve, want the successor", servingPorts(h, "app0.test"))
+		}
+	})
+}
