@@ -33,6 +33,7 @@ func TestSidecarWithZooKeeper(t *testing.T) {
 		play func(*zkDrill)
 	}{
 		{"presence", (*zkDrill).presence},
+		{"draining", (*zkDrill).draining},
 		{"finding Marathon", (*zkDrill).findMarathon},
 		{"an expired session", (*zkDrill).expiredSession},
 		{"a frozen leader", (*zkDrill).frozenLeader},

@@ -32,6 +32,9 @@ func TestZooKeeperProbeCommand(t *testing.T) {
 	expect(0, "quorum: yes\n", "--require=quorum", "zk://me:secret@"+a.Addr+","+b.Addr+"/marathon")
 	expect(0, a.TLSAddr, a.TLSAddr, "--zk-ca", servers.CAFile, "--zk-cert", servers.CertFile, "--zk-key", servers.KeyFile)
 	expect(1, "tls-failed", a.TLSAddr, "--zk-tls")
+	for name, status := range map[string]int{zookeeper.HostName: 0, "other.test": 1} {
+		expect(status, a.TLSAddr, a.TLSAddr, "--zk-ca", servers.CAFile, "--zk-cert", servers.CertFile, "--zk-key", servers.KeyFile, "--zk-server-name", name)
+	}
 	expect(2, "not an address", "zk://me:secret")
 
 	b.Kill()

@@ -211,7 +211,7 @@ const (
 	Missing
 	// Ended tasks are reported as killing or terminal.
 	Ended
-	// Drained tasks are alive, but their deployment group has moved on.
+	// Drained tasks are alive, but their deployment group has moved on, or an operator has drained them.
 	Drained
 )
 

@@ -21,6 +21,8 @@ const (
 	maxRechecks     = 50
 	// streamPatience is how long the first list waits for the stream, without which it would be read twice.
 	streamPatience = 500 * time.Millisecond
+	// livenessPatience is how long it waits for the liveness, without which a drained task would serve.
+	livenessPatience = time.Second
 	// minListGap keeps a storm of events that name no app from becoming a storm of full reads.
 	minListGap = 200 * time.Millisecond
 )
@@ -98,15 +100,18 @@ func newFeed(r *Reconciler) *feed {
 
 // run follows the source and the liveness until ctx ends.
 func (f *feed) run(ctx context.Context) {
+	var owners sync.WaitGroup
+	owners.Go(func() { f.config.Liveness.Run(ctx, f.verdictChanged) })
+	settling, cancel := context.WithTimeout(ctx, livenessPatience)
+	f.config.Liveness.Settle(settling)
+	cancel()
 	f.catalog.rejudge(nil, time.Time{})
 	f.change(func() {
 		now := time.Now()
 		f.ctx, f.timer = ctx, time.NewTimer(0)
 		f.pollAt, f.resyncAt, f.tickAt = now.Add(streamPatience), earliest(f.resyncAt, now.Add(f.config.Resync)), now.Add(recheckInterval)
 	})
-	var owners sync.WaitGroup
 	owners.Go(func() { f.config.Source.Watch(ctx, f) })
-	owners.Go(func() { f.config.Liveness.Run(ctx, f.verdictChanged) })
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():

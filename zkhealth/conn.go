@@ -177,9 +177,11 @@ func (c *Conn) Set(ctx context.Context, name string, data []byte) error {
 }
 
 // Delete removes a node that has no children.
-func (c *Conn) Delete(ctx context.Context, name string) error {
+func (c *Conn) Delete(ctx context.Context, name string) error { return c.delete(ctx, name, anyVersion) }
+
+func (c *Conn) delete(ctx context.Context, name string, version int32) error {
 	return c.with(ctx, "deleting", name, func(s *session, full string) error {
-		_, err := call(ctx, s, func() (struct{}, error) { return struct{}{}, s.client.Delete(full, anyVersion) })
+		_, err := call(ctx, s, func() (struct{}, error) { return struct{}{}, s.client.Delete(full, version) })
 		return err
 	})
 }

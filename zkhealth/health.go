@@ -1,6 +1,7 @@
 package zkhealth
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"net/netip"
@@ -102,7 +103,7 @@ func (m *Monitor) probeTarget(ctx context.Context, t target) Member {
 	}
 	secure := plain
 	secure.TLS = m.config.Ensemble.TLS.Clone()
-	secure.TLS.ServerName = t.name
+	secure.TLS.ServerName = cmp.Or(secure.TLS.ServerName, t.name)
 	probe := probeOnce(ctx, secure)[0]
 	if probe.State == TLSFailed {
 		if retry := probeOnce(ctx, plain)[0]; retry.State.Alive() {

@@ -51,6 +51,14 @@ func eligible(task reconcile.Task) bool {
 func (m *Monitor) Judge(app reconcile.App) reconcile.App {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.hasEnsemble() {
+		m.drains.track(app.ID, len(app.Services) > 0)
+	}
+	return m.drains.inForce.Apply(m.judgeLiveness(app))
+}
+
+// judgeLiveness applies the registries and probes that the app's services ask for.
+func (m *Monitor) judgeLiveness(app reconcile.App) reconcile.App {
 	if !slices.ContainsFunc(app.Services, asksForLiveness) {
 		m.follow(app.ID, nil, nil)
 		return app
@@ -93,10 +101,7 @@ func (m *Monitor) follow(app string, paths map[string]bool, targets map[target]b
 	registries, probes := m.registries.set(app, paths), m.probes.set(app, targets)
 	if registries || probes {
 		m.notifySettle()
-		select {
-		case m.wake <- struct{}{}:
-		default:
-		}
+		m.wakeRun()
 	}
 }
 

@@ -54,6 +54,7 @@ type Monitor struct {
 	announced  string
 	registries subjects[string, listing]
 	probes     subjects[target, health]
+	drains     followedDrains
 	// progress is closed and replaced whenever Settle might be done.
 	progress chan struct{}
 }
@@ -73,6 +74,7 @@ func New(config Config) (*Monitor, error) {
 		wake:     make(chan struct{}, 1),
 		trust:    trust{grace: cmp.Or(config.Grace, defaultGrace), patience: cmp.Or(config.Patience, defaultPatience)},
 		health:   make([]health, len(config.Ensemble.Hosts)),
+		drains:   followedDrains{apps: map[string]bool{}},
 		progress: make(chan struct{}),
 	}
 	m.announced = m.doubt()
@@ -89,6 +91,9 @@ func (m *Monitor) Run(ctx context.Context, changed func(app string)) {
 		conn = m.config.Ensemble.connect(func(err error) { m.recordSession(err, changed) })
 		defer conn.Close()
 		workers.Go(func() { m.probeEnsemble(ctx, changed) })
+		workers.Go(func() {
+			conn.Watch(ctx, drainsPath, func(nodes []Node, err error) { m.recordDrains(nodes, err, changed) })
+		})
 	}
 	defer workers.Wait()
 
@@ -104,9 +109,17 @@ func (m *Monitor) Run(ctx context.Context, changed func(app string)) {
 		m.mu.Unlock()
 		select {
 		case <-m.wake:
+		case <-m.expireDrains(changed):
 		case <-ctx.Done():
 			return
 		}
+	}
+}
+
+func (m *Monitor) wakeRun() {
+	select {
+	case m.wake <- struct{}{}:
+	default:
 	}
 }
 
@@ -201,7 +214,7 @@ func (m *Monitor) Settle(ctx context.Context) {
 }
 
 func (m *Monitor) settled() bool {
-	if m.hasEnsemble() && m.members == nil {
+	if m.hasEnsemble() && (m.members == nil || m.drains.pending()) {
 		return false
 	}
 	if m.config.ServicePort != 0 && slices.ContainsFunc(m.health, health.pending) {
@@ -234,16 +247,23 @@ type Status struct {
 	// LastAttempt is the last round of probes, and LastSuccess the last that found a quorum.
 	LastAttempt time.Time `json:"lastAttempt,omitzero"`
 	LastSuccess time.Time `json:"lastSuccess,omitzero"`
+	// Drains are those in force, oldest first. DrainError says why there may be others.
+	Drains     []Drain `json:"drains,omitempty"`
+	DrainError string  `json:"drainError,omitempty"`
 }
 
 // Status returns a snapshot, and touches no network.
 func (m *Monitor) Status() Status {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return Status{
+	status := Status{
 		Quorum: cmp.Or(m.trust.quorum.verdict, Unknown), Members: append([]Member{}, m.members...), Doubt: m.doubt(),
-		LastAttempt: m.probed, LastSuccess: m.quorate,
+		LastAttempt: m.probed, LastSuccess: m.quorate, Drains: m.drains.inForce.Sorted(),
 	}
+	if m.drains.err != nil {
+		status.DrainError = m.drains.err.Error()
+	}
+	return status
 }
 
 const ensembleApp = "zookeeper"

@@ -22,8 +22,9 @@ type Node struct {
 	Data      []byte
 	Ephemeral bool
 
-	// modified is the transaction that last wrote the node.
+	// modified is the transaction that last wrote the node, and version counts the writes.
 	modified int64
+	version  int32
 }
 
 const (
@@ -243,5 +244,5 @@ func (d *directory) child(ctx context.Context, name string) (Node, error) {
 	if err != nil {
 		return Node{}, fmt.Errorf("child %q: %w", name, err)
 	}
-	return Node{Name: name, Data: r.data, Ephemeral: r.stat.EphemeralOwner != 0, modified: r.stat.Mzxid}, nil
+	return Node{Name: name, Data: r.data, Ephemeral: r.stat.EphemeralOwner != 0, modified: r.stat.Mzxid, version: r.stat.Version}, nil
 }

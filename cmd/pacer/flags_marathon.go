@@ -83,7 +83,7 @@ func (f *marathonFlags) saved(term *terminal, options marathon.Options) (reconci
 }
 
 // client returns a client of the live Marathon, which the caller must close.
-func (f *marathonFlags) client(term *terminal, options marathon.Options, zk *zkFlags) (*marathon.Client, error) {
+func (f *marathonFlags) client(term *terminal, options marathon.Options, zk *zkAccessFlags) (*marathon.Client, error) {
 	config := marathon.Config{Options: options, User: f.MarathonUser, Timeout: f.MarathonTimeout, Log: term.log}
 	for _, value := range f.Marathon {
 		if !hasScheme(value, "zk") {

@@ -1,26 +1,50 @@
 package main
 
 import (
+	"cmp"
 	"crypto/tls"
+	"strings"
 	"time"
 
 	"github.com/pacer/pacer/zkhealth"
 )
 
 type zkFlags struct {
-	ZK             string        `name:"zk" placeholder:"URL" help:"The ensemble whose quorum decides whether absence is believed: zk://[user:password@]hosts[/chroot]."`
-	ZKGrace        time.Duration `name:"zk-grace" default:"60s" help:"How long absence goes on being doubted after quorum returns."`
-	ZKPatience     time.Duration `name:"zk-patience" default:"5m" help:"How long absence is doubted while no member can be reached."`
-	ZKServicePort  uint16        `name:"zk-service-port" placeholder:"PORT" help:"Serve the ensemble's serving members on this service port."`
-	ZKPasswordFile string        `name:"zk-password-file" placeholder:"FILE" help:"File with the password of the URL's user."`
-	ZKTLS          bool          `name:"zk-tls" help:"Speak TLS to ZooKeeper. The next three flags imply it."`
-	ZKCA           string        `name:"zk-ca" placeholder:"FILE" help:"Certificate authority to trust instead of the system's."`
-	ZKCert         string        `name:"zk-cert" placeholder:"FILE" help:"Client certificate."`
-	ZKKey          string        `name:"zk-key" placeholder:"FILE" help:"Its private key, if that is in another file."`
+	ZK            string        `name:"zk" placeholder:"URL" help:"The ensemble whose quorum decides whether absence is believed: zk://[user:password@]hosts[/chroot]."`
+	ZKGrace       time.Duration `name:"zk-grace" default:"60s" help:"How long absence goes on being doubted after quorum returns."`
+	ZKPatience    time.Duration `name:"zk-patience" default:"5m" help:"How long absence is doubted while no member can be reached."`
+	ZKServicePort uint16        `name:"zk-service-port" placeholder:"PORT" help:"Serve the ensemble's serving members on this service port."`
+	zkAccessFlags
 }
 
-// ensemble reads the URL that some flag gave. Every ensemble gets the same password and TLS.
-func (f *zkFlags) ensemble(flag, url string) (zkhealth.Ensemble, error) {
+// zkAccessFlags apply to every ensemble that a command names.
+type zkAccessFlags struct {
+	ZKPasswordFile string `name:"zk-password-file" placeholder:"FILE" help:"File with the password of the URL's user."`
+	zkTLSFlags
+}
+
+type zkTLSFlags struct {
+	ZKTLS        bool   `name:"zk-tls" help:"Speak TLS to ZooKeeper. The next four flags imply it."`
+	ZKCA         string `name:"zk-ca" placeholder:"FILE" help:"Certificate authority to trust instead of the system's."`
+	ZKCert       string `name:"zk-cert" placeholder:"FILE" help:"Client certificate."`
+	ZKKey        string `name:"zk-key" placeholder:"FILE" help:"Its private key, if that is in another file."`
+	ZKServerName string `name:"zk-server-name" placeholder:"NAME" help:"The name to expect in members' certificates, instead of the one that is dialled."`
+}
+
+// tls returns nil for clear text.
+func (f *zkTLSFlags) tls() (*tls.Config, error) {
+	config, err := tlsConfig(f.ZKCA, f.ZKCert, f.ZKKey)
+	name := strings.TrimSpace(f.ZKServerName)
+	if err != nil || config == nil && !f.ZKTLS && name == "" {
+		return nil, err
+	}
+	config = cmp.Or(config, &tls.Config{MinVersion: tls.VersionTLS12})
+	config.ServerName = name
+	return config, nil
+}
+
+// ensemble reads the URL that some flag gave.
+func (f *zkAccessFlags) ensemble(flag, url string) (zkhealth.Ensemble, error) {
 	ensemble, err := zkhealth.ParseURL(url)
 	if err != nil {
 		return ensemble, usagef("%s: %w", flag, err)
@@ -28,9 +52,7 @@ func (f *zkFlags) ensemble(flag, url string) (zkhealth.Ensemble, error) {
 	if ensemble.Password, err = secret(ensemble.Password, f.ZKPasswordFile); err != nil {
 		return ensemble, err
 	}
-	if ensemble.TLS, err = tlsConfig(f.ZKCA, f.ZKCert, f.ZKKey); ensemble.TLS == nil && f.ZKTLS {
-		ensemble.TLS = &tls.Config{MinVersion: tls.VersionTLS12}
-	}
+	ensemble.TLS, err = f.tls()
 	return ensemble, err
 }
 

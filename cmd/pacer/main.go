@@ -22,6 +22,8 @@ type commandLine struct {
 	Run       runCmd       `cmd:"" help:"Keep HAProxy in step, as a sidecar."`
 	Explain   explainCmd   `cmd:"" help:"Say why an app's tasks and routes are served, or are not."`
 	Doctor    doctorCmd    `cmd:"" help:"Check Marathon, ZooKeeper and HAProxy, and say how to fix what is wrong."`
+	Drain     drainCmd     `cmd:"" help:"Stop new requests to a task or an agent, on every load balancer."`
+	Undrain   undrainCmd   `cmd:"" help:"End a drain."`
 	ZK        zkCmd        `cmd:"" name:"zk" help:"Probe ZooKeeper."`
 	Version   versionCmd   `cmd:"" help:"Print pacer's version."`
 

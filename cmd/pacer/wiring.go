@@ -76,7 +76,7 @@ func (f *clusterFlags) wire(term *terminal) (w *wiring, err error) {
 		if f.Marathon.isSaved() {
 			return f.Marathon.saved(term, options)
 		}
-		w.client, err = f.Marathon.client(term, options, &f.ZK)
+		w.client, err = f.Marathon.client(term, options, &f.ZK.zkAccessFlags)
 		return w.client, err
 	}
 	if w.Selection = f.selection(); f.Bamboo.Bamboo == "" {

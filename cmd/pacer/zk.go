@@ -1,9 +1,7 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -24,10 +22,7 @@ type zkProbeCmd struct {
 	Timeout time.Duration `default:"2s" help:"How long to wait for the answers."`
 	Output  string        `enum:"text,json" default:"text" help:"Format of the result: text or json."`
 
-	TLS  bool   `name:"zk-tls" help:"Use TLS. Any of the files below implies it."`
-	CA   string `name:"zk-ca" placeholder:"FILE" help:"Authority that signed the members' certificates, as PEM."`
-	Cert string `name:"zk-cert" placeholder:"FILE" help:"Client certificate, as PEM."`
-	Key  string `name:"zk-key" placeholder:"FILE" help:"Key of the client certificate, as PEM."`
+	zkTLSFlags
 }
 
 func (*zkProbeCmd) Help() string {
@@ -82,10 +77,7 @@ func (c *zkProbeCmd) ensemble() (ensemble zkhealth.Ensemble, err error) {
 	if err != nil {
 		return ensemble, usagef("%v", err)
 	}
-	if c.TLS || c.CA+c.Cert+c.Key != "" {
-		ensemble.TLS, err = tlsConfig(c.CA, c.Cert, c.Key)
-		ensemble.TLS = cmp.Or(ensemble.TLS, &tls.Config{})
-	}
+	ensemble.TLS, err = c.tls()
 	return ensemble, err
 }
 
