@@ -11,12 +11,8 @@ import (
 	"time"
 )
 
-const (
-	// endingMemory is how long the end of a task or app is remembered: longer than any read can take.
-	endingMemory = 2 * time.Minute
-	// lastTaskWait is how long the removal of a service's last tasks may wait for the reads in flight.
-	lastTaskWait = 2 * time.Second
-)
+// endingMemory is how long the end of a task or app is remembered: longer than any read can take.
+const endingMemory = 2 * time.Minute
 
 // sequence numbers events and the starts of reads. What started later is believed over what started
 // earlier, whichever of the two answers first.
@@ -65,11 +61,6 @@ type ending struct {
 	at    time.Time
 }
 
-type postponedUpdate struct {
-	update
-	at, since time.Time
-}
-
 type census struct{ apps, withServices int }
 
 func (c *census) add(app App, sign int) {
@@ -93,8 +84,10 @@ func (c *catalog) edit(since time.Time, mayWait bool, change func(u update)) {
 	defer c.mu.Unlock()
 	u := newUpdate()
 	change(u)
-	if c.merge(u); mayWait && c.takesLastTask(u) {
-		c.postponed = append(c.postponed, postponedUpdate{u, time.Now(), since})
+	c.merge(u)
+	c.releaseReassigned(u)
+	if mayWait && c.takesLastTask(u) {
+		c.postpone(u, since)
 		return
 	}
 	c.send(u, since)
@@ -118,44 +111,6 @@ func (c *catalog) send(u update, since time.Time) {
 		}
 	}
 	c.publish(u, since)
-}
-
-// takesLastTask reports whether an update leaves a service with no task to serve. It is false for
-// one that also changes a service's settings, since a limit on access must not wait.
-func (c *catalog) takesLastTask(u update) (takes bool) {
-	hasTask := func(s *service, states ...TaskState) bool {
-		return s != nil && slices.ContainsFunc(s.members, func(m member) bool {
-			return slices.ContainsFunc(m.tasks, func(t Task) bool { return slices.Contains(states, t.State) })
-		})
-	}
-	for name, next := range u.services {
-		takes = takes || !hasTask(next, Serving, Presumed) && hasTask(c.published[name], Serving, Presumed, Unknown)
-	}
-	for name, next := range u.services {
-		last := c.published[name]
-		takes = takes && last != nil && (next == nil && c.apps[last.app] == nil || next != nil && equalButForTasks(last.Service, next.Service))
-	}
-	return takes
-}
-
-// release publishes the postponed updates that have nothing more to wait for. Oldest is when the
-// oldest event came whose read is not done or, if there is none, just after the present.
-func (c *catalog) release(oldest time.Time) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.postponed = slices.DeleteFunc(c.postponed, func(p postponedUpdate) bool {
-		if !oldest.After(p.at) && time.Since(p.at) < lastTaskWait {
-			return false
-		}
-		c.merge(p.update)
-		for id := range p.unserved {
-			if p.unserved[id] = nil; c.apps[id] != nil {
-				p.unserved[id] = unservedPortsOf(c.apps[id].judged)
-			}
-		}
-		c.send(p.update, p.since)
-		return true
-	})
 }
 
 // putApp takes in the read of one app. A nil app does not exist.

@@ -173,12 +173,15 @@ func (f *feed) change(alter func()) {
 
 // finish is change for the end of a read. It also lets through the updates that waited for that.
 func (f *feed) finish(alter func()) {
-	var oldest time.Time
-	f.change(func() {
-		alter()
-		oldest = f.queue.Oldest(earliest(time.Now().Add(1), earliest(f.wantedSince, f.listingSince)))
-	})
-	f.catalog.release(oldest)
+	if f.change(alter); !f.catalog.hasPostponed() {
+		return
+	}
+	f.mu.Lock()
+	unread := f.queue.Unread()
+	// An update that is postponed after this moment may have a read that is not in the copy.
+	unread[""] = earliest(time.Now().Add(1), earliest(f.wantedSince, f.listingSince))
+	f.mu.Unlock()
+	f.catalog.release(unread)
 }
 
 // advance starts the reads that are due, and sets the timer for the next.

@@ -56,6 +56,32 @@ func TestTheLastTaskOfAGroupWaitsForTheReadOfAnotherApp(t *testing.T) {
 	})
 }
 
+func TestTheLastTaskWaitsForNoUnrelatedApp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{}, appsOf(2, 1)...)
+		s.source.set(appOf(0, 0), appOf(1, 1))
+		s.slowly(time.Second)
+		s.announce("/app1")
+		s.announce("/app0")
+		s.wantServing(1, "during the other app's read")
+		s.after(time.Second)
+	})
+}
+
+func TestTheLastTaskGoesAtOnceIfAnotherAppHasItsAddress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, heir := startSidecar(t, Config{}, appsOf(2, 1)...), appOf(1, 1)
+		heir.Services[0].Tasks[0].Addr = taskOf(0, 0).Addr
+		s.source.set(appOf(0, 0), heir)
+		s.slowly(time.Second)
+		s.source.watcher.Ended("/app0", taskOf(0, 0).ID)
+		if s.announce("/app1"); len(servingPorts(s.haproxy, "app0.test")) > 0 {
+			t.Error("one app's clients reach the other's task")
+		}
+		s.after(time.Second)
+	})
+}
+
 func TestANewAllowListWaitsForNoRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, app := startSidecar(t, Config{}, appsOf(2, 1)...), appOf(0, 0)

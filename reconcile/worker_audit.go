@@ -57,13 +57,18 @@ func (w *worker) finishAudit(a *audit) {
 	case a.err != nil:
 		w.fail(a.err, w.haproxy.retry.afterFailure(w.config.Poll))
 		return
-	case w.adopt(a.reading):
+	}
+	// The mirror must not see the read before it has caught up, or it would save an older state.
+	isNewProcess := false
+	w.locked(func() {
+		if isNewProcess = w.adopt(a.reading); !isNewProcess {
+			a.whole.catchUp(a.replaces, touched)
+			w.record.LastAttempt, w.record.LastSuccess = time.Now(), time.Now()
+		}
+	})
+	if isNewProcess {
 		return
 	}
-	w.locked(func() {
-		a.whole.catchUp(a.replaces, touched)
-		w.record.LastAttempt, w.record.LastSuccess = time.Now(), time.Now()
-	})
 	if w.haproxy.state != inStep {
 		w.markDirty(globalScope)
 	}

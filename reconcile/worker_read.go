@@ -19,15 +19,19 @@ const (
 // read asks HAProxy, and adopts the answer. It fails if a part was read from a new process.
 func (w *worker) read(ctx context.Context, session Session, query Query) error {
 	r, err := read(ctx, session, query)
-	if err == nil && w.adopt(r) && !query.All {
-		return errNewProcess
+	if err != nil {
+		return err
 	}
-	return err
-}
-
-func (w *worker) adopt(r reading) (isNewProcess bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.adopt(r) && !query.All {
+		return errNewProcess
+	}
+	return nil
+}
+
+// adopt must be called under the lock.
+func (w *worker) adopt(r reading) (isNewProcess bool) {
 	if isNewProcess = w.haproxy.adopt(r); isNewProcess {
 		for name, p := range w.progress {
 			w.progress[name] = progress{problems: p.problems, held: p.held} // The failures were the last process's.

@@ -3,7 +3,6 @@ package pacing
 
 import (
 	"maps"
-	"slices"
 	"time"
 )
 
@@ -75,11 +74,9 @@ func (q *Queue) Done(app string) { delete(q.fetching, app) }
 // IsAlone reports whether the app just taken is the only one that waits or is being read.
 func (q *Queue) IsAlone() bool { return len(q.queue) == 0 && len(q.fetching) == 1 }
 
-// Oldest returns when the oldest event came whose app is queued or being read, or limit if that is earlier.
-func (q *Queue) Oldest(limit time.Time) time.Time {
-	times := append(slices.Collect(maps.Values(q.fetching)), limit)
-	if len(q.queue) > 0 {
-		times = append(times, q.waiting[q.queue[0]])
-	}
-	return slices.MinFunc(times, time.Time.Compare)
+// Unread returns the apps that are queued or being read, each with the time of its oldest event.
+func (q *Queue) Unread() map[string]time.Time {
+	unread := maps.Clone(q.waiting)
+	maps.Copy(unread, q.fetching)
+	return unread
 }
