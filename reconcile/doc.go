@@ -10,7 +10,7 @@
 //
 // The first three families are pure: they use no clock, I/O or lock, and no name from the other three.
 //
-//	(no prefix)   the vocabulary: apps, routes, profiles, targets, operations, names, map entries
+//	(no prefix)   the vocabulary: apps, routes, profiles, targets, operations, names, server ids, map entries
 //	plan*         from desired and observed state to an ordered list of changes
 //	guard*        which of those changes must be held
 //	source_*      reading the source (feed) and the certificates, and keeping the apps (catalog)

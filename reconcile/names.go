@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"hash/crc32"
 	"net/netip"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -60,6 +59,13 @@ func appendAddress(name []byte, addr netip.AddrPort) []byte {
 // secondPrefix begins the name of a server whose own name is taken.
 const secondPrefix = "pacer_"
 
+func bareName(server string) string {
+	for strings.HasPrefix(server, secondPrefix) {
+		server = server[len(secondPrefix):]
+	}
+	return server
+}
+
 // isNamedAfter reports whether a server has the name of a task on a host.
 func (s Server) isNamedAfter(host string) bool {
 	prefix, found := strings.CutSuffix(s.Name, serverName(host, s.Addr))
@@ -71,44 +77,6 @@ func (s Server) isOurs() bool {
 	var buffer [64]byte
 	host, found := strings.CutSuffix(s.Name, string(appendAddress(buffer[:0], s.Addr)))
 	return found && s.Addr.IsValid() && (host == "" || host[len(host)-1] == '_')
-}
-
-// isReaddressed reports whether pacer made a server that has since been given another address. Its
-// id proves that, as the id follows from the name.
-func (s Server) isReaddressed() bool {
-	const maxCollisions = 8
-	distance := s.ID&slotMask - firstSlot(s.Name)
-	return !s.isOurs() && appPrefix(s.Name) != s.Name && s.ID != 0 && 0 <= distance && distance < maxCollisions
-}
-
-// A server's id has two parts. The low bits are its slot, which "balance source" hashes, so it
-// follows from the name and is alike on every replica. The bits above, which that hash ignores, are a
-// digest of the options that HAProxy does not report, or zero if those are not known.
-const (
-	slotBits = 20
-	slotMask = 1<<slotBits - 1
-	// digestPrime is the largest prime that fits the 11 bits left of a positive 32-bit id.
-	digestPrime = 2039
-)
-
-func firstSlot(server string) int { return hashOf(server)%slotMask + 1 }
-
-// idIn returns the id of the server in a slot.
-func (s *ServerSpec) idIn(slot int) int {
-	var check Check
-	if s.Check != nil {
-		check = *s.Check
-	}
-	// The digest is stored. An option that is added at the end leaves it as it is, unless it is set.
-	options := [...]int64{
-		int64(check.Interval), int64(check.Fall), int64(check.Port), bit(check.TLS), int64(s.SlowStart), bit(s.TLS), bit(s.Cookie != ""),
-		int64(s.Options.MaxConn), int64(s.Options.SendProxy), bit(s.Options.HTTP2),
-	}
-	digest := int64(0)
-	for _, option := range slices.Backward(options[:]) {
-		digest = (digest*31 + option) % digestPrime
-	}
-	return int(digest+1)<<slotBits | slot
 }
 
 func bit(on bool) int64 {

@@ -70,7 +70,7 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 	for addr, h := range p.held[s.Name] {
 		if addr.IsValid() && p.endpoints[addr] == nil {
 			task := p.departedTask(s.Name, addr)
-			all = append(all, endpoint{Task: &task, addr: addr, settings: cmp.Or(task.Settings, &TaskSettings{})})
+			all = append(all, endpoint{Task: &task, addr: addr, settings: cmp.Or(task.Settings, settingsIn(h.server.ID))})
 			p.endpoints[addr] = &all[len(all)-1]
 		}
 		if e := p.endpoints[addr]; e != nil && !e.needsServer() {

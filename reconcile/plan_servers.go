@@ -3,7 +3,6 @@ package reconcile
 import (
 	"cmp"
 	"net/netip"
-	"strings"
 )
 
 var (
@@ -64,7 +63,7 @@ func (p *planner) planLostServers(name string, s *service, b placement) {
 
 func (p *planner) planEndpoints(s *service, b placement, endpoints []*endpoint) {
 	can := p.observed.process.Can
-	var usedSlots map[int]bool
+	var ids usedIDs
 	for _, e := range endpoints {
 		p.reportShortfalls(s, e)
 		// Where a weight of 0 cannot be set, maintenance is what keeps the traffic away.
@@ -79,10 +78,10 @@ func (p *planner) planEndpoints(s *service, b placement, endpoints []*endpoint) 
 			p.report(s.Name, problemf(s.app, LeastConnUnsafe,
 				"HAProxy %s can crash when a server is added to a leastconn backend, so %s gets no new task: %s", p.observed.process.Version, b.name, LeastConnUpgrade))
 			continue
-		case usedSlots == nil:
-			usedSlots = slotsOf(p.observed.backends[b.name])
+		case ids == nil:
+			ids = idsOf(p.observed.backends[b.name])
 		}
-		p.addServer(s, b, e, usedSlots)
+		p.addServer(s, b, e, ids)
 	}
 }
 
@@ -90,29 +89,17 @@ func (p *planner) canAddServers(b placement) bool {
 	return b.profile.Balance != LeastConn || !p.observed.leastConnCrashes
 }
 
-func slotsOf(backend Backend) map[int]bool {
-	used := make(map[int]bool, len(backend.Servers))
-	for _, server := range backend.Servers {
-		used[server.ID&slotMask] = true
-	}
-	return used
-}
-
-func (p *planner) addServer(s *service, b placement, e *endpoint, usedSlots map[int]bool) {
+func (p *planner) addServer(s *service, b placement, e *endpoint, ids usedIDs) {
 	can, reason := p.observed.process.Can, cmp.Or(e.Reason, "the task is ready for traffic")
 	spec := newSpec(serverName(e.Host, e.addr), e.addr, e.Check, e.settings, s.Profile.Sticky)
 	if h, isHeld := p.held[s.Name][e.addr]; isHeld {
 		spec, reason = newSpec(h.server.Name, e.addr, e.Check, e.settings, s.Profile.Sticky), "its removal is held, and this backend lacks it"
 	}
+	spec.ID, spec.Weight = ids.take(&spec), e.weight
 	// The name may be a foreign server's, or that of the outdated one which this one replaces.
 	for p.observed.backends[b.name].has(spec.Name) {
 		spec.Name = secondPrefix + spec.Name
 	}
-	slot := firstSlot(spec.Name)
-	for usedSlots[slot] {
-		slot = slot%slotMask + 1
-	}
-	usedSlots[slot], spec.ID, spec.Weight = true, spec.idIn(slot), e.weight
 
 	c := serverChange(OpAddServer, s.Name, b.name, &spec, reason)
 	c.steps = addSteps[[2]bool{can.StartChecks && p.checkSuits(s, b, e), e.isEnabled}]
@@ -130,7 +117,7 @@ func (p *planner) addServer(s *service, b placement, e *endpoint, usedSlots map[
 func newSpec(name string, addr netip.AddrPort, check *Check, settings *TaskSettings, isSticky bool) ServerSpec {
 	spec := ServerSpec{Name: name, Addr: addr, Check: check, SlowStart: settings.SlowStart, TLS: settings.TLSToTasks, Options: settings.Options}
 	if isSticky {
-		spec.Cookie = cookieFor(strings.TrimPrefix(name, secondPrefix))
+		spec.Cookie = cookieFor(bareName(name))
 	}
 	return spec
 }
@@ -149,18 +136,18 @@ func (p *planner) isOutdated(s *service, b placement, e *endpoint, server Server
 	if !e.needsServer() || e.isKept || e.State == Unknown || !can.AddOptions || !p.canAddServers(b) {
 		return false
 	}
-	hasCheck, isRecorded := server.CheckRunning || server.CheckStopped, server.ID > slotMask
-	if can.StopChecks && e.Check != nil {
-		if hasCheck && cmp.Or(server.CheckPort, e.addr.Port()) != cmp.Or(e.Check.Port, e.addr.Port()) {
-			return true
-		}
-		// A file cannot hold a stopped check, so a server from the warm folder may have lost its own.
-		if !hasCheck && isRecorded && p.checkSuits(s, b, e) {
-			return true
-		}
+	hasCheck := server.CheckRunning || server.CheckStopped
+	if can.StopChecks && e.Check != nil && hasCheck && cmp.Or(server.CheckPort, e.addr.Port()) != cmp.Or(e.Check.Port, e.addr.Port()) {
+		return true
 	}
 	spec := newSpec(server.Name, e.addr, e.Check, e.settings, s.Profile.Sticky)
-	return isRecorded && server.ID != spec.idIn(server.ID&slotMask)
+	if server.ID <= slotMask || server.ID == spec.idIn(server.ID&slotMask) {
+		return false
+	}
+	// A file cannot hold a stopped check, so a server from the warm folder may lack its own. It will
+	// do until that check is to run.
+	spec.Check = nil
+	return can.StartChecks && p.checkSuits(s, b, e) || server.ID != spec.idIn(server.ID&slotMask)
 }
 
 func serverChange(op Op, service, backend string, spec *ServerSpec, reason string) *change {
@@ -230,7 +217,7 @@ func (p *planner) reportShortfalls(s *service, e *endpoint) {
 
 // removal says why a server goes and how sure that is, and has no steps yet.
 func (p *planner) removal(name string, s *service, b placement, backend string, server Server) *change {
-	spec := &ServerSpec{Name: server.Name, Addr: server.Addr, Weight: server.Weight}
+	spec := &ServerSpec{Name: server.Name, Addr: server.Addr, ID: server.ID, Weight: server.Weight}
 	if spec.Weight == UnknownWeight {
 		spec.Weight = DefaultWeight
 	}

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"pgregory.net/rapid"
@@ -130,12 +131,33 @@ func TestAServerWithOtherOptionsIsReplacedMakeBeforeBreak(t *testing.T) {
 			forceApply(t, h, app)
 			forceApply(t, fresh, app)
 			got, want := h.specs[serverKey{"app0_10000", "pacer_127_1_0_0_31000"}], fresh.specs[serverKey{"app0_10000", "127_1_0_0_31000"}]
-			if got.Name, got.ID = want.Name, want.ID; !reflect.DeepEqual(got, want) || h.serving() != 1 {
+			if got.Name = want.Name; !reflect.DeepEqual(got, want) || h.serving() != 1 {
 				t.Errorf("%d servers serve, and the new one is %+v, want %+v", h.serving(), got, want)
 			}
 			clear(h.busy)
 			if forceApply(t, h, app); len(planOnce(t, h, app).Operations) > 0 {
 				t.Errorf("still to do: %v", planOnce(t, h, app).Operations)
+			}
+		})
+	}
+}
+
+func TestAHeldServerKeepsItsProtocolThoughItsTaskWasNeverRead(t *testing.T) {
+	for protocol := range 12 {
+		synctest.Test(t, func(t *testing.T) {
+			h, mirror, app := newFake(true, 0), &lastSnapshot{}, checked(appOf(0, 1), "/")
+			s := &app.Services[0]
+			s.TLSToTasks, s.Options = protocol%2 == 1, ServerOptions{HTTP2: protocol/2%2 == 1, SendProxy: uint8(protocol / 4)}
+			forceApply(t, h, app)
+			run := startSidecar(t, Config{Targets: []Target{h}, Mirror: mirror, Guard: DefaultGuard()}, App{ID: "/unserved"})
+			run.after(mirrorInterval)
+			saved := mirror.Load().Backends[0].Servers[0]
+			h.restart()
+			run.after(time.Second)
+			for _, got := range []ServerSpec{saved, h.specs[serverKey{"app0_10000", saved.Name}]} {
+				if got.Addr != taskOf(0, 0).Addr || got.TLS != s.TLSToTasks || got.Options != s.Options {
+					t.Errorf("got %+v, want TLS %t and %+v", got, s.TLSToTasks, s.Options)
+				}
 			}
 		})
 	}

@@ -26,7 +26,7 @@ var mutants = []struct{ fault, file, right, wrong string }{
 	{"rechecks are not capped", "source_feed.go", "len(rechecks) > maxRechecks", "false"},
 	{"a hold reads HAProxy again and again", "guard.go", "e.force || objection != h.reason", `objection != "-"`},
 	{"endings are kept for ever", "source_catalog.go", "	maps.DeleteFunc(c.endings, isOld)\n", ""},
-	{"a readdressed server serves for ever", "names.go", "return !s.isOurs() &&", "return false &&"},
+	{"a readdressed server serves for ever", "server_id.go", "return !s.isOurs() &&", "return false &&"},
 	{"HAProxy is ready during a refill", "worker_haproxy.go", "h.state == filling && h.observed.isFilled()", "h.state == filling"},
 	{"a failed refill counts as done", "worker_pass.go", "p.retry.failures > 0 && p.retry.failures < maxTries", "false"},
 	{"the warm folder lags when access narrows", "worker_mirror.go", "m.isStale.Store(true); atOnce", "m.isStale.Store(true); false"},

@@ -202,10 +202,17 @@ func TestAWarmServerThatLostItsStoppedCheckGetsItBackWhenItSuits(t *testing.T) {
 		rolling := checked(appOf(0, 1), "/new")
 		rolling.Services[0].Tasks[0].Settings = &TaskSettings{CheckPath: "/old"}
 		s := startSidecar(t, Config{Mirror: &saved}, rolling)
-		if spec := saved.Load().Backends[0].Servers[0]; spec.Check != nil {
+		spec := saved.Load().Backends[0].Servers[0]
+		if spec.Check != nil {
 			t.Fatalf("a warm start would run the check of %+v", spec)
 		}
-		s.haproxy.locked(func() { s.haproxy.backends["app0_10000"].Servers[0].CheckStopped = false })
+		s.haproxy.locked(func() {
+			server := &s.haproxy.backends["app0_10000"].Servers[0]
+			server.ID, server.CheckStopped = spec.ID, false
+		})
+		if got := planOnce(t, s.haproxy, rolling).Operations; len(got) > 0 {
+			t.Errorf("while the check does not suit, the plan is %v", got)
+		}
 		s.source.set(checked(appOf(0, 1), "/old"))
 		if s.announce("/app0"); checkedPaths(s.haproxy)[0] != "/old" {
 			t.Errorf("the checks ask for %v", checkedPaths(s.haproxy))

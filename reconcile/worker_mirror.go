@@ -108,16 +108,16 @@ func (w *worker) snapshot() *Snapshot {
 
 // savedServer takes from the task, which may be the zero one, the options that HAProxy does not report.
 func savedServer(server Server, task Task, isSticky bool) ServerSpec {
-	spec := newSpec(server.Name, server.Addr, task.Check, cmp.Or(task.Settings, &TaskSettings{}), isSticky)
-	if server.ID != 0 {
-		spec.ID = spec.idIn(server.ID & slotMask)
-	}
+	spec := newSpec(server.Name, server.Addr, task.Check, cmp.Or(task.Settings, settingsIn(server.ID)), isSticky)
 	if spec.Weight = server.Weight; spec.Weight == UnknownWeight {
 		spec.Weight = cmp.Or(task.Weight, DefaultWeight)
 	}
 	// A check in a file runs from the start, so one that is stopped must be left out.
 	if !server.CheckRunning {
 		spec.Check = nil
+	}
+	if server.ID != 0 {
+		spec.ID = spec.idIn(server.ID & slotMask)
 	}
 	return spec
 }

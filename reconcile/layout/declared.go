@@ -3,11 +3,14 @@ package layout
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/pacer/pacer/reconcile"
 )
 
 // An operator's *.cfg file is read by HAProxy, so its backends start with no server: no other file
@@ -45,22 +48,31 @@ func configFiles(dir string) (files []string, stamp string, err error) {
 }
 
 // takeDeclared gives way to the operator's backends, as HAProxy would not start with one defined
-// twice, and copies the *.declared files.
+// twice, and copies the *.declared files. If that leaves any servers out, HAProxy does not start filled.
 func (s *state) takeDeclared(configs []string) error {
 	var copies bytes.Buffer
+	leftOut := maps.Clone(s.declared)
 	for _, file := range configs {
 		text, err := os.ReadFile(file)
 		if err != nil {
 			return err
 		}
 		found := declaration.FindAllSubmatchIndex(text, -1)
-		if filepath.Ext(file) == declaredExtension {
+		isCopied := filepath.Ext(file) == declaredExtension
+		if isCopied {
 			fmt.Fprintf(&copies, "%s%q\n", declaredHeading, filepath.Base(file))
 			s.copyWithServers(&copies, text, found)
 		}
 		for _, at := range found {
-			s.dropBackend(string(text[at[2]:at[3]]))
+			name := string(text[at[2]:at[3]])
+			if leftOut[name] = s.serversOf(name); isCopied {
+				delete(leftOut, name)
+			}
+			s.dropBackend(name)
 		}
+	}
+	if slices.ContainsFunc(slices.Collect(maps.Values(leftOut)), serverLine.MatchString) {
+		delete(s.tables[reconcile.Checks], reconcile.FilledKey)
 	}
 	s.copies = copies.Bytes()
 	return nil

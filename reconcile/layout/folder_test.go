@@ -112,6 +112,17 @@ func TestDeclaredBackendIsNotDefinedTwice(t *testing.T) {
 	f.has(backends, "backend web_80", true)
 }
 
+func TestHAProxyStartsFilledOnlyWithTheServersOfDeclaredBackends(t *testing.T) {
+	for file, isFilled := range map[string]bool{"own.declared": true, "own.cfg": false, "elsewhere": false} {
+		f, snapshot := newFolder(t), serving("127.0.0.2:1")
+		snapshot.Entries[reconcile.Key{Table: reconcile.Checks, Name: reconcile.FilledKey}] = "1"
+		snapshot.Declared = []reconcile.SavedBackend{{Name: "own_80", Servers: snapshot.Backends[0].Servers}}
+		must(t, os.WriteFile(filepath.Join(f.dir, file), []byte("backend own_80\n"), 0o600))
+		must(t, f.Save(snapshot))
+		f.has(layout.Map(reconcile.Checks), reconcile.FilledKey, isFilled)
+	}
+}
+
 func TestCertificatesInTheFolder(t *testing.T) {
 	f := newFolder(t)
 	name, unknown := reconcile.CertificatePrefix+"a", reconcile.CertificatePrefix+"b"

@@ -140,13 +140,15 @@ func (o overview) judge() verdict {
 	case unfilled != nil:
 		return verdict{levelWarning, "pacer is starting", unfilled.Name + " has not been filled yet."}
 	case o.Marathon.Notice != "":
-		return verdict{levelWarning, o.Marathon.Notice, "Check --group and the apps' HAPROXY_GROUP labels. HAProxy keeps what it has."}
+		return verdict{levelWarning, o.Marathon.Notice, "Check --group and the apps' HAPROXY_GROUP labels."}
 	case held > 0:
 		return verdict{levelWarning, "pacer is holding " + plural(held, "removal"), "The servers keep their traffic until the removal is confirmed, or you release it."}
 	case o.Doubt != "":
 		return verdict{levelWarning, "Missing tasks are not being removed", o.Doubt}
 	case o.ZooKeeper != nil && o.ZooKeeper.Quorum != zkhealth.Yes:
 		return verdict{levelWarning, "ZooKeeper has no known quorum", "HAProxy matches Marathon, whose own view may be stale."}
+	case o.ZooKeeper != nil && o.ZooKeeper.DrainError != "":
+		return verdict{levelWarning, "Some drains may not apply", o.ZooKeeper.DrainError}
 	case o.WarmDirError != "":
 		return verdict{levelWarning, "The warm folder is out of date", o.WarmDirError}
 	case o.ProblemCount > 0:
