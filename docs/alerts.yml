@@ -87,6 +87,20 @@ groups:
         annotations:
           summary: "pacer reports {{ $labels.code }}. Its runbook has the remedy."
 
+      - alert: PacerCertificateExpiring
+        expr: min by (file) (pacer_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate {{ $labels.file }} expires within 14 days. Renew it."
+
+      - alert: PacerCertificateExpired
+        expr: min by (file) (pacer_certificate_expiry_timestamp_seconds) < time()
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The certificate {{ $labels.file }} has expired, and clients still get it."
+
       - alert: PacerWarmFolderFailing
         expr: pacer_warm_dir_failing == 1
         for: 10m

@@ -10,10 +10,10 @@
 //
 // The first three families are pure: they use no clock, I/O or lock, and no name from the other three.
 //
-//	(no prefix)   the vocabulary: apps, routes, profiles, targets, operations, names, server ids, map entries
+//	(no prefix)   the vocabulary: apps, routes, profiles, targets, operations, names, server ids, map entries, certificates
 //	plan*         from desired and observed state to an ordered list of changes
 //	guard*        which of those changes must be held
-//	source_*      reading the source (feed) and the certificates, and keeping the apps (catalog)
+//	source_*      reading the source (feed) and the certificates (with internal/certs), and keeping the apps (catalog)
 //	worker*       one HAProxy: its state (worker_haproxy.go), and the passes over it
 //	reconciler.go the entry points
 //

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // LayoutFormat is the version of the configuration and maps that this release writes. It also reads
@@ -21,7 +23,10 @@ type facts struct {
 	// ports holds the first and the last of each range of service ports.
 	ports [][2]int
 	// ownPorts are those that HAProxy reports for the operator's own frontends.
-	ownPorts []uint16
+	ownPorts       []uint16
+	hasDefaultCert bool
+	// outer is empty unless an outer balancer is trusted.
+	outer string
 }
 
 // readFacts returns nil for a configuration that pacer did not write.
@@ -42,6 +47,9 @@ func readFacts(state State) (*facts, error) {
 		http:     get("http-port") != "0",
 		https:    get("https-port") != "0",
 		appID:    get("app-id-port") != "0",
+
+		hasDefaultCert: get(entry.DefaultCertFact) == "true",
+		outer:          get(entry.OuterFact),
 	}
 	for text := range strings.SplitSeq(get("bind"), "|") {
 		if addr, err := netip.ParseAddr(text); err == nil {

@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/pacer/pacer/reconcile/internal/certs"
 )
 
 // fakeHAProxy keeps the contract of Target in memory, so that properties can be tried on thousands of
@@ -174,7 +176,7 @@ func (h *fakeHAProxy) send(to *fakeProcess, commands []Command) []error {
 			if h.sent = append(h.sent, c); process != h.fakeProcess && !process.lingers {
 				results[i] = errGone
 			} else if c.Verb == AddCertificate && h.refuseCertificate != "" && strings.Contains(c.Certificate.Name, h.refuseCertificate) {
-				results[i] = errors.New("key too small")
+				results[i] = certs.Refusal("key too small")
 			} else if results[i] = (fakeCommands{h.can, h.refuse, process}).do(c); results[i] == nil && h.after != nil {
 				h.after(c)
 			}

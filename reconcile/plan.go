@@ -75,6 +75,7 @@ func diff(d *desired, o *observed, scope []string, past history) plan {
 		p.planBackend(s, b)
 		p.planRoutes(name, s, b)
 		p.planLeftovers(name, s, b, emptied)
+		p.checkCertified(s)
 	}
 	if len(scope) > 0 && scope[0] == globalScope {
 		p.planHostParts()

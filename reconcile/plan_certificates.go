@@ -3,6 +3,9 @@ package reconcile
 import (
 	"slices"
 	"strings"
+
+	"github.com/pacer/pacer/reconcile/internal/certs"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // planCertificates renews a certificate by adding the new one before it removes the old.
@@ -35,19 +38,19 @@ func (p *planner) planCertificates() {
 			})
 		}
 	}
+	p.planDefaultCertificate(set)
 	names := slices.Clone(o.certificates)
 	for _, certificate := range p.desired.departedCertificates {
 		names = append(names, certificate.Name)
 	}
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		isWanted := isHeld || findCertificate(wanted, name).PEM != nil || slices.Contains(set.badFiles, certificateFile(name))
-		if isWanted || !strings.HasPrefix(name, CertificatePrefix) {
+		if isHeld || findCertificate(wanted, name).PEM != nil || !strings.HasPrefix(name, CertificatePrefix) || p.keepsLastCopy(set, name) {
 			continue
 		}
 		c := &change{
-			Operation:   Operation{Op: OpRemoveCertificate, Certificate: name, Reason: "its file is gone or has changed"},
-			certificate: &Certificate{Name: name}, loss: lossCertificate,
+			Operation:   Operation{Op: OpRemoveCertificate, Certificate: name, Reason: "its file is gone, has changed or has been replaced"},
+			certificate: &Certificate{Name: name}, loss: lossCertificate, successors: set.choice.Successors(certificateFile(name)),
 		}
 		if slices.Contains(o.certificates, name) {
 			c.steps = []step{{phase: phaseUnroute, verb: DeleteCertificate}}
@@ -55,6 +58,70 @@ func (p *planner) planCertificates() {
 		p.add(c)
 	}
 }
+
+// keepsLastCopy reports whether a certificate came from a file that is now bad. If the file would pass
+// for a harmless one, it is reported here. What an empty folder leaves is for the guard to hold.
+func (p *planner) keepsLastCopy(set *CertificateSet, name string) bool {
+	for _, pair := range set.folder.Pairs {
+		if set.refused[pair.Digest] != "" && strings.HasPrefix(name, pair.Prefix()) {
+			return true
+		}
+	}
+	at := slices.IndexFunc(set.folder.Skipped, func(file certs.Skipped) bool { return strings.HasPrefix(name, file.Prefix) })
+	if at >= 0 {
+		p.report(globalScope, skippedProblem(set.folder.Skipped[at]))
+	}
+	return at >= 0
+}
+
+// planDefaultCertificate renews it in place. A map entry says which version HAProxy has. The entry is
+// absent during the change, so that it is never wrong, wherever pacer is killed.
+func (p *planner) planDefaultCertificate(set *CertificateSet) {
+	switch hasOne := p.observed.facts.hasDefaultCert || !p.observed.isRunning() && set.defaultFile != ""; {
+	case set.unread:
+	case !hasOne && set.defaultFile != "":
+		p.report(globalScope, problemf("", CertificateUnsupported,
+			`HAProxy was started without a default certificate: run "pacer config --force" with the flags that wrote the folder, --cert-dir and --default-cert, and reload HAProxy once`))
+	case hasOne && set.defaultFile == "":
+		p.report(globalScope, problemf("", CertificateUnsupported,
+			`HAProxy has a default certificate that nothing renews: give this command the --default-cert that "pacer config" got`))
+	case set.fallback != nil && !set.hasDefaultIn(p.observed):
+		certificate := set.defaultCertificate()
+		p.add(&change{
+			Operation:   Operation{Op: OpAddCertificate, Certificate: certificate.Name, Reason: "the file of the default certificate has changed"},
+			certificate: &certificate, urgent: true,
+			steps: append(p.deleteStep(phaseClaim, defaultCertificateKey),
+				step{phase: phaseCreate, verb: AddCertificate}, step{phaseRules, AddEntry, defaultCertificateKey, set.fallback.Digest}),
+		})
+	}
+}
+
+// checkCertified reports the hosts of a service that redirect to HTTPS, where no certificate awaits
+// their clients. The service may be nil.
+func (p *planner) checkCertified(s *service) {
+	set, o := p.desired.certificates, p.observed
+	switch {
+	case s == nil || !s.HTTP.RedirectToHTTPS || o.facts == nil || !o.facts.https:
+		return
+	case o.facts.outer == entry.OuterHeaders || o.facts.outer != "" && set == nil:
+		return // The outer balancer may have the certificate.
+	case set == nil && (len(o.certificates) > 0 || !o.isRunning() || !o.process.Can.Certificates), set != nil && set.isEmpty() && len(o.certificates) > 0:
+		return // pacer does not know the names of what HAProxy has, or there is no HAProxy yet.
+	}
+	for _, route := range s.Routes {
+		if route.key.Table != Hosts || route.tls || route.needsFormat2() {
+			continue
+		}
+		host := strings.Replace(route.key.Name[:strings.IndexAny(route.key.Name, ":/")], wildcard, AnyHost, 1)
+		if host != AnyHost && (set == nil || !set.choice.Covers(host)) {
+			p.report(s.Name, problemf(s.app, NoCertificate,
+				"%s redirects to HTTPS, but no certificate has that name: put one in --cert-dir", host))
+		}
+	}
+}
+
+// isRunning is false for the empty HAProxy that a plan is compared with when it is given none.
+func (o *observed) isRunning() bool { return o.process.ID != "" }
 
 // certificateFile returns the part of a certificate's name that stays the same when it is renewed.
 func certificateFile(name string) string {
@@ -69,5 +136,3 @@ func findCertificate(list []Certificate, name string) Certificate {
 	}
 	return Certificate{Name: name}
 }
-
-func (s *CertificateSet) isEmpty() bool { return len(s.Certificates)+len(s.badFiles) == 0 }

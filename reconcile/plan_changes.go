@@ -72,6 +72,8 @@ type change struct {
 	loss   loss
 	// holder is the service that a route is taken from.
 	holder string
+	// successors names the units whose certificates must be there before this one is removed.
+	successors []string
 	// residents, for a change that binds a spare, names the only servers of pacer's that may be in it.
 	residents map[string]bool
 	err       error

@@ -275,5 +275,5 @@ func (d *desired) putCertificates(set *CertificateSet) {
 	} else if d.certificates != nil && !d.certificates.isEmpty() {
 		d.departedCertificates = d.certificates.Certificates
 	}
-	d.certificates = set
+	d.certificates = set.after(d.certificates)
 }

@@ -154,7 +154,7 @@ func (o *observed) record(c Command) {
 	switch {
 	case c.Certificate != nil:
 		o.certificates = slices.DeleteFunc(o.certificates, func(name string) bool { return name == c.Certificate.Name })
-		if c.Verb == AddCertificate {
+		if c.Verb == AddCertificate && strings.HasPrefix(c.Certificate.Name, CertificatePrefix) {
 			o.certificates = append(o.certificates, c.Certificate.Name)
 		}
 	case c.Key != Key{}:

@@ -40,6 +40,9 @@ const (
 	RouteCovered           Code = "route-covered"
 	UpgradeNeeded          Code = "upgrade-needed"
 	BadCertificate         Code = "bad-certificate"
+	CertificateExpired     Code = "certificate-expired"
+	CertificateExpiring    Code = "certificate-expiring"
+	NoCertificate          Code = "no-certificate"
 )
 
 func problemf(app string, code Code, format string, args ...any) Problem {

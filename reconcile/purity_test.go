@@ -21,6 +21,8 @@ var pureImports = map[string][]string{
 	"fmt":     {"Errorf", "Sprint", "Sprintf", "Appendf"},
 	"time":    {"Time", "Duration", "Millisecond", "Second", "Minute", "Hour"},
 
+	"github.com/pacer/pacer/reconcile/internal/certs": nil,
+	"certs": {"Choice", "Choose", "DefaultKey", "DefaultName", "Early", "Expired", "Expiring", "Folder", "Pair", "Prefix", "Skipped", "Use", "Valid"},
 	"github.com/pacer/pacer/reconcile/internal/cli":    nil,
 	"github.com/pacer/pacer/reconcile/internal/shares": nil,
 	"github.com/pacer/pacer/reconcile/internal/entry":  nil,

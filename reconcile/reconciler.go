@@ -23,6 +23,8 @@ type Config struct {
 	Guard Guard
 	// CertDir, if set, is a folder whose certificates HAProxy should have. See [ReadCertificates].
 	CertDir string
+	// DefaultCert, if set, is the file of CertDir for clients that ask for no name, or for an unknown one.
+	DefaultCert string
 	// DrainTimeout, if set, is how long a retiring server may keep its connections.
 	DrainTimeout time.Duration
 
@@ -57,6 +59,9 @@ func New(config Config) (*Reconciler, error) {
 	}
 	if config.Poll < 0 || config.Resync < 0 || config.DrainTimeout < 0 {
 		return nil, errors.New("a reconciler's intervals and timeouts cannot be negative")
+	}
+	if config.DefaultCert != "" && config.CertDir == "" {
+		return nil, errors.New("--default-cert names a file of --cert-dir: give that too")
 	}
 	if config.Liveness == nil {
 		config.Liveness = noLiveness{}

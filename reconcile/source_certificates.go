@@ -1,149 +1,78 @@
 package reconcile
 
 import (
-	"bytes"
 	"context"
-	"crypto/sha256"
-	"crypto/tls"
-	"encoding/pem"
-	"errors"
 	"fmt"
-	"io"
-	"os"
-	"path/filepath"
 	"reflect"
-	"regexp"
-	"strings"
+	"slices"
 	"time"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/pacer/pacer/reconcile/internal/certs"
 )
 
-const (
-	maxCertificateFile = 1 << 20
-	// maxCertificate is what every HAProxy line takes as the payload of one command.
-	maxCertificate = 14_000
-)
-
-// ReadCertificates reads each *.pem and *.crt file in dir as a chain whose key is in the same file,
-// or beside it with the ending ".key". A bad file is a problem, and spoils no other.
+// ReadCertificates reads the *.pem, *.crt and *.cer files in dir or, if it has none, in its
+// subfolders. Each leaf is paired with its key, which may be in any of them or in a *.key file. A bad
+// file is a problem, and spoils no other.
 func ReadCertificates(dir string) (CertificateSet, error) {
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return CertificateSet{}, fmt.Errorf("reading certificates: %w: check --cert-dir", err)
-	}
-	set := CertificateSet{Certificates: []Certificate{}}
-	for _, entry := range entries {
-		name := entry.Name()
-		if ext := strings.ToLower(filepath.Ext(name)); ext != ".pem" && ext != ".crt" || name[0] == '.' || entry.IsDir() {
-			continue
-		}
-		prefix := CertificatePrefix + unsafeInName.ReplaceAllString(name, "_") + "."
-		chain, key, err := readKeyPair(filepath.Join(dir, name))
-		if err != nil {
-			set.badFiles = append(set.badFiles, prefix)
-			set.Problems = append(set.Problems, problemf("", BadCertificate,
-				"%q: %v; the last good copy, if any, keeps serving until the file is mended", name, err))
-			continue
-		}
-		digest := sha256.Sum256(chain)
-		set.Certificates = append(set.Certificates, Certificate{
-			Name: fmt.Sprintf("%s%x.pem", prefix, digest[:8]),
-			PEM:  append(chain, key...),
-		})
-	}
-	return set, nil
+	set, err := readCertificates(dir, "")
+	return *set, err
 }
 
-var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9-]`)
-
-func readKeyPair(file string) (chain, key []byte, err error) {
-	chain, key, err = readPEM(file)
-	for _, keyFile := range []string{file + ".key", strings.TrimSuffix(file, filepath.Ext(file)) + ".key"} {
-		if err == nil && key == nil {
-			if _, key, err = readPEM(keyFile); errors.Is(err, os.ErrNotExist) {
-				err = nil
-			}
-		}
+// readCertificates returns a set even with an error, which is then its problem.
+func readCertificates(dir, defaultFile string) (*CertificateSet, error) {
+	folder, err := certs.Read(dir, time.Now())
+	if err != nil {
+		err = fmt.Errorf("reading certificates: %w: check --cert-dir", err)
+		return &CertificateSet{Problems: []Problem{{Code: BadCertificate, Message: err.Error()}}, unread: true}, err
 	}
-	switch {
-	case err != nil:
-		return nil, nil, err
-	case chain == nil:
-		return nil, nil, errors.New("it holds no certificate")
-	case key == nil:
-		return nil, nil, errors.New("there is no private key in it, nor in a .key file of the same name")
-	case len(chain)+len(key) > maxCertificate:
-		return nil, nil, fmt.Errorf("chain and key exceed the %d bytes that HAProxy's socket takes", maxCertificate)
-	}
-	_, err = tls.X509KeyPair(chain, key)
-	return chain, key, err
+	return newCertificateSet(folder, defaultFile, nil), nil
 }
 
-// readPEM encodes what it finds anew, so that no stray text reaches HAProxy.
-func readPEM(name string) (chain, key []byte, err error) {
-	file, err := os.Open(name)
+// StartingCertificates is [ReadCertificates] for a configuration that HAProxy is to start from. It
+// leaves out those that HAProxy may refuse, as one would keep it from starting. If defaultFile is set,
+// the default certificate is among the result.
+func StartingCertificates(dir, defaultFile string) (CertificateSet, error) {
+	set, err := readCertificates(dir, "")
 	if err != nil {
-		return nil, nil, err
+		return CertificateSet{}, err
 	}
-	defer file.Close()
-	text, err := io.ReadAll(transform.NewReader(io.LimitReader(file, maxCertificateFile+1), unicode.BOMOverride(transform.Nop)))
-	if err != nil {
-		return nil, nil, err
-	}
-	if len(text) > maxCertificateFile {
-		return nil, nil, fmt.Errorf("it is larger than %d bytes", maxCertificateFile)
-	}
-	unread := bytes.Count(text, []byte("-----BEGIN"))
-	block, rest := pem.Decode(text)
-	for ; block != nil; block, rest = pem.Decode(rest) {
-		unread--
-		clean := pem.EncodeToMemory(&pem.Block{Type: block.Type, Bytes: block.Bytes})
-		switch block.Type {
-		case "CERTIFICATE":
-			chain = append(chain, clean...)
-		case "PRIVATE KEY", "RSA PRIVATE KEY", "EC PRIVATE KEY":
-			key = clean
+	doubts := map[string]string{}
+	for _, pair := range set.folder.Pairs {
+		if pair.Doubt != "" {
+			doubts[pair.Digest] = pair.Doubt + `, so it is left for "pacer run" to offer to the running HAProxy`
 		}
 	}
-	if unread > 0 || bytes.HasPrefix(bytes.TrimSpace(rest), []byte("-")) {
-		return nil, nil, errors.New("a PEM block is damaged or half written")
+	if set = newCertificateSet(set.folder, defaultFile, doubts); defaultFile == "" {
+		return *set, nil
 	}
-	return chain, key, nil
-}
-
-// stampFolder returns a text that changes whenever a file in dir does, so that keys need not be
-// parsed again until then.
-func stampFolder(dir string) string {
-	entries, err := os.ReadDir(dir)
-	var stamp strings.Builder
-	fmt.Fprintln(&stamp, err)
-	for _, entry := range entries {
-		if info, err := os.Stat(filepath.Join(dir, entry.Name())); err == nil {
-			fmt.Fprintln(&stamp, entry.Name(), info.Size(), info.Mode(), info.ModTime().UnixNano())
-		}
+	if set.fallback != nil {
+		set.Certificates = append(set.Certificates, set.defaultCertificate())
+		return *set, nil
 	}
-	return stamp.String()
+	reason := "there is no such certificate in " + dir
+	if pair := set.folder.Find(defaultFile); pair != nil {
+		reason = pair.Doubt + ", so HAProxy might not start"
+	} else if at := slices.IndexFunc(set.folder.Skipped, func(s certs.Skipped) bool { return s.File == defaultFile }); at >= 0 {
+		reason = set.folder.Skipped[at].Reason
+	}
+	return CertificateSet{}, fmt.Errorf("--default-cert %q: %s; name a good file of --cert-dir", defaultFile, reason)
 }
 
 // certificateInterval is how soon a renewed certificate is noticed. Polling sees through the swapped
 // links and mounted volumes that file notifications miss.
 const certificateInterval = time.Second
 
-// followCertificates posts the folder's certificates to the workers whenever they change.
+// followCertificates posts the folder's certificates to the workers whenever they change, or one
+// begins or ends its validity.
 func (r *Reconciler) followCertificates(ctx context.Context) {
 	ticker := time.NewTicker(certificateInterval)
 	defer ticker.Stop()
-	var last CertificateSet
+	last := &CertificateSet{unread: true}
 	for lastStamp := ""; ctx.Err() == nil; {
-		if stamp := stampFolder(r.config.CertDir); stamp != lastStamp || last.unread {
-			set, err := ReadCertificates(r.config.CertDir)
-			if err != nil {
-				set = CertificateSet{Problems: []Problem{{Code: BadCertificate, Message: err.Error()}}, unread: true}
-			}
+		if stamp := certs.Stamp(r.config.CertDir); stamp != lastStamp || last.unread || last.folder.IsStale(time.Now()) {
+			set, _ := readCertificates(r.config.CertDir, r.config.DefaultCert)
 			if !reflect.DeepEqual(set, last) {
-				r.post(func(m *mail) { m.certificates = &set })
+				r.post(func(m *mail) { m.certificates = set })
 			}
 			last, lastStamp = set, stamp
 		}

@@ -1,10 +1,7 @@
 package reconcile
 
 import (
-	"crypto/ed25519"
 	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,19 +9,15 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/certs"
+	"github.com/pacer/pacer/reconcile/internal/certs/certstest"
 )
 
+// keyPair is for a name of its own, and is valid on the real clock and on synctest's.
 func keyPair(t *testing.T) (chain, key string) {
 	t.Helper()
-	public, private, _ := ed25519.GenerateKey(nil)
-	template := &x509.Certificate{DNSNames: []string{"a.test"}}
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	if err != nil {
-		t.Fatal(err)
-	}
-	encoded, _ := x509.MarshalPKCS8PrivateKey(private)
-	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})),
-		string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: encoded}))
+	return certstest.New(t, certstest.Options{Names: []string{strings.ToLower(rand.Text()) + ".test"}})
 }
 
 func writeFiles(t *testing.T, dir string, files map[string]string) {
@@ -53,7 +46,7 @@ func TestCertificatesAsPeopleSaveThem(t *testing.T) {
 		"empty":             {map[string]string{"a.pem": ""}, "no certificate"},
 		"chain cut short":   {map[string]string{"a.pem": key + chain + chain[:90]}, "half written"},
 		"too long a chain":  {map[string]string{"a.pem": key + strings.Repeat(chain, 60)}, "exceed"},
-		"too large to read": {map[string]string{"a.pem": strings.Repeat("x", maxCertificateFile+1)}, "larger than"},
+		"too large to read": {map[string]string{"a.pem": strings.Repeat("x", 1<<20+1)}, "larger than"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
@@ -101,4 +94,99 @@ func TestACertificateServesUntilItsSuccessorDoes(t *testing.T) {
 			t.Fatalf("a renewal turned %v into %v", first, now)
 		}
 	})
+}
+
+// certificateStates returns "file state" for each certificate, and then the code of each problem.
+func certificateStates(status TargetStatus) string {
+	var words []string
+	for _, c := range status.Certificates {
+		words = append(words, c.File+" "+c.State)
+	}
+	for _, p := range status.Problems {
+		words = append(words, string(p.Code))
+	}
+	return strings.Join(words, ", ")
+}
+
+func TestARefusedCertificateIsReportedOnceAndReplacesNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir, h := t.TempDir(), newFake(true, 0)
+		write := func(name string, days int) {
+			chain, key := certstest.New(t, certstest.Options{Names: []string{"a.test"}, NotAfter: time.Now().AddDate(0, 0, days)})
+			writeFiles(t, dir, map[string]string{name: chain + key})
+		}
+		write("old.pem", 30)
+		h.refuseCertificate = "weak"
+		s := startSidecar(t, Config{Targets: []Target{h}, CertDir: dir}, appOf(0, 1))
+		h.locked(func() { h.sent = nil })
+		write("weak.pem", 90)
+		s.after(10 * time.Minute)
+		status := s.Status().Targets[0]
+		if got := certificateStates(status); got != "old.pem served, weak.pem refused, bad-certificate" || !status.Converged || len(h.sent) != 1 {
+			t.Errorf("got %s, converged %v, after the commands %+v", got, status.Converged, h.sent)
+		}
+
+		h.locked(func() { h.refuseCertificate = "" })
+		h.restart()
+		s.after(2 * time.Second)
+		if got := certificateStates(s.Status().Targets[0]); got != "old.pem replaced, weak.pem served" {
+			t.Errorf("a laxer HAProxy has %s", got)
+		}
+	})
+}
+
+func TestCertificatesAreJudgedAgainAsTimePasses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir, now := t.TempDir(), time.Now()
+		for name, options := range map[string]certstest.Options{
+			"now.pem":   {Names: []string{"a.test"}, NotAfter: now.Add(3 * time.Minute)},
+			"next.pem":  {Names: []string{"a.test"}, NotBefore: now.Add(time.Minute), NotAfter: now.Add(certs.Notice + 2*time.Minute)},
+			"alone.pem": {Names: []string{"b.test"}, NotAfter: now.Add(2 * time.Minute)},
+		} {
+			chain, key := certstest.New(t, options)
+			writeFiles(t, dir, map[string]string{name: chain + key})
+		}
+		s := startSidecar(t, Config{CertDir: dir}, appOf(0, 1))
+		for _, want := range []string{
+			"alone.pem served, now.pem served, next.pem replaced, certificate-expiring, certificate-expiring",
+			"alone.pem served, now.pem replaced, next.pem served, certificate-expiring",
+			"alone.pem served, now.pem replaced, next.pem served, certificate-expired, certificate-expiring",
+		} {
+			if got := certificateStates(s.Status().Targets[0]); got != want {
+				t.Errorf("after %v: got %s, want %s", time.Since(now), got, want)
+			}
+			s.after(65 * time.Second)
+		}
+	})
+}
+
+func TestACertificateThatLosesItsKeyServesOnAndIsReported(t *testing.T) {
+	dir := t.TempDir()
+	chain, key := keyPair(t)
+	otherChain, otherKey := keyPair(t)
+	writeFiles(t, dir, map[string]string{"a.pem": chain + key, "b.pem": otherChain + otherKey})
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{CertDir: dir}, appOf(0, 1))
+		writeFiles(t, dir, map[string]string{"a.pem": chain}) // Self-signed, so it now looks like an authority's.
+		s.after(2 * time.Second)
+		if got := certificateStates(s.Status().Targets[0]); got != "b.pem served, bad-certificate" || len(s.haproxy.certificates) != 2 {
+			t.Errorf("got %s, and HAProxy has %v", got, s.haproxy.certificates)
+		}
+	})
+}
+
+func TestHAProxyIsNotStartedOnACertificateThatItMayRefuse(t *testing.T) {
+	dir := t.TempDir()
+	chain, key := keyPair(t)
+	weakChain, weakKey := certstest.New(t, certstest.Options{Names: []string{"weak.test"}, RSABits: 1024})
+	writeFiles(t, dir, map[string]string{"a.pem": chain + key, "weak.pem": weakChain + weakKey, "cut.pem": chain[:99]})
+	set, err := StartingCertificates(dir, "a.pem")
+	if err != nil || len(set.Certificates) != 2 || set.Certificates[1].Name != certs.DefaultName || len(set.Problems) != 2 {
+		t.Errorf("got %+v, %v", set.Problems, err)
+	}
+	for name, want := range map[string]string{"weak.pem": "2048 bits", "cut.pem": "half written", "none.pem": "no such certificate"} {
+		if _, err := StartingCertificates(dir, name); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s as the default: got %v, want %q", name, err, want)
+		}
+	}
 }

@@ -53,6 +53,8 @@ type TargetStatus struct {
 	// Unfinished operations have failed or are draining, and will be tried again.
 	Unfinished []Operation `json:"unfinished"`
 	Problems   []Problem   `json:"problems"`
+	// Certificates are those of [Config.CertDir], the first to expire first.
+	Certificates []CertificateView `json:"certificates"`
 }
 
 // LayoutStatus is what a configuration from "pacer config" has room for.

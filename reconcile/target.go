@@ -178,7 +178,7 @@ const (
 	// DeleteEntry removes every copy of the key.
 	DeleteEntry Verb = "delete entry"
 
-	// AddCertificate loads a certificate and puts it on pacer's certificate list.
+	// AddCertificate loads a certificate and puts it on pacer's certificate list, or replaces the default one.
 	AddCertificate    Verb = "add certificate"
 	DeleteCertificate Verb = "delete certificate"
 )
@@ -200,14 +200,6 @@ type ServerSpec struct {
 	Options   ServerOptions
 	// Cookie is the server's value of the sticky cookie, if the service has one.
 	Cookie string
-}
-
-// Certificate is a certificate chain with its private key.
-type Certificate struct {
-	// Name is its name in HAProxy: a plain file name that changes whenever the chain does.
-	Name string
-	// PEM has no blank line.
-	PEM []byte
 }
 
 // Mirror keeps what an HAProxy needs to serve from its first moment.
@@ -234,17 +226,4 @@ type SavedBackend struct {
 	Name    string
 	Profile Profile
 	Servers []ServerSpec
-}
-
-// CertificatePrefix begins the name of every certificate that is pacer's.
-const CertificatePrefix = "pacer-cert."
-
-// CertificateSet is the content of a folder of certificates.
-type CertificateSet struct {
-	Certificates []Certificate
-	Problems     []Problem
-	// badFiles holds the [certificateFile] of each file that is bad, whose last good copy stays.
-	badFiles []string
-	// unread is set if the folder itself could not be read.
-	unread bool
 }

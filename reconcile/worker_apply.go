@@ -84,7 +84,8 @@ func (a *applier) queue(ctx context.Context, when phase, c *change) {
 		c.err = errNewProcess
 	case !c.urgent && (a.blocked[c.unit()] || a.failed[c.unit()] && when > phaseEnable):
 		a.fail(c, errSkipped)
-	case !c.urgent && when >= phaseUnroute && a.awaited[appPrefix(c.Service)]:
+	case !c.urgent && when >= phaseUnroute && a.awaited[appPrefix(c.Service)],
+		slices.ContainsFunc(c.successors, func(unit string) bool { return a.failed[unit] }):
 		c.err = errSkipped
 	case when >= phaseDestroy && a.busy[c.backend]:
 		c.err = ErrBusy

@@ -159,8 +159,10 @@ func TestAnEmptyCertificateFolderIsHeldLikeAnEmptyList(t *testing.T) {
 func TestARefusedCertificateKeepsOnlyItsOwnLastCopy(t *testing.T) {
 	dir, h := t.TempDir(), newFake(true, 0)
 	write := func() {
-		chain, key := keyPair(t)
-		writeFiles(t, dir, map[string]string{"good.pem": chain + key, "weak.pem": chain + key})
+		for _, name := range []string{"good.pem", "weak.pem"} {
+			chain, key := keyPair(t)
+			writeFiles(t, dir, map[string]string{name: chain + key})
+		}
 	}
 	write()
 	synctest.Test(t, func(t *testing.T) {

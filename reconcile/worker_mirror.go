@@ -82,6 +82,9 @@ func (w *worker) snapshot() *Snapshot {
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(o.certificates))) {
 		snapshot.Certificates = append(snapshot.Certificates, findCertificate(known, name))
 	}
+	if set := w.desired.certificates; set.hasDefaultIn(o) {
+		snapshot.Certificates = append(snapshot.Certificates, set.defaultCertificate())
+	}
 	w.mu.RUnlock()
 
 	for _, name := range slices.Sorted(maps.Keys(backends)) {

@@ -57,11 +57,11 @@ func (r *Reconciler) once(ctx context.Context, each func(*worker, evidence) Resu
 	liveness.Go(func() { r.config.Liveness.Run(ctx, func(string) {}) })
 
 	if r.config.CertDir != "" {
-		set, err := ReadCertificates(r.config.CertDir)
+		set, err := readCertificates(r.config.CertDir, r.config.DefaultCert)
 		if err != nil {
 			return nil, err
 		}
-		r.post(func(m *mail) { m.certificates = &set })
+		r.post(func(m *mail) { m.certificates = set })
 	}
 	if err := r.feed.list(ctx, r.catalog.next(), time.Time{}); err != nil {
 		return nil, err

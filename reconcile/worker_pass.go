@@ -2,10 +2,13 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/certs"
 )
 
 // outcome is what one pass found and did.
@@ -83,6 +86,9 @@ func (w *worker) settle(out outcome) map[string]progress {
 	for _, c := range out.changes {
 		if c.err != nil {
 			edit(c.Service, func(p *progress) { p.noteUnfinished(c, last[c.Service]) })
+		}
+		if refusal, ok := errors.AsType[certs.Refusal](c.err); ok { // The retry plans without it.
+			w.desired.certificates = w.desired.certificates.without(c.Certificate, refusal)
 		}
 	}
 

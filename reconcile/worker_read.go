@@ -36,6 +36,7 @@ func (w *worker) adopt(r reading) (isNewProcess bool) {
 		for name, p := range w.progress {
 			w.progress[name] = progress{problems: p.problems, held: p.held} // The failures were the last process's.
 		}
+		w.desired.certificates = w.desired.certificates.forNewProcess()
 		w.log.Info().Msg("HAProxy was restarted or reloaded: refilling it")
 		w.markDirty(globalScope)
 	}

@@ -21,6 +21,7 @@ func (w *worker) status() TargetStatus {
 		status.Problems = append(status.Problems, p.problems...)
 	}
 	status.Problems = sortProblems(status.Problems)
+	status.Certificates = w.desired.certificates.describe(h.observed)
 	status.Converged = h.state == inStep && len(status.Held) == 0 && !w.hasFailures()
 	if o := h.observed; o != nil {
 		status.Version, status.Can, status.Layout = o.process.Version, o.process.Can, layoutStatus(o)

@@ -9,8 +9,9 @@ import (
 )
 
 type haproxyFlags struct {
-	HAProxy []string `name:"haproxy" placeholder:"ADDR" help:"unix:///path or a bare path, tcp://host:port, or http(s)://host:port for the Data Plane API. Repeat it for several."`
-	CertDir string   `placeholder:"DIR" help:"Keep HAProxy's certificates in step with the *.pem and *.crt files here."`
+	HAProxy     []string `name:"haproxy" placeholder:"ADDR" help:"unix:///path or a bare path, tcp://host:port, or http(s)://host:port for the Data Plane API. Repeat it for several."`
+	CertDir     string   `placeholder:"DIR" help:"Keep HAProxy's certificates in step with the *.pem, *.crt and *.cer files here."`
+	DefaultCert string   `placeholder:"NAME" help:"The file of --cert-dir that renews the default certificate. \"pacer config\" needs it too."`
 
 	HAProxyUser         string `name:"haproxy-user" help:"User of the Data Plane API, if the URL names none."`
 	HAProxyPassword     string `name:"haproxy-password" help:"Its password. Prefer the variable, or the file."`

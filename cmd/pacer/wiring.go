@@ -51,7 +51,7 @@ type wiring struct {
 
 // wire compares with an empty HAProxy if the flags name none. The caller must close the wiring.
 func (f *clusterFlags) wire(term *terminal) (w *wiring, err error) {
-	w = &wiring{Config: reconcile.Config{CertDir: f.HAProxy.CertDir, Progress: term.progress()}}
+	w = &wiring{Config: reconcile.Config{CertDir: f.HAProxy.CertDir, DefaultCert: f.HAProxy.DefaultCert, Progress: term.progress()}}
 	if err = f.adoptBambooConfig(w); err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"mime/multipart"
 	"net/http"
 	"net/textproto"
@@ -12,6 +13,8 @@ import (
 	"github.com/haproxytech/client-native/v5/models"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/internal/certs"
+	"github.com/pacer/pacer/reconcile/internal/cli"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -37,7 +40,11 @@ func (s *session) changeCertificate(ctx context.Context, verb reconcile.Verb, ce
 	}
 	switch verb {
 	case reconcile.AddCertificate:
-		return s.addCertificate(ctx, certificate)
+		err := s.addCertificate(ctx, certificate)
+		if r, ok := errors.AsType[*refusal](err); ok {
+			return cmp.Or(certs.RefusalIn(r.message), err)
+		}
+		return err
 	case reconcile.DeleteCertificate:
 		return s.deleteCertificate(ctx, certificate.Name)
 	default:
@@ -47,6 +54,12 @@ func (s *session) changeCertificate(ctx context.Context, verb reconcile.Verb, ce
 
 func (s *session) addCertificate(ctx context.Context, certificate reconcile.Certificate) error {
 	name := certificate.Name
+	if err := cli.CheckWords(certificate.Hosts...); err != nil {
+		return err
+	}
+	if name == certs.DefaultName {
+		return s.upload(ctx, http.MethodPut, s.release.certificates(name), certificate)
+	}
 	if names, err := s.listCertificates(ctx); err != nil || slices.Contains(names, name) {
 		return err
 	}
@@ -59,7 +72,7 @@ func (s *session) addCertificate(ctx context.Context, certificate reconcile.Cert
 	}
 	// HAProxy would list a certificate twice.
 	once := context.WithValue(ctx, unrepeatable{}, true)
-	cause := s.client.send(once, http.MethodPost, s.release.listEntries(layout.CertificateList), &models.SslCrtListEntry{File: name}, nil)
+	cause := s.client.send(once, http.MethodPost, s.release.listEntries(layout.CertificateList), &models.SslCrtListEntry{File: name, SNIFilter: certificate.Hosts}, nil)
 	names, err := s.listCertificates(ctx)
 	if !slices.Contains(names, name) {
 		return notApplied(cmp.Or(err, cause), "the certificate %s is not on the list", name)

@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -15,6 +17,10 @@ import (
 // as often as it is added, and then deletes it only by line.
 type certificateList map[string][]string
 
+// ownTransaction matches an open transaction on a certificate of pacer's.
+var ownTransaction = regexp.MustCompile(`(?m)^\*(pacer-[\w.-]+)$`)
+
+// readCertificateList also ends the transaction that a killed pacer may have left, which would block all others.
 func (s *session) readCertificateList(ctx context.Context) (certificateList, error) {
 	listed := certificateList{}
 	q := question{command: "show ssl crt-list -n " + layout.CertificateList, read: func(reply string) error {
@@ -24,9 +30,14 @@ func (s *session) readCertificateList(ctx context.Context) (certificateList, err
 		}
 		return nil
 	}, absent: noSuchList}
-	replies, err := s.exchange(ctx, []string{q.command})
+	replies, err := s.exchange(ctx, []string{q.command, "show ssl cert"})
 	if err != nil {
 		return nil, err
+	}
+	if open := ownTransaction.FindStringSubmatch(replies[1]); open != nil {
+		if _, err := s.exchange(ctx, []string{"abort ssl cert " + open[1]}); err != nil {
+			return nil, err
+		}
 	}
 	return listed, q.judge(replies[0])
 }
@@ -37,15 +48,21 @@ func certificateSteps(c reconcile.Command, listed certificateList) (steps []step
 	switch c.Verb {
 	case reconcile.AddCertificate:
 		steps = slices.Concat(
-			// Only one transaction can be open, and a pacer that was killed may have left this one.
-			one("abort ssl cert "+name, "Transaction aborted", "No ongoing transaction", "ongoing transaction is about"),
 			one("new ssl cert "+name, "New empty certificate store", "already exists"),
 			one(fmt.Sprintf("set ssl cert %s <<\n%s\n", name, bytes.TrimSpace(c.Certificate.PEM)), "Transaction created", "Transaction updated"),
 			one("commit ssl cert "+name, "Success!"),
+			// A refusal can leave the transaction open, and there can be only one.
+			one("abort ssl cert "+name, "Transaction aborted", "No ongoing transaction", "ongoing transaction is about", "currently locked"),
 		)
-		if listed[name] == nil {
-			steps = append(steps, one("add ssl crt-list "+layout.CertificateList+" "+name, "Success!")...)
+		if entry := name; listed[name] == nil && name != certs.DefaultName {
+			if hosts := c.Certificate.Hosts; hosts != nil {
+				entry = fmt.Sprintf("<<\n%s %s\n", name, strings.Join(hosts, " "))
+			}
+			steps = append(steps, one("add ssl crt-list "+layout.CertificateList+" "+entry, "Success!")...)
 			listed[name] = []string{name}
+		}
+		for i := range steps {
+			steps[i].refusal = certs.RefusalIn
 		}
 	case reconcile.DeleteCertificate:
 		for _, entry := range listed[name] {

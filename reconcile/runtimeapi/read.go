@@ -60,6 +60,25 @@ func (s *session) Read(ctx context.Context, query reconcile.Query) (reconcile.St
 	return state, err
 }
 
+// Info returns the fields of "show info", such as "Ulimit-n", from the process that serves now.
+func (t *Target) Info(ctx context.Context) (map[string]string, error) {
+	connected, err := t.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer connected.Close()
+	replies, err := connected.(*session).exchange(ctx, []string{"show info"})
+	if err != nil {
+		return nil, err
+	}
+	fields := map[string]string{}
+	for line := range strings.Lines(replies[0]) {
+		name, value, _ := strings.Cut(line, ":")
+		fields[name] = strings.TrimSpace(value)
+	}
+	return fields, nil
+}
+
 // identify adds an address in the process's memory to its pid and start time, both of which a
 // container repeats if it restarts within a second. Once that second is over, none can, so the
 // answer is remembered.

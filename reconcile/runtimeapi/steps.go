@@ -21,6 +21,8 @@ type step struct {
 	busy []string
 	// repeat sends the step again for as long as its reply is empty.
 	repeat bool
+	// refusal, if set, returns the error for a reply that will be the same however often the step is sent.
+	refusal func(reply string) error
 }
 
 func (s step) judge(reply string) error {
@@ -32,6 +34,8 @@ func (s step) judge(reply string) error {
 		return reconcile.ErrBusy
 	case slices.ContainsFunc(s.done, said):
 		return nil
+	case s.refusal != nil && s.refusal(reply) != nil:
+		return s.refusal(reply)
 	default:
 		return unexpected(s.text, reply)
 	}
@@ -56,7 +60,7 @@ func stepsFor(c reconcile.Command, line reconcile.Version, listed certificateLis
 			err = fmt.Errorf("HAProxy takes no zone in the address %q", c.Server.Addr)
 		}
 	case c.Certificate != nil:
-		steps, err = certificateSteps(c, listed), cli.CheckWords(c.Certificate.Name)
+		steps, err = certificateSteps(c, listed), cli.CheckWords(append([]string{c.Certificate.Name}, c.Certificate.Hosts...)...)
 		if err == nil && bytes.Contains(bytes.ReplaceAll(bytes.TrimSpace(c.Certificate.PEM), []byte("\r"), nil), []byte("\n\n")) {
 			err = fmt.Errorf("a blank line would cut the certificate %s short", c.Certificate.Name)
 		}

@@ -9,8 +9,9 @@ import (
 )
 
 type listEntry struct {
-	File       string `json:"file"`
-	LineNumber int    `json:"line_number,omitempty"`
+	File       string   `json:"file"`
+	LineNumber int      `json:"line_number,omitempty"`
+	SNIFilter  []string `json:"sni_filter,omitempty"`
 }
 
 // expect is for the commands whose success the API does read from HAProxy's words.
@@ -61,7 +62,7 @@ func (c *call) listCertificates() reply {
 		if fields := strings.Fields(line); len(fields) > 0 && fields[0] != "#" {
 			file, number, _ := strings.Cut(fields[0], ":")
 			if n, _ := strconv.Atoi(number); n > 0 { // The API drops any other.
-				entries = append(entries, listEntry{file, n})
+				entries = append(entries, listEntry{file, n, fields[1:]})
 			}
 		}
 	}
@@ -69,7 +70,8 @@ func (c *call) listCertificates() reply {
 }
 
 func (c *call) attachCertificate(body listEntry) reply {
-	return outcome(c.expect("Success", "add ssl crt-list", c.parameter("name"), body.File), http.StatusCreated, http.StatusInternalServerError)
+	entry := "<<\n" + strings.Join(append([]string{body.File}, body.SNIFilter...), " ") + "\n"
+	return outcome(c.expect("Success", "add ssl crt-list", c.parameter("name"), entry), http.StatusCreated, http.StatusInternalServerError)
 }
 
 func (c *call) detachCertificate() reply {

@@ -55,3 +55,13 @@ const (
 // PartsKey is in the checks map while any route matches a part of a host name. Without it, requests
 // skip those lookups.
 const PartsKey = "pacer/host-parts"
+
+// Keys of the layout map that only some configurations have, and their values.
+const (
+	// DefaultCertFact is "true" if the TLS listeners have a default certificate.
+	DefaultCertFact = "default-cert"
+	// OuterFact says how an outer balancer speaks for its clients.
+	OuterFact          = "outer-balancer"
+	OuterHeaders       = "headers"
+	OuterProxyProtocol = "proxy-protocol"
+)

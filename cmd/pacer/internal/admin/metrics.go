@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"strconv"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -93,6 +94,14 @@ func (out gaugeSink) target(t target) {
 	out.put("pacer_held_operations", "Removals that the guard is holding.", float64(t.HeldCount), labels)
 	out.put("pacer_failing_operations", "Operations that failed, and will be tried again.", float64(t.FailedCount), labels)
 	out.put("pacer_draining_operations", "Removals that wait for connections to end.", float64(t.DrainingCount), labels)
+	for _, c := range t.Certificates {
+		if c.State == "served" || c.State == "pending" {
+			// A label must be UTF-8, and a file's name need not be.
+			quoted := strconv.Quote(c.File)
+			out.time("pacer_certificate_expiry_timestamp_seconds", "When a certificate in use expires.", c.NotAfter,
+				prometheus.Labels{"target": t.Name, "file": quoted[1 : len(quoted)-1]})
+		}
+	}
 	if t.Layout == nil {
 		return
 	}

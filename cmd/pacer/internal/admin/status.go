@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/pacer/pacer/reconcile"
@@ -33,9 +34,10 @@ type overview struct {
 
 type target struct {
 	reconcile.TargetStatus
-	HeldCount     int `json:"heldCount"`
-	FailedCount   int `json:"failedCount"`
-	DrainingCount int `json:"drainingCount"`
+	HeldCount        int `json:"heldCount"`
+	FailedCount      int `json:"failedCount"`
+	DrainingCount    int `json:"drainingCount"`
+	CertificateCount int `json:"certificateCount"`
 }
 
 func (s *server) overview() overview {
@@ -58,7 +60,7 @@ func (s *server) overview() overview {
 	addProblems(status.Problems)
 	for _, t := range status.Targets {
 		failed := countFailed(t.Unfinished)
-		o.Targets = append(o.Targets, target{t, len(t.Held), failed, len(t.Unfinished) - failed})
+		o.Targets = append(o.Targets, target{t, len(t.Held), failed, len(t.Unfinished) - failed, len(t.Certificates)})
 		addProblems(t.Problems)
 	}
 	o.ProblemCount = len(o.Problems)
@@ -76,6 +78,7 @@ func (s *server) getStatus(query url.Values) (overview, *refusal) {
 	for i := range o.Targets {
 		t := &o.Targets[i]
 		t.Held, t.Unfinished, t.Problems = first(t.Held, limit), failedFirst(t.Unfinished, limit), first(t.Problems, limit)
+		t.Certificates = first(t.Certificates, limit)
 	}
 	return o, nil
 }
@@ -124,6 +127,7 @@ func (o overview) judge() verdict {
 		}
 		held += o.Targets[i].HeldCount
 	}
+	expired := slices.IndexFunc(o.Problems, func(p reconcile.Problem) bool { return p.Code == reconcile.CertificateExpired })
 	switch {
 	case o.Stuck != "":
 		return verdict{levelCritical, "pacer is stuck", "Restart it, which leaves HAProxy serving: " + o.Stuck + "."}
@@ -134,7 +138,9 @@ func (o overview) judge() verdict {
 	case failing != nil:
 		op := failedFirst(failing.Unfinished, 1)[0]
 		return verdict{levelCritical, "HAProxy does not match Marathon", fmt.Sprintf("%s failed on %s, and will be tried again. %s on %s: %s",
-			plural(failing.FailedCount, "operation"), failing.Name, op.Op, op.Service, op.Error)}
+			plural(failing.FailedCount, "operation"), failing.Name, op.Op, op.Service+op.Certificate, op.Error)}
+	case expired >= 0:
+		return verdict{levelCritical, "A certificate has expired", o.Problems[expired].Message}
 	case unfilled != nil && unfilled.Filled:
 		return verdict{levelWarning, "HAProxy is being filled", unfilled.Name + " does not have all that it should serve yet."}
 	case unfilled != nil:

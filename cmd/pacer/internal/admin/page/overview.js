@@ -11,6 +11,7 @@ export function showStatus(status) {
   show("about", `as of ${clock(status.now)} · up ${since(status.startedAt, status.now)} · ${status.version}`);
   show("parts", marathon(status), zooKeeper(status), status.targets.map((target) => haproxy(target, status)));
   show("trouble", status.targets.map((target) => [failures(target), held(target, status)]), problems(status));
+  show("certificates", status.targets.map((target) => certificates(target, status)));
 }
 
 function part(title, state, facts) {
@@ -86,6 +87,28 @@ function held(target, status) {
 function problems(status) {
   const row = (p) => [p.app && button(p.app, "find", { class: "link", "data-id": p.app }), mark("warning", p.code), p.message];
   return list("problems", "Problems", null, ["App", "Code", "What to do"], status.problems.map(row), status.problemCount);
+}
+
+const namesShown = 4;
+const expiryNotice = 14 * 86400 * 1000;
+
+function expiry({ notAfter, state }, now) {
+  const [date, left] = [notAfter.slice(0, 10), Date.parse(notAfter) - Date.parse(now)];
+  if (state === "replaced") return el("span.quiet", date);
+  if (left < 0) return mark("critical", `${date}, expired`);
+  return left < expiryNotice ? mark("warning", `${date}, in ${since(now, notAfter)}`) : date;
+}
+
+function certificates(target, { targets, now }) {
+  const levels = { served: "ok", refused: "critical" };
+  const row = (c) => [
+    [el("code", c.file), el("p.quiet", c.keyType, c.default && ", default")],
+    el("span", { title: c.names.join(", ") }, c.names.slice(0, namesShown).join(", "), c.names.length > namesShown && ` and ${c.names.length - namesShown} more`),
+    expiry(c, now),
+    [mark(levels[c.state] ?? "idle", c.state), c.reason && el("p.quiet", c.reason)],
+  ];
+  return list(`certificates ${target.name}`, targets.length > 1 ? `Certificates on ${target.name}` : "Certificates", null,
+    ["File", "Names", "Expires", "State"], target.certificates.map(row), target.certificateCount);
 }
 
 const operationsShown = 4;

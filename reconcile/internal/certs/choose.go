@@ -1,0 +1,117 @@
+package certs
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// Use is the part that a pair plays.
+type Use struct {
+	*Pair
+	// Name is its name in HAProxy. It is empty if others have taken all of its names.
+	Name string
+	// Hosts are the names that it serves, if those are not all of its names.
+	Hosts []string
+	// Rivals have taken the others.
+	Rivals []*Pair
+}
+
+// Choice says which certificate serves each name.
+type Choice struct {
+	Uses       []Use
+	claims     map[string][]*Pair
+	successors map[string][]string
+}
+
+// Choose gives each name to one certificate of each key type. Left to itself, HAProxy would take
+// whichever it was given first, even if that has expired.
+func Choose(pairs []*Pair) Choice {
+	c := Choice{claims: map[string][]*Pair{}, successors: map[string][]string{}}
+	for _, p := range pairs {
+		for _, name := range p.Names {
+			c.claims[name] = append(c.claims[name], p)
+		}
+	}
+	for _, p := range pairs {
+		use, won := Use{Pair: p}, []string{}
+		for _, name := range p.Names {
+			if winner := c.winner(p, name); winner == p {
+				won = append(won, name)
+			} else if !slices.Contains(use.Rivals, winner) {
+				use.Rivals = append(use.Rivals, winner)
+			}
+		}
+		switch {
+		case use.Rivals == nil:
+			use.Name = p.Prefix() + p.chainDigest + ".pem"
+		case len(won) > 0:
+			use.Name, use.Hosts = p.Prefix()+Digest([]byte(p.chainDigest+strings.Join(won, " ")))+".pem", won
+		}
+		c.Uses = append(c.Uses, use)
+		for _, file := range p.files {
+			for _, successor := range append([]*Pair{p}, use.Rivals...) {
+				c.successors[prefixOf(file)] = append(c.successors[prefixOf(file)], successor.Prefix())
+			}
+		}
+	}
+	return c
+}
+
+// winner returns the certificate that serves one of p's names in its place, or else p.
+func (c Choice) winner(p *Pair, name string) *Pair {
+	winner := p
+	for _, rival := range c.claims[name] {
+		// A twin of another key type is no rival, unless only it is valid.
+		if (rival.KeyType == p.KeyType || rival.isValid() && !p.isValid()) && compare(rival, winner, name) > 0 {
+			winner = rival
+		}
+	}
+	if wildcard := wildcardFor(name); !winner.isValid() {
+		for _, rival := range c.claims[wildcard] {
+			if rival.isValid() && compare(rival, winner, wildcard) > 0 {
+				winner = rival
+			}
+		}
+	}
+	return winner
+}
+
+// compare is positive if clients that ask for a name are better off with a than with b.
+func compare(a, b *Pair, name string) int {
+	return cmp.Or(
+		compareBools(a.isValid(), b.isValid()),
+		compareBools(slices.Contains(a.Names[:a.alternative], name), slices.Contains(b.Names[:b.alternative], name)),
+		compareBools(!a.isSelfIssued, !b.isSelfIssued),
+		a.NotAfter.Compare(b.NotAfter),
+		a.NotBefore.Compare(b.NotBefore),
+		cmp.Compare(b.File, a.File),
+	)
+}
+
+func compareBools(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return 1
+	default:
+		return -1
+	}
+}
+
+func wildcardFor(name string) string {
+	_, parent, _ := strings.Cut(name, ".")
+	return "*." + parent
+}
+
+// Covers reports whether there is a certificate for a host, or for a wildcard such as "*.example.com".
+func (c Choice) Covers(host string) bool {
+	return len(c.claims[host])+len(c.claims[wildcardFor(host)]) > 0
+}
+
+// Prefix begins HAProxy's names for all versions of the pair's file.
+func (p *Pair) Prefix() string { return prefixOf(p.File) }
+
+// Successors takes the [Pair.Prefix] of a file, and returns that of each certificate that serves in its place.
+func (c Choice) Successors(prefix string) []string { return c.successors[prefix] }

@@ -1,0 +1,117 @@
+package certs
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Folder is what a folder holds at one moment.
+type Folder struct {
+	Dir     string
+	Pairs   []*Pair
+	Skipped []Skipped
+}
+
+// Skipped is a file, or a subfolder, that gives no [Pair].
+type Skipped struct {
+	File, Reason string
+	// Prefix begins HAProxy's names for what it gave earlier.
+	Prefix string
+	// IsHarmless is set for what is usual beside certificates, such as an authority's own.
+	IsHarmless bool
+}
+
+// Read reads the files of a folder. Only if it has no certificate of its own, good or bad, are
+// those of its subfolders read, since a subfolder may be where old ones are parked.
+func Read(dir string, now time.Time) (Folder, error) {
+	paths, subfolders, err := list(dir, "")
+	if err != nil {
+		return Folder{}, err
+	}
+	files := readFiles(dir, paths)
+	folder := pairUp(dir, files, now)
+	if len(folder.Pairs) > 0 || slices.ContainsFunc(folder.Skipped, func(s Skipped) bool { return !s.IsHarmless }) {
+		return folder, nil
+	}
+	for _, subfolder := range subfolders {
+		paths, _, err := list(dir, subfolder)
+		if files = append(files, readFiles(dir, paths)...); err != nil {
+			files = append(files, &file{path: subfolder + "/", err: err})
+		}
+	}
+	return pairUp(dir, files, now), nil
+}
+
+// list returns the paths in one folder of the files to read, and of the subfolders.
+func list(dir, subfolder string) (files, subfolders []string, err error) {
+	entries, err := os.ReadDir(filepath.Join(dir, subfolder))
+	for _, entry := range entries {
+		name, isDir := path.Join(subfolder, entry.Name()), entry.IsDir()
+		if entry.Type()&os.ModeSymlink != 0 {
+			info, err := os.Stat(filepath.Join(dir, name))
+			isDir = err == nil && info.IsDir()
+		}
+		switch {
+		case entry.Name()[0] == '.' || name == "lost+found":
+		case isDir:
+			subfolders = append(subfolders, name)
+		case slices.Contains([]string{".pem", ".crt", ".cer", ".key"}, ending(name)):
+			files = append(files, name)
+		}
+	}
+	return files, subfolders, err
+}
+
+func ending(name string) string { return strings.ToLower(path.Ext(name)) }
+
+func readFiles(dir string, paths []string) (files []*file) {
+	for _, name := range paths {
+		f := readFile(filepath.Join(dir, name))
+		f.path, files = name, append(files, &f)
+	}
+	return files
+}
+
+// Stamp returns a text that changes whenever a file that [Read] might read does, so that keys need
+// not be parsed again until then.
+func Stamp(dir string) string {
+	var stamp strings.Builder
+	note := func(subfolder string) []string {
+		files, subfolders, err := list(dir, subfolder)
+		fmt.Fprintln(&stamp, err)
+		for _, name := range files {
+			if info, err := os.Stat(filepath.Join(dir, name)); err == nil {
+				fmt.Fprint(&stamp, info.Size(), info.Mode(), info.ModTime().UnixNano())
+			}
+			fmt.Fprintln(&stamp, name)
+		}
+		return subfolders
+	}
+	for _, subfolder := range note("") {
+		note(subfolder)
+	}
+	return stamp.String()
+}
+
+// IsStale reports whether a certificate's validity has changed since the folder was read.
+func (f Folder) IsStale(now time.Time) bool {
+	return slices.ContainsFunc(f.Pairs, func(p *Pair) bool { return p.validityAt(now) != p.Validity })
+}
+
+// Find returns the pair that a file is part of, or nil. The name is a path within the folder, with
+// or without the folder's own in front.
+func (f Folder) Find(name string) *Pair {
+	for _, p := range f.Pairs {
+		for _, file := range p.files {
+			if clean := filepath.Clean(name); clean == file || clean == filepath.Join(f.Dir, file) {
+				return p
+			}
+		}
+	}
+	return nil
+}
