@@ -6,10 +6,14 @@ import (
 	"io/fs"
 	"maps"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/layout"
@@ -36,6 +40,10 @@ type configCmd struct {
 	SpareProfile   map[string]int `placeholder:"PROFILE=N" mapsep:"," help:"Spare backends for one profile, as in http-leastconn=256."`
 	Dataplane      bool           `help:"Write for the Data Plane API, which needs spare backends on any HAProxy."`
 	CertDir        string         `placeholder:"DIR" help:"Start with the certificates in this folder."`
+	DefaultCert    string         `placeholder:"NAME" help:"The file of --cert-dir for clients that ask for no name, or for an unknown one."`
+	TrustedProxy   []string       `placeholder:"CIDR" help:"An outer balancer, whose X-Forwarded-For, -Proto and -Port are believed. Repeat it for several."`
+	ProxyProtocol  bool           `help:"The trusted proxies send the PROXY header on every listener but the stats port."`
+	Defaults       string         `placeholder:"FILE" help:"Lines for all of pacer's proxies, such as timeouts, error pages, a log format and retries."`
 	Force          bool           `help:"Replace an earlier configuration. The warm state in it is kept."`
 }
 
@@ -57,11 +65,13 @@ func (c *configCmd) Run(term *terminal) error {
 		return usageError{err}
 	}
 	if c.CertDir != "" {
-		set, err := reconcile.ReadCertificates(c.CertDir)
+		set, err := reconcile.StartingCertificates(c.CertDir, c.DefaultCert)
 		if err != nil {
 			return err
 		}
-		config.Certificates = set.Certificates
+		if len(set.Certificates) > 0 { // An empty folder, as after a lost mount, leaves the warm state its own.
+			config.Certificates = set.Certificates
+		}
 		for _, problem := range set.Problems {
 			term.log.Warn().Str("code", string(problem.Code)).Msg(problem.Message)
 		}
@@ -100,6 +110,16 @@ func (c *configCmd) layout() (config layout.Config, err error) {
 			return config, fmt.Errorf("--bind %q is not an IP address: write one like 127.0.0.1 or ::1, with no port", text)
 		}
 		config.Bind = append(config.Bind, addr)
+	}
+	if c.DefaultCert != "" && c.CertDir == "" {
+		return config, errors.New("--default-cert names a file of --cert-dir: give that too")
+	}
+	config.ProxyProtocol = c.ProxyProtocol
+	if config.TrustedProxies, err = parseTrustedProxies(c.TrustedProxy); err != nil {
+		return config, err
+	}
+	if config.Defaults, err = readDefaults(c.Defaults); err != nil {
+		return config, err
 	}
 	version := reconcile.ParseVersion(c.HAProxyVersion)
 	switch {
@@ -145,4 +165,32 @@ func parsePortRange(text string) (layout.PortRange, error) {
 		return layout.PortRange{}, fmt.Errorf("--service-ports %q is not a port or a range of ports: write a list like 10000-10100,3306, or 0 for none", text)
 	}
 	return layout.PortRange{First: uint16(from), Last: uint16(to)}, nil
+}
+
+func parseTrustedProxies(texts []string) (prefixes []netip.Prefix, err error) {
+	for _, text := range strings.Fields(strings.Join(texts, " ")) {
+		prefix, err := netip.ParsePrefix(text)
+		if addr, addrErr := netip.ParseAddr(text); addrErr == nil && addr.Zone() == "" {
+			prefix, err = addr.Prefix(addr.BitLen())
+		}
+		if err != nil {
+			return nil, fmt.Errorf("--trusted-proxy %q is not an address or a range: write one like 10.0.0.7 or 10.0.0.0/24", text)
+		}
+		prefixes = append(prefixes, prefix)
+	}
+	return prefixes, nil
+}
+
+func readDefaults(name string) (string, error) {
+	if name == "" {
+		return "", nil
+	}
+	text, err := os.ReadFile(name)
+	if err == nil {
+		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	}
+	if err != nil {
+		return "", fmt.Errorf("--defaults: %w", err)
+	}
+	return string(text), nil
 }

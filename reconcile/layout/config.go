@@ -33,7 +33,13 @@ type Config struct {
 	Dynamic bool
 	// Spares is the number of spare backends for each profile. See [Spares].
 	Spares map[reconcile.Profile]int
-	// Certificates are served from the start.
+	// TrustedProxies are outer balancers, whose X-Forwarded-For, -Proto and -Port are believed. With
+	// ProxyProtocol they must send the PROXY header, which is believed instead.
+	TrustedProxies []netip.Prefix
+	ProxyProtocol  bool
+	// Defaults holds lines of HAProxy's configuration, such as timeouts, for all of pacer's proxies.
+	Defaults string
+	// Certificates are served from the start. See [reconcile.StartingCertificates].
 	Certificates []reconcile.Certificate
 	// Overwrite replaces an earlier configuration, and keeps the warm state in its folder.
 	Overwrite bool
@@ -94,6 +100,18 @@ func (c Config) Validate() error {
 	}
 	if slices.ContainsFunc(c.Bind, func(addr netip.Addr) bool { return !addr.IsValid() || addr.Zone() != "" }) {
 		return errors.New("each address to bind must be a plain IP address, with no zone")
+	}
+	if slices.ContainsFunc(c.TrustedProxies, func(prefix netip.Prefix) bool { return !prefix.IsValid() || prefix.Addr().Is4In6() }) {
+		return errors.New("each trusted proxy must be a range such as 10.0.0.0/24, with IPv4 written as IPv4")
+	}
+	if slices.ContainsFunc(c.TrustedProxies, func(prefix netip.Prefix) bool { return prefix.Bits() == 0 }) && !c.ProxyProtocol {
+		return errors.New("a trusted proxy range of all addresses would let any client forge its own: name the outer balancer's range")
+	}
+	if c.ProxyProtocol && len(c.TrustedProxies) == 0 {
+		return errors.New("--proxy-protocol needs --trusted-proxy, to say who may send the header")
+	}
+	if _, err := parseSiteLines(c.Defaults); err != nil {
+		return err
 	}
 	ranges := c.servicePorts()
 	for i, r := range ranges {

@@ -20,24 +20,34 @@ import (
 var configTemplate string
 
 func renderConfig(c Config) ([]byte, error) {
+	site, err := parseSiteLines(c.Defaults)
+	if err != nil {
+		return nil, err
+	}
+	site.hasLog = site.hasLog || c.Log != ""
 	tmpl, err := template.New(configFile).Funcs(template.FuncMap{
-		"map":             Map,
-		"section":         Section,
-		"tables":          reconcile.Tables,
-		"profiles":        reconcile.Profiles,
-		"sparePrefix":     func() string { return reconcile.SparePrefix },
-		"certificateList": func() string { return CertificateList },
-		"filledKey":       func() string { return reconcile.FilledKey },
-		"route":           func() any { return entry.Route },
-		"settings":        func() any { return entry.Settings },
-		"owner":           func() any { return entry.Owner },
-		"check":           func() any { return entry.Check },
-		"hostPrefix":      func() string { return entry.HostPrefix },
-		"hostSuffix":      func() string { return entry.HostSuffix },
-		"suffixPadding":   func() string { return strings.Repeat("/", entry.MaxSuffix) },
-		"partsKey":        func() string { return entry.PartsKey },
-		"servicePorts":    c.servicePorts,
-		"binds":           c.bindLines,
+		"map":               Map,
+		"section":           Section,
+		"tables":            reconcile.Tables,
+		"profiles":          reconcile.Profiles,
+		"sparePrefix":       func() string { return reconcile.SparePrefix },
+		"certificates":      c.certificateOptions,
+		"site":              func() siteLines { return site },
+		"logFormat":         site.logFormat,
+		"isBehind":          func() bool { return len(c.TrustedProxies) > 0 },
+		"usesProxyProtocol": func() bool { return c.ProxyProtocol },
+		"trusted":           func() string { return "-f " + trustedFile },
+		"filledKey":         func() string { return reconcile.FilledKey },
+		"route":             func() any { return entry.Route },
+		"settings":          func() any { return entry.Settings },
+		"owner":             func() any { return entry.Owner },
+		"check":             func() any { return entry.Check },
+		"hostPrefix":        func() string { return entry.HostPrefix },
+		"hostSuffix":        func() string { return entry.HostSuffix },
+		"suffixPadding":     func() string { return strings.Repeat("/", entry.MaxSuffix) },
+		"partsKey":          func() string { return entry.PartsKey },
+		"servicePorts":      c.servicePorts,
+		"binds":             c.bindLines,
 	}).Parse(configTemplate)
 	if err != nil {
 		return nil, err
@@ -94,6 +104,14 @@ func (c Config) facts() map[string]string {
 		"https-port":    strconv.Itoa(int(c.HTTPSPort)),
 		"app-id-port":   strconv.Itoa(int(c.AppIDPort)),
 		"service-ports": cmp.Or(strings.Join(ports, "|"), PortRange{}.String()),
+	}
+	if c.hasDefaultCertificate() {
+		facts[entry.DefaultCertFact] = "true"
+	}
+	if c.ProxyProtocol {
+		facts[entry.OuterFact] = entry.OuterProxyProtocol
+	} else if len(c.TrustedProxies) > 0 {
+		facts[entry.OuterFact] = entry.OuterHeaders
 	}
 	for _, profile := range reconcile.Profiles() {
 		facts[sparesFact+profile.String()] = strconv.Itoa(c.Spares[profile])

@@ -32,6 +32,7 @@ type state struct {
 	copies       []byte
 	tables       map[reconcile.Table]map[string]string
 	certificates []reconcile.Certificate
+	defaultPEM   []byte
 }
 
 func newState() state {
@@ -73,9 +74,7 @@ func readState(dir string) (state, error) {
 	for table := range s.tables {
 		s.tables[table] = parseMap(read(Map(table)))
 	}
-	for _, name := range strings.Fields(string(read(CertificateList))) {
-		s.certificates = append(s.certificates, reconcile.Certificate{Name: name})
-	}
+	s.certificates = parseList(read(CertificateList))
 	return s, errors.Join(failures...)
 }
 
@@ -86,11 +85,7 @@ func (s *state) dropBackend(name string) {
 
 // files returns the content of stateDir by file name.
 func (s *state) files() map[string][]byte {
-	var list []byte
-	for _, certificate := range s.certificates {
-		list = append(list, certificate.Name+"\n"...)
-	}
-	files := map[string][]byte{backendsFile: append(s.backends.render(), s.copies...), path.Base(CertificateList): list}
+	files := map[string][]byte{backendsFile: append(s.backends.render(), s.copies...), path.Base(CertificateList): renderList(s.certificates)}
 	for table, entries := range s.tables {
 		files[path.Base(Map(table))] = renderMap(entries)
 	}
@@ -120,13 +115,8 @@ func (s *state) write(dir string, files map[string][]byte) (err error) {
 			return err
 		}
 	}
-	// A certificate's name follows its content, so these can be written before the swap.
-	for _, certificate := range s.certificates {
-		if file := filepath.Join(dir, certificate.Name); certificate.PEM != nil && !exists(file) {
-			if err := renameio.WriteFile(file, certificate.PEM, 0o600, renameio.WithTempDir(dir)); err != nil {
-				return err
-			}
-		}
+	if err := s.writeCertificates(dir); err != nil {
+		return err
 	}
 
 	// An HAProxy that is starting right now may still be reading the last generation.

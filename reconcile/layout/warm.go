@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // Warm is a [reconcile.Mirror] that keeps the backends, maps and certificates of a folder from
@@ -44,8 +45,9 @@ func (w *Warm) Save(snapshot *reconcile.Snapshot) error {
 	if err != nil {
 		return err
 	}
-	s := w.stateOf(snapshot)
-	s.backends.addSpares(parseMap(facts))
+	s, layout := stateOf(snapshot), parseMap(facts)
+	s.backends.addSpares(layout)
+	s.takeCertificates(w.dir, snapshot.Certificates, layout[entry.DefaultCertFact] == "true")
 	if err := s.takeDeclared(configs); err != nil {
 		return err
 	}
@@ -65,7 +67,7 @@ func (w *Warm) Save(snapshot *reconcile.Snapshot) error {
 	return nil
 }
 
-func (w *Warm) stateOf(snapshot *reconcile.Snapshot) state {
+func stateOf(snapshot *reconcile.Snapshot) state {
 	s := newState()
 	for _, backend := range snapshot.Backends {
 		s.backends.add(backend)
@@ -76,11 +78,6 @@ func (w *Warm) stateOf(snapshot *reconcile.Snapshot) state {
 	for key, value := range snapshot.Entries {
 		if entries, ok := s.tables[key.Table]; ok {
 			entries[key.Name] = value
-		}
-	}
-	for _, certificate := range snapshot.Certificates {
-		if certificate.PEM != nil || exists(filepath.Join(w.dir, certificate.Name)) {
-			s.certificates = append(s.certificates, certificate)
 		}
 	}
 	return s

@@ -11,6 +11,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/internal/certs"
 )
 
 // HAProxy reads a folder's *.cfg files in order of name, so operators' files sort after the profiles.
@@ -18,6 +19,9 @@ const (
 	configFile   = "00-pacer.cfg"
 	backendsLink = "90-pacer-backends.cfg"
 )
+
+// trustedFile lists the addresses of outer balancers.
+const trustedFile = "pacer-trusted.list"
 
 // Write makes dir a folder that "haproxy -f dir" starts from. Unless the configuration says to
 // overwrite, it fails with [fs.ErrExist] if one of its files is there already.
@@ -52,6 +56,7 @@ func Write(dir string, config Config) error {
 	if config.Certificates != nil {
 		state.certificates = config.Certificates
 	}
+	state.takeCertificates(dir, state.certificates, config.hasDefaultCertificate())
 	configs, _, err := configFiles(dir)
 	if err := errors.Join(err, state.takeDeclared(configs)); err != nil {
 		return err
@@ -60,11 +65,38 @@ func Write(dir string, config Config) error {
 	if err := state.write(dir, state.files()); err != nil {
 		return err
 	}
-	return errors.Join(
+	// The configuration comes last, so that it never names a file that is missing.
+	extras := config.extraFiles()
+	for name, content := range extras {
+		if err := renameio.WriteFile(filepath.Join(dir, name), content, 0o644); err != nil {
+			return err
+		}
+	}
+	err = errors.Join(
 		renameio.Symlink(filepath.Join(stateDir, backendsFile), filepath.Join(dir, backendsLink)),
 		renameio.WriteFile(filepath.Join(dir, factsFile), renderMap(facts), 0o644),
 		renameio.WriteFile(filepath.Join(dir, configFile), text, 0o644),
 	)
+	// What an earlier configuration has left does no harm if it stays.
+	if err == nil && extras[trustedFile] == nil {
+		_ = os.Remove(filepath.Join(dir, trustedFile))
+	}
+	if err == nil && extras[defaultList] == nil {
+		_, _ = os.Remove(filepath.Join(dir, defaultList)), os.Remove(filepath.Join(dir, certs.DefaultName))
+	}
+	return err
+}
+
+// extraFiles returns, by name, the files that only some configurations have.
+func (c Config) extraFiles() map[string][]byte {
+	files := map[string][]byte{}
+	for _, prefix := range c.TrustedProxies {
+		files[trustedFile] = fmt.Appendln(files[trustedFile], prefix.Masked())
+	}
+	if c.hasDefaultCertificate() {
+		files[defaultList] = []byte(certs.DefaultName + " !*\n")
+	}
+	return files
 }
 
 func (s *state) dropFreeSpares() {
