@@ -20,9 +20,9 @@ type doctorCmd struct {
 }
 
 func (*doctorCmd) Help() string {
-	return `Checks Marathon, its event stream, ZooKeeper, and each HAProxy's version, access level, layout, port
-range and spare backends. Give it the flags that "pacer run" gets. It changes nothing, and exits 1 if
-a check fails. A warning does not fail it.
+	return `Checks Marathon, its event stream, ZooKeeper, and each HAProxy's version, access level, layout, ports,
+spare backends, certificates and descriptor limit. Give it the flags that "pacer run" gets. It changes
+nothing, and exits 1 if a check fails. A warning does not fail it.
 
 Examples:
 
@@ -92,6 +92,7 @@ func (c *doctorCmd) Run(ctx context.Context, term *terminal) error {
 	for i, version := range versions {
 		if findings = append(findings, version); version.Status != failed {
 			findings = append(findings, found.checkHAProxy(i, version.Subject)...)
+			findings = append(findings, found.checkMachine(ctx, wiring.Targets[i], version.Subject)...)
 		}
 	}
 	return c.print(term, findings)

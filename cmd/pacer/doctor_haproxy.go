@@ -1,11 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/pacer/pacer/reconcile"
 )
@@ -47,6 +50,7 @@ func (s survey) checkHAProxy(target int, subject string) []finding {
 		list.checkPorts(*status.Layout)
 		list.checkSpares(*status.Layout, status.Can)
 	}
+	list.checkCertificates(status.Certificates)
 
 	switch pending := len(result.Operations) + len(result.Held); {
 	case s.source.err != nil:
@@ -76,14 +80,19 @@ func (c *haproxyChecklist) failFor(check, complaint string, codes ...reconcile.C
 		}
 		return true
 	})
-	const maxNamed = 5
-	if apps = slices.Compact(apps); len(apps) > maxNamed {
-		apps = append(apps[:maxNamed], fmt.Sprintf("and %d more", len(apps)-maxNamed))
-	}
 	if len(apps) > 0 {
-		c.note(check, failed, complaint+" "+strings.Join(apps, ", "), fix)
+		c.note(check, failed, complaint+" "+abridge(slices.Compact(apps)), fix)
 	}
 	return len(apps) > 0
+}
+
+// abridge joins the first few names.
+func abridge(names []string) string {
+	const maxNamed = 5
+	if len(names) > maxNamed {
+		names = append(names[:maxNamed:maxNamed], fmt.Sprintf("and %d more", len(names)-maxNamed))
+	}
+	return strings.Join(names, ", ")
 }
 
 func (c *haproxyChecklist) checkLayout(layout *reconcile.LayoutStatus) {
@@ -130,5 +139,43 @@ func (c *haproxyChecklist) checkSpares(layout reconcile.LayoutStatus, can reconc
 		c.note(check, warned, strings.Join(low, "; "), `raise --spare-backends or --spare-profile in "pacer config", and reload HAProxy once`)
 	default:
 		c.note(check, passed, fmt.Sprintf("%d of %d are free", free, total), "")
+	}
+}
+
+// checkCertificates gives a line to each certificate, and to each problem of one.
+func (c *haproxyChecklist) checkCertificates(certificates []reconcile.CertificateView) {
+	const check = "certificate"
+	grades := map[reconcile.Code]grade{
+		reconcile.CertificateExpired: failed, reconcile.BadCertificate: warned, reconcile.CertificateExpiring: warned,
+		reconcile.CertificateUnsupported: warned, reconcile.NoCertificate: warned,
+	}
+	var troubles []reconcile.Problem
+	c.problems = slices.DeleteFunc(c.problems, func(p reconcile.Problem) bool {
+		if grades[p.Code] != "" {
+			troubles = append(troubles, p)
+		}
+		return grades[p.Code] != ""
+	})
+	for _, view := range certificates {
+		detail := fmt.Sprintf("%s: %s for %s, until %s, %s", view.File, view.KeyType,
+			cmp.Or(strings.Join(view.Names, ", "), "no host name"), view.NotAfter.Format(time.DateOnly), view.State)
+		if view.Default {
+			detail += ", the default"
+		}
+		isAboutIt := func(p reconcile.Problem) bool { return strings.HasPrefix(p.Message, strconv.Quote(view.File)) }
+		switch at := slices.IndexFunc(troubles, isAboutIt); {
+		case at >= 0:
+			c.note(check, grades[troubles[at].Code], detail, troubles[at].Message)
+			troubles = slices.Delete(troubles, at, at+1)
+		case view.State == "served":
+			c.note(check, passed, detail, "")
+		case view.State == "pending":
+			c.note(check, warned, detail+": "+cmp.Or(view.Reason, "HAProxy does not have it"), `start "pacer run" with this --cert-dir, which reports it if HAProxy refuses it`)
+		default:
+			c.note(check, skipped, detail+": "+view.Reason, "")
+		}
+	}
+	for _, p := range troubles {
+		c.note(check, grades[p.Code], cmp.Or(p.App, "--cert-dir")+" ["+string(p.Code)+"]", p.Message)
 	}
 }

@@ -1,6 +1,7 @@
 package haproxy
 
 import (
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -15,10 +16,19 @@ import (
 // Certificate returns a self-signed certificate for host names or addresses, followed by its key,
 // as HAProxy wants them.
 func Certificate(hosts ...string) ([]byte, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	return CertificateWith(key, time.Now().AddDate(0, 3, 0), hosts...)
+}
+
+// CertificateWith is [Certificate] with a given key and end.
+func CertificateWith(key crypto.Signer, notAfter time.Time, hosts ...string) ([]byte, error) {
 	template := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: hosts[0]},
-		NotBefore:             time.Now().Add(-time.Hour),
-		NotAfter:              time.Now().AddDate(0, 3, 0),
+		NotBefore:             time.Now().AddDate(0, 0, -7),
+		NotAfter:              notAfter,
 		IsCA:                  true,
 		BasicConstraintsValid: true,
 	}
@@ -28,10 +38,6 @@ func Certificate(hosts ...string) ([]byte, error) {
 		} else {
 			template.DNSNames = append(template.DNSNames, host)
 		}
-	}
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, err
 	}
 	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	if err != nil {

@@ -36,6 +36,8 @@ type Options struct {
 	Mutable []string
 	// Plain asks for the unpacked program even if Docker is there.
 	Plain bool
+	// Shell is run first in the shell that becomes a plain HAProxy, as in "ulimit -n 500".
+	Shell string
 }
 
 // Socket returns where the configuration in dir must put its admin socket.

@@ -34,6 +34,9 @@ func (h *Instance) Restart() error {
 
 	r := &run{name: newName(), exited: make(chan struct{})}
 	argv := h.engine.argv(r.name, h.options.folders(h.scratch), h.options.arguments("-W", "-db", "-S", h.masterSocket()))
+	if h.options.Shell != "" {
+		argv = append([]string{"sh", "-c", h.options.Shell + `; exec "$@"`, "sh"}, argv...)
+	}
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = "/", log, log
 	// Docker passes the signal on, so HAProxy does not outlive a test that is killed.
