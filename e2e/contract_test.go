@@ -160,7 +160,7 @@ func (r *contractRig) serverLife() {
 func (r *contractRig) serverOptions() {
 	spec := &reconcile.ServerSpec{
 		Name: "options", Addr: netip.AddrPortFrom(haproxy.Loopback(), 1), Weight: 50, TLS: true, SlowStart: time.Minute,
-		Check: &reconcile.Check{Interval: time.Hour, Fall: 3, Port: 2, TLS: true},
+		Check: &reconcile.Check{Interval: time.Hour, Fall: 3, Port: 2, TLS: true}, Options: reconcile.ServerOptions{MaxConn: 7, SendProxy: 2, HTTP2: true},
 	}
 	want := reconcile.Server{Name: spec.Name, Addr: spec.Addr, Weight: 1, Maint: true, CheckStopped: r.can.StartChecks}
 	if r.can.AddOptions {
@@ -176,6 +176,7 @@ func (r *contractRig) serverOptions() {
 		// The columns are srv_use_ssl and srv_check_port.
 		lines := strings.Split(r.command("show servers state "+contractHTTP), "\n")
 		r.equal("TLS and the check's port", []string{"1", "2"}, strings.Fields(lines[len(lines)-1])[20:22])
+		r.equal("the limit of connections", true, strings.Contains(r.command("show stat "+contractHTTP+" 4 -1"), ",options,0,0,0,0,7,"))
 	}
 	if r.can.StartChecks {
 		r.twice(contractCommand(reconcile.StartCheck, contractHTTP, spec))

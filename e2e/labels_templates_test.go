@@ -239,6 +239,11 @@ func (s site) http2() {
 		})
 		s.awaitEqual("the health check", "HTTP/1.1 www/health", func() string { return fmt.Sprint(lastCheck.Load()) })
 	}
+
+	// A gRPC server that speaks nothing else has a check that only connects.
+	app, live := s.define("grpc-only", "PACER_0_PROTOCOL", "h2")
+	app.HealthChecks = []marathontest.HealthCheck{{Protocol: "TCP", Interval: time.Second}}
+	s.awaitStat(live.service, s.deploy(app, 1)[0], "check_status", "L4OK")
 }
 
 func (s site) proxyHeader() {

@@ -24,6 +24,9 @@ func (p *planner) fitFormat(s *service) *service {
 	if s.CheckHost != "" {
 		p.needsUpgrade(s, "the health checks of "+s.Name+" send the task's address as their Host")
 	}
+	if s.Options.HTTP2 && s.Profile.HTTPCheck {
+		p.needsUpgrade(s, "only Marathon checks the HTTP/2 tasks of "+s.Name)
+	}
 	hosts, redirected, isEnforced := 0, 0, true
 	for _, route := range s.Routes {
 		if route.needsFormat2() {

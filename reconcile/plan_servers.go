@@ -126,6 +126,9 @@ func newSpec(name string, addr netip.AddrPort, check *Check, settings *TaskSetti
 // which would take out a task of a version that does not know it.
 func (p *planner) checkSuits(s *service, b placement, e *endpoint) bool {
 	request := p.checkRequest(s, b)
+	if facts := p.observed.facts; request != "" && e.settings.Options.HTTP2 && (facts == nil || facts.isFormat1()) {
+		return false // Such a configuration would check by HTTP/2, which Marathon does not.
+	}
 	return e.Check != nil && (request == "" || request == p.requestOf(*e.settings))
 }
 

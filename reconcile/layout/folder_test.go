@@ -187,6 +187,9 @@ func TestBadConfigurationWritesNothing(t *testing.T) {
 		"the user":      func(c *layout.Config) { c.Group = "a b" },
 		"log to":        func(c *layout.Config) { c.Log = "stdout\nglobal" },
 		"no zone":       func(c *layout.Config) { c.Bind = []netip.Addr{netip.MustParseAddr("::1%lo")} },
+		"overlap": func(c *layout.Config) {
+			c.MoreServicePorts = []layout.PortRange{{First: 5, Last: 9}, {First: 1, Last: 5}}
+		},
 		"backwards":     func(c *layout.Config) { c.ServicePorts = layout.PortRange{First: 2, Last: 1} },
 		"share port 80": func(c *layout.Config) { c.StatsPort = 80 },
 		"share port 9":  func(c *layout.Config) { c.StatsPort, c.ServicePorts = 9, layout.PortRange{First: 1, Last: 9} },
@@ -208,6 +211,7 @@ func TestServerArguments(t *testing.T) {
 		" check inter 60000 downinter 2000 rise 1 fall 4 port 81 check-ssl verify none": {
 			Check: &reconcile.Check{Interval: time.Minute, Fall: 4, Port: 81, TLS: true},
 		},
+		" maxconn 7 send-proxy proto h2":                  {Options: reconcile.ServerOptions{MaxConn: 7, SendProxy: 1, HTTP2: true}},
 		" id 7 ssl verify none slowstart 5000 cookie abc": {ID: 7, TLS: true, SlowStart: 5 * time.Second, Cookie: "abc"},
 	} {
 		spec.Addr = netip.MustParseAddrPort("[::1]:80")

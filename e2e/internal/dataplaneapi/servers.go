@@ -79,8 +79,7 @@ type attribute struct{ field, keyword string }
 
 // attributes is in the API's order. Where only one is sent, none after downinter ever is.
 var attributes = []attribute{
-	{"alpn", "alpn"}, {"check", "check"}, {"check_alpn", "check-alpn"}, {"health_check_port", "port"}, {"check_proto", "check-proto"},
-	{"check-ssl", "check-ssl"}, {"maintenance", "disabled"},
+	{"alpn", "alpn"}, {"check", "check"}, {"check_alpn", "check-alpn"}, {"health_check_port", "port"}, {"check-ssl", "check-ssl"}, {"maintenance", "disabled"},
 	{"downinter", "downinter"},
 	{"fall", "fall"}, {"id", "id"}, {"inter", "inter"}, {"maxconn", "maxconn"}, {"proto", "proto"}, {"rise", "rise"},
 	{"send-proxy", "send-proxy"}, {"send-proxy-v2", "send-proxy-v2"}, {"slowstart", "slowstart"},

@@ -60,10 +60,10 @@ func Each(server *reconcile.ServerSpec, use func(Option)) {
 	number(options.MaxConn > 0, "maxconn", "maxconn", int64(options.MaxConn))
 	word(options.SendProxy == 1, "send-proxy", "send-proxy", "")
 	word(options.SendProxy == 2, "send-proxy-v2", "send-proxy-v2", "")
-	word(options.HTTP2, "proto", "proto", "h2")
+	word(options.HTTP2 && !server.TLS, "proto", "proto", "h2")
 	word(options.HTTP2 && server.TLS, "alpn", "alpn", "h2")
-	// The check mirrors Marathon's, which speaks HTTP/1.1.
-	word(options.HTTP2 && isChecked, "check-proto", "check_proto", "h1")
+	// An HTTP check speaks HTTP/1.1. In clear text the profiles say so, as HAProxy refuses "check-proto"
+	// in a backend whose checks only connect.
 	word(options.HTTP2 && isChecked && server.TLS, "check-alpn", "check_alpn", "http/1.1")
 	// The Data Plane API has no field for a cookie. HAProxy 3.0 and later then derive one.
 	word(server.Cookie != "", "cookie", "", server.Cookie)
