@@ -100,7 +100,11 @@ func TestAdoptsWhatMarathonLBWrote(t *testing.T) {
 		c.haproxy = haproxy.Run(t, haproxy.Options{Line: line, Dir: c.dir})
 
 		relay := c.relay()
-		c.equal("problems", []string{}, c.reconcile().codes())
+		problems := []string{}
+		if line == "2.6" {
+			problems = []string{"/shop/web " + string(reconcile.OptionUnsupported)}
+		}
+		c.equal("problems", problems, c.reconcile().codes())
 		c.equal("commands", []string{}, relay.Changes())
 
 		successor := c.startTasks("/shop/web", 1)[0]
@@ -113,6 +117,10 @@ func TestAdoptsWhatMarathonLBWrote(t *testing.T) {
 		c.expectProblem(r, "/newcomer", reconcile.NoBackend, "newcomer_10002")
 		c.equal("who serves", []string{web[1].ID, successor.ID}, slices.Sorted(maps.Keys(c.spread(6, c.url(10000, "/")))))
 		c.equal("who serves an old cookie", map[string]int{web[1].ID: 4}, c.spread(4, c.url(10000, "/"), "Cookie", "mesosphere_server_id=abcdef0123"))
+		c.awaitEqual("whether the successor sets a cookie", fmt.Sprint(successor.ID, " ", len(problems) == 0), func() string {
+			reply := c.expectApp("/shop/web", c.url(10000, "/"))
+			return fmt.Sprint(reply.Answer.Task, " ", strings.TrimPrefix(strings.Split(reply.Header.Get("Set-Cookie"), ";")[0], "mesosphere_server_id=") != "")
+		})
 		c.expectStatus(hungUp, c.url(10001, "/"))
 	})
 }

@@ -75,8 +75,12 @@ func socketAgreesWithAPI(c *cluster) {
 	c.deploy(checkedApp("/web", 10000, "HAPROXY_0_VHOST", "web.test,*.web.test", "HAPROXY_0_PATH", "/a /b/c", "HAPROXY_0_USE_HSTS", "true",
 		"HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL", "127.0.0.0/9 ::1", "HAPROXY_0_HTTP_BACKEND_REDIR", "/a?b=c&d"), 2)
 	c.deploy(webApp("/db", 10001, "HAPROXY_0_BALANCE", "leastconn"), 2)
+	c.deploy(webApp("/acme", 10002, append([]string{"HAPROXY_0_VHOST", "acme.test", "HAPROXY_0_PATH", acmePath}, onEveryHost...)...), 1)
+	c.deploy(webApp("/deep", 10003, "HAPROXY_0_VHOST", "deep.test", "HAPROXY_0_HTTP_FRONTEND_ACL", "use_backend {backend} if { hdr_end(host) {hostname} }"), 1)
 	c.reconcile()
 	c.equal("operations over the API", opCounts{}, c.once("plan").kinds())
+	c.expectApp("/deep", c.url(httpPort, "/"), "Host", "a.b.deep.test")
+	c.expectApp("/acme", c.url(httpPort, acmePath), "Host", "a.b.deep.test")
 	c.expectApp("/web", c.url(httpPort, "/b/c"), "Host", "x.web.test")
 
 	overAPI := *c

@@ -51,6 +51,7 @@ func (p *portLabels) readTexts() {
 			p.service.GuardsHosts = p.service.GuardsHosts || name == labelAuth
 		case l.value == notText || len(l.value) > maxTemplate:
 			p.noListener = p.noListener || name == labelBindOptions || name == labelCertificate || name == labelFrontend
+			p.service.GuardsHosts = p.service.GuardsHosts || template.RoutesHosts(strings.TrimPrefix(name, portPrefix))
 			p.needsGuard(l, fmt.Sprintf("is not text of at most %d bytes, and ", maxTemplate))
 		default:
 			if templates == nil {
@@ -101,7 +102,7 @@ func (p *portLabels) readTemplates(labels map[string]*label) {
 
 // remedies says what to do about a line that no declared backend can stand in for.
 var remedies = map[template.Part]string{
-	template.ServerPart:   "no backend can apply that to pacer's servers: take it out of the label",
+	template.ServerPart:   "the server of each new task will lack it, even in a declared backend: take it out of the label",
 	template.ListenerPart: "no backend can apply that to the service port: take it out of the label, and serve the port from a frontend of your own if you need it",
 	template.RoutingPart:  "no backend can change which requests reach it: route with _VHOST and _PATH, and take it out of the label",
 }

@@ -69,6 +69,8 @@ type Service struct {
 	TLSToTasks bool
 	// UnlessDeclared is reported for as long as no operator has declared the service's backend.
 	UnlessDeclared []Problem
+	// NoLabels is set if the source reads no labels, so that no problem advises one.
+	NoLabels bool
 	// Deployment is set if the app belongs to a deployment group.
 	Deployment *Deployment
 	// Registry is a ZooKeeper path at which a task must be registered to be served.

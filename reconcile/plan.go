@@ -100,7 +100,7 @@ func (p *planner) placeAll(scope []string) {
 		}
 	}
 	for _, name := range scope {
-		if s := p.services[name]; s != nil && s.Exposure == Open && p.placements[name].name == "" {
+		if s := p.services[name]; s != nil && s.Exposure == Open && p.placements[name].name == "" && !p.lacksProxyHeader(s) {
 			p.keepOldName(s, scope)
 		}
 	}

@@ -22,8 +22,7 @@ func (p *planner) place(s *service) placement {
 	if s.Exposure == Closed {
 		return placement{}
 	}
-	if s.Options.SendProxy != 0 && !o.process.Can.AddOptions {
-		// A task that expects the header would believe whatever address a client wrote.
+	if p.lacksProxyHeader(s) {
 		p.report(s.Name, problemf(s.app, OptionUnsupported,
 			"this Data Plane API cannot have the servers of %s send a PROXY header, so it is not served: upgrade it and HAProxy to 3.2 or later, or use HAProxy's socket", s.Name))
 		return placement{}
@@ -75,6 +74,12 @@ func (p *planner) place(s *service) placement {
 	return placement{}
 }
 
+// lacksProxyHeader reports whether a service's servers cannot send the PROXY header that it asks for.
+// Its tasks would then believe whatever address a client wrote.
+func (p *planner) lacksProxyHeader(s *service) bool {
+	return s.Options.SendProxy != 0 && !p.observed.process.Can.AddOptions
+}
+
 func (p *planner) placeInDeclared(s *service) placement {
 	backend := p.observed.backends[s.Name]
 	b := placement{name: s.Name, profile: s.Profile, declared: true}
@@ -84,10 +89,15 @@ func (p *planner) placeInDeclared(s *service) placement {
 		(s.Profile.Balance != LeastConn || !p.observed.leastConnCrashes)
 	if b.profile.Mode != s.Profile.Mode || wrongBalance {
 		p.report(s.Name, problemf(s.app, BackendMismatch,
-			"the app asks for mode %s and balance %s, but the declared backend %s has mode %s and balance %s: change the labels, or the backend",
-			s.Profile.Mode, s.Profile.Balance, s.Name, b.profile.Mode, cmp.Or(backend.Balance, "unknown")))
+			"the app asks for mode %s and balance %s, but the declared backend %s has mode %s and balance %s: %s",
+			s.Profile.Mode, s.Profile.Balance, s.Name, b.profile.Mode, cmp.Or(backend.Balance, "unknown"), s.advice("change the labels, or the backend", "change the backend")))
 	}
 	b.profile.Balance = cmp.Or(backend.Balance, s.Profile.Balance)
+	// Only the socket of HAProxy 3.0 or later can give a new server a cookie. Elsewhere the backend must derive one.
+	if process := p.observed.process; p.observed.facts == nil && s.Profile.Sticky && (!process.Can.StartChecks || !ParseVersion(process.Version).AtLeast(3, 0)) {
+		p.report(s.Name, problemf(s.app, OptionUnsupported,
+			"a task that replaces one of %s gets no sticky cookie unless the backend's cookie is \"dynamic\", which marathon-lb's is not: use the socket of HAProxy 3.0 or later, or start HAProxy from \"pacer config\"", s.Name))
+	}
 	if p.observed.facts == nil && len(s.Allow) > 0 {
 		p.report(s.Name, problemf(s.app, AccessNotEnforced,
 			"without its maps pacer cannot enforce the allow list of %s: see that the declared backend does, or start HAProxy from \"pacer config\"", s.Name))

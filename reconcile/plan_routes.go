@@ -61,7 +61,8 @@ func (p *planner) claimRoutes(s *service, b placement) {
 		}
 		if winner := p.winner(route.key); winner != s {
 			p.report(s.Name, problemf(s.app, code,
-				"%s goes to %s of %s and not to %s: choose another, or let HAPROXY_{n}_BACKEND_WEIGHT decide", route, winner.Name, winner.app, s.Name))
+				"%s goes to %s of %s and not to %s: %s", route, winner.Name, winner.app, s.Name,
+				s.advice("choose another, or let HAPROXY_{n}_BACKEND_WEIGHT decide", "give one of the two apps another")))
 			continue
 		}
 

@@ -238,6 +238,16 @@ func TestWhatIsHeldIsLeftExactlyAsItIs(t *testing.T) {
 				rapid.SampledFrom([]string{"", "a.test/b.test"}).Draw(t, "root hosts"),
 				time.Duration(rapid.IntRange(0, 2).Draw(t, "server")) * time.Second, time.Duration(rapid.IntRange(0, 2).Draw(t, "tunnel")) * time.Minute,
 			}
+			s := &app.Services[0]
+			s.GuardsHosts, s.CheckHost = s.Exposure != Open && rapid.Bool().Draw(t, "guards"), rapid.SampledFrom([]string{"", "www"}).Draw(t, "check host")
+			s.Options.MaxConn = rapid.Int32Range(0, 1).Draw(t, "maxconn")
+			if s.Profile.Mode == TCP {
+				s.Profile.Idle = rapid.SampledFrom([]Idle{"", IdleDay}).Draw(t, "idle")
+			}
+			s.Routes = append(s.Routes, rapid.SampledFrom([]Route{
+				mustRoute(HostRoute("a.test", "/below")), mustRoute(HostSuffixRoute(".test")), mustRoute(HostPrefixRoute("a")),
+				mustRoute(PathRoute("/all")).OnlyOver(false), hostRoute("d.test").OnlyOver(true),
+			}).Draw(t, "route"))
 		}
 		forceApply(t, h, apps...)
 		h.sent = nil

@@ -105,7 +105,7 @@ func (p *planner) standing(name string, last *service) *service {
 	s := *last
 	s.Service = has.Service
 	s.Priority, s.Exposure = last.Priority, max(has.Exposure, last.Exposure)
-	s.GuardsHosts, s.Options = has.GuardsHosts || last.GuardsHosts, last.Options
+	s.GuardsHosts, s.Options, s.NoLabels = has.GuardsHosts || last.GuardsHosts, last.Options, last.NoLabels
 	if len(last.Allow) > 0 {
 		s.Allow = last.Allow
 	}

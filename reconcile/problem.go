@@ -49,6 +49,14 @@ func problemf(app string, code Code, format string, args ...any) Problem {
 	return Problem{App: app, Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
+// advice chooses between a remedy that names labels, and one for a source that reads none.
+func (s *Service) advice(withLabels, without string) string {
+	if s.NoLabels {
+		return without
+	}
+	return withLabels
+}
+
 // sortProblems orders problems and drops repeats. The result is never nil.
 func sortProblems(problems []Problem) []Problem {
 	slices.SortFunc(problems, func(a, b Problem) int {

@@ -66,6 +66,7 @@ var directives = []directive{
 	is(inBackend, `rspirep "^Location: (https?://{hostname}(:[0-9]+)?)?(/.*)" * if hdr_location`, Relocate, func(_ *reader, args line) bool {
 		return strings.TrimSuffix(strings.ReplaceAll(args.words[0], " ", ""), `\3`) == "Location:{rootpath}"
 	}),
+	is(inBackend, `http-response replace-header Location ^(https?://{hostname}(:[0-9]+)?)?(/.*) {rootpath}\3`, Relocate, nil),
 	is(inAllowList, "acl network_allowed src {network_allowed}", allowList, nil),
 	is(inAppID, "acl app_{cleanedUpAppId} hdr(x-marathon-app-id) -i {appId}", AppID, nil),
 	is(inAppID, "use_backend {backend} if app_{cleanedUpAppId}", appIDRule, nil),

@@ -60,6 +60,9 @@ var stockRouting = map[string]string{
 	httpsPaths:                             pathACL,
 }
 
+// RoutesHosts reports whether a template is for ports 80 and 443.
+func RoutesHosts(name string) bool { return stockRouting[name] != "" }
+
 // routingFor names the templates that marathon-lb joins for a port with no password.
 func routingFor(p *Port) (http, https []string) {
 	if p.Hosts == 0 {

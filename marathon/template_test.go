@@ -1,0 +1,73 @@
+package marathon
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+func TestServerLineLeadsOnlyWhereItIsAllowed(t *testing.T) {
+	allowed := Options{AllowUpstream: []netip.Prefix{netip.MustParsePrefix("127.0.0.0/24"), netip.MustParsePrefix("127.1.2.3/32"), netip.MustParsePrefix("::/127")}}
+	narrow := Options{AllowUpstream: []netip.Prefix{netip.MustParsePrefix("127.200.0.0/16")}}
+	for _, c := range []struct {
+		options       Options
+		address, want string
+	}{
+		{Options{}, "{host_ipv4}:8090", "127.0.0.2:8090 serving"},
+		{Options{}, "127.0.0.9:80", "127.0.0.2:31000 serving declared-only upstream-not-allowed"},
+		{Options{}, "agent1:80", "127.0.0.2:31000 serving declared-only upstream-not-allowed"},
+		{allowed, "127.0.0.9:{port}", "127.0.0.9:31000 serving"},
+		{allowed, "[::ffff:127.0.0.9]:80", "127.0.0.9:80 serving"},
+		{allowed, "[::1]:80", "[::1]:80 serving"},
+		{allowed, "[::]:80", "127.0.0.2:31000 serving declared-only upstream-not-allowed"},
+		{allowed, "127.0.1.9:80", "127.0.0.2:31000 serving declared-only upstream-not-allowed"},
+		{allowed, "agent1:80", "127.1.2.3:80 serving"},
+		{narrow, "agent1:80", "invalid AddrPort pending upstream-not-allowed"},
+	} {
+		app := labelled(t, c.options, onePort, "_BACKEND_SERVER_OPTIONS=server a "+c.address)
+		s := app.Services[0]
+		got := fmt.Sprintln(s.Tasks[0].Addr, s.Tasks[0].State, [...]string{"", "declared-only"}[s.Exposure], codes(app.Problems))
+		equal(t, fmt.Sprint(c.address, c.options.AllowUpstream), strings.Join(strings.Fields(got), " "), c.want)
+	}
+}
+
+func TestALabelOverrulesATemplate(t *testing.T) {
+	s := labelled(t, Options{}, onePort+`,"healthChecks":[{}]`,
+		"_BACKEND_SERVER_OPTIONS=timeout server 1s\ntimeout tunnel 2s\nserver a {host_ipv4}:{port} maxconn 1 send-proxy proto h2",
+		`_BACKEND_HTTP_HEALTHCHECK_OPTIONS=option httpchk GET {healthCheckPath} HTTP/1.1\r\nHost:\ a`,
+		"PACER_0_SERVER_TIMEOUT=3s", "PACER_0_MAXCONN=0", "PACER_0_SEND_PROXY=V2", "PACER_0_PROTOCOL=h1", "PACER_0_CHECK_HOST=b.test").Services[0]
+	equal(t, "timeouts", s.HTTP, reconcile.HTTPOptions{ServerTimeout: 3 * time.Second, TunnelTimeout: 2 * time.Second})
+	equal(t, "options", s.Options, reconcile.ServerOptions{SendProxy: 2})
+	equal(t, "the check's host", s.CheckHost, "b.test")
+}
+
+func TestRoutesOfTemplates(t *testing.T) {
+	const suffix = "_HTTP_FRONTEND_ACL=acl h hdr_end(host) -i {hostname}\nuse_backend {backend} if h"
+	for labels, want := range map[string]string{
+		suffix: "[host x.test/ hosts ending in x.test (HTTP only)]",
+		suffix + "|_HTTPS_FRONTEND_ACL=use_backend {backend} if {{ ssl_fc_sni -m end .{hostname} }}": "[host x.test/ (HTTP only) hosts ending in x.test (HTTP only) hosts ending in .x.test]",
+		"_PATH=/A|_HTTPS_FRONTEND_ACL_WITH_PATH=use_backend {backend} if path_{backend}":             "[host x.test/a path /a on every host (HTTPS only)]",
+		"_HTTP_FRONTEND_ACL=|_HTTPS_FRONTEND_ACL=":                                                   "[]",
+	} {
+		app := labelled(t, Options{}, onePort, strings.Split("_VHOST=X.test|"+labels, "|")...)
+		routes := app.Services[0].Routes
+		equal(t, labels, fmt.Sprint(routes[:len(routes)-2], codes(app.Problems)), want)
+	}
+}
+
+func TestWhichLabelsGuardTheHosts(t *testing.T) {
+	for label, want := range map[string]bool{
+		"_AUTH=r:u:h": true,
+		"_AUTH=":      false,
+		"_HTTP_FRONTEND_ACL=http-request deny if { hdr(host) x.test }": true,
+		"_HTTP_FRONTEND_ACL=use_backend {backend} if { src ::1 }":      false,
+		"_BACKEND_HEAD=http-request deny":                              false,
+		"_HTTPS_FRONTEND_ACL=" + strings.Repeat("#", maxTemplate+1):    true,
+	} {
+		equal(t, fmt.Sprintf("%.60s", label), labelled(t, Options{}, onePort, "_VHOST=x.test", label).Services[0].GuardsHosts, want)
+	}
+}

@@ -1,0 +1,34 @@
+package layout_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/layout"
+)
+
+func TestDeclaredFileIsCopiedWithItsServers(t *testing.T) {
+	const filled = "  backend 'web_80' # mine\r\n    server s 127.0.0.2:1 weight 1 # pacer\n    timeout queue 5s\r\nbackend api_81\n    server s 127.0.0.9:1\n"
+	f, snapshot := newFolder(t), serving("127.0.0.2:1")
+	own := filepath.Join(f.dir, "apps.declared")
+	must(t, os.WriteFile(own, []byte("  backend 'web_80' # mine\r\n    timeout queue 5s\r\nbackend api_81\n    server s 127.0.0.9:1"), 0o600))
+	must(t, f.Save(snapshot))
+	f.has(backends, filled, true) // It takes over from the backend that pacer made.
+	f.has(backends, "backend web_80 from", false)
+	f.has(layout.Map(reconcile.Owners), "web_80", false)
+
+	servers := snapshot.Backends[1].Servers
+	must(t, f.Save(&reconcile.Snapshot{Declared: []reconcile.SavedBackend{{Name: "web_80", Servers: servers}, {Name: "api_81", Servers: servers}}}))
+	f.has(backends, filled, true) // A server whose name the operator has taken is left out.
+
+	again := config()
+	again.Overwrite = true
+	must(t, layout.Write(f.dir, again))
+	f.has(backends, filled, true)
+
+	must(t, os.Remove(own))
+	must(t, layout.Write(f.dir, again))
+	f.has(backends, "web_80", false)
+}

@@ -1,0 +1,213 @@
+package reconcile
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"pgregory.net/rapid"
+)
+
+func mustRoute(route Route, err error) Route {
+	if err != nil {
+		panic(err)
+	}
+	return route
+}
+
+// appAt has one task, and a path on the host a.test.
+func appAt(n int, path string, change func(*Service)) App {
+	app := appOf(n, 1)
+	s := &app.Services[0]
+	if s.Routes = []Route{mustRoute(HostRoute("a.test", path))}; change != nil {
+		change(s)
+	}
+	return app
+}
+
+func withPassword(s *Service) { s.Exposure, s.GuardsHosts = DeclaredOnly, true }
+func withRedirect(s *Service) { s.HTTP.RedirectToHTTPS = true }
+func withAllowList(s *Service) {
+	s.Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
+}
+
+// answer says what a stranger gets for a path of a.test in clear text: "503", "301", "403" or a service.
+func (h *fakeHAProxy) answer(path string) (answer string) {
+	h.locked(func() {
+		for key := (Key{Hosts, "a.test" + path}); key.Name != "a.test"; key.Name = key.Name[:len(key.Name)-1] {
+			value, exists := h.entries[key]
+			if !exists {
+				continue
+			}
+			d := h.routes()[key]
+			redirects := h.entries[Key{Layout, "format"}] != "1" && strings.Contains(value, "|plain|1|")
+			switch answer = d.Service; {
+			case strings.HasSuffix(value, "|closed"):
+				answer = "503"
+			case d.Restricted:
+				answer = "403"
+			case redirects || strings.Contains(h.entries[Key{Services, d.Service}], "|open|1|"):
+				answer = "301"
+			case len(d.Weights) == 0:
+				answer = "503"
+			}
+			return
+		}
+	})
+	return answer
+}
+
+func TestNeighboursAreCovered(t *testing.T) {
+	for name, c := range map[string]struct {
+		root, below   func(*Service)
+		path, want    string
+		isNotReported bool
+	}{
+		"a password":                {root: withPassword, path: "/api", want: "503"},
+		"a password, same route":    {root: withPassword, below: func(s *Service) { s.Priority = 1 }, path: "/", want: "503"},
+		"a redirect":                {root: withRedirect, path: "/api", want: "301"},
+		"a redirect of its own too": {root: withRedirect, below: withRedirect, path: "/api", want: "301", isNotReported: true},
+		"a challenge":               {root: withRedirect, path: acmePath, want: "app1_10000", isNotReported: true},
+		"an earlier allow list":     {root: withAllowList, path: "/api", want: "503"},
+		"a later allow list":        {root: withAllowList, below: func(s *Service) { s.Priority = 1 }, path: "/api", want: "app1_10000", isNotReported: true},
+		"the same allow list":       {root: withAllowList, below: withAllowList, path: "/api", want: "403", isNotReported: true},
+		"a suffix with a password": {path: "/api", want: "503", root: func(s *Service) {
+			withPassword(s)
+			s.Routes = []Route{mustRoute(HostSuffixRoute(".test"))}
+		}},
+	} {
+		h := newFake(true, 0)
+		result := forceApply(t, h, appAt(0, "/", c.root), appAt(1, c.path, c.below))
+		if got := h.answer(c.path); got != c.want || slices.Contains(codes(result.Problems), "/app1 route-covered") == c.isNotReported {
+			t.Errorf("%s: got %s and %v, want %s", name, got, result.Problems, c.want)
+		}
+	}
+}
+
+func neighbours() *rapid.Generator[App] {
+	return rapid.Custom(func(t *rapid.T) App {
+		change := rapid.SampledFrom([]func(*Service){nil, nil, withPassword, withRedirect, withAllowList}).Draw(t, "rule")
+		return appAt(rapid.IntRange(0, 3).Draw(t, "app"), rapid.SampledFrom([]string{"/", "/a", "/a/b", "/c"}).Draw(t, "path"), change)
+	})
+}
+
+// Events plan only a few services, and must reach every neighbour that a full pass would.
+func TestEventsCoverWhatAFullPassDoes(t *testing.T) {
+	rapid.Check(t, func(rt *rapid.T) {
+		changes := rapid.SliceOfN(neighbours(), 1, 8).Draw(rt, "changes")
+		deletes := rapid.SliceOfN(rapid.Bool(), 8, 8).Draw(rt, "deletes")
+		var fault string
+		synctest.Test(t, func(t *testing.T) {
+			apps := map[string]App{"/app9": appOf(9, 1)}
+			s := startSidecar(t, Config{}, apps["/app9"])
+			for i, app := range changes {
+				if _, exists := apps[app.ID]; exists && deletes[i] {
+					delete(apps, app.ID)
+				} else {
+					apps[app.ID] = app
+				}
+				list := slices.Collect(maps.Values(apps))
+				s.source.set(list...)
+				s.announce(app.ID)
+				s.after(100 * time.Millisecond)
+				if left := planOnce(t, s.haproxy, list...).Operations; len(left) > 0 && fault == "" {
+					fault = fmt.Sprintf("after change %d, a full pass would still do %+v", i, left)
+				}
+			}
+		})
+		if fault != "" {
+			rt.Fatal(fault)
+		}
+	})
+}
+
+func TestAHeldAppGoesOnCovering(t *testing.T) {
+	for want, rule := range map[string]func(*Service){"503": withPassword, "301": withRedirect} {
+		synctest.Test(t, func(t *testing.T) {
+			root, below := appAt(0, "/", rule), appAt(1, "/api", nil)
+			s := startSidecar(t, Config{}, root, below)
+			expect := func(when, want string) {
+				t.Helper()
+				if s.after(time.Second); s.haproxy.answer("/api") != want {
+					t.Errorf("%s: got %s, want %s", when, s.haproxy.answer("/api"), want)
+				}
+			}
+			s.source.set(App{ID: root.ID, Unreadable: true}, below)
+			s.announce("")
+			expect("while the app cannot be read", want)
+			below = appAt(1, "/api", func(s *Service) { s.HTTP.HSTS = true })
+			s.source.set(App{ID: root.ID, Unreadable: true}, below)
+			s.announce(below.ID)
+			expect("after a pass over the neighbour alone", want)
+			s.haproxy.restart()
+			expect("after a restart", want)
+			s.source.set(below)
+			s.announce(root.ID)
+			expect("once the app has gone", "app1_10000")
+		})
+	}
+}
+
+func TestFormatOneOpensNothingAndSaysHowToUpgrade(t *testing.T) {
+	twoHosts := func(s *Service) { s.Routes = append(s.Routes, hostRoute("b.test")) }
+	for name, c := range map[string]struct {
+		root, below func(*Service)
+		want        string
+		code        Code
+	}{
+		"a password":         {withPassword, nil, "503", UpgradeNeeded},
+		"a redirect":         {withRedirect, nil, "301", RouteCovered},
+		"a partial redirect": {withRedirect, twoHosts, "503", UpgradeNeeded},
+		"HTTPS only":         {nil, func(s *Service) { s.Routes[0] = s.Routes[0].OnlyOver(true) }, "503", UpgradeNeeded},
+		"a suffix":           {nil, func(s *Service) { s.Routes = append(s.Routes, mustRoute(HostSuffixRoute(".b.test"))) }, "app1_10000", UpgradeNeeded},
+		"a check's host":     {nil, func(s *Service) { s.Profile.HTTPCheck, s.CheckHost = true, "www" }, "app1_10000", UpgradeNeeded},
+		"a long idle time":   {nil, func(s *Service) { s.Profile, s.Routes = Profile{Mode: TCP, Balance: RoundRobin, Idle: IdleDay}, nil }, "app0_10000", UpgradeNeeded},
+	} {
+		h, apps := newFake(true, 0), []App{appAt(0, "/", c.root), appAt(1, "/api", c.below)}
+		h.entries[Key{Layout, "format"}] = "1"
+		result := forceApply(t, h, apps...)
+		if got := h.answer("/api"); got != c.want || !slices.Contains(codes(result.Problems), "/app1 "+string(c.code)) {
+			t.Errorf("%s: got %s and %v, want %s", name, got, result.Problems, c.want)
+		}
+		if text := fmt.Sprint(h.entries); strings.Contains(text, "~end~") || strings.Contains(text, "|www") || strings.Contains(text, "-1d") {
+			t.Errorf("%s: format 1 cannot read all of %s", name, text)
+		}
+
+		// The upgrade keeps the maps. What is held then stays shut, and a list brings what format 2 can do.
+		h.entries[Key{Layout, "format"}] = LayoutFormat
+		if tryApply(t, h, false); h.answer("/api") != c.want && (c.want != "503" || h.answer("/api") != "301") {
+			t.Errorf("%s: once upgraded and held, got %s", name, h.answer("/api"))
+		}
+		fresh := newFake(true, 0)
+		want := forceApply(t, fresh, apps...).Problems
+		if diff := cmp.Diff([]any{want, fresh.routes()}, []any{forceApply(t, h, apps...).Problems, h.routes()}, cmp.Comparer(func(a, b netip.AddrPort) bool { return a == b })); diff != "" {
+			t.Errorf("%s: once upgraded (-want +got):\n%s", name, diff)
+		}
+	}
+}
+
+func TestHostPartsAreLookedUpOnlyWhileARouteNeedsThem(t *testing.T) {
+	h := newFake(true, 0)
+	forceApply(t, h, appAt(0, "/", func(s *Service) { s.Routes = []Route{mustRoute(HostPrefixRoute("WWW."))} }))
+	if h.entries[partsKey] == "" {
+		t.Errorf("the entries are %v", h.entries)
+	}
+	if forceApply(t, h, appOf(0, 1)); h.entries[partsKey] != "" {
+		t.Errorf("the entries are %v", h.entries)
+	}
+}
+
+func TestAServiceIsNotServedWithoutItsProxyHeader(t *testing.T) {
+	h := newFake(true, 0)
+	h.can.AddOptions = false
+	result := forceApply(t, h, appAt(0, "/", func(s *Service) { s.Options.SendProxy = 2 }))
+	if h.answer("/") != "503" || !slices.Equal(codes(result.Problems), []string{"/app0 option-unsupported"}) {
+		t.Errorf("got %s and %v", h.answer("/"), result.Problems)
+	}
+}
