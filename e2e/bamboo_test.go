@@ -153,7 +153,7 @@ func playBambooRoutes(c *bambooCluster) {
 	if reply, err := rig.Get(c.url(10000, "/")); err == nil {
 		c.t.Errorf("the service port answers: %+v", reply)
 	}
-	if codes := c.once("plan", "--bamboo", c.rules).codes(); !slices.Equal(codes, []string{"/inner bamboo-rule-untranslatable"}) {
+	if codes := c.once("plan", "--bamboo", c.rules).codes(); !slices.Equal(codes, []string{"/inner bamboo-rule-untranslatable", "/old bamboo-rule-overlap"}) {
 		c.t.Errorf("the problems are %q", codes)
 	}
 	if out := c.pacer.Run(append([]string{"explain", "/old"}, c.args([]string{"--bamboo", c.rules})...)...); !strings.Contains(out.Stdout, "hdr(host) -i old") {
@@ -177,6 +177,17 @@ func playBambooRoutes(c *bambooCluster) {
 	c.marathon.PutTask(plain.ID, extra.Listing())
 	c.marathon.PutTask(plain.ID, failing)
 	c.awaitServers("group_plain_10000", tasks[1], extra)
+
+	change := func(acl string) {
+		_, err := c.client.Set(c.node("/inner"), []byte(acl), -1)
+		c.must(err)
+	}
+	change("hdr_beg(host) -i www")
+	c.awaitApp("/inner", c.url(httpPort, "/"), "Host", "www2.example.com")
+	change("hdr_end(host) -i example.org")
+	c.awaitApp("/inner", c.url(httpPort, "/"), "Host", "a.b.myexample.org")
+	change("path_reg ^/pay/admin/[0-9]+")
+	c.awaitStatus(http.StatusServiceUnavailable, c.url(httpPort, "/pay/admin/1"))
 	c.marathon.Delete("/old")
 	c.awaitStatus(http.StatusNotFound, c.url(httpPort, "/"), "Host", "old.example.com")
 }

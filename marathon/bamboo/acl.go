@@ -20,8 +20,20 @@ const (
 // routes ignore letter case, and a host's port and final dot.
 type translation struct {
 	routes []reconcile.Route
+	// matches describes each route.
+	matches []match
 	// loss says what the ACL matches and the routes do not. It is nil if they match it all.
 	loss error
+	// isClosed is set if the routes may match more than the ACL. They are there only to answer 503, so
+	// that the app's requests do not fall to another app.
+	isClosed bool
+}
+
+// add leaves out a match that it has already, or that makes no route.
+func (t *translation) add(m match, seen map[match]bool) {
+	if route, err := m.route(); err == nil && !seen[m] {
+		seen[m], t.routes, t.matches = true, append(t.routes, route), append(t.matches, m)
+	}
 }
 
 // subject is the part of a request that an ACL looks at. "base" is the host followed by the path.
@@ -54,6 +66,11 @@ type pattern struct {
 
 // translate reads what follows "acl NAME" in HAProxy's configuration.
 func translate(acl string) translation {
+	if first, _, hasMore := strings.Cut(trim(acl), "\n"); hasMore {
+		t := translate(first)
+		t.loss, t.isClosed = errSeveralLines, true
+		return t
+	}
 	words, err := splitWords(acl)
 	switch {
 	case err != nil:
@@ -69,7 +86,7 @@ func translate(acl string) translation {
 	}
 
 	var t translation
-	seen, budget := map[reconcile.Route]bool{}, maxRoutes
+	seen, budget := map[match]bool{}, maxRoutes
 	for _, value := range values {
 		patterns, loss := []pattern{{how, value}}, error(nil)
 		if how == regex {
@@ -79,21 +96,48 @@ func translate(acl string) translation {
 			return translation{loss: fmt.Errorf("it has more than %d alternatives", maxRoutes)}
 		}
 		for _, p := range patterns {
-			routes, err := p.routes(of)
+			matches, err := p.matches(of)
 			if loss == nil {
 				loss = err
 			}
-			for _, route := range routes {
-				if !seen[route] {
-					seen[route], t.routes = true, append(t.routes, route)
-				}
+			for _, m := range matches {
+				t.add(m, seen)
 			}
 		}
 		if t.loss == nil && loss != nil {
 			t.loss = fmt.Errorf("%.100q: %w", value, loss)
 		}
 	}
+	if len(t.routes) == 0 {
+		t.isClosed = true
+		for _, value := range values {
+			if m, isBounded := bound(of, how, value); isBounded {
+				t.add(m, seen)
+			}
+		}
+	}
 	return t
+}
+
+var errSeveralLines = errors.New("it has several lines, and the further ones may restrict any app")
+
+// bound returns a match that takes all the requests of a pattern which cannot be translated, if the
+// pattern names the beginning of a path. All paths would be too many: that would close other apps.
+func bound(of subject, how method, value string) (m match, isBounded bool) {
+	switch how {
+	case whole:
+	case regex:
+		value = anchoredPrefix(value)
+	default:
+		return m, false
+	}
+	host, path, _ := strings.Cut(value, "/")
+	if of == ofPath && host == "" {
+		host = reconcile.AnyHost
+	} else if of != ofBase || strings.Contains(host, "*") {
+		return m, false
+	}
+	return onHost(host, "/"+path), path != ""
 }
 
 // splitWords returns at least one word. It refuses the quoting that could hide a space or a variable.
@@ -165,74 +209,79 @@ func parseCriterion(words []string) (of subject, how method, values []string, er
 	return of, how, values, nil
 }
 
-// routes returns what can be kept of a pattern, with an error unless that is all of it.
-func (p pattern) routes(of subject) ([]reconcile.Route, error) {
+// matches returns what can be kept of a pattern, with an error unless that is all of it.
+func (p pattern) matches(of subject) ([]match, error) {
 	host, path, hasPath := strings.Cut(p.text, "/")
 	switch {
 	case of == ofPath:
-		return p.pathRoutes()
+		return p.pathMatches()
 	case of == ofHost:
-		return p.hostRoutes()
+		return p.hostMatches()
 	case p.method != prefix:
 		return nil, errors.New("a host with a path can be matched only by its beginning")
 	case !hasPath:
-		return p.hostRoutes()
+		return p.hostMatches()
 	case strings.Contains(host, "*"):
 		return nil, errStar
 	default:
-		return makeRoutes(nil, "/"+path, host)
+		return keep(nil, onHost(host, "/"+path))
 	}
 }
 
 var errStar = errors.New("a * in an ACL is no wildcard")
 
-func (p pattern) pathRoutes() ([]reconcile.Route, error) {
+func (p pattern) pathMatches() ([]match, error) {
 	atStart := errors.New("it is matched only at the start of the path")
 	switch {
 	case p.text == "":
 		return nil, errors.New("it is empty")
 	case p.method == prefix:
-		return makeRoutes(nil, p.text, reconcile.AnyHost)
+		return keep(nil, onHost(reconcile.AnyHost, p.text))
 	case p.method == substring:
-		return makeRoutes(atStart, p.text, reconcile.AnyHost)
+		return keep(atStart, onHost(reconcile.AnyHost, p.text))
 	case p.method == directory && strings.Trim(p.text, "/") != "":
-		return makeRoutes(fmt.Errorf("%w, and with a / after it", atStart), "/"+strings.Trim(p.text, "/")+"/", reconcile.AnyHost)
+		return keep(fmt.Errorf("%w, and with a / after it", atStart), onHost(reconcile.AnyHost, "/"+strings.Trim(p.text, "/")+"/"))
 	default:
 		return nil, errors.New("a route is a path prefix, which would match more")
 	}
 }
 
-func (p pattern) hostRoutes() ([]reconcile.Route, error) {
+// hostMatches gives a prefix or a suffix the whole hosts that it matches as well. Those are all that
+// a configuration of format 1 can route.
+func (p pattern) hostMatches() ([]match, error) {
 	oneLabel := errors.New("it is matched only at the end of the host, after one label at most")
-	switch name := p.text; {
+	name := p.text
+	switch {
 	case strings.Contains(name, "*"):
 		return nil, errStar
 	case p.method == whole:
-		return makeRoutes(nil, "", name)
+		return keep(nil, onHost(name, ""))
 	case p.method == domain:
 		name = strings.Trim(name, ".")
-		return makeRoutes(oneLabel, "", name, "*."+name)
+		return keep(oneLabel, onHost(name, ""), onHost("*."+name, ""))
+	case p.method == prefix && strings.HasSuffix(name, "."):
+		return keep(nil, onHostPart(hostPrefix, name))
 	case strings.HasSuffix(name, "."), p.method == directory:
 		return nil, errors.New("it is only a part of a host name")
 	case p.method == prefix:
-		return makeRoutes(errors.New("it is matched only as the whole host"), "", name)
-	case strings.HasPrefix(name, "."):
-		return makeRoutes(oneLabel, "", "*"+name)
-	default:
-		return makeRoutes(oneLabel, "", name, "*."+name)
+		return keep(nil, onHostPart(hostPrefix, name), onHost(name, ""))
 	}
+	matches := []match{onHost(name, ""), onHost("*."+strings.TrimPrefix(name, "."), "")}
+	if _, err := reconcile.HostSuffixRoute(name); err == nil && p.method == suffix {
+		return keep(nil, append(matches, onHostPart(hostSuffix, name))...)
+	}
+	return keep(oneLabel, matches...)
 }
 
-// makeRoutes returns loss with the routes, or else why there are none.
-func makeRoutes(loss error, path string, hosts ...string) (routes []reconcile.Route, err error) {
-	for _, host := range hosts {
-		var route reconcile.Route
-		if route, err = reconcile.HostRoute(host, path); err == nil {
-			routes = append(routes, route)
+// keep returns loss with the matches that make a route, or else why none does.
+func keep(loss error, matches ...match) (kept []match, err error) {
+	for _, m := range matches {
+		if _, err = m.route(); err == nil {
+			kept = append(kept, m)
 		}
 	}
-	if len(routes) == 0 {
+	if len(kept) == 0 {
 		return nil, err
 	}
-	return routes, loss
+	return kept, loss
 }

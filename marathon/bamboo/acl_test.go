@@ -18,7 +18,8 @@ func routeNames(routes []reconcile.Route) []string {
 	return names
 }
 
-// translations has the routes of each ACL, with a "~" in front if they match less than it does.
+// translations has the routes of each ACL, with a "~" in front if they match less than it does,
+// or a "!" if they only answer 503.
 var translations = map[string]string{
 	"hdr(host) -i app.example.com":                   "app.example.com/",
 	"\ufeff  HDR(Host)\t-i  App.Example.COM \r\n":    "app.example.com/",
@@ -39,16 +40,16 @@ var translations = map[string]string{
 	`base_reg ^(a|b)\.test/x`:                        "a.test/x b.test/x",
 
 	"hdr_dom(host) -i app-group":        "~*.app-group/ app-group/",
-	"hdr_end(host) -i .a.test":          "~*.a.test/",
-	"hdr(host) -m end a.test":           "~*.a.test/ a.test/",
-	"hdr_beg(host) -i a.test":           "~a.test/",
+	"hdr_end(host) -i .a.test":          "*.a.test/ hosts ending in .a.test",
+	"hdr(host) -m end a.test":           "*.a.test/ a.test/ hosts ending in a.test",
+	"hdr_beg(host) -i a.test":           "a.test/ hosts beginning with a.test",
 	"path_dir api":                      "~*/api/",
 	"path_sub /api":                     "~*/api",
 	"path_beg /a b":                     "~*/a",
 	"path_beg /a -i":                    "~*/a",
 	`hdr_reg(host) ^a.test$`:            "~a.test/",
 	`hdr_reg(host) ^a\.test(:[0-9]+)?$`: "~a.test/",
-	`hdr_reg(host) ^.*\.a\.test$`:       "~*.a.test/",
+	`hdr_reg(host) ^.*\.a\.test$`:       "*.a.test/ hosts ending in .a.test",
 	`path_reg ^/api(/|$)`:               "~*/api/",
 	"hdr(host) -i a.test *.b.test":      "~a.test/",
 
@@ -58,21 +59,22 @@ var translations = map[string]string{
 	"hdr(host) -i *":                        "~",
 	"base_beg */a":                          "~",
 	"base_beg /a":                           "~",
-	"base a.test/a":                         "~",
+	"base a.test/a":                         "!a.test/a",
 	"hdr(host) -i a.test,b.test":            "~",
 	"hdr(host) -f /etc/hosts.lst":           "~",
 	"hdr(host) -m found":                    "~",
 	"hdr_len(host) 5":                       "~",
-	"hdr_beg(host) -i app.":                 "~",
+	"hdr_beg(host) -i app.":                 "hosts beginning with app.",
 	"hdr(x-canary) yes":                     "~",
 	"ssl_fc":                                "~",
 	"src 127.0.0.0/8":                       "~",
-	"path /exactly":                         "~",
+	"path /exactly":                         "!*/exactly",
+	"path /":                                "~",
 	"path_end /a":                           "~",
 	"path_dir /":                            "~",
-	"path_reg ^/a$":                         "~",
-	"path_reg ^/a/.*/b":                     "~",
-	`path_reg ^/a\d+`:                       "~",
+	"path_reg ^/a$":                         "!*/a",
+	"path_reg ^/a/.*/b":                     "!*/a/",
+	`path_reg ^/a\d+`:                       "!*/a",
 	`path_reg ^/a(?!b)`:                     "~",
 	`path_reg \x01/a`:                       "~",
 	"url_beg /a?b=c":                        "~",
@@ -81,7 +83,7 @@ var translations = map[string]string{
 	`path_beg "/a /b"`:                      "~",
 	`path_beg "/$HOME"`:                     "~",
 	"path_beg /a;b":                         "~",
-	"path_beg /a\nhttp-request deny":        "~",
+	"path_beg /a\nhttp-request deny":        "!*/a",
 	`{"version":2,"config":{"Acl":"path"}}`: "~",
 }
 
@@ -89,7 +91,9 @@ func TestTranslate(t *testing.T) {
 	for acl, want := range translations {
 		translated := translate(acl)
 		got := strings.Join(routeNames(translated.routes), " ")
-		if translated.loss != nil {
+		if translated.isClosed && got != "" {
+			got = "!" + got
+		} else if translated.loss != nil {
 			got = "~" + got
 		}
 		if got != want {
@@ -141,13 +145,21 @@ func FuzzRule(f *testing.F) {
 			t.Errorf("the reason has %d bytes", len(translated.loss.Error()))
 		}
 		for _, name := range routeNames(translated.routes) {
-			host, path, _ := strings.Cut(strings.TrimLeft(name, "*."), "/")
+			host, path, _ := strings.Cut(strings.TrimLeft(name[strings.LastIndexByte(name, ' ')+1:], "*."), "/")
 			isSpeltOut := strings.Contains(text, host) && strings.Contains(text, strings.TrimSuffix(path, "/"))
 			if reconcile.CheckText(path) != nil || !isSpeltOut && !strings.Contains(text, "reg") {
 				t.Errorf("%q gives the route %q", acl, name)
 			}
 		}
 	})
+}
+
+// served names the routes that lead to an ACL's app.
+func served(acl string) []string {
+	if t := translate(acl); !t.isClosed {
+		return routeNames(t.routes)
+	}
+	return nil
 }
 
 // FuzzRegex holds the routes of a regular expression to matching nothing that it does not.
@@ -162,12 +174,16 @@ func FuzzRegex(f *testing.F) {
 		if err != nil || strings.ContainsAny(expression, " \t#\"'") || trim(expression) != expression || strings.Contains(expression, "(?") || reconcile.CheckText(tail) != nil {
 			t.Skip("HAProxy would not take this for one expression and one request")
 		}
-		for _, name := range routeNames(translate("path_reg -i -- " + expression).routes) {
+		for _, name := range served("path_reg -i -- " + expression) {
 			if path := name[1:] + tail; !matcher.MatchString(path) {
 				t.Errorf("%q does not match the path %q, but its route %s does", expression, path, name)
 			}
 		}
-		for _, name := range routeNames(translate("hdr_reg(host) -i -- " + expression).routes) {
+		for _, name := range served("hdr_reg(host) -i -- " + expression) {
+			if prefix, found := strings.CutPrefix(name, "hosts beginning with "); found {
+				name = prefix + "any"
+			}
+			name = strings.Replace(name, "hosts ending in ", "a.b", 1)
 			if host := strings.Replace(strings.TrimSuffix(name, "/"), "*", "any", 1); !matcher.MatchString(host) && !matcher.MatchString(host+".") {
 				t.Errorf("%q does not match the host %q, but its route %s does", expression, host, name)
 			}

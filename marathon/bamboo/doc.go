@@ -8,10 +8,12 @@ import "github.com/pacer/pacer/reconcile"
 
 // The problems that this package reports. docs/runbook.md has the remedy for each.
 const (
-	// RuleUntranslatable is a rule that gives its app no route.
+	// RuleUntranslatable is a rule that leads no request to its app.
 	RuleUntranslatable reconcile.Code = "bamboo-rule-untranslatable"
 	// RuleNarrowed is a rule whose routes match only some of the requests that it does.
 	RuleNarrowed reconcile.Code = "bamboo-rule-narrowed"
+	// RuleOverlap is a rule that gets requests which Bamboo gives to an app with a lower id.
+	RuleOverlap reconcile.Code = "bamboo-rule-overlap"
 	// RulesUnreadable means that the last rules read stand in for the current ones.
 	RulesUnreadable reconcile.Code = "bamboo-rules-unreadable"
 	// BadTCPPort is a BAMBOO_TCP_PORT that is no port.

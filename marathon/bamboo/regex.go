@@ -120,3 +120,12 @@ func join(heads, tails []string) (all []string) {
 	}
 	return all
 }
+
+// anchoredPrefix returns the text that every match of an expression begins with, or "".
+func anchoredPrefix(expression string) string {
+	tree, err := syntax.Parse(expression[:min(len(expression), maxRegex)], syntax.Perl)
+	if err != nil || len(expression) > maxRegex || tree.Op != syntax.OpConcat || tree.Sub[0].Op != syntax.OpBeginText || tree.Sub[1].Op != syntax.OpLiteral {
+		return ""
+	}
+	return string(tree.Sub[1].Rune)
+}

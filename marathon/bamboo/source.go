@@ -56,6 +56,9 @@ type Source struct {
 	carrier string
 	// vouched says when each app was last seen while the rules were current.
 	vouched map[string]time.Time
+	// overlaps is what was found among compared, the ACLs of the apps in the last list.
+	compared map[string]string
+	overlaps map[string][]reconcile.Problem
 }
 
 // knownApp is an app as it was last read.
@@ -201,8 +204,17 @@ func (s *Source) Apps(ctx context.Context) ([]reconcile.App, error) {
 	if len(apps) > 0 {
 		s.carrier = apps[0].ID
 	}
+	acls := map[string]string{}
 	for i := range apps {
-		s.finish(&apps[i], read)
+		if acl, isRouted := s.finish(&apps[i], read); isRouted {
+			acls[apps[i].ID] = acl
+		}
+	}
+	if !maps.Equal(acls, s.compared) {
+		s.compared, s.overlaps = acls, findOverlaps(acls)
+	}
+	for i := range apps {
+		apps[i].Problems = append(slices.Clip(apps[i].Problems), s.overlaps[apps[i].ID]...)
 	}
 	// An app that no read has finished with yet belongs to one that is still under way.
 	maps.DeleteFunc(s.known, func(_ string, app knownApp) bool { return app.read < read && (app.read > 0 || read == s.reads) })
@@ -233,12 +245,16 @@ func (s *Source) App(ctx context.Context, id string) (reconcile.App, error) {
 	if err = cmp.Or(err, s.cannotRoute()); err != nil {
 		return reconcile.App{}, err
 	}
-	s.finish(&app, read)
+	// Only a list shows all rules, so a new overlap waits for the next.
+	if acl, isRouted := s.finish(&app, read); isRouted && acl == s.compared[id] {
+		app.Problems = append(slices.Clip(app.Problems), s.overlaps[id]...)
+	}
 	return app, nil
 }
 
 // finish applies the rules and notes the app under one lock, so that no change falls between the two.
-func (s *Source) finish(app *reconcile.App, read uint64) {
+// It returns the ACL that routes the app, if one does.
+func (s *Source) finish(app *reconcile.App, read uint64) (acl string, isRouted bool) {
 	known, web := s.known[app.ID], slices.IndexFunc(app.Services, isHTTP)
 	if s.doubt == nil {
 		s.vouched[app.ID] = time.Now()
@@ -255,17 +271,20 @@ func (s *Source) finish(app *reconcile.App, read uint64) {
 		explainRule(app, "", "none: Bamboo's template reaches no TCP port of it, or it is outside --group")
 	case web < 0:
 	case isStored:
-		route(app, stored.ACL, "its stored rule")
+		acl, isRouted = stored.ACL, true
+		route(app, acl, "its stored rule")
 	case s.vouched[app.ID].IsZero():
 		explainRule(app, "", "none: it cannot be read")
 		report(app, RulesUnreadable, "the app is new and may have a rule, so no host or path leads to it until %s can be read", s.where)
 	case !strings.ContainsAny(app.ID, " \t#"):
-		route(app, "path_beg -i "+app.ID, "the default rule")
+		acl, isRouted = "path_beg -i "+app.ID, true
+		route(app, acl, "the default rule")
 	}
 	if s.doubt != nil && app.ID == s.carrier {
 		app.Problems = append(slices.Clip(app.Problems), reconcile.Problem{Code: RulesUnreadable, Message: fmt.Sprintf(
 			"Bamboo's rules at %s cannot be read (%v), so the last ones stay in force: restore them, or the way to ZooKeeper", s.where, s.doubt)})
 	}
+	return acl, isRouted
 }
 
 // Watch implements [reconcile.Source]. A changed rule asks for a read of its app alone.

@@ -23,10 +23,11 @@ func TestAppsAreRoutedAsByTheTemplate(t *testing.T) {
 			f.tree.store("/old", "hdr(host) -i old.test")
 			f.tree.store("/new", `{"version":"2","config":{"Acl":"path_beg /n"}}`)
 			f.tree.store("/odd", "hdr(x-key) hunter2")
-			f.tree.store("/part", "hdr_end(host) .part.test")
+			f.tree.store("/part", "hdr_sub(host) .part.test")
 			f.tree.store("/gone", "path_beg /")
-			await(t, "/group/plain: */group/plain; /labelled: */labelled; /new: */n; /odd: port 10020 !rule-untranslatable; /old: old.test/; "+
-				"/part: *.part.test/ !rule-narrowed; /tcp: */tcp port 10000; /typo: */typo !bad-tcp-port; /worker:", f.summary)
+			overlaps := strings.Repeat(" !rule-overlap", 3) // With each of the first three apps.
+			await(t, "/group/plain: */group/plain; /labelled: */labelled; /new: */n; /odd: port 10020 !rule-untranslatable; /old: old.test/"+overlaps+"; "+
+				"/part: *.part.test/ !rule-narrowed"+overlaps+"; /tcp: */tcp port 10000; /typo: */typo !bad-tcp-port; /worker:", f.summary)
 			if described := fmt.Sprint(f.app("/odd")); strings.Contains(described, "hunter2") {
 				t.Errorf("a header's value is shown: %s", described)
 			}

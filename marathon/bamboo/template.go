@@ -27,6 +27,7 @@ func services(outline marathon.Outline) reconcile.App {
 		Name:       reconcile.ServiceName(app.ID, outline.ServicePort),
 		Profile:    reconcile.Profile{Mode: reconcile.HTTP, Balance: reconcile.LeastConn},
 		TLSToTasks: outline.CheckProtocol == "HTTPS",
+		NoLabels:   true,
 	}}
 	text := strings.TrimSpace(outline.Env[tcpPortVariable])
 	if text == "" {
@@ -42,9 +43,10 @@ func services(outline marathon.Outline) reconcile.App {
 		name = reconcile.ServiceName(app.ID, 0)
 	}
 	app.Services = append(app.Services, reconcile.Service{
-		Name:    name,
-		Profile: reconcile.Profile{Mode: reconcile.TCP, Balance: reconcile.RoundRobin},
-		Routes:  []reconcile.Route{reconcile.PortRoute(netip.Addr{}, uint16(port), false)},
+		Name:     name,
+		Profile:  reconcile.Profile{Mode: reconcile.TCP, Balance: reconcile.RoundRobin},
+		Routes:   []reconcile.Route{reconcile.PortRoute(netip.Addr{}, uint16(port), false)},
+		NoLabels: true,
 	})
 	app.Labels = []reconcile.Label{{Key: tcpPortVariable, Value: text, Effect: "forwards this TCP port to the app's first port"}}
 	return app
@@ -67,14 +69,22 @@ func route(app *reconcile.App, acl, origin string) {
 	switch {
 	case t.loss == nil:
 		explainRule(app, trim(acl), origin+" routes the app's first port")
-	case len(t.routes) == 0:
+	case len(t.routes) == 0 || t.isClosed:
 		// It may compare a header with a secret.
 		explainRule(app, "", "none: "+t.loss.Error())
-		report(app, RuleUntranslatable, "%s cannot be translated (%v), so no host or path leads to the app: %s", origin, t.loss, remedy)
+		outcome := "another app's route may take its requests"
+		if len(t.routes) > 0 {
+			outcome = t.routes[0].String() + " answers 503"
+		}
+		report(app, RuleUntranslatable, "%s cannot be translated (%v), so no host or path leads to the app, and %s: if the rule keeps clients out, enforce that in a declared backend first; then %s",
+			origin, t.loss, outcome, remedy)
 	default:
 		explainRule(app, trim(acl), "routes only in part: "+t.loss.Error())
 		report(app, RuleNarrowed, "%s matches fewer requests than in Bamboo (%v): check its routes with \"pacer explain\", and %s", origin, t.loss, remedy)
 	}
 	app.Services = slices.Clone(app.Services)
-	app.Services[slices.IndexFunc(app.Services, isHTTP)].Routes = t.routes
+	web := &app.Services[slices.IndexFunc(app.Services, isHTTP)]
+	if web.Routes = t.routes; t.isClosed && len(t.routes) > 0 {
+		web.Exposure = reconcile.Closed
+	}
 }
