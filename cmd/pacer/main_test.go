@@ -46,6 +46,15 @@ Problems:
 	}
 }
 
+func TestPlanSaysWhichPortsTheAppsNeed(t *testing.T) {
+	const apps = `{"app": {"id": "/a", "ports": [10001, 3306, 10000, 10003, 10002], "labels": {"HAPROXY_GROUP": "external", "HAPROXY_1_BIND_ADDR": "::1"}}}`
+	for _, c := range [][2]string{{"text", "--service-ports 3306,10000-10003\n"}, {"json", `"servicePorts": "3306,10000-10003"`}} {
+		if got := runPacer(t, apps, "plan", "--marathon", "-", "--output", c[0]); !strings.Contains(got.stdout, c[1]) {
+			t.Errorf("want %q in %+v", c[1], got)
+		}
+	}
+}
+
 func TestEveryShapeOfSavedReplyGivesOnePlan(t *testing.T) {
 	want := runPacer(t, `{"apps": [`+savedApp+`]}`, "plan", "--marathon", "-", "--output", "json")
 	for _, reply := range []string{

@@ -59,6 +59,8 @@ type report struct {
 	Problems   []reportedProblem   `json:"problems"`
 	Targets    []reportedTarget    `json:"targets"`
 	Notice     string              `json:"notice,omitempty"`
+	// ServicePorts is set by a plan with no HAProxy.
+	ServicePorts string `json:"servicePorts,omitempty"`
 }
 
 type reportedOperation struct {
@@ -81,7 +83,7 @@ type reportedTarget struct {
 func newReport(results []reconcile.Result) report {
 	r := report{Operations: []reportedOperation{}, Failed: []reportedOperation{}, Held: []reportedOperation{}, Problems: []reportedProblem{}}
 	for _, result := range results {
-		r.Notice = result.Notice
+		r.Notice, r.ServicePorts = result.Notice, neededPorts(result)
 		label := ""
 		if len(results) > 1 {
 			label = result.Target

@@ -58,6 +58,9 @@ func (w diffWriter) write(results []reconcile.Result) {
 			}
 			w.line("")
 		}
+		if ports := neededPorts(result); ports != "" {
+			w.line(`To listen on the apps' ports, give "pacer config" --service-ports ` + ports)
+		}
 		if result.Notice != "" {
 			w.line(yellow.paint("! "+printable(result.Notice), w.colored))
 		}
