@@ -146,7 +146,8 @@ func (c *Client) App(ctx context.Context, id string) (reconcile.App, error) {
 				return err
 			}
 		}
-		if w, err = c.getApp(ctx, a, id); w != nil || err != nil || known != unknownKind {
+		w, err = c.getApp(ctx, a, id)
+		if r.digests = a.leader.Load() != nil; w != nil || err != nil || known != unknownKind {
 			return err
 		}
 		if w, err = c.getPod(ctx, a, id); c.lacksPods(err) {
@@ -177,7 +178,7 @@ func (c *Client) getApp(ctx context.Context, a attempt, id string) (w *workload,
 			w = reply.App.workload(flaw)
 			return cmp.Or(err, w.mustBe(id))
 		}), "App", id)
-	}, nil)
+	}, func() bool { return w == nil || w.digest() != c.translator.memory.recall(id).digest })
 	return w, err
 }
 

@@ -23,6 +23,7 @@ type draft struct {
 	// counterparts holds [definition.counterparts] for each older definition that has a task.
 	counterparts map[*definition][]int
 	meant        bool
+	digest       uint64
 	fetchErr     error
 	fixedNames   []fixedName
 	resultless   []resultless

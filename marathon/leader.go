@@ -42,13 +42,13 @@ func (c *Client) confirmLeader(ctx context.Context, a attempt, reply *http.Respo
 
 // betweenChecks calls read, and calls it again if the node may be stale and the reply holds news.
 // A check after a reply proves nothing of it, since a leader may have returned in between, but it
-// does come just before the second. isNews may be nil if every reply is.
+// does come just before the second.
 func (a attempt) betweenChecks(read func() error, isNews func() bool) error {
 	if err := read(); err != nil {
 		return err
 	}
 	before := a.leader.Load()
-	if before == nil || isNews != nil && !isNews() {
+	if before == nil || !isNews() {
 		return nil
 	}
 	if err := read(); err != nil {

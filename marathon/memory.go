@@ -14,7 +14,9 @@ import (
 type record struct {
 	// read numbers the read, in the order in which reads began.
 	read uint64
-	kind kind
+	// digest is the [workload.digest] of that read, if its node may have been stale.
+	digest uint64
+	kind   kind
 	// absent is set if no read has found the app, and recheck as in [reconcile.App].
 	absent, recheck bool
 	rollout         *rollout

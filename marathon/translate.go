@@ -111,11 +111,12 @@ func (r *reading) add(w *workload) {
 	case w.tasks != nil && !w.pod:
 		r.withTasks++
 	}
-	if r.digests {
-		r.digest += w.digest()
-	}
 	r.noteOldestResult(w)
 	d := newDraft(w, r.readLabels(w), r.memory.recall(w.id))
+	if r.digests {
+		d.digest = w.digest()
+		r.digest += d.digest
+	}
 	d.followRollout(r.memory.outcomeOf)
 	if r.fetchDefinition == nil || d.missingVersion().IsZero() && !d.needsStep() {
 		r.complete(d)
@@ -166,7 +167,7 @@ func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
 		return nil, err
 	}
 	for _, d := range r.drafts {
-		d.record.read, d.record.recheck = r.number, d.app.Recheck
+		d.record.read, d.record.digest, d.record.recheck = r.number, d.digest, d.app.Recheck
 		if d.record.services == nil { // Only a read with a flaw has kept the last ones.
 			d.record.services = d.app.Services
 		}
