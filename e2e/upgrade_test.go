@@ -14,6 +14,7 @@ import (
 
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
+	"github.com/pacer/pacer/reconcile"
 )
 
 // formatOneCommit is the release that wrote format 1.
@@ -117,4 +118,30 @@ func TestHAProxySaysItselfWhetherItIsFilled(t *testing.T) {
 		d.must(d.haproxy.Restart())
 		expectReady(http.StatusServiceUnavailable)
 	})
+}
+
+func TestFormatOneOpensNoCoveredRoute(t *testing.T) {
+	t.Parallel()
+	d := newDrill(t, setup{line: "2.6", config: warmConfig, configuredBy: formatOnePacer(t), mutable: []string{"00-pacer.cfg", "pacer-layout.map"}})
+	d.deploy(webApp("/site", 10000, "HAPROXY_0_VHOST", "auth.test", "HAPROXY_0_AUTH", "staff:ops:hash"), 1)
+	d.deploy(webApp("/api", 10001, "HAPROXY_0_VHOST", "auth.test", "HAPROXY_0_PATH", "/api"), 1)
+	d.deploy(webApp("/tls", 10002, "HAPROXY_0_VHOST", "tls.test", "HAPROXY_0_REDIRECT_TO_HTTPS", "true"), 1)
+	cart := d.deploy(webApp("/cart", 10003, "HAPROXY_0_VHOST", "tls.test", "HAPROXY_0_PATH", "/cart"), 1)
+	expectCovered := func() {
+		t.Helper()
+		d.expectStatus(http.StatusServiceUnavailable, d.url(httpPort, "/api"), "Host", "auth.test")
+		d.expectStatus(http.StatusMovedPermanently, d.url(httpPort, "/cart"), "Host", "tls.test")
+	}
+	d.start("--warm-dir", d.dir)
+	d.awaitSaved(d.dir, cart[0].Addr.String(), true)
+	expectCovered()
+	d.expectProblem(d.once("plan"), "/api", reconcile.UpgradeNeeded, "pacer config --force")
+	d.must(d.sidecar.Stop())
+
+	d.reconfigure("2.6")
+	d.must(d.haproxy.Restart())
+	expectCovered()
+	d.reconcile()
+	expectCovered()
+	d.expectApp("/api", d.url(10001, "/")) // Format 2 closes only the route.
 }

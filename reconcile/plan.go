@@ -22,6 +22,8 @@ type planner struct {
 	// scope is sorted. standingClaims holds, by route, those in it that stay as HAProxy has them.
 	scope          []string
 	standingClaims map[Key][]*service
+	// outside remembers such services that are not in the scope.
+	outside map[string]*service
 	// hasHostParts is set once a route by a part of the host has been planned.
 	hasHostParts bool
 	// taken holds the spares that this plan has handed out.
@@ -215,9 +217,14 @@ func widen(d *desired, o *observed, services []string) []string {
 			}
 		}
 	}
-	for ; len(queue) > 0; queue = queue[1:] {
+	var covering map[Key]bool
+	for len(queue) > 0 || covering != nil {
+		if len(queue) == 0 { // All claims are searched once for all of these.
+			queue, covering = d.servicesUnder(covering), nil
+			continue
+		}
 		name := queue[0]
-		if scope[name] {
+		if queue = queue[1:]; scope[name] {
 			continue
 		}
 		scope[name] = true
@@ -229,7 +236,7 @@ func widen(d *desired, o *observed, services []string) []string {
 				visit(route.key)
 			}
 		} else if len(o.keys[name]) > 0 {
-			queue = append(queue, coveredByEntries(d, o, name)...)
+			o.addCoveringKeys(name, &covering)
 		}
 	}
 	return slices.Sorted(maps.Keys(scope))

@@ -79,21 +79,16 @@ func (d *desired) servicesUnder(keys map[Key]bool) (names []string) {
 	return names
 }
 
-// coveredByEntries returns the services below the covering routes that HAProxy still has of a
-// service that no app describes. They depend on whether the guard holds it.
-func coveredByEntries(d *desired, o *observed, name string) []string {
-	var keys map[Key]bool
-	_, isRestricted := parseSettings(o.entries[Key{Services, name}])
-	covers := isRestricted || o.bound(name) == "" || o.isDeclared(name) || entry.Settings.Redirect.Of(o.entries[Key{Services, name}]) == "1"
+// addCoveringKeys adds to keys the covering routes that HAProxy still has of a service that no app
+// describes. The services below them depend on whether the guard holds it.
+func (o *observed) addCoveringKeys(name string, keys *map[Key]bool) {
+	options, isRestricted := parseSettings(o.entries[Key{Services, name}])
+	covers := isRestricted || options.RedirectToHTTPS || o.bound(name) == "" || o.isDeclared(name)
 	for _, key := range o.keys[name] {
 		if key.Table == Hosts && (covers || routeOf(key, o.entries[key]).rules != routeRules{}) {
-			setIn(&keys, key, true)
+			setIn(keys, key, true)
 		}
 	}
-	if keys == nil {
-		return nil
-	}
-	return d.servicesUnder(keys)
 }
 
 // noteStanding indexes the routes of the services in scope that stay as HAProxy has them.
@@ -123,10 +118,16 @@ func (p *planner) coverers(key Key) []*service {
 	// A service outside the scope that HAProxy has and no app describes is one that is held.
 	holder := serviceOf(key, p.observed.entries[key])
 	if s := p.desired.services[holder]; holder != "" && (s == nil || s.unreadable) {
-		if _, isInScope := slices.BinarySearch(p.scope, holder); !isInScope {
-			if s = p.standing(holder, cmp.Or(s, p.desired.departed[holder].withoutTasks())); s != nil {
-				found = append(found, s)
-			}
+		if _, isInScope := slices.BinarySearch(p.scope, holder); isInScope {
+			return found
+		}
+		standing, isKnown := p.outside[holder]
+		if !isKnown {
+			standing = p.standing(holder, cmp.Or(s, p.desired.departed[holder].withoutTasks()))
+			setIn(&p.outside, holder, standing)
+		}
+		if standing != nil {
+			found = append(found, standing)
 		}
 	}
 	return found
@@ -138,6 +139,15 @@ type cover struct {
 	redirect, guard *service
 	// shadow restricts its clients, and under marathon-lb would get the route's requests itself.
 	shadow *service
+}
+
+// shadows reports whether marathon-lb, which takes the first rule that matches and not the longest,
+// would turn away clients that another service with a longer path admits.
+func (s *service) shadows(other *service) bool {
+	if !s.restricts() || s.app == "" || compareRanks(s, other) > 0 || s.GuardsHosts && other.GuardsHosts {
+		return false
+	}
+	return s.Exposure != Open || !slices.Equal(s.Allow, other.Allow)
 }
 
 func (p *planner) coverOf(s *service, route Route) (c cover) {
@@ -162,9 +172,7 @@ func (p *planner) coverOf(s *service, route Route) (c cover) {
 			if other.GuardsHosts && !s.GuardsHosts {
 				c.guard = first(c.guard, other)
 			}
-			admitsAlike := other.Exposure == Open && slices.Equal(other.Allow, s.Allow) || other.GuardsHosts && s.GuardsHosts
-			// marathon-lb knows no "*" host, and takes the first rule that matches, not the longest.
-			if other.restricts() && !admitsAlike && key != route.key && route.key.Name[0] != wildcard[0] && other.app != "" && compareRanks(other, s) < 0 {
+			if key != route.key && route.key.Name[0] != wildcard[0] && other.shadows(s) {
 				c.shadow = first(c.shadow, other)
 			}
 		}
