@@ -177,7 +177,9 @@ func TestBehindABalancerThatSpeaksTheProxyProtocol(t *testing.T) {
 			c.equal(fmt.Sprint("a direct client's status at ", w), 200, c.dial(w, staff, "").status())
 			for who, call := range map[string]call{
 				"a visitor": c.dial(w, outer, header(visitor, openPort)), "a stranger": c.dial(w, visitor, header(staff, openPort)),
-				"a balancer with no header": c.dial(w, outer, ""),
+				"a balancer with no header":        c.dial(w, outer, ""),
+				"a client in the balancer's range": c.dial(w, outer, header(farther, openPort)),
+				"a client that it does not name":   c.dial(w, outer, "PROXY UNKNOWN\r\n"),
 			} {
 				c.equal(fmt.Sprint("whether ", who, " gets in at ", w), false, call.status(xff+staff) == 200)
 			}

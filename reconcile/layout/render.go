@@ -35,6 +35,7 @@ func renderConfig(c Config) ([]byte, error) {
 		"site":              func() siteLines { return site },
 		"logFormat":         site.logFormat,
 		"isBehind":          func() bool { return len(c.TrustedProxies) > 0 },
+		"believesHeaders":   func() bool { return len(c.TrustedProxies) > 0 && !c.ProxyProtocol },
 		"usesProxyProtocol": func() bool { return c.ProxyProtocol },
 		"trusted":           func() string { return "-f " + trustedFile },
 		"filledKey":         func() string { return reconcile.FilledKey },
