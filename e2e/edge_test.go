@@ -122,7 +122,7 @@ func TestBehindABalancerThatAddsHeaders(t *testing.T) {
 			for said, want := range map[string]int{
 				staff: 200, "::3": 200, visitor + ", " + staff: 200, staff + ", " + farther: 200, staff + ", " + farther + ", ::2": 200,
 				visitor: 403, staff + ", " + visitor: 403, staff + "\r\n" + xff + visitor: 403, staff + ", unknown": 403,
-				staff + ", " + visitor + ", " + farther: 403, "": 403,
+				staff + ", " + visitor + ", " + farther: 403, "": 403, staff + ":4711": 200, "[::3]:4711": 200, "[::3]": 200,
 			} {
 				c.equal(fmt.Sprintf("the status at %v for %q", w, said), want, c.dial(w, outer, "").status(xff+said))
 			}
@@ -135,6 +135,11 @@ func TestBehindABalancerThatAddsHeaders(t *testing.T) {
 			said, scheme := []string{xff + staff + ", " + visitor, viaHTTPS, "X-Forwarded-Port: 444"}, map[bool]string{true: "https"}[w.isTLS]
 			kept := c.dial(w, outer, "")
 			c.equal(fmt.Sprint("the balancer's word at ", w), "["+visitor+"] [https] [444]", kept.forwarded(said...))
+			// A balancer appends to what its client wrote, and HAProxy splits no list inside quotes.
+			for _, forged := range []string{staff, `"`, staff + `, "`, `"a", "b\`} {
+				c.equal(fmt.Sprintf("its word after %q at %v", forged, w), "["+visitor+"] [https] [444]",
+					kept.forwarded(xff+forged+", "+visitor, "X-Forwarded-Proto: "+forged+", https", "X-Forwarded-Port: "+forged, "X-Forwarded-Port: 444"))
+			}
 			c.equal(fmt.Sprint("its silence at ", w), fmt.Sprintf("[%s] [%s] [%d]", outer, scheme, w.port), kept.forwarded())
 			c.equal(fmt.Sprint("a stranger's word at ", w), fmt.Sprintf("[127.78.0.9] [%s] [%d]", scheme, w.port), c.dial(w, "127.78.0.9", "").forwarded(said...))
 		}
