@@ -52,6 +52,23 @@ func (c *cluster) expectShown(port uint16, want map[string][]byte) {
 	}
 }
 
+func TestAnExpiredWildcardYieldsToAnotherKeyType(t *testing.T) {
+	eachLine(t, func(t *testing.T, line string) {
+		c, dir := &cluster{t: t}, t.TempDir()
+		want := map[string][]byte{"shop.old.test": c.lasting(90, 2048, "shop.old.test"), "other.old.test": c.lasting(-1, 0, "*.old.test")}
+		c.save(dir, "shop.pem", want["shop.old.test"])
+		c.save(dir, "wildcard.pem", want["other.old.test"])
+		c = newCluster(t, setup{line: line, config: append(fewSpares(line), "--cert-dir", dir)})
+		c.expectShown(httpsPort, want)
+
+		want["cart.old.test"] = c.lasting(90, 2048, "cart.old.test")
+		c.save(dir, "cart.pem", want["cart.old.test"])
+		c.deploy(webApp("/open", openPort), 1)
+		c.reconcile("--cert-dir", dir)
+		c.expectShown(httpsPort, want)
+	})
+}
+
 func TestCertificatesAtTheEdge(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
 		c, dir := &cluster{t: t}, t.TempDir()

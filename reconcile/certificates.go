@@ -17,7 +17,7 @@ type Certificate struct {
 	Name string
 	// PEM has no blank line.
 	PEM []byte
-	// Hosts, if set, are the only names that it is served for.
+	// Hosts, if set, are the only names that it is served for. A "!" takes a name out of a wildcard.
 	Hosts []string
 }
 
@@ -59,7 +59,7 @@ func newCertificateSet(folder certs.Folder, defaultFile string, refused map[stri
 	}
 	for _, use := range s.choice.Uses {
 		if use.Name != "" {
-			s.Certificates = append(s.Certificates, Certificate{Name: use.Name, PEM: use.PEM, Hosts: use.Hosts})
+			s.Certificates = append(s.Certificates, Certificate{Name: use.Name, PEM: use.PEM, Hosts: use.Filter})
 		}
 		if use.Name != "" || use.Pair == s.fallback {
 			s.reportValidity(use)

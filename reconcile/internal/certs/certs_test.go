@@ -151,6 +151,7 @@ func TestWhichCertificateServesEachName(t *testing.T) {
 		"some names renewed":  {options{Names: ab, NotAfter: past}, options{Names: a}, "one[b.x.test] two[]"},
 		"a valid wildcard":    {options{Names: a, NotAfter: past}, options{Names: []string{"*.x.test"}}, "two[]"},
 		"beside a wildcard":   {options{Names: a, NotAfter: soon}, options{Names: []string{"*.x.test"}}, "one[] two[]"},
+		"an expired wildcard": {options{Names: a, RSABits: 1024}, options{Names: []string{"*.x.test"}, NotAfter: past}, "one[] two[*.x.test !a.x.test]"},
 		"nothing valid":       {options{Names: a, NotAfter: past}, options{Names: a, NotAfter: past.Add(-time.Hour)}, "one[]"},
 		"alike but for a key": {options{Names: a}, options{Names: a}, "one[]"},
 	} {
@@ -159,7 +160,7 @@ func TestWhichCertificateServesEachName(t *testing.T) {
 		var got []string
 		for _, use := range Choose(read(t, write(t, tree{"one.pem": one + oneKey, "two.pem": two + twoKey})).Pairs).Uses {
 			if use.Name != "" {
-				got = append(got, fmt.Sprintf("%.3s%v", use.File, use.Hosts))
+				got = append(got, fmt.Sprintf("%.3s%v", use.File, use.Filter))
 			}
 		}
 		if strings.Join(got, " ") != test.want {

@@ -2,6 +2,7 @@ package certs
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -15,6 +16,8 @@ type Use struct {
 	Hosts []string
 	// Rivals have taken the others.
 	Rivals []*Pair
+	// Filter is what follows its name on HAProxy's list, if anything must.
+	Filter []string
 }
 
 // Choice says which certificate serves each name.
@@ -42,11 +45,14 @@ func Choose(pairs []*Pair) Choice {
 				use.Rivals = append(use.Rivals, winner)
 			}
 		}
-		switch {
-		case use.Rivals == nil:
+		switch filter := slices.Concat(won, c.exclusions(p, won)); {
+		case use.Rivals == nil && len(filter) == len(won):
 			use.Name = p.Prefix() + p.chainDigest + ".pem"
 		case len(won) > 0:
-			use.Name, use.Hosts = p.Prefix()+Digest([]byte(p.chainDigest+strings.Join(won, " ")))+".pem", won
+			use.Name, use.Filter = p.Prefix()+Digest([]byte(p.chainDigest+strings.Join(filter, " ")))+".pem", filter
+			if use.Rivals != nil {
+				use.Hosts = won
+			}
 		}
 		c.Uses = append(c.Uses, use)
 		for _, file := range p.files {
@@ -75,6 +81,24 @@ func (c Choice) winner(p *Pair, name string) *Pair {
 		}
 	}
 	return winner
+}
+
+// exclusions keeps a wildcard that is not valid from the names that have a valid certificate of another
+// key type, as HAProxy goes by the key type before it prefers an exact name. Each is "!" and a name.
+func (c Choice) exclusions(p *Pair, won []string) (words []string) {
+	if p.isValid() {
+		return nil
+	}
+	isBetter := func(rival *Pair) bool { return rival.isValid() && rival.KeyType != p.KeyType }
+	room := maxPEM / 2 // The whole line must fit in one command.
+	for _, name := range slices.Sorted(maps.Keys(c.claims)) {
+		if slices.Contains(won, wildcardFor(name)) && slices.ContainsFunc(c.claims[name], isBetter) {
+			if room -= len("! " + name); room >= 0 {
+				words = append(words, "!"+name)
+			}
+		}
+	}
+	return words
 }
 
 // compare is positive if clients that ask for a name are better off with a than with b.
