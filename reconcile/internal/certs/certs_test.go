@@ -123,6 +123,25 @@ func TestLinksAreFollowedAndPipesAreNot(t *testing.T) {
 	}
 }
 
+func TestTheStampSeesAFileOfTheSameSizeAndAge(t *testing.T) {
+	dir := write(t, tree{"a.pem": "old", "next": "new"})
+	for _, name := range []string{"a.pem", "next"} {
+		if err := os.Chtimes(filepath.Join(dir, name), time.Time{}, time.Unix(1, 0)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	before := Stamp(dir)
+	if Stamp(dir) != before {
+		t.Error("the stamp changes by itself")
+	}
+	if err := os.Rename(filepath.Join(dir, "next"), filepath.Join(dir, "a.pem")); err != nil {
+		t.Fatal(err)
+	}
+	if Stamp(dir) == before {
+		t.Error("the stamp is the same")
+	}
+}
+
 func TestWhatGoCannotCheckIsLeftToHAProxy(t *testing.T) {
 	leaf, key := certstest.New(t, options{CommonName: "A.test"})
 	otherCurve := func(der []byte) []byte {

@@ -86,7 +86,8 @@ func Stamp(dir string) string {
 		fmt.Fprintln(&stamp, err)
 		for _, name := range files {
 			if info, err := os.Stat(filepath.Join(dir, name)); err == nil {
-				fmt.Fprint(&stamp, info.Size(), info.Mode(), info.ModTime().UnixNano())
+				// Sys has the owner, the inode and the time of its last change, which no tool can set back.
+				fmt.Fprint(&stamp, info.Size(), info.Mode(), info.ModTime().UnixNano(), info.Sys())
 			}
 			fmt.Fprintln(&stamp, name)
 		}
