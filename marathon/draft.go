@@ -38,7 +38,7 @@ type draft struct {
 }
 
 func newDraft(w *workload, e exposure, before record) *draft {
-	return &draft{app: reconcile.App{ID: w.id, Problems: e.problems, Labels: e.labels}, record: before, workload: w, offers: e.offers, meant: e.meant}
+	return &draft{app: reconcile.App{ID: w.id, Instances: w.instances, Problems: e.problems, Labels: e.labels}, record: before, workload: w, offers: e.offers, meant: e.meant}
 }
 
 func (d *draft) incomplete() bool { return d.workload != nil }

@@ -18,6 +18,8 @@ type App struct {
 	// Services is empty for an app that is not meant for this load balancer.
 	Services []Service
 	Problems []Problem
+	// Instances is how many tasks the app should have. It has no bearing on any plan.
+	Instances int
 	// Unserved has the host and address of each port of a task that no service leads to, so that a
 	// server which pacer holds on to never sends traffic there.
 	Unserved []Task
@@ -309,7 +311,7 @@ func (s *Service) check() error {
 }
 
 func equalApps(a, b App) bool {
-	return a.Recheck == b.Recheck && a.Unreadable == b.Unreadable && a.Group == b.Group && slices.Equal(a.Unserved, b.Unserved) &&
+	return a.Instances == b.Instances && a.Recheck == b.Recheck && a.Unreadable == b.Unreadable && a.Group == b.Group && slices.Equal(a.Unserved, b.Unserved) &&
 		slices.Equal(a.Problems, b.Problems) && slices.Equal(a.Labels, b.Labels) &&
 		slices.EqualFunc(a.Services, b.Services, equalServices)
 }

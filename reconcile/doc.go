@@ -31,6 +31,7 @@
 //	  applier              sends one batch of a large pass while the next is gathered
 //	  audit                reads all of HAProxy and compares it, at each resync
 //	  worker.keepMirror    saves the warm state, for the first HAProxy only
+//	  worker.followTraffic reads HAProxy's statistics, which no pass depends on
 //
 // Others reach a worker only through its inbox, and read its state under its lock.
 //

@@ -206,6 +206,22 @@ func (g *guard) isConfirmed(e evidence, h hold) bool {
 	return !h.since.IsZero() && e.listedAt.Sub(h.since) >= g.Confirm && e.listedAt.Sub(e.steadySince) >= g.Confirm
 }
 
+// nextRelease returns when the oldest mass removal will be confirmed, or zero if none is held.
+func (g *guard) nextRelease(e evidence) time.Time {
+	var oldest time.Time
+	for _, held := range g.holds {
+		for _, h := range held {
+			if !h.since.IsZero() && (oldest.IsZero() || h.since.Before(oldest)) {
+				oldest = h.since
+			}
+		}
+	}
+	if oldest.IsZero() {
+		return oldest
+	}
+	return oldest.Add(max(e.steadySince.Sub(oldest), 0) + g.Confirm)
+}
+
 // due returns the services with a hold whose grounds have changed. No other hold is worth a pass.
 func (g *guard) due(e evidence, d *desired) (services []string) {
 	for name, held := range g.holds {

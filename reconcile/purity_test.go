@@ -16,7 +16,7 @@ import (
 // pureImports are the packages that the pure files may use. Of those with a list, only these names.
 var pureImports = map[string][]string{
 	"cmp": nil, "crypto/sha1": nil, "encoding/hex": nil, "errors": nil, "hash/crc32": nil, "iter": nil, "maps": nil, "math": nil,
-	"net/netip": nil, "reflect": nil, "regexp": nil, "slices": nil, "strconv": nil, "strings": nil,
+	"net/netip": nil, "net/url": nil, "reflect": nil, "regexp": nil, "slices": nil, "strconv": nil, "strings": nil,
 	"context": {"Context"},
 	"fmt":     {"Errorf", "Sprint", "Sprintf", "Appendf"},
 	"time":    {"Time", "Duration", "Millisecond", "Second", "Minute", "Hour"},

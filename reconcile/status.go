@@ -1,6 +1,9 @@
 package reconcile
 
 import (
+	"fmt"
+	"maps"
+	"slices"
 	"time"
 )
 
@@ -50,11 +53,32 @@ type TargetStatus struct {
 	// Error says why HAProxy cannot be read.
 	Error string      `json:"error,omitempty"`
 	Held  []Operation `json:"held"`
+	// HeldUntil is when the first of them is applied, if the sources go on saying the same. It is zero if
+	// none is released by time alone.
+	HeldUntil time.Time `json:"heldUntil,omitzero"`
 	// Unfinished operations have failed or are draining, and will be tried again.
 	Unfinished []Operation `json:"unfinished"`
 	Problems   []Problem   `json:"problems"`
 	// Certificates are those of [Config.CertDir], the first to expire first.
 	Certificates []CertificateView `json:"certificates"`
+	// Down has the services that should have a task, and have none that HAProxy would send a request to.
+	Down []ServiceTraffic `json:"down"`
+	// TrafficError says why HAProxy's statistics cannot be read, so that Down is not known.
+	TrafficError string `json:"trafficError,omitempty"`
+}
+
+// LowSpares describes each profile of which a tenth or less of the spares is free. It is empty where
+// backends are made as they are needed.
+func (t TargetStatus) LowSpares() (low []string) {
+	if t.Layout == nil || t.Layout.Dynamic && t.Can.AddBackends {
+		return nil
+	}
+	for _, profile := range slices.Sorted(maps.Keys(t.Layout.Spares)) {
+		if count := t.Layout.Spares[profile]; count.Free*10 <= count.Total {
+			low = append(low, fmt.Sprintf("%s has %d of %d free", profile, count.Free, count.Total))
+		}
+	}
+	return low
 }
 
 // LayoutStatus is what a configuration from "pacer config" has room for.
@@ -111,6 +135,8 @@ type ServiceView struct {
 	WantsDeclared bool        `json:"wantsDeclared"`
 	Routes        []RouteView `json:"routes"`
 	Tasks         []TaskView  `json:"tasks"`
+	// Traffic is nil if HAProxy's statistics have not been read.
+	Traffic *ServiceTraffic `json:"traffic,omitempty"`
 }
 
 // RouteView says whether a route that a service claims leads to it.
@@ -128,4 +154,8 @@ type TaskView struct {
 	Weight  int    `json:"weight"`
 	Served  bool   `json:"served"`
 	Reason  string `json:"reason,omitempty"`
+	// Up is set if the task is served, and as far as is known HAProxy would send it a request.
+	Up bool `json:"up"`
+	// Server is nil if the last read of traffic did not include it. See [Reconciler.Inspect].
+	Server *ServerTraffic `json:"server,omitempty"`
 }

@@ -28,7 +28,9 @@ type worker struct {
 	log     zerolog.Logger
 	faults  *faultlog.Log
 	// mirror is nil unless this worker's HAProxy is the one that is mirrored.
-	mirror    *mirroring
+	mirror *mirroring
+	// meter is nil unless the target is a [TrafficReader].
+	meter     *meter
 	isHolding atomic.Bool
 	// saidNoChecks is set once the log has said that the transport cannot start checks.
 	saidNoChecks bool
@@ -58,12 +60,16 @@ type worker struct {
 
 func newWorker(r *Reconciler, target Target) *worker {
 	log := r.config.Log.With().Str("haproxy", target.String()).Logger()
-	return &worker{
+	w := &worker{
 		config: &r.config, catalog: r.catalog, feed: r.feed, target: target, inbox: inbox{wake: newSignal()},
 		log: log, faults: faultlog.New(log, zerolog.ErrorLevel, "reading HAProxy"),
 		desired: newDesired(), progress: map[string]progress{}, record: TargetStatus{Name: target.String()},
 		guard: guard{Guard: r.config.Guard, holds: holds{}}, dirty: map[string]bool{}, drifted: map[string]bool{},
 	}
+	if reader, canRead := target.(TrafficReader); canRead {
+		w.meter = &meter{reader: reader, faults: faultlog.New(log, zerolog.WarnLevel, "reading HAProxy's statistics")}
+	}
+	return w
 }
 
 // run takes a turn whenever there is mail, and whenever it is time to look at HAProxy.
@@ -73,6 +79,9 @@ func (w *worker) run(ctx context.Context) {
 	defer w.ahead.drop()
 	if w.mirror != nil {
 		owned.Go(func() { w.keepMirror(ctx) })
+	}
+	if w.meter != nil {
+		owned.Go(func() { w.followTraffic(ctx) })
 	}
 	w.watchAt = time.Now().Add(watchInterval)
 	timer := time.NewTimer(watchInterval)

@@ -2,8 +2,11 @@ package reconcile
 
 import (
 	"cmp"
+	"errors"
 	"net/netip"
+	"net/url"
 	"slices"
+	"strings"
 )
 
 // Apps describes every app, in order of id, as the target at an index of [Config.Targets] last
@@ -26,6 +29,46 @@ func (r *Reconciler) Apps(target int) []AppView {
 		}
 	}
 	return views
+}
+
+// Follow says what the target at an index does with a request for a URL, by the maps that it last
+// reported. It cannot see an operator's own rules, or whether HAProxy has a certificate for the host.
+func (r *Reconciler) Follow(target int, text string) (Request, error) {
+	u, err := url.Parse(strings.TrimSpace(text))
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
+		return Request{}, errors.New("not a URL: write one like https://shop.example.com/cart")
+	}
+	u.User = nil
+	request, err := r.workers[target].follow(u)
+	if request.Route == "" && err == nil {
+		request.NearMisses = nearMisses(u, r.catalog.judged())
+	}
+	return request, err
+}
+
+func (w *worker) follow(u *url.URL) (Request, error) {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	if !w.haproxy.isKnown() {
+		return Request{}, errors.New("HAProxy cannot be read, so its routes are not known")
+	}
+	request := w.haproxy.observed.follow(u)
+	name := request.Service
+	for own, p := range w.progress {
+		if p.alias != "" && p.alias == request.Service {
+			name = own
+		}
+	}
+	if s := w.desired.services[name]; s != nil {
+		request.App = s.app
+	}
+	if m := w.meter.last()[name]; m != nil && m.backend.Up == 0 && request.Passed {
+		request.Passed = false
+		if request.Outcome += ", but " + m.whyDown(); w.haproxy.observed.backends[m.Backend].Mode == HTTP {
+			request.Status = 503
+		}
+	}
+	return request, nil
 }
 
 // describe holds the lock for one service at a time, so that no pass waits long for it.
@@ -73,8 +116,12 @@ func (w *worker) describe(app string, own Service) ServiceView {
 			servers[server.Addr] = server
 		}
 	}
+	var traffic map[string]ServerTraffic
+	if m := w.meter.last()[own.Name]; m != nil && m.Backend == described.Backend && isMember {
+		described.Traffic, traffic = &m.ServiceTraffic, m.backend.Servers
+	}
 	for _, task := range tasks {
-		described.Tasks = append(described.Tasks, describeTask(task, servers, absence))
+		described.Tasks = append(described.Tasks, describeTask(task, servers, traffic, absence))
 	}
 	return described
 }
@@ -105,7 +152,7 @@ func describeRoute(o *observed, service string, route Route, absence string) Rou
 	return described
 }
 
-func describeTask(task Task, servers map[netip.AddrPort]Server, absence string) TaskView {
+func describeTask(task Task, servers map[netip.AddrPort]Server, traffic map[string]ServerTraffic, absence string) TaskView {
 	described := TaskView{ID: task.ID, State: task.State.String(), Weight: task.Weight, Reason: task.Reason, Address: task.Host}
 	if task.Addr.IsValid() {
 		described.Address = task.Addr.String()
@@ -113,6 +160,11 @@ func describeTask(task Task, servers map[netip.AddrPort]Server, absence string) 
 	server, isServed := servers[task.Addr]
 	if described.Served = isServed; isServed && server.Weight != UnknownWeight {
 		described.Weight = server.Weight
+	}
+	described.Up = isServed && described.Weight > 0
+	// A server that was in maintenance at the last read has been enabled since.
+	if seen, wasRead := traffic[server.Name]; wasRead && seen.State != ServerMaint {
+		described.Server, described.Up = &seen, described.Up && seen.State == ServerUp
 	}
 	if !isServed && task.isFit() && described.Reason == "" {
 		described.Reason = absence

@@ -52,7 +52,7 @@ func (w *worker) pass(ctx context.Context, services []string, e evidence, dry bo
 		}
 		w.guard.remember(time.Now(), out.changes, w.haproxy.state == filling)
 	}
-	w.locked(func() { out.last = w.settle(out) })
+	w.locked(func() { out.last, w.record.HeldUntil = w.settle(out), w.guard.nextRelease(e) })
 	out.changes = slices.DeleteFunc(out.changes, func(c *change) bool { return len(c.steps) == 0 && c.err == nil })
 	if !dry && w.isFilled(e, out) {
 		err = w.markFilled(ctx, start.session)

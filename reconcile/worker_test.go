@@ -46,7 +46,8 @@ func startSidecar(t *testing.T, config Config, apps ...App) *sidecar {
 		stop()
 		running.Wait()
 	})
-	s := &sidecar{r, t, config.Source.(*fakeSource), config.Targets[0].(*fakeHAProxy)}
+	s := &sidecar{Reconciler: r, t: t, source: config.Source.(*fakeSource)}
+	s.haproxy, _ = config.Targets[0].(*fakeHAProxy)
 	s.after(time.Second)
 	return s
 }

@@ -284,5 +284,5 @@ func (m *Monitor) Apps() []reconcile.App {
 	for i, host := range m.config.Ensemble.Hosts {
 		service.Tasks = append(service.Tasks, m.health[i].asTask(host))
 	}
-	return []reconcile.App{{ID: ensembleApp, Services: []reconcile.Service{service}}}
+	return []reconcile.App{{ID: ensembleApp, Instances: len(service.Tasks), Services: []reconcile.Service{service}}}
 }

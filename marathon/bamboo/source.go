@@ -178,10 +178,13 @@ func (s *Source) begin(ctx context.Context) (uint64, error) {
 	return s.reads, s.cannotRoute()
 }
 
+// ErrNoRules is matched by the error of a read that failed for want of the rules, and not of Marathon.
+var ErrNoRules = errors.New("reading Bamboo's rules")
+
 // cannotRoute fails a read in which every app would be new, and so would lose its default route.
 func (s *Source) cannotRoute() error {
 	if s.doubt != nil && len(s.vouched) == 0 {
-		return fmt.Errorf("reading Bamboo's rules: %w", s.doubt)
+		return fmt.Errorf("%w: %w", ErrNoRules, s.doubt)
 	}
 	return nil
 }

@@ -134,7 +134,8 @@ func (s *session) readBackend(ctx context.Context, name string) (servers []recon
 	return nil, true, err
 }
 
-func (s *session) readStats(ctx context.Context) (map[string]reconcile.Backend, error) {
+// statRows returns HAProxy's statistics, in rows that are not nil and have Stats.
+func (s *session) statRows(ctx context.Context) ([]*models.NativeStat, error) {
 	reply, err := getOne[models.NativeStatsCollection](ctx, s.client, s.release, s.release.stats())
 	if err != nil {
 		return nil, err
@@ -142,11 +143,19 @@ func (s *session) readStats(ctx context.Context) (map[string]reconcile.Backend, 
 	if reply.Error != "" {
 		return nil, fmt.Errorf("the Data Plane API could not read HAProxy's statistics: %s", s.client.printable(reply.Error))
 	}
+	if slices.ContainsFunc(reply.Stats, func(row *models.NativeStat) bool { return row == nil || row.Stats == nil }) {
+		return nil, s.client.unavailable("its statistics have an empty row: check the address")
+	}
+	return reply.Stats, nil
+}
+
+func (s *session) readStats(ctx context.Context) (map[string]reconcile.Backend, error) {
+	rows, err := s.statRows(ctx)
+	if err != nil {
+		return nil, err
+	}
 	backends, names := map[string]reconcile.Backend{}, map[string]bool{}
-	for _, row := range reply.Stats {
-		if row == nil || row.Stats == nil {
-			return nil, s.client.unavailable("its statistics have an empty row: check the address")
-		}
+	for _, row := range rows {
 		switch row.Type {
 		case models.NativeStatTypeBackend:
 			backend := backends[row.Name]

@@ -44,6 +44,18 @@ func (s *session) Read(ctx context.Context, query reconcile.Query) (reconcile.St
 		questions = append(questions, some...)
 	}
 
+	err := s.ask(ctx, questions)
+	if err == nil {
+		state.Process.ID, err = s.identify(ctx, state.Process.ID, isYoung)
+	}
+	if err != nil {
+		return reconcile.State{}, err
+	}
+	return state, nil
+}
+
+// ask puts the questions in one round trip.
+func (s *session) ask(ctx context.Context, questions []question) error {
 	commands := make([]string, len(questions))
 	for i, q := range questions {
 		commands[i] = q.command
@@ -51,13 +63,10 @@ func (s *session) Read(ctx context.Context, query reconcile.Query) (reconcile.St
 	replies, err := s.exchange(ctx, commands)
 	for i, reply := range replies {
 		if err := questions[i].judge(reply); err != nil {
-			return reconcile.State{}, err
+			return err
 		}
 	}
-	if err == nil {
-		state.Process.ID, err = s.identify(ctx, state.Process.ID, isYoung)
-	}
-	return state, err
+	return err
 }
 
 // Info returns the fields of "show info", such as "Ulimit-n", from the process that serves now.
@@ -93,10 +102,7 @@ func (s *session) identify(ctx context.Context, started string, isYoung bool) (s
 		id += address
 		return nil
 	}}
-	replies, err := s.exchange(ctx, []string{q.command})
-	if err == nil {
-		err = q.judge(replies[0])
-	}
+	err := s.ask(ctx, []question{q})
 	if err == nil && !isYoung {
 		s.settled.Store(&id)
 	}

@@ -53,6 +53,14 @@ func (t *Target) String() string { return t.network + "://" + t.address }
 
 // Connect opens a connection of its own, since an older one may be to a process that was replaced.
 func (t *Target) Connect(ctx context.Context) (reconcile.Session, error) {
+	s, err := t.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (t *Target) connect(ctx context.Context) (*session, error) {
 	dialer := net.Dialer{Timeout: dialTimeout}
 	conn, err := dialer.DialContext(ctx, t.network, t.address)
 	switch {

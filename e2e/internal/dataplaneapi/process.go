@@ -104,7 +104,7 @@ func records(text, separator string) (rows []map[string]string) {
 	return rows
 }
 
-// stats has the columns that bear on routing. Like the real one, it lacks the configured weight.
+// stats has the columns that bear on routing and traffic. Like the real one, it lacks the configured weight.
 func (c *call) stats() reply {
 	text, err := c.ask("show stat")
 	if err != nil {
@@ -113,9 +113,11 @@ func (c *call) stats() reply {
 	rows := []object{}
 	for _, fields := range records(text, ",") {
 		row := object{
-			"name":  fields["pxname"],
-			"type":  strings.ToLower(fields["svname"]),
-			"stats": pick(fields, []string{"status", "addr", "mode", "algo"}, []string{"weight", "sid", "iid", "scur", "stot", "throttle"}),
+			"name": fields["pxname"],
+			"type": strings.ToLower(fields["svname"]),
+			"stats": pick(fields, []string{"status", "addr", "mode", "algo", "check_desc"}, []string{
+				"weight", "sid", "iid", "scur", "stot", "throttle", "act", "bck", "check_code", "req_tot", "hrsp_5xx", "econ", "eresp",
+			}),
 		}
 		if fields["svname"] != "FRONTEND" && fields["svname"] != "BACKEND" {
 			row["type"], row["name"], row["backend_name"] = "server", fields["svname"], fields["pxname"]

@@ -1,0 +1,47 @@
+// Package statrow reads traffic from the columns of HAProxy's "show stat", which both transports carry.
+package statrow
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// Row is a backend or a server. A number that HAProxy leaves empty is zero.
+type Row struct {
+	Mode, Status, CheckDesc                string
+	Weight, Active, Backup, CheckCode      int64
+	Current, Sessions, Requests            int64
+	Replies5xx, ConnectErrors, ReplyErrors int64
+}
+
+// Backend returns the row's traffic, with no servers.
+func (r Row) Backend() reconcile.BackendTraffic {
+	return reconcile.BackendTraffic{Load: r.load(), Up: int(r.Active + r.Backup)}
+}
+
+// Server goes by the first word of the status. "UP 1/3" is a server that has begun to fail its
+// checks, and "DOWN 1/2" one that has begun to pass them.
+func (r Row) Server() reconcile.ServerTraffic {
+	server := reconcile.ServerTraffic{State: reconcile.ServerUp, Check: r.CheckDesc, Load: r.load()}
+	switch word, _, _ := strings.Cut(r.Status, " "); {
+	case word == "MAINT":
+		server.State = reconcile.ServerMaint
+	case word == "DOWN":
+		server.State = reconcile.ServerDown
+	case word == "DRAIN", word == "NOLB", r.Weight == 0:
+		server.State = reconcile.ServerDraining
+	}
+	if r.CheckDesc != "" && r.CheckCode != 0 {
+		server.Check = fmt.Sprintf("%s: %d", r.CheckDesc, r.CheckCode)
+	}
+	return server
+}
+
+func (r Row) load() reconcile.Load {
+	if r.Mode == string(reconcile.HTTP) {
+		return reconcile.Load{Connections: r.Current, Requests: max(r.Requests, r.Sessions), Errors: r.Replies5xx}
+	}
+	return reconcile.Load{Connections: r.Current, Requests: r.Sessions, Errors: r.ConnectErrors + r.ReplyErrors}
+}

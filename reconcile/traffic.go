@@ -1,0 +1,96 @@
+package reconcile
+
+import "context"
+
+// TrafficReader is a [Target] that can tell what HAProxy does with its clients.
+type TrafficReader interface {
+	// ReadTraffic returns the traffic of every backend, by name. It includes the servers of those
+	// for which withServers is true, as reading all servers would stall a large HAProxy.
+	ReadTraffic(ctx context.Context, withServers func(backend string, traffic BackendTraffic) bool) (map[string]BackendTraffic, error)
+}
+
+// Load is what a backend or a server has carried. In TCP mode a request is a connection.
+type Load struct {
+	// Connections are those open now.
+	Connections int64 `json:"connections"`
+	Requests    int64 `json:"requests"`
+	// Errors are the replies with a 5xx status or, in TCP mode, the connections that failed.
+	Errors int64 `json:"errors"`
+}
+
+// BackendTraffic is a backend as HAProxy's statistics show it.
+type BackendTraffic struct {
+	Load
+	// Up counts the servers that HAProxy would send a new client to.
+	Up      int
+	Servers map[string]ServerTraffic
+}
+
+// ServerTraffic is a server as HAProxy's statistics show it.
+type ServerTraffic struct {
+	State ServerState `json:"state"`
+	// Check is the result of the last health check, as in "Layer7 wrong status: 500".
+	Check string `json:"check,omitempty"`
+	Load
+}
+
+// ServerState says whether HAProxy sends new clients to a server, and why not.
+type ServerState string
+
+// A server is down by its health check, and draining by an operator's command or a weight of 0.
+const (
+	ServerUp       ServerState = "up"
+	ServerDown     ServerState = "down"
+	ServerDraining ServerState = "draining"
+	ServerMaint    ServerState = "maint"
+)
+
+// ServerStates lists every state.
+func ServerStates() []ServerState {
+	return []ServerState{ServerUp, ServerDown, ServerDraining, ServerMaint}
+}
+
+// ServiceTraffic is what the clients of a service got at the last read of HAProxy's statistics.
+type ServiceTraffic struct {
+	Service string `json:"service"`
+	App     string `json:"app"`
+	// Backend is empty if the service has none.
+	Backend string `json:"backend"`
+	// Down says why no task serves, if the app should have one.
+	Down    string       `json:"down,omitempty"`
+	Servers ServerCounts `json:"servers"`
+	// The requests and errors of Load are counted since pacer started, across backends and restarts of HAProxy.
+	Load
+	// Rates has one entry for each recent read, oldest first. It is empty until the first request.
+	Rates []Rate `json:"rates,omitempty"`
+}
+
+// ServerCounts counts a service's servers by their state.
+type ServerCounts struct {
+	Up       int `json:"up"`
+	Down     int `json:"down"`
+	Draining int `json:"draining"`
+	Maint    int `json:"maint"`
+}
+
+// Of returns the count of one state.
+func (c ServerCounts) Of(state ServerState) int { return *c.of(state) }
+
+func (c *ServerCounts) of(state ServerState) *int {
+	switch state {
+	case ServerUp:
+		return &c.Up
+	case ServerDown:
+		return &c.Down
+	case ServerDraining:
+		return &c.Draining
+	default:
+		return &c.Maint
+	}
+}
+
+// Rate is how many requests and errors there were in a second.
+type Rate struct {
+	Requests float32 `json:"requests"`
+	Errors   float32 `json:"errors"`
+}

@@ -1,0 +1,288 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/faultlog"
+)
+
+const (
+	trafficInterval = 3 * time.Second
+	// trafficRest is how many times as long as a read took the next waits, at least.
+	trafficRest = 20
+	// A service is called down once a second read, this much later, agrees. One read may fall
+	// between two commands of a pass.
+	confirmDownAfter = 500 * time.Millisecond
+	// Up to fewServers, every read has all servers. Above, it has those of the backends that are in
+	// trouble, and of the apps that someone has asked about within inspectFor.
+	fewServers = 300
+	inspectFor = 30 * time.Second
+	keptRates  = 40
+)
+
+// meter follows the traffic of one HAProxy. It has a goroutine of its own, so that it delays no pass.
+type meter struct {
+	reader TrafficReader
+	faults *faultlog.Log
+
+	mu sync.Mutex
+	// services is replaced, never changed. It is nil until the first read, and after one that failed.
+	services  map[string]*metered
+	inspected map[string]time.Time
+}
+
+// metered is a service at one read.
+type metered struct {
+	ServiceTraffic
+	at time.Time
+	// backend is HAProxy's own report.
+	backend BackendTraffic
+	// trouble is Down before it has been confirmed.
+	trouble string
+}
+
+// meteredService is what was known of a service just before a read.
+type meteredService struct {
+	name, backend string
+	apps          []string
+	wantsTasks    bool
+	// enabled and disabled count the backend's servers that are out of maintenance, and in it.
+	enabled, disabled int
+}
+
+// followTraffic reads the traffic until ctx ends.
+func (w *worker) followTraffic(ctx context.Context) {
+	var last map[string]*metered
+	for pause := watchInterval; ; {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return
+		}
+		if !w.isMeterable() {
+			w.meter.publish(nil)
+			pause = watchInterval
+			continue
+		}
+		began := time.Now()
+		now, err := w.readTraffic(ctx, last)
+		if ctx.Err() != nil {
+			return
+		}
+		pause = max(trafficInterval, trafficRest*time.Since(began))
+		if w.meter.faults.Note(err); err == nil {
+			if w.confirmDown(last, now) {
+				pause = confirmDownAfter
+			}
+			last = now
+		}
+		w.meter.publish(now)
+	}
+}
+
+// isMeterable is false while HAProxy is empty or unreadable, which says all there is to say.
+func (w *worker) isMeterable() bool {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	return w.haproxy.isReady()
+}
+
+// confirmDown marks and logs the services that two reads in a row find down. It reports whether any
+// other awaits its second read.
+func (w *worker) confirmDown(last, now map[string]*metered) (isDue bool) {
+	for name, m := range now {
+		before := cmp.Or(last[name], &metered{})
+		if before.trouble != "" {
+			m.Down = m.trouble
+		}
+		switch {
+		case m.Down != "" && before.Down == "":
+			w.log.Error().Str("app", m.App).Str("service", name).Str("reason", m.Down).Msg("a service is down")
+		case m.Down == "" && before.Down != "":
+			w.log.Info().Str("app", m.App).Str("service", name).Msg("a service is no longer down")
+		}
+		isDue = isDue || m.trouble != m.Down
+	}
+	return isDue
+}
+
+func (w *worker) readTraffic(ctx context.Context, last map[string]*metered) (map[string]*metered, error) {
+	services, total := w.catalog.meteredServices(), 0
+	byBackend := make(map[string]*meteredService, len(services))
+	for i := range services {
+		s := &services[i]
+		w.locate(s)
+		byBackend[s.backend], total = s, total+s.enabled+s.disabled
+	}
+	inspected := w.meter.inspectedApps()
+	backends, err := w.meter.reader.ReadTraffic(ctx, func(backend string, t BackendTraffic) bool {
+		s := byBackend[backend]
+		return s != nil && (total <= fewServers || t.Up != s.enabled || slices.ContainsFunc(s.apps, func(app string) bool { return inspected[app] }))
+	})
+	if err != nil {
+		return nil, err
+	}
+	now, at := make(map[string]*metered, len(services)), time.Now()
+	for _, s := range services {
+		m := &metered{ServiceTraffic: ServiceTraffic{Service: s.name, App: s.apps[0], Backend: s.backend}, at: at, backend: backends[s.backend]}
+		m.Connections, m.Servers = m.backend.Connections, s.count(m.backend)
+		if m.add(last[s.name]); s.wantsTasks && m.backend.Up == 0 {
+			m.trouble = m.whyDown()
+		}
+		now[s.name] = m
+	}
+	return now, nil
+}
+
+// meteredServices lists the services that the apps offer.
+func (c *catalog) meteredServices() []meteredService {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	services := make([]meteredService, 0, len(c.offeredBy))
+	for name, apps := range c.offeredBy {
+		s := meteredService{name: name, apps: slices.Sorted(slices.Values(apps))}
+		for _, id := range apps {
+			s.wantsTasks = s.wantsTasks || c.apps[id].judged.Instances > 0
+		}
+		services = append(services, s)
+	}
+	return services
+}
+
+// locate holds the lock for one service at a time, so that no pass waits long for it.
+func (w *worker) locate(s *meteredService) {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	if o := w.haproxy.observed; o != nil {
+		s.backend = o.bound(cmp.Or(w.progress[s.name].alias, s.name))
+		for _, server := range o.backends[s.backend].Servers {
+			s.enabled, s.disabled = s.enabled+int(bit(!server.Maint)), s.disabled+int(bit(server.Maint))
+		}
+	}
+}
+
+func (s *meteredService) count(t BackendTraffic) (counts ServerCounts) {
+	if t.Servers == nil {
+		return ServerCounts{Up: t.Up, Maint: s.disabled}
+	}
+	for _, server := range t.Servers {
+		*counts.of(server.State)++
+	}
+	return counts
+}
+
+// add carries a service's totals and rates on from its last read, which may be nil.
+func (m *metered) add(last *metered) {
+	if last == nil {
+		return
+	}
+	var requests, failures int64
+	switch now, before := m.backend, last.backend; {
+	case m.Backend != last.Backend: // A spare's counters include those of the services that had it before.
+	case now.Requests < before.Requests || now.Errors < before.Errors: // HAProxy has restarted.
+		requests, failures = now.Requests, now.Errors
+	default:
+		requests, failures = now.Requests-before.Requests, now.Errors-before.Errors
+	}
+	if m.Requests, m.Errors = last.Requests+requests, last.Errors+failures; m.Requests > 0 {
+		seconds := float32(m.at.Sub(last.at).Seconds())
+		m.Rates = slices.Concat(last.Rates[max(len(last.Rates)+1-keptRates, 0):], []Rate{{float32(requests) / seconds, float32(failures) / seconds}})
+	}
+}
+
+func (m *metered) whyDown() string {
+	switch {
+	case m.Backend == "":
+		return "it has no backend"
+	case m.Servers.Down > 0:
+		isDown := func(name string) bool { return m.backend.Servers[name].State == ServerDown }
+		names := slices.Sorted(maps.Keys(m.backend.Servers))
+		check := m.backend.Servers[names[slices.IndexFunc(names, isDown)]].Check
+		return fmt.Sprintf("HAProxy's health check has taken out %d of its servers (%s)", m.Servers.Down, cmp.Or(check, "no result"))
+	case m.Servers.Draining > 0:
+		return "its servers are draining, or have a weight of 0"
+	default:
+		return "none of its tasks is fit to serve"
+	}
+}
+
+func (m *meter) publish(services map[string]*metered) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.services = services
+}
+
+// last may be called on a nil meter.
+func (m *meter) last() map[string]*metered {
+	if m == nil {
+		return nil
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.services
+}
+
+func (m *meter) inspectedApps() map[string]bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.inspected, func(_ string, at time.Time) bool { return time.Since(at) > inspectFor })
+	apps := map[string]bool{}
+	for app := range m.inspected {
+		apps[app] = true
+	}
+	return apps
+}
+
+// Inspect has the reads of traffic include each server of an app, for the next half minute. They do
+// so anyway if one of the servers is not up, or if HAProxy has few.
+func (r *Reconciler) Inspect(app string) {
+	for _, w := range r.workers {
+		if m := w.meter; m != nil {
+			m.mu.Lock()
+			setIn(&m.inspected, app, time.Now())
+			m.mu.Unlock()
+		}
+	}
+}
+
+// ReadTraffic reads the traffic once, after [Reconciler.Plan] or [Reconciler.Apply], for the targets
+// that those could read. [Reconciler.Run] reads it every few seconds by itself.
+func (r *Reconciler) ReadTraffic(ctx context.Context) (err error) {
+	for _, w := range r.workers {
+		if w.meter == nil || !w.haproxy.isKnown() {
+			continue
+		}
+		services, failure := w.readTraffic(ctx, nil)
+		for _, m := range services {
+			m.Down = m.trouble
+		}
+		w.meter.publish(services)
+		err = errors.Join(err, failure)
+	}
+	return err
+}
+
+// Traffic returns each service's traffic, in order of name, on the target at an index of
+// [Config.Targets]. It is empty unless the last read worked, and never waits for the network.
+func (r *Reconciler) Traffic(target int) []ServiceTraffic {
+	return r.workers[target].meter.list(func(*metered) bool { return true })
+}
+
+func (m *meter) list(keep func(*metered) bool) []ServiceTraffic {
+	list := []ServiceTraffic{}
+	for _, s := range m.last() {
+		if keep(s) {
+			list = append(list, s.ServiceTraffic)
+		}
+	}
+	slices.SortFunc(list, func(a, b ServiceTraffic) int { return strings.Compare(a.Service, b.Service) })
+	return list
+}

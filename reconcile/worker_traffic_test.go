@@ -1,0 +1,113 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// meteredFake reports its enabled servers as up, but for the backends that are sick.
+type meteredFake struct {
+	*fakeHAProxy
+	sick     map[string]bool
+	load     Load
+	err      error
+	detailed []string
+}
+
+func (h *meteredFake) ReadTraffic(_ context.Context, withServers func(string, BackendTraffic) bool) (traffic map[string]BackendTraffic, err error) {
+	h.locked(func() {
+		traffic, err, h.detailed = map[string]BackendTraffic{}, h.err, nil
+		for _, name := range slices.Sorted(maps.Keys(h.backends)) {
+			t, servers := BackendTraffic{Load: h.load}, map[string]ServerTraffic{}
+			for _, server := range h.backends[name].Servers {
+				if servers[server.Name] = (ServerTraffic{State: ServerDown, Check: "500"}); !h.sick[name] {
+					servers[server.Name], t.Up = ServerTraffic{State: ServerUp}, t.Up+1
+				}
+			}
+			if withServers(name, t) {
+				t.Servers, h.detailed = servers, append(h.detailed, name)
+			}
+			traffic[name] = t
+		}
+	})
+	return traffic, err
+}
+
+func startMetered(t *testing.T, apps ...App) (*sidecar, *meteredFake) {
+	t.Helper()
+	h := &meteredFake{fakeHAProxy: newFake(true, 0), sick: map[string]bool{}}
+	for i := range apps {
+		apps[i].Instances = max(apps[i].Instances, len(apps[i].Services[0].Tasks))
+	}
+	return startSidecar(t, Config{Targets: []Target{h}}, apps...), h
+}
+
+func (s *sidecar) down() (apps []string) {
+	for _, service := range s.Status().Targets[0].Down {
+		apps = append(apps, service.App)
+	}
+	return apps
+}
+
+func TestAServiceIsDownWithinFiveSecondsUnlessItIsScaledToZero(t *testing.T) {
+	for delay := time.Duration(0); delay < trafficInterval; delay += 450 * time.Millisecond {
+		synctest.Test(t, func(t *testing.T) {
+			unlaunched := appOf(2, 0)
+			unlaunched.Instances = 1
+			s, h := startMetered(t, appOf(0, 2), appOf(1, 0), unlaunched)
+			s.after(delay)
+			h.locked(func() { h.sick["app0_10000"] = true })
+			if s.after(5 * time.Second); !slices.Equal(s.down(), []string{"/app0", "/app2"}) {
+				t.Errorf("down are %v", s.down())
+			}
+			if task := s.Apps(0)[0].Services[0].Tasks[0]; !task.Served || task.Up || task.Server.Check != "500" {
+				t.Errorf("the task is %+v", task)
+			}
+			h.locked(func() { h.err = errors.New("no statistics") })
+			if s.after(5 * time.Second); len(s.down()) > 0 || s.Status().Targets[0].TrafficError == "" {
+				t.Errorf("with no statistics, the status is %+v", s.Status().Targets[0])
+			}
+		})
+	}
+}
+
+func TestALargeHAProxyIsAskedOnlyForTheServersThatMatter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, h := startMetered(t, appsOf(4, fewServers/3)...)
+		expect := func(after time.Duration, want ...string) {
+			t.Helper()
+			s.after(after)
+			h.locked(func() {
+				if !slices.Equal(h.detailed, want) {
+					t.Errorf("the servers of %v are read, want %v", h.detailed, want)
+				}
+			})
+		}
+		expect(trafficInterval)
+		h.locked(func() { h.sick["app0_10000"] = true })
+		s.Inspect("/app1")
+		expect(trafficInterval, "app0_10000", s.Apps(0)[1].Services[0].Backend)
+		expect(inspectFor+trafficInterval, "app0_10000")
+	})
+}
+
+func TestCountsCarryOnThroughARestartAndRatesAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, h := startMetered(t, appOf(0, 1))
+		for _, load := range []Load{{Requests: 30, Errors: 3}, {Requests: 6}} {
+			h.locked(func() { h.load = load })
+			s.after(trafficInterval)
+		}
+		if got := s.Traffic(0)[0]; got.Requests != 36 || got.Errors != 3 || !slices.Equal(got.Rates, []Rate{{10, 1}, {2, 0}}) {
+			t.Errorf("got %+v", got)
+		}
+		if s.after(2 * keptRates * trafficInterval); len(s.Traffic(0)[0].Rates) != keptRates {
+			t.Errorf("%d rates are kept", len(s.Traffic(0)[0].Rates))
+		}
+	})
+}
