@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: "pacer on {{ $labels.instance }} does not answer. HAProxy serves on, but misses every change."
 
+      - alert: PacerServiceDown
+        expr: pacer_services_down > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "An app on {{ $labels.instance }} should have tasks, and has none that serves. Run pacer status there."
+
       - alert: PacerStuck
         expr: pacer_stuck == 1
         labels: {severity: critical}

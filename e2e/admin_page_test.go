@@ -15,6 +15,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
+	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/e2e/internal/zookeeper"
 	"github.com/pacer/pacer/marathon/marathontest"
 )
@@ -120,7 +121,7 @@ func TestStatusPage(t *testing.T) {
 	b.awaitText("#parts", "streaming", "standalone", "in step")
 
 	app := webApp("/shop/web", 10000, "HAPROXY_0_VHOST", "shop.example.com")
-	app.HealthChecks = []marathontest.HealthCheck{{Path: "/health"}}
+	app.HealthChecks = []marathontest.HealthCheck{{Path: "/health", Interval: time.Second, MaxFailures: 1}}
 	tasks := c.deploy(app, 3)
 	b.awaitText("#apps", "/shop/web")
 	sick := tasks[2].Listing()
@@ -131,7 +132,10 @@ func TestStatusPage(t *testing.T) {
 	b.click(`#apps [data-id="/shop/web"]`)
 	b.awaitText(".detail", sick.ID, "left out its health check is failing")
 	b.eval("document.activeElement.blur()")
+	traffic := rig.StartTraffic(app.ID, 1, 20*time.Millisecond, c.url(10000, "/"))
+	b.awaitText(`#apps [data-id="/shop/web"] .plot`, "/s")
 	b.look("light", "light", 1280, 900)
+	traffic.Stop()
 
 	// By keyboard alone: search, and close and open the one app that is left.
 	b.search("shop.example")
@@ -140,6 +144,17 @@ func TestStatusPage(t *testing.T) {
 	b.awaitText("#apps", "!"+sick.ID)
 	b.press(kb.Enter)
 	b.awaitText("#apps", sick.ID)
+
+	// A link opens the same view, and a URL finds the app that gets it.
+	b.expect("location.hash", "#q=shop.example&app=%2Fshop%2Fweb")
+	b.eval(`location.hash = new URLSearchParams({q: "http://auth.example.com/x", app: "/auth"})`)
+	b.awaitText("#apps", "HAProxy passes the request to auth_10001", "Link to this app", "!/shop/web")
+	b.eval(`location.hash = new URLSearchParams({q: "http://www.search.example.com/"})`)
+	b.awaitText("#apps", "404", "Near miss: /search")
+	b.look("url", "light", 1280, 900)
+	b.eval(`location.hash = new URLSearchParams({q: "shop.example"})`)
+	b.awaitText("#apps", "/shop/web")
+	b.click(`#apps [data-id="/shop/web"]`)
 
 	const markup = `<img src=x onerror=alert(1)><b>bold</b>`
 	c.marathon.Update(app.ID, func(app *marathontest.App) { app.Labels["HAPROXY_0_STICKY"], app.Labels["HAPROXY_<i>"] = markup, "1" })
@@ -151,6 +166,13 @@ func TestStatusPage(t *testing.T) {
 	b.expect(`performance.getEntriesByType("resource").every(({name}) => name.startsWith(location.origin))`, "true")
 	b.look("phone", "light", 375, 1800)
 
+	for _, task := range tasks {
+		task.Sick.Store(true)
+	}
+	b.awaitText("#verdict", "1 service cannot serve clients")
+	b.awaitText(".detail", "HAProxy's health check: Layer7 wrong status: 500")
+	b.look("down", "light", 1280, 900)
+
 	c.marathon.Hide(append(ids, app.ID)...)
 	b.click("#resync")
 	b.awaitText("#sign-in[open]", "admin token")
@@ -158,6 +180,7 @@ func TestStatusPage(t *testing.T) {
 	b.awaitText("#sign-in[open]", "refused")
 	b.press("sesame" + kb.Enter)
 	b.awaitText("#verdict", "pacer is holding")
+	b.awaitText("#trouble", "until the reason ends")
 	b.look("dark", "dark", 1280, 860)
 	b.click(`[data-action="release"]`)
 	b.click("#agree")

@@ -52,7 +52,7 @@ func (s watchedSidecar) awaitMatch(path string, patterns ...string) {
 		_, body := s.call(http.MethodGet, path, "")
 		for _, pattern := range patterns {
 			if !regexp.MustCompile("(?m)" + pattern).MatchString(body) {
-				return fmt.Errorf("%s does not match %s:\n%s", path, pattern, body)
+				return fmt.Errorf("%s does not match %s:\n%s", path, pattern, regexp.MustCompile(`(?m)^(#|go_|process_).*\n`).ReplaceAllString(body, ""))
 			}
 		}
 		return nil

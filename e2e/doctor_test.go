@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/pacer/pacer/e2e/internal/haproxy"
@@ -88,6 +89,10 @@ func TestDoctorOnMarathonAndZooKeeper(t *testing.T) {
 	c.expectDiagnosis(zk)
 	ensemble.Members[0].Kill()
 	c.expectDiagnosis(zk, "quorum failed", "member warning")
+	c.expectDiagnosis([]string{"--bamboo", ensemble.URL() + "/bamboo"}, "rules failed")
+	if got := c.pacer.Run("doctor", "--marathon", c.marathon.URLs[0]); got.Status != 0 || !strings.Contains(got.Stdout, "--haproxy names none") {
+		t.Errorf("without --haproxy: %+v", got)
+	}
 
 	c.marathon.SetFault(marathontest.ClosedStream)
 	c.expectDiagnosis(nil, "event stream failed")

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Installs what the end-to-end tests need on Debian, and does nothing once it is all there.
 #
-#   e2e/setup.sh [haproxy] [zookeeper] [browser] [packaging]     (default: all)
+#   e2e/setup.sh [haproxy] [zookeeper] [browser] [prometheus] [packaging]     (default: all)
 #
 # Each HAProxy line is cut out of Debian's packages into ~/.cache/pacer/haproxy/LINE and, if a
 # Docker engine answers, imported from there as the image pacer-haproxy:LINE.
@@ -104,8 +104,20 @@ setup_haproxy() {
 	done
 }
 
+# The package is only unpacked, since installing it would start a service.
+setup_prometheus() {
+	local root=${cache%/*}/prometheus work
+	[ ! -x "$root/usr/bin/prometheus" ] || return 0
+	echo "Unpacking Prometheus"
+	mkdir -p "${root%/*}"
+	work=$(mktemp -d "$root.XXXXXX")
+	as_root apt-get -qq update
+	(cd "$work" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download prometheus && dpkg-deb -x prometheus_*.deb . && rm prometheus_*.deb)
+	mv -T "$work" "$root"
+}
+
 command -v apt-get >/dev/null || fail "this needs Debian, as everything comes from its packages"
-[ $# != 0 ] || set -- haproxy zookeeper browser packaging
+[ $# != 0 ] || set -- haproxy zookeeper browser prometheus packaging
 for part; do
 	case $part in
 	haproxy) setup_haproxy ;;
@@ -114,7 +126,8 @@ for part; do
 		install_packages libzookeeper-java libnetty-java libslf4j-java
 		;;
 	browser) install_packages chromium fonts-dejavu-core ;;
+	prometheus) setup_prometheus ;;
 	packaging) install_packages ca-certificates git make systemd ;;
-	*) fail "unknown part '$part': name haproxy, zookeeper, browser or packaging" ;;
+	*) fail "unknown part '$part': name haproxy, zookeeper, browser, prometheus or packaging" ;;
 	esac
 done

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/marathon"
+	"github.com/pacer/pacer/marathon/bamboo"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -59,9 +60,6 @@ func (c *checklist) note(check string, status grade, detail, fix string) {
 }
 
 func (c *doctorCmd) Run(ctx context.Context, term *terminal) error {
-	if err := c.Cluster.needHAProxy(); err != nil {
-		return err
-	}
 	wiring, err := c.Cluster.wire(term)
 	if err != nil {
 		return err
@@ -79,8 +77,11 @@ func (c *doctorCmd) Run(ctx context.Context, term *terminal) error {
 	var live, zooKeeper []finding
 	checks.Go(func() { live = checkLiveMarathon(ctx, wiring.client, c.Cluster.Marathon.MarathonTimeout) })
 	checks.Go(func() { zooKeeper = checkZooKeeper(ctx, ensemble) })
-	versions := make([]finding, len(wiring.Targets))
-	for i, target := range wiring.Targets {
+	var versions []finding
+	if len(c.Cluster.HAProxy.HAProxy) > 0 {
+		versions = make([]finding, len(wiring.Targets))
+	}
+	for i, target := range wiring.Targets[:len(versions)] {
 		checks.Go(func() { versions[i] = checkVersion(ctx, target) })
 	}
 	found, err := wiring.survey(ctx)
@@ -95,6 +96,9 @@ func (c *doctorCmd) Run(ctx context.Context, term *terminal) error {
 			findings = append(findings, found.checkMachine(ctx, wiring.Targets[i], version.Subject)...)
 		}
 	}
+	if len(versions) == 0 {
+		findings = append(findings, finding{"HAProxy", "version", skipped, "--haproxy names none", ""})
+	}
 	return c.print(term, findings)
 }
 
@@ -105,10 +109,13 @@ func (s survey) checkApps() []finding {
 		served += min(len(app.Services), 1)
 	}
 	switch detail := fmt.Sprintf("%d read, of which %d for this load balancer", len(s.source.apps), served); {
+	case errors.Is(s.source.err, bamboo.ErrNoRules):
+		list.subject = "Bamboo"
+		list.note("rules", failed, s.source.err.Error(), `check the URL in --bamboo, and see what "pacer zk probe" says of its members`)
 	case s.source.err != nil:
 		list.note("apps", failed, s.source.err.Error(), "check --marathon and its credentials, and that Marathon has a leader")
 	case served == 0:
-		list.note("apps", warned, detail, s.howToBeServed())
+		list.note("apps", warned, detail, howToBeServed(s.byBamboo))
 	default:
 		list.note("apps", passed, detail, "")
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -48,7 +47,7 @@ func (s survey) checkHAProxy(target int, subject string) []finding {
 	list.note("access", passed, "its backends, servers and maps can be read", "")
 	if list.checkLayout(status.Layout); status.Layout != nil {
 		list.checkPorts(*status.Layout)
-		list.checkSpares(*status.Layout, status.Can)
+		list.checkSpares(status)
 	}
 	list.checkCertificates(status.Certificates)
 
@@ -60,11 +59,33 @@ func (s survey) checkHAProxy(target int, subject string) []finding {
 	default:
 		list.note("in step", passed, "it matches Marathon", "")
 	}
+	if s.source.err == nil {
+		list.checkClients(status.Down, result.Operations, s.trafficErr)
+	}
 	if n := len(list.problems); n > 0 {
 		first := list.problems[0]
 		list.note("problems", warned, fmt.Sprintf("%d, first %s [%s]", n, first.App, first.Code), first.Message+`. "pacer plan" lists them all`)
 	}
 	return list.findings
+}
+
+// checkClients leaves to the other checks a service that has no backend, or has yet to get its servers.
+func (c *haproxyChecklist) checkClients(down []reconcile.ServiceTraffic, pending []reconcile.Operation, err error) {
+	isPending := map[string]bool{}
+	for _, op := range pending {
+		isPending[op.Service] = true
+	}
+	switch unexplained := slices.DeleteFunc(slices.Clone(down), func(s reconcile.ServiceTraffic) bool { return s.Backend == "" || isPending[s.Service] }); {
+	case err != nil:
+		c.note("clients", warned, err.Error(), "see that HAProxy's statistics can be read")
+	case len(unexplained) > 0:
+		first := unexplained[0]
+		c.note("clients", failed, fmt.Sprintf("services that cannot serve: %d, first %s: %s", len(unexplained), first.Service, first.Down), `see "pacer explain `+first.App+`"`)
+	case len(down) > 0:
+		c.note("clients", skipped, "some services are not in HAProxy yet", "")
+	default:
+		c.note("clients", passed, "every app that should have a task has one up", "")
+	}
 }
 
 // failFor fails a check if there are problems of some kinds, and reports whether there were.
@@ -119,17 +140,14 @@ func (c *haproxyChecklist) checkPorts(layout reconcile.LayoutStatus) {
 	}
 }
 
-func (c *haproxyChecklist) checkSpares(layout reconcile.LayoutStatus, can reconcile.Abilities) {
+func (c *haproxyChecklist) checkSpares(status reconcile.TargetStatus) {
 	const check = "spare backends"
-	free, total, low := 0, 0, []string{}
-	for _, profile := range slices.Sorted(maps.Keys(layout.Spares)) {
-		count := layout.Spares[profile]
-		if free, total = free+count.Free, total+count.Total; count.Free*10 <= count.Total {
-			low = append(low, fmt.Sprintf("%s has %d of %d free", profile, count.Free, count.Total))
-		}
+	free, total, low := 0, 0, status.LowSpares()
+	for _, count := range status.Layout.Spares {
+		free, total = free+count.Free, total+count.Total
 	}
 	switch {
-	case layout.Dynamic && can.AddBackends:
+	case status.Layout.Dynamic && status.Can.AddBackends:
 		c.note(check, passed, "none are needed: backends are made as apps arrive", "")
 	case c.failFor(check, "there is none for", reconcile.NoSpareBackend):
 	case total == 0:

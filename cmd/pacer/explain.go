@@ -2,8 +2,10 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -11,18 +13,23 @@ import (
 )
 
 type explainCmd struct {
-	App     string       `arg:"" help:"The id of an app or pod, such as /shop/web."`
+	App     string       `arg:"" name:"app|service|url" help:"The id of an app or pod, such as /shop/web; the name of a service; or a URL."`
+	Sidecar sidecarFlags `embed:""`
 	Output  outputFlags  `embed:""`
 	Cluster clusterFlags `embed:""`
 }
 
 func (*explainCmd) Help() string {
-	return `Lists each task and route, served or not and why, and each label's effect. For labels that hold
-configuration text, it prints a backend to paste. Without --haproxy, it says what would be served.
-It changes nothing.
+	return `Lists each task and route, served or not and why, and each label's effect. It follows a URL as HAProxy
+would. It changes nothing.
+
+Without --marathon, it asks the running pacer. With it, it reads the apps itself, and also prints a backend
+to paste for labels that hold configuration text. If --haproxy is then missing, it says what would be served.
 
 Examples:
 
+  pacer explain /shop/web
+  pacer explain https://shop.example.com/cart --sidecar http://lb2:8000
   pacer explain /shop/web --marathon http://marathon.mesos:8080 --haproxy /run/haproxy/admin.sock
   pacer explain /shop/web --marathon apps.json --output json`
 }
@@ -34,6 +41,9 @@ type explanation struct {
 	Hypothetical bool              `json:"hypothetical"`
 	Labels       []reconcile.Label `json:"labels"`
 	Targets      []explainedTarget `json:"targets"`
+	// SourceError is set if the running pacer cannot read Marathon, so that the apps are as it last read them.
+	SourceError string `json:"sourceError,omitempty"`
+	byBamboo    bool
 }
 
 type explainedTarget struct {
@@ -46,34 +56,31 @@ type explainedTarget struct {
 	Held       []reconcile.Operation `json:"held"`
 	// Declare is configuration to paste.
 	Declare string `json:"declare,omitempty"`
+	// Request is set if a URL was given.
+	Request *reconcile.Request `json:"request,omitempty"`
+	app     string
 }
 
-func (c *explainCmd) Run(ctx context.Context, term *terminal) error {
-	wiring, err := c.Cluster.wire(term)
+// add takes in one target. For a URL, each may have another app, or none.
+func (e *explanation) add(app reconcile.AppView, target explainedTarget) {
+	if e.Targets = append(e.Targets, target); e.App == "" {
+		e.App, e.Labels = app.ID, append([]reconcile.Label{}, app.Labels...)
+	}
+}
+
+func (c *explainCmd) Run(ctx context.Context, term *terminal) (err error) {
+	var e explanation
+	if c.Sidecar.Sidecar != "" || len(c.Cluster.Marathon.Marathon) == 0 && c.Cluster.Bamboo.BambooConfig == "" {
+		e, err = c.askSidecar(ctx)
+	} else {
+		e, err = c.askSources(ctx, term)
+	}
 	if err != nil {
 		return err
 	}
-	defer wiring.close()
-	found, err := wiring.survey(ctx)
-	if err != nil {
-		return err
-	}
-	if found.source.err != nil {
-		return found.source.err
-	}
-
-	e := explanation{Hypothetical: len(c.Cluster.HAProxy.HAProxy) == 0}
-	for i := range found.results {
-		app, err := findApp(found.Apps(i), c.App)
-		if err != nil {
-			return err
-		}
-		e.App, e.Labels, e.Targets = app.ID, app.Labels, append(e.Targets, found.explain(i, app, e.Hypothetical))
-	}
-
 	out := bufio.NewWriter(term.stdout)
 	if c.Output.Output != "json" {
-		diffWriter{out, wantsColor(term.stdout), toDo}.explanation(e, found.howToBeServed())
+		diffWriter{out, wantsColor(term.stdout), toDo}.explanation(e)
 	} else if err := writeJSON(out, e); err != nil {
 		return err
 	}
@@ -88,36 +95,83 @@ func (c *explainCmd) Run(ctx context.Context, term *terminal) error {
 	return nil
 }
 
-// findApp takes an id as people type it. Marathon's own are in lower case.
+// askSources explains from a plan of its own.
+func (c *explainCmd) askSources(ctx context.Context, term *terminal) (e explanation, err error) {
+	if e.Hypothetical = len(c.Cluster.HAProxy.HAProxy) == 0; e.Hypothetical && isURL(c.App) {
+		return e, usagef("a URL is followed through a running HAProxy: give --haproxy, or leave out --marathon to ask the running pacer")
+	}
+	wiring, err := c.Cluster.wire(term)
+	if err != nil {
+		return e, err
+	}
+	defer wiring.close()
+	found, err := wiring.survey(ctx)
+	if err = cmp.Or(err, found.source.err); err != nil {
+		return e, err
+	}
+	e.byBamboo = found.byBamboo
+	for i := range found.results {
+		var app reconcile.AppView
+		var request *reconcile.Request
+		if isURL(c.App) {
+			followed, err := found.Follow(i, c.App)
+			if err != nil {
+				return e, cmp.Or(found.results[i].Err, err)
+			}
+			request = &followed
+			app, _ = findApp(found.Apps(i), followed.App) // The URL may lead to none.
+		} else if app, err = findApp(found.Apps(i), c.App); err != nil {
+			return e, err
+		}
+		target := found.explain(i, app, e.Hypothetical)
+		target.Request = request
+		e.add(app, target)
+	}
+	return e, nil
+}
+
+func isURL(text string) bool { return strings.Contains(text, "://") }
+
+// lastSegment returns the last part of an id, in lower case.
+func lastSegment(id string) string { return path.Base(strings.ToLower(strings.TrimSpace(id))) }
+
+// findApp takes an id, or the name of a service, as people type it. Marathon's own are in lower case.
 func findApp(apps []reconcile.AppView, typed string) (reconcile.AppView, error) {
 	typed = strings.TrimSpace(typed)
 	bare := strings.ToLower(strings.Trim(typed, "/"))
 	for _, id := range []string{typed, "/" + bare, bare} {
-		if at := slices.IndexFunc(apps, func(app reconcile.AppView) bool { return app.ID == id }); at >= 0 {
+		if at := slices.IndexFunc(apps, func(app reconcile.AppView) bool { return app.ID == id || hasService(app, id) }); at >= 0 {
 			return apps[at], nil
 		}
 	}
 	const maxSuggestions = 5
 	var similar []string
 	for _, app := range apps {
-		if strings.Contains(app.ID, bare[strings.LastIndex(bare, "/")+1:]) && len(similar) < maxSuggestions {
+		if strings.Contains(app.ID, lastSegment(bare)) && len(similar) < maxSuggestions {
 			similar = append(similar, app.ID)
 		}
 	}
 	if len(similar) > 0 {
 		return reconcile.AppView{}, fmt.Errorf("there is no app %.200q: did you mean %s?", typed, strings.Join(similar, " or "))
 	}
-	return reconcile.AppView{}, fmt.Errorf("there is no app %.200q among the %d that were read: give its whole id, such as /shop/web", typed, len(apps))
+	return reconcile.AppView{}, fmt.Errorf("there is no app %.200q: give its whole id, such as /shop/web", typed)
+}
+
+func hasService(app reconcile.AppView, name string) bool {
+	return slices.ContainsFunc(app.Services, func(service reconcile.ServiceView) bool { return service.Name == name })
+}
+
+// newExplainedTarget keeps those of the operations that are the app's.
+func newExplainedTarget(name string, app reconcile.AppView, operations, held []reconcile.Operation) explainedTarget {
+	own := func(ops []reconcile.Operation) []reconcile.Operation {
+		return slices.DeleteFunc(slices.Clone(ops), func(op reconcile.Operation) bool { return !hasService(app, op.Service) })
+	}
+	return explainedTarget{Target: name, app: app.ID, Services: app.Services, Problems: app.Problems, Operations: own(operations), Held: own(held)}
 }
 
 func (s survey) explain(target int, app reconcile.AppView, hypothetical bool) explainedTarget {
 	result := s.results[target]
-	own := func(ops []reconcile.Operation) []reconcile.Operation {
-		return slices.DeleteFunc(slices.Clone(ops), func(op reconcile.Operation) bool {
-			return !slices.ContainsFunc(app.Services, func(service reconcile.ServiceView) bool { return service.Name == op.Service })
-		})
-	}
-	e := explainedTarget{Target: result.Target, Services: app.Services, Problems: app.Problems, Operations: own(result.Operations), Held: own(result.Held)}
+	e := newExplainedTarget(result.Target, app, result.Operations, result.Held)
 	if result.Err != nil {
 		e.Error = result.Err.Error()
 		return e
@@ -163,6 +217,7 @@ func foresee(service *reconcile.ServiceView, plan []reconcile.Operation) {
 			if task.Served, task.Reason = true, ""; op.Weight != nil {
 				task.Weight = *op.Weight
 			}
+			task.Up = task.Weight > 0
 		}
 	}
 }

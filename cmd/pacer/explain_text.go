@@ -3,22 +3,33 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"net/http"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/pacer/pacer/reconcile"
 )
 
-func (w diffWriter) explanation(e explanation, howToBeServed string) {
+func (w diffWriter) explanation(e explanation) {
+	if e.SourceError != "" {
+		w.line(yellow.paint("Marathon cannot be read, so the apps are as pacer last read them: "+printable(e.SourceError), w.colored) + "\n")
+	}
 	for _, target := range e.Targets {
-		heading := e.App + " on " + target.Target
+		if target.Request != nil {
+			w.request(*target.Request, target.Target)
+		}
+		if target.app == "" {
+			continue
+		}
+		heading := target.app + " on " + target.Target
 		if e.Hypothetical {
 			heading = e.App + " as it would be served (give --haproxy for what is)"
 		}
 		w.heading(heading)
 		w.line("")
 		if len(target.Services) == 0 {
-			w.line("None of its ports is meant for this load balancer: " + howToBeServed + ".\n")
+			w.line("None of its ports is meant for this load balancer: " + howToBeServed(e.byBamboo) + ".\n")
 		}
 		for _, service := range target.Services {
 			w.service(service, e.Hypothetical)
@@ -52,6 +63,31 @@ func (w diffWriter) explanation(e explanation, howToBeServed string) {
 	}
 }
 
+func (w diffWriter) request(r reconcile.Request, target string) {
+	w.heading(r.URL + " on " + target)
+	var rows []row
+	if r.Route != "" {
+		rows = append(rows, row{"route", faint, r.Route, ""})
+	}
+	const maxRanges = 8
+	if len(r.Allow) > 0 {
+		ranges := strings.Trim(fmt.Sprint(r.Allow[:min(len(r.Allow), maxRanges)]), "[]")
+		rows = andMore(append(rows, row{"access", yellow, "only clients in " + ranges, ""}), len(r.Allow)-maxRanges, "ranges")
+	}
+	switch {
+	case r.Status == 0:
+		rows = append(rows, row{"then", faint, r.Outcome, ""})
+	case r.Status < http.StatusBadRequest:
+		rows = append(rows, row{strconv.Itoa(r.Status), yellow, r.Outcome, ""})
+	default:
+		rows = append(rows, row{strconv.Itoa(r.Status), red, r.Outcome, ""})
+	}
+	for _, miss := range r.NearMisses {
+		rows = append(rows, row{"near miss", yellow, miss.App, miss.Reason})
+	}
+	w.rows(rows)
+}
+
 func (w diffWriter) heading(text string) { w.line(bold.paint(printable(text), w.colored)) }
 
 func (w diffWriter) service(service reconcile.ServiceView, hypothetical bool) {
@@ -76,6 +112,12 @@ func (w diffWriter) service(service reconcile.ServiceView, hypothetical bool) {
 	}
 	for _, task := range service.Tasks {
 		add(task.Served, fmt.Sprintf("task %s at %s, weight %d", task.ID, cmp.Or(task.Address, "no address"), task.Weight), task.Reason)
+		if server := task.Server; server != nil && server.State != reconcile.ServerUp {
+			last := &rows[len(rows)-1]
+			if last.verdict, last.tint = string(server.State), yellow; server.State == reconcile.ServerDown {
+				last.tint, last.note = red, "HAProxy's health check: "+server.Check
+			}
+		}
 	}
 	if len(service.Tasks) == 0 {
 		rows = append(rows, row{"no tasks", yellow, "there is nothing to send traffic to", ""})

@@ -20,7 +20,8 @@ type commandLine struct {
 	Plan      planCmd      `cmd:"" help:"Show what would change, and change nothing."`
 	Reconcile reconcileCmd `cmd:"" help:"Bring HAProxy into step once."`
 	Run       runCmd       `cmd:"" help:"Keep HAProxy in step, as a sidecar."`
-	Explain   explainCmd   `cmd:"" help:"Say why an app's tasks and routes are served, or are not."`
+	Status    statusCmd    `cmd:"" help:"Ask the running pacer whether all is well."`
+	Explain   explainCmd   `cmd:"" help:"Say why an app or a URL is served, or is not."`
 	Doctor    doctorCmd    `cmd:"" help:"Check Marathon, ZooKeeper and HAProxy, and say how to fix what is wrong."`
 	Drain     drainCmd     `cmd:"" help:"Stop new requests to a task or an agent, on every load balancer."`
 	Undrain   undrainCmd   `cmd:"" help:"End a drain."`

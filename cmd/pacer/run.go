@@ -74,6 +74,8 @@ func (c *runCmd) Run(ctx context.Context, term *terminal) error {
 		Reconciler: reconciler, Recorder: recorder, ZooKeeper: wiring.monitor.Status, Bamboo: wiring.bambooAPI,
 		StuckAfter: max(stuckAfter, 10*c.Cluster.Marathon.MarathonTimeout), Resync: c.Resync, Version: buildVersion(), Log: term.log,
 	}
+	server.Selection = wiring.Selection
+	server.Host, _ = os.Hostname() // The page can do without.
 	if server.Token, err = c.Admin.token(); err != nil {
 		return err
 	}

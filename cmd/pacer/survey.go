@@ -9,8 +9,9 @@ import (
 // survey is a plan with all that was learnt in making it.
 type survey struct {
 	*reconcile.Reconciler
-	results []reconcile.Result
-	source  *surveyedSource
+	results    []reconcile.Result
+	source     *surveyedSource
+	trafficErr error
 	// byBamboo is set if Bamboo's rules choose the apps, and not their labels.
 	byBamboo bool
 }
@@ -23,13 +24,15 @@ func (w *wiring) survey(ctx context.Context) (s survey, err error) {
 	if s.Reconciler, err = reconcile.New(config); err != nil {
 		return s, usageError{err}
 	}
-	s.results, err = s.Plan(ctx)
+	if s.results, err = s.Plan(ctx); err == nil {
+		s.trafficErr = s.ReadTraffic(ctx)
+	}
 	return s, err
 }
 
 // howToBeServed is advice for an app that has no service.
-func (s survey) howToBeServed() string {
-	if s.byBamboo {
+func howToBeServed(byBamboo bool) string {
+	if byBamboo {
 		return "with --bamboo, an app needs a first port that is TCP, and must be in --group if that is given. Pods are not served"
 	}
 	return "an app needs a TCP port that is not turned off, and a HAPROXY_GROUP label that matches --group (by default, external)"

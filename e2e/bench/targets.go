@@ -96,7 +96,7 @@ func (r *row) judgeStandard() {
 	case memoryRow:
 		r.atMost("largest resident", r.find(residentName).worst(), 40, mebibytes)
 	case idleRow:
-		r.atMost("pacer", pacer.worst(), 1, percent)
+		r.atMost("pacer and HAProxy", pacer.worst()+r.find("HAProxy").worst(), 2, percent)
 	}
 }
 

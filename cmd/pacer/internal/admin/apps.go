@@ -16,23 +16,32 @@ const (
 	routesInSummary = 3
 )
 
-// appList is the reply of /api/v1/apps. Its totals are of all apps with a service or a problem.
-type appList struct {
+// AppList is the reply of /api/v1/apps. Its totals are of all apps with a service or a problem.
+type AppList struct {
 	Total   int          `json:"total"`
 	Tasks   int          `json:"tasks"`
 	Served  int          `json:"served"`
 	Matched int          `json:"matched"`
 	Apps    []appSummary `json:"apps"`
+	Up      int          `json:"up"`
+	// Request is set if the search is for a URL. It then finds the app that gets it, or the near misses.
+	Request *reconcile.Request `json:"request,omitempty"`
 }
 
 type appSummary struct {
-	ID         string                `json:"id"`
-	Services   int                   `json:"services"`
-	Routes     []reconcile.RouteView `json:"routes"`
-	RouteCount int                   `json:"routeCount"`
-	Tasks      int                   `json:"tasks"`
-	Served     int                   `json:"served"`
-	Problems   int                   `json:"problems"`
+	ID           string                `json:"id"`
+	Services     int                   `json:"services"`
+	Routes       []reconcile.RouteView `json:"routes"`
+	RouteCount   int                   `json:"routeCount"`
+	Tasks        int                   `json:"tasks"`
+	Served       int                   `json:"served"`
+	Problems     int                   `json:"problems"`
+	Up           int                   `json:"up"`
+	ServiceNames []string              `json:"serviceNames,omitempty"`
+	// Down says why one of its services has no task that serves.
+	Down string `json:"down,omitempty"`
+	// Rates sums those of its services.
+	Rates []reconcile.Rate `json:"rates,omitempty"`
 }
 
 func summarize(app reconcile.AppView) appSummary {
@@ -41,18 +50,38 @@ func summarize(app reconcile.AppView) appSummary {
 		summary.RouteCount += len(service.Routes)
 		summary.Routes = append(summary.Routes, first(service.Routes, routesInSummary-len(summary.Routes))...)
 		summary.Tasks += len(service.Tasks)
-		summary.Served += countServed(service.Tasks)
+		served, up := countServed(service.Tasks)
+		summary.Served, summary.Up, summary.ServiceNames = summary.Served+served, summary.Up+up, append(summary.ServiceNames, service.Name)
+		if t := service.Traffic; t != nil {
+			summary.Down, summary.Rates = cmp.Or(summary.Down, t.Down), addRates(summary.Rates, t.Rates)
+		}
 	}
 	return summary
 }
 
-func countServed(tasks []reconcile.TaskView) (served int) {
+// addRates lines up two series at their ends, and changes neither.
+func addRates(a, b []reconcile.Rate) []reconcile.Rate {
+	if len(a) < len(b) {
+		a, b = b, a
+	}
+	sum := slices.Clone(a)
+	for i, rate := range b {
+		at := &sum[len(a)-len(b)+i]
+		at.Requests, at.Errors = at.Requests+rate.Requests, at.Errors+rate.Errors
+	}
+	return sum
+}
+
+func countServed(tasks []reconcile.TaskView) (served, up int) {
 	for _, task := range tasks {
 		if task.Served {
 			served++
 		}
+		if task.Up {
+			up++
+		}
 	}
-	return served
+	return served, up
 }
 
 // search is text to look for, in lower case.
@@ -94,31 +123,46 @@ func (s *server) describe(target int) []reconcile.AppView {
 	return s.Reconciler.Apps(target)
 }
 
-func (s *server) getApps(query url.Values) (appList, *refusal) {
+func (s *server) getApps(query url.Values) (AppList, *refusal) {
 	selected, badSelection := s.selection(query)
 	onlyTroubled, badFilter := boolean(query, "attention")
 	if refused := cmp.Or(badSelection, badFilter); refused != nil {
-		return appList{}, refused
+		return AppList{}, refused
 	}
-	list := appList{Apps: []appSummary{}}
+	list, isFound := AppList{Apps: []appSummary{}}, selected.search.inApp
+	if text := strings.TrimSpace(query.Get("q")); strings.Contains(text, "://") {
+		request, err := s.Reconciler.Follow(selected.target, text)
+		if err != nil {
+			request = reconcile.Request{URL: text, Outcome: err.Error()}
+		}
+		list.Request, isFound = &request, func(app reconcile.AppView) bool {
+			return app.ID == request.App || slices.ContainsFunc(request.NearMisses, func(miss reconcile.NearMiss) bool { return miss.App == app.ID })
+		}
+	}
+	var down []appSummary
 	for _, app := range s.describe(selected.target) {
 		summary := summarize(app)
 		if summary.Services+summary.Problems > 0 {
-			list.Total, list.Tasks, list.Served = list.Total+1, list.Tasks+summary.Tasks, list.Served+summary.Served
+			list.Total, list.Tasks, list.Served, list.Up = list.Total+1, list.Tasks+summary.Tasks, list.Served+summary.Served, list.Up+summary.Up
 		} else if selected.search == "" {
 			continue // Only a search finds the apps of other load balancers.
 		}
-		isTroubled := summary.Problems > 0 || summary.Served < summary.Tasks || summary.Services > 0 && summary.Served == 0
-		if (isTroubled || !onlyTroubled) && selected.search.inApp(app) {
+		isTroubled := summary.Problems > 0 || summary.Up < summary.Tasks || summary.Services > 0 && summary.Up == 0 || summary.Down != ""
+		switch {
+		case !isTroubled && onlyTroubled || !isFound(app):
+		case summary.Down != "":
+			down = append(down, summary)
+		default:
 			list.Apps = append(list.Apps, summary)
 		}
 	}
+	list.Apps = slices.Insert(list.Apps, 0, down...)
 	list.Matched, list.Apps = len(list.Apps), window(list.Apps, selected)
 	return list, nil
 }
 
-// appDetail is the reply of /api/v1/app.
-type appDetail struct {
+// AppDetail is the reply of /api/v1/app.
+type AppDetail struct {
 	reconcile.AppView
 	Services []serviceDetail `json:"services"`
 }
@@ -129,18 +173,29 @@ type serviceDetail struct {
 	Served    int `json:"served"`
 }
 
+// View returns the app with the tasks that the reply lists.
+func (d AppDetail) View() reconcile.AppView {
+	app := d.AppView
+	app.Services = make([]reconcile.ServiceView, len(d.Services))
+	for i, service := range d.Services {
+		app.Services[i] = service.ServiceView
+	}
+	return app
+}
+
 // getApp lists first the tasks that the search finds, and then those that are left out.
-func (s *server) getApp(query url.Values) (appDetail, *refusal) {
+func (s *server) getApp(query url.Values) (AppDetail, *refusal) {
 	selected, refused := s.selection(query)
 	if refused != nil {
-		return appDetail{}, refused
+		return AppDetail{}, refused
 	}
 	apps := s.describe(selected.target)
 	at := slices.IndexFunc(apps, func(app reconcile.AppView) bool { return app.ID == query.Get("id") })
 	if at < 0 {
-		return appDetail{}, refuse(http.StatusNotFound, "no such app: give an id from /api/v1/apps")
+		return AppDetail{}, refuse(http.StatusNotFound, "no such app: give an id from /api/v1/apps")
 	}
-	detail := appDetail{apps[at], []serviceDetail{}}
+	s.Reconciler.Inspect(apps[at].ID)
+	detail := AppDetail{apps[at], []serviceDetail{}}
 	for _, service := range apps[at].Services {
 		var ranks [4][]reconcile.TaskView
 		for _, task := range service.Tasks {
@@ -148,12 +203,13 @@ func (s *server) getApp(query url.Values) (appDetail, *refusal) {
 			if !selected.search.inTask(task) {
 				rank += 2
 			}
-			if task.Served {
+			if task.Up {
 				rank++
 			}
 			ranks[rank] = append(ranks[rank], task)
 		}
-		described := serviceDetail{service, len(service.Tasks), countServed(service.Tasks)}
+		served, _ := countServed(service.Tasks)
+		described := serviceDetail{service, len(service.Tasks), served}
 		described.Tasks = append([]reconcile.TaskView{}, window(slices.Concat(ranks[:]...), selected)...)
 		detail.Services = append(detail.Services, described)
 	}

@@ -33,6 +33,7 @@ func everyMetric(t *testing.T) (metrics []string) {
 	f.status.Problems = []reconcile.Problem{{Code: "some"}}
 	f.status.Targets[0].Layout = &reconcile.LayoutStatus{Spares: map[string]reconcile.SpareCount{"tcp-source": {}}}
 	f.status.Targets[0].Certificates = []reconcile.CertificateView{{File: "caf\xe9.pem", State: "served"}}
+	f.traffic = []reconcile.ServiceTraffic{{Service: "web_80", App: "/web", Backend: "web_80"}}
 	f.zk.Members = []zkhealth.Member{{Host: "zk1:2181", State: zkhealth.Leader}}
 	f.hooks.OnPass(reconcile.Pass{Target: "one", Latency: time.Second, Operations: []reconcile.Operation{{Op: reconcile.OpAddServer}}})
 	families, err := f.registry().Gather()
@@ -63,7 +64,7 @@ func TestManualListsEveryMetric(t *testing.T) {
 
 func TestManualListsEveryStatusField(t *testing.T) {
 	manual := readDoc(t, "monitoring.md")
-	for _, value := range []any{overview{}, verdict{}, target{}, reconcile.SourceStatus{}, reconcile.LayoutStatus{}, reconcile.CertificateView{}} {
+	for _, value := range []any{Overview{}, verdict{}, Target{}, reconcile.SourceStatus{}, reconcile.LayoutStatus{}, reconcile.CertificateView{}} {
 		for _, field := range reflect.VisibleFields(reflect.TypeOf(value)) {
 			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && name != "-" && !strings.Contains(manual, "`"+name+"`") {
 				t.Errorf("the manual lacks %s", name)

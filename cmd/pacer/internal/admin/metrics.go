@@ -44,13 +44,13 @@ func newCounters(targets []reconcile.Target) counters {
 
 func (s *server) registry() *prometheus.Registry {
 	registry, c := prometheus.NewRegistry(), s.Recorder.counters
-	registry.MustRegister(c.events, c.operations, c.drift, c.latency, c.passes, gauges(s.overview),
+	registry.MustRegister(c.events, c.operations, c.drift, c.latency, c.passes, gauges(s.overview), trafficMetrics{s.Reconciler},
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return registry
 }
 
 // gauges are read from the status at each scrape.
-type gauges func() overview
+type gauges func() Overview
 
 // Describe sends nothing, as the set of series follows the status.
 func (gauges) Describe(chan<- *prometheus.Desc) {}
@@ -84,13 +84,14 @@ func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 
 type gaugeSink chan<- prometheus.Metric
 
-func (out gaugeSink) target(t target) {
+func (out gaugeSink) target(t Target) {
 	labels := prometheus.Labels{"target": t.Name}
 	out.flag("pacer_target_up", "Whether HAProxy can be read.", t.Error == "", labels)
 	out.flag("pacer_target_ready", "Whether /readyz passes for this HAProxy.", t.Ready, labels)
 	out.flag("pacer_target_converged", "Whether HAProxy is filled, with nothing held or failing.", t.Converged, labels)
 	out.time("pacer_target_last_attempt_timestamp_seconds", "When HAProxy was last compared, or failed to be.", t.LastAttempt, labels)
 	out.time("pacer_target_last_success_timestamp_seconds", "When HAProxy was last compared without a failure.", t.LastSuccess, labels)
+	out.put("pacer_services_down", "Services that should have a task, and have none that HAProxy would send a request to.", float64(t.DownCount), labels)
 	out.put("pacer_held_operations", "Removals that the guard is holding.", float64(t.HeldCount), labels)
 	out.put("pacer_failing_operations", "Operations that failed, and will be tried again.", float64(t.FailedCount), labels)
 	out.put("pacer_draining_operations", "Removals that wait for connections to end.", float64(t.DrainingCount), labels)
@@ -129,8 +130,11 @@ func (out gaugeSink) zooKeeper(zk zkhealth.Status) {
 }
 
 func (out gaugeSink) put(name, help string, value float64, labels prometheus.Labels) {
-	desc := prometheus.NewDesc(name, help, nil, labels)
-	metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value)
+	out.send(prometheus.NewDesc(name, help, nil, labels), prometheus.GaugeValue, value)
+}
+
+func (out gaugeSink) send(desc *prometheus.Desc, kind prometheus.ValueType, value float64, labels ...string) {
+	metric, err := prometheus.NewConstMetric(desc, kind, value, labels...)
 	if err != nil {
 		metric = prometheus.NewInvalidMetric(desc, err)
 	}

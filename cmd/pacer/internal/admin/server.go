@@ -38,6 +38,9 @@ const (
 type Reconciler interface {
 	Status() reconcile.Status
 	Apps(target int) []reconcile.AppView
+	Traffic(target int) []reconcile.ServiceTraffic
+	Follow(target int, url string) (reconcile.Request, error)
+	Inspect(app string)
 	Resync(force bool)
 }
 
@@ -54,7 +57,9 @@ type Config struct {
 	// Resync besides.
 	StuckAfter, Resync time.Duration
 	Version            string
-	Log                zerolog.Logger
+	// Host names the machine, and Selection is as in [reconcile.Config].
+	Host, Selection string
+	Log             zerolog.Logger
 }
 
 type server struct {

@@ -25,12 +25,20 @@ type fixture struct {
 	status  reconcile.Status
 	zk      zkhealth.Status
 	apps    []reconcile.AppView
+	traffic []reconcile.ServiceTraffic
 	reached []string
 }
 
 func (f *fixture) Status() reconcile.Status     { return f.status }
 func (f *fixture) Apps(int) []reconcile.AppView { return f.apps }
 func (f *fixture) Resync(force bool)            { f.reached = append(f.reached, fmt.Sprint("resync ", force)) }
+
+func (f *fixture) Traffic(int) []reconcile.ServiceTraffic { return f.traffic }
+func (f *fixture) Inspect(string)                         {}
+
+func (f *fixture) Follow(_ int, url string) (reconcile.Request, error) {
+	return reconcile.Request{URL: url}, nil
+}
 
 func newFixture(listen, token string) *fixture {
 	f := &fixture{status: reconcile.Status{Targets: []reconcile.TargetStatus{{Name: "one", Filled: true, Ready: true}}}}
@@ -173,7 +181,7 @@ func TestHealthFollowsTheHeartbeats(t *testing.T) {
 
 		time.Sleep(time.Hour)
 		f.status.Targets[0].Heartbeat = time.Now()
-		if got := fetch[overview](t, f, "/api/v1/status"); got.Verdict.Headline != "pacer is stuck" || !strings.Contains(got.Stuck, "Marathon") {
+		if got := fetch[Overview](t, f, "/api/v1/status"); got.Verdict.Headline != "pacer is stuck" || !strings.Contains(got.Stuck, "Marathon") {
 			t.Errorf("%+v", got)
 		}
 		f.status.Source.Heartbeat = time.Now().Add(-time.Hour)
@@ -204,28 +212,33 @@ func TestTheGravestFaultMakesTheVerdict(t *testing.T) {
 	one, problem := &f.status.Targets[0], []reconcile.Problem{{Code: "some"}}
 	for _, step := range []struct {
 		worsen   func()
-		level    level
+		level    Level
 		headline string
 	}{
-		{func() {}, levelOK, "HAProxy matches Marathon"},
-		{func() { f.status.Problems, one.Problems = problem, problem }, levelWarning, "HAProxy matches Marathon, but for 1 problem"},
-		{func() { f.status.MirrorError = "full" }, levelWarning, "The warm folder is out of date"},
-		{func() { f.zk = zkhealth.Status{Quorum: zkhealth.No, Members: make([]zkhealth.Member, 1)} }, levelWarning, "ZooKeeper has no known quorum"},
-		{func() { f.status.Doubt = "no quorum" }, levelWarning, "Missing tasks are not being removed"},
-		{func() { one.Held = make([]reconcile.Operation, 2) }, levelWarning, "pacer is holding 2 removals"},
-		{func() { f.status.Source.Notice = "3 apps read, none in group x" }, levelWarning, "3 apps read, none in group x"},
-		{func() { one.Ready = false }, levelWarning, "HAProxy is being filled"},
-		{func() { one.Filled = false }, levelWarning, "pacer is starting"},
-		{func() { one.Unfinished = []reconcile.Operation{{Draining: true}, {Error: "no"}} }, levelCritical, "HAProxy does not match Marathon"},
-		{func() { f.status.Source.Error = "down" }, levelCritical, "Marathon cannot be read"},
-		{func() { one.Error = "down" }, levelCritical, "HAProxy cannot be read"},
+		{func() {}, LevelOK, "HAProxy matches Marathon"},
+		{func() {
+			one.Layout = &reconcile.LayoutStatus{Spares: map[string]reconcile.SpareCount{"tcp-source": {Free: 1, Total: 10}}}
+		}, LevelWarning, "Spare backends are running out"},
+		{func() { f.status.Problems, one.Problems = problem, problem }, LevelWarning, "HAProxy matches Marathon, but for 1 problem"},
+		{func() { f.status.MirrorError = "full" }, LevelWarning, "The warm folder is out of date"},
+		{func() { one.TrafficError = "slow" }, LevelWarning, "pacer cannot tell whether clients are served"},
+		{func() { f.zk = zkhealth.Status{Quorum: zkhealth.No, Members: make([]zkhealth.Member, 1)} }, LevelWarning, "ZooKeeper has no known quorum"},
+		{func() { f.status.Doubt = "no quorum" }, LevelWarning, "Missing tasks are not being removed"},
+		{func() { one.Held = make([]reconcile.Operation, 2) }, LevelWarning, "pacer is holding 2 removals"},
+		{func() { f.status.Source.Notice = "3 apps read, none in group x" }, LevelWarning, "3 apps read, none in group x"},
+		{func() { one.Ready = false }, LevelWarning, "HAProxy is being filled"},
+		{func() { one.Filled = false }, LevelWarning, "pacer is starting"},
+		{func() { one.Unfinished = []reconcile.Operation{{Draining: true}, {Error: "no"}} }, LevelCritical, "HAProxy does not match Marathon"},
+		{func() { f.status.Source.Error = "down" }, LevelCritical, "Marathon cannot be read"},
+		{func() { one.Down = make([]reconcile.ServiceTraffic, 2) }, LevelCritical, "2 services cannot serve clients"},
+		{func() { one.Error = "down" }, LevelCritical, "HAProxy cannot be read"},
 	} {
 		step.worsen()
-		if got := fetch[overview](t, f, "/api/v1/status?limit=0").Verdict; got.Level != step.level || got.Headline != step.headline {
+		if got := fetch[Overview](t, f, "/api/v1/status?limit=0").Verdict; got.Level != step.level || got.Headline != step.headline {
 			t.Errorf("%+v, want %q", got, step.headline)
 		}
 	}
-	if got := fetch[overview](t, f, "/api/v1/status?limit=1").Targets[0]; len(got.Held) != 1 || got.HeldCount != 2 || got.Unfinished[0].Error != "no" {
+	if got := fetch[Overview](t, f, "/api/v1/status?limit=1").Targets[0]; len(got.Held) != 1 || got.HeldCount != 2 || got.Unfinished[0].Error != "no" {
 		t.Errorf("a cut list should keep its count and its failures: %+v", got)
 	}
 }
@@ -235,7 +248,7 @@ func TestAppsAreFilteredAndPaged(t *testing.T) {
 	for i := range 100 {
 		service := reconcile.ServiceView{Routes: []reconcile.RouteView{{Route: fmt.Sprintf("host site%d.example.com/", i)}}}
 		for j := range 100 {
-			service.Tasks = append(service.Tasks, reconcile.TaskView{ID: fmt.Sprintf("task-%02d-%02d", i, j), Served: i != 7 || j != 99})
+			service.Tasks = append(service.Tasks, reconcile.TaskView{ID: fmt.Sprintf("task-%02d-%02d", i, j), Served: i != 7 || j != 99, Up: i != 7 || j != 99})
 		}
 		f.apps = append(f.apps, reconcile.AppView{ID: fmt.Sprintf("/app%02d", i), Services: []reconcile.ServiceView{service}})
 	}
@@ -244,7 +257,7 @@ func TestAppsAreFilteredAndPaged(t *testing.T) {
 		"offset=98": "100 /app98 /app99", "q=+APP1&limit=1": "10 /app10", "q=site42.": "1 /app42", "q=task-03-50": "1 /app03",
 		"attention": "1 /app07", "q=private": "1 /private",
 	} {
-		list := fetch[appList](t, f, "/api/v1/apps?"+query)
+		list := fetch[AppList](t, f, "/api/v1/apps?"+query)
 		got := fmt.Sprint(list.Matched)
 		for _, app := range list.Apps {
 			got += " " + app.ID
@@ -253,7 +266,7 @@ func TestAppsAreFilteredAndPaged(t *testing.T) {
 			t.Errorf("%s: %+v, want %s", query, list, want)
 		}
 	}
-	service := fetch[appDetail](t, f, "/api/v1/app?id=/app07&q=07-50&limit=3").Services[0]
+	service := fetch[AppDetail](t, f, "/api/v1/app?id=/app07&q=07-50&limit=3").Services[0]
 	if tasks := service.Tasks; len(tasks) != 3 || tasks[0].ID != "task-07-50" || tasks[1].ID != "task-07-99" || service.TaskCount != 100 {
 		t.Errorf("the task looked for, and then the one left out, should come first: %+v", service)
 	}

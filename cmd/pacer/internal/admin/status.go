@@ -1,18 +1,20 @@
 package admin
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/zkhealth"
 )
 
-// overview is the reply of /api/v1/status.
-type overview struct {
+// Overview is the reply of /api/v1/status.
+type Overview struct {
 	Verdict   verdict   `json:"verdict"`
 	Version   string    `json:"version"`
 	StartedAt time.Time `json:"startedAt"`
@@ -20,30 +22,37 @@ type overview struct {
 	Stuck     string    `json:"stuck,omitempty"`
 	Writes    access    `json:"writes"`
 	Bamboo    bool      `json:"bamboo"`
+	Host      string    `json:"host"`
+	Selection string    `json:"selection"`
 
 	Marathon reconcile.SourceStatus `json:"marathon"`
 	// ZooKeeper is nil if no ensemble has been probed.
 	ZooKeeper    *zkhealth.Status `json:"zookeeper"`
 	Doubt        string           `json:"doubt,omitempty"`
 	WarmDirError string           `json:"warmDirError,omitempty"`
-	Targets      []target         `json:"targets"`
+	Targets      []Target         `json:"targets"`
 	// Problems joins those of the apps and of every target.
 	Problems     []reconcile.Problem `json:"problems"`
 	ProblemCount int                 `json:"problemCount"`
 }
 
-type target struct {
+// Target is one HAProxy in the [Overview].
+type Target struct {
 	reconcile.TargetStatus
 	HeldCount        int `json:"heldCount"`
 	FailedCount      int `json:"failedCount"`
 	DrainingCount    int `json:"drainingCount"`
 	CertificateCount int `json:"certificateCount"`
+	DownCount        int `json:"downCount"`
+	// LowSpares describes each profile that has nearly run out of spare backends.
+	LowSpares []string `json:"lowSpares,omitempty"`
 }
 
-func (s *server) overview() overview {
+func (s *server) overview() Overview {
 	status := s.Reconciler.Status()
-	o := overview{
+	o := Overview{
 		Version: s.Version, StartedAt: s.started, Now: time.Now(), Stuck: s.stuck(status), Writes: s.access, Bamboo: s.Bamboo != nil,
+		Host: s.Host, Selection: s.Selection,
 		Marathon: status.Source, Doubt: status.Doubt, WarmDirError: status.MirrorError, Problems: []reconcile.Problem{},
 	}
 	if zk := s.ZooKeeper(); len(zk.Members) > 0 {
@@ -60,7 +69,7 @@ func (s *server) overview() overview {
 	addProblems(status.Problems)
 	for _, t := range status.Targets {
 		failed := countFailed(t.Unfinished)
-		o.Targets = append(o.Targets, target{t, len(t.Held), failed, len(t.Unfinished) - failed, len(t.Certificates)})
+		o.Targets = append(o.Targets, Target{t, len(t.Held), failed, len(t.Unfinished) - failed, len(t.Certificates), len(t.Down), t.LowSpares()})
 		addProblems(t.Problems)
 	}
 	o.ProblemCount = len(o.Problems)
@@ -68,17 +77,17 @@ func (s *server) overview() overview {
 	return o
 }
 
-func (s *server) getStatus(query url.Values) (overview, *refusal) {
+func (s *server) getStatus(query url.Values) (Overview, *refusal) {
 	limit, refused := number(query, "limit", math.MaxInt)
 	if refused != nil {
-		return overview{}, refused
+		return Overview{}, refused
 	}
 	o := s.overview()
 	o.Problems = first(o.Problems, limit)
 	for i := range o.Targets {
 		t := &o.Targets[i]
 		t.Held, t.Unfinished, t.Problems = first(t.Held, limit), failedFirst(t.Unfinished, limit), first(t.Problems, limit)
-		t.Certificates = first(t.Certificates, limit)
+		t.Certificates, t.Down = first(t.Certificates, limit), first(t.Down, limit)
 	}
 	return o, nil
 }
@@ -100,24 +109,29 @@ func failedFirst(ops []reconcile.Operation, n int) []reconcile.Operation {
 
 // verdict is the one thing that an operator most needs to know.
 type verdict struct {
-	Level    level  `json:"level"`
+	Level    Level  `json:"level"`
 	Headline string `json:"headline"`
 	Detail   string `json:"detail"`
 }
 
-type level string
+// Level says how urgent a verdict is.
+type Level string
 
+// The levels.
 const (
-	levelOK       level = "ok"
-	levelWarning  level = "warning"
-	levelCritical level = "critical"
+	LevelOK       Level = "ok"
+	LevelWarning  Level = "warning"
+	LevelCritical Level = "critical"
 )
 
-func (o overview) judge() verdict {
-	var unread, failing, unfilled *target
+func (o Overview) judge() verdict {
+	var unread, failing, unfilled *Target
+	var down []reconcile.ServiceTraffic
+	var trafficError, lowSpares string
 	held := 0
 	for i := len(o.Targets) - 1; i >= 0; i-- {
-		switch t := &o.Targets[i]; {
+		t := &o.Targets[i]
+		switch {
 		case t.Error != "":
 			unread = t
 		case t.FailedCount > 0:
@@ -125,44 +139,53 @@ func (o overview) judge() verdict {
 		case !t.Filled || !t.Ready:
 			unfilled = t
 		}
-		held += o.Targets[i].HeldCount
+		if len(t.Down) > 0 {
+			down = t.Down
+		}
+		held, trafficError, lowSpares = held+t.HeldCount, cmp.Or(t.TrafficError, trafficError), cmp.Or(strings.Join(t.LowSpares, "; "), lowSpares)
 	}
 	expired := slices.IndexFunc(o.Problems, func(p reconcile.Problem) bool { return p.Code == reconcile.CertificateExpired })
 	switch {
 	case o.Stuck != "":
-		return verdict{levelCritical, "pacer is stuck", "Restart it, which leaves HAProxy serving: " + o.Stuck + "."}
+		return verdict{LevelCritical, "pacer is stuck", "Restart it, which leaves HAProxy serving: " + o.Stuck + "."}
 	case unread != nil:
-		return verdict{levelCritical, "HAProxy cannot be read", unread.Name + ": " + unread.Error}
+		return verdict{LevelCritical, "HAProxy cannot be read", unread.Name + ": " + unread.Error}
+	case len(down) > 0:
+		return verdict{LevelCritical, plural(len(down), "service") + " cannot serve clients", down[0].App + ": " + down[0].Down + "."}
 	case o.Marathon.Error != "":
-		return verdict{levelCritical, "Marathon cannot be read", "HAProxy keeps what it has, and misses any change: " + o.Marathon.Error}
+		return verdict{LevelCritical, "Marathon cannot be read", "HAProxy keeps what it has, and misses any change: " + o.Marathon.Error}
 	case failing != nil:
 		op := failedFirst(failing.Unfinished, 1)[0]
-		return verdict{levelCritical, "HAProxy does not match Marathon", fmt.Sprintf("%s failed on %s, and will be tried again. %s on %s: %s",
+		return verdict{LevelCritical, "HAProxy does not match Marathon", fmt.Sprintf("%s failed on %s, and will be tried again. %s on %s: %s",
 			plural(failing.FailedCount, "operation"), failing.Name, op.Op, op.Service+op.Certificate, op.Error)}
 	case expired >= 0:
-		return verdict{levelCritical, "A certificate has expired", o.Problems[expired].Message}
+		return verdict{LevelCritical, "A certificate has expired", o.Problems[expired].Message}
 	case unfilled != nil && unfilled.Filled:
-		return verdict{levelWarning, "HAProxy is being filled", unfilled.Name + " does not have all that it should serve yet."}
+		return verdict{LevelWarning, "HAProxy is being filled", unfilled.Name + " does not have all that it should serve yet."}
 	case unfilled != nil:
-		return verdict{levelWarning, "pacer is starting", unfilled.Name + " has not been filled yet."}
+		return verdict{LevelWarning, "pacer is starting", unfilled.Name + " has not been filled yet."}
 	case o.Marathon.Notice != "":
-		return verdict{levelWarning, o.Marathon.Notice, "Check --group and the apps' HAPROXY_GROUP labels."}
+		return verdict{LevelWarning, o.Marathon.Notice, "Check --group and the apps' HAPROXY_GROUP labels."}
 	case held > 0:
-		return verdict{levelWarning, "pacer is holding " + plural(held, "removal"), "The servers keep their traffic until the removal is confirmed, or you release it."}
+		return verdict{LevelWarning, "pacer is holding " + plural(held, "removal"), "HAProxy keeps what it has until the removal is confirmed, or you release it."}
 	case o.Doubt != "":
-		return verdict{levelWarning, "Missing tasks are not being removed", o.Doubt}
+		return verdict{LevelWarning, "Missing tasks are not being removed", o.Doubt}
 	case o.ZooKeeper != nil && o.ZooKeeper.Quorum != zkhealth.Yes:
-		return verdict{levelWarning, "ZooKeeper has no known quorum", "HAProxy matches Marathon, whose own view may be stale."}
+		return verdict{LevelWarning, "ZooKeeper has no known quorum", "HAProxy matches Marathon, whose own view may be stale."}
 	case o.ZooKeeper != nil && o.ZooKeeper.DrainError != "":
-		return verdict{levelWarning, "Some drains may not apply", o.ZooKeeper.DrainError}
+		return verdict{LevelWarning, "Some drains may not apply", o.ZooKeeper.DrainError}
+	case trafficError != "":
+		return verdict{LevelWarning, "pacer cannot tell whether clients are served", trafficError}
 	case o.WarmDirError != "":
-		return verdict{levelWarning, "The warm folder is out of date", o.WarmDirError}
+		return verdict{LevelWarning, "The warm folder is out of date", o.WarmDirError}
 	case o.ProblemCount > 0:
-		return verdict{levelWarning, "HAProxy matches Marathon, but for " + plural(o.ProblemCount, "problem"), "Each problem says what to do. All else is served."}
+		return verdict{LevelWarning, "HAProxy matches Marathon, but for " + plural(o.ProblemCount, "problem"), "Each problem says what to do. All else is served."}
+	case lowSpares != "":
+		return verdict{LevelWarning, "Spare backends are running out", lowSpares + `. Raise --spare-backends in "pacer config", and reload HAProxy once.`}
 	case !o.Marathon.Streaming:
-		return verdict{levelOK, "HAProxy matches Marathon", "Marathon is polled, as there is no event stream."}
+		return verdict{LevelOK, "HAProxy matches Marathon", "Marathon is polled, as there is no event stream."}
 	}
-	return verdict{levelOK, "HAProxy matches Marathon", "Changes are applied as Marathon announces them."}
+	return verdict{LevelOK, "HAProxy matches Marathon", "Changes are applied as Marathon announces them."}
 }
 
 func plural(n int, noun string) string {

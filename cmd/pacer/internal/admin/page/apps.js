@@ -1,5 +1,6 @@
 // The list of apps. pacer filters and pages it, and sends the tasks of the one app that is open.
 import { get } from "./api.js";
+import { plot } from "./plot.js";
 import { button, byId, el, mark, number, plural, show, table } from "./dom.js";
 
 const limit = 25;
@@ -18,10 +19,18 @@ export async function loadApps() {
 }
 
 export function showApps({ list, detail }) {
-  show("totals", `${plural(list.total, "app")} · ${number(list.served)} of ${plural(list.tasks, "task")} served`);
+  show("totals", `${plural(list.total, "app")} · ${number(list.up)} of ${plural(list.tasks, "task")} served`);
   const nothing = list.total || byId("search").value ? "No app matches." : "No app is known in this load balancer's group. A search finds the others.";
-  show("apps", list.apps.map((app) => row(app, app.id === detail?.id && detail)),
-    list.matched === 0 && el("p.quiet.empty", nothing), pager("apps", view.offset, list.matched));
+  show("apps", list.request && request(list.request), list.apps.map((app) => row(app, app.id === detail?.id && detail)),
+    list.matched === 0 && !list.request && el("p.quiet.empty", nothing), pager("apps", view.offset, list.matched));
+}
+
+// request says what HAProxy does with the URL in the search.
+function request({ status, route, outcome, allow, nearMisses = [] }) {
+  return el("div.detail", { "data-key": "request" },
+    el("p", status && [mark(status < 400 ? "warning" : "critical", String(status)), " "], route && [el("code", route), ": "], outcome),
+    allow && el("p", `Only clients in ${allow.slice(0, 8).join(", ")}${allow.length > 8 ? " and more" : ""} get that far.`),
+    nearMisses.map((miss) => el("p", "Near miss: ", el("code", miss.app), `, as ${miss.reason}`)));
 }
 
 function pager(what, offset, total) {
@@ -33,10 +42,11 @@ function pager(what, offset, total) {
     step("Previous", Math.max(offset - limit, 0), offset > 0), step("Next", offset + limit, offset + limit < total));
 }
 
-function served({ services, served, tasks }) {
+function served({ services, up, tasks, down }) {
   if (!services) return mark("idle", "not served here");
+  if (down) return mark("critical", "down");
   if (!tasks) return mark("idle", "no tasks");
-  return mark(served === tasks ? "ok" : served ? "warning" : "critical", `${number(served)} of ${number(tasks)}`);
+  return mark(up === tasks ? "ok" : up ? "warning" : "critical", `${number(up)} of ${number(tasks)}`);
 }
 
 function row(app, detail) {
@@ -46,9 +56,11 @@ function row(app, detail) {
       el("span.id", app.id),
       el("span.routes.quiet", routes.map(({ route, served }) => el(served ? "span" : "s", route.replace(/^host /, "")))),
       el("span", app.problems > 0 && mark("warning", plural(app.problems, "problem"))),
+      plot(app.rates),
       served(app),
     ], "toggle", { "data-id": app.id, "aria-expanded": Boolean(detail) }),
     detail && el("div.detail",
+      el("p", el("a", { href: `#${new URLSearchParams({ q: app.id, app: app.id })}` }, "Link to this app")),
       detail.problems.map((p) => el("p", mark("warning", p.code), " ", p.message)),
       !detail.services.length && el("p", "None of its ports is meant for this load balancer. pacer explain says what an app needs."),
       detail.services.map(service),
@@ -56,11 +68,19 @@ function row(app, detail) {
       detail.labels.length > 0 && table(["Label", "Value", "Effect"], detail.labels.map((l) => [el("code", l.key), el("code", l.value), l.effect]))));
 }
 
+const load = ({ connections, requests, errors }) => `${number(connections)} open, ${plural(requests, "request")}, ${plural(errors, "error")}`;
+
+function traffic({ served, up, reason, server }) {
+  if (server?.state === "down") return [mark("critical", "down"), ` HAProxy's health check: ${server.check}`];
+  const state = up ? mark("ok", "served") : mark("warning", served ? "draining" : "left out");
+  return [state, reason && ` ${reason}`, server && el("span.quiet", ` ${load(server)}`)];
+}
+
 function service(s) {
   const backend = s.backend && `${s.way} backend${s.backend === s.name ? "" : ` ${s.backend}`}`;
-  const traffic = (task) => [task.served ? mark("ok", "served") : mark("warning", "left out"), task.reason && ` ${task.reason}`];
   return el("div.service",
     el("h3", el("code", s.name), " ", el("span.quiet", [s.profile, backend || "no backend"].filter(Boolean).join(" · "))),
+    s.traffic && el("p", s.traffic.down && [mark("critical", s.traffic.down), " "], el("span.quiet", load(s.traffic))),
     s.wantsDeclared && el("p", "It needs a declared backend, which ", el("code", "pacer explain"), " prints."),
     el("p.routes", s.routes.map((r) => (r.served ? mark("ok", r.route) : mark("warning", `${r.route}: ${r.reason}`)))),
     s.tasks.length > 0 && table(["Task", "Address", "Weight", "Traffic"],

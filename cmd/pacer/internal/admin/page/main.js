@@ -19,6 +19,7 @@ async function refresh() {
     return;
   }
   const turn = ++latest;
+  writeLink();
   try {
     const [status, timeline, apps] = await Promise.all([get("api/v1/status", { limit: 50 }), get("api/v1/timeline", { limit: 40 }), loadApps()]);
     if (turn !== latest) return;
@@ -33,6 +34,20 @@ async function refresh() {
     showVerdict({ level: "critical", headline: "pacer does not answer", detail: `Anything below is out of date. Trying again (${error.message}).` });
   }
   refreshAfter(refreshInterval);
+}
+
+// The address holds the search and the open app, so that it can be passed on.
+function writeLink() {
+  const fields = Object.entries({ q: byId("search").value, app: view.open }).filter(([, value]) => value);
+  const hash = fields.length ? `#${new URLSearchParams(fields)}` : "";
+  if (hash !== location.hash) history.replaceState(null, "", hash || location.pathname);
+}
+
+function followLink() {
+  const fields = new URLSearchParams(location.hash.slice(1));
+  byId("search").value = fields.get("q") ?? "";
+  Object.assign(view, { open: fields.get("app") ?? "", offset: 0, taskOffset: 0 });
+  refresh();
 }
 
 function refreshAfter(delay) {
@@ -111,4 +126,5 @@ byId("rule-form").addEventListener("submit", (event) => {
   event.preventDefault();
   perform("saveRule");
 });
-refresh();
+addEventListener("hashchange", followLink);
+followLink();

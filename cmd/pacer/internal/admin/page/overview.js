@@ -8,9 +8,9 @@ export function showVerdict({ level, headline, detail }) {
 
 export function showStatus(status) {
   showVerdict(status.verdict);
-  show("about", `as of ${clock(status.now)} · up ${since(status.startedAt, status.now)} · ${status.version}`);
+  show("about", `${status.host} · apps ${status.selection} · as of ${clock(status.now)} · up ${since(status.startedAt, status.now)} · ${status.version}`);
   show("parts", marathon(status), zooKeeper(status), status.targets.map((target) => haproxy(target, status)));
-  show("trouble", status.targets.map((target) => [failures(target), held(target, status)]), problems(status));
+  show("trouble", status.targets.map((target) => [down(target), failures(target), held(target, status)]), problems(status), drains(status));
   show("certificates", status.targets.map((target) => certificates(target, status)));
 }
 
@@ -41,6 +41,7 @@ function zooKeeper({ zookeeper: zk, doubt }) {
 
 function haproxyState(target) {
   if (target.error) return mark("critical", "unreadable");
+  if (target.downCount) return mark("critical", `${plural(target.downCount, "service")} down`);
   if (target.failedCount) return mark("critical", `${number(target.failedCount)} failing`);
   if (!target.filled) return mark("idle", "not filled yet");
   return target.heldCount ? mark("warning", `${number(target.heldCount)} held`) : mark("ok", "in step");
@@ -73,19 +74,34 @@ function list(key, title, extra, headings, rows, total) {
 
 const operationRow = (op) => [op.op, el("code", op.service), el("code", subject(op)), op.error ?? op.reason];
 
+const appLink = (id) => button(id, "find", { class: "link", "data-id": id });
+
+function down(target) {
+  return list(`down ${target.name}`, `Down on ${target.name}`, null, ["App", "Service", "Why"],
+    target.down.map((s) => [appLink(s.app), el("code", s.service), s.down]), target.downCount);
+}
+
+function drains({ zookeeper }) {
+  const all = zookeeper?.drains ?? [];
+  const row = (d) => [el("code", d.target), d.until ? new Date(d.until).toLocaleString("en-GB") : "pacer undrain", d.reason];
+  return list("drains", "Drained", null, ["Task or agent", "Until", "Reason"], all.slice(0, 50).map(row), all.length);
+}
+
 function failures(target) {
   return list(`failing ${target.name}`, `Failing on ${target.name}`, null, ["Operation", "Service", "Subject", "Error"],
     target.unfinished.filter((op) => op.error).map(operationRow), target.failedCount);
 }
 
 function held(target, status) {
+  const left = Date.parse(target.heldUntil) - Date.parse(status.now);
+  const until = !target.heldUntil ? "until the reason ends" : left > 0 ? `applied in ${since(status.now, target.heldUntil)}, if Marathon says the same` : "applied after the next read of Marathon";
   const release = status.writes !== "off" && button("Release…", "release", { class: "danger" });
-  return list(`held ${target.name}`, `Held on ${target.name}`, release, ["Operation", "Service", "Subject", "Reason"],
+  return list(`held ${target.name}`, `Held on ${target.name}`, [el("span.quiet", until), release], ["Operation", "Service", "Subject", "Reason"],
     target.held.map(operationRow), target.heldCount);
 }
 
 function problems(status) {
-  const row = (p) => [p.app && button(p.app, "find", { class: "link", "data-id": p.app }), mark("warning", p.code), p.message];
+  const row = (p) => [p.app && appLink(p.app), mark("warning", p.code), p.message];
   return list("problems", "Problems", null, ["App", "Code", "What to do"], status.problems.map(row), status.problemCount);
 }
 

@@ -1,0 +1,161 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/pacer/pacer/cmd/pacer/internal/admin"
+	"github.com/pacer/pacer/zkhealth"
+)
+
+type sidecarFlags struct {
+	Sidecar string `placeholder:"URL" help:"The status page of the running pacer (default: http://127.0.0.1:8000)."`
+}
+
+func (f sidecarFlags) client() (admin.Client, error) {
+	client, err := admin.NewClient(cmp.Or(f.Sidecar, "127.0.0.1:8000"))
+	if err != nil {
+		return client, usagef("--sidecar: %w", err)
+	}
+	return client, nil
+}
+
+type statusCmd struct {
+	Sidecar sidecarFlags `embed:""`
+	Output  outputFlags  `embed:""`
+}
+
+func (*statusCmd) Help() string {
+	return `Prints the verdict, the state of Marathon, ZooKeeper and each HAProxy, and what needs attention.
+Exits 3 unless all is well.
+
+Examples:
+
+  pacer status
+  pacer status --sidecar http://lb2:8000 --output json`
+}
+
+// listedInStatus is how many items of each kind are printed.
+const listedInStatus = 20
+
+func (c *statusCmd) Run(ctx context.Context, term *terminal) error {
+	client, err := c.Sidecar.client()
+	if err != nil {
+		return err
+	}
+	status, err := client.Status(ctx, listedInStatus)
+	if err != nil {
+		return err
+	}
+	out := bufio.NewWriter(term.stdout)
+	if c.Output.Output != "json" {
+		diffWriter{out: out, colored: wantsColor(term.stdout)}.status(status)
+	} else if err := writeJSON(out, status); err != nil {
+		return err
+	}
+	if err := out.Flush(); err != nil || status.Verdict.Level == admin.LevelOK {
+		return err
+	}
+	return exitNotConverged
+}
+
+func (w diffWriter) status(o admin.Overview) {
+	tint := map[admin.Level]color{admin.LevelOK: green, admin.LevelWarning: yellow}[o.Verdict.Level]
+	w.line(cmp.Or(tint, red).paint(printable(string(o.Verdict.Level)+": "+o.Verdict.Headline), w.colored))
+	w.line(printable(o.Verdict.Detail) + "\n")
+
+	parts, attention := []row{marathonRow(o)}, []row{}
+	if zk := o.ZooKeeper; zk != nil {
+		parts = append(parts, zooKeeperRow(*zk))
+		for _, d := range zk.Drains[:min(len(zk.Drains), listedInStatus)] {
+			attention = append(attention, row{"drained", yellow, d.Target + " until " + untilText(d), d.Reason})
+		}
+	}
+	for _, t := range o.Targets {
+		parts, attention = append(parts, haproxyRow(t)), append(attention, haproxyAttention(t, o.Now)...)
+	}
+	for _, p := range o.Problems {
+		attention = append(attention, row{"problem", yellow, strings.TrimSpace(p.App + " [" + string(p.Code) + "]"), p.Message})
+	}
+	if w.rows(parts); len(attention) > 0 {
+		w.heading("Needs attention:")
+		w.rows(andMore(attention, o.ProblemCount-len(o.Problems), "problems"))
+	}
+}
+
+func andMore(rows []row, more int, things string) []row {
+	if more > 0 {
+		return append(rows, row{"...", faint, fmt.Sprintf("and %d more %s", more, things), ""})
+	}
+	return rows
+}
+
+func marathonRow(o admin.Overview) row {
+	switch m := o.Marathon; {
+	case m.Error != "":
+		return row{"failed", red, "Marathon", m.Error}
+	case m.LastSuccess.IsZero():
+		return row{"waiting", yellow, "Marathon", "not read yet"}
+	case !m.Streaming:
+		return row{"ok", green, "Marathon", "polled, as there is no event stream"}
+	default:
+		return row{"ok", green, "Marathon", "its events are followed"}
+	}
+}
+
+func zooKeeperRow(zk zkhealth.Status) row {
+	states := []string{"quorum: " + string(zk.Quorum)}
+	for _, member := range zk.Members {
+		states = append(states, member.Host+" "+string(member.State))
+	}
+	if zk.Quorum != zkhealth.Yes {
+		return row{"failed", red, "ZooKeeper", strings.Join(states, ", ")}
+	}
+	return row{"ok", green, "ZooKeeper", strings.Join(states, ", ")}
+}
+
+func haproxyRow(t admin.Target) row {
+	switch subject := "HAProxy at " + t.Name; {
+	case t.Error != "":
+		return row{"failed", red, subject, t.Error}
+	case !t.Converged || t.DownCount > 0:
+		return row{"warning", yellow, subject, fmt.Sprintf("%s, %s: %d down, %d failing, %d held", t.Version, t.State, t.DownCount, t.FailedCount, t.HeldCount)}
+	default:
+		return row{"ok", green, subject, t.Version + ", " + t.State}
+	}
+}
+
+// expiryNotice is how long before its end a certificate needs attention.
+const expiryNotice = 14 * 24 * time.Hour
+
+func haproxyAttention(t admin.Target, now time.Time) (rows []row) {
+	for _, s := range t.Down {
+		rows = append(rows, row{"down", red, s.App + " (" + s.Service + ")", s.Down})
+	}
+	rows = andMore(rows, t.DownCount-len(t.Down), "services")
+	for _, op := range t.Unfinished {
+		if op.Error != "" {
+			rows = append(rows, row{"failing", red, string(op.Op) + " " + op.Service + op.Certificate, op.Error})
+		}
+	}
+	if len(t.Held) > 0 {
+		subject := fmt.Sprintf("%d removals, first of %s", t.HeldCount, t.Held[0].Service)
+		if !t.HeldUntil.IsZero() {
+			subject += ", until " + t.HeldUntil.UTC().Format(time.RFC3339)
+		}
+		rows = append(rows, row{"held", yellow, subject, t.Held[0].Reason})
+	}
+	for _, c := range t.Certificates {
+		if c.State == "served" && c.NotAfter.Sub(now) < expiryNotice {
+			rows = append(rows, row{"expiring", yellow, c.File, "valid until " + c.NotAfter.UTC().Format(time.RFC3339)})
+		}
+	}
+	for _, shortage := range t.LowSpares {
+		rows = append(rows, row{"spares", yellow, shortage, `raise --spare-backends in "pacer config", and reload HAProxy once`})
+	}
+	return rows
+}
