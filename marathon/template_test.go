@@ -71,3 +71,22 @@ func TestWhichLabelsGuardTheHosts(t *testing.T) {
 		equal(t, fmt.Sprintf("%.60s", label), labelled(t, Options{}, onePort, "_VHOST=x.test", label).Services[0].GuardsHosts, want)
 	}
 }
+
+const (
+	hostACL   = "acl host_{cleanedUpHostname} hdr(host) -i {hostname}\n"
+	toBackend = "use_backend {backend} if host_{cleanedUpHostname}\n"
+)
+
+func TestARedirectInATemplateNeedsNoLabel(t *testing.T) {
+	const redirect = "redirect scheme https code 301 if !{{ ssl_fc }} "
+	for label, want := range map[string]string{
+		"_HTTP_FRONTEND_ACL=" + hostACL + redirect + "host_{cleanedUpHostname}":               "true host x.test/",
+		"_HTTP_FRONTEND_ACL=" + hostACL + toBackend + redirect + "host_{cleanedUpHostname}":   "true host x.test/",
+		"_HTTPS_FRONTEND_ACL=" + redirect + "{{ ssl_fc_sni {hostname} }}":                     "false host x.test/ (HTTP only)",
+		"_BACKEND_REDIRECT_HTTP_TO_HTTPS=" + redirect + "host_{cleanedUpHostname} # not used": "false host x.test/",
+	} {
+		app := labelled(t, Options{}, onePort, "_VHOST=x.test", label)
+		s := app.Services[0]
+		equal(t, label, fmt.Sprint(s.HTTP.RedirectToHTTPS, " ", s.Routes[0], codes(app.Problems), codes(s.UnlessDeclared)), want)
+	}
+}

@@ -125,11 +125,11 @@ func (p *portLabels) reportUnread(l *label, unread template.Unread) {
 
 // applyTemplates gives the service the settings of its templates. A PACER_ label overrules them later.
 func (p *portLabels) applyTemplates() {
-	s, t := &p.service, &p.templates
+	s, t, isHTTP := &p.service, &p.templates, p.service.Profile.Mode == reconcile.HTTP
 	isOn := func(feature template.Feature) bool { return t.Off&feature == 0 }
 	s.Profile.Balance = cmp.Or(reconcile.Balance(t.Balance), s.Profile.Balance)
 	s.Profile.Sticky = s.Profile.Sticky && isOn(template.Sticky)
-	s.HTTP.RedirectToHTTPS = s.HTTP.RedirectToHTTPS && isOn(template.Redirect)
+	s.HTTP.RedirectToHTTPS = s.HTTP.RedirectToHTTPS && isOn(template.Redirect) || isHTTP && t.AddsRedirect
 	s.HTTP.HSTS = s.HTTP.HSTS && isOn(template.HSTS)
 	if !isOn(template.Strip) {
 		s.HTTP.StripPrefix = ""

@@ -40,7 +40,7 @@ var directives = []directive{
 	is(inListener, "bind * ...", Listener, (*reader).readBind),
 	is(inRouting, "acl * ...", 0, (*reader).readACL),
 	is(inRouting, "use_backend {backend} if ...", 0, (*reader).readCondition),
-	is(inRouting, "redirect scheme https code 301 if !{ ssl_fc } ...", Redirect, (*reader).readCondition),
+	is(inRouting, "redirect scheme https code 301 if !{ ssl_fc } ...", Redirect, (*reader).readRedirect),
 
 	// Stock lines, and the spellings that replace them in HAProxy 2.1 and later.
 	is(inListener, "frontend *", 0, nil),

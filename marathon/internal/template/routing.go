@@ -88,8 +88,9 @@ func routingFor(p *Port) (http, https []string) {
 // rules is what has been read of one frontend.
 type rules struct {
 	// acls holds the alternatives of each ACL. It is nil while a template is read on its own.
-	acls map[string][]Way
-	ways []Way
+	acls    map[string][]Way
+	ways    []Way
+	isHTTPS bool
 }
 
 // maxWays bounds the work that one app's rules can cause.
@@ -111,14 +112,16 @@ func (r *reader) readRouting() {
 	}
 	ways, found, isRead := []Way{}, Feature(0), true
 	for i, names := range [][]string{http, https} {
-		r.rules = rules{acls: map[string][]Way{}}
+		r.rules = rules{acls: map[string][]Way{}, isHTTPS: i == 1}
 		for _, name := range names {
 			text, isOwn := r.Texts[name]
 			if !isOwn {
 				text = stockRouting[name]
 			}
 			r.read(name, text, inRouting)
-			found |= r.found
+			if !r.rules.isHTTPS {
+				found |= r.found
+			}
 			if _, isUnread := r.Unread[name]; isUnread {
 				isRead = false
 				if !isOwn { // It needs an ACL that one of the app's own fails to give.
@@ -128,7 +131,7 @@ func (r *reader) readRouting() {
 			}
 		}
 		for _, way := range r.rules.ways {
-			way.HTTPS = i == 1
+			way.HTTPS = r.rules.isHTTPS
 			ways = append(ways, way)
 		}
 	}
@@ -212,6 +215,15 @@ func (r *reader) readCondition(args line) bool {
 	}
 	r.rules.ways = append(r.rules.ways, ways...)
 	return true
+}
+
+// readRedirect takes the condition of a redirect to HTTPS, which no request on port 443 meets.
+func (r *reader) readRedirect(args line) bool {
+	if r.rules.isHTTPS {
+		return true
+	}
+	r.AddsRedirect = !r.Redirects
+	return r.readCondition(args)
 }
 
 // both returns the ways that match one of each list, or nil if that cannot be said.

@@ -35,6 +35,8 @@ type Settings struct {
 	ListenTLS  bool
 	// Ways is nil if the stock rules lead to the port from ports 80 and 443.
 	Ways []Way
+	// AddsRedirect is set if one of those rules redirects to HTTPS, though no label asks for that.
+	AddsRedirect bool
 	// Off holds the stock features whose line a template leaves out.
 	Off Feature
 	// Unread has an entry for each template with a line that was not understood.
