@@ -90,3 +90,18 @@ func TestARedirectInATemplateNeedsNoLabel(t *testing.T) {
 		equal(t, label, fmt.Sprint(s.HTTP.RedirectToHTTPS, " ", s.Routes[0], codes(app.Problems), codes(s.UnlessDeclared)), want)
 	}
 }
+
+func TestATuningLineAmongRoutingRulesClosesNothing(t *testing.T) {
+	const header = "http-response set-header X-Frame-Options DENY\n"
+	for label, want := range map[string]string{
+		"_HTTP_FRONTEND_ACL=" + hostACL + "timeout server 1m\n" + toBackend: "a_80 http-roundrobin [host x.test/ port 80 app id /a]",
+		"_HTTP_FRONTEND_ACL=" + hostACL + header + toBackend:                "a_80 http-roundrobin [host x.test/ port 80 app id /a] needs-declared-backend",
+		"_HTTP_FRONTEND_ACL=" + header:                                      "a_80 http-roundrobin [host x.test/ (HTTPS only) port 80 app id /a] needs-declared-backend",
+		"_HTTP_FRONTEND_APPID_ACL=" + header:                                "a_80 http-roundrobin [host x.test/ port 80] needs-declared-backend",
+	} {
+		app := labelled(t, Options{}, onePort, "_VHOST=x.test", label)
+		equal(t, label, outline(app), want)
+		equal(t, label+" guards the hosts", app.Services[0].GuardsHosts, false)
+		equal(t, label+" sets the timeout", app.Services[0].HTTP.ServerTimeout == time.Minute, strings.Contains(label, "timeout"))
+	}
+}

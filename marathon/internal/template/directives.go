@@ -23,13 +23,16 @@ func is(places place, pattern string, gives Feature, apply func(*reader, line) b
 	return directive{places, words, gives, apply}
 }
 
-const inProxy = inListener | inBackend
+const (
+	inProxy          = inListener | inBackend
+	inSharedFrontend = inRouting | inAppID
+)
 
 // directives is the one table of the lines that pacer understands.
 var directives = []directive{
 	// Settings.
-	is(inProxy, "timeout server *", 0, timeout(func(r *reader) *time.Duration { return &r.ServerTimeout })),
-	is(inProxy, "timeout tunnel *", 0, timeout(func(r *reader) *time.Duration { return &r.TunnelTimeout })),
+	is(inProxy|inSharedFrontend, "timeout server *", 0, timeout(func(r *reader) *time.Duration { return &r.ServerTimeout })),
+	is(inProxy|inSharedFrontend, "timeout tunnel *", 0, timeout(func(r *reader) *time.Duration { return &r.TunnelTimeout })),
 	is(inListener, "timeout client *", 0, func(r *reader, args line) bool {
 		return !r.IsHTTP && timeout(func(r *reader) *time.Duration { return &r.ClientTimeout })(r, args)
 	}),

@@ -122,7 +122,7 @@ func (r *reader) readRouting() {
 			if !r.rules.isHTTPS {
 				found |= r.found
 			}
-			if _, isUnread := r.Unread[name]; isUnread {
+			if r.Unread[name].Restricts {
 				isRead = false
 				if !isOwn { // It needs an ACL that one of the app's own fails to give.
 					delete(r.Unread, name)

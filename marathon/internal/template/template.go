@@ -200,7 +200,7 @@ func (r *reader) readUnused(name, text string, at place) {
 
 // noteMissing turns off what the stock template does and this one does not.
 func (r *reader) noteMissing(k kind) {
-	_, isUnread := r.Unread[k.name]
+	unread, isUnread := r.Unread[k.name]
 	switch missing := k.gives &^ r.found; {
 	case missing&serverLine != 0:
 		r.noteUnread(Unread{What: "no server line", Restricts: true, Beyond: ServerPart})
@@ -211,7 +211,7 @@ func (r *reader) noteMissing(k kind) {
 		r.noteUnread(Unread{What: "no bind line", Restricts: true, Beyond: ListenerPart})
 	case missing&allowList != 0:
 		r.noteUnread(Unread{What: "no list of clients", Restricts: true})
-	case isUnread && k.place == inBackend && k.gives&serverLine == 0, isUnread && k.place == inAppID:
+	case isUnread && k.place == inBackend && k.gives&serverLine == 0, unread.Restricts && k.place == inAppID:
 		// The line that was not understood may be the one that does the job.
 	default:
 		r.Off |= missing

@@ -56,9 +56,11 @@ func describe(l line, at place) Unread {
 		strings.Contains(text, "\r\n") && !begins("option httpchk") || strings.Contains(text, `\n`)
 	u := Unread{What: nameOf(l.number, l.words), Restricts: l.isOdd || hidesLines || !slices.ContainsFunc(harmless, begins)}
 	switch routes := begins("acl") || begins("use_backend") || begins("default_backend"); {
-	case at&(inRouting|inAppID) != 0 && routes:
+	case at&inSharedFrontend != 0 && routes:
 		u.Beyond = RoutingPart
-	case at&(inRouting|inAppID|inAllowList) != 0:
+	case at&inSharedFrontend != 0 && !u.Restricts && !begins("backend") && !begins("frontend") && !begins("mode"):
+		// It only tunes the frontend, so neither the app nor its neighbours need be closed.
+	case at&(inSharedFrontend|inAllowList) != 0:
 		u.Restricts, u.Covers = true, at == inRouting
 	case at&(inListener|onBind) != 0:
 		u.Beyond = ListenerPart
