@@ -79,8 +79,10 @@ func (p *portLabels) hostRoutes() []reconcile.Route {
 // paths returns the valid prefixes of a label that marathon-lb would pass to path_beg.
 func (p *portLabels) paths(l *label) []string {
 	words := strings.Fields(l.value)
-	if len(words) > 0 && words[0] == "-i" {
-		words = words[1:]
+	for _, flag := range [][]string{{"-i"}, {"-m", "beg"}, {"-i"}} {
+		if len(words) >= len(flag) && slices.Equal(words[:len(flag)], flag) {
+			words = words[len(flag):]
+		}
 	}
 	// After a line break or another flag, what looks like a prefix may be anything.
 	breaksLine := strings.ContainsFunc(l.text(), func(r rune) bool { return r != '\t' && unicode.IsControl(r) })
@@ -99,9 +101,27 @@ func (p *portLabels) paths(l *label) []string {
 	})
 }
 
+// splitHosts splits a list at its commas. HAProxy takes names with spaces between them as alternatives,
+// so an item is split there too, if all its words are hosts.
+func splitHosts(list string) (hosts []string) {
+	isNoHost := func(word string) bool {
+		_, err := reconcile.HostRoute(word, "")
+		return err != nil || strings.Contains(word, reconcile.AnyHost)
+	}
+	for item := range strings.SplitSeq(list, ",") {
+		item = strings.TrimSpace(item)
+		words := strings.FieldsFunc(item, func(r rune) bool { return r == ' ' || r == '\t' })
+		if len(words) > 1 && slices.ContainsFunc(words, isNoHost) {
+			words = []string{item}
+		}
+		hosts = append(hosts, words...)
+	}
+	return hosts
+}
+
 // combine returns a route for each valid host with each path.
 func (p *portLabels) combine(vhost *label, paths []string, route func(host, path string) (reconcile.Route, error)) []reconcile.Route {
-	hosts := strings.FieldsFunc(vhost.text(), func(r rune) bool { return r == ',' })
+	hosts := splitHosts(vhost.text())
 	if len(hosts) == 0 || len(hosts)*len(paths) > maxRoutes {
 		p.reject(vhost, noHostRoute, fmt.Sprintf("name hosts that make from 1 to %d routes with the paths", maxRoutes))
 		return nil
@@ -109,12 +129,11 @@ func (p *portLabels) combine(vhost *label, paths []string, route func(host, path
 	var routes []reconcile.Route
 	seen, reported := map[reconcile.Route]bool{}, false
 	for _, host := range hosts {
-		host = strings.TrimSpace(host)
 		for _, path := range paths {
 			switch r, err := route(host, path); {
 			case err == nil && !seen[r]:
 				seen[r], routes = true, append(routes, r)
-			case err != nil && host != "" && !reported:
+			case err != nil && !reported:
 				reported = true
 				p.reject(vhost, fmt.Sprintf("%.100q is not routed", host), err)
 			}
@@ -125,8 +144,8 @@ func (p *portLabels) combine(vhost *label, paths []string, route func(host, path
 
 // plainHosts joins with "/" as many of the port's host names as a map entry can hold.
 func (p *portLabels) plainHosts() (list string) {
-	for host := range strings.SplitSeq(p.labels[labelVhost].word(), ",") {
-		host, _, _ = strings.Cut(strings.TrimSpace(host), ":")
+	for _, host := range splitHosts(p.labels[labelVhost].word()) {
+		host, _, _ = strings.Cut(host, ":")
 		longer := strings.TrimPrefix(list+"/"+host, "/")
 		if _, err := reconcile.HostRoute(host, ""); err == nil && host[0] != '*' && reconcile.CheckText(longer) == nil {
 			list = longer
