@@ -19,7 +19,7 @@ type appJSON struct {
 		LastScalingAt      timestamp `json:"lastScalingAt"`
 		LastConfigChangeAt timestamp `json:"lastConfigChangeAt"`
 	} `json:"versionInfo"`
-	Instances int             `json:"instances"`
+	Instances *int            `json:"instances"`
 	Labels    settings        `json:"labels"`
 	Env       json.RawMessage `json:"env"`
 
@@ -113,13 +113,14 @@ func (a *appJSON) workload(flaw error) *workload {
 		flaw = errors.New(`the "alive" of a health result is neither true nor false`)
 	}
 	w := &workload{
-		id:         absolute(a.ID),
-		flaw:       flaw,
-		labels:     a.Labels,
-		env:        a.Env,
-		definition: a.definition(),
-		instances:  a.Instances,
-		tasks:      a.Tasks,
+		id:           absolute(a.ID),
+		flaw:         flaw,
+		labels:       a.Labels,
+		env:          a.Env,
+		definition:   a.definition(),
+		instances:    *cmp.Or(a.Instances, new(0)),
+		scaledToZero: a.Instances != nil && *a.Instances == 0,
+		tasks:        a.Tasks,
 	}
 	if a.VersionInfo != nil {
 		w.scaledAt = a.VersionInfo.LastScalingAt.Time

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -208,6 +209,10 @@ func (d *draft) fill(o offer, tasks []judged, throughAgent bool) reconcile.Servi
 	if wanted.pathErr != nil {
 		d.app.Problems = append(d.app.Problems, reconcile.Problem{App: d.app.ID, Code: reconcile.CheckUnsupported, Message: fmt.Sprintf(
 			"HAProxy checks port %d by connecting only, because of the health check's path: %v", o.ports.own, wanted.pathErr)})
+	}
+	// marathon-lb writes no rule for a suspended app. In a deployment group, its labels may be for the other's tasks.
+	if w := d.workload; w.scaledToZero && len(tasks) == 0 && w.flaw == nil && service.Deployment == nil && !service.NoLabels {
+		service.GuardsHosts, service.HTTP.RedirectToHTTPS, service.Priority = false, false, math.MinInt32
 	}
 	if service.Exposure == reconcile.Closed {
 		return service

@@ -105,3 +105,21 @@ func TestATuningLineAmongRoutingRulesClosesNothing(t *testing.T) {
 		equal(t, label+" sets the timeout", app.Services[0].HTTP.ServerTimeout == time.Minute, strings.Contains(label, "timeout"))
 	}
 }
+
+func TestASuspendedAppCoversNoNeighbour(t *testing.T) {
+	for _, c := range []struct {
+		fields, group string
+		covers        bool
+	}{
+		{`"instances":0,"tasks":[]`, "", false},
+		{`"instances":1,"tasks":[]`, "", true},
+		{`"tasks":[]`, "", true},
+		{`"instances":0,"tasks":[{"id":"t","host":"127.0.0.2","ports":[31000],"state":"TASK_RUNNING"}]`, "", true},
+		{`"instances":0,"tasks":[]`, "shop", true},
+	} {
+		s := readSaved(t, fmt.Sprintf(`{"app":{"id":"/a","ports":[80],%s,"labels":{"HAPROXY_GROUP":"external","HAPROXY_DEPLOYMENT_GROUP":%q,
+			"HAPROXY_0_VHOST":"x.test","HAPROXY_0_AUTH":"r:u:h","HAPROXY_0_REDIRECT_TO_HTTPS":"true"}}}`, c.fields, c.group), Options{})[0].Services[0]
+		equal(t, c.fields+c.group, []bool{s.GuardsHosts, s.HTTP.RedirectToHTTPS, s.Priority == 0}, []bool{c.covers, c.covers, c.covers})
+		equal(t, "its own exposure", s.Exposure, reconcile.DeclaredOnly)
+	}
+}

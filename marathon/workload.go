@@ -19,8 +19,10 @@ type workload struct {
 	env        json.RawMessage
 	definition *definition
 	instances  int
-	scaledAt   time.Time
-	tasks      []*task
+	// scaledToZero is set for an app that asks for no instance, and not for one that names no number.
+	scaledToZero bool
+	scaledAt     time.Time
+	tasks        []*task
 	// deployments are the ids of those under way, and readiness holds their results by task id.
 	deployments []string
 	readiness   map[string]bool
