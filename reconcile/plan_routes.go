@@ -179,12 +179,13 @@ func compareRanks(a, b *service) int {
 }
 
 // canServe reports whether a service has a task to serve. One with no verdict counts if it is served.
-// A closed service counts too, or its requests would fall to a rival that restricts nothing.
+// One that restricts access needs no backend, and a closed one no task, or its requests would fall
+// to a rival that restricts nothing.
 func (p *planner) canServe(s *service) bool {
 	if s.Exposure == Closed {
 		return true
 	}
-	if s.Exposure == Open && p.placements[s.Name].name == "" {
+	if !s.restricts() && p.placements[s.Name].name == "" {
 		return false
 	}
 	unknown := map[netip.AddrPort]bool{}
