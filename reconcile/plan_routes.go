@@ -59,7 +59,11 @@ func (p *planner) claimRoutes(s *service, b placement) {
 				"%s is taken by an operator's entry in the %s map: delete that entry, or choose another", route, route.key.Table))
 			continue
 		}
-		if winner := p.winner(route.key); winner != s {
+		winner := p.winner(route.key)
+		if winner != s && s.onlyRedirects(route.key) {
+			continue // Its redirect covers the winner's route.
+		}
+		if winner != s {
 			p.report(s.Name, problemf(s.app, code,
 				"%s goes to %s of %s and not to %s: %s", route, winner.Name, winner.app, s.Name,
 				s.advice("choose another, or let HAPROXY_{n}_BACKEND_WEIGHT decide", "give one of the two apps another")))
@@ -152,7 +156,7 @@ func (p *planner) winner(key Key) *service {
 	for _, name := range claims {
 		s := p.services[name]
 		usable := slices.ContainsFunc(s.Routes, func(r Route) bool { return r.key == key && p.canCarry(s, p.placements[name], r) })
-		if usable && (winner == nil || p.compareClaims(s, winner) < 0) {
+		if usable && (winner == nil || cmp.Or(compareBools(s.onlyRedirects(key), winner.onlyRedirects(key)), p.compareClaims(s, winner)) < 0) {
 			winner = s
 		}
 	}
@@ -160,6 +164,12 @@ func (p *planner) winner(key Key) *service {
 		p.winners[key] = winner
 	}
 	return winner
+}
+
+// onlyRedirects reports whether a service claims a key just to send plain HTTP to HTTPS. Such a claim
+// yields to any other, or it would close HTTPS to the app that serves the route.
+func (s *service) onlyRedirects(key Key) bool {
+	return s.HTTP.RedirectToHTTPS && !slices.ContainsFunc(s.Routes, func(r Route) bool { return r.key == key && r.scheme != httpOnly })
 }
 
 // compareClaims puts the stronger claim first: that of a service with a task to serve, and then that
