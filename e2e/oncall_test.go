@@ -99,6 +99,22 @@ func TestTheSidecarExplainsWhileMarathonIsDown(t *testing.T) {
 	s.awaitCommand("explain WEB/", 0, "as pacer last read them", "served  host web.test/shop")
 }
 
+func TestExplainFindsAFailedHandshake(t *testing.T) {
+	t.Parallel()
+	c, dir := newCluster(t, setup{}), t.TempDir()
+	c.save(dir, "a.pem", c.newCertificate("a.test"))
+	c.deploy(webApp("/web", 10000, "HAPROXY_0_VHOST", "a.test,b.test"), 1)
+	s := c.runWatched("--cert-dir", dir)
+	c.awaitEmptyPlan("--cert-dir", dir)
+	for host, want := range map[string]string{"a.test": "passes the request", "b.test": "handshake fails", "c.test": "handshake fails"} {
+		s.awaitCommand("explain https://"+host, 0, want)
+		if _, err := rig.GetWith(clientAt(c.addr, host), c.secureURL(httpsPort, "/"), "Host", host); (err != nil) != (want == "handshake fails") {
+			t.Errorf("%s: pacer says %q, and the client gets %v", host, want, err)
+		}
+	}
+	s.awaitCommand("explain http://b.test", 0, "passes the request")
+}
+
 // Random apps and random URLs: what pacer says of a URL is what HAProxy does with it.
 func TestPacerFollowsAURLAsHAProxyDoes(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {

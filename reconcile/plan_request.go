@@ -39,8 +39,8 @@ type NearMiss struct {
 	Reason string `json:"reason"`
 }
 
-// follow leaves the app and the near misses to its caller.
-func (o *observed) follow(u *url.URL) Request {
+// follow leaves the app and the near misses to its caller. The certificates may be nil.
+func (o *observed) follow(u *url.URL, certificates *CertificateSet) Request {
 	r := Request{URL: u.String()}
 	if o.facts == nil {
 		r.Outcome = "HAProxy's own configuration decides the routes"
@@ -64,6 +64,8 @@ func (o *observed) follow(u *url.URL) Request {
 		r.Route, r.Service = routeOf(key, value).String(), serviceOf(key, value)
 	}
 	switch {
+	case isHTTPS && !isPort && entry.Route.Kind.Of(value) != "passthrough" && o.lacksCertificate(hostOf(u), certificates):
+		r.Outcome = "the TLS handshake fails, as no certificate has the name " + hostOf(u) + ": put one in --cert-dir"
 	case !isFound && isPort:
 		r.Outcome = "no app has this service port, so HAProxy closes the connection"
 	case !isFound:
@@ -76,6 +78,19 @@ func (o *observed) follow(u *url.URL) Request {
 		r.Passed, r.Status = r.Status == passedOn, max(r.Status, 0)
 	}
 	return r
+}
+
+// lacksCertificate reports whether a handshake for a host is sure to fail. It is not if an outer
+// balancer may end TLS, or if HAProxy may have a certificate whose names pacer does not know.
+func (o *observed) lacksCertificate(host string, set *CertificateSet) bool {
+	if o.facts.hasDefaultCert || o.facts.outer != "" || !o.process.Can.Certificates {
+		return false
+	}
+	if set == nil {
+		return len(o.certificates) == 0
+	}
+	isUnknown := func(name string) bool { return findCertificate(set.Certificates, name).PEM == nil }
+	return !set.choice.Covers(host) && !slices.ContainsFunc(o.certificates, isUnknown)
 }
 
 func (o *observed) lookUpPort(u *url.URL) Key {

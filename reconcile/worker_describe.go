@@ -32,7 +32,7 @@ func (r *Reconciler) Apps(target int) []AppView {
 }
 
 // Follow says what the target at an index does with a request for a URL, by the maps that it last
-// reported. It cannot see an operator's own rules, or whether HAProxy has a certificate for the host.
+// reported. It cannot see an operator's own rules or certificates.
 func (r *Reconciler) Follow(target int, text string) (Request, error) {
 	u, err := url.Parse(strings.TrimSpace(text))
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
@@ -52,7 +52,7 @@ func (w *worker) follow(u *url.URL) (Request, error) {
 	if !w.haproxy.isKnown() {
 		return Request{}, errors.New("HAProxy cannot be read, so its routes are not known")
 	}
-	request := w.haproxy.observed.follow(u)
+	request := w.haproxy.observed.follow(u, w.desired.certificates)
 	name := request.Service
 	for own, p := range w.progress {
 		if p.alias != "" && p.alias == request.Service {
