@@ -70,13 +70,24 @@ func (w diffWriter) status(o admin.Overview) {
 
 	parts, attention := []row{marathonRow(o)}, []row{}
 	if zk := o.ZooKeeper; zk != nil {
-		parts = append(parts, zooKeeperRow(*zk))
+		if parts = append(parts, zooKeeperRow(*zk)); zk.DrainError != "" {
+			attention = append(attention, row{"drains", yellow, zk.DrainError, ""})
+		}
 		for _, d := range zk.Drains[:min(len(zk.Drains), listedInStatus)] {
 			attention = append(attention, row{"drained", yellow, d.Target + " until " + untilText(d), d.Reason})
 		}
 	}
 	for _, t := range o.Targets {
-		parts, attention = append(parts, haproxyRow(t)), append(attention, haproxyAttention(t, o.Now)...)
+		parts = append(parts, haproxyRow(t))
+		for _, r := range haproxyAttention(t, o.Now) {
+			if len(o.Targets) > 1 {
+				r.subject += " on " + t.Name
+			}
+			attention = append(attention, r)
+		}
+	}
+	if o.WarmDirError != "" {
+		attention = append(attention, row{"stale", yellow, "the warm folder", o.WarmDirError})
 	}
 	for _, p := range o.Problems {
 		attention = append(attention, row{"problem", yellow, strings.TrimSpace(p.App + " [" + string(p.Code) + "]"), p.Message})
@@ -133,6 +144,9 @@ func haproxyRow(t admin.Target) row {
 const expiryNotice = 14 * 24 * time.Hour
 
 func haproxyAttention(t admin.Target, now time.Time) (rows []row) {
+	if t.TrafficError != "" {
+		rows = append(rows, row{"unknown", yellow, "whether clients are served", t.TrafficError})
+	}
 	for _, s := range t.Down {
 		rows = append(rows, row{"down", red, s.App + " (" + s.Service + ")", s.Down})
 	}

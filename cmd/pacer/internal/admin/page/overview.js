@@ -36,7 +36,7 @@ function zooKeeper({ zookeeper: zk, doubt }) {
   if (!zk) return part("ZooKeeper", mark("idle", "not watched"), [["Members", "none probed; --zk names them"]]);
   const state = { yes: mark("ok", "quorum"), no: mark("critical", "no quorum") }[zk.quorum] ?? mark("warning", "quorum unknown");
   const members = zk.members.map((m) => [m.host, servingStates.includes(m.state) ? m.state : el("span", { title: m.detail }, mark("warning", m.state))]);
-  return part("ZooKeeper", state, [...members, ["Doubt", doubt]]);
+  return part("ZooKeeper", state, [...members, ["Doubt", doubt], ["Drains", zk.drainError]]);
 }
 
 function haproxyState(target) {
@@ -58,6 +58,7 @@ function haproxy(target, { now }) {
   return part(`HAProxy ${target.version.split("-")[0]}`, haproxyState(target), [
     ["Address", target.name.replace("unix://", "")],
     ["Error", target.error],
+    ["Statistics", target.trafficError],
     ["Last compared", ago(target.lastSuccess, now)],
     ["Backends", target.filled && backends(layout)],
     ["Service ports", layout?.firstServicePort > 0 && `${layout.firstServicePort}–${layout.lastServicePort}`],
