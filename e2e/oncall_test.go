@@ -99,6 +99,20 @@ func TestTheSidecarExplainsWhileMarathonIsDown(t *testing.T) {
 	s.awaitCommand("explain WEB/", 0, "as pacer last read them", "served  host web.test/shop")
 }
 
+func TestADeploymentGroupIsKnownByTheAppsThatHaveTasks(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, setup{})
+	deploy := func(id string, tasks int) []*rig.Task {
+		return c.deploy(webApp(id, 10000, "HAPROXY_0_VHOST", "shop.test", "HAPROXY_DEPLOYMENT_GROUP", "shop"), tasks)
+	}
+	deploy("/blue", 0)
+	green := deploy("/green", 1)[0]
+	deploy("/red", 1)
+	s := c.runWatched()
+	s.awaitCommand("explain http://shop.test", 0, "/green on ", green.ID, "also   /red")
+	s.awaitMatch("/metrics", `^pacer_service_info\{app="/green",`)
+}
+
 func TestExplainFindsAFailedHandshake(t *testing.T) {
 	t.Parallel()
 	c, dir := newCluster(t, setup{}), t.TempDir()

@@ -21,6 +21,8 @@ type Request struct {
 	Route   string `json:"route,omitempty"`
 	Service string `json:"service,omitempty"`
 	App     string `json:"app,omitempty"`
+	// OtherApps are those of App's deployment group that also have tasks.
+	OtherApps []string `json:"otherApps,omitempty"`
 	// Passed is set if a task of the service gets the request.
 	Passed bool `json:"passed"`
 	// Status is HAProxy's own answer, or zero if it gives none.

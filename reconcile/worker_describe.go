@@ -60,15 +60,29 @@ func (w *worker) follow(u *url.URL) (Request, error) {
 		}
 	}
 	if s := w.desired.services[name]; s != nil {
-		request.App = s.app
+		request.App, request.OtherApps = s.servingApps()
 	}
-	if m := w.meter.last()[name]; m != nil && m.backend.Up == 0 && request.Passed {
+	// The last read of traffic says nothing of a backend that the service has had only since.
+	if m := w.meter.last()[name]; m != nil && m.backend.Up == 0 && request.Passed && m.Backend == w.haproxy.observed.bound(request.Service) {
 		request.Passed = false
 		if request.Outcome += ", but " + m.whyDown(); w.haproxy.observed.backends[m.Backend].Mode == HTTP {
 			request.Status = 503
 		}
 	}
 	return request, nil
+}
+
+// servingApps returns the members that have tasks, or else the leading app.
+func (s *service) servingApps() (first string, others []string) {
+	for _, m := range s.members {
+		if len(m.tasks) > 0 {
+			others = append(others, m.app)
+		}
+	}
+	if len(others) == 0 {
+		return s.app, nil
+	}
+	return others[0], others[1:]
 }
 
 // describe holds the lock for one service at a time, so that no pass waits long for it.

@@ -52,8 +52,9 @@ type metered struct {
 // meteredService is what was known of a service just before a read.
 type meteredService struct {
 	name, backend string
-	apps          []string
-	wantsTasks    bool
+	// apps begins with one that should have instances, if any should.
+	apps       []string
+	wantsTasks bool
 	// enabled and disabled count the backend's servers that are out of maintenance, and in it.
 	enabled, disabled int
 }
@@ -149,8 +150,8 @@ func (c *catalog) meteredServices() []meteredService {
 	services := make([]meteredService, 0, len(c.offeredBy))
 	for name, apps := range c.offeredBy {
 		s := meteredService{name: name, apps: slices.Sorted(slices.Values(apps))}
-		for _, id := range apps {
-			s.wantsTasks = s.wantsTasks || c.apps[id].judged.Instances > 0
+		if at := slices.IndexFunc(s.apps, func(id string) bool { return c.apps[id].judged.Instances > 0 }); at >= 0 {
+			s.wantsTasks, s.apps[0], s.apps[at] = true, s.apps[at], s.apps[0]
 		}
 		services = append(services, s)
 	}

@@ -82,6 +82,9 @@ func (w diffWriter) request(r reconcile.Request, target string) {
 	default:
 		rows = append(rows, row{strconv.Itoa(r.Status), red, r.Outcome, ""})
 	}
+	for _, app := range r.OtherApps {
+		rows = append(rows, row{"also", faint, app, "its tasks are in the same service"})
+	}
 	for _, miss := range r.NearMisses {
 		rows = append(rows, row{"near miss", yellow, miss.App, miss.Reason})
 	}

@@ -136,7 +136,8 @@ func (s *server) getApps(query url.Values) (AppList, *refusal) {
 			request = reconcile.Request{URL: text, Outcome: err.Error()}
 		}
 		list.Request, isFound = &request, func(app reconcile.AppView) bool {
-			return app.ID == request.App || slices.ContainsFunc(request.NearMisses, func(miss reconcile.NearMiss) bool { return miss.App == app.ID })
+			return app.ID == request.App || slices.Contains(request.OtherApps, app.ID) ||
+				slices.ContainsFunc(request.NearMisses, func(miss reconcile.NearMiss) bool { return miss.App == app.ID })
 		}
 	}
 	var down []appSummary
