@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/url"
 	"path"
 	"slices"
 	"strings"
@@ -69,6 +70,9 @@ func (e *explanation) add(app reconcile.AppView, target explainedTarget) {
 }
 
 func (c *explainCmd) Run(ctx context.Context, term *terminal) (err error) {
+	if u, err := url.Parse(strings.TrimSpace(c.App)); isURL(c.App) && (err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https") {
+		return usagef("not an HTTP URL: write one like https://shop.example.com/cart, or http://lb:10000 for any service port")
+	}
 	var e explanation
 	if c.Sidecar.Sidecar != "" || len(c.Cluster.Marathon.Marathon) == 0 && c.Cluster.Bamboo.BambooConfig == "" {
 		e, err = c.askSidecar(ctx)
@@ -154,7 +158,7 @@ func findApp(apps []reconcile.AppView, typed string) (reconcile.AppView, error) 
 	if len(similar) > 0 {
 		return reconcile.AppView{}, fmt.Errorf("there is no app %.200q: did you mean %s?", typed, strings.Join(similar, " or "))
 	}
-	return reconcile.AppView{}, fmt.Errorf("there is no app %.200q: give its whole id, such as /shop/web", typed)
+	return reconcile.AppView{}, fmt.Errorf("there is no app %.200q: give its whole id, such as /shop/web, or a URL that begins with http:// or https://", typed)
 }
 
 func hasService(app reconcile.AppView, name string) bool {

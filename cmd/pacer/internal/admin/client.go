@@ -47,12 +47,14 @@ func (c Client) Status(ctx context.Context, limit int) (o Overview, err error) {
 
 // Apps returns the apps that a search finds on the target at an index.
 func (c Client) Apps(ctx context.Context, target int, search string) (list AppList, err error) {
-	return list, c.get(ctx, "apps", whole(target, "q", search), &list)
+	err = c.get(ctx, "apps", whole(target, "q", search), &list)
+	return list, err
 }
 
 // App returns an app with all its tasks.
 func (c Client) App(ctx context.Context, target int, id string) (app AppDetail, err error) {
-	return app, c.get(ctx, "app", whole(target, "id", id), &app)
+	err = c.get(ctx, "app", whole(target, "id", id), &app)
+	return app, err
 }
 
 func whole(target int, name, value string) url.Values {
