@@ -100,10 +100,10 @@ func (ds Drains) Apply(app reconcile.App) reconcile.App {
 
 // drain gives service its tasks as the drains leave them, and returns the drains that it refuses.
 func (ds Drains) drain(service *reconcile.Service) (refused []Drain) {
-	covered, fit := map[Drain][]int{}, 0
+	covered, left := map[Drain][]int{}, headcount{}
 	for i, task := range service.Tasks {
 		if eligible(task) {
-			fit++
+			left.add(task, 1)
 			for _, d := range ds.Covering(task) {
 				covered[d] = append(covered[d], i)
 			}
@@ -115,15 +115,31 @@ func (ds Drains) drain(service *reconcile.Service) (refused []Drain) {
 	tasks := slices.Clone(service.Tasks)
 	for _, d := range slices.SortedFunc(maps.Keys(covered), compareDrains) {
 		taken := slices.DeleteFunc(covered[d], func(i int) bool { return !eligible(tasks[i]) })
-		if len(taken) == fit && fit > 0 && !d.Force {
+		after := left
+		for _, i := range taken {
+			after.add(tasks[i], -1)
+		}
+		if !d.Force && (left.fit > 0 && after.fit == 0 || len(taken) > 0 && after == headcount{}) {
 			refused = append(refused, d)
 			continue
 		}
-		fit -= len(taken)
+		left = after
 		for _, i := range taken {
 			tasks[i].State, tasks[i].Reason = reconcile.Drained, d.phrase()
 		}
 	}
 	service.Tasks = tasks
 	return refused
+}
+
+// headcount counts the tasks that may have traffic. One with no verdict cannot take over from a fit
+// one, as it gets no traffic unless it has some already.
+type headcount struct{ fit, unknown int }
+
+func (h *headcount) add(task reconcile.Task, n int) {
+	if task.State == reconcile.Unknown {
+		h.unknown += n
+	} else {
+		h.fit += n
+	}
 }

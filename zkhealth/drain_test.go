@@ -62,6 +62,25 @@ func TestWhatADrainCovers(t *testing.T) {
 	}
 }
 
+func TestATaskWithNoVerdictDoesNotTakeOverFromADrainedOne(t *testing.T) {
+	for _, c := range []struct {
+		drained, other reconcile.TaskState
+		want           string
+	}{
+		{reconcile.Serving, reconcile.Unknown, "su?"},
+		{reconcile.Presumed, reconcile.Unknown, "pu?"},
+		{reconcile.Serving, reconcile.Presumed, "dp"},
+		{reconcile.Unknown, reconcile.Unknown, "du"},
+		{reconcile.Unknown, reconcile.Failing, "uf?"},
+	} {
+		app := onAgents("x", "y")
+		app.Services[0].Tasks[0].State, app.Services[0].Tasks[1].State = c.drained, c.other
+		if got := outcome(inOrder("t0").Apply(app)); got != c.want {
+			t.Errorf("draining the first of %s gives %s, want %s", outcome(app), got, c.want)
+		}
+	}
+}
+
 func TestOnlyForceEmptiesAService(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 2000 {
