@@ -100,6 +100,8 @@ func TestTheSidecarExplainsWhileMarathonIsDown(t *testing.T) {
 	c.marathon.Stop(0)
 	s.awaitCommand("status", 3, "Marathon cannot be read")
 	s.awaitCommand("explain WEB/", 0, "as pacer last read them", "served  host web.test/shop")
+	c.must(s.Stop())
+	c.runWatched().awaitCommand("explain http://web.test/shop", 0, "not known whether a task is up")
 }
 
 func TestADeploymentGroupIsKnownByTheAppsThatHaveTasks(t *testing.T) {

@@ -61,6 +61,8 @@ func (w *worker) follow(u *url.URL) (Request, error) {
 	}
 	if s := w.desired.services[name]; s != nil {
 		request.App, request.OtherApps = s.servingApps()
+	} else if request.Passed {
+		request.Outcome += ", which belongs to no app that pacer has read, so it is not known whether a task is up"
 	}
 	// The last read of traffic says nothing of a backend that the service has had only since.
 	if m := w.meter.last()[name]; m != nil && m.backend.Up == 0 && request.Passed && m.Backend == w.haproxy.observed.bound(request.Service) {
