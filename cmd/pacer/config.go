@@ -6,14 +6,10 @@ import (
 	"io/fs"
 	"maps"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/layout"
@@ -185,10 +181,7 @@ func readDefaults(name string) (string, error) {
 	if name == "" {
 		return "", nil
 	}
-	text, err := os.ReadFile(name)
-	if err == nil {
-		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
-	}
+	text, err := readText(name)
 	if err != nil {
 		return "", fmt.Errorf("--defaults: %w", err)
 	}
