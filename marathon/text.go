@@ -2,6 +2,8 @@ package marathon
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"maps"
 	"slices"
@@ -48,7 +50,11 @@ func (p *portLabels) readTexts() {
 			l.effect = "none: it is empty"
 		case l.spec.text == guardText:
 			p.needsGuard(l, "")
-			p.service.GuardsHosts = p.service.GuardsHosts || name == labelAuth
+			if name == labelAuth {
+				_, login, _ := strings.Cut(l.text(), ":") // The realm is only a caption.
+				sum := sha256.Sum256([]byte(login))
+				p.service.GuardsHosts, p.service.Login = true, binary.BigEndian.Uint64(sum[:])|1
+			}
 		case l.value == notText || len(l.value) > maxTemplate:
 			p.noListener = p.noListener || name == labelBindOptions || name == labelCertificate || name == labelFrontend
 			p.service.GuardsHosts = p.service.GuardsHosts || template.RoutesHosts(strings.TrimPrefix(name, portPrefix))

@@ -58,6 +58,9 @@ type Service struct {
 	// GuardsHosts is set if the service has a rule, such as a password, for every request under its
 	// host routes. Other services' routes there answer 503, unless they have such a rule too.
 	GuardsHosts bool
+	// Login is a digest that tells one password from another, or zero for none. Under a service that
+	// has one, only those with the same are served.
+	Login uint64
 	// Allow lists the only clients that may connect. If it is empty, all may.
 	Allow []netip.Prefix
 	HTTP  HTTPOptions
@@ -245,7 +248,7 @@ func validate(app App) App {
 		if err != nil {
 			app.Problems = append(app.Problems, problemf(app.ID, InvalidService, "%.80q is not served: %v", s.Name, err))
 			routes := slices.DeleteFunc(slices.Clone(s.Routes), func(r Route) bool { return r == Route{} })
-			s = Service{Name: s.Name, Exposure: Closed, Routes: routes, Priority: s.Priority, GuardsHosts: s.GuardsHosts}
+			s = Service{Name: s.Name, Exposure: Closed, Routes: routes, Priority: s.Priority, GuardsHosts: s.GuardsHosts, Login: s.Login}
 		}
 		if !slices.IsSortedFunc(s.Tasks, compareTasks) {
 			s.Tasks = slices.Clone(s.Tasks)

@@ -30,7 +30,7 @@ func coversAlike(a, b *service) bool {
 		return a.mayCover() == b.mayCover()
 	}
 	return a.GuardsHosts == b.GuardsHosts && a.HTTP.RedirectToHTTPS == b.HTTP.RedirectToHTTPS && a.Exposure == b.Exposure &&
-		a.Priority == b.Priority && a.app == b.app && slices.Equal(a.Allow, b.Allow) && slices.Equal(a.Routes, b.Routes)
+		a.Login == b.Login && a.Priority == b.Priority && a.app == b.app && slices.Equal(a.Allow, b.Allow) && slices.Equal(a.Routes, b.Routes)
 }
 
 // broaderKeys yields the key of a host route, and each key that would match all that it does by a
@@ -169,7 +169,7 @@ func (p *planner) coverOf(s *service, route Route) (c cover) {
 			if other.HTTP.RedirectToHTTPS && !s.HTTP.RedirectToHTTPS && route.key.Name[0] != '/' && !strings.Contains(route.key.Name, acmePath) {
 				c.redirect = first(c.redirect, other)
 			}
-			if other.GuardsHosts && !s.GuardsHosts {
+			if other.GuardsHosts && (!s.GuardsHosts || other.Login != 0 && other.Login != s.Login) {
 				c.guard = first(c.guard, other)
 			}
 			if key != route.key && route.key.Name[0] != wildcard[0] && other.shadows(s) {

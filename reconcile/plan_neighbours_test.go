@@ -211,3 +211,15 @@ func TestAServiceIsNotServedWithoutItsProxyHeader(t *testing.T) {
 		t.Errorf("got %s and %v", h.answer("/"), result.Problems)
 	}
 }
+
+func TestOnlyTheSameLoginEscapesAPassword(t *testing.T) {
+	login := func(digest uint64) func(*Service) {
+		return func(s *Service) { s.GuardsHosts, s.Login = true, digest }
+	}
+	for digest, want := range map[uint64]string{0: "503", 1: "app1_10000", 2: "503"} {
+		h := newFake(true, 0)
+		if forceApply(t, h, appAt(0, "/", login(1)), appAt(1, "/api", login(digest))); h.answer("/api") != want {
+			t.Errorf("login %d: got %s, want %s", digest, h.answer("/api"), want)
+		}
+	}
+}

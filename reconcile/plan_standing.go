@@ -106,6 +106,7 @@ func (p *planner) standing(name string, last *service) *service {
 	s.Service = has.Service
 	s.Priority, s.Exposure = last.Priority, max(has.Exposure, last.Exposure)
 	s.GuardsHosts, s.Options, s.NoLabels = has.GuardsHosts || last.GuardsHosts, last.Options, last.NoLabels
+	s.Login = last.Login
 	if len(last.Allow) > 0 {
 		s.Allow = last.Allow
 	}
