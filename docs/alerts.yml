@@ -9,6 +9,14 @@ groups:
         annotations:
           summary: "pacer on {{ $labels.instance }} does not answer. HAProxy serves on, but misses every change."
 
+      - alert: PacerCannotSeeTraffic
+        expr: pacer_traffic_unreadable == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "pacer on {{ $labels.instance }} cannot read HAProxy's statistics, so it would miss an app that is down."
+
+      # A new app is down until its first task is ready. Wait longer than that takes in your cluster.
       - alert: PacerServiceDown
         expr: pacer_services_down > 0
         for: 1m

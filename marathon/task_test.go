@@ -88,7 +88,8 @@ func TestHealthAcrossFailover(t *testing.T) {
 		app := web("/a", "good", "new", "old", "sick", "young")
 		app.HealthChecks = []mt.HealthCheck{{}, {Protocol: "TCP"}}
 		app.Tasks[1].Health, app.Tasks[2].Health, app.Tasks[3].Health, app.Tasks[4].Health = mt.NotYetPassed, mt.Unreported, mt.Unhealthy, mt.Unreported
-		app.Tasks[2].StartedAt = time.Now().Add(-time.Hour)
+		// Had "young" been staged after the first result of "good", that would prove it unchecked.
+		app.Tasks[2].StartedAt, app.Tasks[4].StartedAt = time.Now().Add(-time.Hour), time.Now().Add(-time.Second)
 		s.Put(app)
 		c := connect(t, Config{URLs: s.URLs})
 		equal(t, "before", states(t, readAll(t, c)[0]), "good=serving new=pending old=presumed sick=failing young=unknown")

@@ -166,7 +166,7 @@ func (p *planner) coverOf(s *service, route Route) (c cover) {
 			if other.Name == s.Name || p.desired.services[other.Name] == nil && appPrefix(other.Name) == appPrefix(s.Name) {
 				continue // The service itself, perhaps under its last port.
 			}
-			if other.HTTP.RedirectToHTTPS && !s.HTTP.RedirectToHTTPS && route.key.Name[0] != '/' && !strings.Contains(route.key.Name, acmePath) {
+			if other.HTTP.RedirectToHTTPS && !s.HTTP.RedirectToHTTPS && route.key.Name[0] != '/' && !strings.Contains(route.key.Name+"/", acmePath) {
 				c.redirect = first(c.redirect, other)
 			}
 			if other.GuardsHosts && (!s.GuardsHosts || other.Login != 0 && other.Login != s.Login) {

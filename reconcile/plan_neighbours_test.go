@@ -73,6 +73,7 @@ func TestNeighboursAreCovered(t *testing.T) {
 		"a password, same route":    {root: withPassword, below: func(s *Service) { s.Priority = 1 }, path: "/", want: "503"},
 		"a redirect":                {root: withRedirect, path: "/api", want: "301"},
 		"a redirect of its own too": {root: withRedirect, below: withRedirect, path: "/api", want: "301", isNotReported: true},
+		"a challenge with no slash": {root: withRedirect, path: strings.TrimSuffix(acmePath, "/"), want: "app1_10000", isNotReported: true},
 		"a challenge":               {root: withRedirect, path: acmePath, want: "app1_10000", isNotReported: true},
 		"an earlier allow list":     {root: withAllowList, path: "/api", want: "503"},
 		"a later allow list":        {root: withAllowList, below: func(s *Service) { s.Priority = 1 }, path: "/api", want: "app1_10000", isNotReported: true},

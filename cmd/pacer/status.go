@@ -79,7 +79,7 @@ func (w diffWriter) status(o admin.Overview) {
 	}
 	for _, t := range o.Targets {
 		parts = append(parts, haproxyRow(t))
-		for _, r := range haproxyAttention(t, o.Now) {
+		for _, r := range haproxyAttention(t) {
 			if len(o.Targets) > 1 {
 				r.subject += " on " + t.Name
 			}
@@ -140,10 +140,7 @@ func haproxyRow(t admin.Target) row {
 	}
 }
 
-// expiryNotice is how long before its end a certificate needs attention.
-const expiryNotice = 14 * 24 * time.Hour
-
-func haproxyAttention(t admin.Target, now time.Time) (rows []row) {
+func haproxyAttention(t admin.Target) (rows []row) {
 	if t.TrafficError != "" {
 		rows = append(rows, row{"unknown", yellow, "whether clients are served", t.TrafficError})
 	}
@@ -162,11 +159,6 @@ func haproxyAttention(t admin.Target, now time.Time) (rows []row) {
 			subject += ", until " + t.HeldUntil.UTC().Format(time.RFC3339)
 		}
 		rows = append(rows, row{"held", yellow, subject, t.Held[0].Reason})
-	}
-	for _, c := range t.Certificates {
-		if c.State == "served" && c.NotAfter.Sub(now) < expiryNotice {
-			rows = append(rows, row{"expiring", yellow, c.File, "valid until " + c.NotAfter.UTC().Format(time.RFC3339)})
-		}
 	}
 	for _, shortage := range t.LowSpares {
 		rows = append(rows, row{"spares", yellow, shortage, `raise --spare-backends in "pacer config", and reload HAProxy once`})

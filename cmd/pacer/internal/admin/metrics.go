@@ -92,6 +92,7 @@ func (out gaugeSink) target(t Target) {
 	out.time("pacer_target_last_attempt_timestamp_seconds", "When HAProxy was last compared, or failed to be.", t.LastAttempt, labels)
 	out.time("pacer_target_last_success_timestamp_seconds", "When HAProxy was last compared without a failure.", t.LastSuccess, labels)
 	out.put("pacer_services_down", "Services that should have a task, and have none that HAProxy would send a request to.", float64(t.DownCount), labels)
+	out.flag("pacer_traffic_unreadable", "Whether HAProxy's statistics cannot be read, so that no service counts as down.", t.TrafficError != "", labels)
 	out.put("pacer_held_operations", "Removals that the guard is holding.", float64(t.HeldCount), labels)
 	out.put("pacer_failing_operations", "Operations that failed, and will be tried again.", float64(t.FailedCount), labels)
 	out.put("pacer_draining_operations", "Removals that wait for connections to end.", float64(t.DrainingCount), labels)
