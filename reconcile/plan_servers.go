@@ -79,7 +79,7 @@ func (p *planner) planEndpoints(s *service, b placement, endpoints []*endpoint) 
 				"HAProxy %s can crash when a server is added to a leastconn backend, so %s gets no new task: %s", p.observed.process.Version, b.name, LeastConnUpgrade))
 			continue
 		case ids == nil:
-			ids = idsOf(p.observed.backends[b.name])
+			ids = idsOf(p.observed.backends[b.name], len(endpoints))
 		}
 		p.addServer(s, b, e, ids)
 	}

@@ -45,8 +45,9 @@ func settingsIn(id int) *TaskSettings {
 // usedIDs has the address of the server behind each id and each slot of a backend.
 type usedIDs map[int]netip.AddrPort
 
-func idsOf(backend Backend) usedIDs {
-	used := make(usedIDs, 2*len(backend.Servers))
+// idsOf leaves room for some new servers.
+func idsOf(backend Backend, room int) usedIDs {
+	used := make(usedIDs, len(backend.Servers)+max(len(backend.Servers), room))
 	for _, server := range backend.Servers {
 		used[server.ID], used[server.ID&slotMask] = server.Addr, server.Addr
 	}

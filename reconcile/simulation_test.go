@@ -175,6 +175,14 @@ func (s *simulation) release(queue *[]*gate, at int) {
 	close(g.open)
 }
 
+// sleep passes through the lock first, which shows the race detector that what the simulation has
+// read comes before what a timer sets off.
+func (s *simulation) sleep(d time.Duration) {
+	s.mu.Lock()
+	s.mu.Unlock() //nolint:staticcheck // See above.
+	time.Sleep(d)
+}
+
 // step lets one call through, changes one thing in the world, or lets time pass.
 func (s *simulation) step() {
 	switch roll := s.random.IntN(100); {
@@ -183,9 +191,9 @@ func (s *simulation) step() {
 	case roll%2 == 0:
 		s.act()
 	case len(s.waiting) > 0:
-		time.Sleep(pick(s, time.Millisecond, 20*time.Millisecond, 100*time.Millisecond))
+		s.sleep(pick(s, time.Millisecond, 20*time.Millisecond, 100*time.Millisecond))
 	default:
-		time.Sleep(pick(s, 10*time.Millisecond, 100*time.Millisecond, watchInterval, time.Second))
+		s.sleep(pick(s, 10*time.Millisecond, 100*time.Millisecond, watchInterval, time.Second))
 	}
 	s.steps++
 	s.rest()
@@ -194,7 +202,7 @@ func (s *simulation) step() {
 
 // pass lets time go by, in which every call is answered at once and every event is delivered.
 func (s *simulation) pass(d time.Duration) {
-	for end := time.Now().Add(d); ; time.Sleep(watchInterval) {
+	for end := time.Now().Add(d); ; s.sleep(watchInterval) {
 		s.rest()
 		for calls := 0; s.deliverAll() || len(s.waiting) > 0; calls++ {
 			if calls > 5000 {

@@ -52,7 +52,12 @@ func startSidecar(t *testing.T, config Config, apps ...App) *sidecar {
 	return s
 }
 
+// after passes through the fake's lock first, which shows the race detector that what the test has
+// read of it comes before what a timer sets off.
 func (s *sidecar) after(d time.Duration) {
+	if s.haproxy != nil {
+		s.haproxy.locked(func() {})
+	}
 	time.Sleep(d)
 	synctest.Wait()
 }

@@ -15,12 +15,12 @@ import (
 )
 
 const (
-	trafficInterval = 3 * time.Second
+	trafficInterval = 4 * time.Second
 	// trafficRest is how many times as long as a read took the next waits, at least.
 	trafficRest = 20
 	// A service is called down once a second read, this much later, agrees. One read may fall
 	// between two commands of a pass.
-	confirmDownAfter = 500 * time.Millisecond
+	confirmDownAfter = 300 * time.Millisecond
 	// Up to fewServers, every read has all servers. Above, it has those of the backends that are in
 	// trouble, and of the apps that someone has asked about within inspectFor.
 	fewServers = 300
@@ -149,7 +149,8 @@ func (c *catalog) meteredServices() []meteredService {
 	defer c.mu.Unlock()
 	services := make([]meteredService, 0, len(c.offeredBy))
 	for name, apps := range c.offeredBy {
-		s := meteredService{name: name, apps: slices.Sorted(slices.Values(apps))}
+		s := meteredService{name: name, apps: slices.Clone(apps)}
+		slices.Sort(s.apps)
 		if at := slices.IndexFunc(s.apps, func(id string) bool { return c.apps[id].judged.Instances > 0 }); at >= 0 {
 			s.wantsTasks, s.apps[0], s.apps[at] = true, s.apps[at], s.apps[0]
 		}

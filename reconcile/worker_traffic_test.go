@@ -99,11 +99,11 @@ func TestALargeHAProxyIsAskedOnlyForTheServersThatMatter(t *testing.T) {
 func TestCountsCarryOnThroughARestartAndRatesAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, h := startMetered(t, appOf(0, 1))
-		for _, load := range []Load{{Requests: 30, Errors: 3}, {Requests: 6}} {
+		for _, load := range []Load{{Requests: 40, Errors: 4}, {Requests: 8}} {
 			h.locked(func() { h.load = load })
 			s.after(trafficInterval)
 		}
-		if got := s.Traffic(0)[0]; got.Requests != 36 || got.Errors != 3 || !slices.Equal(got.Rates, []Rate{{10, 1}, {2, 0}}) {
+		if got := s.Traffic(0)[0]; got.Requests != 48 || got.Errors != 4 || !slices.Equal(got.Rates, []Rate{{10, 1}, {2, 0}}) {
 			t.Errorf("got %+v", got)
 		}
 		if s.after(2 * keptRates * trafficInterval); len(s.Traffic(0)[0].Rates) != keptRates {

@@ -28,7 +28,9 @@ type Drain struct {
 	Force bool `json:"force,omitempty"`
 }
 
-var drainTarget = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,511}$`)
+const maxDrainTarget = 512
+
+var drainTarget = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]*$`)
 
 // ParseDrainTarget returns the one spelling of a task's id, a host name or an IP address.
 func ParseDrainTarget(text string) (string, error) {
@@ -36,7 +38,7 @@ func ParseDrainTarget(text string) (string, error) {
 	if addr, err := netip.ParseAddr(strings.Trim(target, "[]")); err == nil {
 		return addr.Unmap().WithZone("").String(), nil
 	}
-	if !drainTarget.MatchString(target) {
+	if len(target) > maxDrainTarget || !drainTarget.MatchString(target) {
 		return "", fmt.Errorf("%.80q is neither a task nor an agent: give a task's id, or an agent's name or address with no port", text)
 	}
 	return target, nil

@@ -2,9 +2,6 @@ package runtimeapi
 
 import (
 	"context"
-	"encoding/csv"
-	"errors"
-	"io"
 	"strconv"
 	"strings"
 
@@ -21,9 +18,10 @@ func (t *Target) ReadTraffic(ctx context.Context, withServers func(string, recon
 	}
 	defer s.Close()
 
-	backends := map[string]reconcile.BackendTraffic{}
+	var backends map[string]reconcile.BackendTraffic
 	var forServers []question
 	err = s.ask(ctx, []question{{command: "show stat -1 2 -1", read: func(reply string) error {
+		backends = make(map[string]reconcile.BackendTraffic, strings.Count(reply, "\n"))
 		return parseStats(reply, func(name, _ string, row statrow.Row) {
 			backend := row.Backend()
 			if withServers(name, backend) && cli.CheckWords(name) == nil {
@@ -48,21 +46,16 @@ func askServerTraffic(backend string, servers map[string]reconcile.ServerTraffic
 
 // parseStats visits each row of "show stat". The texts that it passes on keep no reply in memory.
 func parseStats(reply string, visit func(proxy, server string, row statrow.Row)) error {
-	rows := csv.NewReader(strings.NewReader(strings.TrimPrefix(reply, "# ")))
-	rows.ReuseRecord, rows.FieldsPerRecord = true, -1
-	header, _ := rows.Read()
-	at, width, err := columns(header, "pxname", "svname", "mode", "status", "check_desc",
+	header, rest, _ := strings.Cut(strings.TrimPrefix(reply, "# "), "\n")
+	at, width, err := columns(strings.Split(header, ","), "pxname", "svname", "mode", "status", "check_desc",
 		"weight", "act", "bck", "check_code", "scur", "stot", "req_tot", "hrsp_5xx", "econ", "eresp")
 	if err != nil {
 		return err
 	}
-	for {
-		fields, err := rows.Read()
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil || len(fields) < width {
-			return unexpected("show stat", strings.Join(fields, ","))
+	fields := make([]string, 0, width)
+	for line := range strings.Lines(rest) {
+		if fields = appendFields(fields[:0], line, width); len(fields) < width {
+			return unexpected("show stat", line)
 		}
 		row := statrow.Row{Mode: fields[at[2]], Status: fields[at[3]], CheckDesc: strings.Clone(fields[at[4]])}
 		for i, number := range [...]*int64{
@@ -70,10 +63,30 @@ func parseStats(reply string, visit func(proxy, server string, row statrow.Row))
 		} {
 			if text := fields[at[5+i]]; text != "" {
 				if *number, err = strconv.ParseInt(text, 10, 64); err != nil {
-					return unexpected("show stat", strings.Join(fields, ","))
+					return unexpected("show stat", line)
 				}
 			}
 		}
 		visit(strings.Clone(fields[at[0]]), strings.Clone(fields[at[1]]), row)
 	}
+	return nil
+}
+
+// appendFields appends up to n fields of a line, without the quotes that HAProxy puts round one with
+// a comma. It copies no text, as package csv would for each of the thousand rows of every read.
+func appendFields(fields []string, line string, n int) []string {
+	start, isQuoted := 0, false
+	for i := 0; i < len(line) && len(fields) < n; i++ {
+		switch {
+		case line[i] == '"':
+			isQuoted = !isQuoted
+		case line[i] == ',' && !isQuoted:
+			field := line[start:i]
+			if len(field) > 1 && field[0] == '"' {
+				field = field[1 : len(field)-1]
+			}
+			fields, start = append(fields, field), i+1
+		}
+	}
+	return fields
 }

@@ -7,11 +7,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // This file reads the words of a server line and of a bind line.
 
-var hostName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}$`)
+// A pattern with a long count takes a millisecond to compile, which no start of pacer should pay.
+var hostName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}$`) })
 
 // parsePort returns zero for the placeholder.
 func parsePort(text, placeholder string) (uint16, bool) {
@@ -31,7 +33,7 @@ func (r *reader) readServer(args line) bool {
 	case host == "{host_ipv4}":
 	case host == "{host}":
 		r.Server.OnAgent = port != 0
-	case notAddress == nil || hostName.MatchString(host):
+	case notAddress == nil || hostName().MatchString(host):
 		r.Server.Host = host
 	default:
 		return false

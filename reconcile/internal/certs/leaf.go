@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -72,13 +73,14 @@ func (c *certificate) extension(oid string, value any) {
 	}
 }
 
-var hostPattern = regexp.MustCompile(`^(\*\.)?[a-z0-9_][a-z0-9_.-]{0,252}$`)
+// A pattern with a long count takes a millisecond to compile, which no start of pacer should pay.
+var hostPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(\*\.)?[a-z0-9_][a-z0-9_.-]{0,252}$`) })
 
 // names returns the hosts that HAProxy serves the certificate for, and how many of them, from the
 // first, are alternative names. The rest are common names, which browsers ignore.
 func (c *certificate) names() (names []string, alternative int) {
 	add := func(text []byte) {
-		if name := strings.ToLower(string(text)); hostPattern.MatchString(name) && !slices.Contains(names, name) {
+		if name := strings.ToLower(string(text)); hostPattern().MatchString(name) && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}
