@@ -175,11 +175,17 @@ func (s *simulation) release(queue *[]*gate, at int) {
 	close(g.open)
 }
 
-// sleep passes through the lock first, which shows the race detector that what the simulation has
+// sleep passes through the locks first, which shows the race detector that what the simulation has
 // read comes before what a timer sets off.
 func (s *simulation) sleep(d time.Duration) {
-	s.mu.Lock()
-	s.mu.Unlock() //nolint:staticcheck // See above.
+	locks := []*sync.Mutex{&s.mu}
+	for _, p := range s.pacers {
+		locks = append(locks, &p.reconciler.catalog.mu, &p.reconciler.feed.mu)
+	}
+	for _, lock := range locks {
+		lock.Lock()
+		lock.Unlock() //nolint:staticcheck // See above.
+	}
 	time.Sleep(d)
 }
 
