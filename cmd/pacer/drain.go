@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -157,9 +156,7 @@ func (c *drainCmd) readApps(ctx context.Context, term *terminal) ([]reconcile.Ap
 
 func (c *drainCmd) list(out io.Writer, drains []zkhealth.Drain) error {
 	if c.Output == "json" {
-		encoder := json.NewEncoder(out)
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(append([]zkhealth.Drain{}, drains...))
+		return writeJSON(out, append([]zkhealth.Drain{}, drains...))
 	}
 	if len(drains) == 0 {
 		_, err := fmt.Fprintln(out, "Nothing is drained.")
