@@ -28,6 +28,7 @@ func TestHAProxyAcceptsEveryLayout(t *testing.T) {
 			"--user nobody:nogroup --dataplane --request-log stdout",
 			"--request-log 127.0.0.1:514 --trusted-proxy 127.0.0.8",
 			"--request-log stdout --trusted-proxy ::1 --proxy-protocol",
+			"--no-tls-passthrough --trusted-proxy ::1 --proxy-protocol",
 			"--http-port 0 --app-id-port 0 --bind 127.0.0.1 --bind ::1",
 			"--https-port 0 --stats-port 0 --service-ports 10000,3306,6443-6444",
 			"--https-port 0 --service-ports 0 --spare-backends 0",

@@ -25,6 +25,7 @@ type facts struct {
 	// ownPorts are those that HAProxy reports for the operator's own frontends.
 	ownPorts       []uint16
 	hasDefaultCert bool
+	noPassthrough  bool
 	// outer is empty unless an outer balancer is trusted.
 	outer string
 }
@@ -49,6 +50,7 @@ func readFacts(state State) (*facts, error) {
 		appID:    get("app-id-port") != "0",
 
 		hasDefaultCert: get(entry.DefaultCertFact) == "true",
+		noPassthrough:  get(entry.NoPassthroughFact) == "true",
 		outer:          get(entry.OuterFact),
 	}
 	for text := range strings.SplitSeq(get("bind"), "|") {
@@ -99,6 +101,11 @@ func (f *facts) hasListener(route Route) bool {
 	default:
 		return f.http || f.https
 	}
+}
+
+// cannotPassThrough reports whether a route asks for TLS passthrough, and the HTTPS port ends all TLS.
+func (f *facts) cannotPassThrough(route Route) bool {
+	return f.noPassthrough && route.tls && route.key.Table == Hosts
 }
 
 // obstacle says why a route that has a listener still cannot work, if it cannot.

@@ -66,7 +66,7 @@ func (o *observed) follow(u *url.URL, certificates *CertificateSet) Request {
 		r.Route, r.Service = routeOf(key, value).String(), serviceOf(key, value)
 	}
 	switch {
-	case isHTTPS && !isPort && entry.Route.Kind.Of(value) != "passthrough" && o.lacksCertificate(hostOf(u), certificates):
+	case isHTTPS && !isPort && !o.passesThrough(key) && o.lacksCertificate(hostOf(u), certificates):
 		r.Outcome = "the TLS handshake fails, as no certificate has the name " + hostOf(u) + ": put one in --cert-dir"
 	case !isFound && isPort:
 		r.Outcome = "no app has this service port, so HAProxy closes the connection"
@@ -109,7 +109,7 @@ func (o *observed) lookUpHost(u *url.URL) (key Key, isRedirected bool) {
 	host := hostOf(u)
 	_, parent, _ := strings.Cut(host, ".")
 	anyLabel := strings.TrimSuffix(wildcard+"."+parent, ".")
-	if key = o.longestPrefix(host+"/", anyLabel+"/"); u.Scheme == "https" && entry.Route.Kind.Of(o.entries[key]) == "passthrough" {
+	if key = o.longestPrefix(host+"/", anyLabel+"/"); u.Scheme == "https" && o.passesThrough(key) {
 		return key, false
 	}
 	key = o.longestPrefix(authority+path, host+path, anyLabel+path, entry.HostSuffix+reverse(host), entry.HostPrefix+authority, wildcard+path)
@@ -118,6 +118,11 @@ func (o *observed) lookUpHost(u *url.URL) (key Key, isRedirected bool) {
 		key = shared
 	}
 	return key, own.rules.redirect
+}
+
+// passesThrough reports whether HAProxy leaves the TLS of a host's route to the tasks.
+func (o *observed) passesThrough(key Key) bool {
+	return !o.facts.noPassthrough && entry.Route.Kind.Of(o.entries[key]) == "passthrough"
 }
 
 func hostOf(u *url.URL) string { return strings.TrimSuffix(strings.ToLower(u.Hostname()), ".") }
@@ -171,6 +176,8 @@ func (o *observed) outcome(u *url.URL, service string, route Route, isRedirected
 		return 0, "the port is not for " + u.Scheme + ", so the request fails"
 	case isByHost && u.Scheme == "http" && (options.RedirectToHTTPS || isRedirected && !isChallenge):
 		return 301, "HAProxy redirects to HTTPS"
+	case o.facts.cannotPassThrough(route) && u.Scheme == "https":
+		return 503, service + " asks for TLS passthrough, and the configuration has --no-tls-passthrough"
 	case isByHost && route.tls && u.Scheme == "https":
 		return passedOn, "HAProxy passes the TLS connection to " + service + " as it is"
 	case isByHost && (route.tls || isTCP):

@@ -70,6 +70,10 @@ func (p *planner) claimRoutes(s *service, b placement) {
 			continue
 		}
 
+		if o.facts.cannotPassThrough(route) { // It keeps its entry, so that no neighbour gets the requests.
+			p.report(s.Name, problemf(s.app, ListenerOff,
+				"%s is not served, as HAProxy ends all TLS: run \"pacer config\" without --no-tls-passthrough and reload HAProxy once", route))
+		}
 		route.rules = p.rulesOf(s, route)
 		p.setRoute(s, b, route, holder)
 	}

@@ -39,6 +39,7 @@ type configCmd struct {
 	DefaultCert    string         `placeholder:"NAME" help:"The file of --cert-dir for clients that ask for no name, or for an unknown one."`
 	TrustedProxy   []string       `placeholder:"CIDR" help:"An outer balancer, whose X-Forwarded-For, -Proto and -Port are believed. Repeat it for several."`
 	ProxyProtocol  bool           `help:"The trusted proxies send the PROXY header on every listener but the stats port."`
+	NoPassthrough  bool           `name:"no-tls-passthrough" help:"End all TLS on the HTTPS port, which is cheaper. Apps that ask for passthrough are reported."`
 	Defaults       string         `placeholder:"FILE" help:"Lines for all of pacer's proxies, such as timeouts, error pages, a log format and retries."`
 	Force          bool           `help:"Replace an earlier configuration. The warm state in it is kept."`
 }
@@ -110,7 +111,7 @@ func (c *configCmd) layout() (config layout.Config, err error) {
 	if c.DefaultCert != "" && c.CertDir == "" {
 		return config, errors.New("--default-cert names a file of --cert-dir: give that too")
 	}
-	config.ProxyProtocol = c.ProxyProtocol
+	config.ProxyProtocol, config.NoTLSPassthrough = c.ProxyProtocol, c.NoPassthrough
 	if config.TrustedProxies, err = parseTrustedProxies(c.TrustedProxy); err != nil {
 		return config, err
 	}

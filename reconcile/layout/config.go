@@ -37,6 +37,8 @@ type Config struct {
 	// ProxyProtocol they must send the PROXY header, which is believed instead.
 	TrustedProxies []netip.Prefix
 	ProxyProtocol  bool
+	// NoTLSPassthrough ends TLS at the HTTPS port itself, which saves a loop through a socket.
+	NoTLSPassthrough bool
 	// Defaults holds lines of HAProxy's configuration, such as timeouts, for all of pacer's proxies.
 	Defaults string
 	// Certificates are served from the start. See [reconcile.StartingCertificates].

@@ -70,8 +70,8 @@ func (c Config) addresses() []netip.Addr {
 	return slices.Compact(addrs)
 }
 
-// bindLines takes a port or a PortRange.
-func (c Config) bindLines(ports any) string {
+// bindLines takes a port or a PortRange, and any options for each line.
+func (c Config) bindLines(ports any, options ...string) string {
 	var lines strings.Builder
 	for _, addr := range c.addresses() {
 		if addr.Is4() {
@@ -79,6 +79,9 @@ func (c Config) bindLines(ports any) string {
 		} else {
 			// Without v6only, IPv4 clients would reach apps as ::ffff:a.b.c.d.
 			fmt.Fprintf(&lines, "\n    bind [%s]:%v v6only", addr, ports)
+		}
+		for _, option := range options {
+			lines.WriteString(" " + option)
 		}
 	}
 	return lines.String()
@@ -108,6 +111,9 @@ func (c Config) facts() map[string]string {
 	}
 	if c.hasDefaultCertificate() {
 		facts[entry.DefaultCertFact] = "true"
+	}
+	if c.NoTLSPassthrough {
+		facts[entry.NoPassthroughFact] = "true"
 	}
 	if c.ProxyProtocol {
 		facts[entry.OuterFact] = entry.OuterProxyProtocol

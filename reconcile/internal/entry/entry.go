@@ -60,6 +60,8 @@ const PartsKey = "pacer/host-parts"
 const (
 	// DefaultCertFact is "true" if the TLS listeners have a default certificate.
 	DefaultCertFact = "default-cert"
+	// NoPassthroughFact is "true" if the HTTPS port ends all TLS.
+	NoPassthroughFact = "no-tls-passthrough"
 	// OuterFact says how an outer balancer speaks for its clients.
 	OuterFact          = "outer-balancer"
 	OuterHeaders       = "headers"
