@@ -104,7 +104,7 @@ func TestAdminServerThroughOutages(t *testing.T) {
 	s.awaitMatch("/api/v1/timeline", `^\[{[^{]*"drift":1,[^{]*{"op":"enable-server"`)
 
 	c.marathon.SetFault(marathontest.Down)
-	s.awaitMatch("/api/v1/status", `"headline":"Marathon cannot be read"`)
+	s.awaitMatch("/api/v1/status", `"headline":"1 service cannot serve clients","detail":"/staff: [^"]*Marathon cannot be read`)
 	s.expect("GET", "/readyz", "", http.StatusOK)
 	s.expect("GET", "/healthz", "", http.StatusOK)
 	expectNoSecrets()

@@ -238,6 +238,10 @@ func TestTheGravestFaultMakesTheVerdict(t *testing.T) {
 			t.Errorf("%+v, want %q", got, step.headline)
 		}
 	}
+	one.Error = ""
+	if got := fetch[Overview](t, f, "/api/v1/status").Verdict; !strings.HasSuffix(got.Detail, "Marathon cannot be read: down") {
+		t.Errorf("services that are down hide Marathon's outage: %+v", got)
+	}
 	if got := fetch[Overview](t, f, "/api/v1/status?limit=1").Targets[0]; len(got.Held) != 1 || got.HeldCount != 2 || got.Unfinished[0].Error != "no" {
 		t.Errorf("a cut list should keep its count and its failures: %+v", got)
 	}

@@ -151,7 +151,12 @@ func (o Overview) judge() verdict {
 	case unread != nil:
 		return verdict{LevelCritical, "HAProxy cannot be read", unread.Name + ": " + unread.Error}
 	case len(down) > 0:
-		return verdict{LevelCritical, plural(len(down), "service") + " cannot serve clients", down[0].App + ": " + down[0].Down + "."}
+		detail := down[0].App + ": " + down[0].Down + "."
+		// A service may be down for days, and must not hide an outage of Marathon.
+		if o.Marathon.Error != "" {
+			detail += " Also, Marathon cannot be read: " + o.Marathon.Error
+		}
+		return verdict{LevelCritical, plural(len(down), "service") + " cannot serve clients", detail}
 	case o.Marathon.Error != "":
 		return verdict{LevelCritical, "Marathon cannot be read", "HAProxy keeps what it has, and misses any change: " + o.Marathon.Error}
 	case failing != nil:
