@@ -140,9 +140,10 @@ func newEvidence(prefix string, clock *pacerClock, history []marathontest.Life) 
 // A cancelled deployment erases its readiness results, which leaves two states beyond pacer's knowing.
 // A task that had only just passed looks like one that never did, so it does not count as fit. And if
 // pacer starts only afterwards, with no task of an earlier version left, an unready task looks like a
-// ready one of a deployment that succeeded, so a request that reaches it is not judged.
+// ready one of a deployment that succeeded, so a request that reaches it is not judged. That includes
+// one that began before the restart, and that HAProxy tried again after it.
 func (e *evidence) judge(q request) (owed bool, fault string) {
-	if since, is := e.disguised[q.Task]; is && since.Before(q.from) && strings.HasPrefix(q.App, e.prefix) {
+	if since, is := e.disguised[q.Task]; is && since.Before(q.to) && strings.HasPrefix(q.App, e.prefix) {
 		return false, ""
 	}
 	window := period{e.clock.before(q.from, ticksToAct), q.to}
@@ -243,6 +244,33 @@ func TestRolloutOracle(t *testing.T) {
 		c.q.period = period{at(c.ms), at(c.ms + 5)}
 		if _, fault := e.judge(c.q); !strings.HasSuffix(fault, c.fault) || c.fault == "" && fault != "" {
 			t.Errorf("at %d ms, %s: the fault is %q, want %q", c.ms, c.q, fault, c.fault)
+		}
+	}
+}
+
+// TestRolloutOracleAfterACancellation has a task that never gets ready, and whose deployment is cancelled
+// at 5 s. pacer is down from 10 s to 10.5 s.
+func TestRolloutOracleAfterACancellation(t *testing.T) {
+	start := time.Now()
+	at := func(ms int) time.Time { return start.Add(time.Duration(ms) * time.Millisecond) }
+	clock := &pacerClock{absences: []period{{at(10_000), at(10_500)}}}
+	for _, c := range []struct {
+		name              string
+		oldEnds, from, to int
+		isFault           bool
+	}{
+		{"before the restart", 9000, 9500, 9505, true},
+		{"tried again after the restart", 9000, 9900, 10_900, false},
+		{"after the restart", 9000, 11_000, 11_005, false},
+		{"while an older task shows the cancellation", 12_000, 11_000, 11_005, true},
+	} {
+		e := newEvidence("/a/", clock, []marathontest.Life{
+			{App: "/a/1", ID: "old", Version: "1", Started: at(0), Fit: at(0), Withdrawn: at(c.oldEnds), Closed: at(c.oldEnds), Ended: at(c.oldEnds)},
+			{App: "/a/1", ID: "broken", Version: "2", Started: at(4000), Abandoned: at(5000)},
+		})
+		_, fault := e.judge(request{period: period{at(c.from), at(c.to)}, status: 500, App: "/a/1", Task: "broken", Port: "web"})
+		if fault != "" != c.isFault {
+			t.Errorf("%s: the fault is %q", c.name, fault)
 		}
 	}
 }
