@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
 )
@@ -124,4 +125,46 @@ func TestAdoptsWhatMarathonLBWrote(t *testing.T) {
 		})
 		c.expectStatus(hungUp, c.url(10001, "/"))
 	})
+}
+
+func TestAdoptedCheckSparesTasksWithAnotherPath(t *testing.T) {
+	t.Parallel()
+	c := newBareCluster(t)
+	app := checkedApp("/shop/web", 10000)
+	old := c.deploy(app, 2)
+	c.save(c.dir, "haproxy.cfg", fmt.Appendf(nil, inheritedConfig, c.target, c.addr,
+		serverNameOf(old[0])+" "+old[0].Addr.String(), serverNameOf(old[1])+" "+old[1].Addr.String(), old[0].Addr.Port()))
+	c.haproxy = haproxy.Run(t, haproxy.Options{Line: "3.0", Dir: c.dir})
+	start := func(path string) *rig.Task {
+		task := c.startTasks(app.ID, 1)[0]
+		task.Sick.Store(path != "/health")
+		c.marathon.PutTask(app.ID, task.Listing())
+		return task
+	}
+	define := func(path string) {
+		c.marathon.Update(app.ID, func(a *marathontest.App) { a.HealthChecks[0].Path = path })
+	}
+	expect := func(problems []string, checked map[*rig.Task]bool) {
+		t.Helper()
+		c.equal("problems", problems, c.reconcile().codes())
+		servers := c.servers("shop_web_10000")
+		for task, want := range checked {
+			c.equal("whether "+task.ID+" is checked", want, servers[task.Addr]["status"] != "no check")
+		}
+		c.equal("the tasks that serve", len(checked), len(c.spread(2*len(checked), c.url(10000, "/"))))
+	}
+	reported := []string{"/shop/web " + string(reconcile.CheckUnsupported)}
+
+	same := start("/health")
+	expect([]string{}, map[*rig.Task]bool{old[0]: true, old[1]: true, same: true})
+	define("/ready")
+	first := start("/ready")
+	expect(reported, map[*rig.Task]bool{old[0]: true, old[1]: true, same: true, first: false})
+	for _, task := range append(old, same) {
+		c.marathon.KillTask(app.ID, task.ID)
+	}
+	second := start("/ready")
+	expect(reported, map[*rig.Task]bool{first: false, second: false})
+	define("/alive")
+	expect(reported, map[*rig.Task]bool{first: false, second: false, start("/alive"): false})
 }

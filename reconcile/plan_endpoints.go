@@ -21,6 +21,8 @@ type endpoint struct {
 	isServed bool
 	// isKept is set if the task is not known well enough to change its server.
 	isKept bool
+	// mayFailCheck is set if the backend's check is fixed, and may ask for a path that the task does not have.
+	mayFailCheck bool
 	// server is the one in the service's own backend that stands for the address, if there is one.
 	server *Server
 }
@@ -85,6 +87,9 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 			e.server = &servers[i]
 		}
 	}
+	if p.observed.facts == nil {
+		p.compareWithFixedCheck(s, all)
+	}
 	needed := make([]*endpoint, 0, len(all))
 	for i := range all {
 		if all[i].needsServer() {
@@ -93,6 +98,31 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 	}
 	slices.SortFunc(needed, func(a, b *endpoint) int { return a.addr.Compare(b.addr) })
 	return needed
+}
+
+// compareWithFixedCheck sets mayFailCheck in an adopted configuration, whose check's path pacer can neither
+// read nor change. The servers tell it: tasks that pass the check have its path. A stopped check
+// records that the path has changed, for when the last such task has gone.
+func (p *planner) compareWithFixedCheck(s *service, endpoints []endpoint) {
+	passing, hasChanged := map[string]bool{}, false
+	for _, e := range endpoints {
+		if e.server == nil || e.server.Maint {
+			continue
+		}
+		if e.server.CheckRunning && !e.server.Down {
+			passing[p.requestOf(*e.settings)] = true
+		}
+		hasChanged = hasChanged || e.server.CheckStopped
+	}
+	for i := range endpoints {
+		e := &endpoints[i]
+		e.mayFailCheck = (hasChanged || len(passing) > 0) && !passing[p.requestOf(*e.settings)]
+		if e.mayFailCheck && e.Check != nil && e.needsServer() && p.observed.process.Can.StartChecks {
+			p.report(s.Name, problemf(s.app, CheckUnsupported,
+				"the backend %s may still make the health check of an earlier version, so only Marathon checks the newer tasks: "+
+					"change its \"option httpchk\" before HAProxy next restarts, or start HAProxy from \"pacer config\"", s.Name))
+		}
+	}
 }
 
 // hasInheritedServer reports whether the server of a task with no verdict was made for another task, which

@@ -129,6 +129,9 @@ func (p *planner) checkSuits(s *service, b placement, e *endpoint) bool {
 	if facts := p.observed.facts; request != "" && e.settings.Options.HTTP2 && (facts == nil || facts.isFormat1()) {
 		return false // Such a configuration would check by HTTP/2, which Marathon does not.
 	}
+	if p.observed.facts == nil {
+		return e.Check != nil && !e.mayFailCheck
+	}
 	return e.Check != nil && (request == "" || request == p.requestOf(*e.settings))
 }
 
