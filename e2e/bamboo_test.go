@@ -25,6 +25,7 @@ import (
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/e2e/internal/zookeeper"
 	"github.com/pacer/pacer/marathon/marathontest"
+	"github.com/pacer/pacer/reconcile"
 )
 
 // bambooCluster is a cluster with a path of its own in ZooKeeper, and a bare client as Bamboo has.
@@ -43,9 +44,10 @@ func startBambooZooKeeper(t *testing.T) *zookeeper.Ensemble {
 	return servers
 }
 
-func newBambooCluster(t *testing.T, servers *zookeeper.Ensemble, line string, version marathontest.Version) *bambooCluster {
+func newBambooCluster(t *testing.T, servers *zookeeper.Ensemble, s setup) *bambooCluster {
 	t.Helper()
-	c := &bambooCluster{cluster: newCluster(t, setup{line: line, marathon: marathontest.Options{Version: version}})}
+	s.marathon.Version = marathontest.Version0_7
+	c := &bambooCluster{cluster: newCluster(t, s)}
 	c.client, c.path = zkClient(t, servers.Addrs()...), "/bamboo-"+c.addr.String()
 	c.rules, c.listen = servers.URL()+c.path, netip.AddrPortFrom(c.addr, adminPort).String()
 	_, err := c.client.Create(c.path, nil, 0, zk.WorldACL(zk.PermAll))
@@ -106,15 +108,19 @@ func unlabelled(id string, port int) marathontest.App {
 func TestBamboo(t *testing.T) {
 	t.Parallel()
 	servers := startBambooZooKeeper(t)
+	t.Run("format 1", func(t *testing.T) {
+		t.Parallel()
+		playBambooFormatOne(newBambooCluster(t, servers, setup{configuredBy: formatOnePacer(t)}))
+	})
 	t.Run("routes by polling", func(t *testing.T) {
 		eachLine(t, func(t *testing.T, line string) {
-			playBambooRoutes(newBambooCluster(t, servers, line, marathontest.Version0_7))
+			playBambooRoutes(newBambooCluster(t, servers, setup{line: line}))
 		})
 	})
 	for name, play := range map[string]func(*bambooCluster){"watch": playBambooWatch, "api": playBambooAPI, "config": playBambooConfig} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			play(newBambooCluster(t, servers, "", marathontest.Version0_7))
+			play(newBambooCluster(t, servers, setup{}))
 		})
 	}
 }
@@ -188,8 +194,31 @@ func playBambooRoutes(c *bambooCluster) {
 	c.awaitApp("/inner", c.url(httpPort, "/"), "Host", "a.b.myexample.org")
 	change("path_reg ^/pay/admin/[0-9]+")
 	c.awaitStatus(http.StatusServiceUnavailable, c.url(httpPort, "/pay/admin/1"))
+	change("path /pay/login")
+	c.awaitApp("/inner", c.url(httpPort, "/pay/Login?next=/"))
+	c.awaitApp("/new", c.url(httpPort, "/pay/admin/1"))
+	for _, path := range []string{"/pay/login.css", "/pay/login/", "/pay/login%3F"} {
+		c.expectApp("/new", c.url(httpPort, path))
+	}
+	change("path /pay/login\nhttp-request deny")
+	c.awaitStatus(http.StatusServiceUnavailable, c.url(httpPort, "/pay/login"))
+	c.expectApp("/new", c.url(httpPort, "/pay/login.css"))
+	change("base shop.test/")
+	c.awaitApp("/inner", c.url(httpPort, "/"), "Host", "shop.test:80")
+	c.expectApp("/new", c.url(httpPort, "/pay"), "Host", "shop.test")
 	c.marathon.Delete("/old")
 	c.awaitStatus(http.StatusNotFound, c.url(httpPort, "/"), "Host", "old.example.com")
+}
+
+func playBambooFormatOne(c *bambooCluster) {
+	c.deploy(unlabelled("/login", 10000), 1)
+	c.storeRule("/login", "path /login")
+	c.deploy(unlabelled("/site", 10001), 1)
+	c.storeRule("/site", "path_beg /")
+	c.run("--bamboo", c.rules)
+	c.awaitApp("/site", c.url(httpPort, "/"))
+	c.expectStatus(http.StatusServiceUnavailable, c.url(httpPort, "/login"))
+	c.expectProblem(c.once("plan", "--bamboo", c.rules), "/login", reconcile.UpgradeNeeded, "*/login (exact path)", "503")
 }
 
 // deployEncrypted deploys an app with an HTTPS check, whose task speaks nothing but TLS.
@@ -322,7 +351,7 @@ func playBambooConfig(c *bambooCluster) {
 func TestBambooOutlastsZooKeeper(t *testing.T) {
 	t.Parallel()
 	servers := startBambooZooKeeper(t)
-	c, member := newBambooCluster(t, servers, "", marathontest.Version0_7), servers.Members[0]
+	c, member := newBambooCluster(t, servers, setup{}), servers.Members[0]
 	first := c.deploy(unlabelled("/ruled", 10000), 1)[0]
 	c.deploy(unlabelled("/plain", 10001), 1)
 	c.storeRule("/ruled", "hdr(host) -i ruled.example.com")

@@ -44,6 +44,7 @@ func (r *contractRig) entries() {
 func (r *contractRig) wildcardEntry() {
 	r.needLocal()
 	r.changeWildcard("~.contract.test/")
+	r.changeWildcard("~/exact?")
 	r.changeWildcard("*.contract.test/")
 }
 

@@ -124,18 +124,25 @@ func TestFormatOneOpensNoCoveredRoute(t *testing.T) {
 	t.Parallel()
 	d := newDrill(t, setup{line: "2.6", config: warmConfig, configuredBy: formatOnePacer(t), mutable: []string{"00-pacer.cfg", "pacer-layout.map"}})
 	d.deploy(webApp("/site", 10000, "HAPROXY_0_VHOST", "auth.test", "HAPROXY_0_AUTH", "staff:ops:hash"), 1)
-	d.deploy(webApp("/api", 10001, "HAPROXY_0_VHOST", "auth.test", "HAPROXY_0_PATH", "/api"), 1)
+	d.deploy(webApp("/api", 10001, "HAPROXY_0_VHOST", "auth.test,open.test", "HAPROXY_0_PATH", "/api"), 1)
 	d.deploy(webApp("/tls", 10002, "HAPROXY_0_VHOST", "tls.test", "HAPROXY_0_REDIRECT_TO_HTTPS", "true"), 1)
 	cart := d.deploy(webApp("/cart", 10003, "HAPROXY_0_VHOST", "tls.test", "HAPROXY_0_PATH", "/cart"), 1)
+	d.deploy(webApp("/pay", 10004, "HAPROXY_0_VHOST", "tls.test,open.test", "HAPROXY_0_PATH", "/pay"), 1)
 	expectCovered := func() {
 		t.Helper()
 		d.expectStatus(http.StatusServiceUnavailable, d.url(httpPort, "/api"), "Host", "auth.test")
 		d.expectStatus(http.StatusMovedPermanently, d.url(httpPort, "/cart"), "Host", "tls.test")
+		d.expectApp("/api", d.url(httpPort, "/api"), "Host", "open.test")
+		d.expectApp("/api", d.url(10001, "/"))
+		d.expectApp("/pay", d.url(httpPort, "/pay"), "Host", "open.test")
 	}
 	d.start("--warm-dir", d.dir)
+	d.awaitEmptyPlan()
 	d.awaitSaved(d.dir, cart[0].Addr.String(), true)
 	expectCovered()
-	d.expectProblem(d.once("plan"), "/api", reconcile.UpgradeNeeded, "pacer config --force")
+	d.expectStatus(http.StatusServiceUnavailable, d.url(httpPort, "/pay"), "Host", "tls.test")
+	d.expectProblem(d.once("plan"), "/api", reconcile.RouteCovered, "auth.test/api answers 503")
+	d.expectProblem(d.once("plan"), "/pay", reconcile.UpgradeNeeded, "tls.test/pay answers 503", "pacer config --force")
 	d.must(d.sidecar.Stop())
 
 	d.reconfigure("2.6")
@@ -143,5 +150,5 @@ func TestFormatOneOpensNoCoveredRoute(t *testing.T) {
 	expectCovered()
 	d.reconcile()
 	expectCovered()
-	d.expectApp("/api", d.url(10001, "/")) // Format 2 closes only the route.
+	d.expectStatus(http.StatusMovedPermanently, d.url(httpPort, "/pay"), "Host", "tls.test")
 }

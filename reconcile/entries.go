@@ -38,6 +38,10 @@ func routeValue(service string, route Route) string {
 
 func isRouteTable(table Table) bool { return table == Hosts || table == Ports || table == AppIDs }
 
+// closedPrefix goes before the service in the value of a closed route on format 1. That format reads
+// no rule of a route, but answers 503 for a service that it does not know.
+const closedPrefix = "closed.."
+
 // routeOf is the inverse of routeValue.
 func routeOf(key Key, value string) Route {
 	kind := slices.Index(schemeWords[:], entry.Route.Kind.Of(value))
@@ -158,6 +162,9 @@ func serviceOf(key Key, value string) string {
 	case Owners, Hosts, Ports, AppIDs:
 		if name, _, isOurs := strings.Cut(value, "|"); isOurs {
 			service = name
+		}
+		if strings.HasPrefix(service, closedPrefix) && entry.Route.Access.Of(value) == accessWords[closed] {
+			service = service[len(closedPrefix):]
 		}
 	case Layout:
 	}

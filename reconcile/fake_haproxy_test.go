@@ -287,7 +287,7 @@ func (h *fakeHAProxy) routes() map[Key]destination {
 		backend := h.backends[settings[0]]
 		isLost := strings.HasPrefix(settings[0], SparePrefix) && firstField(h.entries[Key{Owners, settings[0]}]) != d.Service
 		for _, server := range backend.Servers {
-			if !server.Maint && !backend.Unpublished && !isLost && !strings.HasSuffix(value, "|closed") {
+			if !server.Maint && !backend.Unpublished && !isLost && (h.entries[Key{Layout, "format"}] == "1" || !strings.HasSuffix(value, "|closed")) {
 				d.Weights[server.Addr] = server.Weight
 			}
 		}

@@ -232,8 +232,8 @@ func widen(d *desired, o *observed, services []string) []string {
 			visit(key)
 		}
 		if s := d.services[name]; s != nil {
-			for _, route := range s.Routes {
-				visit(route.key)
+			for key := range s.claimedKeys {
+				visit(key)
 			}
 		} else if len(o.keys[name]) > 0 {
 			o.addCoveringKeys(name, &covering)

@@ -231,18 +231,18 @@ func (d *desired) put(name string, next *service) (rivals []string) {
 		return nil
 	}
 	if last != nil {
-		for _, route := range last.Routes {
-			others := slices.DeleteFunc(slices.Clone(d.claims[route.key]), func(s string) bool { return s == name })
-			d.claims[route.key], rivals = others, append(rivals, others...)
+		for key := range last.claimedKeys {
+			others := slices.DeleteFunc(slices.Clone(d.claims[key]), func(s string) bool { return s == name })
+			d.claims[key], rivals = others, append(rivals, others...)
 			if len(others) == 0 {
-				delete(d.claims, route.key)
+				delete(d.claims, key)
 			}
 		}
 	}
 	if next != nil {
-		for _, route := range next.Routes {
-			if claims := d.claims[route.key]; !slices.Contains(claims, name) {
-				d.claims[route.key] = append(slices.Clip(claims), name)
+		for key := range next.claimedKeys {
+			if claims := d.claims[key]; !slices.Contains(claims, name) {
+				d.claims[key] = append(slices.Clip(claims), name)
 			}
 		}
 	}

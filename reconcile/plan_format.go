@@ -1,6 +1,9 @@
 package reconcile
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // This file fits a service to an HAProxy whose configuration has format 1.
 
@@ -11,7 +14,7 @@ func (p *planner) needsUpgrade(s *service, what string) {
 }
 
 // fitFormat returns the service as the running configuration can serve it. It reports what is left
-// out, and closes the service if that is an access rule.
+// out, and closes a route if that is its access rule.
 func (p *planner) fitFormat(s *service) *service {
 	if !p.observed.facts.isFormat1() {
 		return s
@@ -27,31 +30,66 @@ func (p *planner) fitFormat(s *service) *service {
 	if s.Options.HTTP2 && s.Profile.HTTPCheck {
 		p.needsUpgrade(s, "only Marathon checks the HTTP/2 tasks of "+s.Name)
 	}
-	hosts, redirected, isEnforced := 0, 0, true
-	for _, route := range s.Routes {
-		if route.needsFormat2() {
-			p.needsUpgrade(s, route.String()+" is not routed")
+	fitted.Routes = p.routesOfFormat1(s)
+
+	// Format 1 redirects all hosts of a service or none.
+	var redirected []*Route
+	isAllRedirected := true
+	for i := range fitted.Routes {
+		route := &fitted.Routes[i]
+		if route.key.Table != Hosts || route.rules.access == closed {
 			continue
 		}
-		if route.key.Table != Hosts {
-			continue
-		}
-		c := p.coverOf(s, route)
-		hosts, redirected = hosts+1, redirected+int(bit(c.redirect != nil))
-		// A declared backend is trusted with the app's own rules, but knows nothing of a neighbour's.
-		if c.guard != nil || c.shadow != nil || route.scheme != anyScheme && !p.observed.isDeclared(s.Name) {
-			isEnforced = false
+		switch c := p.coverOf(s, *route); {
+		case c.guard != nil || c.shadow != nil: // rulesOf closes it, as on any format.
+		case route.scheme != anyScheme && !p.observed.isDeclared(s.Name): // A declared backend is trusted with the app's own rules.
+			p.closeOnFormat1(s, route)
+		case c.redirect != nil:
+			redirected = append(redirected, route)
+		default:
+			isAllRedirected = false
 		}
 	}
-	fitted.Routes = slices.DeleteFunc(slices.Clone(s.Routes), Route.needsFormat2)
-	switch {
-	case !isEnforced || 0 < redirected && redirected < hosts:
-		fitted.Exposure = Closed
-		p.needsUpgrade(s, s.Name+" is not served, as a rule for one of its routes cannot be enforced")
-	case redirected > 0:
+	if !isAllRedirected {
+		for _, route := range redirected {
+			p.closeOnFormat1(s, route)
+		}
+	} else if len(redirected) > 0 {
 		fitted.HTTP.RedirectToHTTPS = true
 		p.report(s.Name, problemf(s.app, RouteCovered,
 			"the hosts of %s redirect to HTTPS, because a neighbour's redirect covers them under marathon-lb: set HAPROXY_{n}_REDIRECT_TO_HTTPS on this app too, or move it to another host", s.Name))
 	}
 	return &fitted
+}
+
+func (p *planner) closeOnFormat1(s *service, route *Route) {
+	route.rules.access = closed
+	p.needsUpgrade(s, route.String()+" answers 503, as its rule for plain HTTP or HTTPS cannot be enforced")
+}
+
+// routesOfFormat1 leaves out the routes that format 1 cannot match. If that leaves no host route, the
+// prefix of each exact path answers 503, so that its requests reach no neighbour. The prefix "/" does
+// not, as that would close all of them.
+func (p *planner) routesOfFormat1(s *service) []Route {
+	routes := slices.DeleteFunc(slices.Clone(s.Routes), Route.needsFormat2)
+	hasHost := slices.ContainsFunc(routes, func(r Route) bool { return r.key.Table == Hosts })
+	for _, route := range s.Routes {
+		prefix := Route{key: route.prefixKey(), rules: routeRules{access: closed}}
+		if _, path, _ := strings.Cut(prefix.key.Name, "/"); route.isExact() && !hasHost && path != "" {
+			routes = append(routes, prefix)
+			p.needsUpgrade(s, route.String()+" is not routed, and every path that begins so answers 503")
+		} else if route.needsFormat2() {
+			p.needsUpgrade(s, route.String()+" is not routed")
+		}
+	}
+	return routes
+}
+
+// claimedKeys yields the keys that a service may ask for on any format.
+func (s *service) claimedKeys(yield func(Key) bool) {
+	for _, route := range s.Routes {
+		if !yield(route.key) || route.isExact() && !yield(route.prefixKey()) {
+			return
+		}
+	}
 }

@@ -203,7 +203,7 @@ func (p *planner) rulesOf(s *service, route Route) routeRules {
 		p.report(s.Name, problemf(s.app, RouteCovered,
 			"%s answers 503, because the broader rule of %s comes first and restricts access: to open it, %s", route, c.shadow.Name,
 			s.advice(fmt.Sprint("raise this app's HAPROXY_{n}_BACKEND_WEIGHT above ", c.shadow.Priority), "mend or narrow that rule")))
-	case c.redirect != nil && s.Exposure != Closed:
+	case c.redirect != nil && s.Exposure != Closed && rules.access != closed:
 		p.report(s.Name, problemf(s.app, RouteCovered,
 			"%s redirects to HTTPS, because the redirect of %s covers it under marathon-lb: set HAPROXY_{n}_REDIRECT_TO_HTTPS on this app too, or move it to another host",
 			route, c.redirect.Name))

@@ -40,15 +40,16 @@ func withAllowList(s *Service) {
 // answer says what a stranger gets for a path of a.test in clear text: "503", "301", "403" or a service.
 func (h *fakeHAProxy) answer(path string) (answer string) {
 	h.locked(func() {
-		for key := (Key{Hosts, "a.test" + path}); key.Name != "a.test"; key.Name = key.Name[:len(key.Name)-1] {
+		for key := (Key{Hosts, "a.test" + path + "?"}); key.Name != "a.test"; key.Name = key.Name[:len(key.Name)-1] {
 			value, exists := h.entries[key]
 			if !exists {
 				continue
 			}
 			d := h.routes()[key]
-			redirects := h.entries[Key{Layout, "format"}] != "1" && strings.Contains(value, "|plain|1|")
+			readsRules := h.entries[Key{Layout, "format"}] != "1"
+			redirects := readsRules && strings.Contains(value, "|plain|1|")
 			switch answer = d.Service; {
-			case strings.HasSuffix(value, "|closed"):
+			case readsRules && strings.HasSuffix(value, "|closed"):
 				answer = "503"
 			case d.Restricted:
 				answer = "403"
@@ -94,7 +95,12 @@ func TestNeighboursAreCovered(t *testing.T) {
 func neighbours() *rapid.Generator[App] {
 	return rapid.Custom(func(t *rapid.T) App {
 		change := rapid.SampledFrom([]func(*Service){nil, nil, withPassword, withRedirect, withAllowList}).Draw(t, "rule")
-		return appAt(rapid.IntRange(0, 3).Draw(t, "app"), rapid.SampledFrom([]string{"/", "/a", "/a/b", "/c"}).Draw(t, "path"), change)
+		path := rapid.SampledFrom([]string{"/", "/a", "/a/b", "/c"}).Draw(t, "path")
+		app := appAt(rapid.IntRange(0, 3).Draw(t, "app"), path, change)
+		app.Services[0].Routes[0] = rapid.SampledFrom([]Route{
+			mustRoute(HostRoute("a.test", path)), mustRoute(ExactRoute("a.test", path)),
+		}).Draw(t, "route")
+		return app
 	})
 }
 
@@ -103,10 +109,14 @@ func TestEventsCoverWhatAFullPassDoes(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		changes := rapid.SliceOfN(neighbours(), 1, 8).Draw(rt, "changes")
 		deletes := rapid.SliceOfN(rapid.Bool(), 8, 8).Draw(rt, "deletes")
+		format := rapid.SampledFrom([]string{"1", LayoutFormat}).Draw(rt, "format")
 		var fault string
 		synctest.Test(t, func(t *testing.T) {
 			apps := map[string]App{"/app9": appOf(9, 1)}
 			s := startSidecar(t, Config{}, apps["/app9"])
+			s.haproxy.locked(func() { s.haproxy.entries[Key{Layout, "format"}] = format })
+			s.announce("")
+			s.after(time.Minute)
 			for i, app := range changes {
 				if _, exists := apps[app.ID]; exists && deletes[i] {
 					delete(apps, app.ID)
@@ -162,10 +172,11 @@ func TestFormatOneOpensNothingAndSaysHowToUpgrade(t *testing.T) {
 		want        string
 		code        Code
 	}{
-		"a password":         {withPassword, nil, "503", UpgradeNeeded},
+		"a password":         {withPassword, nil, "503", RouteCovered},
 		"a redirect":         {withRedirect, nil, "301", RouteCovered},
 		"a partial redirect": {withRedirect, twoHosts, "503", UpgradeNeeded},
 		"HTTPS only":         {nil, func(s *Service) { s.Routes[0] = s.Routes[0].OnlyOver(true) }, "503", UpgradeNeeded},
+		"an exact path":      {nil, func(s *Service) { s.Routes[0] = mustRoute(ExactRoute("a.test", "/api")) }, "503", UpgradeNeeded},
 		"a suffix":           {nil, func(s *Service) { s.Routes = append(s.Routes, mustRoute(HostSuffixRoute(".b.test"))) }, "app1_10000", UpgradeNeeded},
 		"a check's host":     {nil, func(s *Service) { s.Profile.HTTPCheck, s.CheckHost = true, "www" }, "app1_10000", UpgradeNeeded},
 		"a long idle time":   {nil, func(s *Service) { s.Profile, s.Routes = Profile{Mode: TCP, Balance: RoundRobin, Idle: IdleDay}, nil }, "app0_10000", UpgradeNeeded},
@@ -176,7 +187,7 @@ func TestFormatOneOpensNothingAndSaysHowToUpgrade(t *testing.T) {
 		if got := h.answer("/api"); got != c.want || !slices.Contains(codes(result.Problems), "/app1 "+string(c.code)) {
 			t.Errorf("%s: got %s and %v, want %s", name, got, result.Problems, c.want)
 		}
-		if text := fmt.Sprint(h.entries); strings.Contains(text, "~end~") || strings.Contains(text, "|www") || strings.Contains(text, "-1d") {
+		if text := fmt.Sprint(h.entries); strings.Contains(text, "~end~") || strings.Contains(text, "?") || strings.Contains(text, "|www") || strings.Contains(text, "-1d") {
 			t.Errorf("%s: format 1 cannot read all of %s", name, text)
 		}
 

@@ -112,7 +112,8 @@ func (o *observed) lookUpHost(u *url.URL) (key Key, isRedirected bool) {
 	if key = o.longestPrefix(host+"/", anyLabel+"/"); u.Scheme == "https" && o.passesThrough(key) {
 		return key, false
 	}
-	key = o.longestPrefix(authority+path, host+path, anyLabel+path, entry.HostSuffix+reverse(host), entry.HostPrefix+authority, wildcard+path)
+	whole := path + entry.PathEnd
+	key = o.longestPrefix(authority+whole, host+whole, anyLabel+whole, entry.HostSuffix+reverse(host), entry.HostPrefix+authority, wildcard+whole)
 	own := routeOf(key, o.entries[key])
 	if shared := o.longestPrefix(path); shared.Name != "" && own.rules.access == open && !routeOf(shared, o.entries[shared]).refuses(u) {
 		key = shared
@@ -130,7 +131,7 @@ func hostOf(u *url.URL) string { return strings.TrimSuffix(strings.ToLower(u.Hos
 // longestPrefix returns the longest key of the hosts map that begins the first text to have one.
 func (o *observed) longestPrefix(texts ...string) Key {
 	for _, text := range texts {
-		for end := min(len(text), maxHost+maxText); end > 0; end-- {
+		for end := min(len(text), maxHost+maxText+len(entry.PathEnd)); end > 0; end-- {
 			if key := (Key{Hosts, text[:end]}); o.entries[key] != "" {
 				return key
 			}

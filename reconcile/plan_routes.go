@@ -98,7 +98,11 @@ func (p *planner) setRoute(s *service, b placement, route Route, holder string) 
 		// After the service has lost its backend, and before a neighbour gets a broader route.
 		when, reason = phaseClaim, "it answers 503, as "+whyUnplaced(s)
 	}
-	steps := p.setStep(when, route.key, routeValue(s.Name, route))
+	value := routeValue(s.Name, route)
+	if route.rules.access == closed && p.observed.facts.isFormat1() {
+		value = closedPrefix + value
+	}
+	steps := p.setStep(when, route.key, value)
 	if route.matchesHostPart() && !p.hasHostParts {
 		p.hasHostParts, steps = true, append(p.setStep(when, partsKey, "1"), steps...)
 	}

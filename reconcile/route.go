@@ -82,6 +82,22 @@ func HostRoute(host, path string) (Route, error) {
 	return Route{key: Key{Hosts, strings.Replace(host, AnyHost, wildcard, 1) + strings.ToLower(path)}}, nil
 }
 
+// ExactRoute is a [HostRoute] for one path alone, with any query. It comes before the host's prefixes.
+func ExactRoute(host, path string) (Route, error) {
+	route, err := HostRoute(host, path)
+	if err == nil {
+		route.key.Name += entry.PathEnd
+	}
+	return route, err
+}
+
+// prefixKey returns the key that the route would have if its path were a prefix.
+func (r Route) prefixKey() Key {
+	return Key{r.key.Table, strings.TrimSuffix(r.key.Name, entry.PathEnd)}
+}
+
+func (r Route) isExact() bool { return r.key != r.prefixKey() }
+
 // PathRoute matches a path prefix on every host, and comes before the hosts' own routes. A
 // [HostRoute] for [AnyHost] comes after them.
 func PathRoute(path string) (Route, error) {
@@ -129,7 +145,7 @@ func (r Route) matchesHostPart() bool {
 }
 
 func (r Route) needsFormat2() bool {
-	return r.matchesHostPart() || r.key.Table == Hosts && strings.HasPrefix(r.key.Name, "/")
+	return r.matchesHostPart() || r.isExact() || r.key.Table == Hosts && strings.HasPrefix(r.key.Name, "/")
 }
 
 // PassthroughRoute matches TLS connections by server name, and leaves them encrypted. It contests
@@ -186,6 +202,9 @@ func describeHostKey(name string) string {
 	}
 	if prefix, found := strings.CutPrefix(name, entry.HostPrefix); found {
 		return "hosts beginning with " + prefix
+	}
+	if prefix, found := strings.CutSuffix(name, entry.PathEnd); found {
+		return describeHostKey(prefix) + " (exact path)"
 	}
 	if rest, found := strings.CutPrefix(name, wildcard); found {
 		return "host " + AnyHost + rest

@@ -36,13 +36,15 @@ func (t *translation) add(m match, seen map[match]bool) {
 	}
 }
 
-// subject is the part of a request that an ACL looks at. "base" is the host followed by the path.
+// subject is the part of a request that an ACL looks at. "base" is the host followed by the path, and
+// "url" the path followed by the query.
 type subject string
 
 const (
 	ofHost subject = "host"
 	ofPath subject = "path"
 	ofBase subject = "base"
+	ofURL  subject = "url"
 )
 
 // method is a way of matching, as HAProxy's -m names it.
@@ -132,12 +134,15 @@ func bound(of subject, how method, value string) (m match, isBounded bool) {
 		return m, false
 	}
 	host, path, _ := strings.Cut(value, "/")
-	if of == ofPath && host == "" {
+	if (of == ofPath || of == ofURL) && host == "" {
 		host = reconcile.AnyHost
 	} else if of != ofBase || strings.Contains(host, "*") {
 		return m, false
 	}
-	return onHost(host, "/"+path), path != ""
+	if m = onHost(host, "/"+path); how == whole && strings.Contains(value, "/") {
+		return m.exactly(), true
+	}
+	return m, path != ""
 }
 
 // splitWords returns at least one word. It refuses the quoting that could hide a space or a variable.
@@ -182,7 +187,7 @@ func parseCriterion(words []string) (of subject, how method, values []string, er
 	if match := hostCriterion.FindStringSubmatch(criterion); match != nil {
 		of, how = ofHost, method(match[1])
 	} else if match := pathCriterion.FindStringSubmatch(criterion); match != nil {
-		of, how = subject(strings.Replace(match[1], "url", "path", 1)), method(match[2])
+		of, how = subject(match[1]), method(match[2])
 	} else {
 		// What follows may be a secret, such as a header's value.
 		return "", "", nil, fmt.Errorf("%.60q is neither the host nor the path", words[0])
@@ -213,16 +218,20 @@ func parseCriterion(words []string) (of subject, how method, values []string, er
 func (p pattern) matches(of subject) ([]match, error) {
 	host, path, hasPath := strings.Cut(p.text, "/")
 	switch {
-	case of == ofPath:
+	case of == ofURL && p.method == whole:
+		return nil, errors.New("a route ignores the query, and so would match more")
+	case of == ofPath, of == ofURL:
 		return p.pathMatches()
 	case of == ofHost:
 		return p.hostMatches()
-	case p.method != prefix:
-		return nil, errors.New("a host with a path can be matched only by its beginning")
+	case p.method != prefix && (p.method != whole || !hasPath):
+		return nil, errors.New("a host with a path can be matched only whole or by its beginning")
 	case !hasPath:
 		return p.hostMatches()
 	case strings.Contains(host, "*"):
 		return nil, errStar
+	case p.method == whole:
+		return keep(nil, onHost(host, "/"+path).exactly())
 	default:
 		return keep(nil, onHost(host, "/"+path))
 	}
@@ -237,12 +246,14 @@ func (p pattern) pathMatches() ([]match, error) {
 		return nil, errors.New("it is empty")
 	case p.method == prefix:
 		return keep(nil, onHost(reconcile.AnyHost, p.text))
+	case p.method == whole:
+		return keep(nil, onHost(reconcile.AnyHost, p.text).exactly())
 	case p.method == substring:
 		return keep(atStart, onHost(reconcile.AnyHost, p.text))
 	case p.method == directory && strings.Trim(p.text, "/") != "":
 		return keep(fmt.Errorf("%w, and with a / after it", atStart), onHost(reconcile.AnyHost, "/"+strings.Trim(p.text, "/")+"/"))
 	default:
-		return nil, errors.New("a route is a path prefix, which would match more")
+		return nil, errors.New("a route is a path or a path prefix, which would match more")
 	}
 }
 

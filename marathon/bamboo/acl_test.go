@@ -12,14 +12,14 @@ import (
 func routeNames(routes []reconcile.Route) []string {
 	var names []string
 	for _, route := range routes {
-		names = append(names, strings.TrimPrefix(route.String(), "host "))
+		names = append(names, strings.Replace(strings.TrimPrefix(route.String(), "host "), " (exact path)", "$", 1))
 	}
 	slices.Sort(names)
 	return names
 }
 
 // translations has the routes of each ACL, with a "~" in front if they match less than it does,
-// or a "!" if they only answer 503.
+// or a "!" if they only answer 503. A "$" ends an exact path.
 var translations = map[string]string{
 	"hdr(host) -i app.example.com":                   "app.example.com/",
 	"\ufeff  HDR(Host)\t-i  App.Example.COM \r\n":    "app.example.com/",
@@ -50,7 +50,7 @@ var translations = map[string]string{
 	`hdr_reg(host) ^a.test$`:            "~a.test/",
 	`hdr_reg(host) ^a\.test(:[0-9]+)?$`: "~a.test/",
 	`hdr_reg(host) ^.*\.a\.test$`:       "*.a.test/ hosts ending in .a.test",
-	`path_reg ^/api(/|$)`:               "~*/api/",
+	`path_reg ^/api(/|$)`:               "*/api$ */api/",
 	"hdr(host) -i a.test *.b.test":      "~a.test/",
 
 	"":                                      "~",
@@ -59,7 +59,11 @@ var translations = map[string]string{
 	"hdr(host) -i *":                        "~",
 	"base_beg */a":                          "~",
 	"base_beg /a":                           "~",
-	"base a.test/a":                         "!a.test/a",
+	"base a.test/a":                         "a.test/a$",
+	"base a.test":                           "~",
+	"url /a":                                "!*/a$",
+	"path /a?":                              "~",
+	"path /a\nhttp-request deny":            "!*/a$",
 	"hdr(host) -i a.test,b.test":            "~",
 	"hdr(host) -f /etc/hosts.lst":           "~",
 	"hdr(host) -m found":                    "~",
@@ -68,11 +72,11 @@ var translations = map[string]string{
 	"hdr(x-canary) yes":                     "~",
 	"ssl_fc":                                "~",
 	"src 127.0.0.0/8":                       "~",
-	"path /exactly":                         "!*/exactly",
-	"path /":                                "~",
+	"path /exactly":                         "*/exactly$",
+	"path /":                                "*/$",
 	"path_end /a":                           "~",
 	"path_dir /":                            "~",
-	"path_reg ^/a$":                         "!*/a",
+	"path_reg ^/a$":                         "*/a$",
 	"path_reg ^/a/.*/b":                     "!*/a/",
 	`path_reg ^/a\d+`:                       "!*/a",
 	`path_reg ^/a(?!b)`:                     "~",
@@ -146,6 +150,7 @@ func FuzzRule(f *testing.F) {
 		}
 		for _, name := range routeNames(translated.routes) {
 			host, path, _ := strings.Cut(strings.TrimLeft(name[strings.LastIndexByte(name, ' ')+1:], "*."), "/")
+			path = strings.TrimSuffix(path, "$")
 			isSpeltOut := strings.Contains(text, host) && strings.Contains(text, strings.TrimSuffix(path, "/"))
 			if reconcile.CheckText(path) != nil || !isSpeltOut && !strings.Contains(text, "reg") {
 				t.Errorf("%q gives the route %q", acl, name)
@@ -175,7 +180,11 @@ func FuzzRegex(f *testing.F) {
 			t.Skip("HAProxy would not take this for one expression and one request")
 		}
 		for _, name := range served("path_reg -i -- " + expression) {
-			if path := name[1:] + tail; !matcher.MatchString(path) {
+			path, isExact := strings.CutSuffix(name[1:], "$")
+			if !isExact {
+				path += tail
+			}
+			if !matcher.MatchString(path) {
 				t.Errorf("%q does not match the path %q, but its route %s does", expression, path, name)
 			}
 		}

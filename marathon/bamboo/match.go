@@ -7,11 +7,12 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
-// match is the requests of one route: a path prefix on some hosts. Its text is in lower case.
+// match is the requests of one route: a path or a path prefix on some hosts. Its text is in lower case.
 type match struct {
 	hosts hostKind
 	// host is the name, or the part of it, that the kind compares. It is empty for anyHost.
 	host, path string
+	isExact    bool
 }
 
 // hostKind is in the order in which HAProxy tries routes.
@@ -28,7 +29,7 @@ const (
 
 // onHost matches a path on a host as [reconcile.HostRoute] takes it.
 func onHost(host, path string) match {
-	m := match{wholeHost, strings.TrimSuffix(strings.ToLower(host), "."), strings.ToLower(cmp.Or(path, "/"))}
+	m := match{hosts: wholeHost, host: strings.TrimSuffix(strings.ToLower(host), "."), path: strings.ToLower(cmp.Or(path, "/"))}
 	switch rest, isWildcard := strings.CutPrefix(m.host, "*"); {
 	case host == reconcile.AnyHost:
 		m.hosts, m.host = anyHost, ""
@@ -40,18 +41,30 @@ func onHost(host, path string) match {
 	return m
 }
 
-func onHostPart(kind hostKind, part string) match { return match{kind, strings.ToLower(part), "/"} }
+func onHostPart(kind hostKind, part string) match {
+	return match{hosts: kind, host: strings.ToLower(part), path: "/"}
+}
+
+// exactly narrows a match from [onHost] to its very path.
+func (m match) exactly() match {
+	m.isExact = true
+	return m
+}
 
 func (m match) route() (reconcile.Route, error) {
+	onPath := reconcile.HostRoute
+	if m.isExact {
+		onPath = reconcile.ExactRoute
+	}
 	switch m.hosts {
 	case hostSuffix:
 		return reconcile.HostSuffixRoute(m.host)
 	case hostPrefix:
 		return reconcile.HostPrefixRoute(m.host)
 	case oneMoreLabel, anyHost:
-		return reconcile.HostRoute(reconcile.AnyHost+m.host, m.path)
+		return onPath(reconcile.AnyHost+m.host, m.path)
 	default:
-		return reconcile.HostRoute(m.host, m.path)
+		return onPath(m.host, m.path)
 	}
 }
 
@@ -72,6 +85,10 @@ func (m match) takesHost(host string) bool {
 	}
 }
 
+func (m match) takesPath(path string) bool {
+	return path == m.path || !m.isExact && strings.HasPrefix(path, m.path)
+}
+
 // someHost returns a host that m is for.
 func (m match) someHost() string {
 	switch m.hosts {
@@ -90,7 +107,15 @@ func (m match) someHost() string {
 
 // compareMatches puts first the match that pacer prefers for a request that both take.
 func compareMatches(a, b match) int {
-	return cmp.Or(cmp.Compare(a.hosts, b.hosts), cmp.Compare(len(b.host), len(a.host)), cmp.Compare(len(b.path), len(a.path)))
+	return cmp.Or(cmp.Compare(a.hosts, b.hosts), cmp.Compare(len(b.host), len(a.host)), cmp.Compare(b.pathRank(), a.pathRank()))
+}
+
+// pathRank is higher for a longer path, and for an exact path than for the same prefix.
+func (m match) pathRank() int {
+	if m.isExact {
+		return len(m.path) + 1
+	}
+	return len(m.path)
 }
 
 // request is a host and a path.
@@ -102,7 +127,7 @@ func common(a, b match) (request, bool) {
 		a, b = b, a
 	}
 	path := max(a.path, b.path)
-	if !strings.HasPrefix(path, a.path) || !strings.HasPrefix(path, b.path) {
+	if !a.takesPath(path) || !b.takesPath(path) {
 		return request{}, false
 	}
 	// The second host suits a suffix and a prefix.

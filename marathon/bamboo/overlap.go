@@ -39,6 +39,7 @@ func (c *claims) taking(r request) (found []claim) {
 	for n := range len(r.path) {
 		found = append(append(found, c.byPath[request{r.host, r.path[:n+1]}]...), c.byPath[request{"", r.path[:n+1]}]...)
 	}
+	found = slices.DeleteFunc(found, func(c claim) bool { return !c.takesPath(r.path) })
 	for _, part := range c.parts {
 		if part.takesHost(r.host) {
 			found = append(found, part)
@@ -96,7 +97,8 @@ func (c *claims) overlapsOf(app string, own []claim) (problems []reconcile.Probl
 		return len(rivals) < maxRivals && tries < maxTries
 	}
 	for _, mine := range own {
-		if !try(request{mine.someHost(), mine.path}) {
+		// An exact path may take the first request from a prefix, and leave it the second.
+		if !try(request{mine.someHost(), mine.path}) || !mine.isExact && !try(request{mine.someHost(), mine.path + "x"}) {
 			break
 		}
 		if mine.hosts == anyHost {

@@ -27,6 +27,10 @@ func TestOverlaps(t *testing.T) {
 		"path_beg /x|base_beg s.test/x|hdr(host) s.test":    "/b takes s.test/x from /a",
 		"path_beg /|path /login":                            "/b takes any.example/login from /a",
 		"path /login|hdr(host) shop.test":                   "/b takes shop.test/login from /a",
+		"path /login|path_beg /login.css":                   "",
+		"path_beg /login|path /login":                       "/b takes any.example/login from /a",
+		"path /login|path_beg /login":                       "",
+		"path_beg /|path_beg /a|path /a":                    "/b takes any.example/ax from /a; /c takes any.example/a from /a",
 		"src 127.0.0.0/8|hdr(host) shop.test|always_false ": "",
 	} {
 		acls := map[string]string{}
@@ -53,12 +57,12 @@ func TestEachExampleIsWhatBambooDoes(t *testing.T) {
 		criterion, value, _ := strings.Cut(acl, " ")
 		return map[string]bool{
 			"hdr(host)": host == value, "hdr_end(host)": strings.HasSuffix(host, value), "hdr_beg(host)": strings.HasPrefix(host, value),
-			"path_beg": strings.HasPrefix(path, value), "base_beg": strings.HasPrefix(host+path, value),
+			"path": path == value, "base": host+path == value, "path_beg": strings.HasPrefix(path, value), "base_beg": strings.HasPrefix(host+path, value),
 		}[criterion]
 	}
 	rules := rapid.SampledFrom([]string{
 		"hdr(host) a.test", "hdr(host) www.a.test", "hdr_end(host) a.test", "hdr_end(host) .a.test", "hdr_end(host) .test", "hdr_beg(host) www", "hdr_beg(host) w",
-		"path_beg /", "path_beg /x", "path_beg /xy", "base_beg a.test/x", "base_beg www.a.test/xy",
+		"path /", "path /x", "base a.test/xy", "path_beg /", "path_beg /x", "path_beg /xy", "base_beg a.test/x", "base_beg www.a.test/xy",
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		list, acls := rapid.SliceOfN(rules, 2, 5).Draw(t, "rules"), map[string]string{}

@@ -44,6 +44,7 @@ func renderConfig(c Config) ([]byte, error) {
 		"owner":             func() any { return entry.Owner },
 		"check":             func() any { return entry.Check },
 		"hostPrefix":        func() string { return entry.HostPrefix },
+		"pathEnd":           func() string { return entry.PathEnd },
 		"hostSuffix":        func() string { return entry.HostSuffix },
 		"suffixPadding":     func() string { return strings.Repeat("/", entry.MaxSuffix) },
 		"partsKey":          func() string { return entry.PartsKey },

@@ -52,6 +52,10 @@ const (
 	MaxSuffix = 64
 )
 
+// PathEnd follows the path that is looked up on a host, so a key that ends in it matches that path
+// alone. No path holds it, as it begins the query.
+const PathEnd = "?"
+
 // PartsKey is in the checks map while any route matches a part of a host name. Without it, requests
 // skip those lookups.
 const PartsKey = "pacer/host-parts"
