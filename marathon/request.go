@@ -179,6 +179,9 @@ func explainTransport(err error) error {
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		return fmt.Errorf("%w: give pacer the certificate of the CA that signed Marathon's, and use a name that it lists", err)
 	}
+	if _, isNotTLS := errors.AsType[tls.RecordHeaderError](err); isNotTLS || errors.Is(err, http.ErrSchemeMismatch) {
+		return errors.New("that port does not speak TLS: begin the URL with http://, or give Marathon's HTTPS port")
+	}
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return fmt.Errorf("%w: check the address, and that Marathon is running", err)
 	}

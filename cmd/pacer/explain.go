@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -69,12 +71,16 @@ func (e *explanation) add(app reconcile.AppView, target explainedTarget) {
 	}
 }
 
-func (c *explainCmd) Run(ctx context.Context, term *terminal) (err error) {
+func (c *explainCmd) Run(ctx context.Context, parsed *kong.Context, term *terminal) (err error) {
 	if u, err := url.Parse(strings.TrimSpace(c.App)); isURL(c.App) && (err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https") {
 		return usagef("not an HTTP URL: write one like https://shop.example.com/cart, or http://lb:10000 for any service port")
 	}
 	var e explanation
 	if c.Sidecar.Sidecar != "" || len(c.Cluster.Marathon.Marathon) == 0 && c.Cluster.Bamboo.BambooConfig == "" {
+		if unused := clusterFlagsTyped(parsed); len(unused) > 0 {
+			return usagef("the running pacer would answer, from its own flags, and %s would have no effect: "+
+				"leave that out, or give --marathon and no --sidecar to read the apps here", strings.Join(unused, " and "))
+		}
 		e, err = c.askSidecar(ctx)
 	} else {
 		e, err = c.askSources(ctx, term)
@@ -97,6 +103,17 @@ func (c *explainCmd) Run(ctx context.Context, term *terminal) (err error) {
 		}
 	}
 	return nil
+}
+
+// clusterFlagsTyped lists those of [clusterFlags] that are on the command line. Variables do not count,
+// since they are often set for the running pacer's sake.
+func clusterFlagsTyped(parsed *kong.Context) (names []string) {
+	for _, part := range parsed.Path {
+		if flag := part.Flag; flag != nil && flag.Group != nil && slices.Contains(parsed.Selected().Flags, flag) {
+			names = append(names, "--"+flag.Name)
+		}
+	}
+	return slices.Compact(names)
 }
 
 // askSources explains from a plan of its own.

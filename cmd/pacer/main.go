@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"reflect"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -26,12 +28,14 @@ type commandLine struct {
 	Drain     drainCmd     `cmd:"" help:"Stop new requests to a task or an agent, on every load balancer."`
 	Undrain   undrainCmd   `cmd:"" help:"End a drain."`
 	ZK        zkCmd        `cmd:"" name:"zk" help:"Probe ZooKeeper."`
-	Version   versionCmd   `cmd:"" help:"Print pacer's version."`
+	Version   versionCmd   `cmd:"" help:"Print pacer's version, as --version does."`
 
 	Log logFlags `embed:"" group:"Logs"`
 }
 
 const description = `pacer keeps HAProxy in step with Marathon and ZooKeeper, without ever reloading it.
+
+To begin, "pacer plan --marathon URL" shows what would be served, and changes nothing.
 
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 not converged.`
 
@@ -71,6 +75,10 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 }
 
 func dispatch(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) error {
+	if len(args) == 0 {
+		return cmp.Or(dispatch(ctx, []string{"--help"}, stdin, stderr, stderr), error(exitUsage))
+	}
+	args = expandAliases(args)
 	var line commandLine
 	helped := false
 	parser, err := kong.New(&line,
@@ -85,11 +93,25 @@ func dispatch(ctx context.Context, args []string, stdin io.Reader, stdout, stder
 	switch {
 	case helped:
 		return nil
+	case err != nil && otherCommands(args) != nil:
+		return usagef("%w (see \"pacer help %s\")", err, args[0])
 	case err != nil:
-		return usagef("%w (see \"pacer --help\")", err)
+		return usagef("%w (see \"pacer help\")", err)
 	}
 	command.BindTo(ctx, (*context.Context)(nil))
 	return command.Run(newTerminal(stdin, stdout, stderr, line.Log))
+}
+
+// expandAliases rewrites "help COMMAND" and "--version" as what they stand for.
+func expandAliases(args []string) []string {
+	switch args[0] {
+	case "help":
+		return append(slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return arg == "help" }), "--help")
+	case "--version":
+		return append([]string{"version"}, args[1:]...)
+	default:
+		return args
+	}
 }
 
 // otherCommands returns patterns for the commands that args do not begin with, if they begin with
