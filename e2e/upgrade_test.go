@@ -77,7 +77,7 @@ func TestUpgradeFromFormatOne(t *testing.T) {
 		tasks = append(tasks, d.grow("/web"))
 		d.awaitServers("web_10000", tasks...)
 		d.awaitSaved(d.dir, tasks[2].Addr.String(), true)
-		if doctor := d.pacer.Run(append([]string{"doctor"}, d.args(nil)...)...); !strings.Contains(doctor.Stdout, "pacer config --force") {
+		if doctor := d.pacer.Run(append([]string{"doctor"}, d.args(nil)...)...); !strings.Contains(doctor.Stdout, "pacer config --update") {
 			t.Errorf("doctor does not name the upgrade: %+v", doctor)
 		}
 		d.must(d.sidecar.Stop())
@@ -85,7 +85,9 @@ func TestUpgradeFromFormatOne(t *testing.T) {
 		expectServed()
 
 		t.Log("the new configuration keeps the warm state")
-		d.reconfigure(line)
+		if out := d.pacer.Run("config", "--update", "--out", d.dir); out.Status != 0 || !strings.Contains(out.Stdout, "Changed:\n  format  1 -> 2\n\n") {
+			t.Fatalf("want the format to be all that changes, got %+v", out)
+		}
 		d.must(d.haproxy.Restart())
 		expectServed()
 		d.awaitStatus(http.StatusOK, d.url(statsPort, "/_pacer_ready"))
@@ -142,7 +144,7 @@ func TestFormatOneOpensNoCoveredRoute(t *testing.T) {
 	expectCovered()
 	d.expectStatus(http.StatusServiceUnavailable, d.url(httpPort, "/pay"), "Host", "tls.test")
 	d.expectProblem(d.once("plan"), "/api", reconcile.RouteCovered, "auth.test/api answers 503")
-	d.expectProblem(d.once("plan"), "/pay", reconcile.UpgradeNeeded, "tls.test/pay answers 503", "pacer config --force")
+	d.expectProblem(d.once("plan"), "/pay", reconcile.UpgradeNeeded, "tls.test/pay answers 503", "pacer config --update")
 	d.must(d.sidecar.Stop())
 
 	d.reconfigure("2.6")

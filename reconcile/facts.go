@@ -116,16 +116,16 @@ func (f *facts) obstacle(app string, route Route) (Problem, bool) {
 	addr, port := route.listener()
 	if !slices.ContainsFunc(f.ports, func(ports [2]int) bool { return ports[0] <= port && port <= ports[1] }) {
 		return problemf(app, PortOutOfRange,
-			"port %d is outside the service ports %s that HAProxy listens on: give the app one inside, or add it to \"pacer config --service-ports\" and reload HAProxy once",
-			port, f.servicePorts()), true
+			"port %d is outside the service ports %s that HAProxy listens on: give the app one inside, or %s",
+			port, f.servicePorts(), HowToUpdate(fmt.Sprintf("--service-ports %s,%d", f.servicePorts(), port))), true
 	}
 	covers := func(bound netip.Addr) bool {
 		return bound == addr || bound.IsUnspecified() && bound.Is4() == addr.Is4()
 	}
 	if addr.IsValid() && !slices.ContainsFunc(f.bound, covers) {
 		return problemf(app, AddressNotBound,
-			"HAProxy does not listen on %s, so port %d is not served: change HAPROXY_{n}_BIND_ADDR, or add the address to \"pacer config --bind\" and reload HAProxy once",
-			addr, port), true
+			"HAProxy does not listen on %s, so port %d is not served: change HAPROXY_{n}_BIND_ADDR, or %s",
+			addr, port, HowToUpdate("--bind "+strings.ReplaceAll(strings.Trim(fmt.Sprint(append(slices.Clip(f.bound), addr)), "[]"), " ", ","))), true
 	}
 	return Problem{}, false
 }

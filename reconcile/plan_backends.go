@@ -61,11 +61,11 @@ func (p *planner) place(s *service) placement {
 
 	if o.facts.dynamic {
 		p.report(s.Name, problemf(s.app, NoSpareBackend,
-			"%s needs a backend, and only the socket of HAProxy 3.4 or later can make one: run \"pacer config\" again with the right --haproxy-version, or with --dataplane, and reload HAProxy once", s.Name))
+			"%s needs a backend, and only the socket of HAProxy 3.4 or later can make one: for an older HAProxy, or the Data Plane API, %s", s.Name, HowToUpdate("--spare-backends 256")))
 	} else {
 		p.report(s.Name, problemf(s.app, NoSpareBackend,
-			"%s needs a spare backend, and all %d of the profile %s are in use: raise --spare-backends or --spare-profile in \"pacer config\" and reload HAProxy once",
-			s.Name, len(o.spares[profile]), profile))
+			"%s needs a spare backend, and all %d of the profile %s are in use: %s, or raise that profile alone with --spare-profile",
+			s.Name, len(o.spares[profile]), profile, HowToUpdate("--spare-backends MORE")))
 	}
 	// The backend that serves now is better than none.
 	if present := ownedProfile(o.entries[Key{Owners, bound}]); present.Mode == profile.Mode {

@@ -81,7 +81,7 @@ func (p *planner) planDefaultCertificate(set *CertificateSet) {
 	case set.unread:
 	case !hasOne && set.defaultFile != "":
 		p.report(globalScope, problemf("", CertificateUnsupported,
-			`HAProxy was started without a default certificate: run "pacer config --force" with the flags that wrote the folder, --cert-dir and --default-cert, and reload HAProxy once`))
+			"HAProxy was started without a default certificate: %s", HowToUpdate("--cert-dir CERTS --default-cert NAME")))
 	case hasOne && set.defaultFile == "":
 		p.report(globalScope, problemf("", CertificateUnsupported,
 			`HAProxy has a default certificate that nothing renews: give this command the --default-cert that "pacer config" got`))

@@ -7,10 +7,8 @@ import (
 
 // This file fits a service to an HAProxy whose configuration has format 1.
 
-const howToUpgrade = `run "pacer config --force" with the flags that wrote the folder, and reload HAProxy once`
-
 func (p *planner) needsUpgrade(s *service, what string) {
-	p.report(s.Name, problemf(s.app, UpgradeNeeded, "HAProxy's configuration has format 1, so %s: %s", what, howToUpgrade))
+	p.report(s.Name, problemf(s.app, UpgradeNeeded, "HAProxy's configuration has format 1, so %s: %s", what, HowToUpdate("")))
 }
 
 // fitFormat returns the service as the running configuration can serve it. It reports what is left

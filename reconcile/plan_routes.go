@@ -72,7 +72,7 @@ func (p *planner) claimRoutes(s *service, b placement) {
 
 		if o.facts.cannotPassThrough(route) { // It keeps its entry, so that no neighbour gets the requests.
 			p.report(s.Name, problemf(s.app, ListenerOff,
-				"%s is not served, as HAProxy ends all TLS: run \"pacer config\" without --no-tls-passthrough and reload HAProxy once", route))
+				"%s is not served, as HAProxy ends all TLS: %s", route, HowToUpdate("--no-tls-passthrough=false")))
 		}
 		route.rules = p.rulesOf(s, route)
 		p.setRoute(s, b, route, holder)
@@ -150,7 +150,7 @@ func (p *planner) explainUnusable(s *service, b placement, route Route) {
 		}
 	} else if route.key.Table == Hosts {
 		p.report(s.Name, problemf(s.app, ListenerOff,
-			"HAProxy has no listener for %s: set --http-port or --https-port in \"pacer config\" and reload HAProxy once", route))
+			"HAProxy has no listener for %s: %s", route, HowToUpdate("--http-port PORT --https-port PORT")))
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // Problem is something that an operator must put right. It never stops a pass.
@@ -47,6 +48,11 @@ const (
 
 func problemf(app string, code Code, format string, args ...any) Problem {
 	return Problem{App: app, Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// HowToUpdate words the advice to change HAProxy's configuration. The flags may be empty, for an upgrade.
+func HowToUpdate(flags string) string {
+	return fmt.Sprintf(`run "%s" and reload HAProxy once`, strings.TrimSpace("pacer config --update --out DIR "+flags))
 }
 
 // advice chooses between a remedy that names labels, and one for a source that reads none.

@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/layout"
 )
@@ -21,8 +23,8 @@ const (
 )
 
 type configCmd struct {
-	HAProxyVersion string         `name:"haproxy-version" required:"" placeholder:"3.4" help:"The HAProxy that will run it: 2.6 or later."`
-	Out            string         `required:"" placeholder:"DIR" help:"Folder to write. Start HAProxy with \"haproxy -f DIR\"."`
+	HAProxyVersion string         `name:"haproxy-version" placeholder:"3.4" help:"The HAProxy that will run it: 2.6 or later. Required, except with --update."`
+	Out            string         `required:"" unrecorded:"" placeholder:"DIR" help:"Folder to write. Give \"haproxy -f\" its full path."`
 	Socket         string         `default:"/run/haproxy/admin.sock" placeholder:"PATH" help:"Where HAProxy makes its admin socket (default ${default})."`
 	User           string         `placeholder:"USER[:GROUP]" help:"Who an HAProxy started by root runs as, and who owns the socket."`
 	RequestLog     string         `placeholder:"TARGET" help:"Have HAProxy log requests: to stdout, a syslog socket such as /dev/log, or host:port."`
@@ -41,7 +43,8 @@ type configCmd struct {
 	ProxyProtocol  bool           `help:"The trusted proxies send the PROXY header on every listener but the stats port."`
 	NoPassthrough  bool           `name:"no-tls-passthrough" help:"End all TLS on the HTTPS port, which is cheaper. Apps that ask for passthrough are reported."`
 	Defaults       string         `placeholder:"FILE" help:"Lines for all of pacer's proxies, such as timeouts, error pages, a log format and retries."`
-	Force          bool           `help:"Replace an earlier configuration. The warm state in it is kept."`
+	Update         bool           `unrecorded:"" help:"Keep the flags that wrote the folder, and change only those given. The warm state is kept."`
+	Force          bool           `unrecorded:"" help:"Replace an earlier configuration, and forget its flags. The warm state is kept."`
 }
 
 func (*configCmd) Help() string {
@@ -50,10 +53,24 @@ func (*configCmd) Help() string {
 Examples:
 
   pacer config --haproxy-version 3.4 --out /etc/haproxy/pacer --user haproxy:haproxy
-  pacer config --haproxy-version 2.6 --out ./lb --socket ./lb/admin.sock --bind 127.0.0.1 --http-port 8080 --https-port 0`
+  pacer config --haproxy-version 2.6 --out ./lb --socket ./lb/admin.sock --bind 127.0.0.1 --http-port 8080 --https-port 0
+  pacer config --update --out /etc/haproxy/pacer --service-ports 10000-10200`
 }
 
-func (c *configCmd) Run(term *terminal) error {
+func (c *configCmd) Run(parsed *kong.Context, term *terminal) (err error) {
+	var report configReport
+	if report.dir, err = filepath.Abs(c.Out); err != nil {
+		return err
+	}
+	flags := newRecordedFlags(parsed)
+	if report.earlier, report.earlierErr = layout.ReadRecord(c.Out); c.Update {
+		if err := c.keepEarlierFlags(flags, report.earlier, report.earlierErr); err != nil {
+			return err
+		}
+	}
+	if err := c.makePathsAbsolute(); err != nil {
+		return err
+	}
 	config, err := c.layout()
 	if err == nil {
 		err = config.Validate()
@@ -73,23 +90,38 @@ func (c *configCmd) Run(term *terminal) error {
 			term.log.Warn().Str("code", string(problem.Code)).Msg(problem.Message)
 		}
 	}
-	if err := layout.Write(c.Out, config); errors.Is(err, fs.ErrExist) && !c.Force {
-		return fmt.Errorf("%w: use --force to replace it", err)
+	if config.Flags, err = flags.values(); err != nil {
+		return err
+	}
+	if err := layout.Write(c.Out, config); errors.Is(err, fs.ErrExist) && !config.Overwrite {
+		return fmt.Errorf("%w: use --update to change some of its flags, or use --force to replace them all", err)
 	} else if err != nil {
 		return fmt.Errorf("writing the configuration: %w", err)
 	}
-	_, err = fmt.Fprintf(term.stdout, "Wrote %s. Start HAProxy with \"haproxy -f %[1]s\", and give pacer \"--haproxy %s\".\n", c.Out, config.Socket)
+	if report.written, err = layout.ReadRecord(c.Out); err != nil {
+		return err
+	}
+	report.config = config
+	return report.write(term.stdout)
+}
+
+// makePathsAbsolute lets a later --update find the same files from another working directory.
+func (c *configCmd) makePathsAbsolute() (err error) {
+	c.Socket = strings.TrimPrefix(c.Socket, "unix://")
+	for _, path := range []*string{&c.Socket, &c.CertDir, &c.Defaults} {
+		if *path != "" && err == nil {
+			*path, err = filepath.Abs(*path)
+		}
+	}
 	return err
 }
 
 func (c *configCmd) layout() (config layout.Config, err error) {
 	config = layout.Config{
-		Log: c.RequestLog, HTTPPort: c.HTTPPort, HTTPSPort: c.HTTPSPort, AppIDPort: c.AppIDPort, StatsPort: c.StatsPort, Overwrite: c.Force,
+		Log: c.RequestLog, HTTPPort: c.HTTPPort, HTTPSPort: c.HTTPSPort, AppIDPort: c.AppIDPort, StatsPort: c.StatsPort,
+		Socket: c.Socket, Overwrite: c.Force || c.Update,
 	}
 	config.User, config.Group, _ = strings.Cut(c.User, ":")
-	if config.Socket, err = filepath.Abs(strings.TrimPrefix(c.Socket, "unix://")); err != nil {
-		return config, err
-	}
 	for text := range strings.SplitSeq(c.ServicePorts, ",") {
 		ports, err := parsePortRange(text)
 		if err != nil {
@@ -120,6 +152,8 @@ func (c *configCmd) layout() (config layout.Config, err error) {
 	}
 	version := reconcile.ParseVersion(c.HAProxyVersion)
 	switch {
+	case c.HAProxyVersion == "":
+		return config, errors.New("--haproxy-version is missing: give one like 3.4, as \"haproxy -v\" prints it")
 	case version == reconcile.Version{}:
 		return config, fmt.Errorf("--haproxy-version %q is not a version: write one like 3.4, as \"haproxy -v\" prints it", c.HAProxyVersion)
 	case !version.AtLeast(2, 6):

@@ -124,7 +124,7 @@ func (c *haproxyChecklist) checkLayout(layout *reconcile.LayoutStatus) {
 			`start HAProxy from "pacer config" to get new apps and routes without a reload`)
 	case layout.Format != reconcile.LayoutFormat:
 		c.note("layout", warned, "it has pacer's maps in format "+layout.Format+", so HAProxy does not answer /_pacer_ready",
-			`run "pacer config --force" with the flags that wrote the folder, and reload HAProxy once`)
+			reconcile.HowToUpdate(""))
 	default:
 		c.note("layout", passed, "it has pacer's maps", "")
 	}
@@ -152,9 +152,9 @@ func (c *haproxyChecklist) checkSpares(status reconcile.TargetStatus) {
 	case c.failFor(check, "there is none for", reconcile.NoSpareBackend):
 	case total == 0:
 		c.note(check, failed, "there are none, and this HAProxy cannot be told to make a backend",
-			`run "pacer config" with the right --haproxy-version, or with --dataplane, and reload HAProxy once`)
+			reconcile.HowToUpdate("--spare-backends 256"))
 	case len(low) > 0:
-		c.note(check, warned, strings.Join(low, "; "), `raise --spare-backends or --spare-profile in "pacer config", and reload HAProxy once`)
+		c.note(check, warned, strings.Join(low, "; "), reconcile.HowToUpdate("--spare-backends MORE"))
 	default:
 		c.note(check, passed, fmt.Sprintf("%d of %d are free", free, total), "")
 	}

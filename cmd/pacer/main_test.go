@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -70,6 +72,8 @@ func TestEveryShapeOfSavedReplyGivesOnePlan(t *testing.T) {
 
 func TestExitStatuses(t *testing.T) {
 	dir := t.TempDir()
+	plain := httptest.NewServer(http.NotFoundHandler())
+	defer plain.Close()
 	config := func(args ...string) []string {
 		return append([]string{"config", "--out", dir, "--haproxy-version"}, args...)
 	}
@@ -81,7 +85,16 @@ func TestExitStatuses(t *testing.T) {
 		{[]string{"version"}, 0, "pacer "},
 		{[]string{"plan", "--marathon", "-", "--check"}, 3, "Plan:"},
 		{[]string{"plan", "--marathon", "-", "--check", "--group", "internal"}, 0, "nothing to do"},
-		{nil, 2, "expected one of"},
+		{[]string{"--version"}, 0, "pacer "},
+		{nil, 2, "Commands:"},
+		{[]string{"help"}, 0, "Commands:"},
+		{[]string{"help", "help"}, 0, "Commands:"},
+		{[]string{"help", "zk", "probe"}, 0, "--require"},
+		{[]string{"help", "confg"}, 2, `did you mean "config"?`},
+		{[]string{"plan", "--chek"}, 2, `see "pacer help plan"`},
+		{[]string{"plan", "--marathon", strings.Replace(plain.URL, "http:", "https:", 1)}, 1, "does not speak TLS: begin the URL with http://"},
+		{[]string{"explain", "/a", "--haproxy", "/a.sock", "--sidecar", plain.URL}, 2, "--haproxy would have no effect"},
+		{[]string{"config", "--out", dir}, 2, "--haproxy-version is missing"},
 		{[]string{"plan"}, 2, "--marathon is missing"},
 		{[]string{"plan", "--marathon", "localhost:8080"}, 1, "begins with http://"},
 		{[]string{"plan", "--marathon", "-", "--guard-percent", "101"}, 2, "0 to 100"},

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/cmd/pacer/internal/admin"
+	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -161,7 +162,7 @@ func haproxyAttention(t admin.Target) (rows []row) {
 		rows = append(rows, row{"held", yellow, subject, t.Held[0].Reason})
 	}
 	for _, shortage := range t.LowSpares {
-		rows = append(rows, row{"spares", yellow, shortage, `raise --spare-backends in "pacer config", and reload HAProxy once`})
+		rows = append(rows, row{"spares", yellow, shortage, reconcile.HowToUpdate("--spare-backends MORE")})
 	}
 	return rows
 }

@@ -3,6 +3,7 @@
 package layout
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -43,6 +44,8 @@ type Config struct {
 	Defaults string
 	// Certificates are served from the start. See [reconcile.StartingCertificates].
 	Certificates []reconcile.Certificate
+	// Flags are those of "pacer config", by name. They are only recorded, for [ReadRecord].
+	Flags map[string]json.RawMessage
 	// Overwrite replaces an earlier configuration, and keeps the warm state in its folder.
 	Overwrite bool
 }

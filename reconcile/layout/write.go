@@ -35,6 +35,9 @@ func Write(dir string, config Config) error {
 		}
 	}
 	text, err := renderConfig(config)
+	if err == nil {
+		text, err = withRecord(text, config.Flags)
+	}
 	if err != nil {
 		return err
 	}

@@ -186,7 +186,7 @@ func (o Overview) judge() verdict {
 	case o.ProblemCount > 0:
 		return verdict{LevelWarning, "HAProxy matches Marathon, but for " + plural(o.ProblemCount, "problem"), "Each problem says what to do. All else is served."}
 	case lowSpares != "":
-		return verdict{LevelWarning, "Spare backends are running out", lowSpares + `. Raise --spare-backends in "pacer config", and reload HAProxy once.`}
+		return verdict{LevelWarning, "Spare backends are running out", lowSpares + ". To add some, " + reconcile.HowToUpdate("--spare-backends MORE") + "."}
 	case !o.Marathon.Streaming:
 		return verdict{LevelOK, "HAProxy matches Marathon", "Marathon is polled, as there is no event stream."}
 	}
