@@ -200,7 +200,7 @@ func (s survey) explain(target int, app reconcile.AppView, hypothetical bool) ex
 	e.Declare = s.declarations(app, s.Status().Targets[target].Layout != nil)
 	if hypothetical {
 		for i := range e.Services {
-			foresee(&e.Services[i], result.Operations)
+			foresee(&e.Services[i], result.Operations, app.Problems)
 		}
 		e.Operations = []reconcile.Operation{}
 	}
@@ -208,7 +208,7 @@ func (s survey) explain(target int, app reconcile.AppView, hypothetical bool) ex
 }
 
 // foresee turns the view of a service in an empty HAProxy into what the plan would make of it.
-func foresee(service *reconcile.ServiceView, plan []reconcile.Operation) {
+func foresee(service *reconcile.ServiceView, plan []reconcile.Operation, problems []reconcile.Problem) {
 	added, routed := map[string]reconcile.Operation{}, map[string]string{}
 	for _, op := range plan {
 		switch {
@@ -222,8 +222,15 @@ func foresee(service *reconcile.ServiceView, plan []reconcile.Operation) {
 	}
 	for i := range service.Routes {
 		route := &service.Routes[i]
-		if holder := routed[route.Route]; holder == service.Name {
+		isCovered := slices.ContainsFunc(problems, func(problem reconcile.Problem) bool {
+			return problem.Code == reconcile.RouteCovered && strings.HasPrefix(problem.Message, route.Route+" answers 503")
+		})
+		if holder := routed[route.Route]; isCovered {
+			route.Reason = "it would answer 503, as a neighbour's access rule covers it"
+		} else if holder == service.Name && service.Backend != "" {
 			route.Served, route.Reason = true, ""
+		} else if holder == service.Name {
+			route.Reason = "the service would have no backend"
 		} else if holder != "" {
 			route.Reason = "it would lead to " + holder
 		} else if service.Backend != "" {

@@ -36,22 +36,9 @@ func (w diffWriter) explanation(e explanation) {
 		}
 		w.operations("The next pass will:", target.Operations)
 		w.operations("Held:", target.Held)
-		if len(target.Problems) > 0 {
-			w.heading("Problems:")
-			for _, problem := range target.Problems {
-				w.line(yellow.paint("! ["+string(problem.Code)+"]", w.colored) + " " + printable(problem.Message))
-			}
-			w.line("")
-		}
+		w.problems(target.Problems)
 	}
-	if len(e.Labels) > 0 {
-		w.heading("Labels:")
-		var rows []row
-		for _, label := range e.Labels {
-			rows = append(rows, row{subject: strings.TrimSuffix(label.Key+"="+label.Value, "="), note: label.Effect})
-		}
-		w.rows(rows)
-	}
+	w.labels(e.Labels)
 	last := ""
 	for _, target := range e.Targets {
 		if target.Declare != "" && target.Declare != last {
@@ -61,6 +48,29 @@ func (w diffWriter) explanation(e explanation) {
 			last = target.Declare
 		}
 	}
+}
+
+func (w diffWriter) problems(problems []reconcile.Problem) {
+	if len(problems) == 0 {
+		return
+	}
+	w.heading("Problems:")
+	for _, problem := range problems {
+		w.line(yellow.paint("! ["+string(problem.Code)+"]", w.colored) + " " + printable(problem.Message))
+	}
+	w.line("")
+}
+
+func (w diffWriter) labels(labels []reconcile.Label) {
+	if len(labels) == 0 {
+		return
+	}
+	w.heading("Labels:")
+	var rows []row
+	for _, label := range labels {
+		rows = append(rows, row{subject: strings.TrimSuffix(label.Key+"="+label.Value, "="), note: label.Effect})
+	}
+	w.rows(rows)
 }
 
 func (w diffWriter) request(r reconcile.Request, target string) {
@@ -102,19 +112,9 @@ func (w diffWriter) service(service reconcile.ServiceView, hypothetical bool) {
 		home = "the " + service.Way + " backend " + service.Backend
 	}
 	w.heading(fmt.Sprintf("Service %s (%s) has %s:", service.Name, cmp.Or(service.Profile, "closed"), home))
-	var rows []row
-	add := func(served bool, subject, note string) {
-		r := row{"left out", red, subject, note}
-		if served {
-			r.verdict, r.tint = "served", green
-		}
-		rows = append(rows, r)
-	}
-	for _, route := range service.Routes {
-		add(route.Served, route.Route, route.Reason)
-	}
+	rows := routeRows(service.Routes)
 	for _, task := range service.Tasks {
-		add(task.Served, fmt.Sprintf("task %s at %s, weight %d", task.ID, cmp.Or(task.Address, "no address"), task.Weight), task.Reason)
+		rows = append(rows, servedRow(task.Served, fmt.Sprintf("task %s at %s, weight %d", task.ID, cmp.Or(task.Address, "no address"), task.Weight), task.Reason))
 		if server := task.Server; server != nil && server.State != reconcile.ServerUp {
 			last := &rows[len(rows)-1]
 			if last.verdict, last.tint = string(server.State), yellow; server.State == reconcile.ServerDown {
@@ -126,6 +126,20 @@ func (w diffWriter) service(service reconcile.ServiceView, hypothetical bool) {
 		rows = append(rows, row{"no tasks", yellow, "there is nothing to send traffic to", ""})
 	}
 	w.rows(rows)
+}
+
+func routeRows(routes []reconcile.RouteView) (rows []row) {
+	for _, route := range routes {
+		rows = append(rows, servedRow(route.Served, route.Route, route.Reason))
+	}
+	return rows
+}
+
+func servedRow(isServed bool, subject, note string) row {
+	if isServed {
+		return row{"served", green, subject, note}
+	}
+	return row{"left out", red, subject, note}
 }
 
 type row struct {

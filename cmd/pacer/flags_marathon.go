@@ -13,12 +13,17 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
-type marathonFlags struct {
-	Marathon      []string       `sep:"none" placeholder:"URL|FILE|-" help:"Marathon's URLs (commas or repeats), zk://hosts/path, or a saved /v2/apps reply."`
+// selectionFlags say which apps are served, and how their tasks are reached.
+type selectionFlags struct {
 	Group         []string       `help:"Serve apps with this HAPROXY_GROUP. Repeat it, or give * for all apps. The default is external, or * with --bamboo."`
 	StrictMode    bool           `help:"Serve only ports that have HAPROXY_{n}_ENABLED=true."`
 	ThroughAgent  bool           `help:"Reach ports on a container network by their host port, where they have one."`
 	AllowUpstream []addressRange `placeholder:"CIDR" help:"Let an app's server line lead to a fixed address in this range. Repeat it for several."`
+}
+
+type marathonFlags struct {
+	Marathon []string `sep:"none" placeholder:"URL|FILE|-" help:"Marathon's URLs (commas or repeats), zk://hosts/path, or a saved /v2/apps reply."`
+	selectionFlags
 
 	MarathonUser               string        `help:"User for basic authentication."`
 	MarathonPassword           string        `help:"Its password. Prefer the variable, or the file."`
@@ -55,7 +60,7 @@ func hasScheme(address string, schemes ...string) bool {
 // isSaved reports whether the apps come from a file.
 func (f *marathonFlags) isSaved() bool { return len(f.Marathon) == 1 && !hasScheme(f.Marathon[0]) }
 
-func (f *marathonFlags) options() marathon.Options {
+func (f *selectionFlags) options() marathon.Options {
 	options := marathon.Options{Strict: f.StrictMode, ThroughAgent: f.ThroughAgent}
 	for _, allowed := range f.AllowUpstream {
 		options.AllowUpstream = append(options.AllowUpstream, netip.Prefix(allowed))

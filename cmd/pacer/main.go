@@ -24,6 +24,7 @@ type commandLine struct {
 	Run       runCmd       `cmd:"" help:"Keep HAProxy in step, as a sidecar."`
 	Status    statusCmd    `cmd:"" help:"Ask the running pacer whether all is well."`
 	Explain   explainCmd   `cmd:"" help:"Say why an app or a URL is served, or is not."`
+	Lint      lintCmd      `cmd:"" help:"Check the definition of an app, a pod or a group before it is posted."`
 	Doctor    doctorCmd    `cmd:"" help:"Check Marathon, ZooKeeper and HAProxy, and say how to fix what is wrong."`
 	Drain     drainCmd     `cmd:"" help:"Stop new requests to a task or an agent, on every load balancer."`
 	Undrain   undrainCmd   `cmd:"" help:"End a drain."`
@@ -37,7 +38,7 @@ const description = `pacer keeps HAProxy in step with Marathon and ZooKeeper, wi
 
 To begin, "pacer plan --marathon URL" shows what would be served, and changes nothing.
 
-Exit status: 0 done, 1 failed, 2 wrong usage, 3 not converged.`
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 not converged, or lint found a problem.`
 
 // exitStatus ends a command that has already said all there is to say.
 type exitStatus int

@@ -1,0 +1,233 @@
+package marathon
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// Unposted returns a source that has the apps and pods of a definition as Marathon would store them,
+// with no tasks. The definition is of an app, a pod, a group or a list of those. Any that has labels
+// for a load balancer, but is in none of the options' groups, has a problem.
+//
+// A service port that is left to Marathon gets a number that appears nowhere in the definition.
+// standIns maps each such number to the position of its port, the {n} of its labels.
+func Unposted(r io.Reader, options Options) (source reconcile.Source, standIns map[uint16]int, err error) {
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxEntry+1))
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(data) > maxEntry {
+		return nil, nil, fmt.Errorf("it is over the limit of %d MiB: split it into several files", maxEntry>>20)
+	}
+	if syntax, isBad := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(present))); isBad {
+		return nil, nil, explainSyntax(data, syntax)
+	}
+	p := posting{rules: newLabelRules(options), problems: map[string][]reconcile.Problem{}}
+	if err := p.add(data, "/", 0); err != nil {
+		return nil, nil, err
+	}
+	if standIns, err = assignServicePorts(p.workloads, data); err != nil {
+		return nil, nil, err
+	}
+	s := &saved{name: "the definition", translator: newTranslator(options), workloads: p.workloads}
+	expose := s.translator.expose
+	s.translator.expose = func(w *workload) exposure {
+		e := expose(w)
+		e.problems = append(e.problems, p.problems[w.id]...)
+		return e
+	}
+	return s, standIns, nil
+}
+
+// explainSyntax counts lines and columns from 1, and columns in characters, as editors do.
+func explainSyntax(data []byte, syntax *json.SyntaxError) error {
+	at := max(int(syntax.Offset)-1, 0)
+	if strings.Contains(syntax.Error(), "unexpected end") {
+		at = len(bytes.TrimRight(data, " \t\r\n"))
+	}
+	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data[:at])), "\n")
+	why := syntax.Error()
+	if char, _ := utf8.DecodeRune(data[at:]); at < len(data) && char >= utf8.RuneSelf {
+		why = fmt.Sprintf("invalid character %#U", char) // The decoder names only its first byte.
+	}
+	return fmt.Errorf("line %d, column %d: it is not valid JSON: %s", len(lines), utf8.RuneCountInString(lines[len(lines)-1])+1, why)
+}
+
+// posting collects the workloads of one definition.
+type posting struct {
+	rules     labelRules
+	workloads []*workload
+	// problems has a key for each id so far, and holds what only a definition can have wrong.
+	problems map[string][]reconcile.Problem
+}
+
+// postedJSON has the keys that tell the kinds of definition apart. App and Spec wrap one in Marathon's replies.
+type postedJSON struct {
+	ID         string                     `json:"id"`
+	Labels     map[string]json.RawMessage `json:"labels"`
+	Apps       []json.RawMessage          `json:"apps"`
+	Pods       []json.RawMessage          `json:"pods"`
+	Groups     []json.RawMessage          `json:"groups"`
+	App        json.RawMessage            `json:"app"`
+	Spec       json.RawMessage            `json:"spec"`
+	Containers present                    `json:"containers"`
+}
+
+// maxNesting bounds the work, since each level of groups is decoded again.
+const maxNesting = 32
+
+// add takes a definition, or a list of them, within the group that parent names.
+func (p *posting) add(data json.RawMessage, parent string, depth int) error {
+	if depth > maxNesting {
+		return fmt.Errorf("its groups are nested more than %d deep: use fewer levels", maxNesting)
+	}
+	var entry postedJSON
+	var members []json.RawMessage
+	if json.Unmarshal(data, &members) != nil || members == nil {
+		if !bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {
+			return fmt.Errorf("%.40q is not an app, a pod or a group: write an object, such as {\"id\": \"/shop\"}", data)
+		}
+		if flaw := json.Unmarshal(data, &entry); flaw != nil {
+			return fmt.Errorf("%.200s: %s: correct its type", resolveID(parent, entry.ID), explainFlaw(flaw))
+		}
+		switch {
+		case entry.Apps != nil || entry.Pods != nil || entry.Groups != nil:
+			members, parent = slices.Concat(entry.Apps, entry.Pods, entry.Groups), resolveID(parent, entry.ID)
+		case entry.App != nil:
+			members = append(members, entry.App)
+		case entry.Spec != nil:
+			members = append(members, entry.Spec)
+		default:
+			return p.addWorkload(data, &entry, resolveID(parent, entry.ID))
+		}
+	}
+	for _, member := range members {
+		if err := p.add(member, parent, depth+1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// resolveID makes an id absolute, as Marathon does.
+func resolveID(parent, id string) string {
+	if path.IsAbs(id) {
+		return path.Clean(id)
+	}
+	return path.Join(parent, id)
+}
+
+func (p *posting) addWorkload(data []byte, entry *postedJSON, id string) error {
+	if entry.ID == "" {
+		return errors.New(`an app, a pod or a group has no "id": give it one`)
+	}
+	if _, isTaken := p.problems[id]; isTaken {
+		return fmt.Errorf("%.200s is defined twice: give each app and pod an id of its own", id)
+	}
+	decode := postedApp
+	if entry.Containers {
+		decode = postedPod
+	}
+	w := decode(data)
+	if w.id = id; w.flaw != nil {
+		return fmt.Errorf("%.200s: %s: correct its value", id, explainFlaw(w.flaw))
+	}
+
+	a := appLabels{labelRules: p.rules, workload: w, all: parseLabels(w.labels)}
+	if len(a.all) > 0 && !a.addressed() {
+		a.problemf(BadLabel, "it is not in the group %s, so it is not served and its labels are not checked: set %s, or name its group with --group",
+			strings.Join(a.groups, " or "), labelGroup)
+	}
+	for _, key := range slices.Sorted(maps.Keys(entry.Labels)) {
+		if entry.Labels[key][0] != '"' {
+			a.problemf(BadLabel, "the value of %.100q is not a string, so Marathon will refuse the definition: put it in quotes", key)
+		}
+	}
+	p.workloads, p.problems[id] = append(p.workloads, w), a.problems
+	return nil
+}
+
+// postedApp decodes an app, and normalizes it as Marathon does from 1.5 on. The defaults are one instance and one port.
+func postedApp(data []byte) *workload {
+	var app appJSON
+	flaw := json.Unmarshal(data, &app)
+	app.Instances, app.Tasks, app.TasksRunning = cmp.Or(app.Instances, new(1)), nil, 0
+	if app.Labels == nil { // Otherwise the environment would stand in for them, as before Marathon had labels.
+		app.Labels = settings{}
+	}
+	container := &app.Container
+	if container.PortMappings == nil {
+		container.PortMappings = container.Docker.PortMappings
+	}
+	if own := app.IPAddress; own != nil { // This is the old way to ask for a container network.
+		for _, found := range own.Discovery.Ports {
+			container.PortMappings = append(container.PortMappings, mappingJSON{ContainerPort: found.Number, Name: found.Name, Protocol: found.Protocol})
+		}
+		app.IPAddress, container.Docker.Network = nil, cmp.Or(container.Docker.Network, "USER")
+	}
+	if app.definition().network == hostNetwork {
+		if app.PortDefinitions == nil && app.Ports == nil {
+			app.Ports = []uint16{0}
+		}
+		return app.workload(flaw)
+	}
+	if container.PortMappings == nil {
+		container.PortMappings = make([]mappingJSON, 1)
+	}
+	for len(container.PortMappings) < max(len(app.PortDefinitions), len(app.Ports)) {
+		container.PortMappings = append(container.PortMappings, mappingJSON{})
+	}
+	return app.workload(flaw)
+}
+
+func postedPod(data []byte) *workload {
+	var pod podJSON
+	pod.Spec.Scaling.Instances = 1
+	flaw := json.Unmarshal(data, &pod.Spec)
+	return pod.workload(flaw)
+}
+
+var wholeNumbers = regexp.MustCompile(`[0-9]{5,}`)
+
+// assignServicePorts gives a stand-in to each port of an app that has no service port. Pods get none from Marathon.
+func assignServicePorts(workloads []*workload, definition []byte) (map[uint16]int, error) {
+	// The range is clear of [derivedServicePort], and of the limits that messages name.
+	const first, last = 20001, math.MaxUint16 - 1
+	written := map[string]bool{}
+	for _, number := range wholeNumbers.FindAll(definition, -1) {
+		written[strings.TrimLeft(string(number), "0")] = true
+	}
+	standIns, next := map[uint16]int{}, uint16(first)
+	for _, w := range workloads {
+		for n := range w.definition.ports {
+			if p := &w.definition.ports[n]; p.service == 0 && !w.pod {
+				for next <= last && written[strconv.Itoa(int(next))] {
+					next++
+				}
+				if next > last {
+					return nil, errors.New("it leaves too many service ports to Marathon: split it into several files")
+				}
+				p.service, standIns[next] = next, n
+				next++
+			}
+		}
+	}
+	return standIns, nil
+}
