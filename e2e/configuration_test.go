@@ -40,9 +40,8 @@ func TestHAProxyAcceptsEveryLayout(t *testing.T) {
 			if out := c.pacer.Run(append(config, strings.Fields(args)...)...); out.Status != 0 {
 				t.Fatalf("pacer config %s: %+v", args, out)
 			}
-			// HAProxy remarks on a list of certificates that is still empty, and should on nothing else.
 			said, err := haproxy.Check(haproxy.Options{Line: line, Dir: c.dir, Plain: true})
-			if err != nil || strings.Count(said, "[WARNING]") > strings.Count(said, "no SSL certificate specified") {
+			if err != nil || strings.Contains(said, "[WARNING]") {
 				t.Errorf("with %s, HAProxy says: %v\n%s", args, err, said)
 			}
 		}

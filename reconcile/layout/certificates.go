@@ -13,8 +13,8 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/certs"
 )
 
-// defaultList names the default certificate, and gives it no host of its own. It belongs with the
-// configuration and not with the state, as HAProxy would not start on that configuration without it.
+// defaultList names the default certificate, or else [blankFile], and gives it no host of its own. It belongs
+// with the configuration and not with the state, as HAProxy would not start on that configuration without it.
 const defaultList = "pacer-default.list"
 
 func isDefault(c reconcile.Certificate) bool { return c.Name == certs.DefaultName }
@@ -23,10 +23,11 @@ func (c Config) hasDefaultCertificate() bool { return slices.ContainsFunc(c.Cert
 
 // certificateOptions are those of a TLS listener. The first certificate that it names is its default.
 func (c Config) certificateOptions() string {
+	lists := "crt-list " + defaultList + " crt-list " + CertificateList
 	if c.hasDefaultCertificate() {
-		return "crt-list " + defaultList + " crt-list " + CertificateList
+		return lists
 	}
-	return "strict-sni crt-list " + CertificateList
+	return "strict-sni " + lists
 }
 
 func renderList(certificates []reconcile.Certificate) (list []byte) {

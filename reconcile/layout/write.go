@@ -69,7 +69,10 @@ func Write(dir string, config Config) error {
 		return err
 	}
 	// The configuration comes last, so that it never names a file that is missing.
-	extras := config.extraFiles()
+	extras, err := config.extraFiles()
+	if err != nil {
+		return err
+	}
 	for name, content := range extras {
 		if err := renameio.WriteFile(filepath.Join(dir, name), content, 0o644); err != nil {
 			return err
@@ -81,25 +84,30 @@ func Write(dir string, config Config) error {
 		renameio.WriteFile(filepath.Join(dir, configFile), text, 0o644),
 	)
 	// What an earlier configuration has left does no harm if it stays.
-	if err == nil && extras[trustedFile] == nil {
-		_ = os.Remove(filepath.Join(dir, trustedFile))
+	for _, name := range []string{trustedFile, blankFile} {
+		if err == nil && extras[name] == nil {
+			_ = os.Remove(filepath.Join(dir, name))
+		}
 	}
-	if err == nil && extras[defaultList] == nil {
-		_, _ = os.Remove(filepath.Join(dir, defaultList)), os.Remove(filepath.Join(dir, certs.DefaultName))
+	if err == nil && !config.hasDefaultCertificate() {
+		_ = os.Remove(filepath.Join(dir, certs.DefaultName))
 	}
 	return err
 }
 
-// extraFiles returns, by name, the files that only some configurations have.
-func (c Config) extraFiles() map[string][]byte {
-	files := map[string][]byte{}
+// extraFiles returns, by name, the small files that the configuration names.
+func (c Config) extraFiles() (files map[string][]byte, err error) {
+	files = map[string][]byte{}
 	for _, prefix := range c.TrustedProxies {
 		files[trustedFile] = fmt.Appendln(files[trustedFile], prefix.Masked())
 	}
 	if c.hasDefaultCertificate() {
 		files[defaultList] = []byte(certs.DefaultName + " !*\n")
+	} else {
+		files[defaultList] = []byte(blankFile + " !*\n")
+		files[blankFile], err = blankCertificate()
 	}
-	return files
+	return files, err
 }
 
 func (s *state) dropFreeSpares() {
