@@ -129,9 +129,11 @@ func TestExplainPrintsBackendsThatWork(t *testing.T) {
 			t.Errorf("a declared backend is asked for again:\n%s", again.Declare)
 		}
 
-		restartWith(strings.NewReplacer("# user NAME password HASH", "user ops password "+hash, "http-request deny", "", "tcp-request content reject", "").Replace(pasted))
+		restartWith(strings.NewReplacer("# user", "user", "HASH", hash, "http-request deny", "", "tcp-request content reject", "").Replace(pasted))
 		c.awaitApp("/staff", c.url(10001, "/"), login...)
-		c.awaitStatus(http.StatusUnauthorized, c.url(10001, "/"))
+		if got := c.expectStatus(http.StatusUnauthorized, c.url(10001, "/")).Header.Get("WWW-Authenticate"); got != `Basic realm="staff"` {
+			t.Errorf("the challenge is %s", got)
+		}
 		c.awaitApp("/guarded", c.url(10002, "/"))
 		c.awaitApp("/stream", c.url(10003, "/"))
 	})

@@ -71,6 +71,50 @@ func (s site) neighbours() {
 	expect(map[string]int{"/api/x": 503})
 }
 
+func (s site) wideGuards() {
+	root := s.launch("lane", 1)
+	on := func(path string) []string { return []string{"HAPROXY_0_VHOST", root.host, "HAPROXY_0_PATH", path} }
+	admin, api := s.launch("lane-admin", 1, on("/admin")...), s.launch("lane-api", 1, on("/api")...)
+	expect := func(path string, status int) {
+		s.t.Helper()
+		s.awaitStatus(status, s.url(httpPort, path), "Host", root.host)
+	}
+	deny := func(condition string) {
+		s.relabel(admin.id, "HAPROXY_0_HTTP_FRONTEND_ACL_WITH_PATH", "acl h hdr(host) -i {hostname}\nacl p path_beg {path}\n"+
+			"http-request deny if "+condition+" !{{ src 127.9.9.9 }}\nuse_backend {backend} if h p")
+	}
+	deny("h")
+	expect("/", 503)
+	expect("/api", 503)
+	s.expectProblem(s.once("plan"), api.id, reconcile.RouteCovered, admin.service)
+	deny("h {{ path_beg /metrics }}")
+	expect("/", 200)
+	expect("/api", 200)
+	expect("/metrics/x", 503)
+
+	s.relabel(admin.id, "HAPROXY_0_HTTP_FRONTEND_ACL_WITH_PATH", "", "HAPROXY_0_AUTH", "staff:ops:hash", "HAPROXY_0_PATH", "/admin=1")
+	expect("/metrics/x", 200)
+	expect("/admin=1", 503)
+	s.relabel(admin.id, "HAPROXY_0_PATH", "-m reg ^/adm.n")
+	expect("/admen", 503)
+
+	s.relabel(admin.id, "HAPROXY_0_AUTH", "", "HAPROXY_0_PATH", "", "HAPROXY_0_VHOST", "lane.", "HAPROXY_0_HTTP_FRONTEND_ACL",
+		"acl h hdr_beg(host) -i {hostname}\nredirect scheme https code 301 if !{{ ssl_fc }} h", "HAPROXY_0_HTTPS_FRONTEND_ACL", " ")
+	expect("/", 301)
+	expect("/api", 301)
+	s.awaitAppSecurely(root.id, httpsPort, root.host)
+}
+
+func (s site) sharedPathByRank() {
+	own := s.launch("rank-a", 1, "HAPROXY_0_PATH", "/ranked")
+	shared := s.launch("rank-b", 1, append([]string{"HAPROXY_0_PATH", "/ranked"}, onEveryHost...)...)
+	s.awaitApp(shared.id, s.url(httpPort, "/ranked"), "Host", "unknown.test")
+	s.awaitApp(own.id, s.url(httpPort, "/ranked"), "Host", own.host)
+	s.relabel(shared.id, "HAPROXY_0_BACKEND_WEIGHT", "2")
+	s.awaitApp(shared.id, s.url(httpPort, "/ranked"), "Host", own.host)
+	s.expectProblem(s.once("plan"), own.id, reconcile.RouteClash, shared.service)
+}
+
 func (s site) routingTemplates() {
 	bySuffix := func(suffix string) []string {
 		return []string{

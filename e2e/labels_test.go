@@ -72,6 +72,8 @@ func TestLabels(t *testing.T) {
 		s.try("timeouts", site.timeouts)
 		s.try("AUTH", site.declaredOnly)
 		s.try("neighbours", site.neighbours)
+		s.try("guards beyond a path", site.wideGuards)
+		s.try("a path on every host", site.sharedPathByRank)
 		s.try("routing templates", site.routingTemplates)
 		s.try("empty templates", site.emptyTemplates)
 		s.try("backend templates", site.backendTemplates)

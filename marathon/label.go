@@ -99,6 +99,8 @@ func (l *label) explained() reconcile.Label {
 	explained := reconcile.Label{Key: l.key, Effect: l.effect, Backend: l.backend, Restricts: l.restricts}
 	if !l.secret() {
 		explained.Value = l.value
+	} else if l.name == labelAuth {
+		explained.Realm, explained.User = l.realmAndUser()
 	}
 	return explained
 }

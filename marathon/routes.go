@@ -24,7 +24,7 @@ func (p *portLabels) readRoutes() {
 		s.Priority = 1
 	}
 	p.hosts = p.hostRoutes()
-	s.Routes = p.hosts
+	s.Routes = slices.Concat(p.hosts, p.guardRoutes())
 
 	var bind netip.Addr
 	if l := p.labels[labelBindAddr]; l.text() != "" {
@@ -76,9 +76,9 @@ func (p *portLabels) hostRoutes() []reconcile.Route {
 	return nil
 }
 
-// paths returns the valid prefixes of a label that marathon-lb would pass to path_beg.
-func (p *portLabels) paths(l *label) []string {
-	words := strings.Fields(l.value)
+// pathWords splits a label that marathon-lb would pass to path_beg, and reports whether it is a list of prefixes.
+func pathWords(l *label) (words []string, isList bool) {
+	words = strings.Fields(l.text())
 	for _, flag := range [][]string{{"-i"}, {"-m", "beg"}, {"-i"}} {
 		if len(words) >= len(flag) && slices.Equal(words[:len(flag)], flag) {
 			words = words[len(flag):]
@@ -86,7 +86,13 @@ func (p *portLabels) paths(l *label) []string {
 	}
 	// After a line break or another flag, what looks like a prefix may be anything.
 	breaksLine := strings.ContainsFunc(l.text(), func(r rune) bool { return r != '\t' && unicode.IsControl(r) })
-	if len(words) == 0 || breaksLine || slices.ContainsFunc(words, func(word string) bool { return word[0] == '-' || word[0] == '#' }) {
+	return words, len(words) > 0 && !breaksLine && !slices.ContainsFunc(words, func(word string) bool { return word[0] == '-' || word[0] == '#' })
+}
+
+// paths returns the valid prefixes of a path label.
+func (p *portLabels) paths(l *label) []string {
+	words, isList := pathWords(l)
+	if !isList {
 		p.reject(l, noHostRoute, `write prefixes such as "/api /docs" on one line, with no flag but -i`)
 		return nil
 	}

@@ -123,3 +123,40 @@ func TestASuspendedAppCoversNoNeighbour(t *testing.T) {
 		equal(t, "its own exposure", s.Exposure, reconcile.DeclaredOnly)
 	}
 }
+
+func TestAGuardClaimsWhatItsRoutesLack(t *testing.T) {
+	const auth, rules = "_AUTH=r:u:h", "_HTTP_FRONTEND_ACL_WITH_PATH=acl h hdr(host) -i {hostname}\nacl p path_beg {path}\n"
+	const stockAuth = `http-request auth realm "{realm}" if host_{cleanedUpHostname} path_{backend} !auth_{cleanedUpHostname}`
+	for _, c := range []struct {
+		labels []string
+		want   string
+	}{
+		{[]string{auth}, ""},
+		{[]string{auth, "_PATH=/a /b*c nothing"}, "host x.test/b"},
+		{[]string{auth, `_PATH="/b"`}, "host x.test/b"},
+		{[]string{auth, "_PATH=-m end .php"}, "host x.test/"},
+		{[]string{auth, "_MODE=tcp"}, "host x.test/a"},
+		{[]string{auth, `_VHOST="y.test"`}, "host y.test/a"},
+		{[]string{auth, "_HTTP_FRONTEND_ACL_WITH_AUTH_AND_PATH=" + stockAuth}, ""},
+		{[]string{auth, "_HTTP_FRONTEND_ACL_WITH_AUTH_AND_PATH=" + strings.Replace(stockAuth, "path_{backend}", "", 1)}, "host x.test/"},
+		{[]string{"_PATH=-m end .php"}, ""},
+		{[]string{rules + "http-request deny if h p"}, ""},
+		{[]string{rules + "http-request deny if h"}, "host x.test/"},
+		{[]string{rules + "http-request deny"}, "host x.test/"},
+		{[]string{rules + "http-request deny unless h p"}, "host x.test/"},
+		{[]string{rules + "http-request deny if h ! p"}, "host x.test/"},
+		{[]string{rules + "http-request deny if h !{{ path_beg /b }}"}, "host x.test/"},
+		{[]string{rules + "acl p path_end .php\nhttp-request deny if h p"}, "host x.test/"},
+		{[]string{rules + "http-request deny if h p or {{ path -i /b /c }} !{{ src ::1 }}"}, "host x.test/b, host x.test/c"},
+		{[]string{rules + "http-request deny if {{ hdr_beg(host) www. }} || {{ hdr(host) y.test }} p"}, "hosts beginning with www., host y.test/a"},
+		{[]string{rules + strings.Repeat("#", maxTemplate)}, "host x.test/"},
+	} {
+		var guards []string
+		for _, route := range labelled(t, Options{}, onePort, append([]string{"_VHOST=x.test", "_PATH=/a"}, c.labels...)...).Services[0].Routes {
+			if name, isGuard := strings.CutSuffix(route.String(), " (only guarded)"); isGuard {
+				guards = append(guards, name)
+			}
+		}
+		equal(t, fmt.Sprintf("%.200q", c.labels), strings.Join(guards, ", "), c.want)
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -37,6 +38,21 @@ func (l *label) trailingText() textKind {
 }
 
 func (l *label) hasSeveralLines() bool { return strings.ContainsAny(l.text(), "\r\n") }
+
+// These match what is safe in HAProxy's configuration.
+var (
+	plainRealm = regexp.MustCompile(`^[\w@. -]{1,64}$`)
+	plainUser  = regexp.MustCompile(`^[\w@.+-]{1,64}$`)
+)
+
+// realmAndUser reads "realm:user:hash". With more or fewer parts, it cannot tell which is the secret.
+func (l *label) realmAndUser() (realm, user string) {
+	parts := strings.SplitN(l.text(), ":", 4)
+	if len(parts) != 3 || parts[2] == "" {
+		return "", ""
+	}
+	return plainRealm.FindString(strings.TrimSpace(parts[0])), plainUser.FindString(strings.TrimSpace(parts[1]))
+}
 
 // readTexts reads the port's templates, and reports all text whose job pacer cannot do.
 func (p *portLabels) readTexts() {

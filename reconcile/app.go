@@ -44,6 +44,9 @@ type Label struct {
 	Backend string `json:"backend,omitempty"`
 	// Restricts is set if that job may be to turn clients away.
 	Restricts bool `json:"restricts,omitempty"`
+	// Realm and User are those of a label for basic authentication. Each is empty unless it is plain text.
+	Realm string `json:"-"`
+	User  string `json:"-"`
 }
 
 // Service is one port of one app.
@@ -250,6 +253,7 @@ func validate(app App) App {
 			routes := slices.DeleteFunc(slices.Clone(s.Routes), func(r Route) bool { return r == Route{} })
 			s = Service{Name: s.Name, Exposure: Closed, Routes: routes, Priority: s.Priority, GuardsHosts: s.GuardsHosts, Login: s.Login}
 		}
+		s.Routes = s.withoutIdleGuards()
 		if !slices.IsSortedFunc(s.Tasks, compareTasks) {
 			s.Tasks = slices.Clone(s.Tasks)
 			slices.SortFunc(s.Tasks, compareTasks)

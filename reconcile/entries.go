@@ -18,7 +18,7 @@ import (
 // The words of a route's value.
 var (
 	schemeWords = [...]string{anyScheme: "plain", httpOnly: "http", httpsOnly: "https"}
-	accessWords = [...]string{open: "open", guarded: "guarded", closed: "closed"}
+	accessWords = [...]string{open: "open", first: "first", guarded: "guarded", closed: "closed"}
 )
 
 // routeValue has a "|", which tells pacer's entries from an operator's, which name a backend.

@@ -24,6 +24,8 @@ type planner struct {
 	standingClaims map[Key][]*service
 	// outside remembers such services that are not in the scope.
 	outside map[string]*service
+	// broad remembers the result of [planner.broadKeys].
+	broad []Key
 	// hasHostParts is set once a route by a part of the host has been planned.
 	hasHostParts bool
 	// taken holds the spares that this plan has handed out.

@@ -109,7 +109,7 @@ func (p *planner) checkCertified(s *service) {
 		return // pacer does not know the names of what HAProxy has, or there is no HAProxy yet.
 	}
 	for _, route := range s.Routes {
-		if route.key.Table != Hosts || route.tls || route.needsFormat2() {
+		if route.key.Table != Hosts || route.tls || route.onlyGuards || route.needsFormat2() {
 			continue
 		}
 		host := strings.Replace(route.key.Name[:strings.IndexAny(route.key.Name, ":/")], wildcard, AnyHost, 1)

@@ -92,6 +92,8 @@ type desired struct {
 	claims map[Key][]string
 	// covering is the same for the host routes of the few services whose rules may cover neighbours.
 	covering map[Key][]string
+	// broad holds those of its keys for which [isBroad] holds.
+	broad    map[Key]bool
 	unserved map[string]*unservedPorts
 	// departed holds, by service, what the source no longer lists and HAProxy may still have.
 	departed map[string]departed
@@ -127,7 +129,7 @@ func newDesired() *desired {
 
 // clone returns a copy for another goroutine to plan from. It leaves out what only the guard needs.
 func (d *desired) clone() *desired {
-	return &desired{services: maps.Clone(d.services), covering: maps.Clone(d.covering), certificates: d.certificates}
+	return &desired{services: maps.Clone(d.services), covering: maps.Clone(d.covering), broad: maps.Clone(d.broad), certificates: d.certificates}
 }
 
 // apply takes in an update, and returns the services that need a pass because of it.
@@ -252,8 +254,11 @@ func (d *desired) put(name string, next *service) (rivals []string) {
 // putCovering replaces a service in the index of covering routes, and adds its keys to changed.
 func (d *desired) putCovering(name string, last, next *service, changed *map[Key]bool) {
 	for _, s := range []*service{last, next} {
-		for i := 0; s.mayCover() && i < len(s.Routes); i++ {
-			key := s.Routes[i].key
+		if !s.mayCover() {
+			continue
+		}
+		for _, route := range s.Routes {
+			key := route.key
 			if key.Table != Hosts {
 				continue
 			}
@@ -265,6 +270,7 @@ func (d *desired) putCovering(name string, last, next *service, changed *map[Key
 			if d.covering[key] = names; len(names) == 0 {
 				delete(d.covering, key)
 			}
+			noteBroad(&d.broad, key, len(names) > 0)
 		}
 	}
 }

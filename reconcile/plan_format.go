@@ -1,9 +1,6 @@
 package reconcile
 
-import (
-	"slices"
-	"strings"
-)
+import "slices"
 
 // This file fits a service to an HAProxy whose configuration has format 1.
 
@@ -35,7 +32,7 @@ func (p *planner) fitFormat(s *service) *service {
 	isAllRedirected := true
 	for i := range fitted.Routes {
 		route := &fitted.Routes[i]
-		if route.key.Table != Hosts || route.rules.access == closed {
+		if route.key.Table != Hosts || route.onlyGuards || route.rules.access == closed {
 			continue
 		}
 		switch c := p.coverOf(s, *route); {
@@ -73,7 +70,7 @@ func (p *planner) routesOfFormat1(s *service) []Route {
 	hasHost := slices.ContainsFunc(routes, func(r Route) bool { return r.key.Table == Hosts })
 	for _, route := range s.Routes {
 		prefix := Route{key: route.prefixKey(), rules: routeRules{access: closed}}
-		if _, path, _ := strings.Cut(prefix.key.Name, "/"); route.isExact() && !hasHost && path != "" {
+		if route.isExact() && !hasHost && prefix.path() != "/" {
 			routes = append(routes, prefix)
 			p.needsUpgrade(s, route.String()+" is not routed, and every path that begins so answers 503")
 		} else if route.needsFormat2() {

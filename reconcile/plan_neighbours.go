@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
+	"maps"
 	"slices"
 	"strings"
 
@@ -17,9 +18,9 @@ import (
 // acmePath is the one path that escapes a neighbour's redirect, so that certificates can be renewed.
 const acmePath = "/.well-known/acme-challenge/"
 
-// mayCover reports whether a service has a rule that can reach its neighbours. It may be nil.
+// mayCover reports whether a service has a rule or a route that can reach its neighbours. It may be nil.
 func (s *service) mayCover() bool {
-	return s != nil && (s.GuardsHosts || s.HTTP.RedirectToHTTPS || s.restricts())
+	return s != nil && (s.GuardsHosts || s.HTTP.RedirectToHTTPS || s.restricts() || slices.ContainsFunc(s.Routes, Route.isOnEveryHost))
 }
 
 func (s *Service) restricts() bool { return s.Exposure != Open || len(s.Allow) > 0 }
@@ -34,43 +35,96 @@ func coversAlike(a, b *service) bool {
 }
 
 // broaderKeys yields the key of a host route, and each key that would match all that it does by a
-// shorter path or, with withSuffixes, by a suffix of its host.
-func broaderKeys(key Key, withSuffixes bool) iter.Seq[Key] {
+// shorter path or, with withParts, by a suffix or a prefix of its host.
+func broaderKeys(key Key, withParts bool) iter.Seq[Key] {
 	return func(yield func(Key) bool) {
-		if key.Table != Hosts {
-			return
+		// beginnings yields those of a name that are longer than its head.
+		beginnings := func(name string, head int) bool {
+			for n := head + 1; n <= len(name); n++ {
+				if !yield(Key{Hosts, name[:n]}) {
+					return false
+				}
+			}
+			return true
 		}
-		name, slash := key.Name, strings.IndexByte(key.Name, '/')
-		shortest := slash + 1
-		if slash < 0 {
-			shortest = len(entry.HostSuffix) + 1
+		switch slash := strings.IndexByte(key.Name, '/'); {
+		case key.Table != Hosts:
+		case slash < 0:
+			beginnings(key.Name, len(entry.HostSuffix))
+		case beginnings(key.Name, slash) && withParts && slash > 0:
+			authority := key.Name[:slash]
+			if host, _, _ := strings.Cut(authority, ":"); beginnings(entry.HostSuffix+reverse(host), len(entry.HostSuffix)) {
+				beginnings(entry.HostPrefix+authority, len(entry.HostPrefix))
+			}
 		}
-		for n := shortest; n <= len(name); n++ {
-			if !yield(Key{Hosts, name[:n]}) {
+	}
+}
+
+// isBroad reports whether a key shares requests with routes that [broaderKeys] does not lead to it from.
+func isBroad(key Key) bool {
+	return Route{key: key}.isOnEveryHost() || Route{key: key}.hasKeyPrefix(entry.HostPrefix)
+}
+
+func noteBroad(set *map[Key]bool, key Key, exists bool) {
+	if !exists {
+		delete(*set, key)
+	} else if isBroad(key) {
+		setIn(set, key, true)
+	}
+}
+
+// broadKeys returns, in order, the broad keys that any service has or asks for. They are few.
+func (p *planner) broadKeys() []Key {
+	if p.broad == nil {
+		keys := slices.AppendSeq(slices.AppendSeq([]Key{}, maps.Keys(p.desired.broad)), maps.Keys(p.observed.broad))
+		keys = slices.DeleteFunc(slices.AppendSeq(keys, maps.Keys(p.standingClaims)), func(key Key) bool { return !isBroad(key) })
+		slices.SortFunc(keys, compareKeys)
+		p.broad = slices.Compact(keys)
+	}
+	return p.broad
+}
+
+// isUnder reports whether the rules of a broad key apply to a route. One entry cannot treat some of its
+// hosts differently, so a prefix covers the whole of a suffix or a wildcard.
+func (r Route) isUnder(broad Key) bool {
+	if shared := (Route{key: broad}); shared.isOnEveryHost() {
+		return !r.isOnEveryHost() && strings.HasPrefix(r.path(), shared.path())
+	}
+	return r.hasKeyPrefix(entry.HostSuffix) || r.hasKeyPrefix(wildcard+".")
+}
+
+// coveringKeys yields the keys whose rules apply to a route.
+func (p *planner) coveringKeys(route Route) iter.Seq[Key] {
+	return func(yield func(Key) bool) {
+		for key := range broaderKeys(route.key, len(p.desired.covering)+len(p.standingClaims) > 0 || p.observed.entries[partsKey] != "") {
+			if !yield(key) {
 				return
 			}
 		}
-		if !withSuffixes || slash <= 0 {
-			return
-		}
-		name = entry.HostSuffix + reverse(name[:slash])
-		for n := len(entry.HostSuffix) + 1; n <= len(name); n++ {
-			if !yield(Key{Hosts, name[:n]}) {
+		for _, key := range p.broadKeys() {
+			if route.isUnder(key) && !yield(key) {
 				return
 			}
 		}
 	}
 }
 
-// servicesUnder returns the services that claim a route at or below any of some keys.
+// servicesUnder returns the services that claim a route which any of some keys may cover or take from.
 func (d *desired) servicesUnder(keys map[Key]bool) (names []string) {
-	withSuffixes := false
+	var broad []Key
+	withParts := false
 	for key := range keys {
-		withSuffixes = withSuffixes || Route{key: key}.matchesHostPart()
+		if withParts = withParts || (Route{key: key}).matchesHostPart(); isBroad(key) {
+			broad = append(broad, key)
+		}
 	}
 	for key, claims := range d.claims {
-		for broader := range broaderKeys(key, withSuffixes) {
-			if keys[broader] {
+		route := Route{key: key}
+		isMet := key.Table == Hosts && slices.ContainsFunc(broad, func(other Key) bool {
+			return route.isUnder(other) || Route{key: other}.isOnEveryHost() && sharesPaths(route, Route{key: other})
+		})
+		for broader := range broaderKeys(key, withParts) {
+			if isMet = isMet || keys[broader]; isMet {
 				names = append(names, claims...)
 				break
 			}
@@ -79,13 +133,32 @@ func (d *desired) servicesUnder(keys map[Key]bool) (names []string) {
 	return names
 }
 
+// withoutIdleGuards drops the routes that only guard, if the service has no such rule or serves their
+// requests itself.
+func (s *Service) withoutIdleGuards() []Route {
+	if !slices.ContainsFunc(s.Routes, func(r Route) bool { return r.onlyGuards }) {
+		return s.Routes
+	}
+	served := map[Key]bool{}
+	for _, route := range s.Routes {
+		served[route.key] = served[route.key] || !route.onlyGuards
+	}
+	return slices.DeleteFunc(slices.Clone(s.Routes), func(r Route) bool {
+		isIdle := !s.GuardsHosts
+		for key := range broaderKeys(r.key, false) {
+			isIdle = isIdle || served[key]
+		}
+		return r.onlyGuards && isIdle
+	})
+}
+
 // addCoveringKeys adds to keys the covering routes that HAProxy still has of a service that no app
 // describes. The services below them depend on whether the guard holds it.
 func (o *observed) addCoveringKeys(name string, keys *map[Key]bool) {
 	options, isRestricted := parseSettings(o.entries[Key{Services, name}])
 	covers := isRestricted || options.RedirectToHTTPS || o.bound(name) == "" || o.isDeclared(name)
 	for _, key := range o.keys[name] {
-		if key.Table == Hosts && (covers || routeOf(key, o.entries[key]).rules != routeRules{}) {
+		if key.Table == Hosts && (covers || isBroad(key) || routeOf(key, o.entries[key]).rules != routeRules{}) {
 			setIn(keys, key, true)
 		}
 	}
@@ -150,30 +223,34 @@ func (s *service) shadows(other *service) bool {
 	return s.Exposure != Open || !slices.Equal(s.Allow, other.Allow)
 }
 
+// isItself reports whether another service is the same one, perhaps under its last port.
+func (p *planner) isItself(s, other *service) bool {
+	return other.Name == s.Name || p.desired.services[other.Name] == nil && appPrefix(other.Name) == appPrefix(s.Name)
+}
+
 func (p *planner) coverOf(s *service, route Route) (c cover) {
 	if route.key.Table != Hosts || route.tls {
 		return c
 	}
-	first := func(a, b *service) *service {
+	earlier := func(a, b *service) *service {
 		if a != nil && a.Name < b.Name {
 			return a
 		}
 		return b
 	}
-	withSuffixes := len(p.desired.covering) > 0 || p.observed.entries[partsKey] != ""
-	for key := range broaderKeys(route.key, withSuffixes) {
+	for key := range p.coveringKeys(route) {
 		for _, other := range p.coverers(key) {
-			if other.Name == s.Name || p.desired.services[other.Name] == nil && appPrefix(other.Name) == appPrefix(s.Name) {
-				continue // The service itself, perhaps under its last port.
+			if p.isItself(s, other) {
+				continue
 			}
 			if other.HTTP.RedirectToHTTPS && !s.HTTP.RedirectToHTTPS && route.key.Name[0] != '/' && !strings.Contains(route.key.Name+"/", acmePath) {
-				c.redirect = first(c.redirect, other)
+				c.redirect = earlier(c.redirect, other)
 			}
 			if other.GuardsHosts && (!s.GuardsHosts || other.Login != 0 && other.Login != s.Login) {
-				c.guard = first(c.guard, other)
+				c.guard = earlier(c.guard, other)
 			}
-			if key != route.key && route.key.Name[0] != wildcard[0] && other.shadows(s) {
-				c.shadow = first(c.shadow, other)
+			if key != route.key && route.key.Name[0] != wildcard[0] && (key.Name[0] != '/' || route.isOnEveryHost()) && other.shadows(s) {
+				c.shadow = earlier(c.shadow, other)
 			}
 		}
 	}
@@ -186,6 +263,9 @@ func (p *planner) rulesOf(s *service, route Route) routeRules {
 	if route.key.Table != Hosts || route.tls {
 		return rules
 	}
+	if route.onlyGuards {
+		return routeRules{access: closed}
+	}
 	c := p.coverOf(s, route)
 	// The service's own redirect is in its settings. Here it is for a path on every host to inherit.
 	rules.redirect = rules.redirect || !p.observed.facts.isFormat1() && (c.redirect != nil || s.HTTP.RedirectToHTTPS)
@@ -193,6 +273,11 @@ func (p *planner) rulesOf(s *service, route Route) routeRules {
 		rules.access = max(rules.access, guarded)
 	}
 	switch {
+	case c.guard != nil && c.guard.Login == 0:
+		rules.access = closed
+		p.report(s.Name, problemf(s.app, RouteCovered,
+			"%s answers 503, because a template line of %s may restrict it under marathon-lb: move that line to declared backends, or this app to another host",
+			route, c.guard.Name))
 	case c.guard != nil:
 		rules.access = closed
 		p.report(s.Name, problemf(s.app, RouteCovered,
@@ -207,6 +292,9 @@ func (p *planner) rulesOf(s *service, route Route) routeRules {
 		p.report(s.Name, problemf(s.app, RouteCovered,
 			"%s redirects to HTTPS, because the redirect of %s covers it under marathon-lb: set HAPROXY_{n}_REDIRECT_TO_HTTPS on this app too, or move it to another host",
 			route, c.redirect.Name))
+	}
+	if rules.access == open && !p.observed.facts.isFormat1() && p.comesFirst(s, route) {
+		rules.access = first
 	}
 	return rules
 }

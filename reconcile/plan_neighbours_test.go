@@ -37,6 +37,11 @@ func withAllowList(s *Service) {
 	s.Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
 }
 
+func guardingItsHost(s *Service) {
+	withPassword(s)
+	s.Routes = []Route{mustRoute(HostRoute("a.test", "/admin")), hostRoute("a.test").OnlyToGuard()}
+}
+
 // answer says what a stranger gets for a path of a.test in clear text: "503", "301", "403" or a service.
 func (h *fakeHAProxy) answer(path string) (answer string) {
 	h.locked(func() {
@@ -79,6 +84,17 @@ func TestNeighboursAreCovered(t *testing.T) {
 		"an earlier allow list":     {root: withAllowList, path: "/api", want: "503"},
 		"a later allow list":        {root: withAllowList, below: func(s *Service) { s.Priority = 1 }, path: "/api", want: "app1_10000", isNotReported: true},
 		"the same allow list":       {root: withAllowList, below: withAllowList, path: "/api", want: "403", isNotReported: true},
+		"a prefix with a redirect": {path: "/api", want: "301", root: func(s *Service) {
+			withRedirect(s)
+			s.Routes = []Route{mustRoute(HostPrefixRoute("a.t"))}
+		}},
+		"another prefix": {path: "/api", want: "app1_10000", isNotReported: true, root: func(s *Service) {
+			withRedirect(s)
+			s.Routes = []Route{mustRoute(HostPrefixRoute("a.x"))}
+		}},
+		"a guard for the whole host": {path: "/api", want: "503", root: guardingItsHost},
+		"a guard for the same route": {path: "/", want: "503", root: guardingItsHost},
+		"a guard that yields":        {path: "/", want: "app1_10000", root: guardingItsHost, below: func(s *Service) { s.GuardsHosts = true }, isNotReported: true},
 		"a suffix with a password": {path: "/api", want: "503", root: func(s *Service) {
 			withPassword(s)
 			s.Routes = []Route{mustRoute(HostSuffixRoute(".test"))}
@@ -94,11 +110,12 @@ func TestNeighboursAreCovered(t *testing.T) {
 
 func neighbours() *rapid.Generator[App] {
 	return rapid.Custom(func(t *rapid.T) App {
-		change := rapid.SampledFrom([]func(*Service){nil, nil, withPassword, withRedirect, withAllowList}).Draw(t, "rule")
+		change := rapid.SampledFrom([]func(*Service){nil, nil, withPassword, withRedirect, withAllowList, func(s *Service) { s.Priority = 1 }}).Draw(t, "rule")
 		path := rapid.SampledFrom([]string{"/", "/a", "/a/b", "/c"}).Draw(t, "path")
 		app := appAt(rapid.IntRange(0, 3).Draw(t, "app"), path, change)
 		app.Services[0].Routes[0] = rapid.SampledFrom([]Route{
-			mustRoute(HostRoute("a.test", path)), mustRoute(ExactRoute("a.test", path)),
+			mustRoute(HostRoute("a.test", path)), mustRoute(ExactRoute("a.test", path)), mustRoute(HostRoute("a.test", path)).OnlyToGuard(),
+			mustRoute(PathRoute(path)), mustRoute(HostPrefixRoute("a.")), mustRoute(HostSuffixRoute(".test")),
 		}).Draw(t, "route")
 		return app
 	})
@@ -127,7 +144,9 @@ func TestEventsCoverWhatAFullPassDoes(t *testing.T) {
 				s.source.set(list...)
 				s.announce(app.ID)
 				s.after(100 * time.Millisecond)
-				if left := planOnce(t, s.haproxy, list...).Operations; len(left) > 0 && fault == "" {
+				// Only a full pass can tell that no route needs the lookups by a part of the host.
+				left := slices.DeleteFunc(planOnce(t, s.haproxy, list...).Operations, func(o Operation) bool { return o.Op == OpRemoveRules && o.Service == "" })
+				if len(left) > 0 && fault == "" {
 					fault = fmt.Sprintf("after change %d, a full pass would still do %+v", i, left)
 				}
 			}
@@ -139,7 +158,12 @@ func TestEventsCoverWhatAFullPassDoes(t *testing.T) {
 }
 
 func TestAHeldAppGoesOnCovering(t *testing.T) {
-	for want, rule := range map[string]func(*Service){"503": withPassword, "301": withRedirect} {
+	byPrefix := func(s *Service) {
+		withRedirect(s)
+		s.Routes = []Route{mustRoute(HostPrefixRoute("a."))}
+	}
+	for i, rule := range []func(*Service){withPassword, withRedirect, guardingItsHost, byPrefix} {
+		want := []string{"503", "301"}[i%2]
 		synctest.Test(t, func(t *testing.T) {
 			root, below := appAt(0, "/", rule), appAt(1, "/api", nil)
 			s := startSidecar(t, Config{}, root, below)
@@ -232,6 +256,44 @@ func TestOnlyTheSameLoginEscapesAPassword(t *testing.T) {
 		h := newFake(true, 0)
 		if forceApply(t, h, appAt(0, "/", login(1)), appAt(1, "/api", login(digest))); h.answer("/api") != want {
 			t.Errorf("login %d: got %s, want %s", digest, h.answer("/api"), want)
+		}
+	}
+}
+
+func TestAPrefixCoversASuffix(t *testing.T) {
+	h, suffix := newFake(true, 0), mustRoute(HostSuffixRoute(".test"))
+	result := forceApply(t, h, appAt(0, "/", func(s *Service) { s.Routes = []Route{suffix} }), appAt(1, "/", func(s *Service) {
+		withRedirect(s)
+		s.Routes = []Route{mustRoute(HostPrefixRoute("www."))}
+	}))
+	if got := h.entries[suffix.key]; got != "app0_10000|plain|1|open" || !slices.Contains(codes(result.Problems), "/app0 route-covered") {
+		t.Errorf("got %s and %v", got, result.Problems)
+	}
+}
+
+func TestAPathOnEveryHostGoesByRank(t *testing.T) {
+	shared := func(n int, path string, priority int) App {
+		return appAt(n, "/", func(s *Service) { s.Routes, s.Priority = []Route{mustRoute(PathRoute(path))}, priority })
+	}
+	for name, c := range map[string]struct {
+		others           []App
+		change           func(*Service)
+		isFirst, clashes bool
+	}{
+		"the same path, ranked lower":    {others: []App{shared(2, "/api", 0)}, isFirst: true},
+		"a shorter path, ranked lower":   {others: []App{shared(2, "/a", 0)}, isFirst: true},
+		"the same path, ranked higher":   {others: []App{shared(0, "/api", 0)}, clashes: true},
+		"a longer path, ranked lower":    {others: []App{shared(2, "/api/x", 0)}},
+		"a longer path, and allow list":  {others: []App{shared(2, "/api/x", 0)}, change: withAllowList, isFirst: true},
+		"a longer path, ranked higher":   {others: []App{shared(2, "/api/x", 1)}, change: withAllowList},
+		"one lower, and a longer higher": {others: []App{shared(2, "/api", 0), shared(3, "/api/x", 1)}, clashes: true},
+		"another path":                   {others: []App{shared(0, "/b", 0), shared(2, "/c", 0)}},
+	} {
+		h := newFake(true, 0)
+		problems := forceApply(t, h, append(c.others, appAt(1, "/api", c.change))...).Problems
+		value := h.entries[Key{Hosts, "a.test/api"}]
+		if strings.HasSuffix(value, "|first") != c.isFirst || slices.Contains(codes(problems), "/app1 route-clash") != c.clashes {
+			t.Errorf("%s: got %s and %v", name, value, problems)
 		}
 	}
 }

@@ -22,6 +22,8 @@ type observed struct {
 	certificates []string
 	// keys lists each service's entries, in order.
 	keys map[string][]Key
+	// broad holds the keys of the routes for which [isBroad] holds.
+	broad map[Key]bool
 	// spares lists each profile's spare backends, in order.
 	spares map[Profile][]string
 	// touched, while not nil, gathers what changes, so that an older full read can be brought up to date.
@@ -58,6 +60,7 @@ func observe(state State) (*observed, error) {
 	for key, value := range o.entries {
 		if service := serviceOf(key, value); service != "" {
 			o.keys[service] = append(o.keys[service], key)
+			noteBroad(&o.broad, key, true)
 		}
 	}
 	for _, names := range o.spares {
@@ -94,6 +97,7 @@ func (o *observed) setEntry(key Key, value string, exists bool) {
 	if o.touched != nil {
 		o.touched.entries[key] = true
 	}
+	noteBroad(&o.broad, key, exists)
 	last, existed := o.entries[key]
 	if service := serviceOf(key, last); existed && service != "" {
 		at, _ := slices.BinarySearchFunc(o.keys[service], key, compareKeys)

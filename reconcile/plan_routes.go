@@ -60,8 +60,8 @@ func (p *planner) claimRoutes(s *service, b placement) {
 			continue
 		}
 		winner := p.winner(route.key)
-		if winner != s && s.onlyRedirects(route.key) {
-			continue // Its redirect covers the winner's route.
+		if winner != s && s.onlyCovers(route.key) {
+			continue // Its rule covers the winner's route.
 		}
 		if winner != s {
 			p.report(s.Name, problemf(s.app, code,
@@ -130,7 +130,7 @@ func (p *planner) planHostParts() {
 // canCarry reports whether a route would work if the service won it. That of a service with no
 // backend works by answering 503, so that its requests never fall to a neighbour.
 func (p *planner) canCarry(s *service, b placement, route Route) bool {
-	if !p.observed.facts.hasListener(route) || b.name != "" && route.needsHTTP() && b.profile.Mode != HTTP {
+	if !p.observed.facts.hasListener(route) || b.name != "" && route.needsHTTP() && !route.onlyGuards && b.profile.Mode != HTTP {
 		return false
 	}
 	_, isBlocked := p.observed.facts.obstacle(s.app, route)
@@ -141,7 +141,7 @@ func (p *planner) canCarry(s *service, b placement, route Route) bool {
 // and the operator has turned them down. Nor of a port that the operator serves from a declared backend.
 func (p *planner) explainUnusable(s *service, b placement, route Route) {
 	facts := p.observed.facts
-	if b.name == "" || b.declared && facts.isOwnListener(route) {
+	if b.name == "" || route.onlyGuards || b.declared && facts.isOwnListener(route) {
 		return
 	}
 	if facts.hasListener(route) {
@@ -164,7 +164,7 @@ func (p *planner) winner(key Key) *service {
 	for _, name := range claims {
 		s := p.services[name]
 		usable := slices.ContainsFunc(s.Routes, func(r Route) bool { return r.key == key && p.canCarry(s, p.placements[name], r) })
-		if usable && (winner == nil || cmp.Or(compareBools(s.onlyRedirects(key), winner.onlyRedirects(key)), p.compareClaims(s, winner)) < 0) {
+		if usable && (winner == nil || cmp.Or(compareBools(s.onlyCovers(key), winner.onlyCovers(key)), p.compareClaims(s, winner)) < 0) {
 			winner = s
 		}
 	}
@@ -174,10 +174,12 @@ func (p *planner) winner(key Key) *service {
 	return winner
 }
 
-// onlyRedirects reports whether a service claims a key just to send plain HTTP to HTTPS. Such a claim
-// yields to any other, or it would close HTTPS to the app that serves the route.
-func (s *service) onlyRedirects(key Key) bool {
-	return s.HTTP.RedirectToHTTPS && !slices.ContainsFunc(s.Routes, func(r Route) bool { return r.key == key && r.scheme != httpOnly })
+// onlyCovers reports whether a service claims a key just to guard it, or to send plain HTTP to HTTPS.
+// Such a claim yields to any other, or it would close the route where the rule allows it.
+func (s *service) onlyCovers(key Key) bool {
+	return !slices.ContainsFunc(s.Routes, func(r Route) bool {
+		return r.key == key && !r.onlyGuards && (r.scheme != httpOnly || !s.HTTP.RedirectToHTTPS)
+	})
 }
 
 // compareClaims puts the stronger claim first: that of a service with a task to serve, and then that

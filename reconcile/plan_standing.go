@@ -107,6 +107,9 @@ func (p *planner) standing(name string, last *service) *service {
 	s.Priority, s.Exposure = last.Priority, max(has.Exposure, last.Exposure)
 	s.GuardsHosts, s.Options, s.NoLabels = has.GuardsHosts || last.GuardsHosts, last.Options, last.NoLabels
 	s.Login = last.Login
+	// HAProxy has no entry for a guard that has yielded its key.
+	guards := slices.DeleteFunc(slices.Clone(last.Routes), func(r Route) bool { return !r.onlyGuards })
+	s.Routes = union(slices.Clip(s.Routes), guards, func(r Route) Key { return r.key })
 	if len(last.Allow) > 0 {
 		s.Allow = last.Allow
 	}

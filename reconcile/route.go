@@ -19,6 +19,8 @@ type Route struct {
 	key    Key
 	tls    bool
 	scheme scheme
+	// onlyGuards is set by [Route.OnlyToGuard].
+	onlyGuards bool
 	// rules is set only in a route that was read from HAProxy, or is about to be written there.
 	rules routeRules
 }
@@ -42,6 +44,8 @@ type access uint8
 
 const (
 	open access = iota
+	// first routes come before the paths on every host.
+	first
 	// guarded routes belong to a service with [Service.GuardsHosts]. No path on every host takes their requests.
 	guarded
 	// closed routes answer 503.
@@ -139,13 +143,24 @@ func (r Route) OnlyOver(https bool) Route {
 	return r
 }
 
+// OnlyToGuard makes a route by host lead nowhere. It extends the rule of a service with
+// [Service.GuardsHosts] to requests that the service does not take, which answer 503.
+func (r Route) OnlyToGuard() Route {
+	r.onlyGuards = r.key.Table == Hosts && !r.tls
+	return r
+}
+
 // matchesHostPart reports whether the route is by a suffix or a prefix of the host.
 func (r Route) matchesHostPart() bool {
-	return r.key.Table == Hosts && (strings.HasPrefix(r.key.Name, entry.HostSuffix) || strings.HasPrefix(r.key.Name, entry.HostPrefix))
+	return r.hasKeyPrefix(entry.HostSuffix) || r.hasKeyPrefix(entry.HostPrefix)
+}
+
+func (r Route) hasKeyPrefix(prefix string) bool {
+	return r.key.Table == Hosts && strings.HasPrefix(r.key.Name, prefix)
 }
 
 func (r Route) needsFormat2() bool {
-	return r.matchesHostPart() || r.isExact() || r.key.Table == Hosts && strings.HasPrefix(r.key.Name, "/")
+	return r.matchesHostPart() || r.isExact() || r.isOnEveryHost()
 }
 
 // PassthroughRoute matches TLS connections by server name, and leaves them encrypted. It contests
@@ -185,6 +200,8 @@ func (r Route) String() string {
 	switch {
 	case r.key.Table == Hosts && r.tls:
 		return describeHostKey(r.key.Name) + " (TLS passthrough)"
+	case r.onlyGuards:
+		return describeHostKey(r.key.Name) + " (only guarded)"
 	case r.key.Table == Hosts:
 		return describeHostKey(r.key.Name) + [...]string{httpOnly: " (HTTP only)", httpsOnly: " (HTTPS only)"}[r.scheme]
 	case r.key.Table == AppIDs:

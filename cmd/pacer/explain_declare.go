@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -36,7 +37,7 @@ func labelsAwaiting(backend string, labels []reconcile.Label) []reconcile.Label 
 
 var authKey = regexp.MustCompile(`^HAPROXY_\d+_AUTH$`)
 
-// declaration copies no label's value, and lets no client in where a label might have kept one out.
+// declaration copies no secret, and lets no client in where a label might have kept one out.
 func declaration(service reconcile.Service, labels []reconcile.Label, hasLayout bool) string {
 	var text strings.Builder
 	line := func(format string, args ...any) { text.WriteString(printable(fmt.Sprintf(format, args...)) + "\n") }
@@ -44,13 +45,17 @@ func declaration(service reconcile.Service, labels []reconcile.Label, hasLayout 
 	isAuth := func(label reconcile.Label) bool {
 		return isHTTP && authKey.MatchString(label.Key)
 	}
-	hasAuth := slices.ContainsFunc(labels, isAuth)
+	var auth reconcile.Label
+	if at := slices.IndexFunc(labels, isAuth); at >= 0 {
+		auth = labels[at]
+	}
+	hasAuth := auth.Key != ""
 	labels = slices.DeleteFunc(labels, isAuth)
 
 	if hasAuth {
 		line("userlist %s", name)
-		line("    # Nobody gets in until you add a line with the user and the hash from the _AUTH label:")
-		line("    # user NAME password HASH")
+		line("    # Nobody gets in until you put the hash from the _AUTH label in the next line, and take off its #.")
+		line("    # user %s password HASH", cmp.Or(auth.User, "NAME"))
 		line("")
 	}
 	if hasLayout {
@@ -61,7 +66,7 @@ func declaration(service reconcile.Service, labels []reconcile.Label, hasLayout 
 		line("    balance %s", service.Profile.Balance)
 	}
 	if hasAuth {
-		line("    http-request auth realm %s unless { http_auth(%[1]s) }", name)
+		line("    http-request auth realm %q unless { http_auth(%s) }", cmp.Or(auth.Realm, name), name)
 	}
 	for _, label := range labels {
 		line("    # Add what %.100q does.", label.Key)

@@ -126,17 +126,32 @@ func TestExplainGivesEachBackendItsOwnLabels(t *testing.T) {
     # Add what "HAPROXY_0_BALANCE" does.
 
 userlist a_10001
-    # Nobody gets in until you add a line with the user and the hash from the _AUTH label:
-    # user NAME password HASH
+    # Nobody gets in until you put the hash from the _AUTH label in the next line, and take off its #.
+    # user u password HASH
 
 backend a_10001 from pacer-http-roundrobin
-    http-request auth realm a_10001 unless { http_auth(a_10001) }
+    http-request auth realm "r" unless { http_auth(a_10001) }
     # Add what "HAPROXY_1_HTTP_FRONTEND_ACL_WITH_AUTH" does.
     # The next line turns every client away. Remove it once the app's access rules are above.
     http-request deny
 `
 	if !strings.Contains(got.stdout, want) {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestExplainPrintsTheUserAndNeverTheHash(t *testing.T) {
+	for value, user := range map[string]string{
+		" Staff only : ops@a.test :hunter2\r\n": "ops@a.test", "r:ops:$6$salt$hunter2": "ops",
+		"ops:hunter2": "NAME", "ops:hunter2:": "NAME", "r:ops:hunter2:x": "NAME", "r:$6$hunter2:ops": "NAME", "hunter2\"\n:a\nhunter2:x": "NAME",
+	} {
+		app := fmt.Sprintf(`{"app": {"id": "/a", "ports": [10000], "labels": {"HAPROXY_GROUP": "external", "HAPROXY_0_MODE": "http", "HAPROXY_0_AUTH": %q}}}`, value)
+		for _, output := range []string{"text", "json"} {
+			got := runPacer(t, app, "explain", "/a", "--marathon", "-", "--output", output)
+			if !strings.Contains(got.stdout, "# user "+user+" password HASH") || strings.Contains(got.stdout+got.stderr, "hunter2") {
+				t.Errorf("%q: got %+v", value, got)
+			}
+		}
 	}
 }
 

@@ -1,6 +1,6 @@
 // Package template reads the labels with which an app replaces a piece of marathon-lb's HAProxy
 // configuration. It turns the lines that it understands into typed settings, and describes the rest.
-// No text passes through but host names, which the caller must check.
+// No text passes through but host names and paths, which the caller must check.
 package template
 
 import (

@@ -182,6 +182,9 @@ func FuzzRead(f *testing.F) {
 		if again := readOn(port, name, strings.ReplaceAll(text, "\r\n", "\n")); !strings.Contains(text, "\r\r") && fmt.Sprint(again) != fmt.Sprint(got) {
 			t.Errorf("with other line ends it is %+v, not %+v", again, got)
 		}
+		if spans := Guarded([]string{text, "http-request deny"}); len(spans) > maxWays || !slices.Contains(spans, Span{}) {
+			t.Errorf("a line that denies all guards only %+v", spans)
+		}
 		if denying := readOn(port, name, "x\nhttp-request deny\n"+text); !denying.Unread[name].Restricts {
 			t.Errorf("a line that denies is lost among %v", slices.Collect(maps.Values(denying.Unread)))
 		}

@@ -46,15 +46,19 @@ func nameOf(number int, words []string) string {
 	}
 }
 
+// hidesLines reports whether a line has a backslash and an n where a line break may have been meant, as
+// templates typed into a form often do. Only a health check has a use for one.
+func (l line) hidesLines() bool {
+	text := strings.Join(l.words, " ")
+	return strings.ContainsFunc(strings.ReplaceAll(text, "\r\n", ""), unicode.IsControl) ||
+		strings.Contains(text, "\r\n") && !strings.HasPrefix(text, "option httpchk ") || strings.Contains(text, `\n`)
+}
+
 // describe judges a line that is not understood. It restricts access unless it is known not to.
 func describe(l line, at place) Unread {
 	text := strings.Join(l.words, " ") + " "
 	begins := func(start string) bool { return strings.HasPrefix(text, start+" ") }
-	// Templates typed into a form often hold a backslash and an n where a line break was meant. Only a
-	// health check has a use for one.
-	hidesLines := strings.ContainsFunc(strings.ReplaceAll(text, "\r\n", ""), unicode.IsControl) ||
-		strings.Contains(text, "\r\n") && !begins("option httpchk") || strings.Contains(text, `\n`)
-	u := Unread{What: nameOf(l.number, l.words), Restricts: l.isOdd || hidesLines || !slices.ContainsFunc(harmless, begins)}
+	u := Unread{What: nameOf(l.number, l.words), Restricts: l.isOdd || l.hidesLines() || !slices.ContainsFunc(harmless, begins)}
 	switch routes := begins("acl") || begins("use_backend") || begins("default_backend"); {
 	case at&inSharedFrontend != 0 && routes:
 		u.Beyond = RoutingPart

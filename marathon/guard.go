@@ -1,0 +1,99 @@
+package marathon
+
+import (
+	"maps"
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/pacer/pacer/marathon/internal/template"
+	"github.com/pacer/pacer/reconcile"
+)
+
+// A port's password, or a line of its templates, may apply to requests that none of its routes takes:
+// the line names the whole host, say, or pacer has rejected the path. This file claims those requests,
+// so that they answer 503 and reach no neighbour.
+
+// guardRoutes returns routes for all that the port guards. Package reconcile drops those that lie
+// under a route which the port serves.
+func (p *portLabels) guardRoutes() (routes []reconcile.Route) {
+	if !p.service.GuardsHosts {
+		return nil
+	}
+	hosts := strings.FieldsFunc(p.labels[labelVhost].word(), func(r rune) bool { return strings.ContainsRune(", \t\"'", r) })
+	hosts = hosts[:min(len(hosts), maxRoutes)]
+	own, spans := p.guardedPaths(), append(p.guardedSpans(), template.Span{Way: template.Way{ByPath: true}})
+	count := 0
+	for _, span := range spans {
+		if count += len(hosts); span.ByPath {
+			count += len(hosts) * (len(own) - 1)
+		}
+	}
+	if count > maxRoutes {
+		spans = []template.Span{{}}
+	}
+	seen := map[reconcile.Route]bool{}
+	for _, route := range p.hosts {
+		seen[route] = true
+	}
+	for _, span := range spans {
+		paths := []string{validPrefix(span.Path)}
+		if span.ByPath {
+			paths = own
+		}
+		for _, host := range hosts {
+			// A line that names no host applies to every app. Closing them all would be worse.
+			r := reach{by: template.WholeHost, host: host}
+			if span.By != template.EveryHost {
+				r.by, r.host = span.By, strings.ReplaceAll(span.Host, template.Hostname, host)
+			}
+			for _, r.path = range paths {
+				if route, err := r.route(); err == nil && !seen[route] {
+					seen[route], routes = true, append(routes, route.OnlyToGuard())
+				}
+			}
+		}
+	}
+	return routes
+}
+
+// guardedSpans reads the templates that marathon-lb may put in its frontends for ports 80 and 443.
+func (p *portLabels) guardedSpans() []template.Span {
+	var texts []string
+	hasAuth := p.labels[labelAuth].text() != ""
+	for _, key := range slices.Sorted(maps.Keys(p.labels)) {
+		l, name := p.labels[key], strings.TrimPrefix(key, portPrefix)
+		isForAuth := l.known() && strings.Contains(name, "_FRONTEND_") && strings.Contains(name, "_AUTH")
+		switch isUsed := template.RoutesHosts(name) && (hasAuth || !p.templates.Unused[name]) || hasAuth && isForAuth; {
+		case !isUsed:
+		case l.value == notText || len(l.value) > maxTemplate:
+			return []template.Span{{}}
+		default:
+			texts = append(texts, l.value)
+		}
+	}
+	return template.Guarded(texts)
+}
+
+// guardedPaths returns prefixes that take every request which the port's path label might match.
+func (p *portLabels) guardedPaths() (paths []string) {
+	words, isList := pathWords(p.labels[labelPath])
+	if !isList {
+		return []string{""}
+	}
+	for _, word := range words {
+		if strings.ContainsAny(word[:1], `/"'\`) { // No path begins with any other word.
+			paths = append(paths, validPrefix(strings.Trim(word, `"'`)))
+		}
+	}
+	return paths
+}
+
+// validPrefix returns as much of a path as a route can hold.
+func validPrefix(path string) string {
+	end := sort.Search(len(path), func(last int) bool {
+		_, err := reconcile.HostRoute(reconcile.AnyHost, path[:last+1])
+		return err != nil
+	})
+	return path[:end]
+}
