@@ -92,7 +92,12 @@ func (s site) wideGuards() {
 	expect("/api", 200)
 	expect("/metrics/x", 503)
 
-	s.relabel(admin.id, "HAPROXY_0_HTTP_FRONTEND_ACL_WITH_PATH", "", "HAPROXY_0_AUTH", "staff:ops:hash", "HAPROXY_0_PATH", "/admin=1")
+	s.relabel(admin.id, "HAPROXY_0_HTTP_FRONTEND_ACL_WITH_PATH", "", "HAPROXY_0_BIND_OPTIONS", "ssl crt /a.pem verify required")
+	expect("/api", 503)
+	reply, _ := s.getSecurely(httpsPort, root.host, "/api")
+	s.equal("the status with no client certificate", 503, reply.Status)
+
+	s.relabel(admin.id, "HAPROXY_0_BIND_OPTIONS", "", "HAPROXY_0_AUTH", "staff:ops:hash", "HAPROXY_0_PATH", "/admin=1")
 	expect("/metrics/x", 200)
 	expect("/admin=1", 503)
 	s.relabel(admin.id, "HAPROXY_0_PATH", "-m reg ^/adm.n")

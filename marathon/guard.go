@@ -59,6 +59,9 @@ func (p *portLabels) guardRoutes() (routes []reconcile.Route) {
 
 // guardedSpans reads the templates that marathon-lb may put in its frontends for ports 80 and 443.
 func (p *portLabels) guardedSpans() []template.Span {
+	if p.templates.DemandsCertificate {
+		return []template.Span{{}}
+	}
 	var texts []string
 	hasAuth := p.labels[labelAuth].text() != ""
 	for _, key := range slices.Sorted(maps.Keys(p.labels)) {

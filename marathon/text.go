@@ -161,7 +161,7 @@ func (p *portLabels) applyTemplates() {
 	}
 	p.ports.unchecked, p.ports.connectOnly = !isOn(template.Check), !isOn(template.HTTPCheck)
 	p.noListener, p.tlsListener = p.noListener || !isOn(template.Listener), p.tlsListener || t.ListenTLS
-	s.CheckHost, s.TLSToTasks = t.CheckHost, t.Server.TLS
+	s.CheckHost, s.TLSToTasks, s.GuardsHosts = t.CheckHost, t.Server.TLS, s.GuardsHosts || t.DemandsCertificate
 	s.Options = reconcile.ServerOptions{MaxConn: t.Server.MaxConn, SendProxy: t.Server.SendProxy, HTTP2: t.Server.HTTP2}
 	p.readUpstream(t.Server)
 }

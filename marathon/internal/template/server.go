@@ -140,6 +140,10 @@ func (r *reader) readBindOptions(l line) {
 			arguments, isHarmless := harmlessBindOptions[words[0]]
 			taken = min(1+arguments, len(words))
 			r.noteUnread(Unread{What: nameOf(l.number, words[:1]), Restricts: !isHarmless || arguments >= len(words), Beyond: ListenerPart})
+			// With --group-https-by-vhost, marathon-lb demands the certificate for every app on the port's hosts.
+			if _, demands := match([]string{"verify", "required", "..."}, words); demands && r.name == "BIND_OPTIONS" && r.Hosts > 0 {
+				r.DemandsCertificate = true
+			}
 		}
 		words = words[taken:]
 	}

@@ -33,6 +33,8 @@ type Settings struct {
 	// ListenPort replaces the service port in the listener, and ListenTLS ends TLS there.
 	ListenPort uint16
 	ListenTLS  bool
+	// DemandsCertificate is set if the bind options may ask every client of the port's hosts for one.
+	DemandsCertificate bool
 	// Ways is nil if the stock rules lead to the port from ports 80 and 443.
 	Ways []Way
 	// AddsRedirect is set if one of those rules redirects to HTTPS, though no label asks for that.
