@@ -13,7 +13,7 @@ PREFIX ?= /usr/local
 VERSION := $(shell git describe --tags --match 'v[0-9]*' --always --dirty 2>/dev/null || echo unknown)
 BUILD = CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w -X main.version=$(VERSION)'
 
-.PHONY: build install test lint vet api
+.PHONY: build install check test lint vet api
 
 build:
 	$(BUILD) -o bin/pacer ./cmd/pacer
@@ -23,6 +23,10 @@ install: BINDIR = $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))/bin
 install: build
 	mkdir -p "$(BINDIR)"
 	install -m 755 bin/pacer "$(BINDIR)/pacer"
+
+# The quick tests, which need only Go.
+check:
+	go test -short ./cmd/... ./marathon/... ./reconcile/... ./zkhealth/...
 
 test:
 	e2e/setup.sh
@@ -52,7 +56,7 @@ bench: build
 # KEEP=1 leaves the demo running until Ctrl-C.
 .PHONY: demo
 demo: build
-	@e2e/setup.sh haproxy zookeeper
+	@e2e/setup.sh demo
 	@CGO_ENABLED=0 go build -trimpath -o bin/demo ./e2e/demo
 	@bin/demo $(if $(filter-out 0,$(KEEP)),-keep)
 
@@ -91,7 +95,7 @@ dist-%: dist-clean
 	rm -rf dist/$*
 
 # What the Dockerfile puts into the image.
-CA_ROOTS := /etc/ssl/certs/ca-certificates.crt
+CA_ROOTS := $(firstword $(wildcard /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/cert.pem))
 image-files:
 	GOOS=linux $(BUILD) -o bin/image/usr/bin/pacer ./cmd/pacer
 	mkdir -p bin/image/etc/ssl/certs

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -15,6 +14,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
+	"github.com/pacer/pacer/e2e/internal/machine"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/e2e/internal/zookeeper"
 	"github.com/pacer/pacer/marathon/marathontest"
@@ -30,10 +30,8 @@ type browser struct {
 
 func (c *cluster) browse(url string) browser {
 	c.t.Helper()
-	program, err := exec.LookPath("chromium")
-	if err != nil {
-		c.t.Skip(`Chromium is not installed: run "e2e/setup.sh browser"`)
-	}
+	program, err := machine.Program("chromium", "chromium-browser", "google-chrome")
+	machine.Require(c.t, err)
 	// The rules leave Chromium no name to look up, so that it talks to nothing but pacer.
 	host, _, _ := strings.Cut(strings.TrimPrefix(url, "http://"), ":")
 	names := fmt.Sprintf("MAP %s %s, MAP * ~NOTFOUND, EXCLUDE %[2]s", reboundName, host)
@@ -108,7 +106,7 @@ func TestStatusPage(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, setup{own: "global\n    stats socket ipv4@ADDR:9999 level admin"})
 	c.target = "tcp://" + c.addr.String() + ":9999"
-	ensemble, err := zookeeper.Start(t.Context(), zookeeper.Options{Members: 1})
+	ensemble, err := zookeeper.StartFor(t, zookeeper.Options{Members: 1})
 	c.must(err)
 	t.Cleanup(ensemble.Close)
 	ids := []string{"/auth", "/billing/api", "/search", "/shop/cart", "/shop/images"}
@@ -196,7 +194,7 @@ func TestStatusPage(t *testing.T) {
 func TestStatusPageEditsRules(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, setup{})
-	ensemble, err := zookeeper.Start(t.Context(), zookeeper.Options{Members: 1})
+	ensemble, err := zookeeper.StartFor(t, zookeeper.Options{Members: 1})
 	c.must(err)
 	t.Cleanup(ensemble.Close)
 	c.deploy(webApp("/shop/web", 10000), 1)

@@ -38,7 +38,7 @@ type bambooCluster struct {
 
 func startBambooZooKeeper(t *testing.T) *zookeeper.Ensemble {
 	t.Helper()
-	servers, err := zookeeper.Start(t.Context(), zookeeper.Options{})
+	servers, err := zookeeper.StartFor(t, zookeeper.Options{})
 	zkMust(t, err)
 	t.Cleanup(servers.Close)
 	return servers

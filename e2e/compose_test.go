@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/machine"
 	"github.com/pacer/pacer/marathon/marathontest"
 )
 
@@ -40,16 +41,17 @@ func TestCompose(t *testing.T) {
 	t.Parallel()
 	tool := append(composeTool(t), "--file", "docs/examples/compose.yaml", "--project-name", "pacer-e2e-"+strings.ToLower(rand.Text()))
 	compose := func(args ...string) []string { return slices.Concat(tool, args) }
+	repository, err := haproxy.Repository("3.4")
+	machine.Require(t, err)
 	c := &cluster{t: t, marathon: marathontest.NewServer(marathontest.Options{}), addr: haproxy.Loopback()}
 	t.Cleanup(c.marathon.Close)
 	clone := cloneRelease(t)
 	clone.env = []string{
-		"PACER_STAGE=prebuilt", "HAPROXY_REPOSITORY=pacer-haproxy", "HAPROXY_VERSION=3.4", "PACER_BIND=" + c.addr.String(),
+		"PACER_STAGE=prebuilt", "HAPROXY_REPOSITORY=" + repository, "HAPROXY_VERSION=3.4", "PACER_BIND=" + c.addr.String(),
 		"PACER_MARATHON=" + strings.Join(c.marathon.URLs, ","), "PACER_LISTEN=" + netip.AddrPortFrom(c.addr, adminPort).String(),
 		// Compose 1 would otherwise leave the choice of builder to a newer docker command.
 		"COMPOSE_DOCKER_CLI_BUILD=0",
 	}
-	clone.run("docker", "image", "inspect", "pacer-haproxy:3.4")
 	clone.run("make", "image-files")
 	t.Cleanup(func() {
 		if t.Failed() {

@@ -25,8 +25,9 @@ func newBareCluster(t *testing.T) *cluster {
 
 func TestHAProxyAcceptsEveryLayout(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
+		haproxy.Require(t, haproxy.Options{Line: line, Plain: true})
 		for _, args := range []string{
-			"--user nobody:nogroup --dataplane --request-log stdout",
+			"--user nobody:daemon --dataplane --request-log stdout",
 			"--request-log 127.0.0.1:514 --trusted-proxy 127.0.0.8",
 			"--request-log stdout --trusted-proxy ::1 --proxy-protocol",
 			"--no-tls-passthrough --trusted-proxy ::1 --proxy-protocol",

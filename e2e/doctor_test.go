@@ -81,7 +81,7 @@ func TestDoctorOnMarathonAndZooKeeper(t *testing.T) {
 	c := newCluster(t, setup{})
 	c.deploy(webApp("/web", 10000), 1)
 	c.reconcile()
-	ensemble, err := zookeeper.Start(t.Context(), zookeeper.Options{Members: 1})
+	ensemble, err := zookeeper.StartFor(t, zookeeper.Options{Members: 1})
 	c.must(err)
 	t.Cleanup(ensemble.Close)
 	zk := []string{"--zk", ensemble.URL()}

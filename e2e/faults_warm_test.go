@@ -203,10 +203,10 @@ func TestWritersShareAWarmFolder(t *testing.T) {
 func TestAFullDiskLeavesTheLastGoodCopy(t *testing.T) {
 	t.Parallel()
 	disk := haproxy.Dir(t)
-	if err := syscall.Mount("tmpfs", disk, "tmpfs", 0, "size=1m"); err != nil {
+	if _, err := (terminal{t: t}).try("mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", disk); err != nil {
 		t.Skipf("a full disk takes a small tmpfs, which cannot be mounted: %v", err)
 	}
-	t.Cleanup(func() { _ = syscall.Unmount(disk, syscall.MNT_DETACH) })
+	t.Cleanup(func() { _, _ = terminal{t: t}.try("umount", "--lazy", disk) })
 	d := newDrill(t, setup{})
 	spare := haproxy.Loopback()
 	if out := d.pacer.Run("config", "--haproxy-version", "3.4", "--out", disk, "--socket", haproxy.Socket(disk), "--bind", spare.String(),

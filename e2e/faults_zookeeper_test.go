@@ -25,7 +25,7 @@ const (
 // The scenarios share an ensemble, and each leaves it whole.
 func TestSidecarWithZooKeeper(t *testing.T) {
 	t.Parallel()
-	ensemble, err := zookeeper.Start(t.Context(), zookeeper.Options{Members: 3})
+	ensemble, err := zookeeper.StartFor(t, zookeeper.Options{Members: 3})
 	zkMust(t, err)
 	t.Cleanup(ensemble.Close)
 	for _, scenario := range []struct {

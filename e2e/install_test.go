@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/machine"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 )
@@ -57,6 +58,8 @@ func (term terminal) run(argv ...string) string {
 // cloneRelease commits and tags the working tree in a scratch repository, and clones that by URL.
 func cloneRelease(t *testing.T) terminal {
 	t.Helper()
+	_, err := machine.Program("git")
+	machine.Require(t, err)
 	origin, clone := t.TempDir(), terminal{t: t, dir: t.TempDir()}
 	checkout := terminal{t: t, dir: "..", env: []string{"GIT_DIR=" + origin, "GIT_WORK_TREE=."}}
 	clone.run("git", "init", "--bare", origin)
@@ -70,6 +73,8 @@ func cloneRelease(t *testing.T) terminal {
 // TestInstall builds in one clone, which is gone before anything that it built runs.
 func TestInstall(t *testing.T) {
 	t.Parallel()
+	_, err := machine.Program("dpkg-deb")
+	machine.Require(t, err)
 	clone, away := cloneRelease(t), t.TempDir()
 	clone.run("make", "install", "PREFIX="+filepath.Join(away, "my prefix"))
 	clone.run("make", "install", "DESTDIR="+filepath.Join(away, "stage"), "PREFIX=/opt/pacer")
@@ -92,9 +97,9 @@ func TestInstall(t *testing.T) {
 			t.Errorf("want sums of two archives and two packages, got:\n%s", out)
 		}
 	})
-	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
+	for arch, processor := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
 		check := func(t *testing.T, binary string) {
-			requireStatic(t, binary, machine)
+			requireStatic(t, binary, processor)
 			if arch == runtime.GOARCH {
 				playMainJob(t, binary)
 			}
@@ -114,15 +119,15 @@ func TestInstall(t *testing.T) {
 	})
 }
 
-func requireStatic(t *testing.T, binary string, machine elf.Machine) {
+func requireStatic(t *testing.T, binary string, processor elf.Machine) {
 	t.Helper()
 	file, err := elf.Open(binary)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer file.Close()
-	if interpreter := file.Section(".interp"); file.Machine != machine || interpreter != nil {
-		t.Errorf("want a static program for %s, got one for %s with the interpreter %v", machine, file.Machine, interpreter)
+	if interpreter := file.Section(".interp"); file.Machine != processor || interpreter != nil {
+		t.Errorf("want a static program for %s, got one for %s with the interpreter %v", processor, file.Machine, interpreter)
 	}
 }
 
@@ -144,9 +149,8 @@ func unpackDeb(t *testing.T, deb, arch string) string {
 }
 
 func verifyUnit(t *testing.T, root string) {
-	if _, err := exec.LookPath("systemd-analyze"); err != nil {
-		t.Skip("systemd-analyze is not installed: run e2e/setup.sh")
-	}
+	_, err := machine.Program("systemd-analyze")
+	machine.Require(t, err)
 	term := terminal{t: t, dir: root}
 	const unit = "usr/lib/systemd/system/pacer.service"
 	for _, setting := range []string{"User=pacer", "SupplementaryGroups=haproxy", "ExecReload=/bin/kill -HUP $MAINPID"} {

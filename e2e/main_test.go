@@ -6,6 +6,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/pacer/pacer/e2e/internal/machine"
 	"github.com/pacer/pacer/e2e/internal/rig"
 )
 
@@ -16,7 +17,11 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	var err error
+	err := machine.CheckLinux()
+	if err != nil && !machine.IsCI() {
+		fmt.Println("Skipped:", err)
+		return
+	}
 	if binaryDir, err = os.MkdirTemp("", "pacer-bin-"); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)

@@ -13,18 +13,15 @@ import (
 	"testing"
 
 	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/machine"
 )
 
 // startPrometheus runs the example configuration against a sidecar, and returns where it answers.
 func (s watchedSidecar) startPrometheus() watchedSidecar {
 	c := s.c
 	c.t.Helper()
-	cache, err := os.UserCacheDir()
-	c.must(err)
-	program := filepath.Join(cache, "pacer/prometheus/usr/bin/prometheus")
-	if _, err := os.Stat(program); err != nil {
-		c.t.Skip(`Prometheus is not installed: run "e2e/setup.sh prometheus"`)
-	}
+	program, err := machine.Program(machine.Cache("prometheus/usr/bin/prometheus"), "prometheus")
+	machine.Require(c.t, err)
 	dir, address := c.t.TempDir(), netip.AddrPortFrom(haproxy.Loopback(), statsPort).String()
 	local := strings.NewReplacer("lb1:8000", strings.TrimPrefix(s.url, "http://"), "lb1:9090", netip.AddrPortFrom(c.addr, statsPort).String(), "interval: 15s", "interval: 2s")
 	for _, name := range []string{"prometheus.yml", "alerts.yml"} {

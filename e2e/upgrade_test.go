@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/pacer/pacer/e2e/internal/machine"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
@@ -37,8 +37,8 @@ var buildFormatOne = sync.OnceValues(func() (rig.Binary, error) {
 func formatOnePacer(t *testing.T) rig.Binary {
 	t.Helper()
 	binary, err := buildFormatOne()
-	if errors.Is(err, errNoHistory) && os.Getenv("CI") == "" {
-		t.Skip(err)
+	if errors.Is(err, errNoHistory) {
+		machine.Require(t, err)
 	} else if err != nil {
 		t.Fatal(err)
 	}

@@ -26,7 +26,7 @@ import (
 func zkStart(t *testing.T, options zookeeper.Options) *zookeeper.Ensemble {
 	t.Helper()
 	before := goleak.IgnoreCurrent()
-	servers, err := zookeeper.Start(t.Context(), options)
+	servers, err := zookeeper.StartFor(t, options)
 	zkMust(t, err)
 	t.Cleanup(func() {
 		servers.Close()

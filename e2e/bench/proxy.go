@@ -136,7 +136,7 @@ func openTail(path string) (*tail, error) {
 	if err != nil {
 		return nil, err
 	}
-	notifier, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
+	notifier, err := newNotifier()
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
@@ -150,11 +150,11 @@ func (t *tail) skip() { _, _ = t.file.Seek(0, io.SeekEnd) }
 
 // await returns the time at which it saw the nth line with some text, since the last skip.
 func (t *tail) await(text string, n int) (time.Time, error) {
-	watch, err := unix.InotifyAddWatch(t.notifier, fmt.Sprintf("/proc/self/fd/%d", t.file.Fd()), unix.IN_MODIFY)
+	unwatch, err := watchWrites(t.notifier, t.file)
 	if err != nil {
 		return time.Time{}, err
 	}
-	defer func() { _, _ = unix.InotifyRmWatch(t.notifier, uint32(watch)) }()
+	defer unwatch()
 	_ = t.writes.SetReadDeadline(time.Now().Add(patience))
 	var unread bytes.Buffer
 	for notices := make([]byte, 256); ; {

@@ -14,15 +14,49 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/machine"
 	"github.com/pacer/pacer/e2e/internal/rig"
+	"github.com/pacer/pacer/e2e/internal/zookeeper"
 )
 
 func TestDemo(t *testing.T) {
+	s, shown := playDemo(t, zookeeper.Start)
+	if s.zookeeper == nil {
+		machine.Require(t, zookeeper.ErrMissing)
+	}
+	if !strings.Contains(shown, "! removals are held") {
+		t.Errorf("no removal was held:\n%s", shown)
+	}
+	for _, member := range s.zookeeper.Members {
+		if member.Mode(t.Context()) != "" {
+			t.Errorf("ZooKeeper still runs on %s", member.Addr)
+		}
+	}
+}
+
+func TestDemoWithoutZooKeeper(t *testing.T) {
+	_, shown := playDemo(t, func(context.Context, zookeeper.Options) (*zookeeper.Ensemble, error) {
+		return nil, zookeeper.ErrMissing
+	})
+	if !strings.Contains(shown, "its scenes are left out") || strings.Contains(shown, "quorum") {
+		t.Errorf("want the scenes to be left out, and to be told so:\n%s", shown)
+	}
+}
+
+// playDemo checks what every showing must have, and returns the screen.
+func playDemo(t *testing.T, startZooKeeper func(context.Context, zookeeper.Options) (*zookeeper.Ensemble, error)) (*stage, string) {
+	t.Helper()
+	if machine.CheckLinux() == nil { // Otherwise all showings have the same address.
+		t.Parallel()
+	}
+	_, err := haproxy.Newest()
+	machine.Require(t, err)
 	pacer, err := rig.Build(t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}
-	s := &stage{pacer: pacer, pause: 100 * time.Millisecond}
+	s := &stage{pacer: pacer, pause: 100 * time.Millisecond, startZooKeeper: startZooKeeper}
 	var screen strings.Builder
 	s.narrator = &narrator{out: &screen}
 	shown := func() string {
@@ -47,7 +81,7 @@ func TestDemo(t *testing.T) {
 	}
 
 	for _, want := range []string{
-		`\+ add-backend +blog_10001`, `~ remove-server +shop_10000`, `full reads, 0 operations`, `! removals are held`,
+		`\+ add-backend +blog_10001`, `~ remove-server +shop_10000`, `full reads, 0 operations`,
 		`- remove-backend +blog_10001`, `requests +[1-9]\d+\n`, `failures +0\n`, `reloads +0\n`,
 	} {
 		if !regexp.MustCompile(want).MatchString(shown()) {
@@ -62,11 +96,7 @@ func TestDemo(t *testing.T) {
 			t.Errorf("%s still answers", url)
 		}
 	}
-	for _, member := range s.zookeeper.Members {
-		if member.Mode(t.Context()) != "" {
-			t.Errorf("ZooKeeper still runs on %s", member.Addr)
-		}
-	}
+	return s, shown()
 }
 
 // tryInvitations makes the requests that the demo suggests.

@@ -1,5 +1,6 @@
 // Demo plays a day in the life of a load balancer: the real pacer between a simulated Marathon, a real
-// ZooKeeper ensemble and a real HAProxy, under traffic. "make demo" installs what it needs and runs it.
+// ZooKeeper ensemble and a real HAProxy, under traffic. "make demo" finds what it needs and runs it.
+// Any line of HAProxy will do, and without ZooKeeper it leaves out those scenes.
 package main
 
 import (
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/e2e/internal/rig"
+	"github.com/pacer/pacer/e2e/internal/zookeeper"
 )
 
 func main() {
@@ -23,7 +25,7 @@ func main() {
 
 	// A closed pipe, as in "make demo | head", must clean up too.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
-	err := run(ctx, &stage{pacer: rig.Binary(*pacer), pause: *pause, narrator: newNarrator(os.Stdout)}, *keep)
+	err := run(ctx, &stage{pacer: rig.Binary(*pacer), pause: *pause, startZooKeeper: zookeeper.Start, narrator: newNarrator(os.Stdout)}, *keep)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "demo:", err)

@@ -17,7 +17,6 @@ import (
 )
 
 const (
-	line       = "3.4"
 	httpPort   = 8080
 	appIDPort  = 9091
 	statusPort = 8000
@@ -29,6 +28,8 @@ type stage struct {
 	*narrator
 	pacer rig.Binary
 	pause time.Duration
+	// startZooKeeper is [zookeeper.Start], except in a test.
+	startZooKeeper func(context.Context, zookeeper.Options) (*zookeeper.Ensemble, error)
 
 	addr      netip.Addr
 	marathon  *marathontest.Server
@@ -48,6 +49,10 @@ type stage struct {
 func (s *stage) build(ctx context.Context) error {
 	s.heading("Setting the stage")
 	s.addr, s.definitions, s.traffic = haproxy.Loopback(), map[app]marathontest.Definition{}, map[app]*rig.Traffic{}
+	line, err := haproxy.Newest()
+	if err != nil {
+		return err
+	}
 	dir, err := os.MkdirTemp("", "pacer-demo")
 	if err != nil {
 		return err
@@ -64,24 +69,33 @@ func (s *stage) build(ctx context.Context) error {
 	s.cleanups = append(s.cleanups, s.haproxy.Stop)
 	s.say("  %s, with a configuration that names no app", s.haproxy)
 
-	if s.zookeeper, err = zookeeper.Start(ctx, zookeeper.Options{Members: 3}); err != nil {
+	var zkFlags []string
+	switch s.zookeeper, err = s.startZooKeeper(ctx, zookeeper.Options{Members: 3}); {
+	case errors.Is(err, zookeeper.ErrMissing):
+		s.say("  No ZooKeeper, as it or Java is missing: its scenes are left out")
+	case err != nil:
 		return err
+	default:
+		s.onStrike(s.zookeeper.Close)
+		s.say("  ZooKeeper, with %d members", len(s.zookeeper.Members))
+		zkFlags = []string{"--zk", s.zookeeper.URL(), "--zk-grace", "2s"}
 	}
-	s.onStrike(s.zookeeper.Close)
-	s.say("  ZooKeeper, with %d members", len(s.zookeeper.Members))
 
 	s.marathon = marathontest.NewServer(marathontest.Options{Shuffle: true})
 	s.onStrike(s.marathon.Close)
 	s.scheduler = marathontest.NewScheduler(s.marathon, marathontest.SchedulerOptions{Agents: []netip.Addr{s.addr}, TaskKilling: true})
 	s.say("  A simulated Marathon, which runs deployments, and whose tasks really listen")
 
-	s.sidecar, err = s.pacer.Start(s.narrator, "--marathon", s.marathon.URL, "--haproxy", s.haproxy.Socket(),
-		"--zk", s.zookeeper.URL(), "--zk-grace", "2s", "--listen", s.at(statusPort).String(), "--log-format", "json")
+	s.sidecar, err = s.pacer.Start(s.narrator, append(zkFlags,
+		"--marathon", s.marathon.URL, "--haproxy", s.haproxy.Socket(), "--listen", s.at(statusPort).String(), "--log-format", "json")...)
 	if err != nil {
 		return err
 	}
 	s.cleanups = append(s.cleanups, s.sidecar.Stop)
 	s.say("  pacer run, whose log follows")
+	if s.zookeeper == nil {
+		return nil
+	}
 	return s.awaitTrust(ctx)
 }
 

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 )
@@ -31,65 +30,6 @@ func runOnce(e engine, folders, arguments []string) (string, error) {
 	return output(e.argv(newName(), folders, arguments)...)
 }
 
-// Lines returns the release lines to test: all four or, if HAPROXY_IMAGE is set, only that image's.
-// A test that names another line still gets the image that e2e/setup.sh made.
-func Lines() []string {
-	if line, _ := customLine(); line != "" {
-		return []string{line}
-	}
-	return []string{"2.6", "3.0", "3.2", "3.4"}
-}
-
-var customLine = sync.OnceValues(func() (string, error) {
-	image := os.Getenv("HAPROXY_IMAGE")
-	if image == "" {
-		return "", nil
-	}
-	banner, err := runOnce(docker(image), nil, []string{"-v"})
-	if err != nil {
-		return "", fmt.Errorf("HAPROXY_IMAGE does not run: %w", err)
-	}
-	match := regexp.MustCompile(`HAProxy version (\d+\.\d+)`).FindStringSubmatch(banner)
-	if match == nil {
-		return "", fmt.Errorf("HAPROXY_IMAGE is not HAProxy 2.6 or later: it says %q", banner)
-	}
-	return match[1], nil
-})
-
-var haveDocker = sync.OnceValue(func() bool {
-	why := "PACER_E2E_DOCKER is off"
-	if os.Getenv("PACER_E2E_DOCKER") != "off" {
-		if _, err := output("docker", "version"); err == nil {
-			return true
-		}
-		why = "No Docker engine answers"
-	}
-	fmt.Fprintf(os.Stderr, "%s, so HAProxy runs as a plain program.\n", why)
-	return false
-})
-
-func engineFor(options Options) (engine, error) {
-	custom, err := customLine()
-	if err != nil {
-		return nil, err
-	}
-	if custom != "" && custom == options.Line && !options.Plain {
-		return docker(os.Getenv("HAPROXY_IMAGE")), nil
-	}
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return nil, err
-	}
-	root := filepath.Join(cache, "pacer", "haproxy", options.Line)
-	if _, err := os.Stat(filepath.Join(root, "usr")); err != nil {
-		return nil, fmt.Errorf("HAProxy %q is not unpacked: run e2e/setup.sh: %w", options.Line, err)
-	}
-	if options.Plain || !haveDocker() {
-		return plain(root), nil
-	}
-	return docker("pacer-haproxy:" + options.Line), nil
-}
-
 // docker runs the image that it names.
 type docker string
 
@@ -99,6 +39,7 @@ func (d docker) argv(name string, folders, arguments []string) []string {
 	argv := []string{
 		"docker", "run", "--rm", "--name", name, "--pull", "never", "--network", "host", "--log-driver", "none",
 		"--user", fmt.Sprintf("%d:%d", os.Getuid(), os.Getgid()), "--workdir", "/", "--entrypoint", "haproxy",
+		"--security-opt", "label=disable", // SELinux would keep it out of the folders.
 	}
 	for _, folder := range folders {
 		argv = append(argv, "--volume", folder+":"+folder)
@@ -126,13 +67,13 @@ func (docker) hostPID(r *run, pid int) (int, error) {
 	return 0, fmt.Errorf("process %d of container %s is not visible from here", pid, r.name)
 }
 
-// plain runs the program that is unpacked in the folder that it names.
+// plain runs the program that it names.
 type plain string
 
 func (plain) String() string { return "as a plain program" }
 
 func (p plain) argv(_ string, _, arguments []string) []string {
-	return append([]string{string(p) + "/haproxy"}, arguments...)
+	return append([]string{string(p)}, arguments...)
 }
 
 func (plain) signal(r *run, signal syscall.Signal) error {

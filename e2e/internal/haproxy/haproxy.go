@@ -1,8 +1,8 @@
 // Package haproxy runs real HAProxy processes for the tests, the demo and the benchmark.
 //
 // HAProxy runs in master-worker mode, as it does under systemd and in the official image: in Docker
-// on the host's network or, where no engine answers or PACER_E2E_DOCKER is "off", as a plain
-// program. e2e/setup.sh provides both. HAPROXY_IMAGE names another image: see [Lines].
+// on the host's network or, where that has no image or PACER_E2E_DOCKER is "off", as a plain
+// program. e2e/setup.sh provides what it can of both. HAPROXY_IMAGE names another image: see [Lines].
 package haproxy
 
 import (
@@ -34,7 +34,7 @@ type Options struct {
 	Mounts []string
 	// Mutable has patterns for the names of files in Dir that may change without a reload.
 	Mutable []string
-	// Plain asks for the unpacked program even if Docker is there.
+	// Plain asks for the plain program even if Docker is there.
 	Plain bool
 	// Shell is run first in the shell that becomes a plain HAProxy, as in "ulimit -n 500".
 	Shell string

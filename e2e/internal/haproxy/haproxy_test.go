@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/pacer/pacer/e2e/internal/machine"
 )
 
 func must(t *testing.T, err error) {
@@ -98,6 +100,7 @@ func TestLifeCycle(t *testing.T) {
 func TestBadConfigurationIsExplained(t *testing.T) {
 	t.Parallel()
 	options := Options{Line: Lines()[0], Dir: Dir(t)}
+	Require(t, options)
 	configure(t, options.Dir, "")
 	_, err := Check(options)
 	must(t, err)
@@ -113,6 +116,7 @@ func TestBadConfigurationIsExplained(t *testing.T) {
 }
 
 func TestLoopbackNeverRepeats(t *testing.T) {
+	machine.Require(t, machine.CheckLinux())
 	seen := map[netip.Addr]bool{}
 	for range 70_000 { // more than one block
 		addr := Loopback()

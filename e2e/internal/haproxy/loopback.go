@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+
+	"github.com/pacer/pacer/e2e/internal/machine"
 )
 
 var loopback struct {
@@ -18,7 +20,11 @@ var loopback struct {
 
 // Loopback returns an address in 127.0.0.0/8 that no other call gets, in this process or in one
 // that runs beside it, so that its holder can bind fixed ports. It panics if none is left.
+// On a machine with only 127.0.0.1, such as macOS, it returns that.
 func Loopback() netip.Addr {
+	if machine.CheckLinux() != nil {
+		return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	}
 	const hosts = 254 // leaves out .0 and .255
 	loopback.Lock()
 	defer loopback.Unlock()

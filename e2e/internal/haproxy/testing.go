@@ -1,9 +1,12 @@
 package haproxy
 
 import (
+	"errors"
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/pacer/pacer/e2e/internal/machine"
 )
 
 // Dir returns an empty folder that lasts as long as the test. Unlike t.TempDir, its path is short
@@ -18,10 +21,20 @@ func Dir(t testing.TB) string {
 	return dir
 }
 
-// Run is [Start] for a test. When the test ends it demands [Instance.NoReload], unless HAProxy was
+// Require skips the test, as [machine.Require] does, unless the machine can run such an HAProxy.
+func Require(t testing.TB, options Options) {
+	t.Helper()
+	machine.Require(t, machine.CheckLinux())
+	if _, err := engineFor(options); errors.Is(err, errMissing) {
+		machine.Require(t, err)
+	}
+}
+
+// Run is [Require] and [Start] for a test. When the test ends it demands [Instance.NoReload], unless HAProxy was
 // left crashed, and stops HAProxy.
 func Run(t testing.TB, options Options) *Instance {
 	t.Helper()
+	Require(t, options)
 	h, err := Start(options)
 	if err != nil {
 		t.Fatal(err)

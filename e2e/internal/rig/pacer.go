@@ -15,6 +15,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/pacer/pacer/e2e/internal/machine"
 )
 
 const commandTimeout = 2 * time.Minute
@@ -42,7 +44,7 @@ func (b Binary) Command(ctx context.Context, args ...string) *exec.Cmd {
 	}
 	// A binary built with the race detector otherwise idles for a second as it exits.
 	cmd.Env = append(cmd.Env, "GORACE=atexit_sleep_ms=0")
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = machine.Child(syscall.SIGKILL)
 	return cmd
 }
 

@@ -1,5 +1,5 @@
-// Package zookeeper runs real ZooKeeper servers on loopback, for tests and the demo. It needs Linux,
-// a Java runtime, and Debian's libzookeeper-java, libnetty-java and libslf4j-java.
+// Package zookeeper runs real ZooKeeper servers on loopback, for tests and the demo. It needs Java
+// and ZooKeeper's jars, which e2e/setup.sh finds or installs.
 package zookeeper
 
 import (
@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"github.com/pacer/pacer/e2e/internal/machine"
 )
 
 // Options say what kind of ensemble to start. The zero value is one standalone NIO server.
@@ -50,24 +52,28 @@ type Ensemble struct {
 
 // Start starts an ensemble and waits until every member serves. The context bounds only that wait.
 func Start(ctx context.Context, options Options) (*Ensemble, error) {
-	if _, err := os.Stat(jars[0]); err != nil {
-		return nil, fmt.Errorf("install libzookeeper-java, libnetty-java, libslf4j-java and a JRE: %w", err)
+	found, err := find()
+	if err != nil {
+		return nil, err
 	}
 	dir, err := os.MkdirTemp("", "pacer-zookeeper-")
 	if err != nil {
 		return nil, err
 	}
 	e := &Ensemble{dir: dir}
-	if err := e.start(ctx, options); err != nil {
+	if err := e.start(ctx, found, options); err != nil {
 		e.Close()
 		return nil, err
 	}
 	return e, nil
 }
 
-func (e *Ensemble) start(ctx context.Context, options Options) error {
+func (e *Ensemble) start(ctx context.Context, found installation, options Options) error {
 	// An address of its own keeps other programs off the ports of a member that is down.
 	ip := net.IPv4(127, byte(100+rand.N(100)), byte(rand.N(256)), byte(1+rand.N(254)))
+	if machine.CheckLinux() != nil {
+		ip = net.IPv4(127, 0, 0, 1)
+	}
 	size := max(options.Members, 1)
 	ports, err := freePorts(ip, 4*size)
 	if err != nil {
@@ -92,7 +98,7 @@ func (e *Ensemble) start(ctx context.Context, options Options) error {
 
 	for i := range size {
 		id := strconv.Itoa(i + 1)
-		m := &Member{Addr: fmt.Sprintf("%s:%d", ip, ports[4*i]), dir: filepath.Join(e.dir, id), readOnly: options.ReadOnly}
+		m := &Member{installation: found, Addr: fmt.Sprintf("%s:%d", ip, ports[4*i]), dir: filepath.Join(e.dir, id), readOnly: options.ReadOnly}
 		own := fmt.Sprintf("dataDir=%s\nclientPortAddress=%s\nclientPort=%d\n", m.dir, ip, ports[4*i])
 		if options.TLS {
 			m.TLSAddr = fmt.Sprintf("%s:%d", ip, ports[4*i+1])

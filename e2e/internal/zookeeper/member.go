@@ -11,24 +11,19 @@ import (
 	"regexp"
 	"runtime"
 	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
-)
 
-// The manifest of zookeeper.jar omits the other two. Without them Netty answers nothing, silently.
-var jars = []string{
-	"/usr/share/java/zookeeper.jar",
-	"/usr/share/java/netty-codec.jar",
-	"/usr/share/java/slf4j-simple.jar",
-}
+	"github.com/pacer/pacer/e2e/internal/machine"
+)
 
 // Member is one server. Its methods may be called concurrently.
 type Member struct {
 	// Addr is the clear-text client address, and TLSAddr the encrypted one. Both outlast restarts.
 	Addr, TLSAddr string
 
+	installation
 	dir      string
 	readOnly bool
 
@@ -49,14 +44,14 @@ func (m *Member) Restart() error {
 		return err
 	}
 	defer log.Close()
-	cmd := exec.Command("java", "-Xmx128m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
+	cmd := exec.Command(m.java, "-Xmx128m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
 		"-Djdk.net.hosts.file="+m.file("hosts"), // Keeps the JVM from asking any name server.
 		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
 		"-Dreadonlymode.enabled="+strconv.FormatBool(m.readOnly),
-		"-cp", strings.Join(jars, ":"),
+		"-cp", m.classPath,
 		"org.apache.zookeeper.server.quorum.QuorumPeerMain", m.file("zoo.cfg"))
 	cmd.Stdout, cmd.Stderr = log, log
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = machine.Child(syscall.SIGKILL)
 
 	started, exited := make(chan error), make(chan struct{})
 	go func() {
