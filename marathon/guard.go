@@ -57,6 +57,9 @@ func (p *portLabels) guardRoutes() (routes []reconcile.Route) {
 	return routes
 }
 
+// stockAuthRule is how marathon-lb asks for a password. A template may give its ACLs other tests.
+const stockAuthRule = "http-request auth if host_{cleanedUpHostname} path_{backend}"
+
 // guardedSpans reads the templates that marathon-lb may put in its frontends for ports 80 and 443.
 func (p *portLabels) guardedSpans() []template.Span {
 	if p.templates.DemandsCertificate {
@@ -64,10 +67,17 @@ func (p *portLabels) guardedSpans() []template.Span {
 	}
 	var texts []string
 	hasAuth := p.labels[labelAuth].text() != ""
+	if hasAuth {
+		texts = []string{stockAuthRule}
+	}
 	for _, key := range slices.Sorted(maps.Keys(p.labels)) {
 		l, name := p.labels[key], strings.TrimPrefix(key, portPrefix)
-		isForAuth := l.known() && strings.Contains(name, "_FRONTEND_") && strings.Contains(name, "_AUTH")
-		switch isUsed := template.RoutesHosts(name) && (hasAuth || !p.templates.Unused[name]) || hasAuth && isForAuth; {
+		isUsed := template.RoutesHosts(name) && !p.templates.Unused[name]
+		if hasAuth { // The templates for a password take the place of those that route, but for a redirect.
+			isUsed = l.known() && strings.Contains(name, "_FRONTEND_") && strings.Contains(name, "_AUTH") ||
+				template.RoutesHosts(name) && (strings.Contains(name, "_ACL_ONLY") || p.service.HTTP.RedirectToHTTPS)
+		}
+		switch {
 		case !isUsed:
 		case l.value == notText || len(l.value) > maxTemplate:
 			return []template.Span{{}}

@@ -12,8 +12,10 @@ func (r Route) isOnEveryHost() bool { return r.hasKeyPrefix("/") }
 
 // path returns the path prefix of a route by host or path.
 func (r Route) path() string {
-	_, path, _ := strings.Cut(r.key.Name, "/")
-	return "/" + path
+	if slash := strings.IndexByte(r.key.Name, '/'); slash >= 0 {
+		return r.key.Name[slash:]
+	}
+	return "/"
 }
 
 // sharesPaths reports whether one of two routes has a path at or below the other's.

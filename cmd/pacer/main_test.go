@@ -142,7 +142,7 @@ backend a_10001 from pacer-http-roundrobin
 
 func TestExplainPrintsTheUserAndNeverTheHash(t *testing.T) {
 	for value, user := range map[string]string{
-		" Staff only : ops@a.test :hunter2\r\n": "ops@a.test", "r:ops:$6$salt$hunter2": "ops",
+		"Staff only : ops@a.test :hunter2\r\n": "ops@a.test", "r:ops:$6$salt$hunter2": "ops",
 		"ops:hunter2": "NAME", "ops:hunter2:": "NAME", "r:ops:hunter2:x": "NAME", "r:$6$hunter2:ops": "NAME", "hunter2\"\n:a\nhunter2:x": "NAME",
 	} {
 		app := fmt.Sprintf(`{"app": {"id": "/a", "ports": [10000], "labels": {"HAPROXY_GROUP": "external", "HAPROXY_0_MODE": "http", "HAPROXY_0_AUTH": %q}}}`, value)
