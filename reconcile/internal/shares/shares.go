@@ -2,7 +2,7 @@
 package shares
 
 import (
-	"maps"
+	"iter"
 	"math"
 	"slices"
 
@@ -16,6 +16,9 @@ const (
 	Free = -1
 	// roomyWeight is aimed at when nothing else decides, as it leaves room to move either way.
 	roomyWeight = 100
+	// maxFits bounds the search for three or more parties, as the number of times that it fits one to
+	// the others. That many take a few milliseconds.
+	maxFits = 1 << 15
 )
 
 // Party is the servers of one app in a canary group. They are weighted evenly, to within 1, so the
@@ -25,8 +28,11 @@ type Party struct {
 	Share float64
 	// Weights has an entry for each server: what it has now, or [Free].
 	Weights []int
-	// have counts the servers by their weight.
-	have map[int]int
+	// have counts the servers by their weight, and fixed those that have one. Corners are the sums at
+	// which the number of changes turns.
+	have    *[cli.MaxWeight + 2]int
+	fixed   int
+	corners []int
 }
 
 // split is a sum for each party, with what speaks against it.
@@ -42,23 +48,20 @@ type split struct {
 // possible for two parties, and the best of a local search for more.
 func Solve(parties []Party) bool {
 	for i := range parties {
-		parties[i].have = map[int]int{}
-		for _, weight := range parties[i].Weights {
-			if weight != Free {
-				parties[i].have[weight]++
-			}
-		}
+		parties[i].count()
 	}
 	// The present weights come first, so that a converged group is never touched.
 	sums := make([]int, len(parties))
 	for i, p := range parties {
 		for _, weight := range p.Weights {
-			sums[i] += max(weight, 1)
+			sums[i] += min(max(weight, 1), cli.MaxWeight)
 		}
 	}
 	best := judgeSplit(parties, sums)
-	if best.changes > 0 || best.miss > Tolerance || slices.ContainsFunc(parties, Party.hasFreeWeight) {
-		best = searchSplits(parties)
+	if best.changes > 0 || slices.ContainsFunc(parties, func(p Party) bool { return p.fixed < len(p.Weights) }) {
+		best = searchSplits(parties, split{miss: math.Inf(1)})
+	} else if best.miss > Tolerance {
+		best = searchSplits(parties, best)
 	}
 	for i, p := range parties {
 		p.spread(best.sums[i])
@@ -66,28 +69,62 @@ func Solve(parties []Party) bool {
 	return best.miss <= Tolerance
 }
 
-func (p Party) hasFreeWeight() bool { return slices.Contains(p.Weights, Free) }
+func (p *Party) count() {
+	p.have, p.fixed, p.corners = new([cli.MaxWeight + 2]int), 0, nil
+	for _, weight := range p.Weights {
+		if weight != Free {
+			p.have[min(weight, cli.MaxWeight)]++
+			p.fixed++
+		}
+	}
+	n := len(p.Weights)
+	for weight, count := range p.have {
+		if count > 0 {
+			p.corners = append(p.corners, n*(weight-1)+count, n*weight, n*(weight+1)-count)
+		}
+	}
+}
 
-// searchSplits holds one party at each promising sum in turn, and fits the others around it.
-func searchSplits(parties []Party) split {
-	best := split{miss: math.Inf(1)}
-	for anchor, p := range parties {
-		for _, sum := range p.promisingSums() {
-			sums := make([]int, len(parties))
-			for i, other := range parties {
-				sums[i] = other.clamp(int(math.Round(float64(sum) / p.Share * other.Share)))
-			}
-			for i := range parties {
-				if i != anchor {
-					sums[i] = cheapestSum(parties, sums, i)
-				}
-			}
-			if next := judgeSplit(parties, sums); next.beats(best) {
-				best = next
-			}
+// searchSplits holds one party at each promising sum in turn, fits the others around it, and returns
+// the result that beats all others.
+func searchSplits(parties []Party, best split) split {
+	sums, bounds := make([]int, len(parties)), make([]totals, len(parties)+1)
+	for anchor, sum := range anchors(parties) {
+		for i := range parties {
+			sums[i] = parties[i].clamp(int(math.Round(float64(sum) / parties[anchor].Share * parties[i].Share)))
+		}
+		fitAround(anchor, parties, sums, bounds)
+		if next := judgeSplit(parties, sums); next.beats(best) {
+			best, best.sums = next, slices.Clone(sums)
 		}
 	}
 	return best
+}
+
+// anchors yields parties with their promising sums. In a group too large for all of those, it yields
+// only the party whose servers need the most weight, and only the sums that weigh them alike: those
+// still span every scale at which the shares can be met.
+func anchors(parties []Party) iter.Seq2[int, int] {
+	return func(yield func(anchor, sum int) bool) {
+		fits, heaviest := 0, 0
+		for i, p := range parties {
+			fits += len(parties) * (cli.MaxWeight + len(p.corners)*len(p.Weights)*2/3)
+			if top := parties[heaviest]; p.Share*float64(len(top.Weights)) > top.Share*float64(len(p.Weights)) {
+				heaviest = i
+			}
+		}
+		isLarge := len(parties) > 2 && fits > maxFits
+		for anchor, p := range parties {
+			if isLarge && anchor != heaviest {
+				continue
+			}
+			for _, sum := range p.promisingSums(!isLarge) {
+				if !yield(anchor, sum) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func (s split) beats(other split) bool {
@@ -104,82 +141,94 @@ func judgeSplit(parties []Party, sums []int) split {
 		total += sum
 	}
 	s := split{sums: sums}
-	for i, p := range parties {
+	for i := range parties {
+		p := &parties[i]
 		s.changes += p.changes(sums[i])
 		s.miss = max(s.miss, math.Abs(float64(sums[i])/float64(total)-p.Share))
 	}
 	return s
 }
 
-// promisingSums lists the sums that give all servers one weight, and those that spare some a change.
-func (p Party) promisingSums() []int {
+// promisingSums lists the sums that give all servers one weight, and if asked those that spare some a change.
+func (p *Party) promisingSums(withUneven bool) []int {
 	n := len(p.Weights)
 	sums := make([]int, 0, cli.MaxWeight)
 	for i := range cli.MaxWeight {
 		sums = append(sums, n*((roomyWeight-1+i)%cli.MaxWeight+1))
 	}
-	for _, weight := range slices.Sorted(maps.Keys(p.have)) {
-		for sum := p.clamp(n * (weight - 1)); sum <= p.clamp(n*(weight+1)); sum++ {
+	for weight, count := range p.have {
+		for sum := p.clamp(n * (weight - 1)); withUneven && count > 0 && sum <= p.clamp(n*(weight+1)); sum++ {
 			sums = append(sums, sum)
 		}
 	}
 	return sums
 }
 
-// cheapestSum returns the sum for one party that needs the fewest changes while every share is met.
-func cheapestSum(parties []Party, sums []int, which int) int {
-	p, rest := parties[which], 0.0
-	for i, sum := range sums {
-		if i != which {
-			rest += float64(sum)
-		}
+// totals is the range of the sum of all weights within which some parties have their shares.
+type totals struct{ low, high float64 }
+
+func (t totals) with(share float64, sum int) totals {
+	t.low = max(t.low, float64(sum)/(share+Tolerance))
+	if share > Tolerance {
+		t.high = min(t.high, float64(sum)/(share-Tolerance))
 	}
-	low, high := float64(len(p.Weights)), float64(len(p.Weights)*cli.MaxWeight)
-	for i, other := range parties {
-		least, most := other.Share-Tolerance, other.Share+Tolerance
-		if i == which {
-			low = max(low, rest*least/(1-least))
-			if most < 1 {
-				high = min(high, rest*most/(1-most))
-			}
-			continue
+	return t
+}
+
+// fitAround gives each party but one, in turn, the sum that needs the fewest changes while every share
+// is met. After is scratch space for what the parties from each one on allow.
+func fitAround(anchor int, parties []Party, sums []int, after []totals) {
+	before, total := totals{high: math.Inf(1)}, 0
+	after[len(parties)] = before
+	for i := len(parties) - 1; i >= 0; i-- {
+		after[i], total = after[i+1].with(parties[i].Share, sums[i]), total+sums[i]
+	}
+	for i := range parties {
+		if rest := total - sums[i]; i != anchor {
+			sums[i] = parties[i].cheapestSum(sums[i], float64(rest), totals{max(before.low, after[i+1].low), min(before.high, after[i+1].high)})
+			total = rest + sums[i]
 		}
-		low = max(low, float64(sums[i])/most-rest)
-		if least > 0 {
-			high = min(high, float64(sums[i])/least-rest)
-		}
+		before = before.with(parties[i].Share, sums[i])
+	}
+}
+
+// cheapestSum returns the party's sum that needs the fewest changes, given the rest of the weight and
+// the totals that the others allow. It keeps the present one if none meets every share.
+func (p *Party) cheapestSum(present int, rest float64, allowed totals) int {
+	n, least, most := len(p.Weights), p.Share-Tolerance, p.Share+Tolerance
+	low, high := max(float64(n), allowed.low-rest, rest*least/(1-least)), min(float64(n*cli.MaxWeight), allowed.high-rest)
+	if most < 1 {
+		high = min(high, rest*most/(1-most))
 	}
 	first, last := int(math.Ceil(low)), int(math.Floor(high))
 	if first > last {
-		return sums[which]
+		return present
 	}
 	// The number of changes is piecewise linear in the sum, so it is least at a corner or an end.
-	n, best := len(p.Weights), min(max(sums[which], first), last)
-	for _, weight := range slices.Sorted(maps.Keys(p.have)) {
-		count := p.have[weight]
-		for _, corner := range []int{n*(weight-1) + count, n * weight, n*(weight+1) - count} {
-			if sum := min(max(corner, first), last); p.changes(sum) < p.changes(best) {
-				best = sum
-			}
+	best := min(max(present, first), last)
+	fewest := p.changes(best)
+	for i := 0; fewest > 0 && i < len(p.corners); i++ {
+		sum := min(max(p.corners[i], first), last)
+		if changes := p.changes(sum); changes < fewest {
+			best, fewest = sum, changes
 		}
 	}
 	return best
 }
 
-func (p Party) clamp(sum int) int { return min(max(sum, len(p.Weights)), len(p.Weights)*cli.MaxWeight) }
+func (p *Party) clamp(sum int) int {
+	return min(max(sum, len(p.Weights)), len(p.Weights)*cli.MaxWeight)
+}
 
 // changes counts the servers whose weight must be set to reach a sum.
-func (p Party) changes(sum int) int {
-	n, fixed := len(p.Weights), 0
-	for _, count := range p.have {
-		fixed += count
-	}
+func (p *Party) changes(sum int) int {
+	n := len(p.Weights)
 	light, heavy := sum/n, sum%n
-	return fixed - min(p.have[light+1], heavy) - min(p.have[light], n-heavy)
+	return p.fixed - min(p.have[light+1], heavy) - min(p.have[light], n-heavy)
 }
 
 // spread shares a sum out, leaving each server its weight where that fits.
-func (p Party) spread(sum int) {
+func (p *Party) spread(sum int) {
 	light, heavy := sum/len(p.Weights), sum%len(p.Weights)
 	room := map[int]int{light: len(p.Weights) - heavy, light + 1: heavy}
 	var unplaced []int

@@ -49,3 +49,67 @@ func TestTwoSharesTakeTheFewestChanges(t *testing.T) {
 		}
 	})
 }
+
+// group has shares from 1 to 5, and servers that have no weight yet.
+func group(size, servers int) []Party {
+	parties, total := make([]Party, size), 0.0
+	for i := range parties {
+		parties[i] = Party{Share: float64(1 + i%5), Weights: slices.Repeat([]int{Free}, servers+i%3)}
+		total += parties[i].Share
+	}
+	for i := range parties {
+		parties[i].Share /= total
+	}
+	return parties
+}
+
+func TestALargeGroupIsSearchedInProportionToItsSize(t *testing.T) {
+	for _, parties := range [][]Party{group(20, 2), group(200, 2), group(2000, 2), group(3, 5000)} {
+		Solve(parties)
+		tries := 0
+		for i := range parties {
+			parties[i].count()
+		}
+		for range anchors(parties) {
+			tries++
+		}
+		if tries != cli.MaxWeight {
+			t.Errorf("%d parties are fitted %d times each, want %d", len(parties), tries, cli.MaxWeight)
+		}
+	}
+}
+
+func TestAnyGroupGetsItsSharesAndThenStays(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		parties := group(rapid.IntRange(3, 200).Draw(t, "parties"), rapid.IntRange(1, 20).Draw(t, "servers"))
+		Solve(parties)
+		grown := &parties[rapid.IntRange(0, len(parties)-1).Draw(t, "grown")]
+		grown.Weights = append(grown.Weights, Free, Free)
+		if !Solve(parties) {
+			t.Fatal("the shares are not met")
+		}
+		var before [][]int
+		sums, total := make([]float64, len(parties)), 0.0
+		for i, p := range parties {
+			before = append(before, slices.Clone(p.Weights))
+			for _, weight := range p.Weights {
+				sums[i], total = sums[i]+float64(weight), total+float64(weight)
+			}
+		}
+		Solve(parties)
+		for i, p := range parties {
+			if math.Abs(sums[i]/total-p.Share) > Tolerance || !slices.Equal(before[i], p.Weights) {
+				t.Fatalf("a share of %.3f got %.3f with the weights %v, which then became %v", p.Share, sums[i]/total, before[i], p.Weights)
+			}
+		}
+	})
+}
+
+func BenchmarkSolveForTwoHundred(b *testing.B) {
+	for b.Loop() {
+		parties := group(200, 2)
+		Solve(parties)
+		parties[7].Weights = append(parties[7].Weights, Free)
+		Solve(parties)
+	}
+}
