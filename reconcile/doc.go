@@ -24,7 +24,7 @@
 //	feed.run               the source's timers and the liveness's verdicts
 //	  Source.Watch         calls the feed for each event
 //	  Liveness.Run         tells the feed which verdicts changed
-//	  feed.fetch           reads one app; up to eight at a time
+//	  feed.fetch           reads one app; up to eight ask the source at a time
 //	  feed.relist          reads all apps; one at a time
 //	followCertificates     polls the folder
 //	worker.run             one for each HAProxy, and the only writer of its state
@@ -47,4 +47,7 @@
 // through haproxy.adopt, which notices a new process. diff plans one change, guard.filter finds nothing
 // to hold, and the applier sends "add server" and "enable server". settle records what is left to
 // retry, which is nothing, and report writes the log line.
+//
+// The routes and ranges of a large app are neither read nor sent by its pass. The applier puts them in
+// a backlog, of which each turn sends one slice, and a later pass does what had to wait for them.
 package reconcile

@@ -3,7 +3,6 @@ package reconcile
 import (
 	"cmp"
 	"encoding/hex"
-	"fmt"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -114,24 +113,30 @@ func parseSettings(value string) (options HTTPOptions, isRestricted bool) {
 // allowKeys spells address ranges as prefixes of an IPv6 address in hexadecimal. A range that ends
 // inside a digit takes a key for each value of that digit.
 func allowKeys(service string, ranges []netip.Prefix) []Key {
-	var keys []Key
+	const hexDigits = "0123456789ABCDEF"
+	keys, name := make([]Key, 0, countAllowKeys(ranges)), []byte(service+"/")
 	for _, prefix := range ranges {
-		bits := prefix.Bits()
-		if prefix.Addr().Is4() {
-			bits += 96
+		address, digits := prefix.Masked().Addr().As16(), (prefix.Bits()+128-prefix.Addr().BitLen()+3)/4
+		name = name[:len(service)+1]
+		for i := range digits {
+			name = append(name, hexDigits[address[i/2]>>(4-i%2*4)&15])
 		}
-		digits := fmt.Sprintf("%X", prefix.Masked().Addr().As16())
-		whole := service + "/" + digits[:bits/4]
-		if bits%4 == 0 {
-			keys = append(keys, Key{Allow, whole})
-			continue
-		}
-		first, _ := strconv.ParseUint(digits[bits/4:bits/4+1], 16, 8)
-		for n := range uint64(1) << (4 - bits%4) {
-			keys = append(keys, Key{Allow, fmt.Sprintf("%s%X", whole, first+n)})
+		keys = append(keys, Key{Allow, string(name)})
+		for range keysOfRange(prefix) - 1 {
+			name[len(name)-1] = hexDigits[strings.IndexByte(hexDigits, name[len(name)-1])+1]
+			keys = append(keys, Key{Allow, string(name)})
 		}
 	}
 	return keys
+}
+
+func keysOfRange(prefix netip.Prefix) int { return 1 << ((4 - prefix.Bits()%4) % 4) }
+
+func countAllowKeys(ranges []netip.Prefix) (count int) {
+	for _, prefix := range ranges {
+		count += keysOfRange(prefix)
+	}
+	return count
 }
 
 // allowedRange is the inverse of allowKeys, for one key.

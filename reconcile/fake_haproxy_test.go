@@ -154,12 +154,13 @@ func (h *fakeHAProxy) read(from *fakeProcess, query Query) (State, error) {
 			state.Backends[name] = Backend{Servers: backend.Servers}
 		}
 	}
-	for key, value := range h.entries {
-		if query.All || slices.Contains(query.Entries, key) {
+	for _, key := range query.Entries {
+		if value, exists := h.entries[key]; exists {
 			state.Entries[key] = value
 		}
 	}
 	if query.All {
+		state.Entries = maps.Clone(h.entries)
 		state.Certificates = slices.Clone(h.certificates)
 	}
 	return state, nil

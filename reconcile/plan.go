@@ -15,9 +15,9 @@ type planner struct {
 	history
 
 	plan
-	// services holds those in scope as they are to be served, and claims those that ask for each route.
+	// services holds those in scope as they are to be served, and claims what they ask for by key.
 	services   map[string]*service
-	claims     map[Key][]string
+	claims     map[Key][]claim
 	placements map[string]placement
 	// scope is sorted. standingClaims holds, by route, those in it that stay as HAProxy has them.
 	scope          []string
@@ -56,19 +56,13 @@ const globalScope = ""
 func diff(d *desired, o *observed, scope []string, past history) plan {
 	p := &planner{
 		desired: d, observed: o, history: past, plan: plan{problems: map[string][]Problem{}, aliases: map[string]string{}},
-		services: make(map[string]*service, len(scope)), claims: map[Key][]string{}, placements: make(map[string]placement, len(scope)),
+		services: make(map[string]*service, len(scope)), placements: make(map[string]placement, len(scope)),
 		taken: map[string]bool{}, winners: map[Key]*service{}, endpoints: map[netip.AddrPort]*endpoint{},
 	}
 	// Who wins a route depends on who has a backend, so all are placed first.
 	p.noteStanding(scope)
 	p.placeAll(scope)
-	for _, name := range scope {
-		if s := p.services[name]; s != nil {
-			for _, route := range s.Routes {
-				p.claims[route.key] = append(p.claims[route.key], name)
-			}
-		}
-	}
+	p.indexClaims(scope)
 	for _, name := range scope {
 		if name == globalScope {
 			p.planCertificates()
@@ -89,6 +83,25 @@ func diff(d *desired, o *observed, scope []string, past history) plan {
 		p.problems[name] = sortProblems(problems)
 	}
 	return p.plan
+}
+
+// claim is a route that a service asks for.
+type claim struct {
+	service *service
+	route   *Route
+}
+
+func (p *planner) indexClaims(scope []string) {
+	count := 0
+	for _, s := range p.services {
+		count += len(s.Routes)
+	}
+	p.claims = make(map[Key][]claim, count)
+	for _, name := range scope {
+		for i, s := 0, p.services[name]; s != nil && i < len(s.Routes); i++ {
+			p.claims[s.Routes[i].key] = append(p.claims[s.Routes[i].key], claim{s, &s.Routes[i]})
+		}
+	}
 }
 
 // placeAll finds each service's backend. Services that an app still has choose before held ones.
@@ -211,12 +224,8 @@ func widen(d *desired, o *observed, services []string) []string {
 	scope, visited := map[string]bool{}, map[Key]bool{}
 	queue := slices.Clone(services)
 	visit := func(key Key) {
-		if isRouteTable(key.Table) && !visited[key] {
-			visited[key] = true
-			queue = append(queue, d.claims[key]...)
-			if holder := serviceOf(key, o.entries[key]); holder != "" {
-				queue = append(queue, holder)
-			}
+		if claims := d.claims[key]; len(claims) == 1 && !scope[claims[0]] || len(claims) > 1 && !visited[key] {
+			visited[key], queue = true, append(queue, claims...)
 		}
 	}
 	var covering map[Key]bool
@@ -230,12 +239,15 @@ func widen(d *desired, o *observed, services []string) []string {
 			continue
 		}
 		scope[name] = true
-		for _, key := range o.keys[name] {
+		for key := range o.routesOf(name) {
 			visit(key)
 		}
 		if s := d.services[name]; s != nil {
 			for key := range s.claimedKeys {
 				visit(key)
+				if holder := serviceOf(key, o.entries[key]); holder != "" && holder != name {
+					queue = append(queue, holder)
+				}
 			}
 		} else if len(o.keys[name]) > 0 {
 			o.addCoveringKeys(name, &covering)

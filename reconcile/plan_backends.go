@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 	"strconv"
 )
@@ -163,7 +164,7 @@ func (p *planner) planBackend(s *service, b placement) {
 		build.Reason = "its backend is not published"
 	case "":
 		build.Reason = "new service, " + b.describe()
-		build.steps, path.steps, rules.steps = slices.Concat(build.steps, path.steps, rules.steps), nil, nil
+		build.steps, path.steps, rules.steps = slices.Insert(rules.steps, 0, slices.Concat(build.steps, path.steps)...), nil, nil
 	default:
 		build.Reason = "it moves from " + bound + ", " + b.describe()
 		build.steps, path.steps = slices.Concat(build.steps, path.steps), nil
@@ -230,20 +231,43 @@ func (p *planner) residents(service, backend string) map[string]bool {
 	return names
 }
 
-// ruleSteps admits new clients before it turns the list on, and drops old ones after.
+// otherSteps is room for the rest of a change, so that the steps of a long list are not copied.
+const otherSteps = 5
+
+// ruleSteps admits new clients before it turns the list on, and drops old ones after. What is left of
+// a list that is not in force goes first, or its clients would be admitted again.
 func (p *planner) ruleSteps(s *service, backend string) []step {
-	var steps []step
-	allowed := allowKeys(s.Name, s.Allow)
+	allowed, stale := allowKeys(s.Name, s.Allow), []Key(nil)
 	slices.SortFunc(allowed, compareKeys)
 	allowed = slices.Compact(allowed)
-	for _, key := range allowed {
-		steps = append(steps, p.setStep(phaseAllow, key, "1")...)
-	}
-	steps = append(steps, p.setStep(phaseRules, Key{Services, s.Name}, settingsValue(backend, &s.Service))...)
-	for _, key := range p.observed.keys[s.Name] {
-		if _, isWanted := slices.BinarySearchFunc(allowed, key, compareKeys); key.Table == Allow && !isWanted {
-			steps = append(steps, p.deleteStep(phasePublish, key)...)
+	// Both lists are in order, so one walk compares them.
+	missing, next := allowed[:0], 0
+	for key := range p.observed.keysIn(s.Name, Allow) {
+		for ; next < len(allowed) && allowed[next].Name < key.Name; next++ {
+			missing = append(missing, allowed[next])
 		}
+		if next < len(allowed) && allowed[next] == key {
+			next++
+		} else {
+			stale = append(stale, key)
+		}
+	}
+	missing = append(missing, allowed[next:]...)
+
+	steps, binding := make([]step, 0, len(missing)+len(stale)+otherSteps), Key{Services, s.Name}
+	for _, key := range missing {
+		steps = append(steps, step{phaseAllow, AddEntry, key, "1"})
+	}
+	if p.observed.entries[binding] == "" {
+		steps, stale = appendDeletions(steps, phaseAllow, slices.Values(stale)), nil
+	}
+	steps = append(steps, p.setStep(phaseRules, binding, settingsValue(backend, &s.Service))...)
+	return appendDeletions(steps, phasePublish, slices.Values(stale))
+}
+
+func appendDeletions(steps []step, when phase, keys iter.Seq[Key]) []step {
+	for key := range keys {
+		steps = append(steps, step{phase: when, verb: DeleteEntry, key: key})
 	}
 	return steps
 }
@@ -261,9 +285,10 @@ func (p *planner) planLeftovers(name string, s *service, b placement, emptied []
 		reason = whyUnplaced(s)
 		when := unroutePhase(s, b)
 		// The binding goes first: without it, no route leads to a server.
-		rules = p.deleteStep(when, Key{Services, name})
-		for _, key := range o.keys[name] {
-			if key.Table == Allow || key.Table == Checks && o.owner(key.Name) == "" {
+		rules = slices.Grow(p.deleteStep(when, Key{Services, name}), o.keys[name].Len()+otherSteps)
+		rules = appendDeletions(rules, when, o.keysIn(name, Allow))
+		for key := range o.keysIn(name, Checks) {
+			if o.owner(key.Name) == "" {
 				rules = append(rules, p.deleteStep(when, key)...)
 			}
 		}

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 )
@@ -84,6 +85,17 @@ func (c *change) command(s step) Command {
 		return Command{Verb: s.verb, Key: s.key, Value: s.value}
 	}
 	return Command{Verb: s.verb, Backend: c.backend, Profile: c.profile, Server: c.server, Certificate: c.certificate}
+}
+
+// stillNeeds reports whether the entry of a step is still missing, or still belongs to the service that
+// the plan found there and lacks its new value.
+func (c *change) stillNeeds(at int, o *observed) bool {
+	s := c.steps[at]
+	value, exists := o.entries[s.key]
+	if s.verb == AddEntry {
+		return !exists
+	}
+	return exists && value != s.value && serviceOf(s.key, value) == cmp.Or(c.holder, c.Service)
 }
 
 func (c *change) hasFailed() bool { return c.err != nil && !errors.Is(c.err, ErrBusy) }

@@ -93,7 +93,9 @@ type desired struct {
 	// covering is the same for the host routes of the few services whose rules may cover neighbours.
 	covering map[Key][]string
 	// broad holds those of its keys for which [isBroad] holds.
-	broad    map[Key]bool
+	broad map[Key]bool
+	// lengths has those of all the keys that covering has had.
+	lengths  keyLengths
 	unserved map[string]*unservedPorts
 	// departed holds, by service, what the source no longer lists and HAProxy may still have.
 	departed map[string]departed
@@ -129,7 +131,7 @@ func newDesired() *desired {
 
 // clone returns a copy for another goroutine to plan from. It leaves out what only the guard needs.
 func (d *desired) clone() *desired {
-	return &desired{services: maps.Clone(d.services), covering: maps.Clone(d.covering), broad: maps.Clone(d.broad), certificates: d.certificates}
+	return &desired{services: maps.Clone(d.services), covering: maps.Clone(d.covering), broad: maps.Clone(d.broad), lengths: d.lengths, certificates: d.certificates}
 }
 
 // apply takes in an update, and returns the services that need a pass because of it.
@@ -263,6 +265,7 @@ func (d *desired) putCovering(name string, last, next *service, changed *map[Key
 				continue
 			}
 			setIn(changed, key, true)
+			d.lengths.add(key)
 			names := slices.DeleteFunc(slices.Clone(d.covering[key]), func(other string) bool { return other == name })
 			if s == next {
 				names = append(names, name)

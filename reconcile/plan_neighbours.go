@@ -60,6 +60,20 @@ func broaderKeys(key Key, withParts bool) iter.Seq[Key] {
 	}
 }
 
+// keyLengths has room for false hits, but never misses a host key that was added. It spares most of the
+// lookups for [broaderKeys], which yields a key for each byte of a route.
+type keyLengths [2][256]bool
+
+func (l *keyLengths) of(key Key) *bool {
+	return &l[bit(strings.HasPrefix(key.Name, wildcard))][len(key.Name)%256]
+}
+
+func (l *keyLengths) add(key Key) {
+	if key.Table == Hosts {
+		*l.of(key) = true
+	}
+}
+
 // isBroad reports whether a key shares requests with routes that [broaderKeys] does not lead to it from.
 func isBroad(key Key) bool {
 	return Route{key: key}.isOnEveryHost() || Route{key: key}.hasKeyPrefix(entry.HostPrefix)
@@ -97,7 +111,7 @@ func (r Route) isUnder(broad Key) bool {
 func (p *planner) coveringKeys(route Route) iter.Seq[Key] {
 	return func(yield func(Key) bool) {
 		for key := range broaderKeys(route.key, len(p.desired.covering)+len(p.standingClaims) > 0 || p.observed.entries[partsKey] != "") {
-			if !yield(key) {
+			if (*p.desired.lengths.of(key) || *p.observed.lengths.of(key) || len(p.standingClaims) > 0) && !yield(key) {
 				return
 			}
 		}
@@ -113,7 +127,9 @@ func (p *planner) coveringKeys(route Route) iter.Seq[Key] {
 func (d *desired) servicesUnder(keys map[Key]bool) (names []string) {
 	var broad []Key
 	withParts := false
+	var lengths keyLengths
 	for key := range keys {
+		lengths.add(key)
 		if withParts = withParts || (Route{key: key}).matchesHostPart(); isBroad(key) {
 			broad = append(broad, key)
 		}
@@ -124,7 +140,7 @@ func (d *desired) servicesUnder(keys map[Key]bool) (names []string) {
 			return route.isUnder(other) || Route{key: other}.isOnEveryHost() && sharesPaths(route, Route{key: other})
 		})
 		for broader := range broaderKeys(key, withParts) {
-			if isMet = isMet || keys[broader]; isMet {
+			if isMet = isMet || *lengths.of(broader) && keys[broader]; isMet {
 				names = append(names, claims...)
 				break
 			}
@@ -157,8 +173,8 @@ func (s *Service) withoutIdleGuards() []Route {
 func (o *observed) addCoveringKeys(name string, keys *map[Key]bool) {
 	options, isRestricted := parseSettings(o.entries[Key{Services, name}])
 	covers := isRestricted || options.RedirectToHTTPS || o.bound(name) == "" || o.isDeclared(name)
-	for _, key := range o.keys[name] {
-		if key.Table == Hosts && (covers || isBroad(key) || routeOf(key, o.entries[key]).rules != routeRules{}) {
+	for key := range o.keysIn(name, Hosts) {
+		if covers || isBroad(key) || routeOf(key, o.entries[key]).rules != (routeRules{}) {
 			setIn(keys, key, true)
 		}
 	}

@@ -2,10 +2,12 @@ package reconcile
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/sorted"
 )
 
 // observed is what HAProxy last reported, indexed by service. Between full reads it tells a pass
@@ -21,9 +23,11 @@ type observed struct {
 	entries      map[Key]string
 	certificates []string
 	// keys lists each service's entries, in order.
-	keys map[string][]Key
+	keys map[string]sorted.Set[Key]
 	// broad holds the keys of the routes for which [isBroad] holds.
 	broad map[Key]bool
+	// lengths has those of all the host keys that keys has had.
+	lengths keyLengths
 	// spares lists each profile's spare backends, in order.
 	spares map[Profile][]string
 	// touched, while not nil, gathers what changes, so that an older full read can be brought up to date.
@@ -45,7 +49,7 @@ func observe(state State) (*observed, error) {
 	}
 	o := &observed{
 		process: state.Process, facts: facts, backends: state.Backends, entries: state.Entries,
-		certificates: state.Certificates, keys: map[string][]Key{}, spares: map[Profile][]string{},
+		certificates: state.Certificates, keys: map[string]sorted.Set[Key]{}, spares: map[Profile][]string{},
 	}
 	o.leastConnCrashes = ParseVersion(state.Process.Version).CrashesWithLeastConn()
 	if o.entries == nil {
@@ -57,17 +61,19 @@ func observe(state State) (*observed, error) {
 			o.spares[profile] = append(o.spares[profile], name)
 		}
 	}
+	keys := map[string][]Key{}
 	for key, value := range o.entries {
 		if service := serviceOf(key, value); service != "" {
-			o.keys[service] = append(o.keys[service], key)
+			keys[service] = append(keys[service], key)
 			noteBroad(&o.broad, key, true)
+			o.lengths.add(key)
 		}
 	}
 	for _, names := range o.spares {
 		slices.Sort(names)
 	}
-	for _, keys := range o.keys {
-		slices.SortFunc(keys, compareKeys)
+	for service, own := range keys {
+		o.keys[service] = sorted.Of(own, compareKeys)
 	}
 	return o, nil
 }
@@ -75,7 +81,10 @@ func observe(state State) (*observed, error) {
 func compareServers(a, b Server) int { return strings.Compare(a.Name, b.Name) }
 
 func compareKeys(a, b Key) int {
-	return cmp.Or(cmp.Compare(a.Table, b.Table), cmp.Compare(a.Name, b.Name))
+	if a.Table != b.Table {
+		return cmp.Compare(a.Table, b.Table)
+	}
+	return strings.Compare(a.Name, b.Name)
 }
 
 func (b Backend) find(server string) (int, bool) {
@@ -99,9 +108,11 @@ func (o *observed) setEntry(key Key, value string, exists bool) {
 	}
 	noteBroad(&o.broad, key, exists)
 	last, existed := o.entries[key]
+	if existed == exists && (!exists || last == value) {
+		return
+	}
 	if service := serviceOf(key, last); existed && service != "" {
-		at, _ := slices.BinarySearchFunc(o.keys[service], key, compareKeys)
-		if o.keys[service] = slices.Delete(o.keys[service], at, at+1); len(o.keys[service]) == 0 {
+		if o.keys[service] = o.keys[service].Without(key, compareKeys); len(o.keys[service]) == 0 {
 			delete(o.keys, service)
 		}
 	}
@@ -111,9 +122,30 @@ func (o *observed) setEntry(key Key, value string, exists bool) {
 	}
 	o.entries[key] = value
 	if service := serviceOf(key, value); service != "" {
-		at, _ := slices.BinarySearchFunc(o.keys[service], key, compareKeys)
-		o.keys[service] = slices.Insert(o.keys[service], at, key)
+		o.keys[service] = o.keys[service].With(key, compareKeys)
+		o.lengths.add(key)
 	}
+}
+
+// keysIn yields a service's entries in some tables, without a look at its others.
+func (o *observed) keysIn(service string, tables ...Table) iter.Seq[Key] {
+	return func(yield func(Key) bool) {
+		for _, table := range tables {
+			for key := range o.keys[service].From(Key{Table: table}, compareKeys) {
+				if key.Table != table {
+					break
+				}
+				if !yield(key) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// routesOf yields the keys of a service's routes, in order.
+func (o *observed) routesOf(service string) iter.Seq[Key] {
+	return o.keysIn(service, AppIDs, Hosts, Ports)
 }
 
 // update takes in the answer to a partial query.
@@ -220,10 +252,8 @@ func (o *observed) backendsOf(service string) []string {
 	if o.isDeclared(service) {
 		names = append(names, service)
 	}
-	for _, key := range o.keys[service] {
-		if key.Table == Owners {
-			names = append(names, key.Name)
-		}
+	for key := range o.keysIn(service, Owners) {
+		names = append(names, key.Name)
 	}
 	return names
 }

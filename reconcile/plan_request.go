@@ -146,7 +146,7 @@ func (r Route) refuses(u *url.URL) bool {
 }
 
 func (o *observed) allowed(service string) (ranges []netip.Prefix) {
-	for _, key := range o.keys[service] {
+	for key := range o.keys[service].All {
 		if prefix, isRange := allowedRange(key); key.Table == Allow && isRange {
 			if prefix.Addr().Is4In6() {
 				prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-96)

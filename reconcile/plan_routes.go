@@ -15,10 +15,7 @@ func (p *planner) planRoutes(name string, s *service, b placement) {
 	if s != nil {
 		p.claimRoutes(s, b)
 	}
-	for _, key := range o.keys[name] {
-		if !isRouteTable(key.Table) {
-			continue
-		}
+	for key := range o.routesOf(name) {
 		route := routeOf(key, o.entries[key])
 		if p.winner(key) != nil {
 			continue
@@ -60,7 +57,7 @@ func (p *planner) claimRoutes(s *service, b placement) {
 			continue
 		}
 		winner := p.winner(route.key)
-		if winner != s && s.onlyCovers(route.key) {
+		if winner != s && p.onlyCovers(s, route.key) {
 			continue // Its rule covers the winner's route.
 		}
 		if winner != s {
@@ -161,10 +158,10 @@ func (p *planner) winner(key Key) *service {
 	}
 	var winner *service
 	claims := p.claims[key]
-	for _, name := range claims {
-		s := p.services[name]
-		usable := slices.ContainsFunc(s.Routes, func(r Route) bool { return r.key == key && p.canCarry(s, p.placements[name], r) })
-		if usable && (winner == nil || cmp.Or(compareBools(s.onlyCovers(key), winner.onlyCovers(key)), p.compareClaims(s, winner)) < 0) {
+	for _, c := range claims {
+		s := c.service
+		usable := p.canCarry(s, p.placements[s.Name], *c.route)
+		if usable && (winner == nil || cmp.Or(compareBools(p.onlyCovers(s, key), p.onlyCovers(winner, key)), p.compareClaims(s, winner)) < 0) {
 			winner = s
 		}
 	}
@@ -176,9 +173,9 @@ func (p *planner) winner(key Key) *service {
 
 // onlyCovers reports whether a service claims a key just to guard it, or to send plain HTTP to HTTPS.
 // Such a claim yields to any other, or it would close the route where the rule allows it.
-func (s *service) onlyCovers(key Key) bool {
-	return !slices.ContainsFunc(s.Routes, func(r Route) bool {
-		return r.key == key && !r.onlyGuards && (r.scheme != httpOnly || !s.HTTP.RedirectToHTTPS)
+func (p *planner) onlyCovers(s *service, key Key) bool {
+	return !slices.ContainsFunc(p.claims[key], func(c claim) bool {
+		return c.service == s && !c.route.onlyGuards && (c.route.scheme != httpOnly || !s.HTTP.RedirectToHTTPS)
 	})
 }
 

@@ -19,7 +19,10 @@ type served struct {
 
 // isUnserved reports whether a service has routes, but no entry that leads them on.
 func (o *observed) isUnserved(name string) bool {
-	return o.entries[Key{Services, name}] == "" && slices.ContainsFunc(o.keys[name], func(key Key) bool { return isRouteTable(key.Table) })
+	for range o.routesOf(name) {
+		return o.entries[Key{Services, name}] == ""
+	}
+	return false
 }
 
 // served reads a service back from HAProxy's state. It is nil if HAProxy has neither a backend for it
@@ -38,7 +41,7 @@ func (o *observed) served(name string) *served {
 	}
 	var isRestricted bool
 	s.HTTP, isRestricted = parseSettings(o.entries[Key{Services, name}])
-	for _, key := range o.keys[name] {
+	for key := range o.keys[name].All {
 		if isRouteTable(key.Table) {
 			route := routeOf(key, o.entries[key])
 			s.Routes, s.GuardsHosts = append(s.Routes, route), s.GuardsHosts || route.rules.access == guarded

@@ -25,6 +25,7 @@ var pureImports = map[string][]string{
 	"certs": {"Choice", "Choose", "DefaultKey", "DefaultName", "Early", "Expired", "Expiring", "Folder", "Pair", "Prefix", "Skipped", "Use", "Valid"},
 	"github.com/pacer/pacer/reconcile/internal/cli":    nil,
 	"github.com/pacer/pacer/reconcile/internal/shares": nil,
+	"github.com/pacer/pacer/reconcile/internal/sorted": nil,
 	"github.com/pacer/pacer/reconcile/internal/entry":  nil,
 }
 

@@ -384,7 +384,7 @@ func (s *simulation) converge() {
 	s.checkChecks(true)
 	for _, p := range s.pacers {
 		w, c := p.reconciler.workers[0], p.reconciler.catalog
-		if left := len(w.haproxy.owed) + len(w.desired.departed) + len(w.guard.holds) + len(c.postponed) + len(w.dirty); left > 0 || w.force != nil {
+		if left := len(w.haproxy.owed) + len(w.desired.departed) + len(w.guard.holds) + len(c.postponed) + len(w.dirty) + len(w.backlogs); left > 0 || w.force != nil {
 			s.failf("pacer %d has converged, and still keeps %v, %v, %v, %v and %v", p.index, w.haproxy.owed, w.desired.departed, w.guard.holds, c.postponed, w.dirty)
 		}
 		p.knowsPromised = true

@@ -256,6 +256,8 @@ func (s *simulation) startPacer(index int) *simulatedPacer {
 	if p.reconciler, err = New(config); err != nil {
 		s.t.Fatal(err)
 	}
+	// With some seeds every app counts as large, so that its routes and ranges go through a backlog.
+	p.reconciler.workers[0].manyEntries = int(bit(s.seed%3 == 0))
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	p.ctx, p.kill = ctx, func() {

@@ -17,6 +17,17 @@ type Source interface {
 	Watch(ctx context.Context, w Watcher)
 }
 
+// ReleaseSlot lets another app be read while the call to a source's App that was given ctx goes on.
+// Only a few such calls run at once, to spare the source's server, so one that has its reply and waits
+// for something else should make room. With any other context it does nothing.
+func ReleaseSlot(ctx context.Context) {
+	if release, ok := ctx.Value(slotKey{}).(func()); ok {
+		release()
+	}
+}
+
+type slotKey struct{}
+
 // ErrNoApp is a source's word that an app does not exist.
 var ErrNoApp = errors.New("no such app")
 

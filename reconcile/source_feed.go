@@ -277,7 +277,8 @@ func (f *feed) fetch(id string, read sequence, since time.Time, isAlone bool) {
 		services := f.catalog.servicesOf(id)
 		f.post(func(m *mail) { m.expected = services })
 	}
-	app, err := f.config.Source.App(f.ctx, id)
+	release := sync.OnceFunc(func() { f.change(func() { f.queue.Release(id) }) })
+	app, err := f.config.Source.App(context.WithValue(f.ctx, slotKey{}, release), id)
 	switch {
 	case err == nil:
 		f.catalog.putApp(id, &app, read, since)

@@ -44,7 +44,7 @@ type TargetStatus struct {
 	Filled bool `json:"filled"`
 	// Ready is set if the process that answers now has been filled, by any pacer or from the warm folder.
 	Ready bool `json:"ready"`
-	// Converged is set if nothing is held or has failed. Servers may still be draining.
+	// Converged is set if nothing is held, has failed or waits to be sent. Servers may still be draining.
 	Converged   bool      `json:"converged"`
 	LastAttempt time.Time `json:"lastAttempt,omitzero"`
 	LastSuccess time.Time `json:"lastSuccess,omitzero"`

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -32,6 +33,8 @@ type worker struct {
 	// meter is nil unless the target is a [TrafficReader].
 	meter     *meter
 	isHolding atomic.Bool
+	// manyEntries is zero unless the worker runs, as only then can anything wait behind a large app.
+	manyEntries int
 	// saidNoChecks is set once the log has said that the transport cannot start checks.
 	saidNoChecks bool
 
@@ -41,6 +44,8 @@ type worker struct {
 	haproxy haproxy
 	// progress has an entry for each service that has anything left to do or to report.
 	progress map[string]progress
+	// backlogs has one for each large app whose routes or ranges are on their way.
+	backlogs []*backlog
 	// record has the parts of the status that tell of the past.
 	record TargetStatus
 
@@ -83,7 +88,7 @@ func (w *worker) run(ctx context.Context) {
 	if w.meter != nil {
 		owned.Go(func() { w.followTraffic(ctx) })
 	}
-	w.watchAt = time.Now().Add(watchInterval)
+	w.watchAt, w.manyEntries = time.Now().Add(watchInterval), cmp.Or(w.manyEntries, manyEntries)
 	timer := time.NewTimer(watchInterval)
 	defer timer.Stop()
 	for {
@@ -143,7 +148,7 @@ func (w *worker) watch(ctx context.Context) {
 	}
 }
 
-// work makes a pass, if one is due.
+// work makes a pass, if one is due, and then sends a slice of any backlog.
 func (w *worker) work(ctx context.Context, e evidence) {
 	h := &w.haproxy
 	if !h.isKnown() {
@@ -153,16 +158,19 @@ func (w *worker) work(ctx context.Context, e evidence) {
 	switch {
 	case time.Now().Before(h.retry.at):
 	case len(w.dirty) == 0:
-		if e.force && !w.hasFailures() {
+		if e.force && !w.hasFailures() && len(w.backlogs) == 0 {
 			w.force = nil
 		}
-	case e.hasList || len(h.owed) > 0 && (!h.isKnown() || w.dirty[globalScope] || w.hasFailures()):
+	case e.hasList || len(h.owed) > 0 && (!h.isKnown() || w.dirty[globalScope] || w.hasFailures()) || len(w.backlogs) > 0:
 		err = w.passDirty(ctx, e)
 	case !h.isKnown():
 		// There is nothing to compare with yet, but HAProxy may be ready, and may be restarted.
 		if err = w.readOnce(ctx, Query{All: true}); err == nil {
 			w.faults.Note(nil)
 		}
+	}
+	if err == nil {
+		err = w.advanceBacklogs(ctx)
 	}
 	switch {
 	case errors.Is(err, errNewProcess):
@@ -179,7 +187,7 @@ func (w *worker) passDirty(ctx context.Context, e evidence) error {
 		return errors.Join(err, ctx.Err())
 	}
 	w.report(out, began)
-	if e.force && !slices.ContainsFunc(out.changes, func(c *change) bool { return c.loss == lossForced && c.hasFailed() }) {
+	if e.force && len(w.backlogs) == 0 && !slices.ContainsFunc(out.changes, func(c *change) bool { return c.loss == lossForced && c.hasFailed() }) {
 		w.force = nil
 	}
 	if slices.ContainsFunc(out.changes, (*change).mayFreeSpare) {
@@ -193,8 +201,8 @@ func (w *worker) passDirty(ctx context.Context, e evidence) error {
 	if isHolding := len(w.guard.holds) > 0; !w.isHolding.Swap(isHolding) && isHolding {
 		w.feed.change(func() { w.feed.wantList(time.Time{}) })
 	}
-	if w.mirror != nil && e.hasList && (out.isFull || len(out.changes) > 0) {
-		w.mirror.noteChange(slices.ContainsFunc(out.changes, (*change).mayNarrowAccess))
+	if w.mirror != nil && e.hasList && (out.isFull || len(out.changes)+len(out.waiting) > 0) {
+		w.mirror.noteChange(len(out.waiting) > 0 || slices.ContainsFunc(out.changes, (*change).mayNarrowAccess))
 	}
 	return nil
 }

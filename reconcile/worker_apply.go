@@ -26,7 +26,14 @@ type applier struct {
 	// one server's. Busy holds the backends that still have servers.
 	failed, blocked, busy map[string]bool
 	// awaited holds the prefixes of the apps whose traffic was to move to something that has failed.
-	awaited     map[string]bool
+	awaited map[string]bool
+	// large holds the prefixes of the large apps, and refused the entries that their last backlogs failed on.
+	large   map[string]bool
+	refused map[Key]error
+	// own has the backlog of each app that has got one, and moving the backlog that an app's traffic
+	// waits for before it can move. Waiting holds the services of both.
+	own, moving map[string]*backlog
+	waiting     map[string]bool
 	sent, total int
 	// next is being gathered, while sender may be sending flying.
 	next, flying batch
@@ -78,7 +85,7 @@ func (c *change) unit() string {
 }
 
 func (a *applier) queue(ctx context.Context, when phase, c *change) {
-	switch {
+	switch b := a.mustAwait(when, c); {
 	case c.err != nil:
 	case a.haproxy.observed == nil:
 		c.err = errNewProcess
@@ -87,17 +94,71 @@ func (a *applier) queue(ctx context.Context, when phase, c *change) {
 	case !c.urgent && when >= phaseUnroute && a.awaited[appPrefix(c.Service)],
 		slices.ContainsFunc(c.successors, func(unit string) bool { return a.failed[unit] }):
 		c.err = errSkipped
+	case b != nil:
+		a.postpone(c, b)
 	case when >= phaseDestroy && a.busy[c.backend]:
 		c.err = ErrBusy
 	default:
-		for _, s := range c.steps {
-			if s.phase == when {
-				a.next.commands, a.next.origins = append(a.next.commands, c.command(s)), append(a.next.origins, c)
-			}
-		}
+		a.queueSteps(when, c)
 	}
 	if len(a.next.commands) >= batchSize {
 		a.launch(ctx)
+	}
+}
+
+// queueSteps adds a change's steps of one phase to the next batch, or else to its app's backlog.
+func (a *applier) queueSteps(when phase, c *change) {
+	app := appPrefix(c.Service)
+	isLarge, b := a.large[app], (*backlog)(nil)
+	for at, s := range c.steps {
+		switch {
+		case s.phase != when:
+		case !isLarge || !isListed(s.key):
+			a.next.commands, a.next.origins = append(a.next.commands, c.command(s)), append(a.next.origins, c)
+		case a.refused[s.key] != nil:
+			a.fail(c, a.refused[s.key])
+		default:
+			if b == nil {
+				b = a.backlogOf(app, when)
+			}
+			b.pending = append(b.pending, pendingStep{c, at})
+		}
+	}
+	if b != nil {
+		a.postpone(c, b)
+	}
+}
+
+func (a *applier) backlogOf(app string, when phase) *backlog {
+	if a.own[app] == nil {
+		setIn(&a.own, app, &backlog{services: map[string]bool{}, slice: minSlice, began: when})
+		a.locked(func() { a.backlogs = append(a.backlogs, a.own[app]) })
+	}
+	return a.own[app]
+}
+
+// mustAwait returns the backlog, if any, that has to be sent before a change's steps of one phase. An
+// app's servers come and go without waiting, unless its traffic is to move.
+func (a *applier) mustAwait(when phase, c *change) *backlog {
+	if len(a.own) == 0 || c.urgent || when <= phaseEnable {
+		return nil
+	}
+	app := appPrefix(c.Service)
+	if b := a.own[app]; b != nil && c.server == nil && (when > b.began || c.Route == "" && b.services[c.Service]) {
+		return b
+	}
+	if when < phaseUnroute {
+		return nil
+	}
+	return a.moving[app]
+}
+
+func (a *applier) postpone(c *change, b *backlog) {
+	c.err, b.services[c.Service] = cmp.Or(c.err, errPostponed), true
+	setIn(&a.waiting, c.Service, true)
+	if c.Op == OpAddBackend || c.Op == OpSetRoute {
+		setIn(&a.moving, appPrefix(c.Service), b)
+		setIn(&a.moving, appPrefix(cmp.Or(c.holder, c.Service)), b)
 	}
 }
 
@@ -209,7 +270,8 @@ func (a *applier) restoreOwners(ctx context.Context, changes []*change) {
 	var query Query
 	var raced []*change
 	for _, c := range changes {
-		if c.err == nil && !c.isOnSpare() && slices.ContainsFunc(c.steps, func(s step) bool { return s.key.Table == Owners }) {
+		isMade := c.Op == OpAddBackend && errors.Is(c.err, errPostponed)
+		if (c.err == nil || isMade) && !c.isOnSpare() && slices.ContainsFunc(c.steps, func(s step) bool { return s.key.Table == Owners }) {
 			raced, query.Entries = append(raced, c), append(query.Entries, Key{Owners, c.backend})
 			if c.Op == OpRemoveBackend {
 				query.Backends = append(query.Backends, c.backend)

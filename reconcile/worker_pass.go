@@ -18,6 +18,8 @@ type outcome struct {
 	isFull bool
 	scope  []string
 	held   []*change
+	// waiting holds the services that have a backlog to wait for.
+	waiting map[string]bool
 	// last is what the pass has replaced in the worker's progress.
 	last map[string]progress
 }
@@ -45,15 +47,19 @@ func (w *worker) pass(ctx context.Context, services []string, e evidence, dry bo
 		return out, err
 	}
 	out.plan, out.held = w.guard.filter(time.Now(), e, out.plan, w.desired, w.haproxy.observed, out.scope, past)
+	done, refused := w.takeBacklogs(out)
 	if !dry {
-		(&applier{worker: w, session: start.session}).apply(ctx, out.changes)
+		a := &applier{worker: w, session: start.session, large: w.largeApps(out.scope), refused: refused}
+		a.apply(ctx, out.changes)
 		if w.haproxy.observed == nil {
 			return out, errNewProcess
 		}
+		out.changes = slices.DeleteFunc(out.changes, func(c *change) bool { return errors.Is(c.err, errPostponed) })
+		out.waiting = a.waiting
 		w.guard.remember(time.Now(), out.changes, w.haproxy.state == filling)
 	}
 	w.locked(func() { out.last, w.record.HeldUntil = w.settle(out), w.guard.nextRelease(e) })
-	out.changes = slices.DeleteFunc(out.changes, func(c *change) bool { return len(c.steps) == 0 && c.err == nil })
+	out.changes = slices.Insert(slices.DeleteFunc(out.changes, func(c *change) bool { return len(c.steps) == 0 && c.err == nil }), 0, done...)
 	if !dry && w.isFilled(e, out) {
 		err = w.markFilled(ctx, start.session)
 	}
@@ -91,6 +97,11 @@ func (w *worker) settle(out outcome) map[string]progress {
 			w.desired.certificates = w.desired.certificates.without(c.Certificate, refusal)
 		}
 	}
+	for name := range out.waiting { // Its failure stands until the backlog has tried again.
+		if before := last[name]; before.retry.failures > 0 && w.progress[name].retry.failures == 0 {
+			edit(name, func(p *progress) { p.unfinished, p.retry.failures = before.unfinished, before.retry.failures })
+		}
+	}
 
 	h, letGo := &w.haproxy, map[string]map[netip.AddrPort]bool{}
 	for _, c := range out.changes {
@@ -101,10 +112,10 @@ func (w *worker) settle(out outcome) map[string]progress {
 		}
 	}
 	for _, name := range out.scope {
-		held, hasFailed := w.guard.holds[name], w.progress[name].retry.failures > 0
+		held, isDone := w.guard.holds[name], w.progress[name].retry.failures == 0 && !out.waiting[name]
 		// A held service that has found no backend stays owed.
-		h.settle(name, !hasFailed && (held == nil || h.observed.bound(name) != ""), letGo[name])
-		if !hasFailed {
+		h.settle(name, isDone && (held == nil || h.observed.bound(name) != ""), letGo[name])
+		if isDone {
 			w.desired.forgetDeparted(name, held)
 		}
 		if audited := h.observed.touched; audited != nil {
@@ -159,7 +170,7 @@ func (w *worker) overdue() (overdue map[serverKey]bool) {
 // or a certificate, that HAProxy keeps refusing must not keep all the others from their clients.
 func (w *worker) isFilled(e evidence, out outcome) bool {
 	h, certificates := &w.haproxy, w.desired.certificates
-	if h.state != filling || !e.hasList && !h.wasFilled || w.config.CertDir != "" && (certificates == nil || certificates.unread && !h.wasFilled) {
+	if h.state != filling || len(w.backlogs) > 0 || !e.hasList && !h.wasFilled || w.config.CertDir != "" && (certificates == nil || certificates.unread && !h.wasFilled) {
 		return false
 	}
 	failing := 0

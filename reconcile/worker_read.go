@@ -36,7 +36,7 @@ func (w *worker) adopt(r reading) (isNewProcess bool) {
 		for name, p := range w.progress {
 			w.progress[name] = progress{problems: p.problems, held: p.held} // The failures were the last process's.
 		}
-		w.desired.certificates = w.desired.certificates.forNewProcess()
+		w.desired.certificates, w.backlogs = w.desired.certificates.forNewProcess(), nil
 		w.log.Info().Msg("HAProxy was restarted or reloaded: refilling it")
 		w.markDirty(globalScope)
 	}
@@ -74,7 +74,8 @@ func (w *worker) readAndPlan(ctx context.Context, start prefetch, services []str
 		return planned(scope, true), nil
 	}
 
-	if !slices.ContainsFunc(scope, func(name string) bool { return h.observed.bound(name) == "" }) {
+	// A large app costs more to plan twice than to read.
+	if w.largeApps(scope) == nil && !slices.ContainsFunc(scope, func(name string) bool { return h.observed.bound(name) == "" }) {
 		if !slices.Equal(scope, start.scope) {
 			if err := w.readServers(ctx, start.session, scope); err != nil {
 				return outcome{}, err
@@ -152,8 +153,9 @@ func (w *worker) readServices(ctx context.Context, session Session, services []s
 	for {
 		scope := widen(w.desired, w.haproxy.observed, services)
 		var query Query
+		large := w.largeApps(scope)
 		for _, name := range scope {
-			backends, keys := w.footprint(name)
+			backends, keys := w.footprint(name, large[appPrefix(name)])
 			query.Backends = appendUnseen(query.Backends, backends, seenBackends)
 			query.Entries = appendUnseen(query.Entries, keys, seenKeys)
 		}
@@ -167,8 +169,9 @@ func (w *worker) readServices(ctx context.Context, session Session, services []s
 	}
 }
 
-// footprint lists the backends and entries that bear on a service.
-func (w *worker) footprint(name string) (backends []string, keys []Key) {
+// footprint lists the backends and entries that bear on a service. A large app's routes and ranges are
+// left to its backlog.
+func (w *worker) footprint(name string, isLarge bool) (backends []string, keys []Key) {
 	o := w.haproxy.observed
 	backends = append(o.backendsOf(name), name)
 	if o.facts == nil {
@@ -177,10 +180,14 @@ func (w *worker) footprint(name string) (backends []string, keys []Key) {
 	if bound := entry.Settings.Backend.Of(o.entries[Key{Services, name}]); o.isManaged(bound) {
 		backends = append(backends, bound)
 	}
-	keys = append(slices.Clone(o.keys[name]), Key{Services, name})
+	keys = append(slices.Collect(o.keysIn(name, Checks, Owners)), Key{Services, name})
 	for _, backend := range backends {
 		keys = append(keys, Key{Owners, backend}, Key{Checks, backend})
 	}
+	if isLarge {
+		return backends, append(keys, partsKey)
+	}
+	keys = slices.AppendSeq(keys, o.keys[name].All)
 	if s := w.desired.services[name]; s != nil {
 		keys = append(keys, allowKeys(name, s.Allow)...)
 		for _, route := range s.Routes {

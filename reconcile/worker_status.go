@@ -22,7 +22,7 @@ func (w *worker) status() TargetStatus {
 	}
 	status.Problems = sortProblems(status.Problems)
 	status.Certificates = w.desired.certificates.describe(h.observed)
-	status.Converged = h.state == inStep && len(status.Held) == 0 && !w.hasFailures()
+	status.Converged = h.state == inStep && len(status.Held)+len(w.backlogs) == 0 && !w.hasFailures()
 	if status.Down = w.meter.list(func(m *metered) bool { return m.Down != "" }); w.meter != nil {
 		status.TrafficError = w.meter.faults.Current()
 	}

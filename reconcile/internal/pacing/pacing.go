@@ -24,6 +24,8 @@ type Queue struct {
 	queue []string
 	// waiting and fetching say when the oldest event came of each app that is queued, or being read.
 	waiting, fetching map[string]time.Time
+	// asking holds the apps being read that take one of the maxFetches slots.
+	asking map[string]bool
 	// recent is a ring of the times of the last events.
 	recent     [BurstEvents]time.Time
 	next       int
@@ -32,7 +34,7 @@ type Queue struct {
 
 // New returns an empty queue.
 func New() *Queue {
-	return &Queue{waiting: map[string]time.Time{}, fetching: map[string]time.Time{}}
+	return &Queue{waiting: map[string]time.Time{}, fetching: map[string]time.Time{}, asking: map[string]bool{}}
 }
 
 // Changed takes in an event.
@@ -49,7 +51,7 @@ func (q *Queue) Changed(app string, now time.Time) {
 // Take returns an app to read now. If there is none, wait says when to ask again, or is zero if
 // only an event or the end of a read can change the answer.
 func (q *Queue) Take(now time.Time) (app string, since time.Time, wait time.Duration) {
-	if len(q.fetching) >= maxFetches {
+	if len(q.asking) >= maxFetches {
 		return "", time.Time{}, 0
 	}
 	for i, app := range q.queue {
@@ -61,18 +63,24 @@ func (q *Queue) Take(now time.Time) (app string, since time.Time, wait time.Dura
 			return "", time.Time{}, wait
 		}
 		copy(q.queue[1:], q.queue[:i])
-		q.queue, q.fetching[app] = q.queue[1:], since
+		q.queue, q.fetching[app], q.asking[app] = q.queue[1:], since, true
 		delete(q.waiting, app)
 		return app, since, 0
 	}
 	return "", time.Time{}, 0
 }
 
-// Done says that the read of an app has ended.
-func (q *Queue) Done(app string) { delete(q.fetching, app) }
+// Release frees the slot of an app whose read goes on.
+func (q *Queue) Release(app string) { delete(q.asking, app) }
 
-// IsAlone reports whether the app just taken is the only one that waits or is being read.
-func (q *Queue) IsAlone() bool { return len(q.queue) == 0 && len(q.fetching) == 1 }
+// Done says that the read of an app has ended.
+func (q *Queue) Done(app string) {
+	delete(q.asking, app)
+	delete(q.fetching, app)
+}
+
+// IsAlone reports whether the app just taken is the only one that waits or has a slot.
+func (q *Queue) IsAlone() bool { return len(q.queue) == 0 && len(q.asking) == 1 }
 
 // Unread returns the apps that are queued or being read, each with the time of its oldest event.
 func (q *Queue) Unread() map[string]time.Time {

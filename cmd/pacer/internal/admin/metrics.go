@@ -88,7 +88,7 @@ func (out gaugeSink) target(t Target) {
 	labels := prometheus.Labels{"target": t.Name}
 	out.flag("pacer_target_up", "Whether HAProxy can be read.", t.Error == "", labels)
 	out.flag("pacer_target_ready", "Whether /readyz passes for this HAProxy.", t.Ready, labels)
-	out.flag("pacer_target_converged", "Whether HAProxy is filled, with nothing held or failing.", t.Converged, labels)
+	out.flag("pacer_target_converged", "Whether HAProxy is filled, with nothing held, failing or still being sent.", t.Converged, labels)
 	out.time("pacer_target_last_attempt_timestamp_seconds", "When HAProxy was last compared, or failed to be.", t.LastAttempt, labels)
 	out.time("pacer_target_last_success_timestamp_seconds", "When HAProxy was last compared without a failure.", t.LastSuccess, labels)
 	out.put("pacer_services_down", "Services that should have a task, and have none that HAProxy would send a request to.", float64(t.DownCount), labels)

@@ -1,0 +1,233 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+const largeService = "app9_10000"
+
+// largeApp has ranges that take eight entries each, and more hosts than its own.
+func largeApp(firstRange, ranges, hosts int) App {
+	app := appOf(9, 2)
+	s := &app.Services[0]
+	for i := firstRange; i < firstRange+ranges; i++ {
+		s.Allow = append(s.Allow, netip.PrefixFrom(netip.AddrFrom4([4]byte{127, byte(i >> 8), byte(i), 0}), 25))
+	}
+	for i := range hosts {
+		s.Routes = append(s.Routes, hostRoute(fmt.Sprintf("site%05d.example.test", i)))
+	}
+	return app
+}
+
+func (h *fakeHAProxy) countEntries(table Table, service string) (count int) {
+	for key, value := range h.entries {
+		count += int(bit(key.Table == table && serviceOf(key, value) == service))
+	}
+	return count
+}
+
+// atEntry calls do once, after the nth command for a route or a range from now.
+func (s *sidecar) atEntry(n int, do func()) {
+	s.haproxy.locked(func() {
+		s.haproxy.sent, s.haproxy.after = nil, func(c Command) {
+			if n -= int(bit(isListed(c.Key))); n == 0 {
+				n--
+				do()
+			}
+		}
+	})
+}
+
+func TestAKillWaitsForOneSliceOfALargeAppAtMost(t *testing.T) {
+	for name, large := range map[string]App{"ranges": largeApp(0, 500, 0), "routes": largeApp(0, 0, 4000), "both": largeApp(0, 250, 2000)} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				reported := map[Op]int{}
+				s := startSidecar(t, Config{OnPass: func(p Pass) {
+					for _, op := range p.Operations {
+						reported[op.Op] += int(bit(op.Service == largeService))
+					}
+				}}, appOf(0, 5))
+				routes, entries := len(large.Services[0].Routes), len(large.Services[0].Routes)+8*len(large.Services[0].Allow)
+				for round, others := range [][]App{{large}, nil} {
+					const killAt = 1500
+					killed := taskOf(0, 4-round)
+					s.source.set(append(others, appOf(0, 4-round))...)
+					s.atEntry(killAt, func() { s.source.watcher.Ended("/app0", killed.ID) })
+					s.announce(large.ID)
+
+					sent := s.haproxy.sent
+					left := slices.IndexFunc(sent, func(c Command) bool { return c.Verb == DisableServer && c.Server.Addr == killed.Addr })
+					if left < 0 || left > killAt+maxSlice+10 {
+						t.Errorf("round %d: the killed task left with command %d of %d", round, left, len(sent))
+					}
+					if listed := len(slices.DeleteFunc(slices.Clone(sent), func(c Command) bool { return !isListed(c.Key) })); listed != entries {
+						t.Errorf("round %d: %d commands for %d entries", round, listed, entries)
+					}
+					if left := planOnce(t, s.haproxy, s.source.apps...).Operations; len(left) > 0 || !s.Status().Targets[0].Converged {
+						t.Fatalf("round %d leaves %v", round, kinds(left))
+					}
+				}
+				want := map[Op]int{OpAddBackend: 1, OpAddServer: 2, OpSetRoute: routes, OpRemoveRoute: routes, OpRemoveServer: 2, OpRemoveBackend: 1}
+				if fmt.Sprint(reported) != fmt.Sprint(want) {
+					t.Errorf("reported %v, want %v", reported, want)
+				}
+			})
+		})
+	}
+}
+
+func TestALargeAppIsReachedOnlyWithItsWholeListAndNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, first, closed := startSidecar(t, Config{}, appOf(0, 1)), largeApp(0, 300, 0), largeApp(0, 0, 0)
+		closed.Services[0].Exposure = Closed
+		// The app is created, closed, and opened to other clients while its first list is being deleted.
+		deletions, bindings := 0, 0
+		s.haproxy.locked(func() {
+			s.haproxy.after = func(c Command) {
+				if c.Key == (Key{Services, largeService}) && c.Verb != DeleteEntry {
+					want := allowKeys(largeService, s.source.apps[0].Services[0].Allow)
+					lacks := slices.ContainsFunc(want, func(key Key) bool { return s.haproxy.entries[key] == "" })
+					if bindings++; lacks || s.haproxy.countEntries(Allow, largeService) != len(want) || !strings.Contains(c.Value, "|deny|") {
+						t.Errorf("it is bound as %s with %d entries, want %d", c.Value, s.haproxy.countEntries(Allow, largeService), len(want))
+					}
+				}
+				if deletions += int(bit(c.Verb == DeleteEntry)); deletions == 100 {
+					s.source.set(largeApp(1000, 200, 0), appOf(0, 1))
+					s.source.watcher.Changed(first.ID)
+				}
+			}
+			s.haproxy.before = func() error { time.Sleep(time.Microsecond); return nil } // The app is read meanwhile.
+		})
+		for _, app := range []App{first, closed} {
+			s.source.set(app, appOf(0, 1))
+			s.announce(app.ID)
+			s.after(time.Second)
+		}
+		if s.wantServing(3, "at the end"); bindings != 2 {
+			t.Errorf("it was bound %d times, want 2", bindings)
+		}
+	})
+}
+
+func TestARefusedRangeKeepsALargeAppClosedAndIsTriedLessAndLess(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{Resync: time.Hour}, appOf(0, 1))
+		s.source.set(appOf(0, 1), largeApp(0, 100, 0))
+		s.atEntry(799, func() { s.haproxy.refuse = AddEntry })
+		s.announce("/app9")
+		s.after(time.Minute)
+		status := s.Status().Targets[0]
+		tries := len(slices.DeleteFunc(slices.Clone(s.haproxy.sent), func(c Command) bool { return c.Key.Table != Allow })) - 799
+		if _, isRouted := s.haproxy.entries[hostRoute("app9.test").key]; isRouted || tries < 3 || tries > 12 {
+			t.Errorf("routed is %v, after %d tries", isRouted, tries)
+		}
+		if status.Converged || !slices.ContainsFunc(status.Unfinished, func(op Operation) bool { return op.Error == "refused" }) {
+			t.Errorf("the status hides the refusal: %+v", status)
+		}
+		s.haproxy.locked(func() { s.haproxy.refuse = "" })
+		if s.after(maxRetry + time.Second); len(planOnce(t, s.haproxy, s.source.apps...).Operations) > 0 || !s.Status().Targets[0].Converged {
+			t.Error("it has not converged")
+		}
+	})
+}
+
+func TestABacklogLeavesAnOperatorsNewEntryAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, key := startSidecar(t, Config{}, appOf(0, 1), largeApp(0, 0, 1000)), hostRoute("site00999.example.test").key
+		s.source.set(appOf(0, 1))
+		s.atEntry(1, func() { s.haproxy.entries[key] = "legacy" })
+		if s.announce("/app9"); s.haproxy.entries[key] != "legacy" || s.haproxy.countEntries(Hosts, largeService) > 0 {
+			t.Errorf("the entry is %q, and %d routes are left", s.haproxy.entries[key], s.haproxy.countEntries(Hosts, largeService))
+		}
+	})
+}
+
+func TestAServiceServesUntilALargeOneHasItsRoutes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, moved := startSidecar(t, Config{}, largeApp(0, 40, 300)), largeApp(0, 40, 300)
+		moved.Services[0].Name = ServiceName(moved.ID, 10001)
+		s.source.set(moved)
+		s.haproxy.locked(func() {
+			s.haproxy.after = func(c Command) {
+				for key, d := range s.haproxy.routes() {
+					if len(d.Weights) != 2 || !d.Restricted {
+						t.Errorf("after %v, %s leads to %+v", c, key.Name, d)
+						s.haproxy.after = nil
+						return
+					}
+				}
+			}
+		})
+		s.announce(moved.ID)
+		if left := planOnce(t, s.haproxy, moved).Operations; len(left) > 0 {
+			t.Errorf("it leaves %v", kinds(left))
+		}
+	})
+}
+
+// waitingSource never finishes the read of an app other than the first, and says that it only waits.
+type waitingSource struct{ *fakeSource }
+
+func (s waitingSource) App(ctx context.Context, id string) (App, error) {
+	if id != "/app0" {
+		ReleaseSlot(ctx)
+		<-ctx.Done()
+		return App{}, ctx.Err()
+	}
+	return s.fakeSource.App(ctx, id)
+}
+
+func TestReadsThatWaitHoldUpNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		source, haproxy := &fakeSource{apps: appsOf(41, 1)}, newFake(true, 0)
+		r, err := New(Config{Source: waitingSource{source}, Targets: []Target{haproxy}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		go r.Run(t.Context()) // The bubble waits for it.
+		s := &sidecar{Reconciler: r, t: t, source: source, haproxy: haproxy}
+		s.after(time.Second)
+		for _, app := range source.apps[1:] {
+			s.announce(app.ID)
+		}
+		source.set(append(appsOf(41, 1)[1:], appOf(0, 2))...)
+		s.announce("/app0")
+		s.wantServing(42, "at the moment of the event")
+	})
+}
+
+// BenchmarkLargeApp times the passes that create and delete an app at each limit. No other app's change
+// can be made during one, so it also reports the longest.
+func BenchmarkLargeApp(b *testing.B) {
+	for name, large := range map[string]App{"ranges": largeApp(0, 10_000, 0), "routes": largeApp(0, 0, 10_000), "both": largeApp(0, 10_000, 10_000)} {
+		b.Run(name, func(b *testing.B) {
+			var longest time.Duration
+			haproxy := newFake(true, 0)
+			r, _ := New(Config{Source: &fakeSource{apps: appsOf(1000, 2)}, Targets: []Target{haproxy}})
+			w := r.workers[0]
+			w.manyEntries, w.watchAt = manyEntries, time.Now().Add(time.Hour)
+			_ = r.feed.list(b.Context(), r.catalog.next(), time.Time{})
+			w.turn(b.Context(), nil)
+			for b.Loop() {
+				for _, app := range []*App{&large, nil} {
+					r.catalog.putApp(large.ID, app, r.catalog.next(), time.Time{})
+					r.catalog.releaseIf(func(postponedUpdate) bool { return true })
+					for isDue := true; isDue; isDue = len(w.backlogs) > 0 {
+						began := time.Now()
+						w.turn(b.Context(), nil)
+						longest, haproxy.sent, haproxy.queries = max(longest, time.Since(began)), nil, nil
+					}
+				}
+			}
+			b.ReportMetric(longest.Seconds()*1000, "longest-ms")
+		})
+	}
+}
