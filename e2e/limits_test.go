@@ -25,6 +25,8 @@ global
 	c.scenario("bad replies", badRepliesChangeNothing)
 	c.scenario("unreadable app", unreadableAppKeepsServing)
 	c.scenario("hostile labels", hostileLabels)
+	c.scenario("large app", largeAppComesAndGoes)
+	c.scenario("labels over the limit", labelsOverTheLimitOpenNothing)
 	c.scenario("wrong socket", wrongSocket)
 }
 
@@ -161,6 +163,45 @@ func hostileLabels(c *cluster) {
 		}
 	}
 	c.equal("operations of a second pass", opCounts{}, c.reconcile().kinds())
+}
+
+// largeAppComesAndGoes has more entries than a pass sends by itself. The test's own address sorts last.
+func largeAppComesAndGoes(c *cluster) {
+	const acl = "HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL"
+	var others, hosts []string
+	for n := range 150 {
+		others, hosts = append(others, fmt.Sprintf("10.0.%d.0/25", n)), append(hosts, fmt.Sprintf("site%03d.test", n))
+	}
+	c.deploy(webApp("/small", 10001), 1)
+	c.run("--resync", "1h")
+	c.deploy(webApp("/large", 10000, "HAPROXY_0_VHOST", strings.Join(hosts, ","), acl, strings.Join(others, " ")+" 127.0.0.0/8"), 1)
+	c.awaitApp("/large", c.url(httpPort, "/"), "Host", "site149.test")
+	c.relabel("/large", acl, strings.Join(others, " "))
+	c.awaitStatus(http.StatusForbidden, c.url(httpPort, "/"), "Host", "site000.test")
+	c.marathon.Delete("/large")
+	c.awaitStatus(http.StatusNotFound, c.url(httpPort, "/"), "Host", "site149.test")
+	c.expectApp("/small", c.url(10001, "/"))
+}
+
+func labelsOverTheLimitOpenNothing(c *cluster) {
+	const acl = "HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL"
+	c.deploy(webApp("/site", 10000, "HAPROXY_0_VHOST", "site.test"), 1)
+	c.deploy(webApp("/admin", 10001, "HAPROXY_0_VHOST", "site.test", "HAPROXY_0_PATH", "/admin", acl, "::1"), 1)
+	c.reconcile()
+	expect := func(status int, words string) {
+		c.t.Helper()
+		c.expectProblem(c.reconcile(), "/admin", marathon.BadLabel, words)
+		c.expectStatus(status, c.url(httpPort, "/admin"), "Host", "site.test")
+		c.expectApp("/site", c.url(httpPort, "/"), "Host", "site.test")
+		c.equal("operations of a second pass", opCounts{}, c.reconcile().kinds())
+	}
+	c.relabel("/admin", "HAPROXY_0_PATH", strings.Repeat("/admin ", 10_001))
+	expect(http.StatusForbidden, "10000 routes")
+	c.relabel("/admin", "HAPROXY_0_PATH", strings.Repeat("/admin ", 150_000))
+	expect(http.StatusServiceUnavailable, "labels have")
+	c.relabel("/admin", "HAPROXY_0_PATH", "/admin", acl, "127.0.0.0/8")
+	c.reconcile()
+	c.expectApp("/admin", c.url(httpPort, "/admin"), "Host", "site.test")
 }
 
 func wrongSocket(c *cluster) {

@@ -39,7 +39,7 @@ type draft struct {
 }
 
 func newDraft(w *workload, e exposure, before record) *draft {
-	return &draft{app: reconcile.App{ID: w.id, Instances: w.instances, Problems: e.problems, Labels: e.labels}, record: before, workload: w, offers: e.offers, meant: e.meant}
+	return &draft{app: reconcile.App{ID: w.id, Instances: w.instances, Problems: e.problems, Labels: e.labels, Unreadable: e.isIncomplete}, record: before, workload: w, offers: e.offers, meant: e.meant}
 }
 
 func (d *draft) incomplete() bool { return d.workload != nil }
@@ -110,7 +110,7 @@ func (d *draft) complete(throughAgent bool) {
 	if d.fetchErr != nil {
 		d.app.Recheck = true
 		// Among several ports, the newest definition may pick another than the one that has a server.
-		d.app.Unreadable = len(w.definition.ports) > 1 || slices.ContainsFunc(w.tasks, func(t *task) bool { return len(t.Ports) > 1 })
+		d.app.Unreadable = d.app.Unreadable || len(w.definition.ports) > 1 || slices.ContainsFunc(w.tasks, func(t *task) bool { return len(t.Ports) > 1 })
 		d.problem("the definition that its older tasks run could not be read, so none of those is added: %v", d.fetchErr)
 	}
 	if w.flaw != nil {
@@ -136,8 +136,14 @@ func (d *draft) noteUnserved(throughAgent bool) {
 
 // listUnserved does that for the tasks of one definition.
 func (d *draft) listUnserved(own *definition, throughAgent bool) {
+	isServed := make([]bool, len(own.ports))
+	for i := range d.offers {
+		if n := d.portIn(own, d.offers[i].ports.own); n != noPort && n < len(isServed) && d.offers[i].service.Exposure != reconcile.Closed {
+			isServed[n] = true
+		}
+	}
 	for n := range own.ports {
-		if slices.ContainsFunc(d.offers, func(o offer) bool { return d.portIn(own, o.ports.own) == n && o.service.Exposure != reconcile.Closed }) {
+		if isServed[n] {
 			continue
 		}
 		for _, t := range d.workload.tasks {

@@ -39,6 +39,7 @@ type appLabels struct {
 	deployment *reconcile.Deployment
 	// closed is set if a label of the whole app leaves every port unserved.
 	closed   bool
+	usage    usage
 	problems []reconcile.Problem
 }
 
@@ -49,7 +50,8 @@ var namePattern = regexp.MustCompile(`^/[A-Za-z0-9][A-Za-z0-9/._-]*$`)
 func canNameBackend(id string) bool { return len(id) <= 1000 && namePattern.MatchString(id) }
 
 func (r labelRules) expose(w *workload) exposure {
-	a := &appLabels{labelRules: r, workload: w, all: parseLabels(w.labels), byPort: map[int]labelSet{}, name: w.id}
+	labels, size := limitLabels(w.labels)
+	a := &appLabels{labelRules: r, workload: w, all: parseLabels(labels), byPort: map[int]labelSet{}, name: w.id}
 	for _, l := range a.all {
 		if a.byPort[l.port] == nil {
 			a.byPort[l.port] = labelSet{}
@@ -64,6 +66,8 @@ func (r labelRules) expose(w *workload) exposure {
 		}
 	case !canNameBackend(w.id):
 		a.problemf(UnreadableApp, "no backend can be named after this id: begin it with a letter or digit, and use only those and / . _ -")
+	case size > maxLabelBytes:
+		e.offers = a.refuseLabels(size)
 	default:
 		a.reportStrays()
 		a.readDeployment()
@@ -71,7 +75,7 @@ func (r labelRules) expose(w *workload) exposure {
 	}
 	// Ports that share a label of the whole app would each report it.
 	slices.SortFunc(a.problems, func(x, y reconcile.Problem) int { return cmp.Compare(x.Message, y.Message) })
-	e.problems = slices.Compact(a.problems)
+	e.problems, e.isIncomplete = slices.Compact(a.problems), a.usage.isIncomplete
 	e.labels = slices.Grow(e.labels, len(a.all))
 	for _, l := range a.all {
 		e.labels = append(e.labels, l.explained())
@@ -220,6 +224,10 @@ func (a *appLabels) offers() []offer {
 			p.ignore("another port has the same service port")
 			a.problemf(reconcile.PortClash, "ports %d and %d both have service port %d, so only the first is served: change HAPROXY_%d_PORT", first, n, p.number, n)
 			continue
+		}
+		if len(ports) == maxPorts {
+			a.problemf(BadLabel, "the app has over %d ports for this load balancer, so those from port %d on are not served: split it, or turn some off with HAPROXY_{n}_ENABLED=false", maxPorts, n)
+			break
 		}
 		taken[p.number] = n
 		p.read()

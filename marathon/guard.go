@@ -29,7 +29,7 @@ func (p *portLabels) guardRoutes() (routes []reconcile.Route) {
 			count += len(hosts) * (len(own) - 1)
 		}
 	}
-	if count > maxRoutes {
+	if !take(&p.usage.guards, count, maxRoutes) {
 		spans = []template.Span{{}}
 	}
 	seen := map[reconcile.Route]bool{}

@@ -17,7 +17,10 @@ const (
 	lookupTimeout = 5 * time.Second
 	// refreshPatience is how long a new task waits to hear whether its agent's address has changed.
 	refreshPatience = 500 * time.Millisecond
-	maxLookups      = 64
+	// At most maxLookups are under way of the names that failed last time, and as many of the others.
+	// One of the others stops counting after slowLookup, so that names which time out hold up no more.
+	maxLookups = 64
+	slowLookup = 25 * time.Millisecond
 	// An answer is refreshed after addressLife, and a failure tried again after failureLife.
 	addressLife = 30 * time.Second
 	failureLife = 2 * time.Second
@@ -32,8 +35,9 @@ var errLookupSlow = errors.New("the look-up has not finished")
 // the last address in place.
 type hosts struct {
 	resolver Resolver
-	slots    chan struct{}
-	lookups  sync.WaitGroup
+	// slots are for look-ups that may well succeed, and retries for the names that have failed.
+	slots, retries chan struct{}
+	lookups        sync.WaitGroup
 	// life bounds the look-ups, which outlast the reads that start them.
 	life context.Context
 	end  context.CancelFunc
@@ -61,7 +65,7 @@ func (h *host) isBehind(since time.Time) bool {
 }
 
 func newHosts(resolver Resolver) *hosts {
-	h := &hosts{resolver: resolver, slots: make(chan struct{}, maxLookups), byName: map[string]*host{}}
+	h := &hosts{resolver: resolver, slots: make(chan struct{}, maxLookups), retries: make(chan struct{}, maxLookups), byName: map[string]*host{}}
 	h.life, h.end = context.WithCancel(context.Background())
 	return h
 }
@@ -123,6 +127,7 @@ func (h *hosts) locate(ctx context.Context, app *reconcile.App, before []reconci
 func (h *hosts) await(ctx context.Context, name string, since time.Time) host {
 	known := h.entry(name, since)
 	for known.isBehind(since) {
+		reconcile.ReleaseSlot(ctx)
 		select {
 		case <-known.answered:
 			known = h.entry(name, since)
@@ -148,13 +153,16 @@ func (h *hosts) entry(name string, since time.Time) host {
 	}
 	if known.answered == nil && (known.isBehind(since) || !now.Before(known.refreshAt)) {
 		known.answered, known.patience = make(chan struct{}), now.Add(patience)
-		h.lookups.Go(func() { h.refresh(name, known, now) })
+		isRetry := known.err != nil && !errors.Is(known.err, errLookupSlow)
+		h.lookups.Go(func() { h.refresh(name, known, now, isRetry) })
 	}
 	return *known
 }
 
-func (h *hosts) refresh(name string, known *host, asked time.Time) {
+func (h *hosts) refresh(name string, known *host, asked time.Time, isRetry bool) {
+	release := h.takeSlot(isRetry)
 	addr, err := h.lookUp(name)
+	release()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	close(known.answered)
@@ -164,9 +172,22 @@ func (h *hosts) refresh(name string, known *host, asked time.Time) {
 	}
 }
 
-func (h *hosts) lookUp(name string) (netip.Addr, error) {
+// takeSlot waits until a look-up may begin.
+func (h *hosts) takeSlot(isRetry bool) (release func()) {
+	if isRetry {
+		h.retries <- struct{}{}
+		return func() { <-h.retries }
+	}
 	h.slots <- struct{}{}
-	defer func() { <-h.slots }()
+	slow := time.AfterFunc(slowLookup, func() { <-h.slots })
+	return func() {
+		if slow.Stop() {
+			<-h.slots
+		}
+	}
+}
+
+func (h *hosts) lookUp(name string) (netip.Addr, error) {
 	ctx, cancel := context.WithTimeout(h.life, lookupTimeout)
 	defer cancel()
 	answers, err := h.resolver.LookupNetIP(ctx, "ip", name)

@@ -39,8 +39,7 @@ type labelSet map[string]*label
 func parseLabels(all settings) []*label {
 	var labels []*label
 	for key, value := range all {
-		prefix, _, _ := strings.Cut(strings.TrimSpace(key), "_")
-		if strings.EqualFold(prefix, "HAPROXY") || strings.EqualFold(prefix, "PACER") {
+		if isForLoadBalancer(key) {
 			l := &label{key: key, value: string(value)}
 			l.name, l.port = splitKey(key)
 			l.spec = labelTable[l.name]
@@ -181,13 +180,11 @@ func parseBindAddress(text string) (netip.Addr, error) {
 	return addr, nil
 }
 
-const maxAllowed = 10_000
-
-// parseAllowList returns sorted, distinct ranges, and at least one.
-func parseAllowList(text string) ([]netip.Prefix, error) {
+// parseAllowList returns sorted, distinct ranges, and at least one. It adds them to the app's count.
+func parseAllowList(text string, count *int) ([]netip.Prefix, error) {
 	items := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
-	if len(items) == 0 || len(items) > maxAllowed {
-		return nil, fmt.Errorf("list from 1 to %d addresses or ranges", maxAllowed)
+	if len(items) == 0 || !take(count, len(items), maxRanges) {
+		return nil, fmt.Errorf("list from 1 to %d addresses or ranges, on all the app's ports together", maxRanges)
 	}
 	ranges := make([]netip.Prefix, len(items))
 	for i, item := range items {

@@ -1,10 +1,17 @@
 package marathon
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"net/netip"
+	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/pacer/pacer/reconcile"
 )
@@ -66,4 +73,129 @@ func TestMemoryIsBoundedWithoutAList(t *testing.T) {
 		}
 	}
 	equal(t, "the live app", m.served(), map[string]kind{"/a": appKind})
+}
+
+// labelledApp reads an app in the group that has some ports, and one task.
+func labelledApp(t *testing.T, ports int, labels settings) reconcile.App {
+	t.Helper()
+	labels["HAPROXY_GROUP"] = "external"
+	app := appJSON{ID: "/a", Labels: labels, Tasks: []*task{{ID: "t", Host: "127.0.0.2", State: "TASK_RUNNING"}}}
+	for n := range uint16(ports) {
+		app.Ports, app.Tasks[0].Ports = append(app.Ports, 10000+n), append(app.Tasks[0].Ports, 20000+n)
+	}
+	tr := newTranslator(Options{Resolver: testDNS})
+	defer tr.hosts.close()
+	return readApp(t, &saved{translator: tr, workloads: []*workload{app.workload(nil)}}, "/a")
+}
+
+func listOf(n int, format string) settingValue {
+	var text strings.Builder
+	for i := range n {
+		fmt.Fprintf(&text, format+" ", i)
+	}
+	return settingValue(text.String())
+}
+
+func TestRangesAreLimitedForTheWholeApp(t *testing.T) {
+	t.Parallel()
+	const acl = "_BACKEND_NETWORK_ALLOWED_ACL"
+	app := labelledApp(t, 4, settings{
+		"HAPROXY_0" + acl: listOf(maxRanges-1, "::%d"), "HAPROXY_1" + acl: "::1 ::2", "HAPROXY_1_VHOST": "a.test", "HAPROXY_2" + acl: "::1",
+	})
+	var got []string
+	for _, s := range app.Services {
+		got = append(got, fmt.Sprint(len(s.Allow), " ", s.Exposure == reconcile.Closed))
+	}
+	equal(t, "ranges, and whether closed", got, []string{"9999 false", "0 true", "1 false", "0 false"})
+	equal(t, "routes that answer 503", len(app.Services[1].Routes), 3)
+	equal(t, "problems", codes(app.Problems), "bad-label")
+}
+
+func TestRoutesAreLimitedForTheWholeApp(t *testing.T) {
+	t.Parallel()
+	for rule, keepsWhatItHas := range map[string]bool{"_BALANCE": false, "_BACKEND_NETWORK_ALLOWED_ACL": true, "_AUTH": true, "_REDIRECT_TO_HTTPS": true} {
+		labels := settings{"HAPROXY_19" + rule: map[string]settingValue{"_BALANCE": "source", "_REDIRECT_TO_HTTPS": "true"}[rule]}
+		labels["HAPROXY_19"+rule] = cmp.Or(labels["HAPROXY_19"+rule], "::1")
+		for n := range 20 {
+			labels[fmt.Sprintf("HAPROXY_%d_VHOST", n)], labels[fmt.Sprintf("HAPROXY_%d_PATH", n)] = listOf(50, "h%d.test"), listOf(100, "/p%d")
+		}
+		app, routes := labelledApp(t, 20, labels), 0
+		for _, s := range app.Services[:19] {
+			routes += len(s.Routes) - 1
+		}
+		equal(t, rule+": host routes and the app id", routes, maxRoutes+1)
+		equal(t, rule+": stays as HAProxy has it", app.Unreadable, keepsWhatItHas)
+		failsWith(t, errors.New(app.Problems[0].Message), "all the app's ports together")
+	}
+}
+
+func TestTooManyBytesOfLabelsCloseTheAppWithoutBeingRead(t *testing.T) {
+	many := settings{}
+	for i := range maxLabelBytes / 10 {
+		many[fmt.Sprint("HAPROXY_X", i)] = ""
+	}
+	for name, labels := range map[string]settings{"long": {"HAPROXY_0_VHOST": settingValue(strings.Repeat("a,", maxLabelBytes))}, "many": many} {
+		labels["HAPROXY_1_PORT"] = "81"
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		app := labelledApp(t, 2, labels)
+		if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > maxLabelBytes/4 {
+			t.Errorf("%s: the refusal allocates %d bytes", name, after.TotalAlloc-before.TotalAlloc)
+		}
+		var got []string
+		for _, s := range app.Services {
+			got = append(got, fmt.Sprint(s.Name, " ", s.Exposure == reconcile.Closed))
+		}
+		equal(t, name+": closed", got, []string{"a_10000 true", "a_81 true"})
+		equal(t, name+": keeps its routes, and says why", fmt.Sprint(app.Unreadable, " ", codes(app.Problems)), "true bad-label")
+	}
+}
+
+func TestPortsAreLimited(t *testing.T) {
+	t.Parallel()
+	app := labelledApp(t, maxPorts+2, settings{"HAPROXY_0_ENABLED": "false"})
+	equal(t, "services, other ports and problems", fmt.Sprint(len(app.Services), " ", len(app.Unserved), " ", codes(app.Problems)), "1000 2 bad-label")
+
+	tasks := strings.Repeat(`{"id":"t","host":"127.0.0.2"},`, maxEndpoints/maxPorts)
+	app = readSaved(t, `{"id":"/a","ports":[`+strings.Repeat("80,", maxPorts)+`80],"tasks":[`+tasks[:len(tasks)-1]+`]}`, everyApp)[0]
+	equal(t, "too many ports of tasks", fmt.Sprint(app.Unreadable, " ", len(app.Services[0].Tasks)), "true 0")
+}
+
+func TestNamesThatTimeOutHoldUpNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var waiting atomic.Int64
+		tr := newTranslator(Options{Groups: []string{"*"}, Resolver: resolverFunc(func(ctx context.Context, host string) ([]netip.Addr, error) {
+			if strings.HasPrefix(host, "good") {
+				return []netip.Addr{netip.MustParseAddr("127.0.0.2")}, nil
+			}
+			waiting.Add(1)
+			defer waiting.Add(-1)
+			<-ctx.Done()
+			return nil, ctx.Err()
+		})})
+		defer tr.hosts.close()
+		// list reads an app on a good agent after one on many lost ones, and returns the time on the fake clock.
+		list := func(good, lost string) time.Duration {
+			r, start := tr.begin(), time.Now()
+			for id, hosts := range map[string][]string{"/good": {good}, "/bad": strings.Fields(string(listOf(2*maxLookups, lost)))} {
+				app := appJSON{ID: id, Ports: []uint16{80}}
+				for _, host := range hosts {
+					app.Tasks = append(app.Tasks, &task{ID: host, Host: host, Ports: []uint16{1}, State: "TASK_RUNNING"})
+				}
+				r.add(app.workload(nil))
+			}
+			apps, err := r.finishList(t.Context())
+			if err != nil {
+				t.Fatal(err)
+			}
+			equal(t, "servers and rechecks", fmt.Sprint(servers(apps...), apps[0].Recheck), "[good_80 127.0.0.2:1] true")
+			return time.Since(start)
+		}
+		equal(t, "the first list", list("good1", "lost%d"), lookupTimeout)
+		time.Sleep(2 * failureLife)
+		equal(t, "while they are tried again", list("good2", "lost%d"), 0)
+		synctest.Wait()
+		equal(t, "retries under way", waiting.Load(), maxLookups)
+		equal(t, "a later list with new names", list("good3", "other%d"), refreshPatience)
+	})
 }

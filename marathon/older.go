@@ -105,7 +105,12 @@ func (d *definition) counterparts(newer *definition) []int {
 	older, current := d.traits(), newer.traits()
 	var pairs []pair
 	for n := range current {
-		for i := range older {
+		// Comparing each port with each other is for no more than an app may serve.
+		first, end := 0, len(older)
+		if len(older)*len(current) > maxPorts*maxPorts {
+			first, end = n, min(n+1, end)
+		}
+		for i := first; i < end; i++ {
 			if score := older[i].likeness(&current[n]); score > 0 {
 				pairs = append(pairs, pair{i, n, score})
 			}

@@ -67,7 +67,8 @@ func (o Options) exposeOutline(w *workload) (e exposure) {
 	ports, outline := w.definition.ports, w.outline()
 	n := slices.IndexFunc(ports, func(p port) bool { return p.slot == 0 || p.discovered })
 	var group *label
-	labels := parseLabels(w.labels)
+	kept, _ := limitLabels(w.labels)
+	labels := parseLabels(kept)
 	for _, l := range labels {
 		l.effect = "none: routes do not come from labels here"
 		if l.key == "HAPROXY_"+strconv.Itoa(n)+"_GROUP" {

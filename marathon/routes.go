@@ -12,9 +12,6 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
-// maxRoutes bounds a port's hosts times its paths.
-const maxRoutes = 10_000
-
 const noHostRoute = "no host leads to the port"
 
 func (p *portLabels) readRoutes() {
@@ -128,8 +125,11 @@ func splitHosts(list string) (hosts []string) {
 // combine returns a route for each valid host with each path.
 func (p *portLabels) combine(vhost *label, paths []string, route func(host, path string) (reconcile.Route, error)) []reconcile.Route {
 	hosts := splitHosts(vhost.text())
-	if len(hosts) == 0 || len(hosts)*len(paths) > maxRoutes {
-		p.reject(vhost, noHostRoute, fmt.Sprintf("name hosts that make from 1 to %d routes with the paths", maxRoutes))
+	if len(hosts) == 0 {
+		p.reject(vhost, noHostRoute, "name a host")
+		return nil
+	}
+	if !p.takeRoutes(vhost, len(hosts)*len(paths)) {
 		return nil
 	}
 	var routes []reconcile.Route

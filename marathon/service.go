@@ -27,6 +27,8 @@ type portLabels struct {
 	templates               template.Settings
 	// hidden is set for a closed port that marathon-lb would not serve either. It claims no route.
 	hidden bool
+	// lostRoutes is set if the app has no room for the port's host routes.
+	lostRoutes bool
 }
 
 // admit reports whether the port makes a service, which may be a closed one.
@@ -111,6 +113,9 @@ func (p *portLabels) read() {
 	p.readTimeouts()
 	p.readServerOptions()
 	p.readRoutes()
+	if p.lostRoutes && (s.Exposure != reconcile.Open || len(s.Allow) > 0 || s.GuardsHosts || s.HTTP.RedirectToHTTPS) {
+		p.usage.isIncomplete = true
+	}
 
 	s.SlowStart, _ = read(p.appLabels, p.labels[labelSlowStart], parseDuration)
 	p.weight = reconcile.DefaultWeight
@@ -187,7 +192,7 @@ func (p *portLabels) readAllowList() {
 		l.effect = "none: it is empty"
 	} else if l != nil {
 		var err error
-		if p.service.Allow, err = parseAllowList(l.value); err != nil {
+		if p.service.Allow, err = parseAllowList(l.value, &p.usage.ranges); err != nil {
 			p.close(l, err)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -28,6 +29,8 @@ type translator struct {
 	fetchDeployments func(ctx context.Context) ([]deploymentJSON, error)
 	memory           memory
 	hosts            *hosts
+	// hasListed is set once a list has been finished.
+	hasListed atomic.Bool
 }
 
 // exposure is what a workload asks of the load balancer, apart from its tasks.
@@ -37,6 +40,8 @@ type exposure struct {
 	labels   []reconcile.Label
 	// meant is set if the workload is for this load balancer even if it has no offer.
 	meant bool
+	// isIncomplete is as in [usage].
+	isIncomplete bool
 }
 
 // offer is a service that has yet to be given its tasks.
@@ -93,6 +98,8 @@ type reading struct {
 	digest  uint64
 	// oldestResult is a time since which the leader has lost no health result, or 0.
 	oldestResult moment
+	// namePatience, if set, is the longest that it waits for all its names together.
+	namePatience time.Duration
 }
 
 // begin must be called before the request is sent, so that reads are numbered by their age.
@@ -112,6 +119,7 @@ func (r *reading) add(w *workload) {
 		r.withTasks++
 	}
 	r.noteOldestResult(w)
+	w.limitEndpoints()
 	d := newDraft(w, r.readLabels(w), r.memory.recall(w.id))
 	if r.digests {
 		d.digest = w.digest()
@@ -154,11 +162,17 @@ func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
 		}
 	}
 	r.fetchMissing(ctx)
+	lookups := ctx
+	if r.namePatience > 0 {
+		var cancel func()
+		lookups, cancel = context.WithTimeout(ctx, r.namePatience)
+		defer cancel()
+	}
 	apps := make([]reconcile.App, len(r.drafts))
 	for i, d := range r.drafts {
 		d.markUnchecked(r.oldestResult, moment(r.memory.oldestResult.Load()))
 		before := r.memory.recall(d.app.ID).services
-		r.hosts.locate(ctx, &d.app, before, r.began)
+		r.hosts.locate(lookups, &d.app, before, r.began)
 		d.checkUpstreams(r.upstreams)
 		shareTasks(d.app.Services, before)
 		apps[i] = d.app
@@ -231,8 +245,14 @@ func (r *reading) finishList(ctx context.Context) ([]reconcile.App, error) {
 		}
 	}
 	r.memory.oldestResult.Store(int64(r.oldestResult))
+	// A list holds every app's news, so only the first waits long for a name. An app whose answer is
+	// late asks to be read again.
+	if r.hasListed.Load() {
+		r.namePatience = refreshPatience
+	}
 	apps, err := r.finish(ctx)
 	if err == nil {
+		r.hasListed.Store(true)
 		r.memory.prune(r.number)
 	}
 	return apps, err

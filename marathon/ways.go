@@ -57,6 +57,10 @@ func (p *portLabels) routesByTemplate(vhost *label, paths []string) (routes []re
 	hosts, ways := strings.FieldsFunc(vhost.word(), func(r rune) bool { return r == ',' || r == ' ' }), p.templates.Ways
 	if len(hosts)*len(paths)*len(ways) > maxReaches {
 		p.reject(vhost, noHostRoute, fmt.Sprintf("name hosts that make at most %d routes with the paths and the templates' rules", maxReaches))
+		p.lostRoutes = true
+		return nil
+	}
+	if !p.takeRoutes(vhost, len(hosts)*len(paths)*len(ways)) {
 		return nil
 	}
 	// The stock routes come too where a rule contains them: they are all that format 1 can serve.

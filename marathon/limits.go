@@ -1,0 +1,101 @@
+package marathon
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+)
+
+// These limits are for an app as a whole, as a limit for each port would multiply. Each is checked
+// before the work that it bounds, and the ports take their share in order.
+const (
+	maxLabelBytes = 1 << 20
+	maxRanges     = 10_000
+	// maxRoutes bounds hosts times paths.
+	maxRoutes = 10_000
+	// maxPorts bounds the ports that are served, and maxEndpoints all ports times the tasks.
+	maxPorts     = 1000
+	maxEndpoints = 500_000
+)
+
+// usage is what an app's ports have taken of its limits so far.
+type usage struct {
+	ranges, routes, guards int
+	// isIncomplete is set if a limit has cost the app routes that keep clients out. The app then counts
+	// as unreadable, so that it keeps those that HAProxy has.
+	isIncomplete bool
+}
+
+// take adds to a count, unless that would pass its limit.
+func take(count *int, more, limit int) bool {
+	if more > limit-*count {
+		return false
+	}
+	*count += more
+	return true
+}
+
+// takeRoutes reports whether the app has room for some more routes, and rejects the hosts if not.
+func (p *portLabels) takeRoutes(vhost *label, count int) bool {
+	if p.lostRoutes = !take(&p.usage.routes, count, maxRoutes); p.lostRoutes {
+		p.reject(vhost, noHostRoute, fmt.Sprintf("name hosts that make from 1 to %d routes with the paths, on all the app's ports together", maxRoutes))
+	}
+	return !p.lostRoutes
+}
+
+func isForLoadBalancer(key string) bool {
+	prefix, _, _ := strings.Cut(strings.TrimSpace(key), "_")
+	return strings.EqualFold(prefix, "HAPROXY") || strings.EqualFold(prefix, "PACER")
+}
+
+// limitLabels returns the size of the labels that are for a load balancer. If that is over the limit,
+// it returns just those that name the app's services, so that they can be closed.
+func limitLabels(all settings) (kept settings, size int) {
+	for key, value := range all {
+		if isForLoadBalancer(key) {
+			size += len(key) + len(value)
+		}
+	}
+	if size <= maxLabelBytes {
+		return all, size
+	}
+	kept = settings{}
+	for key, value := range all {
+		if len(key) > smallField {
+			continue
+		}
+		switch name, port := splitKey(key); name {
+		case labelGroup, labelDeployment, labelPortGroup, labelEnabled, labelPort:
+			if len(value) > smallField {
+				value = notText
+			}
+			if port < maxPorts {
+				kept[key] = value
+			}
+		}
+	}
+	return kept, size
+}
+
+// refuseLabels closes an app whose labels are over the limit, as any of them may restrict access.
+func (a *appLabels) refuseLabels(size int) []offer {
+	a.readDeployment()
+	a.closed = true
+	offers := a.offers()
+	for i := range offers {
+		offers[i].service.Routes = nil // Where it would be reached is not known.
+	}
+	for _, l := range a.all {
+		l.effect = "none: the app's labels are too long"
+	}
+	a.problems, a.usage.isIncomplete = nil, true
+	a.problemf(BadLabel, "its HAPROXY_ and PACER_ labels have %d bytes, so the app is not served: shorten them to %d in all", size, maxLabelBytes)
+	return offers
+}
+
+// limitEndpoints leaves out the tasks of a workload that has too many ports for them, and makes that its flaw.
+func (w *workload) limitEndpoints() {
+	if count := len(w.definition.ports) * len(w.tasks); count > maxEndpoints {
+		w.tasks, w.flaw = w.tasks[:0], cmp.Or(w.flaw, fmt.Errorf("its tasks have %d ports in all, over the limit of %d, so split it", count, maxEndpoints))
+	}
+}
