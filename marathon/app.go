@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"crypto/sha1"
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+
+	json "github.com/go-json-experiment/json/v1"
 )
 
 // appJSON is the part of Marathon's app that a load balancer needs.

@@ -62,3 +62,13 @@ func BenchmarkApp(b *testing.B) {
 		}
 	})
 }
+
+func BenchmarkLargeApp(b *testing.B) {
+	s := simulate(b, mt.Options{})
+	s.Put(web("/large", make([]string, 5000)...))
+	c := connect(b, Config{URLs: s.URLs})
+	b.ReportAllocs()
+	for b.Loop() {
+		readApp(b, c, "/large")
+	}
+}

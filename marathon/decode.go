@@ -3,13 +3,17 @@ package marathon
 import (
 	"bufio"
 	"bytes"
-	"encoding/json"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
-	"sync"
+	"sync/atomic"
+
+	json "github.com/go-json-experiment/json/v1"
 )
+
+// Replies are decoded by the mirror of Go 1.27's encoding/json, which takes half the time of 1.26's.
 
 // A cluster of 100,000 tasks takes about 70 MiB, and an app of 5,000 about 4 MiB.
 const (
@@ -38,19 +42,15 @@ func newDecoder(r io.Reader, opening string) *decoder {
 	return d
 }
 
-// Read fills p, because json.Decoder scans white space again after each short read.
+// Read stops at the limit, and remembers the source's error.
 func (d *decoder) Read(p []byte) (n int, err error) {
 	if d.read >= d.limit {
 		d.err = errOversized
-	} else {
-		p = p[:min(len(p), d.limit-d.read)]
 	}
-	for n < len(p) && d.err == nil {
-		var more int
-		more, d.err = d.source.Read(p[n:])
-		n += more
+	if d.err == nil {
+		n, d.err = d.source.Read(p[:min(len(p), d.limit-d.read)])
+		d.read += n
 	}
-	d.read += n
 	if n > 0 {
 		return n, nil
 	}
@@ -59,6 +59,9 @@ func (d *decoder) Read(p []byte) (n int, err error) {
 
 // entry decodes the next value. A flaw spoils that value alone, and an err the whole reply.
 func (d *decoder) entry(into any) (flaw, err error) {
+	if errors.Is(d.err, errOversized) {
+		return nil, d.err // It was hit before the entry began.
+	}
 	d.limit = min(d.read+maxEntry, maxReply)
 	flaw = d.Decode(into)
 	if errors.Is(flaw, errOversized) && d.read < maxReply {
@@ -176,30 +179,31 @@ func decodePods(r io.Reader, add func(*workload)) error {
 	return d.end()
 }
 
-// buffers spare each event the growing of a new one.
-var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+// lastBuffer spares each event the growing of a new one, up to maxKeptBuffer. A sync.Pool would lose it
+// to the collections that one read of a large app causes.
+var lastBuffer atomic.Pointer[bytes.Buffer]
+
+const maxKeptBuffer = 8 << 20
 
 // decodeOne reads a reply that holds a single value. depth is as for [decodeSmallFields].
 func decodeOne(r io.Reader, into any, depth int) (flaw, err error) {
-	buffer := buffers.Get().(*bytes.Buffer)
-	defer buffers.Put(buffer)
-	buffer.Reset()
+	buffer := cmp.Or(lastBuffer.Swap(nil), new(bytes.Buffer))
+	defer func() {
+		if buffer.Reset(); buffer.Cap() <= maxKeptBuffer {
+			lastBuffer.Store(buffer)
+		}
+	}()
 	if _, err := buffer.ReadFrom(io.LimitReader(r, maxEntry+1)); err != nil {
 		return nil, err
 	}
 	if buffer.Len() > maxEntry {
-		defer func() { *buffer = bytes.Buffer{} }()
 		return errEntryOversized, decodeSmallFields(bufio.NewReader(io.MultiReader(buffer, io.LimitReader(r, maxReply-maxEntry))), into, depth)
 	}
 	flaw = json.Unmarshal(buffer.Bytes(), into)
-	switch syntax, malformed := errors.AsType[*json.SyntaxError](flaw); {
-	case !malformed:
-		return flaw, nil
-	case strings.Contains(syntax.Error(), "unexpected end"):
-		return nil, io.ErrUnexpectedEOF
-	default:
+	if _, malformed := errors.AsType[*json.SyntaxError](flaw); malformed {
 		return nil, flaw
 	}
+	return flaw, nil
 }
 
 // decodeWhole is decodeOne for a reply that is of no use if it has a flaw.
@@ -234,11 +238,12 @@ func decodeDefinition(r io.Reader, of *workload) (older *workload, err error) {
 
 // explainReply words the ways in which a reply fails to be JSON.
 func explainReply(err error) error {
-	if _, malformed := errors.AsType[*json.SyntaxError](err); malformed {
-		return fmt.Errorf("the reply is not JSON: %w", err)
-	}
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+	switch syntax, malformed := errors.AsType[*json.SyntaxError](err); {
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), malformed && strings.Contains(syntax.Error(), "unexpected end"):
 		return errors.New("the reply is empty or cut off")
+	case malformed:
+		return fmt.Errorf("the reply is not JSON: %w", err)
+	default:
+		return err
 	}
-	return err
 }

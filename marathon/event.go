@@ -2,10 +2,11 @@ package marathon
 
 import (
 	"cmp"
-	"encoding/json"
 	"slices"
 	"strings"
 	"time"
+
+	json "github.com/go-json-experiment/json/v1"
 
 	"github.com/pacer/pacer/reconcile"
 )

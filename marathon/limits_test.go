@@ -199,3 +199,12 @@ func TestNamesThatTimeOutHoldUpNoOther(t *testing.T) {
 		equal(t, "a later list with new names", list("good3", "other%d"), refreshPatience)
 	})
 }
+
+func TestAReplyThatIsCutAnywhereIsRefused(t *testing.T) {
+	const reply = `{"apps": [{"id":"/a","tasks":[{"id":"t","ports":[1]}]} , {"id":"/b","instances":10}], "more":true}`
+	for n := range len(reply) {
+		failsWith(t, explainReply(decodeApps(strings.NewReader(reply[:n]), func(*workload) {})), "cut off")
+		_, err := decodeOne(strings.NewReader(reply[:n]), new(appJSON), 1)
+		failsWith(t, explainReply(err), "cut off")
+	}
+}

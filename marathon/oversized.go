@@ -1,9 +1,10 @@
 package marathon
 
 import (
-	"encoding/json"
 	"errors"
 	"io"
+
+	json "github.com/go-json-experiment/json/v1"
 )
 
 // An oversized entry keeps its fields of up to maxField, and once a few of those have added up, only
@@ -13,8 +14,8 @@ const (
 	smallField = 4 << 10
 )
 
-// decodeSmallFields reads one JSON object of any size, and decodes it without its large fields.
-// That leaves an app its id, and most often its labels. depth is 1 to choose among the object's own
+// decodeSmallFields reads one JSON object of any size, after any comma, and decodes it without its large
+// fields. That leaves an app its id, and most often its labels. depth is 1 to choose among the object's own
 // fields, and 2 for those of the object that it wraps.
 func decodeSmallFields(r io.ByteReader, into any, depth int) error {
 	var (
@@ -31,7 +32,7 @@ func decodeSmallFields(r io.ByteReader, into any, depth int) error {
 		switch {
 		case inString:
 			inString, escaped = escaped || c != '"', !escaped && c == '\\'
-		case c == ' ' || c == '\t' || c == '\r' || c == '\n':
+		case c == ' ' || c == '\t' || c == '\r' || c == '\n', level == 0 && c == ',':
 			continue
 		case level == 0 && c != '{':
 			return errOversized

@@ -3,11 +3,12 @@ package marathon
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
+
+	json "github.com/go-json-experiment/json/v1"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"

@@ -125,7 +125,7 @@ func TestSavedForms(t *testing.T) {
 
 func TestSavedRefusals(t *testing.T) {
 	for text, want := range map[string]string{
-		``: "not JSON", `<html>`: "not JSON", `{"apps":[{"id":"/a"}`: "not JSON", `{"apps":[]} x`: "not JSON",
+		``: "empty", `<html>`: "not JSON", `{"apps":[{"id":"/a"}`: "cut off", `{"apps":[]} x`: "not JSON",
 		`{"message":"busy"}`: "no apps", `{"apps":null}`: "no apps", `{"apps":{}}`: "no apps", `null`: "no apps", `{"tasks":[]}`: "no apps",
 		`[1,2]`: "no entry has an id", `{"apps":[{"id":"/a"},{"id":"a"}]}`: "twice",
 	} {

@@ -1,10 +1,11 @@
 package marathon
 
 import (
-	"encoding/json"
 	"math"
 	"net/netip"
 	"time"
+
+	json "github.com/go-json-experiment/json/v1"
 )
 
 // workload is an app or a pod, whatever the Marathon that described it.
