@@ -32,7 +32,7 @@ type planner struct {
 	taken map[string]bool
 	// winners remembers who gets each contested route.
 	winners map[Key]*service
-	// endpoints is scratch space for one service at a time.
+	// endpoints are those of the service that is being planned.
 	endpoints map[netip.AddrPort]*endpoint
 }
 
@@ -57,7 +57,7 @@ func diff(d *desired, o *observed, scope []string, past history) plan {
 	p := &planner{
 		desired: d, observed: o, history: past, plan: plan{problems: map[string][]Problem{}, aliases: map[string]string{}},
 		services: make(map[string]*service, len(scope)), placements: make(map[string]placement, len(scope)),
-		taken: map[string]bool{}, winners: map[Key]*service{}, endpoints: map[netip.AddrPort]*endpoint{},
+		taken: map[string]bool{}, winners: map[Key]*service{},
 	}
 	// Who wins a route depends on who has a backend, so all are placed first.
 	p.noteStanding(scope)

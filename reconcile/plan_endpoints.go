@@ -36,6 +36,7 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 		count += len(member.tasks)
 	}
 	all := make([]endpoint, 0, count)
+	p.endpoints = make(map[netip.AddrPort]*endpoint, count)
 	for m := range s.members {
 		member := &s.members[m]
 		for i := range member.tasks {

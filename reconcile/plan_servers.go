@@ -22,7 +22,7 @@ var (
 // planServers returns the backends, other than the service's own, that it leaves with no server.
 func (p *planner) planServers(name string, s *service, b placement) (emptied []string) {
 	o := p.observed
-	clear(p.endpoints)
+	p.endpoints = nil
 	if b.name != "" {
 		endpoints := p.gatherEndpoints(s, b)
 		p.weigh(s, endpoints)

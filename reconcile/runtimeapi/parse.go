@@ -1,10 +1,8 @@
 package runtimeapi
 
 import (
-	"encoding/csv"
 	"errors"
 	"fmt"
-	"io"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -53,44 +51,67 @@ func columns(header []string, wanted ...string) (positions []int, width int, err
 	return positions, width, nil
 }
 
-// parseListeners returns the ports in the listener rows of "show stat".
-func parseListeners(reply string) (ports []uint16) {
-	reader := csv.NewReader(strings.NewReader(reply))
-	reader.FieldsPerRecord = -1
-	rows, _ := reader.ReadAll()
-	for _, row := range rows {
-		if at := slices.Index(rows[0], "addr"); 0 <= at && at < len(row) {
-			if addr, err := netip.ParseAddrPort(row[at]); err == nil {
-				ports = append(ports, addr.Port())
-			}
+// eachRow visits some columns of each row of "show stat". The visitor must not keep the slice.
+func eachRow(reply string, wanted []string, visit func(fields []string) (ok bool)) error {
+	header, rest, _ := strings.Cut(strings.TrimPrefix(reply, "# "), "\n")
+	at, width, err := columns(strings.Split(header, ","), wanted...)
+	if err != nil {
+		return err
+	}
+	row, fields := make([]string, 0, width), make([]string, len(at))
+	for line := range strings.Lines(rest) {
+		if row = appendFields(row[:0], line, width); len(row) < width {
+			return unexpected("show stat", line)
+		}
+		for i, position := range at {
+			fields[i] = row[position]
+		}
+		if !visit(fields) {
+			return unexpected("show stat", line)
 		}
 	}
-	return ports
+	return nil
+}
+
+// appendFields appends up to n fields of a line, without the quotes that HAProxy puts round one with
+// a comma. It copies no text, as package csv would for each of the thousand rows of every read.
+func appendFields(fields []string, line string, n int) []string {
+	start, isQuoted := 0, false
+	for i := 0; i < len(line) && len(fields) < n; i++ {
+		switch {
+		case line[i] == '"':
+			isQuoted = !isQuoted
+		case line[i] == ',' && !isQuoted:
+			field := line[start:i]
+			if len(field) > 1 && field[0] == '"' {
+				field = field[1 : len(field)-1]
+			}
+			fields, start = append(fields, field), i+1
+		}
+	}
+	return fields
+}
+
+// parseListeners adds the ports in the listener rows of "show stat".
+func parseListeners(reply string, ports *[]uint16) error {
+	return eachRow(reply, []string{"addr"}, func(fields []string) bool {
+		if addr, err := netip.ParseAddrPort(fields[0]); err == nil {
+			*ports = append(*ports, addr.Port())
+		}
+		return true
+	})
 }
 
 // parseBackends reads the backend rows of "show stat".
 func parseBackends(reply string, backends map[string]reconcile.Backend) error {
-	rows := csv.NewReader(strings.NewReader(strings.TrimPrefix(reply, "# ")))
-	rows.ReuseRecord, rows.FieldsPerRecord = true, -1
-	header, _ := rows.Read()
-	at, width, err := columns(header, "pxname", "status", "mode", "algo")
-	if err != nil {
-		return err
-	}
-	for {
-		row, err := rows.Read()
-		if errors.Is(err, io.EOF) {
-			return nil
+	return eachRow(reply, []string{"pxname", "status", "mode", "algo"}, func(fields []string) bool {
+		backends[strings.Clone(fields[0])] = reconcile.Backend{
+			Unpublished: strings.Contains(fields[1], "UNPUB"),
+			Mode:        reconcile.Mode(strings.Clone(fields[2])),
+			Balance:     reconcile.Balance(strings.Clone(fields[3])),
 		}
-		if err != nil || len(row) < width {
-			return unexpected("show stat", strings.Join(row, ","))
-		}
-		backends[strings.Clone(row[at[0]])] = reconcile.Backend{
-			Unpublished: strings.Contains(row[at[1]], "UNPUB"),
-			Mode:        reconcile.Mode(strings.Clone(row[at[2]])),
-			Balance:     reconcile.Balance(strings.Clone(row[at[3]])),
-		}
-	}
+		return true
+	})
 }
 
 // Bits of srv_admin_state and srv_check_state.
@@ -114,15 +135,23 @@ func parseServers(reply string, backends map[string]reconcile.Backend) error {
 		return err
 	}
 
-	// A backend's rows come together, so they are gathered and stored in one piece.
+	// A backend's rows come together, so each backend takes a piece of one array.
 	var name string
-	servers := make([]reconcile.Server, 0, min(strings.Count(rest, "\n")+1, 64))
+	servers := make([]reconcile.Server, 0, strings.Count(rest, "\n")+1)
 	store := func() {
-		if len(servers) > 0 {
-			backend := backends[name]
-			backend.Servers = append(backend.Servers, servers...)
-			backends[strings.Clone(name)], servers = backend, servers[:0]
+		if len(servers) == 0 {
+			return
 		}
+		backend := backends[name]
+		switch earlier := backend.Servers; {
+		case earlier == nil:
+			backend.Servers = slices.Clip(servers)
+		case len(earlier)+len(servers) > cap(earlier): // Append alone would copy a long list many times over.
+			backend.Servers = append(slices.Grow(earlier, len(earlier)+len(servers)), servers...)
+		default:
+			backend.Servers = append(earlier, servers...)
+		}
+		backends[strings.Clone(name)], servers = backend, servers[len(servers):]
 	}
 	row := make([]string, 0, width)
 	for line := range strings.Lines(rest) {

@@ -1,6 +1,7 @@
 package runtimeapi
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -11,7 +12,8 @@ import (
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
-// question is a command that changes nothing, with the reader of its reply.
+// question is a command that changes nothing, with the reader of its reply. A long reply is read in
+// parts, so that a full read never holds it whole.
 type question struct {
 	command string
 	read    func(reply string) error
@@ -60,13 +62,13 @@ func (s *session) ask(ctx context.Context, questions []question) error {
 	for i, q := range questions {
 		commands[i] = q.command
 	}
-	replies, err := s.exchange(ctx, commands)
-	for i, reply := range replies {
-		if err := questions[i].judge(reply); err != nil {
-			return err
+	var refusal error
+	err := s.stream(ctx, commands, partSize, func(i int, part string) {
+		if refusal == nil {
+			refusal = questions[i].judge(part)
 		}
-	}
-	return err
+	})
+	return cmp.Or(refusal, err)
 }
 
 // Info returns the fields of "show info", such as "Ulimit-n", from the process that serves now.
@@ -98,8 +100,10 @@ func (s *session) identify(ctx context.Context, started string, isYoung bool) (s
 	}
 	id := started
 	q := question{command: "show map " + layout.Map(reconcile.Layout), absent: noSuchMap, read: func(reply string) error {
-		address, _, _ := strings.Cut(reply, " ")
-		id += address
+		if id == started {
+			address, _, _ := strings.Cut(reply, " ")
+			id += address
+		}
 		return nil
 	}}
 	err := s.ask(ctx, []question{q})
@@ -131,10 +135,7 @@ func askAll(state *reconcile.State) []question {
 		// Type 2 is backends alone. Their servers are far cheaper to read from the state dump.
 		{command: "show stat -1 2 -1", read: func(reply string) error { return parseBackends(reply, state.Backends) }},
 		// Type 8 is listeners.
-		{command: "show stat -1 8 -1", read: func(reply string) error {
-			state.Ports = parseListeners(reply)
-			return nil
-		}},
+		{command: "show stat -1 8 -1", read: func(reply string) error { return parseListeners(reply, &state.Ports) }},
 		{command: "show servers state", read: func(reply string) error { return parseServers(reply, state.Backends) }},
 	}
 	for _, table := range reconcile.Tables() {
@@ -147,7 +148,7 @@ func askAll(state *reconcile.State) []question {
 	return append(questions, question{
 		command: "show ssl crt-list " + layout.CertificateList,
 		read: func(reply string) error {
-			state.Certificates = parseCertificates(reply)
+			state.Certificates = append(state.Certificates, parseCertificates(reply)...)
 			return nil
 		},
 		absent: noSuchList,
@@ -163,16 +164,16 @@ func askSome(state *reconcile.State, query reconcile.Query) ([]question, error) 
 			absent:  []string{"No such proxy."},
 		})
 	}
-	for _, name := range slices.Concat(query.Backends, query.Servers) {
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(query.Backends, query.Servers)))) {
 		if err := cli.CheckWords(name); err != nil {
 			return nil, err
 		}
 		questions = append(questions, question{
 			command: "show servers state " + name,
 			read: func(reply string) error {
-				backend := state.Backends[name]
-				backend.Servers = nil
-				state.Backends[name] = backend
+				if _, isListed := state.Backends[name]; !isListed {
+					state.Backends[name] = reconcile.Backend{}
+				}
 				return parseServers(reply, state.Backends)
 			},
 			absent: []string{"Can't find backend."},

@@ -3,10 +3,12 @@ package runtimeapi
 import (
 	"bufio"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -73,7 +75,7 @@ func TestReadNamesTheFix(t *testing.T) {
 func TestNamesAndValuesAreNeverTakenForProtocol(t *testing.T) {
 	state, err := scripted(t, map[string]string{
 		"show cli level":             "[6]: admin\n",
-		"show stat":                  "# pxname,status,mode,algo,\nmaster,UP,tcp,source,\nmasterdata_10000,UP,http,roundrobin,\n",
+		"show stat":                  "# pxname,status,mode,algo,addr,\nmaster,UP,tcp,source,,\nmasterdata_10000,UP,http,roundrobin,,\n",
 		"show servers state":         "1\n# be_name srv_id srv_name srv_addr srv_admin_state srv_uweight srv_check_state srv_port srv_op_state srv_check_port\n",
 		"show map pacer-state/hosts": "0x55 a.test/ Unknown command\n",
 	}).Read(t.Context(), reconcile.Query{All: true})
@@ -182,4 +184,39 @@ func FuzzReplies(f *testing.F) {
 			t.Errorf("%d rows gave %d servers", rows, servers)
 		}
 	})
+}
+
+func TestALongReplyIsReadInPartsAndLosesNoRow(t *testing.T) {
+	const rows = 3000
+	stats := "# pxname,status,mode,algo,addr,\n"
+	servers := "1\n# be_name srv_id srv_name srv_addr srv_admin_state srv_uweight srv_check_state srv_port srv_op_state srv_check_port\n"
+	entries := ""
+	for n := range rows {
+		stats += fmt.Sprintf("backend_%d,UP,http,roundrobin,127.0.0.1:%d,\n", n, n+1)
+		servers += fmt.Sprintf("backend_%d %d server_%d 127.0.0.2 0 1 0 %d 2 0\n", n/2000, n+1, n, n+1)
+		entries += fmt.Sprintf("0x55 host%d.test/ some_value\n", n)
+	}
+	if len(entries) < 3*partSize {
+		t.Fatal("the replies are too short")
+	}
+	replies := map[string]string{"show cli level": "[6]: admin\n", "show stat": stats, "show servers state": servers, "show map pacer-state/hosts": entries}
+	state, err := scripted(t, replies).Read(t.Context(), reconcile.Query{All: true})
+	if err != nil || len(state.Backends) != rows || len(state.Ports) != rows || len(state.Entries) != rows {
+		t.Fatalf("got %d backends, %d ports and %d entries, and %v", len(state.Backends), len(state.Ports), len(state.Entries), err)
+	}
+	some, err := scripted(t, replies).Read(t.Context(), reconcile.Query{Servers: []string{"backend_0", "backend_0"}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, state := range []reconcile.State{state, some} {
+		all := slices.Concat(state.Backends["backend_0"].Servers, state.Backends["backend_1"].Servers)
+		if len(all) != rows || len(state.Backends["backend_0"].Servers) != 2000 {
+			t.Fatalf("got %d servers", len(all))
+		}
+		for n, server := range all {
+			if server.ID != n+1 {
+				t.Fatalf("server %d is %+v", n, server)
+			}
+		}
+	}
 }

@@ -20,6 +20,8 @@ const (
 	// maxCommand is under what every release takes. Past it, some hang and some cut the command.
 	maxCommand = 15_000
 	maxReply   = 256 << 20
+	// partSize is about how much of a long reply is held at a time.
+	partSize = 28 << 10
 	// inlineWrite fits any socket's buffer, so it can be written before any reply is read.
 	inlineWrite = 4096
 	// greeting makes each reply end with a prompt, and each message begin with its severity.
@@ -58,17 +60,25 @@ func (w *wire) Close() error {
 
 // exchange sends all commands at once. With an error, it returns the replies that came before it.
 func (w *wire) exchange(ctx context.Context, commands []string) ([]string, error) {
+	replies := make([]string, 0, len(commands))
+	err := w.stream(ctx, commands, maxReply, func(_ int, reply string) { replies = append(replies, reply) })
+	return replies, err
+}
+
+// stream sends all commands at once, and visits each reply as it arrives. One that is longer than
+// size comes in several parts, each of whole lines and each with the table's header, if there is one.
+func (w *wire) stream(ctx context.Context, commands []string, size int, visit func(command int, part string)) error {
 	if w.broken != nil || len(commands) == 0 {
-		return nil, w.broken
+		return w.broken
 	}
 	defer context.AfterFunc(ctx, func() { _ = w.conn.Close() })()
 
 	var request bytes.Buffer
-	extra, size := 0, len(greeting)
+	extra, length := 0, len(greeting)
 	for _, command := range commands {
-		size += len(command) + 1
+		length += len(command) + 1
 	}
-	request.Grow(size)
+	request.Grow(length)
 	if !w.greeted {
 		request.WriteString(greeting)
 		w.greeted, extra = true, strings.Count(greeting, "\n")
@@ -89,19 +99,19 @@ func (w *wire) exchange(ctx context.Context, commands []string) ([]string, error
 		writer.Go(write)
 	}
 
-	replies := make([]string, 0, len(commands))
-	for i := range extra + len(commands) {
-		reply, err := w.readReply()
+	for i := -extra; i < len(commands); i++ {
+		err := w.readReply(size, func(part string) {
+			if i >= 0 {
+				visit(i, part)
+			}
+		})
 		if err != nil {
 			w.broken = explainFailure(ctx, err)
 			_ = w.conn.Close()
-			return replies, w.broken
-		}
-		if i >= extra {
-			replies = append(replies, reply)
+			return w.broken
 		}
 	}
-	return replies, nil
+	return nil
 }
 
 var errMasterSocket = errors.New("this is HAProxy's master socket: point --haproxy at a \"stats socket\" with \"level admin\"")
@@ -113,44 +123,61 @@ func isMasterPrompt(line []byte) bool {
 }
 
 // readReply reads up to the next prompt, which is "> " at the start of a line.
-func (w *wire) readReply() (string, error) {
+func (w *wire) readReply(size int, visit func(part string)) error {
 	if w.reader.Buffered() == 0 {
 		_ = w.conn.SetDeadline(time.Now().Add(silenceTimeout))
 	}
-	var reply strings.Builder
-	for atLineStart := true; reply.Len() <= maxReply; {
+	var part strings.Builder
+	for total, atLineStart := 0, true; total <= maxReply; {
 		if atLineStart {
 			head, err := w.reader.Peek(2)
 			if err != nil {
-				return "", err
+				return err
 			}
 			// Some releases print "+ " for each line of a payload.
-			if prompt := string(head); prompt == "> " || prompt == "+ " && reply.Len() == 0 {
+			if prompt := string(head); prompt == "> " || prompt == "+ " && total == 0 {
 				_, _ = w.reader.Discard(2)
 				if prompt == "+ " {
 					continue
 				}
-				return strings.TrimSpace(reply.String()), nil
+				visit(strings.TrimSpace(part.String()))
+				return nil
 			}
 			buffered, _ := w.reader.Peek(w.reader.Buffered())
-			if isMasterPrompt(buffered) {
-				return "", errMasterSocket
-			}
-			if reply.Len() == 0 {
+			switch {
+			case isMasterPrompt(buffered):
+				return errMasterSocket
+			case total == 0:
 				// A reply that has arrived whole takes a single allocation.
-				reply.Grow(bytes.Index(buffered, []byte("\n> ")) + 1)
+				part.Grow(bytes.Index(buffered, []byte("\n> ")) + 1)
+			case part.Len() > size && head[0] != '\n':
+				full := part.String()
+				visit(strings.TrimSpace(full))
+				part.Reset()
+				part.Grow(size + size/8)
+				part.WriteString(headerOf(full))
 			}
 		}
-		part, err := w.reader.ReadSlice('\n')
+		line, err := w.reader.ReadSlice('\n')
 		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
-			return "", err
+			return err
 		}
 		// Grow doubles, where Write alone would copy a long reply many times over.
-		reply.Grow(len(part))
-		reply.Write(part)
-		atLineStart = err == nil
+		part.Grow(len(line))
+		part.Write(line)
+		total, atLineStart = total+len(line), err == nil
 	}
-	return "", fmt.Errorf("a reply is longer than %d MiB: check that --haproxy names HAProxy's stats socket", maxReply>>20)
+	return fmt.Errorf("a reply is longer than %d MiB: check that --haproxy names HAProxy's stats socket", maxReply>>20)
+}
+
+// headerOf returns the lines that name a table's columns. "show servers state" puts its version first.
+func headerOf(table string) string {
+	rest := strings.TrimPrefix(table, "1\n")
+	if !strings.HasPrefix(rest, "# ") {
+		return ""
+	}
+	_, rows, _ := strings.Cut(rest, "\n")
+	return table[:len(table)-len(rows)]
 }
 
 func explainFailure(ctx context.Context, err error) error {
