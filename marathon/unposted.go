@@ -3,7 +3,6 @@ package marathon
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +14,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	json "github.com/go-json-experiment/json/v1"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -58,14 +59,15 @@ func Unposted(r io.Reader, options Options) (source reconcile.Source, standIns m
 
 // explainSyntax counts lines and columns from 1, and columns in characters, as editors do.
 func explainSyntax(data []byte, syntax *json.SyntaxError) error {
-	at := max(int(syntax.Offset)-1, 0)
+	_, size := utf8.DecodeLastRune(data[:syntax.Offset])
+	at := int(syntax.Offset) - size
 	if strings.Contains(syntax.Error(), "unexpected end") {
 		at = len(bytes.TrimRight(data, " \t\r\n"))
 	}
 	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data[:at])), "\n")
 	why := syntax.Error()
 	if char, _ := utf8.DecodeRune(data[at:]); at < len(data) && char >= utf8.RuneSelf {
-		why = fmt.Sprintf("invalid character %#U", char) // The decoder names only its first byte.
+		why = fmt.Sprintf("invalid character %#U", char) // Its number tells it from one that looks alike.
 	}
 	return fmt.Errorf("line %d, column %d: it is not valid JSON: %s", len(lines), utf8.RuneCountInString(lines[len(lines)-1])+1, why)
 }

@@ -67,7 +67,7 @@ var unpostedCases = [][2]string{
 	{"", "error: line 1, column 1:"},
 	{"null", `error: "null" is not an app`},
 	{`{"name": "a"}`, `error: an app, a pod or a group has no "id"`},
-	{`{"id": "a", "ports": ["80"]}`, `error: /a: the field "ports" has an unexpected string`},
+	{`{"id": "a", "ports": ["80"]}`, `error: /a: the field "ports.0" has an unexpected string`},
 	{`[{"id": "a"}, {"id": "/a"}]`, "error: /a is defined twice"},
 	{strings.Repeat("[", 40) + strings.Repeat("]", 40), "error: its groups are nested more than 32 deep"},
 }
