@@ -2,7 +2,9 @@ package e2e
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/netip"
 	"os"
@@ -43,6 +45,7 @@ func TestDataPlaneClient(t *testing.T) {
 		for name, test := range map[string]func(*apiClientRig){
 			"lost replies":      (*apiClientRig).lostReplies,
 			"dropped commands":  (*apiClientRig).droppedCommands,
+			"bulk":              (*apiClientRig).bulk,
 			"cost of reads":     (*apiClientRig).costOfReads,
 			"checks for later":  (*apiClientRig).checksForLater,
 			"credentials":       (*apiClientRig).credentials,
@@ -154,6 +157,45 @@ func (r *apiClientRig) droppedCommands() {
 	}
 }
 
+// bulk loses one addition of each kind among many, which have no read of their own.
+func (r *apiClientRig) bulk() {
+	const n, lost = 64, 40
+	var servers, enabling, entries, cleanUp []reconcile.Command
+	for i := range n {
+		spec := &reconcile.ServerSpec{Name: fmt.Sprint("bulk", i), Addr: netip.MustParseAddrPort(fmt.Sprint("127.0.0.2:", i+1)), Weight: 1}
+		key := reconcile.Key{Table: reconcile.Hosts, Name: spec.Name + ".test/"}
+		servers = append(servers, contractCommand(reconcile.AddServer, contractHTTP, spec))
+		enabling = append(enabling, contractCommand(reconcile.EnableServer, contractHTTP, spec))
+		entries = append(entries, contractEntry(reconcile.AddEntry, key, "value"))
+		cleanUp = append(cleanUp, contractCommand(reconcile.DisableServer, contractHTTP, spec), contractCommand(reconcile.DeleteServer, contractHTTP, spec),
+			contractEntry(reconcile.DeleteEntry, key, ""))
+	}
+	for _, commands := range [][]reconcile.Command{slices.Concat(servers, enabling), entries} {
+		posts, before := 0, len(r.api.Requests())
+		r.api.DropCommands(func(method, _ string) bool {
+			if method != http.MethodPost {
+				return false
+			}
+			posts++
+			return posts == lost+1
+		})
+		var failed []int
+		for i, err := range r.send(commands...) {
+			if err != nil {
+				failed = append(failed, i%n)
+			}
+		}
+		r.equal("what failed", []int{lost}, failed)
+		if extra := len(r.api.Requests()) - before - len(commands); extra > 8 {
+			r.t.Errorf("%d commands took %d requests more", len(commands), extra)
+		}
+	}
+	r.api.DropCommands(nil)
+	socket, err := runtimeapi.New(r.lb.Socket())
+	contractMust(r.t, err)
+	contractMust(r.t, errors.Join((&contractRig{t: r.t, target: socket}).send(cleanUp...)...))
+}
+
 func (r *apiClientRig) costOfReads() {
 	r.read(reconcile.Query{All: true})
 	requestsOf := func(query reconcile.Query) []string {
@@ -168,6 +210,14 @@ func (r *apiClientRig) costOfReads() {
 	if len(requests) != 5 || strings.Contains(fmt.Sprint(requests), "/stats") {
 		r.t.Errorf("reading three backends made %q, not a request for each and two for the process", requests)
 	}
+	many := reconcile.Query{Servers: []string{contractHTTP}}
+	for i := range 1000 {
+		many.Servers = append(many.Servers, fmt.Sprint("missing_", i))
+	}
+	if requests := requestsOf(many); len(requests) != 3 {
+		r.t.Errorf("reading most backends made %d requests, not one for all and two for the process", len(requests))
+	}
+	r.equal("the backends that exist", []string{contractHTTP}, slices.Collect(maps.Keys(r.read(many).Backends)))
 }
 
 // checksForLater expects a check that the socket can start, unless it would be the wrong check.

@@ -3,6 +3,7 @@ package dataplane
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"path"
 	"slices"
@@ -82,7 +83,7 @@ func explain(err error, table reconcile.Table, handle, key string) error {
 	}
 }
 
-func (s *session) changeEntry(ctx context.Context, verb reconcile.Verb, key reconcile.Key, value string) error {
+func (s *session) changeEntry(ctx context.Context, verb reconcile.Verb, key reconcile.Key, value string, isBulk bool) error {
 	if err := cli.CheckWords(key.Name); err != nil {
 		return err
 	}
@@ -98,7 +99,7 @@ func (s *session) changeEntry(ctx context.Context, verb reconcile.Verb, key reco
 	}
 	switch verb {
 	case reconcile.AddEntry:
-		return explain(s.addEntry(ctx, handle, key, value), key.Table, handle, "")
+		return explain(s.addEntry(ctx, handle, key, value, isBulk), key.Table, handle, "")
 	case reconcile.SetEntry:
 		return explain(s.setEntry(ctx, handle, key, value), key.Table, handle, key.Name)
 	case reconcile.DeleteEntry:
@@ -108,15 +109,15 @@ func (s *session) changeEntry(ctx context.Context, verb reconcile.Verb, key reco
 	}
 }
 
-func (s *session) addEntry(ctx context.Context, handle string, key reconcile.Key, value string) error {
+func (s *session) addEntry(ctx context.Context, handle string, key reconcile.Key, value string, isBulk bool) error {
 	if strings.ContainsAny(key.Name, separators) { // It would miss the duplicate that a retry makes.
 		return fmt.Errorf("the Data Plane API cannot keep the key %q unique: leave out = and ,", key.Name)
 	}
 	err := s.client.send(ctx, http.MethodPost, s.release.entries(handle, ""), &models.MapEntry{Key: key.Name, Value: value}, nil)
-	if err != nil {
-		if refused(err, http.StatusConflict) { // It has just found the key.
-			return nil
-		}
+	switch {
+	case refused(err, http.StatusConflict): // It has just found the key.
+		return nil
+	case err != nil || isBulk:
 		return err
 	}
 	var now models.MapEntry
@@ -125,7 +126,34 @@ func (s *session) addEntry(ctx context.Context, handle string, key reconcile.Key
 	}
 	entries, err := s.readTable(ctx, key.Table)
 	if _, exists := entries[key.Name]; !exists {
-		return notApplied(err, "the %s map lacks %q", key.Table, key.Name)
+		return lacksEntry(err, key)
+	}
+	return nil
+}
+
+func lacksEntry(cause error, key reconcile.Key) error {
+	return notApplied(cause, "the %s map lacks %q", key.Table, key.Name)
+}
+
+// readBackEntries fails each addition whose key is missing, unless a later command has deleted it.
+func (s *session) readBackEntries(ctx context.Context, commands []reconcile.Command, results []error) error {
+	added := map[reconcile.Key]int{}
+	for i, c := range commands {
+		switch {
+		case c.Verb == reconcile.AddEntry && results[i] == nil:
+			added[c.Key] = i
+		case c.Verb == reconcile.DeleteEntry:
+			delete(added, c.Key)
+		}
+	}
+	found := map[reconcile.Key]string{}
+	if err := s.readEntries(ctx, slices.Collect(maps.Keys(added)), found); err != nil {
+		return err
+	}
+	for key, i := range added {
+		if _, exists := found[key]; !exists {
+			results[i] = lacksEntry(nil, key)
+		}
 	}
 	return nil
 }

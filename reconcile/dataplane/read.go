@@ -54,18 +54,30 @@ func (s *session) abilities() reconcile.Abilities {
 	}
 }
 
-func (s *session) readAll(ctx context.Context, state *reconcile.State) (err error) {
-	if state.Backends, err = s.readStats(ctx); err != nil {
+// readMany reads some backends from the statistics, which have them all.
+func (s *session) readMany(ctx context.Context, isWanted func(backend string) bool, into map[string]reconcile.Backend) error {
+	backends, err := s.readStats(ctx)
+	if err != nil {
 		return err
 	}
-	for name, backend := range state.Backends {
+	for name, backend := range backends {
+		if !isWanted(name) {
+			continue
+		}
 		weightless := func(server reconcile.Server) bool { return server.Weight == reconcile.UnknownWeight }
 		if s.release.hasWeights() && slices.ContainsFunc(backend.Servers, weightless) {
 			if backend.Servers, err = s.listServers(ctx, name); err != nil {
 				return err
 			}
-			state.Backends[name] = backend
 		}
+		into[name] = backend
+	}
+	return nil
+}
+
+func (s *session) readAll(ctx context.Context, state *reconcile.State) (err error) {
+	if err := s.readMany(ctx, func(string) bool { return true }, state.Backends); err != nil {
+		return err
 	}
 	s.process.maps.Store(nil) // The API's settings may have changed.
 	for _, table := range reconcile.Tables() {
@@ -84,18 +96,39 @@ func (s *session) readAll(ctx context.Context, state *reconcile.State) (err erro
 }
 
 func (s *session) readSome(ctx context.Context, query reconcile.Query, state *reconcile.State) error {
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(query.Backends, query.Servers)))) {
+	if err := s.readBackends(ctx, slices.Compact(slices.Sorted(slices.Values(slices.Concat(query.Backends, query.Servers)))), state.Backends); err != nil {
+		return err
+	}
+	return s.readEntries(ctx, query.Entries, state.Entries)
+}
+
+// More than manyBackends, if they are also over a quarter of all, are read in one request.
+const manyBackends = 256
+
+// readBackends takes sorted names.
+func (s *session) readBackends(ctx context.Context, names []string, into map[string]reconcile.Backend) error {
+	if all := s.process.backends.Load(); all != nil && len(names) > max(manyBackends, len(*all)/4) {
+		return s.readMany(ctx, func(name string) bool {
+			_, found := slices.BinarySearch(names, name)
+			return found
+		}, into)
+	}
+	for _, name := range names {
 		servers, exists, err := s.readBackend(ctx, name)
 		if err != nil {
 			return err
 		}
 		if exists {
-			state.Backends[name] = reconcile.Backend{Servers: servers}
+			into[name] = reconcile.Backend{Servers: servers}
 		}
 	}
-	// Whole tables are read because the API garbles a single entry whose value has "=" or ",".
+	return nil
+}
+
+// readEntries reads whole tables, because the API garbles a single entry whose value has "=" or ",".
+func (s *session) readEntries(ctx context.Context, keys []reconcile.Key, into map[reconcile.Key]string) error {
 	tables := map[reconcile.Table]map[string]string{}
-	for _, key := range query.Entries {
+	for _, key := range keys {
 		entries, isRead := tables[key.Table]
 		if !isRead {
 			var err error
@@ -105,7 +138,7 @@ func (s *session) readSome(ctx context.Context, query reconcile.Query, state *re
 			tables[key.Table] = entries
 		}
 		if value, exists := entries[key.Name]; exists {
-			state.Entries[key] = value
+			into[key] = value
 		}
 	}
 	return nil

@@ -1,6 +1,7 @@
 package dataplane
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,8 +10,13 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
-// batchSize bounds the commands that can reach another process before its arrival is noticed.
-const batchSize = 100
+const (
+	// batchSize bounds the commands that can reach another process before its arrival is noticed.
+	batchSize = 100
+	// From bulkSize commands on, an addition gets no request of its own to read it back. Entries are
+	// read a table at a time, and a server by the reply to the request that enables it.
+	bulkSize = 64
+)
 
 // Send implements [reconcile.Session].
 func (s *session) Send(ctx context.Context, commands []reconcile.Command) []error {
@@ -22,7 +28,7 @@ func (s *session) Send(ctx context.Context, commands []reconcile.Command) []erro
 	err := s.confirm(ctx, false)
 	for err == nil && confirmed < len(commands) {
 		end := min(confirmed+batchSize, len(commands))
-		if err = s.runBatch(ctx, commands[confirmed:end], results[confirmed:end]); err == nil {
+		if err = s.runBatch(ctx, commands[confirmed:end], results[confirmed:end], len(commands) >= bulkSize); err == nil {
 			confirmed = end
 		}
 	}
@@ -33,10 +39,17 @@ func (s *session) Send(ctx context.Context, commands []reconcile.Command) []erro
 }
 
 // runBatch fills in the results, which count only if the same process turns out to be up after it.
-func (s *session) runBatch(ctx context.Context, commands []reconcile.Command, results []error) error {
+func (s *session) runBatch(ctx context.Context, commands []reconcile.Command, results []error, isBulk bool) error {
 	for i, command := range commands {
-		if results[i] = s.run(ctx, command); unusable(results[i]) {
+		if results[i] = s.run(ctx, command, isBulk); unusable(results[i]) {
 			return results[i]
+		}
+	}
+	if isBulk {
+		if err := s.readBackEntries(ctx, commands, results); unusable(err) {
+			return err
+		} else if err != nil {
+			return cmp.Or(s.confirm(ctx, false), err)
 		}
 	}
 	return s.confirm(ctx, false)
@@ -44,12 +57,12 @@ func (s *session) runBatch(ctx context.Context, commands []reconcile.Command, re
 
 func unusable(err error) bool { return errors.Is(err, errUnavailable) }
 
-func (s *session) run(ctx context.Context, c reconcile.Command) error {
+func (s *session) run(ctx context.Context, c reconcile.Command, isBulk bool) error {
 	switch {
 	case c.Server != nil:
-		return s.changeServer(ctx, c.Verb, c.Backend, *c.Server)
+		return s.changeServer(ctx, c.Verb, c.Backend, *c.Server, isBulk)
 	case c.Key.Table != "":
-		return s.changeEntry(ctx, c.Verb, c.Key, c.Value)
+		return s.changeEntry(ctx, c.Verb, c.Key, c.Value, isBulk)
 	case c.Certificate != nil && s.release.hasCertificates():
 		return s.changeCertificate(ctx, c.Verb, *c.Certificate)
 	default:

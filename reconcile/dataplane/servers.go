@@ -60,14 +60,14 @@ func (s *session) listServers(ctx context.Context, backend string) (servers []re
 	return servers, nil
 }
 
-func (s *session) changeServer(ctx context.Context, verb reconcile.Verb, backend string, spec reconcile.ServerSpec) error {
+func (s *session) changeServer(ctx context.Context, verb reconcile.Verb, backend string, spec reconcile.ServerSpec, isBulk bool) error {
 	if err := checkNames(backend, spec.Name); err != nil {
 		return err
 	}
 	at := s.release.servers(backend, spec.Name)
 	switch {
 	case verb == reconcile.AddServer:
-		return s.addServer(ctx, backend, spec)
+		return s.addServer(ctx, backend, spec, isBulk)
 	case verb == reconcile.EnableServer:
 		_, err := s.setState(ctx, at, models.RuntimeServerAdminStateReady)
 		return err
@@ -82,7 +82,7 @@ func (s *session) changeServer(ctx context.Context, verb reconcile.Verb, backend
 	}
 }
 
-func (s *session) addServer(ctx context.Context, backend string, spec reconcile.ServerSpec) error {
+func (s *session) addServer(ctx context.Context, backend string, spec reconcile.ServerSpec, isBulk bool) error {
 	if !spec.Addr.IsValid() || spec.Addr.Addr().Zone() != "" {
 		return fmt.Errorf("%q is not an address that HAProxy takes: give an IP address with no zone", spec.Addr)
 	}
@@ -92,7 +92,8 @@ func (s *session) addServer(ctx context.Context, backend string, spec reconcile.
 	}
 	err = s.client.send(ctx, http.MethodPost, s.release.servers(backend, ""), server, nil)
 	// HAProxy 2.6 finds that the id is taken before it finds that the name is.
-	if err != nil && !refused(err, http.StatusConflict) && !said(err, "('server "+spec.Name+"')") {
+	exists := refused(err, http.StatusConflict) || said(err, "('server "+spec.Name+"')")
+	if !exists && (err != nil || isBulk) {
 		return err
 	}
 	var now runtimeServer
