@@ -20,6 +20,8 @@ var (
 	small    = shape{100, 10}
 	standard = shape{1_000, 10}
 	large    = shape{10_000, 10}
+
+	oneLargeApp = shape{1, 5000}
 )
 
 // Each app takes a service port.

@@ -11,7 +11,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
 	"github.com/pacer/pacer/e2e/internal/haproxy"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
@@ -247,29 +246,6 @@ func measureNewApp(s *scene) error {
 	}
 	err := interleave(enter(dynamic, s.share(3)), enter(spare, s.share(3)), enter(reload, s.share(30)))
 	return errors.Join(err, dynamic.proxies[0].NoReload(), spare.proxies[0].NoReload())
-}
-
-func measureDataPlane(s *scene) error {
-	p, err := s.emptyProxy(s.spareFlags()...)
-	if err != nil {
-		return err
-	}
-	releases := dataplaneapi.Releases()
-	release := releases[len(releases)-1]
-	api, err := dataplaneapi.Start(dataplaneapi.Options{Release: release, Socket: p.Socket()})
-	if err != nil {
-		return err
-	}
-	s.onClose(api.Close)
-	c := &contender{name: "pacer, with a stand-in for " + release, cluster: s.newCluster(), proxies: []*proxy{p}}
-	// The socket fills HAProxy sooner, and only the changes are timed.
-	if err := s.runPacer(reconcileArgs(c.cluster, p.Socket())...); err != nil {
-		return err
-	}
-	if err := s.launchPacer(c, "--haproxy", api.Address()); err != nil {
-		return err
-	}
-	return interleave(c.adding(s.share(3), s.row(dataPlaneRow)))
 }
 
 func measureTargets(s *scene) error {

@@ -133,7 +133,7 @@ func (o options) sizesFor(m measure) []shape {
 	}
 }
 
-// run fails if a measure could not be taken. A missed target is a result, not a failure.
+// run fails if a measure could not be taken, or a target was missed.
 func run(args []string, stdout, progress io.Writer) error {
 	o, err := parseOptions(args)
 	if err != nil {

@@ -47,7 +47,7 @@ func TestEveryMeasure(t *testing.T) {
 		"memory":    {memoryRow: {1, 1}},
 		"idle":      {idleRow: {1, 1, 1}},
 		"churn":     {churnRow: {1, 1, 1, 1, 1, 1}},
-		"dataplane": {dataPlaneRow: {1}},
+		"dataplane": {dataPlaneFillRow: {1}, dataPlaneRow: {1}},
 		"targets":   {targetsRow: {1}},
 	}
 	for _, m := range measures {
@@ -56,12 +56,9 @@ func TestEveryMeasure(t *testing.T) {
 			out := t.TempDir()
 			var table strings.Builder
 			args := []string{"-only", m.name, "-sizes", "50", "-samples", "3", "-idle", "50ms", "-churn", "300ms", "-pacer", string(pacer), "-out", out}
-			if err := run(args, &table, io.Discard); err != nil {
-				t.Fatal(err)
-			}
 			// At this size there are targets only for what is right or wrong.
-			if strings.Contains(table.String(), "MISSED") {
-				t.Error(table.String())
+			if err := run(args, &table, io.Discard); err != nil {
+				t.Fatal(err, table.String())
 			}
 			var saved report
 			decodeFile(t, filepath.Join(out, "results.json"), json.Unmarshal, &saved)
@@ -108,6 +105,17 @@ func TestEveryMeasure(t *testing.T) {
 			t.Errorf("a disabled server counts (%v)", err)
 		}
 	})
+}
+
+func TestAMissedTargetIsAnError(t *testing.T) {
+	for resident, isMissed := range map[float64]bool{39: false, 41: true} {
+		r := &row{Title: memoryRow, Size: standard}
+		r.series(residentName, mebibytes).add(resident)
+		rep := &report{Rows: []*row{r}}
+		if rep.judge(); rep.print(io.Discard) != nil != isMissed {
+			t.Errorf("at %v MiB, print returns %v", resident, rep.print(io.Discard))
+		}
+	}
 }
 
 func decodeFile[T any](t *testing.T, file string, decode func([]byte, any) error, into *T) {

@@ -61,6 +61,7 @@ func (rep *report) find(t title, size shape) *row {
 	return &row{}
 }
 
+// print returns an error if a target was missed.
 func (rep *report) print(out io.Writer) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "\n%s\n\nMEASURE\tMEDIAN\tP99\tSAMPLES\tTARGET\n", rep.Machine)
@@ -83,6 +84,9 @@ func (rep *report) print(out io.Writer) error {
 		}
 	}
 	fmt.Fprintf(table, "\n%d of %d targets missed, and %d measures failed, in %.0f s.\n", missed, targets, len(rep.Failures), rep.Seconds)
+	if missed > 0 {
+		return errors.Join(table.Flush(), fmt.Errorf("%d of %d targets were missed: see the table", missed, targets))
+	}
 	return table.Flush()
 }
 

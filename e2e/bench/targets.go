@@ -5,20 +5,21 @@ import "math"
 type title string
 
 const (
-	changeRow      title = "Event to server ready"
-	cpuRow         title = "CPU for a change, HAProxy's included"
-	simulationRow  title = "The simulated Marathon alone"
-	busyRow        title = "Event to server ready, with full passes running"
-	newAppRow      title = "New app to first routed response"
-	narrowBurstRow title = "1,000 events in one second, over up to 100 apps"
-	wideBurstRow   title = "1,000 events in one second, over up to 1,000 apps"
-	passRow        title = "A full pass that changes nothing"
-	fillRow        title = "Filling an empty HAProxy"
-	memoryRow      title = "pacer's memory"
-	idleRow        title = "Idle, as a share of one core"
-	churnRow       title = "100 changes a second, under load with 100 streams"
-	dataPlaneRow   title = "Event to server ready, over the Data Plane API stand-in"
-	targetsRow     title = "Event to server ready on all of 10 HAProxies"
+	changeRow        title = "Event to server ready"
+	cpuRow           title = "CPU for a change, HAProxy's included"
+	simulationRow    title = "The simulated Marathon alone"
+	busyRow          title = "Event to server ready, with full passes running"
+	newAppRow        title = "New app to first routed response"
+	narrowBurstRow   title = "1,000 events in one second, over up to 100 apps"
+	wideBurstRow     title = "1,000 events in one second, over up to 1,000 apps"
+	passRow          title = "A full pass that changes nothing"
+	fillRow          title = "Filling an empty HAProxy"
+	memoryRow        title = "pacer's memory"
+	idleRow          title = "Idle, as a share of one core"
+	churnRow         title = "100 changes a second, under load with 100 streams"
+	dataPlaneRow     title = "Event to server ready, over the Data Plane API stand-in"
+	dataPlaneFillRow title = "Filling an empty HAProxy, over the Data Plane API stand-in"
+	targetsRow       title = "Event to server ready on all of 10 HAProxies"
 )
 
 // The series that targets refer to, besides those named after a contender.
@@ -33,6 +34,7 @@ const (
 	peakName        = "peak memory"
 	bareName        = "bare pipelined load"
 	residentName    = "resident"
+	requestsName    = "requests for each server"
 	failedName      = "failed requests"
 	cutName         = "cut streams"
 	workersName     = "HAProxy workers"
@@ -82,7 +84,7 @@ func (r *row) judgeStandard() {
 		r.atMost("pacer / floor", pacer.median()/r.find("floor").median(), 2, times)
 	case busyRow:
 		// Reload's median is a stricter yardstick than its p99, and needs fewer samples.
-		r.atLeast("reload's median / pacer's p99", reload.median()/pacer.p99(), 50, times)
+		r.atLeast("reload's median / pacer's p99", reload.median()/pacer.p99(), 80, times)
 	case cpuRow:
 		// A median would leave out the garbage collections that changes cause.
 		r.atLeast("reload / pacer, by their means", reload.mean()/pacer.mean(), 100, times)
@@ -93,6 +95,8 @@ func (r *row) judgeStandard() {
 		r.atMost("slowest to converge", r.find(convergedName).worst(), 250, milliseconds)
 		r.atMost(fetchesName, r.find(fetchesName).median(), 1.25, count)
 		r.atMost(concurrencyName, r.find(concurrencyName).worst(), 10, count)
+	case dataPlaneFillRow:
+		r.atMost(requestsName, r.find(requestsName).worst(), 2.5, count)
 	case memoryRow:
 		r.atMost("largest resident", r.find(residentName).worst(), 40, mebibytes)
 	case idleRow:
@@ -107,9 +111,11 @@ func (rep *report) judgeAnySize(r *row) {
 	switch {
 	case r.Title == changeRow && r.Size == large:
 		r.atMost("pacer / pacer at "+small.String(), growth("pacer", small), 1.5, times)
+	case r.Title == changeRow && r.Size == oneLargeApp:
+		r.atMost("pacer / floor", r.find("pacer").median()/r.find("floor").median(), 1.5, times)
 	case r.Title == memoryRow && r.Size == large:
 		r.atMost("largest resident", r.find(residentName).worst(), 250, mebibytes)
-	case r.Title == fillRow && (r.Size == standard || r.Size == shape{1, 5000}):
+	case r.Title == fillRow && (r.Size == standard || r.Size == oneLargeApp):
 		r.atMost("pacer / bare", r.find("pacer").median()/r.find(bareName).median(), 1.5, times)
 	case r.Title == passRow:
 		tenth := shape{r.Size.Apps / 10, r.Size.Each}
