@@ -12,9 +12,9 @@ const (
 	// manyEntries is how many map entries make an app large.
 	manyEntries = 128
 	// sliceTime is about how long HAProxy may take over one slice of a backlog. On 2.6 a deletion can
-	// take a millisecond, so slices begin short.
+	// take milliseconds, so slices begin short.
 	sliceTime          = 8 * time.Millisecond
-	minSlice, maxSlice = 16, 512
+	minSlice, maxSlice = 8, 512
 )
 
 var errPostponed = errors.New("it waits for the routes or ranges of a large app")

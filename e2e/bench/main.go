@@ -32,7 +32,7 @@ const (
 )
 
 // roles are what this program does when the benchmark runs it as a child.
-var roles = map[string]func(args []string) error{"reload": runReload, "floor": runFloor, "timed": runTimed}
+var roles = map[string]func(args []string) error{"reload": runReload, "floor": runFloor, "timed": runTimed, "capped": runCapped, "resolving": runResolving}
 
 func main() {
 	var err error
@@ -66,6 +66,10 @@ var measures = []measure{
 	{"churn", false, measureChurn},
 	{"dataplane", false, measureDataPlane},
 	{"targets", false, measureTargets},
+	{"largeapps", false, measureLargeApps},
+	{"names", false, measureNames},
+	{"shares", false, measureShares},
+	{"limits", false, measureLimits},
 }
 
 type options struct {

@@ -50,6 +50,8 @@ func TestEveryMeasure(t *testing.T) {
 		"dataplane": {dataPlaneFillRow: {1}, dataPlaneRow: {1}},
 		"targets":   {targetsRow: {1}},
 	}
+	// These probe for as long as their work takes, so their samples cannot be counted beforehand.
+	wantRows := map[string]int{"largeapps": 4, "names": 1, "shares": 1, "limits": len(limits)}
 	for _, m := range measures {
 		t.Run(m.name, func(t *testing.T) {
 			t.Parallel()
@@ -71,7 +73,11 @@ func TestEveryMeasure(t *testing.T) {
 					}
 				}
 			}
-			if diff := cmp.Diff(wantSamples[m.name], samples); diff != "" {
+			if want, isByRows := wantRows[m.name]; isByRows {
+				if len(samples) != want {
+					t.Errorf("%d rows have figures, want %d", len(samples), want)
+				}
+			} else if diff := cmp.Diff(wantSamples[m.name], samples); diff != "" {
 				t.Errorf("sample counts (-want +got):\n%s", diff)
 			}
 			if m.name == "change" {

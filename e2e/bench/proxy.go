@@ -21,14 +21,14 @@ import (
 // proxy is one HAProxy under test.
 type proxy struct {
 	*haproxy.Instance
-	dir            string
+	line, dir      string
 	web            netip.AddrPort
 	master, worker int
 	log            *tail
 }
 
 func (p *proxy) start(args ...string) (err error) {
-	p.Instance, err = haproxy.Start(haproxy.Options{Line: haproxyLine, Dir: p.dir, Plain: true, Args: args, Mutable: []string{contenderLog}})
+	p.Instance, err = haproxy.Start(haproxy.Options{Line: p.line, Dir: p.dir, Plain: true, Args: args, Mutable: []string{contenderLog}})
 	if err != nil {
 		return err
 	}

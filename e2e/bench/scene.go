@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,9 @@ import (
 // scene is one measure at one size. It owns all that is started for it.
 type scene struct {
 	options
-	size     shape
+	size shape
+	// line is the HAProxy of new proxies, if it is not haproxyLine.
+	line     string
 	rows     []*row
 	cleanups []func() error
 }
@@ -57,7 +60,7 @@ func (s *scene) newProxy() (*proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &proxy{dir: dir, web: netip.AddrPortFrom(haproxy.Loopback(), 8080)}
+	p := &proxy{line: cmp.Or(s.line, haproxyLine), dir: dir, web: netip.AddrPortFrom(haproxy.Loopback(), 8080)}
 	s.cleanups = append(s.cleanups, func() error { return errors.Join(p.close(), os.RemoveAll(dir)) })
 	return p, nil
 }
@@ -69,7 +72,7 @@ func (s *scene) emptyProxy(flags ...string) (*proxy, error) {
 		return nil, err
 	}
 	err = s.runPacer(append([]string{
-		"config", "--haproxy-version", haproxyLine, "--out", p.dir, "--socket", haproxy.Socket(p.dir),
+		"config", "--haproxy-version", p.line, "--out", p.dir, "--socket", haproxy.Socket(p.dir),
 		"--bind", p.web.Addr().String(), "--http-port", strconv.Itoa(int(p.web.Port())), "--https-port", "8443", "--service-ports", "0",
 	}, flags...)...)
 	if err != nil {
@@ -100,6 +103,8 @@ type contender struct {
 	cluster *cluster
 	proxies []*proxy
 	process *os.Process
+	// isStopped is set once it has been told to exit.
+	isStopped bool
 }
 
 func (c *contender) reloads() bool { return c.name == "reload" }
@@ -154,7 +159,7 @@ func (s *scene) launch(c *contender, program rig.Binary, args ...string) error {
 	c.process = cmd.Process
 	s.cleanups = append(s.cleanups, func() error {
 		_ = cmd.Process.Kill()
-		if _ = cmd.Wait(); cmd.ProcessState.Exited() {
+		if _ = cmd.Wait(); cmd.ProcessState.Exited() && !c.isStopped {
 			text, _ := os.ReadFile(log.Name())
 			return fmt.Errorf("%s exited by itself: %s", c.name, text[max(0, len(text)-2000):])
 		}

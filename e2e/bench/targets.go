@@ -77,6 +77,8 @@ func (rep *report) judge() {
 
 // judgeStandard has the targets that are set for 10,000 tasks.
 func (r *row) judgeStandard() {
+	r.judgeFairness()
+	r.judgeLimit()
 	pacer, reload := r.find("pacer"), r.find("reload")
 	switch r.Title {
 	case changeRow:
