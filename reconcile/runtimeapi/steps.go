@@ -99,6 +99,10 @@ func backendSteps(c reconcile.Command) []step {
 	}
 }
 
+// poolOptions have a new server keep idle connections, as it does unasked from HAProxy 3.0 on. Before
+// that release they block its deletion, so the delay after which half of them are closed is short.
+const poolOptions = " pool-max-conn -1 pool-purge-delay 250ms"
+
 func serverSteps(c reconcile.Command, line reconcile.Version) []step {
 	server := c.Backend + "/" + c.Server.Name
 	switch c.Verb {
@@ -109,8 +113,12 @@ func serverSteps(c reconcile.Command, line reconcile.Version) []step {
 			// These releases take no cookie with a new server, and compute one only when told to.
 			spec.Cookie, cookieStep = "", one("enable dynamic-cookie backend "+c.Backend, "")
 		}
+		arguments := layout.ServerArguments(spec)
+		if !line.AtLeast(3, 0) {
+			arguments += poolOptions
+		}
 		// HAProxy 2.6 finds that the id is taken before it finds that the name is.
-		add := one("add server "+server+" "+layout.ServerArguments(spec),
+		add := one("add server "+server+" "+arguments,
 			"New server registered.", "Already exists a server with the same name", "('server "+spec.Name+"')")
 		return append(add, cookieStep...)
 	case reconcile.StartCheck:
