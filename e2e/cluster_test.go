@@ -257,7 +257,8 @@ func (c *cluster) command(format string, args ...any) string {
 func (c *cluster) backend(service string) string {
 	c.t.Helper()
 	_, rest, _ := strings.Cut(c.command("get map pacer-state/services.map %s", service), `value="`)
-	backend, _, _ := strings.Cut(rest, "|")
+	value, _, _ := strings.Cut(rest, `"`)
+	backend, _, _ := strings.Cut(value, "|")
 	return backend
 }
 

@@ -5,6 +5,8 @@ import (
 	"iter"
 	"slices"
 	"strconv"
+
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // placement is the backend that a service should be served from. The zero placement is none.
@@ -157,7 +159,7 @@ func (p *planner) planBackend(s *service, b placement) {
 	// Rules go on the backend that serves now, so they do not wait for the next one to fill.
 	rules := &change{
 		Operation: Operation{Op: OpSetRules, Service: s.Name, Reason: "its allow list or HTTP options differ"},
-		backend:   cmp.Or(bound, b.name), steps: p.ruleSteps(s, cmp.Or(bound, b.name)), urgent: true,
+		backend:   cmp.Or(bound, b.name), steps: p.ruleSteps(s, p.settingsFor(s, b, cmp.Or(bound, b.name))), urgent: true,
 	}
 	switch bound {
 	case b.name:
@@ -168,7 +170,7 @@ func (p *planner) planBackend(s *service, b placement) {
 	default:
 		build.Reason = "it moves from " + bound + ", " + b.describe()
 		build.steps, path.steps = slices.Concat(build.steps, path.steps), nil
-		build.steps = append(build.steps, step{phaseSwitch, SetEntry, Key{Services, s.Name}, settingsValue(b.name, &s.Service)})
+		build.steps = append(build.steps, step{phaseSwitch, SetEntry, Key{Services, s.Name}, p.settingsFor(s, b, b.name)})
 	}
 	if isSpare(b.name) && bound != b.name {
 		build.residents = p.residents(s.Name, b.name)
@@ -231,12 +233,24 @@ func (p *planner) residents(service, backend string) map[string]bool {
 	return names
 }
 
+// settingsFor returns the value that binds a service to a backend: its next one, or the one that it leaves.
+func (p *planner) settingsFor(s *service, b placement, backend string) string {
+	mode, value := b.profile.Mode, settingsValue(backend, &s.Service)
+	if backend != b.name {
+		mode = ownedProfile(p.observed.entries[Key{Owners, backend}]).Mode
+	}
+	if mode != HTTP || p.observed.facts.isFormat1() {
+		return value
+	}
+	return entry.Shorten(value)
+}
+
 // otherSteps is room for the rest of a change, so that the steps of a long list are not copied.
 const otherSteps = 5
 
 // ruleSteps admits new clients before it turns the list on, and drops old ones after. What is left of
 // a list that is not in force goes first, or its clients would be admitted again.
-func (p *planner) ruleSteps(s *service, backend string) []step {
+func (p *planner) ruleSteps(s *service, settings string) []step {
 	allowed, stale := allowKeys(s.Name, s.Allow), []Key(nil)
 	slices.SortFunc(allowed, compareKeys)
 	allowed = slices.Compact(allowed)
@@ -261,7 +275,7 @@ func (p *planner) ruleSteps(s *service, backend string) []step {
 	if p.observed.entries[binding] == "" {
 		steps, stale = appendDeletions(steps, phaseAllow, slices.Values(stale)), nil
 	}
-	steps = append(steps, p.setStep(phaseRules, binding, settingsValue(backend, &s.Service))...)
+	steps = append(steps, p.setStep(phaseRules, binding, settings)...)
 	return appendDeletions(steps, phasePublish, slices.Values(stale))
 }
 

@@ -312,7 +312,7 @@ func (s *simulation) checkWarmFolder() {
 		return
 	}
 	for key, value := range s.haproxy.entries {
-		if saved := snapshot.Entries[key]; key.Table == Services && strings.Contains(value, "|deny|") && strings.Contains(saved, "|open|") {
+		if saved := snapshot.Entries[key]; key.Table == Services && strings.Contains(value, "|deny|") && saved != "" && !strings.Contains(saved, "|deny|") && !strings.Contains(saved, "|reject|") {
 			s.failf("the warm folder still lets everyone in to %s", key.Name)
 		}
 	}

@@ -69,6 +69,7 @@ func (p *proxy) findProcesses() error {
 func (p *proxy) backendOf(app string) (string, error) {
 	reply, err := p.Command("get map " + layout.Map(reconcile.Services) + " " + serviceOf(app))
 	if _, value, isMapped := strings.Cut(reply, `value="`); isMapped {
+		value, _, _ = strings.Cut(value, `"`)
 		backend, _, _ := strings.Cut(value, "|")
 		return backend, err
 	}

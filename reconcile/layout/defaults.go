@@ -17,6 +17,8 @@ type siteLines struct {
 	format string
 	// hasLog is set if a line says where to log, and HasPages if one gives an error page.
 	hasLog, HasPages bool
+	// NamesService is set if a log or a line may read the variable that holds the service.
+	NamesService bool
 }
 
 var (

@@ -25,6 +25,7 @@ func renderConfig(c Config) ([]byte, error) {
 		return nil, err
 	}
 	site.hasLog = site.hasLog || c.Log != ""
+	site.NamesService = site.hasLog || strings.Contains(c.Defaults, "txn.service")
 	tmpl, err := template.New(configFile).Funcs(template.FuncMap{
 		"map":               Map,
 		"section":           Section,
@@ -44,6 +45,7 @@ func renderConfig(c Config) ([]byte, error) {
 		"owner":             func() any { return entry.Owner },
 		"check":             func() any { return entry.Check },
 		"hostPrefix":        func() string { return entry.HostPrefix },
+		"plainRoute":        func() string { return entry.PlainRoute },
 		"pathEnd":           func() string { return entry.PathEnd },
 		"hostSuffix":        func() string { return entry.HostSuffix },
 		"suffixPadding":     func() string { return strings.Repeat("/", entry.MaxSuffix) },

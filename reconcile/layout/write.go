@@ -12,6 +12,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/internal/certs"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // HAProxy reads a folder's *.cfg files in order of name, so operators' files sort after the profiles.
@@ -55,6 +56,7 @@ func Write(dir string, config Config) error {
 	}
 	facts := config.facts()
 	state.dropFreeSpares()
+	state.shortenSettings()
 	state.backends.addSpares(facts)
 	if config.Certificates != nil {
 		state.certificates = config.Certificates
@@ -108,6 +110,16 @@ func (c Config) extraFiles() (files map[string][]byte, err error) {
 		files[blankFile], err = blankCertificate()
 	}
 	return files, err
+}
+
+// shortenSettings brings the entries of format 1 up to date.
+func (s *state) shortenSettings() {
+	for service, value := range s.tables[reconcile.Services] {
+		owner := s.tables[reconcile.Owners][entry.Settings.Backend.Of(value)]
+		if strings.HasPrefix(entry.Owner.Profile.Of(owner), string(reconcile.HTTP)) {
+			s.tables[reconcile.Services][service] = entry.Shorten(value)
+		}
+	}
 }
 
 func (s *state) dropFreeSpares() {

@@ -42,6 +42,13 @@ var (
 	Check = struct{ Path, Host Field }{1, 2}
 )
 
+// PlainRoute follows the service in the value of a route that has no rule.
+const PlainRoute = "|plain"
+
+// Shorten returns the value of a service in an HTTP backend as format 2 has it: with no setting, that
+// is the backend alone. Requests for such a service skip most rules.
+func Shorten(settings string) string { return strings.TrimSuffix(settings, "|open|0|0|-|-|-|0|0") }
+
 // Keys of the hosts map that begin with these match a part of a host name.
 const (
 	HostPrefix = "~beg~"
