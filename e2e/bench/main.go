@@ -70,6 +70,7 @@ var measures = []measure{
 	{"names", false, measureNames},
 	{"shares", false, measureShares},
 	{"limits", false, measureLimits},
+	{"request", false, measureRequest},
 }
 
 type options struct {

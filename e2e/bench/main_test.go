@@ -49,6 +49,10 @@ func TestEveryMeasure(t *testing.T) {
 		"churn":     {churnRow: {1, 1, 1, 1, 1, 1}},
 		"dataplane": {dataPlaneFillRow: {1}, dataPlaneRow: {1}},
 		"targets":   {targetsRow: {1}},
+		"request":   {},
+	}
+	for _, line := range requestLines {
+		wantSamples["request"][requestRow(line)] = slices.Repeat([]int{1}, 11)
 	}
 	// These probe for as long as their work takes, so their samples cannot be counted beforehand.
 	wantRows := map[string]int{"largeapps": 4, "names": 1, "shares": 1, "limits": len(limits)}

@@ -71,6 +71,7 @@ func (rep *report) judge() {
 		rep.judgeAnySize(r)
 		if r.Size == standard {
 			r.judgeStandard()
+			r.judgeRequests()
 		}
 	}
 }
