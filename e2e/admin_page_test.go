@@ -148,7 +148,7 @@ func TestStatusPage(t *testing.T) {
 	b.eval(`location.hash = new URLSearchParams({q: "http://auth.example.com/x", app: "/auth"})`)
 	b.awaitText("#apps", "HAProxy passes the request to auth_10001", "Link to this app", "!/shop/web")
 	b.eval(`location.hash = new URLSearchParams({q: "http://www.search.example.com/"})`)
-	b.awaitText("#apps", "404", "Near miss: /search")
+	b.awaitText("#apps", "404", "Almost matches: /search")
 	b.look("url", "light", 1280, 900)
 	b.eval(`location.hash = new URLSearchParams({q: "shop.example"})`)
 	b.awaitText("#apps", "/shop/web")

@@ -90,7 +90,7 @@ func TestDoctorOnMarathonAndZooKeeper(t *testing.T) {
 	ensemble.Members[0].Kill()
 	c.expectDiagnosis(zk, "quorum failed", "member warning")
 	c.expectDiagnosis([]string{"--bamboo", ensemble.URL() + "/bamboo"}, "rules failed")
-	if got := c.pacer.Run("doctor", "--marathon", c.marathon.URLs[0]); got.Status != 0 || !strings.Contains(got.Stdout, "--haproxy names none") {
+	if got := c.pacer.Run("doctor", "--marathon", c.marathon.URLs[0]); got.Status != 0 || !strings.Contains(got.Stdout, "--haproxy is not given") {
 		t.Errorf("without --haproxy: %+v", got)
 	}
 

@@ -146,7 +146,7 @@ func TestGuardReleasesWhatIsConfirmed(t *testing.T) {
 
 	t.Log("no number of empty lists confirms one")
 	f.hide(0, 1, 2, 3, 4)
-	f.awaitLog("lists no app at all")
+	f.awaitLog("returned no apps")
 	f.awaitLists(15)
 	f.awaitWhole(3, 4)
 	f.hide()
@@ -162,7 +162,7 @@ func TestGuardHoldsAnEmptyListUntilTheNext(t *testing.T) {
 	d.start("--marathon-timeout", "1m")
 	d.awaitStreams(1)
 	d.marathon.Hide("/web", "/other")
-	d.awaitLog("lists no app at all")
+	d.awaitLog("returned no apps")
 
 	t.Log("one app is read again while the next list is still on its way")
 	hold := d.marathon.HoldNext("")

@@ -66,7 +66,7 @@ func TestMarathonFailover(t *testing.T) {
 					survive(row.name, func() { d.marathon.SetFault(row.fault) }, func() { d.marathon.SetFault(marathontest.NoFault) })
 				}
 			}
-			survive("no app may be seen", func() { d.marathon.Hide("/web", "/other"); d.awaitLog("lists no app at all") }, func() { d.marathon.Hide() })
+			survive("no app may be seen", func() { d.marathon.Hide("/web", "/other"); d.awaitLog("returned no apps") }, func() { d.marathon.Hide() })
 			survive("the leader exits, and the next has no health results",
 				func() { d.marathon.LoseHealth(true); d.marathon.Stop(0); d.marathon.Elect(1) },
 				func() { d.marathon.LoseHealth(false) })

@@ -91,7 +91,7 @@ func TestTheSidecarExplainsWhileMarathonIsDown(t *testing.T) {
 	c.deploy(webApp("/web", 10000, "HAPROXY_0_VHOST", "web.test", "HAPROXY_0_PATH", "/shop"), 1)
 	c.deploy(marathontest.App{ID: "/stray", Ports: []marathontest.Port{{Service: 10001}}, Labels: map[string]string{"HAPROXY_0_VHOST": "stray.test"}}, 1)
 	s := c.runWatched("--poll", "200ms")
-	s.awaitCommand("explain http://stray.test/", 0, "404", "near miss", "/stray", "HAPROXY_0_VHOST=stray.test")
+	s.awaitCommand("explain http://stray.test/", 0, "404", "almost", "/stray", "HAPROXY_0_VHOST=stray.test")
 	s.awaitCommand("explain http://www.web.test/shop", 0, "404", "it asks for host web.test/shop")
 	s.awaitCommand("explain /shop/we", 1, "did you mean /web?")
 	s.awaitCommand("explain web.test/cart", 1, "begins with http://")

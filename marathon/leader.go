@@ -34,7 +34,7 @@ func (c *Client) confirmLeader(ctx context.Context, a attempt, reply *http.Respo
 		a.leader.Store(nil)
 	default:
 		if a.leader.Store(&info.Leader); info.Leader == "" {
-			return errors.New("the node knows no leader, so its reply may be stale: check Marathon's ZooKeeper")
+			return errors.New("the node knows no leader, so its reply may be out of date: check Marathon's ZooKeeper")
 		}
 	}
 	return nil
@@ -55,7 +55,7 @@ func (a attempt) betweenChecks(read func() error, isNews func() bool) error {
 		return err
 	}
 	if after := a.leader.Load(); after != nil && *after != *before {
-		return fmt.Errorf("%s changed its leader during the read, so its reply may be stale", a.base)
+		return fmt.Errorf("%s changed its leader during the read, so its reply may be out of date", a.base)
 	}
 	return nil
 }

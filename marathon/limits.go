@@ -38,7 +38,7 @@ func take(count *int, more, limit int) bool {
 // takeRoutes reports whether the app has room for some more routes, and rejects the hosts if not.
 func (p *portLabels) takeRoutes(vhost *label, count int) bool {
 	if p.lostRoutes = !take(&p.usage.routes, count, maxRoutes); p.lostRoutes {
-		p.reject(vhost, noHostRoute, fmt.Sprintf("name hosts that make from 1 to %d routes with the paths, on all the app's ports together", maxRoutes))
+		p.reject(vhost, noHostRoute, fmt.Sprintf("list hosts so that hosts times paths is from 1 to %d, on all the app's ports together", maxRoutes))
 	}
 	return !p.lostRoutes
 }

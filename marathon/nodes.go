@@ -129,7 +129,7 @@ func (n *nodes) rediscover(ctx context.Context) error {
 	defer cancel()
 	addresses, err := n.discover(ctx)
 	if err == nil && len(addresses) == 0 {
-		err = errors.New("none is standing for election: check that Marathon runs with high availability")
+		err = errors.New("ZooKeeper lists none: check that Marathon runs with high availability")
 	}
 	if err != nil {
 		return fmt.Errorf("find Marathon's nodes: %w", err)

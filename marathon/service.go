@@ -161,7 +161,7 @@ func (p *portLabels) mode() reconcile.Mode {
 		return reconcile.TCP
 	case own == nil && borrowed != nil && borrowed.speaksHTTP():
 		if named == reconcile.TCP {
-			l.effect = "none: a borrowed HTTP health check puts the port in HTTP mode"
+			l.effect = "none: the port uses another port's HTTP health check, which puts the port in HTTP mode"
 		}
 		return reconcile.HTTP
 	case isNamed:
@@ -181,7 +181,7 @@ func (p *portLabels) balance() reconcile.Balance {
 	case "":
 	default:
 		if !l.hasSeveralLines() {
-			p.needsBackend(l, "is none of roundrobin, leastconn and source")
+			p.needsBackend(l, "is not roundrobin, leastconn or source")
 		}
 	}
 	return reconcile.RoundRobin
@@ -229,7 +229,7 @@ func (p *portLabels) readHTTP() {
 		p.service.HTTP.RootHosts = p.plainHosts()
 	}
 	if l := p.labels[labelStripPrefix]; strings.ContainsAny(l.text(), `^$*+?()[]{}|\`) {
-		p.needsBackend(l, "is a regular expression, where pacer strips only a plain prefix")
+		p.needsBackend(l, "is a regular expression, but pacer strips only a plain prefix")
 	} else {
 		p.service.HTTP.StripPrefix = httpOnly(p, labelStripPrefix, parsePath)
 	}

@@ -124,7 +124,7 @@ func (p *portLabels) readTemplates(labels map[string]*label) {
 
 // remedies says what to do about a line that no declared backend can stand in for.
 var remedies = map[template.Part]string{
-	template.ServerPart:   "the server of each new task will lack it, even in a declared backend: take it out of the label",
+	template.ServerPart:   "new tasks will not get that setting, even in a declared backend: take it out of the label",
 	template.ListenerPart: "no backend can apply that to the service port: take it out of the label, and serve the port from a frontend of your own if you need it",
 	template.RoutingPart:  "no backend can change which requests reach it: route with _VHOST and _PATH, and take it out of the label",
 }
@@ -169,8 +169,8 @@ func (p *portLabels) applyTemplates() {
 // needsBackend notes a label that only an operator's backend can honour.
 func (p *portLabels) needsBackend(l *label, why string) {
 	l.backend = p.service.Name
-	l.effect = "a declared backend " + p.service.Name + " must do its job: it " + why
-	p.unlessDeclared("%s %s: declare backend %s in HAProxy's configuration to do its job", l, why, p.service.Name)
+	l.effect = "a declared backend " + p.service.Name + " is needed for this label: it " + why
+	p.unlessDeclared("%s %s: declare backend %s in HAProxy's configuration, and put the setting there", l, why, p.service.Name)
 }
 
 // needsGuard is needsBackend for a label without which the port must not be served. Why is empty, or

@@ -145,7 +145,7 @@ func (r *reading) suspect() error {
 	case r.nameless > 0 && len(r.drafts) == 0:
 		return errors.New("no entry has an id, so this is not a list of apps or pods")
 	case r.nameless > 0 && len(r.memory.served()) == 0:
-		return errors.New("an entry has no id, and with no earlier read there is no telling which app it is")
+		return errors.New("an entry has no id, so pacer cannot tell which app it is")
 	default:
 		return nil
 	}
@@ -158,7 +158,7 @@ func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
 	slices.SortFunc(r.drafts, func(a, b *draft) int { return cmp.Compare(a.app.ID, b.app.ID) })
 	for i := 1; i < len(r.drafts); i++ {
 		if id := r.drafts[i].app.ID; id == r.drafts[i-1].app.ID {
-			return nil, fmt.Errorf("%.200q is listed twice, and there is no telling which entry is right", id)
+			return nil, fmt.Errorf("%.200q is listed twice, so pacer cannot tell which entry is right", id)
 		}
 	}
 	r.fetchMissing(ctx)

@@ -56,7 +56,7 @@ const maxReaches = 1000
 func (p *portLabels) routesByTemplate(vhost *label, paths []string) (routes []reconcile.Route) {
 	hosts, ways := strings.FieldsFunc(vhost.word(), func(r rune) bool { return r == ',' || r == ' ' }), p.templates.Ways
 	if len(hosts)*len(paths)*len(ways) > maxReaches {
-		p.reject(vhost, noHostRoute, fmt.Sprintf("name hosts that make at most %d routes with the paths and the templates' rules", maxReaches))
+		p.reject(vhost, noHostRoute, fmt.Sprintf("list fewer hosts or paths: with the templates' rules, an app may have %d routes", maxReaches))
 		p.lostRoutes = true
 		return nil
 	}

@@ -42,7 +42,7 @@ type CertificateSet struct {
 }
 
 const (
-	keepsLastCopy = "the last good copy, if any, keeps serving until the file is mended"
+	keepsLastCopy = "the last good copy, if any, keeps serving until the file is fixed"
 	dateLayout    = "2006-01-02 15:04 MST"
 )
 

@@ -39,7 +39,7 @@ func readFacts(state State) (*facts, error) {
 		return nil, nil
 	case "1", LayoutFormat:
 	default:
-		return nil, fmt.Errorf("the configuration has format %q, and this pacer knows none after %s: upgrade pacer", format, LayoutFormat)
+		return nil, fmt.Errorf("the configuration has format %q, and this pacer knows only formats up to %s: upgrade pacer", format, LayoutFormat)
 	}
 	f := &facts{
 		format:   format,
@@ -116,7 +116,7 @@ func (f *facts) obstacle(app string, route Route) (Problem, bool) {
 	addr, port := route.listener()
 	if !slices.ContainsFunc(f.ports, func(ports [2]int) bool { return ports[0] <= port && port <= ports[1] }) {
 		return problemf(app, PortOutOfRange,
-			"port %d is outside the service ports %s that HAProxy listens on: give the app one inside, or %s",
+			"port %d is outside the service ports %s that HAProxy listens on: give the app one of those ports, or %s",
 			port, f.servicePorts(), HowToUpdate(fmt.Sprintf("--service-ports %s,%d", f.servicePorts(), port))), true
 	}
 	covers := func(bound netip.Addr) bool {

@@ -53,7 +53,7 @@ func (e evidence) objection(name string, kind loss, d *desired) string {
 	case !e.hasList:
 		return "Marathon has not been read yet"
 	case e.noApps:
-		return "Marathon lists no app at all, so removals are held. " + howToForce
+		return "Marathon returned no apps, so removals are held. " + howToForce
 	case e.noServices != "" && s == nil && !isReported:
 		return e.noServices + ", so removals are held. " + howToForce
 	}
@@ -66,7 +66,7 @@ func (e evidence) objection(name string, kind loss, d *desired) string {
 		}
 	}
 	if unreadable != "" {
-		return unreadable + " cannot be read, so its absent tasks may be alive"
+		return unreadable + " cannot be read, so its missing tasks may still be running"
 	}
 	return e.doubt
 }
@@ -269,7 +269,7 @@ func (g *guard) judgeMass(now time.Time, suspects []*change, pending int, servin
 	if float64(lost+pending) <= g.Fraction*float64(total) {
 		return ""
 	}
-	return fmt.Sprintf("%d of %d servers would go within %s, so removals are held. %s", lost+pending, total, g.Window, howToForce)
+	return fmt.Sprintf("%d of %d servers would be removed within %s, so removals are held. %s", lost+pending, total, g.Window, howToForce)
 }
 
 // gains counts, by app, the new servers that are more than replacements for dead ones.

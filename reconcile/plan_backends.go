@@ -99,11 +99,11 @@ func (p *planner) placeInDeclared(s *service) placement {
 	// Only the socket of HAProxy 3.0 or later can give a new server a cookie. Elsewhere the backend must derive one.
 	if process := p.observed.process; p.observed.facts == nil && s.Profile.Sticky && (!process.Can.StartChecks || !ParseVersion(process.Version).AtLeast(3, 0)) {
 		p.report(s.Name, problemf(s.app, OptionUnsupported,
-			"a task that replaces one of %s gets no sticky cookie unless the backend's cookie is \"dynamic\", which marathon-lb's is not: use the socket of HAProxy 3.0 or later, or start HAProxy from \"pacer config\"", s.Name))
+			"new tasks of %s get a sticky cookie only if the backend's cookie is \"dynamic\", and marathon-lb's is not: use the socket of HAProxy 3.0 or later, or start HAProxy from \"pacer config\"", s.Name))
 	}
 	if p.observed.facts == nil && len(s.Allow) > 0 {
 		p.report(s.Name, problemf(s.app, AccessNotEnforced,
-			"without its maps pacer cannot enforce the allow list of %s: see that the declared backend does, or start HAProxy from \"pacer config\"", s.Name))
+			"HAProxy lacks pacer's maps, so pacer cannot enforce the allow list of %s: enforce it in the declared backend, or start HAProxy from \"pacer config\"", s.Name))
 	}
 	return b
 }
@@ -163,7 +163,7 @@ func (p *planner) planBackend(s *service, b placement) {
 	}
 	switch bound {
 	case b.name:
-		build.Reason = "its backend is not published"
+		build.Reason = "its backend takes no traffic yet"
 	case "":
 		build.Reason = "new service, " + b.describe()
 		build.steps, path.steps, rules.steps = slices.Insert(rules.steps, 0, slices.Concat(build.steps, path.steps)...), nil, nil

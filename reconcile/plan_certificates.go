@@ -18,7 +18,7 @@ func (p *planner) planCertificates() {
 	switch {
 	case !o.facts.endsTLS():
 		p.report(globalScope, problemf("", CertificateUnsupported,
-			"this configuration has no TLS listener of pacer's to take the certificates: start HAProxy from \"pacer config\" with --https-port, or drop --cert-dir"))
+			"pacer has no TLS port in this configuration, so it cannot use the certificates: start HAProxy from \"pacer config\" with --https-port, or drop --cert-dir"))
 		return
 	case !o.process.Can.Certificates:
 		p.report(globalScope, problemf("", CertificateUnsupported,
@@ -84,7 +84,7 @@ func (p *planner) planDefaultCertificate(set *CertificateSet) {
 			"HAProxy was started without a default certificate: %s", HowToUpdate("--cert-dir CERTS --default-cert NAME")))
 	case hasOne && set.defaultFile == "":
 		p.report(globalScope, problemf("", CertificateUnsupported,
-			`HAProxy has a default certificate that nothing renews: give this command the --default-cert that "pacer config" got`))
+			`HAProxy has a default certificate that will not be renewed: give this command the --default-cert that "pacer config" got`))
 	case set.fallback != nil && !set.hasDefaultIn(p.observed):
 		certificate := set.defaultCertificate()
 		p.add(&change{

@@ -120,7 +120,7 @@ func (p *planner) compareWithFixedCheck(s *service, endpoints []endpoint) {
 		e.mayFailCheck = (hasChanged || len(passing) > 0) && !passing[p.requestOf(*e.settings)]
 		if e.mayFailCheck && e.Check != nil && e.needsServer() && p.observed.process.Can.StartChecks {
 			p.report(s.Name, problemf(s.app, CheckUnsupported,
-				"the backend %s may still make the health check of an earlier version, so only Marathon checks the newer tasks: "+
+				"the backend %s may still use the health check of an older version of the app, so only Marathon checks the newer tasks: "+
 					"change its \"option httpchk\" before HAProxy next restarts, or start HAProxy from \"pacer config\"", s.Name))
 		}
 	}
@@ -194,7 +194,7 @@ func (p *planner) weigh(s *service, endpoints []*endpoint) {
 	}
 	if len(parties) > 0 && !shares.Solve(parties) {
 		p.report(s.Name, problemf(s.app, ShareInexpressible,
-			"weights of 1 to %d cannot give the apps of %s their shares to within a point, so they are only as near as can be: bring the numbers of tasks closer to the shares", MaxWeight, s.Name))
+			"weights of 1 to %d cannot give the apps of %s their shares within 1%%, so the nearest weights are used: scale the apps to be closer to their shares", MaxWeight, s.Name))
 	}
 	for i, group := range slices.DeleteFunc(byMember, func(group []*endpoint) bool { return len(group) == 0 }) {
 		for j, e := range group {

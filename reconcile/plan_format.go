@@ -52,7 +52,7 @@ func (p *planner) fitFormat(s *service) *service {
 	} else if len(redirected) > 0 {
 		fitted.HTTP.RedirectToHTTPS = true
 		p.report(s.Name, problemf(s.app, RouteCovered,
-			"the hosts of %s redirect to HTTPS, because a neighbour's redirect covers them under marathon-lb: set HAPROXY_{n}_REDIRECT_TO_HTTPS on this app too, or move it to another host", s.Name))
+			"the hosts of %s redirect to HTTPS, because under marathon-lb another app's redirect applies to them: set HAPROXY_{n}_REDIRECT_TO_HTTPS on this app too, or move it to another host", s.Name))
 	}
 	return &fitted
 }

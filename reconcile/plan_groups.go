@@ -31,7 +31,7 @@ func merge(offers []offer) *service {
 				"%s is already the name of a service of %s, so this app is not served: choose another deployment group or port", o.Name, lead.app))
 		case o.Exposure > lead.Exposure || o.Profile.Mode != lead.Profile.Mode:
 			merged.problems = append(merged.problems, problemf(o.app, ServiceClash,
-				"its mode or access rules differ from those of %s, whose labels govern %s, so this app is not served: give both apps the same labels", lead.app, o.Name))
+				"its mode or access rules differ from those of %s, whose labels are used for %s, so this app is not served: give both apps the same labels", lead.app, o.Name))
 		default:
 			group = append(group, o)
 		}
@@ -115,7 +115,7 @@ func drainOldest(members []member, group []offer) offer {
 			t.State, t.Reason = Drained, "its deployment group is moving to "+group[young].app
 		case t.State == Serving:
 			// Whether it should be drained is not known, so it stays as it is.
-			t.State, t.Reason = Presumed, "its deployment group awaits a verdict on "+group[young].app
+			t.State, t.Reason = Presumed, "its deployment group is waiting for the health checks of "+group[young].app
 		}
 	}
 	members[old].tasks = tasks

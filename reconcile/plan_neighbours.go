@@ -297,16 +297,16 @@ func (p *planner) rulesOf(s *service, route Route) routeRules {
 	case c.guard != nil:
 		rules.access = closed
 		p.report(s.Name, problemf(s.app, RouteCovered,
-			"%s answers 503, because the access rule of %s covers it under marathon-lb: give this app the same _AUTH label and declare backend %s, or move it to another host",
+			"%s answers 503, because under marathon-lb the access rule of %s applies to it: give this app the same _AUTH label and declare backend %s, or move it to another host",
 			route, c.guard.Name, s.Name))
 	case c.shadow != nil:
 		rules.access = closed
 		p.report(s.Name, problemf(s.app, RouteCovered,
 			"%s answers 503, because the broader rule of %s comes first and restricts access: to open it, %s", route, c.shadow.Name,
-			s.advice(fmt.Sprint("raise this app's HAPROXY_{n}_BACKEND_WEIGHT above ", c.shadow.Priority), "mend or narrow that rule")))
+			s.advice(fmt.Sprint("raise this app's HAPROXY_{n}_BACKEND_WEIGHT above ", c.shadow.Priority), "fix that rule, or make it match less")))
 	case c.redirect != nil && s.Exposure != Closed && rules.access != closed:
 		p.report(s.Name, problemf(s.app, RouteCovered,
-			"%s redirects to HTTPS, because the redirect of %s covers it under marathon-lb: set HAPROXY_{n}_REDIRECT_TO_HTTPS on this app too, or move it to another host",
+			"%s redirects to HTTPS, because under marathon-lb the redirect of %s applies to it: set HAPROXY_{n}_REDIRECT_TO_HTTPS on this app too, or move it to another host",
 			route, c.redirect.Name))
 	}
 	if rules.access == open && !p.observed.facts.isFormat1() && p.comesFirst(s, route) {

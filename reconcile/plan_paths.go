@@ -61,6 +61,6 @@ func (p *planner) comesFirst(s *service, route Route) bool {
 	}
 	taker := slices.MinFunc(takers, func(a, b rival) int { return compareRanks(a.service, b.service) })
 	p.report(s.Name, problemf(s.app, RouteClash, "%s goes to %s, and takes requests from %s: %s", taker.route, taker.Name, route,
-		s.advice("choose another path, or raise this app's HAPROXY_{n}_BACKEND_WEIGHT above those of the paths on every host", "give one of the two apps another")))
+		s.advice("choose another path, or raise this app's HAPROXY_{n}_BACKEND_WEIGHT above those of the paths on every host", "change the rule of one of the two apps")))
 	return false
 }

@@ -73,7 +73,7 @@ func (o *observed) follow(u *url.URL, certificates *CertificateSet) Request {
 	case !isFound:
 		r.Status, r.Outcome = 404, "no route has this host and path"
 	case r.Service == "":
-		r.Route, r.Outcome = describeHostKey(key.Name), "an operator's entry leads to the backend "+value
+		r.Route, r.Outcome = describeHostKey(key.Name), "a map entry that was added by hand leads to the backend "+value
 	default:
 		r.Allow = o.allowed(r.Service)
 		r.Status, r.Outcome = o.outcome(u, r.Service, routeOf(key, value), isRedirected)
@@ -170,7 +170,7 @@ func (o *observed) outcome(u *url.URL, service string, route Route, isRedirected
 	isByHost := route.key.Table == Hosts
 	switch {
 	case route.rules.access == closed:
-		return 503, "the route is closed, as an access rule that covers it cannot be enforced there"
+		return 503, "the route is closed, because an access rule applies to it and cannot be enforced there"
 	case route.refuses(u):
 		return 503, "the route is not for " + u.Scheme
 	case !isByHost && route.tls != (u.Scheme == "https") && (route.tls || !isTCP):

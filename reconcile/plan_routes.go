@@ -53,7 +53,7 @@ func (p *planner) claimRoutes(s *service, b placement) {
 		holder := serviceOf(route.key, value)
 		if exists && holder == "" {
 			p.report(s.Name, problemf(s.app, code,
-				"%s is taken by an operator's entry in the %s map: delete that entry, or choose another", route, route.key.Table))
+				"%s is taken by an entry that was added to the %s map by hand: delete that entry, or choose another route", route, route.key.Table))
 			continue
 		}
 		winner := p.winner(route.key)
@@ -63,13 +63,13 @@ func (p *planner) claimRoutes(s *service, b placement) {
 		if winner != s {
 			p.report(s.Name, problemf(s.app, code,
 				"%s goes to %s of %s and not to %s: %s", route, winner.Name, winner.app, s.Name,
-				s.advice("choose another, or let HAPROXY_{n}_BACKEND_WEIGHT decide", "give one of the two apps another")))
+				s.advice("change one of the two, or give the app that should have it a higher HAPROXY_{n}_BACKEND_WEIGHT", "change the rule of one of the two apps")))
 			continue
 		}
 
 		if o.facts.cannotPassThrough(route) { // It keeps its entry, so that no neighbour gets the requests.
 			p.report(s.Name, problemf(s.app, ListenerOff,
-				"%s is not served, as HAProxy ends all TLS: %s", route, HowToUpdate("--no-tls-passthrough=false")))
+				"%s is not served, because TLS passthrough is turned off: %s", route, HowToUpdate("--no-tls-passthrough=false")))
 		}
 		route.rules = p.rulesOf(s, route)
 		p.setRoute(s, b, route, holder)

@@ -93,7 +93,7 @@ func (p *planner) addServer(s *service, b placement, e *endpoint, ids usedIDs) {
 	can, reason := p.observed.process.Can, cmp.Or(e.Reason, "the task is ready for traffic")
 	spec := newSpec(serverName(e.Host, e.addr), e.addr, e.Check, e.settings, s.Profile.Sticky)
 	if h, isHeld := p.held[s.Name][e.addr]; isHeld {
-		spec, reason = newSpec(h.server.Name, e.addr, e.Check, e.settings, s.Profile.Sticky), "its removal is held, and this backend lacks it"
+		spec, reason = newSpec(h.server.Name, e.addr, e.Check, e.settings, s.Profile.Sticky), "its removal is held, so this backend needs it too"
 	}
 	spec.ID, spec.Weight = ids.take(&spec), e.weight
 	// The name may be a foreign server's, or that of the outdated one which this one replaces.
@@ -192,7 +192,7 @@ func (p *planner) mend(s *service, b placement, e *endpoint) {
 	}
 }
 
-var noChecks = Problem{Code: CheckUnsupported, Message: "the Data Plane API cannot start health checks, so only Marathon's own take a task out: use HAProxy's socket to have both"}
+var noChecks = Problem{Code: CheckUnsupported, Message: "the Data Plane API cannot start health checks, so only Marathon's checks take a task out: use HAProxy's socket to have both"}
 
 // reportShortfalls names what a task asks for that the transport cannot give.
 func (p *planner) reportShortfalls(s *service, e *endpoint) {
@@ -233,7 +233,7 @@ func (p *planner) removal(name string, s *service, b placement, backend string, 
 	case s != nil && b.name == "":
 		c.Reason, c.urgent = whyUnplaced(s), true
 	case e.needsServer():
-		c.Reason, c.loss = "another server stands for its task", lossCertain
+		c.Reason, c.loss = "its task has another server", lossCertain
 	case e != nil && e.State == Ended || p.departedTask(name, server.Addr).State == Ended:
 		c.Reason, c.loss, c.urgent = "the task has ended", lossCertain, true
 	case e != nil && e.State == Failing:

@@ -13,8 +13,8 @@ import (
 const batchSize = 1024
 
 var (
-	errSkipped   = errors.New("not tried, as an operation that it waits for has failed")
-	errContested = errors.New("another pacer is using this spare backend: the next pass will settle it")
+	errSkipped   = errors.New("not tried, because an earlier operation that it needs has failed")
+	errContested = errors.New("another pacer is using this spare backend: the next pass will try again")
 )
 
 // applier carries out a plan phase by phase. One service's failure holds up no other.

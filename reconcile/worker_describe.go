@@ -150,14 +150,14 @@ func describeRoute(o *observed, service string, route Route, absence string) Rou
 		described.Reason = "HAProxy's own configuration decides the routes"
 	case o.facts == nil:
 	case holder == service && routeOf(route.key, value).rules.access == closed:
-		described.Reason = "it answers 503, as a neighbour's access rule covers it"
+		described.Reason = "it answers 503, because another app's access rule applies to it"
 	case holder == service && o.bound(service) == "":
 	case holder == service:
 		described.Served, described.Reason = true, ""
 	case holder != "":
 		described.Reason = "it leads to " + holder
 	case exists:
-		described.Reason = "an operator's entry has it"
+		described.Reason = "a map entry that was added by hand has it"
 	case !o.facts.hasListener(route):
 		described.Reason = "its listener is off"
 	default:

@@ -66,7 +66,7 @@ func (w *worker) collect() (e evidence, m mail) {
 		w.inbox.wake.clear()
 	})
 	if e.doubt = doubt; doubt == "" && listed < w.doubted {
-		e.doubt = "Marathon has not been read since ZooKeeper was last in doubt"
+		e.doubt = "Marathon has not been read since ZooKeeper recovered"
 	}
 	if w.force = cmp.Or(m.force, w.force); w.force != nil && time.Since(w.force.at) > forcePatience {
 		w.log.Warn().Msg("the forced resync was not completed in time, and is dropped: ask again if it is still needed")

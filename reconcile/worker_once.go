@@ -36,7 +36,7 @@ func (r *Reconciler) Plan(ctx context.Context) ([]Result, error) {
 type ApplyOptions struct {
 	// Force applies what the guard would hold.
 	Force bool
-	// Wait is how long to wait for retiring servers to become idle.
+	// Wait is how long to wait for draining servers to become idle.
 	Wait time.Duration
 }
 
@@ -176,7 +176,7 @@ func (l *ledger) enter(changes []*change, isLast bool) (unsettled bool) {
 		if !isRepeat || !wasDraining[at] || op.Error != "" {
 			unsettled = true
 			if isLast && c.err == nil {
-				op.Error = "HAProxy accepts it, but keeps differing: check that nothing else is changing HAProxy"
+				op.Error = "HAProxy accepts the change, but does not keep it: check that nothing else is changing HAProxy"
 			}
 		}
 		l.operations[at] = op

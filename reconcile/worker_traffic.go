@@ -212,7 +212,7 @@ func (m *metered) whyDown() string {
 	case m.Servers.Draining > 0:
 		return "its servers are draining, or have a weight of 0"
 	default:
-		return "none of its tasks is fit to serve"
+		return "none of its tasks is healthy and ready"
 	}
 }
 

@@ -39,7 +39,7 @@ func (m *Monitor) recordDrains(nodes []Node, err error, changed func(app string)
 		case f.inForce == nil:
 			err = fmt.Errorf("the drains have never been read, so drained tasks may get traffic: %w", err)
 		default:
-			err = fmt.Errorf("the drains cannot be read, so the last known ones stand: %w", err)
+			err = fmt.Errorf("the drains cannot be read, so the last known ones still apply: %w", err)
 		}
 		if f.err = err; err != nil {
 			m.config.Log.Warn().Msg(err.Error())

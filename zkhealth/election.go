@@ -23,7 +23,7 @@ func (e Ensemble) FindMarathon(ctx context.Context) ([]string, error) {
 			return hosts, nil
 		}
 	}
-	return nil, fmt.Errorf("no Marathon stands for election at %s: use the path of Marathon's own --zk flag, usually /marathon, and check that it runs with --ha", e)
+	return nil, fmt.Errorf("no Marathon is registered at %s: use the path of Marathon's own --zk flag, usually /marathon, and check that it runs with --ha", e)
 }
 
 // The pattern leaves out the "member_-" markers with which Marathon 1.3 keeps older ones from winning.

@@ -41,7 +41,7 @@ func (h *health) observe(probe Member) (changed bool) {
 func (h health) verdict() (reconcile.TaskState, string) {
 	switch {
 	case h.pending():
-		return reconcile.Unknown, "its ZooKeeper probe has no verdict yet"
+		return reconcile.Unknown, "its ZooKeeper probe has no result yet"
 	case h.state.Serving():
 		return reconcile.Serving, ""
 	default:

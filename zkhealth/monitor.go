@@ -148,7 +148,7 @@ func (m *Monitor) logDoubt(doubt string) {
 	log := m.config.Log.With().Stringer("zookeeper", m.config.Ensemble).Logger()
 	switch {
 	case doubt != "":
-		log.Warn().Msg(doubt + ": a task's mere absence removes nothing for now")
+		log.Warn().Msg(doubt + ": for now, a task is not removed just because it is missing")
 	case m.trust.outOfPatience(time.Now()):
 		log.Warn().Stringer("patience", m.trust.patience).Msg("ZooKeeper still cannot be reached, and removals resume without it: see what pacer zk probe says")
 	default:

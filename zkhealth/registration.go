@@ -43,7 +43,7 @@ func newRoster(nodes []Node) roster {
 		}
 		endpoints, weight, err := parseRegistration(node.Data)
 		if err == nil && !node.Ephemeral {
-			err = errors.New("it is persistent, so it says nothing of liveness")
+			err = errors.New("it is persistent, so it does not show that a task is running")
 		}
 		if err != nil {
 			r.ignored = cmp.Or(r.ignored, fmt.Sprintf("node %.80q is ignored because %v", node.Name, err))

@@ -97,7 +97,7 @@ func (c *doctorCmd) Run(ctx context.Context, term *terminal) error {
 		}
 	}
 	if len(versions) == 0 {
-		findings = append(findings, finding{"HAProxy", "version", skipped, "--haproxy names none", ""})
+		findings = append(findings, finding{"HAProxy", "version", skipped, "--haproxy is not given", ""})
 	}
 	return c.print(term, findings)
 }
@@ -131,7 +131,7 @@ func checkLiveMarathon(ctx context.Context, client *marathon.Client, timeout tim
 	info, err := client.Info(ctx)
 	switch {
 	case err != nil:
-		list.note("version", failed, err.Error(), "see that this machine can read /v2/info at a URL of --marathon")
+		list.note("version", failed, err.Error(), "check that this machine can read /v2/info at a URL of --marathon")
 		list.note("event stream", skipped, "Marathon does not answer", "")
 		return list.findings
 	case info.Leader == "":
@@ -155,7 +155,7 @@ func tryStream(ctx context.Context, client *marathon.Client, timeout time.Durati
 	// The wait leaves time for one silent node before one that answers.
 	ctx, stop := context.WithTimeout(ctx, 2*timeout)
 	defer stop()
-	trial := &streamTrial{stop: stop, err: errors.New("no event came, not even the one that greets a subscriber")}
+	trial := &streamTrial{stop: stop, err: errors.New("no event came, not even the one that Marathon sends on connecting")}
 	client.Watch(ctx, trial)
 	return trial.err
 }
@@ -178,15 +178,15 @@ func (t *streamTrial) Streaming(err error) {
 func checkZooKeeper(ctx context.Context, ensemble zkhealth.Ensemble) []finding {
 	list := checklist{subject: "ZooKeeper"}
 	if len(ensemble.Hosts) == 0 {
-		list.note("quorum", skipped, "--zk names no ensemble", "")
+		list.note("quorum", skipped, "--zk is not given", "")
 		return list.findings
 	}
 	members := ensemble.Probe(ctx)
 	switch zkhealth.Quorum(members) {
 	case zkhealth.Yes:
-		list.note("quorum", passed, "the ensemble has one", "")
+		list.note("quorum", passed, "the ensemble has a quorum", "")
 	case zkhealth.No:
-		list.note("quorum", failed, "the ensemble has none", "bring a majority of the members back")
+		list.note("quorum", failed, "the ensemble has no quorum", "bring a majority of the members back")
 	default:
 		list.note("quorum", failed, "too few members answer to tell", "check the addresses in --zk, and that this machine can reach them")
 	}

@@ -41,7 +41,7 @@ func (s survey) checkHAProxy(target int, subject string) []finding {
 	result, status := s.results[target], s.Status().Targets[target]
 	list := haproxyChecklist{checklist{subject: subject}, slices.Clone(result.Problems)}
 	if result.Err != nil {
-		list.note("access", failed, result.Err.Error(), `see that the socket has "level admin", and that the configuration is from this release of pacer`)
+		list.note("access", failed, result.Err.Error(), `check that the socket has "level admin", and that the configuration is from this release of pacer`)
 		return list.findings
 	}
 	list.note("access", passed, "its backends, servers and maps can be read", "")
@@ -77,7 +77,7 @@ func (c *haproxyChecklist) checkClients(down []reconcile.ServiceTraffic, pending
 	}
 	switch unexplained := slices.DeleteFunc(slices.Clone(down), func(s reconcile.ServiceTraffic) bool { return s.Backend == "" || isPending[s.Service] }); {
 	case err != nil:
-		c.note("clients", warned, err.Error(), "see that HAProxy's statistics can be read")
+		c.note("clients", warned, err.Error(), "check that HAProxy's statistics can be read")
 	case len(unexplained) > 0:
 		first := unexplained[0]
 		c.note("clients", failed, fmt.Sprintf("services that cannot serve: %d, first %s: %s", len(unexplained), first.Service, first.Down), `see "pacer explain `+first.App+`"`)

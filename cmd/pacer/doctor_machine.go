@@ -94,7 +94,7 @@ func (c *checklist) checkSharedPorts(m machine) {
 	}
 	slices.Sort(shared)
 	where := abridge(slices.Compact(shared))
-	const fix = `find it with "ss -ltnp" and stop it, or give one of the two other ports`
+	const fix = `find it with "ss -ltnp" and stop it, or move one of the two to other ports`
 	switch {
 	case len(sockets) == 0:
 		c.note(check, skipped, "no port of pacer's configuration can be seen from here", "")

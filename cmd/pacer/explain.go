@@ -226,7 +226,7 @@ func foresee(service *reconcile.ServiceView, plan []reconcile.Operation, problem
 			return problem.Code == reconcile.RouteCovered && strings.HasPrefix(problem.Message, route.Route+" answers 503")
 		})
 		if holder := routed[route.Route]; isCovered {
-			route.Reason = "it would answer 503, as a neighbour's access rule covers it"
+			route.Reason = "it would answer 503, because another app's access rule applies to it"
 		} else if holder == service.Name && service.Backend != "" {
 			route.Served, route.Reason = true, ""
 		} else if holder == service.Name {

@@ -96,7 +96,7 @@ func (w diffWriter) request(r reconcile.Request, target string) {
 		rows = append(rows, row{"also", faint, app, "its tasks are in the same service"})
 	}
 	for _, miss := range r.NearMisses {
-		rows = append(rows, row{"near miss", yellow, miss.App, miss.Reason})
+		rows = append(rows, row{"almost", yellow, miss.App, miss.Reason})
 	}
 	w.rows(rows)
 }

@@ -42,7 +42,7 @@ func (f *adminFlags) listen(ctx context.Context) (net.Listener, error) {
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
-		return nil, fmt.Errorf("%w: give --listen a free address of this machine, or an empty one to do without", err)
+		return nil, fmt.Errorf("%w: give --listen a free address of this machine, or an empty one to turn the status page off", err)
 	}
 	return listener, nil
 }

@@ -20,7 +20,7 @@ type bambooFlags struct {
 
 func (f *clusterFlags) bambooSource(term *terminal, open func(marathon.Options) (reconcile.Source, error)) (*bamboo.Source, error) {
 	if f.Marathon.StrictMode {
-		return nil, usagef("--strict-mode is about labels, which --bamboo does not go by: leave it out, and choose apps with --group")
+		return nil, usagef("--strict-mode is about labels, which --bamboo does not use: leave it out, and choose apps with --group")
 	}
 	ensemble, err := f.ZK.ensemble("--bamboo", f.Bamboo.Bamboo)
 	if err != nil {

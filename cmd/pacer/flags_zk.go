@@ -10,9 +10,9 @@ import (
 )
 
 type zkFlags struct {
-	ZK            string        `name:"zk" placeholder:"URL" help:"The ensemble whose quorum decides whether absence is believed: zk://[user:password@]hosts[/chroot]."`
-	ZKGrace       time.Duration `name:"zk-grace" default:"60s" help:"How long absence goes on being doubted after quorum returns."`
-	ZKPatience    time.Duration `name:"zk-patience" default:"5m" help:"How long absence is doubted while no member can be reached."`
+	ZK            string        `name:"zk" placeholder:"URL" help:"ZooKeeper's servers. While they have no quorum, missing tasks are not removed: zk://[user:password@]hosts[/chroot]."`
+	ZKGrace       time.Duration `name:"zk-grace" default:"60s" help:"Keep missing tasks for this long after the quorum returns."`
+	ZKPatience    time.Duration `name:"zk-patience" default:"5m" help:"Keep missing tasks for this long while no member can be reached."`
 	ZKServicePort uint16        `name:"zk-service-port" placeholder:"PORT" help:"Serve the ensemble's serving members on this service port."`
 	zkAccessFlags
 }
@@ -28,7 +28,7 @@ type zkTLSFlags struct {
 	ZKCA         string `name:"zk-ca" placeholder:"FILE" help:"Certificate authority to trust instead of the system's."`
 	ZKCert       string `name:"zk-cert" placeholder:"FILE" help:"Client certificate."`
 	ZKKey        string `name:"zk-key" placeholder:"FILE" help:"Its private key, if that is in another file."`
-	ZKServerName string `name:"zk-server-name" placeholder:"NAME" help:"The name to expect in members' certificates, instead of the one that is dialled."`
+	ZKServerName string `name:"zk-server-name" placeholder:"NAME" help:"The name to expect in members' certificates, instead of the one in the URL."`
 }
 
 // tls returns nil for clear text.

@@ -18,9 +18,9 @@ import (
 )
 
 type commandLine struct {
-	Config    configCmd    `cmd:"" help:"Write the HAProxy configuration that pacer drives."`
+	Config    configCmd    `cmd:"" help:"Write the HAProxy configuration that pacer needs."`
 	Plan      planCmd      `cmd:"" help:"Show what would change, and change nothing."`
-	Reconcile reconcileCmd `cmd:"" help:"Bring HAProxy into step once."`
+	Reconcile reconcileCmd `cmd:"" help:"Make HAProxy match Marathon, once."`
 	Run       runCmd       `cmd:"" help:"Keep HAProxy in step, as a sidecar."`
 	Status    statusCmd    `cmd:"" help:"Ask the running pacer whether all is well."`
 	Explain   explainCmd   `cmd:"" help:"Say why an app or a URL is served, or is not."`
@@ -38,7 +38,7 @@ const description = `pacer keeps HAProxy in step with Marathon and ZooKeeper, wi
 
 To begin, "pacer plan --marathon URL" shows what would be served, and changes nothing.
 
-Exit status: 0 done, 1 failed, 2 wrong usage, 3 not converged, or lint found a problem.`
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 something needs attention.`
 
 // exitStatus ends a command that has already said all there is to say.
 type exitStatus int

@@ -9,12 +9,12 @@ import (
 )
 
 type drainFlags struct {
-	DrainTimeout time.Duration `placeholder:"DURATION" help:"Cut a retiring server's connections after this long. The default is never."`
+	DrainTimeout time.Duration `placeholder:"DURATION" help:"Cut a draining server's connections after this long. The default is never."`
 }
 
 type reconcileCmd struct {
 	Force   bool          `help:"Apply removals that the guard would hold."`
-	Wait    time.Duration `placeholder:"DURATION" help:"Wait this long for retiring servers to become idle."`
+	Wait    time.Duration `placeholder:"DURATION" help:"Wait this long for draining servers to become idle."`
 	Drain   drainFlags    `embed:""`
 	Output  outputFlags   `embed:""`
 	Cluster clusterFlags  `embed:""`

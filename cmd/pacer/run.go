@@ -20,7 +20,7 @@ const stuckAfter = 5 * time.Minute
 
 type runCmd struct {
 	Poll    time.Duration `default:"5s" help:"Time between reads of a Marathon that has no event stream."`
-	Resync  time.Duration `default:"30s" help:"Time between full passes, which repair drift."`
+	Resync  time.Duration `default:"30s" help:"Time between full passes, which undo changes that something else made in HAProxy."`
 	WarmDir string        `placeholder:"DIR" help:"Keep this folder from \"pacer config\" current, so that an HAProxy started from it serves at once."`
 	Admin   adminFlags    `embed:"" group:"Status page, metrics and health checks"`
 	Drain   drainFlags    `embed:""`

@@ -31,7 +31,7 @@ type statusCmd struct {
 }
 
 func (*statusCmd) Help() string {
-	return `Prints the verdict, the state of Marathon, ZooKeeper and each HAProxy, and what needs attention.
+	return `Prints a summary, the state of Marathon, ZooKeeper and each HAProxy, and what needs attention.
 Exits 3 unless all is well.
 
 Examples:
@@ -113,7 +113,7 @@ func marathonRow(o admin.Overview) row {
 	case m.LastSuccess.IsZero():
 		return row{"waiting", yellow, "Marathon", "not read yet"}
 	case !m.Streaming:
-		return row{"ok", green, "Marathon", "polled, as there is no event stream"}
+		return row{"ok", green, "Marathon", "polled, because there is no event stream"}
 	default:
 		return row{"ok", green, "Marathon", "its events are followed"}
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 type logFlags struct {
-	LogLevel  string `enum:"debug,info,warn,error" default:"info" help:"Least level to log: debug, info, warn or error."`
+	LogLevel  string `enum:"debug,info,warn,error" default:"info" help:"Lowest level to log: debug, info, warn or error."`
 	LogFormat string `enum:"auto,text,json" default:"auto" help:"Format of logs: text, json, or auto for text on a terminal."`
 }
 

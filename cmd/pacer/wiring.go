@@ -23,10 +23,10 @@ type clusterFlags struct {
 }
 
 type guardFlags struct {
-	GuardServers int           `default:"10" help:"Hold no removal of fewer servers than this."`
-	GuardPercent float64       `default:"50" help:"Hold the removal of more than this part of the servers. 100 holds only an empty app list."`
+	GuardServers int           `default:"10" help:"Hold a removal only if it is of at least this many servers."`
+	GuardPercent float64       `default:"50" help:"Hold a removal of more than this percentage of the servers. 100 holds only an empty app list."`
 	GuardWindow  time.Duration `default:"30s" help:"Count removals together over this long."`
-	GuardConfirm time.Duration `default:"30s" help:"In run, apply held removals once the sources have said the same for this long."`
+	GuardConfirm time.Duration `default:"30s" help:"In run, apply held removals once Marathon and ZooKeeper have confirmed them for this long."`
 }
 
 func (f guardFlags) guard() (reconcile.Guard, error) {

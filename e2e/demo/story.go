@@ -29,7 +29,7 @@ type scene struct {
 func (s *stage) play(ctx context.Context) (totals, error) {
 	scenes := []scene{
 		{"Opening", "/shop starts with two tasks. From here on it has steady traffic, and one long-lived stream.", s.open},
-		{"A rolling deploy", "The health check moves to another path. New tasks serve before old ones retire, and the stream keeps its own.", s.deploy},
+		{"A rolling deploy", "The health check moves to another path. New tasks serve before old ones are removed, and the stream keeps its own.", s.deploy},
 		{"The stream ends", "Its server is idle at last, its task exits, and the deployment is over.", s.closeStream},
 		{"Scaling up", "Two more tasks are two operations. The other servers are not touched.", s.scale},
 		{"A shuffle", "Marathon lists the same tasks in another order, again and again.", s.shuffle},
@@ -38,7 +38,7 @@ func (s *stage) play(ctx context.Context) (totals, error) {
 	if s.zookeeper != nil {
 		scenes = append(scenes,
 			scene{"ZooKeeper loses its quorum", "Two of three members die, and Marathon forgets /shop, whose tasks still run.", s.loseQuorum},
-			scene{"The quorum returns", "After a grace period, absence is believed again.", s.regainQuorum},
+			scene{"The quorum returns", "After a grace period, missing tasks are removed again.", s.regainQuorum},
 		)
 	}
 	scenes = append(scenes, scene{"A removal", "/blog is deleted.", s.removeApp})

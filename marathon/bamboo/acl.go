@@ -199,14 +199,14 @@ func parseCriterion(words []string) (of subject, how method, values []string, er
 		case flag == "-m" && len(values) > 0:
 			how, values = method(strings.ToLower(values[0])), values[1:]
 		case flag != "-i" && flag != "-n" && flag != "--":
-			return "", "", nil, fmt.Errorf("the flag %.20q has no counterpart", flag)
+			return "", "", nil, fmt.Errorf("the flag %.20q is not supported", flag)
 		}
 	}
 	switch {
 	case how == "":
 		how = whole
 	case !slices.Contains([]method{whole, prefix, suffix, substring, domain, directory, regex}, how):
-		return "", "", nil, fmt.Errorf("matching by %.20q has no counterpart", how)
+		return "", "", nil, fmt.Errorf("matching by %.20q is not supported", how)
 	}
 	if len(values) == 0 {
 		return "", "", nil, errors.New("it names no host or path")
@@ -237,7 +237,7 @@ func (p pattern) matches(of subject) ([]match, error) {
 	}
 }
 
-var errStar = errors.New("a * in an ACL is no wildcard")
+var errStar = errors.New("a * in an ACL is not a wildcard")
 
 func (p pattern) pathMatches() ([]match, error) {
 	atStart := errors.New("it is matched only at the start of the path")

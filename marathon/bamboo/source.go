@@ -285,7 +285,7 @@ func (s *Source) finish(app *reconcile.App, read uint64) (acl string, isRouted b
 	}
 	if s.doubt != nil && app.ID == s.carrier {
 		app.Problems = append(slices.Clip(app.Problems), reconcile.Problem{Code: RulesUnreadable, Message: fmt.Sprintf(
-			"Bamboo's rules at %s cannot be read (%v), so the last ones stay in force: restore them, or the way to ZooKeeper", s.where, s.doubt)})
+			"Bamboo's rules at %s cannot be read (%v), so the last ones stay in force: restore them, or the connection to ZooKeeper", s.where, s.doubt)})
 	}
 	return acl, isRouted
 }

@@ -101,7 +101,7 @@ func (c Config) Validate() error {
 		return fmt.Errorf("the user %q and the group %q may hold only letters, digits and . _ -", c.User, c.Group)
 	}
 	if !logPattern.MatchString(c.Log) {
-		return fmt.Errorf("%q is no place to log to: write stdout, a socket such as /dev/log, or host:port", c.Log)
+		return fmt.Errorf("%q is not a log target: write stdout, a socket such as /dev/log, or host:port", c.Log)
 	}
 	if slices.ContainsFunc(c.Bind, func(addr netip.Addr) bool { return !addr.IsValid() || addr.Zone() != "" }) {
 		return errors.New("each address to bind must be a plain IP address, with no zone")
@@ -110,7 +110,7 @@ func (c Config) Validate() error {
 		return errors.New("each trusted proxy must be a range such as 10.0.0.0/24, with IPv4 written as IPv4")
 	}
 	if slices.ContainsFunc(c.TrustedProxies, func(prefix netip.Prefix) bool { return prefix.Bits() == 0 }) && !c.ProxyProtocol {
-		return errors.New("a trusted proxy range of all addresses would let any client forge its own: name the outer balancer's range")
+		return errors.New("a trusted proxy range of all addresses would let any client forge its address: name the outer balancer's range")
 	}
 	if c.ProxyProtocol && len(c.TrustedProxies) == 0 {
 		return errors.New("--proxy-protocol needs --trusted-proxy, to say who may send the header")

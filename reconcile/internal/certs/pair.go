@@ -166,7 +166,7 @@ func (m pairing) whyNoKey(f *file) (isHarmless bool, reason error) {
 	suspects := m.namedKeys(f)
 	for _, key := range suspects {
 		if key.key != nil {
-			return false, fmt.Errorf("the private key in %q does not match the first certificate, and nor does any other", key.path)
+			return false, fmt.Errorf("the private key in %q does not match the first certificate, and no other key does", key.path)
 		}
 	}
 	isHarmless = f.certificates[0].mayBeAuthority()

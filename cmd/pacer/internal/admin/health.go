@@ -16,11 +16,11 @@ func (s *server) stuck(status reconcile.Status) string {
 		return time.Since(slices.MaxFunc(append(signs, s.started), time.Time.Compare)).Truncate(time.Second)
 	}
 	if quiet := silence(status.Source.Heartbeat); quiet > s.StuckAfter+s.Resync {
-		return fmt.Sprintf("the loop that reads Marathon has not come round for %s", quiet)
+		return fmt.Sprintf("the loop that reads Marathon has made no progress for %s", quiet)
 	}
 	for _, target := range status.Targets {
 		if quiet := silence(target.Heartbeat, s.Recorder.lastProgress(target.Name)); quiet > s.StuckAfter {
-			return fmt.Sprintf("the loop for %s has not come round for %s", target.Name, quiet)
+			return fmt.Sprintf("the loop for %s has made no progress for %s", target.Name, quiet)
 		}
 	}
 	return ""

@@ -29,7 +29,7 @@ func newCounters(targets []reconcile.Target) counters {
 	c := counters{
 		events:     counter("pacer_events_total", "Changes that Marathon has announced.").WithLabelValues(),
 		operations: counter("pacer_operations_total", "Operations on HAProxy, by kind and result.", "target", "op", "result"),
-		drift:      counter("pacer_drift_repaired_total", "Operations that repaired a change made behind pacer's back.", "target"),
+		drift:      counter("pacer_drift_repaired_total", "Operations that repaired a change that something else made in HAProxy.", "target"),
 		latency:    histogram("pacer_event_to_applied_seconds", "Time from an event's arrival to its effect in HAProxy."),
 		passes:     histogram("pacer_pass_duration_seconds", "Time that a pass took."),
 	}
@@ -58,8 +58,8 @@ func (gauges) Describe(chan<- *prometheus.Desc) {}
 func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 	o, out := g(), gaugeSink(metrics)
 	out.put("pacer_build_info", "Always 1, with pacer's version.", 1, prometheus.Labels{"version": o.Version})
-	out.flag("pacer_stuck", "Whether a loop has stopped coming round.", o.Stuck != "", nil)
-	out.flag("pacer_doubt", "Whether a task's absence is disbelieved at present.", o.Doubt != "", nil)
+	out.flag("pacer_stuck", "Whether a loop has stopped making progress.", o.Stuck != "", nil)
+	out.flag("pacer_doubt", "Whether missing tasks are kept because of ZooKeeper's state.", o.Doubt != "", nil)
 	out.flag("pacer_warm_dir_failing", "Whether the warm folder cannot be written.", o.WarmDirError != "", nil)
 
 	source := prometheus.Labels{"source": "marathon"}
@@ -72,7 +72,7 @@ func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 		problems[problem.Code]++
 	}
 	for code, n := range problems {
-		out.put("pacer_problems", "Problems that an operator must put right.", float64(n), prometheus.Labels{"code": string(code)})
+		out.put("pacer_problems", "Problems that need an operator.", float64(n), prometheus.Labels{"code": string(code)})
 	}
 	for _, t := range o.Targets {
 		out.target(t)
@@ -122,7 +122,7 @@ func (out gaugeSink) attempts(source prometheus.Labels, last, lastGood time.Time
 func (out gaugeSink) zooKeeper(zk zkhealth.Status) {
 	out.attempts(prometheus.Labels{"source": "zookeeper"}, zk.LastAttempt, zk.LastSuccess)
 	for _, verdict := range []zkhealth.Verdict{zkhealth.Yes, zkhealth.No, zkhealth.Unknown} {
-		out.flag("pacer_zookeeper_quorum", "1 for the verdict in force.", zk.Quorum == verdict, prometheus.Labels{"verdict": string(verdict)})
+		out.flag("pacer_zookeeper_quorum", "1 for the current state of the quorum.", zk.Quorum == verdict, prometheus.Labels{"verdict": string(verdict)})
 	}
 	for _, member := range zk.Members {
 		out.flag("pacer_zookeeper_member_serving", "Whether the member serves reads and writes.", member.State.Serving(), prometheus.Labels{"member": member.Host})

@@ -147,7 +147,7 @@ func (o Overview) judge() verdict {
 	expired := slices.IndexFunc(o.Problems, func(p reconcile.Problem) bool { return p.Code == reconcile.CertificateExpired })
 	switch {
 	case o.Stuck != "":
-		return verdict{LevelCritical, "pacer is stuck", "Restart it, which leaves HAProxy serving: " + o.Stuck + "."}
+		return verdict{LevelCritical, "pacer is stuck", "Restart pacer. HAProxy will keep serving. The cause: " + o.Stuck + "."}
 	case unread != nil:
 		return verdict{LevelCritical, "HAProxy cannot be read", unread.Name + ": " + unread.Error}
 	case len(down) > 0:
@@ -176,7 +176,7 @@ func (o Overview) judge() verdict {
 	case o.Doubt != "":
 		return verdict{LevelWarning, "Missing tasks are not being removed", o.Doubt}
 	case o.ZooKeeper != nil && o.ZooKeeper.Quorum != zkhealth.Yes:
-		return verdict{LevelWarning, "ZooKeeper has no known quorum", "HAProxy matches Marathon, whose own view may be stale."}
+		return verdict{LevelWarning, "ZooKeeper has no known quorum", "HAProxy matches Marathon, but Marathon's own list may be out of date."}
 	case o.ZooKeeper != nil && o.ZooKeeper.DrainError != "":
 		return verdict{LevelWarning, "Some drains may not apply", o.ZooKeeper.DrainError}
 	case trafficError != "":
@@ -184,11 +184,11 @@ func (o Overview) judge() verdict {
 	case o.WarmDirError != "":
 		return verdict{LevelWarning, "The warm folder is out of date", o.WarmDirError}
 	case o.ProblemCount > 0:
-		return verdict{LevelWarning, "HAProxy matches Marathon, but for " + plural(o.ProblemCount, "problem"), "Each problem says what to do. All else is served."}
+		return verdict{LevelWarning, plural(o.ProblemCount, "problem") + " to fix", "Each problem says what to do. In everything else, HAProxy matches Marathon."}
 	case lowSpares != "":
 		return verdict{LevelWarning, "Spare backends are running out", lowSpares + ". To add some, " + reconcile.HowToUpdate("--spare-backends MORE") + "."}
 	case !o.Marathon.Streaming:
-		return verdict{LevelOK, "HAProxy matches Marathon", "Marathon is polled, as there is no event stream."}
+		return verdict{LevelOK, "HAProxy matches Marathon", "Marathon is polled, because there is no event stream."}
 	}
 	return verdict{LevelOK, "HAProxy matches Marathon", "Changes are applied as Marathon announces them."}
 }

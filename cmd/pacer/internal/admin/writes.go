@@ -57,11 +57,11 @@ func (s *server) admit(w http.ResponseWriter, r *http.Request) *refusal {
 	case r.ContentLength > limit:
 		return refuse(http.StatusRequestEntityTooLarge, "the request's body is over the limit of %d MiB", limit>>20)
 	case sameOrigin.Check(r) != nil:
-		return refuse(http.StatusForbidden, "a web page from elsewhere may not change anything here")
+		return refuse(http.StatusForbidden, "a page from another site may not change anything here")
 	case !isWrite(r):
 		return nil
 	case s.access == byNobody:
-		return refuse(http.StatusForbidden, "writes are off, since pacer listens beyond loopback: start it with --admin-token")
+		return refuse(http.StatusForbidden, "writes are off, because pacer listens on more than loopback: start it with --admin-token")
 	case s.access == byToken && !hasToken(r, s.Token):
 		w.Header().Set("WWW-Authenticate", `Bearer realm="pacer"`)
 		return refuse(http.StatusUnauthorized, `this needs pacer's --admin-token: send it as "Authorization: Bearer TOKEN"`)

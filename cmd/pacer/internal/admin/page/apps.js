@@ -30,7 +30,7 @@ function request({ status, route, outcome, allow, nearMisses = [] }) {
   return el("div.detail", { "data-key": "request" },
     el("p", status && [mark(status < 400 ? "warning" : "critical", String(status)), " "], route && [el("code", route), ": "], outcome),
     allow && el("p", `Only clients in ${allow.slice(0, 8).join(", ")}${allow.length > 8 ? " and more" : ""} get that far.`),
-    nearMisses.map((miss) => el("p", "Near miss: ", el("code", miss.app), `, as ${miss.reason}`)));
+    nearMisses.map((miss) => el("p", "Almost matches: ", el("code", miss.app), `, as ${miss.reason}`)));
 }
 
 function pager(what, offset, total) {

@@ -33,10 +33,10 @@ function marathon({ marathon: m, now }) {
 const servingStates = ["leader", "follower", "observer", "standalone"];
 
 function zooKeeper({ zookeeper: zk, doubt }) {
-  if (!zk) return part("ZooKeeper", mark("idle", "not watched"), [["Members", "none probed; --zk names them"]]);
+  if (!zk) return part("ZooKeeper", mark("idle", "not watched"), [["Members", "not known without --zk"]]);
   const state = { yes: mark("ok", "quorum"), no: mark("critical", "no quorum") }[zk.quorum] ?? mark("warning", "quorum unknown");
   const members = zk.members.map((m) => [m.host, servingStates.includes(m.state) ? m.state : el("span", { title: m.detail }, mark("warning", m.state))]);
-  return part("ZooKeeper", state, [...members, ["Doubt", doubt], ["Drains", zk.drainError]]);
+  return part("ZooKeeper", state, [...members, ["Removals held", doubt], ["Drains", zk.drainError]]);
 }
 
 function haproxyState(target) {
@@ -140,7 +140,7 @@ export function showTimeline(entries, status) {
   const items = entries.map((entry) => {
     const notes = [
       `${since(entry.at, status.now)} ago`,
-      entry.drift > 0 && "repaired drift",
+      entry.drift > 0 && "undid an outside change",
       entry.latencySeconds && `applied in ${number(Math.ceil(entry.latencySeconds * 1000))} ms`,
       status.targets.length > 1 && entry.target,
     ];
