@@ -147,6 +147,17 @@ func (s *CertificateSet) forNewProcess() *CertificateSet {
 
 func (s *CertificateSet) isEmpty() bool { return len(s.folder.Pairs) == 0 }
 
+// mayCover reports whether an HAProxy with the loaded certificates may have one for a host. That
+// includes the last good copy of a file that has since been refused, or whose names cannot be read.
+func (s *CertificateSet) mayCover(host string, loaded []string) bool {
+	hasCopy := func(prefix string) bool {
+		return slices.ContainsFunc(loaded, func(name string) bool { return strings.HasPrefix(name, prefix) })
+	}
+	return s.choice.Covers(host) ||
+		slices.ContainsFunc(s.folder.Pairs, func(p *certs.Pair) bool { return s.refused[p.Digest] != "" && p.Covers(host) && hasCopy(p.Prefix()) }) ||
+		slices.ContainsFunc(s.folder.Skipped, func(file certs.Skipped) bool { return hasCopy(file.Prefix) })
+}
+
 // CertificateView is a certificate of the folder as one HAProxy serves it.
 type CertificateView struct {
 	// File is the path of its chain within the folder.

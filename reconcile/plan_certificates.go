@@ -113,7 +113,7 @@ func (p *planner) checkCertified(s *service) {
 			continue
 		}
 		host := strings.Replace(route.key.Name[:strings.IndexAny(route.key.Name, ":/")], wildcard, AnyHost, 1)
-		if host != AnyHost && (set == nil || !set.choice.Covers(host)) {
+		if host != AnyHost && (set == nil || !set.mayCover(host, o.certificates)) {
 			p.report(s.Name, problemf(s.app, NoCertificate,
 				"%s redirects to HTTPS, but no certificate has that name: put one in --cert-dir", host))
 		}

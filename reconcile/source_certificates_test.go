@@ -135,6 +135,41 @@ func TestARefusedCertificateIsReportedOnceAndReplacesNoOther(t *testing.T) {
 	})
 }
 
+func TestTheLastGoodCopyCountsAsAHostsCertificate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir, h, apps := t.TempDir(), newFake(true, 0), appsOf(2, 1)
+		withRedirect(&apps[0].Services[0])
+		withRedirect(&apps[1].Services[0])
+		renewal := func() string {
+			chain, key := certstest.New(t, certstest.Options{Names: []string{"app0.test"}})
+			return chain + key
+		}
+		chain, key := keyPair(t)
+		writeFiles(t, dir, map[string]string{"shop.pem": renewal(), "other.pem": chain + key})
+		s := startSidecar(t, Config{Targets: []Target{h}, CertDir: dir}, apps...)
+		h.locked(func() { h.refuseCertificate = "shop" })
+		expect := func(when string, want ...string) {
+			t.Helper()
+			s.after(time.Minute)
+			var got []string
+			for _, p := range s.Status().Targets[0].Problems {
+				if p.Code == NoCertificate {
+					got = append(got, p.App)
+				}
+			}
+			if !slices.Equal(got, want) {
+				t.Errorf("%s: %v have no certificate, want %v", when, got, want)
+			}
+		}
+		writeFiles(t, dir, map[string]string{"shop.pem": renewal()})
+		expect("after a refused renewal", "/app1")
+		writeFiles(t, dir, map[string]string{"shop.pem": renewal()[:99]})
+		expect("while the file's names cannot be read")
+		h.restart()
+		expect("once the last copy is gone", "/app0", "/app1")
+	})
+}
+
 func TestCertificatesAreJudgedAgainAsTimePasses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir, now := t.TempDir(), time.Now()

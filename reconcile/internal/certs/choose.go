@@ -134,6 +134,11 @@ func (c Choice) Covers(host string) bool {
 	return len(c.claims[host])+len(c.claims[wildcardFor(host)]) > 0
 }
 
+// Covers is [Choice.Covers] for one pair.
+func (p *Pair) Covers(host string) bool {
+	return slices.Contains(p.Names, host) || slices.Contains(p.Names, wildcardFor(host))
+}
+
 // Prefix begins HAProxy's names for all versions of the pair's file.
 func (p *Pair) Prefix() string { return prefixOf(p.File) }
 
