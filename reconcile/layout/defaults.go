@@ -70,6 +70,8 @@ func (s *siteLines) add(line string) error {
 		s.format = line
 	case checkOption.MatchString(option):
 		return fmt.Errorf("\"option %s\" would change every app's health check: remove the line, or declare a backend for the app that needs it", option)
+	case (option == "transparent" || option == "http_proxy") && !isNegated:
+		return fmt.Errorf("\"option %s\" would send clients to the address that they ask for, and not to an app's tasks: remove the line", option)
 	case slices.Contains(httpKeywords, keyword) || slices.Contains(httpOptions, option):
 		s.HTTP = append(s.HTTP, line)
 	case slices.Contains(pageKeywords, keyword):

@@ -25,6 +25,7 @@ func TestSiteLinesCannotChangeWhatPacerReliesOn(t *testing.T) {
 	for line, want := range map[string]string{
 		"backend mine": `"backend"`, "global": `"global"`, "balance static-rr": `"balance"`, "default-server inter 1s": `"default-server"`,
 		".if FALSE": `".if"`, "option httpchk /": "health check", "timout client 5s": `"timout"`, "timeout\u00a0client 5s": "no-break", "r\x00e": "control",
+		"option transparent": "not to an app's tasks", "option http_proxy": "not to an app's tasks",
 	} {
 		if _, err := parseSiteLines("retries 2\n" + line); err == nil || !strings.Contains(err.Error(), "line 2") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %s", line, err, want)

@@ -185,7 +185,7 @@ func TestBadConfigurationWritesNothing(t *testing.T) {
 		"absolute path": func(c *layout.Config) { c.Socket = "admin.sock" },
 		"no quote":      func(c *layout.Config) { c.Socket = "/run/a\nb" },
 		"the user":      func(c *layout.Config) { c.Group = "a b" },
-		"log target":        func(c *layout.Config) { c.Log = "stdout\nglobal" },
+		"log target":    func(c *layout.Config) { c.Log = "stdout\nglobal" },
 		"no zone":       func(c *layout.Config) { c.Bind = []netip.Addr{netip.MustParseAddr("::1%lo")} },
 		"overlap": func(c *layout.Config) {
 			c.MoreServicePorts = []layout.PortRange{{First: 5, Last: 9}, {First: 1, Last: 5}}
