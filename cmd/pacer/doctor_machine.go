@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +20,9 @@ type machine struct {
 	// facts holds those of the layout table that say where HAProxy listens.
 	facts map[reconcile.Key]string
 }
+
+// portFacts name the ports in the layout table. Format 1 does not have the stats port there.
+var portFacts = []string{"http-port", "https-port", "app-id-port", "stats-port", "service-ports"}
 
 func (m machine) number(name string) int {
 	n, _ := strconv.Atoi(m.info[name])
@@ -40,7 +44,7 @@ func (s survey) checkMachine(ctx context.Context, target reconcile.Target, subje
 		return nil
 	}
 	list := checklist{subject: subject}
-	list.checkSharedPorts(m)
+	list.checkSharedPorts(m, procfs.Listeners(), procfs.Sockets(m.number("Pid")))
 	list.checkDescriptors(m, s.checkedTasks())
 	return list.findings
 }
@@ -56,7 +60,7 @@ func readMachine(ctx context.Context, socket *runtimeapi.Target) (m machine, err
 	}
 	defer session.Close()
 	var query reconcile.Query
-	for _, name := range []string{"bind", "http-port", "https-port", "app-id-port", "service-ports"} {
+	for _, name := range append([]string{"bind"}, portFacts...) {
 		query.Entries = append(query.Entries, reconcile.Key{Table: reconcile.Layout, Name: name})
 	}
 	state, err := session.Read(ctx, query)
@@ -64,46 +68,69 @@ func readMachine(ctx context.Context, socket *runtimeapi.Target) (m machine, err
 	return m, err
 }
 
-// competes reports whether a socket takes connections that are meant for one of pacer's listeners.
-func (m machine) competes(socket procfs.Listener) bool {
-	addr, port := socket.Addr.Addr(), socket.Addr.Port()
-	isBound := slices.ContainsFunc(strings.Split(m.fact("bind"), "|"), func(bound string) bool {
-		return bound == addr.String() || bound == "0.0.0.0" && addr.Is4() || bound == "::" && addr.Is6()
-	})
-	ports := append(strings.Split(m.fact("service-ports"), "|"), m.fact("http-port"), m.fact("https-port"), m.fact("app-id-port"))
-	return isBound && slices.ContainsFunc(ports, func(text string) bool {
-		r, err := parsePortRange(text)
-		return err == nil && r.First <= port && port <= r.Last
+// usesPort reports whether one of pacer's listeners has a port.
+func (m machine) usesPort(port uint16) bool {
+	for _, name := range portFacts {
+		for text := range strings.SplitSeq(m.fact(name), "|") {
+			if r, err := parsePortRange(text); err == nil && r.First <= port && port <= r.Last {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// binds reports whether pacer's listeners are on an address that satisfies a test.
+func (m machine) binds(test func(netip.Addr) bool) bool {
+	return slices.ContainsFunc(strings.Split(m.fact("bind"), "|"), func(text string) bool {
+		bound, err := netip.ParseAddr(text)
+		return err == nil && test(bound)
 	})
 }
 
-func (c *checklist) checkSharedPorts(m machine) {
+// includes reports whether a socket on the first address also listens on the second.
+func includes(wide, addr netip.Addr) bool {
+	return wide == addr || wide.IsUnspecified() && wide.Is4() == addr.Is4()
+}
+
+// checkSharedPorts takes the machine's listeners, and the inodes of HAProxy's own if those can be read.
+func (c *checklist) checkSharedPorts(m machine, listeners []procfs.Listener, own map[string]bool) {
 	const check = "shared ports"
-	sockets := slices.DeleteFunc(procfs.Listeners(), func(socket procfs.Listener) bool { return !m.isLocal || !m.competes(socket) })
-	own := procfs.Sockets(m.number("Pid"))
-	// In another container, the same process id is some other process's.
-	knowsOwn := slices.ContainsFunc(sockets, func(socket procfs.Listener) bool { return own[socket.Inode] })
-	var shared []string
-	seen := map[string]bool{}
-	for _, socket := range sockets {
-		addr := socket.Addr.String()
-		if knowsOwn && !own[socket.Inode] || !knowsOwn && seen[addr] {
-			shared = append(shared, addr)
+	// The rivals take connections that are meant for HAProxy. The wider ones get them only while it is away.
+	var rivals []procfs.Listener
+	var wider []string
+	for _, socket := range listeners {
+		switch addr := socket.Addr.Addr(); {
+		case !m.isLocal || !m.usesPort(socket.Addr.Port()):
+		case m.binds(func(bound netip.Addr) bool { return includes(bound, addr) }):
+			rivals = append(rivals, socket)
+		case m.binds(func(bound netip.Addr) bool { return includes(addr, bound) }) && !own[socket.Inode]:
+			wider = append(wider, socket.Addr.String())
 		}
-		seen[addr] = true
 	}
-	slices.Sort(shared)
-	where := abridge(slices.Compact(shared))
+	// In another container, the same process id is some other process's.
+	knowsOwn := slices.ContainsFunc(rivals, func(socket procfs.Listener) bool { return own[socket.Inode] })
+	var shared []string
+	seen := map[netip.AddrPort]bool{}
+	for _, socket := range rivals {
+		if knowsOwn && !own[socket.Inode] || !knowsOwn && seen[socket.Addr] {
+			shared = append(shared, socket.Addr.String())
+		}
+		seen[socket.Addr] = true
+	}
+	list := func(addrs []string) string { return abridge(slices.Compact(slices.Sorted(slices.Values(addrs)))) }
 	const fix = `find it with "ss -ltnp" and stop it, or move one of the two to other ports`
 	switch {
-	case len(sockets) == 0:
+	case len(rivals) == 0:
 		c.note(check, skipped, "no port of pacer's configuration can be seen from here", "")
-	case len(shared) == 0:
-		c.note(check, passed, "no other process listens on its ports", "")
-	case knowsOwn:
-		c.note(check, failed, "another process listens on "+where+", and takes some of the connections", fix)
+	case len(shared) > 0 && knowsOwn:
+		c.note(check, failed, "another process listens on "+list(shared)+", and takes some of the connections", fix)
+	case len(shared) > 0:
+		c.note(check, warned, "several sockets listen on "+list(shared)+": unless HAProxy has thread groups, another process takes some of the connections", fix)
+	case len(wider) > 0:
+		c.note(check, warned, "another process listens on "+list(wider)+": it gets the connections whenever HAProxy stops, and may keep HAProxy from starting", fix)
 	default:
-		c.note(check, warned, "several sockets listen on "+where+": unless HAProxy has thread groups, another process takes some of the connections", fix)
+		c.note(check, passed, "no other process listens on its ports", "")
 	}
 }
 

@@ -110,6 +110,7 @@ func (c Config) facts() map[string]string {
 		"http-port":     strconv.Itoa(int(c.HTTPPort)),
 		"https-port":    strconv.Itoa(int(c.HTTPSPort)),
 		"app-id-port":   strconv.Itoa(int(c.AppIDPort)),
+		"stats-port":    strconv.Itoa(int(c.StatsPort)),
 		"service-ports": cmp.Or(strings.Join(ports, "|"), PortRange{}.String()),
 	}
 	if c.hasDefaultCertificate() {
