@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -22,6 +23,8 @@ const (
 	maxRedirects = 3
 	// slowestReply, in timeouts, bounds a reply that keeps trickling in.
 	slowestReply = 12
+
+	tryHTTPS = "if that port speaks TLS, begin the URL with https://"
 )
 
 func newHTTPClient(config *tls.Config, redirect func(*http.Request, []*http.Request) error) *retryablehttp.Client {
@@ -174,11 +177,19 @@ func (c *Client) send(ctx context.Context, a attempt, r request, target string) 
 
 // explainTransport drops net/http's own copy of the URL, and adds the remedy where there is one.
 func explainTransport(err error) error {
+	isPlain := false
 	if wrapper, ok := err.(*url.Error); ok { //nolint:errorlint // Only the outermost error repeats the URL.
-		err = wrapper.Err
+		err, isPlain = wrapper.Err, strings.HasPrefix(wrapper.URL, "http:")
+	}
+	// A TLS server answers plain HTTP with an alert, whose first byte is 0x15, or just closes the connection.
+	if isPlain && strings.Contains(err.Error(), `malformed HTTP response "\x15`) {
+		return errors.New("that port speaks TLS: begin the URL with https://")
+	}
+	if isPlain && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)) {
+		return fmt.Errorf("the connection was closed with no reply (%w): check that Marathon is running; %s", err, tryHTTPS)
 	}
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return fmt.Errorf("%w: give pacer the certificate of the CA that signed Marathon's, and use a name that it lists", err)
+		return fmt.Errorf("%w: give the CA that signed Marathon's certificate as --marathon-ca, and use a host name that the certificate lists", err)
 	}
 	if _, isNotTLS := errors.AsType[tls.RecordHeaderError](err); isNotTLS || errors.Is(err, http.ErrSchemeMismatch) {
 		return errors.New("that port does not speak TLS: begin the URL with http://, or give Marathon's HTTPS port")
@@ -194,6 +205,8 @@ type statusError struct {
 	code int
 	// message is Marathon's, and is empty if the body was not its JSON.
 	message string
+	// isPlain is set if the request was sent without TLS.
+	isPlain bool
 }
 
 func newStatusError(reply *http.Response, body io.Reader) *statusError {
@@ -202,7 +215,7 @@ func newStatusError(reply *http.Response, body io.Reader) *statusError {
 	}
 	data, _ := io.ReadAll(io.LimitReader(body, 64<<10))
 	_ = json.Unmarshal(data, &explained) // A proxy's page has no message.
-	return &statusError{code: reply.StatusCode, message: explained.Message}
+	return &statusError{code: reply.StatusCode, message: explained.Message, isPlain: reply.TLS == nil}
 }
 
 func (e *statusError) Error() string {
@@ -213,6 +226,8 @@ func (e *statusError) Error() string {
 		return status + ": check the credentials, and that they may view apps and events"
 	case e.message != "":
 		return fmt.Sprintf("%s: %.200q", status, e.message)
+	case e.code == http.StatusBadRequest && e.isPlain:
+		return status + ": " + tryHTTPS
 	case e.code == http.StatusNotFound:
 		return status + ": check that the URL and its path are Marathon's"
 	case e.code == http.StatusBadGateway || e.code == http.StatusServiceUnavailable:

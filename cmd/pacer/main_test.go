@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -92,7 +94,6 @@ func TestExitStatuses(t *testing.T) {
 		{[]string{"help", "zk", "probe"}, 0, "--require"},
 		{[]string{"help", "confg"}, 2, `did you mean "config"?`},
 		{[]string{"plan", "--chek"}, 2, `see "pacer help plan"`},
-		{[]string{"plan", "--marathon", strings.Replace(plain.URL, "http:", "https:", 1)}, 1, "does not speak TLS: begin the URL with http://"},
 		{[]string{"explain", "/a", "--haproxy", "/a.sock", "--sidecar", plain.URL}, 2, "--haproxy would have no effect"},
 		{[]string{"config", "--out", dir}, 2, "--haproxy-version is missing"},
 		{[]string{"plan"}, 2, "--marathon is missing"},
@@ -114,6 +115,38 @@ func TestExitStatuses(t *testing.T) {
 	} {
 		if got := runPacer(t, `{"app": `+savedApp+`}`, test.args...); got.status != test.status || !strings.Contains(got.stdout+got.stderr, test.says) {
 			t.Errorf("%q: got %+v, want %d and %q", test.args, got, test.status, test.says)
+		}
+	}
+}
+
+func TestTheWrongSchemeGetsTheRightOne(t *testing.T) {
+	// answering returns a server that speaks no HTTP. It sends its bytes, and closes the connection.
+	answering := func(reply string) *httptest.Server {
+		return httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
+				_, _ = conn.Write([]byte(reply))
+				conn.Close()
+			}
+		}))
+	}
+	secure := httptest.NewUnstartedServer(http.NotFoundHandler())
+	secure.Config.ErrorLog = log.New(io.Discard, "", 0)
+	secure.StartTLS()
+	for name, c := range map[string]struct {
+		server       *httptest.Server
+		wrong, right string
+	}{
+		"plain":                {httptest.NewServer(http.NotFoundHandler()), "https://", "http://"},
+		"TLS that sends 400":   {secure, "http://", "https://"},
+		"TLS that sends alert": {answering("\x15\x03\x03\x00\x02\x02\x50"), "http://", "https://"},
+		"TLS that just closes": {answering(""), "http://", "https://"},
+	} {
+		t.Cleanup(c.server.Close)
+		for _, command := range []string{"plan --marathon", "plan --marathon - --haproxy", "status --sidecar"} {
+			got := runPacer(t, `{"apps": []}`, append(strings.Fields(command), c.wrong+c.server.Listener.Addr().String())...)
+			if got.status != 1 || !strings.Contains(got.stderr, " "+c.right) || !strings.Contains(got.stderr, "TLS") || strings.Contains(got.stderr, "server gave") {
+				t.Errorf("%s, %s: got %+v", name, command, got)
+			}
 		}
 	}
 }

@@ -12,8 +12,10 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 	"unicode"
 
@@ -26,6 +28,8 @@ const (
 	callTimeout = time.Minute
 	// maxReply is the statistics of some 500,000 servers.
 	maxReply = 256 << 20
+
+	speaksTLS = "it speaks TLS on that port: use https://"
 )
 
 // client speaks HTTP to the API, and turns its failures into errors that name their cause.
@@ -86,11 +90,13 @@ func tlsAdvice(err error) string {
 	alert, _ := errors.AsType[*net.OpError](err)
 	switch {
 	case unverified:
-		return "its certificate is not trusted: use the host name that it bears, and name its authority with --haproxy-ca"
+		return "its certificate is not trusted: use a host name that it lists, and name its authority with --haproxy-ca"
 	case alert != nil && alert.Op == "remote error":
 		return "it refused the TLS handshake: if it wants a client certificate, check --haproxy-cert and --haproxy-key"
 	case errors.Is(err, http.ErrSchemeMismatch):
 		return "it does not speak TLS on that port: use http://"
+	case strings.Contains(err.Error(), `malformed HTTP response "\x15`): // That byte begins a TLS alert.
+		return speaksTLS
 	default:
 		return ""
 	}
@@ -158,7 +164,12 @@ func (c *client) do(ctx context.Context, method string, at endpoint, contentType
 		request.SetBasicAuth(c.user, c.password)
 	}
 	response, err := c.http.Do(request)
-	if err != nil {
+	switch {
+	case errors.Is(err, http.ErrSchemeMismatch):
+		return c.unavailable("%s", tlsAdvice(err))
+	case request.URL.Scheme == "http" && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)):
+		return c.unavailable("no answer: check that it runs and, if it speaks TLS on that port, use https://: %w", err)
+	case err != nil:
 		return c.unavailable("%s: %w", cmp.Or(tlsAdvice(err), "no answer: check that it runs and listens there"), err)
 	}
 	defer response.Body.Close()
@@ -172,6 +183,9 @@ func (c *client) do(ctx context.Context, method string, at endpoint, contentType
 	return c.judge(name, response, bytes.TrimSpace(text), reply)
 }
 
+// wrongPort matches what Go's server and nginx say to plain HTTP on a TLS port.
+var wrongPort = regexp.MustCompile(`HTTP request (to an|was sent to) HTTPS`)
+
 func (c *client) judge(request string, response *http.Response, body []byte, reply any) error {
 	status := response.StatusCode
 	switch {
@@ -181,10 +195,10 @@ func (c *client) judge(request string, response *http.Response, body []byte, rep
 		return c.unavailable("it refused the user or the password: check them against its userlist")
 	case status/100 == 3:
 		return c.unavailable("%s is redirected (status %d): give the API's own address", request, status)
+	case status == http.StatusBadRequest && response.TLS == nil && wrongPort.Match(body):
+		return c.unavailable(speaksTLS)
 	case bytes.HasPrefix(body, []byte("<")):
 		return c.unavailable("%s got an HTML page (status %d), not the API's answer: check the address and any proxy on the way", request, status)
-	case bytes.HasPrefix(body, []byte("Client sent an HTTP request to an HTTPS server")):
-		return c.unavailable("it speaks TLS on that port: use https://")
 	case status/100 != 2:
 		var failure struct{ Message string }
 		if json.Unmarshal(body, &failure) != nil || failure.Message == "" {

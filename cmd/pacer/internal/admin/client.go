@@ -2,11 +2,13 @@ package admin
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"math"
+	"net"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -73,15 +75,34 @@ func (c Client) get(ctx context.Context, route string, query url.Values, reply a
 	request.Close = true
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
-		return fmt.Errorf("no pacer answers at %s (%w): start \"pacer run\", or give its --listen address as --sidecar", c.base.Redacted(), errors.Unwrap(err))
+		return c.explain(errors.Unwrap(err))
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
 		text, _ := io.ReadAll(io.LimitReader(response.Body, 200))
+		if response.StatusCode == http.StatusBadRequest && response.TLS == nil && strings.Contains(string(text), " HTTPS ") {
+			return fmt.Errorf("%s speaks TLS: begin --sidecar with https://", c.base.Host)
+		}
 		return fmt.Errorf("%s answers %s: %s", c.base.Redacted(), response.Status, strings.TrimSpace(string(text)))
 	}
 	if err := json.NewDecoder(io.LimitReader(response.Body, maxReplyBytes)).Decode(reply); err != nil {
 		return fmt.Errorf("what answers at %s is not pacer (%w): check --sidecar", c.base.Redacted(), err)
 	}
 	return nil
+}
+
+// explain adds the next step to the error of a request that got no reply.
+func (c Client) explain(err error) error {
+	_, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	dial, _ := errors.AsType[*net.OpError](err)
+	next := `start "pacer run", or give its --listen address as --sidecar`
+	switch isConnected := dial == nil || dial.Op != "dial"; {
+	case errors.Is(err, http.ErrSchemeMismatch):
+		return fmt.Errorf("%s does not speak TLS: begin --sidecar with http://", c.base.Host)
+	case isUntrusted:
+		next = "use a host name that the certificate lists, and name its CA's file in SSL_CERT_FILE"
+	case isConnected && c.base.Scheme == "http" && !errors.Is(err, context.DeadlineExceeded):
+		next = "check --sidecar and, if that port speaks TLS, begin it with https://"
+	}
+	return fmt.Errorf("no pacer answers at %s (%w): %s", c.base.Redacted(), err, next)
 }
