@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
-	"strings"
 )
 
 // Apps describes every app, in order of id, as the target at an index of [Config.Targets] last
@@ -31,14 +30,9 @@ func (r *Reconciler) Apps(target int) []AppView {
 	return views
 }
 
-// Follow says what the target at an index does with a request for a URL, by the maps that it last
-// reported. It cannot see an operator's own rules or certificates.
-func (r *Reconciler) Follow(target int, text string) (Request, error) {
-	u, err := url.Parse(strings.TrimSpace(text))
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
-		return Request{}, errors.New("not a URL: write one like https://shop.example.com/cart")
-	}
-	u.User = nil
+// Follow says what the target at an index does with a request for an HTTP or HTTPS URL, by the maps
+// that it last reported. It cannot see an operator's own rules or certificates.
+func (r *Reconciler) Follow(target int, u *url.URL) (Request, error) {
 	request, err := r.workers[target].follow(u)
 	if request.Route == "" && err == nil {
 		request.NearMisses = nearMisses(u, r.catalog.judged())

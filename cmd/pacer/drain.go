@@ -139,19 +139,14 @@ func (c *drainCmd) readApps(ctx context.Context, term *terminal) ([]reconcile.Ap
 	if len(options.Groups) == 0 {
 		options.Groups = []string{"*"}
 	}
-	if c.Marathon.isSaved() {
-		source, err := c.Marathon.saved(term, options)
-		if err != nil {
-			return nil, err
-		}
-		return source.Apps(ctx)
-	}
-	client, err := c.Marathon.client(term, options, &c.Store.zkAccessFlags)
+	source, client, err := c.Marathon.open(term, options, &c.Store.zkAccessFlags)
 	if err != nil {
 		return nil, err
 	}
-	defer client.Close()
-	return client.Apps(ctx)
+	if client != nil {
+		defer client.Close()
+	}
+	return source.Apps(ctx)
 }
 
 func (c *drainCmd) list(out io.Writer, drains []zkhealth.Drain) error {

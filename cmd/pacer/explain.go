@@ -12,6 +12,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/admin"
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -20,6 +21,9 @@ type explainCmd struct {
 	Sidecar sidecarFlags `embed:""`
 	Output  outputFlags  `embed:""`
 	Cluster clusterFlags `embed:""`
+
+	// url is set if App is one.
+	url *url.URL
 }
 
 func (*explainCmd) Help() string {
@@ -72,8 +76,8 @@ func (e *explanation) add(app reconcile.AppView, target explainedTarget) {
 }
 
 func (c *explainCmd) Run(ctx context.Context, parsed *kong.Context, term *terminal) (err error) {
-	if u, err := url.Parse(strings.TrimSpace(c.App)); isURL(c.App) && (err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https") {
-		return usagef("not an HTTP URL: write one like https://shop.example.com/cart, or http://lb:10000 for any service port")
+	if c.url, err = admin.SearchedURL(c.App); err != nil {
+		return usageError{err}
 	}
 	var e explanation
 	if c.Sidecar.Sidecar != "" || len(c.Cluster.Marathon.Marathon) == 0 && c.Cluster.Bamboo.BambooConfig == "" {
@@ -118,7 +122,7 @@ func clusterFlagsTyped(parsed *kong.Context) (names []string) {
 
 // askSources explains from a plan of its own.
 func (c *explainCmd) askSources(ctx context.Context, term *terminal) (e explanation, err error) {
-	if e.Hypothetical = len(c.Cluster.HAProxy.HAProxy) == 0; e.Hypothetical && isURL(c.App) {
+	if e.Hypothetical = len(c.Cluster.HAProxy.HAProxy) == 0; e.Hypothetical && c.url != nil {
 		return e, usagef("a URL is followed through a running HAProxy: give --haproxy, or leave out --marathon to ask the running pacer")
 	}
 	wiring, err := c.Cluster.wire(term)
@@ -134,8 +138,8 @@ func (c *explainCmd) askSources(ctx context.Context, term *terminal) (e explanat
 	for i := range found.results {
 		var app reconcile.AppView
 		var request *reconcile.Request
-		if isURL(c.App) {
-			followed, err := found.Follow(i, c.App)
+		if c.url != nil {
+			followed, err := found.Follow(i, c.url)
 			if err != nil {
 				return e, cmp.Or(found.results[i].Err, err)
 			}
@@ -150,8 +154,6 @@ func (c *explainCmd) askSources(ctx context.Context, term *terminal) (e explanat
 	}
 	return e, nil
 }
-
-func isURL(text string) bool { return strings.Contains(text, "://") }
 
 // lastSegment returns the last part of an id, in lower case.
 func lastSegment(id string) string { return path.Base(strings.ToLower(strings.TrimSpace(id))) }
@@ -225,15 +227,16 @@ func foresee(service *reconcile.ServiceView, plan []reconcile.Operation, problem
 		isCovered := slices.ContainsFunc(problems, func(problem reconcile.Problem) bool {
 			return problem.Code == reconcile.RouteCovered && strings.HasPrefix(problem.Message, route.Route+" answers 503")
 		})
-		if holder := routed[route.Route]; isCovered {
+		switch holder := routed[route.Route]; {
+		case isCovered:
 			route.Reason = "it would answer 503, because another app's access rule applies to it"
-		} else if holder == service.Name && service.Backend != "" {
+		case holder == service.Name && service.Backend != "":
 			route.Served, route.Reason = true, ""
-		} else if holder == service.Name {
+		case holder == service.Name:
 			route.Reason = "the service would have no backend"
-		} else if holder != "" {
+		case holder != "":
 			route.Reason = "it would lead to " + holder
-		} else if service.Backend != "" {
+		case service.Backend != "":
 			route.Reason = "see the problems"
 		}
 	}

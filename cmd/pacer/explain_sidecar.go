@@ -19,7 +19,7 @@ func (c *explainCmd) askSidecar(ctx context.Context) (e explanation, err error) 
 	if err != nil {
 		return e, err
 	}
-	if e.SourceError = status.Marathon.Error; status.Marathon.LastSuccess.IsZero() && !isURL(c.App) {
+	if e.SourceError = status.Marathon.Error; status.Marathon.LastSuccess.IsZero() && c.url == nil {
 		return e, fmt.Errorf("the running pacer has not read Marathon yet, and knows no app: %s", e.SourceError)
 	}
 	e.byBamboo = status.Bamboo
@@ -45,7 +45,7 @@ func (c *explainCmd) askSidecar(ctx context.Context) (e explanation, err error) 
 // findInSidecar returns an empty id for a URL that leads to no app.
 func (c *explainCmd) findInSidecar(ctx context.Context, client admin.Client, target int) (id string, request *reconcile.Request, err error) {
 	search := c.App
-	if !isURL(search) {
+	if c.url == nil {
 		search = lastSegment(search)
 	}
 	list, err := client.Apps(ctx, target, search)

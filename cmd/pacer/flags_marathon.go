@@ -71,6 +71,16 @@ func (f *selectionFlags) options() marathon.Options {
 	return options
 }
 
+// open returns the source of the apps. Unless that is a file, it is also the client, which the caller must close.
+func (f *marathonFlags) open(term *terminal, options marathon.Options, zk *zkAccessFlags) (source reconcile.Source, client *marathon.Client, err error) {
+	if f.isSaved() {
+		source, err = f.saved(term, options)
+		return source, nil, err
+	}
+	client, err = f.client(term, options, zk)
+	return client, client, err
+}
+
 func (f *marathonFlags) saved(term *terminal, options marathon.Options) (reconcile.Source, error) {
 	name := f.Marathon[0]
 	if name == "-" {
@@ -87,7 +97,6 @@ func (f *marathonFlags) saved(term *terminal, options marathon.Options) (reconci
 	return marathon.Saved(name, file, options)
 }
 
-// client returns a client of the live Marathon, which the caller must close.
 func (f *marathonFlags) client(term *terminal, options marathon.Options, zk *zkAccessFlags) (*marathon.Client, error) {
 	config := marathon.Config{Options: options, User: f.MarathonUser, Timeout: f.MarathonTimeout, Log: term.log}
 	for _, value := range f.Marathon {

@@ -72,12 +72,9 @@ func (f *clusterFlags) wire(term *terminal) (w *wiring, err error) {
 	}
 	w.Liveness = w.monitor
 
-	open := func(options marathon.Options) (_ reconcile.Source, err error) {
-		if f.Marathon.isSaved() {
-			return f.Marathon.saved(term, options)
-		}
-		w.client, err = f.Marathon.client(term, options, &f.ZK.zkAccessFlags)
-		return w.client, err
+	open := func(options marathon.Options) (source reconcile.Source, err error) {
+		source, w.client, err = f.Marathon.open(term, options, &f.ZK.zkAccessFlags)
+		return source, err
 	}
 	if w.Selection = f.selection(); f.Bamboo.Bamboo == "" {
 		w.Source, err = open(f.Marathon.options())

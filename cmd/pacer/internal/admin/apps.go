@@ -2,6 +2,7 @@ package admin
 
 import (
 	"cmp"
+	"errors"
 	"net/http"
 	"net/url"
 	"slices"
@@ -123,6 +124,19 @@ func (s *server) describe(target int) []reconcile.AppView {
 	return s.Reconciler.Apps(target)
 }
 
+// SearchedURL returns the URL that a search names, without its login. It returns nil for a search with no scheme.
+func SearchedURL(text string) (*url.URL, error) {
+	if !strings.Contains(text, "://") {
+		return nil, nil
+	}
+	u, err := url.Parse(strings.TrimSpace(text))
+	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return nil, errors.New("not an HTTP URL: write one like https://shop.example.com/cart, or http://lb:10000 for any service port")
+	}
+	u.User = nil
+	return u, nil
+}
+
 func (s *server) getApps(query url.Values) (AppList, *refusal) {
 	selected, badSelection := s.selection(query)
 	onlyTroubled, badFilter := boolean(query, "attention")
@@ -130,10 +144,13 @@ func (s *server) getApps(query url.Values) (AppList, *refusal) {
 		return AppList{}, refused
 	}
 	list, isFound := AppList{Apps: []appSummary{}}, selected.search.inApp
-	if text := strings.TrimSpace(query.Get("q")); strings.Contains(text, "://") {
-		request, err := s.Reconciler.Follow(selected.target, text)
+	if u, err := SearchedURL(query.Get("q")); u != nil || err != nil {
+		var request reconcile.Request
+		if err == nil {
+			request, err = s.Reconciler.Follow(selected.target, u)
+		}
 		if err != nil {
-			request = reconcile.Request{URL: text, Outcome: err.Error()}
+			request = reconcile.Request{URL: strings.TrimSpace(query.Get("q")), Outcome: err.Error()}
 		}
 		list.Request, isFound = &request, func(app reconcile.AppView) bool {
 			return app.ID == request.App || slices.Contains(request.OtherApps, app.ID) ||

@@ -39,7 +39,7 @@ type Reconciler interface {
 	Status() reconcile.Status
 	Apps(target int) []reconcile.AppView
 	Traffic(target int) []reconcile.ServiceTraffic
-	Follow(target int, url string) (reconcile.Request, error)
+	Follow(target int, u *url.URL) (reconcile.Request, error)
 	Inspect(app string)
 	Resync(force bool)
 }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -36,8 +37,8 @@ func (f *fixture) Resync(force bool)            { f.reached = append(f.reached, 
 func (f *fixture) Traffic(int) []reconcile.ServiceTraffic { return f.traffic }
 func (f *fixture) Inspect(string)                         {}
 
-func (f *fixture) Follow(_ int, url string) (reconcile.Request, error) {
-	return reconcile.Request{URL: url}, nil
+func (f *fixture) Follow(_ int, u *url.URL) (reconcile.Request, error) {
+	return reconcile.Request{URL: u.String()}, nil
 }
 
 func newFixture(listen, token string) *fixture {
