@@ -2,9 +2,13 @@ package e2e
 
 import (
 	"fmt"
+	"net"
 	"net/http"
+	"net/http/httptest"
+	"net/netip"
 	"testing"
 
+	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -62,5 +66,36 @@ func TestTheShortPath(t *testing.T) {
 		c.marathon.KillTask("/web", web.ID)
 		c.equal("servers removed", 1, c.reconcile("--wait", patience.String()).kinds()[reconcile.OpRemoveServer])
 		c.equal("the servers", map[string]string(nil), c.servers(backend)[web.Addr])
+	})
+}
+
+func TestADeclaredBackendMayBeNamedLikeASpare(t *testing.T) {
+	eachLine(t, func(t *testing.T, line string) {
+		c := newCluster(t, setup{line: line, config: fewSpares(line), own: "backend spare.parts_10000 from pacer-http-roundrobin\n"})
+		c.deploy(webApp("/spare.parts", 10000, "HAPROXY_0_VHOST", "parts.test"), 1)
+		c.reconcile()
+		c.expectApp("/spare.parts", c.url(httpPort, "/"), "Host", "parts.test")
+		c.expectApp("/spare.parts", c.url(10000, "/"))
+	})
+}
+
+// A framework may add its Location to one that the app has set.
+func TestTheLastLocationIsRewritten(t *testing.T) {
+	eachLine(t, func(t *testing.T, line string) {
+		c := newCluster(t, setup{line: line, config: fewSpares(line)})
+		listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", netip.AddrPortFrom(c.addr, 0).String())
+		c.must(err)
+		task := &httptest.Server{Listener: listener, Config: &http.Server{ReadHeaderTimeout: patience, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header()["Location"] = []string{"/first", "/last"}
+			w.WriteHeader(http.StatusCreated)
+		})}}
+		task.Start()
+		t.Cleanup(task.Close)
+		app := webApp("/web", 10000, "HAPROXY_0_VHOST", "web.test", "HAPROXY_0_HTTP_BACKEND_REVPROXY_PATH", "/front")
+		app.Tasks = []marathontest.Task{{ID: "web.1", Host: c.addr.String(), Ports: []int{int(netip.MustParseAddrPort(listener.Addr().String()).Port())}}}
+		c.marathon.Put(app)
+		c.reconcile()
+		reply := c.expectStatus(http.StatusCreated, c.url(httpPort, "/"), "Host", "web.test")
+		c.equal("the locations", []string{"/front/last"}, reply.Header.Values("Location"))
 	})
 }
