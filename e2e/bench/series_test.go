@@ -71,8 +71,8 @@ func TestAMissedTargetIsPrinted(t *testing.T) {
 	r := report{Rows: []*row{change(small, 1, 1, 10), change(standard, 2, 1, 598), change(large, 1.6, 1, 9000)}}
 	r.judge()
 	var out strings.Builder
-	if err := r.print(&out); err != nil {
-		t.Fatal(err)
+	if err := r.print(&out); err == nil {
+		t.Error("a miss is no error, so the benchmark would exit with 0")
 	}
 	for _, want := range []string{
 		"reload / pacer: 299 times MISSED: at least 300 times",
