@@ -97,7 +97,7 @@ func (c *chaos) freezeLeader() (mend func()) {
 			break
 		}
 	}
-	leader.Freeze()
+	c.must(leader.Freeze())
 	return leader.Thaw
 }
 

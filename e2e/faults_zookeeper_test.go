@@ -194,7 +194,7 @@ func (z *zkDrill) frozenLeader() {
 	defer z.flawlessTraffic("/web", 10000)()
 	z.awaitServers("web_10000", tasks...)
 
-	z.leader.Freeze()
+	z.must(z.leader.Freeze())
 	z.awaitLog(logHolding)
 	z.register(zkClient(z.t, z.followers[0].Addr), tasks...)
 	z.leader.Thaw()

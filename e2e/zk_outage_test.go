@@ -93,7 +93,7 @@ func TestZooKeeperOutages(t *testing.T) {
 	t.Run("frozen leader", func(t *testing.T) {
 		leader, followers := roles(t)
 		w := zkNewWitness(t, servers.Addrs(), followers[0])
-		leader.Freeze()
+		zkMust(t, leader.Freeze())
 		defer leader.Thaw()
 		w.recovers(t, followers[0])
 	})

@@ -32,7 +32,7 @@ func TestZooKeeperProbeOnNIO(t *testing.T) {
 	f := zkFollow(t, zkhealth.Config{}, zkApp(reconcile.Service{ProbeZooKeeper: true}, server.Addr))
 	zkAwait(t, "serving", f.app)
 
-	server.Freeze()
+	zkMust(t, server.Freeze())
 	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 	defer cancel()
 	zkWantState(t, ensemble.Probe(ctx), zkhealth.TimedOut)

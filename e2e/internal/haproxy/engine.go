@@ -4,13 +4,12 @@ import (
 	"crypto/rand"
 	"fmt"
 	"os"
-	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
+
+	"github.com/pacer/pacer/e2e/internal/machine"
 )
 
 // engine is a way to run HAProxy.
@@ -80,18 +79,7 @@ func (plain) signal(r *run, signal syscall.Signal) error {
 	if err := syscall.Kill(-r.process.Pid, signal); err != nil || signal != syscall.SIGSTOP {
 		return err
 	}
-	// A thread stops only when it is next scheduled, and until then its siblings keep serving.
-	awake := regexp.MustCompile(fmt.Sprintf(`\) [RSD] \d+ %d `, r.process.Pid))
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		threads, _ := filepath.Glob("/proc/[0-9]*/task/*/stat")
-		if !slices.ContainsFunc(threads, func(thread string) bool {
-			stat, _ := os.ReadFile(thread)
-			return awake.Match(stat)
-		}) {
-			return nil
-		}
-	}
-	return fmt.Errorf("process group %d does not stop", r.process.Pid)
+	return machine.AwaitStop(r.process.Pid)
 }
 
 func (plain) hostPID(_ *run, pid int) (int, error) { return pid, nil }

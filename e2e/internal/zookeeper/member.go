@@ -2,6 +2,7 @@ package zookeeper
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -95,16 +96,21 @@ func (m *Member) Wipe() error {
 }
 
 // Freeze stops the server with its sockets open, as a long pause or a silent partition would.
-func (m *Member) Freeze() { m.signal(syscall.SIGSTOP) }
+func (m *Member) Freeze() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.process == nil {
+		return nil
+	}
+	return errors.Join(m.process.Signal(syscall.SIGSTOP), machine.AwaitStop(m.process.Pid))
+}
 
 // Thaw lets a frozen server go on.
-func (m *Member) Thaw() { m.signal(syscall.SIGCONT) }
-
-func (m *Member) signal(signal syscall.Signal) {
+func (m *Member) Thaw() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.process != nil {
-		_ = m.process.Signal(signal)
+		_ = m.process.Signal(syscall.SIGCONT)
 	}
 }
 
