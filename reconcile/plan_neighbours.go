@@ -244,6 +244,15 @@ func (p *planner) isItself(s, other *service) bool {
 	return other.Name == s.Name || p.desired.services[other.Name] == nil && appPrefix(other.Name) == appPrefix(s.Name)
 }
 
+// escapesGuard reports whether a route's own rule stands in for that of a neighbour which covers it. A
+// password stands in only for the same password, and not for a rule on addresses or certificates.
+func (p *planner) escapesGuard(s *service, route Route, guard *service) bool {
+	if guard.Login == 0 && (guard.app == "" || guard.unreadable) { // Its rule is not known, so the last verdict stands.
+		return s.GuardsHosts && routeOf(route.key, p.observed.entries[route.key]).rules.access != closed
+	}
+	return s.GuardsHosts && s.Login == guard.Login
+}
+
 func (p *planner) coverOf(s *service, route Route) (c cover) {
 	if route.key.Table != Hosts || route.tls {
 		return c
@@ -262,7 +271,7 @@ func (p *planner) coverOf(s *service, route Route) (c cover) {
 			if other.HTTP.RedirectToHTTPS && !s.HTTP.RedirectToHTTPS && route.key.Name[0] != '/' && !strings.Contains(route.key.Name+"/", acmePath) {
 				c.redirect = earlier(c.redirect, other)
 			}
-			if other.GuardsHosts && (!s.GuardsHosts || other.Login != 0 && other.Login != s.Login) {
+			if other.GuardsHosts && !p.escapesGuard(s, route, other) {
 				c.guard = earlier(c.guard, other)
 			}
 			if key != route.key && route.key.Name[0] != wildcard[0] && (key.Name[0] != '/' || route.isOnEveryHost()) && other.shadows(s) {

@@ -260,6 +260,22 @@ func TestOnlyTheSameLoginEscapesAPassword(t *testing.T) {
 	}
 }
 
+func TestAPasswordEscapesNoOtherRule(t *testing.T) {
+	login := func(digest uint64) func(*Service) {
+		return func(s *Service) { s.GuardsHosts, s.Login = true, digest }
+	}
+	for digests, want := range map[[2]uint64]string{{0, 0}: "app1_10000", {0, 1}: "503", {1, 1}: "app1_10000", {1, 2}: "503"} {
+		h, guard, neighbour := newFake(true, 0), appAt(0, "/", login(digests[0])), appAt(1, "/api", login(digests[1]))
+		result := forceApply(t, h, guard, neighbour)
+		if h.answer("/api") != want || slices.Contains(codes(result.Problems), "/app1 route-covered") != (want == "503") {
+			t.Errorf("logins %d: got %s and %v, want %s", digests, h.answer("/api"), result.Problems, want)
+		}
+		if tryApply(t, h, false, App{ID: guard.ID, Unreadable: true}, neighbour); h.answer("/api") != want {
+			t.Errorf("logins %d, once the guard cannot be read: got %s, want %s", digests, h.answer("/api"), want)
+		}
+	}
+}
+
 func TestAPrefixCoversASuffix(t *testing.T) {
 	h, suffix := newFake(true, 0), mustRoute(HostSuffixRoute(".test"))
 	result := forceApply(t, h, appAt(0, "/", func(s *Service) { s.Routes = []Route{suffix} }), appAt(1, "/", func(s *Service) {
