@@ -35,7 +35,8 @@ func howToBeServed(byBamboo bool) string {
 	if byBamboo {
 		return "with --bamboo, an app needs a first port that is TCP, and must be in --group if that is given. Pods are not served"
 	}
-	return "an app needs a TCP port that is not turned off, and a HAPROXY_GROUP label that matches --group (by default, external)"
+	return "an app needs a TCP port that is not turned off, and a HAPROXY_GROUP label that matches --group (by default, external). " +
+		"A pod also needs HAPROXY_{n}_PORT. With --strict-mode, a port needs HAPROXY_{n}_ENABLED=true"
 }
 
 // surveyedSource keeps the outcome of the one list that a plan reads.
