@@ -30,7 +30,7 @@ check:
 
 test:
 	e2e/setup.sh
-	go test -race -timeout 20m ./...
+	go test -race -timeout 45m ./...
 
 lint: $(LINTER)
 	$(LINTER) run

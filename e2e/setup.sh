@@ -46,17 +46,10 @@ lack() {
 # publish FROM TO renames a folder, unless another checkout was quicker.
 publish() { [ -e "$2" ] || mv "$1" "$2"; }
 
-as_root() {
-	if [ "$(id -u)" = 0 ]; then
-		"$@"
-	elif ! has sudo; then
-		fail "that takes root, and there is no sudo"
-	elif [ -t 0 ]; then
-		sudo "$@"
-	else
-		sudo -n "$@"
-	fi
-}
+# can_be_root lets sudo ask for a password only on a terminal.
+can_be_root() { [ "$(id -u)" = 0 ] || { has sudo && { sudo -n true 2>/dev/null || { [ -t 0 ] && sudo -v; }; }; }; }
+
+as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
 
 install_packages() {
 	local package missing=
@@ -65,8 +58,13 @@ install_packages() {
 		[ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing="$missing $package"
 	done
 	[ -n "$missing" ] || return 0
+	if ! can_be_root; then
+		echo "Not root, and sudo cannot be used, so apt does not install$missing." >&2
+		return 1
+	fi
 	echo "Installing$missing"
-	as_root apt-get -qq update
+	# One source that is out of reach fails the update, and the others may still have the packages.
+	try as_root apt-get -qq update
 	# shellcheck disable=SC2086 # These are several words.
 	as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 \
 		install --no-install-recommends $missing >/dev/null
@@ -134,6 +132,7 @@ unpack() {
 	local suite="$1" base="${1%-backports}" line
 	[ "$suite" != experimental ] || base=sid
 	echo "Unpacking HAProxy from Debian $suite"
+	rm -rf "${work:?}/$suite" "$work/$suite.out"
 	extract "$work/$suite" "$base" "$suite"
 	trim "$work/$suite" "$work/$suite.out"
 	line=$(line_of "$work/$suite.out/haproxy")
@@ -168,6 +167,8 @@ import_image() {
 has_line() { [ -d "$cache/haproxy/$1" ] || [ "$(installed_line)" = "$1" ] || has_image "$repository:$1"; }
 
 get_line() {
+	has_line "$1" || try from_debian "$1"
+	# A mirror that is being updated fails for a moment. Only the suites that failed are tried again.
 	has_line "$1" || try from_debian "$1"
 	has_line "$1" || try pull "$repository:$1"
 	try import_image "$1"
@@ -252,7 +253,7 @@ has_prometheus() { [ -x "$cache/prometheus/usr/bin/prometheus" ] || has promethe
 unpack_prometheus() {
 	has apt-get || return 0
 	echo "Unpacking Prometheus"
-	try as_root apt-get -qq update
+	! can_be_root || try as_root apt-get -qq update
 	cd "$work"
 	apt-get -qq -o APT::Sandbox::User="$(id -un)" download prometheus
 	dpkg-deb -x prometheus_*.deb prometheus
