@@ -101,23 +101,6 @@ const (
 	Closed
 )
 
-// HTTPOptions shape the requests and responses of an HTTP service. Each text is empty or passes
-// [CheckText].
-type HTTPOptions struct {
-	RedirectToHTTPS bool
-	HSTS            bool
-	// StripPrefix is taken off the front of request paths, ignoring case.
-	StripPrefix string
-	// LocationPrefix is put in front of the path of redirects that point back at the service.
-	LocationPrefix string
-	// RootRedirect is where a request for exactly "/" on one of the service's hosts is sent.
-	RootRedirect string
-	// RootHosts lists, joined by "/", the hosts for which that holds on the other ways in too.
-	RootHosts string
-	// A timeout of zero keeps the configuration's own.
-	ServerTimeout, TunnelTimeout time.Duration
-}
-
 // ServerOptions shape the connections to a task. The zero value is HAProxy's default.
 type ServerOptions struct {
 	// MaxConn is the most requests or connections that a task gets at once. The rest wait.
@@ -276,6 +259,13 @@ func compareTasks(a, b Task) int {
 // maxDuration is under the 24 days that HAProxy's timers can hold.
 const maxDuration = 24 * 24 * time.Hour
 
+func checkDuration(duration time.Duration) error {
+	if duration < 0 || duration > maxDuration {
+		return fmt.Errorf("the duration %s is not between 0 and 24 days", duration)
+	}
+	return nil
+}
+
 func (s *Service) check() error {
 	switch {
 	case !isServiceName(s.Name):
@@ -291,15 +281,8 @@ func (s *Service) check() error {
 	case slices.ContainsFunc(s.Allow, func(prefix netip.Prefix) bool { return !prefix.IsValid() }):
 		return errors.New("its allow list has an invalid range")
 	}
-	for _, text := range []string{s.CheckPath, s.CheckHost, s.HTTP.RootHosts, s.HTTP.StripPrefix, s.HTTP.LocationPrefix, s.HTTP.RootRedirect} {
-		if err := CheckText(text); err != nil {
-			return err
-		}
-	}
-	for _, duration := range []time.Duration{s.SlowStart, s.HTTP.ServerTimeout, s.HTTP.TunnelTimeout} {
-		if duration < 0 || duration > maxDuration {
-			return fmt.Errorf("the duration %s is not between 0 and 24 days", duration)
-		}
+	if err := cmp.Or(CheckText(s.CheckPath), CheckText(s.CheckHost), s.HTTP.check(), checkDuration(s.SlowStart)); err != nil {
+		return err
 	}
 	for _, task := range s.Tasks {
 		if task.Weight < 0 || task.Weight > MaxWeight {
@@ -308,9 +291,13 @@ func (s *Service) check() error {
 		if check := task.Check; check != nil && (check.Interval < time.Millisecond || check.Interval > maxDuration || check.Fall < 1) {
 			return errors.New("its health check needs an interval of up to 24 days, and at least one failure")
 		}
-		if own := task.Settings; own != nil && (own.SlowStart < 0 || own.SlowStart > maxDuration) {
-			return fmt.Errorf("the duration %s is not between 0 and 24 days", own.SlowStart)
-		} else if own != nil && !own.Options.isValid() {
+		if task.Settings == nil {
+			continue
+		}
+		if err := checkDuration(task.Settings.SlowStart); err != nil {
+			return err
+		}
+		if !task.Settings.Options.isValid() {
 			return errors.New("the server options of a task are out of range")
 		}
 	}

@@ -1,13 +1,11 @@
 package reconcile
 
 import (
-	"cmp"
 	"encoding/hex"
 	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/pacer/pacer/reconcile/internal/entry"
 )
@@ -70,45 +68,6 @@ func checkValue(path, host string) string {
 }
 
 func flagField(on bool) string { return strconv.FormatInt(bit(on), 10) }
-
-// noText stands for an empty text in a value.
-const noText = "-"
-
-// settingsValue binds a service to its backend, with all that the rules need to know of it.
-func settingsValue(backend string, s *Service) string {
-	var v entry.Value
-	f := &entry.Settings
-	if v[f.Backend], v[f.Refusal] = backend, "open"; len(s.Allow) > 0 {
-		v[f.Refusal] = map[Mode]string{HTTP: "deny", TCP: "reject"}[s.Profile.Mode]
-	}
-	v[f.Redirect], v[f.HSTS] = flagField(s.HTTP.RedirectToHTTPS), flagField(s.HTTP.HSTS)
-	v[f.StripPrefix] = cmp.Or(s.HTTP.StripPrefix, noText)
-	v[f.LocationPrefix] = cmp.Or(strings.TrimSuffix(s.HTTP.LocationPrefix, "/"), noText)
-	v[f.RootRedirect], v[f.RootHosts] = cmp.Or(s.HTTP.RootRedirect, noText), s.HTTP.RootHosts
-	v[f.ServerTimeout] = strconv.FormatInt(s.HTTP.ServerTimeout.Milliseconds(), 10)
-	v[f.TunnelTimeout] = strconv.FormatInt(s.HTTP.TunnelTimeout.Milliseconds(), 10)
-	return v.String()
-}
-
-// parseSettings is the inverse of settingsValue, but for the backend and the allow list.
-func parseSettings(value string) (options HTTPOptions, isRestricted bool) {
-	text := func(field entry.Field) string {
-		if text := field.Of(value); text != noText {
-			return text
-		}
-		return ""
-	}
-	duration := func(field entry.Field) time.Duration {
-		milliseconds, _ := strconv.Atoi(field.Of(value))
-		return time.Duration(milliseconds) * time.Millisecond
-	}
-	f := &entry.Settings
-	return HTTPOptions{
-		RedirectToHTTPS: text(f.Redirect) == "1", HSTS: text(f.HSTS) == "1",
-		StripPrefix: text(f.StripPrefix), LocationPrefix: text(f.LocationPrefix), RootRedirect: text(f.RootRedirect), RootHosts: text(f.RootHosts),
-		ServerTimeout: duration(f.ServerTimeout), TunnelTimeout: duration(f.TunnelTimeout),
-	}, text(f.Refusal) == "deny" || text(f.Refusal) == "reject"
-}
 
 // allowKeys spells address ranges as prefixes of an IPv6 address in hexadecimal. A range that ends
 // inside a digit takes a key for each value of that digit.
