@@ -59,7 +59,7 @@ func (w diffWriter) write(results []reconcile.Result) {
 			w.line("")
 		}
 		if ports := neededPorts(result); ports != "" {
-			w.line(`To listen on the apps' ports, give "pacer config" --service-ports ` + ports)
+			w.line(`HAProxy must listen on the apps' ports. "pacer config" needs at least --service-ports ` + ports)
 		}
 		if result.Notice != "" {
 			w.line(yellow.paint("! "+printable(result.Notice), w.colored))
