@@ -48,7 +48,7 @@ func TestStartingSafely(t *testing.T) {
 		for n := range 300 {
 			many.Tasks = append(many.Tasks, marathontest.Task{Host: c.addr.String(), Ports: []int{20000 + n}})
 		}
-		c.marathon.Put(many)
+		c.deploy(many, 1) // One task answers, so the app is not down once the others have been checked.
 		sidecar = c.run("--warm-dir", c.dir)
 		c.awaitEmptyPlan()
 		c.must(sidecar.Stop())

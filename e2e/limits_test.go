@@ -196,7 +196,7 @@ func labelsOverTheLimitOpenNothing(c *cluster) {
 		c.equal("operations of a second pass", opCounts{}, c.reconcile().kinds())
 	}
 	c.relabel("/admin", "HAPROXY_0_PATH", strings.Repeat("/admin ", 10_001))
-	expect(http.StatusForbidden, "10000 routes")
+	expect(http.StatusForbidden, "from 1 to 10000")
 	c.relabel("/admin", "HAPROXY_0_PATH", strings.Repeat("/admin ", 150_000))
 	expect(http.StatusServiceUnavailable, "labels have")
 	c.relabel("/admin", "HAPROXY_0_PATH", "/admin", acl, "127.0.0.0/8")
