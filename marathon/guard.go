@@ -1,6 +1,8 @@
 package marathon
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"maps"
 	"slices"
 	"sort"
@@ -13,6 +15,12 @@ import (
 // A port's password, or a line of its templates, may apply to requests that none of its routes takes:
 // the line names the whole host, say, or pacer has rejected the path. This file claims those requests,
 // so that they answer 503 and reach no neighbour.
+
+// guardHosts notes the text of a rule that applies to every request under the port's hosts.
+func (p *portLabels) guardHosts(rule string) {
+	sum := sha256.Sum256(append(binary.BigEndian.AppendUint64(nil, p.service.GuardDigest), rule...))
+	p.service.GuardsHosts, p.service.GuardDigest = true, binary.BigEndian.Uint64(sum[:])|1
+}
 
 // guardRoutes returns routes for all that the port guards. Package reconcile drops those that lie
 // under a route which the port serves.

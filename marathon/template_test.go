@@ -72,6 +72,25 @@ func TestWhichLabelsGuardTheHosts(t *testing.T) {
 	}
 }
 
+// A neighbour with the same digest is served under the guard, so any difference in a rule must show.
+func TestOnlyTheSameGuardsHaveOneDigest(t *testing.T) {
+	const deny = "_HTTP_FRONTEND_ACL=http-request deny if { hdr(host) x.test } "
+	digestOf := func(labels string) uint64 {
+		return labelled(t, Options{}, onePort, strings.Split("_VHOST=x.test|"+labels, "|")...).Services[0].GuardDigest
+	}
+	seen := map[uint64]string{0: "no guard"}
+	for _, labels := range []string{
+		"_AUTH=r:u:h", "_AUTH=r:u:other", deny, deny + "!{ src ::1 }",
+		"_SSL_CERT=/a|_BIND_OPTIONS=verify required", "_SSL_CERT=/a|_BIND_OPTIONS=verify required|_AUTH=r:u:h",
+	} {
+		if other, exists := seen[digestOf(labels)]; exists {
+			t.Errorf("%q passes for %q", labels, other)
+		}
+		seen[digestOf(labels)] = labels
+	}
+	equal(t, "another realm and path", seen[digestOf("_AUTH=realm:u:h|_PATH=/api")], "_AUTH=r:u:h")
+}
+
 const (
 	hostACL   = "acl host_{cleanedUpHostname} hdr(host) -i {hostname}\n"
 	toBackend = "use_backend {backend} if host_{cleanedUpHostname}\n"

@@ -2,8 +2,6 @@ package marathon
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/binary"
 	"fmt"
 	"maps"
 	"regexp"
@@ -68,12 +66,13 @@ func (p *portLabels) readTexts() {
 			p.needsGuard(l, "")
 			if name == labelAuth {
 				_, login, _ := strings.Cut(l.text(), ":") // The realm is only a caption.
-				sum := sha256.Sum256([]byte(login))
-				p.service.GuardsHosts, p.service.Login = true, binary.BigEndian.Uint64(sum[:])|1
+				p.guardHosts(login)
 			}
 		case l.value == notText || len(l.value) > maxTemplate:
 			p.noListener = p.noListener || name == labelBindOptions || name == labelCertificate || name == labelFrontend
-			p.service.GuardsHosts = p.service.GuardsHosts || template.RoutesHosts(strings.TrimPrefix(name, portPrefix))
+			if template.RoutesHosts(strings.TrimPrefix(name, portPrefix)) {
+				p.guardHosts(l.value)
+			}
 			p.needsGuard(l, fmt.Sprintf("is not text of at most %d bytes, and ", maxTemplate))
 		default:
 			if templates == nil {
@@ -131,7 +130,9 @@ var remedies = map[template.Part]string{
 
 func (p *portLabels) reportUnread(l *label, unread template.Unread) {
 	has := "has " + unread.What
-	p.service.GuardsHosts = p.service.GuardsHosts || unread.Covers
+	if unread.Covers {
+		p.guardHosts(l.value)
+	}
 	if unread.Beyond != 0 {
 		l.effect = "it is applied in part: it " + has + ", and " + remedies[unread.Beyond]
 		p.problemf(TemplateNotApplied, "%s %s, and %s", l, has, remedies[unread.Beyond])
@@ -161,7 +162,10 @@ func (p *portLabels) applyTemplates() {
 	}
 	p.ports.unchecked, p.ports.connectOnly = !isOn(template.Check), !isOn(template.HTTPCheck)
 	p.noListener, p.tlsListener = p.noListener || !isOn(template.Listener), p.tlsListener || t.ListenTLS
-	s.CheckHost, s.TLSToTasks, s.GuardsHosts = t.CheckHost, t.Server.TLS, s.GuardsHosts || t.DemandsCertificate
+	if t.DemandsCertificate {
+		p.guardHosts(p.labels[labelCertificate].text() + " " + p.labels[labelBindOptions].text())
+	}
+	s.CheckHost, s.TLSToTasks = t.CheckHost, t.Server.TLS
 	s.Options = reconcile.ServerOptions{MaxConn: t.Server.MaxConn, SendProxy: t.Server.SendProxy, HTTP2: t.Server.HTTP2}
 	p.readUpstream(t.Server)
 }

@@ -59,11 +59,10 @@ type Service struct {
 	Routes   []Route
 	Priority int
 	// GuardsHosts is set if the service has a rule, such as a password, for every request under its
-	// host routes. Other services' routes there answer 503, unless they have such a rule too.
+	// host routes. Other services' routes there answer 503, unless they have the same rules.
 	GuardsHosts bool
-	// Login is a digest that tells one password from another, or zero for none. Under a service that
-	// has one, only those with the same are served.
-	Login uint64
+	// GuardDigest tells one set of such rules from another. It is zero if they are not known.
+	GuardDigest uint64
 	// Allow lists the only clients that may connect. If it is empty, all may.
 	Allow []netip.Prefix
 	HTTP  HTTPOptions
@@ -234,7 +233,7 @@ func validate(app App) App {
 		if err != nil {
 			app.Problems = append(app.Problems, problemf(app.ID, InvalidService, "%.80q is not served: %v", s.Name, err))
 			routes := slices.DeleteFunc(slices.Clone(s.Routes), func(r Route) bool { return r == Route{} })
-			s = Service{Name: s.Name, Exposure: Closed, Routes: routes, Priority: s.Priority, GuardsHosts: s.GuardsHosts, Login: s.Login}
+			s = Service{Name: s.Name, Exposure: Closed, Routes: routes, Priority: s.Priority, GuardsHosts: s.GuardsHosts, GuardDigest: s.GuardDigest}
 		}
 		s.Routes = s.withoutIdleGuards()
 		if !slices.IsSortedFunc(s.Tasks, compareTasks) {

@@ -31,7 +31,7 @@ func coversAlike(a, b *service) bool {
 		return a.mayCover() == b.mayCover()
 	}
 	return a.GuardsHosts == b.GuardsHosts && a.HTTP.RedirectToHTTPS == b.HTTP.RedirectToHTTPS && a.Exposure == b.Exposure &&
-		a.Login == b.Login && a.Priority == b.Priority && a.app == b.app && slices.Equal(a.Allow, b.Allow) && slices.Equal(a.Routes, b.Routes)
+		a.GuardDigest == b.GuardDigest && a.Priority == b.Priority && a.app == b.app && slices.Equal(a.Allow, b.Allow) && slices.Equal(a.Routes, b.Routes)
 }
 
 // broaderKeys yields the key of a host route, and each key that would match all that it does by a
@@ -244,13 +244,13 @@ func (p *planner) isItself(s, other *service) bool {
 	return other.Name == s.Name || p.desired.services[other.Name] == nil && appPrefix(other.Name) == appPrefix(s.Name)
 }
 
-// escapesGuard reports whether a route's own rule stands in for that of a neighbour which covers it. A
-// password stands in only for the same password, and not for a rule on addresses or certificates.
+// escapesGuard reports whether a route's service has the same rules as a neighbour that covers it, and so
+// enforces them in its own backend.
 func (p *planner) escapesGuard(s *service, route Route, guard *service) bool {
-	if guard.Login == 0 && (guard.app == "" || guard.unreadable) { // Its rule is not known, so the last verdict stands.
+	if guard.GuardDigest == 0 && (guard.app == "" || guard.unreadable) { // Its rule is not known, so the last verdict stands.
 		return s.GuardsHosts && routeOf(route.key, p.observed.entries[route.key]).rules.access != closed
 	}
-	return s.GuardsHosts && s.Login == guard.Login
+	return s.GuardsHosts && s.GuardDigest == guard.GuardDigest
 }
 
 func (p *planner) coverOf(s *service, route Route) (c cover) {
@@ -298,15 +298,10 @@ func (p *planner) rulesOf(s *service, route Route) routeRules {
 		rules.access = max(rules.access, guarded)
 	}
 	switch {
-	case c.guard != nil && c.guard.Login == 0:
-		rules.access = closed
-		p.report(s.Name, problemf(s.app, RouteCovered,
-			"%s answers 503, because a template line of %s may restrict it under marathon-lb: move that line to declared backends, or this app to another host",
-			route, c.guard.Name))
 	case c.guard != nil:
 		rules.access = closed
 		p.report(s.Name, problemf(s.app, RouteCovered,
-			"%s answers 503, because under marathon-lb the access rule of %s applies to it: give this app the same _AUTH label and declare backend %s, or move it to another host",
+			"%s answers 503, because under marathon-lb the access rule of %s applies to it: give this app the same _AUTH or template label and declare backend %s, or move it to another host",
 			route, c.guard.Name, s.Name))
 	case c.shadow != nil:
 		rules.access = closed

@@ -250,7 +250,7 @@ func TestAServiceIsNotServedWithoutItsProxyHeader(t *testing.T) {
 
 func TestOnlyTheSameLoginEscapesAPassword(t *testing.T) {
 	login := func(digest uint64) func(*Service) {
-		return func(s *Service) { s.GuardsHosts, s.Login = true, digest }
+		return func(s *Service) { s.GuardsHosts, s.GuardDigest = true, digest }
 	}
 	for digest, want := range map[uint64]string{0: "503", 1: "app1_10000", 2: "503"} {
 		h := newFake(true, 0)
@@ -262,7 +262,7 @@ func TestOnlyTheSameLoginEscapesAPassword(t *testing.T) {
 
 func TestAPasswordEscapesNoOtherRule(t *testing.T) {
 	login := func(digest uint64) func(*Service) {
-		return func(s *Service) { s.GuardsHosts, s.Login = true, digest }
+		return func(s *Service) { s.GuardsHosts, s.GuardDigest = true, digest }
 	}
 	for digests, want := range map[[2]uint64]string{{0, 0}: "app1_10000", {0, 1}: "503", {1, 1}: "app1_10000", {1, 2}: "503"} {
 		h, guard, neighbour := newFake(true, 0), appAt(0, "/", login(digests[0])), appAt(1, "/api", login(digests[1]))

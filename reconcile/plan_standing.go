@@ -109,7 +109,7 @@ func (p *planner) standing(name string, last *service) *service {
 	s.Service = has.Service
 	s.Priority, s.Exposure = last.Priority, max(has.Exposure, last.Exposure)
 	s.GuardsHosts, s.Options, s.NoLabels = has.GuardsHosts || last.GuardsHosts, last.Options, last.NoLabels
-	s.Login = last.Login
+	s.GuardDigest = last.GuardDigest
 	// HAProxy has no entry for a guard that has yielded its key.
 	guards := slices.DeleteFunc(slices.Clone(last.Routes), func(r Route) bool { return !r.onlyGuards })
 	s.Routes = union(slices.Clip(s.Routes), guards, func(r Route) Key { return r.key })
