@@ -47,7 +47,7 @@ type savedJSON struct {
 	Spec      present `json:"spec"`
 }
 
-var errNotAReply = errors.New("the JSON has no apps or pods: save the reply of /v2/apps?embed=apps.tasks")
+var errNotAReply = errors.New("the JSON has no apps or pods: save the reply of /v2/apps?embed=apps.tasks, or check a definition with pacer lint")
 
 func (s *saved) load(r io.Reader) error {
 	data, err := io.ReadAll(io.LimitReader(r, maxReply+1))

@@ -84,7 +84,7 @@ func (c *Client) follow(ctx context.Context, w reconcile.Watcher) (time.Duration
 		failed = append(failed, err)
 	}
 	if hasStatus(failed, http.StatusNotFound) {
-		return 0, fmt.Errorf("no event stream, which came with Marathon 0.9: %w", failed)
+		return 0, fmt.Errorf("no event stream (it needs Marathon 0.9 or later): %w", failed)
 	}
 	return 0, failed
 }

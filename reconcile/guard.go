@@ -40,7 +40,7 @@ type evidence struct {
 	force                 bool
 }
 
-const howToForce = `If that is right, run "pacer reconcile --force".`
+const howToForce = `If that is right, run "pacer reconcile --force" with the same flags, or release them on the status page.`
 
 // objection says why a removal from a service must be held however small it is, or is empty.
 func (e evidence) objection(name string, kind loss, d *desired) string {

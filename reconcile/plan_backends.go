@@ -68,7 +68,7 @@ func (p *planner) place(s *service) placement {
 	} else {
 		p.report(s.Name, problemf(s.app, NoSpareBackend,
 			"%s needs a spare backend, and all %d of the profile %s are in use: %s, or raise that profile alone with --spare-profile",
-			s.Name, len(o.spares[profile]), profile, HowToUpdate("--spare-backends MORE")))
+			s.Name, len(o.spares[profile]), profile, HowToUpdate("--spare-backends NUMBER")))
 	}
 	// The backend that serves now is better than none.
 	if present := ownedProfile(o.entries[Key{Owners, bound}]); present.Mode == profile.Mode {

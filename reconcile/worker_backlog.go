@@ -17,7 +17,7 @@ const (
 	minSlice, maxSlice = 8, 512
 )
 
-var errPostponed = errors.New("it waits for the routes or ranges of a large app")
+var errPostponed = errors.New("waiting until a large app's routes and allow list are sent")
 
 // backlog holds commands for a large app's routes and ranges, which the worker sends a slice at a time
 // between passes. What must come after them is left out, and gets another pass once they are sent.

@@ -52,7 +52,7 @@ func (r recordedFlags) keep(earlier map[string]json.RawMessage) error {
 			return fmt.Errorf("it was written with --%s, which this pacer does not know", name)
 		case at < 0 || r.isGiven(r.flags[at]):
 		case json.Unmarshal(earlier[name], r.flags[at].Target.Addr().Interface()) != nil:
-			return fmt.Errorf("it records %.80s for --%s, which is no value for that flag", earlier[name], name)
+			return fmt.Errorf("it records %.80s for --%s, which is not valid for that flag", earlier[name], name)
 		}
 	}
 	return nil

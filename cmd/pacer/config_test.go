@@ -89,7 +89,7 @@ func TestAnUpdateRefusesWhatItCannotKeep(t *testing.T) {
 		{":8080", ":8081", "edited by hand"},
 		{"# --user", "listen mine\n# --user", "edited by hand"},
 		{"# --user", "# --newer 1\n# --user", "--newer, which this pacer does not know"},
-		{"# --http-port 8080", `# --http-port "x"`, "no value for that flag"},
+		{"# --http-port 8080", `# --http-port "x"`, "not valid for that flag"},
 		{"# --http-port 8080", "# --http-port {", "damaged record"},
 		{"# The flags that", "#", "no record of its flags"},
 	} {

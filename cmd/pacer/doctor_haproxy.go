@@ -154,7 +154,7 @@ func (c *haproxyChecklist) checkSpares(status reconcile.TargetStatus) {
 		c.note(check, failed, "there are none, and this HAProxy cannot be told to make a backend",
 			reconcile.HowToUpdate("--spare-backends 256"))
 	case len(low) > 0:
-		c.note(check, warned, strings.Join(low, "; "), reconcile.HowToUpdate("--spare-backends MORE"))
+		c.note(check, warned, strings.Join(low, "; "), reconcile.HowToUpdate("--spare-backends NUMBER"))
 	default:
 		c.note(check, passed, fmt.Sprintf("%d of %d are free", free, total), "")
 	}

@@ -162,7 +162,7 @@ func haproxyAttention(t admin.Target) (rows []row) {
 		rows = append(rows, row{"held", yellow, subject, t.Held[0].Reason})
 	}
 	for _, shortage := range t.LowSpares {
-		rows = append(rows, row{"spares", yellow, shortage, reconcile.HowToUpdate("--spare-backends MORE")})
+		rows = append(rows, row{"spares", yellow, shortage, reconcile.HowToUpdate("--spare-backends NUMBER")})
 	}
 	return rows
 }

@@ -186,7 +186,7 @@ func (o Overview) judge() verdict {
 	case o.ProblemCount > 0:
 		return verdict{LevelWarning, plural(o.ProblemCount, "problem") + " to fix", "Each problem says what to do. In everything else, HAProxy matches Marathon."}
 	case lowSpares != "":
-		return verdict{LevelWarning, "Spare backends are running out", lowSpares + ". To add some, " + reconcile.HowToUpdate("--spare-backends MORE") + "."}
+		return verdict{LevelWarning, "Spare backends are running out", lowSpares + ". To add some, " + reconcile.HowToUpdate("--spare-backends NUMBER") + "."}
 	case !o.Marathon.Streaming:
 		return verdict{LevelOK, "HAProxy matches Marathon", "Marathon is polled, because there is no event stream."}
 	}

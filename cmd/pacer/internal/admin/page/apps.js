@@ -81,7 +81,7 @@ function service(s) {
   return el("div.service",
     el("h3", el("code", s.name), " ", el("span.quiet", [s.profile, backend || "no backend"].filter(Boolean).join(" · "))),
     s.traffic && el("p", s.traffic.down && [mark("critical", s.traffic.down), " "], el("span.quiet", load(s.traffic))),
-    s.wantsDeclared && el("p", "It needs a declared backend, which ", el("code", "pacer explain"), " prints."),
+    s.wantsDeclared && el("p", "It needs a declared backend. ", el("code", "pacer explain APP --marathon URL"), " prints one."),
     el("p.routes", s.routes.map((r) => (r.served ? mark("ok", r.route) : mark("warning", `${r.route}: ${r.reason}`)))),
     s.tasks.length > 0 && table(["Task", "Address", "Weight", "Traffic"],
       s.tasks.map((task) => [el("code", task.id), el("code.whole", task.address), task.weight, traffic(task)])));
