@@ -127,5 +127,8 @@ func engineFor(options Options) (engine, error) {
 		}
 	}
 	program, err := Program(options.Line)
+	if err != nil && !options.Plain {
+		return nil, fmt.Errorf("HAProxy %s is missing: %w", options.Line, errMissing)
+	}
 	return plain(program), err
 }
