@@ -149,7 +149,7 @@ func parseServers(reply string, backends map[string]reconcile.Backend) error {
 		case len(earlier)+len(servers) > cap(earlier): // Append alone would copy a long list many times over.
 			backend.Servers = append(slices.Grow(earlier, len(earlier)+len(servers)), servers...)
 		default:
-			backend.Servers = append(earlier, servers...)
+			backend.Servers = append(backend.Servers, servers...)
 		}
 		backends[strings.Clone(name)], servers = backend, servers[len(servers):]
 	}
