@@ -93,12 +93,16 @@ const (
 // Apps returns every app and pod, sorted by id.
 func (c *Client) Apps(ctx context.Context) ([]reconcile.App, error) {
 	var r *reading
+	add := func(w *workload) {
+		reconcile.Yield(ctx)
+		r.add(w)
+	}
 	err := c.nodes.try(ctx, func(a attempt) error {
 		err := a.betweenChecks(func() error {
 			r = c.translator.begin()
 			return c.get(ctx, a, request{path: "/v2/apps", query: appsQuery, large: true}, func(body io.Reader) error {
 				r.digests = a.leader.Load() != nil
-				return cmp.Or(decodeApps(body, r.add), r.suspect())
+				return cmp.Or(decodeApps(body, add), r.suspect())
 			})
 		}, func() bool { return r.digest == 0 || r.digest != a.listed.Load() })
 		if err != nil {
@@ -106,7 +110,7 @@ func (c *Client) Apps(ctx context.Context) ([]reconcile.App, error) {
 		}
 		a.listed.Store(r.digest)
 		err = c.get(ctx, a, request{path: "/v2/pods/::status", large: true}, func(body io.Reader) error {
-			return decodePods(body, r.add)
+			return decodePods(body, add)
 		})
 		if c.lacksPods(err) {
 			return nil

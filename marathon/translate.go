@@ -170,6 +170,7 @@ func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
 	}
 	apps := make([]reconcile.App, len(r.drafts))
 	for i, d := range r.drafts {
+		reconcile.Yield(ctx)
 		d.markUnchecked(r.oldestResult, moment(r.memory.oldestResult.Load()))
 		before := r.memory.recall(d.app.ID).services
 		r.hosts.locate(lookups, &d.app, before, r.began)

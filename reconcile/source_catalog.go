@@ -126,10 +126,11 @@ func (c *catalog) putApp(id string, app *App, read sequence, since time.Time) {
 }
 
 // putList takes in a full list. The apps are compared one by one, so that events can pass meanwhile.
-func (c *catalog) putList(apps []App, read sequence, began, since time.Time) {
+func (c *catalog) putList(apps []App, read sequence, began, since time.Time, yield func()) {
 	listed := make(map[string]bool, len(apps))
 	var changed []App
 	for _, app := range apps {
+		yield()
 		if app = validate(app); !c.confirm(app, read) {
 			changed = append(changed, app)
 		}

@@ -43,6 +43,7 @@ type feed struct {
 	*Reconciler
 	lists, stream *faultlog.Log
 	reads         sync.WaitGroup
+	priority      pacing.Priority
 	// rejudges has a lock of its own, since the liveness may hold its lock while it adds to them.
 	rejudges struct {
 		sync.Mutex
@@ -242,6 +243,7 @@ func (f *feed) Changed(app string) {
 		if app == "" {
 			f.wantList(time.Now())
 		} else {
+			f.priority.Begin()
 			f.queue.Changed(app, time.Now())
 		}
 	})
@@ -254,6 +256,7 @@ func (f *feed) wantList(since time.Time) {
 // Ended implements [Watcher]. The read is queued first, so that a service's last task waits for it.
 func (f *feed) Ended(app, task string) {
 	now := time.Now()
+	f.priority.Begin()
 	f.mu.Lock()
 	f.queue.Changed(app, now)
 	f.mu.Unlock()
@@ -320,9 +323,9 @@ func (f *feed) relist(read sequence, since time.Time, isResync bool) {
 
 // list reads every app into the catalog.
 func (f *feed) list(ctx context.Context, read sequence, since time.Time) error {
-	began := time.Now()
+	began, yield := time.Now(), f.priority.Yielder()
 	f.change(func() { f.state.Heartbeat = began })
-	apps, err := f.config.Source.Apps(ctx)
+	apps, err := f.config.Source.Apps(context.WithValue(ctx, yieldKey{}, yield))
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -336,7 +339,7 @@ func (f *feed) list(ctx context.Context, read sequence, since time.Time) error {
 		f.catalog.noteListFailure()
 		return err
 	}
-	f.catalog.putList(apps, read, began, since)
+	f.catalog.putList(apps, read, began, since, yield)
 	return nil
 }
 

@@ -187,6 +187,7 @@ func (w *worker) passDirty(ctx context.Context, e evidence) error {
 		return errors.Join(err, ctx.Err())
 	}
 	w.report(out, began)
+	w.feed.priority.End()
 	if e.force && len(w.backlogs) == 0 && !slices.ContainsFunc(out.changes, func(c *change) bool { return c.loss == lossForced && c.hasFailed() }) {
 		w.force = nil
 	}

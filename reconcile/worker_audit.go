@@ -26,7 +26,7 @@ func (w *worker) startAudit(ctx context.Context) func() {
 	w.wantsAudit, w.isAuditing = false, true
 	a.replaces.touched = &touched{backends: map[string]bool{}, entries: map[Key]bool{}, services: map[string]bool{}}
 	return func() {
-		began := time.Now()
+		began, yield := time.Now(), w.feed.priority.Yielder()
 		defer func() {
 			a.took = time.Since(began)
 			w.inbox.post(func(m *mail) { m.audited = a })
@@ -35,11 +35,11 @@ func (w *worker) startAudit(ctx context.Context) func() {
 		if session, a.err = w.target.Connect(ctx); a.err != nil {
 			return
 		}
-		a.reading, a.err = read(ctx, session, Query{All: true})
+		a.reading, a.err = read(context.WithValue(ctx, yieldKey{}, yield), session, Query{All: true})
 		if _ = session.Close(); a.err != nil {
 			return
 		}
-		p := diff(desired, a.whole, everything(a.whole, maps.Keys(desired.services)), history{})
+		p := diffInSteps(desired, a.whole, everything(a.whole, maps.Keys(desired.services)), history{}, yield)
 		for _, c := range p.changes {
 			a.differing[c.Service] = true
 		}

@@ -1,4 +1,5 @@
 // Package pacing decides when each changed app is read: at once when idle, and merged under a burst.
+// It also makes full reads wait for changes.
 package pacing
 
 import (
