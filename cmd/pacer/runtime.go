@@ -7,40 +7,37 @@ import (
 	"runtime/metrics"
 )
 
-// memoryFloor is what the runtime may always use. With less, one change of a large app would take
-// several collections.
-const memoryFloor = 25 << 20
+const (
+	// heapFloor is what the heap may always grow to. With less, one change of a large app would
+	// take several collections.
+	heapFloor = 14 << 20
+	// minGCPercent is the room for garbage, as in GOGC. A full pass makes garbage many times the
+	// size of what is kept, so Go's default of 100 would double the heap.
+	minGCPercent = 25
+	// baseHeap is the heap at which Go first collects when GOGC is 100. Go scales it with GOGC.
+	baseHeap = 4 << 20
+)
 
-// tuneRuntime suits the Go runtime to a sidecar, except where its own variables are set.
+// tuneRuntime suits Go's collector to a sidecar, unless one of its own variables is set.
 func tuneRuntime() {
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetGCPercent(300)
-		limitMemory(0)
-	}
-	// With every processor busy on a full pass, Go notices an event only after 10 ms. The kernel,
-	// given a spare thread to wake, does so at once.
-	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 4))
+		paceCollector(0)
 	}
 }
 
-// limitMemory leaves room for garbage of a quarter of the live heap, and does so again after each
-// collection. A full pass makes garbage many times the size of what is kept, so Go's default would
-// double the heap. Unlike GOGC, a limit also makes the runtime return free pages at once.
-func limitMemory(last uint64) {
-	samples := []metrics.Sample{
-		{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"},
-		{Name: "/memory/classes/heap/free:bytes"}, {Name: "/memory/classes/heap/objects:bytes"},
-	}
-	metrics.Read(samples)
-	live, overhead := samples[0].Value.Uint64(), samples[1].Value.Uint64()
-	for _, heap := range samples[2:] {
-		overhead -= heap.Value.Uint64()
-	}
-	limit := max(memoryFloor, overhead+live+live/4)
-	if limit != last {
-		debug.SetMemoryLimit(int64(limit))
+// paceCollector lets the heap grow to heapFloor or by minGCPercent, whichever is more, and does so
+// again after each collection.
+func paceCollector(last int) {
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(live)
+	percent := gcPercent(live[0].Value.Uint64())
+	if percent != last {
+		debug.SetGCPercent(percent)
 	}
 	// An object with a pointer never shares its memory with one that lives on.
-	runtime.AddCleanup(new(*byte), limitMemory, limit)
+	runtime.AddCleanup(new(*byte), paceCollector, percent)
+}
+
+func gcPercent(liveHeap uint64) int {
+	return max(minGCPercent, int(100*heapFloor/max(liveHeap, baseHeap))-100)
 }
