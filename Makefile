@@ -28,9 +28,12 @@ install: build
 check:
 	go test -short ./cmd/... ./marathon/... ./reconcile/... ./zkhealth/...
 
+# The end-to-end tests wait much of the time, so even a machine with two cores can run four at once.
+PARALLEL := $(shell cores=$$(getconf _NPROCESSORS_ONLN); echo $$((cores > 4 ? cores : 4)))
+
 test:
 	e2e/setup.sh
-	go test -race -timeout 45m ./...
+	go test -race -timeout 45m -parallel $(PARALLEL) ./...
 
 lint: $(LINTER)
 	$(LINTER) run
