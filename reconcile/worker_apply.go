@@ -140,10 +140,17 @@ func (a *applier) backlogOf(app string, when phase) *backlog {
 // mustAwait returns the backlog, if any, that has to be sent before a change's steps of one phase. An
 // app's servers come and go without waiting, unless its traffic is to move.
 func (a *applier) mustAwait(when phase, c *change) *backlog {
-	if len(a.own) == 0 || c.urgent || when <= phaseEnable {
+	if len(a.own) == 0 || when <= phaseEnable {
 		return nil
 	}
 	app := appPrefix(c.Service)
+	if c.urgent {
+		// An old route waits for the app's new ones, or its requests would fall to a neighbour.
+		if when == phaseUnroute && a.own[app] != nil {
+			return a.moving[app]
+		}
+		return nil
+	}
 	if b := a.own[app]; b != nil && c.server == nil && (when > b.began || c.Route == "" && b.services[c.Service]) {
 		return b
 	}

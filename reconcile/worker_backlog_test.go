@@ -173,6 +173,35 @@ func TestAServiceServesUntilALargeOneHasItsRoutes(t *testing.T) {
 	})
 }
 
+// In a gap between the two, requests would get a 404, or fall to a neighbour that restricts nothing.
+func TestALargeAppKeepsItsOldRoutesUntilItHasTheNewOnes(t *testing.T) {
+	for name, ranges := range map[string]int{"with the same list": 2, "with a longer list": 3, "with a shorter list": 1} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				const hosts = 300
+				s, next := startSidecar(t, Config{}, largeApp(0, 2, hosts)), largeApp(0, ranges, 0)
+				for i := range hosts {
+					next.Services[0].Routes = append(next.Services[0].Routes, hostRoute(fmt.Sprintf("new%05d.example.test", i)))
+				}
+				s.source.set(next)
+				var added, removedEarly int
+				s.haproxy.locked(func() {
+					s.haproxy.after = func(c Command) {
+						added += int(bit(c.Key.Table == Hosts && c.Verb == AddEntry))
+						removedEarly += int(bit(c.Key.Table == Hosts && c.Verb == DeleteEntry && added < hosts))
+					}
+				})
+				if s.announce(next.ID); removedEarly > 0 {
+					t.Errorf("%d routes were removed before the new ones were there", removedEarly)
+				}
+				if left := planOnce(t, s.haproxy, next).Operations; len(left) > 0 {
+					t.Errorf("it leaves %v", kinds(left))
+				}
+			})
+		})
+	}
+}
+
 // waitingSource never finishes the read of an app other than the first, and says that it only waits.
 type waitingSource struct{ *fakeSource }
 
