@@ -202,6 +202,24 @@ func TestALargeAppKeepsItsOldRoutesUntilItHasTheNewOnes(t *testing.T) {
 	}
 }
 
+// Were a neighbour routed first, it would get the requests that the large app's list is to refuse.
+func TestAnEmptyHAProxyRoutesNoAppBeforeALargeOneHasItsList(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const ranges = 100
+		haproxy, early := newFake(true, 0), 0
+		haproxy.after = func(c Command) {
+			early += int(bit(isRouteTable(c.Key.Table) && haproxy.countEntries(Allow, largeService) < 8*ranges))
+		}
+		s := startSidecar(t, Config{Targets: []Target{haproxy}}, appOf(0, 1), largeApp(0, ranges, 0))
+		s.wantServing(3, "after the first fill")
+		haproxy.restart()
+		s.after(time.Second)
+		if s.wantServing(3, "after the restart"); early > 0 {
+			t.Errorf("%d routes were set before the list was complete", early)
+		}
+	})
+}
+
 // waitingSource never finishes the read of an app other than the first, and says that it only waits.
 type waitingSource struct{ *fakeSource }
 

@@ -49,7 +49,11 @@ func (w *worker) pass(ctx context.Context, services []string, e evidence, dry bo
 	out.plan, out.held = w.guard.filter(time.Now(), e, out.plan, w.desired, w.haproxy.observed, out.scope, past)
 	done, refused := w.takeBacklogs(out)
 	if !dry {
-		a := &applier{worker: w, session: start.session, large: w.largeApps(out.scope), refused: refused}
+		a := &applier{worker: w, session: start.session, refused: refused}
+		// A new HAProxy gets all apps in one order, or a neighbour would get the requests that a large one refuses.
+		if w.haproxy.isReady() {
+			a.large = w.largeApps(out.scope)
+		}
 		a.apply(ctx, out.changes)
 		if w.haproxy.observed == nil {
 			return out, errNewProcess
