@@ -216,7 +216,7 @@ func TestTheGravestFaultMakesTheVerdict(t *testing.T) {
 		level    Level
 		headline string
 	}{
-		{func() {}, LevelOK, "HAProxy matches Marathon"},
+		{func() { one.Converged = true }, LevelOK, "HAProxy matches Marathon"},
 		{func() {
 			one.Layout = &reconcile.LayoutStatus{Spares: map[string]reconcile.SpareCount{"tcp-source": {Free: 1, Total: 10}}}
 		}, LevelWarning, "Spare backends are running out"},
@@ -225,6 +225,7 @@ func TestTheGravestFaultMakesTheVerdict(t *testing.T) {
 		{func() { one.TrafficError = "slow" }, LevelWarning, "pacer cannot tell whether clients are served"},
 		{func() { f.zk = zkhealth.Status{Quorum: zkhealth.No, Members: make([]zkhealth.Member, 1)} }, LevelWarning, "ZooKeeper has no known quorum"},
 		{func() { f.status.Doubt = "no quorum" }, LevelWarning, "Missing tasks are not being removed"},
+		{func() { one.Converged = false }, LevelWarning, "Changes are still being sent"},
 		{func() { one.Held = make([]reconcile.Operation, 2) }, LevelWarning, "pacer is holding 2 removals"},
 		{func() { f.status.Source.Notice = "3 apps read, none in group x" }, LevelWarning, "3 apps read, none in group x"},
 		{func() { one.Ready = false }, LevelWarning, "HAProxy is being filled"},

@@ -125,7 +125,7 @@ const (
 )
 
 func (o Overview) judge() verdict {
-	var unread, failing, unfilled *Target
+	var unread, failing, unfilled, behind *Target
 	var down []reconcile.ServiceTraffic
 	var trafficError, lowSpares string
 	held := 0
@@ -138,6 +138,8 @@ func (o Overview) judge() verdict {
 			failing = t
 		case !t.Filled || !t.Ready:
 			unfilled = t
+		case !t.Converged:
+			behind = t
 		}
 		if len(t.Down) > 0 {
 			down = t.Down
@@ -173,6 +175,8 @@ func (o Overview) judge() verdict {
 		return verdict{LevelWarning, o.Marathon.Notice, "Check --group and the apps' HAPROXY_GROUP labels."}
 	case held > 0:
 		return verdict{LevelWarning, "pacer is holding " + plural(held, "removal"), "HAProxy keeps what it has until the removal is confirmed, or you release it."}
+	case behind != nil:
+		return verdict{LevelWarning, "Changes are still being sent", behind.Name + " does not have them all yet. A long list of routes or ranges takes a while."}
 	case o.Doubt != "":
 		return verdict{LevelWarning, "Missing tasks are not being removed", o.Doubt}
 	case o.ZooKeeper != nil && o.ZooKeeper.Quorum != zkhealth.Yes:
