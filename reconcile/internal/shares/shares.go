@@ -19,6 +19,8 @@ const (
 	// maxFits bounds the search for three or more parties, as the number of times that it fits one to
 	// the others. That many take a few milliseconds.
 	maxFits = 1 << 15
+	// maxPairFits is the same for two parties, which reach it only with thousands of scattered weights.
+	maxPairFits = 8 * maxFits
 )
 
 // Party is the servers of one app in a canary group. They are weighted evenly, to within 1, so the
@@ -45,8 +47,18 @@ type split struct {
 
 // Solve rewrites the parties' weights, changing as few as it can, and reports whether every
 // share is met. If not, the weights come as near as they can. The number of changes is the least
-// possible for two parties, and the best of a local search for more.
+// possible for two parties within maxPairFits, and otherwise the best of a local search.
 func Solve(parties []Party) bool {
+	// New weights give the search new sums to try. If it stopped early, the next pass would change them again.
+	for {
+		if isMet, hasChanged := improve(parties); isMet || !hasChanged {
+			return isMet
+		}
+	}
+}
+
+// improve makes one search. Once the weights are even, it changes them only to come nearer to the shares.
+func improve(parties []Party) (isMet, hasChanged bool) {
 	for i := range parties {
 		parties[i].count()
 	}
@@ -57,8 +69,8 @@ func Solve(parties []Party) bool {
 			sums[i] += min(max(weight, 1), cli.MaxWeight)
 		}
 	}
-	best := judgeSplit(parties, sums)
-	if best.changes > 0 || slices.ContainsFunc(parties, func(p Party) bool { return p.fixed < len(p.Weights) }) {
+	best, hasFree := judgeSplit(parties, sums), slices.ContainsFunc(parties, func(p Party) bool { return p.fixed < len(p.Weights) })
+	if best.changes > 0 || hasFree {
 		best = searchSplits(parties, split{miss: math.Inf(1)})
 	} else if best.miss > Tolerance {
 		best = searchSplits(parties, best)
@@ -66,7 +78,7 @@ func Solve(parties []Party) bool {
 	for i, p := range parties {
 		p.spread(best.sums[i])
 	}
-	return best.miss <= Tolerance
+	return best.miss <= Tolerance, best.changes > 0 || hasFree
 }
 
 func (p *Party) count() {
@@ -113,7 +125,7 @@ func anchors(parties []Party) iter.Seq2[int, int] {
 				heaviest = i
 			}
 		}
-		isLarge := len(parties) > 2 && fits > maxFits
+		isLarge := len(parties) > 2 && fits > maxFits || fits > maxPairFits
 		for anchor, p := range parties {
 			if isLarge && anchor != heaviest {
 				continue

@@ -64,8 +64,12 @@ func group(size, servers int) []Party {
 }
 
 func TestALargeGroupIsSearchedInProportionToItsSize(t *testing.T) {
-	for _, parties := range [][]Party{group(20, 2), group(200, 2), group(2000, 2), group(3, 5000)} {
+	scattered := group(2, 2000)
+	for _, parties := range [][]Party{group(20, 2), group(200, 2), group(2000, 2), group(3, 5000), scattered} {
 		Solve(parties)
+		for i := range scattered[0].Weights {
+			scattered[0].Weights[i] = 1 + i%cli.MaxWeight
+		}
 		tries := 0
 		for i := range parties {
 			parties[i].count()
@@ -100,6 +104,29 @@ func TestAnyGroupGetsItsSharesAndThenStays(t *testing.T) {
 		for i, p := range parties {
 			if math.Abs(sums[i]/total-p.Share) > Tolerance || !slices.Equal(before[i], p.Weights) {
 				t.Fatalf("a share of %.3f got %.3f with the weights %v, which then became %v", p.Share, sums[i]/total, before[i], p.Weights)
+			}
+		}
+	})
+}
+
+func TestSharesThatCannotBeMetAreSettledAtOnce(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		// The first party has too many servers for so small a share.
+		parties := []Party{{Share: 0.001, Weights: slices.Repeat([]int{Free}, rapid.IntRange(40, 200).Draw(t, "servers"))}}
+		for _, p := range group(rapid.IntRange(1, 4).Draw(t, "others"), rapid.IntRange(1, 3).Draw(t, "their servers")) {
+			parties = append(parties, Party{Share: p.Share * 0.999, Weights: p.Weights})
+		}
+		if Solve(parties) {
+			t.Fatal("the shares are met")
+		}
+		var before [][]int
+		for _, p := range parties {
+			before = append(before, slices.Clone(p.Weights))
+		}
+		Solve(parties)
+		for i, p := range parties {
+			if !slices.Equal(before[i], p.Weights) {
+				t.Fatalf("the weights %v then became %v", before[i], p.Weights)
 			}
 		}
 	})
