@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// heapFloor is what the heap may always grow to. With less, one change of a large app would
-	// take several collections.
+	// heapFloor is what a heap of baseHeap or more may always grow to. With less, one change of a
+	// large app would take several collections.
 	heapFloor = 14 << 20
 	// minGCPercent is the room for garbage, as in GOGC. A full pass makes garbage many times the
 	// size of what is kept, so Go's default of 100 would double the heap.

@@ -84,6 +84,9 @@ func (rep *report) print(out io.Writer) error {
 		}
 	}
 	fmt.Fprintf(table, "\n%d of %d targets missed, and %d measures failed, in %.0f s.\n", missed, targets, len(rep.Failures), rep.Seconds)
+	if targets == 0 {
+		fmt.Fprintf(table, "Nothing was judged. Most targets are set for %s: see docs/performance.md.\n", standard)
+	}
 	if missed > 0 {
 		return errors.Join(table.Flush(), fmt.Errorf("%d of %d targets were missed: see the table", missed, targets))
 	}

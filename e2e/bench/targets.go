@@ -59,7 +59,8 @@ func (r *row) atLeast(measure string, value, limit float64, u unit) {
 	r.note(verdict{measure, value, u, "at least " + u.format(limit), value >= limit})
 }
 
-// note gives no verdict on what was not measured: the report names that as a failure.
+// note gives no verdict on what the row does not have. A measure that broke off is among the report's
+// failures, and -only or -sizes may have left out what a figure is compared with.
 func (r *row) note(v verdict) {
 	if !math.IsNaN(v.Value) && !math.IsInf(v.Value, 0) {
 		r.Verdicts = append(r.Verdicts, v)
