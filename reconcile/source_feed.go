@@ -300,7 +300,7 @@ func (f *feed) fetch(id string, read sequence, since time.Time, isAlone bool) {
 // one after the other so that a core is left for events.
 func (f *feed) relist(read sequence, since time.Time, isResync bool) {
 	began := time.Now()
-	err := f.list(f.ctx, read, since)
+	err := f.list(f.ctx, read, since, f.priority.Yielder())
 	if isResync {
 		f.post(func(m *mail) { m.audit = true })
 	}
@@ -321,9 +321,9 @@ func (f *feed) relist(read sequence, since time.Time, isResync bool) {
 	})
 }
 
-// list reads every app into the catalog.
-func (f *feed) list(ctx context.Context, read sequence, since time.Time) error {
-	began, yield := time.Now(), f.priority.Yielder()
+// list reads every app into the catalog, and calls yield between its steps.
+func (f *feed) list(ctx context.Context, read sequence, since time.Time, yield func()) error {
+	began := time.Now()
 	f.change(func() { f.state.Heartbeat = began })
 	apps, err := f.config.Source.Apps(context.WithValue(ctx, yieldKey{}, yield))
 	if ctx.Err() != nil {
