@@ -282,6 +282,9 @@ func (o *observed) isFreeSpare(backend string) bool {
 // isFilled reports whether HAProxy has a record that it was filled.
 func (o *observed) isFilled() bool { return o.entries[filledKey] != "" }
 
+// lacksFill reports whether HAProxy can keep that record, and does not have it.
+func (o *observed) lacksFill() bool { return o.facts != nil && !o.isFilled() }
+
 // serving counts pacer's servers that take traffic.
 func (o *observed) serving() int {
 	count := 0

@@ -39,6 +39,10 @@ func (w *worker) startAudit(ctx context.Context) func() {
 		if _ = session.Close(); a.err != nil {
 			return
 		}
+		// An HAProxy that is not filled gets a full pass, and must not be called ready while a comparison rests.
+		if a.whole.lacksFill() {
+			return
+		}
 		p := diffInSteps(desired, a.whole, everything(a.whole, maps.Keys(desired.services)), history{}, yield)
 		for _, c := range p.changes {
 			a.differing[c.Service] = true

@@ -72,7 +72,7 @@ func (h *haproxy) adopt(r reading) (isNewProcess bool) {
 	}
 	switch {
 	case r.whole != nil:
-		if h.observed = r.whole; h.state != inStep || r.whole.facts != nil && !r.whole.isFilled() {
+		if h.observed = r.whole; h.state != inStep || r.whole.lacksFill() {
 			h.state = filling
 		}
 	case h.observed != nil:

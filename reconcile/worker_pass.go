@@ -190,7 +190,7 @@ func (w *worker) isFilled(e evidence, out outcome) bool {
 // markFilled records in HAProxy itself that it is filled, so that it can say so without pacer.
 func (w *worker) markFilled(ctx context.Context, session Session) error {
 	o, mark := w.haproxy.observed, Command{Verb: AddEntry, Key: filledKey, Value: "1"}
-	if o.facts != nil && !o.isFilled() {
+	if o.lacksFill() {
 		if err := session.Send(ctx, []Command{mark})[0]; err != nil {
 			return fmt.Errorf("recording that HAProxy is filled: %w", err)
 		}
