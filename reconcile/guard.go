@@ -128,7 +128,7 @@ func (g *guard) filter(now time.Time, e evidence, p plan, d *desired, o *observe
 			c.loss = lossNone
 			continue
 		case c.Op == OpRemoveServer:
-			c.Reason, c.loss, c.urgent = judged.Reason, judged.loss, judged.urgent
+			c.Reason, c.loss, c.urgent, c.mayAnswer = judged.Reason, judged.loss, judged.urgent, judged.mayAnswer
 		}
 		delete(omitted, c.identity())
 	}

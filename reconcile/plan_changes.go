@@ -70,7 +70,9 @@ type change struct {
 
 	// urgent changes go ahead even after another change of their service has failed.
 	urgent bool
-	loss   loss
+	// mayAnswer marks the removal of a task that has ended, as one that is being killed still answers.
+	mayAnswer bool
+	loss      loss
 	// holder is the service that a route is taken from.
 	holder string
 	// successors names the units whose certificates must be there before this one is removed.

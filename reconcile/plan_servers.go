@@ -235,7 +235,7 @@ func (p *planner) removal(name string, s *service, b placement, backend string, 
 	case e.needsServer():
 		c.Reason, c.loss = "its task has another server", lossCertain
 	case e != nil && e.State == Ended || p.departedTask(name, server.Addr).State == Ended:
-		c.Reason, c.loss, c.urgent = "the task has ended", lossCertain, true
+		c.Reason, c.loss, c.urgent, c.mayAnswer = "the task has ended", lossCertain, true, true
 	case e != nil && e.State == Failing:
 		c.Reason, c.loss = e.Reason, lossFailing
 	case e != nil:

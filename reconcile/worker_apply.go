@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 )
 
 // batchSize bounds the commands in flight, and so the memory that a first fill takes.
@@ -34,6 +35,10 @@ type applier struct {
 	// waits for before it can move. Waiting holds the services of both.
 	own, moving map[string]*backlog
 	waiting     map[string]bool
+	// ended counts the ended tasks of each backend whose traffic is to move, and kept says since when
+	// a service has had its last one kept.
+	ended       map[string]int
+	kept        map[string]time.Time
 	sent, total int
 	// next is being gathered, while sender may be sending flying.
 	next, flying batch
@@ -146,7 +151,7 @@ func (a *applier) mustAwait(when phase, c *change) *backlog {
 	app := appPrefix(c.Service)
 	if c.urgent {
 		// An old route waits for the app's new ones, or its requests would fall to a neighbour.
-		if when == phaseUnroute && a.own[app] != nil {
+		if when == phaseUnroute && a.own[app] != nil || a.moving[app] != nil && a.keepsLastServer(c) {
 			return a.moving[app]
 		}
 		return nil
@@ -158,6 +163,28 @@ func (a *applier) mustAwait(when phase, c *change) *backlog {
 		return nil
 	}
 	return a.moving[app]
+}
+
+// keepsLastServer reports whether an ended task stays for now, as the last server of a backend whose
+// traffic has yet to move. The wait is bounded, since another app may get its address.
+func (a *applier) keepsLastServer(c *change) bool {
+	if !c.mayAnswer || c.loss == lossNone || a.haproxy.observed == nil {
+		return false
+	}
+	setIn(&a.ended, c.backend, a.ended[c.backend]+1)
+	serving := 0
+	for _, server := range a.haproxy.observed.backends[c.backend].Servers {
+		serving += int(bit(!server.Maint))
+	}
+	if serving > a.ended[c.backend] {
+		return false
+	}
+	since := earliest(a.progress[c.Service].keptSince, time.Now())
+	if time.Since(since) >= lastTaskWait {
+		return false
+	}
+	setIn(&a.kept, c.Service, since)
+	return true
 }
 
 func (a *applier) postpone(c *change, b *backlog) {

@@ -173,6 +173,46 @@ func TestAServiceServesUntilALargeOneHasItsRoutes(t *testing.T) {
 	})
 }
 
+func TestTheLastEndedTaskWaitsAWhileForALargeAppToMove(t *testing.T) {
+	for name, perEntry := range map[string]time.Duration{"quickly": time.Millisecond, "slowly": 20 * time.Millisecond} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				const hosts = 300
+				s, moved := startSidecar(t, Config{}, largeApp(0, 0, hosts)), largeApp(0, 0, hosts)
+				next := &moved.Services[0]
+				next.Name, next.Tasks = ServiceName(moved.ID, 10001), []Task{taskOf(9, 0), taskOf(9, 1), taskOf(9, 2)}
+				next.Tasks[0].State, next.Tasks[1].State = Ended, Ended
+				s.source.set(moved)
+				var leftAfter []time.Duration
+				var unmoved int
+				began := time.Now()
+				s.haproxy.locked(func() {
+					s.haproxy.after = func(c Command) {
+						if c.Verb == DisableServer {
+							leftAfter, unmoved = append(leftAfter, time.Since(began)), s.haproxy.countEntries(Hosts, largeService)
+						} else if isListed(c.Key) {
+							s.haproxy.mu.Unlock() // Time stands still while others wait for a lock.
+							time.Sleep(perEntry)
+							s.haproxy.mu.Lock()
+						}
+					}
+				})
+				s.source.watcher.Changed(moved.ID)
+				for i := range 2 {
+					s.source.watcher.Ended(moved.ID, taskOf(9, i).ID)
+				}
+				s.after(time.Minute)
+				if len(leftAfter) != 2 || leftAfter[0] > 100*time.Millisecond || leftAfter[1] > lastTaskWait+time.Second {
+					t.Fatalf("the tasks left after %v, want one at once and the other in about %v at most", leftAfter, lastTaskWait)
+				}
+				if isInTime := hosts*perEntry < lastTaskWait; isInTime != (unmoved == 0) {
+					t.Errorf("the last task left after %v, with %d routes still to move", leftAfter[1], unmoved)
+				}
+			})
+		})
+	}
+}
+
 // In a gap between the two, requests would get a 404, or fall to a neighbour that restricts nothing.
 func TestALargeAppKeepsItsOldRoutesUntilItHasTheNewOnes(t *testing.T) {
 	for name, ranges := range map[string]int{"with the same list": 2, "with a longer list": 3, "with a shorter list": 1} {

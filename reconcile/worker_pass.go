@@ -20,6 +20,8 @@ type outcome struct {
 	held   []*change
 	// waiting holds the services that have a backlog to wait for.
 	waiting map[string]bool
+	// kept says since when a waiting service has had its last ended task kept.
+	kept map[string]time.Time
 	// last is what the pass has replaced in the worker's progress.
 	last map[string]progress
 }
@@ -32,7 +34,9 @@ type progress struct {
 	retry            retry
 	// draining says since when each retiring server or backend has been too busy to delete.
 	draining map[serverKey]time.Time
-	alias    string
+	// keptSince is when its last ended task began to wait for a backlog.
+	keptSince time.Time
+	alias     string
 }
 
 // pass brings some services into step. With dry, it only plans.
@@ -59,7 +63,7 @@ func (w *worker) pass(ctx context.Context, services []string, e evidence, dry bo
 			return out, errNewProcess
 		}
 		out.changes = slices.DeleteFunc(out.changes, func(c *change) bool { return errors.Is(c.err, errPostponed) })
-		out.waiting = a.waiting
+		out.waiting, out.kept = a.waiting, a.kept
 		w.guard.remember(time.Now(), out.changes, w.haproxy.state == filling)
 	}
 	w.locked(func() { out.last, w.record.HeldUntil = w.settle(out), w.guard.nextRelease(e) })
@@ -105,6 +109,9 @@ func (w *worker) settle(out outcome) map[string]progress {
 		if before := last[name]; before.retry.failures > 0 && w.progress[name].retry.failures == 0 {
 			edit(name, func(p *progress) { p.unfinished, p.retry.failures = before.unfinished, before.retry.failures })
 		}
+	}
+	for name, since := range out.kept {
+		edit(name, func(p *progress) { p.keptSince, p.retry.at = since, earliest(p.retry.at, since.Add(lastTaskWait)) })
 	}
 
 	h, letGo := &w.haproxy, map[string]map[netip.AddrPort]bool{}
