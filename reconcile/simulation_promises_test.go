@@ -131,9 +131,21 @@ func (s *simulation) noteNewProcess(isWarm bool) {
 // noteRestart takes back the promises if a pacer can learn them neither from Marathon nor from HAProxy.
 func (s *simulation) noteRestart() {
 	isIgnorant := slices.ContainsFunc(s.pacers, func(p *simulatedPacer) bool { return !p.knowsPromised })
-	if isIgnorant && s.lie != honest && s.broken(s.haproxy.routes()) != "" {
+	if isIgnorant && s.lie != honest && (s.broken(s.haproxy.routes()) != "" || s.lie == mostMissing && !s.isMassMissing()) {
 		s.forgetPromises()
 	}
+}
+
+// isMassMissing reports whether the missing apps still have so many servers that a new pacer must hold
+// them. An operator may have taken some out by hand.
+func (s *simulation) isMassMissing() bool {
+	missing, listed := s.promisedTasks(), 0
+	for _, n := range []int{s.victim, usurper} {
+		if a := s.apps[n]; a != nil {
+			missing, listed = missing-len(s.promised[a.host()]), listed+len(a.tasks)
+		}
+	}
+	return missing >= simulatedGuard.MinServers && missing > listed
 }
 
 func (s *simulation) noteAsked(id string) {

@@ -305,7 +305,9 @@ func (a *applier) restoreOwners(ctx context.Context, changes []*change) {
 	var raced []*change
 	for _, c := range changes {
 		isMade := c.Op == OpAddBackend && errors.Is(c.err, errPostponed)
-		if (c.err == nil || isMade) && !c.isOnSpare() && slices.ContainsFunc(c.steps, func(s step) bool { return s.key.Table == Owners }) {
+		// A backend is made with no entry of its own if the plan found the one that another pacer was about to delete.
+		mayRace := slices.ContainsFunc(c.steps, func(s step) bool { return s.key.Table == Owners || s.verb == AddBackend })
+		if (c.err == nil || isMade) && !c.isOnSpare() && mayRace {
 			raced, query.Entries = append(raced, c), append(query.Entries, Key{Owners, c.backend})
 			if c.Op == OpRemoveBackend {
 				query.Backends = append(query.Backends, c.backend)
