@@ -57,7 +57,11 @@ func (w *worker) finishAudit(a *audit) {
 	w.isAuditing, a.replaces.touched = false, nil
 	switch {
 	case w.haproxy.observed != a.replaces || !w.haproxy.isKnown():
-		return // A later read has overtaken it.
+		// Another read has overtaken it, but may have been answered before a restart that the audit saw.
+		if a.err == nil && a.whole.lacksFill() {
+			w.watchAt = time.Now()
+		}
+		return
 	case a.err != nil:
 		w.fail(a.err, w.haproxy.retry.afterFailure(w.config.Poll))
 		return
