@@ -248,7 +248,9 @@ func (s *simulation) checkChecks(isConverged bool) {
 	for _, a := range s.apps {
 		backend := firstField(h.entries[Key{Services, ServiceName(a.id(), uint16(a.port))}])
 		path := h.entries[Key{Checks, backend}]
-		if !a.profile.HTTPCheck && isConverged {
+		// A backend whose checks only connect does not read an entry that an earlier one of its name has left.
+		owner := h.entries[Key{Owners, backend}]
+		if !a.profile.HTTPCheck && isConverged || owner != "" && !strings.Contains(owner, "httpchk") {
 			path = ""
 		}
 		for _, task := range a.tasks {
