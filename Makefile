@@ -28,8 +28,8 @@ install: build
 check:
 	go test -short ./cmd/... ./marathon/... ./reconcile/... ./zkhealth/...
 
-# The end-to-end tests wait much of the time, so even a machine with two cores can run four at once.
-PARALLEL := $(shell cores=$$(getconf _NPROCESSORS_ONLN); echo $$((cores > 4 ? cores : 4)))
+# The end-to-end tests wait much of the time, so even a machine with two cores can run three at once.
+PARALLEL := $(shell cores=$$(getconf _NPROCESSORS_ONLN); echo $$((cores > 3 ? cores : 3)))
 
 test:
 	e2e/setup.sh
