@@ -59,6 +59,8 @@ func TestMarathonFailover(t *testing.T) {
 				tasks = tasks[1:]
 				d.awaitServers("web_10000", tasks...)
 			}
+			// This comes before any event: if the read that follows one finds no app, the app has been deleted.
+			survive("no app may be seen", func() { d.marathon.Hide("/web", "/other"); d.awaitLog("returned no apps") }, func() { d.marathon.Hide() })
 			for _, row := range failoverFaults {
 				// Only the lack of a leader looks different in each version.
 				if version == marathontest.Version1_11 || row.fault == marathontest.NoLeader ||
@@ -66,7 +68,6 @@ func TestMarathonFailover(t *testing.T) {
 					survive(row.name, func() { d.marathon.SetFault(row.fault) }, func() { d.marathon.SetFault(marathontest.NoFault) })
 				}
 			}
-			survive("no app may be seen", func() { d.marathon.Hide("/web", "/other"); d.awaitLog("returned no apps") }, func() { d.marathon.Hide() })
 			survive("the leader exits, and the next has no health results",
 				func() { d.marathon.LoseHealth(true); d.marathon.Stop(0); d.marathon.Elect(1) },
 				func() { d.marathon.LoseHealth(false) })
