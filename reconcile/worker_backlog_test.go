@@ -197,7 +197,7 @@ func TestTheLastEndedTaskWaitsAWhileForALargeAppToMove(t *testing.T) {
 						}
 					}
 				})
-				s.source.watcher.Changed(moved.ID)
+				s.slowly(time.Millisecond) // Both ends are heard before the read that brings the move.
 				for i := range 2 {
 					s.source.watcher.Ended(moved.ID, taskOf(9, i).ID)
 				}
