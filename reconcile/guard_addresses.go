@@ -79,7 +79,7 @@ func releaseReassigned(verdicts map[*change]hold, d *desired) {
 	found := reassigned(held, d.services, d.unserved)
 	for c := range verdicts {
 		if found[heldServer{c.Service, c.server}] {
-			c.Reason, c.loss, c.urgent, c.mayAnswer = "its address now belongs to another app", lossCertain, true, false
+			c.Reason, c.loss, c.urgent = "its address now belongs to another app", lossCertain, true
 			delete(verdicts, c)
 		}
 	}

@@ -300,7 +300,7 @@ func (f *feed) fetch(id string, read sequence, since time.Time, isAlone bool) {
 // one after the other so that a core is left for events.
 func (f *feed) relist(read sequence, since time.Time, isResync bool) {
 	began := time.Now()
-	err := f.list(f.ctx, read, since, f.priority.Yielder())
+	err := f.list(context.WithValue(f.ctx, yieldKey{}, f.priority.Yielder()), read, since)
 	if isResync {
 		f.post(func(m *mail) { m.audit = true })
 	}
@@ -321,11 +321,11 @@ func (f *feed) relist(read sequence, since time.Time, isResync bool) {
 	})
 }
 
-// list reads every app into the catalog, and calls yield between its steps.
-func (f *feed) list(ctx context.Context, read sequence, since time.Time, yield func()) error {
+// list reads every app into the catalog.
+func (f *feed) list(ctx context.Context, read sequence, since time.Time) error {
 	began := time.Now()
 	f.change(func() { f.state.Heartbeat = began })
-	apps, err := f.config.Source.Apps(context.WithValue(ctx, yieldKey{}, yield))
+	apps, err := f.config.Source.Apps(ctx)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -339,7 +339,7 @@ func (f *feed) list(ctx context.Context, read sequence, since time.Time, yield f
 		f.catalog.noteListFailure()
 		return err
 	}
-	f.catalog.putList(apps, read, began, since, yield)
+	f.catalog.putList(apps, read, began, since, func() { Yield(ctx) })
 	return nil
 }
 

@@ -63,7 +63,7 @@ func (r *Reconciler) once(ctx context.Context, each func(*worker, evidence) Resu
 		}
 		r.post(func(m *mail) { m.certificates = set })
 	}
-	if err := r.feed.list(ctx, r.catalog.next(), time.Time{}, func() {}); err != nil {
+	if err := r.feed.list(ctx, r.catalog.next(), time.Time{}); err != nil {
 		return nil, err
 	}
 	r.config.Liveness.Settle(ctx)
