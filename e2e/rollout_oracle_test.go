@@ -159,7 +159,7 @@ func (e *evidence) judge(q request) (owed bool, fault string) {
 	for _, t := range e.tasks {
 		recent := t.Withdrawn.IsZero() || t.Withdrawn.After(news)
 		switch {
-		case t.Closed.IsZero() || t.Closed.After(q.to):
+		case t.Signalled.IsZero() || t.Signalled.After(q.to):
 			if !t.isHidden {
 				fit = append(fit, period{t.Fit, t.Withdrawn})
 			}
@@ -167,7 +167,7 @@ func (e *evidence) judge(q request) (owed bool, fault string) {
 			return false, ""
 		case recent:
 			closed++
-			cut = cut || mayBeTCP && (period{t.Closed, t.Ended}).overlaps(q.period)
+			cut = cut || mayBeTCP && (period{t.Signalled, t.Ended}).overlaps(q.period)
 		}
 		withdrawn = withdrawn || t.ID == q.Task && !t.Withdrawn.IsZero() && t.Withdrawn.Before(window.from)
 	}
@@ -191,7 +191,7 @@ func (e *evidence) describe(q request) string {
 	for _, t := range e.tasks {
 		if (period{t.Started, t.Ended}).overlaps(period{q.from.Add(-3 * time.Second), q.to.Add(3 * time.Second)}) {
 			fmt.Fprintf(&text, "\t%s at %v: started %s, fit %s, withdrawn %s, closed %s\n", t.ID, t.Addrs,
-				t.Started.Format(timeOfDay), t.Fit.Format(timeOfDay), t.Withdrawn.Format(timeOfDay), t.Closed.Format(timeOfDay))
+				t.Started.Format(timeOfDay), t.Fit.Format(timeOfDay), t.Withdrawn.Format(timeOfDay), t.Signalled.Format(timeOfDay))
 		}
 	}
 	return text.String()
@@ -222,7 +222,7 @@ func TestRolloutOracle(t *testing.T) {
 		}
 	}
 	e := newEvidence("/a/", clock, []marathontest.Life{
-		{App: "/a/1", ID: "old", Fit: at(0), Withdrawn: at(10_001), Closed: at(11_000), Ended: at(11_001)},
+		{App: "/a/1", ID: "old", Fit: at(0), Withdrawn: at(10_001), Signalled: at(11_000), Ended: at(11_001)},
 		{App: "/a/1", ID: "new", Fit: at(10_000)},
 	})
 	e.routes = map[string][]period{"kept": {{from: at(0)}}, "added": {{from: at(21_000)}}}
@@ -265,7 +265,7 @@ func TestRolloutOracleAfterACancellation(t *testing.T) {
 		{"while an older task shows the cancellation", 12_000, 11_000, 11_005, true},
 	} {
 		e := newEvidence("/a/", clock, []marathontest.Life{
-			{App: "/a/1", ID: "old", Version: "1", Started: at(0), Fit: at(0), Withdrawn: at(c.oldEnds), Closed: at(c.oldEnds), Ended: at(c.oldEnds)},
+			{App: "/a/1", ID: "old", Version: "1", Started: at(0), Fit: at(0), Withdrawn: at(c.oldEnds), Signalled: at(c.oldEnds), Ended: at(c.oldEnds)},
 			{App: "/a/1", ID: "broken", Version: "2", Started: at(4000), Abandoned: at(5000)},
 		})
 		_, fault := e.judge(request{period: period{at(c.from), at(c.to)}, status: 500, App: "/a/1", Task: "broken", Port: "web"})

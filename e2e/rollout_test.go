@@ -81,6 +81,7 @@ func playRollouts(t *testing.T, line, release string, seed uint64, deployments i
 	if random.IntN(4) == 0 {
 		s.marathon.Version = marathontest.Version1_4
 	}
+	s.marathon.TaskKilling = random.IntN(4) == 0
 	if release != "" {
 		s.config = []string{"--dataplane"}
 	}
@@ -91,7 +92,7 @@ func playRollouts(t *testing.T, line, release string, seed uint64, deployments i
 	if release != "" {
 		r.target = dataplaneapi.Run(t, dataplaneapi.Options{Release: release, Socket: r.haproxy.Socket()}).Address()
 	}
-	options := marathontest.SchedulerOptions{TaskKilling: random.IntN(3) > 0}
+	var options marathontest.SchedulerOptions
 	for range 24 {
 		options.Agents = append(options.Agents, haproxy.Loopback())
 	}
@@ -99,7 +100,7 @@ func playRollouts(t *testing.T, line, release string, seed uint64, deployments i
 	// Like any real cluster, this one has a health result that shows a restarted pacer that there has been no failover.
 	r.marathon.Put(marathontest.App{ID: "/bystander", HealthChecks: []marathontest.HealthCheck{{}}, Tasks: []marathontest.Task{{Host: r.addr.String()}}})
 	r.openLog()
-	r.log.Printf("Marathon %s, task_killing %t", cmp.Or(s.marathon.Version, marathontest.Version1_11), options.TaskKilling)
+	r.log.Printf("Marathon %s, task_killing %t", cmp.Or(s.marathon.Version, marathontest.Version1_11), s.marathon.TaskKilling)
 
 	ctx, stop := context.WithCancel(t.Context())
 	var background, playing sync.WaitGroup

@@ -25,9 +25,9 @@ func TestVerdictsFollowSimulatedDeployments(t *testing.T) {
 	for i, version := range versions[1:] {
 		t.Run(string(version), func(t *testing.T) {
 			t.Parallel()
-			s := simulate(t, mt.Options{Version: version, Seed: 1, Delay: 2 * time.Millisecond})
+			s := simulate(t, mt.Options{Version: version, Seed: 1, Delay: 2 * time.Millisecond, TaskKilling: true})
 			scheduler := mt.NewScheduler(s, mt.SchedulerOptions{
-				Agents: []netip.Addr{netip.AddrFrom4([4]byte{127, 11, 0, byte(i + 1)})}, Pace: 20 * time.Millisecond, TaskKilling: true,
+				Agents: []netip.Addr{netip.AddrFrom4([4]byte{127, 11, 0, byte(i + 1)})}, Pace: 20 * time.Millisecond,
 			})
 			witness := connect(t, Config{URLs: s.URLs})
 			var sightings []sighting

@@ -83,7 +83,7 @@ func (s *stage) build(ctx context.Context) error {
 
 	s.marathon = marathontest.NewServer(marathontest.Options{Shuffle: true})
 	s.onStrike(s.marathon.Close)
-	s.scheduler = marathontest.NewScheduler(s.marathon, marathontest.SchedulerOptions{Agents: []netip.Addr{s.addr}, TaskKilling: true})
+	s.scheduler = marathontest.NewScheduler(s.marathon, marathontest.SchedulerOptions{Agents: []netip.Addr{s.addr}})
 	s.say("  A simulated Marathon, which runs deployments, and whose tasks really listen")
 
 	s.sidecar, err = s.pacer.Start(s.narrator, append(zkFlags,

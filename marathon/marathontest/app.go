@@ -84,6 +84,7 @@ type Task struct {
 // Some task states.
 const (
 	Staging     = "TASK_STAGING"
+	Starting    = "TASK_STARTING"
 	Running     = "TASK_RUNNING"
 	Killing     = "TASK_KILLING"
 	Killed      = "TASK_KILLED"

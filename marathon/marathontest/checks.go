@@ -33,6 +33,30 @@ func (c HealthCheck) speaksHTTP() bool { return strings.Contains(cmp.Or(c.Protoc
 
 func (c HealthCheck) interval() time.Duration { return cmp.Or(c.Interval, time.Minute) }
 
+// untilNextRound returns the time to the next round of the checks that Marathon runs itself. A round
+// covers all tasks of a version, so those that start together become healthy together.
+func (v *version) untilNextRound() time.Duration {
+	interval := v.HealthChecks[0].interval()
+	wait := min(interval, 5*time.Second) - time.Since(v.revision.version)
+	if wait < 0 {
+		wait = interval + wait%interval
+	}
+	return wait
+}
+
+// untilNextCheck returns the time to a task's next health check.
+func (t *task) untilNextCheck() time.Duration {
+	check := t.version.HealthChecks[0]
+	switch {
+	case !check.byMesos() && !t.version.Pod:
+		return t.version.untilNextRound()
+	case t.hasBeenChecked:
+		return check.interval()
+	default:
+		return t.program.firstCheck
+	}
+}
+
 // looksHealthy is Marathon's view, in which a predecessor's result counts.
 func (t *task) looksHealthy() bool {
 	return len(t.version.HealthChecks) == 0 || t.health.summary() == Healthy
@@ -41,7 +65,7 @@ func (t *task) looksHealthy() bool {
 // checkHealth runs one round of a task's health checks, with the timing of the first. It looks at the
 // program's state rather than connect to it, so that a busy machine fails no check.
 func (s *Scheduler) checkHealth(t *task) {
-	if t.isKilled() {
+	if t.state != Running || t.wiped {
 		return
 	}
 	check, now := t.version.HealthChecks[0], time.Now()
@@ -50,7 +74,8 @@ func (s *Scheduler) checkHealth(t *task) {
 	if t.health != nil {
 		result = *t.health
 	}
-	wasAlive, passes := result.summary() == Healthy, t.program.isHealthy()
+	was := t.health.summary()
+	wasAlive, passes := was == Healthy, t.program.isHealthy()
 	inGrace := now.Sub(t.Started) < cmp.Or(check.Grace, 5*time.Minute)
 	exhausted := false
 	switch {
@@ -69,10 +94,8 @@ func (s *Scheduler) checkHealth(t *task) {
 	if byMesos {
 		s.server.announceStatus(e, Running)
 	}
-	if e.Health == Unhealthy || passes != wasAlive {
-		s.server.announceHealth(e, wasAlive)
-	}
-	if exhausted {
+	s.server.announceHealth(e, was)
+	if exhausted && !t.isKilled() {
 		s.server.Emit("unhealthy_instance_kill_event", object{"appId": t.App, "taskId": t.ID, "instanceId": e.instanceID(), "host": e.Host})
 		s.kill(t)
 	}

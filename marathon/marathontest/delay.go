@@ -18,6 +18,9 @@ func (s *Server) delay() {
 
 // sleep returns early if the server is closed.
 func (s *Server) sleep(pause time.Duration) {
+	if pause <= 0 {
+		return
+	}
 	select {
 	case <-time.After(pause):
 	case <-s.closing:

@@ -58,7 +58,7 @@ func (s *Scheduler) update(changes map[string]*Definition, posted bool) *Deploym
 		if posted {
 			group = path.Dir(apps[0].id)
 		}
-		s.server.Emit("group_change_success", object{"groupId": group, "version": stamp(d.version)})
+		s.server.announceStored(group, d.version)
 		if posted {
 			s.server.announcePost(apps[0].stored.revision, d.before[apps[0].id] == nil)
 		}
@@ -92,7 +92,7 @@ func (s *Scheduler) plan(apps []*scheduledApp, changes map[string]*Definition) *
 		switch {
 		case old == nil:
 			starts = append(starts, &action{verb: "Start", app: a, version: v})
-		case !old.sameConfiguration(&v.App) || old.Broken != v.Broken || old.revision.upgrade != v.revision.upgrade ||
+		case !old.sameConfiguration(&v.App) || old.Broken != v.Broken || old.Stop != v.Stop || old.revision.upgrade != v.revision.upgrade ||
 			!slices.Equal(old.Dependencies, v.Dependencies):
 			if v.Instances > 0 {
 				verb = "Restart"
@@ -225,7 +225,7 @@ func (d *Deployment) planJSON() object {
 	for _, step := range d.steps {
 		steps = append(steps, stepJSON(step))
 	}
-	return object{"id": d.id, "version": stamp(d.version), "steps": steps}
+	return d.scheduler.server.planJSON(d.id, d.version, steps)
 }
 
 func stepJSON(step []*action) object {

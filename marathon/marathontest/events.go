@@ -1,12 +1,10 @@
 package marathontest
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -15,10 +13,11 @@ const maxOutstanding = 1 << 16
 
 // stream is one subscriber.
 type stream struct {
-	node   *node
-	types  []string
-	frames chan []byte
-	closed chan struct{}
+	// node is the one that was asked, and leader the one that led then.
+	node, leader *node
+	types        []string
+	frames       chan []byte
+	closed       chan struct{}
 }
 
 func (s *Server) serveEvents(w http.ResponseWriter, r *http.Request, n *node, fault Fault) {
@@ -35,7 +34,7 @@ func (s *Server) serveEvents(w http.ResponseWriter, r *http.Request, n *node, fa
 	if control.Flush() != nil || fault == ClosedStream {
 		return
 	}
-	sub := &stream{node: n, types: r.URL.Query()["event_type"], frames: make(chan []byte, maxOutstanding), closed: make(chan struct{})}
+	sub := &stream{node: n, leader: s.leader.Load(), types: r.URL.Query()["event_type"], frames: make(chan []byte, maxOutstanding), closed: make(chan struct{})}
 	s.mu.Lock()
 	s.streams = append(s.streams, sub)
 	s.mu.Unlock()
@@ -54,7 +53,7 @@ func (s *Server) serveEvents(w http.ResponseWriter, r *http.Request, n *node, fa
 		case <-r.Context().Done():
 			return
 		}
-		if fault, _ := n.state(); fault == SilentStream || fault == Hang {
+		if s.isSilent(sub) {
 			continue
 		}
 		if flushed {
@@ -65,6 +64,12 @@ func (s *Server) serveEvents(w http.ResponseWriter, r *http.Request, n *node, fa
 			return
 		}
 	}
+}
+
+func (s *Server) isSilent(sub *stream) bool {
+	own, _ := sub.node.state()
+	leaders, _ := sub.leader.state()
+	return own == SilentStream || own == Hang || leaders == Hang || sub.leader != s.leader.Load()
 }
 
 func (s *Server) closeStreams(match func(*stream) bool) {
@@ -107,107 +112,4 @@ func (s *Server) emit(eventType string, fields func() object) {
 			}
 		}
 	}
-}
-
-// taskChange has no was for a new task, and no now for one that is gone.
-type taskChange struct{ was, now *taskEntry }
-
-func (s *Server) announce(old, e *entry, action string, changes []taskChange) {
-	if action != "" {
-		s.announcePost(e.newest(), old == nil)
-		s.announceDeployment(e, "deployment_info", action)
-	}
-	for _, change := range changes {
-		s.announceTask(change)
-	}
-	if !e.app.Deploying && (action != "" || old.app.Deploying) {
-		action = cmp.Or(action, "Restart")
-		s.announceDeployment(e, "deployment_step_success", action)
-		s.announceDeployment(e, "deployment_success", action)
-	}
-}
-
-func (s *Server) announcePost(r *revision, isNew bool) {
-	if r.app.Pod {
-		s.Emit(map[bool]string{true: "pod_created_event", false: "pod_updated_event"}[isNew], object{"uri": "/v2/pods"})
-		return
-	}
-	s.emit("api_post_event", func() object { return object{"uri": "/v2/apps" + r.app.ID, "appDefinition": s.definition(r)} })
-}
-
-func (s *Server) announceDeletion(e *entry) {
-	if e.app.Pod {
-		s.Emit("pod_deleted_event", object{"uri": "/v2/pods" + e.app.ID})
-	}
-	s.announceDeployment(e, "deployment_info", "Stop")
-	for _, t := range e.tasks {
-		s.announceTask(taskChange{was: t})
-	}
-	s.Emit("app_terminated_event", object{"appId": e.app.ID})
-	s.announceDeployment(e, "deployment_step_success", "Stop")
-	s.announceDeployment(e, "deployment_success", "Stop")
-}
-
-func (s *Server) announceDeployment(e *entry, eventType, verb string) {
-	s.emit(eventType, func() object {
-		step := object{"actions": []object{actionJSON(verb, &e.app)}}
-		plan := object{"id": e.deploymentID(), "steps": []object{step}, "version": stamp(e.newest().version)}
-		if eventType == "deployment_success" {
-			return object{"id": e.deploymentID(), "plan": plan}
-		}
-		return object{"plan": plan, "currentStep": step}
-	})
-}
-
-func (s *Server) announceTask(change taskChange) {
-	t, state := change.was, Killed
-	if change.now != nil {
-		t, state = change.now, change.now.State
-	}
-	wasHealth := Unreported
-	if change.was != nil && change.was.State != Staging {
-		wasHealth = change.was.Health
-	}
-	if change.was == nil || change.now == nil || change.was.State != state || wasHealth == t.Health {
-		s.announceState(t, state)
-	}
-	if state == Running && len(t.revision.app.HealthChecks) > 0 && wasHealth != t.Health {
-		s.announceHealth(t, wasHealth == Healthy)
-	}
-}
-
-func (s *Server) announceState(t *taskEntry, state string) {
-	s.announceStatus(t, state)
-	s.announceCondition(t, state)
-}
-
-func (s *Server) announceStatus(t *taskEntry, state string) {
-	s.emit("status_update_event", func() object {
-		return object{
-			"appId": t.revision.app.ID, "taskId": t.ID, "taskStatus": state, "host": t.Host, "ports": append([]int{}, t.Ports...),
-			"slaveId": agentID, "message": "", "version": stamp(t.revision.version),
-		}
-	})
-}
-
-func (s *Server) announceCondition(t *taskEntry, state string) {
-	s.emit("instance_changed_event", func() object {
-		name := strings.TrimPrefix(state, "TASK_")
-		return t.instanceEvent("condition", name[:1]+strings.ToLower(name[1:]))
-	})
-}
-
-func (s *Server) announceHealth(t *taskEntry, wasAlive bool) {
-	app, alive := &t.revision.app, t.Health == Healthy
-	if !app.Pod && t.Health == Unhealthy {
-		s.Emit("failed_health_check_event", object{"appId": app.ID, "taskId": t.instanceID()})
-	}
-	if !app.Pod && alive != wasAlive {
-		s.Emit("health_status_changed_event", object{"appId": app.ID, "instanceId": t.instanceID(), "alive": alive, "version": stamp(t.revision.version)})
-	}
-	s.emit("instance_health_changed_event", func() object { return t.instanceEvent("healthy", alive) })
-}
-
-func (t *taskEntry) instanceEvent(key string, value any) object {
-	return object{"instanceId": t.instanceID(), "runSpecId": t.revision.app.ID, "runSpecVersion": stamp(t.revision.version), key: value}
 }

@@ -29,7 +29,8 @@ const (
 	// EmptyBody is a 200 with nothing in it, and CutOff one that ends half-way through the JSON.
 	EmptyBody
 	CutOff
-	// Hang accepts requests and sends nothing until the fault is changed. Events are lost.
+	// Hang is a paused process. It accepts requests and sends nothing until the fault is changed, and
+	// its streams stay open. Events are lost.
 	Hang
 	// SilentStream keeps streams open but sends nothing on them, not even keep-alives. Events are lost.
 	SilentStream
@@ -62,7 +63,7 @@ func (s *Server) SetFault(fault Fault, nodes ...int) {
 		n.fault, n.changed = fault, make(chan struct{})
 		n.mu.Unlock()
 		if fault != NoFault && fault < Overloaded {
-			s.closeStreams(func(sub *stream) bool { return sub.node == n })
+			s.closeStreams(func(sub *stream) bool { return sub.node == n || sub.leader == n })
 		}
 	}
 }
@@ -73,12 +74,6 @@ func (s *Server) Stop(node int) {
 	server := s.nodes[node].server
 	_ = server.Config.Close() // Unlike the next call, this one does not wait for requests to end.
 	server.Close()
-}
-
-// Elect makes a node the leader, which ends all event streams. See also [Server.LoseHealth].
-func (s *Server) Elect(node int) {
-	s.leader.Store(s.nodes[node])
-	s.closeStreams(func(*stream) bool { return true })
 }
 
 // Hide leaves apps and pods out of all replies, as if the account had lost its right to view them.
@@ -147,6 +142,9 @@ func (s *Server) fail(w http.ResponseWriter, r *http.Request, n *node) (fault Fa
 	fault, changed := n.state()
 	for ; fault == Hang; fault, changed = n.state() {
 		s.await(r, changed)
+	}
+	if fault == NoFault {
+		fault = s.proxyFault(r, n)
 	}
 	switch {
 	case fault == Down:

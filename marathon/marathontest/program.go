@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -23,7 +24,7 @@ const (
 	killGrace = time.Minute
 )
 
-// program is the process behind a task. Only its task's goroutine calls listen and close.
+// program is the process behind a task. It gets one call of listen at most, and then one of stop.
 type program struct {
 	app, task string
 	version   *version
@@ -33,8 +34,9 @@ type program struct {
 	fixedPorts []int
 
 	// staging, opening, warming and preparing follow each other: then it runs, listens, is healthy and
-	// is ready. firstCheck counts from when it runs, and exiting from when it is killed.
-	staging, opening, warming, preparing, firstCheck, exiting time.Duration
+	// is ready. firstCheck is for a check that Mesos runs, and counts from when it runs.
+	staging, opening, warming, preparing, firstCheck time.Duration
+	isStopping                                       atomic.Bool
 
 	listeningSince time.Time
 	listeners      []net.Listener
@@ -48,7 +50,7 @@ type program struct {
 // Marathon itself would call it fit too early.
 func (s *Scheduler) newProgram(t *task) *program {
 	a, checks, pace := t.app, t.version.HealthChecks, s.options.Pace
-	p := &program{app: a.id, task: t.ID, version: t.version, staging: a.upTo(pace), exiting: a.upTo(pace)}
+	p := &program{app: a.id, task: t.ID, version: t.version, staging: a.upTo(pace)}
 	if len(checks) > 0 || t.awaitsReadiness {
 		p.opening = a.upTo(pace)
 	}
@@ -95,7 +97,7 @@ func (p *program) hasListenedFor(d time.Duration) bool {
 	return !p.listeningSince.IsZero() && time.Since(p.listeningSince) >= d
 }
 
-func (p *program) isHealthy() bool { return p.hasListenedFor(p.warming) }
+func (p *program) isHealthy() bool { return p.hasListenedFor(p.warming) && !p.isStopping.Load() }
 func (p *program) isReady() bool   { return p.hasListenedFor(p.warming + p.preparing) }
 
 // certificates borrows httptest's, for ports with an HTTPS check.
@@ -149,9 +151,33 @@ func (p *program) countConnection(_ net.Conn, state http.ConnState) {
 	}
 }
 
-// close stops listening, and waits for requests and streams to finish or for abort. Unlike
+// stop does what the program does on its signal, and returns when it has ended. abort cuts that short.
+func (p *program) stop(stopTime time.Duration, abort <-chan struct{}) {
+	p.isStopping.Store(true)
+	late := time.After(stopTime)
+	linger := func() {
+		select {
+		case <-late:
+		case <-abort:
+		}
+	}
+	switch p.version.Stop {
+	case StopGracefully:
+		p.close(killGrace, abort)
+	case StopAtOnce:
+		p.close(0, abort)
+	case StopAfterClosing:
+		p.close(killGrace, abort)
+		linger()
+	case StopAfter503:
+		linger()
+		p.close(0, abort)
+	}
+}
+
+// close stops listening, and waits for requests and streams to finish, for at most grace. Unlike
 // [http.Server.Shutdown], it answers a request that arrives late on a connection that it has accepted.
-func (p *program) close(abort <-chan struct{}) {
+func (p *program) close(grace time.Duration, abort <-chan struct{}) {
 	if p.cutStreams == nil {
 		return
 	}
@@ -165,7 +191,7 @@ func (p *program) close(abort <-chan struct{}) {
 	select {
 	case <-idle:
 	case <-abort:
-	case <-time.After(killGrace):
+	case <-time.After(grace):
 	}
 	p.cutStreams()
 	for _, server := range p.servers {
@@ -177,6 +203,8 @@ func (p *program) close(abort <-chan struct{}) {
 func (p *program) serve(w http.ResponseWriter, r *http.Request, port int, checkPaths []string) {
 	status, passes := http.StatusOK, p.isReady()
 	switch {
+	case p.isStopping.Load() && p.version.Stop == StopAfter503:
+		status, passes = http.StatusServiceUnavailable, true
 	case slices.Contains(checkPaths, r.URL.Path):
 		passes = p.isHealthy()
 	case r.URL.Path != "/" && (r.URL.Path != readinessPath || !p.version.ReadinessCheck):

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"net/netip"
 	"strings"
 	"time"
 )
@@ -58,6 +59,17 @@ func (c HealthCheck) timing() object {
 	}
 }
 
+func (c HealthCheck) definition() object {
+	check := c.timing()
+	check["protocol"], check["path"] = cmp.Or(c.Protocol, "HTTP"), cmp.Or(c.Path, "/")
+	if c.Port != 0 {
+		check["port"] = c.Port
+	} else {
+		check["portIndex"] = c.PortIndex
+	}
+	return check
+}
+
 // definition returns what /versions/ serves.
 func (s *Server) definition(r *revision) object {
 	a := &r.app
@@ -66,14 +78,7 @@ func (s *Server) definition(r *revision) object {
 	}
 	checks := []object{}
 	for _, c := range a.HealthChecks {
-		check := c.timing()
-		check["protocol"], check["path"] = cmp.Or(c.Protocol, "HTTP"), cmp.Or(c.Path, "/")
-		if c.Port != 0 {
-			check["port"] = c.Port
-		} else {
-			check["portIndex"] = c.PortIndex
-		}
-		checks = append(checks, check)
+		checks = append(checks, c.definition())
 	}
 	d := object{
 		"id": a.ID, "version": stamp(r.version), "instances": a.Instances, "env": orEmpty(a.Env), "healthChecks": checks,
@@ -84,7 +89,9 @@ func (s *Server) definition(r *revision) object {
 	if len(r.dependencies) > 0 {
 		d["dependencies"] = r.dependencies
 	}
-	if s.options.Version != Version0_7 {
+	if s.options.Version == Version0_7 {
+		d["upgradeStrategy"] = object{"minimumHealthCapacity": r.upgrade.MinimumHealthCapacity}
+	} else {
 		d["labels"] = orEmpty(a.Labels)
 		d["versionInfo"] = object{"lastScalingAt": stamp(r.scaledAt), "lastConfigChangeAt": stamp(r.configuredAt)}
 		if a.ReadinessCheck {
@@ -149,12 +156,12 @@ func (s *Server) renderHead(e *entry) []byte {
 			if t.State == Running {
 				running++
 			}
-			if a.Deploying && t.Readiness != Unchecked && !s.healthLost {
+			if a.Deploying && t.Readiness != Unchecked && !s.lacksResults() {
 				results = append(results, readinessJSON(t.ID, t.Readiness))
 			}
 		}
 		d["instances"], d["tasksRunning"], d["deployments"] = instances, running, []object{}
-		if a.Deploying {
+		if a.Deploying && !s.isCold.Load() {
 			d["deployments"] = []object{{"id": e.deploymentID()}}
 		}
 		if len(results) > 0 {
@@ -186,7 +193,7 @@ type taskJSON struct {
 	AppID       string        `json:"appId"`
 	Host        string        `json:"host"`
 	Ports       []int         `json:"ports"`
-	IPAddresses []object      `json:"ipAddresses,omitempty"`
+	IPAddresses []object      `json:"ipAddresses,omitzero"`
 	State       string        `json:"state,omitempty"`
 	SlaveID     string        `json:"slaveId,omitempty"`
 	StagedAt    string        `json:"stagedAt"`
@@ -226,12 +233,10 @@ func (s *Server) renderTask(t *taskEntry) []byte {
 	}
 	if !ancient {
 		j.State, j.SlaveID = t.State, agentID
-		if t.IP != "" {
-			j.IPAddresses = []object{{"ipAddress": t.IP, "protocol": map[bool]string{false: "IPv4", true: "IPv6"}[strings.Contains(t.IP, ":")]}}
-		}
+		j.IPAddresses = t.ipAddresses()
 	}
 	for _, check := range a.HealthChecks {
-		if t.Health == Unreported || t.State == Staging && t.result == nil || s.healthLost && !check.byMesos() {
+		if t.Health == Unreported || t.State == Staging && t.result == nil || s.lacksResults() && !check.byMesos() {
 			if ancient {
 				j.Health = append(j.Health, nil)
 			}
@@ -253,6 +258,23 @@ func (s *Server) renderTask(t *taskEntry) []byte {
 		j.Health = append(j.Health, result)
 	}
 	return encode(j)
+}
+
+// ipAddresses is empty while the task is unreachable. On the host's network it has the agent's address.
+func (t *taskEntry) ipAddresses() []object {
+	text := t.IP
+	if text == "" && t.revision.app.Network == Host {
+		text = t.Host
+	}
+	addr, err := netip.ParseAddr(text)
+	switch {
+	case err != nil || t.State == Unreachable:
+		return []object{}
+	case addr.Is4():
+		return []object{{"ipAddress": text, "protocol": "IPv4"}}
+	default:
+		return []object{{"ipAddress": text, "protocol": "IPv6"}}
+	}
 }
 
 func (t *taskEntry) instanceID() string {

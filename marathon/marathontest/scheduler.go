@@ -20,7 +20,26 @@ type Definition struct {
 	Upgrade *UpgradeStrategy
 	// Broken tasks never pass their readiness check or, if they have none, their health check.
 	Broken bool
+	Stop   Stop
 }
+
+// Stop is what a task does on the signal that kills it.
+type Stop uint8
+
+// The ways to stop.
+const (
+	// StopGracefully closes the ports, finishes the open requests and streams, and ends.
+	StopGracefully Stop = iota
+	// StopAtOnce ends, and cuts every connection.
+	StopAtOnce
+	// StopAfterClosing is like StopGracefully, but ends only after [SchedulerOptions.StopTime].
+	StopAfterClosing
+	// StopAfter503 answers 503 for that time, and then ends.
+	StopAfter503
+)
+
+// Stops lists every way to stop.
+func Stops() []Stop { return []Stop{StopGracefully, StopAtOnce, StopAfterClosing, StopAfter503} }
 
 // UpgradeStrategy bounds the tasks during a restart, as parts of the app's instances.
 type UpgradeStrategy struct{ MinimumHealthCapacity, MaximumOverCapacity float64 }
@@ -30,11 +49,13 @@ type SchedulerOptions struct {
 	// Agents are the loopback addresses that tasks listen on, at ports from 20000 to 31999. The
 	// default is 127.0.0.1.
 	Agents []netip.Addr
-	// Pace is the longest that a task takes over each of: staging, opening its ports, becoming healthy,
-	// becoming ready, and exiting. The default is 500 ms.
+	// Pace is the longest that a task takes over each of: staging, opening its ports, becoming healthy
+	// and becoming ready. The default is 500 ms.
 	Pace time.Duration
-	// TaskKilling reports TASK_KILLING, like Marathon's feature task_killing.
-	TaskKilling bool
+	// SignalDelay is the time from Marathon's decision to kill a task to the task's signal. The default is 5 ms.
+	SignalDelay time.Duration
+	// StopTime is how long a task that is slow to stop takes over that. The default is 1.5 s.
+	StopTime time.Duration
 }
 
 // Scheduler deploys definitions as Marathon does, and runs their tasks as small HTTP servers.
@@ -42,7 +63,7 @@ type SchedulerOptions struct {
 // A task answers "/" with JSON that has its App, Task, Version and the name of the Port that was
 // asked, with the status 500 until it is ready. It knows the health checks of its own version, and
 // answers 404 to any other path. A request to upgrade to "echo" becomes a stream that sends back
-// what it gets. A task that is killed answers for a while yet, and then waits up to a minute for its streams.
+// what it gets. Marathon goes on listing and checking a task that it has killed until the task ends.
 //
 // The methods may be called concurrently. Do not change a scheduler's apps through the [Server].
 type Scheduler struct {
@@ -80,6 +101,8 @@ type version struct {
 // from the server's seed.
 func NewScheduler(server *Server, options SchedulerOptions) *Scheduler {
 	options.Pace = cmp.Or(options.Pace, 500*time.Millisecond)
+	options.SignalDelay = cmp.Or(options.SignalDelay, 5*time.Millisecond)
+	options.StopTime = cmp.Or(options.StopTime, 1500*time.Millisecond)
 	if len(options.Agents) == 0 {
 		options.Agents = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
 	}
@@ -114,7 +137,6 @@ func (s *Scheduler) Remove(id string) *Deployment {
 func (s *Scheduler) Kill(taskID string) { s.withTask(taskID, s.kill) }
 
 // Wipe kills a task as wipe=true does: it is forgotten at once, with no status update, and replaced.
-// Its program runs on for four times the pace.
 func (s *Scheduler) Wipe(taskID string) { s.withTask(taskID, s.wipe) }
 
 // withTask applies a change to a task, if that is still listed.
@@ -142,10 +164,13 @@ type Life struct {
 	Unannounced bool
 	// Abandoned is when its deployment was cancelled, if that ended its readiness check or erased the result.
 	Abandoned time.Time
-	// Withdrawn is when Marathon first showed it as being killed, or no longer showed it.
+	// Withdrawn is when Marathon gave notice of its kill, showed it as being killed, or no longer showed it.
 	Withdrawn time.Time
-	// Closed is when it began to close its ports, and Ended when it was gone and Marathon said so.
-	Closed, Ended time.Time
+	// Noticed is set if that was the notice, which only an event tells of.
+	Noticed bool
+	// Signalled is when it began to stop, in the way that Stop says, and Ended when it was gone and Marathon said so.
+	Signalled, Ended time.Time
+	Stop             Stop
 }
 
 // History returns the life of every task so far, in the order of their launch.

@@ -3,6 +3,7 @@ package marathontest
 import (
 	"bufio"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -24,7 +25,9 @@ type testbed struct {
 
 type heardEvent struct {
 	EventType, TaskID, TaskStatus string
-	CurrentStep                   struct {
+	// text is the whole event.
+	text        string
+	CurrentStep struct {
 		Actions []struct{ Action, App string }
 	}
 }
@@ -45,9 +48,10 @@ type shownApp struct {
 
 var testbeds atomic.Int32
 
-func newTestbed(t *testing.T, options SchedulerOptions) *testbed {
+func newTestbed(t *testing.T, marathon Options, options SchedulerOptions) *testbed {
 	t.Parallel()
-	s := NewServer(Options{Seed: 1, Delay: 2 * time.Millisecond})
+	marathon.Seed, marathon.Delay = 1, 2*time.Millisecond
+	s := NewServer(marathon)
 	options.Agents = []netip.Addr{netip.AddrFrom4([4]byte{127, 10, 0, byte(testbeds.Add(1)%250 + 1)})}
 	if options.Pace == 0 {
 		options.Pace = 20 * time.Millisecond
@@ -65,6 +69,7 @@ func newTestbed(t *testing.T, options SchedulerOptions) *testbed {
 		for lines := bufio.NewScanner(stream.Body); lines.Scan(); {
 			var e heardEvent
 			if data, ok := strings.CutPrefix(lines.Text(), "data: "); ok && json.Unmarshal([]byte(data), &e) == nil {
+				e.text = data
 				b.mu.Lock()
 				b.events = append(b.events, e)
 				b.mu.Unlock()
@@ -168,17 +173,17 @@ func TestUpgradeLimits(t *testing.T) {
 }
 
 func TestARestartReplacesOneTaskAtATime(t *testing.T) {
-	b := newTestbed(t, SchedulerOptions{TaskKilling: true})
+	b := newTestbed(t, Options{TaskKilling: true}, SchedulerOptions{})
 	b.finish(b.Deploy(checked("/web", "/old", 2)))
 	b.heard(taskStates)
 	next := checked("/web", "/new", 2)
 	next.Upgrade = &UpgradeStrategy{1, 0}
 	b.finish(b.Deploy(next))
 
-	b.expect("the states", b.heard(taskStates), slices.Repeat([]string{Staging, Running, Killing, Killed}, 2)...)
+	b.expect("the states", b.heard(taskStates), slices.Repeat([]string{Starting, Running, Killing, Killed}, 2)...)
 	lives := b.History()
-	if old, first := lives[0], lives[2]; old.Withdrawn.Before(first.Fit) || old.Closed.Sub(old.Withdrawn) < 2*time.Millisecond {
-		t.Errorf("%+v must be killed after %+v is fit, and answer for a while yet", old, first)
+	if old, first := lives[0], lives[2]; old.Withdrawn.Before(first.Fit) || !old.Signalled.After(old.Withdrawn) {
+		t.Errorf("%+v must be killed after %+v is fit, and get its signal after that", old, first)
 	}
 	if fresh, stale := statusOf(lives[3], "/new"), statusOf(lives[3], "/old"); fresh != http.StatusOK || stale != http.StatusNotFound {
 		t.Errorf("a new task answers %d on its own check's path, and %d on the old one", fresh, stale)
@@ -192,7 +197,7 @@ func TestARestartReplacesOneTaskAtATime(t *testing.T) {
 }
 
 func TestAGroupDeploysInSteps(t *testing.T) {
-	b := newTestbed(t, SchedulerOptions{})
+	b := newTestbed(t, Options{}, SchedulerOptions{})
 	db, web := checked("/db", "/", 1), checked("/web", "/", 1)
 	db.ReadinessCheck, web.Dependencies, web.Broken = true, []string{"/db"}, true
 	d := b.DeployGroup(web, db)
@@ -225,7 +230,7 @@ func TestAGroupDeploysInSteps(t *testing.T) {
 }
 
 func TestARollbackRestartsWithTheOldDefinition(t *testing.T) {
-	b := newTestbed(t, SchedulerOptions{})
+	b := newTestbed(t, Options{}, SchedulerOptions{})
 	b.finish(b.Deploy(checked("/web", "/old", 1)))
 	broken := checked("/web", "/new", 1)
 	broken.ReadinessCheck, broken.Broken = true, true
@@ -251,7 +256,7 @@ func TestARollbackRestartsWithTheOldDefinition(t *testing.T) {
 }
 
 func TestARelaunchShowsItsPredecessorsHealth(t *testing.T) {
-	b := newTestbed(t, SchedulerOptions{})
+	b := newTestbed(t, Options{}, SchedulerOptions{})
 	web := checked("/web", "/", 1)
 	web.HealthChecks[0].Protocol = "MESOS_HTTP"
 	b.finish(b.Deploy(web))
@@ -266,7 +271,7 @@ func TestARelaunchShowsItsPredecessorsHealth(t *testing.T) {
 }
 
 func TestAWipeSendsNoStatusUpdate(t *testing.T) {
-	b := newTestbed(t, SchedulerOptions{TaskKilling: true})
+	b := newTestbed(t, Options{TaskKilling: true}, SchedulerOptions{})
 	b.finish(b.Deploy(checked("/web", "/", 1)))
 	first := b.History()[0]
 	b.heard(taskStates)
@@ -284,11 +289,46 @@ func TestAWipeSendsNoStatusUpdate(t *testing.T) {
 }
 
 func TestScalingKillsTheYoungest(t *testing.T) {
-	b := newTestbed(t, SchedulerOptions{})
+	b := newTestbed(t, Options{}, SchedulerOptions{})
 	for _, instances := range []int{1, 3, 1} {
 		b.finish(b.Deploy(checked("/web", "/", instances)))
 	}
 	if app, lives := b.shown("/web"), b.History(); len(lives) != 3 || len(app.Tasks) != 1 || app.Tasks[0].ID != lives[0].ID || app.Version == lives[0].Version {
 		t.Errorf("of %+v, want the first task under a newer version, got %+v", lives, app)
+	}
+}
+
+func TestWaysToStop(t *testing.T) {
+	for stop, want := range map[Stop]struct {
+		status     int
+		isLingerer bool
+	}{StopGracefully: {0, false}, StopAtOnce: {0, false}, StopAfterClosing: {0, true}, StopAfter503: {503, true}} {
+		t.Run(fmt.Sprint(stop), func(t *testing.T) {
+			b := newTestbed(t, Options{}, SchedulerOptions{StopTime: time.Hour})
+			web := checked("/web", "/", 1)
+			web.Stop = stop
+			b.finish(b.Deploy(web))
+			b.Remove("/web")
+			b.await("the signal", func() bool { return statusOf(b.History()[0], "/") == want.status })
+			if !want.isLingerer {
+				b.await("the end", func() bool { return !b.History()[0].Ended.IsZero() })
+			} else if life := b.History()[0]; !life.Ended.IsZero() {
+				t.Errorf("it has ended already: %+v", life)
+			}
+		})
+	}
+}
+
+func TestOldTasksAreKilledTogether(t *testing.T) {
+	b := newTestbed(t, Options{}, SchedulerOptions{Pace: time.Millisecond})
+	b.finish(b.Deploy(checked("/web", "/old", 4)))
+	next := checked("/web", "/new", 4)
+	next.HealthChecks[0].Interval = time.Second
+	b.finish(b.Deploy(next))
+	for _, old := range b.History()[:4] {
+		round, _ := time.Parse(time.RFC3339, b.History()[4].Version)
+		if !old.Noticed || old.Withdrawn.Before(round.Add(time.Second)) {
+			t.Errorf("%+v must get its notice in a round of checks, of which the first is 1 s after %s", old, round)
+		}
 	}
 }

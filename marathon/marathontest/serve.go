@@ -20,6 +20,9 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, n *node) {
 		return
 	}
 	path, ok := strings.CutPrefix(r.URL.Path, s.options.BasePath+"/v2/")
+	if r.URL.Path == s.options.BasePath+"/ping" {
+		path, ok = "ping", true
+	}
 	if !ok {
 		page(w, http.StatusNotFound)
 		return
@@ -50,6 +53,8 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, n *node) {
 	}
 	x := exchange{Server: s, w: w, r: r, fault: fault}
 	switch {
+	case resource == "ping":
+		x.send([]byte(`"pong"`))
 	case resource == "info":
 		x.info()
 	case resource == "deployments":
@@ -81,6 +86,8 @@ func (s *Server) counter(resource, id string, versioned bool) *int {
 		return &s.stats.PodLists
 	case resource == "pods":
 		return &s.stats.Pods
+	case resource == "ping":
+		return &s.stats.Pings
 	default:
 		return new(int)
 	}
@@ -99,7 +106,11 @@ func (x exchange) info() {
 	if x.fault != NoLeader {
 		leader = new(x.leader.Load().address())
 	}
-	x.send(encode(object{"name": "marathon", "version": x.options.Version, "leader": leader, "marathon_config": object{"ha": true}}))
+	features := []string{}
+	if x.options.TaskKilling {
+		features = append(features, "task_killing")
+	}
+	x.send(encode(object{"name": "marathon", "version": x.options.Version, "leader": leader, "marathon_config": object{"ha": true, "features": features}}))
 }
 
 func (x exchange) hiddenIDs() map[string]bool {
@@ -153,6 +164,10 @@ func (x exchange) listVersions(id string) {
 // listDeployments shows an app that was put as Deploying in the only step of a restart.
 func (x exchange) listDeployments() {
 	items := []json.RawMessage{}
+	if x.isCold.Load() {
+		x.send(encode(items))
+		return
+	}
 	x.mu.Lock()
 	for _, id := range slices.Sorted(maps.Keys(x.deployments)) {
 		items = append(items, x.deployments[id])
@@ -179,6 +194,7 @@ func (x exchange) one(id string, pod bool) {
 		return
 	}
 	x.awaitRelease(x.r, id)
+	x.sleep(x.options.ReadTime)
 	body := buffers.Get().(*bytes.Buffer)
 	defer buffers.Put(body)
 	body.Reset()
@@ -201,6 +217,7 @@ func (x exchange) list(pods bool) {
 	open, end, withTasks := "[", "]", true
 	if !pods {
 		x.awaitRelease(x.r, "")
+		x.sleep(x.options.ListTime)
 		embed := x.r.URL.Query()["embed"]
 		if x.options.Version == Version0_7 {
 			embed = embed[:min(len(embed), 1)]

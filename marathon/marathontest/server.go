@@ -3,7 +3,7 @@
 // It serves the part of the API that a load balancer reads, in the shapes of three versions, and
 // can fail in the ways that a real cluster does. A [Server] alone launches nothing: its tasks are
 // whatever it is told. A [Scheduler] deploys definitions on it, with tasks that really listen.
-// Both are modelled on Marathon's source and documentation, and are no proof of what a real one does.
+// Both are modelled on Marathon's source, and tests hold them to recordings of real ones.
 package marathontest
 
 import (
@@ -30,7 +30,7 @@ const (
 	Version0_7 Version = "0.7.5"
 	// Version1_4 has the old network fields, and standbys that proxy the event stream.
 	Version1_4 Version = "1.4.13"
-	// Version1_11 has standbys that redirect the event stream to the leader.
+	// Version1_11 gives notice of a kill, and has standbys that redirect the event stream to the leader.
 	Version1_11 Version = "1.11.30"
 )
 
@@ -49,6 +49,10 @@ type Options struct {
 	// Delay is the longest that a reply is late: up to half of it before its content is read, and up to
 	// half after. Events are late by up to half, and keep their order.
 	Delay time.Duration
+	// ListTime is how long the leader takes over a list of all apps, and ReadTime over one app or pod.
+	ListTime, ReadTime time.Duration
+	// TaskKilling is Marathon's feature task_killing, with which a [Scheduler] reports TASK_KILLING.
+	TaskKilling bool
 	// Seed fixes the series of those delays, and the times that a [Scheduler]'s tasks take.
 	Seed uint64
 
@@ -71,13 +75,15 @@ type Server struct {
 	closing chan struct{}
 	once    sync.Once
 	account account
-	// tasks counts the goroutines of schedulers' tasks.
+	// tasks counts the goroutines of schedulers' tasks, and those that wait for a new leader to warm up.
 	tasks sync.WaitGroup
 
 	// changing puts changes, and so their events, in one order. It never holds up a reply.
 	changing   sync.Mutex
 	serial     int
 	healthLost bool
+	// isCold is set while a new leader has yet to resume its deployments and health checks.
+	isCold atomic.Bool
 
 	// mu is only ever held briefly.
 	mu       sync.Mutex
@@ -162,7 +168,9 @@ type Stats struct {
 	Lists, PodLists int
 	// Apps, Pods and Versions are reads of one app, pod or older definition.
 	Apps, Pods, Versions int
-	Logins               int
+	Logins, Pings        int
+	// Busy is the time that all requests but streams have taken.
+	Busy time.Duration
 	// Peak is the most requests that were in flight at once, streams aside.
 	Peak int
 	// Streams is the number of event streams that are open now.
@@ -189,6 +197,7 @@ func (s *Server) ResetStats() {
 func (s *Server) track(counter *int) func() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	began := time.Now()
 	*counter++
 	s.inFlight++
 	s.stats.Peak = max(s.stats.Peak, s.inFlight)
@@ -196,5 +205,6 @@ func (s *Server) track(counter *int) func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.inFlight--
+		s.stats.Busy += time.Since(began)
 	}
 }

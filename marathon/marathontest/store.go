@@ -91,6 +91,17 @@ func (s *Server) KillTask(app, task string) {
 	s.Update(app, func(a *App) { a.Tasks = slices.DeleteFunc(a.Tasks, func(t Task) bool { return t.ID == task }) })
 }
 
+// GiveNotice announces that a task is to be killed, as Marathon does from 1.8 on. The task stays listed as it is.
+func (s *Server) GiveNotice(app, task string) {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	for _, t := range s.lookUp(app).tasks {
+		if t.ID == task {
+			s.announceCondition(t, t.State)
+		}
+	}
+}
+
 // Get returns a copy of an app or pod, with its tasks' defaults filled in.
 func (s *Server) Get(id string) (App, bool) {
 	e := s.lookUp(id)
@@ -118,25 +129,6 @@ func (s *Server) Corrupt(id, text string) {
 	e.raw = []byte(text)
 	s.store(&e)
 	s.announceDeployment(&e, "deployment_info", "Restart")
-}
-
-// LoseHealth sets whether health and readiness results are missing, as they are on a new leader.
-// Results of checks that Mesos runs survive. No event is sent.
-func (s *Server) LoseHealth(lost bool) {
-	s.changing.Lock()
-	defer s.changing.Unlock()
-	s.healthLost = lost
-	for _, old := range s.snapshot() {
-		e := *old
-		e.tasks = make([]*taskEntry, len(old.tasks))
-		for i, t := range old.tasks {
-			again := *t
-			again.json = s.renderTask(&again)
-			e.tasks[i] = &again
-		}
-		e.head = s.renderHead(&e)
-		s.store(&e)
-	}
 }
 
 func (s *Server) put(app App) {

@@ -22,8 +22,10 @@ type task struct {
 	unwanted, wiped bool
 
 	// health is nil until a check reports. One result stands for all of the version's checks.
-	health    *healthResult
-	readiness Readiness
+	health *healthResult
+	// hasBeenChecked belongs to the task's own goroutine.
+	hasBeenChecked bool
+	readiness      Readiness
 	// action is the part of a deployment that started the task, until its step ends. counted is set once
 	// that has killed an old task in return.
 	action  *action
@@ -53,7 +55,7 @@ func (s *Scheduler) launch(a *scheduledApp, v *version, act *action, predecessor
 	default:
 	}
 	t := &task{
-		Life: Life{App: a.id, ID: s.server.newTaskID(&v.App), Version: stamp(v.revision.version)},
+		Life: Life{App: a.id, ID: s.server.newTaskID(&v.App), Version: stamp(v.revision.version), Stop: v.Stop},
 		app:  a, version: v, state: Staging, stagedAt: time.Now(), killed: make(chan struct{}), action: act,
 		awaitsReadiness: act != nil && v.ReadinessCheck && !v.Pod && s.server.options.Version != Version0_7,
 	}
@@ -71,56 +73,68 @@ func (s *Scheduler) launch(a *scheduledApp, v *version, act *action, predecessor
 	t.Addrs = t.program.addrs
 	a.tasks, s.history = append(a.tasks, t), append(s.history, t)
 	s.publish(a)
-	s.server.announceState(t.entry(), Staging)
+	switch {
+	case s.server.options.Version != Version1_11:
+		s.server.announceCondition(t.entry(), "Created")
+	case predecessor == nil:
+		s.server.announceCondition(t.entry(), "Scheduled")
+		fallthrough
+	default:
+		s.server.announceCondition(t.entry(), "Provisioned")
+	}
 	s.server.tasks.Go(func() { s.run(t) })
 }
 
 // run takes a task through its life, on a goroutine of its own.
 func (s *Scheduler) run(t *task) {
-	p := t.program
-	state := s.runUntilKilled(t)
-	var linger time.Duration
-	s.change(func() {
-		if t.wiped {
-			linger = 4 * s.options.Pace
-		} else if state == Killed {
-			linger = p.exiting
+	health, state := s.runUntilKilled(t)
+	s.server.sleep(s.options.SignalDelay)
+	stopped := make(chan struct{})
+	signalled := time.Now()
+	go func() {
+		defer close(stopped)
+		t.program.stop(s.options.StopTime, s.server.closing)
+	}()
+	s.change(func() { t.Signalled = signalled })
+	for {
+		select {
+		case <-health:
+			health = s.runCheck(t)
+		case <-stopped:
+			s.change(func() { s.end(t, state) })
+			return
 		}
-	})
-	s.server.sleep(linger)
-	s.change(func() { t.Closed = time.Now() })
-	p.close(s.server.closing)
-	s.change(func() { s.end(t, state) })
+	}
 }
 
-// runUntilKilled starts the program and checks it, and returns the state in which the task will end.
-func (s *Scheduler) runUntilKilled(t *task) string {
+// runUntilKilled starts the program and checks it. It returns when the next health check is due, and
+// the state in which the task will end.
+func (s *Scheduler) runUntilKilled(t *task) (health <-chan time.Time, state string) {
 	p := t.program
 	staged := time.After(p.staging)
-	var listen, health, readiness <-chan time.Time
+	var listen, readiness <-chan time.Time
 	for {
 		select {
 		case <-t.killed:
-			return Killed
+			return health, Killed
 		case <-s.server.closing:
-			return Killed
+			return nil, Killed
 		case <-staged:
 			if p.opening > 0 {
 				listen = time.After(p.opening)
 			} else if p.listen() != nil {
-				return Failed
+				return nil, Failed
 			}
 			if readiness = time.After(0); len(t.version.HealthChecks) > 0 {
-				health = time.After(p.firstCheck)
+				health = time.After(t.untilNextCheck())
 			}
 			s.change(func() { s.start(t) })
 		case <-listen:
 			if p.listen() != nil {
-				return Failed
+				return nil, Failed
 			}
 		case <-health:
-			health = time.After(t.version.HealthChecks[0].interval())
-			s.change(func() { s.checkHealth(t) })
+			health = s.runCheck(t)
 		case <-readiness:
 			s.change(func() {
 				if s.checkReadiness(t) {
@@ -129,6 +143,13 @@ func (s *Scheduler) runUntilKilled(t *task) string {
 			})
 		}
 	}
+}
+
+// runCheck checks a task's health, and returns when to do so again.
+func (s *Scheduler) runCheck(t *task) <-chan time.Time {
+	s.change(func() { s.checkHealth(t) })
+	t.hasBeenChecked = true
+	return time.After(t.untilNextCheck())
 }
 
 func (t *task) isKilled() bool {
@@ -144,6 +165,9 @@ func (s *Scheduler) start(t *task) {
 	if t.isKilled() {
 		return
 	}
+	if s.server.options.Version == Version1_11 {
+		s.server.announceState(t.entry(), Starting)
+	}
 	t.state, t.Started = Running, time.Now()
 	s.publish(t.app)
 	s.server.announceState(t.entry(), Running)
@@ -153,7 +177,7 @@ func (s *Scheduler) start(t *task) {
 // noteProgress records whether a task has become fit, and lets its deployment go on.
 func (s *Scheduler) noteProgress(t *task, announced bool) {
 	passed := len(t.version.HealthChecks) == 0 || t.looksHealthy() && t.health.lastSuccess.After(t.stagedAt)
-	if t.Fit.IsZero() && passed && !t.awaitsReadiness {
+	if t.Fit.IsZero() && passed && !t.awaitsReadiness && !t.isKilled() {
 		t.Fit, t.Unannounced = time.Now(), !announced
 	}
 	if d := t.app.deployment; d != nil {
@@ -167,6 +191,8 @@ func (s *Scheduler) decommission(t *task) {
 		return
 	}
 	if t.unwanted = true; s.server.options.Version == Version1_11 {
+		t.Noticed = t.Withdrawn.IsZero()
+		t.withdraw()
 		s.server.announceCondition(t.entry(), t.state)
 	}
 	s.kill(t)
@@ -177,11 +203,14 @@ func (s *Scheduler) kill(t *task) {
 		return
 	}
 	close(t.killed)
-	if s.options.TaskKilling && t.state == Running && !t.wiped {
+	if s.server.options.TaskKilling && t.state == Running && !t.wiped {
 		t.state = Killing
 		t.withdraw()
 		s.publish(t.app)
 		s.server.announceState(t.entry(), Killing)
+		if t.version.Pod && t.health != nil {
+			s.server.Emit("instance_health_changed_event", t.entry().instanceEvent("healthy", nil))
+		}
 	}
 }
 
@@ -208,6 +237,10 @@ func (s *Scheduler) end(t *task, state string) {
 		return
 	}
 	s.unlist(t)
+	// A step that only kills tasks hears of their end before the stream does.
+	if act := t.app.currentAction(); act != nil && act.verb != "Restart" && t.unwanted && s.server.options.Version == Version1_11 {
+		t.app.deployment.advance()
+	}
 	s.server.announceState(t.entry(), state)
 	t.Ended = time.Now()
 	s.afterLoss(t, !t.unwanted, t)
