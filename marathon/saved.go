@@ -81,7 +81,11 @@ func (s *saved) load(r io.Reader) error {
 		return errNotAReply
 	}
 	for _, entry := range entries {
-		s.workloads = append(s.workloads, savedWorkload(entry))
+		w, err := savedWorkload(entry)
+		if err != nil {
+			return err
+		}
+		s.workloads = append(s.workloads, w)
 	}
 	return nil
 }
@@ -95,18 +99,30 @@ func (g *savedJSON) entries(all []json.RawMessage) []json.RawMessage {
 	return all
 }
 
-func savedWorkload(entry []byte) *workload {
+// savedWorkload refuses a definition, which would pass for an app or pod that has lost all its tasks.
+func savedWorkload(entry []byte) (*workload, error) {
 	var either struct {
 		appJSON
-		Spec present `json:"spec"`
+		Spec       present `json:"spec"`
+		Containers present `json:"containers"`
+		// Any reply that can list an app's tasks also counts them.
+		TasksStaged present `json:"tasksStaged"`
 	}
 	flaw := json.Unmarshal(entry, &either)
-	if !either.Spec {
-		return either.workload(flaw)
+	switch {
+	case bool(either.Spec):
+		var pod podJSON
+		flaw = json.Unmarshal(entry, &pod)
+		return pod.workload(flaw), nil
+	case bool(either.Containers):
+		return nil, fmt.Errorf("it defines the pod %.200q, but does not list its instances: save the reply of /v2/pods/::status", either.ID)
 	}
-	var pod podJSON
-	flaw = json.Unmarshal(entry, &pod)
-	return pod.workload(flaw)
+	w := either.workload(flaw)
+	if w.flaw == nil && either.Tasks == nil && !either.TasksStaged && w.instances > 0 {
+		return nil, fmt.Errorf("it defines the app %.200q, but does not list its tasks: save the reply of /v2/apps?embed=apps.tasks, "+
+			"or of a group with ?embed=group.groups&embed=group.apps&embed=group.apps.tasks&embed=group.pods", either.ID)
+	}
+	return w, nil
 }
 
 func (s *saved) Apps(ctx context.Context) ([]reconcile.App, error) {

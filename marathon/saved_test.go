@@ -34,7 +34,6 @@ func TestSampleServers(t *testing.T) {
 		"v0.7.5-apps-staging-task.json":    nil,
 		"v0.7.5-app-host-healthy.json":     {"toggle_10000 10.141.141.10:31045", "toggle_10000 10.141.141.10:31234"},
 		"v0.11-apps-no-tasks.json":         nil,
-		"v1.4-appdef-ip-discovery.json":    nil,
 		"v1.5-group-100-apps.json":         nil,
 		"v1.5-apps-bridge-vhost.json":      {"pywebserver_10101 10.0.2.148:1565"},
 		"v0.14-apps-bluegreen.json":        append([]string{"nginx_10000 10.0.1.147:25724"}, nginx...),
@@ -90,14 +89,15 @@ func TestSamplesOfMarathonLB(t *testing.T) {
 	}
 	blue := readSaved(t, sample(t, "v0.14-apps-bluegreen.json"), Options{})[0]
 	equal(t, "deployment", blue.Services[0].Deployment, &reconcile.Deployment{
-		StartedAt: time.Date(2016, 2, 1, 14, 57, 54, 371005000, time.UTC),
-		ScaledAt:  time.Date(2016, 2, 1, 22, 57, 54, 370000000, time.UTC),
-		Instances: 1, TargetInstances: 3,
+		StartedAt:  time.Date(2016, 2, 1, 14, 57, 54, 371005000, time.UTC),
+		ScaledAt:   time.Date(2016, 2, 1, 22, 57, 54, 370000000, time.UTC),
+		LaunchedAt: time.Date(2016, 2, 1, 22, 57, 54, 370000000, time.UTC),
+		Instances:  1, TargetInstances: 3,
 	})
 }
 
 func TestSamplesWithoutTheirTasksAreRefused(t *testing.T) {
-	for _, name := range []string{"v0.7.5-apps-bridge-udp.json", "v1.5-apps-secret-env.json"} {
+	for _, name := range []string{"v0.7.5-apps-bridge-udp.json", "v1.5-apps-secret-env.json", "v1.4-appdef-ip-discovery.json"} {
 		source, err := Saved(name, strings.NewReader(sample(t, name)), everyApp)
 		if err == nil {
 			_, err = source.Apps(t.Context())
