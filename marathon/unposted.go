@@ -196,6 +196,7 @@ func postedApp(data []byte) *workload {
 	for len(container.PortMappings) < max(len(app.PortDefinitions), len(app.Ports)) {
 		container.PortMappings = append(container.PortMappings, mappingJSON{})
 	}
+	app.Ports = nil // Marathon takes only their count. A mapping with no servicePort gets any free one.
 	return app.workload(flaw)
 }
 
