@@ -48,6 +48,8 @@ type appJSON struct {
 		Protocol string `json:"protocol"`
 	} `json:"portDefinitions"`
 
+	TaskKillGracePeriodSeconds float64 `json:"taskKillGracePeriodSeconds"`
+
 	HealthChecks          []healthCheck `json:"healthChecks"`
 	ReadinessChecks       []struct{}    `json:"readinessChecks"`
 	ReadinessCheckResults []struct {
@@ -143,6 +145,7 @@ func (a *appJSON) workload(flaw error) *workload {
 
 func (a *appJSON) definition() *definition {
 	d := &definition{since: a.Version.Time, version: a.Version.Time, checks: a.HealthChecks, hasReadiness: len(a.ReadinessChecks) > 0}
+	d.killGrace = fractionalSeconds(a.TaskKillGracePeriodSeconds)
 	if a.VersionInfo != nil && !a.VersionInfo.LastConfigChangeAt.IsZero() {
 		d.since = a.VersionInfo.LastConfigChangeAt.Time
 	}

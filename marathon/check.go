@@ -72,6 +72,10 @@ func (d *definition) grace() (period, withResult time.Duration) {
 
 func seconds(n uint32) time.Duration { return min(time.Duration(n)*time.Second, maxDuration) }
 
+func fractionalSeconds(n float64) time.Duration {
+	return time.Duration(min(max(n, 0), maxDuration.Seconds()) * float64(time.Second))
+}
+
 // checkChoice holds the positions of the ports that decide how a service is checked.
 type checkChoice struct {
 	// own is the service's port. If that has no check, it borrows lender's.
@@ -84,6 +88,14 @@ type checkChoice struct {
 	unchecked, connectOnly bool
 }
 
+// checked returns the position of the port that HAProxy checks.
+func (c checkChoice) checked() int {
+	if c.target == noPort {
+		return c.own
+	}
+	return c.target
+}
+
 // mirror is HAProxy's copy of a health check. The zero value checks nothing.
 type mirror struct {
 	check *reconcile.Check
@@ -91,6 +103,8 @@ type mirror struct {
 	path string
 	// target is the position of the port to check, if that differs from task to task.
 	target int
+	// isWhole is set if it asks all that Marathon asks of a task, at the same port.
+	isWhole bool
 	// pathErr says why an HTTP check had to become a TCP connect.
 	pathErr error
 }
@@ -118,6 +132,7 @@ func (d *definition) mirror(choice checkChoice, mode reconcile.Mode, throughAgen
 			return mirror{}
 		}
 	}
+	isSamePort := c.Port != 0 && choice.target == noPort || c.Port == 0 && c.PortIndex == choice.checked()
 	if m.target == choice.own {
 		m.target = noPort
 	}
@@ -130,6 +145,7 @@ func (d *definition) mirror(choice checkChoice, mode reconcile.Mode, throughAgen
 			m.path, m.check.TLS = path, strings.HasSuffix(c.Protocol, "HTTPS")
 		}
 	}
+	m.isWhole = len(d.checks) == 1 && isSamePort && c.speaksHTTP() == (m.path != "")
 	return m
 }
 

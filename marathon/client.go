@@ -50,10 +50,12 @@ const (
 
 // Client is a [reconcile.Source] that reads a live Marathon, failing over between its nodes.
 type Client struct {
-	nodes            *nodes
-	auth             authorizer
-	http             *retryablehttp.Client
-	translator       *translator
+	nodes      *nodes
+	auth       authorizer
+	http       *retryablehttp.Client
+	translator *translator
+	// term ends every request in flight when the leader has changed.
+	term             term
 	timeout, silence time.Duration
 	log              zerolog.Logger
 }
@@ -74,6 +76,7 @@ func New(config Config) (*Client, error) {
 		return nil, err
 	}
 	c.translator = newTranslator(config.Options)
+	c.nodes.onFailure = c.translator.memory.noteOutage
 	c.translator.fetchDefinition, c.translator.fetchDeployments = c.fetchDefinition, c.fetchDeployments
 	return c, nil
 }
@@ -92,6 +95,10 @@ const (
 
 // Apps returns every app and pod, sorted by id.
 func (c *Client) Apps(ctx context.Context) ([]reconcile.App, error) {
+	return pastColdLeader(ctx, func(mayBeCold bool) ([]reconcile.App, error) { return c.readList(ctx, mayBeCold) })
+}
+
+func (c *Client) readList(ctx context.Context, mayBeCold bool) ([]reconcile.App, error) {
 	var r *reading
 	add := func(w *workload) {
 		reconcile.Yield(ctx)
@@ -100,6 +107,7 @@ func (c *Client) Apps(ctx context.Context) ([]reconcile.App, error) {
 	err := c.nodes.try(ctx, func(a attempt) error {
 		err := a.betweenChecks(func() error {
 			r = c.translator.begin()
+			r.isList, r.mayBeCold = true, mayBeCold
 			return c.get(ctx, a, request{path: "/v2/apps", query: appsQuery, large: true}, func(body io.Reader) error {
 				r.digests = a.leader.Load() != nil
 				return cmp.Or(decodeApps(body, add), r.suspect())
@@ -141,7 +149,12 @@ func (c *Client) App(ctx context.Context, id string) (reconcile.App, error) {
 	if strings.Trim(id, "/") == "" {
 		return reconcile.App{}, reconcile.ErrNoApp
 	}
+	return pastColdLeader(ctx, func(mayBeCold bool) (reconcile.App, error) { return c.readApp(ctx, id, mayBeCold) })
+}
+
+func (c *Client) readApp(ctx context.Context, id string, mayBeCold bool) (reconcile.App, error) {
 	r := c.translator.begin()
+	r.mayBeCold = mayBeCold
 	known := c.translator.memory.recall(id).kind
 	var w *workload
 	err := c.nodes.try(ctx, func(a attempt) (err error) {
@@ -239,13 +252,27 @@ type Info struct {
 	Version string
 	// Leader is a host and port, or empty if none is known.
 	Leader string
+	// ReportsKilling is set if Marathon has the feature task_killing.
+	ReportsKilling bool
 }
+
+// IsBefore reports whether Marathon is known to be older than a release.
+func (i Info) IsBefore(major, minor int) bool {
+	var ownMajor, ownMinor int
+	_, err := fmt.Sscanf(i.Version, "%d.%d", &ownMajor, &ownMinor)
+	return err == nil && (ownMajor < major || ownMajor == major && ownMinor < minor)
+}
+
+// GivesNotice reports whether Marathon announces a kill before it sends it, as it does from 1.8 on.
+// One whose version is not known may.
+func (i Info) GivesNotice() bool { return !i.IsBefore(1, 8) }
 
 type infoJSON struct {
 	Version string `json:"version"`
 	Leader  string `json:"leader"`
 	Config  struct {
-		HA bool `json:"ha"`
+		HA       bool     `json:"ha"`
+		Features []string `json:"features"`
 	} `json:"marathon_config"`
 }
 
@@ -259,7 +286,7 @@ func (c *Client) Info(ctx context.Context) (Info, error) {
 		if err == nil && reply.Version == "" {
 			return fmt.Errorf("%s%s names no version: check that the URL is Marathon's", a.base, infoPath)
 		}
-		info = Info{URL: a.base.String(), Version: reply.Version, Leader: reply.Leader}
+		info = Info{URL: a.base.String(), Version: reply.Version, Leader: reply.Leader, ReportsKilling: slices.Contains(reply.Config.Features, "task_killing")}
 		return err
 	})
 	if err != nil {

@@ -37,10 +37,21 @@ type draft struct {
 	// stepEnded is set if the deployment has moved on from this app, and lastSucceeded if the one
 	// before it is known to have succeeded.
 	stepEnded, lastSucceeded bool
+	// assumesReadiness is set if a task has just been found ready only because no deployment is listed.
+	assumesReadiness bool
+	// isNew is set if the app has had no task that clients could miss. mayBeNew is set if only its
+	// deployment can tell.
+	isNew, mayBeNew bool
+	// keepsWorkload has the record keep what it takes to apply events.
+	keepsWorkload bool
 }
 
 func newDraft(w *workload, e exposure, before record) *draft {
-	return &draft{app: reconcile.App{ID: w.id, Instances: w.instances, Problems: e.problems, Labels: e.labels, Unreadable: e.isIncomplete}, record: before, workload: w, offers: e.offers, meant: e.meant}
+	app := reconcile.App{
+		ID: w.id, Version: w.definition.version, Instances: w.instances, Update: w.updateSince(before.version), Deploying: len(w.deployments) > 0,
+		Problems: e.problems, Labels: e.labels, Unreadable: e.isIncomplete,
+	}
+	return &draft{app: app, record: before, workload: w, offers: e.offers, meant: e.meant}
 }
 
 func (d *draft) incomplete() bool { return d.workload != nil }
@@ -67,7 +78,7 @@ func (d *draft) missingVersion() time.Time {
 		return newest
 	}
 	for _, t := range d.workload.tasks {
-		if d.definitionOf(t) == nil && t.Version.After(newest) && t.lifecycle() == serving {
+		if d.definitionOf(t) == nil && t.Version.After(newest) && t.mayAnswer() {
 			newest = t.Version.Time
 		}
 	}
@@ -93,7 +104,7 @@ type judged struct {
 
 func (d *draft) complete(throughAgent bool) {
 	w := d.workload
-	next := record{kind: w.kind(), rollout: d.rollout}
+	next := record{kind: w.kind(), version: w.definition.version, isSuspended: w.isSuspended(), rollout: d.rollout}
 	if len(d.offers) > 0 {
 		tasks := d.judge(&next)
 		for _, older := range next.definitions[1:] {
@@ -108,6 +119,7 @@ func (d *draft) complete(throughAgent bool) {
 		}
 	}
 	d.noteUnserved(throughAgent)
+	d.noteStarting(&next)
 	if d.fetchErr != nil {
 		d.app.Recheck = true
 		// Among several ports, the newest definition may pick another than the one that has a server.
@@ -117,46 +129,11 @@ func (d *draft) complete(throughAgent bool) {
 	if w.flaw != nil {
 		d.reportFlaw()
 		next = d.record // Nothing is learnt from it.
-		next.kind, next.absent = w.kind(), false
+		next.kind, next.absent, next.last = w.kind(), false, nil
+	} else if d.keepsWorkload && !w.pod && !d.app.Unreadable {
+		next.last = newLastRead(w, d.offers)
 	}
 	d.record, d.workload, d.offers, d.counterparts = next, nil, nil, nil
-}
-
-// noteUnserved lists the ports of live tasks that no service leads to. Their hosts are not looked up.
-func (d *draft) noteUnserved(throughAgent bool) {
-	w := d.workload
-	if group := strings.TrimSpace(string(w.labels["HAPROXY_DEPLOYMENT_GROUP"])); group != "" {
-		d.app.Group = absolute(group)
-	}
-	d.listUnserved(w.definition, throughAgent)
-	for older := range d.counterparts {
-		d.listUnserved(older, throughAgent)
-	}
-	slices.SortFunc(d.app.Unserved, func(a, b reconcile.Task) int { return cmp.Or(a.Addr.Compare(b.Addr), cmp.Compare(a.Host, b.Host)) })
-}
-
-// listUnserved does that for the tasks of one definition.
-func (d *draft) listUnserved(own *definition, throughAgent bool) {
-	isServed := make([]bool, len(own.ports))
-	for i := range d.offers {
-		if n := d.portIn(own, d.offers[i].ports.own); n != noPort && n < len(isServed) && d.offers[i].service.Exposure != reconcile.Closed {
-			isServed[n] = true
-		}
-	}
-	for n := range own.ports {
-		if isServed[n] {
-			continue
-		}
-		for _, t := range d.workload.tasks {
-			state := t.lifecycle().state
-			if state == reconcile.Ended || state == reconcile.Missing || len(d.counterparts) > 0 && cmp.Or(d.definitionOf(t), d.workload.definition) != own {
-				continue
-			}
-			if addr := own.endpoint(t, n, throughAgent); addr.Port() != 0 {
-				d.app.Unserved = append(d.app.Unserved, reconcile.Task{Host: t.Host, Addr: addr})
-			}
-		}
-	}
 }
 
 // portIn returns the position that port n of the newest definition has in another, or noPort.
@@ -185,10 +162,14 @@ func (d *draft) judge(next *record) []judged {
 		past, isKnown := d.record.histories[key]
 		past.isNew = past.isNew || !isKnown && d.record.definitions != nil || j.verdict.state == reconcile.Pending
 		if j.verdict == serving {
-			past.observe(t.health(len(j.definition.checks)))
-			past.readiness = d.readinessOf(t, j.definition, past.readiness)
+			past.observe(t.health(len(j.definition.checks), own != nil && !own.isGuess))
+			before := past.readiness
+			past.readiness = d.readinessOf(t, j.definition, before)
+			isAssumed := past.readiness == assumedReady
+			d.assumesReadiness = d.assumesReadiness || isAssumed && before != assumedReady
 			j.verdict = past.verdict(now.Sub(cmp.Or(t.StartedAt.Time, now)), j.definition)
-			d.app.Recheck = d.app.Recheck || past.isSilent()
+			mayGetResult := isAssumed && len(w.deployments) > 0 && !t.Version.Before(w.definition.version)
+			d.app.Recheck = d.app.Recheck || past.isSilent() || mayGetResult
 			if past.health == unreported && j.verdict.state == reconcile.Unknown && !j.guessed {
 				d.resultless = append(d.resultless, resultless{key, instanceOf(w.id, t.ID), t.StagedAt})
 			}
@@ -213,6 +194,7 @@ func (d *draft) fill(o offer, tasks []judged, throughAgent bool) reconcile.Servi
 	service, newest := o.service, d.workload.definition
 	wanted := binding{port: o.ports.own, upstream: o.upstream, mirror: newest.mirror(o.ports, service.Profile.Mode, throughAgent)}
 	service.CheckPath, service.Profile.HTTPCheck = wanted.path, wanted.path != ""
+	service.RepeatsCheck = wanted.isWhole
 	if wanted.pathErr != nil {
 		d.app.Problems = append(d.app.Problems, reconcile.Problem{App: d.app.ID, Code: reconcile.CheckUnsupported, Message: fmt.Sprintf(
 			"HAProxy checks port %d by connecting only, because of the health check's path: %v", o.ports.own, wanted.pathErr)})
@@ -234,7 +216,7 @@ func (d *draft) fill(o offer, tasks []judged, throughAgent bool) reconcile.Servi
 	service.Tasks = make([]reconcile.Task, len(tasks))
 	for i, j := range tasks {
 		t := &service.Tasks[i]
-		*t = reconcile.Task{ID: j.ID, Host: j.Host, State: j.verdict.state, Reason: j.verdict.reason, Weight: o.weight}
+		*t = reconcile.Task{ID: j.ID, Host: j.Host, State: j.verdict.state, Reason: j.verdict.reason, Leaving: j.State == killing, Weight: o.weight}
 		lacks := "it was started before the app had this port"
 		own := wanted
 		if j.definition != newest {
@@ -252,6 +234,9 @@ func (d *draft) fill(o offer, tasks []judged, throughAgent bool) reconcile.Servi
 			// A check that the task never offered could take it out.
 			if !j.guessed && !j.definition.isGuess {
 				t.Check = own.of(j.task, j.definition, throughAgent)
+			}
+			if t.State == reconcile.Failing && t.Check != nil && own.isWhole {
+				t.State = reconcile.Suspect
 			}
 		}
 		switch {

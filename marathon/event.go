@@ -34,17 +34,23 @@ var eventTypes = []string{
 var eventsQuery = "plan-format=light&event_type=" + strings.Join(eventTypes, "&event_type=")
 
 type eventJSON struct {
-	Type          string    `json:"eventType"`
-	ID            string    `json:"id"`
-	AppID         string    `json:"appId"`
-	RunSpecID     string    `json:"runSpecId"`
-	TaskID        string    `json:"taskId"`
-	TaskStatus    string    `json:"taskStatus"`
-	InstanceID    string    `json:"instanceId"`
-	Condition     string    `json:"condition"`
-	Version       timestamp `json:"version"`
+	Type        string        `json:"eventType"`
+	ID          string        `json:"id"`
+	AppID       string        `json:"appId"`
+	RunSpecID   string        `json:"runSpecId"`
+	TaskID      string        `json:"taskId"`
+	TaskStatus  string        `json:"taskStatus"`
+	InstanceID  string        `json:"instanceId"`
+	Condition   string        `json:"condition"`
+	Host        string        `json:"host"`
+	Ports       []uint16      `json:"ports"`
+	IPAddresses []addressJSON `json:"ipAddresses"`
+	Alive       answer        `json:"alive"`
+	Version     timestamp     `json:"version"`
+
 	AppDefinition struct {
-		ID string `json:"id"`
+		ID      string    `json:"id"`
+		Version timestamp `json:"version"`
 	} `json:"appDefinition"`
 	CurrentStep *stepJSON `json:"currentStep"`
 	Plan        *struct {
@@ -59,41 +65,46 @@ type stepJSON struct {
 }
 
 type actionJSON struct {
-	App string `json:"app"`
-	Pod string `json:"pod"`
+	Action string `json:"action"`
+	App    string `json:"app"`
+	Pod    string `json:"pod"`
 }
 
-// maxOpenPlans bounds what is kept of deployments whose end is never heard of.
-const maxOpenPlans = 10_000
+// How long the read may wait that confirms an event.
+const (
+	// eventPatience lets the events of one change arrive first.
+	eventPatience = 100 * time.Millisecond
+	// deploymentPatience leaves a deployment's events to be confirmed together, after its end.
+	deploymentPatience = time.Minute
+	endPatience        = time.Second
+	// storePatience is for a definition that is being stored, in case the event that follows that is lost.
+	storePatience = 4 * time.Second
+)
 
 // dispatcher passes on the events of one stream.
 type dispatcher struct {
-	watcher reconcile.Watcher
-	memory  *memory
-	// openPlans holds the ids that each deployment concerns, since old Marathons name none at its end.
-	openPlans map[string][]string
-	// begun holds the last few plans, whose definitions may not be stored yet. It is nil until a plan
-	// or a change of a group has been heard of.
-	begun []begunPlan
-	// killed holds the instances whose end a status update has told, until their own event repeats it.
-	killed map[string]bool
+	watcher    reconcile.Watcher
+	translator *translator
+	memory     *memory
+	// givesNotice is unset for a Marathon before 1.8. That one may drop a status update, which would make
+	// a start look like a notice.
+	givesNotice bool
+	plans
+	// instances holds those of which an event has told something that a later one needs.
+	instances map[appInstance]instanceState
+	// hasHeardInstance is set once any has had an event.
+	hasHeardInstance bool
 }
 
-type begunPlan struct {
-	version time.Time
-	ids     []string
-}
-
-// maxBegun is ample, since Marathon stores one change before it plans the next.
-const maxBegun = 16
-
-func newDispatcher(w reconcile.Watcher, m *memory) *dispatcher {
-	return &dispatcher{watcher: w, memory: m, openPlans: map[string][]string{}, killed: map[string]bool{}}
+func newDispatcher(w reconcile.Watcher, t *translator, givesNotice bool) *dispatcher {
+	return &dispatcher{
+		watcher: w, translator: t, memory: &t.memory, givesNotice: givesNotice, instances: map[appInstance]instanceState{},
+		plans: plans{open: map[string]*plan{}, byApp: map[string]*plan{}},
+	}
 }
 
 // dispatch says what an event concerns. One that cannot be understood may concern anything.
 func (d *dispatcher) dispatch(data []byte) {
-	w := d.watcher
 	var e eventJSON
 	err := json.Unmarshal(data, &e)
 	id := absolute(cmp.Or(e.AppID, e.RunSpecID, e.AppDefinition.ID))
@@ -101,134 +112,47 @@ func (d *dispatcher) dispatch(data []byte) {
 	case e.Type == "event_stream_attached", e.Type != "" && !slices.Contains(eventTypes, e.Type):
 		// Marathon before 1.3.7 ignores the filter.
 	case err != nil:
-		w.Changed("")
+		d.watcher.Changed("")
 	case strings.HasPrefix(e.Type, "deployment_"):
-		for _, id := range d.deployed(&e) {
-			w.Changed(id)
-		}
+		d.deployed(&e)
 	case e.Type == "group_change_success":
 		d.stored(e.Version.Time)
-	case id != "" && (e.Type == "instance_changed_event" || e.Type == "unknown_instance_terminated_event"):
+	case id == "":
+		d.watcher.Changed("")
+	case e.Type == "api_post_event":
+		d.posted(id, e.AppDefinition.Version.Time)
+	case e.Type == "app_terminated_event" && d.memory.recall(id).absent:
+		d.confirm(id)
+	case e.Type == "status_update_event" && e.TaskID != "":
+		d.statusUpdated(id, &e)
+	case e.Type == "instance_changed_event", e.Type == "unknown_instance_terminated_event":
 		d.instanceChanged(id, &e)
+	case e.Type == "health_status_changed_event", e.Type == "failed_health_check_event":
+		d.checked(id, &e)
 	case e.Type == "instance_health_changed_event":
-		// An app has a health event of its own as well, unless a relaunch hides the change. A pod has only this one.
-		if r := d.memory.recall(id); r.kind != appKind || r.recheck {
-			w.Changed(id)
-		}
-	case e.Type == "status_update_event" && id != "" && e.TaskID != "" && lifecycle(e.TaskStatus).state == reconcile.Ended:
-		w.Ended(id, e.TaskID)
-		if e.TaskStatus == "TASK_KILLED" {
-			if len(d.killed) >= maxRecent {
-				clear(d.killed) // Marathon before 1.4 never repeats it.
-			}
-			d.killed[instanceOf(id, e.TaskID)] = true
-		}
+		d.healthChanged(id, &e)
 	default:
-		w.Changed(id)
+		d.watcher.Changed(id)
 	}
 }
 
-// instanceChanged passes on what no status update tells. A kill with wipe=true sends only these
-// events. So does the decision to kill an old task, which means that a new one has become ready.
-func (d *dispatcher) instanceChanged(app string, e *eventJSON) {
-	instance := instanceOf(app, e.InstanceID)
-	isRepeat := d.killed[instance]
-	delete(d.killed, instance)
-	switch {
-	case isRepeat:
-	case e.Condition == "Killed" || e.Type == "unknown_instance_terminated_event":
-		tasks := d.memory.tasksOf(app, instance)
-		for _, task := range tasks {
-			d.watcher.Ended(app, task)
-		}
-		if len(tasks) == 0 {
-			d.watcher.Changed(app) // A read in flight may be the first to list it.
-		}
-	case d.memory.recall(app).recheck:
-		d.watcher.Changed(app)
+// read asks for a read at once, unless Marathon would only answer that the app does not exist yet.
+func (d *dispatcher) read(id string) {
+	if p := d.byApp[id]; p != nil && !p.isStored && !d.memory.recall(id).exists() {
+		d.watcher.Told(reconcile.News{App: reconcile.App{ID: id}, Patience: storePatience})
+		return
 	}
+	d.watcher.Changed(id)
 }
 
-// instanceOf returns the UUID that the id of an instance shares with those of its tasks. Such ids
-// are the app's own, a dot, "marathon-" or "instance-" or nothing, the UUID, and perhaps more dots.
-func instanceOf(app, id string) string {
-	if n := len(app); len(id) > n && id[n-1] == '.' {
-		id = id[n:]
-	}
-	id, _, _ = strings.Cut(id, ".")
-	return strings.TrimPrefix(strings.TrimPrefix(id, "marathon-"), "instance-")
-}
+// confirm asks for a read that can wait.
+func (d *dispatcher) confirm(id string) { d.tell(reconcile.News{App: reconcile.App{ID: id}}) }
 
-// stored asks again for the apps of the plan with this version. Marathon starts a plan before it
-// stores the definitions, so the reads that the start caused may have found the old ones.
-func (d *dispatcher) stored(version time.Time) {
-	if d.begun == nil {
-		d.begun = []begunPlan{}
-		d.watcher.Changed("") // The plan may have begun before this stream did.
+// tell passes on what an event has told in full.
+func (d *dispatcher) tell(news reconcile.News) {
+	news.Patience = eventPatience
+	if d.byApp[news.App.ID] != nil {
+		news.Patience = deploymentPatience
 	}
-	for _, plan := range d.begun {
-		if !plan.version.Equal(version) {
-			continue
-		}
-		for _, id := range plan.ids {
-			if known := d.memory.recall(id).definitions; len(known) == 0 || known[0].version.Before(version) {
-				d.watcher.Changed(id)
-			}
-		}
-	}
-}
-
-// deployed returns the ids that a deployment event concerns. All of a plan's definitions are in
-// force from its start, and all its readiness gates go with its end. In between, only a step counts.
-func (d *dispatcher) deployed(e *eventJSON) []string {
-	var planID string
-	var steps []stepJSON
-	var version time.Time
-	if e.Plan != nil {
-		planID, steps, version = e.Plan.ID, e.Plan.Steps, e.Plan.Version.Time
-	}
-	planID = cmp.Or(e.ID, planID)
-	ids, open := d.openPlans[planID]
-	switch {
-	case e.Type == "deployment_success" || e.Type == "deployment_failed":
-		delete(d.openPlans, planID)
-		if e.Type == "deployment_failed" {
-			d.memory.noteOutcome(planID, cancelled)
-		} else {
-			d.memory.noteOutcome(planID, succeeded)
-		}
-		if open {
-			return ids
-		}
-	case e.CurrentStep != nil && (open || steps == nil || e.Type != "deployment_info"):
-		steps = []stepJSON{*e.CurrentStep}
-	case planID != "" && len(d.openPlans) < maxOpenPlans:
-		ids = d.concerned(steps)
-		d.openPlans[planID] = ids
-		d.begun = append(d.begun[max(len(d.begun)-maxBegun+1, 0):], begunPlan{version, ids})
-		return ids
-	}
-	return d.concerned(steps)
-}
-
-// concerned returns the ids that steps act on, or one empty id if they do not say.
-func (d *dispatcher) concerned(steps []stepJSON) []string {
-	if steps == nil {
-		return []string{""}
-	}
-	var ids []string
-	for _, step := range steps {
-		if step.Actions == nil {
-			return []string{""}
-		}
-		for _, action := range step.Actions {
-			id := absolute(cmp.Or(action.App, action.Pod))
-			if action.Pod != "" {
-				d.memory.notePod(id)
-			}
-			ids = append(ids, id)
-		}
-	}
-	slices.Sort(ids)
-	return slices.Compact(ids)
+	d.watcher.Told(news)
 }

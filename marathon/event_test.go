@@ -9,7 +9,7 @@ import (
 // hearing returns a function that dispatches an event, and checks the calls that it causes.
 func hearing(t *testing.T, c *Client) func(kind string, fields object, want string) {
 	r := make(recorder, 100)
-	d := newDispatcher(r, &c.translator.memory)
+	d := newDispatcher(r, c.translator, true)
 	return func(kind string, fields object, want string) {
 		t.Helper()
 		data, err := json.Marshal(with(fields, object{"eventType": kind}))
@@ -34,6 +34,7 @@ func TestWipeEndsTheTask(t *testing.T) {
 		hear, running := hearing(t, c), object{"runSpecId": "/a", "instanceId": instance, "condition": "Running"}
 		killed, ended := with(running, object{"condition": "Killed"}), "ended /a "+task
 
+		hear("status_update_event", object{"appId": "/a", "taskId": task, "taskStatus": "TASK_RUNNING"}, "changed /a")
 		hear("instance_changed_event", running, "")
 		hear("status_update_event", object{"appId": "/a", "taskId": task, "taskStatus": "TASK_KILLED"}, ended)
 		hear("instance_changed_event", killed, "")
@@ -53,7 +54,7 @@ func TestInstanceEventsWakeAnAppThatWaits(t *testing.T) {
 	for _, want := range []string{"changed /a", ""} {
 		s.put(gated(v1, "d", map[string]bool{"t": want == ""}), taskAt("t", v1, nil))
 		readApp(t, c, "/a")
-		hear("instance_changed_event", object{"runSpecId": "/a", "instanceId": "a.instance-old", "condition": "Running"}, want)
+		hear("instance_changed_event", object{"runSpecId": "/a", "instanceId": "a.instance-old", "condition": "Finished"}, want)
 		hear("instance_health_changed_event", object{"runSpecId": "/a"}, want)
 	}
 }
@@ -67,10 +68,14 @@ func TestDefinitionStoredAfterItsDeploymentBegan(t *testing.T) {
 	plan := object{"id": "d", "plan": object{"id": "d", "version": v2, "steps": []object{step}}, "currentStep": step}
 
 	hear := hearing(t, c)
-	hear("deployment_info", plan, "changed /a,changed /p")
-	hear("deployment_success", plan, "changed /a,changed /p")
+	hear("deployment_info", plan, "confirm /a,confirm /p")
+	hear("deployment_success", plan, "confirm /a,confirm /p")
 	hear("group_change_success", object{"groupId": "/", "version": v2}, "changed /a,changed /p")
 	hear("group_change_success", object{"groupId": "/", "version": v3}, "")
+
+	hear = hearing(t, c) // An app whose new definition has been read needs no second read.
+	hear("group_change_success", object{"groupId": "/", "version": v1}, "changed ")
+	hear("deployment_info", plan, "confirm /a,confirm /p")
 	s.put(appAt(v2, nil))
 	readApp(t, c, "/a")
 	hear("group_change_success", object{"groupId": "/", "version": v2}, "changed /p")

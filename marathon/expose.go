@@ -194,7 +194,7 @@ func (a *appLabels) readDeployment() {
 		return
 	}
 	a.name = absolute(group.text())
-	a.deployment = &reconcile.Deployment{ScaledAt: a.scaledAt, Instances: a.instances}
+	a.deployment = &reconcile.Deployment{ScaledAt: a.scaledAt, LaunchedAt: a.launchedAt(), Instances: a.instances}
 	a.deployment.StartedAt, _ = read(a, labels[labelStartedAt], parseTime)
 	target, hasTarget := read(a, labels[labelTargetInstances], wholeNumber(0, math.MaxInt32))
 	a.deployment.TargetInstances = target

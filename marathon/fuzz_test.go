@@ -94,10 +94,12 @@ func FuzzLabels(f *testing.F) {
 // tally counts the calls that a watcher could not act on.
 type tally struct{ unnamedEnds int }
 
-func (*tally) Changed(string)  {}
-func (*tally) Streaming(error) {}
-func (t *tally) Ended(app, task string) {
-	if app == "" || task == "" {
+func (*tally) Changed(string)        {}
+func (*tally) Streaming(bool, error) {}
+func (*tally) Answering(error)       {}
+
+func (t *tally) Told(news reconcile.News) {
+	if news.App.ID == "" || slices.Contains(news.Ended, "") {
 		t.unnamedEnds++
 	}
 }
@@ -107,7 +109,7 @@ func FuzzEvents(f *testing.F) {
 	f.Add(`data: {"eventType":"deployment_info","plan":{"steps":[{"actions":[{"pod":"/p"}]}]},"currentStep":{}}` + "\n\n")
 	f.Fuzz(func(t *testing.T, stream string) {
 		calls := &tally{}
-		_ = readFrames(strings.NewReader(stream), newDispatcher(calls, &memory{records: map[string]record{}}).dispatch)
+		_ = readFrames(strings.NewReader(stream), newDispatcher(calls, newTranslator(Options{}), true).dispatch)
 		equal(t, "ends that name no task", calls.unnamedEnds, 0)
 	})
 }

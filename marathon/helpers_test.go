@@ -113,9 +113,16 @@ func states(t testing.TB, app reconcile.App) string {
 		if (task.Reason == "") != (task.State == reconcile.Serving) {
 			t.Errorf("task %s is %s with the reason %q", task.ID, task.State, task.Reason)
 		}
-		words = append(words, task.ID+"="+task.State.String())
+		words = append(words, describe(task))
 	}
 	return strings.Join(words, " ")
+}
+
+func describe(task reconcile.Task) string {
+	if task.Leaving {
+		return task.ID + "=leaving"
+	}
+	return task.ID + "=" + task.State.String()
 }
 
 // servers lists the serving tasks of all apps, as in "web_10000 127.0.0.2:31000".

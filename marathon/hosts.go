@@ -103,6 +103,13 @@ func (h *hosts) request(app *reconcile.App, before []reconcile.Service, began ti
 	eachNamed(app, before, began, func(t *reconcile.Task, since time.Time) { h.entry(t.Host, since) })
 }
 
+// prefetch looks up an agent's name, unless that has been done since some time, and does not wait.
+func (h *hosts) prefetch(agent string, since time.Time) {
+	if _, err := netip.ParseAddr(agent); err != nil && agent != "" {
+		h.entry(agent, since)
+	}
+}
+
 // locate fills in the addresses of an app's tasks, and reports the names that have none.
 func (h *hosts) locate(ctx context.Context, app *reconcile.App, before []reconcile.Service, began time.Time) {
 	failed := map[string]error{}
@@ -111,7 +118,7 @@ func (h *hosts) locate(ctx context.Context, app *reconcile.App, before []reconci
 		t.Addr = netip.AddrPortFrom(known.addr, t.Addr.Port())
 		// An answer that is overdue may move the task.
 		app.Recheck = app.Recheck || known.answered != nil && known.err == nil && (known.isBehind(since) || time.Now().After(known.patience))
-		if !known.addr.IsValid() && t.State != reconcile.Ended && t.State != reconcile.Missing {
+		if !known.addr.IsValid() && t.State != reconcile.Ended && t.State != reconcile.Missing && t.State != reconcile.Unreachable {
 			doubt(t, "its host name does not resolve")
 			failed[t.Host] = known.err
 		}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"hash/maphash"
 	"net/http"
-	"strings"
 
 	"github.com/pacer/pacer/reconcile"
 )
@@ -14,7 +13,7 @@ import (
 // confirmLeader guards against Marathon before 0.9, whose standbys answer from their own stale
 // state while there is no leader. Later versions name the leader in every reply.
 func (c *Client) confirmLeader(ctx context.Context, a attempt, reply *http.Response) error {
-	if reply.Header.Get("X-Marathon-Leader") != "" {
+	if reply.Header.Get(leaderHeader) != "" {
 		if a.leader.Load() != nil {
 			a.leader.Store(nil) // It has been upgraded.
 		}
@@ -29,7 +28,7 @@ func (c *Client) confirmLeader(ctx context.Context, a attempt, reply *http.Respo
 		return fmt.Errorf("cannot tell whether the node has a leader: %w", err)
 	case err != nil && reply.StatusCode != http.StatusOK:
 		// A proxy that has lost its route says nothing of the Marathon behind it.
-	case !info.Config.HA || !strings.HasPrefix(info.Version, "0.7.") && !strings.HasPrefix(info.Version, "0.8."):
+	case !info.Config.HA || !(Info{Version: info.Version}).IsBefore(0, 9):
 		a.neverStale.Store(true)
 		a.leader.Store(nil)
 	default:
@@ -72,7 +71,7 @@ func (w *workload) digest() uint64 {
 	}
 	sum := maphash.Comparable(digestSeed, fact{id: w.id, version: w.definition.version.UnixNano()})
 	for _, t := range w.tasks {
-		sum += maphash.Comparable(digestSeed, fact{id: t.ID, state: t.lifecycle().state, health: t.health(len(w.definition.checks))})
+		sum += maphash.Comparable(digestSeed, fact{id: t.ID, state: t.lifecycle().state, health: t.health(len(w.definition.checks), true)})
 	}
 	return sum
 }

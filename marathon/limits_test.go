@@ -49,24 +49,23 @@ func TestMemoryIsBoundedWithoutAList(t *testing.T) {
 	s.put(appAt(v1, nil), taskAt("t", v1, nil))
 	readApp(t, c, "/a")
 	m := &c.translator.memory
-	r := make(recorder, 10)
-	d := newDispatcher(r, m)
+	d := newDispatcher(&tally{}, c.translator, true)
 	for i := range 3 * maxRecent {
 		for _, event := range []string{
 			`{"eventType":"deployment_info","plan":{"id":"%[1]d","steps":[{"actions":[{"pod":"/p%[1]d"}]}]}}`,
 			`{"eventType":"deployment_success","id":"%d"}`,
 			`{"eventType":"status_update_event","appId":"/b","taskId":"b.%d","taskStatus":"TASK_KILLED"}`,
+			`{"eventType":"instance_changed_event","runSpecId":"/b","instanceId":"b.marathon-%d","condition":"Killed"}`,
 		} {
 			d.dispatch(fmt.Appendf(nil, event, i))
-			<-r
 		}
 		id := fmt.Sprint("/brief", i)
-		m.store(id, record{services: []reconcile.Service{{Tasks: []reconcile.Task{{ID: "t"}}}}})
+		m.store(reconcile.App{ID: id}, record{services: []reconcile.Service{{Tasks: []reconcile.Task{{ID: "t"}}}}})
 		m.noteAbsent(id, 0, appKind)
 	}
 	for name, size := range map[string]int{
 		"records": len(m.records) - 1, "departed": len(m.departed.values), "outcomes": len(m.outcomes.values),
-		"plans": len(d.openPlans) + len(d.begun), "killed": len(d.killed),
+		"plans": len(d.open) + len(d.byApp) + len(d.begun), "instances": len(d.instances),
 	} {
 		if size > maxRecent {
 			t.Errorf("it keeps %d %s", size, name)

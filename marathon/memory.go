@@ -6,17 +6,23 @@ import (
 	"sort"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/pacer/pacer/reconcile"
 )
 
-// record is what one read learnt of an app or pod. It never changes once it is stored.
+// record is what one read, and the events since, have told of an app or pod. It never changes once it is stored.
 type record struct {
 	// read numbers the read, in the order in which reads began.
 	read uint64
 	// digest is the [workload.digest] of that read, if its node may have been stale.
 	digest uint64
 	kind   kind
+	// version is the app's, and isSuspended is set if it asked for no task.
+	version     time.Time
+	isSuspended bool
+	// startingUntil is as in [reconcile.App].
+	startingUntil time.Time
 	// absent is set if no read has found the app, and recheck as in [reconcile.App].
 	absent, recheck bool
 	rollout         *rollout
@@ -26,7 +32,16 @@ type record struct {
 	definitions []*definition
 	// services are those of the last read that had no flaw, or of the first if none was so.
 	services []reconcile.Service
+	// last is nil unless events can be applied to the app.
+	last *lastRead
 }
+
+// hangsOnReads reports whether the verdicts on an app's tasks can change with no event that tells how.
+func (r record) hangsOnReads() bool {
+	return r.recheck || slices.ContainsFunc(r.definitions, func(d *definition) bool { return d.hasReadiness })
+}
+
+func (r record) exists() bool { return r.kind != unknownKind && !r.absent }
 
 type kind uint8
 
@@ -45,7 +60,8 @@ func (w *workload) kind() kind {
 
 // memory holds the newest record of each app and pod.
 type memory struct {
-	reads atomic.Uint64
+	// reads numbers the reads and the outages. listed is the number of the last list, and outage of the last outage.
+	reads, listed, outage atomic.Uint64
 	// oldestResult is the [reading.oldestResult] of the last list.
 	oldestResult atomic.Int64
 	mu           sync.Mutex
@@ -55,6 +71,8 @@ type memory struct {
 	// departed are the tasks that reads have stopped listing, and outcomes the deployments that have ended.
 	departed recent[appTask]
 	outcomes recent[deploymentEnd]
+	// notices holds the instances that are to be killed, by app and then by [instanceOf].
+	notices map[string]map[string]notice
 }
 
 type appTask struct{ app, task string }
@@ -90,19 +108,21 @@ func (m *memory) recall(id string) record {
 	return m.records[id]
 }
 
-// store keeps a record, unless a read that began later has been quicker.
-func (m *memory) store(id string, r record) {
+// store keeps an app's record, unless a read that began later has been quicker. It marks the app's tasks
+// that have been given notice under the same lock, so that a notice finds either the app or its record.
+func (m *memory) store(app reconcile.App, r record) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if r.read >= m.records[id].read {
-		m.replace(id, r)
+	m.markLeaving(app)
+	if r.read >= m.records[app.ID].read {
+		m.replace(app.ID, r)
 	}
 }
 
 // noteAbsent records that a read found no app. The kind outlives it, since its tasks' last events
 // are still to come.
 func (m *memory) noteAbsent(id string, read uint64, was kind) {
-	m.store(id, record{read: read, kind: was, absent: true})
+	m.store(reconcile.App{ID: id}, record{read: read, kind: was, absent: true})
 }
 
 // replace needs the lock.
@@ -177,12 +197,12 @@ func (m *memory) outcomeOf(deployments []string) (worst outcome) {
 	return worst
 }
 
-// notePod records that an id belongs to a pod, ahead of any read of it.
-func (m *memory) notePod(id string) {
+// noteKind records whether an id belongs to an app or a pod, ahead of any read of it.
+func (m *memory) noteKind(id string, kind kind) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.records[id].kind != podKind {
-		m.replace(id, record{read: m.reads.Load(), kind: podKind, absent: true})
+	if known := m.records[id].kind; known != kind && (kind == podKind || known == unknownKind) {
+		m.replace(id, record{read: m.records[id].read, kind: kind, absent: true})
 	}
 }
 
@@ -191,6 +211,8 @@ func (m *memory) prune(fullRead uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	maps.DeleteFunc(m.records, func(_ string, r record) bool { return r.read < fullRead })
+	m.listed.Store(fullRead)
+	m.pruneNotices()
 }
 
 // served returns the ids and kinds of all that had services when last read.

@@ -70,6 +70,8 @@ type nodes struct {
 	scheme     string
 	timeout    time.Duration
 	log        zerolog.Logger
+	// onFailure hears of each node that fails a request.
+	onFailure func()
 
 	mu sync.Mutex
 	// all is replaced, never changed. The node to try first comes first.
@@ -118,6 +120,14 @@ func (n *nodes) demote(failed *node) {
 	if i := slices.Index(n.all, failed); i >= 0 {
 		n.all = slices.Concat(n.all[:i], n.all[i+1:], []*node{failed})
 	}
+}
+
+// promote moves a node that answers to the front.
+func (n *nodes) promote(good *node) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	others := slices.DeleteFunc(slices.Clone(n.all), func(other *node) bool { return other == good })
+	n.all = slices.Insert(others, 0, good)
 }
 
 // rediscover asks for the nodes again. If that fails, the known ones stay.
@@ -186,7 +196,8 @@ func (n *nodes) try(ctx context.Context, do func(attempt) error) error {
 				}
 				return nil
 			}
-			if ctx.Err() != nil {
+			n.onFailure()
+			if ctx.Err() != nil || errors.Is(err, errNewLeader) {
 				return append(failures, err)
 			}
 			n.demote(candidate)

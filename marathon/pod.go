@@ -32,6 +32,9 @@ type podSpecJSON struct {
 			Protocol      []string `json:"protocol"`
 		} `json:"endpoints"`
 		HealthCheck *podCheckJSON `json:"healthCheck"`
+		Lifecycle   struct {
+			KillGracePeriodSeconds float64 `json:"killGracePeriodSeconds"`
+		} `json:"lifecycle"`
 	} `json:"containers"`
 }
 
@@ -105,6 +108,7 @@ func (s *podSpecJSON) definition() *definition {
 		}
 	}
 	for _, container := range s.Containers {
+		d.killGrace = max(d.killGrace, fractionalSeconds(container.Lifecycle.KillGracePeriodSeconds))
 		if container.HealthCheck != nil {
 			d.checks = append(d.checks, container.HealthCheck.forPorts(d.ports))
 		}
@@ -147,11 +151,16 @@ func (i *instanceJSON) task() task {
 		t.State = "TASK_STAGING"
 	case "TERMINAL":
 		t.State = "TASK_KILLED"
+		for _, container := range i.Containers {
+			if container.Status == killing {
+				t.State = killing
+			}
+		}
 	default:
 		t.State = "TASK_RUNNING"
 		for _, container := range i.Containers {
 			// One container may finish while the others go on, so only the instance can end.
-			if lifecycle(container.Status).state == reconcile.Missing {
+			if state := lifecycle(container.Status).state; state == reconcile.Missing || state == reconcile.Unreachable {
 				t.State = "TASK_UNREACHABLE"
 			}
 		}

@@ -16,6 +16,8 @@ const (
 	neverSeen readiness = iota
 	awaitingResult
 	notReady
+	// assumedReady rests only on the lack of a deployment, which a new leader shows for a moment. A result overrules it.
+	assumedReady
 	ready
 )
 
@@ -82,16 +84,18 @@ func (d *draft) readinessOf(t *task, own *definition, before readiness) readines
 	// An earlier deployment started the task, and shows no sign of having been cut short.
 	isSettled := t.Version.Before(w.definition.version) && !d.hasTaskBefore(own)
 	switch {
-	case !own.hasReadiness, before == ready, isReady, d.rollout == nil:
+	case !own.hasReadiness, before == ready, isReady:
 		return ready
 	case reported:
 		return notReady
+	case d.rollout == nil, before == assumedReady:
+		return assumedReady
 	case d.stepEnded && own == w.definition, isSettled && (d.lastSucceeded || before == neverSeen):
 		return ready
 	case before != neverSeen:
 		return before
 	case len(w.deployments) == 0:
-		return ready // Marathon checks no task that starts outside a deployment.
+		return assumedReady // Marathon checks no task that starts outside a deployment.
 	default:
 		return awaitingResult
 	}
@@ -105,7 +109,7 @@ func (d *draft) needsStep() bool {
 		return false
 	}
 	return slices.ContainsFunc(w.tasks, func(t *task) bool {
-		return t.lifecycle() == serving && d.definitionOf(t) == w.definition && d.readinessOf(t, w.definition, d.record.histories[t.ID].readiness) != ready
+		return t.lifecycle() == serving && d.definitionOf(t) == w.definition && d.readinessOf(t, w.definition, d.record.histories[t.ID].readiness) < assumedReady
 	})
 }
 
@@ -125,6 +129,15 @@ func (d *deploymentJSON) lastStep(app string) (last int) {
 		}
 	}
 	return last
+}
+
+// creates reports whether the deployment is an app's first.
+func (d *deploymentJSON) creates(app string) bool {
+	return slices.ContainsFunc(d.Steps, func(step stepJSON) bool {
+		return slices.ContainsFunc(step.Actions, func(action actionJSON) bool {
+			return absolute(action.App) == app && action.Action == "StartApplication"
+		})
+	})
 }
 
 // noteStep sets stepEnded from the deployments under way, which were read after the app. If its own

@@ -79,6 +79,8 @@ type request struct {
 	large bool
 	// stream asks for events, which have no end.
 	stream bool
+	// onReply, if set, sees the headers of any reply.
+	onReply func(http.Header)
 }
 
 // get passes the body of a 200 reply to read. Its errors name the URL, the status and the cause.
@@ -95,12 +97,16 @@ func (c *Client) exchange(ctx context.Context, a attempt, r request, target url.
 	target.RawQuery = r.query
 	ctx, dog := newWatchdog(ctx, c.timeout)
 	defer dog.stop()
+	defer c.term.onEnd(func() { dog.cancel(errNewLeader) })()
 
 	reply, err := c.send(ctx, a, r, target.String())
 	if err != nil {
-		return dog.explain(explainTransport(err))
+		return nameRedirect(err, a.node, dog.explain(explainTransport(err)))
 	}
 	defer reply.Body.Close()
+	if r.onReply != nil {
+		r.onReply(reply.Header)
+	}
 	dog.body = reply.Body
 	if r.stream {
 		dog.patience, dog.deadline = c.silence, time.Time{}
@@ -111,7 +117,7 @@ func (c *Client) exchange(ctx context.Context, a attempt, r request, target url.
 	if reply.StatusCode != http.StatusOK {
 		refusal = newStatusError(reply, dog)
 	}
-	if r.path != infoPath && !r.stream && (refusal == nil || reply.StatusCode == http.StatusNotFound) {
+	if r.path != infoPath && r.path != pingPath && !r.stream && (refusal == nil || reply.StatusCode == http.StatusNotFound) {
 		if err := c.confirmLeader(ctx, a, reply); err != nil {
 			return fmt.Errorf("status %d: %w", reply.StatusCode, err)
 		}
@@ -173,6 +179,18 @@ func (c *Client) send(ctx context.Context, a attempt, r request, target string) 
 		}
 		_ = reply.Body.Close()
 	}
+}
+
+// nameRedirect adds to an explained error where the request went, if that was not the node that it was sent to.
+func nameRedirect(err error, asked *node, explained error) error {
+	wrapper, ok := errors.AsType[*url.Error](err)
+	if !ok || wrapper.Op != "Get" {
+		return explained
+	}
+	if last, err := url.Parse(wrapper.URL); err == nil && origin(last) != origin(asked.base) {
+		return fmt.Errorf("redirected to %s, which must be reachable from here: %w", origin(last), explained)
+	}
+	return explained
 }
 
 // explainTransport drops net/http's own copy of the URL, and adds the remedy where there is one.
@@ -240,49 +258,4 @@ func (e *statusError) Error() string {
 func hasStatus(err error, codes ...int) bool {
 	refusal, ok := errors.AsType[*statusError](err)
 	return ok && slices.Contains(codes, refusal.code)
-}
-
-// watchdog cancels a request that makes no progress. Reading the body through it counts as progress.
-type watchdog struct {
-	body     io.Reader
-	patience time.Duration
-	// deadline, if set, is when progress stops counting.
-	deadline time.Time
-	timer    *time.Timer
-	ctx      context.Context
-	cancel   context.CancelCauseFunc
-}
-
-var errStalled = errors.New("stalled")
-
-func newWatchdog(ctx context.Context, patience time.Duration) (context.Context, *watchdog) {
-	w := &watchdog{patience: patience, deadline: time.Now().Add(slowestReply * patience)}
-	w.ctx, w.cancel = context.WithCancelCause(ctx)
-	w.timer = time.AfterFunc(patience, func() { w.cancel(errStalled) })
-	return w.ctx, w
-}
-
-func (w *watchdog) feed() {
-	if w.deadline.IsZero() || time.Now().Before(w.deadline) {
-		w.timer.Reset(w.patience)
-	}
-}
-
-func (w *watchdog) Read(p []byte) (int, error) {
-	n, err := w.body.Read(p)
-	w.feed()
-	return n, err
-}
-
-func (w *watchdog) stop() {
-	w.timer.Stop()
-	w.cancel(nil)
-}
-
-// explain replaces the error that the watchdog's own cancellation caused.
-func (w *watchdog) explain(err error) error {
-	if errors.Is(context.Cause(w.ctx), errStalled) {
-		return fmt.Errorf("timed out after waiting %s for the node to send more", w.patience)
-	}
-	return err
 }

@@ -65,7 +65,7 @@ func TestTaskStates(t *testing.T) {
 	s := simulate(t, mt.Options{})
 	c := connect(t, Config{URLs: s.URLs})
 	for state, want := range map[string]string{
-		"STAGING": "pending", "STARTING": "pending", "RUNNING": "serving", "KILLING": "ended", "UNREACHABLE": "missing", "LOST": "missing",
+		"STAGING": "pending", "STARTING": "pending", "RUNNING": "serving", "KILLING": "leaving", "UNREACHABLE": "unreachable", "LOST": "unreachable",
 		"FINISHED": "ended", "FAILED": "ended", "KILLED": "ended", "ERROR": "ended", "DROPPED": "ended", "GONE": "ended",
 		"GONE_BY_OPERATOR": "ended", "UNKNOWN": "ended", "NOVEL": "missing",
 	} {
@@ -79,7 +79,7 @@ func TestTaskStates(t *testing.T) {
 	app.Tasks[1].State, app.Tasks[2].State, app.Tasks[3].State = mt.Staging, mt.Killing, mt.Unreachable
 	app.Tasks[4].Health, app.Tasks[5].Health = mt.Unhealthy, mt.Unreported
 	s.Put(app)
-	equal(t, "pod", states(t, readApp(t, c, "/p")), "a=serving b=pending c=ended d=missing e=failing f=unknown")
+	equal(t, "pod", states(t, readApp(t, c, "/p")), "a=serving b=pending c=leaving d=unreachable e=failing f=unknown")
 }
 
 func TestHealthAcrossFailover(t *testing.T) {

@@ -65,7 +65,7 @@ func newTranslator(options Options) *translator {
 		expose:       expose,
 		throughAgent: options.ThroughAgent,
 		upstreams:    slices.Clone(options.AllowUpstream),
-		memory:       memory{records: map[string]record{}},
+		memory:       memory{records: map[string]record{}, notices: map[string]map[string]notice{}},
 		hosts:        newHosts(options.Resolver),
 	}
 }
@@ -100,6 +100,10 @@ type reading struct {
 	oldestResult moment
 	// namePatience, if set, is the longest that it waits for all its names together.
 	namePatience time.Duration
+	// isList is set for a read of everything from a live Marathon.
+	isList bool
+	// mayBeCold is set if a read can be repeated, should it seem to come from a leader that has only just begun.
+	mayBeCold bool
 }
 
 // begin must be called before the request is sent, so that reads are numbered by their age.
@@ -126,7 +130,13 @@ func (r *reading) add(w *workload) {
 		r.digest += d.digest
 	}
 	d.followRollout(r.memory.outcomeOf)
-	if r.fetchDefinition == nil || d.missingVersion().IsZero() && !d.needsStep() {
+	if r.fetchDefinition != nil {
+		// Events come for the apps that are read singly or being deployed. Keeping all would double the memory.
+		d.keepsWorkload = !r.isList || d.app.Deploying
+		d.noteNew(!r.hasListed.Load())
+		d.mayBeNew = d.mayBeNew && r.isList
+	}
+	if r.fetchDefinition == nil || d.missingVersion().IsZero() && !d.needsStep() && !d.mayBeNew {
 		r.complete(d)
 	}
 	r.drafts = append(r.drafts, d)
@@ -162,6 +172,9 @@ func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
 		}
 	}
 	r.fetchMissing(ctx)
+	if r.mayBeCold && r.looksCold() {
+		return nil, errColdLeader
+	}
 	lookups := ctx
 	if r.namePatience > 0 {
 		var cancel func()
@@ -186,13 +199,13 @@ func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
 		if d.record.services == nil { // Only a read with a flaw has kept the last ones.
 			d.record.services = d.app.Services
 		}
-		r.memory.store(d.app.ID, d.record)
+		r.memory.store(d.app, d.record)
 	}
 	return apps, nil
 }
 
 // fetchMissing completes the drafts that need more from Marathon: a definition that was never seen,
-// or the step that a deployment has reached.
+// or what a deployment does and how far it has come.
 func (r *reading) fetchMissing(ctx context.Context) {
 	if !slices.ContainsFunc(r.drafts, (*draft).incomplete) {
 		return
@@ -225,6 +238,10 @@ func (r *reading) fetchMissing(ctx context.Context) {
 				} else if running != nil {
 					d.noteStep(running, r.memory.outcomeOf(d.workload.deployments))
 				}
+			}
+			if d.mayBeNew {
+				running, _ := deployments() // Without them, the app gets the benefit of the doubt.
+				d.noteCreation(running)
 			}
 			r.complete(d)
 			return nil

@@ -17,19 +17,20 @@ var (
 	notPassedYet = verdict{reconcile.Pending, "its health check has not passed yet"}
 )
 
-// lifecycle judges a Mesos task state alone.
+// killing is the state of a task that has had its signal, if Marathon has the feature task_killing.
+const killing = "TASK_KILLING"
+
+// lifecycle judges a Mesos task state alone. A task that is being killed still runs.
 func lifecycle(state string) verdict {
 	switch state {
-	case "TASK_RUNNING":
+	case "TASK_RUNNING", killing:
 		return serving
 	case "TASK_STAGING", "TASK_STARTING":
 		return verdict{reconcile.Pending, "it has not started yet"}
-	case "TASK_KILLING":
-		return verdict{reconcile.Ended, "it is being killed"}
 	case "TASK_FINISHED", "TASK_FAILED", "TASK_KILLED", "TASK_ERROR", "TASK_DROPPED", "TASK_GONE", "TASK_GONE_BY_OPERATOR", "TASK_UNKNOWN":
 		return verdict{reconcile.Ended, "it has ended"}
 	case "TASK_UNREACHABLE", "TASK_LOST":
-		return verdict{reconcile.Missing, "its agent is unreachable"}
+		return verdict{reconcile.Unreachable, "its agent is unreachable"}
 	default:
 		return verdict{reconcile.Missing, "its state is not one that pacer knows"}
 	}
@@ -37,6 +38,8 @@ func lifecycle(state string) verdict {
 
 func (t *task) lifecycle() verdict {
 	switch {
+	case t.State == killing && t.StartedAt.IsZero():
+		return lifecycle("TASK_KILLED")
 	case t.State != "":
 		return lifecycle(t.State)
 	case t.StartedAt.IsZero():
@@ -44,6 +47,12 @@ func (t *task) lifecycle() verdict {
 	default:
 		return serving
 	}
+}
+
+// mayAnswer reports whether a task has started, and is not known to have ended.
+func (t *task) mayAnswer() bool {
+	state := t.lifecycle().state
+	return state == reconcile.Serving || state == reconcile.Unreachable
 }
 
 // health is what a task's checks say together. The values from healthy on are worth remembering.
@@ -69,7 +78,9 @@ func (t *task) hasBadResult() bool {
 	return false
 }
 
-func (t *task) health(checks int) health {
+// health needs the number of the task's checks, and whether that is sure. A resident task has further
+// results, of its earlier versions, which say nothing once each check has passed.
+func (t *task) health(checks int, isSure bool) health {
 	if t.pod != nil {
 		return t.pod.health()
 	}
@@ -87,7 +98,7 @@ func (t *task) health(checks int) health {
 			waiting = true
 		}
 	}
-	if passed >= checks && !waiting {
+	if passed >= checks && (isSure || !waiting) {
 		return healthy
 	}
 	if waiting {
@@ -113,7 +124,7 @@ func (h *history) observe(now health) {
 }
 
 // isSilent reports whether the verdict may change with no event to announce it.
-func (h history) isSilent() bool { return h.readiness != ready || h.health == inherited }
+func (h history) isSilent() bool { return h.readiness < assumedReady || h.health == inherited }
 
 func (h history) verdict(age time.Duration, d *definition) verdict {
 	grace, withResult := d.grace()

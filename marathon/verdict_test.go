@@ -120,7 +120,7 @@ func TestReadinessWhenADeploymentEnds(t *testing.T) {
 		s.put(gated(v2, "d", map[string]bool{"t": false}), old, fresh)
 		judgedAs(t, c, "old=serving t=pending, recheck")
 		return s, c, func(event string) {
-			newDispatcher(make(recorder, 1), &c.translator.memory).dispatch(fmt.Appendf(nil, `{"eventType":%q,"id":"d"}`, event))
+			newDispatcher(make(recorder, 1), c.translator, true).dispatch(fmt.Appendf(nil, `{"eventType":%q,"id":"d"}`, event))
 		}
 	}
 	t.Run("success", func(t *testing.T) {
@@ -163,7 +163,7 @@ func TestUnreadableAppHasNoVerdictButAnEnd(t *testing.T) {
 	}
 	s.put(appAt(v1, checked), taskAt("a", v1, result(true)))
 	judgedAs(t, c, "a=serving")
-	s.put(appAt(v1, checked), taskAt("a", v1, result(false)), taskAt("b", v1, result("yes")), taskAt("c", v1, object{"state": "TASK_KILLING"}))
+	s.put(appAt(v1, checked), taskAt("a", v1, result(false)), taskAt("b", v1, result("yes")), taskAt("c", v1, object{"state": "TASK_KILLED"}))
 	judgedAs(t, c, "a=unknown b=unknown c=ended")
 	s.put(appAt(v1, checked), taskAt("a", v1, nil))
 	judgedAs(t, c, "a=serving") // The last verdict that could be believed.

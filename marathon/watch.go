@@ -9,6 +9,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/pacer/pacer/reconcile"
@@ -24,14 +25,22 @@ const (
 	steady = time.Second
 )
 
-// Watch follows Marathon's event stream until ctx ends, reconnecting by itself.
+// Watch follows Marathon's event stream and its leader until ctx ends, reconnecting by itself.
 func (c *Client) Watch(ctx context.Context, w reconcile.Watcher) {
 	defer c.http.HTTPClient.CloseIdleConnections()
+	heart := newHeartbeat(c, w)
+	var beating sync.WaitGroup
+	defer beating.Wait()
+	beating.Go(func() { heart.run(ctx) })
+
 	attempts, everStreamed := 0, false
 	for {
-		lasted, err := c.follow(ctx, w)
+		lasted, err := c.follow(ctx, heart)
 		if ctx.Err() != nil {
 			return
+		}
+		if lasted == 0 && errors.Is(err, errNewLeader) {
+			continue
 		}
 		if lasted > steady {
 			attempts = 0
@@ -39,12 +48,17 @@ func (c *Client) Watch(ctx context.Context, w reconcile.Watcher) {
 		attempts++
 		everStreamed = everStreamed || lasted > 0
 		wait := reconnecting.After(attempts)
-		if !everStreamed && wait == reconnecting.Limit && hasStatus(err, http.StatusNotFound) {
-			wait = absentRetry
+		if !everStreamed && hasStatus(err, http.StatusNotFound) {
+			err = fmt.Errorf("%w (it needs Marathon 0.9 or later): %w", reconcile.ErrNoStream, err)
+			if wait == reconnecting.Limit {
+				wait = absentRetry
+			}
 		}
-		w.Streaming(err)
+		w.Streaming(false, err)
 		select {
 		case <-time.After(wait/2 + rand.N(wait/2)):
+		case <-heart.found:
+			continue
 		case <-ctx.Done():
 			return
 		}
@@ -57,7 +71,7 @@ func (c *Client) Watch(ctx context.Context, w reconcile.Watcher) {
 
 // follow reads the first stream that works until it ends, and returns how long it lasted and why
 // it ended. Failures here demote no node: one that has no stream may answer all else well.
-func (c *Client) follow(ctx context.Context, w reconcile.Watcher) (time.Duration, error) {
+func (c *Client) follow(ctx context.Context, heart *heartbeat) (time.Duration, error) {
 	if len(c.nodes.list()) == 0 {
 		if err := c.nodes.rediscover(ctx); err != nil {
 			return 0, err
@@ -65,28 +79,51 @@ func (c *Client) follow(ctx context.Context, w reconcile.Watcher) (time.Duration
 	}
 	var failed failures
 	for _, candidate := range c.nodes.list() {
-		var began time.Time
-		events := newDispatcher(w, &c.translator.memory)
-		err := c.get(ctx, attempt{node: candidate}, request{path: "/v2/events", query: eventsQuery, stream: true}, func(body io.Reader) error {
-			return readFrames(body, func(data []byte) {
-				// The 200 comes before the subscription exists. Only an event proves that it does.
-				if began.IsZero() {
-					began = time.Now()
-					w.Streaming(nil)
-				}
-				events.dispatch(data)
-			})
-		})
-		if !began.IsZero() {
+		lasted, err := c.stream(ctx, candidate, heart)
+		switch {
+		case errors.Is(err, errNewLeader):
+			return lasted, err
+		case lasted > 0:
+			c.translator.memory.noteOutage()
 			c.nodes.demote(candidate) // It has stood down, or hangs.
-			return max(time.Since(began), 1), err
+			return lasted, err
 		}
 		failed = append(failed, err)
 	}
-	if hasStatus(failed, http.StatusNotFound) {
-		return 0, fmt.Errorf("no event stream (it needs Marathon 0.9 or later): %w", failed)
-	}
 	return 0, failed
+}
+
+// stream reads one node's stream until it ends. It has lasted no time if no event came.
+func (c *Client) stream(ctx context.Context, from *node, heart *heartbeat) (lasted time.Duration, err error) {
+	var began time.Time
+	var leader string
+	subscription := request{path: "/v2/events", query: eventsQuery, stream: true, onReply: func(header http.Header) { leader = header.Get(leaderHeader) }}
+	err = c.get(ctx, attempt{node: from}, subscription, func(body io.Reader) error {
+		heart.leader.Store(&leader)
+		info := c.peekInfo(ctx, from)
+		events := newDispatcher(heart.watcher, c.translator, info.GivesNotice())
+		return readFrames(heardFrom{body, heart}, func(data []byte) {
+			// The 200 comes before the subscription exists. Only an event proves that it does.
+			if began.IsZero() {
+				began = time.Now()
+				// From 1.8, Marathon ends the stream of a slow reader. Before that it drops events.
+				heart.watcher.Streaming(info.Version != "" && !info.IsBefore(1, 8), nil)
+			}
+			events.dispatch(data)
+		})
+	})
+	if began.IsZero() {
+		return 0, err
+	}
+	return max(time.Since(began), 1), err
+}
+
+// peekInfo returns a node's version, which is empty if pacer may not see it.
+func (c *Client) peekInfo(ctx context.Context, from *node) Info {
+	ctx, cancel := context.WithTimeout(ctx, pingPatience)
+	defer cancel()
+	reply, _ := c.getInfo(ctx, attempt{node: from})
+	return Info{Version: reply.Version}
 }
 
 var errStreamClosed = errors.New("the event stream was closed")

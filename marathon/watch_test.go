@@ -11,14 +11,41 @@ import (
 	"time"
 
 	mt "github.com/pacer/pacer/marathon/marathontest"
+	"github.com/pacer/pacer/reconcile"
 )
 
 // recorder turns each call of a watcher into a line.
 type recorder chan string
 
-func (r recorder) Changed(app string)     { r <- "changed " + app }
-func (r recorder) Ended(app, task string) { r <- "ended " + app + " " + task }
-func (r recorder) Streaming(err error) {
+func (r recorder) Changed(app string) { r <- "changed " + app }
+
+func (r recorder) Told(news reconcile.News) {
+	id := news.App.ID
+	for _, task := range news.Ended {
+		r <- "ended " + id + " " + task
+	}
+	for _, service := range news.App.Services {
+		for _, task := range service.Tasks {
+			r <- "told " + id + " " + describe(task)
+		}
+	}
+	switch {
+	case news.Patience == 0:
+		r <- "changed " + id
+	case len(news.Ended)+len(news.App.Services) == 0:
+		r <- "confirm " + id
+	}
+}
+
+func (r recorder) Answering(err error) {
+	if err != nil {
+		r <- "silent: " + err.Error()
+	} else {
+		r <- "answering"
+	}
+}
+
+func (r recorder) Streaming(_ bool, err error) {
 	if err != nil {
 		r <- "polling: " + err.Error()
 	} else {
@@ -66,26 +93,30 @@ func TestEventsNameTheirApp(t *testing.T) {
 		for _, app := range []mt.App{web("/a", "", ""), pod("/p", "", "")} {
 			app.HealthChecks = []mt.HealthCheck{{}}
 			s.Put(app)
-			heard("changed " + app.ID)
+			heard("changed "+app.ID, "confirm "+app.ID)
 			s.ResetStats()
 			tasks := readApp(t, c, app.ID).Services[0].Tasks
 			equal(t, "requests", s.Stats().Apps+s.Stats().Pods, 1)
 
 			s.Update(app.ID, func(a *mt.App) { a.Tasks[0].Health = mt.Unhealthy })
-			heard("changed " + app.ID)
+			if app.Pod {
+				heard("changed " + app.ID)
+			} else {
+				heard("told " + app.ID + " " + tasks[0].ID + "=failing")
+			}
 			s.Update(app.ID, func(a *mt.App) { a.Tasks[0].State = mt.Unreachable })
 			heard("changed " + app.ID)
 			s.KillTask(app.ID, tasks[0].ID)
 			heard("ended " + app.ID + " " + tasks[0].ID)
 			s.Delete(app.ID)
-			heard("changed "+app.ID, "ended "+app.ID+" "+tasks[1].ID)
+			heard("changed "+app.ID, "confirm "+app.ID, "ended "+app.ID+" "+tasks[1].ID)
 		}
 	}
 }
 
 func dispatched(t *testing.T, stream string) string {
 	r := make(recorder, 100)
-	err := readFrames(strings.NewReader(stream), newDispatcher(r, &memory{records: map[string]record{}}).dispatch)
+	err := readFrames(strings.NewReader(stream), newDispatcher(r, newTranslator(Options{}), true).dispatch)
 	equal(t, "closed", errors.Is(err, errStreamClosed), true)
 	r <- "end of test"
 	return strings.Join(r.until(t, "end of test"), ",")
@@ -112,18 +143,18 @@ func TestDispatch(t *testing.T) {
 
 func TestDeploymentIsFollowedByItsID(t *testing.T) {
 	r := make(recorder, 100)
-	d := newDispatcher(r, &memory{records: map[string]record{}})
+	d := newDispatcher(r, newTranslator(Options{}), true)
 	const plan = `"plan":{"id":"1","steps":[{"actions":[{"app":"/a"}]},{"actions":[{"app":"/b"}]}]}`
 	for _, step := range []struct{ event, want string }{
 		{`"deployment_info",` + plan + `,"currentStep":{"actions":[{"app":"/a"}]}`, "changed /a,changed /b"},
-		{`"deployment_info",` + plan + `,"currentStep":{"actions":[{"app":"/b"}]}`, "changed /b"},
-		{`"deployment_success","id":"1"`, "changed /a,changed /b"},
+		{`"deployment_info",` + plan + `,"currentStep":{"actions":[{"app":"/b"}]}`, "confirm /b"},
+		{`"deployment_success","id":"1"`, "confirm /a,confirm /b"},
 	} {
 		d.dispatch([]byte(`{"eventType":` + step.event + `}`))
 		r <- "end of step"
 		equal(t, step.event, strings.Join(r.until(t, "end of step"), ","), step.want)
 	}
-	equal(t, "open plans", len(d.openPlans), 0)
+	equal(t, "open plans", len(d.open), 0)
 }
 
 func TestSampleEvents(t *testing.T) {

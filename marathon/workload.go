@@ -38,6 +38,17 @@ func (w *workload) environment() settings {
 	return env
 }
 
+// launchedAt returns the time of the last change that has given the workload a task.
+func (w *workload) launchedAt() time.Time {
+	at := w.definition.since
+	for _, t := range w.tasks {
+		if t.Version.After(at) {
+			at = t.Version.Time
+		}
+	}
+	return at
+}
+
 // definition is the configuration that tasks of the versions from since to version started with.
 type definition struct {
 	since, version time.Time
@@ -45,6 +56,8 @@ type definition struct {
 	ports          []port
 	checks         []healthCheck
 	hasReadiness   bool
+	// killGrace is the time from a task's SIGTERM to its SIGKILL, or zero for the agent's default.
+	killGrace time.Duration
 	// offers is what its labels made of the ports that they serve.
 	offers []portOffer
 	// isGuess marks a copy of a newer definition, which stands in for one that Marathon has dropped.
@@ -137,15 +150,17 @@ type task struct {
 	StartedAt   timestamp     `json:"startedAt"`
 	Version     timestamp     `json:"version"`
 	// A null result decodes as one with no Alive.
-	HealthCheckResults []struct {
-		Alive               answer `json:"alive"`
-		ConsecutiveFailures int    `json:"consecutiveFailures"`
-		FirstSuccess        moment `json:"firstSuccess"`
-		LastSuccess         moment `json:"lastSuccess"`
-		LastFailure         moment `json:"lastFailure"`
-	} `json:"healthCheckResults"`
+	HealthCheckResults []resultJSON `json:"healthCheckResults"`
 
 	pod *instanceJSON
+}
+
+type resultJSON struct {
+	Alive               answer `json:"alive"`
+	ConsecutiveFailures int    `json:"consecutiveFailures"`
+	FirstSuccess        moment `json:"firstSuccess"`
+	LastSuccess         moment `json:"lastSuccess"`
+	LastFailure         moment `json:"lastFailure"`
 }
 
 type addressJSON struct {

@@ -18,8 +18,15 @@ type App struct {
 	// Services is empty for an app that is not meant for this load balancer.
 	Services []Service
 	Problems []Problem
-	// Instances is how many tasks the app should have. It has no bearing on any plan.
+	// Version tells one definition of the app from another.
+	Version time.Time
+	// Instances is how many tasks the app should have, and Update may explain why some have gone.
 	Instances int
+	Update    Update
+	// Deploying is set while a deployment holds the app.
+	Deploying bool
+	// StartingUntil is set for an app that has yet to get its first fit task. Until then it is not called down.
+	StartingUntil time.Time
 	// Unserved has the host and address of each port of a task that no service leads to, so that a
 	// server which pacer holds on to never sends traffic there.
 	Unserved []Task
@@ -33,6 +40,18 @@ type App struct {
 	// HAProxy has them, except that ended tasks go, and a stricter Exposure or a new Allow applies.
 	Unreadable bool
 }
+
+// Update is a change of an app by its owner, for which the source kills tasks.
+type Update uint8
+
+const (
+	// NoUpdate explains nothing.
+	NoUpdate Update = iota
+	// Rescaled explains the loss of the tasks that the app has no more use for.
+	Rescaled
+	// Restarting explains the loss of any task.
+	Restarting
+)
 
 // Label is a setting of an app, and what came of it.
 type Label struct {
@@ -70,8 +89,10 @@ type Service struct {
 	CheckPath string
 	// CheckHost is the Host header of those checks. If it is empty, they send the task's address.
 	CheckHost string
-	Options   ServerOptions
-	SlowStart time.Duration
+	// RepeatsCheck is set if HAProxy's check of a task is all that the source checks of it.
+	RepeatsCheck bool
+	Options      ServerOptions
+	SlowStart    time.Duration
 	// TLSToTasks encrypts traffic to the tasks, without verifying their certificates.
 	TLSToTasks bool
 	// UnlessDeclared is reported for as long as no operator has declared the service's backend.
@@ -115,8 +136,10 @@ func (o ServerOptions) isValid() bool { return o.MaxConn >= 0 && o.SendProxy <= 
 // Deployment is an app's part in a blue/green or canary group.
 type Deployment struct {
 	StartedAt time.Time
-	ScaledAt  time.Time
-	Instances int
+	// ScaledAt is when the app was last scaled, up or down. LaunchedAt is the time of the last
+	// change that has given it a task.
+	ScaledAt, LaunchedAt time.Time
+	Instances            int
 	// Stepwise is set if the app has HAPROXY_DEPLOYMENT_NEW_INSTANCES, without which
 	// TargetInstances does not count.
 	Stepwise        bool
@@ -132,9 +155,14 @@ type Task struct {
 	Host string
 	// Addr has a port but no valid address if Host could not be resolved, and is zero if the task
 	// has no endpoint yet.
-	Addr   netip.AddrPort
-	State  TaskState
-	Weight int
+	Addr  netip.AddrPort
+	State TaskState
+	// Leaving is set if the source has decided to kill the task. It then gets requests only while no
+	// other task can take them.
+	Leaving bool
+	// NoticeEnds is set if only a passing notice has said so. A task that still runs then is not leaving after all.
+	NoticeEnds time.Time
+	Weight     int
 	// Reason says why the task is not [Serving], as a phrase such as "its health check is failing".
 	Reason string
 	// Check is nil if HAProxy is not to check the task.
@@ -152,6 +180,16 @@ func (t Task) Equal(other Task) bool {
 		t.Settings = other.Settings
 	}
 	return t == other
+}
+
+// PutTask adds a task to a list that is in order of id, or replaces the one that has its id.
+func PutTask(tasks []Task, task Task) []Task {
+	at, exists := slices.BinarySearchFunc(tasks, task.ID, func(t Task, id string) int { return cmp.Compare(t.ID, id) })
+	if exists {
+		tasks[at] = task
+		return tasks
+	}
+	return slices.Insert(tasks, at, task)
 }
 
 // TaskSettings are the fields of a [Service] that describe the running program, and so stay as they
@@ -199,9 +237,13 @@ const (
 	Presumed
 	// Failing tasks are known to fail a health check or a probe.
 	Failing
-	// Missing tasks are unreachable or unregistered, which may be the observer's fault.
+	// Suspect tasks fail a check that HAProxy repeats, so HAProxy may know better.
+	Suspect
+	// Unreachable tasks are on an agent that the source has lost, and may still answer.
+	Unreachable
+	// Missing tasks are unregistered or in an unknown state, which may be the observer's fault.
 	Missing
-	// Ended tasks are reported as killing or terminal.
+	// Ended tasks are reported as terminal.
 	Ended
 	// Drained tasks are alive, but their deployment group has moved on, or an operator has drained them.
 	Drained
@@ -209,7 +251,7 @@ const (
 
 // String returns the state's name in lower case.
 func (s TaskState) String() string {
-	return [...]string{"pending", "serving", "unknown", "presumed", "failing", "missing", "ended", "drained"}[s]
+	return [...]string{"pending", "serving", "unknown", "presumed", "failing", "failing", "unreachable", "missing", "ended", "drained"}[s]
 }
 
 // The weight of a task that names none, and the highest that HAProxy accepts.
@@ -304,7 +346,8 @@ func (s *Service) check() error {
 }
 
 func equalApps(a, b App) bool {
-	return a.Instances == b.Instances && a.Recheck == b.Recheck && a.Unreadable == b.Unreadable && a.Group == b.Group && slices.Equal(a.Unserved, b.Unserved) &&
+	return a.Version.Equal(b.Version) && a.Instances == b.Instances && a.Update == b.Update && a.Deploying == b.Deploying && a.StartingUntil.Equal(b.StartingUntil) &&
+		a.Recheck == b.Recheck && a.Unreadable == b.Unreadable && a.Group == b.Group && slices.Equal(a.Unserved, b.Unserved) &&
 		slices.Equal(a.Problems, b.Problems) && slices.Equal(a.Labels, b.Labels) &&
 		slices.EqualFunc(a.Services, b.Services, equalServices)
 }

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"encoding/hex"
 	"net/netip"
 	"slices"
@@ -67,6 +68,16 @@ func checkValue(path, host string) string {
 	return v.String()
 }
 
+// serverCheckKey names the entry that gives one server another check request than its backend's.
+func serverCheckKey(backend, server string) Key { return Key{Checks, backend + "/" + server} }
+
+// serverCheckValue adds to a [checkValue] the service, which the name of a spare backend does not tell.
+func serverCheckValue(request, service string) string {
+	var v entry.Value
+	v[entry.Check.Path], v[entry.Check.Host], v[entry.Check.Service] = entry.Check.Path.Of(request), entry.Check.Host.Of(request), service
+	return v.String()
+}
+
 func flagField(on bool) string { return strconv.FormatInt(bit(on), 10) }
 
 // allowKeys spells address ranges as prefixes of an IPv6 address in hexadecimal. A range that ends
@@ -119,8 +130,11 @@ var (
 func serviceOf(key Key, value string) string {
 	var service string
 	switch key.Table {
-	case Services, Checks:
+	case Services:
 		service = key.Name
+	case Checks:
+		service, _, _ = strings.Cut(key.Name, "/")
+		service = cmp.Or(entry.Check.Service.Of(value), service)
 	case Allow:
 		service, _, _ = strings.Cut(key.Name, "/")
 	case Owners, Hosts, Ports, AppIDs:

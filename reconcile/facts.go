@@ -23,9 +23,10 @@ type facts struct {
 	// ports holds the first and the last of each range of service ports.
 	ports [][2]int
 	// ownPorts are those that HAProxy reports for the operator's own frontends.
-	ownPorts       []uint16
-	hasDefaultCert bool
-	noPassthrough  bool
+	ownPorts        []uint16
+	hasDefaultCert  bool
+	noPassthrough   bool
+	hasServerChecks bool
 	// outer is empty unless an outer balancer is trusted.
 	outer string
 }
@@ -49,9 +50,10 @@ func readFacts(state State) (*facts, error) {
 		https:    get("https-port") != "0",
 		appID:    get("app-id-port") != "0",
 
-		hasDefaultCert: get(entry.DefaultCertFact) == "true",
-		noPassthrough:  get(entry.NoPassthroughFact) == "true",
-		outer:          get(entry.OuterFact),
+		hasDefaultCert:  get(entry.DefaultCertFact) == "true",
+		noPassthrough:   get(entry.NoPassthroughFact) == "true",
+		hasServerChecks: get(entry.ServerChecksFact) == "true",
+		outer:           get(entry.OuterFact),
 	}
 	for text := range strings.SplitSeq(get("bind"), "|") {
 		if addr, err := netip.ParseAddr(text); err == nil {

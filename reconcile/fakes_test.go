@@ -54,7 +54,7 @@ func (s *fakeSource) App(_ context.Context, id string) (App, error) {
 func (s *fakeSource) Watch(_ context.Context, w Watcher) {
 	s.locked(func() { s.watcher = w })
 	if !s.polled {
-		w.Streaming(nil)
+		w.Streaming(false, nil)
 	}
 }
 
@@ -144,3 +144,6 @@ func codes(problems []Problem) (list []string) {
 	}
 	return list
 }
+
+// ended is an event that tells of a task's end, and asks for a read at once.
+func ended(app, task string) News { return News{App: App{ID: app}, Ended: []string{task}} }

@@ -158,7 +158,7 @@ func (g *guard) judge(now time.Time, e evidence, changes []*change, scope []stri
 	verdicts, stillHeld := map[*change]hold{}, 0
 	var suspects []*change
 	for _, c := range changes {
-		if c.loss < lossFailing {
+		if c.loss < lossExplained {
 			continue
 		}
 		last := g.holds[c.Service][c.address()]
@@ -168,7 +168,7 @@ func (g *guard) judge(now time.Time, e evidence, changes []*change, scope []stri
 			g.recent, c.loss = nil, lossForced
 		case objection != "":
 			verdicts[c] = hold{c.server, c.loss, objection, time.Time{}}
-		case c.server == nil:
+		case c.server == nil, c.loss == lossExplained:
 		case last.since.IsZero():
 			suspects = append(suspects, c)
 		default:
@@ -280,7 +280,7 @@ func gains(changes []*change) map[string]int {
 		case c.hasFailed() || c.server == nil:
 		case c.loss == lossGain:
 			byApp[appPrefix(c.Service)]++
-		case c.loss == lossCertain || c.loss == lossForced:
+		case c.loss == lossCertain || c.loss == lossForced || c.loss == lossExplained:
 			byApp[appPrefix(c.Service)]--
 		}
 	}

@@ -1,6 +1,11 @@
 package reconcile
 
-// heldServer is a server whose removal is held.
+import (
+	"iter"
+	"net/netip"
+)
+
+// heldServer is a server that stays though the source does not vouch for its task.
 type heldServer struct {
 	service string
 	*ServerSpec
@@ -31,38 +36,57 @@ func unservedPortsOf(app App) *unservedPorts {
 	return &unservedPorts{app.prefix(), app.Unserved}
 }
 
+// liveTasks yields the tasks that are known to have their addresses, each with its app's prefix.
+func liveTasks(services map[string]*service, unserved map[string]*unservedPorts) iter.Seq2[string, *Task] {
+	return func(yield func(string, *Task) bool) {
+		for name, s := range services {
+			if s == nil {
+				continue
+			}
+			for task := range s.tasks {
+				isLive := task.State != Ended && task.State != Missing && task.State != Unreachable
+				if isLive && !yield(appPrefix(name), task) {
+					return
+				}
+			}
+		}
+		for _, ports := range unserved {
+			for i := 0; ports != nil && i < len(ports.tasks); i++ {
+				if !yield(ports.prefix, &ports.tasks[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// addressBook finds servers by the address of a task. A task whose host was not looked up has only
+// a port, so each server is under that too.
+type addressBook map[netip.AddrPort][]heldServer
+
+func newAddressBook(servers []heldServer) addressBook {
+	book := addressBook{}
+	for _, server := range servers {
+		port := netip.AddrPortFrom(netip.Addr{}, server.Addr.Port())
+		book[server.Addr], book[port] = append(book[server.Addr], server), append(book[port], server)
+	}
+	return book
+}
+
 // reassigned returns the held servers at whose address another app has a task. It reads every task
 // that it is given, which only a held removal is worth.
 func reassigned(held []heldServer, services map[string]*service, unserved map[string]*unservedPorts) map[heldServer]bool {
 	if len(held) == 0 || len(services)+len(unserved) == 0 {
 		return nil
 	}
-	byPort, found := map[uint16][]heldServer{}, map[heldServer]bool{}
-	for _, server := range held {
-		byPort[server.Addr.Port()] = append(byPort[server.Addr.Port()], server)
-	}
-	visit := func(prefix string, task *Task) {
-		for _, server := range byPort[task.Addr.Port()] {
+	book, found := newAddressBook(held), map[heldServer]bool{}
+	for prefix, task := range liveTasks(services, unserved) {
+		for _, server := range book[task.Addr] {
 			// A host that was not looked up is known by the name that it gives a server.
-			isThere := task.Addr == server.Addr || !task.Addr.IsValid() && (Server{Name: server.Name, Addr: server.Addr}).isNamedAfter(task.Host)
+			isThere := task.Addr.IsValid() || (Server{Name: server.Name, Addr: server.Addr}).isNamedAfter(task.Host)
 			if isThere && prefix != appPrefix(server.service) {
 				found[server] = true
 			}
-		}
-	}
-	for name, s := range services {
-		if s == nil {
-			continue
-		}
-		for task := range s.tasks {
-			if task.State != Ended && task.State != Missing {
-				visit(appPrefix(name), task)
-			}
-		}
-	}
-	for _, ports := range unserved {
-		for i := 0; ports != nil && i < len(ports.tasks); i++ {
-			visit(ports.prefix, &ports.tasks[i])
 		}
 	}
 	return found

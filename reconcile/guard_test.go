@@ -159,7 +159,7 @@ func TestEndedTasksAreExemptWhetherTheEventOrTheReadComesFirst(t *testing.T) {
 		s := startSidecar(t, Config{}, appOf(0, 30))
 		s.source.set(appOf(0, 1))
 		for n := 1; n < 30; n++ {
-			s.source.watcher.Ended("/app0", taskOf(0, n).ID)
+			s.source.watcher.Told(ended("/app0", taskOf(0, n).ID))
 			synctest.Wait()
 		}
 		s.wantServing(1, "after the last event")
@@ -330,7 +330,7 @@ func TestTheLastAppGoesIfItsEndIsReported(t *testing.T) {
 			if s.after(time.Minute); len(s.haproxy.routes()) != test.routes {
 				t.Errorf("%s: routes lead to %v", name, s.haproxy.routes())
 			}
-			s.source.watcher.Ended("/app0", taskOf(0, 0).ID)
+			s.source.watcher.Told(ended("/app0", taskOf(0, 0).ID))
 			s.after(time.Second)
 			if s.wantServing(0, "once its task has ended"); len(s.haproxy.routes()) > 0 {
 				t.Errorf("%s: once its task has ended, routes lead to %v", name, s.haproxy.routes())
@@ -384,7 +384,7 @@ func TestAnUnreadableAppStaysAsHAProxyHasIt(t *testing.T) {
 			t.Fatalf("sent %+v", s.haproxy.sent)
 		}
 
-		s.source.watcher.Ended("/app0", taskOf(0, 2).ID)
+		s.source.watcher.Told(ended("/app0", taskOf(0, 2).ID))
 		narrowed := withState(misread, Unknown, 0)
 		narrowed.Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
 		s.source.set(narrowed)

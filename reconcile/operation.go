@@ -9,6 +9,7 @@ type Operation struct {
 	Server      string `json:"server,omitempty"`
 	Address     string `json:"address,omitempty"`
 	Weight      *int   `json:"weight,omitempty"`
+	Task        string `json:"task,omitempty"`
 	Route       string `json:"route,omitempty"`
 	Certificate string `json:"certificate,omitempty"`
 	// Reason says why the operation is needed or, if it is held, why it is.
@@ -32,8 +33,11 @@ const (
 	OpStartCheck    Op = "start-check"
 	OpStopCheck     Op = "stop-check"
 	OpSetWeight     Op = "set-weight"
-	OpSetRoute      Op = "set-route"
-	OpRemoveRoute   Op = "remove-route"
+	// OpAddNotice records in HAProxy that a task is to be killed.
+	OpAddNotice    Op = "add-notice"
+	OpRemoveNotice Op = "remove-notice"
+	OpSetRoute     Op = "set-route"
+	OpRemoveRoute  Op = "remove-route"
 	// OpSetRules changes a service's allow list, HTTP options or check path.
 	OpSetRules          Op = "set-rules"
 	OpRemoveRules       Op = "remove-rules"

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 )
 
 // planner compares desired with observed state. It changes neither.
@@ -32,12 +33,16 @@ type planner struct {
 	taken map[string]bool
 	// winners remembers who gets each contested route.
 	winners map[Key]*service
+	// reassigned remembers the result of [planner.isReassigned] for all servers in scope.
+	reassigned map[serviceAddress]bool
 	// endpoints are those of the service that is being planned.
 	endpoints map[netip.AddrPort]*endpoint
 }
 
-// history is the little that a plan takes from the past.
+// history is the little that a plan takes from the past, and from the clock.
 type history struct {
+	// now is the time by which notices run out.
+	now time.Time
 	// owed holds the services that an earlier HAProxy process had, and this one has yet to get.
 	owed map[string]*served
 	// held is what the guard keeps. The plan leaves it in HAProxy, or puts it back.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"time"
 )
 
 // phase orders the commands of a pass. A pacer that is killed between any two commands leaves a
@@ -51,6 +52,8 @@ const (
 	lossCertain
 	// lossForced was asked for or confirmed. The guard judges only the kinds after it.
 	lossForced
+	// lossExplained removes the server of a task that an update of its app has made needless.
+	lossExplained
 	lossFailing
 	lossAbsent
 	// lossService removes a service that no app has, and lossCertificate a certificate that no file has.
@@ -68,6 +71,8 @@ type change struct {
 	server      *ServerSpec
 	certificate *Certificate
 
+	// isNote marks a change of an entry that is about one task or server alone.
+	isNote bool
 	// urgent changes go ahead even after another change of their service has failed.
 	urgent bool
 	// mayAnswer marks the removal of a task that has ended, as one that is being killed still answers.
@@ -102,6 +107,9 @@ func (c *change) stillNeeds(at int, o *observed) bool {
 
 func (c *change) hasFailed() bool { return c.err != nil && !errors.Is(c.err, ErrBusy) }
 
+// isAboutOneServer reports whether a change leaves the service's routes, rules and backends alone.
+func (c *change) isAboutOneServer() bool { return c.server != nil || c.isNote }
+
 func (c *change) isOnSpare() bool { return isSpare(c.backend) }
 
 // operation is the change as users see it, with its outcome.
@@ -128,9 +136,13 @@ type plan struct {
 	problems map[string][]Problem
 	// aliases maps a service to the older name under which it is served, for want of a spare backend.
 	aliases map[string]string
+	// answering holds, by service, the servers that stay only because HAProxy finds that they answer.
+	answering map[string][]heldServer
+	// expiries says when the first of a service's notices runs out.
+	expiries map[string]time.Time
 }
 
 // onlyMovesServers reports whether changes rest on nothing but lists of servers.
 func onlyMovesServers(changes []*change) bool {
-	return !slices.ContainsFunc(changes, func(c *change) bool { return c.server == nil })
+	return !slices.ContainsFunc(changes, func(c *change) bool { return !c.isAboutOneServer() })
 }

@@ -18,6 +18,8 @@ type service struct {
 	problems   []Problem
 	// canary is set if the members' shares decide the weights.
 	canary bool
+	// isAbsenceExplained is the result of [explainAbsence].
+	isAbsenceExplained bool
 }
 
 // member is one app's part of a service.
@@ -27,6 +29,10 @@ type member struct {
 	tasks      []Task
 	settings   TaskSettings
 	unreadable bool
+	// These are as in the app and its service.
+	instances    int
+	update       Update
+	repeatsCheck bool
 }
 
 func (s *service) tasks(yield func(*Task) bool) {
@@ -46,14 +52,18 @@ func (m *member) complete(task Task) Task {
 }
 
 // precedence settles which of two tasks at one address speaks for it.
-var precedence = [...]int{Serving: 7, Presumed: 6, Unknown: 5, Drained: 4, Failing: 3, Missing: 2, Pending: 1, Ended: 0}
+var precedence = [...]int{Serving: 9, Presumed: 8, Unknown: 7, Drained: 6, Failing: 5, Pending: 4, Suspect: 3, Missing: 2, Unreachable: 1, Ended: 0}
+
+func (t *Task) outranks(rival *Task) bool {
+	return precedence[t.State] > precedence[rival.State] || t.State == rival.State && rival.Leaving && !t.Leaving
+}
 
 // tasksByAddress returns complete tasks. The service may be nil.
 func (s *service) tasksByAddress() map[netip.AddrPort]Task {
 	tasks := map[netip.AddrPort]Task{}
 	for i := 0; s != nil && i < len(s.members); i++ {
 		for _, task := range s.members[i].tasks {
-			if rival, exists := tasks[task.Addr]; !exists || precedence[task.State] > precedence[rival.State] {
+			if rival, exists := tasks[task.Addr]; !exists || task.outranks(&rival) {
 				tasks[task.Addr] = s.members[i].complete(task)
 			}
 		}
@@ -131,7 +141,10 @@ func newDesired() *desired {
 
 // clone returns a copy for another goroutine to plan from. It leaves out what only the guard needs.
 func (d *desired) clone() *desired {
-	return &desired{services: maps.Clone(d.services), covering: maps.Clone(d.covering), broad: maps.Clone(d.broad), lengths: d.lengths, certificates: d.certificates}
+	return &desired{
+		services: maps.Clone(d.services), covering: maps.Clone(d.covering), broad: maps.Clone(d.broad), lengths: d.lengths,
+		unserved: maps.Clone(d.unserved), certificates: d.certificates,
+	}
 }
 
 // apply takes in an update, and returns the services that need a pass because of it.

@@ -13,29 +13,38 @@ type endpoint struct {
 	*Task
 	addr     netip.AddrPort
 	settings *TaskSettings
-	member   int
-	weight   int
+	// check is the task's own, or one that only connects. It is nil if HAProxy is not to check the server.
+	check  *Check
+	member int
+	weight int
 	// The address should have a server: in service if isEnabled, or in maintenance if isDisabled.
 	isEnabled, isDisabled bool
-	// isServed is set if any of the service's backends sends the address traffic, or did before a restart.
-	isServed bool
+	// served is the server, if any, by which one of the service's backends sends the address traffic,
+	// or did before a restart.
+	served *Server
+	// isLeaving is set if the task is to be killed.
+	isLeaving bool
 	// isKept is set if the task is not known well enough to change its server.
 	isKept bool
 	// mayFailCheck is set if the backend's check is fixed, and may ask for a path that the task does not have.
 	mayFailCheck bool
 	// server is the one in the service's own backend that stands for the address, if there is one.
 	server *Server
+	// serverName is that server's or, once one is planned, the new one's.
+	serverName string
 }
 
 func (e *endpoint) needsServer() bool { return e != nil && (e.isEnabled || e.isDisabled) }
 
 // gatherEndpoints fills p.endpoints, and returns those that should have a server, in order of address.
 func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
-	count := len(p.held[s.Name])
+	count, notices := 0, p.observed.noticesOf(s.Name)
 	for _, member := range s.members {
 		count += len(member.tasks)
 	}
-	all := make([]endpoint, 0, count)
+	tasks := make([]endpoint, 0, count)
+	all := make([]*endpoint, 0, count)
+	var unlocated []*endpoint
 	p.endpoints = make(map[netip.AddrPort]*endpoint, count)
 	for m := range s.members {
 		member := &s.members[m]
@@ -43,68 +52,106 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 			task := &member.tasks[i]
 			e := endpoint{
 				Task: task, addr: p.addressOf(s.Name, task), settings: cmp.Or(task.Settings, &member.settings),
-				member: m, weight: task.Weight, isKept: member.unreadable,
+				member: m, weight: task.Weight, isKept: member.unreadable, isLeaving: notices.isLeaving(task, p.now),
 			}
 			switch rival := p.endpoints[e.addr]; {
+			case !e.addr.IsValid() && e.State == Unreachable:
+				unlocated = append(unlocated, new(e))
 			case !e.addr.IsValid():
 			case rival == nil:
-				all = append(all, e)
-				p.endpoints[e.addr] = &all[len(all)-1]
-			case precedence[e.State] > precedence[rival.State]:
+				tasks = append(tasks, e)
+				p.endpoints[e.addr] = &tasks[len(tasks)-1]
+				all = append(all, p.endpoints[e.addr])
+			case e.outranks(rival.Task):
 				*rival = e
 			}
 		}
 	}
+	all = append(all, p.locateByAgent(s.Name, unlocated)...)
 
 	hasVerdicts := false
 	for server := range p.knownServers(s.Name) {
 		if e := p.endpoints[server.Addr]; e != nil && !server.Maint && !p.hasInheritedServer(s.Name, e) {
-			e.isServed, hasVerdicts = true, hasVerdicts || e.State == Unknown || e.State == Presumed
+			e.served, hasVerdicts = preferUp(e.served, server), hasVerdicts || e.State == Unknown || e.State == Presumed
 			if e.isKept && server.Weight != UnknownWeight {
 				e.weight = server.Weight
 			}
 		}
 	}
-	for i := range all {
-		e := &all[i]
-		e.isEnabled = e.State == Serving || e.isServed && (e.State == Unknown || e.State == Presumed) || e.State == Presumed && !hasVerdicts
+	for _, e := range all {
+		e.isEnabled = e.State == Serving || e.served != nil && (e.State == Unknown || e.State == Presumed) || e.State == Presumed && !hasVerdicts
 		e.isDisabled = e.State == Drained
 	}
+	all = p.keepWhatAnswers(s, b, all)
 	for addr, h := range p.held[s.Name] {
 		if addr.IsValid() && p.endpoints[addr] == nil {
-			task := p.departedTask(s.Name, addr)
-			all = append(all, endpoint{Task: &task, addr: addr, settings: cmp.Or(task.Settings, settingsIn(h.server.ID))})
-			p.endpoints[addr] = &all[len(all)-1]
+			all = append(all, p.addUnlisted(s.Name, addr, h.server.ID))
 		}
 		if e := p.endpoints[addr]; e != nil && !e.needsServer() {
 			e.isEnabled, e.isKept, e.weight = true, true, h.server.Weight
 		}
 	}
 
+	for _, e := range all {
+		e.check = p.checkOf(b, e)
+	}
 	servers := p.observed.backends[b.name].Servers
 	for i, server := range servers {
 		e := p.endpoints[server.Addr]
 		if e != nil && server.isOurs() && (e.server == nil || e.server.Maint && !server.Maint) && !p.isOutdated(s, b, e, server) {
-			e.server = &servers[i]
+			e.server, e.serverName = &servers[i], server.Name
 		}
 	}
 	if p.observed.facts == nil {
 		p.compareWithFixedCheck(s, all)
 	}
-	needed := make([]*endpoint, 0, len(all))
-	for i := range all {
-		if all[i].needsServer() {
-			needed = append(needed, &all[i])
-		}
-	}
+	needed := slices.DeleteFunc(all, func(e *endpoint) bool { return !e.needsServer() })
 	slices.SortFunc(needed, func(a, b *endpoint) int { return a.addr.Compare(b.addr) })
 	return needed
+}
+
+// preferUp returns whichever of two servers at one address is not down. The first may be nil.
+func preferUp(first, second *Server) *Server {
+	if first == nil || first.Down {
+		return second
+	}
+	return first
+}
+
+// addUnlisted adds the endpoint of a server that no listed task has.
+func (p *planner) addUnlisted(service string, addr netip.AddrPort, serverID int) *endpoint {
+	task := p.departedTask(service, addr)
+	p.endpoints[addr] = &endpoint{Task: &task, addr: addr, settings: cmp.Or(task.Settings, settingsIn(serverID))}
+	return p.endpoints[addr]
+}
+
+// locateByAgent gives unreachable tasks, whose addresses Marathon no longer lists, the servers that are
+// named after their agents and that no other task has. It returns those that got one.
+func (p *planner) locateByAgent(service string, unlocated []*endpoint) (located []*endpoint) {
+	if len(unlocated) == 0 {
+		return nil
+	}
+	for server := range p.knownServers(service) {
+		if server.Maint || p.endpoints[server.Addr] != nil {
+			continue
+		}
+		last := p.departedTask(service, server.Addr).ID
+		at := slices.IndexFunc(unlocated, func(e *endpoint) bool {
+			return e.Host != "" && server.isNamedAfter(e.Host) && (last == "" || last == e.ID)
+		})
+		if at >= 0 {
+			e := unlocated[at]
+			e.addr, p.endpoints[server.Addr] = server.Addr, e
+			located, unlocated = append(located, e), slices.Delete(unlocated, at, at+1)
+		}
+	}
+	return located
 }
 
 // compareWithFixedCheck sets mayFailCheck in an adopted configuration, whose check's path pacer can neither
 // read nor change. The servers tell it: tasks that pass the check have its path. A stopped check
 // records that the path has changed, for when the last such task has gone.
-func (p *planner) compareWithFixedCheck(s *service, endpoints []endpoint) {
+func (p *planner) compareWithFixedCheck(s *service, endpoints []*endpoint) {
 	passing, hasChanged := map[string]bool{}, false
 	for _, e := range endpoints {
 		if e.server == nil || e.server.Maint {
@@ -115,8 +162,7 @@ func (p *planner) compareWithFixedCheck(s *service, endpoints []endpoint) {
 		}
 		hasChanged = hasChanged || e.server.CheckStopped
 	}
-	for i := range endpoints {
-		e := &endpoints[i]
+	for _, e := range endpoints {
 		e.mayFailCheck = (hasChanged || len(passing) > 0) && !passing[p.requestOf(*e.settings)]
 		if e.mayFailCheck && e.Check != nil && e.needsServer() && p.observed.process.Can.StartChecks {
 			p.report(s.Name, problemf(s.app, CheckUnsupported,
@@ -126,10 +172,10 @@ func (p *planner) compareWithFixedCheck(s *service, endpoints []endpoint) {
 	}
 }
 
-// hasInheritedServer reports whether the server of a task with no verdict was made for another task, which
+// hasInheritedServer reports whether the server of a task that is not known to be fit was made for another task, which
 // had the address before it. That server is no sign that this one is fit.
 func (p *planner) hasInheritedServer(service string, e *endpoint) bool {
-	if e.State != Unknown && e.State != Presumed {
+	if e.State == Serving {
 		return false
 	}
 	last := p.departedTask(service, e.addr).ID

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"cmp"
 	"slices"
+	"time"
 )
 
 // offer is a service as one app defines it.
@@ -10,6 +11,8 @@ type offer struct {
 	app string
 	*Service
 	unreadable bool
+	instances  int
+	update     Update
 }
 
 // merge makes one service of the offers that share a name. It returns nil if there are none.
@@ -38,7 +41,10 @@ func merge(offers []offer) *service {
 	}
 
 	for _, o := range group {
-		merged.members = append(merged.members, member{app: o.app, tasks: o.Tasks, settings: o.taskSettings(), unreadable: o.unreadable})
+		merged.members = append(merged.members, member{
+			app: o.app, tasks: o.Tasks, settings: o.taskSettings(), unreadable: o.unreadable,
+			instances: o.instances, update: o.update, repeatsCheck: o.RepeatsCheck,
+		})
 		merged.canary = merged.canary || len(group) > 1 && o.Deployment.Share != nil
 	}
 	switch {
@@ -47,6 +53,7 @@ func merge(offers []offer) *service {
 	case len(group) > 1:
 		lead = drainOldest(merged.members, group)
 	}
+	merged.isAbsenceExplained = explainAbsence(merged.members)
 	merged.Service, merged.app, merged.unreadable = *lead.Service, lead.app, lead.unreadable
 	return merged
 }
@@ -86,32 +93,60 @@ func assignShares(members []member, group []offer) {
 	}
 }
 
+// grewAt returns when an app was last scaled up. full is the size at which a deployment leaves it.
+func (o offer) grewAt(full int) time.Time {
+	d := o.Deployment
+	if d.Instances >= full && countLive(o.Tasks) <= d.Instances {
+		return d.ScaledAt
+	}
+	return d.LaunchedAt
+}
+
+// countLive counts the tasks that have not ended.
+func countLive(tasks []Task) (count int) {
+	for i := range tasks {
+		if tasks[i].State != Ended {
+			count++
+		}
+	}
+	return count
+}
+
 // drainOldest drains as many of the old app's tasks as marathon-lb would, and returns that app.
 func drainOldest(members []member, group []offer) offer {
 	old, young, target := 0, len(group)-1, 1
 	if group[young].Deployment.Stepwise {
-		// Scaling the old app last is how the deployment script rolls back.
-		if group[old].Deployment.ScaledAt.After(group[young].Deployment.ScaledAt) {
+		// The deployment script rolls back by scaling the old app up. Scaling it down is how it goes forward.
+		full := group[young].Deployment.TargetInstances
+		if group[old].grewAt(full).After(group[young].grewAt(full)) {
 			old, young = young, old
 		}
 		target = group[young].Deployment.TargetInstances
 	}
 	healthy, unknown := 0, 0
 	for _, task := range members[young].tasks {
-		if task.isFit() {
+		switch {
+		case task.Leaving:
+		case task.isFit():
 			healthy++
-		} else if task.State == Unknown {
+		case task.State == Unknown:
 			unknown++
 		}
 	}
 	tasks := slices.Clone(members[old].tasks)
-	toDrain := func(healthy int) int {
-		return min(len(tasks), healthy, max(0, healthy+group[old].Deployment.Instances-target))
-	}
-	for i := range tasks[:toDrain(healthy+unknown)] {
-		switch t := &tasks[i]; {
-		case t.State == Ended || !t.Addr.IsValid():
-		case i < toDrain(healthy):
+	// A task that is being killed no longer counts among the instances, and must stay drained.
+	size := max(group[old].Deployment.Instances, countLive(tasks))
+	toDrain := func(healthy int) int { return min(healthy, max(0, healthy+size-target)) }
+	place := 0
+	for i := range tasks {
+		t := &tasks[i]
+		if t.State == Ended {
+			continue
+		}
+		place++
+		switch {
+		case place > toDrain(healthy+unknown) || !t.Addr.IsValid():
+		case place <= toDrain(healthy):
 			t.State, t.Reason = Drained, "its deployment group is moving to "+group[young].app
 		case t.State == Serving:
 			// Whether it should be drained is not known, so it stays as it is.

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 )
 
 var (
@@ -48,6 +49,10 @@ func (p *planner) planServers(name string, s *service, b placement) (emptied []s
 		}
 	}
 	p.planLostServers(name, s, b)
+	if b.name != "" {
+		p.planNotices(s)
+		p.sweepServerChecks(s, b)
+	}
 	return emptied
 }
 
@@ -91,9 +96,9 @@ func (p *planner) canAddServers(b placement) bool {
 
 func (p *planner) addServer(s *service, b placement, e *endpoint, ids usedIDs) {
 	can, reason := p.observed.process.Can, cmp.Or(e.Reason, "the task is ready for traffic")
-	spec := newSpec(serverName(e.Host, e.addr), e.addr, e.Check, e.settings, s.Profile.Sticky)
+	spec := newSpec(serverName(e.Host, e.addr), e.addr, e.check, e.settings, s.Profile.Sticky)
 	if h, isHeld := p.held[s.Name][e.addr]; isHeld {
-		spec, reason = newSpec(h.server.Name, e.addr, e.Check, e.settings, s.Profile.Sticky), "its removal is held, so this backend needs it too"
+		spec, reason = newSpec(h.server.Name, e.addr, e.check, e.settings, s.Profile.Sticky), "its removal is held, so this backend needs it too"
 	}
 	spec.ID, spec.Weight = ids.take(&spec), e.weight
 	// The name may be a foreign server's, or that of the outdated one which this one replaces.
@@ -101,13 +106,17 @@ func (p *planner) addServer(s *service, b placement, e *endpoint, ids usedIDs) {
 		spec.Name = secondPrefix + spec.Name
 	}
 
+	e.serverName = spec.Name
 	c := serverChange(OpAddServer, s.Name, b.name, &spec, reason)
 	c.steps = addSteps[[2]bool{can.StartChecks && p.checkSuits(s, b, e), e.isEnabled}]
+	if request := p.serverCheckStep(s, b, e, phaseAdd); request != nil {
+		c.steps = slices.Concat(request, c.steps)
+	}
 	if can.AddOptions {
 		c.Weight = &spec.Weight
 	}
 	// A server that only returns after a restart makes up for no loss.
-	if e.isEnabled && (!e.isServed || p.owed[s.Name] == nil) {
+	if e.isEnabled && (e.served == nil || p.owed[s.Name] == nil) {
 		c.loss = lossGain
 	}
 	p.add(c)
@@ -122,19 +131,6 @@ func newSpec(name string, addr netip.AddrPort, check *Check, settings *TaskSetti
 	return spec
 }
 
-// checkSuits reports whether a task may be checked. All servers of a backend get the same request,
-// which would take out a task of a version that does not know it.
-func (p *planner) checkSuits(s *service, b placement, e *endpoint) bool {
-	request := p.checkRequest(s, b)
-	if facts := p.observed.facts; request != "" && e.settings.Options.HTTP2 && (facts == nil || facts.isFormat1()) {
-		return false // Such a configuration would check by HTTP/2, which Marathon does not.
-	}
-	if p.observed.facts == nil {
-		return e.Check != nil && !e.mayFailCheck
-	}
-	return e.Check != nil && (request == "" || request == p.requestOf(*e.settings))
-}
-
 // isOutdated reports whether a server has other options than its task needs. HAProxy cannot change
 // those in place, so another server must replace it.
 func (p *planner) isOutdated(s *service, b placement, e *endpoint, server Server) bool {
@@ -146,7 +142,7 @@ func (p *planner) isOutdated(s *service, b placement, e *endpoint, server Server
 	if can.StopChecks && e.Check != nil && hasCheck && cmp.Or(server.CheckPort, e.addr.Port()) != cmp.Or(e.Check.Port, e.addr.Port()) {
 		return true
 	}
-	spec := newSpec(server.Name, e.addr, e.Check, e.settings, s.Profile.Sticky)
+	spec := newSpec(server.Name, e.addr, e.check, e.settings, s.Profile.Sticky)
 	if server.ID <= slotMask || server.ID == spec.idIn(server.ID&slotMask) {
 		return false
 	}
@@ -175,6 +171,9 @@ func (p *planner) mend(s *service, b placement, e *endpoint) {
 	if can.SetWeights && server.Weight != e.weight && !e.isKept {
 		c := add(OpSetWeight, "the task's weight differs", step{phase: phaseAdd, verb: SetWeight})
 		c.Weight = &c.server.Weight
+	}
+	if request := p.serverCheckStep(s, b, e, phaseRevoke); request != nil {
+		add(OpSetRules, "its task's check has another request", request[0])
 	}
 	isSure := !e.isKept && e.State != Unknown
 	switch suits := p.checkSuits(s, b, e); {
@@ -236,10 +235,16 @@ func (p *planner) removal(name string, s *service, b placement, backend string, 
 		c.Reason, c.loss = "its task has another server", lossCertain
 	case e != nil && e.State == Ended || p.departedTask(name, server.Addr).State == Ended:
 		c.Reason, c.loss, c.urgent, c.mayAnswer = "the task has ended", lossCertain, true, true
-	case e != nil && e.State == Failing:
+	case e != nil && e.isLeaving:
+		c.Reason, c.loss = whyLeaving, lossCertain
+	case e != nil && e.State == Unreachable && server.Down:
+		c.Reason, c.loss = e.Reason+", and it fails HAProxy's check", lossCertain
+	case e != nil && (e.State == Failing || e.State == Suspect):
 		c.Reason, c.loss = e.Reason, lossFailing
 	case e != nil:
 		c.Reason = e.Reason
+	case s != nil && s.isAbsenceExplained:
+		c.loss = lossExplained
 	}
 	return c
 }

@@ -120,8 +120,8 @@ func (p *planner) standing(name string, last *service) *service {
 }
 
 // knownServers yields a service's servers, and then those that an earlier process had.
-func (p *planner) knownServers(service string) iter.Seq[Server] {
-	return func(yield func(Server) bool) {
+func (p *planner) knownServers(service string) iter.Seq[*Server] {
+	return func(yield func(*Server) bool) {
 		var lists [][]Server
 		for _, backend := range p.observed.backendsOf(service) {
 			lists = append(lists, p.observed.backends[backend].Servers)
@@ -130,8 +130,8 @@ func (p *planner) knownServers(service string) iter.Seq[Server] {
 			lists = append(lists, owed.servers)
 		}
 		for _, servers := range lists {
-			for _, server := range servers {
-				if server.isOurs() && !yield(server) {
+			for i := range servers {
+				if servers[i].isOurs() && !yield(&servers[i]) {
 					return
 				}
 			}

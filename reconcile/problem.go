@@ -38,6 +38,7 @@ const (
 	OptionUnsupported      Code = "option-unsupported"
 	CertificateUnsupported Code = "certificate-unsupported"
 	LeastConnUnsafe        Code = "leastconn-unsafe"
+	LastServersKept        Code = "last-servers-kept"
 	RouteCovered           Code = "route-covered"
 	UpgradeNeeded          Code = "upgrade-needed"
 	BadCertificate         Code = "bad-certificate"

@@ -19,7 +19,7 @@ var pureImports = map[string][]string{
 	"net/netip": nil, "net/url": nil, "reflect": nil, "regexp": nil, "slices": nil, "strconv": nil, "strings": nil,
 	"context": {"Context"},
 	"fmt":     {"Errorf", "Sprint", "Sprintf", "Appendf"},
-	"time":    {"Time", "Duration", "Millisecond", "Second", "Minute", "Hour"},
+	"time":    {"Time", "Duration", "Millisecond", "Second", "Minute", "Hour", "Unix"},
 
 	"github.com/pacer/pacer/reconcile/internal/certs": nil,
 	"certs": {"Choice", "Choose", "DefaultKey", "DefaultName", "Early", "Expired", "Expiring", "Folder", "Pair", "Prefix", "Skipped", "Use", "Valid"},

@@ -12,6 +12,9 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
 )
 
+// DefaultResync is the time between full passes unless [Config] names another.
+const DefaultResync = 30 * time.Second
+
 // Config wires a [Reconciler]. It needs a source and at least one target.
 type Config struct {
 	Source   Source
@@ -30,7 +33,8 @@ type Config struct {
 
 	// Poll is the time between full reads of a source that is not streaming. The default is 5 s.
 	Poll time.Duration
-	// Resync is the time between full passes, which repair drift. The default is 30 s.
+	// Resync is the time between full passes, which repair drift. The default is 30 s, and with it a pass
+	// leaves out a costly list of the apps if the source's stream is lossless.
 	Resync time.Duration
 	// Mirror, if set, follows the first target while the reconciler runs.
 	Mirror Mirror
@@ -50,6 +54,8 @@ type Reconciler struct {
 	catalog *catalog
 	feed    *feed
 	workers []*worker
+	// spacesLists is set if Resync was left to its default.
+	spacesLists bool
 }
 
 // New does no I/O.
@@ -67,9 +73,10 @@ func New(config Config) (*Reconciler, error) {
 		config.Liveness = noLiveness{}
 	}
 	config.Guard = cmp.Or(config.Guard, DefaultGuard())
-	config.Poll, config.Resync = cmp.Or(config.Poll, 5*time.Second), cmp.Or(config.Resync, 30*time.Second)
+	spacesLists := config.Resync == 0
+	config.Poll, config.Resync = cmp.Or(config.Poll, 5*time.Second), cmp.Or(config.Resync, DefaultResync)
 
-	r := &Reconciler{config: config}
+	r := &Reconciler{config: config, spacesLists: spacesLists}
 	r.catalog = newCatalog(&r.config, func(u update, since time.Time) { r.post(func(m *mail) { m.add(u, since) }) })
 	r.feed = newFeed(r)
 	for _, target := range config.Targets {

@@ -21,7 +21,7 @@ func firstSlot(server string) int { return hashOf(bareName(server))%slotMask + 1
 // idIn returns the id of the server in a slot.
 func (s *ServerSpec) idIn(slot int) int {
 	var check Check
-	if s.Check != nil {
+	if s.Check != nil && *s.Check != passiveCheck {
 		check = *s.Check
 	}
 	// The digest is stored. An option that is added at the end leaves it as it is, unless it is set.

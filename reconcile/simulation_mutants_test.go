@@ -32,7 +32,7 @@ var mutants = []struct{ fault, file, right, wrong string }{
 	{"the warm folder lags when access narrows", "worker_mirror.go", "m.isStale.Store(true); atOnce", "m.isStale.Store(true); false"},
 	{"a held service keeps its route from a live app", "plan_routes.go", "p.canServe(a), p.canServe(b)", "p.canServe(a) && p.held[b.Name] == nil, p.canServe(b) && p.held[a.Name] == nil"},
 	{"a kill overtakes the addition before it", "source_catalog.go", "mayWait && c.takesLastTask(u)", "false"},
-	{"a task is checked by another version's path", "plan_servers.go", `(request == "" || request == p.requestOf(*e.settings))`, `request != "-"`},
+	{"a task is checked by another version's path", "plan_checks.go", `request == p.requestOf(*e.settings) || p.ownRequest(s, b, e) != ""`, `request != "-"`},
 	{"a server is matched by its address alone", "plan_endpoints.go", " && !p.isOutdated(s, b, e, server)", ""},
 }
 

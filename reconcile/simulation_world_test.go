@@ -241,7 +241,7 @@ func (s *simulation) deliver(p *simulatedPacer) bool {
 	case !p.isStreaming:
 		p.isStreaming = true
 		s.noteReasonToList()
-		p.watcher.Streaming(nil)
+		p.watcher.Streaming(false, nil)
 	case len(p.events) > 0:
 		s.logf("pacer %d hears an event", p.index)
 		s.noteEvent()
@@ -286,7 +286,7 @@ func (s *simulation) act() {
 	case p.isStreaming && s.happens(f.badEvents, 15, "lost stream"):
 		p.isStreaming, p.events = false, nil
 		s.noteReasonToList()
-		p.watcher.Streaming(errors.New("closed"))
+		p.watcher.Streaming(false, errors.New("closed"))
 	case f.meddling && s.oneIn(5):
 		s.meddle()
 	case f.churn:
@@ -390,7 +390,7 @@ func (s *simulation) killTask(a *simulatedApp, at int) {
 	s.forgetTask(task.Addr)
 	s.emit(func(w Watcher) {
 		s.noteEnding()
-		w.Ended(a.id(), task.ID)
+		w.Told(ended(a.id(), task.ID))
 	})
 }
 

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"errors"
+	"time"
 )
 
 // Source says which apps exist. Its methods may be called concurrently, and set their own deadlines.
@@ -43,15 +44,31 @@ type (
 // ErrNoApp is a source's word that an app does not exist.
 var ErrNoApp = errors.New("no such app")
 
+// ErrNoStream is a source's word that it never announces changes, as opposed to failing to.
+var ErrNoStream = errors.New("no event stream")
+
 // Watcher hears from a [Source]. Its methods never block, and may be called concurrently.
 type Watcher interface {
 	// Changed asks for a read of one app, or of all if app is empty.
 	Changed(app string)
-	// Ended says that a task is killing or terminal. It implies Changed.
-	Ended(app, task string)
+	// Told applies what an event tells of an app, and asks for a read to confirm it.
+	Told(news News)
 	// Streaming says that changes are now announced, which implies Changed for all apps, or with an
-	// error that they are not, so that the source is polled.
-	Streaming(err error)
+	// error that they are not, so that the source is polled. A lossless stream drops no event while it lasts.
+	Streaming(isLossless bool, err error)
+	// Answering says why the source shows no sign of life, or with nil that it does again.
+	Answering(err error)
+}
+
+// News is what an event tells of an app.
+type News struct {
+	// App has an ID and, if the event describes tasks, those alone: in Unserved, and in Services that
+	// have only a name besides. They count only for the app's Version.
+	App App
+	// Ended has the ids of tasks that are terminal.
+	Ended []string
+	// Patience is how long the read may wait. Zero means that the event does not tell all.
+	Patience time.Duration
 }
 
 // Liveness is a second opinion on tasks, and on whether the source can be believed. Its methods may

@@ -41,9 +41,11 @@ type catalog struct {
 	offeredBy map[string][]string
 	published map[string]*service
 	postponed []postponedUpdate
-	// rechecks holds the apps that ask to be read again.
-	rechecks map[string]bool
-	known    evidence
+	// told holds, by app, what events have told of tasks since the last read began.
+	told map[string][]toldTasks
+	// rechecks holds the apps that ask to be read again, and deploying those that a deployment holds.
+	rechecks, deploying map[string]bool
+	known               evidence
 	// count leaves out the liveness's own apps.
 	count census
 	// isListEmpty outlasts the single reads that add apps, since an empty list says nothing of the rest.
@@ -71,6 +73,7 @@ func newCatalog(config *Config, publish func(update, time.Time)) *catalog {
 	return &catalog{
 		config: config, publish: publish, apps: map[string]*record{}, endings: map[string]ending{}, deleted: map[string]ending{},
 		offeredBy: map[string][]string{}, published: map[string]*service{}, rechecks: map[string]bool{},
+		told: map[string][]toldTasks{}, deploying: map[string]bool{},
 	}
 }
 
@@ -79,7 +82,7 @@ func (c *catalog) next() sequence { return sequence(c.counter.Add(1)) }
 
 // edit makes some changes as one, so that the guard sees a mass removal whole. With mayWait, it
 // postpones an update that takes a service's last task, as the next one may be in a read in flight.
-func (c *catalog) edit(since time.Time, mayWait bool, change func(u update)) {
+func (c *catalog) edit(since time.Time, mayWait bool, change func(u update)) (isPostponed bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	u := newUpdate()
@@ -88,9 +91,10 @@ func (c *catalog) edit(since time.Time, mayWait bool, change func(u update)) {
 	c.releaseReassigned(u)
 	if mayWait && c.takesLastTask(u) {
 		c.postpone(u, since)
-		return
+		return true
 	}
 	c.send(u, since)
+	return false
 }
 
 // merge fills in the services that an update names, as they are now.
@@ -98,7 +102,8 @@ func (c *catalog) merge(u update) {
 	for name := range u.services {
 		var offers []offer
 		for _, id := range c.offeredBy[name] {
-			offers = append(offers, offer{id, serviceNamed(c.apps[id].judged, name), c.apps[id].judged.Unreadable})
+			app := &c.apps[id].judged
+			offers = append(offers, offer{id, serviceNamed(*app, name), app.Unreadable, app.Instances, app.Update})
 		}
 		u.services[name] = merge(offers)
 	}
@@ -160,10 +165,18 @@ func (c *catalog) confirm(app App, read sequence) bool {
 	if r == nil || r.read < read && !equalApps(r.raw, app) {
 		return false
 	}
-	if r.read = max(r.read, read); r.raw.Recheck {
+	r.read = max(r.read, read)
+	c.noteRechecks(r.raw)
+	return true
+}
+
+func (c *catalog) noteRechecks(app App) {
+	if app.Recheck {
 		c.rechecks[app.ID] = true
 	}
-	return true
+	if app.Deploying {
+		c.deploying[app.ID] = true
+	}
 }
 
 // accept takes in one app of a read, unless a later read has been quicker.
@@ -174,7 +187,8 @@ func (c *catalog) accept(u update, id string, app *App, read sequence) {
 	if app == nil {
 		c.deleted[id] = ending{read, time.Now()}
 	} else {
-		// A read that was in flight must not bring back a task whose end was heard meanwhile.
+		// A read that was in flight must not undo what was heard meanwhile.
+		app = new(c.withToldSince(*app, read))
 		ended := withEnded(*app, func(task string) bool { return c.endings[task].heard > read })
 		// The first list has no earlier word to fall back on, so it keeps an app's last tasks until the read that their end has queued.
 		if c.listed > 0 || hasServingTask(ended) || !hasServingTask(*app) {
@@ -193,24 +207,6 @@ func hasServingTask(app App) bool {
 	})
 }
 
-// withEnded returns the app with some tasks marked as ended, and copies only what it changes.
-func withEnded(app App, hasEnded func(task string) bool) App {
-	for i, s := range app.Services {
-		if !slices.ContainsFunc(s.Tasks, func(task Task) bool { return task.State != Ended && hasEnded(task.ID) }) {
-			continue
-		}
-		s.Tasks = slices.Clone(s.Tasks)
-		for j, task := range s.Tasks {
-			if hasEnded(task.ID) {
-				s.Tasks[j].State, s.Tasks[j].Reason = Ended, "Marathon reports that it has ended"
-			}
-		}
-		app.Services = slices.Clone(app.Services)
-		app.Services[i] = s
-	}
-	return app
-}
-
 // replace swaps an app's record, and names in u the services that this changes.
 func (c *catalog) replace(u update, id string, raw *App, read sequence) {
 	var last, next App
@@ -219,15 +215,15 @@ func (c *catalog) replace(u update, id string, raw *App, read sequence) {
 		c.count.add(r.raw, -int(bit(r.read != ownApp)))
 	}
 	delete(c.rechecks, id)
+	delete(c.deploying, id)
 	if raw == nil {
 		c.config.Liveness.Judge(App{ID: id})
 		delete(c.apps, id)
 	} else {
 		next = c.config.Liveness.Judge(*raw)
 		c.apps[id] = &record{raw: *raw, judged: next, read: read}
-		if c.count.add(*raw, int(bit(read != ownApp))); raw.Recheck {
-			c.rechecks[id] = true
-		}
+		c.count.add(*raw, int(bit(read != ownApp)))
+		c.noteRechecks(*raw)
 	}
 	if last.Unreadable || next.Unreadable {
 		c.known.unreadable = maps.Clone(c.known.unreadable)
@@ -242,6 +238,7 @@ func (c *catalog) replace(u update, id string, raw *App, read sequence) {
 		c.onProblems(last.Problems, next.Problems)
 	}
 
+	differs := last.Unreadable != next.Unreadable || last.Instances != next.Instances || last.Update != next.Update
 	for _, s := range last.Services {
 		successor := serviceNamed(next, s.Name)
 		if successor == nil {
@@ -249,7 +246,7 @@ func (c *catalog) replace(u update, id string, raw *App, read sequence) {
 				delete(c.offeredBy, s.Name)
 			}
 		}
-		if successor == nil || last.Unreadable != next.Unreadable || !equalServices(s, *successor) {
+		if successor == nil || differs || !equalServices(s, *successor) {
 			u.services[s.Name] = nil
 		}
 	}
@@ -265,16 +262,6 @@ func serviceNamed(app App, name string) *Service {
 		return &app.Services[at]
 	}
 	return nil
-}
-
-// end takes a task out without waiting for a read, unless it is a service's last.
-func (c *catalog) end(id, task string, now time.Time) {
-	c.edit(now, true, func(u update) {
-		c.endings[task], u.ended[task] = ending{c.next(), now}, true
-		if r := c.apps[id]; r != nil {
-			c.replace(u, id, new(withEnded(r.raw, func(id string) bool { return id == task })), r.read)
-		}
-	})
 }
 
 // rejudge asks the liveness again about some apps, and for its own.
@@ -303,14 +290,15 @@ func (c *catalog) servicesOf(id string) (names []string) {
 	return names
 }
 
-// tidy forgets old endings, and returns the apps that ask to be read again.
-func (c *catalog) tidy() (rechecks []string) {
+// tidy forgets old news. It returns the apps that ask to be read again, and those that a deployment holds.
+func (c *catalog) tidy() (rechecks, deploying []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	isOld := func(_ string, e ending) bool { return time.Since(e.at) > endingMemory }
 	maps.DeleteFunc(c.endings, isOld)
 	maps.DeleteFunc(c.deleted, isOld)
-	return slices.Sorted(maps.Keys(c.rechecks))
+	maps.DeleteFunc(c.told, func(id string, told []toldTasks) bool { return isOld(id, told[len(told)-1].ending) })
+	return slices.Sorted(maps.Keys(c.rechecks)), slices.Sorted(maps.Keys(c.deploying))
 }
 
 // noteAppFailure stops the rechecks of an app until it has been listed again.
@@ -318,6 +306,7 @@ func (c *catalog) noteAppFailure(id string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.rechecks, id)
+	delete(c.deploying, id)
 }
 
 // noteListFailure resets the timer that confirms held removals.

@@ -41,9 +41,9 @@ const (
 // which starts the reads that are due.
 type feed struct {
 	*Reconciler
-	lists, stream *faultlog.Log
-	reads         sync.WaitGroup
-	priority      pacing.Priority
+	lists, stream, leader *faultlog.Log
+	reads                 sync.WaitGroup
+	priority              pacing.Priority
 	// rejudges has a lock of its own, since the liveness may hold its lock while it adds to them.
 	rejudges struct {
 		sync.Mutex
@@ -60,14 +60,16 @@ type feed struct {
 
 	wanted          urgency
 	isListing       bool
+	isLossless      bool
 	hasManyRechecks bool
 	listFailures    int
 	// wantedSince and listingSince are when the oldest event came that waits for the next list, and
 	// for the one in flight.
 	wantedSince, listingSince time.Time
-	// No list begins before notBefore. One is due at pollAt if the source is polled, and at resyncAt anyway.
-	notBefore, pollAt, resyncAt time.Time
-	tickAt                      time.Time
+	// No list begins before notBefore. One is due at pollAt if the source is polled, and at resyncAt
+	// unless that is before restedAt and the stream is lossless.
+	notBefore, pollAt, resyncAt, restedAt time.Time
+	tickAt                                time.Time
 }
 
 // signal wakes a goroutine. Any number of calls before it wakes count as one.
@@ -91,9 +93,10 @@ func (s signal) clear() {
 
 func newFeed(r *Reconciler) *feed {
 	f := &feed{
-		Reconciler: r, queue: pacing.New(),
+		Reconciler: r, queue: pacing.New(time.Now()),
 		lists:  faultlog.New(r.config.Log, zerolog.ErrorLevel, "reading the apps"),
 		stream: faultlog.New(r.config.Log, zerolog.WarnLevel, "following the event stream"),
+		leader: faultlog.New(r.config.Log, zerolog.WarnLevel, "reaching Marathon's leader"),
 	}
 	f.rejudges.apps, f.rejudges.wake = map[string]bool{}, newSignal()
 	return f
@@ -131,14 +134,6 @@ func (f *feed) run(ctx context.Context) {
 	f.reads.Wait()
 }
 
-// earliest ignores a zero time.
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
-}
-
 // drain empties a set, and returns what it held in order.
 func drain(set map[string]bool) []string {
 	defer clear(set)
@@ -152,12 +147,19 @@ func (f *feed) tick() {
 		f.change(func() {})
 		return
 	}
-	rechecks := f.catalog.tidy()
+	rechecks, deploying := f.catalog.tidy()
 	f.finish(func() {
-		if f.tickAt, f.hasManyRechecks = now.Add(recheckInterval), len(rechecks) > maxRechecks; !f.hasManyRechecks {
-			for _, id := range rechecks {
-				f.queue.Changed(id, now)
-			}
+		f.tickAt, f.hasManyRechecks = now.Add(recheckInterval), len(rechecks) > maxRechecks
+		f.queue.Tidy(now)
+		if f.hasManyRechecks {
+			return
+		}
+		// With no events, a deployment would otherwise be seen only at each poll.
+		if !f.state.Streaming {
+			rechecks = append(rechecks, deploying[:min(len(deploying), maxRechecks-len(rechecks))]...)
+		}
+		for _, id := range rechecks {
+			f.queue.Changed(id, now)
 		}
 	})
 }
@@ -187,6 +189,10 @@ func (f *feed) finish(alter func()) {
 
 // advance starts the reads that are due, and sets the timer for the next.
 func (f *feed) advance(now time.Time) {
+	if !now.Before(f.resyncAt) && f.needsNoList(now) {
+		f.resyncAt, f.state.Heartbeat = now.Add(f.config.Resync), now
+		f.post(func(m *mail) { m.audit = true })
+	}
 	next := f.tickAt
 	if at := f.nextList(); !f.isListing && at.After(now) {
 		next = earliest(next, at)
@@ -211,6 +217,12 @@ func (f *feed) advance(now time.Time) {
 		f.reads.Go(func() { f.fetch(app, read, since, isAlone) })
 	}
 	f.timer.Reset(next.Sub(now))
+}
+
+// needsNoList reports whether a resync can do without its list, as the stream has told of every change.
+func (f *feed) needsNoList(now time.Time) bool {
+	isCurrent := f.state.Streaming && f.isLossless && f.wanted == notWanted && f.listFailures == 0 && !f.isListing
+	return f.spacesLists && isCurrent && now.Before(f.restedAt)
 }
 
 // nextList returns when the next full list is due.
@@ -253,22 +265,37 @@ func (f *feed) wantList(since time.Time) {
 	f.wanted, f.wantedSince = max(f.wanted, wantedSoon), earliest(f.wantedSince, since)
 }
 
-// Ended implements [Watcher]. The read is queued first, so that a service's last task waits for it.
-func (f *feed) Ended(app, task string) {
-	now := time.Now()
+// Told implements [Watcher]. The lock is held throughout, so that the removal of a service's last task
+// finds the read that it is to wait for.
+func (f *feed) Told(news News) {
 	f.priority.Begin()
-	f.mu.Lock()
-	f.queue.Changed(app, now)
-	f.mu.Unlock()
-	f.catalog.end(app, task, now)
-	f.finish(func() {})
+	f.finish(func() {
+		now := time.Now()
+		needsRead := f.catalog.tell(news, now)
+		if needsRead || news.Patience == 0 {
+			f.queue.Changed(news.App.ID, now)
+		} else {
+			f.queue.Confirm(news.App.ID, now, news.Patience)
+		}
+	})
 }
 
 // Streaming implements [Watcher].
-func (f *feed) Streaming(err error) {
+func (f *feed) Streaming(isLossless bool, err error) {
 	isNews := f.stream.Note(err) || err == nil
 	f.change(func() {
-		if f.state.Streaming = err == nil; isNews {
+		f.state.Streaming, f.state.StreamLost, f.isLossless = err == nil, err != nil && !errors.Is(err, ErrNoStream), isLossless
+		if isNews {
+			f.wanted = wantedNow
+		}
+	})
+}
+
+// Answering implements [Watcher].
+func (f *feed) Answering(err error) {
+	isBack := f.leader.Note(err) && err == nil
+	f.change(func() {
+		if isBack && (!f.state.Streaming || f.listFailures > 0) {
 			f.wanted = wantedNow
 		}
 	})
@@ -280,7 +307,7 @@ func (f *feed) fetch(id string, read sequence, since time.Time, isAlone bool) {
 		services := f.catalog.servicesOf(id)
 		f.post(func(m *mail) { m.expected = services })
 	}
-	release := sync.OnceFunc(func() { f.change(func() { f.queue.Release(id) }) })
+	release := sync.OnceFunc(func() { f.change(func() { f.queue.Release(id, time.Now()) }) })
 	app, err := f.config.Source.App(context.WithValue(f.ctx, slotKey{}, release), id)
 	switch {
 	case err == nil:
@@ -293,7 +320,7 @@ func (f *feed) fetch(id string, read sequence, since time.Time, isAlone bool) {
 		f.catalog.noteAppFailure(id)
 		f.change(func() { f.wantList(since) })
 	}
-	f.finish(func() { f.queue.Done(id) })
+	f.finish(func() { f.queue.Done(id, time.Now()) })
 }
 
 // relist reads every app, and decides when to do so next. A resync is such a list and then an audit,
@@ -309,7 +336,7 @@ func (f *feed) relist(read sequence, since time.Time, isResync bool) {
 		now, longest := time.Now(), min(f.config.Poll, f.config.Resync)
 		gap, poll := max(minListGap, now.Sub(began)), f.config.Poll
 		if f.listFailures++; err == nil {
-			f.listFailures = 0
+			f.listFailures, f.restedAt = 0, now.Add(f.queue.RestAfterList(now.Sub(began)))
 		} else {
 			gap, poll = minListGap, Backoff{minListGap, longest}.After(f.listFailures)
 		}
@@ -348,5 +375,6 @@ func (f *feed) status() SourceStatus {
 	status := f.state
 	f.mu.Unlock()
 	status.Error, status.StreamError, status.Notice = f.lists.Current(), f.stream.Current(), f.catalog.notice()
+	status.LeaderError = f.leader.Current()
 	return status
 }

@@ -33,7 +33,7 @@ func TestTheLastTaskWaitsForTheReadInFlightButNotForLong(t *testing.T) {
 			s.source.set(withTasks(appOf(0, 0), 1))
 			s.slowly(latency)
 			s.announce("/app0")
-			s.source.watcher.Ended("/app0", taskOf(0, 0).ID)
+			s.source.watcher.Told(ended("/app0", taskOf(0, 0).ID))
 			s.after(900 * time.Millisecond)
 			s.wantServing(1, "during the read")
 			if s.after(lastTaskWait + recheckInterval); !slices.Equal(servingPorts(s.haproxy, "app0.test"), want) {
@@ -75,7 +75,7 @@ func TestTheLastTaskGoesAtOnceIfAnotherAppHasItsAddress(t *testing.T) {
 		heir.Services[0].Tasks[0].Addr = taskOf(0, 0).Addr
 		s.source.set(appOf(0, 0), heir)
 		s.slowly(time.Second)
-		s.source.watcher.Ended("/app0", taskOf(0, 0).ID)
+		s.source.watcher.Told(ended("/app0", taskOf(0, 0).ID))
 		if s.announce("/app1"); len(servingPorts(s.haproxy, "app0.test")) > 0 {
 			t.Error("one app's clients reach the other's task")
 		}
@@ -106,7 +106,7 @@ func TestEventsDoNotDefeatTheBackoff(t *testing.T) {
 			s.announce("")
 			for n := range 3000 {
 				if withEvents {
-					s.source.watcher.Ended("/app0", fmt.Sprint("task", n))
+					s.source.watcher.Told(ended("/app0", fmt.Sprint("task", n)))
 					s.source.watcher.Changed("")
 				}
 				s.after(100 * time.Millisecond)
@@ -163,7 +163,7 @@ func TestTheLastTaskOutlastsAFirstListThatItsEndOvertook(t *testing.T) {
 		s := startSidecar(t, Config{Source: source, Targets: []Target{h}})
 		source.set(withTasks(appOf(0, 0), 1))
 		s.slowly(time.Second)
-		source.watcher.Ended("/app0", taskOf(0, 0).ID)
+		source.watcher.Told(ended("/app0", taskOf(0, 0).ID))
 		s.after(1500 * time.Millisecond)
 		s.wantServing(1, "between the list and the read of the app")
 		if s.after(time.Second); !slices.Equal(servingPorts(h, "app0.test"), []int{1}) {

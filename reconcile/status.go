@@ -25,9 +25,13 @@ type SourceStatus struct {
 	Error       string    `json:"error,omitempty"`
 	Streaming   bool      `json:"streaming"`
 	StreamError string    `json:"streamError,omitempty"`
+	// StreamLost is set if the source has a stream that cannot be followed.
+	StreamLost bool `json:"streamLost,omitempty"`
+	// LeaderError says why the source shows no sign of life.
+	LeaderError string `json:"leaderError,omitempty"`
 	// Notice is set if no app has a service, as in "12 apps read, none in group external".
 	Notice string `json:"notice,omitempty"`
-	// Heartbeat is when a full read last began or ended.
+	// Heartbeat is when a full read last began or ended, or was found not to be needed.
 	Heartbeat time.Time `json:"heartbeat,omitzero"`
 }
 
@@ -63,6 +67,8 @@ type TargetStatus struct {
 	Certificates []CertificateView `json:"certificates"`
 	// Down has the services that should have a task, and have none that HAProxy would send a request to.
 	Down []ServiceTraffic `json:"down"`
+	// StartingCount counts the services that are not in Down only because their app is new.
+	StartingCount int `json:"startingCount"`
 	// TrafficError says why HAProxy's statistics cannot be read, so that Down is not known.
 	TrafficError string `json:"trafficError,omitempty"`
 }
@@ -84,8 +90,10 @@ func (t TargetStatus) LowSpares() (low []string) {
 // LayoutStatus is what a configuration from "pacer config" has room for.
 type LayoutStatus struct {
 	// Format is at most [LayoutFormat].
-	Format  string `json:"format"`
-	Dynamic bool   `json:"dynamic"`
+	Format string `json:"format"`
+	// IsCurrent is unset if "pacer config --update" would add to the configuration's rules.
+	IsCurrent bool `json:"-"`
+	Dynamic   bool `json:"dynamic"`
 	// ServicePorts lists all service ports, as in "10000-10100,3306". The next two fields are the
 	// ends of its first range, or zero if there is none.
 	ServicePorts     string `json:"servicePorts"`

@@ -214,7 +214,7 @@ func (c *change) mayFreeSpare() bool {
 
 // mayNarrowAccess includes new routes, as one may take a path from a service with laxer rules.
 func (c *change) mayNarrowAccess() bool {
-	return c.server == nil && c.certificate == nil && !errors.Is(c.err, ErrBusy)
+	return !c.isAboutOneServer() && c.certificate == nil && !errors.Is(c.err, ErrBusy)
 }
 
 // fail notes that HAProxy cannot be read, and when to try again.

@@ -156,7 +156,7 @@ func (a *applier) mustAwait(when phase, c *change) *backlog {
 		}
 		return nil
 	}
-	if b := a.own[app]; b != nil && c.server == nil && (when > b.began || c.Route == "" && b.services[c.Service]) {
+	if b := a.own[app]; b != nil && !c.isAboutOneServer() && (when > b.began || c.Route == "" && b.services[c.Service]) {
 		return b
 	}
 	if when < phaseUnroute {
@@ -252,7 +252,10 @@ func (a *applier) fail(c *change, err error) {
 		return
 	}
 	a.failed[c.unit()] = true
-	a.blocked[c.unit()] = a.blocked[c.unit()] || c.server == nil || c.Op == OpStopCheck
+	// The backend's check must not change while a server would get one that does not suit it.
+	if !c.isAboutOneServer() || c.Op == OpStopCheck || c.Op == OpSetRules {
+		a.blocked[c.unit()] = true
+	}
 	if c.Op == OpAddBackend || c.Op == OpAddServer || c.Op == OpSetRoute {
 		a.awaited[appPrefix(c.Service)], a.awaited[appPrefix(cmp.Or(c.holder, c.Service))] = true, true
 	}

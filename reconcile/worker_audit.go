@@ -43,7 +43,7 @@ func (w *worker) startAudit(ctx context.Context) func() {
 		if a.whole.lacksFill() {
 			return
 		}
-		p := diffInSteps(desired, a.whole, everything(a.whole, maps.Keys(desired.services)), history{}, yield)
+		p := diffInSteps(desired, a.whole, everything(a.whole, maps.Keys(desired.services)), history{now: time.Now()}, yield)
 		for _, c := range p.changes {
 			a.differing[c.Service] = true
 		}
@@ -82,7 +82,7 @@ func (w *worker) finishAudit(a *audit) {
 	}
 	for name := range a.differing {
 		p := w.progress[name]
-		w.dirty[name], w.drifted[name] = true, len(p.held)+len(p.unfinished) == 0 && !touched.services[name]
+		w.dirty[name], w.drifted[name] = true, len(p.held)+len(p.unfinished)+len(p.answering) == 0 && !touched.services[name]
 	}
 	for _, name := range slices.Concat(slices.Collect(maps.Keys(a.problems)), slices.Collect(maps.Keys(w.progress))) {
 		if p := w.progress[name]; !slices.Equal(a.problems[name], p.problems) || len(p.held) > 0 {

@@ -60,7 +60,7 @@ func TestAKillWaitsForOneSliceOfALargeAppAtMost(t *testing.T) {
 					const killAt = 1500
 					killed := taskOf(0, 4-round)
 					s.source.set(append(others, appOf(0, 4-round))...)
-					s.atEntry(killAt, func() { s.source.watcher.Ended("/app0", killed.ID) })
+					s.atEntry(killAt, func() { s.source.watcher.Told(ended("/app0", killed.ID)) })
 					s.announce(large.ID)
 
 					sent := s.haproxy.sent
@@ -199,7 +199,7 @@ func TestTheLastEndedTaskWaitsAWhileForALargeAppToMove(t *testing.T) {
 				})
 				s.slowly(time.Millisecond) // Both ends are heard before the read that brings the move.
 				for i := range 2 {
-					s.source.watcher.Ended(moved.ID, taskOf(9, i).ID)
+					s.source.watcher.Told(ended(moved.ID, taskOf(9, i).ID))
 				}
 				s.after(time.Minute)
 				if len(leftAfter) != 2 || leftAfter[0] > 100*time.Millisecond || leftAfter[1] > lastTaskWait+time.Second {

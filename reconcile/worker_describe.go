@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"time"
 )
 
 // Apps describes every app, in order of id, as the target at an index of [Config.Targets] last
@@ -130,8 +131,13 @@ func (w *worker) describe(app string, own Service) ServiceView {
 	if m := w.meter.last()[own.Name]; m != nil && m.Backend == described.Backend && isMember {
 		described.Traffic, traffic = &m.ServiceTraffic, m.backend.Servers
 	}
+	notices, now := o.noticesOf(name), time.Now()
 	for _, task := range tasks {
-		described.Tasks = append(described.Tasks, describeTask(task, servers, traffic, absence))
+		view := describeTask(task, servers, traffic, absence)
+		if task.State != Ended && notices.isLeaving(&task, now) {
+			view.State, view.Reason = "leaving", whyLeaving
+		}
+		described.Tasks = append(described.Tasks, view)
 	}
 	return described
 }

@@ -18,7 +18,9 @@ type mail struct {
 	// since is when the oldest event behind the update came.
 	since time.Time
 	// expected names the services of an app that is being read.
-	expected     []string
+	expected []string
+	// down names services with a server that is down, and that only a pass can remove or bring up.
+	down         []string
 	certificates *CertificateSet
 	// audit asks for one, and audited is the result of one.
 	audit   bool
@@ -77,15 +79,25 @@ func (w *worker) collect() (e evidence, m mail) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.markDirty(w.desired.apply(m.update)...)
-	for server := range reassigned(w.guard.heldServers(), m.services, m.unserved) {
+	for server := range reassigned(w.unvouchedServers(), m.services, m.unserved) {
 		w.markDirty(server.service)
 	}
+	w.markDirty(m.down...)
 	if m.certificates != nil {
 		w.desired.putCertificates(m.certificates)
 		w.markDirty(globalScope)
 	}
 	w.since, w.wantsAudit = earliest(w.since, m.since), w.wantsAudit || m.audit
 	return e, m
+}
+
+// unvouchedServers returns the servers that stay though the source does not vouch for their tasks.
+func (w *worker) unvouchedServers() []heldServer {
+	servers := w.guard.heldServers()
+	for _, p := range w.progress {
+		servers = append(servers, p.answering...)
+	}
+	return servers
 }
 
 func (w *worker) markDirty(services ...string) {

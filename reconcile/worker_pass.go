@@ -37,6 +37,8 @@ type progress struct {
 	// keptSince is when its last ended task began to wait for a backlog.
 	keptSince time.Time
 	alias     string
+	// answering holds the servers that stay only because HAProxy finds that they answer.
+	answering []heldServer
 }
 
 // pass brings some services into step. With dry, it only plans.
@@ -46,7 +48,7 @@ func (w *worker) pass(ctx context.Context, services []string, e evidence, dry bo
 		return out, err
 	}
 	defer start.drop()
-	past := history{overdue: w.overdue()}
+	past := history{now: time.Now(), overdue: w.overdue()}
 	if out, err = w.readAndPlan(ctx, start, services, &past); err != nil {
 		return out, err
 	}
@@ -112,6 +114,12 @@ func (w *worker) settle(out outcome) map[string]progress {
 	}
 	for name, since := range out.kept {
 		edit(name, func(p *progress) { p.keptSince, p.retry.at = since, earliest(p.retry.at, since.Add(lastTaskWait)) })
+	}
+	for name, servers := range out.answering {
+		edit(name, func(p *progress) { p.answering = servers })
+	}
+	for name, at := range out.expiries {
+		edit(name, func(p *progress) { p.retry.at = earliest(p.retry.at, at) })
 	}
 
 	h, letGo := &w.haproxy, map[string]map[netip.AddrPort]bool{}

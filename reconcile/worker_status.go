@@ -26,6 +26,7 @@ func (w *worker) status() TargetStatus {
 	if status.Down = w.meter.list(func(m *metered) bool { return m.Down != "" }); w.meter != nil {
 		status.TrafficError = w.meter.faults.Current()
 	}
+	status.StartingCount = len(w.meter.list(func(m *metered) bool { return m.isStarting }))
 	if o := h.observed; o != nil {
 		status.Version, status.Can, status.Layout = o.process.Version, o.process.Can, layoutStatus(o)
 	}
@@ -36,7 +37,7 @@ func layoutStatus(o *observed) *LayoutStatus {
 	if o.facts == nil {
 		return nil
 	}
-	status := &LayoutStatus{Format: o.facts.format, Dynamic: o.facts.dynamic, ServicePorts: o.facts.servicePorts(), Spares: map[string]SpareCount{}}
+	status := &LayoutStatus{Format: o.facts.format, IsCurrent: o.facts.hasServerChecks, Dynamic: o.facts.dynamic, ServicePorts: o.facts.servicePorts(), Spares: map[string]SpareCount{}}
 	if len(o.facts.ports) > 0 {
 		status.FirstServicePort, status.LastServicePort = o.facts.ports[0][0], o.facts.ports[0][1]
 	}
@@ -113,7 +114,7 @@ func logOperations(log zerolog.Logger, ops []Operation) {
 		}
 		event := log.WithLevel(level)
 		for _, field := range [...][2]string{
-			{"service", op.Service}, {"backend", op.Backend}, {"address", op.Address}, {"route", op.Route},
+			{"service", op.Service}, {"backend", op.Backend}, {"address", op.Address}, {"task", op.Task}, {"route", op.Route},
 			{"certificate", op.Certificate}, {"reason", op.Reason}, {"error", op.Error},
 		} {
 			if field[1] != "" {

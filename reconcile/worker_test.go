@@ -89,7 +89,7 @@ func TestAnEventReadsOnlyItsAppAndTakesNoTime(t *testing.T) {
 		if s.source.lists != lists || !slices.Equal(s.source.fetches, []string{"/app7"}) {
 			t.Errorf("read %v and %d lists", s.source.fetches, s.source.lists-lists)
 		}
-		if got := fmt.Sprint(s.haproxy.queries); got != fmt.Sprint([]Query{{Servers: []string{"app7_10000"}}}) || len(s.haproxy.sent) != 2 {
+		if got := fmt.Sprint(s.haproxy.queries); got != fmt.Sprint([]Query{{Servers: []string{"app7_10000"}}}) || len(s.haproxy.sent) != 3 {
 			t.Errorf("asked HAProxy %s, and sent %v", got, s.haproxy.sent)
 		}
 	})
@@ -138,7 +138,7 @@ func TestAReadInFlightCannotBringBackAnEndedTask(t *testing.T) {
 			s.source.locked(func() { s.source.inFlight = func() { time.Sleep(time.Second) } })
 			s.announce(app)
 			s.source.set(appOf(0, 2))
-			s.source.watcher.Ended("/app0", taskOf(0, 2).ID)
+			s.source.watcher.Told(ended("/app0", taskOf(0, 2).ID))
 			synctest.Wait()
 			s.wantServing(2, "at the moment of the event")
 			s.haproxy.locked(func() { s.haproxy.sent = nil })

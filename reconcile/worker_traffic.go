@@ -47,6 +47,8 @@ type metered struct {
 	backend BackendTraffic
 	// trouble is Down before it has been confirmed.
 	trouble string
+	// isStarting is set in place of trouble for a new app.
+	isStarting bool
 }
 
 // meteredService is what was known of a service just before a read.
@@ -55,6 +57,10 @@ type meteredService struct {
 	// apps begins with one that should have instances, if any should.
 	apps       []string
 	wantsTasks bool
+	// isNew is set if all the apps that should have instances have yet to get their first.
+	isNew bool
+	// needsPassIfDown is set if a server that goes down is pacer's to remove or to bring up.
+	needsPassIfDown bool
 	// enabled and disabled count the backend's servers that are out of maintenance, and in it.
 	enabled, disabled int
 }
@@ -135,8 +141,14 @@ func (w *worker) readTraffic(ctx context.Context, last map[string]*metered) (map
 	for _, s := range services {
 		m := &metered{ServiceTraffic: ServiceTraffic{Service: s.name, App: s.apps[0], Backend: s.backend}, at: at, backend: backends[s.backend]}
 		m.Connections, m.Servers = m.backend.Connections, s.count(m.backend)
-		if m.add(last[s.name]); s.wantsTasks && m.backend.Up == 0 {
+		m.add(last[s.name])
+		isEmpty := s.wantsTasks && m.backend.Up == 0
+		m.isStarting = isEmpty && s.isNew
+		if isEmpty && !s.isNew {
 			m.trouble = m.whyDown()
+		}
+		if s.needsPassIfDown && m.Servers.Down > 0 {
+			w.inbox.post(func(mail *mail) { mail.down = append(mail.down, s.name) })
 		}
 		now[s.name] = m
 	}
@@ -147,16 +159,22 @@ func (w *worker) readTraffic(ctx context.Context, last map[string]*metered) (map
 func (c *catalog) meteredServices() []meteredService {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	services := make([]meteredService, 0, len(c.offeredBy))
+	services, now := make([]meteredService, 0, len(c.offeredBy)), time.Now()
 	for name, apps := range c.offeredBy {
 		s := meteredService{name: name, apps: slices.Clone(apps)}
 		slices.Sort(s.apps)
 		if at := slices.IndexFunc(s.apps, func(id string) bool { return c.apps[id].judged.Instances > 0 }); at >= 0 {
 			s.wantsTasks, s.apps[0], s.apps[at] = true, s.apps[at], s.apps[0]
 		}
+		s.isNew = !slices.ContainsFunc(s.apps, func(id string) bool { return c.apps[id].judged.shouldServe(now) })
 		services = append(services, s)
 	}
 	return services
+}
+
+// shouldServe reports whether an app asks for tasks, and has had its time to start one.
+func (a *App) shouldServe(now time.Time) bool {
+	return a.Instances > 0 && (!now.Before(a.StartingUntil) || hasServingTask(*a))
 }
 
 // locate holds the lock for one service at a time, so that no pass waits long for it.
@@ -165,7 +183,9 @@ func (w *worker) locate(s *meteredService) {
 	defer w.mu.RUnlock()
 	if o := w.haproxy.observed; o != nil {
 		s.backend = o.bound(cmp.Or(w.progress[s.name].alias, s.name))
+		s.needsPassIfDown = len(w.progress[s.name].answering) > 0
 		for _, server := range o.backends[s.backend].Servers {
+			s.needsPassIfDown = s.needsPassIfDown || server.CheckStopped && !server.Maint
 			s.enabled, s.disabled = s.enabled+int(bit(!server.Maint)), s.disabled+int(bit(server.Maint))
 		}
 	}

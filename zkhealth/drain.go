@@ -18,7 +18,7 @@ const LastTaskKept reconcile.Code = "drain-last-task"
 
 // Drain is an operator's wish that a task, or every task on an agent, get no new requests.
 type Drain struct {
-	// Target is a task's id, or an agent's name or address, as [ParseDrainTarget] returns it.
+	// Target is a task's or an instance's id, or an agent's name or address, as [ParseDrainTarget] returns it.
 	Target string    `json:"target"`
 	Reason string    `json:"reason,omitempty"`
 	Since  time.Time `json:"since"`
@@ -71,15 +71,27 @@ func compareDrains(a, b Drain) int {
 	return cmp.Or(a.Since.Compare(b.Since), strings.Compare(a.Target, b.Target))
 }
 
-// Covering returns the drains that name a task or its agent.
+// Covering returns the drains that name a task, its instance or its agent.
 func (ds Drains) Covering(task reconcile.Task) []Drain {
 	var found []Drain
-	for _, name := range []string{task.ID, task.Host, task.Addr.Addr().Unmap().String()} {
+	for _, name := range []string{task.ID, instanceID(task.ID), task.Host, task.Addr.Addr().Unmap().String()} {
 		if d, exists := ds[normalHost(name)]; exists && !slices.Contains(found, d) {
 			found = append(found, d)
 		}
 	}
 	return found
+}
+
+// taskID matches Marathon's ids: the app, any word for the instance, its UUID, and any container and launch.
+var taskID = regexp.MustCompile(`^(.+\.)(instance-|marathon-)?([0-9a-f]{8}-[0-9a-f-]{27})(\..+)?$`)
+
+// instanceID returns the id of a task's instance, which is how Marathon shows a pod's. It is empty if there is none.
+func instanceID(task string) string {
+	parts := taskID.FindStringSubmatch(task)
+	if parts == nil {
+		return ""
+	}
+	return parts[1] + cmp.Or(parts[2], "marathon-") + parts[3]
 }
 
 // Apply returns app with the covered tasks drained, and leaves its argument untouched. A drain that
@@ -135,11 +147,11 @@ func (ds Drains) drain(service *reconcile.Service) (refused []Drain) {
 }
 
 // headcount counts the tasks that may have traffic. One with no verdict cannot take over from a fit
-// one, as it gets no traffic unless it has some already.
+// one, as it gets no traffic unless it has some already. Nor can one that is doubted, or leaving.
 type headcount struct{ fit, unknown int }
 
 func (h *headcount) add(task reconcile.Task, n int) {
-	if task.State == reconcile.Unknown {
+	if task.State == reconcile.Unknown || isDoubted(task) || task.Leaving {
 		h.unknown += n
 	} else {
 		h.fit += n

@@ -42,9 +42,21 @@ func asksForLiveness(service reconcile.Service) bool {
 	return service.Registry != "" || service.ProbeZooKeeper
 }
 
-// eligible reports whether the source would let a task have traffic. No other task is amended.
+// eligible reports whether a task may have traffic, for all that the source says. No other task is amended.
 func eligible(task reconcile.Task) bool {
-	return task.State == reconcile.Serving || task.State == reconcile.Unknown || task.State == reconcile.Presumed
+	return task.State == reconcile.Serving || task.State == reconcile.Unknown || task.State == reconcile.Presumed || isDoubted(task)
+}
+
+// isDoubted reports whether a task keeps its traffic only for as long as HAProxy finds that it answers.
+func isDoubted(task reconcile.Task) bool {
+	return task.State == reconcile.Suspect || task.State == reconcile.Unreachable
+}
+
+// lower gives a task a new state, unless that only says less than is known against it already.
+func lower(task *reconcile.Task, state reconcile.TaskState, reason string) {
+	if state != reconcile.Unknown || !isDoubted(*task) {
+		task.State, task.Reason = state, reason
+	}
 }
 
 // Judge implements [reconcile.Liveness]. It only ever lowers a task's standing.
@@ -112,7 +124,7 @@ func (m *Monitor) judgeProbes(tasks []reconcile.Task) {
 			known = s.known
 		}
 		if state, reason := known.verdict(); eligible(task) && state != reconcile.Serving {
-			tasks[i].State, tasks[i].Reason = state, reason
+			lower(&tasks[i], state, reason)
 		}
 	}
 }
@@ -125,7 +137,7 @@ func (l listing) judge(tasks []reconcile.Task, path string) {
 		}
 		switch weight, found := l.find(*task); {
 		case l.weights == nil:
-			task.State, task.Reason = reconcile.Unknown, "its registry "+path+" has not been read"
+			lower(task, reconcile.Unknown, "its registry "+path+" has not been read")
 		case !found:
 			task.State, task.Reason = reconcile.Missing, "it is not registered at "+path
 		case weight != noWeight:

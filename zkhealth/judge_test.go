@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"slices"
 	"testing"
 	"testing/synctest"
 
@@ -40,7 +39,13 @@ func TestJudgeOnlyLowersStanding(t *testing.T) {
 		m, app := newMonitor(t, "127.0.0.2:2"), appWith("/a", reconcile.Service{Registry: "/r"}, state)
 		record := func(nodes []Node, err error) { m.recordListing(m.registries.byKey["/r"], nodes, err, func(string) {}) }
 		expect := func(when string, want reconcile.TaskState, weight int) {
-			if !slices.Contains([]reconcile.TaskState{reconcile.Serving, reconcile.Unknown, reconcile.Presumed}, state) {
+			switch state {
+			case reconcile.Serving, reconcile.Unknown, reconcile.Presumed:
+			case reconcile.Suspect, reconcile.Unreachable:
+				if want == reconcile.Unknown {
+					want = state
+				}
+			default:
 				want, weight = state, 1
 			}
 			if got := taskOf(m.Judge(app)); got.State != want || got.Weight != weight {

@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/bamboo"
+	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -140,15 +140,31 @@ func checkLiveMarathon(ctx context.Context, client *marathon.Client, timeout tim
 		list.note("version", passed, fmt.Sprintf("%s at %s, led by %s", info.Version, info.URL, info.Leader), "")
 	}
 
+	list.checkKills(info)
 	switch err := tryStream(ctx, client, timeout); {
 	case err == nil:
 		list.note("event stream", passed, "an event has come through", "")
-	case strings.HasPrefix(info.Version, "0.7.") || strings.HasPrefix(info.Version, "0.8."):
+	case info.IsBefore(0, 9):
 		list.note("event stream", skipped, "this Marathon has none, so pacer polls it", "")
 	default:
 		list.note("event stream", failed, err.Error(), "let /v2/events through any proxy on the way, unbuffered. Until then pacer polls, and changes wait for --poll")
 	}
 	return list.findings
+}
+
+// checkKills says whether pacer hears of a kill in time to take the task out.
+func (c *checklist) checkKills(info marathon.Info) {
+	const check, late = "kills", "pacer hears of a kill only when the task has ended, so a deployment can lose requests"
+	switch {
+	case info.GivesNotice():
+		c.note(check, passed, "Marathon gives notice before it kills a task", "")
+	case info.ReportsKilling:
+		c.note(check, passed, "Marathon reports a task that is being killed", "")
+	case info.IsBefore(1, 0):
+		c.note(check, warned, late, "upgrade Marathon to 1.8, or to 1.0 with --enable_features task_killing")
+	default:
+		c.note(check, warned, late, "start Marathon with --enable_features task_killing, or upgrade it to 1.8")
+	}
 }
 
 func tryStream(ctx context.Context, client *marathon.Client, timeout time.Duration) error {
@@ -167,10 +183,11 @@ type streamTrial struct {
 	err  error
 }
 
-func (*streamTrial) Changed(string)       {}
-func (*streamTrial) Ended(string, string) {}
+func (*streamTrial) Changed(string)      {}
+func (*streamTrial) Told(reconcile.News) {}
+func (*streamTrial) Answering(error)     {}
 
-func (t *streamTrial) Streaming(err error) {
+func (t *streamTrial) Streaming(_ bool, err error) {
 	t.once.Do(func() { t.err = err })
 	t.stop()
 }

@@ -125,6 +125,9 @@ func (c *haproxyChecklist) checkLayout(layout *reconcile.LayoutStatus) {
 	case layout.Format != reconcile.LayoutFormat:
 		c.note("layout", warned, "it has pacer's maps in format "+layout.Format+", so HAProxy does not answer /_pacer_ready",
 			reconcile.HowToUpdate(""))
+	case !layout.IsCurrent:
+		c.note("layout", warned, "an earlier pacer wrote it, so a request gets only four tries, and all tasks of a service get the same health check",
+			reconcile.HowToUpdate(""))
 	default:
 		c.note("layout", passed, "it has pacer's maps", "")
 	}

@@ -32,7 +32,7 @@ func (f *drainStoreFlags) connect() (*zkhealth.Conn, error) {
 }
 
 type drainCmd struct {
-	Target string        `arg:"" optional:"" name:"task|agent" help:"A task's id, or an agent's name or address."`
+	Target string        `arg:"" optional:"" name:"task|agent" help:"The id of a task or of a pod's instance, or an agent's name or address."`
 	Reason string        `env:"-" placeholder:"TEXT" help:"Why, for whoever finds the drain."`
 	For    time.Duration `env:"-" placeholder:"DURATION" help:"End the drain after this long. Without it, the drain lasts until pacer undrain."`
 	Force  bool          `env:"-" help:"Drain even the last serving task of an app."`

@@ -108,7 +108,7 @@ func signOf(op reconcile.Op) (string, color) {
 
 func subjectOf(op reconcile.Operation) string {
 	subject := padded(string(op.Op), len(reconcile.OpRemoveBackend)) + " " + op.Service + op.Certificate
-	if detail := cmp.Or(op.Address, op.Route); detail != "" {
+	if detail := cmp.Or(op.Address, op.Route, op.Task); detail != "" {
 		subject += " " + detail
 	} else if op.Backend != "" {
 		subject += " as " + op.Backend

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"os/signal"
@@ -19,12 +20,12 @@ import (
 const stuckAfter = 5 * time.Minute
 
 type runCmd struct {
-	Poll    time.Duration `default:"5s" help:"Time between reads of a Marathon that has no event stream."`
-	Resync  time.Duration `default:"30s" help:"Time between full passes, which undo changes that something else made in HAProxy."`
-	WarmDir string        `placeholder:"DIR" help:"Keep this folder from \"pacer config\" current, so that an HAProxy started from it serves at once."`
-	Admin   adminFlags    `embed:"" group:"Status page, metrics and health checks"`
-	Drain   drainFlags    `embed:""`
-	Cluster clusterFlags  `embed:""`
+	Poll    time.Duration  `default:"5s" help:"Time between reads of a Marathon that has no event stream."`
+	Resync  *time.Duration `placeholder:"30s" help:"Time between full passes, which undo changes that something else made in HAProxy. Unless this is given, a costly list of the apps is read less often from Marathon 1.8 or later."`
+	WarmDir string         `placeholder:"DIR" help:"Keep this folder from \"pacer config\" current, so that an HAProxy started from it serves at once."`
+	Admin   adminFlags     `embed:"" group:"Status page, metrics and health checks"`
+	Drain   drainFlags     `embed:""`
+	Cluster clusterFlags   `embed:""`
 }
 
 func (*runCmd) Help() string {
@@ -47,7 +48,7 @@ func (c *runCmd) Run(ctx context.Context, term *terminal) error {
 	if c.Cluster.Marathon.isSaved() {
 		return usagef("run follows a live Marathon: give --marathon a URL that begins with http://, https:// or zk://")
 	}
-	if c.Poll <= 0 || c.Resync <= 0 {
+	if c.Poll <= 0 || c.Resync != nil && *c.Resync <= 0 {
 		return usagef("--poll and --resync must be longer than 0")
 	}
 	wiring, err := c.Cluster.wire(term)
@@ -55,7 +56,10 @@ func (c *runCmd) Run(ctx context.Context, term *terminal) error {
 		return err
 	}
 	defer wiring.close()
-	wiring.Poll, wiring.Resync, wiring.DrainTimeout, wiring.Log = c.Poll, c.Resync, c.Drain.DrainTimeout, term.log
+	wiring.Poll, wiring.DrainTimeout, wiring.Log = c.Poll, c.Drain.DrainTimeout, term.log
+	if c.Resync != nil {
+		wiring.Resync = *c.Resync
+	}
 	if c.WarmDir != "" {
 		if wiring.Mirror, err = layout.NewWarm(c.WarmDir); err != nil {
 			return usagef("--warm-dir: %w", err)
@@ -72,7 +76,7 @@ func (c *runCmd) Run(ctx context.Context, term *terminal) error {
 	}
 	server := admin.Config{
 		Reconciler: reconciler, Recorder: recorder, ZooKeeper: wiring.monitor.Status, Bamboo: wiring.bambooAPI,
-		StuckAfter: max(stuckAfter, 10*c.Cluster.Marathon.MarathonTimeout), Resync: c.Resync, Version: buildVersion(), Log: term.log,
+		StuckAfter: max(stuckAfter, 10*c.Cluster.Marathon.MarathonTimeout), Resync: cmp.Or(wiring.Resync, reconcile.DefaultResync), Version: buildVersion(), Log: term.log,
 	}
 	server.Selection = wiring.Selection
 	server.Host, _ = os.Hostname() // The page can do without.

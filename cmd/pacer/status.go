@@ -112,6 +112,10 @@ func marathonRow(o admin.Overview) row {
 		return row{"failed", red, "Marathon", m.Error}
 	case m.LastSuccess.IsZero():
 		return row{"waiting", yellow, "Marathon", "not read yet"}
+	case m.LeaderError != "":
+		return row{"waiting", yellow, "Marathon", "its leader does not answer: " + m.LeaderError}
+	case m.StreamLost:
+		return row{"polling", yellow, "Marathon", "its events cannot be followed: " + m.StreamError}
 	case !m.Streaming:
 		return row{"ok", green, "Marathon", "polled, because there is no event stream"}
 	default:

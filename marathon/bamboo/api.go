@@ -67,15 +67,6 @@ func answer[T any](do func(*http.Request) (T, error)) http.HandlerFunc {
 	}
 }
 
-// serveCallback believes nothing of the event, since anyone may send one.
-func (s *Source) serveCallback(w http.ResponseWriter, r *http.Request) {
-	_, _ = io.Copy(io.Discard, r.Body)
-	s.mu.Lock()
-	s.changed("")
-	s.mu.Unlock()
-	_, _ = io.WriteString(w, "Got it!")
-}
-
 // getRules asks ZooKeeper, so that a client sees its own write at once.
 func (s *Source) getRules(r *http.Request) (map[string]rule, error) {
 	return s.store().list(r.Context())

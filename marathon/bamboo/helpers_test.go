@@ -198,8 +198,14 @@ func (l *listener) Changed(app string) {
 	l.changes = append(l.changes, app)
 }
 
-func (*listener) Ended(string, string) {}
-func (*listener) Streaming(error)      {}
+func (l *listener) Told(news reconcile.News) {
+	for _, task := range news.Ended {
+		l.Changed("ended " + task)
+	}
+}
+
+func (*listener) Streaming(bool, error) {}
+func (*listener) Answering(error)       {}
 
 func (l *listener) heard() []string {
 	l.mu.Lock()

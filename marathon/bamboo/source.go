@@ -56,6 +56,8 @@ type Source struct {
 	carrier string
 	// vouched says when each app was last seen while the rules were current.
 	vouched map[string]time.Time
+	// reports says when each callback came that told of a task's end.
+	reports map[reportedEnd]time.Time
 	// overlaps is what was found among compared, the ACLs of the apps in the last list.
 	compared map[string]string
 	overlaps map[string][]reconcile.Problem
@@ -85,7 +87,7 @@ func newSource(config Config, connect func() tree) (s *Source, err error) {
 	}
 	s = &Source{
 		where: config.Ensemble.String(), log: config.Log, settled: make(chan struct{}),
-		known: map[string]knownApp{}, vouched: map[string]time.Time{},
+		known: map[string]knownApp{}, vouched: map[string]time.Time{}, reports: map[reportedEnd]time.Time{},
 	}
 	config.Options.Expose, config.Options.ThroughAgent = s.expose, true
 	if s.marathon, err = config.Open(config.Options); err != nil {
@@ -223,6 +225,7 @@ func (s *Source) Apps(ctx context.Context) ([]reconcile.App, error) {
 	maps.DeleteFunc(s.known, func(_ string, app knownApp) bool { return app.read < read && (app.read > 0 || read == s.reads) })
 	s.pruneVouched()
 	s.listed = max(s.listed, read)
+	s.settleReports(apps)
 	return apps, nil
 }
 

@@ -111,6 +111,9 @@ func (s *Server) Get(id string) (App, bool) {
 	return e.app.clone(), true
 }
 
+// VersionOf returns the newest version of an app or pod, which must exist.
+func (s *Server) VersionOf(id string) string { return stamp(s.lookUp(id).newest().version) }
+
 // Delete removes an app or pod, and kills its tasks.
 func (s *Server) Delete(id string) {
 	s.changing.Lock()

@@ -112,6 +112,8 @@ func (c Config) facts() map[string]string {
 		"app-id-port":   strconv.Itoa(int(c.AppIDPort)),
 		"stats-port":    strconv.Itoa(int(c.StatsPort)),
 		"service-ports": cmp.Or(strings.Join(ports, "|"), PortRange{}.String()),
+
+		entry.ServerChecksFact: "true",
 	}
 	if c.hasDefaultCertificate() {
 		facts[entry.DefaultCertFact] = "true"

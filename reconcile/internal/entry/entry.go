@@ -38,8 +38,8 @@ var (
 	}{1, 2, 3, 4, 5, 6, 7, 8, 9, 10}
 	// Owner is for the owners map.
 	Owner = struct{ Service, Profile Field }{1, 2}
-	// Check is for the checks map.
-	Check = struct{ Path, Host Field }{1, 2}
+	// Check is for the checks map. Only the entry of a single server names its service.
+	Check = struct{ Path, Host, Service Field }{1, 2, 3}
 )
 
 // PlainRoute follows the service in the value of a route that has no rule.
@@ -73,6 +73,8 @@ const (
 	DefaultCertFact = "default-cert"
 	// NoPassthroughFact is "true" if the HTTPS port ends all TLS.
 	NoPassthroughFact = "no-tls-passthrough"
+	// ServerChecksFact is "true" if a server can be checked with another request than its backend's.
+	ServerChecksFact = "server-checks"
 	// OuterFact says how an outer balancer speaks for its clients.
 	OuterFact          = "outer-balancer"
 	OuterHeaders       = "headers"

@@ -1,19 +1,17 @@
-// Package pacing decides when each changed app is read: at once when idle, and merged under a burst.
-// It also makes full reads wait for changes.
+// Package pacing decides when each changed app is read: at once when idle, merged under a burst, and
+// after a rest if the last read was costly. It also makes full reads wait for changes.
 package pacing
 
 import (
 	"maps"
+	"math/rand/v2"
+	"slices"
 	"time"
 )
 
 const (
-	maxFetches = 8
-	// BurstEvents within burstWindow make a burst.
-	BurstEvents = 16
-	burstWindow = 32 * time.Millisecond
-	// BurstQuiet without an event ends it.
-	BurstQuiet = 30 * time.Millisecond
+	// A read that only confirms begins while fewer than maxConfirms are under way.
+	maxFetches, maxConfirms = 8, 2
 	// During a burst, apps wait so that their events merge: but no longer than maxWait, and no more
 	// than maxWaiting of them, so that little is left to do when it ends.
 	maxWait    = time.Second
@@ -25,59 +23,161 @@ type Queue struct {
 	queue []string
 	// waiting and fetching say when the oldest event came of each app that is queued, or being read.
 	waiting, fetching map[string]time.Time
-	// asking holds the apps being read that take one of the maxFetches slots.
-	asking map[string]bool
-	// recent is a ring of the times of the last events.
-	recent     [BurstEvents]time.Time
-	next       int
-	burstUntil time.Time
+	// asking says when each read began that takes one of the maxFetches slots.
+	asking map[string]time.Time
+	// unconfirmed says when each app is due for a read that can wait. None is due before nextConfirm,
+	// apart from those in due.
+	unconfirmed map[string]time.Time
+	nextConfirm time.Time
+	due         []string
+	rests       map[string]rest
+	// changes follows the events that need a read at once, and events follows all.
+	changes, events burst
+	random          *rand.Rand
 }
 
-// New returns an empty queue.
-func New() *Queue {
-	return &Queue{waiting: map[string]time.Time{}, fetching: map[string]time.Time{}, asking: map[string]bool{}}
-}
-
-// Changed takes in an event.
-func (q *Queue) Changed(app string, now time.Time) {
-	if now.Sub(q.recent[q.next]) < burstWindow {
-		q.burstUntil = now.Add(BurstQuiet)
+// New returns an empty queue. The time seeds its jitter, which keeps several pacers out of step.
+func New(now time.Time) *Queue {
+	return &Queue{
+		waiting: map[string]time.Time{}, fetching: map[string]time.Time{}, asking: map[string]time.Time{},
+		unconfirmed: map[string]time.Time{}, rests: map[string]rest{}, random: rand.New(rand.NewPCG(uint64(now.UnixNano()), 0)),
 	}
-	q.recent[q.next], q.next = now, (q.next+1)%BurstEvents
+}
+
+// Changed takes in an event that needs a read.
+func (q *Queue) Changed(app string, now time.Time) {
+	q.changes.add(now)
+	q.events.add(now)
 	if _, isWaiting := q.waiting[app]; !isWaiting {
 		q.waiting[app], q.queue = now, append(q.queue, app)
 	}
 }
 
-// Take returns an app to read now. If there is none, wait says when to ask again, or is zero if
-// only an event or the end of a read can change the answer.
+// Confirm takes in an event whose read can wait, for between half of patience and all of it.
+func (q *Queue) Confirm(app string, now time.Time, patience time.Duration) {
+	q.events.add(now)
+	at := now.Add(q.stretch(patience/2, 2))
+	if last, exists := q.unconfirmed[app]; !exists || at.Before(last) {
+		q.unconfirmed[app] = at
+		q.expect(at)
+	}
+}
+
+// expect has the confirming reads looked at again by some time.
+func (q *Queue) expect(at time.Time) {
+	if at.Before(q.nextConfirm) {
+		q.nextConfirm = at
+	}
+}
+
+// Take returns an app to read now, and when its oldest event came unless the read only confirms. If there
+// is no app, wait says when to ask again, or is zero if only an event or the end of a read can change that.
 func (q *Queue) Take(now time.Time) (app string, since time.Time, wait time.Duration) {
+	app, wait = q.takeChanged(now)
+	if app == "" {
+		var confirmWait time.Duration
+		app, confirmWait = q.takeUnconfirmed(now)
+		wait = shortest(wait, confirmWait)
+	}
+	if app == "" {
+		return "", time.Time{}, wait
+	}
+	since = q.waiting[app]
+	q.fetching[app], q.asking[app] = since, now
+	delete(q.waiting, app)
+	delete(q.unconfirmed, app)
+	return app, since, 0
+}
+
+func (q *Queue) takeChanged(now time.Time) (app string, wait time.Duration) {
 	if len(q.asking) >= maxFetches {
-		return "", time.Time{}, 0
+		return "", 0
 	}
 	for i, app := range q.queue {
 		if _, isFetching := q.fetching[app]; isFetching {
 			continue
 		}
-		since := q.waiting[app]
-		if wait := min(q.burstUntil.Sub(now), maxWait-now.Sub(since)); wait > 0 && len(q.queue) <= maxWaiting {
-			return "", time.Time{}, wait
+		if merging := q.changes.wait(q.waiting[app], now); merging > 0 && len(q.queue) <= maxWaiting {
+			return "", shortest(wait, merging)
+		}
+		if resting := q.rests[app].beforeChange(now); resting > 0 {
+			wait = shortest(wait, resting)
+			continue
 		}
 		copy(q.queue[1:], q.queue[:i])
-		q.queue, q.fetching[app], q.asking[app] = q.queue[1:], since, true
-		delete(q.waiting, app)
-		return app, since, 0
+		q.queue = q.queue[1:]
+		return app, 0
 	}
-	return "", time.Time{}, 0
+	return "", wait
 }
 
-// Release frees the slot of an app whose read goes on.
-func (q *Queue) Release(app string) { delete(q.asking, app) }
+func (q *Queue) takeUnconfirmed(now time.Time) (app string, wait time.Duration) {
+	if len(q.asking) >= maxConfirms {
+		return "", 0
+	}
+	if len(q.due) == 0 && !now.Before(q.nextConfirm) {
+		q.findDue(now)
+	}
+	for ; len(q.due) > 0; q.due = q.due[1:] {
+		app = q.due[0]
+		at, isPending := q.confirmAt(app)
+		if !isPending || at.After(now) {
+			continue
+		}
+		if merging := q.events.wait(at, now); merging > 0 {
+			return "", merging
+		}
+		return app, 0
+	}
+	if len(q.unconfirmed) == 0 {
+		return "", 0
+	}
+	return "", max(q.nextConfirm.Sub(now), time.Millisecond)
+}
+
+// findDue sets due and nextConfirm.
+func (q *Queue) findDue(now time.Time) {
+	q.nextConfirm = now.Add(maxConfirmRest)
+	for app := range q.unconfirmed {
+		switch at, isPending := q.confirmAt(app); {
+		case !isPending:
+		case !at.After(now):
+			q.due = append(q.due, app)
+		default:
+			q.expect(at)
+		}
+	}
+	slices.Sort(q.due)
+}
+
+// confirmAt returns when an app's confirming read may begin. It has none while another read is queued or under way.
+func (q *Queue) confirmAt(app string) (at time.Time, isPending bool) {
+	at, isPending = q.unconfirmed[app]
+	_, isWaiting := q.waiting[app]
+	_, isFetching := q.fetching[app]
+	return latest(at, q.rests[app].confirmAt), isPending && !isWaiting && !isFetching
+}
+
+// Release frees the slot of an app whose read goes on, but no longer costs the source anything.
+func (q *Queue) Release(app string, now time.Time) {
+	if began, isAsking := q.asking[app]; isAsking {
+		q.rests[app] = q.restAfter(q.rests[app], now.Sub(began), now)
+		delete(q.asking, app)
+	}
+}
 
 // Done says that the read of an app has ended.
-func (q *Queue) Done(app string) {
-	delete(q.asking, app)
+func (q *Queue) Done(app string, now time.Time) {
+	q.Release(app, now)
 	delete(q.fetching, app)
+	if at, isPending := q.confirmAt(app); isPending {
+		q.expect(at)
+	}
+}
+
+// Tidy forgets the rests that are over.
+func (q *Queue) Tidy(now time.Time) {
+	maps.DeleteFunc(q.rests, func(_ string, r rest) bool { return now.After(latest(r.paidAt, r.confirmAt)) })
 }
 
 // IsAlone reports whether the app just taken is the only one that waits or has a slot.
@@ -86,6 +186,25 @@ func (q *Queue) IsAlone() bool { return len(q.queue) == 0 && len(q.asking) == 1 
 // Unread returns the apps that are queued or being read, each with the time of its oldest event.
 func (q *Queue) Unread() map[string]time.Time {
 	unread := maps.Clone(q.waiting)
-	maps.Copy(unread, q.fetching)
+	for app, since := range q.fetching {
+		if !since.IsZero() {
+			unread[app] = since
+		}
+	}
 	return unread
+}
+
+// shortest ignores a zero.
+func shortest(a, b time.Duration) time.Duration {
+	if a == 0 || b == 0 {
+		return max(a, b)
+	}
+	return min(a, b)
+}
+
+func latest(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
 }

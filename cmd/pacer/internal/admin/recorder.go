@@ -162,7 +162,7 @@ func (w countedWatcher) Changed(app string) {
 	w.recorder.noteEvent()
 }
 
-func (w countedWatcher) Ended(app, task string) {
-	w.Watcher.Ended(app, task)
+func (w countedWatcher) Told(news reconcile.News) {
+	w.Watcher.Told(news)
 	w.recorder.noteEvent()
 }

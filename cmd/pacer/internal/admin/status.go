@@ -128,7 +128,7 @@ func (o Overview) judge() verdict {
 	var unread, failing, unfilled, behind *Target
 	var down []reconcile.ServiceTraffic
 	var trafficError, lowSpares string
-	held := 0
+	held, starting := 0, 0
 	for i := len(o.Targets) - 1; i >= 0; i-- {
 		t := &o.Targets[i]
 		switch {
@@ -144,6 +144,7 @@ func (o Overview) judge() verdict {
 		if len(t.Down) > 0 {
 			down = t.Down
 		}
+		starting = max(starting, t.StartingCount)
 		held, trafficError, lowSpares = held+t.HeldCount, cmp.Or(t.TrafficError, trafficError), cmp.Or(strings.Join(t.LowSpares, "; "), lowSpares)
 	}
 	expired := slices.IndexFunc(o.Problems, func(p reconcile.Problem) bool { return p.Code == reconcile.CertificateExpired })
@@ -167,6 +168,8 @@ func (o Overview) judge() verdict {
 			plural(failing.FailedCount, "operation"), failing.Name, op.Op, op.Service+op.Certificate, op.Error)}
 	case expired >= 0:
 		return verdict{LevelCritical, "A certificate has expired", o.Problems[expired].Message}
+	case o.Marathon.LeaderError != "":
+		return verdict{LevelWarning, "Marathon's leader does not answer", "HAProxy keeps what it has, and pacer is looking for the next leader: " + o.Marathon.LeaderError}
 	case unfilled != nil && unfilled.Filled:
 		return verdict{LevelWarning, "HAProxy is being filled", unfilled.Name + " does not have all that it should serve yet."}
 	case unfilled != nil:
@@ -177,6 +180,8 @@ func (o Overview) judge() verdict {
 		return verdict{LevelWarning, "pacer is holding " + plural(held, "removal"), "HAProxy keeps what it has until the removal is confirmed, or you release it."}
 	case behind != nil:
 		return verdict{LevelWarning, "Changes are still being sent", behind.Name + " does not have them all yet. A long list of routes or ranges takes a while."}
+	case o.Marathon.StreamLost:
+		return verdict{LevelWarning, "Marathon's events cannot be followed", "pacer polls, so changes are late and a deployment can lose requests: " + o.Marathon.StreamError}
 	case o.Doubt != "":
 		return verdict{LevelWarning, "Missing tasks are not being removed", o.Doubt}
 	case o.ZooKeeper != nil && o.ZooKeeper.Quorum != zkhealth.Yes:
@@ -191,6 +196,8 @@ func (o Overview) judge() verdict {
 		return verdict{LevelWarning, plural(o.ProblemCount, "problem") + " to fix", "Each problem says what to do. In everything else, HAProxy matches Marathon."}
 	case lowSpares != "":
 		return verdict{LevelWarning, "Spare backends are running out", lowSpares + ". To add some, " + reconcile.HowToUpdate("--spare-backends NUMBER") + "."}
+	case starting > 0:
+		return verdict{LevelOK, "HAProxy matches Marathon", "Waiting for the first task of " + plural(starting, "new service") + "."}
 	case !o.Marathon.Streaming:
 		return verdict{LevelOK, "HAProxy matches Marathon", "Marathon is polled, because there is no event stream."}
 	}

@@ -21,10 +21,16 @@ function part(title, state, facts) {
 
 const ago = (time, now) => (time ? `${since(time, now)} ago` : "never");
 
+function marathonState(m) {
+  if (m.error) return mark("critical", "unreadable");
+  if (!m.lastSuccess) return mark("idle", "not read yet");
+  if (m.leaderError) return mark("warning", "no answer");
+  return m.streamLost ? mark("warning", "no events") : mark("ok", "in contact");
+}
+
 function marathon({ marathon: m, now }) {
-  const state = m.error ? mark("critical", "unreadable") : m.lastSuccess ? mark("ok", "in contact") : mark("idle", "not read yet");
-  return part("Marathon", state, [
-    ["Error", m.error],
+  return part("Marathon", marathonState(m), [
+    ["Error", m.error || m.leaderError],
     ["Events", m.streaming ? "streaming" : ["polling", m.streamError && !m.error && `: ${m.streamError}`]],
     ["Last full read", ago(m.lastSuccess, now)],
   ]);

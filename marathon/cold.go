@@ -1,0 +1,42 @@
+package marathon
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+)
+
+// A new leader lists no deployment for up to 0.6 s. A task that is waiting to be ready then looks like
+// one that has long been so.
+const coldTime = time.Second
+
+var errColdLeader = errors.New("the leader may not have resumed its deployments yet")
+
+// pastColdLeader calls read, and if the reply may be a cold leader's, calls it again once that is over.
+func pastColdLeader[T any](ctx context.Context, read func(mayBeCold bool) (T, error)) (T, error) {
+	result, err := read(true)
+	if !errors.Is(err, errColdLeader) {
+		return result, err
+	}
+	pause(ctx, coldTime)
+	return read(false)
+}
+
+// looksCold reports whether a reading would serve a task only because it shows no deployment, though one
+// may be under way: Marathon has just been away, or pacer has just started and finds an update half done.
+func (r *reading) looksCold() bool {
+	if slices.ContainsFunc(r.drafts, func(d *draft) bool { return d.app.Deploying }) {
+		return false
+	}
+	wasAway, isFirstList := r.memory.wasAway(), r.isList && !r.hasListed.Load()
+	return slices.ContainsFunc(r.drafts, func(d *draft) bool {
+		return d.assumesReadiness && (wasAway || isFirstList && len(d.record.definitions) > 1)
+	})
+}
+
+// noteOutage records that Marathon has failed to answer, or has ended its stream.
+func (m *memory) noteOutage() { m.outage.Store(m.reads.Add(1)) }
+
+// wasAway reports whether there has been an outage since the last list began.
+func (m *memory) wasAway() bool { return m.outage.Load() > m.listed.Load() }

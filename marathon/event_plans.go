@@ -1,0 +1,170 @@
+package marathon
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// Marathon starts a deployment before it stores the definitions. So each app of a plan is read once
+// they are stored, and once more after the end.
+
+// plans are the deployments that a stream has told of.
+type plans struct {
+	// open holds those that have not ended, by id, since old Marathons name no app at the end.
+	open map[string]*plan
+	// byApp has the newest open one of each app.
+	byApp map[string]*plan
+	// begun holds the last few, whose definitions may not be stored yet. It is nil until a plan or a
+	// change of a group has been heard of.
+	begun []*plan
+	// lastStored is the newest version that is known to be stored.
+	lastStored time.Time
+}
+
+type plan struct {
+	version  time.Time
+	ids      []string
+	isStored bool
+	// posted is the app, if any, that has been read for its api_post_event.
+	posted string
+}
+
+const (
+	// maxOpenPlans bounds what is kept of deployments whose end is never heard of.
+	maxOpenPlans = 10_000
+	// maxBegun is ample, since Marathon stores one change before it plans the next.
+	maxBegun = 16
+)
+
+// deployed passes on a deployment's event. All of a plan's definitions are in force from its start, and
+// all its readiness gates go with its end. In between, only a step counts.
+func (d *dispatcher) deployed(e *eventJSON) {
+	var planID string
+	var steps []stepJSON
+	var version time.Time
+	if e.Plan != nil {
+		planID, steps, version = e.Plan.ID, e.Plan.Steps, e.Plan.Version.Time
+	}
+	planID = cmp.Or(e.ID, planID)
+	known := d.open[planID]
+	switch {
+	case e.Type == "deployment_success":
+		d.ended(planID, steps, succeeded)
+	case e.Type == "deployment_failed":
+		d.ended(planID, steps, cancelled)
+	case known == nil && steps != nil && e.Type == "deployment_info":
+		d.began(planID, &plan{version: version, ids: d.concerned(steps)})
+	case e.CurrentStep != nil:
+		for _, id := range d.concerned([]stepJSON{*e.CurrentStep}) {
+			d.readIfGated(id, known != nil, deploymentPatience)
+		}
+	default:
+		d.watcher.Changed("")
+	}
+}
+
+func (d *dispatcher) began(planID string, p *plan) {
+	isFollowed := planID != "" && len(d.open) < maxOpenPlans
+	p.isStored = !isFollowed || !p.version.After(d.lastStored)
+	if isFollowed {
+		d.open[planID] = p
+		d.begun = append(d.begun[max(len(d.begun)-maxBegun+1, 0):], p)
+	}
+	for _, id := range p.ids {
+		if isFollowed {
+			d.byApp[id] = p
+		}
+		// A plan that a new leader resumes has been stored long ago.
+		if p.isStored || id == "" || !d.memory.recall(id).version.Before(p.version) {
+			d.watcher.Changed(id)
+		} else {
+			d.watcher.Told(reconcile.News{App: reconcile.App{ID: id}, Patience: storePatience})
+		}
+	}
+}
+
+func (d *dispatcher) ended(planID string, steps []stepJSON, how outcome) {
+	d.memory.noteOutcome(planID, how)
+	p, isKnown := d.open[planID]
+	if !isKnown {
+		p = &plan{ids: d.concerned(steps)}
+	}
+	delete(d.open, planID)
+	for _, id := range p.ids {
+		if d.byApp[id] == p {
+			delete(d.byApp, id)
+		}
+		d.readIfGated(id, isKnown, endPatience)
+	}
+}
+
+// readIfGated reads an app at once if a deployment's progress may have made its tasks ready, or if the
+// deployment began unheard. Otherwise the read can wait.
+func (d *dispatcher) readIfGated(id string, isKnown bool, patience time.Duration) {
+	if id == "" || !isKnown || d.memory.recall(id).hangsOnReads() {
+		d.read(id)
+	} else {
+		d.watcher.Told(reconcile.News{App: reconcile.App{ID: id}, Patience: patience})
+	}
+}
+
+// stored reads the apps of the plan with this version.
+func (d *dispatcher) stored(version time.Time) {
+	if d.begun == nil {
+		d.begun = []*plan{}
+		d.watcher.Changed("") // The plan may have begun before this stream did.
+	}
+	if version.After(d.lastStored) {
+		d.lastStored = version
+	}
+	for _, p := range d.begun {
+		if p.isStored || !p.version.Equal(version) {
+			continue
+		}
+		p.isStored = true
+		for _, id := range p.ids {
+			if id != p.posted && d.memory.recall(id).version.Before(version) {
+				d.watcher.Changed(id)
+			}
+		}
+	}
+}
+
+// posted reads an app that has been changed alone, unless the storing of its plan has seen to that.
+func (d *dispatcher) posted(id string, version time.Time) {
+	at := slices.IndexFunc(d.begun, func(p *plan) bool { return p.version.Equal(version) && slices.Contains(p.ids, id) })
+	switch {
+	case at < 0 || version.IsZero():
+		d.watcher.Changed(id)
+	case !d.begun[at].isStored:
+		d.begun[at].posted = id
+		d.watcher.Changed(id)
+	}
+}
+
+// concerned returns the ids that steps act on, or one empty id if they do not say.
+func (d *dispatcher) concerned(steps []stepJSON) []string {
+	if steps == nil {
+		return []string{""}
+	}
+	var ids []string
+	for _, step := range steps {
+		if step.Actions == nil {
+			return []string{""}
+		}
+		for _, action := range step.Actions {
+			id := absolute(cmp.Or(action.App, action.Pod))
+			if action.Pod != "" {
+				d.memory.noteKind(id, podKind)
+			} else if action.Action == "StartApplication" {
+				d.memory.noteKind(id, appKind)
+			}
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}

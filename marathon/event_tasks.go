@@ -1,0 +1,236 @@
+package marathon
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+type appInstance struct{ app, instance string }
+
+// instanceState is what the events of an instance have told so far.
+type instanceState struct {
+	// launched is when it was first heard of on its agent, whose name was then looked up.
+	launched time.Time
+	// updated is when a status update came that the instance's own event has yet to follow.
+	// isRepeat is set if the task was known to be in that state, so that none may follow.
+	updated  time.Time
+	isRepeat bool
+	// hasEnded is set once a status update has told of its task's end.
+	hasEnded bool
+}
+
+const (
+	// maxInstances bounds what is kept of instances whose last event never comes, as before Marathon 1.4.
+	maxInstances = 100_000
+	// pairTime is ample for two events that Marathon sends together.
+	pairTime = 250 * time.Millisecond
+)
+
+// instanceOf returns the UUID that the id of an instance shares with those of its tasks. Such ids
+// are the app's own, a dot, "marathon-" or "instance-" or nothing, the UUID, and perhaps more dots.
+func instanceOf(app, id string) string {
+	if n := len(app); len(id) > n && id[n-1] == '.' {
+		id = id[n:]
+	}
+	id, _, _ = strings.Cut(id, ".")
+	return strings.TrimPrefix(strings.TrimPrefix(id, "marathon-"), "instance-")
+}
+
+// isRelaunch reports whether a task has had a predecessor in its instance, whose health results it may show.
+func isRelaunch(app, id string) bool {
+	_, suffix, _ := strings.Cut(id, instanceOf(app, id))
+	return suffix != "" && !strings.HasSuffix(suffix, ".1")
+}
+
+func (d *dispatcher) remember(key appInstance, state instanceState) {
+	if len(d.instances) >= maxInstances {
+		clear(d.instances)
+	}
+	if state == (instanceState{}) {
+		delete(d.instances, key)
+	} else {
+		d.instances[key] = state
+	}
+}
+
+// noteLaunch looks up the agent of a task that is starting, so that its address is there when the task is fit.
+func (d *dispatcher) noteLaunch(key appInstance, agent string) {
+	state := d.instances[key]
+	if agent == "" || len(d.memory.recall(key.app).services) == 0 {
+		return
+	}
+	state.launched = cmp.Or(state.launched, time.Now())
+	d.translator.hosts.prefetch(agent, state.launched)
+	d.remember(key, state)
+}
+
+func (d *dispatcher) statusUpdated(id string, e *eventJSON) {
+	key, r := appInstance{id, instanceOf(id, e.TaskID)}, d.memory.recall(id)
+	now := lifecycle(e.TaskStatus)
+	d.hasHeardInstance = true
+	if now.state == reconcile.Ended {
+		d.remember(key, instanceState{hasEnded: e.TaskStatus == "TASK_KILLED"})
+		d.tell(reconcile.News{App: reconcile.App{ID: id}, Ended: []string{e.TaskID}})
+		return
+	}
+	state := d.instances[key]
+	state.updated, state.isRepeat, state.hasEnded = time.Now(), now == serving && r.isRunning(e.TaskID), false
+	d.remember(key, state)
+	switch {
+	case e.TaskStatus == killing:
+		d.leave(key, true)
+	case now.state == reconcile.Pending && !r.hangsOnReads():
+		d.noteLaunch(key, e.Host)
+		d.confirm(id)
+	case now == serving && r.canRetell():
+		d.started(key, r, e)
+	default:
+		d.read(id)
+	}
+}
+
+// isRunning reports whether a task was running, and had a verdict on that, when it was last heard of.
+func (r record) isRunning(task string) bool {
+	if len(r.services) == 0 {
+		return false
+	}
+	known := findTask(r.services[0].Tasks, task)
+	return known != nil && known.State != reconcile.Pending && known.State != reconcile.Unreachable
+}
+
+// started applies the news that a task runs.
+func (d *dispatcher) started(key appInstance, r record, e *eventJSON) {
+	now := time.Now()
+	t := task{ID: e.TaskID, StagedAt: moment(now.UnixMilli()), StartedAt: timestamp{Time: now}}
+	known := r.last.find(key.instance)
+	isNew := known == nil || known.ID != e.TaskID || !known.mayAnswer()
+	if !isNew {
+		t = *known
+	}
+	hasChecks := slices.ContainsFunc(r.definitions, func(d *definition) bool { return len(d.checks) > 0 })
+	if isNew && hasChecks && isRelaunch(key.app, e.TaskID) {
+		d.read(key.app) // It may have inherited a result, and then no event tells of its first success.
+		return
+	}
+	t.State, t.Host, t.Ports, t.IPAddresses, t.Version = e.TaskStatus, e.Host, e.Ports, e.IPAddresses, e.Version
+	if isNew {
+		d.noteLaunch(key, e.Host)
+	}
+	d.retell(key, r, &t, isNew)
+}
+
+// checked applies the result of a health check. A success tells all only of a task that has one check.
+func (d *dispatcher) checked(id string, e *eventJSON) {
+	key, r := appInstance{id, instanceOf(id, cmp.Or(e.InstanceID, e.TaskID))}, d.memory.recall(id)
+	if r.exists() && len(r.services) == 0 && r.last != nil {
+		d.confirm(id)
+		return
+	}
+	var known *task
+	if r.canRetell() {
+		known = r.last.find(key.instance)
+	}
+	result := resultJSON{Alive: e.Alive}
+	if e.Type == "failed_health_check_event" || e.Alive == no {
+		result = resultJSON{Alive: no, ConsecutiveFailures: 1}
+	}
+	hasManyChecks := slices.ContainsFunc(r.definitions, func(d *definition) bool { return len(d.checks) > 1 })
+	switch {
+	case known == nil, known.lifecycle() != serving, !e.Version.IsZero() && !e.Version.Equal(known.Version.Time):
+		d.read(id)
+	case result.Alive == no, result.Alive == yes && !hasManyChecks:
+		t := *known
+		t.HealthCheckResults = []resultJSON{result}
+		d.retell(key, r, &t, false)
+	default:
+		d.read(id)
+	}
+}
+
+func (d *dispatcher) retell(key appInstance, r record, t *task, isNew bool) {
+	part, ok := d.translator.retell(r, t, isNew, cmp.Or(d.instances[key].launched, time.Now()))
+	if ok {
+		d.tell(reconcile.News{App: part})
+	} else {
+		d.read(key.app)
+	}
+}
+
+// healthChanged reads a pod, which has no other health event. An app has one of its own as well, unless
+// a relaunch hides the change.
+func (d *dispatcher) healthChanged(id string, e *eventJSON) {
+	key := appInstance{id, instanceOf(id, e.InstanceID)}
+	// A status update that carried this result has no other event to follow it.
+	state := d.instances[key]
+	state.updated, state.isRepeat = time.Time{}, false
+	d.remember(key, state)
+	if r := d.memory.recall(id); r.kind != appKind || r.recheck {
+		d.read(id)
+	}
+}
+
+// instanceChanged passes on what no status update tells. From Marathon 1.8, a condition that is repeated
+// without one is the notice of a kill. A kill with wipe=true sends only these events.
+func (d *dispatcher) instanceChanged(id string, e *eventJSON) {
+	key := appInstance{id, instanceOf(id, e.InstanceID)}
+	state, isNotice := d.instances[key], d.isNotice(key, e.Condition)
+	d.hasHeardInstance = true
+	d.remember(key, instanceState{launched: state.launched})
+	switch e.Condition {
+	case "Staging", "Starting", "Running", "Unreachable", "UnreachableInactive", "Killing":
+	case "Provisioned", "Created":
+		d.memory.dropNotice(id, key.instance)
+		d.noteLaunch(key, e.Host)
+	default:
+		d.memory.dropNotice(id, key.instance)
+		delete(d.instances, key)
+	}
+	switch {
+	case state.hasEnded && e.Condition == "Killed":
+	case e.Condition == "Killed" || e.Type == "unknown_instance_terminated_event":
+		d.wiped(key)
+	case isNotice:
+		d.leave(key, false)
+	case d.memory.recall(id).recheck:
+		d.read(id)
+	}
+}
+
+// isNotice reports whether an instance's event repeats its condition, as opposed to following a change.
+func (d *dispatcher) isNotice(key appInstance, condition string) bool {
+	if !d.givesNotice || !slices.Contains([]string{"Staging", "Starting", "Running", "Unreachable"}, condition) {
+		return false
+	}
+	if state := d.instances[key]; !state.updated.IsZero() {
+		return state.isRepeat && time.Since(state.updated) > pairTime
+	}
+	// The stream may have begun between a status update and its event.
+	return d.hasHeardInstance || d.memory.recall(key.app).exists()
+}
+
+// leave passes on that an instance is to be killed.
+func (d *dispatcher) leave(key appInstance, isListed bool) {
+	part := d.memory.giveNotice(key.app, key.instance, isListed)
+	switch r := d.memory.recall(key.app); {
+	case r.recheck:
+		// Marathon kills an old task when a new one has become ready, which only a read shows.
+		d.watcher.Told(reconcile.News{App: part})
+	case len(part.Services) == 0 && len(r.services) > 0:
+		d.read(key.app)
+	default:
+		d.tell(reconcile.News{App: part})
+	}
+}
+
+// wiped passes on the end of an instance that no status update has told of.
+func (d *dispatcher) wiped(key appInstance) {
+	if tasks := d.memory.tasksOf(key.app, key.instance); len(tasks) > 0 {
+		d.tell(reconcile.News{App: reconcile.App{ID: key.app}, Ended: tasks})
+	} else {
+		d.read(key.app) // A read in flight may be the first to list it.
+	}
+}

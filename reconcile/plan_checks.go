@@ -1,0 +1,104 @@
+package reconcile
+
+import (
+	"strings"
+	"time"
+)
+
+// These checks only connect, and are for tasks that have none of their own.
+var (
+	// passiveCheck hardly ever runs by itself. It lets failed connections take the server out, and then
+	// brings it back. A server's id does not record it, so a server that lacks it is not replaced.
+	passiveCheck = Check{Interval: 24 * time.Hour, Fall: 1}
+	// activeCheck watches a task that the source has lost sight of.
+	activeCheck = Check{Interval: 2 * time.Second, Fall: 2}
+)
+
+// canCheckByConnecting reports whether a check of a backend's server is sure to run, and to do no more
+// than connect. An operator's backend may have a request that pacer cannot see.
+func (p *planner) canCheckByConnecting(b placement) bool {
+	return p.observed.process.Can.StartChecks && !b.declared && !b.profile.HTTPCheck
+}
+
+// checkOf returns the check that an endpoint's server should have, if any.
+func (p *planner) checkOf(b placement, e *endpoint) *Check {
+	switch {
+	case e.Check != nil || !p.canCheckByConnecting(b):
+		return e.Check
+	case e.State == Unreachable:
+		return &activeCheck
+	default:
+		return &passiveCheck
+	}
+}
+
+// checkSuits reports whether a task may be checked. A request that it does not know would take it out.
+func (p *planner) checkSuits(s *service, b placement, e *endpoint) bool {
+	request, facts := p.checkRequest(s, b), p.observed.facts
+	switch {
+	case e.check == nil:
+		return false
+	case request != "" && e.settings.Options.HTTP2 && (facts == nil || facts.isFormat1()):
+		return false // Such a configuration would check by HTTP/2, which Marathon does not.
+	case facts == nil:
+		return !e.mayFailCheck
+	default:
+		return request == "" || request == p.requestOf(*e.settings) || p.ownRequest(s, b, e) != ""
+	}
+}
+
+// ownRequest returns the check request of a task's server, if that is not the backend's and can be set.
+func (p *planner) ownRequest(s *service, b placement, e *endpoint) string {
+	o := p.observed
+	if !b.profile.HTTPCheck || o.facts == nil || !o.facts.hasServerChecks || !o.process.Can.StartChecks {
+		return ""
+	}
+	if own := p.requestOf(*e.settings); own != p.checkRequest(s, b) {
+		return own
+	}
+	return ""
+}
+
+// serverCheckStep returns the step, if one is needed, after which a server is checked with its task's
+// request. An entry goes only once the backend's request has changed.
+func (p *planner) serverCheckStep(s *service, b placement, e *endpoint, when phase) []step {
+	if e.Check == nil || !b.profile.HTTPCheck {
+		return nil
+	}
+	key := serverCheckKey(b.name, e.serverName)
+	if request := p.ownRequest(s, b, e); request != "" {
+		return p.setStep(when, key, serverCheckValue(request, s.Name))
+	}
+	return p.deleteStep(phaseAdd, key)
+}
+
+// sweepServerChecks removes the check requests of the servers that go, or have gone.
+func (p *planner) sweepServerChecks(s *service, b placement) {
+	var staying map[Key]bool
+	for key := range p.observed.keysIn(s.Name, Checks) {
+		backend, server, isOfServer := strings.Cut(key.Name, "/")
+		if !isOfServer || isNoticeKey(key) {
+			continue
+		}
+		if staying == nil {
+			staying = p.stayingServers(b)
+		}
+		if !staying[key] {
+			p.add(&change{
+				Operation: Operation{Op: OpRemoveRules, Service: s.Name, Server: server, Reason: "the server that had this check request is gone"},
+				backend:   backend, steps: p.deleteStep(phaseRetire, key), isNote: true,
+			})
+		}
+	}
+}
+
+// stayingServers returns the [serverCheckKey] of each server that the service will have.
+func (p *planner) stayingServers(b placement) map[Key]bool {
+	keys := map[Key]bool{}
+	for _, e := range p.endpoints {
+		if e.needsServer() && e.serverName != "" {
+			keys[serverCheckKey(b.name, e.serverName)] = true
+		}
+	}
+	return keys
+}

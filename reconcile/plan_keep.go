@@ -1,0 +1,155 @@
+package reconcile
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+)
+
+// Marathon's word alone does not empty a service that answers. This file decides which servers stay
+// though Marathon does not vouch for their tasks. From the most trusted to the least:
+//
+//  1. An unreachable task stays while it passes HAProxy's check.
+//  2. If no task can take a request, those that are being killed serve on, and so do unreachable ones
+//     that HAProxy cannot check.
+//  3. If Marathon calls no task healthy, the servers that pass the app's own check in HAProxy stay,
+//     whether their tasks are listed as failing or not at all.
+//
+// Only what was serving is kept, and never at an address that another app has since been given.
+
+// keepWhatAnswers applies those rules, and returns the endpoints with any that it has added.
+func (p *planner) keepWhatAnswers(s *service, b placement, all []*endpoint) []*endpoint {
+	var leaving, unchecked []*endpoint
+	for _, e := range all {
+		isUnreachable := e.State == Unreachable && p.mayKeep(s, e.served)
+		switch {
+		case e.isLeaving && (e.isEnabled || isUnreachable):
+			e.isEnabled, leaving = false, append(leaving, e)
+		case isUnreachable && p.isWatched(b, e):
+			p.keep(s, e)
+		case isUnreachable:
+			unchecked = append(unchecked, e)
+		}
+	}
+	if !slices.ContainsFunc(all, s.takesRequests) {
+		for _, e := range leaving {
+			e.isEnabled = true
+		}
+		for _, e := range unchecked {
+			p.keep(s, e)
+		}
+	}
+	if slices.ContainsFunc(all, func(e *endpoint) bool { return e.State == Serving && !e.isLeaving && s.takesRequests(e) }) {
+		return all
+	}
+	return p.keepLastServers(s, b, all)
+}
+
+// keepLastServers applies the third rule.
+func (p *planner) keepLastServers(s *service, b placement, all []*endpoint) []*endpoint {
+	count, hasOthers := 0, slices.ContainsFunc(all, s.takesRequests)
+	for _, e := range all {
+		if e.State != Suspect || e.isLeaving && hasOthers || !p.mayKeep(s, e.served) || !p.runsOwnCheck(s, b, e) {
+			continue
+		}
+		p.keep(s, e)
+		count += int(bit(!e.isLeaving))
+	}
+	if s.mayHaveUnlistedTasks() && (b.profile.HTTPCheck || !s.Profile.HTTPCheck) {
+		for server := range p.knownServers(s.Name) {
+			if server.Maint || !server.CheckRunning || p.endpoints[server.Addr] != nil {
+				continue
+			}
+			if task := p.departedTask(s.Name, server.Addr); task.State == Ended || task.Leaving || !p.mayKeep(s, server) {
+				continue
+			}
+			e := p.addUnlisted(s.Name, server.Addr, server.ID)
+			e.served, e.isKept, e.weight = server, true, cmp.Or(max(server.Weight, 0), DefaultWeight)
+			p.keep(s, e)
+			all, count = append(all, e), count+1
+		}
+	}
+	if count > 0 {
+		p.report(s.Name, problemf(s.app, LastServersKept,
+			"Marathon lists no healthy task for %s, so its last servers stay for as long as they pass the app's check in HAProxy: find out why Marathon disagrees", s.Name))
+	}
+	return all
+}
+
+func (p *planner) keep(s *service, e *endpoint) {
+	e.isEnabled = true
+	setIn(&p.answering, s.Name, append(p.answering[s.Name], heldServer{s.Name, &ServerSpec{Name: e.served.Name, Addr: e.addr}}))
+}
+
+// mayKeep reports whether a server, which may be nil, is up and at an address that is still its app's.
+func (p *planner) mayKeep(s *service, server *Server) bool {
+	return server != nil && !server.Down && !p.isReassigned(s.Name, server.Addr)
+}
+
+// isWatched reports whether an unreachable task's server is checked, or can be replaced by one that is.
+func (p *planner) isWatched(b placement, e *endpoint) bool {
+	isReplaceable := e.served.ID > slotMask && p.canAddServers(b)
+	return e.served.CheckRunning || e.Check == nil && p.canCheckByConnecting(b) && isReplaceable
+}
+
+// runsOwnCheck reports whether HAProxy checks a server as Marathon checks its task.
+func (p *planner) runsOwnCheck(s *service, b placement, e *endpoint) bool {
+	request := cmp.Or(p.ownRequest(s, b, e), p.checkRequest(s, b))
+	return e.served.CheckRunning && request == p.requestOf(*e.settings)
+}
+
+// takesRequests reports whether HAProxy will send new requests to an endpoint.
+func (s *service) takesRequests(e *endpoint) bool {
+	hasWeight := e.weight > 0
+	if s.canary {
+		hasWeight = s.members[e.member].share > 0
+	}
+	// A server that is down and whose check is stopped is brought up by this plan.
+	isDown := e.served != nil && e.served.Down && e.served.CheckRunning
+	return e.isEnabled && hasWeight && !isDown
+}
+
+// mayHaveUnlistedTasks reports whether the service should have tasks, nothing explains their absence,
+// and HAProxy's check would tell that one is fit.
+func (s *service) mayHaveUnlistedTasks() bool {
+	wantsTasks := slices.ContainsFunc(s.members, func(m member) bool { return m.instances > 0 })
+	isChecked := !slices.ContainsFunc(s.members, func(m member) bool { return !m.repeatsCheck || m.unreadable })
+	return wantsTasks && isChecked && !s.isAbsenceExplained
+}
+
+// explainAbsence reports whether an update explains why a service has servers that no task is listed
+// for. That needs each of its apps to be restarting, or to have all the tasks that it asks for.
+func explainAbsence(members []member) (explains bool) {
+	for _, m := range members {
+		hasFitTask := slices.ContainsFunc(m.tasks, func(t Task) bool { return t.State == Serving || t.State == Drained })
+		isWhole := m.instances == 0 || hasFitTask && countLive(m.tasks) >= m.instances
+		if m.unreadable || m.update != Restarting && !isWhole {
+			return false
+		}
+		explains = explains || m.update != NoUpdate
+	}
+	return explains
+}
+
+type serviceAddress struct {
+	service string
+	addr    netip.AddrPort
+}
+
+// isReassigned reports whether another app has a task at the address of one of a service's servers.
+// That takes a look at every task, so the first call answers for all services in scope.
+func (p *planner) isReassigned(service string, addr netip.AddrPort) bool {
+	if p.reassigned == nil {
+		var servers []heldServer
+		for _, name := range p.scope {
+			for server := range p.knownServers(name) {
+				servers = append(servers, heldServer{name, &ServerSpec{Name: server.Name, Addr: server.Addr}})
+			}
+		}
+		p.reassigned = map[serviceAddress]bool{}
+		for server := range reassigned(servers, p.desired.services, p.desired.unserved) {
+			p.reassigned[serviceAddress{server.service, server.Addr}] = true
+		}
+	}
+	return p.reassigned[serviceAddress{service, addr}]
+}

@@ -1,0 +1,98 @@
+package reconcile
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Marathon gives notice of a kill only once, and goes on listing the task as running. So each notice is
+// kept in HAProxy's checks map, where a pacer that starts later finds it. The key is SERVICE/notice/TASK,
+// and the value is the Unix time at which the notice runs out.
+
+const (
+	noticeInfix = "/notice/"
+	// maxTaskWord keeps a key well within what HAProxy takes. The end of a task's id is what sets it apart.
+	maxTaskWord = 256
+
+	whyLeaving = "Marathon is killing it"
+)
+
+func isNoticeKey(key Key) bool { return strings.Contains(key.Name, noticeInfix) }
+
+// taskWord spells a task's id with only the characters that Marathon's own ids have.
+func taskWord(id string) string {
+	return strings.Map(func(char rune) rune {
+		if isAlphanumeric(char) || char == '.' || char == '-' {
+			return char
+		}
+		return '_'
+	}, id[max(len(id)-maxTaskWord, 0):])
+}
+
+// notices says when each notice runs out, by the [taskWord] of its task.
+type notices map[string]time.Time
+
+// noticesOf returns those that HAProxy has for a service.
+func (o *observed) noticesOf(service string) notices {
+	var found map[string]time.Time
+	for key := range o.keysIn(service, Checks) {
+		if task, isNotice := strings.CutPrefix(key.Name, service+noticeInfix); isNotice {
+			seconds, _ := strconv.ParseInt(o.entries[key], 10, 64)
+			setIn(&found, task, time.Unix(seconds, 0))
+		}
+	}
+	return found
+}
+
+// isLeaving reports whether the source, or a notice that HAProxy has, says that a task is to be killed.
+func (n notices) isLeaving(task *Task, now time.Time) bool {
+	if task.Leaving && (task.NoticeEnds.IsZero() || now.Before(task.NoticeEnds)) {
+		return true
+	}
+	return len(n) > 0 && now.Before(n[taskWord(task.ID)])
+}
+
+// planNotices records the service's new notices, and removes those that have run out or whose tasks have ended.
+func (p *planner) planNotices(s *service) {
+	recorded, inForce := p.observed.noticesOf(s.Name), notices{}
+	for task := range s.tasks {
+		if task.State == Ended || len(recorded) == 0 && task.NoticeEnds.IsZero() {
+			continue
+		}
+		word := taskWord(task.ID)
+		ends := slices.MaxFunc([]time.Time{task.NoticeEnds, recorded[word]}, time.Time.Compare)
+		if p.now.Before(ends) {
+			inForce[word] = ends
+			setIn(&p.expiries, s.Name, earliest(p.expiries[s.Name], ends))
+		}
+	}
+	if p.observed.facts == nil {
+		return
+	}
+	add := func(op Op, task, reason string, steps []step) {
+		p.add(&change{Operation: Operation{Op: op, Service: s.Name, Task: task, Reason: reason}, backend: s.Name, steps: steps, isNote: true})
+	}
+	for _, task := range slices.Sorted(maps.Keys(inForce)) {
+		// Another pacer's notice may run out a second sooner or later, which is no difference.
+		if !p.now.Before(recorded[task]) {
+			ends := strconv.FormatInt(inForce[task].Unix(), 10)
+			add(OpAddNotice, task, whyLeaving, p.setStep(phaseRetire, Key{Checks, s.Name + noticeInfix + task}, ends))
+		}
+	}
+	for _, task := range slices.Sorted(maps.Keys(recorded)) {
+		if inForce[task].IsZero() && (!s.unreadable || !p.now.Before(recorded[task])) {
+			add(OpRemoveNotice, task, "the task has ended, or has long outlived its notice", p.deleteStep(phaseRetire, Key{Checks, s.Name + noticeInfix + task}))
+		}
+	}
+}
+
+// earliest ignores a zero time.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
