@@ -227,12 +227,11 @@ func TestStatusPageEditsRules(t *testing.T) {
 
 func TestStatusPageFetchesLittleOfALargeCluster(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, setup{})
+	c, sink := newCluster(t, setup{}), rig.RunSink(t)
 	for i := range 100 {
 		app := webApp(fmt.Sprintf("/app%02d", i), 10000+i)
-		// With no health check, nothing connects to these.
 		for j := range 100 {
-			app.Tasks = append(app.Tasks, marathontest.Task{ID: fmt.Sprintf("app%02d.%02d", i, j), Host: c.addr.String(), Ports: []int{20000 + 100*i + j}, StartedAt: time.Now()})
+			app.Tasks = append(app.Tasks, marathontest.Task{ID: fmt.Sprintf("app%02d.%02d", i, j), Host: fmt.Sprintf("127.1.%d.%d", i, j), Ports: []int{sink.Port}, StartedAt: time.Now()})
 		}
 		c.marathon.Put(app)
 	}
@@ -240,7 +239,7 @@ func TestStatusPageFetchesLittleOfALargeCluster(t *testing.T) {
 	b.awaitText("#totals", "10,000 of 10,000 tasks")
 	b.click("#apps > nav button:last-child")
 	b.awaitText("#apps", "26–50 of 100 apps", "/app25", "!/app24")
-	b.search(":29977")
+	b.search("127.1.99.77:")
 	b.awaitText("#apps", "/app99", "!/app25")
 	b.click(`#apps [data-id="/app99"]`)
 	b.awaitText(".detail tbody tr", "app99.77")

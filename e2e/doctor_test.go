@@ -101,5 +101,14 @@ func TestDoctorOnMarathonAndZooKeeper(t *testing.T) {
 
 	old := marathontest.NewServer(marathontest.Options{Version: marathontest.Version0_7})
 	t.Cleanup(old.Close)
-	c.expectDiagnosis([]string{"--marathon", old.URL}, "apps warning", "in step warning")
+	c.expectDiagnosis([]string{"--marathon", old.URL}, "apps warning", "kills warning", "in step warning")
+	for _, options := range []marathontest.Options{{Version: marathontest.Version1_4}, {Version: marathontest.Version1_4, TaskKilling: true}} {
+		server := marathontest.NewServer(options)
+		t.Cleanup(server.Close)
+		want := []string{"apps warning", "kills warning", "in step warning"}
+		if options.TaskKilling {
+			want = slices.Delete(want, 1, 2)
+		}
+		c.expectDiagnosis([]string{"--marathon", server.URL}, want...)
+	}
 }

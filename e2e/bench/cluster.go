@@ -75,10 +75,12 @@ type cluster struct {
 	*marathontest.Server
 	size       shape
 	made, turn int
+	// port is every task's.
+	port int
 }
 
-func newCluster(size shape) *cluster {
-	c := &cluster{Server: marathontest.NewServer(marathontest.Options{}), size: size}
+func newCluster(size shape, options marathontest.Options, port int) *cluster {
+	c := &cluster{Server: marathontest.NewServer(options), size: size, port: port}
 	for n := range size.Apps {
 		tasks := make([]marathontest.Task, size.Each)
 		for i := range tasks {
@@ -97,15 +99,13 @@ func (c *cluster) putApp(id string, tasks ...marathontest.Task) {
 	})
 }
 
-// newTask is on one of 1,000 agents. Nothing listens at its address, and nothing connects to it.
+// newTask has an address of its own, which takes connections but no requests.
 func (c *cluster) newTask(app string) marathontest.Task {
-	const agents = 1000
 	c.made++
-	agent := c.made % agents
 	return marathontest.Task{
 		ID:    fmt.Sprintf("%s.instance-%08x-0000-11e9-8000-000000000000._app.1", app[1:], c.made),
-		Host:  netip.AddrFrom4([4]byte{127, 1, byte(agent / 250), byte(agent%250 + 1)}).String(),
-		Ports: []int{31000 + c.made/agents},
+		Host:  netip.AddrFrom4([4]byte{127, byte(1 + c.made/62_500), byte(c.made / 250 % 250), byte(c.made%250 + 1)}).String(),
+		Ports: []int{c.port},
 	}
 }
 
@@ -118,7 +118,9 @@ func (c *cluster) nextApp() string {
 
 // announce emits the event of a running task, and returns the time just before it did.
 func (c *cluster) announce(app string, task marathontest.Task) time.Time {
-	fields := map[string]any{"appId": app, "taskId": task.ID, "taskStatus": marathontest.Running, "host": task.Host, "ports": task.Ports}
+	fields := map[string]any{
+		"appId": app, "taskId": task.ID, "taskStatus": marathontest.Running, "host": task.Host, "ports": task.Ports, "version": c.VersionOf(app),
+	}
 	now := time.Now()
 	c.Emit("status_update_event", fields)
 	return now

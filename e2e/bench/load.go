@@ -188,6 +188,6 @@ func measureIdle(s *scene) error {
 	r := s.row(idleRow)
 	r.series("pacer", percent).add(100 * float64(pacerAfter-pacerBefore) / float64(s.idle))
 	r.series("HAProxy", percent).add(100 * float64(proxyAfter-proxyBefore) / float64(s.idle))
-	r.series("full passes", count).add(float64(c.cluster.Stats().Lists))
+	r.series("lists of all apps", count).add(float64(c.cluster.Stats().Lists))
 	return nil
 }

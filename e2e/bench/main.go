@@ -150,6 +150,11 @@ func run(args []string, stdout, progress io.Writer) error {
 	if r.Machine, err = describeMachine(o.pacer); err != nil {
 		return err
 	}
+	sink, err := rig.StartSink()
+	if err != nil {
+		return err
+	}
+	defer sink.Close()
 	var failures []error
 	for _, m := range measures {
 		if !slices.Contains(o.only, m.name) {
@@ -157,7 +162,7 @@ func run(args []string, stdout, progress io.Writer) error {
 		}
 		for _, size := range o.sizesFor(m) {
 			began := time.Now()
-			s := &scene{options: o, size: size}
+			s := &scene{options: o, size: size, sink: sink}
 			if err := errors.Join(m.run(s), s.close()); err != nil {
 				failures = append(failures, fmt.Errorf("%s at %s: %w", m.name, size, err))
 				r.Failures = append(r.Failures, failures[len(failures)-1].Error())

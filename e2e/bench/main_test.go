@@ -97,7 +97,7 @@ func TestEveryMeasure(t *testing.T) {
 
 	t.Run("only a ready server counts", func(t *testing.T) {
 		t.Parallel()
-		s := &scene{options: options{pacer: pacer}, size: shape{1, 1}}
+		s := &scene{options: options{pacer: pacer}, size: shape{1, 1}, sink: rig.RunSink(t)}
 		t.Cleanup(func() { _ = s.close() })
 		c, err := s.startReference("floor")
 		if err != nil {

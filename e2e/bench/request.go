@@ -258,7 +258,7 @@ func (s *requestSite) startPacers(apps int, flags ...string) (*proxy, error) {
 	if err := p.startOn(s.line, ""); err != nil {
 		return nil, err
 	}
-	c := newCluster(shape{apps, 1})
+	c := newCluster(shape{apps, 1}, s.marathon, s.sink.Port)
 	defer c.Close()
 	for _, app := range []string{appID(0), appID(1)} {
 		c.Update(app, func(app *marathontest.App) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/pacer/pacer/e2e/internal/haproxy"
 	"github.com/pacer/pacer/e2e/internal/rig"
+	"github.com/pacer/pacer/marathon/marathontest"
 )
 
 // scene is one measure at one size. It owns all that is started for it.
@@ -22,7 +23,10 @@ type scene struct {
 	options
 	size shape
 	// line is the HAProxy of new proxies, if it is not haproxyLine.
-	line     string
+	line string
+	// marathon shapes new clusters, and sink is the port of their tasks.
+	marathon marathontest.Options
+	sink     *rig.Sink
 	rows     []*row
 	cleanups []func() error
 }
@@ -50,7 +54,7 @@ func (s *scene) share(divisor int) int {
 }
 
 func (s *scene) newCluster() *cluster {
-	c := newCluster(s.size)
+	c := newCluster(s.size, s.marathon, s.sink.Port)
 	s.onClose(c.Close)
 	return c
 }
