@@ -76,6 +76,7 @@ func (d *dispatcher) began(planID string, p *plan) {
 	for _, id := range p.ids {
 		if isFollowed {
 			d.byApp[id] = p
+			d.memory.await(id, p.version)
 		}
 		// A plan that a new leader resumes has been stored long ago.
 		if p.isStored || id == "" || !d.memory.recall(id).version.Before(p.version) {

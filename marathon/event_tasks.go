@@ -86,6 +86,9 @@ func (d *dispatcher) statusUpdated(id string, e *eventJSON) {
 	case now.state == reconcile.Pending && !r.hangsOnReads():
 		d.noteLaunch(key, e.Host)
 		d.confirm(id)
+	case now == serving && !isRelaunch(id, e.TaskID) && d.memory.noteEarly(id, e.runningTask()):
+		d.noteLaunch(key, e.Host)
+		d.confirm(id)
 	case now == serving && r.canRetell():
 		d.started(key, r, e)
 	default:
@@ -102,21 +105,27 @@ func (r record) isRunning(task string) bool {
 	return known != nil && known.State != reconcile.Pending && known.State != reconcile.Unreachable
 }
 
+// runningTask returns the task of a status update, as one that has just started.
+func (e *eventJSON) runningTask() task {
+	now := time.Now()
+	return task{
+		ID: e.TaskID, State: e.TaskStatus, Host: e.Host, Ports: e.Ports, IPAddresses: e.IPAddresses, Version: e.Version,
+		StagedAt: moment(now.UnixMilli()), StartedAt: timestamp{Time: now},
+	}
+}
+
 // started applies the news that a task runs.
 func (d *dispatcher) started(key appInstance, r record, e *eventJSON) {
-	now := time.Now()
-	t := task{ID: e.TaskID, StagedAt: moment(now.UnixMilli()), StartedAt: timestamp{Time: now}}
-	known := r.last.find(key.instance)
+	t, known := e.runningTask(), r.last.find(key.instance)
 	isNew := known == nil || known.ID != e.TaskID || !known.mayAnswer()
 	if !isNew {
-		t = *known
+		t.StagedAt, t.StartedAt, t.HealthCheckResults = known.StagedAt, known.StartedAt, known.HealthCheckResults
 	}
 	hasChecks := slices.ContainsFunc(r.definitions, func(d *definition) bool { return len(d.checks) > 0 })
 	if isNew && hasChecks && isRelaunch(key.app, e.TaskID) {
 		d.read(key.app) // It may have inherited a result, and then no event tells of its first success.
 		return
 	}
-	t.State, t.Host, t.Ports, t.IPAddresses, t.Version = e.TaskStatus, e.Host, e.Ports, e.IPAddresses, e.Version
 	if isNew {
 		d.noteLaunch(key, e.Host)
 	}

@@ -73,6 +73,7 @@ type memory struct {
 	outcomes recent[deploymentEnd]
 	// notices holds the instances that are to be killed, by app and then by [instanceOf].
 	notices map[string]map[string]notice
+	awaited map[string]*awaited
 }
 
 type appTask struct{ app, task string }
@@ -132,6 +133,7 @@ func (m *memory) replace(id string, r record) {
 	if r.absent && !last.absent {
 		if dropped := m.absent.add(id); dropped != id && m.records[dropped].absent {
 			delete(m.records, dropped)
+			delete(m.awaited, dropped)
 		}
 	}
 	for i, s := range last.services {
@@ -213,6 +215,7 @@ func (m *memory) prune(fullRead uint64) {
 	maps.DeleteFunc(m.records, func(_ string, r record) bool { return r.read < fullRead })
 	m.listed.Store(fullRead)
 	m.pruneNotices()
+	m.pruneAwaited()
 }
 
 // served returns the ids and kinds of all that had services when last read.

@@ -65,7 +65,7 @@ func newTranslator(options Options) *translator {
 		expose:       expose,
 		throughAgent: options.ThroughAgent,
 		upstreams:    slices.Clone(options.AllowUpstream),
-		memory:       memory{records: map[string]record{}, notices: map[string]map[string]notice{}},
+		memory:       memory{records: map[string]record{}, notices: map[string]map[string]notice{}, awaited: map[string]*awaited{}},
 		hosts:        newHosts(options.Resolver),
 	}
 }
@@ -122,6 +122,7 @@ func (r *reading) add(w *workload) {
 	case w.tasks != nil && !w.pod:
 		r.withTasks++
 	}
+	r.memory.addEarly(w, r.number)
 	r.noteOldestResult(w)
 	w.limitEndpoints()
 	d := newDraft(w, r.readLabels(w), r.memory.recall(w.id))

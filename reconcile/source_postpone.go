@@ -30,19 +30,33 @@ func (c *catalog) postpone(u update, since time.Time) {
 // takesLastTask reports whether an update leaves a service with no task to serve. It is false for
 // one that also changes a service's settings, since a limit on access must not wait.
 func (c *catalog) takesLastTask(u update) (takes bool) {
-	hasTask := func(s *service, states ...TaskState) bool {
-		return s != nil && slices.ContainsFunc(s.members, func(m member) bool {
-			return slices.ContainsFunc(m.tasks, func(t Task) bool { return slices.Contains(states, t.State) })
-		})
-	}
 	for name, next := range u.services {
-		takes = takes || !hasTask(next, Serving, Presumed) && hasTask(c.published[name], Serving, Presumed, Unknown)
+		takes = takes || !next.hasFitTask() && (c.published[name].hasFitTask() || losesUnknownTask(c.published[name], next))
 	}
 	for name, next := range u.services {
 		last := c.published[name]
 		takes = takes && last != nil && (next == nil && c.apps[last.app] == nil || next != nil && equalButForTasks(last.Service, next.Service))
 	}
 	return takes
+}
+
+// hasFitTask is false for a nil service.
+func (s *service) hasFitTask() bool {
+	return s != nil && slices.ContainsFunc(s.members, func(m member) bool {
+		return slices.ContainsFunc(m.tasks, func(t Task) bool { return t.isFit() })
+	})
+}
+
+// losesUnknownTask reports whether a task with no verdict, which may have traffic, is gone or has been
+// found unfit. Either service may be nil.
+func losesUnknownTask(last, next *service) bool {
+	remaining := next.tasksByAddress()
+	for addr, task := range last.tasksByAddress() {
+		if task.State == Unknown && remaining[addr].State != Unknown {
+			return true
+		}
+	}
+	return false
 }
 
 func (c *catalog) hasPostponed() bool {

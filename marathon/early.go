@@ -1,0 +1,73 @@
+package marathon
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// A deployment's first tasks can start while its definition is still being stored or read. That read is
+// then given the tasks that it has missed, so that they cost no further one.
+
+// awaited is a definition that is sure to be read soon.
+type awaited struct {
+	version, since time.Time
+	// isRead is set once a read has brought it.
+	isRead bool
+	starts []earlyStart
+}
+
+type earlyStart struct {
+	task task
+	// lastRead is the number of the last read that had begun by then.
+	lastRead uint64
+}
+
+// await notes that an app is about to be read for a new version.
+func (m *memory) await(id string, version time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if r := m.records[id]; r.kind == appKind && r.version.Before(version) {
+		m.awaited[id] = &awaited{version: version, since: time.Now()}
+	}
+}
+
+// noteEarly keeps a task that has started, and reports false if no read is left to give it to.
+func (m *memory) noteEarly(id string, t task) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	a := m.awaited[id]
+	if a == nil || a.isRead || !a.version.Equal(t.Version.Time) || time.Since(a.since) > storePatience {
+		return false
+	}
+	a.starts = append(a.starts, earlyStart{t, m.reads.Load()})
+	return true
+}
+
+// addEarly gives a workload the tasks that have started since its read began.
+func (m *memory) addEarly(w *workload, read uint64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	a := m.awaited[w.id]
+	if a == nil || w.definition.version.Before(a.version) {
+		return
+	}
+	a.isRead = true
+	for _, start := range a.starts {
+		at := slices.IndexFunc(w.tasks, func(t *task) bool { return t.ID == start.task.ID })
+		switch {
+		case read > start.lastRead:
+		case at < 0:
+			w.tasks = append(w.tasks, &start.task)
+		case w.tasks[at].lifecycle().state == reconcile.Pending:
+			w.tasks[at] = &start.task
+		}
+	}
+}
+
+// pruneAwaited needs the lock.
+func (m *memory) pruneAwaited() {
+	maps.DeleteFunc(m.awaited, func(_ string, a *awaited) bool { return time.Since(a.since) > deploymentPatience })
+}
