@@ -91,13 +91,15 @@ func newCluster(size shape, options marathontest.Options, port int) *cluster {
 	return c
 }
 
-func (c *cluster) putApp(id string, tasks ...marathontest.Task) {
+func newApp(id string, tasks ...marathontest.Task) marathontest.App {
 	port, _ := strconv.Atoi(portOf(id))
-	c.Put(marathontest.App{
+	return marathontest.App{
 		ID: id, Ports: []marathontest.Port{{Service: port}}, Tasks: tasks,
 		Labels: map[string]string{"HAPROXY_GROUP": "external", "HAPROXY_0_VHOST": hostOf(id)},
-	})
+	}
 }
+
+func (c *cluster) putApp(id string, tasks ...marathontest.Task) { c.Put(newApp(id, tasks...)) }
 
 // newTask has an address of its own, which takes connections but no requests.
 func (c *cluster) newTask(app string) marathontest.Task {

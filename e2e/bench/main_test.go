@@ -50,12 +50,14 @@ func TestEveryMeasure(t *testing.T) {
 		"dataplane": {dataPlaneFillRow: {1}, dataPlaneRow: {1}},
 		"targets":   {targetsRow: {1}},
 		"request":   {},
+		"rollouts":  {rolloutRow(quickSignal): {4, 4, 1, 1}, rolloutRow(slowSignal): {4, 4, 1, 1}},
+		"leader":    {leaderRow: {1, 1, 1}},
 	}
 	for _, line := range requestLines {
 		wantSamples["request"][requestRow(line)] = slices.Repeat([]int{1}, 11)
 	}
 	// These probe for as long as their work takes, so their samples cannot be counted beforehand.
-	wantRows := map[string]int{"largeapps": 4, "names": 1, "shares": 1, "limits": len(limits)}
+	wantRows := map[string]int{"largeapps": 4, "names": 1, "shares": 1, "limits": len(limits), "reads": 3}
 	for _, m := range measures {
 		t.Run(m.name, func(t *testing.T) {
 			t.Parallel()

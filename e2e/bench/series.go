@@ -45,13 +45,14 @@ func (s *series) ranked(rank int) float64 {
 	return slices.Sorted(slices.Values(s.Samples))[rank-1]
 }
 
-func (s *series) mean() float64 {
-	sum := 0.0
+func (s *series) sum() (sum float64) {
 	for _, value := range s.Samples {
 		sum += value
 	}
-	return sum / float64(len(s.Samples))
+	return sum
 }
+
+func (s *series) mean() float64 { return s.sum() / float64(len(s.Samples)) }
 
 // MarshalJSON puts the statistics before the samples.
 func (s *series) MarshalJSON() ([]byte, error) {

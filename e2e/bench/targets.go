@@ -81,6 +81,8 @@ func (rep *report) judge() {
 func (r *row) judgeStandard() {
 	r.judgeFairness()
 	r.judgeLimit()
+	r.judgeRollouts()
+	r.judgeLeader()
 	pacer, reload := r.find("pacer"), r.find("reload")
 	switch r.Title {
 	case changeRow:

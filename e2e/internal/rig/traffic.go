@@ -10,6 +10,8 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -42,10 +44,23 @@ func Get(url string, headers ...string) (Reply, error) { return GetWith(unpooled
 
 // GetWith is [Get] with a client of the caller's.
 func GetWith(client *http.Client, url string, headers ...string) (Reply, error) {
-	request, err := http.NewRequestWithContext(context.Background(), http.MethodGet, url, nil)
+	request, err := NewRequest(http.MethodGet, url)
 	if err != nil {
 		return Reply{}, err
 	}
+	return send(client, request, headers)
+}
+
+// NewRequest gives a POST a small body.
+func NewRequest(method, url string) (*http.Request, error) {
+	var body io.Reader
+	if method == http.MethodPost {
+		body = strings.NewReader("order=1")
+	}
+	return http.NewRequestWithContext(context.Background(), method, url, body)
+}
+
+func send(client *http.Client, request *http.Request, headers []string) (Reply, error) {
 	for i := 0; i+1 < len(headers); i += 2 {
 		request.Header.Set(headers[i], headers[i+1])
 	}
@@ -79,14 +94,34 @@ type Totals struct {
 // StartTraffic has some clients ask for url, each with a pause between its requests, and expects
 // app to answer.
 func StartTraffic(app string, clients int, pause time.Duration, url string, headers ...string) *Traffic {
+	return startTraffic(app, slices.Repeat([]habit{{http.MethodGet, true}}, clients), pause, url, headers)
+}
+
+// StartMixedTraffic is [StartTraffic] with four clients, which send GETs and POSTs on kept and new connections.
+func StartMixedTraffic(app string, pause time.Duration, url string, headers ...string) *Traffic {
+	habits := []habit{{http.MethodGet, true}, {http.MethodGet, false}, {http.MethodPost, true}, {http.MethodPost, false}}
+	return startTraffic(app, habits, pause, url, headers)
+}
+
+// habit is how one client asks.
+type habit struct {
+	method          string
+	keepsConnection bool
+}
+
+func startTraffic(app string, habits []habit, pause time.Duration, url string, headers []string) *Traffic {
 	ctx, stop := context.WithTimeout(context.Background(), maxTraffic)
 	t := &Traffic{stop: stop}
-	for range clients {
+	for _, h := range habits {
 		t.clients.Go(func() {
-			client := NewClient(&http.Transport{})
+			client := NewClient(&http.Transport{DisableKeepAlives: !h.keepsConnection})
 			defer client.CloseIdleConnections()
 			for ; ctx.Err() == nil; time.Sleep(pause) {
-				reply, err := GetWith(client, url, headers...)
+				var reply Reply
+				request, err := NewRequest(h.method, url)
+				if err == nil {
+					reply, err = send(client, request, headers)
+				}
 				t.count(app, reply, err)
 			}
 		})
