@@ -17,8 +17,8 @@ import (
 
 const requestPause = 15 * time.Millisecond
 
-// ask makes requests until ctx ends. Those by host name keep their connection for a while. Connections
-// come from many addresses, so that balancing by source spreads them.
+// ask makes GETs and POSTs until ctx ends. Those by host name keep their connection for a while.
+// Connections come from many addresses, so that balancing by source spreads them.
 func (s *rolloutSite) ask(ctx context.Context) {
 	dial := func(ctx context.Context, network, addr string) (net.Conn, error) {
 		dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 20, byte(rand.IntN(256)), byte(1+rand.IntN(254)))}}
@@ -42,7 +42,10 @@ func (s *rolloutSite) ask(ctx context.Context) {
 			continue
 		}
 		slices.Sort(routes)
-		q := request{route: routes[n%len(routes)], period: period{from: time.Now()}}
+		q := request{route: routes[n%len(routes)], method: http.MethodGet, period: period{from: time.Now()}}
+		if rand.IntN(2) == 0 {
+			q.method = http.MethodPost
+		}
 		if strings.HasPrefix(q.route, ":") {
 			q.err = q.send(byPort, s.addr.String()+q.route, "")
 		} else {
@@ -56,12 +59,12 @@ func (s *rolloutSite) ask(ctx context.Context) {
 }
 
 func (q *request) send(client *http.Client, addr, host string) error {
-	get, err := http.NewRequest(http.MethodGet, "http://"+addr+"/", nil)
+	asked, err := rig.NewRequest(q.method, "http://"+addr+"/")
 	if err != nil {
 		return err
 	}
-	get.Host = host
-	response, err := client.Do(get)
+	asked.Host = host
+	response, err := client.Do(asked)
 	if err != nil {
 		return err
 	}
@@ -75,16 +78,16 @@ func (q *request) send(client *http.Client, addr, host string) error {
 // report judges the site's requests, and fails the test with the first of each run of faults.
 func (s *rolloutSite) report() (result tally) {
 	e := newEvidence(s.prefix, &s.clock, s.scheduler.History())
-	e.routes, e.tcp = s.routes, s.tcp
+	e.routes, e.tcp, e.observesPorts = s.routes, s.tcp, s.observesPorts
 	var last time.Time
 	for _, q := range s.requests {
-		owed, fault := e.judge(q)
-		if result.requests++; owed {
+		why, fault := e.judge(q)
+		if result.requests++; why == noExcuse {
 			result.owed++
 		}
 		if fault == "" {
 			if !q.succeeded(s.prefix) {
-				result.excused++
+				result.excused[why]++
 			}
 			continue
 		}

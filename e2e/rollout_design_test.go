@@ -32,6 +32,7 @@ type design struct {
 	shortGrace, readiness, broken bool
 
 	upgrade marathontest.UpgradeStrategy
+	stop    marathontest.Stop
 	release int
 }
 
@@ -136,7 +137,7 @@ func (d design) definition(site int) marathontest.Definition {
 			label("HAPROXY_%d_BACKEND_HEALTHCHECK_PORT_INDEX", web, admin)
 		}
 	}
-	return marathontest.Definition{App: app, Upgrade: &d.upgrade, Broken: d.broken}
+	return marathontest.Definition{App: app, Upgrade: &d.upgrade, Broken: d.broken, Stop: d.stop}
 }
 
 func (d design) check(site, web, admin int) marathontest.HealthCheck {

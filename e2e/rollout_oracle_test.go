@@ -20,6 +20,9 @@ const (
 	// and HAProxy checks a server that is down every two.
 	pollingTime = 2 * time.Second
 
+	// closingTime is ample for a task to close its connections, and for HAProxy to notice.
+	closingTime = 100 * time.Millisecond
+
 	timeOfDay = "15:04:05.000"
 )
 
@@ -49,14 +52,14 @@ func covers(periods []period, whole period) bool {
 // request is what a client asked for and got. App, Task and Port are empty unless a task answered.
 type request struct {
 	period
-	route           string
+	route, method   string
 	status          int
 	err             error
 	App, Task, Port string
 }
 
 func (q request) String() string {
-	return fmt.Sprintf("%s took %s, and got %d from port %q of task %q, error %v", q.route, q.to.Sub(q.from).Round(time.Millisecond), q.status, q.Port, q.Task, q.err)
+	return fmt.Sprintf("%s %s took %s, and got %d from port %q of task %q, error %v", q.method, q.route, q.to.Sub(q.from).Round(time.Millisecond), q.status, q.Port, q.Task, q.err)
 }
 
 func (q request) succeeded(prefix string) bool {
@@ -66,10 +69,11 @@ func (q request) succeeded(prefix string) bool {
 // evidence is what the requests of one site are judged by. Nothing in it comes from pacer's plan or
 // from HAProxy's state.
 type evidence struct {
-	prefix string
-	clock  *pacerClock
-	routes map[string][]period
-	tcp    []period
+	prefix        string
+	clock         *pacerClock
+	routes        map[string][]period
+	tcp           []period
+	observesPorts bool
 	// tasks are those of the site that were ever fit.
 	tasks []judgedTask
 	// disguised holds, by id, when an unready task began to look ready to any observer.
@@ -82,6 +86,9 @@ type judgedTask struct {
 	needsPolling bool
 	// isHidden is set if a cancellation erased its readiness result before polling could find it.
 	isHidden bool
+	// knownAt is when a pacer could first know that the task is going. That is Withdrawn, unless it
+	// was down for the notice.
+	knownAt time.Time
 	// succeededAt is when another task started at one of its addresses.
 	succeededAt time.Time
 }
@@ -99,7 +106,12 @@ func newEvidence(prefix string, clock *pacerClock, history []marathontest.Life) 
 		if !strings.HasPrefix(life.App, prefix) || life.Fit.IsZero() {
 			continue
 		}
-		t := judgedTask{Life: life, needsPolling: life.Unannounced}
+		t := judgedTask{Life: life, needsPolling: life.Unannounced, knownAt: life.Withdrawn}
+		if life.Noticed && slices.ContainsFunc(clock.absences, func(absence period) bool {
+			return period{clock.before(absence.from, ticksToDrop), absence.to}.overlaps(period{life.Withdrawn, life.Withdrawn})
+		}) {
+			t.knownAt = life.Ended
+		}
 		t.isHidden = !life.Abandoned.IsZero() && clock.before(life.Abandoned, ticksToAct).Add(-pollingTime).Before(life.Fit)
 		for j, other := range history {
 			switch {
@@ -118,10 +130,22 @@ func newEvidence(prefix string, clock *pacerClock, history []marathontest.Life) 
 	return e
 }
 
+// excuse says why a request was owed no answer.
+type excuse int
+
+const (
+	noExcuse excuse = iota
+	noRoute
+	noFitTask
+	taskStopped
+	beyondKnowing
+)
+
 // judge says whether a request was owed an answer, and what was wrong with it, if anything.
 //
-// A task is fit from when it has passed Marathon's health and readiness checks until Marathon shows it
-// as being killed, or no longer shows it. pacer cannot know that at once, so it may act on how things
+// A task is fit from when it has passed Marathon's health and readiness checks until it is withdrawn:
+// Marathon gives notice of its kill, shows it as being killed, or no longer shows it.
+// pacer cannot know that at once, so it may act on how things
 // were at any moment of the request's window. The window runs from ticksToAct ticks of [pacerClock] before
 // the request to its end, and begins pollingTime earlier if a task that needs polling became fit in it.
 //
@@ -134,17 +158,18 @@ func newEvidence(prefix string, clock *pacerClock, history []marathontest.Life) 
 //
 // No load balancer can do better than the news that it has, so neither rule holds for a task that was
 // withdrawn within the last ticksToDrop ticks and whose address another task has already taken. Nor is a
-// request owed if two such tasks have closed their ports, since HAProxy's retries avoid only the last
-// server tried, or if in TCP mode, which has no retry once connected, one closes them during the request.
+// request owed if such a task has had its signal, and answers it with 503, or stops during a request that
+// HAProxy cannot repeat: a POST, or any in TCP mode. Closed ports are no excuse over the socket. Over the
+// Data Plane API two of them are, since HAProxy's retries avoid only the last server tried.
 //
 // A cancelled deployment erases its readiness results, which leaves two states beyond pacer's knowing.
 // A task that had only just passed looks like one that never did, so it does not count as fit. And if
 // pacer starts only afterwards, with no task of an earlier version left, an unready task looks like a
 // ready one of a deployment that succeeded, so a request that reaches it is not judged. That includes
 // one that began before the restart, and that HAProxy tried again after it.
-func (e *evidence) judge(q request) (owed bool, fault string) {
+func (e *evidence) judge(q request) (why excuse, fault string) {
 	if since, is := e.disguised[q.Task]; is && since.Before(q.to) && strings.HasPrefix(q.App, e.prefix) {
-		return false, ""
+		return beyondKnowing, ""
 	}
 	window := period{e.clock.before(q.from, ticksToAct), q.to}
 	if !window.from.IsZero() && slices.ContainsFunc(e.tasks, func(t judgedTask) bool {
@@ -155,34 +180,54 @@ func (e *evidence) judge(q request) (owed bool, fault string) {
 	news := e.clock.before(q.from, ticksToDrop)
 	mayBeTCP := slices.ContainsFunc(e.tcp, func(p period) bool { return p.overlaps(window) })
 	var fit []period
-	closed, cut, withdrawn := 0, false, false
+	cannotRepeat := mayBeTCP || q.method == http.MethodPost
+	closed, cut, withdrawn, refused := 0, false, false, false
 	for _, t := range e.tasks {
-		recent := t.Withdrawn.IsZero() || t.Withdrawn.After(news)
+		recent := t.knownAt.IsZero() || t.knownAt.After(news)
 		switch {
 		case t.Signalled.IsZero() || t.Signalled.After(q.to):
 			if !t.isHidden {
 				fit = append(fit, period{t.Fit, t.Withdrawn})
 			}
 		case recent && !t.succeededAt.IsZero() && t.succeededAt.Before(q.to):
-			return false, ""
+			return beyondKnowing, ""
 		case recent:
 			closed++
-			cut = cut || mayBeTCP && (period{t.Signalled, t.Ended}).overlaps(q.period)
+			cut = cut || t.ID == q.Task && q.status == http.StatusServiceUnavailable || cannotRepeat && q.Task == "" && t.cutsDuring(q.period)
 		}
-		withdrawn = withdrawn || t.ID == q.Task && !t.Withdrawn.IsZero() && t.Withdrawn.Before(window.from)
+		if t.ID == q.Task {
+			withdrawn = !t.knownAt.IsZero() && t.knownAt.Before(window.from)
+			refused = q.status == http.StatusServiceUnavailable && !t.Signalled.IsZero()
+		}
 	}
-	owed = closed < 2 && !cut && covers(e.routes[q.route], window) && covers(fit, window)
+	switch {
+	case !covers(e.routes[q.route], window):
+		why = noRoute
+	case !covers(fit, window):
+		why = noFitTask
+	case cut, closed >= 2 && !e.observesPorts:
+		why = taskStopped
+	}
+	owed := why == noExcuse
 	switch {
 	case q.Task != "" && (!strings.HasPrefix(q.App, e.prefix) || q.Port != "web"):
-		return owed, "a request went astray"
-	case q.Task != "" && q.status != http.StatusOK:
-		return owed, "a request reached a task that is not ready"
+		return why, "a request went astray"
+	case q.Task != "" && q.status != http.StatusOK && !refused:
+		return why, "a request reached a task that is not ready"
 	case owed && !q.succeeded(e.prefix):
-		return owed, "a request failed"
+		return why, "a request failed"
 	case owed && withdrawn:
-		return owed, "a request reached a task that was withdrawn"
+		return why, "a request reached a task that was withdrawn"
 	}
-	return owed, ""
+	return why, ""
+}
+
+// cutsDuring reports whether the task closed its connections while a request may have been on one.
+func (t judgedTask) cutsDuring(q period) bool {
+	if t.Stop == marathontest.StopAfter503 {
+		return period{t.Ended.Add(-closingTime), t.Ended}.overlaps(q) || t.Ended.IsZero()
+	}
+	return period{t.Signalled, t.Signalled.Add(closingTime)}.overlaps(q)
 }
 
 // describe lists the lives of the tasks around a request.
@@ -190,24 +235,33 @@ func (e *evidence) describe(q request) string {
 	var text strings.Builder
 	for _, t := range e.tasks {
 		if (period{t.Started, t.Ended}).overlaps(period{q.from.Add(-3 * time.Second), q.to.Add(3 * time.Second)}) {
-			fmt.Fprintf(&text, "\t%s at %v: started %s, fit %s, withdrawn %s, closed %s\n", t.ID, t.Addrs,
-				t.Started.Format(timeOfDay), t.Fit.Format(timeOfDay), t.Withdrawn.Format(timeOfDay), t.Signalled.Format(timeOfDay))
+			fmt.Fprintf(&text, "\t%s at %v: started %s, fit %s, withdrawn %s, signalled %s (way %d), ended %s\n", t.ID, t.Addrs,
+				t.Started.Format(timeOfDay), t.Fit.Format(timeOfDay), t.Withdrawn.Format(timeOfDay), t.Signalled.Format(timeOfDay), t.Stop, t.Ended.Format(timeOfDay))
 		}
 	}
 	return text.String()
 }
 
-// tally counts what a run did. excused requests went unanswered when no answer was owed.
-type tally struct{ deployments, restarts, requests, owed, excused, failures int }
+// tally counts what a run did.
+type tally struct {
+	deployments, restarts, requests, owed, failures int
+	// excused counts the requests that failed when no answer was owed.
+	excused [beyondKnowing + 1]int
+}
 
 func (t *tally) add(more tally) {
 	t.deployments, t.restarts, t.requests = t.deployments+more.deployments, t.restarts+more.restarts, t.requests+more.requests
-	t.owed, t.excused, t.failures = t.owed+more.owed, t.excused+more.excused, t.failures+more.failures
+	t.owed, t.failures = t.owed+more.owed, t.failures+more.failures
+	for why, count := range more.excused {
+		t.excused[why] += count
+	}
 }
 
 func (t tally) String() string {
-	return fmt.Sprintf("%d deployments, %d restarts of pacer, %d requests (%d owed an answer, %d others unanswered), %d failures",
-		t.deployments, t.restarts, t.requests, t.owed, t.excused, t.failures)
+	return fmt.Sprintf("%d deployments, %d restarts of pacer, %d requests (%d owed an answer), %d failures; excused: "+
+		"%d with no fit task, %d as a task stopped before pacer could know, %d as a route changed, %d others",
+		t.deployments, t.restarts, t.requests, t.owed, t.failures,
+		t.excused[noFitTask], t.excused[taskStopped], t.excused[noRoute], t.excused[beyondKnowing])
 }
 
 // TestRolloutOracle replaces a site's only task: the new one is fit at 10 s, and the old one is killed
@@ -240,10 +294,51 @@ func TestRolloutOracle(t *testing.T) {
 		{29_000, request{route: "added", status: 500, App: "/a/1", Task: "next", Port: "web"}, "not ready"},
 		{29_000, request{route: "added", status: 200, App: "/b/1", Task: "other", Port: "web"}, "astray"},
 		{15_000, request{route: "kept", status: 200, App: "/a/1", Task: "new", Port: "admin"}, "astray"},
+		{11_000, request{route: "kept", status: 503, App: "/a/1", Task: "old", Port: "web"}, "failed"},
+		{11_000, request{route: "kept", method: http.MethodPost, status: 502}, "failed"},
 	} {
 		c.q.period = period{at(c.ms), at(c.ms + 5)}
 		if _, fault := e.judge(c.q); !strings.HasSuffix(fault, c.fault) || c.fault == "" && fault != "" {
 			t.Errorf("at %d ms, %s: the fault is %q, want %q", c.ms, c.q, fault, c.fault)
+		}
+	}
+}
+
+// TestRolloutOracleExcusesLittle kills two of three tasks, with notice at 10 s and the signal 5 ms later.
+func TestRolloutOracleExcusesLittle(t *testing.T) {
+	start := time.Now()
+	at := func(ms int) time.Time { return start.Add(time.Duration(ms) * time.Millisecond) }
+	refusal, post := request{status: 503, App: "/a/1", Task: "old", Port: "web"}, request{method: http.MethodPost, status: 502}
+	for _, c := range []struct {
+		name             string
+		ms               int
+		q                request
+		wasDown, isByAPI bool
+		isFault          bool
+	}{
+		{name: "a 503 before pacer could act", ms: 10_010, q: refusal},
+		{name: "a 503 after that", ms: 10_500, q: refusal, isFault: true},
+		{name: "a 503 after a notice that pacer was down for", ms: 10_500, q: refusal, wasDown: true},
+		{name: "a POST that is cut", ms: 10_004, q: post},
+		{name: "a POST that meets closed ports", ms: 10_150, q: post, isFault: true},
+		{name: "a GET that meets closed ports", ms: 10_010, q: request{status: 503}, isFault: true},
+		{name: "the same over the Data Plane API", ms: 10_010, q: request{status: 503}, isByAPI: true},
+	} {
+		clock := &pacerClock{}
+		for ms := 0; ms < 12_000; ms += 100 {
+			clock.noteTick(period{at(ms), at(ms + 100)})
+		}
+		if c.wasDown {
+			clock.absences = []period{{at(9990), at(10_100)}}
+		}
+		old := marathontest.Life{App: "/a/1", ID: "old", Fit: at(0), Withdrawn: at(10_000), Noticed: true, Signalled: at(10_005), Ended: at(11_505)}
+		other := old
+		other.ID = "other"
+		e := newEvidence("/a/", clock, []marathontest.Life{old, other, {App: "/a/1", ID: "new", Fit: at(0)}})
+		e.routes, e.observesPorts = map[string][]period{"": {{from: at(0)}}}, !c.isByAPI
+		c.q.period = period{at(c.ms), at(c.ms + 5)}
+		if _, fault := e.judge(c.q); fault != "" != c.isFault {
+			t.Errorf("%s: the fault is %q", c.name, fault)
 		}
 	}
 }

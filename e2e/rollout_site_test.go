@@ -37,7 +37,7 @@ func newSite(r *rollout, number int) *rolloutSite {
 		rollout: r, number: number, prefix: fmt.Sprintf("/site%d/", number),
 		random: rand.New(rand.NewPCG(r.seed, uint64(1+number))), routes: map[string][]period{},
 	}
-	d := design{id: s.prefix + "app0", port: 10000 + 4*number, ports: []string{"web"}, pod: s.random.IntN(8) == 0}
+	d := design{id: s.prefix + "app0", port: 10000 + 4*number, ports: []string{"web"}, pod: s.random.IntN(8) == 0, stop: pick(s.random, marathontest.Stops()...)}
 	if number%2 == 0 {
 		d.group = s.prefix[1:] + "app"
 	}
@@ -72,7 +72,7 @@ func (s *rolloutSite) live(ctx context.Context, deployments int) {
 // edited returns the current design as a new release, with one to four edits.
 func (s *rolloutSite) edited(edits ...designEdit) design {
 	d := s.current
-	d.release++
+	d.release, d.stop = d.release+1, pick(s.random, marathontest.Stops()...)
 	for _, i := range s.random.Perm(len(edits))[:1+s.random.IntN(4)] {
 		edits[i](&d, s.random, s.number)
 	}

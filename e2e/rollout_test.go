@@ -41,8 +41,10 @@ type rollout struct {
 	seed uint64
 	// hashesBadly is set where balancing by source reaches only two tasks, which pacer reports.
 	hashesBadly bool
-	scheduler   *marathontest.Scheduler
-	clock       pacerClock
+	// observesPorts is set where failed connections take a server out, which needs the socket.
+	observesPorts bool
+	scheduler     *marathontest.Scheduler
+	clock         pacerClock
 	// log has what the sites do and what pacer says. A failure leaves it behind.
 	log         *log.Logger
 	deployments atomic.Int64
@@ -88,7 +90,7 @@ func playRollouts(t *testing.T, line, release string, seed uint64, deployments i
 	if release != "" || line < "3.4" {
 		s.config = append(s.config, "--spare-backends", fmt.Sprint(8*len(sites)))
 	}
-	r := &rollout{cluster: newCluster(t, s), seed: seed, hashesBadly: line == "2.6" && release != ""}
+	r := &rollout{cluster: newCluster(t, s), seed: seed, hashesBadly: line == "2.6" && release != "", observesPorts: release == ""}
 	if release != "" {
 		r.target = dataplaneapi.Run(t, dataplaneapi.Options{Release: release, Socket: r.haproxy.Socket()}).Address()
 	}

@@ -19,6 +19,8 @@ type instanceState struct {
 	// isRepeat is set if the task was known to be in that state, so that none may follow.
 	updated  time.Time
 	isRepeat bool
+	// isRunning is set if its own last event said so.
+	isRunning bool
 	// hasEnded is set once a status update has told of its task's end.
 	hasEnded bool
 }
@@ -78,7 +80,8 @@ func (d *dispatcher) statusUpdated(id string, e *eventJSON) {
 		return
 	}
 	state := d.instances[key]
-	state.updated, state.isRepeat, state.hasEnded = time.Now(), now == serving && r.isRunning(e.TaskID), false
+	state.updated, state.hasEnded = time.Now(), false
+	state.isRepeat = now == serving && (state.isRunning || r.isRunning(e.TaskID))
 	d.remember(key, state)
 	switch {
 	case e.TaskStatus == killing:
@@ -96,13 +99,13 @@ func (d *dispatcher) statusUpdated(id string, e *eventJSON) {
 	}
 }
 
-// isRunning reports whether a task was running, and had a verdict on that, when it was last heard of.
+// isRunning reports whether a task was running when it was last heard of.
 func (r record) isRunning(task string) bool {
 	if len(r.services) == 0 {
 		return false
 	}
 	known := findTask(r.services[0].Tasks, task)
-	return known != nil && known.State != reconcile.Pending && known.State != reconcile.Unreachable
+	return known != nil && known.Reason != notStarted.reason && known.State != reconcile.Unreachable
 }
 
 // runningTask returns the task of a status update, as one that has just started.
@@ -188,7 +191,7 @@ func (d *dispatcher) instanceChanged(id string, e *eventJSON) {
 	key := appInstance{id, instanceOf(id, e.InstanceID)}
 	state, isNotice := d.instances[key], d.isNotice(key, e.Condition)
 	d.hasHeardInstance = true
-	d.remember(key, instanceState{launched: state.launched})
+	d.remember(key, instanceState{launched: state.launched, isRunning: e.Condition == "Running"})
 	switch e.Condition {
 	case "Staging", "Starting", "Running", "Unreachable", "UnreachableInactive", "Killing":
 	case "Provisioned", "Created":

@@ -14,6 +14,7 @@ type verdict struct {
 
 var (
 	serving      = verdict{state: reconcile.Serving}
+	notStarted   = verdict{reconcile.Pending, "it has not started yet"}
 	notPassedYet = verdict{reconcile.Pending, "its health check has not passed yet"}
 )
 
@@ -26,7 +27,7 @@ func lifecycle(state string) verdict {
 	case "TASK_RUNNING", killing:
 		return serving
 	case "TASK_STAGING", "TASK_STARTING":
-		return verdict{reconcile.Pending, "it has not started yet"}
+		return notStarted
 	case "TASK_FINISHED", "TASK_FAILED", "TASK_KILLED", "TASK_ERROR", "TASK_DROPPED", "TASK_GONE", "TASK_GONE_BY_OPERATOR", "TASK_UNKNOWN":
 		return verdict{reconcile.Ended, "it has ended"}
 	case "TASK_UNREACHABLE", "TASK_LOST":
