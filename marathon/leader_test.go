@@ -1,11 +1,15 @@
 package marathon
 
 import (
+	"context"
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
 	"sync"
 	"testing"
+	"time"
+
+	mt "github.com/pacer/pacer/marathon/marathontest"
 )
 
 // standby is a Marathon 0.7.5. Each reply about apps takes the next of turns, if there is one: the
@@ -66,4 +70,31 @@ func TestReplyFromBeforeTheLeaderReturned(t *testing.T) {
 	s.change(func() { s.reads = 0 })
 	readAll(t, c)
 	s.change(func() { equal(t, "reads of a list that has not changed", s.reads, 1) })
+}
+
+func TestAColdLeaderAdmitsNoUnreadyTask(t *testing.T) {
+	s := simulate(t, mt.Options{Version: mt.Version1_4})
+	app := web("/a", "old")
+	app.ReadinessCheck = true
+	s.Put(app)
+	s.Update("/a", func(a *mt.App) {
+		a.Env["V"], a.Deploying = "2", true
+		a.Tasks = append(a.Tasks, mt.Task{ID: "new", Host: "127.0.0.2", Ports: []int{31001}, Readiness: mt.NotReady})
+	})
+	s.Elect(0)
+	equal(t, "a pacer that starts then", states(t, readAll(t, connect(t, Config{URLs: s.URLs}))[0]), "new=pending old=serving")
+}
+
+func TestTheSuccessorOfAPausedLeaderIsDiscovered(t *testing.T) {
+	t.Parallel()
+	s := simulate(t, mt.Options{Nodes: 2})
+	leaderOnly := func(context.Context) ([]string, error) { return s.Candidates()[:1], nil }
+	r := watch(t, connect(t, Config{Discover: leaderOnly, Timeout: time.Hour, Silence: time.Hour}))
+	r.until(t, "streaming")
+	s.SetFault(mt.Hang, 0)
+	r.until(t, "silent: ")
+	s.Elect(1)
+	r.until(t, "streaming")
+	s.Put(web("/a", "t"))
+	r.until(t, "changed /a")
 }

@@ -74,7 +74,7 @@ func (m *memory) amend(d *draft, read uint64, changed *task) bool {
 	last := *r.last
 	last.workload.tasks = slices.DeleteFunc(slices.Clone(last.workload.tasks), func(t *task) bool { return t.ID == changed.ID })
 	last.workload.tasks = append(last.workload.tasks, changed)
-	r.last = &last
+	r.last, r.startingUntil = &last, d.record.startingUntil
 	if len(d.record.histories) > 0 {
 		histories := make(map[string]history, len(r.histories)+1)
 		maps.Copy(histories, r.histories)

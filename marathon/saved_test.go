@@ -136,3 +136,13 @@ func TestSavedRefusals(t *testing.T) {
 		failsWith(t, err, "reply.json", want)
 	}
 }
+
+func TestSavedDefinitionsAreRefused(t *testing.T) {
+	for text, remedy := range map[string]string{
+		`{"id":"/","apps":[{"id":"/a","instances":2,"ports":[80]}]}`: "embed=group.apps.tasks",
+		`[{"id":"/p","containers":[{"name":"c"}]}]`:                  "/v2/pods/::status",
+	} {
+		_, err := Saved("reply.json", strings.NewReader(text), everyApp)
+		failsWith(t, err, "reply.json", remedy)
+	}
+}

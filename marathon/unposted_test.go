@@ -48,6 +48,7 @@ var unpostedCases = [][2]string{
 	{`{"id": "a", "networks": [{"mode": "container"}], EXT}}`, "/a x1 a_#0"},
 	{`{"id": "a", "networks": [{"mode": "container"}], "container": {"portMappings": []}, EXT}}`, "/a x1"},
 	{`{"id": "a", "ports": [0, 0], "container": {"docker": {"network": "BRIDGE", "portMappings": [{"servicePort": 81}]}}, EXT}}`, "/a x1 a_81 a_#1"},
+	{`{"id": "a", "ports": [81], "container": {"docker": {"network": "BRIDGE", "portMappings": [{"containerPort": 80}]}}, EXT}}`, "/a x1 a_#0"},
 	{`{"id": "a", "ipAddress": {}, "container": {"portMappings": [{"servicePort": 81}]}, EXT}}`, "/a x1 a_81"},
 	{`{"id": "a", "ipAddress": {"discovery": {"ports": [{"protocol": "udp"}, {"number": 80}]}}, EXT}}`, "/a x1 a_#1"},
 	{`{"id": "p", "containers": [{"endpoints": [{"name": "web"}]}], EXT, "HAPROXY_0_PORT": "81"}}`, "/p x1 p_81"},

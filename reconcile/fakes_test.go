@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 )
 
 // fakeSource is a list of apps that announces changes only when told to.
@@ -19,6 +20,8 @@ type fakeSource struct {
 	fetches []string
 	// inFlight, if set, runs between the making of a reply and its arrival.
 	inFlight func()
+	// delay is how long every reply takes.
+	delay time.Duration
 }
 
 func (s *fakeSource) locked(do func()) {
@@ -31,10 +34,12 @@ func (s *fakeSource) set(apps ...App) { s.locked(func() { s.apps = apps }) }
 
 func (s *fakeSource) reply(count func()) (apps []App, err error) {
 	var inFlight func()
+	var delay time.Duration
 	s.locked(func() {
 		count()
-		apps, err, inFlight, s.inFlight = s.apps, s.err, s.inFlight, nil
+		apps, err, inFlight, s.inFlight, delay = s.apps, s.err, s.inFlight, nil, s.delay
 	})
+	time.Sleep(delay)
 	if inFlight != nil {
 		inFlight()
 	}

@@ -90,6 +90,9 @@ func (c *catalog) withTasks(app App, parts []App) App {
 			s.Tasks = PutTask(s.Tasks, task)
 		}
 	}
+	if hasServingTask(app) {
+		app.StartingUntil = time.Time{}
+	}
 	return validate(app)
 }
 

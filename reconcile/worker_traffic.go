@@ -174,7 +174,7 @@ func (c *catalog) meteredServices() []meteredService {
 
 // shouldServe reports whether an app asks for tasks, and has had its time to start one.
 func (a *App) shouldServe(now time.Time) bool {
-	return a.Instances > 0 && (!now.Before(a.StartingUntil) || hasServingTask(*a))
+	return a.Instances > 0 && !now.Before(a.StartingUntil)
 }
 
 // locate holds the lock for one service at a time, so that no pass waits long for it.

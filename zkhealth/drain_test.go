@@ -62,6 +62,22 @@ func TestWhatADrainCovers(t *testing.T) {
 	}
 }
 
+func TestADrainOfAnInstanceCoversItsTasks(t *testing.T) {
+	const uuid = "98950996-0560-11f2-a2bd-02fc00000001"
+	for task, instance := range map[string]string{
+		"p.instance-" + uuid + ".web":    "p.instance-" + uuid,
+		"p.instance-" + uuid + ".web.2":  "p.instance-" + uuid,
+		"a.b.instance-" + uuid + "._app": "a.b.instance-" + uuid,
+		"a." + uuid:                      "a.marathon-" + uuid,
+	} {
+		app := onAgents("one.test", "two.test")
+		app.Services[0].Tasks[0].ID = task
+		if got := outcome(inOrder(instance).Apply(app)); got != "ds" {
+			t.Errorf("draining %s gives %s", instance, got)
+		}
+	}
+}
+
 func TestATaskWithNoVerdictDoesNotTakeOverFromADrainedOne(t *testing.T) {
 	for _, c := range []struct {
 		drained, other reconcile.TaskState

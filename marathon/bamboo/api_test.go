@@ -96,3 +96,17 @@ func TestTheCallbackAsksForARead(t *testing.T) {
 	f.expect("POST /api/marathon/event_callback", "anything", "200 Got it!")
 	await(t, "[* *]", l.heard)
 }
+
+func TestACallbackOnlyExplainsWhatAReadShows(t *testing.T) {
+	app := web("/a")
+	app.Tasks = []mt.Task{{ID: "t", Host: "127.0.0.2", Ports: []int{31000}}}
+	f := newFixture(t, mt.Version0_7, marathon.Options{}, app)
+	await(t, "/a: */a", f.summary)
+	l := f.listen()
+	f.expect("POST /api/marathon/event_callback", `{"eventType":"status_update_event","appId":"/a","taskId":"t","taskStatus":"TASK_KILLED"}`, "200 Got it!")
+	f.summary()
+	await(t, "[* *]", l.heard)
+	f.cluster.KillTask("/a", "t")
+	f.summary()
+	await(t, "[* * ended t]", l.heard)
+}
