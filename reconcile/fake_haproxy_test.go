@@ -18,11 +18,13 @@ import (
 // fakeHAProxy keeps the contract of Target in memory, so that properties can be tried on thousands of
 // states. The contract suite under e2e holds the real transports to the same behaviour.
 type fakeHAProxy struct {
-	mu       sync.Mutex
-	dynamic  bool
-	spares   int
-	declared map[string]Backend
-	can      Abilities
+	mu      sync.Mutex
+	dynamic bool
+	// serverChecks gives the next process a configuration in which a server can have its own check request.
+	serverChecks bool
+	spares       int
+	declared     map[string]Backend
+	can          Abilities
 
 	version string
 
@@ -85,6 +87,7 @@ func (h *fakeHAProxy) restart() {
 	}
 	for name, value := range map[string]string{
 		"format": LayoutFormat, "dynamic": strconv.FormatBool(h.dynamic), "bind": "0.0.0.0", "service-ports": "10000-10100",
+		"server-checks": strconv.FormatBool(h.serverChecks),
 	} {
 		h.entries[Key{Layout, name}] = value
 	}

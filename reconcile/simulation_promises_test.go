@@ -258,6 +258,10 @@ func (s *simulation) checkChecks(isConverged bool) {
 				if server.Addr != task.Addr || server.Maint || task.State != Serving || !isConverged && (len(s.owners[task.Addr]) > 1 || h.declared[backend].Mode != "") {
 					continue
 				}
+				path := path
+				if own := h.entries[serverCheckKey(backend, server.Name)]; own != "" && path != "" {
+					path = firstField(own)
+				}
 				suits, spec := path == "" || path == task.Settings.CheckPath, h.specs[serverKey{backend, server.Name}]
 				if server.CheckRunning && !suits {
 					s.failf("%s/%s is checked at %s, and its task knows only %q", backend, server.Name, path, task.Settings.CheckPath)

@@ -105,7 +105,7 @@ func (s *simulation) sortedApps() (apps []*simulatedApp) {
 
 func (s *simulation) begin() {
 	s.haproxy, s.apps, s.lie = newFake(s.oneIn(2), 4*simulatedApps, pick(s, []string{"app1_10000"}, nil)...), map[int]*simulatedApp{}, honest
-	s.hasAffinity = !s.oneIn(4)
+	s.hasAffinity, s.haproxy.serverChecks = !s.oneIn(4), s.oneIn(2)
 	s.owners, s.wasOpen = map[netip.AddrPort][]int{}, map[int]bool{}
 	s.startHAProxy(false)
 	for n := range simulatedApps {

@@ -1,0 +1,80 @@
+package reconcile
+
+import (
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+)
+
+// doubtedApps draws one app whose tasks are in any state, on notice or not, and of two versions.
+func doubtedApps() *rapid.Generator[App] {
+	return rapid.Custom(func(t *rapid.T) App {
+		app := appOf(0, 0)
+		s := &app.Services[0]
+		app.Instances, s.RepeatsCheck = 2, true
+		s.Profile.HTTPCheck, s.CheckPath = true, rapid.SampledFrom([]string{"/a", "/b"}).Draw(t, "path")
+		for _, i := range rapid.SliceOfNDistinct(rapid.IntRange(0, 3), 0, 4, rapid.ID).Draw(t, "tasks") {
+			task := taskOf(0, i)
+			task.State = rapid.SampledFrom([]TaskState{Serving, Serving, Suspect, Unreachable, Failing, Pending, Ended}).Draw(t, "state")
+			task.Check, task.Settings = &Check{Interval: time.Second, Fall: 2}, &TaskSettings{CheckPath: []string{"/a", "/b"}[i%2]}
+			if rapid.IntRange(0, 3).Draw(t, "notice") == 0 {
+				task.Leaving, task.NoticeEnds = true, time.Now().Add(time.Hour)
+			}
+			s.Tasks = append(s.Tasks, task)
+		}
+		return app
+	})
+}
+
+func TestDoubtOnlyEverKeepsWhatServed(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		h := newFake(rapid.Bool().Draw(t, "dynamic"), 2)
+		h.serverChecks = true
+		h.restart()
+		pristine := maps.Clone(h.entries)
+		pristine[filledKey] = "1"
+		noticed := map[string]bool{}
+		for _, app := range rapid.SliceOfN(doubtedApps(), 1, 5).Draw(t, "states") {
+			before := servingPorts(h, "app0.test")
+			forceApply(t, h, app)
+			after, tasks := servingPorts(h, "app0.test"), app.Services[0].Tasks
+
+			inForce := map[string]bool{}
+			for _, task := range tasks {
+				inForce[task.ID] = task.State != Ended && (task.Leaving || noticed[task.ID])
+			}
+			noticed = inForce
+			hasSureTask := slices.ContainsFunc(tasks, func(task Task) bool { return task.State == Serving && !noticed[task.ID] })
+			for _, task := range tasks {
+				port := int(task.Addr.Port()) - 31000
+				wasServed, want := slices.Contains(before, port), false
+				switch {
+				case noticed[task.ID] && !hasSureTask:
+					continue // It hangs on what else can serve.
+				case noticed[task.ID]:
+				case task.State == Serving:
+					want = true
+				case task.State == Unreachable:
+					want = wasServed
+				case task.State == Suspect:
+					want = wasServed && !hasSureTask
+				}
+				if slices.Contains(after, port) != want {
+					t.Fatalf("%v were served and %v are, though task %d is %s", before, after, port, task.State)
+				}
+			}
+			if len(after) == 0 && slices.ContainsFunc(tasks, func(task Task) bool { return task.State == Serving }) {
+				t.Fatal("the service is empty, though a task answers")
+			}
+			if again := forceApply(t, h, app); len(again.Operations) > 0 {
+				t.Fatalf("a second apply did %+v", again.Operations)
+			}
+		}
+		if forceApply(t, h); !maps.Equal(h.entries, pristine) {
+			t.Fatalf("something is left behind: %v", h.entries)
+		}
+	})
+}
