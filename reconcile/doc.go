@@ -37,15 +37,16 @@
 //
 // # One event
 //
-// A task has started. The source calls feed.Changed, the queue says that the app may be read at once,
-// and feed.fetch reads it. Meanwhile each worker, told which services to expect, reads their servers.
+// A task has started. If the event tells all, the source calls feed.Told, and a read confirms it later.
+// Otherwise it calls feed.Changed, the queue says that the app may be read at once, and feed.fetch reads
+// it. Meanwhile each worker, told which services to expect, reads their servers.
 // The catalog compares the app with its last read, merges it with the others of its deployment group,
 // and posts the services that changed to every inbox.
 //
 // In worker.turn, collect moves them into the desired state and marks them dirty. worker.pass widens
 // that scope to the services that share a route, and reads what it has not read yet. Every read goes
 // through haproxy.adopt, which notices a new process. diff plans one change, guard.filter finds nothing
-// to hold, and the applier sends "add server" and "enable server". settle records what is left to
+// to hold, and the applier sends "add server", "enable health" and "enable server". settle records what is left to
 // retry, which is nothing, and report writes the log line.
 //
 // A full read that is under way rests until the change is through: see [Yield].
