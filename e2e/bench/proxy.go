@@ -109,6 +109,19 @@ func (p *proxy) confirm(app string, n int, servers ...string) error {
 	return err
 }
 
+// confirmChecked fails while a server's first check is still to come, which is the last work of a fill.
+func (p *proxy) confirmChecked() error {
+	const result, state = 11, 13
+	const unknown, enabled = "0", "6"
+	reply, err := p.Command("show servers state")
+	for line := range strings.Lines(reply) {
+		if f := strings.Fields(line); len(f) > state && f[state] == enabled && f[result] == unknown {
+			return fmt.Errorf("%s has not been checked yet", f[3])
+		}
+	}
+	return err
+}
+
 // confirmTotal fails unless HAProxy has n ready servers in all.
 func (p *proxy) confirmTotal(n int) error {
 	ready, err := p.readyServers("")

@@ -177,7 +177,7 @@ func (s *scene) launch(c *contender, program rig.Binary, args ...string) error {
 			return fmt.Errorf("%s does not follow the events", c.name)
 		}
 		for _, p := range c.proxies {
-			if err := p.confirmTotal(s.size.tasks()); err != nil {
+			if err := errors.Join(p.confirmTotal(s.size.tasks()), p.confirmChecked()); err != nil {
 				return err
 			}
 		}
