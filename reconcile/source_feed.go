@@ -268,6 +268,10 @@ func (f *feed) wantList(since time.Time) {
 // Told implements [Watcher]. The lock is held throughout, so that the removal of a service's last task
 // finds the read that it is to wait for.
 func (f *feed) Told(news News) {
+	if news.App.ID == "" {
+		f.Changed("")
+		return
+	}
 	f.priority.Begin()
 	f.finish(func() {
 		now := time.Now()

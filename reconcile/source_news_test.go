@@ -99,3 +99,13 @@ func TestCostlyListsAreSpacedOut(t *testing.T) {
 		})
 	}
 }
+
+func TestNewsOfNoAppAsksForAList(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{Resync: time.Hour}, appOf(0, 1))
+		s.source.set(appOf(0, 2))
+		s.source.watcher.Told(News{Patience: time.Minute})
+		s.after(time.Second)
+		s.wantServing(2, "after the list")
+	})
+}

@@ -109,4 +109,8 @@ func TestACallbackOnlyExplainsWhatAReadShows(t *testing.T) {
 	f.cluster.KillTask("/a", "t")
 	f.summary()
 	await(t, "[* * ended t]", l.heard)
+
+	f.expect("POST /api/marathon/event_callback", `{"appId":"/unknown","taskId":"t","taskStatus":"TASK_KILLED"}`, "200 Got it!")
+	f.summary()
+	await(t, "[* * ended t *]", l.heard)
 }

@@ -45,11 +45,12 @@ func (s *Source) noteCallback(event callbackJSON) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	_, isKnown := s.known[event.AppID]
+	namesTask := isKnown && event.TaskID != ""
 	hasEnded := slices.Contains([]string{"TASK_KILLED", "TASK_FINISHED", "TASK_FAILED"}, event.TaskStatus)
-	if hasEnded && len(s.reports) < maxReports && len(event.AppID)+len(event.TaskID) <= maxReportID {
+	if namesTask && hasEnded && len(s.reports) < maxReports && len(event.AppID)+len(event.TaskID) <= maxReportID {
 		s.reports[reportedEnd{event.AppID, event.TaskID}] = time.Now()
 	}
-	if isKnown && event.TaskID != "" && !hasEnded {
+	if namesTask && !hasEnded {
 		s.changed(event.AppID)
 	} else {
 		s.changed("")
