@@ -15,34 +15,39 @@ import (
 //  3. If Marathon calls no task healthy, the servers that pass the app's own check in HAProxy stay,
 //     whether their tasks are listed as failing or not at all.
 //
-// Only what was serving is kept, and never at an address that another app has since been given.
+// Only what was serving is kept, and never at an address that another app has since been given. If that
+// leaves nothing, the tasks that were taken out on notice, and still run, are served again.
 
 // keepWhatAnswers applies those rules, and returns the endpoints with any that it has added.
 func (p *planner) keepWhatAnswers(s *service, b placement, all []*endpoint) []*endpoint {
-	var leaving, unchecked []*endpoint
+	var lastResort, takenOut []*endpoint
 	for _, e := range all {
 		isUnreachable := e.State == Unreachable && p.mayKeep(s, e.served)
 		switch {
+		case e.isLeaving && e.isEnabled && e.served == nil:
+			e.isEnabled, takenOut = false, append(takenOut, e)
 		case e.isLeaving && (e.isEnabled || isUnreachable):
-			e.isEnabled, leaving = false, append(leaving, e)
+			e.isEnabled, lastResort = false, append(lastResort, e)
 		case isUnreachable && p.isWatched(b, e):
 			p.keep(s, e)
 		case isUnreachable:
-			unchecked = append(unchecked, e)
+			lastResort = append(lastResort, e)
 		}
 	}
 	if !slices.ContainsFunc(all, s.takesRequests) {
-		for _, e := range leaving {
-			e.isEnabled = true
-		}
-		for _, e := range unchecked {
+		for _, e := range lastResort {
 			p.keep(s, e)
 		}
 	}
-	if slices.ContainsFunc(all, func(e *endpoint) bool { return e.State == Serving && !e.isLeaving && s.takesRequests(e) }) {
-		return all
+	if !slices.ContainsFunc(all, func(e *endpoint) bool { return e.State == Serving && !e.isLeaving && s.takesRequests(e) }) {
+		all = p.keepLastServers(s, b, all)
 	}
-	return p.keepLastServers(s, b, all)
+	if !slices.ContainsFunc(all, s.takesRequests) {
+		for _, e := range takenOut {
+			e.isEnabled = true
+		}
+	}
+	return all
 }
 
 // keepLastServers applies the third rule.

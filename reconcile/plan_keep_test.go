@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"pgregory.net/rapid"
@@ -53,7 +54,10 @@ func TestDoubtOnlyEverKeepsWhatServed(t *testing.T) {
 				wasServed, want := slices.Contains(before, port), false
 				switch {
 				case noticed[task.ID] && !hasSureTask:
-					continue // It hangs on what else can serve.
+					isNeeded := !slices.ContainsFunc(after, func(other int) bool { return slices.Contains(before, other) })
+					if wasServed || isNeeded {
+						continue // It hangs on what else can serve.
+					}
 				case noticed[task.ID]:
 				case task.State == Serving:
 					want = true
@@ -77,4 +81,26 @@ func TestDoubtOnlyEverKeepsWhatServed(t *testing.T) {
 			t.Fatalf("something is left behind: %v", h.entries)
 		}
 	})
+}
+
+func TestAnUnreachableTaskGivesWayAtItsAddress(t *testing.T) {
+	for _, isLeaving := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			s := startSidecar(t, Config{Resync: time.Hour}, checked(appOf(0, 1), "/"))
+			lost, other := checked(appOf(0, 1), "/"), appOf(1, 1)
+			task := &lost.Services[0].Tasks[0]
+			task.State, task.Leaving = Unreachable, isLeaving
+			s.source.set(lost)
+			s.announce(lost.ID)
+			s.after(3 * time.Second)
+			s.wantServing(1, "while it is unreachable")
+
+			other.Services[0].Tasks[0].Addr = task.Addr
+			s.source.set(lost, other)
+			s.announce(other.ID)
+			if ports := servingPorts(s.haproxy, "app0.test"); len(ports) > 0 {
+				t.Errorf("with leaving=%t, its service leads to the other app", isLeaving)
+			}
+		})
+	}
 }
