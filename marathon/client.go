@@ -267,6 +267,9 @@ func (i Info) IsBefore(major, minor int) bool {
 // One whose version is not known may.
 func (i Info) GivesNotice() bool { return !i.IsBefore(1, 8) }
 
+// isLossless reports whether Marathon is known to end the stream of a slow reader. Before 1.8 it drops events.
+func (i Info) isLossless() bool { return i.Version != "" && !i.IsBefore(1, 8) }
+
 type infoJSON struct {
 	Version string `json:"version"`
 	Leader  string `json:"leader"`

@@ -38,5 +38,5 @@ func (r *reading) looksCold() bool {
 // noteOutage records that Marathon has failed to answer, or has ended its stream.
 func (m *memory) noteOutage() { m.outage.Store(m.reads.Add(1)) }
 
-// wasAway reports whether there has been an outage since the last list began.
-func (m *memory) wasAway() bool { return m.outage.Load() > m.listed.Load() }
+// wasAway reports whether there has been an outage since the last read that found the leader warm.
+func (m *memory) wasAway() bool { return m.outage.Load() > m.warm.Load() }

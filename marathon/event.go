@@ -86,9 +86,8 @@ type dispatcher struct {
 	watcher    reconcile.Watcher
 	translator *translator
 	memory     *memory
-	// givesNotice is unset for a Marathon before 1.8. That one may drop a status update, which would make
-	// a start look like a notice.
-	givesNotice bool
+	// info says whether this Marathon gives notice of a kill, and whether it drops events.
+	info Info
 	plans
 	// instances holds those of which an event has told something that a later one needs.
 	instances map[appInstance]instanceState
@@ -96,9 +95,9 @@ type dispatcher struct {
 	hasHeardInstance bool
 }
 
-func newDispatcher(w reconcile.Watcher, t *translator, givesNotice bool) *dispatcher {
+func newDispatcher(w reconcile.Watcher, t *translator, info Info) *dispatcher {
 	return &dispatcher{
-		watcher: w, translator: t, memory: &t.memory, givesNotice: givesNotice, instances: map[appInstance]instanceState{},
+		watcher: w, translator: t, memory: &t.memory, info: info, instances: map[appInstance]instanceState{},
 		plans: plans{open: map[string]*plan{}, byApp: map[string]*plan{}},
 	}
 }
@@ -152,7 +151,15 @@ func (d *dispatcher) confirm(id string) { d.tell(reconcile.News{App: reconcile.A
 func (d *dispatcher) tell(news reconcile.News) {
 	news.Patience = eventPatience
 	if d.byApp[news.App.ID] != nil {
-		news.Patience = deploymentPatience
+		news.Patience = d.patienceInDeployment()
 	}
 	d.watcher.Told(news)
+}
+
+// patienceInDeployment is short for a stream that drops events, as only a read makes up for those.
+func (d *dispatcher) patienceInDeployment() time.Duration {
+	if d.info.isLossless() {
+		return deploymentPatience
+	}
+	return eventPatience
 }

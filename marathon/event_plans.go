@@ -59,7 +59,7 @@ func (d *dispatcher) deployed(e *eventJSON) {
 		d.began(planID, &plan{version: version, ids: d.concerned(steps)})
 	case e.CurrentStep != nil:
 		for _, id := range d.concerned([]stepJSON{*e.CurrentStep}) {
-			d.readIfGated(id, known != nil, deploymentPatience)
+			d.readIfGated(id, known != nil, d.patienceInDeployment())
 		}
 	default:
 		d.watcher.Changed("")

@@ -3,6 +3,7 @@ package marathon
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -19,8 +20,8 @@ type instanceState struct {
 	// isRepeat is set if the task was known to be in that state, so that none may follow.
 	updated  time.Time
 	isRepeat bool
-	// isRunning is set if its own last event said so.
-	isRunning bool
+	// condition is that of its own last event.
+	condition string
 	// hasEnded is set once a status update has told of its task's end.
 	hasEnded bool
 }
@@ -42,11 +43,15 @@ func instanceOf(app, id string) string {
 	return strings.TrimPrefix(strings.TrimPrefix(id, "marathon-"), "instance-")
 }
 
-// isRelaunch reports whether a task has had a predecessor in its instance, whose health results it may show.
-func isRelaunch(app, id string) bool {
+// launchOf returns the number that ends a task's id, and counts the launches of its instance. It is 1 if there is none.
+func launchOf(app, id string) int {
 	_, suffix, _ := strings.Cut(id, instanceOf(app, id))
-	return suffix != "" && !strings.HasSuffix(suffix, ".1")
+	launch, _ := strconv.Atoi(suffix[strings.LastIndex(suffix, ".")+1:])
+	return max(launch, 1)
 }
+
+// isRelaunch reports whether a task has had a predecessor in its instance, whose health results it may show.
+func isRelaunch(app, id string) bool { return launchOf(app, id) > 1 }
 
 func (d *dispatcher) remember(key appInstance, state instanceState) {
 	if len(d.instances) >= maxInstances {
@@ -71,28 +76,25 @@ func (d *dispatcher) noteLaunch(key appInstance, agent string) {
 }
 
 func (d *dispatcher) statusUpdated(id string, e *eventJSON) {
-	key, r := appInstance{id, instanceOf(id, e.TaskID)}, d.memory.recall(id)
-	now := lifecycle(e.TaskStatus)
+	key, now := appInstance{id, instanceOf(id, e.TaskID)}, lifecycle(e.TaskStatus)
 	d.hasHeardInstance = true
 	if now.state == reconcile.Ended {
 		d.remember(key, instanceState{hasEnded: e.TaskStatus == "TASK_KILLED"})
+		d.memory.noteEnd(key, e.TaskID)
 		d.tell(reconcile.News{App: reconcile.App{ID: id}, Ended: []string{e.TaskID}})
 		return
 	}
-	state := d.instances[key]
+	state, r := d.instances[key], d.memory.recallInstance(key)
 	state.updated, state.hasEnded = time.Now(), false
-	state.isRepeat = now == serving && (state.isRunning || r.isRunning(e.TaskID))
+	state.isRepeat = now == serving && (state.condition == "Running" || r.isRunning(e.TaskID))
 	d.remember(key, state)
 	switch {
 	case e.TaskStatus == killing:
-		d.leave(key, true)
+		d.leave(key, e.TaskID)
 	case now.state == reconcile.Pending && !r.hangsOnReads():
 		d.noteLaunch(key, e.Host)
 		d.confirm(id)
-	case now == serving && !isRelaunch(id, e.TaskID) && d.memory.noteEarly(id, e.runningTask()):
-		d.noteLaunch(key, e.Host)
-		d.confirm(id)
-	case now == serving && r.canRetell():
+	case now == serving:
 		d.started(key, r, e)
 	default:
 		d.read(id)
@@ -118,8 +120,17 @@ func (e *eventJSON) runningTask() task {
 }
 
 // started applies the news that a task runs.
-func (d *dispatcher) started(key appInstance, r record, e *eventJSON) {
-	t, known := e.runningTask(), r.last.find(key.instance)
+func (d *dispatcher) started(key appInstance, r instanceRecord, e *eventJSON) {
+	t, known := e.runningTask(), r.task
+	if !isRelaunch(key.app, t.ID) && d.memory.noteEarly(key.app, t) {
+		d.noteLaunch(key, e.Host)
+		d.confirm(key.app)
+		return
+	}
+	if !r.canRetell() {
+		d.read(key.app)
+		return
+	}
 	isNew := known == nil || known.ID != e.TaskID || !known.mayAnswer()
 	if !isNew {
 		t.StagedAt, t.StartedAt, t.HealthCheckResults = known.StagedAt, known.StartedAt, known.HealthCheckResults
@@ -132,39 +143,36 @@ func (d *dispatcher) started(key appInstance, r record, e *eventJSON) {
 	if isNew {
 		d.noteLaunch(key, e.Host)
 	}
-	d.retell(key, r, &t, isNew)
+	d.retell(key, r.record, &t, isNew)
 }
 
 // checked applies the result of a health check. A success tells all only of a task that has one check.
 func (d *dispatcher) checked(id string, e *eventJSON) {
-	key, r := appInstance{id, instanceOf(id, cmp.Or(e.InstanceID, e.TaskID))}, d.memory.recall(id)
+	key := appInstance{id, instanceOf(id, cmp.Or(e.InstanceID, e.TaskID))}
+	r := d.memory.recallInstance(key)
 	if r.exists() && len(r.services) == 0 && r.last != nil {
 		d.confirm(id)
 		return
 	}
-	var known *task
-	if r.canRetell() {
-		known = r.last.find(key.instance)
-	}
-	result := resultJSON{Alive: e.Alive}
+	known, result := r.task, resultJSON{Alive: e.Alive}
 	if e.Type == "failed_health_check_event" || e.Alive == no {
 		result = resultJSON{Alive: no, ConsecutiveFailures: 1}
 	}
 	hasManyChecks := slices.ContainsFunc(r.definitions, func(d *definition) bool { return len(d.checks) > 1 })
 	switch {
-	case known == nil, known.lifecycle() != serving, !e.Version.IsZero() && !e.Version.Equal(known.Version.Time):
+	case !r.canRetell(), known == nil, known.lifecycle() != serving, !e.Version.IsZero() && !e.Version.Equal(known.Version.Time):
 		d.read(id)
 	case result.Alive == no, result.Alive == yes && !hasManyChecks:
 		t := *known
 		t.HealthCheckResults = []resultJSON{result}
-		d.retell(key, r, &t, false)
+		d.retell(key, r.record, &t, false)
 	default:
 		d.read(id)
 	}
 }
 
 func (d *dispatcher) retell(key appInstance, r record, t *task, isNew bool) {
-	part, ok := d.translator.retell(r, t, isNew, cmp.Or(d.instances[key].launched, time.Now()))
+	part, ok := d.translator.retell(key, r, t, isNew, cmp.Or(d.instances[key].launched, time.Now()))
 	if ok {
 		d.tell(reconcile.News{App: part})
 	} else {
@@ -191,42 +199,52 @@ func (d *dispatcher) instanceChanged(id string, e *eventJSON) {
 	key := appInstance{id, instanceOf(id, e.InstanceID)}
 	state, isNotice := d.instances[key], d.isNotice(key, e.Condition)
 	d.hasHeardInstance = true
-	d.remember(key, instanceState{launched: state.launched, isRunning: e.Condition == "Running"})
-	switch e.Condition {
-	case "Staging", "Starting", "Running", "Unreachable", "UnreachableInactive", "Killing":
-	case "Provisioned", "Created":
-		d.memory.dropNotice(id, key.instance)
-		d.noteLaunch(key, e.Host)
-	default:
-		d.memory.dropNotice(id, key.instance)
-		delete(d.instances, key)
-	}
+	d.noteCondition(key, e)
 	switch {
 	case state.hasEnded && e.Condition == "Killed":
+		// The status update has told of it.
 	case e.Condition == "Killed" || e.Type == "unknown_instance_terminated_event":
 		d.wiped(key)
 	case isNotice:
-		d.leave(key, false)
+		d.leave(key, "")
 	case d.memory.recall(id).recheck:
 		d.read(id)
 	}
 }
 
-// isNotice reports whether an instance's event repeats its condition, as opposed to following a change.
-func (d *dispatcher) isNotice(key appInstance, condition string) bool {
-	if !d.givesNotice || !slices.Contains([]string{"Staging", "Starting", "Running", "Unreachable"}, condition) {
-		return false
+// noteCondition keeps what later events need. A notice ends with the instance's task.
+func (d *dispatcher) noteCondition(key appInstance, e *eventJSON) {
+	switch e.Condition {
+	case "Staging", "Starting", "Running", "Unreachable", "UnreachableInactive", "Killing":
+		d.remember(key, instanceState{launched: d.instances[key].launched, condition: e.Condition})
+	case "Provisioned", "Created":
+		d.memory.dropNotice(key.app, key.instance)
+		d.remember(key, instanceState{condition: e.Condition})
+		d.noteLaunch(key, e.Host)
+	default:
+		d.memory.dropNotice(key.app, key.instance)
+		delete(d.instances, key)
 	}
-	if state := d.instances[key]; !state.updated.IsZero() {
-		return state.isRepeat && time.Since(state.updated) > pairTime
-	}
-	// The stream may have begun between a status update and its event.
-	return d.hasHeardInstance || d.memory.recall(key.app).exists()
 }
 
-// leave passes on that an instance is to be killed.
-func (d *dispatcher) leave(key appInstance, isListed bool) {
-	part := d.memory.giveNotice(key.app, key.instance, isListed)
+// isNotice reports whether an instance's event repeats its condition, as opposed to following a change.
+func (d *dispatcher) isNotice(key appInstance, condition string) bool {
+	switch state := d.instances[key]; {
+	case !d.info.GivesNotice(), !slices.Contains([]string{"Staging", "Starting", "Running", "Unreachable"}, condition):
+		return false
+	case state.condition != "" && state.condition != condition:
+		return false
+	case !state.updated.IsZero():
+		return state.isRepeat && time.Since(state.updated) > pairTime
+	default:
+		// The stream may have begun between a status update and its event.
+		return d.hasHeardInstance || d.memory.recall(key.app).exists()
+	}
+}
+
+// leave passes on that an instance is to be killed. killing is as in a [notice].
+func (d *dispatcher) leave(key appInstance, killing string) {
+	part := d.memory.giveNotice(key, killing)
 	switch r := d.memory.recall(key.app); {
 	case r.recheck:
 		// Marathon kills an old task when a new one has become ready, which only a read shows.

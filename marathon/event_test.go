@@ -9,7 +9,7 @@ import (
 // hearing returns a function that dispatches an event, and checks the calls that it causes.
 func hearing(t *testing.T, c *Client) func(kind string, fields object, want string) {
 	r := make(recorder, 100)
-	d := newDispatcher(r, c.translator, true)
+	d := newDispatcher(r, c.translator, Info{Version: "1.8.222"})
 	return func(kind string, fields object, want string) {
 		t.Helper()
 		data, err := json.Marshal(with(fields, object{"eventType": kind}))

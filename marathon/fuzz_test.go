@@ -109,7 +109,7 @@ func FuzzEvents(f *testing.F) {
 	f.Add(`data: {"eventType":"deployment_info","plan":{"steps":[{"actions":[{"pod":"/p"}]}]},"currentStep":{}}` + "\n\n")
 	f.Fuzz(func(t *testing.T, stream string) {
 		calls := &tally{}
-		_ = readFrames(strings.NewReader(stream), newDispatcher(calls, newTranslator(Options{}), true).dispatch)
+		_ = readFrames(strings.NewReader(stream), newDispatcher(calls, newTranslator(Options{}), Info{Version: "1.8.222"}).dispatch)
 		equal(t, "ends that name no task", calls.unnamedEnds, 0)
 	})
 }

@@ -67,6 +67,8 @@ type heartbeat struct {
 	leader  atomic.Pointer[string]
 	// found gets a value when a node answers after a silence, so that a lost stream is opened at once.
 	found chan struct{}
+	// info is the last that a stream's node has given.
+	info Info
 }
 
 func newHeartbeat(c *Client, w reconcile.Watcher) *heartbeat {
@@ -125,7 +127,7 @@ func (h *heartbeat) check(ctx context.Context, current *node) {
 		if h.hasMoved(ctx, current, answer) {
 			h.moveTo(answer)
 		}
-		h.wake()
+		nudge(h.found)
 	}
 	h.watcher.Answering(nil)
 }
@@ -157,14 +159,7 @@ func (h *heartbeat) moveTo(answer pong) {
 	h.client.translator.memory.noteOutage()
 	h.client.nodes.promote(answer.node)
 	h.client.term.end()
-	h.wake()
-}
-
-func (h *heartbeat) wake() {
-	select {
-	case h.found <- struct{}{}:
-	default:
-	}
+	nudge(h.found)
 }
 
 // search pings all nodes until one answers, the stream speaks or ctx ends. Rounds overlap, because a
@@ -249,4 +244,12 @@ func pause(ctx context.Context, d time.Duration) bool {
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil
+}
+
+// nudge puts a value in a channel, unless it is full.
+func nudge(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
 }

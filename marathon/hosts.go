@@ -45,6 +45,8 @@ type hosts struct {
 	mu       sync.Mutex
 	byName   map[string]*host
 	prunedAt time.Time
+	// moved gets a value when a name's address has changed.
+	moved chan struct{}
 }
 
 type host struct {
@@ -52,6 +54,8 @@ type host struct {
 	err  error
 	// askedAt is when the look-up that gave addr or err began.
 	askedAt, refreshAt time.Time
+	// usedAt is when a task last needed the name.
+	usedAt time.Time
 	// answered is closed when the look-up under way ends, and is nil if there is none. It is waited
 	// for until patience.
 	answered chan struct{}
@@ -66,6 +70,7 @@ func (h *host) isBehind(since time.Time) bool {
 
 func newHosts(resolver Resolver) *hosts {
 	h := &hosts{resolver: resolver, slots: make(chan struct{}, maxLookups), retries: make(chan struct{}, maxLookups), byName: map[string]*host{}}
+	h.moved = make(chan struct{}, 1)
 	h.life, h.end = context.WithCancel(context.Background())
 	return h
 }
@@ -158,12 +163,45 @@ func (h *hosts) entry(name string, since time.Time) host {
 		known, patience = &host{err: errLookupSlow}, lookupTimeout
 		h.byName[name] = known
 	}
+	known.usedAt = now
+	h.refreshIfDue(name, known, since, patience)
+	return *known
+}
+
+// refreshIfDue needs the lock.
+func (h *hosts) refreshIfDue(name string, known *host, since time.Time, patience time.Duration) {
+	now := time.Now()
 	if known.answered == nil && (known.isBehind(since) || !now.Before(known.refreshAt)) {
 		known.answered, known.patience = make(chan struct{}), now.Add(patience)
 		isRetry := known.err != nil && !errors.Is(known.err, errLookupSlow)
 		h.lookups.Go(func() { h.refresh(name, known, now, isRetry) })
 	}
-	return *known
+}
+
+// follow keeps the names fresh until ctx ends, and calls onMove when an address has changed. Reads
+// alone would not, since lists can be many minutes apart.
+func (h *hosts) follow(ctx context.Context, onMove func()) {
+	ticker := time.NewTicker(addressLife / 3)
+	defer ticker.Stop()
+	for {
+		select {
+		case now := <-ticker.C:
+			h.refreshAll(now)
+		case <-h.moved:
+			onMove()
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (h *hosts) refreshAll(now time.Time) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.prune(now)
+	for name, known := range h.byName {
+		h.refreshIfDue(name, known, time.Time{}, refreshPatience)
+	}
 }
 
 func (h *hosts) refresh(name string, known *host, asked time.Time, isRetry bool) {
@@ -174,9 +212,13 @@ func (h *hosts) refresh(name string, known *host, asked time.Time, isRetry bool)
 	defer h.mu.Unlock()
 	close(known.answered)
 	known.answered, known.err, known.askedAt, known.refreshAt = nil, err, asked, time.Now().Add(failureLife)
-	if err == nil {
-		known.addr, known.refreshAt = addr, time.Now().Add(addressLife)
+	if err != nil {
+		return
 	}
+	if known.addr.IsValid() && known.addr != addr {
+		nudge(h.moved)
+	}
+	known.addr, known.refreshAt = addr, time.Now().Add(addressLife)
 }
 
 // takeSlot waits until a look-up may begin.
@@ -219,7 +261,7 @@ func (h *hosts) prune(now time.Time) {
 	if now.Sub(h.prunedAt) >= time.Minute {
 		h.prunedAt = now
 		maps.DeleteFunc(h.byName, func(_ string, known *host) bool {
-			return known.answered == nil && now.Sub(known.refreshAt) > unusedLife
+			return known.answered == nil && now.Sub(known.usedAt) > unusedLife
 		})
 	}
 }

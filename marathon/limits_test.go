@@ -49,7 +49,7 @@ func TestMemoryIsBoundedWithoutAList(t *testing.T) {
 	s.put(appAt(v1, nil), taskAt("t", v1, nil))
 	readApp(t, c, "/a")
 	m := &c.translator.memory
-	d := newDispatcher(&tally{}, c.translator, true)
+	d := newDispatcher(&tally{}, c.translator, Info{Version: "1.8.222"})
 	for i := range 3 * maxRecent {
 		for _, event := range []string{
 			`{"eventType":"deployment_info","plan":{"id":"%[1]d","steps":[{"actions":[{"pod":"/p%[1]d"}]}]}}`,

@@ -11,7 +11,7 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
-// record is what one read, and the events since, have told of an app or pod. It never changes once it is stored.
+// record is what one read has told of an app or pod. It never changes once it is stored.
 type record struct {
 	// read numbers the read, in the order in which reads began.
 	read uint64
@@ -60,8 +60,9 @@ func (w *workload) kind() kind {
 
 // memory holds the newest record of each app and pod.
 type memory struct {
-	// reads numbers the reads and the outages. listed is the number of the last list, and outage of the last outage.
-	reads, listed, outage atomic.Uint64
+	// reads numbers the reads and the outages. warm is the number of the last list, or read that has waited
+	// for a cold leader, and outage of the last outage.
+	reads, warm, outage atomic.Uint64
 	// oldestResult is the [reading.oldestResult] of the last list.
 	oldestResult atomic.Int64
 	mu           sync.Mutex
@@ -74,6 +75,15 @@ type memory struct {
 	// notices holds the instances that are to be killed, by app and then by [instanceOf].
 	notices map[string]map[string]notice
 	awaited map[string]*awaited
+	// amendments are by app and then by [instanceOf].
+	amendments map[string]map[string]amendment
+}
+
+func newMemory() memory {
+	return memory{
+		records: map[string]record{}, notices: map[string]map[string]notice{}, awaited: map[string]*awaited{},
+		amendments: map[string]map[string]amendment{},
+	}
 }
 
 type appTask struct{ app, task string }
@@ -128,8 +138,9 @@ func (m *memory) noteAbsent(id string, read uint64, was kind) {
 
 // replace needs the lock.
 func (m *memory) replace(id string, r record) {
-	last := m.records[id]
+	last := m.amended(id)
 	m.records[id] = r
+	m.dropAmendments(id)
 	if r.absent && !last.absent {
 		if dropped := m.absent.add(id); dropped != id && m.records[dropped].absent {
 			delete(m.records, dropped)
@@ -165,11 +176,9 @@ func (m *memory) tasksOf(app, instance string) []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var ids []string
-	for _, s := range m.records[app].services {
+	for _, s := range m.narrow(appInstance{app, instance}).services {
 		for i := range s.Tasks {
-			if id := s.Tasks[i].ID; instanceOf(app, id) == instance {
-				ids = append(ids, id)
-			}
+			ids = append(ids, s.Tasks[i].ID)
 		}
 	}
 	for _, gone := range m.departed.values {
@@ -213,7 +222,10 @@ func (m *memory) prune(fullRead uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	maps.DeleteFunc(m.records, func(_ string, r record) bool { return r.read < fullRead })
-	m.listed.Store(fullRead)
+	m.warm.Store(fullRead)
+	for id := range m.amendments {
+		m.dropAmendments(id)
+	}
 	m.pruneNotices()
 	m.pruneAwaited()
 }

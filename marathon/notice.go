@@ -19,35 +19,29 @@ const (
 // notice is Marathon's word that an instance is to be killed.
 type notice struct {
 	ends time.Time
-	// isListed is set for TASK_KILLING, which reads show too, and which holds for as long as they do.
-	isListed bool
+	// killing is the id of the task, if the word was TASK_KILLING. Reads show that too, for as long as it holds.
+	killing string
 }
 
 // giveNotice remembers a notice, and returns the instance's tasks as they now are, if it knows them.
-func (m *memory) giveNotice(id, instance string, isListed bool) reconcile.App {
+func (m *memory) giveNotice(key appInstance, killing string) reconcile.App {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	r := m.records[id]
+	r := m.narrow(key)
 	var grace time.Duration
 	for _, d := range r.definitions {
 		grace = max(grace, d.killGrace)
 	}
-	if m.notices[id] == nil {
-		m.notices[id] = map[string]notice{}
+	if m.notices[key.app] == nil {
+		m.notices[key.app] = map[string]notice{}
 	}
 	ends := time.Now().Add(2*cmp.Or(grace, defaultKillGrace) + noticeMargin)
-	m.notices[id][instance] = notice{time.Unix(ends.Unix(), 0), isListed}
+	m.notices[key.app][key.instance] = notice{time.Unix(ends.Unix(), 0), killing}
 
-	part := reconcile.App{ID: id, Version: r.version}
-	for i := range r.services {
-		var tasks []reconcile.Task
-		for _, task := range r.services[i].Tasks {
-			if instanceOf(id, task.ID) == instance {
-				tasks = append(tasks, task)
-			}
-		}
-		if len(tasks) > 0 {
-			part.Services = append(part.Services, reconcile.Service{Name: r.services[i].Name, Tasks: tasks})
+	part := reconcile.App{ID: key.app, Version: r.version}
+	for _, s := range r.services {
+		if len(s.Tasks) > 0 {
+			part.Services = append(part.Services, reconcile.Service{Name: s.Name, Tasks: s.Tasks})
 		}
 	}
 	m.markLeaving(part)
@@ -56,17 +50,19 @@ func (m *memory) giveNotice(id, instance string, isListed bool) reconcile.App {
 
 // markLeaving marks the tasks of an app that have been given notice. It needs the lock.
 func (m *memory) markLeaving(app reconcile.App) {
-	notices := m.notices[app.ID]
+	notices, now := m.notices[app.ID], time.Now()
 	for i := 0; len(notices) > 0 && i < len(app.Services); i++ {
 		tasks := slices.Clone(app.Services[i].Tasks) // The last read may share the list.
 		for j := range tasks {
 			t := &tasks[j]
-			switch n, exists := notices[instanceOf(app.ID, t.ID)]; {
-			case !exists:
-			case n.isListed:
-				t.Leaving, t.NoticeEnds = true, time.Time{}
-			case !t.Leaving || !t.NoticeEnds.IsZero():
+			n := notices[instanceOf(app.ID, t.ID)]
+			isListedAsKilling := t.Leaving && t.NoticeEnds.IsZero()
+			switch {
+			case now.After(n.ends), isListedAsKilling:
+			case n.killing == "":
 				t.Leaving, t.NoticeEnds = true, n.ends
+			case launchOf(app.ID, n.killing) == launchOf(app.ID, t.ID):
+				t.Leaving, t.NoticeEnds = true, time.Time{}
 			}
 		}
 		app.Services[i].Tasks = tasks

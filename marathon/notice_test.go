@@ -55,11 +55,17 @@ func TestANoticeAfterARepeatedStatus(t *testing.T) {
 	}))
 	equal(t, "at first", readApp(t, c, "/a").Services[0].Tasks[0].State, reconcile.Pending)
 	synctest.Test(t, func(t *testing.T) {
-		d := newDispatcher(&tally{}, c.translator, true)
+		d := newDispatcher(&tally{}, c.translator, Info{Version: "1.8.222"})
 		d.statusUpdated("/a", &eventJSON{TaskID: firstTask, TaskStatus: "TASK_RUNNING"})
 		equal(t, "at once", d.isNotice(appInstance{"/a", "u1"}, "Running"), false)
 		time.Sleep(time.Second)
 		equal(t, "later", d.isNotice(appInstance{"/a", "u1"}, "Running"), true)
+
+		// A read may be ahead of a stream that has stalled.
+		d.noteCondition(appInstance{"/a", "u1"}, &eventJSON{Condition: "Starting"})
+		d.statusUpdated("/a", &eventJSON{TaskID: firstTask, TaskStatus: "TASK_RUNNING"})
+		time.Sleep(time.Second)
+		equal(t, "after another condition", d.isNotice(appInstance{"/a", "u1"}, "Running"), false)
 	})
 }
 
@@ -83,13 +89,9 @@ func TestAReadIsGivenTheTasksThatItMissed(t *testing.T) {
 	hear, step := hearing(t, c), object{"actions": []object{{"app": "/a"}}}
 	hear("deployment_info", object{"plan": object{"id": "d", "version": v2, "steps": []object{step}}}, "confirm /a")
 
-	inFlight := c.translator.begin()
+	finish := beginRead(t, c, appAt(v2, nil))
 	hear("status_update_event", statusOf(firstTask, "TASK_RUNNING", v2), "confirm /a")
-	w, _ := savedWorkload([]byte(`{"id":"/a","version":"` + v2 + `","ports":[80],"labels":{"HAPROXY_GROUP":"external"},"tasks":[]}`))
-	inFlight.add(w)
-	apps, err := inFlight.finish(t.Context())
-	equal(t, "error", err, nil)
-	equal(t, "the read in flight", states(t, apps[0]), firstTask+"=serving")
+	equal(t, "the read in flight", states(t, finish()), firstTask+"=serving")
 
 	s.put(appAt(v2, nil))
 	equal(t, "a later read", states(t, readApp(t, c, "/a")), "")

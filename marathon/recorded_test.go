@@ -97,7 +97,7 @@ func TestRecordedStreams(t *testing.T) {
 			slices.Sort(want)
 
 			r := make(recorder, 1000)
-			_ = readFrames(strings.NewReader(recorded(t, name)), newDispatcher(r, client.translator, false).dispatch)
+			_ = readFrames(strings.NewReader(recorded(t, name)), newDispatcher(r, client.translator, Info{Version: "1.4.13"}).dispatch)
 			r <- "end of stream"
 			got := slices.DeleteFunc(r.until(t, "end of stream"), func(line string) bool { return line == "changed "+c.app || line == "confirm "+c.app })
 			equal(t, "calls", got, want)

@@ -65,7 +65,7 @@ func newTranslator(options Options) *translator {
 		expose:       expose,
 		throughAgent: options.ThroughAgent,
 		upstreams:    slices.Clone(options.AllowUpstream),
-		memory:       memory{records: map[string]record{}, notices: map[string]map[string]notice{}, awaited: map[string]*awaited{}},
+		memory:       newMemory(),
 		hosts:        newHosts(options.Resolver),
 	}
 }
@@ -125,7 +125,7 @@ func (r *reading) add(w *workload) {
 	r.memory.addEarly(w, r.number)
 	r.noteOldestResult(w)
 	w.limitEndpoints()
-	d := newDraft(w, r.readLabels(w), r.memory.recall(w.id))
+	d := newDraft(w, r.readLabels(w), r.memory.recallAmended(w.id))
 	if r.digests {
 		d.digest = w.digest()
 		r.digest += d.digest
@@ -145,7 +145,7 @@ func (r *reading) add(w *workload) {
 
 func (r *reading) complete(d *draft) {
 	d.complete(r.throughAgent)
-	r.hosts.request(&d.app, r.memory.recall(d.app.ID).services, r.began)
+	r.hosts.request(&d.app, r.memory.recallAmended(d.app.ID).services, r.began)
 }
 
 // suspect says why the entries so far cannot be Marathon's whole list.
@@ -175,6 +175,8 @@ func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
 	r.fetchMissing(ctx)
 	if r.mayBeCold && r.looksCold() {
 		return nil, errColdLeader
+	} else if !r.mayBeCold {
+		r.memory.warm.Store(r.number)
 	}
 	lookups := ctx
 	if r.namePatience > 0 {
@@ -186,7 +188,7 @@ func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
 	for i, d := range r.drafts {
 		reconcile.Yield(ctx)
 		d.markUnchecked(r.oldestResult, moment(r.memory.oldestResult.Load()))
-		before := r.memory.recall(d.app.ID).services
+		before := r.memory.recallAmended(d.app.ID).services
 		r.hosts.locate(lookups, &d.app, before, r.began)
 		d.checkUpstreams(r.upstreams)
 		shareTasks(d.app.Services, before)

@@ -120,7 +120,7 @@ func TestReadinessWhenADeploymentEnds(t *testing.T) {
 		s.put(gated(v2, "d", map[string]bool{"t": false}), old, fresh)
 		judgedAs(t, c, "old=serving t=pending, recheck")
 		return s, c, func(event string) {
-			newDispatcher(make(recorder, 1), c.translator, true).dispatch(fmt.Appendf(nil, `{"eventType":%q,"id":"d"}`, event))
+			newDispatcher(make(recorder, 1), c.translator, Info{Version: "1.8.222"}).dispatch(fmt.Appendf(nil, `{"eventType":%q,"id":"d"}`, event))
 		}
 	}
 	t.Run("success", func(t *testing.T) {

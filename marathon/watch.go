@@ -3,6 +3,7 @@ package marathon
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,9 +30,10 @@ const (
 func (c *Client) Watch(ctx context.Context, w reconcile.Watcher) {
 	defer c.http.HTTPClient.CloseIdleConnections()
 	heart := newHeartbeat(c, w)
-	var beating sync.WaitGroup
-	defer beating.Wait()
-	beating.Go(func() { heart.run(ctx) })
+	var background sync.WaitGroup
+	defer background.Wait()
+	background.Go(func() { heart.run(ctx) })
+	background.Go(func() { c.translator.hosts.follow(ctx, func() { w.Changed("") }) })
 
 	attempts, everStreamed := 0, false
 	for {
@@ -100,14 +102,15 @@ func (c *Client) stream(ctx context.Context, from *node, heart *heartbeat) (last
 	subscription := request{path: "/v2/events", query: eventsQuery, stream: true, onReply: func(header http.Header) { leader = header.Get(leaderHeader) }}
 	err = c.get(ctx, attempt{node: from}, subscription, func(body io.Reader) error {
 		heart.leader.Store(&leader)
-		info := c.peekInfo(ctx, from)
-		events := newDispatcher(heart.watcher, c.translator, info.GivesNotice())
-		return readFrames(heardFrom{body, heart}, func(data []byte) {
+		heart.info = cmp.Or(c.peekInfo(ctx, from), heart.info)
+		news := &batch{Watcher: heart.watcher, stream: heardFrom{body, heart}}
+		defer news.flush()
+		events := newDispatcher(news, c.translator, heart.info)
+		return readFrames(news, func(data []byte) {
 			// The 200 comes before the subscription exists. Only an event proves that it does.
 			if began.IsZero() {
 				began = time.Now()
-				// From 1.8, Marathon ends the stream of a slow reader. Before that it drops events.
-				heart.watcher.Streaming(info.Version != "" && !info.IsBefore(1, 8), nil)
+				heart.watcher.Streaming(heart.info.isLossless(), nil)
 			}
 			events.dispatch(data)
 		})

@@ -116,7 +116,7 @@ func TestEventsNameTheirApp(t *testing.T) {
 
 func dispatched(t *testing.T, stream string) string {
 	r := make(recorder, 100)
-	err := readFrames(strings.NewReader(stream), newDispatcher(r, newTranslator(Options{}), true).dispatch)
+	err := readFrames(strings.NewReader(stream), newDispatcher(r, newTranslator(Options{}), Info{Version: "1.8.222"}).dispatch)
 	equal(t, "closed", errors.Is(err, errStreamClosed), true)
 	r <- "end of test"
 	return strings.Join(r.until(t, "end of test"), ",")
@@ -143,7 +143,7 @@ func TestDispatch(t *testing.T) {
 
 func TestDeploymentIsFollowedByItsID(t *testing.T) {
 	r := make(recorder, 100)
-	d := newDispatcher(r, newTranslator(Options{}), true)
+	d := newDispatcher(r, newTranslator(Options{}), Info{Version: "1.8.222"})
 	const plan = `"plan":{"id":"1","steps":[{"actions":[{"app":"/a"}]},{"actions":[{"app":"/b"}]}]}`
 	for _, step := range []struct{ event, want string }{
 		{`"deployment_info",` + plan + `,"currentStep":{"actions":[{"app":"/a"}]}`, "changed /a,changed /b"},

@@ -32,7 +32,7 @@ func (c *catalog) tell(news News, now time.Time) (needsRead bool) {
 		if r == nil {
 			return
 		}
-		app := withEnded(r.raw, func(task string) bool { return slices.Contains(news.Ended, task) })
+		app := withEnded(r.raw, func(task string) bool { return u.ended[task] })
 		if hasTasks && !needsRead {
 			app = c.withTasks(app, []App{part})
 		}
