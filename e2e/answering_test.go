@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"testing"
+	"time"
 
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
@@ -14,17 +15,6 @@ func (c *cluster) changeTasks(app string, change func(*marathontest.Task)) {
 		for i := range app.Tasks {
 			change(&app.Tasks[i])
 		}
-	})
-}
-
-// awaitOut waits until a task's server is gone, or gets no requests.
-func (c *cluster) awaitOut(service string, task *rig.Task) {
-	c.t.Helper()
-	c.awaitEqual("the server of "+task.ID, "out", func() string {
-		if status := c.stat(service, task, "status"); status != "" && status != "DOWN" && status != "MAINT" {
-			return status
-		}
-		return "out"
 	})
 }
 
@@ -64,7 +54,9 @@ func TestAnUnreachableTaskServesWhileItAnswers(t *testing.T) {
 func TestTheLastServersStayWhileTheyPassTheAppsCheck(t *testing.T) {
 	t.Parallel()
 	d := newDrill(t, setup{})
-	tasks := d.deploy(checkedApp("/web", 10000, "HAPROXY_0_MODE", "http"), 2)
+	app := checkedApp("/web", 10000, "HAPROXY_0_MODE", "http")
+	app.HealthChecks[0].Interval = time.Hour
+	tasks := d.deploy(app, 2)
 	command := checkedApp("/command", 10001)
 	command.HealthChecks[0].Protocol = "COMMAND"
 	d.deploy(command, 1)
@@ -72,6 +64,7 @@ func TestTheLastServersStayWhileTheyPassTheAppsCheck(t *testing.T) {
 	d.sidecar = sidecar.Sidecar
 	end := d.flawlessTraffic("/web", 10000)
 	d.awaitApp("/command", d.url(10001, "/"))
+	d.awaitStat("web_10000", tasks[0], "check_status", "L7OK")
 
 	fail := func(task *marathontest.Task) { task.Health = marathontest.Unhealthy }
 	d.changeTasks("/web", fail)
@@ -84,7 +77,7 @@ func TestTheLastServersStayWhileTheyPassTheAppsCheck(t *testing.T) {
 
 	t.Log("and so is one that it does repeat")
 	tasks[0].Sick.Store(true)
-	d.awaitOut("web_10000", tasks[0])
+	d.awaitServers("web_10000", tasks[1])
 	d.awaitServers("web_10000", d.grow("/web"))
 }
 
@@ -98,12 +91,19 @@ func TestANewLeaderListsLongDeadTasks(t *testing.T) {
 		task.Stop()
 		d.marathon.KillTask("/web", task.ID)
 	}
-	d.start("--group", "*", "--guard-percent", "100")
+	sidecar := d.runWatched("--group", "*", "--guard-percent", "100", "--poll", "200ms", "--resync", "250ms")
+	d.sidecar = sidecar.Sidecar
 	d.awaitServers("web_10000", live...)
-	defer d.flawlessTraffic("/web", 10000)()
-
+	end := d.flawlessTraffic("/web", 10000)
 	lead()
 	d.awaitLog("last-servers-kept")
+	d.awaitLists(5)
+	end()
+	sidecar.awaitMatch("/api/v1/app?id=/web", "Marathon lists no task at this address")
+
+	t.Log("they keep their checks, and so their place, in a new HAProxy")
+	d.must(d.haproxy.Restart())
+	d.awaitStat("web_10000", live[0], "check_status", "L7OK")
 	d.awaitLists(5)
 	d.expectKept(live...)
 }

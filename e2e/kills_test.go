@@ -124,6 +124,67 @@ func TestAPortThatOpensAgainIsServedAgain(t *testing.T) {
 	})
 }
 
+func TestALoneServerIsWaitedFor(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, setup{})
+	app := webApp("/web", 10000, "HAPROXY_0_MODE", "http")
+	task := c.deploy(app, 1)[0]
+	c.reconcile()
+	task.Stop()
+	replies := make(chan rig.Reply)
+	go func() {
+		reply, _ := rig.Get(c.url(10000, "/"))
+		replies <- reply
+	}()
+	c.awaitStat("web_10000", task, "wretr", "2")
+	again, err := rig.StartTask("/web", task.Addr)
+	c.must(err)
+	defer again.Stop()
+	c.equal("the status", http.StatusOK, (<-replies).Status)
+}
+
+// With no health check, Marathon kills the old tasks as soon as the new ones run.
+func TestOldTasksServeUntilTheNewOnesListen(t *testing.T) {
+	t.Parallel()
+	d := newDrill(t, setup{})
+	app := webApp("/web", 10000, "HAPROXY_0_MODE", "http")
+	app.Instances = 2
+	old := d.deploy(app, 2)
+	d.start(eventsOnly...)
+	d.awaitStreams(1)
+	d.awaitServers("web_10000", old...)
+
+	booting := d.startTasks("/web", 2)
+	for i, task := range booting {
+		task.Stop()
+		d.marathon.PutTask("/web", task.Listing())
+		d.marathon.GiveNotice("/web", old[i].ID)
+	}
+	for _, task := range booting {
+		d.awaitStat("web_10000", task, "status", "DOWN")
+	}
+	d.awaitApp("/web", d.url(10000, "/"))
+
+	listening, err := rig.StartTask("/web", booting[0].Addr)
+	d.must(err)
+	defer listening.Stop()
+	d.awaitServers("web_10000", booting...)
+}
+
+func TestClosedPortsCostNoRequestAfterAWarmStart(t *testing.T) {
+	t.Parallel()
+	d := newDrill(t, setup{})
+	tasks := d.deploy(webApp("/web", 10000, "HAPROXY_0_MODE", "http"), 3)
+	d.start("--warm-dir", d.dir)
+	d.awaitServers("web_10000", tasks...)
+	d.must(d.sidecar.Stop())
+	d.must(d.haproxy.Restart())
+	tasks[0].Stop()
+	d.spread(9, d.url(10000, "/"))
+	d.awaitStat("web_10000", tasks[0], "status", "DOWN")
+	d.awaitEmptyPlan()
+}
+
 // This follows marathon-lb's zdd.py, which kills each drained task with ?scale=true.
 func TestZeroDowntimeScript(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {

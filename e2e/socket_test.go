@@ -261,8 +261,7 @@ func checksAreMirrored(c *cluster) {
 	c.awaitStat("connecting_10001", tcp[1], "status", "DOWN")
 	c.awaitStat("connecting_10001", tcp[0], "check_status", "L4OK")
 	c.equal("HTTP requests from a TCP check", int64(0), tcp[0].Requests.Load()+tcp[0].Checks.Load())
-	c.equal("a server of an app with no check", "UP", c.stat("unchecked_10002", unchecked, "status"))
-	c.equal("HTTP requests to it", int64(0), unchecked.Requests.Load()+unchecked.Checks.Load())
+	c.equal("the lone server of an app with no check", "no check", c.stat("unchecked_10002", unchecked, "status"))
 	c.awaitStat("web_10000", web[0], "status", "UP")
 }
 

@@ -140,6 +140,8 @@ type plan struct {
 	answering map[string][]heldServer
 	// expiries says when the first of a service's notices runs out.
 	expiries map[string]time.Time
+	// polled holds the services whose plan is about to change with no word from anyone.
+	polled map[string]bool
 }
 
 // onlyMovesServers reports whether changes rest on nothing but lists of servers.

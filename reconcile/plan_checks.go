@@ -5,13 +5,17 @@ import (
 	"time"
 )
 
-// These checks only connect, and are for tasks that have none of their own.
-var (
-	// passiveCheck hardly ever runs by itself. It lets failed connections take the server out, and then
-	// brings it back. A server's id does not record it, so a server that lacks it is not replaced.
-	passiveCheck = Check{Interval: 24 * time.Hour, Fall: 1}
-	// activeCheck watches a task that the source has lost sight of.
-	activeCheck = Check{Interval: 2 * time.Second, Fall: 2}
+// passiveCheck only connects, and is for a task that has no check of its own. It hardly ever runs by
+// itself: failed connections take the server out, and it brings it back. A server's id does not record it,
+// so a server that lacks it is not replaced.
+var passiveCheck = Check{Interval: 24 * time.Hour, Fall: 1}
+
+const (
+	// closeInterval is the longest between the checks of a task that Marathon doubts, or of a closed port.
+	closeInterval = 2 * time.Second
+	// recoveryStep, times a service's tasks, is how often a passive check tries a closed port. An app with
+	// no check is served before its ports are open, so its clients are waiting.
+	recoveryStep = 100 * time.Millisecond
 )
 
 // canCheckByConnecting reports whether a check of a backend's server is sure to run, and to do no more
@@ -21,14 +25,42 @@ func (p *planner) canCheckByConnecting(b placement) bool {
 }
 
 // checkOf returns the check that an endpoint's server should have, if any.
-func (p *planner) checkOf(b placement, e *endpoint) *Check {
+func (p *planner) checkOf(s *service, b placement, e *endpoint) *Check {
+	isDoubted := e.State == Unreachable || e.State == Suspect
+	hasCheck := e.served != nil && (e.served.CheckRunning || e.served.CheckStopped)
 	switch {
+	case e.Check != nil && isDoubted && e.Check.Interval > closeInterval && p.observed.process.Can.StartChecks:
+		// HAProxy cannot be told to check now, so another server must bring a closer check.
+		return &Check{Interval: closeInterval, Fall: 2, Port: e.Check.Port, TLS: e.Check.TLS}
 	case e.Check != nil || !p.canCheckByConnecting(b):
 		return e.Check
-	case e.State == Unreachable:
-		return &activeCheck
+	case isDoubted:
+		return &Check{Interval: closeInterval, Fall: 2}
+	case s.instances() == 1 && !hasCheck:
+		return nil
 	default:
 		return &passiveCheck
+	}
+}
+
+// instances returns how many tasks the service should have. The service may be nil.
+func (s *service) instances() (count int) {
+	for i := 0; s != nil && i < len(s.members); i++ {
+		count += s.members[i].instances
+	}
+	return count
+}
+
+// recoveryWith returns the [ServerSpec.Recovery] for a check. A lone server is never taken out for failed
+// connections, since a request is then better off waiting for its port.
+func (s *service) recoveryWith(check *Check) time.Duration {
+	switch count := s.instances(); {
+	case check == nil, count == 1:
+		return 0
+	case *check == passiveCheck && count > 0:
+		return min(time.Duration(count)*recoveryStep, closeInterval)
+	default:
+		return closeInterval
 	}
 }
 

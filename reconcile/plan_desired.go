@@ -226,10 +226,11 @@ func setIn[K comparable, V any](m *map[K]V, key K, value V) {
 	(*m)[key] = value
 }
 
-// forgetDeparted drops what has left a service, apart from that which is held.
-func (d *desired) forgetDeparted(name string, held map[netip.AddrPort]hold) {
-	maps.DeleteFunc(d.departed[name].tasks, func(addr netip.AddrPort, _ Task) bool { return held[addr].reason == "" })
-	if held != nil {
+// forgetDeparted drops what has left a service, apart from that which is held or kept.
+func (d *desired) forgetDeparted(name string, held map[netip.AddrPort]hold, kept []heldServer) {
+	tasks, book := d.departed[name].tasks, newAddressBook(kept)
+	maps.DeleteFunc(tasks, func(addr netip.AddrPort, _ Task) bool { return held[addr].reason == "" && book[addr] == nil })
+	if held != nil || len(tasks) > 0 {
 		return
 	}
 	if delete(d.departed, name); name == globalScope {

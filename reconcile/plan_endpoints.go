@@ -93,7 +93,10 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 	}
 
 	for _, e := range all {
-		e.check = p.checkOf(b, e)
+		e.check = p.checkOf(s, b, e)
+	}
+	if s.awaitsSuccessor(all) {
+		setIn(&p.polled, s.Name, true)
 	}
 	servers := p.observed.backends[b.name].Servers
 	for i, server := range servers {

@@ -50,6 +50,24 @@ func (p *planner) keepWhatAnswers(s *service, b placement, all []*endpoint) []*e
 	return all
 }
 
+// awaitsSuccessor reports whether tasks are leaving, and all that could take over may not have opened their
+// ports yet. The leaving ones must serve for just as long as HAProxy finds those ports closed.
+func (s *service) awaitsSuccessor(all []*endpoint) bool {
+	hasLeaver, hasUnproven := false, false
+	for _, e := range all {
+		switch {
+		case e.isLeaving:
+			hasLeaver = hasLeaver || e.State == Serving
+		case !e.isEnabled:
+		case e.check != nil && *e.check == passiveCheck && (e.served == nil || e.served.CheckRunning && (e.served.Down || !e.served.CheckPassed)):
+			hasUnproven = true
+		case s.takesRequests(e):
+			return false
+		}
+	}
+	return hasLeaver && hasUnproven
+}
+
 // keepLastServers applies the third rule.
 func (p *planner) keepLastServers(s *service, b placement, all []*endpoint) []*endpoint {
 	count, hasOthers := 0, slices.ContainsFunc(all, s.takesRequests)

@@ -100,7 +100,7 @@ func (p *planner) addServer(s *service, b placement, e *endpoint, ids usedIDs) {
 	if h, isHeld := p.held[s.Name][e.addr]; isHeld {
 		spec, reason = newSpec(h.server.Name, e.addr, e.check, e.settings, s.Profile.Sticky), "its removal is held, so this backend needs it too"
 	}
-	spec.ID, spec.Weight = ids.take(&spec), e.weight
+	spec.ID, spec.Weight, spec.Recovery = ids.take(&spec), e.weight, s.recoveryWith(e.check)
 	// The name may be a foreign server's, or that of the outdated one which this one replaces.
 	for p.observed.backends[b.name].has(spec.Name) {
 		spec.Name = secondPrefix + spec.Name

@@ -100,6 +100,8 @@ type Server struct {
 	CheckStopped bool
 	// CheckRunning is set if a health check is known to run.
 	CheckRunning bool
+	// CheckPassed is set if its last check is known to have passed.
+	CheckPassed bool
 	// CheckPort is the port that the check goes to, or zero for the server's own.
 	CheckPort uint16
 	// Down is set if the server is out because of its check, and not for maintenance.
@@ -192,9 +194,11 @@ type ServerSpec struct {
 	Addr netip.AddrPort
 	// ID is a free number in the backend, which also records the options. It may be ignored, and a
 	// change of options then goes unnoticed.
-	ID        int
-	Weight    int
-	Check     *Check
+	ID     int
+	Weight int
+	Check  *Check
+	// Recovery, if set, has failed connections take the server out. It is then checked at least this often.
+	Recovery  time.Duration
 	SlowStart time.Duration
 	TLS       bool
 	Options   ServerOptions

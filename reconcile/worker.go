@@ -55,6 +55,9 @@ type worker struct {
 	// since is when the oldest event behind dirty came.
 	since   time.Time
 	watchAt time.Time
+	// polled holds the services that get another pass at pollAt.
+	polled map[string]bool
+	pollAt time.Time
 	// doubted is when the liveness last had doubts.
 	doubted sequence
 	force   *forcing
@@ -69,7 +72,7 @@ func newWorker(r *Reconciler, target Target) *worker {
 		config: &r.config, catalog: r.catalog, feed: r.feed, target: target, inbox: inbox{wake: newSignal()},
 		log: log, faults: faultlog.New(log, zerolog.ErrorLevel, "reading HAProxy"),
 		desired: newDesired(), progress: map[string]progress{}, record: TargetStatus{Name: target.String()},
-		guard: guard{Guard: r.config.Guard, holds: holds{}}, dirty: map[string]bool{}, drifted: map[string]bool{},
+		guard: guard{Guard: r.config.Guard, holds: holds{}}, dirty: map[string]bool{}, drifted: map[string]bool{}, polled: map[string]bool{},
 	}
 	if reader, canRead := target.(TrafficReader); canRead {
 		w.meter = &meter{reader: reader, faults: faultlog.New(log, zerolog.WarnLevel, "reading HAProxy's statistics")}
@@ -99,7 +102,7 @@ func (w *worker) run(ctx context.Context) {
 		case <-timer.C:
 		}
 		w.turn(ctx, &owned)
-		timer.Reset(time.Until(w.watchAt))
+		timer.Reset(time.Until(earliest(w.watchAt, w.pollAt)))
 	}
 }
 
@@ -120,6 +123,10 @@ func (w *worker) turn(ctx context.Context, owned *sync.WaitGroup) {
 		}
 	} else if e.force {
 		w.markDirty(w.guard.due(e, w.desired)...)
+	}
+	if !w.pollAt.IsZero() && !time.Now().Before(w.pollAt) {
+		w.pollAt = time.Time{}
+		w.markDirty(drain(w.polled)...)
 	}
 	isIdle := len(w.dirty) == 0
 	w.work(ctx, e)

@@ -139,7 +139,26 @@ func (w *worker) describe(app string, own Service) ServiceView {
 		}
 		described.Tasks = append(described.Tasks, view)
 	}
+	for _, task := range w.unlistedTasks(own.Name) {
+		described.Tasks = append(described.Tasks, describeTask(task, servers, traffic, absence))
+	}
 	return described
+}
+
+// unlistedTasks returns the tasks whose servers are kept though the source does not list them. It needs the lock.
+func (w *worker) unlistedTasks(service string) (tasks []Task) {
+	kept := w.progress[service].answering
+	if len(kept) == 0 {
+		return nil
+	}
+	listed := w.desired.services[service].tasksByAddress()
+	for _, server := range kept {
+		if _, isListed := listed[server.Addr]; !isListed {
+			id := cmp.Or(w.desired.departed[service].tasks[server.Addr].ID, server.Name)
+			tasks = append(tasks, Task{ID: id, Addr: server.Addr, State: Missing, Reason: "Marathon lists no task at this address, but it passes HAProxy's check"})
+		}
+	}
+	return tasks
 }
 
 func describeRoute(o *observed, service string, route Route, absence string) RouteView {

@@ -75,7 +75,7 @@ func (w *worker) snapshot() *Snapshot {
 			backends[name] = copied{slices.Clone(backend.Servers), service, maps.Clone(w.desired.departed[owner].tasks)}
 		}
 	}
-	known := w.desired.departedCertificates
+	canCheck, known := o.process.Can.StartChecks, w.desired.departedCertificates
 	if set := w.desired.certificates; set != nil {
 		known = slices.Concat(known, set.Certificates)
 	}
@@ -95,14 +95,21 @@ func (w *worker) snapshot() *Snapshot {
 			list, isSticky = &snapshot.Declared, b.service != nil && b.service.Profile.Sticky
 		}
 		tasks := b.service.tasksByAddress()
+		isPassive := canCheck && saved.Profile != (Profile{}) && !saved.Profile.HTTPCheck && b.service.instances() != 1
 		for _, server := range b.servers {
 			task, isListed := tasks[server.Addr]
 			if !isListed {
 				task = b.departed[server.Addr]
 			}
-			if server.isServing() {
-				saved.Servers = append(saved.Servers, savedServer(server, task, isSticky))
+			if !server.isServing() {
+				continue
 			}
+			spec := savedServer(server, task, isSticky)
+			if isListed && task.Check == nil && isPassive {
+				spec.Check = new(passiveCheck)
+			}
+			spec.Recovery = b.service.recoveryWith(spec.Check)
+			saved.Servers = append(saved.Servers, spec)
 		}
 		*list = append(*list, saved)
 	}

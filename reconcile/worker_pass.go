@@ -41,6 +41,9 @@ type progress struct {
 	answering []heldServer
 }
 
+// successorPoll is how often a service is read while it [service.awaitsSuccessor].
+const successorPoll = 25 * time.Millisecond
+
 // pass brings some services into step. With dry, it only plans.
 func (w *worker) pass(ctx context.Context, services []string, e evidence, dry bool) (out outcome, err error) {
 	start, err := w.connect(ctx)
@@ -121,6 +124,9 @@ func (w *worker) settle(out outcome) map[string]progress {
 	for name, at := range out.expiries {
 		edit(name, func(p *progress) { p.retry.at = earliest(p.retry.at, at) })
 	}
+	for name := range out.polled {
+		w.polled[name], w.pollAt = true, earliest(w.pollAt, time.Now().Add(successorPoll))
+	}
 
 	h, letGo := &w.haproxy, map[string]map[netip.AddrPort]bool{}
 	for _, c := range out.changes {
@@ -135,7 +141,7 @@ func (w *worker) settle(out outcome) map[string]progress {
 		// A held service that has found no backend stays owed.
 		h.settle(name, isDone && (held == nil || h.observed.bound(name) != ""), letGo[name])
 		if isDone {
-			w.desired.forgetDeparted(name, held)
+			w.desired.forgetDeparted(name, held, out.answering[name])
 		}
 		if audited := h.observed.touched; audited != nil {
 			audited.services[name] = true

@@ -139,7 +139,7 @@ func (s survey) checkedTasks() (count int) {
 	for _, app := range s.source.apps {
 		for _, service := range app.Services {
 			for _, task := range service.Tasks {
-				if task.Check != nil && task.State != reconcile.Ended {
+				if (task.Check != nil || app.Instances > 1) && task.State != reconcile.Ended {
 					count++
 				}
 			}

@@ -207,8 +207,11 @@ func TestBadConfigurationWritesNothing(t *testing.T) {
 func TestServerArguments(t *testing.T) {
 	for want, spec := range map[string]reconcile.ServerSpec{
 		"": {},
-		" check inter 1000 downinter 1000 observe layer4 error-limit 2 on-error mark-down fastinter 1000 rise 1 fall 2": {Check: &reconcile.Check{Interval: time.Second, Fall: 2}},
-		" check inter 60000 downinter 2000 observe layer4 error-limit 2 on-error mark-down fastinter 2000 rise 1 fall 4 port 81 check-ssl verify none": {
+		" check inter 1000 downinter 1000 rise 1 fall 2": {Check: &reconcile.Check{Interval: time.Second, Fall: 2}},
+		" check inter 1000 downinter 200 observe layer4 error-limit 2 on-error mark-down fastinter 200 rise 1 fall 2": {
+			Check: &reconcile.Check{Interval: time.Second, Fall: 2}, Recovery: 200 * time.Millisecond,
+		},
+		" check inter 60000 downinter 2000 rise 1 fall 4 port 81 check-ssl verify none": {
 			Check: &reconcile.Check{Interval: time.Minute, Fall: 4, Port: 81, TLS: true},
 		},
 		" maxconn 7 send-proxy proto h2":                  {Options: reconcile.ServerOptions{MaxConn: 7, SendProxy: 1, HTTP2: true}},

@@ -122,6 +122,9 @@ const (
 	checkEnabled    = 0x04
 )
 
+// checkPassed is the lowest srv_check_result of a check that has passed.
+const checkPassed = 3
+
 // parseServers reads "show servers state".
 func parseServers(reply string, backends map[string]reconcile.Backend) error {
 	rest, isKnownFormat := strings.CutPrefix(reply, "1\n# ")
@@ -130,7 +133,7 @@ func parseServers(reply string, backends map[string]reconcile.Backend) error {
 	}
 	header, rest, _ := strings.Cut(rest, "\n")
 	at, width, err := columns(strings.Fields(header),
-		"be_name", "srv_name", "srv_addr", "srv_id", "srv_port", "srv_uweight", "srv_admin_state", "srv_check_state", "srv_op_state", "srv_check_port")
+		"be_name", "srv_name", "srv_addr", "srv_id", "srv_port", "srv_uweight", "srv_admin_state", "srv_check_state", "srv_op_state", "srv_check_port", "srv_check_result")
 	if err != nil {
 		return err
 	}
@@ -179,7 +182,7 @@ func parseServer(row []string, at []int, width int) (reconcile.Server, bool) {
 	if len(row) < width {
 		return reconcile.Server{}, false
 	}
-	var numbers [7]int
+	var numbers [8]int
 	for i := range numbers {
 		var err error
 		if numbers[i], err = strconv.Atoi(row[at[3+i]]); err != nil {
@@ -194,6 +197,7 @@ func parseServer(row []string, at []int, width int) (reconcile.Server, bool) {
 		Maint:        admin&forcedMaint != 0,
 		CheckStopped: check&(checkConfigured|checkEnabled) == checkConfigured,
 		CheckRunning: check&checkEnabled != 0,
+		CheckPassed:  numbers[7] >= checkPassed,
 		CheckPort:    uint16(checkPort),
 		Down:         running == 0 && admin&anyMaint == 0,
 	}

@@ -44,20 +44,24 @@ func Each(server *reconcile.ServerSpec, use func(Option)) {
 	if isChecked {
 		check = *server.Check
 	}
+	isObserved, whileDown := isChecked && server.Recovery > 0, cli.DownInterval(check.Interval)
+	if isObserved {
+		whileDown = min(whileDown, server.Recovery)
+	}
 
 	number(true, "weight", "weight", int64(server.Weight))
 	word(server.ID != 0, "id", "id", strconv.Itoa(server.ID))
 	word(isChecked, "check", "check", "")
 	number(isChecked, "inter", "inter", check.Interval.Milliseconds())
-	number(isChecked, "downinter", "downinter", cli.DownInterval(check.Interval).Milliseconds())
+	number(isChecked, "downinter", "downinter", whileDown.Milliseconds())
 	// Two failed connections in a row take the server out until its check passes, so that closed ports do
 	// not use up a request's tries. One alone may be a kept connection that the task has just closed.
 	// The Data Plane API gets none of this, as it cannot start the check that brings a server back.
-	word(isChecked, "observe", "", "layer4")
-	number(isChecked, "error-limit", "", 2)
-	word(isChecked, "on-error", "", "mark-down")
-	number(isChecked, "fastinter", "", cli.DownInterval(check.Interval).Milliseconds()) // Without it, the next check waits for "inter".
-	number(isChecked, "rise", "rise", 1)                                                // Marathon believes a single success.
+	word(isObserved, "observe", "", "layer4")
+	number(isObserved, "error-limit", "", 2)
+	word(isObserved, "on-error", "", "mark-down")
+	number(isObserved, "fastinter", "", whileDown.Milliseconds()) // Without it, the next check waits for "inter".
+	number(isChecked, "rise", "rise", 1)                          // Marathon believes a single success.
 	number(isChecked, "fall", "fall", int64(check.Fall))
 	number(check.Port != 0, "port", "health_check_port", int64(check.Port))
 	word(check.TLS, "check-ssl", "check-ssl", "")
