@@ -49,6 +49,8 @@ type history struct {
 	held holds
 	// overdue names the retiring servers whose connections are to be cut.
 	overdue map[serverKey]bool
+	// movedAt says when each service left a backend that still has its servers. It is nil if no later pass will come.
+	movedAt map[string]time.Time
 }
 
 type serverKey struct{ backend, server string }

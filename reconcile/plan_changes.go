@@ -138,7 +138,9 @@ type plan struct {
 	aliases map[string]string
 	// answering holds, by service, the servers that stay only because HAProxy finds that they answer.
 	answering map[string][]heldServer
-	// expiries says when the first of a service's notices runs out.
+	// moves is the [history.movedAt] of the next plan.
+	moves map[string]time.Time
+	// expiries says when time alone will change a service's plan.
 	expiries map[string]time.Time
 	// polled holds the services whose plan is about to change with no word from anyone.
 	polled map[string]bool

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"time"
 )
 
 var (
@@ -40,6 +41,8 @@ func (p *planner) planServers(name string, s *service, b placement) (emptied []s
 				c.Reason, c.loss, c.urgent = "it was given another address by hand", lossCertain, true
 			case !server.isOurs(), b.name == "" && !server.Maint && p.held[name][server.Addr].reason != "":
 				isEmptied = false
+			case backend != b.name && e.needsServer() && !server.Maint && p.awaitsRetries(s):
+				isEmptied = false
 			default:
 				p.retire(name, s, b, backend, server)
 			}
@@ -54,6 +57,28 @@ func (p *planner) planServers(name string, s *service, b placement) (emptied []s
 		p.sweepServerChecks(s, b)
 	}
 	return emptied
+}
+
+// retryWait is well above the second that HAProxy can wait before it tries a request again.
+const retryWait = 1500 * time.Millisecond
+
+// awaitsRetries reports whether a service that has moved keeps the servers of its old backend for now.
+// A deployment closes ports, and a request that has met one can only try again in that backend.
+func (p *planner) awaitsRetries(s *service) bool {
+	movedAt, hasMoved := p.movedAt[s.Name]
+	if !hasMoved {
+		if p.movedAt == nil || !slices.ContainsFunc(s.members, func(m member) bool { return m.update == Restarting }) {
+			return false
+		}
+		movedAt = p.now
+	}
+	until := movedAt.Add(retryWait)
+	if !p.now.Before(until) {
+		return false
+	}
+	setIn(&p.moves, s.Name, movedAt)
+	setIn(&p.expiries, s.Name, earliest(p.expiries[s.Name], until))
+	return true
 }
 
 // planLostServers gives the guard a removal to judge for each server that only an earlier process

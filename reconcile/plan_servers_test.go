@@ -256,3 +256,19 @@ func TestWhatIsHeldIsLeftExactlyAsItIs(t *testing.T) {
 		}
 	})
 }
+
+func TestAnOldBackendOutlastsItsRetries(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{}, appOf(0, 2))
+		moved := appOf(0, 2)
+		moved.Update, moved.Services[0].Profile.Balance = Restarting, LeastConn
+		s.source.set(moved)
+		s.announce(moved.ID)
+		s.after(time.Second)
+		s.wantServing(4, "a second after the move")
+		s.after(time.Second)
+		if s.wantServing(2, "after two"); len(s.haproxy.backends) != 1 {
+			t.Errorf("the backends are %v", s.haproxy.backends)
+		}
+	})
+}

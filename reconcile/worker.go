@@ -58,6 +58,8 @@ type worker struct {
 	// polled holds the services that get another pass at pollAt.
 	polled map[string]bool
 	pollAt time.Time
+	// movedAt is as in a [history].
+	movedAt map[string]time.Time
 	// doubted is when the liveness last had doubts.
 	doubted sequence
 	force   *forcing
@@ -92,6 +94,7 @@ func (w *worker) run(ctx context.Context) {
 		owned.Go(func() { w.followTraffic(ctx) })
 	}
 	w.watchAt, w.manyEntries = time.Now().Add(watchInterval), cmp.Or(w.manyEntries, manyEntries)
+	w.movedAt = map[string]time.Time{}
 	timer := time.NewTimer(watchInterval)
 	defer timer.Stop()
 	for {

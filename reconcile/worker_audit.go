@@ -82,7 +82,8 @@ func (w *worker) finishAudit(a *audit) {
 	}
 	for name := range a.differing {
 		p := w.progress[name]
-		w.dirty[name], w.drifted[name] = true, len(p.held)+len(p.unfinished)+len(p.answering) == 0 && !touched.services[name]
+		isExpected := len(p.held)+len(p.unfinished)+len(p.answering) > 0 || !w.movedAt[name].IsZero()
+		w.dirty[name], w.drifted[name] = true, !isExpected && !touched.services[name]
 	}
 	for _, name := range slices.Concat(slices.Collect(maps.Keys(a.problems)), slices.Collect(maps.Keys(w.progress))) {
 		if p := w.progress[name]; !slices.Equal(a.problems[name], p.problems) || len(p.held) > 0 {

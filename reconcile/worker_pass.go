@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"errors"
+	"maps"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -51,7 +52,7 @@ func (w *worker) pass(ctx context.Context, services []string, e evidence, dry bo
 		return out, err
 	}
 	defer start.drop()
-	past := history{now: time.Now(), overdue: w.overdue()}
+	past := history{now: time.Now(), overdue: w.overdue(), movedAt: w.movedAt}
 	if out, err = w.readAndPlan(ctx, start, services, &past); err != nil {
 		return out, err
 	}
@@ -90,7 +91,9 @@ func (w *worker) settle(out outcome) map[string]progress {
 			last[name] = p
 			delete(w.progress, name)
 		}
+		delete(w.movedAt, name)
 	}
+	maps.Copy(w.movedAt, out.moves)
 	edit := func(name string, change func(*progress)) {
 		p := w.progress[name]
 		change(&p)
