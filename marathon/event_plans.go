@@ -25,9 +25,10 @@ type plans struct {
 }
 
 type plan struct {
-	version  time.Time
-	ids      []string
-	isStored bool
+	version time.Time
+	ids     []string
+	// isStored may rest on a later version's being stored. hasStoredEvent is set once its own event has come.
+	isStored, hasStoredEvent bool
 	// posted is the app, if any, that has been read for its api_post_event.
 	posted string
 }
@@ -122,10 +123,10 @@ func (d *dispatcher) stored(version time.Time) {
 		d.lastStored = version
 	}
 	for _, p := range d.begun {
-		if p.isStored || !p.version.Equal(version) {
+		if p.hasStoredEvent || !p.version.Equal(version) {
 			continue
 		}
-		p.isStored = true
+		p.isStored, p.hasStoredEvent = true, true
 		for _, id := range p.ids {
 			if id != p.posted && d.memory.recall(id).version.Before(version) {
 				d.watcher.Changed(id)

@@ -80,6 +80,11 @@ func TestDefinitionStoredAfterItsDeploymentBegan(t *testing.T) {
 	readApp(t, c, "/a")
 	hear("group_change_success", object{"groupId": "/", "version": v2}, "changed /p")
 
+	hear = hearing(t, c) // A later version may be stored first.
+	hear("group_change_success", object{"groupId": "/", "version": v3}, "changed ")
+	hear("deployment_info", plan, "changed /a,changed /p")
+	hear("group_change_success", object{"groupId": "/", "version": v2}, "changed /p")
+
 	hear = hearing(t, c) // A new stream may have missed the start of one plan.
 	hear("group_change_success", object{"groupId": "/", "version": v2}, "changed ")
 	hear("group_change_success", object{"groupId": "/", "version": v3}, "")
