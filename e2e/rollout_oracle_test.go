@@ -76,6 +76,8 @@ type evidence struct {
 	observesPorts bool
 	// tasks are those of the site that were ever fit.
 	tasks []judgedTask
+	// unfit holds the others, by id.
+	unfit map[string]marathontest.Life
 	// disguised holds, by id, when an unready task began to look ready to any observer.
 	disguised map[string]time.Time
 }
@@ -94,7 +96,7 @@ type judgedTask struct {
 }
 
 func newEvidence(prefix string, clock *pacerClock, history []marathontest.Life) *evidence {
-	e := &evidence{prefix: prefix, clock: clock, disguised: map[string]time.Time{}}
+	e := &evidence{prefix: prefix, clock: clock, disguised: map[string]time.Time{}, unfit: map[string]marathontest.Life{}}
 	for i, life := range history {
 		for _, absence := range slices.Backward(clock.absences) {
 			if !life.Abandoned.IsZero() && life.Fit.IsZero() && absence.to.After(life.Abandoned) && !slices.ContainsFunc(history, func(older marathontest.Life) bool {
@@ -103,7 +105,11 @@ func newEvidence(prefix string, clock *pacerClock, history []marathontest.Life) 
 				e.disguised[life.ID] = absence.from
 			}
 		}
-		if !strings.HasPrefix(life.App, prefix) || life.Fit.IsZero() {
+		if !strings.HasPrefix(life.App, prefix) {
+			continue
+		}
+		if life.Fit.IsZero() {
+			e.unfit[life.ID] = life
 			continue
 		}
 		t := judgedTask{Life: life, needsPolling: life.Unannounced, knownAt: life.Withdrawn}
@@ -178,6 +184,9 @@ func (e *evidence) judge(q request) (why excuse, fault string) {
 		window.from = window.from.Add(-pollingTime)
 	}
 	news := e.clock.before(q.from, ticksToDrop)
+	if life, is := e.unfit[q.Task]; is && q.status == http.StatusServiceUnavailable && (life.Withdrawn.IsZero() || life.Withdrawn.After(news)) {
+		return taskStopped, "" // It was killed, unannounced, just as its check passed.
+	}
 	mayBeTCP := slices.ContainsFunc(e.tcp, func(p period) bool { return p.overlaps(window) })
 	var fit []period
 	cannotRepeat := mayBeTCP || q.method == http.MethodPost

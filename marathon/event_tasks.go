@@ -17,7 +17,7 @@ type instanceState struct {
 	// launched is when it was first heard of on its agent, whose name was then looked up.
 	launched time.Time
 	// updated is when a status update came that the instance's own event has yet to follow.
-	// isRepeat is set if the task was known to be in that state, so that none may follow.
+	// isRepeat is set if the task may have been in that state already, so that none need follow.
 	updated  time.Time
 	isRepeat bool
 	// condition is that of its own last event.
@@ -86,7 +86,7 @@ func (d *dispatcher) statusUpdated(id string, e *eventJSON) {
 	}
 	state, r := d.instances[key], d.memory.recallInstance(key)
 	state.updated, state.hasEnded = time.Now(), false
-	state.isRepeat = now == serving && (state.condition == "Running" || r.isRunning(e.TaskID))
+	state.isRepeat = now == serving && (state.condition == "Running" || r.isRunning(e.TaskID) || !r.exists())
 	d.remember(key, state)
 	switch {
 	case e.TaskStatus == killing:

@@ -61,6 +61,10 @@ func TestANoticeAfterARepeatedStatus(t *testing.T) {
 		time.Sleep(time.Second)
 		equal(t, "later", d.isNotice(appInstance{"/a", "u1"}, "Running"), true)
 
+		d.statusUpdated("/unread", &eventJSON{TaskID: "unread.u1", TaskStatus: "TASK_RUNNING"})
+		time.Sleep(time.Second)
+		equal(t, "of an app that had not been read", d.isNotice(appInstance{"/unread", "u1"}, "Running"), true)
+
 		// A read may be ahead of a stream that has stalled.
 		d.noteCondition(appInstance{"/a", "u1"}, &eventJSON{Condition: "Starting"})
 		d.statusUpdated("/a", &eventJSON{TaskID: firstTask, TaskStatus: "TASK_RUNNING"})
