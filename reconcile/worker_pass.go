@@ -3,8 +3,8 @@ package reconcile
 import (
 	"context"
 	"errors"
-	"maps"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"

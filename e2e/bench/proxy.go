@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -110,12 +111,13 @@ func (p *proxy) confirm(app string, n int, servers ...string) error {
 }
 
 // confirmChecked fails while a server's first check is still to come, which is the last work of a fill.
+// It is due within 2 s, and is skipped if the check has not been started by then.
 func (p *proxy) confirmChecked() error {
-	const result, state = 11, 13
+	const age, result, state = 9, 11, 13
 	const unknown, enabled = "0", "6"
 	reply, err := p.Command("show servers state")
 	for line := range strings.Lines(reply) {
-		if f := strings.Fields(line); len(f) > state && f[state] == enabled && f[result] == unknown {
+		if f := strings.Fields(line); len(f) > state && f[state] == enabled && f[result] == unknown && slices.Contains([]string{"0", "1", "2"}, f[age]) {
 			return fmt.Errorf("%s has not been checked yet", f[3])
 		}
 	}
