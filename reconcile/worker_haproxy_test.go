@@ -185,6 +185,18 @@ func (l *lastSnapshot) Save(snapshot *Snapshot) error {
 	return nil
 }
 
+func TestOnlyASmallWarmStateHasPassiveChecks(t *testing.T) {
+	for tasks, want := range map[int]bool{MaxPassivelySaved: true, MaxPassivelySaved + 1: false} {
+		synctest.Test(t, func(t *testing.T) {
+			var saved lastSnapshot
+			startSidecar(t, Config{Mirror: &saved}, appOf(0, tasks)).after(2 * time.Second)
+			if server := saved.Load().Backends[0].Servers[0]; server.Check != nil != want {
+				t.Errorf("of %d servers, one is saved as %+v", tasks, server)
+			}
+		})
+	}
+}
+
 func TestTheWarmStateIsSavedAtOnceWhenAccessNarrows(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var saved lastSnapshot

@@ -14,6 +14,10 @@ import (
 
 const mirrorInterval = time.Second
 
+// MaxPassivelySaved is the most servers that a [Snapshot] may have and still check the tasks that have no
+// check of their own. HAProxy reserves a file descriptor for each check in a file, and cannot start without.
+const MaxPassivelySaved = 2000
+
 // mirroring is the state of the goroutine that feeds the [Mirror], so that a slow disk delays no pass.
 type mirroring struct {
 	faults  *faultlog.Log
@@ -65,7 +69,9 @@ func (w *worker) snapshot() *Snapshot {
 	for name, p := range w.progress {
 		names[p.alias] = name
 	}
+	servers := 0
 	for name, backend := range o.backends {
+		servers += len(backend.Servers)
 		owner := o.owner(name)
 		if owner == "" && isServiceName(name) {
 			owner = name // It is declared.
@@ -75,7 +81,7 @@ func (w *worker) snapshot() *Snapshot {
 			backends[name] = copied{slices.Clone(backend.Servers), service, maps.Clone(w.desired.departed[owner].tasks)}
 		}
 	}
-	canCheck, known := o.process.Can.StartChecks, w.desired.departedCertificates
+	canCheck, known := o.process.Can.StartChecks && servers <= MaxPassivelySaved, w.desired.departedCertificates
 	if set := w.desired.certificates; set != nil {
 		known = slices.Concat(known, set.Certificates)
 	}

@@ -135,17 +135,27 @@ func (c *checklist) checkSharedPorts(m machine, listeners []procfs.Listener, own
 }
 
 // checkedTasks counts the servers that the warm folder would give a health check.
-func (s survey) checkedTasks() (count int) {
+func (s survey) checkedTasks() int {
+	var all, checked, passive int
 	for _, app := range s.source.apps {
 		for _, service := range app.Services {
 			for _, task := range service.Tasks {
-				if (task.Check != nil || app.Instances > 1) && task.State != reconcile.Ended {
-					count++
+				if task.State == reconcile.Ended {
+					continue
+				}
+				all++
+				if task.Check != nil {
+					checked++
+				} else if app.Instances > 1 {
+					passive++
 				}
 			}
 		}
 	}
-	return count
+	if all > reconcile.MaxPassivelySaved {
+		return checked
+	}
+	return checked + passive
 }
 
 // checkDescriptors repeats HAProxy's own sum. It reserves a descriptor for each checked server in a
