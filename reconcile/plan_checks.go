@@ -27,7 +27,6 @@ func (p *planner) canCheckByConnecting(b placement) bool {
 // checkOf returns the check that an endpoint's server should have, if any.
 func (p *planner) checkOf(s *service, b placement, e *endpoint) *Check {
 	isDoubted := e.State == Unreachable || e.State == Suspect
-	hasCheck := e.served != nil && (e.served.CheckRunning || e.served.CheckStopped)
 	switch {
 	case e.Check != nil && isDoubted && e.Check.Interval > closeInterval && p.observed.process.Can.StartChecks:
 		// HAProxy cannot be told to check now, so another server must bring a closer check.
@@ -36,7 +35,7 @@ func (p *planner) checkOf(s *service, b placement, e *endpoint) *Check {
 		return e.Check
 	case isDoubted:
 		return &Check{Interval: closeInterval, Fall: 2}
-	case s.instances() == 1 && !hasCheck:
+	case s.instances() == 1 && !e.hasCheck:
 		return nil
 	default:
 		return &passiveCheck

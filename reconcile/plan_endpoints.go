@@ -22,6 +22,8 @@ type endpoint struct {
 	// served is the server, if any, by which one of the service's backends sends the address traffic,
 	// or did before a restart.
 	served *Server
+	// hasCheck is set if any server at the address, in service or not, has a health check.
+	hasCheck bool
 	// isLeaving is set if the task is to be killed.
 	isLeaving bool
 	// isKept is set if the task is not known well enough to change its server.
@@ -71,7 +73,12 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 
 	hasVerdicts := false
 	for server := range p.knownServers(s.Name) {
-		if e := p.endpoints[server.Addr]; e != nil && !server.Maint && !p.hasInheritedServer(s.Name, e) {
+		e := p.endpoints[server.Addr]
+		if e == nil {
+			continue
+		}
+		e.hasCheck = e.hasCheck || server.CheckRunning || server.CheckStopped
+		if !server.Maint && !p.hasInheritedServer(s.Name, e) {
 			e.served, hasVerdicts = preferUp(e.served, server), hasVerdicts || e.State == Unknown || e.State == Presumed
 			if e.isKept && server.Weight != UnknownWeight {
 				e.weight = server.Weight
