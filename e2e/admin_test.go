@@ -96,6 +96,8 @@ func TestAdminServerThroughOutages(t *testing.T) {
 
 	c.marathon.KillTask(app.ID, tasks[1].ID)
 	s.awaitMatch("/metrics", `^pacer_event_to_applied_seconds_count\S+ [1-9]`, `^pacer_events_total [1-9]`, `op="remove-server",result="applied"`)
+	// The read that confirms the kill makes a pass, which would repair the server without calling it drift.
+	s.awaitMatch("/api/v1/app?id=/web", `"tasks":\[{[^{}]*({[^{}]*}[^{}]*)?}\]`)
 	backend := c.backend("web_10000")
 	c.command("disable server %s/%s", backend, c.servers(backend)[tasks[0].Addr]["svname"])
 	s.expect("POST", "/api/v1/resync", "wrong", http.StatusUnauthorized)

@@ -159,7 +159,8 @@ func TestRecordings(t *testing.T) {
 			{0, []uint16{29409, 30632}, "serving"}, {64, []uint16{29409, 30632}, "unreachable"}, {3071, []uint16{29409, 30632}, "serving"},
 		},
 		"v1.8-rollback.jsonl": {
-			{0, []uint16{29409, 30632}, "serving"}, {2145, []uint16{29409, 30632}, "pending"}, {3216, []uint16{29409, 30632}, "leaving"},
+			{0, []uint16{29409, 30632}, "serving"}, {2145, []uint16{29409, 30632}, "pending"},
+			{3182, []uint16{30632}, "leaving"}, {3216, []uint16{30632}, "leaving"},
 			{4820, nil, "pending"}, {5249, []uint16{28779}, "leaving"}, {10355, []uint16{27717, 28779}, "serving"},
 		},
 		"v1.8-delete.jsonl": {{0, []uint16{27717}, "serving"}, {1636, nil, ""}},
@@ -201,7 +202,7 @@ func TestRecordings(t *testing.T) {
 				})
 			}
 			c.equal("lines left", 0, len(lines))
-			c.equal("servers that were ever added", len(ports), strings.Count(sidecar.Log(), `"add-server"`))
+			c.awaitEqual("servers that were ever added", fmt.Sprint(len(ports)), func() string { return fmt.Sprint(strings.Count(sidecar.Log(), `"add-server"`)) })
 		})
 	}
 }

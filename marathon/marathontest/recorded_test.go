@@ -175,6 +175,9 @@ func TestEventsAreThoseOfARealMarathon(t *testing.T) {
 			b.finish(b.Deploy(c.first))
 			b.heardWhole()
 			c.play(b)
+			b.await("the ends, which can come after the deployment's", func() bool {
+				return !slices.ContainsFunc(b.History(), func(life Life) bool { return !life.Signalled.IsZero() && life.Ended.IsZero() })
+			})
 			got := stories(t, b.heardWhole())
 			// The definitions may be stored only after a quick deployment has ended.
 			for i, story := range got {
