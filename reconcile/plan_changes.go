@@ -17,7 +17,7 @@ const (
 	// phaseClaim comes before the backend, so that one of pacer's never passes for an operator's.
 	phaseClaim
 	phaseCreate
-	// phaseEvict empties a spare of what its last owner left.
+	// phaseEvict clears a backend of what is left in it: the servers of a spare's last owner, and old check requests.
 	phaseEvict
 	phaseAdd
 	phaseEnable

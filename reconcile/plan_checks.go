@@ -91,16 +91,17 @@ func (p *planner) ownRequest(s *service, b placement, e *endpoint) string {
 }
 
 // serverCheckStep returns the step, if one is needed, after which a server is checked with its task's
-// request. An entry goes only once the backend's request has changed.
-func (p *planner) serverCheckStep(s *service, b placement, e *endpoint, when phase) []step {
+// request. An entry is set before the backend's request changes, and goes only after that. Both come
+// before a server is added or its check starts, so that a refusal can hold those back.
+func (p *planner) serverCheckStep(s *service, b placement, e *endpoint) []step {
 	if e.Check == nil || !b.profile.HTTPCheck {
 		return nil
 	}
 	key := serverCheckKey(b.name, e.serverName)
 	if request := p.ownRequest(s, b, e); request != "" {
-		return p.setStep(when, key, serverCheckValue(request, s.Name))
+		return p.setStep(phaseRevoke, key, serverCheckValue(request, s.Name))
 	}
-	return p.deleteStep(phaseAdd, key)
+	return p.deleteStep(phaseEvict, key)
 }
 
 // sweepServerChecks removes the check requests of the servers that go, or have gone.

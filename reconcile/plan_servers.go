@@ -134,7 +134,7 @@ func (p *planner) addServer(s *service, b placement, e *endpoint, ids usedIDs) {
 	e.serverName = spec.Name
 	c := serverChange(OpAddServer, s.Name, b.name, &spec, reason)
 	c.steps = addSteps[[2]bool{can.StartChecks && p.checkSuits(s, b, e), e.isEnabled}]
-	if request := p.serverCheckStep(s, b, e, phaseAdd); request != nil {
+	if request := p.serverCheckStep(s, b, e); request != nil {
 		c.steps = slices.Concat(request, c.steps)
 	}
 	if can.AddOptions {
@@ -197,7 +197,7 @@ func (p *planner) mend(s *service, b placement, e *endpoint) {
 		c := add(OpSetWeight, "the task's weight differs", step{phase: phaseAdd, verb: SetWeight})
 		c.Weight = &c.server.Weight
 	}
-	if request := p.serverCheckStep(s, b, e, phaseRevoke); request != nil {
+	if request := p.serverCheckStep(s, b, e); request != nil {
 		add(OpSetRules, "its task's check has another request", request[0])
 	}
 	isSure := !e.isKept && e.State != Unknown

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"reflect"
@@ -30,7 +31,8 @@ func checkedPaths(h *fakeHAProxy) map[int]string {
 		for _, server := range backend.Servers {
 			if n := int(server.Addr.Port()) - 31000; !server.Maint {
 				if paths[n] = ""; server.CheckRunning {
-					paths[n] = h.entries[Key{Checks, name}]
+					own := h.entries[serverCheckKey(name, server.Name)]
+					paths[n] = cmp.Or(firstField(own), h.entries[Key{Checks, name}])
 				}
 			}
 		}
@@ -80,6 +82,29 @@ func TestChecksWaitForThePathThatSuitsThem(t *testing.T) {
 	h.refuse, next.Services[0].CheckPath = SetEntry, "/new"
 	if result := tryApply(t, h, false, next); result.Err == nil || checkedPaths(h)[0] != "" {
 		t.Errorf("the check asks for %v, and the error is %v", checkedPaths(h), result.Err)
+	}
+}
+
+func TestANewServerWaitsForThePathThatSuitsIt(t *testing.T) {
+	for refused, path := range map[Verb]string{AddEntry: "/old", DeleteEntry: "/new"} {
+		t.Run(string(refused), func(t *testing.T) {
+			h, app := newFake(true, 0), checked(appOf(0, 2), "/new")
+			h.serverChecks = true
+			h.restart()
+			forceApply(t, h, checked(appOf(0, 1), "/new"))
+			if refused == DeleteEntry {
+				h.entries[serverCheckKey("app0_10000", "127_1_0_0_31001")] = serverCheckValue("/stale", "app0_10000")
+			}
+			app.Services[0].Tasks[1].Settings = &TaskSettings{CheckPath: path}
+			h.refuse = refused
+			if result := tryApply(t, h, false, app); result.Err == nil || !maps.Equal(checkedPaths(h), map[int]string{0: "/new"}) {
+				t.Errorf("the checks ask for %v, and the error is %v", checkedPaths(h), result.Err)
+			}
+			h.refuse = ""
+			if forceApply(t, h, app); checkedPaths(h)[1] != path {
+				t.Errorf("after another try the checks ask for %v", checkedPaths(h))
+			}
+		})
 	}
 }
 
