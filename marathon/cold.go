@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/wake"
 )
 
 // A new leader lists no deployment for up to 0.6 s. A task that is waiting to be ready then looks like
@@ -19,7 +21,7 @@ func pastColdLeader[T any](ctx context.Context, read func(mayBeCold bool) (T, er
 	if !errors.Is(err, errColdLeader) {
 		return result, err
 	}
-	pause(ctx, coldTime)
+	wake.Sleep(ctx, coldTime)
 	return read(false)
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/wake"
 )
 
 // A paused leader keeps its connections open, and a standby's requests to it hang. So while the stream
@@ -65,14 +66,14 @@ type heartbeat struct {
 	// heardAt is when the stream last sent anything, and leader is the last that a reply named.
 	heardAt atomic.Pointer[time.Time]
 	leader  atomic.Pointer[string]
-	// found gets a value when a node answers after a silence, so that a lost stream is opened at once.
-	found chan struct{}
+	// found is raised when a node answers after a silence, so that a lost stream is opened at once.
+	found wake.Signal
 	// info is the last that a stream's node has given.
 	info Info
 }
 
 func newHeartbeat(c *Client, w reconcile.Watcher) *heartbeat {
-	h := &heartbeat{client: c, watcher: w, found: make(chan struct{}, 1)}
+	h := &heartbeat{client: c, watcher: w, found: wake.NewSignal()}
 	h.heardAt.Store(new(time.Now()))
 	h.leader.Store(new(""))
 	return h
@@ -93,7 +94,7 @@ func (r heardFrom) Read(p []byte) (int, error) {
 }
 
 func (h *heartbeat) run(ctx context.Context) {
-	for wait := pingInterval; pause(ctx, wait); {
+	for wait := pingInterval; wake.Sleep(ctx, wait); {
 		wait = pingInterval - time.Since(*h.heardAt.Load())
 		if wait > 0 {
 			continue
@@ -127,7 +128,7 @@ func (h *heartbeat) check(ctx context.Context, current *node) {
 		if h.hasMoved(ctx, current, answer) {
 			h.moveTo(answer)
 		}
-		nudge(h.found)
+		h.found.Raise()
 	}
 	h.watcher.Answering(nil)
 }
@@ -159,7 +160,7 @@ func (h *heartbeat) moveTo(answer pong) {
 	h.client.translator.memory.noteOutage()
 	h.client.nodes.promote(answer.node)
 	h.client.term.end()
-	nudge(h.found)
+	h.found.Raise()
 }
 
 // search pings all nodes until one answers, the stream speaks or ctx ends. Rounds overlap, because a
@@ -235,21 +236,4 @@ func (h *heartbeat) ping(ctx context.Context, n *node, patience time.Duration) p
 	}
 	answer.took = time.Since(began)
 	return answer
-}
-
-// pause reports false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
-// nudge puts a value in a channel, unless it is full.
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/wake"
 )
 
 const (
@@ -45,8 +46,8 @@ type hosts struct {
 	mu       sync.Mutex
 	byName   map[string]*host
 	prunedAt time.Time
-	// moved gets a value when a name's address has changed.
-	moved chan struct{}
+	// moved is raised when a name's address has changed.
+	moved wake.Signal
 }
 
 type host struct {
@@ -70,7 +71,7 @@ func (h *host) isBehind(since time.Time) bool {
 
 func newHosts(resolver Resolver) *hosts {
 	h := &hosts{resolver: resolver, slots: make(chan struct{}, maxLookups), retries: make(chan struct{}, maxLookups), byName: map[string]*host{}}
-	h.moved = make(chan struct{}, 1)
+	h.moved = wake.NewSignal()
 	h.life, h.end = context.WithCancel(context.Background())
 	return h
 }
@@ -216,7 +217,7 @@ func (h *hosts) refresh(name string, known *host, asked time.Time, isRetry bool)
 		return
 	}
 	if known.addr.IsValid() && known.addr != addr {
-		nudge(h.moved)
+		h.moved.Raise()
 	}
 	known.addr, known.refreshAt = addr, time.Now().Add(addressLife)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
+	"github.com/pacer/pacer/reconcile/wake"
 )
 
 // DefaultResync is the time between full passes unless [Config] names another.
@@ -83,7 +84,7 @@ func New(config Config) (*Reconciler, error) {
 		r.workers = append(r.workers, newWorker(r, target))
 	}
 	if config.Mirror != nil {
-		r.workers[0].mirror = &mirroring{wake: newSignal(), faults: faultlog.New(config.Log, zerolog.WarnLevel, "saving the warm state")}
+		r.workers[0].mirror = &mirroring{wake: wake.NewSignal(), faults: faultlog.New(config.Log, zerolog.WarnLevel, "saving the warm state")}
 	}
 	return r, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
 	"github.com/pacer/pacer/reconcile/internal/pacing"
+	"github.com/pacer/pacer/reconcile/wake"
 )
 
 const (
@@ -48,7 +49,7 @@ type feed struct {
 	rejudges struct {
 		sync.Mutex
 		apps map[string]bool
-		wake signal
+		wake wake.Signal
 	}
 
 	mu sync.Mutex
@@ -72,25 +73,6 @@ type feed struct {
 	tickAt                                time.Time
 }
 
-// signal wakes a goroutine. Any number of calls before it wakes count as one.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-func (s signal) clear() {
-	select {
-	case <-s:
-	default:
-	}
-}
-
 func newFeed(r *Reconciler) *feed {
 	f := &feed{
 		Reconciler: r, queue: pacing.New(time.Now()),
@@ -98,7 +80,7 @@ func newFeed(r *Reconciler) *feed {
 		stream: faultlog.New(r.config.Log, zerolog.WarnLevel, "following the event stream"),
 		leader: faultlog.New(r.config.Log, zerolog.WarnLevel, "reaching Marathon's leader"),
 	}
-	f.rejudges.apps, f.rejudges.wake = map[string]bool{}, newSignal()
+	f.rejudges.apps, f.rejudges.wake = map[string]bool{}, wake.NewSignal()
 	return f
 }
 
@@ -246,7 +228,7 @@ func (f *feed) verdictChanged(app string) {
 	f.rejudges.Lock()
 	defer f.rejudges.Unlock()
 	f.rejudges.apps[app] = true
-	f.rejudges.wake.raise()
+	f.rejudges.wake.Raise()
 }
 
 // Changed implements [Watcher].

@@ -12,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
+	"github.com/pacer/pacer/reconcile/wake"
 )
 
 // watchInterval is how soon a restarted or reloaded HAProxy is noticed. Watching is much of what an
@@ -71,7 +72,7 @@ type worker struct {
 func newWorker(r *Reconciler, target Target) *worker {
 	log := r.config.Log.With().Str("haproxy", target.String()).Logger()
 	w := &worker{
-		config: &r.config, catalog: r.catalog, feed: r.feed, target: target, inbox: inbox{wake: newSignal()},
+		config: &r.config, catalog: r.catalog, feed: r.feed, target: target, inbox: inbox{wake: wake.NewSignal()},
 		log: log, faults: faultlog.New(log, zerolog.ErrorLevel, "reading HAProxy"),
 		desired: newDesired(), progress: map[string]progress{}, record: TargetStatus{Name: target.String()},
 		guard: guard{Guard: r.config.Guard, holds: holds{}}, dirty: map[string]bool{}, drifted: map[string]bool{}, polled: map[string]bool{},
@@ -184,7 +185,7 @@ func (w *worker) work(ctx context.Context, e evidence) {
 	}
 	switch {
 	case errors.Is(err, errNewProcess):
-		w.inbox.wake.raise()
+		w.inbox.wake.Raise()
 	case err != nil && ctx.Err() == nil:
 		w.fail(err, h.retry.afterFailure(w.config.Poll))
 	}
@@ -205,7 +206,7 @@ func (w *worker) passDirty(ctx context.Context, e evidence) error {
 		for name, p := range w.progress {
 			if slices.ContainsFunc(p.problems, func(p Problem) bool { return p.Code == NoSpareBackend }) {
 				w.markDirty(name)
-				w.inbox.wake.raise()
+				w.inbox.wake.Raise()
 			}
 		}
 	}

@@ -70,7 +70,7 @@ func (w *worker) takeBacklogs(out outcome) (done []*change, refused map[Key]erro
 		for name := range b.services {
 			if _, isPlanned := slices.BinarySearch(out.scope, name); !isPlanned && !out.isFull {
 				w.markDirty(name)
-				w.inbox.wake.raise()
+				w.inbox.wake.Raise()
 			}
 		}
 		maps.Copy(refused, b.refused)
@@ -91,7 +91,7 @@ func (w *worker) advanceBacklogs(ctx context.Context) error {
 	if err := w.sendSlice(ctx, b); err != nil {
 		return err
 	}
-	if w.inbox.wake.raise(); len(b.pending) == 0 {
+	if w.inbox.wake.Raise(); len(b.pending) == 0 {
 		w.markDirty(slices.Collect(maps.Keys(b.services))...)
 	}
 	return nil

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"sync"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/wake"
 )
 
 // inbox gathers what a worker has yet to see.
 type inbox struct {
-	wake signal
+	wake wake.Signal
 	mu   sync.Mutex
 	mail
 }
@@ -41,7 +43,7 @@ func (i *inbox) post(write func(*mail)) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	write(&i.mail)
-	i.wake.raise()
+	i.wake.Raise()
 }
 
 func (m *mail) add(u update, since time.Time) {
@@ -65,7 +67,7 @@ func (w *worker) collect() (e evidence, m mail) {
 		w.inbox.mu.Lock()
 		defer w.inbox.mu.Unlock()
 		m, w.inbox.mail, listed = w.inbox.mail, mail{}, last
-		w.inbox.wake.clear()
+		w.inbox.wake.Clear()
 	})
 	if e.doubt = doubt; doubt == "" && listed < w.doubted {
 		e.doubt = "Marathon has not been read since ZooKeeper recovered"

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
+	"github.com/pacer/pacer/reconcile/wake"
 )
 
 const mirrorInterval = time.Second
@@ -21,7 +22,7 @@ const MaxPassivelySaved = 2000
 // mirroring is the state of the goroutine that feeds the [Mirror], so that a slow disk delays no pass.
 type mirroring struct {
 	faults  *faultlog.Log
-	wake    signal
+	wake    wake.Signal
 	isStale atomic.Bool
 }
 
@@ -29,7 +30,7 @@ type mirroring struct {
 // time, or a reload would bring back access that has just been taken away.
 func (m *mirroring) noteChange(atOnce bool) {
 	if m.isStale.Store(true); atOnce {
-		m.wake.raise()
+		m.wake.Raise()
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/wake"
 )
 
 // Result is what [Reconciler.Plan] would do, or [Reconciler.Apply] did, to one target. Its lists are
@@ -134,10 +136,7 @@ func (w *worker) awaitRetry(ctx context.Context) {
 			at = earliest(at, p.retry.at)
 		}
 	}
-	select {
-	case <-ctx.Done():
-	case <-time.After(time.Until(at)):
-	}
+	wake.Sleep(ctx, time.Until(at))
 }
 
 // ledger lists each operation once, however many passes tried it.

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
+
+	"github.com/pacer/pacer/reconcile/wake"
 )
 
 // Conn is a connection to an ensemble that repairs itself. Its methods may be called concurrently,
@@ -63,7 +65,7 @@ func (c *Conn) maintain(ctx context.Context, observe func(error)) {
 		if err != nil {
 			if failures++; failures%len(hosts) == 0 {
 				c.publish(nil, fmt.Errorf("no member of %s gives a session (%s: %w): see what pacer zk probe says of them", c.ensemble, host, err))
-				sleep(ctx, retryPause+rand.N(retryPause))
+				wake.Sleep(ctx, retryPause+rand.N(retryPause))
 			}
 			continue
 		}
@@ -78,7 +80,7 @@ func (c *Conn) maintain(ctx context.Context, observe func(error)) {
 		case <-ctx.Done():
 		}
 		c.workers.Go(s.close)
-		sleep(ctx, retryPause-time.Since(opened))
+		wake.Sleep(ctx, retryPause-time.Since(opened))
 	}
 }
 
@@ -184,13 +186,4 @@ func (c *Conn) delete(ctx context.Context, name string, version int32) error {
 		_, err := call(ctx, s, func() (struct{}, error) { return struct{}{}, s.client.Delete(full, version) })
 		return err
 	})
-}
-
-// sleep reports whether ctx outlasted the pause.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-time.After(pause):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

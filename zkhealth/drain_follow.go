@@ -35,7 +35,7 @@ func (m *Monitor) recordDrains(nodes []Node, err error, changed func(app string)
 			drains, err = readDrains(nodes)
 			drains.expire(time.Now())
 			apps = m.replaceDrains(drains)
-			m.wakeRun()
+			m.wake.Raise()
 		case f.inForce == nil:
 			err = fmt.Errorf("the drains have never been read, so drained tasks may get traffic: %w", err)
 		default:

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/wake"
 )
 
 const parallelProbes = 64
@@ -90,7 +91,7 @@ func (m *Monitor) probeTask(ctx context.Context, t target, s *subject[health], s
 			}
 			return nil
 		})
-		sleep(ctx, probeInterval)
+		wake.Sleep(ctx, probeInterval)
 	}
 }
 

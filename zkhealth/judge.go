@@ -113,7 +113,7 @@ func (m *Monitor) follow(app string, paths map[string]bool, targets map[target]b
 	registries, probes := m.registries.set(app, paths), m.probes.set(app, targets)
 	if registries || probes {
 		m.notifySettle()
-		m.wakeRun()
+		m.wake.Raise()
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/wake"
 )
 
 // The defaults of [Config]. The grace period covers ZooKeeper's longest default session, 40 s, and
@@ -41,7 +42,7 @@ type Config struct {
 type Monitor struct {
 	config Config
 	// wake tells Run that there is something new to follow.
-	wake chan struct{}
+	wake wake.Signal
 
 	mu    sync.Mutex
 	trust trust
@@ -71,7 +72,7 @@ func New(config Config) (*Monitor, error) {
 	}
 	m := &Monitor{
 		config:   config,
-		wake:     make(chan struct{}, 1),
+		wake:     wake.NewSignal(),
 		trust:    trust{grace: cmp.Or(config.Grace, defaultGrace), patience: cmp.Or(config.Patience, defaultPatience)},
 		health:   make([]health, len(config.Ensemble.Hosts)),
 		drains:   followedDrains{apps: map[string]bool{}},
@@ -113,13 +114,6 @@ func (m *Monitor) Run(ctx context.Context, changed func(app string)) {
 		case <-ctx.Done():
 			return
 		}
-	}
-}
-
-func (m *Monitor) wakeRun() {
-	select {
-	case m.wake <- struct{}{}:
-	default:
 	}
 }
 
@@ -185,7 +179,7 @@ func (m *Monitor) probeEnsemble(ctx context.Context, changed func(app string)) {
 			}
 			return apps
 		})
-		sleep(ctx, probeInterval)
+		wake.Sleep(ctx, probeInterval)
 	}
 }
 

@@ -13,6 +13,8 @@ import (
 
 	"github.com/go-zookeeper/zk"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/pacer/pacer/reconcile/wake"
 )
 
 // Node is a child of a listed path.
@@ -70,7 +72,7 @@ func (c *Conn) Watch(ctx context.Context, name string, update func([]Node, error
 		if err != nil {
 			report(nil, err)
 		}
-		sleep(ctx, retryPause/2)
+		wake.Sleep(ctx, retryPause/2)
 	}
 }
 

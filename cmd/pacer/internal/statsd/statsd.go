@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+
+	"github.com/pacer/pacer/reconcile/wake"
 )
 
 const (
@@ -32,7 +34,7 @@ var validPrefix = regexp.MustCompile(`^[\w.-]*$`)
 // Client batches what it is told. A nil client discards it.
 type Client struct {
 	address, prefix string
-	wake            chan struct{}
+	wake            wake.Signal
 
 	mu      sync.Mutex
 	counts  map[string]int
@@ -52,7 +54,7 @@ func New(address, prefix string) (*Client, error) {
 	if prefix != "" {
 		prefix += "."
 	}
-	return &Client{address: address, prefix: prefix, wake: make(chan struct{}, 1), counts: map[string]int{}}, nil
+	return &Client{address: address, prefix: prefix, wake: wake.NewSignal(), counts: map[string]int{}}, nil
 }
 
 // Count adds to a counter.
@@ -78,10 +80,7 @@ func (c *Client) note(change func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	change()
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
+	c.wake.Raise()
 }
 
 // Run sends batches until ctx ends, and then a last one. A batch that cannot be sent is lost.
@@ -98,10 +97,7 @@ func (c *Client) Run(ctx context.Context, log zerolog.Logger) {
 			}
 			failing = err != nil
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(interval):
-		}
+		wake.Sleep(ctx, interval)
 	}
 	_ = c.send(c.take())
 }
