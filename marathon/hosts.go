@@ -124,7 +124,7 @@ func (h *hosts) locate(ctx context.Context, app *reconcile.App, before []reconci
 		t.Addr = netip.AddrPortFrom(known.addr, t.Addr.Port())
 		// An answer that is overdue may move the task.
 		app.Recheck = app.Recheck || known.answered != nil && known.err == nil && (known.isBehind(since) || time.Now().After(known.patience))
-		if !known.addr.IsValid() && t.State != reconcile.Ended && t.State != reconcile.Missing && t.State != reconcile.Unreachable {
+		if !known.addr.IsValid() && t.State.HoldsAddress() {
 			doubt(t, "its host name does not resolve")
 			failed[t.Host] = known.err
 		}

@@ -34,8 +34,7 @@ func (d *draft) listUnserved(own *definition, throughAgent bool) {
 			continue
 		}
 		for _, t := range d.workload.tasks {
-			state := t.lifecycle().state
-			if state == reconcile.Ended || state == reconcile.Missing || state == reconcile.Unreachable || len(d.counterparts) > 0 && cmp.Or(d.definitionOf(t), d.workload.definition) != own {
+			if !t.lifecycle().state.HoldsAddress() || len(d.counterparts) > 0 && cmp.Or(d.definitionOf(t), d.workload.definition) != own {
 				continue
 			}
 			if addr := own.endpoint(t, n, throughAgent); addr.Port() != 0 {

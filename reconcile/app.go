@@ -249,6 +249,9 @@ const (
 	Drained
 )
 
+// HoldsAddress reports whether a task in this state is known to have its address to itself.
+func (s TaskState) HoldsAddress() bool { return s != Ended && s != Missing && s != Unreachable }
+
 // String returns the state's name in lower case.
 func (s TaskState) String() string {
 	return [...]string{"pending", "serving", "unknown", "presumed", "failing", "failing", "unreachable", "missing", "ended", "drained"}[s]

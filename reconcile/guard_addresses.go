@@ -44,8 +44,7 @@ func liveTasks(services map[string]*service, unserved map[string]*unservedPorts)
 				continue
 			}
 			for task := range s.tasks {
-				isLive := task.State != Ended && task.State != Missing && task.State != Unreachable
-				if isLive && !yield(appPrefix(name), task) {
+				if task.State.HoldsAddress() && !yield(appPrefix(name), task) {
 					return
 				}
 			}
