@@ -138,13 +138,18 @@ func (d *dispatcher) dispatch(data []byte) {
 // read asks for a read at once, unless Marathon would only answer that the app does not exist yet.
 func (d *dispatcher) read(id string) {
 	if p := d.byApp[id]; p != nil && !p.isStored && !d.memory.recall(id).exists() {
-		d.watcher.Told(reconcile.News{App: reconcile.App{ID: id}, Patience: storePatience})
+		d.readWithin(id, storePatience)
 		return
 	}
 	d.watcher.Changed(id)
 }
 
-// confirm asks for a read that can wait.
+// readWithin asks for a read that can wait for so long.
+func (d *dispatcher) readWithin(id string, patience time.Duration) {
+	d.watcher.Told(reconcile.News{App: reconcile.App{ID: id}, Patience: patience})
+}
+
+// confirm asks for a read that can wait as long as any that follows an event.
 func (d *dispatcher) confirm(id string) { d.tell(reconcile.News{App: reconcile.App{ID: id}}) }
 
 // tell passes on what an event has told in full.

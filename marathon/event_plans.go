@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"time"
-
-	"github.com/pacer/pacer/reconcile"
 )
 
 // Marathon starts a deployment before it stores the definitions. So each app of a plan is read once
@@ -83,7 +81,7 @@ func (d *dispatcher) began(planID string, p *plan) {
 		if p.isStored || id == "" || !d.memory.recall(id).version.Before(p.version) {
 			d.watcher.Changed(id)
 		} else {
-			d.watcher.Told(reconcile.News{App: reconcile.App{ID: id}, Patience: storePatience})
+			d.readWithin(id, storePatience)
 		}
 	}
 }
@@ -109,7 +107,7 @@ func (d *dispatcher) readIfGated(id string, isKnown bool, patience time.Duration
 	if id == "" || !isKnown || d.memory.recall(id).hangsOnReads() {
 		d.read(id)
 	} else {
-		d.watcher.Told(reconcile.News{App: reconcile.App{ID: id}, Patience: patience})
+		d.readWithin(id, patience)
 	}
 }
 
