@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"strconv"
 	"time"
 
 	"github.com/pacer/pacer/e2e/internal/haproxy"
@@ -88,16 +87,11 @@ func (s *scene) deployGroup() error {
 	group := make([]marathontest.Definition, s.scaled(100))
 	for release, step := range []title{createRow, restartRow} {
 		for i := range group {
-			app := newApp(appID(s.size.Apps + i))
-			app.Instances, app.Env = instances, map[string]string{"RELEASE": strconv.Itoa(release)}
-			app.HealthChecks = []marathontest.HealthCheck{{Path: "/health", Interval: time.Second}}
-			group[i] = marathontest.Definition{App: app}
+			group[i] = newRelease(appID(s.size.Apps+i), instances, release)
 		}
 		c.cluster.ResetStats()
-		select {
-		case <-scheduler.DeployGroup(group...).Done():
-		case <-time.After(patience):
-			return fmt.Errorf("%s: the deployment does not end", step)
+		if err := awaitDeployment(scheduler.DeployGroup(group...)); err != nil {
+			return fmt.Errorf("%s: %w", step, err)
 		}
 		if err := rig.Await(patience, func() error { return c.proxies[0].confirmTotal(s.size.tasks() + instances*len(group)) }); err != nil {
 			return err

@@ -24,6 +24,23 @@ func rolloutRow(signal time.Duration) title {
 	return title(fmt.Sprintf("Rollouts under load, with the signal %d ms after the notice", signal.Milliseconds()))
 }
 
+// newRelease defines an app with a health check. Another number restarts its tasks.
+func newRelease(id string, instances, number int) marathontest.Definition {
+	app := newApp(id)
+	app.Instances, app.Env = instances, map[string]string{"RELEASE": strconv.Itoa(number)}
+	app.HealthChecks = []marathontest.HealthCheck{{Path: "/health", Interval: time.Second}}
+	return marathontest.Definition{App: app}
+}
+
+func awaitDeployment(d *marathontest.Deployment) error {
+	select {
+	case <-d.Done():
+		return nil
+	case <-time.After(patience):
+		return errors.New("the deployment does not end")
+	}
+}
+
 // measureRollouts counts the requests that fail while an app is deployed, five times for each way to stop.
 func measureRollouts(s *scene) error {
 	for _, signal := range []time.Duration{quickSignal, slowSignal} {
@@ -44,15 +61,12 @@ func (s *scene) rollOut(signal time.Duration) error {
 	scheduler := marathontest.NewScheduler(c.cluster.Server, marathontest.SchedulerOptions{Agents: []netip.Addr{haproxy.Loopback()}, SignalDelay: signal})
 	deploy := func(stop marathontest.Stop) error {
 		release++
-		definition := marathontest.Definition{App: newApp(app), Stop: stop}
-		definition.Instances, definition.Env = instances, map[string]string{"RELEASE": strconv.Itoa(release)}
-		definition.HealthChecks = []marathontest.HealthCheck{{Path: "/health", Interval: time.Second}}
-		select {
-		case <-scheduler.Deploy(definition).Done():
-			return rig.Await(patience, func() error { return p.confirm(app, instances) })
-		case <-time.After(patience):
-			return errors.New("the deployment does not end")
+		definition := newRelease(app, instances, release)
+		definition.Stop = stop
+		if err := awaitDeployment(scheduler.Deploy(definition)); err != nil {
+			return err
 		}
+		return rig.Await(patience, func() error { return p.confirm(app, instances) })
 	}
 
 	// A rollout stops the tasks that the one before it has started.
