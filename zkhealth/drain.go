@@ -73,8 +73,13 @@ func compareDrains(a, b Drain) int {
 
 // Covering returns the drains that name a task, its instance or its agent.
 func (ds Drains) Covering(task reconcile.Task) []Drain {
+	return ds.covering(task, instanceID(task.ID))
+}
+
+// covering takes the id of the task's instance, which can be left empty if no drain names one.
+func (ds Drains) covering(task reconcile.Task, instance string) []Drain {
 	var found []Drain
-	for _, name := range []string{task.ID, instanceID(task.ID), task.Host, task.Addr.Addr().Unmap().String()} {
+	for _, name := range []string{task.ID, instance, task.Host, task.Addr.Addr().Unmap().String()} {
 		if d, exists := ds[normalHost(name)]; exists && !slices.Contains(found, d) {
 			found = append(found, d)
 		}
@@ -92,6 +97,18 @@ func instanceID(task string) string {
 		return ""
 	}
 	return parts[1] + cmp.Or(parts[2], "marathon-") + parts[3]
+}
+
+// mayNameInstance reports whether any target ends as an [instanceID] does. Working out the id of each
+// task's instance is slow, and every event of an app would pay for it.
+func (ds Drains) mayNameInstance() bool {
+	for target := range ds {
+		lastWord := target[strings.LastIndex(target, ".")+1:]
+		if strings.HasPrefix(lastWord, "instance-") || strings.HasPrefix(lastWord, "marathon-") {
+			return true
+		}
+	}
+	return false
 }
 
 // Apply returns app with the covered tasks drained, and leaves its argument untouched. A drain that
@@ -115,12 +132,18 @@ func (ds Drains) Apply(app reconcile.App) reconcile.App {
 // drain gives service its tasks as the drains leave them, and returns the drains that it refuses.
 func (ds Drains) drain(service *reconcile.Service) (refused []Drain) {
 	covered, left := map[Drain][]int{}, headcount{}
+	needsInstances := ds.mayNameInstance()
 	for i, task := range service.Tasks {
-		if eligible(task) {
-			left.add(task, 1)
-			for _, d := range ds.Covering(task) {
-				covered[d] = append(covered[d], i)
-			}
+		if !eligible(task) {
+			continue
+		}
+		left.add(task, 1)
+		var instance string
+		if needsInstances {
+			instance = instanceID(task.ID)
+		}
+		for _, d := range ds.covering(task, instance) {
+			covered[d] = append(covered[d], i)
 		}
 	}
 	if len(covered) == 0 {
