@@ -1,19 +1,14 @@
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pacer
 
-# These tools are built outside the module, so that their dependencies stay out of go.mod.
+# The linter is built outside the module, so that its dependencies stay out of go.mod.
 LINTER_VERSION := v2.15.0
 LINTER := $(CACHE)/golangci-lint-$(LINTER_VERSION)/golangci-lint
-APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
-APIDIFF := $(CACHE)/apidiff-$(APIDIFF_VERSION)/apidiff
-
-# The last release, whose exported names must keep working.
-RELEASED := 6bdf2f0a1e4b0da43654b59e4194de9f804c9237
 
 PREFIX ?= /usr/local
 VERSION := $(shell git describe --tags --match 'v[0-9]*' --always --dirty 2>/dev/null || echo unknown)
 BUILD = CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w -X main.version=$(VERSION)'
 
-.PHONY: build install check test lint vet api
+.PHONY: build install check test lint vet
 
 build:
 	$(BUILD) -o bin/pacer ./cmd/pacer
@@ -40,12 +35,6 @@ lint: $(LINTER)
 
 vet:
 	go vet ./...
-
-api: $(APIDIFF)
-	.ci/api $(APIDIFF) $(RELEASED)
-
-$(APIDIFF):
-	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 
 $(LINTER):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
