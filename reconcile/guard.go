@@ -3,7 +3,6 @@ package reconcile
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -25,58 +24,11 @@ func DefaultGuard() Guard {
 	return Guard{MinServers: 10, Fraction: 0.5, Window: 30 * time.Second, Confirm: 30 * time.Second}
 }
 
-// evidence is what is known of how far the sources can be believed.
-type evidence struct {
-	hasList bool
-	// noApps is set if the source lists no app. If it lists some but none with a service, noServices says so.
-	noApps     bool
-	noServices string
-	// doubt is the liveness's reason to disbelieve absence.
-	doubt string
-	// unreadable holds the apps that the source could not read, by id. It is replaced, never changed.
-	unreadable map[string]App
-	// The source has answered without a failure from steadySince, and began its last full list at listedAt.
-	steadySince, listedAt time.Time
-	force                 bool
-}
-
-const howToForce = `If that is right, run "pacer reconcile --force" with the same flags, or release them on the status page.`
-
-// objection says why a removal from a service must be held however small it is, or is empty.
-func (e evidence) objection(name string, kind loss, d *desired) string {
-	s, isReported := d.services[name], d.departed[name].isReported
-	switch {
-	case kind == lossCertificate && d.certificates.isEmpty():
-		return "--cert-dir has no certificates, so removals are held. " + howToForce
-	case kind == lossCertificate || kind == lossFailing || kind == lossService && isReported:
-		return ""
-	case !e.hasList:
-		return "Marathon has not been read yet"
-	case e.noApps:
-		return "Marathon returned no apps, so removals are held. " + howToForce
-	case e.noServices != "" && s == nil && !isReported:
-		return e.noServices + ", so removals are held. " + howToForce
-	}
-	unreadable := ""
-	for id, app := range e.unreadable {
-		// Without its labels, an app may be a member of any deployment group.
-		mayBeMember := len(app.Services) == 0 && (s == nil || s.Deployment != nil)
-		if (mayBeMember || app.prefix() == appPrefix(name)) && (unreadable == "" || id < unreadable) {
-			unreadable = id
-		}
-	}
-	if unreadable != "" {
-		return unreadable + " cannot be read, so its missing tasks may still be running"
-	}
-	return e.doubt
-}
-
-// guard is a Guard with its memory.
+// guard is a Guard with what it has seen of late.
 type guard struct {
 	Guard
 	// recent holds what each app has lost or gained in the window, oldest first.
 	recent []netLoss
-	holds  holds
 }
 
 type netLoss struct {
@@ -85,16 +37,40 @@ type netLoss struct {
 	servers int
 }
 
-// holds has each service's held removals by address. The zero address stands for the service itself,
-// and in the [globalScope] for the certificates.
-type holds map[string]map[netip.AddrPort]hold
+// holds has each service's held removals by address, as [departure.servers] has.
+type holds map[string]map[netip.AddrPort]*hold
 
 type hold struct {
 	server *ServerSpec
-	loss   loss
 	reason string
 	// since is when the removal became part of a mass removal. It is zero for one held on other grounds.
 	since time.Time
+	// grounds are those on which it was last judged.
+	grounds grounds
+}
+
+// situation is all that a plan was made from, and is judged by.
+type situation struct {
+	now time.Time
+	evidence
+	desired  *desired
+	observed *observed
+	scope    []string
+	past     history
+}
+
+// serving counts the servers that take traffic, or did before a restart of HAProxy.
+func (s *situation) serving() int {
+	count := s.observed.serving()
+	for _, d := range s.past.memory {
+		count += len(s.observed.lacks(d.lost))
+	}
+	return count
+}
+
+// lastHold returns the hold that the last pass put on a removal, or an empty one.
+func (s *situation) lastHold(c *change) hold {
+	return *cmp.Or(s.past.memory[c.Service].servers[c.address()].hold, &hold{})
 }
 
 func (c *change) address() netip.AddrPort {
@@ -104,27 +80,22 @@ func (c *change) address() netip.AddrPort {
 	return c.server.Addr
 }
 
-// filter takes a plan for some services, and returns the plan that keeps all that must be held, with
-// the operations that this leaves out. Past must be what the first plan was made from.
-func (g *guard) filter(now time.Time, e evidence, p plan, d *desired, o *observed, scope []string, past history) (plan, []*change) {
-	past.held = g.judge(now, e, p.changes, scope, d, func() int {
-		count := o.serving()
-		for _, s := range past.owed {
-			count += len(o.lacks(s))
-		}
-		return count
-	})
+// filter takes a plan, and returns the plan that keeps all that must be held, the holds, and the
+// operations that they leave out.
+func (g *guard) filter(s situation, p plan) (plan, holds, []*change) {
+	past := s.past
+	past.held = g.judge(&s, p.changes)
 	if len(past.held) == 0 {
-		return p, nil
+		return p, nil, nil
 	}
 	omitted := make(map[Operation]*change, len(p.changes))
 	for _, c := range p.changes {
 		omitted[c.identity()] = c
 	}
-	kept := diff(d, o, scope, past)
+	kept := diff(s.desired, s.observed, s.scope, past)
 	for _, c := range kept.changes {
 		switch judged := omitted[c.identity()]; {
-		case judged == nil || c.server != nil && past.held[c.Service][c.server.Addr].reason != "":
+		case judged == nil || c.server != nil && past.held[c.Service][c.server.Addr] != nil:
 			c.loss = lossNone
 			continue
 		case c.Op == OpRemoveServer:
@@ -139,13 +110,16 @@ func (g *guard) filter(now time.Time, e evidence, p plan, d *desired, o *observe
 			c.Reason, held = reason, append(held, c)
 		}
 	}
-	return kept, held
+	return kept, past.held, held
 }
 
 // reason says why a server is held or, given the zero address, why anything of a service is.
 func (h holds) reason(service string, addr netip.AddrPort) (reason string) {
-	if own, isHeld := h[service][addr]; isHeld || addr.IsValid() {
+	if own := h[service][addr]; own != nil {
 		return own.reason
+	}
+	if addr.IsValid() {
+		return ""
 	}
 	for _, other := range h[service] {
 		reason = max(reason, other.reason)
@@ -153,68 +127,57 @@ func (h holds) reason(service string, addr netip.AddrPort) (reason string) {
 	return reason
 }
 
-// judge decides which removals are held, remembers that for the services in scope, and returns it.
-func (g *guard) judge(now time.Time, e evidence, changes []*change, scope []string, d *desired, serving func() int) holds {
-	verdicts, stillHeld := map[*change]hold{}, 0
+// judge decides which removals are held.
+func (g *guard) judge(s *situation, changes []*change) holds {
+	verdicts, stillHeld, objections := map[*change]*hold{}, 0, objections{situation: s}
 	var suspects []*change
 	for _, c := range changes {
 		if c.loss < lossExplained {
 			continue
 		}
-		last := g.holds[c.Service][c.address()]
-		switch objection := e.objection(c.Service, c.loss, d); {
-		case e.force, objection == "" && g.isConfirmed(e, last):
+		last := s.lastHold(c)
+		switch objection := objections.to(c); {
+		case s.force, objection == "" && g.isConfirmed(s.evidence, &last):
 			// A removal that was asked for, or confirmed, must not count against later ones.
 			g.recent, c.loss = nil, lossForced
 		case objection != "":
-			verdicts[c] = hold{c.server, c.loss, objection, time.Time{}}
+			verdicts[c] = &hold{reason: objection}
 		case c.server == nil, c.loss == lossExplained:
 		case last.since.IsZero():
 			suspects = append(suspects, c)
 		default:
 			// That the rest of a mass removal has come back is no reason to believe this part of it.
-			verdicts[c] = last
+			verdicts[c] = &last
 			stillHeld++
 		}
 	}
-	for _, name := range scope {
-		delete(g.holds, name)
-	}
 	if len(suspects) > 0 {
-		if reason := g.judgeMass(now, suspects, stillHeld+unreplaced(suspects, changes), serving); reason != "" {
+		if reason := g.judgeMass(s, suspects, stillHeld+unreplaced(suspects, changes)); reason != "" {
 			for _, c := range suspects {
-				verdicts[c] = hold{c.server, c.loss, reason, now}
+				verdicts[c] = &hold{reason: reason, since: s.now}
 			}
 		}
 	}
-	if len(verdicts) == 0 {
-		return nil
-	}
-	releaseReassigned(verdicts, d)
-	held := holds{}
+	releaseReassigned(verdicts, s.desired)
+	var held holds
 	for c, h := range verdicts {
-		if held[c.Service] == nil {
-			held[c.Service] = map[netip.AddrPort]hold{}
-		}
-		held[c.Service][c.address()] = h
+		h.server, h.grounds = c.server, s.grounds
+		ofService := held[c.Service]
+		setIn(&ofService, c.address(), h)
+		setIn(&held, c.Service, ofService)
 	}
-	maps.Copy(g.holds, held)
 	return held
 }
 
-func (g *guard) isConfirmed(e evidence, h hold) bool {
+func (g *guard) isConfirmed(e evidence, h *hold) bool {
 	return !h.since.IsZero() && e.listedAt.Sub(h.since) >= g.Confirm && e.listedAt.Sub(e.steadySince) >= g.Confirm
 }
 
 // nextRelease returns when the oldest mass removal will be confirmed, or zero if none is held.
-func (g *guard) nextRelease(e evidence) time.Time {
+func (g *guard) nextRelease(e evidence, m memory) time.Time {
 	var oldest time.Time
-	for _, held := range g.holds {
-		for _, h := range held {
-			if !h.since.IsZero() && (oldest.IsZero() || h.since.Before(oldest)) {
-				oldest = h.since
-			}
-		}
+	for _, h := range m.holds {
+		oldest = earliest(oldest, h.since)
 	}
 	if oldest.IsZero() {
 		return oldest
@@ -223,33 +186,26 @@ func (g *guard) nextRelease(e evidence) time.Time {
 }
 
 // due returns the services with a hold whose grounds have changed. No other hold is worth a pass.
-func (g *guard) due(e evidence, d *desired) (services []string) {
-	for name, held := range g.holds {
-		for _, h := range held {
-			objection := e.objection(name, h.loss, d)
-			if objection == "" && !h.since.IsZero() && !g.isConfirmed(e, h) {
-				objection = h.reason
-			}
-			if e.force || objection != h.reason {
-				services = append(services, name)
-				break
-			}
+func (g *guard) due(e evidence, m memory) (services []string) {
+	for name, h := range m.holds {
+		if e.force || h.grounds != e.grounds || g.isConfirmed(e, h) {
+			services = append(services, name)
 		}
 	}
 	return services
 }
 
 // judgeMass says why a pass's pending removals are too many, or is empty if they are not.
-func (g *guard) judgeMass(now time.Time, suspects []*change, pending int, serving func() int) string {
-	for _, held := range g.holds {
-		for _, h := range held {
-			pending += int(bit(!h.since.IsZero()))
+func (g *guard) judgeMass(s *situation, suspects []*change, pending int) string {
+	for name, h := range s.past.memory.holds {
+		if _, isInScope := slices.BinarySearch(s.scope, name); !isInScope && !h.since.IsZero() {
+			pending++
 		}
 	}
 	// Each app's loss counts from its own peak in the window, so that no growth earns credit.
 	net, worst := map[string]int{}, map[string]int{}
 	for _, n := range slices.Backward(g.recent) {
-		if now.Sub(n.at) > g.Window {
+		if s.now.Sub(n.at) > g.Window {
 			break
 		}
 		net[n.app] += n.servers
@@ -265,7 +221,7 @@ func (g *guard) judgeMass(now time.Time, suspects []*change, pending int, servin
 	if pending <= 0 || lost+pending < g.MinServers {
 		return ""
 	}
-	total := max(serving()+lost-grown, lost+pending)
+	total := max(s.serving()+lost-grown, lost+pending)
 	if float64(lost+pending) <= g.Fraction*float64(total) {
 		return ""
 	}

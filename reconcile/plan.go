@@ -43,8 +43,8 @@ type planner struct {
 type history struct {
 	// now is the time by which notices run out.
 	now time.Time
-	// owed holds the services that an earlier HAProxy process had, and this one has yet to get.
-	owed map[string]*served
+	// memory has what has left the source, and what an earlier HAProxy process had.
+	memory memory
 	// held is what the guard keeps. The plan leaves it in HAProxy, or puts it back.
 	held holds
 	// overdue names the retiring servers whose connections are to be cut.
@@ -138,7 +138,7 @@ func (p *planner) placeAll(scope []string) {
 		if p.services[name] != nil || p.held[name] == nil {
 			continue
 		}
-		if s := p.standing(name, p.desired.departed[name].withoutTasks()); s != nil {
+		if s := p.standing(name, p.memory[name].withoutTasks()); s != nil {
 			s = p.fitFormat(s)
 			p.services[name], p.placements[name] = s, p.place(s)
 		}

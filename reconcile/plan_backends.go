@@ -291,7 +291,7 @@ func appendDeletions(steps []step, when phase, keys iter.Seq[Key]) []step {
 func (p *planner) planLeftovers(name string, s *service, b placement, emptied []string) {
 	o := p.observed
 	reason, kind := "its servers have moved to "+b.name, lossNone
-	if s == nil && (o.bound(name) != "" || p.owed[name] != nil || o.isUnserved(name)) {
+	if s == nil && (o.bound(name) != "" || p.memory[name].lost != nil || o.isUnserved(name)) {
 		kind = lossService
 	}
 	var rules []step

@@ -28,7 +28,7 @@ func (p *planner) planCertificates() {
 
 	wanted, isHeld := set.Certificates, p.held[globalScope] != nil
 	if isHeld {
-		wanted = p.desired.departedCertificates
+		wanted = p.memory[globalScope].certificates
 	}
 	for i, certificate := range wanted {
 		if !slices.Contains(o.certificates, certificate.Name) {
@@ -40,7 +40,7 @@ func (p *planner) planCertificates() {
 	}
 	p.planDefaultCertificate(set)
 	names := slices.Clone(o.certificates)
-	for _, certificate := range p.desired.departedCertificates {
+	for _, certificate := range p.memory[globalScope].certificates {
 		names = append(names, certificate.Name)
 	}
 	slices.Sort(names)

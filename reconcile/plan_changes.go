@@ -136,8 +136,8 @@ type plan struct {
 	problems map[string][]Problem
 	// aliases maps a service to the older name under which it is served, for want of a spare backend.
 	aliases map[string]string
-	// answering holds, by service, the servers that stay only because HAProxy finds that they answer.
-	answering map[string][]heldServer
+	// kept holds, by service, the servers that stay only because they answer.
+	kept map[string][]keptServer
 	// moves is the [history.movedAt] of the next plan.
 	moves map[string]time.Time
 	// expiries says when time alone will change a service's plan.

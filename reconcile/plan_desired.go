@@ -73,24 +73,31 @@ func (s *service) tasksByAddress() map[netip.AddrPort]Task {
 
 func (t *Task) isFit() bool { return t.State == Serving || t.State == Presumed }
 
+// hasFitTask is false for a nil service.
+func (s *service) hasFitTask() bool {
+	return s != nil && slices.ContainsFunc(s.members, func(m member) bool {
+		return slices.ContainsFunc(m.tasks, func(t Task) bool { return t.isFit() })
+	})
+}
+
 // update is what has changed in the apps.
 type update struct {
 	// services maps names to their new state, which is nil for one that is gone.
 	services map[string]*service
-	// unserved maps the ids of apps to their unserved ports, which are nil if there are none.
-	unserved map[string]*unservedPorts
+	// apps maps ids to their new summaries, which are nil for the apps that are gone.
+	apps map[string]*appSummary
 	// ended holds the ids of the tasks that were reported dead. Described holds those of the apps that
 	// were read whole or reported gone, as opposed to being left out of a list.
 	ended, described map[string]bool
 }
 
 func newUpdate() update {
-	return update{map[string]*service{}, map[string]*unservedPorts{}, map[string]bool{}, map[string]bool{}}
+	return update{map[string]*service{}, map[string]*appSummary{}, map[string]bool{}, map[string]bool{}}
 }
 
 func (u update) add(later update) {
 	maps.Copy(u.services, later.services)
-	maps.Copy(u.unserved, later.unserved)
+	maps.Copy(u.apps, later.apps)
 	maps.Copy(u.ended, later.ended)
 	maps.Copy(u.described, later.described)
 }
@@ -105,100 +112,76 @@ type desired struct {
 	// broad holds those of its keys for which [isBroad] holds.
 	broad map[Key]bool
 	// lengths has those of all the keys that covering has had.
-	lengths  keyLengths
-	unserved map[string]*unservedPorts
-	// departed holds, by service, what the source no longer lists and HAProxy may still have.
-	departed map[string]departed
-	// certificates is nil if they are not pacer's to manage. Once their folder is empty,
-	// departedCertificates are those that it had.
-	certificates         *CertificateSet
-	departedCertificates []Certificate
+	lengths keyLengths
+	// apps has every app that the source lists, by id. Listings counts the times that one has come, has
+	// gone, or has begun or ceased to be unreadable.
+	apps     map[string]*appSummary
+	listings int
+	// certificates is nil if they are not pacer's to manage.
+	certificates *CertificateSet
 }
 
-// departed is what has left a service. Word of a task's end may come before or after the read that
-// misses it, and a held server needs its options to be put back.
-type departed struct {
-	// tasks are complete.
-	tasks map[netip.AddrPort]Task
-	// service is set if all of it has left, and isReported if the source has said so of its app.
-	service    *service
-	isReported bool
+// appSummary is what matters of an app apart from its services.
+type appSummary struct {
+	// prefix is how the names of the app's services begin, or would.
+	prefix                    string
+	hasServices, isUnreadable bool
+	// unserved is as in an [App].
+	unserved []Task
 }
 
-func (d departed) withoutTasks() *service {
-	if d.service == nil {
-		return &service{}
-	}
-	return &service{Service: d.service.Service, app: d.service.app}
+func summaryOf(app App) *appSummary {
+	return &appSummary{prefix: app.prefix(), hasServices: len(app.Services) > 0, isUnreadable: app.Unreadable, unserved: app.Unserved}
+}
+
+// haveOneSummary reports whether two versions of an app have the same [appSummary].
+func haveOneSummary(a, b App) bool {
+	isListedAlike := a.ID == b.ID && a.Group == b.Group && a.Unreadable == b.Unreadable
+	return isListedAlike && (len(a.Services) > 0) == (len(b.Services) > 0) && slices.Equal(a.Unserved, b.Unserved)
 }
 
 func newDesired() *desired {
-	return &desired{
-		services: map[string]*service{}, claims: map[Key][]string{}, covering: map[Key][]string{},
-		unserved: map[string]*unservedPorts{}, departed: map[string]departed{},
-	}
+	return &desired{services: map[string]*service{}, claims: map[Key][]string{}, covering: map[Key][]string{}, apps: map[string]*appSummary{}}
 }
 
-// clone returns a copy for another goroutine to plan from. It leaves out what only the guard needs.
+// clone returns a copy for another goroutine to plan from.
 func (d *desired) clone() *desired {
 	return &desired{
 		services: maps.Clone(d.services), covering: maps.Clone(d.covering), broad: maps.Clone(d.broad), lengths: d.lengths,
-		unserved: maps.Clone(d.unserved), certificates: d.certificates,
+		apps: maps.Clone(d.apps), certificates: d.certificates,
 	}
 }
 
-// apply takes in an update, and returns the services that need a pass because of it.
-func (d *desired) apply(u update) (affected []string) {
+// apply takes in an update, notes in m what that takes away, and returns the services that need a pass.
+func (d *desired) apply(u update, m memory) (affected []string) {
 	var coverChanged map[Key]bool
 	for name, next := range u.services {
-		if last := d.services[name]; !coversAlike(last, next) {
+		last := d.services[name]
+		if !coversAlike(last, next) {
 			d.putCovering(name, last, next, &coverChanged)
 		}
-		d.noteDeparted(name, next)
+		m.edit(name, func(gone *departure) { gone.noteChange(last, next) })
 		affected = append(append(affected, name), d.put(name, next)...)
 	}
 	if coverChanged != nil {
 		affected = append(affected, d.servicesUnder(coverChanged)...)
 	}
-	for id, ports := range u.unserved {
-		if d.unserved[id] = ports; ports == nil {
-			delete(d.unserved, id)
-		}
+	for id, next := range u.apps {
+		d.putApp(id, next)
 	}
-	if len(u.ended)+len(u.described) == 0 {
-		return affected
-	}
-	for name, gone := range d.departed {
-		if gone.service != nil && !gone.isReported && u.described[gone.service.app] {
-			gone.isReported = true
-			d.departed[name], affected = gone, append(affected, name)
-		}
-		for addr, task := range gone.tasks {
-			if u.ended[task.ID] {
-				task.State = Ended
-				gone.tasks[addr], affected = task, append(affected, name)
-			}
-		}
-	}
-	return affected
+	return append(affected, m.noteEnds(u)...)
 }
 
-func (d *desired) noteDeparted(name string, next *service) {
-	last, gone := d.services[name], d.departed[name]
-	if next != nil {
-		gone.service, gone.isReported = nil, false
-	} else if last != nil {
-		gone.service = last
+// putApp replaces the summary of an app, or removes it if next is nil.
+func (d *desired) putApp(id string, next *appSummary) {
+	if last := d.apps[id]; last == nil || next == nil || last.isUnreadable || next.isUnreadable {
+		d.listings++
 	}
-	for i := 0; last != nil && i < len(last.members); i++ {
-		remaining := next.tasksOf(last.members[i].app)
-		for _, task := range last.members[i].tasks {
-			if _, stays := slices.BinarySearchFunc(remaining, task, compareTasks); !stays && task.Addr.IsValid() {
-				setIn(&gone.tasks, task.Addr, last.members[i].complete(task))
-			}
-		}
+	if next == nil {
+		delete(d.apps, id)
+	} else {
+		d.apps[id] = next
 	}
-	d.departed[name] = gone
 }
 
 // tasksOf returns an app's tasks, or nil if the app is no member. The service may be nil.
@@ -219,23 +202,11 @@ func (s *service) member(app string) *member {
 }
 
 // setIn stores a value in a map that may not have been made yet.
-func setIn[K comparable, V any](m *map[K]V, key K, value V) {
+func setIn[M ~map[K]V, K comparable, V any](m *M, key K, value V) {
 	if *m == nil {
-		*m = map[K]V{}
+		*m = M{}
 	}
 	(*m)[key] = value
-}
-
-// forgetDeparted drops what has left a service, apart from that which is held or kept.
-func (d *desired) forgetDeparted(name string, held map[netip.AddrPort]hold, kept []heldServer) {
-	tasks, book := d.departed[name].tasks, newAddressBook(kept)
-	maps.DeleteFunc(tasks, func(addr netip.AddrPort, _ Task) bool { return held[addr].reason == "" && book[addr] == nil })
-	if held != nil || len(tasks) > 0 {
-		return
-	}
-	if delete(d.departed, name); name == globalScope {
-		d.departedCertificates = nil
-	}
 }
 
 // put replaces a service, or removes it if next is nil. It returns the rivals for the routes that
@@ -290,13 +261,4 @@ func (d *desired) putCovering(name string, last, next *service, changed *map[Key
 			noteBroad(&d.broad, key, len(names) > 0)
 		}
 	}
-}
-
-func (d *desired) putCertificates(set *CertificateSet) {
-	if !set.isEmpty() {
-		d.departedCertificates = nil
-	} else if d.certificates != nil && !d.certificates.isEmpty() {
-		d.departedCertificates = d.certificates.Certificates
-	}
-	d.certificates = set.after(d.certificates)
 }

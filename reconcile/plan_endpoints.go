@@ -195,11 +195,11 @@ func (p *planner) hasInheritedServer(service string, e *endpoint) bool {
 // departedTask returns the task that a service last had at an address, or the zero task.
 func (p *planner) departedTask(service string, addr netip.AddrPort) Task {
 	for name, alias := range p.aliases {
-		if task, found := p.desired.departed[name].tasks[addr]; found && alias == service {
+		if task := p.memory[name].servers[addr].task; task.ID != "" && alias == service {
 			return task
 		}
 	}
-	return p.desired.departed[service].tasks[addr]
+	return p.memory[service].servers[addr].task
 }
 
 // addressOf lets a task whose host did not resolve keep the address that its server has.

@@ -101,7 +101,7 @@ func (p *planner) keepLastServers(s *service, b placement, all []*endpoint) []*e
 
 func (p *planner) keep(s *service, e *endpoint) {
 	e.isEnabled = true
-	setIn(&p.answering, s.Name, append(p.answering[s.Name], heldServer{s.Name, &ServerSpec{Name: e.served.Name, Addr: e.addr}}))
+	setIn(&p.kept, s.Name, append(p.kept[s.Name], keptServer{s.Name, &ServerSpec{Name: e.served.Name, Addr: e.addr}}))
 }
 
 // mayKeep reports whether a server, which may be nil, is up and at an address that is still its app's.
@@ -163,14 +163,14 @@ type serviceAddress struct {
 // That takes a look at every task, so the first call answers for all services in scope.
 func (p *planner) isReassigned(service string, addr netip.AddrPort) bool {
 	if p.reassigned == nil {
-		var servers []heldServer
+		var servers []keptServer
 		for _, name := range p.scope {
 			for server := range p.knownServers(name) {
-				servers = append(servers, heldServer{name, &ServerSpec{Name: server.Name, Addr: server.Addr}})
+				servers = append(servers, keptServer{name, &ServerSpec{Name: server.Name, Addr: server.Addr}})
 			}
 		}
 		p.reassigned = map[serviceAddress]bool{}
-		for server := range reassigned(servers, p.desired.services, p.desired.unserved) {
+		for server := range reassigned(servers, p.desired.services, p.desired.apps) {
 			p.reassigned[serviceAddress{server.service, server.Addr}] = true
 		}
 	}

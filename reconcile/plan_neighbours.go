@@ -185,7 +185,7 @@ func (p *planner) noteStanding(scope []string) {
 	for _, name := range scope {
 		s := p.desired.services[name]
 		if s == nil && p.held[name] != nil {
-			s = p.desired.departed[name].withoutTasks()
+			s = p.memory[name].withoutTasks()
 		} else if s == nil || !s.unreadable {
 			continue
 		}
@@ -212,7 +212,7 @@ func (p *planner) coverers(key Key) []*service {
 		}
 		standing, isKnown := p.outside[holder]
 		if !isKnown {
-			standing = p.standing(holder, cmp.Or(s, p.desired.departed[holder].withoutTasks()))
+			standing = p.standing(holder, cmp.Or(s, p.memory[holder].withoutTasks()))
 			setIn(&p.outside, holder, standing)
 		}
 		if standing != nil {

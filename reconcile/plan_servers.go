@@ -39,7 +39,7 @@ func (p *planner) planServers(name string, s *service, b placement) (emptied []s
 			case server.isReaddressed():
 				c := p.retire(name, s, b, backend, server)
 				c.Reason, c.loss, c.urgent = "it was given another address by hand", lossCertain, true
-			case !server.isOurs(), b.name == "" && !server.Maint && p.held[name][server.Addr].reason != "":
+			case !server.isOurs(), b.name == "" && !server.Maint && p.held[name][server.Addr] != nil:
 				isEmptied = false
 			case backend != b.name && e.needsServer() && !server.Maint && p.awaitsRetries(s):
 				isEmptied = false
@@ -84,7 +84,7 @@ func (p *planner) awaitsRetries(s *service) bool {
 // planLostServers gives the guard a removal to judge for each server that only an earlier process
 // had, and that no task needs. Otherwise a restart of HAProxy would bypass the guard.
 func (p *planner) planLostServers(name string, s *service, b placement) {
-	for _, server := range p.observed.lacks(p.owed[name]) {
+	for _, server := range p.observed.lacks(p.memory[name].lost) {
 		if !p.endpoints[server.Addr].needsServer() {
 			p.add(p.removal(name, s, b, cmp.Or(b.name, name), server))
 		}
@@ -141,7 +141,7 @@ func (p *planner) addServer(s *service, b placement, e *endpoint, ids usedIDs) {
 		c.Weight = &spec.Weight
 	}
 	// A server that only returns after a restart makes up for no loss.
-	if e.isEnabled && (e.served == nil || p.owed[s.Name] == nil) {
+	if e.isEnabled && (e.served == nil || p.memory[s.Name].lost == nil) {
 		c.loss = lossGain
 	}
 	p.add(c)
@@ -281,7 +281,7 @@ func (p *planner) retire(name string, s *service, b placement, backend string, s
 	switch {
 	case server.Maint:
 		c.loss = lossNone
-	case isUnbound && p.owed[name] == nil:
+	case isUnbound && p.memory[name].lost == nil:
 		c.loss = lossCertain
 	}
 	if isUnbound && backend == b.name {

@@ -101,7 +101,7 @@ func union[T any, K comparable](list, more []T, key func(T) K) []T {
 // read, or nil if HAProxy does not have it. Of the source's last word it takes only the tasks and any
 // limit on access, so that doubt never opens what has been closed.
 func (p *planner) standing(name string, last *service) *service {
-	has := p.observed.served(name).with(p.owed[name])
+	has := p.observed.served(name).with(p.memory[name].lost)
 	if has == nil {
 		return nil
 	}
@@ -126,8 +126,8 @@ func (p *planner) knownServers(service string) iter.Seq[*Server] {
 		for _, backend := range p.observed.backendsOf(service) {
 			lists = append(lists, p.observed.backends[backend].Servers)
 		}
-		if owed := p.owed[service]; owed != nil {
-			lists = append(lists, owed.servers)
+		if lost := p.memory[service].lost; lost != nil {
+			lists = append(lists, lost.servers)
 		}
 		for _, servers := range lists {
 			for i := range servers {

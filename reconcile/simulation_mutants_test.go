@@ -15,23 +15,23 @@ var simulationMutants = flag.Bool("simulation.mutants", false, "check that the s
 
 // mutants are faults that the loop once had, each as one replacement in a source file.
 var mutants = []struct{ fault, file, right, wrong string }{
-	{"a failure during a refill loses what is owed", "worker_haproxy.go", "owed := h.owed[name]; isDone {", "owed := h.owed[name]; true {"},
-	{"a second restart loses what is owed", "worker_haproxy.go", "		for _, name := range everything(h.observed) {", "		h.owed = nil\n		for _, name := range everything(h.observed) {"},
+	{"a failure during a refill forgets what was lost", "memory.go", "if s.isDone && (s.held == nil || s.hasBackend) {", "if true {"},
+	{"a second restart forgets what was lost", "memory.go", "	for _, name := range everything(o) {", "	clear(m)\n	for _, name := range everything(o) {"},
 	{"a full read does not notice a new process", "worker_haproxy.go", "isNewProcess = h.observed != nil &&", "isNewProcess = r.whole == nil && h.observed != nil &&"},
 	{"an empty list removes a service with no task", "plan_backends.go", "kind = lossService", "kind = lossNone"},
 	{"one app's growth offsets another's loss", "guard.go", "netLoss{now, app, servers}", "netLoss{now, app[:0], servers}"},
 	{"force is dropped if its pass fails", "worker_inbox.go", "	w.mu.Lock()\n", "	if e.force {\n		w.force = nil\n	}\n	w.mu.Lock()\n"},
-	{"a mistyped group empties HAProxy", "guard.go", `case e.noServices != "" &&`, "case false &&"},
+	{"a mistyped group empties HAProxy", "guard_objections.go", `case o.noServices != "" &&`, "case false &&"},
 	{"events defeat the backoff", "source_feed.go", "f.wanted == wantedSoon && f.listFailures == 0", "f.wanted == wantedSoon"},
 	{"rechecks are not capped", "source_feed.go", "len(rechecks) > maxRechecks", "false"},
-	{"a hold reads HAProxy again and again", "guard.go", "e.force || objection != h.reason", `objection != "-"`},
+	{"a hold reads HAProxy again and again", "guard.go", "h.grounds != e.grounds", "true"},
 	{"endings are kept for ever", "source_catalog.go", "	maps.DeleteFunc(c.endings, isOld)\n", ""},
 	{"a readdressed server serves for ever", "server_id.go", "return !s.isOurs() &&", "return false &&"},
 	{"HAProxy is ready during a refill", "worker_haproxy.go", "h.state == filling && h.observed.isFilled()", "h.state == filling"},
 	{"a failed refill counts as done", "worker_pass.go", "p.retry.failures > 0 && p.retry.failures < maxTries", "false"},
 	{"the warm folder lags when access narrows", "worker_mirror.go", "m.isStale.Store(true); atOnce", "m.isStale.Store(true); false"},
 	{"a held service keeps its route from a live app", "plan_routes.go", "p.canServe(a), p.canServe(b)", "p.canServe(a) && p.held[b.Name] == nil, p.canServe(b) && p.held[a.Name] == nil"},
-	{"a kill overtakes the addition before it", "source_catalog.go", "mayWait && c.takesLastTask(u)", "false"},
+	{"a kill overtakes the addition before it", "worker_pass.go", "	w.awaitReads(&out)\n", ""},
 	{"a task is checked by another version's path", "plan_checks.go", `request == p.requestOf(*e.settings) || p.ownRequest(s, b, e) != ""`, `request != "-"`},
 	{"a server is matched by its address alone", "plan_endpoints.go", " && !p.isOutdated(s, b, e, server)", ""},
 }

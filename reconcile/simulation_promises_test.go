@@ -401,9 +401,8 @@ func (s *simulation) converge() {
 	}
 	s.checkChecks(true)
 	for _, p := range s.pacers {
-		w, c := p.reconciler.workers[0], p.reconciler.catalog
-		if left := len(w.haproxy.owed) + len(w.desired.departed) + len(w.guard.holds) + len(c.postponed) + len(w.dirty) + len(w.backlogs); left > 0 || w.force != nil {
-			s.failf("pacer %d has converged, and still keeps %v, %v, %v, %v and %v", p.index, w.haproxy.owed, w.desired.departed, w.guard.holds, c.postponed, w.dirty)
+		if w := p.reconciler.workers[0]; len(w.memory)+len(w.dirty)+len(w.backlogs) > 0 || w.force != nil {
+			s.failf("pacer %d has converged, and still keeps %v and %v", p.index, w.memory, w.dirty)
 		}
 		p.knowsPromised = true
 	}

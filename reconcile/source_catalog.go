@@ -37,10 +37,8 @@ type catalog struct {
 	listed sequence
 	// endings holds the tasks that were reported dead, and deleted the apps that a later read did not find.
 	endings, deleted map[string]ending
-	// offeredBy lists the apps that use each service name, and published is the service that they make.
+	// offeredBy lists the apps that use each service name.
 	offeredBy map[string][]string
-	published map[string]*service
-	postponed []postponedUpdate
 	// told holds, by app, what events have told of tasks since the last read began.
 	told map[string][]toldTasks
 	// rechecks holds the apps that ask to be read again, and deploying those that a deployment holds.
@@ -72,7 +70,7 @@ func (c *census) add(app App, sign int) {
 func newCatalog(config *Config, publish func(update, time.Time)) *catalog {
 	return &catalog{
 		config: config, publish: publish, apps: map[string]*record{}, endings: map[string]ending{}, deleted: map[string]ending{},
-		offeredBy: map[string][]string{}, published: map[string]*service{}, rechecks: map[string]bool{},
+		offeredBy: map[string][]string{}, rechecks: map[string]bool{},
 		told: map[string][]toldTasks{}, deploying: map[string]bool{},
 	}
 }
@@ -80,21 +78,15 @@ func newCatalog(config *Config, publish func(update, time.Time)) *catalog {
 // next must be called before a read starts.
 func (c *catalog) next() sequence { return sequence(c.counter.Add(1)) }
 
-// edit makes some changes as one, so that the guard sees a mass removal whole. With mayWait, it
-// postpones an update that takes a service's last task, as the next one may be in a read in flight.
-func (c *catalog) edit(since time.Time, mayWait bool, change func(u update)) (isPostponed bool) {
+// edit makes some changes as one, so that the guard sees a mass removal whole. It returns the services that have changed.
+func (c *catalog) edit(since time.Time, change func(u update)) map[string]*service {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	u := newUpdate()
 	change(u)
 	c.merge(u)
-	c.releaseReassigned(u)
-	if mayWait && c.takesLastTask(u) {
-		c.postpone(u, since)
-		return true
-	}
-	c.send(u, since)
-	return false
+	c.publish(u, since)
+	return u.services
 }
 
 // merge fills in the services that an update names, as they are now.
@@ -109,21 +101,12 @@ func (c *catalog) merge(u update) {
 	}
 }
 
-func (c *catalog) send(u update, since time.Time) {
-	for name, s := range u.services {
-		if c.published[name] = s; s == nil {
-			delete(c.published, name)
-		}
-	}
-	c.publish(u, since)
-}
-
 // putApp takes in the read of one app. A nil app does not exist.
 func (c *catalog) putApp(id string, app *App, read sequence, since time.Time) {
 	if app != nil {
 		app = new(validate(*app))
 	}
-	c.edit(since, true, func(u update) {
+	c.edit(since, func(u update) {
 		if c.accept(u, id, app, read); app == nil && c.apps[id] == nil {
 			u.described[id] = true
 		}
@@ -141,7 +124,7 @@ func (c *catalog) putList(apps []App, read sequence, began, since time.Time, yie
 		}
 		listed[app.ID] = true
 	}
-	c.edit(since, false, func(u update) {
+	c.edit(since, func(u update) {
 		for i := range changed {
 			c.accept(u, changed[i].ID, &changed[i], read)
 		}
@@ -225,14 +208,10 @@ func (c *catalog) replace(u update, id string, raw *App, read sequence) {
 		c.count.add(*raw, int(bit(read != ownApp)))
 		c.noteRechecks(*raw)
 	}
-	if last.Unreadable || next.Unreadable {
-		c.known.unreadable = maps.Clone(c.known.unreadable)
-		if setIn(&c.known.unreadable, id, next); !next.Unreadable {
-			delete(c.known.unreadable, id)
-		}
-	}
-	if last.Group != next.Group || !slices.Equal(last.Unserved, next.Unserved) {
-		u.unserved[id] = unservedPortsOf(next)
+	if raw == nil {
+		u.apps[id] = nil
+	} else if !haveOneSummary(last, next) {
+		u.apps[id] = summaryOf(next)
 	}
 	if c.onProblems != nil && len(next.Problems) > 0 {
 		c.onProblems(last.Problems, next.Problems)
@@ -267,7 +246,7 @@ func serviceNamed(app App, name string) *Service {
 // rejudge asks the liveness again about some apps, and for its own.
 func (c *catalog) rejudge(ids []string, since time.Time) {
 	own := c.config.Liveness.Apps()
-	c.edit(since, false, func(u update) {
+	c.edit(since, func(u update) {
 		for _, id := range ids {
 			if r := c.apps[id]; r != nil {
 				c.replace(u, id, &r.raw, r.read)
@@ -288,6 +267,25 @@ func (c *catalog) servicesOf(id string) (names []string) {
 		}
 	}
 	return names
+}
+
+// servicesAwaiting takes the apps that are to be read, each with the time of its oldest event, and
+// returns the same by service. The [globalScope] stands for all, as an app that is new may join any deployment group.
+func (c *catalog) servicesAwaiting(unread map[string]time.Time) map[string]time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	oldest := map[string]time.Time{}
+	for id, since := range unread {
+		r := c.apps[id]
+		if r == nil {
+			oldest[globalScope] = earliest(oldest[globalScope], since)
+			continue
+		}
+		for _, s := range r.judged.Services {
+			oldest[s.Name] = earliest(oldest[s.Name], since)
+		}
+	}
+	return oldest
 }
 
 // tidy forgets old news. It returns the apps that ask to be read again, and those that a deployment holds.

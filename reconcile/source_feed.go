@@ -64,6 +64,8 @@ type feed struct {
 	isLossless      bool
 	hasManyRechecks bool
 	listFailures    int
+	// isAwaited is set if a worker is to hear when a read has ended.
+	isAwaited bool
 	// wantedSince and listingSince are when the oldest event came that waits for the next list, and
 	// for the one in flight.
 	wantedSince, listingSince time.Time
@@ -130,7 +132,7 @@ func (f *feed) tick() {
 		return
 	}
 	rechecks, deploying := f.catalog.tidy()
-	f.finish(func() {
+	f.change(func() {
 		f.tickAt, f.hasManyRechecks = now.Add(recheckInterval), len(rechecks) > maxRechecks
 		f.queue.Tidy(now)
 		if f.hasManyRechecks {
@@ -156,17 +158,28 @@ func (f *feed) change(alter func()) {
 	}
 }
 
-// finish is change for the end of a read. It also lets through the updates that waited for that.
+// finish is change for the end of a read. It also tells the workers, if one may be waiting for that.
 func (f *feed) finish(alter func()) {
-	if f.change(alter); !f.catalog.hasPostponed() {
-		return
-	}
+	f.change(func() {
+		alter()
+		if f.isAwaited {
+			f.isAwaited = false
+			f.post(func(m *mail) { m.hasReadEnded = true })
+		}
+	})
+}
+
+// unreadServices returns the services that a read is queued or under way for, as [catalog.servicesAwaiting]
+// does. The workers hear when the next of those reads has ended.
+func (f *feed) unreadServices() map[string]time.Time {
 	f.mu.Lock()
+	defer f.mu.Unlock()
 	unread := f.queue.Unread()
-	// An update that is postponed after this moment may have a read that is not in the copy.
-	unread[""] = earliest(time.Now().Add(1), earliest(f.wantedSince, f.listingSince))
-	f.mu.Unlock()
-	f.catalog.release(unread)
+	if since := earliest(f.wantedSince, f.listingSince); !since.IsZero() {
+		unread[""] = since
+	}
+	f.isAwaited = f.isAwaited || len(unread) > 0
+	return f.catalog.servicesAwaiting(unread)
 }
 
 // advance starts the reads that are due, and sets the timer for the next.
@@ -255,7 +268,7 @@ func (f *feed) Told(news News) {
 		return
 	}
 	f.priority.Begin()
-	f.finish(func() {
+	f.change(func() {
 		now := time.Now()
 		needsRead := f.catalog.tell(news, now)
 		if needsRead || news.Patience == 0 {

@@ -19,7 +19,8 @@ func (c *catalog) tell(news News, now time.Time) (needsRead bool) {
 	if !hasTasks && len(news.Ended) == 0 {
 		return false
 	}
-	isPostponed := c.edit(now, true, func(u update) {
+	var hasLostTask bool
+	changed := c.edit(now, func(u update) {
 		heard := ending{c.next(), now}
 		for _, task := range news.Ended {
 			c.endings[task], u.ended[task] = heard, true
@@ -36,9 +37,25 @@ func (c *catalog) tell(news News, now time.Time) (needsRead bool) {
 		if hasTasks && !needsRead {
 			app = c.withTasks(app, []App{part})
 		}
+		hasLostTask = countMayServe(app) < countMayServe(r.raw)
 		c.replace(u, id, &app, r.read)
 	})
-	return needsRead || isPostponed
+	for _, s := range changed {
+		needsRead = needsRead || hasLostTask && !s.hasFitTask()
+	}
+	return needsRead
+}
+
+// countMayServe counts the tasks that may have traffic, once for each service.
+func countMayServe(app App) (count int) {
+	for _, s := range app.Services {
+		for i := range s.Tasks {
+			if s.Tasks[i].isFit() || s.Tasks[i].State == Unknown {
+				count++
+			}
+		}
+	}
+	return count
 }
 
 // fits reports whether the tasks of a part can be put into an app.

@@ -43,6 +43,7 @@ type worker struct {
 	mu      sync.RWMutex
 	desired *desired
 	haproxy haproxy
+	memory  memory
 	// progress has an entry for each service that has anything left to do or to report.
 	progress map[string]progress
 	// backlogs has one for each large app whose routes or ranges are on their way.
@@ -74,8 +75,8 @@ func newWorker(r *Reconciler, target Target) *worker {
 	w := &worker{
 		config: &r.config, catalog: r.catalog, feed: r.feed, target: target, inbox: inbox{wake: wake.NewSignal()},
 		log: log, faults: faultlog.New(log, zerolog.ErrorLevel, "reading HAProxy"),
-		desired: newDesired(), progress: map[string]progress{}, record: TargetStatus{Name: target.String()},
-		guard: guard{Guard: r.config.Guard, holds: holds{}}, dirty: map[string]bool{}, drifted: map[string]bool{}, polled: map[string]bool{},
+		desired: newDesired(), memory: memory{}, progress: map[string]progress{}, record: TargetStatus{Name: target.String()},
+		guard: guard{Guard: r.config.Guard}, dirty: map[string]bool{}, drifted: map[string]bool{}, polled: map[string]bool{},
 	}
 	if reader, canRead := target.(TrafficReader); canRead {
 		w.meter = &meter{reader: reader, faults: faultlog.New(log, zerolog.WarnLevel, "reading HAProxy's statistics")}
@@ -116,17 +117,20 @@ func (w *worker) turn(ctx context.Context, owned *sync.WaitGroup) {
 	if m.audited != nil {
 		w.finishAudit(m.audited)
 	}
+	if m.hasReadEnded {
+		w.endWaits()
+	}
 	if now := time.Now(); !now.Before(w.watchAt) {
 		w.watchAt = now.Add(watchInterval)
 		w.watch(ctx)
-		w.markDirty(w.guard.due(e, w.desired)...)
+		w.markDirty(w.guard.due(e, w.memory)...)
 		for name, p := range w.progress {
 			if !p.retry.at.IsZero() && !now.Before(p.retry.at) {
 				w.markDirty(name)
 			}
 		}
 	} else if e.force {
-		w.markDirty(w.guard.due(e, w.desired)...)
+		w.markDirty(w.guard.due(e, w.memory)...)
 	}
 	if !w.pollAt.IsZero() && !time.Now().Before(w.pollAt) {
 		w.pollAt = time.Time{}
@@ -172,7 +176,7 @@ func (w *worker) work(ctx context.Context, e evidence) {
 		if e.force && !w.hasFailures() && len(w.backlogs) == 0 {
 			w.force = nil
 		}
-	case e.hasList || len(h.owed) > 0 && (!h.isKnown() || w.dirty[globalScope] || w.hasFailures()) || len(w.backlogs) > 0:
+	case e.hasList || w.memory.hasLost() && (!h.isKnown() || w.dirty[globalScope] || w.hasFailures()) || len(w.backlogs) > 0:
 		err = w.passDirty(ctx, e)
 	case !h.isKnown():
 		// There is nothing to compare with yet, but HAProxy may be ready, and may be restarted.
@@ -210,7 +214,7 @@ func (w *worker) passDirty(ctx context.Context, e evidence) error {
 			}
 		}
 	}
-	if isHolding := len(w.guard.holds) > 0; !w.isHolding.Swap(isHolding) && isHolding {
+	if isHolding := w.memory.hasHolds(); !w.isHolding.Swap(isHolding) && isHolding {
 		w.feed.change(func() { w.feed.wantList(time.Time{}) })
 	}
 	if w.mirror != nil && e.hasList && (out.isFull || len(out.changes)+len(out.waiting) > 0) {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 )
 
 // batchSize bounds the commands in flight, and so the memory that a first fill takes.
@@ -22,6 +21,8 @@ var (
 type applier struct {
 	*worker
 	session Session
+	// out is the pass's, in which the applier notes what waits.
+	out *outcome
 
 	// failed holds the services that have had a failure, and blocked those whose failure was not just
 	// one server's. Busy holds the backends that still have servers.
@@ -32,13 +33,10 @@ type applier struct {
 	large   map[string]bool
 	refused map[Key]error
 	// own has the backlog of each app that has got one, and moving the backlog that an app's traffic
-	// waits for before it can move. Waiting holds the services of both.
+	// waits for before it can move.
 	own, moving map[string]*backlog
-	waiting     map[string]bool
-	// ended counts the ended tasks of each backend whose traffic is to move, and kept says since when
-	// a service has had its last one kept.
+	// ended counts the ended tasks of each backend whose traffic is to move.
 	ended       map[string]int
-	kept        map[string]time.Time
 	sent, total int
 	// next is being gathered, while sender may be sending flying.
 	next, flying batch
@@ -166,7 +164,7 @@ func (a *applier) mustAwait(when phase, c *change) *backlog {
 }
 
 // keepsLastServer reports whether an ended task stays for now, as the last server of a backend whose
-// traffic has yet to move. The wait is bounded, since another app may get its address.
+// traffic has yet to move.
 func (a *applier) keepsLastServer(c *change) bool {
 	if !c.mayAnswer || c.loss == lossNone || a.haproxy.observed == nil {
 		return false
@@ -176,20 +174,12 @@ func (a *applier) keepsLastServer(c *change) bool {
 	for _, server := range a.haproxy.observed.backends[c.backend].Servers {
 		serving += int(bit(!server.Maint))
 	}
-	if serving > a.ended[c.backend] {
-		return false
-	}
-	since := earliest(a.progress[c.Service].keptSince, time.Now())
-	if time.Since(since) >= lastTaskWait {
-		return false
-	}
-	setIn(&a.kept, c.Service, since)
-	return true
+	return serving <= a.ended[c.backend] && a.keep(a.out, c)
 }
 
 func (a *applier) postpone(c *change, b *backlog) {
 	c.err, b.services[c.Service] = cmp.Or(c.err, errPostponed), true
-	setIn(&a.waiting, c.Service, true)
+	setIn(&a.out.waiting, c.Service, true)
 	if c.Op == OpAddBackend || c.Op == OpSetRoute {
 		setIn(&a.moving, appPrefix(c.Service), b)
 		setIn(&a.moving, appPrefix(cmp.Or(c.holder, c.Service)), b)

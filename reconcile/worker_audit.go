@@ -82,7 +82,7 @@ func (w *worker) finishAudit(a *audit) {
 	}
 	for name := range a.differing {
 		p := w.progress[name]
-		isExpected := len(p.held)+len(p.unfinished)+len(p.answering) > 0 || !w.movedAt[name].IsZero()
+		isExpected := len(p.held)+len(p.unfinished) > 0 || w.memory[name].keepsAny() || !w.movedAt[name].IsZero()
 		w.dirty[name], w.drifted[name] = true, !isExpected && !touched.services[name]
 	}
 	for _, name := range slices.Concat(slices.Collect(maps.Keys(a.problems)), slices.Collect(maps.Keys(w.progress))) {

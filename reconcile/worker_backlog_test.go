@@ -306,7 +306,6 @@ func BenchmarkLargeApp(b *testing.B) {
 			for b.Loop() {
 				for _, app := range []*App{&large, nil} {
 					r.catalog.putApp(large.ID, app, r.catalog.next(), time.Time{})
-					r.catalog.releaseIf(func(postponedUpdate) bool { return true })
 					for isDue := true; isDue; isDue = len(w.backlogs) > 0 {
 						began := time.Now()
 						w.turn(b.Context(), nil)

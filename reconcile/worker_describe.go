@@ -3,6 +3,7 @@ package reconcile
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"net/netip"
 	"net/url"
 	"slices"
@@ -147,15 +148,16 @@ func (w *worker) describe(app string, own Service) ServiceView {
 
 // unlistedTasks returns the tasks whose servers are kept though the source does not list them. It needs the lock.
 func (w *worker) unlistedTasks(service string) (tasks []Task) {
-	kept := w.progress[service].answering
-	if len(kept) == 0 {
+	gone := w.memory[service]
+	if !gone.keepsAny() {
 		return nil
 	}
 	listed := w.desired.services[service].tasksByAddress()
-	for _, server := range kept {
-		if _, isListed := listed[server.Addr]; !isListed {
-			id := cmp.Or(w.desired.departed[service].tasks[server.Addr].ID, server.Name)
-			tasks = append(tasks, Task{ID: id, Addr: server.Addr, State: Missing, Reason: "Marathon lists no task at this address, but it passes HAProxy's check"})
+	for _, addr := range slices.SortedFunc(maps.Keys(gone.servers), netip.AddrPort.Compare) {
+		server := gone.servers[addr]
+		if _, isListed := listed[addr]; !isListed && server.kept != nil {
+			id := cmp.Or(server.task.ID, server.kept.Name)
+			tasks = append(tasks, Task{ID: id, Addr: addr, State: Missing, Reason: "Marathon lists no task at this address, but it passes HAProxy's check"})
 		}
 	}
 	return tasks

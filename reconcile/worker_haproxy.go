@@ -3,8 +3,6 @@ package reconcile
 import (
 	"context"
 	"errors"
-	"net/netip"
-	"slices"
 	"time"
 )
 
@@ -26,16 +24,13 @@ func (s haproxyState) String() string {
 	return [...]string{"unknown", "filling", "in step", "unreachable"}[s]
 }
 
-// haproxy owns all that is known of one HAProxy: which process serves, what that has, and what it
-// is still owed of what the processes before it had.
+// haproxy owns all that is known of one HAProxy: which process serves, and what that has.
 type haproxy struct {
 	state haproxyState
 	// observed is the last that is known of the process. It is nil while the state is unknown, and is
 	// kept while HAProxy is unreachable, since that may end in a restart.
 	observed *observed
-	// owed holds each service that an earlier process had, until a pass has dealt with it in this one.
-	owed map[string]*served
-	// wasFilled is set if an earlier process had been filled, so that all is there once nothing is owed.
+	// wasFilled is set if an earlier process had been filled, so that all is there once nothing is lost.
 	wasFilled bool
 	// retry paces the passes while it is unreachable.
 	retry retry
@@ -60,15 +55,13 @@ func read(ctx context.Context, session Session, query Query) (r reading, err err
 // errNewProcess means that a pass must start again, from a full read.
 var errNewProcess = errors.New("HAProxy was restarted or reloaded during the pass")
 
-// adopt takes in every read, full or partial. It is the only place that compares processes.
-func (h *haproxy) adopt(r reading) (isNewProcess bool) {
-	if isNewProcess = h.observed != nil && h.observed.process.ID != r.state.Process.ID; isNewProcess {
-		for _, name := range everything(h.observed) {
-			if s := h.observed.served(name).with(h.owed[name]); s != nil {
-				setIn(&h.owed, name, s)
-			}
-		}
-		*h = haproxy{state: unknown, owed: h.owed, wasFilled: h.wasFilled || h.observed.isFilled()}
+// adopt takes in every read, full or partial. It is the only place that compares processes, and notes
+// in m what one that has been replaced had.
+func (h *haproxy) adopt(r reading, m memory) (isNewProcess bool) {
+	isNewProcess = h.observed != nil && h.observed.process.ID != r.state.Process.ID
+	if isNewProcess {
+		m.noteRestart(h.observed)
+		*h = haproxy{state: unknown, wasFilled: h.wasFilled || h.observed.isFilled()}
 	}
 	switch {
 	case r.whole != nil:
@@ -87,16 +80,6 @@ func (h *haproxy) isKnown() bool { return h.state == filling || h.state == inSte
 // that record itself.
 func (h *haproxy) isReady() bool {
 	return h.state == inStep || h.state == filling && h.observed.isFilled()
-}
-
-// settle takes a pass's work off what a service is owed. If some of it failed, only the servers that
-// the guard has let go are struck off.
-func (h *haproxy) settle(name string, isDone bool, letGo map[netip.AddrPort]bool) {
-	if owed := h.owed[name]; isDone {
-		delete(h.owed, name)
-	} else if owed != nil {
-		owed.servers = slices.DeleteFunc(owed.servers, func(server Server) bool { return letGo[server.Addr] })
-	}
 }
 
 // maxTries is how often an operation is tried before Apply gives up, or Run calls HAProxy filled without it.

@@ -24,6 +24,8 @@ type mail struct {
 	// down names services with a server that is down, and that only a pass can remove or bring up.
 	down         []string
 	certificates *CertificateSet
+	// hasReadEnded is set if a read has, for which a service may be waiting.
+	hasReadEnded bool
 	// audit asks for one, and audited is the result of one.
 	audit   bool
 	audited *audit
@@ -44,6 +46,13 @@ func (i *inbox) post(write func(*mail)) {
 	defer i.mu.Unlock()
 	write(&i.mail)
 	i.wake.Raise()
+}
+
+func (i *inbox) hasNewsOf(service string) bool {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	_, hasNews := i.services[service]
+	return hasNews
 }
 
 func (m *mail) add(u update, since time.Time) {
@@ -80,26 +89,19 @@ func (w *worker) collect() (e evidence, m mail) {
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.markDirty(w.desired.apply(m.update)...)
-	for server := range reassigned(w.unvouchedServers(), m.services, m.unserved) {
+	w.markDirty(w.desired.apply(m.update, w.memory)...)
+	for server := range reassigned(w.memory.keptServers(), m.services, m.apps) {
 		w.markDirty(server.service)
 	}
 	w.markDirty(m.down...)
 	if m.certificates != nil {
-		w.desired.putCertificates(m.certificates)
+		w.memory.noteCertificates(w.desired.certificates)
+		w.desired.certificates = m.certificates.after(w.desired.certificates)
 		w.markDirty(globalScope)
 	}
+	e.listings = w.desired.listings
 	w.since, w.wantsAudit = earliest(w.since, m.since), w.wantsAudit || m.audit
 	return e, m
-}
-
-// unvouchedServers returns the servers that stay though the source does not vouch for their tasks.
-func (w *worker) unvouchedServers() []heldServer {
-	servers := w.guard.heldServers()
-	for _, p := range w.progress {
-		servers = append(servers, p.answering...)
-	}
-	return servers
 }
 
 func (w *worker) markDirty(services ...string) {

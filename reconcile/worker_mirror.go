@@ -58,7 +58,7 @@ func (w *worker) snapshot() *Snapshot {
 	type copied struct {
 		servers  []Server
 		service  *service
-		departed map[netip.AddrPort]Task
+		departed map[netip.AddrPort]departingServer
 	}
 	w.mu.RLock()
 	o := w.haproxy.observed
@@ -79,10 +79,10 @@ func (w *worker) snapshot() *Snapshot {
 		}
 		if owner != "" {
 			service := w.desired.services[cmp.Or(names[owner], owner)]
-			backends[name] = copied{slices.Clone(backend.Servers), service, maps.Clone(w.desired.departed[owner].tasks)}
+			backends[name] = copied{slices.Clone(backend.Servers), service, maps.Clone(w.memory[owner].servers)}
 		}
 	}
-	canCheck, known := o.process.Can.StartChecks && servers <= MaxPassivelySaved, w.desired.departedCertificates
+	canCheck, known := o.process.Can.StartChecks && servers <= MaxPassivelySaved, w.memory[globalScope].certificates
 	if set := w.desired.certificates; set != nil {
 		known = slices.Concat(known, set.Certificates)
 	}
@@ -106,7 +106,7 @@ func (w *worker) snapshot() *Snapshot {
 		for _, server := range b.servers {
 			task, isListed := tasks[server.Addr]
 			if !isListed {
-				task = b.departed[server.Addr]
+				task = b.departed[server.Addr].task
 			}
 			if !server.isServing() {
 				continue

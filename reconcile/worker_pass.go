@@ -18,11 +18,13 @@ type outcome struct {
 	// isFull is set if the scope is everything.
 	isFull bool
 	scope  []string
-	held   []*change
+	// holds are the guard's, and held the changes that they keep back.
+	holds holds
+	held  []*change
 	// waiting holds the services that have a backlog to wait for.
 	waiting map[string]bool
-	// kept says since when a waiting service has had its last ended task kept.
-	kept map[string]time.Time
+	// waitingSince has the services whose last tasks wait for a successor, as in a [departure].
+	waitingSince map[string]time.Time
 	// last is what the pass has replaced in the worker's progress.
 	last map[string]progress
 }
@@ -35,11 +37,7 @@ type progress struct {
 	retry            retry
 	// draining says since when each retiring server or backend has been too busy to delete.
 	draining map[serverKey]time.Time
-	// keptSince is when its last ended task began to wait for a backlog.
-	keptSince time.Time
-	alias     string
-	// answering holds the servers that stay only because HAProxy finds that they answer.
-	answering []heldServer
+	alias    string
 }
 
 // successorPoll is how often a service is read while it [service.awaitsSuccessor].
@@ -52,14 +50,15 @@ func (w *worker) pass(ctx context.Context, services []string, e evidence, dry bo
 		return out, err
 	}
 	defer start.drop()
-	past := history{now: time.Now(), overdue: w.overdue(), movedAt: w.movedAt}
-	if out, err = w.readAndPlan(ctx, start, services, &past); err != nil {
+	past := history{now: time.Now(), memory: w.memory, overdue: w.overdue(), movedAt: w.movedAt}
+	if out, err = w.readAndPlan(ctx, start, services, past); err != nil {
 		return out, err
 	}
-	out.plan, out.held = w.guard.filter(time.Now(), e, out.plan, w.desired, w.haproxy.observed, out.scope, past)
+	out.plan, out.holds, out.held = w.guard.filter(situation{time.Now(), e, w.desired, w.haproxy.observed, out.scope, past}, out.plan)
+	w.awaitReads(&out)
 	done, refused := w.takeBacklogs(out)
 	if !dry {
-		a := &applier{worker: w, session: start.session, refused: refused}
+		a := &applier{worker: w, session: start.session, out: &out, refused: refused}
 		// A new HAProxy gets all apps in one order, or a neighbour would get the requests that a large one refuses.
 		if w.haproxy.isReady() {
 			a.large = w.largeApps(out.scope)
@@ -69,10 +68,9 @@ func (w *worker) pass(ctx context.Context, services []string, e evidence, dry bo
 			return out, errNewProcess
 		}
 		out.changes = slices.DeleteFunc(out.changes, func(c *change) bool { return errors.Is(c.err, errPostponed) })
-		out.waiting, out.kept = a.waiting, a.kept
 		w.guard.remember(time.Now(), out.changes, w.haproxy.state == filling)
 	}
-	w.locked(func() { out.last, w.record.HeldUntil = w.settle(out), w.guard.nextRelease(e) })
+	w.locked(func() { out.last, w.record.HeldUntil = w.settle(out), w.guard.nextRelease(e, w.memory) })
 	out.changes = slices.Insert(slices.DeleteFunc(out.changes, func(c *change) bool { return len(c.steps) == 0 && c.err == nil }), 0, done...)
 	if !dry && w.isFilled(e, out) {
 		err = w.markFilled(ctx, start.session)
@@ -118,11 +116,8 @@ func (w *worker) settle(out outcome) map[string]progress {
 			edit(name, func(p *progress) { p.unfinished, p.retry.failures = before.unfinished, before.retry.failures })
 		}
 	}
-	for name, since := range out.kept {
-		edit(name, func(p *progress) { p.keptSince, p.retry.at = since, earliest(p.retry.at, since.Add(lastTaskWait)) })
-	}
-	for name, servers := range out.answering {
-		edit(name, func(p *progress) { p.answering = servers })
+	for name, since := range out.waitingSince {
+		edit(name, func(p *progress) { p.retry.at = earliest(p.retry.at, since.Add(lastTaskWait)) })
 	}
 	for name, at := range out.expiries {
 		edit(name, func(p *progress) { p.retry.at = earliest(p.retry.at, at) })
@@ -131,31 +126,36 @@ func (w *worker) settle(out outcome) map[string]progress {
 		w.polled[name], w.pollAt = true, earliest(w.pollAt, time.Now().Add(successorPoll))
 	}
 
-	h, letGo := &w.haproxy, map[string]map[netip.AddrPort]bool{}
-	for _, c := range out.changes {
-		if h.owed[c.Service] != nil && c.Op == OpRemoveServer && c.loss != lossNone && !c.hasFailed() {
-			addrs := letGo[c.Service]
-			setIn(&addrs, c.server.Addr, true)
-			letGo[c.Service] = addrs
-		}
-	}
-	for _, name := range out.scope {
-		held, isDone := w.guard.holds[name], w.progress[name].retry.failures == 0 && !out.waiting[name]
-		// A held service that has found no backend stays owed.
-		h.settle(name, isDone && (held == nil || h.observed.bound(name) != ""), letGo[name])
-		if isDone {
-			w.desired.forgetDeparted(name, held, out.answering[name])
-		}
-		if audited := h.observed.touched; audited != nil {
-			audited.services[name] = true
-		}
-	}
-	h.retry = retry{}
+	w.settleMemory(out)
+	w.haproxy.retry = retry{}
 	w.record.Filled, w.record.LastAttempt = w.record.Filled || out.isFull, time.Now()
 	if !slices.ContainsFunc(out.changes, (*change).hasFailed) {
 		w.record.LastSuccess = w.record.LastAttempt
 	}
 	return last
+}
+
+// settleMemory records what a pass keeps of the services in its scope, and forgets what it has dealt with.
+func (w *worker) settleMemory(out outcome) {
+	removed := map[string]map[netip.AddrPort]bool{}
+	for _, c := range out.changes {
+		if w.memory[c.Service].lost != nil && c.Op == OpRemoveServer && c.loss != lossNone && !c.hasFailed() {
+			addrs := removed[c.Service]
+			setIn(&addrs, c.server.Addr, true)
+			removed[c.Service] = addrs
+		}
+	}
+	o := w.haproxy.observed
+	for _, name := range out.scope {
+		isWaiting := out.waiting[name] || !out.waitingSince[name].IsZero()
+		w.memory.settle(name, settlement{
+			held: out.holds[name], kept: out.kept[name], waitingSince: out.waitingSince[name], removed: removed[name],
+			isDone: w.progress[name].retry.failures == 0 && !isWaiting, hasBackend: out.holds[name] != nil && o.bound(name) != "",
+		})
+		if o.touched != nil {
+			o.touched.services[name] = true
+		}
+	}
 }
 
 // noteUnfinished takes in a change that failed or is draining, and decides when to try it again.

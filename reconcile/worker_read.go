@@ -32,7 +32,7 @@ func (w *worker) read(ctx context.Context, session Session, query Query) error {
 
 // adopt must be called under the lock.
 func (w *worker) adopt(r reading) (isNewProcess bool) {
-	if isNewProcess = w.haproxy.adopt(r); isNewProcess {
+	if isNewProcess = w.haproxy.adopt(r, w.memory); isNewProcess {
 		for name, p := range w.progress {
 			w.progress[name] = progress{problems: p.problems, held: p.held} // The failures were the last process's.
 		}
@@ -53,14 +53,13 @@ func (w *worker) readOnce(ctx context.Context, query Query) error {
 	return w.read(ctx, session, query)
 }
 
-// readAndPlan reads as little of HAProxy as will do, and plans. It completes past, which a read may change.
-func (w *worker) readAndPlan(ctx context.Context, start prefetch, services []string, past *history) (outcome, error) {
+// readAndPlan reads as little of HAProxy as will do, and plans.
+func (w *worker) readAndPlan(ctx context.Context, start prefetch, services []string, past history) (outcome, error) {
 	h := &w.haproxy
 	planned := func(scope []string, isFull bool) outcome {
-		past.owed = h.owed
-		return outcome{plan: diff(w.desired, h.observed, scope, *past), scope: scope, isFull: isFull}
+		return outcome{plan: diff(w.desired, h.observed, scope, past), scope: scope, isFull: isFull}
 	}
-	needsAll := func(name string) bool { return name == globalScope || h.owed[name] != nil }
+	needsAll := func(name string) bool { return name == globalScope || w.memory[name].lost != nil }
 	var scope []string
 	if h.state == inStep && len(services) <= max(manyServices, len(w.desired.services)/4) {
 		scope = widen(w.desired, h.observed, services)
@@ -70,7 +69,7 @@ func (w *worker) readAndPlan(ctx context.Context, start prefetch, services []str
 			return outcome{}, err
 		}
 		delete(w.dirty, globalScope)
-		scope = everything(h.observed, maps.Keys(w.desired.services), maps.Keys(w.desired.departed), maps.Keys(w.guard.holds), maps.Keys(h.owed))
+		scope = everything(h.observed, maps.Keys(w.desired.services), maps.Keys(w.memory))
 		return planned(scope, true), nil
 	}
 

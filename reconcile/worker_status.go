@@ -87,7 +87,7 @@ func (w *worker) report(out outcome, began time.Time) {
 		logProblems(w.log, known, now)
 	}
 	switch {
-	case wasHeld && len(w.guard.holds) == 0:
+	case wasHeld && !w.memory.hasHolds():
 		w.log.Info().Msg("no removals are held any more")
 	case !wasHeld && len(out.held) > 0:
 		w.log.Warn().Int("operations", len(out.held)).Str("reason", out.held[0].Reason).Msg("removals are held")

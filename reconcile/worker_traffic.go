@@ -183,7 +183,7 @@ func (w *worker) locate(s *meteredService) {
 	defer w.mu.RUnlock()
 	if o := w.haproxy.observed; o != nil {
 		s.backend = o.bound(cmp.Or(w.progress[s.name].alias, s.name))
-		s.needsPassIfDown = len(w.progress[s.name].answering) > 0
+		s.needsPassIfDown = w.memory[s.name].keepsAny()
 		for _, server := range o.backends[s.backend].Servers {
 			s.needsPassIfDown = s.needsPassIfDown || server.CheckStopped && !server.Maint
 			s.enabled, s.disabled = s.enabled+int(bit(!server.Maint)), s.disabled+int(bit(server.Maint))

@@ -1,0 +1,213 @@
+package reconcile
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// memory is all that a worker remembers of removals, by service. A service is in it from the moment that
+// the source or a restart of HAProxy takes something from it, until a pass has dealt with that and
+// has kept nothing. So it is empty while all is well.
+type memory map[string]departure
+
+// departure is what is leaving one service.
+type departure struct {
+	// service is set if all of it has left the source, and isReported if the source has said so of its app.
+	service    *service
+	isReported bool
+	// lost is the service as an earlier HAProxy process had it, until this one has got it.
+	lost *served
+	// servers is by address. The zero address stands for the service itself, and in the [globalScope]
+	// for the certificates.
+	servers map[netip.AddrPort]departingServer
+	// waitingSince is when the service's last tasks began to wait for a successor.
+	waitingSince time.Time
+	// certificates are those that the folder had, in the [globalScope].
+	certificates []Certificate
+}
+
+// departingServer is a server that the source does not vouch for.
+type departingServer struct {
+	// task is complete, if the source has ever listed one at the address. Word of a task's end may come
+	// after the read that misses it, and a held server needs its options to be put back.
+	task Task
+	// hold is set if the guard keeps the server.
+	hold *hold
+	// kept is set if it stays because it answers, or waits for a successor.
+	kept *ServerSpec
+}
+
+// edit changes the departure of a service, and adds it if need be.
+func (m memory) edit(service string, change func(*departure)) {
+	d := m[service]
+	change(&d)
+	m[service] = d
+}
+
+func (d *departure) editServer(addr netip.AddrPort, change func(*departingServer)) {
+	server := d.servers[addr]
+	change(&server)
+	setIn(&d.servers, addr, server)
+}
+
+// withoutTasks returns the source's last word on a service that has left it, or else an empty service.
+func (d departure) withoutTasks() *service {
+	if d.service == nil {
+		return &service{}
+	}
+	return &service{Service: d.service.Service, app: d.service.app}
+}
+
+// noteChange takes in what leaves a service when the source changes it. Either version may be nil.
+func (d *departure) noteChange(last, next *service) {
+	if next != nil {
+		d.service, d.isReported = nil, false
+	} else if last != nil {
+		d.service = last
+	}
+	for i := 0; last != nil && i < len(last.members); i++ {
+		member := &last.members[i]
+		remaining := next.tasksOf(member.app)
+		for _, task := range member.tasks {
+			if _, stays := slices.BinarySearchFunc(remaining, task, compareTasks); !stays && task.Addr.IsValid() {
+				d.editServer(task.Addr, func(server *departingServer) { server.task = member.complete(task) })
+			}
+		}
+	}
+}
+
+// noteEnds takes in the apps and tasks whose end an update reports, and returns the services that they have left.
+func (m memory) noteEnds(u update) (affected []string) {
+	if len(u.ended)+len(u.described) == 0 {
+		return nil
+	}
+	for name, d := range m {
+		if d.service != nil && !d.isReported && u.described[d.service.app] {
+			m.edit(name, func(d *departure) { d.isReported = true })
+			affected = append(affected, name)
+		}
+		for addr, server := range d.servers {
+			if u.ended[server.task.ID] {
+				d.editServer(addr, func(server *departingServer) { server.task.State = Ended })
+				affected = append(affected, name)
+			}
+		}
+	}
+	return affected
+}
+
+// noteCertificates takes in the set, which may be nil, that another has replaced. Of each file it keeps the last version.
+func (m memory) noteCertificates(last *CertificateSet) {
+	if last == nil {
+		return
+	}
+	m.edit(globalScope, func(d *departure) {
+		d.certificates = union(slices.Clone(last.Certificates), d.certificates, func(c Certificate) string { return certificateFile(c.Name) })
+	})
+}
+
+// noteRestart takes in all that a process had, once another has replaced it.
+func (m memory) noteRestart(o *observed) {
+	for _, name := range everything(o) {
+		if s := o.served(name).with(m[name].lost); s != nil {
+			m.edit(name, func(d *departure) { d.lost = s })
+		}
+	}
+}
+
+// settlement is what a pass has left of one service.
+type settlement struct {
+	held map[netip.AddrPort]*hold
+	kept []keptServer
+	// waitingSince is as in a [departure].
+	waitingSince time.Time
+	// isDone is unset if anything has failed or must wait. Removed then has the servers that are gone all the same.
+	isDone  bool
+	removed map[netip.AddrPort]bool
+	// hasBackend is set if the service's routes lead to one.
+	hasBackend bool
+}
+
+// settle records what a pass keeps of a service, and forgets the rest if the pass is done with it.
+func (m memory) settle(service string, s settlement) {
+	d := m[service]
+	for addr, server := range d.servers {
+		d.servers[addr] = departingServer{task: server.task}
+	}
+	for addr, h := range s.held {
+		d.editServer(addr, func(server *departingServer) { server.hold = h })
+	}
+	for _, kept := range s.kept {
+		d.editServer(kept.Addr, func(server *departingServer) { server.kept = kept.ServerSpec })
+	}
+	d.waitingSince = s.waitingSince
+
+	// A held service that has found no backend must get one yet.
+	if s.isDone && (s.held == nil || s.hasBackend) {
+		d.lost = nil
+	} else if d.lost != nil {
+		d.lost.servers = slices.DeleteFunc(d.lost.servers, func(server Server) bool { return s.removed[server.Addr] })
+	}
+	if s.isDone {
+		maps.DeleteFunc(d.servers, func(_ netip.AddrPort, server departingServer) bool { return server.hold == nil && server.kept == nil })
+	}
+	if s.isDone && len(d.servers) == 0 {
+		delete(m, service)
+	} else {
+		m[service] = d
+	}
+}
+
+// holds yields each hold, with its service.
+func (m memory) holds(yield func(string, *hold) bool) {
+	for name, d := range m {
+		for _, server := range d.servers {
+			if server.hold != nil && !yield(name, server.hold) {
+				return
+			}
+		}
+	}
+}
+
+func (m memory) hasHolds() bool {
+	for range m.holds {
+		return true
+	}
+	return false
+}
+
+// hasLost reports whether HAProxy has yet to get anything that an earlier process had.
+func (m memory) hasLost() bool {
+	for _, d := range m {
+		if d.lost != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// keptServers returns all that stay though the source does not vouch for their tasks.
+func (m memory) keptServers() (servers []keptServer) {
+	for name, d := range m {
+		for _, server := range d.servers {
+			if server.kept != nil {
+				servers = append(servers, keptServer{name, server.kept})
+			} else if server.hold != nil && server.hold.server != nil {
+				servers = append(servers, keptServer{name, server.hold.server})
+			}
+		}
+	}
+	return servers
+}
+
+// keepsAny reports whether a server stays for another reason than the guard's.
+func (d departure) keepsAny() bool {
+	for _, server := range d.servers {
+		if server.kept != nil {
+			return true
+		}
+	}
+	return false
+}

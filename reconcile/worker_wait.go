@@ -1,0 +1,103 @@
+package reconcile
+
+import (
+	"slices"
+	"time"
+)
+
+// A task that is being killed still answers. So a service's last tasks stay for a moment if a successor
+// may be on its way: in a read of the source, or behind a large app's backlog.
+
+// lastTaskWait bounds that moment, since another app may get the task's address.
+const lastTaskWait = 2 * time.Second
+
+// keep has a server stay for now, and reports whether its service may still wait.
+func (w *worker) keep(out *outcome, c *change) bool {
+	since := earliest(w.memory[c.Service].waitingSince, time.Now())
+	if time.Since(since) >= lastTaskWait {
+		return false
+	}
+	setIn(&out.waitingSince, c.Service, since)
+	setIn(&out.kept, c.Service, append(out.kept[c.Service], keptServer{c.Service, c.server}))
+	return true
+}
+
+// awaitReads takes out of a plan the removal of each service's last tasks, while a read may bring the next.
+// A service whose app has gone stays whole, since another app of its deployment group may take it over.
+func (w *worker) awaitReads(out *outcome) {
+	last := w.lastRemovals(out.changes)
+	if len(last) == 0 {
+		return
+	}
+	var servers []keptServer
+	isAwaited := w.awaitedReads()
+	for name, removals := range last {
+		if !isAwaited(name) {
+			delete(last, name)
+			continue
+		}
+		for _, c := range removals {
+			servers = append(servers, keptServer{name, c.server})
+		}
+	}
+	for server := range reassigned(servers, w.desired.services, w.desired.apps) {
+		delete(last, server.service)
+	}
+	out.changes = slices.DeleteFunc(out.changes, func(c *change) bool { return last[c.Service] != nil && c.mayWait() && w.keep(out, c) })
+	out.changes = slices.DeleteFunc(out.changes, func(c *change) bool {
+		return !out.waitingSince[c.Service].IsZero() && w.desired.services[c.Service] == nil
+	})
+}
+
+// lastRemovals returns, by service, the removals that may wait and that leave it with no fit task.
+func (w *worker) lastRemovals(changes []*change) (last map[string][]*change) {
+	isEmptied := map[string]bool{}
+	for _, c := range changes {
+		if !c.mayWait() {
+			continue
+		}
+		if _, isKnown := isEmptied[c.Service]; !isKnown {
+			isEmptied[c.Service] = w.isEmptied(c.Service)
+		}
+		if isEmptied[c.Service] {
+			setIn(&last, c.Service, append(last[c.Service], c))
+		}
+	}
+	return last
+}
+
+// isEmptied reports whether a service has no fit task, or has gone with its app. One that its app has given up does not count.
+func (w *worker) isEmptied(name string) bool {
+	if s := w.desired.services[name]; s != nil {
+		return !s.hasFitTask()
+	}
+	gone := w.memory[name].service
+	return gone != nil && w.desired.apps[gone.app] == nil
+}
+
+// mayWait reports whether a change removes a serving server that does no harm for a moment longer.
+func (c *change) mayWait() bool {
+	isServing := c.Op == OpRemoveServer && len(c.steps) > 0 && c.loss != lossNone
+	return isServing && c.loss != lossForced && (c.mayAnswer || !c.urgent)
+}
+
+// awaitedReads returns a test of whether a service waits for a read that was asked for before its wait
+// began. A read that has ended counts until the worker has seen its result.
+func (w *worker) awaitedReads() func(service string) bool {
+	unread := w.feed.unreadServices()
+	return func(service string) bool {
+		asked := earliest(unread[service], unread[globalScope])
+		since := earliest(w.memory[service].waitingSince, time.Now())
+		return !asked.IsZero() && !asked.After(since) || w.inbox.hasNewsOf(service)
+	}
+}
+
+// endWaits queues a pass for each service that has no more reads to wait for.
+func (w *worker) endWaits() {
+	isAwaited := w.awaitedReads()
+	for name, d := range w.memory {
+		if !d.waitingSince.IsZero() && !isAwaited(name) {
+			w.markDirty(name)
+		}
+	}
+}
