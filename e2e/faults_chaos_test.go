@@ -31,7 +31,7 @@ func (c *chaos) faults() []chaosFault {
 		}},
 		{"a fetch in flight", 4, func() func() { return c.marathon.HoldNext(c.pickApp().id).Release }},
 		{"a list in flight", 4, func() func() {
-			defer c.current.Resync(false)
+			defer c.current.Resync()
 			return c.marathon.HoldNext("").Release
 		}},
 		{"quorum loss, and a Marathon that omits apps", 10, c.loseQuorum},
@@ -80,7 +80,7 @@ func (c *chaos) loseQuorum() (mend func()) {
 		omitted = append(omitted, c.apps[i].id)
 	}
 	c.marathon.Hide(omitted...)
-	c.current.Resync(false)
+	c.current.Resync()
 	return func() {
 		c.marathon.Hide()
 		for _, member := range dead {

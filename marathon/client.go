@@ -93,45 +93,73 @@ const (
 	appQuery  = "embed=app.tasks&embed=app.deployments&embed=app.readiness"
 )
 
-// Apps returns every app and pod, sorted by id.
-func (c *Client) Apps(ctx context.Context) ([]reconcile.App, error) {
-	return pastColdLeader(ctx, func(mayBeCold bool) ([]reconcile.App, error) { return c.readList(ctx, mayBeCold) })
+// Apps returns every app and pod, sorted by id. If no node lists the pods, it returns the apps alone.
+func (c *Client) Apps(ctx context.Context) (reconcile.List, error) {
+	return pastColdLeader(ctx, func(mayBeCold bool) (reconcile.List, error) { return c.readList(ctx, mayBeCold) })
 }
 
-func (c *Client) readList(ctx context.Context, mayBeCold bool) ([]reconcile.App, error) {
+func (c *Client) readList(ctx context.Context, mayBeCold bool) (list reconcile.List, err error) {
+	// r is the last reading that has all the apps.
 	var r *reading
-	add := func(w *workload) {
-		reconcile.Yield(ctx)
-		r.add(w)
-	}
-	err := c.nodes.try(ctx, func(a attempt) error {
-		err := a.betweenChecks(func() error {
-			r = c.translator.begin()
-			r.isList, r.mayBeCold = true, mayBeCold
-			return c.get(ctx, a, request{path: "/v2/apps", query: appsQuery, large: true}, func(body io.Reader) error {
-				r.digests = a.leader.Load() != nil
-				return cmp.Or(decodeApps(body, add), r.suspect())
-			})
-		}, func() bool { return r.digest == 0 || r.digest != a.listed.Load() })
+	var refusal error
+	err = c.nodes.try(ctx, func(a attempt) error {
+		apps, err := c.readApps(ctx, a, mayBeCold)
 		if err != nil {
 			return err
 		}
-		a.listed.Store(r.digest)
-		err = c.get(ctx, a, request{path: "/v2/pods/::status", large: true}, func(body io.Reader) error {
-			return decodePods(body, add)
-		})
+		r = apps
+		err = c.readPods(ctx, a, r)
 		if c.lacksPods(err) {
+			refusal = err
 			return nil
 		}
 		return err
 	})
-	if err != nil {
-		return nil, err
+	if err != nil && (r == nil || ctx.Err() != nil || errors.Is(err, errNewLeader)) {
+		return list, err
 	}
 	if r.nameless > 0 {
 		c.log.Warn().Int("entries", r.nameless).Msg("Marathon lists entries with no id, so no app counts as deleted")
 	}
-	return r.finishList(ctx)
+	list.PodsError, list.MayHaveNoPods = cmp.Or(refusal, err), refusal != nil
+	r.lacksPods = err != nil
+	list.Apps, err = r.finishList(ctx)
+	return list, err
+}
+
+func (c *Client) readApps(ctx context.Context, a attempt, mayBeCold bool) (r *reading, err error) {
+	err = a.betweenChecks(func() error {
+		r = c.translator.begin()
+		r.isList, r.mayBeCold = true, mayBeCold
+		return c.get(ctx, a, request{path: "/v2/apps", query: appsQuery, large: true}, func(body io.Reader) error {
+			r.digests = a.leader.Load() != nil
+			return cmp.Or(decodeApps(body, r.adder(ctx)), r.suspect())
+		})
+	}, func() bool { return r.digest == 0 || r.digest != a.listed.Load() })
+	if err == nil {
+		a.listed.Store(r.digest)
+	}
+	return r, err
+}
+
+// readPods adds all the pods to a reading, or none.
+func (c *Client) readPods(ctx context.Context, a attempt, r *reading) error {
+	apps := len(r.drafts)
+	err := c.get(ctx, a, request{path: "/v2/pods/::status", large: true}, func(body io.Reader) error {
+		return decodePods(body, r.adder(ctx))
+	})
+	if err != nil {
+		r.drafts = r.drafts[:apps]
+	}
+	return err
+}
+
+// adder returns [reading.add] for a list, which lets changes go first.
+func (r *reading) adder(ctx context.Context) func(*workload) {
+	return func(w *workload) {
+		reconcile.Yield(ctx)
+		r.add(w)
+	}
 }
 
 // lacksPods reports whether an error only means that there is no pods API: Marathon is older than

@@ -31,7 +31,7 @@ func TestOrderNeverMatters(t *testing.T) {
 		readers.Go(func() {
 			again, err := c.Apps(t.Context())
 			equal(t, "error", err, nil)
-			equal(t, "apps", again, first)
+			equal(t, "apps", again.Apps, first)
 		})
 	}
 	readers.Wait()
@@ -148,9 +148,17 @@ func TestPartlyBlockedAPI(t *testing.T) {
 	equal(t, "with no older definition", fmt.Sprint(states(t, app), " ", codes(app.Problems), " ", app.Recheck), "t=unknown unreadable-app true")
 
 	blocked.Store("/pods")
-	_, err := c.Apps(t.Context())
-	failsWith(t, err, "/v2/pods", "403")
-	equal(t, "where no pod was served", servers(readAll(t, connect(t, Config{URLs: urls}))...), oneServer)
+	// A list that lacks the pods must not make the client forget that there are some.
+	for range 2 {
+		list, err := c.Apps(t.Context())
+		equal(t, "error", err, nil)
+		equal(t, "without the pods", servers(list.Apps...), oneServer)
+		failsWith(t, list.PodsFailure(), "/v2/pods", "403")
+	}
+	list, _ := connect(t, Config{URLs: urls}).Apps(t.Context())
+	equal(t, "where no pod was served", servers(list.Apps...), oneServer)
+	equal(t, "its failure", list.PodsFailure(), nil)
+	failsWith(t, list.PodsError, "/v2/pods", "403")
 }
 
 type spaces struct{}

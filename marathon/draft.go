@@ -49,7 +49,7 @@ type draft struct {
 func newDraft(w *workload, e exposure, before record) *draft {
 	app := reconcile.App{
 		ID: w.id, Version: w.definition.version, Instances: w.instances, Update: w.updateSince(before.version), Deploying: len(w.deployments) > 0,
-		Problems: e.problems, Labels: e.labels, Unreadable: e.isIncomplete,
+		Problems: e.problems, Labels: e.labels, Unreadable: e.isIncomplete, Membership: e.membership, IsPod: w.pod,
 	}
 	return &draft{app: app, record: before, workload: w, offers: e.offers, meant: e.meant}
 }
@@ -194,7 +194,7 @@ func (d *draft) fill(o offer, tasks []judged, throughAgent bool) reconcile.Servi
 	service, newest := o.service, d.workload.definition
 	wanted := binding{port: o.ports.own, upstream: o.upstream, mirror: newest.mirror(o.ports, service.Profile.Mode, throughAgent)}
 	service.CheckPath, service.Profile.HTTPCheck = wanted.path, wanted.path != ""
-	service.RepeatsCheck = wanted.isWhole
+	service.RepeatsCheck, service.Origin = wanted.isWhole, d.workload.origin(o.ports.own)
 	if wanted.pathErr != nil {
 		d.app.Problems = append(d.app.Problems, reconcile.Problem{App: d.app.ID, Code: reconcile.CheckUnsupported, Message: fmt.Sprintf(
 			"HAProxy checks port %d by connecting only, because of the health check's path: %v", o.ports.own, wanted.pathErr)})

@@ -26,12 +26,12 @@ func ExampleClient() {
 		return
 	}
 	defer client.Close()
-	apps, err := client.Apps(context.Background())
+	list, err := client.Apps(context.Background())
 	if err != nil {
 		log.Print(err)
 		return
 	}
-	service := apps[0].Services[0]
+	service := list.Apps[0].Services[0]
 	fmt.Println(service.Name, service.Routes)
 	fmt.Println(service.Tasks[0].Addr, service.Tasks[0].State)
 	// Output:

@@ -23,7 +23,7 @@ type labelRules struct {
 func newLabelRules(options Options) labelRules {
 	rules := labelRules{groups: slices.Clone(options.Groups), strict: options.Strict, upstreams: slices.Clone(options.AllowUpstream)}
 	if len(rules.groups) == 0 {
-		rules.groups = []string{"external"}
+		rules.groups = []string{reconcile.DefaultGroup}
 	}
 	return rules
 }
@@ -58,9 +58,9 @@ func (r labelRules) expose(w *workload) exposure {
 		}
 		a.byPort[l.port][l.name] = l
 	}
-	var e exposure
+	e := exposure{membership: membershipOf(a.all, a.addressed())}
 	switch {
-	case !a.addressed():
+	case e.membership != reconcile.InOwnGroup:
 		for _, l := range a.all {
 			l.effect = "none: the app is in no group that this load balancer serves"
 		}

@@ -61,8 +61,8 @@ func FuzzReply(f *testing.F) {
 			sources = append(sources, source)
 		}
 		for _, source := range sources {
-			apps, _ := source.Apps(t.Context())
-			for _, app := range apps {
+			list, _ := source.Apps(t.Context())
+			for _, app := range list.Apps {
 				checkContract(t, app)
 			}
 		}

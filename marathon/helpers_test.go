@@ -85,11 +85,14 @@ func readApp(t testing.TB, source reconcile.Source, id string) reconcile.App {
 
 func readAll(t testing.TB, source reconcile.Source) []reconcile.App {
 	t.Helper()
-	apps, err := source.Apps(t.Context())
+	list, err := source.Apps(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
-	return apps
+	if err := list.PodsFailure(); err != nil {
+		t.Fatal(err)
+	}
+	return list.Apps
 }
 
 func readSaved(t testing.TB, text string, options Options) []reconcile.App {

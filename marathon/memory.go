@@ -217,11 +217,12 @@ func (m *memory) noteKind(id string, kind kind) {
 	}
 }
 
-// prune forgets the apps that neither a full read nor any later one has seen.
-func (m *memory) prune(fullRead uint64) {
+// prune forgets the apps that neither a full read nor any later one has seen, and such pods too
+// unless that read lacks all pods.
+func (m *memory) prune(fullRead uint64, lacksPods bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	maps.DeleteFunc(m.records, func(_ string, r record) bool { return r.read < fullRead })
+	maps.DeleteFunc(m.records, func(_ string, r record) bool { return r.read < fullRead && (r.kind != podKind || !lacksPods) })
 	m.warm.Store(fullRead)
 	for id := range m.amendments {
 		m.dropAmendments(id)

@@ -90,6 +90,7 @@ func (o Options) exposeOutline(w *workload) (e exposure) {
 
 	app := o.Expose(outline)
 	e.problems, e.labels, e.meant = app.Problems, app.Labels, isMember
+	e.membership = membershipOf(labels, isMember)
 	for _, l := range labels {
 		e.labels = append(e.labels, l.explained())
 	}

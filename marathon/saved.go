@@ -125,8 +125,9 @@ func savedWorkload(entry []byte) (*workload, error) {
 	return w, nil
 }
 
-func (s *saved) Apps(ctx context.Context) ([]reconcile.App, error) {
-	return s.translate(ctx, s.workloads)
+func (s *saved) Apps(ctx context.Context) (reconcile.List, error) {
+	apps, err := s.translate(ctx, s.workloads)
+	return reconcile.List{Apps: apps}, err
 }
 
 func (s *saved) App(ctx context.Context, id string) (reconcile.App, error) {

@@ -42,6 +42,7 @@ type exposure struct {
 	meant bool
 	// isIncomplete is as in [usage].
 	isIncomplete bool
+	membership   reconcile.Membership
 }
 
 // offer is a service that has yet to be given its tasks.
@@ -102,6 +103,8 @@ type reading struct {
 	namePatience time.Duration
 	// isList is set for a read of everything from a live Marathon.
 	isList bool
+	// lacksPods is set for a list whose pods could not be read.
+	lacksPods bool
 	// mayBeCold is set if a read can be repeated, should it seem to come from a leader that has only just begun.
 	mayBeCold bool
 }
@@ -274,7 +277,7 @@ func (r *reading) finishList(ctx context.Context) ([]reconcile.App, error) {
 	apps, err := r.finish(ctx)
 	if err == nil {
 		r.hasListed.Store(true)
-		r.memory.prune(r.number)
+		r.memory.prune(r.number, r.lacksPods)
 	}
 	return apps, err
 }

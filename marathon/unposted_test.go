@@ -17,12 +17,12 @@ func readUnposted(t *testing.T, definition string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	apps, err := source.Apps(t.Context())
+	list, err := source.Apps(t.Context())
 	if err != nil {
 		t.Fatalf("the definition was accepted, but: %v", err)
 	}
 	var words []string
-	for _, app := range apps {
+	for _, app := range list.Apps {
 		words = append(words, fmt.Sprint(app.ID, " x", app.Instances))
 		for _, service := range app.Services {
 			words = append(words, service.Name)

@@ -32,6 +32,10 @@ type App struct {
 	Unserved []Task
 	// Group is the app's deployment group, if it has one, whether or not it is served.
 	Group string
+	// Membership tells why an app may have no service.
+	Membership Membership
+	// IsPod is set for a pod, which a source may fail to list though it lists the apps.
+	IsPod bool
 	// Labels explains the app to its operator. It has no bearing on any plan.
 	Labels []Label
 	// Recheck asks for another read soon, because a change is due that no event will announce.
@@ -40,6 +44,16 @@ type App struct {
 	// HAProxy has them, except that ended tasks go, and a stricter Exposure or a new Allow applies.
 	Unreadable bool
 }
+
+// Membership says which load balancers an app's labels ask for.
+type Membership uint8
+
+// The memberships.
+const (
+	InNoGroup Membership = iota
+	InOtherGroup
+	InOwnGroup
+)
 
 // Update is a change of an app by its owner, for which the source kills tasks.
 type Update uint8
@@ -99,6 +113,7 @@ type Service struct {
 	UnlessDeclared []Problem
 	// NoLabels is set if the source reads no labels, so that no problem advises one.
 	NoLabels bool
+	Origin   Origin
 	// Deployment is set if the app belongs to a deployment group.
 	Deployment *Deployment
 	// Registry is a ZooKeeper path at which a task must be registered to be served.
@@ -350,6 +365,7 @@ func (s *Service) check() error {
 
 func equalApps(a, b App) bool {
 	return a.Version.Equal(b.Version) && a.Instances == b.Instances && a.Update == b.Update && a.Deploying == b.Deploying && a.StartingUntil.Equal(b.StartingUntil) &&
+		a.Membership == b.Membership && a.IsPod == b.IsPod &&
 		a.Recheck == b.Recheck && a.Unreadable == b.Unreadable && a.Group == b.Group && slices.Equal(a.Unserved, b.Unserved) &&
 		slices.Equal(a.Problems, b.Problems) && slices.Equal(a.Labels, b.Labels) &&
 		slices.EqualFunc(a.Services, b.Services, equalServices)

@@ -11,13 +11,16 @@ import (
 
 // fakeSource is a list of apps that announces changes only when told to.
 type fakeSource struct {
-	mu      sync.Mutex
-	apps    []App
-	err     error
-	watcher Watcher
-	polled  bool
-	lists   int
-	fetches []string
+	mu   sync.Mutex
+	apps []App
+	err  error
+	// podsErr and mayHaveNoPods are as in a List.
+	podsErr       error
+	mayHaveNoPods bool
+	watcher       Watcher
+	polled        bool
+	lists         int
+	fetches       []string
 	// inFlight, if set, runs between the making of a reply and its arrival.
 	inFlight func()
 	// delay is how long every reply takes.
@@ -46,7 +49,13 @@ func (s *fakeSource) reply(count func()) (apps []App, err error) {
 	return apps, err
 }
 
-func (s *fakeSource) Apps(context.Context) ([]App, error) { return s.reply(func() { s.lists++ }) }
+func (s *fakeSource) Apps(context.Context) (list List, err error) {
+	list.Apps, err = s.reply(func() {
+		s.lists++
+		list.PodsError, list.MayHaveNoPods = s.podsErr, s.mayHaveNoPods
+	})
+	return list, err
+}
 
 func (s *fakeSource) App(_ context.Context, id string) (App, error) {
 	apps, err := s.reply(func() { s.fetches = append(s.fetches, id) })

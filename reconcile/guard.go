@@ -10,7 +10,8 @@ import (
 )
 
 // Guard limits how fast the load balancer can be emptied. Removals that would shrink pacer's servers
-// by at least MinServers and by more than Fraction, within Window, are held.
+// by at least MinServers and by more than Fraction, within Window, are held. Unless Fraction is 1, so
+// are those that come of a list with no task at all.
 type Guard struct {
 	MinServers int
 	Fraction   float64
@@ -43,8 +44,10 @@ type holds map[string]map[netip.AddrPort]*hold
 type hold struct {
 	server *ServerSpec
 	reason string
-	// since is when the removal became part of a mass removal. It is zero for one held on other grounds.
+	// since is when the sources began to ask for the removal. It is zero unless time can confirm that.
 	since time.Time
+	// isMass is set if it is held as a part of a mass removal.
+	isMass bool
 	// grounds are those on which it was last judged.
 	grounds grounds
 }
@@ -55,8 +58,10 @@ type situation struct {
 	evidence
 	desired  *desired
 	observed *observed
-	scope    []string
-	past     history
+	// groups are as in [Config].
+	groups []string
+	scope  []string
+	past   history
 }
 
 // serving counts the servers that take traffic, or did before a restart of HAProxy.
@@ -129,7 +134,8 @@ func (h holds) reason(service string, addr netip.AddrPort) (reason string) {
 
 // judge decides which removals are held.
 func (g *guard) judge(s *situation, changes []*change) holds {
-	verdicts, stillHeld, objections := map[*change]*hold{}, 0, objections{situation: s}
+	verdicts, stillHeld := map[*change]*hold{}, 0
+	objections := objections{situation: s, toCertificates: g.judgeCertificates(s)}
 	var suspects []*change
 	for _, c := range changes {
 		if c.loss < lossExplained {
@@ -137,25 +143,26 @@ func (g *guard) judge(s *situation, changes []*change) holds {
 		}
 		last := s.lastHold(c)
 		switch objection := objections.to(c); {
-		case s.force, objection == "" && g.isConfirmed(s.evidence, &last):
+		case s.forces(c), objection == "" && g.isConfirmed(s.evidence, &last):
 			// A removal that was asked for, or confirmed, must not count against later ones.
 			g.recent, c.loss = nil, lossForced
 		case objection != "":
 			verdicts[c] = &hold{reason: objection}
-		case c.server == nil, c.loss == lossExplained:
-		case last.since.IsZero():
-			suspects = append(suspects, c)
-		default:
+		case last.isMass && c.loss != lossExplained:
 			// That the rest of a mass removal has come back is no reason to believe this part of it.
 			verdicts[c] = &last
 			stillHeld++
+		case c.server != nil && c.loss != lossExplained:
+			suspects = append(suspects, c)
 		}
 	}
-	if len(suspects) > 0 {
-		if reason := g.judgeMass(s, suspects, stillHeld+unreplaced(suspects, changes)); reason != "" {
-			for _, c := range suspects {
-				verdicts[c] = &hold{reason: reason, since: s.now}
-			}
+	mass := g.judgeMass(s, suspects, stillHeld, changes)
+	for _, c := range suspects {
+		since := earliest(s.lastHold(c).since, s.now)
+		if mass != "" {
+			verdicts[c] = &hold{reason: mass, since: since, isMass: true}
+		} else if g.emptiesAll(s, c) {
+			verdicts[c] = &hold{reason: "Marathon lists no task at all, though the apps ask for some, so removals are held. " + howToForce, since: since}
 		}
 	}
 	releaseReassigned(verdicts, s.desired)
@@ -169,11 +176,51 @@ func (g *guard) judge(s *situation, changes []*change) holds {
 	return held
 }
 
+// emptiesAll reports whether a removal comes only of a list that has no task at all.
+func (g *guard) emptiesAll(s *situation, c *change) bool {
+	if !s.noTasks || g.Fraction >= 1 || c.loss != lossAbsent {
+		return false
+	}
+	if own := s.desired.services[c.Service]; own != nil {
+		return own.instances() > 0
+	}
+	return !s.past.memory[c.Service].isReported
+}
+
+// minCertificates is the fewest whose removal can be a mass removal.
+const minCertificates = 3
+
+// judgeCertificates says why the certificates that have left their folder must stay, or is empty.
+func (g *guard) judgeCertificates(s *situation) string {
+	set := s.desired.certificates
+	if set == nil || len(s.scope) == 0 || s.scope[0] != globalScope {
+		return ""
+	}
+	if set.isEmpty() {
+		return "--cert-dir has no certificates, so removals are held. " + howToForce
+	}
+	files, gone := map[string]bool{}, 0
+	for _, name := range knownCertificates(s.observed, s.past.memory) {
+		if file := certificateFile(name); !files[file] {
+			files[file] = true
+			gone += int(bit(set.hasLost(name)))
+		}
+	}
+	// A file that has only got another name comes back as a new one.
+	for _, certificate := range set.Certificates {
+		gone -= int(bit(!files[certificateFile(certificate.Name)]))
+	}
+	if gone < minCertificates || float64(gone) <= g.Fraction*float64(len(files)) {
+		return ""
+	}
+	return fmt.Sprintf("%d of %d certificates have left --cert-dir, so removals are held. %s", gone, len(files), howToForce)
+}
+
 func (g *guard) isConfirmed(e evidence, h *hold) bool {
 	return !h.since.IsZero() && e.listedAt.Sub(h.since) >= g.Confirm && e.listedAt.Sub(e.steadySince) >= g.Confirm
 }
 
-// nextRelease returns when the oldest mass removal will be confirmed, or zero if none is held.
+// nextRelease returns when the oldest hold will be confirmed, or zero if time confirms none.
 func (g *guard) nextRelease(e evidence, m memory) time.Time {
 	var oldest time.Time
 	for _, h := range m.holds {
@@ -188,7 +235,7 @@ func (g *guard) nextRelease(e evidence, m memory) time.Time {
 // due returns the services with a hold whose grounds have changed. No other hold is worth a pass.
 func (g *guard) due(e evidence, m memory) (services []string) {
 	for name, h := range m.holds {
-		if e.force || h.grounds != e.grounds || g.isConfirmed(e, h) {
+		if e.released != nil || h.grounds != e.grounds || g.isConfirmed(e, h) {
 			services = append(services, name)
 		}
 	}
@@ -196,9 +243,13 @@ func (g *guard) due(e evidence, m memory) (services []string) {
 }
 
 // judgeMass says why a pass's pending removals are too many, or is empty if they are not.
-func (g *guard) judgeMass(s *situation, suspects []*change, pending int) string {
+func (g *guard) judgeMass(s *situation, suspects []*change, stillHeld int, changes []*change) string {
+	if len(suspects) == 0 {
+		return ""
+	}
+	pending := stillHeld + unreplaced(suspects, changes)
 	for name, h := range s.past.memory.holds {
-		if _, isInScope := slices.BinarySearch(s.scope, name); !isInScope && !h.since.IsZero() {
+		if _, isInScope := slices.BinarySearch(s.scope, name); !isInScope && h.isMass {
 			pending++
 		}
 	}

@@ -1,13 +1,19 @@
 package reconcile
 
-import "time"
+import (
+	"fmt"
+	"strings"
+	"time"
+)
 
 // evidence is what is known of how far the sources can be believed.
 type evidence struct {
 	grounds
 	// The source has answered without a failure from steadySince, and began its last full list at listedAt.
 	steadySince, listedAt time.Time
-	force                 bool
+	// released has the held removals that an operator has asked for. With force, that is all of them.
+	released map[removal]bool
+	force    bool
 }
 
 // grounds are the reasons to disbelieve the sources. A hold is judged again when they change.
@@ -16,29 +22,59 @@ type grounds struct {
 	// noApps is set if the source lists no app. If it lists some but none with a service, noServices says so.
 	noApps     bool
 	noServices string
+	// matchesNoGroup is set if the apps that have a group are all in others.
+	matchesNoGroup bool
+	// noTasks is set if the apps with services ask for tasks, and list none.
+	noTasks bool
+	// pods says what is known of the pods, and podsError why the last list lacks them, if it does.
+	pods      podsState
+	podsError string
 	// doubt is the liveness's reason to disbelieve absence.
 	doubt string
 	// listings is as in [desired].
 	listings int
 }
 
+// podsState says whether the last list had the pods.
+type podsState uint8
+
+const (
+	podsListed podsState = iota
+	// podsRefused may only mean that the source has no pods.
+	podsRefused
+	// podsFailing is for the first tries, after which they are podsFailed.
+	podsFailing
+	podsFailed
+)
+
+// removal names what an operation takes away: a server, a certificate, or else the service itself.
+type removal struct{ service, address, certificate string }
+
+func removalOf(op Operation) removal { return removal{op.Service, op.Address, op.Certificate} }
+
+func (e evidence) forces(c *change) bool { return e.force || e.released[removalOf(c.Operation)] }
+
 const howToForce = `If that is right, run "pacer reconcile --force" with the same flags, or release them on the status page.`
 
 // objections finds the reasons to hold a removal however small it is.
 type objections struct {
 	*situation
+	// toCertificates is the objection to the removal of any certificate, if there is one.
+	toCertificates string
 	// unreadable has the lowest id of an app that cannot be read, by its prefix. Under "" is that of one
 	// with no service. It is nil until it is needed.
 	unreadable map[string]string
+	// prefixes has those of all the apps, and says if one of them is in another group. It is nil until it is needed.
+	prefixes map[string]bool
 }
 
 // to says why a removal must be held, or is empty.
 func (o *objections) to(c *change) string {
 	s, isReported := o.desired.services[c.Service], o.past.memory[c.Service].isReported
 	switch {
-	case c.loss == lossCertificate && o.desired.certificates.isEmpty():
-		return "--cert-dir has no certificates, so removals are held. " + howToForce
-	case c.loss == lossCertificate || c.loss == lossFailing || c.loss == lossService && isReported:
+	case c.loss == lossCertificate:
+		return o.toCertificates
+	case c.loss == lossFailing || c.loss == lossService && isReported:
 		return ""
 	case !o.hasList:
 		return "Marathon has not been read yet"
@@ -47,10 +83,53 @@ func (o *objections) to(c *change) string {
 	case o.noServices != "" && s == nil && !isReported:
 		return o.noServices + ", so removals are held. " + howToForce
 	}
+	if s == nil && o.past.memory[c.Service].service == nil {
+		if objection := o.toStranger(c.Service); objection != "" {
+			return objection
+		}
+	}
 	if id := o.unreadableApp(c.Service); id != "" {
 		return id + " cannot be read, so its missing tasks may still be running"
 	}
 	return o.doubt
+}
+
+// toStranger says why a service must stay that HAProxy has, and that this pacer has never had. The
+// list may lack it only because it is a pod's, or because it is for another pacer.
+func (o *objections) toStranger(service string) string {
+	origin := o.observed.originOf(service, o.past.memory)
+	// Without pacer's maps, nothing records which services are pods'.
+	mayBePod := origin.IsPod || o.observed.facts == nil && o.pods >= podsFailing
+	switch {
+	case mayBePod && o.pods != podsListed:
+		return "the pods cannot be read, so they stay as they are: " + o.podsError
+	case o.observed.facts != nil && !origin.isIn(o.groups) && o.isListed(service):
+		return fmt.Sprintf("%s was added for the group %s, which is not in --group, so removals are held. %s",
+			service, strings.Join(origin.groupWords(), " or "), howToForce)
+	case o.observed.facts == nil && o.isInOtherGroup(service):
+		return fmt.Sprintf("the app of %s is in a group that is not in --group, so removals are held. %s", service, howToForce)
+	default:
+		return ""
+	}
+}
+
+// isListed reports whether the source lists an app that a service may belong to.
+func (o *objections) isListed(service string) bool {
+	_, isListed := o.appsByPrefix()[appPrefix(service)]
+	return isListed
+}
+
+// isInOtherGroup reports whether such an app is for other load balancers.
+func (o *objections) isInOtherGroup(service string) bool { return o.appsByPrefix()[appPrefix(service)] }
+
+func (o *objections) appsByPrefix() map[string]bool {
+	if o.prefixes == nil {
+		o.prefixes = make(map[string]bool, len(o.desired.apps))
+		for _, app := range o.desired.apps {
+			o.prefixes[app.prefix] = o.prefixes[app.prefix] || app.membership == InOtherGroup
+		}
+	}
+	return o.prefixes
 }
 
 // unreadableApp returns the id of an app that cannot be read and that a service may belong to, if there is one.

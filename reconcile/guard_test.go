@@ -134,7 +134,7 @@ func TestAnEmptyListWaitsForForceAndOutlastsARestart(t *testing.T) {
 		if len(s.haproxy.routes()) != 2 || s.Status().Targets[0].Converged {
 			t.Fatalf("routes %v, status %+v", s.haproxy.routes(), s.Status())
 		}
-		s.Resync(true)
+		_ = s.Release("")
 		s.after(time.Second)
 		s.wantServing(0, "after force")
 	})
@@ -147,7 +147,7 @@ func TestForceActsOnAFreshListAlone(t *testing.T) {
 		s.announce("")
 		s.source.set(appsOf(2, 2)...)
 		s.haproxy.locked(func() { s.haproxy.sent = nil })
-		s.Resync(true)
+		_ = s.Release("")
 		if s.after(time.Second); len(s.haproxy.sent) > 0 {
 			t.Errorf("sent %v", s.haproxy.sent)
 		}
@@ -355,13 +355,13 @@ func TestAnotherAppsGrowthOffsetsNoLossAcrossPasses(t *testing.T) {
 }
 
 func TestForceOutlastsAFailedPassButNotALongOutage(t *testing.T) {
-	for outage, want := range map[time.Duration]int{5 * time.Second: 0, 2 * forcePatience: 2} {
+	for outage, want := range map[time.Duration]int{5 * time.Second: 0, 2 * releasePatience: 2} {
 		synctest.Test(t, func(t *testing.T) {
 			s := startSidecar(t, Config{}, appOf(0, 2))
 			s.source.set()
 			s.announce("")
 			s.haproxy.locked(func() { s.haproxy.down = true })
-			s.Resync(true)
+			_ = s.Release("")
 			s.after(outage)
 			s.haproxy.locked(func() { s.haproxy.down = false })
 			s.after(time.Minute)

@@ -83,7 +83,9 @@ func diffInSteps(d *desired, o *observed, scope []string, past history, yield fu
 		}
 		s, b := p.services[name], p.placements[name]
 		emptied := p.planServers(name, s, b)
+		planned := len(p.changes)
 		p.planBackend(s, b)
+		p.planOrigin(s, b, p.changes[planned:])
 		p.planRoutes(name, s, b)
 		p.planLeftovers(name, s, b, emptied)
 		p.checkCertified(s)

@@ -27,8 +27,10 @@ func (p *planner) planCertificates() {
 	}
 
 	wanted, isHeld := set.Certificates, p.held[globalScope] != nil
-	if isHeld {
-		wanted = p.memory[globalScope].certificates
+	for _, certificate := range p.memory[globalScope].certificates {
+		if isHeld && set.hasLost(certificate.Name) {
+			wanted = append(slices.Clip(wanted), certificate)
+		}
 	}
 	for i, certificate := range wanted {
 		if !slices.Contains(o.certificates, certificate.Name) {
@@ -39,24 +41,40 @@ func (p *planner) planCertificates() {
 		}
 	}
 	p.planDefaultCertificate(set)
-	names := slices.Clone(o.certificates)
-	for _, certificate := range p.memory[globalScope].certificates {
-		names = append(names, certificate.Name)
-	}
-	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
-		if isHeld || findCertificate(wanted, name).PEM != nil || !strings.HasPrefix(name, CertificatePrefix) || p.keepsLastCopy(set, name) {
+	for _, name := range knownCertificates(o, p.memory) {
+		if findCertificate(wanted, name).PEM != nil || p.keepsLastCopy(set, name) || isHeld && set.hasLost(name) {
 			continue
 		}
 		c := &change{
 			Operation:   Operation{Op: OpRemoveCertificate, Certificate: name, Reason: "its file is gone, has changed or has been replaced"},
-			certificate: &Certificate{Name: name}, loss: lossCertificate, successors: set.choice.Successors(certificateFile(name)),
+			certificate: &Certificate{Name: name}, successors: set.choice.Successors(certificateFile(name)),
+		}
+		if set.hasLost(name) {
+			c.loss = lossCertificate
 		}
 		if slices.Contains(o.certificates, name) {
 			c.steps = []step{{phase: phaseUnroute, verb: DeleteCertificate}}
 		}
 		p.add(c)
 	}
+}
+
+// knownCertificates names pacer's certificates that HAProxy has, or that their folder had, in order.
+func knownCertificates(o *observed, m memory) []string {
+	names := slices.Clone(o.certificates)
+	for _, certificate := range m[globalScope].certificates {
+		names = append(names, certificate.Name)
+	}
+	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, CertificatePrefix) })
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// hasLost reports whether the set has neither a version of a certificate's file, nor another in its place.
+func (s *CertificateSet) hasLost(name string) bool {
+	file := certificateFile(name)
+	hasFile := slices.ContainsFunc(s.Certificates, func(c Certificate) bool { return strings.HasPrefix(c.Name, file) })
+	return !hasFile && len(s.choice.Successors(file)) == 0
 }
 
 // keepsLastCopy reports whether a certificate came from a file that is now bad. If the file would pass

@@ -109,7 +109,7 @@ func (p *planner) sweepServerChecks(s *service, b placement) {
 	var staying map[Key]bool
 	for key := range p.observed.keysIn(s.Name, Checks) {
 		backend, server, isOfServer := strings.Cut(key.Name, "/")
-		if !isOfServer || isNoticeKey(key) {
+		if !isOfServer || isNoticeKey(key) || key == originKey(s.Name) {
 			continue
 		}
 		if staying == nil {

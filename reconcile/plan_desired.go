@@ -125,18 +125,19 @@ type desired struct {
 type appSummary struct {
 	// prefix is how the names of the app's services begin, or would.
 	prefix                    string
+	membership                Membership
 	hasServices, isUnreadable bool
 	// unserved is as in an [App].
 	unserved []Task
 }
 
 func summaryOf(app App) *appSummary {
-	return &appSummary{prefix: app.prefix(), hasServices: len(app.Services) > 0, isUnreadable: app.Unreadable, unserved: app.Unserved}
+	return &appSummary{prefix: app.prefix(), membership: app.Membership, hasServices: len(app.Services) > 0, isUnreadable: app.Unreadable, unserved: app.Unserved}
 }
 
 // haveOneSummary reports whether two versions of an app have the same [appSummary].
 func haveOneSummary(a, b App) bool {
-	isListedAlike := a.ID == b.ID && a.Group == b.Group && a.Unreadable == b.Unreadable
+	isListedAlike := a.ID == b.ID && a.Group == b.Group && a.Membership == b.Membership && a.Unreadable == b.Unreadable
 	return isListedAlike && (len(a.Services) > 0) == (len(b.Services) > 0) && slices.Equal(a.Unserved, b.Unserved)
 }
 

@@ -14,25 +14,25 @@ import (
 
 const (
 	noticeInfix = "/notice/"
-	// maxTaskWord keeps a key well within what HAProxy takes. The end of a task's id is what sets it apart.
-	maxTaskWord = 256
+	// maxWord keeps a key well within what HAProxy takes. The end of a task's id is what sets it apart.
+	maxWord = 256
 
 	whyLeaving = "Marathon is killing it"
 )
 
 func isNoticeKey(key Key) bool { return strings.Contains(key.Name, noticeInfix) }
 
-// taskWord spells a task's id with only the characters that Marathon's own ids have.
-func taskWord(id string) string {
+// plainWord spells a task's id, or a group, with only the characters that Marathon's own ids have.
+func plainWord(id string) string {
 	return strings.Map(func(char rune) rune {
 		if isAlphanumeric(char) || char == '.' || char == '-' {
 			return char
 		}
 		return '_'
-	}, id[max(len(id)-maxTaskWord, 0):])
+	}, id[max(len(id)-maxWord, 0):])
 }
 
-// notices says when each notice runs out, by the [taskWord] of its task.
+// notices says when each notice runs out, by the [plainWord] of its task.
 type notices map[string]time.Time
 
 // noticesOf returns those that HAProxy has for a service.
@@ -52,7 +52,7 @@ func (n notices) isLeaving(task *Task, now time.Time) bool {
 	if task.Leaving && (task.NoticeEnds.IsZero() || now.Before(task.NoticeEnds)) {
 		return true
 	}
-	return len(n) > 0 && now.Before(n[taskWord(task.ID)])
+	return len(n) > 0 && now.Before(n[plainWord(task.ID)])
 }
 
 // planNotices records the service's new notices, and removes those that have run out or whose tasks have ended.
@@ -62,7 +62,7 @@ func (p *planner) planNotices(s *service) {
 		if task.State == Ended || len(recorded) == 0 && task.NoticeEnds.IsZero() {
 			continue
 		}
-		word := taskWord(task.ID)
+		word := plainWord(task.ID)
 		ends := slices.MaxFunc([]time.Time{task.NoticeEnds, recorded[word]}, time.Time.Compare)
 		if p.now.Before(ends) {
 			inForce[word] = ends

@@ -281,7 +281,8 @@ func (p *planner) retire(name string, s *service, b placement, backend string, s
 	switch {
 	case server.Maint:
 		c.loss = lossNone
-	case isUnbound && p.memory[name].lost == nil:
+	// Servers of a service that has neither an app nor a backend yet may be those that another pacer is adding.
+	case isUnbound && p.memory[name].lost == nil && (s != nil || o.bound(name) != "" || isSpare(name)):
 		c.loss = lossCertain
 	}
 	if isUnbound && backend == b.name {

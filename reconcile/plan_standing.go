@@ -33,6 +33,7 @@ func (o *observed) served(name string) *served {
 		return nil
 	}
 	s := &served{Service: Service{Name: name, Profile: ownedProfile(o.entries[Key{Owners, backend}])}, isUnserved: backend == ""}
+	s.Origin = parseOrigin(o.entries[originKey(name)])
 	check := o.entries[Key{Checks, backend}]
 	s.CheckPath, s.CheckHost = entry.Check.Path.Of(check), entry.Check.Host.Of(check)
 	if o.isDeclared(backend) {

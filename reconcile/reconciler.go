@@ -21,6 +21,8 @@ type Config struct {
 	Source   Source
 	Liveness Liveness
 	Targets  []Target
+	// Groups are those whose services the source offers. If it is empty, that is all.
+	Groups []string
 	// Selection says which apps get services, for messages, as in "in group external".
 	Selection string
 	// Guard is [DefaultGuard] if it is zero.
@@ -111,13 +113,8 @@ func (r *Reconciler) Run(ctx context.Context) {
 	r.feed.run(ctx)
 }
 
-// Resync asks a running reconciler to read everything again. With force, removals that are still
-// held after that read are applied.
-func (r *Reconciler) Resync(force bool) {
-	if force {
-		request := &forcing{r.catalog.next(), time.Now()}
-		r.post(func(m *mail) { m.force = request })
-	}
+// Resync asks a running reconciler to read everything again.
+func (r *Reconciler) Resync() {
 	r.feed.change(func() { r.feed.wanted, r.feed.resyncAt = wantedNow, time.Now() })
 }
 
@@ -129,6 +126,7 @@ func (r *Reconciler) Status() Status {
 			status.MirrorError = w.mirror.faults.Current()
 		}
 	}
+	status.HeldDigest = heldDigest(status.Targets)
 	return status
 }
 

@@ -361,7 +361,7 @@ func (s *simulation) checkUnderLie() {
 		s.note("force during an outage")
 		s.noteForce()
 		s.haproxy.down = true
-		s.pacers[0].reconciler.Resync(true)
+		_ = s.pacers[0].reconciler.Release("")
 		s.pass(time.Second)
 		s.haproxy.down = false
 		if s.pass(3 * time.Second); s.haproxy.serving() > len(operatorsOwn.Servers) {
@@ -401,7 +401,7 @@ func (s *simulation) converge() {
 	}
 	s.checkChecks(true)
 	for _, p := range s.pacers {
-		if w := p.reconciler.workers[0]; len(w.memory)+len(w.dirty)+len(w.backlogs) > 0 || w.force != nil {
+		if w := p.reconciler.workers[0]; len(w.memory)+len(w.dirty)+len(w.backlogs) > 0 || w.release != nil {
 			s.failf("pacer %d has converged, and still keeps %v and %v", p.index, w.memory, w.dirty)
 		}
 		p.knowsPromised = true

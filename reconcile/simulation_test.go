@@ -311,7 +311,10 @@ func (p *simulatedPacer) ask(id string) (apps []App, err error) {
 	return apps, err
 }
 
-func (p *simulatedPacer) Apps(context.Context) ([]App, error) { return p.ask("") }
+func (p *simulatedPacer) Apps(context.Context) (List, error) {
+	apps, err := p.ask("")
+	return List{Apps: apps}, err
+}
 
 func (p *simulatedPacer) App(_ context.Context, id string) (App, error) {
 	apps, err := p.ask(id)

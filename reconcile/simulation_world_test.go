@@ -282,7 +282,7 @@ func (s *simulation) act() {
 		s.restartPacer(p.index)
 	case s.happens(f.force, 10, "forced resync"):
 		s.noteForce()
-		p.reconciler.Resync(true)
+		_ = p.reconciler.Release("")
 	case p.isStreaming && s.happens(f.badEvents, 15, "lost stream"):
 		p.isStreaming, p.events = false, nil
 		s.noteReasonToList()

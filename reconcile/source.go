@@ -9,13 +9,30 @@ import (
 // Source says which apps exist. Its methods may be called concurrently, and set their own deadlines.
 type Source interface {
 	// Apps returns every app, those without services included. A failed, partial or suspect read
-	// is an error, never a shorter list.
-	Apps(ctx context.Context) ([]App, error)
+	// is an error, never a shorter list. Only the pods may be left out, if the list says so.
+	Apps(ctx context.Context) (List, error)
 	// App returns one app, or [ErrNoApp] if the source is sure that there is none.
 	App(ctx context.Context, id string) (App, error)
 	// Watch tells w of changes until ctx ends, reconnecting by itself. A source that cannot watch
 	// may return at once, and is polled.
 	Watch(ctx context.Context, w Watcher)
+}
+
+// List is all that a [Source] has.
+type List struct {
+	Apps []App
+	// PodsError says why the pods are left out, if they are.
+	PodsError error
+	// MayHaveNoPods is set if that error can also mean that the source has no such thing.
+	MayHaveNoPods bool
+}
+
+// PodsFailure is the PodsError, unless that may be harmless.
+func (l List) PodsFailure() error {
+	if l.MayHaveNoPods {
+		return nil
+	}
+	return l.PodsError
 }
 
 // ReleaseSlot lets another app be read while the call to a source's App that was given ctx goes on.

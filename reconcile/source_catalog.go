@@ -48,6 +48,8 @@ type catalog struct {
 	count census
 	// isListEmpty outlasts the single reads that add apps, since an empty list says nothing of the rest.
 	isListEmpty bool
+	// podFailures counts the lists in a row that have failed to get the pods.
+	podFailures int
 }
 
 type record struct {
@@ -61,10 +63,29 @@ type ending struct {
 	at    time.Time
 }
 
-type census struct{ apps, withServices int }
+// census counts apps. The last two count only those with services.
+type census struct{ apps, inOwnGroup, inOtherGroup, withServices, askingForTasks, withTasks int }
 
 func (c *census) add(app App, sign int) {
-	c.apps, c.withServices = c.apps+sign, c.withServices+sign*min(len(app.Services), 1)
+	count := func(counter *int, isOne bool) { *counter += sign * int(bit(isOne)) }
+	count(&c.apps, true)
+	count(&c.inOwnGroup, app.Membership == InOwnGroup)
+	count(&c.inOtherGroup, app.Membership == InOtherGroup)
+	count(&c.withServices, len(app.Services) > 0)
+	count(&c.askingForTasks, len(app.Services) > 0 && app.Instances > 0)
+	count(&c.withTasks, slices.ContainsFunc(app.Services, func(s Service) bool { return countLive(s.Tasks) > 0 }))
+}
+
+// noServices says that there are apps, and that none has a service, if that is so. Selection is as in [Config].
+func (c *census) noServices(selection string) string {
+	if c.apps == 0 || c.withServices > 0 {
+		return ""
+	}
+	if c.inOwnGroup > 0 {
+		selection = "with a port to serve"
+	}
+	noun := map[bool]string{true: "app", false: "apps"}[c.apps == 1]
+	return fmt.Sprintf("%d %s read, none %s", c.apps, noun, cmp.Or(selection, "with a service"))
 }
 
 func newCatalog(config *Config, publish func(update, time.Time)) *catalog {
@@ -114,10 +135,10 @@ func (c *catalog) putApp(id string, app *App, read sequence, since time.Time) {
 }
 
 // putList takes in a full list. The apps are compared one by one, so that events can pass meanwhile.
-func (c *catalog) putList(apps []App, read sequence, began, since time.Time, yield func()) {
-	listed := make(map[string]bool, len(apps))
+func (c *catalog) putList(list List, read sequence, began, since time.Time, yield func()) {
+	listed := make(map[string]bool, len(list.Apps))
 	var changed []App
-	for _, app := range apps {
+	for _, app := range list.Apps {
 		yield()
 		if app = validate(app); !c.confirm(app, read) {
 			changed = append(changed, app)
@@ -128,16 +149,37 @@ func (c *catalog) putList(apps []App, read sequence, began, since time.Time, yie
 		for i := range changed {
 			c.accept(u, changed[i].ID, &changed[i], read)
 		}
-		for id := range c.apps {
-			if !listed[id] {
+		for id, r := range c.apps {
+			if mayBeLeftOut := r.raw.IsPod && list.PodsError != nil; !listed[id] && !mayBeLeftOut {
 				c.accept(u, id, nil, read)
 			}
 		}
-		c.listed, c.isListEmpty, c.known.listedAt = read, len(apps) == 0, began
+		c.listed, c.isListEmpty, c.known.listedAt = read, len(list.Apps) == 0, began
+		c.notePods(list)
 		if c.known.steadySince.IsZero() {
 			c.known.steadySince = began
 		}
 	})
+}
+
+// notePods records whether a list has the pods.
+func (c *catalog) notePods(list List) {
+	c.podFailures++
+	if list.PodsFailure() == nil {
+		c.podFailures = 0
+	}
+	switch {
+	case list.PodsError == nil:
+		c.known.pods, c.known.podsError = podsListed, ""
+		return
+	case list.MayHaveNoPods:
+		c.known.pods = podsRefused
+	case c.podFailures < maxTries:
+		c.known.pods = podsFailing
+	default:
+		c.known.pods = podsFailed
+	}
+	c.known.podsError = list.PodsError.Error()
 }
 
 // confirm reports whether the catalog already says what a read does, or something newer.
@@ -164,7 +206,10 @@ func (c *catalog) noteRechecks(app App) {
 
 // accept takes in one app of a read, unless a later read has been quicker.
 func (c *catalog) accept(u update, id string, app *App, read sequence) {
-	if r := c.apps[id]; r != nil && r.read > read || c.deleted[id].heard > read || c.listed > read {
+	r := c.apps[id]
+	isPod := app != nil && app.IsPod || r != nil && r.raw.IsPod
+	isListedSince := c.listed > read && (!isPod || c.known.pods == podsListed)
+	if r != nil && r.read > read || c.deleted[id].heard > read || isListedSince {
 		return
 	}
 	if app == nil {
@@ -321,10 +366,11 @@ func (c *catalog) evidence(meanwhile func(listed sequence)) evidence {
 	meanwhile(c.listed)
 	e := c.known
 	e.hasList, e.noApps = c.listed > 0, c.count.apps == 0 || c.isListEmpty
-	if e.hasList && c.count.apps > 0 && c.count.withServices == 0 {
-		noun := map[bool]string{true: "app", false: "apps"}[c.count.apps == 1]
-		e.noServices = fmt.Sprintf("%d %s read, none %s", c.count.apps, noun, cmp.Or(c.config.Selection, "with a service"))
+	if e.hasList {
+		e.noServices = c.count.noServices(c.config.Selection)
 	}
+	e.matchesNoGroup = e.noServices != "" && c.count.inOtherGroup > 0 && c.count.inOwnGroup == 0
+	e.noTasks = c.count.askingForTasks > 0 && c.count.withTasks == 0
 	return e
 }
 
@@ -350,5 +396,5 @@ func (c *catalog) problems() (problems []Problem) {
 	return problems
 }
 
-// notice says so if apps have been read and none has a service.
-func (c *catalog) notice() string { return c.evidence(func(sequence) {}).noServices }
+// grounds returns the reasons that the catalog has to disbelieve the source.
+func (c *catalog) grounds() grounds { return c.evidence(func(sequence) {}).grounds }

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -326,15 +327,15 @@ func (f *feed) fetch(id string, read sequence, since time.Time, isAlone bool) {
 // one after the other so that a core is left for events.
 func (f *feed) relist(read sequence, since time.Time, isResync bool) {
 	began := time.Now()
-	err := f.list(context.WithValue(f.ctx, yieldKey{}, f.priority.Yielder()), read, since)
+	podsErr, err := f.list(context.WithValue(f.ctx, yieldKey{}, f.priority.Yielder()), read, since)
 	if isResync {
 		f.post(func(m *mail) { m.audit = true })
 	}
-	notice := f.catalog.notice()
+	notice := f.catalog.grounds().noServices
 	f.finish(func() {
 		now, longest := time.Now(), min(f.config.Poll, f.config.Resync)
 		gap, poll := max(minListGap, now.Sub(began)), f.config.Poll
-		if f.listFailures++; err == nil {
+		if f.listFailures++; err == nil && podsErr == nil {
 			f.listFailures, f.restedAt = 0, now.Add(f.queue.RestAfterList(now.Sub(began)))
 		} else {
 			gap, poll = minListGap, Backoff{minListGap, longest}.After(f.listFailures)
@@ -347,33 +348,35 @@ func (f *feed) relist(read sequence, since time.Time, isResync bool) {
 	})
 }
 
-// list reads every app into the catalog.
-func (f *feed) list(ctx context.Context, read sequence, since time.Time) error {
+// list reads every app into the catalog. If only the pods fail, it takes in the rest, and returns their error apart.
+func (f *feed) list(ctx context.Context, read sequence, since time.Time) (podsErr, err error) {
 	began := time.Now()
 	f.change(func() { f.state.Heartbeat = began })
-	apps, err := f.config.Source.Apps(ctx)
+	list, err := f.config.Source.Apps(ctx)
 	if ctx.Err() != nil {
-		return ctx.Err()
+		return nil, ctx.Err()
 	}
-	f.lists.Note(err)
+	failure := cmp.Or(err, list.PodsFailure())
+	f.lists.Note(failure)
 	f.change(func() {
-		if f.state.LastAttempt, f.state.Heartbeat = time.Now(), time.Now(); err == nil {
+		if f.state.LastAttempt, f.state.Heartbeat = time.Now(), time.Now(); failure == nil {
 			f.state.LastSuccess = f.state.LastAttempt
 		}
 	})
 	if err != nil {
 		f.catalog.noteListFailure()
-		return err
+		return nil, err
 	}
-	f.catalog.putList(apps, read, began, since, func() { Yield(ctx) })
-	return nil
+	f.catalog.putList(list, read, began, since, func() { Yield(ctx) })
+	return list.PodsFailure(), nil
 }
 
 func (f *feed) status() SourceStatus {
 	f.mu.Lock()
 	status := f.state
 	f.mu.Unlock()
-	status.Error, status.StreamError, status.Notice = f.lists.Current(), f.stream.Current(), f.catalog.notice()
-	status.LeaderError = f.leader.Current()
+	status.Error, status.StreamError, status.LeaderError = f.lists.Current(), f.stream.Current(), f.leader.Current()
+	known := f.catalog.grounds()
+	status.Notice, status.MatchesNoGroup = known.noServices, known.matchesNoGroup
 	return status
 }

@@ -179,7 +179,7 @@ type steppingSource struct {
 	step  func()
 }
 
-func (s steppingSource) Apps(ctx context.Context) ([]App, error) {
+func (s steppingSource) Apps(ctx context.Context) (List, error) {
 	<-s.start
 	Yield(ctx)
 	s.step()
@@ -200,7 +200,7 @@ func TestAChangeGoesBeforeAFullRead(t *testing.T) {
 		<-servingAtStep
 		s.after(time.Second)
 
-		r.Resync(false)
+		r.Resync()
 		source.set(appOf(0, 2))
 		s.slowly(2500 * time.Microsecond)
 		s.announce("/app0")

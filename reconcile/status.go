@@ -13,6 +13,8 @@ type Status struct {
 	// Doubt says why absence removes nothing at present, if that is so.
 	Doubt   string         `json:"doubt,omitempty"`
 	Targets []TargetStatus `json:"targets"`
+	// HeldDigest tells one set of held removals from another. It is empty if there are none.
+	HeldDigest string `json:"heldDigest,omitempty"`
 	// Problems are those of the apps themselves. Each target has its own besides.
 	Problems    []Problem `json:"problems"`
 	MirrorError string    `json:"mirrorError,omitempty"`
@@ -31,6 +33,8 @@ type SourceStatus struct {
 	LeaderError string `json:"leaderError,omitempty"`
 	// Notice is set if no app has a service, as in "12 apps read, none in group external".
 	Notice string `json:"notice,omitempty"`
+	// MatchesNoGroup is set if that is because the apps that have a group are all in others.
+	MatchesNoGroup bool `json:"-"`
 	// Heartbeat is when a full read last began or ended, or was found not to be needed.
 	Heartbeat time.Time `json:"heartbeat,omitzero"`
 }

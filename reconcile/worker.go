@@ -64,7 +64,9 @@ type worker struct {
 	movedAt map[string]time.Time
 	// doubted is when the liveness last had doubts.
 	doubted sequence
-	force   *forcing
+	release *release
+	// grounds are those of the last pass.
+	grounds grounds
 	// ahead is HAProxy's half of the next pass, if it has been read while the source was being asked.
 	ahead                  prefetch
 	wantsAudit, isAuditing bool
@@ -129,7 +131,7 @@ func (w *worker) turn(ctx context.Context, owned *sync.WaitGroup) {
 				w.markDirty(name)
 			}
 		}
-	} else if e.force {
+	} else if e.released != nil {
 		w.markDirty(w.guard.due(e, w.memory)...)
 	}
 	if !w.pollAt.IsZero() && !time.Now().Before(w.pollAt) {
@@ -166,15 +168,16 @@ func (w *worker) watch(ctx context.Context) {
 // work makes a pass, if one is due, and then sends a slice of any backlog.
 func (w *worker) work(ctx context.Context, e evidence) {
 	h := &w.haproxy
-	if !h.isKnown() {
+	// What keeps HAProxy from being called filled may have ended with no change to any service.
+	if !h.isKnown() || h.state == filling && e.hasList && e.grounds != w.grounds {
 		w.markDirty(globalScope)
 	}
 	var err error
 	switch {
 	case time.Now().Before(h.retry.at):
 	case len(w.dirty) == 0:
-		if e.force && !w.hasFailures() && len(w.backlogs) == 0 {
-			w.force = nil
+		if e.released != nil && !w.hasFailures() && len(w.backlogs) == 0 {
+			w.release = nil
 		}
 	case e.hasList || w.memory.hasLost() && (!h.isKnown() || w.dirty[globalScope] || w.hasFailures()) || len(w.backlogs) > 0:
 		err = w.passDirty(ctx, e)
@@ -201,10 +204,11 @@ func (w *worker) passDirty(ctx context.Context, e evidence) error {
 	if err != nil || ctx.Err() != nil {
 		return errors.Join(err, ctx.Err())
 	}
+	w.grounds = e.grounds
 	w.report(out, began)
 	w.feed.priority.End()
-	if e.force && len(w.backlogs) == 0 && !slices.ContainsFunc(out.changes, func(c *change) bool { return c.loss == lossForced && c.hasFailed() }) {
-		w.force = nil
+	if e.released != nil && len(w.backlogs) == 0 && !slices.ContainsFunc(out.changes, func(c *change) bool { return c.loss == lossForced && c.hasFailed() }) {
+		w.release = nil
 	}
 	if slices.ContainsFunc(out.changes, (*change).mayFreeSpare) {
 		for name, p := range w.progress {

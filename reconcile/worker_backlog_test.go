@@ -301,7 +301,7 @@ func BenchmarkLargeApp(b *testing.B) {
 			r, _ := New(Config{Source: &fakeSource{apps: appsOf(1000, 2)}, Targets: []Target{haproxy}})
 			w := r.workers[0]
 			w.manyEntries, w.watchAt = manyEntries, time.Now().Add(time.Hour)
-			_ = r.feed.list(b.Context(), r.catalog.next(), time.Time{})
+			_, _ = r.feed.list(b.Context(), r.catalog.next(), time.Time{})
 			w.turn(b.Context(), nil)
 			for b.Loop() {
 				for _, app := range []*App{&large, nil} {

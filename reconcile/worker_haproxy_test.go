@@ -149,7 +149,7 @@ func TestAnEmptyCertificateFolderIsHeldLikeAnEmptyList(t *testing.T) {
 		if held := s.Status().Targets[0].Held; len(s.haproxy.certificates) != 1 || kinds(held)[OpRemoveCertificate] != 1 {
 			t.Fatalf("HAProxy has %v, and held are %v", s.haproxy.certificates, held)
 		}
-		s.Resync(true)
+		_ = s.Release("")
 		if s.after(time.Second); len(s.haproxy.certificates) > 0 {
 			t.Errorf("force has left %v", s.haproxy.certificates)
 		}

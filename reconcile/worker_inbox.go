@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"cmp"
 	"sync"
 	"time"
 
@@ -29,17 +28,8 @@ type mail struct {
 	// audit asks for one, and audited is the result of one.
 	audit   bool
 	audited *audit
-	force   *forcing
+	release *release
 }
-
-// forcing asks for held removals to be applied, once a list that began after the request is in.
-type forcing struct {
-	asked sequence
-	at    time.Time
-}
-
-// forcePatience keeps a request to force from lying in wait through an outage.
-const forcePatience = time.Minute
 
 func (i *inbox) post(write func(*mail)) {
 	i.mu.Lock()
@@ -81,11 +71,7 @@ func (w *worker) collect() (e evidence, m mail) {
 	if e.doubt = doubt; doubt == "" && listed < w.doubted {
 		e.doubt = "Marathon has not been read since ZooKeeper recovered"
 	}
-	if w.force = cmp.Or(m.force, w.force); w.force != nil && time.Since(w.force.at) > forcePatience {
-		w.log.Warn().Msg("the forced resync was not completed in time, and is dropped: ask again if it is still needed")
-		w.force = nil
-	}
-	e.force = w.force != nil && listed > w.force.asked
+	e.released = w.released(m.release, listed)
 
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -65,7 +66,8 @@ func (r *Reconciler) once(ctx context.Context, each func(*worker, evidence) Resu
 		}
 		r.post(func(m *mail) { m.certificates = set })
 	}
-	if err := r.feed.list(ctx, r.catalog.next(), time.Time{}); err != nil {
+	podsErr, err := r.feed.list(ctx, r.catalog.next(), time.Time{})
+	if err != nil {
 		return nil, err
 	}
 	r.config.Liveness.Settle(ctx)
@@ -84,6 +86,7 @@ func (r *Reconciler) once(ctx context.Context, each func(*worker, evidence) Resu
 			status := w.status()
 			result.Target, result.Notice, result.Failed = status.Name, e.noServices, append([]Operation{}, result.Failed...)
 			result.Held, result.Problems = status.Held, sortProblems(slices.Concat(ownProblems, status.Problems))
+			result.Err = cmp.Or(result.Err, podsErr)
 			results[i] = result
 		})
 	}

@@ -3,7 +3,6 @@ package reconcile
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -54,7 +53,7 @@ func (w *worker) pass(ctx context.Context, services []string, e evidence, dry bo
 	if out, err = w.readAndPlan(ctx, start, services, past); err != nil {
 		return out, err
 	}
-	out.plan, out.holds, out.held = w.guard.filter(situation{time.Now(), e, w.desired, w.haproxy.observed, out.scope, past}, out.plan)
+	out.plan, out.holds, out.held = w.guard.filter(situation{time.Now(), e, w.desired, w.haproxy.observed, w.config.Groups, out.scope, past}, out.plan)
 	w.awaitReads(&out)
 	done, refused := w.takeBacklogs(out)
 	if !dry {
@@ -192,34 +191,4 @@ func (w *worker) overdue() (overdue map[serverKey]bool) {
 		}
 	}
 	return overdue
-}
-
-// isFilled reports whether a pass has given a new process all that it should serve. A few services,
-// or a certificate, that HAProxy keeps refusing must not keep all the others from their clients.
-func (w *worker) isFilled(e evidence, out outcome) bool {
-	h, certificates := &w.haproxy, w.desired.certificates
-	if h.state != filling || len(w.backlogs) > 0 || !e.hasList && !h.wasFilled || w.config.CertDir != "" && (certificates == nil || certificates.unread && !h.wasFilled) {
-		return false
-	}
-	failing := 0
-	for name, p := range w.progress {
-		if p.retry.failures > 0 && p.retry.failures < maxTries {
-			return false
-		}
-		failing += int(bit(p.retry.failures > 0 && name != globalScope))
-	}
-	return 2*failing < len(out.scope)
-}
-
-// markFilled records in HAProxy itself that it is filled, so that it can say so without pacer.
-func (w *worker) markFilled(ctx context.Context, session Session) error {
-	o, mark := w.haproxy.observed, Command{Verb: AddEntry, Key: filledKey, Value: "1"}
-	if o.lacksFill() {
-		if err := session.Send(ctx, []Command{mark})[0]; err != nil {
-			return fmt.Errorf("recording that HAProxy is filled: %w", err)
-		}
-		w.locked(func() { o.record(mark) })
-	}
-	w.locked(func() { w.haproxy.state, w.haproxy.wasFilled = inStep, false })
-	return nil
 }

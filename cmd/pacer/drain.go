@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -146,7 +147,8 @@ func (c *drainCmd) readApps(ctx context.Context, term *terminal) ([]reconcile.Ap
 	if client != nil {
 		defer client.Close()
 	}
-	return source.Apps(ctx)
+	list, err := source.Apps(ctx)
+	return list.Apps, cmp.Or(err, list.PodsFailure())
 }
 
 func (c *drainCmd) list(out io.Writer, drains []zkhealth.Drain) error {

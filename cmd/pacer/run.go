@@ -103,7 +103,7 @@ func (c *runCmd) Run(ctx context.Context, term *terminal) error {
 		select {
 		case <-hangups:
 			term.log.Info().Msg("SIGHUP: making a full pass")
-			reconciler.Resync(false)
+			reconciler.Resync()
 		case <-ctx.Done():
 			term.log.Info().Msg("stopping, and leaving HAProxy as it is")
 			return running.Wait()

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/pacer/pacer/reconcile"
@@ -46,7 +47,9 @@ type surveyedSource struct {
 	err  error
 }
 
-func (s *surveyedSource) Apps(ctx context.Context) ([]reconcile.App, error) {
-	s.apps, s.err = s.Source.Apps(ctx)
-	return s.apps, nil
+func (s *surveyedSource) Apps(ctx context.Context) (reconcile.List, error) {
+	list, err := s.Source.Apps(ctx)
+	s.apps, s.err = list.Apps, cmp.Or(err, list.PodsFailure())
+	list.MayHaveNoPods = true // The failure is the source's, and not that of each HAProxy.
+	return list, nil
 }

@@ -76,7 +76,8 @@ func (f *clusterFlags) wire(term *terminal) (w *wiring, err error) {
 		source, w.client, err = f.Marathon.open(term, options, &f.ZK.zkAccessFlags)
 		return source, err
 	}
-	if w.Selection = f.selection(); f.Bamboo.Bamboo == "" {
+	w.Groups, w.Selection = f.groups(), f.selection()
+	if f.Bamboo.Bamboo == "" {
 		w.Source, err = open(f.Marathon.options())
 	} else if w.bamboo, err = f.bambooSource(term, open); err == nil {
 		w.Source, w.bambooAPI = w.bamboo, w.bamboo.API()
@@ -87,12 +88,18 @@ func (f *clusterFlags) wire(term *terminal) (w *wiring, err error) {
 	return w, nil
 }
 
-// selection completes the message "12 apps read, none ...".
-func (f *clusterFlags) selection() string {
+// groups returns those that are served. It is empty if all are.
+func (f *clusterFlags) groups() []string {
 	groups := f.Marathon.options().Groups
 	if len(groups) == 0 && f.Bamboo.Bamboo == "" {
-		groups = []string{"external"}
+		return []string{reconcile.DefaultGroup}
 	}
+	return groups
+}
+
+// selection completes the message "12 apps read, none ...".
+func (f *clusterFlags) selection() string {
+	groups := f.groups()
 	switch inGroup := "in group " + strings.Join(groups, " or "); {
 	case len(groups) == 0 || slices.Contains(groups, "*"):
 		return "with a port to serve"

@@ -154,12 +154,12 @@ func (f *fixture) app(id string) reconcile.App {
 
 // summary lists each app's routes and problems.
 func (f *fixture) summary() string {
-	apps, err := f.Apps(f.t.Context())
+	list, err := f.Apps(f.t.Context())
 	if err != nil {
 		return err.Error()
 	}
 	var lines []string
-	for _, app := range apps {
+	for _, app := range list.Apps {
 		words := []string{app.ID + ":"}
 		for _, service := range app.Services {
 			words = append(words, routeNames(service.Routes)...)

@@ -192,19 +192,21 @@ func (s *Source) cannotRoute() error {
 }
 
 // Apps implements [reconcile.Source].
-func (s *Source) Apps(ctx context.Context) ([]reconcile.App, error) {
+func (s *Source) Apps(ctx context.Context) (reconcile.List, error) {
 	read, err := s.begin(ctx)
 	if err != nil {
-		return nil, err
+		return reconcile.List{}, err
 	}
-	apps, err := s.marathon.Apps(ctx)
+	// Bamboo serves no pods, so it is no fault if they cannot be read.
+	list, err := s.marathon.Apps(ctx)
+	apps := list.Apps
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err = cmp.Or(err, s.cannotRoute()); err != nil {
 		// Drop the apps that only earlier failed reads have met.
 		maps.DeleteFunc(s.known, func(_ string, app knownApp) bool { return app.read == 0 && app.met < read })
 		s.pruneVouched()
-		return nil, err
+		return reconcile.List{}, err
 	}
 	if len(apps) > 0 {
 		s.carrier = apps[0].ID
@@ -226,7 +228,7 @@ func (s *Source) Apps(ctx context.Context) ([]reconcile.App, error) {
 	s.pruneVouched()
 	s.listed = max(s.listed, read)
 	s.settleReports(apps)
-	return apps, nil
+	return reconcile.List{Apps: apps}, nil
 }
 
 // pruneVouched forgets the apps that have long been gone. It needs the lock.

@@ -157,8 +157,8 @@ func TestAnAppWhosePortsCannotBeReadIsNotTakenForAWorker(t *testing.T) {
 func TestAPathThatNeverExistedExposesNothing(t *testing.T) {
 	f := newFixture(t, mt.Version0_7, marathon.Options{}, web("/a"))
 	clear(f.tree.nodes)
-	if apps, err := f.Apps(t.Context()); !errors.Is(err, errNoPath) {
-		t.Fatalf("got %v and %v", apps, err)
+	if list, err := f.Apps(t.Context()); !errors.Is(err, errNoPath) {
+		t.Fatalf("got %v and %v", list, err)
 	}
 	f.tree.mu.Lock()
 	f.tree.nodes[root] = "" // No watch tells of this.

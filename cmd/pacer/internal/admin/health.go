@@ -28,12 +28,14 @@ func (s *server) stuck(status reconcile.Status) string {
 
 // unready says why an HAProxy should get no traffic, or is empty if it should. Once it is filled,
 // only its own loss counts: whatever else goes wrong would go wrong for every replica at once.
-func unready(target reconcile.TargetStatus) string {
+func unready(target reconcile.TargetStatus, source reconcile.SourceStatus) string {
 	switch {
 	case target.Ready:
 		return ""
 	case target.Error != "":
 		return target.Error
+	case source.MatchesNoGroup:
+		return source.Notice + ": check --group"
 	case countFailed(target.Unfinished) > 0:
 		return "it is being filled, and operations are failing"
 	default:
@@ -60,7 +62,8 @@ func (s *server) serveHealth(w http.ResponseWriter, _ *http.Request) {
 
 // serveReadiness passes if any HAProxy is ready, so that losing one does not take out the others.
 func (s *server) serveReadiness(w http.ResponseWriter, r *http.Request) {
-	targets := s.Reconciler.Status().Targets
+	present := s.Reconciler.Status()
+	targets := present.Targets
 	if query := r.URL.Query(); query.Get("target") != "" {
 		at, refused := targetIndex(query, targets)
 		if refused != nil {
@@ -71,7 +74,7 @@ func (s *server) serveReadiness(w http.ResponseWriter, r *http.Request) {
 	}
 	status, lines := http.StatusServiceUnavailable, []string{}
 	for _, target := range targets {
-		if reason := unready(target); reason != "" {
+		if reason := unready(target, present.Source); reason != "" {
 			lines = append(lines, target.Name+" is not ready: "+reason)
 		} else {
 			status, lines = http.StatusOK, append(lines, target.Name+" is ready")

@@ -41,7 +41,8 @@ type Reconciler interface {
 	Traffic(target int) []reconcile.ServiceTraffic
 	Follow(target int, u *url.URL) (reconcile.Request, error)
 	Inspect(app string)
-	Resync(force bool)
+	Resync()
+	Release(shown string) error
 }
 
 // Config wires the server.

@@ -32,7 +32,15 @@ type fixture struct {
 
 func (f *fixture) Status() reconcile.Status     { return f.status }
 func (f *fixture) Apps(int) []reconcile.AppView { return f.apps }
-func (f *fixture) Resync(force bool)            { f.reached = append(f.reached, fmt.Sprint("resync ", force)) }
+func (f *fixture) Resync()                      { f.reached = append(f.reached, "resync false") }
+
+func (f *fixture) Release(shown string) error {
+	if shown != "" && shown != f.status.HeldDigest {
+		return reconcile.ErrHeldChanged
+	}
+	f.reached = append(f.reached, "resync true")
+	return nil
+}
 
 func (f *fixture) Traffic(int) []reconcile.ServiceTraffic { return f.traffic }
 func (f *fixture) Inspect(string)                         {}
@@ -148,6 +156,7 @@ func TestBodiesAndParameters(t *testing.T) {
 		{"POST /api/v1/resync?force", "", 202, "resync true"},
 		{"POST /api/v1/resync?force=False", "\n", 202, "resync false"},
 		{"POST /api/v1/resync", `{"force": true}`, 202, "resync true"},
+		{"POST /api/v1/resync", `{"force": true, "heldDigest": "older"}`, 409, ""},
 		{"POST /api/v1/resync?force=maybe", "", 400, ""},
 		{"POST /api/v1/resync", "force=true", 400, ""},
 		{"POST /api/services", large, 413, ""},

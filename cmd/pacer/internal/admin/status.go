@@ -31,6 +31,7 @@ type Overview struct {
 	Doubt        string           `json:"doubt,omitempty"`
 	WarmDirError string           `json:"warmDirError,omitempty"`
 	Targets      []Target         `json:"targets"`
+	HeldDigest   string           `json:"heldDigest,omitempty"`
 	// Problems joins those of the apps and of every target.
 	Problems     []reconcile.Problem `json:"problems"`
 	ProblemCount int                 `json:"problemCount"`
@@ -52,7 +53,7 @@ func (s *server) overview() Overview {
 	status := s.Reconciler.Status()
 	o := Overview{
 		Version: s.Version, StartedAt: s.started, Now: time.Now(), Stuck: s.stuck(status), Writes: s.access, Bamboo: s.Bamboo != nil,
-		Host: s.Host, Selection: s.Selection,
+		Host: s.Host, Selection: s.Selection, HeldDigest: status.HeldDigest,
 		Marathon: status.Source, Doubt: status.Doubt, WarmDirError: status.MirrorError, Problems: []reconcile.Problem{},
 	}
 	if zk := s.ZooKeeper(); len(zk.Members) > 0 {
@@ -170,12 +171,14 @@ func (o Overview) judge() verdict {
 		return verdict{LevelCritical, "A certificate has expired", o.Problems[expired].Message}
 	case o.Marathon.LeaderError != "":
 		return verdict{LevelWarning, "Marathon's leader does not answer", "HAProxy keeps what it has, and pacer is looking for the next leader: " + o.Marathon.LeaderError}
+	case o.Marathon.MatchesNoGroup:
+		return verdict{LevelWarning, o.Marathon.Notice, "Check --group and the apps' HAPROXY_GROUP labels."}
 	case unfilled != nil && unfilled.Filled:
 		return verdict{LevelWarning, "HAProxy is being filled", unfilled.Name + " does not have all that it should serve yet."}
 	case unfilled != nil:
 		return verdict{LevelWarning, "pacer is starting", unfilled.Name + " has not been filled yet."}
 	case o.Marathon.Notice != "":
-		return verdict{LevelWarning, o.Marathon.Notice, "Check --group and the apps' HAPROXY_GROUP labels."}
+		return verdict{LevelWarning, o.Marathon.Notice, "An app needs a HAPROXY_GROUP label that matches --group, and a service port. With --strict-mode, it also needs HAPROXY_{n}_ENABLED."}
 	case held > 0:
 		return verdict{LevelWarning, "pacer is holding " + plural(held, "removal"), "HAProxy keeps what it has until the removal is confirmed, or you release it."}
 	case behind != nil:

@@ -90,6 +90,8 @@ func hasToken(r *http.Request, token string) bool {
 
 type resync struct {
 	Force bool `json:"force"`
+	// HeldDigest, if set, is that of the status that showed what is to be released.
+	HeldDigest string `json:"heldDigest,omitempty"`
 }
 
 func (s *server) serveResync(w http.ResponseWriter, r *http.Request) {
@@ -99,7 +101,12 @@ func (s *server) serveResync(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	s.Log.Info().Str("client", r.RemoteAddr).Bool("force", request.Force).Msg("a resync was requested")
-	s.Reconciler.Resync(request.Force)
+	if !request.Force {
+		s.Reconciler.Resync()
+	} else if err := s.Reconciler.Release(request.HeldDigest); err != nil {
+		refuse(http.StatusConflict, "%v", err).send(w)
+		return
+	}
 	sendJSON(w, http.StatusAccepted, request)
 }
 

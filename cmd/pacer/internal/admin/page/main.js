@@ -83,9 +83,9 @@ const actions = {
     await write("POST", "api/v1/resync");
     return "pacer is reading everything again.";
   },
-  async release() {
-    if (!(await confirm("Apply all held removals, on every HAProxy? Their servers will stop getting traffic.", "Release"))) return "";
-    await write("POST", "api/v1/resync", { force: true });
+  async release({ held }) {
+    if (!(await confirm("Apply the held removals that this page shows, on every HAProxy? Their servers will stop getting traffic.", "Release"))) return "";
+    await write("POST", "api/v1/resync", { force: true, heldDigest: held });
     return "The held removals will be applied once Marathon has been read again.";
   },
 };

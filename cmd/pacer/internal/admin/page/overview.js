@@ -102,7 +102,7 @@ function failures(target) {
 function held(target, status) {
   const left = Date.parse(target.heldUntil) - Date.parse(status.now);
   const until = !target.heldUntil ? "until the reason ends" : left > 0 ? `applied in ${since(status.now, target.heldUntil)}, if Marathon says the same` : "applied after the next read of Marathon";
-  const release = status.writes !== "off" && button("Release…", "release", { class: "danger" });
+  const release = status.writes !== "off" && button("Release…", "release", { class: "danger", "data-held": status.heldDigest });
   return list(`held ${target.name}`, `Held on ${target.name}`, [el("span.quiet", until), release], ["Operation", "Service", "Subject", "Reason"],
     target.held.map(operationRow), target.heldCount);
 }

@@ -1,0 +1,56 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+)
+
+// isFilled reports whether a pass has given a new process all that it should serve. A few services,
+// or a certificate, that keep failing must not keep all the others from their clients.
+func (w *worker) isFilled(e evidence, out outcome) bool {
+	h := &w.haproxy
+	if h.state != filling || len(w.backlogs) > 0 || !w.knowsApps(e) || !w.knowsCertificates() {
+		return false
+	}
+	failing := 0
+	for name, p := range w.progress {
+		if p.retry.failures > 0 && p.retry.failures < maxTries {
+			return false
+		}
+		failing += int(bit(p.retry.failures > 0 && name != globalScope))
+	}
+	return 2*failing < len(out.scope)
+}
+
+// knowsApps reports whether enough is known of the apps to send clients to HAProxy.
+func (w *worker) knowsApps(e evidence) bool {
+	h := &w.haproxy
+	switch {
+	case !e.hasList:
+		return h.wasFilled
+	case h.observed.isFilled():
+		return true
+	case e.matchesNoGroup:
+		return h.observed.serving() > 0
+	default:
+		return h.wasFilled || e.pods != podsFailing
+	}
+}
+
+func (w *worker) knowsCertificates() bool {
+	certificates := w.desired.certificates
+	return w.config.CertDir == "" || certificates != nil && (!certificates.unread || w.haproxy.wasFilled)
+}
+
+// markFilled records in HAProxy itself that it is filled, so that it can say so without pacer.
+func (w *worker) markFilled(ctx context.Context, session Session) error {
+	o, mark := w.haproxy.observed, Command{Verb: AddEntry, Key: filledKey, Value: "1"}
+	if o.lacksFill() {
+		if err := session.Send(ctx, []Command{mark})[0]; err != nil {
+			return fmt.Errorf("recording that HAProxy is filled: %w", err)
+		}
+		w.locked(func() { o.record(mark) })
+	}
+	w.locked(func() { w.haproxy.state, w.haproxy.wasFilled = inStep, false })
+	return nil
+}
