@@ -178,6 +178,7 @@ type Task struct {
 	// NoticeEnds is set if only a passing notice has said so. A task that still runs then is not leaving after all.
 	NoticeEnds time.Time
 	Weight     int
+	Liveness   LivenessState
 	// Reason says why the task is not [Serving], as a phrase such as "its health check is failing".
 	Reason string
 	// Check is nil if HAProxy is not to check the task.
@@ -185,6 +186,18 @@ type Task struct {
 	// Settings is nil if the service's own apply, and set for a task of an older definition.
 	Settings *TaskSettings
 }
+
+// LivenessState says whether the [Liveness] has had its say on a task. Until it has, the task's server keeps its weight.
+type LivenessState uint8
+
+const (
+	// LivenessKnown is also for a task that needs no second opinion.
+	LivenessKnown LivenessState = iota
+	// LivenessAwaited is for a task whose first verdict is on its way.
+	LivenessAwaited
+	// LivenessUnread is for a task whose verdict cannot be read now.
+	LivenessUnread
+)
 
 // Equal compares the checks and the settings by value.
 func (t Task) Equal(other Task) bool {
@@ -260,7 +273,7 @@ const (
 	Missing
 	// Ended tasks are reported as terminal.
 	Ended
-	// Drained tasks are alive, but their deployment group has moved on, or an operator has drained them.
+	// Drained tasks are alive, but their deployment group has moved on.
 	Drained
 )
 

@@ -19,6 +19,8 @@ type evidence struct {
 // grounds are the reasons to disbelieve the sources. A hold is judged again when they change.
 type grounds struct {
 	hasList bool
+	// isUnread is set if the source has failed since, or shows no sign of life.
+	isUnread bool
 	// noApps is set if the source lists no app. If it lists some but none with a service, noServices says so.
 	noApps     bool
 	noServices string
@@ -95,12 +97,14 @@ func (o *objections) to(c *change) string {
 }
 
 // toStranger says why a service must stay that HAProxy has, and that this pacer has never had. The
-// list may lack it only because it is a pod's, or because it is for another pacer.
+// list may lack it only because the list is old, or because it is a pod's or for another pacer.
 func (o *objections) toStranger(service string) string {
 	origin := o.observed.originOf(service, o.past.memory)
 	// Without pacer's maps, nothing records which services are pods'.
 	mayBePod := origin.IsPod || o.observed.facts == nil && o.pods >= podsFailing
 	switch {
+	case o.isUnread:
+		return "Marathon cannot be read, so what another pacer has added stays"
 	case mayBePod && o.pods != podsListed:
 		return "the pods cannot be read, so they stay as they are: " + o.podsError
 	case o.observed.facts != nil && !origin.isIn(o.groups) && o.isListed(service):

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"iter"
 	"maps"
 	"net/netip"
 	"slices"
@@ -8,8 +9,8 @@ import (
 )
 
 // memory is all that a worker remembers of removals, by service. A service is in it from the moment that
-// the source or a restart of HAProxy takes something from it, until a pass has dealt with that and
-// has kept nothing. So it is empty while all is well.
+// the source or a restart of HAProxy changes it, until a pass has dealt with that and has kept nothing.
+// So it is empty while all is well.
 type memory map[string]departure
 
 // departure is what is leaving one service.
@@ -17,6 +18,8 @@ type departure struct {
 	// service is set if all of it has left the source, and isReported if the source has said so of its app.
 	service    *service
 	isReported bool
+	// isRedefined is set if more than its tasks has changed, and isNew if the source did not have it before.
+	isRedefined, isNew bool
 	// lost is the service as an earlier HAProxy process had it, until this one has got it.
 	lost *served
 	// servers is by address. The zero address stands for the service itself, and in the [globalScope]
@@ -24,15 +27,18 @@ type departure struct {
 	servers map[netip.AddrPort]departingServer
 	// waitingSince is when the service's last tasks began to wait for a successor.
 	waitingSince time.Time
-	// certificates are those that the folder had, in the [globalScope].
+	// The [globalScope] has the certificates that the folder had, and the drains that HAProxy may lack.
 	certificates []Certificate
+	drains       Drains
 }
 
-// departingServer is a server that the source does not vouch for.
+// departingServer is a server whose task has changed, or that the source does not vouch for.
 type departingServer struct {
 	// task is complete, if the source has ever listed one at the address. Word of a task's end may come
 	// after the read that misses it, and a held server needs its options to be put back.
 	task Task
+	// hasNews is set if the source has said something new of the address.
+	hasNews bool
 	// hold is set if the guard keeps the server.
 	hold *hold
 	// kept is set if it stays because it answers, or waits for a successor.
@@ -60,19 +66,49 @@ func (d departure) withoutTasks() *service {
 	return &service{Service: d.service.Service, app: d.service.app}
 }
 
-// noteChange takes in what leaves a service when the source changes it. Either version may be nil.
+// noteChange takes in how the source has changed a service. Either version may be nil.
 func (d *departure) noteChange(last, next *service) {
 	if next != nil {
 		d.service, d.isReported = nil, false
 	} else if last != nil {
 		d.service = last
 	}
-	for i := 0; last != nil && i < len(last.members); i++ {
-		member := &last.members[i]
-		remaining := next.tasksOf(member.app)
-		for _, task := range member.tasks {
-			if _, stays := slices.BinarySearchFunc(remaining, task, compareTasks); !stays && task.Addr.IsValid() {
-				d.editServer(task.Addr, func(server *departingServer) { server.task = member.complete(task) })
+	d.isNew = d.isNew || last == nil
+	d.isRedefined = d.isRedefined || last == nil || next == nil || !equalButForTasks(last.Service, next.Service)
+	if last == nil {
+		return
+	}
+	for member, task := range last.tasksUnlike(next) {
+		_, stays := slices.BinarySearchFunc(next.tasksOf(member.app), *task, compareTasks)
+		d.editServer(task.Addr, func(server *departingServer) {
+			server.hasNews = true
+			if !stays {
+				server.task = member.complete(*task)
+			}
+		})
+	}
+	for _, task := range next.tasksUnlike(last) {
+		d.editServer(task.Addr, func(server *departingServer) { server.hasNews = true })
+	}
+}
+
+// tasksUnlike yields the tasks with an address that another version of the service lacks, or has otherwise.
+// Either may be nil.
+func (s *service) tasksUnlike(other *service) iter.Seq2[*member, *Task] {
+	return func(yield func(*member, *Task) bool) {
+		for m := 0; s != nil && m < len(s.members); m++ {
+			member := &s.members[m]
+			others := other.tasksOf(member.app)
+			for i := range member.tasks {
+				task := &member.tasks[i]
+				// Both lists are in order, so one walk compares them.
+				for len(others) > 0 && compareTasks(others[0], *task) < 0 {
+					others = others[1:]
+				}
+				isAlike := len(others) > 0 && others[0].Equal(*task)
+				if !isAlike && task.Addr.IsValid() && !yield(member, task) {
+					return
+				}
 			}
 		}
 	}
@@ -90,7 +126,7 @@ func (m memory) noteEnds(u update) (affected []string) {
 		}
 		for addr, server := range d.servers {
 			if u.ended[server.task.ID] {
-				d.editServer(addr, func(server *departingServer) { server.task.State = Ended })
+				d.editServer(addr, func(server *departingServer) { server.task.State, server.hasNews = Ended, true })
 				affected = append(affected, name)
 			}
 		}
@@ -110,6 +146,7 @@ func (m memory) noteCertificates(last *CertificateSet) {
 
 // noteRestart takes in all that a process had, once another has replaced it.
 func (m memory) noteRestart(o *observed) {
+	m.edit(globalScope, func(d *departure) { d.drains = o.drains.with(d.drains) })
 	for _, name := range everything(o) {
 		if s := o.served(name).with(m[name].lost); s != nil {
 			m.edit(name, func(d *departure) { d.lost = s })
@@ -134,7 +171,7 @@ type settlement struct {
 func (m memory) settle(service string, s settlement) {
 	d := m[service]
 	for addr, server := range d.servers {
-		d.servers[addr] = departingServer{task: server.task}
+		d.servers[addr] = departingServer{task: server.task, hasNews: server.hasNews && !s.isDone}
 	}
 	for addr, h := range s.held {
 		d.editServer(addr, func(server *departingServer) { server.hold = h })
@@ -151,6 +188,7 @@ func (m memory) settle(service string, s settlement) {
 		d.lost.servers = slices.DeleteFunc(d.lost.servers, func(server Server) bool { return s.removed[server.Addr] })
 	}
 	if s.isDone {
+		d.isRedefined, d.isNew, d.drains = false, false, nil
 		maps.DeleteFunc(d.servers, func(_ netip.AddrPort, server departingServer) bool { return server.hold == nil && server.kept == nil })
 	}
 	if s.isDone && len(d.servers) == 0 {

@@ -36,8 +36,11 @@ const (
 	// OpAddNotice records in HAProxy that a task is to be killed.
 	OpAddNotice    Op = "add-notice"
 	OpRemoveNotice Op = "remove-notice"
-	OpSetRoute     Op = "set-route"
-	OpRemoveRoute  Op = "remove-route"
+	// OpAddDrain records a drain in HAProxy. Its task is the drain's target.
+	OpAddDrain    Op = "add-drain"
+	OpRemoveDrain Op = "remove-drain"
+	OpSetRoute    Op = "set-route"
+	OpRemoveRoute Op = "remove-route"
 	// OpSetRules changes a service's allow list, HTTP options or check path.
 	OpSetRules          Op = "set-rules"
 	OpRemoveRules       Op = "remove-rules"

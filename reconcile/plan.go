@@ -35,14 +35,20 @@ type planner struct {
 	winners map[Key]*service
 	// reassigned remembers the result of [planner.isReassigned] for all servers in scope.
 	reassigned map[serviceAddress]bool
+	// drains are those in force, and drainsOf finds them. wasDrained finds those that HAProxy has or had.
+	drains               Drains
+	drainsOf, wasDrained func(*Task) []Drain
+	// untouched holds the services that the plan leaves alone.
+	untouched map[string]bool
 	// endpoints are those of the service that is being planned.
 	endpoints map[netip.AddrPort]*endpoint
 }
 
-// history is the little that a plan takes from the past, and from the clock.
+// history is the little that a plan takes from the past, from the clock, and from doubt.
 type history struct {
 	// now is the time by which notices run out.
-	now time.Time
+	now     time.Time
+	grounds grounds
 	// memory has what has left the source, and what an earlier HAProxy process had.
 	memory memory
 	// held is what the guard keeps. The plan leaves it in HAProxy, or puts it back.
@@ -71,6 +77,8 @@ func diffInSteps(d *desired, o *observed, scope []string, past history, yield fu
 		services: make(map[string]*service, len(scope)), placements: make(map[string]placement, len(scope)),
 		taken: map[string]bool{}, winners: map[Key]*service{},
 	}
+	p.drains = drainsInForce(d.drains, o, past.memory, past.now)
+	p.drainsOf, p.wasDrained = p.drains.Matcher(), o.drains.with(past.memory[globalScope].drains).Matcher()
 	// Who wins a route depends on who has a backend, so all are placed first.
 	p.noteStanding(scope)
 	p.placeAll(scope)
@@ -79,6 +87,9 @@ func diffInSteps(d *desired, o *observed, scope []string, past history, yield fu
 		yield()
 		if name == globalScope {
 			p.planCertificates()
+			p.planDrains()
+		}
+		if name == globalScope || p.untouched[name] {
 			continue
 		}
 		s, b := p.services[name], p.placements[name]
@@ -123,10 +134,16 @@ func (p *planner) indexClaims(scope []string) {
 func (p *planner) placeAll(scope []string) {
 	for _, name := range scope {
 		if s := p.desired.services[name]; s != nil {
+			p.report(name, s.problems...)
 			if s.unreadable {
 				s = cmp.Or(p.standing(name, s), s)
+			} else if p.hasOldSettings(s) {
+				s = p.asFound(s)
 			}
-			p.report(name, s.problems...)
+			if s == nil {
+				setIn(&p.untouched, name, true)
+				continue
+			}
 			s = p.fitFormat(s)
 			p.services[name], p.placements[name] = s, p.place(s)
 		}
@@ -137,10 +154,10 @@ func (p *planner) placeAll(scope []string) {
 		}
 	}
 	for _, name := range scope {
-		if p.services[name] != nil || p.held[name] == nil {
+		if p.desired.services[name] != nil || p.services[name] != nil || p.held[name] == nil {
 			continue
 		}
-		if s := p.standing(name, p.memory[name].withoutTasks()); s != nil {
+		if s := p.inHAProxy(name, true); s != nil {
 			s = p.fitFormat(s)
 			p.services[name], p.placements[name] = s, p.place(s)
 		}

@@ -89,13 +89,16 @@ type update struct {
 	// ended holds the ids of the tasks that were reported dead. Described holds those of the apps that
 	// were read whole or reported gone, as opposed to being left out of a list.
 	ended, described map[string]bool
+	// drains is set if they have changed.
+	drains *KnownDrains
 }
 
-func newUpdate() update {
-	return update{map[string]*service{}, map[string]*appSummary{}, map[string]bool{}, map[string]bool{}}
+func newUpdate() *update {
+	return &update{services: map[string]*service{}, apps: map[string]*appSummary{}, ended: map[string]bool{}, described: map[string]bool{}}
 }
 
-func (u update) add(later update) {
+func (u *update) add(later update) {
+	u.drains = cmp.Or(later.drains, u.drains)
 	maps.Copy(u.services, later.services)
 	maps.Copy(u.apps, later.apps)
 	maps.Copy(u.ended, later.ended)
@@ -119,6 +122,7 @@ type desired struct {
 	listings int
 	// certificates is nil if they are not pacer's to manage.
 	certificates *CertificateSet
+	drains       KnownDrains
 }
 
 // appSummary is what matters of an app apart from its services.
@@ -149,7 +153,7 @@ func newDesired() *desired {
 func (d *desired) clone() *desired {
 	return &desired{
 		services: maps.Clone(d.services), covering: maps.Clone(d.covering), broad: maps.Clone(d.broad), lengths: d.lengths,
-		apps: maps.Clone(d.apps), certificates: d.certificates,
+		apps: maps.Clone(d.apps), certificates: d.certificates, drains: d.drains,
 	}
 }
 
@@ -169,6 +173,12 @@ func (d *desired) apply(u update, m memory) (affected []string) {
 	}
 	for id, next := range u.apps {
 		d.putApp(id, next)
+	}
+	if u.drains != nil {
+		if !maps.EqualFunc(d.drains.Drains, u.drains.Drains, Drain.Equal) {
+			m.edit(globalScope, func(gone *departure) { gone.drains = u.drains.Drains })
+		}
+		d.drains, affected = *u.drains, append(affected, globalScope)
 	}
 	return append(affected, m.noteEnds(u)...)
 }

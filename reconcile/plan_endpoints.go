@@ -28,6 +28,11 @@ type endpoint struct {
 	isLeaving bool
 	// isKept is set if the task is not known well enough to change its server.
 	isKept bool
+	// isOld is as [planner.isOldAt] says.
+	isOld bool
+	// drains are those that cover the task. If one has taken it out, drainedBy says so.
+	drains    []Drain
+	drainedBy string
 	// mayFailCheck is set if the backend's check is fixed, and may ask for a path that the task does not have.
 	mayFailCheck bool
 	// server is the one in the service's own backend that stands for the address, if there is one.
@@ -40,64 +45,21 @@ func (e *endpoint) needsServer() bool { return e != nil && (e.isEnabled || e.isD
 
 // gatherEndpoints fills p.endpoints, and returns those that should have a server, in order of address.
 func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
-	count, notices := 0, p.observed.noticesOf(s.Name)
-	for _, member := range s.members {
-		count += len(member.tasks)
-	}
-	tasks := make([]endpoint, 0, count)
-	all := make([]*endpoint, 0, count)
-	var unlocated []*endpoint
-	p.endpoints = make(map[netip.AddrPort]*endpoint, count)
-	for m := range s.members {
-		member := &s.members[m]
-		for i := range member.tasks {
-			task := &member.tasks[i]
-			e := endpoint{
-				Task: task, addr: p.addressOf(s.Name, task), settings: cmp.Or(task.Settings, &member.settings),
-				member: m, weight: task.Weight, isKept: member.unreadable, isLeaving: notices.isLeaving(task, p.now),
-			}
-			switch rival := p.endpoints[e.addr]; {
-			case !e.addr.IsValid() && e.State == Unreachable:
-				unlocated = append(unlocated, new(e))
-			case !e.addr.IsValid():
-			case rival == nil:
-				tasks = append(tasks, e)
-				p.endpoints[e.addr] = &tasks[len(tasks)-1]
-				all = append(all, p.endpoints[e.addr])
-			case e.outranks(rival.Task):
-				*rival = e
-			}
-		}
-	}
-	all = append(all, p.locateByAgent(s.Name, unlocated)...)
-
-	hasVerdicts := false
-	for server := range p.knownServers(s.Name) {
-		e := p.endpoints[server.Addr]
-		if e == nil {
-			continue
-		}
-		e.hasCheck = e.hasCheck || server.CheckRunning || server.CheckStopped
-		if !server.Maint && !p.hasInheritedServer(s.Name, e) {
-			e.served, hasVerdicts = preferUp(e.served, server), hasVerdicts || e.State == Unknown || e.State == Presumed
-			if e.isKept && server.Weight != UnknownWeight {
-				e.weight = server.Weight
-			}
-		}
-	}
+	all := p.listEndpoints(s)
+	hasVerdicts := p.noteServers(s)
 	for _, e := range all {
-		e.isEnabled = e.State == Serving || e.served != nil && (e.State == Unknown || e.State == Presumed) || e.State == Presumed && !hasVerdicts
-		e.isDisabled = e.State == Drained
+		e.isEnabled, e.isDisabled = p.shouldServe(e, hasVerdicts), e.State == Drained
 	}
-	all = p.keepWhatAnswers(s, b, all)
+	all = p.keepWhatAnswers(s, b, p.keepOldServers(s, all))
 	for addr, h := range p.held[s.Name] {
 		if addr.IsValid() && p.endpoints[addr] == nil {
-			all = append(all, p.addUnlisted(s.Name, addr, h.server.ID))
+			all = append(all, p.addUnlisted(s.Name, h.server))
 		}
 		if e := p.endpoints[addr]; e != nil && !e.needsServer() {
 			e.isEnabled, e.isKept, e.weight = true, true, h.server.Weight
 		}
 	}
+	p.applyDrains(s, all)
 
 	for _, e := range all {
 		e.check = p.checkOf(s, b, e)
@@ -120,6 +82,83 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 	return needed
 }
 
+// listEndpoints fills p.endpoints with those of the service's tasks, and returns them.
+func (p *planner) listEndpoints(s *service) []*endpoint {
+	count, notices := 0, p.observed.noticesOf(s.Name)
+	for _, member := range s.members {
+		count += len(member.tasks)
+	}
+	tasks := make([]endpoint, 0, count)
+	all := make([]*endpoint, 0, count)
+	var unlocated []*endpoint
+	p.endpoints = make(map[netip.AddrPort]*endpoint, count)
+	for m := range s.members {
+		member := &s.members[m]
+		for i := range member.tasks {
+			task := &member.tasks[i]
+			e := endpoint{
+				Task: task, addr: p.addressOf(s.Name, task), settings: cmp.Or(task.Settings, &member.settings),
+				member: m, weight: task.Weight, isLeaving: notices.isLeaving(task, p.now), drains: p.drainsOf(task),
+			}
+			e.isOld = p.isOldAt(s, e.addr)
+			e.isKept = member.unreadable || e.isOld
+			switch rival := p.endpoints[e.addr]; {
+			case !e.addr.IsValid() && e.State == Unreachable:
+				unlocated = append(unlocated, new(e))
+			case !e.addr.IsValid():
+			case rival == nil:
+				tasks = append(tasks, e)
+				p.endpoints[e.addr] = &tasks[len(tasks)-1]
+				all = append(all, p.endpoints[e.addr])
+			case e.outranks(rival.Task):
+				*rival = e
+			}
+		}
+	}
+	return append(all, p.locateByAgent(s.Name, unlocated)...)
+}
+
+// noteServers gives the endpoints what their servers tell. It reports whether HAProxy serves a task that
+// has no verdict, and so has verdicts of its own to offer.
+func (p *planner) noteServers(s *service) (hasVerdicts bool) {
+	// Without pacer's maps, maintenance is the only trace of a drain.
+	mayBeDrained := p.observed.facts == nil && p.desired.drains.IsStale && p.desired.drains.Drains == nil
+	for server := range p.knownServers(s.Name) {
+		e := p.endpoints[server.Addr]
+		if e == nil {
+			continue
+		}
+		e.hasCheck = e.hasCheck || server.CheckRunning || server.CheckStopped
+		if server.Maint && mayBeDrained && e.served == nil {
+			e.drains = []Drain{{Target: server.Name}}
+		}
+		if server.Maint || p.hasInheritedServer(s.Name, e) {
+			continue
+		}
+		if mayBeDrained {
+			e.drains = nil
+		}
+		e.served, hasVerdicts = preferUp(e.served, server), hasVerdicts || e.State == Unknown || e.State == Presumed
+		if (e.isKept || e.Liveness != LivenessKnown) && server.Weight != UnknownWeight {
+			e.weight = server.Weight
+		}
+	}
+	return hasVerdicts
+}
+
+// shouldServe reports whether an endpoint gets traffic by its task's state. A task whose verdict is
+// missing or old does only if it has traffic already, or had until a drain.
+func (p *planner) shouldServe(e *endpoint, hasVerdicts bool) bool {
+	switch {
+	case e.State != Serving && e.State != Presumed && e.State != Unknown:
+		return false
+	case e.served != nil, e.State == Serving && !e.isOld, e.State == Presumed && !e.isOld && !hasVerdicts:
+		return true
+	default:
+		return e.isFit() && p.wasDrained(e.Task) != nil
+	}
+}
+
 // preferUp returns whichever of two servers at one address is not down. The first may be nil.
 func preferUp(first, second *Server) *Server {
 	if first == nil || first.Down {
@@ -129,10 +168,22 @@ func preferUp(first, second *Server) *Server {
 }
 
 // addUnlisted adds the endpoint of a server that no listed task has.
-func (p *planner) addUnlisted(service string, addr netip.AddrPort, serverID int) *endpoint {
-	task := p.departedTask(service, addr)
-	p.endpoints[addr] = &endpoint{Task: &task, addr: addr, settings: cmp.Or(task.Settings, settingsIn(serverID))}
-	return p.endpoints[addr]
+func (p *planner) addUnlisted(service string, server *ServerSpec) *endpoint {
+	task := p.departedTask(service, server.Addr)
+	task.Addr = server.Addr
+	e := &endpoint{Task: &task, addr: server.Addr, settings: cmp.Or(task.Settings, settingsIn(server.ID)), drains: p.drainsOf(&task)}
+	if task.ID == "" {
+		e.drains = append(e.drains, p.drainsOfServer(server)...)
+	}
+	p.endpoints[server.Addr] = e
+	return e
+}
+
+// keepUnlisted adds the endpoint of a serving server that no listed task has, and that stays as it is.
+func (p *planner) keepUnlisted(s *service, server *Server) *endpoint {
+	e := p.addUnlisted(s.Name, &ServerSpec{Name: server.Name, Addr: server.Addr, ID: server.ID})
+	e.served, e.isKept, e.weight = server, true, cmp.Or(max(server.Weight, 0), DefaultWeight)
+	return e
 }
 
 // locateByAgent gives unreachable tasks, whose addresses Marathon no longer lists, the servers that are

@@ -16,7 +16,7 @@ type offer struct {
 }
 
 // merge makes one service of the offers that share a name. It returns nil if there are none.
-func merge(offers []offer) *service {
+func merge(offers []offer, drains Drains) *service {
 	if len(offers) == 0 {
 		return nil
 	}
@@ -51,7 +51,7 @@ func merge(offers []offer) *service {
 	case merged.canary:
 		assignShares(merged.members, group)
 	case len(group) > 1:
-		lead = drainOldest(merged.members, group)
+		lead = drainOldest(merged.members, group, drains)
 	}
 	merged.isAbsenceExplained = explainAbsence(merged.members)
 	merged.Service, merged.app, merged.unreadable = *lead.Service, lead.app, lead.unreadable
@@ -113,7 +113,7 @@ func countLive(tasks []Task) (count int) {
 }
 
 // drainOldest drains as many of the old app's tasks as marathon-lb would, and returns that app.
-func drainOldest(members []member, group []offer) offer {
+func drainOldest(members []member, group []offer, drains Drains) offer {
 	old, young, target := 0, len(group)-1, 1
 	if group[young].Deployment.Stepwise {
 		// The deployment script rolls back by scaling the old app up. Scaling it down is how it goes forward.
@@ -123,10 +123,10 @@ func drainOldest(members []member, group []offer) offer {
 		}
 		target = group[young].Deployment.TargetInstances
 	}
-	healthy, unknown := 0, 0
+	healthy, unknown, drainsOf := 0, 0, drains.Matcher()
 	for _, task := range members[young].tasks {
 		switch {
-		case task.Leaving:
+		case task.Leaving, drainsOf(&task) != nil:
 		case task.isFit():
 			healthy++
 		case task.State == Unknown:

@@ -86,8 +86,7 @@ func (p *planner) keepLastServers(s *service, b placement, all []*endpoint) []*e
 			if task := p.departedTask(s.Name, server.Addr); task.State == Ended || task.Leaving || !p.mayKeep(s, server) {
 				continue
 			}
-			e := p.addUnlisted(s.Name, server.Addr, server.ID)
-			e.served, e.isKept, e.weight = server, true, cmp.Or(max(server.Weight, 0), DefaultWeight)
+			e := p.keepUnlisted(s, server)
 			p.keep(s, e)
 			all, count = append(all, e), count+1
 		}
@@ -129,7 +128,7 @@ func (s *service) takesRequests(e *endpoint) bool {
 	}
 	// A server that is down and whose check is stopped is brought up by this plan.
 	isDown := e.served != nil && e.served.Down && e.served.CheckRunning
-	return e.isEnabled && hasWeight && !isDown
+	return e.isEnabled && hasWeight && !isDown && !e.isForcedOut()
 }
 
 // mayHaveUnlistedTasks reports whether the service should have tasks, nothing explains their absence,

@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"cmp"
 	"fmt"
 	"iter"
 	"maps"
@@ -183,13 +182,7 @@ func (o *observed) addCoveringKeys(name string, keys *map[Key]bool) {
 // noteStanding indexes the routes of the services in scope that stay as HAProxy has them.
 func (p *planner) noteStanding(scope []string) {
 	for _, name := range scope {
-		s := p.desired.services[name]
-		if s == nil && p.held[name] != nil {
-			s = p.memory[name].withoutTasks()
-		} else if s == nil || !s.unreadable {
-			continue
-		}
-		if s = p.standing(name, s); s != nil {
+		if s := p.inHAProxy(name, p.held[name] != nil); s != nil {
 			for _, route := range s.Routes {
 				setIn(&p.standingClaims, route.key, append(p.standingClaims[route.key], s))
 			}
@@ -206,13 +199,13 @@ func (p *planner) coverers(key Key) []*service {
 	}
 	// A service outside the scope that HAProxy has and no app describes is one that is held.
 	holder := serviceOf(key, p.observed.entries[key])
-	if s := p.desired.services[holder]; holder != "" && (s == nil || s.unreadable) {
+	if s := p.desired.services[holder]; holder != "" && (s == nil || s.unreadable || p.hasOldSettings(s)) {
 		if _, isInScope := slices.BinarySearch(p.scope, holder); isInScope {
 			return found
 		}
 		standing, isKnown := p.outside[holder]
 		if !isKnown {
-			standing = p.standing(holder, cmp.Or(s, p.memory[holder].withoutTasks()))
+			standing = p.inHAProxy(holder, true)
 			setIn(&p.outside, holder, standing)
 		}
 		if standing != nil {

@@ -28,6 +28,8 @@ type observed struct {
 	broad map[Key]bool
 	// lengths has those of all the host keys that keys has had.
 	lengths keyLengths
+	// drains are those that the entries record.
+	drains Drains
 	// spares lists each profile's spare backends, in order.
 	spares map[Profile][]string
 	// touched, while not nil, gathers what changes, so that an older full read can be brought up to date.
@@ -67,6 +69,8 @@ func observe(state State) (*observed, error) {
 			keys[service] = append(keys[service], key)
 			noteBroad(&o.broad, key, true)
 			o.lengths.add(key)
+		} else {
+			o.noteDrain(key, value, true)
 		}
 	}
 	for _, names := range o.spares {
@@ -107,6 +111,7 @@ func (o *observed) setEntry(key Key, value string, exists bool) {
 		o.touched.entries[key] = true
 	}
 	noteBroad(&o.broad, key, exists)
+	o.noteDrain(key, value, exists)
 	last, existed := o.entries[key]
 	if existed == exists && (!exists || last == value) {
 		return

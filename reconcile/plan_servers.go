@@ -16,7 +16,6 @@ var (
 	addSteps = map[[2]bool][]step{
 		{false, false}: {addServer},
 		{false, true}:  {addServer, enableServer},
-		{true, false}:  {addServer, startCheck},
 		{true, true}:   {addServer, startCheck, enableServer},
 	}
 )
@@ -36,6 +35,7 @@ func (p *planner) planServers(name string, s *service, b placement) (emptied []s
 			e := p.endpoints[server.Addr]
 			switch {
 			case e.needsServer() && e.server == &o.backends[backend].Servers[i]:
+			case e != nil && e.isOld && e.isFit() && e.server == &o.backends[backend].Servers[i]:
 			case server.isReaddressed():
 				c := p.retire(name, s, b, backend, server)
 				c.Reason, c.loss, c.urgent = "it was given another address by hand", lossCertain, true
@@ -120,7 +120,7 @@ func (p *planner) canAddServers(b placement) bool {
 }
 
 func (p *planner) addServer(s *service, b placement, e *endpoint, ids usedIDs) {
-	can, reason := p.observed.process.Can, cmp.Or(e.Reason, "the task is ready for traffic")
+	can, reason := p.observed.process.Can, cmp.Or(e.drainedBy, e.Reason, "the task is ready for traffic")
 	spec := newSpec(serverName(e.Host, e.addr), e.addr, e.check, e.settings, s.Profile.Sticky)
 	if h, isHeld := p.held[s.Name][e.addr]; isHeld {
 		spec, reason = newSpec(h.server.Name, e.addr, e.check, e.settings, s.Profile.Sticky), "its removal is held, so this backend needs it too"
@@ -133,7 +133,8 @@ func (p *planner) addServer(s *service, b placement, e *endpoint, ids usedIDs) {
 
 	e.serverName = spec.Name
 	c := serverChange(OpAddServer, s.Name, b.name, &spec, reason)
-	c.steps = addSteps[[2]bool{can.StartChecks && p.checkSuits(s, b, e), e.isEnabled}]
+	// HAProxy runs a check in the maintenance that a new server begins with, so it starts only with the server.
+	c.steps = addSteps[[2]bool{e.isEnabled && can.StartChecks && p.checkSuits(s, b, e), e.isEnabled}]
 	if request := p.serverCheckStep(s, b, e); request != nil {
 		c.steps = slices.Concat(request, c.steps)
 	}
@@ -202,7 +203,7 @@ func (p *planner) mend(s *service, b placement, e *endpoint) {
 	}
 	isSure := !e.isKept && e.State != Unknown
 	switch suits := p.checkSuits(s, b, e); {
-	case suits && can.StartChecks && server.CheckStopped && (!e.isKept || e.State != Unknown):
+	case suits && can.StartChecks && server.CheckStopped && e.isEnabled && (!e.isKept || e.State != Unknown):
 		add(OpStartCheck, "its health check is not running", startCheck)
 	case suits || !can.StopChecks:
 	case server.CheckRunning && (isSure || len(p.checkPathStep(s, b)) > 0), server.CheckStopped && server.Down:
@@ -212,7 +213,7 @@ func (p *planner) mend(s *service, b placement, e *endpoint) {
 	case e.isEnabled && server.Maint:
 		add(OpEnableServer, "the task should serve, but its server is in maintenance", enableServer).loss = lossGain
 	case e.isDisabled && !server.Maint:
-		add(OpDisableServer, cmp.Or(e.Reason, "its weight is 0"), step{phase: phaseRetire, verb: DisableServer}).loss = lossCertain
+		add(OpDisableServer, cmp.Or(e.drainedBy, e.Reason, "its weight is 0"), step{phase: phaseRetire, verb: DisableServer}).loss = lossCertain
 	}
 }
 

@@ -111,13 +111,31 @@ func (p *planner) standing(name string, last *service) *service {
 	s.Priority, s.Exposure = last.Priority, max(has.Exposure, last.Exposure)
 	s.GuardsHosts, s.Options, s.NoLabels = has.GuardsHosts || last.GuardsHosts, last.Options, last.NoLabels
 	s.GuardDigest = last.GuardDigest
-	// HAProxy has no entry for a guard that has yielded its key.
-	guards := slices.DeleteFunc(slices.Clone(last.Routes), func(r Route) bool { return !r.onlyGuards })
-	s.Routes = union(slices.Clip(s.Routes), guards, func(r Route) Key { return r.key })
+	s.Routes = union(slices.Clip(s.Routes), last.guardRoutes(), func(r Route) Key { return r.key })
 	if len(last.Allow) > 0 {
 		s.Allow = last.Allow
 	}
 	return &s
+}
+
+// guardRoutes returns the routes that only guard. HAProxy has no entry for one that has yielded its key.
+func (s *service) guardRoutes() []Route {
+	return slices.DeleteFunc(slices.Clone(s.Routes), func(r Route) bool { return !r.onlyGuards })
+}
+
+// inHAProxy returns a service that stays as HAProxy has it, or nil if it does not. That is one that is
+// unreadable, has only old settings or, if isHeld, has left the source.
+func (p *planner) inHAProxy(name string, isHeld bool) *service {
+	switch s := p.desired.services[name]; {
+	case s == nil && isHeld:
+		return p.standing(name, p.memory[name].withoutTasks())
+	case s != nil && s.unreadable:
+		return p.standing(name, s)
+	case s != nil && p.hasOldSettings(s):
+		return p.asFound(s)
+	default:
+		return nil
+	}
 }
 
 // knownServers yields a service's servers, and then those that an earlier process had.

@@ -39,6 +39,7 @@ const (
 	CertificateUnsupported Code = "certificate-unsupported"
 	LeastConnUnsafe        Code = "leastconn-unsafe"
 	LastServersKept        Code = "last-servers-kept"
+	LastTaskKept           Code = "drain-last-task"
 	RouteCovered           Code = "route-covered"
 	UpgradeNeeded          Code = "upgrade-needed"
 	BadCertificate         Code = "bad-certificate"

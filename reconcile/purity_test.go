@@ -18,8 +18,8 @@ var pureImports = map[string][]string{
 	"cmp": nil, "crypto/sha1": nil, "encoding/hex": nil, "errors": nil, "hash/crc32": nil, "iter": nil, "maps": nil, "math": nil,
 	"net/netip": nil, "net/url": nil, "reflect": nil, "regexp": nil, "slices": nil, "strconv": nil, "strings": nil,
 	"context": {"Context"},
-	"fmt":     {"Errorf", "Sprint", "Sprintf", "Appendf"},
-	"time":    {"Time", "Duration", "Millisecond", "Second", "Minute", "Hour", "Unix"},
+	"fmt":     {"Errorf", "Sprint", "Sprintf", "Appendf", "Sscanf"},
+	"time":    {"Time", "Duration", "Millisecond", "Second", "Minute", "Hour", "Unix", "UnixMilli", "RFC3339"},
 
 	"github.com/pacer/pacer/reconcile/internal/certs": nil,
 	"certs": {"Choice", "Choose", "DefaultKey", "DefaultName", "Early", "Expired", "Expiring", "Folder", "Pair", "Prefix", "Skipped", "Use", "Valid"},

@@ -122,6 +122,9 @@ func (r *Reconciler) Resync() {
 func (r *Reconciler) Status() Status {
 	status := Status{Source: r.feed.status(), Doubt: r.config.Liveness.Doubt(), Problems: sortProblems(r.catalog.problems())}
 	for _, w := range r.workers {
+		w.mu.RLock()
+		status.Doubt = cmp.Or(status.Doubt, w.inheritedDoubt())
+		w.mu.RUnlock()
 		if status.Targets = append(status.Targets, w.status()); w.mirror != nil {
 			status.MirrorError = w.mirror.faults.Current()
 		}
@@ -138,3 +141,5 @@ func (noLiveness) Judge(app App) App                 { return app }
 func (noLiveness) Settle(context.Context)            {}
 func (noLiveness) Apps() []App                       { return nil }
 func (noLiveness) Doubt() string                     { return "" }
+func (noLiveness) GraceEnd() time.Time               { return time.Time{} }
+func (noLiveness) Drains() KnownDrains               { return KnownDrains{} }

@@ -104,4 +104,8 @@ type Liveness interface {
 	Apps() []App
 	// Doubt says why a task's mere absence cannot be believed now, or is empty if it can.
 	Doubt() string
+	// GraceEnd says until when an outage causes doubt, if it ends now or has ended. It may be in the past.
+	GraceEnd() time.Time
+	// Drains returns what operators have drained. A change is told as one of Doubt is.
+	Drains() KnownDrains
 }

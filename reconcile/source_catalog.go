@@ -44,10 +44,12 @@ type catalog struct {
 	// rechecks holds the apps that ask to be read again, and deploying those that a deployment holds.
 	rechecks, deploying map[string]bool
 	known               evidence
+	drains              KnownDrains
 	// count leaves out the liveness's own apps.
 	count census
 	// isListEmpty outlasts the single reads that add apps, since an empty list says nothing of the rest.
 	isListEmpty bool
+	isSilent    bool
 	// podFailures counts the lists in a row that have failed to get the pods.
 	podFailures int
 }
@@ -100,25 +102,26 @@ func newCatalog(config *Config, publish func(update, time.Time)) *catalog {
 func (c *catalog) next() sequence { return sequence(c.counter.Add(1)) }
 
 // edit makes some changes as one, so that the guard sees a mass removal whole. It returns the services that have changed.
-func (c *catalog) edit(since time.Time, change func(u update)) map[string]*service {
+func (c *catalog) edit(since time.Time, change func(u *update)) map[string]*service {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	u := newUpdate()
 	change(u)
 	c.merge(u)
-	c.publish(u, since)
+	c.publish(*u, since)
 	return u.services
 }
 
 // merge fills in the services that an update names, as they are now.
-func (c *catalog) merge(u update) {
+func (c *catalog) merge(u *update) {
+	drains := c.drains.Drains.InForce(time.Now())
 	for name := range u.services {
 		var offers []offer
 		for _, id := range c.offeredBy[name] {
 			app := &c.apps[id].judged
 			offers = append(offers, offer{id, serviceNamed(*app, name), app.Unreadable, app.Instances, app.Update})
 		}
-		u.services[name] = merge(offers)
+		u.services[name] = merge(offers, drains)
 	}
 }
 
@@ -127,7 +130,7 @@ func (c *catalog) putApp(id string, app *App, read sequence, since time.Time) {
 	if app != nil {
 		app = new(validate(*app))
 	}
-	c.edit(since, func(u update) {
+	c.edit(since, func(u *update) {
 		if c.accept(u, id, app, read); app == nil && c.apps[id] == nil {
 			u.described[id] = true
 		}
@@ -145,7 +148,7 @@ func (c *catalog) putList(list List, read sequence, began, since time.Time, yiel
 		}
 		listed[app.ID] = true
 	}
-	c.edit(since, func(u update) {
+	c.edit(since, func(u *update) {
 		for i := range changed {
 			c.accept(u, changed[i].ID, &changed[i], read)
 		}
@@ -205,7 +208,7 @@ func (c *catalog) noteRechecks(app App) {
 }
 
 // accept takes in one app of a read, unless a later read has been quicker.
-func (c *catalog) accept(u update, id string, app *App, read sequence) {
+func (c *catalog) accept(u *update, id string, app *App, read sequence) {
 	r := c.apps[id]
 	isPod := app != nil && app.IsPod || r != nil && r.raw.IsPod
 	isListedSince := c.listed > read && (!isPod || c.known.pods == podsListed)
@@ -236,7 +239,7 @@ func hasServingTask(app App) bool {
 }
 
 // replace swaps an app's record, and names in u the services that this changes.
-func (c *catalog) replace(u update, id string, raw *App, read sequence) {
+func (c *catalog) replace(u *update, id string, raw *App, read sequence) {
 	var last, next App
 	if r := c.apps[id]; r != nil {
 		last = r.judged
@@ -288,10 +291,11 @@ func serviceNamed(app App, name string) *Service {
 	return nil
 }
 
-// rejudge asks the liveness again about some apps, and for its own.
+// rejudge asks the liveness again about some apps, for its own, and for the drains.
 func (c *catalog) rejudge(ids []string, since time.Time) {
-	own := c.config.Liveness.Apps()
-	c.edit(since, func(u update) {
+	own, drains := c.config.Liveness.Apps(), c.config.Liveness.Drains()
+	c.edit(since, func(u *update) {
+		c.putDrains(u, drains)
 		for _, id := range ids {
 			if r := c.apps[id]; r != nil {
 				c.replace(u, id, &r.raw, r.read)
@@ -301,6 +305,19 @@ func (c *catalog) rejudge(ids []string, since time.Time) {
 			c.replace(u, app.ID, new(validate(app)), ownApp)
 		}
 	})
+}
+
+// putDrains takes in the drains, and names in u the deployment groups, whose progress depends on them.
+func (c *catalog) putDrains(u *update, drains KnownDrains) {
+	if drains.equal(c.drains) {
+		return
+	}
+	c.drains, u.drains = drains, &drains
+	for name, apps := range c.offeredBy {
+		if len(apps) > 1 {
+			u.services[name] = nil
+		}
+	}
 }
 
 func (c *catalog) servicesOf(id string) (names []string) {
@@ -359,6 +376,13 @@ func (c *catalog) noteListFailure() {
 	c.known.steadySince, c.known.listedAt = time.Time{}, time.Time{}
 }
 
+// noteSilence records whether the source has stopped showing signs of life.
+func (c *catalog) noteSilence(isSilent bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.isSilent = isSilent
+}
+
 // evidence leaves the liveness's doubt to the caller. It calls meanwhile while no update can be published.
 func (c *catalog) evidence(meanwhile func(listed sequence)) evidence {
 	c.mu.Lock()
@@ -366,6 +390,7 @@ func (c *catalog) evidence(meanwhile func(listed sequence)) evidence {
 	meanwhile(c.listed)
 	e := c.known
 	e.hasList, e.noApps = c.listed > 0, c.count.apps == 0 || c.isListEmpty
+	e.isUnread = e.hasList && (e.listedAt.IsZero() || c.isSilent)
 	if e.hasList {
 		e.noServices = c.count.noServices(c.config.Selection)
 	}

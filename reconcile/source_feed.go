@@ -23,7 +23,7 @@ const (
 	maxRechecks     = 50
 	// streamPatience is how long the first list waits for the stream, without which it would be read twice.
 	streamPatience = 500 * time.Millisecond
-	// livenessPatience is how long it waits for the liveness, without which a drained task would serve.
+	// livenessPatience is how long it waits for the liveness, without which a task that was drained meanwhile would serve.
 	livenessPatience = time.Second
 	// minListGap keeps a storm of events that name no app from becoming a storm of full reads.
 	minListGap = 200 * time.Millisecond
@@ -293,6 +293,7 @@ func (f *feed) Streaming(isLossless bool, err error) {
 
 // Answering implements [Watcher].
 func (f *feed) Answering(err error) {
+	f.catalog.noteSilence(err != nil)
 	isBack := f.leader.Note(err) && err == nil
 	f.change(func() {
 		if isBack && (!f.state.Streaming || f.listFailures > 0) {

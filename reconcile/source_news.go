@@ -20,7 +20,7 @@ func (c *catalog) tell(news News, now time.Time) (needsRead bool) {
 		return false
 	}
 	var hasLostTask bool
-	changed := c.edit(now, func(u update) {
+	changed := c.edit(now, func(u *update) {
 		heard := ending{c.next(), now}
 		for _, task := range news.Ended {
 			c.endings[task], u.ended[task] = heard, true

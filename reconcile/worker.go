@@ -48,6 +48,8 @@ type worker struct {
 	progress map[string]progress
 	// backlogs has one for each large app whose routes or ranges are on their way.
 	backlogs []*backlog
+	// inheritedGrace is the end of the grace period that HAProxy had recorded. It is zero until HAProxy has been read.
+	inheritedGrace time.Time
 	// record has the parts of the status that tell of the past.
 	record TargetStatus
 
@@ -70,6 +72,8 @@ type worker struct {
 	// ahead is HAProxy's half of the next pass, if it has been read while the source was being asked.
 	ahead                  prefetch
 	wantsAudit, isAuditing bool
+	// wasUnread is the [grounds.isUnread] of the last turn.
+	wasUnread bool
 }
 
 func newWorker(r *Reconciler, target Target) *worker {

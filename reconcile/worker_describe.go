@@ -133,8 +133,12 @@ func (w *worker) describe(app string, own Service) ServiceView {
 		described.Traffic, traffic = &m.ServiceTraffic, m.backend.Servers
 	}
 	notices, now := o.noticesOf(name), time.Now()
+	drainsOf := drainsInForce(w.desired.drains, o, w.memory, now).Matcher()
 	for _, task := range tasks {
 		view := describeTask(task, servers, traffic, absence)
+		if drains := drainsOf(&task); drains != nil && task.mayServe() && !view.Served {
+			view.State, view.Reason = Drained.String(), slices.MinFunc(drains, compareDrains).phrase()
+		}
 		if task.State != Ended && notices.isLeaving(&task, now) {
 			view.State, view.Reason = "leaving", whyLeaving
 		}

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"fmt"
+	"slices"
 )
 
 // isFilled reports whether a pass has given a new process all that it should serve. A few services,
@@ -12,7 +13,10 @@ func (w *worker) isFilled(e evidence, out outcome) bool {
 	if h.state != filling || len(w.backlogs) > 0 || !w.knowsApps(e) || !w.knowsCertificates() {
 		return false
 	}
-	failing := 0
+	failing, isAwaited := w.countUnjudged()
+	if isAwaited {
+		return false
+	}
 	for name, p := range w.progress {
 		if p.retry.failures > 0 && p.retry.failures < maxTries {
 			return false
@@ -20,6 +24,26 @@ func (w *worker) isFilled(e evidence, out outcome) bool {
 		failing += int(bit(p.retry.failures > 0 && name != globalScope))
 	}
 	return 2*failing < len(out.scope)
+}
+
+// countUnjudged counts the services that a new HAProxy lacks the tasks of, because the liveness cannot be
+// read. It also reports whether any verdict is still on its way.
+func (w *worker) countUnjudged() (count int, isAwaited bool) {
+	o := w.haproxy.observed
+	if o.isFilled() {
+		return 0, false
+	}
+	for name, s := range w.desired.services {
+		isUnread := false
+		for task := range s.tasks {
+			isUnread = isUnread || task.Liveness == LivenessUnread && task.State == Unknown
+			isAwaited = isAwaited || task.Liveness == LivenessAwaited
+		}
+		if isUnread && !slices.ContainsFunc(o.backends[o.bound(name)].Servers, Server.isServing) {
+			count++
+		}
+	}
+	return count, isAwaited
 }
 
 // knowsApps reports whether enough is known of the apps to send clients to HAProxy.

@@ -47,7 +47,7 @@ func (i *inbox) hasNewsOf(service string) bool {
 
 func (m *mail) add(u update, since time.Time) {
 	if m.services == nil {
-		m.update = newUpdate()
+		m.update = *newUpdate()
 	}
 	if m.update.add(u); len(u.services) > 0 {
 		m.since = earliest(m.since, since)
@@ -56,7 +56,7 @@ func (m *mail) add(u update, since time.Time) {
 
 // collect moves the mail into the desired state, and returns the evidence that goes with it.
 func (w *worker) collect() (e evidence, m mail) {
-	doubt := w.config.Liveness.Doubt()
+	doubt := w.doubt()
 	if doubt != "" {
 		w.doubted = w.catalog.next()
 	}
@@ -71,6 +71,9 @@ func (w *worker) collect() (e evidence, m mail) {
 	if e.doubt = doubt; doubt == "" && listed < w.doubted {
 		e.doubt = "Marathon has not been read since ZooKeeper recovered"
 	}
+	// What has changed in HAProxy meanwhile has been left alone.
+	w.wantsAudit = w.wantsAudit || w.wasUnread && !e.isUnread
+	w.wasUnread = e.isUnread
 	e.released = w.released(m.release, listed)
 
 	w.mu.Lock()

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -49,14 +50,17 @@ func (w *worker) pass(ctx context.Context, services []string, e evidence, dry bo
 		return out, err
 	}
 	defer start.drop()
-	past := history{now: time.Now(), memory: w.memory, overdue: w.overdue(), movedAt: w.movedAt}
+	past := history{now: time.Now(), grounds: e.grounds, memory: w.memory, overdue: w.overdue(), movedAt: w.movedAt}
 	if out, err = w.readAndPlan(ctx, start, services, past); err != nil {
 		return out, err
 	}
+	// The read may have found a grace period, and the liveness may have begun to doubt what it had just told.
+	e.doubt = cmp.Or(e.doubt, w.doubt())
 	out.plan, out.holds, out.held = w.guard.filter(situation{time.Now(), e, w.desired, w.haproxy.observed, w.config.Groups, out.scope, past}, out.plan)
 	w.awaitReads(&out)
 	done, refused := w.takeBacklogs(out)
 	if !dry {
+		w.recordGrace(ctx, start.session)
 		a := &applier{worker: w, session: start.session, out: &out, refused: refused}
 		// A new HAProxy gets all apps in one order, or a neighbour would get the requests that a large one refuses.
 		if w.haproxy.isReady() {

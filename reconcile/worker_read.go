@@ -40,17 +40,24 @@ func (w *worker) adopt(r reading) (isNewProcess bool) {
 		w.log.Info().Msg("HAProxy was restarted or reloaded: refilling it")
 		w.markDirty(globalScope)
 	}
+	if r.whole != nil && w.inheritedGrace.IsZero() {
+		w.inheritedGrace = r.whole.graceEnd()
+	}
 	return isNewProcess
 }
 
-// readOnce is read on a connection of its own.
+// readOnce is read on a connection of its own, which also serves to record any grace period.
 func (w *worker) readOnce(ctx context.Context, query Query) error {
 	session, err := w.target.Connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer session.Close()
-	return w.read(ctx, session, query)
+	err = w.read(ctx, session, query)
+	if err == nil {
+		w.recordGrace(ctx, session)
+	}
+	return err
 }
 
 // readAndPlan reads as little of HAProxy as will do, and plans.

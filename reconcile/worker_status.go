@@ -23,9 +23,7 @@ func (w *worker) status() TargetStatus {
 	status.Problems = sortProblems(status.Problems)
 	status.Certificates = w.desired.certificates.describe(h.observed)
 	status.Converged = h.state == inStep && len(status.Held)+len(w.backlogs) == 0 && !w.hasFailures()
-	if status.Down = w.meter.list(func(m *metered) bool { return m.Down != "" }); w.meter != nil {
-		status.TrafficError = w.meter.faults.Current()
-	}
+	status.Down, status.TrafficError = w.meter.list(func(m *metered) bool { return m.Down != "" }), w.meter.fault()
 	status.StartingCount = len(w.meter.list(func(m *metered) bool { return m.isStarting }))
 	if o := h.observed; o != nil {
 		status.Version, status.Can, status.Layout = o.process.Version, o.process.Can, layoutStatus(o)

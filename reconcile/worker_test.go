@@ -25,6 +25,7 @@ type sidecar struct {
 	t       *testing.T
 	source  *fakeSource
 	haproxy *fakeHAProxy
+	stop    func()
 }
 
 func startSidecar(t *testing.T, config Config, apps ...App) *sidecar {
@@ -42,11 +43,11 @@ func startSidecar(t *testing.T, config Config, apps ...App) *sidecar {
 	ctx, stop := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { r.Run(ctx) })
-	t.Cleanup(func() {
+	s := &sidecar{Reconciler: r, t: t, source: config.Source.(*fakeSource), stop: func() {
 		stop()
 		running.Wait()
-	})
-	s := &sidecar{Reconciler: r, t: t, source: config.Source.(*fakeSource)}
+	}}
+	t.Cleanup(s.stop)
 	s.haproxy, _ = config.Targets[0].(*fakeHAProxy)
 	s.after(time.Second)
 	return s
@@ -196,7 +197,7 @@ func TestRecheckReadsAgainWithNoEvent(t *testing.T) {
 	})
 }
 
-func TestDriftIsRepairedAndCountedWhileTheSourceIsDown(t *testing.T) {
+func TestDriftIsRepairedAndCountedOnceTheSourceIsBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var drift atomic.Int64
 		s := startSidecar(t, Config{OnPass: func(p Pass) { drift.Add(int64(p.Drift)) }}, appsOf(3, 2)...)
@@ -206,7 +207,10 @@ func TestDriftIsRepairedAndCountedWhileTheSourceIsDown(t *testing.T) {
 			delete(s.haproxy.entries, hostRoute("app2.test").key)
 		})
 		s.after(30 * time.Second)
-		s.wantServing(6, "after a resync")
+		s.wantServing(5, "while it may be another pacer's work")
+		s.source.locked(func() { s.source.err = nil })
+		s.after(6 * time.Second)
+		s.wantServing(6, "after the next list")
 		if got := planOnce(t, s.haproxy, appsOf(3, 2)...).Operations; len(got) > 0 || drift.Load() != 2 {
 			t.Errorf("%d repairs, and still to do: %v", drift.Load(), got)
 		}

@@ -16,8 +16,12 @@ import (
 
 const (
 	trafficInterval = 4 * time.Second
-	// trafficRest is how many times as long as a read took the next waits, at least.
-	trafficRest = 20
+	// trafficRest is how many times as long as a read took the next waits, at least. maxTrafficPause
+	// bounds that, as a read that HAProxy has stalled on says nothing of the next.
+	trafficRest     = 20
+	maxTrafficPause = 10 * time.Second
+	// maxTrafficAge is when the last figures cease to tell whether clients are served.
+	maxTrafficAge = 2 * maxTrafficPause
 	// A service is called down once a second read, this much later, agrees. One read may fall
 	// between two commands of a pass.
 	confirmDownAfter = 300 * time.Millisecond
@@ -35,8 +39,10 @@ type meter struct {
 
 	mu sync.Mutex
 	// services is replaced, never changed. It is nil until the first read, and after one that failed.
-	services  map[string]*metered
-	inspected map[string]time.Time
+	services map[string]*metered
+	// publishedAt is zero if no read is to follow.
+	publishedAt time.Time
+	inspected   map[string]time.Time
 }
 
 // metered is a service at one read.
@@ -75,7 +81,7 @@ func (w *worker) followTraffic(ctx context.Context) {
 			return
 		}
 		if !w.isMeterable() {
-			w.meter.publish(nil)
+			w.meter.publish(nil, time.Time{})
 			pause = watchInterval
 			continue
 		}
@@ -84,14 +90,14 @@ func (w *worker) followTraffic(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		pause = max(trafficInterval, trafficRest*time.Since(began))
+		pause = min(max(trafficInterval, trafficRest*time.Since(began)), maxTrafficPause)
 		if w.meter.faults.Note(err); err == nil {
 			if w.confirmDown(last, now) {
 				pause = confirmDownAfter
 			}
 			last = now
 		}
-		w.meter.publish(now)
+		w.meter.publish(now, time.Now())
 	}
 }
 
@@ -236,20 +242,42 @@ func (m *metered) whyDown() string {
 	}
 }
 
-func (m *meter) publish(services map[string]*metered) {
+func (m *meter) publish(services map[string]*metered, at time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.services = services
+	m.services, m.publishedAt = services, at
 }
 
-// last may be called on a nil meter.
+// isOutdated reports whether the next read is long overdue. It needs the lock.
+func (m *meter) isOutdated() bool {
+	return !m.publishedAt.IsZero() && time.Since(m.publishedAt) > maxTrafficAge
+}
+
+// last returns the figures, unless they are too old. It may be called on a nil meter.
 func (m *meter) last() map[string]*metered {
 	if m == nil {
 		return nil
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.isOutdated() {
+		return nil
+	}
 	return m.services
+}
+
+// fault says why there are no figures, if that is a fault. It may be called on a nil meter.
+func (m *meter) fault() string {
+	if m == nil {
+		return ""
+	}
+	fault := m.faults.Current()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if fault == "" && m.isOutdated() {
+		return fmt.Sprintf("HAProxy has not sent its statistics for over %s: check whether it is overloaded", maxTrafficAge)
+	}
+	return fault
 }
 
 func (m *meter) inspectedApps() map[string]bool {
@@ -286,7 +314,7 @@ func (r *Reconciler) ReadTraffic(ctx context.Context) (err error) {
 		for _, m := range services {
 			m.Down = m.trouble
 		}
-		w.meter.publish(services)
+		w.meter.publish(services, time.Time{})
 		err = errors.Join(err, failure)
 	}
 	return err

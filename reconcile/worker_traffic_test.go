@@ -17,9 +17,14 @@ type meteredFake struct {
 	load     Load
 	err      error
 	detailed []string
+	// stall is how long the next read takes.
+	stall time.Duration
 }
 
 func (h *meteredFake) ReadTraffic(_ context.Context, withServers func(string, BackendTraffic) bool) (traffic map[string]BackendTraffic, err error) {
+	var stall time.Duration
+	h.locked(func() { stall, h.stall = h.stall, 0 })
+	time.Sleep(stall)
 	h.locked(func() {
 		traffic, err, h.detailed = map[string]BackendTraffic{}, h.err, nil
 		for _, name := range slices.Sorted(maps.Keys(h.backends)) {
@@ -74,6 +79,23 @@ func TestAServiceIsDownWithinFiveSecondsUnlessItIsScaledToZero(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAStalledReadNeitherDelaysTheNextNorPassesForCurrent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, h := startMetered(t, appOf(0, 1))
+		h.locked(func() { h.stall = 40 * time.Second })
+		if s.after(25 * time.Second); s.Status().Targets[0].TrafficError == "" || len(s.Traffic(0)) > 0 {
+			t.Errorf("during the stall, the traffic is %+v", s.Traffic(0))
+		}
+		if s.after(20 * time.Second); s.Status().Targets[0].TrafficError != "" {
+			t.Errorf("after the stall, the status is %+v", s.Status().Targets[0])
+		}
+		h.locked(func() { h.sick["app0_10000"] = true })
+		if s.after(11 * time.Second); len(s.down()) != 1 {
+			t.Errorf("down are %v", s.down())
+		}
+	})
 }
 
 func TestALargeHAProxyIsAskedOnlyForTheServersThatMatter(t *testing.T) {

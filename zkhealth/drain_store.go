@@ -7,11 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"path"
 	"time"
 
 	"github.com/go-zookeeper/zk"
+
+	"github.com/pacer/pacer/reconcile"
 )
 
 const (
@@ -26,12 +27,12 @@ const (
 
 type storedDrain struct {
 	Format int `json:"format"`
-	Drain
+	reconcile.Drain
 }
 
 // readDrains returns the drains that it understands, and an error for the first that it does not.
-func readDrains(nodes []Node) (drains Drains, unreadable error) {
-	drains = Drains{}
+func readDrains(nodes []Node) (drains reconcile.Drains, unreadable error) {
+	drains = reconcile.Drains{}
 	for _, node := range nodes {
 		var stored storedDrain
 		switch err := json.Unmarshal(node.Data, &stored); {
@@ -46,32 +47,20 @@ func readDrains(nodes []Node) (drains Drains, unreadable error) {
 	return drains, unreadable
 }
 
-// expire drops the drains whose time is up. It returns when the next one's will be, or zero.
-func (ds Drains) expire(now time.Time) (next time.Time) {
-	maps.DeleteFunc(ds, func(_ string, d Drain) bool { return d.Expired(now) })
-	for _, d := range ds {
-		if !d.Until.IsZero() && (next.IsZero() || d.Until.Before(next)) {
-			next = d.Until
-		}
-	}
-	return next
-}
-
 // Drains returns the drains in force. If a stored one cannot be understood, it returns the others
 // with the error.
-func (c *Conn) Drains(ctx context.Context) (Drains, error) {
+func (c *Conn) Drains(ctx context.Context) (reconcile.Drains, error) {
 	nodes, err := c.List(ctx, drainsPath)
 	if err != nil {
 		return nil, err
 	}
 	drains, err := readDrains(nodes)
-	drains.expire(time.Now())
-	return drains, err
+	return drains.InForce(time.Now()), err
 }
 
 // Drain stores a drain, in place of any that has the same target. It also deletes the expired ones,
 // since the pacers that follow them only read.
-func (c *Conn) Drain(ctx context.Context, d Drain) (err error) {
+func (c *Conn) Drain(ctx context.Context, d reconcile.Drain) (err error) {
 	if d.Target, err = ParseDrainTarget(d.Target); err != nil {
 		return err
 	}
@@ -103,7 +92,7 @@ func (c *Conn) Drain(ctx context.Context, d Drain) (err error) {
 
 // deleteExpired deletes the expired drains from ZooKeeper and from drains. It names each node's
 // version, so as to spare a drain that someone has just renewed.
-func (c *Conn) deleteExpired(ctx context.Context, drains Drains, nodes []Node) error {
+func (c *Conn) deleteExpired(ctx context.Context, drains reconcile.Drains, nodes []Node) error {
 	for _, node := range nodes {
 		if !drains[node.Name].Expired(time.Now()) {
 			continue

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/pacer/pacer/reconcile"
 )
@@ -24,6 +25,8 @@ var errNoEnsemble = errors.New("no ZooKeeper is configured: start pacer with --z
 type listing struct {
 	roster
 	err error
+	// session is the number of the one in which the roster was read.
+	session int
 }
 
 func (l listing) pending() bool { return l.weights == nil && l.err == nil }
@@ -31,9 +34,15 @@ func (l listing) pending() bool { return l.weights == nil && l.err == nil }
 func (m *Monitor) recordListing(s *subject[listing], nodes []Node, err error, changed func(app string)) {
 	roster := newRoster(nodes)
 	m.update(changed, func() []string {
-		if s.known.err = err; err == nil {
-			s.known.roster = roster
+		s.known.err = err
+		if err != nil {
+			return s.appIDs()
 		}
+		// However short the break, the ensemble may have lost its data or its other clients in it.
+		if s.known.session != m.sessions && roster.lacksSomeOf(s.known.roster) {
+			m.trust.beginGrace(time.Now())
+		}
+		s.known.roster, s.known.session = roster, m.sessions
 		return s.appIDs()
 	})
 }
@@ -63,14 +72,6 @@ func lower(task *reconcile.Task, state reconcile.TaskState, reason string) {
 func (m *Monitor) Judge(app reconcile.App) reconcile.App {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.hasEnsemble() {
-		m.drains.track(app.ID, len(app.Services) > 0)
-	}
-	return m.drains.inForce.Apply(m.judgeLiveness(app))
-}
-
-// judgeLiveness applies the registries and probes that the app's services ask for.
-func (m *Monitor) judgeLiveness(app reconcile.App) reconcile.App {
 	if !slices.ContainsFunc(app.Services, asksForLiveness) {
 		m.follow(app.ID, nil, nil)
 		return app
@@ -125,6 +126,9 @@ func (m *Monitor) judgeProbes(tasks []reconcile.Task) {
 		}
 		if state, reason := known.verdict(); eligible(task) && state != reconcile.Serving {
 			lower(&tasks[i], state, reason)
+			if known.pending() && task.Addr.IsValid() {
+				tasks[i].Liveness = reconcile.LivenessAwaited
+			}
 		}
 	}
 }
@@ -135,13 +139,24 @@ func (l listing) judge(tasks []reconcile.Task, path string) {
 		if !eligible(*task) {
 			continue
 		}
-		switch weight, found := l.find(*task); {
-		case l.weights == nil:
+		weight, found := l.find(*task)
+		if found && weight != noWeight {
+			task.Weight = weight
+		}
+		switch {
+		case l.pending():
+			task.Liveness = reconcile.LivenessAwaited
 			lower(task, reconcile.Unknown, "its registry "+path+" has not been read")
+		case l.err != nil:
+			// The last roster is better than none, but another pacer may have given HAProxy a newer one.
+			task.Liveness = reconcile.LivenessUnread
+			if !found {
+				lower(task, reconcile.Unknown, "its registry "+path+" cannot be read")
+			} else if task.State == reconcile.Serving {
+				task.State, task.Reason = reconcile.Presumed, "its registry "+path+" cannot be read"
+			}
 		case !found:
 			task.State, task.Reason = reconcile.Missing, "it is not registered at "+path
-		case weight != noWeight:
-			task.Weight = weight
 		}
 	}
 }

@@ -3,9 +3,12 @@ package zkhealth
 import (
 	"context"
 	"errors"
+	"io"
 	"net/netip"
+	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"go.uber.org/goleak"
 
@@ -40,9 +43,13 @@ func TestJudgeOnlyLowersStanding(t *testing.T) {
 		record := func(nodes []Node, err error) { m.recordListing(m.registries.byKey["/r"], nodes, err, func(string) {}) }
 		expect := func(when string, want reconcile.TaskState, weight int) {
 			switch state {
-			case reconcile.Serving, reconcile.Unknown, reconcile.Presumed:
+			case reconcile.Serving, reconcile.Presumed:
+			case reconcile.Unknown:
+				if want == reconcile.Presumed {
+					want = state
+				}
 			case reconcile.Suspect, reconcile.Unreachable:
-				if want == reconcile.Unknown {
+				if want == reconcile.Unknown || want == reconcile.Presumed {
 					want = state
 				}
 			default:
@@ -61,9 +68,56 @@ func TestJudgeOnlyLowersStanding(t *testing.T) {
 		record(registered, nil)
 		expect("registered twice", state, 7)
 		record(nil, errors.New("down"))
-		expect("after a later failed read", state, 7)
+		expect("after a later failed read", reconcile.Presumed, 7)
 		record(nil, nil)
 		expect("unregistered", reconcile.Missing, 1)
+	}
+}
+
+func TestARegistryThatIsNotCurrentSaysSo(t *testing.T) {
+	m, app := newMonitor(t, "127.0.0.2:2"), appWith("/a", reconcile.Service{Registry: "/r"}, reconcile.Serving)
+	expect := func(when string, state reconcile.TaskState, liveness reconcile.LivenessState) {
+		t.Helper()
+		if got := taskOf(m.Judge(app)); got.State != state || got.Liveness != liveness {
+			t.Errorf("%s, the task is %+v", when, got)
+		}
+	}
+	record := func(err error) { m.recordListing(m.registries.byKey["/r"], nil, err, func(string) {}) }
+	expect("before any read", reconcile.Unknown, reconcile.LivenessAwaited)
+	record(nil)
+	expect("in an empty registry", reconcile.Missing, reconcile.LivenessKnown)
+	record(errors.New("down"))
+	expect("once that list is old", reconcile.Unknown, reconcile.LivenessUnread)
+}
+
+func TestRegistrationsThatVanishBetweenTwoSessionsBeginTheGracePeriod(t *testing.T) {
+	registered := []Node{{Name: "a", Ephemeral: true, Data: []byte(`{"host":"127.0.0.2","port":1}`)}}
+	for name, test := range map[string]struct {
+		// Each step is a listing with or without the task, or a new session.
+		story     string
+		wantGrace bool
+	}{
+		"within a session":       {"with without", false},
+		"between two":            {"with session without", true},
+		"after a harmless break": {"with session with without", false},
+	} {
+		m, ignore := newMonitor(t, "127.0.0.2:2"), func(string) {}
+		m.Judge(appWith("/a", reconcile.Service{Registry: "/r"}, reconcile.Serving))
+		m.recordSession(nil, ignore)
+		for step := range strings.FieldsSeq(test.story) {
+			switch step {
+			case "with":
+				m.recordListing(m.registries.byKey["/r"], registered, nil, ignore)
+			case "without":
+				m.recordListing(m.registries.byKey["/r"], nil, nil, ignore)
+			default:
+				m.recordSession(io.EOF, ignore)
+				m.recordSession(nil, ignore)
+			}
+		}
+		if hasGrace := m.GraceEnd().After(time.Now()); hasGrace != test.wantGrace {
+			t.Errorf("%s: the grace period runs: %v", name, hasGrace)
+		}
 	}
 }
 

@@ -35,7 +35,9 @@ type Config struct {
 	Patience time.Duration
 	// ServicePort, unless zero, offers the ensemble's serving members as the app "zookeeper".
 	ServicePort uint16
-	Log         zerolog.Logger
+	// Link is nil unless the ensemble is simulated.
+	Link Link
+	Log  zerolog.Logger
 }
 
 // Monitor is a [reconcile.Liveness] that draws on ZooKeeper.
@@ -51,6 +53,8 @@ type Monitor struct {
 	health  []health
 	// probed is when the members were last probed, and quorate when they last had a quorum.
 	probed, quorate time.Time
+	// sessions counts those that pacer has had.
+	sessions int
 	// announced is the doubt that was last logged and passed on.
 	announced  string
 	registries subjects[string, listing]
@@ -70,15 +74,17 @@ func New(config Config) (*Monitor, error) {
 	if config.ServicePort != 0 && len(config.Ensemble.Hosts) == 0 {
 		return nil, errors.New("a ZooKeeper service port needs an ensemble to offer: name one with --zk")
 	}
+	if config.Link == nil {
+		config.Link = network{config.Ensemble}
+	}
 	m := &Monitor{
 		config:   config,
 		wake:     wake.NewSignal(),
 		trust:    trust{grace: cmp.Or(config.Grace, defaultGrace), patience: cmp.Or(config.Patience, defaultPatience)},
 		health:   make([]health, len(config.Ensemble.Hosts)),
-		drains:   followedDrains{apps: map[string]bool{}},
 		progress: make(chan struct{}),
 	}
-	m.announced = m.doubt()
+	m.announced, m.drains.IsStale = m.doubt(), m.hasEnsemble()
 	return m, nil
 }
 
@@ -86,10 +92,10 @@ func (m *Monitor) hasEnsemble() bool { return len(m.config.Ensemble.Hosts) > 0 }
 
 // Run implements [reconcile.Liveness]. It may be called once.
 func (m *Monitor) Run(ctx context.Context, changed func(app string)) {
-	var conn *Conn
+	var conn Watcher
 	var workers sync.WaitGroup
 	if m.hasEnsemble() {
-		conn = m.config.Ensemble.connect(func(err error) { m.recordSession(err, changed) })
+		conn = m.config.Link.Connect(func(err error) { m.recordSession(err, changed) })
 		defer conn.Close()
 		workers.Go(func() { m.probeEnsemble(ctx, changed) })
 		workers.Go(func() {
@@ -110,7 +116,6 @@ func (m *Monitor) Run(ctx context.Context, changed func(app string)) {
 		m.mu.Unlock()
 		select {
 		case <-m.wake:
-		case <-m.expireDrains(changed):
 		case <-ctx.Done():
 			return
 		}
@@ -153,6 +158,7 @@ func (m *Monitor) logDoubt(doubt string) {
 func (m *Monitor) recordSession(ended error, changed func(app string)) {
 	m.update(changed, func() []string {
 		if ended == nil {
+			m.sessions++
 			m.trust.connected(time.Now())
 		} else {
 			m.trust.disconnected(time.Now(), errors.Is(ended, os.ErrDeadlineExceeded))
@@ -163,7 +169,7 @@ func (m *Monitor) recordSession(ended error, changed func(app string)) {
 
 func (m *Monitor) probeEnsemble(ctx context.Context, changed func(app string)) {
 	for {
-		members := probeOnce(ctx, m.config.Ensemble)
+		members := m.config.Link.Probe(ctx)
 		if ctx.Err() != nil {
 			return
 		}
@@ -231,6 +237,13 @@ func (m *Monitor) doubt() string {
 	return m.trust.doubt(time.Now())
 }
 
+// GraceEnd implements [reconcile.Liveness].
+func (m *Monitor) GraceEnd() time.Time {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.trust.graceEnd(time.Now())
+}
+
 // Status is what a [Monitor] last saw of its ensemble.
 type Status struct {
 	// Quorum is the debounced verdict.
@@ -242,8 +255,8 @@ type Status struct {
 	LastAttempt time.Time `json:"lastAttempt,omitzero"`
 	LastSuccess time.Time `json:"lastSuccess,omitzero"`
 	// Drains are those in force, oldest first. DrainError says why there may be others.
-	Drains     []Drain `json:"drains,omitempty"`
-	DrainError string  `json:"drainError,omitempty"`
+	Drains     []reconcile.Drain `json:"drains,omitempty"`
+	DrainError string            `json:"drainError,omitempty"`
 }
 
 // Status returns a snapshot, and touches no network.
@@ -252,7 +265,7 @@ func (m *Monitor) Status() Status {
 	defer m.mu.Unlock()
 	status := Status{
 		Quorum: cmp.Or(m.trust.quorum.verdict, Unknown), Members: append([]Member{}, m.members...), Doubt: m.doubt(),
-		LastAttempt: m.probed, LastSuccess: m.quorate, Drains: m.drains.inForce.Sorted(),
+		LastAttempt: m.probed, LastSuccess: m.quorate, Drains: m.drains.Drains.InForce(time.Now()).Sorted(),
 	}
 	if m.drains.err != nil {
 		status.DrainError = m.drains.err.Error()

@@ -56,6 +56,15 @@ func newRoster(nodes []Node) roster {
 	return r
 }
 
+func (r roster) lacksSomeOf(earlier roster) bool {
+	for endpoint := range earlier.weights {
+		if _, exists := r.weights[endpoint]; !exists {
+			return true
+		}
+	}
+	return false
+}
+
 // find looks a task up by its address, then by its agent's name.
 func (r roster) find(task reconcile.Task) (weight int, found bool) {
 	port := strconv.Itoa(int(task.Addr.Port()))

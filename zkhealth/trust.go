@@ -31,20 +31,31 @@ func (t *trust) probed(now time.Time, members []Member) {
 	t.lastRound = Quorum(members)
 	t.quorum.observe(t.lastRound)
 	if t.quorum.verdict == Yes && before != Yes && before != "" {
-		t.graceUntil = now.Add(t.grace)
+		t.beginGrace(now)
 	}
 	if slices.ContainsFunc(members, func(m Member) bool { return m.State == TimedOut }) {
 		t.lastSilence = now
 		// A quick election is over before the probe of the silent member has timed out.
 		if now.Sub(t.reconnected) < recently {
-			t.graceUntil, t.reconnected = now.Add(t.grace), time.Time{}
+			t.beginGrace(now)
+			t.reconnected = time.Time{}
 		}
 	}
 	if slices.ContainsFunc(members, func(m Member) bool { return m.State.Alive() }) {
-		t.unreachableSince = time.Time{}
+		t.reached(now)
 	} else if t.unreachableSince.IsZero() {
 		t.unreachableSince = now
 	}
+}
+
+func (t *trust) beginGrace(now time.Time) { t.graceUntil = now.Add(t.grace) }
+
+// reached starts the grace period if no member had answered, however briefly: all may have restarted with no data.
+func (t *trust) reached(now time.Time) {
+	if !t.unreachableSince.IsZero() {
+		t.beginGrace(now)
+	}
+	t.unreachableSince = time.Time{}
 }
 
 func (t *trust) disconnected(now time.Time, silently bool) {
@@ -58,15 +69,26 @@ func (t *trust) disconnected(now time.Time, silently bool) {
 // frozen leader, the followers claim to follow until the moment that they elect another. But every
 // election ends every connection, and a member that was silent just then marks it as a bad one.
 func (t *trust) connected(now time.Time) {
+	t.reached(now)
 	if t.sessionLost.IsZero() {
 		return
 	}
 	if now.Sub(t.sessionLost) >= longGap || t.lastSilence.After(t.sessionLost.Add(-recently)) {
-		t.graceUntil = now.Add(t.grace)
+		t.beginGrace(now)
 	} else {
 		t.reconnected = now
 	}
 	t.sessionLost = time.Time{}
+}
+
+// graceEnd returns the end of the last grace period or, in an outage, of one that would begin now.
+func (t *trust) graceEnd(now time.Time) time.Time {
+	hasNoQuorum := t.quorum.verdict != Yes && t.quorum.verdict != ""
+	hasNoSession := !t.sessionLost.IsZero() && now.Sub(t.sessionLost) >= longGap
+	if hasNoQuorum || hasNoSession || !t.unreachableSince.IsZero() {
+		return now.Add(t.grace)
+	}
+	return t.graceUntil
 }
 
 // outOfPatience reports whether ZooKeeper has been out of reach for too long to go on doubting.

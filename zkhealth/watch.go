@@ -46,8 +46,8 @@ func (c *Conn) List(ctx context.Context, name string) ([]Node, error) {
 	return nodes, err
 }
 
-// Watch calls update with what [Conn.List] would return: at once, and whenever a child or its data
-// changes, until ctx ends. It calls update with an error when it cannot read, keeps trying, and
+// Watch calls update with what [Conn.List] would return: at once, in each new session, and whenever a
+// child or its data changes, until ctx ends. It calls update with an error when it cannot read, keeps trying, and
 // calls it with a listing once it can again.
 func (c *Conn) Watch(ctx context.Context, name string, update func([]Node, error)) {
 	var (
@@ -66,6 +66,7 @@ func (c *Conn) Watch(ctx context.Context, name string, update func([]Node, error
 	}
 	for ctx.Err() == nil {
 		err := c.with(ctx, "watching", name, func(s *session, full string) error {
+			first = true
 			follow(ctx, s, full, report)
 			return nil
 		})

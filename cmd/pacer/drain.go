@@ -77,7 +77,7 @@ func (c *drainCmd) Run(ctx context.Context, term *terminal) error {
 		return c.list(term.stdout, drains.Sorted())
 	}
 
-	drain := zkhealth.Drain{Reason: strings.TrimSpace(printable(c.Reason)), Since: time.Now().UTC(), Force: c.Force}
+	drain := reconcile.Drain{Reason: strings.TrimSpace(printable(c.Reason)), Since: time.Now().UTC(), Force: c.Force}
 	if drain.Target, err = zkhealth.ParseDrainTarget(c.Target); err != nil {
 		return usageError{err}
 	}
@@ -96,7 +96,7 @@ func (c *drainCmd) Run(ctx context.Context, term *terminal) error {
 }
 
 // check says what a drain will do, and refuses one that the running pacers would not apply in full.
-func (c *drainCmd) check(ctx context.Context, term *terminal, others zkhealth.Drains, drain zkhealth.Drain) (effect string, err error) {
+func (c *drainCmd) check(ctx context.Context, term *terminal, others reconcile.Drains, drain reconcile.Drain) (effect string, err error) {
 	if len(c.Marathon.Marathon) == 0 {
 		effect = "Give --marathon to see which tasks that covers."
 		if !drain.Force {
@@ -109,16 +109,17 @@ func (c *drainCmd) check(ctx context.Context, term *terminal, others zkhealth.Dr
 		return "", fmt.Errorf("%w. Nothing is drained: leave out --marathon to drain without the check", err)
 	}
 	delete(others, drain.Target)
-	only, all := zkhealth.Drains{drain.Target: drain}, maps.Clone(others)
+	all := maps.Clone(others)
 	all[drain.Target] = drain
 	var covered, emptied []string
+	covers := reconcile.Drains{drain.Target: drain}.Matcher()
 	for _, app := range apps {
-		if len(all.Apply(app).Problems) > len(others.Apply(app).Problems) {
+		if all.Refusals(app) > others.Refusals(app) {
 			emptied = append(emptied, app.ID)
 		}
 		for _, service := range app.Services {
 			for _, task := range service.Tasks {
-				if len(only.Covering(task)) > 0 {
+				if covers(&task) != nil {
 					covered = append(covered, printable(task.ID))
 				}
 			}
@@ -151,9 +152,9 @@ func (c *drainCmd) readApps(ctx context.Context, term *terminal) ([]reconcile.Ap
 	return list.Apps, cmp.Or(err, list.PodsFailure())
 }
 
-func (c *drainCmd) list(out io.Writer, drains []zkhealth.Drain) error {
+func (c *drainCmd) list(out io.Writer, drains []reconcile.Drain) error {
 	if c.Output == "json" {
-		return writeJSON(out, append([]zkhealth.Drain{}, drains...))
+		return writeJSON(out, append([]reconcile.Drain{}, drains...))
 	}
 	if len(drains) == 0 {
 		_, err := fmt.Fprintln(out, "Nothing is drained.")
@@ -167,7 +168,7 @@ func (c *drainCmd) list(out io.Writer, drains []zkhealth.Drain) error {
 	return table.Flush()
 }
 
-func untilText(d zkhealth.Drain) string {
+func untilText(d reconcile.Drain) string {
 	if d.Until.IsZero() {
 		return "pacer undrain"
 	}

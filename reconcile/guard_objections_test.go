@@ -1,0 +1,269 @@
+package reconcile
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// from gives an app's service an origin.
+func from(app App, isPod bool, groups ...string) App {
+	app.Services = slices.Clone(app.Services)
+	app.IsPod, app.Membership, app.Services[0].Origin = isPod, InOwnGroup, Origin{IsPod: isPod, Groups: groups}
+	return app
+}
+
+// outside is an app as a load balancer of another group sees it.
+func outside(app App) App { return App{ID: app.ID, Membership: InOtherGroup} }
+
+func TestAnotherGroupsAppsAreHeldUntilTheyAreReleased(t *testing.T) {
+	for _, groups := range [][2]string{{"external", "internal"}, {"internal", "external"}, {"a b;", "c"}} {
+		synctest.Test(t, func(t *testing.T) {
+			first, second := from(appOf(0, 2), false, groups[0]), from(appOf(1, 2), false, groups[1])
+			h := filledWith(t, first, outside(second))
+			s := startSidecar(t, Config{Targets: []Target{h}, Groups: groups[1:]}, outside(first), second)
+			h.restart()
+			s.after(time.Hour)
+			s.wantServing(4, "after an hour")
+			if held := s.Status().Targets[0].Held; len(held) == 0 || !strings.Contains(held[0].Reason, "for the group "+plainWord(groups[0])) {
+				t.Fatalf("held are %+v", held)
+			}
+			_ = s.Release("")
+			s.after(time.Second)
+			s.wantServing(2, "after the release")
+		})
+	}
+}
+
+func TestANewPacerRemovesWhatIsItsOwnOrNobodys(t *testing.T) {
+	internal, both := from(appOf(0, 2), false, "internal"), from(appOf(0, 2), false, "internal", "external")
+	for name, test := range map[string]struct {
+		had    App
+		groups []string
+		listed []App
+	}{
+		"the app has left its group":      {internal, []string{"internal"}, []App{outside(internal)}},
+		"it has left one of two":          {both, []string{"external"}, []App{outside(both)}},
+		"another group's app was deleted": {internal, []string{"external"}, nil},
+		"it serves all groups":            {internal, []string{AnyGroup}, []App{{ID: internal.ID}}},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := startSidecar(t, Config{Targets: []Target{filledWith(t, test.had)}, Groups: test.groups}, append(test.listed, appOf(1, 1))...)
+			s.wantServing(1, name)
+			if _, isLeft := s.haproxy.entries[originKey("app0_10000")]; isLeft {
+				t.Errorf("%s: its entry is left", name)
+			}
+		})
+	}
+}
+
+func TestPodsStayWhileTheyCannotBeListedAndAppsGoOn(t *testing.T) {
+	for _, mayHaveNoPods := range []bool{true, false} {
+		for _, isFresh := range []bool{true, false} {
+			synctest.Test(t, func(t *testing.T) {
+				before := []App{from(appOf(0, 2), true), appOf(1, 1), appOf(2, 1)}
+				source := &fakeSource{apps: before}
+				fail := func() {
+					source.apps, source.podsErr, source.mayHaveNoPods = []App{appOf(2, 1), appOf(3, 4)}, errors.New("403"), mayHaveNoPods
+				}
+				if isFresh {
+					fail()
+				}
+				s := startSidecar(t, Config{Targets: []Target{filledWith(t, before...)}, Source: source})
+				source.locked(fail)
+				s.announce("")
+				s.after(time.Hour)
+				s.wantServing(2+1+4, fmt.Sprint("refused ", mayHaveNoPods, ", fresh ", isFresh))
+				s.haproxy.restart()
+				s.after(5 * time.Second)
+				s.wantServing(2+1+4, "after a restart")
+				if hasError := s.Status().Source.Error != ""; hasError == mayHaveNoPods {
+					t.Errorf("the status is %+v", s.Status().Source)
+				}
+				source.locked(func() { source.podsErr = nil })
+				s.after(time.Minute)
+				s.wantServing(1+4, "once the pods are listed")
+			})
+		}
+	}
+}
+
+func asking(instances int, apps ...App) []App {
+	for i := range apps {
+		apps[i].Instances = instances
+	}
+	return apps
+}
+
+func TestAListWithNoTaskAtAllIsHeldHoweverSmall(t *testing.T) {
+	starting := withState(appOf(0, 4), Pending, 0)
+	starting.Services[0].Tasks = starting.Services[0].Tasks[3:]
+	for name, test := range map[string]struct {
+		guard Guard
+		to    []App
+		left  int
+	}{
+		"the apps ask for tasks":  {DefaultGuard(), asking(3, appsOf(3, 0)...), 9},
+		"some are left out too":   {DefaultGuard(), asking(3, appOf(0, 0)), 9},
+		"they are scaled to zero": {DefaultGuard(), appsOf(3, 0), 0},
+		"one of them is":          {DefaultGuard(), append(asking(3, appsOf(2, 0)...), appOf(2, 0)), 6},
+		"a task is listed":        {DefaultGuard(), asking(3, starting, appOf(1, 0), appOf(2, 0)), 0},
+		"the guard is off":        {Guard{MinServers: 10, Fraction: 1}, asking(3, appsOf(3, 0)...), 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := startSidecar(t, Config{Targets: []Target{filledWith(t, appsOf(3, 3)...)}, Guard: test.guard}, test.to...)
+			s.after(25 * time.Second)
+			s.wantServing(test.left, name)
+			s.after(15 * time.Second)
+			s.wantServing(0, name+", once it is confirmed")
+		})
+	}
+}
+
+func TestASuccessorOrAnEventEndsTheHoldOfTheLastTasks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{}, asking(2, appOf(0, 2))...)
+		s.source.set(asking(2, appOf(0, 0))...)
+		s.announce("/app0")
+		s.source.watcher.Told(ended("/app0", taskOf(0, 0).ID))
+		s.after(time.Second)
+		s.wantServing(1, "after one task's end")
+		s.source.set(asking(2, withTasks(appOf(0, 0), 5))...)
+		if s.announce("/app0"); !slices.Equal(servingPorts(s.haproxy, "app0.test"), []int{5}) {
+			t.Errorf("beside the successor, tasks %v serve", servingPorts(s.haproxy, "app0.test"))
+		}
+	})
+}
+
+func TestAReleaseCoversOnlyWhatWasHeldAndShown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{Guard: Guard{MinServers: 10, Fraction: 0.5, Window: time.Minute, Confirm: time.Hour}}, appsOf(7, 5)...)
+		s.source.set(appsOf(3, 5)...)
+		s.announce("")
+		s.after(time.Second)
+		shown := s.Status().HeldDigest
+		s.source.set(appsOf(2, 5)...)
+		s.announce("")
+		s.after(time.Second)
+		if err := s.Release(shown); !errors.Is(err, ErrHeldChanged) {
+			t.Fatalf("releasing what is no longer shown gives %v", err)
+		}
+		s.blind()
+		s.wantServing(35, "after the refusal")
+		if err := s.Release(s.Status().HeldDigest); err != nil {
+			t.Fatal(err)
+		}
+		s.after(time.Second)
+		s.source.locked(func() { s.source.apps, s.source.err = nil, nil })
+		s.after(10 * time.Minute)
+		s.wantServing(10, "after an empty list")
+	})
+}
+
+func TestAMassRemovalOfCertificatesIsHeld(t *testing.T) {
+	for name, test := range map[string]struct {
+		removed, renamed, want int
+	}{
+		"most are removed": {removed: 4, want: 6},
+		"half are":         {removed: 3, want: 3},
+		"all are renamed":  {renamed: 6, want: 6},
+	} {
+		dir := t.TempDir()
+		write := func(n int) {
+			chain, key := keyPair(t)
+			writeFiles(t, dir, map[string]string{fmt.Sprint(n, ".pem"): chain + key})
+		}
+		for n := range 6 {
+			write(n)
+		}
+		synctest.Test(t, func(t *testing.T) {
+			s := startSidecar(t, Config{CertDir: dir}, appOf(0, 1))
+			loaded := func() (names []string) {
+				s.after(3 * time.Second)
+				s.haproxy.locked(func() { names = slices.Sorted(slices.Values(s.haproxy.certificates)) })
+				return names
+			}
+			for n := range test.removed {
+				_ = os.Remove(filepath.Join(dir, fmt.Sprint(n, ".pem")))
+			}
+			for n := range test.renamed {
+				_ = os.Rename(filepath.Join(dir, fmt.Sprint(n, ".pem")), filepath.Join(dir, fmt.Sprint(n, "b.pem")))
+			}
+			before := loaded()
+			if isHeld := len(s.Status().Targets[0].Held) > 0; len(before) != test.want || isHeld != (test.removed > 3) {
+				t.Fatalf("%s: HAProxy has %v, and held are %v", name, before, s.Status().Targets[0].Held)
+			}
+			if s.haproxy.restart(); !slices.Equal(loaded(), before) {
+				t.Errorf("%s: after a restart HAProxy has %v", name, loaded())
+			}
+			if test.removed == 0 {
+				return
+			}
+			if write(5); len(loaded()) != test.want || slices.Equal(loaded(), before) {
+				t.Errorf("%s: a renewal turns %v into %v", name, before, loaded())
+			}
+			if _ = s.Release(""); len(loaded()) != 6-test.removed {
+				t.Errorf("%s: after a release HAProxy has %v", name, loaded())
+			}
+		})
+	}
+}
+
+func TestTheGracePeriodOutlastsRestarts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h, unregistered := filledWith(t, appOf(0, 3)), withState(appOf(0, 3), Missing, 0)
+		first := startSidecar(t, Config{Targets: []Target{h}, Liveness: &fakeLiveness{doubt: "recovering", graceEnd: time.Now().Add(time.Minute)}}, unregistered)
+		first.stop()
+		if held := tryApply(t, h, false, unregistered).Held; len(held) != 3 {
+			t.Errorf("one pass holds %+v", held)
+		}
+		second := startSidecar(t, Config{Targets: []Target{h}}, unregistered)
+		h.restart()
+		second.after(time.Second)
+		second.stop()
+		s := startSidecar(t, Config{Targets: []Target{h}}, unregistered)
+		s.after(50 * time.Second)
+		if s.wantServing(3, "in the grace period"); s.Status().Doubt == "" {
+			t.Error("the status shows no doubt")
+		}
+		s.after(15 * time.Second)
+		s.wantServing(0, "after it")
+	})
+}
+
+func TestANewPacerLeavesTheServersThatAnotherIsAdding(t *testing.T) {
+	h := newFake(true, 0)
+	var result Result
+	h.before = func() error {
+		// The other pacer has enabled the servers, and has yet to bind their backend.
+		if h.serving() == 2 && h.before != nil {
+			h.before = nil
+			result = tryApply(t, h, false)
+		}
+		return nil
+	}
+	if forceApply(t, h, appOf(0, 2)); len(result.Operations) > 0 || len(result.Held) != 3 {
+		t.Errorf("with an empty list, a new pacer did %+v", result)
+	}
+}
+
+func BenchmarkUnreadableApps(b *testing.B) {
+	for _, count := range []int{800, 8000} {
+		b.Run(fmt.Sprint(count), func(b *testing.B) {
+			h, apps := newFake(true, 0), appsOf(count, 1)
+			forceApply(b, h, apps...)
+			for i := range apps {
+				apps[i] = App{ID: apps[i].ID, Unreadable: true}
+			}
+			for b.Loop() {
+				planOnce(b, h, apps...)
+			}
+		})
+	}
+}

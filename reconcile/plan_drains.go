@@ -1,0 +1,197 @@
+package reconcile
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/cli"
+)
+
+// HAProxy's checks map records each drain, so that a pacer which cannot read the drains applies those
+// that HAProxy has. The key is pacer/drain/TARGET. The value is the start and the end, in Unix
+// milliseconds, and 1 if the drain is forced.
+
+const (
+	drainPrefix      = "pacer/drain/"
+	drainValueFormat = "%d,%d,%d"
+)
+
+func (d Drain) value() string {
+	var until int64
+	if !d.Until.IsZero() {
+		until = d.Until.UnixMilli()
+	}
+	return fmt.Sprintf(drainValueFormat, d.Since.UnixMilli(), until, bit(d.Force))
+}
+
+// parseDrain is the inverse of [Drain.value].
+func parseDrain(target, value string) Drain {
+	var since, until, force int64
+	_, _ = fmt.Sscanf(value, drainValueFormat, &since, &until, &force) // What cannot be read is a drain with no end.
+	d := Drain{Target: target, Since: time.UnixMilli(since), Force: force == 1}
+	if until != 0 {
+		d.Until = time.UnixMilli(until)
+	}
+	return d
+}
+
+// noteDrain keeps the index of the recorded drains in step with an entry.
+func (o *observed) noteDrain(key Key, value string, exists bool) {
+	target, isDrain := strings.CutPrefix(key.Name, drainPrefix)
+	switch {
+	case !isDrain || key.Table != Checks:
+	case exists:
+		setIn(&o.drains, target, parseDrain(target, value))
+	default:
+		delete(o.drains, target)
+	}
+}
+
+// drainsInForce returns the liveness's drains or, if it cannot read them, those that HAProxy has or is yet to get.
+func drainsInForce(known KnownDrains, o *observed, m memory, now time.Time) Drains {
+	if !known.IsStale || o.facts == nil {
+		return known.Drains.InForce(now)
+	}
+	drains := o.drains.with(m[globalScope].drains)
+	for target, d := range drains {
+		if own := known.Drains[target]; own.value() == d.value() && own.Target != "" {
+			drains[target] = own // HAProxy does not have the reason.
+		}
+	}
+	return drains.InForce(now)
+}
+
+// planDrains records the new drains before they apply, and forgets the old ones once their tasks serve again.
+func (p *planner) planDrains() {
+	for _, d := range p.drains {
+		if !d.Until.IsZero() {
+			setIn(&p.expiries, globalScope, earliest(p.expiries[globalScope], d.Until))
+		}
+	}
+	if p.observed.facts == nil {
+		return
+	}
+	add := func(op Op, target, reason string, steps []step) {
+		if len(steps) > 0 {
+			p.add(&change{Operation: Operation{Op: op, Task: target, Reason: reason}, steps: steps, urgent: true})
+		}
+	}
+	for _, d := range p.drains.Sorted() {
+		if cli.CheckWords(d.Target) == nil {
+			add(OpAddDrain, d.Target, d.phrase(), p.setStep(phaseRevoke, Key{Checks, drainPrefix + d.Target}, d.value()))
+		}
+	}
+	for _, target := range slices.Sorted(maps.Keys(p.observed.drains)) {
+		if _, isInForce := p.drains[target]; !isInForce {
+			add(OpRemoveDrain, target, "the drain has ended", p.deleteStep(phaseRelease, Key{Checks, drainPrefix + target}))
+		}
+	}
+}
+
+// drainsOfServer finds the drains of an agent by the name of a server whose task is not known.
+func (p *planner) drainsOfServer(server *ServerSpec) (found []Drain) {
+	for target, d := range p.drains {
+		isAddress := target == server.Addr.Addr().String()
+		if !isAddress && strings.EqualFold(bareName(server.Name), serverName(target, server.Addr)) {
+			found = append(found, d)
+		}
+	}
+	return found
+}
+
+func (e *endpoint) isForcedOut() bool {
+	return slices.ContainsFunc(e.drains, func(d Drain) bool { return d.Force })
+}
+
+// mayServe reports whether a task can have traffic, for all that the source says.
+func (t *Task) mayServe() bool {
+	return t.isFit() || t.State == Unknown || t.State == Suspect || t.State == Unreachable
+}
+
+// applyDrains takes out the endpoints that drains cover, be they listed, kept or held. Each app of the service keeps one.
+func (p *planner) applyDrains(s *service, all []*endpoint) {
+	if !slices.ContainsFunc(all, func(e *endpoint) bool { return e.drains != nil }) {
+		return
+	}
+	byApp := map[string][]*endpoint{}
+	for _, e := range all {
+		byApp[s.appOf(e)] = append(byApp[s.appOf(e)], e)
+	}
+	for app, endpoints := range byApp {
+		for _, d := range drainEndpoints(endpoints) {
+			p.report(s.Name, problemf(app, LastTaskKept,
+				"%s is not drained from %s, which has no other task to serve: start one elsewhere, or drain it with --force", d.Target, s.Name))
+		}
+	}
+}
+
+// drainEndpoints applies the drains of one app's endpoints, and returns those that it refuses: each that
+// is not forced and would leave none to take over. They apply oldest first, so that every pacer keeps the same task.
+func drainEndpoints(all []*endpoint) (refused []Drain) {
+	covered := map[Drain][]*endpoint{}
+	for _, e := range all {
+		for _, d := range e.drains {
+			covered[d] = append(covered[d], e)
+		}
+	}
+	left := countTakers(all)
+	for _, d := range slices.SortedFunc(maps.Keys(covered), compareDrains) {
+		taken := countTakers(covered[d])
+		takesTraffic := slices.ContainsFunc(covered[d], func(e *endpoint) bool { return e.isEnabled })
+		if takesTraffic && taken == left && !d.Force {
+			refused = append(refused, d)
+			continue
+		}
+		left -= taken
+		for _, e := range covered[d] {
+			e.drain(d)
+		}
+	}
+	return refused
+}
+
+func countTakers(endpoints []*endpoint) (count int) {
+	for _, e := range endpoints {
+		count += int(bit(e.canTakeOver()))
+	}
+	return count
+}
+
+// canTakeOver reports whether an endpoint serves, and is likely to go on. HAProxy's check counts only
+// against one that the source does not vouch for, or drains would come and go with each failed check.
+func (e *endpoint) canTakeOver() bool {
+	isDown := e.served != nil && e.served.Down
+	return e.isEnabled && !e.isLeaving && (e.isFit() || !isDown)
+}
+
+// drain takes an endpoint out. Its server stays in maintenance if its task may serve again.
+func (e *endpoint) drain(d Drain) {
+	if e.isEnabled || e.mayServe() && !e.isLeaving && !e.isOld {
+		e.isEnabled, e.isDisabled, e.drainedBy = false, true, d.phrase()
+	}
+}
+
+// appOf returns the app of one of the service's endpoints.
+func (s *service) appOf(e *endpoint) string {
+	if e.member < len(s.members) {
+		return s.members[e.member].app
+	}
+	return s.app
+}
+
+// Refusals counts the drains that would not be applied in full, if HAProxy served an app's fit tasks.
+func (ds Drains) Refusals(app App) (count int) {
+	drainsOf := ds.Matcher()
+	for _, s := range app.Services {
+		var all []*endpoint
+		for i := range s.Tasks {
+			task := &s.Tasks[i]
+			all = append(all, &endpoint{Task: task, isEnabled: task.isFit(), isLeaving: task.Leaving, drains: drainsOf(task)})
+		}
+		count += len(drainEndpoints(all))
+	}
+	return count
+}

@@ -1,0 +1,89 @@
+package reconcile
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// While the source cannot be read, pacer's view grows old, and HAProxy may have a newer one from another
+// pacer. So a plan then sends only the news that HAProxy has yet to get, and leaves the rest as it finds
+// it. A restarted HAProxy gets what the last one had.
+
+// isStale reports whether the source cannot be read for a service.
+func (p *planner) isStale(s *service) bool {
+	return p.grounds.isUnread || p.grounds.pods >= podsFailing && s.Origin.IsPod
+}
+
+// hasOldSettings reports whether a service's own routes and rules must yield to those in HAProxy.
+func (p *planner) hasOldSettings(s *service) bool {
+	return p.isStale(s) && !p.memory[s.Name].isRedefined
+}
+
+// isOldAt reports whether all that pacer knows of an address is old, and has long been applied.
+func (p *planner) isOldAt(s *service, addr netip.AddrPort) bool {
+	if !p.isStale(s) {
+		return false
+	}
+	d := p.memory[s.Name]
+	server := d.servers[addr]
+	return !d.isNew && !server.hasNews && server.hold == nil && server.kept == nil
+}
+
+// asFound returns a service with the routes and rules that HAProxy has, or nil if HAProxy does not have it.
+func (p *planner) asFound(s *service) *service {
+	has := p.observed.served(s.Name)
+	if lost := p.memory[s.Name].lost; lost != nil {
+		restored := *lost
+		// Another pacer may have been quicker, and have a newer allow list.
+		if has != nil && len(lost.Allow) == 0 {
+			restored.Allow = has.Allow
+		}
+		has = &restored
+	}
+	if has == nil {
+		return nil
+	}
+	found := *s
+	found.Routes = union(slices.Clip(has.Routes), s.guardRoutes(), func(r Route) Key { return r.key })
+	found.GuardsHosts = s.GuardsHosts || has.GuardsHosts
+	if has.isUnserved {
+		if s.Exposure == Open {
+			found.Exposure = Closed
+		}
+		return &found
+	}
+	if p.observed.facts == nil {
+		return &found
+	}
+	found.Allow, found.HTTP, found.Origin = has.Allow, has.HTTP, has.Origin
+	found.CheckPath, found.CheckHost = has.CheckPath, has.CheckHost
+	if has.Exposure != DeclaredOnly {
+		found.Exposure, found.Profile = has.Exposure, has.Profile
+	}
+	return &found
+}
+
+// keepOldServers leaves as they are the servers of which pacer has no news, and returns the endpoints with
+// any that it has added. Of the servers that a restarted HAProxy begins with, it keeps only what the last had.
+func (p *planner) keepOldServers(s *service, all []*endpoint) []*endpoint {
+	if !p.isStale(s) {
+		return all
+	}
+	var hadBefore map[netip.AddrPort]bool
+	lost := p.memory[s.Name].lost
+	for i := 0; lost != nil && i < len(lost.servers); i++ {
+		setIn(&hadBefore, lost.servers[i].Addr, true)
+	}
+	for server := range p.knownServers(s.Name) {
+		if server.Maint || lost != nil && !hadBefore[server.Addr] || !p.isOldAt(s, server.Addr) {
+			continue
+		}
+		e := p.endpoints[server.Addr]
+		if e == nil {
+			e = p.keepUnlisted(s, server)
+			all = append(all, e)
+		}
+		e.isEnabled, e.isDisabled = true, false
+	}
+	return all
+}

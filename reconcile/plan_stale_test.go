@@ -1,0 +1,125 @@
+package reconcile
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"pgregory.net/rapid"
+)
+
+// blind makes every read of the source fail, and lets the reconciler find that out.
+func (s *sidecar) blind() {
+	s.source.locked(func() { s.source.err = errors.New("no leader") })
+	s.announce("")
+	s.after(time.Second)
+}
+
+// anyClusters mixes the apps that compete for routes with those whose rules cover their neighbours.
+func anyClusters() *rapid.Generator[[]App] {
+	return rapid.OneOf(clusters(), rapid.SliceOfNDistinct(neighbours(), 0, 4, func(app App) string { return app.ID }))
+}
+
+func (h *fakeHAProxy) routesNow() (routes map[Key]destination, values map[Key]string) {
+	h.locked(func() {
+		routes, values = h.routes(), maps.Clone(h.entries)
+		maps.DeleteFunc(values, func(key Key, _ string) bool { return !isListed(key) })
+	})
+	return routes, values
+}
+
+func TestAPacerThatCannotReadTheSourceUndoesNothing(t *testing.T) {
+	rapid.Check(t, func(rt *rapid.T) {
+		h, old, fresh := fakes().Draw(rt, "haproxy")(), anyClusters().Draw(rt, "old"), anyClusters().Draw(rt, "fresh")
+		if rapid.Bool().Draw(rt, "alone") {
+			fresh = old
+		}
+		var faults []string
+		synctest.Test(t, func(t *testing.T) {
+			s := startSidecar(t, Config{Targets: []Target{h}}, append(slices.Clone(old), appOf(9, 1))...)
+			s.blind()
+			forceApply(t, h, append(slices.Clone(fresh), appOf(9, 1))...)
+			wantRoutes, wantValues := h.routesNow()
+			expect := func(when string) {
+				routes, values := h.routesNow()
+				// A stricter rule of an old neighbour may close a route, but nothing else may differ.
+				for key, value := range values {
+					if was := wantValues[key]; !reflect.DeepEqual(old, fresh) && serviceOf(key, value) == serviceOf(key, was) && routeOf(key, value).isStricterThan(routeOf(key, was)) {
+						values[key], routes[key] = was, wantRoutes[key]
+					}
+				}
+				if !reflect.DeepEqual(routes, wantRoutes) || !maps.Equal(values, wantValues) {
+					faults = append(faults, when, fmt.Sprintf("\n%v %v, want\n%v %v", routes, values, wantRoutes, wantValues))
+				}
+			}
+			s.after(time.Minute)
+			expect("after two audits")
+			h.restart()
+			s.after(2 * time.Second)
+			expect("after a restart of HAProxy")
+		})
+		if faults != nil {
+			rt.Fatal(faults)
+		}
+	})
+}
+
+func TestAPacerThatCannotReadTheSourceStillAppliesItsNews(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		app, liveness := onAgents("x", "y", "z"), &fakeLiveness{}
+		s := startSidecar(t, Config{Liveness: liveness}, app)
+		s.blind()
+		restricted := onAgents("x", "y", "z", "w")
+		restricted.Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
+		forceApply(t, s.haproxy, restricted)
+		expect := func(when, want string) {
+			t.Helper()
+			s.after(time.Second)
+			if routes, _ := s.haproxy.routesNow(); whoServes(s.haproxy, restricted) != want || !routes[hostRoute("app0.test").key].Restricted {
+				t.Errorf("%s, routes lead to %+v", when, routes)
+			}
+		}
+		s.source.watcher.Told(ended(app.ID, "t0"))
+		expect("after a task's end", "-sss")
+		liveness.set(func() { liveness.drains.Drains = inOrder("y") })
+		expect("after a drain", "--ss")
+		liveness.set(func() { liveness.drains.Drains = inOrder() })
+		expect("after its end", "-sss")
+	})
+}
+
+func TestARuleThatWasReadJustBeforeAnOutageIsApplied(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, restricted := startSidecar(t, Config{}, appOf(0, 1)), appOf(0, 2)
+		restricted.Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
+		s.haproxy.locked(func() { s.haproxy.down = true })
+		s.source.set(restricted)
+		s.announce("/app0")
+		s.blind()
+		s.haproxy.locked(func() { s.haproxy.down = false })
+		s.after(5 * time.Second)
+		if routes, _ := s.haproxy.routesNow(); !routes[hostRoute("app0.test").key].Restricted || s.haproxy.serving() != 2 {
+			t.Errorf("routes lead to %+v", routes)
+		}
+	})
+}
+
+func TestALeaderThatDoesNotAnswerMakesTheViewOld(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{}, appOf(0, 1))
+		s.source.locked(func() { s.source.delay = 3 * time.Minute })
+		s.source.watcher.Answering(errors.New("no answer"))
+		forceApply(t, s.haproxy, appOf(0, 2))
+		s.source.watcher.Told(ended("/app0", taskOf(0, 0).ID))
+		s.after(time.Minute)
+		if got := servingPorts(s.haproxy, "app0.test"); !slices.Equal(got, []int{1}) {
+			t.Errorf("tasks %v serve", got)
+		}
+	})
+}

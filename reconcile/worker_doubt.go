@@ -1,0 +1,57 @@
+package reconcile
+
+import (
+	"context"
+	"strconv"
+	"time"
+)
+
+// The grace period after an outage must outlast a restart of pacer. So HAProxy's checks map has the Unix
+// time at which it ends, and a worker takes that over when it first reads HAProxy.
+
+var graceKey = Key{Checks, "pacer/grace"}
+
+// graceLag is how far the entry may fall behind, as during an outage the end moves with the clock.
+const graceLag = 5 * time.Second
+
+func (o *observed) graceEnd() time.Time {
+	seconds, _ := strconv.ParseInt(o.entries[graceKey], 10, 64)
+	return time.Unix(seconds, 0)
+}
+
+// doubt says why a task's mere absence cannot be believed now, or is empty if it can.
+func (w *worker) doubt() string {
+	if doubt := w.config.Liveness.Doubt(); doubt != "" {
+		return doubt
+	}
+	return w.inheritedDoubt()
+}
+
+func (w *worker) inheritedDoubt() string {
+	if time.Now().Before(w.inheritedGrace) {
+		return "ZooKeeper is recovering from an outage that an earlier pacer saw"
+	}
+	return ""
+}
+
+// recordGrace brings HAProxy's entry up to date, if a grace period runs or is sure to. If that fails, the next watch tries again.
+func (w *worker) recordGrace(ctx context.Context, session Session) {
+	end, o := w.config.Liveness.GraceEnd(), w.haproxy.observed
+	if w.inheritedGrace.After(end) {
+		end = w.inheritedGrace
+	}
+	if !w.haproxy.isKnown() || o.facts == nil || !time.Now().Before(end) || end.Sub(o.graceEnd()) < graceLag {
+		return
+	}
+	command := Command{Verb: AddEntry, Key: graceKey, Value: strconv.FormatInt(end.Unix(), 10)}
+	if _, exists := o.entries[graceKey]; exists {
+		command.Verb = SetEntry
+	}
+	if session.Send(ctx, []Command{command})[0] != nil {
+		return
+	}
+	w.locked(func() { o.record(command) })
+	if w.mirror != nil {
+		w.mirror.noteChange(false)
+	}
+}

@@ -1,0 +1,82 @@
+package reconcile
+
+import (
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func (s *sidecar) wantReady(want bool, when string) {
+	s.t.Helper()
+	s.after(time.Second)
+	var isMarked bool
+	s.haproxy.locked(func() { isMarked = s.haproxy.entries[filledKey] != "" })
+	if status := s.Status().Targets[0]; status.Ready != want || isMarked != want {
+		s.t.Fatalf("%s: ready is %v, and HAProxy's own record %v", when, status.Ready, isMarked)
+	}
+}
+
+func unjudged(app App, state LivenessState) App {
+	app = withState(app, Unknown, 0)
+	for i := range app.Services[0].Tasks {
+		app.Services[0].Tasks[i].Liveness = state
+	}
+	return app
+}
+
+func TestHAProxyIsReadyOnlyOnceTheLivenessHasSpoken(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{}, appOf(0, 1), appOf(1, 1), unjudged(appOf(2, 1), LivenessAwaited))
+		s.wantReady(false, "while one verdict is on its way")
+		s.source.set(appOf(0, 1), unjudged(appOf(1, 1), LivenessUnread), unjudged(appOf(2, 1), LivenessUnread), unjudged(appOf(3, 1), LivenessUnread), unjudged(appOf(4, 1), LivenessUnread))
+		s.announce("")
+		s.wantReady(false, "while most cannot be read")
+		s.source.set(appOf(0, 1), appOf(1, 1), unjudged(appOf(2, 1), LivenessUnread))
+		s.announce("")
+		s.wantReady(true, "while one cannot be read")
+	})
+}
+
+func TestAServerKeepsItsWeightUntilTheLivenessHasSpoken(t *testing.T) {
+	heavy := appOf(0, 1)
+	heavy.Services[0].Tasks[0].Weight = 7
+	for _, state := range []LivenessState{LivenessAwaited, LivenessUnread} {
+		if ops := planOnce(t, filledWith(t, heavy), unjudged(appOf(0, 1), state)).Operations; len(ops) > 0 {
+			t.Errorf("the plan is %+v", ops)
+		}
+	}
+}
+
+func TestAGroupThatMatchesNoLabelledAppIsNotReady(t *testing.T) {
+	for name, test := range map[string]struct {
+		apps    []App
+		isReady bool
+		notice  string
+	}{
+		"no app at all":       {nil, true, ""},
+		"no app has a group":  {[]App{{ID: "/a"}}, true, "1 app read, none in group externl"},
+		"all are in others":   {[]App{{ID: "/a"}, {ID: "/b", Membership: InOtherGroup}}, false, "2 apps read, none in group externl"},
+		"its own has no port": {[]App{{ID: "/a", Membership: InOwnGroup}, {ID: "/b", Membership: InOtherGroup}}, true, "2 apps read, none with a port to serve"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := startSidecar(t, Config{Selection: "in group externl"}, test.apps...)
+			if s.wantReady(test.isReady, name); s.Status().Source.Notice != test.notice {
+				t.Errorf("%s: the notice is %q", name, s.Status().Source.Notice)
+			}
+			s.source.set(App{ID: "/a", Membership: InOwnGroup})
+			s.announce("")
+			s.wantReady(true, name+", once an app is in the group")
+		})
+	}
+}
+
+func TestPodsThatKeepFailingDelayReadinessOnlyForAFewTries(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{Source: &fakeSource{apps: appsOf(1, 1), podsErr: errors.New("500"), delay: 600 * time.Millisecond}})
+		s.wantServing(1, "after the first list")
+		s.wantReady(false, "after two tries")
+		s.after(3 * time.Second)
+		s.wantReady(true, "after four")
+	})
+}
