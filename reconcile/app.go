@@ -306,7 +306,7 @@ func validate(app App) App {
 		if err != nil {
 			app.Problems = append(app.Problems, problemf(app.ID, InvalidService, "%.80q is not served: %v", s.Name, err))
 			routes := slices.DeleteFunc(slices.Clone(s.Routes), func(r Route) bool { return r == Route{} })
-			s = Service{Name: s.Name, Exposure: Closed, Routes: routes, Priority: s.Priority, GuardsHosts: s.GuardsHosts, GuardDigest: s.GuardDigest}
+			s = Service{Name: s.Name, Origin: s.Origin, Exposure: Closed, Routes: routes, Priority: s.Priority, GuardsHosts: s.GuardsHosts, GuardDigest: s.GuardDigest}
 		}
 		s.Routes = s.withoutIdleGuards()
 		if !slices.IsSortedFunc(s.Tasks, compareTasks) {

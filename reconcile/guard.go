@@ -99,6 +99,10 @@ func (g *guard) filter(s situation, p plan) (plan, holds, []*change) {
 	}
 	kept := diff(s.desired, s.observed, s.scope, past)
 	for _, c := range kept.changes {
+		// A held server that is drained needs no more hold, as the next pass finds.
+		if c.Op == OpDisableServer && past.held[c.Service][c.server.Addr] != nil {
+			setIn(&kept.expiries, c.Service, s.now)
+		}
 		switch judged := omitted[c.identity()]; {
 		case judged == nil || c.server != nil && past.held[c.Service][c.server.Addr] != nil:
 			c.loss = lossNone

@@ -79,8 +79,9 @@ func (o *observed) originOf(service string, m memory) Origin {
 }
 
 // planOrigin keeps a service's entry current. A new service gets it before anything that another pacer could remove.
-func (p *planner) planOrigin(s *service, b placement, planned []*change) {
-	if b.name == "" || p.observed.facts == nil {
+// The service may be nil, and planned holds the changes of its backend.
+func (p *planner) planOrigin(s *service, planned []*change) {
+	if s == nil || p.observed.facts == nil {
 		return
 	}
 	key := originKey(s.Name)
@@ -95,5 +96,5 @@ func (p *planner) planOrigin(s *service, b placement, planned []*change) {
 		planned[at].steps = slices.Concat(steps, planned[at].steps)
 		return
 	}
-	p.add(&change{Operation: Operation{Op: OpSetRules, Service: s.Name, Reason: "HAProxy's record of its group differs"}, backend: b.name, steps: steps})
+	p.add(&change{Operation: Operation{Op: OpSetRules, Service: s.Name, Reason: "HAProxy's record of its origin differs"}, backend: s.Name, steps: steps})
 }

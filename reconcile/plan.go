@@ -96,7 +96,7 @@ func diffInSteps(d *desired, o *observed, scope []string, past history, yield fu
 		emptied := p.planServers(name, s, b)
 		planned := len(p.changes)
 		p.planBackend(s, b)
-		p.planOrigin(s, b, p.changes[planned:])
+		p.planOrigin(s, p.changes[planned:])
 		p.planRoutes(name, s, b)
 		p.planLeftovers(name, s, b, emptied)
 		p.checkCertified(s)

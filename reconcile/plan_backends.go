@@ -302,7 +302,7 @@ func (p *planner) planLeftovers(name string, s *service, b placement, emptied []
 		rules = slices.Grow(p.deleteStep(when, Key{Services, name}), o.keys[name].Len()+otherSteps)
 		rules = appendDeletions(rules, when, o.keysIn(name, Allow))
 		for key := range o.keysIn(name, Checks) {
-			if o.owner(key.Name) == "" {
+			if isOrigin := s != nil && key == originKey(name); !isOrigin && o.owner(key.Name) == "" {
 				rules = append(rules, p.deleteStep(when, key)...)
 			}
 		}

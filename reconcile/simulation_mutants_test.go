@@ -34,6 +34,21 @@ var mutants = []struct{ fault, file, right, wrong string }{
 	{"a kill overtakes the addition before it", "worker_pass.go", "	w.awaitReads(&out)\n", ""},
 	{"a task is checked by another version's path", "plan_checks.go", `request == p.requestOf(*e.settings) || p.ownRequest(s, b, e) != ""`, `request != "-"`},
 	{"a server is matched by its address alone", "plan_endpoints.go", " && !p.isOutdated(s, b, e, server)", ""},
+	{"a new pacer forgets the drains", "plan_drains.go", "if !known.IsStale || o.facts == nil {", "if true {"},
+	{"a new pacer forgets a registry's weights", "plan_endpoints.go", "(e.isKept || e.Liveness != LivenessKnown)", "e.isKept"},
+	{"a new pacer forgets the grace period", "worker_read.go", "w.inheritedGrace = r.whole.graceEnd()", "w.inheritedGrace = time.Unix(0, 0)"},
+	{"a new pacer forgets that there are pods", "guard_objections.go", "case mayBePod && o.pods != podsListed:", "case mayBePod && false:"},
+	{"a list without pods deletes them", "source_catalog.go", "r.raw.IsPod && list.PodsError != nil", "r.raw.IsPod && false"},
+	{"an old view is enforced", "plan_stale.go", "return p.grounds.isUnread ||", "return false &&"},
+	{"an old list of a registry is enforced", "../zkhealth/judge.go", "case l.err != nil:", "case l.err != nil && l.weights == nil:"},
+	{"another group's apps are deleted", "guard_objections.go", "!origin.isIn(o.groups) &&", "false &&"},
+	{"a short gap gets no grace period", "../zkhealth/judge.go", "s.known.session != m.sessions &&", "false &&"},
+	{"no grace period follows the end of patience", "../zkhealth/trust.go", "	t.reached(now)\n	if t.sessionLost", "	if t.sessionLost"},
+	{"a held task cannot be drained", "plan_drains.go", "if e.isEnabled || e.mayServe()", "if e.mayServe()"},
+	{"a list with no task empties a small cluster", "guard.go", "if !s.noTasks ||", "if true ||"},
+	{"a release takes more than was held", "guard_objections.go", "e.released[removalOf(c.Operation)]", "e.released != nil"},
+	{"HAProxy is ready before the registries are read", "worker_fill.go", "	if isAwaited {", "	if isAwaited && false {"},
+	{"a new pacer removes what another is adding", "plan_servers.go", ` && (s != nil || o.bound(name) != "" || isSpare(name))`, ""},
 }
 
 func TestTheSimulationFindsKnownFaults(t *testing.T) {

@@ -19,14 +19,18 @@ type promises struct {
 	// neverEmpty holds the hosts whose apps have had a good task throughout. If its value is set, a task
 	// was replaced then, and a reply that comes too late after that may leave the host with none.
 	neverEmpty map[Key]time.Time
+	// drained holds, by host, the tasks that were drained when the episode began, and weights those of the promised ones.
+	drained map[Key]map[netip.AddrPort]bool
+	weights map[netip.AddrPort]int
+	// mustRest is set while the first pacer knows nothing that the second does not.
+	mustRest bool
 	// owners lists the apps that have had each address, and wasOpen those that have ever had no allow list.
 	owners  map[netip.AddrPort][]int
 	wasOpen map[int]bool
 
 	// failures counts the commands that have failed in this HAProxy process.
-	failures  int
-	isWarm    bool
-	wasForced bool
+	failures int
+	isWarm   bool
 	counts
 	endings []time.Time
 }
@@ -52,6 +56,9 @@ func (s *simulation) noteChurn(a *simulatedApp) {
 func (s *simulation) forgetLastTask(a *simulatedApp) { delete(s.neverEmpty, a.host()) }
 
 func (s *simulation) forgetTask(addr netip.AddrPort) {
+	for _, addrs := range s.drained {
+		delete(addrs, addr)
+	}
 	for host, addrs := range s.promised {
 		if addrs[addr] && len(addrs) == 1 {
 			delete(s.promised, host)
@@ -66,7 +73,7 @@ func (s *simulation) forgetAddress(addr netip.AddrPort) {
 }
 
 func (s *simulation) noteReplacement(a *simulatedApp) {
-	if at, isPromised := s.neverEmpty[a.host()]; isPromised && at.IsZero() {
+	if at, isPromised := s.neverEmpty[a.host()]; isPromised && at.IsZero() && !s.hasRegistry(a) {
 		s.neverEmpty[a.host()] = time.Now()
 	} else {
 		delete(s.neverEmpty, a.host())
@@ -75,21 +82,29 @@ func (s *simulation) noteReplacement(a *simulatedApp) {
 
 func (s *simulation) noteRedefined(a *simulatedApp) {
 	// Two pacers that have read different definitions undo each other's work until both have read the last.
-	if a.isBad || len(s.pacers) > 1 || s.lie == noVerdicts || s.lie == unreadable {
+	if a.isBad || len(s.pacers) > 1 || s.lie == noVerdicts || s.lie == unreadable || s.lie == noTasks || s.hasRegistry(a) && s.zk.hasExpired {
 		s.forgetApp(a)
 	}
 }
 
-func (s *simulation) noteForce() {
-	if s.wasForced = true; s.lie != honest && s.lie != failing {
-		s.forgetPromises()
-	}
+// noteForce takes back the promises for what is released, and no others.
+func (s *simulation) noteForce(held []Operation) {
 	s.noteReasonToList()
+	if len(held) > 0 && s.lie == mostMissing {
+		s.forgetPromises() // The rest may be too few for a mass removal.
+	}
+	for _, op := range held {
+		if addr, err := netip.ParseAddrPort(op.Address); err == nil {
+			s.forgetAddress(addr)
+		} else if a := s.apps[appNumber(op.Service)]; a != nil && len(s.promised[a.host()]) == 0 {
+			s.forgetApp(a)
+		}
+	}
 }
 
 // limitPromises takes back those that a lie rightly breaks.
 func (s *simulation) limitPromises() {
-	s.counts, s.wasForced = counts{}, false
+	s.counts = counts{}
 	if s.lie != honest || len(s.pacers) > 1 {
 		s.neverEmpty = nil
 	}
@@ -98,7 +113,7 @@ func (s *simulation) limitPromises() {
 	switch {
 	case s.lie == oneMissing:
 		delete(s.promised, victim)
-	case s.lie == mostMissing && (missing < simulatedGuard.MinServers+2 || missing <= spared+6):
+	case s.lie == mostMissing && (missing < s.guard.MinServers+2 || missing <= spared+6):
 		s.forgetPromises()
 	case s.lie == mostMissing:
 		maps.DeleteFunc(s.promised, func(_ Key, addrs map[netip.AddrPort]bool) bool { return len(addrs) == 0 })
@@ -131,6 +146,12 @@ func (s *simulation) noteNewProcess(isWarm bool) {
 // noteRestart takes back the promises if a pacer can learn them neither from Marathon nor from HAProxy.
 func (s *simulation) noteRestart() {
 	isIgnorant := slices.ContainsFunc(s.pacers, func(p *simulatedPacer) bool { return !p.knowsPromised })
+	if isIgnorant && (s.haproxy.entries[filledKey] == "" || s.isWarm) {
+		s.drained = nil
+	}
+	if isIgnorant && s.lie == zkWiped && s.failures > 0 {
+		s.forgetPromises() // The record of the grace period may be what has failed.
+	}
 	if isIgnorant && s.lie != honest && (s.broken(s.haproxy.routes()) != "" || s.lie == mostMissing && !s.isMassMissing()) {
 		s.forgetPromises()
 	}
@@ -145,7 +166,7 @@ func (s *simulation) isMassMissing() bool {
 			missing, listed = missing-len(s.promised[a.host()]), listed+len(a.tasks)
 		}
 	}
-	return missing >= simulatedGuard.MinServers && missing > listed
+	return missing >= s.guard.MinServers && missing > listed
 }
 
 func (s *simulation) noteAsked(id string) {
@@ -187,7 +208,7 @@ func (s *simulation) broken(routes map[Key]destination) string {
 
 // isLieBelieved reports whether the guard has had the time to believe the lie.
 func (s *simulation) isLieBelieved() bool {
-	return s.lie == otherCluster || s.lie == mostMissing && time.Since(s.lieAt) >= simulatedGuard.Confirm
+	return s.lie == otherCluster || (s.lie == mostMissing || s.lie == noTasks) && time.Since(s.lieAt) >= simulatedConfirm
 }
 
 func appNumber(service string) (n int) {
@@ -213,11 +234,25 @@ func (s *simulation) run(p *simulatedPacer, c Command, send func() error) error 
 			s.failf("%s has lost its route", host.Name)
 		}
 		for addr := range addrs {
-			_, was := before[host].Weights[addr]
-			if _, is := after[host].Weights[addr]; was && !is && !s.isLieBelieved() {
+			lastWeight, was := before[host].Weights[addr]
+			weight, is := after[host].Weights[addr]
+			if was && !is && !s.isLieBelieved() {
 				s.failf("%s no longer leads to %s", host.Name, addr)
 			}
+			if is && lastWeight == s.weights[addr] && weight != lastWeight {
+				s.failf("%s has gone from its weight of %d to %d", addr, lastWeight, weight)
+			}
 		}
+	}
+	for host, addrs := range s.drained {
+		for addr := range addrs {
+			if _, isServed := after[host].Weights[addr]; isServed {
+				s.failf("%s leads to %s, which is drained", host.Name, addr)
+			}
+		}
+	}
+	if s.mustRest && p.index == 0 && !reflect.DeepEqual(before, after) {
+		s.failf("a pacer with an old view has changed where requests go")
 	}
 	for host, replaced := range s.neverEmpty {
 		if len(before[host].Weights) > 0 && len(after[host].Weights) == 0 && s.failures == 0 && (replaced.IsZero() || time.Since(replaced) < lastTaskWait) {
@@ -301,12 +336,12 @@ func (s *simulation) checkStep() {
 	}
 	s.checkReads()
 	s.checkWarmFolder()
-	if s.lie == otherCluster && time.Since(s.lieAt) < simulatedGuard.Window && len(s.pacers) == 1 {
+	if s.lie == otherCluster && time.Since(s.lieAt) < s.guard.Window && len(s.pacers) == 1 {
 		left, all := 0, s.promisedTasks()
 		for host, d := range h.routes() {
 			left += len(d.Weights) * int(bit(s.promised[host] != nil))
 		}
-		if lost := all - left; lost >= simulatedGuard.MinServers && 2*lost > all {
+		if lost := all - left; lost >= s.guard.MinServers && 2*lost > all {
 			s.failf("another cluster's apps have replaced %d of %d servers, unasked", lost, all)
 		}
 	}
@@ -349,6 +384,14 @@ func (s *simulation) checkUnderLie() {
 	if s.lie == failing && s.oneIn(4) {
 		s.pass(endingMemory)
 	}
+	if s.lie == oneBlind || s.lie == oneCutOff && len(s.pacers) > 1 {
+		s.mustRest = true
+		s.pass(2 * DefaultResync)
+		s.mustRest = false
+	}
+	if s.hasZooKeeper() && (s.lie == zkWiped || s.lie == emptyList) {
+		s.checkDrainOfAHeldTask()
+	}
 	if s.lie != emptyList && s.lie != mistypedGroup {
 		return
 	}
@@ -359,14 +402,32 @@ func (s *simulation) checkUnderLie() {
 	}
 	if s.oneIn(2) && len(s.pacers) == 1 {
 		s.note("force during an outage")
-		s.noteForce()
 		s.haproxy.down = true
-		_ = s.pacers[0].reconciler.Release("")
+		s.force(s.pacers[0])
 		s.pass(time.Second)
 		s.haproxy.down = false
 		if s.pass(3 * time.Second); s.haproxy.serving() > len(operatorsOwn.Servers) {
 			s.failf("force has left %d servers", s.haproxy.serving()-len(operatorsOwn.Servers))
 		}
+	}
+}
+
+// checkDrainOfAHeldTask drains the agent of a task that only the guard keeps.
+func (s *simulation) checkDrainOfAHeldTask() {
+	for _, a := range s.sortedApps() {
+		at := slices.IndexFunc(a.tasks, func(task Task) bool { return s.promised[a.host()][task.Addr] })
+		if at < 0 || !s.hasRegistry(a) {
+			continue
+		}
+		task := a.tasks[at]
+		s.note("held task drained", task.ID)
+		s.forgetTask(task.Addr)
+		setIn(&s.zk.drains, task.Host, true)
+		s.pass(2 * time.Second)
+		if _, isServed := s.haproxy.routes()[a.host()].Weights[task.Addr]; isServed {
+			s.failf("%s leads to %s, which is held and drained", a.host().Name, task.Addr)
+		}
+		return
 	}
 }
 
@@ -381,15 +442,25 @@ func (s *simulation) converge() {
 		}
 	}
 	maps.Copy(want, expectedRoutes(s.haproxy, apps))
+	drained := map[Key]map[netip.AddrPort]bool{}
+	for _, a := range s.apps {
+		drained[a.host()] = map[netip.AddrPort]bool{}
+		for _, task := range a.tasks {
+			if s.isDrained(task) {
+				drained[a.host()][task.Addr] = true
+				delete(want[a.host()].Weights, task.Addr)
+			}
+		}
+	}
 	want[operatorsKey] = destination{Service: "legacy", Weights: map[netip.AddrPort]int{}}
 	isConverged := func() bool {
 		return reflect.DeepEqual(s.haproxy.routes(), want) && !slices.ContainsFunc(s.pacers, func(p *simulatedPacer) bool {
 			status := p.status()
-			return !status.Converged || !status.Ready || len(status.Unfinished) > 0
+			return p.reconciler.workers[0].inheritedDoubt() != "" || time.Now().Before(p.reconciler.config.Liveness.GraceEnd()) || !status.Converged || !status.Ready || len(status.Unfinished) > 0
 		})
 	}
 	s.pass(maxRetry + 2*time.Second)
-	for deadline := time.Now().Add(simulatedGuard.Confirm + time.Minute); !isConverged(); s.pass(5 * time.Second) {
+	for deadline := time.Now().Add(simulatedGrace + simulatedConfirm + time.Minute); !isConverged(); s.pass(5 * time.Second) {
 		if time.Now().After(deadline) {
 			s.failf("no convergence: routes lead to\n%v, want\n%v\nstatus: %+v", s.haproxy.routes(), want, s.pacers[0].status())
 		}
@@ -407,11 +478,13 @@ func (s *simulation) converge() {
 		p.knowsPromised = true
 	}
 
+	s.drained, s.weights = drained, map[netip.AddrPort]int{}
 	s.promised, s.neverEmpty = map[Key]map[netip.AddrPort]bool{}, map[Key]time.Time{}
 	for _, a := range s.apps {
 		if d, isRouted := want[a.host()]; isRouted {
 			s.promised[a.host()] = map[netip.AddrPort]bool{}
-			for addr := range d.Weights {
+			for addr, weight := range d.Weights {
+				s.weights[addr] = weight
 				s.promised[a.host()][addr], s.neverEmpty[a.host()] = true, time.Time{}
 			}
 		}

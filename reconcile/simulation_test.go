@@ -16,17 +16,18 @@ import (
 	"time"
 )
 
-// The simulation runs whole pacers, with the guard on, against a fake Marathon and a fake HAProxy.
-// Every call that a pacer makes to either stops at a gate, and only one is let through at a time. The
+// The simulation runs whole pacers, with the guard on, against a fake Marathon, ZooKeeper and HAProxy.
+// Every call that a pacer makes to them stops at a gate, and only one is let through at a time. The
 // seed thus decides the order of everything, and a failing seed replays exactly:
 //
 //	go test ./reconcile -run 'TestSimulation$' -simulation.seed 7 -v
 //
-// This file schedules. simulation_world_test.go makes the faults, and simulation_promises_test.go judges.
+// This file schedules. simulation_world_test.go and simulation_zookeeper_test.go make the faults,
+// and simulation_promises_test.go judges.
 
 var (
 	simulationSeed  = flag.Uint64("simulation.seed", 0, "run only this seed of the simulation, and print all its steps")
-	simulationFirst = flag.Uint64("simulation.first", 1, "the first seed of the simulation")
+	simulationFirst = flag.Uint64("simulation.first", 1, "the first seed of the simulation, or 0 for a new one each time")
 	simulationSteps = flag.Int("simulation.steps", 20_000, "how many steps the simulation makes in all")
 )
 
@@ -37,7 +38,8 @@ func TestSimulation(t *testing.T) {
 		t.Log(strings.Join(simulate(t, *simulationSeed).trace, "\n"))
 		return
 	}
-	steps, seed, seen := 0, *simulationFirst, map[string]int{}
+	first := cmp.Or(*simulationFirst, 1+rand.Uint64N(1<<40))
+	steps, seed, seen := 0, first, map[string]int{}
 	for ; steps < *simulationSteps && !t.Failed(); seed++ {
 		s := simulate(t, seed)
 		steps += s.steps
@@ -45,7 +47,7 @@ func TestSimulation(t *testing.T) {
 			seen[what] += count
 		}
 	}
-	t.Logf("%d steps with faults, in seeds %d to %d: %v", steps, *simulationFirst, seed-1, seen)
+	t.Logf("%d steps with faults, in seeds %d to %d: %v", steps, first, seed-1, seen)
 }
 
 func TestASimulationReplaysExactly(t *testing.T) {
@@ -235,6 +237,10 @@ type simulatedPacer struct {
 	kill       func()
 	watcher    Watcher
 	hasTypo    bool
+	// isInternal is set if it serves another group than the apps have.
+	isInternal bool
+	// link is nil if there is no ZooKeeper.
+	link *SimulatedLink
 
 	// lastLie is the one that its last list told.
 	lastLie     lie
@@ -247,12 +253,22 @@ type simulatedPacer struct {
 }
 
 func (s *simulation) startPacer(index int) *simulatedPacer {
-	p := &simulatedPacer{sim: s, index: index, hasTypo: s.lie == mistypedGroup}
-	config := Config{Source: p, Liveness: simulatedLiveness{pacer: p}, Targets: []Target{p}, Guard: simulatedGuard}
+	p := &simulatedPacer{sim: s, index: index, hasTypo: s.lie == mistypedGroup, isInternal: s.lie == otherGroup && index == 1}
+	var liveness Liveness = noLiveness{}
+	var err error
+	if s.hasZooKeeper() {
+		p.link = &SimulatedLink{pacer: p, isCutOff: s.lie == oneCutOff && index == 0}
+		if liveness, err = NewSimulatedMonitor(p.link, simulatedGrace, s.zk.patience); err != nil {
+			s.t.Fatal(err)
+		}
+	}
+	config := Config{Source: p, Liveness: simulatedLiveness{liveness, p}, Targets: []Target{p}, Guard: s.guard, Groups: []string{DefaultGroup}}
+	if p.isInternal {
+		config.Groups = []string{"internal"}
+	}
 	if index == 0 {
 		config.Mirror = p
 	}
-	var err error
 	if p.reconciler, err = New(config); err != nil {
 		s.t.Fatal(err)
 	}
@@ -272,14 +288,14 @@ func (s *simulation) startPacer(index int) *simulatedPacer {
 func (p *simulatedPacer) status() TargetStatus { return p.reconciler.workers[0].status() }
 
 type simulatedLiveness struct {
-	noLiveness
+	Liveness
 	pacer *simulatedPacer
 }
 
 // Doubt is the first call of a worker's turn, which makes it the place to keep turns apart.
 func (l simulatedLiveness) Doubt() (doubt string) {
 	l.pacer.await(&l.pacer.sim.turns, "turn", func() { doubt = l.pacer.sim.doubt })
-	return doubt
+	return cmp.Or(doubt, l.Liveness.Doubt())
 }
 
 func (p *simulatedPacer) Save(snapshot *Snapshot) error {
@@ -292,7 +308,7 @@ func (p *simulatedPacer) Save(snapshot *Snapshot) error {
 func (p *simulatedPacer) Watch(_ context.Context, w Watcher) { p.watcher = w }
 
 // ask makes Marathon's reply at one step, and delivers it at a later one.
-func (p *simulatedPacer) ask(id string) (apps []App, err error) {
+func (p *simulatedPacer) ask(id string) (list List, err error) {
 	s := p.sim
 	var told lie
 	deliver := func() {
@@ -302,26 +318,23 @@ func (p *simulatedPacer) ask(id string) (apps []App, err error) {
 	}
 	answer := func() {
 		told = s.lie
-		apps, err = s.reply(p, id)
-		s.logf("pacer %d reads %q: %d apps, %v", p.index, id, len(apps), err)
+		list, err = s.reply(p, id)
+		s.logf("pacer %d reads %q: %d apps, %v", p.index, id, len(list.Apps), err)
 	}
 	if !p.await(&s.waiting, "ask "+id, answer) || !p.await(&s.waiting, "reply "+id, deliver) {
-		return nil, p.ctx.Err()
+		return List{}, p.ctx.Err()
 	}
-	return apps, err
+	return list, err
 }
 
-func (p *simulatedPacer) Apps(context.Context) (List, error) {
-	apps, err := p.ask("")
-	return List{Apps: apps}, err
-}
+func (p *simulatedPacer) Apps(context.Context) (List, error) { return p.ask("") }
 
 func (p *simulatedPacer) App(_ context.Context, id string) (App, error) {
-	apps, err := p.ask(id)
-	if len(apps) == 0 {
-		return App{}, cmp.Or(err, ErrNoApp)
+	list, err := p.ask(id)
+	if len(list.Apps) == 0 {
+		return App{}, cmp.Or(err, list.PodsError, ErrNoApp)
 	}
-	return apps[0], nil
+	return list.Apps[0], nil
 }
 
 func (p *simulatedPacer) String() string { return "simulated" }

@@ -10,10 +10,10 @@ import (
 	"time"
 )
 
-// The guard's thresholds suit the small cluster, and it confirms slowly, so that there is time to test a hold.
-var simulatedGuard = Guard{MinServers: 4, Fraction: 0.5, Window: 30 * time.Second, Confirm: 3 * time.Minute}
+// The guard confirms slowly, so that there is time to test a hold.
+const simulatedConfirm = 3 * time.Minute
 
-// lie is the way in which Marathon misleads for one episode.
+// lie is the way in which Marathon, ZooKeeper or a flag misleads for one episode.
 type lie string
 
 const (
@@ -28,6 +28,15 @@ const (
 	noVerdicts     lie = "no verdicts"
 	otherCluster   lie = "another cluster"
 	manyRechecks   lie = "many rechecks"
+	noTasks        lie = "no tasks"
+	noPods         lie = "no pods"
+	// These two need a second pacer.
+	oneBlind   lie = "failing for one pacer"
+	otherGroup lie = "a pacer of another group"
+	// These three need ZooKeeper.
+	zkOutage  lie = "ZooKeeper down"
+	zkWiped   lie = "ZooKeeper back with no registration"
+	oneCutOff lie = "ZooKeeper down for one pacer"
 )
 
 // faults are those that may happen in one episode.
@@ -53,6 +62,8 @@ type world struct {
 	// victim is the one app that the lie is about, or that it spares.
 	victim int
 	faults faults
+	guard  Guard
+	zk     zooKeeper
 	doubt  string
 	warm   atomic.Pointer[Snapshot]
 	tasks  int
@@ -93,7 +104,22 @@ func (a *simulatedApp) describe() App {
 	if a.isBad {
 		s.CheckPath = "/;shutdown"
 	}
-	return App{ID: a.id(), Services: []Service{s}}
+	s.Origin.IsPod = a.isPod()
+	return App{ID: a.id(), Services: []Service{s}, IsPod: a.isPod(), Membership: InOwnGroup}
+}
+
+func (a *simulatedApp) isPod() bool { return a.number == simulatedApps-1 }
+
+// listed is the app as Marathon has it, which knows nothing of a registry's weights.
+func (s *simulation) listed(a *simulatedApp) App {
+	app := a.describe()
+	if service := &app.Services[0]; s.hasRegistry(a) {
+		service.Registry = a.id()
+		for i := range service.Tasks {
+			service.Tasks[i].Weight = DefaultWeight
+		}
+	}
+	return app
 }
 
 func (s *simulation) sortedApps() (apps []*simulatedApp) {
@@ -107,6 +133,11 @@ func (s *simulation) begin() {
 	s.haproxy, s.apps, s.lie = newFake(s.oneIn(2), 4*simulatedApps, pick(s, []string{"app1_10000"}, nil)...), map[int]*simulatedApp{}, honest
 	s.hasAffinity, s.haproxy.serverChecks = !s.oneIn(4), s.oneIn(2)
 	s.owners, s.wasOpen = map[netip.AddrPort][]int{}, map[int]bool{}
+	// The threshold mostly suits the small cluster, but at times the cluster is too small for it.
+	s.guard = Guard{MinServers: pick(s, 4, 4, 4, 100), Fraction: 0.5, Window: 30 * time.Second, Confirm: simulatedConfirm}
+	if s.seed%2 == 0 {
+		s.zk = zooKeeper{state: zkServing, starts: 1, patience: pick(s, 3*time.Second, time.Hour)}
+	}
 	s.startHAProxy(false)
 	for n := range simulatedApps {
 		s.create(n)
@@ -120,7 +151,17 @@ func (s *simulation) begin() {
 // episode is a time of faults. They stop in two stages: first all but Marathon's lie, and then that.
 func (s *simulation) episode() {
 	s.faults = faults{s.random.IntN(3) > 0, s.oneIn(2), s.oneIn(3), s.oneIn(3), s.oneIn(2), s.oneIn(4), s.oneIn(8), s.oneIn(4)}
-	s.startLie(pick(s, honest, honest, honest, failing, emptyList, emptyList, mistypedGroup, mostMissing, oneMissing, missingInDoubt, unreadable, noVerdicts, otherCluster, manyRechecks))
+	lies := []lie{
+		honest, honest, honest, failing, emptyList, emptyList, mistypedGroup, mostMissing, oneMissing, missingInDoubt, unreadable, noVerdicts,
+		otherCluster, manyRechecks, noTasks, noPods,
+	}
+	if len(s.pacers) > 1 {
+		lies = append(lies, oneBlind, oneBlind, otherGroup)
+	}
+	if s.hasZooKeeper() {
+		lies = append(lies, zkOutage, zkOutage, zkWiped, zkWiped, zkWiped, oneCutOff)
+	}
+	s.startLie(pick(s, lies...))
 	for range 300 {
 		s.step()
 	}
@@ -137,16 +178,20 @@ func (s *simulation) episode() {
 	}
 	s.checkUnderLie()
 
-	wasMistyped := s.lie == mistypedGroup
 	s.lie, s.doubt = honest, ""
 	s.logf("the lie stops")
 	s.forgetPromises()
+	s.drained = nil
 	delete(s.apps, usurper)
-	for i := range s.pacers {
-		if wasMistyped {
+	for i, p := range s.pacers {
+		if p.hasTypo || p.isInternal {
 			s.restartPacer(i)
+		} else if p.link != nil {
+			s.zk.state, p.link.isCutOff = zkServing, false
 		}
 	}
+	s.zk.hasExpired = false
+	s.changeDrains()
 	s.converge()
 }
 
@@ -159,6 +204,20 @@ func (s *simulation) startLie(kind lie) {
 		for i := range s.pacers {
 			s.restartPacer(i)
 		}
+	case otherGroup:
+		s.restartPacer(1)
+	case zkOutage:
+		s.stopZooKeeper()
+	case zkWiped:
+		// The gap may be too short for a probe to see. A pacer then needs a moment to record the grace period.
+		s.stopZooKeeper()
+		if gap := pick(s, 0, time.Second, 5*time.Second); gap > 0 {
+			s.pass(gap)
+		}
+		s.zk.state = zkServing
+		s.pass(2 * time.Second)
+	case oneCutOff:
+		s.pacers[0].link.isCutOff = true
 	case missingInDoubt:
 		s.doubt = "no quorum"
 	case mostMissing:
@@ -185,19 +244,27 @@ func (s *simulation) startLie(kind lie) {
 }
 
 // reply is Marathon's answer about one app, or about all if id is empty.
-func (s *simulation) reply(p *simulatedPacer, id string) (apps []App, err error) {
+func (s *simulation) reply(p *simulatedPacer, id string) (list List, err error) {
+	var apps []App
 	s.noteAsked(id)
 	for _, a := range s.sortedApps() {
-		app, isVictim := a.describe(), a.number == s.victim
+		app, isVictim := s.listed(a), a.number == s.victim
 		switch {
-		case id != "" && s.lie == emptyList && p.lastLie != emptyList:
-			// Until the list is empty too, nothing tells this lie from the deletion of one app.
+		case id != "" && (s.lie == emptyList || s.lie == noTasks) && p.lastLie != s.lie:
+			// Until the list lies too, nothing tells this from the end of one app or of its tasks.
 		case s.lie == emptyList, s.lie == mostMissing && !isVictim && a.number != usurper:
 			continue
 		case isVictim && (s.lie == oneMissing || s.lie == missingInDoubt):
 			continue
-		case p.hasTypo:
-			app.Services = nil
+		case s.lie == noPods && a.isPod():
+			if id == "" || id == app.ID {
+				list.PodsError, list.MayHaveNoPods = errors.New("no pods"), s.victim%2 == 0
+			}
+			continue
+		case p.hasTypo, p.isInternal:
+			app = outside(app)
+		case s.lie == noTasks:
+			app.Services[0].Tasks, app.Instances = nil, max(len(a.tasks), 1)
 		case s.lie == otherCluster:
 			app = appOf(100+a.number, len(a.tasks))
 		case isVictim && s.lie == unreadable:
@@ -214,13 +281,19 @@ func (s *simulation) reply(p *simulatedPacer, id string) (apps []App, err error)
 	if s.lie != emptyList {
 		apps = append(apps, App{ID: "/private"})
 	}
+	if internal := from(appOf(200, 1), false, "internal"); p.isInternal {
+		apps = append(apps, internal)
+	} else if s.lie == otherGroup {
+		apps = append(apps, outside(internal))
+	}
 	for n := 0; s.lie == manyRechecks && n < maxRechecks+5; n++ {
 		apps = append(apps, App{ID: fmt.Sprintf("/waiting%d", n), Recheck: true})
 	}
-	if s.lie == failing {
-		return nil, errors.New("no leader")
+	if s.lie == failing || s.lie == oneBlind && p.index == 0 {
+		return List{}, errors.New("no leader")
 	}
-	return slices.DeleteFunc(apps, func(app App) bool { return id != "" && app.ID != id }), nil
+	list.Apps = slices.DeleteFunc(apps, func(app App) bool { return id != "" && app.ID != id })
+	return list, nil
 }
 
 // emit queues an event for each pacer whose stream is up. It may be lost, and is delivered late.
@@ -237,7 +310,13 @@ func (s *simulation) emit(event func(Watcher)) {
 func (s *simulation) announce(id string) { s.emit(func(w Watcher) { w.Changed(id) }) }
 
 func (s *simulation) deliver(p *simulatedPacer) bool {
+	// Marathon's news may overtake ZooKeeper's, and the other way round.
+	if (p.watcher == nil || len(p.events) == 0 || s.oneIn(2)) && p.link.deliver() {
+		return true
+	}
 	switch {
+	case p.watcher == nil:
+		return false
 	case !p.isStreaming:
 		p.isStreaming = true
 		s.noteReasonToList()
@@ -281,8 +360,7 @@ func (s *simulation) act() {
 	case s.happens(f.pacerRestarts, 12, "pacer restart"):
 		s.restartPacer(p.index)
 	case s.happens(f.force, 10, "forced resync"):
-		s.noteForce()
-		_ = p.reconciler.Release("")
+		s.force(p)
 	case p.isStreaming && s.happens(f.badEvents, 15, "lost stream"):
 		p.isStreaming, p.events = false, nil
 		s.noteReasonToList()
@@ -293,6 +371,14 @@ func (s *simulation) act() {
 		s.churn(s.random.IntN(simulatedApps))
 	case s.lie == failing:
 		s.announce("/app0")
+	}
+}
+
+// force releases what a pacer shows as held.
+func (s *simulation) force(p *simulatedPacer) {
+	s.noteForce(p.status().Held)
+	if err := p.reconciler.Release(""); err != nil {
+		s.failf("%v", err)
 	}
 }
 
@@ -371,6 +457,10 @@ func (s *simulation) create(n int) {
 func (s *simulation) launch(a *simulatedApp) {
 	s.tasks++
 	task := taskOf(0, s.tasks)
+	task.Host = fmt.Sprint("agent", s.tasks)
+	if s.hasRegistry(a) {
+		task.Weight = 1 + s.tasks%3
+	}
 	if len(s.freed) > 0 && s.oneIn(3) {
 		task.Addr, s.freed = s.freed[0], s.freed[1:]
 	}
