@@ -74,7 +74,7 @@ func TestZooKeeperOutages(t *testing.T) {
 
 		followers[1].Kill()
 		zkAwait(t, "ZooKeeper has no quorum among the members that answer", w.doubt)
-		zkAwait(t, "serving missing zk-registry-unreadable", w.app)
+		zkAwait(t, "presumed unknown zk-registry-unreadable", w.app)
 		zkAwait(t, "failing missing missing", w.members)
 		for range 1000 {
 			members := zkProbe(t, zkAt(leader.Addr, followers[0].Addr, followers[1].Addr))

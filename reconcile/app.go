@@ -197,6 +197,9 @@ const (
 	LivenessAwaited
 	// LivenessUnread is for a task whose verdict cannot be read now.
 	LivenessUnread
+	// LivenessUnproven is for a task that is missing from a registry in which pacer has never seen any. That
+	// may be for an outage which ended just before pacer started.
+	LivenessUnproven
 )
 
 // Equal compares the checks and the settings by value.

@@ -10,7 +10,8 @@
 //
 // The first three families are pure: they use no clock, I/O or lock, and no name from the other three.
 //
-//	(no prefix)   the vocabulary: apps, routes, profiles, targets, operations, names, server ids, map entries, certificates
+//	(no prefix)   the vocabulary: apps, routes, profiles, targets, operations, names, server ids, map entries, certificates,
+//	              drains, origins, and the memory of removals
 //	plan*         from desired and observed state to an ordered list of changes
 //	guard*        which of those changes must be held
 //	source_*      reading the source (feed) and the certificates (with internal/certs), and keeping the apps (catalog)
@@ -43,7 +44,8 @@
 // The catalog compares the app with its last read, merges it with the others of its deployment group,
 // and posts the services that changed to every inbox.
 //
-// In worker.turn, collect moves them into the desired state and marks them dirty. worker.pass widens
+// In worker.turn, collect moves them into the desired state and marks them dirty. What they take away goes into the
+// memory. worker.pass widens
 // that scope to the services that share a route, and reads what it has not read yet. Every read goes
 // through haproxy.adopt, which notices a new process. diff plans one change, guard.filter finds nothing
 // to hold, and the applier sends "add server", "enable health" and "enable server". settle records what is left to

@@ -11,7 +11,7 @@ import (
 
 // Guard limits how fast the load balancer can be emptied. Removals that would shrink pacer's servers
 // by at least MinServers and by more than Fraction, within Window, are held. Unless Fraction is 1, so
-// are those that come of a list with no task at all.
+// are those that come of a list, or of a new pacer's registry, with no task at all.
 type Guard struct {
 	MinServers int
 	Fraction   float64
@@ -165,8 +165,8 @@ func (g *guard) judge(s *situation, changes []*change) holds {
 		since := earliest(s.lastHold(c).since, s.now)
 		if mass != "" {
 			verdicts[c] = &hold{reason: mass, since: since, isMass: true}
-		} else if g.emptiesAll(s, c) {
-			verdicts[c] = &hold{reason: "Marathon lists no task at all, though the apps ask for some, so removals are held. " + howToForce, since: since}
+		} else if reason := g.judgeEmptying(s, c); reason != "" {
+			verdicts[c] = &hold{reason: reason + ", so removals are held. " + howToForce, since: since}
 		}
 	}
 	releaseReassigned(verdicts, s.desired)
@@ -180,15 +180,20 @@ func (g *guard) judge(s *situation, changes []*change) holds {
 	return held
 }
 
-// emptiesAll reports whether a removal comes only of a list that has no task at all.
-func (g *guard) emptiesAll(s *situation, c *change) bool {
-	if !s.noTasks || g.Fraction >= 1 || c.loss != lossAbsent {
-		return false
+// judgeEmptying says why a removal comes only of a list that has no task at all, or is empty if it does not.
+func (g *guard) judgeEmptying(s *situation, c *change) string {
+	own := s.desired.services[c.Service]
+	mayWantTasks := own.instances() > 0 || own == nil && !s.past.memory[c.Service].isReported
+	switch {
+	case g.Fraction >= 1 || c.loss != lossAbsent:
+		return ""
+	case c.isUnproven:
+		return "the registry of " + c.Service + " has been empty since pacer started"
+	case s.noTasks && mayWantTasks:
+		return "Marathon lists no task at all, though the apps ask for some"
+	default:
+		return ""
 	}
-	if own := s.desired.services[c.Service]; own != nil {
-		return own.instances() > 0
-	}
-	return !s.past.memory[c.Service].isReported
 }
 
 // minCertificates is the fewest whose removal can be a mass removal.

@@ -126,6 +126,17 @@ func TestAListWithNoTaskAtAllIsHeldHoweverSmall(t *testing.T) {
 	}
 }
 
+func TestARegistryThatANewPacerFindsEmptyMustBeConfirmed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		unregistered := withState(unjudged(appOf(0, 2), LivenessUnproven), Missing, 0)
+		s := startSidecar(t, Config{Targets: []Target{filledWith(t, appsOf(2, 2)...)}}, unregistered, appOf(1, 2))
+		s.after(25 * time.Second)
+		s.wantServing(4, "at first")
+		s.after(15 * time.Second)
+		s.wantServing(2, "once it is confirmed")
+	})
+}
+
 func TestASuccessorOrAnEventEndsTheHoldOfTheLastTasks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startSidecar(t, Config{}, asking(2, appOf(0, 2))...)

@@ -77,7 +77,9 @@ type change struct {
 	urgent bool
 	// mayAnswer marks the removal of a task that has ended, as one that is being killed still answers.
 	mayAnswer bool
-	loss      loss
+	// isUnproven marks the removal of a task that is [LivenessUnproven].
+	isUnproven bool
+	loss       loss
 	// holder is the service that a route is taken from.
 	holder string
 	// successors names the units whose certificates must be there before this one is removed.

@@ -268,7 +268,7 @@ func (p *planner) removal(name string, s *service, b placement, backend string, 
 	case e != nil && (e.State == Failing || e.State == Suspect):
 		c.Reason, c.loss = e.Reason, lossFailing
 	case e != nil:
-		c.Reason = e.Reason
+		c.Reason, c.isUnproven = e.Reason, e.Liveness == LivenessUnproven
 	case s != nil && s.isAbsenceExplained:
 		c.loss = lossExplained
 	}

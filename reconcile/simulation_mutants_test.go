@@ -45,7 +45,7 @@ var mutants = []struct{ fault, file, right, wrong string }{
 	{"a short gap gets no grace period", "../zkhealth/judge.go", "s.known.session != m.sessions &&", "false &&"},
 	{"no grace period follows the end of patience", "../zkhealth/trust.go", "	t.reached(now)\n	if t.sessionLost", "	if t.sessionLost"},
 	{"a held task cannot be drained", "plan_drains.go", "if e.isEnabled || e.mayServe()", "if e.mayServe()"},
-	{"a list with no task empties a small cluster", "guard.go", "if !s.noTasks ||", "if true ||"},
+	{"a list with no task empties a small cluster", "guard.go", "case s.noTasks && mayWantTasks:", "case mayWantTasks && false:"},
 	{"a release takes more than was held", "guard_objections.go", "e.released[removalOf(c.Operation)]", "e.released != nil"},
 	{"HAProxy is ready before the registries are read", "worker_fill.go", "	if isAwaited {", "	if isAwaited && false {"},
 	{"a new pacer removes what another is adding", "plan_servers.go", ` && (s != nil || o.bound(name) != "" || isSpare(name))`, ""},

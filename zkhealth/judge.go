@@ -27,6 +27,8 @@ type listing struct {
 	err error
 	// session is the number of the one in which the roster was read.
 	session int
+	// hasHadMembers is set once any roster has.
+	hasHadMembers bool
 }
 
 func (l listing) pending() bool { return l.weights == nil && l.err == nil }
@@ -43,6 +45,7 @@ func (m *Monitor) recordListing(s *subject[listing], nodes []Node, err error, ch
 			m.trust.beginGrace(time.Now())
 		}
 		s.known.roster, s.known.session = roster, m.sessions
+		s.known.hasHadMembers = s.known.hasHadMembers || len(roster.weights) > 0
 		return s.appIDs()
 	})
 }
@@ -157,6 +160,9 @@ func (l listing) judge(tasks []reconcile.Task, path string) {
 			}
 		case !found:
 			task.State, task.Reason = reconcile.Missing, "it is not registered at "+path
+			if !l.hasHadMembers {
+				task.Liveness = reconcile.LivenessUnproven
+			}
 		}
 	}
 }

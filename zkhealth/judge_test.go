@@ -85,7 +85,11 @@ func TestARegistryThatIsNotCurrentSaysSo(t *testing.T) {
 	record := func(err error) { m.recordListing(m.registries.byKey["/r"], nil, err, func(string) {}) }
 	expect("before any read", reconcile.Unknown, reconcile.LivenessAwaited)
 	record(nil)
-	expect("in an empty registry", reconcile.Missing, reconcile.LivenessKnown)
+	expect("in a registry that has always been empty", reconcile.Missing, reconcile.LivenessUnproven)
+	other := Node{Name: "a", Ephemeral: true, Data: []byte(`{"host":"127.0.0.3","port":1}`)}
+	m.recordListing(m.registries.byKey["/r"], []Node{other}, nil, func(string) {})
+	record(nil)
+	expect("in one that has been emptied", reconcile.Missing, reconcile.LivenessKnown)
 	record(errors.New("down"))
 	expect("once that list is old", reconcile.Unknown, reconcile.LivenessUnread)
 }

@@ -23,8 +23,8 @@ type clusterFlags struct {
 }
 
 type guardFlags struct {
-	GuardServers int           `default:"10" help:"Hold a removal only if it is of at least this many servers."`
-	GuardPercent float64       `default:"50" help:"Hold a removal of more than this percentage of the servers. 100 holds only an empty app list."`
+	GuardServers int           `default:"10" help:"The fewest servers whose removal is a mass removal."`
+	GuardPercent float64       `default:"50" help:"Hold a removal of more than this percentage of the servers or certificates. 100 turns that off, and the hold of a list with no task."`
 	GuardWindow  time.Duration `default:"30s" help:"Count removals together over this long."`
 	GuardConfirm time.Duration `default:"30s" help:"In run, apply held removals once Marathon and ZooKeeper have confirmed them for this long."`
 }
