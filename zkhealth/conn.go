@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"path"
 	"sync"
 	"time"
@@ -84,10 +85,50 @@ func (c *Conn) maintain(ctx context.Context, observe func(error)) {
 	}
 }
 
+// open tries each member behind a host:port until one gives a session. The order is random, so that
+// pacers spread over the members.
 func (c *Conn) open(ctx context.Context, host string) (*session, error) {
+	lookup, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	found, err := c.ensemble.resolve(lookup, host)
+	if err != nil {
+		return nil, err
+	}
+	var s, spare *session
+	var errIPv4, errIPv6 error
+	tryFamilies(ctx, func(ctx context.Context) bool {
+		s, errIPv4 = c.openAny(ctx, host, found.v4)
+		return s != nil
+	}, func(ctx context.Context) {
+		spare, errIPv6 = c.openAny(ctx, host, found.v6)
+	})
+	if s == nil && spare == nil {
+		return nil, cmp.Or(errIPv4, errIPv6)
+	}
+	if s != nil && spare != nil {
+		c.workers.Go(spare.close)
+	}
+	return cmp.Or(s, spare), nil
+}
+
+// openAny returns neither a session nor an error if there is no address. Its error is always that of
+// the first address, so that a lasting failure does not look new in each round.
+func (c *Conn) openAny(ctx context.Context, host string, addrs []netip.AddrPort) (*session, error) {
+	failures := make([]error, len(addrs))
+	for _, i := range rand.Perm(len(addrs)) {
+		s, err := c.openAt(ctx, host, addrs[i])
+		if err == nil {
+			return s, nil
+		}
+		failures[i] = err
+	}
+	return nil, cmp.Or(failures...)
+}
+
+func (c *Conn) openAt(ctx context.Context, host string, addr netip.AddrPort) (*session, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	socket, err := c.ensemble.dial(ctx, host)
+	socket, err := c.ensemble.dial(ctx, host, addr)
 	if err != nil {
 		return nil, err
 	}

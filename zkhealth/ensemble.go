@@ -17,7 +17,7 @@ import (
 
 // Ensemble says where ZooKeeper is, and how to talk to it.
 type Ensemble struct {
-	// Hosts are the members' client addresses, as host:port.
+	// Hosts are the members' client addresses, as host:port. A name may stand for several members.
 	Hosts []string
 	// Chroot is put in front of every path. It is empty, or begins with a slash.
 	Chroot string
@@ -26,7 +26,7 @@ type Ensemble struct {
 	// TLS is nil for clear text. Without a ServerName, each member is verified under its own name.
 	TLS *tls.Config
 	// Resolver is nil for the system's. Names are resolved anew for every connection.
-	Resolver *net.Resolver
+	Resolver Resolver
 }
 
 const (
@@ -100,9 +100,8 @@ var namePattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]*$`)
 
 // hostPort returns host:port in its one canonical spelling.
 func hostPort(text string) (string, bool) {
-	host, portText, err := net.SplitHostPort(text)
-	port, portErr := strconv.ParseUint(portText, 10, 16)
-	if err != nil || portErr != nil || port == 0 {
+	host, port, err := splitHost(text)
+	if err != nil || port == 0 {
 		return "", false
 	}
 	if addr, err := netip.ParseAddr(host); err == nil && addr.Zone() == "" {
@@ -110,7 +109,7 @@ func hostPort(text string) (string, bool) {
 	} else if len(host) > 254 || !namePattern.MatchString(host) {
 		return "", false
 	}
-	return net.JoinHostPort(strings.ToLower(host), strconv.FormatUint(port, 10)), true
+	return net.JoinHostPort(strings.ToLower(host), strconv.Itoa(int(port))), true
 }
 
 // cleanPath returns path with one slash before each name, so that the root is empty. It refuses dot

@@ -46,8 +46,10 @@ const (
 
 func mode(state State) string { return "Zookeeper version: 3.8\nMode: " + string(state) + "\n" }
 
-func listen(t *testing.T, serve func(net.Conn)) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+func listen(t *testing.T, serve func(net.Conn)) string { return listenAt(t, "127.0.0.1:0", serve) }
+
+func listenAt(t *testing.T, addr string, serve func(net.Conn)) string {
+	listener, err := net.Listen("tcp", addr)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -3,9 +3,7 @@ package zkhealth
 import (
 	"cmp"
 	"context"
-	"net"
 	"net/netip"
-	"strconv"
 
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/wake"
@@ -19,24 +17,20 @@ type health struct {
 	// state is empty until there is a verdict.
 	state  State
 	misses int
-	// addr is where the server was last found.
-	addr netip.AddrPort
 }
 
 func (h health) pending() bool { return h.state == "" }
 
-// observe reports whether the verdict or the address changed. A new leader is no change.
+// observe reports whether the verdict changed. A new leader is no change.
 func (h *health) observe(probe Member) (changed bool) {
-	before := *h
-	if probe.Addr.IsValid() {
-		h.addr = probe.Addr
-	}
+	before := h.state
+	h.misses++
 	if probe.State.Serving() {
 		h.state, h.misses = probe.State, 0
-	} else if h.misses++; h.misses >= rounds {
+	} else if h.misses >= rounds {
 		h.state = probe.State
 	}
-	return h.addr != before.addr || h.state != before.state && (!h.state.Serving() || !before.state.Serving())
+	return h.state != before && (!h.state.Serving() || !before.Serving())
 }
 
 func (h health) verdict() (reconcile.TaskState, string) {
@@ -48,23 +42,6 @@ func (h health) verdict() (reconcile.TaskState, string) {
 	default:
 		return reconcile.Failing, "its ZooKeeper probe is failing (" + string(h.state) + ")"
 	}
-}
-
-// asTask describes the ensemble's member at a host:port.
-func (h health) asTask(host string) reconcile.Task {
-	name, portText, _ := net.SplitHostPort(host)
-	task := reconcile.Task{ID: host, Host: name, Addr: h.addr, Weight: reconcile.DefaultWeight}
-	if !task.Addr.IsValid() {
-		addr, _ := netip.ParseAddr(name)
-		port, _ := strconv.ParseUint(portText, 10, 16)
-		task.Addr = netip.AddrPortFrom(addr, uint16(port))
-	}
-	task.State, task.Reason = h.verdict()
-	// Silence may be pacer's own fault, so doubt must be able to keep such a member.
-	if task.State == reconcile.Failing && !h.state.Alive() {
-		task.State = reconcile.Missing
-	}
-	return task
 }
 
 // target is a task to probe. Its agent's name is the one to verify under TLS.

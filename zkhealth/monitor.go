@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net/netip"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -48,9 +47,9 @@ type Monitor struct {
 
 	mu    sync.Mutex
 	trust trust
-	// members and their health are in the order of the ensemble's hosts.
+	// members are from the last round of probes, and health is from all rounds.
 	members []Member
-	health  []health
+	health  offered
 	// probed is when the members were last probed, and quorate when they last had a quorum.
 	probed, quorate time.Time
 	// sessions counts those that pacer has had.
@@ -81,7 +80,7 @@ func New(config Config) (*Monitor, error) {
 		config:   config,
 		wake:     wake.NewSignal(),
 		trust:    trust{grace: cmp.Or(config.Grace, defaultGrace), patience: cmp.Or(config.Patience, defaultPatience)},
-		health:   make([]health, len(config.Ensemble.Hosts)),
+		health:   newOffered(config.Ensemble.Hosts),
 		progress: make(chan struct{}),
 	}
 	m.announced, m.drains.IsStale = m.doubt(), m.hasEnsemble()
@@ -178,10 +177,9 @@ func (m *Monitor) probeEnsemble(ctx context.Context, changed func(app string)) {
 				m.quorate = m.probed
 			}
 			m.trust.probed(m.probed, members)
-			for i, member := range members {
-				if m.health[i].observe(member) && m.config.ServicePort != 0 {
-					apps = []string{ensembleApp}
-				}
+			differs := m.health.observe(members)
+			if differs && m.config.ServicePort != 0 {
+				apps = []string{ensembleApp}
 			}
 			return apps
 		})
@@ -217,7 +215,7 @@ func (m *Monitor) settled() bool {
 	if m.hasEnsemble() && (m.members == nil || m.drains.pending()) {
 		return false
 	}
-	if m.config.ServicePort != 0 && slices.ContainsFunc(m.health, health.pending) {
+	if m.config.ServicePort != 0 && m.health.pending() {
 		return false
 	}
 	return !m.registries.any(listing.pending) && !m.probes.any(health.pending)
@@ -288,8 +286,6 @@ func (m *Monitor) Apps() []reconcile.App {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for i, host := range m.config.Ensemble.Hosts {
-		service.Tasks = append(service.Tasks, m.health[i].asTask(host))
-	}
+	service.Tasks = m.health.tasks()
 	return []reconcile.App{{ID: ensembleApp, Instances: len(service.Tasks), Services: []reconcile.Service{service}}}
 }

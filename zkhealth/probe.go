@@ -1,6 +1,7 @@
 package zkhealth
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -9,7 +10,6 @@ import (
 	"net"
 	"net/netip"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 )
@@ -52,53 +52,53 @@ func (s State) Alive() bool {
 
 // Member is the result of probing one server.
 type Member struct {
-	// Host is the host:port that was asked for.
+	// Host is the host:port that was asked for. If that stands for several members, it is in Name,
+	// and Host is this member's address. So no two members have the same Host.
 	Host string `json:"host"`
+	Name string `json:"name,omitempty"`
 	// Addr is where Host led, if a connection was made.
 	Addr  netip.AddrPort `json:"address,omitzero"`
 	State State          `json:"state"`
 	// Detail says, of a member that is not serving, what is wrong and what to check.
 	Detail string `json:"detail,omitempty"`
+
+	// tried is the address that was probed, and is not valid if the name did not resolve.
+	tried netip.AddrPort
+	// received is the server's count of requests, or 0.
+	received uint64
 }
+
+// entry returns the one of the ensemble's hosts that leads to the member.
+func (m Member) entry() string { return cmp.Or(m.Name, m.Host) }
 
 const (
 	probeTimeout = 2 * time.Second
 	maxReply     = 16 << 10
 )
 
-// Probe asks all members for their state at once, and returns the answers in the order of Hosts.
-// It waits until ctx ends, or for two seconds if ctx has no deadline.
-func (e Ensemble) Probe(ctx context.Context) []Member {
-	if _, bounded := ctx.Deadline(); !bounded {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, probeTimeout)
-		defer cancel()
+// probeAddress probes one of the addresses of a host:port.
+func (e Ensemble) probeAddress(ctx context.Context, host string, addr netip.AddrPort) Member {
+	member := Member{Host: host, tried: addr}
+	conn, err := e.dial(ctx, host, addr)
+	if err != nil {
+		member.State, member.Detail = diagnose(ctx, err)
+		return member
 	}
-	members := make([]Member, len(e.Hosts))
-	var probes sync.WaitGroup
-	for i, host := range e.Hosts {
-		probes.Go(func() {
-			member := Member{Host: host}
-			conn, err := e.dial(ctx, host)
-			if err != nil {
-				member.State, member.Detail = diagnose(ctx, err)
-			} else {
-				remote := conn.RemoteAddr().(*net.TCPAddr).AddrPort()
-				member.Addr = netip.AddrPortFrom(remote.Addr().Unmap(), remote.Port())
-				member.State, member.Detail = ask(ctx, conn)
-			}
-			members[i] = member
-		})
+	reply, err := ask(ctx, conn)
+	member.Addr, member.received = addr, parseReceived(reply)
+	member.State, member.Detail = parseReply(reply)
+	isCutShort := member.State == Unrecognized && ctx.Err() != nil
+	if reply == "" || isCutShort {
+		member.State, member.Detail = diagnose(ctx, err)
 	}
-	probes.Wait()
-	return members
+	return member
 }
 
 var errHandshake = errors.New("TLS handshake")
 
-func (e Ensemble) dial(ctx context.Context, host string) (net.Conn, error) {
-	dialer := net.Dialer{Resolver: e.Resolver}
-	conn, err := dialer.DialContext(ctx, "tcp", host)
+// dial connects to one of the addresses of a host:port, whose name TLS verifies.
+func (e Ensemble) dial(ctx context.Context, host string, addr netip.AddrPort) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr.String())
 	if err != nil || e.TLS == nil {
 		return conn, err
 	}
@@ -115,25 +115,19 @@ func (e Ensemble) dial(ctx context.Context, host string) (net.Conn, error) {
 }
 
 // ask sends srvr, the one command that no whitelist can turn off, and closes conn.
-func ask(ctx context.Context, conn net.Conn) (State, string) {
+func ask(ctx context.Context, conn net.Conn) (string, error) {
 	defer conn.Close()
 	stop := context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })
 	defer stop()
 
 	// Exactly four bytes: a newline would be unread when the server closes, so its kernel would
 	// reset the connection, and the reset can overtake the reply.
-	if _, err := io.WriteString(conn, "srvr"); err != nil {
-		return diagnose(ctx, err)
+	_, err := io.WriteString(conn, "srvr")
+	if err != nil {
+		return "", err
 	}
 	reply, err := io.ReadAll(io.LimitReader(conn, maxReply))
-	if len(reply) == 0 {
-		return diagnose(ctx, err)
-	}
-	state, detail := parseReply(string(reply))
-	if state == Unrecognized && ctx.Err() != nil {
-		return diagnose(ctx, err)
-	}
-	return state, detail
+	return string(reply), err
 }
 
 func parseReply(reply string) (State, string) {
