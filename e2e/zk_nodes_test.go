@@ -139,6 +139,17 @@ func zkTestDigest(t *testing.T, servers *zookeeper.Ensemble) {
 	zkMust(t, err)
 	zkAwait(t, "serving", denied.app)
 
+	// Marathon decodes nothing in its URL, and lets only its own user read its nodes.
+	for i, password := range []string{"50%off", "p%40ss", "a b,c/d:e#"} {
+		marathon, root := zkClient(t, servers.Addrs()...), fmt.Sprint("/marathon", i)
+		zkMust(t, marathon.AddAuth("digest", []byte("marathon:"+password)))
+		zkCreate(t, marathon, root+"/leader-curator/_c_0-latch-", "a.test:8080", zk.FlagEphemeralSequential)
+		_, err = marathon.SetACL(root+"/leader-curator", zk.AuthACL(zk.PermAll), -1)
+		zkMust(t, err)
+		_, err = zkParse(t, "zk://marathon:"+password+"@"+servers.Members[0].Addr+root).FindMarathon(t.Context())
+		zkMust(t, err)
+	}
+
 	zkMust(t, zkConnect(t, right).Create(t.Context(), "/owned/rule", []byte("x")))
 	stranger := zkConnect(t, wrong)
 	zkAwait(t, "[rule=x]", zkWatch(t, stranger, "/owned"))

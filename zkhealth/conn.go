@@ -136,7 +136,7 @@ func (c *Conn) openAt(ctx context.Context, host string, addr netip.AddrPort) (*s
 	if err != nil {
 		return nil, err
 	}
-	if err := s.greet(ctx, c.ensemble.User, c.ensemble.Password); err != nil {
+	if err := s.greet(ctx, c.ensemble.Logins); err != nil {
 		c.workers.Go(s.close)
 		return nil, err
 	}
@@ -191,7 +191,7 @@ const anyVersion = -1
 // change them too, unless the ensemble has credentials: then only that user may.
 func (c *Conn) Create(ctx context.Context, name string, data []byte) error {
 	acl := zk.WorldACL(zk.PermAll)
-	if c.ensemble.User != "" {
+	if len(c.ensemble.Logins) > 0 {
 		acl = append(zk.AuthACL(zk.PermAll), zk.WorldACL(zk.PermRead)...)
 	}
 	return c.with(ctx, "creating", name, func(s *session, full string) error {

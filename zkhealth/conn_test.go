@@ -68,7 +68,7 @@ func TestUnreadableChildFailsTheListing(t *testing.T) {
 	s.register("/r/open", "1")
 	s.locked(func() { s.write("/r/secret", &fakeNode{data: "2", reader: "pacer:right"}) })
 	for password, want := range map[string]error{"right": nil, "wrong": fs.ErrPermission} {
-		_, err := open(t, Ensemble{Hosts: []string{s.host}, User: "pacer", Password: password}).List(t.Context(), "/r")
+		_, err := open(t, Ensemble{Hosts: []string{s.host}, Logins: []Login{{"pacer", password}}}).List(t.Context(), "/r")
 		wantErr(t, "with the "+password+" password", err, want)
 	}
 }

@@ -21,13 +21,16 @@ type Ensemble struct {
 	Hosts []string
 	// Chroot is put in front of every path. It is empty, or begins with a slash.
 	Chroot string
-	// User and Password are digest credentials, sent if User is not empty.
-	User, Password string
+	// Logins are digest credentials. A session has the rights of all of them.
+	Logins []Login
 	// TLS is nil for clear text. Without a ServerName, each member is verified under its own name.
 	TLS *tls.Config
 	// Resolver is nil for the system's. Names are resolved anew for every connection.
 	Resolver Resolver
 }
+
+// Login is a user's name and password.
+type Login struct{ User, Password string }
 
 const (
 	defaultPort = "2181"
@@ -35,8 +38,8 @@ const (
 	maxPath     = 1024
 )
 
-// ParseURL reads zk://[user:password@]host[:port][,host[:port]...][/chroot]. The user and password
-// are percent-decoded. No error quotes the URL.
+// ParseURL reads zk://[user:password@]host[:port][,host[:port]...][/chroot]. No error quotes
+// the URL.
 func ParseURL(text string) (Ensemble, error) {
 	scheme, rest, _ := strings.Cut(trim(text), "://")
 	if !strings.EqualFold(scheme, "zk") {
@@ -48,12 +51,7 @@ func ParseURL(text string) (Ensemble, error) {
 		if user == "" || strings.Contains(user, "/") {
 			return Ensemble{}, errors.New(`the text before "@" is not user:password: write zk://user:password@host:2181/path`)
 		}
-		var userErr, passwordErr error
-		e.User, userErr = url.PathUnescape(user)
-		e.Password, passwordErr = url.PathUnescape(password)
-		if userErr != nil || passwordErr != nil {
-			return Ensemble{}, errors.New(`the user or password holds a bare "%": write it as %25`)
-		}
+		e.Logins = readings(Login{user, password})
 		rest = rest[at+1:]
 	}
 	hosts, chroot, _ := strings.Cut(rest, "/")
@@ -65,6 +63,19 @@ func ParseURL(text string) (Ensemble, error) {
 		return Ensemble{}, err
 	}
 	return e, nil
+}
+
+// readings returns a login as it is written in a URL and, if that differs, percent-decoded. Marathon
+// takes it as it is written, and URLs at large are decoded. ZooKeeper accepts any digest login, and
+// a wrong one only adds no rights, so both can be sent.
+func readings(written Login) []Login {
+	user, userErr := url.PathUnescape(written.User)
+	password, passwordErr := url.PathUnescape(written.Password)
+	decoded := Login{user, password}
+	if userErr != nil || passwordErr != nil || decoded == written {
+		return []Login{written}
+	}
+	return []Login{written, decoded}
 }
 
 // ParseHosts reads host[:port] addresses separated by commas or spaces, and drops repeats. The port

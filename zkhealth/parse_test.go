@@ -10,13 +10,14 @@ import (
 )
 
 var urls = map[string]string{
-	"zk://a":                             "zk://a:2181 :",
-	"\ufeff ZK://A:1, b ,a:01/x//y/\r\n": "zk://a:1,b:2181/x/y :",
-	"zk://[::1],[::1]:2/":                "zk://[::1]:2181,[::1]:2 :",
-	"zk://me:s@e/c:ret@a/m":              "zk://a:2181/m me:s@e/c:ret",
-	"zk://me:sec%25ret@a":                "zk://a:2181 me:sec%ret",
-	"zk://me@a":                          "zk://a:2181 me:",
-	"zk://me:secret%@a":                  "",
+	"zk://a":                             "zk://a:2181 []",
+	"\ufeff ZK://A:1, b ,a:01/x//y/\r\n": "zk://a:1,b:2181/x/y []",
+	"zk://[::1],[::1]:2/":                "zk://[::1]:2181,[::1]:2 []",
+	"zk://me:s@e/c:ret@a/m":              "zk://a:2181/m [{me s@e/c:ret}]",
+	"zk://me:sec%25ret@a":                "zk://a:2181 [{me sec%25ret} {me sec%ret}]",
+	"zk://me@a":                          "zk://a:2181 [{me }]",
+	"zk://me:secret%@a":                  "zk://a:2181 [{me secret%}]",
+	"zk://me@x.test:5 0%,#?/:@a/m":       "zk://a:2181/m [{me@x.test 5 0%,#?/:}]",
 	"zk://me:secret":                     "",
 	"zk://:secret@a":                     "",
 	"zk://a/m@b":                         "",
@@ -37,7 +38,7 @@ func TestParseURL(t *testing.T) {
 			if want != "" || strings.Contains(err.Error(), "secret") {
 				t.Errorf("%q: %v", text, err)
 			}
-		} else if got := fmt.Sprintf("%+v %s:%s", e, e.User, e.Password); got != want {
+		} else if got := fmt.Sprintf("%+v %v", e, e.Logins); got != want {
 			t.Errorf("%q: got %q, want %q", text, got, want)
 		}
 	}
@@ -53,7 +54,7 @@ func FuzzParseURL(f *testing.F) {
 			return
 		}
 		again, err := ParseURL(e.String())
-		if err != nil || !slices.Equal(again.Hosts, e.Hosts) || again.Chroot != e.Chroot || again.User != "" {
+		if err != nil || !slices.Equal(again.Hosts, e.Hosts) || again.Chroot != e.Chroot || again.Logins != nil {
 			t.Errorf("%q printed as %q, which reads as %q, %v", text, e, again, err)
 		}
 	})

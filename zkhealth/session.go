@@ -52,10 +52,11 @@ func newSession(socket net.Conn) (*session, error) {
 
 // greet authenticates, and has the server catch up with the leader so that this session sees
 // nothing older than the last one did.
-func (s *session) greet(ctx context.Context, user, password string) error {
+func (s *session) greet(ctx context.Context, logins []Login) error {
 	_, err := call(ctx, s, func() (string, error) {
-		if user != "" {
-			if err := s.client.AddAuth("digest", []byte(user+":"+password)); err != nil {
+		for _, login := range logins {
+			err := s.client.AddAuth("digest", []byte(login.User+":"+login.Password))
+			if err != nil {
 				return "", err
 			}
 		}

@@ -49,8 +49,14 @@ func (f *zkAccessFlags) ensemble(flag, url string) (zkhealth.Ensemble, error) {
 	if err != nil {
 		return ensemble, usagef("%s: %w", flag, err)
 	}
-	if ensemble.Password, err = secret(ensemble.Password, f.ZKPasswordFile); err != nil {
-		return ensemble, err
+	if f.ZKPasswordFile != "" {
+		password, err := secret("", f.ZKPasswordFile)
+		if err != nil {
+			return ensemble, err
+		}
+		for i := range ensemble.Logins {
+			ensemble.Logins[i].Password = password
+		}
 	}
 	ensemble.TLS, err = f.tls()
 	return ensemble, err
