@@ -139,7 +139,8 @@ func (a *serviceAccount) header(ctx context.Context) (string, error) {
 	case current.lasts(0):
 		return current.header, nil
 	default:
-		return "", fmt.Errorf("log in as %q at %s: %w", a.uid, a.endpoint, err)
+		// The cause is not wrapped, or it would pass for a fault of the Marathon node that was to be asked.
+		return "", fmt.Errorf("log in as %q at %s: %s", a.uid, a.endpoint, err.Error())
 	}
 }
 
@@ -169,12 +170,15 @@ func (a *serviceAccount) logIn(ctx context.Context) (*session, error) {
 	}
 	req.Header.Set("Content-Type", "application/json")
 	reply, err := a.client.Do(req)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("no answer within %s: check the login_endpoint, and the DC/OS masters", a.timeout/2)
+	}
 	if err != nil {
 		return nil, explainTransport(err)
 	}
 	defer reply.Body.Close()
 	if reply.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("status %d: check the service account's uid and key, and this machine's clock", reply.StatusCode)
+		return nil, fmt.Errorf("status %d %s: %s", reply.StatusCode, http.StatusText(reply.StatusCode), loginRemedy(reply))
 	}
 	var granted struct {
 		Token string `json:"token"`
@@ -183,4 +187,21 @@ func (a *serviceAccount) logIn(ctx context.Context) (*session, error) {
 		return nil, errors.New("the reply holds no token: check the login_endpoint")
 	}
 	return &session{header: "token=" + granted.Token, expires: now.Add(sessionLife)}, nil
+}
+
+// loginRemedy says what to do about a failed login. It leaves the body out, as that may repeat the proof.
+func loginRemedy(reply *http.Response) string {
+	target, err := reply.Location()
+	switch code := reply.StatusCode; {
+	case code == http.StatusUnauthorized || code == http.StatusForbidden:
+		return "check the service account's uid and key, and this machine's clock"
+	case code == http.StatusTooManyRequests || code >= http.StatusInternalServerError:
+		return "the login service is down or busy: check the DC/OS masters"
+	case code < http.StatusBadRequest && err == nil:
+		return "it leads to " + origin(target) + target.EscapedPath() + ", and a login follows no redirect: correct the login_endpoint"
+	case code == http.StatusBadRequest:
+		return "check the service account's uid, and the scheme of its login_endpoint"
+	default:
+		return "check that the login_endpoint is like https://leader.mesos/acs/api/v1/auth/login"
+	}
 }

@@ -2,6 +2,7 @@ package marathon
 
 import (
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
@@ -90,4 +91,23 @@ func TestCredentialsFollowOnlyToKnownNodes(t *testing.T) {
 	s.ResetStats()
 	readAll(t, connect(t, Config{URLs: []string{withUser(standby, "lb:pw"), s.URL}}))
 	equal(t, "lists", s.Stats().Lists, 1)
+}
+
+func TestAFailedLoginNamesItsStatusAndRemedy(t *testing.T) {
+	s := simulate(t, mt.Options{ServiceAccount: true})
+	for code, want := range map[int]string{
+		http.StatusUnauthorized:       "401 Unauthorized: check the service account's uid and key",
+		http.StatusNotFound:           "404 Not Found: check that the login_endpoint",
+		http.StatusTemporaryRedirect:  "307 Temporary Redirect: it leads to https://127.0.0.1:1/login",
+		http.StatusServiceUnavailable: "503 Service Unavailable: the login service is down",
+	} {
+		login := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			http.Redirect(w, r, "https://127.0.0.1:1/login", code)
+		}))
+		account := strings.Replace(string(s.ServiceAccount()), s.URL, login.URL, 1)
+		_, err := connect(t, Config{URLs: s.URLs, ServiceAccount: []byte(account), Timeout: patience}).Apps(t.Context())
+		failsWith(t, err, "log in", want)
+		equal(t, "taken for Marathon's status", hasStatus(err, code), false)
+		login.Close()
+	}
 }
