@@ -24,8 +24,8 @@ type Config struct {
 	Options
 	// URLs are the nodes' base URLs. Each may have a path, and a user and password.
 	URLs []string
-	// Discover finds more nodes, as host:port with the leader first. They are spoken to over HTTPS
-	// if TLS is set.
+	// Discover finds more nodes, as host:port with the leader first. Each is spoken to in the scheme
+	// that it answers in. HTTPS is tried first if TLS is set.
 	Discover func(ctx context.Context) ([]string, error)
 
 	User, Password string

@@ -17,8 +17,7 @@ import (
 
 // node is one Marathon.
 type node struct {
-	// base has no credentials, so it is safe to print.
-	base *url.URL
+	base *baseURL
 	// authorization is the header for the credentials that came with the URL, if any did.
 	authorization string
 	// neverStale is set once the node is known not to answer without a leader.
@@ -47,7 +46,7 @@ func parseNode(text string) (*node, error) {
 	for _, suffix := range []string{"/v2/apps", "/v2", "/ui"} {
 		path = strings.TrimSuffix(path, suffix)
 	}
-	n := &node{base: &url.URL{Scheme: base.Scheme, Host: base.Host, Path: path}}
+	n := &node{base: &baseURL{url: url.URL{Scheme: base.Scheme, Host: base.Host, Path: path}}}
 	if base.User != nil {
 		password, _ := base.User.Password()
 		n.authorization = basicAuthorization(base.User.Username(), password)
@@ -55,21 +54,30 @@ func parseNode(text string) (*node, error) {
 	return n, nil
 }
 
-func origin(u *url.URL) string {
+// hasSamePort reports whether two nodes have the same host and port, whatever their schemes.
+func (n *node) hasSamePort(other *node) bool {
+	return hostPort(new(n.base.get())) == hostPort(new(other.base.get()))
+}
+
+func origin(u *url.URL) string { return u.Scheme + "://" + hostPort(u) }
+
+func hostPort(u *url.URL) string {
 	port := u.Port()
 	if port == "" {
 		port = map[string]string{"http": "80", "https": "443"}[u.Scheme]
 	}
-	return u.Scheme + "://" + net.JoinHostPort(strings.ToLower(u.Hostname()), port)
+	return net.JoinHostPort(strings.ToLower(u.Hostname()), port)
 }
 
 // nodes are the known Marathons. Requests stay with one for as long as it answers.
 type nodes struct {
 	configured []*node
 	discover   func(context.Context) ([]string, error)
-	scheme     string
-	timeout    time.Duration
-	log        zerolog.Logger
+	// scheme is the first that a discovered node is spoken to in. With insistsOnTLS, it is the only one.
+	scheme       string
+	insistsOnTLS bool
+	timeout      time.Duration
+	log          zerolog.Logger
 	// onFailure hears of each node that fails a request.
 	onFailure func()
 
@@ -92,6 +100,10 @@ func newNodes(config Config, timeout time.Duration) (*nodes, error) {
 			return nil, fmt.Errorf("cannot use Marathon URL %d of %d: %w", i+1, len(config.URLs), err)
 		}
 		n.configured = append(n.configured, parsed)
+		// Marathon is known to speak TLS then, and a discovered port must not take its place in clear text.
+		if config.TLS != nil && parsed.base.get().Scheme == "https" {
+			n.insistsOnTLS = true
+		}
 	}
 	n.all = n.configured
 	return n, nil
@@ -106,7 +118,7 @@ func (n *nodes) list() []*node {
 // at returns the known node that a URL points to, or nil.
 func (n *nodes) at(u *url.URL) *node {
 	for _, known := range n.list() {
-		if origin(known.base) == origin(u) {
+		if known.base.has(u) {
 			return known
 		}
 	}
@@ -151,8 +163,10 @@ func (n *nodes) rediscover(ctx context.Context) error {
 			n.log.Warn().Str("address", address).Msg("ignoring a Marathon candidate that is not host:port")
 			continue
 		}
-		if known := n.at(parsed.base); known != nil {
-			parsed = known
+		parsed.base.isGuess = !n.insistsOnTLS
+		known := n.list()
+		if at := slices.IndexFunc(known, parsed.hasSamePort); at >= 0 {
+			parsed = known[at]
 		}
 		if !slices.Contains(n.configured, parsed) {
 			found = append(found, parsed)
@@ -186,7 +200,7 @@ func (n *nodes) try(ctx context.Context, do func(attempt) error) error {
 		}
 		candidates := n.list()
 		for i, candidate := range candidates {
-			if afresh && slices.ContainsFunc(tried, func(t *node) bool { return *t.base == *candidate.base }) {
+			if afresh && slices.ContainsFunc(tried, func(t *node) bool { return t.base.get() == candidate.base.get() }) {
 				continue
 			}
 			err := do(attempt{candidate, i == len(candidates)-1})

@@ -53,15 +53,18 @@ func transient(_ context.Context, reply *http.Response, err error) (bool, error)
 	return reply.StatusCode == http.StatusServiceUnavailable, nil
 }
 
-// redirect lets credentials follow only to a known node, and never from HTTPS to HTTP. Left alone,
+// redirect never leaves HTTPS for HTTP, and lets credentials follow only to a known node. Left alone,
 // net/http would drop them for a leader and keep them for any port of the same host.
 func (c *Client) redirect(next *http.Request, via []*http.Request) error {
-	if len(via) > maxRedirects || via[0].Method != http.MethodGet {
+	if asked := c.nodes.at(via[0].URL); asked != nil {
+		c.confirmScheme(asked, via[0].URL.Scheme)
+	}
+	if len(via) > maxRedirects || via[0].Method != http.MethodGet || leavesTLS(via[len(via)-1].URL, next.URL) {
 		return http.ErrUseLastResponse
 	}
 	next.Header.Del("Authorization")
 	known := c.nodes.at(next.URL)
-	if known == nil || via[0].URL.Scheme == "https" && next.URL.Scheme != "https" {
+	if known == nil {
 		return nil
 	}
 	if known.authorization != "" {
@@ -71,6 +74,8 @@ func (c *Client) redirect(next *http.Request, via []*http.Request) error {
 	}
 	return nil
 }
+
+func leavesTLS(from, to *url.URL) bool { return from.Scheme == "https" && to.Scheme != "https" }
 
 // request is a GET, relative to a node's base URL.
 type request struct {
@@ -85,9 +90,17 @@ type request struct {
 
 // get passes the body of a 200 reply to read. Its errors name the URL, the status and the cause.
 func (c *Client) get(ctx context.Context, a attempt, r request, read func(io.Reader) error) error {
-	target := *a.base
+	target := a.base.get()
 	target.Path += r.path
-	if err := c.exchange(ctx, a, r, target, read); err != nil {
+	err := c.exchange(ctx, a, r, target, read)
+	if isSchemeError(err) {
+		isCorrected := a.base.correct(target.Scheme)
+		if isCorrected {
+			target.Scheme = a.base.get().Scheme
+			err = c.exchange(ctx, a, r, target, read)
+		}
+	}
+	if err != nil {
 		return fmt.Errorf("GET %s: %w", &target, err)
 	}
 	return nil
@@ -101,9 +114,14 @@ func (c *Client) exchange(ctx context.Context, a attempt, r request, target url.
 
 	reply, err := c.send(ctx, a, r, target.String())
 	if err != nil {
-		return nameRedirect(err, a.node, dog.explain(explainTransport(err)))
+		return nameRedirect(err, &target, dog.explain(explainTransport(err)))
 	}
 	defer reply.Body.Close()
+	// Some servers answer plain HTTP on their TLS port, with this status.
+	mayNeedTLS := reply.StatusCode == http.StatusBadRequest && target.Scheme == "http"
+	if !mayNeedTLS {
+		c.confirmScheme(a.node, target.Scheme)
+	}
 	if r.onReply != nil {
 		r.onReply(reply.Header)
 	}
@@ -123,9 +141,11 @@ func (c *Client) exchange(ctx context.Context, a attempt, r request, target url.
 		}
 	}
 	switch {
-	case refusal != nil && origin(reply.Request.URL) != origin(a.base) && c.nodes.at(reply.Request.URL) == nil:
+	case refusal != nil && origin(reply.Request.URL) != origin(&target) && c.nodes.at(reply.Request.URL) == nil:
 		// Whatever that server says is not Marathon's word, so the status is not wrapped.
 		return fmt.Errorf("redirected to %s, which gets no credentials unless it is among the Marathon URLs: %s", origin(reply.Request.URL), refusal.Error())
+	case mayNeedTLS:
+		return schemeError{refusal}
 	case refusal != nil:
 		return refusal
 	case reply.ContentLength > maxReply:
@@ -137,6 +157,14 @@ func (c *Client) exchange(ctx context.Context, a attempt, r request, target url.
 		return fmt.Errorf("status 200: %w", dog.explain(explainReply(err)))
 	}
 	return nil
+}
+
+// confirmScheme notes that a node has answered, and warns once if that leaves a given CA unused.
+func (c *Client) confirmScheme(n *node, scheme string) {
+	wasGuess := n.base.confirm(scheme)
+	if wasGuess && scheme == "http" && c.nodes.scheme == "https://" {
+		c.log.Warn().Stringer("node", n.base).Msg("Marathon has registered a port without TLS, so pacer uses plain HTTP: for HTTPS, give --marathon its https:// URLs")
+	}
 }
 
 // send makes the request, and once more if its credentials were refused and could be renewed.
@@ -182,12 +210,12 @@ func (c *Client) send(ctx context.Context, a attempt, r request, target string) 
 }
 
 // nameRedirect adds to an explained error where the request went, if that was not the node that it was sent to.
-func nameRedirect(err error, asked *node, explained error) error {
+func nameRedirect(err error, asked *url.URL, explained error) error {
 	wrapper, ok := errors.AsType[*url.Error](err)
 	if !ok || wrapper.Op != "Get" {
 		return explained
 	}
-	if last, err := url.Parse(wrapper.URL); err == nil && origin(last) != origin(asked.base) {
+	if last, err := url.Parse(wrapper.URL); err == nil && origin(last) != origin(asked) {
 		return fmt.Errorf("redirected to %s, which must be reachable from here: %w", origin(last), explained)
 	}
 	return explained
@@ -201,16 +229,16 @@ func explainTransport(err error) error {
 	}
 	// A TLS server answers plain HTTP with an alert, whose first byte is 0x15, or just closes the connection.
 	if isPlain && strings.Contains(err.Error(), `malformed HTTP response "\x15`) {
-		return errors.New("that port speaks TLS: begin the URL with https://")
+		return schemeError{errors.New("that port speaks TLS: begin the URL with https://")}
 	}
 	if isPlain && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)) {
-		return fmt.Errorf("the connection was closed with no reply (%w): check that Marathon is running; %s", err, tryHTTPS)
+		return schemeError{fmt.Errorf("the connection was closed with no reply (%w): check that Marathon is running; %s", err, tryHTTPS)}
 	}
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		return fmt.Errorf("%w: give the CA that signed Marathon's certificate as --marathon-ca, and use a host name that the certificate lists", err)
 	}
 	if _, isNotTLS := errors.AsType[tls.RecordHeaderError](err); isNotTLS || errors.Is(err, http.ErrSchemeMismatch) {
-		return errors.New("that port does not speak TLS: begin the URL with http://, or give Marathon's HTTPS port")
+		return schemeError{errors.New("that port does not speak TLS: begin the URL with http://, or give Marathon's HTTPS port")}
 	}
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return fmt.Errorf("%w: check the address, and that Marathon is running", err)
@@ -225,6 +253,8 @@ type statusError struct {
 	message string
 	// isPlain is set if the request was sent without TLS.
 	isPlain bool
+	// plainTarget is where the reply redirects to, if that leaves TLS.
+	plainTarget string
 }
 
 func newStatusError(reply *http.Response, body io.Reader) *statusError {
@@ -233,7 +263,11 @@ func newStatusError(reply *http.Response, body io.Reader) *statusError {
 	}
 	data, _ := io.ReadAll(io.LimitReader(body, 64<<10))
 	_ = json.Unmarshal(data, &explained) // A proxy's page has no message.
-	return &statusError{code: reply.StatusCode, message: explained.Message, isPlain: reply.TLS == nil}
+	refusal := &statusError{code: reply.StatusCode, message: explained.Message, isPlain: reply.TLS == nil}
+	if target, err := reply.Location(); err == nil && leavesTLS(reply.Request.URL, target) {
+		refusal.plainTarget = origin(target)
+	}
+	return refusal
 }
 
 func (e *statusError) Error() string {
@@ -242,6 +276,9 @@ func (e *statusError) Error() string {
 	case e.code == http.StatusUnauthorized || e.code == http.StatusForbidden:
 		// The message is left out, as it may repeat the credentials.
 		return status + ": check the credentials, and that they may view apps and events"
+	case e.plainTarget != "":
+		// A standby names its leader's HTTP port, unless Marathon runs with --disable_http.
+		return status + ": it leads to " + e.plainTarget + ", and pacer does not leave TLS: give --marathon the https:// URL of every node, or start Marathon with --disable_http"
 	case e.message != "":
 		return fmt.Sprintf("%s: %.200q", status, e.message)
 	case e.code == http.StatusBadRequest && e.isPlain:
