@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -26,6 +27,9 @@ type Options struct {
 	TLS bool
 	// ReadOnly lets a member without a quorum serve reads.
 	ReadOnly bool
+	// OnePort gives each member's clear-text port the same number, on an address of its own, so that one
+	// name can stand for them all. It needs Linux.
+	OnePort bool
 	// Settings are further lines for zoo.cfg.
 	Settings []string
 }
@@ -98,8 +102,13 @@ func (e *Ensemble) start(ctx context.Context, found installation, options Option
 
 	for i := range size {
 		id := strconv.Itoa(i + 1)
-		m := &Member{installation: found, Addr: fmt.Sprintf("%s:%d", ip, ports[4*i]), dir: filepath.Join(e.dir, id), readOnly: options.ReadOnly}
-		own := fmt.Sprintf("dataDir=%s\nclientPortAddress=%s\nclientPort=%d\n", m.dir, ip, ports[4*i])
+		clientIP, clientPort := ip, ports[4*i]
+		if options.OnePort {
+			clientIP, clientPort = slices.Clone(ip.To4()), ports[0]
+			clientIP[3] = byte(1 + i)
+		}
+		m := &Member{installation: found, Addr: fmt.Sprintf("%s:%d", clientIP, clientPort), dir: filepath.Join(e.dir, id), readOnly: options.ReadOnly}
+		own := fmt.Sprintf("dataDir=%s\nclientPortAddress=%s\nclientPort=%d\n", m.dir, clientIP, clientPort)
 		if options.TLS {
 			m.TLSAddr = fmt.Sprintf("%s:%d", ip, ports[4*i+1])
 			own += fmt.Sprintf("secureClientPortAddress=%s\nsecureClientPort=%d\n", ip, ports[4*i+1])
