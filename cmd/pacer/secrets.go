@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
@@ -19,6 +20,24 @@ func readText(file string) ([]byte, error) {
 	}
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
 	return text, err
+}
+
+// readPEM also drops the byte-order marks that joining such files leaves in the middle.
+func readPEM(file string) ([]byte, error) {
+	text, err := readText(file)
+	return bytes.ReplaceAll(text, []byte("\ufeff"), nil), err
+}
+
+func readKeyPair(certFile, keyFile string) (tls.Certificate, error) {
+	chain, err := readPEM(certFile)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	key, err := readPEM(keyFile)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair(chain, key)
 }
 
 // secret returns the content of file, less its surrounding space, or value if no file is named.
@@ -40,7 +59,7 @@ func tlsConfig(caFile, certFile, keyFile string) (*tls.Config, error) {
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if caFile != "" {
-		authorities, err := readText(caFile)
+		authorities, err := readPEM(caFile)
 		if err != nil {
 			return nil, fmt.Errorf("reading the certificate authority: %w", err)
 		}
@@ -55,7 +74,7 @@ func tlsConfig(caFile, certFile, keyFile string) (*tls.Config, error) {
 		if keyFile == "" {
 			keyFile = certFile
 		}
-		pair, err := tls.LoadX509KeyPair(certFile, keyFile)
+		pair, err := readKeyPair(certFile, keyFile)
 		if err != nil {
 			return nil, fmt.Errorf("reading the client certificate %s: %w", certFile, err)
 		}
