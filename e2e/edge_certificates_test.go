@@ -9,9 +9,11 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -69,6 +71,44 @@ func TestAnExpiredWildcardYieldsToAnotherKeyType(t *testing.T) {
 	})
 }
 
+// loadsFile fails unless HAProxy would start with a file as its certificate.
+func (c *cluster) loadsFile(line, file string) {
+	c.t.Helper()
+	dir := haproxy.Dir(c.t)
+	c.save(dir, "check.cfg", fmt.Appendf(nil, "frontend check\n  timeout client 1s\n  bind 127.0.0.1:1 ssl crt %s\n", file))
+	_, err := haproxy.Check(haproxy.Options{Line: line, Dir: dir, Mounts: []string{filepath.Dir(file)}})
+	c.must(err)
+}
+
+// Each file is first given to HAProxy itself, so that the list holds only what it really loads.
+func TestWhatHAProxyLoadsFromAFileIsServed(t *testing.T) {
+	eachLine(t, func(t *testing.T, line string) {
+		c, dir := newCluster(t, setup{line: line, config: fewSpares(line)}), t.TempDir()
+		old := string(c.newCertificate("old.test"))
+		want := map[string][]byte{}
+		c.must(os.Mkdir(filepath.Join(dir, "sub"), 0o755))
+		for name, save := range map[string]func(leaf, key string) string{
+			"windows.pem":   func(leaf, key string) string { return strings.ReplaceAll("\ufeff"+leaf+"\ufeff"+key, "\n", "\r\n") },
+			"copied.pem":    func(leaf, key string) string { return leaf + strings.TrimSpace(key) + "\x1a" },
+			"commented.pem": func(leaf, key string) string { return "#" + strings.ReplaceAll(old, "\n", "\n#") + "\n" + leaf + key },
+			"sub/noted.pem": func(leaf, key string) string { return "from -----BEGIN on:\n" + key + leaf + "-----\n" },
+			"a.pem.ecdsa":   func(leaf, key string) string { return leaf + key },
+		} {
+			host := fmt.Sprintf("h%d.test", len(want))
+			want[host] = c.lasting(6, 0, host)
+			leaf, key := pem.Decode(want[host])
+			c.save(dir, name, []byte(save(string(pem.EncodeToMemory(leaf)), string(key))))
+			c.loadsFile(line, filepath.Join(dir, name))
+		}
+		_, spare := pem.Decode([]byte(old))
+		c.save(dir, "spare.pem", spare)
+		c.save(dir, "sub/empty.pem", nil)
+		c.deploy(webApp("/open", openPort), 1)
+		c.equal("problems", 0, len(c.reconcile("--cert-dir", dir).codes()))
+		c.expectShown(httpsPort, want)
+	})
+}
+
 func TestCertificatesAtTheEdge(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
 		c, dir := &cluster{t: t}, t.TempDir()
@@ -78,7 +118,7 @@ func TestCertificatesAtTheEdge(t *testing.T) {
 		c.save(dir, "lb.pem", want[""])
 		c.save(dir, "shop-1.pem", want["gone.test"])
 		c.save(dir, "shop-2.pem", want["shop.test"])
-		c.save(dir, "shop-rsa.pem", c.lasting(5, 2048, "shop.test"))
+		c.save(dir, "shop-rsa.pem", c.lasting(1, 2048, "shop.test"))
 		c.save(dir, "weak.pem", c.lasting(400, 1024, "shop.test"))
 		c = newCluster(t, setup{line: line, config: append([]string{"--dataplane", "--spare-backends", "4"}, flags...), mutable: []string{"pacer-*.pem"}})
 		c.expectShown(httpsPort, want)

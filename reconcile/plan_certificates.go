@@ -81,8 +81,9 @@ func (s *CertificateSet) hasLost(name string) bool {
 // for a harmless one, it is reported here. What an empty folder leaves is for the guard to hold.
 func (p *planner) keepsLastCopy(set *CertificateSet, name string) bool {
 	for _, pair := range set.folder.Pairs {
-		if set.refused[pair.Digest] != "" && strings.HasPrefix(name, pair.Prefix()) {
-			return true
+		// A file that gives a pair decides, since an unreadable subfolder's prefix may fit its names too.
+		if strings.HasPrefix(name, pair.Prefix()) {
+			return set.refused[pair.Digest] != ""
 		}
 	}
 	at := slices.IndexFunc(set.folder.Skipped, func(file certs.Skipped) bool { return strings.HasPrefix(name, file.Prefix) })

@@ -10,9 +10,8 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/certs"
 )
 
-// ReadCertificates reads the *.pem, *.crt and *.cer files in dir or, if it has none, in its
-// subfolders. Each leaf is paired with its key, which may be in any of them or in a *.key file. A bad
-// file is a problem, and spoils no other.
+// ReadCertificates reads the certificates in dir and in its subfolders. Each leaf is paired with its
+// key, which may be in any of the files. A bad file is a problem, and spoils no other.
 func ReadCertificates(dir string) (CertificateSet, error) {
 	set, err := readCertificates(dir, "")
 	return *set, err

@@ -32,6 +32,7 @@ func writeFiles(t *testing.T, dir string, files map[string]string) {
 func TestCertificatesAsPeopleSaveThem(t *testing.T) {
 	chain, key := keyPair(t)
 	_, otherKey := keyPair(t)
+	large, largeKey := certstest.New(t, certstest.Options{Names: slices.Repeat([]string{"a-long-name.test"}, 700)})
 	for name, test := range map[string]struct {
 		files map[string]string
 		fault string
@@ -45,7 +46,7 @@ func TestCertificatesAsPeopleSaveThem(t *testing.T) {
 		"another's key":     {map[string]string{"a.pem": chain + otherKey}, "does not match"},
 		"empty":             {map[string]string{"a.pem": ""}, "no certificate"},
 		"chain cut short":   {map[string]string{"a.pem": key + chain + chain[:90]}, "half written"},
-		"too long a chain":  {map[string]string{"a.pem": key + strings.Repeat(chain, 60)}, "exceed"},
+		"too long a chain":  {map[string]string{"a.pem": large + largeKey}, "exceed"},
 		"too large to read": {map[string]string{"a.pem": strings.Repeat("x", 1<<20+1)}, "larger than"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -175,7 +176,7 @@ func TestCertificatesAreJudgedAgainAsTimePasses(t *testing.T) {
 		dir, now := t.TempDir(), time.Now()
 		for name, options := range map[string]certstest.Options{
 			"now.pem":   {Names: []string{"a.test"}, NotAfter: now.Add(3 * time.Minute)},
-			"next.pem":  {Names: []string{"a.test"}, NotBefore: now.Add(time.Minute), NotAfter: now.Add(certs.Notice + 2*time.Minute)},
+			"next.pem":  {Names: []string{"a.test"}, NotBefore: now.Add(time.Minute), NotAfter: now.Add(230 * time.Second)},
 			"alone.pem": {Names: []string{"b.test"}, NotAfter: now.Add(2 * time.Minute)},
 		} {
 			chain, key := certstest.New(t, options)
@@ -185,6 +186,7 @@ func TestCertificatesAreJudgedAgainAsTimePasses(t *testing.T) {
 		for _, want := range []string{
 			"alone.pem served, now.pem served, next.pem replaced, certificate-expiring, certificate-expiring",
 			"alone.pem served, now.pem replaced, next.pem served, certificate-expiring",
+			"alone.pem served, now.pem replaced, next.pem served, certificate-expired",
 			"alone.pem served, now.pem replaced, next.pem served, certificate-expired, certificate-expiring",
 		} {
 			if got := certificateStates(s.Status().Targets[0]); got != want {
@@ -208,6 +210,40 @@ func TestACertificateThatLosesItsKeyServesOnAndIsReported(t *testing.T) {
 			t.Errorf("got %s, and HAProxy has %v", got, s.haproxy.certificates)
 		}
 	})
+}
+
+func TestAnEmptiedFileServesOnAndIsReported(t *testing.T) {
+	chain, key := keyPair(t)
+	otherChain, otherKey := keyPair(t)
+	for _, left := range []string{"", key} {
+		dir := t.TempDir()
+		writeFiles(t, dir, map[string]string{"a.pem": key + chain, "b.pem": otherChain + otherKey, "never.pem": left})
+		synctest.Test(t, func(t *testing.T) {
+			s := startSidecar(t, Config{CertDir: dir}, appOf(0, 1))
+			if got := certificateStates(s.Status().Targets[0]); got != "a.pem served, b.pem served" {
+				t.Errorf("beside a file that never served, got %s", got)
+			}
+			writeFiles(t, dir, map[string]string{"a.pem": left})
+			s.after(2 * time.Second)
+			if got := certificateStates(s.Status().Targets[0]); got != "b.pem served, bad-certificate" || len(s.haproxy.certificates) != 2 {
+				t.Errorf("got %s, and HAProxy has %v", got, s.haproxy.certificates)
+			}
+		})
+	}
+}
+
+func TestAnUnreadableSubfolderKeepsNoOldCopyOfAFileBesideIt(t *testing.T) {
+	chain, key := keyPair(t)
+	dir := t.TempDir()
+	writeFiles(t, dir, map[string]string{"shop.pem": chain + key})
+	set, err := readCertificates(dir, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	set.folder.Skipped = []certs.Skipped{{File: "shop/", Prefix: CertificatePrefix + "shop_"}}
+	if new(planner).keepsLastCopy(set, set.folder.Pairs[0].Prefix()+"old.pem") {
+		t.Error("the old version would go on serving")
+	}
 }
 
 func TestHAProxyIsNotStartedOnACertificateThatItMayRefuse(t *testing.T) {

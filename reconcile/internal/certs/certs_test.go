@@ -58,15 +58,21 @@ func TestFoldersAsToolsLeaveThem(t *testing.T) {
 	csr := rewrite(leaf, "CERTIFICATE REQUEST", slices.Clone)
 	trusted := rewrite(leaf, "TRUSTED CERTIFICATE", func(der []byte) []byte { return append(der, 0x30, 0) })
 	for name, files := range map[string]tree{
-		"certbot":    {"README": "x", "a/cert.pem": leaf, "a/chain.pem": ca, "a/fullchain.pem": leaf + ca, "a/privkey.pem": key},
-		"acme.sh":    {"account.conf": "x", "ca/le/account.key": oldKey, "a_ecc/a.cer": leaf, "a_ecc/ca.cer": ca, "a_ecc/fullchain.cer": leaf + ca, "a_ecc/a.key": key},
-		"lego":       {"a.crt": leaf + ca, "a.issuer.crt": ca, "a.key": key, "a.json": "{}"},
-		"Kubernetes": {"tls.crt": leaf + ca, "tls.key": key, "ca.crt": ca, "..data/tls.crt": old + oldKey},
-		"parked":     {"a.pem": leaf + ca + key, "old/a.pem": old + oldKey, "a.pem.bak": old + oldKey, "old.key": "junk"},
-		"odds":       {"a.pem": leaf + ca + key + oldKey, "csr.pem": csr, "root.cer": string(der.Bytes)},
-		"authority":  {"ca.pem": ca, "a/a.pem": leaf + ca + key},
-		"trusted":    {"a.pem": trusted + ca + key + "-- \nsent from my phone"},
-		"indented":   {"a.pem": strings.ReplaceAll("\n"+leaf+ca+key, "\n", " \n\t")},
+		"certbot":        {"README": "x", "a/cert.pem": leaf, "a/chain.pem": ca, "a/fullchain.pem": leaf + ca, "a/privkey.pem": key},
+		"acme.sh":        {"account.conf": "x", "ca/le/account.key": oldKey, "a_ecc/a.cer": leaf, "a_ecc/ca.cer": ca, "a_ecc/fullchain.cer": leaf + ca, "a_ecc/a.key": key},
+		"lego":           {"a.crt": leaf + ca, "a.issuer.crt": ca, "a.key": key, "a.json": "{}"},
+		"Kubernetes":     {"tls.crt": leaf + ca, "tls.key": key, "ca.crt": ca, "..data/tls.crt": old + oldKey},
+		"parked":         {"a.pem": leaf + ca + key, ".old/a.pem": old + oldKey, "old/2020/a.pem": old + oldKey, "a.pem.bak": old + oldKey, "old.key": "junk"},
+		"odds":           {"a.pem": leaf + ca + key + oldKey, "csr.pem": csr, "root.cer": string(der.Bytes)},
+		"spare keys":     {"a.pem": leaf + ca + key, "next.pem": oldKey, "b/privkey.pem": oldKey, "locked.pem": rewrite(key, "ENCRYPTED PRIVATE KEY", slices.Clone), "ca.pem": ca},
+		"empty files":    {"a.pem": leaf + ca + key, "b.pem": "", "c/chain.pem": "\ufeff\r\n", "a.key": ""},
+		"two levels":     {"a.crt": leaf + ca, "private/a.key": key},
+		"by key type":    {"a.pem.ecdsa": leaf + ca + key},
+		"mislabelled":    {"a.pem": leaf + ca + rewrite(key, "RSA PRIVATE KEY", slices.Clone)},
+		"a whole bundle": {"a.pem": leaf + strings.Repeat(old+ca, 30) + key},
+		"authority":      {"ca.pem": ca, "a/a.pem": leaf + ca + key},
+		"trusted":        {"a.pem": trusted + ca + key + "-- \nsent from my phone"},
+		"indented":       {"a.pem": strings.ReplaceAll("\n"+leaf+ca+key, "\n", " \n\t")},
 	} {
 		t.Run(name, func(t *testing.T) {
 			folder := read(t, write(t, files))
@@ -82,7 +88,7 @@ func TestFoldersAsToolsLeaveThem(t *testing.T) {
 
 func TestBadFilesAreNamedWithTheirFault(t *testing.T) {
 	leaf, key := certstest.New(t, options{Names: []string{"a.test"}, Issuer: "R1"})
-	parked, parkedKey := certstest.New(t, options{Names: []string{"old.test"}})
+	own, _ := certstest.New(t, options{Names: []string{"own.test"}})
 	encrypted := rewrite(key, "ENCRYPTED PRIVATE KEY", slices.Clone)
 	legacy := strings.Replace(key, "KEY-----\n", "KEY-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,00\n\n", 1)
 	for _, test := range []struct {
@@ -94,15 +100,66 @@ func TestBadFilesAreNamedWithTheirFault(t *testing.T) {
 		{"encrypted", tree{"a.pem": leaf, "server.key": encrypted}},
 		{"half written", tree{"a.pem": leaf, "a.key": key[:80]}},
 		{"half written", tree{"a.pem": key + leaf + "---"}},
-		{"half written", tree{"a.pem": key + leaf + leaf[5:]}},
+		{"half written", tree{"a.pem": key + leaf + leaf[25:]}},
 		{"no private key", tree{"a.pem": leaf}},
-		{"no certificate", tree{"a.pem": key}},
+		{"no private key in", tree{"a.pem": leaf, "a.key": ""}},
+		{"no certificate", tree{"cert.pem": own, "privkey.pem": key}},
+		{"encrypted", tree{"cert.pem": own, "privkey.pem": encrypted}},
 		{"no certificate", tree{"a.pem": "<html>404</html>"}},
 	} {
-		test.files["old/a.pem"] = parked + parkedKey
 		folder := read(t, write(t, test.files))
-		if len(folder.Pairs) > 0 || len(folder.Skipped) != 1 || folder.Skipped[0].IsHarmless || !strings.Contains(folder.Skipped[0].Reason, test.fault) {
+		faults := slices.DeleteFunc(slices.Clone(folder.Skipped), func(s Skipped) bool { return s.IsHarmless })
+		if len(folder.Pairs) > 0 || len(faults) != 1 || !strings.Contains(faults[0].Reason, test.fault) {
 			t.Errorf("want %q, got %+v", test.fault, folder)
+		}
+	}
+}
+
+func TestBothLevelsAreRead(t *testing.T) {
+	a, aKey := certstest.New(t, options{Names: []string{"a.test"}})
+	own, ownKey := certstest.New(t, options{Names: []string{"own.test"}})
+	for top, want := range map[string]int{own + ownKey: 2, own[:99]: 1, ownKey: 1, "": 1} {
+		folder := read(t, write(t, tree{"a/fullchain.pem": a, "a/privkey.pem": aKey, "own.pem": top}))
+		if len(folder.Pairs) != want || folder.Find("a/fullchain.pem") == nil {
+			t.Errorf("beside %q, got %+v", top, folder)
+		}
+	}
+}
+
+func TestNoticeIsAPartOfTheLifetime(t *testing.T) {
+	const day = 24 * time.Hour
+	issued := time.Now()
+	for life, notice := range map[time.Duration]time.Duration{time.Hour: 15 * time.Minute, 6 * day: 36 * time.Hour, 90 * day: 14 * day, 36500 * day: 14 * day} {
+		p := Pair{NotBefore: issued, NotAfter: issued.Add(life)}
+		due := p.NotAfter.Add(-notice)
+		if p.validityAt(issued) != Valid || p.validityAt(due) != Valid || p.validityAt(due.Add(time.Second)) != Expiring {
+			t.Errorf("a life of %v has a notice of %v, want %v", life, p.NotAfter.Sub(p.RenewBy()), notice)
+		}
+	}
+}
+
+func TestFilesThatHAProxyLoads(t *testing.T) {
+	leaf, key := certstest.New(t, options{Names: []string{"a.test"}, Issuer: "R1"})
+	ca, _ := certstest.New(t, options{CommonName: "R1", Issuer: "Root", IsCA: true})
+	wide := func(text string) string { return "\xff\xfe" + strings.Join(strings.Split(text, ""), "\x00") + "\x00" }
+	bare := strings.TrimSpace
+	for name, text := range map[string]string{
+		"a mark on each part": "\ufeff" + leaf + "\ufeff" + ca + "\ufeff" + strings.ReplaceAll(key, "\n", "\r\n"),
+		"Ctrl-Z":              leaf + ca + bare(key) + "\x1a",
+		"Latin-1 blanks":      strings.ReplaceAll(leaf+ca+key, "\n", "\xa0\n"),
+		"commented out":       "# " + strings.ReplaceAll(ca, "\n", "\n# ") + "\n" + leaf + ca + key,
+		"notes":               "from -----BEGIN to -----END\n" + leaf + ca + key + "up to -----END CERTIFICATE-----\n-----\n",
+		"a last line twice":   key + leaf + ca + "-----END CERTIFICATE-----\n",
+		"an empty block":      leaf + ca + "-----BEGIN CERTIFICATE-----\n-----END CERTIFICATE-----\n" + key,
+		"dashes not copied":   key + leaf + ca[5:],
+		"half a second key":   leaf + ca + key + key[:60],
+		// HAProxy refuses these, but their meaning is plain.
+		"no last line breaks": bare(leaf) + bare(ca) + "\ufeff" + bare(key),
+		"parts in UTF-16":     wide(leaf) + ca + wide(key),
+	} {
+		f := parseFile([]byte(text))
+		if string(f.chain.pem())+string(f.key) != leaf+ca+key {
+			t.Errorf("%s: got %d certificates, the key %q and %v", name, len(f.chain), f.key, f.err)
 		}
 	}
 }
@@ -213,7 +270,7 @@ func FuzzFile(f *testing.F) {
 			t.Fatalf("the file is neither used nor skipped: %+v", folder)
 		}
 		for _, use := range Choose(folder.Pairs).Uses {
-			if again := parseFile(use.PEM); again.err != nil || !bytes.Equal(again.chain, parsed.chain) || bytes.Contains(use.PEM, []byte("\n\n")) {
+			if again := parseFile(use.PEM); again.err != nil || !bytes.HasPrefix(use.PEM, parsed.chain[0].pem) || !bytes.HasPrefix(use.PEM, again.chain.pem()) || len(text) < maxPEM/2 && !bytes.Equal(again.chain.pem(), parsed.chain.pem()) || bytes.Contains(use.PEM, []byte("\n\n")) {
 				t.Errorf("%q is not clean: %v", use.PEM, again.err)
 			}
 			if strings.ContainsAny(use.Name+strings.Join(use.Names, ""), " \n;<[!#\\") {

@@ -1,17 +1,15 @@
 package certs
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/asn1"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 const maxFile = 1 << 20
@@ -25,11 +23,11 @@ var (
 // file is what one file holds. Its PEM is encoded anew, so that no stray text reaches HAProxy.
 type file struct {
 	// path is relative to the folder.
-	path string
-	err  error
+	path    string
+	err     error
+	isBlank bool
 
-	certificates []*certificate
-	chain        []byte
+	chain chain
 	// key is the first private key, as it is for HAProxy.
 	key         []byte
 	keyID       keyID
@@ -48,7 +46,7 @@ func readFile(name string) file {
 		return file{err: err}
 	}
 	defer source.Close()
-	text, err := io.ReadAll(transform.NewReader(io.LimitReader(source, maxFile+1), unicode.BOMOverride(transform.Nop)))
+	text, err := io.ReadAll(io.LimitReader(source, maxFile+1))
 	switch {
 	case err != nil:
 		return file{err: err}
@@ -58,59 +56,76 @@ func readFile(name string) file {
 	return parseFile(text)
 }
 
-func parseFile(text []byte) (f file) {
-	const begin = "-----BEGIN"
-	unread := bytes.Count(text, []byte(begin))
-	if unread == 0 { // Windows saves a certificate without the PEM around it.
-		if f.addCertificate(text) != nil {
-			return file{err: errEmpty}
-		}
-		return f
+func parseFile(content []byte) (f file) {
+	blocks, isCut := splitBlocks(content)
+	if isCut {
+		return file{err: errDamaged}
 	}
-	// Editors leave blanks around lines, which encoding/pem does not take.
-	var trimmed []byte
-	for line := range bytes.Lines(text) {
-		trimmed = append(append(trimmed, bytes.TrimSpace(line)...), '\n')
+	if len(blocks) == 0 {
+		return parseBare(content)
 	}
-	block, rest := pem.Decode(trimmed)
-	for ; block != nil; block, rest = pem.Decode(rest) {
-		if unread--; f.add(block) != nil {
+	for _, b := range blocks {
+		err := f.add(b)
+		if err != nil {
 			return file{err: errDamaged}
 		}
-	}
-	last := string(bytes.TrimSpace(rest))
-	if unread > 0 || last != "" && strings.HasPrefix(begin, last) || strings.Contains(last, "-----END") {
-		return file{err: errDamaged}
 	}
 	return f
 }
 
-func (f *file) add(block *pem.Block) error {
-	clean := pem.EncodeToMemory(&pem.Block{Type: block.Type, Bytes: block.Bytes})
-	switch block.Type {
-	case "CERTIFICATE", "X509 CERTIFICATE", "TRUSTED CERTIFICATE":
-		return f.addCertificate(block.Bytes)
-	case "DH PARAMETERS":
-		f.parameters = clean
-	case "ENCRYPTED PRIVATE KEY":
+// parseBare reads a file with no PEM block. Windows saves a certificate so.
+func parseBare(content []byte) (f file) {
+	if lines, _ := plainLines(content); len(lines) == 0 {
+		return file{isBlank: true}
+	}
+	err := f.addCertificate(content)
+	if err != nil {
+		return file{err: errEmpty}
+	}
+	return f
+}
+
+var (
+	certificateKinds = []string{"CERTIFICATE", "X509 CERTIFICATE", "TRUSTED CERTIFICATE"}
+	keyKinds         = []string{"PRIVATE KEY", "RSA PRIVATE KEY", "EC PRIVATE KEY", "DSA PRIVATE KEY"}
+)
+
+// add fails only for damage to what clients need: a certificate, or the first key.
+func (f *file) add(b block) error {
+	isCertificate := slices.Contains(certificateKinds, b.kind)
+	isFirstKey := slices.Contains(keyKinds, b.kind) && f.key == nil
+	switch {
+	case b.decoded == nil && (isCertificate || isFirstKey):
+		return errDamaged
+	case b.decoded == nil:
+	case isCertificate:
+		return f.addCertificate(b.decoded.Bytes)
+	case b.kind == "ENCRYPTED PRIVATE KEY", strings.Contains(b.decoded.Headers["Proc-Type"], "ENCRYPTED"):
 		f.isEncrypted = true
-	case "PRIVATE KEY", "RSA PRIVATE KEY", "EC PRIVATE KEY", "DSA PRIVATE KEY":
-		if strings.Contains(block.Headers["Proc-Type"], "ENCRYPTED") {
-			f.isEncrypted = true
-		} else if f.key == nil {
-			f.key, f.keyID = clean, privateKeyID(block.Bytes)
-			_, err := asn1.Unmarshal(block.Bytes, &asn1.RawValue{})
-			return err
-		}
+	case isFirstKey:
+		return f.addKey(b.kind, b.decoded.Bytes)
+	case b.kind == "DH PARAMETERS":
+		f.parameters = encode(b.kind, b.decoded.Bytes)
 	}
 	return nil
+}
+
+func encode(kind string, der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})
+}
+
+func (f *file) addKey(kind string, der []byte) error {
+	id, trueKind := identifyKey(der)
+	// HAProxy would not start on a key whose first line names the wrong format.
+	f.key, f.keyID = encode(cmp.Or(trueKind, kind), der), id
+	_, err := asn1.Unmarshal(der, &asn1.RawValue{})
+	return err
 }
 
 func (f *file) addCertificate(der []byte) error {
 	c, der, err := parseCertificate(der)
 	if err == nil {
-		f.certificates = append(f.certificates, c)
-		f.chain = append(f.chain, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
+		f.chain = append(f.chain, link{c, encode("CERTIFICATE", der)})
 	}
 	return err
 }

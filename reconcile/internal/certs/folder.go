@@ -22,25 +22,22 @@ type Skipped struct {
 	File, Reason string
 	// Prefix begins HAProxy's names for what it gave earlier.
 	Prefix string
-	// IsHarmless is set for what is usual beside certificates, such as an authority's own.
+	// IsHarmless is set for what is usual beside certificates, such as an authority's own, a spare key
+	// or an empty file.
 	IsHarmless bool
 }
 
-// Read reads the files of a folder. Only if it has no certificate of its own, good or bad, are
-// those of its subfolders read, since a subfolder may be where old ones are parked.
+// Read reads the files of a folder and of its subfolders, one level down.
 func Read(dir string, now time.Time) (Folder, error) {
 	paths, subfolders, err := list(dir, "")
 	if err != nil {
 		return Folder{}, err
 	}
 	files := readFiles(dir, paths)
-	folder := pairUp(dir, files, now)
-	if len(folder.Pairs) > 0 || slices.ContainsFunc(folder.Skipped, func(s Skipped) bool { return !s.IsHarmless }) {
-		return folder, nil
-	}
 	for _, subfolder := range subfolders {
 		paths, _, err := list(dir, subfolder)
-		if files = append(files, readFiles(dir, paths)...); err != nil {
+		files = append(files, readFiles(dir, paths)...)
+		if err != nil {
 			files = append(files, &file{path: subfolder + "/", err: err})
 		}
 	}
@@ -60,12 +57,15 @@ func list(dir, subfolder string) (files, subfolders []string, err error) {
 		case entry.Name()[0] == '.' || name == "lost+found":
 		case isDir:
 			subfolders = append(subfolders, name)
-		case slices.Contains([]string{".pem", ".crt", ".cer", ".key"}, ending(name)):
+		case slices.Contains(endings, ending(name)):
 			files = append(files, name)
 		}
 	}
 	return files, subfolders, err
 }
+
+// endings are those of the files to read. The last two are HAProxy's, for one name with two types of key.
+var endings = []string{".pem", ".crt", ".cer", ".cert", ".key", ".rsa", ".ecdsa"}
 
 func ending(name string) string { return strings.ToLower(path.Ext(name)) }
 

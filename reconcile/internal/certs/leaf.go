@@ -144,18 +144,22 @@ func (c *certificate) keyID() keyID {
 	return publicKeyID(public)
 }
 
-func privateKeyID(der []byte) keyID {
+// identifyKey also returns the type of PEM block for the key's format. Both are empty if Go does not know it.
+func identifyKey(der []byte) (id keyID, kind string) {
+	kind = "PRIVATE KEY"
 	key, err := x509.ParsePKCS8PrivateKey(der)
 	if err != nil {
+		kind = "RSA PRIVATE KEY"
 		key, err = x509.ParsePKCS1PrivateKey(der)
 	}
 	if err != nil {
+		kind = "EC PRIVATE KEY"
 		key, err = x509.ParseECPrivateKey(der)
 	}
 	if signer, ok := key.(crypto.Signer); ok && err == nil {
-		return publicKeyID(signer.Public())
+		return publicKeyID(signer.Public()), kind
 	}
-	return ""
+	return "", ""
 }
 
 func publicKeyID(public crypto.PublicKey) keyID {

@@ -13,8 +13,10 @@ import (
 const (
 	// maxPEM is what every HAProxy line takes as the payload of one command.
 	maxPEM = 14_000
-	// Notice is how long before its end a certificate is [Expiring].
-	Notice = 14 * 24 * time.Hour
+	// A certificate is [Expiring] for the last quarter of its life, and for at most maxNotice. Tools
+	// renew it when a third or more is left, so they have failed by then.
+	noticeShare = 4
+	maxNotice   = 14 * 24 * time.Hour
 )
 
 // Pair is a chain with its private key.
@@ -50,13 +52,19 @@ const (
 	Expired
 )
 
+// RenewBy returns when the certificate begins to be [Expiring].
+func (p *Pair) RenewBy() time.Time {
+	life := p.NotAfter.Sub(p.NotBefore)
+	return p.NotAfter.Add(-min(life/noticeShare, maxNotice))
+}
+
 func (p *Pair) validityAt(now time.Time) Validity {
 	switch {
 	case now.After(p.NotAfter):
 		return Expired
 	case now.Before(p.NotBefore):
 		return Early
-	case now.Add(Notice).After(p.NotAfter):
+	case now.After(p.RenewBy()):
 		return Expiring
 	default:
 		return Valid
@@ -86,23 +94,34 @@ func pairUp(dir string, files []*file, now time.Time) Folder {
 		folder.Skipped = append(folder.Skipped, Skipped{f.path, reason.Error(), prefixOf(f.path), isHarmless})
 	}
 	chains := slices.DeleteFunc(slices.Clone(files), func(f *file) bool { return f.chain == nil || ending(f.path) == ".key" })
-	slices.SortStableFunc(chains, func(a, b *file) int { return cmp.Compare(len(b.certificates), len(a.certificates)) })
+	slices.SortStableFunc(chains, func(a, b *file) int { return cmp.Compare(len(b.chain), len(a.chain)) })
+	// keyless has the folders in which a host's certificate, with no key, has passed for an authority's.
+	keyless := map[string]bool{}
 	for _, f := range chains {
 		key := m.keyFor(f)
 		if key == nil {
 			isHarmless, reason := m.whyNoKey(f)
 			skip(f, reason, isHarmless)
+			if _, hosts := f.chain[0].names(); isHarmless && hosts > 0 {
+				keyless[path.Dir(f.path)] = true
+			}
 			continue
 		}
 		usedKeys[cmp.Or(string(key.keyID), key.path)] = true
-		leaf, _, _ := strings.Cut(string(f.chain), "-----END")
+		leaf := string(f.chain[0].pem)
 		if p := byLeaf[leaf]; p != nil {
 			p.files = append(p.files, f.path)
-		} else if p = newPair(f, key, now); len(p.PEM) > maxPEM {
-			skip(f, fmt.Errorf("chain and key exceed the %d bytes that HAProxy's socket takes", maxPEM), false)
-		} else {
-			byLeaf[leaf], folder.Pairs = p, append(folder.Pairs, p)
+			continue
 		}
+		p := newPair(f, f.chain, key, now)
+		if len(p.PEM) > maxPEM {
+			p = newPair(f, f.chain.needed(), key, now)
+		}
+		if len(p.PEM) > maxPEM {
+			skip(f, fmt.Errorf("chain and key exceed the %d bytes that HAProxy's socket takes", maxPEM), false)
+			continue
+		}
+		byLeaf[leaf], folder.Pairs = p, append(folder.Pairs, p)
 	}
 	for _, f := range files {
 		switch {
@@ -110,26 +129,27 @@ func pairUp(dir string, files []*file, now time.Time) Folder {
 		case f.err != nil:
 			skip(f, f.err, false)
 		case f.isEncrypted:
-			skip(f, errEncrypted, false)
+			skip(f, errEncrypted, !keyless[path.Dir(f.path)])
 		default:
-			// A key that no certificate has may be the first half of a file.
-			skip(f, errEmpty, f.key == nil || usedKeys[cmp.Or(string(f.keyID), f.path)])
+			// A key that no certificate has is a spare, unless one beside it lacks its key.
+			isUnused := f.key != nil && !usedKeys[cmp.Or(string(f.keyID), f.path)]
+			skip(f, errEmpty, !isUnused || !keyless[path.Dir(f.path)])
 		}
 	}
 	slices.SortFunc(folder.Pairs, func(a, b *Pair) int { return cmp.Compare(a.File, b.File) })
 	return folder
 }
 
-func newPair(f, key *file, now time.Time) *Pair {
-	leaf := f.certificates[0]
+func newPair(f *file, chain chain, key *file, now time.Time) *Pair {
+	leaf, text := chain[0], chain.pem()
 	p := &Pair{
 		File: f.path, files: []string{f.path}, KeyType: cmp.Or(keyTypes[leaf.Signed.Key.Algorithm.Algorithm.String()], "other"),
 		NotBefore: leaf.Signed.Period.NotBefore.UTC(), NotAfter: leaf.Signed.Period.NotAfter.UTC(), isSelfIssued: leaf.isSelfIssued(),
-		PEM: slices.Concat(f.chain, key.key, f.parameters), chainDigest: Digest(slices.Concat(f.chain, f.parameters)),
+		PEM: slices.Concat(text, key.key, f.parameters), chainDigest: Digest(slices.Concat(text, f.parameters)),
 	}
 	p.Names, p.alternative = leaf.names()
 	p.Validity, p.Digest = p.validityAt(now), Digest(p.PEM)
-	for _, c := range f.certificates {
+	for _, c := range chain {
 		p.Doubt = cmp.Or(p.Doubt, c.weakness())
 	}
 	if key.keyID == "" || leaf.keyID() == "" {
@@ -150,7 +170,7 @@ func (m pairing) namedKeys(f *file) (files []*file) {
 
 // keyFor returns the file with a chain's key, or nil. A key that cannot be checked goes by its file's name.
 func (m pairing) keyFor(f *file) *file {
-	id := f.certificates[0].keyID()
+	id := f.chain[0].keyID()
 	if key := m.byKey[id]; key != nil {
 		return key
 	}
@@ -169,7 +189,7 @@ func (m pairing) whyNoKey(f *file) (isHarmless bool, reason error) {
 			return false, fmt.Errorf("the private key in %q does not match the first certificate, and no other key does", key.path)
 		}
 	}
-	isHarmless = f.certificates[0].mayBeAuthority()
+	isHarmless = f.chain[0].mayBeAuthority()
 	for i := 0; i < len(m.files) && !isHarmless; i++ {
 		if key := m.files[i]; key.chain == nil && path.Dir(key.path) == path.Dir(f.path) && (key.isEncrypted || ending(key.path) == ".key") {
 			suspects = append(suspects, key)
@@ -181,7 +201,7 @@ func (m pairing) whyNoKey(f *file) (isHarmless bool, reason error) {
 			return false, errEncrypted
 		case key.isEncrypted:
 			return false, fmt.Errorf("in %q, %w", key.path, errEncrypted)
-		case errors.Is(key.err, errEmpty):
+		case errors.Is(key.err, errEmpty), key.isBlank:
 			return false, fmt.Errorf("there is no private key in %q", key.path)
 		case key.err != nil:
 			return false, fmt.Errorf("its private key cannot be read from %q: %w", key.path, key.err)
