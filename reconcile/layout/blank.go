@@ -10,11 +10,13 @@ import (
 	"math/big"
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/certs"
 )
 
 // blankFile is a certificate that no client is ever offered: it has no host, and "strict-sni" keeps it
 // from being the default. Without it, HAProxy warns at each start of a TLS listener that has none yet.
-const blankFile = "pacer-blank.pem"
+const blankFile = certs.BlankName
 
 // blankCertificate is the same each time. Its key protects nothing, so it is no secret.
 func blankCertificate() ([]byte, error) {

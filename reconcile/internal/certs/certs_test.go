@@ -66,6 +66,7 @@ func TestFoldersAsToolsLeaveThem(t *testing.T) {
 		"odds":           {"a.pem": leaf + ca + key + oldKey, "csr.pem": csr, "root.cer": string(der.Bytes)},
 		"spare keys":     {"a.pem": leaf + ca + key, "next.pem": oldKey, "b/privkey.pem": oldKey, "locked.pem": rewrite(key, "ENCRYPTED PRIVATE KEY", slices.Clone), "ca.pem": ca},
 		"empty files":    {"a.pem": leaf + ca + key, "b.pem": "", "c/chain.pem": "\ufeff\r\n", "a.key": ""},
+		"own copies":     {"a.pem": leaf + ca + key, "pacer/" + Prefix + "old_pem.1.pem": old + oldKey, "pacer/" + DefaultName: old + oldKey, "pacer/" + BlankName: old + oldKey},
 		"two levels":     {"a.crt": leaf + ca, "private/a.key": key},
 		"by key type":    {"a.pem.ecdsa": leaf + ca + key},
 		"mislabelled":    {"a.pem": leaf + ca + rewrite(key, "RSA PRIVATE KEY", slices.Clone)},

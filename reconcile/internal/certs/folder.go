@@ -55,6 +55,7 @@ func list(dir, subfolder string) (files, subfolders []string, err error) {
 		}
 		switch {
 		case entry.Name()[0] == '.' || name == "lost+found":
+		case subfolder != "" && isOwnCopy(entry.Name()): // The configuration folder may be a subfolder.
 		case isDir:
 			subfolders = append(subfolders, name)
 		case slices.Contains(endings, ending(name)):

@@ -14,9 +14,16 @@ const (
 	// DefaultName is HAProxy's name for the default certificate. HAProxy cannot be told to make
 	// another one the default, so this one is renewed in place.
 	DefaultName = "pacer-default.pem"
+	// BlankName is the file of a certificate for no host, which lets a listener start with no other.
+	BlankName = "pacer-blank.pem"
 	// DefaultKey names the entry of the checks map that holds the [Digest] of the default certificate.
 	DefaultKey = "pacer/default-certificate"
 )
+
+// isOwnCopy reports whether pacer has written a file of this name. Reading it would keep a deleted certificate in use.
+func isOwnCopy(name string) bool {
+	return strings.HasPrefix(name, Prefix) || name == DefaultName || name == BlankName
+}
 
 // Digest changes whenever text does.
 func Digest(text []byte) string {
