@@ -103,11 +103,11 @@ groups:
           summary: "pacer reports {{ $labels.code }}. Its runbook has the remedy."
 
       - alert: PacerCertificateExpiring
-        expr: min by (file) (pacer_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
+        expr: min by (file) (pacer_certificate_renew_by_timestamp_seconds) < time()
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "The certificate {{ $labels.file }} expires within 14 days. Renew it."
+          summary: "The certificate {{ $labels.file }} expires soon. Renew it."
 
       - alert: PacerCertificateExpired
         expr: min by (file) (pacer_certificate_expiry_timestamp_seconds) < time()

@@ -169,7 +169,7 @@ func TestCertificatesAtTheEdge(t *testing.T) {
 		c.awaitLog(sidecar, "inconsistencies between private key and certificate")
 		admin := c.dial(way{port: adminPort}, visitor, "")
 		_, metrics := admin.get("/metrics")
-		c.says(metrics.URI, `pacer_certificate_expiry_timestamp_seconds{file="shop-rsa.pem"`)
+		c.says(metrics.URI, `pacer_certificate_expiry_timestamp_seconds{file="shop-rsa.pem"`, `pacer_certificate_renew_by_timestamp_seconds{file="shop-rsa.pem"`)
 		c.must(sidecar.Stop())
 
 		c.save(dir, "lb.pem", c.lasting(90, 1024, "lb.test"))

@@ -166,6 +166,8 @@ type CertificateView struct {
 	// KeyType is "RSA", "ECDSA" or a rarer one.
 	KeyType  string    `json:"keyType"`
 	NotAfter time.Time `json:"notAfter"`
+	// RenewBy is when it begins to count as expiring.
+	RenewBy time.Time `json:"renewBy"`
 	// Default is set if it is for clients that ask for no name, or for an unknown one.
 	Default bool `json:"default"`
 	// State is "served", "pending" while HAProxy does not have it, "replaced" if others serve all of
@@ -187,7 +189,8 @@ func (s *CertificateSet) describe(o *observed) []CertificateView {
 	}
 	view := func(p *certs.Pair, state, reason string) {
 		views = append(views, CertificateView{
-			File: p.File, Names: append([]string{}, p.Names...), KeyType: p.KeyType, NotAfter: p.NotAfter, Default: p == s.fallback, State: state, Reason: reason,
+			File: p.File, Names: append([]string{}, p.Names...), KeyType: p.KeyType, NotAfter: p.NotAfter, RenewBy: p.RenewBy(),
+			Default: p == s.fallback, State: state, Reason: reason,
 		})
 	}
 	for _, use := range s.choice.Uses {

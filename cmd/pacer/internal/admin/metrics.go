@@ -100,8 +100,9 @@ func (out gaugeSink) target(t Target) {
 		if c.State == "served" || c.State == "pending" {
 			// A label must be UTF-8, and a file's name need not be.
 			quoted := strconv.Quote(c.File)
-			out.time("pacer_certificate_expiry_timestamp_seconds", "When a certificate in use expires.", c.NotAfter,
-				prometheus.Labels{"target": t.Name, "file": quoted[1 : len(quoted)-1]})
+			file := prometheus.Labels{"target": t.Name, "file": quoted[1 : len(quoted)-1]}
+			out.time("pacer_certificate_expiry_timestamp_seconds", "When a certificate in use expires.", c.NotAfter, file)
+			out.time("pacer_certificate_renew_by_timestamp_seconds", "When a certificate in use begins to count as expiring.", c.RenewBy, file)
 		}
 	}
 	if t.Layout == nil {

@@ -113,13 +113,12 @@ function problems(status) {
 }
 
 const namesShown = 4;
-const expiryNotice = 14 * 86400 * 1000;
 
-function expiry({ notAfter, state }, now) {
+function expiry({ notAfter, renewBy, state }, now) {
   const [date, left] = [notAfter.slice(0, 10), Date.parse(notAfter) - Date.parse(now)];
   if (state === "replaced") return el("span.quiet", date);
   if (left < 0) return mark("critical", `${date}, expired`);
-  return left < expiryNotice ? mark("warning", `${date}, in ${since(now, notAfter)}`) : date;
+  return Date.parse(now) > Date.parse(renewBy) ? mark("warning", `${date}, in ${since(now, notAfter)}`) : date;
 }
 
 function certificates(target, { targets, now }) {
