@@ -41,6 +41,7 @@ userlist staff
     user ops insecure-password sesame
 
 backend guarded_10090 from pacer-yours
+    id 1586468070
     http-request auth realm staff unless { http_auth(staff) }
 `
 

@@ -34,6 +34,7 @@ type appLabels struct {
 	*workload
 	all    []*label
 	byPort map[int]labelSet
+	slips  []slip
 	// name is the app's id, or its deployment group's.
 	name       string
 	deployment *reconcile.Deployment
@@ -69,9 +70,10 @@ func (r labelRules) expose(w *workload) exposure {
 	case size > maxLabelBytes:
 		e.offers = a.refuseLabels(size)
 	default:
-		a.reportStrays()
+		a.findSlips()
 		a.readDeployment()
 		e.offers = a.offers()
+		a.reportStrays()
 	}
 	// Ports that share a label of the whole app would each report it.
 	slices.SortFunc(a.problems, func(x, y reconcile.Problem) int { return cmp.Compare(x.Message, y.Message) })
@@ -155,6 +157,7 @@ func tidyKey(key string) string { return strings.ToUpper(strings.TrimSpace(key))
 func (a *appLabels) reportStrays() {
 	for _, l := range a.all {
 		switch {
+		case l.closes: // It has been reported as a slip.
 		case !l.known():
 			l.effect = "it is ignored: " + suggestKey(l.key)
 			a.problemf(UnknownLabel, "%s is not a label that pacer knows, so %s", l, l.effect)

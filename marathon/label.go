@@ -27,6 +27,8 @@ type label struct {
 	// backend and restricts are as in [reconcile.Label].
 	backend   string
 	restricts bool
+	// closes is set once it has closed a port as a [slip].
+	closes bool
 }
 
 const wholeApp = -1
@@ -48,9 +50,11 @@ func parseLabels(all settings) []*label {
 			labels = append(labels, l)
 		}
 	}
-	slices.SortFunc(labels, func(a, b *label) int { return strings.Compare(a.key, b.key) })
+	slices.SortFunc(labels, compareLabels)
 	return labels
 }
+
+func compareLabels(a, b *label) int { return strings.Compare(a.key, b.key) }
 
 // splitKey turns HAPROXY_2_PATH into HAPROXY_{n}_PATH and 2.
 func splitKey(key string) (name string, port int) {

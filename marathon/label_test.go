@@ -109,7 +109,7 @@ func TestLabels(t *testing.T) {
 		vhost + "_HTTP_FRONTEND_ACL=":                                                             "a_80 http-roundrobin [host x.test/ (HTTPS only) port 80 app id /a]",
 		"_BIND_OPTIONS=tfo maxconn 5":                                                             plain + left,
 		"_BIND_OPTIONS=ssl crt /a.pem":                                                            "a_80 tcp-roundrobin [port 80 (TLS)]",
-		"_BIND_OPTIONS=ssl crt /a.pem verify required":                                            "a_80 tcp-roundrobin []" + guarded + left,
+		"_BIND_OPTIONS=ssl crt /a.pem verify required":                                            "a_80 tcp-roundrobin [] closed" + left,
 		"_BACKEND_HEAD=\nbackend {backend}\n  timeout server 1":                                   plain,
 		"_BACKEND_HEAD=\nbackend {backend}\n  timeout queue 1":                                    plain + needs,
 		"_BACKEND_HEAD=backend {backend}\r\n http-request deny":                                   plain + guarded,
@@ -121,9 +121,9 @@ func TestLabels(t *testing.T) {
 		vhost + "_HTTP_BACKEND_PROXYPASS_PATH=/v[0-9]":                                            hosted + needs,
 
 		server + "{otherOptions} ssl verify none":         plain,
-		server + " ssl ca-file c":                         plain + guarded + left,
+		server + " ssl ca-file c":                         plain + " closed" + left,
 		server + " send-proxy-v2":                         plain,
-		server + " send-proxy-v2-ssl":                     plain + guarded + left,
+		server + " send-proxy-v2-ssl":                     plain + " closed" + left,
 		server + " disabled":                              plain + guarded + left,
 		server + " rise 5":                                plain + left,
 		"_BACKEND_SERVER_OPTIONS=server a {host}:8443":    plain,
@@ -132,7 +132,7 @@ func TestLabels(t *testing.T) {
 
 		"_SSL_CERT= /a.pem\n":                                "a_80 tcp-roundrobin [port 80 (TLS)]",
 		"_SSL_CERT=/a.pem crt /b.pem alpn h2":                "a_80 tcp-roundrobin [port 80 (TLS)]" + left,
-		"_SSL_CERT=/a.pem ca-file /ca verify required":       "a_80 tcp-roundrobin []" + guarded + left,
+		"_SSL_CERT=/a.pem ca-file /ca verify required":       "a_80 tcp-roundrobin [] closed" + left,
 		"_BALANCE=roundrobin\r\n":                            plain,
 		"_BALANCE=source\n tcp-request content reject":       plain + guarded,
 		"_MODE=tcp\n tcp-request content reject":             plain + guarded + " bad-label",
@@ -173,7 +173,7 @@ func TestLabelValues(t *testing.T) {
 		"PACER_0_ZK_PATH=/services/a/", "PACER_0_PROBE=ZooKeeper", "PACER_SHARE=5", "HAPROXY_DEPLOYMENT_GROUP=/a",
 		"HAPROXY_DEPLOYMENT_NEW_INSTANCES=0", "HAPROXY_DEPLOYMENT_TARGET_INSTANCES=3", "HAPROXY_DEPLOYMENT_STARTED_AT=2020-01-02 03:04:05+01:00")
 	got := app.Services[0]
-	got.Routes = nil
+	got.Routes, got.Rules = nil, reconcile.AccessRules{}
 	equal(t, "problems", app.Problems, nil)
 	equal(t, "service", got, reconcile.Service{
 		Name: "a_80", Profile: reconcile.Profile{Mode: reconcile.HTTP, Balance: reconcile.RoundRobin}, Priority: 1,

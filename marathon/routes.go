@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"net/netip"
 	"slices"
 	"strings"
 	"unicode"
@@ -23,10 +22,10 @@ func (p *portLabels) readRoutes() {
 	p.hosts = p.hostRoutes()
 	s.Routes = slices.Concat(p.hosts, p.guardRoutes())
 
-	var bind netip.Addr
 	if l := p.labels[labelBindAddr]; l.text() != "" {
 		var err error
-		if bind, err = parseBindAddress(l.text()); err != nil {
+		p.bind, err = parseBindAddress(l.text())
+		if err != nil {
 			p.close(l, err)
 		}
 	}
@@ -40,7 +39,7 @@ func (p *portLabels) readRoutes() {
 		p.reject(l, "no service port leads to it", "another label has HAProxy end TLS on that port, so remove one of the two")
 	}
 	if !p.noListener {
-		s.Routes = append(s.Routes, reconcile.PortRoute(bind, cmp.Or(p.templates.ListenPort, p.number), p.tlsListener))
+		s.Routes = append(s.Routes, reconcile.PortRoute(p.bind, cmp.Or(p.templates.ListenPort, p.number), p.tlsListener))
 	}
 }
 

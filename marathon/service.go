@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/netip"
 	"path"
 	"slices"
 	"strconv"
@@ -24,7 +25,9 @@ type portLabels struct {
 	labels labelSet
 	// noListener drops the route by service port, and tlsListener makes it a TLS one.
 	noListener, tlsListener bool
-	templates               template.Settings
+	// bind is the one address of the service port, if it has one.
+	bind      netip.Addr
+	templates template.Settings
 	// hidden is set for a closed port that marathon-lb would not serve either. It claims no route.
 	hidden bool
 	// lostRoutes is set if the app has no room for the port's host routes.
@@ -104,6 +107,7 @@ func (p *portLabels) readNumber() bool {
 func (p *portLabels) read() {
 	s := &p.service
 	s.Name, s.Deployment = reconcile.ServiceName(p.name, p.number), p.deployment
+	p.closeForSlips()
 	p.readCheckPort()
 	s.Profile.Mode, s.Profile.Balance = p.mode(), p.balance()
 	p.readAllowList()
@@ -113,6 +117,7 @@ func (p *portLabels) read() {
 	p.readTimeouts()
 	p.readServerOptions()
 	p.readRoutes()
+	s.Rules = p.accessRules()
 	if p.lostRoutes && (s.Exposure != reconcile.Open || len(s.Allow) > 0 || s.GuardsHosts || s.HTTP.RedirectToHTTPS) {
 		p.usage.isIncomplete = true
 	}
@@ -220,7 +225,7 @@ func httpOnly[T comparable](p *portLabels, name string, parse func(string) (T, e
 func (p *portLabels) readHTTP() {
 	p.service.Profile.Sticky = httpOnly(p, labelSticky, parseBool)
 	p.service.HTTP = reconcile.HTTPOptions{
-		RedirectToHTTPS: httpOnly(p, labelRedirect, parseBool),
+		RedirectToHTTPS: p.readRedirect(),
 		HSTS:            httpOnly(p, labelHSTS, parseBool),
 		LocationPrefix:  strings.TrimRight(httpOnly(p, labelLocation, parseLocation), "/"),
 		RootRedirect:    httpOnly(p, labelRootRedirect, parseText),
@@ -233,6 +238,18 @@ func (p *portLabels) readHTTP() {
 	} else {
 		p.service.HTTP.StripPrefix = httpOnly(p, labelStripPrefix, parsePath)
 	}
+}
+
+// readRedirect closes the port for a bad value where a good one would apply, as its hosts would
+// otherwise answer in clear text.
+func (p *portLabels) readRedirect() bool {
+	l := p.labels[labelRedirect]
+	wouldApply := p.service.Profile.Mode == reconcile.HTTP && p.labels[labelVhost].text() != ""
+	if _, err := parseBool(l.text()); err != nil && wouldApply {
+		p.close(l, err)
+		return false
+	}
+	return httpOnly(p, labelRedirect, parseBool)
 }
 
 // parseLocation also takes the "\3" with which marathon-lb's users keep the original path, as pacer always does.

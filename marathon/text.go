@@ -63,17 +63,16 @@ func (p *portLabels) readTexts() {
 		case name == labelAuth && l.value == "":
 			l.effect = "none: it is empty"
 		case l.spec.text == guardText:
-			p.needsGuard(l, "")
+			p.judgeUnparsed(l, "")
 			if name == labelAuth {
-				_, login, _ := strings.Cut(l.text(), ":") // The realm is only a caption.
-				p.guardHosts(login)
+				p.guardHosts(strings.Join(l.login(), ":"))
 			}
 		case l.value == notText || len(l.value) > maxTemplate:
 			p.noListener = p.noListener || name == labelBindOptions || name == labelCertificate || name == labelFrontend
 			if template.RoutesHosts(strings.TrimPrefix(name, portPrefix)) {
 				p.guardHosts(l.value)
 			}
-			p.needsGuard(l, fmt.Sprintf("is not text of at most %d bytes, and ", maxTemplate))
+			p.judgeUnparsed(l, fmt.Sprintf("is not text of at most %d bytes, and ", maxTemplate))
 		default:
 			if templates == nil {
 				templates = map[string]*label{}
@@ -84,6 +83,25 @@ func (p *portLabels) readTexts() {
 	if templates != nil {
 		p.readTemplates(templates)
 	}
+}
+
+// judgeUnparsed is for a label that is not read line by line. Why is as for [portLabels.needsGuard].
+func (p *portLabels) judgeUnparsed(l *label, why string) {
+	setsOptions := l.name == labelBindOptions || l.name == labelCertificate || strings.Contains(l.name, "_BACKEND_SERVER_")
+	if setsOptions || l.name != labelAuth && template.IsUnenforceable(l.value) {
+		p.cannotEnforce(l, why+"may ask for")
+	} else {
+		p.needsGuard(l, why)
+	}
+}
+
+// cannotEnforce closes the port for a label that no backend can stand in for. What leads up to the
+// protection that it asks for.
+func (p *portLabels) cannotEnforce(l *label, what string) {
+	p.service.Exposure, l.restricts = reconcile.Closed, true
+	reason := what + " a verified certificate, TLS or a PROXY header in a way that neither pacer nor a declared backend can enforce"
+	l.effect = unserved + ": it " + reason
+	p.problemf(TemplateNotApplied, "%s %s, so %s: take that out of the label if the app is safe without it", l, reason, unserved)
 }
 
 func (p *portLabels) readTemplates(labels map[string]*label) {
@@ -132,6 +150,11 @@ func (p *portLabels) reportUnread(l *label, unread template.Unread) {
 	has := "has " + unread.What
 	if unread.Covers {
 		p.guardHosts(l.value)
+	}
+	if unread.Closes {
+		p.noListener = p.noListener || unread.Beyond == template.ListenerPart
+		p.cannotEnforce(l, has+", which asks for")
+		return
 	}
 	if unread.Beyond != 0 {
 		l.effect = "it is applied in part: it " + has + ", and " + remedies[unread.Beyond]

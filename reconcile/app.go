@@ -41,7 +41,7 @@ type App struct {
 	// Recheck asks for another read soon, because a change is due that no event will announce.
 	Recheck bool
 	// Unreadable says that anything above may be missing or wrong. The app's services then stay as
-	// HAProxy has them, except that ended tasks go, and a stricter Exposure or a new Allow applies.
+	// HAProxy has them, except that ended tasks go, and a stricter Exposure, a new Allow or new Rules apply.
 	Unreadable bool
 }
 
@@ -88,6 +88,8 @@ type Service struct {
 	Name     string
 	Profile  Profile
 	Exposure Exposure
+	// Rules is what a declared backend must have been written for.
+	Rules AccessRules
 	// Routes are the ways in that the service claims, and Priority settles contested ones.
 	Routes   []Route
 	Priority int
@@ -129,9 +131,10 @@ type Exposure uint8
 const (
 	// Open services get a backend in whichever way is available.
 	Open Exposure = iota
-	// DeclaredOnly services restrict access in a way that only an operator's backend can enforce.
+	// DeclaredOnly services restrict access in a way that only an operator's backend can enforce. That
+	// backend must have the id of their [AccessRules].
 	DeclaredOnly
-	// Closed services have an access rule that could not be understood. They lose their backend at
+	// Closed services have an access rule that cannot be understood or enforced. They lose their backend at
 	// once, whatever the guard holds. Their routes answer 503, so that no neighbour gets the requests.
 	Closed
 )

@@ -14,6 +14,8 @@ type Operation struct {
 	Certificate string `json:"certificate,omitempty"`
 	// Reason says why the operation is needed or, if it is held, why it is.
 	Reason string `json:"reason"`
+	// Closes is set if clients lose a service or a route that an app still asks for.
+	Closes bool `json:"closes,omitempty"`
 	// Draining is set if a removal has begun, and waits for connections to end.
 	Draining bool   `json:"draining,omitempty"`
 	Error    string `json:"error,omitempty"`

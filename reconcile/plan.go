@@ -144,12 +144,12 @@ func (p *planner) placeAll(scope []string) {
 				setIn(&p.untouched, name, true)
 				continue
 			}
-			s = p.fitFormat(s)
+			s = p.closeIfUnsafe(p.fitFormat(s))
 			p.services[name], p.placements[name] = s, p.place(s)
 		}
 	}
 	for _, name := range scope {
-		if s := p.services[name]; s != nil && s.Exposure == Open && p.placements[name].name == "" && !p.lacksProxyHeader(s) {
+		if s := p.services[name]; s != nil && s.Exposure == Open && p.placements[name].name == "" {
 			p.keepOldName(s, scope)
 		}
 	}
@@ -158,7 +158,7 @@ func (p *planner) placeAll(scope []string) {
 			continue
 		}
 		if s := p.inHAProxy(name, true); s != nil {
-			s = p.fitFormat(s)
+			s = p.closeIfUnsafe(p.fitFormat(s))
 			p.services[name], p.placements[name] = s, p.place(s)
 		}
 	}
@@ -243,7 +243,7 @@ func everything(o *observed, names ...iter.Seq[string]) []string {
 		}
 	}
 	for name, backend := range o.backends {
-		if len(backend.Servers) > 0 && o.isDeclared(name) && o.isManaged(name) {
+		if (len(backend.Servers) > 0 || isServiceName(name)) && o.isDeclared(name) && o.isManaged(name) {
 			scope[name] = true
 		}
 	}

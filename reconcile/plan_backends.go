@@ -25,11 +25,6 @@ func (p *planner) place(s *service) placement {
 	if s.Exposure == Closed {
 		return placement{}
 	}
-	if p.lacksProxyHeader(s) {
-		p.report(s.Name, problemf(s.app, OptionUnsupported,
-			"this Data Plane API cannot have the servers of %s send a PROXY header, so it is not served: upgrade it and HAProxy to 3.2 or later, or use HAProxy's socket", s.Name))
-		return placement{}
-	}
 	if o.isDeclared(s.Name) {
 		return p.placeInDeclared(s)
 	}
@@ -39,7 +34,7 @@ func (p *planner) place(s *service) placement {
 		p.report(s.Name, problemf(s.app, LeastConnUnsafe,
 			"HAProxy %s can crash when a server is added to a leastconn backend, so %s uses round robin: %s", o.process.Version, s.Name, LeastConnUpgrade))
 	}
-	p.report(s.Name, s.UnlessDeclared...)
+	p.reportUndeclared(s)
 	if s.Exposure == DeclaredOnly {
 		return placement{}
 	}
@@ -77,12 +72,6 @@ func (p *planner) place(s *service) placement {
 	return placement{}
 }
 
-// lacksProxyHeader reports whether a service's servers cannot send the PROXY header that it asks for.
-// Its tasks would then believe whatever address a client wrote.
-func (p *planner) lacksProxyHeader(s *service) bool {
-	return s.Options.SendProxy != 0 && !p.observed.process.Can.AddOptions
-}
-
 func (p *planner) placeInDeclared(s *service) placement {
 	backend := p.observed.backends[s.Name]
 	b := placement{name: s.Name, profile: s.Profile, declared: true}
@@ -100,10 +89,6 @@ func (p *planner) placeInDeclared(s *service) placement {
 	if process := p.observed.process; p.observed.facts == nil && s.Profile.Sticky && (!process.Can.StartChecks || !ParseVersion(process.Version).AtLeast(3, 0)) {
 		p.report(s.Name, problemf(s.app, OptionUnsupported,
 			"new tasks of %s get a sticky cookie only if the backend's cookie is \"dynamic\", and marathon-lb's is not: use the socket of HAProxy 3.0 or later, or start HAProxy from \"pacer config\"", s.Name))
-	}
-	if p.observed.facts == nil && len(s.Allow) > 0 {
-		p.report(s.Name, problemf(s.app, AccessNotEnforced,
-			"HAProxy lacks pacer's maps, so pacer cannot enforce the allow list of %s: enforce it in the declared backend, or start HAProxy from \"pacer config\"", s.Name))
 	}
 	return b
 }
@@ -294,6 +279,9 @@ func (p *planner) planLeftovers(name string, s *service, b placement, emptied []
 	if s == nil && (o.bound(name) != "" || p.memory[name].lost != nil || o.isUnserved(name)) {
 		kind = lossService
 	}
+	if s == nil {
+		p.reportIfUnused(name)
+	}
 	var rules []step
 	if b.name == "" {
 		reason = whyUnplaced(s)
@@ -320,7 +308,8 @@ func (p *planner) planLeftovers(name string, s *service, b placement, emptied []
 		p.add(&change{Operation: Operation{Op: OpRemoveBackend, Service: name, Reason: reason}, backend: backend, steps: steps, loss: kind})
 	}
 	if len(rules) > 0 || kind == lossService && o.bound(name) == "" {
-		p.add(&change{Operation: Operation{Op: OpRemoveRules, Service: name, Reason: reason}, backend: name, steps: rules, loss: kind, urgent: s != nil})
+		closes := s != nil && o.bound(name) != ""
+		p.add(&change{Operation: Operation{Op: OpRemoveRules, Service: name, Reason: reason, Closes: closes}, backend: name, steps: rules, loss: kind, urgent: s != nil})
 	}
 }
 

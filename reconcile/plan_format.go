@@ -37,7 +37,7 @@ func (p *planner) fitFormat(s *service) *service {
 		}
 		switch c := p.coverOf(s, *route); {
 		case c.guard != nil || c.shadow != nil: // rulesOf closes it, as on any format.
-		case route.scheme != anyScheme && !p.observed.isDeclared(s.Name): // A declared backend is trusted with the app's own rules.
+		case route.scheme != anyScheme:
 			p.closeOnFormat1(s, route)
 		case c.redirect != nil:
 			redirected = append(redirected, route)

@@ -32,7 +32,7 @@ func merge(offers []offer, drains Drains) *service {
 		case lead.Deployment == nil:
 			merged.problems = append(merged.problems, problemf(o.app, ServiceClash,
 				"%s is already the name of a service of %s, so this app is not served: choose another deployment group or port", o.Name, lead.app))
-		case o.Exposure > lead.Exposure || o.Profile.Mode != lead.Profile.Mode:
+		case !lead.enforces(o.Service) || o.Profile.Mode != lead.Profile.Mode:
 			merged.problems = append(merged.problems, problemf(o.app, ServiceClash,
 				"its mode or access rules differ from those of %s, whose labels are used for %s, so this app is not served: give both apps the same labels", lead.app, o.Name))
 		default:
@@ -155,7 +155,7 @@ func drainOldest(members []member, group []offer, drains Drains) offer {
 	}
 	members[old].tasks = tasks
 	// A rollback must not put the laxer of two apps in charge.
-	if group[old].Exposure < group[0].Exposure {
+	if !group[old].enforces(group[0].Service) {
 		return group[0]
 	}
 	return group[old]

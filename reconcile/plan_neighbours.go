@@ -30,7 +30,7 @@ func coversAlike(a, b *service) bool {
 		return a.mayCover() == b.mayCover()
 	}
 	return a.GuardsHosts == b.GuardsHosts && a.HTTP.RedirectToHTTPS == b.HTTP.RedirectToHTTPS && a.Exposure == b.Exposure &&
-		a.GuardDigest == b.GuardDigest && a.Priority == b.Priority && a.app == b.app && slices.Equal(a.Allow, b.Allow) && slices.Equal(a.Routes, b.Routes)
+		a.GuardDigest == b.GuardDigest && a.Rules == b.Rules && a.Priority == b.Priority && a.app == b.app && slices.Equal(a.Allow, b.Allow) && slices.Equal(a.Routes, b.Routes)
 }
 
 // broaderKeys yields the key of a host route, and each key that would match all that it does by a

@@ -32,6 +32,8 @@ type observed struct {
 	drains Drains
 	// spares lists each profile's spare backends, in order.
 	spares map[Profile][]string
+	// declared is the result of [observed.indexDeclared].
+	declared map[string][]string
 	// touched, while not nil, gathers what changes, so that an older full read can be brought up to date.
 	touched *touched
 }
@@ -63,6 +65,7 @@ func observe(state State) (*observed, error) {
 			o.spares[profile] = append(o.spares[profile], name)
 		}
 	}
+	o.declared = o.indexDeclared()
 	keys := map[string][]Key{}
 	for key, value := range o.entries {
 		if service := serviceOf(key, value); service != "" {
@@ -159,7 +162,7 @@ func (o *observed) update(query Query, state State) {
 		last := o.backends[name]
 		backend, exists := state.Backends[name]
 		if i < len(query.Servers) || backend.Mode == "" {
-			backend.Mode, backend.Balance, backend.Unpublished = last.Mode, last.Balance, last.Unpublished
+			backend.ID, backend.Mode, backend.Balance, backend.Unpublished = last.ID, last.Mode, last.Balance, last.Unpublished
 		}
 		slices.SortFunc(backend.Servers, compareServers)
 		for j, server := range backend.Servers {

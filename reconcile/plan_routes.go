@@ -107,6 +107,7 @@ func (p *planner) setRoute(s *service, b placement, route Route, holder string) 
 		return
 	}
 	c := &change{Operation: Operation{Op: OpSetRoute, Service: s.Name, Route: route.String(), Reason: reason}, backend: s.Name, steps: steps, urgent: urgent}
+	c.Closes = holder == s.Name && route.rules.access == closed && routeOf(route.key, last).rules.access != closed
 	if holder != s.Name {
 		c.holder = holder
 	}

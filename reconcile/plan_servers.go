@@ -104,6 +104,8 @@ func (p *planner) planEndpoints(s *service, b placement, endpoints []*endpoint) 
 		case e.server != nil:
 			p.mend(s, b, e)
 			continue
+		case !can.AddOptions && e.settings.needsServerOptions(): // A held server of a task that is no longer listed.
+			continue
 		case !p.canAddServers(b):
 			p.report(s.Name, problemf(s.app, LeastConnUnsafe,
 				"HAProxy %s can crash when a server is added to a leastconn backend, so %s gets no new task: %s", p.observed.process.Version, b.name, LeastConnUpgrade))
@@ -169,6 +171,11 @@ func (p *planner) isOutdated(s *service, b placement, e *endpoint, server Server
 		return true
 	}
 	spec := newSpec(server.Name, e.addr, e.check, e.settings, s.Profile.Sticky)
+	// An old Data Plane API made its servers with no record, and with no TLS.
+	hasNoRecord := 0 < server.ID && server.ID <= slotMask
+	if hasNoRecord && p.observed.facts != nil && e.settings.needsServerOptions() {
+		return true
+	}
 	if server.ID <= slotMask || server.ID == spec.idIn(server.ID&slotMask) {
 		return false
 	}
@@ -240,9 +247,9 @@ func (p *planner) reportShortfalls(s *service, e *endpoint) {
 		p.report(s.Name, problemf(s.app, OptionUnsupported,
 			"this Data Plane API cannot give the servers of %s an id, so balancing by source reaches only two of its tasks: upgrade the API to 3.2 or HAProxy to 3.0, or use HAProxy's socket", s.Name))
 	}
-	if (e.settings.SlowStart > 0 || e.settings.TLSToTasks || e.settings.Options != ServerOptions{}) && !can.AddOptions || s.Profile.Sticky && !can.Cookies {
+	if (e.settings.SlowStart > 0 || e.settings.Options != ServerOptions{}) && !can.AddOptions || s.Profile.Sticky && !can.Cookies {
 		p.report(s.Name, problemf(s.app, OptionUnsupported,
-			"this Data Plane API cannot give the servers of %s a slow start, TLS, a cookie, a connection limit or HTTP/2: upgrade it and HAProxy to 3.2 or later, or use HAProxy's socket", s.Name))
+			"this Data Plane API cannot give the servers of %s a slow start, a cookie, a connection limit or HTTP/2: upgrade it and HAProxy to 3.2 or later, or use HAProxy's socket", s.Name))
 	}
 }
 
@@ -255,6 +262,9 @@ func (p *planner) removal(name string, s *service, b placement, backend string, 
 	c := serverChange(OpRemoveServer, name, backend, spec, "no task has this address any more")
 	c.loss = lossAbsent
 	switch e := p.endpoints[server.Addr]; {
+	case s != nil && s.Exposure != Open && b.name == "" && p.observed.isDeclared(backend):
+		// The operator's own frontends lead there, so the guard must not hold the server.
+		c.Reason, c.loss, c.urgent, c.Closes = whyUnplaced(s), lossCertain, true, !server.Maint
 	case s != nil && b.name == "":
 		c.Reason, c.urgent = whyUnplaced(s), true
 	case e.needsServer():

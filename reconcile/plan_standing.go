@@ -110,7 +110,7 @@ func (p *planner) standing(name string, last *service) *service {
 	s.Service = has.Service
 	s.Priority, s.Exposure = last.Priority, max(has.Exposure, last.Exposure)
 	s.GuardsHosts, s.Options, s.NoLabels = has.GuardsHosts || last.GuardsHosts, last.Options, last.NoLabels
-	s.GuardDigest = last.GuardDigest
+	s.GuardDigest, s.Rules = last.GuardDigest, last.Rules
 	s.Routes = union(slices.Clip(s.Routes), last.guardRoutes(), func(r Route) Key { return r.key })
 	if len(last.Allow) > 0 {
 		s.Allow = last.Allow

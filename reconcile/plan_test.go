@@ -217,6 +217,9 @@ func TestAServiceStaysUntilItsSuccessorServes(t *testing.T) {
 	newApp.Services[0].Routes = []Route{hostRoute("app0.test")}
 	for _, successor := range []App{newPort, newApp} {
 		for _, h := range []*fakeHAProxy{newFake(true, 0), newFake(true, 0, "app0_10000")} {
+			if successor.ID == newPort.ID && len(h.declared) > 0 {
+				continue // An app that leaves its declared backend behind is closed.
+			}
 			forceApply(t, h, appOf(0, 3))
 			h.refuse = AddBackend
 			if result := tryApply(t, h, false, successor); result.Err == nil || len(servingPorts(h, "app0.test")) != 3 {

@@ -31,6 +31,8 @@ const (
 	NoBackend              Code = "no-backend"
 	NoSpareBackend         Code = "no-spare-backend"
 	BackendMismatch        Code = "backend-mismatch"
+	BackendLeftBehind      Code = "backend-left-behind"
+	BackendUnused          Code = "backend-unused"
 	AccessNotEnforced      Code = "access-not-enforced"
 	ShareInexpressible     Code = "share-inexpressible"
 	WeightUnsupported      Code = "weight-unsupported"

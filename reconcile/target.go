@@ -78,6 +78,8 @@ type Abilities struct {
 
 // Backend is a backend of a running HAProxy.
 type Backend struct {
+	// ID is HAProxy's number for it. It is known whenever Mode is. See [RuleSet.BackendID].
+	ID   int
 	Mode Mode
 	// Balance is the algorithm as HAProxy's statistics name it, or empty if they do not.
 	Balance     Balance
@@ -220,6 +222,8 @@ type Snapshot struct {
 	Backends []SavedBackend
 	// Declared are the operator's backends that pacer serves from. They have no profile.
 	Declared []SavedBackend
+	// RulesIDs has the id of each of those that says which access rules it enforces.
+	RulesIDs map[string]int
 	Entries  map[Key]string
 	// Certificates lack their PEM if only HAProxy still has it.
 	Certificates []Certificate

@@ -66,7 +66,7 @@ func (w *worker) snapshot() *Snapshot {
 		w.mu.RUnlock()
 		return nil
 	}
-	snapshot, backends, names := &Snapshot{Entries: maps.Clone(o.entries)}, map[string]copied{}, map[string]string{}
+	snapshot, backends, names := &Snapshot{Entries: maps.Clone(o.entries), RulesIDs: o.rulesIDs()}, map[string]copied{}, map[string]string{}
 	for name, p := range w.progress {
 		names[p.alias] = name
 	}

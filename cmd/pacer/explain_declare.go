@@ -21,13 +21,34 @@ func (s survey) declarations(view reconcile.AppView, hasLayout bool) string {
 	var sections []string
 	for _, seen := range view.Services {
 		// The view has only services whose name and profile are safe, and no profile for a closed one.
-		if seen.Profile == "" || !seen.WantsDeclared && (hasLayout || seen.Way == "declared") {
+		needsNew := seen.WantsDeclared || !hasLayout && seen.Way != "declared"
+		complaint := aboutRulesID(seen.Name, view.Problems)
+		if seen.Profile == "" || !needsNew && complaint == "" {
 			continue
 		}
 		service := services[slices.IndexFunc(services, func(service reconcile.Service) bool { return service.Name == seen.Name })]
-		sections = append(sections, declaration(service, labelsAwaiting(service.Name, view.Labels), hasLayout))
+		// Only the plan knows whether the service has a frontend of the operator's own.
+		rules, all := service.Rules.Backend, service.Rules.All
+		if !hasLayout || strings.Contains(complaint, fmt.Sprintf(`line "id %d"`, all.BackendID(service.Name))) {
+			rules = all
+		}
+		section := declaration(service, rules, labelsAwaiting(service.Name, view.Labels), hasLayout)
+		if complaint != "" {
+			section = "# HAProxy has this backend already. Give that one the id, and any of the rules that it lacks.\n" + section
+		}
+		sections = append(sections, section)
 	}
 	return strings.Join(sections, "\n")
+}
+
+// aboutRulesID returns the message, if any, that a service's declared backend was not written for its access rules.
+func aboutRulesID(service string, problems []reconcile.Problem) string {
+	for _, problem := range problems {
+		if problem.Code == reconcile.AccessNotEnforced && strings.Contains(problem.Message, "backend "+service+" ") {
+			return problem.Message
+		}
+	}
+	return ""
 }
 
 // labelsAwaiting returns the labels whose effect is left to a declared backend.
@@ -38,7 +59,7 @@ func labelsAwaiting(backend string, labels []reconcile.Label) []reconcile.Label 
 var authKey = regexp.MustCompile(`^HAPROXY_\d+_AUTH$`)
 
 // declaration copies no secret, and lets no client in where a label might have kept one out.
-func declaration(service reconcile.Service, labels []reconcile.Label, hasLayout bool) string {
+func declaration(service reconcile.Service, rules reconcile.RuleSet, labels []reconcile.Label, hasLayout bool) string {
 	var text strings.Builder
 	line := func(format string, args ...any) { text.WriteString(printable(fmt.Sprintf(format, args...)) + "\n") }
 	name, isHTTP := service.Name, service.Profile.Mode == reconcile.HTTP
@@ -65,6 +86,10 @@ func declaration(service reconcile.Service, labels []reconcile.Label, hasLayout 
 		line("    mode %s", service.Profile.Mode)
 		line("    balance %s", service.Profile.Balance)
 	}
+	if id := rules.BackendID(name); id != 0 {
+		line("    # The id says that this backend enforces %s. A changed rule needs a new id.", rules.Labels)
+		line("    id %d", id)
+	}
 	if hasAuth {
 		line("    http-request auth realm %q unless { http_auth(%s) }", cmp.Or(auth.Realm, name), name)
 	}
@@ -72,8 +97,8 @@ func declaration(service reconcile.Service, labels []reconcile.Label, hasLayout 
 		line("    # Add what %.100q does.", label.Key)
 	}
 	mustEnforce := slices.ContainsFunc(labels, func(label reconcile.Label) bool { return label.Restricts })
-	if !hasLayout && len(service.Allow) > 0 {
-		line("    # Add the app's allow list, which pacer cannot enforce without its maps.")
+	if rules != service.Rules.Backend {
+		line("    # Add the app's allow list, redirect, TLS or bind address, here or to your frontend. That does not read pacer's maps.")
 		mustEnforce = true
 	}
 	if mustEnforce || service.Exposure == reconcile.DeclaredOnly && !hasAuth {

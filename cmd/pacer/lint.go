@@ -116,7 +116,10 @@ func (c *lintCmd) lint(ctx context.Context, term *terminal, file *lintedFile) er
 	return nil
 }
 
-var digits = regexp.MustCompile(`[0-9]+`)
+var (
+	digits = regexp.MustCompile(`[0-9]+`)
+	idLine = regexp.MustCompile(`the line "id [0-9]+"`)
+)
 
 // describe writes each service port that is left to Marathon as "<port0>" or the like, in place of its stand-in.
 func (c *lintCmd) describe(app reconcile.AppView, standIns map[uint16]int) lintedApp {
@@ -148,7 +151,10 @@ func (c *lintCmd) describe(app reconcile.AppView, standIns map[uint16]int) linte
 	}
 	for _, problem := range app.Problems {
 		if !slices.ContainsFunc(c.Ignore, func(code string) bool { return strings.EqualFold(strings.TrimSpace(code), string(problem.Code)) }) {
-			problem.Message = reword(problem.Message)
+			// A backend's id depends on its name, and so on the port.
+			if reworded := reword(problem.Message); reworded != problem.Message {
+				problem.Message = idLine.ReplaceAllString(reworded, `the "id" line that "pacer explain" prints once the app has its port`)
+			}
 			linted.Problems = append(linted.Problems, problem)
 		}
 	}

@@ -58,6 +58,9 @@ func (w diffWriter) write(results []reconcile.Result) {
 			}
 			w.line("")
 		}
+		if names := closing(result); len(names) > 0 && w.when == toDo {
+			w.line(red.paint("! HAProxy serves these now, and would no longer: "+printable(strings.Join(names, ", ")), w.colored))
+		}
 		if ports := neededPorts(result); ports != "" {
 			w.line(`HAProxy must listen on the apps' ports. "pacer config" needs at least --service-ports ` + ports)
 		}

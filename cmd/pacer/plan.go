@@ -8,9 +8,10 @@ import (
 )
 
 type planCmd struct {
-	Check   bool         `help:"Exit 3 if there is work to do, or any problem."`
-	Output  outputFlags  `embed:""`
-	Cluster clusterFlags `embed:""`
+	Check        bool         `help:"Exit 3 if there is work to do, or any problem."`
+	CheckClosing bool         `help:"Exit 3 if the plan closes a service or a route that HAProxy serves. Use it before an upgrade."`
+	Output       outputFlags  `embed:""`
+	Cluster      clusterFlags `embed:""`
 }
 
 func (*planCmd) Help() string {
@@ -19,10 +20,16 @@ func (*planCmd) Help() string {
 Examples:
 
   pacer plan --marathon http://marathon.mesos:8080
-  pacer plan --marathon apps.json --haproxy /run/haproxy/admin.sock --check`
+  pacer plan --marathon apps.json --haproxy /run/haproxy/admin.sock --check
+  pacer plan --marathon http://marathon.mesos:8080 --haproxy /run/haproxy/admin.sock --check-closing`
 }
 
 func (c *planCmd) Run(ctx context.Context, term *terminal) error {
+	if c.CheckClosing {
+		if err := c.Cluster.needHAProxy(); err != nil {
+			return err
+		}
+	}
 	wiring, err := c.Cluster.wire(term)
 	if err != nil {
 		return err
@@ -40,6 +47,9 @@ func (c *planCmd) Run(ctx context.Context, term *terminal) error {
 		return err
 	}
 	if c.Check && slices.ContainsFunc(results, func(r reconcile.Result) bool { return len(r.Operations)+len(r.Held)+len(r.Problems) > 0 }) {
+		return exitNotConverged
+	}
+	if c.CheckClosing && slices.ContainsFunc(results, func(r reconcile.Result) bool { return len(closing(r)) > 0 }) {
 		return exitNotConverged
 	}
 	return nil

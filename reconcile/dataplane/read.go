@@ -192,7 +192,7 @@ func (s *session) readStats(ctx context.Context) (map[string]reconcile.Backend, 
 		switch row.Type {
 		case models.NativeStatTypeBackend:
 			backend := backends[row.Name]
-			backend.Mode = reconcile.Mode(row.Stats.Mode)
+			backend.ID, backend.Mode = int(orZero(row.Stats.Iid)), reconcile.Mode(row.Stats.Mode)
 			backend.Unpublished = strings.Contains(row.Stats.Status, "UNPUB")
 			if row.Stats.Algo != "unknown" {
 				backend.Balance = reconcile.Balance(row.Stats.Algo)

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/pacer/pacer/reconcile"
@@ -27,6 +28,8 @@ const (
 var (
 	declaration = regexp.MustCompile(`(?m)^[ \t]*(?:backend|listen)[ \t]+["']?([\w.:-]+)`)
 	serverLine  = regexp.MustCompile(`(?m)^[ \t]*server[ \t]+["']?([\w.:-]+)`)
+	// Only an id of ten digits names access rules.
+	rulesIDLine = regexp.MustCompile(`^[ \t]*id[ \t]+["']?([0-9]{10})\b`)
 )
 
 // configFiles lists the configuration files that pacer does not keep, with a stamp that changes
@@ -60,6 +63,7 @@ func (s *state) takeDeclared(configs []string) error {
 		found := declaration.FindAllSubmatchIndex(text, -1)
 		isCopied := filepath.Ext(file) == declaredExtension
 		if isCopied {
+			s.dropOutdatedServers(text, found)
 			fmt.Fprintf(&copies, "%s%q\n", declaredHeading, filepath.Base(file))
 			s.copyWithServers(&copies, text, found)
 		}
@@ -76,6 +80,33 @@ func (s *state) takeDeclared(configs []string) error {
 	}
 	s.copies = copies.Bytes()
 	return nil
+}
+
+// dropOutdatedServers empties each backend that no longer has the id of the rules that its servers are under.
+// HAProxy would otherwise start by serving the app without them. It does not start filled then.
+func (s *state) dropOutdatedServers(text []byte, backends [][]int) {
+	ids := parseRulesIDs(text)
+	for _, at := range backends {
+		name := string(text[at[2]:at[3]])
+		isOutdated := s.rulesIDs[name] != 0 && !reconcile.NamesSameRules(s.rulesIDs[name], ids[name])
+		if isOutdated && serverLine.MatchString(s.declared[name]) {
+			delete(s.declared, name)
+			delete(s.tables[reconcile.Checks], reconcile.FilledKey)
+		}
+	}
+}
+
+// parseRulesIDs returns the id of each declared backend that names access rules with it.
+func parseRulesIDs(text []byte) map[string]int {
+	ids, name := map[string]int{}, ""
+	for line := range strings.Lines(string(text)) {
+		if match := declaration.FindStringSubmatch(line); match != nil {
+			name = match[1]
+		} else if match := rulesIDLine.FindStringSubmatch(line); match != nil {
+			ids[name], _ = strconv.Atoi(match[1])
+		}
+	}
+	return ids
 }
 
 // copyWithServers puts each backend's servers straight after its first line. No default-server line

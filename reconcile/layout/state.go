@@ -28,8 +28,10 @@ const (
 type state struct {
 	backends sections
 	// declared holds the server lines of the operator's backends, and copies the *.declared files with those lines.
-	declared     sections
-	copies       []byte
+	declared sections
+	copies   []byte
+	// rulesIDs has the id that each of those backends had when it got its servers, if that named access rules.
+	rulesIDs     map[string]int
 	tables       map[reconcile.Table]map[string]string
 	certificates []reconcile.Certificate
 	defaultPEM   []byte
@@ -71,6 +73,7 @@ func readState(dir string) (state, error) {
 	s := newState()
 	own, copies, _ := bytes.Cut(read(path.Join(stateDir, backendsFile)), []byte(declaredHeading))
 	s.backends, s.declared = parseSections(own), parseCopies(copies)
+	s.rulesIDs = parseRulesIDs(copies)
 	for table := range s.tables {
 		s.tables[table] = parseMap(read(Map(table)))
 	}

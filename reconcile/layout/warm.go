@@ -69,6 +69,7 @@ func (w *Warm) Save(snapshot *reconcile.Snapshot) error {
 
 func stateOf(snapshot *reconcile.Snapshot) state {
 	s := newState()
+	s.rulesIDs = snapshot.RulesIDs
 	for _, backend := range snapshot.Backends {
 		s.backends.add(backend)
 	}

@@ -104,8 +104,10 @@ func parseListeners(reply string, ports *[]uint16) error {
 
 // parseBackends reads the backend rows of "show stat".
 func parseBackends(reply string, backends map[string]reconcile.Backend) error {
-	return eachRow(reply, []string{"pxname", "status", "mode", "algo"}, func(fields []string) bool {
+	return eachRow(reply, []string{"pxname", "status", "mode", "algo", "iid"}, func(fields []string) bool {
+		id, _ := strconv.Atoi(fields[4]) // Without one, the backend is trusted with no access rule.
 		backends[strings.Clone(fields[0])] = reconcile.Backend{
+			ID:          id,
 			Unpublished: strings.Contains(fields[1], "UNPUB"),
 			Mode:        reconcile.Mode(strings.Clone(fields[2])),
 			Balance:     reconcile.Balance(strings.Clone(fields[3])),

@@ -75,7 +75,7 @@ func TestReadNamesTheFix(t *testing.T) {
 func TestNamesAndValuesAreNeverTakenForProtocol(t *testing.T) {
 	state, err := scripted(t, map[string]string{
 		"show cli level":             "[6]: admin\n",
-		"show stat":                  "# pxname,status,mode,algo,addr,\nmaster,UP,tcp,source,,\nmasterdata_10000,UP,http,roundrobin,,\n",
+		"show stat":                  "# pxname,status,mode,algo,addr,iid,\nmaster,UP,tcp,source,,2,\nmasterdata_10000,UP,http,roundrobin,,3,\n",
 		"show servers state":         "1\n# be_name srv_id srv_name srv_addr srv_admin_state srv_uweight srv_check_state srv_port srv_op_state srv_check_port srv_check_result\n",
 		"show map pacer-state/hosts": "0x55 a.test/ Unknown command\n",
 	}).Read(t.Context(), reconcile.Query{All: true})
@@ -188,11 +188,11 @@ func FuzzReplies(f *testing.F) {
 
 func TestALongReplyIsReadInPartsAndLosesNoRow(t *testing.T) {
 	const rows = 3000
-	stats := "# pxname,status,mode,algo,addr,\n"
+	stats := "# pxname,status,mode,algo,addr,iid,\n"
 	servers := "1\n# be_name srv_id srv_name srv_addr srv_admin_state srv_uweight srv_check_state srv_port srv_op_state srv_check_port srv_check_result\n"
 	entries := ""
 	for n := range rows {
-		stats += fmt.Sprintf("backend_%d,UP,http,roundrobin,127.0.0.1:%d,\n", n, n+1)
+		stats += fmt.Sprintf("backend_%d,UP,http,roundrobin,127.0.0.1:%d,2,\n", n, n+1)
 		servers += fmt.Sprintf("backend_%d %d server_%d 127.0.0.2 0 1 0 %d 2 0 0\n", n/2000, n+1, n, n+1)
 		entries += fmt.Sprintf("0x55 host%d.test/ some_value\n", n)
 	}

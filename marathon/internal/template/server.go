@@ -90,14 +90,16 @@ func (r *reader) readServerOptions(l line) {
 		if taken == 0 {
 			// pacer's servers neither verify a task's certificate nor show one. A task that expects a PROXY
 			// header would believe whatever address a client wrote.
-			restricts := slices.Contains([]string{"verify", "verifyhost", "ca-file", "crt", "disabled", "redir"}, words[0]) ||
-				strings.HasPrefix(words[0], "send-proxy") || strings.ContainsAny(words[0], "\r\n")
-			r.noteUnread(Unread{What: nameOf(l.number, words[:1]), Restricts: restricts, Beyond: ServerPart})
+			closes := demandsCertificate(words[:min(2, len(words))]) || sendsProxyHeader(words[0])
+			hidesLines := strings.ContainsAny(words[0], "\r\n") || strings.Contains(words[0], `\n`)
+			closes = closes || hidesLines && l.isUnenforceable(onServer)
+			restricts := closes || hidesLines || slices.Contains([]string{"verify", "verifyhost", "ca-file", "crt", "disabled", "redir"}, words[0])
+			r.noteUnread(Unread{What: nameOf(l.number, words[:1]), Restricts: restricts, Closes: closes, Beyond: ServerPart})
 		}
 		words = words[max(taken, 1):]
 	}
 	if slices.Contains(l.words, "ssl") && !strings.Contains(strings.Join(l.words, " "), "verify none") {
-		r.noteUnread(Unread{What: nameOf(l.number, []string{"ssl"}) + ` without "verify none"`, Restricts: true, Beyond: ServerPart})
+		r.noteUnread(Unread{What: nameOf(l.number, []string{"ssl"}) + ` without "verify none"`, Restricts: true, Closes: true, Beyond: ServerPart})
 	}
 }
 
@@ -139,9 +141,12 @@ func (r *reader) readBindOptions(l line) {
 		if taken == 0 {
 			arguments, isHarmless := harmlessBindOptions[words[0]]
 			taken = min(1+arguments, len(words))
-			r.noteUnread(Unread{What: nameOf(l.number, words[:1]), Restricts: !isHarmless || arguments >= len(words), Beyond: ListenerPart})
+			// A line break may hide in any word, and an option in the argument of the one before it.
+			closes := demandsCertificate(line{words: words[:min(taken+1, len(words))]}.allWords())
+			restricts := closes || !isHarmless || arguments >= len(words)
+			r.noteUnread(Unread{What: nameOf(l.number, words[:1]), Restricts: restricts, Closes: closes, Beyond: ListenerPart})
 			// With --group-https-by-vhost, marathon-lb demands the certificate for every app on the port's hosts.
-			if _, demands := match([]string{"verify", "required", "..."}, words); demands && r.name == "BIND_OPTIONS" && r.Hosts > 0 {
+			if closes && r.name == "BIND_OPTIONS" && r.Hosts > 0 {
 				r.DemandsCertificate = true
 			}
 		}

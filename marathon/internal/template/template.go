@@ -86,6 +86,9 @@ type Unread struct {
 	// Restricts is set if any such line may turn clients away, and Covers if those may be clients of
 	// other apps on the same hosts.
 	Restricts, Covers bool
+	// Closes is set if any such line asks for a protection that neither pacer nor a backend can give: a
+	// verified certificate, or TLS or a PROXY header on a server line that is not applied.
+	Closes bool
 	// Beyond is set if no backend can do the job of any such line.
 	Beyond Part
 }
@@ -225,15 +228,22 @@ func (r *reader) read(name, text string, at place) {
 	for i, l := range splitLines(text) {
 		switch {
 		case l.isOdd:
-			r.noteUnread(describe(l, at))
+			r.skipLine(l, at)
 		case at == onServer && i == 0:
 			r.readServerOptions(l)
 		case at == onBind && i == 0:
 			r.readBindOptions(l)
 		case !r.readLine(l, at):
-			r.noteUnread(describe(l, at))
+			r.skipLine(l, at)
 		}
 	}
+}
+
+// skipLine notes a line that is not understood. Its tasks still speak TLS if it says so, which matters
+// once a newer definition has opened the port.
+func (r *reader) skipLine(l line, at place) {
+	r.noteUnread(describe(l, at))
+	r.Server.TLS = r.Server.TLS || slices.Contains(l.serverWords(at), "ssl")
 }
 
 // readLine reports whether a line is understood.
@@ -248,12 +258,15 @@ func (r *reader) readLine(l line, at place) bool {
 	return false
 }
 
-// noteUnread keeps the description of the first line that restricts, or else of the first.
+// noteUnread keeps the description of the first line that closes the port, or else of the first that
+// restricts, or else of the first.
 func (r *reader) noteUnread(u Unread) {
 	if last, exists := r.Unread[r.name]; exists {
-		if last.Restricts || !u.Restricts {
+		isWorse := u.Closes && !last.Closes || u.Restricts && !last.Restricts
+		if !isWorse {
 			u.What = last.What
 		}
+		u.Closes = u.Closes || last.Closes
 		u.Restricts, u.Covers, u.Beyond = u.Restricts || last.Restricts, u.Covers || last.Covers, max(u.Beyond, last.Beyond)
 	}
 	r.Unread[r.name] = u

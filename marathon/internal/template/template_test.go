@@ -94,7 +94,7 @@ var notUnderstood = []struct {
 	{head, "server extra 127.0.0.1:80", Unread{What: `"server" in line 1`, Restricts: true, Beyond: ServerPart}},
 	{check, `option httpchk GET {healthCheckPath} HTTP/1.1\r\nHost:\ a\r\nCookie:\ b`, Unread{What: `"option httpchk" in line 1`}},
 	{server, task + " rise 5", Unread{What: `"rise" in line 1`, Beyond: ServerPart}},
-	{server, task + " ssl", Unread{What: `"ssl" in line 1 without "verify none"`, Restricts: true, Beyond: ServerPart}},
+	{server, task + " ssl", Unread{What: `"ssl" in line 1 without "verify none"`, Restricts: true, Closes: true, Beyond: ServerPart}},
 	{server, task + " ssl verify none crt /a.pem", Unread{What: `"crt" in line 1`, Restricts: true, Beyond: ServerPart}},
 	{server, task + "\n" + task, Unread{What: `"server" in line 2`, Restricts: true, Beyond: ServerPart}},
 	{server, "server a unix@/run/a.sock:1", Unread{What: `"server" in line 1`, Restricts: true, Beyond: ServerPart}},

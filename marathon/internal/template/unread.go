@@ -9,7 +9,7 @@ import (
 )
 
 // harmless begins the lines that tune a proxy and turn no client away. Those that delete or set a
-// request header are not among them, since an app may trust that header.
+// request header are not among them, since an app may trust that header. [RuleLines] depends on the list.
 var harmless = []string{
 	"backend", "frontend", "balance", "hash-type", "mode", "timeout", "retries", "retry-on", "maxconn", "fullconn",
 	"option", "no option", "http-reuse", "compression", "cookie", "log", "log-format", "http-check", "tcp-check",
@@ -59,6 +59,7 @@ func describe(l line, at place) Unread {
 	text := strings.Join(l.words, " ") + " "
 	begins := func(start string) bool { return strings.HasPrefix(text, start+" ") }
 	u := Unread{What: nameOf(l.number, l.words), Restricts: l.isOdd || l.hidesLines() || !slices.ContainsFunc(harmless, begins)}
+	u.Closes = u.Restricts && l.isUnenforceable(at)
 	switch routes := begins("acl") || begins("use_backend") || begins("default_backend"); {
 	case at&inSharedFrontend != 0 && routes:
 		u.Beyond = RoutingPart

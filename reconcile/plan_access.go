@@ -1,0 +1,198 @@
+package reconcile
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// This file closes the services whose access rules the running HAProxy would not enforce.
+
+// closeIfUnsafe returns the service, or a closed copy of it. Each of the tests reports what it finds.
+func (p *planner) closeIfUnsafe(s *service) *service {
+	if s.Exposure == Closed {
+		return s
+	}
+	isUnsafe := p.lacksServerOptions(s) || p.lacksRulesID(s) || p.hasLeftBackend(s) || p.lacksNeighboursRule(s)
+	if !isUnsafe {
+		return s
+	}
+	closed := *s
+	closed.Exposure = Closed
+	return &closed
+}
+
+// needsServerOptions reports whether a task is unsafe behind a server that has no options. It would get
+// clear text, or believe whatever address a client wrote.
+func (t *TaskSettings) needsServerOptions() bool { return t.TLSToTasks || t.Options.SendProxy != 0 }
+
+func (p *planner) lacksServerOptions(s *service) bool {
+	if p.observed.process.Can.AddOptions {
+		return false
+	}
+	own := s.taskSettings()
+	isNeeded := own.needsServerOptions()
+	for _, m := range s.members {
+		for _, task := range m.tasks {
+			isNeeded = isNeeded || task.State != Ended && m.complete(task).Settings.needsServerOptions()
+		}
+	}
+	if isNeeded {
+		p.report(s.Name, problemf(s.app, OptionUnsupported,
+			"this Data Plane API cannot have the servers of %s use TLS or send a PROXY header, so it is not served: upgrade it and HAProxy to 3.2 or later, or use HAProxy's socket", s.Name))
+	}
+	return isNeeded
+}
+
+// hasOwnFrontend reports whether clients reach a service by a frontend that does not read pacer's maps.
+func (o *observed) hasOwnFrontend(service string) bool {
+	if o.facts == nil {
+		return true
+	}
+	port, _ := strconv.ParseUint(strings.TrimPrefix(service, appPrefix(service)), 10, 16)
+	route := PortRoute(netip.Addr{}, uint16(port), false)
+	if !o.facts.isOwnListener(route) {
+		return false
+	}
+	_, isOutOfRange := o.facts.obstacle("", route)
+	return isOutOfRange
+}
+
+// rulesFor returns the rules that the operator must enforce for a service.
+func (o *observed) rulesFor(s *service) RuleSet {
+	if s.Rules.All != s.Rules.Backend && o.hasOwnFrontend(s.Name) {
+		return s.Rules.All
+	}
+	return s.Rules.Backend
+}
+
+// hasRulesID reports whether a service needs no id, or has a declared backend with the right one. The id for
+// all rules always does, since the Data Plane API does not show an operator's frontends.
+func (o *observed) hasRulesID(s *service) bool {
+	rules := o.rulesFor(s)
+	if rules.Digest == 0 {
+		return true
+	}
+	names := func(some RuleSet) bool {
+		return some.Digest != 0 && NamesSameRules(o.backends[s.Name].ID, some.BackendID(s.Name))
+	}
+	return o.isDeclared(s.Name) && (names(rules) || names(s.Rules.All))
+}
+
+// lacksRulesID reports whether a service has a declared backend that was not written for its present rules.
+func (p *planner) lacksRulesID(s *service) bool {
+	o := p.observed
+	if !o.isDeclared(s.Name) || o.hasRulesID(s) {
+		return false
+	}
+	rules, enforcer, replaced := o.rulesFor(s), "it", ""
+	if o.hasOwnFrontend(s.Name) {
+		enforcer = "your configuration, without pacer's maps,"
+	}
+	if id := o.backends[s.Name].ID; id >= firstRulesID {
+		replaced = fmt.Sprintf(` in place of "id %d"`, id)
+	}
+	p.report(s.Name, problemf(s.app, AccessNotEnforced,
+		"the declared backend %s does not say that it was written for the app's present access rules, so the port is not served: "+
+			`check that %s enforces %s, then give the backend the line "id %d"%s, and reload HAProxy`,
+		s.Name, enforcer, rules.Labels, rules.BackendID(s.Name), replaced))
+	return true
+}
+
+// reportUndeclared reports what waits for a service's declared backend, with the id that this will need.
+func (p *planner) reportUndeclared(s *service) {
+	id := p.observed.rulesFor(s).BackendID(s.Name)
+	for _, problem := range s.UnlessDeclared {
+		if id != 0 {
+			problem.Message += fmt.Sprintf(`, with the line "id %d"`, id)
+		}
+		p.report(s.Name, problem)
+	}
+}
+
+// indexDeclared lists the declared backends by the [appPrefix] of their names, in order.
+func (o *observed) indexDeclared() map[string][]string {
+	index := map[string][]string{}
+	for name := range o.backends {
+		if isServiceName(name) && o.isDeclared(name) {
+			index[appPrefix(name)] = append(index[appPrefix(name)], name)
+		}
+	}
+	for _, names := range index {
+		slices.Sort(names)
+	}
+	return index
+}
+
+// hasLeftBackend reports whether a new service may be an old one under another name, whose declared backend
+// has rules that no label shows. A service that is already served is not new, so that an operator can
+// declare a backend for a port that its app has yet to get.
+func (p *planner) hasLeftBackend(s *service) bool {
+	o := p.observed
+	lost := p.memory[s.Name].lost
+	isServed := o.entries[Key{Services, s.Name}] != "" || lost != nil && !lost.isUnserved
+	if o.facts == nil || isServed || o.isDeclared(s.Name) {
+		return false
+	}
+	candidates := slices.Clip(o.declared[appPrefix(s.Name)])
+	for _, m := range s.members { // An app also gets another name by joining a deployment group.
+		candidates = append(candidates, o.declared[App{ID: m.app}.prefix()]...)
+	}
+	for _, name := range candidates {
+		user := p.desired.services[name]
+		isLeft := user == nil || user.app != s.app && sharesRoute(s, user)
+		if isLeft && o.isDeclared(name) {
+			p.report(s.Name, problemf(s.app, BackendLeftBehind,
+				"%s is not served, because it would lack any access rules of the backend %s, which was declared for this app: "+
+					"give the app its old service port and name, or else declare %s too or delete that backend, and reload HAProxy", s.Name, name, s.Name))
+			return true
+		}
+	}
+	return false
+}
+
+func sharesRoute(a, b *service) bool {
+	isClaimed := make(map[Key]bool, len(a.Routes))
+	for _, route := range a.Routes {
+		isClaimed[route.key] = route.key.Table == Hosts
+	}
+	return slices.ContainsFunc(b.Routes, func(route Route) bool { return isClaimed[route.key] })
+}
+
+// reportIfUnused is for a name that no service has. A backend with servers of the operator's own has a use
+// without one, and an adopted configuration has a backend for every app that there once was.
+func (p *planner) reportIfUnused(name string) {
+	o := p.observed
+	if o.facts == nil || !isServiceName(name) || !o.isDeclared(name) {
+		return
+	}
+	if !slices.ContainsFunc(o.backends[name].Servers, func(server Server) bool { return !server.isOurs() }) {
+		p.report(name, problemf("", BackendUnused,
+			"no app uses the declared backend %s, so its rules protect nothing, and an app of that name gets no other new port: "+
+				"name it after the app's present service or delete it, and reload HAProxy", name))
+	}
+}
+
+// lacksNeighboursRule reports whether a neighbour's rule covers a service in an adopted configuration that
+// does not have that rule. With no maps, pacer cannot close or redirect just the route.
+func (p *planner) lacksNeighboursRule(s *service) bool {
+	o := p.observed
+	if o.facts != nil || !o.isDeclared(s.Name) {
+		return false
+	}
+	for _, route := range s.Routes {
+		c := p.coverOf(s, route)
+		for _, other := range []*service{c.guard, c.redirect} {
+			if other == nil || route.onlyGuards || other.Exposure != Closed && o.hasRulesID(other) {
+				continue
+			}
+			p.report(s.Name, problemf(s.app, RouteCovered,
+				"%s is not served, because under marathon-lb an access rule of %s applies to %s, and HAProxy's configuration may lack it: fix the problems of that app first",
+				s.Name, other.Name, route))
+			return true
+		}
+	}
+	return false
+}
