@@ -10,7 +10,7 @@ import (
 
 // This file closes the services whose access rules the running HAProxy would not enforce.
 
-// closeIfUnsafe returns the service, or a closed copy of it. Each of the tests reports what it finds.
+// closeIfUnsafe returns the service, or a closed copy of it. The first reason that applies is reported.
 func (p *planner) closeIfUnsafe(s *service) *service {
 	if s.Exposure == Closed {
 		return s
@@ -170,7 +170,7 @@ func (p *planner) reportIfUnused(name string) {
 	}
 	if !slices.ContainsFunc(o.backends[name].Servers, func(server Server) bool { return !server.isOurs() }) {
 		p.report(name, problemf("", BackendUnused,
-			"no app uses the declared backend %s, so its rules protect nothing, and an app of that name gets no other new port: "+
+			"no app uses the declared backend %s, so its rules protect nothing, and a new port of its app would not be served: "+
 				"name it after the app's present service or delete it, and reload HAProxy", name))
 	}
 }

@@ -32,6 +32,8 @@ func TestLintExitStatuses(t *testing.T) {
 	save(t, "good", unpostedApp)
 	save(t, "typo", with(`"HAPROXY_0_STICKY": "ture"`))
 	save(t, "auth", with(`"HAPROXY_0_AUTH": "realm:ops:hunter2"`))
+	save(t, "slip", with(`"HAPROXY_AUTH": "realm:ops:hunter2"`))
+	save(t, "numbered", with(`"HAPROXY_0_AUTH": "realm:ops:hunter2", "HAPROXY_0_PORT": "10000"`))
 	save(t, "clash", "["+unpostedApp+","+strings.Replace(unpostedApp, `"shop"`, `"other"`, 1)+"]")
 	save(t, "covered", "["+with(`"HAPROXY_0_AUTH": "r:u:h"`)+","+strings.Replace(with(`"HAPROXY_0_PATH": "/api"`), `"shop"`, `"api"`, 1)+"]")
 	save(t, "broken", "{\n,")
@@ -44,6 +46,9 @@ func TestLintExitStatuses(t *testing.T) {
 		{"typo good", 3, `[bad-label] HAPROXY_0_STICKY="ture"`},
 		{"auth", 3, "declared backend shop_<port0>"},
 		{"auth --ignore needs-declared-backend", 0, "left out  host shop.test/"},
+		{"auth", 3, `the "id" line that "pacer explain" prints`},
+		{"numbered", 3, `with the line "id 1`},
+		{"slip --ignore unknown-label", 3, "looks like an access rule, so the app is not served"},
 		{"clash", 3, "[route-clash]"},
 		{"covered", 3, "left out  host shop.test/api"},
 		{"good --group internal", 3, "not in the group internal"},

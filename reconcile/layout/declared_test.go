@@ -32,3 +32,30 @@ func TestDeclaredFileIsCopiedWithItsServers(t *testing.T) {
 	must(t, layout.Write(f.dir, again))
 	f.has(backends, "web_80", false)
 }
+
+func TestABackendThatLosesItsIDStartsEmpty(t *testing.T) {
+	const server = "127.0.0.2:1 weight 1 # pacer"
+	f, again := newFolder(t), config()
+	again.Overwrite = true
+	declare := func(line string) {
+		must(t, os.WriteFile(filepath.Join(f.dir, "apps.declared"), []byte("backend web_80\n"+line+"\nbackend api_81\n    id 1999999999\n"), 0o600))
+	}
+	snapshot := func() *reconcile.Snapshot {
+		return &reconcile.Snapshot{
+			Declared: []reconcile.SavedBackend{{Name: "web_80", Servers: serving("127.0.0.2:1").Backends[1].Servers}},
+			RulesIDs: map[string]int{"web_80": 1234567890},
+			Entries:  map[reconcile.Key]string{{Table: reconcile.Checks, Name: reconcile.FilledKey}: "1"},
+		}
+	}
+	for line, isKept := range map[string]bool{"\tid 1234567891 # ours\r": true, "    id 1234567000": false, "    # id 1234567890": false} {
+		for _, rewrite := range []func() error{func() error { return f.Save(snapshot()) }, func() error { return layout.Write(f.dir, again) }} {
+			declare("    id 1234567890")
+			must(t, f.Save(snapshot()))
+			f.has(backends, server, true)
+			declare(line)
+			must(t, rewrite())
+			f.has(backends, server, isKept)
+			f.has(layout.Map(reconcile.Checks), reconcile.FilledKey, isKept)
+		}
+	}
+}
