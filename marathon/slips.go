@@ -193,7 +193,7 @@ func (a *appLabels) findSlips() {
 			a.slips = append(a.slips, s)
 		}
 	}
-	for key, value := range a.workload.labels {
+	for key, value := range a.labels {
 		if isForLoadBalancer(key) || !hasNearPrefix(key) {
 			continue
 		}

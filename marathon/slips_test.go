@@ -35,7 +35,7 @@ func TestASlipInAnAccessRuleClosesItsPorts(t *testing.T) {
 		"0": {
 			"_auth" + auth, "_AUTH " + auth, "_AUHT" + auth, "_ATH" + auth, "_OUHT" + auth, "_\u0410UTH" + auth, "HAPROXY_00_AUTH" + auth, "HAPROXY0_AUTH" + auth,
 			"HAPROXY-0-AUTH" + auth, "HAPROXY_AUTH_0" + auth, "PACER_0_AUTH" + auth, "HA_PROXY_0_AUTH" + auth, "PROXY_0_AUTH" + auth,
-			"_BACKEND_NETWORK_ALOWED_ACLS=::1", "_REDIRECT_HTTPS=true", "_BIND_ADR=127.0.0.1", "_USERLIST_HAED=userlist a", "_SEND_PROXY=v2",
+			"_BACKEND_NETWORK_ALLOWD_ACLS=::1", "_REDIRECT_HTTPS=true", "_BIND_ADR=127.0.0.1", "_USERLIST_HAED=userlist a", "_SEND_PROXY=v2",
 			"_REDIRECT_TO_HTTPS=ture", "_REDIRECT_TO_HTTPS=flase", `_REDIRECT_TO_HTTPS="true"`, "_AUTH=r:u:old|_auth" + auth,
 		},
 		"1": {"HAPROXY_1_auth" + auth, "HAPROXY_1_ENABLE=false", "HAPROXY_1_GRUOP=internal", "_AUTH" + auth + "|HAPROXY_2_AUTH" + auth},

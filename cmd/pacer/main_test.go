@@ -163,6 +163,8 @@ userlist a_10001
     # user u password HASH
 
 backend a_10001 from pacer-http-roundrobin
+    # The id says that this backend enforces HAPROXY_1_AUTH, HAPROXY_1_HTTP_FRONTEND_ACL_WITH_AUTH. A changed rule needs a new id.
+    id 1475666328
     http-request auth realm "r" unless { http_auth(a_10001) }
     # Add what "HAPROXY_1_HTTP_FRONTEND_ACL_WITH_AUTH" does.
     # The next line turns every client away. Remove it once the app's access rules are above.
