@@ -264,6 +264,24 @@ func TestANewPacerLeavesTheServersThatAnotherIsAdding(t *testing.T) {
 	}
 }
 
+func TestAServerThatAnotherPacerIsAddingIsReplacedBeforeItGoes(t *testing.T) {
+	h, app := newFake(true, 0), appOf(0, 1)
+	forceApply(t, h, app)
+	// The other pacer has put the server back with no check, and has yet to bind its backend.
+	delete(h.entries, Key{Services, "app0_10000"})
+	app.Services[0].Tasks[0].Check = &Check{Interval: time.Second, Fall: 2}
+	h.after = func(c Command) {
+		servers := h.backends["app0_10000"].Servers
+		enabled := slices.DeleteFunc(slices.Clone(servers), func(s Server) bool { return s.Maint })
+		if len(enabled) == 0 || c.Key.Table == Services && len(servers) != 1 {
+			t.Errorf("after %s, the servers are %+v", c.Verb, servers)
+		}
+	}
+	if done := kinds(forceApply(t, h, app).Operations); done[OpRemoveServer] != 1 {
+		t.Errorf("did %v", done)
+	}
+}
+
 func BenchmarkUnreadableApps(b *testing.B) {
 	for _, count := range []int{800, 8000} {
 		b.Run(fmt.Sprint(count), func(b *testing.B) {

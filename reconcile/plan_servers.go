@@ -296,8 +296,12 @@ func (p *planner) retire(name string, s *service, b placement, backend string, s
 	case isUnbound && p.memory[name].lost == nil && (s != nil || o.bound(name) != "" || isSpare(name)):
 		c.loss = lossCertain
 	}
+	// It must be gone before the backend is bound. Another pacer may be about to do that, so any successor serves first.
 	if isUnbound && backend == b.name {
 		when = phaseEvict
+		if p.endpoints[server.Addr].needsServer() {
+			when = phaseAllow
+		}
 	}
 	if !server.Maint {
 		c.steps = append(c.steps, step{phase: when, verb: DisableServer})

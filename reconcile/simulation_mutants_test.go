@@ -48,6 +48,7 @@ var mutants = []struct{ fault, file, right, wrong string }{
 	{"a list with no task empties a small cluster", "guard.go", "case s.noTasks && mayWantTasks:", "case mayWantTasks && false:"},
 	{"a release takes more than was held", "guard_objections.go", "e.released[removalOf(c.Operation)]", "e.released != nil"},
 	{"HAProxy is ready before the registries are read", "worker_fill.go", "	if isAwaited {", "	if isAwaited && false {"},
+	{"a server that another pacer is adding goes before its successor comes", "plan_servers.go", "			when = phaseAllow\n", ""},
 	{"a new pacer removes what another is adding", "plan_servers.go", ` && (s != nil || o.bound(name) != "" || isSpare(name))`, ""},
 }
 

@@ -216,9 +216,19 @@ func appNumber(service string) (n int) {
 	return n
 }
 
+func (s *simulation) enabledAddresses() map[netip.AddrPort]bool {
+	enabled := map[netip.AddrPort]bool{}
+	for _, backend := range s.haproxy.backends {
+		for _, server := range backend.Servers {
+			enabled[server.Addr] = enabled[server.Addr] || !server.Maint
+		}
+	}
+	return enabled
+}
+
 // run runs a command, and checks the promises that hold between any two.
 func (s *simulation) run(p *simulatedPacer, c Command, send func() error) error {
-	before := s.haproxy.routes()
+	before, enabled := s.haproxy.routes(), s.enabledAddresses()
 	err := send()
 	s.commands, s.haproxy.sent = s.commands+1, nil
 	subject := fmt.Sprint(c.Key.Table, " ", c.Key.Name, " ", c.Value)
@@ -227,7 +237,7 @@ func (s *simulation) run(p *simulatedPacer, c Command, send func() error) error 
 	}
 	s.logf("pacer %d: %s %s %s: %v", p.index, c.Verb, c.Backend, subject, err)
 
-	after := s.haproxy.routes()
+	after, stillEnabled := s.haproxy.routes(), s.enabledAddresses()
 	for host, addrs := range s.promised {
 		_, hadRoute := before[host]
 		if _, hasRoute := after[host]; hadRoute && !hasRoute && !s.isLieBelieved() {
@@ -238,6 +248,10 @@ func (s *simulation) run(p *simulatedPacer, c Command, send func() error) error 
 			weight, is := after[host].Weights[addr]
 			if was && !is && !s.isLieBelieved() {
 				s.failf("%s no longer leads to %s", host.Name, addr)
+			}
+			// That holds before the backend is bound too, as the pacer that fills it counts on its servers.
+			if c.Verb == DisableServer && !isSpare(c.Backend) && enabled[addr] && !stillEnabled[addr] && !s.isLieBelieved() {
+				s.failf("%s has lost its only server", addr)
 			}
 			if is && lastWeight == s.weights[addr] && weight != lastWeight {
 				s.failf("%s has gone from its weight of %d to %d", addr, lastWeight, weight)

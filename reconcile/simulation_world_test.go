@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -35,7 +36,7 @@ const (
 	otherGroup lie = "a pacer of another group"
 	// These three need ZooKeeper.
 	zkOutage  lie = "ZooKeeper down"
-	zkWiped   lie = "ZooKeeper back with no registration"
+	zkWiped   lie = "ZooKeeper back with few registrations"
 	oneCutOff lie = "ZooKeeper down for one pacer"
 )
 
@@ -200,6 +201,11 @@ func (s *simulation) startLie(kind lie) {
 	s.note("episode: "+string(kind), s.victim, fmt.Sprintf("%+v", s.faults))
 	s.limitPromises()
 	switch kind {
+	case honest, emptyList:
+		// A new pacer and an empty HAProxy would seldom meet by chance.
+		if s.faults.pacerRestarts && s.faults.haproxyRestarts || s.oneIn(4) {
+			s.restartTogether()
+		}
 	case mistypedGroup:
 		for i := range s.pacers {
 			s.restartPacer(i)
@@ -372,6 +378,23 @@ func (s *simulation) act() {
 	case s.lie == failing:
 		s.announce("/app0")
 	}
+}
+
+// restartTogether restarts the last pacer and HAProxy. That pacer may read the old process first, with no list yet.
+func (s *simulation) restartTogether() {
+	s.note("restart of pacer and HAProxy")
+	last := len(s.pacers) - 1
+	s.restartPacer(last)
+	for range pick(s, 0, 8) {
+		s.sleep(watchInterval / 2)
+		s.rest()
+		isHAProxys := func(g *gate) bool { return g.pacer.index == last && !strings.HasPrefix(g.name, "ask") }
+		if at := slices.IndexFunc(s.waiting, isHAProxys); at >= 0 {
+			s.release(&s.waiting, at)
+			s.rest()
+		}
+	}
+	s.startHAProxy(false)
 }
 
 // force releases what a pacer shows as held.

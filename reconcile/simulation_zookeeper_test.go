@@ -34,8 +34,9 @@ type zooKeeper struct {
 	patience time.Duration
 	// starts counts the outages, each of which ends every session.
 	starts int
-	// hasExpired is set while no task is registered.
+	// hasExpired is set while only the first survivors of each app's tasks are registered.
 	hasExpired bool
+	survivors  int
 	// drains has the targets, all of which are forced.
 	drains map[string]bool
 }
@@ -57,7 +58,7 @@ func (s *simulation) children(path string) map[string]string {
 		}
 	}
 	for _, a := range s.apps {
-		for i := 0; a.id() == path && !s.zk.hasExpired && i < len(a.tasks); i++ {
+		for i := 0; a.id() == path && (!s.zk.hasExpired || i < s.zk.survivors) && i < len(a.tasks); i++ {
 			task := a.tasks[i]
 			nodes[task.ID] = fmt.Sprintf(`{"host":%q,"port":%d,"weight":%d}`, task.Addr.Addr(), task.Addr.Port(), task.Weight)
 		}
@@ -65,10 +66,10 @@ func (s *simulation) children(path string) map[string]string {
 	return nodes
 }
 
-// stopZooKeeper begins an outage in which every registration expires.
+// stopZooKeeper begins an outage in which all or most registrations expire.
 func (s *simulation) stopZooKeeper() {
 	s.zk.state, s.zk.hasExpired = pick(s, zkDown, zkDown, zkNoQuorum), true
-	s.zk.starts++
+	s.zk.starts, s.zk.survivors = s.zk.starts+1, s.random.IntN(2)
 }
 
 // SimulatedLink is one pacer's way to the ensemble. The simulation decides when it tells what.
