@@ -149,7 +149,7 @@ func (s *simulation) noteRestart() {
 	if isIgnorant && (s.haproxy.entries[filledKey] == "" || s.isWarm) {
 		s.drained = nil
 	}
-	if isIgnorant && s.lie == zkWiped && s.failures > 0 {
+	if isIgnorant && s.lie == zkWiped && s.failures > 0 && s.faults.pacerRestarts {
 		s.forgetPromises() // The record of the grace period may be what has failed.
 	}
 	if isIgnorant && s.lie != honest && (s.broken(s.haproxy.routes()) != "" || s.lie == mostMissing && !s.isMassMissing()) {

@@ -208,6 +208,18 @@ func (s *simulation) step() {
 	s.checkStep()
 }
 
+// favour makes some steps in which only the calls of one kind get through.
+func (s *simulation) favour(isFavoured func(*gate) bool, steps int) {
+	for range steps {
+		if at := slices.IndexFunc(s.waiting, isFavoured); at >= 0 {
+			s.release(&s.waiting, at)
+		} else {
+			s.sleep(watchInterval / 2)
+		}
+		s.rest()
+	}
+}
+
 // pass lets time go by, in which every call is answered at once and every event is delivered.
 func (s *simulation) pass(d time.Duration) {
 	for end := time.Now().Add(d); ; s.sleep(watchInterval) {

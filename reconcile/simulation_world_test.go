@@ -177,6 +177,10 @@ func (s *simulation) episode() {
 		s.note("orphaned backend")
 		s.startHAProxy(false)
 	}
+	if s.oneIn(3) {
+		s.note("pacer restart under the lie")
+		s.restartPacer(s.random.IntN(len(s.pacers)))
+	}
 	s.checkUnderLie()
 
 	s.lie, s.doubt = honest, ""
@@ -380,21 +384,17 @@ func (s *simulation) act() {
 	}
 }
 
-// restartTogether restarts the last pacer and HAProxy. That pacer may read the old process first, with no list yet.
+// restartTogether restarts the last pacer and HAProxy. That pacer may read the old process and begin to
+// fill the new one with no list yet, and the first pacer may then find it half done.
 func (s *simulation) restartTogether() {
 	s.note("restart of pacer and HAProxy")
 	last := len(s.pacers) - 1
+	withNoList := func(g *gate) bool { return g.pacer.index == last && !strings.HasPrefix(g.name, "ask") }
 	s.restartPacer(last)
-	for range pick(s, 0, 8) {
-		s.sleep(watchInterval / 2)
-		s.rest()
-		isHAProxys := func(g *gate) bool { return g.pacer.index == last && !strings.HasPrefix(g.name, "ask") }
-		if at := slices.IndexFunc(s.waiting, isHAProxys); at >= 0 {
-			s.release(&s.waiting, at)
-			s.rest()
-		}
-	}
+	s.favour(withNoList, pick(s, 0, 8))
 	s.startHAProxy(false)
+	s.favour(withNoList, s.random.IntN(60))
+	s.favour(func(g *gate) bool { return g.pacer.index == 0 }, s.random.IntN(20))
 }
 
 // force releases what a pacer shows as held.
