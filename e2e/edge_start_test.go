@@ -32,7 +32,11 @@ func TestStartingSafely(t *testing.T) {
 		sidecar := c.run("--warm-dir", c.dir)
 		c.awaitApp("/web", c.url(httpPort, "/"), "Host", "web.test")
 		c.must(sidecar.Stop())
-		c.expectDiagnosis(nil)
+		var ofRelease []string
+		if c.release().HasUnsafeStatistics() {
+			ofRelease = []string{"stats page warning"}
+		}
+		c.expectDiagnosis(nil, ofRelease...)
 
 		second.Shell = bySystemd
 		if rival, err := haproxy.Start(second); err == nil {
@@ -52,7 +56,7 @@ func TestStartingSafely(t *testing.T) {
 		sidecar = c.run("--warm-dir", c.dir)
 		c.awaitEmptyPlan()
 		c.must(sidecar.Stop())
-		c.expectDiagnosis(nil, "descriptors warning")
+		c.expectDiagnosis(nil, append([]string{"descriptors warning"}, ofRelease...)...)
 		c.must(c.haproxy.NoReload())
 		if err := c.haproxy.Restart(); err == nil {
 			t.Error("HAProxy has started, so doctor's warning was wrong")

@@ -32,3 +32,35 @@ func (v Version) CrashesWithLeastConn() bool {
 
 // LeastConnUpgrade is the remedy for [Version.CrashesWithLeastConn].
 const LeastConnUpgrade = "upgrade HAProxy to 3.2.19, to 3.3.10, or to a later release of either"
+
+// HAProxy pauses a long list of servers whenever its buffer is full. The methods below say which lists
+// crash it if servers are deleted during such a pause. A release counts as mended only if a changelog
+// shows the fix in it, or in an older line before it came out.
+
+// HasUnsafeStateDump is about "show servers state". On 3.4, deleting a backend is unsafe too.
+func (v Version) HasUnsafeStateDump() bool {
+	return !v.AtLeast(3, 2, 22) || v.AtLeast(3, 3) && !v.AtLeast(3, 4, 3)
+}
+
+// HasUnsafeStatistics is about "show stat" and the statistics page, which keep the server that they
+// have reached, but not the next one. Even a list of backends alone can pause at a server.
+func (v Version) HasUnsafeStatistics() bool { return !v.AtLeast(2, 8) }
+
+// HasUnsafeExporter is about the servers in the Prometheus exporter.
+func (v Version) HasUnsafeExporter() bool {
+	return slices.ContainsFunc(UnsafeExporters(), func(r Releases) bool { return v.AtLeast(r.First[:]...) && !v.AtLeast(r.Mended[:]...) })
+}
+
+// Releases are those from First up to, but not including, Mended.
+type Releases struct{ First, Mended Version }
+
+// UnsafeExporters lists the releases for [Version.HasUnsafeExporter]. The fix that 2.6.17 got is not
+// enough without one that only 2.8 has, and 3.2 dropped that one again.
+func UnsafeExporters() []Releases {
+	return []Releases{
+		{Version{2, 6, 0}, Version{2, 8, 8}},
+		{Version{2, 9, 0}, Version{3, 0, 0}},
+		{Version{3, 2, 0}, Version{3, 2, 11}},
+		{Version{3, 3, 0}, Version{3, 3, 10}},
+	}
+}

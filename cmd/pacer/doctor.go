@@ -22,8 +22,8 @@ type doctorCmd struct {
 
 func (*doctorCmd) Help() string {
 	return `Checks Marathon, its event stream, ZooKeeper, and each HAProxy's version, access level, layout, ports,
-spare backends, certificates and descriptor limit. Give it the flags that "pacer run" gets. It changes
-nothing, and exits 1 if a check fails. A warning does not fail it.
+spare backends, certificates, descriptor limit and metrics. Give it the flags that "pacer run" gets. It
+changes nothing, and exits 1 if a check fails. A warning does not fail it.
 
 Examples:
 
@@ -94,6 +94,7 @@ func (c *doctorCmd) Run(ctx context.Context, term *terminal) error {
 		if findings = append(findings, version); version.Status != failed {
 			findings = append(findings, found.checkHAProxy(i, version.Subject)...)
 			findings = append(findings, found.checkMachine(ctx, wiring.Targets[i], version.Subject)...)
+			findings = append(findings, checkDeletions(ctx, wiring.Targets[i], version.Subject)...)
 		}
 	}
 	if len(versions) == 0 {

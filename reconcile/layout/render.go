@@ -50,6 +50,7 @@ func renderConfig(c Config) ([]byte, error) {
 		"hostSuffix":        func() string { return entry.HostSuffix },
 		"suffixPadding":     func() string { return strings.Repeat("/", entry.MaxSuffix) },
 		"partsKey":          func() string { return entry.PartsKey },
+		"exporterIsUnsafe":  func() string { return isOneOf(reconcile.UnsafeExporters()) },
 		"servicePorts":      c.servicePorts,
 		"binds":             c.bindLines,
 	}).Parse(configTemplate)
@@ -59,6 +60,16 @@ func renderConfig(c Config) ([]byte, error) {
 	var text bytes.Buffer
 	err = tmpl.Execute(&text, c)
 	return text.Bytes(), err
+}
+
+// isOneOf returns a condition for ".if". HAProxy judges it when it starts, so a folder suits any patch release.
+func isOneOf(ranges []reconcile.Releases) string {
+	spell := func(v reconcile.Version) string { return fmt.Sprintf("%d.%d.%d", v[0], v[1], v[2]) }
+	terms := make([]string, len(ranges))
+	for i, r := range ranges {
+		terms[i] = "version_atleast(" + spell(r.First) + ") && version_before(" + spell(r.Mended) + ")"
+	}
+	return strings.Join(terms, " || ")
 }
 
 func (c Config) addresses() []netip.Addr {
@@ -90,6 +101,9 @@ func (c Config) bindLines(ports any, options ...string) string {
 	return lines.String()
 }
 
+// SafeExporterFact is in the layout table if /metrics has no servers on the releases that they can crash.
+const SafeExporterFact = "safe-exporter"
+
 // sparesFact begins the keys of the layout table that count a profile's spare backends.
 const sparesFact = "spares."
 
@@ -114,6 +128,7 @@ func (c Config) facts() map[string]string {
 		"service-ports": cmp.Or(strings.Join(ports, "|"), PortRange{}.String()),
 
 		entry.ServerChecksFact: "true",
+		SafeExporterFact:       "true",
 	}
 	if c.hasDefaultCertificate() {
 		facts[entry.DefaultCertFact] = "true"

@@ -27,28 +27,18 @@ var (
 	noSuchList = []string{"didn't find the specified filename", "Unknown command"}
 )
 
-// Read implements [reconcile.Session], in one round trip once the process is known.
+// Read implements [reconcile.Session], in one round trip once the session knows its process.
 func (s *session) Read(ctx context.Context, query reconcile.Query) (reconcile.State, error) {
 	state := reconcile.State{Backends: map[string]reconcile.Backend{}, Entries: map[reconcile.Key]string{}}
-	var isYoung bool
-	questions := []question{{command: "show info", read: func(reply string) (err error) {
-		state.Process, s.line, err = parseInfo(reply)
-		isYoung = strings.Contains(reply, "\nUptime_sec: 0\n") || strings.Contains(reply, "\nUptime_sec: 1\n")
-		return err
-	}}}
+	var questions []question
+	var err error
 	if query.All {
-		questions = append(questions, askAll(&state)...)
+		questions = askAll(&state)
 	} else {
-		some, err := askSome(&state, query)
-		if err != nil {
-			return reconcile.State{}, err
-		}
-		questions = append(questions, some...)
+		questions, err = askSome(&state, query)
 	}
-
-	err := s.ask(ctx, questions)
 	if err == nil {
-		state.Process.ID, err = s.identify(ctx, state.Process.ID, isYoung)
+		state.Process, err = s.askWithProcess(ctx, questions)
 	}
 	if err != nil {
 		return reconcile.State{}, err
@@ -56,14 +46,46 @@ func (s *session) Read(ctx context.Context, query reconcile.Query) (reconcile.St
 	return state, nil
 }
 
-// ask puts the questions in one round trip.
+// askWithProcess also asks which process answers. A session's first dump waits for that answer, which
+// says whether it needs a lock, and which one.
+func (s *session) askWithProcess(ctx context.Context, questions []question) (process reconcile.Process, err error) {
+	var isYoung bool
+	first := []question{{command: "show info", read: func(reply string) (err error) {
+		process, s.line, err = parseInfo(reply)
+		isYoung = strings.Contains(reply, "\nUptime_sec: 0\n") || strings.Contains(reply, "\nUptime_sec: 1\n")
+		return err
+	}}}
+	if s.processID != "" || !slices.ContainsFunc(questions, question.isDump) {
+		first, questions = append(first, questions...), nil
+	}
+	err = s.ask(ctx, first)
+	if err != nil {
+		return process, err
+	}
+	process.ID, err = s.identify(ctx, process.ID, isYoung)
+	if err != nil {
+		return process, err
+	}
+	s.processID = process.ID
+	return process, s.ask(ctx, questions)
+}
+
+// ask puts the questions in one round trip. For a dump, the session must know its process.
 func (s *session) ask(ctx context.Context, questions []question) error {
+	end, err := s.beginDumps(ctx, questions)
+	if err != nil {
+		return err
+	}
+	defer end()
+	s.isDumping.Store(slices.ContainsFunc(questions, question.dumpsState))
+	defer s.isDumping.Store(false)
+
 	commands := make([]string, len(questions))
 	for i, q := range questions {
 		commands[i] = q.command
 	}
 	var refusal error
-	err := s.stream(ctx, commands, partSize, func(i int, part string) {
+	err = s.stream(ctx, commands, partSize, func(i int, part string) {
 		reconcile.Yield(ctx)
 		if refusal == nil {
 			refusal = questions[i].judge(part)

@@ -58,7 +58,7 @@ func (s *session) Send(ctx context.Context, commands []reconcile.Command) []erro
 
 // prepare learns what spelling the commands depends on: the release and, if need be, the certificates.
 func (s *session) prepare(ctx context.Context, commands []reconcile.Command) (certificateList, error) {
-	if s.line == (reconcile.Version{}) {
+	if s.processID == "" {
 		if _, err := s.Read(ctx, reconcile.Query{}); err != nil {
 			return nil, err
 		}
@@ -71,6 +71,8 @@ func (s *session) prepare(ctx context.Context, commands []reconcile.Command) (ce
 
 // run sends one pipelined batch, notes each command's first failure, and returns the steps to repeat.
 func (s *session) run(ctx context.Context, batch []pending, results []error) (again []pending) {
+	batch, end := s.beginDeletions(batch, results)
+	defer end()
 	if len(batch) == 0 {
 		return nil
 	}

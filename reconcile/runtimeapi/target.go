@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -73,13 +74,20 @@ func (t *Target) connect(ctx context.Context) (*session, error) {
 	case err != nil:
 		return nil, fmt.Errorf("%w: check that HAProxy runs and can be reached", err)
 	}
-	return &session{wire: newWire(ctx, conn), settled: &t.settled}, nil
+	s := &session{wire: newWire(ctx, conn), settled: &t.settled}
+	if t.network == "unix" {
+		s.folders = []string{filepath.Dir(t.address)}
+	}
+	return s, nil
 }
 
 // session implements [reconcile.Session].
 type session struct {
 	*wire
-	// line is the HAProxy release that answered, once the first Read has told.
-	line    reconcile.Version
-	settled *atomic.Pointer[string]
+	// line and processID are those of the HAProxy that answers, once the first Read has told.
+	line      reconcile.Version
+	processID string
+	settled   *atomic.Pointer[string]
+	// folders holds that of a unix socket, which pacers in separate containers have in common.
+	folders []string
 }

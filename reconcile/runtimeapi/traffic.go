@@ -11,7 +11,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/statrow"
 )
 
-// ReadTraffic implements [reconcile.TrafficReader], in two round trips.
+// ReadTraffic implements [reconcile.TrafficReader], in three round trips.
 func (t *Target) ReadTraffic(ctx context.Context, withServers func(string, reconcile.BackendTraffic) bool) (map[string]reconcile.BackendTraffic, error) {
 	s, err := t.connect(ctx)
 	if err != nil {
@@ -21,7 +21,7 @@ func (t *Target) ReadTraffic(ctx context.Context, withServers func(string, recon
 
 	backends := map[string]reconcile.BackendTraffic{}
 	var forServers []question
-	err = s.ask(ctx, []question{{command: "show stat -1 2 -1", read: func(reply string) error {
+	_, err = s.askWithProcess(ctx, []question{{command: "show stat -1 2 -1", read: func(reply string) error {
 		return parseStats(reply, func(name, _ string, row statrow.Row) {
 			backend := row.Backend()
 			if withServers(name, backend) && cli.CheckWords(name) == nil {

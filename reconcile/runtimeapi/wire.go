@@ -11,12 +11,15 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 const (
 	// silenceTimeout is how long HAProxy may take over any one reply.
 	silenceTimeout = 10 * time.Second
+	// dumpGrace is how long a dump may go on once it is no longer wanted.
+	dumpGrace = time.Second
 	// maxCommand is under what every release takes. Past it, some hang and some cut the command.
 	maxCommand = 15_000
 	maxReply   = 256 << 20
@@ -37,6 +40,8 @@ type wire struct {
 	reader  *bufio.Reader
 	release func() bool
 	greeted bool
+	// isDumping is set while "show servers state" may be open.
+	isDumping atomic.Bool
 	// broken is final, since replies could no longer be matched to commands.
 	broken error
 }
@@ -44,7 +49,20 @@ type wire struct {
 func newWire(ctx context.Context, conn net.Conn) *wire {
 	reader := readers.Get().(*bufio.Reader)
 	reader.Reset(conn)
-	return &wire{conn: conn, reader: reader, release: context.AfterFunc(ctx, func() { _ = conn.Close() })}
+	w := &wire{conn: conn, reader: reader}
+	w.release = context.AfterFunc(ctx, w.interrupt)
+	return w
+}
+
+// interrupt hangs up, but first lets a dump end. If its reader hangs up during a pause, HAProxy 3.4.3,
+// and 3.2 from 3.2.22, write to freed memory when the server that it had reached is deleted.
+func (w *wire) interrupt() {
+	hangUp := func() { _ = w.conn.Close() }
+	if w.isDumping.Load() {
+		time.AfterFunc(dumpGrace, hangUp)
+	} else {
+		hangUp()
+	}
 }
 
 // Close implements [reconcile.Session].
@@ -71,7 +89,10 @@ func (w *wire) stream(ctx context.Context, commands []string, size int, visit fu
 	if w.broken != nil || len(commands) == 0 {
 		return w.broken
 	}
-	defer context.AfterFunc(ctx, func() { _ = w.conn.Close() })()
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	defer context.AfterFunc(ctx, w.interrupt)()
 
 	var request bytes.Buffer
 	extra, length := 0, len(greeting)
