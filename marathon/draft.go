@@ -170,7 +170,8 @@ func (d *draft) judge(next *record) []judged {
 			j.verdict = past.verdict(now.Sub(cmp.Or(t.StartedAt.Time, now)), j.definition)
 			mayGetResult := isAssumed && len(w.deployments) > 0 && !t.Version.Before(w.definition.version)
 			d.app.Recheck = d.app.Recheck || past.isSilent() || mayGetResult
-			if past.health == unreported && j.verdict.state == reconcile.Unknown && !j.guessed {
+			lacksResult := past.health == unreported && len(j.definition.checks) > 0
+			if lacksResult && j.verdict.state == reconcile.Unknown && !j.guessed {
 				d.resultless = append(d.resultless, resultless{key, instanceOf(w.id, t.ID), t.StagedAt})
 			}
 		} else if j.verdict.state == reconcile.Pending && len(w.deployments) > 0 && !t.Version.Before(w.definition.version) {
