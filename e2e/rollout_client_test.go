@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/e2e/internal/rig"
+	"github.com/pacer/pacer/marathon/marathontest"
 )
 
 const requestPause = 15 * time.Millisecond
@@ -76,26 +77,56 @@ func (q *request) send(client *http.Client, addr, host string) error {
 }
 
 // report judges the site's requests, and fails the test with the first of each run of faults.
-func (s *rolloutSite) report() (result tally) {
-	e := newEvidence(s.prefix, &s.clock, s.scheduler.History())
-	e.routes, e.tcp, e.observesPorts = s.routes, s.tcp, s.observesPorts
+func (s *rolloutSite) report() tally {
+	record := siteRecord{prefix: s.prefix, clock: &s.clock, history: s.scheduler.History(), routes: s.routes, tcp: s.tcp, observesPorts: s.observesPorts}
+	e := newEvidence(record, "")
+	result := tally{requests: len(s.requests)}
+	var passed []request
 	var last time.Time
 	for _, q := range s.requests {
-		why, fault := e.judge(q)
-		if result.requests++; why == noExcuse {
+		isOwed, fault := e.judge(q)
+		if isOwed {
 			result.owed++
 		}
 		if fault == "" {
 			if !q.succeeded(s.prefix) {
-				result.excused[why]++
+				result.excused++
 			}
+			passed = append(passed, q)
 			continue
 		}
-		if result.failures++; q.from.Sub(last) > 2*time.Second {
+		result.failures++
+		if q.from.Sub(last) > 2*time.Second {
 			s.t.Errorf("%s %s: %s: %s", q.from.Format(timeOfDay), s.prefix, fault, q)
 			s.log.Printf("%s FAULT at %s: %s: %s\n%s", s.prefix, q.from.Format(timeOfDay), fault, q, e.describe(q))
 		}
 		last = q.to
 	}
+	result.needed = countNeeds(record, passed)
 	return result
+}
+
+// countNeeds judges the requests that passed again, without each relaxation in turn.
+func countNeeds(record siteRecord, passed []request) map[relaxation]int {
+	lives := map[string]marathontest.Life{}
+	for _, life := range record.history {
+		lives[life.ID] = life
+	}
+	// Most requests got a 200 from a task that had not been withdrawn, which needs no relaxation.
+	passed = slices.DeleteFunc(passed, func(q request) bool {
+		withdrawn := lives[q.Task].Withdrawn
+		return q.succeeded(record.prefix) && (withdrawn.IsZero() || withdrawn.After(q.to))
+	})
+	needed := map[relaxation]int{}
+	for _, r := range relaxations {
+		stricter := newEvidence(record, r)
+		needed[r] = 0
+		for _, q := range passed {
+			_, fault := stricter.judge(q)
+			if fault != "" {
+				needed[r]++
+			}
+		}
+	}
+	return needed
 }

@@ -2,11 +2,11 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
-	"testing"
 	"time"
 
 	"github.com/pacer/pacer/marathon/marathontest"
@@ -32,6 +32,8 @@ type period struct{ from, to time.Time }
 func (p period) overlaps(q period) bool {
 	return !p.from.IsZero() && !p.from.After(q.to) && (p.to.IsZero() || !p.to.Before(q.from))
 }
+
+func (p period) isMetBy(q period) bool { return q.overlaps(p) }
 
 // covers reports whether periods leave no gap in whole.
 func covers(periods []period, whole period) bool {
@@ -66,14 +68,75 @@ func (q request) succeeded(prefix string) bool {
 	return q.err == nil && q.status == http.StatusOK && q.Port == "web" && strings.HasPrefix(q.App, prefix)
 }
 
-// evidence is what the requests of one site are judged by. Nothing in it comes from pacer's plan or
+// lacksTask reports whether the request found its service, but no task answered it.
+func (q request) lacksTask() bool {
+	return q.Task == "" && (q.err != nil || q.status == http.StatusBadGateway || q.status == http.StatusServiceUnavailable)
+}
+
+// relaxation is a reason why a request need not be answered by a task that is fit at that moment. Each
+// has its cases in [TestEachRelaxationIsNeededAndNarrow].
+type relaxation string
+
+const (
+	// pacer may act on how things were up to ticksToAct ticks before a request.
+	timeToAct relaxation = "time to act"
+	// It gets pollingTime more for a task that no event announced as fit.
+	timeToPoll relaxation = "time to poll"
+	// So does a task whose predecessor at its address left while pacer was down. The server is then
+	// still there, and may be marked down.
+	markedDown relaxation = "server marked down"
+	// If pacer was down for the notice of a kill, it learns of that only when the task has ended.
+	missedNotice relaxation = "missed notice"
+
+	// No answer is owed on a route that came or went, or if at some moment no fit task would have answered.
+	routeChanged relaxation = "route changed"
+	noFitTask    relaxation = "no fit task"
+	// A task that is stopping may then stay in service, and answer 503.
+	lastTaskStops relaxation = "last task stops"
+
+	// The next five are for a task that has had its signal, and that pacer could know of for no more
+	// than ticksToDrop ticks. It may answer 503.
+	earlyRefusal relaxation = "503 before pacer could act"
+	// It may close its connections during a request that HAProxy cannot repeat.
+	cutPost relaxation = "POST cut"
+	cutTCP  relaxation = "TCP connection cut"
+	// Over the Data Plane API two such tasks may use up a request's tries, which avoid only the last server.
+	closedPorts relaxation = "closed ports"
+	// A later task at its address may get its requests. That excuses only what the later task did.
+	reusedAddress relaxation = "address reused"
+
+	// A task that was killed just as its check passed never counts as fit, but may be served and answer 503.
+	killedAsItPassed relaxation = "killed as it passed"
+	// A cancelled deployment erases its readiness results. A task that had only just passed then looks
+	// like one that never did, so it does not count as fit.
+	erasedResult relaxation = "readiness erased"
+	// And to a pacer that starts afterwards, with no task of an earlier version left, an unready task looks
+	// ready. A request may reach it, even one that began before the restart and was tried again.
+	looksReady relaxation = "unready task looks ready"
+)
+
+var relaxations = []relaxation{
+	timeToAct, timeToPoll, markedDown, missedNotice, routeChanged, noFitTask, lastTaskStops,
+	earlyRefusal, cutPost, cutTCP, closedPorts, reusedAddress, killedAsItPassed, erasedResult, looksReady,
+}
+
+// siteRecord is what the requests of one site are judged by. Nothing in it comes from pacer's plan or
 // from HAProxy's state.
-type evidence struct {
-	prefix        string
-	clock         *pacerClock
+type siteRecord struct {
+	prefix string
+	clock  *pacerClock
+	// history has the tasks of all sites, in the order of their launch.
+	history       []marathontest.Life
 	routes        map[string][]period
 	tcp           []period
 	observesPorts bool
+}
+
+// evidence is a record, with what follows from it.
+type evidence struct {
+	siteRecord
+	// without is a relaxation that is not granted, or empty.
+	without relaxation
 	// tasks are those of the site that were ever fit.
 	tasks []judgedTask
 	// unfit holds the others, by id.
@@ -88,72 +151,79 @@ type judgedTask struct {
 	needsPolling bool
 	// isHidden is set if a cancellation erased its readiness result before polling could find it.
 	isHidden bool
-	// knownAt is when a pacer could first know that the task is going. That is Withdrawn, unless it
-	// was down for the notice.
+	// knownAt is when a pacer could first know that the task is going.
 	knownAt time.Time
-	// succeededAt is when another task started at one of its addresses.
-	succeededAt time.Time
+	// successors are the tasks of any site that later had one of its addresses.
+	successors []marathontest.Life
 }
 
-func newEvidence(prefix string, clock *pacerClock, history []marathontest.Life) *evidence {
-	e := &evidence{prefix: prefix, clock: clock, disguised: map[string]time.Time{}, unfit: map[string]marathontest.Life{}}
-	for i, life := range history {
-		for _, absence := range slices.Backward(clock.absences) {
-			if !life.Abandoned.IsZero() && life.Fit.IsZero() && absence.to.After(life.Abandoned) && !slices.ContainsFunc(history, func(older marathontest.Life) bool {
-				return older.App == life.App && older.Version < life.Version && !older.Started.IsZero() && (older.Withdrawn.IsZero() || older.Withdrawn.After(absence.to))
-			}) {
-				e.disguised[life.ID] = absence.from
-			}
-		}
-		if !strings.HasPrefix(life.App, prefix) {
-			continue
-		}
-		if life.Fit.IsZero() {
+func (e *evidence) grants(r relaxation) bool { return r != e.without }
+
+func newEvidence(record siteRecord, without relaxation) *evidence {
+	e := &evidence{siteRecord: record, without: without, disguised: map[string]time.Time{}, unfit: map[string]marathontest.Life{}}
+	for i, life := range e.history {
+		switch {
+		case !strings.HasPrefix(life.App, e.prefix):
+		case life.Fit.IsZero():
 			e.unfit[life.ID] = life
-			continue
+			e.noteDisguise(life)
+		default:
+			e.tasks = append(e.tasks, e.judgeTask(life, e.history[:i], e.history[i+1:]))
 		}
-		t := judgedTask{Life: life, needsPolling: life.Unannounced, knownAt: life.Withdrawn}
-		if life.Noticed && slices.ContainsFunc(clock.absences, func(absence period) bool {
-			return period{clock.before(absence.from, ticksToDrop), absence.to}.overlaps(period{life.Withdrawn, life.Withdrawn})
-		}) {
-			t.knownAt = life.Ended
-		}
-		t.isHidden = !life.Abandoned.IsZero() && clock.before(life.Abandoned, ticksToAct).Add(-pollingTime).Before(life.Fit)
-		for j, other := range history {
-			switch {
-			case !slices.ContainsFunc(other.Addrs, func(addr netip.AddrPort) bool { return slices.Contains(life.Addrs, addr) }):
-			case j < i && strings.HasPrefix(other.App, prefix):
-				// If pacer missed the change of tasks, the server is still there, and may be marked down.
-				t.needsPolling = t.needsPolling || slices.ContainsFunc(clock.absences, func(absence period) bool {
-					return absence.overlaps(period{other.Withdrawn, other.Ended})
-				})
-			case j > i && t.succeededAt.IsZero():
-				t.succeededAt = other.Started
-			}
-		}
-		e.tasks = append(e.tasks, t)
 	}
 	return e
 }
 
-// excuse says why a request was owed no answer.
-type excuse int
+// noteDisguise finds the first restart of pacer after which an unready task looked ready.
+func (e *evidence) noteDisguise(life marathontest.Life) {
+	if life.Abandoned.IsZero() {
+		return
+	}
+	for _, absence := range e.clock.absences {
+		hasOlderTask := slices.ContainsFunc(e.history, func(other marathontest.Life) bool {
+			isOlder := other.App == life.App && other.Version < life.Version
+			return isOlder && !other.Started.IsZero() && (other.Withdrawn.IsZero() || other.Withdrawn.After(absence.to))
+		})
+		if absence.to.After(life.Abandoned) && !hasOlderTask {
+			e.disguised[life.ID] = absence.from
+			return
+		}
+	}
+}
 
-const (
-	noExcuse excuse = iota
-	noRoute
-	noFitTask
-	taskStopped
-	beyondKnowing
-)
+func (e *evidence) judgeTask(life marathontest.Life, earlier, later []marathontest.Life) judgedTask {
+	t := judgedTask{Life: life, needsPolling: life.Unannounced && e.grants(timeToPoll), knownAt: life.Withdrawn}
+	wasDownForIt := slices.ContainsFunc(e.clock.absences, func(absence period) bool {
+		return period{e.clock.before(absence.from, ticksToDrop), absence.to}.overlaps(period{life.Withdrawn, life.Withdrawn})
+	})
+	if life.Noticed && wasDownForIt && e.grants(missedNotice) {
+		t.knownAt = life.Ended
+	}
+	if !life.Abandoned.IsZero() && e.grants(erasedResult) {
+		t.isHidden = e.clock.before(life.Abandoned, ticksToAct).Add(-pollingTime).Before(life.Fit)
+	}
+	sharesAddress := func(other marathontest.Life) bool {
+		return slices.ContainsFunc(other.Addrs, func(addr netip.AddrPort) bool { return slices.Contains(life.Addrs, addr) })
+	}
+	for _, other := range earlier {
+		isPredecessor := strings.HasPrefix(other.App, e.prefix) && sharesAddress(other)
+		if isPredecessor && slices.ContainsFunc(e.clock.absences, period{other.Withdrawn, other.Ended}.isMetBy) && e.grants(markedDown) {
+			t.needsPolling = true
+		}
+	}
+	for _, other := range later {
+		if sharesAddress(other) {
+			t.successors = append(t.successors, other)
+		}
+	}
+	return t
+}
 
 // judge says whether a request was owed an answer, and what was wrong with it, if anything.
 //
 // A task is fit from when it has passed Marathon's health and readiness checks until it is withdrawn:
-// Marathon gives notice of its kill, shows it as being killed, or no longer shows it.
-// pacer cannot know that at once, so it may act on how things
-// were at any moment of the request's window. The window runs from ticksToAct ticks of [pacerClock] before
-// the request to its end, and begins pollingTime earlier if a task that needs polling became fit in it.
+// Marathon gives notice of its kill, shows it as being killed, or no longer shows it. pacer cannot know
+// that at once, so it may act on how things were at any moment of the request's window.
 //
 //  1. A request is owed an answer if its route was defined throughout the window, and if at each moment
 //     of the window some task was fit that still answered when the request ended. It must then get a
@@ -162,73 +232,125 @@ const (
 //  2. Owed or not, no request may reach a task that is warming up, another site's task, or a port other
 //     than "web".
 //
-// No load balancer can do better than the news that it has, so neither rule holds for a task that was
-// withdrawn within the last ticksToDrop ticks and whose address another task has already taken. Nor is a
-// request owed if such a task has had its signal, and answers it with 503, or stops during a request that
-// HAProxy cannot repeat: a POST, or any in TCP mode. Closed ports are no excuse over the socket. Over the
-// Data Plane API two of them are, since HAProxy's retries avoid only the last server tried.
-//
-// A cancelled deployment erases its readiness results, which leaves two states beyond pacer's knowing.
-// A task that had only just passed looks like one that never did, so it does not count as fit. And if
-// pacer starts only afterwards, with no task of an earlier version left, an unready task looks like a
-// ready one of a deployment that succeeded, so a request that reaches it is not judged. That includes
-// one that began before the restart, and that HAProxy tried again after it.
-func (e *evidence) judge(q request) (why excuse, fault string) {
-	if since, is := e.disguised[q.Task]; is && since.Before(q.to) && strings.HasPrefix(q.App, e.prefix) {
-		return beyondKnowing, ""
+// Each exception is a [relaxation].
+func (e *evidence) judge(q request) (isOwed bool, fault string) {
+	window := e.windowOf(q)
+	if e.isFromUnfitTask(q) || e.isFromReusedAddress(q, window) {
+		return false, ""
 	}
-	window := period{e.clock.before(q.from, ticksToAct), q.to}
-	if !window.from.IsZero() && slices.ContainsFunc(e.tasks, func(t judgedTask) bool {
-		return t.needsPolling && t.Fit.After(window.from.Add(-pollingTime)) && t.Fit.Before(q.to)
-	}) {
-		window.from = window.from.Add(-pollingTime)
+	lacksRoute := !covers(e.routes[q.route], window) && e.grants(routeChanged)
+	lacksTask := !covers(e.fitPeriods(q), window) && e.grants(noFitTask)
+	isRefusedEarly := e.isRefusedEarly(q)
+	isOwed = !lacksRoute && !lacksTask && !isRefusedEarly && !e.isLostToAStop(q, window)
+
+	var answerer judgedTask
+	if at := slices.IndexFunc(e.tasks, func(t judgedTask) bool { return t.ID == q.Task }); at >= 0 {
+		answerer = e.tasks[at]
 	}
-	news := e.clock.before(q.from, ticksToDrop)
-	if life, is := e.unfit[q.Task]; is && q.status == http.StatusServiceUnavailable && (life.Withdrawn.IsZero() || life.Withdrawn.After(news)) {
-		return taskStopped, "" // It was killed, unannounced, just as its check passed.
-	}
-	mayBeTCP := slices.ContainsFunc(e.tcp, func(p period) bool { return p.overlaps(window) })
-	var fit []period
-	cannotRepeat := mayBeTCP || q.method == http.MethodPost
-	closed, cut, withdrawn, refused := 0, false, false, false
-	for _, t := range e.tasks {
-		recent := t.knownAt.IsZero() || t.knownAt.After(news)
-		switch {
-		case t.Signalled.IsZero() || t.Signalled.After(q.to):
-			if !t.isHidden {
-				fit = append(fit, period{t.Fit, t.Withdrawn})
-			}
-		case recent && !t.succeededAt.IsZero() && t.succeededAt.Before(q.to):
-			return beyondKnowing, ""
-		case recent:
-			closed++
-			cut = cut || t.ID == q.Task && q.status == http.StatusServiceUnavailable || cannotRepeat && q.Task == "" && t.cutsDuring(q.period)
-		}
-		if t.ID == q.Task {
-			withdrawn = !t.knownAt.IsZero() && t.knownAt.Before(window.from)
-			refused = q.status == http.StatusServiceUnavailable && !t.Signalled.IsZero()
-		}
-	}
-	switch {
-	case !covers(e.routes[q.route], window):
-		why = noRoute
-	case !covers(fit, window):
-		why = noFitTask
-	case cut, closed >= 2 && !e.observesPorts:
-		why = taskStopped
-	}
-	owed := why == noExcuse
+	isStopping := q.status == http.StatusServiceUnavailable && answerer.hasStoppedBy(q.to)
+	mayRefuse := isRefusedEarly || isStopping && e.grants(lastTaskStops)
+	wasWithdrawn := !answerer.knownAt.IsZero() && answerer.knownAt.Before(window.from)
 	switch {
 	case q.Task != "" && (!strings.HasPrefix(q.App, e.prefix) || q.Port != "web"):
-		return why, "a request went astray"
-	case q.Task != "" && q.status != http.StatusOK && !refused:
-		return why, "a request reached a task that is not ready"
-	case owed && !q.succeeded(e.prefix):
-		return why, "a request failed"
-	case owed && withdrawn:
-		return why, "a request reached a task that was withdrawn"
+		fault = "a request went astray"
+	case q.Task != "" && q.status != http.StatusOK && !mayRefuse:
+		fault = "a request reached a task that is not ready"
+	case isOwed && !q.succeeded(e.prefix):
+		fault = "a request failed"
+	case isOwed && wasWithdrawn:
+		fault = "a request reached a task that was withdrawn"
 	}
-	return why, ""
+	return isOwed, fault
+}
+
+// windowOf runs from ticksToAct ticks of [pacerClock] before the request to its end. It begins pollingTime
+// earlier if a task that needs polling became fit in that time.
+func (e *evidence) windowOf(q request) period {
+	window := q.period
+	if e.grants(timeToAct) {
+		window.from = e.clock.before(q.from, ticksToAct)
+	}
+	polled := window.from.Add(-pollingTime)
+	awaitsPoll := func(t judgedTask) bool { return t.needsPolling && t.Fit.After(polled) && t.Fit.Before(q.to) }
+	if !window.from.IsZero() && slices.ContainsFunc(e.tasks, awaitsPoll) {
+		window.from = polled
+	}
+	return window
+}
+
+// fitPeriods says when the tasks were fit that still answered at the end of a request.
+func (e *evidence) fitPeriods(q request) (fit []period) {
+	for _, t := range e.tasks {
+		if !t.hasStoppedBy(q.to) && !t.isHidden {
+			fit = append(fit, period{t.Fit, t.Withdrawn})
+		}
+	}
+	return fit
+}
+
+func (t judgedTask) hasStoppedBy(at time.Time) bool {
+	return !t.Signalled.IsZero() && !t.Signalled.After(at)
+}
+
+// stoppedUnknown returns the tasks that had their signal before pacer could take them out for a request.
+func (e *evidence) stoppedUnknown(q request) (stopped []judgedTask) {
+	news := e.clock.before(q.from, ticksToDrop)
+	for _, t := range e.tasks {
+		if t.hasStoppedBy(q.to) && (t.knownAt.IsZero() || t.knownAt.After(news)) {
+			stopped = append(stopped, t)
+		}
+	}
+	return stopped
+}
+
+// isFromUnfitTask reports whether the answer came from a task that was never fit, but looked so.
+func (e *evidence) isFromUnfitTask(q request) bool {
+	life, isUnfit := e.unfit[q.Task]
+	if !isUnfit || q.Port != "web" {
+		return false
+	}
+	since, isDisguised := e.disguised[q.Task]
+	if isDisguised && since.Before(q.to) && e.grants(looksReady) {
+		return true
+	}
+	isNews := life.Withdrawn.IsZero() || life.Withdrawn.After(e.clock.before(q.from, ticksToDrop))
+	return q.status == http.StatusServiceUnavailable && isNews && e.grants(killedAsItPassed)
+}
+
+// isFromReusedAddress reports whether the outcome is the work of a task at the address of one that pacer
+// could not yet take out. Such a task names itself in its answer, unless its port speaks TLS or it hangs up.
+func (e *evidence) isFromReusedAddress(q request, window period) bool {
+	explains := func(next marathontest.Life) bool {
+		if !(period{next.Started, next.Ended}).overlaps(q.period) {
+			return false
+		}
+		metTLS := q.Task == "" && q.status == http.StatusBadRequest
+		return q.Task == next.ID || metTLS || e.isCutBy(judgedTask{Life: next}, q, window)
+	}
+	return e.grants(reusedAddress) && slices.ContainsFunc(e.stoppedUnknown(q), func(t judgedTask) bool {
+		return slices.ContainsFunc(t.successors, explains)
+	})
+}
+
+func (e *evidence) isRefusedEarly(q request) bool {
+	isFromStopped := slices.ContainsFunc(e.stoppedUnknown(q), func(t judgedTask) bool { return t.ID == q.Task })
+	return isFromStopped && q.status == http.StatusServiceUnavailable && e.grants(earlyRefusal)
+}
+
+// isLostToAStop reports whether a request got no task's answer because of tasks that pacer could not yet take out.
+func (e *evidence) isLostToAStop(q request, window period) bool {
+	stopped := e.stoppedUnknown(q)
+	if q.lacksTask() && len(stopped) >= 2 && !e.observesPorts && e.grants(closedPorts) {
+		return true
+	}
+	return slices.ContainsFunc(stopped, func(t judgedTask) bool { return e.isCutBy(t, q, window) })
+}
+
+// isCutBy reports whether a task's stop explains a request that HAProxy cannot repeat.
+func (e *evidence) isCutBy(t judgedTask, q request, window period) bool {
+	isPost := q.method == http.MethodPost && e.grants(cutPost)
+	mayBeTCP := slices.ContainsFunc(e.tcp, window.isMetBy) && e.grants(cutTCP)
+	return (isPost || mayBeTCP) && q.lacksTask() && t.hasStoppedBy(q.to) && t.cutsDuring(q.period)
 }
 
 // cutsDuring reports whether the task closed its connections while a request may have been on one.
@@ -255,126 +377,27 @@ func (e *evidence) describe(q request) string {
 type tally struct {
 	deployments, restarts, requests, owed, failures int
 	// excused counts the requests that failed when no answer was owed.
-	excused [beyondKnowing + 1]int
+	excused int
+	// needed counts, for each relaxation, the requests that would be faults without it.
+	needed map[relaxation]int
 }
 
 func (t *tally) add(more tally) {
 	t.deployments, t.restarts, t.requests = t.deployments+more.deployments, t.restarts+more.restarts, t.requests+more.requests
-	t.owed, t.failures = t.owed+more.owed, t.failures+more.failures
-	for why, count := range more.excused {
-		t.excused[why] += count
+	t.owed, t.failures, t.excused = t.owed+more.owed, t.failures+more.failures, t.excused+more.excused
+	if t.needed == nil {
+		t.needed = map[relaxation]int{}
+	}
+	for r, count := range more.needed {
+		t.needed[r] += count
 	}
 }
 
 func (t tally) String() string {
-	return fmt.Sprintf("%d deployments, %d restarts of pacer, %d requests (%d owed an answer), %d failures; excused: "+
-		"%d with no fit task, %d as a task stopped before pacer could know, %d as a route changed, %d others",
-		t.deployments, t.restarts, t.requests, t.owed, t.failures,
-		t.excused[noFitTask], t.excused[taskStopped], t.excused[noRoute], t.excused[beyondKnowing])
-}
-
-// TestRolloutOracle replaces a site's only task: the new one is fit at 10 s, and the old one is killed
-// then and closes at 11 s. A tick takes 100 ms, but pacer is down from 20 s to 30 s, when a route is added.
-func TestRolloutOracle(t *testing.T) {
-	start := time.Now()
-	at := func(ms int) time.Time { return start.Add(time.Duration(ms) * time.Millisecond) }
-	clock := &pacerClock{}
-	for ms := 0; ms < 40_000; ms += 100 {
-		if ms < 20_000 || ms >= 30_000 {
-			clock.noteTick(period{at(ms), at(ms + 100)})
-		}
+	text := fmt.Sprintf("%d deployments, %d restarts of pacer, %d requests (%d owed an answer), %d failures, %d excused; needed:",
+		t.deployments, t.restarts, t.requests, t.owed, t.failures, t.excused)
+	for _, r := range slices.Sorted(maps.Keys(t.needed)) {
+		text += fmt.Sprintf(" %s %d,", r, t.needed[r])
 	}
-	e := newEvidence("/a/", clock, []marathontest.Life{
-		{App: "/a/1", ID: "old", Fit: at(0), Withdrawn: at(10_001), Signalled: at(11_000), Ended: at(11_001)},
-		{App: "/a/1", ID: "new", Fit: at(10_000)},
-	})
-	e.routes = map[string][]period{"kept": {{from: at(0)}}, "added": {{from: at(21_000)}}}
-	for _, c := range []struct {
-		ms    int
-		q     request
-		fault string
-	}{
-		{10_010, request{route: "kept", status: 503}, "failed"},
-		{10_010, request{route: "kept", status: 200, App: "/a/1", Task: "old", Port: "web"}, ""},
-		{10_900, request{route: "kept", status: 200, App: "/a/1", Task: "old", Port: "web"}, "withdrawn"},
-		{25_000, request{route: "kept", status: 503}, "failed"},
-		{29_000, request{route: "added", status: 404}, ""},
-		{30_600, request{route: "added", status: 404}, "failed"},
-		{29_000, request{route: "added", status: 500, App: "/a/1", Task: "next", Port: "web"}, "not ready"},
-		{29_000, request{route: "added", status: 200, App: "/b/1", Task: "other", Port: "web"}, "astray"},
-		{15_000, request{route: "kept", status: 200, App: "/a/1", Task: "new", Port: "admin"}, "astray"},
-		{11_000, request{route: "kept", status: 503, App: "/a/1", Task: "old", Port: "web"}, "failed"},
-		{11_000, request{route: "kept", method: http.MethodPost, status: 502}, "failed"},
-	} {
-		c.q.period = period{at(c.ms), at(c.ms + 5)}
-		if _, fault := e.judge(c.q); !strings.HasSuffix(fault, c.fault) || c.fault == "" && fault != "" {
-			t.Errorf("at %d ms, %s: the fault is %q, want %q", c.ms, c.q, fault, c.fault)
-		}
-	}
-}
-
-// TestRolloutOracleExcusesLittle kills two of three tasks, with notice at 10 s and the signal 5 ms later.
-func TestRolloutOracleExcusesLittle(t *testing.T) {
-	start := time.Now()
-	at := func(ms int) time.Time { return start.Add(time.Duration(ms) * time.Millisecond) }
-	refusal, post := request{status: 503, App: "/a/1", Task: "old", Port: "web"}, request{method: http.MethodPost, status: 502}
-	for _, c := range []struct {
-		name             string
-		ms               int
-		q                request
-		wasDown, isByAPI bool
-		isFault          bool
-	}{
-		{name: "a 503 before pacer could act", ms: 10_010, q: refusal},
-		{name: "a 503 after that", ms: 10_500, q: refusal, isFault: true},
-		{name: "a 503 after a notice that pacer was down for", ms: 10_500, q: refusal, wasDown: true},
-		{name: "a POST that is cut", ms: 10_004, q: post},
-		{name: "a POST that meets closed ports", ms: 10_150, q: post, isFault: true},
-		{name: "a GET that meets closed ports", ms: 10_010, q: request{status: 503}, isFault: true},
-		{name: "the same over the Data Plane API", ms: 10_010, q: request{status: 503}, isByAPI: true},
-	} {
-		clock := &pacerClock{}
-		for ms := 0; ms < 12_000; ms += 100 {
-			clock.noteTick(period{at(ms), at(ms + 100)})
-		}
-		if c.wasDown {
-			clock.absences = []period{{at(9990), at(10_100)}}
-		}
-		old := marathontest.Life{App: "/a/1", ID: "old", Fit: at(0), Withdrawn: at(10_000), Noticed: true, Signalled: at(10_005), Ended: at(11_505)}
-		other := old
-		other.ID = "other"
-		e := newEvidence("/a/", clock, []marathontest.Life{old, other, {App: "/a/1", ID: "new", Fit: at(0)}})
-		e.routes, e.observesPorts = map[string][]period{"": {{from: at(0)}}}, !c.isByAPI
-		c.q.period = period{at(c.ms), at(c.ms + 5)}
-		if _, fault := e.judge(c.q); fault != "" != c.isFault {
-			t.Errorf("%s: the fault is %q", c.name, fault)
-		}
-	}
-}
-
-// TestRolloutOracleAfterACancellation has a task that never gets ready, and whose deployment is cancelled
-// at 5 s. pacer is down from 10 s to 10.5 s.
-func TestRolloutOracleAfterACancellation(t *testing.T) {
-	start := time.Now()
-	at := func(ms int) time.Time { return start.Add(time.Duration(ms) * time.Millisecond) }
-	clock := &pacerClock{absences: []period{{at(10_000), at(10_500)}}}
-	for _, c := range []struct {
-		name              string
-		oldEnds, from, to int
-		isFault           bool
-	}{
-		{"before the restart", 9000, 9500, 9505, true},
-		{"tried again after the restart", 9000, 9900, 10_900, false},
-		{"after the restart", 9000, 11_000, 11_005, false},
-		{"while an older task shows the cancellation", 12_000, 11_000, 11_005, true},
-	} {
-		e := newEvidence("/a/", clock, []marathontest.Life{
-			{App: "/a/1", ID: "old", Version: "1", Started: at(0), Fit: at(0), Withdrawn: at(c.oldEnds), Signalled: at(c.oldEnds), Ended: at(c.oldEnds)},
-			{App: "/a/1", ID: "broken", Version: "2", Started: at(4000), Abandoned: at(5000)},
-		})
-		_, fault := e.judge(request{period: period{at(c.from), at(c.to)}, status: 500, App: "/a/1", Task: "broken", Port: "web"})
-		if fault != "" != c.isFault {
-			t.Errorf("%s: the fault is %q", c.name, fault)
-		}
-	}
+	return strings.TrimSuffix(text, ",")
 }

@@ -9,8 +9,7 @@ import (
 	"sync/atomic"
 )
 
-// SlowLink offers HAProxy's unix socket over TCP, and can stop reading in the middle of a long reply.
-// HAProxy then pauses that reply.
+// SlowLink offers HAProxy's unix socket over TCP, and can stop in the middle of a reply.
 type SlowLink struct {
 	// Address is what --haproxy takes.
 	Address string
