@@ -6,11 +6,13 @@ import (
 	"errors"
 	"io"
 	"net"
+	"reflect"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/internal/dumplock"
 )
 
 // ofRelease returns a session that knows its process.
@@ -93,5 +95,24 @@ func TestAnUnwantedDumpGetsAMomentToEnd(t *testing.T) {
 				t.Errorf("after a pause of %s, HAProxy's write gave %v", pause, err)
 			}
 		})
+	}
+}
+
+// Pacers in separate containers have no other folder in common.
+func TestTheLockIsAlsoOnTheSocketsFolder(t *testing.T) {
+	t.Chdir(t.TempDir()) // The whole path may be too long for a socket.
+	listener, err := net.Listen("unix", "admin.sock")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	target, _ := New("admin.sock")
+	s, err := target.connect(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close()
+	if !reflect.DeepEqual(s.lock(), dumplock.New("", ".")) {
+		t.Errorf("the lock is %+v", s.lock())
 	}
 }
