@@ -115,7 +115,6 @@ func casesOfDelay() map[relaxation]relaxationCases {
 	lingering := changedTask(old, func(l *marathontest.Life) { l.Signalled = l.Ended })
 	first := fitTask("first", 10_000)
 	polled := changedTask(first, func(l *marathontest.Life) { l.Unannounced = true })
-	gone, heir := taskAtPort(killedTask("gone", 10_010), 1), taskAtPort(fitTask("heir", 10_100), 1)
 	missed := madeUp(old, steady).withAbsence(9990, 10_100)
 	return map[relaxation]relaxationCases{
 		timeToAct: {
@@ -134,14 +133,6 @@ func casesOfDelay() map[relaxation]relaxationCases {
 			faults: []judged{
 				{"later", madeUp(polled), lostAt(12_700, 503)},
 				{"a task that was announced", madeUp(first), lostAt(12_000, 503)},
-			},
-		},
-		markedDown: {
-			excused: []judged{{"a change of tasks that pacer missed", madeUp(gone, heir).withAbsence(9900, 10_200), lostAt(12_000, 503)}},
-			faults: []judged{
-				{"later", madeUp(gone, heir).withAbsence(9900, 10_200), lostAt(12_800, 503)},
-				{"a change that pacer saw", madeUp(gone, heir), lostAt(12_000, 503)},
-				{"another address", madeUp(gone, taskAtPort(heir, 2)).withAbsence(9900, 10_200), lostAt(12_000, 503)},
 			},
 		},
 		missedNotice: {
@@ -262,8 +253,6 @@ func casesOfReuse() map[relaxation]relaxationCases {
 }
 
 func casesOfUnknownFitness() map[relaxation]relaxationCases {
-	steady := fitTask("steady", 0)
-	killed := marathontest.Life{App: "/a/1", ID: "killed", Started: atMs(9000), Signalled: atMs(10_000), Withdrawn: atMs(11_000), Ended: atMs(11_000)}
 	abandonedAt := func(ms int) marathontest.Life {
 		return changedTask(fitTask("passed", 5000), func(l *marathontest.Life) { l.Abandoned = atMs(ms) })
 	}
@@ -272,13 +261,6 @@ func casesOfUnknownFitness() map[relaxation]relaxationCases {
 	older := changedTask(killedTask("older", 10_010), func(l *marathontest.Life) { l.Version = "1" })
 	restarted := madeUp(older, broken).withAbsence(12_000, 12_500)
 	return map[relaxation]relaxationCases{
-		killedAsItPassed: {
-			excused: []judged{{"its 503", madeUp(steady, killed), answeredAt(10_500, 503, killed)}},
-			faults: []judged{
-				{"its 500", madeUp(steady, killed), answeredAt(9500, 500, killed)},
-				{"after its end is known", madeUp(steady, killed), answeredAt(11_300, 503, killed)},
-			},
-		},
 		erasedResult: {
 			excused: []judged{{"a task that had just passed", madeUp(abandonedAt(6000)), lostAt(15_000, 503)}},
 			faults:  []judged{{"one that polling had time to find", madeUp(abandonedAt(8000)), lostAt(15_000, 503)}},

@@ -33,8 +33,6 @@ func (p period) overlaps(q period) bool {
 	return !p.from.IsZero() && !p.from.After(q.to) && (p.to.IsZero() || !p.to.Before(q.from))
 }
 
-func (p period) isMetBy(q period) bool { return q.overlaps(p) }
-
 // covers reports whether periods leave no gap in whole.
 func covers(periods []period, whole period) bool {
 	reached := whole.from
@@ -82,9 +80,6 @@ const (
 	timeToAct relaxation = "time to act"
 	// It gets pollingTime more for a task that no event announced as fit.
 	timeToPoll relaxation = "time to poll"
-	// So does a task whose predecessor at its address left while pacer was down. The server is then
-	// still there, and may be marked down.
-	markedDown relaxation = "server marked down"
 	// If pacer was down for the notice of a kill, it learns of that only when the task has ended.
 	missedNotice relaxation = "missed notice"
 
@@ -105,8 +100,6 @@ const (
 	// A later task at its address may get its requests. That excuses only what the later task did.
 	reusedAddress relaxation = "address reused"
 
-	// A task that was killed just as its check passed never counts as fit, but may be served and answer 503.
-	killedAsItPassed relaxation = "killed as it passed"
 	// A cancelled deployment erases its readiness results. A task that had only just passed then looks
 	// like one that never did, so it does not count as fit.
 	erasedResult relaxation = "readiness erased"
@@ -116,8 +109,8 @@ const (
 )
 
 var relaxations = []relaxation{
-	timeToAct, timeToPoll, markedDown, missedNotice, routeChanged, noFitTask, lastTaskStops,
-	earlyRefusal, cutPost, cutTCP, closedPorts, reusedAddress, killedAsItPassed, erasedResult, looksReady,
+	timeToAct, timeToPoll, missedNotice, routeChanged, noFitTask, lastTaskStops,
+	earlyRefusal, cutPost, cutTCP, closedPorts, reusedAddress, erasedResult, looksReady,
 }
 
 // siteRecord is what the requests of one site are judged by. Nothing in it comes from pacer's plan or
@@ -139,15 +132,13 @@ type evidence struct {
 	without relaxation
 	// tasks are those of the site that were ever fit.
 	tasks []judgedTask
-	// unfit holds the others, by id.
-	unfit map[string]marathontest.Life
 	// disguised holds, by id, when an unready task began to look ready to any observer.
 	disguised map[string]time.Time
 }
 
 type judgedTask struct {
 	marathontest.Life
-	// needsPolling is set if no event could lead pacer or HAProxy to use the task.
+	// needsPolling is set if no event could lead pacer to use the task.
 	needsPolling bool
 	// isHidden is set if a cancellation erased its readiness result before polling could find it.
 	isHidden bool
@@ -160,15 +151,14 @@ type judgedTask struct {
 func (e *evidence) grants(r relaxation) bool { return r != e.without }
 
 func newEvidence(record siteRecord, without relaxation) *evidence {
-	e := &evidence{siteRecord: record, without: without, disguised: map[string]time.Time{}, unfit: map[string]marathontest.Life{}}
+	e := &evidence{siteRecord: record, without: without, disguised: map[string]time.Time{}}
 	for i, life := range e.history {
 		switch {
 		case !strings.HasPrefix(life.App, e.prefix):
 		case life.Fit.IsZero():
-			e.unfit[life.ID] = life
 			e.noteDisguise(life)
 		default:
-			e.tasks = append(e.tasks, e.judgeTask(life, e.history[:i], e.history[i+1:]))
+			e.tasks = append(e.tasks, e.judgeTask(life, e.history[i+1:]))
 		}
 	}
 	return e
@@ -191,7 +181,7 @@ func (e *evidence) noteDisguise(life marathontest.Life) {
 	}
 }
 
-func (e *evidence) judgeTask(life marathontest.Life, earlier, later []marathontest.Life) judgedTask {
+func (e *evidence) judgeTask(life marathontest.Life, later []marathontest.Life) judgedTask {
 	t := judgedTask{Life: life, needsPolling: life.Unannounced && e.grants(timeToPoll), knownAt: life.Withdrawn}
 	wasDownForIt := slices.ContainsFunc(e.clock.absences, func(absence period) bool {
 		return period{e.clock.before(absence.from, ticksToDrop), absence.to}.overlaps(period{life.Withdrawn, life.Withdrawn})
@@ -202,17 +192,9 @@ func (e *evidence) judgeTask(life marathontest.Life, earlier, later []marathonte
 	if !life.Abandoned.IsZero() && e.grants(erasedResult) {
 		t.isHidden = e.clock.before(life.Abandoned, ticksToAct).Add(-pollingTime).Before(life.Fit)
 	}
-	sharesAddress := func(other marathontest.Life) bool {
-		return slices.ContainsFunc(other.Addrs, func(addr netip.AddrPort) bool { return slices.Contains(life.Addrs, addr) })
-	}
-	for _, other := range earlier {
-		isPredecessor := strings.HasPrefix(other.App, e.prefix) && sharesAddress(other)
-		if isPredecessor && slices.ContainsFunc(e.clock.absences, period{other.Withdrawn, other.Ended}.isMetBy) && e.grants(markedDown) {
-			t.needsPolling = true
-		}
-	}
+	isOwn := func(addr netip.AddrPort) bool { return slices.Contains(life.Addrs, addr) }
 	for _, other := range later {
-		if sharesAddress(other) {
+		if slices.ContainsFunc(other.Addrs, isOwn) {
 			t.successors = append(t.successors, other)
 		}
 	}
@@ -235,7 +217,7 @@ func (e *evidence) judgeTask(life marathontest.Life, earlier, later []marathonte
 // Each exception is a [relaxation].
 func (e *evidence) judge(q request) (isOwed bool, fault string) {
 	window := e.windowOf(q)
-	if e.isFromUnfitTask(q) || e.isFromReusedAddress(q, window) {
+	if e.isFromDisguisedTask(q) || e.isFromReusedAddress(q, window) {
 		return false, ""
 	}
 	lacksRoute := !covers(e.routes[q.route], window) && e.grants(routeChanged)
@@ -303,18 +285,10 @@ func (e *evidence) stoppedUnknown(q request) (stopped []judgedTask) {
 	return stopped
 }
 
-// isFromUnfitTask reports whether the answer came from a task that was never fit, but looked so.
-func (e *evidence) isFromUnfitTask(q request) bool {
-	life, isUnfit := e.unfit[q.Task]
-	if !isUnfit || q.Port != "web" {
-		return false
-	}
+// isFromDisguisedTask reports whether the answer came from a task that was never fit, but looked so.
+func (e *evidence) isFromDisguisedTask(q request) bool {
 	since, isDisguised := e.disguised[q.Task]
-	if isDisguised && since.Before(q.to) && e.grants(looksReady) {
-		return true
-	}
-	isNews := life.Withdrawn.IsZero() || life.Withdrawn.After(e.clock.before(q.from, ticksToDrop))
-	return q.status == http.StatusServiceUnavailable && isNews && e.grants(killedAsItPassed)
+	return isDisguised && since.Before(q.to) && q.Port == "web" && e.grants(looksReady)
 }
 
 // isFromReusedAddress reports whether the outcome is the work of a task at the address of one that pacer
@@ -349,7 +323,7 @@ func (e *evidence) isLostToAStop(q request, window period) bool {
 // isCutBy reports whether a task's stop explains a request that HAProxy cannot repeat.
 func (e *evidence) isCutBy(t judgedTask, q request, window period) bool {
 	isPost := q.method == http.MethodPost && e.grants(cutPost)
-	mayBeTCP := slices.ContainsFunc(e.tcp, window.isMetBy) && e.grants(cutTCP)
+	mayBeTCP := slices.ContainsFunc(e.tcp, func(p period) bool { return p.overlaps(window) }) && e.grants(cutTCP)
 	return (isPost || mayBeTCP) && q.lacksTask() && t.hasStoppedBy(q.to) && t.cutsDuring(q.period)
 }
 
