@@ -351,6 +351,7 @@ func TestEventsAloneReachWhatAFullPassWould(t *testing.T) {
 					s.announce(fmt.Sprintf("/app%d", n))
 				}
 			}
+			s.after(retryWait + watchInterval)
 		})
 		checkConverged(rt, h, states[len(states)-1])
 	})

@@ -38,6 +38,9 @@ type planner struct {
 	// drains are those in force, and drainsOf finds them. wasDrained finds those that HAProxy has or had.
 	drains               Drains
 	drainsOf, wasDrained func(*Task) []Drain
+	// siblings lists the services by their [appPrefix], and siblingTasks has the tasks of some. Both are made when needed.
+	siblings     map[string][]*service
+	siblingTasks map[*service]map[netip.AddrPort]Task
 	// untouched holds the services that the plan leaves alone.
 	untouched map[string]bool
 	// endpoints are those of the service that is being planned.

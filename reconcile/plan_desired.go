@@ -146,7 +146,10 @@ func haveOneSummary(a, b App) bool {
 }
 
 func newDesired() *desired {
-	return &desired{services: map[string]*service{}, claims: map[Key][]string{}, covering: map[Key][]string{}, apps: map[string]*appSummary{}}
+	return &desired{
+		services: map[string]*service{}, claims: map[Key][]string{}, covering: map[Key][]string{},
+		apps: map[string]*appSummary{}, drains: KnownDrains{IsStale: true},
+	}
 }
 
 // clone returns a copy for another goroutine to plan from.

@@ -43,6 +43,9 @@ type endpoint struct {
 
 func (e *endpoint) needsServer() bool { return e != nil && (e.isEnabled || e.isDisabled) }
 
+// isSure reports whether the task is known well enough to change its server.
+func (e *endpoint) isSure() bool { return !e.isKept && e.State != Unknown }
+
 // gatherEndpoints fills p.endpoints, and returns those that should have a server, in order of address.
 func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 	all := p.listEndpoints(s)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
-	"time"
 )
 
 var (
@@ -20,6 +19,8 @@ var (
 	}
 )
 
+const hasAnotherServer = "its task has another server"
+
 // planServers returns the backends, other than the service's own, that it leaves with no server.
 func (p *planner) planServers(name string, s *service, b placement) (emptied []string) {
 	o := p.observed
@@ -31,20 +32,9 @@ func (p *planner) planServers(name string, s *service, b placement) (emptied []s
 	}
 	for _, backend := range o.backendsOf(name) {
 		isEmptied := backend != b.name
-		for i, server := range o.backends[backend].Servers {
-			e := p.endpoints[server.Addr]
-			switch {
-			case e.needsServer() && e.server == &o.backends[backend].Servers[i]:
-			case e != nil && e.isOld && e.isFit() && e.server == &o.backends[backend].Servers[i]:
-			case server.isReaddressed():
-				c := p.retire(name, s, b, backend, server)
-				c.Reason, c.loss, c.urgent = "it was given another address by hand", lossCertain, true
-			case !server.isOurs(), b.name == "" && !server.Maint && p.held[name][server.Addr] != nil:
+		for i := range o.backends[backend].Servers {
+			if p.planServer(name, s, b, backend, &o.backends[backend].Servers[i]) {
 				isEmptied = false
-			case backend != b.name && e.needsServer() && !server.Maint && p.awaitsRetries(s):
-				isEmptied = false
-			default:
-				p.retire(name, s, b, backend, server)
 			}
 		}
 		if isEmptied {
@@ -59,26 +49,35 @@ func (p *planner) planServers(name string, s *service, b placement) (emptied []s
 	return emptied
 }
 
-// retryWait is well above the second that HAProxy can wait before it tries a request again.
-const retryWait = 1500 * time.Millisecond
-
-// awaitsRetries reports whether a service that has moved keeps the servers of its old backend for now.
-// A deployment closes ports, and a request that has met one can only try again in that backend.
-func (p *planner) awaitsRetries(s *service) bool {
-	movedAt, hasMoved := p.movedAt[s.Name]
-	if !hasMoved {
-		if p.movedAt == nil || !slices.ContainsFunc(s.members, func(m member) bool { return m.update == Restarting }) {
-			return false
+// planServer retires a server of one of the service's backends, unless it is to stay, and reports whether it is.
+func (p *planner) planServer(name string, s *service, b placement, backend string, server *Server) (stays bool) {
+	e := p.endpoints[server.Addr]
+	isInOwnBackend := e != nil && backend == b.name
+	switch {
+	case isInOwnBackend && e.server == server && (e.needsServer() || e.isOld && e.isFit()):
+		return true
+	case server.isReaddressed():
+		c := p.retire(name, s, b, backend, *server)
+		c.Reason, c.loss, c.urgent = "it was given another address by hand", lossCertain, true
+	case !server.isOurs():
+		return true
+	case server.Maint:
+		p.retire(name, s, b, backend, *server)
+	case b.name == "" && p.held[name][server.Addr] != nil:
+		return true
+	case isInOwnBackend && e.isEnabled && !e.isSure():
+		// Of two servers at one address, only a pacer that knows the task can tell which is to replace the other.
+		return true
+	case !isInOwnBackend && (e.needsServer() || s == nil && p.isServedByAnotherPort(name, server.Addr)):
+		if p.awaitsRetries(name) {
+			return true
 		}
-		movedAt = p.now
+		c := p.retire(name, s, b, backend, *server)
+		c.Reason, c.loss = hasAnotherServer, lossCertain
+	default:
+		p.retire(name, s, b, backend, *server)
 	}
-	until := movedAt.Add(retryWait)
-	if !p.now.Before(until) {
-		return false
-	}
-	setIn(&p.moves, s.Name, movedAt)
-	setIn(&p.expiries, s.Name, earliest(p.expiries[s.Name], until))
-	return true
+	return false
 }
 
 // planLostServers gives the guard a removal to judge for each server that only an earlier process
@@ -163,7 +162,7 @@ func newSpec(name string, addr netip.AddrPort, check *Check, settings *TaskSetti
 // those in place, so another server must replace it.
 func (p *planner) isOutdated(s *service, b placement, e *endpoint, server Server) bool {
 	can := p.observed.process.Can
-	if !e.needsServer() || e.isKept || e.State == Unknown || !can.AddOptions || !p.canAddServers(b) {
+	if !e.needsServer() || !e.isSure() || !can.AddOptions || !p.canAddServers(b) {
 		return false
 	}
 	hasCheck := server.CheckRunning || server.CheckStopped
@@ -208,12 +207,11 @@ func (p *planner) mend(s *service, b placement, e *endpoint) {
 	if request := p.serverCheckStep(s, b, e); request != nil {
 		add(OpSetRules, "its task's check has another request", request[0])
 	}
-	isSure := !e.isKept && e.State != Unknown
 	switch suits := p.checkSuits(s, b, e); {
 	case suits && can.StartChecks && server.CheckStopped && e.isEnabled && (!e.isKept || e.State != Unknown):
 		add(OpStartCheck, "its health check is not running", startCheck)
 	case suits || !can.StopChecks:
-	case server.CheckRunning && (isSure || len(p.checkPathStep(s, b)) > 0), server.CheckStopped && server.Down:
+	case server.CheckRunning && (e.isSure() || len(p.checkPathStep(s, b)) > 0), server.CheckStopped && server.Down:
 		add(OpStopCheck, "its task does not have the health check that the backend makes", step{phase: phaseRevoke, verb: StopCheck})
 	}
 	switch {
@@ -268,7 +266,7 @@ func (p *planner) removal(name string, s *service, b placement, backend string, 
 	case s != nil && b.name == "":
 		c.Reason, c.urgent = whyUnplaced(s), true
 	case e.needsServer():
-		c.Reason, c.loss = "its task has another server", lossCertain
+		c.Reason, c.loss = hasAnotherServer, lossCertain
 	case e != nil && e.State == Ended || p.departedTask(name, server.Addr).State == Ended:
 		c.Reason, c.loss, c.urgent, c.mayAnswer = "the task has ended", lossCertain, true, true
 	case e != nil && e.isLeaving:

@@ -297,3 +297,37 @@ func TestAnOldBackendOutlastsItsRetries(t *testing.T) {
 		}
 	})
 }
+
+func TestABackendThatTrafficHasLeftKeepsItsServersForRetries(t *testing.T) {
+	for name, change := range map[string]func(*Service){
+		"another profile":      func(s *Service) { s.Profile.Balance = LeastConn },
+		"another service port": func(s *Service) { s.Name = "app0_10001" },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s, moved := startSidecar(t, Config{}, appOf(0, 12)), appOf(0, 12)
+			change(&moved.Services[0])
+			s.source.set(moved)
+			s.announce(moved.ID)
+			s.after(time.Second)
+			s.wantServing(24, "a second after "+name)
+			s.after(time.Second)
+			if s.wantServing(12, "two seconds after "+name); len(s.haproxy.backends) != 1 {
+				t.Errorf("after %s, the backends are %v", name, s.haproxy.backends)
+			}
+		})
+	}
+}
+
+func TestOnlyAPacerThatKnowsTheTaskChoosesBetweenItsTwoServers(t *testing.T) {
+	h := filledWith(t, appOf(0, 1))
+	backend := h.backends["app0_10000"]
+	twin := backend.Servers[0]
+	twin.Name = secondPrefix + twin.Name
+	backend.Servers = append(backend.Servers, twin)
+	h.backends["app0_10000"] = backend
+	for state, want := range map[TaskState]int{Unknown: 0, Serving: 1} {
+		if ops := planOnce(t, h, withState(appOf(0, 1), state, 0)).Operations; len(ops) != want {
+			t.Errorf("for a task that is %s, the plan is %+v", state, ops)
+		}
+	}
+}

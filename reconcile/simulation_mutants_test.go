@@ -49,6 +49,7 @@ var mutants = []struct{ fault, file, right, wrong string }{
 	{"a release takes more than was held", "guard_objections.go", "e.released[removalOf(c.Operation)]", "e.released != nil"},
 	{"HAProxy is ready before the registries are read", "worker_fill.go", "	if isAwaited {", "	if isAwaited && false {"},
 	{"a server that another pacer is adding goes before its successor comes", "plan_servers.go", "			when = phaseAllow\n", ""},
+	{"two pacers each remove the server that the other keeps", "plan_servers.go", "e.isEnabled && !e.isSure():", "false:"},
 	{"a new pacer removes what another is adding", "plan_servers.go", ` && (s != nil || o.bound(name) != "" || isSpare(name))`, ""},
 }
 

@@ -94,7 +94,7 @@ func newCatalog(config *Config, publish func(update, time.Time)) *catalog {
 	return &catalog{
 		config: config, publish: publish, apps: map[string]*record{}, endings: map[string]ending{}, deleted: map[string]ending{},
 		offeredBy: map[string][]string{}, rechecks: map[string]bool{},
-		told: map[string][]toldTasks{}, deploying: map[string]bool{},
+		told: map[string][]toldTasks{}, deploying: map[string]bool{}, drains: KnownDrains{IsStale: true},
 	}
 }
 

@@ -187,7 +187,8 @@ const (
 	DeleteCertificate Verb = "delete certificate"
 )
 
-// ErrBusy is HAProxy's refusal to delete what still has connections.
+// ErrBusy is HAProxy's refusal to delete what still has connections. A target also returns it for a
+// deletion that must wait for a read.
 var ErrBusy = errors.New("still has connections")
 
 // ServerSpec is a server to be made.

@@ -167,6 +167,7 @@ func TestAServiceServesUntilALargeOneHasItsRoutes(t *testing.T) {
 			}
 		})
 		s.announce(moved.ID)
+		s.after(retryWait + watchInterval)
 		if left := planOnce(t, s.haproxy, moved).Operations; len(left) > 0 {
 			t.Errorf("it leaves %v", kinds(left))
 		}

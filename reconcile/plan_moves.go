@@ -1,0 +1,54 @@
+package reconcile
+
+import (
+	"net/netip"
+	"time"
+)
+
+// A request that has met a closed port can only try again in the backend that it was sent to. So when
+// traffic moves to another backend, for a new profile or a new service port, the old one keeps its servers for a moment.
+
+// retryWait is well above the second that HAProxy can wait before it tries a request again.
+const retryWait = 1500 * time.Millisecond
+
+// awaitsRetries reports whether a service keeps the servers of a backend that it has left for now.
+func (p *planner) awaitsRetries(service string) bool {
+	if p.movedAt == nil {
+		return false
+	}
+	movedAt := earliest(p.movedAt[service], p.now)
+	until := movedAt.Add(retryWait)
+	if !p.now.Before(until) {
+		return false
+	}
+	setIn(&p.moves, service, movedAt)
+	setIn(&p.expiries, service, earliest(p.expiries[service], until))
+	return true
+}
+
+// isServedByAnotherPort reports whether the app of a service that has gone has a task at an address in
+// a service with a backend. It looks only if a later pass will come.
+func (p *planner) isServedByAnotherPort(gone string, addr netip.AddrPort) bool {
+	if p.movedAt == nil {
+		return false
+	}
+	if p.siblings == nil {
+		p.siblings = make(map[string][]*service, len(p.desired.services))
+		for name, s := range p.desired.services {
+			p.siblings[appPrefix(name)] = append(p.siblings[appPrefix(name)], s)
+		}
+	}
+	for _, s := range p.siblings[appPrefix(gone)] {
+		b, isInScope := p.placements[s.Name]
+		if hasBackend := b.name != "" || !isInScope && p.observed.bound(s.Name) != ""; !hasBackend {
+			continue
+		}
+		if p.siblingTasks[s] == nil {
+			setIn(&p.siblingTasks, s, s.tasksByAddress())
+		}
+		if task := p.siblingTasks[s][addr]; task.mayServe() {
+			return true
+		}
+	}
+	return false
+}
