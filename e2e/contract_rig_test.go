@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -134,6 +136,20 @@ func (r *contractRig) command(line string) string {
 	reply, err := r.lb.Command(line)
 	contractMust(r.t, err)
 	return reply
+}
+
+// backendID asks HAProxy itself, if its socket is at hand.
+func (r *contractRig) backendID(name string) int {
+	r.t.Helper()
+	if r.lb == nil {
+		return r.read(reconcile.Query{All: true}).Backends[name].ID
+	}
+	rows, err := csv.NewReader(strings.NewReader(r.command("show stat " + name + " 2 -1"))).ReadAll()
+	if err != nil || len(rows) != 2 {
+		r.t.Fatalf("the statistics of %s are %v: %v", name, rows, err)
+	}
+	id, _ := strconv.Atoi(rows[1][slices.Index(rows[0], "iid")])
+	return id
 }
 
 func (r *contractRig) dial(port uint16, greeting string) net.Conn {

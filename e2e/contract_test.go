@@ -111,7 +111,7 @@ func (r *contractRig) abilities() {
 	state := r.read(reconcile.Query{All: true})
 	r.equal("abilities", r.can, state.Process.Can)
 	spare := state.Backends[contractTCP]
-	r.equal("a spare", reconcile.Backend{Mode: reconcile.TCP, Balance: reconcile.RoundRobin}, spare)
+	r.equal("a spare", reconcile.Backend{ID: r.backendID(contractTCP), Mode: reconcile.TCP, Balance: reconcile.RoundRobin}, spare)
 	layoutEntries := 0
 	for key, value := range state.Entries {
 		if key.Table == reconcile.Layout {
@@ -298,7 +298,7 @@ func (r *contractRig) backendLife() {
 	}
 	for _, verb := range []reconcile.Verb{reconcile.AddBackend, reconcile.PublishBackend, reconcile.UnpublishBackend} {
 		r.twice(command(verb))
-		want := reconcile.Backend{Mode: reconcile.TCP, Balance: reconcile.LeastConn, Unpublished: verb != reconcile.PublishBackend}
+		want := reconcile.Backend{ID: r.backendID("dynamic_1"), Mode: reconcile.TCP, Balance: reconcile.LeastConn, Unpublished: verb != reconcile.PublishBackend}
 		r.equal(string(verb), want, r.read(reconcile.Query{Backends: []string{"dynamic_1"}}).Backends["dynamic_1"])
 		r.equal(string(verb), want, r.read(reconcile.Query{All: true}).Backends["dynamic_1"])
 	}

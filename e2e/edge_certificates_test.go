@@ -189,7 +189,10 @@ func TestCertificatesAtTheEdge(t *testing.T) {
 		c.save(live, "shop/chain.pem", pem.EncodeToMemory(authority))
 		c.save(live, "shop/fullchain.pem", append(pem.EncodeToMemory(leaf), pem.EncodeToMemory(authority)...))
 		c.save(live, "shop/privkey.pem", key)
-		c.equal("problems with certbot's folder", []string{"/bare no-certificate"}, c.reconcile("--cert-dir", live, "--default-cert", "shop/cert.pem").codes())
+		flags = []string{"--cert-dir", live, "--default-cert", "shop/cert.pem"}
+		c.equal("the status when most certificates would go", 3, c.once("reconcile", flags...).Status)
+		c.expectShown(httpsPort, map[string][]byte{"gone.test": want["gone.test"]})
+		c.equal("problems with certbot's folder", []string{"/bare no-certificate"}, c.reconcile(append(flags, "--force")...).codes())
 		c.expectShown(httpsPort, map[string][]byte{"shop.test": renewed, "": renewed, "gone.test": renewed})
 	})
 }

@@ -50,6 +50,7 @@ func newDraft(w *workload, e exposure, before record) *draft {
 	app := reconcile.App{
 		ID: w.id, Version: w.definition.version, Instances: w.instances, Update: w.updateSince(before.version), Deploying: len(w.deployments) > 0,
 		Problems: e.problems, Labels: e.labels, Unreadable: e.isIncomplete, Membership: e.membership, IsPod: w.pod,
+		ForeignRules: e.foreignRules,
 	}
 	return &draft{app: app, record: before, workload: w, offers: e.offers, meant: e.meant}
 }

@@ -65,6 +65,9 @@ func (r labelRules) expose(w *workload) exposure {
 		for _, l := range a.all {
 			l.effect = "none: the app is in no group that this load balancer serves"
 		}
+		if e.membership == reconcile.InOtherGroup && slices.ContainsFunc(a.all, (*label).mayRestrict) {
+			e.foreignRules = r.rulesOf(w)
+		}
 	case !canNameBackend(w.id):
 		a.problemf(UnreadableApp, "no backend can be named after this id: begin it with a letter or digit, and use only those and / . _ -")
 	case size > maxLabelBytes:

@@ -40,3 +40,22 @@ func membershipOf(labels []*label, isMember bool) reconcile.Membership {
 		return reconcile.InNoGroup
 	}
 }
+
+// mayRestrict reports whether a label is of a kind that can turn clients away.
+func (l *label) mayRestrict() bool {
+	text := labelTable[l.name].text
+	return l.name == labelAllow || text == guardText || text == templateText
+}
+
+// rulesOf returns the access rules that an app of another group has, for each service that has any.
+func (r labelRules) rulesOf(w *workload) (restricted []reconcile.Service) {
+	r.groups = []string{reconcile.AnyGroup}
+	for _, o := range r.expose(w).offers {
+		if s := o.service; s.Exposure != reconcile.Open || len(s.Allow) > 0 {
+			restricted = append(restricted, reconcile.Service{
+				Name: s.Name, Exposure: s.Exposure, Allow: s.Allow, Rules: s.Rules, GuardsHosts: s.GuardsHosts, GuardDigest: s.GuardDigest,
+			})
+		}
+	}
+	return restricted
+}

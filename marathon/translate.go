@@ -43,6 +43,8 @@ type exposure struct {
 	// isIncomplete is as in [usage].
 	isIncomplete bool
 	membership   reconcile.Membership
+	// foreignRules is as in [reconcile.App].
+	foreignRules []reconcile.Service
 }
 
 // offer is a service that has yet to be given its tasks.

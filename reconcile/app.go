@@ -34,6 +34,9 @@ type App struct {
 	Group string
 	// Membership tells why an app may have no service.
 	Membership Membership
+	// ForeignRules has the services that restrict access, with no tasks, of an app [InOtherGroup]. They apply
+	// to any of them that HAProxy has and that is held.
+	ForeignRules []Service
 	// IsPod is set for a pod, which a source may fail to list though it lists the apps.
 	IsPod bool
 	// Labels explains the app to its operator. It has no bearing on any plan.
@@ -387,7 +390,7 @@ func equalApps(a, b App) bool {
 		a.Membership == b.Membership && a.IsPod == b.IsPod &&
 		a.Recheck == b.Recheck && a.Unreadable == b.Unreadable && a.Group == b.Group && slices.Equal(a.Unserved, b.Unserved) &&
 		slices.Equal(a.Problems, b.Problems) && slices.Equal(a.Labels, b.Labels) &&
-		slices.EqualFunc(a.Services, b.Services, equalServices)
+		slices.EqualFunc(a.Services, b.Services, equalServices) && slices.EqualFunc(a.ForeignRules, b.ForeignRules, equalServices)
 }
 
 // equalServices compares the many tasks by hand, and leaves the few other fields to reflection.

@@ -218,6 +218,19 @@ func TestDrainsCombineWithHeldServers(t *testing.T) {
 	}
 }
 
+func TestAHeldServerThatIsDownTakesOverFromNoDrainedOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		whole, liveness := onAgents("x", "y"), draining("x")
+		s := startSidecar(t, Config{Liveness: liveness}, whole)
+		liveness.set(func() { liveness.doubt = "no quorum" })
+		s.source.set(onAgents("x"))
+		s.haproxy.locked(func() { s.haproxy.backends["app0_10000"].Servers[1].Down = true })
+		if s.announce(whole.ID); whoServes(s.haproxy, whole) != "ss" {
+			t.Errorf("got %s", whoServes(s.haproxy, whole))
+		}
+	})
+}
+
 func TestDrainsOutlastRestartsWhileTheyCannotBeRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h, app, liveness := newFake(true, 0), onAgents("x", "y", "z"), draining("x")

@@ -48,6 +48,8 @@ type hold struct {
 	since time.Time
 	// isMass is set if it is held as a part of a mass removal.
 	isMass bool
+	// isForeign is set if the service is another group's.
+	isForeign bool
 	// grounds are those on which it was last judged.
 	grounds grounds
 }
@@ -151,7 +153,7 @@ func (g *guard) judge(s *situation, changes []*change) holds {
 			// A removal that was asked for, or confirmed, must not count against later ones.
 			g.recent, c.loss = nil, lossForced
 		case objection != "":
-			verdicts[c] = &hold{reason: objection}
+			verdicts[c] = &hold{reason: objection, isForeign: objections.foreign[c.Service]}
 		case last.isMass && c.loss != lossExplained:
 			// That the rest of a mass removal has come back is no reason to believe this part of it.
 			verdicts[c] = &last

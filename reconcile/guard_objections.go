@@ -19,7 +19,7 @@ type evidence struct {
 // grounds are the reasons to disbelieve the sources. A hold is judged again when they change.
 type grounds struct {
 	hasList bool
-	// isUnread is set if the source has failed since, or shows no sign of life.
+	// isUnread is set if the last list has failed, or the source shows no sign of life.
 	isUnread bool
 	// noApps is set if the source lists no app. If it lists some but none with a service, noServices says so.
 	noApps     bool
@@ -68,6 +68,8 @@ type objections struct {
 	unreadable map[string]string
 	// prefixes has those of all the apps, and says if one of them is in another group. It is nil until it is needed.
 	prefixes map[string]bool
+	// foreign holds the services that have been found to be another group's.
+	foreign map[string]bool
 }
 
 // to says why a removal must be held, or is empty.
@@ -100,17 +102,19 @@ func (o *objections) to(c *change) string {
 // list may lack it only because the list is old, or because it is a pod's or for another pacer.
 func (o *objections) toStranger(service string) string {
 	origin := o.observed.originOf(service, o.past.memory)
-	// Without pacer's maps, nothing records which services are pods'.
-	mayBePod := origin.IsPod || o.observed.facts == nil && o.pods >= podsFailing
+	// Not every HAProxy records which services are pods', so the record counts only where there may be none.
+	mayBePod := origin.IsPod || o.pods >= podsFailing
 	switch {
 	case o.isUnread:
 		return "Marathon cannot be read, so what another pacer has added stays"
 	case mayBePod && o.pods != podsListed:
 		return "the pods cannot be read, so they stay as they are: " + o.podsError
 	case o.observed.facts != nil && !origin.isIn(o.groups) && o.isListed(service):
+		setIn(&o.foreign, service, true)
 		return fmt.Sprintf("%s was added for the group %s, which is not in --group, so removals are held. %s",
 			service, strings.Join(origin.groupWords(), " or "), howToForce)
 	case o.observed.facts == nil && o.isInOtherGroup(service):
+		setIn(&o.foreign, service, true)
 		return fmt.Sprintf("the app of %s is in a group that is not in --group, so removals are held. %s", service, howToForce)
 	default:
 		return ""

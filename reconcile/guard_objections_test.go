@@ -41,6 +41,24 @@ func TestAnotherGroupsAppsAreHeldUntilTheyAreReleased(t *testing.T) {
 	}
 }
 
+func TestAnotherGroupsAppStillGetsItsNewRules(t *testing.T) {
+	for want, rule := range map[string]func(*Service){"restricted": withAllowList, "closed": withPassword} {
+		synctest.Test(t, func(t *testing.T) {
+			inner := from(appOf(0, 2), false, "internal")
+			s := startSidecar(t, Config{Targets: []Target{filledWith(t, inner)}, Groups: []string{"external"}}, outside(inner), appOf(1, 1))
+			ruled := outside(inner)
+			ruled.ForeignRules = []Service{{Name: "app0_10000"}}
+			rule(&ruled.ForeignRules[0])
+			s.source.set(ruled, appOf(1, 1))
+			s.announce(inner.ID)
+			routes, _ := s.haproxy.routesNow()
+			if d := routes[hostRoute("app0.test").key]; d.Restricted != (want == "restricted") || d.Restricted != (len(d.Weights) == 2) {
+				t.Errorf("the route should be %s, and leads to %+v", want, d)
+			}
+		})
+	}
+}
+
 func TestANewPacerRemovesWhatIsItsOwnOrNobodys(t *testing.T) {
 	internal, both := from(appOf(0, 2), false, "internal"), from(appOf(0, 2), false, "internal", "external")
 	for name, test := range map[string]struct {
@@ -79,10 +97,12 @@ func TestPodsStayWhileTheyCannotBeListedAndAppsGoOn(t *testing.T) {
 				source.locked(fail)
 				s.announce("")
 				s.after(time.Hour)
-				s.wantServing(2+1+4, fmt.Sprint("refused ", mayHaveNoPods, ", fresh ", isFresh))
+				// A new pacer cannot rely on the record of which are pods, as the one before it may have kept none.
+				want := 2 + 1 + 4 + int(bit(isFresh && !mayHaveNoPods))
+				s.wantServing(want, fmt.Sprint("refused ", mayHaveNoPods, ", fresh ", isFresh))
 				s.haproxy.restart()
 				s.after(5 * time.Second)
-				s.wantServing(2+1+4, "after a restart")
+				s.wantServing(want, "after a restart")
 				if hasError := s.Status().Source.Error != ""; hasError == mayHaveNoPods {
 					t.Errorf("the status is %+v", s.Status().Source)
 				}

@@ -209,6 +209,14 @@ func (m memory) holds(yield func(string, *hold) bool) {
 	}
 }
 
+// holdsAny reports whether any service is held as another group's, and whether any is on other grounds.
+func (m memory) holdsAny() (hasForeign, hasOwn bool) {
+	for _, h := range m.holds {
+		hasForeign, hasOwn = hasForeign || h.isForeign, hasOwn || !h.isForeign
+	}
+	return hasForeign, hasOwn
+}
+
 func (m memory) hasHolds() bool {
 	for range m.holds {
 		return true

@@ -82,6 +82,10 @@ func diffInSteps(d *desired, o *observed, scope []string, past history, yield fu
 	}
 	p.drains = drainsInForce(d.drains, o, past.memory, past.now)
 	p.drainsOf, p.wasDrained = p.drains.Matcher(), o.drains.with(past.memory[globalScope].drains).Matcher()
+	// Before the first list, a server that a drain took out could not be brought back.
+	if !past.grounds.hasList {
+		p.drainsOf = Drains{}.Matcher()
+	}
 	// Who wins a route depends on who has a backend, so all are placed first.
 	p.noteStanding(scope)
 	p.placeAll(scope)

@@ -127,13 +127,13 @@ func (o *observed) indexDeclared() map[string][]string {
 }
 
 // hasLeftBackend reports whether a new service may be an old one under another name, whose declared backend
-// has rules that no label shows. A service that is already served is not new, so that an operator can
-// declare a backend for a port that its app has yet to get.
+// has rules that no label shows. A service that is already served is new only if it takes a host of that
+// backend, so that an operator can declare a backend for a port that its app has yet to get.
 func (p *planner) hasLeftBackend(s *service) bool {
 	o := p.observed
 	lost := p.memory[s.Name].lost
 	isServed := o.entries[Key{Services, s.Name}] != "" || lost != nil && !lost.isUnserved
-	if o.facts == nil || isServed || o.isDeclared(s.Name) {
+	if o.facts == nil || o.isDeclared(s.Name) {
 		return false
 	}
 	candidates := slices.Clip(o.declared[appPrefix(s.Name)])
@@ -143,7 +143,8 @@ func (p *planner) hasLeftBackend(s *service) bool {
 	for _, name := range candidates {
 		user := p.desired.services[name]
 		isLeft := user == nil || user.app != s.app && sharesRoute(s, user)
-		if isLeft && o.isDeclared(name) {
+		takesItsHost := func(r Route) bool { return r.key.Table == Hosts && serviceOf(r.key, o.entries[r.key]) == name }
+		if isLeft && o.isDeclared(name) && (!isServed || slices.ContainsFunc(s.Routes, takesItsHost)) {
 			p.report(s.Name, problemf(s.app, BackendLeftBehind,
 				"%s is not served, because it would lack any access rules of the backend %s, which was declared for this app: "+
 					"give the app its old service port and name, or else declare %s too or delete that backend, and reload HAProxy", s.Name, name, s.Name))

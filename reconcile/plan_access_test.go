@@ -249,3 +249,36 @@ func TestADeclaredBackendOpensNoSchemeOnFormatOne(t *testing.T) {
 		t.Errorf("no operation says that it closes the route: %+v", result.Operations)
 	}
 }
+
+func TestAServedPortDoesNotTakeTheHostOfABackendThatIsLeftBehind(t *testing.T) {
+	onPorts := func(admin, public uint16) App {
+		app := appOf(0, 1)
+		app.Services = append(app.Services, app.Services[0])
+		app.Services[0].Name, app.Services[1].Name = ServiceName(app.ID, admin), ServiceName(app.ID, public)
+		app.Services[1].Routes, app.Services[1].Tasks = []Route{hostRoute("www.test")}, []Task{taskOf(0, 1)}
+		return app
+	}
+	h := newFake(true, 0, "app0_10000")
+	forceApply(t, h, onPorts(10000, 10001))
+	if forceApply(t, h, onPorts(10001, 10002)); len(h.routes()[hostRoute("app0.test").key].Weights) > 0 {
+		t.Errorf("routes lead to %+v", h.routes())
+	}
+}
+
+func TestAStricterAppOfAGroupIsServedOnceTheOldestIsIdleAndClosesUntilThen(t *testing.T) {
+	open := grouped(2, 2, Deployment{StartedAt: time.Unix(1, 0)})
+	strict := grouped(2, 2, Deployment{StartedAt: time.Unix(1, 0)})
+	withAllowList(&strict.Services[0])
+
+	h := filledWith(t, grouped(1, 0, Deployment{}), open)
+	forceApply(t, h, grouped(1, 0, Deployment{}), strict)
+	if d := h.routes()[strict.Services[0].Routes[0].key]; !d.Restricted || len(d.Weights) != 2 {
+		t.Errorf("beside an idle app, the route leads to %+v", d)
+	}
+
+	busy := grouped(1, 1, Deployment{Instances: 1})
+	ops := planOnce(t, filledWith(t, busy, open), busy, strict).Operations
+	if closing := slices.DeleteFunc(ops, func(op Operation) bool { return !op.Closes }); len(closing) != 2 {
+		t.Errorf("beside an app with tasks, the plan closes %+v", closing)
+	}
+}

@@ -16,6 +16,8 @@ type service struct {
 	unreadable bool
 	members    []member
 	problems   []Problem
+	// refused has the addresses of the tasks of apps that may not be served by the leading app's rules.
+	refused map[netip.AddrPort]bool
 	// canary is set if the members' shares decide the weights.
 	canary bool
 	// isAbsenceExplained is the result of [explainAbsence].
@@ -120,6 +122,8 @@ type desired struct {
 	// gone, or has begun or ceased to be unreadable.
 	apps     map[string]*appSummary
 	listings int
+	// foreign has the apps' foreignRules, by name.
+	foreign map[string]*service
 	// certificates is nil if they are not pacer's to manage.
 	certificates *CertificateSet
 	drains       KnownDrains
@@ -131,18 +135,23 @@ type appSummary struct {
 	prefix                    string
 	membership                Membership
 	hasServices, isUnreadable bool
-	// unserved is as in an [App].
-	unserved []Task
+	// These are as in an [App].
+	unserved     []Task
+	foreignRules []Service
 }
 
 func summaryOf(app App) *appSummary {
-	return &appSummary{prefix: app.prefix(), membership: app.Membership, hasServices: len(app.Services) > 0, isUnreadable: app.Unreadable, unserved: app.Unserved}
+	return &appSummary{
+		prefix: app.prefix(), membership: app.Membership, hasServices: len(app.Services) > 0, isUnreadable: app.Unreadable,
+		unserved: app.Unserved, foreignRules: app.ForeignRules,
+	}
 }
 
 // haveOneSummary reports whether two versions of an app have the same [appSummary].
 func haveOneSummary(a, b App) bool {
 	isListedAlike := a.ID == b.ID && a.Group == b.Group && a.Membership == b.Membership && a.Unreadable == b.Unreadable
-	return isListedAlike && (len(a.Services) > 0) == (len(b.Services) > 0) && slices.Equal(a.Unserved, b.Unserved)
+	hasSamePorts := (len(a.Services) > 0) == (len(b.Services) > 0) && slices.Equal(a.Unserved, b.Unserved)
+	return isListedAlike && hasSamePorts && slices.EqualFunc(a.ForeignRules, b.ForeignRules, equalServices)
 }
 
 func newDesired() *desired {
@@ -176,6 +185,11 @@ func (d *desired) apply(u update, m memory) (affected []string) {
 	}
 	for id, next := range u.apps {
 		d.putApp(id, next)
+		for i := 0; next != nil && i < len(next.foreignRules); i++ {
+			if name := next.foreignRules[i].Name; m[name].servers != nil {
+				affected = append(affected, name)
+			}
+		}
 	}
 	if u.drains != nil {
 		if !maps.EqualFunc(d.drains.Drains, u.drains.Drains, Drain.Equal) {
@@ -188,13 +202,20 @@ func (d *desired) apply(u update, m memory) (affected []string) {
 
 // putApp replaces the summary of an app, or removes it if next is nil.
 func (d *desired) putApp(id string, next *appSummary) {
-	if last := d.apps[id]; last == nil || next == nil || last.isUnreadable || next.isUnreadable {
+	last := d.apps[id]
+	if last == nil || next == nil || last.isUnreadable || next.isUnreadable {
 		d.listings++
+	}
+	for i := 0; last != nil && i < len(last.foreignRules); i++ {
+		delete(d.foreign, last.foreignRules[i].Name)
 	}
 	if next == nil {
 		delete(d.apps, id)
-	} else {
-		d.apps[id] = next
+		return
+	}
+	d.apps[id] = next
+	for _, rules := range next.foreignRules {
+		setIn(&d.foreign, rules.Name, &service{Service: rules, app: id})
 	}
 }
 

@@ -93,6 +93,9 @@ func (p *planner) planDrains() {
 
 // drainsOfServer finds the drains of an agent by the name of a server whose task is not known.
 func (p *planner) drainsOfServer(server *ServerSpec) (found []Drain) {
+	if !p.grounds.hasList {
+		return nil
+	}
 	for target, d := range p.drains {
 		isAddress := target == server.Addr.Addr().String()
 		if !isAddress && strings.EqualFold(bareName(server.Name), serverName(target, server.Addr)) {
@@ -115,6 +118,11 @@ func (t *Task) mayServe() bool {
 func (p *planner) applyDrains(s *service, all []*endpoint) {
 	if !slices.ContainsFunc(all, func(e *endpoint) bool { return e.drains != nil }) {
 		return
+	}
+	for server := range p.knownServers(s.Name) {
+		if e := p.endpoints[server.Addr]; e != nil && e.isKept && !server.Maint {
+			e.served = preferUp(e.served, server)
+		}
 	}
 	byApp := map[string][]*endpoint{}
 	for _, e := range all {
@@ -164,7 +172,7 @@ func countTakers(endpoints []*endpoint) (count int) {
 // against one that the source does not vouch for, or drains would come and go with each failed check.
 func (e *endpoint) canTakeOver() bool {
 	isDown := e.served != nil && e.served.Down
-	return e.isEnabled && !e.isLeaving && (e.isFit() || !isDown)
+	return e.isEnabled && !e.isLeaving && (e.isFit() && !e.isKept || !isDown)
 }
 
 // drain takes an endpoint out. Its server stays in maintenance if its task may serve again.

@@ -21,6 +21,7 @@ func merge(offers []offer, drains Drains) *service {
 		return nil
 	}
 	slices.SortFunc(offers, compareOffers)
+	yieldLead(offers)
 	lead := offers[0]
 	merged := &service{}
 	var group []offer
@@ -33,6 +34,9 @@ func merge(offers []offer, drains Drains) *service {
 			merged.problems = append(merged.problems, problemf(o.app, ServiceClash,
 				"%s is already the name of a service of %s, so this app is not served: choose another deployment group or port", o.Name, lead.app))
 		case !lead.enforces(o.Service) || o.Profile.Mode != lead.Profile.Mode:
+			for _, task := range o.Tasks {
+				setIn(&merged.refused, task.Addr, true)
+			}
 			merged.problems = append(merged.problems, problemf(o.app, ServiceClash,
 				"its mode or access rules differ from those of %s, whose labels are used for %s, so this app is not served: give both apps the same labels", lead.app, o.Name))
 		default:
@@ -56,6 +60,18 @@ func merge(offers []offer, drains Drains) *service {
 	merged.isAbsenceExplained = explainAbsence(merged.members)
 	merged.Service, merged.app, merged.unreadable = *lead.Service, lead.app, lead.unreadable
 	return merged
+}
+
+// yieldLead puts a stricter app of a deployment group before the oldest, if that has no task to lose by it.
+func yieldLead(offers []offer) {
+	lead := offers[0]
+	if lead.Deployment == nil || lead.instances > 0 || countLive(lead.Tasks) > 0 {
+		return
+	}
+	at := slices.IndexFunc(offers, func(o offer) bool { return o.instances > 0 || countLive(o.Tasks) > 0 })
+	if at > 0 && offers[at].Exposure != Closed && offers[at].enforces(lead.Service) && !lead.enforces(offers[at].Service) {
+		offers[0], offers[at] = offers[at], lead
+	}
 }
 
 // compareOffers puts first the offer whose labels govern the service: an app that has the name by

@@ -267,6 +267,8 @@ func (p *planner) removal(name string, s *service, b placement, backend string, 
 		c.Reason, c.urgent = whyUnplaced(s), true
 	case e.needsServer():
 		c.Reason, c.loss = hasAnotherServer, lossCertain
+	case e == nil && s != nil && s.refused[server.Addr]:
+		c.Reason, c.loss, c.urgent, c.Closes = "its app's access rules cannot be enforced in its deployment group", lossCertain, true, !server.Maint
 	case e != nil && e.State == Ended || p.departedTask(name, server.Addr).State == Ended:
 		c.Reason, c.loss, c.urgent, c.mayAnswer = "the task has ended", lossCertain, true, true
 	case e != nil && e.isLeaving:

@@ -47,10 +47,14 @@ func (p *planner) asFound(s *service) *service {
 	found.Routes = union(slices.Clip(has.Routes), s.guardRoutes(), func(r Route) Key { return r.key })
 	found.GuardsHosts = s.GuardsHosts || has.GuardsHosts
 	if has.isUnserved {
-		if s.Exposure == Open {
+		if s.Exposure == Open || p.observed.isDeclared(s.Name) {
 			found.Exposure = Closed
 		}
 		return &found
+	}
+	// The backend may have been written for newer rules.
+	if p.observed.backends[s.Name].ID >= firstRulesID {
+		found.Rules = AccessRules{}
 	}
 	if p.observed.facts == nil {
 		return &found

@@ -94,6 +94,54 @@ func TestAPacerThatCannotReadTheSourceStillAppliesItsNews(t *testing.T) {
 	})
 }
 
+func TestARestartedHAProxyGetsTheRulesThatAnotherPacerHasJustAdded(t *testing.T) {
+	inner := from(appOf(0, 1), false, "internal")
+	for name, source := range map[string]*fakeSource{
+		"the source has failed": {apps: []App{inner}},
+		"it was never read":     {err: errors.New("no leader")},
+		"the group is another":  {apps: []App{outside(inner), appOf(1, 1)}},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := startSidecar(t, Config{Targets: []Target{filledWith(t, inner)}, Source: source, Groups: []string{"external"}})
+			if len(source.apps) == 1 {
+				s.blind()
+			}
+			restricted := from(inner, false, "internal")
+			withAllowList(&restricted.Services[0])
+			forceApply(t, s.haproxy, restricted, appOf(1, 1))
+			s.after(time.Second)
+			s.haproxy.restart()
+			s.after(time.Second)
+			if routes, _ := s.haproxy.routesNow(); !routes[hostRoute("app0.test").key].Restricted {
+				t.Errorf("%s: routes lead to %+v", name, routes)
+			}
+		})
+	}
+}
+
+func TestAnOldViewAcceptsABackendThatWasWrittenForNewerRules(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h, app := newFake(true, 0, "app0_10000"), appOf(0, 1)
+		declare := func(rules RuleSet) {
+			h.locked(func() {
+				h.declared["app0_10000"] = Backend{Mode: HTTP, Balance: RoundRobin, ID: rules.BackendID("app0_10000")}
+			})
+			h.restart()
+		}
+		old := RuleSet{Digest: 1}
+		app.Services[0].Exposure, app.Services[0].Rules = DeclaredOnly, AccessRules{old, old}
+		declare(old)
+		s := startSidecar(t, Config{Targets: []Target{h}}, app)
+		s.blind()
+		declare(RuleSet{Digest: 2})
+		s.after(2 * time.Second)
+		s.wantServing(1, "with another id")
+		declare(RuleSet{})
+		s.after(2 * time.Second)
+		s.wantServing(0, "with none")
+	})
+}
+
 func TestARuleThatWasReadJustBeforeAnOutageIsApplied(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, restricted := startSidecar(t, Config{}, appOf(0, 1)), appOf(0, 2)

@@ -128,7 +128,7 @@ func (s *service) guardRoutes() []Route {
 func (p *planner) inHAProxy(name string, isHeld bool) *service {
 	switch s := p.desired.services[name]; {
 	case s == nil && isHeld:
-		return p.standing(name, p.memory[name].withoutTasks())
+		return p.standing(name, cmp.Or(p.desired.foreign[name], p.memory[name].withoutTasks()))
 	case s != nil && s.unreadable:
 		return p.standing(name, s)
 	case s != nil && p.hasOldSettings(s):

@@ -265,6 +265,10 @@ func (s *simulation) run(p *simulatedPacer, c Command, send func() error) error 
 			}
 		}
 	}
+	isFreed := c.Verb == DeleteEntry && c.Key.Table == Owners && err == nil && p.changed == s.haproxy.fakeProcess
+	if isFreed && len(s.pacers) == 1 && len(s.haproxy.backends[c.Key.Name].Servers) > 0 {
+		s.failf("%s is given up while it has servers", c.Key.Name)
+	}
 	if s.mustRest && p.index == 0 && !reflect.DeepEqual(before, after) {
 		s.failf("a pacer with an old view has changed where requests go")
 	}

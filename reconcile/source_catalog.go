@@ -49,7 +49,8 @@ type catalog struct {
 	count census
 	// isListEmpty outlasts the single reads that add apps, since an empty list says nothing of the rest.
 	isListEmpty bool
-	isSilent    bool
+	// hasListFailed is about the last one, and isSilent is set while the source shows no sign of life.
+	hasListFailed, isSilent bool
 	// podFailures counts the lists in a row that have failed to get the pods.
 	podFailures int
 }
@@ -158,6 +159,7 @@ func (c *catalog) putList(list List, read sequence, began, since time.Time, yiel
 			}
 		}
 		c.listed, c.isListEmpty, c.known.listedAt = read, len(list.Apps) == 0, began
+		c.hasListFailed = false
 		c.notePods(list)
 		if c.known.steadySince.IsZero() {
 			c.known.steadySince = began
@@ -373,7 +375,7 @@ func (c *catalog) noteAppFailure(id string) {
 func (c *catalog) noteListFailure() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.known.steadySince, c.known.listedAt = time.Time{}, time.Time{}
+	c.known.steadySince, c.known.listedAt, c.hasListFailed = time.Time{}, time.Time{}, true
 }
 
 // noteSilence records whether the source has stopped showing signs of life.
@@ -390,7 +392,7 @@ func (c *catalog) evidence(meanwhile func(listed sequence)) evidence {
 	meanwhile(c.listed)
 	e := c.known
 	e.hasList, e.noApps = c.listed > 0, c.count.apps == 0 || c.isListEmpty
-	e.isUnread = e.hasList && (e.listedAt.IsZero() || c.isSilent)
+	e.isUnread = c.hasListFailed || c.isSilent
 	if e.hasList {
 		e.noServices = c.count.noServices(c.config.Selection)
 	}

@@ -44,6 +44,19 @@ func TestTheLastTaskWaitsForTheReadInFlightButNotForLong(t *testing.T) {
 	}
 }
 
+func TestASpareIsNotFreedWhileItsLastTaskWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, moved := startSidecar(t, Config{Targets: []Target{newFake(false, 2)}}, appOf(0, 1)), withState(appOf(0, 1), Ended, 0)
+		moved.Services[0].Profile.Balance = LeastConn
+		s.source.set(moved)
+		s.slowly(time.Second)
+		s.announce("/new")
+		s.announce("/app0")
+		s.after(3 * time.Second)
+		s.wantServing(0, "after the wait")
+	})
+}
+
 func TestTheLastTaskOfAGroupWaitsForTheReadOfAnotherApp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startSidecar(t, Config{}, grouped(1, 1, Deployment{}), appOf(9, 0))

@@ -72,6 +72,8 @@ type worker struct {
 	// ahead is HAProxy's half of the next pass, if it has been read while the source was being asked.
 	ahead                  prefetch
 	wantsAudit, isAuditing bool
+	// followAt is when all of HAProxy may be read again for [worker.mustFollowOthers].
+	followAt time.Time
 	// wasUnread is the [grounds.isUnread] of the last turn.
 	wasUnread bool
 }
@@ -128,7 +130,7 @@ func (w *worker) turn(ctx context.Context, owned *sync.WaitGroup) {
 	}
 	if now := time.Now(); !now.Before(w.watchAt) {
 		w.watchAt = now.Add(watchInterval)
-		w.watch(ctx)
+		w.watch(ctx, e)
 		w.markDirty(w.guard.due(e, w.memory)...)
 		for name, p := range w.progress {
 			if !p.retry.at.IsZero() && !now.Before(p.retry.at) {
@@ -148,17 +150,26 @@ func (w *worker) turn(ctx context.Context, owned *sync.WaitGroup) {
 		w.readAhead(ctx, m.expected)
 	}
 	if w.wantsAudit && !w.isAuditing && w.haproxy.isKnown() && e.hasList {
-		owned.Go(w.startAudit(ctx))
+		owned.Go(w.startAudit(ctx, e))
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.record.Heartbeat = time.Now()
 }
 
-// watch asks, on a fresh connection, which process serves now.
-func (w *worker) watch(ctx context.Context) {
+// watch asks, on a fresh connection, which process serves now. It also keeps up with another pacer's work.
+func (w *worker) watch(ctx context.Context, e evidence) {
 	w.ahead.drop() // An open connection would keep a replaced process alive.
-	err := w.readOnce(ctx, Query{})
+	var query Query
+	if w.mustFollowOthers(e) {
+		// With no list there is nothing to compare, and so no audit.
+		w.wantsAudit, query.All = w.wantsAudit || e.hasList, !e.hasList
+	}
+	began := time.Now()
+	err := w.readOnce(ctx, query)
+	if query.All {
+		w.noteFullRead(time.Since(began))
+	}
 	switch h := &w.haproxy; {
 	case ctx.Err() != nil:
 	case err != nil && !errors.Is(err, errNewProcess):
@@ -222,7 +233,9 @@ func (w *worker) passDirty(ctx context.Context, e evidence) error {
 			}
 		}
 	}
-	if isHolding := w.memory.hasHolds(); !w.isHolding.Swap(isHolding) && isHolding {
+	// No list can end the hold of another group's service, so that is no reason to poll.
+	_, isHolding := w.memory.holdsAny()
+	if wasHolding := w.isHolding.Swap(isHolding); isHolding && !wasHolding {
 		w.feed.change(func() { w.feed.wantList(time.Time{}) })
 	}
 	if w.mirror != nil && e.hasList && (out.isFull || len(out.changes)+len(out.waiting) > 0) {

@@ -20,8 +20,26 @@ type audit struct {
 	err       error
 }
 
+const (
+	// followInterval is the shortest rest between the reads for [worker.mustFollowOthers], and followRest
+	// is how many times as long as a read took it is at least.
+	followInterval = 500 * time.Millisecond
+	followRest     = 20
+)
+
+// mustFollowOthers reports whether a full read is due because another pacer may know better. What this one
+// last saw is what it would give a restarted HAProxy, so that must not lack a new access rule.
+func (w *worker) mustFollowOthers(e evidence) bool {
+	hasForeign, _ := w.memory.holdsAny()
+	return (e.isUnread || hasForeign) && w.haproxy.isKnown() && !w.isAuditing && !time.Now().Before(w.followAt)
+}
+
+func (w *worker) noteFullRead(took time.Duration) {
+	w.followAt = time.Now().Add(min(max(followInterval, followRest*took), w.config.Resync))
+}
+
 // startAudit returns the work to be done on another goroutine.
-func (w *worker) startAudit(ctx context.Context) func() {
+func (w *worker) startAudit(ctx context.Context, e evidence) func() {
 	a, desired := &audit{replaces: w.haproxy.observed, differing: map[string]bool{}}, w.desired.clone()
 	w.wantsAudit, w.isAuditing = false, true
 	a.replaces.touched = &touched{backends: map[string]bool{}, entries: map[Key]bool{}, services: map[string]bool{}}
@@ -43,7 +61,7 @@ func (w *worker) startAudit(ctx context.Context) func() {
 		if a.whole.lacksFill() {
 			return
 		}
-		p := diffInSteps(desired, a.whole, everything(a.whole, maps.Keys(desired.services)), history{now: time.Now()}, yield)
+		p := diffInSteps(desired, a.whole, everything(a.whole, maps.Keys(desired.services)), history{now: time.Now(), grounds: e.grounds}, yield)
 		for _, c := range p.changes {
 			a.differing[c.Service] = true
 		}
@@ -55,6 +73,7 @@ func (w *worker) startAudit(ctx context.Context) func() {
 func (w *worker) finishAudit(a *audit) {
 	touched := a.replaces.touched
 	w.isAuditing, a.replaces.touched = false, nil
+	w.noteFullRead(a.took)
 	switch {
 	case w.haproxy.observed != a.replaces || !w.haproxy.isKnown():
 		// Another read has overtaken it, but may have been answered before a restart that the audit saw.

@@ -189,7 +189,9 @@ func (w *worker) locate(s *meteredService) {
 	defer w.mu.RUnlock()
 	if o := w.haproxy.observed; o != nil {
 		s.backend = o.bound(cmp.Or(w.progress[s.name].alias, s.name))
-		s.needsPassIfDown = w.memory[s.name].keepsAny()
+		// A drained task serves again if the held ones that took over from it fail.
+		mayUndoDrain := len(w.progress[s.name].held) > 0 && len(w.desired.drains.Drains)+len(o.drains) > 0
+		s.needsPassIfDown = mayUndoDrain || w.memory[s.name].keepsAny()
 		for _, server := range o.backends[s.backend].Servers {
 			s.needsPassIfDown = s.needsPassIfDown || server.CheckStopped && !server.Maint
 			s.enabled, s.disabled = s.enabled+int(bit(!server.Maint)), s.disabled+int(bit(server.Maint))

@@ -43,9 +43,13 @@ func (w *worker) awaitReads(out *outcome) {
 	for server := range reassigned(servers, w.desired.services, w.desired.apps) {
 		delete(last, server.service)
 	}
-	out.changes = slices.DeleteFunc(out.changes, func(c *change) bool { return last[c.Service] != nil && c.mayWait() && w.keep(out, c) })
+	out.changes = slices.DeleteFunc(out.changes, func(c *change) bool { return last[c.Service] != nil && w.mayWait(c) && w.keep(out, c) })
 	out.changes = slices.DeleteFunc(out.changes, func(c *change) bool {
-		return !out.waitingSince[c.Service].IsZero() && w.desired.services[c.Service] == nil
+		if out.waitingSince[c.Service].IsZero() {
+			return false
+		}
+		freesTheirBackend := c.Op == OpRemoveBackend && c.backend == w.haproxy.observed.bound(c.Service)
+		return freesTheirBackend || w.desired.services[c.Service] == nil
 	})
 }
 
@@ -53,7 +57,7 @@ func (w *worker) awaitReads(out *outcome) {
 func (w *worker) lastRemovals(changes []*change) (last map[string][]*change) {
 	isEmptied := map[string]bool{}
 	for _, c := range changes {
-		if !c.mayWait() {
+		if !w.mayWait(c) {
 			continue
 		}
 		if _, isKnown := isEmptied[c.Service]; !isKnown {
@@ -76,9 +80,11 @@ func (w *worker) isEmptied(name string) bool {
 }
 
 // mayWait reports whether a change removes a serving server that does no harm for a moment longer.
-func (c *change) mayWait() bool {
-	isServing := c.Op == OpRemoveServer && len(c.steps) > 0 && c.loss != lossNone
-	return isServing && c.loss != lossForced && (c.mayAnswer || !c.urgent)
+func (w *worker) mayWait(c *change) bool {
+	if c.Op != OpRemoveServer || len(c.steps) == 0 || c.loss == lossNone || c.loss == lossForced {
+		return false
+	}
+	return (c.mayAnswer || !c.urgent) && c.backend == w.haproxy.observed.bound(c.Service)
 }
 
 // awaitedReads returns a test of whether a service waits for a read that was asked for before its wait

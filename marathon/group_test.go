@@ -1,0 +1,35 @@
+package marathon
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+func TestWhatIsKnownOfAnAppsGroups(t *testing.T) {
+	for labels, want := range map[string]string{
+		`"HAPROXY_GROUP":"external"`:                                               "own, origins [[]], rules []",
+		`"HAPROXY_GROUP":"internal,external"`:                                      "own, origins [[internal external]], rules []",
+		`"HAPROXY_GROUP":"internal","HAPROXY_0_GROUP":"external"`:                  "own, origins [[]], rules []",
+		`"HAPROXY_GROUP":"internal"`:                                               "other, origins [], rules []",
+		`"HAPROXY_0_AUTH":"a:b:$6$c$d"`:                                            "none, origins [], rules []",
+		`"HAPROXY_GROUP":"internal","HAPROXY_0_AUTH":"a:b:$6$c$d"`:                 "other, origins [], rules [a_10000]",
+		`"HAPROXY_GROUP":"internal","HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL":"::1"`: "other, origins [], rules [a_10000]",
+	} {
+		source, _, err := Unposted(strings.NewReader(`{"id":"/a","portDefinitions":[{"port":10000}],"labels":{`+labels+`}}`), Options{})
+		equal(t, "error", err, nil)
+		app := readAll(t, source)[0]
+		var origins [][]string
+		var rules []string
+		for _, s := range app.Services {
+			origins = append(origins, s.Origin.Groups)
+		}
+		for _, s := range app.ForeignRules {
+			rules = append(rules, s.Name)
+		}
+		membership := map[reconcile.Membership]string{reconcile.InNoGroup: "none", reconcile.InOtherGroup: "other", reconcile.InOwnGroup: "own"}[app.Membership]
+		equal(t, labels, fmt.Sprintf("%s, origins %v, rules %v", membership, origins, rules), want)
+	}
+}
