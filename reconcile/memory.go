@@ -217,13 +217,6 @@ func (m memory) holdsAny() (hasForeign, hasOwn bool) {
 	return hasForeign, hasOwn
 }
 
-func (m memory) hasHolds() bool {
-	for range m.holds {
-		return true
-	}
-	return false
-}
-
 // hasLost reports whether HAProxy has yet to get anything that an earlier process had.
 func (m memory) hasLost() bool {
 	for _, d := range m {

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 )
@@ -31,15 +32,7 @@ func (p *planner) isOldAt(s *service, addr netip.AddrPort) bool {
 
 // asFound returns a service with the routes and rules that HAProxy has, or nil if HAProxy does not have it.
 func (p *planner) asFound(s *service) *service {
-	has := p.observed.served(s.Name)
-	if lost := p.memory[s.Name].lost; lost != nil {
-		restored := *lost
-		// Another pacer may have been quicker, and have a newer allow list.
-		if has != nil && len(lost.Allow) == 0 {
-			restored.Allow = has.Allow
-		}
-		has = &restored
-	}
+	has := p.lastSeen(s.Name)
 	if has == nil {
 		return nil
 	}
@@ -53,7 +46,7 @@ func (p *planner) asFound(s *service) *service {
 		return &found
 	}
 	// The backend may have been written for newer rules.
-	if p.observed.backends[s.Name].ID >= firstRulesID {
+	if p.observed.namesRules(s.Name) {
 		found.Rules = AccessRules{}
 	}
 	if p.observed.facts == nil {
@@ -65,6 +58,24 @@ func (p *planner) asFound(s *service) *service {
 		found.Exposure, found.Profile = has.Exposure, has.Profile
 	}
 	return &found
+}
+
+// lastSeen returns a service as HAProxy has it or, after a restart, as the last process had it. What the new
+// process has may be from an old save, so it counts only where it shows that another pacer has been quicker.
+func (p *planner) lastSeen(service string) *served {
+	has, lost := p.observed.served(service), p.memory[service].lost
+	if has == nil || lost == nil {
+		return cmp.Or(has, lost)
+	}
+	// An operator's reload has brought the id that the service was closed for.
+	if lost.isUnserved && p.observed.namesRules(service) {
+		return has
+	}
+	restored := *lost
+	if len(lost.Allow) == 0 {
+		restored.Allow = has.Allow
+	}
+	return &restored
 }
 
 // keepOldServers leaves as they are the servers of which pacer has no news, and returns the endpoints with

@@ -139,6 +139,13 @@ func TestAnOldViewAcceptsABackendThatWasWrittenForNewerRules(t *testing.T) {
 		declare(RuleSet{})
 		s.after(2 * time.Second)
 		s.wantServing(0, "with none")
+
+		declare(RuleSet{Digest: 3})
+		app.Services = slices.Clone(app.Services)
+		app.Services[0].Rules = AccessRules{RuleSet{Digest: 3}, RuleSet{Digest: 3}}
+		forceApply(t, h, app)
+		s.after(2 * time.Second)
+		s.wantServing(1, "once another pacer has opened it")
 	})
 }
 

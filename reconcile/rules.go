@@ -38,10 +38,13 @@ func (r RuleSet) BackendID(service string) int {
 // that happens to be taken.
 func NamesSameRules(id, other int) bool { return id/10 == other/10 }
 
+// namesRules reports whether a backend's id says which rules it enforces.
+func (o *observed) namesRules(backend string) bool { return o.backends[backend].ID >= firstRulesID }
+
 // rulesIDs returns the ids of the backends that say which rules they enforce.
 func (o *observed) rulesIDs() (ids map[string]int) {
 	for name, backend := range o.backends {
-		if backend.ID >= firstRulesID {
+		if o.namesRules(name) {
 			setIn(&ids, name, backend.ID)
 		}
 	}

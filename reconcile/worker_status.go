@@ -84,8 +84,9 @@ func (w *worker) report(out outcome, began time.Time) {
 		}
 		logProblems(w.log, known, now)
 	}
+	hasForeign, hasOwn := w.memory.holdsAny()
 	switch {
-	case wasHeld && !w.memory.hasHolds():
+	case wasHeld && !hasForeign && !hasOwn:
 		w.log.Info().Msg("no removals are held any more")
 	case !wasHeld && len(out.held) > 0:
 		w.log.Warn().Int("operations", len(out.held)).Str("reason", out.held[0].Reason).Msg("removals are held")
