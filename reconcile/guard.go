@@ -198,35 +198,6 @@ func (g *guard) judgeEmptying(s *situation, c *change) string {
 	}
 }
 
-// minCertificates is the fewest whose removal can be a mass removal.
-const minCertificates = 3
-
-// judgeCertificates says why the certificates that have left their folder must stay, or is empty.
-func (g *guard) judgeCertificates(s *situation) string {
-	set := s.desired.certificates
-	if set == nil || len(s.scope) == 0 || s.scope[0] != globalScope {
-		return ""
-	}
-	if set.isEmpty() {
-		return "--cert-dir has no certificates, so removals are held. " + howToForce
-	}
-	files, gone := map[string]bool{}, 0
-	for _, name := range knownCertificates(s.observed, s.past.memory) {
-		if file := certificateFile(name); !files[file] {
-			files[file] = true
-			gone += int(bit(set.hasLost(name)))
-		}
-	}
-	// A file that has only got another name comes back as a new one.
-	for _, certificate := range set.Certificates {
-		gone -= int(bit(!files[certificateFile(certificate.Name)]))
-	}
-	if gone < minCertificates || float64(gone) <= g.Fraction*float64(len(files)) {
-		return ""
-	}
-	return fmt.Sprintf("%d of %d certificates have left --cert-dir, so removals are held. %s", gone, len(files), howToForce)
-}
-
 func (g *guard) isConfirmed(e evidence, h *hold) bool {
 	return !h.since.IsZero() && e.listedAt.Sub(h.since) >= g.Confirm && e.listedAt.Sub(e.steadySince) >= g.Confirm
 }

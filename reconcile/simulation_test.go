@@ -22,8 +22,8 @@ import (
 //
 //	go test ./reconcile -run 'TestSimulation$' -simulation.seed 7 -v
 //
-// This file schedules. simulation_world_test.go and simulation_zookeeper_test.go make the faults,
-// and simulation_promises_test.go judges.
+// This file schedules. The files on the world, the lies and ZooKeeper make the faults, and those on
+// the promises and on rest judge.
 
 var (
 	simulationSeed  = flag.Uint64("simulation.seed", 0, "run only this seed of the simulation, and print all its steps")

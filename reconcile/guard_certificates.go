@@ -1,0 +1,36 @@
+package reconcile
+
+import "fmt"
+
+// minCertificates is the fewest whose removal can be a mass removal.
+const minCertificates = 3
+
+// judgeCertificates says why the certificates that have left their folder must stay, or is empty.
+func (g *guard) judgeCertificates(s *situation) string {
+	set := s.desired.certificates
+	if set == nil || len(s.scope) == 0 || s.scope[0] != globalScope {
+		return ""
+	}
+	if set.isEmpty() {
+		return "--cert-dir has no certificates, so removals are held. " + howToForce
+	}
+	has := make(map[string]bool, len(set.Certificates))
+	for _, certificate := range set.Certificates {
+		has[certificateFile(certificate.Name)] = true
+	}
+	files, gone := map[string]bool{}, 0
+	for _, name := range knownCertificates(s.observed, s.past.memory) {
+		if file := certificateFile(name); !files[file] {
+			files[file] = true
+			gone += int(bit(!has[file] && set.hasLost(name)))
+		}
+	}
+	// A file that has only got another name comes back as a new one.
+	for file := range has {
+		gone -= int(bit(!files[file]))
+	}
+	if gone < minCertificates || float64(gone) <= g.Fraction*float64(len(files)) {
+		return ""
+	}
+	return fmt.Sprintf("%d of %d certificates have left --cert-dir, so removals are held. %s", gone, len(files), howToForce)
+}

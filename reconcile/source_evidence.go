@@ -1,0 +1,88 @@
+package reconcile
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// This file has what the catalog knows of how far the source can be believed.
+
+// census counts apps. The last two count only those with services.
+type census struct{ apps, inOwnGroup, inOtherGroup, withServices, askingForTasks, withTasks int }
+
+func (c *census) add(app App, sign int) {
+	count := func(counter *int, isOne bool) { *counter += sign * int(bit(isOne)) }
+	count(&c.apps, true)
+	count(&c.inOwnGroup, app.Membership == InOwnGroup)
+	count(&c.inOtherGroup, app.Membership == InOtherGroup)
+	count(&c.withServices, len(app.Services) > 0)
+	count(&c.askingForTasks, len(app.Services) > 0 && app.Instances > 0)
+	count(&c.withTasks, slices.ContainsFunc(app.Services, func(s Service) bool { return countLive(s.Tasks) > 0 }))
+}
+
+// noServices says that there are apps, and that none has a service, if that is so. Selection is as in [Config].
+func (c *census) noServices(selection string) string {
+	if c.apps == 0 || c.withServices > 0 {
+		return ""
+	}
+	if c.inOwnGroup > 0 {
+		selection = "with a port to serve"
+	}
+	noun := map[bool]string{true: "app", false: "apps"}[c.apps == 1]
+	return fmt.Sprintf("%d %s read, none %s", c.apps, noun, cmp.Or(selection, "with a service"))
+}
+
+// notePods records whether a list has the pods.
+func (c *catalog) notePods(list List) {
+	c.podFailures++
+	if list.PodsFailure() == nil {
+		c.podFailures = 0
+	}
+	switch {
+	case list.PodsError == nil:
+		c.known.pods, c.known.podsError = podsListed, ""
+		return
+	case list.MayHaveNoPods:
+		c.known.pods = podsRefused
+	case c.podFailures < maxTries:
+		c.known.pods = podsFailing
+	default:
+		c.known.pods = podsFailed
+	}
+	c.known.podsError = list.PodsError.Error()
+}
+
+// noteListFailure resets the timer that confirms held removals.
+func (c *catalog) noteListFailure() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.known.steadySince, c.known.listedAt, c.hasListFailed = time.Time{}, time.Time{}, true
+}
+
+// noteSilence records whether the source has stopped showing signs of life.
+func (c *catalog) noteSilence(isSilent bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.isSilent = isSilent
+}
+
+// evidence leaves the liveness's doubt to the caller. It calls meanwhile while no update can be published.
+func (c *catalog) evidence(meanwhile func(listed sequence)) evidence {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	meanwhile(c.listed)
+	e := c.known
+	e.hasList, e.noApps = c.listed > 0, c.count.apps == 0 || c.isListEmpty
+	e.isUnread = c.hasListFailed || c.isSilent
+	if e.hasList {
+		e.noServices = c.count.noServices(c.config.Selection)
+	}
+	e.matchesNoGroup = e.noServices != "" && c.count.inOtherGroup > 0 && c.count.inOwnGroup == 0
+	e.noTasks = c.count.askingForTasks > 0 && c.count.withTasks == 0
+	return e
+}
+
+// grounds returns the reasons that the catalog has to disbelieve the source.
+func (c *catalog) grounds() grounds { return c.evidence(func(sequence) {}).grounds }
