@@ -31,6 +31,7 @@ func TestStartingSafely(t *testing.T) {
 		c.deploy(webApp("/web", 10000, "HAPROXY_0_VHOST", "web.test"), 1)
 		sidecar := c.run("--warm-dir", c.dir)
 		c.awaitApp("/web", c.url(httpPort, "/"), "Host", "web.test")
+		c.awaitLog(sidecar, "set-route") // The route works a moment before the pass is over, and can be saved.
 		c.must(sidecar.Stop())
 		var ofRelease []string
 		if c.release().HasUnsafeStatistics() {

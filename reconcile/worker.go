@@ -98,7 +98,10 @@ func (w *worker) run(ctx context.Context) {
 	defer owned.Wait()
 	defer w.ahead.drop()
 	if w.mirror != nil {
-		owned.Go(func() { w.keepMirror(ctx) })
+		// The last save must come after the last pass.
+		mirroring, stop := context.WithCancel(context.WithoutCancel(ctx))
+		defer stop()
+		owned.Go(func() { w.keepMirror(mirroring) })
 	}
 	if w.meter != nil {
 		owned.Go(func() { w.followTraffic(ctx) })
