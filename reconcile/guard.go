@@ -185,7 +185,7 @@ func (g *guard) judge(s *situation, changes []*change) holds {
 // judgeEmptying says why a removal comes only of a list that has no task at all, or is empty if it does not.
 func (g *guard) judgeEmptying(s *situation, c *change) string {
 	own := s.desired.services[c.Service]
-	mayWantTasks := own.instances() > 0 || own == nil && !s.past.memory[c.Service].isReported
+	mayWantTasks := own.instances() > 0 && !own.hasLiveTask() || own == nil && !s.past.memory[c.Service].isReported
 	switch {
 	case g.Fraction >= 1 || c.loss != lossAbsent:
 		return ""

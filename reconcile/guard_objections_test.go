@@ -172,6 +172,19 @@ func TestASuccessorOrAnEventEndsTheHoldOfTheLastTasks(t *testing.T) {
 	})
 }
 
+func TestOneAppsTaskVouchesForNoOtherAppOfAListWithNoTask(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{}, asking(2, appsOf(2, 2)...)...)
+		s.source.set(asking(2, appsOf(2, 0)...)...)
+		s.announce("")
+		s.after(time.Second)
+		s.source.set(asking(2, appsOf(2, 2)...)...)
+		s.announce("/app0")
+		s.after(time.Second)
+		s.wantServing(4, "before the next list")
+	})
+}
+
 func TestAReleaseCoversOnlyWhatWasHeldAndShown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startSidecar(t, Config{Guard: Guard{MinServers: 10, Fraction: 0.5, Window: time.Minute, Confirm: time.Hour}}, appsOf(7, 5)...)

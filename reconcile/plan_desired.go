@@ -75,6 +75,10 @@ func (s *service) tasksByAddress() map[netip.AddrPort]Task {
 
 func (t *Task) isFit() bool { return t.State == Serving || t.State == Presumed }
 
+func (s *service) hasLiveTask() bool {
+	return slices.ContainsFunc(s.members, func(m member) bool { return countLive(m.tasks) > 0 })
+}
+
 // hasFitTask is false for a nil service.
 func (s *service) hasFitTask() bool {
 	return s != nil && slices.ContainsFunc(s.members, func(m member) bool {

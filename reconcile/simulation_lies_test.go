@@ -91,7 +91,7 @@ func (s *simulation) startLie(kind lie) {
 	switch kind {
 	case honest, emptyList:
 		// A new pacer and an empty HAProxy would seldom meet by chance.
-		if s.faults.pacerRestarts && s.faults.haproxyRestarts || s.oneIn(4) {
+		if s.faults.pacerRestarts && s.faults.haproxyRestarts || s.oneIn(4) || len(s.pacers) > 1 {
 			s.restartTogether()
 		}
 	case mistypedGroup:
@@ -129,7 +129,7 @@ func (s *simulation) startLie(kind lie) {
 		}
 		return
 	case manyRechecks:
-		for n := range maxRechecks + 5 {
+		for n := range 2 * maxRechecks {
 			s.announce(fmt.Sprintf("/waiting%d", n))
 		}
 	default:
@@ -180,7 +180,7 @@ func (s *simulation) reply(p *simulatedPacer, id string) (list List, err error) 
 	} else if s.lie == otherGroup {
 		apps = append(apps, outside(internal))
 	}
-	for n := 0; s.lie == manyRechecks && n < maxRechecks+5; n++ {
+	for n := 0; s.lie == manyRechecks && n < 2*maxRechecks; n++ {
 		apps = append(apps, App{ID: fmt.Sprintf("/waiting%d", n), Recheck: true})
 	}
 	if s.lie == failing || s.lie == oneBlind && p.index == 0 {

@@ -67,7 +67,7 @@ func TestTheSimulationFindsKnownFaults(t *testing.T) {
 			dir := t.TempDir()
 			overlay, _ := json.Marshal(map[string]any{"Replace": map[string]string{m.file: filepath.Join(dir, "mutant.go")}})
 			writeFiles(t, dir, map[string]string{"overlay.json": string(overlay), "mutant.go": strings.Replace(string(source), m.right, m.wrong, 1)})
-			out, _ := exec.Command("go", "test", "-vet=off", "-overlay", filepath.Join(dir, "overlay.json"), "-run", "^TestSimulation$", ".", "-simulation.steps", "300000").CombinedOutput()
+			out, _ := exec.Command("go", "test", "-vet=off", "-overlay", filepath.Join(dir, "overlay.json"), "-run", "^TestSimulation$", ".", "-simulation.steps", "1000000").CombinedOutput()
 			if found := regexp.MustCompile(`seed \d+ breaks a promise: .{1,120}`).Find(out); found == nil {
 				t.Errorf("it was not found:\n%.1000s", out)
 			} else {

@@ -45,8 +45,8 @@ type catalog struct {
 	drains              KnownDrains
 	// count leaves out the liveness's own apps.
 	count census
-	// isListEmpty outlasts the single reads that add apps, since an empty list says nothing of the rest.
-	isListEmpty bool
+	// lastList counts the last full list. If that is empty or has no task, a single read says nothing of the rest.
+	lastList census
 	// hasListFailed is about the last one, and isSilent is set while the source shows no sign of life.
 	hasListFailed, isSilent bool
 	// podFailures counts the lists in a row that have failed to get the pods.
@@ -115,12 +115,14 @@ func (c *catalog) putApp(id string, app *App, read sequence, since time.Time) {
 func (c *catalog) putList(list List, read sequence, began, since time.Time, yield func()) {
 	listed := make(map[string]bool, len(list.Apps))
 	var changed []App
+	var count census
 	for _, app := range list.Apps {
 		yield()
 		if app = validate(app); !c.confirm(app, read) {
 			changed = append(changed, app)
 		}
 		listed[app.ID] = true
+		count.add(app, 1)
 	}
 	c.edit(since, func(u *update) {
 		for i := range changed {
@@ -131,7 +133,7 @@ func (c *catalog) putList(list List, read sequence, began, since time.Time, yiel
 				c.accept(u, id, nil, read)
 			}
 		}
-		c.listed, c.isListEmpty, c.known.listedAt = read, len(list.Apps) == 0, began
+		c.listed, c.lastList, c.known.listedAt = read, count, began
 		c.hasListFailed = false
 		c.notePods(list)
 		if c.known.steadySince.IsZero() {

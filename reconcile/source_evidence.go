@@ -22,6 +22,8 @@ func (c *census) add(app App, sign int) {
 	count(&c.withTasks, slices.ContainsFunc(app.Services, func(s Service) bool { return countLive(s.Tasks) > 0 }))
 }
 
+func (c *census) lacksTasks() bool { return c.askingForTasks > 0 && c.withTasks == 0 }
+
 // noServices says that there are apps, and that none has a service, if that is so. Selection is as in [Config].
 func (c *census) noServices(selection string) string {
 	if c.apps == 0 || c.withServices > 0 {
@@ -74,13 +76,13 @@ func (c *catalog) evidence(meanwhile func(listed sequence)) evidence {
 	defer c.mu.Unlock()
 	meanwhile(c.listed)
 	e := c.known
-	e.hasList, e.noApps = c.listed > 0, c.count.apps == 0 || c.isListEmpty
+	e.hasList, e.noApps = c.listed > 0, c.count.apps == 0 || c.listed > 0 && c.lastList.apps == 0
 	e.isUnread = c.hasListFailed || c.isSilent
 	if e.hasList {
 		e.noServices = c.count.noServices(c.config.Selection)
 	}
 	e.matchesNoGroup = e.noServices != "" && c.count.inOtherGroup > 0 && c.count.inOwnGroup == 0
-	e.noTasks = c.count.askingForTasks > 0 && c.count.withTasks == 0
+	e.noTasks = c.count.lacksTasks() || c.lastList.lacksTasks()
 	return e
 }
 

@@ -340,20 +340,14 @@ func TestManyRechecksBecomeAPoll(t *testing.T) {
 func TestThePassBeforeAStopIsSaved(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, stop := context.WithCancel(t.Context())
-		mirror := &lastSave{}
+		mirror := &lastSnapshot{}
 		r, _ := New(Config{Source: &fakeSource{apps: appsOf(1, 1)}, Targets: []Target{newFake(true, 0)}, Mirror: mirror, OnPass: func(Pass) {
 			stop()
 			time.Sleep(time.Millisecond)
 		}})
-		if r.Run(ctx); mirror.snapshot == nil || len(mirror.snapshot.Backends) != 1 {
-			t.Errorf("the last save is %+v", mirror.snapshot)
+		r.Run(ctx)
+		if saved := mirror.Load(); saved == nil || len(saved.Backends) != 1 {
+			t.Errorf("the last save is %+v", saved)
 		}
 	})
-}
-
-type lastSave struct{ snapshot *Snapshot }
-
-func (m *lastSave) Save(snapshot *Snapshot) error {
-	m.snapshot = snapshot
-	return nil
 }
