@@ -49,7 +49,10 @@ func (e *endpoint) isSure() bool { return !e.isKept && e.State != Unknown }
 // gatherEndpoints fills p.endpoints, and returns those that should have a server, in order of address.
 func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 	all := p.listEndpoints(s)
-	hasVerdicts := p.noteServers(s)
+	hasVerdicts := p.noteServers(s, s.Name)
+	for _, old := range p.formerNames(s.Name) {
+		hasVerdicts = p.noteServers(s, old) || hasVerdicts
+	}
 	for _, e := range all {
 		e.isEnabled, e.isDisabled = p.shouldServe(e, hasVerdicts), e.State == Drained
 	}
@@ -73,7 +76,7 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 	servers := p.observed.backends[b.name].Servers
 	for i, server := range servers {
 		e := p.endpoints[server.Addr]
-		if e != nil && server.isOurs() && (e.server == nil || e.server.Maint && !server.Maint) && !p.isOutdated(s, b, e, server) {
+		if e != nil && server.isOurs() && server.isBetterThan(e.server) && !p.isOutdated(s, b, e, server) {
 			e.server, e.serverName = &servers[i], server.Name
 		}
 	}
@@ -83,6 +86,15 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 	needed := slices.DeleteFunc(all, func(e *endpoint) bool { return !e.needsServer() })
 	slices.SortFunc(needed, func(a, b *endpoint) int { return a.addr.Compare(b.addr) })
 	return needed
+}
+
+// isBetterThan chooses between two servers at one address, of which the other may be nil. One whose check
+// runs comes first, so that the plan stops that check if it no longer suits the task.
+func (s Server) isBetterThan(other *Server) bool {
+	if other == nil || s.Maint != other.Maint {
+		return other == nil || other.Maint
+	}
+	return s.CheckRunning && !other.CheckRunning
 }
 
 // listEndpoints fills p.endpoints with those of the service's tasks, and returns them.
@@ -121,21 +133,21 @@ func (p *planner) listEndpoints(s *service) []*endpoint {
 	return append(all, p.locateByAgent(s.Name, unlocated)...)
 }
 
-// noteServers gives the endpoints what their servers tell. It reports whether HAProxy serves a task that
-// has no verdict, and so has verdicts of its own to offer.
-func (p *planner) noteServers(s *service) (hasVerdicts bool) {
+// noteServers gives the endpoints what the servers under one of the service's names tell. It reports whether
+// HAProxy serves a task that has no verdict, and so has verdicts of its own to offer.
+func (p *planner) noteServers(s *service, name string) (hasVerdicts bool) {
 	// Without pacer's maps, maintenance is the only trace of a drain.
 	mayBeDrained := p.observed.facts == nil && p.desired.drains.IsStale && p.desired.drains.Drains == nil
-	for server := range p.knownServers(s.Name) {
+	for server := range p.knownServers(name) {
 		e := p.endpoints[server.Addr]
-		if e == nil {
+		if e == nil || name != s.Name && e.State != Unknown && e.State != Presumed {
 			continue
 		}
 		e.hasCheck = e.hasCheck || server.CheckRunning || server.CheckStopped
 		if server.Maint && mayBeDrained && e.served == nil {
 			e.drains = []Drain{{Target: server.Name}}
 		}
-		if server.Maint || p.hasInheritedServer(s.Name, e) {
+		if server.Maint || p.hasInheritedServer(name, e) {
 			continue
 		}
 		if mayBeDrained {

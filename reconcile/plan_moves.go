@@ -2,6 +2,8 @@ package reconcile
 
 import (
 	"net/netip"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -51,4 +53,20 @@ func (p *planner) isServedByAnotherPort(gone string, addr netip.AddrPort) bool {
 		}
 	}
 	return false
+}
+
+// formerNames returns the services in scope that the app of a service no longer has. Their servers tell
+// which of its tasks with no verdict were serving before the service port changed.
+func (p *planner) formerNames(service string) (names []string) {
+	prefix := appPrefix(service)
+	first, _ := slices.BinarySearch(p.scope, prefix)
+	for _, name := range p.scope[first:] {
+		if !strings.HasPrefix(name, prefix) {
+			break
+		}
+		if appPrefix(name) == prefix && name != service && p.desired.services[name] == nil {
+			names = append(names, name)
+		}
+	}
+	return names
 }

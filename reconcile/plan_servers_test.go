@@ -331,3 +331,14 @@ func TestOnlyAPacerThatKnowsTheTaskChoosesBetweenItsTwoServers(t *testing.T) {
 		}
 	}
 }
+
+func TestATaskWithNoVerdictServesOnWhenItsServicePortChanges(t *testing.T) {
+	heavy := appOf(0, 1)
+	heavy.Services[0].Tasks[0].Weight = 7
+	h, moved := filledWith(t, heavy), unjudged(appOf(0, 2), LivenessUnread)
+	moved.Services[0].Name = "app0_10001"
+	tryApply(t, h, false, moved)
+	if d := h.routes()[hostRoute("app0.test").key]; d.Service != "app0_10001" || len(d.Weights) != 1 || d.Weights[taskOf(0, 0).Addr] != 7 {
+		t.Errorf("the route leads to %+v", d)
+	}
+}

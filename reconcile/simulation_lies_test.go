@@ -46,11 +46,12 @@ func (s *simulation) episode() {
 	if s.hasZooKeeper() {
 		lies = append(lies, zkOutage, zkOutage, zkWiped, zkWiped, zkWiped, oneCutOff)
 	}
+	starts := s.haproxy.starts
 	s.startLie(pick(s, lies...))
 	for range 300 {
 		s.step()
 	}
-	mayOrphan := len(s.pacers) > 1 && (s.faults.drops || s.faults.refusals || s.faults.pacerRestarts || s.faults.haproxyRestarts)
+	mayOrphan := len(s.pacers) > 1 && (s.faults.drops || s.faults.refusals || s.faults.pacerRestarts || s.haproxy.starts > starts)
 	s.faults, s.haproxy.down = faults{}, false
 	clear(s.haproxy.busy)
 	s.logf("all faults but the lie stop")
