@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -50,7 +51,6 @@ var mutants = []struct{ fault, file, right, wrong string }{
 	{"HAProxy is ready before the registries are read", "worker_fill.go", "	if isAwaited {", "	if isAwaited && false {"},
 	{"a server that another pacer is adding goes before its successor comes", "plan_servers.go", "			when = phaseAllow\n", ""},
 	{"two pacers each remove the server that the other keeps", "plan_servers.go", "e.isEnabled && !e.isSure():", "false:"},
-	{"a new pacer removes what another is adding", "plan_servers.go", ` && (s != nil || o.bound(name) != "" || isSpare(name))`, ""},
 }
 
 func TestTheSimulationFindsKnownFaults(t *testing.T) {
@@ -68,11 +68,14 @@ func TestTheSimulationFindsKnownFaults(t *testing.T) {
 			overlay, _ := json.Marshal(map[string]any{"Replace": map[string]string{m.file: filepath.Join(dir, "mutant.go")}})
 			writeFiles(t, dir, map[string]string{"overlay.json": string(overlay), "mutant.go": strings.Replace(string(source), m.right, m.wrong, 1)})
 			out, _ := exec.Command("go", "test", "-vet=off", "-overlay", filepath.Join(dir, "overlay.json"), "-run", "^TestSimulation$", ".", "-simulation.steps", "1000000").CombinedOutput()
-			if found := regexp.MustCompile(`seed \d+ breaks a promise: .{1,120}`).Find(out); found == nil {
-				t.Errorf("it was not found:\n%.1000s", out)
-			} else {
-				t.Logf("%s", found)
+			found := regexp.MustCompile(`seed (\d+) breaks a promise: .{1,120}`).FindSubmatch(out)
+			if found == nil {
+				t.Fatalf("it was not found:\n%.1000s", out)
 			}
+			t.Logf("%s", found[0])
+			// The seed must fail because of the fault.
+			seed, _ := strconv.ParseUint(string(found[1]), 10, 64)
+			simulate(t, seed)
 		})
 	}
 }

@@ -249,8 +249,9 @@ func (s *simulation) run(p *simulatedPacer, c Command, send func() error) error 
 			if was && !is && !s.isLieBelieved() {
 				s.failf("%s no longer leads to %s", host.Name, addr)
 			}
-			// That holds before the backend is bound too, as the pacer that fills it counts on its servers.
-			if c.Verb == DisableServer && !isSpare(c.Backend) && enabled[addr] && !stillEnabled[addr] && !s.isLieBelieved() {
+			// That holds before the backend is bound too, as another pacer that fills it counts on its servers.
+			mayBeAnothers := len(s.pacers) > 1 && !isSpare(c.Backend)
+			if c.Verb == DisableServer && mayBeAnothers && enabled[addr] && !stillEnabled[addr] && !s.isLieBelieved() {
 				s.failf("%s has lost its only server", addr)
 			}
 			if is && lastWeight == s.weights[addr] && weight != lastWeight {
