@@ -65,6 +65,7 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 			e.isEnabled, e.isKept, e.weight = true, true, h.server.Weight
 		}
 	}
+	all = p.keepMovedServers(s, all)
 	p.applyDrains(s, all)
 
 	for _, e := range all {

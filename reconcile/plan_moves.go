@@ -55,6 +55,22 @@ func (p *planner) isServedByAnotherPort(gone string, addr netip.AddrPort) bool {
 	return false
 }
 
+// keepMovedServers leaves a held service the servers whose tasks have moved to another port, as it may
+// still have routes. It returns the endpoints with any that it has added.
+func (p *planner) keepMovedServers(s *service, all []*endpoint) []*endpoint {
+	if p.desired.services[s.Name] != nil || p.held[s.Name] == nil {
+		return all
+	}
+	for server := range p.knownServers(s.Name) {
+		if !server.Maint && p.endpoints[server.Addr] == nil && p.isServedByAnotherPort(s.Name, server.Addr) {
+			e := p.keepUnlisted(s, server)
+			p.keep(s, e)
+			all = append(all, e)
+		}
+	}
+	return all
+}
+
 // formerNames returns the services in scope that the app of a service no longer has. Their servers tell
 // which of its tasks with no verdict were serving before the service port changed.
 func (p *planner) formerNames(service string) (names []string) {

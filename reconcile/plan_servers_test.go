@@ -342,3 +342,17 @@ func TestATaskWithNoVerdictServesOnWhenItsServicePortChanges(t *testing.T) {
 		t.Errorf("the route leads to %+v", d)
 	}
 }
+
+func TestAHeldServiceKeepsTheServersWhoseTasksHaveMovedToAnotherPort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		moved := appOf(0, 2)
+		moved.Services[0].Name, moved.Services[0].Routes = "app0_10001", nil
+		liveness := &fakeLiveness{doubt: "no quorum"}
+		s := startSidecar(t, Config{Targets: []Target{filledWith(t, appOf(0, 2))}, Liveness: liveness}, moved)
+		s.after(time.Minute)
+		s.wantServing(4, "in doubt")
+		liveness.set(func() { liveness.doubt = "" })
+		s.after(time.Minute)
+		s.wantServing(2, "after the doubt")
+	})
+}
