@@ -228,6 +228,10 @@ func (s *simulation) pass(d time.Duration) {
 			if calls > 5000 {
 				s.failf("a pacer never comes to rest")
 			}
+			// So many calls take time, in which a list can fall due.
+			if calls%1000 == 999 {
+				s.sleep(minListGap)
+			}
 			if s.rest(); len(s.waiting) > 0 {
 				s.release(&s.waiting, 0)
 			}

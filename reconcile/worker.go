@@ -74,6 +74,8 @@ type worker struct {
 	wantsAudit, isAuditing bool
 	// followAt is when all of HAProxy may be read again for [worker.mustFollowOthers].
 	followAt time.Time
+	// backlogsInARow counts those that have been sent since there was none.
+	backlogsInARow int
 	// wasUnread is the [grounds.isUnread] of the last turn.
 	wasUnread bool
 }

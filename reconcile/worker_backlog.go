@@ -15,6 +15,8 @@ const (
 	// take milliseconds, so slices begin short.
 	sliceTime          = 8 * time.Millisecond
 	minSlice, maxSlice = 8, 512
+	// maxBacklogs is far more than a change needs in a row, as each ends a phase.
+	maxBacklogs = 4 * int(phases)
 )
 
 var errPostponed = errors.New("waiting until a large app's routes and allow list are sent")
@@ -83,6 +85,9 @@ func (w *worker) takeBacklogs(out outcome) (done []*change, refused map[Key]erro
 // advanceBacklogs sends a slice of the backlog whose turn it is.
 func (w *worker) advanceBacklogs(ctx context.Context) error {
 	at := slices.IndexFunc(w.backlogs, func(b *backlog) bool { return len(b.pending) > 0 })
+	if len(w.backlogs) == 0 {
+		w.backlogsInARow = 0
+	}
 	if at < 0 || !w.haproxy.isKnown() {
 		return nil
 	}
@@ -92,9 +97,19 @@ func (w *worker) advanceBacklogs(ctx context.Context) error {
 		return err
 	}
 	if w.inbox.wake.Raise(); len(b.pending) == 0 {
-		w.markDirty(slices.Collect(maps.Keys(b.services))...)
+		w.finishBacklog(b)
 	}
 	return nil
+}
+
+// finishBacklog queues the pass that has waited for a backlog. If one follows another without end, a pacer
+// with another view is undoing them, and only a new list can settle that.
+func (w *worker) finishBacklog(b *backlog) {
+	w.markDirty(slices.Collect(maps.Keys(b.services))...)
+	w.backlogsInARow++
+	if w.backlogsInARow%maxBacklogs == 0 {
+		w.feed.Changed("")
+	}
 }
 
 // sendSlice reads the entries first, as no pass has. One that is not as the plan took it to be is left
