@@ -231,6 +231,9 @@ func casesOfReuse() map[relaxation]relaxationCases {
 	elsewhere := taskAtPort(marathontest.Life{App: "/b/1", ID: "elsewhere", Started: atMs(10_020)}, 2)
 	warming := taskAtPort(marathontest.Life{App: "/a/1", ID: "warming", Started: atMs(10_020)}, 3)
 	reused := madeUp(old, steady, stranger, elsewhere, warming)
+	// This task outlives its notice by 2 s.
+	slow := taskAtPort(killedTask("slow", 12_000), 9)
+	late := taskAtPort(marathontest.Life{App: "/a/1", ID: "late", Started: atMs(12_100)}, 9)
 	return map[relaxation]relaxationCases{reusedAddress: {
 		excused: []judged{
 			{"by another site's task", reused, answeredAt(10_150, 200, stranger)},
@@ -238,9 +241,12 @@ func casesOfReuse() map[relaxation]relaxationCases {
 			{"by a port that speaks TLS", reused, lostAt(10_150, 400)},
 			{"by a task that is warming up", madeUp(old, steady, heir), answeredAt(10_150, 500, heir)},
 			{"by a task that stops during a POST", madeUp(old, steady, brief), lostAt(10_150, 502).asPost()},
+			{"after the end of a last task", madeUp(slow, late), answeredAt(12_300, 500, late)},
 		},
 		faults: []judged{
 			{"later", reused, answeredAt(10_300, 200, stranger)},
+			{"long after the end of a last task", madeUp(slow, late), answeredAt(12_700, 500, late)},
+			{"after the end of a task that another had replaced", madeUp(slow, steady, late), answeredAt(12_300, 500, late)},
 			{"no answer", reused, lostAt(10_150, 503)},
 			{"no answer to a POST", reused, lostAt(10_150, 502).asPost()},
 			{"no route", reused, lostAt(10_150, 404)},

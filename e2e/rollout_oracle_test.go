@@ -301,9 +301,27 @@ func (e *evidence) isFromReusedAddress(q request, window period) bool {
 		metTLS := q.Task == "" && q.status == http.StatusBadRequest
 		return q.Task == next.ID || metTLS || e.isCutBy(judgedTask{Life: next}, q, window)
 	}
-	return e.grants(reusedAddress) && slices.ContainsFunc(e.stoppedUnknown(q), func(t judgedTask) bool {
+	return e.grants(reusedAddress) && slices.ContainsFunc(append(e.stoppedUnknown(q), e.endedAsLast(q)...), func(t judgedTask) bool {
 		return slices.ContainsFunc(t.successors, explains)
 	})
+}
+
+// endedAsLast returns the tasks that ended just before a request, with no other to take over. Such a task
+// must stay in service past its notice, and goes once pacer has read that it has no successor.
+func (e *evidence) endedAsLast(q request) (ended []judgedTask) {
+	for _, t := range e.tasks {
+		if !t.Ended.After(e.clock.before(q.from, ticksToAct)) || t.Ended.After(q.to) {
+			continue
+		}
+		couldTakeOver := func(other judgedTask) bool {
+			stays := other.Withdrawn.IsZero() || other.Withdrawn.After(t.Ended)
+			return stays && other.Fit.Before(e.clock.before(t.Ended, ticksToAct))
+		}
+		if !slices.ContainsFunc(e.tasks, couldTakeOver) {
+			ended = append(ended, t)
+		}
+	}
+	return ended
 }
 
 func (e *evidence) isRefusedEarly(q request) bool {
