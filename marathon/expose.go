@@ -65,7 +65,7 @@ func (r labelRules) expose(w *workload) exposure {
 		for _, l := range a.all {
 			l.effect = "none: the app is in no group that this load balancer serves"
 		}
-		if e.membership == reconcile.InOtherGroup && slices.ContainsFunc(a.all, (*label).mayRestrict) {
+		if e.membership == reconcile.InOtherGroup {
 			e.foreignRules = r.rulesOf(w)
 		}
 	case !canNameBackend(w.id):

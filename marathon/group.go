@@ -41,12 +41,6 @@ func membershipOf(labels []*label, isMember bool) reconcile.Membership {
 	}
 }
 
-// mayRestrict reports whether a label is of a kind that can turn clients away.
-func (l *label) mayRestrict() bool {
-	text := labelTable[l.name].text
-	return l.name == labelAllow || text == guardText || text == templateText
-}
-
 // rulesOf returns the access rules that an app of another group has, for each service that has any.
 func (r labelRules) rulesOf(w *workload) (restricted []reconcile.Service) {
 	r.groups = []string{reconcile.AnyGroup}

@@ -33,3 +33,19 @@ func TestWhatIsKnownOfAnAppsGroups(t *testing.T) {
 		equal(t, labels, fmt.Sprintf("%s, origins %v, rules %v", membership, origins, rules), want)
 	}
 }
+
+// The service of such an app may be held in HAProxy, and must not stay open there.
+func TestWhatClosesAnAppClosesItInAnotherGroupToo(t *testing.T) {
+	for _, label := range []string{
+		"_AUHT=r:u:hash", "HAPROXY_AUTH=r:u:hash", "HAPORXY_0_AUTH=r:u:hash", "_REDIRECT_TO_HTTPS=ture",
+		"_SSL_CERT=/a.pem ca-file /ca.pem verify required", "_BIND_ADDR=nowhere", "PACER_0_SEND_PROXY=v3",
+		"_BALANCE=source\nhttp-request deny",
+	} {
+		own := labelled(t, Options{}, onePort, "_VHOST=x.test", label).Services[0]
+		equal(t, label+": open in its own group", own.Exposure == reconcile.Open, false)
+		other := labelled(t, Options{Groups: []string{"internal"}}, onePort, "_VHOST=x.test", label)
+		if len(other.ForeignRules) != 1 || other.ForeignRules[0].Exposure != own.Exposure {
+			t.Errorf("%q: another group's load balancer gets the rules %v", label, other.ForeignRules)
+		}
+	}
+}
