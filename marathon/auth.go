@@ -29,7 +29,7 @@ type authorizer interface {
 	renew(refused string) bool
 }
 
-func newAuthorizer(config Config, client *retryablehttp.Client, timeout time.Duration) (authorizer, error) {
+func newAuthorizer(config connConfig, client *retryablehttp.Client) (authorizer, error) {
 	basic, token, account := config.User != "" || config.Password != "", config.Token != nil, len(config.ServiceAccount) > 0
 	switch {
 	case basic && (token || account), token && account:
@@ -39,7 +39,7 @@ func newAuthorizer(config Config, client *retryablehttp.Client, timeout time.Dur
 	case token:
 		return tokenSource(config.Token), nil
 	case account:
-		return newServiceAccount(config.ServiceAccount, client, timeout)
+		return newServiceAccount(config.ServiceAccount, client, config.Timeout)
 	default:
 		return fixedHeader(""), nil
 	}

@@ -13,7 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hashicorp/go-retryablehttp"
 	"github.com/rs/zerolog"
 
 	"github.com/pacer/pacer/reconcile"
@@ -43,48 +42,33 @@ type Config struct {
 	Log     zerolog.Logger
 }
 
-const (
-	defaultTimeout = 10 * time.Second
-	defaultSilence = 30 * time.Second
-)
-
 // Client is a [reconcile.Source] that reads a live Marathon, failing over between its nodes.
 type Client struct {
-	nodes      *nodes
-	auth       authorizer
-	http       *retryablehttp.Client
+	conn       *conn
 	translator *translator
-	// term ends every request in flight when the leader has changed.
-	term             term
-	timeout, silence time.Duration
-	log              zerolog.Logger
+	log        zerolog.Logger
 }
 
 // New checks the configuration and returns a client. It makes no request.
 func New(config Config) (*Client, error) {
-	c := &Client{
-		timeout: cmp.Or(max(config.Timeout, 0), defaultTimeout),
-		silence: cmp.Or(max(config.Silence, 0), defaultSilence),
-		log:     config.Log,
-	}
-	c.http = newHTTPClient(config.TLS, c.redirect)
-	var err error
-	if c.nodes, err = newNodes(config, c.timeout); err != nil {
-		return nil, err
-	}
-	if c.auth, err = newAuthorizer(config, c.http, c.timeout); err != nil {
-		return nil, err
-	}
-	c.translator = newTranslator(config.Options)
-	c.nodes.onFailure = c.translator.memory.noteOutage
+	c := &Client{translator: newTranslator(config.Options), log: config.Log}
 	c.translator.fetchDefinition, c.translator.fetchDeployments = c.fetchDefinition, c.fetchDeployments
+	var err error
+	c.conn, err = newConn(connConfig{
+		URLs: config.URLs, Discover: config.Discover, TLS: config.TLS,
+		User: config.User, Password: config.Password, Token: config.Token, ServiceAccount: config.ServiceAccount,
+		Timeout: config.Timeout, Silence: config.Silence, Log: config.Log, OnOutage: c.translator.memory.noteOutage,
+	})
+	if err != nil {
+		return nil, err
+	}
 	return c, nil
 }
 
 // Close ends background look-ups and idle connections. Call it after all other calls have returned.
 func (c *Client) Close() {
 	c.translator.hosts.close()
-	c.http.HTTPClient.CloseIdleConnections()
+	c.conn.closeIdle()
 }
 
 // Before 0.11 Marathon reads only the first embed, and only in this spelling.
@@ -102,7 +86,7 @@ func (c *Client) readList(ctx context.Context, mayBeCold bool) (list reconcile.L
 	// r is the last reading that has all the apps.
 	var r *reading
 	var refusal error
-	err = c.nodes.try(ctx, func(a attempt) error {
+	err = c.conn.try(ctx, func(a attempt) error {
 		apps, err := c.readApps(ctx, a, mayBeCold)
 		if err != nil {
 			return err
@@ -131,8 +115,8 @@ func (c *Client) readApps(ctx context.Context, a attempt, mayBeCold bool) (r *re
 	err = a.betweenChecks(func() error {
 		r = c.translator.begin()
 		r.isList, r.mayBeCold = true, mayBeCold
-		return c.get(ctx, a, request{path: "/v2/apps", query: appsQuery, large: true}, func(body io.Reader) error {
-			r.digests = a.leader.Load() != nil
+		return c.conn.get(ctx, a, request{path: "/v2/apps", query: appsQuery, large: true}, func(body io.Reader) error {
+			r.digests = a.mayBeStale()
 			return cmp.Or(decodeApps(body, r.adder(ctx)), r.suspect())
 		})
 	}, func() bool { return r.digest == 0 || r.digest != a.listed.Load() })
@@ -145,7 +129,7 @@ func (c *Client) readApps(ctx context.Context, a attempt, mayBeCold bool) (r *re
 // readPods adds all the pods to a reading, or none.
 func (c *Client) readPods(ctx context.Context, a attempt, r *reading) error {
 	apps := len(r.drafts)
-	err := c.get(ctx, a, request{path: "/v2/pods/::status", large: true}, func(body io.Reader) error {
+	err := c.conn.get(ctx, a, request{path: "/v2/pods/::status", large: true}, func(body io.Reader) error {
 		return decodePods(body, r.adder(ctx))
 	})
 	if err != nil {
@@ -185,14 +169,14 @@ func (c *Client) readApp(ctx context.Context, id string, mayBeCold bool) (reconc
 	r.mayBeCold = mayBeCold
 	known := c.translator.memory.recall(id).kind
 	var w *workload
-	err := c.nodes.try(ctx, func(a attempt) (err error) {
+	err := c.conn.try(ctx, func(a attempt) (err error) {
 		if known == podKind {
 			if w, err = c.getPod(ctx, a, id); w != nil || err != nil {
 				return err
 			}
 		}
 		w, err = c.getApp(ctx, a, id)
-		if r.digests = a.leader.Load() != nil; w != nil || err != nil || known != unknownKind {
+		if r.digests = a.mayBeStale(); w != nil || err != nil || known != unknownKind {
 			return err
 		}
 		if w, err = c.getPod(ctx, a, id); c.lacksPods(err) {
@@ -215,7 +199,7 @@ func (c *Client) readApp(ctx context.Context, id string, mayBeCold bool) (reconc
 func (c *Client) getApp(ctx context.Context, a attempt, id string) (w *workload, err error) {
 	err = a.betweenChecks(func() error {
 		w = nil
-		return unlessAbsent(c.get(ctx, a, request{path: "/v2/apps" + id, query: appQuery}, func(body io.Reader) error {
+		return unlessAbsent(c.conn.get(ctx, a, request{path: "/v2/apps" + id, query: appQuery}, func(body io.Reader) error {
 			var reply struct {
 				App appJSON `json:"app"`
 			}
@@ -229,7 +213,7 @@ func (c *Client) getApp(ctx context.Context, a attempt, id string) (w *workload,
 
 // getPod returns nil if Marathon says that there is no such pod.
 func (c *Client) getPod(ctx context.Context, a attempt, id string) (w *workload, err error) {
-	err = c.get(ctx, a, request{path: "/v2/pods" + id + "::status"}, func(body io.Reader) error {
+	err = c.conn.get(ctx, a, request{path: "/v2/pods" + id + "::status"}, func(body io.Reader) error {
 		var pod podJSON
 		flaw, err := decodeOne(body, &pod, 1)
 		w = pod.workload(flaw)
@@ -245,32 +229,30 @@ func (w *workload) mustBe(id string) error {
 	return nil
 }
 
-// unlessAbsent drops the error that is Marathon's own word for an unknown id. A proxy's 404 is not.
-func unlessAbsent(err error, noun, id string) error {
-	refusal, ok := errors.AsType[*statusError](err)
-	if ok && refusal.code == http.StatusNotFound && strings.HasPrefix(refusal.message, noun+" '"+id+"' does not exist") {
-		return nil
-	}
-	return err
-}
-
 func (c *Client) fetchDefinition(ctx context.Context, w *workload, version time.Time) (older *workload, err error) {
 	stamp := version.UTC().Format("2006-01-02T15:04:05.000Z")
 	path := "/v2/apps" + w.id + "/versions/" + stamp
 	if w.pod {
 		path = "/v2/pods" + w.id + "::versions/" + stamp
 	}
-	err = c.nodes.try(ctx, func(a attempt) error {
-		err := c.get(ctx, a, request{path: path}, func(body io.Reader) (err error) {
-			older, err = decodeDefinition(body, w)
-			return err
-		})
-		if hasStatus(err, http.StatusNotFound) {
-			return nil // Marathon keeps only so many versions.
-		}
+	// Marathon keeps only so many versions.
+	err = c.conn.getOptional(ctx, path, func(body io.Reader) (err error) {
+		older, err = decodeDefinition(body, w)
 		return err
 	})
 	return older, err
+}
+
+// fetchDeployments returns nil, and not an empty list, if a proxy hides them. Tasks then wait for their deployment's end.
+func (c *Client) fetchDeployments(ctx context.Context) (running []deploymentJSON, err error) {
+	err = c.conn.getOptional(ctx, "/v2/deployments", func(body io.Reader) error {
+		err := decodeWhole(body, &running)
+		if err != nil {
+			running = nil
+		}
+		return err
+	})
+	return running, err
 }
 
 // Info is what a Marathon node says of its cluster.
@@ -285,11 +267,7 @@ type Info struct {
 }
 
 // IsBefore reports whether Marathon is known to be older than a release.
-func (i Info) IsBefore(major, minor int) bool {
-	var ownMajor, ownMinor int
-	_, err := fmt.Sscanf(i.Version, "%d.%d", &ownMajor, &ownMinor)
-	return err == nil && (ownMajor < major || ownMajor == major && ownMinor < minor)
-}
+func (i Info) IsBefore(major, minor int) bool { return isBefore(i.Version, major, minor) }
 
 // GivesNotice reports whether Marathon announces a kill before it sends it, as it does from 1.8 on.
 // One whose version is not known may.
@@ -298,35 +276,11 @@ func (i Info) GivesNotice() bool { return !i.IsBefore(1, 8) }
 // isLossless reports whether Marathon is known to end the stream of a slow reader. Before 1.8 it drops events.
 func (i Info) isLossless() bool { return i.Version != "" && !i.IsBefore(1, 8) }
 
-type infoJSON struct {
-	Version string `json:"version"`
-	Leader  string `json:"leader"`
-	Config  struct {
-		HA       bool     `json:"ha"`
-		Features []string `json:"features"`
-	} `json:"marathon_config"`
-}
-
-const infoPath = "/v2/info"
-
 // Info returns Marathon's version and leader.
 func (c *Client) Info(ctx context.Context) (Info, error) {
-	var info Info
-	err := c.nodes.try(ctx, func(a attempt) error {
-		reply, err := c.getInfo(ctx, a)
-		if err == nil && reply.Version == "" {
-			return fmt.Errorf("%s%s names no version: check that the URL is Marathon's", a.base, infoPath)
-		}
-		info = Info{URL: a.base.String(), Version: reply.Version, Leader: reply.Leader, ReportsKilling: slices.Contains(reply.Config.Features, "task_killing")}
-		return err
-	})
+	node, reply, err := c.conn.info(ctx)
 	if err != nil {
 		return Info{}, err
 	}
-	return info, nil
-}
-
-func (c *Client) getInfo(ctx context.Context, a attempt) (info infoJSON, err error) {
-	err = c.get(ctx, a, request{path: infoPath}, func(body io.Reader) error { return decodeWhole(body, &info) })
-	return info, err
+	return Info{URL: node, Version: reply.Version, Leader: reply.Leader, ReportsKilling: slices.Contains(reply.Config.Features, "task_killing")}, nil
 }

@@ -59,21 +59,21 @@ func (t *term) end() {
 	}
 }
 
-// heartbeat watches the leader for one call of [Client.Watch].
+// heartbeat watches the leader for one call of [conn.subscribe].
 type heartbeat struct {
-	client  *Client
+	*conn
 	watcher reconcile.Watcher
 	// heardAt is when the stream last sent anything, and leader is the last that a reply named.
 	heardAt atomic.Pointer[time.Time]
 	leader  atomic.Pointer[string]
 	// found is raised when a node answers after a silence, so that a lost stream is opened at once.
 	found wake.Signal
-	// info is the last that a stream's node has given.
-	info Info
+	// version is the last that a stream's node has given.
+	version string
 }
 
-func newHeartbeat(c *Client, w reconcile.Watcher) *heartbeat {
-	h := &heartbeat{client: c, watcher: w, found: wake.NewSignal()}
+func newHeartbeat(c *conn, w reconcile.Watcher) *heartbeat {
+	h := &heartbeat{conn: c, watcher: w, found: wake.NewSignal()}
 	h.heardAt.Store(new(time.Now()))
 	h.leader.Store(new(""))
 	return h
@@ -100,7 +100,7 @@ func (h *heartbeat) run(ctx context.Context) {
 			continue
 		}
 		wait = pingInterval
-		if nodes := h.client.nodes.list(); len(nodes) > 0 {
+		if nodes := h.nodes.list(); len(nodes) > 0 {
 			h.check(ctx, nodes[0])
 		}
 	}
@@ -156,10 +156,10 @@ func (h *heartbeat) isNewLeader(answer pong) bool {
 }
 
 func (h *heartbeat) moveTo(answer pong) {
-	h.client.log.Info().Stringer("node", answer.node.base).Str("leader", answer.leader).Msg("following Marathon's leader")
-	h.client.translator.memory.noteOutage()
-	h.client.nodes.promote(answer.node)
-	h.client.term.end()
+	h.config.Log.Info().Stringer("node", answer.node.base).Str("leader", answer.leader).Msg("following Marathon's leader")
+	h.config.OnOutage()
+	h.nodes.promote(answer.node)
+	h.term.end()
 	h.found.Raise()
 }
 
@@ -176,10 +176,10 @@ func (h *heartbeat) search(ctx context.Context, current *node) (answer pong, isA
 		if round%discoveryRounds == 0 && !isDiscovering.Swap(true) {
 			pings.Go(func() {
 				defer isDiscovering.Store(false)
-				_ = h.client.nodes.rediscover(ctx) // The known nodes stay.
+				_ = h.nodes.rediscover(ctx) // The known nodes stay.
 			})
 		}
-		for _, candidate := range h.client.nodes.list() {
+		for _, candidate := range h.nodes.list() {
 			pings.Go(func() {
 				if reply := h.ping(ctx, candidate, pingPatience); reply.err == nil || candidate == current && reply.isAlive() {
 					select {
@@ -223,7 +223,7 @@ func (h *heartbeat) ping(ctx context.Context, n *node, patience time.Duration) p
 	defer cancel()
 	answer, began := pong{node: n}, time.Now()
 	noteLeader := func(header http.Header) { answer.leader = header.Get(leaderHeader) }
-	answer.err = h.client.get(ctx, attempt{node: n}, request{path: pingPath, onReply: noteLeader}, func(body io.Reader) error {
+	answer.err = h.get(ctx, attempt{node: n}, request{path: pingPath, onReply: noteLeader}, func(body io.Reader) error {
 		// A standby of 0.7.5 whose leader has died answers 200 with no body.
 		size, err := io.Copy(io.Discard, io.LimitReader(body, 4<<10))
 		if size == 0 && err == nil {

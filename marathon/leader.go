@@ -5,18 +5,54 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"io"
 	"net/http"
 
 	"github.com/pacer/pacer/reconcile"
 )
 
-// confirmLeader guards against Marathon before 0.9, whose standbys answer from their own stale
-// state while there is no leader. Later versions name the leader in every reply.
-func (c *Client) confirmLeader(ctx context.Context, a attempt, reply *http.Response) error {
-	if reply.Header.Get(leaderHeader) != "" {
-		if a.leader.Load() != nil {
-			a.leader.Store(nil) // It has been upgraded.
+const infoPath = "/v2/info"
+
+// infoJSON is the reply of /v2/info.
+type infoJSON struct {
+	Version string `json:"version"`
+	Leader  string `json:"leader"`
+	Config  struct {
+		HA       bool     `json:"ha"`
+		Features []string `json:"features"`
+	} `json:"marathon_config"`
+}
+
+// info returns the URL of the first node that answers, and what it says of its cluster.
+func (c *conn) info(ctx context.Context) (node string, info infoJSON, err error) {
+	err = c.try(ctx, func(a attempt) (err error) {
+		info, err = c.getInfo(ctx, a)
+		node = a.base.String()
+		if err == nil && info.Version == "" {
+			return fmt.Errorf("%s%s names no version: check that the URL is Marathon's", a.base, infoPath)
 		}
+		return err
+	})
+	return node, info, err
+}
+
+func (c *conn) getInfo(ctx context.Context, a attempt) (info infoJSON, err error) {
+	err = c.get(ctx, a, request{path: infoPath}, func(body io.Reader) error { return decodeWhole(body, &info) })
+	return info, err
+}
+
+// isBefore reports whether a version of Marathon is known to be older than a release.
+func isBefore(version string, major, minor int) bool {
+	var ownMajor, ownMinor int
+	_, err := fmt.Sscanf(version, "%d.%d", &ownMajor, &ownMinor)
+	return err == nil && (ownMajor < major || ownMajor == major && ownMinor < minor)
+}
+
+// confirmLeader is for Marathon before 0.9, whose standbys answer from their own stale
+// state while there is no leader. Later versions name the leader in every reply.
+func (c *conn) confirmLeader(ctx context.Context, a attempt, reply *http.Response) error {
+	if reply.Header.Get(leaderHeader) != "" {
+		a.leader.Store(nil) // It may have been upgraded.
 		return nil
 	}
 	if a.neverStale.Load() {
@@ -24,11 +60,11 @@ func (c *Client) confirmLeader(ctx context.Context, a attempt, reply *http.Respo
 	}
 	info, err := c.getInfo(ctx, a)
 	switch {
-	case err != nil && (a.leader.Load() != nil || !hasStatus(err, http.StatusNotFound, http.StatusForbidden)):
+	case err != nil && (a.mayBeStale() || !hasStatus(err, http.StatusNotFound, http.StatusForbidden)):
 		return fmt.Errorf("cannot tell whether the node has a leader: %w", err)
 	case err != nil && reply.StatusCode != http.StatusOK:
 		// A proxy that has lost its route says nothing of the Marathon behind it.
-	case !info.Config.HA || !(Info{Version: info.Version}).IsBefore(0, 9):
+	case !info.Config.HA || !isBefore(info.Version, 0, 9):
 		a.neverStale.Store(true)
 		a.leader.Store(nil)
 	default:
@@ -38,6 +74,9 @@ func (c *Client) confirmLeader(ctx context.Context, a attempt, reply *http.Respo
 	}
 	return nil
 }
+
+// mayBeStale reports whether the node is one that answers even when it has no leader.
+func (a attempt) mayBeStale() bool { return a.leader.Load() != nil }
 
 // betweenChecks calls read, and calls it again if the node may be stale and the reply holds news.
 // A check after a reply proves nothing of it, since a leader may have returned in between, but it

@@ -78,19 +78,17 @@ type nodes struct {
 	insistsOnTLS bool
 	timeout      time.Duration
 	log          zerolog.Logger
-	// onFailure hears of each node that fails a request.
-	onFailure func()
 
 	mu sync.Mutex
 	// all is replaced, never changed. The node to try first comes first.
 	all []*node
 }
 
-func newNodes(config Config, timeout time.Duration) (*nodes, error) {
+func newNodes(config connConfig) (*nodes, error) {
 	if len(config.URLs) == 0 && config.Discover == nil {
 		return nil, errors.New("no Marathon is named: give its URL")
 	}
-	n := &nodes{discover: config.Discover, scheme: "http://", timeout: timeout, log: config.Log}
+	n := &nodes{discover: config.Discover, scheme: "http://", timeout: config.Timeout, log: config.Log}
 	if config.TLS != nil {
 		n.scheme = "https://"
 	}
@@ -189,16 +187,16 @@ type attempt struct {
 }
 
 // try calls do with each node until one succeeds. If none does, it looks for new ones.
-func (n *nodes) try(ctx context.Context, do func(attempt) error) error {
+func (c *conn) try(ctx context.Context, do func(attempt) error) error {
 	var failures failures
 	var tried []*node
 	for _, afresh := range []bool{false, true} {
 		if afresh {
-			if err := n.rediscover(ctx); err != nil {
+			if err := c.nodes.rediscover(ctx); err != nil {
 				failures = append(failures, err)
 			}
 		}
-		candidates := n.list()
+		candidates := c.nodes.list()
 		for i, candidate := range candidates {
 			if afresh && slices.ContainsFunc(tried, func(t *node) bool { return t.base.get() == candidate.base.get() }) {
 				continue
@@ -206,15 +204,15 @@ func (n *nodes) try(ctx context.Context, do func(attempt) error) error {
 			err := do(attempt{candidate, i == len(candidates)-1})
 			if err == nil {
 				if len(failures) > 0 {
-					n.log.Info().Stringer("node", candidate.base).AnErr("after", failures).Msg("switched to another Marathon node")
+					c.config.Log.Info().Stringer("node", candidate.base).AnErr("after", failures).Msg("switched to another Marathon node")
 				}
 				return nil
 			}
-			n.onFailure()
+			c.config.OnOutage()
 			if ctx.Err() != nil || errors.Is(err, errNewLeader) {
 				return append(failures, err)
 			}
-			n.demote(candidate)
+			c.nodes.demote(candidate)
 			tried, failures = append(tried, candidate), append(failures, err)
 		}
 	}

@@ -1,9 +1,6 @@
 package marathon
 
 import (
-	"context"
-	"io"
-	"net/http"
 	"slices"
 	"time"
 )
@@ -153,17 +150,4 @@ func (d *draft) noteStep(running []deploymentJSON, how outcome) {
 			return
 		}
 	}
-}
-
-// fetchDeployments returns nil, and not an empty list, if they cannot be had.
-func (c *Client) fetchDeployments(ctx context.Context) (running []deploymentJSON, err error) {
-	err = c.nodes.try(ctx, func(a attempt) error {
-		running = nil
-		err := c.get(ctx, a, request{path: "/v2/deployments"}, func(body io.Reader) error { return decodeWhole(body, &running) })
-		if hasStatus(err, http.StatusNotFound) {
-			return nil // A proxy hides them, so tasks wait for their deployment's end.
-		}
-		return err
-	})
-	return running, err
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -27,24 +26,6 @@ const (
 	tryHTTPS = "if that port speaks TLS, begin the URL with https://"
 )
 
-func newHTTPClient(config *tls.Config, redirect func(*http.Request, []*http.Request) error) *retryablehttp.Client {
-	return &retryablehttp.Client{
-		HTTPClient: &http.Client{CheckRedirect: redirect, Transport: &http.Transport{
-			Proxy:               http.ProxyFromEnvironment,
-			DialContext:         (&net.Dialer{Timeout: defaultSilence}).DialContext,
-			TLSClientConfig:     config.Clone(),
-			TLSHandshakeTimeout: defaultSilence,
-			MaxIdleConnsPerHost: 32,
-			IdleConnTimeout:     90 * time.Second,
-			ReadBufferSize:      16 << 10,
-		}},
-		RetryMax:     1,
-		Backoff:      func(_, _ time.Duration, _ int, _ *http.Response) time.Duration { return 100 * time.Millisecond },
-		CheckRetry:   transient,
-		ErrorHandler: retryablehttp.PassthroughErrorHandler,
-	}
-}
-
 // transient picks the failures that a second try may cure: a dropped connection, or a busy Marathon.
 func transient(_ context.Context, reply *http.Response, err error) (bool, error) {
 	if err != nil {
@@ -55,7 +36,7 @@ func transient(_ context.Context, reply *http.Response, err error) (bool, error)
 
 // redirect never leaves HTTPS for HTTP, and lets credentials follow only to a known node. Left alone,
 // net/http would drop them for a leader and keep them for any port of the same host.
-func (c *Client) redirect(next *http.Request, via []*http.Request) error {
+func (c *conn) redirect(next *http.Request, via []*http.Request) error {
 	if asked := c.nodes.at(via[0].URL); asked != nil {
 		c.confirmScheme(asked, via[0].URL.Scheme)
 	}
@@ -89,7 +70,7 @@ type request struct {
 }
 
 // get passes the body of a 200 reply to read. Its errors name the URL, the status and the cause.
-func (c *Client) get(ctx context.Context, a attempt, r request, read func(io.Reader) error) error {
+func (c *conn) get(ctx context.Context, a attempt, r request, read func(io.Reader) error) error {
 	target := a.base.get()
 	target.Path += r.path
 	err := c.exchange(ctx, a, r, target, read)
@@ -106,9 +87,9 @@ func (c *Client) get(ctx context.Context, a attempt, r request, read func(io.Rea
 	return nil
 }
 
-func (c *Client) exchange(ctx context.Context, a attempt, r request, target url.URL, read func(io.Reader) error) error {
+func (c *conn) exchange(ctx context.Context, a attempt, r request, target url.URL, read func(io.Reader) error) error {
 	target.RawQuery = r.query
-	ctx, dog := newWatchdog(ctx, c.timeout)
+	ctx, dog := newWatchdog(ctx, c.config.Timeout)
 	defer dog.stop()
 	defer c.term.onEnd(func() { dog.cancel(errNewLeader) })()
 
@@ -127,7 +108,7 @@ func (c *Client) exchange(ctx context.Context, a attempt, r request, target url.
 	}
 	dog.body = reply.Body
 	if r.stream {
-		dog.patience, dog.deadline = c.silence, time.Time{}
+		dog.patience, dog.deadline = c.config.Silence, time.Time{}
 	}
 	dog.feed()
 
@@ -160,15 +141,15 @@ func (c *Client) exchange(ctx context.Context, a attempt, r request, target url.
 }
 
 // confirmScheme notes that a node has answered, and warns once if that leaves a given CA unused.
-func (c *Client) confirmScheme(n *node, scheme string) {
+func (c *conn) confirmScheme(n *node, scheme string) {
 	wasGuess := n.base.confirm(scheme)
 	if wasGuess && scheme == "http" && c.nodes.scheme == "https://" {
-		c.log.Warn().Stringer("node", n.base).Msg("Marathon has registered a port without TLS, so pacer uses plain HTTP: for HTTPS, give --marathon its https:// URLs")
+		c.config.Log.Warn().Stringer("node", n.base).Msg("Marathon has registered a port without TLS, so pacer uses plain HTTP: for HTTPS, give --marathon its https:// URLs")
 	}
 }
 
 // send makes the request, and once more if its credentials were refused and could be renewed.
-func (c *Client) send(ctx context.Context, a attempt, r request, target string) (*http.Response, error) {
+func (c *conn) send(ctx context.Context, a attempt, r request, target string) (*http.Response, error) {
 	for renewed := false; ; renewed = true {
 		req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
 		if err != nil {
@@ -295,4 +276,24 @@ func (e *statusError) Error() string {
 func hasStatus(err error, codes ...int) bool {
 	refusal, ok := errors.AsType[*statusError](err)
 	return ok && slices.Contains(codes, refusal.code)
+}
+
+// getOptional is [conn.get] from any node, for a path that may answer 404. That is no error, and read is not called.
+func (c *conn) getOptional(ctx context.Context, path string, read func(io.Reader) error) error {
+	return c.try(ctx, func(a attempt) error {
+		err := c.get(ctx, a, request{path: path}, read)
+		if hasStatus(err, http.StatusNotFound) {
+			return nil
+		}
+		return err
+	})
+}
+
+// unlessAbsent drops the error that is Marathon's own word for an unknown id. A proxy's 404 is not.
+func unlessAbsent(err error, noun, id string) error {
+	refusal, ok := errors.AsType[*statusError](err)
+	if ok && refusal.code == http.StatusNotFound && strings.HasPrefix(refusal.message, noun+" '"+id+"' does not exist") {
+		return nil
+	}
+	return err
 }

@@ -30,8 +30,8 @@ func TestADiscoveredNodeIsSpokenToInItsOwnScheme(t *testing.T) {
 	for _, s := range []*mt.Server{secure, plain} {
 		c := connect(t, Config{Discover: discovering(s.Candidates()...), TLS: secure.TLSConfig()})
 		readAll(t, c)
-		equal(t, "finding it again", c.nodes.rediscover(t.Context()), nil)
-		equal(t, "the node", c.nodes.list()[0].base.String(), s.URL)
+		equal(t, "finding it again", c.conn.nodes.rediscover(t.Context()), nil)
+		equal(t, "the node", c.conn.nodes.list()[0].base.String(), s.URL)
 	}
 
 	_, err := connect(t, Config{Discover: discovering(secure.Candidates()...)}).Apps(t.Context())
@@ -62,7 +62,7 @@ func TestANodeThatHasSpokenTLSGetsNoClearText(t *testing.T) {
 	})}}
 	plain.Start()
 	defer plain.Close()
-	c.http.HTTPClient.CloseIdleConnections()
+	c.conn.closeIdle()
 	_, err = c.Apps(t.Context())
 	failsWith(t, err, "does not speak TLS")
 }
@@ -86,7 +86,7 @@ func TestARedirectNeverLeavesTLS(t *testing.T) {
 	c := connect(t, Config{URLs: []string{secure.URL}, TLS: trust})
 	_, err := c.Apps(t.Context())
 	failsWith(t, err, "302", plain.URL, "does not leave TLS")
-	_, err = c.follow(t.Context(), newHeartbeat(c, nil))
+	_, err = newHeartbeat(c.conn, nil).follow(t.Context(), "", nil)
 	failsWith(t, err, "/v2/events", "does not leave TLS")
 
 	leader := simulate(t, mt.Options{TLS: true})

@@ -167,7 +167,10 @@ func (r *reading) suspect() error {
 	}
 }
 
-const maxDefinitionFetches = 4
+const (
+	maxDefinitionFetches = 4
+	fetchTimeout         = 10 * time.Second
+)
 
 // finish returns the apps, sorted by id.
 func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
@@ -219,7 +222,7 @@ func (r *reading) fetchMissing(ctx context.Context) {
 		return
 	}
 	// One deadline for all keeps a hanging endpoint from costing a timeout for each app.
-	ctx, cancel := context.WithTimeout(ctx, defaultTimeout)
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	deployments := sync.OnceValues(func() ([]deploymentJSON, error) { return r.fetchDeployments(ctx) })
 	var fetches errgroup.Group
