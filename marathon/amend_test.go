@@ -110,7 +110,7 @@ func TestAMovedAgentIsNoticedWithNoRead(t *testing.T) {
 		lastByte.Store(2)
 		h := newHosts(resolverFunc(func(context.Context, string) ([]netip.Addr, error) {
 			return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, byte(lastByte.Load())})}, nil
-		}))
+		}).LookupNetIP)
 		defer h.close()
 		go h.follow(t.Context(), func() { moves.Add(1) })
 		h.await(t.Context(), "agent", time.Time{})

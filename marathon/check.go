@@ -38,15 +38,21 @@ const (
 	maxDuration         = 24 * 24 * time.Hour
 )
 
-func valueOr(value *uint32, fallback uint32) uint32 {
-	if value == nil {
-		return fallback
-	}
-	return *value
+// protocolName returns the check's protocol, even if it is the default.
+func (c *healthCheck) protocolName() string { return cmp.Or(c.Protocol, "HTTP") }
+
+// speaksHTTP reports whether the check is an HTTP or HTTPS request, whoever sends it.
+func (c *healthCheck) speaksHTTP() bool { return strings.Contains(c.protocolName(), "HTTP") }
+
+// interval returns the time between two checks.
+func (c *healthCheck) interval() time.Duration {
+	return seconds(cmp.Or(c.IntervalSeconds, defaultInterval))
 }
 
-func (c *healthCheck) protocol() string { return cmp.Or(c.Protocol, "HTTP") }
-func (c *healthCheck) speaksHTTP() bool { return strings.Contains(c.protocol(), "HTTP") }
+// failuresAllowed returns how often in a row the check may fail.
+func (c *healthCheck) failuresAllowed() int {
+	return int(min(*cmp.Or(c.MaxConsecutiveFailures, new(uint32(defaultFailures))), maxFailures))
+}
 
 // checkFor returns the first network check that covers port n, or nil. As in marathon-lb, one with
 // a fixed port covers them all.
@@ -63,8 +69,8 @@ func (d *definition) checkFor(n int) *healthCheck {
 // each of them to have reported after that.
 func (d *definition) grace() (period, withResult time.Duration) {
 	for _, c := range d.checks {
-		own := seconds(valueOr(c.GracePeriodSeconds, defaultGrace))
-		round := seconds(c.DelaySeconds) + seconds(cmp.Or(c.IntervalSeconds, defaultInterval)) + seconds(cmp.Or(c.TimeoutSeconds, defaultCheckTimeout))
+		own := seconds(*cmp.Or(c.GracePeriodSeconds, new(uint32(defaultGrace))))
+		round := seconds(c.DelaySeconds) + c.interval() + seconds(cmp.Or(c.TimeoutSeconds, defaultCheckTimeout))
 		period, withResult = max(period, own), max(withResult, own+round)
 	}
 	return period, withResult
@@ -109,7 +115,7 @@ type mirror struct {
 	pathErr error
 }
 
-func (d *definition) mirror(choice checkChoice, mode reconcile.Mode, throughAgent bool) mirror {
+func (d *taskDefinition) mirror(choice checkChoice, mode reconcile.Mode, throughAgent bool) mirror {
 	c := cmp.Or(d.checkFor(choice.own), d.checkFor(choice.lender))
 	if choice.firstWeb {
 		c, choice.target = d.firstWebCheck()
@@ -117,10 +123,7 @@ func (d *definition) mirror(choice checkChoice, mode reconcile.Mode, throughAgen
 	if c == nil || choice.unchecked {
 		return mirror{}
 	}
-	m := mirror{target: choice.target, check: &reconcile.Check{
-		Interval: seconds(cmp.Or(c.IntervalSeconds, defaultInterval)),
-		Fall:     int(min(valueOr(c.MaxConsecutiveFailures, defaultFailures), maxFailures)) + 1,
-	}}
+	m := mirror{target: choice.target, check: &reconcile.Check{Interval: c.interval(), Fall: c.failuresAllowed() + 1}}
 	direct := d.direct(choice.own, throughAgent)
 	switch {
 	case m.target != noPort || c.Port == 0:
@@ -150,7 +153,7 @@ func (d *definition) mirror(choice checkChoice, mode reconcile.Mode, throughAgen
 }
 
 // of returns the check of one task. Tasks share it where they can.
-func (m mirror) of(t *task, d *definition, throughAgent bool) *reconcile.Check {
+func (m mirror) of(t *task, d *taskDefinition, throughAgent bool) *reconcile.Check {
 	if m.check == nil || m.target == noPort {
 		return m.check
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"net/http"
@@ -92,7 +91,9 @@ func (c *Client) readList(ctx context.Context, mayBeCold bool) (list reconcile.L
 			return err
 		}
 		r = apps
-		err = c.readPods(ctx, a, r)
+		err = c.conn.get(ctx, a, request{path: "/v2/pods/::status", large: true}, func(body io.Reader) error {
+			return r.addAll(ctx, body, decodePods)
+		})
 		if c.lacksPods(err) {
 			refusal = err
 			return nil
@@ -117,33 +118,13 @@ func (c *Client) readApps(ctx context.Context, a attempt, mayBeCold bool) (r *re
 		r.isList, r.mayBeCold = true, mayBeCold
 		return c.conn.get(ctx, a, request{path: "/v2/apps", query: appsQuery, large: true}, func(body io.Reader) error {
 			r.digests = a.mayBeStale()
-			return cmp.Or(decodeApps(body, r.adder(ctx)), r.suspect())
+			return cmp.Or(r.addAll(ctx, body, decodeApps), r.suspect())
 		})
 	}, func() bool { return r.digest == 0 || r.digest != a.listed.Load() })
 	if err == nil {
 		a.listed.Store(r.digest)
 	}
 	return r, err
-}
-
-// readPods adds all the pods to a reading, or none.
-func (c *Client) readPods(ctx context.Context, a attempt, r *reading) error {
-	apps := len(r.drafts)
-	err := c.conn.get(ctx, a, request{path: "/v2/pods/::status", large: true}, func(body io.Reader) error {
-		return decodePods(body, r.adder(ctx))
-	})
-	if err != nil {
-		r.drafts = r.drafts[:apps]
-	}
-	return err
-}
-
-// adder returns [reading.add] for a list, which lets changes go first.
-func (r *reading) adder(ctx context.Context) func(*workload) {
-	return func(w *workload) {
-		reconcile.Yield(ctx)
-		r.add(w)
-	}
 }
 
 // lacksPods reports whether an error only means that there is no pods API: Marathon is older than
@@ -199,13 +180,9 @@ func (c *Client) readApp(ctx context.Context, id string, mayBeCold bool) (reconc
 func (c *Client) getApp(ctx context.Context, a attempt, id string) (w *workload, err error) {
 	err = a.betweenChecks(func() error {
 		w = nil
-		return unlessAbsent(c.conn.get(ctx, a, request{path: "/v2/apps" + id, query: appQuery}, func(body io.Reader) error {
-			var reply struct {
-				App appJSON `json:"app"`
-			}
-			flaw, err := decodeOne(body, &reply, 2)
-			w = reply.App.workload(flaw)
-			return cmp.Or(err, w.mustBe(id))
+		return unlessAbsent(c.conn.get(ctx, a, request{path: "/v2/apps" + id, query: appQuery}, func(body io.Reader) (err error) {
+			w, err = decodeApp(body, id)
+			return err
 		}), "App", id)
 	}, func() bool { return w == nil || w.digest() != c.translator.memory.recall(id).digest })
 	return w, err
@@ -213,20 +190,11 @@ func (c *Client) getApp(ctx context.Context, a attempt, id string) (w *workload,
 
 // getPod returns nil if Marathon says that there is no such pod.
 func (c *Client) getPod(ctx context.Context, a attempt, id string) (w *workload, err error) {
-	err = c.conn.get(ctx, a, request{path: "/v2/pods" + id + "::status"}, func(body io.Reader) error {
-		var pod podJSON
-		flaw, err := decodeOne(body, &pod, 1)
-		w = pod.workload(flaw)
-		return cmp.Or(err, w.mustBe(id))
+	err = c.conn.get(ctx, a, request{path: "/v2/pods" + id + "::status"}, func(body io.Reader) (err error) {
+		w, err = decodePod(body, id)
+		return err
 	})
 	return w, unlessAbsent(err, "Pod", id)
-}
-
-func (w *workload) mustBe(id string) error {
-	if w.id != id {
-		return fmt.Errorf("the reply does not describe %.200q", id)
-	}
-	return nil
 }
 
 func (c *Client) fetchDefinition(ctx context.Context, w *workload, version time.Time) (older *workload, err error) {

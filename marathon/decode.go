@@ -215,6 +215,31 @@ func decodeWhole(r io.Reader, into any) error {
 	return err
 }
 
+// decodeApp reads the reply that describes one app.
+func decodeApp(r io.Reader, id string) (*workload, error) {
+	var reply struct {
+		App appJSON `json:"app"`
+	}
+	flaw, err := decodeOne(r, &reply, 2)
+	w := reply.App.workload(flaw)
+	return w, cmp.Or(err, w.mustBe(id))
+}
+
+// decodePod reads the status of one pod.
+func decodePod(r io.Reader, id string) (*workload, error) {
+	var pod podJSON
+	flaw, err := decodeOne(r, &pod, 1)
+	w := pod.workload(flaw)
+	return w, cmp.Or(err, w.mustBe(id))
+}
+
+func (w *workload) mustBe(id string) error {
+	if w.id != id {
+		return fmt.Errorf("the reply does not describe %.200q", id)
+	}
+	return nil
+}
+
 // decodeDefinition reads an earlier version of an app or pod.
 func decodeDefinition(r io.Reader, of *workload) (older *workload, err error) {
 	if of.pod {

@@ -8,6 +8,7 @@ package marathon
 
 import (
 	"context"
+	"net"
 	"net/netip"
 
 	"github.com/pacer/pacer/reconcile"
@@ -46,3 +47,14 @@ const (
 	UnresolvedHost       reconcile.Code = "unresolved-host"
 	UnreadableApp        reconcile.Code = "unreadable-app"
 )
+
+func newTranslator(o Options) *translator {
+	if o.Resolver == nil {
+		o.Resolver = net.DefaultResolver
+	}
+	expose := newLabelRules(o.Groups, o.Strict, o.AllowUpstream).expose
+	if o.Expose != nil {
+		expose = o.exposeOutline
+	}
+	return translatorFor(expose, o.Resolver.LookupNetIP, o.ThroughAgent, o.AllowUpstream)
+}

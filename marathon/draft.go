@@ -21,9 +21,10 @@ type draft struct {
 	record record
 	// workload is nil once the draft is complete.
 	workload *workload
+	newest   *taskDefinition
 	offers   []offer
-	// counterparts holds [definition.counterparts] for each older definition that has a task.
-	counterparts map[*definition][]int
+	// counterparts holds [taskDefinition.counterparts] for each older definition that has a task.
+	counterparts map[*taskDefinition][]int
 	meant        bool
 	digest       uint64
 	fetchErr     error
@@ -47,21 +48,20 @@ type draft struct {
 }
 
 func newDraft(w *workload, e exposure, before record) *draft {
-	app := reconcile.App{
-		ID: w.id, Version: w.definition.version, Instances: w.instances, Update: w.updateSince(before.version), Deploying: len(w.deployments) > 0,
-		Problems: e.problems, Labels: e.labels, Unreadable: e.isIncomplete, Membership: e.membership, IsPod: w.pod,
-		ForeignRules: e.foreignRules,
-	}
-	return &draft{app: app, record: before, workload: w, offers: e.offers, meant: e.meant}
+	d := &draft{app: e.app, record: before, workload: w, newest: newDefinition(w, e.offers), offers: e.offers, meant: e.meant}
+	d.app.ID, d.app.IsPod, d.app.Group = w.id, w.pod, deploymentGroup(w)
+	d.app.Version, d.app.Instances = w.definition.version, w.instances
+	d.app.Update, d.app.Deploying = updateSince(w, before.version), len(w.deployments) > 0
+	return d
 }
 
 func (d *draft) incomplete() bool { return d.workload != nil }
 
 // definitionOf returns the definition that a task was started from, or nil if it is not known.
-func (d *draft) definitionOf(t *task) *definition {
+func (d *draft) definitionOf(t *task) *taskDefinition {
 	// A task can be newer than its app, since a deployment starts before its definitions are stored.
-	if newest := d.workload.definition; t.Version.IsZero() || newest.version.IsZero() || newest.covers(t.Version.Time) {
-		return newest
+	if t.Version.IsZero() || d.newest.version.IsZero() || d.newest.covers(t.Version.Time) {
+		return d.newest
 	}
 	for _, older := range d.record.definitions {
 		if older.covers(t.Version.Time) {
@@ -87,7 +87,7 @@ func (d *draft) missingVersion() time.Time {
 }
 
 // learn notes the definition of a version.
-func (d *draft) learn(learnt definition, version time.Time) {
+func (d *draft) learn(learnt taskDefinition, version time.Time) {
 	if !learnt.covers(version) {
 		learnt.since, learnt.version = version, version
 	}
@@ -97,7 +97,7 @@ func (d *draft) learn(learnt definition, version time.Time) {
 // judged is a task with what all its services share.
 type judged struct {
 	*task
-	definition *definition
+	definition *taskDefinition
 	verdict    verdict
 	// guessed is set if the task's own definition could not be read.
 	guessed bool
@@ -105,14 +105,14 @@ type judged struct {
 
 func (d *draft) complete(throughAgent bool) {
 	w := d.workload
-	next := record{kind: w.kind(), version: w.definition.version, isSuspended: w.isSuspended(), rollout: d.rollout}
+	next := record{kind: w.kind(), version: d.newest.version, isSuspended: w.isSuspended(), rollout: d.rollout}
 	if len(d.offers) > 0 {
 		tasks := d.judge(&next)
 		for _, older := range next.definitions[1:] {
 			if d.counterparts == nil {
-				d.counterparts = map[*definition][]int{}
+				d.counterparts = map[*taskDefinition][]int{}
 			}
-			d.counterparts[older] = older.counterparts(w.definition)
+			d.counterparts[older] = older.counterparts(d.newest)
 		}
 		d.app.Services = make([]reconcile.Service, len(d.offers))
 		for i, o := range d.offers {
@@ -124,7 +124,7 @@ func (d *draft) complete(throughAgent bool) {
 	if d.fetchErr != nil {
 		d.app.Recheck = true
 		// Among several ports, the newest definition may pick another than the one that has a server.
-		d.app.Unreadable = d.app.Unreadable || len(w.definition.ports) > 1 || slices.ContainsFunc(w.tasks, func(t *task) bool { return len(t.Ports) > 1 })
+		d.app.Unreadable = d.app.Unreadable || len(d.newest.ports) > 1 || slices.ContainsFunc(w.tasks, func(t *task) bool { return len(t.Ports) > 1 })
 		d.problem("the definition that its older tasks run could not be read, so none of those is added: %v", d.fetchErr)
 	}
 	if w.flaw != nil {
@@ -132,14 +132,15 @@ func (d *draft) complete(throughAgent bool) {
 		next = d.record // Nothing is learnt from it.
 		next.kind, next.absent, next.last = w.kind(), false, nil
 	} else if d.keepsWorkload && !w.pod && !d.app.Unreadable {
-		next.last = newLastRead(w, d.offers)
+		next.last = &lastRead{*w, d.newest, d.offers}
+		next.last.workload.env = nil
 	}
-	d.record, d.workload, d.offers, d.counterparts = next, nil, nil, nil
+	d.record, d.workload, d.newest, d.offers, d.counterparts = next, nil, nil, nil, nil
 }
 
 // portIn returns the position that port n of the newest definition has in another, or noPort.
-func (d *draft) portIn(own *definition, n int) int {
-	if own == d.workload.definition {
+func (d *draft) portIn(own *taskDefinition, n int) int {
+	if own == d.newest {
 		return n
 	}
 	return d.counterparts[own][n]
@@ -148,34 +149,34 @@ func (d *draft) portIn(own *definition, n int) int {
 // judge gives each task its verdict, and notes in next what the following read will need.
 func (d *draft) judge(next *record) []judged {
 	w, now := d.workload, time.Now()
-	next.definitions = []*definition{w.definition}
+	next.definitions = []*taskDefinition{d.newest}
 	tasks := make([]judged, len(w.tasks))
 	for i, t := range w.tasks {
-		own := d.definitionOf(t)
-		j := judged{task: t, definition: cmp.Or(own, w.definition), verdict: t.lifecycle(), guessed: own == nil && d.fetchErr != nil}
+		own, state := d.definitionOf(t), t.lifecycle()
+		j := judged{task: t, definition: cmp.Or(own, d.newest), verdict: verdict{state, lifecycleReasons[state]}, guessed: own == nil && d.fetchErr != nil}
 		if !slices.Contains(next.definitions, j.definition) {
 			next.definitions = append(next.definitions, own)
 		}
 		key := t.ID
-		if t.pod != nil && len(j.definition.ports) > 0 {
-			key = t.pod.taskID(j.definition.ports[0])
+		if len(j.definition.ports) > 0 {
+			key = t.idAt(j.definition.ports[0])
 		}
 		past, isKnown := d.record.histories[key]
-		past.isNew = past.isNew || !isKnown && d.record.definitions != nil || j.verdict.state == reconcile.Pending
-		if j.verdict == serving {
+		past.isNew = past.isNew || !isKnown && d.record.definitions != nil || state == reconcile.Pending
+		if state == reconcile.Serving {
 			past.observe(t.health(len(j.definition.checks), own != nil && !own.isGuess))
 			before := past.readiness
 			past.readiness = d.readinessOf(t, j.definition, before)
 			isAssumed := past.readiness == assumedReady
 			d.assumesReadiness = d.assumesReadiness || isAssumed && before != assumedReady
 			j.verdict = past.verdict(now.Sub(cmp.Or(t.StartedAt.Time, now)), j.definition)
-			mayGetResult := isAssumed && len(w.deployments) > 0 && !t.Version.Before(w.definition.version)
+			mayGetResult := isAssumed && len(w.deployments) > 0 && !t.Version.Before(d.newest.version)
 			d.app.Recheck = d.app.Recheck || past.isSilent() || mayGetResult
 			lacksResult := past.health == unreported && len(j.definition.checks) > 0
 			if lacksResult && j.verdict.state == reconcile.Unknown && !j.guessed {
 				d.resultless = append(d.resultless, resultless{key, instanceOf(w.id, t.ID), t.StagedAt})
 			}
-		} else if j.verdict.state == reconcile.Pending && len(w.deployments) > 0 && !t.Version.Before(w.definition.version) {
+		} else if state == reconcile.Pending && len(w.deployments) > 0 && !t.Version.Before(d.newest.version) {
 			// Its deployment may be cancelled before it runs, and it must not pass for an old task then.
 			past.readiness = max(past.readiness, awaitingResult)
 		}
@@ -193,10 +194,10 @@ func (d *draft) judge(next *record) []judged {
 
 // fill gives a service its health check and its tasks.
 func (d *draft) fill(o offer, tasks []judged, throughAgent bool) reconcile.Service {
-	service, newest := o.service, d.workload.definition
+	service, newest := o.service, d.newest
 	wanted := binding{port: o.ports.own, upstream: o.upstream, mirror: newest.mirror(o.ports, service.Profile.Mode, throughAgent)}
 	service.CheckPath, service.Profile.HTTPCheck = wanted.path, wanted.path != ""
-	service.RepeatsCheck, service.Origin = wanted.isWhole, d.workload.origin(o.ports.own)
+	service.RepeatsCheck = wanted.isWhole
 	if wanted.pathErr != nil {
 		d.app.Problems = append(d.app.Problems, reconcile.Problem{App: d.app.ID, Code: reconcile.CheckUnsupported, Message: fmt.Sprintf(
 			"HAProxy checks port %d by connecting only, because of the health check's path: %v", o.ports.own, wanted.pathErr)})
@@ -208,11 +209,11 @@ func (d *draft) fill(o offer, tasks []judged, throughAgent bool) reconcile.Servi
 	if service.Exposure == reconcile.Closed {
 		return service
 	}
-	var bindings map[*definition]binding
+	var bindings map[*taskDefinition]binding
 	if len(d.counterparts) > 0 {
-		bindings = make(map[*definition]binding, len(d.counterparts))
+		bindings = make(map[*taskDefinition]binding, len(d.counterparts))
 		for older := range d.counterparts {
-			bindings[older] = older.bind(d.portIn(older, o.ports.own), o.portOffer, settingsOf(&service), throughAgent)
+			bindings[older] = older.bind(d.portIn(older, o.ports.own), &service, o.ports, throughAgent)
 		}
 	}
 	service.Tasks = make([]reconcile.Task, len(tasks))
@@ -230,9 +231,7 @@ func (d *draft) fill(o offer, tasks []judged, throughAgent bool) reconcile.Servi
 			if own.upstream.redirect(t); own.upstream.host != "" && !slices.Contains(d.fixedNames, fixedName{service.Name, t.Host}) {
 				d.fixedNames = append(d.fixedNames, fixedName{service.Name, t.Host})
 			}
-			if j.pod != nil {
-				t.ID = j.pod.taskID(j.definition.ports[own.port])
-			}
+			t.ID = j.idAt(j.definition.ports[own.port])
 			// A check that the task never offered could take it out.
 			if !j.guessed && !j.definition.isGuess {
 				t.Check = own.of(j.task, j.definition, throughAgent)
@@ -242,7 +241,7 @@ func (d *draft) fill(o offer, tasks []judged, throughAgent bool) reconcile.Servi
 			}
 		}
 		switch {
-		case t.Addr.Port() == 0 && j.lifecycle() == serving:
+		case t.Addr.Port() == 0 && j.runs():
 			t.State, t.Reason = reconcile.Pending, lacks
 		case j.guessed:
 			doubt(t, "the definition that it was started from could not be read")

@@ -61,7 +61,7 @@ func (m *memory) addEarly(w *workload, read uint64) {
 		case read > start.lastRead:
 		case at < 0:
 			w.tasks = append(w.tasks, &start.task)
-		case w.tasks[at].lifecycle().state == reconcile.Pending:
+		case w.tasks[at].lifecycle() == reconcile.Pending:
 			w.tasks[at] = &start.task
 		}
 	}

@@ -78,7 +78,7 @@ func (d *dispatcher) noteLaunch(key appInstance, agent string) {
 func (d *dispatcher) statusUpdated(id string, e *eventJSON) {
 	key, now := appInstance{id, instanceOf(id, e.TaskID)}, lifecycle(e.TaskStatus)
 	d.hasHeardInstance = true
-	if now.state == reconcile.Ended {
+	if now == reconcile.Ended {
 		d.remember(key, instanceState{hasEnded: e.TaskStatus == "TASK_KILLED"})
 		d.memory.noteEnd(key, e.TaskID)
 		d.tell(reconcile.News{App: reconcile.App{ID: id}, Ended: []string{e.TaskID}})
@@ -86,15 +86,15 @@ func (d *dispatcher) statusUpdated(id string, e *eventJSON) {
 	}
 	state, r := d.instances[key], d.memory.recallInstance(key)
 	state.updated, state.hasEnded = time.Now(), false
-	state.isRepeat = now == serving && (state.condition == "Running" || r.isRunning(e.TaskID) || !r.exists())
+	state.isRepeat = now == reconcile.Serving && (state.condition == "Running" || r.isRunning(e.TaskID) || !r.exists())
 	d.remember(key, state)
 	switch {
 	case e.TaskStatus == killing:
 		d.leave(key, e.TaskID)
-	case now.state == reconcile.Pending && !r.hangsOnReads():
+	case now == reconcile.Pending && !r.hangsOnReads():
 		d.noteLaunch(key, e.Host)
 		d.confirm(id)
-	case now == serving:
+	case now == reconcile.Serving:
 		d.started(key, r, e)
 	default:
 		d.read(id)
@@ -107,7 +107,7 @@ func (r record) isRunning(task string) bool {
 		return false
 	}
 	known := findTask(r.services[0].Tasks, task)
-	return known != nil && known.Reason != notStarted.reason && known.State != reconcile.Unreachable
+	return known != nil && known.Reason != lifecycleReasons[reconcile.Pending] && known.State != reconcile.Unreachable
 }
 
 // runningTask returns the task of a status update, as one that has just started.
@@ -135,8 +135,7 @@ func (d *dispatcher) started(key appInstance, r instanceRecord, e *eventJSON) {
 	if !isNew {
 		t.StagedAt, t.StartedAt, t.HealthCheckResults = known.StagedAt, known.StartedAt, known.HealthCheckResults
 	}
-	hasChecks := slices.ContainsFunc(r.definitions, func(d *definition) bool { return len(d.checks) > 0 })
-	if isNew && hasChecks && isRelaunch(key.app, e.TaskID) {
+	if isNew && r.mostChecks() > 0 && isRelaunch(key.app, e.TaskID) {
 		d.read(key.app) // It may have inherited a result, and then no event tells of its first success.
 		return
 	}
@@ -150,7 +149,7 @@ func (d *dispatcher) started(key appInstance, r instanceRecord, e *eventJSON) {
 func (d *dispatcher) checked(id string, e *eventJSON) {
 	key := appInstance{id, instanceOf(id, cmp.Or(e.InstanceID, e.TaskID))}
 	r := d.memory.recallInstance(key)
-	if r.exists() && len(r.services) == 0 && r.last != nil {
+	if r.hasNoService() {
 		d.confirm(id)
 		return
 	}
@@ -158,11 +157,10 @@ func (d *dispatcher) checked(id string, e *eventJSON) {
 	if e.Type == "failed_health_check_event" || e.Alive == no {
 		result = resultJSON{Alive: no, ConsecutiveFailures: 1}
 	}
-	hasManyChecks := slices.ContainsFunc(r.definitions, func(d *definition) bool { return len(d.checks) > 1 })
 	switch {
-	case !r.canRetell(), known == nil, known.lifecycle() != serving, !e.Version.IsZero() && !e.Version.Equal(known.Version.Time):
+	case !r.canRetell(), known == nil, !known.runs(), !e.Version.IsZero() && !e.Version.Equal(known.Version.Time):
 		d.read(id)
-	case result.Alive == no, result.Alive == yes && !hasManyChecks:
+	case result.Alive == no, result.Alive == yes && r.mostChecks() <= 1:
 		t := *known
 		t.HealthCheckResults = []resultJSON{result}
 		d.retell(key, r.record, &t, false)

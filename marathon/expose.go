@@ -20,12 +20,12 @@ type labelRules struct {
 	upstreams []netip.Prefix
 }
 
-func newLabelRules(options Options) labelRules {
-	rules := labelRules{groups: slices.Clone(options.Groups), strict: options.Strict, upstreams: slices.Clone(options.AllowUpstream)}
-	if len(rules.groups) == 0 {
-		rules.groups = []string{reconcile.DefaultGroup}
+// newLabelRules takes the Groups, Strict and AllowUpstream of package marathon's options.
+func newLabelRules(groups []string, strict bool, upstreams []netip.Prefix) labelRules {
+	if len(groups) == 0 {
+		groups = []string{reconcile.DefaultGroup}
 	}
-	return rules
+	return labelRules{groups: slices.Clone(groups), strict: strict, upstreams: slices.Clone(upstreams)}
 }
 
 // appLabels reads the labels of one workload.
@@ -44,29 +44,39 @@ type appLabels struct {
 	problems []reconcile.Problem
 }
 
-const unserved = "the port is not served"
+const (
+	unserved  = "the port is not served"
+	inNoGroup = "none: the app is in no group that this load balancer serves"
+)
 
 var namePattern = regexp.MustCompile(`^/[A-Za-z0-9][A-Za-z0-9/._-]*$`)
 
 func canNameBackend(id string) bool { return len(id) <= 1000 && namePattern.MatchString(id) }
 
-func (r labelRules) expose(w *workload) exposure {
+// parse also returns the size of the labels, as [limitLabels] does.
+func (r labelRules) parse(w *workload) (a *appLabels, size int) {
 	labels, size := limitLabels(w.labels)
-	a := &appLabels{labelRules: r, workload: w, all: parseLabels(labels), byPort: map[int]labelSet{}, name: w.id}
+	a = &appLabels{labelRules: r, workload: w, all: parseLabels(labels), byPort: map[int]labelSet{}, name: w.id}
 	for _, l := range a.all {
 		if a.byPort[l.port] == nil {
 			a.byPort[l.port] = labelSet{}
 		}
 		a.byPort[l.port][l.name] = l
 	}
-	e := exposure{membership: membershipOf(a.all, a.addressed())}
+	return a, size
+}
+
+// expose returns what a workload's labels ask for.
+func (r labelRules) expose(w *workload) (e exposure) {
+	a, size := r.parse(w)
+	e.app.Membership = a.membershipOf(a.addressed())
 	switch {
-	case e.membership != reconcile.InOwnGroup:
+	case e.app.Membership != reconcile.InOwnGroup:
 		for _, l := range a.all {
-			l.effect = "none: the app is in no group that this load balancer serves"
+			l.effect = inNoGroup
 		}
-		if e.membership == reconcile.InOtherGroup {
-			e.foreignRules = r.rulesOf(w)
+		if e.app.Membership == reconcile.InOtherGroup {
+			e.app.ForeignRules = r.rulesOf(w)
 		}
 	case !canNameBackend(w.id):
 		a.problemf(UnreadableApp, "no backend can be named after this id: begin it with a letter or digit, and use only those and / . _ -")
@@ -80,12 +90,16 @@ func (r labelRules) expose(w *workload) exposure {
 	}
 	// Ports that share a label of the whole app would each report it.
 	slices.SortFunc(a.problems, func(x, y reconcile.Problem) int { return cmp.Compare(x.Message, y.Message) })
-	e.problems, e.isIncomplete = slices.Compact(a.problems), a.usage.isIncomplete
-	e.labels = slices.Grow(e.labels, len(a.all))
-	for _, l := range a.all {
-		e.labels = append(e.labels, l.explained())
-	}
+	e.app.Problems, e.app.Labels, e.app.Unreadable = slices.Compact(a.problems), a.explained(), a.usage.isIncomplete
 	return e
+}
+
+func (a *appLabels) explained() (all []reconcile.Label) {
+	all = slices.Grow(all, len(a.all))
+	for _, l := range a.all {
+		all = append(all, l.explained())
+	}
+	return all
 }
 
 func (a *appLabels) problemf(code reconcile.Code, format string, args ...any) {
@@ -178,6 +192,11 @@ func suggestKey(key string) string {
 		}
 	}
 	return "check its spelling in docs/labels.md"
+}
+
+// deploymentGroup returns the id of the workload's deployment group, valid or not, or "" if it has none.
+func deploymentGroup(w *workload) string {
+	return absolute(strings.TrimSpace(string(w.labels[labelDeployment])))
 }
 
 func (a *appLabels) readDeployment() {

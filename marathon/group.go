@@ -1,24 +1,29 @@
 package marathon
 
 import (
+	"cmp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/pacer/pacer/reconcile"
 )
 
+// groupLabel returns the label that names a port's groups, or nil.
+func (a *appLabels) groupLabel(port int) *label {
+	return cmp.Or(a.byPort[port][labelPortGroup], a.byPort[wholeApp][labelGroup])
+}
+
 // origin describes the service of one of the workload's ports.
-func (w *workload) origin(port int) reconcile.Origin {
-	origin := reconcile.Origin{IsPod: w.pod}
-	groups, hasOwn := w.labels["HAPROXY_"+strconv.Itoa(port)+"_GROUP"]
-	if !hasOwn {
-		groups = w.labels[labelGroup]
+func (a *appLabels) origin(port int) reconcile.Origin {
+	origin := reconcile.Origin{IsPod: a.pod}
+	var groups string
+	if l := a.groupLabel(port); l != nil {
+		groups = string(a.labels[l.key]) // The label's own value may have been dropped for its size.
 	}
 	if groups == reconcile.DefaultGroup {
 		return origin
 	}
-	for group := range strings.SplitSeq(string(groups), ",") {
+	for group := range strings.SplitSeq(groups, ",") {
 		if group = strings.TrimSpace(group); group != "" {
 			origin.Groups = append(origin.Groups, group)
 		}
@@ -29,12 +34,12 @@ func (w *workload) origin(port int) reconcile.Origin {
 	return origin
 }
 
-// membershipOf takes an app's labels, and whether they ask for this load balancer.
-func membershipOf(labels []*label, isMember bool) reconcile.Membership {
+// membershipOf takes whether the app asks for this load balancer.
+func (a *appLabels) membershipOf(isMember bool) reconcile.Membership {
 	switch {
 	case isMember:
 		return reconcile.InOwnGroup
-	case slices.ContainsFunc(labels, func(l *label) bool { return l.name == labelGroup || l.name == labelPortGroup }):
+	case slices.ContainsFunc(a.all, func(l *label) bool { return l.name == labelGroup || l.name == labelPortGroup }):
 		return reconcile.InOtherGroup
 	default:
 		return reconcile.InNoGroup
@@ -52,4 +57,37 @@ func (r labelRules) rulesOf(w *workload) (restricted []reconcile.Service) {
 		}
 	}
 	return restricted
+}
+
+// readGroupOnly is for a workload whose services do not come from its labels, and all lead to one port.
+// With no groups, every workload is a member.
+func readGroupOnly(w *workload, port int, groups []string) (e exposure, origin reconcile.Origin) {
+	a, _ := labelRules{groups: groups}.parse(w)
+	for _, l := range a.all {
+		l.effect = "none: routes do not come from labels here"
+	}
+	group := a.groupLabel(port)
+	e.meant = len(groups) == 0 || a.membership(group) == inside
+	switch {
+	case !e.meant && group != nil:
+		group.effect = inNoGroup
+	case len(groups) > 0 && group != nil:
+		group.effect = "lets this load balancer serve the app"
+	}
+	e.app.Membership, e.app.Labels = a.membershipOf(e.meant), a.explained()
+	return e, a.origin(port)
+}
+
+// checkUnposted returns what only a definition that Marathon has not seen can have wrong. The values of
+// the labels in unquoted are not strings.
+func (r labelRules) checkUnposted(w *workload, unquoted []string) []reconcile.Problem {
+	a := appLabels{labelRules: r, workload: w, all: parseLabels(w.labels)}
+	if len(a.all) > 0 && !a.addressed() {
+		a.problemf(BadLabel, "it is not in the group %s, so it is not served and its labels are not checked: set %s, or name its group with --group",
+			strings.Join(a.groups, " or "), labelGroup)
+	}
+	for _, key := range unquoted {
+		a.problemf(BadLabel, "the value of %.100q is not a string, so Marathon will refuse the definition: put it in quotes", key)
+	}
+	return a.problems
 }

@@ -31,11 +31,14 @@ const (
 
 var errLookupSlow = errors.New("the look-up has not finished")
 
+// lookUpFunc is as [net.Resolver.LookupNetIP].
+type lookUpFunc func(ctx context.Context, network, host string) ([]netip.Addr, error)
+
 // hosts caches the addresses of agents. A read waits for the first look-up of a name, and briefly
 // for another if it has a task to add there. The rest run in the background. One that fails leaves
 // the last address in place.
 type hosts struct {
-	resolver Resolver
+	resolve lookUpFunc
 	// slots are for look-ups that may well succeed, and retries for the names that have failed.
 	slots, retries chan struct{}
 	lookups        sync.WaitGroup
@@ -69,8 +72,8 @@ func (h *host) isBehind(since time.Time) bool {
 	return errors.Is(h.err, errLookupSlow) || h.err == nil && h.askedAt.Before(since)
 }
 
-func newHosts(resolver Resolver) *hosts {
-	h := &hosts{resolver: resolver, slots: make(chan struct{}, maxLookups), retries: make(chan struct{}, maxLookups), byName: map[string]*host{}}
+func newHosts(resolve lookUpFunc) *hosts {
+	h := &hosts{resolve: resolve, slots: make(chan struct{}, maxLookups), retries: make(chan struct{}, maxLookups), byName: map[string]*host{}}
 	h.moved = wake.NewSignal()
 	h.life, h.end = context.WithCancel(context.Background())
 	return h
@@ -240,7 +243,7 @@ func (h *hosts) takeSlot(isRetry bool) (release func()) {
 func (h *hosts) lookUp(name string) (netip.Addr, error) {
 	ctx, cancel := context.WithTimeout(h.life, lookupTimeout)
 	defer cancel()
-	answers, err := h.resolver.LookupNetIP(ctx, "ip", name)
+	answers, err := h.resolve(ctx, "ip", name)
 	if err != nil {
 		return netip.Addr{}, err
 	}

@@ -110,7 +110,7 @@ func (w *workload) digest() uint64 {
 	}
 	sum := maphash.Comparable(digestSeed, fact{id: w.id, version: w.definition.version.UnixNano()})
 	for _, t := range w.tasks {
-		sum += maphash.Comparable(digestSeed, fact{id: t.ID, state: t.lifecycle().state, health: t.health(len(w.definition.checks), true)})
+		sum += maphash.Comparable(digestSeed, fact{id: t.ID, state: t.lifecycle(), health: t.health(len(w.definition.checks), true)})
 	}
 	return sum
 }

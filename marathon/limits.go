@@ -10,12 +10,13 @@ import (
 // before the work that it bounds, and the ports take their share in order.
 const (
 	maxLabelBytes = 1 << 20
-	maxRanges     = 10_000
+	// maxNamingBytes bounds each label that is still read of an app that is over maxLabelBytes.
+	maxNamingBytes = 4 << 10
+	maxRanges      = 10_000
 	// maxRoutes bounds hosts times paths.
 	maxRoutes = 10_000
-	// maxPorts bounds the ports that are served, and maxEndpoints all ports times the tasks.
-	maxPorts     = 1000
-	maxEndpoints = 500_000
+	// maxPorts bounds the ports that are served.
+	maxPorts = 1000
 )
 
 // usage is what an app's ports have taken of its limits so far.
@@ -61,12 +62,12 @@ func limitLabels(all settings) (kept settings, size int) {
 	}
 	kept = settings{}
 	for key, value := range all {
-		if len(key) > smallField {
+		if len(key) > maxNamingBytes {
 			continue
 		}
 		switch name, port := splitKey(key); name {
 		case labelGroup, labelDeployment, labelPortGroup, labelEnabled, labelPort:
-			if len(value) > smallField {
+			if len(value) > maxNamingBytes {
 				value = notText
 			}
 			if port < maxPorts {
@@ -92,6 +93,9 @@ func (a *appLabels) refuseLabels(size int) []offer {
 	a.problemf(BadLabel, "its HAPROXY_ and PACER_ labels have %d bytes, so the app is not served: shorten them to %d in all", size, maxLabelBytes)
 	return offers
 }
+
+// maxEndpoints bounds a workload's ports times its tasks.
+const maxEndpoints = 500_000
 
 // limitEndpoints leaves out the tasks of a workload that has too many ports for them, and makes that its flaw.
 func (w *workload) limitEndpoints() {

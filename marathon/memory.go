@@ -29,7 +29,7 @@ type record struct {
 	// histories is empty for an app whose tasks are all simply running.
 	histories map[string]history
 	// definitions are those that tasks may still be running, so that a deployment costs no request.
-	definitions []*definition
+	definitions []*taskDefinition
 	// services are those of the last read that had no flaw, or of the first if none was so.
 	services []reconcile.Service
 	// last is nil unless events can be applied to the app.
@@ -38,10 +38,22 @@ type record struct {
 
 // hangsOnReads reports whether the verdicts on an app's tasks can change with no event that tells how.
 func (r record) hangsOnReads() bool {
-	return r.recheck || slices.ContainsFunc(r.definitions, func(d *definition) bool { return d.hasReadiness })
+	return r.recheck || slices.ContainsFunc(r.definitions, func(d *taskDefinition) bool { return d.hasReadiness })
 }
 
+// exists reports whether the last read has found the app.
 func (r record) exists() bool { return r.kind != unknownKind && !r.absent }
+
+// hasNoService reports whether the app is known well enough to say that its events change no service.
+func (r record) hasNoService() bool { return r.exists() && len(r.services) == 0 && r.last != nil }
+
+// mostChecks returns the largest number of health checks that a task of the app may have.
+func (r record) mostChecks() (most int) {
+	for _, d := range r.definitions {
+		most = max(most, len(d.checks))
+	}
+	return most
+}
 
 type kind uint8
 

@@ -6,15 +6,28 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
-// portOffer is the part of an [offer] that is kept for as long as tasks run its definition.
-type portOffer struct {
-	ports checkChoice
-	// number is the service port, and hosts are the routes by host name.
-	number   uint16
-	hosts    []reconcile.Route
+// taskDefinition is a definition that tasks run, with what its labels made of the ports that they serve.
+type taskDefinition struct {
+	definition
+	served []servedPort
+	// isGuess marks a copy of a newer definition, which stands in for one that Marathon has dropped.
+	isGuess bool
+}
+
+// servedPort is the part of an [offer] that is kept for as long as tasks run its definition.
+type servedPort struct {
+	portOffer
 	mode     reconcile.Mode
 	settings reconcile.TaskSettings
-	upstream upstream
+}
+
+func newDefinition(w *workload, offers []offer) *taskDefinition {
+	d := &taskDefinition{definition: *w.definition, served: make([]servedPort, len(offers))}
+	for i := range offers {
+		o := &offers[i]
+		d.served[i] = servedPort{o.portOffer, o.service.Profile.Mode, settingsOf(&o.service)}
+	}
+	return d
 }
 
 // settingsOf returns the settings that a task keeps when its app's definition changes. A new option
@@ -33,20 +46,21 @@ type binding struct {
 	settings *reconcile.TaskSettings
 }
 
-// bind returns the binding of port n of an older definition to a service of the newest, whose own
-// settings are current.
-func (d *definition) bind(n int, service portOffer, current reconcile.TaskSettings, throughAgent bool) binding {
+// bind returns the binding of port n of an older definition to a service of the newest, which is checked as it chooses.
+func (d *taskDefinition) bind(n int, service *reconcile.Service, choice checkChoice, throughAgent bool) binding {
 	if n == noPort {
 		return binding{port: noPort}
 	}
+	mode, current := service.Profile.Mode, settingsOf(service)
 	// If its labels did not serve the port, they set nothing for it.
-	own := portOffer{ports: checkChoice{own: n, lender: noPort, target: noPort, firstWeb: service.ports.firstWeb}, settings: current}
-	for _, o := range d.offers {
-		if o.ports.own == n && (own.mode == "" || o.mode == service.mode) {
+	own := servedPort{settings: current}
+	own.ports = checkChoice{own: n, lender: noPort, target: noPort, firstWeb: choice.firstWeb}
+	for _, o := range d.served {
+		if o.ports.own == n && (own.mode == "" || o.mode == mode) {
 			own = o
 		}
 	}
-	b := binding{port: n, upstream: own.upstream, mirror: d.mirror(own.ports, service.mode, throughAgent)}
+	b := binding{port: n, upstream: own.upstream, mirror: d.mirror(own.ports, mode, throughAgent)}
 	if own.settings.CheckPath = b.path; own.settings != current {
 		b.settings = &own.settings
 	}
@@ -62,12 +76,12 @@ type portTraits struct {
 	hosts  []reconcile.Route
 }
 
-func (d *definition) traits() []portTraits {
+func (d *taskDefinition) traits() []portTraits {
 	all := make([]portTraits, len(d.ports))
 	for i, p := range d.ports {
 		all[i] = portTraits{port: p, position: i, number: p.service}
 	}
-	for _, o := range d.offers {
+	for _, o := range d.served {
 		all[o.ports.own].number, all[o.ports.own].hosts = o.number, o.hosts
 	}
 	return all
@@ -100,7 +114,7 @@ func (p *portTraits) likeness(other *portTraits) (score int) {
 
 // counterparts returns, for each port of a newer definition, its position in d or noPort. The most
 // alike are paired first. A port of d is used twice only if its hosts have moved to a port with no pair.
-func (d *definition) counterparts(newer *definition) []int {
+func (d *taskDefinition) counterparts(newer *taskDefinition) []int {
 	type pair struct{ older, newer, score int }
 	older, current := d.traits(), newer.traits()
 	var pairs []pair

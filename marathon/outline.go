@@ -1,9 +1,7 @@
 package marathon
 
 import (
-	"cmp"
 	"slices"
-	"strconv"
 
 	"github.com/pacer/pacer/reconcile"
 )
@@ -33,7 +31,7 @@ type Outline struct {
 func (d *definition) firstWebCheck() (*healthCheck, int) {
 	for i := range d.checks {
 		switch c := &d.checks[i]; {
-		case c.protocol() != "HTTP" && c.protocol() != "HTTPS":
+		case c.protocolName() != "HTTP" && c.protocolName() != "HTTPS":
 		case c.Port != 0:
 			return c, noPort
 		case c.PortIndex >= 0 && c.PortIndex < len(d.ports):
@@ -43,13 +41,13 @@ func (d *definition) firstWebCheck() (*healthCheck, int) {
 	return nil, noPort
 }
 
-func (w *workload) outline() Outline {
+func outlineOf(w *workload) Outline {
 	outline := Outline{ID: w.id, Earlier: w.earlier, TaskPorts: map[string][]uint16{}, Env: map[string]string{}}
 	for _, p := range w.definition.ports {
 		outline.ServicePorts = append(outline.ServicePorts, p.service)
 	}
 	if c, _ := w.definition.firstWebCheck(); c != nil {
-		outline.CheckProtocol, outline.CheckPath = c.protocol(), c.Path
+		outline.CheckProtocol, outline.CheckPath = c.protocolName(), c.Path
 	}
 	for _, t := range w.tasks {
 		outline.TaskPorts[t.ID] = t.Ports
@@ -60,45 +58,26 @@ func (w *workload) outline() Outline {
 	return outline
 }
 
-func (o Options) exposeOutline(w *workload) (e exposure) {
+func (o Options) exposeOutline(w *workload) exposure {
 	if w.pod {
-		return e
+		return exposure{}
 	}
-	ports, outline := w.definition.ports, w.outline()
+	ports, outline := w.definition.ports, outlineOf(w)
 	n := slices.IndexFunc(ports, func(p port) bool { return p.slot == 0 || p.discovered })
-	var group *label
-	kept, _ := limitLabels(w.labels)
-	labels := parseLabels(kept)
-	for _, l := range labels {
-		l.effect = "none: routes do not come from labels here"
-		if l.key == "HAPROXY_"+strconv.Itoa(n)+"_GROUP" {
-			group = l
-		} else if l.key == labelGroup {
-			group = cmp.Or(group, l)
-		}
-	}
-	isMember := len(o.Groups) == 0 || labelRules{groups: o.Groups}.membership(group) == inside
-	switch {
-	case !isMember && group != nil:
-		group.effect = "none: the app is in no group that this load balancer serves"
-	case len(o.Groups) > 0 && group != nil:
-		group.effect = "lets this load balancer serve the app"
-	}
-	if outline.Servable = isMember && n >= 0 && !ports[n].udp; outline.Servable {
+	e, origin := readGroupOnly(w, n, o.Groups)
+	outline.Servable = e.meant && n >= 0 && !ports[n].udp
+	if outline.Servable {
 		outline.ServicePort = ports[n].service
 	}
-
-	app := o.Expose(outline)
-	e.problems, e.labels, e.meant = app.Problems, app.Labels, isMember
-	e.membership = membershipOf(labels, isMember)
-	for _, l := range labels {
-		e.labels = append(e.labels, l.explained())
+	exposed := o.Expose(outline)
+	e.app.Problems, e.app.Labels = exposed.Problems, append(exposed.Labels, e.app.Labels...)
+	if !outline.Servable {
+		return e
 	}
-	if outline.Servable {
-		for _, service := range app.Services {
-			choice := checkChoice{own: n, lender: noPort, target: noPort, firstWeb: true}
-			e.offers = append(e.offers, offer{portOffer: portOffer{ports: choice, number: outline.ServicePort}, service: service, weight: reconcile.DefaultWeight})
-		}
+	first := portOffer{ports: checkChoice{own: n, lender: noPort, target: noPort, firstWeb: true}, number: outline.ServicePort}
+	for _, service := range exposed.Services {
+		service.Origin = origin
+		e.offers = append(e.offers, offer{portOffer: first, service: service, weight: reconcile.DefaultWeight})
 	}
 	return e
 }

@@ -160,7 +160,7 @@ func (i *instanceJSON) task() task {
 		t.State = "TASK_RUNNING"
 		for _, container := range i.Containers {
 			// One container may finish while the others go on, so only the instance can end.
-			if state := lifecycle(container.Status).state; state == reconcile.Missing || state == reconcile.Unreachable {
+			if state := lifecycle(container.Status); state == reconcile.Missing || state == reconcile.Unreachable {
 				t.State = "TASK_UNREACHABLE"
 			}
 		}
@@ -192,15 +192,4 @@ func (i *instanceJSON) hostPort(p port) uint16 {
 		}
 	}
 	return 0
-}
-
-// taskID names the container that listens on a port, as status events do. Unlike the instance's
-// id, that changes with each relaunch.
-func (i *instanceJSON) taskID(p port) string {
-	for _, container := range i.Containers {
-		if container.Name == p.container && container.ContainerID != "" {
-			return container.ContainerID
-		}
-	}
-	return i.ID
 }

@@ -46,7 +46,7 @@ func (d *draft) followRollout(outcomeOf func(deployments []string) outcome) {
 		return
 	}
 	for _, t := range w.tasks {
-		if !t.Version.IsZero() && (d.oldest.IsZero() || t.Version.Before(d.oldest)) && t.lifecycle() == serving {
+		if !t.Version.IsZero() && (d.oldest.IsZero() || t.Version.Before(d.oldest)) && t.runs() {
 			d.oldest = t.Version.Time
 		}
 	}
@@ -60,7 +60,7 @@ func (d *draft) followRollout(outcomeOf func(deployments []string) outcome) {
 		}
 		d.lastSucceeded = outcomeOf(d.rollout.previous) == succeeded
 	case len(last.current) > 0:
-		if how := outcomeOf(last.current); how == cancelled || how == unheard && d.hasTaskBefore(w.definition) {
+		if how := outcomeOf(last.current); how == cancelled || how == unheard && d.hasTaskBefore(d.newest) {
 			d.rollout = &rollout{previous: last.current, cancelledAt: time.Now()}
 		}
 	case time.Since(last.cancelledAt) < rollbackPatience && outcomeOf(last.previous) != succeeded:
@@ -70,16 +70,16 @@ func (d *draft) followRollout(outcomeOf func(deployments []string) outcome) {
 
 // hasTaskBefore reports whether a task runs a definition older than own. If so, the deployment of
 // own has not succeeded.
-func (d *draft) hasTaskBefore(own *definition) bool {
+func (d *draft) hasTaskBefore(own *taskDefinition) bool {
 	return !d.oldest.IsZero() && d.oldest.Before(own.since)
 }
 
 // readinessOf judges a running task, which was started from own.
-func (d *draft) readinessOf(t *task, own *definition, before readiness) readiness {
+func (d *draft) readinessOf(t *task, own *taskDefinition, before readiness) readiness {
 	w := d.workload
 	isReady, reported := w.readiness[t.ID]
 	// An earlier deployment started the task, and shows no sign of having been cut short.
-	isSettled := t.Version.Before(w.definition.version) && !d.hasTaskBefore(own)
+	isSettled := t.Version.Before(d.newest.version) && !d.hasTaskBefore(own)
 	switch {
 	case !own.hasReadiness, before == ready, isReady:
 		return ready
@@ -87,7 +87,7 @@ func (d *draft) readinessOf(t *task, own *definition, before readiness) readines
 		return notReady
 	case d.rollout == nil, before == assumedReady:
 		return assumedReady
-	case d.stepEnded && own == w.definition, isSettled && (d.lastSucceeded || before == neverSeen):
+	case d.stepEnded && own == d.newest, isSettled && (d.lastSucceeded || before == neverSeen):
 		return ready
 	case before != neverSeen:
 		return before
@@ -102,11 +102,11 @@ func (d *draft) readinessOf(t *task, own *definition, before readiness) readines
 // shows that the app's step is still running.
 func (d *draft) needsStep() bool {
 	w := d.workload
-	if len(w.deployments) == 0 || len(w.readiness) > 0 || !w.definition.hasReadiness || len(d.offers) == 0 || w.flaw != nil {
+	if len(w.deployments) == 0 || len(w.readiness) > 0 || !d.newest.hasReadiness || len(d.offers) == 0 || w.flaw != nil {
 		return false
 	}
 	return slices.ContainsFunc(w.tasks, func(t *task) bool {
-		return t.lifecycle() == serving && d.definitionOf(t) == w.definition && d.readinessOf(t, w.definition, d.record.histories[t.ID].readiness) < assumedReady
+		return t.runs() && d.definitionOf(t) == d.newest && d.readinessOf(t, d.newest, d.record.histories[t.ID].readiness) < assumedReady
 	})
 }
 
@@ -141,7 +141,7 @@ func (d *deploymentJSON) creates(app string) bool {
 // has gone in between, that counts unless there is a sign that it was cancelled.
 func (d *draft) noteStep(running []deploymentJSON, how outcome) {
 	w := d.workload
-	d.stepEnded = how != cancelled && !d.hasTaskBefore(w.definition)
+	d.stepEnded = how != cancelled && !d.hasTaskBefore(d.newest)
 	for _, deployment := range running {
 		if last := deployment.lastStep(w.id); slices.Contains(w.deployments, deployment.ID) {
 			d.stepEnded = last > 0 && last < deployment.CurrentStep

@@ -13,13 +13,8 @@ import (
 // lastRead is an app as the last read has described it.
 type lastRead struct {
 	workload workload
+	newest   *taskDefinition
 	offers   []offer
-}
-
-func newLastRead(w *workload, offers []offer) *lastRead {
-	last := &lastRead{*w, offers}
-	last.workload.env = nil
-	return last
 }
 
 // canRetell reports whether events can be applied to the app with no read.
@@ -30,7 +25,7 @@ func (r record) canRetell() bool { return r.last != nil && !r.hangsOnReads() }
 func (t *translator) retell(key appInstance, before record, changed *task, isNew bool, launched time.Time) (part reconcile.App, ok bool) {
 	w := before.last.workload
 	w.tasks = []*task{changed}
-	d := &draft{app: reconcile.App{ID: w.id, Version: before.version}, record: before, workload: &w, offers: before.last.offers}
+	d := &draft{app: reconcile.App{ID: w.id, Version: before.version}, record: before, workload: &w, newest: before.last.newest, offers: before.last.offers}
 	if changed.Version.IsZero() || d.definitionOf(changed) == nil {
 		return part, false
 	}

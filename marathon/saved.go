@@ -21,11 +21,11 @@ import (
 //
 // With no Marathon to ask, tasks of an older configuration are read with the newest.
 func Saved(name string, r io.Reader, options Options) (reconcile.Source, error) {
-	s := &saved{name: name, translator: newTranslator(options)}
-	if err := s.load(transform.NewReader(r, unicode.BOMOverride(transform.Nop))); err != nil {
+	workloads, err := decodeSaved(r)
+	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", name, explainReply(err))
 	}
-	return s, nil
+	return &saved{name: name, translator: newTranslator(options), workloads: workloads}, nil
 }
 
 type saved struct {
@@ -49,13 +49,19 @@ type savedJSON struct {
 
 var errNotAReply = errors.New("the JSON has no apps or pods: save the reply of /v2/apps?embed=apps.tasks, or check a definition with pacer lint")
 
-func (s *saved) load(r io.Reader) error {
-	data, err := io.ReadAll(io.LimitReader(r, maxReply+1))
+// readFile reads text in any Unicode encoding that has a byte order mark, or in UTF-8. It stops one byte after the limit.
+func readFile(r io.Reader, limit int64) ([]byte, error) {
+	return io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), limit+1))
+}
+
+// decodeSaved reads a saved reply: a list of apps, one app, a group tree, or the status of one pod or of all.
+func decodeSaved(r io.Reader) (workloads []*workload, err error) {
+	data, err := readFile(r, maxReply)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if len(data) > maxReply {
-		return errOversized
+		return nil, errOversized
 	}
 	var reply savedJSON
 	var entries []json.RawMessage
@@ -65,9 +71,9 @@ func (s *saved) load(r io.Reader) error {
 	}
 	if err := json.Unmarshal(data, into); err != nil {
 		if _, mismatch := errors.AsType[*json.UnmarshalTypeError](err); mismatch {
-			return errNotAReply
+			return nil, errNotAReply
 		}
-		return err
+		return nil, err
 	}
 	switch {
 	case entries != nil:
@@ -78,16 +84,16 @@ func (s *saved) load(r io.Reader) error {
 	case bool(reply.ID && (reply.Instances || reply.Tasks || reply.Spec)):
 		entries = append(entries, data)
 	default:
-		return errNotAReply
+		return nil, errNotAReply
 	}
 	for _, entry := range entries {
 		w, err := savedWorkload(entry)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		s.workloads = append(s.workloads, w)
+		workloads = append(workloads, w)
 	}
-	return nil
+	return workloads, nil
 }
 
 // entries appends the apps and pods of a group and of all below it.
@@ -141,9 +147,7 @@ func (s *saved) App(ctx context.Context, id string) (reconcile.App, error) {
 func (s *saved) translate(ctx context.Context, workloads []*workload) (apps []reconcile.App, err error) {
 	r := s.translator.begin()
 	for _, w := range workloads {
-		own := *w // Reads may be concurrent, and each writes to the definition.
-		own.definition = new(*w.definition)
-		r.add(&own)
+		r.add(new(*w)) // Reads may be concurrent, and each may write to the workload.
 	}
 	if err = r.suspect(); err == nil {
 		apps, err = r.finish(ctx)

@@ -36,7 +36,7 @@ type portLabels struct {
 
 // admit reports whether the port makes a service, which may be a closed one.
 func (p *portLabels) admit() bool {
-	group := cmp.Or(p.labels[labelPortGroup], p.byPort[wholeApp][labelGroup])
+	group := p.groupLabel(p.n)
 	member := p.membership(group)
 	enabled := p.labels[labelEnabled]
 	switch {
@@ -106,7 +106,7 @@ func (p *portLabels) readNumber() bool {
 
 func (p *portLabels) read() {
 	s := &p.service
-	s.Name, s.Deployment = reconcile.ServiceName(p.name, p.number), p.deployment
+	s.Name, s.Deployment, s.Origin = reconcile.ServiceName(p.name, p.number), p.deployment, p.origin(p.n)
 	p.closeForSlips()
 	p.readCheckPort()
 	s.Profile.Mode, s.Profile.Balance = p.mode(), p.balance()
@@ -171,7 +171,7 @@ func (p *portLabels) mode() reconcile.Mode {
 		return reconcile.HTTP
 	case isNamed:
 		return named
-	case own != nil && own.protocol() == "HTTP", p.labels[labelVhost].text() != "":
+	case own != nil && own.protocolName() == "HTTP", p.labels[labelVhost].text() != "":
 		return reconcile.HTTP
 	default:
 		return reconcile.TCP

@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
+	"io"
 	"net/netip"
 	"slices"
 	"sync"
@@ -35,16 +35,20 @@ type translator struct {
 
 // exposure is what a workload asks of the load balancer, apart from its tasks.
 type exposure struct {
-	offers   []offer
-	problems []reconcile.Problem
-	labels   []reconcile.Label
+	// app has only Problems, Labels, Membership, ForeignRules and Unreadable.
+	app    reconcile.App
+	offers []offer
 	// meant is set if the workload is for this load balancer even if it has no offer.
 	meant bool
-	// isIncomplete is as in [usage].
-	isIncomplete bool
-	membership   reconcile.Membership
-	// foreignRules is as in [reconcile.App].
-	foreignRules []reconcile.Service
+}
+
+// portOffer says where a service finds its tasks, and how its port can be told from others.
+type portOffer struct {
+	ports checkChoice
+	// number is the service port, and hosts are the routes by host name.
+	number   uint16
+	hosts    []reconcile.Route
+	upstream upstream
 }
 
 // offer is a service that has yet to be given its tasks.
@@ -56,34 +60,9 @@ type offer struct {
 	doubt string
 }
 
-func newTranslator(options Options) *translator {
-	if options.Resolver == nil {
-		options.Resolver = net.DefaultResolver
-	}
-	expose := newLabelRules(options).expose
-	if options.Expose != nil {
-		expose = options.exposeOutline
-	}
-	return &translator{
-		expose:       expose,
-		throughAgent: options.ThroughAgent,
-		upstreams:    slices.Clone(options.AllowUpstream),
-		memory:       newMemory(),
-		hosts:        newHosts(options.Resolver),
-	}
-}
-
-// readLabels returns what a workload asks for, and notes in its definition what will still matter
-// to its tasks when a newer one has replaced it.
-func (t *translator) readLabels(w *workload) exposure {
-	e := t.expose(w)
-	w.definition.offers = make([]portOffer, len(e.offers))
-	for i := range e.offers {
-		o := &e.offers[i]
-		o.mode, o.settings = o.service.Profile.Mode, settingsOf(&o.service)
-		w.definition.offers[i] = o.portOffer
-	}
-	return e
+// translatorFor returns a translator that knows no app yet.
+func translatorFor(expose func(*workload) exposure, lookUp lookUpFunc, throughAgent bool, upstreams []netip.Prefix) *translator {
+	return &translator{expose: expose, throughAgent: throughAgent, upstreams: slices.Clone(upstreams), memory: newMemory(), hosts: newHosts(lookUp)}
 }
 
 // reading collects the workloads of one read. Nothing is remembered of it unless it is finished.
@@ -130,7 +109,7 @@ func (r *reading) add(w *workload) {
 	r.memory.addEarly(w, r.number)
 	r.noteOldestResult(w)
 	w.limitEndpoints()
-	d := newDraft(w, r.readLabels(w), r.memory.recallAmended(w.id))
+	d := newDraft(w, r.expose(w), r.memory.recallAmended(w.id))
 	if r.digests {
 		d.digest = w.digest()
 		r.digest += d.digest
@@ -146,6 +125,19 @@ func (r *reading) add(w *workload) {
 		r.complete(d)
 	}
 	r.drafts = append(r.drafts, d)
+}
+
+// addAll adds all the workloads of a list, or none. It lets changes go first.
+func (r *reading) addAll(ctx context.Context, list io.Reader, decode func(io.Reader, func(*workload)) error) error {
+	before := len(r.drafts)
+	err := decode(list, func(w *workload) {
+		reconcile.Yield(ctx)
+		r.add(w)
+	})
+	if err != nil {
+		r.drafts = r.drafts[:before]
+	}
+	return err
 }
 
 func (r *reading) complete(d *draft) {
@@ -235,10 +227,9 @@ func (r *reading) fetchMissing(ctx context.Context) {
 			for version := d.missingVersion(); !version.IsZero() && d.fetchErr == nil; version = d.missingVersion() {
 				var older *workload
 				if older, d.fetchErr = r.fetchDefinition(ctx, d.workload, version); older != nil {
-					r.readLabels(older)
-					d.learn(*older.definition, version)
+					d.learn(*newDefinition(older, r.expose(older).offers), version)
 				} else if d.fetchErr == nil {
-					guess := *d.workload.definition
+					guess := *d.newest
 					guess.isGuess = true
 					d.learn(guess, version)
 				}

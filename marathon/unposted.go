@@ -17,9 +17,6 @@ import (
 
 	json "github.com/go-json-experiment/json/v1"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -30,31 +27,37 @@ import (
 // A service port that is left to Marathon gets a number that appears nowhere in the definition.
 // standIns maps each such number to the position of its port, the {n} of its labels.
 func Unposted(r io.Reader, options Options) (source reconcile.Source, standIns map[uint16]int, err error) {
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxEntry+1))
+	p, err := decodeUnposted(r)
 	if err != nil {
 		return nil, nil, err
 	}
-	if len(data) > maxEntry {
-		return nil, nil, fmt.Errorf("it is over the limit of %d MiB: split it into several files", maxEntry>>20)
-	}
-	if syntax, isBad := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(present))); isBad {
-		return nil, nil, explainSyntax(data, syntax)
-	}
-	p := posting{rules: newLabelRules(options), problems: map[string][]reconcile.Problem{}}
-	if err := p.add(data, "/", 0); err != nil {
-		return nil, nil, err
-	}
-	if standIns, err = assignServicePorts(p.workloads, data); err != nil {
-		return nil, nil, err
-	}
-	s := &saved{name: "the definition", translator: newTranslator(options), workloads: p.workloads}
-	expose := s.translator.expose
-	s.translator.expose = func(w *workload) exposure {
+	t := newTranslator(options)
+	expose, rules := t.expose, newLabelRules(options.Groups, options.Strict, options.AllowUpstream)
+	t.expose = func(w *workload) exposure {
 		e := expose(w)
-		e.problems = append(e.problems, p.problems[w.id]...)
+		e.app.Problems = append(e.app.Problems, rules.checkUnposted(w, p.unquoted[w.id])...)
 		return e
 	}
-	return s, standIns, nil
+	return &saved{name: "the definition", translator: t, workloads: p.workloads}, p.standIns, nil
+}
+
+// decodeUnposted reads a definition of an app, a pod, a group or a list of those, as Marathon would store it.
+func decodeUnposted(r io.Reader) (*posting, error) {
+	data, err := readFile(r, maxEntry)
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxEntry {
+		return nil, fmt.Errorf("it is over the limit of %d MiB: split it into several files", maxEntry>>20)
+	}
+	if syntax, isBad := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(present))); isBad {
+		return nil, explainSyntax(data, syntax)
+	}
+	p := &posting{unquoted: map[string][]string{}, standIns: map[uint16]int{}}
+	if err := p.add(data, "/", 0); err != nil {
+		return nil, err
+	}
+	return p, p.assignServicePorts(data)
 }
 
 // explainSyntax counts lines and columns from 1, and columns in characters, as editors do.
@@ -72,12 +75,13 @@ func explainSyntax(data []byte, syntax *json.SyntaxError) error {
 	return fmt.Errorf("line %d, column %d: it is not valid JSON: %s", len(lines), utf8.RuneCountInString(lines[len(lines)-1])+1, why)
 }
 
-// posting collects the workloads of one definition.
+// posting is the workloads of one definition.
 type posting struct {
-	rules     labelRules
 	workloads []*workload
-	// problems has a key for each id so far, and holds what only a definition can have wrong.
-	problems map[string][]reconcile.Problem
+	// unquoted has a key for each id, and holds the keys of its labels whose values are not strings.
+	unquoted map[string][]string
+	// standIns maps each number that stands in for a service port to the position of its port.
+	standIns map[uint16]int
 }
 
 // postedJSON has the keys that tell the kinds of definition apart. App and Spec wrap one in Marathon's replies.
@@ -140,7 +144,7 @@ func (p *posting) addWorkload(data []byte, entry *postedJSON, id string) error {
 	if entry.ID == "" {
 		return errors.New(`an app, a pod or a group has no "id": give it one`)
 	}
-	if _, isTaken := p.problems[id]; isTaken {
+	if _, isTaken := p.unquoted[id]; isTaken {
 		return fmt.Errorf("%.200s is defined twice: give each app and pod an id of its own", id)
 	}
 	decode := postedApp
@@ -151,18 +155,12 @@ func (p *posting) addWorkload(data []byte, entry *postedJSON, id string) error {
 	if w.id = id; w.flaw != nil {
 		return fmt.Errorf("%.200s: %s: correct its value", id, explainFlaw(w.flaw))
 	}
-
-	a := appLabels{labelRules: p.rules, workload: w, all: parseLabels(w.labels)}
-	if len(a.all) > 0 && !a.addressed() {
-		a.problemf(BadLabel, "it is not in the group %s, so it is not served and its labels are not checked: set %s, or name its group with --group",
-			strings.Join(a.groups, " or "), labelGroup)
-	}
+	p.workloads, p.unquoted[id] = append(p.workloads, w), nil
 	for _, key := range slices.Sorted(maps.Keys(entry.Labels)) {
 		if entry.Labels[key][0] != '"' {
-			a.problemf(BadLabel, "the value of %.100q is not a string, so Marathon will refuse the definition: put it in quotes", key)
+			p.unquoted[id] = append(p.unquoted[id], key)
 		}
 	}
-	p.workloads, p.problems[id] = append(p.workloads, w), a.problems
 	return nil
 }
 
@@ -210,27 +208,27 @@ func postedPod(data []byte) *workload {
 var wholeNumbers = regexp.MustCompile(`[0-9]{5,}`)
 
 // assignServicePorts gives a stand-in to each port of an app that has no service port. Pods get none from Marathon.
-func assignServicePorts(workloads []*workload, definition []byte) (map[uint16]int, error) {
+func (p *posting) assignServicePorts(definition []byte) error {
 	// The range is clear of [derivedServicePort], and of the limits that messages name.
 	const first, last = 20001, math.MaxUint16 - 1
 	written := map[string]bool{}
 	for _, number := range wholeNumbers.FindAll(definition, -1) {
 		written[strings.TrimLeft(string(number), "0")] = true
 	}
-	standIns, next := map[uint16]int{}, uint16(first)
-	for _, w := range workloads {
+	next := uint16(first)
+	for _, w := range p.workloads {
 		for n := range w.definition.ports {
-			if p := &w.definition.ports[n]; p.service == 0 && !w.pod {
+			if own := &w.definition.ports[n]; own.service == 0 && !w.pod {
 				for next <= last && written[strconv.Itoa(int(next))] {
 					next++
 				}
 				if next > last {
-					return nil, errors.New("it leaves too many service ports to Marathon: split it into several files")
+					return errors.New("it leaves too many service ports to Marathon: split it into several files")
 				}
-				p.service, standIns[next] = next, n
+				own.service, p.standIns[next] = next, n
 				next++
 			}
 		}
 	}
-	return standIns, nil
+	return nil
 }

@@ -3,18 +3,13 @@ package marathon
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/pacer/pacer/reconcile"
 )
 
 // noteUnserved lists the ports of live tasks that no service leads to. Their hosts are not looked up.
 func (d *draft) noteUnserved(throughAgent bool) {
-	w := d.workload
-	if group := strings.TrimSpace(string(w.labels["HAPROXY_DEPLOYMENT_GROUP"])); group != "" {
-		d.app.Group = absolute(group)
-	}
-	d.listUnserved(w.definition, throughAgent)
+	d.listUnserved(d.newest, throughAgent)
 	for older := range d.counterparts {
 		d.listUnserved(older, throughAgent)
 	}
@@ -22,7 +17,7 @@ func (d *draft) noteUnserved(throughAgent bool) {
 }
 
 // listUnserved does that for the tasks of one definition.
-func (d *draft) listUnserved(own *definition, throughAgent bool) {
+func (d *draft) listUnserved(own *taskDefinition, throughAgent bool) {
 	isServed := make([]bool, len(own.ports))
 	for i := range d.offers {
 		if n := d.portIn(own, d.offers[i].ports.own); n != noPort && n < len(isServed) && d.offers[i].service.Exposure != reconcile.Closed {
@@ -34,7 +29,7 @@ func (d *draft) listUnserved(own *definition, throughAgent bool) {
 			continue
 		}
 		for _, t := range d.workload.tasks {
-			if !t.lifecycle().state.HoldsAddress() || len(d.counterparts) > 0 && cmp.Or(d.definitionOf(t), d.workload.definition) != own {
+			if !t.lifecycle().HoldsAddress() || len(d.counterparts) > 0 && cmp.Or(d.definitionOf(t), d.newest) != own {
 				continue
 			}
 			if addr := own.endpoint(t, n, throughAgent); addr.Port() != 0 {

@@ -14,7 +14,7 @@ func (w *workload) isSuspended() bool { return w.scaledToZero || w.pod && w.inst
 
 // updateSince says which change of a workload may have cost it tasks. lastRead is the version that
 // pacer last saw, or zero.
-func (w *workload) updateSince(lastRead time.Time) reconcile.Update {
+func updateSince(w *workload, lastRead time.Time) reconcile.Update {
 	newest := w.definition
 	isOlder := func(t *task) bool { return !t.Version.IsZero() && t.Version.Before(newest.version) }
 	switch {

@@ -1,6 +1,7 @@
 package marathon
 
 import (
+	"slices"
 	"time"
 
 	"github.com/pacer/pacer/reconcile"
@@ -12,48 +13,66 @@ type verdict struct {
 	reason string
 }
 
-var (
-	serving      = verdict{state: reconcile.Serving}
-	notStarted   = verdict{reconcile.Pending, "it has not started yet"}
-	notPassedYet = verdict{reconcile.Pending, "its health check has not passed yet"}
-)
+var notPassedYet = verdict{reconcile.Pending, "its health check has not passed yet"}
+
+// lifecycleReasons explains each state of a task that does not run.
+var lifecycleReasons = map[reconcile.TaskState]string{
+	reconcile.Pending:     "it has not started yet",
+	reconcile.Ended:       "it has ended",
+	reconcile.Unreachable: "its agent is unreachable",
+	reconcile.Missing:     "its state is not one that pacer knows",
+}
 
 // killing is the state of a task that has had its signal, if Marathon has the feature task_killing.
 const killing = "TASK_KILLING"
 
-// lifecycle judges a Mesos task state alone. A task that is being killed still runs.
-func lifecycle(state string) verdict {
+// lifecycle translates a Mesos task state. A task that is being killed still runs.
+func lifecycle(state string) reconcile.TaskState {
 	switch state {
 	case "TASK_RUNNING", killing:
-		return serving
+		return reconcile.Serving
 	case "TASK_STAGING", "TASK_STARTING":
-		return notStarted
+		return reconcile.Pending
 	case "TASK_FINISHED", "TASK_FAILED", "TASK_KILLED", "TASK_ERROR", "TASK_DROPPED", "TASK_GONE", "TASK_GONE_BY_OPERATOR", "TASK_UNKNOWN":
-		return verdict{reconcile.Ended, "it has ended"}
+		return reconcile.Ended
 	case "TASK_UNREACHABLE", "TASK_LOST":
-		return verdict{reconcile.Unreachable, "its agent is unreachable"}
+		return reconcile.Unreachable
 	default:
-		return verdict{reconcile.Missing, "its state is not one that pacer knows"}
+		return reconcile.Missing
 	}
 }
 
-func (t *task) lifecycle() verdict {
+// lifecycle returns the task's state, without regard to its health or readiness.
+func (t *task) lifecycle() reconcile.TaskState {
 	switch {
 	case t.State == killing && t.StartedAt.IsZero():
-		return lifecycle("TASK_KILLED")
+		return reconcile.Ended
 	case t.State != "":
 		return lifecycle(t.State)
 	case t.StartedAt.IsZero():
-		return lifecycle("TASK_STAGING")
+		return reconcile.Pending
 	default:
-		return serving
+		return reconcile.Serving
 	}
 }
 
+// runs reports whether the task has started, and its agent is reachable.
+func (t *task) runs() bool { return t.lifecycle() == reconcile.Serving }
+
 // mayAnswer reports whether a task has started, and is not known to have ended.
-func (t *task) mayAnswer() bool {
-	state := t.lifecycle().state
-	return state == reconcile.Serving || state == reconcile.Unreachable
+func (t *task) mayAnswer() bool { return t.runs() || t.lifecycle() == reconcile.Unreachable }
+
+// idAt returns the id by which events name whatever listens on a port: the task, or a container of a pod.
+// Unlike the id of a pod's instance, that changes with each relaunch.
+func (t *task) idAt(p port) string {
+	if t.pod != nil {
+		for _, container := range t.pod.Containers {
+			if container.Name == p.container && container.ContainerID != "" {
+				return container.ContainerID
+			}
+		}
+	}
+	return t.ID
 }
 
 // health is what a task's checks say together. The values from healthy on are worth remembering.
@@ -71,12 +90,7 @@ const (
 )
 
 func (t *task) hasBadResult() bool {
-	for _, result := range t.HealthCheckResults {
-		if result.Alive == badAnswer {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(t.HealthCheckResults, func(result resultJSON) bool { return result.Alive == badAnswer })
 }
 
 // health needs the number of the task's checks, and whether that is sure. A resident task has further
@@ -127,7 +141,7 @@ func (h *history) observe(now health) {
 // isSilent reports whether the verdict may change with no event to announce it.
 func (h history) isSilent() bool { return h.readiness < assumedReady || h.health == inherited }
 
-func (h history) verdict(age time.Duration, d *definition) verdict {
+func (h history) verdict(age time.Duration, d *taskDefinition) verdict {
 	grace, withResult := d.grace()
 	switch {
 	case h.health == failing:
@@ -142,7 +156,7 @@ func (h history) verdict(age time.Duration, d *definition) verdict {
 	case h.readiness == awaitingResult:
 		return verdict{reconcile.Unknown, "its readiness check has no result yet"}
 	case h.health == healthy:
-		return serving
+		return verdict{state: reconcile.Serving}
 	case age > withResult && !h.isNew:
 		return verdict{reconcile.Presumed, "its health check has no result, though its grace period is over"}
 	default:

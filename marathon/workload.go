@@ -58,10 +58,6 @@ type definition struct {
 	hasReadiness   bool
 	// killGrace is the time from a task's SIGTERM to its SIGKILL, or zero for the agent's default.
 	killGrace time.Duration
-	// offers is what its labels made of the ports that they serve.
-	offers []portOffer
-	// isGuess marks a copy of a newer definition, which stands in for one that Marathon has dropped.
-	isGuess bool
 }
 
 type network uint8
