@@ -1,8 +1,10 @@
 package marathon
 
 import (
+	"context"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -141,3 +143,59 @@ func (m *memory) dropAmendments(id string) {
 		delete(m.amendments, id)
 	}
 }
+
+// An event about one task of a known definition tells all that a read would. Such a task goes through
+// the same draft as in a read, in a copy of the workload that has no other.
+
+// lastRead is an app as the last read has described it.
+type lastRead struct {
+	workload workload
+	newest   *taskDefinition
+	offers   []offer
+}
+
+// retell judges one task of an app, and returns it as [reconcile.News] has it. It fails if a read must
+// decide. The agent's name must have been looked up since launched, for a task that gains traffic.
+func (t *translator) retell(key appInstance, before record, changed *task, isNew bool, launched time.Time) (part reconcile.App, ok bool) {
+	w := before.last.workload
+	w.tasks = []*task{changed}
+	d := &draft{app: reconcile.App{ID: w.id, Version: before.version}, record: before, workload: &w, newest: before.last.newest, offers: before.last.offers}
+	if changed.Version.IsZero() || d.definitionOf(changed) == nil {
+		return part, false
+	}
+	d.complete(t.throughAgent)
+	if isNew {
+		d.markUnchecked(changed.StagedAt-1, 0)
+	}
+	// The stream must not wait for a name.
+	impatient, cancel := context.WithCancel(context.Background())
+	cancel()
+	t.hosts.locate(impatient, &d.app, before.services, launched)
+	d.checkUpstreams(t.upstreams)
+	if d.app.Recheck || len(d.app.Problems) > 0 {
+		return part, false
+	}
+	return d.app, t.memory.amend(key, d, changed)
+}
+
+type appInstance struct{ app, instance string }
+
+// instanceOf returns the UUID that the id of an instance shares with those of its tasks. Such ids
+// are the app's own, a dot, "marathon-" or "instance-" or nothing, the UUID, and perhaps more dots.
+func instanceOf(app, id string) string {
+	if n := len(app); len(id) > n && id[n-1] == '.' {
+		id = id[n:]
+	}
+	id, _, _ = strings.Cut(id, ".")
+	return strings.TrimPrefix(strings.TrimPrefix(id, "marathon-"), "instance-")
+}
+
+// launchOf returns the number that ends a task's id, and counts the launches of its instance. It is 1 if there is none.
+func launchOf(app, id string) int {
+	_, suffix, _ := strings.Cut(id, instanceOf(app, id))
+	launch, _ := strconv.Atoi(suffix[strings.LastIndex(suffix, ".")+1:])
+	return max(launch, 1)
+}
+
+// isRelaunch reports whether a task has had a predecessor in its instance, whose health results it may show.
+func isRelaunch(app, id string) bool { return launchOf(app, id) > 1 }

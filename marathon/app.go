@@ -77,27 +77,6 @@ type mappingJSON struct {
 	Protocol    string  `json:"protocol"`
 }
 
-// settings are an app's labels or its environment.
-type settings map[string]settingValue
-
-// settingValue is a JSON scalar as text. Anything else, such as a reference to a secret, is
-// [notText], so that it fails as a label's value would and never passes for an empty one.
-type settingValue string
-
-const notText = "\x00"
-
-func (v *settingValue) UnmarshalJSON(data []byte) error {
-	switch data[0] {
-	case '"':
-		return json.Unmarshal(data, (*string)(v))
-	case '{', '[', 'n':
-		*v = notText
-	default:
-		*v = settingValue(data)
-	}
-	return nil
-}
-
 var errNoTasks = errors.New("it has running tasks but does not list them")
 
 // workload returns the app in the form that it shares with pods. flaw is the error, if any, with

@@ -272,3 +272,11 @@ func explainReply(err error) error {
 		return err
 	}
 }
+
+// explainFlaw words a decoding error in Marathon's terms, not Go's.
+func explainFlaw(flaw error) string {
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](flaw); ok {
+		return fmt.Sprintf("the field %.100q has an unexpected %.40s", strings.TrimPrefix(strings.TrimPrefix(mismatch.Field, "appJSON."), "podJSON."), mismatch.Value)
+	}
+	return fmt.Sprintf("%.200s", flaw)
+}

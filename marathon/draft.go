@@ -2,14 +2,9 @@ package marathon
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"math"
 	"slices"
-	"strings"
 	"time"
-
-	json "github.com/go-json-experiment/json/v1"
 
 	"github.com/pacer/pacer/reconcile"
 )
@@ -192,66 +187,6 @@ func (d *draft) judge(next *record) []judged {
 	return tasks
 }
 
-// fill gives a service its health check and its tasks.
-func (d *draft) fill(o offer, tasks []judged, throughAgent bool) reconcile.Service {
-	service, newest := o.service, d.newest
-	wanted := binding{port: o.ports.own, upstream: o.upstream, mirror: newest.mirror(o.ports, service.Profile.Mode, throughAgent)}
-	service.CheckPath, service.Profile.HTTPCheck = wanted.path, wanted.path != ""
-	service.RepeatsCheck = wanted.isWhole
-	if wanted.pathErr != nil {
-		d.app.Problems = append(d.app.Problems, reconcile.Problem{App: d.app.ID, Code: reconcile.CheckUnsupported, Message: fmt.Sprintf(
-			"HAProxy checks port %d by connecting only, because of the health check's path: %v", o.ports.own, wanted.pathErr)})
-	}
-	// marathon-lb writes no rule for a suspended app. In a deployment group, its labels may be for the other's tasks.
-	if w := d.workload; w.scaledToZero && len(tasks) == 0 && w.flaw == nil && service.Deployment == nil && !service.NoLabels {
-		service.GuardsHosts, service.HTTP.RedirectToHTTPS, service.Priority = false, false, math.MinInt32
-	}
-	if service.Exposure == reconcile.Closed {
-		return service
-	}
-	var bindings map[*taskDefinition]binding
-	if len(d.counterparts) > 0 {
-		bindings = make(map[*taskDefinition]binding, len(d.counterparts))
-		for older := range d.counterparts {
-			bindings[older] = older.bind(d.portIn(older, o.ports.own), &service, o.ports, throughAgent)
-		}
-	}
-	service.Tasks = make([]reconcile.Task, len(tasks))
-	for i, j := range tasks {
-		t := &service.Tasks[i]
-		*t = reconcile.Task{ID: j.ID, Host: j.Host, State: j.verdict.state, Reason: j.verdict.reason, Leaving: j.State == killing, Weight: o.weight}
-		lacks := "it was started before the app had this port"
-		own := wanted
-		if j.definition != newest {
-			own = bindings[j.definition]
-		}
-		if own.port != noPort {
-			lacks = "it has no address or port yet"
-			t.Addr, t.Settings = j.definition.endpoint(j.task, own.port, throughAgent), own.settings
-			if own.upstream.redirect(t); own.upstream.host != "" && !slices.Contains(d.fixedNames, fixedName{service.Name, t.Host}) {
-				d.fixedNames = append(d.fixedNames, fixedName{service.Name, t.Host})
-			}
-			t.ID = j.idAt(j.definition.ports[own.port])
-			// A check that the task never offered could take it out.
-			if !j.guessed && !j.definition.isGuess {
-				t.Check = own.of(j.task, j.definition, throughAgent)
-			}
-			if t.State == reconcile.Failing && t.Check != nil && own.isWhole {
-				t.State = reconcile.Suspect
-			}
-		}
-		switch {
-		case t.Addr.Port() == 0 && j.runs():
-			t.State, t.Reason = reconcile.Pending, lacks
-		case j.guessed:
-			doubt(t, "the definition that it was started from could not be read")
-		case o.doubt != "":
-			doubt(t, o.doubt)
-		}
-	}
-	return service
-}
-
 // reportFlaw marks the app as unreadable, so that the planner keeps it as HAProxy has it. No task
 // gains or loses traffic unless it has ended, since any other verdict may come from a misread field.
 func (d *draft) reportFlaw() {
@@ -271,12 +206,4 @@ func (d *draft) reportFlaw() {
 
 func (d *draft) problem(format string, args ...any) {
 	d.app.Problems = append(d.app.Problems, reconcile.Problem{App: d.app.ID, Code: UnreadableApp, Message: fmt.Sprintf(format, args...)})
-}
-
-// explainFlaw words a decoding error in Marathon's terms, not Go's.
-func explainFlaw(flaw error) string {
-	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](flaw); ok {
-		return fmt.Sprintf("the field %.100q has an unexpected %.40s", strings.TrimPrefix(strings.TrimPrefix(mismatch.Field, "appJSON."), "podJSON."), mismatch.Value)
-	}
-	return fmt.Sprintf("%.200s", flaw)
 }

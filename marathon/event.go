@@ -60,16 +60,6 @@ type eventJSON struct {
 	} `json:"plan"`
 }
 
-type stepJSON struct {
-	Actions []actionJSON `json:"actions"`
-}
-
-type actionJSON struct {
-	Action string `json:"action"`
-	App    string `json:"app"`
-	Pod    string `json:"pod"`
-}
-
 // How long the read may wait that confirms an event.
 const (
 	// eventPatience lets the events of one change arrive first.

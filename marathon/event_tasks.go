@@ -3,14 +3,10 @@ package marathon
 import (
 	"cmp"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/pacer/pacer/reconcile"
 )
-
-type appInstance struct{ app, instance string }
 
 // instanceState is what the events of an instance have told so far.
 type instanceState struct {
@@ -32,26 +28,6 @@ const (
 	// pairTime is ample for two events that Marathon sends together.
 	pairTime = 250 * time.Millisecond
 )
-
-// instanceOf returns the UUID that the id of an instance shares with those of its tasks. Such ids
-// are the app's own, a dot, "marathon-" or "instance-" or nothing, the UUID, and perhaps more dots.
-func instanceOf(app, id string) string {
-	if n := len(app); len(id) > n && id[n-1] == '.' {
-		id = id[n:]
-	}
-	id, _, _ = strings.Cut(id, ".")
-	return strings.TrimPrefix(strings.TrimPrefix(id, "marathon-"), "instance-")
-}
-
-// launchOf returns the number that ends a task's id, and counts the launches of its instance. It is 1 if there is none.
-func launchOf(app, id string) int {
-	_, suffix, _ := strings.Cut(id, instanceOf(app, id))
-	launch, _ := strconv.Atoi(suffix[strings.LastIndex(suffix, ".")+1:])
-	return max(launch, 1)
-}
-
-// isRelaunch reports whether a task has had a predecessor in its instance, whose health results it may show.
-func isRelaunch(app, id string) bool { return launchOf(app, id) > 1 }
 
 func (d *dispatcher) remember(key appInstance, state instanceState) {
 	if len(d.instances) >= maxInstances {
@@ -99,15 +75,6 @@ func (d *dispatcher) statusUpdated(id string, e *eventJSON) {
 	default:
 		d.read(id)
 	}
-}
-
-// isRunning reports whether a task was running when it was last heard of.
-func (r record) isRunning(task string) bool {
-	if len(r.services) == 0 {
-		return false
-	}
-	known := findTask(r.services[0].Tasks, task)
-	return known != nil && known.Reason != lifecycleReasons[reconcile.Pending] && known.State != reconcile.Unreachable
 }
 
 // runningTask returns the task of a status update, as one that has just started.

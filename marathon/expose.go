@@ -127,47 +127,6 @@ func read[T any](a *appLabels, l *label, parse func(string) (T, error)) (value T
 	return value, err == nil
 }
 
-type membership uint8
-
-const (
-	outside membership = iota
-	// misspelt would be inside but for spaces or letter case, which marathon-lb does not forgive.
-	misspelt
-	inside
-)
-
-func (r labelRules) membership(l *label) membership {
-	switch {
-	case slices.Contains(r.groups, "*"):
-		return inside
-	case l == nil:
-		return outside
-	case l.value == notText:
-		return misspelt
-	}
-	found := outside
-	for item := range strings.SplitSeq(l.value, ",") {
-		for _, group := range r.groups {
-			if item == group {
-				return inside
-			}
-			if strings.EqualFold(strings.TrimSpace(item), group) {
-				found = misspelt
-			}
-		}
-	}
-	return found
-}
-
-// addressed reports whether the app means this load balancer, however badly it says so. Other
-// apps' mistakes are for their own load balancers to report.
-func (a *appLabels) addressed() bool {
-	return a.membership(nil) == inside || slices.ContainsFunc(a.all, func(l *label) bool {
-		name, _ := splitKey(tidyKey(l.key))
-		return (name == labelGroup || name == labelPortGroup) && a.membership(l) != outside
-	})
-}
-
 func tidyKey(key string) string { return strings.ToUpper(strings.TrimSpace(key)) }
 
 // reportStrays reports the labels that no port will read.

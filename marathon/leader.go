@@ -4,11 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"io"
 	"net/http"
-
-	"github.com/pacer/pacer/reconcile"
 )
 
 const infoPath = "/v2/info"
@@ -96,21 +93,4 @@ func (a attempt) betweenChecks(read func() error, isNews func() bool) error {
 		return fmt.Errorf("%s changed its leader during the read, so its reply may be out of date", a.base)
 	}
 	return nil
-}
-
-var digestSeed = maphash.MakeSeed()
-
-// digest changes with the definition, and with the tasks and their verdicts.
-func (w *workload) digest() uint64 {
-	type fact struct {
-		id      string
-		version int64
-		state   reconcile.TaskState
-		health  health
-	}
-	sum := maphash.Comparable(digestSeed, fact{id: w.id, version: w.definition.version.UnixNano()})
-	for _, t := range w.tasks {
-		sum += maphash.Comparable(digestSeed, fact{id: t.ID, state: t.lifecycle(), health: t.health(len(w.definition.checks), true)})
-	}
-	return sum
 }

@@ -1,7 +1,6 @@
 package marathon
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 )
@@ -92,14 +91,4 @@ func (a *appLabels) refuseLabels(size int) []offer {
 	a.problems, a.usage.isIncomplete = nil, true
 	a.problemf(BadLabel, "its HAPROXY_ and PACER_ labels have %d bytes, so the app is not served: shorten them to %d in all", size, maxLabelBytes)
 	return offers
-}
-
-// maxEndpoints bounds a workload's ports times its tasks.
-const maxEndpoints = 500_000
-
-// limitEndpoints leaves out the tasks of a workload that has too many ports for them, and makes that its flaw.
-func (w *workload) limitEndpoints() {
-	if count := len(w.definition.ports) * len(w.tasks); count > maxEndpoints {
-		w.tasks, w.flaw = w.tasks[:0], cmp.Or(w.flaw, fmt.Errorf("its tasks have %d ports in all, over the limit of %d, so split it", count, maxEndpoints))
-	}
 }

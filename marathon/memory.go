@@ -55,21 +55,6 @@ func (r record) mostChecks() (most int) {
 	return most
 }
 
-type kind uint8
-
-const (
-	unknownKind kind = iota
-	appKind
-	podKind
-)
-
-func (w *workload) kind() kind {
-	if w.pod {
-		return podKind
-	}
-	return appKind
-}
-
 // memory holds the newest record of each app and pod.
 type memory struct {
 	// reads numbers the reads and the outages. warm is the number of the last list, or read that has waited
@@ -265,3 +250,15 @@ func shareTasks(fresh, last []reconcile.Service) {
 		}
 	}
 }
+
+// isRunning reports whether a task was running when it was last heard of.
+func (r record) isRunning(task string) bool {
+	if len(r.services) == 0 {
+		return false
+	}
+	known := findTask(r.services[0].Tasks, task)
+	return known != nil && known.Reason != lifecycleReasons[reconcile.Pending] && known.State != reconcile.Unreachable
+}
+
+// canRetell reports whether events can be applied to the app with no read.
+func (r record) canRetell() bool { return r.last != nil && !r.hangsOnReads() }

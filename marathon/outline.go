@@ -27,20 +27,6 @@ type Outline struct {
 	Env map[string]string
 }
 
-// firstWebCheck returns the check, if any, and the position of its port unless it has a fixed one.
-func (d *definition) firstWebCheck() (*healthCheck, int) {
-	for i := range d.checks {
-		switch c := &d.checks[i]; {
-		case c.protocolName() != "HTTP" && c.protocolName() != "HTTPS":
-		case c.Port != 0:
-			return c, noPort
-		case c.PortIndex >= 0 && c.PortIndex < len(d.ports):
-			return c, c.PortIndex
-		}
-	}
-	return nil, noPort
-}
-
 func outlineOf(w *workload) Outline {
 	outline := Outline{ID: w.id, Earlier: w.earlier, TaskPorts: map[string][]uint16{}, Env: map[string]string{}}
 	for _, p := range w.definition.ports {

@@ -110,33 +110,6 @@ func (d *draft) needsStep() bool {
 	})
 }
 
-// deploymentJSON is an entry of /v2/deployments.
-type deploymentJSON struct {
-	ID    string     `json:"id"`
-	Steps []stepJSON `json:"steps"`
-	// CurrentStep counts from 1.
-	CurrentStep int `json:"currentStep"`
-}
-
-// lastStep returns the number of the last step that acts on an app, or 0 if none does.
-func (d *deploymentJSON) lastStep(app string) (last int) {
-	for i, step := range d.Steps {
-		if slices.ContainsFunc(step.Actions, func(action actionJSON) bool { return absolute(action.App) == app }) {
-			last = i + 1
-		}
-	}
-	return last
-}
-
-// creates reports whether the deployment is an app's first.
-func (d *deploymentJSON) creates(app string) bool {
-	return slices.ContainsFunc(d.Steps, func(step stepJSON) bool {
-		return slices.ContainsFunc(step.Actions, func(action actionJSON) bool {
-			return absolute(action.App) == app && action.Action == "StartApplication"
-		})
-	})
-}
-
 // noteStep sets stepEnded from the deployments under way, which were read after the app. If its own
 // has gone in between, that counts unless there is a sign that it was cancelled.
 func (d *draft) noteStep(running []deploymentJSON, how outcome) {

@@ -1,17 +1,10 @@
 package marathon
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
-
-	json "github.com/go-json-experiment/json/v1"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/pacer/pacer/reconcile"
 )
@@ -32,103 +25,6 @@ type saved struct {
 	name       string
 	translator *translator
 	workloads  []*workload
-}
-
-// savedJSON has the keys that tell the kinds of reply apart.
-type savedJSON struct {
-	Apps   []json.RawMessage `json:"apps"`
-	Pods   []json.RawMessage `json:"pods"`
-	Groups []savedJSON       `json:"groups"`
-	App    json.RawMessage   `json:"app"`
-	// A bare app or pod has these.
-	ID        present `json:"id"`
-	Instances present `json:"instances"`
-	Tasks     present `json:"tasks"`
-	Spec      present `json:"spec"`
-}
-
-var errNotAReply = errors.New("the JSON has no apps or pods: save the reply of /v2/apps?embed=apps.tasks, or check a definition with pacer lint")
-
-// readFile reads text in any Unicode encoding that has a byte order mark, or in UTF-8. It stops one byte after the limit.
-func readFile(r io.Reader, limit int64) ([]byte, error) {
-	return io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), limit+1))
-}
-
-// decodeSaved reads a saved reply: a list of apps, one app, a group tree, or the status of one pod or of all.
-func decodeSaved(r io.Reader) (workloads []*workload, err error) {
-	data, err := readFile(r, maxReply)
-	if err != nil {
-		return nil, err
-	}
-	if len(data) > maxReply {
-		return nil, errOversized
-	}
-	var reply savedJSON
-	var entries []json.RawMessage
-	into := any(&reply)
-	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("[")) {
-		into = &entries
-	}
-	if err := json.Unmarshal(data, into); err != nil {
-		if _, mismatch := errors.AsType[*json.UnmarshalTypeError](err); mismatch {
-			return nil, errNotAReply
-		}
-		return nil, err
-	}
-	switch {
-	case entries != nil:
-	case reply.Apps != nil || reply.Pods != nil || reply.Groups != nil:
-		entries = reply.entries(nil)
-	case reply.App != nil:
-		entries = append(entries, reply.App)
-	case bool(reply.ID && (reply.Instances || reply.Tasks || reply.Spec)):
-		entries = append(entries, data)
-	default:
-		return nil, errNotAReply
-	}
-	for _, entry := range entries {
-		w, err := savedWorkload(entry)
-		if err != nil {
-			return nil, err
-		}
-		workloads = append(workloads, w)
-	}
-	return workloads, nil
-}
-
-// entries appends the apps and pods of a group and of all below it.
-func (g *savedJSON) entries(all []json.RawMessage) []json.RawMessage {
-	all = append(append(all, g.Apps...), g.Pods...)
-	for i := range g.Groups {
-		all = g.Groups[i].entries(all)
-	}
-	return all
-}
-
-// savedWorkload refuses a definition, which would pass for an app or pod that has lost all its tasks.
-func savedWorkload(entry []byte) (*workload, error) {
-	var either struct {
-		appJSON
-		Spec       present `json:"spec"`
-		Containers present `json:"containers"`
-		// Any reply that can list an app's tasks also counts them.
-		TasksStaged present `json:"tasksStaged"`
-	}
-	flaw := json.Unmarshal(entry, &either)
-	switch {
-	case bool(either.Spec):
-		var pod podJSON
-		flaw = json.Unmarshal(entry, &pod)
-		return pod.workload(flaw), nil
-	case bool(either.Containers):
-		return nil, fmt.Errorf("it defines the pod %.200q, but does not list its instances: save the reply of /v2/pods/::status", either.ID)
-	}
-	w := either.workload(flaw)
-	if w.flaw == nil && either.Tasks == nil && !either.TasksStaged && w.instances > 0 {
-		return nil, fmt.Errorf("it defines the app %.200q, but does not list its tasks: save the reply of /v2/apps?embed=apps.tasks, "+
-			"or of a group with ?embed=group.groups&embed=group.apps&embed=group.apps.tasks&embed=group.pods", either.ID)
-	}
-	return w, nil
 }
 
 func (s *saved) Apps(ctx context.Context) (reconcile.List, error) {
@@ -167,4 +63,25 @@ func only(apps []reconcile.App, err error) (reconcile.App, error) {
 		return reconcile.App{}, err
 	}
 	return apps[0], nil
+}
+
+// Unposted returns a source that has the apps and pods of a definition as Marathon would store them,
+// with no tasks. The definition is of an app, a pod, a group or a list of those. Any that has labels
+// for a load balancer, but is in none of the options' groups, has a problem.
+//
+// A service port that is left to Marathon gets a number that appears nowhere in the definition.
+// standIns maps each such number to the position of its port, the {n} of its labels.
+func Unposted(r io.Reader, options Options) (source reconcile.Source, standIns map[uint16]int, err error) {
+	p, err := decodeUnposted(r)
+	if err != nil {
+		return nil, nil, err
+	}
+	t := newTranslator(options)
+	expose, rules := t.expose, newLabelRules(options.Groups, options.Strict, options.AllowUpstream)
+	t.expose = func(w *workload) exposure {
+		e := expose(w)
+		e.app.Problems = append(e.app.Problems, rules.checkUnposted(w, p.unquoted[w.id])...)
+		return e
+	}
+	return &saved{name: "the definition", translator: t, workloads: p.workloads}, p.standIns, nil
 }

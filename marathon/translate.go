@@ -33,33 +33,6 @@ type translator struct {
 	hasListed atomic.Bool
 }
 
-// exposure is what a workload asks of the load balancer, apart from its tasks.
-type exposure struct {
-	// app has only Problems, Labels, Membership, ForeignRules and Unreadable.
-	app    reconcile.App
-	offers []offer
-	// meant is set if the workload is for this load balancer even if it has no offer.
-	meant bool
-}
-
-// portOffer says where a service finds its tasks, and how its port can be told from others.
-type portOffer struct {
-	ports checkChoice
-	// number is the service port, and hosts are the routes by host name.
-	number   uint16
-	hosts    []reconcile.Route
-	upstream upstream
-}
-
-// offer is a service that has yet to be given its tasks.
-type offer struct {
-	portOffer
-	service reconcile.Service
-	weight  int
-	// doubt, if set, is why no task may be added.
-	doubt string
-}
-
 // translatorFor returns a translator that knows no app yet.
 func translatorFor(expose func(*workload) exposure, lookUp lookUpFunc, throughAgent bool, upstreams []netip.Prefix) *translator {
 	return &translator{expose: expose, throughAgent: throughAgent, upstreams: slices.Clone(upstreams), memory: newMemory(), hosts: newHosts(lookUp)}

@@ -3,7 +3,6 @@ package marathon
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/pacer/pacer/reconcile"
 )
@@ -34,10 +33,6 @@ func (r *reading) noteOldestResult(w *workload) {
 			}
 		}
 	}
-}
-
-func (c healthCheck) byMesos() bool {
-	return c.Protocol == "COMMAND" || strings.HasPrefix(c.Protocol, "MESOS_")
 }
 
 // markUnchecked gives no traffic to the tasks with no result that were staged after oldestResult.

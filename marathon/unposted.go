@@ -16,30 +16,7 @@ import (
 	"unicode/utf8"
 
 	json "github.com/go-json-experiment/json/v1"
-
-	"github.com/pacer/pacer/reconcile"
 )
-
-// Unposted returns a source that has the apps and pods of a definition as Marathon would store them,
-// with no tasks. The definition is of an app, a pod, a group or a list of those. Any that has labels
-// for a load balancer, but is in none of the options' groups, has a problem.
-//
-// A service port that is left to Marathon gets a number that appears nowhere in the definition.
-// standIns maps each such number to the position of its port, the {n} of its labels.
-func Unposted(r io.Reader, options Options) (source reconcile.Source, standIns map[uint16]int, err error) {
-	p, err := decodeUnposted(r)
-	if err != nil {
-		return nil, nil, err
-	}
-	t := newTranslator(options)
-	expose, rules := t.expose, newLabelRules(options.Groups, options.Strict, options.AllowUpstream)
-	t.expose = func(w *workload) exposure {
-		e := expose(w)
-		e.app.Problems = append(e.app.Problems, rules.checkUnposted(w, p.unquoted[w.id])...)
-		return e
-	}
-	return &saved{name: "the definition", translator: t, workloads: p.workloads}, p.standIns, nil
-}
 
 // decodeUnposted reads a definition of an app, a pod, a group or a list of those, as Marathon would store it.
 func decodeUnposted(r io.Reader) (*posting, error) {

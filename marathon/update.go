@@ -10,8 +10,6 @@ import (
 // startPatience is how long a new app may take over its first task before it is called down.
 const startPatience = 10 * time.Minute
 
-func (w *workload) isSuspended() bool { return w.scaledToZero || w.pod && w.instances == 0 }
-
 // updateSince says which change of a workload may have cost it tasks. lastRead is the version that
 // pacer last saw, or zero.
 func updateSince(w *workload, lastRead time.Time) reconcile.Update {

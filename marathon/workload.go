@@ -1,11 +1,15 @@
 package marathon
 
 import (
-	"math"
+	"cmp"
+	"fmt"
+	"hash/maphash"
 	"net/netip"
 	"time"
 
 	json "github.com/go-json-experiment/json/v1"
+
+	"github.com/pacer/pacer/reconcile"
 )
 
 // workload is an app or a pod, whatever the Marathon that described it.
@@ -135,88 +139,46 @@ func reachable(addr netip.Addr) bool {
 	return addr.IsValid() && addr.Zone() == "" && !addr.Unmap().IsUnspecified() && !addr.IsMulticast()
 }
 
-// task is a task of an app as Marathon writes it, or an instance of a pod.
-type task struct {
-	ID          string        `json:"id"`
-	Host        string        `json:"host"`
-	Ports       []uint16      `json:"ports"`
-	IPAddresses []addressJSON `json:"ipAddresses"`
-	State       string        `json:"state"`
-	StagedAt    moment        `json:"stagedAt"`
-	StartedAt   timestamp     `json:"startedAt"`
-	Version     timestamp     `json:"version"`
-	// A null result decodes as one with no Alive.
-	HealthCheckResults []resultJSON `json:"healthCheckResults"`
-
-	pod *instanceJSON
-}
-
-type resultJSON struct {
-	Alive               answer `json:"alive"`
-	ConsecutiveFailures int    `json:"consecutiveFailures"`
-	FirstSuccess        moment `json:"firstSuccess"`
-	LastSuccess         moment `json:"lastSuccess"`
-	LastFailure         moment `json:"lastFailure"`
-}
-
-type addressJSON struct {
-	IPAddress string `json:"ipAddress"`
-}
-
-// present records only that a value is there and is not null.
-type present bool
-
-func (p *present) UnmarshalJSON(data []byte) error {
-	*p = string(data) != "null"
-	return nil
-}
-
-// answer is a boolean that may be missing. Unlike a pointer, it costs no allocation.
-type answer uint8
+type kind uint8
 
 const (
-	noAnswer answer = iota
-	yes
-	no
-	badAnswer
+	unknownKind kind = iota
+	appKind
+	podKind
 )
 
-func (a *answer) UnmarshalJSON(data []byte) error {
-	switch string(data) {
-	case "true":
-		*a = yes
-	case "false":
-		*a = no
-	case "null":
-	default:
-		*a = badAnswer
+func (w *workload) kind() kind {
+	if w.pod {
+		return podKind
 	}
-	return nil
+	return appKind
 }
 
-// moment is a time in Unix milliseconds, or 0 if there is none.
-type moment int64
+func (w *workload) isSuspended() bool { return w.scaledToZero || w.pod && w.instances == 0 }
 
-// sometime stands for a value that is not a time. It is later than all others.
-const sometime moment = math.MaxInt64
+// maxEndpoints bounds a workload's ports times its tasks.
+const maxEndpoints = 500_000
 
-func (m *moment) UnmarshalJSON(data []byte) error {
-	var t time.Time
-	if t.UnmarshalJSON(data) != nil {
-		*m = sometime
-	} else if !t.IsZero() {
-		*m = moment(t.UnixMilli())
+// limitEndpoints leaves out the tasks of a workload that has too many ports for them, and makes that its flaw.
+func (w *workload) limitEndpoints() {
+	if count := len(w.definition.ports) * len(w.tasks); count > maxEndpoints {
+		w.tasks, w.flaw = w.tasks[:0], cmp.Or(w.flaw, fmt.Errorf("its tasks have %d ports in all, over the limit of %d, so split it", count, maxEndpoints))
 	}
-	return nil
 }
 
-// timestamp is a time that never fails to decode, since that would cost the fields after it too.
-type timestamp struct {
-	time.Time
-	bad bool
-}
+var digestSeed = maphash.MakeSeed()
 
-func (t *timestamp) UnmarshalJSON(data []byte) error {
-	t.bad = t.Time.UnmarshalJSON(data) != nil && string(data) != `""`
-	return nil
+// digest changes with the definition, and with the tasks and their verdicts.
+func (w *workload) digest() uint64 {
+	type fact struct {
+		id      string
+		version int64
+		state   reconcile.TaskState
+		health  health
+	}
+	sum := maphash.Comparable(digestSeed, fact{id: w.id, version: w.definition.version.UnixNano()})
+	for _, t := range w.tasks {
+		sum += maphash.Comparable(digestSeed, fact{id: t.ID, state: t.lifecycle(), health: t.health(len(w.definition.checks), true)})
+	}
+	return sum
 }

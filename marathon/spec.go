@@ -2,13 +2,59 @@ package marathon
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 	"slices"
 
 	"github.com/pacer/pacer/marathon/internal/template"
 	"github.com/pacer/pacer/reconcile"
 )
+
+// exposure is what a workload asks of the load balancer, apart from its tasks.
+type exposure struct {
+	// app has only Problems, Labels, Membership, ForeignRules and Unreadable.
+	app    reconcile.App
+	offers []offer
+	// meant is set if the workload is for this load balancer even if it has no offer.
+	meant bool
+}
+
+// offer is a service that has yet to be given its tasks.
+type offer struct {
+	portOffer
+	service reconcile.Service
+	weight  int
+	// doubt, if set, is why no task may be added.
+	doubt string
+}
+
+// portOffer says where a service finds its tasks, and how its port can be told from others.
+type portOffer struct {
+	ports checkChoice
+	// number is the service port, and hosts are the routes by host name.
+	number   uint16
+	hosts    []reconcile.Route
+	upstream upstream
+}
+
+// checkChoice holds the positions of the ports that decide how a service is checked.
+type checkChoice struct {
+	// own is the service's port. If that has no check, it borrows lender's.
+	own, lender int
+	// target overrides the port that is checked.
+	target int
+	// firstWeb takes [definition.firstWebCheck] instead, whichever port that is on.
+	firstWeb bool
+	// unchecked and connectOnly are set by templates that leave out the check, or its request.
+	unchecked, connectOnly bool
+}
+
+// checked returns the position of the port that HAProxy checks.
+func (c checkChoice) checked() int {
+	if c.target == noPort {
+		return c.own
+	}
+	return c.target
+}
 
 // upstream is where a server line sends a task's traffic. The zero value is the task's own address and port.
 type upstream struct {
@@ -47,27 +93,5 @@ func (u upstream) redirect(t *reconcile.Task) {
 	}
 	if t.Addr = netip.AddrPortFrom(addr.Unmap(), cmp.Or(u.port, t.Addr.Port())); addr.IsValid() && !reachable(addr) {
 		t.Addr = netip.AddrPort{}
-	}
-}
-
-// fixedName is a name that a server line gives to the tasks of a service.
-type fixedName struct{ service, name string }
-
-// checkUpstreams takes out the tasks whose fixed name has resolved to an address that is not allowed.
-func (d *draft) checkUpstreams(allowed []netip.Prefix) {
-	for i := 0; len(d.fixedNames) > 0 && i < len(d.app.Services); i++ {
-		s := &d.app.Services[i]
-		for n := range s.Tasks {
-			t := &s.Tasks[n]
-			if addr := t.Addr.Addr(); !addr.IsValid() || isAllowed(allowed, addr) || !slices.Contains(d.fixedNames, fixedName{s.Name, t.Host}) {
-				continue
-			}
-			problem := reconcile.Problem{App: d.app.ID, Code: UpstreamNotAllowed, Message: fmt.Sprintf(
-				"the server line of %s names %q, whose address %s is not inside any --allow-upstream: add its range there if apps may reach it", s.Name, t.Host, t.Addr.Addr())}
-			if !slices.Contains(d.app.Problems, problem) {
-				d.app.Problems = append(d.app.Problems, problem)
-			}
-			t.Addr, t.State, t.Reason = netip.AddrPort{}, reconcile.Pending, "its server line leads to an address that is not allowed"
-		}
 	}
 }

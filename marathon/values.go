@@ -1,0 +1,87 @@
+package marathon
+
+import (
+	"math"
+	"time"
+
+	json "github.com/go-json-experiment/json/v1"
+)
+
+// settings are an app's labels or its environment.
+type settings map[string]settingValue
+
+// settingValue is a JSON scalar as text. Anything else, such as a reference to a secret, is
+// [notText], so that it fails as a label's value would and never passes for an empty one.
+type settingValue string
+
+const notText = "\x00"
+
+func (v *settingValue) UnmarshalJSON(data []byte) error {
+	switch data[0] {
+	case '"':
+		return json.Unmarshal(data, (*string)(v))
+	case '{', '[', 'n':
+		*v = notText
+	default:
+		*v = settingValue(data)
+	}
+	return nil
+}
+
+// present records only that a value is there and is not null.
+type present bool
+
+func (p *present) UnmarshalJSON(data []byte) error {
+	*p = string(data) != "null"
+	return nil
+}
+
+// answer is a boolean that may be missing. Unlike a pointer, it costs no allocation.
+type answer uint8
+
+const (
+	noAnswer answer = iota
+	yes
+	no
+	badAnswer
+)
+
+func (a *answer) UnmarshalJSON(data []byte) error {
+	switch string(data) {
+	case "true":
+		*a = yes
+	case "false":
+		*a = no
+	case "null":
+	default:
+		*a = badAnswer
+	}
+	return nil
+}
+
+// moment is a time in Unix milliseconds, or 0 if there is none.
+type moment int64
+
+// sometime stands for a value that is not a time. It is later than all others.
+const sometime moment = math.MaxInt64
+
+func (m *moment) UnmarshalJSON(data []byte) error {
+	var t time.Time
+	if t.UnmarshalJSON(data) != nil {
+		*m = sometime
+	} else if !t.IsZero() {
+		*m = moment(t.UnixMilli())
+	}
+	return nil
+}
+
+// timestamp is a time that never fails to decode, since that would cost the fields after it too.
+type timestamp struct {
+	time.Time
+	bad bool
+}
+
+func (t *timestamp) UnmarshalJSON(data []byte) error {
+	t.bad = t.Time.UnmarshalJSON(data) != nil && string(data) != `""`
+	return nil
+}
