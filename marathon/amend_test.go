@@ -24,12 +24,12 @@ var firstIsAlive = object{"appId": "/a", "instanceId": "a.instance-u1", "alive":
 
 // beginRead starts a read of an app with these tasks, and returns the function that ends it.
 func beginRead(t *testing.T, c *Client, definition object, tasks ...object) (finish func() reconcile.App) {
-	r := c.translator.begin()
+	r := c.translator.Begin()
 	return func() reconcile.App {
 		text, _ := json.Marshal(with(definition, object{"tasks": append([]object{}, tasks...)}))
 		w, _ := savedWorkload(text)
-		r.add(w)
-		apps, err := r.finish(t.Context())
+		r.Add(w)
+		apps, err := r.Finish(t.Context())
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -50,7 +50,7 @@ func TestAReadInFlightDoesNotUndoAnEvent(t *testing.T) {
 	hear("status_update_event", statusOf(firstTask, "TASK_RUNNING", v1), "told /a "+firstTask+"=serving")
 
 	beginRead(t, c, appAt(v1, checkedByMesos))()
-	equal(t, "amendments after a later read", len(c.translator.memory.amendments), 0)
+	equal(t, "amendments after a later read", len(c.translator.Memory.amendments), 0)
 }
 
 func TestAnEndedTaskGetsNoEventOfItsRelaunch(t *testing.T) {
@@ -74,7 +74,7 @@ func TestARelaunchDoesNotInheritItsPredecessorsKill(t *testing.T) {
 }
 
 func TestAStreamThatDropsEventsIsConfirmedSoon(t *testing.T) {
-	for version, want := range map[string]time.Duration{"1.4.13": eventPatience, "": eventPatience, "1.8.222": deploymentPatience} {
+	for version, want := range map[string]time.Duration{"1.4.13": eventPatience, "": eventPatience, "1.8.222": DeploymentPatience} {
 		equal(t, version, newDispatcher(nil, newTranslator(Options{}), Info{Version: version}).patienceInDeployment(), want)
 	}
 }
@@ -111,8 +111,8 @@ func TestAMovedAgentIsNoticedWithNoRead(t *testing.T) {
 		h := newHosts(resolverFunc(func(context.Context, string) ([]netip.Addr, error) {
 			return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, byte(lastByte.Load())})}, nil
 		}).LookupNetIP)
-		defer h.close()
-		go h.follow(t.Context(), func() { moves.Add(1) })
+		defer h.Close()
+		go h.Follow(t.Context(), func() { moves.Add(1) })
 		h.await(t.Context(), "agent", time.Time{})
 		time.Sleep(10 * time.Minute)
 		equal(t, "moves at first", moves.Load(), 0)

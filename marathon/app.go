@@ -15,13 +15,13 @@ import (
 // appJSON is the part of Marathon's app that a load balancer needs.
 type appJSON struct {
 	ID          string    `json:"id"`
-	Version     timestamp `json:"version"`
+	Version     Timestamp `json:"version"`
 	VersionInfo *struct {
-		LastScalingAt      timestamp `json:"lastScalingAt"`
-		LastConfigChangeAt timestamp `json:"lastConfigChangeAt"`
+		LastScalingAt      Timestamp `json:"lastScalingAt"`
+		LastConfigChangeAt Timestamp `json:"lastConfigChangeAt"`
 	} `json:"versionInfo"`
 	Instances *int            `json:"instances"`
-	Labels    settings        `json:"labels"`
+	Labels    Settings        `json:"labels"`
 	Env       json.RawMessage `json:"env"`
 
 	Networks  []networkJSON `json:"networks"`
@@ -50,7 +50,7 @@ type appJSON struct {
 
 	TaskKillGracePeriodSeconds float64 `json:"taskKillGracePeriodSeconds"`
 
-	HealthChecks          []healthCheck `json:"healthChecks"`
+	HealthChecks          []HealthCheck `json:"healthChecks"`
 	ReadinessChecks       []struct{}    `json:"readinessChecks"`
 	ReadinessCheckResults []struct {
 		TaskID string `json:"taskId"`
@@ -61,7 +61,7 @@ type appJSON struct {
 	} `json:"deployments"`
 	TasksRunning int `json:"tasksRunning"`
 	// Pointers spare the decoder from copying every task each time that it grows the list.
-	Tasks []*task `json:"tasks"`
+	Tasks []*Task `json:"tasks"`
 }
 
 type networkJSON struct {
@@ -77,121 +77,121 @@ type mappingJSON struct {
 	Protocol    string  `json:"protocol"`
 }
 
-var errNoTasks = errors.New("it has running tasks but does not list them")
+var ErrNoTasks = errors.New("it has running tasks but does not list them")
 
 // workload returns the app in the form that it shares with pods. flaw is the error, if any, with
 // which it was decoded.
-func (a *appJSON) workload(flaw error) *workload {
-	if flaw == nil && a.Tasks == nil && a.TasksRunning > 0 {
-		flaw = errNoTasks
+func (a *appJSON) workload(entryErr error) *Workload {
+	if entryErr == nil && a.Tasks == nil && a.TasksRunning > 0 {
+		entryErr = ErrNoTasks
 	}
 	if slices.Contains(a.Tasks, nil) {
-		a.Tasks, flaw = slices.DeleteFunc(a.Tasks, func(t *task) bool { return t == nil }), errors.New("one of its tasks is null")
+		a.Tasks, entryErr = slices.DeleteFunc(a.Tasks, func(t *Task) bool { return t == nil }), errors.New("one of its tasks is null")
 	}
-	if flaw == nil && (a.Version.bad || slices.ContainsFunc(a.Tasks, func(t *task) bool { return t.Version.bad || t.StartedAt.bad })) {
-		flaw = errors.New("a version or start time is not a time")
+	if entryErr == nil && (a.Version.bad || slices.ContainsFunc(a.Tasks, func(t *Task) bool { return t.Version.bad || t.StartedAt.bad })) {
+		entryErr = errors.New("a version or start time is not a time")
 	}
-	if flaw == nil && slices.ContainsFunc(a.Tasks, (*task).hasBadResult) {
-		flaw = errors.New(`the "alive" of a health result is neither true nor false`)
+	if entryErr == nil && slices.ContainsFunc(a.Tasks, (*Task).hasBadResult) {
+		entryErr = errors.New(`the "alive" of a health result is neither true nor false`)
 	}
-	w := &workload{
-		id:           absolute(a.ID),
-		flaw:         flaw,
-		labels:       a.Labels,
-		env:          a.Env,
-		definition:   a.definition(),
-		instances:    *cmp.Or(a.Instances, new(0)),
-		scaledToZero: a.Instances != nil && *a.Instances == 0,
-		tasks:        a.Tasks,
+	w := &Workload{
+		ID:           AbsoluteID(a.ID),
+		Err:          entryErr,
+		Labels:       a.Labels,
+		Env:          a.Env,
+		Definition:   a.definition(),
+		Instances:    *cmp.Or(a.Instances, new(0)),
+		ScaledToZero: a.Instances != nil && *a.Instances == 0,
+		Tasks:        a.Tasks,
 	}
 	if a.VersionInfo != nil {
-		w.scaledAt = a.VersionInfo.LastScalingAt.Time
+		w.ScaledAt = a.VersionInfo.LastScalingAt.Time
 	} else if a.Labels == nil {
 		// Labels arrived before versionInfo, so this Marathon has none to give.
-		w.labels = w.environment()
+		w.Labels = w.Environment()
 	}
 	for _, deployment := range a.Deployments {
-		w.deployments = append(w.deployments, deployment.ID)
+		w.Deployments = append(w.Deployments, deployment.ID)
 	}
 	if len(a.ReadinessCheckResults) > 0 && len(a.Deployments) > 0 {
-		w.readiness = make(map[string]bool, len(a.ReadinessCheckResults))
+		w.Readiness = make(map[string]bool, len(a.ReadinessCheckResults))
 		for _, result := range a.ReadinessCheckResults {
-			w.readiness[result.TaskID] = result.Ready
+			w.Readiness[result.TaskID] = result.Ready
 		}
 	}
 	return w
 }
 
-func (a *appJSON) definition() *definition {
-	d := &definition{since: a.Version.Time, version: a.Version.Time, checks: a.HealthChecks, hasReadiness: len(a.ReadinessChecks) > 0}
-	d.killGrace = fractionalSeconds(a.TaskKillGracePeriodSeconds)
+func (a *appJSON) definition() *Definition {
+	d := &Definition{Since: a.Version.Time, Version: a.Version.Time, Checks: a.HealthChecks, HasReadiness: len(a.ReadinessChecks) > 0}
+	d.KillGrace = fractionalSeconds(a.TaskKillGracePeriodSeconds)
 	if a.VersionInfo != nil && !a.VersionInfo.LastConfigChangeAt.IsZero() {
-		d.since = a.VersionInfo.LastConfigChangeAt.Time
+		d.Since = a.VersionInfo.LastConfigChangeAt.Time
 	}
 	switch {
 	case len(a.Networks) > 0:
-		d.network = networkOf(a.Networks[0])
+		d.Network = networkOf(a.Networks[0])
 	case strings.EqualFold(a.Container.Docker.Network, "BRIDGE"):
-		d.network = bridgeNetwork
+		d.Network = BridgeNetwork
 	case strings.EqualFold(a.Container.Docker.Network, "USER"):
-		d.network = containerNetwork
+		d.Network = containerNetwork
 	case a.IPAddress != nil:
-		d.network = containerNetwork
+		d.Network = containerNetwork
 		for _, found := range a.IPAddress.Discovery.Ports {
-			d.ports = append(d.ports, port{
-				service: derivedServicePort(absolute(a.ID), found.Number), inside: found.Number, slot: noSlot, udp: onlyUDP(found.Protocol),
-				name: found.Name, discovered: true,
+			d.Ports = append(d.Ports, Port{
+				Service: derivedServicePort(AbsoluteID(a.ID), found.Number), Inside: found.Number, Slot: noSlot, IsUDP: onlyUDP(found.Protocol),
+				Name: found.Name, IsDiscovered: true,
 			})
 		}
 		return d
 	}
-	if d.network == hostNetwork {
-		d.ports = a.hostPorts()
+	if d.Network == HostNetwork {
+		d.Ports = a.hostPorts()
 	} else {
-		d.ports = a.mappedPorts(d.network)
+		d.Ports = a.mappedPorts(d.Network)
 	}
 	return d
 }
 
-func (a *appJSON) hostPorts() []port {
-	ports := make([]port, 0, max(len(a.PortDefinitions), len(a.Ports)))
+func (a *appJSON) hostPorts() []Port {
+	ports := make([]Port, 0, max(len(a.PortDefinitions), len(a.Ports)))
 	for i, defined := range a.PortDefinitions {
-		ports = append(ports, port{service: defined.Port, slot: i, udp: onlyUDP(defined.Protocol), name: defined.Name})
+		ports = append(ports, Port{Service: defined.Port, Slot: i, IsUDP: onlyUDP(defined.Protocol), Name: defined.Name})
 	}
 	if len(ports) == 0 {
 		for i, service := range a.Ports {
-			ports = append(ports, port{service: service, slot: i})
+			ports = append(ports, Port{Service: service, Slot: i})
 		}
 	}
 	return ports
 }
 
-func (a *appJSON) mappedPorts(mode network) []port {
+func (a *appJSON) mappedPorts(mode Network) []Port {
 	mappings := a.Container.PortMappings
 	if len(mappings) == 0 {
 		mappings = a.Container.Docker.PortMappings
 	}
-	ports := make([]port, len(mappings))
+	ports := make([]Port, len(mappings))
 	allocated := 0
 	for i, mapping := range mappings {
-		ports[i] = port{service: mapping.ServicePort, inside: mapping.ContainerPort, slot: noSlot, udp: onlyUDP(mapping.Protocol), name: mapping.Name}
+		ports[i] = Port{Service: mapping.ServicePort, Inside: mapping.ContainerPort, Slot: noSlot, IsUDP: onlyUDP(mapping.Protocol), Name: mapping.Name}
 		if i < len(a.Ports) {
-			ports[i].service = cmp.Or(mapping.ServicePort, a.Ports[i])
+			ports[i].Service = cmp.Or(mapping.ServicePort, a.Ports[i])
 		}
-		if mode == bridgeNetwork || mapping.HostPort != nil {
-			ports[i].slot = allocated
+		if mode == BridgeNetwork || mapping.HostPort != nil {
+			ports[i].Slot = allocated
 			allocated++
 		}
 	}
 	return ports
 }
 
-func networkOf(n networkJSON) network {
+func networkOf(n networkJSON) Network {
 	switch n.Mode {
 	case "host":
-		return hostNetwork
+		return HostNetwork
 	case "container/bridge":
-		return bridgeNetwork
+		return BridgeNetwork
 	default:
 		return containerNetwork
 	}
@@ -209,8 +209,8 @@ func derivedServicePort(app string, taskPort uint16) uint16 {
 	return first + uint16(binary.BigEndian.Uint32(sum[:])%(last-first+1))
 }
 
-// absolute gives an id its leading slash. An empty id stays empty.
-func absolute(id string) string {
+// AbsoluteID gives an id its leading slash. An empty id stays empty.
+func AbsoluteID(id string) string {
 	if id == "" || id[0] == '/' {
 		return id
 	}

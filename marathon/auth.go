@@ -29,7 +29,7 @@ type authorizer interface {
 	renew(refused string) bool
 }
 
-func newAuthorizer(config connConfig, client *retryablehttp.Client) (authorizer, error) {
+func newAuthorizer(config ConnConfig, client *retryablehttp.Client) (authorizer, error) {
 	basic, token, account := config.User != "" || config.Password != "", config.Token != nil, len(config.ServiceAccount) > 0
 	switch {
 	case basic && (token || account), token && account:

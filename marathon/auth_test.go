@@ -107,7 +107,7 @@ func TestAFailedLoginNamesItsStatusAndRemedy(t *testing.T) {
 		account := strings.Replace(string(s.ServiceAccount()), s.URL, login.URL, 1)
 		_, err := connect(t, Config{URLs: s.URLs, ServiceAccount: []byte(account), Timeout: patience}).Apps(t.Context())
 		failsWith(t, err, "log in", want)
-		equal(t, "taken for Marathon's status", hasStatus(err, code), false)
+		equal(t, "taken for Marathon's status", HasStatus(err, code), false)
 		login.Close()
 	}
 }

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// healthCheck is one of Marathon's health checks.
-type healthCheck struct {
+// HealthCheck is one of Marathon's health checks.
+type HealthCheck struct {
 	checkTiming
 	// Protocol is empty for the default, HTTP.
 	Protocol string `json:"protocol"`
@@ -32,67 +32,67 @@ const (
 	defaultCheckTimeout = 20
 	defaultFailures     = 3
 	maxFailures         = 1 << 20
-	maxDuration         = 24 * 24 * time.Hour
+	MaxDuration         = 24 * 24 * time.Hour
 )
 
-// protocolName returns the check's protocol, even if it is the default.
-func (c *healthCheck) protocolName() string { return cmp.Or(c.Protocol, "HTTP") }
+// ProtocolName returns the check's protocol, even if it is the default.
+func (c *HealthCheck) ProtocolName() string { return cmp.Or(c.Protocol, "HTTP") }
 
-// speaksHTTP reports whether the check is an HTTP or HTTPS request, whoever sends it.
-func (c *healthCheck) speaksHTTP() bool { return strings.Contains(c.protocolName(), "HTTP") }
+// SpeaksHTTP reports whether the check is an HTTP or HTTPS request, whoever sends it.
+func (c *HealthCheck) SpeaksHTTP() bool { return strings.Contains(c.ProtocolName(), "HTTP") }
 
-// interval returns the time between two checks.
-func (c *healthCheck) interval() time.Duration {
+// Interval returns the time between two checks.
+func (c *HealthCheck) Interval() time.Duration {
 	return seconds(cmp.Or(c.IntervalSeconds, defaultInterval))
 }
 
-// failuresAllowed returns how often in a row the check may fail.
-func (c *healthCheck) failuresAllowed() int {
+// FailuresAllowed returns how often in a row the check may fail.
+func (c *HealthCheck) FailuresAllowed() int {
 	return int(min(*cmp.Or(c.MaxConsecutiveFailures, new(uint32(defaultFailures))), maxFailures))
 }
 
-// checkFor returns the first network check that covers port n, or nil. As in marathon-lb, one with
+// CheckFor returns the first network check that covers port n, or nil. As in marathon-lb, one with
 // a fixed port covers them all.
-func (d *definition) checkFor(n int) *healthCheck {
-	for i := range d.checks {
-		if c := &d.checks[i]; n != noPort && c.Protocol != "COMMAND" && (c.Port != 0 || c.PortIndex == n) {
+func (d *Definition) CheckFor(n int) *HealthCheck {
+	for i := range d.Checks {
+		if c := &d.Checks[i]; n != NoPort && c.Protocol != "COMMAND" && (c.Port != 0 || c.PortIndex == n) {
 			return c
 		}
 	}
 	return nil
 }
 
-// grace returns how long a new task may take to pass all its checks, and how long it may take for
+// Grace returns how long a new task may take to pass all its checks, and how long it may take for
 // each of them to have reported after that.
-func (d *definition) grace() (period, withResult time.Duration) {
-	for _, c := range d.checks {
+func (d *Definition) Grace() (period, withResult time.Duration) {
+	for _, c := range d.Checks {
 		own := seconds(*cmp.Or(c.GracePeriodSeconds, new(uint32(defaultGrace))))
-		round := seconds(c.DelaySeconds) + c.interval() + seconds(cmp.Or(c.TimeoutSeconds, defaultCheckTimeout))
+		round := seconds(c.DelaySeconds) + c.Interval() + seconds(cmp.Or(c.TimeoutSeconds, defaultCheckTimeout))
 		period, withResult = max(period, own), max(withResult, own+round)
 	}
 	return period, withResult
 }
 
-func seconds(n uint32) time.Duration { return min(time.Duration(n)*time.Second, maxDuration) }
+func seconds(n uint32) time.Duration { return min(time.Duration(n)*time.Second, MaxDuration) }
 
 func fractionalSeconds(n float64) time.Duration {
-	return time.Duration(min(max(n, 0), maxDuration.Seconds()) * float64(time.Second))
+	return time.Duration(min(max(n, 0), MaxDuration.Seconds()) * float64(time.Second))
 }
 
-// firstWebCheck returns the check, if any, and the position of its port unless it has a fixed one.
-func (d *definition) firstWebCheck() (*healthCheck, int) {
-	for i := range d.checks {
-		switch c := &d.checks[i]; {
-		case c.protocolName() != "HTTP" && c.protocolName() != "HTTPS":
+// FirstWebCheck returns the check, if any, and the position of its port unless it has a fixed one.
+func (d *Definition) FirstWebCheck() (*HealthCheck, int) {
+	for i := range d.Checks {
+		switch c := &d.Checks[i]; {
+		case c.ProtocolName() != "HTTP" && c.ProtocolName() != "HTTPS":
 		case c.Port != 0:
-			return c, noPort
-		case c.PortIndex >= 0 && c.PortIndex < len(d.ports):
+			return c, NoPort
+		case c.PortIndex >= 0 && c.PortIndex < len(d.Ports):
 			return c, c.PortIndex
 		}
 	}
-	return nil, noPort
+	return nil, NoPort
 }
 
-func (c healthCheck) byMesos() bool {
+func (c HealthCheck) ByMesos() bool {
 	return c.Protocol == "COMMAND" || strings.HasPrefix(c.Protocol, "MESOS_")
 }

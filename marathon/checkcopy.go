@@ -8,8 +8,8 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
-// mirror is HAProxy's copy of a health check. The zero value checks nothing.
-type mirror struct {
+// checkCopy is HAProxy's copy of a health check. The zero value checks nothing.
+type checkCopy struct {
 	check *reconcile.Check
 	// path is empty for a TCP connect.
 	path string
@@ -21,50 +21,50 @@ type mirror struct {
 	pathErr error
 }
 
-func (d *taskDefinition) mirror(choice checkChoice, mode reconcile.Mode, throughAgent bool) mirror {
-	c := cmp.Or(d.checkFor(choice.own), d.checkFor(choice.lender))
-	if choice.firstWeb {
-		c, choice.target = d.firstWebCheck()
+func (d *taskDefinition) copyCheck(choice CheckChoice, mode reconcile.Mode, throughAgent bool) checkCopy {
+	c := cmp.Or(d.CheckFor(choice.Own), d.CheckFor(choice.Fallback))
+	if choice.FirstWeb {
+		c, choice.Target = d.FirstWebCheck()
 	}
-	if c == nil || choice.unchecked {
-		return mirror{}
+	if c == nil || choice.Unchecked {
+		return checkCopy{}
 	}
-	m := mirror{target: choice.target, check: &reconcile.Check{Interval: c.interval(), Fall: c.failuresAllowed() + 1}}
-	direct := d.direct(choice.own, throughAgent)
+	m := checkCopy{target: choice.Target, check: &reconcile.Check{Interval: c.Interval(), Fall: c.FailuresAllowed() + 1}}
+	direct := d.IsDirect(choice.Own, throughAgent)
 	switch {
-	case m.target != noPort || c.Port == 0:
-	case d.network == hostNetwork, !strings.HasPrefix(c.Protocol, "MESOS_") && (direct || d.network == bridgeNetwork):
+	case m.target != NoPort || c.Port == 0:
+	case d.Network == HostNetwork, !strings.HasPrefix(c.Protocol, "MESOS_") && (direct || d.Network == BridgeNetwork):
 		m.check.Port = c.Port
 	default:
 		// The number is one inside the container, which HAProxy can reach only if it is mapped.
-		if m.target = slices.IndexFunc(d.ports, func(p port) bool { return p.inside == c.Port }); m.target < 0 {
-			return mirror{}
+		if m.target = slices.IndexFunc(d.Ports, func(p Port) bool { return p.Inside == c.Port }); m.target < 0 {
+			return checkCopy{}
 		}
 	}
-	isSamePort := c.Port != 0 && choice.target == noPort || c.Port == 0 && c.PortIndex == choice.checked()
-	if m.target == choice.own {
-		m.target = noPort
+	isSamePort := c.Port != 0 && choice.Target == NoPort || c.Port == 0 && c.PortIndex == choice.Checked()
+	if m.target == choice.Own {
+		m.target = NoPort
 	}
-	if m.target != noPort && d.direct(m.target, throughAgent) != direct {
-		return mirror{} // HAProxy checks the address that it sends traffic to.
+	if m.target != NoPort && d.IsDirect(m.target, throughAgent) != direct {
+		return checkCopy{} // HAProxy checks the address that it sends traffic to.
 	}
-	if mode == reconcile.HTTP && c.speaksHTTP() && !choice.connectOnly {
+	if mode == reconcile.HTTP && c.SpeaksHTTP() && !choice.ConnectOnly {
 		path := "/" + strings.TrimPrefix(c.Path, "/")
 		if m.pathErr = reconcile.CheckText(path); m.pathErr == nil {
 			m.path, m.check.TLS = path, strings.HasSuffix(c.Protocol, "HTTPS")
 		}
 	}
-	m.isWhole = len(d.checks) == 1 && isSamePort && c.speaksHTTP() == (m.path != "")
+	m.isWhole = len(d.Checks) == 1 && isSamePort && c.SpeaksHTTP() == (m.path != "")
 	return m
 }
 
 // of returns the check of one task. Tasks share it where they can.
-func (m mirror) of(t *task, d *taskDefinition, throughAgent bool) *reconcile.Check {
-	if m.check == nil || m.target == noPort {
+func (m checkCopy) of(t *Task, d *taskDefinition, throughAgent bool) *reconcile.Check {
+	if m.check == nil || m.target == NoPort {
 		return m.check
 	}
 	check := *m.check
-	if check.Port = d.portNumber(t, m.target, throughAgent); check.Port == 0 {
+	if check.Port = d.PortNumber(t, m.target, throughAgent); check.Port == 0 {
 		return nil
 	}
 	return &check

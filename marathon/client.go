@@ -43,20 +43,20 @@ type Config struct {
 
 // Client is a [reconcile.Source] that reads a live Marathon, failing over between its nodes.
 type Client struct {
-	conn       *conn
-	translator *translator
+	conn       *Conn
+	translator *Translator
 	log        zerolog.Logger
 }
 
 // New checks the configuration and returns a client. It makes no request.
 func New(config Config) (*Client, error) {
 	c := &Client{translator: newTranslator(config.Options), log: config.Log}
-	c.translator.fetchDefinition, c.translator.fetchDeployments = c.fetchDefinition, c.fetchDeployments
+	c.translator.FetchDefinition, c.translator.FetchDeployments = c.fetchDefinition, c.fetchDeployments
 	var err error
-	c.conn, err = newConn(connConfig{
+	c.conn, err = NewConn(ConnConfig{
 		URLs: config.URLs, Discover: config.Discover, TLS: config.TLS,
 		User: config.User, Password: config.Password, Token: config.Token, ServiceAccount: config.ServiceAccount,
-		Timeout: config.Timeout, Silence: config.Silence, Log: config.Log, OnOutage: c.translator.memory.noteOutage,
+		Timeout: config.Timeout, Silence: config.Silence, Log: config.Log, OnOutage: c.translator.Memory.NoteOutage,
 	})
 	if err != nil {
 		return nil, err
@@ -66,8 +66,8 @@ func New(config Config) (*Client, error) {
 
 // Close ends background look-ups and idle connections. Call it after all other calls have returned.
 func (c *Client) Close() {
-	c.translator.hosts.close()
-	c.conn.closeIdle()
+	c.translator.Hosts.Close()
+	c.conn.CloseIdle()
 }
 
 // Before 0.11 Marathon reads only the first embed, and only in this spelling.
@@ -78,21 +78,21 @@ const (
 
 // Apps returns every app and pod, sorted by id. If no node lists the pods, it returns the apps alone.
 func (c *Client) Apps(ctx context.Context) (reconcile.List, error) {
-	return pastColdLeader(ctx, func(mayBeCold bool) (reconcile.List, error) { return c.readList(ctx, mayBeCold) })
+	return PastColdLeader(ctx, func(mayBeCold bool) (reconcile.List, error) { return c.readList(ctx, mayBeCold) })
 }
 
 func (c *Client) readList(ctx context.Context, mayBeCold bool) (list reconcile.List, err error) {
 	// r is the last reading that has all the apps.
-	var r *reading
+	var r *Reading
 	var refusal error
-	err = c.conn.try(ctx, func(a attempt) error {
+	err = c.conn.Try(ctx, func(a Attempt) error {
 		apps, err := c.readApps(ctx, a, mayBeCold)
 		if err != nil {
 			return err
 		}
 		r = apps
-		err = c.conn.get(ctx, a, request{path: "/v2/pods/::status", large: true}, func(body io.Reader) error {
-			return r.addAll(ctx, body, decodePods)
+		err = c.conn.Get(ctx, a, Request{Path: "/v2/pods/::status", Large: true}, func(body io.Reader) error {
+			return r.AddAll(ctx, body, DecodePods)
 		})
 		if c.lacksPods(err) {
 			refusal = err
@@ -100,64 +100,64 @@ func (c *Client) readList(ctx context.Context, mayBeCold bool) (list reconcile.L
 		}
 		return err
 	})
-	if err != nil && (r == nil || ctx.Err() != nil || errors.Is(err, errNewLeader)) {
+	if err != nil && (r == nil || ctx.Err() != nil || errors.Is(err, ErrNewLeader)) {
 		return list, err
 	}
-	if r.nameless > 0 {
-		c.log.Warn().Int("entries", r.nameless).Msg("Marathon lists entries with no id, so no app counts as deleted")
+	if r.Nameless > 0 {
+		c.log.Warn().Int("entries", r.Nameless).Msg("Marathon lists entries with no id, so no app counts as deleted")
 	}
 	list.PodsError, list.MayHaveNoPods = cmp.Or(refusal, err), refusal != nil
-	r.lacksPods = err != nil
-	list.Apps, err = r.finishList(ctx)
+	r.LacksPods = err != nil
+	list.Apps, err = r.FinishList(ctx)
 	return list, err
 }
 
-func (c *Client) readApps(ctx context.Context, a attempt, mayBeCold bool) (r *reading, err error) {
-	err = a.betweenChecks(func() error {
-		r = c.translator.begin()
-		r.isList, r.mayBeCold = true, mayBeCold
-		return c.conn.get(ctx, a, request{path: "/v2/apps", query: appsQuery, large: true}, func(body io.Reader) error {
-			r.digests = a.mayBeStale()
-			return cmp.Or(r.addAll(ctx, body, decodeApps), r.suspect())
+func (c *Client) readApps(ctx context.Context, a Attempt, mayBeCold bool) (r *Reading, err error) {
+	err = a.BetweenChecks(func() error {
+		r = c.translator.Begin()
+		r.IsList, r.MayBeCold = true, mayBeCold
+		return c.conn.Get(ctx, a, Request{Path: "/v2/apps", Query: appsQuery, Large: true}, func(body io.Reader) error {
+			r.KeepsDigests = a.MayBeStale()
+			return cmp.Or(r.AddAll(ctx, body, DecodeApps), r.Suspect())
 		})
-	}, func() bool { return r.digest == 0 || r.digest != a.listed.Load() })
+	}, func() bool { return r.Digest == 0 || r.Digest != a.ListDigest.Load() })
 	if err == nil {
-		a.listed.Store(r.digest)
+		a.ListDigest.Store(r.Digest)
 	}
 	return r, err
 }
 
-// lacksPods reports whether an error only means that there is no pods API: Marathon is older than
+// LacksPods reports whether an error only means that there is no pods API: Marathon is older than
 // 1.4, or a proxy hides it. That cannot be so if pods are being served.
 func (c *Client) lacksPods(err error) bool {
-	if !hasStatus(err, http.StatusNotFound, http.StatusForbidden, http.StatusMethodNotAllowed) {
+	if !HasStatus(err, http.StatusNotFound, http.StatusForbidden, http.StatusMethodNotAllowed) {
 		return false
 	}
-	return !slices.Contains(slices.Collect(maps.Values(c.translator.memory.served())), podKind)
+	return !slices.Contains(slices.Collect(maps.Values(c.translator.Memory.Served())), PodKind)
 }
 
 // App returns one app or pod, or [reconcile.ErrNoApp].
 func (c *Client) App(ctx context.Context, id string) (reconcile.App, error) {
-	id = absolute(id)
+	id = AbsoluteID(id)
 	if strings.Trim(id, "/") == "" {
 		return reconcile.App{}, reconcile.ErrNoApp
 	}
-	return pastColdLeader(ctx, func(mayBeCold bool) (reconcile.App, error) { return c.readApp(ctx, id, mayBeCold) })
+	return PastColdLeader(ctx, func(mayBeCold bool) (reconcile.App, error) { return c.readApp(ctx, id, mayBeCold) })
 }
 
 func (c *Client) readApp(ctx context.Context, id string, mayBeCold bool) (reconcile.App, error) {
-	r := c.translator.begin()
-	r.mayBeCold = mayBeCold
-	known := c.translator.memory.recall(id).kind
-	var w *workload
-	err := c.conn.try(ctx, func(a attempt) (err error) {
-		if known == podKind {
+	r := c.translator.Begin()
+	r.MayBeCold = mayBeCold
+	known := c.translator.Memory.Recall(id).Kind
+	var w *Workload
+	err := c.conn.Try(ctx, func(a Attempt) (err error) {
+		if known == PodKind {
 			if w, err = c.getPod(ctx, a, id); w != nil || err != nil {
 				return err
 			}
 		}
 		w, err = c.getApp(ctx, a, id)
-		if r.digests = a.mayBeStale(); w != nil || err != nil || known != unknownKind {
+		if r.KeepsDigests = a.MayBeStale(); w != nil || err != nil || known != UnknownKind {
 			return err
 		}
 		if w, err = c.getPod(ctx, a, id); c.lacksPods(err) {
@@ -169,52 +169,52 @@ func (c *Client) readApp(ctx context.Context, id string, mayBeCold bool) (reconc
 		return reconcile.App{}, err
 	}
 	if w == nil {
-		c.translator.memory.noteAbsent(id, r.number, known)
+		c.translator.Memory.NoteAbsent(id, r.Number, known)
 		return reconcile.App{}, reconcile.ErrNoApp
 	}
-	r.add(w)
-	return only(r.finish(ctx))
+	r.Add(w)
+	return only(r.Finish(ctx))
 }
 
 // getApp returns nil if Marathon says that there is no such app.
-func (c *Client) getApp(ctx context.Context, a attempt, id string) (w *workload, err error) {
-	err = a.betweenChecks(func() error {
+func (c *Client) getApp(ctx context.Context, a Attempt, id string) (w *Workload, err error) {
+	err = a.BetweenChecks(func() error {
 		w = nil
-		return unlessAbsent(c.conn.get(ctx, a, request{path: "/v2/apps" + id, query: appQuery}, func(body io.Reader) (err error) {
-			w, err = decodeApp(body, id)
+		return UnlessAbsent(c.conn.Get(ctx, a, Request{Path: "/v2/apps" + id, Query: appQuery}, func(body io.Reader) (err error) {
+			w, err = DecodeApp(body, id)
 			return err
 		}), "App", id)
-	}, func() bool { return w == nil || w.digest() != c.translator.memory.recall(id).digest })
+	}, func() bool { return w == nil || w.Digest() != c.translator.Memory.Recall(id).Digest })
 	return w, err
 }
 
 // getPod returns nil if Marathon says that there is no such pod.
-func (c *Client) getPod(ctx context.Context, a attempt, id string) (w *workload, err error) {
-	err = c.conn.get(ctx, a, request{path: "/v2/pods" + id + "::status"}, func(body io.Reader) (err error) {
-		w, err = decodePod(body, id)
+func (c *Client) getPod(ctx context.Context, a Attempt, id string) (w *Workload, err error) {
+	err = c.conn.Get(ctx, a, Request{Path: "/v2/pods" + id + "::status"}, func(body io.Reader) (err error) {
+		w, err = DecodePod(body, id)
 		return err
 	})
-	return w, unlessAbsent(err, "Pod", id)
+	return w, UnlessAbsent(err, "Pod", id)
 }
 
-func (c *Client) fetchDefinition(ctx context.Context, w *workload, version time.Time) (older *workload, err error) {
+func (c *Client) fetchDefinition(ctx context.Context, w *Workload, version time.Time) (older *Workload, err error) {
 	stamp := version.UTC().Format("2006-01-02T15:04:05.000Z")
-	path := "/v2/apps" + w.id + "/versions/" + stamp
-	if w.pod {
-		path = "/v2/pods" + w.id + "::versions/" + stamp
+	path := "/v2/apps" + w.ID + "/versions/" + stamp
+	if w.IsPod {
+		path = "/v2/pods" + w.ID + "::versions/" + stamp
 	}
 	// Marathon keeps only so many versions.
-	err = c.conn.getOptional(ctx, path, func(body io.Reader) (err error) {
-		older, err = decodeDefinition(body, w)
+	err = c.conn.GetOptional(ctx, path, func(body io.Reader) (err error) {
+		older, err = DecodeDefinition(body, w)
 		return err
 	})
 	return older, err
 }
 
-// fetchDeployments returns nil, and not an empty list, if a proxy hides them. Tasks then wait for their deployment's end.
-func (c *Client) fetchDeployments(ctx context.Context) (running []deploymentJSON, err error) {
-	err = c.conn.getOptional(ctx, "/v2/deployments", func(body io.Reader) error {
-		err := decodeWhole(body, &running)
+// FetchDeployments returns nil, and not an empty list, if a proxy hides them. Tasks then wait for their deployment's end.
+func (c *Client) fetchDeployments(ctx context.Context) (running []Deployment, err error) {
+	err = c.conn.GetOptional(ctx, "/v2/deployments", func(body io.Reader) error {
+		err := Decode(body, &running)
 		if err != nil {
 			running = nil
 		}
@@ -235,7 +235,7 @@ type Info struct {
 }
 
 // IsBefore reports whether Marathon is known to be older than a release.
-func (i Info) IsBefore(major, minor int) bool { return isBefore(i.Version, major, minor) }
+func (i Info) IsBefore(major, minor int) bool { return IsBefore(i.Version, major, minor) }
 
 // GivesNotice reports whether Marathon announces a kill before it sends it, as it does from 1.8 on.
 // One whose version is not known may.
@@ -246,7 +246,7 @@ func (i Info) isLossless() bool { return i.Version != "" && !i.IsBefore(1, 8) }
 
 // Info returns Marathon's version and leader.
 func (c *Client) Info(ctx context.Context) (Info, error) {
-	node, reply, err := c.conn.info(ctx)
+	node, reply, err := c.conn.Info(ctx)
 	if err != nil {
 		return Info{}, err
 	}

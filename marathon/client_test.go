@@ -173,7 +173,7 @@ func TestBadReplies(t *testing.T) {
 		`no "apps" array`: strings.NewReader(`{"message":"busy"}`),
 		"after the end":   strings.NewReader(`{"apps":[]}{}`),
 		"embed":           strings.NewReader(`{"apps":[{"id":"/a","tasksRunning":2}]}`),
-		"over the limit":  io.MultiReader(strings.NewReader(`{"apps":[`), io.LimitReader(spaces{}, 3*maxEntry)),
+		"over the limit":  io.MultiReader(strings.NewReader(`{"apps":[`), io.LimitReader(spaces{}, 3*MaxEntry)),
 	} {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("X-Marathon-Leader", "self")

@@ -15,8 +15,8 @@ const coldTime = time.Second
 
 var errColdLeader = errors.New("the leader may not have resumed its deployments yet")
 
-// pastColdLeader calls read, and if the reply may be a cold leader's, calls it again once that is over.
-func pastColdLeader[T any](ctx context.Context, read func(mayBeCold bool) (T, error)) (T, error) {
+// PastColdLeader calls read, and if the reply may be a cold leader's, calls it again once that is over.
+func PastColdLeader[T any](ctx context.Context, read func(mayBeCold bool) (T, error)) (T, error) {
 	result, err := read(true)
 	if !errors.Is(err, errColdLeader) {
 		return result, err
@@ -27,18 +27,18 @@ func pastColdLeader[T any](ctx context.Context, read func(mayBeCold bool) (T, er
 
 // looksCold reports whether a reading would serve a task only because it shows no deployment, though one
 // may be under way: Marathon has just been away, or pacer has just started and finds an update half done.
-func (r *reading) looksCold() bool {
+func (r *Reading) looksCold() bool {
 	if slices.ContainsFunc(r.drafts, func(d *draft) bool { return d.app.Deploying }) {
 		return false
 	}
-	wasAway, isFirstList := r.memory.wasAway(), r.isList && !r.hasListed.Load()
+	wasAway, isFirstList := r.Memory.wasAway(), r.IsList && !r.hasListed.Load()
 	return slices.ContainsFunc(r.drafts, func(d *draft) bool {
 		return d.assumesReadiness && (wasAway || isFirstList && len(d.record.definitions) > 1)
 	})
 }
 
-// noteOutage records that Marathon has failed to answer, or has ended its stream.
-func (m *memory) noteOutage() { m.outage.Store(m.reads.Add(1)) }
+// NoteOutage records that Marathon has failed to answer, or has ended its stream.
+func (m *Memory) NoteOutage() { m.outage.Store(m.reads.Add(1)) }
 
 // wasAway reports whether there has been an outage since the last read that found the leader warm.
-func (m *memory) wasAway() bool { return m.outage.Load() > m.warm.Load() }
+func (m *Memory) wasAway() bool { return m.outage.Load() > m.warm.Load() }

@@ -12,8 +12,8 @@ import (
 	"github.com/rs/zerolog"
 )
 
-// connConfig says how to talk to Marathon. The Config of package marathon describes the fields.
-type connConfig struct {
+// ConnConfig says how to talk to Marathon. The Config of package marathon describes the fields.
+type ConnConfig struct {
 	URLs             []string
 	Discover         func(ctx context.Context) ([]string, error)
 	User, Password   string
@@ -31,9 +31,9 @@ const (
 	defaultSilence = 30 * time.Second
 )
 
-// conn sends requests to the nodes of one Marathon cluster.
-type conn struct {
-	config connConfig
+// Conn sends requests to the nodes of one Marathon cluster.
+type Conn struct {
+	config ConnConfig
 	nodes  *nodes
 	auth   authorizer
 	http   *retryablehttp.Client
@@ -41,11 +41,11 @@ type conn struct {
 	term term
 }
 
-// newConn checks the configuration. It makes no request.
-func newConn(config connConfig) (*conn, error) {
+// NewConn checks the configuration. It makes no request.
+func NewConn(config ConnConfig) (*Conn, error) {
 	config.Timeout = cmp.Or(max(config.Timeout, 0), defaultTimeout)
 	config.Silence = cmp.Or(max(config.Silence, 0), defaultSilence)
-	c := &conn{config: config}
+	c := &Conn{config: config}
 	c.http = &retryablehttp.Client{
 		HTTPClient: &http.Client{CheckRedirect: c.redirect, Transport: &http.Transport{
 			Proxy:               http.ProxyFromEnvironment,
@@ -71,5 +71,5 @@ func newConn(config connConfig) (*conn, error) {
 	return c, nil
 }
 
-// closeIdle closes the connections that no request is using.
-func (c *conn) closeIdle() { c.http.HTTPClient.CloseIdleConnections() }
+// CloseIdle closes the connections that no request is using.
+func (c *Conn) CloseIdle() { c.http.HTTPClient.CloseIdleConnections() }

@@ -17,13 +17,13 @@ import (
 
 // A cluster of 100,000 tasks takes about 70 MiB, and an app of 5,000 about 4 MiB.
 const (
-	maxReply = 512 << 20
-	maxEntry = 32 << 20
+	MaxReply = 512 << 20
+	MaxEntry = 32 << 20
 )
 
 var (
-	errOversized      = fmt.Errorf("the reply is over the limit of %d MiB, or of %d MiB for anything in it but an app", maxReply>>20, maxEntry>>20)
-	errEntryOversized = fmt.Errorf("its description is over the limit of %d MiB, so split it or shorten its labels and environment", maxEntry>>20)
+	ErrOversized      = fmt.Errorf("the reply is over the limit of %d MiB, or of %d MiB for anything in it but an app", MaxReply>>20, MaxEntry>>20)
+	errEntryOversized = fmt.Errorf("its description is over the limit of %d MiB, so split it or shorten its labels and environment", MaxEntry>>20)
 )
 
 // decoder reads a reply one entry at a time, within the limits.
@@ -37,7 +37,7 @@ type decoder struct {
 }
 
 func newDecoder(r io.Reader, opening string) *decoder {
-	d := &decoder{source: r, opening: opening, limit: maxEntry}
+	d := &decoder{source: r, opening: opening, limit: MaxEntry}
 	d.Decoder = json.NewDecoder(d)
 	return d
 }
@@ -45,7 +45,7 @@ func newDecoder(r io.Reader, opening string) *decoder {
 // Read stops at the limit, and remembers the source's error.
 func (d *decoder) Read(p []byte) (n int, err error) {
 	if d.read >= d.limit {
-		d.err = errOversized
+		d.err = ErrOversized
 	}
 	if d.err == nil {
 		n, d.err = d.source.Read(p[:min(len(p), d.limit-d.read)])
@@ -58,25 +58,25 @@ func (d *decoder) Read(p []byte) (n int, err error) {
 }
 
 // entry decodes the next value. A flaw spoils that value alone, and an err the whole reply.
-func (d *decoder) entry(into any) (flaw, err error) {
-	if errors.Is(d.err, errOversized) {
+func (d *decoder) entry(into any) (entryErr, err error) {
+	if errors.Is(d.err, ErrOversized) {
 		return nil, d.err // It was hit before the entry began.
 	}
-	d.limit = min(d.read+maxEntry, maxReply)
-	flaw = d.Decode(into)
-	if errors.Is(flaw, errOversized) && d.read < maxReply {
+	d.limit = min(d.read+MaxEntry, MaxReply)
+	entryErr = d.Decode(into)
+	if errors.Is(entryErr, ErrOversized) && d.read < MaxReply {
 		return errEntryOversized, d.skipOversized(into)
 	}
-	_, malformed := errors.AsType[*json.SyntaxError](flaw)
-	if malformed || errors.Is(flaw, io.ErrUnexpectedEOF) || d.err != nil && errors.Is(flaw, d.err) {
-		return nil, flaw
+	_, malformed := errors.AsType[*json.SyntaxError](entryErr)
+	if malformed || errors.Is(entryErr, io.ErrUnexpectedEOF) || d.err != nil && errors.Is(entryErr, d.err) {
+		return nil, entryErr
 	}
-	return flaw, nil
+	return entryErr, nil
 }
 
 // skipOversized decodes what it can of the entry that has just hit the limit, and moves past it.
 func (d *decoder) skipOversized(into any) error {
-	d.limit, d.err = maxReply, nil
+	d.limit, d.err = MaxReply, nil
 	rest := bufio.NewReader(io.MultiReader(d.Buffered(), d))
 	if err := decodeSmallFields(rest, into, 1); err != nil {
 		return err
@@ -84,7 +84,7 @@ func (d *decoder) skipOversized(into any) error {
 	// A json.Decoder cannot go on after an error, so a new one is led to the same place. Reading
 	// through rest again would keep the old one's buffer alive.
 	ahead, _ := rest.Peek(rest.Buffered())
-	d.limit = min(d.read+maxEntry, maxReply)
+	d.limit = min(d.read+MaxEntry, MaxReply)
 	d.Decoder = json.NewDecoder(io.MultiReader(strings.NewReader(d.opening+"{}"), bytes.NewReader(ahead), d))
 	for {
 		if token, err := d.Token(); err != nil || token == json.Delim('}') {
@@ -117,21 +117,21 @@ func (d *decoder) end() error {
 // wire is an app or a pod as it is decoded.
 type wire[T any] interface {
 	*T
-	workload(flaw error) *workload
+	workload(entryErr error) *Workload
 }
 
 // list decodes an array of apps or pods.
-func list[T any, P wire[T]](d *decoder, notList error, add func(*workload)) error {
+func list[T any, P wire[T]](d *decoder, notList error, add func(*Workload)) error {
 	if err := d.expect('[', notList); err != nil {
 		return err
 	}
 	for d.More() {
 		entry := P(new(T))
-		flaw, err := d.entry(entry)
+		entryErr, err := d.entry(entry)
 		if err != nil {
 			return err
 		}
-		add(entry.workload(flaw))
+		add(entry.workload(entryErr))
 	}
 	return d.expect(']', notList)
 }
@@ -141,8 +141,8 @@ var (
 	errNoPodList = errors.New("the JSON is not an array of pods")
 )
 
-// decodeApps reads a reply of /v2/apps.
-func decodeApps(r io.Reader, add func(*workload)) error {
+// DecodeApps reads a reply of /v2/apps.
+func DecodeApps(r io.Reader, add func(*Workload)) error {
 	d := newDecoder(r, `{"apps":[`)
 	if err := d.expect('{', errNoAppList); err != nil {
 		return err
@@ -170,8 +170,8 @@ func decodeApps(r io.Reader, add func(*workload)) error {
 	return d.end()
 }
 
-// decodePods reads a reply of /v2/pods/::status.
-func decodePods(r io.Reader, add func(*workload)) error {
+// DecodePods reads a reply of /v2/pods/::status.
+func DecodePods(r io.Reader, add func(*Workload)) error {
 	d := newDecoder(r, "[")
 	if err := list[podJSON](d, errNoPodList, add); err != nil {
 		return err
@@ -186,83 +186,83 @@ var lastBuffer atomic.Pointer[bytes.Buffer]
 const maxKeptBuffer = 8 << 20
 
 // decodeOne reads a reply that holds a single value. depth is as for [decodeSmallFields].
-func decodeOne(r io.Reader, into any, depth int) (flaw, err error) {
+func decodeOne(r io.Reader, into any, depth int) (entryErr, err error) {
 	buffer := cmp.Or(lastBuffer.Swap(nil), new(bytes.Buffer))
 	defer func() {
 		if buffer.Reset(); buffer.Cap() <= maxKeptBuffer {
 			lastBuffer.Store(buffer)
 		}
 	}()
-	if _, err := buffer.ReadFrom(io.LimitReader(r, maxEntry+1)); err != nil {
+	if _, err := buffer.ReadFrom(io.LimitReader(r, MaxEntry+1)); err != nil {
 		return nil, err
 	}
-	if buffer.Len() > maxEntry {
-		return errEntryOversized, decodeSmallFields(bufio.NewReader(io.MultiReader(buffer, io.LimitReader(r, maxReply-maxEntry))), into, depth)
+	if buffer.Len() > MaxEntry {
+		return errEntryOversized, decodeSmallFields(bufio.NewReader(io.MultiReader(buffer, io.LimitReader(r, MaxReply-MaxEntry))), into, depth)
 	}
-	flaw = json.Unmarshal(buffer.Bytes(), into)
-	if _, malformed := errors.AsType[*json.SyntaxError](flaw); malformed {
-		return nil, flaw
+	entryErr = json.Unmarshal(buffer.Bytes(), into)
+	if _, malformed := errors.AsType[*json.SyntaxError](entryErr); malformed {
+		return nil, entryErr
 	}
-	return flaw, nil
+	return entryErr, nil
 }
 
-// decodeWhole is decodeOne for a reply that is of no use if it has a flaw.
-func decodeWhole(r io.Reader, into any) error {
-	flaw, err := decodeOne(r, into, 1)
-	if flaw != nil && err == nil {
-		return errors.New(explainFlaw(flaw))
+// Decode is decodeOne for a reply that is of no use if it has a flaw.
+func Decode(r io.Reader, into any) error {
+	entryErr, err := decodeOne(r, into, 1)
+	if entryErr != nil && err == nil {
+		return errors.New(ExplainError(entryErr))
 	}
 	return err
 }
 
-// decodeApp reads the reply that describes one app.
-func decodeApp(r io.Reader, id string) (*workload, error) {
+// DecodeApp reads the reply that describes one app.
+func DecodeApp(r io.Reader, id string) (*Workload, error) {
 	var reply struct {
 		App appJSON `json:"app"`
 	}
-	flaw, err := decodeOne(r, &reply, 2)
-	w := reply.App.workload(flaw)
+	entryErr, err := decodeOne(r, &reply, 2)
+	w := reply.App.workload(entryErr)
 	return w, cmp.Or(err, w.mustBe(id))
 }
 
-// decodePod reads the status of one pod.
-func decodePod(r io.Reader, id string) (*workload, error) {
+// DecodePod reads the status of one pod.
+func DecodePod(r io.Reader, id string) (*Workload, error) {
 	var pod podJSON
-	flaw, err := decodeOne(r, &pod, 1)
-	w := pod.workload(flaw)
+	entryErr, err := decodeOne(r, &pod, 1)
+	w := pod.workload(entryErr)
 	return w, cmp.Or(err, w.mustBe(id))
 }
 
-func (w *workload) mustBe(id string) error {
-	if w.id != id {
+func (w *Workload) mustBe(id string) error {
+	if w.ID != id {
 		return fmt.Errorf("the reply does not describe %.200q", id)
 	}
 	return nil
 }
 
-// decodeDefinition reads an earlier version of an app or pod.
-func decodeDefinition(r io.Reader, of *workload) (older *workload, err error) {
-	if of.pod {
+// DecodeDefinition reads an earlier version of an app or pod.
+func DecodeDefinition(r io.Reader, of *Workload) (older *Workload, err error) {
+	if of.IsPod {
 		var pod podJSON
-		err = decodeWhole(r, &pod.Spec)
+		err = Decode(r, &pod.Spec)
 		older = pod.workload(nil)
 	} else {
 		var app appJSON
-		err = decodeWhole(r, &app)
+		err = Decode(r, &app)
 		older = app.workload(nil)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if older.definition.version.IsZero() {
+	if older.Definition.Version.IsZero() {
 		return nil, errors.New("the reply is not a definition")
 	}
-	older.id, older.earlier = of.id, true
+	older.ID, older.Earlier = of.ID, true
 	return older, nil
 }
 
-// explainReply words the ways in which a reply fails to be JSON.
-func explainReply(err error) error {
+// ExplainReply words the ways in which a reply fails to be JSON.
+func ExplainReply(err error) error {
 	switch syntax, malformed := errors.AsType[*json.SyntaxError](err); {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), malformed && strings.Contains(syntax.Error(), "unexpected end"):
 		return errors.New("the reply is empty or cut off")
@@ -273,10 +273,10 @@ func explainReply(err error) error {
 	}
 }
 
-// explainFlaw words a decoding error in Marathon's terms, not Go's.
-func explainFlaw(flaw error) string {
-	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](flaw); ok {
+// ExplainError words a decoding error in Marathon's terms, not Go's.
+func ExplainError(entryErr error) string {
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](entryErr); ok {
 		return fmt.Sprintf("the field %.100q has an unexpected %.40s", strings.TrimPrefix(strings.TrimPrefix(mismatch.Field, "appJSON."), "podJSON."), mismatch.Value)
 	}
-	return fmt.Sprintf("%.200s", flaw)
+	return fmt.Sprintf("%.200s", entryErr)
 }

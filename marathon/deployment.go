@@ -4,39 +4,39 @@ import (
 	"slices"
 )
 
-// deploymentJSON is an entry of /v2/deployments.
-type deploymentJSON struct {
-	ID    string     `json:"id"`
-	Steps []stepJSON `json:"steps"`
+// Deployment is an entry of /v2/deployments.
+type Deployment struct {
+	ID    string `json:"id"`
+	Steps []Step `json:"steps"`
 	// CurrentStep counts from 1.
 	CurrentStep int `json:"currentStep"`
 }
 
-type stepJSON struct {
-	Actions []actionJSON `json:"actions"`
+type Step struct {
+	Actions []Action `json:"actions"`
 }
 
-type actionJSON struct {
+type Action struct {
 	Action string `json:"action"`
 	App    string `json:"app"`
 	Pod    string `json:"pod"`
 }
 
-// lastStep returns the number of the last step that acts on an app, or 0 if none does.
-func (d *deploymentJSON) lastStep(app string) (last int) {
+// LastStep returns the number of the last step that acts on an app, or 0 if none does.
+func (d *Deployment) LastStep(app string) (last int) {
 	for i, step := range d.Steps {
-		if slices.ContainsFunc(step.Actions, func(action actionJSON) bool { return absolute(action.App) == app }) {
+		if slices.ContainsFunc(step.Actions, func(action Action) bool { return AbsoluteID(action.App) == app }) {
 			last = i + 1
 		}
 	}
 	return last
 }
 
-// creates reports whether the deployment is an app's first.
-func (d *deploymentJSON) creates(app string) bool {
-	return slices.ContainsFunc(d.Steps, func(step stepJSON) bool {
-		return slices.ContainsFunc(step.Actions, func(action actionJSON) bool {
-			return absolute(action.App) == app && action.Action == "StartApplication"
+// Creates reports whether the deployment is an app's first.
+func (d *Deployment) Creates(app string) bool {
+	return slices.ContainsFunc(d.Steps, func(step Step) bool {
+		return slices.ContainsFunc(step.Actions, func(action Action) bool {
+			return AbsoluteID(action.App) == app && action.Action == "StartApplication"
 		})
 	})
 }

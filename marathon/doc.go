@@ -48,13 +48,13 @@ const (
 	UnreadableApp        reconcile.Code = "unreadable-app"
 )
 
-func newTranslator(o Options) *translator {
+func newTranslator(o Options) *Translator {
 	if o.Resolver == nil {
 		o.Resolver = net.DefaultResolver
 	}
-	expose := newLabelRules(o.Groups, o.Strict, o.AllowUpstream).expose
+	expose := NewReader(o.Groups, o.Strict, o.AllowUpstream).Read
 	if o.Expose != nil {
 		expose = o.exposeOutline
 	}
-	return translatorFor(expose, o.Resolver.LookupNetIP, o.ThroughAgent, o.AllowUpstream)
+	return TranslatorFor(expose, o.Resolver.LookupNetIP, o.ThroughAgent, o.AllowUpstream)
 }

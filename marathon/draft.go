@@ -13,14 +13,14 @@ import (
 type draft struct {
 	app reconcile.App
 	// record is the previous one until the draft is complete.
-	record record
+	record Record
 	// workload is nil once the draft is complete.
-	workload *workload
+	workload *Workload
 	newest   *taskDefinition
-	offers   []offer
+	specs    []ServiceSpec
 	// counterparts holds [taskDefinition.counterparts] for each older definition that has a task.
 	counterparts map[*taskDefinition][]int
-	meant        bool
+	isMeant      bool
 	digest       uint64
 	fetchErr     error
 	fixedNames   []fixedName
@@ -42,24 +42,24 @@ type draft struct {
 	keepsWorkload bool
 }
 
-func newDraft(w *workload, e exposure, before record) *draft {
-	d := &draft{app: e.app, record: before, workload: w, newest: newDefinition(w, e.offers), offers: e.offers, meant: e.meant}
-	d.app.ID, d.app.IsPod, d.app.Group = w.id, w.pod, deploymentGroup(w)
-	d.app.Version, d.app.Instances = w.definition.version, w.instances
-	d.app.Update, d.app.Deploying = updateSince(w, before.version), len(w.deployments) > 0
+func newDraft(w *Workload, e Result, before Record) *draft {
+	d := &draft{app: e.App, record: before, workload: w, newest: newDefinition(w, e.Specs), specs: e.Specs, isMeant: e.IsMeant}
+	d.app.ID, d.app.IsPod, d.app.Group = w.ID, w.IsPod, DeploymentGroup(w)
+	d.app.Version, d.app.Instances = w.Definition.Version, w.Instances
+	d.app.Update, d.app.Deploying = updateSince(w, before.Version), len(w.Deployments) > 0
 	return d
 }
 
 func (d *draft) incomplete() bool { return d.workload != nil }
 
 // definitionOf returns the definition that a task was started from, or nil if it is not known.
-func (d *draft) definitionOf(t *task) *taskDefinition {
+func (d *draft) definitionOf(t *Task) *taskDefinition {
 	// A task can be newer than its app, since a deployment starts before its definitions are stored.
-	if t.Version.IsZero() || d.newest.version.IsZero() || d.newest.covers(t.Version.Time) {
+	if t.Version.IsZero() || d.newest.Version.IsZero() || d.newest.Covers(t.Version.Time) {
 		return d.newest
 	}
 	for _, older := range d.record.definitions {
-		if older.covers(t.Version.Time) {
+		if older.Covers(t.Version.Time) {
 			return older
 		}
 	}
@@ -70,11 +70,11 @@ func (d *draft) definitionOf(t *task) *taskDefinition {
 // newest comes first because its definition may cover older ones too.
 func (d *draft) missingVersion() time.Time {
 	var newest time.Time
-	if len(d.offers) == 0 || d.workload.flaw != nil {
+	if len(d.specs) == 0 || d.workload.Err != nil {
 		return newest
 	}
-	for _, t := range d.workload.tasks {
-		if d.definitionOf(t) == nil && t.Version.After(newest) && t.mayAnswer() {
+	for _, t := range d.workload.Tasks {
+		if d.definitionOf(t) == nil && t.Version.After(newest) && t.MayAnswer() {
 			newest = t.Version.Time
 		}
 	}
@@ -83,15 +83,15 @@ func (d *draft) missingVersion() time.Time {
 
 // learn notes the definition of a version.
 func (d *draft) learn(learnt taskDefinition, version time.Time) {
-	if !learnt.covers(version) {
-		learnt.since, learnt.version = version, version
+	if !learnt.Covers(version) {
+		learnt.Since, learnt.Version = version, version
 	}
 	d.record.definitions = append(slices.Clip(d.record.definitions), &learnt)
 }
 
 // judged is a task with what all its services share.
 type judged struct {
-	*task
+	*Task
 	definition *taskDefinition
 	verdict    verdict
 	// guessed is set if the task's own definition could not be read.
@@ -100,8 +100,8 @@ type judged struct {
 
 func (d *draft) complete(throughAgent bool) {
 	w := d.workload
-	next := record{kind: w.kind(), version: d.newest.version, isSuspended: w.isSuspended(), rollout: d.rollout}
-	if len(d.offers) > 0 {
+	next := Record{Kind: w.Kind(), Version: d.newest.Version, isSuspended: w.IsSuspended(), rollout: d.rollout}
+	if len(d.specs) > 0 {
 		tasks := d.judge(&next)
 		for _, older := range next.definitions[1:] {
 			if d.counterparts == nil {
@@ -109,9 +109,9 @@ func (d *draft) complete(throughAgent bool) {
 			}
 			d.counterparts[older] = older.counterparts(d.newest)
 		}
-		d.app.Services = make([]reconcile.Service, len(d.offers))
-		for i, o := range d.offers {
-			d.app.Services[i] = d.fill(o, tasks, throughAgent)
+		d.app.Services = make([]reconcile.Service, len(d.specs))
+		for i, spec := range d.specs {
+			d.app.Services[i] = d.fill(spec, tasks, throughAgent)
 		}
 	}
 	d.noteUnserved(throughAgent)
@@ -119,21 +119,21 @@ func (d *draft) complete(throughAgent bool) {
 	if d.fetchErr != nil {
 		d.app.Recheck = true
 		// Among several ports, the newest definition may pick another than the one that has a server.
-		d.app.Unreadable = d.app.Unreadable || len(d.newest.ports) > 1 || slices.ContainsFunc(w.tasks, func(t *task) bool { return len(t.Ports) > 1 })
+		d.app.Unreadable = d.app.Unreadable || len(d.newest.Ports) > 1 || slices.ContainsFunc(w.Tasks, func(t *Task) bool { return len(t.Ports) > 1 })
 		d.problem("the definition that its older tasks run could not be read, so none of those is added: %v", d.fetchErr)
 	}
-	if w.flaw != nil {
-		d.reportFlaw()
+	if w.Err != nil {
+		d.reportUnreadable()
 		next = d.record // Nothing is learnt from it.
-		next.kind, next.absent, next.last = w.kind(), false, nil
-	} else if d.keepsWorkload && !w.pod && !d.app.Unreadable {
-		next.last = &lastRead{*w, d.newest, d.offers}
-		next.last.workload.env = nil
+		next.Kind, next.Absent, next.last = w.Kind(), false, nil
+	} else if d.keepsWorkload && !w.IsPod && !d.app.Unreadable {
+		next.last = &lastRead{*w, d.newest, d.specs}
+		next.last.workload.Env = nil
 	}
-	d.record, d.workload, d.newest, d.offers, d.counterparts = next, nil, nil, nil, nil
+	d.record, d.workload, d.newest, d.specs, d.counterparts = next, nil, nil, nil, nil
 }
 
-// portIn returns the position that port n of the newest definition has in another, or noPort.
+// portIn returns the position that port n of the newest definition has in another, or NoPort.
 func (d *draft) portIn(own *taskDefinition, n int) int {
 	if own == d.newest {
 		return n
@@ -142,42 +142,42 @@ func (d *draft) portIn(own *taskDefinition, n int) int {
 }
 
 // judge gives each task its verdict, and notes in next what the following read will need.
-func (d *draft) judge(next *record) []judged {
+func (d *draft) judge(next *Record) []judged {
 	w, now := d.workload, time.Now()
 	next.definitions = []*taskDefinition{d.newest}
-	tasks := make([]judged, len(w.tasks))
-	for i, t := range w.tasks {
-		own, state := d.definitionOf(t), t.lifecycle()
-		j := judged{task: t, definition: cmp.Or(own, d.newest), verdict: verdict{state, lifecycleReasons[state]}, guessed: own == nil && d.fetchErr != nil}
+	tasks := make([]judged, len(w.Tasks))
+	for i, t := range w.Tasks {
+		own, state := d.definitionOf(t), t.Lifecycle()
+		j := judged{Task: t, definition: cmp.Or(own, d.newest), verdict: verdict{state, lifecycleReasons[state]}, guessed: own == nil && d.fetchErr != nil}
 		if !slices.Contains(next.definitions, j.definition) {
 			next.definitions = append(next.definitions, own)
 		}
 		key := t.ID
-		if len(j.definition.ports) > 0 {
-			key = t.idAt(j.definition.ports[0])
+		if len(j.definition.Ports) > 0 {
+			key = t.IDAt(j.definition.Ports[0])
 		}
 		past, isKnown := d.record.histories[key]
 		past.isNew = past.isNew || !isKnown && d.record.definitions != nil || state == reconcile.Pending
 		if state == reconcile.Serving {
-			past.observe(t.health(len(j.definition.checks), own != nil && !own.isGuess))
+			past.observe(t.Health(len(j.definition.Checks), own != nil && !own.isGuess))
 			before := past.readiness
 			past.readiness = d.readinessOf(t, j.definition, before)
 			isAssumed := past.readiness == assumedReady
 			d.assumesReadiness = d.assumesReadiness || isAssumed && before != assumedReady
 			j.verdict = past.verdict(now.Sub(cmp.Or(t.StartedAt.Time, now)), j.definition)
-			mayGetResult := isAssumed && len(w.deployments) > 0 && !t.Version.Before(d.newest.version)
+			mayGetResult := isAssumed && len(w.Deployments) > 0 && !t.Version.Before(d.newest.Version)
 			d.app.Recheck = d.app.Recheck || past.isSilent() || mayGetResult
-			lacksResult := past.health == unreported && len(j.definition.checks) > 0
+			lacksResult := past.health == Unreported && len(j.definition.Checks) > 0
 			if lacksResult && j.verdict.state == reconcile.Unknown && !j.guessed {
-				d.resultless = append(d.resultless, resultless{key, instanceOf(w.id, t.ID), t.StagedAt})
+				d.resultless = append(d.resultless, resultless{key, InstanceID(w.ID, t.ID), t.StagedAt})
 			}
-		} else if state == reconcile.Pending && len(w.deployments) > 0 && !t.Version.Before(d.newest.version) {
+		} else if state == reconcile.Pending && len(w.Deployments) > 0 && !t.Version.Before(d.newest.Version) {
 			// Its deployment may be cancelled before it runs, and it must not pass for an old task then.
 			past.readiness = max(past.readiness, awaitingResult)
 		}
-		if len(j.definition.checks) > 0 || j.definition.hasReadiness {
+		if len(j.definition.Checks) > 0 || j.definition.HasReadiness {
 			if next.histories == nil {
-				next.histories = make(map[string]history, len(w.tasks))
+				next.histories = make(map[string]history, len(w.Tasks))
 			}
 			next.histories[key] = past
 		}
@@ -187,14 +187,14 @@ func (d *draft) judge(next *record) []judged {
 	return tasks
 }
 
-// reportFlaw marks the app as unreadable, so that the planner keeps it as HAProxy has it. No task
+// reportUnreadable marks the app as unreadable, so that the planner keeps it as HAProxy has it. No task
 // gains or loses traffic unless it has ended, since any other verdict may come from a misread field.
-func (d *draft) reportFlaw() {
-	if !d.meant && len(d.app.Services) == 0 && len(d.record.services) == 0 && d.workload.labels != nil {
+func (d *draft) reportUnreadable() {
+	if !d.isMeant && len(d.app.Services) == 0 && len(d.record.Services) == 0 && d.workload.Labels != nil {
 		return // It is plainly not meant for this load balancer.
 	}
 	d.app.Unreadable = true
-	d.problem("%s: until Marathon describes it properly, no task is added", explainFlaw(d.workload.flaw))
+	d.problem("%s: until Marathon describes it properly, no task is added", ExplainError(d.workload.Err))
 	for _, service := range d.app.Services {
 		for i := range service.Tasks {
 			if t := &service.Tasks[i]; t.State != reconcile.Ended {

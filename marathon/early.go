@@ -20,26 +20,26 @@ type awaited struct {
 }
 
 type earlyStart struct {
-	task task
+	task Task
 	// lastRead is the number of the last read that had begun by then.
 	lastRead uint64
 }
 
-// await notes that an app is about to be read for a new version.
-func (m *memory) await(id string, version time.Time) {
+// Await notes that an app is about to be read for a new version.
+func (m *Memory) Await(id string, version time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if r := m.records[id]; r.kind == appKind && r.version.Before(version) {
+	if r := m.records[id]; r.Kind == AppKind && r.Version.Before(version) {
 		m.awaited[id] = &awaited{version: version, since: time.Now()}
 	}
 }
 
-// noteEarly keeps a task that has started, and reports false if no read is left to give it to.
-func (m *memory) noteEarly(id string, t task) bool {
+// NoteEarly keeps a task that has started, and reports false if no read is left to give it to.
+func (m *Memory) NoteEarly(id string, t Task) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	a := m.awaited[id]
-	if a == nil || a.isRead || !a.version.Equal(t.Version.Time) || time.Since(a.since) > storePatience {
+	if a == nil || a.isRead || !a.version.Equal(t.Version.Time) || time.Since(a.since) > StorePatience {
 		return false
 	}
 	a.starts = append(a.starts, earlyStart{t, m.reads.Load()})
@@ -47,27 +47,27 @@ func (m *memory) noteEarly(id string, t task) bool {
 }
 
 // addEarly gives a workload the tasks that have started since its read began.
-func (m *memory) addEarly(w *workload, read uint64) {
+func (m *Memory) addEarly(w *Workload, read uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	a := m.awaited[w.id]
-	if a == nil || w.definition.version.Before(a.version) {
+	a := m.awaited[w.ID]
+	if a == nil || w.Definition.Version.Before(a.version) {
 		return
 	}
 	a.isRead = true
 	for _, start := range a.starts {
-		at := slices.IndexFunc(w.tasks, func(t *task) bool { return t.ID == start.task.ID })
+		at := slices.IndexFunc(w.Tasks, func(t *Task) bool { return t.ID == start.task.ID })
 		switch {
 		case read > start.lastRead:
 		case at < 0:
-			w.tasks = append(w.tasks, &start.task)
-		case w.tasks[at].lifecycle() == reconcile.Pending:
-			w.tasks[at] = &start.task
+			w.Tasks = append(w.Tasks, &start.task)
+		case w.Tasks[at].Lifecycle() == reconcile.Pending:
+			w.Tasks[at] = &start.task
 		}
 	}
 }
 
 // pruneAwaited needs the lock.
-func (m *memory) pruneAwaited() {
-	maps.DeleteFunc(m.awaited, func(_ string, a *awaited) bool { return time.Since(a.since) > deploymentPatience })
+func (m *Memory) pruneAwaited() {
+	maps.DeleteFunc(m.awaited, func(_ string, a *awaited) bool { return time.Since(a.since) > DeploymentPatience })
 }

@@ -34,29 +34,29 @@ var eventTypes = []string{
 var eventsQuery = "plan-format=light&event_type=" + strings.Join(eventTypes, "&event_type=")
 
 type eventJSON struct {
-	Type        string        `json:"eventType"`
-	ID          string        `json:"id"`
-	AppID       string        `json:"appId"`
-	RunSpecID   string        `json:"runSpecId"`
-	TaskID      string        `json:"taskId"`
-	TaskStatus  string        `json:"taskStatus"`
-	InstanceID  string        `json:"instanceId"`
-	Condition   string        `json:"condition"`
-	Host        string        `json:"host"`
-	Ports       []uint16      `json:"ports"`
-	IPAddresses []addressJSON `json:"ipAddresses"`
-	Alive       answer        `json:"alive"`
-	Version     timestamp     `json:"version"`
+	Type        string    `json:"eventType"`
+	ID          string    `json:"id"`
+	AppID       string    `json:"appId"`
+	RunSpecID   string    `json:"runSpecId"`
+	TaskID      string    `json:"taskId"`
+	TaskStatus  string    `json:"taskStatus"`
+	InstanceID  string    `json:"instanceId"`
+	Condition   string    `json:"condition"`
+	Host        string    `json:"host"`
+	Ports       []uint16  `json:"ports"`
+	IPAddresses []Address `json:"ipAddresses"`
+	Alive       Answer    `json:"alive"`
+	Version     Timestamp `json:"version"`
 
 	AppDefinition struct {
 		ID      string    `json:"id"`
-		Version timestamp `json:"version"`
+		Version Timestamp `json:"version"`
 	} `json:"appDefinition"`
-	CurrentStep *stepJSON `json:"currentStep"`
+	CurrentStep *Step `json:"currentStep"`
 	Plan        *struct {
-		ID      string     `json:"id"`
-		Version timestamp  `json:"version"`
-		Steps   []stepJSON `json:"steps"`
+		ID      string    `json:"id"`
+		Version Timestamp `json:"version"`
+		Steps   []Step    `json:"steps"`
 	} `json:"plan"`
 }
 
@@ -64,30 +64,30 @@ type eventJSON struct {
 const (
 	// eventPatience lets the events of one change arrive first.
 	eventPatience = 100 * time.Millisecond
-	// deploymentPatience leaves a deployment's events to be confirmed together, after its end.
-	deploymentPatience = time.Minute
+	// DeploymentPatience leaves a deployment's events to be confirmed together, after its end.
+	DeploymentPatience = time.Minute
 	endPatience        = time.Second
-	// storePatience is for a definition that is being stored, in case the event that follows that is lost.
-	storePatience = 4 * time.Second
+	// StorePatience is for a definition that is being stored, in case the event that follows that is lost.
+	StorePatience = 4 * time.Second
 )
 
 // dispatcher passes on the events of one stream.
 type dispatcher struct {
 	watcher    reconcile.Watcher
-	translator *translator
-	memory     *memory
+	translator *Translator
+	memory     *Memory
 	// info says whether this Marathon gives notice of a kill, and whether it drops events.
 	info Info
 	plans
 	// instances holds those of which an event has told something that a later one needs.
-	instances map[appInstance]instanceState
+	instances map[Instance]instanceState
 	// hasHeardInstance is set once any has had an event.
 	hasHeardInstance bool
 }
 
-func newDispatcher(w reconcile.Watcher, t *translator, info Info) *dispatcher {
+func newDispatcher(w reconcile.Watcher, t *Translator, info Info) *dispatcher {
 	return &dispatcher{
-		watcher: w, translator: t, memory: &t.memory, info: info, instances: map[appInstance]instanceState{},
+		watcher: w, translator: t, memory: &t.Memory, info: info, instances: map[Instance]instanceState{},
 		plans: plans{open: map[string]*plan{}, byApp: map[string]*plan{}},
 	}
 }
@@ -96,7 +96,7 @@ func newDispatcher(w reconcile.Watcher, t *translator, info Info) *dispatcher {
 func (d *dispatcher) dispatch(data []byte) {
 	var e eventJSON
 	err := json.Unmarshal(data, &e)
-	id := absolute(cmp.Or(e.AppID, e.RunSpecID, e.AppDefinition.ID))
+	id := AbsoluteID(cmp.Or(e.AppID, e.RunSpecID, e.AppDefinition.ID))
 	switch {
 	case e.Type == "event_stream_attached", e.Type != "" && !slices.Contains(eventTypes, e.Type):
 		// Marathon before 1.3.7 ignores the filter.
@@ -110,7 +110,7 @@ func (d *dispatcher) dispatch(data []byte) {
 		d.watcher.Changed("")
 	case e.Type == "api_post_event":
 		d.posted(id, e.AppDefinition.Version.Time)
-	case e.Type == "app_terminated_event" && d.memory.recall(id).absent:
+	case e.Type == "app_terminated_event" && d.memory.Recall(id).Absent:
 		d.confirm(id)
 	case e.Type == "status_update_event" && e.TaskID != "":
 		d.statusUpdated(id, &e)
@@ -127,8 +127,8 @@ func (d *dispatcher) dispatch(data []byte) {
 
 // read asks for a read at once, unless Marathon would only answer that the app does not exist yet.
 func (d *dispatcher) read(id string) {
-	if p := d.byApp[id]; p != nil && !p.isStored && !d.memory.recall(id).exists() {
-		d.readWithin(id, storePatience)
+	if p := d.byApp[id]; p != nil && !p.isStored && !d.memory.Recall(id).Exists() {
+		d.readWithin(id, StorePatience)
 		return
 	}
 	d.watcher.Changed(id)
@@ -154,7 +154,7 @@ func (d *dispatcher) tell(news reconcile.News) {
 // patienceInDeployment is short for a stream that drops events, as only a read makes up for those.
 func (d *dispatcher) patienceInDeployment() time.Duration {
 	if d.info.isLossless() {
-		return deploymentPatience
+		return DeploymentPatience
 	}
 	return eventPatience
 }

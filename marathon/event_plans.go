@@ -42,7 +42,7 @@ const (
 // all its readiness gates go with its end. In between, only a step counts.
 func (d *dispatcher) deployed(e *eventJSON) {
 	var planID string
-	var steps []stepJSON
+	var steps []Step
 	var version time.Time
 	if e.Plan != nil {
 		planID, steps, version = e.Plan.ID, e.Plan.Steps, e.Plan.Version.Time
@@ -51,13 +51,13 @@ func (d *dispatcher) deployed(e *eventJSON) {
 	known := d.open[planID]
 	switch {
 	case e.Type == "deployment_success":
-		d.ended(planID, steps, succeeded)
+		d.ended(planID, steps, Succeeded)
 	case e.Type == "deployment_failed":
-		d.ended(planID, steps, cancelled)
+		d.ended(planID, steps, Cancelled)
 	case known == nil && steps != nil && e.Type == "deployment_info":
 		d.began(planID, &plan{version: version, ids: d.concerned(steps)})
 	case e.CurrentStep != nil:
-		for _, id := range d.concerned([]stepJSON{*e.CurrentStep}) {
+		for _, id := range d.concerned([]Step{*e.CurrentStep}) {
 			d.readIfGated(id, known != nil, d.patienceInDeployment())
 		}
 	default:
@@ -75,19 +75,19 @@ func (d *dispatcher) began(planID string, p *plan) {
 	for _, id := range p.ids {
 		if isFollowed {
 			d.byApp[id] = p
-			d.memory.await(id, p.version)
+			d.memory.Await(id, p.version)
 		}
 		// A plan that a new leader resumes has been stored long ago.
-		if p.isStored || id == "" || !d.memory.recall(id).version.Before(p.version) {
+		if p.isStored || id == "" || !d.memory.Recall(id).Version.Before(p.version) {
 			d.watcher.Changed(id)
 		} else {
-			d.readWithin(id, storePatience)
+			d.readWithin(id, StorePatience)
 		}
 	}
 }
 
-func (d *dispatcher) ended(planID string, steps []stepJSON, how outcome) {
-	d.memory.noteOutcome(planID, how)
+func (d *dispatcher) ended(planID string, steps []Step, how Outcome) {
+	d.memory.NoteOutcome(planID, how)
 	p, isKnown := d.open[planID]
 	if !isKnown {
 		p = &plan{ids: d.concerned(steps)}
@@ -104,7 +104,7 @@ func (d *dispatcher) ended(planID string, steps []stepJSON, how outcome) {
 // readIfGated reads an app at once if a deployment's progress may have made its tasks ready, or if the
 // deployment began unheard. Otherwise the read can wait.
 func (d *dispatcher) readIfGated(id string, isKnown bool, patience time.Duration) {
-	if id == "" || !isKnown || d.memory.recall(id).hangsOnReads() {
+	if id == "" || !isKnown || d.memory.Recall(id).NeedsReads() {
 		d.read(id)
 	} else {
 		d.readWithin(id, patience)
@@ -126,7 +126,7 @@ func (d *dispatcher) stored(version time.Time) {
 		}
 		p.isStored, p.hasStoredEvent = true, true
 		for _, id := range p.ids {
-			if id != p.posted && d.memory.recall(id).version.Before(version) {
+			if id != p.posted && d.memory.Recall(id).Version.Before(version) {
 				d.watcher.Changed(id)
 			}
 		}
@@ -146,7 +146,7 @@ func (d *dispatcher) posted(id string, version time.Time) {
 }
 
 // concerned returns the ids that steps act on, or one empty id if they do not say.
-func (d *dispatcher) concerned(steps []stepJSON) []string {
+func (d *dispatcher) concerned(steps []Step) []string {
 	if steps == nil {
 		return []string{""}
 	}
@@ -156,11 +156,11 @@ func (d *dispatcher) concerned(steps []stepJSON) []string {
 			return []string{""}
 		}
 		for _, action := range step.Actions {
-			id := absolute(cmp.Or(action.App, action.Pod))
+			id := AbsoluteID(cmp.Or(action.App, action.Pod))
 			if action.Pod != "" {
-				d.memory.noteKind(id, podKind)
+				d.memory.NoteKind(id, PodKind)
 			} else if action.Action == "StartApplication" {
-				d.memory.noteKind(id, appKind)
+				d.memory.NoteKind(id, AppKind)
 			}
 			ids = append(ids, id)
 		}

@@ -29,7 +29,7 @@ const (
 	pairTime = 250 * time.Millisecond
 )
 
-func (d *dispatcher) remember(key appInstance, state instanceState) {
+func (d *dispatcher) remember(key Instance, state instanceState) {
 	if len(d.instances) >= maxInstances {
 		clear(d.instances)
 	}
@@ -41,33 +41,33 @@ func (d *dispatcher) remember(key appInstance, state instanceState) {
 }
 
 // noteLaunch looks up the agent of a task that is starting, so that its address is there when the task is fit.
-func (d *dispatcher) noteLaunch(key appInstance, agent string) {
+func (d *dispatcher) noteLaunch(key Instance, agent string) {
 	state := d.instances[key]
-	if agent == "" || len(d.memory.recall(key.app).services) == 0 {
+	if agent == "" || len(d.memory.Recall(key.App).Services) == 0 {
 		return
 	}
 	state.launched = cmp.Or(state.launched, time.Now())
-	d.translator.hosts.prefetch(agent, state.launched)
+	d.translator.Hosts.Prefetch(agent, state.launched)
 	d.remember(key, state)
 }
 
 func (d *dispatcher) statusUpdated(id string, e *eventJSON) {
-	key, now := appInstance{id, instanceOf(id, e.TaskID)}, lifecycle(e.TaskStatus)
+	key, now := Instance{id, InstanceID(id, e.TaskID)}, StateOf(e.TaskStatus)
 	d.hasHeardInstance = true
 	if now == reconcile.Ended {
 		d.remember(key, instanceState{hasEnded: e.TaskStatus == "TASK_KILLED"})
-		d.memory.noteEnd(key, e.TaskID)
+		d.memory.NoteEnd(key, e.TaskID)
 		d.tell(reconcile.News{App: reconcile.App{ID: id}, Ended: []string{e.TaskID}})
 		return
 	}
-	state, r := d.instances[key], d.memory.recallInstance(key)
+	state, r := d.instances[key], d.memory.RecallInstance(key)
 	state.updated, state.hasEnded = time.Now(), false
-	state.isRepeat = now == reconcile.Serving && (state.condition == "Running" || r.isRunning(e.TaskID) || !r.exists())
+	state.isRepeat = now == reconcile.Serving && (state.condition == "Running" || r.IsRunning(e.TaskID) || !r.Exists())
 	d.remember(key, state)
 	switch {
-	case e.TaskStatus == killing:
+	case e.TaskStatus == Killing:
 		d.leave(key, e.TaskID)
-	case now == reconcile.Pending && !r.hangsOnReads():
+	case now == reconcile.Pending && !r.NeedsReads():
 		d.noteLaunch(key, e.Host)
 		d.confirm(id)
 	case now == reconcile.Serving:
@@ -78,82 +78,82 @@ func (d *dispatcher) statusUpdated(id string, e *eventJSON) {
 }
 
 // runningTask returns the task of a status update, as one that has just started.
-func (e *eventJSON) runningTask() task {
+func (e *eventJSON) runningTask() Task {
 	now := time.Now()
-	return task{
+	return Task{
 		ID: e.TaskID, State: e.TaskStatus, Host: e.Host, Ports: e.Ports, IPAddresses: e.IPAddresses, Version: e.Version,
-		StagedAt: moment(now.UnixMilli()), StartedAt: timestamp{Time: now},
+		StagedAt: Moment(now.UnixMilli()), StartedAt: Timestamp{Time: now},
 	}
 }
 
 // started applies the news that a task runs.
-func (d *dispatcher) started(key appInstance, r instanceRecord, e *eventJSON) {
-	t, known := e.runningTask(), r.task
-	if !isRelaunch(key.app, t.ID) && d.memory.noteEarly(key.app, t) {
+func (d *dispatcher) started(key Instance, r InstanceRecord, e *eventJSON) {
+	t, known := e.runningTask(), r.Task
+	if !IsRelaunch(key.App, t.ID) && d.memory.NoteEarly(key.App, t) {
 		d.noteLaunch(key, e.Host)
-		d.confirm(key.app)
+		d.confirm(key.App)
 		return
 	}
-	if !r.canRetell() {
-		d.read(key.app)
+	if !r.CanApplyEvents() {
+		d.read(key.App)
 		return
 	}
-	isNew := known == nil || known.ID != e.TaskID || !known.mayAnswer()
+	isNew := known == nil || known.ID != e.TaskID || !known.MayAnswer()
 	if !isNew {
 		t.StagedAt, t.StartedAt, t.HealthCheckResults = known.StagedAt, known.StartedAt, known.HealthCheckResults
 	}
-	if isNew && r.mostChecks() > 0 && isRelaunch(key.app, e.TaskID) {
-		d.read(key.app) // It may have inherited a result, and then no event tells of its first success.
+	if isNew && r.MostChecks() > 0 && IsRelaunch(key.App, e.TaskID) {
+		d.read(key.App) // It may have inherited a result, and then no event tells of its first success.
 		return
 	}
 	if isNew {
 		d.noteLaunch(key, e.Host)
 	}
-	d.retell(key, r.record, &t, isNew)
+	d.apply(key, r.Record, &t, isNew)
 }
 
 // checked applies the result of a health check. A success tells all only of a task that has one check.
 func (d *dispatcher) checked(id string, e *eventJSON) {
-	key := appInstance{id, instanceOf(id, cmp.Or(e.InstanceID, e.TaskID))}
-	r := d.memory.recallInstance(key)
-	if r.hasNoService() {
+	key := Instance{id, InstanceID(id, cmp.Or(e.InstanceID, e.TaskID))}
+	r := d.memory.RecallInstance(key)
+	if r.HasNoService() {
 		d.confirm(id)
 		return
 	}
-	known, result := r.task, resultJSON{Alive: e.Alive}
-	if e.Type == "failed_health_check_event" || e.Alive == no {
-		result = resultJSON{Alive: no, ConsecutiveFailures: 1}
+	known, result := r.Task, HealthResult{Alive: e.Alive}
+	if e.Type == "failed_health_check_event" || e.Alive == No {
+		result = HealthResult{Alive: No, ConsecutiveFailures: 1}
 	}
 	switch {
-	case !r.canRetell(), known == nil, !known.runs(), !e.Version.IsZero() && !e.Version.Equal(known.Version.Time):
+	case !r.CanApplyEvents(), known == nil, !known.Runs(), !e.Version.IsZero() && !e.Version.Equal(known.Version.Time):
 		d.read(id)
-	case result.Alive == no, result.Alive == yes && r.mostChecks() <= 1:
+	case result.Alive == No, result.Alive == Yes && r.MostChecks() <= 1:
 		t := *known
-		t.HealthCheckResults = []resultJSON{result}
-		d.retell(key, r.record, &t, false)
+		t.HealthCheckResults = []HealthResult{result}
+		d.apply(key, r.Record, &t, false)
 	default:
 		d.read(id)
 	}
 }
 
-func (d *dispatcher) retell(key appInstance, r record, t *task, isNew bool) {
-	part, ok := d.translator.retell(key, r, t, isNew, cmp.Or(d.instances[key].launched, time.Now()))
+func (d *dispatcher) apply(key Instance, r Record, t *Task, isNew bool) {
+	part, ok := d.translator.ApplyEvent(key, r, t, isNew, cmp.Or(d.instances[key].launched, time.Now()))
 	if ok {
 		d.tell(reconcile.News{App: part})
 	} else {
-		d.read(key.app)
+		d.read(key.App)
 	}
 }
 
 // healthChanged reads a pod, which has no other health event. An app has one of its own as well, unless
 // a relaunch hides the change.
 func (d *dispatcher) healthChanged(id string, e *eventJSON) {
-	key := appInstance{id, instanceOf(id, e.InstanceID)}
+	key := Instance{id, InstanceID(id, e.InstanceID)}
 	// A status update that carried this result has no other event to follow it.
 	state := d.instances[key]
 	state.updated, state.isRepeat = time.Time{}, false
 	d.remember(key, state)
-	if r := d.memory.recall(id); r.kind != appKind || r.recheck {
+	if r := d.memory.Recall(id); r.Kind != AppKind || r.Recheck {
 		d.read(id)
 	}
 }
@@ -161,7 +161,7 @@ func (d *dispatcher) healthChanged(id string, e *eventJSON) {
 // instanceChanged passes on what no status update tells. From Marathon 1.8, a condition that is repeated
 // without one is the notice of a kill. A kill with wipe=true sends only these events.
 func (d *dispatcher) instanceChanged(id string, e *eventJSON) {
-	key := appInstance{id, instanceOf(id, e.InstanceID)}
+	key := Instance{id, InstanceID(id, e.InstanceID)}
 	state, isNotice := d.instances[key], d.isNotice(key, e.Condition)
 	d.hasHeardInstance = true
 	d.noteCondition(key, e)
@@ -172,28 +172,28 @@ func (d *dispatcher) instanceChanged(id string, e *eventJSON) {
 		d.wiped(key)
 	case isNotice:
 		d.leave(key, "")
-	case d.memory.recall(id).recheck:
+	case d.memory.Recall(id).Recheck:
 		d.read(id)
 	}
 }
 
 // noteCondition keeps what later events need. A notice ends with the instance's task.
-func (d *dispatcher) noteCondition(key appInstance, e *eventJSON) {
+func (d *dispatcher) noteCondition(key Instance, e *eventJSON) {
 	switch e.Condition {
 	case "Staging", "Starting", "Running", "Unreachable", "UnreachableInactive", "Killing":
 		d.remember(key, instanceState{launched: d.instances[key].launched, condition: e.Condition})
 	case "Provisioned", "Created":
-		d.memory.dropNotice(key.app, key.instance)
+		d.memory.DropNotice(key.App, key.ID)
 		d.remember(key, instanceState{condition: e.Condition})
 		d.noteLaunch(key, e.Host)
 	default:
-		d.memory.dropNotice(key.app, key.instance)
+		d.memory.DropNotice(key.App, key.ID)
 		delete(d.instances, key)
 	}
 }
 
 // isNotice reports whether an instance's event repeats its condition, as opposed to following a change.
-func (d *dispatcher) isNotice(key appInstance, condition string) bool {
+func (d *dispatcher) isNotice(key Instance, condition string) bool {
 	switch state := d.instances[key]; {
 	case !d.info.GivesNotice(), !slices.Contains([]string{"Staging", "Starting", "Running", "Unreachable"}, condition):
 		return false
@@ -203,29 +203,29 @@ func (d *dispatcher) isNotice(key appInstance, condition string) bool {
 		return state.isRepeat && time.Since(state.updated) > pairTime
 	default:
 		// The stream may have begun between a status update and its event.
-		return d.hasHeardInstance || d.memory.recall(key.app).exists()
+		return d.hasHeardInstance || d.memory.Recall(key.App).Exists()
 	}
 }
 
 // leave passes on that an instance is to be killed. killing is as in a [notice].
-func (d *dispatcher) leave(key appInstance, killing string) {
-	part := d.memory.giveNotice(key, killing)
-	switch r := d.memory.recall(key.app); {
-	case r.recheck:
+func (d *dispatcher) leave(key Instance, killing string) {
+	part := d.memory.GiveNotice(key, killing)
+	switch r := d.memory.Recall(key.App); {
+	case r.Recheck:
 		// Marathon kills an old task when a new one has become ready, which only a read shows.
 		d.watcher.Told(reconcile.News{App: part})
-	case len(part.Services) == 0 && len(r.services) > 0:
-		d.read(key.app)
+	case len(part.Services) == 0 && len(r.Services) > 0:
+		d.read(key.App)
 	default:
 		d.tell(reconcile.News{App: part})
 	}
 }
 
 // wiped passes on the end of an instance that no status update has told of.
-func (d *dispatcher) wiped(key appInstance) {
-	if tasks := d.memory.tasksOf(key.app, key.instance); len(tasks) > 0 {
-		d.tell(reconcile.News{App: reconcile.App{ID: key.app}, Ended: tasks})
+func (d *dispatcher) wiped(key Instance) {
+	if tasks := d.memory.TasksOf(key.App, key.ID); len(tasks) > 0 {
+		d.tell(reconcile.News{App: reconcile.App{ID: key.App}, Ended: tasks})
 	} else {
-		d.read(key.app) // A read in flight may be the first to list it.
+		d.read(key.App) // A read in flight may be the first to list it.
 	}
 }

@@ -13,25 +13,25 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
-// labelRules derives services from marathon-lb's labels.
-type labelRules struct {
+// Reader derives services from marathon-lb's labels.
+type Reader struct {
 	groups    []string
 	strict    bool
 	upstreams []netip.Prefix
 }
 
-// newLabelRules takes the Groups, Strict and AllowUpstream of package marathon's options.
-func newLabelRules(groups []string, strict bool, upstreams []netip.Prefix) labelRules {
+// NewReader takes the Groups, Strict and AllowUpstream of package marathon's options.
+func NewReader(groups []string, strict bool, upstreams []netip.Prefix) Reader {
 	if len(groups) == 0 {
 		groups = []string{reconcile.DefaultGroup}
 	}
-	return labelRules{groups: slices.Clone(groups), strict: strict, upstreams: slices.Clone(upstreams)}
+	return Reader{groups: slices.Clone(groups), strict: strict, upstreams: slices.Clone(upstreams)}
 }
 
 // appLabels reads the labels of one workload.
 type appLabels struct {
-	labelRules
-	*workload
+	Reader
+	*Workload
 	all    []*label
 	byPort map[int]labelSet
 	slips  []slip
@@ -54,9 +54,9 @@ var namePattern = regexp.MustCompile(`^/[A-Za-z0-9][A-Za-z0-9/._-]*$`)
 func canNameBackend(id string) bool { return len(id) <= 1000 && namePattern.MatchString(id) }
 
 // parse also returns the size of the labels, as [limitLabels] does.
-func (r labelRules) parse(w *workload) (a *appLabels, size int) {
-	labels, size := limitLabels(w.labels)
-	a = &appLabels{labelRules: r, workload: w, all: parseLabels(labels), byPort: map[int]labelSet{}, name: w.id}
+func (r Reader) parse(w *Workload) (a *appLabels, size int) {
+	labels, size := limitLabels(w.Labels)
+	a = &appLabels{Reader: r, Workload: w, all: parseLabels(labels), byPort: map[int]labelSet{}, name: w.ID}
 	for _, l := range a.all {
 		if a.byPort[l.port] == nil {
 			a.byPort[l.port] = labelSet{}
@@ -66,31 +66,31 @@ func (r labelRules) parse(w *workload) (a *appLabels, size int) {
 	return a, size
 }
 
-// expose returns what a workload's labels ask for.
-func (r labelRules) expose(w *workload) (e exposure) {
+// Read returns what a workload's labels ask for.
+func (r Reader) Read(w *Workload) (e Result) {
 	a, size := r.parse(w)
-	e.app.Membership = a.membershipOf(a.addressed())
+	e.App.Membership = a.membershipOf(a.addressed())
 	switch {
-	case e.app.Membership != reconcile.InOwnGroup:
+	case e.App.Membership != reconcile.InOwnGroup:
 		for _, l := range a.all {
 			l.effect = inNoGroup
 		}
-		if e.app.Membership == reconcile.InOtherGroup {
-			e.app.ForeignRules = r.rulesOf(w)
+		if e.App.Membership == reconcile.InOtherGroup {
+			e.App.ForeignRules = r.foreignRules(w)
 		}
-	case !canNameBackend(w.id):
+	case !canNameBackend(w.ID):
 		a.problemf(UnreadableApp, "no backend can be named after this id: begin it with a letter or digit, and use only those and / . _ -")
 	case size > maxLabelBytes:
-		e.offers = a.refuseLabels(size)
+		e.Specs = a.refuseLabels(size)
 	default:
 		a.findSlips()
 		a.readDeployment()
-		e.offers = a.offers()
+		e.Specs = a.specs()
 		a.reportStrays()
 	}
 	// Ports that share a label of the whole app would each report it.
 	slices.SortFunc(a.problems, func(x, y reconcile.Problem) int { return cmp.Compare(x.Message, y.Message) })
-	e.app.Problems, e.app.Labels, e.app.Unreadable = slices.Compact(a.problems), a.explained(), a.usage.isIncomplete
+	e.App.Problems, e.App.Labels, e.App.Unreadable = slices.Compact(a.problems), a.explained(), a.usage.isIncomplete
 	return e
 }
 
@@ -103,7 +103,7 @@ func (a *appLabels) explained() (all []reconcile.Label) {
 }
 
 func (a *appLabels) problemf(code reconcile.Code, format string, args ...any) {
-	a.problems = append(a.problems, reconcile.Problem{App: a.id, Code: code, Message: fmt.Sprintf(format, args...)})
+	a.problems = append(a.problems, reconcile.Problem{App: a.ID, Code: code, Message: fmt.Sprintf(format, args...)})
 }
 
 // reject reports a label, with what happens in place of its effect and how to put it right.
@@ -137,8 +137,8 @@ func (a *appLabels) reportStrays() {
 		case !l.known():
 			l.effect = "it is ignored: " + suggestKey(l.key)
 			a.problemf(UnknownLabel, "%s is not a label that pacer knows, so %s", l, l.effect)
-		case l.port >= len(a.definition.ports):
-			a.reject(l, "it is ignored", fmt.Sprintf("ports count from 0, and the app has %d", len(a.definition.ports)))
+		case l.port >= len(a.Definition.Ports):
+			a.reject(l, "it is ignored", fmt.Sprintf("ports count from 0, and the app has %d", len(a.Definition.Ports)))
 		}
 	}
 }
@@ -153,9 +153,9 @@ func suggestKey(key string) string {
 	return "check its spelling in docs/labels.md"
 }
 
-// deploymentGroup returns the id of the workload's deployment group, valid or not, or "" if it has none.
-func deploymentGroup(w *workload) string {
-	return absolute(strings.TrimSpace(string(w.labels[labelDeployment])))
+// DeploymentGroup returns the id of the workload's deployment group, valid or not, or "" if it has none.
+func DeploymentGroup(w *Workload) string {
+	return AbsoluteID(strings.TrimSpace(string(w.Labels[labelDeployment])))
 }
 
 func (a *appLabels) readDeployment() {
@@ -172,13 +172,13 @@ func (a *appLabels) readDeployment() {
 		}
 		return
 	}
-	if !canNameBackend(absolute(group.text())) {
+	if !canNameBackend(AbsoluteID(group.text())) {
 		a.closed = true
 		a.reject(group, "the app is not served", "begin it with a letter or digit, and use only those and / . _ -")
 		return
 	}
-	a.name = absolute(group.text())
-	a.deployment = &reconcile.Deployment{ScaledAt: a.scaledAt, LaunchedAt: a.launchedAt(), Instances: a.instances}
+	a.name = AbsoluteID(group.text())
+	a.deployment = &reconcile.Deployment{ScaledAt: a.ScaledAt, LaunchedAt: a.LaunchedAt(), Instances: a.Instances}
 	a.deployment.StartedAt, _ = read(a, labels[labelStartedAt], parseTime)
 	target, hasTarget := read(a, labels[labelTargetInstances], wholeNumber(0, math.MaxInt32))
 	a.deployment.TargetInstances = target
@@ -186,7 +186,7 @@ func (a *appLabels) readDeployment() {
 		a.deployment.Stepwise = true
 		if !hasTarget {
 			// A target of zero would drain old tasks before new ones can replace them.
-			a.deployment.TargetInstances = a.instances
+			a.deployment.TargetInstances = a.Instances
 			a.reject(stepwise, "the app's own instance count is the target", "set "+labelTargetInstances)
 		}
 	}
@@ -195,49 +195,49 @@ func (a *appLabels) readDeployment() {
 	}
 }
 
-// offers returns a service for each port that is meant for this load balancer.
-func (a *appLabels) offers() []offer {
+// specs returns a service for each port that is meant for this load balancer.
+func (a *appLabels) specs() []ServiceSpec {
 	var ports []*portLabels
 	taken := map[uint16]int{}
-	for n := range a.definition.ports {
+	for n := range a.Definition.Ports {
 		p := &portLabels{appLabels: a, n: n, labels: a.byPort[n]}
 		if !p.admit() {
 			continue
 		}
-		if first, clash := taken[p.number]; clash {
+		if first, clash := taken[p.Number]; clash {
 			p.ignore("another port has the same service port")
-			a.problemf(reconcile.PortClash, "ports %d and %d both have service port %d, so only the first is served: change HAPROXY_%d_PORT", first, n, p.number, n)
+			a.problemf(reconcile.PortClash, "ports %d and %d both have service port %d, so only the first is served: change HAPROXY_%d_PORT", first, n, p.Number, n)
 			continue
 		}
-		if len(ports) == maxPorts {
-			a.problemf(BadLabel, "the app has over %d ports for this load balancer, so those from port %d on are not served: split it, or turn some off with HAPROXY_{n}_ENABLED=false", maxPorts, n)
+		if len(ports) == MaxPorts {
+			a.problemf(BadLabel, "the app has over %d ports for this load balancer, so those from port %d on are not served: split it, or turn some off with HAPROXY_{n}_ENABLED=false", MaxPorts, n)
 			break
 		}
-		taken[p.number] = n
+		taken[p.Number] = n
 		p.read()
 		ports = append(ports, p)
 	}
-	if a.pod && len(ports) == 0 && len(a.problems) == 0 && a.byPort[wholeApp][labelGroup] != nil && len(a.byPort) == 1 {
+	if a.IsPod && len(ports) == 0 && len(a.problems) == 0 && a.byPort[wholeApp][labelGroup] != nil && len(a.byPort) == 1 {
 		a.problemf(BadLabel, "a pod has no service ports, so it is not served: set HAPROXY_0_PORT for its first endpoint")
 	}
 
 	// The app-id port leads to the HTTP service with the lowest service port, even if that is closed.
 	var lowest *portLabels
 	for _, p := range ports {
-		if p.service.Profile.Mode == reconcile.HTTP && (lowest == nil || p.number < lowest.number) {
+		if p.Service.Profile.Mode == reconcile.HTTP && (lowest == nil || p.Number < lowest.Number) {
 			lowest = p
 		}
 	}
 	if route, err := reconcile.AppIDRoute(a.name); err == nil && lowest != nil && lowest.templates.Off&template.AppID == 0 {
-		lowest.service.Routes = append(lowest.service.Routes, route)
+		lowest.Service.Routes = append(lowest.Service.Routes, route)
 	}
 
-	offers := make([]offer, len(ports))
+	specs := make([]ServiceSpec, len(ports))
 	for i, p := range ports {
 		if p.hidden {
-			p.service.Routes = nil
+			p.Service.Routes = nil
 		}
-		offers[i] = p.offer
+		specs[i] = p.ServiceSpec
 	}
-	return offers
+	return specs
 }

@@ -11,17 +11,17 @@ import (
 )
 
 // fill gives a service its health check and its tasks.
-func (d *draft) fill(o offer, tasks []judged, throughAgent bool) reconcile.Service {
-	service, newest := o.service, d.newest
-	wanted := binding{port: o.ports.own, upstream: o.upstream, mirror: newest.mirror(o.ports, service.Profile.Mode, throughAgent)}
+func (d *draft) fill(spec ServiceSpec, tasks []judged, throughAgent bool) reconcile.Service {
+	service, newest := spec.Service, d.newest
+	wanted := binding{port: spec.Checks.Own, upstream: spec.Upstream, checkCopy: newest.copyCheck(spec.Checks, service.Profile.Mode, throughAgent)}
 	service.CheckPath, service.Profile.HTTPCheck = wanted.path, wanted.path != ""
 	service.RepeatsCheck = wanted.isWhole
 	if wanted.pathErr != nil {
 		d.app.Problems = append(d.app.Problems, reconcile.Problem{App: d.app.ID, Code: reconcile.CheckUnsupported, Message: fmt.Sprintf(
-			"HAProxy checks port %d by connecting only, because of the health check's path: %v", o.ports.own, wanted.pathErr)})
+			"HAProxy checks port %d by connecting only, because of the health check's path: %v", spec.Checks.Own, wanted.pathErr)})
 	}
 	// marathon-lb writes no rule for a suspended app. In a deployment group, its labels may be for the other's tasks.
-	if w := d.workload; w.scaledToZero && len(tasks) == 0 && w.flaw == nil && service.Deployment == nil && !service.NoLabels {
+	if w := d.workload; w.ScaledToZero && len(tasks) == 0 && w.Err == nil && service.Deployment == nil && !service.NoLabels {
 		service.GuardsHosts, service.HTTP.RedirectToHTTPS, service.Priority = false, false, math.MinInt32
 	}
 	if service.Exposure == reconcile.Closed {
@@ -31,40 +31,40 @@ func (d *draft) fill(o offer, tasks []judged, throughAgent bool) reconcile.Servi
 	if len(d.counterparts) > 0 {
 		bindings = make(map[*taskDefinition]binding, len(d.counterparts))
 		for older := range d.counterparts {
-			bindings[older] = older.bind(d.portIn(older, o.ports.own), &service, o.ports, throughAgent)
+			bindings[older] = older.bind(d.portIn(older, spec.Checks.Own), &service, spec.Checks, throughAgent)
 		}
 	}
 	service.Tasks = make([]reconcile.Task, len(tasks))
 	for i, j := range tasks {
 		t := &service.Tasks[i]
-		*t = reconcile.Task{ID: j.ID, Host: j.Host, State: j.verdict.state, Reason: j.verdict.reason, Leaving: j.State == killing, Weight: o.weight}
+		*t = reconcile.Task{ID: j.ID, Host: j.Host, State: j.verdict.state, Reason: j.verdict.reason, Leaving: j.State == Killing, Weight: spec.Weight}
 		lacks := "it was started before the app had this port"
 		own := wanted
 		if j.definition != newest {
 			own = bindings[j.definition]
 		}
-		if own.port != noPort {
+		if own.port != NoPort {
 			lacks = "it has no address or port yet"
-			t.Addr, t.Settings = j.definition.endpoint(j.task, own.port, throughAgent), own.settings
-			if own.upstream.redirect(t); own.upstream.host != "" && !slices.Contains(d.fixedNames, fixedName{service.Name, t.Host}) {
+			t.Addr, t.Settings = j.definition.Endpoint(j.Task, own.port, throughAgent), own.settings
+			if own.upstream.Redirect(t); own.upstream.Host != "" && !slices.Contains(d.fixedNames, fixedName{service.Name, t.Host}) {
 				d.fixedNames = append(d.fixedNames, fixedName{service.Name, t.Host})
 			}
-			t.ID = j.idAt(j.definition.ports[own.port])
+			t.ID = j.IDAt(j.definition.Ports[own.port])
 			// A check that the task never offered could take it out.
 			if !j.guessed && !j.definition.isGuess {
-				t.Check = own.of(j.task, j.definition, throughAgent)
+				t.Check = own.of(j.Task, j.definition, throughAgent)
 			}
 			if t.State == reconcile.Failing && t.Check != nil && own.isWhole {
 				t.State = reconcile.Suspect
 			}
 		}
 		switch {
-		case t.Addr.Port() == 0 && j.runs():
+		case t.Addr.Port() == 0 && j.Runs():
 			t.State, t.Reason = reconcile.Pending, lacks
 		case j.guessed:
 			doubt(t, "the definition that it was started from could not be read")
-		case o.doubt != "":
-			doubt(t, o.doubt)
+		case spec.Doubt != "":
+			doubt(t, spec.Doubt)
 		}
 	}
 	return service
@@ -79,7 +79,7 @@ func (d *draft) checkUpstreams(allowed []netip.Prefix) {
 		s := &d.app.Services[i]
 		for n := range s.Tasks {
 			t := &s.Tasks[n]
-			if addr := t.Addr.Addr(); !addr.IsValid() || isAllowed(allowed, addr) || !slices.Contains(d.fixedNames, fixedName{s.Name, t.Host}) {
+			if addr := t.Addr.Addr(); !addr.IsValid() || IsAllowedUpstream(allowed, addr) || !slices.Contains(d.fixedNames, fixedName{s.Name, t.Host}) {
 				continue
 			}
 			problem := reconcile.Problem{App: d.app.ID, Code: UpstreamNotAllowed, Message: fmt.Sprintf(
@@ -103,21 +103,21 @@ func (d *draft) noteUnserved(throughAgent bool) {
 
 // listUnserved does that for the tasks of one definition.
 func (d *draft) listUnserved(own *taskDefinition, throughAgent bool) {
-	isServed := make([]bool, len(own.ports))
-	for i := range d.offers {
-		if n := d.portIn(own, d.offers[i].ports.own); n != noPort && n < len(isServed) && d.offers[i].service.Exposure != reconcile.Closed {
+	isServed := make([]bool, len(own.Ports))
+	for i := range d.specs {
+		if n := d.portIn(own, d.specs[i].Checks.Own); n != NoPort && n < len(isServed) && d.specs[i].Service.Exposure != reconcile.Closed {
 			isServed[n] = true
 		}
 	}
-	for n := range own.ports {
+	for n := range own.Ports {
 		if isServed[n] {
 			continue
 		}
-		for _, t := range d.workload.tasks {
-			if !t.lifecycle().HoldsAddress() || len(d.counterparts) > 0 && cmp.Or(d.definitionOf(t), d.newest) != own {
+		for _, t := range d.workload.Tasks {
+			if !t.Lifecycle().HoldsAddress() || len(d.counterparts) > 0 && cmp.Or(d.definitionOf(t), d.newest) != own {
 				continue
 			}
-			if addr := own.endpoint(t, n, throughAgent); addr.Port() != 0 {
+			if addr := own.Endpoint(t, n, throughAgent); addr.Port() != 0 {
 				d.app.Unserved = append(d.app.Unserved, reconcile.Task{Host: t.Host, Addr: addr})
 			}
 		}

@@ -52,8 +52,8 @@ func FuzzReply(f *testing.F) {
 		"instances":[{"status":"STABLE","agentHostname":"::1","containers":[{"endpoints":[{"name":"e","allocatedHostPort":2}]}]}]}]`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		streamed := &saved{translator: newTranslator(everyApp)}
-		add := func(w *workload) { streamed.workloads = append(streamed.workloads, w) }
-		if (decodeApps(bytes.NewReader(data), add) == nil || decodePods(bytes.NewReader(data), add) == nil) && !json.Valid(data) {
+		add := func(w *Workload) { streamed.workloads = append(streamed.workloads, w) }
+		if (DecodeApps(bytes.NewReader(data), add) == nil || DecodePods(bytes.NewReader(data), add) == nil) && !json.Valid(data) {
 			t.Error("accepted what is not JSON")
 		}
 		sources := []reconcile.Source{streamed}

@@ -15,10 +15,10 @@ func (a *appLabels) groupLabel(port int) *label {
 
 // origin describes the service of one of the workload's ports.
 func (a *appLabels) origin(port int) reconcile.Origin {
-	origin := reconcile.Origin{IsPod: a.pod}
+	origin := reconcile.Origin{IsPod: a.IsPod}
 	var groups string
 	if l := a.groupLabel(port); l != nil {
-		groups = string(a.labels[l.key]) // The label's own value may have been dropped for its size.
+		groups = string(a.Labels[l.key]) // The label's own value may have been dropped for its size.
 	}
 	if groups == reconcile.DefaultGroup {
 		return origin
@@ -46,11 +46,11 @@ func (a *appLabels) membershipOf(isMember bool) reconcile.Membership {
 	}
 }
 
-// rulesOf returns the access rules that an app of another group has, for each service that has any.
-func (r labelRules) rulesOf(w *workload) (restricted []reconcile.Service) {
+// foreignRules returns the access rules that an app of another group has, for each service that has any.
+func (r Reader) foreignRules(w *Workload) (restricted []reconcile.Service) {
 	r.groups = []string{reconcile.AnyGroup}
-	for _, o := range r.expose(w).offers {
-		if s := o.service; s.Exposure != reconcile.Open || len(s.Allow) > 0 {
+	for _, spec := range r.Read(w).Specs {
+		if s := spec.Service; s.Exposure != reconcile.Open || len(s.Allow) > 0 {
 			restricted = append(restricted, reconcile.Service{
 				Name: s.Name, Exposure: s.Exposure, Allow: s.Allow, Rules: s.Rules, GuardsHosts: s.GuardsHosts, GuardDigest: s.GuardDigest,
 			})
@@ -59,29 +59,29 @@ func (r labelRules) rulesOf(w *workload) (restricted []reconcile.Service) {
 	return restricted
 }
 
-// readGroupOnly is for a workload whose services do not come from its labels, and all lead to one port.
+// ReadGroupOnly is for a workload whose services do not come from its labels, and all lead to one port.
 // With no groups, every workload is a member.
-func readGroupOnly(w *workload, port int, groups []string) (e exposure, origin reconcile.Origin) {
-	a, _ := labelRules{groups: groups}.parse(w)
+func ReadGroupOnly(w *Workload, port int, groups []string) (e Result, origin reconcile.Origin) {
+	a, _ := Reader{groups: groups}.parse(w)
 	for _, l := range a.all {
 		l.effect = "none: routes do not come from labels here"
 	}
 	group := a.groupLabel(port)
-	e.meant = len(groups) == 0 || a.membership(group) == inside
+	e.IsMeant = len(groups) == 0 || a.membership(group) == inside
 	switch {
-	case !e.meant && group != nil:
+	case !e.IsMeant && group != nil:
 		group.effect = inNoGroup
 	case len(groups) > 0 && group != nil:
 		group.effect = "lets this load balancer serve the app"
 	}
-	e.app.Membership, e.app.Labels = a.membershipOf(e.meant), a.explained()
+	e.App.Membership, e.App.Labels = a.membershipOf(e.IsMeant), a.explained()
 	return e, a.origin(port)
 }
 
-// checkUnposted returns what only a definition that Marathon has not seen can have wrong. The values of
+// CheckUnposted returns what only a definition that Marathon has not seen can have wrong. The values of
 // the labels in unquoted are not strings.
-func (r labelRules) checkUnposted(w *workload, unquoted []string) []reconcile.Problem {
-	a := appLabels{labelRules: r, workload: w, all: parseLabels(w.labels)}
+func (r Reader) CheckUnposted(w *Workload, unquoted []string) []reconcile.Problem {
+	a := appLabels{Reader: r, Workload: w, all: parseLabels(w.Labels)}
 	if len(a.all) > 0 && !a.addressed() {
 		a.problemf(BadLabel, "it is not in the group %s, so it is not served and its labels are not checked: set %s, or name its group with --group",
 			strings.Join(a.groups, " or "), labelGroup)
@@ -101,13 +101,13 @@ const (
 	inside
 )
 
-func (r labelRules) membership(l *label) membership {
+func (r Reader) membership(l *label) membership {
 	switch {
 	case slices.Contains(r.groups, "*"):
 		return inside
 	case l == nil:
 		return outside
-	case l.value == notText:
+	case l.value == NotText:
 		return misspelt
 	}
 	found := outside

@@ -16,32 +16,32 @@ import (
 // the line names the whole host, say, or pacer has rejected the path. This file claims those requests,
 // so that they answer 503 and reach no neighbour.
 
-// guardHosts notes the text of a rule that applies to every request under the port's hosts.
-func (p *portLabels) guardHosts(rule string) {
-	sum := sha256.Sum256(append(binary.BigEndian.AppendUint64(nil, p.service.GuardDigest), rule...))
-	p.service.GuardsHosts, p.service.GuardDigest = true, binary.BigEndian.Uint64(sum[:])|1
+// protectHosts notes the text of a rule that applies to every request under the port's hosts.
+func (p *portLabels) protectHosts(rule string) {
+	sum := sha256.Sum256(append(binary.BigEndian.AppendUint64(nil, p.Service.GuardDigest), rule...))
+	p.Service.GuardsHosts, p.Service.GuardDigest = true, binary.BigEndian.Uint64(sum[:])|1
 }
 
-// guardRoutes returns routes for all that the port guards. Package reconcile drops those that lie
+// protectedRoutes returns routes for all that the port guards. Package reconcile drops those that lie
 // under a route which the port serves.
-func (p *portLabels) guardRoutes() (routes []reconcile.Route) {
-	if !p.service.GuardsHosts {
+func (p *portLabels) protectedRoutes() (routes []reconcile.Route) {
+	if !p.Service.GuardsHosts {
 		return nil
 	}
 	hosts := strings.FieldsFunc(p.labels[labelVhost].word(), func(r rune) bool { return strings.ContainsRune(", \t\"'", r) })
 	hosts = hosts[:min(len(hosts), maxRoutes)]
-	own, spans := p.guardedPaths(), append(p.guardedSpans(), template.Span{Way: template.Way{ByPath: true}})
+	own, spans := p.protectedPaths(), append(p.protectedSpans(), template.Span{Match: template.Match{ByPath: true}})
 	count := 0
 	for _, span := range spans {
 		if count += len(hosts); span.ByPath {
 			count += len(hosts) * (len(own) - 1)
 		}
 	}
-	if !take(&p.usage.guards, count, maxRoutes) {
+	if !take(&p.usage.protected, count, maxRoutes) {
 		spans = []template.Span{{}}
 	}
 	seen := map[reconcile.Route]bool{}
-	for _, route := range p.hosts {
+	for _, route := range p.Hosts {
 		seen[route] = true
 	}
 	for _, span := range spans {
@@ -51,7 +51,7 @@ func (p *portLabels) guardRoutes() (routes []reconcile.Route) {
 		}
 		for _, host := range hosts {
 			// A line that names no host applies to every app. Closing them all would be worse.
-			r := reach{by: template.WholeHost, host: host}
+			r := requestSet{by: template.WholeHost, host: host}
 			if span.By != template.EveryHost {
 				r.by, r.host = span.By, strings.ReplaceAll(span.Host, template.Hostname, host)
 			}
@@ -68,8 +68,8 @@ func (p *portLabels) guardRoutes() (routes []reconcile.Route) {
 // stockAuthRule is how marathon-lb asks for a password. A template may give its ACLs other tests.
 const stockAuthRule = "http-request auth if host_{cleanedUpHostname} path_{backend}"
 
-// guardedSpans reads the templates that marathon-lb may put in its frontends for ports 80 and 443.
-func (p *portLabels) guardedSpans() []template.Span {
+// protectedSpans reads the templates that marathon-lb may put in its frontends for ports 80 and 443.
+func (p *portLabels) protectedSpans() []template.Span {
 	if p.templates.DemandsCertificate {
 		return []template.Span{{}}
 	}
@@ -83,21 +83,21 @@ func (p *portLabels) guardedSpans() []template.Span {
 		isUsed := template.RoutesHosts(name) && !p.templates.Unused[name]
 		if hasAuth { // The templates for a password take the place of those that route, but for a redirect.
 			isUsed = l.known() && strings.Contains(name, "_FRONTEND_") && strings.Contains(name, "_AUTH") ||
-				template.RoutesHosts(name) && (strings.Contains(name, "_ACL_ONLY") || p.service.HTTP.RedirectToHTTPS)
+				template.RoutesHosts(name) && (strings.Contains(name, "_ACL_ONLY") || p.Service.HTTP.RedirectToHTTPS)
 		}
 		switch {
 		case !isUsed:
-		case l.value == notText || len(l.value) > maxTemplate:
+		case l.value == NotText || len(l.value) > maxTemplate:
 			return []template.Span{{}}
 		default:
 			texts = append(texts, l.value)
 		}
 	}
-	return template.Guarded(texts)
+	return template.Protected(texts)
 }
 
-// guardedPaths returns prefixes that take every request which the port's path label might match.
-func (p *portLabels) guardedPaths() (paths []string) {
+// protectedPaths returns prefixes that take every request which the port's path label might match.
+func (p *portLabels) protectedPaths() (paths []string) {
 	words, isList := pathWords(p.labels[labelPath])
 	if !isList {
 		return []string{""}

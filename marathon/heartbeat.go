@@ -31,7 +31,7 @@ const (
 	discoveryRounds = 3
 )
 
-var errNewLeader = errors.New("given up, as another node leads or answers now")
+var ErrNewLeader = errors.New("given up, as another node leads or answers now")
 
 // term lasts for as long as requests go to the same leader. Its zero value is ready.
 type term struct {
@@ -59,9 +59,9 @@ func (t *term) end() {
 	}
 }
 
-// heartbeat watches the leader for one call of [conn.subscribe].
+// heartbeat watches the leader for one call of [Conn.Subscribe].
 type heartbeat struct {
-	*conn
+	*Conn
 	watcher reconcile.Watcher
 	// heardAt is when the stream last sent anything, and leader is the last that a reply named.
 	heardAt atomic.Pointer[time.Time]
@@ -72,8 +72,8 @@ type heartbeat struct {
 	version string
 }
 
-func newHeartbeat(c *conn, w reconcile.Watcher) *heartbeat {
-	h := &heartbeat{conn: c, watcher: w, found: wake.NewSignal()}
+func newHeartbeat(c *Conn, w reconcile.Watcher) *heartbeat {
+	h := &heartbeat{Conn: c, watcher: w, found: wake.NewSignal()}
 	h.heardAt.Store(new(time.Now()))
 	h.leader.Store(new(""))
 	return h
@@ -223,7 +223,7 @@ func (h *heartbeat) ping(ctx context.Context, n *node, patience time.Duration) p
 	defer cancel()
 	answer, began := pong{node: n}, time.Now()
 	noteLeader := func(header http.Header) { answer.leader = header.Get(leaderHeader) }
-	answer.err = h.get(ctx, attempt{node: n}, request{path: pingPath, onReply: noteLeader}, func(body io.Reader) error {
+	answer.err = h.Get(ctx, Attempt{node: n}, Request{Path: pingPath, onReply: noteLeader}, func(body io.Reader) error {
 		// A standby of 0.7.5 whose leader has died answers 200 with no body.
 		size, err := io.Copy(io.Discard, io.LimitReader(body, 4<<10))
 		if size == 0 && err == nil {

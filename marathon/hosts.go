@@ -31,14 +31,14 @@ const (
 
 var errLookupSlow = errors.New("the look-up has not finished")
 
-// lookUpFunc is as [net.Resolver.LookupNetIP].
-type lookUpFunc func(ctx context.Context, network, host string) ([]netip.Addr, error)
+// LookUpFunc is as [net.Resolver.LookupNetIP].
+type LookUpFunc func(ctx context.Context, network, host string) ([]netip.Addr, error)
 
-// hosts caches the addresses of agents. A read waits for the first look-up of a name, and briefly
+// Hosts caches the addresses of agents. A read waits for the first look-up of a name, and briefly
 // for another if it has a task to add there. The rest run in the background. One that fails leaves
 // the last address in place.
-type hosts struct {
-	resolve lookUpFunc
+type Hosts struct {
+	resolve LookUpFunc
 	// slots are for look-ups that may well succeed, and retries for the names that have failed.
 	slots, retries chan struct{}
 	lookups        sync.WaitGroup
@@ -72,8 +72,8 @@ func (h *host) isBehind(since time.Time) bool {
 	return errors.Is(h.err, errLookupSlow) || h.err == nil && h.askedAt.Before(since)
 }
 
-func newHosts(resolve lookUpFunc) *hosts {
-	h := &hosts{resolve: resolve, slots: make(chan struct{}, maxLookups), retries: make(chan struct{}, maxLookups), byName: map[string]*host{}}
+func newHosts(resolve LookUpFunc) *Hosts {
+	h := &Hosts{resolve: resolve, slots: make(chan struct{}, maxLookups), retries: make(chan struct{}, maxLookups), byName: map[string]*host{}}
 	h.moved = wake.NewSignal()
 	h.life, h.end = context.WithCancel(context.Background())
 	return h
@@ -108,19 +108,19 @@ func eachNamed(app *reconcile.App, before []reconcile.Service, began time.Time, 
 }
 
 // request starts the look-ups that an app needs, and does not wait. before are its services as last read.
-func (h *hosts) request(app *reconcile.App, before []reconcile.Service, began time.Time) {
+func (h *Hosts) request(app *reconcile.App, before []reconcile.Service, began time.Time) {
 	eachNamed(app, before, began, func(t *reconcile.Task, since time.Time) { h.entry(t.Host, since) })
 }
 
-// prefetch looks up an agent's name, unless that has been done since some time, and does not wait.
-func (h *hosts) prefetch(agent string, since time.Time) {
+// Prefetch looks up an agent's name, unless that has been done since some time, and does not wait.
+func (h *Hosts) Prefetch(agent string, since time.Time) {
 	if _, err := netip.ParseAddr(agent); err != nil && agent != "" {
 		h.entry(agent, since)
 	}
 }
 
 // locate fills in the addresses of an app's tasks, and reports the names that have none.
-func (h *hosts) locate(ctx context.Context, app *reconcile.App, before []reconcile.Service, began time.Time) {
+func (h *Hosts) locate(ctx context.Context, app *reconcile.App, before []reconcile.Service, began time.Time) {
 	failed := map[string]error{}
 	eachNamed(app, before, began, func(t *reconcile.Task, since time.Time) {
 		known := h.await(ctx, t.Host, since)
@@ -140,7 +140,7 @@ func (h *hosts) locate(ctx context.Context, app *reconcile.App, before []reconci
 }
 
 // await returns what is known of a name, once that is no longer behind or patience has run out.
-func (h *hosts) await(ctx context.Context, name string, since time.Time) host {
+func (h *Hosts) await(ctx context.Context, name string, since time.Time) host {
 	known := h.entry(name, since)
 	for known.isBehind(since) {
 		reconcile.ReleaseSlot(ctx)
@@ -157,7 +157,7 @@ func (h *hosts) await(ctx context.Context, name string, since time.Time) host {
 }
 
 // entry returns what is known of a name, and starts a look-up if one is due or the name is behind.
-func (h *hosts) entry(name string, since time.Time) host {
+func (h *Hosts) entry(name string, since time.Time) host {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	now := time.Now()
@@ -173,7 +173,7 @@ func (h *hosts) entry(name string, since time.Time) host {
 }
 
 // refreshIfDue needs the lock.
-func (h *hosts) refreshIfDue(name string, known *host, since time.Time, patience time.Duration) {
+func (h *Hosts) refreshIfDue(name string, known *host, since time.Time, patience time.Duration) {
 	now := time.Now()
 	if known.answered == nil && (known.isBehind(since) || !now.Before(known.refreshAt)) {
 		known.answered, known.patience = make(chan struct{}), now.Add(patience)
@@ -182,9 +182,9 @@ func (h *hosts) refreshIfDue(name string, known *host, since time.Time, patience
 	}
 }
 
-// follow keeps the names fresh until ctx ends, and calls onMove when an address has changed. Reads
+// Follow keeps the names fresh until ctx ends, and calls onMove when an address has changed. Reads
 // alone would not, since lists can be many minutes apart.
-func (h *hosts) follow(ctx context.Context, onMove func()) {
+func (h *Hosts) Follow(ctx context.Context, onMove func()) {
 	ticker := time.NewTicker(addressLife / 3)
 	defer ticker.Stop()
 	for {
@@ -199,7 +199,7 @@ func (h *hosts) follow(ctx context.Context, onMove func()) {
 	}
 }
 
-func (h *hosts) refreshAll(now time.Time) {
+func (h *Hosts) refreshAll(now time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.prune(now)
@@ -208,7 +208,7 @@ func (h *hosts) refreshAll(now time.Time) {
 	}
 }
 
-func (h *hosts) refresh(name string, known *host, asked time.Time, isRetry bool) {
+func (h *Hosts) refresh(name string, known *host, asked time.Time, isRetry bool) {
 	release := h.takeSlot(isRetry)
 	addr, err := h.lookUp(name)
 	release()
@@ -226,7 +226,7 @@ func (h *hosts) refresh(name string, known *host, asked time.Time, isRetry bool)
 }
 
 // takeSlot waits until a look-up may begin.
-func (h *hosts) takeSlot(isRetry bool) (release func()) {
+func (h *Hosts) takeSlot(isRetry bool) (release func()) {
 	if isRetry {
 		h.retries <- struct{}{}
 		return func() { <-h.retries }
@@ -240,7 +240,7 @@ func (h *hosts) takeSlot(isRetry bool) (release func()) {
 	}
 }
 
-func (h *hosts) lookUp(name string) (netip.Addr, error) {
+func (h *Hosts) lookUp(name string) (netip.Addr, error) {
 	ctx, cancel := context.WithTimeout(h.life, lookupTimeout)
 	defer cancel()
 	answers, err := h.resolve(ctx, "ip", name)
@@ -250,7 +250,7 @@ func (h *hosts) lookUp(name string) (netip.Addr, error) {
 	// The lowest address, IPv4 first, is the same whatever the order of the answers.
 	var lowest netip.Addr
 	for _, addr := range answers {
-		if addr = addr.Unmap(); reachable(addr) && (!lowest.IsValid() || addr.Less(lowest)) {
+		if addr = addr.Unmap(); IsReachable(addr) && (!lowest.IsValid() || addr.Less(lowest)) {
 			lowest = addr
 		}
 	}
@@ -261,7 +261,7 @@ func (h *hosts) lookUp(name string) (netip.Addr, error) {
 }
 
 // prune forgets the names that no task has, at most once a minute. It needs the lock.
-func (h *hosts) prune(now time.Time) {
+func (h *Hosts) prune(now time.Time) {
 	if now.Sub(h.prunedAt) >= time.Minute {
 		h.prunedAt = now
 		maps.DeleteFunc(h.byName, func(_ string, known *host) bool {
@@ -270,7 +270,7 @@ func (h *hosts) prune(now time.Time) {
 	}
 }
 
-func (h *hosts) close() {
+func (h *Hosts) Close() {
 	h.end()
 	h.lookups.Wait()
 }

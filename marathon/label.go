@@ -38,7 +38,7 @@ type labelSet map[string]*label
 
 // parseLabels returns the labels that are, or look as if they are, meant for a load balancer,
 // sorted by key. Those that are not in the table have no spec.
-func parseLabels(all settings) []*label {
+func parseLabels(all Settings) []*label {
 	var labels []*label
 	for key, value := range all {
 		if isForLoadBalancer(key) {
@@ -74,7 +74,7 @@ func splitKey(key string) (name string, port int) {
 func (l *label) known() bool { return l.spec.parity != "" }
 
 // secret reports whether the value must stay out of all output.
-func (l *label) secret() bool { return !l.known() || l.spec.text != noText || l.value == notText }
+func (l *label) secret() bool { return !l.known() || l.spec.text != noText || l.value == NotText }
 
 // text returns the value without the space around it. That of a missing label is empty.
 func (l *label) text() string {
@@ -142,7 +142,7 @@ func parseDuration(text string) (time.Duration, error) {
 		n, err = strconv.ParseUint(days, 10, 8)
 		d = time.Duration(n) * 24 * time.Hour
 	}
-	if err != nil || d != 0 && d < time.Millisecond || d > maxDuration {
+	if err != nil || d != 0 && d < time.Millisecond || d > MaxDuration {
 		return 0, errors.New("write a time with its unit, such as 500ms, 30s or 1h, of at most 24d")
 	}
 	return d, nil

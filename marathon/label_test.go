@@ -261,7 +261,7 @@ func TestReferenceMatchesTheTable(t *testing.T) {
 	for _, row := range regexp.MustCompile("(?m)^\\| (`[^|]+) \\| ([a-z ]+) \\| (.+) \\|$").FindAllStringSubmatch(string(page), -1) {
 		for _, name := range regexp.MustCompile("`((?:HAPROXY|PACER)_[^`]+)`").FindAllStringSubmatch(row[1], -1) {
 			documented[name[1]] = parity(row[2])
-			if guards := labelTable[name[1]].text == guardText; guards != strings.HasPrefix(row[3], "**Not served**") {
+			if guards := labelTable[name[1]].text == accessText; guards != strings.HasPrefix(row[3], "**Not served**") {
 				t.Errorf("%s always restricts access: %t, but its row says %q", name[1], guards, row[3])
 			}
 		}

@@ -26,8 +26,8 @@ type textKind uint8
 
 const (
 	noText textKind = iota
-	// guardText is taken to restrict access, whatever it says.
-	guardText
+	// accessText is taken to restrict access, whatever it says.
+	accessText
 	// templateText is read line by line.
 	templateText
 	// deadText is never read by marathon-lb either.
@@ -129,7 +129,7 @@ func withTemplates(table map[string]labelSpec) map[string]labelSpec {
 		}
 	}
 	add(labelSpec{parity: different, effect: "each of its lines is applied, or changes nothing", text: templateText}, template.Names()...)
-	add(labelSpec{parity: unsupported, text: guardText},
+	add(labelSpec{parity: unsupported, text: accessText},
 		"AUTH", "USERLIST_HEAD", "HTTP_FRONTEND_ACL_WITH_AUTH", "HTTP_FRONTEND_ACL_WITH_AUTH_AND_PATH", "HTTP_FRONTEND_ACL_ONLY_WITH_PATH_AND_AUTH",
 		"HTTP_FRONTEND_ROUTING_ONLY_WITH_AUTH", "HTTP_FRONTEND_ROUTING_ONLY_WITH_PATH_AND_AUTH",
 		"HTTPS_FRONTEND_ACL_WITH_AUTH", "HTTPS_FRONTEND_ACL_WITH_AUTH_AND_PATH")

@@ -10,8 +10,8 @@ import (
 
 const infoPath = "/v2/info"
 
-// infoJSON is the reply of /v2/info.
-type infoJSON struct {
+// InfoReply is the reply of /v2/info.
+type InfoReply struct {
 	Version string `json:"version"`
 	Leader  string `json:"leader"`
 	Config  struct {
@@ -20,9 +20,9 @@ type infoJSON struct {
 	} `json:"marathon_config"`
 }
 
-// info returns the URL of the first node that answers, and what it says of its cluster.
-func (c *conn) info(ctx context.Context) (node string, info infoJSON, err error) {
-	err = c.try(ctx, func(a attempt) (err error) {
+// Info returns the URL of the first node that answers, and what it says of its cluster.
+func (c *Conn) Info(ctx context.Context) (node string, info InfoReply, err error) {
+	err = c.Try(ctx, func(a Attempt) (err error) {
 		info, err = c.getInfo(ctx, a)
 		node = a.base.String()
 		if err == nil && info.Version == "" {
@@ -33,13 +33,13 @@ func (c *conn) info(ctx context.Context) (node string, info infoJSON, err error)
 	return node, info, err
 }
 
-func (c *conn) getInfo(ctx context.Context, a attempt) (info infoJSON, err error) {
-	err = c.get(ctx, a, request{path: infoPath}, func(body io.Reader) error { return decodeWhole(body, &info) })
+func (c *Conn) getInfo(ctx context.Context, a Attempt) (info InfoReply, err error) {
+	err = c.Get(ctx, a, Request{Path: infoPath}, func(body io.Reader) error { return Decode(body, &info) })
 	return info, err
 }
 
-// isBefore reports whether a version of Marathon is known to be older than a release.
-func isBefore(version string, major, minor int) bool {
+// IsBefore reports whether a version of Marathon is known to be older than a release.
+func IsBefore(version string, major, minor int) bool {
 	var ownMajor, ownMinor int
 	_, err := fmt.Sscanf(version, "%d.%d", &ownMajor, &ownMinor)
 	return err == nil && (ownMajor < major || ownMajor == major && ownMinor < minor)
@@ -47,7 +47,7 @@ func isBefore(version string, major, minor int) bool {
 
 // confirmLeader is for Marathon before 0.9, whose standbys answer from their own stale
 // state while there is no leader. Later versions name the leader in every reply.
-func (c *conn) confirmLeader(ctx context.Context, a attempt, reply *http.Response) error {
+func (c *Conn) confirmLeader(ctx context.Context, a Attempt, reply *http.Response) error {
 	if reply.Header.Get(leaderHeader) != "" {
 		a.leader.Store(nil) // It may have been upgraded.
 		return nil
@@ -57,11 +57,11 @@ func (c *conn) confirmLeader(ctx context.Context, a attempt, reply *http.Respons
 	}
 	info, err := c.getInfo(ctx, a)
 	switch {
-	case err != nil && (a.mayBeStale() || !hasStatus(err, http.StatusNotFound, http.StatusForbidden)):
+	case err != nil && (a.MayBeStale() || !HasStatus(err, http.StatusNotFound, http.StatusForbidden)):
 		return fmt.Errorf("cannot tell whether the node has a leader: %w", err)
 	case err != nil && reply.StatusCode != http.StatusOK:
 		// A proxy that has lost its route says nothing of the Marathon behind it.
-	case !info.Config.HA || !isBefore(info.Version, 0, 9):
+	case !info.Config.HA || !IsBefore(info.Version, 0, 9):
 		a.neverStale.Store(true)
 		a.leader.Store(nil)
 	default:
@@ -72,13 +72,13 @@ func (c *conn) confirmLeader(ctx context.Context, a attempt, reply *http.Respons
 	return nil
 }
 
-// mayBeStale reports whether the node is one that answers even when it has no leader.
-func (a attempt) mayBeStale() bool { return a.leader.Load() != nil }
+// MayBeStale reports whether the node is one that answers even when it has no leader.
+func (a Attempt) MayBeStale() bool { return a.leader.Load() != nil }
 
-// betweenChecks calls read, and calls it again if the node may be stale and the reply holds news.
+// BetweenChecks calls read, and calls it again if the node may be stale and the reply holds news.
 // A check after a reply proves nothing of it, since a leader may have returned in between, but it
 // does come just before the second.
-func (a attempt) betweenChecks(read func() error, isNews func() bool) error {
+func (a Attempt) BetweenChecks(read func() error, isNews func() bool) error {
 	if err := read(); err != nil {
 		return err
 	}

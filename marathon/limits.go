@@ -14,13 +14,13 @@ const (
 	maxRanges      = 10_000
 	// maxRoutes bounds hosts times paths.
 	maxRoutes = 10_000
-	// maxPorts bounds the ports that are served.
-	maxPorts = 1000
+	// MaxPorts bounds the ports that are served.
+	MaxPorts = 1000
 )
 
 // usage is what an app's ports have taken of its limits so far.
 type usage struct {
-	ranges, routes, guards int
+	ranges, routes, protected int
 	// isIncomplete is set if a limit has cost the app routes that keep clients out. The app then counts
 	// as unreadable, so that it keeps those that HAProxy has.
 	isIncomplete bool
@@ -50,7 +50,7 @@ func isForLoadBalancer(key string) bool {
 
 // limitLabels returns the size of the labels that are for a load balancer. If that is over the limit,
 // it returns just those that name the app's services, so that they can be closed.
-func limitLabels(all settings) (kept settings, size int) {
+func limitLabels(all Settings) (kept Settings, size int) {
 	for key, value := range all {
 		if isForLoadBalancer(key) {
 			size += len(key) + len(value)
@@ -59,7 +59,7 @@ func limitLabels(all settings) (kept settings, size int) {
 	if size <= maxLabelBytes {
 		return all, size
 	}
-	kept = settings{}
+	kept = Settings{}
 	for key, value := range all {
 		if len(key) > maxNamingBytes {
 			continue
@@ -67,9 +67,9 @@ func limitLabels(all settings) (kept settings, size int) {
 		switch name, port := splitKey(key); name {
 		case labelGroup, labelDeployment, labelPortGroup, labelEnabled, labelPort:
 			if len(value) > maxNamingBytes {
-				value = notText
+				value = NotText
 			}
-			if port < maxPorts {
+			if port < MaxPorts {
 				kept[key] = value
 			}
 		}
@@ -78,17 +78,17 @@ func limitLabels(all settings) (kept settings, size int) {
 }
 
 // refuseLabels closes an app whose labels are over the limit, as any of them may restrict access.
-func (a *appLabels) refuseLabels(size int) []offer {
+func (a *appLabels) refuseLabels(size int) []ServiceSpec {
 	a.readDeployment()
 	a.closed = true
-	offers := a.offers()
-	for i := range offers {
-		offers[i].service.Routes = nil // Where it would be reached is not known.
+	specs := a.specs()
+	for i := range specs {
+		specs[i].Service.Routes = nil // Where it would be reached is not known.
 	}
 	for _, l := range a.all {
 		l.effect = "none: the app's labels are too long"
 	}
 	a.problems, a.usage.isIncomplete = nil, true
 	a.problemf(BadLabel, "its HAPROXY_ and PACER_ labels have %d bytes, so the app is not served: shorten them to %d in all", size, maxLabelBytes)
-	return offers
+	return specs
 }

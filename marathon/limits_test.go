@@ -18,7 +18,7 @@ import (
 
 func TestOversizedAppIsItsOwnProblem(t *testing.T) {
 	t.Parallel()
-	huge := `"env":{"X":"\"}]\\","Y":"` + strings.Repeat("x", maxEntry+1<<20) + `"}`
+	huge := `"env":{"X":"\"}]\\","Y":"` + strings.Repeat("x", MaxEntry+1<<20) + `"}`
 	app := func(id, group, first string) string {
 		return fmt.Sprintf(`{%s,"id":%q,"ports":[80],"labels":{"HAPROXY_GROUP":%q},
 			"tasks":[{"id":"t","host":"127.0.0.2","ports":[1],"state":"TASK_RUNNING"}]}`, first, id, group)
@@ -48,7 +48,7 @@ func TestMemoryIsBoundedWithoutAList(t *testing.T) {
 	c := s.client(t)
 	s.put(appAt(v1, nil), taskAt("t", v1, nil))
 	readApp(t, c, "/a")
-	m := &c.translator.memory
+	m := &c.translator.Memory
 	d := newDispatcher(&tally{}, c.translator, Info{Version: "1.8.222"})
 	for i := range 3 * maxRecent {
 		for _, event := range []string{
@@ -60,45 +60,45 @@ func TestMemoryIsBoundedWithoutAList(t *testing.T) {
 			d.dispatch(fmt.Appendf(nil, event, i))
 		}
 		id := fmt.Sprint("/brief", i)
-		m.store(reconcile.App{ID: id}, record{services: []reconcile.Service{{Tasks: []reconcile.Task{{ID: "t"}}}}})
-		m.noteAbsent(id, 0, appKind)
+		m.store(reconcile.App{ID: id}, Record{Services: []reconcile.Service{{Tasks: []reconcile.Task{{ID: "t"}}}}})
+		m.NoteAbsent(id, 0, AppKind)
 	}
 	for name, size := range map[string]int{
-		"records": len(m.records) - 1, "departed": len(m.departed.values), "outcomes": len(m.outcomes.values),
+		"records": len(m.records) - 1, "departed": len(m.unlisted.values), "outcomes": len(m.outcomes.values),
 		"plans": len(d.open) + len(d.byApp) + len(d.begun), "instances": len(d.instances),
 	} {
 		if size > maxRecent {
 			t.Errorf("it keeps %d %s", size, name)
 		}
 	}
-	equal(t, "the live app", m.served(), map[string]kind{"/a": appKind})
+	equal(t, "the live app", m.Served(), map[string]Kind{"/a": AppKind})
 }
 
 // labelledApp reads an app in the group that has some ports, and one task.
-func labelledApp(t *testing.T, ports int, labels settings) reconcile.App {
+func labelledApp(t *testing.T, ports int, labels Settings) reconcile.App {
 	t.Helper()
 	labels["HAPROXY_GROUP"] = "external"
-	app := appJSON{ID: "/a", Labels: labels, Tasks: []*task{{ID: "t", Host: "127.0.0.2", State: "TASK_RUNNING"}}}
+	app := appJSON{ID: "/a", Labels: labels, Tasks: []*Task{{ID: "t", Host: "127.0.0.2", State: "TASK_RUNNING"}}}
 	for n := range uint16(ports) {
 		app.Ports, app.Tasks[0].Ports = append(app.Ports, 10000+n), append(app.Tasks[0].Ports, 20000+n)
 	}
 	tr := newTranslator(Options{Resolver: testDNS})
-	defer tr.hosts.close()
-	return readApp(t, &saved{translator: tr, workloads: []*workload{app.workload(nil)}}, "/a")
+	defer tr.Hosts.Close()
+	return readApp(t, &saved{translator: tr, workloads: []*Workload{app.workload(nil)}}, "/a")
 }
 
-func listOf(n int, format string) settingValue {
+func listOf(n int, format string) Value {
 	var text strings.Builder
 	for i := range n {
 		fmt.Fprintf(&text, format+" ", i)
 	}
-	return settingValue(text.String())
+	return Value(text.String())
 }
 
 func TestRangesAreLimitedForTheWholeApp(t *testing.T) {
 	t.Parallel()
 	const acl = "_BACKEND_NETWORK_ALLOWED_ACL"
-	app := labelledApp(t, 4, settings{
+	app := labelledApp(t, 4, Settings{
 		"HAPROXY_0" + acl: listOf(maxRanges-1, "::%d"), "HAPROXY_1" + acl: "::1 ::2", "HAPROXY_1_VHOST": "a.test", "HAPROXY_2" + acl: "::1",
 	})
 	var got []string
@@ -113,7 +113,7 @@ func TestRangesAreLimitedForTheWholeApp(t *testing.T) {
 func TestRoutesAreLimitedForTheWholeApp(t *testing.T) {
 	t.Parallel()
 	for rule, keepsWhatItHas := range map[string]bool{"_BALANCE": false, "_BACKEND_NETWORK_ALLOWED_ACL": true, "_AUTH": true, "_REDIRECT_TO_HTTPS": true} {
-		labels := settings{"HAPROXY_19" + rule: map[string]settingValue{"_BALANCE": "source", "_REDIRECT_TO_HTTPS": "true"}[rule]}
+		labels := Settings{"HAPROXY_19" + rule: map[string]Value{"_BALANCE": "source", "_REDIRECT_TO_HTTPS": "true"}[rule]}
 		labels["HAPROXY_19"+rule] = cmp.Or(labels["HAPROXY_19"+rule], "::1")
 		for n := range 20 {
 			labels[fmt.Sprintf("HAPROXY_%d_VHOST", n)], labels[fmt.Sprintf("HAPROXY_%d_PATH", n)] = listOf(50, "h%d.test"), listOf(100, "/p%d")
@@ -129,11 +129,11 @@ func TestRoutesAreLimitedForTheWholeApp(t *testing.T) {
 }
 
 func TestTooManyBytesOfLabelsCloseTheAppWithoutBeingRead(t *testing.T) {
-	many := settings{}
+	many := Settings{}
 	for i := range maxLabelBytes / 10 {
 		many[fmt.Sprint("HAPROXY_X", i)] = ""
 	}
-	for name, labels := range map[string]settings{"long": {"HAPROXY_0_VHOST": settingValue(strings.Repeat("a,", maxLabelBytes))}, "many": many} {
+	for name, labels := range map[string]Settings{"long": {"HAPROXY_0_VHOST": Value(strings.Repeat("a,", maxLabelBytes))}, "many": many} {
 		labels["HAPROXY_1_PORT"] = "81"
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
@@ -152,11 +152,11 @@ func TestTooManyBytesOfLabelsCloseTheAppWithoutBeingRead(t *testing.T) {
 
 func TestPortsAreLimited(t *testing.T) {
 	t.Parallel()
-	app := labelledApp(t, maxPorts+2, settings{"HAPROXY_0_ENABLED": "false"})
+	app := labelledApp(t, MaxPorts+2, Settings{"HAPROXY_0_ENABLED": "false"})
 	equal(t, "services, other ports and problems", fmt.Sprint(len(app.Services), " ", len(app.Unserved), " ", codes(app.Problems)), "1000 2 bad-label")
 
-	tasks := strings.Repeat(`{"id":"t","host":"127.0.0.2"},`, maxEndpoints/maxPorts)
-	app = readSaved(t, `{"id":"/a","ports":[`+strings.Repeat("80,", maxPorts)+`80],"tasks":[`+tasks[:len(tasks)-1]+`]}`, everyApp)[0]
+	tasks := strings.Repeat(`{"id":"t","host":"127.0.0.2"},`, maxEndpoints/MaxPorts)
+	app = readSaved(t, `{"id":"/a","ports":[`+strings.Repeat("80,", MaxPorts)+`80],"tasks":[`+tasks[:len(tasks)-1]+`]}`, everyApp)[0]
 	equal(t, "too many ports of tasks", fmt.Sprint(app.Unreadable, " ", len(app.Services[0].Tasks)), "true 0")
 }
 
@@ -172,18 +172,18 @@ func TestNamesThatTimeOutHoldUpNoOther(t *testing.T) {
 			<-ctx.Done()
 			return nil, ctx.Err()
 		})})
-		defer tr.hosts.close()
+		defer tr.Hosts.Close()
 		// list reads an app on a good agent after one on many lost ones, and returns the time on the fake clock.
 		list := func(good, lost string) time.Duration {
-			r, start := tr.begin(), time.Now()
+			r, start := tr.Begin(), time.Now()
 			for id, hosts := range map[string][]string{"/good": {good}, "/bad": strings.Fields(string(listOf(2*maxLookups, lost)))} {
 				app := appJSON{ID: id, Ports: []uint16{80}}
 				for _, host := range hosts {
-					app.Tasks = append(app.Tasks, &task{ID: host, Host: host, Ports: []uint16{1}, State: "TASK_RUNNING"})
+					app.Tasks = append(app.Tasks, &Task{ID: host, Host: host, Ports: []uint16{1}, State: "TASK_RUNNING"})
 				}
-				r.add(app.workload(nil))
+				r.Add(app.workload(nil))
 			}
-			apps, err := r.finishList(t.Context())
+			apps, err := r.FinishList(t.Context())
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -202,8 +202,8 @@ func TestNamesThatTimeOutHoldUpNoOther(t *testing.T) {
 func TestAReplyThatIsCutAnywhereIsRefused(t *testing.T) {
 	const reply = `{"apps": [{"id":"/a","tasks":[{"id":"t","ports":[1]}]} , {"id":"/b","instances":10}], "more":true}`
 	for n := range len(reply) {
-		failsWith(t, explainReply(decodeApps(strings.NewReader(reply[:n]), func(*workload) {})), "cut off")
+		failsWith(t, ExplainReply(DecodeApps(strings.NewReader(reply[:n]), func(*Workload) {})), "cut off")
 		_, err := decodeOne(strings.NewReader(reply[:n]), new(appJSON), 1)
-		failsWith(t, explainReply(err), "cut off")
+		failsWith(t, ExplainReply(err), "cut off")
 	}
 }

@@ -11,74 +11,74 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
-// record is what one read has told of an app or pod. It never changes once it is stored.
-type record struct {
+// Record is what one read has told of an app or pod. It never changes once it is stored.
+type Record struct {
 	// read numbers the read, in the order in which reads began.
 	read uint64
-	// digest is the [workload.digest] of that read, if its node may have been stale.
-	digest uint64
-	kind   kind
-	// version is the app's, and isSuspended is set if it asked for no task.
-	version     time.Time
+	// Digest is the [Workload.Digest] of that read, if its node may have been stale.
+	Digest uint64
+	Kind   Kind
+	// Version is the app's, and IsSuspended is set if it asked for no task.
+	Version     time.Time
 	isSuspended bool
 	// startingUntil is as in [reconcile.App].
 	startingUntil time.Time
-	// absent is set if no read has found the app, and recheck as in [reconcile.App].
-	absent, recheck bool
+	// Absent is set if no read has found the app, and Recheck as in [reconcile.App].
+	Absent, Recheck bool
 	rollout         *rollout
 	// histories is empty for an app whose tasks are all simply running.
 	histories map[string]history
 	// definitions are those that tasks may still be running, so that a deployment costs no request.
 	definitions []*taskDefinition
-	// services are those of the last read that had no flaw, or of the first if none was so.
-	services []reconcile.Service
+	// Services are those of the last read that had no flaw, or of the first if none was so.
+	Services []reconcile.Service
 	// last is nil unless events can be applied to the app.
 	last *lastRead
 }
 
-// hangsOnReads reports whether the verdicts on an app's tasks can change with no event that tells how.
-func (r record) hangsOnReads() bool {
-	return r.recheck || slices.ContainsFunc(r.definitions, func(d *taskDefinition) bool { return d.hasReadiness })
+// NeedsReads reports whether the verdicts on an app's tasks can change with no event that tells how.
+func (r Record) NeedsReads() bool {
+	return r.Recheck || slices.ContainsFunc(r.definitions, func(d *taskDefinition) bool { return d.HasReadiness })
 }
 
-// exists reports whether the last read has found the app.
-func (r record) exists() bool { return r.kind != unknownKind && !r.absent }
+// Exists reports whether the last read has found the app.
+func (r Record) Exists() bool { return r.Kind != UnknownKind && !r.Absent }
 
-// hasNoService reports whether the app is known well enough to say that its events change no service.
-func (r record) hasNoService() bool { return r.exists() && len(r.services) == 0 && r.last != nil }
+// HasNoService reports whether the app is known well enough to say that its events change no service.
+func (r Record) HasNoService() bool { return r.Exists() && len(r.Services) == 0 && r.last != nil }
 
-// mostChecks returns the largest number of health checks that a task of the app may have.
-func (r record) mostChecks() (most int) {
+// MostChecks returns the largest number of health checks that a task of the app may have.
+func (r Record) MostChecks() (most int) {
 	for _, d := range r.definitions {
-		most = max(most, len(d.checks))
+		most = max(most, len(d.Checks))
 	}
 	return most
 }
 
-// memory holds the newest record of each app and pod.
-type memory struct {
+// Memory holds the newest record of each app and pod.
+type Memory struct {
 	// reads numbers the reads and the outages. warm is the number of the last list, or read that has waited
 	// for a cold leader, and outage of the last outage.
 	reads, warm, outage atomic.Uint64
-	// oldestResult is the [reading.oldestResult] of the last list.
+	// oldestResult is the [Reading.oldestResult] of the last list.
 	oldestResult atomic.Int64
 	mu           sync.Mutex
-	records      map[string]record
+	records      map[string]Record
 	// absent limits the records of apps that are not there, which only a full read would prune.
 	absent recent[string]
-	// departed are the tasks that reads have stopped listing, and outcomes the deployments that have ended.
-	departed recent[appTask]
+	// unlisted are the tasks that reads have stopped listing, and outcomes the deployments that have ended.
+	unlisted recent[appTask]
 	outcomes recent[deploymentEnd]
-	// notices holds the instances that are to be killed, by app and then by [instanceOf].
+	// notices holds the instances that are to be killed, by app and then by [InstanceID].
 	notices map[string]map[string]notice
 	awaited map[string]*awaited
-	// amendments are by app and then by [instanceOf].
+	// amendments are by app and then by [InstanceID].
 	amendments map[string]map[string]amendment
 }
 
-func newMemory() memory {
-	return memory{
-		records: map[string]record{}, notices: map[string]map[string]notice{}, awaited: map[string]*awaited{},
+func newMemory() Memory {
+	return Memory{
+		records: map[string]Record{}, notices: map[string]map[string]notice{}, awaited: map[string]*awaited{},
 		amendments: map[string]map[string]amendment{},
 	}
 }
@@ -87,7 +87,7 @@ type appTask struct{ app, task string }
 
 type deploymentEnd struct {
 	id  string
-	how outcome
+	how Outcome
 }
 
 // maxRecent is how many values a [recent] holds.
@@ -110,7 +110,7 @@ func (r *recent[T]) add(value T) (dropped T) {
 	return dropped
 }
 
-func (m *memory) recall(id string) record {
+func (m *Memory) Recall(id string) Record {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.records[id]
@@ -118,7 +118,7 @@ func (m *memory) recall(id string) record {
 
 // store keeps an app's record, unless a read that began later has been quicker. It marks the app's tasks
 // that have been given notice under the same lock, so that a notice finds either the app or its record.
-func (m *memory) store(app reconcile.App, r record) {
+func (m *Memory) store(app reconcile.App, r Record) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.markLeaving(app)
@@ -127,34 +127,34 @@ func (m *memory) store(app reconcile.App, r record) {
 	}
 }
 
-// noteAbsent records that a read found no app. The kind outlives it, since its tasks' last events
+// NoteAbsent records that a read found no app. The kind outlives it, since its tasks' last events
 // are still to come.
-func (m *memory) noteAbsent(id string, read uint64, was kind) {
-	m.store(reconcile.App{ID: id}, record{read: read, kind: was, absent: true})
+func (m *Memory) NoteAbsent(id string, read uint64, was Kind) {
+	m.store(reconcile.App{ID: id}, Record{read: read, Kind: was, Absent: true})
 }
 
 // replace needs the lock.
-func (m *memory) replace(id string, r record) {
+func (m *Memory) replace(id string, r Record) {
 	last := m.amended(id)
 	m.records[id] = r
 	m.dropAmendments(id)
-	if r.absent && !last.absent {
-		if dropped := m.absent.add(id); dropped != id && m.records[dropped].absent {
+	if r.Absent && !last.Absent {
+		if dropped := m.absent.add(id); dropped != id && m.records[dropped].Absent {
 			delete(m.records, dropped)
 			delete(m.awaited, dropped)
 		}
 	}
-	for i, s := range last.services {
+	for i, s := range last.Services {
 		var remaining []reconcile.Task
-		if i < len(r.services) {
-			remaining = r.services[i].Tasks
+		if i < len(r.Services) {
+			remaining = r.Services[i].Tasks
 		}
 		if len(s.Tasks) > 0 && len(remaining) == len(s.Tasks) && &remaining[0] == &s.Tasks[0] {
 			continue // See shareTasks.
 		}
 		for _, task := range s.Tasks {
 			if task.State != reconcile.Ended && findTask(remaining, task.ID) == nil {
-				m.departed.add(appTask{id, task.ID})
+				m.unlisted.add(appTask{id, task.ID})
 			}
 		}
 	}
@@ -168,18 +168,18 @@ func findTask(tasks []reconcile.Task, id string) *reconcile.Task {
 	return nil
 }
 
-// tasksOf returns the ids of an instance's tasks, even if a read has just missed them.
-func (m *memory) tasksOf(app, instance string) []string {
+// TasksOf returns the ids of an instance's tasks, even if a read has just missed them.
+func (m *Memory) TasksOf(app, instance string) []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var ids []string
-	for _, s := range m.narrow(appInstance{app, instance}).services {
+	for _, s := range m.narrow(Instance{app, instance}).Services {
 		for i := range s.Tasks {
 			ids = append(ids, s.Tasks[i].ID)
 		}
 	}
-	for _, gone := range m.departed.values {
-		if gone.app == app && instanceOf(app, gone.task) == instance {
+	for _, gone := range m.unlisted.values {
+		if gone.app == app && InstanceID(app, gone.task) == instance {
 			ids = append(ids, gone.task)
 		}
 	}
@@ -187,14 +187,14 @@ func (m *memory) tasksOf(app, instance string) []string {
 	return slices.Compact(ids)
 }
 
-func (m *memory) noteOutcome(deployment string, how outcome) {
+func (m *Memory) NoteOutcome(deployment string, how Outcome) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.outcomes.add(deploymentEnd{deployment, how})
 }
 
 // outcomeOf returns the worst that has been heard of some deployments.
-func (m *memory) outcomeOf(deployments []string) (worst outcome) {
+func (m *Memory) outcomeOf(deployments []string) (worst Outcome) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, end := range m.outcomes.values {
@@ -205,21 +205,21 @@ func (m *memory) outcomeOf(deployments []string) (worst outcome) {
 	return worst
 }
 
-// noteKind records whether an id belongs to an app or a pod, ahead of any read of it.
-func (m *memory) noteKind(id string, kind kind) {
+// NoteKind records whether an id belongs to an app or a pod, ahead of any read of it.
+func (m *Memory) NoteKind(id string, kind Kind) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if known := m.records[id].kind; known != kind && (kind == podKind || known == unknownKind) {
-		m.replace(id, record{read: m.records[id].read, kind: kind, absent: true})
+	if known := m.records[id].Kind; known != kind && (kind == PodKind || known == UnknownKind) {
+		m.replace(id, Record{read: m.records[id].read, Kind: kind, Absent: true})
 	}
 }
 
 // prune forgets the apps that neither a full read nor any later one has seen, and such pods too
 // unless that read lacks all pods.
-func (m *memory) prune(fullRead uint64, lacksPods bool) {
+func (m *Memory) prune(fullRead uint64, lacksPods bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	maps.DeleteFunc(m.records, func(_ string, r record) bool { return r.read < fullRead && (r.kind != podKind || !lacksPods) })
+	maps.DeleteFunc(m.records, func(_ string, r Record) bool { return r.read < fullRead && (r.Kind != PodKind || !lacksPods) })
 	m.warm.Store(fullRead)
 	for id := range m.amendments {
 		m.dropAmendments(id)
@@ -228,14 +228,14 @@ func (m *memory) prune(fullRead uint64, lacksPods bool) {
 	m.pruneAwaited()
 }
 
-// served returns the ids and kinds of all that had services when last read.
-func (m *memory) served() map[string]kind {
+// Served returns the ids and kinds of all that had services when last read.
+func (m *Memory) Served() map[string]Kind {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	kinds := map[string]kind{}
+	kinds := map[string]Kind{}
 	for id, r := range m.records {
-		if len(r.services) > 0 {
-			kinds[id] = r.kind
+		if len(r.Services) > 0 {
+			kinds[id] = r.Kind
 		}
 	}
 	return kinds
@@ -251,14 +251,14 @@ func shareTasks(fresh, last []reconcile.Service) {
 	}
 }
 
-// isRunning reports whether a task was running when it was last heard of.
-func (r record) isRunning(task string) bool {
-	if len(r.services) == 0 {
+// IsRunning reports whether a task was running when it was last heard of.
+func (r Record) IsRunning(task string) bool {
+	if len(r.Services) == 0 {
 		return false
 	}
-	known := findTask(r.services[0].Tasks, task)
+	known := findTask(r.Services[0].Tasks, task)
 	return known != nil && known.Reason != lifecycleReasons[reconcile.Pending] && known.State != reconcile.Unreachable
 }
 
-// canRetell reports whether events can be applied to the app with no read.
-func (r record) canRetell() bool { return r.last != nil && !r.hangsOnReads() }
+// CanApplyEvents reports whether events can be applied to the app with no read.
+func (r Record) CanApplyEvents() bool { return r.last != nil && !r.NeedsReads() }

@@ -24,8 +24,8 @@ type node struct {
 	neverStale atomic.Bool
 	// leader is the last that the node named, and is nil unless the node may answer without one.
 	leader atomic.Pointer[string]
-	// listed is the [reading.digest] of the last list that such a node is known to have got right.
-	listed atomic.Uint64
+	// ListDigest is the [Reading.Digest] of the last list that such a node is known to have got right.
+	ListDigest atomic.Uint64
 }
 
 // parseNode never quotes its input, which may hold a password.
@@ -84,7 +84,7 @@ type nodes struct {
 	all []*node
 }
 
-func newNodes(config connConfig) (*nodes, error) {
+func newNodes(config ConnConfig) (*nodes, error) {
 	if len(config.URLs) == 0 && config.Discover == nil {
 		return nil, errors.New("no Marathon is named: give its URL")
 	}
@@ -179,15 +179,15 @@ func (n *nodes) rediscover(ctx context.Context) error {
 	return nil
 }
 
-// attempt is one node's turn at a request.
-type attempt struct {
+// Attempt is one node's turn at a request.
+type Attempt struct {
 	*node
 	// last is set if no other node is left, which makes a retry worth its time.
 	last bool
 }
 
-// try calls do with each node until one succeeds. If none does, it looks for new ones.
-func (c *conn) try(ctx context.Context, do func(attempt) error) error {
+// Try calls do with each node until one succeeds. If none does, it looks for new ones.
+func (c *Conn) Try(ctx context.Context, do func(Attempt) error) error {
 	var failures failures
 	var tried []*node
 	for _, afresh := range []bool{false, true} {
@@ -201,7 +201,7 @@ func (c *conn) try(ctx context.Context, do func(attempt) error) error {
 			if afresh && slices.ContainsFunc(tried, func(t *node) bool { return t.base.get() == candidate.base.get() }) {
 				continue
 			}
-			err := do(attempt{candidate, i == len(candidates)-1})
+			err := do(Attempt{candidate, i == len(candidates)-1})
 			if err == nil {
 				if len(failures) > 0 {
 					c.config.Log.Info().Stringer("node", candidate.base).AnErr("after", failures).Msg("switched to another Marathon node")
@@ -209,7 +209,7 @@ func (c *conn) try(ctx context.Context, do func(attempt) error) error {
 				return nil
 			}
 			c.config.OnOutage()
-			if ctx.Err() != nil || errors.Is(err, errNewLeader) {
+			if ctx.Err() != nil || errors.Is(err, ErrNewLeader) {
 				return append(failures, err)
 			}
 			c.nodes.demote(candidate)

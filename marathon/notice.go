@@ -23,23 +23,23 @@ type notice struct {
 	killing string
 }
 
-// giveNotice remembers a notice, and returns the instance's tasks as they now are, if it knows them.
-func (m *memory) giveNotice(key appInstance, killing string) reconcile.App {
+// GiveNotice remembers a notice, and returns the instance's tasks as they now are, if it knows them.
+func (m *Memory) GiveNotice(key Instance, killing string) reconcile.App {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	r := m.narrow(key)
 	var grace time.Duration
 	for _, d := range r.definitions {
-		grace = max(grace, d.killGrace)
+		grace = max(grace, d.KillGrace)
 	}
-	if m.notices[key.app] == nil {
-		m.notices[key.app] = map[string]notice{}
+	if m.notices[key.App] == nil {
+		m.notices[key.App] = map[string]notice{}
 	}
 	ends := time.Now().Add(2*cmp.Or(grace, defaultKillGrace) + noticeMargin)
-	m.notices[key.app][key.instance] = notice{time.Unix(ends.Unix(), 0), killing}
+	m.notices[key.App][key.ID] = notice{time.Unix(ends.Unix(), 0), killing}
 
-	part := reconcile.App{ID: key.app, Version: r.version}
-	for _, s := range r.services {
+	part := reconcile.App{ID: key.App, Version: r.Version}
+	for _, s := range r.Services {
 		if len(s.Tasks) > 0 {
 			part.Services = append(part.Services, reconcile.Service{Name: s.Name, Tasks: s.Tasks})
 		}
@@ -49,13 +49,13 @@ func (m *memory) giveNotice(key appInstance, killing string) reconcile.App {
 }
 
 // markLeaving marks the tasks of an app that have been given notice. It needs the lock.
-func (m *memory) markLeaving(app reconcile.App) {
+func (m *Memory) markLeaving(app reconcile.App) {
 	notices, now := m.notices[app.ID], time.Now()
 	for i := 0; len(notices) > 0 && i < len(app.Services); i++ {
 		tasks := slices.Clone(app.Services[i].Tasks) // The last read may share the list.
 		for j := range tasks {
 			t := &tasks[j]
-			n := notices[instanceOf(app.ID, t.ID)]
+			n := notices[InstanceID(app.ID, t.ID)]
 			isListedAsKilling := t.Leaving && t.NoticeEnds.IsZero()
 			switch {
 			case now.After(n.ends), isListedAsKilling:
@@ -69,15 +69,15 @@ func (m *memory) markLeaving(app reconcile.App) {
 	}
 }
 
-// dropNotice is for an instance whose task has ended. A resident one gets another under the same id.
-func (m *memory) dropNotice(id, instance string) {
+// DropNotice is for an instance whose task has ended. A resident one gets another under the same id.
+func (m *Memory) DropNotice(id, instance string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.notices[id], instance)
 }
 
 // pruneNotices needs the lock.
-func (m *memory) pruneNotices() {
+func (m *Memory) pruneNotices() {
 	now := time.Now()
 	maps.DeleteFunc(m.notices, func(_ string, notices map[string]notice) bool {
 		maps.DeleteFunc(notices, func(_ string, n notice) bool { return now.After(n.ends) })

@@ -8,24 +8,24 @@ import (
 
 // taskDefinition is a definition that tasks run, with what its labels made of the ports that they serve.
 type taskDefinition struct {
-	definition
+	Definition
 	served []servedPort
 	// isGuess marks a copy of a newer definition, which stands in for one that Marathon has dropped.
 	isGuess bool
 }
 
-// servedPort is the part of an [offer] that is kept for as long as tasks run its definition.
+// servedPort is the part of an [ServiceSpec] that is kept for as long as tasks run its definition.
 type servedPort struct {
-	portOffer
+	PortSpec
 	mode     reconcile.Mode
 	settings reconcile.TaskSettings
 }
 
-func newDefinition(w *workload, offers []offer) *taskDefinition {
-	d := &taskDefinition{definition: *w.definition, served: make([]servedPort, len(offers))}
-	for i := range offers {
-		o := &offers[i]
-		d.served[i] = servedPort{o.portOffer, o.service.Profile.Mode, settingsOf(&o.service)}
+func newDefinition(w *Workload, specs []ServiceSpec) *taskDefinition {
+	d := &taskDefinition{Definition: *w.Definition, served: make([]servedPort, len(specs))}
+	for i := range specs {
+		spec := &specs[i]
+		d.served[i] = servedPort{spec.PortSpec, spec.Service.Profile.Mode, settingsOf(&spec.Service)}
 	}
 	return d
 }
@@ -38,29 +38,29 @@ func settingsOf(s *reconcile.Service) reconcile.TaskSettings {
 
 // binding is how a service reaches and checks the tasks of one definition.
 type binding struct {
-	// port is a position in that definition, or noPort if it has nothing for the service.
+	// port is a position in that definition, or NoPort if it has nothing for the service.
 	port int
-	mirror
-	upstream upstream
+	checkCopy
+	upstream Upstream
 	// settings is nil if the service's own apply.
 	settings *reconcile.TaskSettings
 }
 
 // bind returns the binding of port n of an older definition to a service of the newest, which is checked as it chooses.
-func (d *taskDefinition) bind(n int, service *reconcile.Service, choice checkChoice, throughAgent bool) binding {
-	if n == noPort {
-		return binding{port: noPort}
+func (d *taskDefinition) bind(n int, service *reconcile.Service, choice CheckChoice, throughAgent bool) binding {
+	if n == NoPort {
+		return binding{port: NoPort}
 	}
 	mode, current := service.Profile.Mode, settingsOf(service)
 	// If its labels did not serve the port, they set nothing for it.
 	own := servedPort{settings: current}
-	own.ports = checkChoice{own: n, lender: noPort, target: noPort, firstWeb: choice.firstWeb}
+	own.Checks = CheckChoice{Own: n, Fallback: NoPort, Target: NoPort, FirstWeb: choice.FirstWeb}
 	for _, o := range d.served {
-		if o.ports.own == n && (own.mode == "" || o.mode == mode) {
+		if o.Checks.Own == n && (own.mode == "" || o.mode == mode) {
 			own = o
 		}
 	}
-	b := binding{port: n, upstream: own.upstream, mirror: d.mirror(own.ports, mode, throughAgent)}
+	b := binding{port: n, upstream: own.Upstream, checkCopy: d.copyCheck(own.Checks, mode, throughAgent)}
 	if own.settings.CheckPath = b.path; own.settings != current {
 		b.settings = &own.settings
 	}
@@ -69,7 +69,7 @@ func (d *taskDefinition) bind(n int, service *reconcile.Service, choice checkCho
 
 // portTraits is all by which a port can be recognized in another definition.
 type portTraits struct {
-	port
+	Port
 	position int
 	// number is the service port, after labels.
 	number uint16
@@ -77,12 +77,12 @@ type portTraits struct {
 }
 
 func (d *taskDefinition) traits() []portTraits {
-	all := make([]portTraits, len(d.ports))
-	for i, p := range d.ports {
-		all[i] = portTraits{port: p, position: i, number: p.service}
+	all := make([]portTraits, len(d.Ports))
+	for i, p := range d.Ports {
+		all[i] = portTraits{Port: p, position: i, number: p.Service}
 	}
 	for _, o := range d.served {
-		all[o.ports.own].number, all[o.ports.own].hosts = o.number, o.hosts
+		all[o.Checks.Own].number, all[o.Checks.Own].hosts = o.Number, o.Hosts
 	}
 	return all
 }
@@ -95,7 +95,7 @@ func (p *portTraits) sharesHost(other *portTraits) bool {
 // clients ask for and what the program listens on count most. Names such as "port0" may only follow
 // the position, so even those two together count for less.
 func (p *portTraits) likeness(other *portTraits) (score int) {
-	if p.udp != other.udp {
+	if p.IsUDP != other.IsUDP {
 		return 0
 	}
 	count := func(points int, holds bool) {
@@ -105,14 +105,14 @@ func (p *portTraits) likeness(other *portTraits) (score int) {
 	}
 	count(4, p.number != 0 && p.number == other.number)
 	count(4, p.sharesHost(other))
-	count(4, p.inside != 0 && p.inside == other.inside)
-	count(2, p.service != 0 && p.service == other.service && p.number != other.number)
-	count(2, p.name != "" && p.name == other.name)
+	count(4, p.Inside != 0 && p.Inside == other.Inside)
+	count(2, p.Service != 0 && p.Service == other.Service && p.number != other.number)
+	count(2, p.Name != "" && p.Name == other.Name)
 	count(1, p.position == other.position)
 	return score
 }
 
-// counterparts returns, for each port of a newer definition, its position in d or noPort. The most
+// counterparts returns, for each port of a newer definition, its position in d or NoPort. The most
 // alike are paired first. A port of d is used twice only if its hosts have moved to a port with no pair.
 func (d *taskDefinition) counterparts(newer *taskDefinition) []int {
 	type pair struct{ older, newer, score int }
@@ -121,7 +121,7 @@ func (d *taskDefinition) counterparts(newer *taskDefinition) []int {
 	for n := range current {
 		// Comparing each port with each other is for no more than an app may serve.
 		first, end := 0, len(older)
-		if len(older)*len(current) > maxPorts*maxPorts {
+		if len(older)*len(current) > MaxPorts*MaxPorts {
 			first, end = n, min(n+1, end)
 		}
 		for i := first; i < end; i++ {
@@ -131,9 +131,9 @@ func (d *taskDefinition) counterparts(newer *taskDefinition) []int {
 		}
 	}
 	slices.SortStableFunc(pairs, func(a, b pair) int { return b.score - a.score })
-	positions, taken := slices.Repeat([]int{noPort}, len(current)), make([]bool, len(older))
+	positions, taken := slices.Repeat([]int{NoPort}, len(current)), make([]bool, len(older))
 	for _, p := range pairs {
-		if positions[p.newer] == noPort && (!taken[p.older] || older[p.older].sharesHost(&current[p.newer])) {
+		if positions[p.newer] == NoPort && (!taken[p.older] || older[p.older].sharesHost(&current[p.newer])) {
 			positions[p.newer], taken[p.older] = p.older, true
 		}
 	}

@@ -27,43 +27,43 @@ type Outline struct {
 	Env map[string]string
 }
 
-func outlineOf(w *workload) Outline {
-	outline := Outline{ID: w.id, Earlier: w.earlier, TaskPorts: map[string][]uint16{}, Env: map[string]string{}}
-	for _, p := range w.definition.ports {
-		outline.ServicePorts = append(outline.ServicePorts, p.service)
+func outlineOf(w *Workload) Outline {
+	outline := Outline{ID: w.ID, Earlier: w.Earlier, TaskPorts: map[string][]uint16{}, Env: map[string]string{}}
+	for _, p := range w.Definition.Ports {
+		outline.ServicePorts = append(outline.ServicePorts, p.Service)
 	}
-	if c, _ := w.definition.firstWebCheck(); c != nil {
-		outline.CheckProtocol, outline.CheckPath = c.protocolName(), c.Path
+	if c, _ := w.Definition.FirstWebCheck(); c != nil {
+		outline.CheckProtocol, outline.CheckPath = c.ProtocolName(), c.Path
 	}
-	for _, t := range w.tasks {
+	for _, t := range w.Tasks {
 		outline.TaskPorts[t.ID] = t.Ports
 	}
-	for key, value := range w.environment() {
+	for key, value := range w.Environment() {
 		outline.Env[key] = string(value)
 	}
 	return outline
 }
 
-func (o Options) exposeOutline(w *workload) exposure {
-	if w.pod {
-		return exposure{}
+func (o Options) exposeOutline(w *Workload) Result {
+	if w.IsPod {
+		return Result{}
 	}
-	ports, outline := w.definition.ports, outlineOf(w)
-	n := slices.IndexFunc(ports, func(p port) bool { return p.slot == 0 || p.discovered })
-	e, origin := readGroupOnly(w, n, o.Groups)
-	outline.Servable = e.meant && n >= 0 && !ports[n].udp
+	ports, outline := w.Definition.Ports, outlineOf(w)
+	n := slices.IndexFunc(ports, func(p Port) bool { return p.Slot == 0 || p.IsDiscovered })
+	e, origin := ReadGroupOnly(w, n, o.Groups)
+	outline.Servable = e.IsMeant && n >= 0 && !ports[n].IsUDP
 	if outline.Servable {
-		outline.ServicePort = ports[n].service
+		outline.ServicePort = ports[n].Service
 	}
 	exposed := o.Expose(outline)
-	e.app.Problems, e.app.Labels = exposed.Problems, append(exposed.Labels, e.app.Labels...)
+	e.App.Problems, e.App.Labels = exposed.Problems, append(exposed.Labels, e.App.Labels...)
 	if !outline.Servable {
 		return e
 	}
-	first := portOffer{ports: checkChoice{own: n, lender: noPort, target: noPort, firstWeb: true}, number: outline.ServicePort}
+	first := PortSpec{Checks: CheckChoice{Own: n, Fallback: NoPort, Target: NoPort, FirstWeb: true}, Number: outline.ServicePort}
 	for _, service := range exposed.Services {
 		service.Origin = origin
-		e.offers = append(e.offers, offer{portOffer: first, service: service, weight: reconcile.DefaultWeight})
+		e.Specs = append(e.Specs, ServiceSpec{PortSpec: first, Service: service, Weight: reconcile.DefaultWeight})
 	}
 	return e
 }

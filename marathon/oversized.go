@@ -35,7 +35,7 @@ func decodeSmallFields(r io.ByteReader, into any, depth int) error {
 		case c == ' ' || c == '\t' || c == '\r' || c == '\n', level == 0 && c == ',':
 			continue
 		case level == 0 && c != '{':
-			return errOversized
+			return ErrOversized
 		case c == '"':
 			inString = true
 		case c == '{' || c == '[':
@@ -59,8 +59,8 @@ func decodeSmallFields(r io.ByteReader, into any, depth int) error {
 			size := len(kept) - field
 			dropping = level >= depth && (size > maxField || size > smallField && len(kept) > maxField*4)
 		}
-		if len(kept) > maxEntry {
-			return errOversized
+		if len(kept) > MaxEntry {
+			return ErrOversized
 		}
 		if level == 0 {
 			break

@@ -17,8 +17,8 @@ type podJSON struct {
 
 type podSpecJSON struct {
 	ID       string        `json:"id"`
-	Version  timestamp     `json:"version"`
-	Labels   settings      `json:"labels"`
+	Version  Timestamp     `json:"version"`
+	Labels   Settings      `json:"labels"`
 	Networks []networkJSON `json:"networks"`
 	Scaling  struct {
 		Instances int `json:"instances"`
@@ -53,7 +53,7 @@ type podCheckJSON struct {
 type instanceJSON struct {
 	ID            string    `json:"id"`
 	Status        string    `json:"status"`
-	StatusSince   timestamp `json:"statusSince"`
+	StatusSince   Timestamp `json:"statusSince"`
 	AgentHostname string    `json:"agentHostname"`
 	SpecReference string    `json:"specReference"`
 	Networks      []struct {
@@ -75,50 +75,50 @@ type instanceJSON struct {
 	} `json:"containers"`
 }
 
-func (p *podJSON) workload(flaw error) *workload {
-	w := &workload{
-		id:         absolute(p.ID),
-		pod:        true,
-		flaw:       flaw,
-		labels:     p.Spec.Labels,
-		definition: p.Spec.definition(),
-		instances:  p.Spec.Scaling.Instances,
-		scaledAt:   p.Spec.Version.Time,
-		tasks:      make([]*task, len(p.Instances)),
+func (p *podJSON) workload(entryErr error) *Workload {
+	w := &Workload{
+		ID:         AbsoluteID(p.ID),
+		IsPod:      true,
+		Err:        entryErr,
+		Labels:     p.Spec.Labels,
+		Definition: p.Spec.definition(),
+		Instances:  p.Spec.Scaling.Instances,
+		ScaledAt:   p.Spec.Version.Time,
+		Tasks:      make([]*Task, len(p.Instances)),
 	}
 	for i := range p.Instances {
-		w.tasks[i] = new(p.Instances[i].task())
+		w.Tasks[i] = new(p.Instances[i].task())
 	}
 	return w
 }
 
-func (s *podSpecJSON) definition() *definition {
-	d := &definition{since: s.Version.Time, version: s.Version.Time}
+func (s *podSpecJSON) definition() *Definition {
+	d := &Definition{Since: s.Version.Time, Version: s.Version.Time}
 	if len(s.Networks) > 0 {
-		d.network = networkOf(s.Networks[0])
+		d.Network = networkOf(s.Networks[0])
 	}
 	for _, container := range s.Containers {
 		for _, endpoint := range container.Endpoints {
-			p := port{name: endpoint.Name, container: container.Name, inside: endpoint.ContainerPort}
-			p.udp = len(endpoint.Protocol) == 1 && onlyUDP(endpoint.Protocol[0])
-			if d.network == containerNetwork && endpoint.HostPort == nil {
-				p.slot = noSlot
+			p := Port{Name: endpoint.Name, container: container.Name, Inside: endpoint.ContainerPort}
+			p.IsUDP = len(endpoint.Protocol) == 1 && onlyUDP(endpoint.Protocol[0])
+			if d.Network == containerNetwork && endpoint.HostPort == nil {
+				p.Slot = noSlot
 			}
-			d.ports = append(d.ports, p)
+			d.Ports = append(d.Ports, p)
 		}
 	}
 	for _, container := range s.Containers {
-		d.killGrace = max(d.killGrace, fractionalSeconds(container.Lifecycle.KillGracePeriodSeconds))
+		d.KillGrace = max(d.KillGrace, fractionalSeconds(container.Lifecycle.KillGracePeriodSeconds))
 		if container.HealthCheck != nil {
-			d.checks = append(d.checks, container.HealthCheck.forPorts(d.ports))
+			d.Checks = append(d.Checks, container.HealthCheck.forPorts(d.Ports))
 		}
 	}
 	return d
 }
 
 // forPorts returns the check as an app would define it.
-func (c *podCheckJSON) forPorts(ports []port) healthCheck {
-	check := healthCheck{checkTiming: c.checkTiming, Protocol: "COMMAND"}
+func (c *podCheckJSON) forPorts(ports []Port) HealthCheck {
+	check := HealthCheck{checkTiming: c.checkTiming, Protocol: "COMMAND"}
 	var endpoint string
 	switch {
 	case c.HTTP != nil:
@@ -129,21 +129,21 @@ func (c *podCheckJSON) forPorts(ports []port) healthCheck {
 	case c.TCP != nil:
 		check.Protocol, endpoint = "MESOS_TCP", c.TCP.Endpoint
 	}
-	check.PortIndex = slices.IndexFunc(ports, func(p port) bool { return p.name == endpoint })
+	check.PortIndex = slices.IndexFunc(ports, func(p Port) bool { return p.Name == endpoint })
 	return check
 }
 
-func (i *instanceJSON) task() task {
-	t := task{ID: i.ID, Host: i.AgentHostname, StartedAt: i.StatusSince, pod: i}
+func (i *instanceJSON) task() Task {
+	t := Task{ID: i.ID, Host: i.AgentHostname, StartedAt: i.StatusSince, pod: i}
 	if !i.StatusSince.IsZero() {
-		t.StagedAt = moment(i.StatusSince.UnixMilli()) // A pod tells only when it began to run.
+		t.StagedAt = Moment(i.StatusSince.UnixMilli()) // A pod tells only when it began to run.
 	}
 	if _, version, ok := strings.Cut(i.SpecReference, "::versions/"); ok {
 		t.Version.Time, _ = time.Parse(time.RFC3339, version) // With no version, the newest applies.
 	}
 	for _, joined := range i.Networks {
 		for _, address := range joined.Addresses {
-			t.IPAddresses = append(t.IPAddresses, addressJSON{address})
+			t.IPAddresses = append(t.IPAddresses, Address{address})
 		}
 	}
 	switch i.Status {
@@ -152,15 +152,15 @@ func (i *instanceJSON) task() task {
 	case "TERMINAL":
 		t.State = "TASK_KILLED"
 		for _, container := range i.Containers {
-			if container.Status == killing {
-				t.State = killing
+			if container.Status == Killing {
+				t.State = Killing
 			}
 		}
 	default:
 		t.State = "TASK_RUNNING"
 		for _, container := range i.Containers {
 			// One container may finish while the others go on, so only the instance can end.
-			if state := lifecycle(container.Status); state == reconcile.Missing || state == reconcile.Unreachable {
+			if state := StateOf(container.Status); state == reconcile.Missing || state == reconcile.Unreachable {
 				t.State = "TASK_UNREACHABLE"
 			}
 		}
@@ -168,25 +168,25 @@ func (i *instanceJSON) task() task {
 	return t
 }
 
-func (i *instanceJSON) health() health {
+func (i *instanceJSON) health() Health {
 	if i.Status == "STABLE" {
-		return healthy
+		return Healthy
 	}
 	for _, container := range i.Containers {
 		for _, condition := range container.Conditions {
 			if condition.Name == "healthy" && condition.Value == "false" && !strings.Contains(condition.Reason, "unreported") {
-				return failing
+				return Failing
 			}
 		}
 	}
-	return unreported
+	return Unreported
 }
 
 // hostPort finds an endpoint by name, because the status does not keep the specification's order.
-func (i *instanceJSON) hostPort(p port) uint16 {
+func (i *instanceJSON) hostPort(p Port) uint16 {
 	for _, container := range i.Containers {
 		for _, endpoint := range container.Endpoints {
-			if endpoint.Name == p.name {
+			if endpoint.Name == p.Name {
 				return endpoint.AllocatedHostPort
 			}
 		}

@@ -30,40 +30,40 @@ type rollout struct {
 	cancelledAt time.Time
 }
 
-// outcome is how a deployment ended, if an event has said.
-type outcome uint8
+// Outcome is how a deployment ended, if an event has said.
+type Outcome uint8
 
 const (
-	unheard outcome = iota
-	succeeded
-	cancelled
+	unheard Outcome = iota
+	Succeeded
+	Cancelled
 )
 
 // followRollout notes how the app's deployments stand. d.rollout stays nil if none has a say.
-func (d *draft) followRollout(outcomeOf func(deployments []string) outcome) {
+func (d *draft) followRollout(outcomeOf func(deployments []string) Outcome) {
 	w, last := d.workload, d.record.rollout
-	if len(w.deployments) == 0 && last == nil {
+	if len(w.Deployments) == 0 && last == nil {
 		return
 	}
-	for _, t := range w.tasks {
-		if !t.Version.IsZero() && (d.oldest.IsZero() || t.Version.Before(d.oldest)) && t.runs() {
+	for _, t := range w.Tasks {
+		if !t.Version.IsZero() && (d.oldest.IsZero() || t.Version.Before(d.oldest)) && t.Runs() {
 			d.oldest = t.Version.Time
 		}
 	}
 	switch {
 	case last == nil:
-		d.rollout = &rollout{current: w.deployments}
-	case len(w.deployments) > 0:
-		d.rollout = &rollout{current: w.deployments, previous: last.current}
-		if slices.Equal(last.current, w.deployments) {
+		d.rollout = &rollout{current: w.Deployments}
+	case len(w.Deployments) > 0:
+		d.rollout = &rollout{current: w.Deployments, previous: last.current}
+		if slices.Equal(last.current, w.Deployments) {
 			d.rollout = last
 		}
-		d.lastSucceeded = outcomeOf(d.rollout.previous) == succeeded
+		d.lastSucceeded = outcomeOf(d.rollout.previous) == Succeeded
 	case len(last.current) > 0:
-		if how := outcomeOf(last.current); how == cancelled || how == unheard && d.hasTaskBefore(d.newest) {
+		if how := outcomeOf(last.current); how == Cancelled || how == unheard && d.hasTaskBefore(d.newest) {
 			d.rollout = &rollout{previous: last.current, cancelledAt: time.Now()}
 		}
-	case time.Since(last.cancelledAt) < rollbackPatience && outcomeOf(last.previous) != succeeded:
+	case time.Since(last.cancelledAt) < rollbackPatience && outcomeOf(last.previous) != Succeeded:
 		d.rollout = last
 	}
 }
@@ -71,17 +71,17 @@ func (d *draft) followRollout(outcomeOf func(deployments []string) outcome) {
 // hasTaskBefore reports whether a task runs a definition older than own. If so, the deployment of
 // own has not succeeded.
 func (d *draft) hasTaskBefore(own *taskDefinition) bool {
-	return !d.oldest.IsZero() && d.oldest.Before(own.since)
+	return !d.oldest.IsZero() && d.oldest.Before(own.Since)
 }
 
 // readinessOf judges a running task, which was started from own.
-func (d *draft) readinessOf(t *task, own *taskDefinition, before readiness) readiness {
+func (d *draft) readinessOf(t *Task, own *taskDefinition, before readiness) readiness {
 	w := d.workload
-	isReady, reported := w.readiness[t.ID]
+	isReady, reported := w.Readiness[t.ID]
 	// An earlier deployment started the task, and shows no sign of having been cut short.
-	isSettled := t.Version.Before(d.newest.version) && !d.hasTaskBefore(own)
+	isSettled := t.Version.Before(d.newest.Version) && !d.hasTaskBefore(own)
 	switch {
-	case !own.hasReadiness, before == ready, isReady:
+	case !own.HasReadiness, before == ready, isReady:
 		return ready
 	case reported:
 		return notReady
@@ -91,7 +91,7 @@ func (d *draft) readinessOf(t *task, own *taskDefinition, before readiness) read
 		return ready
 	case before != neverSeen:
 		return before
-	case len(w.deployments) == 0:
+	case len(w.Deployments) == 0:
 		return assumedReady // Marathon checks no task that starts outside a deployment.
 	default:
 		return awaitingResult
@@ -102,21 +102,21 @@ func (d *draft) readinessOf(t *task, own *taskDefinition, before readiness) read
 // shows that the app's step is still running.
 func (d *draft) needsStep() bool {
 	w := d.workload
-	if len(w.deployments) == 0 || len(w.readiness) > 0 || !d.newest.hasReadiness || len(d.offers) == 0 || w.flaw != nil {
+	if len(w.Deployments) == 0 || len(w.Readiness) > 0 || !d.newest.HasReadiness || len(d.specs) == 0 || w.Err != nil {
 		return false
 	}
-	return slices.ContainsFunc(w.tasks, func(t *task) bool {
-		return t.runs() && d.definitionOf(t) == d.newest && d.readinessOf(t, d.newest, d.record.histories[t.ID].readiness) < assumedReady
+	return slices.ContainsFunc(w.Tasks, func(t *Task) bool {
+		return t.Runs() && d.definitionOf(t) == d.newest && d.readinessOf(t, d.newest, d.record.histories[t.ID].readiness) < assumedReady
 	})
 }
 
 // noteStep sets stepEnded from the deployments under way, which were read after the app. If its own
 // has gone in between, that counts unless there is a sign that it was cancelled.
-func (d *draft) noteStep(running []deploymentJSON, how outcome) {
+func (d *draft) noteStep(running []Deployment, how Outcome) {
 	w := d.workload
-	d.stepEnded = how != cancelled && !d.hasTaskBefore(d.newest)
+	d.stepEnded = how != Cancelled && !d.hasTaskBefore(d.newest)
 	for _, deployment := range running {
-		if last := deployment.lastStep(w.id); slices.Contains(w.deployments, deployment.ID) {
+		if last := deployment.LastStep(w.ID); slices.Contains(w.Deployments, deployment.ID) {
 			d.stepEnded = last > 0 && last < deployment.CurrentStep
 		} else if last > 0 {
 			d.stepEnded = false

@@ -91,7 +91,7 @@ func TestRecordedStreams(t *testing.T) {
 			s.set(c.path, recorded(t, c.reply))
 			readAll(t, client)
 			var want []string
-			for _, task := range client.translator.memory.recall(c.app).services[0].Tasks {
+			for _, task := range client.translator.Memory.Recall(c.app).Services[0].Tasks {
 				want = append(want, "ended "+c.app+" "+task.ID, "told "+c.app+" "+task.ID+"=leaving")
 			}
 			slices.Sort(want)

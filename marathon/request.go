@@ -36,7 +36,7 @@ func transient(_ context.Context, reply *http.Response, err error) (bool, error)
 
 // redirect never leaves HTTPS for HTTP, and lets credentials follow only to a known node. Left alone,
 // net/http would drop them for a leader and keep them for any port of the same host.
-func (c *conn) redirect(next *http.Request, via []*http.Request) error {
+func (c *Conn) redirect(next *http.Request, via []*http.Request) error {
 	if asked := c.nodes.at(via[0].URL); asked != nil {
 		c.confirmScheme(asked, via[0].URL.Scheme)
 	}
@@ -58,21 +58,21 @@ func (c *conn) redirect(next *http.Request, via []*http.Request) error {
 
 func leavesTLS(from, to *url.URL) bool { return from.Scheme == "https" && to.Scheme != "https" }
 
-// request is a GET, relative to a node's base URL.
-type request struct {
-	path, query string
-	// large replies are worth compressing.
-	large bool
+// Request is a GET, relative to a node's base URL.
+type Request struct {
+	Path, Query string
+	// Large replies are worth compressing.
+	Large bool
 	// stream asks for events, which have no end.
 	stream bool
 	// onReply, if set, sees the headers of any reply.
 	onReply func(http.Header)
 }
 
-// get passes the body of a 200 reply to read. Its errors name the URL, the status and the cause.
-func (c *conn) get(ctx context.Context, a attempt, r request, read func(io.Reader) error) error {
+// Get passes the body of a 200 reply to read. Its errors name the URL, the status and the cause.
+func (c *Conn) Get(ctx context.Context, a Attempt, r Request, read func(io.Reader) error) error {
 	target := a.base.get()
-	target.Path += r.path
+	target.Path += r.Path
 	err := c.exchange(ctx, a, r, target, read)
 	if isSchemeError(err) {
 		isCorrected := a.base.correct(target.Scheme)
@@ -87,11 +87,11 @@ func (c *conn) get(ctx context.Context, a attempt, r request, read func(io.Reade
 	return nil
 }
 
-func (c *conn) exchange(ctx context.Context, a attempt, r request, target url.URL, read func(io.Reader) error) error {
-	target.RawQuery = r.query
+func (c *Conn) exchange(ctx context.Context, a Attempt, r Request, target url.URL, read func(io.Reader) error) error {
+	target.RawQuery = r.Query
 	ctx, dog := newWatchdog(ctx, c.config.Timeout)
 	defer dog.stop()
-	defer c.term.onEnd(func() { dog.cancel(errNewLeader) })()
+	defer c.term.onEnd(func() { dog.cancel(ErrNewLeader) })()
 
 	reply, err := c.send(ctx, a, r, target.String())
 	if err != nil {
@@ -116,7 +116,7 @@ func (c *conn) exchange(ctx context.Context, a attempt, r request, target url.UR
 	if reply.StatusCode != http.StatusOK {
 		refusal = newStatusError(reply, dog)
 	}
-	if r.path != infoPath && r.path != pingPath && !r.stream && (refusal == nil || reply.StatusCode == http.StatusNotFound) {
+	if r.Path != infoPath && r.Path != pingPath && !r.stream && (refusal == nil || reply.StatusCode == http.StatusNotFound) {
 		if err := c.confirmLeader(ctx, a, reply); err != nil {
 			return fmt.Errorf("status %d: %w", reply.StatusCode, err)
 		}
@@ -129,19 +129,19 @@ func (c *conn) exchange(ctx context.Context, a attempt, r request, target url.UR
 		return schemeError{refusal}
 	case refusal != nil:
 		return refusal
-	case reply.ContentLength > maxReply:
-		err = errOversized
+	case reply.ContentLength > MaxReply:
+		err = ErrOversized
 	default:
 		err = read(dog)
 	}
 	if err != nil {
-		return fmt.Errorf("status 200: %w", dog.explain(explainReply(err)))
+		return fmt.Errorf("status 200: %w", dog.explain(ExplainReply(err)))
 	}
 	return nil
 }
 
 // confirmScheme notes that a node has answered, and warns once if that leaves a given CA unused.
-func (c *conn) confirmScheme(n *node, scheme string) {
+func (c *Conn) confirmScheme(n *node, scheme string) {
 	wasGuess := n.base.confirm(scheme)
 	if wasGuess && scheme == "http" && c.nodes.scheme == "https://" {
 		c.config.Log.Warn().Stringer("node", n.base).Msg("Marathon has registered a port without TLS, so pacer uses plain HTTP: for HTTPS, give --marathon its https:// URLs")
@@ -149,7 +149,7 @@ func (c *conn) confirmScheme(n *node, scheme string) {
 }
 
 // send makes the request, and once more if its credentials were refused and could be renewed.
-func (c *conn) send(ctx context.Context, a attempt, r request, target string) (*http.Response, error) {
+func (c *Conn) send(ctx context.Context, a Attempt, r Request, target string) (*http.Response, error) {
 	for renewed := false; ; renewed = true {
 		req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
 		if err != nil {
@@ -160,7 +160,7 @@ func (c *conn) send(ctx context.Context, a attempt, r request, target string) (*
 		if r.stream {
 			req.Header.Set("Accept", "text/event-stream")
 		}
-		if !r.large {
+		if !r.Large {
 			req.Header.Set("Accept-Encoding", "identity")
 		}
 		authorization := a.authorization
@@ -273,24 +273,24 @@ func (e *statusError) Error() string {
 	}
 }
 
-func hasStatus(err error, codes ...int) bool {
+func HasStatus(err error, codes ...int) bool {
 	refusal, ok := errors.AsType[*statusError](err)
 	return ok && slices.Contains(codes, refusal.code)
 }
 
-// getOptional is [conn.get] from any node, for a path that may answer 404. That is no error, and read is not called.
-func (c *conn) getOptional(ctx context.Context, path string, read func(io.Reader) error) error {
-	return c.try(ctx, func(a attempt) error {
-		err := c.get(ctx, a, request{path: path}, read)
-		if hasStatus(err, http.StatusNotFound) {
+// GetOptional is [Conn.Get] from any node, for a path that may answer 404. That is no error, and read is not called.
+func (c *Conn) GetOptional(ctx context.Context, path string, read func(io.Reader) error) error {
+	return c.Try(ctx, func(a Attempt) error {
+		err := c.Get(ctx, a, Request{Path: path}, read)
+		if HasStatus(err, http.StatusNotFound) {
 			return nil
 		}
 		return err
 	})
 }
 
-// unlessAbsent drops the error that is Marathon's own word for an unknown id. A proxy's 404 is not.
-func unlessAbsent(err error, noun, id string) error {
+// UnlessAbsent drops the error that is Marathon's own word for an unknown id. A proxy's 404 is not.
+func UnlessAbsent(err error, noun, id string) error {
 	refusal, ok := errors.AsType[*statusError](err)
 	if ok && refusal.code == http.StatusNotFound && strings.HasPrefix(refusal.message, noun+" '"+id+"' does not exist") {
 		return nil

@@ -14,13 +14,13 @@ import (
 const noHostRoute = "no host leads to the port"
 
 func (p *portLabels) readRoutes() {
-	s := &p.service
+	s := &p.Service
 	s.Priority, _ = read(p.appLabels, p.labels[labelPriority], wholeNumber(math.MinInt32, math.MaxInt32))
 	if s.Priority == 0 && p.labels[labelPath].text() != "" {
 		s.Priority = 1
 	}
-	p.hosts = p.hostRoutes()
-	s.Routes = slices.Concat(p.hosts, p.guardRoutes())
+	p.Hosts = p.hostRoutes()
+	s.Routes = slices.Concat(p.Hosts, p.protectedRoutes())
 
 	if l := p.labels[labelBindAddr]; l.text() != "" {
 		var err error
@@ -39,7 +39,7 @@ func (p *portLabels) readRoutes() {
 		p.reject(l, "no service port leads to it", "another label has HAProxy end TLS on that port, so remove one of the two")
 	}
 	if !p.noListener {
-		s.Routes = append(s.Routes, reconcile.PortRoute(p.bind, cmp.Or(p.templates.ListenPort, p.number), p.tlsListener))
+		s.Routes = append(s.Routes, reconcile.PortRoute(p.bind, cmp.Or(p.templates.ListenPort, p.Number), p.tlsListener))
 	}
 }
 
@@ -56,11 +56,11 @@ func (p *portLabels) hostRoutes() []reconcile.Route {
 	case vhost.text() == "":
 	case passthrough && hasPath:
 		p.reject(path, noHostRoute, "HAProxy cannot see the path under TLS passthrough, so remove one of the two")
-	case !passthrough && p.service.Profile.Mode == reconcile.TCP:
+	case !passthrough && p.Service.Profile.Mode == reconcile.TCP:
 		p.reject(vhost, noHostRoute+" in TCP mode", fmt.Sprintf("set HAPROXY_%d_MODE=http, or PACER_%d_TLS=passthrough to route by SNI", p.n, p.n))
-	case p.templates.Ways != nil && hasPath:
+	case p.templates.Matches != nil && hasPath:
 		return p.routesByTemplate(vhost, p.paths(path))
-	case p.templates.Ways != nil && !passthrough:
+	case p.templates.Matches != nil && !passthrough:
 		return p.routesByTemplate(vhost, []string{""})
 	case hasPath:
 		return p.combine(vhost, p.paths(path), reconcile.HostRoute)

@@ -64,8 +64,8 @@ func (l *label) login() []string {
 }
 
 func (p *portLabels) allowedRanges() []string {
-	ranges := make([]string, len(p.service.Allow))
-	for i, prefix := range p.service.Allow {
+	ranges := make([]string, len(p.Service.Allow))
+	for i, prefix := range p.Service.Allow {
 		ranges[i] = prefix.String()
 	}
 	return ranges
@@ -78,10 +78,10 @@ func (p *portLabels) rulesInMaps() (rules []rule) {
 		key := strings.Replace(name, "{n}", fmt.Sprint(p.n), 1)
 		rules = append(rules, rule{&label{key: key, name: name}, [][]string{words}})
 	}
-	if len(p.service.Allow) > 0 {
+	if len(p.Service.Allow) > 0 {
 		add(labelAllow, p.allowedRanges()...)
 	}
-	if p.service.HTTP.RedirectToHTTPS {
+	if p.Service.HTTP.RedirectToHTTPS {
 		add(labelRedirect)
 	}
 	if p.tlsListener {

@@ -14,17 +14,17 @@ import (
 //
 // With no Marathon to ask, tasks of an older configuration are read with the newest.
 func Saved(name string, r io.Reader, options Options) (reconcile.Source, error) {
-	workloads, err := decodeSaved(r)
+	workloads, err := DecodeSaved(r)
 	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", name, explainReply(err))
+		return nil, fmt.Errorf("read %s: %w", name, ExplainReply(err))
 	}
 	return &saved{name: name, translator: newTranslator(options), workloads: workloads}, nil
 }
 
 type saved struct {
 	name       string
-	translator *translator
-	workloads  []*workload
+	translator *Translator
+	workloads  []*Workload
 }
 
 func (s *saved) Apps(ctx context.Context) (reconcile.List, error) {
@@ -33,20 +33,20 @@ func (s *saved) Apps(ctx context.Context) (reconcile.List, error) {
 }
 
 func (s *saved) App(ctx context.Context, id string) (reconcile.App, error) {
-	i := slices.IndexFunc(s.workloads, func(w *workload) bool { return w.id == absolute(id) })
+	i := slices.IndexFunc(s.workloads, func(w *Workload) bool { return w.ID == AbsoluteID(id) })
 	if i < 0 {
 		return reconcile.App{}, reconcile.ErrNoApp
 	}
 	return only(s.translate(ctx, s.workloads[i:i+1]))
 }
 
-func (s *saved) translate(ctx context.Context, workloads []*workload) (apps []reconcile.App, err error) {
-	r := s.translator.begin()
+func (s *saved) translate(ctx context.Context, workloads []*Workload) (apps []reconcile.App, err error) {
+	r := s.translator.Begin()
 	for _, w := range workloads {
-		r.add(new(*w)) // Reads may be concurrent, and each may write to the workload.
+		r.Add(new(*w)) // Reads may be concurrent, and each may write to the workload.
 	}
-	if err = r.suspect(); err == nil {
-		apps, err = r.finish(ctx)
+	if err = r.Suspect(); err == nil {
+		apps, err = r.Finish(ctx)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", s.name, err)
@@ -70,18 +70,18 @@ func only(apps []reconcile.App, err error) (reconcile.App, error) {
 // for a load balancer, but is in none of the options' groups, has a problem.
 //
 // A service port that is left to Marathon gets a number that appears nowhere in the definition.
-// standIns maps each such number to the position of its port, the {n} of its labels.
+// StandIns maps each such number to the position of its port, the {n} of its labels.
 func Unposted(r io.Reader, options Options) (source reconcile.Source, standIns map[uint16]int, err error) {
-	p, err := decodeUnposted(r)
+	p, err := DecodeUnposted(r)
 	if err != nil {
 		return nil, nil, err
 	}
 	t := newTranslator(options)
-	expose, rules := t.expose, newLabelRules(options.Groups, options.Strict, options.AllowUpstream)
-	t.expose = func(w *workload) exposure {
+	expose, rules := t.ReadLabels, NewReader(options.Groups, options.Strict, options.AllowUpstream)
+	t.ReadLabels = func(w *Workload) Result {
 		e := expose(w)
-		e.app.Problems = append(e.app.Problems, rules.checkUnposted(w, p.unquoted[w.id])...)
+		e.App.Problems = append(e.App.Problems, rules.CheckUnposted(w, p.Unquoted[w.ID])...)
 		return e
 	}
-	return &saved{name: "the definition", translator: t, workloads: p.workloads}, p.standIns, nil
+	return &saved{name: "the definition", translator: t, workloads: p.Workloads}, p.StandIns, nil
 }

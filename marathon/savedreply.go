@@ -31,14 +31,14 @@ func readFile(r io.Reader, limit int64) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), limit+1))
 }
 
-// decodeSaved reads a saved reply: a list of apps, one app, a group tree, or the status of one pod or of all.
-func decodeSaved(r io.Reader) (workloads []*workload, err error) {
-	data, err := readFile(r, maxReply)
+// DecodeSaved reads a saved reply: a list of apps, one app, a group tree, or the status of one pod or of all.
+func DecodeSaved(r io.Reader) (workloads []*Workload, err error) {
+	data, err := readFile(r, MaxReply)
 	if err != nil {
 		return nil, err
 	}
-	if len(data) > maxReply {
-		return nil, errOversized
+	if len(data) > MaxReply {
+		return nil, ErrOversized
 	}
 	var reply savedJSON
 	var entries []json.RawMessage
@@ -83,7 +83,7 @@ func (g *savedJSON) entries(all []json.RawMessage) []json.RawMessage {
 }
 
 // savedWorkload refuses a definition, which would pass for an app or pod that has lost all its tasks.
-func savedWorkload(entry []byte) (*workload, error) {
+func savedWorkload(entry []byte) (*Workload, error) {
 	var either struct {
 		appJSON
 		Spec       present `json:"spec"`
@@ -91,17 +91,17 @@ func savedWorkload(entry []byte) (*workload, error) {
 		// Any reply that can list an app's tasks also counts them.
 		TasksStaged present `json:"tasksStaged"`
 	}
-	flaw := json.Unmarshal(entry, &either)
+	entryErr := json.Unmarshal(entry, &either)
 	switch {
 	case bool(either.Spec):
 		var pod podJSON
-		flaw = json.Unmarshal(entry, &pod)
-		return pod.workload(flaw), nil
+		entryErr = json.Unmarshal(entry, &pod)
+		return pod.workload(entryErr), nil
 	case bool(either.Containers):
 		return nil, fmt.Errorf("it defines the pod %.200q, but does not list its instances: save the reply of /v2/pods/::status", either.ID)
 	}
-	w := either.workload(flaw)
-	if w.flaw == nil && either.Tasks == nil && !either.TasksStaged && w.instances > 0 {
+	w := either.workload(entryErr)
+	if w.Err == nil && either.Tasks == nil && !either.TasksStaged && w.Instances > 0 {
 		return nil, fmt.Errorf("it defines the app %.200q, but does not list its tasks: save the reply of /v2/apps?embed=apps.tasks, "+
 			"or of a group with ?embed=group.groups&embed=group.apps&embed=group.apps.tasks&embed=group.pods", either.ID)
 	}

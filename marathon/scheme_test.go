@@ -62,7 +62,7 @@ func TestANodeThatHasSpokenTLSGetsNoClearText(t *testing.T) {
 	})}}
 	plain.Start()
 	defer plain.Close()
-	c.conn.closeIdle()
+	c.conn.CloseIdle()
 	_, err = c.Apps(t.Context())
 	failsWith(t, err, "does not speak TLS")
 }

@@ -20,7 +20,7 @@ import (
 // portLabels reads the labels of one port into an offer.
 type portLabels struct {
 	*appLabels
-	offer
+	ServiceSpec
 	n      int
 	labels labelSet
 	// noListener drops the route by service port, and tlsListener makes it a TLS one.
@@ -50,7 +50,7 @@ func (p *portLabels) admit() bool {
 		p.ignore("the port is turned off")
 		enabled.effect = "turns the port off"
 		return false
-	case p.definition.ports[p.n].udp:
+	case p.Definition.Ports[p.n].IsUDP:
 		p.ignore("the port is UDP")
 		if len(p.labels) > 0 {
 			p.problemf(BadLabel, "port %d has labels but is UDP, which HAProxy cannot carry: check their {n}, or set the port's protocol to udp,tcp", p.n)
@@ -64,9 +64,9 @@ func (p *portLabels) admit() bool {
 	if enabled != nil && !slices.Contains(trueWords[:4], strings.ToLower(enabled.value)) {
 		p.close(enabled, `write "true" or "false"`)
 	}
-	p.hidden = p.service.Exposure == reconcile.Closed
+	p.hidden = p.Service.Exposure == reconcile.Closed
 	if p.closed {
-		p.service.Exposure = reconcile.Closed
+		p.Service.Exposure = reconcile.Closed
 	}
 	return p.readNumber()
 }
@@ -80,33 +80,33 @@ func (p *portLabels) ignore(why string) {
 }
 
 func (p *portLabels) close(l *label, remedy any) {
-	p.service.Exposure = reconcile.Closed
+	p.Service.Exposure = reconcile.Closed
 	p.reject(l, unserved, remedy)
 }
 
 func (p *portLabels) readNumber() bool {
-	p.number = p.definition.ports[p.n].service
+	p.Number = p.Definition.Ports[p.n].Service
 	l := p.labels[labelPort]
 	if l == nil {
-		if p.number == 0 && (!p.pod || len(p.labels) > 0) {
+		if p.Number == 0 && (!p.IsPod || len(p.labels) > 0) {
 			p.ignore("the port has no service port")
 			p.problemf(BadLabel, "port %d has no service port, so it is not served: set HAPROXY_%d_PORT", p.n, p.n)
 		}
-		return p.number != 0
+		return p.Number != 0
 	}
 	number, err := strconv.ParseUint(l.text(), 10, 16)
 	if err != nil || number == 0 {
 		p.noListener = true
 		p.reject(l, "no service port leads to it", "write a whole number from 1 to 65535")
-		return p.number != 0
+		return p.Number != 0
 	}
-	p.number = uint16(number)
+	p.Number = uint16(number)
 	return true
 }
 
 func (p *portLabels) read() {
-	s := &p.service
-	s.Name, s.Deployment, s.Origin = reconcile.ServiceName(p.name, p.number), p.deployment, p.origin(p.n)
+	s := &p.Service
+	s.Name, s.Deployment, s.Origin = reconcile.ServiceName(p.name, p.Number), p.deployment, p.origin(p.n)
 	p.closeForSlips()
 	p.readCheckPort()
 	s.Profile.Mode, s.Profile.Balance = p.mode(), p.balance()
@@ -123,15 +123,15 @@ func (p *portLabels) read() {
 	}
 
 	s.SlowStart, _ = read(p.appLabels, p.labels[labelSlowStart], parseDuration)
-	p.weight = reconcile.DefaultWeight
+	p.Weight = reconcile.DefaultWeight
 	if weight, ok := read(p.appLabels, p.labels[labelWeight], wholeNumber(0, reconcile.MaxWeight)); ok {
-		p.weight = weight
+		p.Weight = weight
 	}
 }
 
 func (p *portLabels) readCheckPort() {
-	p.ports = checkChoice{own: p.n, lender: noPort, target: noPort}
-	ports := p.definition.ports
+	p.Checks = CheckChoice{Own: p.n, Fallback: NoPort, Target: NoPort}
+	ports := p.Definition.Ports
 	index, ok := read(p.appLabels, p.labels[labelCheckPort], wholeNumber(0, len(ports)-1))
 	if !ok {
 		return
@@ -139,13 +139,13 @@ func (p *portLabels) readCheckPort() {
 	// marathon-lb takes the check from the declared order, but the port from the order of service ports.
 	order, numbers := make([]int, len(ports)), make([]int, len(ports))
 	for i := range ports {
-		order[i], numbers[i] = i, int(ports[i].service)
-		if number, err := strconv.Atoi(p.byPort[i][labelPort].text()); err == nil && !p.pod {
+		order[i], numbers[i] = i, int(ports[i].Service)
+		if number, err := strconv.Atoi(p.byPort[i][labelPort].text()); err == nil && !p.IsPod {
 			numbers[i] = number
 		}
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(numbers[a], numbers[b]) })
-	p.ports.lender, p.ports.target = index, order[index]
+	p.Checks.Fallback, p.Checks.Target = index, order[index]
 }
 
 // mode follows marathon-lb's code, where MESOS_HTTP on the port itself does not make it HTTP.
@@ -157,21 +157,21 @@ func (p *portLabels) mode() reconcile.Mode {
 		}
 		return "", errors.New(`write "http" or "tcp"`)
 	})
-	own, borrowed := p.definition.checkFor(p.n), p.definition.checkFor(p.ports.lender)
+	own, borrowed := p.Definition.CheckFor(p.n), p.Definition.CheckFor(p.Checks.Fallback)
 	switch {
 	case p.labels[labelTLS].text() != "":
 		if named == reconcile.HTTP {
 			p.reject(l, "it is ignored", "TLS passthrough needs TCP mode, so remove one of the two")
 		}
 		return reconcile.TCP
-	case own == nil && borrowed != nil && borrowed.speaksHTTP():
+	case own == nil && borrowed != nil && borrowed.SpeaksHTTP():
 		if named == reconcile.TCP {
 			l.effect = "none: the port uses another port's HTTP health check, which puts the port in HTTP mode"
 		}
 		return reconcile.HTTP
 	case isNamed:
 		return named
-	case own != nil && own.protocolName() == "HTTP", p.labels[labelVhost].text() != "":
+	case own != nil && own.ProtocolName() == "HTTP", p.labels[labelVhost].text() != "":
 		return reconcile.HTTP
 	default:
 		return reconcile.TCP
@@ -197,7 +197,7 @@ func (p *portLabels) readAllowList() {
 		l.effect = "none: it is empty"
 	} else if l != nil {
 		var err error
-		if p.service.Allow, err = parseAllowList(l.value, &p.usage.ranges); err != nil {
+		if p.Service.Allow, err = parseAllowList(l.value, &p.usage.ranges); err != nil {
 			p.close(l, err)
 		}
 	}
@@ -212,7 +212,7 @@ func httpOnly[T comparable](p *portLabels, name string, parse func(string) (T, e
 	case !ok:
 	case value == none:
 		l.effect = "none: it is off"
-	case p.service.Profile.Mode != reconcile.HTTP:
+	case p.Service.Profile.Mode != reconcile.HTTP:
 		p.reject(l, "it is ignored in TCP mode", fmt.Sprintf("remove it, or set HAPROXY_%d_MODE=http", p.n))
 	case needsHost && p.labels[labelVhost].text() == "":
 		p.reject(l, "it is ignored with no host", fmt.Sprintf("set HAPROXY_%d_VHOST", p.n))
@@ -223,20 +223,20 @@ func httpOnly[T comparable](p *portLabels, name string, parse func(string) (T, e
 }
 
 func (p *portLabels) readHTTP() {
-	p.service.Profile.Sticky = httpOnly(p, labelSticky, parseBool)
-	p.service.HTTP = reconcile.HTTPOptions{
+	p.Service.Profile.Sticky = httpOnly(p, labelSticky, parseBool)
+	p.Service.HTTP = reconcile.HTTPOptions{
 		RedirectToHTTPS: p.readRedirect(),
 		HSTS:            httpOnly(p, labelHSTS, parseBool),
 		LocationPrefix:  strings.TrimRight(httpOnly(p, labelLocation, parseLocation), "/"),
 		RootRedirect:    httpOnly(p, labelRootRedirect, parseText),
 	}
-	if p.service.HTTP.RootRedirect != "" {
-		p.service.HTTP.RootHosts = p.plainHosts()
+	if p.Service.HTTP.RootRedirect != "" {
+		p.Service.HTTP.RootHosts = p.plainHosts()
 	}
 	if l := p.labels[labelStripPrefix]; strings.ContainsAny(l.text(), `^$*+?()[]{}|\`) {
 		p.needsBackend(l, "is a regular expression, but pacer strips only a plain prefix")
 	} else {
-		p.service.HTTP.StripPrefix = httpOnly(p, labelStripPrefix, parsePath)
+		p.Service.HTTP.StripPrefix = httpOnly(p, labelStripPrefix, parsePath)
 	}
 }
 
@@ -244,7 +244,7 @@ func (p *portLabels) readHTTP() {
 // otherwise answer in clear text.
 func (p *portLabels) readRedirect() bool {
 	l := p.labels[labelRedirect]
-	wouldApply := p.service.Profile.Mode == reconcile.HTTP && p.labels[labelVhost].text() != ""
+	wouldApply := p.Service.Profile.Mode == reconcile.HTTP && p.labels[labelVhost].text() != ""
 	if _, err := parseBool(l.text()); err != nil && wouldApply {
 		p.close(l, err)
 		return false
@@ -259,7 +259,7 @@ func parseLocation(text string) (string, error) { return parsePath(strings.TrimS
 func (p *portLabels) readTimeouts() {
 	server, _ := read(p.appLabels, p.labels[labelServerTimeout], parseDuration)
 	tunnel, _ := read(p.appLabels, p.labels[labelTunnelTimeout], parseDuration)
-	if s, t := &p.service, &p.templates; s.Profile.Mode == reconcile.HTTP {
+	if s, t := &p.Service, &p.templates; s.Profile.Mode == reconcile.HTTP {
 		s.HTTP.ServerTimeout = cmp.Or(server, t.ServerTimeout).Round(time.Millisecond)
 		s.HTTP.TunnelTimeout = cmp.Or(tunnel, t.TunnelTimeout).Round(time.Millisecond)
 	} else if idle := cmp.Or(max(server, tunnel), max(t.ServerTimeout, t.TunnelTimeout, t.ClientTimeout)); idle > 24*time.Hour {
@@ -271,7 +271,7 @@ func (p *portLabels) readTimeouts() {
 
 // readServerOptions lets each label overrule a template.
 func (p *portLabels) readServerOptions() {
-	s := &p.service
+	s := &p.Service
 	s.CheckHost = cmp.Or(httpOnly(p, labelCheckHost, func(text string) (string, error) {
 		if !template.IsCheckHost(text) {
 			return "", errors.New("write a host name such as shop.example.com, with no scheme or path")
@@ -304,13 +304,13 @@ func (p *portLabels) readServerOptions() {
 // it was meant to keep out cannot be told from the rest.
 func (p *portLabels) readLiveness() {
 	bad := func(l *label, remedy string) {
-		p.doubt = l.key + " cannot be understood"
+		p.Doubt = l.key + " cannot be understood"
 		p.reject(l, "no task is added", remedy)
 	}
 	if l := p.labels[labelRegistry]; l.text() != "" {
 		registry := strings.TrimSuffix(l.text(), "/")
 		if path.IsAbs(registry) && path.Clean(registry) == registry && registry != "/" && len(registry) <= math.MaxInt16 && !strings.ContainsFunc(registry, unicode.IsControl) {
-			p.service.Registry = registry
+			p.Service.Registry = registry
 		} else {
 			bad(l, "write a ZooKeeper path such as /services/web")
 		}
@@ -318,7 +318,7 @@ func (p *portLabels) readLiveness() {
 	switch l := p.labels[labelProbe]; l.word() {
 	case "":
 	case "zookeeper":
-		p.service.ProbeZooKeeper = true
+		p.Service.ProbeZooKeeper = true
 	default:
 		bad(l, `the only probe is "zookeeper"`)
 	}

@@ -161,7 +161,7 @@ func (a *appLabels) wouldRestrict(s slip) bool {
 		return false
 	}
 	// Labels that only hide a port are often left over from one that the app no longer has.
-	isBeyondPorts := s.meantPort >= len(a.definition.ports)
+	isBeyondPorts := s.meantPort >= len(a.Definition.Ports)
 	switch s.meant {
 	case labelAllow, labelCertificate, labelRedirect, labelSendProxy:
 		return true
@@ -174,7 +174,7 @@ func (a *appLabels) wouldRestrict(s slip) bool {
 		return !isBeyondPorts && s.meantPort != wholeApp && a.membership(s.label) == outside
 	}
 	switch labelTable[s.meant].text {
-	case guardText:
+	case accessText:
 		return true
 	case templateText:
 		return len(s.value) > maxTemplate || template.MayRestrict(strings.TrimPrefix(s.meant, portPrefix), s.value)
@@ -186,14 +186,14 @@ func (a *appLabels) wouldRestrict(s slip) bool {
 // findSlips lists the app's slips. Those whose prefix is wrong join its labels.
 func (a *appLabels) findSlips() {
 	for _, l := range a.all {
-		if l.known() && l.port < len(a.definition.ports) {
+		if l.known() && l.port < len(a.Definition.Ports) {
 			continue
 		}
 		if s, isSlip := a.asSlip(l); isSlip {
 			a.slips = append(a.slips, s)
 		}
 	}
-	for key, value := range a.labels {
+	for key, value := range a.Labels {
 		if isForLoadBalancer(key) || !hasNearPrefix(key) {
 			continue
 		}
@@ -209,12 +209,12 @@ func (a *appLabels) findSlips() {
 // same value under the right key already has the rule.
 func (p *portLabels) closeForSlips() {
 	for _, s := range p.slips {
-		isForAnother := s.meantPort != p.n && s.meantPort != wholeApp && s.meantPort < len(p.definition.ports)
-		isDone := s.closes && p.service.Exposure == reconcile.Closed
+		isForAnother := s.meantPort != p.n && s.meantPort != wholeApp && s.meantPort < len(p.Definition.Ports)
+		isDone := s.closes && p.Service.Exposure == reconcile.Closed
 		if isForAnother || isDone || p.labels[s.meant].text() == s.text() {
 			continue
 		}
-		p.service.Exposure = reconcile.Closed
+		p.Service.Exposure = reconcile.Closed
 		if !s.closes {
 			s.closes = true
 			p.reportSlip(s)
@@ -230,5 +230,5 @@ func (p *portLabels) reportSlip(s slip) {
 		return
 	}
 	p.reject(s.label, outcome+"the app is not served",
-		fmt.Sprintf("ports count from 0, and the app has %d: write %s or the like, or remove it", len(p.definition.ports), right))
+		fmt.Sprintf("ports count from 0, and the app has %d: write %s or the like, or remove it", len(p.Definition.Ports), right))
 }

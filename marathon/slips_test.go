@@ -72,7 +72,7 @@ func TestOtherStrayLabelsCloseNothing(t *testing.T) {
 func TestNoOtherLabelPassesForAnAccessRule(t *testing.T) {
 	restricting := []string{labelAllow, labelCertificate, labelRedirect, labelSendProxy, labelBindAddr, labelEnabled, labelPortGroup}
 	for name, spec := range labelTable {
-		if spec.text == guardText || spec.text == templateText || slices.Contains(restricting, name) {
+		if spec.text == accessText || spec.text == templateText || slices.Contains(restricting, name) {
 			continue
 		}
 		for _, key := range []string{strings.Replace(name, "{n}_", "", 1), strings.Replace(name, "{n}", "7", 1), strings.ToLower(strings.Replace(name, "{n}", "0", 1))} {

@@ -24,14 +24,14 @@ const (
 	steady = time.Second
 )
 
-// streamReader reads one event stream to its end, and returns when its first event came, if any did.
+// StreamReader reads one event stream to its end, and returns when its first event came, if any did.
 // The version is the last that a stream's node has given, and is empty if pacer may not see it.
-type streamReader func(version string, stream io.Reader) (began time.Time, err error)
+type StreamReader func(version string, stream io.Reader) (began time.Time, err error)
 
-// subscribe keeps a stream of /v2/events open until ctx ends, and passes each to read. The watcher
+// Subscribe keeps a stream of /v2/events open until ctx ends, and passes each to read. The watcher
 // hears when a stream is lost, and whether the leader answers.
-func (c *conn) subscribe(ctx context.Context, w reconcile.Watcher, query string, read streamReader) {
-	defer c.closeIdle()
+func (c *Conn) Subscribe(ctx context.Context, w reconcile.Watcher, query string, read StreamReader) {
+	defer c.CloseIdle()
 	heart := newHeartbeat(c, w)
 	var pings sync.WaitGroup
 	defer pings.Wait()
@@ -43,7 +43,7 @@ func (c *conn) subscribe(ctx context.Context, w reconcile.Watcher, query string,
 		if ctx.Err() != nil {
 			return
 		}
-		if lasted == 0 && errors.Is(err, errNewLeader) {
+		if lasted == 0 && errors.Is(err, ErrNewLeader) {
 			continue
 		}
 		if lasted > steady {
@@ -52,7 +52,7 @@ func (c *conn) subscribe(ctx context.Context, w reconcile.Watcher, query string,
 		attempts++
 		everStreamed = everStreamed || lasted > 0
 		wait := reconnecting.After(attempts)
-		if !everStreamed && hasStatus(err, http.StatusNotFound) {
+		if !everStreamed && HasStatus(err, http.StatusNotFound) {
 			err = fmt.Errorf("%w (it needs Marathon 0.9 or later): %w", reconcile.ErrNoStream, err)
 			if wait == reconnecting.Limit {
 				wait = absentRetry
@@ -75,7 +75,7 @@ func (c *conn) subscribe(ctx context.Context, w reconcile.Watcher, query string,
 
 // follow reads the first stream that works until it ends, and returns how long it lasted and why
 // it ended. Failures here demote no node: one that has no stream may answer all else well.
-func (h *heartbeat) follow(ctx context.Context, query string, read streamReader) (time.Duration, error) {
+func (h *heartbeat) follow(ctx context.Context, query string, read StreamReader) (time.Duration, error) {
 	if len(h.nodes.list()) == 0 {
 		if err := h.nodes.rediscover(ctx); err != nil {
 			return 0, err
@@ -85,7 +85,7 @@ func (h *heartbeat) follow(ctx context.Context, query string, read streamReader)
 	for _, candidate := range h.nodes.list() {
 		lasted, err := h.stream(ctx, candidate, query, read)
 		switch {
-		case errors.Is(err, errNewLeader):
+		case errors.Is(err, ErrNewLeader):
 			return lasted, err
 		case lasted > 0:
 			h.config.OnOutage()
@@ -98,14 +98,14 @@ func (h *heartbeat) follow(ctx context.Context, query string, read streamReader)
 }
 
 // stream reads one node's stream until it ends. It has lasted no time if no event came.
-func (h *heartbeat) stream(ctx context.Context, from *node, query string, read streamReader) (lasted time.Duration, err error) {
+func (h *heartbeat) stream(ctx context.Context, from *node, query string, read StreamReader) (lasted time.Duration, err error) {
 	var began time.Time
 	var leader string
-	subscription := request{path: "/v2/events", query: query, stream: true, onReply: func(header http.Header) { leader = header.Get(leaderHeader) }}
-	err = h.get(ctx, attempt{node: from}, subscription, func(body io.Reader) (err error) {
+	subscription := Request{Path: "/v2/events", Query: query, stream: true, onReply: func(header http.Header) { leader = header.Get(leaderHeader) }}
+	err = h.Get(ctx, Attempt{node: from}, subscription, func(body io.Reader) (err error) {
 		h.leader.Store(&leader)
 		brief, cancel := context.WithTimeout(ctx, pingPatience)
-		info, _ := h.getInfo(brief, attempt{node: from})
+		info, _ := h.getInfo(brief, Attempt{node: from})
 		cancel()
 		h.version = cmp.Or(info.Version, h.version)
 		began, err = read(h.version, heardFrom{body, h})

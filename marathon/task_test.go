@@ -102,7 +102,7 @@ func TestHealthAcrossFailover(t *testing.T) {
 
 		s.Delete("/a")
 		readAll(t, c)
-		equal(t, "records", len(c.translator.memory.records), 0)
+		equal(t, "records", len(c.translator.Memory.records), 0)
 	}
 }
 
@@ -226,14 +226,14 @@ func TestLookUps(t *testing.T) {
 			time.Sleep(time.Second)
 			return []netip.Addr{netip.IPv6Loopback(), netip.MustParseAddr("127.0.0.9"), netip.MustParseAddr("::ffff:127.0.0.8")}, nil
 		})})
-		defer tr.hosts.close()
+		defer tr.Hosts.Close()
 		read := func(wantTime time.Duration, hosts ...string) reconcile.App {
 			t.Helper()
 			app, start := appJSON{ID: "/a", Ports: []uint16{80}}, time.Now()
 			for _, host := range hosts {
-				app.Tasks = append(app.Tasks, &task{ID: host, Host: host, Ports: []uint16{1}, State: mt.Running})
+				app.Tasks = append(app.Tasks, &Task{ID: host, Host: host, Ports: []uint16{1}, State: mt.Running})
 			}
-			got := readApp(t, &saved{translator: tr, workloads: []*workload{app.workload(nil)}}, "/a")
+			got := readApp(t, &saved{translator: tr, workloads: []*Workload{app.workload(nil)}}, "/a")
 			equal(t, "time on the fake clock", time.Since(start), wantTime)
 			return got
 		}
@@ -260,17 +260,17 @@ func TestNewTaskGetsItsAgentsNewAddress(t *testing.T) {
 			time.Sleep(time.Duration(delay.Load()))
 			return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, byte(address.Load())})}, nil
 		})})
-		defer tr.hosts.close()
+		defer tr.Hosts.Close()
 		// read moves the agent, and then reads an app whose last task is in the given state.
 		read := func(tasks int, state string) string {
 			address.Add(1)
 			time.Sleep(time.Second)
 			app := appJSON{ID: "/a", Ports: []uint16{80}}
 			for i := range tasks {
-				app.Tasks = append(app.Tasks, &task{ID: fmt.Sprint(i), Host: "agent", Ports: []uint16{1}, State: mt.Running})
+				app.Tasks = append(app.Tasks, &Task{ID: fmt.Sprint(i), Host: "agent", Ports: []uint16{1}, State: mt.Running})
 			}
 			app.Tasks[tasks-1].State = state
-			got := readApp(t, &saved{translator: tr, workloads: []*workload{app.workload(nil)}}, "/a")
+			got := readApp(t, &saved{translator: tr, workloads: []*Workload{app.workload(nil)}}, "/a")
 			return fmt.Sprint(got.Services[0].Tasks[tasks-1].Addr.Addr(), " after ", lookups.Load(), ", recheck ", got.Recheck)
 		}
 		delay.Store(int64(time.Millisecond))

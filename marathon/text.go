@@ -29,7 +29,7 @@ func (l *label) trailingText() textKind {
 		}
 	case labelMode, labelBalance, labelStripPrefix, labelLocation, labelRootRedirect:
 		if l.hasSeveralLines() {
-			return guardText
+			return accessText
 		}
 	}
 	return noText
@@ -62,15 +62,15 @@ func (p *portLabels) readTexts() {
 			p.reject(l, "it is ignored, as it is by marathon-lb", "remove it")
 		case name == labelAuth && l.value == "":
 			l.effect = "none: it is empty"
-		case l.spec.text == guardText:
+		case l.spec.text == accessText:
 			p.judgeUnparsed(l, "")
 			if name == labelAuth {
-				p.guardHosts(strings.Join(l.login(), ":"))
+				p.protectHosts(strings.Join(l.login(), ":"))
 			}
-		case l.value == notText || len(l.value) > maxTemplate:
+		case l.value == NotText || len(l.value) > maxTemplate:
 			p.noListener = p.noListener || name == labelBindOptions || name == labelCertificate || name == labelFrontend
 			if template.RoutesHosts(strings.TrimPrefix(name, portPrefix)) {
-				p.guardHosts(l.value)
+				p.protectHosts(l.value)
 			}
 			p.judgeUnparsed(l, fmt.Sprintf("is not text of at most %d bytes, and ", maxTemplate))
 		default:
@@ -85,31 +85,31 @@ func (p *portLabels) readTexts() {
 	}
 }
 
-// judgeUnparsed is for a label that is not read line by line. Why is as for [portLabels.needsGuard].
+// judgeUnparsed is for a label that is not read line by line. Why is as for [portLabels.needsEnforcing].
 func (p *portLabels) judgeUnparsed(l *label, why string) {
 	setsOptions := l.name == labelBindOptions || l.name == labelCertificate || strings.Contains(l.name, "_BACKEND_SERVER_")
 	if setsOptions || l.name != labelAuth && template.IsUnenforceable(l.value) {
 		p.cannotEnforce(l, why+"may ask for")
 	} else {
-		p.needsGuard(l, why)
+		p.needsEnforcing(l, why)
 	}
 }
 
 // cannotEnforce closes the port for a label that no backend can stand in for. What leads up to the
 // protection that it asks for.
 func (p *portLabels) cannotEnforce(l *label, what string) {
-	p.service.Exposure, l.restricts = reconcile.Closed, true
+	p.Service.Exposure, l.restricts = reconcile.Closed, true
 	reason := what + " a verified certificate, TLS or a PROXY header in a way that neither pacer nor a declared backend can enforce"
 	l.effect = unserved + ": it " + reason
 	p.problemf(TemplateNotApplied, "%s %s, so %s: take that out of the label if the app is safe without it", l, reason, unserved)
 }
 
 func (p *portLabels) readTemplates(labels map[string]*label) {
-	s, check := &p.service, cmp.Or(p.definition.checkFor(p.n), p.definition.checkFor(p.ports.lender))
+	s, check := &p.Service, cmp.Or(p.Definition.CheckFor(p.n), p.Definition.CheckFor(p.Checks.Fallback))
 	isHTTP := s.Profile.Mode == reconcile.HTTP
 	port := template.Port{
 		Texts: map[string]string{}, IsHTTP: isHTTP, HasPath: p.labels[labelPath].text() != "", HasAuth: p.labels[labelAuth].text() != "",
-		HasCheck: check != nil, HasHTTPCheck: check != nil && isHTTP && check.speaksHTTP(),
+		HasCheck: check != nil, HasHTTPCheck: check != nil && isHTTP && check.SpeaksHTTP(),
 		Redirects: s.HTTP.RedirectToHTTPS, HSTS: s.HTTP.HSTS, Sticky: s.Profile.Sticky,
 		Strips: isHTTP && p.labels[labelStripPrefix].text() != "", Relocates: s.HTTP.LocationPrefix != "", HasAllows: len(s.Allow) > 0,
 	}
@@ -149,7 +149,7 @@ var remedies = map[template.Part]string{
 func (p *portLabels) reportUnread(l *label, unread template.Unread) {
 	has := "has " + unread.What
 	if unread.Covers {
-		p.guardHosts(l.value)
+		p.protectHosts(l.value)
 	}
 	if unread.Closes {
 		p.noListener = p.noListener || unread.Beyond == template.ListenerPart
@@ -163,7 +163,7 @@ func (p *portLabels) reportUnread(l *label, unread template.Unread) {
 	switch {
 	case unread.Restricts:
 		p.noListener = p.noListener || unread.Beyond == template.ListenerPart
-		p.needsGuard(l, has+", which ")
+		p.needsEnforcing(l, has+", which ")
 	case unread.Beyond == 0:
 		p.needsBackend(l, has+", which pacer cannot apply")
 	}
@@ -171,7 +171,7 @@ func (p *portLabels) reportUnread(l *label, unread template.Unread) {
 
 // applyTemplates gives the service the settings of its templates. A PACER_ label overrules them later.
 func (p *portLabels) applyTemplates() {
-	s, t, isHTTP := &p.service, &p.templates, p.service.Profile.Mode == reconcile.HTTP
+	s, t, isHTTP := &p.Service, &p.templates, p.Service.Profile.Mode == reconcile.HTTP
 	isOn := func(feature template.Feature) bool { return t.Off&feature == 0 }
 	s.Profile.Balance = cmp.Or(reconcile.Balance(t.Balance), s.Profile.Balance)
 	s.Profile.Sticky = s.Profile.Sticky && isOn(template.Sticky)
@@ -183,10 +183,10 @@ func (p *portLabels) applyTemplates() {
 	if !isOn(template.Relocate) {
 		s.HTTP.LocationPrefix = ""
 	}
-	p.ports.unchecked, p.ports.connectOnly = !isOn(template.Check), !isOn(template.HTTPCheck)
+	p.Checks.Unchecked, p.Checks.ConnectOnly = !isOn(template.Check), !isOn(template.HTTPCheck)
 	p.noListener, p.tlsListener = p.noListener || !isOn(template.Listener), p.tlsListener || t.ListenTLS
 	if t.DemandsCertificate {
-		p.guardHosts(p.labels[labelCertificate].text() + " " + p.labels[labelBindOptions].text())
+		p.protectHosts(p.labels[labelCertificate].text() + " " + p.labels[labelBindOptions].text())
 	}
 	s.CheckHost, s.TLSToTasks = t.CheckHost, t.Server.TLS
 	s.Options = reconcile.ServerOptions{MaxConn: t.Server.MaxConn, SendProxy: t.Server.SendProxy, HTTP2: t.Server.HTTP2}
@@ -195,21 +195,21 @@ func (p *portLabels) applyTemplates() {
 
 // needsBackend notes a label that only an operator's backend can honour.
 func (p *portLabels) needsBackend(l *label, why string) {
-	l.backend = p.service.Name
-	l.effect = "a declared backend " + p.service.Name + " is needed for this label: it " + why
-	p.unlessDeclared("%s %s: declare backend %s in HAProxy's configuration, and put the setting there", l, why, p.service.Name)
+	l.backend = p.Service.Name
+	l.effect = "a declared backend " + p.Service.Name + " is needed for this label: it " + why
+	p.unlessDeclared("%s %s: declare backend %s in HAProxy's configuration, and put the setting there", l, why, p.Service.Name)
 }
 
-// needsGuard is needsBackend for a label without which the port must not be served. Why is empty, or
+// needsEnforcing is needsBackend for a label without which the port must not be served. Why is empty, or
 // leads up to "may restrict access".
-func (p *portLabels) needsGuard(l *label, why string) {
-	p.service.Exposure = max(p.service.Exposure, reconcile.DeclaredOnly)
-	l.backend, l.restricts = p.service.Name, true
-	l.effect = "the port is served only through a declared backend " + p.service.Name + ", which must enforce it"
+func (p *portLabels) needsEnforcing(l *label, why string) {
+	p.Service.Exposure = max(p.Service.Exposure, reconcile.DeclaredOnly)
+	l.backend, l.restricts = p.Service.Name, true
+	l.effect = "the port is served only through a declared backend " + p.Service.Name + ", which must enforce it"
 	p.unlessDeclared("%s %smay restrict access in a way that pacer cannot, so %s: declare it in HAProxy's configuration", l, why, l.effect)
 }
 
 func (p *portLabels) unlessDeclared(format string, args ...any) {
-	problem := reconcile.Problem{App: p.id, Code: NeedsDeclaredBackend, Message: fmt.Sprintf(format, args...)}
-	p.service.UnlessDeclared = append(p.service.UnlessDeclared, problem)
+	problem := reconcile.Problem{App: p.ID, Code: NeedsDeclaredBackend, Message: fmt.Sprintf(format, args...)}
+	p.Service.UnlessDeclared = append(p.Service.UnlessDeclared, problem)
 }

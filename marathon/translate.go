@@ -17,95 +17,95 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
-// translator turns workloads into apps. It is what a [Client] and a [Saved] reply have in common.
-type translator struct {
-	// expose decides which services a workload has. It is the only part that reads labels.
-	expose       func(*workload) exposure
+// Translator turns workloads into apps. It is what a [Client] and a [Saved] reply have in common.
+type Translator struct {
+	// ReadLabels decides which services a workload has. It is the only part that reads labels.
+	ReadLabels   func(*Workload) Result
 	throughAgent bool
 	upstreams    []netip.Prefix
-	// fetchDefinition reads w as it was at a version, with no tasks. It returns nil if Marathon has dropped that.
-	fetchDefinition func(ctx context.Context, w *workload, version time.Time) (*workload, error)
-	// fetchDeployments lists those under way. It is nil where fetchDefinition is.
-	fetchDeployments func(ctx context.Context) ([]deploymentJSON, error)
-	memory           memory
-	hosts            *hosts
+	// FetchDefinition reads w as it was at a version, with no tasks. It returns nil if Marathon has dropped that.
+	FetchDefinition func(ctx context.Context, w *Workload, version time.Time) (*Workload, error)
+	// FetchDeployments lists those under way. It is nil where FetchDefinition is.
+	FetchDeployments func(ctx context.Context) ([]Deployment, error)
+	Memory           Memory
+	Hosts            *Hosts
 	// hasListed is set once a list has been finished.
 	hasListed atomic.Bool
 }
 
-// translatorFor returns a translator that knows no app yet.
-func translatorFor(expose func(*workload) exposure, lookUp lookUpFunc, throughAgent bool, upstreams []netip.Prefix) *translator {
-	return &translator{expose: expose, throughAgent: throughAgent, upstreams: slices.Clone(upstreams), memory: newMemory(), hosts: newHosts(lookUp)}
+// TranslatorFor returns a translator that knows no app yet.
+func TranslatorFor(expose func(*Workload) Result, lookUp LookUpFunc, throughAgent bool, upstreams []netip.Prefix) *Translator {
+	return &Translator{ReadLabels: expose, throughAgent: throughAgent, upstreams: slices.Clone(upstreams), Memory: newMemory(), Hosts: newHosts(lookUp)}
 }
 
-// reading collects the workloads of one read. Nothing is remembered of it unless it is finished.
-type reading struct {
-	*translator
-	number uint64
+// Reading collects the workloads of one read. Nothing is remembered of it unless it is finished.
+type Reading struct {
+	*Translator
+	Number uint64
 	began  time.Time
 	drafts []*draft
-	// nameless counts the entries so malformed that they have no id.
-	nameless int
+	// Nameless counts the entries so malformed that they have no id.
+	Nameless int
 	// withTasks counts the apps that list their tasks, and withoutTasks those that fail to.
 	withTasks, withoutTasks int
 	// digest sums up the apps and tasks so far, in any order, if digests is set.
-	digests bool
-	digest  uint64
+	KeepsDigests bool
+	Digest       uint64
 	// oldestResult is a time since which the leader has lost no health result, or 0.
-	oldestResult moment
+	oldestResult Moment
 	// namePatience, if set, is the longest that it waits for all its names together.
 	namePatience time.Duration
-	// isList is set for a read of everything from a live Marathon.
-	isList bool
-	// lacksPods is set for a list whose pods could not be read.
-	lacksPods bool
-	// mayBeCold is set if a read can be repeated, should it seem to come from a leader that has only just begun.
-	mayBeCold bool
+	// IsList is set for a read of everything from a live Marathon.
+	IsList bool
+	// LacksPods is set for a list whose pods could not be read.
+	LacksPods bool
+	// MayBeCold is set if a read can be repeated, should it seem to come from a leader that has only just begun.
+	MayBeCold bool
 }
 
-// begin must be called before the request is sent, so that reads are numbered by their age.
-func (t *translator) begin() *reading {
-	return &reading{translator: t, number: t.memory.reads.Add(1), began: time.Now()}
+// Begin must be called before the request is sent, so that reads are numbered by their age.
+func (t *Translator) Begin() *Reading {
+	return &Reading{Translator: t, Number: t.Memory.reads.Add(1), began: time.Now()}
 }
 
-// add translates a workload at once if it can, so that a long list is never held whole.
-func (r *reading) add(w *workload) {
+// Add translates a workload at once if it can, so that a long list is never held whole.
+func (r *Reading) Add(w *Workload) {
 	switch {
-	case w.id == "":
-		r.nameless++
+	case w.ID == "":
+		r.Nameless++
 		return
-	case errors.Is(w.flaw, errNoTasks):
+	case errors.Is(w.Err, ErrNoTasks):
 		r.withoutTasks++
-	case w.tasks != nil && !w.pod:
+	case w.Tasks != nil && !w.IsPod:
 		r.withTasks++
 	}
-	r.memory.addEarly(w, r.number)
+	r.Memory.addEarly(w, r.Number)
 	r.noteOldestResult(w)
-	w.limitEndpoints()
-	d := newDraft(w, r.expose(w), r.memory.recallAmended(w.id))
-	if r.digests {
-		d.digest = w.digest()
-		r.digest += d.digest
+	w.LimitEndpoints()
+	d := newDraft(w, r.ReadLabels(w), r.Memory.recallAmended(w.ID))
+	if r.KeepsDigests {
+		d.digest = w.Digest()
+		r.Digest += d.digest
 	}
-	d.followRollout(r.memory.outcomeOf)
-	if r.fetchDefinition != nil {
+	d.followRollout(r.Memory.outcomeOf)
+	if r.FetchDefinition != nil {
 		// Events come for the apps that are read singly or being deployed. Keeping all would double the memory.
-		d.keepsWorkload = !r.isList || d.app.Deploying
+		d.keepsWorkload = !r.IsList || d.app.Deploying
 		d.noteNew(!r.hasListed.Load())
-		d.mayBeNew = d.mayBeNew && r.isList
+		d.mayBeNew = d.mayBeNew && r.IsList
 	}
-	if r.fetchDefinition == nil || d.missingVersion().IsZero() && !d.needsStep() && !d.mayBeNew {
+	if r.FetchDefinition == nil || d.missingVersion().IsZero() && !d.needsStep() && !d.mayBeNew {
 		r.complete(d)
 	}
 	r.drafts = append(r.drafts, d)
 }
 
-// addAll adds all the workloads of a list, or none. It lets changes go first.
-func (r *reading) addAll(ctx context.Context, list io.Reader, decode func(io.Reader, func(*workload)) error) error {
+// AddAll adds all the workloads of a list, or none. It lets changes go first.
+func (r *Reading) AddAll(ctx context.Context, list io.Reader, decode func(io.Reader, func(*Workload)) error) error {
 	before := len(r.drafts)
-	err := decode(list, func(w *workload) {
+	err := decode(list, func(w *Workload) {
 		reconcile.Yield(ctx)
-		r.add(w)
+		r.Add(w)
 	})
 	if err != nil {
 		r.drafts = r.drafts[:before]
@@ -113,19 +113,19 @@ func (r *reading) addAll(ctx context.Context, list io.Reader, decode func(io.Rea
 	return err
 }
 
-func (r *reading) complete(d *draft) {
+func (r *Reading) complete(d *draft) {
 	d.complete(r.throughAgent)
-	r.hosts.request(&d.app, r.memory.recallAmended(d.app.ID).services, r.began)
+	r.Hosts.request(&d.app, r.Memory.recallAmended(d.app.ID).Services, r.began)
 }
 
-// suspect says why the entries so far cannot be Marathon's whole list.
-func (r *reading) suspect() error {
+// Suspect says why the entries so far cannot be Marathon's whole list.
+func (r *Reading) Suspect() error {
 	switch {
 	case r.withoutTasks > 0 && r.withTasks == 0:
 		return errors.New("the apps have running tasks but do not list them: ask for /v2/apps?embed=apps.tasks")
-	case r.nameless > 0 && len(r.drafts) == 0:
+	case r.Nameless > 0 && len(r.drafts) == 0:
 		return errors.New("no entry has an id, so this is not a list of apps or pods")
-	case r.nameless > 0 && len(r.memory.served()) == 0:
+	case r.Nameless > 0 && len(r.Memory.Served()) == 0:
 		return errors.New("an entry has no id, so pacer cannot tell which app it is")
 	default:
 		return nil
@@ -137,8 +137,8 @@ const (
 	fetchTimeout         = 10 * time.Second
 )
 
-// finish returns the apps, sorted by id.
-func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
+// Finish returns the apps, sorted by id.
+func (r *Reading) Finish(ctx context.Context) ([]reconcile.App, error) {
 	slices.SortFunc(r.drafts, func(a, b *draft) int { return cmp.Compare(a.app.ID, b.app.ID) })
 	for i := 1; i < len(r.drafts); i++ {
 		if id := r.drafts[i].app.ID; id == r.drafts[i-1].app.ID {
@@ -146,10 +146,10 @@ func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
 		}
 	}
 	r.fetchMissing(ctx)
-	if r.mayBeCold && r.looksCold() {
+	if r.MayBeCold && r.looksCold() {
 		return nil, errColdLeader
-	} else if !r.mayBeCold {
-		r.memory.warm.Store(r.number)
+	} else if !r.MayBeCold {
+		r.Memory.warm.Store(r.Number)
 	}
 	lookups := ctx
 	if r.namePatience > 0 {
@@ -160,9 +160,9 @@ func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
 	apps := make([]reconcile.App, len(r.drafts))
 	for i, d := range r.drafts {
 		reconcile.Yield(ctx)
-		d.markUnchecked(r.oldestResult, moment(r.memory.oldestResult.Load()))
-		before := r.memory.recallAmended(d.app.ID).services
-		r.hosts.locate(lookups, &d.app, before, r.began)
+		d.markUnchecked(r.oldestResult, Moment(r.Memory.oldestResult.Load()))
+		before := r.Memory.recallAmended(d.app.ID).Services
+		r.Hosts.locate(lookups, &d.app, before, r.began)
 		d.checkUpstreams(r.upstreams)
 		shareTasks(d.app.Services, before)
 		apps[i] = d.app
@@ -171,25 +171,25 @@ func (r *reading) finish(ctx context.Context) ([]reconcile.App, error) {
 		return nil, err
 	}
 	for _, d := range r.drafts {
-		d.record.read, d.record.digest, d.record.recheck = r.number, d.digest, d.app.Recheck
-		if d.record.services == nil { // Only a read with a flaw has kept the last ones.
-			d.record.services = d.app.Services
+		d.record.read, d.record.Digest, d.record.Recheck = r.Number, d.digest, d.app.Recheck
+		if d.record.Services == nil { // Only a read with a flaw has kept the last ones.
+			d.record.Services = d.app.Services
 		}
-		r.memory.store(d.app, d.record)
+		r.Memory.store(d.app, d.record)
 	}
 	return apps, nil
 }
 
 // fetchMissing completes the drafts that need more from Marathon: a definition that was never seen,
 // or what a deployment does and how far it has come.
-func (r *reading) fetchMissing(ctx context.Context) {
+func (r *Reading) fetchMissing(ctx context.Context) {
 	if !slices.ContainsFunc(r.drafts, (*draft).incomplete) {
 		return
 	}
 	// One deadline for all keeps a hanging endpoint from costing a timeout for each app.
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	deployments := sync.OnceValues(func() ([]deploymentJSON, error) { return r.fetchDeployments(ctx) })
+	deployments := sync.OnceValues(func() ([]Deployment, error) { return r.FetchDeployments(ctx) })
 	var fetches errgroup.Group
 	fetches.SetLimit(maxDefinitionFetches)
 	for _, d := range r.drafts {
@@ -198,9 +198,9 @@ func (r *reading) fetchMissing(ctx context.Context) {
 		}
 		fetches.Go(func() error {
 			for version := d.missingVersion(); !version.IsZero() && d.fetchErr == nil; version = d.missingVersion() {
-				var older *workload
-				if older, d.fetchErr = r.fetchDefinition(ctx, d.workload, version); older != nil {
-					d.learn(*newDefinition(older, r.expose(older).offers), version)
+				var older *Workload
+				if older, d.fetchErr = r.FetchDefinition(ctx, d.workload, version); older != nil {
+					d.learn(*newDefinition(older, r.ReadLabels(older).Specs), version)
 				} else if d.fetchErr == nil {
 					guess := *d.newest
 					guess.isGuess = true
@@ -211,7 +211,7 @@ func (r *reading) fetchMissing(ctx context.Context) {
 				if running, err := deployments(); err != nil {
 					d.problem("the step that its deployment has reached could not be read, so a ready task may wait until the deployment ends: %v", err)
 				} else if running != nil {
-					d.noteStep(running, r.memory.outcomeOf(d.workload.deployments))
+					d.noteStep(running, r.Memory.outcomeOf(d.workload.Deployments))
 				}
 			}
 			if d.mayBeNew {
@@ -225,28 +225,28 @@ func (r *reading) fetchMissing(ctx context.Context) {
 	_ = fetches.Wait() // Each draft keeps its own error.
 }
 
-// finishList is finish for a read of everything, after which the absent are forgotten.
-func (r *reading) finishList(ctx context.Context) ([]reconcile.App, error) {
-	if r.nameless > 0 {
+// FinishList is finish for a read of everything, after which the absent are forgotten.
+func (r *Reading) FinishList(ctx context.Context) ([]reconcile.App, error) {
+	if r.Nameless > 0 {
 		// Any app that seems to be gone may be the entry with no id.
-		absent := r.memory.served()
+		absent := r.Memory.Served()
 		for _, d := range r.drafts {
 			delete(absent, d.app.ID)
 		}
 		for id, was := range absent {
-			r.add(&workload{id: id, pod: was == podKind, definition: &definition{}, flaw: errors.New("the list has an entry with no id in its place")})
+			r.Add(&Workload{ID: id, IsPod: was == PodKind, Definition: &Definition{}, Err: errors.New("the list has an entry with no id in its place")})
 		}
 	}
-	r.memory.oldestResult.Store(int64(r.oldestResult))
+	r.Memory.oldestResult.Store(int64(r.oldestResult))
 	// A list holds every app's news, so only the first waits long for a name. An app whose answer is
 	// late asks to be read again.
 	if r.hasListed.Load() {
 		r.namePatience = refreshPatience
 	}
-	apps, err := r.finish(ctx)
+	apps, err := r.Finish(ctx)
 	if err == nil {
 		r.hasListed.Store(true)
-		r.memory.prune(r.number, r.lacksPods)
+		r.Memory.prune(r.Number, r.LacksPods)
 	}
 	return apps, err
 }

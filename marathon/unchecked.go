@@ -14,22 +14,22 @@ import (
 
 // resultless is a young task with no health result.
 type resultless struct {
-	// key is that of its history, and instance its [instanceOf].
+	// key is that of its history, and instance its [InstanceID].
 	key, instance string
-	stagedAt      moment
+	stagedAt      Moment
 }
 
 // noteOldestResult keeps the time of the first success that the leader itself has seen. Results of
 // checks that Mesos runs say nothing here, since they outlive a leader.
-func (r *reading) noteOldestResult(w *workload) {
-	checks := w.definition.checks
-	if w.flaw != nil || len(checks) == 0 || slices.ContainsFunc(checks, healthCheck.byMesos) {
+func (r *Reading) noteOldestResult(w *Workload) {
+	checks := w.Definition.Checks
+	if w.Err != nil || len(checks) == 0 || slices.ContainsFunc(checks, HealthCheck.ByMesos) {
 		return
 	}
-	for _, t := range w.tasks {
+	for _, t := range w.Tasks {
 		for _, result := range t.HealthCheckResults {
-			if result.FirstSuccess != 0 && w.definition.covers(t.Version.Time) {
-				r.oldestResult = min(cmp.Or(r.oldestResult, sometime), result.FirstSuccess)
+			if result.FirstSuccess != 0 && w.Definition.Covers(t.Version.Time) {
+				r.oldestResult = min(cmp.Or(r.oldestResult, Sometime), result.FirstSuccess)
 			}
 		}
 	}
@@ -37,7 +37,7 @@ func (r *reading) noteOldestResult(w *workload) {
 
 // markUnchecked gives no traffic to the tasks with no result that were staged after oldestResult.
 // The last list's, which a failover may have outdated, serves only for tasks that pacer saw start.
-func (d *draft) markUnchecked(oldestResult, lastLists moment) {
+func (d *draft) markUnchecked(oldestResult, lastLists Moment) {
 	if len(d.resultless) == 0 || d.app.Unreadable {
 		return
 	}
@@ -47,14 +47,14 @@ func (d *draft) markUnchecked(oldestResult, lastLists moment) {
 		if past.isNew {
 			since = cmp.Or(since, lastLists)
 		}
-		if since != 0 && t.stagedAt > since && t.stagedAt != sometime {
-			past.health = unchecked
+		if since != 0 && t.stagedAt > since && t.stagedAt != Sometime {
+			past.health = Unchecked
 			d.record.histories[t.key], instances[t.instance] = past, true
 		}
 	}
 	for _, service := range d.app.Services {
 		for i := range service.Tasks {
-			if t := &service.Tasks[i]; t.State == reconcile.Unknown && instances[instanceOf(d.app.ID, t.ID)] {
+			if t := &service.Tasks[i]; t.State == reconcile.Unknown && instances[InstanceID(d.app.ID, t.ID)] {
 				t.State, t.Reason = notPassedYet.state, notPassedYet.reason
 			}
 		}

@@ -18,19 +18,19 @@ import (
 	json "github.com/go-json-experiment/json/v1"
 )
 
-// decodeUnposted reads a definition of an app, a pod, a group or a list of those, as Marathon would store it.
-func decodeUnposted(r io.Reader) (*posting, error) {
-	data, err := readFile(r, maxEntry)
+// DecodeUnposted reads a definition of an app, a pod, a group or a list of those, as Marathon would store it.
+func DecodeUnposted(r io.Reader) (*Posting, error) {
+	data, err := readFile(r, MaxEntry)
 	if err != nil {
 		return nil, err
 	}
-	if len(data) > maxEntry {
-		return nil, fmt.Errorf("it is over the limit of %d MiB: split it into several files", maxEntry>>20)
+	if len(data) > MaxEntry {
+		return nil, fmt.Errorf("it is over the limit of %d MiB: split it into several files", MaxEntry>>20)
 	}
 	if syntax, isBad := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(present))); isBad {
 		return nil, explainSyntax(data, syntax)
 	}
-	p := &posting{unquoted: map[string][]string{}, standIns: map[uint16]int{}}
+	p := &Posting{Unquoted: map[string][]string{}, StandIns: map[uint16]int{}}
 	if err := p.add(data, "/", 0); err != nil {
 		return nil, err
 	}
@@ -52,13 +52,13 @@ func explainSyntax(data []byte, syntax *json.SyntaxError) error {
 	return fmt.Errorf("line %d, column %d: it is not valid JSON: %s", len(lines), utf8.RuneCountInString(lines[len(lines)-1])+1, why)
 }
 
-// posting is the workloads of one definition.
-type posting struct {
-	workloads []*workload
-	// unquoted has a key for each id, and holds the keys of its labels whose values are not strings.
-	unquoted map[string][]string
-	// standIns maps each number that stands in for a service port to the position of its port.
-	standIns map[uint16]int
+// Posting is the workloads of one definition.
+type Posting struct {
+	Workloads []*Workload
+	// Unquoted has a key for each id, and holds the keys of its labels whose values are not strings.
+	Unquoted map[string][]string
+	// StandIns maps each number that stands in for a service port to the position of its port.
+	StandIns map[uint16]int
 }
 
 // postedJSON has the keys that tell the kinds of definition apart. App and Spec wrap one in Marathon's replies.
@@ -77,7 +77,7 @@ type postedJSON struct {
 const maxNesting = 32
 
 // add takes a definition, or a list of them, within the group that parent names.
-func (p *posting) add(data json.RawMessage, parent string, depth int) error {
+func (p *Posting) add(data json.RawMessage, parent string, depth int) error {
 	if depth > maxNesting {
 		return fmt.Errorf("its groups are nested more than %d deep: use fewer levels", maxNesting)
 	}
@@ -87,8 +87,8 @@ func (p *posting) add(data json.RawMessage, parent string, depth int) error {
 		if !bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {
 			return fmt.Errorf("%.40q is not an app, a pod or a group: write an object, such as {\"id\": \"/shop\"}", data)
 		}
-		if flaw := json.Unmarshal(data, &entry); flaw != nil {
-			return fmt.Errorf("%.200s: %s: correct its type", resolveID(parent, entry.ID), explainFlaw(flaw))
+		if entryErr := json.Unmarshal(data, &entry); entryErr != nil {
+			return fmt.Errorf("%.200s: %s: correct its type", resolveID(parent, entry.ID), ExplainError(entryErr))
 		}
 		switch {
 		case entry.Apps != nil || entry.Pods != nil || entry.Groups != nil:
@@ -117,11 +117,11 @@ func resolveID(parent, id string) string {
 	return path.Join(parent, id)
 }
 
-func (p *posting) addWorkload(data []byte, entry *postedJSON, id string) error {
+func (p *Posting) addWorkload(data []byte, entry *postedJSON, id string) error {
 	if entry.ID == "" {
 		return errors.New(`an app, a pod or a group has no "id": give it one`)
 	}
-	if _, isTaken := p.unquoted[id]; isTaken {
+	if _, isTaken := p.Unquoted[id]; isTaken {
 		return fmt.Errorf("%.200s is defined twice: give each app and pod an id of its own", id)
 	}
 	decode := postedApp
@@ -129,25 +129,25 @@ func (p *posting) addWorkload(data []byte, entry *postedJSON, id string) error {
 		decode = postedPod
 	}
 	w := decode(data)
-	if w.id = id; w.flaw != nil {
-		return fmt.Errorf("%.200s: %s: correct its value", id, explainFlaw(w.flaw))
+	if w.ID = id; w.Err != nil {
+		return fmt.Errorf("%.200s: %s: correct its value", id, ExplainError(w.Err))
 	}
-	p.workloads, p.unquoted[id] = append(p.workloads, w), nil
+	p.Workloads, p.Unquoted[id] = append(p.Workloads, w), nil
 	for _, key := range slices.Sorted(maps.Keys(entry.Labels)) {
 		if entry.Labels[key][0] != '"' {
-			p.unquoted[id] = append(p.unquoted[id], key)
+			p.Unquoted[id] = append(p.Unquoted[id], key)
 		}
 	}
 	return nil
 }
 
 // postedApp decodes an app, and normalizes it as Marathon does from 1.5 on. The defaults are one instance and one port.
-func postedApp(data []byte) *workload {
+func postedApp(data []byte) *Workload {
 	var app appJSON
-	flaw := json.Unmarshal(data, &app)
+	entryErr := json.Unmarshal(data, &app)
 	app.Instances, app.Tasks, app.TasksRunning = cmp.Or(app.Instances, new(1)), nil, 0
 	if app.Labels == nil { // Otherwise the environment would stand in for them, as before Marathon had labels.
-		app.Labels = settings{}
+		app.Labels = Settings{}
 	}
 	container := &app.Container
 	if container.PortMappings == nil {
@@ -159,11 +159,11 @@ func postedApp(data []byte) *workload {
 		}
 		app.IPAddress, container.Docker.Network = nil, cmp.Or(container.Docker.Network, "USER")
 	}
-	if app.definition().network == hostNetwork {
+	if app.definition().Network == HostNetwork {
 		if app.PortDefinitions == nil && app.Ports == nil {
 			app.Ports = []uint16{0}
 		}
-		return app.workload(flaw)
+		return app.workload(entryErr)
 	}
 	if container.PortMappings == nil {
 		container.PortMappings = make([]mappingJSON, 1)
@@ -172,20 +172,20 @@ func postedApp(data []byte) *workload {
 		container.PortMappings = append(container.PortMappings, mappingJSON{})
 	}
 	app.Ports = nil // Marathon takes only their count. A mapping with no servicePort gets any free one.
-	return app.workload(flaw)
+	return app.workload(entryErr)
 }
 
-func postedPod(data []byte) *workload {
+func postedPod(data []byte) *Workload {
 	var pod podJSON
 	pod.Spec.Scaling.Instances = 1
-	flaw := json.Unmarshal(data, &pod.Spec)
-	return pod.workload(flaw)
+	entryErr := json.Unmarshal(data, &pod.Spec)
+	return pod.workload(entryErr)
 }
 
 var wholeNumbers = regexp.MustCompile(`[0-9]{5,}`)
 
 // assignServicePorts gives a stand-in to each port of an app that has no service port. Pods get none from Marathon.
-func (p *posting) assignServicePorts(definition []byte) error {
+func (p *Posting) assignServicePorts(definition []byte) error {
 	// The range is clear of [derivedServicePort], and of the limits that messages name.
 	const first, last = 20001, math.MaxUint16 - 1
 	written := map[string]bool{}
@@ -193,16 +193,16 @@ func (p *posting) assignServicePorts(definition []byte) error {
 		written[strings.TrimLeft(string(number), "0")] = true
 	}
 	next := uint16(first)
-	for _, w := range p.workloads {
-		for n := range w.definition.ports {
-			if own := &w.definition.ports[n]; own.service == 0 && !w.pod {
+	for _, w := range p.Workloads {
+		for n := range w.Definition.Ports {
+			if own := &w.Definition.Ports[n]; own.Service == 0 && !w.IsPod {
 				for next <= last && written[strconv.Itoa(int(next))] {
 					next++
 				}
 				if next > last {
 					return errors.New("it leaves too many service ports to Marathon: split it into several files")
 				}
-				own.service, p.standIns[next] = next, n
+				own.Service, p.StandIns[next] = next, n
 				next++
 			}
 		}

@@ -12,13 +12,13 @@ const startPatience = 10 * time.Minute
 
 // updateSince says which change of a workload may have cost it tasks. lastRead is the version that
 // pacer last saw, or zero.
-func updateSince(w *workload, lastRead time.Time) reconcile.Update {
-	newest := w.definition
-	isOlder := func(t *task) bool { return !t.Version.IsZero() && t.Version.Before(newest.version) }
+func updateSince(w *Workload, lastRead time.Time) reconcile.Update {
+	newest := w.Definition
+	isOlder := func(t *Task) bool { return !t.Version.IsZero() && t.Version.Before(newest.Version) }
 	switch {
-	case len(w.deployments) > 0 && newest.since.Equal(newest.version):
+	case len(w.Deployments) > 0 && newest.Since.Equal(newest.Version):
 		return reconcile.Restarting
-	case w.isSuspended(), !lastRead.IsZero() && lastRead.Before(newest.version), slices.ContainsFunc(w.tasks, isOlder):
+	case w.IsSuspended(), !lastRead.IsZero() && lastRead.Before(newest.Version), slices.ContainsFunc(w.Tasks, isOlder):
 		return reconcile.Rescaled
 	default:
 		return reconcile.NoUpdate
@@ -30,22 +30,22 @@ func updateSince(w *workload, lastRead time.Time) reconcile.Update {
 func (d *draft) noteNew(isFirstList bool) {
 	w := d.workload
 	if isFirstList {
-		hasOldTask := slices.ContainsFunc(w.tasks, func(t *task) bool { return t.Version.Before(w.definition.since) })
-		d.mayBeNew = len(d.offers) > 0 && d.app.Update == reconcile.Restarting && !hasOldTask
+		hasOldTask := slices.ContainsFunc(w.Tasks, func(t *Task) bool { return t.Version.Before(w.Definition.Since) })
+		d.mayBeNew = len(d.specs) > 0 && d.app.Update == reconcile.Restarting && !hasOldTask
 		return
 	}
-	d.isNew = d.record.kind == unknownKind || d.record.absent || d.record.isSuspended
+	d.isNew = d.record.Kind == UnknownKind || d.record.Absent || d.record.isSuspended
 }
 
 // noteCreation settles mayBeNew from the deployments under way.
-func (d *draft) noteCreation(running []deploymentJSON) {
-	d.isNew = !slices.ContainsFunc(running, func(deployment deploymentJSON) bool {
-		return slices.Contains(d.workload.deployments, deployment.ID) && !deployment.creates(d.app.ID)
+func (d *draft) noteCreation(running []Deployment) {
+	d.isNew = !slices.ContainsFunc(running, func(deployment Deployment) bool {
+		return slices.Contains(d.workload.Deployments, deployment.ID) && !deployment.Creates(d.app.ID)
 	})
 }
 
 // noteStarting gives a new app its time to start, which ends with the first verdict on a task.
-func (d *draft) noteStarting(next *record) {
+func (d *draft) noteStarting(next *Record) {
 	for _, service := range d.app.Services {
 		for _, t := range service.Tasks {
 			if t.State != reconcile.Pending && t.State != reconcile.Unknown && t.State != reconcile.Ended {

@@ -7,23 +7,23 @@ import (
 	json "github.com/go-json-experiment/json/v1"
 )
 
-// settings are an app's labels or its environment.
-type settings map[string]settingValue
+// Settings are an app's labels or its environment.
+type Settings map[string]Value
 
-// settingValue is a JSON scalar as text. Anything else, such as a reference to a secret, is
-// [notText], so that it fails as a label's value would and never passes for an empty one.
-type settingValue string
+// Value is a JSON scalar as text. Anything else, such as a reference to a secret, is
+// [NotText], so that it fails as a label's value would and never passes for an empty one.
+type Value string
 
-const notText = "\x00"
+const NotText = "\x00"
 
-func (v *settingValue) UnmarshalJSON(data []byte) error {
+func (v *Value) UnmarshalJSON(data []byte) error {
 	switch data[0] {
 	case '"':
 		return json.Unmarshal(data, (*string)(v))
 	case '{', '[', 'n':
-		*v = notText
+		*v = NotText
 	default:
-		*v = settingValue(data)
+		*v = Value(data)
 	}
 	return nil
 }
@@ -36,22 +36,22 @@ func (p *present) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// answer is a boolean that may be missing. Unlike a pointer, it costs no allocation.
-type answer uint8
+// Answer is a boolean that may be missing. Unlike a pointer, it costs no allocation.
+type Answer uint8
 
 const (
-	noAnswer answer = iota
-	yes
-	no
+	noAnswer Answer = iota
+	Yes
+	No
 	badAnswer
 )
 
-func (a *answer) UnmarshalJSON(data []byte) error {
+func (a *Answer) UnmarshalJSON(data []byte) error {
 	switch string(data) {
 	case "true":
-		*a = yes
+		*a = Yes
 	case "false":
-		*a = no
+		*a = No
 	case "null":
 	default:
 		*a = badAnswer
@@ -59,29 +59,29 @@ func (a *answer) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// moment is a time in Unix milliseconds, or 0 if there is none.
-type moment int64
+// Moment is a time in Unix milliseconds, or 0 if there is none.
+type Moment int64
 
-// sometime stands for a value that is not a time. It is later than all others.
-const sometime moment = math.MaxInt64
+// Sometime stands for a value that is not a time. It is later than all others.
+const Sometime Moment = math.MaxInt64
 
-func (m *moment) UnmarshalJSON(data []byte) error {
+func (m *Moment) UnmarshalJSON(data []byte) error {
 	var t time.Time
 	if t.UnmarshalJSON(data) != nil {
-		*m = sometime
+		*m = Sometime
 	} else if !t.IsZero() {
-		*m = moment(t.UnixMilli())
+		*m = Moment(t.UnixMilli())
 	}
 	return nil
 }
 
-// timestamp is a time that never fails to decode, since that would cost the fields after it too.
-type timestamp struct {
+// Timestamp is a time that never fails to decode, since that would cost the fields after it too.
+type Timestamp struct {
 	time.Time
 	bad bool
 }
 
-func (t *timestamp) UnmarshalJSON(data []byte) error {
+func (t *Timestamp) UnmarshalJSON(data []byte) error {
 	t.bad = t.Time.UnmarshalJSON(data) != nil && string(data) != `""`
 	return nil
 }

@@ -24,38 +24,38 @@ var lifecycleReasons = map[reconcile.TaskState]string{
 
 // history is what is remembered of a task, since a new leader has no results to give.
 type history struct {
-	health    health
+	health    Health
 	readiness readiness
 	// isNew is set if the task is known never to have passed its checks before pacer first saw it.
 	isNew bool
 }
 
 // observe adds what Marathon says of a running task's health to its history.
-func (h *history) observe(now health) {
-	if now >= healthy || h.health < healthy && (h.health != unchecked || now != unreported) {
+func (h *history) observe(now Health) {
+	if now >= Healthy || h.health < Healthy && (h.health != Unchecked || now != Unreported) {
 		h.health = now
 	}
-	h.isNew = h.isNew || now == neverPassed || now == inherited
+	h.isNew = h.isNew || now == NeverPassed || now == Inherited
 }
 
 // isSilent reports whether the verdict may change with no event to announce it.
-func (h history) isSilent() bool { return h.readiness < assumedReady || h.health == inherited }
+func (h history) isSilent() bool { return h.readiness < assumedReady || h.health == Inherited }
 
 func (h history) verdict(age time.Duration, d *taskDefinition) verdict {
-	grace, withResult := d.grace()
+	grace, withResult := d.Grace()
 	switch {
-	case h.health == failing:
+	case h.health == Failing:
 		return verdict{reconcile.Failing, "its health check is failing"}
 	case h.readiness == notReady:
 		return verdict{reconcile.Pending, "it is not ready yet"}
-	case h.health == inherited, h.health == unchecked, h.health == neverPassed && age <= grace:
+	case h.health == Inherited, h.health == Unchecked, h.health == NeverPassed && age <= grace:
 		return notPassedYet
-	case h.health == neverPassed:
+	case h.health == NeverPassed:
 		// Past the grace period a failure would be on record, so the check has only just begun.
 		return verdict{reconcile.Unknown, "its health check has not passed yet"}
 	case h.readiness == awaitingResult:
 		return verdict{reconcile.Unknown, "its readiness check has no result yet"}
-	case h.health == healthy:
+	case h.health == Healthy:
 		return verdict{state: reconcile.Serving}
 	case age > withResult && !h.isNew:
 		return verdict{reconcile.Presumed, "its health check has no result, though its grace period is over"}

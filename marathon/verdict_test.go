@@ -150,7 +150,7 @@ func TestReadinessWhenADeploymentEnds(t *testing.T) {
 		for range 2 {
 			judgedAs(t, c, "t=pending, recheck")
 		}
-		c.translator.memory.recall("/a").rollout.cancelledAt = time.Now().Add(-rollbackPatience)
+		c.translator.Memory.Recall("/a").rollout.cancelledAt = time.Now().Add(-rollbackPatience)
 		judgedAs(t, c, "t=serving")
 	})
 }

@@ -16,8 +16,8 @@ import (
 func (c *Client) Watch(ctx context.Context, w reconcile.Watcher) {
 	var lookups sync.WaitGroup
 	defer lookups.Wait()
-	lookups.Go(func() { c.translator.hosts.follow(ctx, func() { w.Changed("") }) })
-	c.conn.subscribe(ctx, w, eventsQuery, func(version string, stream io.Reader) (began time.Time, err error) {
+	lookups.Go(func() { c.translator.Hosts.Follow(ctx, func() { w.Changed("") }) })
+	c.conn.Subscribe(ctx, w, eventsQuery, func(version string, stream io.Reader) (began time.Time, err error) {
 		info, news := Info{Version: version}, &batch{Watcher: w, stream: stream}
 		defer news.flush()
 		events := newDispatcher(news, c.translator, info)
@@ -66,7 +66,7 @@ func readFrames(r io.Reader, handle func(data []byte)) error {
 			}
 		}
 		continued = more
-		if oversized = oversized || inData && len(data)+len(part) > maxEntry; oversized {
+		if oversized = oversized || inData && len(data)+len(part) > MaxEntry; oversized {
 			data = nil
 		} else if inData {
 			data = append(data, part...)

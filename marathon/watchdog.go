@@ -50,7 +50,7 @@ func (w *watchdog) explain(err error) error {
 	switch cause := context.Cause(w.ctx); {
 	case errors.Is(cause, errStalled):
 		return fmt.Errorf("timed out after waiting %s for the node to send more", w.patience)
-	case errors.Is(cause, errNewLeader):
+	case errors.Is(cause, ErrNewLeader):
 		return cause
 	default:
 		return err

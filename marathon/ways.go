@@ -10,14 +10,14 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
-// reach is the requests that one way matches for one of the port's hosts and paths.
-type reach struct {
+// requestSet is the requests that one way matches for one of the port's hosts and paths.
+type requestSet struct {
 	by         template.Method
 	host, path string
 }
 
 // contains reports whether r matches every request that another does.
-func (r reach) contains(other reach) bool {
+func (r requestSet) contains(other requestSet) bool {
 	switch {
 	case !strings.HasPrefix(other.path, r.path):
 		return false
@@ -34,7 +34,7 @@ func (r reach) contains(other reach) bool {
 	}
 }
 
-func (r reach) route() (reconcile.Route, error) {
+func (r requestSet) route() (reconcile.Route, error) {
 	switch {
 	case r.by == template.EveryHost:
 		return reconcile.PathRoute(r.path)
@@ -49,31 +49,31 @@ func (r reach) route() (reconcile.Route, error) {
 	}
 }
 
-// maxReaches bounds the work of comparing each reach with each other.
-const maxReaches = 1000
+// maxRequestSets bounds the work of comparing each reach with each other.
+const maxRequestSets = 1000
 
 // routesByTemplate returns the routes of a port whose templates replace the stock rules.
 func (p *portLabels) routesByTemplate(vhost *label, paths []string) (routes []reconcile.Route) {
-	hosts, ways := strings.FieldsFunc(vhost.word(), func(r rune) bool { return r == ',' || r == ' ' }), p.templates.Ways
-	if len(hosts)*len(paths)*len(ways) > maxReaches {
-		p.reject(vhost, noHostRoute, fmt.Sprintf("list fewer hosts or paths: with the templates' rules, an app may have %d routes", maxReaches))
+	hosts, matches := strings.FieldsFunc(vhost.word(), func(r rune) bool { return r == ',' || r == ' ' }), p.templates.Matches
+	if len(hosts)*len(paths)*len(matches) > maxRequestSets {
+		p.reject(vhost, noHostRoute, fmt.Sprintf("list fewer hosts or paths: with the templates' rules, an app may have %d routes", maxRequestSets))
 		p.lostRoutes = true
 		return nil
 	}
-	if !p.takeRoutes(vhost, len(hosts)*len(paths)*len(ways)) {
+	if !p.takeRoutes(vhost, len(hosts)*len(paths)*len(matches)) {
 		return nil
 	}
 	// The stock routes come too where a rule contains them: they are all that format 1 can serve.
-	var all, overHTTP, overHTTPS []reach
+	var all, overHTTP, overHTTPS []requestSet
 	for _, host := range hosts {
 		for _, path := range paths {
-			all = append(all, reach{template.WholeHost, host, strings.ToLower(path)})
-			for _, way := range ways {
-				r := reach{by: way.By, host: strings.ToLower(strings.ReplaceAll(way.Host, template.Hostname, host))}
-				if way.ByPath {
+			all = append(all, requestSet{template.WholeHost, host, strings.ToLower(path)})
+			for _, m := range matches {
+				r := requestSet{by: m.By, host: strings.ToLower(strings.ReplaceAll(m.Host, template.Hostname, host))}
+				if m.ByPath {
 					r.path = strings.ToLower(path)
 				}
-				if all = append(all, r); way.HTTPS {
+				if all = append(all, r); m.HTTPS {
 					overHTTPS = append(overHTTPS, r)
 				} else {
 					overHTTP = append(overHTTP, r)
@@ -81,9 +81,9 @@ func (p *portLabels) routesByTemplate(vhost *label, paths []string) (routes []re
 			}
 		}
 	}
-	seen, reported := map[reach]bool{}, false
+	seen, reported := map[requestSet]bool{}, false
 	for _, r := range all {
-		contains := func(other reach) bool { return other.contains(r) }
+		contains := func(other requestSet) bool { return other.contains(r) }
 		http, https := slices.ContainsFunc(overHTTP, contains), slices.ContainsFunc(overHTTPS, contains)
 		switch route, err := r.route(); {
 		case seen[r] || !http && !https:

@@ -11,13 +11,13 @@ import (
 
 // Span is some requests, by host and by path. The zero value is all of them.
 type Span struct {
-	Way
+	Match
 	// Path, if set, is a prefix that the template spells out. The caller must check it.
 	Path string
 }
 
-// Guarded returns the requests that the lines of some routing templates may turn away.
-func Guarded(texts []string) (spans []Span) {
+// Protected returns the requests that the lines of some routing templates may turn away.
+func Protected(texts []string) (spans []Span) {
 	lines, acls := splitLines(hostACL+pathACL+strings.Join(texts, "\n")), map[string][]Span{}
 	for _, l := range lines {
 		if args, isACL := match([]string{"acl", "*", "..."}, l.words); isACL {
@@ -30,7 +30,7 @@ func Guarded(texts []string) (spans []Span) {
 		} else if describe(l, inRouting).Covers {
 			spans = append(spans, spansOfRule(l.words, acls)...)
 		}
-		if len(spans) > maxWays {
+		if len(spans) > maxMatches {
 			return []Span{{}}
 		}
 	}
@@ -39,8 +39,8 @@ func Guarded(texts []string) (spans []Span) {
 
 // spansOfTest reads what follows an ACL's name.
 func spansOfTest(words []string) (spans []Span) {
-	for _, way := range parseTest(words) {
-		spans = append(spans, Span{Way: way})
+	for _, m := range parseTest(words) {
+		spans = append(spans, Span{Match: m})
 	}
 	if spans == nil && len(words) > 1 && (words[0] == "path_beg" || words[0] == "path") {
 		for _, word := range words[1:] {
@@ -76,7 +76,7 @@ func spansOfRule(words []string, acls map[string][]Span) (spans []Span) {
 		case word == "{" && end > 0:
 			term, words = spansOfTest(words[1:end]), words[end:]
 		}
-		if !isNegated && term != nil && len(all)*len(term) <= maxWays {
+		if !isNegated && term != nil && len(all)*len(term) <= maxMatches {
 			all = narrow(all, term)
 		}
 		isNegated = false

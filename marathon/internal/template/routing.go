@@ -9,8 +9,8 @@ import (
 // This file reads the templates that route ports 80 and 443. marathon-lb joins several of them for
 // one port, and a rule in one may use an ACL from another, so they are read together.
 
-// Way is one kind of request that the rules lead to the port.
-type Way struct {
+// Match is one kind of request that the rules lead to the port.
+type Match struct {
 	HTTPS bool
 	By    Method
 	// Host may hold [Hostname]. It is empty for [EveryHost].
@@ -88,13 +88,13 @@ func routingFor(p *Port) (http, https []string) {
 // rules is what has been read of one frontend.
 type rules struct {
 	// acls holds the alternatives of each ACL. It is nil while a template is read on its own.
-	acls    map[string][]Way
-	ways    []Way
+	acls    map[string][]Match
+	matches []Match
 	isHTTPS bool
 }
 
-// maxWays bounds the work that one app's rules can cause.
-const maxWays = 64
+// maxMatches bounds the work that one app's rules can cause.
+const maxMatches = 64
 
 func (r *reader) readRouting() {
 	http, https := routingFor(r.Port)
@@ -110,9 +110,9 @@ func (r *reader) readRouting() {
 	if !isReplaced {
 		return
 	}
-	ways, found, isRead := []Way{}, Feature(0), true
+	matches, found, isRead := []Match{}, Feature(0), true
 	for i, names := range [][]string{http, https} {
-		r.rules = rules{acls: map[string][]Way{}, isHTTPS: i == 1}
+		r.rules = rules{acls: map[string][]Match{}, isHTTPS: i == 1}
 		for _, name := range names {
 			text, isOwn := r.Texts[name]
 			if !isOwn {
@@ -130,13 +130,13 @@ func (r *reader) readRouting() {
 				}
 			}
 		}
-		for _, way := range r.rules.ways {
-			way.HTTPS = r.rules.isHTTPS
-			ways = append(ways, way)
+		for _, m := range r.rules.matches {
+			m.HTTPS = r.rules.isHTTPS
+			matches = append(matches, m)
 		}
 	}
 	if isRead {
-		r.Ways = ways
+		r.Matches = matches
 		if r.Redirects {
 			r.Off |= Redirect &^ found
 		}
@@ -159,11 +159,11 @@ var (
 )
 
 // parseTest reads what follows an ACL's name. It returns nil unless that tests the host or the paths.
-func parseTest(words []string) (ways []Way) {
+func parseTest(words []string) (matches []Match) {
 	if text := strings.Join(words, " "); text == "path_beg {path}" || text == "path_beg -i {path}" {
-		return []Way{{ByPath: true}}
+		return []Match{{ByPath: true}}
 	}
-	if len(words) == 0 || len(words) > maxWays {
+	if len(words) == 0 || len(words) > maxMatches {
 		return nil
 	}
 	fetch := hostFetch.FindStringSubmatch(words[0])
@@ -181,22 +181,22 @@ func parseTest(words []string) (ways []Way) {
 		if by == EveryHost || value == "" || value[0] == '-' || !hostValue.MatchString(value) {
 			return nil
 		}
-		ways = append(ways, Way{By: by, Host: value})
+		matches = append(matches, Match{By: by, Host: value})
 	}
-	return ways
+	return matches
 }
 
 func (r *reader) readACL(args line) bool {
-	name, ways := args.words[0], parseTest(args.words[1:])
-	if r.rules.acls != nil && ways != nil {
-		r.rules.acls[name] = append(r.rules.acls[name], ways...)
+	name, matches := args.words[0], parseTest(args.words[1:])
+	if r.rules.acls != nil && matches != nil {
+		r.rules.acls[name] = append(r.rules.acls[name], matches...)
 	}
-	return ways != nil && len(r.rules.acls[name]) <= maxWays
+	return matches != nil && len(r.rules.acls[name]) <= maxMatches
 }
 
 // readCondition takes terms that must all hold: at most one for the host, and one for the paths.
 func (r *reader) readCondition(args line) bool {
-	ways := []Way{{}}
+	matches := []Match{{}}
 	for words := args.words; len(words) > 0; {
 		term, taken := r.rules.acls[words[0]], 1
 		if end := slices.Index(words, "}"); words[0] == "{" && end > 0 {
@@ -204,16 +204,16 @@ func (r *reader) readCondition(args line) bool {
 		} else if r.rules.acls == nil {
 			return true // On its own, a template cannot say what its ACLs are.
 		}
-		if ways, words = both(ways, term), words[taken:]; ways == nil {
+		if matches, words = both(matches, term), words[taken:]; matches == nil {
 			return false
 		}
 	}
 	// A route by a part of the host has no path.
-	isBeyond := func(way Way) bool { return way == Way{} || way.ByPath && (way.By > WholeHost || !r.HasPath) }
-	if r.rules.acls != nil && slices.ContainsFunc(ways, isBeyond) || len(r.rules.ways)+len(ways) > maxWays {
+	isBeyond := func(m Match) bool { return m == Match{} || m.ByPath && (m.By > WholeHost || !r.HasPath) }
+	if r.rules.acls != nil && slices.ContainsFunc(matches, isBeyond) || len(r.rules.matches)+len(matches) > maxMatches {
 		return false
 	}
-	r.rules.ways = append(r.rules.ways, ways...)
+	r.rules.matches = append(r.rules.matches, matches...)
 	return true
 }
 
@@ -227,14 +227,14 @@ func (r *reader) readRedirect(args line) bool {
 }
 
 // both returns the ways that match one of each list, or nil if that cannot be said.
-func both(first, second []Way) (ways []Way) {
+func both(first, second []Match) (matches []Match) {
 	for _, a := range first {
 		for _, b := range second {
-			if a.By != EveryHost && b.By != EveryHost || len(ways) >= maxWays {
+			if a.By != EveryHost && b.By != EveryHost || len(matches) >= maxMatches {
 				return nil
 			}
-			ways = append(ways, Way{By: max(a.By, b.By), Host: a.Host + b.Host, ByPath: a.ByPath || b.ByPath})
+			matches = append(matches, Match{By: max(a.By, b.By), Host: a.Host + b.Host, ByPath: a.ByPath || b.ByPath})
 		}
 	}
-	return ways
+	return matches
 }

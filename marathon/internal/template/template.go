@@ -35,8 +35,8 @@ type Settings struct {
 	ListenTLS  bool
 	// DemandsCertificate is set if the bind options may ask every client of the port's hosts for one.
 	DemandsCertificate bool
-	// Ways is nil if the stock rules lead to the port from ports 80 and 443.
-	Ways []Way
+	// Matches is nil if the stock rules lead to the port from ports 80 and 443.
+	Matches []Match
 	// AddsRedirect is set if one of those rules redirects to HTTPS, though no label asks for that.
 	AddsRedirect bool
 	// Off holds the stock features whose line a template leaves out.

@@ -63,8 +63,8 @@ var understood = []struct {
 	{"FRONTEND_HEAD", "", Settings{Off: Listener}},
 	{"FRONTEND_BACKEND_GLUE", "", Settings{Off: Listener | listenerGlue}},
 	{"HTTP_FRONTEND_APPID_ACL", "acl app_{cleanedUpAppId} hdr(x-marathon-app-id) -i {appId}", Settings{Off: AppID | appIDRule}},
-	{"HTTP_FRONTEND_ACL", "", Settings{Ways: []Way{{HTTPS: true, By: WholeHost, Host: Hostname}}}},
-	{"HTTPS_FRONTEND_ACL", "use_backend {backend} if {{ ssl_fc_sni -m end .{hostname} }}", Settings{Ways: []Way{
+	{"HTTP_FRONTEND_ACL", "", Settings{Matches: []Match{{HTTPS: true, By: WholeHost, Host: Hostname}}}},
+	{"HTTPS_FRONTEND_ACL", "use_backend {backend} if {{ ssl_fc_sni -m end .{hostname} }}", Settings{Matches: []Match{
 		{By: WholeHost, Host: Hostname}, {HTTPS: true, By: HostSuffix, Host: "." + Hostname},
 	}}},
 	{"BACKEND_TCP_HEALTHCHECK_OPTIONS", "timeout server 1s", Settings{Unused: map[string]bool{"BACKEND_TCP_HEALTHCHECK_OPTIONS": true}}},
@@ -112,8 +112,8 @@ var notUnderstood = []struct {
 func TestOtherLinesAreDescribed(t *testing.T) {
 	for _, c := range notUnderstood {
 		got := readOn(everything, c.name, c.text)
-		if diff := cmp.Diff(map[string]Unread{c.name: c.want}, got.Unread); diff != "" || got.Ways != nil {
-			t.Errorf("%s=%q gives the ways %v and (-want +got):\n%s", c.name, c.text, got.Ways, diff)
+		if diff := cmp.Diff(map[string]Unread{c.name: c.want}, got.Unread); diff != "" || got.Matches != nil {
+			t.Errorf("%s=%q gives the ways %v and (-want +got):\n%s", c.name, c.text, got.Matches, diff)
 		}
 	}
 }
@@ -121,10 +121,10 @@ func TestOtherLinesAreDescribed(t *testing.T) {
 func TestStockRoutingMeansTheHostsAndPaths(t *testing.T) {
 	for n := range 8 {
 		port := Port{IsHTTP: true, Hosts: 1 + n&1, HasPath: n&2 != 0, Redirects: n&4 != 0, Texts: stockRouting}
-		got, way := Read(port), Way{By: WholeHost, Host: Hostname, ByPath: port.HasPath}
-		secure := way
+		got, m := Read(port), Match{By: WholeHost, Host: Hostname, ByPath: port.HasPath}
+		secure := m
 		secure.HTTPS = true
-		if !slices.Equal(slices.Compact(got.Ways), []Way{way, secure}) || len(got.Unread) > 0 || got.Off != 0 {
+		if !slices.Equal(slices.Compact(got.Matches), []Match{m, secure}) || len(got.Unread) > 0 || got.Off != 0 {
 			t.Errorf("%d hosts, path %t, redirect %t: %+v", port.Hosts, port.HasPath, port.Redirects, got)
 		}
 	}
@@ -133,13 +133,13 @@ func TestStockRoutingMeansTheHostsAndPaths(t *testing.T) {
 func TestRulesUseTheACLsOfOtherTemplates(t *testing.T) {
 	port := Port{IsHTTP: true, Hosts: 2, Redirects: true}
 	got := readOn(port, "HTTP_FRONTEND_ACL_ONLY", "acl host_{cleanedUpHostname} hdr_end(host) -i {hostname}")
-	if got.Ways[0] != (Way{By: HostSuffix, Host: Hostname}) || got.Off != 0 {
+	if got.Matches[0] != (Match{By: HostSuffix, Host: Hostname}) || got.Off != 0 {
 		t.Errorf("a suffix for the stock redirect: %+v", got)
 	}
 	if got := readOn(port, "HTTP_FRONTEND_ACL_ONLY", ""); !got.Unread["HTTP_FRONTEND_ACL_ONLY"].Restricts || len(got.Unread) != 1 {
 		t.Errorf("no ACL for the stock redirect: %+v", got)
 	}
-	if got := readOn(port, redirects, ""); got.Off != Redirect || len(got.Ways) != 1 || !got.Ways[0].HTTPS {
+	if got := readOn(port, redirects, ""); got.Off != Redirect || len(got.Matches) != 1 || !got.Matches[0].HTTPS {
 		t.Errorf("no redirect: %+v", got)
 	}
 }
@@ -163,10 +163,10 @@ func FuzzRead(f *testing.F) {
 		port.Hosts, port.HasPath, port.Redirects, port.IsHTTP = int(shape%3), shape&4 != 0, shape&8 != 0, shape&16 == 0
 		got := readOn(port, name, text)
 		hosts := got.CheckHost + got.Server.Host + got.Balance
-		for _, way := range got.Ways {
-			hosts += way.Host
+		for _, m := range got.Matches {
+			hosts += m.Host
 		}
-		if !inertHost.MatchString(hosts) || len(got.Ways) > 2*maxWays || got.Server.MaxConn < 0 {
+		if !inertHost.MatchString(hosts) || len(got.Matches) > 2*maxMatches || got.Server.MaxConn < 0 {
 			t.Errorf("the settings are %+v", got)
 		}
 		for _, limit := range []time.Duration{got.ServerTimeout, got.TunnelTimeout, got.ClientTimeout} {
@@ -182,7 +182,7 @@ func FuzzRead(f *testing.F) {
 		if again := readOn(port, name, strings.ReplaceAll(text, "\r\n", "\n")); !strings.Contains(text, "\r\r") && fmt.Sprint(again) != fmt.Sprint(got) {
 			t.Errorf("with other line ends it is %+v, not %+v", again, got)
 		}
-		if spans := Guarded([]string{text, "http-request deny"}); len(spans) > maxWays || !slices.Contains(spans, Span{}) {
+		if spans := Protected([]string{text, "http-request deny"}); len(spans) > maxMatches || !slices.Contains(spans, Span{}) {
 			t.Errorf("a line that denies all guards only %+v", spans)
 		}
 		if denying := readOn(port, name, "x\nhttp-request deny\n"+text); !denying.Unread[name].Restricts {
