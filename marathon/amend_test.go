@@ -1,16 +1,15 @@
 package marathon
 
 import (
-	"context"
+	"bytes"
 	"encoding/json"
 	"fmt"
-	"net/netip"
 	"strings"
-	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/pacer/pacer/marathon/internal/tasks"
+	"github.com/pacer/pacer/marathon/internal/workload"
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -23,12 +22,12 @@ func withResult(task string, isAlive bool) object {
 var firstIsAlive = object{"appId": "/a", "instanceId": "a.instance-u1", "alive": true, "version": v1}
 
 // beginRead starts a read of an app with these tasks, and returns the function that ends it.
-func beginRead(t *testing.T, c *Client, definition object, tasks ...object) (finish func() reconcile.App) {
+func beginRead(t *testing.T, c *Client, definition object, listed ...object) (finish func() reconcile.App) {
 	r := c.translator.Begin()
 	return func() reconcile.App {
-		text, _ := json.Marshal(with(definition, object{"tasks": append([]object{}, tasks...)}))
-		w, _ := savedWorkload(text)
-		r.Add(w)
+		text, _ := json.Marshal(with(definition, object{"tasks": append([]object{}, listed...)}))
+		decoded, _ := workload.DecodeSaved(bytes.NewReader(text))
+		r.Add(decoded[0])
 		apps, err := r.Finish(t.Context())
 		if err != nil {
 			t.Fatal(err)
@@ -50,7 +49,7 @@ func TestAReadInFlightDoesNotUndoAnEvent(t *testing.T) {
 	hear("status_update_event", statusOf(firstTask, "TASK_RUNNING", v1), "told /a "+firstTask+"=serving")
 
 	beginRead(t, c, appAt(v1, checkedByMesos))()
-	equal(t, "amendments after a later read", len(c.translator.Memory.amendments), 0)
+	equal(t, "the task after a later read", c.translator.Memory.RecallInstance(tasks.InstanceOf("/a", firstTask)).Task, nil)
 }
 
 func TestAnEndedTaskGetsNoEventOfItsRelaunch(t *testing.T) {
@@ -74,7 +73,7 @@ func TestARelaunchDoesNotInheritItsPredecessorsKill(t *testing.T) {
 }
 
 func TestAStreamThatDropsEventsIsConfirmedSoon(t *testing.T) {
-	for version, want := range map[string]time.Duration{"1.4.13": eventPatience, "": eventPatience, "1.8.222": DeploymentPatience} {
+	for version, want := range map[string]time.Duration{"1.4.13": eventPatience, "": eventPatience, "1.8.222": tasks.DeploymentPatience} {
 		equal(t, version, newDispatcher(nil, newTranslator(Options{}), Info{Version: version}).patienceInDeployment(), want)
 	}
 }
@@ -102,23 +101,4 @@ func TestEventsThatArriveTogetherAreToldTogether(t *testing.T) {
 	for _, n := range told.news {
 		equal(t, "ends of "+n.App.ID, len(n.Ended), count)
 	}
-}
-
-func TestAMovedAgentIsNoticedWithNoRead(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var lastByte, moves atomic.Int32
-		lastByte.Store(2)
-		h := newHosts(resolverFunc(func(context.Context, string) ([]netip.Addr, error) {
-			return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, byte(lastByte.Load())})}, nil
-		}).LookupNetIP)
-		defer h.Close()
-		go h.Follow(t.Context(), func() { moves.Add(1) })
-		h.await(t.Context(), "agent", time.Time{})
-		time.Sleep(10 * time.Minute)
-		equal(t, "moves at first", moves.Load(), 0)
-		lastByte.Store(3)
-		time.Sleep(41 * time.Second)
-		equal(t, "moves", moves.Load(), 1)
-		equal(t, "address", h.entry("agent", time.Time{}).addr.String(), "127.0.0.3")
-	})
 }

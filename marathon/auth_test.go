@@ -1,12 +1,14 @@
 package marathon
 
 import (
+	"context"
+	"crypto/tls"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
-	"time"
 
+	"github.com/pacer/pacer/marathon/internal/api"
 	mt "github.com/pacer/pacer/marathon/marathontest"
 )
 
@@ -60,27 +62,6 @@ func TestTokenIsReadAgain(t *testing.T) {
 	readAll(t, c)
 }
 
-func TestServiceAccount(t *testing.T) {
-	s := simulate(t, mt.Options{ServiceAccount: true, TLS: true, BasePath: "/marathon"})
-	c := connect(t, Config{URLs: s.URLs, TLS: s.TLSConfig(), ServiceAccount: s.ServiceAccount(), Timeout: patience})
-	readAll(t, c)
-	readAll(t, c)
-	equal(t, "logins", s.Stats().Logins, 1)
-
-	s.SetTokens()
-	readAll(t, c)
-	equal(t, "logins after a 401", s.Stats().Logins, 2)
-
-	account := c.conn.auth.(*serviceAccount)
-	account.session.Store(&session{header: account.session.Load().header, expires: time.Now().Add(time.Minute)})
-	readAll(t, c)
-	equal(t, "logins near the session's end", s.Stats().Logins, 3)
-
-	stranger := strings.Replace(string(s.ServiceAccount()), `"load-balancer"`, `"stranger"`, 1)
-	_, err := connect(t, Config{URLs: s.URLs, TLS: s.TLSConfig(), ServiceAccount: []byte(stranger), Timeout: patience}).Apps(t.Context())
-	failsWith(t, err, "log in", "401")
-}
-
 func TestCredentialsFollowOnlyToKnownNodes(t *testing.T) {
 	s := simulate(t, mt.Options{User: "lb", Password: "pw"})
 	standby := proxied(t, s, func(http.ResponseWriter, *http.Request) bool { return false })
@@ -107,7 +88,17 @@ func TestAFailedLoginNamesItsStatusAndRemedy(t *testing.T) {
 		account := strings.Replace(string(s.ServiceAccount()), s.URL, login.URL, 1)
 		_, err := connect(t, Config{URLs: s.URLs, ServiceAccount: []byte(account), Timeout: patience}).Apps(t.Context())
 		failsWith(t, err, "log in", want)
-		equal(t, "taken for Marathon's status", HasStatus(err, code), false)
+		equal(t, "taken for Marathon's status", api.HasStatus(err, code), false)
 		login.Close()
 	}
+}
+
+func TestCredentialsFollowToANodeWhoseSchemeIsNotKnownYet(t *testing.T) {
+	s := simulate(t, mt.Options{User: "lb", Password: "pw"})
+	first := strings.TrimPrefix(proxied(t, s, func(http.ResponseWriter, *http.Request) bool { return false }), "http://")
+	discover := func(context.Context) ([]string, error) { return []string{first, s.Candidates()[0]}, nil }
+	c := connect(t, Config{Discover: discover, TLS: &tls.Config{}, User: "lb", Password: "pw"})
+	info, err := c.Info(t.Context())
+	equal(t, "error", err, nil)
+	equal(t, "the node that was asked", info.URL, "http://"+first)
 }

@@ -14,6 +14,9 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/pacer/pacer/marathon/internal/api"
+	"github.com/pacer/pacer/marathon/internal/tasks"
+	"github.com/pacer/pacer/marathon/internal/workload"
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -43,8 +46,8 @@ type Config struct {
 
 // Client is a [reconcile.Source] that reads a live Marathon, failing over between its nodes.
 type Client struct {
-	conn       *Conn
-	translator *Translator
+	conn       *api.Conn
+	translator *tasks.Translator
 	log        zerolog.Logger
 }
 
@@ -53,7 +56,7 @@ func New(config Config) (*Client, error) {
 	c := &Client{translator: newTranslator(config.Options), log: config.Log}
 	c.translator.FetchDefinition, c.translator.FetchDeployments = c.fetchDefinition, c.fetchDeployments
 	var err error
-	c.conn, err = NewConn(ConnConfig{
+	c.conn, err = api.New(api.Config{
 		URLs: config.URLs, Discover: config.Discover, TLS: config.TLS,
 		User: config.User, Password: config.Password, Token: config.Token, ServiceAccount: config.ServiceAccount,
 		Timeout: config.Timeout, Silence: config.Silence, Log: config.Log, OnOutage: c.translator.Memory.NoteOutage,
@@ -78,21 +81,21 @@ const (
 
 // Apps returns every app and pod, sorted by id. If no node lists the pods, it returns the apps alone.
 func (c *Client) Apps(ctx context.Context) (reconcile.List, error) {
-	return PastColdLeader(ctx, func(mayBeCold bool) (reconcile.List, error) { return c.readList(ctx, mayBeCold) })
+	return tasks.PastColdLeader(ctx, func(mayBeCold bool) (reconcile.List, error) { return c.readList(ctx, mayBeCold) })
 }
 
 func (c *Client) readList(ctx context.Context, mayBeCold bool) (list reconcile.List, err error) {
 	// r is the last reading that has all the apps.
-	var r *Reading
+	var r *tasks.Reading
 	var refusal error
-	err = c.conn.Try(ctx, func(a Attempt) error {
+	err = c.conn.Try(ctx, func(a api.Attempt) error {
 		apps, err := c.readApps(ctx, a, mayBeCold)
 		if err != nil {
 			return err
 		}
 		r = apps
-		err = c.conn.Get(ctx, a, Request{Path: "/v2/pods/::status", Large: true}, func(body io.Reader) error {
-			return r.AddAll(ctx, body, DecodePods)
+		err = c.conn.Get(ctx, a, api.Request{Path: "/v2/pods/::status", Large: true}, func(body io.Reader) error {
+			return r.AddAll(ctx, body, workload.DecodePods)
 		})
 		if c.lacksPods(err) {
 			refusal = err
@@ -100,7 +103,7 @@ func (c *Client) readList(ctx context.Context, mayBeCold bool) (list reconcile.L
 		}
 		return err
 	})
-	if err != nil && (r == nil || ctx.Err() != nil || errors.Is(err, ErrNewLeader)) {
+	if err != nil && (r == nil || ctx.Err() != nil || errors.Is(err, api.ErrNewLeader)) {
 		return list, err
 	}
 	if r.Nameless > 0 {
@@ -112,13 +115,13 @@ func (c *Client) readList(ctx context.Context, mayBeCold bool) (list reconcile.L
 	return list, err
 }
 
-func (c *Client) readApps(ctx context.Context, a Attempt, mayBeCold bool) (r *Reading, err error) {
+func (c *Client) readApps(ctx context.Context, a api.Attempt, mayBeCold bool) (r *tasks.Reading, err error) {
 	err = a.BetweenChecks(func() error {
 		r = c.translator.Begin()
 		r.IsList, r.MayBeCold = true, mayBeCold
-		return c.conn.Get(ctx, a, Request{Path: "/v2/apps", Query: appsQuery, Large: true}, func(body io.Reader) error {
+		return c.conn.Get(ctx, a, api.Request{Path: "/v2/apps", Query: appsQuery, Large: true}, func(body io.Reader) error {
 			r.KeepsDigests = a.MayBeStale()
-			return cmp.Or(r.AddAll(ctx, body, DecodeApps), r.Suspect())
+			return cmp.Or(r.AddAll(ctx, body, workload.DecodeApps), r.Suspect())
 		})
 	}, func() bool { return r.Digest == 0 || r.Digest != a.ListDigest.Load() })
 	if err == nil {
@@ -130,34 +133,34 @@ func (c *Client) readApps(ctx context.Context, a Attempt, mayBeCold bool) (r *Re
 // LacksPods reports whether an error only means that there is no pods API: Marathon is older than
 // 1.4, or a proxy hides it. That cannot be so if pods are being served.
 func (c *Client) lacksPods(err error) bool {
-	if !HasStatus(err, http.StatusNotFound, http.StatusForbidden, http.StatusMethodNotAllowed) {
+	if !api.HasStatus(err, http.StatusNotFound, http.StatusForbidden, http.StatusMethodNotAllowed) {
 		return false
 	}
-	return !slices.Contains(slices.Collect(maps.Values(c.translator.Memory.Served())), PodKind)
+	return !slices.Contains(slices.Collect(maps.Values(c.translator.Memory.Served())), workload.PodKind)
 }
 
 // App returns one app or pod, or [reconcile.ErrNoApp].
 func (c *Client) App(ctx context.Context, id string) (reconcile.App, error) {
-	id = AbsoluteID(id)
+	id = workload.AbsoluteID(id)
 	if strings.Trim(id, "/") == "" {
 		return reconcile.App{}, reconcile.ErrNoApp
 	}
-	return PastColdLeader(ctx, func(mayBeCold bool) (reconcile.App, error) { return c.readApp(ctx, id, mayBeCold) })
+	return tasks.PastColdLeader(ctx, func(mayBeCold bool) (reconcile.App, error) { return c.readApp(ctx, id, mayBeCold) })
 }
 
 func (c *Client) readApp(ctx context.Context, id string, mayBeCold bool) (reconcile.App, error) {
 	r := c.translator.Begin()
 	r.MayBeCold = mayBeCold
 	known := c.translator.Memory.Recall(id).Kind
-	var w *Workload
-	err := c.conn.Try(ctx, func(a Attempt) (err error) {
-		if known == PodKind {
+	var w *workload.Workload
+	err := c.conn.Try(ctx, func(a api.Attempt) (err error) {
+		if known == workload.PodKind {
 			if w, err = c.getPod(ctx, a, id); w != nil || err != nil {
 				return err
 			}
 		}
 		w, err = c.getApp(ctx, a, id)
-		if r.KeepsDigests = a.MayBeStale(); w != nil || err != nil || known != UnknownKind {
+		if r.KeepsDigests = a.MayBeStale(); w != nil || err != nil || known != workload.UnknownKind {
 			return err
 		}
 		if w, err = c.getPod(ctx, a, id); c.lacksPods(err) {
@@ -177,11 +180,11 @@ func (c *Client) readApp(ctx context.Context, id string, mayBeCold bool) (reconc
 }
 
 // getApp returns nil if Marathon says that there is no such app.
-func (c *Client) getApp(ctx context.Context, a Attempt, id string) (w *Workload, err error) {
+func (c *Client) getApp(ctx context.Context, a api.Attempt, id string) (w *workload.Workload, err error) {
 	err = a.BetweenChecks(func() error {
 		w = nil
-		return UnlessAbsent(c.conn.Get(ctx, a, Request{Path: "/v2/apps" + id, Query: appQuery}, func(body io.Reader) (err error) {
-			w, err = DecodeApp(body, id)
+		return api.UnlessAbsent(c.conn.Get(ctx, a, api.Request{Path: "/v2/apps" + id, Query: appQuery}, func(body io.Reader) (err error) {
+			w, err = workload.DecodeApp(body, id)
 			return err
 		}), "App", id)
 	}, func() bool { return w == nil || w.Digest() != c.translator.Memory.Recall(id).Digest })
@@ -189,15 +192,15 @@ func (c *Client) getApp(ctx context.Context, a Attempt, id string) (w *Workload,
 }
 
 // getPod returns nil if Marathon says that there is no such pod.
-func (c *Client) getPod(ctx context.Context, a Attempt, id string) (w *Workload, err error) {
-	err = c.conn.Get(ctx, a, Request{Path: "/v2/pods" + id + "::status"}, func(body io.Reader) (err error) {
-		w, err = DecodePod(body, id)
+func (c *Client) getPod(ctx context.Context, a api.Attempt, id string) (w *workload.Workload, err error) {
+	err = c.conn.Get(ctx, a, api.Request{Path: "/v2/pods" + id + "::status"}, func(body io.Reader) (err error) {
+		w, err = workload.DecodePod(body, id)
 		return err
 	})
-	return w, UnlessAbsent(err, "Pod", id)
+	return w, api.UnlessAbsent(err, "Pod", id)
 }
 
-func (c *Client) fetchDefinition(ctx context.Context, w *Workload, version time.Time) (older *Workload, err error) {
+func (c *Client) fetchDefinition(ctx context.Context, w *workload.Workload, version time.Time) (older *workload.Workload, err error) {
 	stamp := version.UTC().Format("2006-01-02T15:04:05.000Z")
 	path := "/v2/apps" + w.ID + "/versions/" + stamp
 	if w.IsPod {
@@ -205,16 +208,16 @@ func (c *Client) fetchDefinition(ctx context.Context, w *Workload, version time.
 	}
 	// Marathon keeps only so many versions.
 	err = c.conn.GetOptional(ctx, path, func(body io.Reader) (err error) {
-		older, err = DecodeDefinition(body, w)
+		older, err = workload.DecodeDefinition(body, w)
 		return err
 	})
 	return older, err
 }
 
 // FetchDeployments returns nil, and not an empty list, if a proxy hides them. Tasks then wait for their deployment's end.
-func (c *Client) fetchDeployments(ctx context.Context) (running []Deployment, err error) {
+func (c *Client) fetchDeployments(ctx context.Context) (running []workload.Deployment, err error) {
 	err = c.conn.GetOptional(ctx, "/v2/deployments", func(body io.Reader) error {
-		err := Decode(body, &running)
+		err := workload.Decode(body, &running)
 		if err != nil {
 			running = nil
 		}
@@ -235,7 +238,7 @@ type Info struct {
 }
 
 // IsBefore reports whether Marathon is known to be older than a release.
-func (i Info) IsBefore(major, minor int) bool { return IsBefore(i.Version, major, minor) }
+func (i Info) IsBefore(major, minor int) bool { return api.IsBefore(i.Version, major, minor) }
 
 // GivesNotice reports whether Marathon announces a kill before it sends it, as it does from 1.8 on.
 // One whose version is not known may.

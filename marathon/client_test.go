@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pacer/pacer/marathon/internal/workload"
 	mt "github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
 )
@@ -173,7 +174,7 @@ func TestBadReplies(t *testing.T) {
 		`no "apps" array`: strings.NewReader(`{"message":"busy"}`),
 		"after the end":   strings.NewReader(`{"apps":[]}{}`),
 		"embed":           strings.NewReader(`{"apps":[{"id":"/a","tasksRunning":2}]}`),
-		"over the limit":  io.MultiReader(strings.NewReader(`{"apps":[`), io.LimitReader(spaces{}, 3*MaxEntry)),
+		"over the limit":  io.MultiReader(strings.NewReader(`{"apps":[`), io.LimitReader(spaces{}, 3*workload.MaxEntry)),
 	} {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("X-Marathon-Leader", "self")

@@ -11,6 +11,8 @@ import (
 	"net"
 	"net/netip"
 
+	"github.com/pacer/pacer/marathon/internal/labels"
+	"github.com/pacer/pacer/marathon/internal/tasks"
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -37,24 +39,24 @@ type Resolver interface {
 	LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
 }
 
-// The problems that this package reports. docs/runbook.md has the remedy for each.
-const (
-	BadLabel             reconcile.Code = "bad-label"
-	UnknownLabel         reconcile.Code = "unknown-label"
-	NeedsDeclaredBackend reconcile.Code = "needs-declared-backend"
-	TemplateNotApplied   reconcile.Code = "template-not-applied"
-	UpstreamNotAllowed   reconcile.Code = "upstream-not-allowed"
-	UnresolvedHost       reconcile.Code = "unresolved-host"
-	UnreadableApp        reconcile.Code = "unreadable-app"
-)
-
-func newTranslator(o Options) *Translator {
+func newTranslator(o Options) *tasks.Translator {
 	if o.Resolver == nil {
 		o.Resolver = net.DefaultResolver
 	}
-	expose := NewReader(o.Groups, o.Strict, o.AllowUpstream).Read
+	expose := labels.NewReader(o.Groups, o.Strict, o.AllowUpstream).Read
 	if o.Expose != nil {
 		expose = o.exposeOutline
 	}
-	return TranslatorFor(expose, o.Resolver.LookupNetIP, o.ThroughAgent, o.AllowUpstream)
+	return tasks.NewTranslator(expose, o.Resolver.LookupNetIP, o.ThroughAgent, o.AllowUpstream)
 }
+
+// The problems that this package reports. docs/runbook.md has the remedy for each.
+const (
+	BadLabel             = labels.BadLabel
+	UnknownLabel         = labels.UnknownLabel
+	NeedsDeclaredBackend = labels.NeedsDeclaredBackend
+	TemplateNotApplied   = labels.TemplateNotApplied
+	UpstreamNotAllowed   = labels.UpstreamNotAllowed
+	UnresolvedHost       = labels.UnresolvedHost
+	UnreadableApp        = labels.UnreadableApp
+)

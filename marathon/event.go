@@ -8,6 +8,8 @@ import (
 
 	json "github.com/go-json-experiment/json/v1"
 
+	"github.com/pacer/pacer/marathon/internal/tasks"
+	"github.com/pacer/pacer/marathon/internal/workload"
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -34,29 +36,29 @@ var eventTypes = []string{
 var eventsQuery = "plan-format=light&event_type=" + strings.Join(eventTypes, "&event_type=")
 
 type eventJSON struct {
-	Type        string    `json:"eventType"`
-	ID          string    `json:"id"`
-	AppID       string    `json:"appId"`
-	RunSpecID   string    `json:"runSpecId"`
-	TaskID      string    `json:"taskId"`
-	TaskStatus  string    `json:"taskStatus"`
-	InstanceID  string    `json:"instanceId"`
-	Condition   string    `json:"condition"`
-	Host        string    `json:"host"`
-	Ports       []uint16  `json:"ports"`
-	IPAddresses []Address `json:"ipAddresses"`
-	Alive       Answer    `json:"alive"`
-	Version     Timestamp `json:"version"`
+	Type        string             `json:"eventType"`
+	ID          string             `json:"id"`
+	AppID       string             `json:"appId"`
+	RunSpecID   string             `json:"runSpecId"`
+	TaskID      string             `json:"taskId"`
+	TaskStatus  string             `json:"taskStatus"`
+	InstanceID  string             `json:"instanceId"`
+	Condition   string             `json:"condition"`
+	Host        string             `json:"host"`
+	Ports       []uint16           `json:"ports"`
+	IPAddresses []workload.Address `json:"ipAddresses"`
+	Alive       workload.Answer    `json:"alive"`
+	Version     workload.Timestamp `json:"version"`
 
 	AppDefinition struct {
-		ID      string    `json:"id"`
-		Version Timestamp `json:"version"`
+		ID      string             `json:"id"`
+		Version workload.Timestamp `json:"version"`
 	} `json:"appDefinition"`
-	CurrentStep *Step `json:"currentStep"`
+	CurrentStep *workload.Step `json:"currentStep"`
 	Plan        *struct {
-		ID      string    `json:"id"`
-		Version Timestamp `json:"version"`
-		Steps   []Step    `json:"steps"`
+		ID      string             `json:"id"`
+		Version workload.Timestamp `json:"version"`
+		Steps   []workload.Step    `json:"steps"`
 	} `json:"plan"`
 }
 
@@ -64,30 +66,26 @@ type eventJSON struct {
 const (
 	// eventPatience lets the events of one change arrive first.
 	eventPatience = 100 * time.Millisecond
-	// DeploymentPatience leaves a deployment's events to be confirmed together, after its end.
-	DeploymentPatience = time.Minute
-	endPatience        = time.Second
-	// StorePatience is for a definition that is being stored, in case the event that follows that is lost.
-	StorePatience = 4 * time.Second
+	endPatience   = time.Second
 )
 
 // dispatcher passes on the events of one stream.
 type dispatcher struct {
 	watcher    reconcile.Watcher
-	translator *Translator
-	memory     *Memory
+	translator *tasks.Translator
+	memory     *tasks.Memory
 	// info says whether this Marathon gives notice of a kill, and whether it drops events.
 	info Info
 	plans
 	// instances holds those of which an event has told something that a later one needs.
-	instances map[Instance]instanceState
+	instances map[tasks.Instance]instanceState
 	// hasHeardInstance is set once any has had an event.
 	hasHeardInstance bool
 }
 
-func newDispatcher(w reconcile.Watcher, t *Translator, info Info) *dispatcher {
+func newDispatcher(w reconcile.Watcher, t *tasks.Translator, info Info) *dispatcher {
 	return &dispatcher{
-		watcher: w, translator: t, memory: &t.Memory, info: info, instances: map[Instance]instanceState{},
+		watcher: w, translator: t, memory: &t.Memory, info: info, instances: map[tasks.Instance]instanceState{},
 		plans: plans{open: map[string]*plan{}, byApp: map[string]*plan{}},
 	}
 }
@@ -96,7 +94,7 @@ func newDispatcher(w reconcile.Watcher, t *Translator, info Info) *dispatcher {
 func (d *dispatcher) dispatch(data []byte) {
 	var e eventJSON
 	err := json.Unmarshal(data, &e)
-	id := AbsoluteID(cmp.Or(e.AppID, e.RunSpecID, e.AppDefinition.ID))
+	id := workload.AbsoluteID(cmp.Or(e.AppID, e.RunSpecID, e.AppDefinition.ID))
 	switch {
 	case e.Type == "event_stream_attached", e.Type != "" && !slices.Contains(eventTypes, e.Type):
 		// Marathon before 1.3.7 ignores the filter.
@@ -128,7 +126,7 @@ func (d *dispatcher) dispatch(data []byte) {
 // read asks for a read at once, unless Marathon would only answer that the app does not exist yet.
 func (d *dispatcher) read(id string) {
 	if p := d.byApp[id]; p != nil && !p.isStored && !d.memory.Recall(id).Exists() {
-		d.readWithin(id, StorePatience)
+		d.readWithin(id, tasks.StorePatience)
 		return
 	}
 	d.watcher.Changed(id)
@@ -154,7 +152,7 @@ func (d *dispatcher) tell(news reconcile.News) {
 // patienceInDeployment is short for a stream that drops events, as only a read makes up for those.
 func (d *dispatcher) patienceInDeployment() time.Duration {
 	if d.info.isLossless() {
-		return DeploymentPatience
+		return tasks.DeploymentPatience
 	}
 	return eventPatience
 }

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/marathon/internal/tasks"
+	"github.com/pacer/pacer/marathon/internal/workload"
 )
 
 // Marathon starts a deployment before it stores the definitions. So each app of a plan is read once
@@ -42,7 +45,7 @@ const (
 // all its readiness gates go with its end. In between, only a step counts.
 func (d *dispatcher) deployed(e *eventJSON) {
 	var planID string
-	var steps []Step
+	var steps []workload.Step
 	var version time.Time
 	if e.Plan != nil {
 		planID, steps, version = e.Plan.ID, e.Plan.Steps, e.Plan.Version.Time
@@ -51,13 +54,13 @@ func (d *dispatcher) deployed(e *eventJSON) {
 	known := d.open[planID]
 	switch {
 	case e.Type == "deployment_success":
-		d.ended(planID, steps, Succeeded)
+		d.ended(planID, steps, tasks.Succeeded)
 	case e.Type == "deployment_failed":
-		d.ended(planID, steps, Cancelled)
+		d.ended(planID, steps, tasks.Cancelled)
 	case known == nil && steps != nil && e.Type == "deployment_info":
 		d.began(planID, &plan{version: version, ids: d.concerned(steps)})
 	case e.CurrentStep != nil:
-		for _, id := range d.concerned([]Step{*e.CurrentStep}) {
+		for _, id := range d.concerned([]workload.Step{*e.CurrentStep}) {
 			d.readIfGated(id, known != nil, d.patienceInDeployment())
 		}
 	default:
@@ -81,12 +84,12 @@ func (d *dispatcher) began(planID string, p *plan) {
 		if p.isStored || id == "" || !d.memory.Recall(id).Version.Before(p.version) {
 			d.watcher.Changed(id)
 		} else {
-			d.readWithin(id, StorePatience)
+			d.readWithin(id, tasks.StorePatience)
 		}
 	}
 }
 
-func (d *dispatcher) ended(planID string, steps []Step, how Outcome) {
+func (d *dispatcher) ended(planID string, steps []workload.Step, how tasks.Outcome) {
 	d.memory.NoteOutcome(planID, how)
 	p, isKnown := d.open[planID]
 	if !isKnown {
@@ -146,7 +149,7 @@ func (d *dispatcher) posted(id string, version time.Time) {
 }
 
 // concerned returns the ids that steps act on, or one empty id if they do not say.
-func (d *dispatcher) concerned(steps []Step) []string {
+func (d *dispatcher) concerned(steps []workload.Step) []string {
 	if steps == nil {
 		return []string{""}
 	}
@@ -156,11 +159,11 @@ func (d *dispatcher) concerned(steps []Step) []string {
 			return []string{""}
 		}
 		for _, action := range step.Actions {
-			id := AbsoluteID(cmp.Or(action.App, action.Pod))
+			id := workload.AbsoluteID(cmp.Or(action.App, action.Pod))
 			if action.Pod != "" {
-				d.memory.NoteKind(id, PodKind)
+				d.memory.NoteKind(id, workload.PodKind)
 			} else if action.Action == "StartApplication" {
-				d.memory.NoteKind(id, AppKind)
+				d.memory.NoteKind(id, workload.AppKind)
 			}
 			ids = append(ids, id)
 		}

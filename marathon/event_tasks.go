@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pacer/pacer/marathon/internal/tasks"
+	"github.com/pacer/pacer/marathon/internal/workload"
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -29,7 +31,7 @@ const (
 	pairTime = 250 * time.Millisecond
 )
 
-func (d *dispatcher) remember(key Instance, state instanceState) {
+func (d *dispatcher) remember(key tasks.Instance, state instanceState) {
 	if len(d.instances) >= maxInstances {
 		clear(d.instances)
 	}
@@ -41,7 +43,7 @@ func (d *dispatcher) remember(key Instance, state instanceState) {
 }
 
 // noteLaunch looks up the agent of a task that is starting, so that its address is there when the task is fit.
-func (d *dispatcher) noteLaunch(key Instance, agent string) {
+func (d *dispatcher) noteLaunch(key tasks.Instance, agent string) {
 	state := d.instances[key]
 	if agent == "" || len(d.memory.Recall(key.App).Services) == 0 {
 		return
@@ -52,7 +54,7 @@ func (d *dispatcher) noteLaunch(key Instance, agent string) {
 }
 
 func (d *dispatcher) statusUpdated(id string, e *eventJSON) {
-	key, now := Instance{id, InstanceID(id, e.TaskID)}, StateOf(e.TaskStatus)
+	key, now := tasks.InstanceOf(id, e.TaskID), workload.StateOf(e.TaskStatus)
 	d.hasHeardInstance = true
 	if now == reconcile.Ended {
 		d.remember(key, instanceState{hasEnded: e.TaskStatus == "TASK_KILLED"})
@@ -65,7 +67,7 @@ func (d *dispatcher) statusUpdated(id string, e *eventJSON) {
 	state.isRepeat = now == reconcile.Serving && (state.condition == "Running" || r.IsRunning(e.TaskID) || !r.Exists())
 	d.remember(key, state)
 	switch {
-	case e.TaskStatus == Killing:
+	case e.TaskStatus == workload.Killing:
 		d.leave(key, e.TaskID)
 	case now == reconcile.Pending && !r.NeedsReads():
 		d.noteLaunch(key, e.Host)
@@ -78,18 +80,18 @@ func (d *dispatcher) statusUpdated(id string, e *eventJSON) {
 }
 
 // runningTask returns the task of a status update, as one that has just started.
-func (e *eventJSON) runningTask() Task {
+func (e *eventJSON) runningTask() workload.Task {
 	now := time.Now()
-	return Task{
+	return workload.Task{
 		ID: e.TaskID, State: e.TaskStatus, Host: e.Host, Ports: e.Ports, IPAddresses: e.IPAddresses, Version: e.Version,
-		StagedAt: Moment(now.UnixMilli()), StartedAt: Timestamp{Time: now},
+		StagedAt: workload.Moment(now.UnixMilli()), StartedAt: workload.Timestamp{Time: now},
 	}
 }
 
 // started applies the news that a task runs.
-func (d *dispatcher) started(key Instance, r InstanceRecord, e *eventJSON) {
+func (d *dispatcher) started(key tasks.Instance, r tasks.InstanceRecord, e *eventJSON) {
 	t, known := e.runningTask(), r.Task
-	if !IsRelaunch(key.App, t.ID) && d.memory.NoteEarly(key.App, t) {
+	if !tasks.IsRelaunch(key.App, t.ID) && d.memory.NoteEarly(key.App, t) {
 		d.noteLaunch(key, e.Host)
 		d.confirm(key.App)
 		return
@@ -102,7 +104,7 @@ func (d *dispatcher) started(key Instance, r InstanceRecord, e *eventJSON) {
 	if !isNew {
 		t.StagedAt, t.StartedAt, t.HealthCheckResults = known.StagedAt, known.StartedAt, known.HealthCheckResults
 	}
-	if isNew && r.MostChecks() > 0 && IsRelaunch(key.App, e.TaskID) {
+	if isNew && r.MostChecks() > 0 && tasks.IsRelaunch(key.App, e.TaskID) {
 		d.read(key.App) // It may have inherited a result, and then no event tells of its first success.
 		return
 	}
@@ -114,29 +116,29 @@ func (d *dispatcher) started(key Instance, r InstanceRecord, e *eventJSON) {
 
 // checked applies the result of a health check. A success tells all only of a task that has one check.
 func (d *dispatcher) checked(id string, e *eventJSON) {
-	key := Instance{id, InstanceID(id, cmp.Or(e.InstanceID, e.TaskID))}
+	key := tasks.InstanceOf(id, cmp.Or(e.InstanceID, e.TaskID))
 	r := d.memory.RecallInstance(key)
 	if r.HasNoService() {
 		d.confirm(id)
 		return
 	}
-	known, result := r.Task, HealthResult{Alive: e.Alive}
-	if e.Type == "failed_health_check_event" || e.Alive == No {
-		result = HealthResult{Alive: No, ConsecutiveFailures: 1}
+	known, result := r.Task, workload.HealthResult{Alive: e.Alive}
+	if e.Type == "failed_health_check_event" || e.Alive == workload.No {
+		result = workload.HealthResult{Alive: workload.No, ConsecutiveFailures: 1}
 	}
 	switch {
 	case !r.CanApplyEvents(), known == nil, !known.Runs(), !e.Version.IsZero() && !e.Version.Equal(known.Version.Time):
 		d.read(id)
-	case result.Alive == No, result.Alive == Yes && r.MostChecks() <= 1:
+	case result.Alive == workload.No, result.Alive == workload.Yes && r.MostChecks() <= 1:
 		t := *known
-		t.HealthCheckResults = []HealthResult{result}
+		t.HealthCheckResults = []workload.HealthResult{result}
 		d.apply(key, r.Record, &t, false)
 	default:
 		d.read(id)
 	}
 }
 
-func (d *dispatcher) apply(key Instance, r Record, t *Task, isNew bool) {
+func (d *dispatcher) apply(key tasks.Instance, r tasks.Record, t *workload.Task, isNew bool) {
 	part, ok := d.translator.ApplyEvent(key, r, t, isNew, cmp.Or(d.instances[key].launched, time.Now()))
 	if ok {
 		d.tell(reconcile.News{App: part})
@@ -148,12 +150,12 @@ func (d *dispatcher) apply(key Instance, r Record, t *Task, isNew bool) {
 // healthChanged reads a pod, which has no other health event. An app has one of its own as well, unless
 // a relaunch hides the change.
 func (d *dispatcher) healthChanged(id string, e *eventJSON) {
-	key := Instance{id, InstanceID(id, e.InstanceID)}
+	key := tasks.InstanceOf(id, e.InstanceID)
 	// A status update that carried this result has no other event to follow it.
 	state := d.instances[key]
 	state.updated, state.isRepeat = time.Time{}, false
 	d.remember(key, state)
-	if r := d.memory.Recall(id); r.Kind != AppKind || r.Recheck {
+	if r := d.memory.Recall(id); r.Kind != workload.AppKind || r.Recheck {
 		d.read(id)
 	}
 }
@@ -161,7 +163,7 @@ func (d *dispatcher) healthChanged(id string, e *eventJSON) {
 // instanceChanged passes on what no status update tells. From Marathon 1.8, a condition that is repeated
 // without one is the notice of a kill. A kill with wipe=true sends only these events.
 func (d *dispatcher) instanceChanged(id string, e *eventJSON) {
-	key := Instance{id, InstanceID(id, e.InstanceID)}
+	key := tasks.InstanceOf(id, e.InstanceID)
 	state, isNotice := d.instances[key], d.isNotice(key, e.Condition)
 	d.hasHeardInstance = true
 	d.noteCondition(key, e)
@@ -178,7 +180,7 @@ func (d *dispatcher) instanceChanged(id string, e *eventJSON) {
 }
 
 // noteCondition keeps what later events need. A notice ends with the instance's task.
-func (d *dispatcher) noteCondition(key Instance, e *eventJSON) {
+func (d *dispatcher) noteCondition(key tasks.Instance, e *eventJSON) {
 	switch e.Condition {
 	case "Staging", "Starting", "Running", "Unreachable", "UnreachableInactive", "Killing":
 		d.remember(key, instanceState{launched: d.instances[key].launched, condition: e.Condition})
@@ -193,7 +195,7 @@ func (d *dispatcher) noteCondition(key Instance, e *eventJSON) {
 }
 
 // isNotice reports whether an instance's event repeats its condition, as opposed to following a change.
-func (d *dispatcher) isNotice(key Instance, condition string) bool {
+func (d *dispatcher) isNotice(key tasks.Instance, condition string) bool {
 	switch state := d.instances[key]; {
 	case !d.info.GivesNotice(), !slices.Contains([]string{"Staging", "Starting", "Running", "Unreachable"}, condition):
 		return false
@@ -208,7 +210,7 @@ func (d *dispatcher) isNotice(key Instance, condition string) bool {
 }
 
 // leave passes on that an instance is to be killed. killing is as in a [notice].
-func (d *dispatcher) leave(key Instance, killing string) {
+func (d *dispatcher) leave(key tasks.Instance, killing string) {
 	part := d.memory.GiveNotice(key, killing)
 	switch r := d.memory.Recall(key.App); {
 	case r.Recheck:
@@ -222,7 +224,7 @@ func (d *dispatcher) leave(key Instance, killing string) {
 }
 
 // wiped passes on the end of an instance that no status update has told of.
-func (d *dispatcher) wiped(key Instance) {
+func (d *dispatcher) wiped(key tasks.Instance) {
 	if tasks := d.memory.TasksOf(key.App, key.ID); len(tasks) > 0 {
 		d.tell(reconcile.News{App: reconcile.App{ID: key.App}, Ended: tasks})
 	} else {

@@ -3,12 +3,13 @@ package marathon
 import (
 	"bytes"
 	"encoding/json"
-	"maps"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/pacer/pacer/marathon/internal/workload"
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -52,8 +53,8 @@ func FuzzReply(f *testing.F) {
 		"instances":[{"status":"STABLE","agentHostname":"::1","containers":[{"endpoints":[{"name":"e","allocatedHostPort":2}]}]}]}]`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		streamed := &saved{translator: newTranslator(everyApp)}
-		add := func(w *Workload) { streamed.workloads = append(streamed.workloads, w) }
-		if (DecodeApps(bytes.NewReader(data), add) == nil || DecodePods(bytes.NewReader(data), add) == nil) && !json.Valid(data) {
+		add := func(w *workload.Workload) { streamed.workloads = append(streamed.workloads, w) }
+		if (workload.DecodeApps(bytes.NewReader(data), add) == nil || workload.DecodePods(bytes.NewReader(data), add) == nil) && !json.Valid(data) {
 			t.Error("accepted what is not JSON")
 		}
 		sources := []reconcile.Source{streamed}
@@ -70,7 +71,13 @@ func FuzzReply(f *testing.F) {
 }
 
 func FuzzLabels(f *testing.F) {
-	names := slices.Sorted(maps.Keys(labelTable))
+	// Package labels has a test that this page lists every label.
+	page, err := os.ReadFile("../docs/labels.md")
+	if err != nil {
+		f.Fatal(err)
+	}
+	names := regexp.MustCompile(`\b(HAPROXY|PACER)_(\{n\}_)?[A-Z][A-Z_]+`).FindAllString(string(page), -1)
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	for i := range names {
 		f.Add(uint8(i), "/a;b\n<<", uint8(len(names)-1-i), "1")
 	}

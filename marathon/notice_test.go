@@ -5,6 +5,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/pacer/pacer/marathon/internal/tasks"
 	mt "github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
 )
@@ -57,19 +58,19 @@ func TestANoticeAfterARepeatedStatus(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDispatcher(&tally{}, c.translator, Info{Version: "1.8.222"})
 		d.statusUpdated("/a", &eventJSON{TaskID: firstTask, TaskStatus: "TASK_RUNNING"})
-		equal(t, "at once", d.isNotice(Instance{"/a", "u1"}, "Running"), false)
+		equal(t, "at once", d.isNotice(tasks.Instance{App: "/a", ID: "u1"}, "Running"), false)
 		time.Sleep(time.Second)
-		equal(t, "later", d.isNotice(Instance{"/a", "u1"}, "Running"), true)
+		equal(t, "later", d.isNotice(tasks.Instance{App: "/a", ID: "u1"}, "Running"), true)
 
 		d.statusUpdated("/unread", &eventJSON{TaskID: "unread.u1", TaskStatus: "TASK_RUNNING"})
 		time.Sleep(time.Second)
-		equal(t, "of an app that had not been read", d.isNotice(Instance{"/unread", "u1"}, "Running"), true)
+		equal(t, "of an app that had not been read", d.isNotice(tasks.Instance{App: "/unread", ID: "u1"}, "Running"), true)
 
 		// A read may be ahead of a stream that has stalled.
-		d.noteCondition(Instance{"/a", "u1"}, &eventJSON{Condition: "Starting"})
+		d.noteCondition(tasks.Instance{App: "/a", ID: "u1"}, &eventJSON{Condition: "Starting"})
 		d.statusUpdated("/a", &eventJSON{TaskID: firstTask, TaskStatus: "TASK_RUNNING"})
 		time.Sleep(time.Second)
-		equal(t, "after another condition", d.isNotice(Instance{"/a", "u1"}, "Running"), false)
+		equal(t, "after another condition", d.isNotice(tasks.Instance{App: "/a", ID: "u1"}, "Running"), false)
 	})
 }
 

@@ -3,6 +3,8 @@ package marathon
 import (
 	"slices"
 
+	"github.com/pacer/pacer/marathon/internal/labels"
+	"github.com/pacer/pacer/marathon/internal/workload"
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -27,7 +29,7 @@ type Outline struct {
 	Env map[string]string
 }
 
-func outlineOf(w *Workload) Outline {
+func outlineOf(w *workload.Workload) Outline {
 	outline := Outline{ID: w.ID, Earlier: w.Earlier, TaskPorts: map[string][]uint16{}, Env: map[string]string{}}
 	for _, p := range w.Definition.Ports {
 		outline.ServicePorts = append(outline.ServicePorts, p.Service)
@@ -44,13 +46,13 @@ func outlineOf(w *Workload) Outline {
 	return outline
 }
 
-func (o Options) exposeOutline(w *Workload) Result {
+func (o Options) exposeOutline(w *workload.Workload) labels.Result {
 	if w.IsPod {
-		return Result{}
+		return labels.Result{}
 	}
 	ports, outline := w.Definition.Ports, outlineOf(w)
-	n := slices.IndexFunc(ports, func(p Port) bool { return p.Slot == 0 || p.IsDiscovered })
-	e, origin := ReadGroupOnly(w, n, o.Groups)
+	n := slices.IndexFunc(ports, func(p workload.Port) bool { return p.Slot == 0 || p.IsDiscovered })
+	e, origin := labels.ReadGroupOnly(w, n, o.Groups)
 	outline.Servable = e.IsMeant && n >= 0 && !ports[n].IsUDP
 	if outline.Servable {
 		outline.ServicePort = ports[n].Service
@@ -60,10 +62,10 @@ func (o Options) exposeOutline(w *Workload) Result {
 	if !outline.Servable {
 		return e
 	}
-	first := PortSpec{Checks: CheckChoice{Own: n, Fallback: NoPort, Target: NoPort, FirstWeb: true}, Number: outline.ServicePort}
+	first := labels.PortSpec{Checks: labels.CheckChoice{Own: n, Fallback: workload.NoPort, Target: workload.NoPort, FirstWeb: true}, Number: outline.ServicePort}
 	for _, service := range exposed.Services {
 		service.Origin = origin
-		e.Specs = append(e.Specs, ServiceSpec{PortSpec: first, Service: service, Weight: reconcile.DefaultWeight})
+		e.Specs = append(e.Specs, labels.ServiceSpec{PortSpec: first, Service: service, Weight: reconcile.DefaultWeight})
 	}
 	return e
 }

@@ -6,6 +6,9 @@ import (
 	"io"
 	"slices"
 
+	"github.com/pacer/pacer/marathon/internal/labels"
+	"github.com/pacer/pacer/marathon/internal/tasks"
+	"github.com/pacer/pacer/marathon/internal/workload"
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -14,17 +17,17 @@ import (
 //
 // With no Marathon to ask, tasks of an older configuration are read with the newest.
 func Saved(name string, r io.Reader, options Options) (reconcile.Source, error) {
-	workloads, err := DecodeSaved(r)
+	workloads, err := workload.DecodeSaved(r)
 	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", name, ExplainReply(err))
+		return nil, fmt.Errorf("read %s: %w", name, workload.ExplainReply(err))
 	}
 	return &saved{name: name, translator: newTranslator(options), workloads: workloads}, nil
 }
 
 type saved struct {
 	name       string
-	translator *Translator
-	workloads  []*Workload
+	translator *tasks.Translator
+	workloads  []*workload.Workload
 }
 
 func (s *saved) Apps(ctx context.Context) (reconcile.List, error) {
@@ -33,14 +36,14 @@ func (s *saved) Apps(ctx context.Context) (reconcile.List, error) {
 }
 
 func (s *saved) App(ctx context.Context, id string) (reconcile.App, error) {
-	i := slices.IndexFunc(s.workloads, func(w *Workload) bool { return w.ID == AbsoluteID(id) })
+	i := slices.IndexFunc(s.workloads, func(w *workload.Workload) bool { return w.ID == workload.AbsoluteID(id) })
 	if i < 0 {
 		return reconcile.App{}, reconcile.ErrNoApp
 	}
 	return only(s.translate(ctx, s.workloads[i:i+1]))
 }
 
-func (s *saved) translate(ctx context.Context, workloads []*Workload) (apps []reconcile.App, err error) {
+func (s *saved) translate(ctx context.Context, workloads []*workload.Workload) (apps []reconcile.App, err error) {
 	r := s.translator.Begin()
 	for _, w := range workloads {
 		r.Add(new(*w)) // Reads may be concurrent, and each may write to the workload.
@@ -72,13 +75,13 @@ func only(apps []reconcile.App, err error) (reconcile.App, error) {
 // A service port that is left to Marathon gets a number that appears nowhere in the definition.
 // StandIns maps each such number to the position of its port, the {n} of its labels.
 func Unposted(r io.Reader, options Options) (source reconcile.Source, standIns map[uint16]int, err error) {
-	p, err := DecodeUnposted(r)
+	p, err := workload.DecodeUnposted(r)
 	if err != nil {
 		return nil, nil, err
 	}
 	t := newTranslator(options)
-	expose, rules := t.ReadLabels, NewReader(options.Groups, options.Strict, options.AllowUpstream)
-	t.ReadLabels = func(w *Workload) Result {
+	expose, rules := t.ReadLabels, labels.NewReader(options.Groups, options.Strict, options.AllowUpstream)
+	t.ReadLabels = func(w *workload.Workload) labels.Result {
 		e := expose(w)
 		e.App.Problems = append(e.App.Problems, rules.CheckUnposted(w, p.Unquoted[w.ID])...)
 		return e

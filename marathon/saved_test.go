@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/pacer/pacer/marathon/internal/labels"
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -49,7 +50,7 @@ func TestSampleServers(t *testing.T) {
 				t.Error("no apps")
 			}
 			for _, app := range apps {
-				if strings.Contains(codes(app.Problems), string(UnreadableApp)) {
+				if strings.Contains(codes(app.Problems), string(labels.UnreadableApp)) {
 					t.Error(app.Problems)
 				}
 			}

@@ -1,16 +1,12 @@
 package marathon
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"net/netip"
-	"slices"
-	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/pacer/pacer/marathon/internal/workload"
 	mt "github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
 )
@@ -102,7 +98,7 @@ func TestHealthAcrossFailover(t *testing.T) {
 
 		s.Delete("/a")
 		readAll(t, c)
-		equal(t, "records", len(c.translator.Memory.records), 0)
+		equal(t, "its record", c.translator.Memory.Recall("/a").Kind, workload.UnknownKind)
 	}
 }
 
@@ -213,75 +209,4 @@ func TestMalformedAppIsUnreadable(t *testing.T) {
 			}
 		}
 	}
-}
-
-func TestLookUps(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var broken atomic.Bool
-		tr := newTranslator(Options{Groups: []string{"*"}, Resolver: resolverFunc(func(ctx context.Context, host string) ([]netip.Addr, error) {
-			if host == "hangs" || broken.Load() {
-				<-ctx.Done()
-				return nil, ctx.Err()
-			}
-			time.Sleep(time.Second)
-			return []netip.Addr{netip.IPv6Loopback(), netip.MustParseAddr("127.0.0.9"), netip.MustParseAddr("::ffff:127.0.0.8")}, nil
-		})})
-		defer tr.Hosts.Close()
-		read := func(wantTime time.Duration, hosts ...string) reconcile.App {
-			t.Helper()
-			app, start := appJSON{ID: "/a", Ports: []uint16{80}}, time.Now()
-			for _, host := range hosts {
-				app.Tasks = append(app.Tasks, &Task{ID: host, Host: host, Ports: []uint16{1}, State: mt.Running})
-			}
-			got := readApp(t, &saved{translator: tr, workloads: []*Workload{app.workload(nil)}}, "/a")
-			equal(t, "time on the fake clock", time.Since(start), wantTime)
-			return got
-		}
-		equal(t, "concurrent", servers(read(time.Second, "a", "b", "c")), slices.Repeat([]string{"a_80 127.0.0.8:1"}, 3))
-
-		got := read(lookupTimeout, "a", "hangs")
-		equal(t, "unresolved", states(t, got)+" "+codes(got.Problems), "a=serving hangs=unknown unresolved-host")
-		equal(t, "port only", got.Services[0].Tasks[1].Addr, netip.AddrPortFrom(netip.Addr{}, 1))
-		equal(t, "recheck", got.Recheck, true)
-
-		broken.Store(true)
-		for range 2 {
-			time.Sleep(2 * addressLife)
-			equal(t, "cached", states(t, read(0, "a", "hangs")), "a=serving hangs=unknown")
-		}
-	})
-}
-
-func TestNewTaskGetsItsAgentsNewAddress(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var address, lookups, delay atomic.Int64
-		tr := newTranslator(Options{Groups: []string{"*"}, Resolver: resolverFunc(func(context.Context, string) ([]netip.Addr, error) {
-			lookups.Add(1)
-			time.Sleep(time.Duration(delay.Load()))
-			return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, byte(address.Load())})}, nil
-		})})
-		defer tr.Hosts.Close()
-		// read moves the agent, and then reads an app whose last task is in the given state.
-		read := func(tasks int, state string) string {
-			address.Add(1)
-			time.Sleep(time.Second)
-			app := appJSON{ID: "/a", Ports: []uint16{80}}
-			for i := range tasks {
-				app.Tasks = append(app.Tasks, &Task{ID: fmt.Sprint(i), Host: "agent", Ports: []uint16{1}, State: mt.Running})
-			}
-			app.Tasks[tasks-1].State = state
-			got := readApp(t, &saved{translator: tr, workloads: []*Workload{app.workload(nil)}}, "/a")
-			return fmt.Sprint(got.Services[0].Tasks[tasks-1].Addr.Addr(), " after ", lookups.Load(), ", recheck ", got.Recheck)
-		}
-		delay.Store(int64(time.Millisecond))
-		equal(t, "first", read(1, mt.Running), "127.0.0.1 after 1, recheck false")
-		equal(t, "no task to add", read(2, mt.Staging), "127.0.0.1 after 1, recheck false")
-		equal(t, "started", read(2, mt.Running), "127.0.0.3 after 2, recheck false")
-		equal(t, "several added", read(9, mt.Running), "127.0.0.4 after 3, recheck false")
-
-		delay.Store(int64(2 * time.Second))
-		equal(t, "slow answer", read(10, mt.Running), "127.0.0.4 after 4, recheck true")
-		equal(t, "still waiting", read(10, mt.Running), "127.0.0.4 after 4, recheck true")
-		equal(t, "answered", read(10, mt.Running), "127.0.0.7 after 4, recheck false")
-	})
 }

@@ -143,15 +143,13 @@ func TestReadinessWhenADeploymentEnds(t *testing.T) {
 		judgedAs(t, c, "old=serving t=pending, recheck")
 		judgedAs(t, s.client(t), "old=serving t=unknown, recheck")
 	})
-	t.Run("cancelled for good", func(t *testing.T) {
+	t.Run("cancelled", func(t *testing.T) {
 		s, c, hear := begin(t)
 		hear("deployment_failed")
 		s.put(gated(v2, "", nil), fresh)
 		for range 2 {
 			judgedAs(t, c, "t=pending, recheck")
 		}
-		c.translator.Memory.Recall("/a").rollout.cancelledAt = time.Now().Add(-rollbackPatience)
-		judgedAs(t, c, "t=serving")
 	})
 }
 

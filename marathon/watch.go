@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pacer/pacer/marathon/internal/workload"
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -66,7 +67,7 @@ func readFrames(r io.Reader, handle func(data []byte)) error {
 			}
 		}
 		continued = more
-		if oversized = oversized || inData && len(data)+len(part) > MaxEntry; oversized {
+		if oversized = oversized || inData && len(data)+len(part) > workload.MaxEntry; oversized {
 			data = nil
 		} else if inData {
 			data = append(data, part...)

@@ -10,6 +10,7 @@ import (
 	"testing/iotest"
 	"time"
 
+	"github.com/pacer/pacer/marathon/internal/workload"
 	mt "github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
 )
@@ -173,7 +174,7 @@ func TestFrames(t *testing.T) {
 	var got []string
 	collect := func(data []byte) { got = append(got, string(data)) }
 	_ = readFrames(iotest.OneByteReader(strings.NewReader("\r\n: note\r\nevent: e\r\ndata:a\r\ndata:b\r\n\r\n\r\ndata:"+long+"\n\ndata:cut")), collect)
-	_ = readFrames(io.MultiReader(strings.NewReader("data:"), io.LimitReader(spaces{}, MaxEntry+1), strings.NewReader("\n\ndata:next\n\n")), collect)
+	_ = readFrames(io.MultiReader(strings.NewReader("data:"), io.LimitReader(spaces{}, workload.MaxEntry+1), strings.NewReader("\n\ndata:next\n\n")), collect)
 	equal(t, "frames", got, []string{"a\nb", long, "", "next"})
 }
 

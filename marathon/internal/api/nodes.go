@@ -1,0 +1,235 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+)
+
+// node is one Marathon.
+type node struct {
+	base *baseURL
+	// authorization is the header for the credentials that came with the URL, if any did.
+	authorization string
+	// neverStale is set once the node is known not to answer without a leader.
+	neverStale atomic.Bool
+	// leader is the last that the node named, and is nil unless the node may answer without one.
+	leader atomic.Pointer[string]
+	// ListDigest is the [Reading.Digest] of the last list that such a node is known to have got right.
+	ListDigest atomic.Uint64
+}
+
+// parseNode never quotes its input, which may hold a password.
+func parseNode(text string) (*node, error) {
+	text = strings.TrimSpace(text)
+	if !strings.Contains(text, "://") {
+		text = "http://" + text
+	}
+	base, err := url.Parse(text)
+	if err != nil || base.Hostname() == "" || strings.Contains(base.Path+base.RawQuery+base.Fragment, "@") {
+		return nil, errors.New("write it like http://marathon.example.com:8080, and percent-encode any of / ? # % in a password")
+	}
+	if base.Scheme != "http" && base.Scheme != "https" {
+		return nil, errors.New("begin it with http:// or https://")
+	}
+	// People paste the address of the API or of the web page as often as the base.
+	path := strings.TrimRight(base.Path, "/")
+	for _, suffix := range []string{"/v2/apps", "/v2", "/ui"} {
+		path = strings.TrimSuffix(path, suffix)
+	}
+	n := &node{base: &baseURL{url: url.URL{Scheme: base.Scheme, Host: base.Host, Path: path}}}
+	if base.User != nil {
+		password, _ := base.User.Password()
+		n.authorization = basicAuthorization(base.User.Username(), password)
+	}
+	return n, nil
+}
+
+// hasSamePort reports whether two nodes have the same host and port, whatever their schemes.
+func (n *node) hasSamePort(other *node) bool {
+	return hostPort(new(n.base.get())) == hostPort(new(other.base.get()))
+}
+
+func origin(u *url.URL) string { return u.Scheme + "://" + hostPort(u) }
+
+func hostPort(u *url.URL) string {
+	port := u.Port()
+	if port == "" {
+		port = map[string]string{"http": "80", "https": "443"}[u.Scheme]
+	}
+	return net.JoinHostPort(strings.ToLower(u.Hostname()), port)
+}
+
+// nodes are the known Marathons. Requests stay with one for as long as it answers.
+type nodes struct {
+	configured []*node
+	discover   func(context.Context) ([]string, error)
+	// scheme is the first that a discovered node is spoken to in. With insistsOnTLS, it is the only one.
+	scheme       string
+	insistsOnTLS bool
+	timeout      time.Duration
+	log          zerolog.Logger
+
+	mu sync.Mutex
+	// all is replaced, never changed. The node to try first comes first.
+	all []*node
+}
+
+func newNodes(config Config) (*nodes, error) {
+	if len(config.URLs) == 0 && config.Discover == nil {
+		return nil, errors.New("no Marathon is named: give its URL")
+	}
+	n := &nodes{discover: config.Discover, scheme: "http://", timeout: config.Timeout, log: config.Log}
+	if config.TLS != nil {
+		n.scheme = "https://"
+	}
+	for i, text := range config.URLs {
+		parsed, err := parseNode(text)
+		if err != nil {
+			return nil, fmt.Errorf("cannot use Marathon URL %d of %d: %w", i+1, len(config.URLs), err)
+		}
+		n.configured = append(n.configured, parsed)
+		// Marathon is known to speak TLS then, and a discovered port must not take its place in clear text.
+		if config.TLS != nil && parsed.base.get().Scheme == "https" {
+			n.insistsOnTLS = true
+		}
+	}
+	n.all = n.configured
+	return n, nil
+}
+
+func (n *nodes) list() []*node {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.all
+}
+
+// at returns the known node that a URL points to, or nil.
+func (n *nodes) at(u *url.URL) *node {
+	for _, known := range n.list() {
+		if known.base.has(u) {
+			return known
+		}
+	}
+	return nil
+}
+
+// demote moves a node that failed to the end, so that other requests need not wait for it too.
+func (n *nodes) demote(failed *node) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if i := slices.Index(n.all, failed); i >= 0 {
+		n.all = slices.Concat(n.all[:i], n.all[i+1:], []*node{failed})
+	}
+}
+
+// promote moves a node that answers to the front.
+func (n *nodes) promote(good *node) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	others := slices.DeleteFunc(slices.Clone(n.all), func(other *node) bool { return other == good })
+	n.all = slices.Insert(others, 0, good)
+}
+
+// rediscover asks for the nodes again. If that fails, the known ones stay.
+func (n *nodes) rediscover(ctx context.Context) error {
+	if n.discover == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, n.timeout)
+	defer cancel()
+	addresses, err := n.discover(ctx)
+	if err == nil && len(addresses) == 0 {
+		err = errors.New("ZooKeeper lists none: check that Marathon runs with high availability")
+	}
+	if err != nil {
+		return fmt.Errorf("find Marathon's nodes: %w", err)
+	}
+	var found []*node
+	for _, address := range addresses {
+		parsed, err := parseNode(n.scheme + strings.TrimSpace(address))
+		if err != nil {
+			n.log.Warn().Str("address", address).Msg("ignoring a Marathon candidate that is not host:port")
+			continue
+		}
+		parsed.base.isGuess = !n.insistsOnTLS
+		known := n.list()
+		if at := slices.IndexFunc(known, parsed.hasSamePort); at >= 0 {
+			parsed = known[at]
+		}
+		if !slices.Contains(n.configured, parsed) {
+			found = append(found, parsed)
+		}
+	}
+	if len(found)+len(n.configured) == 0 {
+		return errors.New("find Marathon's nodes: no candidate is a host and port: check the ZooKeeper path")
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.all = slices.Concat(found, n.configured)
+	return nil
+}
+
+// Attempt is one node's turn at a request.
+type Attempt struct {
+	*node
+	// last is set if no other node is left, which makes a retry worth its time.
+	last bool
+}
+
+// Try calls do with each node until one succeeds. If none does, it looks for new ones.
+func (c *Conn) Try(ctx context.Context, do func(Attempt) error) error {
+	var failures failures
+	var tried []*node
+	for _, afresh := range []bool{false, true} {
+		if afresh {
+			if err := c.nodes.rediscover(ctx); err != nil {
+				failures = append(failures, err)
+			}
+		}
+		candidates := c.nodes.list()
+		for i, candidate := range candidates {
+			if afresh && slices.ContainsFunc(tried, func(t *node) bool { return t.base.get() == candidate.base.get() }) {
+				continue
+			}
+			err := do(Attempt{candidate, i == len(candidates)-1})
+			if err == nil {
+				if len(failures) > 0 {
+					c.config.Log.Info().Stringer("node", candidate.base).AnErr("after", failures).Msg("switched to another Marathon node")
+				}
+				return nil
+			}
+			c.config.OnOutage()
+			if ctx.Err() != nil || errors.Is(err, ErrNewLeader) {
+				return append(failures, err)
+			}
+			c.nodes.demote(candidate)
+			tried, failures = append(tried, candidate), append(failures, err)
+		}
+	}
+	return failures
+}
+
+// failures are the errors of each node, on one line.
+type failures []error
+
+func (f failures) Error() string {
+	texts := make([]string, len(f))
+	for i, err := range f {
+		texts[i] = err.Error()
+	}
+	// The order in which nodes are tried changes, which should not make the error look new.
+	slices.Sort(texts)
+	return strings.Join(texts, "; ")
+}
+
+func (f failures) Unwrap() []error { return f }

@@ -1,0 +1,300 @@
+package api
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	json "github.com/go-json-experiment/json/v1"
+	"github.com/hashicorp/go-retryablehttp"
+
+	"github.com/pacer/pacer/marathon/internal/workload"
+)
+
+const (
+	maxRedirects = 3
+	// slowestReply, in timeouts, bounds a reply that keeps trickling in.
+	slowestReply = 12
+
+	tryHTTPS = "if that port speaks TLS, begin the URL with https://"
+)
+
+// transient picks the failures that a second try may cure: a dropped connection, or a busy Marathon.
+func transient(_ context.Context, reply *http.Response, err error) (bool, error) {
+	if err != nil {
+		return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET), nil
+	}
+	return reply.StatusCode == http.StatusServiceUnavailable, nil
+}
+
+// redirect never leaves HTTPS for HTTP, and lets credentials follow only to a known node. Left alone,
+// net/http would drop them for a leader and keep them for any port of the same host.
+func (c *Conn) redirect(next *http.Request, via []*http.Request) error {
+	if asked := c.nodes.at(via[0].URL); asked != nil {
+		c.confirmScheme(asked, via[0].URL.Scheme)
+	}
+	if len(via) > maxRedirects || via[0].Method != http.MethodGet || leavesTLS(via[len(via)-1].URL, next.URL) {
+		return http.ErrUseLastResponse
+	}
+	next.Header.Del("Authorization")
+	known := c.nodes.at(next.URL)
+	if known == nil {
+		return nil
+	}
+	if known.authorization != "" {
+		next.Header.Set("Authorization", known.authorization)
+	} else if sent := via[0].Header.Get("Authorization"); sent != "" {
+		next.Header.Set("Authorization", sent)
+	}
+	return nil
+}
+
+func leavesTLS(from, to *url.URL) bool { return from.Scheme == "https" && to.Scheme != "https" }
+
+// Request is a GET, relative to a node's base URL.
+type Request struct {
+	Path, Query string
+	// Large replies are worth compressing.
+	Large bool
+	// stream asks for events, which have no end.
+	stream bool
+	// onReply, if set, sees the headers of any reply.
+	onReply func(http.Header)
+}
+
+// Get passes the body of a 200 reply to read. Its errors name the URL, the status and the cause.
+func (c *Conn) Get(ctx context.Context, a Attempt, r Request, read func(io.Reader) error) error {
+	target := a.base.get()
+	target.Path += r.Path
+	err := c.exchange(ctx, a, r, target, read)
+	if isSchemeError(err) {
+		isCorrected := a.base.correct(target.Scheme)
+		if isCorrected {
+			target.Scheme = a.base.get().Scheme
+			err = c.exchange(ctx, a, r, target, read)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("GET %s: %w", &target, err)
+	}
+	return nil
+}
+
+func (c *Conn) exchange(ctx context.Context, a Attempt, r Request, target url.URL, read func(io.Reader) error) error {
+	target.RawQuery = r.Query
+	ctx, dog := newWatchdog(ctx, c.config.Timeout)
+	defer dog.stop()
+	defer c.term.onEnd(func() { dog.cancel(ErrNewLeader) })()
+
+	reply, err := c.send(ctx, a, r, target.String())
+	if err != nil {
+		return nameRedirect(err, &target, dog.explain(explainTransport(err)))
+	}
+	defer reply.Body.Close()
+	// Some servers answer plain HTTP on their TLS port, with this status.
+	mayNeedTLS := reply.StatusCode == http.StatusBadRequest && target.Scheme == "http"
+	if !mayNeedTLS {
+		c.confirmScheme(a.node, target.Scheme)
+	}
+	if r.onReply != nil {
+		r.onReply(reply.Header)
+	}
+	dog.body = reply.Body
+	if r.stream {
+		dog.patience, dog.deadline = c.config.Silence, time.Time{}
+	}
+	dog.feed()
+
+	var refusal error
+	if reply.StatusCode != http.StatusOK {
+		refusal = newStatusError(reply, dog)
+	}
+	if r.Path != infoPath && r.Path != pingPath && !r.stream && (refusal == nil || reply.StatusCode == http.StatusNotFound) {
+		if err := c.confirmLeader(ctx, a, reply); err != nil {
+			return fmt.Errorf("status %d: %w", reply.StatusCode, err)
+		}
+	}
+	switch {
+	case refusal != nil && origin(reply.Request.URL) != origin(&target) && c.nodes.at(reply.Request.URL) == nil:
+		// Whatever that server says is not Marathon's word, so the status is not wrapped.
+		return fmt.Errorf("redirected to %s, which gets no credentials unless it is among the Marathon URLs: %s", origin(reply.Request.URL), refusal.Error())
+	case mayNeedTLS:
+		return schemeError{refusal}
+	case refusal != nil:
+		return refusal
+	case reply.ContentLength > workload.MaxReply:
+		err = workload.ErrOversized
+	default:
+		err = read(dog)
+	}
+	if err != nil {
+		return fmt.Errorf("status 200: %w", dog.explain(workload.ExplainReply(err)))
+	}
+	return nil
+}
+
+// confirmScheme notes that a node has answered, and warns once if that leaves a given CA unused.
+func (c *Conn) confirmScheme(n *node, scheme string) {
+	wasGuess := n.base.confirm(scheme)
+	if wasGuess && scheme == "http" && c.nodes.scheme == "https://" {
+		c.config.Log.Warn().Stringer("node", n.base).Msg("Marathon has registered a port without TLS, so pacer uses plain HTTP: for HTTPS, give --marathon its https:// URLs")
+	}
+}
+
+// send makes the request, and once more if its credentials were refused and could be renewed.
+func (c *Conn) send(ctx context.Context, a Attempt, r Request, target string) (*http.Response, error) {
+	for renewed := false; ; renewed = true {
+		req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
+		if err != nil {
+			return nil, err
+		}
+		req.Header.Set("User-Agent", "pacer")
+		req.Header.Set("Accept", "application/json")
+		if r.stream {
+			req.Header.Set("Accept", "text/event-stream")
+		}
+		if !r.Large {
+			req.Header.Set("Accept-Encoding", "identity")
+		}
+		authorization := a.authorization
+		if authorization == "" {
+			if authorization, err = c.auth.header(ctx); err != nil {
+				return nil, err
+			}
+		}
+		if authorization != "" {
+			req.Header.Set("Authorization", authorization)
+		}
+
+		var reply *http.Response
+		if a.last {
+			reply, err = c.http.Do(&retryablehttp.Request{Request: req})
+		} else {
+			reply, err = c.http.HTTPClient.Do(req)
+		}
+		if err != nil {
+			return nil, err
+		}
+		refused := reply.StatusCode == http.StatusUnauthorized && reply.Request.Header.Get("Authorization") == authorization
+		if !refused || renewed || !c.auth.renew(authorization) {
+			return reply, nil
+		}
+		_ = reply.Body.Close()
+	}
+}
+
+// nameRedirect adds to an explained error where the request went, if that was not the node that it was sent to.
+func nameRedirect(err error, asked *url.URL, explained error) error {
+	wrapper, ok := errors.AsType[*url.Error](err)
+	if !ok || wrapper.Op != "Get" {
+		return explained
+	}
+	if last, err := url.Parse(wrapper.URL); err == nil && origin(last) != origin(asked) {
+		return fmt.Errorf("redirected to %s, which must be reachable from here: %w", origin(last), explained)
+	}
+	return explained
+}
+
+// explainTransport drops net/http's own copy of the URL, and adds the remedy where there is one.
+func explainTransport(err error) error {
+	isPlain := false
+	if wrapper, ok := err.(*url.Error); ok { //nolint:errorlint // Only the outermost error repeats the URL.
+		err, isPlain = wrapper.Err, strings.HasPrefix(wrapper.URL, "http:")
+	}
+	// A TLS server answers plain HTTP with an alert, whose first byte is 0x15, or just closes the connection.
+	if isPlain && strings.Contains(err.Error(), `malformed HTTP response "\x15`) {
+		return schemeError{errors.New("that port speaks TLS: begin the URL with https://")}
+	}
+	if isPlain && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)) {
+		return schemeError{fmt.Errorf("the connection was closed with no reply (%w): check that Marathon is running; %s", err, tryHTTPS)}
+	}
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return fmt.Errorf("%w: give the CA that signed Marathon's certificate as --marathon-ca, and use a host name that the certificate lists", err)
+	}
+	if _, isNotTLS := errors.AsType[tls.RecordHeaderError](err); isNotTLS || errors.Is(err, http.ErrSchemeMismatch) {
+		return schemeError{errors.New("that port does not speak TLS: begin the URL with http://, or give Marathon's HTTPS port")}
+	}
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		return fmt.Errorf("%w: check the address, and that Marathon is running", err)
+	}
+	return err
+}
+
+// statusError is a reply other than 200.
+type statusError struct {
+	code int
+	// message is Marathon's, and is empty if the body was not its JSON.
+	message string
+	// isPlain is set if the request was sent without TLS.
+	isPlain bool
+	// plainTarget is where the reply redirects to, if that leaves TLS.
+	plainTarget string
+}
+
+func newStatusError(reply *http.Response, body io.Reader) *statusError {
+	var explained struct {
+		Message string `json:"message"`
+	}
+	data, _ := io.ReadAll(io.LimitReader(body, 64<<10))
+	_ = json.Unmarshal(data, &explained) // A proxy's page has no message.
+	refusal := &statusError{code: reply.StatusCode, message: explained.Message, isPlain: reply.TLS == nil}
+	if target, err := reply.Location(); err == nil && leavesTLS(reply.Request.URL, target) {
+		refusal.plainTarget = origin(target)
+	}
+	return refusal
+}
+
+func (e *statusError) Error() string {
+	status := fmt.Sprintf("status %d %s", e.code, http.StatusText(e.code))
+	switch {
+	case e.code == http.StatusUnauthorized || e.code == http.StatusForbidden:
+		// The message is left out, as it may repeat the credentials.
+		return status + ": check the credentials, and that they may view apps and events"
+	case e.plainTarget != "":
+		// A standby names its leader's HTTP port, unless Marathon runs with --disable_http.
+		return status + ": it leads to " + e.plainTarget + ", and pacer does not leave TLS: give --marathon the https:// URL of every node, or start Marathon with --disable_http"
+	case e.message != "":
+		return fmt.Sprintf("%s: %.200q", status, e.message)
+	case e.code == http.StatusBadRequest && e.isPlain:
+		return status + ": " + tryHTTPS
+	case e.code == http.StatusNotFound:
+		return status + ": check that the URL and its path are Marathon's"
+	case e.code == http.StatusBadGateway || e.code == http.StatusServiceUnavailable:
+		return status + ": Marathon may have no leader"
+	default:
+		return status
+	}
+}
+
+func HasStatus(err error, codes ...int) bool {
+	refusal, ok := errors.AsType[*statusError](err)
+	return ok && slices.Contains(codes, refusal.code)
+}
+
+// GetOptional is [Conn.Get] from any node, for a path that may answer 404. That is no error, and read is not called.
+func (c *Conn) GetOptional(ctx context.Context, path string, read func(io.Reader) error) error {
+	return c.Try(ctx, func(a Attempt) error {
+		err := c.Get(ctx, a, Request{Path: path}, read)
+		if HasStatus(err, http.StatusNotFound) {
+			return nil
+		}
+		return err
+	})
+}
+
+// UnlessAbsent drops the error that is Marathon's own word for an unknown id. A proxy's 404 is not.
+func UnlessAbsent(err error, noun, id string) error {
+	refusal, ok := errors.AsType[*statusError](err)
+	if ok && refusal.code == http.StatusNotFound && strings.HasPrefix(refusal.message, noun+" '"+id+"' does not exist") {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,226 @@
+package labels
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/pacer/pacer/marathon/internal/workload"
+	"github.com/pacer/pacer/reconcile"
+)
+
+// label is one of an app's HAPROXY_ or PACER_ labels, and what has come of it so far.
+type label struct {
+	key, value string
+	// name is the key as the table has it, and port its {n} or wholeApp.
+	name string
+	port int
+	spec labelSpec
+	// effect starts as the table's.
+	effect string
+	// backend and restricts are as in [reconcile.Label].
+	backend   string
+	restricts bool
+	// closes is set once it has closed a port as a [slip].
+	closes bool
+}
+
+const wholeApp = -1
+
+// labelSet finds labels by their name in the table. A missing one is nil.
+type labelSet map[string]*label
+
+// parseLabels returns the labels that are, or look as if they are, meant for a load balancer,
+// sorted by key. Those that are not in the table have no spec.
+func parseLabels(all workload.Settings) []*label {
+	var labels []*label
+	for key, value := range all {
+		if isForLoadBalancer(key) {
+			l := &label{key: key, value: string(value)}
+			l.name, l.port = splitKey(key)
+			l.spec = labelTable[l.name]
+			l.effect = l.spec.effect
+			l.spec.text = cmp.Or(l.spec.text, l.trailingText())
+			labels = append(labels, l)
+		}
+	}
+	slices.SortFunc(labels, compareLabels)
+	return labels
+}
+
+func compareLabels(a, b *label) int { return strings.Compare(a.key, b.key) }
+
+// splitKey turns HAPROXY_2_PATH into HAPROXY_{n}_PATH and 2.
+func splitKey(key string) (name string, port int) {
+	prefix, rest, _ := strings.Cut(key, "_")
+	digits, rest, _ := strings.Cut(rest, "_")
+	if digits == "{n}" {
+		return "", wholeApp
+	}
+	if digits != "" && digits[0] <= '9' {
+		if n, err := strconv.Atoi(digits); err == nil && n >= 0 && strconv.Itoa(n) == digits {
+			return prefix + "_{n}_" + rest, n
+		}
+	}
+	return key, wholeApp
+}
+
+func (l *label) known() bool { return l.spec.parity != "" }
+
+// secret reports whether the value must stay out of all output.
+func (l *label) secret() bool {
+	return !l.known() || l.spec.text != noText || l.value == workload.NotText
+}
+
+// text returns the value without the space around it. That of a missing label is empty.
+func (l *label) text() string {
+	if l == nil {
+		return ""
+	}
+	return strings.TrimSpace(l.value)
+}
+
+// word is text in lower case.
+func (l *label) word() string { return strings.ToLower(l.text()) }
+
+func (l *label) String() string {
+	switch {
+	case !l.known():
+		return fmt.Sprintf("%.100q", l.key)
+	case l.secret():
+		return l.key
+	default:
+		return fmt.Sprintf("%s=%.100q", l.key, l.value)
+	}
+}
+
+func (l *label) explained() reconcile.Label {
+	explained := reconcile.Label{Key: l.key, Effect: l.effect, Backend: l.backend, Restricts: l.restricts}
+	if !l.secret() {
+		explained.Value = l.value
+	} else if l.name == labelAuth {
+		explained.Realm, explained.User = l.realmAndUser()
+	}
+	return explained
+}
+
+// Of the words for true, marathon-lb knows only the first four.
+var (
+	trueWords  = []string{"true", "t", "yes", "y", "1", "on"}
+	falseWords = []string{"false", "f", "no", "n", "0", "off", ""}
+)
+
+func parseBool(text string) (bool, error) {
+	word := strings.ToLower(text)
+	if !slices.Contains(trueWords, word) && !slices.Contains(falseWords, word) {
+		return false, errors.New(`write "true" or "false"`)
+	}
+	return slices.Contains(trueWords, word), nil
+}
+
+func wholeNumber(lowest, highest int) func(string) (int, error) {
+	return func(text string) (int, error) {
+		n, err := strconv.Atoi(text)
+		if err != nil || n < lowest || n > highest {
+			return 0, fmt.Errorf("write a whole number from %d to %d", lowest, highest)
+		}
+		return n, nil
+	}
+}
+
+// parseDuration refuses a bare number, which HAProxy would read as milliseconds and most people
+// as seconds.
+func parseDuration(text string) (time.Duration, error) {
+	text = strings.ReplaceAll(strings.ToLower(text), " ", "")
+	d, err := time.ParseDuration(text)
+	if days, ok := strings.CutSuffix(text, "d"); ok {
+		var n uint64
+		n, err = strconv.ParseUint(days, 10, 8)
+		d = time.Duration(n) * 24 * time.Hour
+	}
+	if err != nil || d != 0 && d < time.Millisecond || d > workload.MaxDuration {
+		return 0, errors.New("write a time with its unit, such as 500ms, 30s or 1h, of at most 24d")
+	}
+	return d, nil
+}
+
+// parseTime reads ISO 8601. With no zone, as deployment scripts write it, the time is UTC.
+func parseTime(text string) (time.Time, error) {
+	text = strings.Replace(strings.ToUpper(text), " ", "T", 1)
+	for _, layout := range []string{"2006-01-02T15:04:05", time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04", time.DateOnly} {
+		if t, err := time.Parse(layout, text); err == nil {
+			return t.UTC(), nil
+		}
+	}
+	return time.Time{}, errors.New("write a time like 2024-05-17T09:30:00")
+}
+
+func parsePath(text string) (string, error) {
+	if !strings.HasPrefix(text, "/") {
+		return "", errors.New(`begin it with "/"`)
+	}
+	return parseText(text)
+}
+
+func parseText(text string) (string, error) {
+	if err := reconcile.CheckText(text); err != nil {
+		return "", err
+	}
+	return text, nil
+}
+
+func parseBindAddress(text string) (netip.Addr, error) {
+	if text == "*" {
+		return netip.Addr{}, nil
+	}
+	addr, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(text, "["), "]"))
+	if err != nil || addr.Zone() != "" {
+		return netip.Addr{}, errors.New("write one IP address, or * for all")
+	}
+	return addr, nil
+}
+
+// parseAllowList returns sorted, distinct ranges, and at least one. It adds them to the app's count.
+func parseAllowList(text string, count *int) ([]netip.Prefix, error) {
+	items := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+	if len(items) == 0 || !take(count, len(items), maxRanges) {
+		return nil, fmt.Errorf("list from 1 to %d addresses or ranges, on all the app's ports together", maxRanges)
+	}
+	ranges := make([]netip.Prefix, len(items))
+	for i, item := range items {
+		if ranges[i] = parseRange(item); !ranges[i].IsValid() {
+			return nil, fmt.Errorf("%.60q is not an address or a range such as 10.0.0.0/8", item)
+		}
+	}
+	slices.SortFunc(ranges, netip.Prefix.Compare)
+	return slices.Compact(ranges), nil
+}
+
+// parseRange reads an address, alone or with a length or a dotted mask. It is invalid on failure.
+func parseRange(text string) netip.Prefix {
+	address, length, hasLength := strings.Cut(text, "/")
+	addr, err := netip.ParseAddr(address)
+	if err != nil || addr.Zone() != "" {
+		return netip.Prefix{}
+	}
+	if !hasLength {
+		length = strconv.Itoa(addr.BitLen())
+	} else if mask, err := netip.ParseAddr(length); err == nil && mask.Is4() && addr.Is4() {
+		if ones, bits := net.IPMask(mask.AsSlice()).Size(); bits != 0 {
+			length = strconv.Itoa(ones)
+		}
+	}
+	prefix, err := netip.ParsePrefix(address + "/" + length)
+	if err == nil && addr.Is4In6() {
+		const mappedBits = 96
+		prefix = netip.PrefixFrom(addr.Unmap(), prefix.Bits()-mappedBits)
+	}
+	return prefix.Masked()
+}

@@ -1,0 +1,257 @@
+// Package labels turns one workload's labels and templates into services that have no tasks yet. It makes
+// no request, and knows nothing of other apps, of earlier reads or of any task's health.
+package labels
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pacer/pacer/marathon/internal/template"
+	"github.com/pacer/pacer/marathon/internal/workload"
+	"github.com/pacer/pacer/reconcile"
+)
+
+// The problems that an app's description can have. docs/runbook.md has the remedy for each.
+const (
+	BadLabel             reconcile.Code = "bad-label"
+	UnknownLabel         reconcile.Code = "unknown-label"
+	NeedsDeclaredBackend reconcile.Code = "needs-declared-backend"
+	TemplateNotApplied   reconcile.Code = "template-not-applied"
+	UpstreamNotAllowed   reconcile.Code = "upstream-not-allowed"
+	UnresolvedHost       reconcile.Code = "unresolved-host"
+	UnreadableApp        reconcile.Code = "unreadable-app"
+)
+
+// Reader derives services from marathon-lb's labels.
+type Reader struct {
+	groups    []string
+	strict    bool
+	upstreams []netip.Prefix
+}
+
+// NewReader takes the Groups, Strict and AllowUpstream of package marathon's options.
+func NewReader(groups []string, strict bool, upstreams []netip.Prefix) Reader {
+	if len(groups) == 0 {
+		groups = []string{reconcile.DefaultGroup}
+	}
+	return Reader{groups: slices.Clone(groups), strict: strict, upstreams: slices.Clone(upstreams)}
+}
+
+// appLabels reads the labels of one workload.
+type appLabels struct {
+	Reader
+	*workload.Workload
+	all    []*label
+	byPort map[int]labelSet
+	slips  []slip
+	// name is the app's id, or its deployment group's.
+	name       string
+	deployment *reconcile.Deployment
+	// closed is set if a label of the whole app leaves every port unserved.
+	closed   bool
+	usage    usage
+	problems []reconcile.Problem
+}
+
+const (
+	unserved  = "the port is not served"
+	inNoGroup = "none: the app is in no group that this load balancer serves"
+)
+
+var namePattern = regexp.MustCompile(`^/[A-Za-z0-9][A-Za-z0-9/._-]*$`)
+
+func canNameBackend(id string) bool { return len(id) <= 1000 && namePattern.MatchString(id) }
+
+// parse also returns the size of the labels, as [limitLabels] does.
+func (r Reader) parse(w *workload.Workload) (a *appLabels, size int) {
+	labels, size := limitLabels(w.Labels)
+	a = &appLabels{Reader: r, Workload: w, all: parseLabels(labels), byPort: map[int]labelSet{}, name: w.ID}
+	for _, l := range a.all {
+		if a.byPort[l.port] == nil {
+			a.byPort[l.port] = labelSet{}
+		}
+		a.byPort[l.port][l.name] = l
+	}
+	return a, size
+}
+
+// Read returns what a workload's labels ask for.
+func (r Reader) Read(w *workload.Workload) (e Result) {
+	a, size := r.parse(w)
+	e.App.Membership = a.membershipOf(a.addressed())
+	switch {
+	case e.App.Membership != reconcile.InOwnGroup:
+		for _, l := range a.all {
+			l.effect = inNoGroup
+		}
+		if e.App.Membership == reconcile.InOtherGroup {
+			e.App.ForeignRules = r.foreignRules(w)
+		}
+	case !canNameBackend(w.ID):
+		a.problemf(UnreadableApp, "no backend can be named after this id: begin it with a letter or digit, and use only those and / . _ -")
+	case size > maxLabelBytes:
+		e.Specs = a.refuseLabels(size)
+	default:
+		a.findSlips()
+		a.readDeployment()
+		e.Specs = a.specs()
+		a.reportStrays()
+	}
+	// Ports that share a label of the whole app would each report it.
+	slices.SortFunc(a.problems, func(x, y reconcile.Problem) int { return cmp.Compare(x.Message, y.Message) })
+	e.App.Problems, e.App.Labels, e.App.Unreadable = slices.Compact(a.problems), a.explained(), a.usage.isIncomplete
+	return e
+}
+
+func (a *appLabels) explained() (all []reconcile.Label) {
+	all = slices.Grow(all, len(a.all))
+	for _, l := range a.all {
+		all = append(all, l.explained())
+	}
+	return all
+}
+
+func (a *appLabels) problemf(code reconcile.Code, format string, args ...any) {
+	a.problems = append(a.problems, reconcile.Problem{App: a.ID, Code: code, Message: fmt.Sprintf(format, args...)})
+}
+
+// reject reports a label, with what happens in place of its effect and how to put it right.
+func (a *appLabels) reject(l *label, outcome string, remedy any) {
+	l.effect = fmt.Sprintf("%s: %v", outcome, remedy)
+	a.problemf(BadLabel, "%s: %s", l, l.effect)
+}
+
+// read parses a label that may be missing or empty. A bad one is reported, and counts as missing.
+func read[T any](a *appLabels, l *label, parse func(string) (T, error)) (value T, ok bool) {
+	if l.text() == "" {
+		if l != nil {
+			l.effect = "none: it is empty"
+		}
+		return value, false
+	}
+	value, err := parse(l.text())
+	if err != nil {
+		a.reject(l, "it is ignored", err)
+	}
+	return value, err == nil
+}
+
+func tidyKey(key string) string { return strings.ToUpper(strings.TrimSpace(key)) }
+
+// reportStrays reports the labels that no port will read.
+func (a *appLabels) reportStrays() {
+	for _, l := range a.all {
+		switch {
+		case l.closes: // It has been reported as a slip.
+		case !l.known():
+			l.effect = "it is ignored: " + suggestKey(l.key)
+			a.problemf(UnknownLabel, "%s is not a label that pacer knows, so %s", l, l.effect)
+		case l.port >= len(a.Definition.Ports):
+			a.reject(l, "it is ignored", fmt.Sprintf("ports count from 0, and the app has %d", len(a.Definition.Ports)))
+		}
+	}
+}
+
+func suggestKey(key string) string {
+	tidy := tidyKey(key)
+	for _, guess := range []string{tidy, strings.Replace(tidy, "_", "_0_", 1), strings.Replace(tidy, "{N}", "0", 1)} {
+		if name, _ := splitKey(guess); labelTable[name].parity != "" {
+			return "write " + guess
+		}
+	}
+	return "check its spelling in docs/labels.md"
+}
+
+// DeploymentGroup returns the id of the workload's deployment group, valid or not, or "" if it has none.
+func DeploymentGroup(w *workload.Workload) string {
+	return workload.AbsoluteID(strings.TrimSpace(string(w.Labels[labelDeployment])))
+}
+
+func (a *appLabels) readDeployment() {
+	labels := a.byPort[wholeApp]
+	group := labels[labelDeployment]
+	if group.text() == "" {
+		if share := labels[labelShare]; share != nil {
+			a.reject(share, "it is ignored", "give the apps that share traffic the same "+labelDeployment)
+		}
+		for _, name := range []string{labelDeployment, labelStartedAt, labelTargetInstances, labelNewInstances} {
+			if l := labels[name]; l != nil {
+				l.effect = "none: the app has no deployment group"
+			}
+		}
+		return
+	}
+	if !canNameBackend(workload.AbsoluteID(group.text())) {
+		a.closed = true
+		a.reject(group, "the app is not served", "begin it with a letter or digit, and use only those and / . _ -")
+		return
+	}
+	a.name = workload.AbsoluteID(group.text())
+	a.deployment = &reconcile.Deployment{ScaledAt: a.ScaledAt, LaunchedAt: a.LaunchedAt(), Instances: a.Instances}
+	a.deployment.StartedAt, _ = read(a, labels[labelStartedAt], parseTime)
+	target, hasTarget := read(a, labels[labelTargetInstances], wholeNumber(0, math.MaxInt32))
+	a.deployment.TargetInstances = target
+	if stepwise := labels[labelNewInstances]; stepwise != nil {
+		a.deployment.Stepwise = true
+		if !hasTarget {
+			// A target of zero would drain old tasks before new ones can replace them.
+			a.deployment.TargetInstances = a.Instances
+			a.reject(stepwise, "the app's own instance count is the target", "set "+labelTargetInstances)
+		}
+	}
+	if share, ok := read(a, labels[labelShare], wholeNumber(0, 1_000_000)); ok {
+		a.deployment.Share = &share
+	}
+}
+
+// specs returns a service for each port that is meant for this load balancer.
+func (a *appLabels) specs() []ServiceSpec {
+	var ports []*portLabels
+	taken := map[uint16]int{}
+	for n := range a.Definition.Ports {
+		p := &portLabels{appLabels: a, n: n, labels: a.byPort[n]}
+		if !p.admit() {
+			continue
+		}
+		if first, clash := taken[p.Number]; clash {
+			p.ignore("another port has the same service port")
+			a.problemf(reconcile.PortClash, "ports %d and %d both have service port %d, so only the first is served: change HAPROXY_%d_PORT", first, n, p.Number, n)
+			continue
+		}
+		if len(ports) == MaxPorts {
+			a.problemf(BadLabel, "the app has over %d ports for this load balancer, so those from port %d on are not served: split it, or turn some off with HAPROXY_{n}_ENABLED=false", MaxPorts, n)
+			break
+		}
+		taken[p.Number] = n
+		p.read()
+		ports = append(ports, p)
+	}
+	if a.IsPod && len(ports) == 0 && len(a.problems) == 0 && a.byPort[wholeApp][labelGroup] != nil && len(a.byPort) == 1 {
+		a.problemf(BadLabel, "a pod has no service ports, so it is not served: set HAPROXY_0_PORT for its first endpoint")
+	}
+
+	// The app-id port leads to the HTTP service with the lowest service port, even if that is closed.
+	var lowest *portLabels
+	for _, p := range ports {
+		if p.Service.Profile.Mode == reconcile.HTTP && (lowest == nil || p.Number < lowest.Number) {
+			lowest = p
+		}
+	}
+	if route, err := reconcile.AppIDRoute(a.name); err == nil && lowest != nil && lowest.templates.Off&template.AppID == 0 {
+		lowest.Service.Routes = append(lowest.Service.Routes, route)
+	}
+
+	specs := make([]ServiceSpec, len(ports))
+	for i, p := range ports {
+		if p.hidden {
+			p.Service.Routes = nil
+		}
+		specs[i] = p.ServiceSpec
+	}
+	return specs
+}

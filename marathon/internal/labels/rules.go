@@ -1,0 +1,114 @@
+package labels
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/pacer/pacer/marathon/internal/template"
+	"github.com/pacer/pacer/reconcile"
+)
+
+// This file sums up a port's access rules, so that a declared backend can say which it was written for.
+// Operators keep the result in their files: the same rules must give the same digest in every release.
+
+// rule is what one label asks for, in a form that does not depend on how it is spelt.
+type rule struct {
+	*label
+	lines [][]string
+}
+
+// accessRules must be called once all of the port's labels have been read.
+func (p *portLabels) accessRules() reconcile.AccessRules {
+	var forBackend []rule
+	for _, name := range slices.Sorted(maps.Keys(p.labels)) {
+		if l := p.labels[name]; l.restricts {
+			forBackend = append(forBackend, rule{l, p.ruleLines(l)})
+		}
+	}
+	return reconcile.AccessRules{Backend: sumUp(forBackend), All: sumUp(slices.Concat(forBackend, p.rulesInMaps()))}
+}
+
+func (p *portLabels) ruleLines(l *label) [][]string {
+	if l.name == labelAuth {
+		return [][]string{l.login()}
+	}
+	lines := template.RuleLines(l.value)
+	// A placeholder stands for another label, so the rule changes with that.
+	text := fmt.Sprint(lines)
+	if strings.Contains(text, template.Hostname) || strings.Contains(text, "{cleanedUpHostname}") {
+		lines = append(lines, slices.Sorted(slices.Values(splitHosts(p.labels[labelVhost].word()))))
+	}
+	if strings.Contains(text, "{path}") || strings.Contains(text, "path_{backend}") {
+		lines = append(lines, slices.Sorted(strings.FieldsSeq(p.labels[labelPath].text())))
+	}
+	if strings.Contains(text, "{network_allowed}") {
+		lines = append(lines, p.allowedRanges())
+	}
+	return lines
+}
+
+// login returns the parts of "realm:user:hash" but the realm, which is only a caption.
+func (l *label) login() []string {
+	parts := strings.Split(l.value, ":")
+	for i, part := range parts {
+		parts[i] = strings.TrimSpace(part)
+	}
+	if len(parts) < 3 {
+		return parts
+	}
+	return parts[1:]
+}
+
+func (p *portLabels) allowedRanges() []string {
+	ranges := make([]string, len(p.Service.Allow))
+	for i, prefix := range p.Service.Allow {
+		ranges[i] = prefix.String()
+	}
+	return ranges
+}
+
+// rulesInMaps returns the rules that pacer enforces by itself, where HAProxy has its maps. A template
+// can ask for some of them too, so each goes by the name of its plain label.
+func (p *portLabels) rulesInMaps() (rules []rule) {
+	add := func(name string, words ...string) {
+		key := strings.Replace(name, "{n}", fmt.Sprint(p.n), 1)
+		rules = append(rules, rule{&label{key: key, name: name}, [][]string{words}})
+	}
+	if len(p.Service.Allow) > 0 {
+		add(labelAllow, p.allowedRanges()...)
+	}
+	if p.Service.HTTP.RedirectToHTTPS {
+		add(labelRedirect)
+	}
+	if p.tlsListener {
+		add(labelCertificate)
+	}
+	if p.bind.IsValid() && !p.bind.IsUnspecified() {
+		add(labelBindAddr, p.bind.Unmap().String())
+	}
+	return rules
+}
+
+// sumUp goes by the labels' names and not their keys, so that ports may change places.
+func sumUp(rules []rule) reconcile.RuleSet {
+	if len(rules) == 0 {
+		return reconcile.RuleSet{}
+	}
+	hash, keys := sha256.New(), make([]string, len(rules))
+	for i, r := range rules {
+		keys[i] = r.key
+		_, _ = fmt.Fprintln(hash, r.name)
+		for _, words := range r.lines {
+			for _, word := range words {
+				_, _ = fmt.Fprintf(hash, "%d:%s", len(word), word)
+			}
+			_, _ = fmt.Fprintln(hash)
+		}
+	}
+	slices.Sort(keys)
+	return reconcile.RuleSet{Digest: binary.BigEndian.Uint64(hash.Sum(nil)) | 1, Labels: strings.Join(slices.Compact(keys), ", ")}
+}

@@ -1,0 +1,98 @@
+package labels
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/pacer/pacer/marathon/internal/template"
+	"github.com/pacer/pacer/marathon/internal/workload"
+	"github.com/pacer/pacer/reconcile"
+)
+
+// Result is what a workload asks of the load balancer, apart from its tasks.
+type Result struct {
+	// App has only Problems, Labels, Membership, ForeignRules and Unreadable.
+	App   reconcile.App
+	Specs []ServiceSpec
+	// IsMeant is set if the workload is for this load balancer even if it has no offer.
+	IsMeant bool
+}
+
+// ServiceSpec is a service that has yet to be given its tasks.
+type ServiceSpec struct {
+	PortSpec
+	Service reconcile.Service
+	Weight  int
+	// Doubt, if set, is why no task may be added.
+	Doubt string
+}
+
+// PortSpec says where a service finds its tasks, and how its port can be told from others.
+type PortSpec struct {
+	Checks CheckChoice
+	// Number is the service port, and hosts are the routes by host name.
+	Number   uint16
+	Hosts    []reconcile.Route
+	Upstream Upstream
+}
+
+// CheckChoice holds the positions of the ports that decide how a service is checked.
+type CheckChoice struct {
+	// Own is the service's port. If that has no check, it borrows lender's.
+	Own, Fallback int
+	// Target overrides the port that is checked.
+	Target int
+	// FirstWeb takes [Definition.FirstWebCheck] instead, whichever port that is on.
+	FirstWeb bool
+	// Unchecked and ConnectOnly are set by templates that leave out the check, or its request.
+	Unchecked, ConnectOnly bool
+}
+
+// Checked returns the position of the port that HAProxy checks.
+func (c CheckChoice) Checked() int {
+	if c.Target == workload.NoPort {
+		return c.Own
+	}
+	return c.Target
+}
+
+// Upstream is where a server line sends a task's traffic. The zero value is the task's own address and port.
+type Upstream struct {
+	// Host is a fixed address or name. With onAgent, it is the task's agent instead.
+	Host    string
+	onAgent bool
+	port    uint16
+}
+
+func IsAllowedUpstream(allowed []netip.Prefix, addr netip.Addr) bool {
+	return workload.IsReachable(addr) && slices.ContainsFunc(allowed, func(prefix netip.Prefix) bool { return prefix.Contains(addr.Unmap()) })
+}
+
+// readUpstream takes a fixed address only from the ranges that the operator allows, since an app could
+// otherwise point the load balancer anywhere. A name is judged by [draft.checkUpstreams] once it has an address.
+func (p *portLabels) readUpstream(server template.Server) {
+	addr, err := netip.ParseAddr(server.Host)
+	if server.Host == "" || IsAllowedUpstream(p.upstreams, addr) || err != nil && len(p.upstreams) > 0 {
+		p.Upstream = Upstream{Host: server.Host, onAgent: server.OnAgent, port: server.Port}
+		return
+	}
+	l := p.labels[labelServerLine]
+	p.problemf(UpstreamNotAllowed, "%s sends traffic to %.260q, which is not inside any --allow-upstream: add its range there if apps may reach it", l, server.Host)
+	p.needsEnforcing(l, "has a server that is not a task, which ")
+}
+
+// Redirect moves a task that has an endpoint to the upstream.
+func (u Upstream) Redirect(t *reconcile.Task) {
+	if u == (Upstream{}) || t.Addr.Port() == 0 {
+		return
+	}
+	addr := t.Addr.Addr()
+	if u.Host != "" || u.onAgent {
+		t.Host = cmp.Or(u.Host, t.Host)
+		addr, _ = netip.ParseAddr(t.Host) // A name is looked up later.
+	}
+	if t.Addr = netip.AddrPortFrom(addr.Unmap(), cmp.Or(u.port, t.Addr.Port())); addr.IsValid() && !workload.IsReachable(addr) {
+		t.Addr = netip.AddrPort{}
+	}
+}

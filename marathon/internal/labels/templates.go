@@ -1,0 +1,216 @@
+package labels
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pacer/pacer/marathon/internal/template"
+	"github.com/pacer/pacer/marathon/internal/workload"
+	"github.com/pacer/pacer/reconcile"
+)
+
+// This file judges the labels that hold HAProxy configuration. Package template reads them.
+
+const (
+	portPrefix = "HAPROXY_{n}_"
+	// maxTemplate is far more than any real template needs.
+	maxTemplate = 16 << 10
+)
+
+// trailingText finds configuration that rides on a plain value, which marathon-lb pastes in unchecked.
+func (l *label) trailingText() textKind {
+	switch l.name {
+	case labelCertificate:
+		if len(strings.Fields(l.value)) > 1 {
+			return templateText
+		}
+	case labelMode, labelBalance, labelStripPrefix, labelLocation, labelRootRedirect:
+		if l.hasSeveralLines() {
+			return accessText
+		}
+	}
+	return noText
+}
+
+func (l *label) hasSeveralLines() bool { return strings.ContainsAny(l.text(), "\r\n") }
+
+// These match what is safe in HAProxy's configuration.
+var (
+	plainRealm = regexp.MustCompile(`^[\w@. -]{1,64}$`)
+	plainUser  = regexp.MustCompile(`^[\w@.+-]{1,64}$`)
+)
+
+// realmAndUser reads "realm:user:hash". With more or fewer parts, it cannot tell which is the secret.
+func (l *label) realmAndUser() (realm, user string) {
+	parts := strings.SplitN(l.text(), ":", 4)
+	if len(parts) != 3 || parts[2] == "" {
+		return "", ""
+	}
+	return plainRealm.FindString(strings.TrimSpace(parts[0])), plainUser.FindString(strings.TrimSpace(parts[1]))
+}
+
+// readTexts reads the port's templates, and reports all text whose job pacer cannot do.
+func (p *portLabels) readTexts() {
+	var templates map[string]*label
+	for _, name := range slices.Sorted(maps.Keys(p.labels)) {
+		switch l := p.labels[name]; {
+		case l.spec.text == noText:
+		case l.spec.text == deadText:
+			p.reject(l, "it is ignored, as it is by marathon-lb", "remove it")
+		case name == labelAuth && l.value == "":
+			l.effect = "none: it is empty"
+		case l.spec.text == accessText:
+			p.judgeUnparsed(l, "")
+			if name == labelAuth {
+				p.protectHosts(strings.Join(l.login(), ":"))
+			}
+		case l.value == workload.NotText || len(l.value) > maxTemplate:
+			p.noListener = p.noListener || name == labelBindOptions || name == labelCertificate || name == labelFrontend
+			if template.RoutesHosts(strings.TrimPrefix(name, portPrefix)) {
+				p.protectHosts(l.value)
+			}
+			p.judgeUnparsed(l, fmt.Sprintf("is not text of at most %d bytes, and ", maxTemplate))
+		default:
+			if templates == nil {
+				templates = map[string]*label{}
+			}
+			templates[name] = l
+		}
+	}
+	if templates != nil {
+		p.readTemplates(templates)
+	}
+}
+
+// judgeUnparsed is for a label that is not read line by line. Why is as for [portLabels.needsEnforcing].
+func (p *portLabels) judgeUnparsed(l *label, why string) {
+	setsOptions := l.name == labelBindOptions || l.name == labelCertificate || strings.Contains(l.name, "_BACKEND_SERVER_")
+	if setsOptions || l.name != labelAuth && template.IsUnenforceable(l.value) {
+		p.cannotEnforce(l, why+"may ask for")
+	} else {
+		p.needsEnforcing(l, why)
+	}
+}
+
+// cannotEnforce closes the port for a label that no backend can stand in for. What leads up to the
+// protection that it asks for.
+func (p *portLabels) cannotEnforce(l *label, what string) {
+	p.Service.Exposure, l.restricts = reconcile.Closed, true
+	reason := what + " a verified certificate, TLS or a PROXY header in a way that neither pacer nor a declared backend can enforce"
+	l.effect = unserved + ": it " + reason
+	p.problemf(TemplateNotApplied, "%s %s, so %s: take that out of the label if the app is safe without it", l, reason, unserved)
+}
+
+func (p *portLabels) readTemplates(labels map[string]*label) {
+	s, check := &p.Service, cmp.Or(p.Definition.CheckFor(p.n), p.Definition.CheckFor(p.Checks.Fallback))
+	isHTTP := s.Profile.Mode == reconcile.HTTP
+	port := template.Port{
+		Texts: map[string]string{}, IsHTTP: isHTTP, HasPath: p.labels[labelPath].text() != "", HasAuth: p.labels[labelAuth].text() != "",
+		HasCheck: check != nil, HasHTTPCheck: check != nil && isHTTP && check.SpeaksHTTP(),
+		Redirects: s.HTTP.RedirectToHTTPS, HSTS: s.HTTP.HSTS, Sticky: s.Profile.Sticky,
+		Strips: isHTTP && p.labels[labelStripPrefix].text() != "", Relocates: s.HTTP.LocationPrefix != "", HasAllows: len(s.Allow) > 0,
+	}
+	if hosts := p.labels[labelVhost].text(); hosts != "" {
+		port.Hosts = 1 + strings.Count(hosts, ",")
+	}
+	nameOf := func(l *label) string {
+		return strings.TrimPrefix(strings.Replace(l.name, labelCertificate, labelBindOptions, 1), portPrefix)
+	}
+	names := slices.Sorted(maps.Keys(labels))
+	for _, name := range slices.Backward(names) {
+		text := labels[name].value
+		if name == labelCertificate { // The words after its path go on the bind line too.
+			text = "crt " + strings.TrimSpace(text) + " "
+		}
+		port.Texts[nameOf(labels[name])] += text
+	}
+	p.templates = template.Read(port)
+	for _, name := range names {
+		l := labels[name]
+		if unread, exists := p.templates.Unread[nameOf(l)]; exists {
+			p.reportUnread(l, unread)
+		} else if p.templates.Unused[nameOf(l)] {
+			l.effect = "none: marathon-lb would not use it for this port"
+		}
+	}
+	p.applyTemplates()
+}
+
+// remedies says what to do about a line that no declared backend can stand in for.
+var remedies = map[template.Part]string{
+	template.ServerPart:   "new tasks will not get that setting, even in a declared backend: take it out of the label",
+	template.ListenerPart: "no backend can apply that to the service port: take it out of the label, and serve the port from a frontend of your own if you need it",
+	template.RoutingPart:  "no backend can change which requests reach it: route with _VHOST and _PATH, and take it out of the label",
+}
+
+func (p *portLabels) reportUnread(l *label, unread template.Unread) {
+	has := "has " + unread.What
+	if unread.Covers {
+		p.protectHosts(l.value)
+	}
+	if unread.Closes {
+		p.noListener = p.noListener || unread.Beyond == template.ListenerPart
+		p.cannotEnforce(l, has+", which asks for")
+		return
+	}
+	if unread.Beyond != 0 {
+		l.effect = "it is applied in part: it " + has + ", and " + remedies[unread.Beyond]
+		p.problemf(TemplateNotApplied, "%s %s, and %s", l, has, remedies[unread.Beyond])
+	}
+	switch {
+	case unread.Restricts:
+		p.noListener = p.noListener || unread.Beyond == template.ListenerPart
+		p.needsEnforcing(l, has+", which ")
+	case unread.Beyond == 0:
+		p.needsBackend(l, has+", which pacer cannot apply")
+	}
+}
+
+// applyTemplates gives the service the settings of its templates. A PACER_ label overrules them later.
+func (p *portLabels) applyTemplates() {
+	s, t, isHTTP := &p.Service, &p.templates, p.Service.Profile.Mode == reconcile.HTTP
+	isOn := func(feature template.Feature) bool { return t.Off&feature == 0 }
+	s.Profile.Balance = cmp.Or(reconcile.Balance(t.Balance), s.Profile.Balance)
+	s.Profile.Sticky = s.Profile.Sticky && isOn(template.Sticky)
+	s.HTTP.RedirectToHTTPS = s.HTTP.RedirectToHTTPS && isOn(template.Redirect) || isHTTP && t.AddsRedirect
+	s.HTTP.HSTS = s.HTTP.HSTS && isOn(template.HSTS)
+	if !isOn(template.Strip) {
+		s.HTTP.StripPrefix = ""
+	}
+	if !isOn(template.Relocate) {
+		s.HTTP.LocationPrefix = ""
+	}
+	p.Checks.Unchecked, p.Checks.ConnectOnly = !isOn(template.Check), !isOn(template.HTTPCheck)
+	p.noListener, p.tlsListener = p.noListener || !isOn(template.Listener), p.tlsListener || t.ListenTLS
+	if t.DemandsCertificate {
+		p.protectHosts(p.labels[labelCertificate].text() + " " + p.labels[labelBindOptions].text())
+	}
+	s.CheckHost, s.TLSToTasks = t.CheckHost, t.Server.TLS
+	s.Options = reconcile.ServerOptions{MaxConn: t.Server.MaxConn, SendProxy: t.Server.SendProxy, HTTP2: t.Server.HTTP2}
+	p.readUpstream(t.Server)
+}
+
+// needsBackend notes a label that only an operator's backend can honour.
+func (p *portLabels) needsBackend(l *label, why string) {
+	l.backend = p.Service.Name
+	l.effect = "a declared backend " + p.Service.Name + " is needed for this label: it " + why
+	p.unlessDeclared("%s %s: declare backend %s in HAProxy's configuration, and put the setting there", l, why, p.Service.Name)
+}
+
+// needsEnforcing is needsBackend for a label without which the port must not be served. Why is empty, or
+// leads up to "may restrict access".
+func (p *portLabels) needsEnforcing(l *label, why string) {
+	p.Service.Exposure = max(p.Service.Exposure, reconcile.DeclaredOnly)
+	l.backend, l.restricts = p.Service.Name, true
+	l.effect = "the port is served only through a declared backend " + p.Service.Name + ", which must enforce it"
+	p.unlessDeclared("%s %smay restrict access in a way that pacer cannot, so %s: declare it in HAProxy's configuration", l, why, l.effect)
+}
+
+func (p *portLabels) unlessDeclared(format string, args ...any) {
+	problem := reconcile.Problem{App: p.ID, Code: NeedsDeclaredBackend, Message: fmt.Sprintf(format, args...)}
+	p.Service.UnlessDeclared = append(p.Service.UnlessDeclared, problem)
+}

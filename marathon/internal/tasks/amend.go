@@ -1,0 +1,207 @@
+package tasks
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pacer/pacer/marathon/internal/labels"
+	"github.com/pacer/pacer/marathon/internal/workload"
+	"github.com/pacer/pacer/reconcile"
+)
+
+// What events tell of an instance is kept beside its app's record. So an event copies nothing of the
+// other tasks, and a read that was in flight does not undo it.
+
+// amendment is one instance, as the events since a read have described it.
+type amendment struct {
+	// lastRead is the number of the last read that had begun by then. Any later one replaces the amendment.
+	lastRead uint64
+	// version is the app's.
+	version time.Time
+	// task is nil if it has ended. services and histories are as in a [Record], for this instance alone.
+	task      *workload.Task
+	services  []reconcile.Service
+	histories map[string]history
+}
+
+// isOf reports whether a task belongs to an instance. The search for the text is only there for speed.
+func isOf(key Instance, task string) bool {
+	return strings.Contains(task, key.ID) && instanceID(key.App, task) == key.ID
+}
+
+// InstanceRecord is an app's record, narrowed to one instance.
+type InstanceRecord struct {
+	Record
+	// Task is nil if it is not known, or has ended. Of a task and its relaunch, it is the relaunch.
+	Task *workload.Task
+}
+
+func (m *Memory) RecallInstance(key Instance) InstanceRecord {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.narrow(key)
+}
+
+// narrow needs the lock.
+func (m *Memory) narrow(key Instance) InstanceRecord {
+	whole := m.records[key.App]
+	r := InstanceRecord{Record: whole}
+	if a, exists := m.amendments[key.App][key.ID]; exists {
+		r.Task, r.Services, r.histories = a.task, a.services, a.histories
+		return r
+	}
+	r.Services = make([]reconcile.Service, len(whole.Services))
+	for i := range whole.Services {
+		r.Services[i].Name = whole.Services[i].Name
+		for j := range whole.Services[i].Tasks {
+			if t := &whole.Services[i].Tasks[j]; isOf(key, t.ID) {
+				r.Services[i].Tasks = append(r.Services[i].Tasks, *t)
+			}
+		}
+	}
+	for i := 0; whole.last != nil && i < len(whole.last.workload.Tasks); i++ {
+		if t := whole.last.workload.Tasks[i]; isOf(key, t.ID) {
+			r.Task = t
+		}
+	}
+	return r
+}
+
+// recallAmended returns an app's record, with its tasks as the events since have described them.
+func (m *Memory) recallAmended(id string) Record {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.amended(id)
+}
+
+// amended needs the lock.
+func (m *Memory) amended(id string) Record {
+	r := m.records[id]
+	if len(m.amendments[id]) == 0 {
+		return r
+	}
+	histories := make(map[string]history, len(r.histories))
+	maps.Copy(histories, r.histories)
+	r.Services, r.histories = slices.Clone(r.Services), histories
+	for i := range r.Services {
+		r.Services[i].Tasks = slices.Clone(r.Services[i].Tasks)
+	}
+	for _, a := range m.amendments[id] {
+		if a.task == nil {
+			continue
+		}
+		maps.Copy(r.histories, a.histories)
+		for i := range min(len(r.Services), len(a.services)) {
+			for _, task := range a.services[i].Tasks {
+				r.Services[i].Tasks = reconcile.PutTask(r.Services[i].Tasks, task)
+			}
+		}
+	}
+	return r
+}
+
+// amend keeps the only task of a draft, unless a read has brought another definition meanwhile.
+func (m *Memory) amend(key Instance, d *draft, changed *workload.Task) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	r := m.records[key.App]
+	if !r.Version.Equal(d.app.Version) {
+		return false
+	}
+	m.markLeaving(d.app)
+	m.putAmendment(key, amendment{task: changed, services: slices.Clone(d.app.Services), histories: d.record.histories})
+	r.startingUntil = d.record.startingUntil
+	m.records[key.App] = r
+	return true
+}
+
+// NoteEnd keeps later events of an instance from being applied to a task that has ended.
+func (m *Memory) NoteEnd(key Instance, task string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if r := m.narrow(key); r.Task != nil && r.Task.ID == task {
+		m.putAmendment(key, amendment{services: r.Services})
+	}
+}
+
+// putAmendment needs the lock.
+func (m *Memory) putAmendment(key Instance, a amendment) {
+	if m.amendments[key.App] == nil {
+		m.amendments[key.App] = map[string]amendment{}
+	}
+	a.lastRead, a.version = m.reads.Load(), m.records[key.App].Version
+	m.amendments[key.App][key.ID] = a
+}
+
+// dropAmendments forgets those that an app's record has caught up with, or does not fit. It needs the lock.
+func (m *Memory) dropAmendments(id string) {
+	r := m.records[id]
+	maps.DeleteFunc(m.amendments[id], func(_ string, a amendment) bool { return a.lastRead < r.read || !a.version.Equal(r.Version) })
+	if len(m.amendments[id]) == 0 {
+		delete(m.amendments, id)
+	}
+}
+
+// An event about one task of a known definition tells all that a read would. Such a task goes through
+// the same draft as in a read, in a copy of the workload that has no other.
+
+// lastRead is an app as the last read has described it.
+type lastRead struct {
+	workload workload.Workload
+	newest   *definition
+	specs    []labels.ServiceSpec
+}
+
+// ApplyEvent judges one task of an app, and returns it as [reconcile.News] has it. It fails if a read must
+// decide. The agent's name must have been looked up since launched, for a task that gains traffic.
+func (t *Translator) ApplyEvent(key Instance, before Record, changed *workload.Task, isNew bool, launched time.Time) (part reconcile.App, ok bool) {
+	w := before.last.workload
+	w.Tasks = []*workload.Task{changed}
+	d := &draft{app: reconcile.App{ID: w.ID, Version: before.Version}, record: before, workload: &w, newest: before.last.newest, specs: before.last.specs}
+	if changed.Version.IsZero() || d.definitionOf(changed) == nil {
+		return part, false
+	}
+	d.complete(t.throughAgent)
+	if isNew {
+		d.markUnchecked(changed.StagedAt-1, 0)
+	}
+	// The stream must not wait for a name.
+	impatient, cancel := context.WithCancel(context.Background())
+	cancel()
+	t.Hosts.locate(impatient, &d.app, before.Services, launched)
+	d.checkUpstreams(t.upstreams)
+	if d.app.Recheck || len(d.app.Problems) > 0 {
+		return part, false
+	}
+	return d.app, t.Memory.amend(key, d, changed)
+}
+
+// Instance identifies an instance of an app or pod. Its ID is an [instanceID].
+type Instance struct{ App, ID string }
+
+// InstanceOf takes the id of an instance, or of one of its tasks.
+func InstanceOf(appID, id string) Instance { return Instance{appID, instanceID(appID, id)} }
+
+// instanceID returns the UUID that the id of an instance shares with those of its tasks. Such ids
+// are the app's own, a dot, "marathon-" or "instance-" or nothing, the UUID, and perhaps more dots.
+func instanceID(app, id string) string {
+	if n := len(app); len(id) > n && id[n-1] == '.' {
+		id = id[n:]
+	}
+	id, _, _ = strings.Cut(id, ".")
+	return strings.TrimPrefix(strings.TrimPrefix(id, "marathon-"), "instance-")
+}
+
+// launchOf returns the number that ends a task's id, and counts the launches of its instance. It is 1 if there is none.
+func launchOf(app, id string) int {
+	_, suffix, _ := strings.Cut(id, instanceID(app, id))
+	launch, _ := strconv.Atoi(suffix[strings.LastIndex(suffix, ".")+1:])
+	return max(launch, 1)
+}
+
+// IsRelaunch reports whether a task has had a predecessor in its instance, whose health results it may show.
+func IsRelaunch(app, id string) bool { return launchOf(app, id) > 1 }

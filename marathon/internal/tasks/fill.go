@@ -1,0 +1,127 @@
+package tasks
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+
+	"github.com/pacer/pacer/marathon/internal/labels"
+	"github.com/pacer/pacer/marathon/internal/workload"
+	"github.com/pacer/pacer/reconcile"
+)
+
+// fill gives a service its health check and its tasks.
+func (d *draft) fill(spec labels.ServiceSpec, tasks []judged, throughAgent bool) reconcile.Service {
+	service, newest := spec.Service, d.newest
+	wanted := binding{port: spec.Checks.Own, upstream: spec.Upstream, checkCopy: newest.copyCheck(spec.Checks, service.Profile.Mode, throughAgent)}
+	service.CheckPath, service.Profile.HTTPCheck = wanted.path, wanted.path != ""
+	service.RepeatsCheck = wanted.isWhole
+	if wanted.pathErr != nil {
+		d.app.Problems = append(d.app.Problems, reconcile.Problem{App: d.app.ID, Code: reconcile.CheckUnsupported, Message: fmt.Sprintf(
+			"HAProxy checks port %d by connecting only, because of the health check's path: %v", spec.Checks.Own, wanted.pathErr)})
+	}
+	// marathon-lb writes no rule for a suspended app. In a deployment group, its labels may be for the other's tasks.
+	if w := d.workload; w.ScaledToZero && len(tasks) == 0 && w.Err == nil && service.Deployment == nil && !service.NoLabels {
+		service.GuardsHosts, service.HTTP.RedirectToHTTPS, service.Priority = false, false, math.MinInt32
+	}
+	if service.Exposure == reconcile.Closed {
+		return service
+	}
+	var bindings map[*definition]binding
+	if len(d.counterparts) > 0 {
+		bindings = make(map[*definition]binding, len(d.counterparts))
+		for older := range d.counterparts {
+			bindings[older] = older.bind(d.portIn(older, spec.Checks.Own), &service, spec.Checks, throughAgent)
+		}
+	}
+	service.Tasks = make([]reconcile.Task, len(tasks))
+	for i, j := range tasks {
+		t := &service.Tasks[i]
+		*t = reconcile.Task{ID: j.ID, Host: j.Host, State: j.verdict.state, Reason: j.verdict.reason, Leaving: j.State == workload.Killing, Weight: spec.Weight}
+		lacks := "it was started before the app had this port"
+		own := wanted
+		if j.definition != newest {
+			own = bindings[j.definition]
+		}
+		if own.port != workload.NoPort {
+			lacks = "it has no address or port yet"
+			t.Addr, t.Settings = j.definition.Endpoint(j.Task, own.port, throughAgent), own.settings
+			if own.upstream.Redirect(t); own.upstream.Host != "" && !slices.Contains(d.fixedNames, fixedName{service.Name, t.Host}) {
+				d.fixedNames = append(d.fixedNames, fixedName{service.Name, t.Host})
+			}
+			t.ID = j.IDAt(j.definition.Ports[own.port])
+			// A check that the task never offered could take it out.
+			if !j.guessed && !j.definition.isGuess {
+				t.Check = own.of(j.Task, j.definition, throughAgent)
+			}
+			if t.State == reconcile.Failing && t.Check != nil && own.isWhole {
+				t.State = reconcile.Suspect
+			}
+		}
+		switch {
+		case t.Addr.Port() == 0 && j.Runs():
+			t.State, t.Reason = reconcile.Pending, lacks
+		case j.guessed:
+			doubt(t, "the definition that it was started from could not be read")
+		case spec.Doubt != "":
+			doubt(t, spec.Doubt)
+		}
+	}
+	return service
+}
+
+// fixedName is a name that a server line gives to the tasks of a service.
+type fixedName struct{ service, name string }
+
+// checkUpstreams takes out the tasks whose fixed name has resolved to an address that is not allowed.
+func (d *draft) checkUpstreams(allowed []netip.Prefix) {
+	for i := 0; len(d.fixedNames) > 0 && i < len(d.app.Services); i++ {
+		s := &d.app.Services[i]
+		for n := range s.Tasks {
+			t := &s.Tasks[n]
+			if addr := t.Addr.Addr(); !addr.IsValid() || labels.IsAllowedUpstream(allowed, addr) || !slices.Contains(d.fixedNames, fixedName{s.Name, t.Host}) {
+				continue
+			}
+			problem := reconcile.Problem{App: d.app.ID, Code: labels.UpstreamNotAllowed, Message: fmt.Sprintf(
+				"the server line of %s names %q, whose address %s is not inside any --allow-upstream: add its range there if apps may reach it", s.Name, t.Host, t.Addr.Addr())}
+			if !slices.Contains(d.app.Problems, problem) {
+				d.app.Problems = append(d.app.Problems, problem)
+			}
+			t.Addr, t.State, t.Reason = netip.AddrPort{}, reconcile.Pending, "its server line leads to an address that is not allowed"
+		}
+	}
+}
+
+// noteUnserved lists the ports of live tasks that no service leads to. Their hosts are not looked up.
+func (d *draft) noteUnserved(throughAgent bool) {
+	d.listUnserved(d.newest, throughAgent)
+	for older := range d.counterparts {
+		d.listUnserved(older, throughAgent)
+	}
+	slices.SortFunc(d.app.Unserved, func(a, b reconcile.Task) int { return cmp.Or(a.Addr.Compare(b.Addr), cmp.Compare(a.Host, b.Host)) })
+}
+
+// listUnserved does that for the tasks of one definition.
+func (d *draft) listUnserved(own *definition, throughAgent bool) {
+	isServed := make([]bool, len(own.Ports))
+	for i := range d.specs {
+		if n := d.portIn(own, d.specs[i].Checks.Own); n != workload.NoPort && n < len(isServed) && d.specs[i].Service.Exposure != reconcile.Closed {
+			isServed[n] = true
+		}
+	}
+	for n := range own.Ports {
+		if isServed[n] {
+			continue
+		}
+		for _, t := range d.workload.Tasks {
+			if !t.Lifecycle().HoldsAddress() || len(d.counterparts) > 0 && cmp.Or(d.definitionOf(t), d.newest) != own {
+				continue
+			}
+			if addr := own.Endpoint(t, n, throughAgent); addr.Port() != 0 {
+				d.app.Unserved = append(d.app.Unserved, reconcile.Task{Host: t.Host, Addr: addr})
+			}
+		}
+	}
+}

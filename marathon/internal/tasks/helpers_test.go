@@ -1,0 +1,103 @@
+package tasks
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"go.uber.org/goleak"
+
+	"github.com/pacer/pacer/marathon/internal/labels"
+	"github.com/pacer/pacer/marathon/internal/workload"
+	"github.com/pacer/pacer/reconcile"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// states describes the tasks of an app's first service, as in "a=serving b=pending".
+func states(t testing.TB, app reconcile.App) string {
+	t.Helper()
+	if len(app.Services) == 0 {
+		t.Fatalf("%s has no service: %v", app.ID, app.Problems)
+	}
+	var words []string
+	for _, task := range app.Services[0].Tasks {
+		if (task.Reason == "") != (task.State == reconcile.Serving) {
+			t.Errorf("task %s is %s with the reason %q", task.ID, task.State, task.Reason)
+		}
+		words = append(words, describe(task))
+	}
+	return strings.Join(words, " ")
+}
+
+func describe(task reconcile.Task) string {
+	if task.Leaving {
+		return task.ID + "=leaving"
+	}
+	return task.ID + "=" + task.State.String()
+}
+
+// servers lists the serving tasks of all apps, as in "web_10000 127.0.0.2:31000".
+func servers(apps ...reconcile.App) []string {
+	var lines []string
+	for _, app := range apps {
+		for _, service := range app.Services {
+			for _, task := range service.Tasks {
+				if task.State == reconcile.Serving {
+					lines = append(lines, fmt.Sprint(service.Name, " ", task.Addr))
+				}
+			}
+		}
+	}
+	slices.Sort(lines)
+	return lines
+}
+
+func codes(problems []reconcile.Problem) string {
+	var words []string
+	for _, problem := range problems {
+		words = append(words, string(problem.Code))
+	}
+	slices.Sort(words)
+	return strings.Join(words, " ")
+}
+
+func equal[T any](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.AddrPort{})); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+// translator serves every app, and finds all the addresses of a host with lookUp.
+func translator(t testing.TB, lookUp func(ctx context.Context, host string) ([]netip.Addr, error)) *Translator {
+	resolve := func(ctx context.Context, _, host string) ([]netip.Addr, error) { return lookUp(ctx, host) }
+	tr := NewTranslator(labels.NewReader([]string{"*"}, false, nil).Read, resolve, false, nil)
+	t.Cleanup(tr.Hosts.Close)
+	return tr
+}
+
+// appWith returns an app with the service port 80.
+func appWith(id string, tasks ...*workload.Task) *workload.Workload {
+	return &workload.Workload{ID: id, Tasks: tasks, Definition: &workload.Definition{Ports: []workload.Port{{Service: 80}}}}
+}
+
+func running(id, host string) *workload.Task {
+	return &workload.Task{ID: id, Host: host, Ports: []uint16{1}, State: "TASK_RUNNING"}
+}
+
+func readApp(t testing.TB, tr *Translator, w *workload.Workload) reconcile.App {
+	t.Helper()
+	r := tr.Begin()
+	r.Add(w)
+	apps, err := r.Finish(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return apps[0]
+}

@@ -1,0 +1,143 @@
+package tasks
+
+import (
+	"slices"
+
+	"github.com/pacer/pacer/marathon/internal/labels"
+	"github.com/pacer/pacer/marathon/internal/workload"
+	"github.com/pacer/pacer/reconcile"
+)
+
+// definition is a definition that tasks run, with what its labels made of the ports that they serve.
+type definition struct {
+	workload.Definition
+	served []servedPort
+	// isGuess marks a copy of a newer definition, which stands in for one that Marathon has dropped.
+	isGuess bool
+}
+
+// servedPort is the part of an [ServiceSpec] that is kept for as long as tasks run its definition.
+type servedPort struct {
+	labels.PortSpec
+	mode     reconcile.Mode
+	settings reconcile.TaskSettings
+}
+
+func newDefinition(w *workload.Workload, specs []labels.ServiceSpec) *definition {
+	d := &definition{Definition: *w.Definition, served: make([]servedPort, len(specs))}
+	for i := range specs {
+		spec := &specs[i]
+		d.served[i] = servedPort{spec.PortSpec, spec.Service.Profile.Mode, settingsOf(&spec.Service)}
+	}
+	return d
+}
+
+// settingsOf returns the settings that a task keeps when its app's definition changes. A new option
+// of servers needs only to be copied here.
+func settingsOf(s *reconcile.Service) reconcile.TaskSettings {
+	return reconcile.TaskSettings{CheckPath: s.CheckPath, CheckHost: s.CheckHost, Options: s.Options, SlowStart: s.SlowStart, TLSToTasks: s.TLSToTasks}
+}
+
+// binding is how a service reaches and checks the tasks of one definition.
+type binding struct {
+	// port is a position in that definition, or NoPort if it has nothing for the service.
+	port int
+	checkCopy
+	upstream labels.Upstream
+	// settings is nil if the service's own apply.
+	settings *reconcile.TaskSettings
+}
+
+// bind returns the binding of port n of an older definition to a service of the newest, which is checked as it chooses.
+func (d *definition) bind(n int, service *reconcile.Service, choice labels.CheckChoice, throughAgent bool) binding {
+	if n == workload.NoPort {
+		return binding{port: workload.NoPort}
+	}
+	mode, current := service.Profile.Mode, settingsOf(service)
+	// If its labels did not serve the port, they set nothing for it.
+	own := servedPort{settings: current}
+	own.Checks = labels.CheckChoice{Own: n, Fallback: workload.NoPort, Target: workload.NoPort, FirstWeb: choice.FirstWeb}
+	for _, o := range d.served {
+		if o.Checks.Own == n && (own.mode == "" || o.mode == mode) {
+			own = o
+		}
+	}
+	b := binding{port: n, upstream: own.Upstream, checkCopy: d.copyCheck(own.Checks, mode, throughAgent)}
+	if own.settings.CheckPath = b.path; own.settings != current {
+		b.settings = &own.settings
+	}
+	return b
+}
+
+// portTraits is all by which a port can be recognized in another definition.
+type portTraits struct {
+	workload.Port
+	position int
+	// number is the service port, after labels.
+	number uint16
+	hosts  []reconcile.Route
+}
+
+func (d *definition) traits() []portTraits {
+	all := make([]portTraits, len(d.Ports))
+	for i, p := range d.Ports {
+		all[i] = portTraits{Port: p, position: i, number: p.Service}
+	}
+	for _, o := range d.served {
+		all[o.Checks.Own].number, all[o.Checks.Own].hosts = o.Number, o.Hosts
+	}
+	return all
+}
+
+func (p *portTraits) sharesHost(other *portTraits) bool {
+	return len(p.hosts) > 0 && len(other.hosts) > 0 && (slices.Contains(p.hosts, other.hosts[0]) || slices.Contains(other.hosts, p.hosts[0]))
+}
+
+// likeness scores the signs that two ports are one. Any of them can change in a deployment. What
+// clients ask for and what the program listens on count most. Names such as "port0" may only follow
+// the position, so even those two together count for less.
+func (p *portTraits) likeness(other *portTraits) (score int) {
+	if p.IsUDP != other.IsUDP {
+		return 0
+	}
+	count := func(points int, holds bool) {
+		if holds {
+			score += points
+		}
+	}
+	count(4, p.number != 0 && p.number == other.number)
+	count(4, p.sharesHost(other))
+	count(4, p.Inside != 0 && p.Inside == other.Inside)
+	count(2, p.Service != 0 && p.Service == other.Service && p.number != other.number)
+	count(2, p.Name != "" && p.Name == other.Name)
+	count(1, p.position == other.position)
+	return score
+}
+
+// counterparts returns, for each port of a newer definition, its position in d or NoPort. The most
+// alike are paired first. A port of d is used twice only if its hosts have moved to a port with no pair.
+func (d *definition) counterparts(newer *definition) []int {
+	type pair struct{ older, newer, score int }
+	older, current := d.traits(), newer.traits()
+	var pairs []pair
+	for n := range current {
+		// Comparing each port with each other is for no more than an app may serve.
+		first, end := 0, len(older)
+		if len(older)*len(current) > labels.MaxPorts*labels.MaxPorts {
+			first, end = n, min(n+1, end)
+		}
+		for i := first; i < end; i++ {
+			if score := older[i].likeness(&current[n]); score > 0 {
+				pairs = append(pairs, pair{i, n, score})
+			}
+		}
+	}
+	slices.SortStableFunc(pairs, func(a, b pair) int { return b.score - a.score })
+	positions, taken := slices.Repeat([]int{workload.NoPort}, len(current)), make([]bool, len(older))
+	for _, p := range pairs {
+		if positions[p.newer] == workload.NoPort && (!taken[p.older] || older[p.older].sharesHost(&current[p.newer])) {
+			positions[p.newer], taken[p.older] = p.older, true
+		}
+	}
+	return positions
+}

@@ -1,0 +1,282 @@
+package workload
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync/atomic"
+
+	json "github.com/go-json-experiment/json/v1"
+)
+
+// Replies are decoded by the mirror of Go 1.27's encoding/json, which takes half the time of 1.26's.
+
+// A cluster of 100,000 tasks takes about 70 MiB, and an app of 5,000 about 4 MiB.
+const (
+	MaxReply = 512 << 20
+	MaxEntry = 32 << 20
+)
+
+var (
+	ErrOversized      = fmt.Errorf("the reply is over the limit of %d MiB, or of %d MiB for anything in it but an app", MaxReply>>20, MaxEntry>>20)
+	errEntryOversized = fmt.Errorf("its description is over the limit of %d MiB, so split it or shorten its labels and environment", MaxEntry>>20)
+)
+
+// decoder reads a reply one entry at a time, within the limits.
+type decoder struct {
+	*json.Decoder
+	source io.Reader
+	// opening is JSON that leads up to the first entry.
+	opening     string
+	read, limit int
+	err         error
+}
+
+func newDecoder(r io.Reader, opening string) *decoder {
+	d := &decoder{source: r, opening: opening, limit: MaxEntry}
+	d.Decoder = json.NewDecoder(d)
+	return d
+}
+
+// Read stops at the limit, and remembers the source's error.
+func (d *decoder) Read(p []byte) (n int, err error) {
+	if d.read >= d.limit {
+		d.err = ErrOversized
+	}
+	if d.err == nil {
+		n, d.err = d.source.Read(p[:min(len(p), d.limit-d.read)])
+		d.read += n
+	}
+	if n > 0 {
+		return n, nil
+	}
+	return 0, d.err
+}
+
+// entry decodes the next value. A flaw spoils that value alone, and an err the whole reply.
+func (d *decoder) entry(into any) (entryErr, err error) {
+	if errors.Is(d.err, ErrOversized) {
+		return nil, d.err // It was hit before the entry began.
+	}
+	d.limit = min(d.read+MaxEntry, MaxReply)
+	entryErr = d.Decode(into)
+	if errors.Is(entryErr, ErrOversized) && d.read < MaxReply {
+		return errEntryOversized, d.skipOversized(into)
+	}
+	_, malformed := errors.AsType[*json.SyntaxError](entryErr)
+	if malformed || errors.Is(entryErr, io.ErrUnexpectedEOF) || d.err != nil && errors.Is(entryErr, d.err) {
+		return nil, entryErr
+	}
+	return entryErr, nil
+}
+
+// skipOversized decodes what it can of the entry that has just hit the limit, and moves past it.
+func (d *decoder) skipOversized(into any) error {
+	d.limit, d.err = MaxReply, nil
+	rest := bufio.NewReader(io.MultiReader(d.Buffered(), d))
+	if err := decodeSmallFields(rest, into, 1); err != nil {
+		return err
+	}
+	// A json.Decoder cannot go on after an error, so a new one is led to the same place. Reading
+	// through rest again would keep the old one's buffer alive.
+	ahead, _ := rest.Peek(rest.Buffered())
+	d.limit = min(d.read+MaxEntry, MaxReply)
+	d.Decoder = json.NewDecoder(io.MultiReader(strings.NewReader(d.opening+"{}"), bytes.NewReader(ahead), d))
+	for {
+		if token, err := d.Token(); err != nil || token == json.Delim('}') {
+			return err
+		}
+	}
+}
+
+// expect reads one bracket or brace.
+func (d *decoder) expect(want json.Delim, otherwise error) error {
+	token, err := d.Token()
+	if err == nil && token != want {
+		return otherwise
+	}
+	return err
+}
+
+// end makes sure that nothing follows, which also frees the connection for the next request.
+func (d *decoder) end() error {
+	_, err := d.Token()
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	if err == nil {
+		return errors.New("there is more after the end of the JSON")
+	}
+	return err
+}
+
+// wire is an app or a pod as it is decoded.
+type wire[T any] interface {
+	*T
+	workload(entryErr error) *Workload
+}
+
+// list decodes an array of apps or pods.
+func list[T any, P wire[T]](d *decoder, notList error, add func(*Workload)) error {
+	if err := d.expect('[', notList); err != nil {
+		return err
+	}
+	for d.More() {
+		entry := P(new(T))
+		entryErr, err := d.entry(entry)
+		if err != nil {
+			return err
+		}
+		add(entry.workload(entryErr))
+	}
+	return d.expect(']', notList)
+}
+
+var (
+	errNoAppList = errors.New(`the JSON has no "apps" array`)
+	errNoPodList = errors.New("the JSON is not an array of pods")
+)
+
+// DecodeApps reads a reply of /v2/apps.
+func DecodeApps(r io.Reader, add func(*Workload)) error {
+	d := newDecoder(r, `{"apps":[`)
+	if err := d.expect('{', errNoAppList); err != nil {
+		return err
+	}
+	found := false
+	for d.More() {
+		key, err := d.Token()
+		switch {
+		case err != nil:
+		case key == "apps":
+			found, err = true, list[appJSON](d, errNoAppList, add)
+		default:
+			err = d.Decode(new(present))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := d.expect('}', errNoAppList); err != nil {
+		return err
+	}
+	if !found {
+		return errNoAppList
+	}
+	return d.end()
+}
+
+// DecodePods reads a reply of /v2/pods/::status.
+func DecodePods(r io.Reader, add func(*Workload)) error {
+	d := newDecoder(r, "[")
+	if err := list[podJSON](d, errNoPodList, add); err != nil {
+		return err
+	}
+	return d.end()
+}
+
+// lastBuffer spares each event the growing of a new one, up to maxKeptBuffer. A sync.Pool would lose it
+// to the collections that one read of a large app causes.
+var lastBuffer atomic.Pointer[bytes.Buffer]
+
+const maxKeptBuffer = 8 << 20
+
+// decodeOne reads a reply that holds a single value. depth is as for [decodeSmallFields].
+func decodeOne(r io.Reader, into any, depth int) (entryErr, err error) {
+	buffer := cmp.Or(lastBuffer.Swap(nil), new(bytes.Buffer))
+	defer func() {
+		if buffer.Reset(); buffer.Cap() <= maxKeptBuffer {
+			lastBuffer.Store(buffer)
+		}
+	}()
+	if _, err := buffer.ReadFrom(io.LimitReader(r, MaxEntry+1)); err != nil {
+		return nil, err
+	}
+	if buffer.Len() > MaxEntry {
+		return errEntryOversized, decodeSmallFields(bufio.NewReader(io.MultiReader(buffer, io.LimitReader(r, MaxReply-MaxEntry))), into, depth)
+	}
+	entryErr = json.Unmarshal(buffer.Bytes(), into)
+	if _, malformed := errors.AsType[*json.SyntaxError](entryErr); malformed {
+		return nil, entryErr
+	}
+	return entryErr, nil
+}
+
+// Decode is decodeOne for a reply that is of no use if it has a flaw.
+func Decode(r io.Reader, into any) error {
+	entryErr, err := decodeOne(r, into, 1)
+	if entryErr != nil && err == nil {
+		return errors.New(ExplainError(entryErr))
+	}
+	return err
+}
+
+// DecodeApp reads the reply that describes one app.
+func DecodeApp(r io.Reader, id string) (*Workload, error) {
+	var reply struct {
+		App appJSON `json:"app"`
+	}
+	entryErr, err := decodeOne(r, &reply, 2)
+	w := reply.App.workload(entryErr)
+	return w, cmp.Or(err, w.mustBe(id))
+}
+
+// DecodePod reads the status of one pod.
+func DecodePod(r io.Reader, id string) (*Workload, error) {
+	var pod podJSON
+	entryErr, err := decodeOne(r, &pod, 1)
+	w := pod.workload(entryErr)
+	return w, cmp.Or(err, w.mustBe(id))
+}
+
+func (w *Workload) mustBe(id string) error {
+	if w.ID != id {
+		return fmt.Errorf("the reply does not describe %.200q", id)
+	}
+	return nil
+}
+
+// DecodeDefinition reads an earlier version of an app or pod.
+func DecodeDefinition(r io.Reader, of *Workload) (older *Workload, err error) {
+	if of.IsPod {
+		var pod podJSON
+		err = Decode(r, &pod.Spec)
+		older = pod.workload(nil)
+	} else {
+		var app appJSON
+		err = Decode(r, &app)
+		older = app.workload(nil)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if older.Definition.Version.IsZero() {
+		return nil, errors.New("the reply is not a definition")
+	}
+	older.ID, older.Earlier = of.ID, true
+	return older, nil
+}
+
+// ExplainReply words the ways in which a reply fails to be JSON.
+func ExplainReply(err error) error {
+	switch syntax, malformed := errors.AsType[*json.SyntaxError](err); {
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), malformed && strings.Contains(syntax.Error(), "unexpected end"):
+		return errors.New("the reply is empty or cut off")
+	case malformed:
+		return fmt.Errorf("the reply is not JSON: %w", err)
+	default:
+		return err
+	}
+}
+
+// ExplainError words a decoding error in Marathon's terms, not Go's.
+func ExplainError(entryErr error) string {
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](entryErr); ok {
+		return fmt.Sprintf("the field %.100q has an unexpected %.40s", strings.TrimPrefix(strings.TrimPrefix(mismatch.Field, "appJSON."), "podJSON."), mismatch.Value)
+	}
+	return fmt.Sprintf("%.200s", entryErr)
+}

@@ -1,0 +1,186 @@
+// Package workload decodes Marathon's JSON, of any version, into one form for apps and pods. It makes
+// no request, remembers nothing between replies, and does not know what a label means.
+package workload
+
+import (
+	"cmp"
+	"fmt"
+	"hash/maphash"
+	"net/netip"
+	"time"
+
+	json "github.com/go-json-experiment/json/v1"
+
+	"github.com/pacer/pacer/reconcile"
+)
+
+// Workload is an app or a pod, whatever the Marathon that described it.
+type Workload struct {
+	ID    string
+	IsPod bool
+	// Earlier is set for a definition that a newer one has replaced.
+	Earlier bool
+	// Err says why the description cannot be relied on. The other fields then hold what could be read.
+	Err        error
+	Labels     Settings
+	Env        json.RawMessage
+	Definition *Definition
+	Instances  int
+	// ScaledToZero is set for an app that asks for no instance, and not for one that names no number.
+	ScaledToZero bool
+	ScaledAt     time.Time
+	Tasks        []*Task
+	// Deployments are the ids of those under way, and readiness holds their results by task id.
+	Deployments []string
+	Readiness   map[string]bool
+}
+
+// Environment is decoded only on demand, since it is large and seldom needed.
+func (w *Workload) Environment() Settings {
+	var env Settings
+	if json.Unmarshal(w.Env, &env) != nil {
+		return nil
+	}
+	return env
+}
+
+// LaunchedAt returns the time of the last change that has given the workload a task.
+func (w *Workload) LaunchedAt() time.Time {
+	at := w.Definition.Since
+	for _, t := range w.Tasks {
+		if t.Version.After(at) {
+			at = t.Version.Time
+		}
+	}
+	return at
+}
+
+// Definition is the configuration that tasks of the versions from since to version started with.
+type Definition struct {
+	Since, Version time.Time
+	Network        Network
+	Ports          []Port
+	Checks         []HealthCheck
+	HasReadiness   bool
+	// KillGrace is the time from a task's SIGTERM to its SIGKILL, or zero for the agent's default.
+	KillGrace time.Duration
+}
+
+type Network uint8
+
+const (
+	HostNetwork Network = iota
+	BridgeNetwork
+	containerNetwork
+)
+
+// Port is a declared port. Its position in the definition is the {n} of its labels.
+type Port struct {
+	// Service and Inside, the port within the container, are zero if there is none.
+	Service, Inside uint16
+	// Slot is the position of the host port in a task's list.
+	Slot  int
+	IsUDP bool
+	// IsDiscovered is set for a port from ipAddress.discovery.
+	IsDiscovered bool
+	// Only the ports of pods have a container.
+	Name, container string
+}
+
+const (
+	noSlot = -1
+	NoPort = -1
+)
+
+func (d *Definition) Covers(version time.Time) bool {
+	return !version.Before(d.Since) && !version.After(d.Version)
+}
+
+// IsDirect reports whether port n is reached at the task's own address, and not at its agent's.
+func (d *Definition) IsDirect(n int, throughAgent bool) bool {
+	return d.Network == containerNetwork && (d.Ports[n].Slot == noSlot || !throughAgent)
+}
+
+// PortNumber returns the number at which a task's port n is reached, or 0 if it has none yet.
+func (d *Definition) PortNumber(t *Task, n int, throughAgent bool) uint16 {
+	p := d.Ports[n]
+	switch {
+	case p.Inside != 0 && d.IsDirect(n, throughAgent):
+		return p.Inside
+	case t.pod != nil:
+		return t.pod.hostPort(p)
+	case p.Slot != noSlot && p.Slot < len(t.Ports):
+		return t.Ports[p.Slot]
+	default:
+		return 0
+	}
+}
+
+// Endpoint returns where a task's port n is reached. It has only a port if the agent's name is
+// still to be looked up, and is zero if the task has no such endpoint yet.
+func (d *Definition) Endpoint(t *Task, n int, throughAgent bool) netip.AddrPort {
+	number := d.PortNumber(t, n, throughAgent)
+	host, direct := t.Host, d.IsDirect(n, throughAgent)
+	if direct {
+		host = ""
+		if len(t.IPAddresses) > 0 {
+			host = t.IPAddresses[0].IPAddress
+		}
+	}
+	addr, err := netip.ParseAddr(host)
+	isName := err != nil && host != "" && !direct
+	if number == 0 || !isName && !IsReachable(addr) {
+		return netip.AddrPort{}
+	}
+	return netip.AddrPortFrom(addr.Unmap(), number)
+}
+
+// IsReachable rules out what names no one machine. HAProxy would take 0.0.0.0 for the address that
+// the client dialled.
+func IsReachable(addr netip.Addr) bool {
+	return addr.IsValid() && addr.Zone() == "" && !addr.Unmap().IsUnspecified() && !addr.IsMulticast()
+}
+
+type Kind uint8
+
+const (
+	UnknownKind Kind = iota
+	AppKind
+	PodKind
+)
+
+func (w *Workload) Kind() Kind {
+	if w.IsPod {
+		return PodKind
+	}
+	return AppKind
+}
+
+func (w *Workload) IsSuspended() bool { return w.ScaledToZero || w.IsPod && w.Instances == 0 }
+
+// maxEndpoints bounds a workload's ports times its tasks.
+const maxEndpoints = 500_000
+
+// LimitEndpoints leaves out the tasks of a workload that has too many ports for them, and makes that its flaw.
+func (w *Workload) LimitEndpoints() {
+	if count := len(w.Definition.Ports) * len(w.Tasks); count > maxEndpoints {
+		w.Tasks, w.Err = w.Tasks[:0], cmp.Or(w.Err, fmt.Errorf("its tasks have %d ports in all, over the limit of %d, so split it", count, maxEndpoints))
+	}
+}
+
+var digestSeed = maphash.MakeSeed()
+
+// Digest changes with the definition, and with the tasks and their verdicts.
+func (w *Workload) Digest() uint64 {
+	type fact struct {
+		id      string
+		version int64
+		state   reconcile.TaskState
+		health  Health
+	}
+	sum := maphash.Comparable(digestSeed, fact{id: w.ID, version: w.Definition.Version.UnixNano()})
+	for _, t := range w.Tasks {
+		sum += maphash.Comparable(digestSeed, fact{id: t.ID, state: t.Lifecycle(), health: t.Health(len(w.Definition.Checks), true)})
+	}
+	return sum
+}
