@@ -6,8 +6,6 @@ import (
 	"strings"
 	"time"
 
-	json "github.com/go-json-experiment/json/v1"
-
 	"github.com/pacer/pacer/marathon/internal/tasks"
 	"github.com/pacer/pacer/marathon/internal/workload"
 	"github.com/pacer/pacer/reconcile"
@@ -34,33 +32,6 @@ var eventTypes = []string{
 }
 
 var eventsQuery = "plan-format=light&event_type=" + strings.Join(eventTypes, "&event_type=")
-
-type eventJSON struct {
-	Type        string             `json:"eventType"`
-	ID          string             `json:"id"`
-	AppID       string             `json:"appId"`
-	RunSpecID   string             `json:"runSpecId"`
-	TaskID      string             `json:"taskId"`
-	TaskStatus  string             `json:"taskStatus"`
-	InstanceID  string             `json:"instanceId"`
-	Condition   string             `json:"condition"`
-	Host        string             `json:"host"`
-	Ports       []uint16           `json:"ports"`
-	IPAddresses []workload.Address `json:"ipAddresses"`
-	Alive       workload.Answer    `json:"alive"`
-	Version     workload.Timestamp `json:"version"`
-
-	AppDefinition struct {
-		ID      string             `json:"id"`
-		Version workload.Timestamp `json:"version"`
-	} `json:"appDefinition"`
-	CurrentStep *workload.Step `json:"currentStep"`
-	Plan        *struct {
-		ID      string             `json:"id"`
-		Version workload.Timestamp `json:"version"`
-		Steps   []workload.Step    `json:"steps"`
-	} `json:"plan"`
-}
 
 // How long the read may wait that confirms an event.
 const (
@@ -92,8 +63,7 @@ func newDispatcher(w reconcile.Watcher, t *tasks.Translator, info Info) *dispatc
 
 // dispatch says what an event concerns. One that cannot be understood may concern anything.
 func (d *dispatcher) dispatch(data []byte) {
-	var e eventJSON
-	err := json.Unmarshal(data, &e)
+	e, err := workload.DecodeEvent(data)
 	id := workload.AbsoluteID(cmp.Or(e.AppID, e.RunSpecID, e.AppDefinition.ID))
 	switch {
 	case e.Type == "event_stream_attached", e.Type != "" && !slices.Contains(eventTypes, e.Type):
@@ -101,7 +71,7 @@ func (d *dispatcher) dispatch(data []byte) {
 	case err != nil:
 		d.watcher.Changed("")
 	case strings.HasPrefix(e.Type, "deployment_"):
-		d.deployed(&e)
+		d.deployed(e)
 	case e.Type == "group_change_success":
 		d.stored(e.Version.Time)
 	case id == "":
@@ -111,13 +81,13 @@ func (d *dispatcher) dispatch(data []byte) {
 	case e.Type == "app_terminated_event" && d.memory.Recall(id).Absent:
 		d.confirm(id)
 	case e.Type == "status_update_event" && e.TaskID != "":
-		d.statusUpdated(id, &e)
+		d.statusUpdated(id, e)
 	case e.Type == "instance_changed_event", e.Type == "unknown_instance_terminated_event":
-		d.instanceChanged(id, &e)
+		d.instanceChanged(id, e)
 	case e.Type == "health_status_changed_event", e.Type == "failed_health_check_event":
-		d.checked(id, &e)
+		d.checked(id, e)
 	case e.Type == "instance_health_changed_event":
-		d.healthChanged(id, &e)
+		d.healthChanged(id, e)
 	default:
 		d.watcher.Changed(id)
 	}

@@ -43,7 +43,7 @@ const (
 
 // deployed passes on a deployment's event. All of a plan's definitions are in force from its start, and
 // all its readiness gates go with its end. In between, only a step counts.
-func (d *dispatcher) deployed(e *eventJSON) {
+func (d *dispatcher) deployed(e *workload.Event) {
 	var planID string
 	var steps []workload.Step
 	var version time.Time

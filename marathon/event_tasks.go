@@ -53,7 +53,7 @@ func (d *dispatcher) noteLaunch(key tasks.Instance, agent string) {
 	d.remember(key, state)
 }
 
-func (d *dispatcher) statusUpdated(id string, e *eventJSON) {
+func (d *dispatcher) statusUpdated(id string, e *workload.Event) {
 	key, now := tasks.InstanceOf(id, e.TaskID), workload.StateOf(e.TaskStatus)
 	d.hasHeardInstance = true
 	if now == reconcile.Ended {
@@ -79,18 +79,9 @@ func (d *dispatcher) statusUpdated(id string, e *eventJSON) {
 	}
 }
 
-// runningTask returns the task of a status update, as one that has just started.
-func (e *eventJSON) runningTask() workload.Task {
-	now := time.Now()
-	return workload.Task{
-		ID: e.TaskID, State: e.TaskStatus, Host: e.Host, Ports: e.Ports, IPAddresses: e.IPAddresses, Version: e.Version,
-		StagedAt: workload.Moment(now.UnixMilli()), StartedAt: workload.Timestamp{Time: now},
-	}
-}
-
 // started applies the news that a task runs.
-func (d *dispatcher) started(key tasks.Instance, r tasks.InstanceRecord, e *eventJSON) {
-	t, known := e.runningTask(), r.Task
+func (d *dispatcher) started(key tasks.Instance, r tasks.InstanceRecord, e *workload.Event) {
+	t, known := e.RunningTask(), r.Task
 	if !tasks.IsRelaunch(key.App, t.ID) && d.memory.NoteEarly(key.App, t) {
 		d.noteLaunch(key, e.Host)
 		d.confirm(key.App)
@@ -115,7 +106,7 @@ func (d *dispatcher) started(key tasks.Instance, r tasks.InstanceRecord, e *even
 }
 
 // checked applies the result of a health check. A success tells all only of a task that has one check.
-func (d *dispatcher) checked(id string, e *eventJSON) {
+func (d *dispatcher) checked(id string, e *workload.Event) {
 	key := tasks.InstanceOf(id, cmp.Or(e.InstanceID, e.TaskID))
 	r := d.memory.RecallInstance(key)
 	if r.HasNoService() {
@@ -149,7 +140,7 @@ func (d *dispatcher) apply(key tasks.Instance, r tasks.Record, t *workload.Task,
 
 // healthChanged reads a pod, which has no other health event. An app has one of its own as well, unless
 // a relaunch hides the change.
-func (d *dispatcher) healthChanged(id string, e *eventJSON) {
+func (d *dispatcher) healthChanged(id string, e *workload.Event) {
 	key := tasks.InstanceOf(id, e.InstanceID)
 	// A status update that carried this result has no other event to follow it.
 	state := d.instances[key]
@@ -162,7 +153,7 @@ func (d *dispatcher) healthChanged(id string, e *eventJSON) {
 
 // instanceChanged passes on what no status update tells. From Marathon 1.8, a condition that is repeated
 // without one is the notice of a kill. A kill with wipe=true sends only these events.
-func (d *dispatcher) instanceChanged(id string, e *eventJSON) {
+func (d *dispatcher) instanceChanged(id string, e *workload.Event) {
 	key := tasks.InstanceOf(id, e.InstanceID)
 	state, isNotice := d.instances[key], d.isNotice(key, e.Condition)
 	d.hasHeardInstance = true
@@ -180,7 +171,7 @@ func (d *dispatcher) instanceChanged(id string, e *eventJSON) {
 }
 
 // noteCondition keeps what later events need. A notice ends with the instance's task.
-func (d *dispatcher) noteCondition(key tasks.Instance, e *eventJSON) {
+func (d *dispatcher) noteCondition(key tasks.Instance, e *workload.Event) {
 	switch e.Condition {
 	case "Staging", "Starting", "Running", "Unreachable", "UnreachableInactive", "Killing":
 		d.remember(key, instanceState{launched: d.instances[key].launched, condition: e.Condition})

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/marathon/internal/tasks"
+	"github.com/pacer/pacer/marathon/internal/workload"
 	mt "github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
 )
@@ -57,18 +58,18 @@ func TestANoticeAfterARepeatedStatus(t *testing.T) {
 	equal(t, "at first", readApp(t, c, "/a").Services[0].Tasks[0].State, reconcile.Pending)
 	synctest.Test(t, func(t *testing.T) {
 		d := newDispatcher(&tally{}, c.translator, Info{Version: "1.8.222"})
-		d.statusUpdated("/a", &eventJSON{TaskID: firstTask, TaskStatus: "TASK_RUNNING"})
+		d.statusUpdated("/a", &workload.Event{TaskID: firstTask, TaskStatus: "TASK_RUNNING"})
 		equal(t, "at once", d.isNotice(tasks.Instance{App: "/a", ID: "u1"}, "Running"), false)
 		time.Sleep(time.Second)
 		equal(t, "later", d.isNotice(tasks.Instance{App: "/a", ID: "u1"}, "Running"), true)
 
-		d.statusUpdated("/unread", &eventJSON{TaskID: "unread.u1", TaskStatus: "TASK_RUNNING"})
+		d.statusUpdated("/unread", &workload.Event{TaskID: "unread.u1", TaskStatus: "TASK_RUNNING"})
 		time.Sleep(time.Second)
 		equal(t, "of an app that had not been read", d.isNotice(tasks.Instance{App: "/unread", ID: "u1"}, "Running"), true)
 
 		// A read may be ahead of a stream that has stalled.
-		d.noteCondition(tasks.Instance{App: "/a", ID: "u1"}, &eventJSON{Condition: "Starting"})
-		d.statusUpdated("/a", &eventJSON{TaskID: firstTask, TaskStatus: "TASK_RUNNING"})
+		d.noteCondition(tasks.Instance{App: "/a", ID: "u1"}, &workload.Event{Condition: "Starting"})
+		d.statusUpdated("/a", &workload.Event{TaskID: firstTask, TaskStatus: "TASK_RUNNING"})
 		time.Sleep(time.Second)
 		equal(t, "after another condition", d.isNotice(tasks.Instance{App: "/a", ID: "u1"}, "Running"), false)
 	})

@@ -15,10 +15,10 @@ import (
 // appJSON is the part of Marathon's app that a load balancer needs.
 type appJSON struct {
 	ID          string    `json:"id"`
-	Version     Timestamp `json:"version"`
+	Version     timestamp `json:"version"`
 	VersionInfo *struct {
-		LastScalingAt      Timestamp `json:"lastScalingAt"`
-		LastConfigChangeAt Timestamp `json:"lastConfigChangeAt"`
+		LastScalingAt      timestamp `json:"lastScalingAt"`
+		LastConfigChangeAt timestamp `json:"lastConfigChangeAt"`
 	} `json:"versionInfo"`
 	Instances *int            `json:"instances"`
 	Labels    Settings        `json:"labels"`

@@ -17,7 +17,7 @@ type podJSON struct {
 
 type podSpecJSON struct {
 	ID       string        `json:"id"`
-	Version  Timestamp     `json:"version"`
+	Version  timestamp     `json:"version"`
 	Labels   Settings      `json:"labels"`
 	Networks []networkJSON `json:"networks"`
 	Scaling  struct {
@@ -53,7 +53,7 @@ type podCheckJSON struct {
 type instanceJSON struct {
 	ID            string    `json:"id"`
 	Status        string    `json:"status"`
-	StatusSince   Timestamp `json:"statusSince"`
+	StatusSince   timestamp `json:"statusSince"`
 	AgentHostname string    `json:"agentHostname"`
 	SpecReference string    `json:"specReference"`
 	Networks      []struct {
@@ -143,7 +143,7 @@ func (i *instanceJSON) task() Task {
 	}
 	for _, joined := range i.Networks {
 		for _, address := range joined.Addresses {
-			t.IPAddresses = append(t.IPAddresses, Address{address})
+			t.IPAddresses = append(t.IPAddresses, addressJSON{address})
 		}
 	}
 	switch i.Status {

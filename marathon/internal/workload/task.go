@@ -8,14 +8,14 @@ import (
 
 // Task is a task of an app as Marathon writes it, or an instance of a pod.
 type Task struct {
-	ID          string    `json:"id"`
-	Host        string    `json:"host"`
-	Ports       []uint16  `json:"ports"`
-	IPAddresses []Address `json:"ipAddresses"`
-	State       string    `json:"state"`
-	StagedAt    Moment    `json:"stagedAt"`
-	StartedAt   Timestamp `json:"startedAt"`
-	Version     Timestamp `json:"version"`
+	ID          string        `json:"id"`
+	Host        string        `json:"host"`
+	Ports       []uint16      `json:"ports"`
+	IPAddresses []addressJSON `json:"ipAddresses"`
+	State       string        `json:"state"`
+	StagedAt    Moment        `json:"stagedAt"`
+	StartedAt   timestamp     `json:"startedAt"`
+	Version     timestamp     `json:"version"`
 	// A null result decodes as one with no Alive.
 	HealthCheckResults []HealthResult `json:"healthCheckResults"`
 
@@ -23,14 +23,14 @@ type Task struct {
 }
 
 type HealthResult struct {
-	Alive               Answer `json:"alive"`
+	Alive               answer `json:"alive"`
 	ConsecutiveFailures int    `json:"consecutiveFailures"`
 	FirstSuccess        Moment `json:"firstSuccess"`
 	LastSuccess         Moment `json:"lastSuccess"`
 	LastFailure         Moment `json:"lastFailure"`
 }
 
-type Address struct {
+type addressJSON struct {
 	IPAddress string `json:"ipAddress"`
 }
 

@@ -36,17 +36,17 @@ func (p *present) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// Answer is a boolean that may be missing. Unlike a pointer, it costs no allocation.
-type Answer uint8
+// answer is a boolean that may be missing. Unlike a pointer, it costs no allocation.
+type answer uint8
 
 const (
-	noAnswer Answer = iota
+	noAnswer answer = iota
 	Yes
 	No
 	badAnswer
 )
 
-func (a *Answer) UnmarshalJSON(data []byte) error {
+func (a *answer) UnmarshalJSON(data []byte) error {
 	switch string(data) {
 	case "true":
 		*a = Yes
@@ -75,13 +75,13 @@ func (m *Moment) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// Timestamp is a time that never fails to decode, since that would cost the fields after it too.
-type Timestamp struct {
+// timestamp is a time that never fails to decode, since that would cost the fields after it too.
+type timestamp struct {
 	time.Time
 	bad bool
 }
 
-func (t *Timestamp) UnmarshalJSON(data []byte) error {
+func (t *timestamp) UnmarshalJSON(data []byte) error {
 	t.bad = t.Time.UnmarshalJSON(data) != nil && string(data) != `""`
 	return nil
 }
