@@ -110,8 +110,7 @@ func (c *Client) readList(ctx context.Context, mayBeCold bool) (list reconcile.L
 		c.log.Warn().Int("entries", r.Nameless).Msg("Marathon lists entries with no id, so no app counts as deleted")
 	}
 	list.PodsError, list.MayHaveNoPods = cmp.Or(refusal, err), refusal != nil
-	r.LacksPods = err != nil
-	list.Apps, err = r.FinishList(ctx)
+	list.Apps, err = r.FinishList(ctx, err != nil)
 	return list, err
 }
 
@@ -130,7 +129,7 @@ func (c *Client) readApps(ctx context.Context, a api.Attempt, mayBeCold bool) (r
 	return r, err
 }
 
-// LacksPods reports whether an error only means that there is no pods API: Marathon is older than
+// lacksPods reports whether an error only means that there is no pods API: Marathon is older than
 // 1.4, or a proxy hides it. That cannot be so if pods are being served.
 func (c *Client) lacksPods(err error) bool {
 	if !api.HasStatus(err, http.StatusNotFound, http.StatusForbidden, http.StatusMethodNotAllowed) {
@@ -203,7 +202,7 @@ func (c *Client) getPod(ctx context.Context, a api.Attempt, id string) (w *workl
 func (c *Client) fetchDefinition(ctx context.Context, w *workload.Workload, version time.Time) (older *workload.Workload, err error) {
 	stamp := version.UTC().Format("2006-01-02T15:04:05.000Z")
 	path := "/v2/apps" + w.ID + "/versions/" + stamp
-	if w.IsPod {
+	if w.Kind == workload.PodKind {
 		path = "/v2/pods" + w.ID + "::versions/" + stamp
 	}
 	// Marathon keeps only so many versions.
@@ -214,7 +213,7 @@ func (c *Client) fetchDefinition(ctx context.Context, w *workload.Workload, vers
 	return older, err
 }
 
-// FetchDeployments returns nil, and not an empty list, if a proxy hides them. Tasks then wait for their deployment's end.
+// fetchDeployments returns nil, and not an empty list, if a proxy hides them. Tasks then wait for their deployment's end.
 func (c *Client) fetchDeployments(ctx context.Context) (running []workload.Deployment, err error) {
 	err = c.conn.GetOptional(ctx, "/v2/deployments", func(body io.Reader) error {
 		err := workload.Decode(body, &running)

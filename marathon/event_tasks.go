@@ -92,14 +92,13 @@ func (d *dispatcher) started(key tasks.Instance, r tasks.InstanceRecord, e *work
 		return
 	}
 	isNew := known == nil || known.ID != e.TaskID || !known.MayAnswer()
-	if !isNew {
+	switch {
+	case !isNew:
 		t.StagedAt, t.StartedAt, t.HealthCheckResults = known.StagedAt, known.StartedAt, known.HealthCheckResults
-	}
-	if isNew && r.MostChecks() > 0 && tasks.IsRelaunch(key.App, e.TaskID) {
+	case r.MostChecks() > 0 && tasks.IsRelaunch(key.App, e.TaskID):
 		d.read(key.App) // It may have inherited a result, and then no event tells of its first success.
 		return
-	}
-	if isNew {
+	default:
 		d.noteLaunch(key, e.Host)
 	}
 	d.apply(key, r.Record, &t, isNew)
@@ -117,16 +116,15 @@ func (d *dispatcher) checked(id string, e *workload.Event) {
 	if e.Type == "failed_health_check_event" || e.Alive == workload.No {
 		result = workload.HealthResult{Alive: workload.No, ConsecutiveFailures: 1}
 	}
-	switch {
-	case !r.CanApplyEvents(), known == nil, !known.Runs(), !e.Version.IsZero() && !e.Version.Equal(known.Version.Time):
+	isOfKnownTask := known != nil && known.Runs() && (e.Version.IsZero() || e.Version.Equal(known.Version.Time))
+	tellsAll := result.Alive == workload.No || result.Alive == workload.Yes && r.MostChecks() <= 1
+	if !r.CanApplyEvents() || !isOfKnownTask || !tellsAll {
 		d.read(id)
-	case result.Alive == workload.No, result.Alive == workload.Yes && r.MostChecks() <= 1:
-		t := *known
-		t.HealthCheckResults = []workload.HealthResult{result}
-		d.apply(key, r.Record, &t, false)
-	default:
-		d.read(id)
+		return
 	}
+	t := *known
+	t.HealthCheckResults = []workload.HealthResult{result}
+	d.apply(key, r.Record, &t, false)
 }
 
 func (d *dispatcher) apply(key tasks.Instance, r tasks.Record, t *workload.Task, isNew bool) {

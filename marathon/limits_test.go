@@ -81,7 +81,7 @@ func labelledApp(t *testing.T, ports int, labels workload.Settings) reconcile.Ap
 	t.Helper()
 	labels["HAPROXY_GROUP"] = "external"
 	task := &workload.Task{ID: "t", Host: "127.0.0.2", State: "TASK_RUNNING"}
-	w := &workload.Workload{ID: "/a", Labels: labels, Definition: &workload.Definition{}, Tasks: []*workload.Task{task}}
+	w := &workload.Workload{ID: "/a", Kind: workload.AppKind, Labels: labels, Definition: &workload.Definition{}, Tasks: []*workload.Task{task}}
 	for n := range uint16(ports) {
 		w.Definition.Ports = append(w.Definition.Ports, workload.Port{Service: 10000 + n, Slot: int(n)})
 		task.Ports = append(task.Ports, 20000+n)

@@ -47,7 +47,7 @@ func outlineOf(w *workload.Workload) Outline {
 }
 
 func (o Options) exposeOutline(w *workload.Workload) labels.Result {
-	if w.IsPod {
+	if w.Kind == workload.PodKind {
 		return labels.Result{}
 	}
 	ports, outline := w.Definition.Ports, outlineOf(w)
@@ -62,10 +62,10 @@ func (o Options) exposeOutline(w *workload.Workload) labels.Result {
 	if !outline.Servable {
 		return e
 	}
-	first := labels.PortSpec{Checks: labels.CheckChoice{Own: n, Fallback: workload.NoPort, Target: workload.NoPort, FirstWeb: true}, Number: outline.ServicePort}
+	checks := labels.CheckChoice{Own: n, Fallback: workload.NoPort, Target: workload.NoPort, FirstWeb: true}
 	for _, service := range exposed.Services {
 		service.Origin = origin
-		e.Specs = append(e.Specs, labels.ServiceSpec{PortSpec: first, Service: service, Weight: reconcile.DefaultWeight})
+		e.Specs = append(e.Specs, labels.ServiceSpec{Service: service, Number: outline.ServicePort, Checks: checks, Weight: reconcile.DefaultWeight})
 	}
 	return e
 }

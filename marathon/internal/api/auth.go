@@ -21,52 +21,57 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// authorizer supplies the Authorization header.
-type authorizer interface {
-	header(ctx context.Context) (string, error)
-	// renew is told of a header that was refused, and reports whether the next may differ.
-	renew(refused string) bool
-}
+func (c *Config) hasPassword() bool { return c.User != "" || c.Password != "" }
 
-func newAuthorizer(config Config, client *retryablehttp.Client) (authorizer, error) {
-	basic, token, account := config.User != "" || config.Password != "", config.Token != nil, len(config.ServiceAccount) > 0
+// loadCredentials makes sure that there is one kind at most.
+func (c *Conn) loadCredentials() (err error) {
+	hasToken, hasAccount := c.config.Token != nil, len(c.config.ServiceAccount) > 0
 	switch {
-	case basic && (token || account), token && account:
-		return nil, errors.New("several kinds of Marathon credentials are set: keep one of the password, the token and the service account")
-	case basic:
-		return fixedHeader(basicAuthorization(config.User, config.Password)), nil
-	case token:
-		return tokenSource(config.Token), nil
-	case account:
-		return newServiceAccount(config.ServiceAccount, client, config.Timeout)
-	default:
-		return fixedHeader(""), nil
+	case c.config.hasPassword() && (hasToken || hasAccount), hasToken && hasAccount:
+		return errors.New("several kinds of Marathon credentials are set: keep one of the password, the token and the service account")
+	case hasAccount:
+		c.account, err = newServiceAccount(c.config.ServiceAccount, c.http, c.config.Timeout)
 	}
+	return err
 }
 
-func basicAuthorization(user, password string) string {
-	return "Basic " + base64.StdEncoding.EncodeToString([]byte(user+":"+password))
-}
-
-type fixedHeader string
-
-func (h fixedHeader) header(context.Context) (string, error) { return string(h), nil }
-func (fixedHeader) renew(string) bool                        { return false }
-
-type tokenSource func() (string, error)
-
-func (read tokenSource) header(context.Context) (string, error) {
-	token, err := read()
+// authorization returns the Authorization header for a node, or "" if there are no credentials.
+func (c *Conn) authorization(ctx context.Context, n *node) (string, error) {
+	switch {
+	case n.authorization != "":
+		return n.authorization, nil
+	case c.account != nil:
+		return c.account.header(ctx)
+	case c.config.hasPassword():
+		return basicAuthorization(c.config.User, c.config.Password), nil
+	case c.config.Token == nil:
+		return "", nil
+	}
+	token, err := c.config.Token()
 	if err != nil {
 		return "", fmt.Errorf("read the DC/OS token: %w", err)
 	}
-	if token = strings.TrimPrefix(strings.TrimSpace(token), "token="); token == "" {
+	token = strings.TrimPrefix(strings.TrimSpace(token), "token=")
+	if token == "" {
 		return "", errors.New("the DC/OS token is empty")
 	}
 	return "token=" + token, nil
 }
 
-func (tokenSource) renew(string) bool { return true }
+// renew is told of a header that was refused, and reports whether the next may differ.
+func (c *Conn) renew(refused string) bool {
+	if c.account == nil {
+		return c.config.Token != nil
+	}
+	if current := c.account.session.Load(); current != nil && current.header == refused {
+		c.account.session.CompareAndSwap(current, nil)
+	}
+	return true
+}
+
+func basicAuthorization(user, password string) string {
+	return "Basic " + base64.StdEncoding.EncodeToString([]byte(user+":"+password))
+}
 
 const (
 	sessionLife = time.Hour
@@ -141,13 +146,6 @@ func (a *serviceAccount) header(ctx context.Context) (string, error) {
 		// The cause is not wrapped, or it would pass for a fault of the Marathon node that was to be asked.
 		return "", fmt.Errorf("log in as %q at %s: %s", a.uid, a.endpoint, err.Error())
 	}
-}
-
-func (a *serviceAccount) renew(refused string) bool {
-	if current := a.session.Load(); current != nil && current.header == refused {
-		a.session.CompareAndSwap(current, nil)
-	}
-	return true
 }
 
 func (a *serviceAccount) logIn(ctx context.Context) (*session, error) {

@@ -19,7 +19,7 @@ func TestServiceAccount(t *testing.T) {
 	readAll(t, c)
 	equal(t, "logins after a 401", s.Stats().Logins, 2)
 
-	account := c.auth.(*serviceAccount)
+	account := c.account
 	account.session.Store(&session{header: account.session.Load().header, expires: time.Now().Add(time.Minute)})
 	readAll(t, c)
 	equal(t, "logins near the session's end", s.Stats().Logins, 3)

@@ -8,6 +8,7 @@ import (
 	"crypto/tls"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
@@ -36,11 +37,12 @@ const (
 // Conn sends requests to the nodes of one Marathon cluster.
 type Conn struct {
 	config Config
-	nodes  *nodes
-	auth   authorizer
-	http   *retryablehttp.Client
+	nodes  nodes
+	// account is nil unless the credentials are those of a service account.
+	account *serviceAccount
+	http    *retryablehttp.Client
 	// term ends every request in flight when the leader has changed.
-	term term
+	term atomic.Pointer[term]
 }
 
 // New checks the configuration. It makes no request.
@@ -63,11 +65,8 @@ func New(config Config) (*Conn, error) {
 		CheckRetry:   transient,
 		ErrorHandler: retryablehttp.PassthroughErrorHandler,
 	}
-	var err error
-	if c.nodes, err = newNodes(config); err != nil {
-		return nil, err
-	}
-	if c.auth, err = newAuthorizer(config, c.http); err != nil {
+	c.term.Store(newTerm())
+	if err := cmp.Or(c.nodes.configure(&c.config), c.loadCredentials()); err != nil {
 		return nil, err
 	}
 	return c, nil

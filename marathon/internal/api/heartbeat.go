@@ -33,30 +33,15 @@ const (
 
 var ErrNewLeader = errors.New("given up, as another node leads or answers now")
 
-// term lasts for as long as requests go to the same leader. Its zero value is ready.
+// term lasts for as long as requests go to the same leader.
 type term struct {
-	mu     sync.Mutex
-	ctx    context.Context //nolint:containedctx // It outlasts the requests that it ends.
-	cancel context.CancelFunc
+	ctx context.Context //nolint:containedctx // It outlasts the requests that it ends.
+	end context.CancelFunc
 }
 
-// onEnd has do called when the present term ends, unless stop is called first.
-func (t *term) onEnd(do func()) (stop func() bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.ctx == nil {
-		t.ctx, t.cancel = context.WithCancel(context.Background())
-	}
-	return context.AfterFunc(t.ctx, do)
-}
-
-func (t *term) end() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.ctx != nil {
-		t.cancel()
-		t.ctx = nil
-	}
+func newTerm() *term {
+	ctx, end := context.WithCancel(context.Background())
+	return &term{ctx, end}
 }
 
 // heartbeat watches the leader for one call of [Conn.Subscribe].
@@ -159,7 +144,7 @@ func (h *heartbeat) moveTo(answer pong) {
 	h.config.Log.Info().Stringer("node", answer.node.base).Str("leader", answer.leader).Msg("following Marathon's leader")
 	h.config.OnOutage()
 	h.nodes.promote(answer.node)
-	h.term.end()
+	h.term.Swap(newTerm()).end()
 	h.found.Raise()
 }
 
@@ -222,8 +207,7 @@ func (h *heartbeat) ping(ctx context.Context, n *node, patience time.Duration) p
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	answer, began := pong{node: n}, time.Now()
-	noteLeader := func(header http.Header) { answer.leader = header.Get(leaderHeader) }
-	answer.err = h.Get(ctx, Attempt{node: n}, Request{Path: pingPath, onReply: noteLeader}, func(body io.Reader) error {
+	answer.err = h.Get(ctx, Attempt{node: n}, Request{Path: pingPath, leader: &answer.leader}, func(body io.Reader) error {
 		// A standby of 0.7.5 whose leader has died answers 200 with no body.
 		size, err := io.Copy(io.Discard, io.LimitReader(body, 4<<10))
 		if size == 0 && err == nil {

@@ -10,9 +10,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
-
-	"github.com/rs/zerolog"
 )
 
 // node is one Marathon.
@@ -72,30 +69,23 @@ func hostPort(u *url.URL) string {
 // nodes are the known Marathons. Requests stay with one for as long as it answers.
 type nodes struct {
 	configured []*node
-	discover   func(context.Context) ([]string, error)
-	// scheme is the first that a discovered node is spoken to in. With insistsOnTLS, it is the only one.
-	scheme       string
+	config     *Config
+	// insistsOnTLS keeps a discovered node from being tried in clear text too.
 	insistsOnTLS bool
-	timeout      time.Duration
-	log          zerolog.Logger
 
 	mu sync.Mutex
 	// all is replaced, never changed. The node to try first comes first.
 	all []*node
 }
 
-func newNodes(config Config) (*nodes, error) {
+func (n *nodes) configure(config *Config) error {
 	if len(config.URLs) == 0 && config.Discover == nil {
-		return nil, errors.New("no Marathon is named: give its URL")
-	}
-	n := &nodes{discover: config.Discover, scheme: "http://", timeout: config.Timeout, log: config.Log}
-	if config.TLS != nil {
-		n.scheme = "https://"
+		return errors.New("no Marathon is named: give its URL")
 	}
 	for i, text := range config.URLs {
 		parsed, err := parseNode(text)
 		if err != nil {
-			return nil, fmt.Errorf("cannot use Marathon URL %d of %d: %w", i+1, len(config.URLs), err)
+			return fmt.Errorf("cannot use Marathon URL %d of %d: %w", i+1, len(config.URLs), err)
 		}
 		n.configured = append(n.configured, parsed)
 		// Marathon is known to speak TLS then, and a discovered port must not take its place in clear text.
@@ -103,8 +93,8 @@ func newNodes(config Config) (*nodes, error) {
 			n.insistsOnTLS = true
 		}
 	}
-	n.all = n.configured
-	return n, nil
+	n.config, n.all = config, n.configured
+	return nil
 }
 
 func (n *nodes) list() []*node {
@@ -142,23 +132,27 @@ func (n *nodes) promote(good *node) {
 
 // rediscover asks for the nodes again. If that fails, the known ones stay.
 func (n *nodes) rediscover(ctx context.Context) error {
-	if n.discover == nil {
+	if n.config.Discover == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, n.timeout)
+	ctx, cancel := context.WithTimeout(ctx, n.config.Timeout)
 	defer cancel()
-	addresses, err := n.discover(ctx)
+	addresses, err := n.config.Discover(ctx)
 	if err == nil && len(addresses) == 0 {
 		err = errors.New("ZooKeeper lists none: check that Marathon runs with high availability")
 	}
 	if err != nil {
 		return fmt.Errorf("find Marathon's nodes: %w", err)
 	}
+	scheme := "http://"
+	if n.config.TLS != nil {
+		scheme = "https://"
+	}
 	var found []*node
 	for _, address := range addresses {
-		parsed, err := parseNode(n.scheme + strings.TrimSpace(address))
+		parsed, err := parseNode(scheme + strings.TrimSpace(address))
 		if err != nil {
-			n.log.Warn().Str("address", address).Msg("ignoring a Marathon candidate that is not host:port")
+			n.config.Log.Warn().Str("address", address).Msg("ignoring a Marathon candidate that is not host:port")
 			continue
 		}
 		parsed.base.isGuess = !n.insistsOnTLS

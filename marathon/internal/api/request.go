@@ -66,8 +66,8 @@ type Request struct {
 	Large bool
 	// stream asks for events, which have no end.
 	stream bool
-	// onReply, if set, sees the headers of any reply.
-	onReply func(http.Header)
+	// leader, if set, gets the leader that any reply names.
+	leader *string
 }
 
 // Get passes the body of a 200 reply to read. Its errors name the URL, the status and the cause.
@@ -75,7 +75,7 @@ func (c *Conn) Get(ctx context.Context, a Attempt, r Request, read func(io.Reade
 	target := a.base.get()
 	target.Path += r.Path
 	err := c.exchange(ctx, a, r, target, read)
-	if isSchemeError(err) {
+	if _, isWrongScheme := errors.AsType[schemeError](err); isWrongScheme {
 		isCorrected := a.base.correct(target.Scheme)
 		if isCorrected {
 			target.Scheme = a.base.get().Scheme
@@ -92,7 +92,7 @@ func (c *Conn) exchange(ctx context.Context, a Attempt, r Request, target url.UR
 	target.RawQuery = r.Query
 	ctx, dog := newWatchdog(ctx, c.config.Timeout)
 	defer dog.stop()
-	defer c.term.onEnd(func() { dog.cancel(ErrNewLeader) })()
+	defer context.AfterFunc(c.term.Load().ctx, func() { dog.cancel(ErrNewLeader) })()
 
 	reply, err := c.send(ctx, a, r, target.String())
 	if err != nil {
@@ -104,8 +104,8 @@ func (c *Conn) exchange(ctx context.Context, a Attempt, r Request, target url.UR
 	if !mayNeedTLS {
 		c.confirmScheme(a.node, target.Scheme)
 	}
-	if r.onReply != nil {
-		r.onReply(reply.Header)
+	if r.leader != nil {
+		*r.leader = reply.Header.Get(leaderHeader)
 	}
 	dog.body = reply.Body
 	if r.stream {
@@ -144,7 +144,7 @@ func (c *Conn) exchange(ctx context.Context, a Attempt, r Request, target url.UR
 // confirmScheme notes that a node has answered, and warns once if that leaves a given CA unused.
 func (c *Conn) confirmScheme(n *node, scheme string) {
 	wasGuess := n.base.confirm(scheme)
-	if wasGuess && scheme == "http" && c.nodes.scheme == "https://" {
+	if wasGuess && scheme == "http" && c.config.TLS != nil {
 		c.config.Log.Warn().Stringer("node", n.base).Msg("Marathon has registered a port without TLS, so pacer uses plain HTTP: for HTTPS, give --marathon its https:// URLs")
 	}
 }
@@ -164,11 +164,9 @@ func (c *Conn) send(ctx context.Context, a Attempt, r Request, target string) (*
 		if !r.Large {
 			req.Header.Set("Accept-Encoding", "identity")
 		}
-		authorization := a.authorization
-		if authorization == "" {
-			if authorization, err = c.auth.header(ctx); err != nil {
-				return nil, err
-			}
+		authorization, err := c.authorization(ctx, a.node)
+		if err != nil {
+			return nil, err
 		}
 		if authorization != "" {
 			req.Header.Set("Authorization", authorization)
@@ -184,7 +182,7 @@ func (c *Conn) send(ctx context.Context, a Attempt, r Request, target string) (*
 			return nil, err
 		}
 		refused := reply.StatusCode == http.StatusUnauthorized && reply.Request.Header.Get("Authorization") == authorization
-		if !refused || renewed || !c.auth.renew(authorization) {
+		if !refused || renewed || !c.renew(authorization) {
 			return reply, nil
 		}
 		_ = reply.Body.Close()

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"errors"
 	"net/url"
 	"sync"
 )
@@ -60,8 +59,3 @@ func (b *baseURL) correct(failed string) bool {
 type schemeError struct{ error }
 
 func (e schemeError) Unwrap() error { return e.error }
-
-func isSchemeError(err error) bool {
-	_, is := errors.AsType[schemeError](err)
-	return is
-}

@@ -101,7 +101,7 @@ func (h *heartbeat) follow(ctx context.Context, query string, read StreamReader)
 func (h *heartbeat) stream(ctx context.Context, from *node, query string, read StreamReader) (lasted time.Duration, err error) {
 	var began time.Time
 	var leader string
-	subscription := Request{Path: "/v2/events", Query: query, stream: true, onReply: func(header http.Header) { leader = header.Get(leaderHeader) }}
+	subscription := Request{Path: "/v2/events", Query: query, stream: true, leader: &leader}
 	err = h.Get(ctx, Attempt{node: from}, subscription, func(body io.Reader) (err error) {
 		h.leader.Store(&leader)
 		brief, cancel := context.WithTimeout(ctx, pingPatience)

@@ -16,7 +16,7 @@ func (a *appLabels) groupLabel(port int) *label {
 
 // origin describes the service of one of the workload's ports.
 func (a *appLabels) origin(port int) reconcile.Origin {
-	origin := reconcile.Origin{IsPod: a.IsPod}
+	origin := reconcile.Origin{IsPod: a.Kind == workload.PodKind}
 	var groups string
 	if l := a.groupLabel(port); l != nil {
 		groups = string(a.Labels[l.key]) // The label's own value may have been dropped for its size.

@@ -31,7 +31,7 @@ func equal[T any](t testing.TB, what string, got, want T) {
 // and a key that begins with "_" is one of port 0.
 func labelled(labels ...string) reconcile.App {
 	w := &workload.Workload{
-		ID: "/a", Labels: workload.Settings{labelGroup: "external"},
+		ID: "/a", Kind: workload.AppKind, Labels: workload.Settings{labelGroup: "external"},
 		Definition: &workload.Definition{Ports: []workload.Port{{Service: 80}, {Service: 81, Slot: 1}}},
 	}
 	for _, l := range labels {

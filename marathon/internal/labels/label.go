@@ -34,9 +34,6 @@ type label struct {
 
 const wholeApp = -1
 
-// labelSet finds labels by their name in the table. A missing one is nil.
-type labelSet map[string]*label
-
 // parseLabels returns the labels that are, or look as if they are, meant for a load balancer,
 // sorted by key. Those that are not in the table have no spec.
 func parseLabels(all workload.Settings) []*label {
@@ -169,12 +166,7 @@ func parsePath(text string) (string, error) {
 	return parseText(text)
 }
 
-func parseText(text string) (string, error) {
-	if err := reconcile.CheckText(text); err != nil {
-		return "", err
-	}
-	return text, nil
-}
+func parseText(text string) (string, error) { return text, reconcile.CheckText(text) }
 
 func parseBindAddress(text string) (netip.Addr, error) {
 	if text == "*" {

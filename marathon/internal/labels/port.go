@@ -23,7 +23,7 @@ type portLabels struct {
 	*appLabels
 	ServiceSpec
 	n      int
-	labels labelSet
+	labels map[string]*label
 	// noListener drops the route by service port, and tlsListener makes it a TLS one.
 	noListener, tlsListener bool
 	// bind is the one address of the service port, if it has one.
@@ -89,7 +89,7 @@ func (p *portLabels) readNumber() bool {
 	p.Number = p.Definition.Ports[p.n].Service
 	l := p.labels[labelPort]
 	if l == nil {
-		if p.Number == 0 && (!p.IsPod || len(p.labels) > 0) {
+		if p.Number == 0 && (p.Kind == workload.AppKind || len(p.labels) > 0) {
 			p.ignore("the port has no service port")
 			p.problemf(BadLabel, "port %d has no service port, so it is not served: set HAPROXY_%d_PORT", p.n, p.n)
 		}
@@ -141,7 +141,7 @@ func (p *portLabels) readCheckPort() {
 	order, numbers := make([]int, len(ports)), make([]int, len(ports))
 	for i := range ports {
 		order[i], numbers[i] = i, int(ports[i].Service)
-		if number, err := strconv.Atoi(p.byPort[i][labelPort].text()); err == nil && !p.IsPod {
+		if number, err := strconv.Atoi(p.byPort[i][labelPort].text()); err == nil && p.Kind == workload.AppKind {
 			numbers[i] = number
 		}
 	}

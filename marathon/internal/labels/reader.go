@@ -46,8 +46,9 @@ func NewReader(groups []string, strict bool, upstreams []netip.Prefix) Reader {
 type appLabels struct {
 	Reader
 	*workload.Workload
-	all    []*label
-	byPort map[int]labelSet
+	all []*label
+	// byPort finds labels by port, and then by their name in the table. A missing one is nil.
+	byPort map[int]map[string]*label
 	slips  []slip
 	// name is the app's id, or its deployment group's.
 	name       string
@@ -70,10 +71,10 @@ func canNameBackend(id string) bool { return len(id) <= 1000 && namePattern.Matc
 // parse also returns the size of the labels, as [limitLabels] does.
 func (r Reader) parse(w *workload.Workload) (a *appLabels, size int) {
 	labels, size := limitLabels(w.Labels)
-	a = &appLabels{Reader: r, Workload: w, all: parseLabels(labels), byPort: map[int]labelSet{}, name: w.ID}
+	a = &appLabels{Reader: r, Workload: w, all: parseLabels(labels), byPort: map[int]map[string]*label{}, name: w.ID}
 	for _, l := range a.all {
 		if a.byPort[l.port] == nil {
-			a.byPort[l.port] = labelSet{}
+			a.byPort[l.port] = map[string]*label{}
 		}
 		a.byPort[l.port][l.name] = l
 	}
@@ -231,7 +232,7 @@ func (a *appLabels) specs() []ServiceSpec {
 		p.read()
 		ports = append(ports, p)
 	}
-	if a.IsPod && len(ports) == 0 && len(a.problems) == 0 && a.byPort[wholeApp][labelGroup] != nil && len(a.byPort) == 1 {
+	if a.Kind == workload.PodKind && len(ports) == 0 && len(a.problems) == 0 && a.byPort[wholeApp][labelGroup] != nil && len(a.byPort) == 1 {
 		a.problemf(BadLabel, "a pod has no service ports, so it is not served: set HAPROXY_0_PORT for its first endpoint")
 	}
 

@@ -21,20 +21,15 @@ type Result struct {
 
 // ServiceSpec is a service that has yet to be given its tasks.
 type ServiceSpec struct {
-	PortSpec
 	Service reconcile.Service
-	Weight  int
-	// Doubt, if set, is why no task may be added.
-	Doubt string
-}
-
-// PortSpec says where a service finds its tasks, and how its port can be told from others.
-type PortSpec struct {
-	Checks CheckChoice
-	// Number is the service port, and hosts are the routes by host name.
+	// Number is the service port, and Hosts are the routes by host name. They identify the port in another definition.
 	Number   uint16
 	Hosts    []reconcile.Route
+	Checks   CheckChoice
 	Upstream Upstream
+	Weight   int
+	// Doubt, if set, is why no task may be added.
+	Doubt string
 }
 
 // CheckChoice holds the positions of the ports that decide how a service is checked.
@@ -47,14 +42,6 @@ type CheckChoice struct {
 	FirstWeb bool
 	// Unchecked and ConnectOnly are set by templates that leave out the check, or its request.
 	Unchecked, ConnectOnly bool
-}
-
-// Checked returns the position of the port that HAProxy checks.
-func (c CheckChoice) Checked() int {
-	if c.Target == workload.NoPort {
-		return c.Own
-	}
-	return c.Target
 }
 
 // Upstream is where a server line sends a task's traffic. The zero value is the task's own address and port.

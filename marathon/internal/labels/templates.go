@@ -55,7 +55,7 @@ func (l *label) realmAndUser() (realm, user string) {
 
 // readTexts reads the port's templates, and reports all text whose job pacer cannot do.
 func (p *portLabels) readTexts() {
-	var templates map[string]*label
+	templates := map[string]*label{}
 	for _, name := range slices.Sorted(maps.Keys(p.labels)) {
 		switch l := p.labels[name]; {
 		case l.spec.text == noText:
@@ -75,13 +75,10 @@ func (p *portLabels) readTexts() {
 			}
 			p.judgeUnparsed(l, fmt.Sprintf("is not text of at most %d bytes, and ", maxTemplate))
 		default:
-			if templates == nil {
-				templates = map[string]*label{}
-			}
 			templates[name] = l
 		}
 	}
-	if templates != nil {
+	if len(templates) > 0 {
 		p.readTemplates(templates)
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pacer/pacer/marathon/internal/labels"
 	"github.com/pacer/pacer/marathon/internal/workload"
 	"github.com/pacer/pacer/reconcile"
 )
@@ -149,19 +148,12 @@ func (m *Memory) dropAmendments(id string) {
 // An event about one task of a known definition tells all that a read would. Such a task goes through
 // the same draft as in a read, in a copy of the workload that has no other.
 
-// lastRead is an app as the last read has described it.
-type lastRead struct {
-	workload workload.Workload
-	newest   *definition
-	specs    []labels.ServiceSpec
-}
-
 // ApplyEvent judges one task of an app, and returns it as [reconcile.News] has it. It fails if a read must
 // decide. The agent's name must have been looked up since launched, for a task that gains traffic.
 func (t *Translator) ApplyEvent(key Instance, before Record, changed *workload.Task, isNew bool, launched time.Time) (part reconcile.App, ok bool) {
-	w := before.last.workload
+	d, w := new(*before.last), *before.last.workload
 	w.Tasks = []*workload.Task{changed}
-	d := &draft{app: reconcile.App{ID: w.ID, Version: before.Version}, record: before, workload: &w, newest: before.last.newest, specs: before.last.specs}
+	d.app, d.record, d.workload = reconcile.App{ID: w.ID, Version: before.Version}, before, &w
 	if changed.Version.IsZero() || d.definitionOf(changed) == nil {
 		return part, false
 	}

@@ -43,7 +43,10 @@ func (d *definition) copyCheck(choice labels.CheckChoice, mode reconcile.Mode, t
 			return checkCopy{}
 		}
 	}
-	isSamePort := c.Port != 0 && choice.Target == workload.NoPort || c.Port == 0 && c.PortIndex == choice.Checked()
+	isSamePort := c.Port == 0 && c.PortIndex == choice.Target
+	if choice.Target == workload.NoPort {
+		isSamePort = c.Port != 0 || c.PortIndex == choice.Own
+	}
 	if m.target == choice.Own {
 		m.target = workload.NoPort
 	}

@@ -16,10 +16,9 @@ type draft struct {
 	app reconcile.App
 	// record is the previous one until the draft is complete.
 	record Record
-	// workload is nil once the draft is complete.
+	// workload and newest, its definition, are nil once the draft is complete.
 	workload *workload.Workload
 	newest   *definition
-	specs    []labels.ServiceSpec
 	// counterparts holds [definition.counterparts] for each older definition that has a task.
 	counterparts map[*definition][]int
 	isMeant      bool
@@ -45,8 +44,8 @@ type draft struct {
 }
 
 func newDraft(w *workload.Workload, e labels.Result, before Record) *draft {
-	d := &draft{app: e.App, record: before, workload: w, newest: newDefinition(w, e.Specs), specs: e.Specs, isMeant: e.IsMeant}
-	d.app.ID, d.app.IsPod, d.app.Group = w.ID, w.IsPod, labels.DeploymentGroup(w)
+	d := &draft{app: e.App, record: before, workload: w, newest: &definition{Definition: *w.Definition, specs: e.Specs}, isMeant: e.IsMeant}
+	d.app.ID, d.app.IsPod, d.app.Group = w.ID, w.Kind == workload.PodKind, labels.DeploymentGroup(w)
 	d.app.Version, d.app.Instances = w.Definition.Version, w.Instances
 	d.app.Update, d.app.Deploying = updateSince(w, before.Version), len(w.Deployments) > 0
 	return d
@@ -72,7 +71,7 @@ func (d *draft) definitionOf(t *workload.Task) *definition {
 // newest comes first because its definition may cover older ones too.
 func (d *draft) missingVersion() time.Time {
 	var newest time.Time
-	if len(d.specs) == 0 || d.workload.Err != nil {
+	if len(d.newest.specs) == 0 || d.workload.Err != nil {
 		return newest
 	}
 	for _, t := range d.workload.Tasks {
@@ -102,17 +101,15 @@ type judged struct {
 
 func (d *draft) complete(throughAgent bool) {
 	w := d.workload
-	next := Record{Kind: w.Kind(), Version: d.newest.Version, isSuspended: w.IsSuspended(), rollout: d.rollout}
-	if len(d.specs) > 0 {
+	next := Record{Kind: w.Kind, Version: d.newest.Version, isSuspended: w.IsSuspended(), rollout: d.rollout}
+	if len(d.newest.specs) > 0 {
 		tasks := d.judge(&next)
+		d.counterparts = map[*definition][]int{}
 		for _, older := range next.definitions[1:] {
-			if d.counterparts == nil {
-				d.counterparts = map[*definition][]int{}
-			}
 			d.counterparts[older] = older.counterparts(d.newest)
 		}
-		d.app.Services = make([]reconcile.Service, len(d.specs))
-		for i, spec := range d.specs {
+		d.app.Services = make([]reconcile.Service, len(d.newest.specs))
+		for i, spec := range d.newest.specs {
 			d.app.Services[i] = d.fill(spec, tasks, throughAgent)
 		}
 	}
@@ -122,17 +119,17 @@ func (d *draft) complete(throughAgent bool) {
 		d.app.Recheck = true
 		// Among several ports, the newest definition may pick another than the one that has a server.
 		d.app.Unreadable = d.app.Unreadable || len(d.newest.Ports) > 1 || slices.ContainsFunc(w.Tasks, func(t *workload.Task) bool { return len(t.Ports) > 1 })
-		d.problem("the definition that its older tasks run could not be read, so none of those is added: %v", d.fetchErr)
+		d.problemf(labels.UnreadableApp, "the definition that its older tasks run could not be read, so none of those is added: %v", d.fetchErr)
 	}
 	if w.Err != nil {
 		d.reportUnreadable()
 		next = d.record // Nothing is learnt from it.
-		next.Kind, next.Absent, next.last = w.Kind(), false, nil
-	} else if d.keepsWorkload && !w.IsPod && !d.app.Unreadable {
-		next.last = &lastRead{*w, d.newest, d.specs}
+		next.Kind, next.Absent, next.last = w.Kind, false, nil
+	} else if d.keepsWorkload && w.Kind == workload.AppKind && !d.app.Unreadable {
+		next.last = &draft{workload: new(*w), newest: d.newest}
 		next.last.workload.Env = nil
 	}
-	d.record, d.workload, d.newest, d.specs, d.counterparts = next, nil, nil, nil, nil
+	d.record, d.workload, d.newest, d.counterparts = next, nil, nil, nil
 }
 
 // portIn returns the position that port n of the newest definition has in another, or NoPort.
@@ -196,7 +193,7 @@ func (d *draft) reportUnreadable() {
 		return // It is plainly not meant for this load balancer.
 	}
 	d.app.Unreadable = true
-	d.problem("%s: until Marathon describes it properly, no task is added", workload.ExplainError(d.workload.Err))
+	d.problemf(labels.UnreadableApp, "%s: until Marathon describes it properly, no task is added", workload.ExplainError(d.workload.Err))
 	for _, service := range d.app.Services {
 		for i := range service.Tasks {
 			if t := &service.Tasks[i]; t.State != reconcile.Ended {
@@ -206,6 +203,10 @@ func (d *draft) reportUnreadable() {
 	}
 }
 
-func (d *draft) problem(format string, args ...any) {
-	d.app.Problems = append(d.app.Problems, reconcile.Problem{App: d.app.ID, Code: labels.UnreadableApp, Message: fmt.Sprintf(format, args...)})
+// problemf reports a problem, unless the app has it already.
+func (d *draft) problemf(code reconcile.Code, format string, args ...any) {
+	problem := reconcile.Problem{App: d.app.ID, Code: code, Message: fmt.Sprintf(format, args...)}
+	if !slices.Contains(d.app.Problems, problem) {
+		d.app.Problems = append(d.app.Problems, problem)
+	}
 }

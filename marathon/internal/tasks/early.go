@@ -1,7 +1,6 @@
 package tasks
 
 import (
-	"maps"
 	"slices"
 	"time"
 
@@ -74,9 +73,4 @@ func (m *Memory) addEarly(w *workload.Workload, read uint64) {
 			w.Tasks[at] = &start.task
 		}
 	}
-}
-
-// pruneAwaited needs the lock.
-func (m *Memory) pruneAwaited() {
-	maps.DeleteFunc(m.awaited, func(_ string, a *awaited) bool { return time.Since(a.since) > DeploymentPatience })
 }

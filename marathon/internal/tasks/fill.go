@@ -2,7 +2,6 @@ package tasks
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"net/netip"
 	"slices"
@@ -14,13 +13,12 @@ import (
 
 // fill gives a service its health check and its tasks.
 func (d *draft) fill(spec labels.ServiceSpec, tasks []judged, throughAgent bool) reconcile.Service {
-	service, newest := spec.Service, d.newest
-	wanted := binding{port: spec.Checks.Own, upstream: spec.Upstream, checkCopy: newest.copyCheck(spec.Checks, service.Profile.Mode, throughAgent)}
+	service := spec.Service
+	wanted := binding{port: spec.Checks.Own, upstream: spec.Upstream, checkCopy: d.newest.copyCheck(spec.Checks, service.Profile.Mode, throughAgent)}
 	service.CheckPath, service.Profile.HTTPCheck = wanted.path, wanted.path != ""
 	service.RepeatsCheck = wanted.isWhole
 	if wanted.pathErr != nil {
-		d.app.Problems = append(d.app.Problems, reconcile.Problem{App: d.app.ID, Code: reconcile.CheckUnsupported, Message: fmt.Sprintf(
-			"HAProxy checks port %d by connecting only, because of the health check's path: %v", spec.Checks.Own, wanted.pathErr)})
+		d.problemf(reconcile.CheckUnsupported, "HAProxy checks port %d by connecting only, because of the health check's path: %v", spec.Checks.Own, wanted.pathErr)
 	}
 	// marathon-lb writes no rule for a suspended app. In a deployment group, its labels may be for the other's tasks.
 	if w := d.workload; w.ScaledToZero && len(tasks) == 0 && w.Err == nil && service.Deployment == nil && !service.NoLabels {
@@ -29,22 +27,16 @@ func (d *draft) fill(spec labels.ServiceSpec, tasks []judged, throughAgent bool)
 	if service.Exposure == reconcile.Closed {
 		return service
 	}
-	var bindings map[*definition]binding
-	if len(d.counterparts) > 0 {
-		bindings = make(map[*definition]binding, len(d.counterparts))
-		for older := range d.counterparts {
-			bindings[older] = older.bind(d.portIn(older, spec.Checks.Own), &service, spec.Checks, throughAgent)
-		}
+	bindings := map[*definition]binding{d.newest: wanted}
+	for older := range d.counterparts {
+		bindings[older] = older.bind(d.portIn(older, spec.Checks.Own), &service, spec.Checks, throughAgent)
 	}
 	service.Tasks = make([]reconcile.Task, len(tasks))
 	for i, j := range tasks {
 		t := &service.Tasks[i]
 		*t = reconcile.Task{ID: j.ID, Host: j.Host, State: j.verdict.state, Reason: j.verdict.reason, Leaving: j.State == workload.Killing, Weight: spec.Weight}
 		lacks := "it was started before the app had this port"
-		own := wanted
-		if j.definition != newest {
-			own = bindings[j.definition]
-		}
+		own := bindings[j.definition]
 		if own.port != workload.NoPort {
 			lacks = "it has no address or port yet"
 			t.Addr, t.Settings = j.definition.Endpoint(j.Task, own.port, throughAgent), own.settings
@@ -81,14 +73,12 @@ func (d *draft) checkUpstreams(allowed []netip.Prefix) {
 		s := &d.app.Services[i]
 		for n := range s.Tasks {
 			t := &s.Tasks[n]
-			if addr := t.Addr.Addr(); !addr.IsValid() || labels.IsAllowedUpstream(allowed, addr) || !slices.Contains(d.fixedNames, fixedName{s.Name, t.Host}) {
+			addr := t.Addr.Addr()
+			if !addr.IsValid() || labels.IsAllowedUpstream(allowed, addr) || !slices.Contains(d.fixedNames, fixedName{s.Name, t.Host}) {
 				continue
 			}
-			problem := reconcile.Problem{App: d.app.ID, Code: labels.UpstreamNotAllowed, Message: fmt.Sprintf(
-				"the server line of %s names %q, whose address %s is not inside any --allow-upstream: add its range there if apps may reach it", s.Name, t.Host, t.Addr.Addr())}
-			if !slices.Contains(d.app.Problems, problem) {
-				d.app.Problems = append(d.app.Problems, problem)
-			}
+			d.problemf(labels.UpstreamNotAllowed,
+				"the server line of %s names %q, whose address %s is not inside any --allow-upstream: add its range there if apps may reach it", s.Name, t.Host, addr)
 			t.Addr, t.State, t.Reason = netip.AddrPort{}, reconcile.Pending, "its server line leads to an address that is not allowed"
 		}
 	}
@@ -106,8 +96,8 @@ func (d *draft) noteUnserved(throughAgent bool) {
 // listUnserved does that for the tasks of one definition.
 func (d *draft) listUnserved(own *definition, throughAgent bool) {
 	isServed := make([]bool, len(own.Ports))
-	for i := range d.specs {
-		if n := d.portIn(own, d.specs[i].Checks.Own); n != workload.NoPort && n < len(isServed) && d.specs[i].Service.Exposure != reconcile.Closed {
+	for i := range d.newest.specs {
+		if n := d.portIn(own, d.newest.specs[i].Checks.Own); n != workload.NoPort && n < len(isServed) && d.newest.specs[i].Service.Exposure != reconcile.Closed {
 			isServed[n] = true
 		}
 	}

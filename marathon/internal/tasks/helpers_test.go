@@ -84,7 +84,7 @@ func translator(t testing.TB, lookUp func(ctx context.Context, host string) ([]n
 
 // appWith returns an app with the service port 80.
 func appWith(id string, tasks ...*workload.Task) *workload.Workload {
-	return &workload.Workload{ID: id, Tasks: tasks, Definition: &workload.Definition{Ports: []workload.Port{{Service: 80}}}}
+	return &workload.Workload{ID: id, Kind: workload.AppKind, Tasks: tasks, Definition: &workload.Definition{Ports: []workload.Port{{Service: 80}}}}
 }
 
 func running(id, host string) *workload.Task {

@@ -81,12 +81,8 @@ func newHosts(resolve LookUpFunc) *Hosts {
 	return h
 }
 
-func awaitsAddress(t *reconcile.Task) bool {
-	return t.Addr.Port() != 0 && !t.Addr.Addr().IsValid()
-}
-
 // eachNamed visits the tasks whose host is a name. since is when the read began if the task is about
-// to get traffic that it did not have before, and is zero otherwise.
+// to get traffic that it did not have before, and is zero otherwise. before are the services as last read.
 func eachNamed(app *reconcile.App, before []reconcile.Service, began time.Time, visit func(t *reconcile.Task, since time.Time)) {
 	for n, service := range app.Services {
 		var last []reconcile.Task
@@ -95,7 +91,7 @@ func eachNamed(app *reconcile.App, before []reconcile.Service, began time.Time, 
 		}
 		for i := range service.Tasks {
 			t := &service.Tasks[i]
-			if !awaitsAddress(t) {
+			if t.Addr.Port() == 0 || t.Addr.Addr().IsValid() {
 				continue
 			}
 			var since time.Time
@@ -107,11 +103,6 @@ func eachNamed(app *reconcile.App, before []reconcile.Service, began time.Time, 
 			visit(t, since)
 		}
 	}
-}
-
-// request starts the look-ups that an app needs, and does not wait. before are its services as last read.
-func (h *Hosts) request(app *reconcile.App, before []reconcile.Service, began time.Time) {
-	eachNamed(app, before, began, func(t *reconcile.Task, since time.Time) { h.entry(t.Host, since) })
 }
 
 // Prefetch looks up an agent's name, unless that has been done since some time, and does not wait.

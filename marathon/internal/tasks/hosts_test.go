@@ -49,6 +49,7 @@ func TestNamesThatTimeOutHoldUpNoOther(t *testing.T) {
 		// list reads an app on a good agent after one on many lost ones, and returns the time on the fake clock.
 		list := func(good, lost string) time.Duration {
 			r, start := tr.Begin(), time.Now()
+			r.IsList = true
 			bad := appWith("/bad")
 			for i := range 2 * maxLookups {
 				host := fmt.Sprintf(lost, i)
@@ -56,7 +57,7 @@ func TestNamesThatTimeOutHoldUpNoOther(t *testing.T) {
 			}
 			r.Add(bad)
 			r.Add(appWith("/good", running(good, good)))
-			apps, err := r.FinishList(t.Context())
+			apps, err := r.FinishList(t.Context(), false)
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -33,8 +33,8 @@ type Record struct {
 	definitions []*definition
 	// Services are those of the last read that had no flaw, or of the first if none was so.
 	Services []reconcile.Service
-	// last is nil unless events can be applied to the app.
-	last *lastRead
+	// last is nil unless events can be applied to the app. It has only that read's workload and definition.
+	last *draft
 }
 
 // NeedsReads reports whether the verdicts on an app's tasks can change with no event that tells how.
@@ -94,20 +94,15 @@ type deploymentEnd struct {
 // maxRecent is how many values a [recent] holds.
 const maxRecent = 4096
 
-// recent holds the last values added, in no order.
-type recent[T any] struct {
-	values []T
-	oldest int
-}
+// recent holds the last values added, oldest first.
+type recent[T any] []T
 
 // add returns the value that has made room, if one had to.
 func (r *recent[T]) add(value T) (dropped T) {
-	if len(r.values) < maxRecent {
-		r.values = append(r.values, value)
-		return dropped
+	if len(*r) == maxRecent {
+		dropped, *r = (*r)[0], (*r)[1:]
 	}
-	dropped, r.values[r.oldest] = r.values[r.oldest], value
-	r.oldest = (r.oldest + 1) % maxRecent
+	*r = append(*r, value)
 	return dropped
 }
 
@@ -179,7 +174,7 @@ func (m *Memory) TasksOf(app, instance string) []string {
 			ids = append(ids, s.Tasks[i].ID)
 		}
 	}
-	for _, gone := range m.unlisted.values {
+	for _, gone := range m.unlisted {
 		if gone.app == app && instanceID(app, gone.task) == instance {
 			ids = append(ids, gone.task)
 		}
@@ -198,7 +193,7 @@ func (m *Memory) NoteOutcome(deployment string, how Outcome) {
 func (m *Memory) outcomeOf(deployments []string) (worst Outcome) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, end := range m.outcomes.values {
+	for _, end := range m.outcomes {
 		if slices.Contains(deployments, end.id) {
 			worst = max(worst, end.how)
 		}
@@ -226,7 +221,7 @@ func (m *Memory) prune(fullRead uint64, lacksPods bool) {
 		m.dropAmendments(id)
 	}
 	m.pruneNotices()
-	m.pruneAwaited()
+	maps.DeleteFunc(m.awaited, func(_ string, a *awaited) bool { return time.Since(a.since) > DeploymentPatience })
 }
 
 // Served returns the ids and kinds of all that had services when last read.

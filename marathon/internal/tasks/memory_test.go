@@ -24,7 +24,7 @@ func TestMemoryIsBoundedWithoutAList(t *testing.T) {
 		m.store(reconcile.App{ID: id}, Record{Services: []reconcile.Service{{Tasks: []reconcile.Task{{ID: "t"}}}}})
 		m.NoteAbsent(id, 0, workload.AppKind)
 	}
-	for name, size := range map[string]int{"records": len(m.records) - 1, "unlisted": len(m.unlisted.values), "outcomes": len(m.outcomes.values)} {
+	for name, size := range map[string]int{"records": len(m.records) - 1, "unlisted": len(m.unlisted), "outcomes": len(m.outcomes)} {
 		if size > maxRecent {
 			t.Errorf("it keeps %d %s", size, name)
 		}

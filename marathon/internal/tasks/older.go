@@ -11,25 +11,9 @@ import (
 // definition is a definition that tasks run, with what its labels made of the ports that they serve.
 type definition struct {
 	workload.Definition
-	served []servedPort
+	specs []labels.ServiceSpec
 	// isGuess marks a copy of a newer definition, which stands in for one that Marathon has dropped.
 	isGuess bool
-}
-
-// servedPort is the part of an [ServiceSpec] that is kept for as long as tasks run its definition.
-type servedPort struct {
-	labels.PortSpec
-	mode     reconcile.Mode
-	settings reconcile.TaskSettings
-}
-
-func newDefinition(w *workload.Workload, specs []labels.ServiceSpec) *definition {
-	d := &definition{Definition: *w.Definition, served: make([]servedPort, len(specs))}
-	for i := range specs {
-		spec := &specs[i]
-		d.served[i] = servedPort{spec.PortSpec, spec.Service.Profile.Mode, settingsOf(&spec.Service)}
-	}
-	return d
 }
 
 // settingsOf returns the settings that a task keeps when its app's definition changes. A new option
@@ -55,16 +39,18 @@ func (d *definition) bind(n int, service *reconcile.Service, choice labels.Check
 	}
 	mode, current := service.Profile.Mode, settingsOf(service)
 	// If its labels did not serve the port, they set nothing for it.
-	own := servedPort{settings: current}
-	own.Checks = labels.CheckChoice{Own: n, Fallback: workload.NoPort, Target: workload.NoPort, FirstWeb: choice.FirstWeb}
-	for _, o := range d.served {
-		if o.Checks.Own == n && (own.mode == "" || o.mode == mode) {
-			own = o
+	own := &labels.ServiceSpec{Checks: labels.CheckChoice{Own: n, Fallback: workload.NoPort, Target: workload.NoPort, FirstWeb: choice.FirstWeb}}
+	settings := current
+	for i := range d.specs {
+		spec := &d.specs[i]
+		if spec.Checks.Own == n && (own.Service.Profile.Mode == "" || spec.Service.Profile.Mode == mode) {
+			own, settings = spec, settingsOf(&spec.Service)
 		}
 	}
 	b := binding{port: n, upstream: own.Upstream, checkCopy: d.copyCheck(own.Checks, mode, throughAgent)}
-	if own.settings.CheckPath = b.path; own.settings != current {
-		b.settings = &own.settings
+	settings.CheckPath = b.path
+	if settings != current {
+		b.settings = &settings
 	}
 	return b
 }
@@ -83,8 +69,8 @@ func (d *definition) traits() []portTraits {
 	for i, p := range d.Ports {
 		all[i] = portTraits{Port: p, position: i, number: p.Service}
 	}
-	for _, o := range d.served {
-		all[o.Checks.Own].number, all[o.Checks.Own].hosts = o.Number, o.Hosts
+	for _, spec := range d.specs {
+		all[spec.Checks.Own].number, all[spec.Checks.Own].hosts = spec.Number, spec.Hosts
 	}
 	return all
 }

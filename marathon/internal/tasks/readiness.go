@@ -104,7 +104,7 @@ func (d *draft) readinessOf(t *workload.Task, own *definition, before readiness)
 // shows that the app's step is still running.
 func (d *draft) needsStep() bool {
 	w := d.workload
-	if len(w.Deployments) == 0 || len(w.Readiness) > 0 || !d.newest.HasReadiness || len(d.specs) == 0 || w.Err != nil {
+	if len(w.Deployments) == 0 || len(w.Readiness) > 0 || !d.newest.HasReadiness || len(d.newest.specs) == 0 || w.Err != nil {
 		return false
 	}
 	return slices.ContainsFunc(w.Tasks, func(t *workload.Task) bool {

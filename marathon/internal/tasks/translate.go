@@ -38,8 +38,8 @@ type Translator struct {
 }
 
 // NewTranslator returns a translator that knows no app yet.
-func NewTranslator(expose func(*workload.Workload) labels.Result, lookUp LookUpFunc, throughAgent bool, upstreams []netip.Prefix) *Translator {
-	return &Translator{ReadLabels: expose, throughAgent: throughAgent, upstreams: slices.Clone(upstreams), Memory: newMemory(), Hosts: newHosts(lookUp)}
+func NewTranslator(readLabels func(*workload.Workload) labels.Result, lookUp LookUpFunc, throughAgent bool, upstreams []netip.Prefix) *Translator {
+	return &Translator{ReadLabels: readLabels, throughAgent: throughAgent, upstreams: slices.Clone(upstreams), Memory: newMemory(), Hosts: newHosts(lookUp)}
 }
 
 // Reading collects the workloads of one read. Nothing is remembered of it unless it is finished.
@@ -57,12 +57,8 @@ type Reading struct {
 	Digest       uint64
 	// oldestResult is a time since which the leader has lost no health result, or 0.
 	oldestResult workload.Moment
-	// namePatience, if set, is the longest that it waits for all its names together.
-	namePatience time.Duration
 	// IsList is set for a read of everything from a live Marathon.
 	IsList bool
-	// LacksPods is set for a list whose pods could not be read.
-	LacksPods bool
 	// MayBeCold is set if a read can be repeated, should it seem to come from a leader that has only just begun.
 	MayBeCold bool
 }
@@ -80,7 +76,7 @@ func (r *Reading) Add(w *workload.Workload) {
 		return
 	case errors.Is(w.Err, workload.ErrNoTasks):
 		r.withoutTasks++
-	case w.Tasks != nil && !w.IsPod:
+	case w.Tasks != nil && w.Kind == workload.AppKind:
 		r.withTasks++
 	}
 	r.Memory.addEarly(w, r.Number)
@@ -119,7 +115,9 @@ func (r *Reading) AddAll(ctx context.Context, list io.Reader, decode func(io.Rea
 
 func (r *Reading) complete(d *draft) {
 	d.complete(r.throughAgent)
-	r.Hosts.request(&d.app, r.Memory.recallAmended(d.app.ID).Services, r.began)
+	// The look-ups start now, and are waited for when the reading is finished.
+	before := r.Memory.recallAmended(d.app.ID).Services
+	eachNamed(&d.app, before, r.began, func(t *reconcile.Task, since time.Time) { r.Hosts.entry(t.Host, since) })
 }
 
 // Suspect says why the entries so far cannot be Marathon's whole list.
@@ -156,9 +154,11 @@ func (r *Reading) Finish(ctx context.Context) ([]reconcile.App, error) {
 		r.Memory.warm.Store(r.Number)
 	}
 	lookups := ctx
-	if r.namePatience > 0 {
+	// A list holds every app's news, so only the first waits long for a name. An app whose answer is
+	// late asks to be read again.
+	if r.IsList && r.hasListed.Load() {
 		var cancel func()
-		lookups, cancel = context.WithTimeout(ctx, r.namePatience)
+		lookups, cancel = context.WithTimeout(ctx, refreshPatience)
 		defer cancel()
 	}
 	apps := make([]reconcile.App, len(r.drafts))
@@ -204,7 +204,7 @@ func (r *Reading) fetchMissing(ctx context.Context) {
 			for version := d.missingVersion(); !version.IsZero() && d.fetchErr == nil; version = d.missingVersion() {
 				var older *workload.Workload
 				if older, d.fetchErr = r.FetchDefinition(ctx, d.workload, version); older != nil {
-					d.learn(*newDefinition(older, r.ReadLabels(older).Specs), version)
+					d.learn(definition{Definition: *older.Definition, specs: r.ReadLabels(older).Specs}, version)
 				} else if d.fetchErr == nil {
 					guess := *d.newest
 					guess.isGuess = true
@@ -213,7 +213,7 @@ func (r *Reading) fetchMissing(ctx context.Context) {
 			}
 			if d.needsStep() {
 				if running, err := deployments(); err != nil {
-					d.problem("the step that its deployment has reached could not be read, so a ready task may wait until the deployment ends: %v", err)
+					d.problemf(labels.UnreadableApp, "the step that its deployment has reached could not be read, so a ready task may wait until the deployment ends: %v", err)
 				} else if running != nil {
 					d.noteStep(running, r.Memory.outcomeOf(d.workload.Deployments))
 				}
@@ -229,8 +229,8 @@ func (r *Reading) fetchMissing(ctx context.Context) {
 	_ = fetches.Wait() // Each draft keeps its own error.
 }
 
-// FinishList is finish for a read of everything, after which the absent are forgotten.
-func (r *Reading) FinishList(ctx context.Context) ([]reconcile.App, error) {
+// FinishList is Finish for a read of everything, after which the absent are forgotten. Pods are not, if they could not be read.
+func (r *Reading) FinishList(ctx context.Context, lacksPods bool) ([]reconcile.App, error) {
 	if r.Nameless > 0 {
 		// Any app that seems to be gone may be the entry with no id.
 		absent := r.Memory.Served()
@@ -238,19 +238,14 @@ func (r *Reading) FinishList(ctx context.Context) ([]reconcile.App, error) {
 			delete(absent, d.app.ID)
 		}
 		for id, was := range absent {
-			r.Add(&workload.Workload{ID: id, IsPod: was == workload.PodKind, Definition: &workload.Definition{}, Err: errors.New("the list has an entry with no id in its place")})
+			r.Add(&workload.Workload{ID: id, Kind: was, Definition: &workload.Definition{}, Err: errors.New("the list has an entry with no id in its place")})
 		}
 	}
 	r.Memory.oldestResult.Store(int64(r.oldestResult))
-	// A list holds every app's news, so only the first waits long for a name. An app whose answer is
-	// late asks to be read again.
-	if r.hasListed.Load() {
-		r.namePatience = refreshPatience
-	}
 	apps, err := r.Finish(ctx)
 	if err == nil {
 		r.hasListed.Store(true)
-		r.Memory.prune(r.Number, r.LacksPods)
+		r.Memory.prune(r.Number, lacksPods)
 	}
 	return apps, err
 }

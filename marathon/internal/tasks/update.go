@@ -32,7 +32,7 @@ func (d *draft) noteNew(isFirstList bool) {
 	w := d.workload
 	if isFirstList {
 		hasOldTask := slices.ContainsFunc(w.Tasks, func(t *workload.Task) bool { return t.Version.Before(w.Definition.Since) })
-		d.mayBeNew = len(d.specs) > 0 && d.app.Update == reconcile.Restarting && !hasOldTask
+		d.mayBeNew = len(d.newest.specs) > 0 && d.app.Update == reconcile.Restarting && !hasOldTask
 		return
 	}
 	d.isNew = d.record.Kind == workload.UnknownKind || d.record.Absent || d.record.isSuspended

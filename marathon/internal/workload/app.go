@@ -82,21 +82,14 @@ var ErrNoTasks = errors.New("it has running tasks but does not list them")
 // workload returns the app in the form that it shares with pods. flaw is the error, if any, with
 // which it was decoded.
 func (a *appJSON) workload(entryErr error) *Workload {
-	if entryErr == nil && a.Tasks == nil && a.TasksRunning > 0 {
-		entryErr = ErrNoTasks
-	}
 	if slices.Contains(a.Tasks, nil) {
-		a.Tasks, entryErr = slices.DeleteFunc(a.Tasks, func(t *Task) bool { return t == nil }), errors.New("one of its tasks is null")
-	}
-	if entryErr == nil && (a.Version.bad || slices.ContainsFunc(a.Tasks, func(t *Task) bool { return t.Version.bad || t.StartedAt.bad })) {
-		entryErr = errors.New("a version or start time is not a time")
-	}
-	if entryErr == nil && slices.ContainsFunc(a.Tasks, (*Task).hasBadResult) {
-		entryErr = errors.New(`the "alive" of a health result is neither true nor false`)
+		a.Tasks = slices.DeleteFunc(a.Tasks, func(t *Task) bool { return t == nil })
+		entryErr = errors.New("one of its tasks is null")
 	}
 	w := &Workload{
 		ID:           AbsoluteID(a.ID),
-		Err:          entryErr,
+		Kind:         AppKind,
+		Err:          cmp.Or(entryErr, a.check()),
 		Labels:       a.Labels,
 		Env:          a.Env,
 		Definition:   a.definition(),
@@ -122,9 +115,24 @@ func (a *appJSON) workload(entryErr error) *Workload {
 	return w
 }
 
+// check finds the faults that do not make decoding fail.
+func (a *appJSON) check() error {
+	hasBadTime := func(t *Task) bool { return t.Version.bad || t.StartedAt.bad }
+	isBad := func(result HealthResult) bool { return result.Alive == badAnswer }
+	switch {
+	case a.Tasks == nil && a.TasksRunning > 0:
+		return ErrNoTasks
+	case a.Version.bad || slices.ContainsFunc(a.Tasks, hasBadTime):
+		return errors.New("a version or start time is not a time")
+	case slices.ContainsFunc(a.Tasks, func(t *Task) bool { return slices.ContainsFunc(t.HealthCheckResults, isBad) }):
+		return errors.New(`the "alive" of a health result is neither true nor false`)
+	}
+	return nil
+}
+
 func (a *appJSON) definition() *Definition {
 	d := &Definition{Since: a.Version.Time, Version: a.Version.Time, Checks: a.HealthChecks, HasReadiness: len(a.ReadinessChecks) > 0}
-	d.KillGrace = fractionalSeconds(a.TaskKillGracePeriodSeconds)
+	d.KillGrace = seconds(a.TaskKillGracePeriodSeconds)
 	if a.VersionInfo != nil && !a.VersionInfo.LastConfigChangeAt.IsZero() {
 		d.Since = a.VersionInfo.LastConfigChangeAt.Time
 	}
@@ -197,9 +205,7 @@ func networkOf(n networkJSON) Network {
 	}
 }
 
-func onlyUDP(protocol string) bool {
-	return strings.EqualFold(protocol, "udp")
-}
+func onlyUDP(protocol string) bool { return strings.EqualFold(protocol, "udp") }
 
 // derivedServicePort is marathon-lb's first choice for a port of an IP-per-task app, to which
 // Marathon allocates none.

@@ -73,10 +73,8 @@ func (d *Definition) Grace() (period, withResult time.Duration) {
 	return period, withResult
 }
 
-func seconds(n uint32) time.Duration { return min(time.Duration(n)*time.Second, MaxDuration) }
-
-func fractionalSeconds(n float64) time.Duration {
-	return time.Duration(min(max(n, 0), MaxDuration.Seconds()) * float64(time.Second))
+func seconds[N uint32 | float64](n N) time.Duration {
+	return time.Duration(min(max(float64(n), 0), MaxDuration.Seconds()) * float64(time.Second))
 }
 
 // FirstWebCheck returns the check, if any, and the position of its port unless it has a fixed one.

@@ -242,7 +242,7 @@ func (w *Workload) mustBe(id string) error {
 
 // DecodeDefinition reads an earlier version of an app or pod.
 func DecodeDefinition(r io.Reader, of *Workload) (older *Workload, err error) {
-	if of.IsPod {
+	if of.Kind == PodKind {
 		var pod podJSON
 		err = Decode(r, &pod.Spec)
 		older = pod.workload(nil)

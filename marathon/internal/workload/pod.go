@@ -78,7 +78,7 @@ type instanceJSON struct {
 func (p *podJSON) workload(entryErr error) *Workload {
 	w := &Workload{
 		ID:         AbsoluteID(p.ID),
-		IsPod:      true,
+		Kind:       PodKind,
 		Err:        entryErr,
 		Labels:     p.Spec.Labels,
 		Definition: p.Spec.definition(),
@@ -108,7 +108,7 @@ func (s *podSpecJSON) definition() *Definition {
 		}
 	}
 	for _, container := range s.Containers {
-		d.KillGrace = max(d.KillGrace, fractionalSeconds(container.Lifecycle.KillGracePeriodSeconds))
+		d.KillGrace = max(d.KillGrace, seconds(container.Lifecycle.KillGracePeriodSeconds))
 		if container.HealthCheck != nil {
 			d.Checks = append(d.Checks, container.HealthCheck.forPorts(d.Ports))
 		}

@@ -1,8 +1,6 @@
 package workload
 
 import (
-	"slices"
-
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -99,10 +97,6 @@ const (
 	Healthy
 	Failing
 )
-
-func (t *Task) hasBadResult() bool {
-	return slices.ContainsFunc(t.HealthCheckResults, func(result HealthResult) bool { return result.Alive == badAnswer })
-}
 
 // Health needs the number of the task's checks, and whether that is sure. A resident task has further
 // results, of its earlier versions, which say nothing once each check has passed.

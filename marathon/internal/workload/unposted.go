@@ -195,7 +195,7 @@ func (p *Posting) assignServicePorts(definition []byte) error {
 	next := uint16(first)
 	for _, w := range p.Workloads {
 		for n := range w.Definition.Ports {
-			if own := &w.Definition.Ports[n]; own.Service == 0 && !w.IsPod {
+			if own := &w.Definition.Ports[n]; own.Service == 0 && w.Kind == AppKind {
 				for next <= last && written[strconv.Itoa(int(next))] {
 					next++
 				}

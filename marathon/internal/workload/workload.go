@@ -16,8 +16,8 @@ import (
 
 // Workload is an app or a pod, whatever the Marathon that described it.
 type Workload struct {
-	ID    string
-	IsPod bool
+	ID   string
+	Kind Kind
 	// Earlier is set for a definition that a newer one has replaced.
 	Earlier bool
 	// Err says why the description cannot be relied on. The other fields then hold what could be read.
@@ -149,14 +149,7 @@ const (
 	PodKind
 )
 
-func (w *Workload) Kind() Kind {
-	if w.IsPod {
-		return PodKind
-	}
-	return AppKind
-}
-
-func (w *Workload) IsSuspended() bool { return w.ScaledToZero || w.IsPod && w.Instances == 0 }
+func (w *Workload) IsSuspended() bool { return w.ScaledToZero || w.Kind == PodKind && w.Instances == 0 }
 
 // maxEndpoints bounds a workload's ports times its tasks.
 const maxEndpoints = 500_000
