@@ -154,15 +154,18 @@ func (c *Client) readApp(ctx context.Context, id string, mayBeCold bool) (reconc
 	var w *workload.Workload
 	err := c.conn.Try(ctx, func(a api.Attempt) (err error) {
 		if known == workload.PodKind {
-			if w, err = c.getPod(ctx, a, id); w != nil || err != nil {
+			w, err = c.getPod(ctx, a, id)
+			if w != nil || err != nil {
 				return err
 			}
 		}
 		w, err = c.getApp(ctx, a, id)
-		if r.KeepsDigests = a.MayBeStale(); w != nil || err != nil || known != workload.UnknownKind {
+		r.KeepsDigests = a.MayBeStale()
+		if w != nil || err != nil || known != workload.UnknownKind {
 			return err
 		}
-		if w, err = c.getPod(ctx, a, id); c.lacksPods(err) {
+		w, err = c.getPod(ctx, a, id)
+		if c.lacksPods(err) {
 			return nil
 		}
 		return err

@@ -198,7 +198,7 @@ func (d *dispatcher) isNotice(key tasks.Instance, condition string) bool {
 	}
 }
 
-// leave passes on that an instance is to be killed. killing is as in a [notice].
+// leave passes on that an instance is to be killed. killing is as for [tasks.Memory.GiveNotice].
 func (d *dispatcher) leave(key tasks.Instance, killing string) {
 	part := d.memory.GiveNotice(key, killing)
 	switch r := d.memory.Recall(key.App); {
@@ -214,8 +214,8 @@ func (d *dispatcher) leave(key tasks.Instance, killing string) {
 
 // wiped passes on the end of an instance that no status update has told of.
 func (d *dispatcher) wiped(key tasks.Instance) {
-	if tasks := d.memory.TasksOf(key.App, key.ID); len(tasks) > 0 {
-		d.tell(reconcile.News{App: reconcile.App{ID: key.App}, Ended: tasks})
+	if ended := d.memory.TasksOf(key.App, key.ID); len(ended) > 0 {
+		d.tell(reconcile.News{App: reconcile.App{ID: key.App}, Ended: ended})
 	} else {
 		d.read(key.App) // A read in flight may be the first to list it.
 	}

@@ -16,8 +16,8 @@ import (
 var backendName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*_[1-9][0-9]{0,4}$`)
 
 // checkContract asserts what the planner may take for granted of any app.
-func checkContract(t *testing.T, app reconcile.App) {
-	for _, s := range app.Services {
+func checkContract(t *testing.T, a reconcile.App) {
+	for _, s := range a.Services {
 		if !backendName.MatchString(s.Name) || !slices.Contains(reconcile.Profiles(), s.Profile) {
 			t.Errorf("service %q has the profile %s", s.Name, s.Profile)
 		}
@@ -26,9 +26,9 @@ func checkContract(t *testing.T, app reconcile.App) {
 				t.Errorf("%q: %v", text, err)
 			}
 		}
-		for _, route := range s.Routes {
-			if text := route.String(); s.Profile.Mode == reconcile.TCP && !strings.HasPrefix(text, "port") && !strings.Contains(text, "passthrough") {
-				t.Errorf("a TCP service has the route %s", route)
+		for _, rt := range s.Routes {
+			if text := rt.String(); s.Profile.Mode == reconcile.TCP && !strings.HasPrefix(text, "port") && !strings.Contains(text, "passthrough") {
+				t.Errorf("a TCP service has the route %s", rt)
 			}
 		}
 		for _, task := range s.Tasks {
@@ -38,7 +38,7 @@ func checkContract(t *testing.T, app reconcile.App) {
 			}
 		}
 	}
-	for _, problem := range app.Problems {
+	for _, problem := range a.Problems {
 		if strings.ContainsAny(problem.Message, "\r\n\x1b") {
 			t.Errorf("the message %q is not one line of text", problem.Message)
 		}

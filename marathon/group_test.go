@@ -20,16 +20,16 @@ func TestWhatIsKnownOfAnAppsGroups(t *testing.T) {
 	} {
 		source, _, err := Unposted(strings.NewReader(`{"id":"/a","portDefinitions":[{"port":10000}],"labels":{`+labels+`}}`), Options{})
 		equal(t, "error", err, nil)
-		app := readAll(t, source)[0]
+		a := readAll(t, source)[0]
 		var origins [][]string
 		var rules []string
-		for _, s := range app.Services {
+		for _, s := range a.Services {
 			origins = append(origins, s.Origin.Groups)
 		}
-		for _, s := range app.ForeignRules {
+		for _, s := range a.ForeignRules {
 			rules = append(rules, s.Name)
 		}
-		membership := map[reconcile.Membership]string{reconcile.InNoGroup: "none", reconcile.InOtherGroup: "other", reconcile.InOwnGroup: "own"}[app.Membership]
+		membership := map[reconcile.Membership]string{reconcile.InNoGroup: "none", reconcile.InOtherGroup: "other", reconcile.InOwnGroup: "own"}[a.Membership]
 		equal(t, labels, fmt.Sprintf("%s, origins %v, rules %v", membership, origins, rules), want)
 	}
 }

@@ -164,15 +164,15 @@ func TestLabels(t *testing.T) {
 }
 
 func TestLabelValues(t *testing.T) {
-	app := labelled(t, Options{}, onePort, "_VHOST=x.test", "_PATH=/a", "_BACKEND_WEIGHT=0", "_REDIRECT_TO_HTTPS=1", "_USE_HSTS=True ",
+	a := labelled(t, Options{}, onePort, "_VHOST=x.test", "_PATH=/a", "_BACKEND_WEIGHT=0", "_REDIRECT_TO_HTTPS=1", "_USE_HSTS=True ",
 		"_BACKEND_NETWORK_ALLOWED_ACL=10.1.2.3/8, ::1\t192.168.0.0/255.255.0.0 ::ffff:10.0.0.0/104",
 		"_HTTP_BACKEND_PROXYPASS_PATH=/a", "_HTTP_BACKEND_REVPROXY_PATH=/a/", "_HTTP_BACKEND_REDIR=/a/home",
 		"PACER_0_WEIGHT=0", "PACER_0_SLOWSTART=30 S", "PACER_0_SERVER_TIMEOUT=1m", "PACER_0_TUNNEL_TIMEOUT=2d",
 		"PACER_0_ZK_PATH=/services/a/", "PACER_0_PROBE=ZooKeeper", "PACER_SHARE=5", "HAPROXY_DEPLOYMENT_GROUP=/a",
 		"HAPROXY_DEPLOYMENT_NEW_INSTANCES=0", "HAPROXY_DEPLOYMENT_TARGET_INSTANCES=3", "HAPROXY_DEPLOYMENT_STARTED_AT=2020-01-02 03:04:05+01:00")
-	got := app.Services[0]
+	got := a.Services[0]
 	got.Routes, got.Rules = nil, reconcile.AccessRules{}
-	equal(t, "problems", app.Problems, nil)
+	equal(t, "problems", a.Problems, nil)
 	equal(t, "service", got, reconcile.Service{
 		Name: "a_80", Profile: reconcile.Profile{Mode: reconcile.HTTP, Balance: reconcile.RoundRobin}, Priority: 1,
 		Allow: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("192.168.0.0/16"), netip.MustParsePrefix("::1/128")},

@@ -102,16 +102,16 @@ func listOf(n int, format string) workload.Value {
 func TestRangesAreLimitedForTheWholeApp(t *testing.T) {
 	t.Parallel()
 	const acl = "_BACKEND_NETWORK_ALLOWED_ACL"
-	app := labelledApp(t, 4, workload.Settings{
+	a := labelledApp(t, 4, workload.Settings{
 		"HAPROXY_0" + acl: listOf(maxRanges-1, "::%d"), "HAPROXY_1" + acl: "::1 ::2", "HAPROXY_1_VHOST": "a.test", "HAPROXY_2" + acl: "::1",
 	})
 	var got []string
-	for _, s := range app.Services {
+	for _, s := range a.Services {
 		got = append(got, fmt.Sprint(len(s.Allow), " ", s.Exposure == reconcile.Closed))
 	}
 	equal(t, "ranges, and whether closed", got, []string{"9999 false", "0 true", "1 false", "0 false"})
-	equal(t, "routes that answer 503", len(app.Services[1].Routes), 3)
-	equal(t, "problems", codes(app.Problems), "bad-label")
+	equal(t, "routes that answer 503", len(a.Services[1].Routes), 3)
+	equal(t, "problems", codes(a.Problems), "bad-label")
 }
 
 func TestRoutesAreLimitedForTheWholeApp(t *testing.T) {
@@ -141,16 +141,16 @@ func TestTooManyBytesOfLabelsCloseTheAppWithoutBeingRead(t *testing.T) {
 		labels["HAPROXY_1_PORT"] = "81"
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		app := labelledApp(t, 2, labels)
+		a := labelledApp(t, 2, labels)
 		if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > maxLabelBytes/4 {
 			t.Errorf("%s: the refusal allocates %d bytes", name, after.TotalAlloc-before.TotalAlloc)
 		}
 		var got []string
-		for _, s := range app.Services {
+		for _, s := range a.Services {
 			got = append(got, fmt.Sprint(s.Name, " ", s.Exposure == reconcile.Closed))
 		}
 		equal(t, name+": closed", got, []string{"a_10000 true", "a_81 true"})
-		equal(t, name+": keeps its routes, and says why", fmt.Sprint(app.Unreadable, " ", codes(app.Problems)), "true bad-label")
+		equal(t, name+": keeps its routes, and says why", fmt.Sprint(a.Unreadable, " ", codes(a.Problems)), "true bad-label")
 	}
 }
 

@@ -21,7 +21,7 @@ type Outline struct {
 	ServicePort  uint16
 	ServicePorts []uint16
 	// CheckProtocol and CheckPath describe the first health check that is "HTTP" or "HTTPS", which is
-	// the only one that HAProxy will mirror. They are empty if there is none.
+	// the only one that HAProxy will copy. They are empty if there is none.
 	CheckProtocol, CheckPath string
 	// TaskPorts has the host ports of each task, by its id.
 	TaskPorts map[string][]uint16

@@ -48,7 +48,8 @@ func (s *saved) translate(ctx context.Context, workloads []*workload.Workload) (
 	for _, w := range workloads {
 		r.Add(new(*w)) // Reads may be concurrent, and each may write to the workload.
 	}
-	if err = r.Suspect(); err == nil {
+	err = r.Suspect()
+	if err == nil {
 		apps, err = r.Finish(ctx)
 	}
 	if err != nil {
@@ -73,18 +74,18 @@ func only(apps []reconcile.App, err error) (reconcile.App, error) {
 // for a load balancer, but is in none of the options' groups, has a problem.
 //
 // A service port that is left to Marathon gets a number that appears nowhere in the definition.
-// StandIns maps each such number to the position of its port, the {n} of its labels.
+// standIns maps each such number to the position of its port, the {n} of its labels.
 func Unposted(r io.Reader, options Options) (source reconcile.Source, standIns map[uint16]int, err error) {
 	p, err := workload.DecodeUnposted(r)
 	if err != nil {
 		return nil, nil, err
 	}
 	t := newTranslator(options)
-	expose, rules := t.ReadLabels, labels.NewReader(options.Groups, options.Strict, options.AllowUpstream)
+	read, reader := t.ReadLabels, labels.NewReader(options.Groups, options.Strict, options.AllowUpstream)
 	t.ReadLabels = func(w *workload.Workload) labels.Result {
-		e := expose(w)
-		e.App.Problems = append(e.App.Problems, rules.CheckUnposted(w, p.Unquoted[w.ID])...)
-		return e
+		result := read(w)
+		result.App.Problems = append(result.App.Problems, reader.CheckUnposted(w, p.Unquoted[w.ID])...)
+		return result
 	}
 	return &saved{name: "the definition", translator: t, workloads: p.Workloads}, p.StandIns, nil
 }

@@ -151,10 +151,10 @@ func TestReadiness(t *testing.T) {
 func TestOlderTasksKeepTheirOwnDefinition(t *testing.T) {
 	for _, version := range versions {
 		s := simulate(t, mt.Options{Version: version})
-		app := web("/a")
-		app.Ports, app.HealthChecks = []mt.Port{{Service: 80}, {Service: 81}}, []mt.HealthCheck{{Path: "/old"}, {PortIndex: 1, Interval: time.Second}}
-		app.Tasks = []mt.Task{{ID: "old", Host: "127.0.0.2", Ports: []int{180, 181}}}
-		s.Put(app)
+		listed := web("/a")
+		listed.Ports, listed.HealthChecks = []mt.Port{{Service: 80}, {Service: 81}}, []mt.HealthCheck{{Path: "/old"}, {PortIndex: 1, Interval: time.Second}}
+		listed.Tasks = []mt.Task{{ID: "old", Host: "127.0.0.2", Ports: []int{180, 181}}}
+		s.Put(listed)
 		witness := connect(t, Config{URLs: s.URLs})
 		readApp(t, witness, "/a")
 		s.Update("/a", func(a *mt.App) {

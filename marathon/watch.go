@@ -57,17 +57,20 @@ func readFrames(r io.Reader, handle func(data []byte)) error {
 				} else if len(data) > 0 {
 					handle(data)
 				}
-				if data, oversized = data[:0], false; cap(data) > ordinary {
+				data, oversized = data[:0], false
+				if cap(data) > ordinary {
 					data = nil
 				}
 				continue
 			}
-			if part, inData = bytes.CutPrefix(part, []byte("data:")); inData && len(data) > 0 {
+			part, inData = bytes.CutPrefix(part, []byte("data:"))
+			if inData && len(data) > 0 {
 				data = append(data, '\n')
 			}
 		}
 		continued = more
-		if oversized = oversized || inData && len(data)+len(part) > workload.MaxEntry; oversized {
+		oversized = oversized || inData && len(data)+len(part) > workload.MaxEntry
+		if oversized {
 			data = nil
 		} else if inData {
 			data = append(data, part...)
@@ -83,7 +86,7 @@ type batch struct {
 	pending []reconcile.News
 }
 
-// Told implements [reconcile.Watcher].
+// Told adds news to the last of its app, if it can.
 func (b *batch) Told(news reconcile.News) {
 	for i := len(b.pending) - 1; i >= 0; i-- {
 		if b.pending[i].App.ID != news.App.ID {

@@ -31,6 +31,7 @@ const (
 	discoveryRounds = 3
 )
 
+// ErrNewLeader ends the requests in flight when the leader has changed.
 var ErrNewLeader = errors.New("given up, as another node leads or answers now")
 
 // term lasts for as long as requests go to the same leader.
@@ -91,7 +92,7 @@ func (h *heartbeat) run(ctx context.Context) {
 	}
 }
 
-// check pings the node that requests go to, and moves them if it is no longer the way to the leader.
+// check pings the node that requests go to, and moves them if it no longer leads to the leader.
 func (h *heartbeat) check(ctx context.Context, current *node) {
 	began := time.Now()
 	first := h.ping(ctx, current, pingPatience)

@@ -67,7 +67,8 @@ func (c *Conn) confirmLeader(ctx context.Context, a Attempt, reply *http.Respons
 		a.neverStale.Store(true)
 		a.leader.Store(nil)
 	default:
-		if a.leader.Store(&info.Leader); info.Leader == "" {
+		a.leader.Store(&info.Leader)
+		if info.Leader == "" {
 			return errors.New("the node knows no leader, so its reply may be out of date: check Marathon's ZooKeeper")
 		}
 	}

@@ -21,7 +21,7 @@ type node struct {
 	neverStale atomic.Bool
 	// leader is the last that the node named, and is nil unless the node may answer without one.
 	leader atomic.Pointer[string]
-	// ListDigest is the [Reading.Digest] of the last list that such a node is known to have got right.
+	// ListDigest sums up the last list that such a node is known to have got right.
 	ListDigest atomic.Uint64
 }
 

@@ -117,7 +117,8 @@ func (c *Conn) exchange(ctx context.Context, a Attempt, r Request, target url.UR
 	if reply.StatusCode != http.StatusOK {
 		refusal = newStatusError(reply, dog)
 	}
-	if r.Path != infoPath && r.Path != pingPath && !r.stream && (refusal == nil || reply.StatusCode == http.StatusNotFound) {
+	readsState := r.Path != infoPath && r.Path != pingPath && !r.stream
+	if readsState && (refusal == nil || reply.StatusCode == http.StatusNotFound) {
 		if err := c.confirmLeader(ctx, a, reply); err != nil {
 			return fmt.Errorf("status %d: %w", reply.StatusCode, err)
 		}
@@ -272,6 +273,7 @@ func (e *statusError) Error() string {
 	}
 }
 
+// HasStatus reports whether an error is a reply of Marathon with one of some codes.
 func HasStatus(err error, codes ...int) bool {
 	refusal, ok := errors.AsType[*statusError](err)
 	return ok && slices.Contains(codes, refusal.code)

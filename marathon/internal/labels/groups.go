@@ -25,7 +25,8 @@ func (a *appLabels) origin(port int) reconcile.Origin {
 		return origin
 	}
 	for group := range strings.SplitSeq(groups, ",") {
-		if group = strings.TrimSpace(group); group != "" {
+		group = strings.TrimSpace(group)
+		if group != "" {
 			origin.Groups = append(origin.Groups, group)
 		}
 	}

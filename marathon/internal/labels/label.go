@@ -187,7 +187,8 @@ func parseAllowList(text string, count *int) ([]netip.Prefix, error) {
 	}
 	ranges := make([]netip.Prefix, len(items))
 	for i, item := range items {
-		if ranges[i] = parseRange(item); !ranges[i].IsValid() {
+		ranges[i] = parseRange(item)
+		if !ranges[i].IsValid() {
 			return nil, fmt.Errorf("%.60q is not an address or a range such as 10.0.0.0/8", item)
 		}
 	}

@@ -39,7 +39,8 @@ func take(count *int, more, limit int) bool {
 
 // takeRoutes reports whether the app has room for some more routes, and rejects the hosts if not.
 func (p *portLabels) takeRoutes(vhost *label, count int) bool {
-	if p.lostRoutes = !take(&p.usage.routes, count, maxRoutes); p.lostRoutes {
+	p.lostRoutes = !take(&p.usage.routes, count, maxRoutes)
+	if p.lostRoutes {
 		p.reject(vhost, noHostRoute, fmt.Sprintf("list hosts so that hosts times paths is from 1 to %d, on all the app's ports together", maxRoutes))
 	}
 	return !p.lostRoutes

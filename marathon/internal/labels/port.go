@@ -18,7 +18,7 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
-// portLabels reads the labels of one port into an offer.
+// portLabels reads the labels of one port into a [ServiceSpec].
 type portLabels struct {
 	*appLabels
 	ServiceSpec
@@ -119,7 +119,8 @@ func (p *portLabels) read() {
 	p.readServerOptions()
 	p.readRoutes()
 	s.Rules = p.accessRules()
-	if p.lostRoutes && (s.Exposure != reconcile.Open || len(s.Allow) > 0 || s.GuardsHosts || s.HTTP.RedirectToHTTPS) {
+	keepsClientsOut := s.Exposure != reconcile.Open || len(s.Allow) > 0 || s.GuardsHosts || s.HTTP.RedirectToHTTPS
+	if p.lostRoutes && keepsClientsOut {
 		p.usage.isIncomplete = true
 	}
 
@@ -158,14 +159,14 @@ func (p *portLabels) mode() reconcile.Mode {
 		}
 		return "", errors.New(`write "http" or "tcp"`)
 	})
-	own, borrowed := p.Definition.CheckFor(p.n), p.Definition.CheckFor(p.Checks.Fallback)
+	own, fallback := p.Definition.CheckFor(p.n), p.Definition.CheckFor(p.Checks.Fallback)
 	switch {
 	case p.labels[labelTLS].text() != "":
 		if named == reconcile.HTTP {
 			p.reject(l, "it is ignored", "TLS passthrough needs TCP mode, so remove one of the two")
 		}
 		return reconcile.TCP
-	case own == nil && borrowed != nil && borrowed.SpeaksHTTP():
+	case own == nil && fallback != nil && fallback.SpeaksHTTP():
 		if named == reconcile.TCP {
 			l.effect = "none: the port uses another port's HTTP health check, which puts the port in HTTP mode"
 		}
@@ -198,7 +199,8 @@ func (p *portLabels) readAllowList() {
 		l.effect = "none: it is empty"
 	} else if l != nil {
 		var err error
-		if p.Service.Allow, err = parseAllowList(l.value, &p.usage.ranges); err != nil {
+		p.Service.Allow, err = parseAllowList(l.value, &p.usage.ranges)
+		if err != nil {
 			p.close(l, err)
 		}
 	}
@@ -260,12 +262,14 @@ func parseLocation(text string) (string, error) { return parsePath(strings.TrimS
 func (p *portLabels) readTimeouts() {
 	server, _ := read(p.appLabels, p.labels[labelServerTimeout], parseDuration)
 	tunnel, _ := read(p.appLabels, p.labels[labelTunnelTimeout], parseDuration)
-	if s, t := &p.Service, &p.templates; s.Profile.Mode == reconcile.HTTP {
+	s, t := &p.Service, &p.templates
+	switch idle := cmp.Or(max(server, tunnel), max(t.ServerTimeout, t.TunnelTimeout, t.ClientTimeout)); {
+	case s.Profile.Mode == reconcile.HTTP:
 		s.HTTP.ServerTimeout = cmp.Or(server, t.ServerTimeout).Round(time.Millisecond)
 		s.HTTP.TunnelTimeout = cmp.Or(tunnel, t.TunnelTimeout).Round(time.Millisecond)
-	} else if idle := cmp.Or(max(server, tunnel), max(t.ServerTimeout, t.TunnelTimeout, t.ClientTimeout)); idle > 24*time.Hour {
+	case idle > 24*time.Hour:
 		s.Profile.Idle = reconcile.IdleLongest
-	} else if idle > time.Hour {
+	case idle > time.Hour:
 		s.Profile.Idle = reconcile.IdleDay
 	}
 }
@@ -310,7 +314,8 @@ func (p *portLabels) readLiveness() {
 	}
 	if l := p.labels[labelRegistry]; l.text() != "" {
 		registry := strings.TrimSuffix(l.text(), "/")
-		if path.IsAbs(registry) && path.Clean(registry) == registry && registry != "/" && len(registry) <= math.MaxInt16 && !strings.ContainsFunc(registry, unicode.IsControl) {
+		isCleanPath := path.IsAbs(registry) && path.Clean(registry) == registry && registry != "/"
+		if isCleanPath && len(registry) <= math.MaxInt16 && !strings.ContainsFunc(registry, unicode.IsControl) {
 			p.Service.Registry = registry
 		} else {
 			bad(l, "write a ZooKeeper path such as /services/web")

@@ -23,7 +23,7 @@ func (p *portLabels) protectHosts(rule string) {
 	p.Service.GuardsHosts, p.Service.GuardDigest = true, binary.BigEndian.Uint64(sum[:])|1
 }
 
-// protectedRoutes returns routes for all that the port guards. Package reconcile drops those that lie
+// protectedRoutes returns routes for all that the port protects. Package reconcile drops those that lie
 // under a route which the port serves.
 func (p *portLabels) protectedRoutes() (routes []reconcile.Route) {
 	if !p.Service.GuardsHosts {
@@ -34,7 +34,8 @@ func (p *portLabels) protectedRoutes() (routes []reconcile.Route) {
 	own, spans := p.protectedPaths(), append(p.protectedSpans(), template.Span{Match: template.Match{ByPath: true}})
 	count := 0
 	for _, span := range spans {
-		if count += len(hosts); span.ByPath {
+		count += len(hosts)
+		if span.ByPath {
 			count += len(hosts) * (len(own) - 1)
 		}
 	}

@@ -232,7 +232,8 @@ func (a *appLabels) specs() []ServiceSpec {
 		p.read()
 		ports = append(ports, p)
 	}
-	if a.Kind == workload.PodKind && len(ports) == 0 && len(a.problems) == 0 && a.byPort[wholeApp][labelGroup] != nil && len(a.byPort) == 1 {
+	hasNoPortLabel := a.byPort[wholeApp][labelGroup] != nil && len(a.byPort) == 1
+	if a.Kind == workload.PodKind && len(ports) == 0 && len(a.problems) == 0 && hasNoPortLabel {
 		a.problemf(BadLabel, "a pod has no service ports, so it is not served: set HAPROXY_0_PORT for its first endpoint")
 	}
 

@@ -122,7 +122,7 @@ func splitHosts(list string) (hosts []string) {
 }
 
 // combine returns a route for each valid host with each path.
-func (p *portLabels) combine(vhost *label, paths []string, route func(host, path string) (reconcile.Route, error)) []reconcile.Route {
+func (p *portLabels) combine(vhost *label, paths []string, newRoute func(host, path string) (reconcile.Route, error)) []reconcile.Route {
 	hosts := splitHosts(vhost.text())
 	if len(hosts) == 0 {
 		p.reject(vhost, noHostRoute, "name a host")
@@ -135,7 +135,7 @@ func (p *portLabels) combine(vhost *label, paths []string, route func(host, path
 	seen, reported := map[reconcile.Route]bool{}, false
 	for _, host := range hosts {
 		for _, path := range paths {
-			switch r, err := route(host, path); {
+			switch r, err := newRoute(host, path); {
 			case err == nil && !seen[r]:
 				seen[r], routes = true, append(routes, r)
 			case err != nil && !reported:

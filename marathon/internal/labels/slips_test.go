@@ -10,14 +10,14 @@ import (
 )
 
 // closedPorts reads an app with a host on each of two ports, and returns the positions of the closed ones.
-func closedPorts(labels string) (closed string, app reconcile.App) {
-	app = labelled(strings.Split("_VHOST=x.test|HAPROXY_1_VHOST=y.test|"+labels, "|")...)
-	for n, s := range app.Services {
+func closedPorts(labels string) (closed string, a reconcile.App) {
+	a = labelled(strings.Split("_VHOST=x.test|HAPROXY_1_VHOST=y.test|"+labels, "|")...)
+	for n, s := range a.Services {
 		if s.Exposure == reconcile.Closed {
 			closed += fmt.Sprint(n)
 		}
 	}
-	return closed, app
+	return closed, a
 }
 
 func TestASlipInAnAccessRuleClosesItsPorts(t *testing.T) {
@@ -40,12 +40,12 @@ func TestASlipInAnAccessRuleClosesItsPorts(t *testing.T) {
 		"1": {"HAPROXY_1_auth" + auth, "HAPROXY_1_ENABLE=false", "HAPROXY_1_GRUOP=internal", "_AUTH" + auth + "|HAPROXY_2_AUTH" + auth},
 	} {
 		for _, labels := range all {
-			got, app := closedPorts(labels)
-			equal(t, labels, got+" "+codes(app.Problems), want+" bad-label")
-			if strings.Contains(fmt.Sprintf("%+v", app), "hunter2") {
-				t.Errorf("%s: the secret is in %+v", labels, app)
+			got, a := closedPorts(labels)
+			equal(t, labels, got+" "+codes(a.Problems), want+" bad-label")
+			if strings.Contains(fmt.Sprintf("%+v", a), "hunter2") {
+				t.Errorf("%s: the secret is in %+v", labels, a)
 			}
-			if slices.ContainsFunc(app.Services, func(s reconcile.Service) bool { return len(s.Routes) == 0 }) {
+			if slices.ContainsFunc(a.Services, func(s reconcile.Service) bool { return len(s.Routes) == 0 }) {
 				t.Errorf("%s: a port has lost its routes, so a neighbour would get its requests", labels)
 			}
 		}

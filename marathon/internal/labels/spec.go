@@ -15,7 +15,7 @@ type Result struct {
 	// App has only Problems, Labels, Membership, ForeignRules and Unreadable.
 	App   reconcile.App
 	Specs []ServiceSpec
-	// IsMeant is set if the workload is for this load balancer even if it has no offer.
+	// IsMeant is set if the workload is for this load balancer even if it has no service.
 	IsMeant bool
 }
 
@@ -34,11 +34,11 @@ type ServiceSpec struct {
 
 // CheckChoice holds the positions of the ports that decide how a service is checked.
 type CheckChoice struct {
-	// Own is the service's port. If that has no check, it borrows lender's.
+	// Own is the service's port. If that has no check, it uses Fallback's.
 	Own, Fallback int
 	// Target overrides the port that is checked.
 	Target int
-	// FirstWeb takes [Definition.FirstWebCheck] instead, whichever port that is on.
+	// FirstWeb takes [workload.Definition.FirstWebCheck] instead, whichever port that is on.
 	FirstWeb bool
 	// Unchecked and ConnectOnly are set by templates that leave out the check, or its request.
 	Unchecked, ConnectOnly bool
@@ -52,15 +52,17 @@ type Upstream struct {
 	port    uint16
 }
 
+// IsAllowedUpstream reports whether a server line may lead to an address.
 func IsAllowedUpstream(allowed []netip.Prefix, addr netip.Addr) bool {
 	return workload.IsReachable(addr) && slices.ContainsFunc(allowed, func(prefix netip.Prefix) bool { return prefix.Contains(addr.Unmap()) })
 }
 
 // readUpstream takes a fixed address only from the ranges that the operator allows, since an app could
-// otherwise point the load balancer anywhere. A name is judged by [draft.checkUpstreams] once it has an address.
+// otherwise point the load balancer anywhere. A name is judged by package tasks once it has an address.
 func (p *portLabels) readUpstream(server template.Server) {
 	addr, err := netip.ParseAddr(server.Host)
-	if server.Host == "" || IsAllowedUpstream(p.upstreams, addr) || err != nil && len(p.upstreams) > 0 {
+	mayResolveInside := err != nil && len(p.upstreams) > 0
+	if server.Host == "" || IsAllowedUpstream(p.upstreams, addr) || mayResolveInside {
 		p.Upstream = Upstream{Host: server.Host, onAgent: server.OnAgent, port: server.Port}
 		return
 	}
@@ -79,7 +81,8 @@ func (u Upstream) Redirect(t *reconcile.Task) {
 		t.Host = cmp.Or(u.Host, t.Host)
 		addr, _ = netip.ParseAddr(t.Host) // A name is looked up later.
 	}
-	if t.Addr = netip.AddrPortFrom(addr.Unmap(), cmp.Or(u.port, t.Addr.Port())); addr.IsValid() && !workload.IsReachable(addr) {
+	t.Addr = netip.AddrPortFrom(addr.Unmap(), cmp.Or(u.port, t.Addr.Port()))
+	if addr.IsValid() && !workload.IsReachable(addr) {
 		t.Addr = netip.AddrPort{}
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
-// requestSet is the requests that one way matches for one of the port's hosts and paths.
+// requestSet is the requests that one [template.Match] takes for one of the port's hosts and paths.
 type requestSet struct {
 	by         template.Method
 	host, path string
@@ -49,7 +49,7 @@ func (r requestSet) route() (reconcile.Route, error) {
 	}
 }
 
-// maxRequestSets bounds the work of comparing each reach with each other.
+// maxRequestSets bounds the work of comparing each set with each other.
 const maxRequestSets = 1000
 
 // routesByTemplate returns the routes of a port whose templates replace the stock rules.
@@ -73,7 +73,8 @@ func (p *portLabels) routesByTemplate(vhost *label, paths []string) (routes []re
 				if m.ByPath {
 					r.path = strings.ToLower(path)
 				}
-				if all = append(all, r); m.HTTPS {
+				all = append(all, r)
+				if m.HTTPS {
 					overHTTPS = append(overHTTPS, r)
 				} else {
 					overHTTP = append(overHTTP, r)

@@ -39,6 +39,7 @@ type InstanceRecord struct {
 	Task *workload.Task
 }
 
+// RecallInstance returns what reads and events have told of one instance.
 func (m *Memory) RecallInstance(key Instance) InstanceRecord {
 	m.mu.Lock()
 	defer m.mu.Unlock()

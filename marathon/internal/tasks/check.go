@@ -39,7 +39,8 @@ func (d *definition) copyCheck(choice labels.CheckChoice, mode reconcile.Mode, t
 		m.check.Port = c.Port
 	default:
 		// The number is one inside the container, which HAProxy can reach only if it is mapped.
-		if m.target = slices.IndexFunc(d.Ports, func(p workload.Port) bool { return p.Inside == c.Port }); m.target < 0 {
+		m.target = slices.IndexFunc(d.Ports, func(p workload.Port) bool { return p.Inside == c.Port })
+		if m.target < 0 {
 			return checkCopy{}
 		}
 	}
@@ -55,7 +56,8 @@ func (d *definition) copyCheck(choice labels.CheckChoice, mode reconcile.Mode, t
 	}
 	if mode == reconcile.HTTP && c.SpeaksHTTP() && !choice.ConnectOnly {
 		path := "/" + strings.TrimPrefix(c.Path, "/")
-		if m.pathErr = reconcile.CheckText(path); m.pathErr == nil {
+		m.pathErr = reconcile.CheckText(path)
+		if m.pathErr == nil {
 			m.path, m.check.TLS = path, strings.HasSuffix(c.Protocol, "HTTPS")
 		}
 	}
@@ -69,7 +71,8 @@ func (m checkCopy) of(t *workload.Task, d *definition, throughAgent bool) *recon
 		return m.check
 	}
 	check := *m.check
-	if check.Port = d.PortNumber(t, m.target, throughAgent); check.Port == 0 {
+	check.Port = d.PortNumber(t, m.target, throughAgent)
+	if check.Port == 0 {
 		return nil
 	}
 	return &check

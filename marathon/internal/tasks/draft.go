@@ -118,7 +118,8 @@ func (d *draft) complete(throughAgent bool) {
 	if d.fetchErr != nil {
 		d.app.Recheck = true
 		// Among several ports, the newest definition may pick another than the one that has a server.
-		d.app.Unreadable = d.app.Unreadable || len(d.newest.Ports) > 1 || slices.ContainsFunc(w.Tasks, func(t *workload.Task) bool { return len(t.Ports) > 1 })
+		hasSeveralPorts := len(d.newest.Ports) > 1 || slices.ContainsFunc(w.Tasks, func(t *workload.Task) bool { return len(t.Ports) > 1 })
+		d.app.Unreadable = d.app.Unreadable || hasSeveralPorts
 		d.problemf(labels.UnreadableApp, "the definition that its older tasks run could not be read, so none of those is added: %v", d.fetchErr)
 	}
 	if w.Err != nil {

@@ -11,7 +11,6 @@ import (
 // A deployment's first tasks can start while its definition is still being stored or read. That read is
 // then given the tasks that it has missed, so that they cost no further one.
 
-// How long the read may wait that confirms an event of a deployment.
 const (
 	// DeploymentPatience leaves a deployment's events to be confirmed together, after its end.
 	DeploymentPatience = time.Minute

@@ -21,7 +21,8 @@ func (d *draft) fill(spec labels.ServiceSpec, tasks []judged, throughAgent bool)
 		d.problemf(reconcile.CheckUnsupported, "HAProxy checks port %d by connecting only, because of the health check's path: %v", spec.Checks.Own, wanted.pathErr)
 	}
 	// marathon-lb writes no rule for a suspended app. In a deployment group, its labels may be for the other's tasks.
-	if w := d.workload; w.ScaledToZero && len(tasks) == 0 && w.Err == nil && service.Deployment == nil && !service.NoLabels {
+	isSuspended := d.workload.ScaledToZero && len(tasks) == 0 && d.workload.Err == nil
+	if isSuspended && service.Deployment == nil && !service.NoLabels {
 		service.GuardsHosts, service.HTTP.RedirectToHTTPS, service.Priority = false, false, math.MinInt32
 	}
 	if service.Exposure == reconcile.Closed {
@@ -40,11 +41,12 @@ func (d *draft) fill(spec labels.ServiceSpec, tasks []judged, throughAgent bool)
 		if own.port != workload.NoPort {
 			lacks = "it has no address or port yet"
 			t.Addr, t.Settings = j.definition.Endpoint(j.Task, own.port, throughAgent), own.settings
-			if own.upstream.Redirect(t); own.upstream.Host != "" && !slices.Contains(d.fixedNames, fixedName{service.Name, t.Host}) {
+			own.upstream.Redirect(t)
+			if own.upstream.Host != "" && !slices.Contains(d.fixedNames, fixedName{service.Name, t.Host}) {
 				d.fixedNames = append(d.fixedNames, fixedName{service.Name, t.Host})
 			}
 			t.ID = j.IDAt(j.definition.Ports[own.port])
-			// A check that the task never offered could take it out.
+			// A check that the task was not started with could take it out.
 			if !j.guessed && !j.definition.isGuess {
 				t.Check = own.of(j.Task, j.definition, throughAgent)
 			}
@@ -96,8 +98,8 @@ func (d *draft) noteUnserved(throughAgent bool) {
 // listUnserved does that for the tasks of one definition.
 func (d *draft) listUnserved(own *definition, throughAgent bool) {
 	isServed := make([]bool, len(own.Ports))
-	for i := range d.newest.specs {
-		if n := d.portIn(own, d.newest.specs[i].Checks.Own); n != workload.NoPort && n < len(isServed) && d.newest.specs[i].Service.Exposure != reconcile.Closed {
+	for _, spec := range d.newest.specs {
+		if n := d.portIn(own, spec.Checks.Own); n != workload.NoPort && n < len(isServed) && spec.Service.Exposure != reconcile.Closed {
 			isServed[n] = true
 		}
 	}

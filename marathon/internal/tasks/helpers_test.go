@@ -20,13 +20,13 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // states describes the tasks of an app's first service, as in "a=serving b=pending".
-func states(t testing.TB, app reconcile.App) string {
+func states(t testing.TB, a reconcile.App) string {
 	t.Helper()
-	if len(app.Services) == 0 {
-		t.Fatalf("%s has no service: %v", app.ID, app.Problems)
+	if len(a.Services) == 0 {
+		t.Fatalf("%s has no service: %v", a.ID, a.Problems)
 	}
 	var words []string
-	for _, task := range app.Services[0].Tasks {
+	for _, task := range a.Services[0].Tasks {
 		if (task.Reason == "") != (task.State == reconcile.Serving) {
 			t.Errorf("task %s is %s with the reason %q", task.ID, task.State, task.Reason)
 		}
@@ -45,8 +45,8 @@ func describe(task reconcile.Task) string {
 // servers lists the serving tasks of all apps, as in "web_10000 127.0.0.2:31000".
 func servers(apps ...reconcile.App) []string {
 	var lines []string
-	for _, app := range apps {
-		for _, service := range app.Services {
+	for _, a := range apps {
+		for _, service := range a.Services {
 			for _, task := range service.Tasks {
 				if task.State == reconcile.Serving {
 					lines = append(lines, fmt.Sprint(service.Name, " ", task.Addr))

@@ -83,8 +83,8 @@ func newHosts(resolve LookUpFunc) *Hosts {
 
 // eachNamed visits the tasks whose host is a name. since is when the read began if the task is about
 // to get traffic that it did not have before, and is zero otherwise. before are the services as last read.
-func eachNamed(app *reconcile.App, before []reconcile.Service, began time.Time, visit func(t *reconcile.Task, since time.Time)) {
-	for n, service := range app.Services {
+func eachNamed(a *reconcile.App, before []reconcile.Service, began time.Time, visit func(t *reconcile.Task, since time.Time)) {
+	for n, service := range a.Services {
 		var last []reconcile.Task
 		if n < len(before) {
 			last = before[n].Tasks
@@ -113,21 +113,21 @@ func (h *Hosts) Prefetch(agent string, since time.Time) {
 }
 
 // locate fills in the addresses of an app's tasks, and reports the names that have none.
-func (h *Hosts) locate(ctx context.Context, app *reconcile.App, before []reconcile.Service, began time.Time) {
+func (h *Hosts) locate(ctx context.Context, a *reconcile.App, before []reconcile.Service, began time.Time) {
 	failed := map[string]error{}
-	eachNamed(app, before, began, func(t *reconcile.Task, since time.Time) {
+	eachNamed(a, before, began, func(t *reconcile.Task, since time.Time) {
 		known := h.await(ctx, t.Host, since)
 		t.Addr = netip.AddrPortFrom(known.addr, t.Addr.Port())
 		// An answer that is overdue may move the task.
-		app.Recheck = app.Recheck || known.answered != nil && known.err == nil && (known.isBehind(since) || time.Now().After(known.patience))
+		a.Recheck = a.Recheck || known.answered != nil && known.err == nil && (known.isBehind(since) || time.Now().After(known.patience))
 		if !known.addr.IsValid() && t.State.HoldsAddress() {
 			doubt(t, "its host name does not resolve")
 			failed[t.Host] = known.err
 		}
 	})
 	for _, name := range slices.Sorted(maps.Keys(failed)) {
-		app.Recheck = true
-		app.Problems = append(app.Problems, reconcile.Problem{App: app.ID, Code: labels.UnresolvedHost, Message: fmt.Sprintf(
+		a.Recheck = true
+		a.Problems = append(a.Problems, reconcile.Problem{App: a.ID, Code: labels.UnresolvedHost, Message: fmt.Sprintf(
 			"the agent %.260q has no address (%.300q), so none of its tasks is added: make the name resolve where pacer runs", name, failed[name].Error())})
 	}
 }
@@ -243,7 +243,8 @@ func (h *Hosts) lookUp(name string) (netip.Addr, error) {
 	// The lowest address, IPv4 first, is the same whatever the order of the answers.
 	var lowest netip.Addr
 	for _, addr := range answers {
-		if addr = addr.Unmap(); workload.IsReachable(addr) && (!lowest.IsValid() || addr.Less(lowest)) {
+		addr = addr.Unmap()
+		if workload.IsReachable(addr) && (!lowest.IsValid() || addr.Less(lowest)) {
 			lowest = addr
 		}
 	}
@@ -263,6 +264,7 @@ func (h *Hosts) prune(now time.Time) {
 	}
 }
 
+// Close ends the look-ups, and waits for them.
 func (h *Hosts) Close() {
 	h.end()
 	h.lookups.Wait()

@@ -16,10 +16,10 @@ import (
 type Record struct {
 	// read numbers the read, in the order in which reads began.
 	read uint64
-	// Digest is the [Workload.Digest] of that read, if its node may have been stale.
+	// Digest is the [workload.Workload.Digest] of that read, if its node may have been stale.
 	Digest uint64
 	Kind   workload.Kind
-	// Version is the app's, and IsSuspended is set if it asked for no task.
+	// Version is the app's, and isSuspended is set if it asked for no task.
 	Version     time.Time
 	isSuspended bool
 	// startingUntil is as in [reconcile.App].
@@ -31,7 +31,7 @@ type Record struct {
 	histories map[string]history
 	// definitions are those that tasks may still be running, so that a deployment costs no request.
 	definitions []*definition
-	// Services are those of the last read that had no flaw, or of the first if none was so.
+	// Services are those of the last read that had no error, or of the first if none was so.
 	Services []reconcile.Service
 	// last is nil unless events can be applied to the app. It has only that read's workload and definition.
 	last *draft
@@ -106,6 +106,7 @@ func (r *recent[T]) add(value T) (dropped T) {
 	return dropped
 }
 
+// Recall returns an app's record, or the zero value if there is none.
 func (m *Memory) Recall(id string) Record {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -183,6 +184,7 @@ func (m *Memory) TasksOf(app, instance string) []string {
 	return slices.Compact(ids)
 }
 
+// NoteOutcome records how a deployment has ended.
 func (m *Memory) NoteOutcome(deployment string, how Outcome) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

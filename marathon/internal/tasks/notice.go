@@ -19,11 +19,12 @@ const (
 // notice is Marathon's word that an instance is to be killed.
 type notice struct {
 	ends time.Time
-	// killing is the id of the task, if the word was TASK_KILLING. Reads show that too, for as long as it holds.
+	// killing is set if the word was TASK_KILLING. Reads show that too, for as long as it holds.
 	killing string
 }
 
 // GiveNotice remembers a notice, and returns the instance's tasks as they now are, if it knows them.
+// killing is the id of the task if the notice was TASK_KILLING, and otherwise empty.
 func (m *Memory) GiveNotice(key Instance, killing string) reconcile.App {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -8,7 +8,7 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
-// definition is a definition that tasks run, with what its labels made of the ports that they serve.
+// definition is one that tasks run, with what its labels made of the ports that they serve.
 type definition struct {
 	workload.Definition
 	specs []labels.ServiceSpec

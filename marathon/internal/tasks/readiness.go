@@ -35,6 +35,7 @@ type rollout struct {
 // Outcome is how a deployment ended, if an event has said.
 type Outcome uint8
 
+// The outcomes, from best to worst.
 const (
 	unheard Outcome = iota
 	Succeeded

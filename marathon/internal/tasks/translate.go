@@ -21,7 +21,7 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
-// Translator turns workloads into apps. It is what a [Client] and a [Saved] reply have in common.
+// Translator turns workloads into apps. A live Marathon and a saved reply both have one.
 type Translator struct {
 	// ReadLabels decides which services a workload has. It is the only part that reads labels.
 	ReadLabels   func(*workload.Workload) labels.Result
@@ -52,7 +52,7 @@ type Reading struct {
 	Nameless int
 	// withTasks counts the apps that list their tasks, and withoutTasks those that fail to.
 	withTasks, withoutTasks int
-	// digest sums up the apps and tasks so far, in any order, if digests is set.
+	// Digest sums up the apps and tasks so far, in any order, if KeepsDigests is set.
 	KeepsDigests bool
 	Digest       uint64
 	// oldestResult is a time since which the leader has lost no health result, or 0.
@@ -94,7 +94,8 @@ func (r *Reading) Add(w *workload.Workload) {
 		d.noteNew(!r.hasListed.Load())
 		d.mayBeNew = d.mayBeNew && r.IsList
 	}
-	if r.FetchDefinition == nil || d.missingVersion().IsZero() && !d.needsStep() && !d.mayBeNew {
+	needsFetch := r.FetchDefinition != nil && (!d.missingVersion().IsZero() || d.needsStep() || d.mayBeNew)
+	if !needsFetch {
 		r.complete(d)
 	}
 	r.drafts = append(r.drafts, d)
@@ -176,7 +177,7 @@ func (r *Reading) Finish(ctx context.Context) ([]reconcile.App, error) {
 	}
 	for _, d := range r.drafts {
 		d.record.read, d.record.Digest, d.record.Recheck = r.Number, d.digest, d.app.Recheck
-		if d.record.Services == nil { // Only a read with a flaw has kept the last ones.
+		if d.record.Services == nil { // Only a read with an error has kept the last ones.
 			d.record.Services = d.app.Services
 		}
 		r.Memory.store(d.app, d.record)
@@ -203,7 +204,8 @@ func (r *Reading) fetchMissing(ctx context.Context) {
 		fetches.Go(func() error {
 			for version := d.missingVersion(); !version.IsZero() && d.fetchErr == nil; version = d.missingVersion() {
 				var older *workload.Workload
-				if older, d.fetchErr = r.FetchDefinition(ctx, d.workload, version); older != nil {
+				older, d.fetchErr = r.FetchDefinition(ctx, d.workload, version)
+				if older != nil {
 					d.learn(definition{Definition: *older.Definition, specs: r.ReadLabels(older).Specs}, version)
 				} else if d.fetchErr == nil {
 					guess := *d.newest

@@ -33,7 +33,8 @@ type history struct {
 
 // observe adds what Marathon says of a running task's health to its history.
 func (h *history) observe(now workload.Health) {
-	if now >= workload.Healthy || h.health < workload.Healthy && (h.health != workload.Unchecked || now != workload.Unreported) {
+	knowsMore := h.health >= workload.Healthy || h.health == workload.Unchecked && now == workload.Unreported
+	if now >= workload.Healthy || !knowsMore {
 		h.health = now
 	}
 	h.isNew = h.isNew || now == workload.NeverPassed || now == workload.Inherited

@@ -15,7 +15,7 @@ type Match struct {
 	By    Method
 	// Host may hold [Hostname]. It is empty for [EveryHost].
 	Host string
-	// ByPath limits the way to the port's paths.
+	// ByPath limits the match to the port's paths.
 	ByPath bool
 }
 
@@ -226,7 +226,7 @@ func (r *reader) readRedirect(args line) bool {
 	return r.readCondition(args)
 }
 
-// both returns the ways that match one of each list, or nil if that cannot be said.
+// both returns what matches one of each list, or nil if that cannot be said.
 func both(first, second []Match) (matches []Match) {
 	for _, a := range first {
 		for _, b := range second {

@@ -210,7 +210,7 @@ func (r *reader) noteMissing(k kind) {
 	case missing&serverLine != 0:
 		r.noteUnread(Unread{What: "no server line", Restricts: true, Beyond: ServerPart})
 	case missing&Check != 0 && k.gives&serverLine != 0 && r.Server.Host == "" && r.Server.Port == 0:
-		// Marathon's check is right for the task's own port, so it is mirrored all the same.
+		// Marathon's check is right for the task's own port, so HAProxy copies it all the same.
 	case missing&Listener != 0 && !isUnread && len(splitLines(r.Texts[k.name])) > 0:
 		// Whoever writes lines for a listener does not mean to turn it off.
 		r.noteUnread(Unread{What: "no bind line", Restricts: true, Beyond: ListenerPart})

@@ -113,7 +113,7 @@ func TestOtherLinesAreDescribed(t *testing.T) {
 	for _, c := range notUnderstood {
 		got := readOn(everything, c.name, c.text)
 		if diff := cmp.Diff(map[string]Unread{c.name: c.want}, got.Unread); diff != "" || got.Matches != nil {
-			t.Errorf("%s=%q gives the ways %v and (-want +got):\n%s", c.name, c.text, got.Matches, diff)
+			t.Errorf("%s=%q gives the matches %v and (-want +got):\n%s", c.name, c.text, got.Matches, diff)
 		}
 	}
 }

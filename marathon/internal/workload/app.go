@@ -77,9 +77,10 @@ type mappingJSON struct {
 	Protocol    string  `json:"protocol"`
 }
 
+// ErrNoTasks is the [Workload.Err] of an app in a reply that was not asked to embed the tasks.
 var ErrNoTasks = errors.New("it has running tasks but does not list them")
 
-// workload returns the app in the form that it shares with pods. flaw is the error, if any, with
+// workload returns the app in the form that it shares with pods. entryErr is the error, if any, with
 // which it was decoded.
 func (a *appJSON) workload(entryErr error) *Workload {
 	if slices.Contains(a.Tasks, nil) {

@@ -91,6 +91,7 @@ func (d *Definition) FirstWebCheck() (*HealthCheck, int) {
 	return nil, NoPort
 }
 
+// ByMesos reports whether Mesos runs the check, and not Marathon.
 func (c HealthCheck) ByMesos() bool {
 	return c.Protocol == "COMMAND" || strings.HasPrefix(c.Protocol, "MESOS_")
 }

@@ -13,7 +13,7 @@ import (
 	json "github.com/go-json-experiment/json/v1"
 )
 
-// Replies are decoded by the mirror of Go 1.27's encoding/json, which takes half the time of 1.26's.
+// Replies are decoded by a copy of Go 1.27's encoding/json, which takes half the time of 1.26's.
 
 // A cluster of 100,000 tasks takes about 70 MiB, and an app of 5,000 about 4 MiB.
 const (
@@ -22,6 +22,7 @@ const (
 )
 
 var (
+	// ErrOversized spoils a whole reply.
 	ErrOversized      = fmt.Errorf("the reply is over the limit of %d MiB, or of %d MiB for anything in it but an app", MaxReply>>20, MaxEntry>>20)
 	errEntryOversized = fmt.Errorf("its description is over the limit of %d MiB, so split it or shorten its labels and environment", MaxEntry>>20)
 )
@@ -57,7 +58,7 @@ func (d *decoder) Read(p []byte) (n int, err error) {
 	return 0, d.err
 }
 
-// entry decodes the next value. A flaw spoils that value alone, and an err the whole reply.
+// entry decodes the next value. An entryErr spoils that value alone, and an err the whole reply.
 func (d *decoder) entry(into any) (entryErr, err error) {
 	if errors.Is(d.err, ErrOversized) {
 		return nil, d.err // It was hit before the entry began.
@@ -189,7 +190,8 @@ const maxKeptBuffer = 8 << 20
 func decodeOne(r io.Reader, into any, depth int) (entryErr, err error) {
 	buffer := cmp.Or(lastBuffer.Swap(nil), new(bytes.Buffer))
 	defer func() {
-		if buffer.Reset(); buffer.Cap() <= maxKeptBuffer {
+		buffer.Reset()
+		if buffer.Cap() <= maxKeptBuffer {
 			lastBuffer.Store(buffer)
 		}
 	}()
@@ -206,7 +208,7 @@ func decodeOne(r io.Reader, into any, depth int) (entryErr, err error) {
 	return entryErr, nil
 }
 
-// Decode is decodeOne for a reply that is of no use if it has a flaw.
+// Decode is decodeOne for a reply that is of no use if any of it is wrong.
 func Decode(r io.Reader, into any) error {
 	entryErr, err := decodeOne(r, into, 1)
 	if entryErr != nil && err == nil {
@@ -261,7 +263,7 @@ func DecodeDefinition(r io.Reader, of *Workload) (older *Workload, err error) {
 	return older, nil
 }
 
-// ExplainReply words the ways in which a reply fails to be JSON.
+// ExplainReply says plainly why a reply is not JSON.
 func ExplainReply(err error) error {
 	switch syntax, malformed := errors.AsType[*json.SyntaxError](err); {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), malformed && strings.Contains(syntax.Error(), "unexpected end"):

@@ -39,7 +39,8 @@ func decodeSmallFields(r io.ByteReader, into any, depth int) error {
 		case c == '"':
 			inString = true
 		case c == '{' || c == '[':
-			if level++; level == depth {
+			level++
+			if level == depth {
 				field = len(kept) + 1
 			}
 		case c == '}' || c == ']':
@@ -66,7 +67,7 @@ func decodeSmallFields(r io.ByteReader, into any, depth int) error {
 			break
 		}
 	}
-	// Any other error is a flaw of the entry, which has one already.
+	// Any other error spoils only the entry, which has one already.
 	if malformed, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(kept, into)); ok {
 		return malformed
 	}

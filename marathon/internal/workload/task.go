@@ -20,6 +20,7 @@ type Task struct {
 	pod *instanceJSON
 }
 
+// HealthResult is what one check has found of a task.
 type HealthResult struct {
 	Alive               answer `json:"alive"`
 	ConsecutiveFailures int    `json:"consecutiveFailures"`
@@ -84,10 +85,11 @@ func (t *Task) IDAt(p Port) string {
 	return t.ID
 }
 
-// Health is what a task's checks say together. The values from healthy on are worth remembering.
+// Health is what a task's checks say together. The values from Healthy on are worth remembering.
 type Health uint8
 
 const (
+	// Unreported has no result, as in a new task or after a failover.
 	Unreported Health = iota
 	// Unchecked has no result either, but is known not to have lost one.
 	Unchecked

@@ -129,7 +129,8 @@ func (p *Posting) addWorkload(data []byte, entry *postedJSON, id string) error {
 		decode = postedPod
 	}
 	w := decode(data)
-	if w.ID = id; w.Err != nil {
+	w.ID = id
+	if w.Err != nil {
 		return fmt.Errorf("%.200s: %s: correct its value", id, ExplainError(w.Err))
 	}
 	p.Workloads, p.Unquoted[id] = append(p.Workloads, w), nil

@@ -14,8 +14,10 @@ type Settings map[string]Value
 // [NotText], so that it fails as a label's value would and never passes for an empty one.
 type Value string
 
+// NotText stands for a value that is not a scalar.
 const NotText = "\x00"
 
+// UnmarshalJSON takes any value.
 func (v *Value) UnmarshalJSON(data []byte) error {
 	switch data[0] {
 	case '"':
@@ -39,6 +41,7 @@ func (p *present) UnmarshalJSON(data []byte) error {
 // answer is a boolean that may be missing. Unlike a pointer, it costs no allocation.
 type answer uint8
 
+// The answers.
 const (
 	noAnswer answer = iota
 	Yes
@@ -65,6 +68,7 @@ type Moment int64
 // Sometime stands for a value that is not a time. It is later than all others.
 const Sometime Moment = math.MaxInt64
 
+// UnmarshalJSON never fails.
 func (m *Moment) UnmarshalJSON(data []byte) error {
 	var t time.Time
 	if t.UnmarshalJSON(data) != nil {

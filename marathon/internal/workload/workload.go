@@ -30,7 +30,7 @@ type Workload struct {
 	ScaledToZero bool
 	ScaledAt     time.Time
 	Tasks        []*Task
-	// Deployments are the ids of those under way, and readiness holds their results by task id.
+	// Deployments are the ids of those under way, and Readiness holds their results by task id.
 	Deployments []string
 	Readiness   map[string]bool
 }
@@ -55,7 +55,7 @@ func (w *Workload) LaunchedAt() time.Time {
 	return at
 }
 
-// Definition is the configuration that tasks of the versions from since to version started with.
+// Definition is the configuration that tasks of the versions from Since to Version started with.
 type Definition struct {
 	Since, Version time.Time
 	Network        Network
@@ -66,8 +66,10 @@ type Definition struct {
 	KillGrace time.Duration
 }
 
+// Network is the kind of network that tasks join.
 type Network uint8
 
+// The networks.
 const (
 	HostNetwork Network = iota
 	BridgeNetwork
@@ -87,11 +89,10 @@ type Port struct {
 	Name, container string
 }
 
-const (
-	noSlot = -1
-	NoPort = -1
-)
+// NoPort is the position of a port that is not there, and noSlot that of a host port.
+const NoPort, noSlot = -1, -1
 
+// Covers reports whether tasks of a version started with this definition.
 func (d *Definition) Covers(version time.Time) bool {
 	return !version.Before(d.Since) && !version.After(d.Version)
 }
@@ -141,20 +142,23 @@ func IsReachable(addr netip.Addr) bool {
 	return addr.IsValid() && addr.Zone() == "" && !addr.Unmap().IsUnspecified() && !addr.IsMulticast()
 }
 
+// Kind tells apps from pods.
 type Kind uint8
 
+// The kinds. A decoded workload is never of UnknownKind.
 const (
 	UnknownKind Kind = iota
 	AppKind
 	PodKind
 )
 
+// IsSuspended reports whether the workload asks for no instance.
 func (w *Workload) IsSuspended() bool { return w.ScaledToZero || w.Kind == PodKind && w.Instances == 0 }
 
 // maxEndpoints bounds a workload's ports times its tasks.
 const maxEndpoints = 500_000
 
-// LimitEndpoints leaves out the tasks of a workload that has too many ports for them, and makes that its flaw.
+// LimitEndpoints leaves out the tasks of a workload that has too many ports for them, and makes that its error.
 func (w *Workload) LimitEndpoints() {
 	if count := len(w.Definition.Ports) * len(w.Tasks); count > maxEndpoints {
 		w.Tasks, w.Err = w.Tasks[:0], cmp.Or(w.Err, fmt.Errorf("its tasks have %d ports in all, over the limit of %d, so split it", count, maxEndpoints))
