@@ -154,17 +154,20 @@ func (c *Client) readApp(ctx context.Context, id string, mayBeCold bool) (reconc
 	var w *workload.Workload
 	err := c.conn.Try(ctx, func(a api.Attempt) (err error) {
 		if known == workload.PodKind {
-			w, err = c.getPod(ctx, a, id)
+			w, err = c.getByID(ctx, a, workload.PodKind, id)
 			if w != nil || err != nil {
 				return err
 			}
 		}
-		w, err = c.getApp(ctx, a, id)
+		err = a.BetweenChecks(func() (err error) {
+			w, err = c.getByID(ctx, a, workload.AppKind, id)
+			return err
+		}, func() bool { return w == nil || w.Digest() != c.translator.Memory.Recall(id).Digest })
 		r.KeepsDigests = a.MayBeStale()
 		if w != nil || err != nil || known != workload.UnknownKind {
 			return err
 		}
-		w, err = c.getPod(ctx, a, id)
+		w, err = c.getByID(ctx, a, workload.PodKind, id)
 		if c.lacksPods(err) {
 			return nil
 		}
@@ -181,25 +184,17 @@ func (c *Client) readApp(ctx context.Context, id string, mayBeCold bool) (reconc
 	return only(r.Finish(ctx))
 }
 
-// getApp returns nil if Marathon says that there is no such app.
-func (c *Client) getApp(ctx context.Context, a api.Attempt, id string) (w *workload.Workload, err error) {
-	err = a.BetweenChecks(func() error {
-		w = nil
-		return api.UnlessAbsent(c.conn.Get(ctx, a, api.Request{Path: "/v2/apps" + id, Query: appQuery}, func(body io.Reader) (err error) {
-			w, err = workload.DecodeApp(body, id)
-			return err
-		}), "App", id)
-	}, func() bool { return w == nil || w.Digest() != c.translator.Memory.Recall(id).Digest })
-	return w, err
-}
-
-// getPod returns nil if Marathon says that there is no such pod.
-func (c *Client) getPod(ctx context.Context, a api.Attempt, id string) (w *workload.Workload, err error) {
-	err = c.conn.Get(ctx, a, api.Request{Path: "/v2/pods" + id + "::status"}, func(body io.Reader) (err error) {
-		w, err = workload.DecodePod(body, id)
+// getByID returns nil if Marathon says that there is no such app, or no such pod.
+func (c *Client) getByID(ctx context.Context, a api.Attempt, kind workload.Kind, id string) (w *workload.Workload, err error) {
+	noun, request := "App", api.Request{Path: "/v2/apps" + id, Query: appQuery}
+	if kind == workload.PodKind {
+		noun, request = "Pod", api.Request{Path: "/v2/pods" + id + "::status"}
+	}
+	err = c.conn.Get(ctx, a, request, func(body io.Reader) (err error) {
+		w, err = workload.DecodeByID(body, kind, id)
 		return err
 	})
-	return w, api.UnlessAbsent(err, "Pod", id)
+	return w, api.UnlessAbsent(err, noun, id)
 }
 
 func (c *Client) fetchDefinition(ctx context.Context, w *workload.Workload, version time.Time) (older *workload.Workload, err error) {

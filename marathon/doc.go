@@ -50,13 +50,11 @@ func newTranslator(o Options) *tasks.Translator {
 	return tasks.NewTranslator(expose, o.Resolver.LookupNetIP, o.ThroughAgent, o.AllowUpstream)
 }
 
-// The problems that this package reports. docs/runbook.md has the remedy for each.
+// The problem codes that other packages look for. Package labels declares them all.
 const (
 	BadLabel             = labels.BadLabel
-	UnknownLabel         = labels.UnknownLabel
 	NeedsDeclaredBackend = labels.NeedsDeclaredBackend
 	TemplateNotApplied   = labels.TemplateNotApplied
 	UpstreamNotAllowed   = labels.UpstreamNotAllowed
-	UnresolvedHost       = labels.UnresolvedHost
 	UnreadableApp        = labels.UnreadableApp
 )

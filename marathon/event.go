@@ -47,7 +47,15 @@ type dispatcher struct {
 	memory     *tasks.Memory
 	// info says whether this Marathon gives notice of a kill, and whether it drops events.
 	info Info
-	plans
+	// open holds the deployments that have not ended, by id, since old Marathons name no app at the end.
+	open map[string]*plan
+	// byApp has the newest open one of each app.
+	byApp map[string]*plan
+	// begun holds the last few, whose definitions may not be stored yet. It is nil until a plan or a
+	// change of a group has been heard of.
+	begun []*plan
+	// lastStored is the newest version that is known to be stored.
+	lastStored time.Time
 	// instances holds those of which an event has told something that a later one needs.
 	instances map[tasks.Instance]instanceState
 	// hasHeardInstance is set once any has had an event.
@@ -57,7 +65,7 @@ type dispatcher struct {
 func newDispatcher(w reconcile.Watcher, t *tasks.Translator, info Info) *dispatcher {
 	return &dispatcher{
 		watcher: w, translator: t, memory: &t.Memory, info: info, instances: map[tasks.Instance]instanceState{},
-		plans: plans{open: map[string]*plan{}, byApp: map[string]*plan{}},
+		open: map[string]*plan{}, byApp: map[string]*plan{},
 	}
 }
 

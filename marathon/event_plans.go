@@ -12,19 +12,7 @@ import (
 // Marathon starts a deployment before it stores the definitions. So each app of a plan is read once
 // they are stored, and once more after the end.
 
-// plans are the deployments that a stream has told of.
-type plans struct {
-	// open holds those that have not ended, by id, since old Marathons name no app at the end.
-	open map[string]*plan
-	// byApp has the newest open one of each app.
-	byApp map[string]*plan
-	// begun holds the last few, whose definitions may not be stored yet. It is nil until a plan or a
-	// change of a group has been heard of.
-	begun []*plan
-	// lastStored is the newest version that is known to be stored.
-	lastStored time.Time
-}
-
+// plan is a deployment that a stream has told of.
 type plan struct {
 	version time.Time
 	ids     []string
@@ -44,13 +32,7 @@ const (
 // deployed passes on a deployment's event. All of a plan's definitions are in force from its start, and
 // all its readiness gates go with its end. In between, only a step counts.
 func (d *dispatcher) deployed(e *workload.Event) {
-	var planID string
-	var steps []workload.Step
-	var version time.Time
-	if e.Plan != nil {
-		planID, steps, version = e.Plan.ID, e.Plan.Steps, e.Plan.Version.Time
-	}
-	planID = cmp.Or(e.ID, planID)
+	planID, steps := cmp.Or(e.ID, e.Plan.ID), e.Plan.Steps
 	known := d.open[planID]
 	switch {
 	case e.Type == "deployment_success":
@@ -58,7 +40,7 @@ func (d *dispatcher) deployed(e *workload.Event) {
 	case e.Type == "deployment_failed":
 		d.ended(planID, steps, tasks.Cancelled)
 	case known == nil && steps != nil && e.Type == "deployment_info":
-		d.began(planID, &plan{version: version, ids: d.concerned(steps)})
+		d.began(planID, &plan{version: e.Plan.Version.Time, ids: d.concerned(steps)})
 	case e.CurrentStep != nil:
 		for _, id := range d.concerned([]workload.Step{*e.CurrentStep}) {
 			d.readIfGated(id, known != nil, d.patienceInDeployment())

@@ -21,10 +21,7 @@ func (b *baseURL) get() url.URL {
 	return b.url
 }
 
-func (b *baseURL) String() string {
-	u := b.get()
-	return u.String()
-}
+func (b *baseURL) String() string { return new(b.get()).String() }
 
 // has reports whether a URL points to this node.
 func (b *baseURL) has(u *url.URL) bool {

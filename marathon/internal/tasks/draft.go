@@ -51,8 +51,6 @@ func newDraft(w *workload.Workload, e labels.Result, before Record) *draft {
 	return d
 }
 
-func (d *draft) incomplete() bool { return d.workload != nil }
-
 // definitionOf returns the definition that a task was started from, or nil if it is not known.
 func (d *draft) definitionOf(t *workload.Task) *definition {
 	// A task can be newer than its app, since a deployment starts before its definitions are stored.
@@ -131,14 +129,6 @@ func (d *draft) complete(throughAgent bool) {
 		next.last.workload.Env = nil
 	}
 	d.record, d.workload, d.newest, d.counterparts = next, nil, nil, nil
-}
-
-// portIn returns the position that port n of the newest definition has in another, or NoPort.
-func (d *draft) portIn(own *definition, n int) int {
-	if own == d.newest {
-		return n
-	}
-	return d.counterparts[own][n]
 }
 
 // judge gives each task its verdict, and notes in next what the following read will need.

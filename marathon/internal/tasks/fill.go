@@ -29,8 +29,8 @@ func (d *draft) fill(spec labels.ServiceSpec, tasks []judged, throughAgent bool)
 		return service
 	}
 	bindings := map[*definition]binding{d.newest: wanted}
-	for older := range d.counterparts {
-		bindings[older] = older.bind(d.portIn(older, spec.Checks.Own), &service, spec.Checks, throughAgent)
+	for older, positions := range d.counterparts {
+		bindings[older] = older.bind(positions[spec.Checks.Own], &service, spec.Checks, throughAgent)
 	}
 	service.Tasks = make([]reconcile.Task, len(tasks))
 	for i, j := range tasks {
@@ -99,7 +99,11 @@ func (d *draft) noteUnserved(throughAgent bool) {
 func (d *draft) listUnserved(own *definition, throughAgent bool) {
 	isServed := make([]bool, len(own.Ports))
 	for _, spec := range d.newest.specs {
-		if n := d.portIn(own, spec.Checks.Own); n != workload.NoPort && n < len(isServed) && spec.Service.Exposure != reconcile.Closed {
+		n := spec.Checks.Own
+		if own != d.newest {
+			n = d.counterparts[own][n]
+		}
+		if n != workload.NoPort && n < len(isServed) && spec.Service.Exposure != reconcile.Closed {
 			isServed[n] = true
 		}
 	}

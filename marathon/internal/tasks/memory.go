@@ -77,13 +77,6 @@ type Memory struct {
 	amendments map[string]map[string]amendment
 }
 
-func newMemory() Memory {
-	return Memory{
-		records: map[string]Record{}, notices: map[string]map[string]notice{}, awaited: map[string]*awaited{},
-		amendments: map[string]map[string]amendment{},
-	}
-}
-
 type appTask struct{ app, task string }
 
 type deploymentEnd struct {

@@ -39,7 +39,10 @@ type Translator struct {
 
 // NewTranslator returns a translator that knows no app yet.
 func NewTranslator(readLabels func(*workload.Workload) labels.Result, lookUp LookUpFunc, throughAgent bool, upstreams []netip.Prefix) *Translator {
-	return &Translator{ReadLabels: readLabels, throughAgent: throughAgent, upstreams: slices.Clone(upstreams), Memory: newMemory(), Hosts: newHosts(lookUp)}
+	t := &Translator{ReadLabels: readLabels, throughAgent: throughAgent, upstreams: slices.Clone(upstreams), Hosts: newHosts(lookUp)}
+	t.Memory.records, t.Memory.awaited = map[string]Record{}, map[string]*awaited{}
+	t.Memory.notices, t.Memory.amendments = map[string]map[string]notice{}, map[string]map[string]amendment{}
+	return t
 }
 
 // Reading collects the workloads of one read. Nothing is remembered of it unless it is finished.
@@ -188,9 +191,6 @@ func (r *Reading) Finish(ctx context.Context) ([]reconcile.App, error) {
 // fetchMissing completes the drafts that need more from Marathon: a definition that was never seen,
 // or what a deployment does and how far it has come.
 func (r *Reading) fetchMissing(ctx context.Context) {
-	if !slices.ContainsFunc(r.drafts, (*draft).incomplete) {
-		return
-	}
 	// One deadline for all keeps a hanging endpoint from costing a timeout for each app.
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
@@ -198,8 +198,8 @@ func (r *Reading) fetchMissing(ctx context.Context) {
 	var fetches errgroup.Group
 	fetches.SetLimit(maxDefinitionFetches)
 	for _, d := range r.drafts {
-		if !d.incomplete() {
-			continue
+		if d.workload == nil {
+			continue // It is complete.
 		}
 		fetches.Go(func() error {
 			for version := d.missingVersion(); !version.IsZero() && d.fetchErr == nil; version = d.missingVersion() {

@@ -217,29 +217,24 @@ func Decode(r io.Reader, into any) error {
 	return err
 }
 
-// DecodeApp reads the reply that describes one app.
-func DecodeApp(r io.Reader, id string) (*Workload, error) {
-	var reply struct {
-		App appJSON `json:"app"`
+// DecodeByID reads the reply that describes one app, or the status of one pod.
+func DecodeByID(r io.Reader, kind Kind, id string) (w *Workload, err error) {
+	var entryErr error
+	if kind == PodKind {
+		var pod podJSON
+		entryErr, err = decodeOne(r, &pod, 1)
+		w = pod.workload(entryErr)
+	} else {
+		var reply struct {
+			App appJSON `json:"app"`
+		}
+		entryErr, err = decodeOne(r, &reply, 2)
+		w = reply.App.workload(entryErr)
 	}
-	entryErr, err := decodeOne(r, &reply, 2)
-	w := reply.App.workload(entryErr)
-	return w, cmp.Or(err, w.mustBe(id))
-}
-
-// DecodePod reads the status of one pod.
-func DecodePod(r io.Reader, id string) (*Workload, error) {
-	var pod podJSON
-	entryErr, err := decodeOne(r, &pod, 1)
-	w := pod.workload(entryErr)
-	return w, cmp.Or(err, w.mustBe(id))
-}
-
-func (w *Workload) mustBe(id string) error {
-	if w.ID != id {
-		return fmt.Errorf("the reply does not describe %.200q", id)
+	if err == nil && w.ID != id {
+		err = fmt.Errorf("the reply does not describe %.200q", id)
 	}
-	return nil
+	return w, err
 }
 
 // DecodeDefinition reads an earlier version of an app or pod.

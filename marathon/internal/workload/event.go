@@ -28,7 +28,7 @@ type Event struct {
 		Version timestamp `json:"version"`
 	} `json:"appDefinition"`
 	CurrentStep *Step `json:"currentStep"`
-	Plan        *struct {
+	Plan        struct {
 		ID      string    `json:"id"`
 		Version timestamp `json:"version"`
 		Steps   []Step    `json:"steps"`
@@ -81,9 +81,8 @@ func (d *Deployment) LastStep(app string) (last int) {
 
 // Creates reports whether the deployment is an app's first.
 func (d *Deployment) Creates(app string) bool {
-	return slices.ContainsFunc(d.Steps, func(step Step) bool {
-		return slices.ContainsFunc(step.Actions, func(action actionJSON) bool {
-			return AbsoluteID(action.App) == app && action.Action == "StartApplication"
-		})
-	})
+	isStart := func(action actionJSON) bool {
+		return AbsoluteID(action.App) == app && action.Action == "StartApplication"
+	}
+	return slices.ContainsFunc(d.Steps, func(step Step) bool { return slices.ContainsFunc(step.Actions, isStart) })
 }
