@@ -88,8 +88,8 @@ func (t *Task) IDAt(p Port) string {
 // Health is what a task's checks say together. The values from Healthy on are worth remembering.
 type Health uint8
 
+// What the checks can say. Unreported has no result, as in a new task or after a failover.
 const (
-	// Unreported has no result, as in a new task or after a failover.
 	Unreported Health = iota
 	// Unchecked has no result either, but is known not to have lost one.
 	Unchecked

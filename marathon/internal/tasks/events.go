@@ -1,6 +1,7 @@
 package tasks
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -198,3 +199,146 @@ func launchOf(app, id string) int {
 
 // IsRelaunch reports whether a task has had a predecessor in its instance, whose health results it may show.
 func IsRelaunch(app, id string) bool { return launchOf(app, id) > 1 }
+
+// A deployment's first tasks can start while its definition is still being stored or read. That read is
+// then given the tasks that it has missed, so that they cost no further one.
+
+const (
+	// DeploymentPatience leaves a deployment's events to be confirmed together, after its end.
+	DeploymentPatience = time.Minute
+	// StorePatience is for a definition that is being stored, in case the event that follows that is lost.
+	StorePatience = 4 * time.Second
+)
+
+// awaited is a definition that is sure to be read soon.
+type awaited struct {
+	version, since time.Time
+	// isRead is set once a read has brought it.
+	isRead bool
+	starts []earlyStart
+}
+
+type earlyStart struct {
+	task workload.Task
+	// lastRead is the number of the last read that had begun by then.
+	lastRead uint64
+}
+
+// Await notes that an app is about to be read for a new version.
+func (m *Memory) Await(id string, version time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if r := m.records[id]; r.Kind == workload.AppKind && r.Version.Before(version) {
+		m.awaited[id] = &awaited{version: version, since: time.Now()}
+	}
+}
+
+// NoteEarly keeps a task that has started, and reports false if no read is left to give it to.
+func (m *Memory) NoteEarly(id string, t workload.Task) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	a := m.awaited[id]
+	if a == nil || a.isRead || !a.version.Equal(t.Version.Time) || time.Since(a.since) > StorePatience {
+		return false
+	}
+	a.starts = append(a.starts, earlyStart{t, m.reads.Load()})
+	return true
+}
+
+// addEarly gives a workload the tasks that have started since its read began.
+func (m *Memory) addEarly(w *workload.Workload, read uint64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	a := m.awaited[w.ID]
+	if a == nil || w.Definition.Version.Before(a.version) {
+		return
+	}
+	a.isRead = true
+	for _, start := range a.starts {
+		at := slices.IndexFunc(w.Tasks, func(t *workload.Task) bool { return t.ID == start.task.ID })
+		switch {
+		case read > start.lastRead:
+		case at < 0:
+			w.Tasks = append(w.Tasks, &start.task)
+		case w.Tasks[at].Lifecycle() == reconcile.Pending:
+			w.Tasks[at] = &start.task
+		}
+	}
+}
+
+// A notice runs out after twice the task's kill grace period and noticeMargin. The margin covers the
+// kills that Marathon has to repeat, which it does every 10 s, and the agents' own grace periods.
+const (
+	defaultKillGrace = 3 * time.Second
+	noticeMargin     = 30 * time.Second
+)
+
+// notice is Marathon's word that an instance is to be killed.
+type notice struct {
+	ends time.Time
+	// killing is set if the word was TASK_KILLING. Reads show that too, for as long as it holds.
+	killing string
+}
+
+// GiveNotice remembers a notice, and returns the instance's tasks as they now are, if it knows them.
+// killing is the id of the task if the notice was TASK_KILLING, and otherwise empty.
+func (m *Memory) GiveNotice(key Instance, killing string) reconcile.App {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	r := m.narrow(key)
+	var grace time.Duration
+	for _, d := range r.definitions {
+		grace = max(grace, d.KillGrace)
+	}
+	if m.notices[key.App] == nil {
+		m.notices[key.App] = map[string]notice{}
+	}
+	ends := time.Now().Add(2*cmp.Or(grace, defaultKillGrace) + noticeMargin)
+	m.notices[key.App][key.ID] = notice{time.Unix(ends.Unix(), 0), killing}
+
+	part := reconcile.App{ID: key.App, Version: r.Version}
+	for _, s := range r.Services {
+		if len(s.Tasks) > 0 {
+			part.Services = append(part.Services, reconcile.Service{Name: s.Name, Tasks: s.Tasks})
+		}
+	}
+	m.markLeaving(part)
+	return part
+}
+
+// markLeaving marks the tasks of an app that have been given notice. It needs the lock.
+func (m *Memory) markLeaving(app reconcile.App) {
+	notices, now := m.notices[app.ID], time.Now()
+	for i := 0; len(notices) > 0 && i < len(app.Services); i++ {
+		tasks := slices.Clone(app.Services[i].Tasks) // The last read may share the list.
+		for j := range tasks {
+			t := &tasks[j]
+			n := notices[instanceID(app.ID, t.ID)]
+			isListedAsKilling := t.Leaving && t.NoticeEnds.IsZero()
+			switch {
+			case now.After(n.ends), isListedAsKilling:
+			case n.killing == "":
+				t.Leaving, t.NoticeEnds = true, n.ends
+			case launchOf(app.ID, n.killing) == launchOf(app.ID, t.ID):
+				t.Leaving, t.NoticeEnds = true, time.Time{}
+			}
+		}
+		app.Services[i].Tasks = tasks
+	}
+}
+
+// DropNotice is for an instance whose task has ended. A resident one gets another under the same id.
+func (m *Memory) DropNotice(id, instance string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.notices[id], instance)
+}
+
+// pruneNotices needs the lock.
+func (m *Memory) pruneNotices() {
+	now := time.Now()
+	maps.DeleteFunc(m.notices, func(_ string, notices map[string]notice) bool {
+		maps.DeleteFunc(notices, func(_ string, n notice) bool { return now.After(n.ends) })
+		return len(notices) == 0
+	})
+}
