@@ -95,7 +95,7 @@ func (c *Client) readList(ctx context.Context, mayBeCold bool) (list reconcile.L
 		}
 		r = apps
 		err = c.conn.Get(ctx, a, api.Request{Path: "/v2/pods/::status", Large: true}, func(body io.Reader) error {
-			return r.AddAll(ctx, body, workload.DecodePods)
+			return r.AddAll(body, workload.DecodePods)
 		})
 		if c.lacksPods(err) {
 			refusal = err
@@ -120,7 +120,7 @@ func (c *Client) readApps(ctx context.Context, a api.Attempt, mayBeCold bool) (r
 		r.IsList, r.MayBeCold = true, mayBeCold
 		return c.conn.Get(ctx, a, api.Request{Path: "/v2/apps", Query: appsQuery, Large: true}, func(body io.Reader) error {
 			r.KeepsDigests = a.MayBeStale()
-			return cmp.Or(r.AddAll(ctx, body, workload.DecodeApps), r.Suspect())
+			return cmp.Or(r.AddAll(body, workload.DecodeApps), r.Suspect())
 		})
 	}, func() bool { return r.Digest == 0 || r.Digest != a.ListDigest.Load() })
 	if err == nil {

@@ -51,8 +51,6 @@
 // to hold, and the applier sends "add server", "enable health" and "enable server". settle records what is left to
 // retry, which is nothing, and report writes the log line.
 //
-// A full read that is under way rests until the change is through: see [Yield].
-//
 // The routes and ranges of a large app are neither read nor sent by its pass. The applier puts them in
 // a backlog, of which each turn sends one slice, and a later pass does what had to wait for them.
 package reconcile

@@ -70,11 +70,6 @@ const globalScope = ""
 
 // diff plans the services in scope, which must be sorted and must come from [widen] or [everything].
 func diff(d *desired, o *observed, scope []string, past history) plan {
-	return diffInSteps(d, o, scope, past, func() {})
-}
-
-// diffInSteps is [diff] that calls yield before each service.
-func diffInSteps(d *desired, o *observed, scope []string, past history, yield func()) plan {
 	p := &planner{
 		desired: d, observed: o, history: past, plan: plan{problems: map[string][]Problem{}, aliases: map[string]string{}},
 		services: make(map[string]*service, len(scope)), placements: make(map[string]placement, len(scope)),
@@ -91,7 +86,6 @@ func diffInSteps(d *desired, o *observed, scope []string, past history, yield fu
 	p.placeAll(scope)
 	p.indexClaims(scope)
 	for _, name := range scope {
-		yield()
 		if name == globalScope {
 			p.planCertificates()
 			p.planDrains()

@@ -44,19 +44,7 @@ func ReleaseSlot(ctx context.Context) {
 	}
 }
 
-// Yield lets a change of one app go before the full read that was given ctx: a source's Apps, or a
-// session's Read. Such a read should call it between small steps, from one goroutine at a time. It may
-// block for some milliseconds. With any other context it does nothing.
-func Yield(ctx context.Context) {
-	if yield, ok := ctx.Value(yieldKey{}).(func()); ok {
-		yield()
-	}
-}
-
-type (
-	slotKey  struct{}
-	yieldKey struct{}
-)
+type slotKey struct{}
 
 // ErrNoApp is a source's word that an app does not exist.
 var ErrNoApp = errors.New("no such app")

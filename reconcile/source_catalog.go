@@ -112,12 +112,11 @@ func (c *catalog) putApp(id string, app *App, read sequence, since time.Time) {
 }
 
 // putList takes in a full list. The apps are compared one by one, so that events can pass meanwhile.
-func (c *catalog) putList(list List, read sequence, began, since time.Time, yield func()) {
+func (c *catalog) putList(list List, read sequence, began, since time.Time) {
 	listed := make(map[string]bool, len(list.Apps))
 	var changed []App
 	var count census
 	for _, app := range list.Apps {
-		yield()
 		if app = validate(app); !c.confirm(app, read) {
 			changed = append(changed, app)
 		}

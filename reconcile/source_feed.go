@@ -45,7 +45,6 @@ type feed struct {
 	*Reconciler
 	lists, stream, leader *faultlog.Log
 	reads                 sync.WaitGroup
-	priority              pacing.Priority
 	// rejudges has a lock of its own, since the liveness may hold its lock while it adds to them.
 	rejudges struct {
 		sync.Mutex
@@ -251,7 +250,6 @@ func (f *feed) Changed(app string) {
 		if app == "" {
 			f.wantList(time.Now())
 		} else {
-			f.priority.Begin()
 			f.queue.Changed(app, time.Now())
 		}
 	})
@@ -268,7 +266,6 @@ func (f *feed) Told(news News) {
 		f.Changed("")
 		return
 	}
-	f.priority.Begin()
 	f.change(func() {
 		now := time.Now()
 		needsRead := f.catalog.tell(news, now)
@@ -328,7 +325,7 @@ func (f *feed) fetch(id string, read sequence, since time.Time, isAlone bool) {
 // one after the other so that a core is left for events.
 func (f *feed) relist(read sequence, since time.Time, isResync bool) {
 	began := time.Now()
-	podsErr, err := f.list(context.WithValue(f.ctx, yieldKey{}, f.priority.Yielder()), read, since)
+	podsErr, err := f.list(f.ctx, read, since)
 	if isResync {
 		f.post(func(m *mail) { m.audit = true })
 	}
@@ -368,7 +365,7 @@ func (f *feed) list(ctx context.Context, read sequence, since time.Time) (podsEr
 		f.catalog.noteListFailure()
 		return nil, err
 	}
-	f.catalog.putList(list, read, began, since, func() { Yield(ctx) })
+	f.catalog.putList(list, read, began, since)
 	return list.PodsFailure(), nil
 }
 

@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -181,46 +180,6 @@ func TestTheLastTaskOutlastsAFirstListThatItsEndOvertook(t *testing.T) {
 		s.wantServing(1, "between the list and the read of the app")
 		if s.after(time.Second); !slices.Equal(servingPorts(h, "app0.test"), []int{1}) {
 			t.Errorf("tasks %v serve, want the successor", servingPorts(h, "app0.test"))
-		}
-	})
-}
-
-// steppingSource calls step after it has yielded in a full read.
-type steppingSource struct {
-	*fakeSource
-	start chan struct{}
-	step  func()
-}
-
-func (s steppingSource) Apps(ctx context.Context) (List, error) {
-	<-s.start
-	Yield(ctx)
-	s.step()
-	return s.fakeSource.Apps(ctx)
-}
-
-func TestAChangeGoesBeforeAFullRead(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		source, haproxy := &fakeSource{apps: appsOf(1, 1)}, newFake(true, 0)
-		start, servingAtStep := make(chan struct{}), make(chan int, 2)
-		r, err := New(Config{Source: steppingSource{source, start, func() { servingAtStep <- haproxy.serving() }}, Targets: []Target{haproxy}})
-		if err != nil {
-			t.Fatal(err)
-		}
-		go r.Run(t.Context()) // The bubble waits for it.
-		s := &sidecar{Reconciler: r, t: t, source: source, haproxy: haproxy}
-		start <- struct{}{}
-		<-servingAtStep
-		s.after(time.Second)
-
-		r.Resync()
-		source.set(appOf(0, 2))
-		s.slowly(2500 * time.Microsecond)
-		s.announce("/app0")
-		announced := time.Now()
-		start <- struct{}{}
-		if serving, rested := <-servingAtStep, time.Since(announced); serving != 2 || rested > 4*time.Millisecond {
-			t.Errorf("the full read went on after %v with %d servers, want it to do so as soon as there are 2", rested, serving)
 		}
 	})
 }

@@ -226,7 +226,6 @@ func (w *worker) passDirty(ctx context.Context, e evidence) error {
 	}
 	w.grounds = e.grounds
 	w.report(out, began)
-	w.feed.priority.End()
 	if e.released != nil && len(w.backlogs) == 0 && !slices.ContainsFunc(out.changes, func(c *change) bool { return c.loss == lossForced && c.hasFailed() }) {
 		w.release = nil
 	}

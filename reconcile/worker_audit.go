@@ -44,7 +44,7 @@ func (w *worker) startAudit(ctx context.Context, e evidence) func() {
 	w.wantsAudit, w.isAuditing = false, true
 	a.replaces.touched = &touched{backends: map[string]bool{}, entries: map[Key]bool{}, services: map[string]bool{}}
 	return func() {
-		began, yield := time.Now(), w.feed.priority.Yielder()
+		began := time.Now()
 		defer func() {
 			a.took = time.Since(began)
 			w.inbox.post(func(m *mail) { m.audited = a })
@@ -53,7 +53,7 @@ func (w *worker) startAudit(ctx context.Context, e evidence) func() {
 		if session, a.err = w.target.Connect(ctx); a.err != nil {
 			return
 		}
-		a.reading, a.err = read(context.WithValue(ctx, yieldKey{}, yield), session, Query{All: true})
+		a.reading, a.err = read(ctx, session, Query{All: true})
 		if _ = session.Close(); a.err != nil {
 			return
 		}
@@ -61,7 +61,7 @@ func (w *worker) startAudit(ctx context.Context, e evidence) func() {
 		if a.whole.lacksFill() {
 			return
 		}
-		p := diffInSteps(desired, a.whole, everything(a.whole, maps.Keys(desired.services)), history{now: time.Now(), grounds: e.grounds}, yield)
+		p := diff(desired, a.whole, everything(a.whole, maps.Keys(desired.services)), history{now: time.Now(), grounds: e.grounds})
 		for _, c := range p.changes {
 			a.differing[c.Service] = true
 		}

@@ -86,7 +86,6 @@ func (s *session) ask(ctx context.Context, questions []question) error {
 	}
 	var refusal error
 	err = s.stream(ctx, commands, partSize, func(i int, part string) {
-		reconcile.Yield(ctx)
 		if refusal == nil {
 			refusal = questions[i].judge(part)
 		}

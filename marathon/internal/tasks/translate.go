@@ -105,13 +105,10 @@ func (r *Reading) Add(w *workload.Workload) {
 	r.drafts = append(r.drafts, d)
 }
 
-// AddAll adds all the workloads of a list, or none. It lets changes go first.
-func (r *Reading) AddAll(ctx context.Context, list io.Reader, decode func(io.Reader, func(*workload.Workload)) error) error {
+// AddAll adds all the workloads of a list, or none.
+func (r *Reading) AddAll(list io.Reader, decode func(io.Reader, func(*workload.Workload)) error) error {
 	before := len(r.drafts)
-	err := decode(list, func(w *workload.Workload) {
-		reconcile.Yield(ctx)
-		r.Add(w)
-	})
+	err := decode(list, r.Add)
 	if err != nil {
 		r.drafts = r.drafts[:before]
 	}
@@ -168,7 +165,6 @@ func (r *Reading) Finish(ctx context.Context) ([]reconcile.App, error) {
 	}
 	apps := make([]reconcile.App, len(r.drafts))
 	for i, d := range r.drafts {
-		reconcile.Yield(ctx)
 		d.markUnchecked(r.oldestResult, workload.Moment(r.Memory.oldestResult.Load()))
 		before := r.Memory.recallAmended(d.app.ID).Services
 		r.Hosts.locate(lookups, &d.app, before, r.began)
