@@ -40,7 +40,7 @@
 //
 // A task has started. If the event tells all, the source calls feed.Told, and a read confirms it later.
 // Otherwise it calls feed.Changed, the queue says that the app may be read at once, and feed.fetch reads
-// it. Meanwhile each worker, told which services to expect, reads their servers.
+// it.
 // The catalog compares the app with its last read, merges it with the others of its deployment group,
 // and posts the services that changed to every inbox.
 //

@@ -276,17 +276,6 @@ func (c *catalog) putDrains(u *update, drains KnownDrains) {
 	}
 }
 
-func (c *catalog) servicesOf(id string) (names []string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if r := c.apps[id]; r != nil {
-		for _, s := range r.judged.Services {
-			names = append(names, s.Name)
-		}
-	}
-	return names
-}
-
 // servicesAwaiting takes the apps that are to be read, each with the time of its oldest event, and
 // returns the same by service. The [globalScope] stands for all, as an app that is new may join any deployment group.
 func (c *catalog) servicesAwaiting(unread map[string]time.Time) map[string]time.Time {

@@ -208,8 +208,8 @@ func (f *feed) advance(now time.Time) {
 			}
 			break
 		}
-		read, isAlone := f.catalog.next(), f.queue.IsAlone()
-		f.reads.Go(func() { f.fetch(app, read, since, isAlone) })
+		read := f.catalog.next()
+		f.reads.Go(func() { f.fetch(app, read, since) })
 	}
 	f.timer.Reset(next.Sub(now))
 }
@@ -300,11 +300,7 @@ func (f *feed) Answering(err error) {
 }
 
 // fetch reads one app into the catalog.
-func (f *feed) fetch(id string, read sequence, since time.Time, isAlone bool) {
-	if isAlone {
-		services := f.catalog.servicesOf(id)
-		f.post(func(m *mail) { m.expected = services })
-	}
+func (f *feed) fetch(id string, read sequence, since time.Time) {
 	release := sync.OnceFunc(func() { f.change(func() { f.queue.Release(id, time.Now()) }) })
 	app, err := f.config.Source.App(context.WithValue(f.ctx, slotKey{}, release), id)
 	switch {

@@ -68,9 +68,7 @@ type worker struct {
 	doubted sequence
 	release *release
 	// grounds are those of the last pass.
-	grounds grounds
-	// ahead is HAProxy's half of the next pass, if it has been read while the source was being asked.
-	ahead                  prefetch
+	grounds                grounds
 	wantsAudit, isAuditing bool
 	// followAt is when all of HAProxy may be read again for [worker.mustFollowOthers].
 	followAt time.Time
@@ -98,7 +96,6 @@ func newWorker(r *Reconciler, target Target) *worker {
 func (w *worker) run(ctx context.Context) {
 	var owned sync.WaitGroup
 	defer owned.Wait()
-	defer w.ahead.drop()
 	if w.mirror != nil {
 		// The last save must come after the last pass.
 		mirroring, stop := context.WithCancel(context.WithoutCancel(ctx))
@@ -149,11 +146,7 @@ func (w *worker) turn(ctx context.Context, owned *sync.WaitGroup) {
 		w.pollAt = time.Time{}
 		w.markDirty(drain(w.polled)...)
 	}
-	isIdle := len(w.dirty) == 0
 	w.work(ctx, e)
-	if isIdle && len(m.expected) > 0 && w.haproxy.state == inStep {
-		w.readAhead(ctx, m.expected)
-	}
 	if w.wantsAudit && !w.isAuditing && w.haproxy.isKnown() && e.hasList {
 		owned.Go(w.startAudit(ctx, e))
 	}
@@ -164,7 +157,6 @@ func (w *worker) turn(ctx context.Context, owned *sync.WaitGroup) {
 
 // watch asks, on a fresh connection, which process serves now. It also keeps up with another pacer's work.
 func (w *worker) watch(ctx context.Context, e evidence) {
-	w.ahead.drop() // An open connection would keep a replaced process alive.
 	var query Query
 	if w.mustFollowOthers(e) {
 		// With no list there is nothing to compare, and so no audit.

@@ -18,8 +18,6 @@ type mail struct {
 	update
 	// since is when the oldest event behind the update came.
 	since time.Time
-	// expected names the services of an app that is being read.
-	expected []string
 	// down names services with a server that is down, and that only a pass can remove or bring up.
 	down         []string
 	certificates *CertificateSet

@@ -45,13 +45,13 @@ const successorPoll = 25 * time.Millisecond
 
 // pass brings some services into step. With dry, it only plans.
 func (w *worker) pass(ctx context.Context, services []string, e evidence, dry bool) (out outcome, err error) {
-	start, err := w.connect(ctx)
+	session, err := w.target.Connect(ctx)
 	if err != nil {
 		return out, err
 	}
-	defer start.drop()
+	defer session.Close()
 	past := history{now: time.Now(), grounds: e.grounds, memory: w.memory, overdue: w.overdue(), movedAt: w.movedAt}
-	if out, err = w.readAndPlan(ctx, start, services, past); err != nil {
+	if out, err = w.readAndPlan(ctx, session, services, past); err != nil {
 		return out, err
 	}
 	// The read may have found a grace period, and the liveness may have begun to doubt what it had just told.
@@ -60,8 +60,8 @@ func (w *worker) pass(ctx context.Context, services []string, e evidence, dry bo
 	w.awaitReads(&out)
 	done, refused := w.takeBacklogs(out)
 	if !dry {
-		w.recordGrace(ctx, start.session)
-		a := &applier{worker: w, session: start.session, out: &out, refused: refused}
+		w.recordGrace(ctx, session)
+		a := &applier{worker: w, session: session, out: &out, refused: refused}
 		// A new HAProxy gets all apps in one order, or a neighbour would get the requests that a large one refuses.
 		if w.haproxy.isReady() {
 			a.large = w.largeApps(out.scope)
@@ -76,7 +76,7 @@ func (w *worker) pass(ctx context.Context, services []string, e evidence, dry bo
 	w.locked(func() { out.last, w.record.HeldUntil = w.settle(out), w.guard.nextRelease(e, w.memory) })
 	out.changes = slices.Insert(slices.DeleteFunc(out.changes, func(c *change) bool { return len(c.steps) == 0 && c.err == nil }), 0, done...)
 	if !dry && w.isFilled(e, out) {
-		err = w.markFilled(ctx, start.session)
+		err = w.markFilled(ctx, session)
 	}
 	return out, err
 }

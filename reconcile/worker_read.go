@@ -4,17 +4,12 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
-const (
-	// A scope of more than manyServices, and of more than a quarter of all, is cheaper to read whole.
-	manyServices = 64
-	// maxPrefetchAge is how old a read of HAProxy may be and still count as the pass's own.
-	maxPrefetchAge = 50 * time.Millisecond
-)
+// A scope of more than manyServices, and of more than a quarter of all, is cheaper to read whole.
+const manyServices = 64
 
 // read asks HAProxy, and adopts the answer. It fails if a part was read from a new process.
 func (w *worker) read(ctx context.Context, session Session, query Query) error {
@@ -61,7 +56,7 @@ func (w *worker) readOnce(ctx context.Context, query Query) error {
 }
 
 // readAndPlan reads as little of HAProxy as will do, and plans.
-func (w *worker) readAndPlan(ctx context.Context, start prefetch, services []string, past history) (outcome, error) {
+func (w *worker) readAndPlan(ctx context.Context, session Session, services []string, past history) (outcome, error) {
 	h := &w.haproxy
 	planned := func(scope []string, isFull bool) outcome {
 		return outcome{plan: diff(w.desired, h.observed, scope, past), scope: scope, isFull: isFull}
@@ -72,7 +67,7 @@ func (w *worker) readAndPlan(ctx context.Context, start prefetch, services []str
 		scope = widen(w.desired, h.observed, services)
 	}
 	if scope == nil || slices.ContainsFunc(scope, needsAll) {
-		if err := w.read(ctx, start.session, Query{All: true}); err != nil {
+		if err := w.read(ctx, session, Query{All: true}); err != nil {
 			return outcome{}, err
 		}
 		delete(w.dirty, globalScope)
@@ -82,60 +77,18 @@ func (w *worker) readAndPlan(ctx context.Context, start prefetch, services []str
 
 	// A large app costs more to plan twice than to read.
 	if w.largeApps(scope) == nil && !slices.ContainsFunc(scope, func(name string) bool { return h.observed.bound(name) == "" }) {
-		if !slices.Equal(scope, start.scope) {
-			if err := w.readServers(ctx, start.session, scope); err != nil {
-				return outcome{}, err
-			}
+		if err := w.readServers(ctx, session, scope); err != nil {
+			return outcome{}, err
 		}
 		if out := planned(scope, false); onlyMovesServers(out.changes) {
 			return out, nil
 		}
 	}
-	scope, err := w.readServices(ctx, start.session, scope)
+	scope, err := w.readServices(ctx, session, scope)
 	if err != nil {
 		return outcome{}, err
 	}
 	return planned(scope, false), nil
-}
-
-// prefetch is an open session that has just read the servers of some services.
-type prefetch struct {
-	session Session
-	scope   []string
-	at      time.Time
-}
-
-func (p *prefetch) drop() {
-	if p.session != nil {
-		_ = p.session.Close()
-	}
-	*p = prefetch{}
-}
-
-// readAhead reads the servers of some services while the source is still being asked about their
-// app. It leaves any failure for the pass itself to meet.
-func (w *worker) readAhead(ctx context.Context, services []string) {
-	w.ahead.drop()
-	session, err := w.target.Connect(ctx)
-	if err != nil {
-		return
-	}
-	w.ahead = prefetch{session: session, scope: widen(w.desired, w.haproxy.observed, services)}
-	err = w.readServers(ctx, session, w.ahead.scope)
-	if w.ahead.at = time.Now(); err != nil {
-		w.ahead.drop()
-	}
-}
-
-// connect returns what was read ahead if it is fresh, or else a session that has read nothing.
-func (w *worker) connect(ctx context.Context) (prefetch, error) {
-	if ahead := w.ahead; ahead.session != nil && w.haproxy.state == inStep && time.Since(ahead.at) < maxPrefetchAge {
-		w.ahead = prefetch{}
-		return ahead, nil
-	}
-	w.ahead.drop()
-	session, err := w.target.Connect(ctx)
-	return prefetch{session: session}, err
 }
 
 // readServers reads all that a change of tasks depends on: the servers, and who owns the spares.

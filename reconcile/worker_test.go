@@ -96,24 +96,6 @@ func TestAnEventReadsOnlyItsAppAndTakesNoTime(t *testing.T) {
 	})
 }
 
-func TestAReadMadeDuringTheFetchCountsOnlyWhileItIsFresh(t *testing.T) {
-	for delay, reads := range map[time.Duration]int{maxPrefetchAge / 2: 1, 2 * maxPrefetchAge: 2} {
-		synctest.Test(t, func(t *testing.T) {
-			s := startSidecar(t, Config{}, appOf(0, 2))
-			s.source.set(appOf(0, 3))
-			s.source.locked(func() { s.source.inFlight = func() { time.Sleep(delay) } })
-			s.haproxy.locked(func() { s.haproxy.queries = nil })
-			s.announce("/app0")
-			var early int
-			s.haproxy.locked(func() { early = len(s.haproxy.queries) })
-			s.after(delay)
-			if s.wantServing(3, "as the fetch ends"); early != 1 || len(s.haproxy.queries) != reads {
-				t.Errorf("with a fetch of %s: %d reads during it, and in all %v", delay, early, s.haproxy.queries)
-			}
-		})
-	}
-}
-
 func TestABurstIsMerged(t *testing.T) {
 	for _, apps := range []int{1, 100, 1000} {
 		synctest.Test(t, func(t *testing.T) {

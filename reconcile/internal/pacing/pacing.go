@@ -1,5 +1,5 @@
 // Package pacing decides when each changed app is read: at once when idle, merged under a burst, and
-// after a rest if the last read was costly. It also makes full reads wait for changes.
+// after a rest if the last read was costly.
 package pacing
 
 import (
@@ -179,9 +179,6 @@ func (q *Queue) Done(app string, now time.Time) {
 func (q *Queue) Tidy(now time.Time) {
 	maps.DeleteFunc(q.rests, func(_ string, r rest) bool { return now.After(latest(r.paidAt, r.confirmAt)) })
 }
-
-// IsAlone reports whether the app just taken is the only one that waits or has a slot.
-func (q *Queue) IsAlone() bool { return len(q.queue) == 0 && len(q.asking) == 1 }
 
 // Unread returns the apps that are queued or being read, each with the time of its oldest event.
 func (q *Queue) Unread() map[string]time.Time {
