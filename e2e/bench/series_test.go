@@ -68,15 +68,15 @@ func TestAMissedTargetIsPrinted(t *testing.T) {
 		r.series("reload", milliseconds).add(reload)
 		return r
 	}
-	r := report{Rows: []*row{change(small, 1, 1, 10), change(standard, 2, 1, 598), change(large, 1.6, 1, 9000)}}
+	r := report{Rows: []*row{change(small, 1, 1, 10), change(standard, 3, 1, 597), change(large, 1.6, 1, 9000)}}
 	r.judge()
 	var out strings.Builder
 	if err := r.print(&out); err == nil {
 		t.Error("a miss is no error, so the benchmark would exit with 0")
 	}
 	for _, want := range []string{
-		"reload / pacer: 299 times MISSED: at least 300 times",
-		"pacer / floor: 2 times met: at most 2 times",
+		"reload / 300 + 1 ms: 3 ms MISSED: at most 2.99 ms",
+		"2 floors + 1 ms: 3 ms met: at most 3 ms",
 		"pacer / pacer at 1,000 tasks: 1.6 times MISSED: at most 1.5 times",
 		"2 of 3 targets missed",
 	} {

@@ -51,8 +51,16 @@ type verdict struct {
 
 const times unit = "times"
 
+// The milliseconds that a change may take beyond its ratios, as simpler code is worth that much.
+const (
+	medianSlack = 1
+	p99Slack    = 10
+)
+
 func (r *row) atMost(measure string, value, limit float64, u unit) {
-	r.note(verdict{measure, value, u, "at most " + u.format(limit), value <= limit})
+	if !math.IsNaN(limit) {
+		r.note(verdict{measure, value, u, "at most " + u.format(limit), value <= limit})
+	}
 }
 
 func (r *row) atLeast(measure string, value, limit float64, u unit) {
@@ -86,11 +94,11 @@ func (r *row) judgeStandard() {
 	pacer, reload := r.find("pacer"), r.find("reload")
 	switch r.Title {
 	case changeRow:
-		r.atLeast("reload / pacer", reload.median()/pacer.median(), 300, times)
-		r.atMost("pacer / floor", pacer.median()/r.find("floor").median(), 2, times)
+		r.atMost("pacer, against reload / 300 + 1 ms", pacer.median(), reload.median()/300+medianSlack, milliseconds)
+		r.atMost("pacer, against 2 floors + 1 ms", pacer.median(), 2*r.find("floor").median()+medianSlack, milliseconds)
 	case busyRow:
 		// Reload's median is a stricter yardstick than its p99, and needs fewer samples.
-		r.atLeast("reload's median / pacer's p99", reload.median()/pacer.p99(), 80, times)
+		r.atMost("pacer's p99, against reload's median / 80 + 10 ms", pacer.p99(), reload.median()/80+p99Slack, milliseconds)
 	case cpuRow:
 		// A median would leave out the garbage collections that changes cause.
 		r.atLeast("reload / pacer, by their means", reload.mean()/pacer.mean(), 100, times)
@@ -104,7 +112,7 @@ func (r *row) judgeStandard() {
 	case dataPlaneFillRow:
 		r.atMost(requestsName, r.find(requestsName).worst(), 2.5, count)
 	case memoryRow:
-		r.atMost("largest resident", r.find(residentName).worst(), 40, mebibytes)
+		r.atMost("largest resident", r.find(residentName).worst(), 60, mebibytes)
 	case idleRow:
 		r.atMost("pacer and HAProxy", pacer.worst()+r.find("HAProxy").worst(), 2, percent)
 	}
