@@ -89,7 +89,6 @@ func (c *runCmd) Run(ctx context.Context, term *terminal) error {
 	}
 
 	term.log.Info().Str("version", buildVersion()).Msg("pacer is running")
-	tuneRuntime()
 	running, ctx := errgroup.WithContext(ctx)
 	running.Go(func() error { reconciler.Run(ctx); return nil })
 	if stats != nil {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"runtime"
-	"runtime/debug"
 	"strconv"
 	"strings"
 	"time"
@@ -37,8 +35,6 @@ func (testResolver) LookupNetIP(ctx context.Context, _, host string) ([]netip.Ad
 
 // runResolving is "pacer run" with a test resolver, which the binary has no flag for.
 func runResolving(args []string) error {
-	debug.SetGCPercent(30)
-	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 4))
 	source, errSource := marathon.New(marathon.Config{URLs: args[:1], Options: marathon.Options{Resolver: testResolver{}}})
 	target, errTarget := runtimeapi.New(args[1])
 	if err := errors.Join(errSource, errTarget); err != nil {
