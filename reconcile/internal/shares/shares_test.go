@@ -3,6 +3,7 @@ package shares
 import (
 	"errors"
 	"flag"
+	"fmt"
 	"math"
 	"os"
 	"slices"
@@ -21,33 +22,49 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func TestTwoSharesTakeTheFewestChanges(t *testing.T) {
+func TestTwoSharesAreMetIfAnyWeightsMeetThem(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		share := float64(rapid.IntRange(5, 95).Draw(t, "share")) / 100
-		parties := []Party{{Share: share}, {Share: 1 - share}}
-		var before [][]int
-		for i := range parties {
-			base := rapid.IntRange(1, 255).Draw(t, "weight")
-			parties[i].Weights = rapid.SliceOfN(rapid.SampledFrom([]int{base, base + 1, Free}), 1, 2).Draw(t, "weights")
-			before = append(before, slices.Clone(parties[i].Weights))
+		share := float64(rapid.IntRange(1, 999).Draw(t, "share")) / 1000
+		first, second := rapid.IntRange(1, 3).Draw(t, "servers"), rapid.IntRange(1, 100).Draw(t, "other servers")
+		isPossible := false
+		for a := first; a <= cli.MaxWeight*first; a++ {
+			nearest := min(max(int(math.Round(float64(a)/share))-a, second), cli.MaxWeight*second)
+			isPossible = isPossible || math.Abs(float64(a)/float64(a+nearest)-share) <= Tolerance
 		}
-		Solve(parties)
-		changes := 0
-		for i, p := range parties {
-			for j, weight := range p.Weights {
-				if before[i][j] != Free && before[i][j] != weight {
-					changes++
-				}
-			}
-		}
-		for a := len(before[0]); a <= cli.MaxWeight*len(before[0]); a++ {
-			for b := len(before[1]); b <= cli.MaxWeight*len(before[1]); b++ {
-				if math.Abs(float64(a)/float64(a+b)-share) <= 0.01 && parties[0].changes(a)+parties[1].changes(b) < changes {
-					t.Fatalf("%d changes made %v of %v, but the sums %d and %d take fewer", changes, parties, before, a, b)
-				}
-			}
+		parties := []Party{{share, slices.Repeat([]int{Free}, first)}, {1 - share, slices.Repeat([]int{Free}, second)}}
+		if isMet := Solve(parties); isMet != isPossible {
+			t.Fatalf("met: %v, possible: %v, with %v", isMet, isPossible, parties)
 		}
 	})
+}
+
+func TestTheOthersMakeUpForAPartyThatIsOverItsShare(t *testing.T) {
+	// Plain rounding gives the first party 58.8%.
+	parties := []Party{{0.6, []int{Free}}, {0.38, []int{Free}}, {0.01, slices.Repeat([]int{Free}, 8)}, {0.01, slices.Repeat([]int{Free}, 8)}}
+	if !Solve(parties) {
+		t.Errorf("the shares are not met by %v", parties)
+	}
+}
+
+func TestAReplacedServerChangesNoOther(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		parties := group(rapid.IntRange(2, 6).Draw(t, "parties"), rapid.IntRange(1, 20).Draw(t, "servers"))
+		Solve(parties)
+		before := fmt.Sprint(parties)
+		weights := rapid.SampledFrom(parties).Draw(t, "party").Weights
+		weights[rapid.IntRange(0, len(weights)-1).Draw(t, "server")] = Free
+		Solve(parties)
+		if after := fmt.Sprint(parties); after != before {
+			t.Fatalf("%s became %s", before, after)
+		}
+	})
+}
+
+func TestWeightsThatMeetTheSharesStay(t *testing.T) {
+	parties := []Party{{0.9, []int{45, 45}}, {0.1, []int{10}}}
+	if !Solve(parties) || fmt.Sprint(parties) != "[{0.9 [45 45]} {0.1 [10]}]" {
+		t.Errorf("got %v", parties)
+	}
 }
 
 // group has shares from 1 to 5, and servers that have no weight yet.
@@ -61,26 +78,6 @@ func group(size, servers int) []Party {
 		parties[i].Share /= total
 	}
 	return parties
-}
-
-func TestALargeGroupIsSearchedInProportionToItsSize(t *testing.T) {
-	scattered := group(2, 2000)
-	for _, parties := range [][]Party{group(20, 2), group(200, 2), group(2000, 2), group(3, 5000), scattered} {
-		Solve(parties)
-		for i := range scattered[0].Weights {
-			scattered[0].Weights[i] = 1 + i%cli.MaxWeight
-		}
-		tries := 0
-		for i := range parties {
-			parties[i].count()
-		}
-		for range anchors(parties) {
-			tries++
-		}
-		if tries != cli.MaxWeight {
-			t.Errorf("%d parties are fitted %d times each, want %d", len(parties), tries, cli.MaxWeight)
-		}
-	}
 }
 
 func TestAnyGroupGetsItsSharesAndThenStays(t *testing.T) {
