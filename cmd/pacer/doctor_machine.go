@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/pacer/pacer/cmd/pacer/internal/procfs"
+	"github.com/prometheus/procfs"
+
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/runtimeapi"
 )
@@ -44,7 +46,7 @@ func (s survey) checkMachine(ctx context.Context, target reconcile.Target, subje
 		return nil
 	}
 	list := checklist{subject: subject}
-	list.checkSharedPorts(m, procfs.Listeners(), procfs.Sockets(m.number("Pid")))
+	list.checkSharedPorts(m, listeningSockets(m.number("Pid")))
 	list.checkDescriptors(m, s.checkedTasks())
 	return list.findings
 }
@@ -93,30 +95,62 @@ func includes(wide, addr netip.Addr) bool {
 	return wide == addr || wide.IsUnspecified() && wide.Is4() == addr.Is4()
 }
 
-// checkSharedPorts takes the machine's listeners, and the inodes of HAProxy's own if those can be read.
-func (c *checklist) checkSharedPorts(m machine, listeners []procfs.Listener, own map[string]bool) {
+// listeningSocket is a TCP listener of this machine.
+type listeningSocket struct {
+	addr netip.AddrPort
+	// isOwn is set if it is known to be HAProxy's, which takes root or HAProxy's own user.
+	isOwn bool
+}
+
+// listeningSockets takes HAProxy's process id. Where Linux does not tell, it finds nothing.
+//
+//nolint:staticcheck // The successor of NetTCP is a netlink library, which one check does not justify.
+func listeningSockets(pid int) (sockets []listeningSocket) {
+	const listening = 0x0A
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return nil
+	}
+	var files []string
+	if process, err := proc.Proc(pid); err == nil {
+		files, _ = process.FileDescriptorTargets()
+	}
+	v4, _ := proc.NetTCP()
+	v6, _ := proc.NetTCP6()
+	slices.Sort(files)
+	for _, line := range slices.Concat(v4, v6) {
+		if line.St == listening {
+			addr, _ := netip.AddrFromSlice(line.LocalAddr)
+			_, isOwn := slices.BinarySearch(files, fmt.Sprintf("socket:[%d]", line.Inode))
+			sockets = append(sockets, listeningSocket{netip.AddrPortFrom(addr.Unmap(), uint16(line.LocalPort)), isOwn})
+		}
+	}
+	return sockets
+}
+
+func (c *checklist) checkSharedPorts(m machine, listeners []listeningSocket) {
 	const check = "shared ports"
 	// The rivals take connections that are meant for HAProxy. The wider ones get them only while it is away.
-	var rivals []procfs.Listener
+	var rivals []listeningSocket
 	var wider []string
 	for _, socket := range listeners {
-		switch addr := socket.Addr.Addr(); {
-		case !m.isLocal || !m.usesPort(socket.Addr.Port()):
+		switch addr := socket.addr.Addr(); {
+		case !m.isLocal || !m.usesPort(socket.addr.Port()):
 		case m.binds(func(bound netip.Addr) bool { return includes(bound, addr) }):
 			rivals = append(rivals, socket)
-		case m.binds(func(bound netip.Addr) bool { return includes(addr, bound) }) && !own[socket.Inode]:
-			wider = append(wider, socket.Addr.String())
+		case m.binds(func(bound netip.Addr) bool { return includes(addr, bound) }) && !socket.isOwn:
+			wider = append(wider, socket.addr.String())
 		}
 	}
 	// In another container, the same process id is some other process's.
-	knowsOwn := slices.ContainsFunc(rivals, func(socket procfs.Listener) bool { return own[socket.Inode] })
+	knowsOwn := slices.ContainsFunc(rivals, func(socket listeningSocket) bool { return socket.isOwn })
 	var shared []string
 	seen := map[netip.AddrPort]bool{}
 	for _, socket := range rivals {
-		if knowsOwn && !own[socket.Inode] || !knowsOwn && seen[socket.Addr] {
-			shared = append(shared, socket.Addr.String())
+		if knowsOwn && !socket.isOwn || !knowsOwn && seen[socket.addr] {
+			shared = append(shared, socket.addr.String())
 		}
-		seen[socket.Addr] = true
+		seen[socket.addr] = true
 	}
 	list := func(addrs []string) string { return abridge(slices.Compact(slices.Sorted(slices.Values(addrs)))) }
 	const fix = `find it with "ss -ltnp" and stop it, or move one of the two to other ports`
@@ -169,7 +203,7 @@ func (c *checklist) checkDescriptors(m machine, checked int) {
 		ceiling = 262144
 	)
 	limit, connections := m.number("Ulimit-n"), leastConnections
-	if soft, hard := procfs.FileLimits(m.number("Pid")); m.isLocal && soft == limit && limit+1 < min(hard, ceiling) {
+	if soft, hard := fileLimits(m.number("Pid")); m.isLocal && soft == limit && limit+1 < min(hard, ceiling) {
 		// It has taken less than it may, so its maxconn is the operator's.
 		limit, connections = min(hard, ceiling), m.number("Maxconn")
 	}
@@ -184,4 +218,13 @@ func (c *checklist) checkDescriptors(m machine, checked int) {
 	default:
 		c.note(check, passed, detail, "")
 	}
+}
+
+// fileLimits returns how many descriptors a process may have, and how far it may raise that. Both are zero
+// where Linux does not tell. Package procfs has only the first.
+func fileLimits(pid int) (soft, hard int) {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/limits", pid))
+	_, line, _ := strings.Cut(string(text), "Max open files")
+	_, _ = fmt.Sscan(line, &soft, &hard) // Linux allows no "unlimited" here.
+	return soft, hard
 }

@@ -1,11 +1,15 @@
 package main
 
 import (
+	"net"
 	"net/netip"
+	"os"
+	"runtime"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
-	"github.com/pacer/pacer/cmd/pacer/internal/procfs"
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -29,11 +33,35 @@ func TestDoctorJudgesOtherListeners(t *testing.T) {
 			m.facts[reconcile.Key{Table: reconcile.Layout, Name: name}] = value
 		}
 		var list checklist
-		list.checkSharedPorts(m, []procfs.Listener{
-			{Addr: netip.MustParseAddrPort(c.bind + ":80"), Inode: "own"}, {Addr: netip.MustParseAddrPort(c.other), Inode: "other"},
-		}, map[string]bool{"own": true})
+		list.checkSharedPorts(m, []listeningSocket{{netip.MustParseAddrPort(c.bind + ":80"), true}, {netip.MustParseAddrPort(c.other), false}})
 		if got := list.findings[0]; got.Status != c.want || strings.Contains(got.Detail, c.other) == (c.want == passed) {
 			t.Errorf("%s beside HAProxy on %s: got %+v, want %s", c.other, c.bind, got, c.want)
 		}
+	}
+}
+
+func TestDoctorFindsTheSocketsAndLimitsOfAProcess(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux has these files")
+	}
+	for _, addr := range []string{"127.0.3.4:0", "[::1]:0"} {
+		listener, err := net.Listen("tcp", addr)
+		if err != nil {
+			t.Logf("%s is not tried: %v", addr, err)
+			continue
+		}
+		defer listener.Close()
+		for pid, isOwn := range map[int]bool{os.Getpid(): true, os.Getppid(): false} {
+			if want := (listeningSocket{netip.MustParseAddrPort(listener.Addr().String()), isOwn}); !slices.Contains(listeningSockets(pid), want) {
+				t.Errorf("%+v is not found", want)
+			}
+		}
+	}
+	var want syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &want); err != nil {
+		t.Fatal(err)
+	}
+	if soft, hard := fileLimits(os.Getpid()); uint64(soft) != want.Cur || uint64(hard) != want.Max {
+		t.Errorf("got %d and %d, want %+v", soft, hard, want)
 	}
 }
