@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -161,3 +162,8 @@ func codes(problems []Problem) (list []string) {
 
 // ended is an event that tells of a task's end, and asks for a read at once.
 func ended(app, task string) News { return News{App: App{ID: app}, Ended: []string{task}} }
+
+// countEndings returns how many ended tasks a reconciler remembers, which nothing shows from outside.
+func countEndings(r *Reconciler) int {
+	return reflect.ValueOf(r.feed.catalog).Elem().FieldByName("endings").Len()
+}

@@ -54,11 +54,9 @@ type Config struct {
 // Reconciler keeps targets in step with a source. Call one of Plan, Apply and Run, once.
 type Reconciler struct {
 	config  Config
-	catalog *catalog
 	feed    *feed
 	workers []*worker
-	// spacesLists is set if Resync was left to its default.
-	spacesLists bool
+	inboxes inboxes
 }
 
 // New does no I/O.
@@ -77,13 +75,19 @@ func New(config Config) (*Reconciler, error) {
 	}
 	config.Guard = cmp.Or(config.Guard, DefaultGuard())
 	spacesLists := config.Resync == 0
-	config.Poll, config.Resync = cmp.Or(config.Poll, 5*time.Second), cmp.Or(config.Resync, DefaultResync)
+	config.Poll = cmp.Or(config.Poll, 5*time.Second)
+	config.Resync = cmp.Or(config.Resync, DefaultResync)
 
-	r := &Reconciler{config: config, spacesLists: spacesLists}
-	r.catalog = newCatalog(&r.config, func(u update, since time.Time) { r.post(func(m *mail) { m.add(u, since) }) })
-	r.feed = newFeed(r)
-	for _, target := range config.Targets {
-		r.workers = append(r.workers, newWorker(r, target))
+	r := &Reconciler{config: config}
+	for range config.Targets {
+		r.inboxes = append(r.inboxes, &inbox{wake: wake.NewSignal()})
+	}
+	r.feed = newFeed(feedSettings{
+		Source: config.Source, Liveness: config.Liveness, Selection: config.Selection,
+		Poll: config.Poll, Resync: config.Resync, SpacesLists: spacesLists, Log: config.Log,
+	}, r.inboxes)
+	for i, target := range config.Targets {
+		r.workers = append(r.workers, newWorker(&r.config, r.feed, r.inboxes[i], target))
 	}
 	if config.Mirror != nil {
 		r.workers[0].mirror = &mirroring{wake: wake.NewSignal(), faults: faultlog.New(config.Log, zerolog.WarnLevel, "saving the warm state")}
@@ -91,41 +95,32 @@ func New(config Config) (*Reconciler, error) {
 	return r, nil
 }
 
-// post adds to every worker's mail.
-func (r *Reconciler) post(write func(*mail)) {
-	for _, w := range r.workers {
-		w.inbox.post(write)
-	}
-}
-
 // Run follows the source until ctx ends, and then leaves every HAProxy as it is. It outlasts any
 // fault: [Reconciler.Status] and the log tell of them.
 func (r *Reconciler) Run(ctx context.Context) {
 	var owners sync.WaitGroup
 	defer owners.Wait()
-	r.catalog.onProblems = func(last, now []Problem) { logProblems(r.config.Log, last, now) }
 	for _, w := range r.workers {
 		owners.Go(func() { w.run(ctx) })
 	}
 	if r.config.CertDir != "" {
 		owners.Go(func() { r.followCertificates(ctx) })
 	}
-	r.feed.run(ctx)
+	r.feed.run(ctx, func(last, now []Problem) { logProblems(r.config.Log, last, now) })
 }
 
 // Resync asks a running reconciler to read everything again.
-func (r *Reconciler) Resync() {
-	r.feed.change(func() { r.feed.wanted, r.feed.resyncAt = wantedNow, time.Now() })
-}
+func (r *Reconciler) Resync() { r.feed.resync() }
 
 // Status may be called at any time, and never waits for the network.
 func (r *Reconciler) Status() Status {
-	status := Status{Source: r.feed.status(), Doubt: r.config.Liveness.Doubt(), Problems: sortProblems(r.catalog.problems())}
+	status := Status{Source: r.feed.status(), Doubt: r.config.Liveness.Doubt(), Problems: sortProblems(r.feed.catalog.problems())}
 	for _, w := range r.workers {
 		w.mu.RLock()
 		status.Doubt = cmp.Or(status.Doubt, w.inheritedDoubt())
 		w.mu.RUnlock()
-		if status.Targets = append(status.Targets, w.status()); w.mirror != nil {
+		status.Targets = append(status.Targets, w.status())
+		if w.mirror != nil {
 			status.MirrorError = w.mirror.faults.Current()
 		}
 	}

@@ -349,7 +349,7 @@ func (s *simulation) checkStep() {
 				s.failf("pacer %d calls an HAProxy ready that it has seen is not filled", p.index)
 			}
 		}
-		if kept := len(p.reconciler.catalog.endings); kept > len(s.endings) {
+		if kept := countEndings(p.reconciler); kept > len(s.endings) {
 			s.failf("pacer %d remembers %d endings, of which %d are recent", p.index, kept, len(s.endings))
 		}
 	}

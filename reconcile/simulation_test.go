@@ -180,13 +180,10 @@ func (s *simulation) release(queue *[]*gate, at int) {
 // sleep passes through the locks first, which shows the race detector that what the simulation has
 // read comes before what a timer sets off.
 func (s *simulation) sleep(d time.Duration) {
-	locks := []*sync.Mutex{&s.mu}
+	s.mu.Lock()
+	s.mu.Unlock() //nolint:staticcheck // See above.
 	for _, p := range s.pacers {
-		locks = append(locks, &p.reconciler.catalog.mu, &p.reconciler.feed.mu)
-	}
-	for _, lock := range locks {
-		lock.Lock()
-		lock.Unlock() //nolint:staticcheck // See above.
+		p.reconciler.feed.status()
 	}
 	time.Sleep(d)
 }

@@ -21,10 +21,9 @@ const ownApp = ^sequence(0)
 
 // catalog holds the last good word on every app, and turns changes of apps into changes of services.
 type catalog struct {
-	config *Config
-	// publish is called under the lock, so that updates arrive in order. It must not block. Since is
-	// when the oldest event behind the update came, if there was one.
-	publish func(u update, since time.Time)
+	settings feedSettings
+	// sink is updated under the lock, so that updates arrive in order.
+	sink sink
 	// onProblems, if set, hears of an app's problems before and after each change to it.
 	onProblems func(last, now []Problem)
 	counter    atomic.Uint64
@@ -64,9 +63,9 @@ type ending struct {
 	at    time.Time
 }
 
-func newCatalog(config *Config, publish func(update, time.Time)) *catalog {
+func newCatalog(settings feedSettings, sink sink) *catalog {
 	return &catalog{
-		config: config, publish: publish, apps: map[string]*record{}, endings: map[string]ending{}, deleted: map[string]ending{},
+		settings: settings, sink: sink, apps: map[string]*record{}, endings: map[string]ending{}, deleted: map[string]ending{},
 		offeredBy: map[string][]string{}, rechecks: map[string]bool{},
 		told: map[string][]toldTasks{}, deploying: map[string]bool{}, drains: KnownDrains{IsStale: true},
 	}
@@ -82,7 +81,7 @@ func (c *catalog) edit(since time.Time, change func(u *update)) map[string]*serv
 	u := newUpdate()
 	change(u)
 	c.merge(u)
-	c.publish(*u, since)
+	c.sink.Update(*u, since)
 	return u.services
 }
 
@@ -204,10 +203,10 @@ func (c *catalog) replace(u *update, id string, raw *App, read sequence) {
 	delete(c.rechecks, id)
 	delete(c.deploying, id)
 	if raw == nil {
-		c.config.Liveness.Judge(App{ID: id})
+		c.settings.Liveness.Judge(App{ID: id})
 		delete(c.apps, id)
 	} else {
-		next = c.config.Liveness.Judge(*raw)
+		next = c.settings.Liveness.Judge(*raw)
 		c.apps[id] = &record{raw: *raw, judged: next, read: read}
 		c.count.add(*raw, int(bit(read != ownApp)))
 		c.noteRechecks(*raw)
@@ -249,7 +248,7 @@ func serviceNamed(app App, name string) *Service {
 
 // rejudge asks the liveness again about some apps, for its own, and for the drains.
 func (c *catalog) rejudge(ids []string, since time.Time) {
-	own, drains := c.config.Liveness.Apps(), c.config.Liveness.Drains()
+	own, drains := c.settings.Liveness.Apps(), c.settings.Liveness.Drains()
 	c.edit(since, func(u *update) {
 		c.putDrains(u, drains)
 		for _, id := range ids {

@@ -71,7 +71,7 @@ func (r *Reconciler) followCertificates(ctx context.Context) {
 		if stamp := certs.Stamp(r.config.CertDir); stamp != lastStamp || last.unread || last.folder.IsStale(time.Now()) {
 			set, _ := readCertificates(r.config.CertDir, r.config.DefaultCert)
 			if !reflect.DeepEqual(set, last) {
-				r.post(func(m *mail) { m.certificates = set })
+				r.inboxes.post(func(m *mail) { m.certificates = set })
 			}
 			last, lastStamp = set, stamp
 		}

@@ -36,6 +36,9 @@ func (c *census) noServices(selection string) string {
 	return fmt.Sprintf("%d %s read, none %s", c.apps, noun, cmp.Or(selection, "with a service"))
 }
 
+// maxPodTries is how many lists in a row may fail to get the pods before HAProxy is filled without them.
+const maxPodTries = 4
+
 // notePods records whether a list has the pods.
 func (c *catalog) notePods(list List) {
 	c.podFailures++
@@ -48,7 +51,7 @@ func (c *catalog) notePods(list List) {
 		return
 	case list.MayHaveNoPods:
 		c.known.pods = podsRefused
-	case c.podFailures < maxTries:
+	case c.podFailures < maxPodTries:
 		c.known.pods = podsFailing
 	default:
 		c.known.pods = podsFailed
@@ -79,7 +82,7 @@ func (c *catalog) evidence(meanwhile func(listed sequence)) evidence {
 	e.hasList, e.noApps = c.listed > 0, c.count.apps == 0 || c.listed > 0 && c.lastList.apps == 0
 	e.isUnread = c.hasListFailed || c.isSilent
 	if e.hasList {
-		e.noServices = c.count.noServices(c.config.Selection)
+		e.noServices = c.count.noServices(c.settings.Selection)
 	}
 	e.matchesNoGroup = e.noServices != "" && c.count.inOtherGroup > 0 && c.count.inOwnGroup == 0
 	e.noTasks = c.count.lacksTasks() || c.lastList.lacksTasks()

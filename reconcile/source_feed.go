@@ -39,10 +39,35 @@ const (
 	wantedNow
 )
 
+// feedSettings say what a feed reads, and how often.
+type feedSettings struct {
+	Source   Source
+	Liveness Liveness
+	// Selection says which apps get services, for messages.
+	Selection string
+	// Poll is the time between lists while there is no stream, and Resync that between full passes.
+	Poll, Resync time.Duration
+	// SpacesLists lets a resync leave out its list, if the stream is lossless and the list is costly.
+	SpacesLists bool
+	Log         zerolog.Logger
+}
+
+// sink hears from a feed. Its methods are called under the feed's locks, and must not block.
+type sink interface {
+	// Update gets each change of the apps, in order. Since is when the oldest event behind it came, if any did.
+	Update(u update, since time.Time)
+	// ReadEnded follows a call of [feed.unreadServices] that found a read to wait for.
+	ReadEnded()
+	// Resync says that all of HAProxy is due to be compared.
+	Resync()
+}
+
 // feed keeps the catalog current. It implements [Watcher]. Each change of its state ends in advance,
 // which starts the reads that are due.
 type feed struct {
-	*Reconciler
+	settings              feedSettings
+	sink                  sink
+	catalog               *catalog
 	lists, stream, leader *faultlog.Log
 	reads                 sync.WaitGroup
 	// rejudges has a lock of its own, since the liveness may hold its lock while it adds to them.
@@ -64,6 +89,8 @@ type feed struct {
 	isLossless      bool
 	hasManyRechecks bool
 	listFailures    int
+	// holders counts the HAProxies whose held removals only a list can confirm.
+	holders int
 	// isAwaited is set if a worker is to hear when a read has ended.
 	isAwaited bool
 	// wantedSince and listingSince are when the oldest event came that waits for the next list, and
@@ -75,37 +102,75 @@ type feed struct {
 	tickAt                                time.Time
 }
 
-func newFeed(r *Reconciler) *feed {
+// newFeed does no I/O.
+func newFeed(settings feedSettings, sink sink) *feed {
 	f := &feed{
-		Reconciler: r, queue: pacing.New(time.Now()),
-		lists:  faultlog.New(r.config.Log, zerolog.ErrorLevel, "reading the apps"),
-		stream: faultlog.New(r.config.Log, zerolog.WarnLevel, "following the event stream"),
-		leader: faultlog.New(r.config.Log, zerolog.WarnLevel, "reaching Marathon's leader"),
+		settings: settings, sink: sink, catalog: newCatalog(settings, sink), queue: pacing.New(time.Now()),
+		lists:  faultlog.New(settings.Log, zerolog.ErrorLevel, "reading the apps"),
+		stream: faultlog.New(settings.Log, zerolog.WarnLevel, "following the event stream"),
+		leader: faultlog.New(settings.Log, zerolog.WarnLevel, "reaching Marathon's leader"),
 	}
 	f.rejudges.apps, f.rejudges.wake = map[string]bool{}, wake.NewSignal()
 	return f
 }
 
-// run follows the source and the liveness until ctx ends.
-func (f *feed) run(ctx context.Context) {
+// readOnce lists the apps, and has the liveness judge them, which must be running. If only the pods fail,
+// it takes in the rest, and returns their error apart.
+func (f *feed) readOnce(ctx context.Context) (podsErr, err error) {
+	podsErr, err = f.list(ctx, f.catalog.next(), time.Time{})
+	if err != nil {
+		return nil, err
+	}
+	f.settings.Liveness.Settle(ctx)
+	var ids []string
+	for _, a := range f.catalog.judged() {
+		ids = append(ids, a.ID)
+	}
+	f.catalog.rejudge(ids, time.Time{})
+	return podsErr, nil
+}
+
+// resync lists the apps at once, and then has HAProxy compared.
+func (f *feed) resync() {
+	f.change(func() { f.wanted, f.resyncAt = wantedNow, time.Now() })
+}
+
+// noteHolding says that one more HAProxy, or one fewer, has held removals. The feed polls while any has.
+func (f *feed) noteHolding(isHolding bool) {
+	f.change(func() {
+		if isHolding {
+			f.holders++
+			f.wantList(time.Time{})
+		} else {
+			f.holders--
+		}
+	})
+}
+
+// run follows the source and the liveness until ctx ends. It tells onProblems of an app's problems before
+// and after each change.
+func (f *feed) run(ctx context.Context, onProblems func(last, now []Problem)) {
+	f.catalog.onProblems = onProblems
 	var owners sync.WaitGroup
-	owners.Go(func() { f.config.Liveness.Run(ctx, f.verdictChanged) })
+	owners.Go(func() { f.settings.Liveness.Run(ctx, f.verdictChanged) })
 	settling, cancel := context.WithTimeout(ctx, livenessPatience)
-	f.config.Liveness.Settle(settling)
+	f.settings.Liveness.Settle(settling)
 	cancel()
 	f.catalog.rejudge(nil, time.Time{})
 	f.change(func() {
 		now := time.Now()
 		f.ctx, f.timer = ctx, time.NewTimer(0)
-		f.pollAt, f.resyncAt, f.tickAt = now.Add(streamPatience), earliest(f.resyncAt, now.Add(f.config.Resync)), now.Add(recheckInterval)
+		f.pollAt, f.tickAt = now.Add(streamPatience), now.Add(recheckInterval)
+		f.resyncAt = earliest(f.resyncAt, now.Add(f.settings.Resync))
 	})
-	owners.Go(func() { f.config.Source.Watch(ctx, f) })
+	owners.Go(func() { f.settings.Source.Watch(ctx, f) })
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
 		case <-f.rejudges.wake:
 			f.rejudges.Lock()
-			ids := drain(f.rejudges.apps)
+			ids := slices.Sorted(maps.Keys(f.rejudges.apps))
+			clear(f.rejudges.apps)
 			f.rejudges.Unlock()
 			f.catalog.rejudge(ids, time.Now())
 		case <-f.timer.C:
@@ -116,12 +181,6 @@ func (f *feed) run(ctx context.Context) {
 	// No read starts once the context has ended and the lock has been through our hands.
 	f.change(func() { f.timer.Stop() })
 	f.reads.Wait()
-}
-
-// drain empties a set, and returns what it held in order.
-func drain(set map[string]bool) []string {
-	defer clear(set)
-	return slices.Sorted(maps.Keys(set))
 }
 
 // tick does what has become due with time. Only run's goroutine writes tickAt.
@@ -164,7 +223,7 @@ func (f *feed) finish(alter func()) {
 		alter()
 		if f.isAwaited {
 			f.isAwaited = false
-			f.post(func(m *mail) { m.hasReadEnded = true })
+			f.sink.ReadEnded()
 		}
 	})
 }
@@ -185,8 +244,8 @@ func (f *feed) unreadServices() map[string]time.Time {
 // advance starts the reads that are due, and sets the timer for the next.
 func (f *feed) advance(now time.Time) {
 	if !now.Before(f.resyncAt) && f.needsNoList(now) {
-		f.resyncAt, f.state.Heartbeat = now.Add(f.config.Resync), now
-		f.post(func(m *mail) { m.audit = true })
+		f.resyncAt, f.state.Heartbeat = now.Add(f.settings.Resync), now
+		f.sink.Resync()
 	}
 	next := f.tickAt
 	if at := f.nextList(); !f.isListing && at.After(now) {
@@ -194,7 +253,7 @@ func (f *feed) advance(now time.Time) {
 	} else if !f.isListing {
 		read, since, isResync := f.catalog.next(), f.wantedSince, !now.Before(f.resyncAt)
 		if isResync {
-			f.resyncAt = now.Add(f.config.Resync)
+			f.resyncAt = now.Add(f.settings.Resync)
 		}
 		f.isListing, f.wanted, f.listingSince, f.wantedSince = true, notWanted, since, time.Time{}
 		f.reads.Go(func() { f.relist(read, since, isResync) })
@@ -217,15 +276,13 @@ func (f *feed) advance(now time.Time) {
 // needsNoList reports whether a resync can do without its list, as the stream has told of every change.
 func (f *feed) needsNoList(now time.Time) bool {
 	isCurrent := f.state.Streaming && f.isLossless && f.wanted == notWanted && f.listFailures == 0 && !f.isListing
-	return f.spacesLists && isCurrent && now.Before(f.restedAt)
+	return f.settings.SpacesLists && isCurrent && now.Before(f.restedAt)
 }
 
 // nextList returns when the next full list is due.
 func (f *feed) nextList() time.Time {
 	at := f.resyncAt
-	// Only a full list can confirm held removals, so they too make it poll.
-	isHolding := slices.ContainsFunc(f.workers, func(w *worker) bool { return w.isHolding.Load() })
-	if !f.state.Streaming || f.listFailures > 0 || f.hasManyRechecks || isHolding {
+	if !f.state.Streaming || f.listFailures > 0 || f.hasManyRechecks || f.holders > 0 {
 		at = earliest(at, f.pollAt)
 	}
 	if f.wanted == wantedNow || f.wanted == wantedSoon && f.listFailures == 0 {
@@ -302,7 +359,7 @@ func (f *feed) Answering(err error) {
 // fetch reads one app into the catalog.
 func (f *feed) fetch(id string, read sequence, since time.Time) {
 	release := sync.OnceFunc(func() { f.change(func() { f.queue.Release(id, time.Now()) }) })
-	app, err := f.config.Source.App(context.WithValue(f.ctx, slotKey{}, release), id)
+	app, err := f.settings.Source.App(context.WithValue(f.ctx, slotKey{}, release), id)
 	switch {
 	case err == nil:
 		f.catalog.putApp(id, &app, read, since)
@@ -310,7 +367,7 @@ func (f *feed) fetch(id string, read sequence, since time.Time) {
 		f.catalog.putApp(id, nil, read, since)
 	case f.ctx.Err() == nil:
 		// The list is tried until it works, and then covers every read that failed.
-		f.config.Log.Debug().Err(err).Str("app", id).Msg("reading one app failed, so all are read")
+		f.settings.Log.Debug().Err(err).Str("app", id).Msg("reading one app failed, so all are read")
 		f.catalog.noteAppFailure(id)
 		f.change(func() { f.wantList(since) })
 	}
@@ -323,12 +380,12 @@ func (f *feed) relist(read sequence, since time.Time, isResync bool) {
 	began := time.Now()
 	podsErr, err := f.list(f.ctx, read, since)
 	if isResync {
-		f.post(func(m *mail) { m.audit = true })
+		f.sink.Resync()
 	}
 	notice := f.catalog.grounds().noServices
 	f.finish(func() {
-		now, longest := time.Now(), min(f.config.Poll, f.config.Resync)
-		gap, poll := max(minListGap, now.Sub(began)), f.config.Poll
+		now, longest := time.Now(), min(f.settings.Poll, f.settings.Resync)
+		gap, poll := max(minListGap, now.Sub(began)), f.settings.Poll
 		if f.listFailures++; err == nil && podsErr == nil {
 			f.listFailures, f.restedAt = 0, now.Add(f.queue.RestAfterList(now.Sub(began)))
 		} else {
@@ -336,7 +393,7 @@ func (f *feed) relist(read sequence, since time.Time, isResync bool) {
 		}
 		f.isListing, f.listingSince, f.notBefore, f.pollAt = false, time.Time{}, now.Add(min(gap, longest)), now.Add(poll)
 		if notice != "" && f.state.Notice == "" {
-			f.config.Log.Warn().Msg(notice)
+			f.settings.Log.Warn().Msg(notice)
 		}
 		f.state.Notice = notice
 	})
@@ -346,7 +403,7 @@ func (f *feed) relist(read sequence, since time.Time, isResync bool) {
 func (f *feed) list(ctx context.Context, read sequence, since time.Time) (podsErr, err error) {
 	began := time.Now()
 	f.change(func() { f.state.Heartbeat = began })
-	list, err := f.config.Source.Apps(ctx)
+	list, err := f.settings.Source.Apps(ctx)
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}

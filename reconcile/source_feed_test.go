@@ -123,7 +123,7 @@ func TestEventsDoNotDefeatTheBackoff(t *testing.T) {
 				}
 				s.after(100 * time.Millisecond)
 			}
-			if kept, recent := len(s.catalog.endings), int(endingMemory/(100*time.Millisecond)); kept > recent+20 {
+			if kept, recent := countEndings(s.Reconciler), int(endingMemory/(100*time.Millisecond)); kept > recent+20 {
 				t.Errorf("%d endings are kept, of which %d are recent", kept, recent)
 			}
 		})

@@ -6,13 +6,11 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
-	"github.com/pacer/pacer/reconcile/wake"
 )
 
 // watchInterval is how soon a restarted or reloaded HAProxy is noticed. Watching is much of what an
@@ -22,18 +20,18 @@ const watchInterval = 400 * time.Millisecond
 // worker keeps one HAProxy in step. It shares nothing with other workers but immutable services,
 // so a target that hangs delays no other.
 type worker struct {
-	config  *Config
-	catalog *catalog
-	feed    *feed
-	target  Target
-	inbox   inbox
-	log     zerolog.Logger
-	faults  *faultlog.Log
+	config *Config
+	feed   *feed
+	target Target
+	inbox  *inbox
+	log    zerolog.Logger
+	faults *faultlog.Log
 	// mirror is nil unless this worker's HAProxy is the one that is mirrored.
 	mirror *mirroring
 	// meter is nil unless the target is a [TrafficReader].
-	meter     *meter
-	isHolding atomic.Bool
+	meter *meter
+	// isHolding is what the feed was last told.
+	isHolding bool
 	// manyEntries is zero unless the worker runs, as only then can anything wait behind a large app.
 	manyEntries int
 	// saidNoChecks is set once the log has said that the transport cannot start checks.
@@ -78,13 +76,13 @@ type worker struct {
 	wasUnread bool
 }
 
-func newWorker(r *Reconciler, target Target) *worker {
-	log := r.config.Log.With().Str("haproxy", target.String()).Logger()
+func newWorker(config *Config, f *feed, i *inbox, target Target) *worker {
+	log := config.Log.With().Str("haproxy", target.String()).Logger()
 	w := &worker{
-		config: &r.config, catalog: r.catalog, feed: r.feed, target: target, inbox: inbox{wake: wake.NewSignal()},
+		config: config, feed: f, target: target, inbox: i,
 		log: log, faults: faultlog.New(log, zerolog.ErrorLevel, "reading HAProxy"),
 		desired: newDesired(), memory: memory{}, progress: map[string]progress{}, record: TargetStatus{Name: target.String()},
-		guard: guard{Guard: r.config.Guard}, dirty: map[string]bool{}, drifted: map[string]bool{}, polled: map[string]bool{},
+		guard: guard{Guard: config.Guard}, dirty: map[string]bool{}, drifted: map[string]bool{}, polled: map[string]bool{},
 	}
 	if reader, canRead := target.(TrafficReader); canRead {
 		w.meter = &meter{reader: reader, faults: faultlog.New(log, zerolog.WarnLevel, "reading HAProxy's statistics")}
@@ -144,7 +142,7 @@ func (w *worker) turn(ctx context.Context, owned *sync.WaitGroup) {
 	}
 	if !w.pollAt.IsZero() && !time.Now().Before(w.pollAt) {
 		w.pollAt = time.Time{}
-		w.markDirty(drain(w.polled)...)
+		w.markDirty(takeAll(w.polled)...)
 	}
 	w.work(ctx, e)
 	if w.wantsAudit && !w.isAuditing && w.haproxy.isKnown() && e.hasList {
@@ -212,7 +210,7 @@ func (w *worker) work(ctx context.Context, e evidence) {
 
 func (w *worker) passDirty(ctx context.Context, e evidence) error {
 	began := time.Now()
-	out, err := w.pass(ctx, drain(w.dirty), e, false)
+	out, err := w.pass(ctx, takeAll(w.dirty), e, false)
 	if err != nil || ctx.Err() != nil {
 		return errors.Join(err, ctx.Err())
 	}
@@ -230,9 +228,9 @@ func (w *worker) passDirty(ctx context.Context, e evidence) error {
 		}
 	}
 	// No list can end the hold of another group's service, so that is no reason to poll.
-	_, isHolding := w.memory.holdsAny()
-	if wasHolding := w.isHolding.Swap(isHolding); isHolding && !wasHolding {
-		w.feed.change(func() { w.feed.wantList(time.Time{}) })
+	if _, isHolding := w.memory.holdsAny(); isHolding != w.isHolding {
+		w.isHolding = isHolding
+		w.feed.noteHolding(isHolding)
 	}
 	if w.mirror != nil && e.hasList && (out.isFull || len(out.changes)+len(out.waiting) > 0) {
 		w.mirror.noteChange(len(out.waiting) > 0 || slices.ContainsFunc(out.changes, (*change).mayNarrowAccess))

@@ -299,14 +299,19 @@ func BenchmarkLargeApp(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			var longest time.Duration
 			haproxy := newFake(true, 0)
-			r, _ := New(Config{Source: &fakeSource{apps: appsOf(1000, 2)}, Targets: []Target{haproxy}})
+			others, source := appsOf(1000, 2), &fakeSource{}
+			source.set(others...)
+			r, _ := New(Config{Source: source, Targets: []Target{haproxy}})
 			w := r.workers[0]
 			w.manyEntries, w.watchAt = manyEntries, time.Now().Add(time.Hour)
-			_, _ = r.feed.list(b.Context(), r.catalog.next(), time.Time{})
+			_, _ = r.feed.readOnce(b.Context())
 			w.turn(b.Context(), nil)
 			for b.Loop() {
-				for _, app := range []*App{&large, nil} {
-					r.catalog.putApp(large.ID, app, r.catalog.next(), time.Time{})
+				for _, apps := range [][]App{append(others, large), others} {
+					b.StopTimer()
+					source.set(apps...)
+					_, _ = r.feed.readOnce(b.Context())
+					b.StartTimer()
 					for isDue := true; isDue; isDue = len(w.backlogs) > 0 {
 						began := time.Now()
 						w.turn(b.Context(), nil)

@@ -18,7 +18,7 @@ func (r *Reconciler) Apps(target int) []AppView {
 	for _, problem := range w.status().Problems {
 		problems[problem.App] = append(problems[problem.App], problem)
 	}
-	apps := r.catalog.judged()
+	apps := r.feed.catalog.judged()
 	views := make([]AppView, len(apps))
 	for i, app := range apps {
 		views[i] = AppView{
@@ -37,7 +37,7 @@ func (r *Reconciler) Apps(target int) []AppView {
 func (r *Reconciler) Follow(target int, u *url.URL) (Request, error) {
 	request, err := r.workers[target].follow(u)
 	if request.Route == "" && err == nil {
-		request.NearMisses = nearMisses(u, r.catalog.judged())
+		request.NearMisses = nearMisses(u, r.feed.catalog.judged())
 	}
 	return request, err
 }

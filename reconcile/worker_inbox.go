@@ -1,6 +1,8 @@
 package reconcile
 
 import (
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -43,24 +45,40 @@ func (i *inbox) hasNewsOf(service string) bool {
 	return hasNews
 }
 
-func (m *mail) add(u update, since time.Time) {
-	if m.services == nil {
-		m.update = *newUpdate()
-	}
-	if m.update.add(u); len(u.services) > 0 {
-		m.since = earliest(m.since, since)
+// inboxes are those of all workers. They are the feed's sink.
+type inboxes []*inbox
+
+func (all inboxes) post(write func(*mail)) {
+	for _, i := range all {
+		i.post(write)
 	}
 }
+
+func (all inboxes) Update(u update, since time.Time) {
+	all.post(func(m *mail) {
+		if m.services == nil {
+			m.update = *newUpdate()
+		}
+		m.update.add(u)
+		if len(u.services) > 0 {
+			m.since = earliest(m.since, since)
+		}
+	})
+}
+
+func (all inboxes) ReadEnded() { all.post(func(m *mail) { m.hasReadEnded = true }) }
+
+func (all inboxes) Resync() { all.post(func(m *mail) { m.audit = true }) }
 
 // collect moves the mail into the desired state, and returns the evidence that goes with it.
 func (w *worker) collect() (e evidence, m mail) {
 	doubt := w.doubt()
 	if doubt != "" {
-		w.doubted = w.catalog.next()
+		w.doubted = w.feed.catalog.next()
 	}
 	// Updates are posted under the catalog's lock, so none can slip in between the mail and the evidence.
 	var listed sequence
-	e = w.catalog.evidence(func(last sequence) {
+	e = w.feed.catalog.evidence(func(last sequence) {
 		w.inbox.mu.Lock()
 		defer w.inbox.mu.Unlock()
 		m, w.inbox.mail, listed = w.inbox.mail, mail{}, last
@@ -95,4 +113,10 @@ func (w *worker) markDirty(services ...string) {
 	for _, name := range services {
 		w.dirty[name] = true
 	}
+}
+
+// takeAll empties a set, and returns what it held in order.
+func takeAll(set map[string]bool) []string {
+	defer clear(set)
+	return slices.Sorted(maps.Keys(set))
 }

@@ -64,20 +64,14 @@ func (r *Reconciler) once(ctx context.Context, each func(*worker, evidence) Resu
 		if err != nil {
 			return nil, err
 		}
-		r.post(func(m *mail) { m.certificates = set })
+		r.inboxes.post(func(m *mail) { m.certificates = set })
 	}
-	podsErr, err := r.feed.list(ctx, r.catalog.next(), time.Time{})
+	podsErr, err := r.feed.readOnce(ctx)
 	if err != nil {
 		return nil, err
 	}
-	r.config.Liveness.Settle(ctx)
-	var ids []string
-	for _, app := range r.catalog.judged() {
-		ids = append(ids, app.ID)
-	}
-	r.catalog.rejudge(ids, time.Time{})
 
-	results, ownProblems := make([]Result, len(r.workers)), r.catalog.problems()
+	results, ownProblems := make([]Result, len(r.workers)), r.feed.catalog.problems()
 	var targets sync.WaitGroup
 	for i, w := range r.workers {
 		targets.Go(func() {

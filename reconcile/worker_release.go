@@ -30,7 +30,7 @@ func (r *Reconciler) Release(shown string) error {
 	if shown != "" && shown != heldDigest(targets) {
 		return ErrHeldChanged
 	}
-	asked := r.catalog.next()
+	asked := r.feed.catalog.next()
 	for i, w := range r.workers {
 		request := &release{removals: map[removal]bool{}, asked: asked, at: time.Now()}
 		for _, op := range targets[i].Held {

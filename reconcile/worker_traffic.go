@@ -128,7 +128,7 @@ func (w *worker) confirmDown(last, now map[string]*metered) (isDue bool) {
 }
 
 func (w *worker) readTraffic(ctx context.Context, last map[string]*metered) (map[string]*metered, error) {
-	services, total := w.catalog.meteredServices(), 0
+	services, total := w.feed.catalog.meteredServices(), 0
 	byBackend := make(map[string]*meteredService, len(services))
 	for i := range services {
 		s := &services[i]
