@@ -28,6 +28,9 @@ func DefaultGuard() Guard {
 // guard is a Guard with what it has seen of late.
 type guard struct {
 	Guard
+	// released has the held removals that an operator has asked for. With force, that is all of them.
+	released map[removal]bool
+	force    bool
 	// recent holds what each app has lost or gained in the window, oldest first.
 	recent []netLoss
 }
@@ -89,7 +92,7 @@ func (c *change) address() netip.AddrPort {
 
 // filter takes a plan, and returns the plan that keeps all that must be held, the holds, and the
 // operations that they leave out.
-func (g *guard) filter(s situation, p plan) (plan, holds, []*change) {
+func (g *guard) filter(p plan, s situation) (plan, holds, []*change) {
 	past := s.past
 	past.held = g.judge(&s, p.changes)
 	if len(past.held) == 0 {
@@ -149,7 +152,7 @@ func (g *guard) judge(s *situation, changes []*change) holds {
 		}
 		last := s.lastHold(c)
 		switch objection := objections.to(c); {
-		case s.forces(c), objection == "" && g.isConfirmed(s.evidence, &last):
+		case g.forces(c), objection == "" && g.isConfirmed(s.evidence, &last):
 			// A removal that was asked for, or confirmed, must not count against later ones.
 			g.recent, c.loss = nil, lossForced
 		case objection != "":
@@ -217,7 +220,7 @@ func (g *guard) nextRelease(e evidence, m memory) time.Time {
 // due returns the services with a hold whose grounds have changed. No other hold is worth a pass.
 func (g *guard) due(e evidence, m memory) (services []string) {
 	for name, h := range m.holds {
-		if e.released != nil || h.grounds != e.grounds || g.isConfirmed(e, h) {
+		if g.released != nil || h.grounds != e.grounds || g.isConfirmed(e, h) {
 			services = append(services, name)
 		}
 	}

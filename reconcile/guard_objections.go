@@ -11,9 +11,6 @@ type evidence struct {
 	grounds
 	// The source has answered without a failure from steadySince, and began its last full list at listedAt.
 	steadySince, listedAt time.Time
-	// released has the held removals that an operator has asked for. With force, that is all of them.
-	released map[removal]bool
-	force    bool
 }
 
 // grounds are the reasons to disbelieve the sources. A hold is judged again when they change.
@@ -54,7 +51,7 @@ type removal struct{ service, address, certificate string }
 
 func removalOf(op Operation) removal { return removal{op.Service, op.Address, op.Certificate} }
 
-func (e evidence) forces(c *change) bool { return e.force || e.released[removalOf(c.Operation)] }
+func (g *guard) forces(c *change) bool { return g.force || g.released[removalOf(c.Operation)] }
 
 const howToForce = `If that is right, run "pacer reconcile --force" with the same flags, or release them on the status page.`
 

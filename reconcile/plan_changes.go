@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -96,17 +95,6 @@ func (c *change) command(s step) Command {
 	return Command{Verb: s.verb, Backend: c.backend, Profile: c.profile, Server: c.server, Certificate: c.certificate}
 }
 
-// stillNeeds reports whether the entry of a step is still missing, or still belongs to the service that
-// the plan found there and lacks its new value.
-func (c *change) stillNeeds(at int, o *observed) bool {
-	s := c.steps[at]
-	value, exists := o.entries[s.key]
-	if s.verb == AddEntry {
-		return !exists
-	}
-	return exists && value != s.value && serviceOf(s.key, value) == cmp.Or(c.holder, c.Service)
-}
-
 func (c *change) hasFailed() bool { return c.err != nil && !errors.Is(c.err, ErrBusy) }
 
 // isAboutOneServer reports whether a change leaves the service's routes, rules and backends alone.
@@ -152,3 +140,6 @@ type plan struct {
 func onlyMovesServers(changes []*change) bool {
 	return !slices.ContainsFunc(changes, func(c *change) bool { return !c.isAboutOneServer() })
 }
+
+// isVoid reports whether a change was only there for the guard to judge.
+func (c *change) isVoid() bool { return len(c.steps) == 0 && c.err == nil }

@@ -73,6 +73,12 @@ func New(config Config) (*Reconciler, error) {
 	if config.Liveness == nil {
 		config.Liveness = noLiveness{}
 	}
+	if config.Progress == nil {
+		config.Progress = func(string, int, int) {}
+	}
+	if config.OnPass == nil {
+		config.OnPass = func(Pass) {}
+	}
 	config.Guard = cmp.Or(config.Guard, DefaultGuard())
 	spacesLists := config.Resync == 0
 	config.Poll = cmp.Or(config.Poll, 5*time.Second)

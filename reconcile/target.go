@@ -236,3 +236,13 @@ type SavedBackend struct {
 	Profile Profile
 	Servers []ServerSpec
 }
+
+// countEnabled counts the servers that are not in maintenance.
+func (b Backend) countEnabled() (count int) {
+	for _, server := range b.Servers {
+		if !server.Maint {
+			count++
+		}
+	}
+	return count
+}

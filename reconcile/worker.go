@@ -137,7 +137,7 @@ func (w *worker) turn(ctx context.Context, owned *sync.WaitGroup) {
 				w.markDirty(name)
 			}
 		}
-	} else if e.released != nil {
+	} else if w.guard.released != nil {
 		w.markDirty(w.guard.due(e, w.memory)...)
 	}
 	if !w.pollAt.IsZero() && !time.Now().Before(w.pollAt) {
@@ -186,7 +186,7 @@ func (w *worker) work(ctx context.Context, e evidence) {
 	switch {
 	case time.Now().Before(h.retry.at):
 	case len(w.dirty) == 0:
-		if e.released != nil && !w.hasFailures() && len(w.backlogs) == 0 {
+		if w.guard.released != nil && !w.hasFailures() && len(w.backlogs) == 0 {
 			w.release = nil
 		}
 	case e.hasList || w.memory.hasLost() && (!h.isKnown() || w.dirty[globalScope] || w.hasFailures()) || len(w.backlogs) > 0:
@@ -216,7 +216,7 @@ func (w *worker) passDirty(ctx context.Context, e evidence) error {
 	}
 	w.grounds = e.grounds
 	w.report(out, began)
-	if e.released != nil && len(w.backlogs) == 0 && !slices.ContainsFunc(out.changes, func(c *change) bool { return c.loss == lossForced && c.hasFailed() }) {
+	if w.guard.released != nil && len(w.backlogs) == 0 && !slices.ContainsFunc(out.changes, func(c *change) bool { return c.loss == lossForced && c.hasFailed() }) {
 		w.release = nil
 	}
 	if slices.ContainsFunc(out.changes, (*change).mayFreeSpare) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 )
@@ -13,44 +12,119 @@ import (
 const batchSize = 1024
 
 var (
-	errSkipped   = errors.New("not tried, because an earlier operation that it needs has failed")
-	errContested = errors.New("another pacer is using this spare backend: the next pass will try again")
+	errSkipped = errors.New("not tried, because an earlier operation that it needs has failed")
+	// errPostponed is the error of a change that waits for a [backlog].
+	errPostponed = errors.New("waiting until a large app's routes and allow list are sent")
+	// errNewProcess means that a pass must start again, from a full read.
+	errNewProcess = errors.New("HAProxy was restarted or reloaded during the pass")
 )
+
+// conn is a session with HAProxy, together with what is known of its process.
+type conn interface {
+	// Send is as in a [Session]. It alone may be called from another goroutine.
+	Send(ctx context.Context, commands []Command) []error
+	// Observed returns what is known. It is nil once another process has answered.
+	Observed() *observed
+	// Refresh reads a part of HAProxy into that. It fails with [errNewProcess] if another process answers.
+	Refresh(ctx context.Context, query Query) error
+	// Record takes in the commands that have succeeded.
+	Record(commands []Command, results []error)
+}
+
+// applyOptions are what an applier is told besides the changes.
+type applyOptions struct {
+	// LargeApps holds the prefixes of the apps whose routes and ranges go into a backlog.
+	LargeApps map[string]bool
+	// Refused has the entries that their last backlogs failed on.
+	Refused map[Key]error
+	// IsFilled is unset while a new process is being filled.
+	IsFilled bool
+	// Keep has the server of a removal stay for now, and reports whether it may.
+	Keep func(*change) bool
+	// Progress hears how many commands have been sent.
+	Progress func(done, total int)
+}
 
 // applier carries out a plan phase by phase. One service's failure holds up no other.
 type applier struct {
-	*worker
-	session Session
-	// out is the pass's, in which the applier notes what waits.
-	out *outcome
+	conn    conn
+	options applyOptions
 
-	// failed holds the services that have had a failure, and blocked those whose failure was not just
-	// one server's. Busy holds the backends that still have servers.
-	failed, blocked, busy map[string]bool
-	// awaited holds the prefixes of the apps whose traffic was to move to something that has failed.
-	awaited map[string]bool
-	// large holds the prefixes of the large apps, and refused the entries that their last backlogs failed on.
-	large   map[string]bool
-	refused map[Key]error
-	// own has the backlog of each app that has got one, and moving the backlog that an app's traffic
-	// waits for before it can move.
-	own, moving map[string]*backlog
-	// ended counts the ended tasks of each backend whose traffic is to move.
-	ended       map[string]int
-	sent, total int
-	// next is being gathered, while sender may be sending flying.
-	next, flying batch
-	sender       sync.WaitGroup
+	units    map[string]failure
+	apps     map[string]appState
+	backends map[string]backendState
+	backlogs []*backlog
+
+	// One batch is sent while the next is filled.
+	sending, next batch
+	sender        sync.WaitGroup
+	sent, total   int
 }
 
-// apply sends the commands of some changes, and leaves the outcome in each change's err.
-func (a *applier) apply(ctx context.Context, changes []*change) {
-	a.failed, a.blocked, a.busy = map[string]bool{}, map[string]bool{}, map[string]bool{}
-	a.awaited = map[string]bool{}
-	var byPhase [phases][]*change
+// failure says how much of a [unitOf] a change has failed.
+type failure uint8
+
+const (
+	noFailure failure = iota
+	// serverFailure lets the other servers be added, and stops what comes after that.
+	serverFailure
+	// unitFailure stops all that is not urgent.
+	unitFailure
+)
+
+// appState is about all services with one [appPrefix].
+type appState struct {
+	// backlog is the app's own, and awaited the one that its traffic waits for before it can move.
+	backlog, awaited *backlog
+	// hasMoveFailed is set if its traffic was to move to something that has failed.
+	hasMoveFailed bool
+}
+
+type backendState struct {
+	// isBusy is set if a server could not be deleted yet.
+	isBusy bool
+	// ended counts its ended tasks, if its traffic is to move.
+	ended int
+}
+
+// applyChanges sends the commands of some changes, and leaves the outcome in each change's error. It returns
+// the backlogs that large apps have got.
+func applyChanges(ctx context.Context, conn conn, changes []*change, options applyOptions) []*backlog {
+	a := &applier{conn: conn, options: options, units: map[string]failure{}, apps: map[string]appState{}, backends: map[string]backendState{}}
+	for _, c := range changes {
+		a.total += len(c.steps)
+	}
+	byPhase := sortByPhase(changes)
+	for when := range phases {
+		due := byPhase[when]
+		if len(due) == 0 {
+			continue
+		}
+		// New servers are enabled in the same round trip, unless their spare may have changed hands.
+		followsAdd := when == phaseEnable && len(byPhase[phaseAdd]) > 0
+		if !followsAdd || slices.ContainsFunc(due, (*change).isOnSpare) {
+			a.flush(ctx)
+			a.confirmSpares(ctx, when, due)
+		}
+		for _, c := range due {
+			a.queue(when, c)
+			if len(a.next.commands) >= batchSize {
+				a.launch(ctx)
+			}
+		}
+	}
+	a.flush(ctx)
+	if options.IsFilled && conn.Observed() != nil {
+		a.restoreOwners(ctx, changes)
+	}
+	return a.backlogs
+}
+
+// sortByPhase lists the changes that have a step in each phase.
+func sortByPhase(changes []*change) (byPhase [phases][]*change) {
 	for _, c := range changes {
 		// A removal that a restart has made already still counts only if its successor serves.
-		if a.total += len(c.steps); len(c.steps) == 0 {
+		if len(c.steps) == 0 {
 			byPhase[phaseRetire] = append(byPhase[phaseRetire], c)
 		}
 		for _, s := range c.steps {
@@ -59,71 +133,54 @@ func (a *applier) apply(ctx context.Context, changes []*change) {
 			}
 		}
 	}
-	for when := range phases {
-		due := byPhase[when]
-		if len(due) == 0 {
-			continue
-		}
-		// New servers are enabled in the same round trip, unless their spare may have changed hands.
-		if when != phaseEnable || len(byPhase[phaseAdd]) == 0 || slices.ContainsFunc(due, (*change).isOnSpare) {
-			a.flush(ctx)
-			a.confirmSpares(ctx, when, due)
-		}
-		for _, c := range due {
-			a.queue(ctx, when, c)
-		}
-	}
-	a.flush(ctx)
-	if a.haproxy.state == inStep {
-		a.restoreOwners(ctx, changes)
-	}
+	return byPhase
 }
 
-// unit names what fails or succeeds together: a service, or one file's certificates.
-func (c *change) unit() string {
+// unitOf names what fails or succeeds together: a service, or one file's certificates.
+func unitOf(c *change) string {
 	if c.certificate != nil {
 		return certificateFile(c.Certificate)
 	}
 	return c.Service
 }
 
-func (a *applier) queue(ctx context.Context, when phase, c *change) {
-	switch b := a.mustAwait(when, c); {
+// queue adds a change's steps of one phase to the next batch, unless they must be skipped or must wait.
+func (a *applier) queue(when phase, c *change) {
+	awaited, failed := a.mustAwait(when, c), a.units[unitOf(c)]
+	followsFailure := failed == unitFailure || failed == serverFailure && when > phaseEnable
+	followsFailedMove := when >= phaseUnroute && a.apps[appPrefix(c.Service)].hasMoveFailed
+	lacksSuccessor := slices.ContainsFunc(c.successors, func(unit string) bool { return a.units[unit] != noFailure })
+	switch {
 	case c.err != nil:
-	case a.haproxy.observed == nil:
+	case a.conn.Observed() == nil:
 		c.err = errNewProcess
-	case !c.urgent && (a.blocked[c.unit()] || a.failed[c.unit()] && when > phaseEnable):
+	case followsFailure && !c.urgent:
 		a.fail(c, errSkipped)
-	case !c.urgent && when >= phaseUnroute && a.awaited[appPrefix(c.Service)],
-		slices.ContainsFunc(c.successors, func(unit string) bool { return a.failed[unit] }):
+	case followsFailedMove && !c.urgent, lacksSuccessor:
 		c.err = errSkipped
-	case b != nil:
-		a.postpone(c, b)
-	case when >= phaseDestroy && a.busy[c.backend]:
+	case awaited != nil:
+		a.postpone(c, awaited)
+	case when >= phaseDestroy && a.backends[c.backend].isBusy:
 		c.err = ErrBusy
 	default:
 		a.queueSteps(when, c)
-	}
-	if len(a.next.commands) >= batchSize {
-		a.launch(ctx)
 	}
 }
 
 // queueSteps adds a change's steps of one phase to the next batch, or else to its app's backlog.
 func (a *applier) queueSteps(when phase, c *change) {
-	app := appPrefix(c.Service)
-	isLarge, b := a.large[app], (*backlog)(nil)
+	prefix := appPrefix(c.Service)
+	isLarge := a.options.LargeApps[prefix]
+	var b *backlog
 	for at, s := range c.steps {
 		switch {
 		case s.phase != when:
 		case !isLarge || !isListed(s.key):
-			a.next.commands, a.next.origins = append(a.next.commands, c.command(s)), append(a.next.origins, c)
-		case a.refused[s.key] != nil:
-			a.fail(c, a.refused[s.key])
+			a.next.add(c.command(s), c)
+		case a.options.Refused[s.key] != nil:
+			a.fail(c, a.options.Refused[s.key])
 		default:
-			if b == nil {
-				b = a.backlogOf(app, when)
-			}
+			b = a.backlogOf(prefix, when)
 			b.pending = append(b.pending, pendingStep{c, at})
 		}
 	}
@@ -132,82 +189,60 @@ func (a *applier) queueSteps(when phase, c *change) {
 	}
 }
 
-func (a *applier) backlogOf(app string, when phase) *backlog {
-	if a.own[app] == nil {
-		setIn(&a.own, app, &backlog{services: map[string]bool{}, slice: minSlice, began: when})
-		a.locked(func() { a.backlogs = append(a.backlogs, a.own[app]) })
+// fail records the first error of a change, and what must not go ahead because of it.
+func (a *applier) fail(c *change, err error) {
+	c.err = cmp.Or(c.err, err)
+	if errors.Is(err, ErrBusy) {
+		a.backends[c.backend] = backendState{isBusy: true, ended: a.backends[c.backend].ended}
+		return
 	}
-	return a.own[app]
+	failed := unitFailure
+	// The backend's check must not change while a server would get one that does not suit it.
+	if c.isAboutOneServer() && c.Op != OpStopCheck && c.Op != OpSetRules {
+		failed = serverFailure
+	}
+	a.units[unitOf(c)] = max(a.units[unitOf(c)], failed)
+	if c.Op == OpAddBackend || c.Op == OpAddServer || c.Op == OpSetRoute {
+		a.editApps(c, func(state *appState) { state.hasMoveFailed = true })
+	}
 }
 
-// mustAwait returns the backlog, if any, that has to be sent before a change's steps of one phase. An
-// app's servers come and go without waiting, unless its traffic is to move.
-func (a *applier) mustAwait(when phase, c *change) *backlog {
-	if len(a.own) == 0 || when <= phaseEnable {
-		return nil
-	}
-	app := appPrefix(c.Service)
-	if c.urgent {
-		// An old route waits for the app's new ones, or its requests would fall to a neighbour.
-		if when == phaseUnroute && a.own[app] != nil || a.moving[app] != nil && a.keepsLastServer(c) {
-			return a.moving[app]
-		}
-		return nil
-	}
-	if b := a.own[app]; b != nil && !c.isAboutOneServer() && (when > b.began || c.Route == "" && b.services[c.Service]) {
-		return b
-	}
-	if when < phaseUnroute {
-		return nil
-	}
-	return a.moving[app]
-}
-
-// keepsLastServer reports whether an ended task stays for now, as the last server of a backend whose
-// traffic has yet to move.
-func (a *applier) keepsLastServer(c *change) bool {
-	if !c.mayAnswer || c.loss == lossNone || a.haproxy.observed == nil {
-		return false
-	}
-	setIn(&a.ended, c.backend, a.ended[c.backend]+1)
-	serving := 0
-	for _, server := range a.haproxy.observed.backends[c.backend].Servers {
-		serving += int(bit(!server.Maint))
-	}
-	return serving <= a.ended[c.backend] && a.keep(a.out, c)
-}
-
-func (a *applier) postpone(c *change, b *backlog) {
-	c.err, b.services[c.Service] = cmp.Or(c.err, errPostponed), true
-	setIn(&a.out.waiting, c.Service, true)
-	if c.Op == OpAddBackend || c.Op == OpSetRoute {
-		setIn(&a.moving, appPrefix(c.Service), b)
-		setIn(&a.moving, appPrefix(cmp.Or(c.holder, c.Service)), b)
+// editApps changes the state of a change's app, and of any that it takes a route from.
+func (a *applier) editApps(c *change, edit func(*appState)) {
+	for _, service := range []string{c.Service, cmp.Or(c.holder, c.Service)} {
+		state := a.apps[appPrefix(service)]
+		edit(&state)
+		a.apps[appPrefix(service)] = state
 	}
 }
 
 // batch is some commands, each with the change that it serves.
 type batch struct {
 	commands []Command
-	origins  []*change
+	changes  []*change
 	results  []error
 }
 
+func (b *batch) add(command Command, c *change) {
+	b.commands = append(b.commands, command)
+	b.changes = append(b.changes, c)
+}
+
 // launch sends a full batch in the background, so that HAProxy works while the last one is taken in
-// and the next is gathered.
+// and the next is filled.
 func (a *applier) launch(ctx context.Context) {
 	a.sender.Wait()
-	a.next, a.flying = a.flying, a.next
-	a.sender.Go(func() { a.flying.results = a.session.Send(ctx, a.flying.commands) })
+	a.next, a.sending = a.sending, a.next
+	a.sender.Go(func() { a.sending.results = a.conn.Send(ctx, a.sending.commands) })
 	a.collectResults(&a.next)
 }
 
 // flush returns once every command so far has been answered.
 func (a *applier) flush(ctx context.Context) {
 	a.sender.Wait()
-	a.collectResults(&a.flying)
+	a.collectResults(&a.sending)
 	if len(a.next.commands) > 0 {
-		a.next.results = a.session.Send(ctx, a.next.commands)
+		a.next.results = a.conn.Send(ctx, a.next.commands)
 		a.collectResults(&a.next)
 	}
 }
@@ -217,106 +252,13 @@ func (a *applier) collectResults(b *batch) {
 	if len(b.commands) == 0 {
 		return
 	}
-	a.mu.Lock()
+	a.conn.Record(b.commands, b.results)
 	for i, err := range b.results {
-		if err == nil {
-			a.haproxy.observed.record(b.commands[i])
-		} else {
-			a.fail(b.origins[i], err)
+		if err != nil {
+			a.fail(b.changes[i], err)
 		}
 	}
-	a.mu.Unlock()
 	a.sent += len(b.commands)
-	*b = batch{commands: b.commands[:0], origins: b.origins[:0]}
-	if progress := a.config.Progress; progress != nil {
-		progress(a.target.String(), a.sent, a.total)
-	}
-}
-
-func (a *applier) fail(c *change, err error) {
-	if c.err == nil {
-		c.err = err
-	}
-	if errors.Is(err, ErrBusy) {
-		a.busy[c.backend] = true
-		return
-	}
-	a.failed[c.unit()] = true
-	// The backend's check must not change while a server would get one that does not suit it.
-	if !c.isAboutOneServer() || c.Op == OpStopCheck || c.Op == OpSetRules {
-		a.blocked[c.unit()] = true
-	}
-	if c.Op == OpAddBackend || c.Op == OpAddServer || c.Op == OpSetRoute {
-		a.awaited[appPrefix(c.Service)], a.awaited[appPrefix(cmp.Or(c.holder, c.Service))] = true, true
-	}
-}
-
-// confirmSpares keeps racing pacers apart without a lock. One that adds a server reads the owner
-// before it enables it, and one that claims a spare reads the servers before it binds it. Whichever
-// of the two comes second sees the other, and stands back.
-func (a *applier) confirmSpares(ctx context.Context, when phase, due []*change) {
-	var query Query
-	var unconfirmed []*change
-	asked := map[string]bool{}
-	for _, c := range due {
-		isNew := c.residents != nil
-		binds := isNew && (when == phaseRules || when == phaseSwitch)
-		fills := when == phaseEnable || when == phaseCreate && isNew
-		if c.err != nil || !c.isOnSpare() || !binds && !fills {
-			continue
-		}
-		unconfirmed = append(unconfirmed, c)
-		if !asked[c.backend] {
-			asked[c.backend] = true
-			query.Entries = append(query.Entries, Key{Owners, c.backend})
-			if binds {
-				query.Servers = append(query.Servers, c.backend)
-			}
-		}
-	}
-	if len(unconfirmed) == 0 || a.haproxy.observed == nil {
-		return
-	}
-	err := a.read(ctx, a.session, query)
-	for _, c := range unconfirmed {
-		isStranger := func(server Server) bool { return server.isOurs() && !c.residents[server.Name] }
-		switch {
-		case err != nil:
-			a.fail(c, fmt.Errorf("confirming the owner of %s: %w", c.backend, err))
-		case a.haproxy.observed.owner(c.backend) != c.Service:
-			a.fail(c, errContested)
-		case when >= phaseRules && slices.ContainsFunc(a.haproxy.observed.backends[c.backend].Servers, isStranger):
-			a.fail(c, errContested)
-		}
-	}
-}
-
-// restoreOwners keeps a backend that pacer made from passing for an operator's. One pacer may delete
-// its owner's entry just as another makes it anew, so each looks afterwards, and the later one sees it.
-func (a *applier) restoreOwners(ctx context.Context, changes []*change) {
-	var query Query
-	var raced []*change
-	for _, c := range changes {
-		isMade := c.Op == OpAddBackend && errors.Is(c.err, errPostponed)
-		// A backend is made with no entry of its own if the plan found the one that another pacer was about to delete.
-		mayRace := slices.ContainsFunc(c.steps, func(s step) bool { return s.key.Table == Owners || s.verb == AddBackend })
-		if (c.err == nil || isMade) && !c.isOnSpare() && mayRace {
-			raced, query.Entries = append(raced, c), append(query.Entries, Key{Owners, c.backend})
-			if c.Op == OpRemoveBackend {
-				query.Backends = append(query.Backends, c.backend)
-			}
-		}
-	}
-	if len(raced) == 0 || a.read(ctx, a.session, query) != nil {
-		return
-	}
-	for _, c := range raced {
-		if o := a.haproxy.observed; o.isDeclared(c.backend) {
-			// Of the other pacer's profile only the mode is known, so the next pass moves the service on.
-			owner := ownerValue(c.Service, cmp.Or(c.profile, Profile{Mode: o.backends[c.backend].Mode}))
-			a.next.commands = append(a.next.commands, Command{Verb: AddEntry, Key: Key{Owners, c.backend}, Value: owner})
-			a.next.origins = append(a.next.origins, c)
-		}
-	}
-	a.flush(ctx)
+	a.options.Progress(a.sent, a.total)
+	*b = batch{commands: b.commands[:0], changes: b.changes[:0]}
 }

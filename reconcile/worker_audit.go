@@ -112,7 +112,5 @@ func (w *worker) finishAudit(a *audit) {
 	if w.mirror != nil {
 		w.mirror.noteChange(false)
 	}
-	if observe := w.config.OnPass; observe != nil {
-		observe(Pass{Target: w.target.String(), Full: true, Duration: a.took})
-	}
+	w.config.OnPass(Pass{Target: w.target.String(), Full: true, Duration: a.took})
 }

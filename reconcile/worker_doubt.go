@@ -35,23 +35,17 @@ func (w *worker) inheritedDoubt() string {
 }
 
 // recordGrace brings HAProxy's entry up to date, if a grace period runs or is sure to. If that fails, the next watch tries again.
-func (w *worker) recordGrace(ctx context.Context, session Session) {
+func (w *worker) recordGrace(ctx context.Context, c connection) {
 	end, o := w.config.Liveness.GraceEnd(), w.haproxy.observed
 	if w.inheritedGrace.After(end) {
 		end = w.inheritedGrace
 	}
-	if !w.haproxy.isKnown() || o.facts == nil || !time.Now().Before(end) || end.Sub(o.graceEnd()) < graceLag {
+	canRecord := w.haproxy.isKnown() && o.facts != nil
+	if !canRecord || !time.Now().Before(end) || end.Sub(o.graceEnd()) < graceLag {
 		return
 	}
-	command := Command{Verb: AddEntry, Key: graceKey, Value: strconv.FormatInt(end.Unix(), 10)}
-	if _, exists := o.entries[graceKey]; exists {
-		command.Verb = SetEntry
-	}
-	if session.Send(ctx, []Command{command})[0] != nil {
-		return
-	}
-	w.locked(func() { o.record(command) })
-	if w.mirror != nil {
+	err := c.setEntry(ctx, graceKey, strconv.FormatInt(end.Unix(), 10))
+	if err == nil && w.mirror != nil {
 		w.mirror.noteChange(false)
 	}
 }

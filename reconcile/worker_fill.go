@@ -67,13 +67,11 @@ func (w *worker) knowsCertificates() bool {
 }
 
 // markFilled records in HAProxy itself that it is filled, so that it can say so without pacer.
-func (w *worker) markFilled(ctx context.Context, session Session) error {
-	o, mark := w.haproxy.observed, Command{Verb: AddEntry, Key: filledKey, Value: "1"}
-	if o.lacksFill() {
-		if err := session.Send(ctx, []Command{mark})[0]; err != nil {
+func (w *worker) markFilled(ctx context.Context, c connection) error {
+	if c.Observed().lacksFill() {
+		if err := c.setEntry(ctx, filledKey, "1"); err != nil {
 			return fmt.Errorf("recording that HAProxy is filled: %w", err)
 		}
-		w.locked(func() { o.record(mark) })
 	}
 	w.locked(func() { w.haproxy.state, w.haproxy.wasFilled = inStep, false })
 	return nil

@@ -2,7 +2,6 @@ package reconcile
 
 import (
 	"context"
-	"errors"
 	"time"
 )
 
@@ -51,9 +50,6 @@ func read(ctx context.Context, session Session, query Query) (r reading, err err
 	}
 	return r, err
 }
-
-// errNewProcess means that a pass must start again, from a full read.
-var errNewProcess = errors.New("HAProxy was restarted or reloaded during the pass")
 
 // adopt takes in every read, full or partial. It is the only place that compares processes, and notes
 // in m what one that has been replaced had.

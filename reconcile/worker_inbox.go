@@ -90,7 +90,7 @@ func (w *worker) collect() (e evidence, m mail) {
 	// What has changed in HAProxy meanwhile has been left alone.
 	w.wantsAudit = w.wantsAudit || w.wasUnread && !e.isUnread
 	w.wasUnread = e.isUnread
-	e.released = w.released(m.release, listed)
+	w.guard.released = w.released(m.release, listed)
 
 	w.mu.Lock()
 	defer w.mu.Unlock()

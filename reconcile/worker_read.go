@@ -11,23 +11,59 @@ import (
 // A scope of more than manyServices, and of more than a quarter of all, is cheaper to read whole.
 const manyServices = 64
 
-// read asks HAProxy, and adopts the answer. It fails if a part was read from a new process.
-func (w *worker) read(ctx context.Context, session Session, query Query) error {
-	r, err := read(ctx, session, query)
+// connection is a session that keeps a worker's view of HAProxy current.
+type connection struct {
+	Session
+	w *worker
+}
+
+func (w *worker) connect(ctx context.Context) (connection, error) {
+	session, err := w.target.Connect(ctx)
+	return connection{session, w}, err
+}
+
+func (c connection) Observed() *observed { return c.w.haproxy.observed }
+
+// Refresh asks HAProxy, and takes in the answer. It fails if a part was read from a new process.
+func (c connection) Refresh(ctx context.Context, query Query) error {
+	r, err := read(ctx, c.Session, query)
 	if err != nil {
 		return err
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.adopt(r) && !query.All {
+	c.w.mu.Lock()
+	defer c.w.mu.Unlock()
+	isNewProcess := c.w.adopt(r)
+	if isNewProcess && !query.All {
 		return errNewProcess
 	}
 	return nil
 }
 
-// adopt must be called under the lock.
+func (c connection) Record(commands []Command, results []error) {
+	c.w.mu.Lock()
+	defer c.w.mu.Unlock()
+	for i, err := range results {
+		if err == nil {
+			c.Observed().record(commands[i])
+		}
+	}
+}
+
+// setEntry writes one of pacer's own records into a map.
+func (c connection) setEntry(ctx context.Context, key Key, value string) error {
+	commands := []Command{{Verb: AddEntry, Key: key, Value: value}}
+	if _, exists := c.Observed().entries[key]; exists {
+		commands[0].Verb = SetEntry
+	}
+	results := c.Send(ctx, commands)
+	c.Record(commands, results)
+	return results[0]
+}
+
+// adopt takes in a read, and starts afresh if it is of a new process. It needs the lock.
 func (w *worker) adopt(r reading) (isNewProcess bool) {
-	if isNewProcess = w.haproxy.adopt(r, w.memory); isNewProcess {
+	isNewProcess = w.haproxy.adopt(r, w.memory)
+	if isNewProcess {
 		for name, p := range w.progress {
 			w.progress[name] = progress{problems: p.problems, held: p.held} // The failures were the last process's.
 		}
@@ -41,58 +77,57 @@ func (w *worker) adopt(r reading) (isNewProcess bool) {
 	return isNewProcess
 }
 
-// readOnce is read on a connection of its own, which also serves to record any grace period.
+// readOnce reads on a connection of its own, which also serves to record any grace period.
 func (w *worker) readOnce(ctx context.Context, query Query) error {
-	session, err := w.target.Connect(ctx)
+	c, err := w.connect(ctx)
 	if err != nil {
 		return err
 	}
-	defer session.Close()
-	err = w.read(ctx, session, query)
-	if err == nil {
-		w.recordGrace(ctx, session)
+	defer c.Close()
+	if err := c.Refresh(ctx, query); err != nil {
+		return err
 	}
-	return err
+	w.recordGrace(ctx, c)
+	return nil
 }
 
-// readAndPlan reads as little of HAProxy as will do, and plans.
-func (w *worker) readAndPlan(ctx context.Context, session Session, services []string, past history) (outcome, error) {
+// depth says how much of HAProxy a pass has read.
+type depth uint8
+
+const (
+	// serversRead is enough for a plan that only moves servers.
+	serversRead depth = iota
+	// servicesRead covers all that the services in scope have or ask for.
+	servicesRead
+	allRead
+)
+
+// observe reads as little of HAProxy as may do for a pass over some services. It returns the scope of that pass.
+func (w *worker) observe(ctx context.Context, c connection, services []string) (scope []string, _ depth, err error) {
 	h := &w.haproxy
-	planned := func(scope []string, isFull bool) outcome {
-		return outcome{plan: diff(w.desired, h.observed, scope, past), scope: scope, isFull: isFull}
-	}
-	needsAll := func(name string) bool { return name == globalScope || w.memory[name].lost != nil }
-	var scope []string
 	if h.state == inStep && len(services) <= max(manyServices, len(w.desired.services)/4) {
 		scope = widen(w.desired, h.observed, services)
 	}
-	if scope == nil || slices.ContainsFunc(scope, needsAll) {
-		if err := w.read(ctx, session, Query{All: true}); err != nil {
-			return outcome{}, err
+	needsAll := func(name string) bool { return name == globalScope || w.memory[name].lost != nil }
+	lacksBackend := func(name string) bool { return h.observed.bound(name) == "" }
+	switch {
+	case scope == nil || slices.ContainsFunc(scope, needsAll):
+		if err := c.Refresh(ctx, Query{All: true}); err != nil {
+			return nil, allRead, err
 		}
 		delete(w.dirty, globalScope)
-		scope = everything(h.observed, maps.Keys(w.desired.services), maps.Keys(w.memory))
-		return planned(scope, true), nil
-	}
-
+		return everything(h.observed, maps.Keys(w.desired.services), maps.Keys(w.memory)), allRead, nil
 	// A large app costs more to plan twice than to read.
-	if w.largeApps(scope) == nil && !slices.ContainsFunc(scope, func(name string) bool { return h.observed.bound(name) == "" }) {
-		if err := w.readServers(ctx, session, scope); err != nil {
-			return outcome{}, err
-		}
-		if out := planned(scope, false); onlyMovesServers(out.changes) {
-			return out, nil
-		}
+	case w.largeApps(scope) != nil || slices.ContainsFunc(scope, lacksBackend):
+		scope, err = w.readServices(ctx, c, scope)
+		return scope, servicesRead, err
+	default:
+		return scope, serversRead, w.readServers(ctx, c, scope)
 	}
-	scope, err := w.readServices(ctx, session, scope)
-	if err != nil {
-		return outcome{}, err
-	}
-	return planned(scope, false), nil
 }
 
 // readServers reads all that a change of tasks depends on: the servers, and who owns the spares.
-func (w *worker) readServers(ctx context.Context, session Session, scope []string) error {
+func (w *worker) readServers(ctx context.Context, c connection, scope []string) error {
 	var query Query
 	for _, name := range scope {
 		for _, backend := range w.haproxy.observed.backendsOf(name) {
@@ -102,12 +137,12 @@ func (w *worker) readServers(ctx context.Context, session Session, scope []strin
 			}
 		}
 	}
-	return w.read(ctx, session, query)
+	return c.Refresh(ctx, query)
 }
 
 // readServices reads everything that some services have or ask for, and returns their scope. What it
 // reads may point to more, such as a backend that another pacer has made, so it follows such leads.
-func (w *worker) readServices(ctx context.Context, session Session, services []string) ([]string, error) {
+func (w *worker) readServices(ctx context.Context, c connection, services []string) ([]string, error) {
 	seenBackends, seenKeys := map[string]bool{}, map[Key]bool{}
 	for {
 		scope := widen(w.desired, w.haproxy.observed, services)
@@ -121,7 +156,7 @@ func (w *worker) readServices(ctx context.Context, session Session, services []s
 		if len(query.Backends)+len(query.Entries) == 0 {
 			return scope, nil
 		}
-		if err := w.read(ctx, session, query); err != nil {
+		if err := c.Refresh(ctx, query); err != nil {
 			return nil, err
 		}
 		services = scope
@@ -150,7 +185,8 @@ func (w *worker) footprint(name string, isLarge bool) (backends []string, keys [
 	if s := w.desired.services[name]; s != nil {
 		keys = append(keys, allowKeys(name, s.Allow)...)
 		for _, route := range s.Routes {
-			if keys = append(keys, route.key); route.matchesHostPart() {
+			keys = append(keys, route.key)
+			if route.matchesHostPart() {
 				keys = append(keys, partsKey)
 			}
 		}
@@ -161,7 +197,8 @@ func (w *worker) footprint(name string, isLarge bool) (backends []string, keys [
 func appendUnseen[T comparable](list, items []T, seen map[T]bool) []T {
 	for _, item := range items {
 		if !seen[item] {
-			seen[item], list = true, append(list, item)
+			seen[item] = true
+			list = append(list, item)
 		}
 	}
 	return list

@@ -91,9 +91,7 @@ func (w *worker) report(out outcome, began time.Time) {
 	case !wasHeld && len(out.held) > 0:
 		w.log.Warn().Int("operations", len(out.held)).Str("reason", out.held[0].Reason).Msg("removals are held")
 	}
-	if observe := w.config.OnPass; observe != nil {
-		observe(pass)
-	}
+	w.config.OnPass(pass)
 }
 
 // maxLoggedOperations is how many operations of one pass get a line each at the usual level.

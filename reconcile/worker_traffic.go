@@ -191,11 +191,11 @@ func (w *worker) locate(s *meteredService) {
 		s.backend = o.bound(cmp.Or(w.progress[s.name].alias, s.name))
 		// A drained task serves again if the held ones that took over from it fail.
 		mayUndoDrain := len(w.progress[s.name].held) > 0 && len(w.desired.drains.Drains)+len(o.drains) > 0
-		s.needsPassIfDown = mayUndoDrain || w.memory[s.name].keepsAny()
-		for _, server := range o.backends[s.backend].Servers {
-			s.needsPassIfDown = s.needsPassIfDown || server.CheckStopped && !server.Maint
-			s.enabled, s.disabled = s.enabled+int(bit(!server.Maint)), s.disabled+int(bit(server.Maint))
-		}
+		backend := o.backends[s.backend]
+		isUnchecked := func(server Server) bool { return server.CheckStopped && !server.Maint }
+		s.needsPassIfDown = mayUndoDrain || w.memory[s.name].keepsAny() || slices.ContainsFunc(backend.Servers, isUnchecked)
+		s.enabled = backend.countEnabled()
+		s.disabled = len(backend.Servers) - s.enabled
 	}
 }
 

@@ -1,0 +1,153 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+)
+
+const (
+	// sliceTime is about how long HAProxy may take over one slice of a backlog. On 2.6 a deletion can
+	// take milliseconds, so slices begin short.
+	sliceTime          = 8 * time.Millisecond
+	minSlice, maxSlice = 8, 512
+)
+
+// backlog holds commands for a large app's routes and ranges, which are sent a slice at a time
+// between passes. What must come after them is left out, and gets another pass once they are sent.
+// Dropping a backlog is as safe as killing pacer.
+type backlog struct {
+	// services are those that wait for it, which may include other apps'.
+	services map[string]bool
+	// done holds the changes that it has completed, and refused the error of each entry that failed.
+	done    []*change
+	refused map[Key]error
+
+	// pending holds the steps to send, and slice says how many of them go next.
+	pending []pendingStep
+	slice   int
+	// began is the phase of its first step.
+	began phase
+}
+
+type pendingStep struct {
+	change *change
+	at     int
+}
+
+// isListed reports whether an entry is a route or a range, of which an app may have thousands.
+func isListed(key Key) bool { return key.Table == Allow || isRouteTable(key.Table) }
+
+// backlogOf returns an app's backlog, and makes it if need be.
+func (a *applier) backlogOf(prefix string, when phase) *backlog {
+	state := a.apps[prefix]
+	if state.backlog == nil {
+		state.backlog = &backlog{services: map[string]bool{}, refused: map[Key]error{}, slice: minSlice, began: when}
+		a.apps[prefix] = state
+		a.backlogs = append(a.backlogs, state.backlog)
+	}
+	return state.backlog
+}
+
+// mustAwait returns the backlog, if any, that has to be sent before a change's steps of one phase. An
+// app's servers come and go without waiting, unless its traffic is to move.
+func (a *applier) mustAwait(when phase, c *change) *backlog {
+	if len(a.backlogs) == 0 || when <= phaseEnable {
+		return nil
+	}
+	state := a.apps[appPrefix(c.Service)]
+	own := state.backlog
+	if c.urgent {
+		// An old route waits for the app's new ones, or its requests would fall to a neighbour.
+		if when == phaseUnroute && own != nil || state.awaited != nil && a.keepsLastServer(c) {
+			return state.awaited
+		}
+		return nil
+	}
+	if own != nil && !c.isAboutOneServer() && (when > own.began || c.Route == "" && own.services[c.Service]) {
+		return own
+	}
+	if when < phaseUnroute {
+		return nil
+	}
+	return state.awaited
+}
+
+// keepsLastServer reports whether an ended task stays for now, as the last server of a backend whose
+// traffic has yet to move.
+func (a *applier) keepsLastServer(c *change) bool {
+	o := a.conn.Observed()
+	if !c.mayAnswer || c.loss == lossNone || o == nil {
+		return false
+	}
+	state := a.backends[c.backend]
+	state.ended++
+	a.backends[c.backend] = state
+	return o.backends[c.backend].countEnabled() <= state.ended && a.options.Keep(c)
+}
+
+// postpone has a change wait for a backlog.
+func (a *applier) postpone(c *change, b *backlog) {
+	c.err = cmp.Or(c.err, errPostponed)
+	b.services[c.Service] = true
+	if c.Op == OpAddBackend || c.Op == OpSetRoute {
+		a.editApps(c, func(state *appState) { state.awaited = b })
+	}
+}
+
+// isSent reports whether no step is left.
+func (b *backlog) isSent() bool { return len(b.pending) == 0 }
+
+// sendSlice sends the next steps. It reads their entries first, as no pass has. One that is not as the
+// plan took it to be is left to the next plan.
+func (b *backlog) sendSlice(ctx context.Context, conn conn) error {
+	began := time.Now()
+	steps := b.pending[:min(b.slice, len(b.pending))]
+	var query Query
+	for _, s := range steps {
+		query.Entries = append(query.Entries, s.change.steps[s.at].key)
+	}
+	if err := conn.Refresh(ctx, query); err != nil {
+		return err
+	}
+	read := time.Now()
+	b.pending = b.pending[len(steps):]
+	steps = slices.DeleteFunc(steps, func(s pendingStep) bool { return !s.isNeeded(conn.Observed()) })
+	commands := make([]Command, len(steps))
+	for i, s := range steps {
+		commands[i] = s.change.command(s.change.steps[s.at])
+	}
+	results := conn.Send(ctx, commands)
+	// Where the read is slow, as when a transport reads whole tables, shorter slices would gain little.
+	if time.Since(read) < max(sliceTime, read.Sub(began)/2) {
+		b.slice = min(b.slice+b.slice/2, maxSlice)
+	} else {
+		b.slice = max(b.slice/2, minSlice)
+	}
+
+	conn.Record(commands, results)
+	for i, s := range steps {
+		switch c := s.change; {
+		case results[i] != nil:
+			b.refused[commands[i].Key] = results[i]
+			c.err = results[i]
+		case s.at == len(c.steps)-1 && errors.Is(c.err, errPostponed):
+			c.err = nil
+			b.done = append(b.done, c)
+		}
+	}
+	return nil
+}
+
+// isNeeded reports whether the step's entry is still missing, or still belongs to the service that
+// the plan found there and lacks its new value.
+func (p pendingStep) isNeeded(o *observed) bool {
+	s := p.change.steps[p.at]
+	value, exists := o.entries[s.key]
+	if s.verb == AddEntry {
+		return !exists
+	}
+	return exists && value != s.value && serviceOf(s.key, value) == cmp.Or(p.change.holder, p.change.Service)
+}

@@ -1,0 +1,147 @@
+package reconcile
+
+import (
+	"errors"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/certs"
+)
+
+// progress is what the last pass over a service left to do or to report.
+type progress struct {
+	problems []Problem
+	// unfinished holds the operations that failed or are draining.
+	held, unfinished []Operation
+	retry            retry
+	// draining says since when each retiring server or backend has been too busy to delete.
+	draining map[serverKey]time.Time
+	alias    string
+}
+
+// successorPoll is how often a service is read while it [service.awaitsSuccessor].
+const successorPoll = 25 * time.Millisecond
+
+// settle records what a pass has left of each service in its scope, and notes in the outcome what was there.
+func (w *worker) settle(out *outcome, e evidence) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	last := map[string]progress{}
+	if out.isFull {
+		last, w.progress = w.progress, last
+	}
+	for _, name := range out.scope {
+		if p, exists := w.progress[name]; exists {
+			last[name] = p
+			delete(w.progress, name)
+		}
+		delete(w.movedAt, name)
+	}
+	maps.Copy(w.movedAt, out.moves)
+	edit := func(name string, change func(*progress)) {
+		p := w.progress[name]
+		change(&p)
+		w.progress[name] = p
+	}
+	for name, problems := range out.problems {
+		edit(name, func(p *progress) { p.problems, p.alias = problems, out.aliases[name] })
+	}
+	for _, c := range out.held {
+		edit(c.Service, func(p *progress) { p.held = append(p.held, c.Operation) })
+	}
+	for _, c := range out.changes {
+		if c.err != nil {
+			edit(c.Service, func(p *progress) { p.noteUnfinished(c, last[c.Service]) })
+		}
+		if refusal, ok := errors.AsType[certs.Refusal](c.err); ok { // The retry plans without it.
+			w.desired.certificates = w.desired.certificates.without(c.Certificate, refusal)
+		}
+	}
+	for name := range out.waiting { // Its failure stands until the backlog has tried again.
+		if before := last[name]; before.retry.failures > 0 && w.progress[name].retry.failures == 0 {
+			edit(name, func(p *progress) { p.unfinished, p.retry.failures = before.unfinished, before.retry.failures })
+		}
+	}
+	for name, since := range out.waitingSince {
+		edit(name, func(p *progress) { p.retry.at = earliest(p.retry.at, since.Add(lastTaskWait)) })
+	}
+	for name, at := range out.expiries {
+		edit(name, func(p *progress) { p.retry.at = earliest(p.retry.at, at) })
+	}
+	for name := range out.polled {
+		w.polled[name] = true
+		w.pollAt = earliest(w.pollAt, time.Now().Add(successorPoll))
+	}
+
+	w.settleMemory(out)
+	w.haproxy.retry = retry{}
+	w.record.Filled = w.record.Filled || out.isFull
+	w.record.HeldUntil = w.guard.nextRelease(e, w.memory)
+	w.record.LastAttempt = time.Now()
+	if !slices.ContainsFunc(out.changes, (*change).hasFailed) {
+		w.record.LastSuccess = w.record.LastAttempt
+	}
+	out.last = last
+}
+
+// settleMemory records what a pass keeps of the services in its scope, and forgets what it has dealt with.
+func (w *worker) settleMemory(out *outcome) {
+	removed := map[string]map[netip.AddrPort]bool{}
+	for _, c := range out.changes {
+		if w.memory[c.Service].lost != nil && c.Op == OpRemoveServer && c.loss != lossNone && !c.hasFailed() {
+			addrs := removed[c.Service]
+			setIn(&addrs, c.server.Addr, true)
+			removed[c.Service] = addrs
+		}
+	}
+	o := w.haproxy.observed
+	for _, name := range out.scope {
+		isWaiting := out.waiting[name] || !out.waitingSince[name].IsZero()
+		w.memory.settle(name, settlement{
+			held: out.holds[name], kept: out.kept[name], waitingSince: out.waitingSince[name], removed: removed[name],
+			isDone: w.progress[name].retry.failures == 0 && !isWaiting, hasBackend: out.holds[name] != nil && o.bound(name) != "",
+		})
+		if o.touched != nil {
+			o.touched.services[name] = true
+		}
+	}
+}
+
+// noteUnfinished takes in a change that failed or is draining, and decides when to try it again.
+func (p *progress) noteUnfinished(c *change, last progress) {
+	p.unfinished = append(p.unfinished, c.operation())
+	if c.hasFailed() {
+		p.retry = last.retry.afterFailure(maxRetry)
+		return
+	}
+	key := serverKey{c.backend, c.Server}
+	since := earliest(last.draining[key], time.Now())
+	setIn(&p.draining, key, since)
+	if p.retry.failures == 0 {
+		p.retry.at = earliest(p.retry.at, whileDraining(since).at)
+	}
+}
+
+func (w *worker) hasFailures() bool {
+	for _, p := range w.progress {
+		if p.retry.failures > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// overdue names the servers that have been draining for longer than they may.
+func (w *worker) overdue() (overdue map[serverKey]bool) {
+	if w.config.DrainTimeout == 0 {
+		return nil
+	}
+	for _, p := range w.progress {
+		for key, since := range p.draining {
+			setIn(&overdue, key, time.Since(since) >= w.config.DrainTimeout)
+		}
+	}
+	return overdue
+}
