@@ -8,19 +8,17 @@ import (
 	"net/netip"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/alecthomas/kong"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
-const (
-	defaultSocket = "/run/haproxy/admin.sock"
-	defaultSpares = 256
-)
+const defaultSpares = 256
 
 type configCmd struct {
 	HAProxyVersion string         `name:"haproxy-version" placeholder:"3.4" help:"The HAProxy that will run it: 2.6 or later. Required, except with --update."`
@@ -57,7 +55,7 @@ Examples:
   pacer config --update --out /etc/haproxy/pacer --service-ports 10000-10200`
 }
 
-func (c *configCmd) Run(parsed *kong.Context, term *terminal) (err error) {
+func (c *configCmd) Run(parsed *kong.Context, term *console.Terminal) (err error) {
 	var report configReport
 	if report.dir, err = filepath.Abs(c.Out); err != nil {
 		return err
@@ -76,7 +74,7 @@ func (c *configCmd) Run(parsed *kong.Context, term *terminal) (err error) {
 		err = config.Validate()
 	}
 	if err != nil {
-		return usageError{err}
+		return console.UsageError{Err: err}
 	}
 	if c.CertDir != "" {
 		set, err := reconcile.StartingCertificates(c.CertDir, c.DefaultCert)
@@ -87,7 +85,7 @@ func (c *configCmd) Run(parsed *kong.Context, term *terminal) (err error) {
 			config.Certificates = set.Certificates
 		}
 		for _, problem := range set.Problems {
-			term.log.Warn().Str("code", string(problem.Code)).Msg(problem.Message)
+			term.Log.Warn().Str("code", string(problem.Code)).Msg(problem.Message)
 		}
 	}
 	if config.Flags, err = flags.values(); err != nil {
@@ -102,7 +100,7 @@ func (c *configCmd) Run(parsed *kong.Context, term *terminal) (err error) {
 		return err
 	}
 	report.config = config
-	return report.write(term.stdout)
+	return report.write(term.Stdout)
 }
 
 // makePathsAbsolute lets a later --update find the same files from another working directory.
@@ -123,9 +121,9 @@ func (c *configCmd) layout() (config layout.Config, err error) {
 	}
 	config.User, config.Group, _ = strings.Cut(c.User, ":")
 	for text := range strings.SplitSeq(c.ServicePorts, ",") {
-		ports, err := parsePortRange(text)
-		if err != nil {
-			return config, err
+		ports, ok := layout.ParsePortRange(text)
+		if !ok {
+			return config, fmt.Errorf("--service-ports %q is not a port or a range of ports: write a list like 10000-10100,3306, or 0 for none", text)
 		}
 		config.MoreServicePorts = append(config.MoreServicePorts, ports)
 	}
@@ -185,19 +183,6 @@ func (c *configCmd) spares(dynamic bool) (map[reconcile.Profile]int, error) {
 	return spares, nil
 }
 
-func parsePortRange(text string) (layout.PortRange, error) {
-	first, last, isRange := strings.Cut(text, "-")
-	if !isRange {
-		last = first
-	}
-	from, fromErr := strconv.ParseUint(strings.TrimSpace(first), 10, 16)
-	to, toErr := strconv.ParseUint(strings.TrimSpace(last), 10, 16)
-	if fromErr != nil || toErr != nil || from == 0 && to != 0 {
-		return layout.PortRange{}, fmt.Errorf("--service-ports %q is not a port or a range of ports: write a list like 10000-10100,3306, or 0 for none", text)
-	}
-	return layout.PortRange{First: uint16(from), Last: uint16(to)}, nil
-}
-
 func parseTrustedProxies(texts []string) (prefixes []netip.Prefix, err error) {
 	for _, text := range strings.Fields(strings.Join(texts, " ")) {
 		prefix, err := netip.ParsePrefix(text)
@@ -216,7 +201,7 @@ func readDefaults(name string) (string, error) {
 	if name == "" {
 		return "", nil
 	}
-	text, err := readText(name)
+	text, err := cluster.ReadText(name)
 	if err != nil {
 		return "", fmt.Errorf("--defaults: %w", err)
 	}

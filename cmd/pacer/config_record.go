@@ -13,6 +13,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/layout"
 )
@@ -87,7 +88,7 @@ func changedFlags(before, after map[string]json.RawMessage) (lines []string) {
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
 		if was, is := showValue(before[name]), showValue(after[name]); was != is {
-			lines = append(lines, fmt.Sprintf("--%s\t%s -> %s", name, printable(was), printable(is)))
+			lines = append(lines, fmt.Sprintf("--%s\t%s -> %s", name, console.Printable(was), console.Printable(is)))
 		}
 	}
 	return lines

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -28,7 +29,7 @@ type configReport struct {
 func (r configReport) write(out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	say := func(format string, args ...any) { _, _ = fmt.Fprintf(w, format+"\n", args...) }
-	say("Wrote %s.", printable(r.dir))
+	say("Wrote %s.", console.Printable(r.dir))
 	isNew := errors.Is(r.earlierErr, fs.ErrNotExist)
 	if !isNew {
 		r.sayChanges(say)
@@ -47,7 +48,7 @@ func (r configReport) write(out io.Writer) error {
 
 func (r configReport) sayChanges(say func(string, ...any)) {
 	if r.earlierErr != nil {
-		say("\nThe earlier flags are not known, so check the ports below: %s.", printable(r.earlierErr.Error()))
+		say("\nThe earlier flags are not known, so check the ports below: %s.", console.Printable(r.earlierErr.Error()))
 		return
 	}
 	if r.earlier.Format == "1" {
@@ -56,7 +57,7 @@ func (r configReport) sayChanges(say func(string, ...any)) {
 	}
 	changes := changedFlags(r.earlier.Flags, r.written.Flags)
 	if r.earlier.Format != r.written.Format {
-		changes = append(changes, fmt.Sprintf("format\t%s -> %s", printable(r.earlier.Format), r.written.Format))
+		changes = append(changes, fmt.Sprintf("format\t%s -> %s", console.Printable(r.earlier.Format), r.written.Format))
 	}
 	if r.earlier.IsEdited {
 		changes = append(changes, "00-pacer.cfg\tthe edits that were made by hand are gone")
@@ -104,5 +105,5 @@ func shellWord(text string) string {
 	if plainWord.MatchString(text) {
 		return text
 	}
-	return "'" + strings.ReplaceAll(printable(text), "'", `'\''`) + "'"
+	return "'" + strings.ReplaceAll(console.Printable(text), "'", `'\''`) + "'"
 }

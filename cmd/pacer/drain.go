@@ -13,6 +13,8 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/zkhealth"
 )
@@ -20,12 +22,12 @@ import (
 // drainStoreFlags name the ensemble that holds the drains.
 type drainStoreFlags struct {
 	ZK string `name:"zk" required:"" placeholder:"URL" help:"The ensemble, with the same chroot as the running pacers' --zk."`
-	zkAccessFlags
+	cluster.ZKAccessFlags
 }
 
 // connect returns a connection, which the caller must close.
 func (f *drainStoreFlags) connect() (*zkhealth.Conn, error) {
-	ensemble, err := f.ensemble("--zk", f.ZK)
+	ensemble, err := f.Ensemble("--zk", f.ZK)
 	if err != nil {
 		return nil, err
 	}
@@ -40,8 +42,8 @@ type drainCmd struct {
 	List   bool          `env:"-" help:"List the drains in force."`
 	Output string        `enum:"text,json" default:"text" help:"Format of the list: text or json."`
 
-	Store    drainStoreFlags `embed:"" group:"ZooKeeper"`
-	Marathon marathonFlags   `embed:"" group:"Marathon, to check the drain first"`
+	Store    drainStoreFlags       `embed:"" group:"ZooKeeper"`
+	Marathon cluster.MarathonFlags `embed:"" group:"Marathon, to check the drain first"`
 }
 
 func (*drainCmd) Help() string {
@@ -54,12 +56,12 @@ Examples:
   pacer drain --list --zk zk://zk1,zk2,zk3`
 }
 
-func (c *drainCmd) Run(ctx context.Context, term *terminal) error {
+func (c *drainCmd) Run(ctx context.Context, term *console.Terminal) error {
 	switch {
 	case c.List == (c.Target != ""):
-		return usagef("give one task or agent to drain, or --list")
+		return console.Usagef("give one task or agent to drain, or --list")
 	case c.For < 0:
-		return usagef("--for cannot be negative: give a duration such as 2h")
+		return console.Usagef("--for cannot be negative: give a duration such as 2h")
 	}
 	conn, err := c.Store.connect()
 	if err != nil {
@@ -71,15 +73,15 @@ func (c *drainCmd) Run(ctx context.Context, term *terminal) error {
 		return err
 	}
 	if err != nil {
-		term.log.Warn().Msg(err.Error())
+		term.Log.Warn().Msg(err.Error())
 	}
 	if c.List {
-		return c.list(term.stdout, drains.Sorted())
+		return c.list(term.Stdout, drains.Sorted())
 	}
 
-	drain := reconcile.Drain{Reason: strings.TrimSpace(printable(c.Reason)), Since: time.Now().UTC(), Force: c.Force}
+	drain := reconcile.Drain{Reason: strings.TrimSpace(console.Printable(c.Reason)), Since: time.Now().UTC(), Force: c.Force}
 	if drain.Target, err = zkhealth.ParseDrainTarget(c.Target); err != nil {
-		return usageError{err}
+		return console.UsageError{Err: err}
 	}
 	if c.For > 0 {
 		drain.Until = drain.Since.Add(c.For)
@@ -91,12 +93,12 @@ func (c *drainCmd) Run(ctx context.Context, term *terminal) error {
 	if err := conn.Drain(ctx, drain); err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(term.stdout, "%s is drained until %s.\n%s\n", drain.Target, untilText(drain), effect)
+	_, err = fmt.Fprintf(term.Stdout, "%s is drained until %s.\n%s\n", drain.Target, untilText(drain), effect)
 	return err
 }
 
 // check says what a drain will do, and refuses one that the running pacers would not apply in full.
-func (c *drainCmd) check(ctx context.Context, term *terminal, others reconcile.Drains, drain reconcile.Drain) (effect string, err error) {
+func (c *drainCmd) check(ctx context.Context, term *console.Terminal, others reconcile.Drains, drain reconcile.Drain) (effect string, err error) {
 	if len(c.Marathon.Marathon) == 0 {
 		effect = "Give --marathon to see which tasks that covers."
 		if !drain.Force {
@@ -120,7 +122,7 @@ func (c *drainCmd) check(ctx context.Context, term *terminal, others reconcile.D
 		for _, service := range app.Services {
 			for _, task := range service.Tasks {
 				if covers(&task) != nil {
-					covered = append(covered, printable(task.ID))
+					covered = append(covered, console.Printable(task.ID))
 				}
 			}
 		}
@@ -136,12 +138,12 @@ func (c *drainCmd) check(ctx context.Context, term *terminal, others reconcile.D
 }
 
 // readApps reads the apps of every group unless the flags name some, as a drain holds for all.
-func (c *drainCmd) readApps(ctx context.Context, term *terminal) ([]reconcile.App, error) {
-	options := c.Marathon.options()
+func (c *drainCmd) readApps(ctx context.Context, term *console.Terminal) ([]reconcile.App, error) {
+	options := c.Marathon.Options()
 	if len(options.Groups) == 0 {
 		options.Groups = []string{"*"}
 	}
-	source, client, err := c.Marathon.open(term, options, &c.Store.zkAccessFlags)
+	source, client, err := c.Marathon.Open(term, options, &c.Store.ZKAccessFlags)
 	if err != nil {
 		return nil, err
 	}
@@ -163,7 +165,7 @@ func (c *drainCmd) list(out io.Writer, drains []reconcile.Drain) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprintln(table, "TASK OR AGENT\tSINCE\tUNTIL\tFORCED\tREASON")
 	for _, d := range drains {
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%t\t%s\n", printable(d.Target), d.Since.UTC().Format(time.RFC3339), untilText(d), d.Force, printable(d.Reason))
+		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%t\t%s\n", console.Printable(d.Target), d.Since.UTC().Format(time.RFC3339), untilText(d), d.Force, console.Printable(d.Reason))
 	}
 	return table.Flush()
 }
@@ -186,10 +188,10 @@ func (*undrainCmd) Help() string {
   pacer undrain agent7.example.com --zk zk://zk1,zk2,zk3`
 }
 
-func (c *undrainCmd) Run(ctx context.Context, term *terminal) error {
+func (c *undrainCmd) Run(ctx context.Context, term *console.Terminal) error {
 	target, err := zkhealth.ParseDrainTarget(c.Target)
 	if err != nil {
-		return usageError{err}
+		return console.UsageError{Err: err}
 	}
 	conn, err := c.Store.connect()
 	if err != nil {
@@ -202,6 +204,6 @@ func (c *undrainCmd) Run(ctx context.Context, term *terminal) error {
 	case err != nil:
 		return err
 	}
-	_, err = fmt.Fprintf(term.stdout, "The drain of %s has ended.\n", target)
+	_, err = fmt.Fprintf(term.Stdout, "The drain of %s has ended.\n", target)
 	return err
 }

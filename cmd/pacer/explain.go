@@ -13,14 +13,16 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/pacer/pacer/cmd/pacer/internal/admin"
+	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 )
 
 type explainCmd struct {
-	App     string       `arg:"" name:"app|service|url" help:"The id of an app or pod, such as /shop/web; the name of a service; or a URL."`
-	Sidecar sidecarFlags `embed:""`
-	Output  outputFlags  `embed:""`
-	Cluster clusterFlags `embed:""`
+	App     string        `arg:"" name:"app|service|url" help:"The id of an app or pod, such as /shop/web; the name of a service; or a URL."`
+	Sidecar sidecarFlags  `embed:""`
+	Output  outputFlags   `embed:""`
+	Cluster cluster.Flags `embed:""`
 
 	// url is set if App is one.
 	url *url.URL
@@ -75,14 +77,14 @@ func (e *explanation) add(app reconcile.AppView, target explainedTarget) {
 	}
 }
 
-func (c *explainCmd) Run(ctx context.Context, parsed *kong.Context, term *terminal) (err error) {
+func (c *explainCmd) Run(ctx context.Context, parsed *kong.Context, term *console.Terminal) (err error) {
 	if c.url, err = admin.SearchedURL(c.App); err != nil {
-		return usageError{err}
+		return console.UsageError{Err: err}
 	}
 	var e explanation
 	if c.Sidecar.Sidecar != "" || len(c.Cluster.Marathon.Marathon) == 0 && c.Cluster.Bamboo.BambooConfig == "" {
 		if unused := clusterFlagsTyped(parsed); len(unused) > 0 {
-			return usagef("the running pacer would answer, from its own flags, and %s would have no effect: "+
+			return console.Usagef("the running pacer would answer, from its own flags, and %s would have no effect: "+
 				"leave that out, or give --marathon and no --sidecar to read the apps here", strings.Join(unused, " and "))
 		}
 		e, err = c.askSidecar(ctx)
@@ -92,9 +94,9 @@ func (c *explainCmd) Run(ctx context.Context, parsed *kong.Context, term *termin
 	if err != nil {
 		return err
 	}
-	out := bufio.NewWriter(term.stdout)
+	out := bufio.NewWriter(term.Stdout)
 	if c.Output.Output != "json" {
-		diffWriter{out, wantsColor(term.stdout), toDo}.explanation(e)
+		diffWriter{out, console.WantsColor(term.Stdout), toDo}.explanation(e)
 	} else if err := writeJSON(out, e); err != nil {
 		return err
 	}
@@ -109,7 +111,7 @@ func (c *explainCmd) Run(ctx context.Context, parsed *kong.Context, term *termin
 	return nil
 }
 
-// clusterFlagsTyped lists those of [clusterFlags] that are on the command line. Variables do not count,
+// clusterFlagsTyped lists those of [cluster.Flags] that are on the command line. Variables do not count,
 // since they are often set for the running pacer's sake.
 func clusterFlagsTyped(parsed *kong.Context) (names []string) {
 	for _, part := range parsed.Path {
@@ -121,34 +123,34 @@ func clusterFlagsTyped(parsed *kong.Context) (names []string) {
 }
 
 // askSources explains from a plan of its own.
-func (c *explainCmd) askSources(ctx context.Context, term *terminal) (e explanation, err error) {
+func (c *explainCmd) askSources(ctx context.Context, term *console.Terminal) (e explanation, err error) {
 	if e.Hypothetical = len(c.Cluster.HAProxy.HAProxy) == 0; e.Hypothetical && c.url != nil {
-		return e, usagef("a URL is followed through a running HAProxy: give --haproxy, or leave out --marathon to ask the running pacer")
+		return e, console.Usagef("a URL is followed through a running HAProxy: give --haproxy, or leave out --marathon to ask the running pacer")
 	}
-	wiring, err := c.Cluster.wire(term)
+	wiring, err := c.Cluster.Wire(term)
 	if err != nil {
 		return e, err
 	}
-	defer wiring.close()
-	found, err := wiring.survey(ctx)
-	if err = cmp.Or(err, found.source.err); err != nil {
+	defer wiring.Close()
+	found, err := wiring.Survey(ctx)
+	if err = cmp.Or(err, found.SourceErr); err != nil {
 		return e, err
 	}
-	e.byBamboo = found.byBamboo
-	for i := range found.results {
+	e.byBamboo = found.ByBamboo
+	for i := range found.Results {
 		var app reconcile.AppView
 		var request *reconcile.Request
 		if c.url != nil {
 			followed, err := found.Follow(i, c.url)
 			if err != nil {
-				return e, cmp.Or(found.results[i].Err, err)
+				return e, cmp.Or(found.Results[i].Err, err)
 			}
 			request = &followed
 			app, _ = findApp(found.Apps(i), followed.App) // The URL may lead to none.
 		} else if app, err = findApp(found.Apps(i), c.App); err != nil {
 			return e, err
 		}
-		target := found.explain(i, app, e.Hypothetical)
+		target := explainSurveyed(found, i, app, e.Hypothetical)
 		target.Request = request
 		e.add(app, target)
 	}
@@ -192,14 +194,14 @@ func newExplainedTarget(name string, app reconcile.AppView, operations, held []r
 	return explainedTarget{Target: name, app: app.ID, Services: app.Services, Problems: app.Problems, Operations: own(operations), Held: own(held)}
 }
 
-func (s survey) explain(target int, app reconcile.AppView, hypothetical bool) explainedTarget {
-	result := s.results[target]
+func explainSurveyed(s cluster.Survey, target int, app reconcile.AppView, hypothetical bool) explainedTarget {
+	result := s.Results[target]
 	e := newExplainedTarget(result.Target, app, result.Operations, result.Held)
 	if result.Err != nil {
 		e.Error = result.Err.Error()
 		return e
 	}
-	e.Declare = s.declarations(app, s.Status().Targets[target].Layout != nil)
+	e.Declare = declarations(s.Listed, app, s.Status().Targets[target].Layout != nil)
 	if hypothetical {
 		for i := range e.Services {
 			foresee(&e.Services[i], result.Operations, app.Problems)

@@ -7,17 +7,18 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
 // declarations returns configuration for each of an app's services that waits for a declared backend.
-func (s survey) declarations(view reconcile.AppView, hasLayout bool) string {
-	at := slices.IndexFunc(s.source.apps, func(app reconcile.App) bool { return app.ID == view.ID })
+func declarations(apps []reconcile.App, view reconcile.AppView, hasLayout bool) string {
+	at := slices.IndexFunc(apps, func(app reconcile.App) bool { return app.ID == view.ID })
 	if at < 0 {
 		return ""
 	}
-	services := s.source.apps[at].Services
+	services := apps[at].Services
 	var sections []string
 	for _, seen := range view.Services {
 		// The view has only services whose name and profile are safe, and no profile for a closed one.
@@ -61,7 +62,9 @@ var authKey = regexp.MustCompile(`^HAPROXY_\d+_AUTH$`)
 // declaration copies no secret, and lets no client in where a label might have kept one out.
 func declaration(service reconcile.Service, rules reconcile.RuleSet, labels []reconcile.Label, hasLayout bool) string {
 	var text strings.Builder
-	line := func(format string, args ...any) { text.WriteString(printable(fmt.Sprintf(format, args...)) + "\n") }
+	line := func(format string, args ...any) {
+		text.WriteString(console.Printable(fmt.Sprintf(format, args...)) + "\n")
+	}
 	name, isHTTP := service.Name, service.Profile.Mode == reconcile.HTTP
 	isAuth := func(label reconcile.Label) bool {
 		return isHTTP && authKey.MatchString(label.Key)

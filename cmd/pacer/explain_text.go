@@ -8,12 +8,14 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 )
 
 func (w diffWriter) explanation(e explanation) {
 	if e.SourceError != "" {
-		w.line(yellow.paint("Marathon cannot be read, so the apps are as pacer last read them: "+printable(e.SourceError), w.colored) + "\n")
+		w.line(yellow.paint("Marathon cannot be read, so the apps are as pacer last read them: "+console.Printable(e.SourceError), w.colored) + "\n")
 	}
 	for _, target := range e.Targets {
 		if target.Request != nil {
@@ -29,7 +31,7 @@ func (w diffWriter) explanation(e explanation) {
 		w.heading(heading)
 		w.line("")
 		if len(target.Services) == 0 {
-			w.line("None of its ports is meant for this load balancer: " + howToBeServed(e.byBamboo) + ".\n")
+			w.line("None of its ports is meant for this load balancer: " + cluster.HowToBeServed(e.byBamboo) + ".\n")
 		}
 		for _, service := range target.Services {
 			w.service(service, e.Hypothetical)
@@ -56,7 +58,7 @@ func (w diffWriter) problems(problems []reconcile.Problem) {
 	}
 	w.heading("Problems:")
 	for _, problem := range problems {
-		w.line(yellow.paint("! ["+string(problem.Code)+"]", w.colored) + " " + printable(problem.Message))
+		w.line(yellow.paint("! ["+string(problem.Code)+"]", w.colored) + " " + console.Printable(problem.Message))
 	}
 	w.line("")
 }
@@ -101,7 +103,7 @@ func (w diffWriter) request(r reconcile.Request, target string) {
 	w.rows(rows)
 }
 
-func (w diffWriter) heading(text string) { w.line(bold.paint(printable(text), w.colored)) }
+func (w diffWriter) heading(text string) { w.line(bold.paint(console.Printable(text), w.colored)) }
 
 func (w diffWriter) service(service reconcile.ServiceView, hypothetical bool) {
 	home := "no backend"
@@ -162,9 +164,9 @@ func (w diffWriter) rows(rows []row) {
 			text += r.tint.paint(fmt.Sprintf("%-*s", verdicts, r.verdict), w.colored) + "  "
 		}
 		if r.note == "" {
-			w.line(text + printable(r.subject))
+			w.line(text + console.Printable(r.subject))
 		} else {
-			w.line(fmt.Sprintf("%s%-*s  %s", text, subjects, printable(r.subject), faint.paint("# "+printable(r.note), w.colored)))
+			w.line(fmt.Sprintf("%s%-*s  %s", text, subjects, console.Printable(r.subject), faint.paint("# "+console.Printable(r.note), w.colored)))
 		}
 	}
 	w.line("")

@@ -7,6 +7,8 @@ import (
 	"net"
 	"strings"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/cmd/pacer/internal/statsd"
 )
 
@@ -19,14 +21,14 @@ type adminFlags struct {
 }
 
 func (f *adminFlags) token() (string, error) {
-	token, err := secret(strings.TrimSpace(f.AdminToken), f.AdminTokenFile)
+	token, err := cluster.Secret(strings.TrimSpace(f.AdminToken), f.AdminTokenFile)
 	switch {
 	case err != nil:
 		return "", err
 	case token == "" && f.AdminTokenFile != "":
-		return "", usagef("--admin-token-file %s is empty: put a long random text in it", f.AdminTokenFile)
+		return "", console.Usagef("--admin-token-file %s is empty: put a long random text in it", f.AdminTokenFile)
 	case strings.ContainsFunc(token, func(char rune) bool { return char < ' ' || char > '~' }):
-		return "", usagef("the admin token travels in an HTTP header: make it one line of ASCII")
+		return "", console.Usagef("the admin token travels in an HTTP header: make it one line of ASCII")
 	}
 	return token, nil
 }
@@ -38,7 +40,7 @@ func (f *adminFlags) listen(ctx context.Context) (net.Listener, error) {
 		return nil, nil
 	}
 	if _, port, err := net.SplitHostPort(address); err != nil || port == "" || strings.Contains(address, "/") {
-		return nil, usagef("--listen must be host:port, such as 127.0.0.1:8000, or :8000 for every address")
+		return nil, console.Usagef("--listen must be host:port, such as 127.0.0.1:8000, or :8000 for every address")
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
@@ -48,14 +50,14 @@ func (f *adminFlags) listen(ctx context.Context) (net.Listener, error) {
 }
 
 // statsd returns nil if none is named.
-func (f *adminFlags) statsd(w *wiring) (*statsd.Client, error) {
-	address := cmp.Or(f.Statsd, w.statsd)
+func (f *adminFlags) statsd(w *cluster.Wiring) (*statsd.Client, error) {
+	address := cmp.Or(f.Statsd, w.Statsd)
 	if address == "" {
 		return nil, nil
 	}
-	client, err := statsd.New(address, cmp.Or(f.StatsdPrefix, w.statsdPrefix, "pacer"))
+	client, err := statsd.New(address, cmp.Or(f.StatsdPrefix, w.StatsdPrefix, "pacer"))
 	if err != nil {
-		return nil, usageError{err}
+		return nil, console.UsageError{Err: err}
 	}
 	return client, nil
 }

@@ -13,16 +13,18 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
 type lintCmd struct {
-	Files     []string       `arg:"" name:"file" help:"The JSON of an app, a pod, a group or a list of them. Give - for standard input."`
-	Ignore    []string       `placeholder:"CODE" help:"Leave out the problems with this code, such as needs-declared-backend. Repeat it for several."`
-	Output    outputFlags    `embed:""`
-	Selection selectionFlags `embed:"" group:"As for the load balancer"`
+	Files     []string               `arg:"" name:"file" help:"The JSON of an app, a pod, a group or a list of them. Give - for standard input."`
+	Ignore    []string               `placeholder:"CODE" help:"Leave out the problems with this code, such as needs-declared-backend. Repeat it for several."`
+	Output    outputFlags            `embed:""`
+	Selection cluster.SelectionFlags `embed:"" group:"As for the load balancer"`
 }
 
 func (*lintCmd) Help() string {
@@ -56,7 +58,7 @@ type lintedService struct {
 	Routes  []reconcile.RouteView `json:"routes"`
 }
 
-func (c *lintCmd) Run(ctx context.Context, term *terminal) error {
+func (c *lintCmd) Run(ctx context.Context, term *console.Terminal) error {
 	var files []lintedFile
 	var status error
 	problems := 0
@@ -65,7 +67,7 @@ func (c *lintCmd) Run(ctx context.Context, term *terminal) error {
 		if err := c.lint(ctx, term, &file); err != nil {
 			file.Error, problems = err.Error(), problems+1
 			if unopened, isUnopened := errors.AsType[*fs.PathError](err); isUnopened {
-				file.Error, status = unopened.Err.Error()+": give a file with a definition in JSON", exitFailed
+				file.Error, status = unopened.Err.Error()+": give a file with a definition in JSON", console.ExitFailed
 			}
 		}
 		for _, app := range file.Apps {
@@ -73,21 +75,21 @@ func (c *lintCmd) Run(ctx context.Context, term *terminal) error {
 		}
 		files = append(files, file)
 	}
-	out := bufio.NewWriter(term.stdout)
+	out := bufio.NewWriter(term.Stdout)
 	if c.Output.Output != "json" {
-		diffWriter{out, wantsColor(term.stdout), toDo}.linted(files, problems)
+		diffWriter{out, console.WantsColor(term.Stdout), toDo}.linted(files, problems)
 	} else if err := writeJSON(out, map[string]any{"files": files}); err != nil {
 		return err
 	}
 	if status == nil && problems > 0 {
-		status = exitNotConverged
+		status = console.ExitNotConverged
 	}
 	return cmp.Or(out.Flush(), status)
 }
 
 // lint fills in a file's apps from a plan for an empty HAProxy.
-func (c *lintCmd) lint(ctx context.Context, term *terminal, file *lintedFile) error {
-	input := term.stdin
+func (c *lintCmd) lint(ctx context.Context, term *console.Terminal, file *lintedFile) error {
+	input := term.Stdin
 	if file.File != "-" {
 		opened, err := os.Open(file.File)
 		if err != nil {
@@ -96,20 +98,20 @@ func (c *lintCmd) lint(ctx context.Context, term *terminal, file *lintedFile) er
 		defer opened.Close()
 		input = opened
 	}
-	source, standIns, err := marathon.Unposted(input, c.Selection.options())
+	source, standIns, err := marathon.Unposted(input, c.Selection.Options())
 	if err != nil {
 		return err
 	}
-	found, err := (&wiring{Config: reconcile.Config{Source: source, Targets: []reconcile.Target{layout.Empty()}}}).survey(ctx)
+	found, err := (&cluster.Wiring{Config: reconcile.Config{Source: source, Targets: []reconcile.Target{layout.Empty()}}}).Survey(ctx)
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(found.source.err, found.results[0].Err); err != nil {
+	if err := cmp.Or(found.SourceErr, found.Results[0].Err); err != nil {
 		return err
 	}
 	for _, app := range found.Apps(0) {
 		for i := range app.Services {
-			foresee(&app.Services[i], found.results[0].Operations, app.Problems)
+			foresee(&app.Services[i], found.Results[0].Operations, app.Problems)
 		}
 		file.Apps = append(file.Apps, c.describe(app, standIns))
 	}
@@ -165,12 +167,12 @@ func (w diffWriter) linted(files []lintedFile, problems int) {
 	apps, served := 0, 0
 	for _, file := range files {
 		if file.Error != "" {
-			w.line(red.paint("! "+printable(file.File+": "+file.Error), w.colored) + "\n")
+			w.line(red.paint("! "+console.Printable(file.File+": "+file.Error), w.colored) + "\n")
 		}
 		for _, app := range file.Apps {
 			w.heading("== " + file.File + ": " + app.ID)
 			if len(app.Services) == 0 && len(app.Problems) == 0 {
-				w.line("It would not be served: " + howToBeServed(false) + ".\n")
+				w.line("It would not be served: " + cluster.HowToBeServed(false) + ".\n")
 			}
 			hasRoute := false
 			for _, service := range app.Services {

@@ -15,6 +15,8 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 )
 
 type commandLine struct {
@@ -31,7 +33,7 @@ type commandLine struct {
 	ZK        zkCmd        `cmd:"" name:"zk" help:"Probe ZooKeeper."`
 	Version   versionCmd   `cmd:"" help:"Print pacer's version, as --version does."`
 
-	Log logFlags `embed:"" group:"Logs"`
+	Log console.LogFlags `embed:"" group:"Logs"`
 }
 
 const description = `pacer keeps HAProxy in step with Marathon and ZooKeeper, without ever reloading it.
@@ -39,22 +41,6 @@ const description = `pacer keeps HAProxy in step with Marathon and ZooKeeper, wi
 To begin, "pacer plan --marathon URL" shows what would be served, and changes nothing.
 
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 something needs attention.`
-
-// exitStatus ends a command that has already said all there is to say.
-type exitStatus int
-
-const (
-	exitFailed       exitStatus = 1
-	exitUsage        exitStatus = 2
-	exitNotConverged exitStatus = 3
-)
-
-func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
-
-// usageError is a fault in the command line, as opposed to one in the world.
-type usageError struct{ error }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -65,19 +51,19 @@ func main() {
 
 func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	err := dispatch(ctx, args, stdin, stdout, stderr)
-	if status, isStatus := errors.AsType[exitStatus](err); isStatus || err == nil {
+	if status, isStatus := errors.AsType[console.ExitStatus](err); isStatus || err == nil {
 		return int(status)
 	}
-	_, _ = fmt.Fprintln(stderr, "pacer:", printable(withoutPasswords(err.Error())))
-	if _, isUsage := errors.AsType[usageError](err); isUsage {
-		return int(exitUsage)
+	_, _ = fmt.Fprintln(stderr, "pacer:", console.Printable(console.WithoutPasswords(err.Error())))
+	if _, isUsage := errors.AsType[console.UsageError](err); isUsage {
+		return int(console.ExitUsage)
 	}
-	return int(exitFailed)
+	return int(console.ExitFailed)
 }
 
 func dispatch(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) error {
 	if len(args) == 0 {
-		return cmp.Or(dispatch(ctx, []string{"--help"}, stdin, stderr, stderr), error(exitUsage))
+		return cmp.Or(dispatch(ctx, []string{"--help"}, stdin, stderr, stderr), error(console.ExitUsage))
 	}
 	args = expandAliases(args)
 	var line commandLine
@@ -95,12 +81,12 @@ func dispatch(ctx context.Context, args []string, stdin io.Reader, stdout, stder
 	case helped:
 		return nil
 	case err != nil && otherCommands(args) != nil:
-		return usagef("%w (see \"pacer help %s\")", err, args[0])
+		return console.Usagef("%w (see \"pacer help %s\")", err, args[0])
 	case err != nil:
-		return usagef("%w (see \"pacer help\")", err)
+		return console.Usagef("%w (see \"pacer help\")", err)
 	}
 	command.BindTo(ctx, (*context.Context)(nil))
-	return command.Run(newTerminal(stdin, stdout, stderr, line.Log))
+	return command.Run(console.NewTerminal(stdin, stdout, stderr, line.Log))
 }
 
 // expandAliases rewrites "help COMMAND" and "--version" as what they stand for.

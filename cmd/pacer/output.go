@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -22,14 +23,14 @@ const (
 )
 
 // print writes the results, and fails if any target did.
-func (f outputFlags) print(term *terminal, results []reconcile.Result, when tense) error {
-	out := bufio.NewWriterSize(term.stdout, 64<<10)
+func (f outputFlags) print(term *console.Terminal, results []reconcile.Result, when tense) error {
+	out := bufio.NewWriterSize(term.Stdout, 64<<10)
 	if f.Output == "json" {
 		if err := writeJSON(out, newReport(results)); err != nil {
 			return err
 		}
 	} else {
-		diffWriter{out, wantsColor(term.stdout), when}.write(results)
+		diffWriter{out, console.WantsColor(term.Stdout), when}.write(results)
 	}
 	if err := out.Flush(); err != nil {
 		return err
@@ -37,8 +38,8 @@ func (f outputFlags) print(term *terminal, results []reconcile.Result, when tens
 	var status error
 	for _, result := range results {
 		if result.Err != nil {
-			_, _ = fmt.Fprintf(term.stderr, "pacer: %s: %s\n", result.Target, printable(result.Err.Error()))
-			status = exitFailed
+			_, _ = fmt.Fprintf(term.Stderr, "pacer: %s: %s\n", result.Target, console.Printable(result.Err.Error()))
+			status = console.ExitFailed
 		}
 	}
 	return status

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -54,18 +55,18 @@ func (w diffWriter) write(results []reconcile.Result) {
 			w.line(bold.paint("Problems:", w.colored))
 			for _, problem := range result.Problems {
 				label := strings.TrimSpace(problem.App + " [" + string(problem.Code) + "]")
-				w.line(yellow.paint("! "+printable(label), w.colored) + " " + printable(problem.Message))
+				w.line(yellow.paint("! "+console.Printable(label), w.colored) + " " + console.Printable(problem.Message))
 			}
 			w.line("")
 		}
 		if names := closing(result); len(names) > 0 && w.when == toDo {
-			w.line(red.paint("! HAProxy serves these now, and would no longer: "+printable(strings.Join(names, ", ")), w.colored))
+			w.line(red.paint("! HAProxy serves these now, and would no longer: "+console.Printable(strings.Join(names, ", ")), w.colored))
 		}
 		if ports := neededPorts(result); ports != "" {
 			w.line(`HAProxy must listen on the apps' ports. "pacer config" needs at least --service-ports ` + ports)
 		}
 		if result.Notice != "" {
-			w.line(yellow.paint("! "+printable(result.Notice), w.colored))
+			w.line(yellow.paint("! "+console.Printable(result.Notice), w.colored))
 		}
 		w.line(bold.paint(w.summary(result), w.colored))
 	}
@@ -89,7 +90,7 @@ func (w diffWriter) operations(heading string, ops []reconcile.Operation) {
 		if op.Draining {
 			note += "; draining"
 		}
-		w.line(tint.paint(sign+" "+padded(subjects[i], width), w.colored) + "  " + faint.paint("# "+printable(note), w.colored))
+		w.line(tint.paint(sign+" "+padded(subjects[i], width), w.colored) + "  " + faint.paint("# "+console.Printable(note), w.colored))
 	}
 	w.line("")
 }
@@ -119,7 +120,7 @@ func subjectOf(op reconcile.Operation) string {
 	if op.Weight != nil && (*op.Weight != reconcile.DefaultWeight || op.Op == reconcile.OpSetWeight) {
 		subject += fmt.Sprintf(" weight %d", *op.Weight)
 	}
-	return printable(subject)
+	return console.Printable(subject)
 }
 
 func (w diffWriter) summary(result reconcile.Result) string {

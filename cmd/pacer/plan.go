@@ -4,14 +4,16 @@ import (
 	"context"
 	"slices"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 )
 
 type planCmd struct {
-	Check        bool         `help:"Exit 3 if there is work to do, or any problem."`
-	CheckClosing bool         `help:"Exit 3 if the plan closes a service or a route that HAProxy serves. Use it before an upgrade."`
-	Output       outputFlags  `embed:""`
-	Cluster      clusterFlags `embed:""`
+	Check        bool          `help:"Exit 3 if there is work to do, or any problem."`
+	CheckClosing bool          `help:"Exit 3 if the plan closes a service or a route that HAProxy serves. Use it before an upgrade."`
+	Output       outputFlags   `embed:""`
+	Cluster      cluster.Flags `embed:""`
 }
 
 func (*planCmd) Help() string {
@@ -24,20 +26,20 @@ Examples:
   pacer plan --marathon http://marathon.mesos:8080 --haproxy /run/haproxy/admin.sock --check-closing`
 }
 
-func (c *planCmd) Run(ctx context.Context, term *terminal) error {
+func (c *planCmd) Run(ctx context.Context, term *console.Terminal) error {
 	if c.CheckClosing {
-		if err := c.Cluster.needHAProxy(); err != nil {
+		if err := c.Cluster.NeedHAProxy(); err != nil {
 			return err
 		}
 	}
-	wiring, err := c.Cluster.wire(term)
+	wiring, err := c.Cluster.Wire(term)
 	if err != nil {
 		return err
 	}
-	defer wiring.close()
+	defer wiring.Close()
 	reconciler, err := reconcile.New(wiring.Config)
 	if err != nil {
-		return usageError{err}
+		return console.UsageError{Err: err}
 	}
 	results, err := reconciler.Plan(ctx)
 	if err != nil {
@@ -47,10 +49,10 @@ func (c *planCmd) Run(ctx context.Context, term *terminal) error {
 		return err
 	}
 	if c.Check && slices.ContainsFunc(results, func(r reconcile.Result) bool { return len(r.Operations)+len(r.Held)+len(r.Problems) > 0 }) {
-		return exitNotConverged
+		return console.ExitNotConverged
 	}
 	if c.CheckClosing && slices.ContainsFunc(results, func(r reconcile.Result) bool { return len(closing(r)) > 0 }) {
-		return exitNotConverged
+		return console.ExitNotConverged
 	}
 	return nil
 }

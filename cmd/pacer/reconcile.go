@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -17,7 +19,7 @@ type reconcileCmd struct {
 	Wait    time.Duration `placeholder:"DURATION" help:"Wait this long for draining servers to become idle."`
 	Drain   drainFlags    `embed:""`
 	Output  outputFlags   `embed:""`
-	Cluster clusterFlags  `embed:""`
+	Cluster cluster.Flags `embed:""`
 }
 
 func (*reconcileCmd) Help() string {
@@ -29,22 +31,22 @@ Examples:
   pacer reconcile --marathon apps.json --haproxy tcp://lb1:9999 --haproxy https://lb2:5555 --output json`
 }
 
-func (c *reconcileCmd) Run(ctx context.Context, term *terminal) error {
-	if err := c.Cluster.needHAProxy(); err != nil {
+func (c *reconcileCmd) Run(ctx context.Context, term *console.Terminal) error {
+	if err := c.Cluster.NeedHAProxy(); err != nil {
 		return err
 	}
 	if c.Drain.DrainTimeout > 0 && c.Drain.DrainTimeout >= c.Wait {
-		return usagef("--drain-timeout counts from the start of this command, so it needs a longer --wait")
+		return console.Usagef("--drain-timeout counts from the start of this command, so it needs a longer --wait")
 	}
-	wiring, err := c.Cluster.wire(term)
+	wiring, err := c.Cluster.Wire(term)
 	if err != nil {
 		return err
 	}
-	defer wiring.close()
+	defer wiring.Close()
 	wiring.DrainTimeout = c.Drain.DrainTimeout
 	reconciler, err := reconcile.New(wiring.Config)
 	if err != nil {
-		return usageError{err}
+		return console.UsageError{Err: err}
 	}
 	results, err := reconciler.Apply(ctx, reconcile.ApplyOptions{Force: c.Force, Wait: c.Wait})
 	if err != nil {
@@ -54,7 +56,7 @@ func (c *reconcileCmd) Run(ctx context.Context, term *terminal) error {
 		return err
 	}
 	if slices.ContainsFunc(results, func(r reconcile.Result) bool { return len(r.Held) > 0 }) {
-		return exitNotConverged
+		return console.ExitNotConverged
 	}
 	return nil
 }

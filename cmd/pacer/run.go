@@ -11,6 +11,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pacer/pacer/cmd/pacer/internal/admin"
+	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/layout"
 )
@@ -25,7 +27,7 @@ type runCmd struct {
 	WarmDir string         `placeholder:"DIR" help:"Keep this folder from \"pacer config\" current, so that an HAProxy started from it serves at once."`
 	Admin   adminFlags     `embed:"" group:"Status page, metrics and health checks"`
 	Drain   drainFlags     `embed:""`
-	Cluster clusterFlags   `embed:""`
+	Cluster cluster.Flags  `embed:""`
 }
 
 func (*runCmd) Help() string {
@@ -37,32 +39,32 @@ Examples:
   pacer run --marathon zk://zk1,zk2,zk3/marathon --zk zk://zk1,zk2,zk3 --haproxy /run/haproxy/admin.sock --warm-dir /etc/haproxy/pacer`
 }
 
-func (c *runCmd) Run(ctx context.Context, term *terminal) error {
+func (c *runCmd) Run(ctx context.Context, term *console.Terminal) error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
 
-	if err := c.Cluster.needHAProxy(); err != nil {
+	if err := c.Cluster.NeedHAProxy(); err != nil {
 		return err
 	}
-	if c.Cluster.Marathon.isSaved() {
-		return usagef("run follows a live Marathon: give --marathon a URL that begins with http://, https:// or zk://")
+	if c.Cluster.Marathon.IsSaved() {
+		return console.Usagef("run follows a live Marathon: give --marathon a URL that begins with http://, https:// or zk://")
 	}
 	if c.Poll <= 0 || c.Resync != nil && *c.Resync <= 0 {
-		return usagef("--poll and --resync must be longer than 0")
+		return console.Usagef("--poll and --resync must be longer than 0")
 	}
-	wiring, err := c.Cluster.wire(term)
+	wiring, err := c.Cluster.Wire(term)
 	if err != nil {
 		return err
 	}
-	defer wiring.close()
-	wiring.Poll, wiring.DrainTimeout, wiring.Log = c.Poll, c.Drain.DrainTimeout, term.log
+	defer wiring.Close()
+	wiring.Poll, wiring.DrainTimeout, wiring.Log = c.Poll, c.Drain.DrainTimeout, term.Log
 	if c.Resync != nil {
 		wiring.Resync = *c.Resync
 	}
 	if c.WarmDir != "" {
 		if wiring.Mirror, err = layout.NewWarm(c.WarmDir); err != nil {
-			return usagef("--warm-dir: %w", err)
+			return console.Usagef("--warm-dir: %w", err)
 		}
 	}
 	stats, err := c.Admin.statsd(wiring)
@@ -72,11 +74,11 @@ func (c *runCmd) Run(ctx context.Context, term *terminal) error {
 	recorder := admin.Record(&wiring.Config, stats)
 	reconciler, err := reconcile.New(wiring.Config)
 	if err != nil {
-		return usageError{err}
+		return console.UsageError{Err: err}
 	}
 	server := admin.Config{
-		Reconciler: reconciler, Recorder: recorder, ZooKeeper: wiring.monitor.Status, Bamboo: wiring.bambooAPI,
-		StuckAfter: max(stuckAfter, 10*c.Cluster.Marathon.MarathonTimeout), Resync: cmp.Or(wiring.Resync, reconcile.DefaultResync), Version: buildVersion(), Log: term.log,
+		Reconciler: reconciler, Recorder: recorder, ZooKeeper: wiring.Monitor.Status, Bamboo: wiring.BambooAPI,
+		StuckAfter: max(stuckAfter, 10*c.Cluster.Marathon.MarathonTimeout), Resync: cmp.Or(wiring.Resync, reconcile.DefaultResync), Version: buildVersion(), Log: term.Log,
 	}
 	server.Selection = wiring.Selection
 	server.Host, _ = os.Hostname() // The page can do without.
@@ -88,23 +90,23 @@ func (c *runCmd) Run(ctx context.Context, term *terminal) error {
 		return err
 	}
 
-	term.log.Info().Str("version", buildVersion()).Msg("pacer is running")
+	term.Log.Info().Str("version", buildVersion()).Msg("pacer is running")
 	running, ctx := errgroup.WithContext(ctx)
 	running.Go(func() error { reconciler.Run(ctx); return nil })
 	if stats != nil {
-		running.Go(func() error { stats.Run(ctx, term.log); return nil })
+		running.Go(func() error { stats.Run(ctx, term.Log); return nil })
 	}
 	if listener != nil {
-		term.log.Info().Str("url", "http://"+listener.Addr().String()+"/").Msg("the status page is up")
+		term.Log.Info().Str("url", "http://"+listener.Addr().String()+"/").Msg("the status page is up")
 		running.Go(func() error { return admin.Serve(ctx, listener, server) })
 	}
 	for {
 		select {
 		case <-hangups:
-			term.log.Info().Msg("SIGHUP: making a full pass")
+			term.Log.Info().Msg("SIGHUP: making a full pass")
 			reconciler.Resync()
 		case <-ctx.Done():
-			term.log.Info().Msg("stopping, and leaving HAProxy as it is")
+			term.Log.Info().Msg("stopping, and leaving HAProxy as it is")
 			return running.Wait()
 		}
 	}

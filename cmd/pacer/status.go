@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/cmd/pacer/internal/admin"
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/zkhealth"
 )
@@ -20,7 +21,7 @@ type sidecarFlags struct {
 func (f sidecarFlags) client() (admin.Client, error) {
 	client, err := admin.NewClient(cmp.Or(f.Sidecar, "127.0.0.1:8000"))
 	if err != nil {
-		return client, usagef("--sidecar: %w", err)
+		return client, console.Usagef("--sidecar: %w", err)
 	}
 	return client, nil
 }
@@ -43,7 +44,7 @@ Examples:
 // listedInStatus is how many items of each kind are printed.
 const listedInStatus = 20
 
-func (c *statusCmd) Run(ctx context.Context, term *terminal) error {
+func (c *statusCmd) Run(ctx context.Context, term *console.Terminal) error {
 	client, err := c.Sidecar.client()
 	if err != nil {
 		return err
@@ -52,22 +53,22 @@ func (c *statusCmd) Run(ctx context.Context, term *terminal) error {
 	if err != nil {
 		return err
 	}
-	out := bufio.NewWriter(term.stdout)
+	out := bufio.NewWriter(term.Stdout)
 	if c.Output.Output != "json" {
-		diffWriter{out: out, colored: wantsColor(term.stdout)}.status(status)
+		diffWriter{out: out, colored: console.WantsColor(term.Stdout)}.status(status)
 	} else if err := writeJSON(out, status); err != nil {
 		return err
 	}
 	if err := out.Flush(); err != nil || status.Verdict.Level == admin.LevelOK {
 		return err
 	}
-	return exitNotConverged
+	return console.ExitNotConverged
 }
 
 func (w diffWriter) status(o admin.Overview) {
 	tint := map[admin.Level]color{admin.LevelOK: green, admin.LevelWarning: yellow}[o.Verdict.Level]
-	w.line(cmp.Or(tint, red).paint(printable(string(o.Verdict.Level)+": "+o.Verdict.Headline), w.colored))
-	w.line(printable(o.Verdict.Detail) + "\n")
+	w.line(cmp.Or(tint, red).paint(console.Printable(string(o.Verdict.Level)+": "+o.Verdict.Headline), w.colored))
+	w.line(console.Printable(o.Verdict.Detail) + "\n")
 
 	parts, attention := []row{marathonRow(o)}, []row{}
 	if zk := o.ZooKeeper; zk != nil {

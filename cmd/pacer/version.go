@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
+
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 )
 
 // version is stamped by the Makefile.
@@ -21,7 +23,7 @@ type versionCmd struct{}
 
 func (*versionCmd) Help() string { return "Example:\n\n  pacer version" }
 
-func (*versionCmd) Run(term *terminal) error {
-	_, err := fmt.Fprintf(term.stdout, "pacer %s (%s, %s/%s)\n", buildVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+func (*versionCmd) Run(term *console.Terminal) error {
+	_, err := fmt.Fprintf(term.Stdout, "pacer %s (%s, %s/%s)\n", buildVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 	return err
 }

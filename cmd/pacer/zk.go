@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -22,7 +24,7 @@ type zkProbeCmd struct {
 	Timeout time.Duration `default:"2s" help:"How long to wait for the answers."`
 	Output  string        `enum:"text,json" default:"text" help:"Format of the result: text or json."`
 
-	zkTLSFlags
+	cluster.ZKTLSFlags
 }
 
 func (*zkProbeCmd) Help() string {
@@ -43,9 +45,9 @@ type zkProbeResult struct {
 	Members []zkhealth.Member `json:"members"`
 }
 
-func (c *zkProbeCmd) Run(ctx context.Context, term *terminal) error {
+func (c *zkProbeCmd) Run(ctx context.Context, term *console.Terminal) error {
 	if c.Timeout <= 0 {
-		return usagef("--timeout must be more than zero, such as 2s")
+		return console.Usagef("--timeout must be more than zero, such as 2s")
 	}
 	ensemble, err := c.ensemble()
 	if err != nil {
@@ -56,14 +58,14 @@ func (c *zkProbeCmd) Run(ctx context.Context, term *terminal) error {
 	result := c.judge(ensemble.Probe(ctx))
 
 	if c.Output == "json" {
-		encoder := json.NewEncoder(term.stdout)
+		encoder := json.NewEncoder(term.Stdout)
 		encoder.SetIndent("", "  ")
 		err = encoder.Encode(result)
 	} else {
-		_, err = io.WriteString(term.stdout, result.text())
+		_, err = io.WriteString(term.Stdout, result.text())
 	}
 	if err == nil && !result.OK {
-		return exitStatus(1)
+		return console.ExitStatus(1)
 	}
 	return err
 }
@@ -75,9 +77,9 @@ func (c *zkProbeCmd) ensemble() (ensemble zkhealth.Ensemble, err error) {
 		ensemble.Hosts, err = zkhealth.ParseHosts(members)
 	}
 	if err != nil {
-		return ensemble, usagef("%v", err)
+		return ensemble, console.Usagef("%v", err)
 	}
-	ensemble.TLS, err = c.tls()
+	ensemble.TLS, err = c.TLS()
 	return ensemble, err
 }
 

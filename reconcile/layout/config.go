@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/pacer/pacer/reconcile"
@@ -141,4 +142,18 @@ func (c Config) Validate() error {
 		}
 	}
 	return nil
+}
+
+// ParsePortRange reads "first-last", or one port.
+func ParsePortRange(text string) (ports PortRange, ok bool) {
+	first, last, isRange := strings.Cut(text, "-")
+	if !isRange {
+		last = first
+	}
+	from, fromErr := strconv.ParseUint(strings.TrimSpace(first), 10, 16)
+	to, toErr := strconv.ParseUint(strings.TrimSpace(last), 10, 16)
+	if fromErr != nil || toErr != nil || from == 0 && to != 0 {
+		return PortRange{}, false
+	}
+	return PortRange{First: uint16(from), Last: uint16(to)}, true
 }

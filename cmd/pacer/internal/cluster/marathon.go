@@ -1,4 +1,4 @@
-package main
+package cluster
 
 import (
 	"fmt"
@@ -9,21 +9,23 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/reconcile"
 )
 
-// selectionFlags say which apps are served, and how their tasks are reached.
-type selectionFlags struct {
+// SelectionFlags say which apps are served, and how their tasks are reached.
+type SelectionFlags struct {
 	Group         []string       `help:"Serve apps with this HAPROXY_GROUP. Repeat it, or give * for all apps. The default is external, or * with --bamboo."`
 	StrictMode    bool           `help:"Serve only ports that have HAPROXY_{n}_ENABLED=true."`
 	ThroughAgent  bool           `help:"Reach ports on a container network by their host port, where they have one."`
 	AllowUpstream []addressRange `placeholder:"CIDR" help:"Let an app's server line lead to a fixed address in this range. Repeat it for several."`
 }
 
-type marathonFlags struct {
+// MarathonFlags say where the apps come from.
+type MarathonFlags struct {
 	Marathon []string `sep:"none" placeholder:"URL|FILE|-" help:"Marathon's URLs (commas or repeats), zk://hosts/path, or a saved /v2/apps reply."`
-	selectionFlags
+	SelectionFlags
 
 	MarathonUser               string        `help:"User for basic authentication."`
 	MarathonPassword           string        `help:"Its password. Prefer the variable, or the file."`
@@ -57,10 +59,11 @@ func hasScheme(address string, schemes ...string) bool {
 	return found && (len(schemes) == 0 || slices.Contains(schemes, strings.ToLower(scheme)))
 }
 
-// isSaved reports whether the apps come from a file.
-func (f *marathonFlags) isSaved() bool { return len(f.Marathon) == 1 && !hasScheme(f.Marathon[0]) }
+// IsSaved reports whether the apps come from a file.
+func (f *MarathonFlags) IsSaved() bool { return len(f.Marathon) == 1 && !hasScheme(f.Marathon[0]) }
 
-func (f *selectionFlags) options() marathon.Options {
+// Options returns the flags as package marathon takes them.
+func (f *SelectionFlags) Options() marathon.Options {
 	options := marathon.Options{Strict: f.StrictMode, ThroughAgent: f.ThroughAgent}
 	for _, allowed := range f.AllowUpstream {
 		options.AllowUpstream = append(options.AllowUpstream, netip.Prefix(allowed))
@@ -71,9 +74,9 @@ func (f *selectionFlags) options() marathon.Options {
 	return options
 }
 
-// open returns the source of the apps. Unless that is a file, it is also the client, which the caller must close.
-func (f *marathonFlags) open(term *terminal, options marathon.Options, zk *zkAccessFlags) (source reconcile.Source, client *marathon.Client, err error) {
-	if f.isSaved() {
+// Open returns the source of the apps. Unless that is a file, it is also the client, which the caller must close.
+func (f *MarathonFlags) Open(term *console.Terminal, options marathon.Options, zk *ZKAccessFlags) (source reconcile.Source, client *marathon.Client, err error) {
+	if f.IsSaved() {
 		source, err = f.saved(term, options)
 		return source, nil, err
 	}
@@ -81,13 +84,13 @@ func (f *marathonFlags) open(term *terminal, options marathon.Options, zk *zkAcc
 	return client, client, err
 }
 
-func (f *marathonFlags) saved(term *terminal, options marathon.Options) (reconcile.Source, error) {
+func (f *MarathonFlags) saved(term *console.Terminal, options marathon.Options) (reconcile.Source, error) {
 	name := f.Marathon[0]
 	if name == "-" {
-		return marathon.Saved("standard input", term.stdin, options)
+		return marathon.Saved("standard input", term.Stdin, options)
 	}
 	if bareLogin.MatchString(name) {
-		return nil, usagef("--marathon has a password but no scheme: begin it with http://, https:// or zk://")
+		return nil, console.Usagef("--marathon has a password but no scheme: begin it with http://, https:// or zk://")
 	}
 	file, err := os.Open(name)
 	if err != nil {
@@ -97,14 +100,14 @@ func (f *marathonFlags) saved(term *terminal, options marathon.Options) (reconci
 	return marathon.Saved(name, file, options)
 }
 
-func (f *marathonFlags) client(term *terminal, options marathon.Options, zk *zkAccessFlags) (*marathon.Client, error) {
-	config := marathon.Config{Options: options, User: f.MarathonUser, Timeout: f.MarathonTimeout, Log: term.log}
+func (f *MarathonFlags) client(term *console.Terminal, options marathon.Options, zk *ZKAccessFlags) (*marathon.Client, error) {
+	config := marathon.Config{Options: options, User: f.MarathonUser, Timeout: f.MarathonTimeout, Log: term.Log}
 	for _, value := range f.Marathon {
 		if !hasScheme(value, "zk") {
 			config.URLs = append(config.URLs, strings.FieldsFunc(value, func(char rune) bool { return char == ',' || unicode.IsSpace(char) })...)
 			continue
 		}
-		ensemble, err := zk.ensemble("--marathon", value)
+		ensemble, err := zk.Ensemble("--marathon", value)
 		if err != nil {
 			return nil, err
 		}
@@ -112,10 +115,10 @@ func (f *marathonFlags) client(term *terminal, options marathon.Options, zk *zkA
 	}
 
 	var err error
-	if config.Password, err = secret(f.MarathonPassword, f.MarathonPasswordFile); err != nil {
+	if config.Password, err = Secret(f.MarathonPassword, f.MarathonPasswordFile); err != nil {
 		return nil, err
 	}
-	account, err := secret(f.MarathonServiceAccount, f.MarathonServiceAccountFile)
+	account, err := Secret(f.MarathonServiceAccount, f.MarathonServiceAccountFile)
 	if err != nil {
 		return nil, err
 	}
@@ -123,14 +126,14 @@ func (f *marathonFlags) client(term *terminal, options marathon.Options, zk *zkA
 		config.ServiceAccount = []byte(account)
 	}
 	if f.MarathonToken != "" || f.MarathonTokenFile != "" {
-		config.Token = func() (string, error) { return secret(f.MarathonToken, f.MarathonTokenFile) }
+		config.Token = func() (string, error) { return Secret(f.MarathonToken, f.MarathonTokenFile) }
 	}
 	if config.TLS, err = tlsConfig(f.MarathonCA, "", ""); err != nil {
 		return nil, err
 	}
 	client, err := marathon.New(config)
 	if err != nil {
-		return nil, usagef("--marathon: %w", err)
+		return nil, console.Usagef("--marathon: %w", err)
 	}
 	return client, nil
 }

@@ -1,4 +1,4 @@
-package main
+package cluster
 
 import (
 	"cmp"
@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -14,16 +15,17 @@ type zkFlags struct {
 	ZKGrace       time.Duration `name:"zk-grace" default:"60s" help:"Keep missing tasks for this long after the quorum returns."`
 	ZKPatience    time.Duration `name:"zk-patience" default:"5m" help:"Keep missing tasks for this long while no member can be reached."`
 	ZKServicePort uint16        `name:"zk-service-port" placeholder:"PORT" help:"Serve the ensemble's serving members on this service port."`
-	zkAccessFlags
+	ZKAccessFlags
 }
 
-// zkAccessFlags apply to every ensemble that a command names.
-type zkAccessFlags struct {
+// ZKAccessFlags apply to every ensemble that a command names.
+type ZKAccessFlags struct {
 	ZKPasswordFile string `name:"zk-password-file" placeholder:"FILE" help:"File with the password of the URL's user."`
-	zkTLSFlags
+	ZKTLSFlags
 }
 
-type zkTLSFlags struct {
+// ZKTLSFlags say how to speak TLS to ZooKeeper.
+type ZKTLSFlags struct {
 	ZKTLS        bool   `name:"zk-tls" help:"Speak TLS to ZooKeeper. The next four flags imply it."`
 	ZKCA         string `name:"zk-ca" placeholder:"FILE" help:"Certificate authority to trust instead of the system's."`
 	ZKCert       string `name:"zk-cert" placeholder:"FILE" help:"Client certificate."`
@@ -31,8 +33,8 @@ type zkTLSFlags struct {
 	ZKServerName string `name:"zk-server-name" placeholder:"NAME" help:"The name to expect in members' certificates, instead of the one in the URL."`
 }
 
-// tls returns nil for clear text.
-func (f *zkTLSFlags) tls() (*tls.Config, error) {
+// TLS returns nil for clear text.
+func (f *ZKTLSFlags) TLS() (*tls.Config, error) {
 	config, err := tlsConfig(f.ZKCA, f.ZKCert, f.ZKKey)
 	name := strings.TrimSpace(f.ZKServerName)
 	if err != nil || config == nil && !f.ZKTLS && name == "" {
@@ -43,14 +45,14 @@ func (f *zkTLSFlags) tls() (*tls.Config, error) {
 	return config, nil
 }
 
-// ensemble reads the URL that some flag gave.
-func (f *zkAccessFlags) ensemble(flag, url string) (zkhealth.Ensemble, error) {
+// Ensemble reads the URL that some flag gave.
+func (f *ZKAccessFlags) Ensemble(flag, url string) (zkhealth.Ensemble, error) {
 	ensemble, err := zkhealth.ParseURL(url)
 	if err != nil {
-		return ensemble, usagef("%s: %w", flag, err)
+		return ensemble, console.Usagef("%s: %w", flag, err)
 	}
 	if f.ZKPasswordFile != "" {
-		password, err := secret("", f.ZKPasswordFile)
+		password, err := Secret("", f.ZKPasswordFile)
 		if err != nil {
 			return ensemble, err
 		}
@@ -58,24 +60,24 @@ func (f *zkAccessFlags) ensemble(flag, url string) (zkhealth.Ensemble, error) {
 			ensemble.Logins[i].Password = password
 		}
 	}
-	ensemble.TLS, err = f.tls()
+	ensemble.TLS, err = f.TLS()
 	return ensemble, err
 }
 
-func (f *zkFlags) monitor(term *terminal) (*zkhealth.Monitor, error) {
-	config := zkhealth.Config{Grace: f.ZKGrace, Patience: f.ZKPatience, ServicePort: f.ZKServicePort, Log: term.log}
+func (f *zkFlags) monitor(term *console.Terminal) (*zkhealth.Monitor, error) {
+	config := zkhealth.Config{Grace: f.ZKGrace, Patience: f.ZKPatience, ServicePort: f.ZKServicePort, Log: term.Log}
 	if f.ZK == "" && f.ZKServicePort != 0 {
-		return nil, usagef("--zk-service-port needs --zk, to name the members")
+		return nil, console.Usagef("--zk-service-port needs --zk, to name the members")
 	}
 	if f.ZK != "" {
 		var err error
-		if config.Ensemble, err = f.ensemble("--zk", f.ZK); err != nil {
+		if config.Ensemble, err = f.Ensemble("--zk", f.ZK); err != nil {
 			return nil, err
 		}
 	}
 	monitor, err := zkhealth.New(config)
 	if err != nil {
-		return nil, usageError{err}
+		return nil, console.UsageError{Err: err}
 	}
 	return monitor, nil
 }

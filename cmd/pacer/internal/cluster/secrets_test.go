@@ -1,4 +1,4 @@
-package main
+package cluster
 
 import (
 	"crypto/x509"

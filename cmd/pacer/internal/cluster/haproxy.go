@@ -1,8 +1,9 @@
-package main
+package cluster
 
 import (
 	"slices"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/dataplane"
 	"github.com/pacer/pacer/reconcile/runtimeapi"
@@ -21,7 +22,7 @@ type haproxyFlags struct {
 	HAProxyKey          string `name:"haproxy-key" placeholder:"FILE" help:"Its private key, if that is in another file."`
 }
 
-func (f *haproxyFlags) targets(term *terminal) ([]reconcile.Target, error) {
+func (f *haproxyFlags) targets(term *console.Terminal) ([]reconcile.Target, error) {
 	var targets []reconcile.Target
 	for _, address := range f.HAProxy {
 		target, err := f.target(term, address)
@@ -29,22 +30,22 @@ func (f *haproxyFlags) targets(term *terminal) ([]reconcile.Target, error) {
 			return nil, err
 		}
 		if slices.ContainsFunc(targets, func(other reconcile.Target) bool { return other.String() == target.String() }) {
-			return nil, usagef("--haproxy names %s twice: give each HAProxy once", target)
+			return nil, console.Usagef("--haproxy names %s twice: give each HAProxy once", target)
 		}
 		targets = append(targets, target)
 	}
 	return targets, nil
 }
 
-func (f *haproxyFlags) target(term *terminal, address string) (target reconcile.Target, err error) {
+func (f *haproxyFlags) target(term *console.Terminal, address string) (target reconcile.Target, err error) {
 	if !hasScheme(address) && bareLogin.MatchString(address) {
-		return nil, usagef("--haproxy has a password but no scheme: begin the Data Plane API's URL with http:// or https://")
+		return nil, console.Usagef("--haproxy has a password but no scheme: begin the Data Plane API's URL with http:// or https://")
 	}
 	if !hasScheme(address, "http", "https") {
 		target, err = runtimeapi.New(address)
 	} else {
-		config := dataplane.Config{URL: address, User: f.HAProxyUser, Log: term.log}
-		if config.Password, err = secret(f.HAProxyPassword, f.HAProxyPasswordFile); err != nil {
+		config := dataplane.Config{URL: address, User: f.HAProxyUser, Log: term.Log}
+		if config.Password, err = Secret(f.HAProxyPassword, f.HAProxyPasswordFile); err != nil {
 			return nil, err
 		}
 		if config.TLS, err = tlsConfig(f.HAProxyCA, f.HAProxyCert, f.HAProxyKey); err != nil {
@@ -53,7 +54,7 @@ func (f *haproxyFlags) target(term *terminal, address string) (target reconcile.
 		target, err = dataplane.New(config)
 	}
 	if err != nil {
-		return nil, usagef("--haproxy: %w", err)
+		return nil, console.Usagef("--haproxy: %w", err)
 	}
 	return target, nil
 }

@@ -1,4 +1,4 @@
-package main
+package doctor
 
 import (
 	"net"
@@ -16,17 +16,17 @@ import (
 func TestDoctorJudgesOtherListeners(t *testing.T) {
 	for _, c := range []struct {
 		bind, other string
-		want        grade
+		want        Grade
 	}{
-		{"127.0.0.1", "127.0.0.1:80", failed},
-		{"127.0.0.1", "127.0.0.1:9090", failed},
-		{"127.0.0.1", "127.0.0.1:3306", failed},
-		{"0.0.0.0", "127.0.0.2:10100", failed},
-		{"127.0.0.1", "0.0.0.0:80", warned},
-		{"127.0.0.1", "0.0.0.0:9090", warned},
-		{"127.0.0.1", "0.0.0.0:22", passed},
-		{"127.0.0.1", "127.0.0.2:80", passed},
-		{"0.0.0.0", "[::1]:80", passed},
+		{"127.0.0.1", "127.0.0.1:80", Failed},
+		{"127.0.0.1", "127.0.0.1:9090", Failed},
+		{"127.0.0.1", "127.0.0.1:3306", Failed},
+		{"0.0.0.0", "127.0.0.2:10100", Failed},
+		{"127.0.0.1", "0.0.0.0:80", Warned},
+		{"127.0.0.1", "0.0.0.0:9090", Warned},
+		{"127.0.0.1", "0.0.0.0:22", Passed},
+		{"127.0.0.1", "127.0.0.2:80", Passed},
+		{"0.0.0.0", "[::1]:80", Passed},
 	} {
 		m := machine{isLocal: true, facts: map[reconcile.Key]string{}}
 		for name, value := range map[string]string{"bind": c.bind, "http-port": "80", "https-port": "0", "stats-port": "9090", "service-ports": "10000-10100|3306-3306"} {
@@ -34,7 +34,7 @@ func TestDoctorJudgesOtherListeners(t *testing.T) {
 		}
 		var list checklist
 		list.checkSharedPorts(m, []listeningSocket{{netip.MustParseAddrPort(c.bind + ":80"), true}, {netip.MustParseAddrPort(c.other), false}})
-		if got := list.findings[0]; got.Status != c.want || strings.Contains(got.Detail, c.other) == (c.want == passed) {
+		if got := list.findings[0]; got.Status != c.want || strings.Contains(got.Detail, c.other) == (c.want == Passed) {
 			t.Errorf("%s beside HAProxy on %s: got %+v, want %s", c.other, c.bind, got, c.want)
 		}
 	}

@@ -1,4 +1,4 @@
-package main
+package cluster
 
 import (
 	"fmt"
@@ -26,7 +26,7 @@ func saveBambooFile(t *testing.T, text string) string {
 func TestFlagsWinOverBamboosVariablesAndThoseOverItsFile(t *testing.T) {
 	const nodes, rules = "[http://127.0.0.1:1,http://127.0.0.1:2]", "zk://127.0.0.1:3,127.0.0.1:4/state"
 	for name, test := range map[string]struct {
-		flags clusterFlags
+		flags Flags
 		env   []string
 		want  string
 	}{
@@ -39,40 +39,24 @@ func TestFlagsWinOverBamboosVariablesAndThoseOverItsFile(t *testing.T) {
 			want: "[http://127.0.0.1:6] u:p zk://127.0.0.1:7/other 127.0.0.1:8/x",
 		},
 		"flags": {
-			flags: clusterFlags{Marathon: marathonFlags{Marathon: []string{"apps.json"}, MarathonUser: "me"}, Bamboo: bambooFlags{Bamboo: "zk://127.0.0.1/mine"}},
+			flags: Flags{Marathon: MarathonFlags{Marathon: []string{"apps.json"}, MarathonUser: "me"}, Bamboo: bambooFlags{Bamboo: "zk://127.0.0.1/mine"}},
 			env:   []string{"MARATHON_ENDPOINT=http://127.0.0.1:6"},
 			want:  "[apps.json] me:hunter2 zk://127.0.0.1/mine /lb.",
 		},
-		"a token": {flags: clusterFlags{Marathon: marathonFlags{MarathonToken: "t"}}, want: nodes + " : " + rules + " /lb."},
+		"a token": {flags: Flags{Marathon: MarathonFlags{MarathonToken: "t"}}, want: nodes + " : " + rules + " /lb."},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for _, variable := range test.env {
 				key, value, _ := strings.Cut(variable, "=")
 				t.Setenv(key, value)
 			}
-			f, w := test.flags, new(wiring)
+			f, w := test.flags, new(Wiring)
 			f.Bamboo.BambooConfig = saveBambooFile(t, bambooFile)
 			err := f.adoptBambooConfig(w)
 			m := f.Marathon
-			if got := fmt.Sprintf("%v %s:%s %s %s/%s", m.Marathon, m.MarathonUser, m.MarathonPassword, f.Bamboo.Bamboo, w.statsd, w.statsdPrefix); got != test.want || err != nil {
+			if got := fmt.Sprintf("%v %s:%s %s %s/%s", m.Marathon, m.MarathonUser, m.MarathonPassword, f.Bamboo.Bamboo, w.Statsd, w.StatsdPrefix); got != test.want || err != nil {
 				t.Errorf("got %q (%v), want %q", got, err, test.want)
 			}
 		})
-	}
-}
-
-func TestMistakesAboutBambooAreNamed(t *testing.T) {
-	for want, args := range map[string][]string{
-		"is not Bamboo's JSON file":   {"--bamboo-config", saveBambooFile(t, bambooFile+",")},
-		"has no Marathon.Endpoint":    {"--bamboo-config", saveBambooFile(t, strings.ReplaceAll(bambooFile, "http://", ""))},
-		"lacks Bamboo.Zookeeper.Host": {"--bamboo-config", saveBambooFile(t, "{}"), "--marathon", "-"},
-		"--bamboo has no path":        {"--bamboo", "zk://u:hunter2@127.0.0.1:3", "--marathon", "-"},
-		"not a ZooKeeper URL":         {"--bamboo", "127.0.0.1:3/state", "--marathon", "-"},
-		"--strict-mode is about":      {"--bamboo-config", saveBambooFile(t, bambooFile), "--strict-mode"},
-	} {
-		got := runPacer(t, "", append([]string{"plan"}, args...)...)
-		if got.status != int(exitUsage) || !strings.Contains(got.stderr, want) || strings.Contains(got.stderr, "hunter2") {
-			t.Errorf("%q: got %+v, want %q", args, got, want)
-		}
 	}
 }

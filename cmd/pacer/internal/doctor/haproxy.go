@@ -1,4 +1,4 @@
-package main
+package doctor
 
 import (
 	"cmp"
@@ -9,11 +9,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
 	"github.com/pacer/pacer/reconcile"
 )
 
 // checkVersion asks for nothing that needs more than the lowest access level.
-func checkVersion(ctx context.Context, target reconcile.Target) finding {
+func checkVersion(ctx context.Context, target reconcile.Target) Finding {
 	subject := "HAProxy at " + target.String()
 	var state reconcile.State
 	session, err := target.Connect(ctx)
@@ -22,13 +23,13 @@ func checkVersion(ctx context.Context, target reconcile.Target) finding {
 		state, err = session.Read(ctx, reconcile.Query{})
 	}
 	if err != nil {
-		return finding{subject, "version", failed, err.Error(), "point --haproxy at the stats socket or the Data Plane API of a running HAProxy, 2.6 or later"}
+		return Finding{subject, "version", Failed, err.Error(), "point --haproxy at the stats socket or the Data Plane API of a running HAProxy, 2.6 or later"}
 	}
 	if reconcile.ParseVersion(state.Process.Version).CrashesWithLeastConn() {
 		detail := state.Process.Version + " can crash when a server is added to a leastconn backend, so pacer uses round robin instead"
-		return finding{subject, "version", warned, detail, reconcile.LeastConnUpgrade}
+		return Finding{subject, "version", Warned, detail, reconcile.LeastConnUpgrade}
 	}
-	return finding{subject, "version", passed, state.Process.Version, ""}
+	return Finding{subject, "version", Passed, state.Process.Version, ""}
 }
 
 // haproxyChecklist strikes off each problem that a check has accounted for.
@@ -37,34 +38,35 @@ type haproxyChecklist struct {
 	problems []reconcile.Problem
 }
 
-func (s survey) checkHAProxy(target int, subject string) []finding {
-	result, status := s.results[target], s.Status().Targets[target]
+func checkHAProxy(s cluster.Survey, target int, subject string) []Finding {
+	result, status := s.Results[target], s.Status().Targets[target]
 	list := haproxyChecklist{checklist{subject: subject}, slices.Clone(result.Problems)}
 	if result.Err != nil {
-		list.note("access", failed, result.Err.Error(), `check that the socket has "level admin", and that the configuration is from this release of pacer`)
+		list.note("access", Failed, result.Err.Error(), `check that the socket has "level admin", and that the configuration is from this release of pacer`)
 		return list.findings
 	}
-	list.note("access", passed, "its backends, servers and maps can be read", "")
-	if list.checkLayout(status.Layout); status.Layout != nil {
+	list.note("access", Passed, "its backends, servers and maps can be read", "")
+	list.checkLayout(status.Layout)
+	if status.Layout != nil {
 		list.checkPorts(*status.Layout)
 		list.checkSpares(status)
 	}
 	list.checkCertificates(status.Certificates)
 
 	switch pending := len(result.Operations) + len(result.Held); {
-	case s.source.err != nil:
-		list.note("in step", skipped, "the apps cannot be read, so nothing above was checked against them", "")
+	case s.SourceErr != nil:
+		list.note("in step", Skipped, "the apps cannot be read, so nothing above was checked against them", "")
 	case pending > 0:
-		list.note("in step", warned, fmt.Sprintf("operations to apply: %d, of which %d held", pending, len(result.Held)), `see "pacer plan", and start "pacer run"`)
+		list.note("in step", Warned, fmt.Sprintf("operations to apply: %d, of which %d held", pending, len(result.Held)), `see "pacer plan", and start "pacer run"`)
 	default:
-		list.note("in step", passed, "it matches Marathon", "")
+		list.note("in step", Passed, "it matches Marathon", "")
 	}
-	if s.source.err == nil {
-		list.checkClients(status.Down, result.Operations, s.trafficErr)
+	if s.SourceErr == nil {
+		list.checkClients(status.Down, result.Operations, s.TrafficErr)
 	}
 	if n := len(list.problems); n > 0 {
 		first := list.problems[0]
-		list.note("problems", warned, fmt.Sprintf("%d, first %s [%s]", n, first.App, first.Code), first.Message+`. "pacer plan" lists them all`)
+		list.note("problems", Warned, fmt.Sprintf("%d, first %s [%s]", n, first.App, first.Code), first.Message+`. "pacer plan" lists them all`)
 	}
 	return list.findings
 }
@@ -77,14 +79,14 @@ func (c *haproxyChecklist) checkClients(down []reconcile.ServiceTraffic, pending
 	}
 	switch unexplained := slices.DeleteFunc(slices.Clone(down), func(s reconcile.ServiceTraffic) bool { return s.Backend == "" || isPending[s.Service] }); {
 	case err != nil:
-		c.note("clients", warned, err.Error(), "check that HAProxy's statistics can be read")
+		c.note("clients", Warned, err.Error(), "check that HAProxy's statistics can be read")
 	case len(unexplained) > 0:
 		first := unexplained[0]
-		c.note("clients", failed, fmt.Sprintf("services that cannot serve: %d, first %s: %s", len(unexplained), first.Service, first.Down), `see "pacer explain `+first.App+`"`)
+		c.note("clients", Failed, fmt.Sprintf("services that cannot serve: %d, first %s: %s", len(unexplained), first.Service, first.Down), `see "pacer explain `+first.App+`"`)
 	case len(down) > 0:
-		c.note("clients", skipped, "some services are not in HAProxy yet", "")
+		c.note("clients", Skipped, "some services are not in HAProxy yet", "")
 	default:
-		c.note("clients", passed, "every app that should have a task has one up", "")
+		c.note("clients", Passed, "every app that should have a task has one up", "")
 	}
 }
 
@@ -96,13 +98,12 @@ func (c *haproxyChecklist) failFor(check, complaint string, codes ...reconcile.C
 		if !slices.Contains(codes, p.Code) {
 			return false
 		}
-		if apps = append(apps, p.App); fix == "" {
-			fix = p.Message
-		}
+		apps = append(apps, p.App)
+		fix = cmp.Or(fix, p.Message)
 		return true
 	})
 	if len(apps) > 0 {
-		c.note(check, failed, complaint+" "+abridge(slices.Compact(apps)), fix)
+		c.note(check, Failed, complaint+" "+abridge(slices.Compact(apps)), fix)
 	}
 	return len(apps) > 0
 }
@@ -120,16 +121,16 @@ func (c *haproxyChecklist) checkLayout(layout *reconcile.LayoutStatus) {
 	switch {
 	case c.failFor("layout", "it lacks pacer's maps, and has no backend for", reconcile.NoBackend):
 	case layout == nil:
-		c.note("layout", warned, "it lacks pacer's maps, so pacer manages only the servers of declared backends",
+		c.note("layout", Warned, "it lacks pacer's maps, so pacer manages only the servers of declared backends",
 			`start HAProxy from "pacer config" to get new apps and routes without a reload`)
 	case layout.Format != reconcile.LayoutFormat:
-		c.note("layout", warned, "it has pacer's maps in format "+layout.Format+", so HAProxy does not answer /_pacer_ready",
+		c.note("layout", Warned, "it has pacer's maps in format "+layout.Format+", so HAProxy does not answer /_pacer_ready",
 			reconcile.HowToUpdate(""))
 	case !layout.IsCurrent:
-		c.note("layout", warned, "an earlier pacer wrote it, so a request gets only four tries, and all tasks of a service get the same health check",
+		c.note("layout", Warned, "an earlier pacer wrote it, so a request gets only four tries, and all tasks of a service get the same health check",
 			reconcile.HowToUpdate(""))
 	default:
-		c.note("layout", passed, "it has pacer's maps", "")
+		c.note("layout", Passed, "it has pacer's maps", "")
 	}
 }
 
@@ -137,9 +138,9 @@ func (c *haproxyChecklist) checkPorts(layout reconcile.LayoutStatus) {
 	switch {
 	case c.failFor("port range", "it does not listen on the service port of", reconcile.PortOutOfRange, reconcile.AddressNotBound):
 	case layout.FirstServicePort == 0:
-		c.note("port range", skipped, "service ports are turned off", "")
+		c.note("port range", Skipped, "service ports are turned off", "")
 	default:
-		c.note("port range", passed, layout.ServicePorts, "")
+		c.note("port range", Passed, layout.ServicePorts, "")
 	}
 }
 
@@ -151,24 +152,24 @@ func (c *haproxyChecklist) checkSpares(status reconcile.TargetStatus) {
 	}
 	switch {
 	case status.Layout.Dynamic && status.Can.AddBackends:
-		c.note(check, passed, "none are needed: backends are made as apps arrive", "")
+		c.note(check, Passed, "none are needed: backends are made as apps arrive", "")
 	case c.failFor(check, "there is none for", reconcile.NoSpareBackend):
 	case total == 0:
-		c.note(check, failed, "there are none, and this HAProxy cannot be told to make a backend",
+		c.note(check, Failed, "there are none, and this HAProxy cannot be told to make a backend",
 			reconcile.HowToUpdate("--spare-backends 256"))
 	case len(low) > 0:
-		c.note(check, warned, strings.Join(low, "; "), reconcile.HowToUpdate("--spare-backends NUMBER"))
+		c.note(check, Warned, strings.Join(low, "; "), reconcile.HowToUpdate("--spare-backends NUMBER"))
 	default:
-		c.note(check, passed, fmt.Sprintf("%d of %d are free", free, total), "")
+		c.note(check, Passed, fmt.Sprintf("%d of %d are free", free, total), "")
 	}
 }
 
 // checkCertificates gives a line to each certificate, and to each problem of one.
 func (c *haproxyChecklist) checkCertificates(certificates []reconcile.CertificateView) {
 	const check = "certificate"
-	grades := map[reconcile.Code]grade{
-		reconcile.CertificateExpired: failed, reconcile.BadCertificate: warned, reconcile.CertificateExpiring: warned,
-		reconcile.CertificateUnsupported: warned, reconcile.NoCertificate: warned,
+	grades := map[reconcile.Code]Grade{
+		reconcile.CertificateExpired: Failed, reconcile.BadCertificate: Warned, reconcile.CertificateExpiring: Warned,
+		reconcile.CertificateUnsupported: Warned, reconcile.NoCertificate: Warned,
 	}
 	var troubles []reconcile.Problem
 	c.problems = slices.DeleteFunc(c.problems, func(p reconcile.Problem) bool {
@@ -189,11 +190,11 @@ func (c *haproxyChecklist) checkCertificates(certificates []reconcile.Certificat
 			c.note(check, grades[troubles[at].Code], detail, troubles[at].Message)
 			troubles = slices.Delete(troubles, at, at+1)
 		case view.State == "served":
-			c.note(check, passed, detail, "")
+			c.note(check, Passed, detail, "")
 		case view.State == "pending":
-			c.note(check, warned, detail+": "+cmp.Or(view.Reason, "HAProxy does not have it"), `start "pacer run" with this --cert-dir, which reports it if HAProxy refuses it`)
+			c.note(check, Warned, detail+": "+cmp.Or(view.Reason, "HAProxy does not have it"), `start "pacer run" with this --cert-dir, which reports it if HAProxy refuses it`)
 		default:
-			c.note(check, skipped, detail+": "+view.Reason, "")
+			c.note(check, Skipped, detail+": "+view.Reason, "")
 		}
 	}
 	for _, p := range troubles {

@@ -1,4 +1,6 @@
-package main
+// Package cluster turns the flags that name Marathon, ZooKeeper, Bamboo and HAProxy into clients of them,
+// plugged together for the reconciler. It knows no command, and prints no result.
+package cluster
 
 import (
 	"net/http"
@@ -6,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/bamboo"
 	"github.com/pacer/pacer/reconcile"
@@ -13,9 +16,9 @@ import (
 	"github.com/pacer/pacer/zkhealth"
 )
 
-// clusterFlags are shared by every command that compares Marathon with HAProxy.
-type clusterFlags struct {
-	Marathon marathonFlags `embed:"" group:"Marathon"`
+// Flags are shared by every command that compares Marathon with HAProxy.
+type Flags struct {
+	Marathon MarathonFlags `embed:"" group:"Marathon"`
 	HAProxy  haproxyFlags  `embed:"" group:"HAProxy"`
 	ZK       zkFlags       `embed:"" group:"ZooKeeper"`
 	Bamboo   bambooFlags   `embed:"" group:"Bamboo"`
@@ -31,32 +34,32 @@ type guardFlags struct {
 
 func (f guardFlags) guard() (reconcile.Guard, error) {
 	if inRange := f.GuardPercent >= 0 && f.GuardPercent <= 100; !inRange || f.GuardServers < 1 || f.GuardWindow < 0 || f.GuardConfirm < 0 {
-		return reconcile.Guard{}, usagef("--guard-percent must be from 0 to 100, --guard-servers at least 1, and the guard's durations not negative")
+		return reconcile.Guard{}, console.Usagef("--guard-percent must be from 0 to 100, --guard-servers at least 1, and the guard's durations not negative")
 	}
 	return reconcile.Guard{MinServers: f.GuardServers, Fraction: f.GuardPercent / 100, Window: f.GuardWindow, Confirm: f.GuardConfirm}, nil
 }
 
-// wiring is what the flags describe, plugged together. It has made no connection yet.
-type wiring struct {
+// Wiring is what the flags describe, plugged together. It has made no connection yet.
+type Wiring struct {
 	reconcile.Config
-	// client is nil if the apps come from a file.
-	client  *marathon.Client
-	monitor *zkhealth.Monitor
-	// bamboo and bambooAPI are nil unless Bamboo's rules are served.
+	// Client is nil if the apps come from a file.
+	Client  *marathon.Client
+	Monitor *zkhealth.Monitor
+	// bamboo and BambooAPI are nil unless Bamboo's rules are served.
 	bamboo    *bamboo.Source
-	bambooAPI http.Handler
-	// statsd and statsdPrefix are what Bamboo's own configuration names, if anything.
-	statsd, statsdPrefix string
+	BambooAPI http.Handler
+	// Statsd and StatsdPrefix are what Bamboo's own configuration names, if anything.
+	Statsd, StatsdPrefix string
 }
 
-// wire compares with an empty HAProxy if the flags name none. The caller must close the wiring.
-func (f *clusterFlags) wire(term *terminal) (w *wiring, err error) {
-	w = &wiring{Config: reconcile.Config{CertDir: f.HAProxy.CertDir, DefaultCert: f.HAProxy.DefaultCert, Progress: term.progress()}}
+// Wire plugs in an empty HAProxy if the flags name none. The caller must close the wiring.
+func (f *Flags) Wire(term *console.Terminal) (w *Wiring, err error) {
+	w = &Wiring{Config: reconcile.Config{CertDir: f.HAProxy.CertDir, DefaultCert: f.HAProxy.DefaultCert, Progress: term.Progress()}}
 	if err = f.adoptBambooConfig(w); err != nil {
 		return nil, err
 	}
 	if len(f.Marathon.Marathon) == 0 {
-		return nil, usagef("--marathon is missing: give Marathon's URL, such as http://marathon.mesos:8080")
+		return nil, console.Usagef("--marathon is missing: give Marathon's URL, such as http://marathon.mesos:8080")
 	}
 	if w.Guard, err = f.Guard.guard(); err != nil {
 		return nil, err
@@ -67,20 +70,20 @@ func (f *clusterFlags) wire(term *terminal) (w *wiring, err error) {
 	if len(w.Targets) == 0 {
 		w.Targets = append(w.Targets, layout.Empty())
 	}
-	if w.monitor, err = f.ZK.monitor(term); err != nil {
+	if w.Monitor, err = f.ZK.monitor(term); err != nil {
 		return nil, err
 	}
-	w.Liveness = w.monitor
+	w.Liveness = w.Monitor
 
 	open := func(options marathon.Options) (source reconcile.Source, err error) {
-		source, w.client, err = f.Marathon.open(term, options, &f.ZK.zkAccessFlags)
+		source, w.Client, err = f.Marathon.Open(term, options, &f.ZK.ZKAccessFlags)
 		return source, err
 	}
 	w.Groups, w.Selection = f.groups(), f.selection()
 	if f.Bamboo.Bamboo == "" {
-		w.Source, err = open(f.Marathon.options())
+		w.Source, err = open(f.Marathon.Options())
 	} else if w.bamboo, err = f.bambooSource(term, open); err == nil {
-		w.Source, w.bambooAPI = w.bamboo, w.bamboo.API()
+		w.Source, w.BambooAPI = w.bamboo, w.bamboo.API()
 	}
 	if err != nil {
 		return nil, err
@@ -89,8 +92,8 @@ func (f *clusterFlags) wire(term *terminal) (w *wiring, err error) {
 }
 
 // groups returns those that are served. It is empty if all are.
-func (f *clusterFlags) groups() []string {
-	groups := f.Marathon.options().Groups
+func (f *Flags) groups() []string {
+	groups := f.Marathon.Options().Groups
 	if len(groups) == 0 && f.Bamboo.Bamboo == "" {
 		return []string{reconcile.DefaultGroup}
 	}
@@ -98,7 +101,7 @@ func (f *clusterFlags) groups() []string {
 }
 
 // selection completes the message "12 apps read, none ...".
-func (f *clusterFlags) selection() string {
+func (f *Flags) selection() string {
 	groups := f.groups()
 	switch inGroup := "in group " + strings.Join(groups, " or "); {
 	case len(groups) == 0 || slices.Contains(groups, "*"):
@@ -110,18 +113,20 @@ func (f *clusterFlags) selection() string {
 	}
 }
 
-func (w *wiring) close() {
+// Close ends the connections to Marathon and to Bamboo's rules.
+func (w *Wiring) Close() {
 	if w.bamboo != nil {
 		w.bamboo.Close()
 	}
-	if w.client != nil {
-		w.client.Close()
+	if w.Client != nil {
+		w.Client.Close()
 	}
 }
 
-func (f *clusterFlags) needHAProxy() error {
+// NeedHAProxy fails unless the flags name an HAProxy.
+func (f *Flags) NeedHAProxy() error {
 	if len(f.HAProxy.HAProxy) == 0 {
-		return usagef("--haproxy is missing: give HAProxy's socket, such as %s, or the URL of its Data Plane API", defaultSocket)
+		return console.Usagef("--haproxy is missing: give HAProxy's socket, such as /run/haproxy/admin.sock, or the URL of its Data Plane API")
 	}
 	return nil
 }

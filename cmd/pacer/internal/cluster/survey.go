@@ -1,38 +1,42 @@
-package main
+package cluster
 
 import (
 	"cmp"
 	"context"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 )
 
-// survey is a plan with all that was learnt in making it.
-type survey struct {
+// Survey is a plan with all that was learnt in making it.
+type Survey struct {
 	*reconcile.Reconciler
-	results    []reconcile.Result
-	source     *surveyedSource
-	trafficErr error
-	// byBamboo is set if Bamboo's rules choose the apps, and not their labels.
-	byBamboo bool
+	Results []reconcile.Result
+	// Listed are the apps that were read, and SourceErr is why they could not be.
+	Listed     []reconcile.App
+	SourceErr  error
+	TrafficErr error
+	// ByBamboo is set if Bamboo's rules choose the apps, and not their labels.
+	ByBamboo bool
 }
 
-// survey changes nothing. It reads every HAProxy even if the apps cannot be read: see source.err.
-func (w *wiring) survey(ctx context.Context) (s survey, err error) {
+// Survey changes nothing. It reads every HAProxy even if the apps cannot be read: see SourceErr.
+func (w *Wiring) Survey(ctx context.Context) (s Survey, err error) {
 	config := w.Config
-	s.source, s.byBamboo = &surveyedSource{Source: w.Source}, w.bamboo != nil
-	config.Source = s.source
+	source := &surveyedSource{Source: w.Source}
+	config.Source, s.ByBamboo = source, w.bamboo != nil
 	if s.Reconciler, err = reconcile.New(config); err != nil {
-		return s, usageError{err}
+		return s, console.UsageError{Err: err}
 	}
-	if s.results, err = s.Plan(ctx); err == nil {
-		s.trafficErr = s.ReadTraffic(ctx)
+	if s.Results, err = s.Plan(ctx); err == nil {
+		s.TrafficErr = s.ReadTraffic(ctx)
 	}
+	s.Listed, s.SourceErr = source.apps, source.err
 	return s, err
 }
 
-// howToBeServed is advice for an app that has no service.
-func howToBeServed(byBamboo bool) string {
+// HowToBeServed is advice for an app that has no service.
+func HowToBeServed(byBamboo bool) string {
 	if byBamboo {
 		return "with --bamboo, an app needs a first port that is TCP, and must be in --group if that is given. Pods are not served"
 	}

@@ -1,4 +1,4 @@
-package main
+package cluster
 
 import (
 	"bytes"
@@ -6,14 +6,20 @@ import (
 	"crypto/x509"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 )
 
-// readText reads a file as people save it, with or without a byte-order mark.
-func readText(file string) ([]byte, error) {
+// bareLogin is an address with a password and no scheme, which would pass for a path and be printed.
+var bareLogin = regexp.MustCompile(`^[^/:]*:.*@`)
+
+// ReadText reads a file as people save it, with or without a byte-order mark.
+func ReadText(file string) ([]byte, error) {
 	content, err := os.ReadFile(file)
 	if err != nil {
 		return nil, err
@@ -24,7 +30,7 @@ func readText(file string) ([]byte, error) {
 
 // readPEM also drops the byte-order marks that joining such files leaves in the middle.
 func readPEM(file string) ([]byte, error) {
-	text, err := readText(file)
+	text, err := ReadText(file)
 	return bytes.ReplaceAll(text, []byte("\ufeff"), nil), err
 }
 
@@ -40,12 +46,12 @@ func readKeyPair(certFile, keyFile string) (tls.Certificate, error) {
 	return tls.X509KeyPair(chain, key)
 }
 
-// secret returns the content of file, less its surrounding space, or value if no file is named.
-func secret(value, file string) (string, error) {
+// Secret returns the content of file, less its surrounding space, or value if no file is named.
+func Secret(value, file string) (string, error) {
 	if file == "" {
 		return value, nil
 	}
-	text, err := readText(file)
+	text, err := ReadText(file)
 	if err != nil {
 		return "", fmt.Errorf("reading a secret: %w", err)
 	}
@@ -68,7 +74,7 @@ func tlsConfig(caFile, certFile, keyFile string) (*tls.Config, error) {
 		}
 	}
 	if certFile == "" && keyFile != "" {
-		return nil, usagef("the key %s needs its client certificate: name that too", keyFile)
+		return nil, console.Usagef("the key %s needs its client certificate: name that too", keyFile)
 	}
 	if certFile != "" {
 		if keyFile == "" {

@@ -1,4 +1,4 @@
-package main
+package doctor
 
 import (
 	"context"
@@ -11,7 +11,9 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/layout"
 	"github.com/pacer/pacer/reconcile/runtimeapi"
 )
 
@@ -36,7 +38,7 @@ func (m machine) fact(name string) string {
 }
 
 // checkMachine says nothing over the Data Plane API, or of an HAProxy that other checks have found unreadable.
-func (s survey) checkMachine(ctx context.Context, target reconcile.Target, subject string) []finding {
+func checkMachine(ctx context.Context, s cluster.Survey, target reconcile.Target, subject string) []Finding {
 	socket, isSocket := target.(*runtimeapi.Target)
 	if !isSocket {
 		return nil
@@ -47,7 +49,7 @@ func (s survey) checkMachine(ctx context.Context, target reconcile.Target, subje
 	}
 	list := checklist{subject: subject}
 	list.checkSharedPorts(m, listeningSockets(m.number("Pid")))
-	list.checkDescriptors(m, s.checkedTasks())
+	list.checkDescriptors(m, checkedTasks(s.Listed))
 	return list.findings
 }
 
@@ -74,7 +76,7 @@ func readMachine(ctx context.Context, socket *runtimeapi.Target) (m machine, err
 func (m machine) usesPort(port uint16) bool {
 	for _, name := range portFacts {
 		for text := range strings.SplitSeq(m.fact(name), "|") {
-			if r, err := parsePortRange(text); err == nil && r.First <= port && port <= r.Last {
+			if r, ok := layout.ParsePortRange(text); ok && r.First <= port && port <= r.Last {
 				return true
 			}
 		}
@@ -156,22 +158,22 @@ func (c *checklist) checkSharedPorts(m machine, listeners []listeningSocket) {
 	const fix = `find it with "ss -ltnp" and stop it, or move one of the two to other ports`
 	switch {
 	case len(rivals) == 0:
-		c.note(check, skipped, "no port of pacer's configuration can be seen from here", "")
+		c.note(check, Skipped, "no port of pacer's configuration can be seen from here", "")
 	case len(shared) > 0 && knowsOwn:
-		c.note(check, failed, "another process listens on "+list(shared)+", and takes some of the connections", fix)
+		c.note(check, Failed, "another process listens on "+list(shared)+", and takes some of the connections", fix)
 	case len(shared) > 0:
-		c.note(check, warned, "several sockets listen on "+list(shared)+": unless HAProxy has thread groups, another process takes some of the connections", fix)
+		c.note(check, Warned, "several sockets listen on "+list(shared)+": unless HAProxy has thread groups, another process takes some of the connections", fix)
 	case len(wider) > 0:
-		c.note(check, warned, "another process listens on "+list(wider)+": it gets the connections whenever HAProxy stops, and may keep HAProxy from starting", fix)
+		c.note(check, Warned, "another process listens on "+list(wider)+": it gets the connections whenever HAProxy stops, and may keep HAProxy from starting", fix)
 	default:
-		c.note(check, passed, "no other process listens on its ports", "")
+		c.note(check, Passed, "no other process listens on its ports", "")
 	}
 }
 
 // checkedTasks counts the servers that the warm folder would give a health check.
-func (s survey) checkedTasks() int {
+func checkedTasks(apps []reconcile.App) int {
 	var all, checked, passive int
-	for _, app := range s.source.apps {
+	for _, app := range apps {
 		for _, service := range app.Services {
 			for _, task := range service.Tasks {
 				if task.State == reconcile.Ended {
@@ -211,12 +213,12 @@ func (c *checklist) checkDescriptors(m machine, checked int) {
 	detail := fmt.Sprintf("a start from the warm folder takes about %d of %d, with %d checked servers", needed, limit, checked)
 	switch {
 	case limit == 0:
-		c.note(check, skipped, "HAProxy does not say what its limit is", "")
+		c.note(check, Skipped, "HAProxy does not say what its limit is", "")
 	case needed+checked/10 > limit: // With room for the apps to grow.
-		c.note(check, warned, detail+": HAProxy will not start once that is over the limit",
+		c.note(check, Warned, detail+": HAProxy will not start once that is over the limit",
 			fmt.Sprintf("raise HAProxy's limit to %d or more, by LimitNOFILE, --ulimit nofile or ulimit -n, before it next starts", 2*needed))
 	default:
-		c.note(check, passed, detail, "")
+		c.note(check, Passed, detail, "")
 	}
 }
 

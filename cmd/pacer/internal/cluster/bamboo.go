@@ -1,4 +1,4 @@
-package main
+package cluster
 
 import (
 	"cmp"
@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/bamboo"
 	"github.com/pacer/pacer/reconcile"
@@ -18,18 +19,18 @@ type bambooFlags struct {
 	BambooConfig string `placeholder:"FILE" help:"Take --marathon, --bamboo and StatsD from Bamboo's JSON file and variables. Flags win."`
 }
 
-func (f *clusterFlags) bambooSource(term *terminal, open func(marathon.Options) (reconcile.Source, error)) (*bamboo.Source, error) {
+func (f *Flags) bambooSource(term *console.Terminal, open func(marathon.Options) (reconcile.Source, error)) (*bamboo.Source, error) {
 	if f.Marathon.StrictMode {
-		return nil, usagef("--strict-mode is about labels, which --bamboo does not use: leave it out, and choose apps with --group")
+		return nil, console.Usagef("--strict-mode is about labels, which --bamboo does not use: leave it out, and choose apps with --group")
 	}
-	ensemble, err := f.ZK.ensemble("--bamboo", f.Bamboo.Bamboo)
+	ensemble, err := f.ZK.Ensemble("--bamboo", f.Bamboo.Bamboo)
 	if err != nil {
 		return nil, err
 	}
 	if ensemble.Chroot == "" {
-		return nil, usagef("--bamboo has no path: add Bamboo's Zookeeper.Path, as in zk://zk1:2181/marathon-haproxy/state")
+		return nil, console.Usagef("--bamboo has no path: add Bamboo's Zookeeper.Path, as in zk://zk1:2181/marathon-haproxy/state")
 	}
-	return bamboo.New(bamboo.Config{Ensemble: ensemble, Open: open, Options: f.Marathon.options(), Log: term.log})
+	return bamboo.New(bamboo.Config{Ensemble: ensemble, Open: open, Options: f.Marathon.Options(), Log: term.Log})
 }
 
 // bambooConfig is the part of Bamboo's file that still means something.
@@ -44,12 +45,12 @@ type bambooConfig struct {
 
 // readBambooConfig lets a variable that is not empty win over the file, as Bamboo does.
 func readBambooConfig(file string) (c bambooConfig, err error) {
-	text, err := readText(file)
+	text, err := ReadText(file)
 	if err != nil {
 		return c, fmt.Errorf("reading --bamboo-config: %w", err)
 	}
 	if err := json.Unmarshal(text, &c); err != nil {
-		return c, usagef("--bamboo-config %s is not Bamboo's JSON file: %w", file, err)
+		return c, console.Usagef("--bamboo-config %s is not Bamboo's JSON file: %w", file, err)
 	}
 	for variable, setting := range map[string]*string{
 		"MARATHON_ENDPOINT": &c.Marathon.Endpoint, "MARATHON_USER": &c.Marathon.User,
@@ -61,14 +62,14 @@ func readBambooConfig(file string) (c bambooConfig, err error) {
 	c.Marathon.Password = cmp.Or(os.Getenv("MARATHON_PASSWORD"), c.Marathon.Password)
 	if enabled := strings.TrimSpace(os.Getenv("STATSD_ENABLED")); enabled != "" {
 		if c.StatsD.Enabled, err = strconv.ParseBool(strings.ToLower(enabled)); err != nil {
-			return c, usagef("STATSD_ENABLED is %.40q: write true or false", enabled)
+			return c, console.Usagef("STATSD_ENABLED is %.40q: write true or false", enabled)
 		}
 	}
 	return c, nil
 }
 
 // adoptBambooConfig fills in from --bamboo-config what no flag has set.
-func (f *clusterFlags) adoptBambooConfig(w *wiring) error {
+func (f *Flags) adoptBambooConfig(w *Wiring) error {
 	file := f.Bamboo.BambooConfig
 	if file == "" {
 		return nil
@@ -80,7 +81,7 @@ func (f *clusterFlags) adoptBambooConfig(w *wiring) error {
 	m := &f.Marathon
 	if len(m.Marathon) == 0 {
 		if !hasScheme(c.Marathon.Endpoint, "http", "https") {
-			return usagef("%s has no Marathon.Endpoint that begins with http:// or https://: set it, MARATHON_ENDPOINT or --marathon", file)
+			return console.Usagef("%s has no Marathon.Endpoint that begins with http:// or https://: set it, MARATHON_ENDPOINT or --marathon", file)
 		}
 		m.Marathon = []string{c.Marathon.Endpoint}
 	}
@@ -93,13 +94,13 @@ func (f *clusterFlags) adoptBambooConfig(w *wiring) error {
 	}
 	if zk := c.Bamboo.Zookeeper; f.Bamboo.Bamboo == "" {
 		if zk.Host == "" || zk.Path == "" {
-			return usagef("%s lacks Bamboo.Zookeeper.Host or .Path: set them, BAMBOO_ZK_HOST and BAMBOO_ZK_PATH, or --bamboo", file)
+			return console.Usagef("%s lacks Bamboo.Zookeeper.Host or .Path: set them, BAMBOO_ZK_HOST and BAMBOO_ZK_PATH, or --bamboo", file)
 		}
 		f.Bamboo.Bamboo = "zk://" + zk.Host + "/" + strings.TrimPrefix(zk.Path, "/")
 	}
 	if c.StatsD.Enabled {
-		w.statsd = c.StatsD.Host
+		w.Statsd = c.StatsD.Host
 	}
-	w.statsdPrefix = c.StatsD.Prefix
+	w.StatsdPrefix = c.StatsD.Prefix
 	return nil
 }

@@ -1,4 +1,4 @@
-package main
+package doctor
 
 import (
 	"context"
@@ -11,7 +11,7 @@ import (
 
 // checkDeletions looks for readers of HAProxy's servers that pacer cannot keep apart from its
 // deletions. It says nothing of an HAProxy that other checks have found unreadable.
-func checkDeletions(ctx context.Context, target reconcile.Target, subject string) []finding {
+func checkDeletions(ctx context.Context, target reconcile.Target, subject string) []Finding {
 	session, err := target.Connect(ctx)
 	if err != nil {
 		return nil
@@ -44,17 +44,17 @@ func (c *checklist) checkStatsPort(state reconcile.State) {
 	case !hasStatsPort:
 		return
 	case !version.HasUnsafeExporter():
-		c.note("metrics", passed, "this release can export its servers while they change", "")
+		c.note("metrics", Passed, "this release can export its servers while they change", "")
 	case isOwnConfiguration:
-		c.note("metrics", warned, scrapeCrashes+", and pacer cannot see whether this configuration exports servers",
+		c.note("metrics", Warned, scrapeCrashes+", and pacer cannot see whether this configuration exports servers",
 			"if it uses the Prometheus exporter, scrape only ?scope=global&scope=frontend&scope=backend, or upgrade HAProxy")
 	case fact(layout.SafeExporterFact) != "true":
-		c.note("metrics", warned, scrapeCrashes+", and its /metrics still exports servers", reconcile.HowToUpdate(""))
+		c.note("metrics", Warned, scrapeCrashes+", and its /metrics still exports servers", reconcile.HowToUpdate(""))
 	default:
-		c.note("metrics", passed, "/metrics leaves out the servers, since "+scrapeCrashes, "")
+		c.note("metrics", Passed, "/metrics leaves out the servers, since "+scrapeCrashes, "")
 	}
 	if version.HasUnsafeStatistics() {
-		c.note("stats page", warned, name+" can crash if servers are deleted while its statistics page is being read",
+		c.note("stats page", Warned, name+" can crash if servers are deleted while its statistics page is being read",
 			"upgrade HAProxy to 2.8 or later. Until then, let nothing poll /haproxy?stats")
 	}
 }
@@ -69,6 +69,6 @@ func (c *checklist) checkDistance(version, address string) {
 	if addr.IsLoopback() || socket.Hostname() == "localhost" {
 		return
 	}
-	c.note("other pacers", warned, version+" can crash if a pacer on another machine deletes a server while this one reads, or the other way round",
+	c.note("other pacers", Warned, version+" can crash if a pacer on another machine deletes a server while this one reads, or the other way round",
 		"run every pacer command for this HAProxy on one machine, or upgrade HAProxy to 3.2.22, to 3.4.4, or to a later release of either")
 }

@@ -1,4 +1,4 @@
-package main
+package doctor
 
 import (
 	"slices"
@@ -9,7 +9,7 @@ import (
 
 func warningsOf(list checklist) (checks []string) {
 	for _, f := range list.findings {
-		if f.Status == warned {
+		if f.Status == Warned {
 			checks = append(checks, f.Check)
 		}
 	}

@@ -1,0 +1,116 @@
+// Package doctor holds the checks of "pacer doctor". They only read, and return what they find: how that
+// is printed, and the exit status, are the command's business.
+package doctor
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
+	"github.com/pacer/pacer/cmd/pacer/internal/console"
+	"github.com/pacer/pacer/zkhealth"
+)
+
+// Finding is the outcome of one check.
+type Finding struct {
+	Subject string `json:"subject"`
+	Check   string `json:"check"`
+	Status  Grade  `json:"status"`
+	Detail  string `json:"detail"`
+	Fix     string `json:"fix,omitempty"`
+}
+
+// Grade says how a check went.
+type Grade string
+
+// The grades. Only Failed fails the command.
+const (
+	Passed  Grade = "ok"
+	Skipped Grade = "skipped"
+	Warned  Grade = "warning"
+	Failed  Grade = "failed"
+)
+
+// checklist gathers the findings on one subject.
+type checklist struct {
+	subject  string
+	findings []Finding
+}
+
+func (c *checklist) note(check string, status Grade, detail, fix string) {
+	c.findings = append(c.findings, Finding{c.subject, check, status, detail, fix})
+}
+
+// Examine makes every check of the cluster that the flags describe.
+func Examine(ctx context.Context, term *console.Terminal, flags *cluster.Flags) ([]Finding, error) {
+	wiring, err := flags.Wire(term)
+	if err != nil {
+		return nil, err
+	}
+	defer wiring.Close()
+	var ensemble zkhealth.Ensemble
+	if zk := &flags.ZK; zk.ZK != "" {
+		if ensemble, err = zk.Ensemble("--zk", zk.ZK); err != nil {
+			return nil, err
+		}
+	}
+
+	// Each check may wait for a timeout, so they wait together.
+	var checks sync.WaitGroup
+	var live, zooKeeper []Finding
+	checks.Go(func() { live = checkLiveMarathon(ctx, wiring.Client, flags.Marathon.MarathonTimeout) })
+	checks.Go(func() { zooKeeper = checkZooKeeper(ctx, ensemble) })
+	var versions []Finding
+	if len(flags.HAProxy.HAProxy) > 0 {
+		versions = make([]Finding, len(wiring.Targets))
+	}
+	for i, target := range wiring.Targets[:len(versions)] {
+		checks.Go(func() { versions[i] = checkVersion(ctx, target) })
+	}
+	found, err := wiring.Survey(ctx)
+	checks.Wait()
+	if err != nil {
+		return nil, err
+	}
+
+	findings := slices.Concat(checkApps(found), live, zooKeeper)
+	for i, version := range versions {
+		findings = append(findings, version)
+		if version.Status != Failed {
+			findings = append(findings, checkHAProxy(found, i, version.Subject)...)
+			findings = append(findings, checkMachine(ctx, found, wiring.Targets[i], version.Subject)...)
+			findings = append(findings, checkDeletions(ctx, wiring.Targets[i], version.Subject)...)
+		}
+	}
+	if len(versions) == 0 {
+		findings = append(findings, Finding{"HAProxy", "version", Skipped, "--haproxy is not given", ""})
+	}
+	return findings, nil
+}
+
+func checkZooKeeper(ctx context.Context, ensemble zkhealth.Ensemble) []Finding {
+	list := checklist{subject: "ZooKeeper"}
+	if len(ensemble.Hosts) == 0 {
+		list.note("quorum", Skipped, "--zk is not given", "")
+		return list.findings
+	}
+	members := ensemble.Probe(ctx)
+	switch zkhealth.Quorum(members) {
+	case zkhealth.Yes:
+		list.note("quorum", Passed, "the ensemble has a quorum", "")
+	case zkhealth.No:
+		list.note("quorum", Failed, "the ensemble has no quorum", "bring a majority of the members back")
+	default:
+		list.note("quorum", Failed, "too few members answer to tell", "check the addresses in --zk, and that this machine can reach them")
+	}
+	for _, member := range members {
+		detail := member.Host + ": " + string(member.State)
+		if member.State.Serving() {
+			list.note("member", Passed, detail, "")
+		} else {
+			list.note("member", Warned, detail, member.Detail)
+		}
+	}
+	return list.findings
+}
