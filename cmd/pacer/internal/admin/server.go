@@ -4,6 +4,7 @@ package admin
 
 import (
 	"context"
+	"embed"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -208,4 +209,12 @@ func targetIndex(query url.Values, targets []reconcile.TargetStatus) (int, *refu
 		}
 	}
 	return 0, refuse(http.StatusNotFound, "no such target: give a name from /api/v1/status, or a position from 0 to %d", len(targets)-1)
+}
+
+//go:embed page
+var page embed.FS
+
+func (s *server) mountPage() {
+	s.routes.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, page, "page/index.html") })
+	s.routes.Handle("GET /page/{file}", http.FileServerFS(page))
 }
