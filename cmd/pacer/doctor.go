@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"fmt"
 
@@ -31,23 +30,15 @@ func (c *doctorCmd) Run(ctx context.Context, term *console.Terminal) error {
 	if err != nil {
 		return err
 	}
-	return c.print(term, findings)
-}
-
-func (c *doctorCmd) print(term *console.Terminal, findings []doctor.Finding) error {
 	counts := map[doctor.Grade]int{}
 	for _, f := range findings {
 		counts[f.Status]++
 	}
-	out := bufio.NewWriter(term.Stdout)
-	if c.Output.Output != "json" {
-		w := diffWriter{out: out, colored: console.WantsColor(term.Stdout)}
+	err = c.Output.write(term, diagnosis{counts[doctor.Failed] == 0, findings}, func(w textWriter) {
 		w.findings(findings)
 		w.heading(fmt.Sprintf("%d ok, %d with a warning, %d failed.", counts[doctor.Passed], counts[doctor.Warned], counts[doctor.Failed]))
-	} else if err := writeJSON(out, diagnosis{counts[doctor.Failed] == 0, findings}); err != nil {
-		return err
-	}
-	if err := out.Flush(); err != nil || counts[doctor.Failed] == 0 {
+	})
+	if err != nil || counts[doctor.Failed] == 0 {
 		return err
 	}
 	return console.ExitFailed
@@ -59,7 +50,7 @@ type diagnosis struct {
 	Checks []doctor.Finding `json:"checks"`
 }
 
-func (w diffWriter) findings(findings []doctor.Finding) {
+func (w textWriter) findings(findings []doctor.Finding) {
 	tints := map[doctor.Grade]color{doctor.Passed: green, doctor.Skipped: faint, doctor.Warned: yellow, doctor.Failed: red}
 	for i, f := range findings {
 		if i == 0 || f.Subject != findings[i-1].Subject {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"fmt"
@@ -94,13 +93,7 @@ func (c *explainCmd) Run(ctx context.Context, parsed *kong.Context, term *consol
 	if err != nil {
 		return err
 	}
-	out := bufio.NewWriter(term.Stdout)
-	if c.Output.Output != "json" {
-		diffWriter{out, console.WantsColor(term.Stdout), toDo}.explanation(e)
-	} else if err := writeJSON(out, e); err != nil {
-		return err
-	}
-	if err := out.Flush(); err != nil {
+	if err := c.Output.write(term, e, func(w textWriter) { w.explanation(e) }); err != nil {
 		return err
 	}
 	for _, target := range e.Targets {

@@ -13,7 +13,7 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
-func (w diffWriter) explanation(e explanation) {
+func (w textWriter) explanation(e explanation) {
 	if e.SourceError != "" {
 		w.line(yellow.paint("Marathon cannot be read, so the apps are as pacer last read them: "+console.Printable(e.SourceError), w.colored) + "\n")
 	}
@@ -52,7 +52,7 @@ func (w diffWriter) explanation(e explanation) {
 	}
 }
 
-func (w diffWriter) problems(problems []reconcile.Problem) {
+func (w textWriter) problems(problems []reconcile.Problem) {
 	if len(problems) == 0 {
 		return
 	}
@@ -63,7 +63,7 @@ func (w diffWriter) problems(problems []reconcile.Problem) {
 	w.line("")
 }
 
-func (w diffWriter) labels(labels []reconcile.Label) {
+func (w textWriter) labels(labels []reconcile.Label) {
 	if len(labels) == 0 {
 		return
 	}
@@ -75,7 +75,7 @@ func (w diffWriter) labels(labels []reconcile.Label) {
 	w.rows(rows)
 }
 
-func (w diffWriter) request(r reconcile.Request, target string) {
+func (w textWriter) request(r reconcile.Request, target string) {
 	w.heading(r.URL + " on " + target)
 	var rows []row
 	if r.Route != "" {
@@ -103,9 +103,9 @@ func (w diffWriter) request(r reconcile.Request, target string) {
 	w.rows(rows)
 }
 
-func (w diffWriter) heading(text string) { w.line(bold.paint(console.Printable(text), w.colored)) }
+func (w textWriter) heading(text string) { w.line(bold.paint(console.Printable(text), w.colored)) }
 
-func (w diffWriter) service(service reconcile.ServiceView, hypothetical bool) {
+func (w textWriter) service(service reconcile.ServiceView, hypothetical bool) {
 	home := "no backend"
 	switch {
 	case service.Backend != "" && hypothetical:
@@ -151,7 +151,7 @@ type row struct {
 }
 
 // rows lines up the columns.
-func (w diffWriter) rows(rows []row) {
+func (w textWriter) rows(rows []row) {
 	verdicts, subjects := 0, 0
 	for _, r := range rows {
 		if verdicts = max(verdicts, len(r.verdict)); r.note != "" {

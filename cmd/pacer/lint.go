@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -75,16 +74,11 @@ func (c *lintCmd) Run(ctx context.Context, term *console.Terminal) error {
 		}
 		files = append(files, file)
 	}
-	out := bufio.NewWriter(term.Stdout)
-	if c.Output.Output != "json" {
-		diffWriter{out, console.WantsColor(term.Stdout), toDo}.linted(files, problems)
-	} else if err := writeJSON(out, map[string]any{"files": files}); err != nil {
-		return err
-	}
+	err := c.Output.write(term, map[string]any{"files": files}, func(w textWriter) { w.linted(files, problems) })
 	if status == nil && problems > 0 {
 		status = console.ExitNotConverged
 	}
-	return cmp.Or(out.Flush(), status)
+	return cmp.Or(err, status)
 }
 
 // lint fills in a file's apps from a plan for an empty HAProxy.
@@ -163,7 +157,7 @@ func (c *lintCmd) describe(app reconcile.AppView, standIns map[uint16]int) linte
 	return linted
 }
 
-func (w diffWriter) linted(files []lintedFile, problems int) {
+func (w textWriter) linted(files []lintedFile, problems int) {
 	apps, served := 0, 0
 	for _, file := range files {
 		if file.Error != "" {

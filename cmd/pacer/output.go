@@ -22,17 +22,24 @@ const (
 	done tense = true
 )
 
+// write prints a command's result: the value as JSON, or else what text writes.
+func (f outputFlags) write(term *console.Terminal, value any, text func(textWriter)) error {
+	out := bufio.NewWriterSize(term.Stdout, 64<<10)
+	if f.Output != "json" {
+		text(textWriter{out, console.WantsColor(term.Stdout)})
+	} else if err := writeJSON(out, value); err != nil {
+		return err
+	}
+	return out.Flush()
+}
+
 // print writes the results, and fails if any target did.
 func (f outputFlags) print(term *console.Terminal, results []reconcile.Result, when tense) error {
-	out := bufio.NewWriterSize(term.Stdout, 64<<10)
-	if f.Output == "json" {
-		if err := writeJSON(out, newReport(results)); err != nil {
-			return err
-		}
-	} else {
-		diffWriter{out, console.WantsColor(term.Stdout), when}.write(results)
+	var asJSON report
+	if f.Output == "json" { // A report copies every operation.
+		asJSON = newReport(results)
 	}
-	if err := out.Flush(); err != nil {
+	if err := f.write(term, asJSON, func(w textWriter) { w.diff(results, when) }); err != nil {
 		return err
 	}
 	var status error

@@ -31,16 +31,15 @@ func (c color) paint(text string, on bool) string {
 // maxSubjectWidth keeps one long route from pushing every reason off the screen.
 const maxSubjectWidth = 72
 
-// diffWriter writes results like a diff. Its errors come out when the buffer is flushed.
-type diffWriter struct {
+// textWriter writes for people. Its errors come out when the buffer is flushed.
+type textWriter struct {
 	out     *bufio.Writer
 	colored bool
-	when    tense
 }
 
-func (w diffWriter) line(text string) { _, _ = w.out.WriteString(text + "\n") }
+func (w textWriter) line(text string) { _, _ = w.out.WriteString(text + "\n") }
 
-func (w diffWriter) write(results []reconcile.Result) {
+func (w textWriter) diff(results []reconcile.Result, when tense) {
 	for i, result := range results {
 		if i > 0 {
 			w.line("")
@@ -59,7 +58,7 @@ func (w diffWriter) write(results []reconcile.Result) {
 			}
 			w.line("")
 		}
-		if names := closing(result); len(names) > 0 && w.when == toDo {
+		if names := closing(result); len(names) > 0 && when == toDo {
 			w.line(red.paint("! HAProxy serves these now, and would no longer: "+console.Printable(strings.Join(names, ", ")), w.colored))
 		}
 		if ports := neededPorts(result); ports != "" {
@@ -68,11 +67,11 @@ func (w diffWriter) write(results []reconcile.Result) {
 		if result.Notice != "" {
 			w.line(yellow.paint("! "+console.Printable(result.Notice), w.colored))
 		}
-		w.line(bold.paint(w.summary(result), w.colored))
+		w.line(bold.paint(summaryOf(result, when), w.colored))
 	}
 }
 
-func (w diffWriter) operations(heading string, ops []reconcile.Operation) {
+func (w textWriter) operations(heading string, ops []reconcile.Operation) {
 	if len(ops) == 0 {
 		return
 	}
@@ -123,17 +122,18 @@ func subjectOf(op reconcile.Operation) string {
 	return console.Printable(subject)
 }
 
-func (w diffWriter) summary(result reconcile.Result) string {
+func summaryOf(result reconcile.Result, when tense) string {
 	signs, draining := map[string]int{}, 0
 	for _, op := range result.Operations {
 		sign, _ := signOf(op.Op)
-		if signs[sign]++; op.Draining {
+		signs[sign]++
+		if op.Draining {
 			draining++
 		}
 	}
 	var summary string
 	switch {
-	case len(result.Operations) > 0 && w.when == toDo:
+	case len(result.Operations) > 0 && when == toDo:
 		summary = fmt.Sprintf("Plan: %d to add, %d to change, %d to remove", signs["+"], signs["~"], signs["-"])
 	case len(result.Operations) > 0:
 		summary = fmt.Sprintf("Done: %d added, %d changed, %d removed", signs["+"], signs["~"], signs["-"]-draining)

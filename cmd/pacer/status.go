@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"fmt"
@@ -53,19 +52,14 @@ func (c *statusCmd) Run(ctx context.Context, term *console.Terminal) error {
 	if err != nil {
 		return err
 	}
-	out := bufio.NewWriter(term.Stdout)
-	if c.Output.Output != "json" {
-		diffWriter{out: out, colored: console.WantsColor(term.Stdout)}.status(status)
-	} else if err := writeJSON(out, status); err != nil {
-		return err
-	}
-	if err := out.Flush(); err != nil || status.Verdict.Level == admin.LevelOK {
+	err = c.Output.write(term, status, func(w textWriter) { w.status(status) })
+	if err != nil || status.Verdict.Level == admin.LevelOK {
 		return err
 	}
 	return console.ExitNotConverged
 }
 
-func (w diffWriter) status(o admin.Overview) {
+func (w textWriter) status(o admin.Overview) {
 	tint := map[admin.Level]color{admin.LevelOK: green, admin.LevelWarning: yellow}[o.Verdict.Level]
 	w.line(cmp.Or(tint, red).paint(console.Printable(string(o.Verdict.Level)+": "+o.Verdict.Headline), w.colored))
 	w.line(console.Printable(o.Verdict.Detail) + "\n")

@@ -65,7 +65,7 @@ func (c *zkProbeCmd) Run(ctx context.Context, term *console.Terminal) error {
 		_, err = io.WriteString(term.Stdout, result.text())
 	}
 	if err == nil && !result.OK {
-		return console.ExitStatus(1)
+		return console.ExitFailed
 	}
 	return err
 }
