@@ -53,7 +53,7 @@ func contractStart(t *testing.T, line string) *contractLB {
 	dir, lb := haproxy.Dir(t), &contractLB{addr: haproxy.Loopback()}
 	contractMust(t, layout.Write(dir, layout.Config{
 		Socket: haproxy.Socket(dir), Bind: []netip.Addr{lb.addr}, HTTPPort: 8080, HTTPSPort: 8443, AppIDPort: 9091,
-		ServicePorts: layout.PortRange{First: 10000, Last: 10001}, Dynamic: line >= "3.4", Spares: layout.Spares(2),
+		ServicePorts: []layout.PortRange{{First: 10000, Last: 10001}}, Dynamic: line >= "3.4", Spares: layout.Spares(2),
 	}))
 	more := fmt.Sprintf(`
 global

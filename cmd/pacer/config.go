@@ -61,7 +61,8 @@ func (c *configCmd) Run(parsed *kong.Context, term *console.Terminal) (err error
 		return err
 	}
 	flags := newRecordedFlags(parsed)
-	if report.earlier, report.earlierErr = layout.ReadRecord(c.Out); c.Update {
+	report.earlier, report.earlierErr = layout.ReadRecord(c.Out)
+	if c.Update {
 		if err := c.keepEarlierFlags(flags, report.earlier, report.earlierErr); err != nil {
 			return err
 		}
@@ -125,7 +126,7 @@ func (c *configCmd) layout() (config layout.Config, err error) {
 		if !ok {
 			return config, fmt.Errorf("--service-ports %q is not a port or a range of ports: write a list like 10000-10100,3306, or 0 for none", text)
 		}
-		config.MoreServicePorts = append(config.MoreServicePorts, ports)
+		config.ServicePorts = append(config.ServicePorts, ports)
 	}
 	for _, text := range c.Bind {
 		if text = strings.Trim(text, " []"); text == "*" {
@@ -145,8 +146,12 @@ func (c *configCmd) layout() (config layout.Config, err error) {
 	if config.TrustedProxies, err = parseTrustedProxies(c.TrustedProxy); err != nil {
 		return config, err
 	}
-	if config.Defaults, err = readDefaults(c.Defaults); err != nil {
-		return config, err
+	if c.Defaults != "" {
+		text, err := cluster.ReadText(c.Defaults)
+		if err != nil {
+			return config, fmt.Errorf("--defaults: %w", err)
+		}
+		config.Defaults = string(text)
 	}
 	version := reconcile.ParseVersion(c.HAProxyVersion)
 	switch {
@@ -195,15 +200,4 @@ func parseTrustedProxies(texts []string) (prefixes []netip.Prefix, err error) {
 		prefixes = append(prefixes, prefix)
 	}
 	return prefixes, nil
-}
-
-func readDefaults(name string) (string, error) {
-	if name == "" {
-		return "", nil
-	}
-	text, err := cluster.ReadText(name)
-	if err != nil {
-		return "", fmt.Errorf("--defaults: %w", err)
-	}
-	return string(text), nil
 }

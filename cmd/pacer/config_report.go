@@ -84,7 +84,7 @@ func (r configReport) sayPorts(say func(string, ...any)) {
 	add(one(r.config.HTTPSPort), "--https-port", "HTTPS, by host and path")
 	add(one(r.config.StatsPort), "--stats-port", "statistics, metrics and health, with no password")
 	add(one(r.config.AppIDPort), "--app-id-port", "HTTP, by the header X-Marathon-App-Id")
-	for _, ports := range r.config.MoreServicePorts {
+	for _, ports := range r.config.ServicePorts {
 		add(ports, "--service-ports", "the apps' service ports")
 	}
 	addresses := "all addresses"

@@ -28,9 +28,8 @@ type Config struct {
 	Bind []netip.Addr
 	// A port of zero turns its listener off.
 	HTTPPort, HTTPSPort, AppIDPort, StatsPort uint16
-	ServicePorts                              PortRange
-	// MoreServicePorts are listened on as well. No two ranges may overlap.
-	MoreServicePorts []PortRange
+	// No two ranges of ServicePorts may overlap.
+	ServicePorts []PortRange
 	// Dynamic lets pacer create backends, which takes HAProxy 3.4 and its socket.
 	Dynamic bool
 	// Spares is the number of spare backends for each profile. See [Spares].
@@ -66,7 +65,7 @@ func (r PortRange) has(port uint16) bool { return r.First <= port && port <= r.L
 
 // servicePorts returns the ranges that are not empty.
 func (c Config) servicePorts() []PortRange {
-	return slices.DeleteFunc(append([]PortRange{c.ServicePorts}, c.MoreServicePorts...), func(r PortRange) bool { return r.First == 0 })
+	return slices.DeleteFunc(slices.Clone(c.ServicePorts), func(r PortRange) bool { return r.First == 0 })
 }
 
 // Spares gives n spare backends to each plain profile, and an eighth of that to the rarer ones.

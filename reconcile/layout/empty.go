@@ -22,7 +22,7 @@ func (e empty) Connect(context.Context) (reconcile.Session, error) { return e, n
 func (empty) Close() error { return nil }
 
 func (empty) Read(context.Context, reconcile.Query) (reconcile.State, error) {
-	config := Config{Dynamic: true, HTTPPort: 80, HTTPSPort: 443, AppIDPort: 9091, ServicePorts: PortRange{1, math.MaxUint16}}
+	config := Config{Dynamic: true, HTTPPort: 80, HTTPSPort: 443, AppIDPort: 9091, ServicePorts: []PortRange{{1, math.MaxUint16}}}
 	state := reconcile.State{
 		Backends: map[string]reconcile.Backend{},
 		Entries:  map[reconcile.Key]string{},

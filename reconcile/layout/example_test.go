@@ -19,7 +19,7 @@ func ExampleWrite() {
 	err = layout.Write(dir, layout.Config{
 		Socket:       "/run/haproxy/admin.sock",
 		HTTPPort:     80,
-		ServicePorts: layout.PortRange{First: 10000, Last: 10100},
+		ServicePorts: []layout.PortRange{{First: 10000, Last: 10100}},
 		Spares:       layout.Spares(256),
 	})
 	files, _ := filepath.Glob(filepath.Join(dir, "*.cfg"))

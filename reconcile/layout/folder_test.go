@@ -188,11 +188,11 @@ func TestBadConfigurationWritesNothing(t *testing.T) {
 		"log target":    func(c *layout.Config) { c.Log = "stdout\nglobal" },
 		"no zone":       func(c *layout.Config) { c.Bind = []netip.Addr{netip.MustParseAddr("::1%lo")} },
 		"overlap": func(c *layout.Config) {
-			c.MoreServicePorts = []layout.PortRange{{First: 5, Last: 9}, {First: 1, Last: 5}}
+			c.ServicePorts = []layout.PortRange{{First: 5, Last: 9}, {First: 1, Last: 5}}
 		},
-		"backwards":     func(c *layout.Config) { c.ServicePorts = layout.PortRange{First: 2, Last: 1} },
+		"backwards":     func(c *layout.Config) { c.ServicePorts = []layout.PortRange{{First: 2, Last: 1}} },
 		"share port 80": func(c *layout.Config) { c.StatsPort = 80 },
-		"share port 9":  func(c *layout.Config) { c.StatsPort, c.ServicePorts = 9, layout.PortRange{First: 1, Last: 9} },
+		"share port 9":  func(c *layout.Config) { c.StatsPort, c.ServicePorts = 9, []layout.PortRange{{First: 1, Last: 9}} },
 		"spare":         func(c *layout.Config) { c.Spares[plain] = -1 },
 	} {
 		dir, c := t.TempDir(), config()
