@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -118,8 +119,5 @@ func showValue(recorded json.RawMessage) string {
 			parts = append(parts, fmt.Sprint(value))
 		}
 	}
-	if text := strings.Join(parts, ","); text != "" {
-		return text
-	}
-	return unset
+	return cmp.Or(strings.Join(parts, ","), unset)
 }

@@ -28,13 +28,12 @@ func (c *explainCmd) askSidecar(ctx context.Context) (e explanation, err error) 
 		if err != nil {
 			return e, err
 		}
-		var detail admin.AppDetail
+		app := reconcile.AppView{Services: []reconcile.ServiceView{}}
 		if id != "" {
-			if detail, err = client.App(ctx, i, id); err != nil {
+			if app, err = client.App(ctx, i, id); err != nil {
 				return e, err
 			}
 		}
-		app := detail.View()
 		explained := newExplainedTarget(target.Name, app, target.Unfinished, target.Held)
 		explained.Request, explained.Error = request, target.Error
 		e.add(app, explained)

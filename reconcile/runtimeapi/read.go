@@ -95,12 +95,12 @@ func (s *session) ask(ctx context.Context, questions []question) error {
 
 // Info returns the fields of "show info", such as "Ulimit-n", from the process that serves now.
 func (t *Target) Info(ctx context.Context) (map[string]string, error) {
-	connected, err := t.Connect(ctx)
+	s, err := t.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer connected.Close()
-	replies, err := connected.(*session).exchange(ctx, []string{"show info"})
+	defer s.Close()
+	replies, err := s.exchange(ctx, []string{"show info"})
 	if err != nil {
 		return nil, err
 	}

@@ -179,8 +179,8 @@ func (s *server) getApps(query url.Values) (AppList, *refusal) {
 	return list, nil
 }
 
-// AppDetail is the reply of /api/v1/app.
-type AppDetail struct {
+// appDetail is the reply of /api/v1/app.
+type appDetail struct {
 	reconcile.AppView
 	Services []serviceDetail `json:"services"`
 }
@@ -191,29 +191,19 @@ type serviceDetail struct {
 	Served    int `json:"served"`
 }
 
-// View returns the app with the tasks that the reply lists.
-func (d AppDetail) View() reconcile.AppView {
-	app := d.AppView
-	app.Services = make([]reconcile.ServiceView, len(d.Services))
-	for i, service := range d.Services {
-		app.Services[i] = service.ServiceView
-	}
-	return app
-}
-
 // getApp lists first the tasks that the search finds, and then those that are left out.
-func (s *server) getApp(query url.Values) (AppDetail, *refusal) {
+func (s *server) getApp(query url.Values) (appDetail, *refusal) {
 	selected, refused := s.selection(query)
 	if refused != nil {
-		return AppDetail{}, refused
+		return appDetail{}, refused
 	}
 	apps := s.describe(selected.target)
 	at := slices.IndexFunc(apps, func(app reconcile.AppView) bool { return app.ID == query.Get("id") })
 	if at < 0 {
-		return AppDetail{}, refuse(http.StatusNotFound, "no such app: give an id from /api/v1/apps")
+		return appDetail{}, refuse(http.StatusNotFound, "no such app: give an id from /api/v1/apps")
 	}
 	s.Reconciler.Inspect(apps[at].ID)
-	detail := AppDetail{apps[at], []serviceDetail{}}
+	detail := appDetail{apps[at], []serviceDetail{}}
 	for _, service := range apps[at].Services {
 		var ranks [4][]reconcile.TaskView
 		for _, task := range service.Tasks {

@@ -14,6 +14,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/pacer/pacer/reconcile"
 )
 
 const (
@@ -54,7 +56,7 @@ func (c Client) Apps(ctx context.Context, target int, search string) (list AppLi
 }
 
 // App returns an app with all its tasks.
-func (c Client) App(ctx context.Context, target int, id string) (app AppDetail, err error) {
+func (c Client) App(ctx context.Context, target int, id string) (app reconcile.AppView, err error) {
 	err = c.get(ctx, "app", whole(target, "id", id), &app)
 	return app, err
 }

@@ -110,7 +110,8 @@ func newServer(config Config, address net.Addr) *server {
 	s.routes.Handle("GET /api/v1/app", endpoint(s.getApp))
 	s.routes.Handle("GET /api/v1/timeline", endpoint(s.getTimeline))
 	s.routes.HandleFunc("POST /api/v1/resync", s.serveResync)
-	s.mountPage()
+	s.routes.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, page, "page/index.html") })
+	s.routes.Handle("GET /page/{file}", http.FileServerFS(page))
 	return s
 }
 
@@ -213,8 +214,3 @@ func targetIndex(query url.Values, targets []reconcile.TargetStatus) (int, *refu
 
 //go:embed page
 var page embed.FS
-
-func (s *server) mountPage() {
-	s.routes.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, page, "page/index.html") })
-	s.routes.Handle("GET /page/{file}", http.FileServerFS(page))
-}

@@ -281,7 +281,7 @@ func TestAppsAreFilteredAndPaged(t *testing.T) {
 			t.Errorf("%s: %+v, want %s", query, list, want)
 		}
 	}
-	service := fetch[AppDetail](t, f, "/api/v1/app?id=/app07&q=07-50&limit=3").Services[0]
+	service := fetch[appDetail](t, f, "/api/v1/app?id=/app07&q=07-50&limit=3").Services[0]
 	if tasks := service.Tasks; len(tasks) != 3 || tasks[0].ID != "task-07-50" || tasks[1].ID != "task-07-99" || service.TaskCount != 100 {
 		t.Errorf("the task looked for, and then the one left out, should come first: %+v", service)
 	}

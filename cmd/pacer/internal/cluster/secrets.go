@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
@@ -69,7 +70,8 @@ func tlsConfig(caFile, certFile, keyFile string) (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("reading the certificate authority: %w", err)
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(authorities) {
 			return nil, fmt.Errorf("%s holds no certificate: give the authority's in PEM form", caFile)
 		}
 	}
@@ -77,10 +79,7 @@ func tlsConfig(caFile, certFile, keyFile string) (*tls.Config, error) {
 		return nil, console.Usagef("the key %s needs its client certificate: name that too", keyFile)
 	}
 	if certFile != "" {
-		if keyFile == "" {
-			keyFile = certFile
-		}
-		pair, err := readKeyPair(certFile, keyFile)
+		pair, err := readKeyPair(certFile, cmp.Or(keyFile, certFile))
 		if err != nil {
 			return nil, fmt.Errorf("reading the client certificate %s: %w", certFile, err)
 		}

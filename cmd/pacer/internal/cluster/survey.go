@@ -23,15 +23,13 @@ type Survey struct {
 // Survey changes nothing. It reads every HAProxy even if the apps cannot be read: see SourceErr.
 func (w *Wiring) Survey(ctx context.Context) (s Survey, err error) {
 	config := w.Config
-	source := &surveyedSource{Source: w.Source}
-	config.Source, s.ByBamboo = source, w.bamboo != nil
+	config.Source, s.ByBamboo = surveyedSource{w.Source, &s}, w.bamboo != nil
 	if s.Reconciler, err = reconcile.New(config); err != nil {
 		return s, console.UsageError{Err: err}
 	}
 	if s.Results, err = s.Plan(ctx); err == nil {
 		s.TrafficErr = s.ReadTraffic(ctx)
 	}
-	s.Listed, s.SourceErr = source.apps, source.err
 	return s, err
 }
 
@@ -47,13 +45,12 @@ func HowToBeServed(byBamboo bool) string {
 // surveyedSource keeps the outcome of the one list that a plan reads.
 type surveyedSource struct {
 	reconcile.Source
-	apps []reconcile.App
-	err  error
+	survey *Survey
 }
 
-func (s *surveyedSource) Apps(ctx context.Context) (reconcile.List, error) {
+func (s surveyedSource) Apps(ctx context.Context) (reconcile.List, error) {
 	list, err := s.Source.Apps(ctx)
-	s.apps, s.err = list.Apps, cmp.Or(err, list.PodsFailure())
+	s.survey.Listed, s.survey.SourceErr = list.Apps, cmp.Or(err, list.PodsFailure())
 	list.MayHaveNoPods = true // The failure is the source's, and not that of each HAProxy.
 	return list, nil
 }

@@ -33,7 +33,8 @@ type guardFlags struct {
 }
 
 func (f guardFlags) guard() (reconcile.Guard, error) {
-	if inRange := f.GuardPercent >= 0 && f.GuardPercent <= 100; !inRange || f.GuardServers < 1 || f.GuardWindow < 0 || f.GuardConfirm < 0 {
+	isPercentage := f.GuardPercent >= 0 && f.GuardPercent <= 100
+	if !isPercentage || f.GuardServers < 1 || f.GuardWindow < 0 || f.GuardConfirm < 0 {
 		return reconcile.Guard{}, console.Usagef("--guard-percent must be from 0 to 100, --guard-servers at least 1, and the guard's durations not negative")
 	}
 	return reconcile.Guard{MinServers: f.GuardServers, Fraction: f.GuardPercent / 100, Window: f.GuardWindow, Confirm: f.GuardConfirm}, nil

@@ -37,7 +37,8 @@ type ZKTLSFlags struct {
 func (f *ZKTLSFlags) TLS() (*tls.Config, error) {
 	config, err := tlsConfig(f.ZKCA, f.ZKCert, f.ZKKey)
 	name := strings.TrimSpace(f.ZKServerName)
-	if err != nil || config == nil && !f.ZKTLS && name == "" {
+	wantsTLS := config != nil || f.ZKTLS || name != ""
+	if err != nil || !wantsTLS {
 		return nil, err
 	}
 	config = cmp.Or(config, &tls.Config{MinVersion: tls.VersionTLS12})

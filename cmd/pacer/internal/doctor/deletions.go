@@ -12,16 +12,7 @@ import (
 // checkDeletions looks for readers of HAProxy's servers that pacer cannot keep apart from its
 // deletions. It says nothing of an HAProxy that other checks have found unreadable.
 func checkDeletions(ctx context.Context, target reconcile.Target, subject string) []Finding {
-	session, err := target.Connect(ctx)
-	if err != nil {
-		return nil
-	}
-	defer session.Close()
-	var query reconcile.Query
-	for _, name := range []string{"format", "stats-port", layout.SafeExporterFact} {
-		query.Entries = append(query.Entries, reconcile.Key{Table: reconcile.Layout, Name: name})
-	}
-	state, err := session.Read(ctx, query)
+	state, err := readFacts(ctx, target, "format", "stats-port", layout.SafeExporterFact)
 	if err != nil {
 		return nil
 	}

@@ -61,12 +61,9 @@ func Examine(ctx context.Context, term *console.Terminal, flags *cluster.Flags) 
 	var live, zooKeeper []Finding
 	checks.Go(func() { live = checkLiveMarathon(ctx, wiring.Client, flags.Marathon.MarathonTimeout) })
 	checks.Go(func() { zooKeeper = checkZooKeeper(ctx, ensemble) })
-	var versions []Finding
-	if len(flags.HAProxy.HAProxy) > 0 {
-		versions = make([]Finding, len(wiring.Targets))
-	}
-	for i, target := range wiring.Targets[:len(versions)] {
-		checks.Go(func() { versions[i] = checkVersion(ctx, target) })
+	versions := make([]Finding, len(flags.HAProxy.HAProxy))
+	for i := range versions {
+		checks.Go(func() { versions[i] = checkVersion(ctx, wiring.Targets[i]) })
 	}
 	found, err := wiring.Survey(ctx)
 	checks.Wait()

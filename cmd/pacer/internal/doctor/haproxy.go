@@ -13,15 +13,24 @@ import (
 	"github.com/pacer/pacer/reconcile"
 )
 
+// readFacts reads which process answers, and some entries of the layout table.
+func readFacts(ctx context.Context, target reconcile.Target, names ...string) (reconcile.State, error) {
+	session, err := target.Connect(ctx)
+	if err != nil {
+		return reconcile.State{}, err
+	}
+	defer session.Close()
+	var query reconcile.Query
+	for _, name := range names {
+		query.Entries = append(query.Entries, reconcile.Key{Table: reconcile.Layout, Name: name})
+	}
+	return session.Read(ctx, query)
+}
+
 // checkVersion asks for nothing that needs more than the lowest access level.
 func checkVersion(ctx context.Context, target reconcile.Target) Finding {
 	subject := "HAProxy at " + target.String()
-	var state reconcile.State
-	session, err := target.Connect(ctx)
-	if err == nil {
-		defer session.Close()
-		state, err = session.Read(ctx, reconcile.Query{})
-	}
+	state, err := readFacts(ctx, target)
 	if err != nil {
 		return Finding{subject, "version", Failed, err.Error(), "point --haproxy at the stats socket or the Data Plane API of a running HAProxy, 2.6 or later"}
 	}

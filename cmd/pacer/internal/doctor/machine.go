@@ -58,16 +58,7 @@ func readMachine(ctx context.Context, socket *runtimeapi.Target) (m machine, err
 	if m.info, err = socket.Info(ctx); err != nil {
 		return m, err
 	}
-	session, err := socket.Connect(ctx)
-	if err != nil {
-		return m, err
-	}
-	defer session.Close()
-	var query reconcile.Query
-	for _, name := range append([]string{"bind"}, portFacts...) {
-		query.Entries = append(query.Entries, reconcile.Key{Table: reconcile.Layout, Name: name})
-	}
-	state, err := session.Read(ctx, query)
+	state, err := readFacts(ctx, socket, append([]string{"bind"}, portFacts...)...)
 	m.facts = state.Entries
 	return m, err
 }
