@@ -136,7 +136,7 @@ func (c *haproxyChecklist) checkLayout(layout *reconcile.LayoutStatus) {
 		c.note("layout", Warned, "it has pacer's maps in format "+layout.Format+", so HAProxy does not answer /_pacer_ready",
 			reconcile.HowToUpdate(""))
 	case !layout.IsCurrent:
-		c.note("layout", Warned, "an earlier pacer wrote it, so a request gets only four tries, and all tasks of a service get the same health check",
+		c.note("layout", Warned, "an earlier pacer wrote it, so a request gets only four tries, all tasks of a service get the same health check, and a host with no dot skips prefixes and suffixes",
 			reconcile.HowToUpdate(""))
 	default:
 		c.note("layout", Passed, "it has pacer's maps", "")
