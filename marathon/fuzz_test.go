@@ -11,6 +11,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/workload"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 var backendName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*_[1-9][0-9]{0,4}$`)
@@ -22,7 +23,7 @@ func checkContract(t *testing.T, a reconcile.App) {
 			t.Errorf("service %q has the profile %s", s.Name, s.Profile)
 		}
 		for _, text := range []string{s.CheckPath, s.HTTP.StripPrefix, s.HTTP.LocationPrefix, s.HTTP.RootRedirect} {
-			if err := reconcile.CheckText(text); err != nil {
+			if err := route.CheckText(text); err != nil {
 				t.Errorf("%q: %v", text, err)
 			}
 		}

@@ -17,6 +17,7 @@ import (
 
 	mt "github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -155,7 +156,7 @@ func codes(problems []reconcile.Problem) string {
 
 func equal[T any](t testing.TB, what string, got, want T) {
 	t.Helper()
-	comparable := cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{}, reconcile.Route{})
+	comparable := cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{}, route.Route{})
 	if diff := cmp.Diff(want, got, comparable, cmpopts.EquateEmpty()); diff != "" {
 		t.Errorf("%s (-want +got):\n%s", what, diff)
 	}

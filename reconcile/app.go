@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/internal/cli"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // App is an app or pod as a source describes it. Nothing may change it once it is handed over.
@@ -94,7 +95,7 @@ type Service struct {
 	// Rules is what a declared backend must have been written for.
 	Rules AccessRules
 	// Routes are the ways in that the service claims, and Priority settles contested ones.
-	Routes   []Route
+	Routes   []route.Route
 	Priority int
 	// GuardsHosts is set if the service has a rule, such as a password, for every request under its
 	// host routes. Other services' routes there answer 503, unless they have the same rules.
@@ -314,7 +315,7 @@ func validate(app App) App {
 		}
 		if err != nil {
 			app.Problems = append(app.Problems, problemf(app.ID, InvalidService, "%.80q is not served: %v", s.Name, err))
-			routes := slices.DeleteFunc(slices.Clone(s.Routes), func(r Route) bool { return r == Route{} })
+			routes := slices.DeleteFunc(slices.Clone(s.Routes), func(r route.Route) bool { return r == route.Route{} })
 			s = Service{Name: s.Name, Origin: s.Origin, Exposure: Closed, Routes: routes, Priority: s.Priority, GuardsHosts: s.GuardsHosts, GuardDigest: s.GuardDigest}
 		}
 		s.Routes = s.withoutIdleGuards()
@@ -351,7 +352,7 @@ func (s *Service) check() error {
 	switch {
 	case !isServiceName(s.Name):
 		return errors.New("use only letters, digits and / . _ - in its id, beginning with a letter or digit")
-	case slices.Contains(s.Routes, Route{}):
+	case slices.Contains(s.Routes, route.Route{}):
 		return errors.New("one of its routes is empty")
 	case s.Exposure == Closed:
 		return nil
@@ -362,7 +363,7 @@ func (s *Service) check() error {
 	case slices.ContainsFunc(s.Allow, func(prefix netip.Prefix) bool { return !prefix.IsValid() }):
 		return errors.New("its allow list has an invalid range")
 	}
-	if err := cmp.Or(CheckText(s.CheckPath), CheckText(s.CheckHost), s.HTTP.check(), checkDuration(s.SlowStart)); err != nil {
+	if err := cmp.Or(route.CheckText(s.CheckPath), route.CheckText(s.CheckHost), s.HTTP.check(), checkDuration(s.SlowStart)); err != nil {
 		return err
 	}
 	for _, task := range s.Tasks {
@@ -401,4 +402,23 @@ func equalServices(a, b Service) bool {
 func equalButForTasks(a, b Service) bool {
 	a.Tasks, b.Tasks = nil, nil
 	return reflect.DeepEqual(a, b)
+}
+
+// withoutIdleGuards drops the routes that only guard, if the service has no such rule or serves their
+// requests itself.
+func (s *Service) withoutIdleGuards() []route.Route {
+	if !slices.ContainsFunc(s.Routes, func(r route.Route) bool { return r.OnlyGuards }) {
+		return s.Routes
+	}
+	served := map[route.Match]bool{}
+	for _, r := range s.Routes {
+		served[r.Match] = served[r.Match] || !r.OnlyGuards
+	}
+	return slices.DeleteFunc(slices.Clone(s.Routes), func(r route.Route) bool {
+		isIdle := !s.GuardsHosts
+		for wider := range r.Wider(r.Kind()) {
+			isIdle = isIdle || served[wider]
+		}
+		return r.OnlyGuards && isIdle
+	})
 }

@@ -17,7 +17,10 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"pgregory.net/rapid"
+
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // TestMain seeds the property tests. -rapid.seed=0 draws a new seed.
@@ -30,7 +33,7 @@ func TestMain(m *testing.M) {
 
 // clusters draws from so few apps, routes and addresses that two clusters overlap in every way.
 func clusters() *rapid.Generator[[]App] {
-	routes := []Route{hostRoute("a.test"), hostRoute("b.test"), hostRoute("c.test"), PortRoute(netip.Addr{}, 10001, false), PortRoute(netip.Addr{}, 10002, false)}
+	routes := []route.Route{hostRoute("a.test"), hostRoute("b.test"), hostRoute("c.test"), route.ForPort(netip.Addr{}, 10001, false), route.ForPort(netip.Addr{}, 10002, false)}
 	profiles := []Profile{plainHTTP, plainHTTP, {Mode: HTTP, Balance: LeastConn, HTTPCheck: true}, {Mode: TCP, Balance: RoundRobin}}
 	return rapid.Custom(func(t *rapid.T) []App {
 		var apps []App
@@ -101,8 +104,8 @@ func expectedRoutes(h *fakeHAProxy, apps []App) map[Key]destination {
 			weights = map[netip.AddrPort]int{}
 		}
 		for _, route := range s.Routes {
-			if score > scores[route.key] && (!isServed || s.Profile.Mode == HTTP || route.key.Table == Ports) {
-				routes[route.key], scores[route.key] = destination{s.Name, isServed && len(s.Allow) > 0, weights}, score
+			if score > scores[routeKey(route.Match)] && (!isServed || s.Profile.Mode == HTTP || route.IsByPort()) {
+				routes[routeKey(route.Match)], scores[routeKey(route.Match)] = destination{s.Name, isServed && len(s.Allow) > 0, weights}, score
 			}
 		}
 	}
@@ -199,7 +202,7 @@ func TestOrderNeverMatters(t *testing.T) {
 		for _, backend := range h.backends {
 			slices.Reverse(backend.Servers)
 		}
-		if diff := cmp.Diff(want, planOnce(t, h, shuffled...)); diff != "" {
+		if diff := cmp.Diff(want, planOnce(t, h, shuffled...), cmpopts.EquateComparable(route.Route{})); diff != "" {
 			t.Fatal(diff)
 		}
 		forceApply(t, h, apps...)

@@ -70,7 +70,7 @@ func inOrder(targets ...string) Drains {
 // whoServes has an "s" for each of an app's tasks that gets requests, and a "-" for each other.
 func whoServes(h *fakeHAProxy, app App) (text string) {
 	h.locked(func() {
-		served := h.routes()[app.Services[0].Routes[0].key].Weights
+		served := h.routes()[routeKey(app.Services[0].Routes[0].Match)].Weights
 		for _, task := range app.Services[0].Tasks {
 			if _, isServed := served[task.Addr]; isServed {
 				text += "s"

@@ -9,27 +9,54 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // This file holds the formats of pacer's map entries. The rules that read them are in package layout.
 
 // The words of a route's value.
 var (
-	schemeWords = [...]string{anyScheme: "plain", httpOnly: "http", httpsOnly: "https"}
-	accessWords = [...]string{open: "open", first: "first", guarded: "guarded", closed: "closed"}
+	schemeWords = [...]string{route.AnyScheme: "plain", route.HTTPOnly: "http", route.HTTPSOnly: "https"}
+	accessWords = [...]string{route.Open: "open", route.First: "first", route.Guarded: "guarded", route.Closed: "closed"}
 )
 
-// routeValue has a "|", which tells pacer's entries from an operator's, which name a backend.
-func routeValue(service string, route Route) string {
-	var v entry.Value
-	v[entry.Route.Service], v[entry.Route.Kind] = service, schemeWords[route.scheme]
+// routeKey returns the address of a match's entry.
+func routeKey(m route.Match) Key {
 	switch {
-	case route.tls && route.key.Table == Hosts:
+	case m.IsByHost():
+		return Key{Hosts, m.Key()}
+	case m.IsByPort():
+		return Key{Ports, m.Key()}
+	default:
+		return Key{AppIDs, m.Key()}
+	}
+}
+
+// matchOf is the inverse of routeKey. It returns the zero match for a key of another table.
+func matchOf(key Key) route.Match {
+	switch key.Table {
+	case Hosts:
+		return route.ParseHostKey(key.Name)
+	case Ports:
+		return route.ParsePortKey(key.Name)
+	case AppIDs:
+		return route.ParseAppIDKey(key.Name)
+	default:
+		return route.Match{}
+	}
+}
+
+// routeValue has a "|", which tells pacer's entries from an operator's, which name a backend.
+func routeValue(service string, r route.Route) string {
+	var v entry.Value
+	v[entry.Route.Service], v[entry.Route.Kind] = service, schemeWords[r.Scheme]
+	switch {
+	case r.IsPassthrough():
 		v[entry.Route.Kind] = "passthrough"
-	case route.tls:
+	case r.TLS:
 		v[entry.Route.Kind] = "tls"
-	case route.rules != routeRules{} || route.scheme != anyScheme:
-		v[entry.Route.Redirect], v[entry.Route.Access] = flagField(route.rules.redirect), accessWords[route.rules.access]
+	case r.Rules != route.Rules{} || r.Scheme != route.AnyScheme:
+		v[entry.Route.Redirect], v[entry.Route.Access] = flagField(r.Rules.Redirect), accessWords[r.Rules.Access]
 	}
 	return v.String()
 }
@@ -40,13 +67,14 @@ func isRouteTable(table Table) bool { return table == Hosts || table == Ports ||
 // no rule of a route, but answers 503 for a service that it does not know.
 const closedPrefix = "closed.."
 
-// routeOf is the inverse of routeValue.
-func routeOf(key Key, value string) Route {
-	kind := slices.Index(schemeWords[:], entry.Route.Kind.Of(value))
-	return Route{key: key, tls: kind < 0, scheme: scheme(max(kind, 0)), rules: routeRules{
-		redirect: entry.Route.Redirect.Of(value) == "1",
-		access:   access(max(slices.Index(accessWords[:], entry.Route.Access.Of(value)), 0)),
-	}}
+// routeOf is the inverse of routeValue. The value of an operator's entry, or of none, gives a route with no rule.
+func routeOf(m route.Match, value string) route.Route {
+	kind := entry.Route.Kind.Of(value)
+	scheme, access := slices.Index(schemeWords[:], kind), slices.Index(accessWords[:], entry.Route.Access.Of(value))
+	return route.Route{
+		Match: m, TLS: kind == "passthrough" || kind == "tls", Scheme: route.Scheme(max(scheme, 0)),
+		Rules: route.Rules{Redirect: entry.Route.Redirect.Of(value) == "1", Access: route.Access(max(access, 0))},
+	}
 }
 
 func ownerValue(service string, profile Profile) string {
@@ -141,7 +169,7 @@ func serviceOf(key Key, value string) string {
 		if name, _, isOurs := strings.Cut(value, "|"); isOurs {
 			service = name
 		}
-		if strings.HasPrefix(service, closedPrefix) && entry.Route.Access.Of(value) == accessWords[closed] {
+		if strings.HasPrefix(service, closedPrefix) && entry.Route.Access.Of(value) == accessWords[route.Closed] {
 			service = service[len(closedPrefix):]
 		}
 	case Layout:

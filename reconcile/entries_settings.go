@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // This file holds a service's HTTP options, and their form in its entry of the services map.
@@ -30,7 +31,7 @@ type HTTPOptions struct {
 
 func (o HTTPOptions) check() error {
 	return cmp.Or(
-		CheckText(o.RootHosts), CheckText(o.StripPrefix), CheckText(o.LocationPrefix), CheckText(o.RootRedirect),
+		route.CheckText(o.RootHosts), route.CheckText(o.StripPrefix), route.CheckText(o.LocationPrefix), route.CheckText(o.RootRedirect),
 		checkDuration(o.ServerTimeout), checkDuration(o.TunnelTimeout),
 	)
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // A value that passes for a plain one skips every rule, access rules included.
@@ -36,14 +37,14 @@ func TestOnlyAServiceWithNoSettingIsPlain(t *testing.T) {
 }
 
 func TestOnlyARouteWithNoRuleIsPlain(t *testing.T) {
-	host, port := Key{Hosts, "web.test/"}, Key{Ports, "80"}
-	for route, want := range map[Route]bool{
-		{key: host}: true, {key: port}: true, {key: host, tls: true}: false, {key: port, tls: true}: false,
-		{key: host, scheme: httpOnly}: false, {key: host, scheme: httpsOnly}: false, {key: host, rules: routeRules{redirect: true}}: false,
-		{key: host, rules: routeRules{access: guarded}}: false, {key: host, rules: routeRules{access: closed}}: false,
+	host, port := route.ParseHostKey("web.test/"), route.ParsePortKey("80")
+	for r, want := range map[route.Route]bool{
+		{Match: host}: true, {Match: port}: true, {Match: host, TLS: true}: false, {Match: port, TLS: true}: false,
+		{Match: host, Scheme: route.HTTPOnly}: false, {Match: host, Scheme: route.HTTPSOnly}: false, {Match: host, Rules: route.Rules{Redirect: true}}: false,
+		{Match: host, Rules: route.Rules{Access: route.Guarded}}: false, {Match: host, Rules: route.Rules{Access: route.Closed}}: false,
 	} {
-		if value := routeValue("web_80", route); (value == "web_80"+entry.PlainRoute) != want {
-			t.Errorf("the value of %+v is %q", route, value)
+		if value := routeValue("web_80", r); (value == "web_80"+entry.PlainRoute) != want {
+			t.Errorf("the value of %+v is %q", r, value)
 		}
 	}
 }

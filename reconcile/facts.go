@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // LayoutFormat is the version of the configuration and maps that this release writes. It also reads
@@ -16,17 +17,19 @@ const LayoutFormat = "2"
 
 // facts is what a configuration says about itself in the [Layout] table.
 type facts struct {
-	format             string
-	dynamic            bool
-	bound              []netip.Addr
-	http, https, appID bool
+	format  string
+	dynamic bool
+	bound   []netip.Addr
+	// A port is zero if its listener is off. Format 1 does not tell the statsPort.
+	httpPort, httpsPort, appIDPort, statsPort int
 	// ports holds the first and the last of each range of service ports.
 	ports [][2]int
 	// ownPorts are those that HAProxy reports for the operator's own frontends.
-	ownPorts        []uint16
-	hasDefaultCert  bool
-	noPassthrough   bool
-	hasServerChecks bool
+	ownPorts       []uint16
+	hasDefaultCert bool
+	noPassthrough  bool
+	// isCurrent is unset if an earlier release wrote the rules. They check all servers of a backend alike.
+	isCurrent bool
 	// outer is empty unless an outer balancer is trusted.
 	outer string
 }
@@ -34,6 +37,10 @@ type facts struct {
 // readFacts returns nil for a configuration that pacer did not write.
 func readFacts(state State) (*facts, error) {
 	get := func(name string) string { return state.Entries[Key{Layout, name}] }
+	number := func(name string) int {
+		n, _ := strconv.Atoi(get(name))
+		return n
+	}
 	format := get("format")
 	switch format {
 	case "":
@@ -46,14 +53,12 @@ func readFacts(state State) (*facts, error) {
 		format:   format,
 		ownPorts: state.Ports,
 		dynamic:  get("dynamic") == "true",
-		http:     get("http-port") != "0",
-		https:    get("https-port") != "0",
-		appID:    get("app-id-port") != "0",
+		httpPort: number("http-port"), httpsPort: number("https-port"), appIDPort: number("app-id-port"), statsPort: number("stats-port"),
 
-		hasDefaultCert:  get(entry.DefaultCertFact) == "true",
-		noPassthrough:   get(entry.NoPassthroughFact) == "true",
-		hasServerChecks: get(entry.ServerChecksFact) == "true",
-		outer:           get(entry.OuterFact),
+		hasDefaultCert: get(entry.DefaultCertFact) == "true",
+		noPassthrough:  get(entry.NoPassthroughFact) == "true",
+		isCurrent:      get(entry.ServerChecksFact) == "true",
+		outer:          get(entry.OuterFact),
 	}
 	for text := range strings.SplitSeq(get("bind"), "|") {
 		if addr, err := netip.ParseAddr(text); err == nil {
@@ -76,58 +81,63 @@ func (f *facts) isFormat1() bool { return f != nil && f.format == "1" }
 func (f *facts) servicePorts() string {
 	texts := make([]string, len(f.ports))
 	for i, ports := range f.ports {
-		if texts[i] = strconv.Itoa(ports[0]); ports[1] != ports[0] {
+		texts[i] = strconv.Itoa(ports[0])
+		if ports[1] != ports[0] {
 			texts[i] += "-" + strconv.Itoa(ports[1])
 		}
 	}
 	return strings.Join(texts, ",")
 }
 
-// isOwnListener reports whether a frontend of the operator's listens on a route's port.
-func (f *facts) isOwnListener(route Route) bool {
-	_, port := route.listener()
-	return f != nil && route.key.Table == Ports && slices.Contains(f.ownPorts, uint16(port))
+func (f *facts) endsTLS() bool { return f != nil && (f.httpsPort != 0 || len(f.ports) > 0) }
+
+// isServicePort reports whether a port is in one of the ranges.
+func (f *facts) isServicePort(port int) bool {
+	return slices.ContainsFunc(f.ports, func(ports [2]int) bool { return ports[0] <= port && port <= ports[1] })
 }
 
-func (f *facts) endsTLS() bool { return f != nil && (f.https || len(f.ports) > 0) }
+// isOwnPort reports whether a frontend of the operator's listens on a port.
+func (f *facts) isOwnPort(port int) bool { return slices.Contains(f.ownPorts, uint16(port)) }
 
-// hasListener reports whether the operator left this kind of way in on at all.
-func (f *facts) hasListener(route Route) bool {
+// hasListener reports whether the operator has left on the kind of listener that a route needs.
+func (f *facts) hasListener(r route.Route) bool {
 	switch {
-	case route.key.Table == AppIDs:
-		return f.appID
-	case route.key.Table == Ports:
+	case r.Kind() == route.OnAppID:
+		return f.appIDPort != 0
+	case r.IsByPort():
 		return len(f.ports) > 0
-	case route.tls:
-		return f.https
+	case r.TLS:
+		return f.httpsPort != 0
 	default:
-		return f.http || f.https
+		return f.httpPort != 0 || f.httpsPort != 0
 	}
 }
 
 // cannotPassThrough reports whether a route asks for TLS passthrough, and the HTTPS port ends all TLS.
-func (f *facts) cannotPassThrough(route Route) bool {
-	return f.noPassthrough && route.tls && route.key.Table == Hosts
-}
+func (f *facts) cannotPassThrough(r route.Route) bool { return f.noPassthrough && r.IsPassthrough() }
 
 // obstacle says why a route that has a listener still cannot work, if it cannot.
-func (f *facts) obstacle(app string, route Route) (Problem, bool) {
-	if route.key.Table != Ports {
+func (f *facts) obstacle(id string, r route.Route) (Problem, bool) {
+	if !r.IsByPort() {
 		return Problem{}, false
 	}
-	addr, port := route.listener()
-	if !slices.ContainsFunc(f.ports, func(ports [2]int) bool { return ports[0] <= port && port <= ports[1] }) {
-		return problemf(app, PortOutOfRange,
+	addr, port := r.Listener()
+	if !f.isServicePort(port) {
+		return problemf(id, PortOutOfRange,
 			"port %d is outside the service ports %s that HAProxy listens on: give the app one of those ports, or %s",
 			port, f.servicePorts(), HowToUpdate(fmt.Sprintf("--service-ports %s,%d", f.servicePorts(), port))), true
 	}
 	covers := func(bound netip.Addr) bool {
 		return bound == addr || bound.IsUnspecified() && bound.Is4() == addr.Is4()
 	}
-	if addr.IsValid() && !slices.ContainsFunc(f.bound, covers) {
-		return problemf(app, AddressNotBound,
-			"HAProxy does not listen on %s, so port %d is not served: change HAPROXY_{n}_BIND_ADDR, or %s",
-			addr, port, HowToUpdate("--bind "+strings.ReplaceAll(strings.Trim(fmt.Sprint(append(slices.Clip(f.bound), addr)), "[]"), " ", ","))), true
+	if !addr.IsValid() || slices.ContainsFunc(f.bound, covers) {
+		return Problem{}, false
 	}
-	return Problem{}, false
+	list := ""
+	for _, bound := range f.bound {
+		list += bound.String() + ","
+	}
+	return problemf(id, AddressNotBound,
+		"HAProxy does not listen on %s, so port %d is not served: change HAPROXY_{n}_BIND_ADDR, or %s",
+		addr, port, HowToUpdate("--bind "+list+addr.String())), true
 }

@@ -87,7 +87,7 @@ func (h *fakeHAProxy) restart() {
 	}
 	for name, value := range map[string]string{
 		"format": LayoutFormat, "dynamic": strconv.FormatBool(h.dynamic), "bind": "0.0.0.0", "service-ports": "10000-10100",
-		"server-checks": strconv.FormatBool(h.serverChecks),
+		"http-port": "80", "https-port": "443", "app-id-port": "9091", "server-checks": strconv.FormatBool(h.serverChecks),
 	} {
 		h.entries[Key{Layout, name}] = value
 	}

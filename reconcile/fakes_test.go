@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // fakeSource is a list of apps that announces changes only when told to.
@@ -75,12 +77,12 @@ func (s *fakeSource) Watch(_ context.Context, w Watcher) {
 
 var plainHTTP = Profile{Mode: HTTP, Balance: RoundRobin}
 
-func hostRoute(host string) Route {
-	route, err := HostRoute(host, "")
+func hostRoute(host string) route.Route {
+	r, err := route.ForHost(host, "")
 	if err != nil {
 		panic(err)
 	}
-	return route
+	return r
 }
 
 // taskOf gives each numbered app addresses of its own.
@@ -91,7 +93,7 @@ func taskOf(app, n int) Task {
 
 func appOf(n, tasks int) App {
 	id := fmt.Sprintf("/app%d", n)
-	s := Service{Name: ServiceName(id, 10000), Profile: plainHTTP, Routes: []Route{hostRoute(id[1:] + ".test")}}
+	s := Service{Name: ServiceName(id, 10000), Profile: plainHTTP, Routes: []route.Route{hostRoute(id[1:] + ".test")}}
 	for i := range tasks {
 		s.Tasks = append(s.Tasks, taskOf(n, i))
 	}

@@ -52,7 +52,7 @@ func TestAnotherGroupsAppStillGetsItsNewRules(t *testing.T) {
 			s.source.set(ruled, appOf(1, 1))
 			s.announce(inner.ID)
 			routes, _ := s.haproxy.routesNow()
-			if d := routes[hostRoute("app0.test").key]; d.Restricted != (want == "restricted") || d.Restricted != (len(d.Weights) == 2) {
+			if d := routes[routeKey(hostRoute("app0.test").Match)]; d.Restricted != (want == "restricted") || d.Restricted != (len(d.Weights) == 2) {
 				t.Errorf("the route should be %s, and leads to %+v", want, d)
 			}
 		})

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 func withState(app App, state TaskState, from int) App {
@@ -57,9 +59,9 @@ func TestAHeldServiceKeepsItsRoutesUnlessALiveAppClaimsThem(t *testing.T) {
 	for tasks, want := range map[int]string{0: "app0_10000", 1: "app1_10000"} {
 		h, rival := newFake(false, 4), appOf(1, tasks)
 		forceApply(t, h, appOf(0, 20))
-		rival.Services[0].Routes, rival.Services[0].Priority = []Route{hostRoute("app0.test")}, 1-2*tasks
+		rival.Services[0].Routes, rival.Services[0].Priority = []route.Route{hostRoute("app0.test")}, 1-2*tasks
 		held := kinds(tryApply(t, h, false, rival).Held)
-		if got := h.routes()[hostRoute("app0.test").key].Service; got != want || held[OpSetRoute] != 1-tasks || held[OpRemoveBackend] != 1 || h.serving() != 20+tasks {
+		if got := h.routes()[routeKey(hostRoute("app0.test").Match)].Service; got != want || held[OpSetRoute] != 1-tasks || held[OpRemoveBackend] != 1 || h.serving() != 20+tasks {
 			t.Errorf("beside a rival with %d tasks the route leads to %s, and held are %v", tasks, got, held)
 		}
 	}
@@ -69,7 +71,7 @@ func TestAClosedServiceLosesItsRoutesWhateverIsHeld(t *testing.T) {
 	h, app := newFake(true, 0), appOf(0, 20)
 	forceApply(t, h, app)
 	app.Services[0].Exposure = DeclaredOnly
-	if tryApply(t, h, false, app); len(h.routes()[hostRoute("app0.test").key].Weights) > 0 || h.entries[Key{Services, "app0_10000"}] != "" {
+	if tryApply(t, h, false, app); len(h.routes()[routeKey(hostRoute("app0.test").Match)].Weights) > 0 || h.entries[Key{Services, "app0_10000"}] != "" {
 		t.Errorf("routes still lead to servers: %v", h.routes())
 	}
 }
@@ -84,7 +86,7 @@ func TestAHeldServerGoesWhenAnotherAppHasItsAddress(t *testing.T) {
 		s.source.set(tenant)
 		s.announce("/app1")
 		s.haproxy.locked(func() {
-			weights := s.haproxy.routes()[hostRoute("app0.test").key].Weights
+			weights := s.haproxy.routes()[routeKey(hostRoute("app0.test").Match)].Weights
 			if _, isServed := weights[taskOf(0, 5).Addr]; isServed || len(weights) != 19 {
 				t.Errorf("the absent app is served by %v", weights)
 			}
@@ -389,7 +391,7 @@ func TestAnUnreadableAppStaysAsHAProxyHasIt(t *testing.T) {
 		narrowed.Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
 		s.source.set(narrowed)
 		s.announce("/app0")
-		if got := s.haproxy.routes()[hostRoute("app0.test").key]; len(got.Weights) != 2 || !got.Restricted {
+		if got := s.haproxy.routes()[routeKey(hostRoute("app0.test").Match)]; len(got.Weights) != 2 || !got.Restricted {
 			t.Errorf("after a task's end and a new allow list, the route leads to %+v", got)
 		}
 	})

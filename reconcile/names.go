@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // ServiceName names a port of an app or deployment group as marathon-lb does: "/shop/web" on port
@@ -23,7 +25,7 @@ func (a App) prefix() string { return appPrefix(ServiceName(cmp.Or(a.Group, a.ID
 
 func isServiceName(name string) bool {
 	id := appPrefix(name)
-	if digits := len(name) - len(id); digits < 1 || digits > 5 || len(id) < 2 || len(name) > maxText {
+	if digits := len(name) - len(id); digits < 1 || digits > 5 || len(id) < 2 || len(name) > route.MaxText {
 		return false
 	}
 	isForeign := func(char rune) bool { return !isAlphanumeric(char) && char != '_' && char != '-' && char != '.' }
@@ -40,7 +42,7 @@ func serverName(host string, addr netip.AddrPort) string {
 	var buffer [128]byte
 	name := buffer[:0]
 	if literal, err := netip.ParseAddr(host); host != "" && (err != nil || literal.Unmap() != addr.Addr()) {
-		name = append(append(name, host[:min(len(host), maxHost)]...), '_')
+		name = append(append(name, host[:min(len(host), route.MaxHost)]...), '_')
 	}
 	return string(appendAddress(name, addr))
 }

@@ -1,17 +1,21 @@
 package reconcile
 
+import "github.com/pacer/pacer/reconcile/route"
+
 // Operation is one real difference between what HAProxy has and what it should have.
 type Operation struct {
 	Op      Op     `json:"op"`
 	Service string `json:"service"`
 	// Backend is set if it is not named after the service.
-	Backend     string `json:"backend,omitempty"`
-	Server      string `json:"server,omitempty"`
-	Address     string `json:"address,omitempty"`
-	Weight      *int   `json:"weight,omitempty"`
-	Task        string `json:"task,omitempty"`
-	Route       string `json:"route,omitempty"`
-	Certificate string `json:"certificate,omitempty"`
+	Backend string `json:"backend,omitempty"`
+	Server  string `json:"server,omitempty"`
+	Address string `json:"address,omitempty"`
+	Weight  *int   `json:"weight,omitempty"`
+	Task    string `json:"task,omitempty"`
+	Route   string `json:"route,omitempty"`
+	// NewRoute is what Route describes, with its rules, in an [OpSetRoute].
+	NewRoute    route.Route `json:"-"`
+	Certificate string      `json:"certificate,omitempty"`
 	// Reason says why the operation is needed or, if it is held, why it is.
 	Reason string `json:"reason"`
 	// Closes is set if clients lose a service or a route that an app still asks for.
@@ -52,6 +56,6 @@ const (
 
 // identity is equal for two tries of one operation that came to the same.
 func (op Operation) identity() Operation {
-	op.Weight, op.Reason = nil, ""
+	op.Weight, op.Reason, op.NewRoute = nil, "", route.Route{}
 	return op
 }

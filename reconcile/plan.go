@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // planner compares desired with observed state. It changes neither.
@@ -16,23 +18,23 @@ type planner struct {
 	history
 
 	plan
-	// services holds those in scope as they are to be served, and claims what they ask for by key.
+	// services holds those in scope as they are to be served, and claims what they ask for by match.
 	services   map[string]*service
-	claims     map[Key][]claim
+	claims     map[route.Match][]claim
 	placements map[string]placement
 	// scope is sorted. standingClaims holds, by route, those in it that stay as HAProxy has them.
 	scope          []string
-	standingClaims map[Key][]*service
+	standingClaims map[route.Match][]*service
 	// outside remembers such services that are not in the scope.
 	outside map[string]*service
-	// broad remembers the result of [planner.broadKeys].
-	broad []Key
+	// hostRoutes has all routes by host whose rules may cover others.
+	hostRoutes *route.Index
 	// hasHostParts is set once a route by a part of the host has been planned.
 	hasHostParts bool
 	// taken holds the spares that this plan has handed out.
 	taken map[string]bool
 	// winners remembers who gets each contested route.
-	winners map[Key]*service
+	winners map[route.Match]*service
 	// reassigned remembers the result of [planner.isReassigned] for all servers in scope.
 	reassigned map[serviceAddress]bool
 	// drains are those in force, and drainsOf finds them. wasDrained finds those that HAProxy has or had.
@@ -71,9 +73,9 @@ const globalScope = ""
 // diff plans the services in scope, which must be sorted and must come from [widen] or [everything].
 func diff(d *desired, o *observed, scope []string, past history) plan {
 	p := &planner{
-		desired: d, observed: o, history: past, plan: plan{problems: map[string][]Problem{}, aliases: map[string]string{}},
+		desired: d, observed: o, history: past, scope: scope, plan: plan{problems: map[string][]Problem{}, aliases: map[string]string{}},
 		services: make(map[string]*service, len(scope)), placements: make(map[string]placement, len(scope)),
-		taken: map[string]bool{}, winners: map[Key]*service{},
+		taken: map[string]bool{}, winners: map[route.Match]*service{},
 	}
 	p.drains = drainsInForce(d.drains, o, past.memory, past.now)
 	p.drainsOf, p.wasDrained = p.drains.Matcher(), o.drains.with(past.memory[globalScope].drains).Matcher()
@@ -82,9 +84,9 @@ func diff(d *desired, o *observed, scope []string, past history) plan {
 		p.drainsOf = Drains{}.Matcher()
 	}
 	// Who wins a route depends on who has a backend, so all are placed first.
-	p.noteStanding(scope)
+	p.noteStanding()
 	p.placeAll(scope)
-	p.indexClaims(scope)
+	p.indexClaims()
 	for _, name := range scope {
 		if name == globalScope {
 			p.planCertificates()
@@ -115,18 +117,19 @@ func diff(d *desired, o *observed, scope []string, past history) plan {
 // claim is a route that a service asks for.
 type claim struct {
 	service *service
-	route   *Route
+	route   *route.Route
 }
 
-func (p *planner) indexClaims(scope []string) {
+func (p *planner) indexClaims() {
 	count := 0
 	for _, s := range p.services {
 		count += len(s.Routes)
 	}
-	p.claims = make(map[Key][]claim, count)
-	for _, name := range scope {
+	p.claims = make(map[route.Match][]claim, count)
+	for _, name := range p.scope {
 		for i, s := 0, p.services[name]; s != nil && i < len(s.Routes); i++ {
-			p.claims[s.Routes[i].key] = append(p.claims[s.Routes[i].key], claim{s, &s.Routes[i]})
+			r := &s.Routes[i]
+			p.claims[r.Match] = append(p.claims[r.Match], claim{s, r})
 		}
 	}
 }
@@ -177,7 +180,7 @@ func (p *planner) keepOldName(s *service, scope []string) {
 		profile, _ := spareProfile(backend)
 		tasks := s.tasksByAddress()
 		sharesTask := slices.ContainsFunc(o.backends[backend].Servers, func(server Server) bool { return tasks[server.Addr].Addr.IsValid() })
-		sharesRoute := slices.ContainsFunc(s.Routes, func(r Route) bool { return serviceOf(r.key, o.entries[r.key]) == old })
+		sharesRoute := slices.ContainsFunc(s.Routes, func(r route.Route) bool { return o.leadsTo(r.Match, old) })
 		if profile.Mode == s.Profile.Mode && (sharesTask || sharesRoute) {
 			renamed := *s
 			renamed.Name = old
@@ -254,37 +257,55 @@ func everything(o *observed, names ...iter.Seq[string]) []string {
 // widen adds to some services all those that they share a route with or have covered, as none of them can be
 // planned alone.
 func widen(d *desired, o *observed, services []string) []string {
-	scope, visited := map[string]bool{}, map[Key]bool{}
+	scope, visited := map[string]bool{}, map[route.Match]bool{}
 	queue := slices.Clone(services)
-	visit := func(key Key) {
-		if claims := d.claims[key]; len(claims) == 1 && !scope[claims[0]] || len(claims) > 1 && !visited[key] {
-			visited[key], queue = true, append(queue, claims...)
+	visit := func(m route.Match) {
+		claims := d.claims[m]
+		if len(claims) == 1 && !scope[claims[0]] || len(claims) > 1 && !visited[m] {
+			visited[m] = true
+			queue = append(queue, claims...)
 		}
 	}
-	var covering map[Key]bool
+	var covering []route.Match
 	for len(queue) > 0 || covering != nil {
 		if len(queue) == 0 { // All claims are searched once for all of these.
 			queue, covering = d.servicesUnder(covering), nil
 			continue
 		}
 		name := queue[0]
-		if queue = queue[1:]; scope[name] {
+		queue = queue[1:]
+		if scope[name] {
 			continue
 		}
 		scope[name] = true
-		for key := range o.routesOf(name) {
-			visit(key)
+		for r := range o.routesOf(name) {
+			visit(r.Match)
 		}
-		if s := d.services[name]; s != nil {
-			for key := range s.claimedKeys {
-				visit(key)
-				if holder := serviceOf(key, o.entries[key]); holder != "" && holder != name {
-					queue = append(queue, holder)
-				}
+		s := d.services[name]
+		if s == nil {
+			covering = append(covering, coveringRoutes(o, name)...)
+			continue
+		}
+		for m := range s.claimedMatches {
+			visit(m)
+			if holder, _ := o.holder(m); holder != "" && holder != name {
+				queue = append(queue, holder)
 			}
-		} else if len(o.keys[name]) > 0 {
-			o.addCoveringKeys(name, &covering)
 		}
 	}
 	return slices.Sorted(maps.Keys(scope))
+}
+
+// coveringRoutes returns the routes that HAProxy still has of a service that no app describes, if they
+// may cover others. The services below them depend on whether the guard holds it.
+func coveringRoutes(o *observed, name string) (matches []route.Match) {
+	options, isRestricted := parseSettings(o.entries[Key{Services, name}])
+	covers := isRestricted || options.RedirectToHTTPS || o.bound(name) == "" || o.isDeclared(name)
+	for r := range o.routesOf(name) {
+		meetsOthers := r.Kind() == route.OnEveryHost || r.Kind() == route.OnPrefix
+		if r.IsByHost() && (covers || meetsOthers || r.Rules != route.Rules{}) {
+			matches = append(matches, r.Match)
+		}
+	}
+	return matches
 }

@@ -2,10 +2,11 @@ package reconcile
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // This file closes the services whose access rules the running HAProxy would not enforce.
@@ -52,12 +53,7 @@ func (o *observed) hasOwnFrontend(service string) bool {
 		return true
 	}
 	port, _ := strconv.ParseUint(strings.TrimPrefix(service, appPrefix(service)), 10, 16)
-	route := PortRoute(netip.Addr{}, uint16(port), false)
-	if !o.facts.isOwnListener(route) {
-		return false
-	}
-	_, isOutOfRange := o.facts.obstacle("", route)
-	return isOutOfRange
+	return o.facts.isOwnPort(int(port)) && !o.facts.isServicePort(int(port))
 }
 
 // rulesFor returns the rules that the operator must enforce for a service.
@@ -143,7 +139,7 @@ func (p *planner) hasLeftBackend(s *service) bool {
 	for _, name := range candidates {
 		user := p.desired.services[name]
 		isLeft := user == nil || user.app != s.app && sharesRoute(s, user)
-		takesItsHost := func(r Route) bool { return r.key.Table == Hosts && serviceOf(r.key, o.entries[r.key]) == name }
+		takesItsHost := func(r route.Route) bool { return r.IsByHost() && o.leadsTo(r.Match, name) }
 		if isLeft && o.isDeclared(name) && (!isServed || slices.ContainsFunc(s.Routes, takesItsHost)) {
 			p.report(s.Name, problemf(s.app, BackendLeftBehind,
 				"%s is not served, because it would lack any access rules of the backend %s, which was declared for this app: "+
@@ -155,11 +151,11 @@ func (p *planner) hasLeftBackend(s *service) bool {
 }
 
 func sharesRoute(a, b *service) bool {
-	isClaimed := make(map[Key]bool, len(a.Routes))
-	for _, route := range a.Routes {
-		isClaimed[route.key] = route.key.Table == Hosts
+	isClaimed := make(map[route.Match]bool, len(a.Routes))
+	for _, r := range a.Routes {
+		isClaimed[r.Match] = r.IsByHost()
 	}
-	return slices.ContainsFunc(b.Routes, func(route Route) bool { return isClaimed[route.key] })
+	return slices.ContainsFunc(b.Routes, func(r route.Route) bool { return isClaimed[r.Match] })
 }
 
 // reportIfUnused is for a name that no service has. A backend with servers of the operator's own has a use
@@ -185,8 +181,8 @@ func (p *planner) lacksNeighboursRule(s *service) bool {
 	}
 	for _, route := range s.Routes {
 		c := p.coverOf(s, route)
-		for _, other := range []*service{c.guard, c.redirect} {
-			if other == nil || route.onlyGuards || other.Exposure != Closed && o.hasRulesID(other) {
+		for _, other := range []*service{c.password, c.redirect} {
+			if other == nil || route.OnlyGuards || other.Exposure != Closed && o.hasRulesID(other) {
 				continue
 			}
 			p.report(s.Name, problemf(s.app, RouteCovered,

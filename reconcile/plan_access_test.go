@@ -9,6 +9,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 func withRules(digest uint64) func(*Service) {
@@ -212,7 +214,7 @@ func TestAGroupServesNoAppWithoutItsRules(t *testing.T) {
 		return func(s *Service) { s.Allow = []netip.Prefix{netip.MustParsePrefix(text)} }
 	}
 	port := func(tls bool) func(*Service) {
-		return func(s *Service) { s.Routes = []Route{PortRoute(netip.Addr{}, 10000, tls)} }
+		return func(s *Service) { s.Routes = []route.Route{route.ForPort(netip.Addr{}, 10000, tls)} }
 	}
 	none := func(*Service) {}
 	for name, c := range map[string]struct {
@@ -255,12 +257,12 @@ func TestAServedPortDoesNotTakeTheHostOfABackendThatIsLeftBehind(t *testing.T) {
 		app := appOf(0, 1)
 		app.Services = append(app.Services, app.Services[0])
 		app.Services[0].Name, app.Services[1].Name = ServiceName(app.ID, admin), ServiceName(app.ID, public)
-		app.Services[1].Routes, app.Services[1].Tasks = []Route{hostRoute("www.test")}, []Task{taskOf(0, 1)}
+		app.Services[1].Routes, app.Services[1].Tasks = []route.Route{hostRoute("www.test")}, []Task{taskOf(0, 1)}
 		return app
 	}
 	h := newFake(true, 0, "app0_10000")
 	forceApply(t, h, onPorts(10000, 10001))
-	if forceApply(t, h, onPorts(10001, 10002)); len(h.routes()[hostRoute("app0.test").key].Weights) > 0 {
+	if forceApply(t, h, onPorts(10001, 10002)); len(h.routes()[routeKey(hostRoute("app0.test").Match)].Weights) > 0 {
 		t.Errorf("routes lead to %+v", h.routes())
 	}
 }
@@ -272,7 +274,7 @@ func TestAStricterAppOfAGroupIsServedOnceTheOldestIsIdleAndClosesUntilThen(t *te
 
 	h := filledWith(t, grouped(1, 0, Deployment{}), open)
 	forceApply(t, h, grouped(1, 0, Deployment{}), strict)
-	if d := h.routes()[strict.Services[0].Routes[0].key]; !d.Restricted || len(d.Weights) != 2 {
+	if d := h.routes()[routeKey(strict.Services[0].Routes[0].Match)]; !d.Restricted || len(d.Weights) != 2 {
 		t.Errorf("beside an idle app, the route leads to %+v", d)
 	}
 

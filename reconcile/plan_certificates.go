@@ -6,6 +6,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // planCertificates renews a certificate by adding the new one before it removes the old.
@@ -120,19 +121,19 @@ func (p *planner) planDefaultCertificate(set *CertificateSet) {
 func (p *planner) checkCertified(s *service) {
 	set, o := p.desired.certificates, p.observed
 	switch {
-	case s == nil || !s.HTTP.RedirectToHTTPS || o.facts == nil || !o.facts.https:
+	case s == nil || !s.HTTP.RedirectToHTTPS || o.facts == nil || o.facts.httpsPort == 0:
 		return
 	case o.facts.outer == entry.OuterHeaders || o.facts.outer != "" && set == nil:
 		return // The outer balancer may have the certificate.
 	case set == nil && (len(o.certificates) > 0 || !o.isRunning() || !o.process.Can.Certificates), set != nil && set.isEmpty() && len(o.certificates) > 0:
 		return // pacer does not know the names of what HAProxy has, or there is no HAProxy yet.
 	}
-	for _, route := range s.Routes {
-		if route.key.Table != Hosts || route.tls || route.onlyGuards || route.needsFormat2() {
+	for _, r := range s.Routes {
+		if !r.IsByHost() || r.TLS || r.OnlyGuards || needsFormat2(r) {
 			continue
 		}
-		host := strings.Replace(route.key.Name[:strings.IndexAny(route.key.Name, ":/")], wildcard, AnyHost, 1)
-		if host != AnyHost && (set == nil || !set.mayCover(host, o.certificates)) {
+		host, _, _ := strings.Cut(r.Host(), ":")
+		if host != route.AnyHost && (set == nil || !set.mayCover(host, o.certificates)) {
 			p.report(s.Name, problemf(s.app, NoCertificate,
 				"%s redirects to HTTPS, but no certificate has that name: put one in --cert-dir", host))
 		}

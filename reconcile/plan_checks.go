@@ -81,7 +81,7 @@ func (p *planner) checkSuits(s *service, b placement, e *endpoint) bool {
 // ownRequest returns the check request of a task's server, if that is not the backend's and can be set.
 func (p *planner) ownRequest(s *service, b placement, e *endpoint) string {
 	o := p.observed
-	if !b.profile.HTTPCheck || o.facts == nil || !o.facts.hasServerChecks || !o.process.Can.StartChecks {
+	if !b.profile.HTTPCheck || o.facts == nil || !o.facts.isCurrent || !o.process.Can.StartChecks {
 		return ""
 	}
 	if own := p.requestOf(*e.settings); own != p.checkRequest(s, b) {

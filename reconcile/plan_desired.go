@@ -5,6 +5,8 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // service is what should exist under one name, merged from the apps that use the name. It never
@@ -115,13 +117,11 @@ func (u *update) add(later update) {
 type desired struct {
 	services map[string]*service
 	// claims lists the services that ask for each route. Its lists are replaced, never changed.
-	claims map[Key][]string
+	claims map[route.Match][]string
 	// covering is the same for the host routes of the few services whose rules may cover neighbours.
-	covering map[Key][]string
-	// broad holds those of its keys for which [isBroad] holds.
-	broad map[Key]bool
-	// lengths has those of all the keys that covering has had.
-	lengths keyLengths
+	covering map[route.Match][]string
+	// coveringIndex has the keys of covering.
+	coveringIndex *route.Index
 	// apps has every app that the source lists, by id. Listings counts the times that one has come, has
 	// gone, or has begun or ceased to be unreadable.
 	apps     map[string]*appSummary
@@ -160,7 +160,7 @@ func haveOneSummary(a, b App) bool {
 
 func newDesired() *desired {
 	return &desired{
-		services: map[string]*service{}, claims: map[Key][]string{}, covering: map[Key][]string{},
+		services: map[string]*service{}, claims: map[route.Match][]string{}, covering: map[route.Match][]string{}, coveringIndex: &route.Index{},
 		apps: map[string]*appSummary{}, drains: KnownDrains{IsStale: true},
 	}
 }
@@ -168,18 +168,18 @@ func newDesired() *desired {
 // clone returns a copy for another goroutine to plan from.
 func (d *desired) clone() *desired {
 	return &desired{
-		services: maps.Clone(d.services), covering: maps.Clone(d.covering), broad: maps.Clone(d.broad), lengths: d.lengths,
+		services: maps.Clone(d.services), covering: maps.Clone(d.covering), coveringIndex: route.Union(d.coveringIndex),
 		apps: maps.Clone(d.apps), certificates: d.certificates, drains: d.drains,
 	}
 }
 
 // apply takes in an update, notes in m what that takes away, and returns the services that need a pass.
 func (d *desired) apply(u update, m memory) (affected []string) {
-	var coverChanged map[Key]bool
+	var coverChanged []route.Match
 	for name, next := range u.services {
 		last := d.services[name]
 		if !coversAlike(last, next) {
-			d.putCovering(name, last, next, &coverChanged)
+			coverChanged = append(coverChanged, d.putCovering(name, last, next)...)
 		}
 		m.edit(name, func(gone *departure) { gone.noteChange(last, next) })
 		affected = append(append(affected, name), d.put(name, next)...)
@@ -246,58 +246,4 @@ func setIn[M ~map[K]V, K comparable, V any](m *M, key K, value V) {
 		*m = M{}
 	}
 	(*m)[key] = value
-}
-
-// put replaces a service, or removes it if next is nil. It returns the rivals for the routes that
-// the service had, as one of them may now win.
-func (d *desired) put(name string, next *service) (rivals []string) {
-	last := d.services[name]
-	if d.services[name] = next; next == nil {
-		delete(d.services, name)
-	}
-	if last != nil && next != nil && slices.Equal(last.Routes, next.Routes) {
-		return nil
-	}
-	if last != nil {
-		for key := range last.claimedKeys {
-			others := slices.DeleteFunc(slices.Clone(d.claims[key]), func(s string) bool { return s == name })
-			d.claims[key], rivals = others, append(rivals, others...)
-			if len(others) == 0 {
-				delete(d.claims, key)
-			}
-		}
-	}
-	if next != nil {
-		for key := range next.claimedKeys {
-			if claims := d.claims[key]; !slices.Contains(claims, name) {
-				d.claims[key] = append(slices.Clip(claims), name)
-			}
-		}
-	}
-	return rivals
-}
-
-// putCovering replaces a service in the index of covering routes, and adds its keys to changed.
-func (d *desired) putCovering(name string, last, next *service, changed *map[Key]bool) {
-	for _, s := range []*service{last, next} {
-		if !s.mayCover() {
-			continue
-		}
-		for _, route := range s.Routes {
-			key := route.key
-			if key.Table != Hosts {
-				continue
-			}
-			setIn(changed, key, true)
-			d.lengths.add(key)
-			names := slices.DeleteFunc(slices.Clone(d.covering[key]), func(other string) bool { return other == name })
-			if s == next {
-				names = append(names, name)
-			}
-			if d.covering[key] = names; len(names) == 0 {
-				delete(d.covering, key)
-			}
-			noteBroad(&d.broad, key, len(names) > 0)
-		}
-	}
 }

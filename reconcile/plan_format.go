@@ -1,6 +1,10 @@
 package reconcile
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/pacer/pacer/reconcile/route"
+)
 
 // This file fits a service to an HAProxy whose configuration has format 1.
 
@@ -28,26 +32,26 @@ func (p *planner) fitFormat(s *service) *service {
 	fitted.Routes = p.routesOfFormat1(s)
 
 	// Format 1 redirects all hosts of a service or none.
-	var redirected []*Route
+	var redirected []*route.Route
 	isAllRedirected := true
 	for i := range fitted.Routes {
-		route := &fitted.Routes[i]
-		if route.key.Table != Hosts || route.onlyGuards || route.rules.access == closed {
+		r := &fitted.Routes[i]
+		if !r.IsByHost() || r.OnlyGuards || r.Rules.Access == route.Closed {
 			continue
 		}
-		switch c := p.coverOf(s, *route); {
-		case c.guard != nil || c.shadow != nil: // rulesOf closes it, as on any format.
-		case route.scheme != anyScheme:
-			p.closeOnFormat1(s, route)
+		switch c := p.coverOf(s, *r); {
+		case c.password != nil || c.earlier != nil: // rulesOf closes it, as on any format.
+		case r.Scheme != route.AnyScheme:
+			p.closeOnFormat1(s, r)
 		case c.redirect != nil:
-			redirected = append(redirected, route)
+			redirected = append(redirected, r)
 		default:
 			isAllRedirected = false
 		}
 	}
 	if !isAllRedirected {
-		for _, route := range redirected {
-			p.closeOnFormat1(s, route)
+		for _, r := range redirected {
+			p.closeOnFormat1(s, r)
 		}
 	} else if len(redirected) > 0 {
 		fitted.HTTP.RedirectToHTTPS = true
@@ -57,34 +61,28 @@ func (p *planner) fitFormat(s *service) *service {
 	return &fitted
 }
 
-func (p *planner) closeOnFormat1(s *service, route *Route) {
-	route.rules.access = closed
-	p.needsUpgrade(s, route.String()+" answers 503, as its rule for plain HTTP or HTTPS cannot be enforced")
+func (p *planner) closeOnFormat1(s *service, r *route.Route) {
+	r.Rules.Access = route.Closed
+	p.needsUpgrade(s, r.String()+" answers 503, as its rule for plain HTTP or HTTPS cannot be enforced")
 }
 
 // routesOfFormat1 leaves out the routes that format 1 cannot match. If that leaves no host route, the
 // prefix of each exact path answers 503, so that its requests reach no neighbour. The prefix "/" does
 // not, as that would close all of them.
-func (p *planner) routesOfFormat1(s *service) []Route {
-	routes := slices.DeleteFunc(slices.Clone(s.Routes), Route.needsFormat2)
-	hasHost := slices.ContainsFunc(routes, func(r Route) bool { return r.key.Table == Hosts })
-	for _, route := range s.Routes {
-		prefix := Route{key: route.prefixKey(), rules: routeRules{access: closed}}
-		if route.isExact() && !hasHost && prefix.path() != "/" {
-			routes = append(routes, prefix)
-			p.needsUpgrade(s, route.String()+" is not routed, and every path that begins so answers 503")
-		} else if route.needsFormat2() {
-			p.needsUpgrade(s, route.String()+" is not routed")
+func (p *planner) routesOfFormat1(s *service) []route.Route {
+	routes := slices.DeleteFunc(slices.Clone(s.Routes), needsFormat2)
+	hasHost := slices.ContainsFunc(routes, route.Route.IsByHost)
+	for _, r := range s.Routes {
+		if r.IsExact() && !hasHost && r.Path() != "/" {
+			routes = append(routes, route.Route{Match: r.AsPrefix(), Rules: route.Rules{Access: route.Closed}})
+			p.needsUpgrade(s, r.String()+" is not routed, and every path that begins so answers 503")
+		} else if needsFormat2(r) {
+			p.needsUpgrade(s, r.String()+" is not routed")
 		}
 	}
 	return routes
 }
 
-// claimedKeys yields the keys that a service may ask for on any format.
-func (s *service) claimedKeys(yield func(Key) bool) {
-	for _, route := range s.Routes {
-		if !yield(route.key) || route.isExact() && !yield(route.prefixKey()) {
-			return
-		}
-	}
+func needsFormat2(r route.Route) bool {
+	return r.IsByHostPart() || r.IsExact() || r.Kind() == route.OnEveryHost
 }

@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/pacer/pacer/reconcile/internal/shares"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // grouped is one of the apps that share the service of /app0. A higher number started later.
@@ -16,14 +17,14 @@ func grouped(n, tasks int, deployment Deployment) App {
 	app := appOf(n, tasks)
 	deployment.StartedAt, deployment.Instances = time.Unix(int64(n), 0), tasks
 	s := &app.Services[0]
-	s.Name, s.Routes, s.Deployment = "app0_10000", []Route{hostRoute("app0.test")}, &deployment
+	s.Name, s.Routes, s.Deployment = "app0_10000", []route.Route{hostRoute("app0.test")}, &deployment
 	return app
 }
 
 // traffic returns each app's part of the weights.
 func traffic(h *fakeHAProxy) map[int]float64 {
 	parts, total := map[int]float64{}, 0.0
-	for addr, weight := range h.routes()[hostRoute("app0.test").key].Weights {
+	for addr, weight := range h.routes()[routeKey(hostRoute("app0.test").Match)].Weights {
 		parts[int(addr.Addr().As4()[3])] += float64(weight)
 		total += float64(weight)
 	}

@@ -12,20 +12,22 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
+
+	"github.com/pacer/pacer/reconcile/route"
 )
 
-func mustRoute(route Route, err error) Route {
+func mustRoute(r route.Route, err error) route.Route {
 	if err != nil {
 		panic(err)
 	}
-	return route
+	return r
 }
 
 // appAt has one task, and a path on the host a.test.
 func appAt(n int, path string, change func(*Service)) App {
 	app := appOf(n, 1)
 	s := &app.Services[0]
-	if s.Routes = []Route{mustRoute(HostRoute("a.test", path))}; change != nil {
+	if s.Routes = []route.Route{mustRoute(route.ForHost("a.test", path))}; change != nil {
 		change(s)
 	}
 	return app
@@ -39,7 +41,7 @@ func withAllowList(s *Service) {
 
 func guardingItsHost(s *Service) {
 	withPassword(s)
-	s.Routes = []Route{mustRoute(HostRoute("a.test", "/admin")), hostRoute("a.test").OnlyToGuard()}
+	s.Routes = []route.Route{mustRoute(route.ForHost("a.test", "/admin")), hostRoute("a.test").OnlyToGuard()}
 }
 
 // answer says what a stranger gets for a path of a.test in clear text: "503", "301", "403" or a service.
@@ -79,25 +81,25 @@ func TestNeighboursAreCovered(t *testing.T) {
 		"a password, same route":    {root: withPassword, below: func(s *Service) { s.Priority = 1 }, path: "/", want: "503"},
 		"a redirect":                {root: withRedirect, path: "/api", want: "301"},
 		"a redirect of its own too": {root: withRedirect, below: withRedirect, path: "/api", want: "301", isNotReported: true},
-		"a challenge with no slash": {root: withRedirect, path: strings.TrimSuffix(acmePath, "/"), want: "app1_10000", isNotReported: true},
-		"a challenge":               {root: withRedirect, path: acmePath, want: "app1_10000", isNotReported: true},
+		"a challenge with no slash": {root: withRedirect, path: strings.TrimSuffix(route.ChallengePath, "/"), want: "app1_10000", isNotReported: true},
+		"a challenge":               {root: withRedirect, path: route.ChallengePath, want: "app1_10000", isNotReported: true},
 		"an earlier allow list":     {root: withAllowList, path: "/api", want: "503"},
 		"a later allow list":        {root: withAllowList, below: func(s *Service) { s.Priority = 1 }, path: "/api", want: "app1_10000", isNotReported: true},
 		"the same allow list":       {root: withAllowList, below: withAllowList, path: "/api", want: "403", isNotReported: true},
 		"a prefix with a redirect": {path: "/api", want: "301", root: func(s *Service) {
 			withRedirect(s)
-			s.Routes = []Route{mustRoute(HostPrefixRoute("a.t"))}
+			s.Routes = []route.Route{mustRoute(route.ForPrefix("a.t"))}
 		}},
 		"another prefix": {path: "/api", want: "app1_10000", isNotReported: true, root: func(s *Service) {
 			withRedirect(s)
-			s.Routes = []Route{mustRoute(HostPrefixRoute("a.x"))}
+			s.Routes = []route.Route{mustRoute(route.ForPrefix("a.x"))}
 		}},
 		"a guard for the whole host": {path: "/api", want: "503", root: guardingItsHost},
 		"a guard for the same route": {path: "/", want: "503", root: guardingItsHost},
 		"a guard that yields":        {path: "/", want: "app1_10000", root: guardingItsHost, below: func(s *Service) { s.GuardsHosts = true }, isNotReported: true},
 		"a suffix with a password": {path: "/api", want: "503", root: func(s *Service) {
 			withPassword(s)
-			s.Routes = []Route{mustRoute(HostSuffixRoute(".test"))}
+			s.Routes = []route.Route{mustRoute(route.ForSuffix(".test"))}
 		}},
 	} {
 		h := newFake(true, 0)
@@ -113,9 +115,9 @@ func neighbours() *rapid.Generator[App] {
 		change := rapid.SampledFrom([]func(*Service){nil, nil, withPassword, withRedirect, withAllowList, func(s *Service) { s.Priority = 1 }}).Draw(t, "rule")
 		path := rapid.SampledFrom([]string{"/", "/a", "/a/b", "/c"}).Draw(t, "path")
 		app := appAt(rapid.IntRange(0, 3).Draw(t, "app"), path, change)
-		app.Services[0].Routes[0] = rapid.SampledFrom([]Route{
-			mustRoute(HostRoute("a.test", path)), mustRoute(ExactRoute("a.test", path)), mustRoute(HostRoute("a.test", path)).OnlyToGuard(),
-			mustRoute(PathRoute(path)), mustRoute(HostPrefixRoute("a.")), mustRoute(HostSuffixRoute(".test")),
+		app.Services[0].Routes[0] = rapid.SampledFrom([]route.Route{
+			mustRoute(route.ForHost("a.test", path)), mustRoute(route.ForExactPath("a.test", path)), mustRoute(route.ForHost("a.test", path)).OnlyToGuard(),
+			mustRoute(route.ForPath(path)), mustRoute(route.ForPrefix("a.")), mustRoute(route.ForSuffix(".test")),
 		}).Draw(t, "route")
 		return app
 	})
@@ -160,7 +162,7 @@ func TestEventsCoverWhatAFullPassDoes(t *testing.T) {
 func TestAHeldAppGoesOnCovering(t *testing.T) {
 	byPrefix := func(s *Service) {
 		withRedirect(s)
-		s.Routes = []Route{mustRoute(HostPrefixRoute("a."))}
+		s.Routes = []route.Route{mustRoute(route.ForPrefix("a."))}
 	}
 	for i, rule := range []func(*Service){withPassword, withRedirect, guardingItsHost, byPrefix} {
 		want := []string{"503", "301"}[i%2]
@@ -200,8 +202,8 @@ func TestFormatOneOpensNothingAndSaysHowToUpgrade(t *testing.T) {
 		"a redirect":         {withRedirect, nil, "301", RouteCovered},
 		"a partial redirect": {withRedirect, twoHosts, "503", UpgradeNeeded},
 		"HTTPS only":         {nil, func(s *Service) { s.Routes[0] = s.Routes[0].OnlyOver(true) }, "503", UpgradeNeeded},
-		"an exact path":      {nil, func(s *Service) { s.Routes[0] = mustRoute(ExactRoute("a.test", "/api")) }, "503", UpgradeNeeded},
-		"a suffix":           {nil, func(s *Service) { s.Routes = append(s.Routes, mustRoute(HostSuffixRoute(".b.test"))) }, "app1_10000", UpgradeNeeded},
+		"an exact path":      {nil, func(s *Service) { s.Routes[0] = mustRoute(route.ForExactPath("a.test", "/api")) }, "503", UpgradeNeeded},
+		"a suffix":           {nil, func(s *Service) { s.Routes = append(s.Routes, mustRoute(route.ForSuffix(".b.test"))) }, "app1_10000", UpgradeNeeded},
 		"a check's host":     {nil, func(s *Service) { s.Profile.HTTPCheck, s.CheckHost = true, "www" }, "app1_10000", UpgradeNeeded},
 		"a long idle time":   {nil, func(s *Service) { s.Profile, s.Routes = Profile{Mode: TCP, Balance: RoundRobin, Idle: IdleDay}, nil }, "app0_10000", UpgradeNeeded},
 	} {
@@ -230,7 +232,7 @@ func TestFormatOneOpensNothingAndSaysHowToUpgrade(t *testing.T) {
 
 func TestHostPartsAreLookedUpOnlyWhileARouteNeedsThem(t *testing.T) {
 	h := newFake(true, 0)
-	forceApply(t, h, appAt(0, "/", func(s *Service) { s.Routes = []Route{mustRoute(HostPrefixRoute("WWW."))} }))
+	forceApply(t, h, appAt(0, "/", func(s *Service) { s.Routes = []route.Route{mustRoute(route.ForPrefix("WWW."))} }))
 	if h.entries[partsKey] == "" {
 		t.Errorf("the entries are %v", h.entries)
 	}
@@ -277,19 +279,19 @@ func TestAPasswordEscapesNoOtherRule(t *testing.T) {
 }
 
 func TestAPrefixCoversASuffix(t *testing.T) {
-	h, suffix := newFake(true, 0), mustRoute(HostSuffixRoute(".test"))
-	result := forceApply(t, h, appAt(0, "/", func(s *Service) { s.Routes = []Route{suffix} }), appAt(1, "/", func(s *Service) {
+	h, suffix := newFake(true, 0), mustRoute(route.ForSuffix(".test"))
+	result := forceApply(t, h, appAt(0, "/", func(s *Service) { s.Routes = []route.Route{suffix} }), appAt(1, "/", func(s *Service) {
 		withRedirect(s)
-		s.Routes = []Route{mustRoute(HostPrefixRoute("www."))}
+		s.Routes = []route.Route{mustRoute(route.ForPrefix("www."))}
 	}))
-	if got := h.entries[suffix.key]; got != "app0_10000|plain|1|open" || !slices.Contains(codes(result.Problems), "/app0 route-covered") {
+	if got := h.entries[routeKey(suffix.Match)]; got != "app0_10000|plain|1|open" || !slices.Contains(codes(result.Problems), "/app0 route-covered") {
 		t.Errorf("got %s and %v", got, result.Problems)
 	}
 }
 
 func TestAPathOnEveryHostGoesByRank(t *testing.T) {
 	shared := func(n int, path string, priority int) App {
-		return appAt(n, "/", func(s *Service) { s.Routes, s.Priority = []Route{mustRoute(PathRoute(path))}, priority })
+		return appAt(n, "/", func(s *Service) { s.Routes, s.Priority = []route.Route{mustRoute(route.ForPath(path))}, priority })
 	}
 	for name, c := range map[string]struct {
 		others           []App

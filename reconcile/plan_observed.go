@@ -8,6 +8,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/sorted"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // observed is what HAProxy last reported, indexed by service. Between full reads it tells a pass
@@ -24,10 +25,8 @@ type observed struct {
 	certificates []string
 	// keys lists each service's entries, in order.
 	keys map[string]sorted.Set[Key]
-	// broad holds the keys of the routes for which [isBroad] holds.
-	broad map[Key]bool
-	// lengths has those of all the host keys that keys has had.
-	lengths keyLengths
+	// hostRoutes has the services' routes by host.
+	hostRoutes route.Index
 	// drains are those that the entries record.
 	drains Drains
 	// spares lists each profile's spare backends, in order.
@@ -70,8 +69,7 @@ func observe(state State) (*observed, error) {
 	for key, value := range o.entries {
 		if service := serviceOf(key, value); service != "" {
 			keys[service] = append(keys[service], key)
-			noteBroad(&o.broad, key, true)
-			o.lengths.add(key)
+			o.hostRoutes.Add(matchOf(key))
 		} else {
 			o.noteDrain(key, value, true)
 		}
@@ -113,14 +111,15 @@ func (o *observed) setEntry(key Key, value string, exists bool) {
 	if o.touched != nil {
 		o.touched.entries[key] = true
 	}
-	noteBroad(&o.broad, key, exists)
 	o.noteDrain(key, value, exists)
 	last, existed := o.entries[key]
 	if existed == exists && (!exists || last == value) {
 		return
 	}
 	if service := serviceOf(key, last); existed && service != "" {
-		if o.keys[service] = o.keys[service].Without(key, compareKeys); len(o.keys[service]) == 0 {
+		o.hostRoutes.Remove(matchOf(key))
+		o.keys[service] = o.keys[service].Without(key, compareKeys)
+		if len(o.keys[service]) == 0 {
 			delete(o.keys, service)
 		}
 	}
@@ -131,7 +130,7 @@ func (o *observed) setEntry(key Key, value string, exists bool) {
 	o.entries[key] = value
 	if service := serviceOf(key, value); service != "" {
 		o.keys[service] = o.keys[service].With(key, compareKeys)
-		o.lengths.add(key)
+		o.hostRoutes.Add(matchOf(key))
 	}
 }
 
@@ -151,9 +150,31 @@ func (o *observed) keysIn(service string, tables ...Table) iter.Seq[Key] {
 	}
 }
 
-// routesOf yields the keys of a service's routes, in order.
-func (o *observed) routesOf(service string) iter.Seq[Key] {
-	return o.keysIn(service, AppIDs, Hosts, Ports)
+// routesOf yields a service's routes, in the order of their keys.
+func (o *observed) routesOf(service string) iter.Seq[route.Route] {
+	return func(yield func(route.Route) bool) {
+		for key := range o.keysIn(service, AppIDs, Hosts, Ports) {
+			if !yield(routeOf(matchOf(key), o.entries[key])) {
+				return
+			}
+		}
+	}
+}
+
+// routeAt returns the route that HAProxy has for a match. It has no rule if there is none.
+func (o *observed) routeAt(m route.Match) route.Route { return routeOf(m, o.entries[routeKey(m)]) }
+
+// holder returns the service that a match leads to. That is empty if it has no entry, or an operator's.
+func (o *observed) holder(m route.Match) (service string, exists bool) {
+	key := routeKey(m)
+	value, exists := o.entries[key]
+	return serviceOf(key, value), exists
+}
+
+// leadsTo reports whether a match leads to a service.
+func (o *observed) leadsTo(m route.Match, service string) bool {
+	holder, _ := o.holder(m)
+	return holder == service
 }
 
 // update takes in the answer to a partial query.

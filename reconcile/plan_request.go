@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // This file follows a request through pacer's maps. It mirrors the rules in package layout.
@@ -41,184 +41,186 @@ type NearMiss struct {
 	Reason string `json:"reason"`
 }
 
-// follow leaves the app and the near misses to its caller. The certificates may be nil.
-func (o *observed) follow(u *url.URL, certificates *CertificateSet) Request {
+// follow leaves the app and the near misses to its caller, who says whether a TLS handshake is sure to fail.
+func (o *observed) follow(u *url.URL, lacksCertificate bool) Request {
 	r := Request{URL: u.String()}
-	if o.facts == nil {
-		r.Outcome = "HAProxy's own configuration decides the routes"
+	port, refusal := o.listenerFor(u)
+	if refusal.words != "" {
+		r.Status, r.Outcome = refusal.status, refusal.words
 		return r
 	}
-	port, _ := strconv.Atoi(u.Port())
-	isHTTPS, isPort := u.Scheme == "https", slices.ContainsFunc(o.facts.ports, func(ports [2]int) bool { return ports[0] <= port && port <= ports[1] })
-	var key Key
+	var m route.Match
 	var isRedirected bool
-	switch {
-	case isPort:
-		key = o.lookUpPort(u)
-	case isHTTPS && !o.facts.https || !isHTTPS && !o.facts.http:
-		r.Outcome = "HAProxy has no listener for " + u.Scheme
-		return r
-	default:
-		key, isRedirected = o.lookUpHost(u)
+	if port != 0 {
+		addr, _ := netip.ParseAddr(u.Hostname())
+		m = o.lookUp(route.Request{Local: netip.AddrPortFrom(addr, port)}.Match(), route.OnAddressAndPort, route.OnPort)
+	} else {
+		m, isRedirected = o.lookUpHost(u)
 	}
-	value, isFound := o.entries[key]
+	found := o.routeAt(m)
+	service, isFound := o.holder(m)
 	if isFound {
-		r.Route, r.Service = routeOf(key, value).String(), serviceOf(key, value)
+		r.Route, r.Service = found.String(), service
 	}
 	switch {
-	case isHTTPS && !isPort && !o.passesThrough(key) && o.lacksCertificate(hostOf(u), certificates):
+	case u.Scheme == "https" && port == 0 && !o.passesThrough(found) && lacksCertificate:
 		r.Outcome = "the TLS handshake fails, as no certificate has the name " + hostOf(u) + ": put one in --cert-dir"
-	case !isFound && isPort:
+	case !isFound && port != 0:
 		r.Outcome = "no app has this service port, so HAProxy closes the connection"
 	case !isFound:
 		r.Status, r.Outcome = 404, "no route has this host and path"
-	case r.Service == "":
-		r.Route, r.Outcome = describeHostKey(key.Name), "a map entry that was added by hand leads to the backend "+value
+	case service == "":
+		r.Outcome = "a map entry that was added by hand leads to the backend " + o.entries[routeKey(m)]
 	default:
-		r.Allow = o.allowed(r.Service)
-		r.Status, r.Outcome = o.outcome(u, r.Service, routeOf(key, value), isRedirected)
-		r.Passed, r.Status = r.Status == passedOn, max(r.Status, 0)
+		a := o.answerBy(found, service, u, isRedirected)
+		r.Status, r.Outcome, r.Passed, r.Allow = a.status, a.words, a.isPassed, unmapped(o.allowed(service))
 	}
 	return r
 }
 
-// lacksCertificate reports whether a handshake for a host is sure to fail. It is not if an outer
-// balancer may end TLS, or if HAProxy may have a certificate whose names pacer does not know.
-func (o *observed) lacksCertificate(host string, set *CertificateSet) bool {
-	if o.facts.hasDefaultCert || o.facts.outer != "" || !o.process.Can.Certificates {
-		return false
-	}
-	if set == nil {
-		return len(o.certificates) == 0
-	}
-	isUnknown := func(name string) bool { return findCertificate(set.Certificates, name).PEM == nil }
-	return !set.choice.Covers(host) && !slices.ContainsFunc(o.certificates, isUnknown)
+// answer is what comes of a request.
+type answer struct {
+	// status is HAProxy's own, or zero if it gives none.
+	status   int
+	words    string
+	isPassed bool
 }
 
-func (o *observed) lookUpPort(u *url.URL) Key {
-	if key := (Key{Ports, u.Hostname() + ":" + u.Port()}); o.entries[key] != "" {
-		return key
+// listenerFor returns the service port of a URL, or zero if it is routed by its host, or else what becomes of it.
+// A URL with no port is for the HTTP or HTTPS port whatever its number, as a container may publish that as 80 or 443.
+func (o *observed) listenerFor(u *url.URL) (servicePort uint16, refusal answer) {
+	f := o.facts
+	if f == nil {
+		return 0, answer{words: "HAProxy's own configuration decides the routes"}
 	}
-	return Key{Ports, u.Port()}
+	port, own, other := 80, f.httpPort, f.httpsPort
+	if u.Scheme == "https" {
+		port, own, other = 443, f.httpsPort, f.httpPort
+	}
+	if u.Port() != "" {
+		port, _ = strconv.Atoi(u.Port())
+	} else if !f.isServicePort(port) {
+		port = own
+	}
+	isClearText := port == f.appIDPort || port == f.statsPort
+	switch {
+	case port == 0 && u.Port() == "":
+		return 0, answer{words: "HAProxy has no listener for " + u.Scheme}
+	case port == 0: // It must not pass for a listener that is off.
+	case port == own:
+		return 0, answer{}
+	case f.isServicePort(port):
+		return uint16(port), answer{}
+	case port == other, isClearText && u.Scheme == "https":
+		return 0, wrongScheme(u)
+	case port == f.appIDPort:
+		return 0, answer{status: 404, words: "this port routes by the header X-Marathon-App-Id, which a URL does not have"}
+	case port == f.statsPort:
+		return 0, answer{words: "this port has HAProxy's statistics and health checks, and leads to no app"}
+	case f.isOwnPort(port):
+		return 0, answer{words: "a frontend of your own has this port, and its rules decide"}
+	}
+	return 0, answer{words: fmt.Sprintf("none of pacer's listeners has port %s, so no route applies: leave the port out to mean the one for %s", u.Port(), u.Scheme)}
 }
 
-// lookUpHost returns the zero key if no route matches. The redirect to HTTPS is that of the host's
-// own route, even if a path on every host then takes the request.
-func (o *observed) lookUpHost(u *url.URL) (key Key, isRedirected bool) {
-	authority, path := strings.ToLower(u.Host), cmp.Or(strings.ToLower(u.EscapedPath()), "/")
-	host := hostOf(u)
-	_, parent, _ := strings.Cut(host, ".")
-	anyLabel := strings.TrimSuffix(wildcard+"."+parent, ".")
-	if key = o.longestPrefix(host+"/", anyLabel+"/"); u.Scheme == "https" && o.passesThrough(key) {
-		return key, false
-	}
-	whole := path + entry.PathEnd
-	key = o.longestPrefix(authority+whole, host+whole, anyLabel+whole, entry.HostSuffix+reverse(host), entry.HostPrefix+authority, wildcard+whole)
-	own := routeOf(key, o.entries[key])
-	if shared := o.longestPrefix(path); shared.Name != "" && own.rules.access == open && !routeOf(shared, o.entries[shared]).refuses(u) {
-		key = shared
-	}
-	return key, own.rules.redirect
+func wrongScheme(u *url.URL) answer {
+	return answer{words: "the port is not for " + u.Scheme + ", so the request fails"}
 }
 
-// passesThrough reports whether HAProxy leaves the TLS of a host's route to the tasks.
-func (o *observed) passesThrough(key Key) bool {
-	return !o.facts.noPassthrough && entry.Route.Kind.Of(o.entries[key]) == "passthrough"
+// lookUpHost returns the zero match if no route takes the request. The redirect to HTTPS is that of the
+// host's own route, even if a path on every host then takes it.
+func (o *observed) lookUpHost(u *url.URL) (m route.Match, isRedirected bool) {
+	if u.Scheme == "https" {
+		serverName := route.Request{Host: u.Host}.Match().AsPrefix()
+		byName := o.routeAt(o.lookUp(serverName, route.OnHost, route.OnWildcard))
+		if o.passesThrough(byName) {
+			return byName.Match, false
+		}
+	}
+	request := route.Request{Host: u.Host, Path: u.EscapedPath()}.Match()
+	kinds := []route.Kind{route.OnHostAndPort, route.OnHost, route.OnWildcard, route.OnSuffix, route.OnPrefix, route.OnAnyHost}
+	if !o.facts.isCurrent && !strings.Contains(hostOf(u), ".") {
+		kinds[2] = route.OnAnyHost // An earlier release's rule for wildcards finds those.
+	}
+	own := o.routeAt(o.lookUp(request, kinds...))
+	path := o.routeAt(o.lookUp(request, route.OnEveryHost))
+	if path.Kind() != 0 && own.Rules.Access == route.Open && !refuses(path, u) {
+		return path.Match, own.Rules.Redirect
+	}
+	return own.Match, own.Rules.Redirect
 }
 
-func hostOf(u *url.URL) string { return strings.TrimSuffix(strings.ToLower(u.Hostname()), ".") }
-
-// longestPrefix returns the longest key of the hosts map that begins the first text to have one.
-func (o *observed) longestPrefix(texts ...string) Key {
-	for _, text := range texts {
-		for end := min(len(text), maxHost+maxText+len(entry.PathEnd)); end > 0; end-- {
-			if key := (Key{Hosts, text[:end]}); o.entries[key] != "" {
-				return key
+// lookUp tries some kinds in order, and returns the first match that HAProxy has for a request, or the zero one.
+// It shortens a host's key byte by byte, as an operator's entry can end anywhere.
+func (o *observed) lookUp(request route.Match, kinds ...route.Kind) route.Match {
+	for _, kind := range kinds {
+		m, exists := request.As(kind)
+		key, shortest := routeKey(m), len(m.Key())
+		if m.IsByHost() {
+			shortest = 1
+		}
+		for end := min(len(key.Name), route.MaxHost+route.MaxText+len(route.PathEnd)); exists && end >= shortest; end-- {
+			key.Name = key.Name[:end]
+			if o.entries[key] != "" {
+				return matchOf(key)
 			}
 		}
 	}
-	return Key{}
+	return route.Match{}
 }
 
-// refuses reports whether the route is only for the other of HTTP and HTTPS.
-func (r Route) refuses(u *url.URL) bool {
-	return r.scheme == httpOnly && u.Scheme == "https" || r.scheme == httpsOnly && u.Scheme == "http"
+// passesThrough reports whether HAProxy leaves the TLS of a route to the tasks.
+func (o *observed) passesThrough(r route.Route) bool {
+	return r.IsPassthrough() && !o.facts.noPassthrough
 }
 
-func (o *observed) allowed(service string) (ranges []netip.Prefix) {
-	for key := range o.keys[service].All {
-		if prefix, isRange := allowedRange(key); key.Table == Allow && isRange {
-			if prefix.Addr().Is4In6() {
-				prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-96)
-			}
-			ranges = append(ranges, prefix)
+// hostOf returns a URL's host as a route spells it.
+func hostOf(u *url.URL) string { return strings.TrimSuffix(strings.ToLower(u.Hostname()), ".") }
+
+// refuses reports whether a route is only for the other of HTTP and HTTPS.
+func refuses(r route.Route, u *url.URL) bool {
+	return r.Scheme == route.HTTPOnly && u.Scheme == "https" || r.Scheme == route.HTTPSOnly && u.Scheme == "http"
+}
+
+// unmapped spells IPv4 ranges as such, and sorts all.
+func unmapped(ranges []netip.Prefix) []netip.Prefix {
+	for i, prefix := range ranges {
+		if prefix.Addr().Is4In6() {
+			ranges[i] = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-96)
 		}
 	}
 	slices.SortFunc(ranges, netip.Prefix.Compare)
 	return ranges
 }
 
-// passedOn stands for the status of a request that the service gets.
-const passedOn = -1
-
-// outcome applies a service's rules to a request that has reached it by a route.
-func (o *observed) outcome(u *url.URL, service string, route Route, isRedirected bool) (status int, words string) {
+// answerBy applies a service's rules to a request that has reached it by a route.
+func (o *observed) answerBy(r route.Route, service string, u *url.URL, isRedirected bool) answer {
 	options, _ := parseSettings(o.entries[Key{Services, service}])
-	backend, path := o.bound(service), cmp.Or(u.EscapedPath(), "/")
+	backend, path, isHTTPS := o.bound(service), cmp.Or(u.EscapedPath(), "/"), u.Scheme == "https"
 	isTCP := ownedProfile(o.entries[Key{Owners, backend}]).Mode == TCP
-	isChallenge := strings.HasPrefix(path, "/.well-known/acme-challenge/") && !strings.Contains(path, "..") && !strings.Contains(path, "%")
-	isByHost := route.key.Table == Hosts
+	isChallenge := strings.HasPrefix(path, route.ChallengePath) && !strings.Contains(path, "..") && !strings.Contains(path, "%")
+	isOwnRoot := path == "/" && (r.IsByHost() || slices.Contains(strings.Split(options.RootHosts, "/"), hostOf(u)))
 	switch {
-	case route.rules.access == closed:
-		return 503, "the route is closed, because an access rule applies to it and cannot be enforced there"
-	case route.refuses(u):
-		return 503, "the route is not for " + u.Scheme
-	case !isByHost && route.tls != (u.Scheme == "https") && (route.tls || !isTCP):
-		return 0, "the port is not for " + u.Scheme + ", so the request fails"
-	case isByHost && u.Scheme == "http" && (options.RedirectToHTTPS || isRedirected && !isChallenge):
-		return 301, "HAProxy redirects to HTTPS"
-	case o.facts.cannotPassThrough(route) && u.Scheme == "https":
-		return 503, service + " asks for TLS passthrough, and the configuration has --no-tls-passthrough"
-	case isByHost && route.tls && u.Scheme == "https":
-		return passedOn, "HAProxy passes the TLS connection to " + service + " as it is"
-	case isByHost && (route.tls || isTCP):
-		return 404, service + " is in TCP mode, and takes no request by its host"
-	case options.RootRedirect != "" && path == "/" && (isByHost || slices.Contains(strings.Split(options.RootHosts, "/"), hostOf(u))):
-		return 301, "HAProxy redirects to " + options.RootRedirect
-	case backend == "" && !isByHost:
-		return 0, service + " has no backend, so HAProxy closes the connection"
+	case r.Rules.Access == route.Closed:
+		return answer{status: 503, words: "the route is closed, because an access rule applies to it and cannot be enforced there"}
+	case refuses(r, u):
+		return answer{status: 503, words: "the route is not for " + u.Scheme}
+	case r.IsByPort() && r.TLS != isHTTPS && (r.TLS || !isTCP):
+		return wrongScheme(u)
+	case r.IsByHost() && !isHTTPS && (options.RedirectToHTTPS || isRedirected && !isChallenge):
+		return answer{status: 301, words: "HAProxy redirects to HTTPS"}
+	case o.facts.cannotPassThrough(r) && isHTTPS:
+		return answer{status: 503, words: service + " asks for TLS passthrough, and the configuration has --no-tls-passthrough"}
+	case r.IsPassthrough() && isHTTPS:
+		return answer{isPassed: true, words: "HAProxy passes the TLS connection to " + service + " as it is"}
+	case r.IsByHost() && (r.TLS || isTCP):
+		return answer{status: 404, words: service + " is in TCP mode, and takes no request by its host"}
+	case options.RootRedirect != "" && isOwnRoot:
+		return answer{status: 301, words: "HAProxy redirects to " + options.RootRedirect}
+	case backend == "" && r.IsByPort():
+		return answer{words: service + " has no backend, so HAProxy closes the connection"}
 	case backend == "":
-		return 503, service + " has no backend"
+		return answer{status: 503, words: service + " has no backend"}
 	}
-	return passedOn, "HAProxy passes the request to " + service
-}
-
-const maxNearMisses = 10
-
-// nearMisses looks for the apps that name a URL's host, or nearly so, in a route or a label.
-func nearMisses(u *url.URL, apps []App) (misses []NearMiss) {
-	bare := strings.TrimPrefix(hostOf(u), "www.")
-	isNear := func(name string) bool {
-		name, _, _ = strings.Cut(strings.ToLower(strings.TrimSpace(name)), ":")
-		return strings.TrimPrefix(name, "www.") == bare
-	}
-	for _, app := range apps {
-		var reason string
-		for _, label := range app.Labels {
-			if slices.ContainsFunc(strings.Split(label.Value, ","), isNear) {
-				reason = fmt.Sprintf("it has %s=%.200s, whose effect is %s", label.Key, label.Value, label.Effect)
-			}
-		}
-		for _, s := range app.Services {
-			for _, route := range s.Routes {
-				if host, _, _ := strings.Cut(route.key.Name, "/"); route.key.Table == Hosts && isNear(host) {
-					reason = "it asks for " + route.String()
-				}
-			}
-		}
-		if reason != "" && len(misses) < maxNearMisses {
-			misses = append(misses, NearMiss{app.ID, reason})
-		}
-	}
-	return misses
+	return answer{isPassed: true, words: "HAProxy passes the request to " + service}
 }

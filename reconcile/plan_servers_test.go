@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // checked gives an app an HTTP check, which those of its tasks that have no settings share.
@@ -148,7 +150,7 @@ func TestAServerWithOtherOptionsIsReplacedMakeBeforeBreak(t *testing.T) {
 			forceApply(t, h, app)
 			h.busy["127_1_0_0_31000"] = true
 			h.after = func(c Command) {
-				if len(h.routes()[hostRoute("app0.test").key].Weights) == 0 {
+				if len(h.routes()[routeKey(hostRoute("app0.test").Match)].Weights) == 0 {
 					t.Errorf("after %+v there is no server", c)
 				}
 			}
@@ -232,7 +234,7 @@ func TestWithNoSpareFreeANewServicePortIsServedFromTheOldBackend(t *testing.T) {
 	at := func(port uint16, tasks int) App {
 		app := appOf(0, tasks)
 		s := &app.Services[0]
-		s.Name, s.Routes = ServiceName(app.ID, port), append(s.Routes, PortRoute(netip.Addr{}, port, false))
+		s.Name, s.Routes = ServiceName(app.ID, port), append(s.Routes, route.ForPort(netip.Addr{}, port, false))
 		return app
 	}
 	h := newFake(false, 2)
@@ -269,9 +271,9 @@ func TestWhatIsHeldIsLeftExactlyAsItIs(t *testing.T) {
 			if s.Profile.Mode == TCP {
 				s.Profile.Idle = rapid.SampledFrom([]Idle{"", IdleDay}).Draw(t, "idle")
 			}
-			s.Routes = append(s.Routes, rapid.SampledFrom([]Route{
-				mustRoute(HostRoute("a.test", "/below")), mustRoute(HostSuffixRoute(".test")), mustRoute(HostPrefixRoute("a")),
-				mustRoute(PathRoute("/all")).OnlyOver(false), hostRoute("d.test").OnlyOver(true),
+			s.Routes = append(s.Routes, rapid.SampledFrom([]route.Route{
+				mustRoute(route.ForHost("a.test", "/below")), mustRoute(route.ForSuffix(".test")), mustRoute(route.ForPrefix("a")),
+				mustRoute(route.ForPath("/all")).OnlyOver(false), hostRoute("d.test").OnlyOver(true),
 			}).Draw(t, "route"))
 		}
 		forceApply(t, h, apps...)
@@ -338,7 +340,7 @@ func TestATaskWithNoVerdictServesOnWhenItsServicePortChanges(t *testing.T) {
 	h, moved := filledWith(t, heavy), unjudged(appOf(0, 2), LivenessUnread)
 	moved.Services[0].Name = "app0_10001"
 	tryApply(t, h, false, moved)
-	if d := h.routes()[hostRoute("app0.test").key]; d.Service != "app0_10001" || len(d.Weights) != 1 || d.Weights[taskOf(0, 0).Addr] != 7 {
+	if d := h.routes()[routeKey(hostRoute("app0.test").Match)]; d.Service != "app0_10001" || len(d.Weights) != 1 || d.Weights[taskOf(0, 0).Addr] != 7 {
 		t.Errorf("the route leads to %+v", d)
 	}
 }

@@ -37,7 +37,7 @@ func (p *planner) asFound(s *service) *service {
 		return nil
 	}
 	found := *s
-	found.Routes = union(slices.Clip(has.Routes), s.guardRoutes(), func(r Route) Key { return r.key })
+	found.Routes = union(slices.Clip(has.Routes), s.guardRoutes(), matchOfRoute)
 	found.GuardsHosts = s.GuardsHosts || has.GuardsHosts
 	if has.isUnserved {
 		if s.Exposure == Open || p.observed.isDeclared(s.Name) {

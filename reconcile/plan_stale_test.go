@@ -50,7 +50,7 @@ func TestAPacerThatCannotReadTheSourceUndoesNothing(t *testing.T) {
 				routes, values := h.routesNow()
 				// A stricter rule of an old neighbour may close a route, but nothing else may differ.
 				for key, value := range values {
-					if was := wantValues[key]; !reflect.DeepEqual(old, fresh) && serviceOf(key, value) == serviceOf(key, was) && routeOf(key, value).isStricterThan(routeOf(key, was)) {
+					if was := wantValues[key]; !reflect.DeepEqual(old, fresh) && serviceOf(key, value) == serviceOf(key, was) && routeOf(matchOf(key), value).IsStricterThan(routeOf(matchOf(key), was)) {
 						values[key], routes[key] = was, wantRoutes[key]
 					}
 				}
@@ -81,7 +81,7 @@ func TestAPacerThatCannotReadTheSourceStillAppliesItsNews(t *testing.T) {
 		expect := func(when, want string) {
 			t.Helper()
 			s.after(time.Second)
-			if routes, _ := s.haproxy.routesNow(); whoServes(s.haproxy, restricted) != want || !routes[hostRoute("app0.test").key].Restricted {
+			if routes, _ := s.haproxy.routesNow(); whoServes(s.haproxy, restricted) != want || !routes[routeKey(hostRoute("app0.test").Match)].Restricted {
 				t.Errorf("%s, routes lead to %+v", when, routes)
 			}
 		}
@@ -112,7 +112,7 @@ func TestARestartedHAProxyGetsTheRulesThatAnotherPacerHasJustAdded(t *testing.T)
 			s.after(time.Second)
 			s.haproxy.restart()
 			s.after(time.Second)
-			if routes, _ := s.haproxy.routesNow(); !routes[hostRoute("app0.test").key].Restricted {
+			if routes, _ := s.haproxy.routesNow(); !routes[routeKey(hostRoute("app0.test").Match)].Restricted {
 				t.Errorf("%s: routes lead to %+v", name, routes)
 			}
 		})
@@ -159,7 +159,7 @@ func TestARuleThatWasReadJustBeforeAnOutageIsApplied(t *testing.T) {
 		s.blind()
 		s.haproxy.locked(func() { s.haproxy.down = false })
 		s.after(5 * time.Second)
-		if routes, _ := s.haproxy.routesNow(); !routes[hostRoute("app0.test").key].Restricted || s.haproxy.serving() != 2 {
+		if routes, _ := s.haproxy.routesNow(); !routes[routeKey(hostRoute("app0.test").Match)].Restricted || s.haproxy.serving() != 2 {
 			t.Errorf("routes lead to %+v", routes)
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // served is a service as an HAProxy process has it, with the servers that take its traffic.
@@ -42,13 +43,10 @@ func (o *observed) served(name string) *served {
 	}
 	var isRestricted bool
 	s.HTTP, isRestricted = parseSettings(o.entries[Key{Services, name}])
-	for key := range o.keys[name].All {
-		if isRouteTable(key.Table) {
-			route := routeOf(key, o.entries[key])
-			s.Routes, s.GuardsHosts = append(s.Routes, route), s.GuardsHosts || route.rules.access == guarded
-		} else if prefix, ok := allowedRange(key); key.Table == Allow && ok && isRestricted {
-			s.Allow = append(s.Allow, prefix)
-		}
+	s.Routes = slices.Collect(o.routesOf(name))
+	s.GuardsHosts = slices.ContainsFunc(s.Routes, func(r route.Route) bool { return r.Rules.Access == route.Guarded })
+	if isRestricted {
+		s.Allow = o.allowed(name)
 	}
 	if isRestricted && len(s.Allow) == 0 || s.isUnserved {
 		s.Exposure = Closed
@@ -70,7 +68,7 @@ func (s *served) with(earlier *served) *served {
 		s.Service, s.isUnserved = earlier.Service, false
 		s.Routes = slices.Clone(s.Routes)
 	}
-	s.Routes = union(s.Routes, earlier.Routes, func(r Route) Key { return r.key })
+	s.Routes = union(s.Routes, earlier.Routes, matchOfRoute)
 	s.servers = union(s.servers, earlier.servers, func(s Server) netip.AddrPort { return s.Addr })
 	return s
 }
@@ -111,7 +109,7 @@ func (p *planner) standing(name string, last *service) *service {
 	s.Priority, s.Exposure = last.Priority, max(has.Exposure, last.Exposure)
 	s.GuardsHosts, s.Options, s.NoLabels = has.GuardsHosts || last.GuardsHosts, last.Options, last.NoLabels
 	s.GuardDigest, s.Rules = last.GuardDigest, last.Rules
-	s.Routes = union(slices.Clip(s.Routes), last.guardRoutes(), func(r Route) Key { return r.key })
+	s.Routes = union(slices.Clip(s.Routes), last.guardRoutes(), matchOfRoute)
 	if len(last.Allow) > 0 {
 		s.Allow = last.Allow
 	}
@@ -119,8 +117,8 @@ func (p *planner) standing(name string, last *service) *service {
 }
 
 // guardRoutes returns the routes that only guard. HAProxy has no entry for one that has yielded its key.
-func (s *service) guardRoutes() []Route {
-	return slices.DeleteFunc(slices.Clone(s.Routes), func(r Route) bool { return !r.onlyGuards })
+func (s *service) guardRoutes() []route.Route {
+	return slices.DeleteFunc(slices.Clone(s.Routes), func(r route.Route) bool { return !r.OnlyGuards })
 }
 
 // inHAProxy returns a service that stays as HAProxy has it, or nil if it does not. That is one that is
@@ -156,4 +154,16 @@ func (p *planner) knownServers(service string) iter.Seq[*Server] {
 			}
 		}
 	}
+}
+
+func matchOfRoute(r route.Route) route.Match { return r.Match }
+
+// allowed returns the ranges of a service's allow list, with IPv4 mapped into IPv6.
+func (o *observed) allowed(service string) (ranges []netip.Prefix) {
+	for key := range o.keysIn(service, Allow) {
+		if prefix, isRange := allowedRange(key); isRange {
+			ranges = append(ranges, prefix)
+		}
+	}
+	return ranges
 }

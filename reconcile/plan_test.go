@@ -10,11 +10,13 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 func servingPorts(h *fakeHAProxy, host string) []int {
 	var ports []int
-	for addr := range h.routes()[hostRoute(host).key].Weights {
+	for addr := range h.routes()[routeKey(hostRoute(host).Match)].Weights {
 		ports = append(ports, int(addr.Port())-31000)
 	}
 	slices.Sort(ports)
@@ -66,14 +68,14 @@ func TestWhatIsForeignSurvives(t *testing.T) {
 	usurper := Server{Name: "127_1_0_0_31001", Addr: netip.MustParseAddrPort("127.9.9.9:80")}
 	h.backends["legacy"] = Backend{Servers: []Server{ownName}}
 	h.backends["app0_10000"] = Backend{Mode: HTTP, Servers: []Server{usurper}}
-	h.entries[hostRoute("app1.test").key] = "legacy"
+	h.entries[routeKey(hostRoute("app1.test").Match)] = "legacy"
 
 	result := forceApply(t, h, appOf(0, 2), appOf(1, 1))
 	if got := codes(result.Problems); !slices.Equal(got, []string{"/app1 route-clash"}) || len(h.backends["app0_10000"].Servers) != 3 {
 		t.Errorf("problems %v, servers %v", got, h.backends["app0_10000"].Servers)
 	}
 	forceApply(t, h)
-	if !slices.Equal(h.backends["app0_10000"].Servers, []Server{usurper}) || len(h.backends["legacy"].Servers) != 1 || h.entries[hostRoute("app1.test").key] != "legacy" {
+	if !slices.Equal(h.backends["app0_10000"].Servers, []Server{usurper}) || len(h.backends["legacy"].Servers) != 1 || h.entries[routeKey(hostRoute("app1.test").Match)] != "legacy" {
 		t.Errorf("left are %v and %v", h.backends, h.entries)
 	}
 }
@@ -137,7 +139,7 @@ func TestSourceBalancingWithoutServerIDsIsReported(t *testing.T) {
 
 func TestApplyFailsIfHAProxyOnlySaysYes(t *testing.T) {
 	h := newFake(true, 0)
-	h.after = func(c Command) { delete(h.entries, hostRoute("app0.test").key) }
+	h.after = func(c Command) { delete(h.entries, routeKey(hostRoute("app0.test").Match)) }
 	result := tryApply(t, h, false, appOf(0, 1))
 	if result.Err == nil || !maps.Equal(kinds(result.Failed), map[Op]int{OpSetRoute: 1}) || kinds(result.Operations)[OpSetRoute] > 0 {
 		t.Errorf("got %+v", result)
@@ -171,22 +173,6 @@ func TestAllowKeysMatchExactlyTheirRange(t *testing.T) {
 	})
 }
 
-func FuzzHostRoute(f *testing.F) {
-	for _, seed := range [][2]string{{"Shop.Example.com.", "/Cart"}, {"*.a.b", ""}, {"*", "/"}, {"a:80", "/x;y"}, {"a\nb", "<<"}} {
-		f.Add(seed[0], seed[1])
-	}
-	f.Fuzz(func(t *testing.T, host, path string) {
-		route, err := HostRoute(host, path)
-		if err != nil {
-			return
-		}
-		key := route.key.Name
-		if CheckText(key) != nil && len(key) <= maxText || key != strings.ToLower(key) || key[0] == '#' || key[0] == '/' || !strings.Contains(key, "/") {
-			t.Errorf("%q and %q make the key %q", host, path, key)
-		}
-	})
-}
-
 func TestReplicasGiveAServerOneIDWhateverTheirHistory(t *testing.T) {
 	old, young, app := newFake(true, 0), newFake(true, 0), appOf(0, 5)
 	forceApply(t, old, app)
@@ -200,7 +186,7 @@ func TestReplicasGiveAServerOneIDWhateverTheirHistory(t *testing.T) {
 
 func TestTasksWithNoVerdictKeepTheirRouteAndTheirPlaceInADeployment(t *testing.T) {
 	rival := appOf(1, 1)
-	rival.Services[0].Routes = []Route{hostRoute("app0.test")}
+	rival.Services[0].Routes = []route.Route{hostRoute("app0.test")}
 	for _, apps := range [][]App{{appOf(0, 3), rival}, {grouped(2, 2, Deployment{}), grouped(1, 2, Deployment{})}} {
 		h := newFake(true, 0)
 		forceApply(t, h, apps...)
@@ -214,7 +200,7 @@ func TestTasksWithNoVerdictKeepTheirRouteAndTheirPlaceInADeployment(t *testing.T
 func TestAServiceStaysUntilItsSuccessorServes(t *testing.T) {
 	newPort, newApp := appOf(0, 3), appOf(1, 3)
 	newPort.Services[0].Name, newPort.Services[0].Routes = "app0_10001", nil
-	newApp.Services[0].Routes = []Route{hostRoute("app0.test")}
+	newApp.Services[0].Routes = []route.Route{hostRoute("app0.test")}
 	for _, successor := range []App{newPort, newApp} {
 		for _, h := range []*fakeHAProxy{newFake(true, 0), newFake(true, 0, "app0_10000")} {
 			if successor.ID == newPort.ID && len(h.declared) > 0 {

@@ -27,6 +27,7 @@ var pureImports = map[string][]string{
 	"github.com/pacer/pacer/reconcile/internal/shares": nil,
 	"github.com/pacer/pacer/reconcile/internal/sorted": nil,
 	"github.com/pacer/pacer/reconcile/internal/entry":  nil,
+	"github.com/pacer/pacer/reconcile/route":           nil,
 }
 
 func isLoopFile(name string) bool {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // AccessRules sums up the access rules of a service.
@@ -88,15 +90,17 @@ func allowsNoMore(list, other []netip.Prefix) bool {
 
 // listensNoWider reports whether the service port among some routes has the TLS and the address that
 // other routes ask for.
-func listensNoWider(routes, other []Route) bool {
-	isPort := func(r Route) bool { return r.key.Table == Ports }
-	at, otherAt := slices.IndexFunc(routes, isPort), slices.IndexFunc(other, isPort)
+func listensNoWider(routes, other []route.Route) bool {
+	at, otherAt := slices.IndexFunc(routes, route.Route.IsByPort), slices.IndexFunc(other, route.Route.IsByPort)
 	if at < 0 || otherAt < 0 {
 		return true
 	}
-	addr, _ := routes[at].listener()
-	wanted, _ := other[otherAt].listener()
+	addr, _ := routes[at].Listener()
+	wanted, _ := other[otherAt].Listener()
 	hasAddress := !wanted.IsValid() || addr == wanted
-	hasTLS := routes[at].tls || !other[otherAt].tls
+	hasTLS := routes[at].TLS || !other[otherAt].TLS
 	return hasAddress && hasTLS
 }
+
+// restricts reports whether the service turns any client away.
+func (s *Service) restricts() bool { return s.Exposure != Open || len(s.Allow) > 0 }

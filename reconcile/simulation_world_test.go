@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // The guard confirms slowly, so that there is time to test a hold.
@@ -56,19 +58,21 @@ const (
 
 var (
 	sharedHost    = hostRoute("shared.test")
-	operatorsKey  = hostRoute("legacy.test").key
+	operatorsKey  = routeKey(hostRoute("legacy.test").Match)
 	strangersAddr = netip.MustParseAddrPort("127.9.9.9:9")
 	operatorsOwn  = Backend{Mode: HTTP, Servers: []Server{{Name: "legacy", Addr: strangersAddr, Weight: 1}}}
 )
 
 func (a *simulatedApp) id() string { return fmt.Sprintf("/app%d", a.number) }
 
-func (a *simulatedApp) host() Key { return hostRoute(fmt.Sprintf("app%d.test", a.number%usurper)).key }
+func (a *simulatedApp) host() Key {
+	return routeKey(hostRoute(fmt.Sprintf("app%d.test", a.number%usurper)).Match)
+}
 
 func (a *simulatedApp) describe() App {
 	s := Service{
 		Name: ServiceName(a.id(), uint16(a.port)), Profile: a.profile, CheckPath: a.path, Priority: a.priority,
-		Routes: []Route{{key: a.host()}}, Tasks: slices.Clone(a.tasks),
+		Routes: []route.Route{{Match: matchOf(a.host())}}, Tasks: slices.Clone(a.tasks),
 	}
 	if a.isShared {
 		s.Routes = append(s.Routes, sharedHost)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/certs/certstest"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // keyPair is for a name of its own, and is valid on the real clock and on synctest's.
@@ -56,7 +57,7 @@ func TestCertificatesAsPeopleSaveThem(t *testing.T) {
 			switch {
 			case err != nil:
 				t.Fatal(err)
-			case test.fault == "" && (len(set.Certificates) != 1 || string(set.Certificates[0].PEM) != chain+key || CheckText(set.Certificates[0].Name) != nil):
+			case test.fault == "" && (len(set.Certificates) != 1 || string(set.Certificates[0].PEM) != chain+key || route.CheckText(set.Certificates[0].Name) != nil):
 				t.Errorf("got %+v", set)
 			case test.fault != "" && (len(set.Certificates) > 0 || len(set.Problems) != 1 || !strings.Contains(set.Problems[0].Message, test.fault)):
 				t.Errorf("got %+v, want a problem with %q", set.Problems, test.fault)

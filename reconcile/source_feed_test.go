@@ -102,7 +102,7 @@ func TestANewAllowListWaitsForNoRead(t *testing.T) {
 		s.source.set(app, appOf(1, 1))
 		s.slowly(time.Second)
 		s.announce("/app1")
-		if s.announce("/app0"); !s.haproxy.routes()[hostRoute("app0.test").key].Restricted {
+		if s.announce("/app0"); !s.haproxy.routes()[routeKey(hostRoute("app0.test").Match)].Restricted {
 			t.Error("the service is still open")
 		}
 		s.after(time.Second)

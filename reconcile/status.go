@@ -153,7 +153,9 @@ type ServiceView struct {
 
 // RouteView says whether a route that a service claims leads to it.
 type RouteView struct {
-	Route  string `json:"route"`
+	Route string `json:"route"`
+	// Kind names how the route matches, as in "host" or "app-id".
+	Kind   string `json:"kind"`
 	Served bool   `json:"served"`
 	Reason string `json:"reason,omitempty"`
 }

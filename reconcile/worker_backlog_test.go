@@ -126,7 +126,7 @@ func TestARefusedRangeKeepsALargeAppClosedAndIsTriedLessAndLess(t *testing.T) {
 		s.after(time.Minute)
 		status := s.Status().Targets[0]
 		tries := len(slices.DeleteFunc(slices.Clone(s.haproxy.sent), func(c Command) bool { return c.Key.Table != Allow })) - 799
-		if _, isRouted := s.haproxy.entries[hostRoute("app9.test").key]; isRouted || tries < 3 || tries > 12 {
+		if _, isRouted := s.haproxy.entries[routeKey(hostRoute("app9.test").Match)]; isRouted || tries < 3 || tries > 12 {
 			t.Errorf("routed is %v, after %d tries", isRouted, tries)
 		}
 		if status.Converged || !slices.ContainsFunc(status.Unfinished, func(op Operation) bool { return op.Error == "refused" }) {
@@ -141,7 +141,7 @@ func TestARefusedRangeKeepsALargeAppClosedAndIsTriedLessAndLess(t *testing.T) {
 
 func TestABacklogLeavesAnOperatorsNewEntryAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, key := startSidecar(t, Config{}, appOf(0, 1), largeApp(0, 0, 1000)), hostRoute("site00999.example.test").key
+		s, key := startSidecar(t, Config{}, appOf(0, 1), largeApp(0, 0, 1000)), routeKey(hostRoute("site00999.example.test").Match)
 		s.source.set(appOf(0, 1))
 		s.atEntry(1, func() { s.haproxy.entries[key] = "legacy" })
 		if s.announce("/app9"); s.haproxy.entries[key] != "legacy" || s.haproxy.countEntries(Hosts, largeService) > 0 {

@@ -3,11 +3,15 @@ package reconcile
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"net/netip"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // Apps describes every app, in order of id, as the target at an index of [Config.Targets] last
@@ -48,7 +52,7 @@ func (w *worker) follow(u *url.URL) (Request, error) {
 	if !w.haproxy.isKnown() {
 		return Request{}, errors.New("HAProxy cannot be read, so its routes are not known")
 	}
-	request := w.haproxy.observed.follow(u, w.desired.certificates)
+	request := w.haproxy.observed.follow(u, w.lacksCertificate(hostOf(u)))
 	name := request.Service
 	for own, p := range w.progress {
 		if p.alias != "" && p.alias == request.Service {
@@ -167,14 +171,13 @@ func (w *worker) unlistedTasks(service string) (tasks []Task) {
 	return tasks
 }
 
-func describeRoute(o *observed, service string, route Route, absence string) RouteView {
-	described := RouteView{Route: route.String(), Reason: absence}
-	value, exists := o.entries[route.key]
-	switch holder := serviceOf(route.key, value); {
+func describeRoute(o *observed, service string, r route.Route, absence string) RouteView {
+	described := RouteView{Route: r.String(), Kind: r.Kind().String(), Reason: absence}
+	switch holder, exists := o.holder(r.Match); {
 	case o.facts == nil && o.backends != nil:
 		described.Reason = "HAProxy's own configuration decides the routes"
 	case o.facts == nil:
-	case holder == service && routeOf(route.key, value).rules.access == closed:
+	case holder == service && o.routeAt(r.Match).Rules.Access == route.Closed:
 		described.Reason = "it answers 503, because another app's access rule applies to it"
 	case holder == service && o.bound(service) == "":
 	case holder == service:
@@ -183,10 +186,10 @@ func describeRoute(o *observed, service string, route Route, absence string) Rou
 		described.Reason = "it leads to " + holder
 	case exists:
 		described.Reason = "a map entry that was added by hand has it"
-	case !o.facts.hasListener(route):
+	case !o.facts.hasListener(r):
 		described.Reason = "its listener is off"
 	default:
-		if _, isBlocked := o.facts.obstacle("", route); isBlocked {
+		if _, isBlocked := o.facts.obstacle("", r); isBlocked {
 			described.Reason = "HAProxy does not listen there"
 		}
 	}
@@ -211,4 +214,48 @@ func describeTask(task Task, servers map[netip.AddrPort]Server, traffic map[stri
 		described.Reason = absence
 	}
 	return described
+}
+
+// lacksCertificate reports whether a handshake for a host is sure to fail. It is not if an outer
+// balancer may end TLS, or if HAProxy may have a certificate whose names pacer does not know.
+func (w *worker) lacksCertificate(host string) bool {
+	o, set := w.haproxy.observed, w.desired.certificates
+	if o.facts == nil || o.facts.hasDefaultCert || o.facts.outer != "" || !o.process.Can.Certificates {
+		return false
+	}
+	if set == nil {
+		return len(o.certificates) == 0
+	}
+	isUnknown := func(name string) bool { return findCertificate(set.Certificates, name).PEM == nil }
+	return !set.choice.Covers(host) && !slices.ContainsFunc(o.certificates, isUnknown)
+}
+
+const maxNearMisses = 10
+
+// nearMisses looks for the apps that name a URL's host, or nearly so, in a route or a label.
+func nearMisses(u *url.URL, apps []App) (misses []NearMiss) {
+	bare := strings.TrimPrefix(hostOf(u), "www.")
+	isNear := func(name string) bool {
+		name, _, _ = strings.Cut(strings.ToLower(strings.TrimSpace(name)), ":")
+		return strings.TrimPrefix(name, "www.") == bare
+	}
+	for _, app := range apps {
+		var reason string
+		for _, label := range app.Labels {
+			if slices.ContainsFunc(strings.Split(label.Value, ","), isNear) {
+				reason = fmt.Sprintf("it has %s=%.200s, whose effect is %s", label.Key, label.Value, label.Effect)
+			}
+		}
+		for _, s := range app.Services {
+			for _, route := range s.Routes {
+				if route.IsByHost() && !route.IsByHostPart() && isNear(route.Host()) {
+					reason = "it asks for " + route.String()
+				}
+			}
+		}
+		if reason != "" && len(misses) < maxNearMisses {
+			misses = append(misses, NearMiss{app.ID, reason})
+		}
+	}
+	return misses
 }

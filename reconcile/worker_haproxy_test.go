@@ -84,7 +84,7 @@ func TestARestartPutsBackNoRuleLaxerThanTheLastOneRead(t *testing.T) {
 		s.haproxy.restart()
 		s.haproxy.locked(func() { s.haproxy.down = false })
 		s.after(time.Second)
-		if routes := s.haproxy.routes(); len(routes[hostRoute("app1.test").key].Weights) > 0 || !routes[hostRoute("app0.test").key].Restricted {
+		if routes := s.haproxy.routes(); len(routes[routeKey(hostRoute("app1.test").Match)].Weights) > 0 || !routes[routeKey(hostRoute("app0.test").Match)].Restricted {
 			t.Errorf("routes lead to %v", routes)
 		}
 	})

@@ -185,8 +185,8 @@ func (w *worker) footprint(name string, isLarge bool) (backends []string, keys [
 	if s := w.desired.services[name]; s != nil {
 		keys = append(keys, allowKeys(name, s.Allow)...)
 		for _, route := range s.Routes {
-			keys = append(keys, route.key)
-			if route.matchesHostPart() {
+			keys = append(keys, routeKey(route.Match))
+			if route.IsByHostPart() {
 				keys = append(keys, partsKey)
 			}
 		}

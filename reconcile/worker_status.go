@@ -35,7 +35,7 @@ func layoutStatus(o *observed) *LayoutStatus {
 	if o.facts == nil {
 		return nil
 	}
-	status := &LayoutStatus{Format: o.facts.format, IsCurrent: o.facts.hasServerChecks, Dynamic: o.facts.dynamic, ServicePorts: o.facts.servicePorts(), Spares: map[string]SpareCount{}}
+	status := &LayoutStatus{Format: o.facts.format, IsCurrent: o.facts.isCurrent, Dynamic: o.facts.dynamic, ServicePorts: o.facts.servicePorts(), Spares: map[string]SpareCount{}}
 	if len(o.facts.ports) > 0 {
 		status.FirstServicePort, status.LastServicePort = o.facts.ports[0][0], o.facts.ports[0][1]
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/route"
 	"github.com/pacer/pacer/reconcile/wake"
 )
 
@@ -282,7 +283,7 @@ func (m *Monitor) Apps() []reconcile.App {
 	service := reconcile.Service{
 		Name:    reconcile.ServiceName(ensembleApp, port),
 		Profile: reconcile.Profile{Mode: reconcile.TCP, Balance: reconcile.RoundRobin},
-		Routes:  []reconcile.Route{reconcile.PortRoute(netip.Addr{}, port, false)},
+		Routes:  []route.Route{route.ForPort(netip.Addr{}, port, false)},
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

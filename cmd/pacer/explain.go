@@ -15,6 +15,7 @@ import (
 	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 type explainCmd struct {
@@ -197,7 +198,7 @@ func explainSurveyed(s cluster.Survey, target int, app reconcile.AppView, hypoth
 	e.Declare = declarations(s.Listed, app, s.Status().Targets[target].Layout != nil)
 	if hypothetical {
 		for i := range e.Services {
-			foresee(&e.Services[i], result.Operations, app.Problems)
+			foresee(&e.Services[i], result.Operations)
 		}
 		e.Operations = []reconcile.Operation{}
 	}
@@ -205,12 +206,12 @@ func explainSurveyed(s cluster.Survey, target int, app reconcile.AppView, hypoth
 }
 
 // foresee turns the view of a service in an empty HAProxy into what the plan would make of it.
-func foresee(service *reconcile.ServiceView, plan []reconcile.Operation, problems []reconcile.Problem) {
-	added, routed := map[string]reconcile.Operation{}, map[string]string{}
+func foresee(service *reconcile.ServiceView, plan []reconcile.Operation) {
+	added, routed := map[string]reconcile.Operation{}, map[string]reconcile.Operation{}
 	for _, op := range plan {
 		switch {
 		case op.Op == reconcile.OpSetRoute:
-			routed[op.Route] = op.Service
+			routed[op.Route] = op
 		case op.Op == reconcile.OpAddServer && op.Service == service.Name:
 			added[op.Address] = op
 		case op.Op == reconcile.OpAddBackend && op.Service == service.Name:
@@ -218,21 +219,19 @@ func foresee(service *reconcile.ServiceView, plan []reconcile.Operation, problem
 		}
 	}
 	for i := range service.Routes {
-		route := &service.Routes[i]
-		isCovered := slices.ContainsFunc(problems, func(problem reconcile.Problem) bool {
-			return problem.Code == reconcile.RouteCovered && strings.HasPrefix(problem.Message, route.Route+" answers 503")
-		})
-		switch holder := routed[route.Route]; {
-		case isCovered:
-			route.Reason = "it would answer 503, because another app's access rule applies to it"
+		view := &service.Routes[i]
+		op := routed[view.Route]
+		switch holder := op.Service; {
+		case holder == service.Name && op.NewRoute.Rules.Access == route.Closed:
+			view.Reason = "it would answer 503, because another app's access rule applies to it"
 		case holder == service.Name && service.Backend != "":
-			route.Served, route.Reason = true, ""
+			view.Served, view.Reason = true, ""
 		case holder == service.Name:
-			route.Reason = "the service would have no backend"
+			view.Reason = "the service would have no backend"
 		case holder != "":
-			route.Reason = "it would lead to " + holder
+			view.Reason = "it would lead to " + holder
 		case service.Backend != "":
-			route.Reason = "see the problems"
+			view.Reason = "see the problems"
 		}
 	}
 	for i := range service.Tasks {

@@ -105,7 +105,7 @@ func (c *lintCmd) lint(ctx context.Context, term *console.Terminal, file *linted
 	}
 	for _, app := range found.Apps(0) {
 		for i := range app.Services {
-			foresee(&app.Services[i], found.Results[0].Operations, app.Problems)
+			foresee(&app.Services[i], found.Results[0].Operations)
 		}
 		file.Apps = append(file.Apps, c.describe(app, standIns))
 	}
@@ -133,7 +133,7 @@ func (c *lintCmd) describe(app reconcile.AppView, standIns map[uint16]int) linte
 	for _, service := range app.Services {
 		routes := []reconcile.RouteView{}
 		for _, route := range service.Routes {
-			reworded := reconcile.RouteView{Route: reword(route.Route), Served: route.Served, Reason: reword(route.Reason)}
+			reworded := reconcile.RouteView{Route: reword(route.Route), Kind: route.Kind, Served: route.Served, Reason: reword(route.Reason)}
 			if route.Served && reworded.Route != route.Route {
 				reworded.Reason = "Marathon chooses the number, which must be among HAProxy's service ports"
 			}

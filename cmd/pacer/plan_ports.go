@@ -1,7 +1,6 @@
 package main
 
 import (
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -9,8 +8,6 @@ import (
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/layout"
 )
-
-var portRoute = regexp.MustCompile(`^port (?:\S*:)?([0-9]+)`)
 
 // neededPorts lists the service ports of a plan for an empty HAProxy, as --service-ports takes them.
 // It is empty for any other plan.
@@ -20,11 +17,8 @@ func neededPorts(result reconcile.Result) string {
 	}
 	var ports []int
 	for _, op := range result.Operations {
-		if op.Op != reconcile.OpSetRoute {
-			continue
-		}
-		if match := portRoute.FindStringSubmatch(op.Route); match != nil {
-			port, _ := strconv.Atoi(match[1])
+		if op.NewRoute.IsByPort() {
+			_, port := op.NewRoute.Listener()
 			ports = append(ports, port)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 const (
@@ -19,9 +19,7 @@ const (
 // translation is what an ACL comes to. Its routes match no request that the ACL does not, but that
 // routes ignore letter case, and a host's port and final dot.
 type translation struct {
-	routes []reconcile.Route
-	// matches describes each route.
-	matches []match
+	routes []route.Route
 	// loss says what the ACL matches and the routes do not. It is nil if they match it all.
 	loss error
 	// isClosed is set if the routes may match more than the ACL. They are there only to answer 503, so
@@ -29,10 +27,11 @@ type translation struct {
 	isClosed bool
 }
 
-// add leaves out a match that it has already, or that makes no route.
-func (t *translation) add(m match, seen map[match]bool) {
-	if route, err := m.route(); err == nil && !seen[m] {
-		seen[m], t.routes, t.matches = true, append(t.routes, route), append(t.matches, m)
+// add leaves out a route that it has already.
+func (t *translation) add(r route.Route, seen map[route.Route]bool) {
+	if !seen[r] {
+		seen[r] = true
+		t.routes = append(t.routes, r)
 	}
 }
 
@@ -88,22 +87,23 @@ func translate(acl string) translation {
 	}
 
 	var t translation
-	seen, budget := map[match]bool{}, maxRoutes
+	seen, budget := map[route.Route]bool{}, maxRoutes
 	for _, value := range values {
 		patterns, loss := []pattern{{how, value}}, error(nil)
 		if how == regex {
 			patterns, loss = unfold(value)
 		}
-		if budget -= len(patterns); budget < 0 {
+		budget -= len(patterns)
+		if budget < 0 {
 			return translation{loss: fmt.Errorf("it has more than %d alternatives", maxRoutes)}
 		}
 		for _, p := range patterns {
-			matches, err := p.matches(of)
+			routes, err := p.routes(of)
 			if loss == nil {
 				loss = err
 			}
-			for _, m := range matches {
-				t.add(m, seen)
+			for _, r := range routes {
+				t.add(r, seen)
 			}
 		}
 		if t.loss == nil && loss != nil {
@@ -113,8 +113,8 @@ func translate(acl string) translation {
 	if len(t.routes) == 0 {
 		t.isClosed = true
 		for _, value := range values {
-			if m, isBounded := bound(of, how, value); isBounded {
-				t.add(m, seen)
+			if r, isBounded := bound(of, how, value); isBounded {
+				t.add(r, seen)
 			}
 		}
 	}
@@ -123,26 +123,28 @@ func translate(acl string) translation {
 
 var errSeveralLines = errors.New("it has several lines, and the further ones may restrict any app")
 
-// bound returns a match that takes all the requests of a pattern which cannot be translated, if the
+// bound returns a route that takes all the requests of a pattern which cannot be translated, if the
 // pattern names the beginning of a path. All paths would be too many: that would close other apps.
-func bound(of subject, how method, value string) (m match, isBounded bool) {
+func bound(of subject, how method, value string) (r route.Route, isBounded bool) {
 	switch how {
 	case whole:
 	case regex:
 		value = anchoredPrefix(value)
 	default:
-		return m, false
+		return r, false
 	}
-	host, path, _ := strings.Cut(value, "/")
+	host, path, hasPath := strings.Cut(value, "/")
 	if (of == ofPath || of == ofURL) && host == "" {
-		host = reconcile.AnyHost
+		host = route.AnyHost
 	} else if of != ofBase || strings.Contains(host, "*") {
-		return m, false
+		return r, false
 	}
-	if m = onHost(host, "/"+path); how == whole && strings.Contains(value, "/") {
-		return m.exactly(), true
+	if how == whole && hasPath {
+		r, err := route.ForExactPath(host, "/"+path)
+		return r, err == nil
 	}
-	return m, path != ""
+	r, err := route.ForHost(host, "/"+path)
+	return r, err == nil && path != ""
 }
 
 // splitWords returns at least one word. It refuses the quoting that could hide a space or a variable.
@@ -214,85 +216,93 @@ func parseCriterion(words []string) (of subject, how method, values []string, er
 	return of, how, values, nil
 }
 
-// matches returns what can be kept of a pattern, with an error unless that is all of it.
-func (p pattern) matches(of subject) ([]match, error) {
+// routes returns what can be kept of a pattern, with an error unless that is all of it.
+func (p pattern) routes(of subject) ([]route.Route, error) {
 	host, path, hasPath := strings.Cut(p.text, "/")
 	switch {
 	case of == ofURL && p.method == whole:
 		return nil, errors.New("a route ignores the query, and so would match more")
 	case of == ofPath, of == ofURL:
-		return p.pathMatches()
+		return p.pathRoutes()
 	case of == ofHost:
-		return p.hostMatches()
+		return p.hostRoutes()
 	case p.method != prefix && (p.method != whole || !hasPath):
 		return nil, errors.New("a host with a path can be matched only whole or by its beginning")
 	case !hasPath:
-		return p.hostMatches()
+		return p.hostRoutes()
 	case strings.Contains(host, "*"):
 		return nil, errStar
 	case p.method == whole:
-		return keep(nil, onHost(host, "/"+path).exactly())
+		return keep(nil, try(route.ForExactPath(host, "/"+path)))
 	default:
-		return keep(nil, onHost(host, "/"+path))
+		return keep(nil, try(route.ForHost(host, "/"+path)))
 	}
 }
 
 var errStar = errors.New("a * in an ACL is not a wildcard")
 
-func (p pattern) pathMatches() ([]match, error) {
+func (p pattern) pathRoutes() ([]route.Route, error) {
 	atStart := errors.New("it is matched only at the start of the path")
 	switch {
 	case p.text == "":
 		return nil, errors.New("it is empty")
 	case p.method == prefix:
-		return keep(nil, onHost(reconcile.AnyHost, p.text))
+		return keep(nil, try(route.ForHost(route.AnyHost, p.text)))
 	case p.method == whole:
-		return keep(nil, onHost(reconcile.AnyHost, p.text).exactly())
+		return keep(nil, try(route.ForExactPath(route.AnyHost, p.text)))
 	case p.method == substring:
-		return keep(atStart, onHost(reconcile.AnyHost, p.text))
+		return keep(atStart, try(route.ForHost(route.AnyHost, p.text)))
 	case p.method == directory && strings.Trim(p.text, "/") != "":
-		return keep(fmt.Errorf("%w, and with a / after it", atStart), onHost(reconcile.AnyHost, "/"+strings.Trim(p.text, "/")+"/"))
+		return keep(fmt.Errorf("%w, and with a / after it", atStart), try(route.ForHost(route.AnyHost, "/"+strings.Trim(p.text, "/")+"/")))
 	default:
 		return nil, errors.New("a route is a path or a path prefix, which would match more")
 	}
 }
 
-// hostMatches gives a prefix or a suffix the whole hosts that it matches as well. Those are all that
+// hostRoutes gives a prefix or a suffix the whole hosts that it matches as well. Those are all that
 // a configuration of format 1 can route.
-func (p pattern) hostMatches() ([]match, error) {
+func (p pattern) hostRoutes() ([]route.Route, error) {
 	oneLabel := errors.New("it is matched only at the end of the host, after one label at most")
 	name := p.text
 	switch {
 	case strings.Contains(name, "*"):
 		return nil, errStar
 	case p.method == whole:
-		return keep(nil, onHost(name, ""))
+		return keep(nil, try(route.ForHost(name, "")))
 	case p.method == domain:
 		name = strings.Trim(name, ".")
-		return keep(oneLabel, onHost(name, ""), onHost("*."+name, ""))
+		return keep(oneLabel, try(route.ForHost(name, "")), try(route.ForHost("*."+name, "")))
 	case p.method == prefix && strings.HasSuffix(name, "."):
-		return keep(nil, onHostPart(hostPrefix, name))
+		return keep(nil, try(route.ForPrefix(name)))
 	case strings.HasSuffix(name, "."), p.method == directory:
 		return nil, errors.New("it is only a part of a host name")
 	case p.method == prefix:
-		return keep(nil, onHostPart(hostPrefix, name), onHost(name, ""))
+		return keep(nil, try(route.ForPrefix(name)), try(route.ForHost(name, "")))
 	}
-	matches := []match{onHost(name, ""), onHost("*."+strings.TrimPrefix(name, "."), "")}
-	if _, err := reconcile.HostSuffixRoute(name); err == nil && p.method == suffix {
-		return keep(nil, append(matches, onHostPart(hostSuffix, name))...)
+	attempts := []attempt{try(route.ForHost(name, "")), try(route.ForHost("*."+strings.TrimPrefix(name, "."), ""))}
+	if bySuffix := try(route.ForSuffix(name)); bySuffix.err == nil && p.method == suffix {
+		return keep(nil, append(attempts, bySuffix)...)
 	}
-	return keep(oneLabel, matches...)
+	return keep(oneLabel, attempts...)
 }
 
-// keep returns loss with the matches that make a route, or else why none does.
-func keep(loss error, matches ...match) (kept []match, err error) {
-	for _, m := range matches {
-		if _, err = m.route(); err == nil {
-			kept = append(kept, m)
+// attempt is a route, or why some text makes none.
+type attempt struct {
+	route route.Route
+	err   error
+}
+
+func try(r route.Route, err error) attempt { return attempt{r, err} }
+
+// keep returns loss with the routes that could be made, or else why none could.
+func keep(loss error, attempts ...attempt) (kept []route.Route, err error) {
+	for _, a := range attempts {
+		if a.err == nil {
+			kept = append(kept, a.route)
 		}
 	}
 	if len(kept) == 0 {
-		return nil, err
+		return nil, attempts[len(attempts)-1].err
 	}
 	return kept, loss
 }

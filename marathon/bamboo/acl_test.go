@@ -6,13 +6,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
-func routeNames(routes []reconcile.Route) []string {
+func routeNames(routes []route.Route) []string {
 	var names []string
-	for _, route := range routes {
-		names = append(names, strings.Replace(strings.TrimPrefix(route.String(), "host "), " (exact path)", "$", 1))
+	for _, r := range routes {
+		names = append(names, strings.Replace(strings.TrimPrefix(r.String(), "host "), " (exact path)", "$", 1))
 	}
 	slices.Sort(names)
 	return names
@@ -152,7 +152,7 @@ func FuzzRule(f *testing.F) {
 			host, path, _ := strings.Cut(strings.TrimLeft(name[strings.LastIndexByte(name, ' ')+1:], "*."), "/")
 			path = strings.TrimSuffix(path, "$")
 			isSpeltOut := strings.Contains(text, host) && strings.Contains(text, strings.TrimSuffix(path, "/"))
-			if reconcile.CheckText(path) != nil || !isSpeltOut && !strings.Contains(text, "reg") {
+			if route.CheckText(path) != nil || !isSpeltOut && !strings.Contains(text, "reg") {
 				t.Errorf("%q gives the route %q", acl, name)
 			}
 		}
@@ -176,7 +176,7 @@ func FuzzRegex(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, expression, tail string) {
 		matcher, err := regexp.Compile("(?i)" + expression)
-		if err != nil || strings.ContainsAny(expression, " \t#\"'") || trim(expression) != expression || strings.Contains(expression, "(?") || reconcile.CheckText(tail) != nil {
+		if err != nil || strings.ContainsAny(expression, " \t#\"'") || trim(expression) != expression || strings.Contains(expression, "(?") || route.CheckText(tail) != nil {
 			t.Skip("HAProxy would not take this for one expression and one request")
 		}
 		for _, name := range served("path_reg -i -- " + expression) {

@@ -1,12 +1,14 @@
 package bamboo
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // Bamboo gives a request to the first rule that matches, in the order of app ids. pacer gives it to
@@ -18,9 +20,9 @@ const (
 	maxTries  = 10_000
 )
 
-// claim is a match of an app's rule.
+// claim is a route of an app's rule.
 type claim struct {
-	match
+	route.Match
 	app string
 	// isClosed is set if the route answers 503.
 	isClosed bool
@@ -28,21 +30,21 @@ type claim struct {
 
 // claims indexes the rules of all apps. Each list is in the order of app ids.
 type claims struct {
-	// byPath has the claims for a whole host, or with no host those for any, by the request that they begin at.
-	byPath map[request][]claim
+	byMatch map[route.Match][]claim
 	// parts are the claims for a part of a host, and everywhere those for any host.
 	parts, everywhere []claim
 }
 
-// taking returns the claims that take a request.
-func (c *claims) taking(r request) (found []claim) {
-	for n := range len(r.path) {
-		found = append(append(found, c.byPath[request{r.host, r.path[:n+1]}]...), c.byPath[request{"", r.path[:n+1]}]...)
+// taking returns the claims that take a request under Bamboo, where a host's port is a part of its name.
+func (c *claims) taking(r route.Request) (found []claim) {
+	narrowest := r.Match()
+	kinds := []route.Kind{route.OnHost, route.OnWildcard, route.OnSuffix, route.OnPrefix, route.OnAnyHost}
+	if strings.Contains(r.Host, ":") {
+		kinds = []route.Kind{route.OnHostAndPort, route.OnPrefix, route.OnAnyHost}
 	}
-	found = slices.DeleteFunc(found, func(c claim) bool { return !c.takesPath(r.path) })
-	for _, part := range c.parts {
-		if part.takesHost(r.host) {
-			found = append(found, part)
+	for _, kind := range kinds {
+		for wider := range narrowest.Wider(kind) {
+			found = append(found, c.byMatch[wider]...)
 		}
 	}
 	return found
@@ -51,45 +53,40 @@ func (c *claims) taking(r request) (found []claim) {
 // findOverlaps takes each app's ACL. It returns problems for the apps that get requests which
 // Bamboo gives to an earlier one.
 func findOverlaps(acls map[string]string) map[string][]reconcile.Problem {
-	index, problems := claims{byPath: map[request][]claim{}}, map[string][]reconcile.Problem{}
-	byApp, apps := map[string][]claim{}, slices.Sorted(maps.Keys(acls))
-	for _, app := range apps {
-		t := translate(acls[app])
-		for _, m := range t.matches {
-			c := claim{m, app, t.isClosed}
-			byApp[app] = append(byApp[app], c)
-			switch m.hosts {
-			case anyHost:
+	index, problems := claims{byMatch: map[route.Match][]claim{}}, map[string][]reconcile.Problem{}
+	byApp, ids := map[string][]claim{}, slices.Sorted(maps.Keys(acls))
+	for _, id := range ids {
+		t := translate(acls[id])
+		for _, r := range t.routes {
+			c := claim{r.Match, id, t.isClosed}
+			byApp[id] = append(byApp[id], c)
+			index.byMatch[c.Match] = append(index.byMatch[c.Match], c)
+			if c.Kind() == route.OnAnyHost {
 				index.everywhere = append(index.everywhere, c)
-				fallthrough
-			case wholeHost, hostWithPort:
-				index.byPath[request{m.host, m.path}] = append(index.byPath[request{m.host, m.path}], c)
-			default:
+			} else if c.IsByHostPart() || c.Kind() == route.OnWildcard {
 				index.parts = append(index.parts, c)
 			}
 		}
 	}
-	for _, app := range apps {
-		if found := index.overlapsOf(app, byApp[app]); found != nil {
-			problems[app] = found
+	for _, id := range ids {
+		if found := index.overlapsOf(id, byApp[id]); found != nil {
+			problems[id] = found
 		}
 	}
 	return problems
 }
 
-func (c *claims) overlapsOf(app string, own []claim) (problems []reconcile.Problem) {
+func (c *claims) overlapsOf(id string, own []claim) (problems []reconcile.Problem) {
 	rivals, tries := map[string]bool{}, 0
-	// try reports whether it is worth going on.
-	try := func(r request) bool {
+	// check reports whether it is worth going on.
+	check := func(r route.Request) bool {
 		taking := c.taking(r)
+		if len(taking) == 0 {
+			return true
+		}
 		first := slices.MinFunc(taking, compareApps)
-		chosen := slices.MinFunc(taking, func(a, b claim) int {
-			if order := compareMatches(a.match, b.match); order != 0 {
-				return order
-			}
-			return compareApps(a, b)
-		})
-		if chosen.app == app && first.app != app && !rivals[first.app] {
+		chosen := slices.MinFunc(taking, func(a, b claim) int { return cmp.Or(route.Compare(a.Match, b.Match), compareApps(a, b)) })
+		if chosen.app == id && first.app != id && !rivals[first.app] {
 			rivals[first.app] = true
 			problems = append(problems, overlapProblem(r, first, chosen, len(rivals) == maxRivals))
 		}
@@ -98,15 +95,17 @@ func (c *claims) overlapsOf(app string, own []claim) (problems []reconcile.Probl
 	}
 	for _, mine := range own {
 		// An exact path may take the first request from a prefix, and leave it the second.
-		if !try(request{mine.someHost(), mine.path}) || !mine.isExact && !try(request{mine.someHost(), mine.path + "x"}) {
+		first := route.Request{Host: someHost(mine.Match), Path: mine.Path()}
+		second := route.Request{Host: first.Host, Path: first.Path + "x"}
+		if !check(first) || !mine.IsExact() && !check(second) {
 			break
 		}
-		if mine.hosts == anyHost {
+		if mine.Kind() == route.OnAnyHost {
 			continue // Only a shorter path on any host can lose to it, and that request has been tried.
 		}
 		for _, others := range [][]claim{c.parts, c.everywhere} {
-			for i := 0; i < len(others) && others[i].app < app; i++ {
-				if r, overlaps := common(mine.match, others[i].match); overlaps && !try(r) {
+			for i := 0; i < len(others) && others[i].app < id; i++ {
+				if r, overlaps := common(mine.Match, others[i].Match); overlaps && !check(r) {
 					return problems
 				}
 			}
@@ -115,9 +114,39 @@ func (c *claims) overlapsOf(app string, own []claim) (problems []reconcile.Probl
 	return problems
 }
 
+// someHost returns a host that a match is for.
+func someHost(m route.Match) string {
+	switch m.Kind() {
+	case route.OnAnyHost:
+		return "any.example"
+	case route.OnPrefix:
+		return m.Host() + "x.example"
+	case route.OnSuffix:
+		return "x.x" + m.Host()
+	default:
+		return strings.Replace(m.Host(), "*", "x", 1)
+	}
+}
+
+// common returns a request that two matches both take, if it finds one.
+func common(a, b route.Match) (route.Request, bool) {
+	if !a.SharesPaths(b) {
+		return route.Request{}, false
+	}
+	if route.Compare(a, b) > 0 {
+		a, b = b, a
+	}
+	r := route.Request{Host: someHost(a), Path: max(a.Path(), b.Path())}
+	// A host of the first need not begin as the second wants, but one can be made to.
+	if b.Kind() == route.OnPrefix && !b.Takes(r) {
+		r.Host = b.Host() + "x" + strings.TrimPrefix(a.Host(), "*")
+	}
+	return r, b.Takes(r) && a.Takes(r)
+}
+
 func compareApps(a, b claim) int { return strings.Compare(a.app, b.app) }
 
-func overlapProblem(r request, first, chosen claim, isLast bool) reconcile.Problem {
+func overlapProblem(r route.Request, first, chosen claim, isLast bool) reconcile.Problem {
 	outcome, more := "sends it to "+chosen.app+", whose rule is more specific", ""
 	if chosen.isClosed {
 		outcome = "answers 503 for " + chosen.app
@@ -127,5 +156,5 @@ func overlapProblem(r request, first, chosen claim, isLast bool) reconcile.Probl
 	}
 	return reconcile.Problem{App: chosen.app, Code: RuleOverlap, Message: fmt.Sprintf(
 		`Bamboo sends http://%s%s to %s, and pacer %s: if that is not wanted, narrow one of the two rules%s, as with "base_beg HOST/PATH"`,
-		r.host, r.path, first.app, outcome, more)}
+		r.Host, r.Path, first.app, outcome, more)}
 }

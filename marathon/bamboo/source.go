@@ -280,13 +280,13 @@ func (s *Source) finish(app *reconcile.App, read uint64) (acl string, isRouted b
 	case web < 0:
 	case isStored:
 		acl, isRouted = stored.ACL, true
-		route(app, acl, "its stored rule")
+		applyACL(app, acl, "its stored rule")
 	case s.vouched[app.ID].IsZero():
 		explainRule(app, "", "none: it cannot be read")
 		report(app, RulesUnreadable, "the app is new and may have a rule, so no host or path leads to it until %s can be read", s.where)
 	case !strings.ContainsAny(app.ID, " \t#"):
 		acl, isRouted = "path_beg -i "+app.ID, true
-		route(app, acl, "the default rule")
+		applyACL(app, acl, "the default rule")
 	}
 	if s.doubt != nil && app.ID == s.carrier {
 		app.Problems = append(slices.Clip(app.Problems), reconcile.Problem{Code: RulesUnreadable, Message: fmt.Sprintf(

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 const (
@@ -45,7 +46,7 @@ func services(outline marathon.Outline) reconcile.App {
 	app.Services = append(app.Services, reconcile.Service{
 		Name:     name,
 		Profile:  reconcile.Profile{Mode: reconcile.TCP, Balance: reconcile.RoundRobin},
-		Routes:   []reconcile.Route{reconcile.PortRoute(netip.Addr{}, uint16(port), false)},
+		Routes:   []route.Route{route.ForPort(netip.Addr{}, uint16(port), false)},
 		NoLabels: true,
 	})
 	app.Labels = []reconcile.Label{{Key: tcpPortVariable, Value: text, Effect: "forwards this TCP port to the app's first port"}}
@@ -62,8 +63,8 @@ func explainRule(app *reconcile.App, acl, effect string) {
 	app.Labels = slices.Concat([]reconcile.Label{{Key: ruleLabel, Value: acl, Effect: effect}}, app.Labels)
 }
 
-// route gives the app's HTTP service the routes of an ACL. It copies whatever it changes.
-func route(app *reconcile.App, acl, origin string) {
+// applyACL gives the app's HTTP service the routes of an ACL. It copies whatever it changes.
+func applyACL(app *reconcile.App, acl, origin string) {
 	const remedy = `store one like "hdr(host) -i shop.example.com" or "path_beg -i /shop"`
 	t := translate(acl)
 	switch {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 //go:embed haproxy.cfg.tmpl
@@ -44,11 +45,11 @@ func renderConfig(c Config) ([]byte, error) {
 		"settings":          func() any { return entry.Settings },
 		"owner":             func() any { return entry.Owner },
 		"check":             func() any { return entry.Check },
-		"hostPrefix":        func() string { return entry.HostPrefix },
+		"hostPrefix":        func() string { return route.PrefixKey },
 		"plainRoute":        func() string { return entry.PlainRoute },
-		"pathEnd":           func() string { return entry.PathEnd },
-		"hostSuffix":        func() string { return entry.HostSuffix },
-		"suffixPadding":     func() string { return strings.Repeat("/", entry.MaxSuffix) },
+		"pathEnd":           func() string { return route.PathEnd },
+		"hostSuffix":        func() string { return route.SuffixKey },
+		"suffixPadding":     func() string { return strings.Repeat("/", route.MaxSuffix) },
 		"partsKey":          func() string { return entry.PartsKey },
 		"exporterIsUnsafe":  func() string { return isOneOf(reconcile.UnsafeExporters()) },
 		"servicePorts":      c.servicePorts,

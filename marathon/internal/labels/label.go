@@ -14,6 +14,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/workload"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // label is one of an app's HAPROXY_ or PACER_ labels, and what has come of it so far.
@@ -166,7 +167,7 @@ func parsePath(text string) (string, error) {
 	return parseText(text)
 }
 
-func parseText(text string) (string, error) { return text, reconcile.CheckText(text) }
+func parseText(text string) (string, error) { return text, route.CheckText(text) }
 
 func parseBindAddress(text string) (netip.Addr, error) {
 	if text == "*" {

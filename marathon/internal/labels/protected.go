@@ -10,7 +10,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/template"
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // A port's password, or a line of its templates, may apply to requests that none of its routes takes:
@@ -25,7 +25,7 @@ func (p *portLabels) protectHosts(rule string) {
 
 // protectedRoutes returns routes for all that the port protects. Package reconcile drops those that lie
 // under a route which the port serves.
-func (p *portLabels) protectedRoutes() (routes []reconcile.Route) {
+func (p *portLabels) protectedRoutes() (routes []route.Route) {
 	if !p.Service.GuardsHosts {
 		return nil
 	}
@@ -42,9 +42,9 @@ func (p *portLabels) protectedRoutes() (routes []reconcile.Route) {
 	if !take(&p.usage.protected, count, maxRoutes) {
 		spans = []template.Span{{}}
 	}
-	seen := map[reconcile.Route]bool{}
-	for _, route := range p.Hosts {
-		seen[route] = true
+	seen := map[route.Route]bool{}
+	for _, rt := range p.Hosts {
+		seen[rt] = true
 	}
 	for _, span := range spans {
 		paths := []string{validPrefix(span.Path)}
@@ -53,13 +53,14 @@ func (p *portLabels) protectedRoutes() (routes []reconcile.Route) {
 		}
 		for _, host := range hosts {
 			// A line that names no host applies to every app. Closing them all would be worse.
-			r := requestSet{by: template.WholeHost, host: host}
+			method, ruleHost := template.WholeHost, host
 			if span.By != template.EveryHost {
-				r.by, r.host = span.By, strings.ReplaceAll(span.Host, template.Hostname, host)
+				method, ruleHost = span.By, strings.ReplaceAll(span.Host, template.Hostname, host)
 			}
-			for _, r.path = range paths {
-				if route, err := r.route(); err == nil && !seen[route] {
-					seen[route], routes = true, append(routes, route.OnlyToGuard())
+			for _, path := range paths {
+				if r, err := routeBy(method, ruleHost, path); err == nil && !seen[r] {
+					seen[r] = true
+					routes = append(routes, r.OnlyToGuard())
 				}
 			}
 		}
@@ -115,7 +116,7 @@ func (p *portLabels) protectedPaths() (paths []string) {
 // validPrefix returns as much of a path as a route can hold.
 func validPrefix(path string) string {
 	end := sort.Search(len(path), func(last int) bool {
-		_, err := reconcile.HostRoute(reconcile.AnyHost, path[:last+1])
+		_, err := route.ForHost(route.AnyHost, path[:last+1])
 		return err != nil
 	})
 	return path[:end]

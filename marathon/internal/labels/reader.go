@@ -14,6 +14,7 @@ import (
 	"github.com/pacer/pacer/marathon/internal/template"
 	"github.com/pacer/pacer/marathon/internal/workload"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // The problems that an app's description can have. docs/runbook.md has the remedy for each.
@@ -244,8 +245,8 @@ func (a *appLabels) specs() []ServiceSpec {
 			lowest = p
 		}
 	}
-	if route, err := reconcile.AppIDRoute(a.name); err == nil && lowest != nil && lowest.templates.Off&template.AppID == 0 {
-		lowest.Service.Routes = append(lowest.Service.Routes, route)
+	if r, err := route.ForAppID(a.name); err == nil && lowest != nil && lowest.templates.Off&template.AppID == 0 {
+		lowest.Service.Routes = append(lowest.Service.Routes, r)
 	}
 
 	specs := make([]ServiceSpec, len(ports))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/template"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 const noHostRoute = "no host leads to the port"
@@ -41,11 +42,11 @@ func (p *portLabels) readRoutes() {
 		p.reject(l, "no service port leads to it", "another label has HAProxy end TLS on that port, so remove one of the two")
 	}
 	if !p.noListener {
-		s.Routes = append(s.Routes, reconcile.PortRoute(p.bind, cmp.Or(p.templates.ListenPort, p.Number), p.tlsListener))
+		s.Routes = append(s.Routes, route.ForPort(p.bind, cmp.Or(p.templates.ListenPort, p.Number), p.tlsListener))
 	}
 }
 
-func (p *portLabels) hostRoutes() []reconcile.Route {
+func (p *portLabels) hostRoutes() []route.Route {
 	vhost, path, tls := p.labels[labelVhost], p.labels[labelPath], p.labels[labelTLS]
 	hasPath, passthrough := path != nil && path.value != "", tls.text() != ""
 	switch {
@@ -65,11 +66,11 @@ func (p *portLabels) hostRoutes() []reconcile.Route {
 	case p.templates.Matches != nil && !passthrough:
 		return p.routesByTemplate(vhost, []string{""})
 	case hasPath:
-		return p.combine(vhost, p.paths(path), reconcile.HostRoute)
+		return p.combine(vhost, p.paths(path), route.ForHost)
 	case passthrough:
-		return p.combine(vhost, []string{""}, func(host, _ string) (reconcile.Route, error) { return reconcile.PassthroughRoute(host) })
+		return p.combine(vhost, []string{""}, func(host, _ string) (route.Route, error) { return route.ForPassthrough(host) })
 	default:
-		return p.combine(vhost, []string{""}, reconcile.HostRoute)
+		return p.combine(vhost, []string{""}, route.ForHost)
 	}
 	return nil
 }
@@ -96,7 +97,7 @@ func (p *portLabels) paths(l *label) []string {
 	}
 	reported := false
 	return slices.DeleteFunc(words, func(word string) bool {
-		_, err := reconcile.HostRoute(reconcile.AnyHost, word)
+		_, err := route.ForHost(route.AnyHost, word)
 		if err != nil && !reported {
 			reported = true
 			p.reject(l, fmt.Sprintf("%.100q is not routed", word), err)
@@ -109,8 +110,8 @@ func (p *portLabels) paths(l *label) []string {
 // so an item is split there too, if all its words are hosts.
 func splitHosts(list string) (hosts []string) {
 	isNoHost := func(word string) bool {
-		_, err := reconcile.HostRoute(word, "")
-		return err != nil || strings.Contains(word, reconcile.AnyHost)
+		_, err := route.ForHost(word, "")
+		return err != nil || strings.Contains(word, route.AnyHost)
 	}
 	for item := range strings.SplitSeq(list, ",") {
 		item = strings.TrimSpace(item)
@@ -124,7 +125,7 @@ func splitHosts(list string) (hosts []string) {
 }
 
 // combine returns a route for each valid host with each path.
-func (p *portLabels) combine(vhost *label, paths []string, newRoute func(host, path string) (reconcile.Route, error)) []reconcile.Route {
+func (p *portLabels) combine(vhost *label, paths []string, newRoute func(host, path string) (route.Route, error)) []route.Route {
 	hosts := splitHosts(vhost.text())
 	if len(hosts) == 0 {
 		p.reject(vhost, noHostRoute, "name a host")
@@ -133,8 +134,8 @@ func (p *portLabels) combine(vhost *label, paths []string, newRoute func(host, p
 	if !p.takeRoutes(vhost, len(hosts)*len(paths)) {
 		return nil
 	}
-	var routes []reconcile.Route
-	seen, reported := map[reconcile.Route]bool{}, false
+	var routes []route.Route
+	seen, reported := map[route.Route]bool{}, false
 	for _, host := range hosts {
 		for _, path := range paths {
 			switch r, err := newRoute(host, path); {
@@ -154,100 +155,88 @@ func (p *portLabels) plainHosts() (list string) {
 	for _, host := range splitHosts(p.labels[labelVhost].word()) {
 		host, _, _ = strings.Cut(host, ":")
 		longer := strings.TrimPrefix(list+"/"+host, "/")
-		if _, err := reconcile.HostRoute(host, ""); err == nil && host[0] != '*' && reconcile.CheckText(longer) == nil {
+		if _, err := route.ForHost(host, ""); err == nil && host[0] != '*' && route.CheckText(longer) == nil {
 			list = longer
 		}
 	}
 	return list
 }
 
-// requestSet is the requests that one [template.Match] takes for one of the port's hosts and paths.
-type requestSet struct {
-	by         template.Method
-	host, path string
-}
-
-// contains reports whether r matches every request that another does.
-func (r requestSet) contains(other requestSet) bool {
-	switch {
-	case !strings.HasPrefix(other.path, r.path):
-		return false
-	case r.by == template.EveryHost:
-		return true
-	case other.by != r.by && other.by != template.WholeHost:
-		return false
-	case r.by == template.HostSuffix:
-		return strings.HasSuffix(other.host, r.host)
-	case r.by == template.HostPrefix:
-		return strings.HasPrefix(other.host, r.host)
-	default:
-		return other.host == r.host
-	}
-}
-
-func (r requestSet) route() (reconcile.Route, error) {
-	switch {
-	case r.by == template.EveryHost:
-		return reconcile.PathRoute(r.path)
-	case r.by == template.HostSuffix:
-		return reconcile.HostSuffixRoute(r.host)
-	case r.by == template.HostPrefix:
-		return reconcile.HostPrefixRoute(r.host)
-	case r.host == "":
-		return reconcile.Route{}, errors.New("it is empty")
-	default:
-		return reconcile.HostRoute(r.host, r.path)
-	}
-}
-
-// maxRequestSets bounds the work of comparing each set with each other.
-const maxRequestSets = 1000
+// maxTemplateRoutes bounds the work of comparing each route with each rule.
+const maxTemplateRoutes = 1000
 
 // routesByTemplate returns the routes of a port whose templates replace the stock rules.
-func (p *portLabels) routesByTemplate(vhost *label, paths []string) (routes []reconcile.Route) {
+func (p *portLabels) routesByTemplate(vhost *label, paths []string) (routes []route.Route) {
 	hosts, matches := strings.FieldsFunc(vhost.word(), func(r rune) bool { return r == ',' || r == ' ' }), p.templates.Matches
-	if len(hosts)*len(paths)*len(matches) > maxRequestSets {
-		p.reject(vhost, noHostRoute, fmt.Sprintf("list fewer hosts or paths: with the templates' rules, an app may have %d routes", maxRequestSets))
+	if len(hosts)*len(paths)*len(matches) > maxTemplateRoutes {
+		p.reject(vhost, noHostRoute, fmt.Sprintf("list fewer hosts or paths: with the templates' rules, an app may have %d routes", maxTemplateRoutes))
 		p.lostRoutes = true
 		return nil
 	}
 	if !p.takeRoutes(vhost, len(hosts)*len(paths)*len(matches)) {
 		return nil
 	}
-	// The stock routes come too where a rule contains them: they are all that format 1 can serve.
-	var all, overHTTP, overHTTPS []requestSet
-	for _, host := range hosts {
-		for _, path := range paths {
-			all = append(all, requestSet{template.WholeHost, host, strings.ToLower(path)})
-			for _, m := range matches {
-				r := requestSet{by: m.By, host: strings.ToLower(strings.ReplaceAll(m.Host, template.Hostname, host))}
-				if m.ByPath {
-					r.path = strings.ToLower(path)
-				}
-				all = append(all, r)
-				if m.HTTPS {
-					overHTTPS = append(overHTTPS, r)
-				} else {
-					overHTTP = append(overHTTP, r)
-				}
-			}
-		}
-	}
-	seen, reported := map[requestSet]bool{}, false
+	all, byHTTPS := p.templateRoutes(vhost, hosts, paths)
+	seen := map[route.Route]bool{}
 	for _, r := range all {
-		contains := func(other requestSet) bool { return other.contains(r) }
-		http, https := slices.ContainsFunc(overHTTP, contains), slices.ContainsFunc(overHTTPS, contains)
-		switch route, err := r.route(); {
-		case seen[r] || !http && !https:
-		case err == nil && http == https:
-			routes = append(routes, route)
-		case err == nil:
-			routes = append(routes, route.OnlyOver(https))
-		case !reported:
-			reported = true
-			p.reject(vhost, fmt.Sprintf("%.100q is not routed", r.host), err)
+		covers := func(rule route.Route) bool { return rule.Covers(r.Match) }
+		http, https := slices.ContainsFunc(byHTTPS[false], covers), slices.ContainsFunc(byHTTPS[true], covers)
+		switch {
+		case seen[r]:
+		case http && https:
+			routes = append(routes, r)
+		case http || https:
+			routes = append(routes, r.OnlyOver(https))
 		}
 		seen[r] = true
 	}
 	return routes
+}
+
+// templateRoutes returns the route of each rule for each host and path, by whether the rule is for HTTPS. All
+// has those and the stock routes, which are all that format 1 can serve. The first rule that makes no route is reported.
+func (p *portLabels) templateRoutes(vhost *label, hosts, paths []string) (all []route.Route, byHTTPS map[bool][]route.Route) {
+	byHTTPS, isReported := map[bool][]route.Route{}, false
+	for _, host := range hosts {
+		for _, path := range paths {
+			if stock, err := route.ForHost(host, path); err == nil {
+				all = append(all, stock)
+			}
+			for _, m := range p.templates.Matches {
+				ruleHost, rulePath := strings.ToLower(strings.ReplaceAll(m.Host, template.Hostname, host)), ""
+				if m.ByPath {
+					rulePath = path
+				}
+				r, err := routeBy(m.By, ruleHost, rulePath)
+				if err == nil {
+					all = append(all, r)
+				} else {
+					if !isReported {
+						p.reject(vhost, fmt.Sprintf("%.100q is not routed", ruleHost), err)
+					}
+					isReported = true
+					// A suffix or a prefix that no route can hold still takes the host of that very name.
+					r, _ = route.ForHost(ruleHost, rulePath)
+				}
+				byHTTPS[m.HTTPS] = append(byHTTPS[m.HTTPS], r)
+			}
+		}
+	}
+	return all, byHTTPS
+}
+
+// routeBy returns the route of a template's rule.
+func routeBy(method template.Method, host, path string) (route.Route, error) {
+	switch {
+	case method == template.EveryHost:
+		return route.ForPath(path)
+	case method == template.HostSuffix:
+		return route.ForSuffix(host)
+	case method == template.HostPrefix:
+		return route.ForPrefix(host)
+	case host == "":
+		return route.Route{}, errors.New("it is empty")
+	default:
+		return route.ForHost(host, path)
+	}
 }

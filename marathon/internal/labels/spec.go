@@ -8,6 +8,7 @@ import (
 	"github.com/pacer/pacer/marathon/internal/template"
 	"github.com/pacer/pacer/marathon/internal/workload"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // Result is what a workload asks of the load balancer, apart from its tasks.
@@ -24,7 +25,7 @@ type ServiceSpec struct {
 	Service reconcile.Service
 	// Number is the service port, and Hosts are the routes by host name. They identify the port in another definition.
 	Number   uint16
-	Hosts    []reconcile.Route
+	Hosts    []route.Route
 	Checks   CheckChoice
 	Upstream Upstream
 	Weight   int

@@ -8,6 +8,7 @@ import (
 	"github.com/pacer/pacer/marathon/internal/labels"
 	"github.com/pacer/pacer/marathon/internal/workload"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // definition is one that tasks run, with what its labels made of the ports that they serve.
@@ -63,7 +64,7 @@ type portTraits struct {
 	position int
 	// number is the service port, after labels.
 	number uint16
-	hosts  []reconcile.Route
+	hosts  []route.Route
 }
 
 func (d *definition) traits() []portTraits {
@@ -176,7 +177,7 @@ func (d *definition) copyCheck(choice labels.CheckChoice, mode reconcile.Mode, t
 	}
 	if mode == reconcile.HTTP && c.SpeaksHTTP() && !choice.ConnectOnly {
 		path := "/" + strings.TrimPrefix(c.Path, "/")
-		m.pathErr = reconcile.CheckText(path)
+		m.pathErr = route.CheckText(path)
 		if m.pathErr == nil {
 			m.path, m.check.TLS = path, strings.HasSuffix(c.Protocol, "HTTPS")
 		}

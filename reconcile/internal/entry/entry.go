@@ -49,20 +49,6 @@ const PlainRoute = "|plain"
 // is the backend alone. Requests for such a service skip most rules.
 func Shorten(settings string) string { return strings.TrimSuffix(settings, "|open|0|0|-|-|-|0|0") }
 
-// Keys of the hosts map that begin with these match a part of a host name.
-const (
-	HostPrefix = "~beg~"
-	// HostSuffix is followed by the suffix spelt backwards. HAProxy can find the longest prefix in a
-	// map, but of suffixes only the one that was added first.
-	HostSuffix = "~end~"
-	// MaxSuffix is the number of bytes that the rules turn round.
-	MaxSuffix = 64
-)
-
-// PathEnd follows the path that is looked up on a host, so a key that ends in it matches that path
-// alone. No path holds it, as it begins the query.
-const PathEnd = "?"
-
 // PartsKey is in the checks map while any route matches a part of a host name. Without it, requests
 // skip those lookups.
 const PartsKey = "pacer/host-parts"

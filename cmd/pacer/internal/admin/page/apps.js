@@ -50,7 +50,7 @@ function served({ services, up, tasks, down }) {
 }
 
 function row(app, detail) {
-  const routes = app.routes.filter(({ route }) => !route.startsWith("app id "));
+  const routes = app.routes.filter(({ kind }) => kind !== "app-id");
   return el("div.app", { "data-key": app.id },
     button([
       el("span.id", app.id),

@@ -1,0 +1,125 @@
+package reconcile
+
+import (
+	"slices"
+
+	"github.com/pacer/pacer/reconcile/route"
+)
+
+// This file keeps the indexes of the desired routes, so that a change costs no more than its app.
+
+// put replaces a service, or removes it if next is nil. It returns the rivals for the routes that
+// the service had, as one of them may now win.
+func (d *desired) put(name string, next *service) (rivals []string) {
+	last := d.services[name]
+	if next == nil {
+		delete(d.services, name)
+	} else {
+		d.services[name] = next
+	}
+	if last != nil && next != nil && slices.Equal(last.Routes, next.Routes) {
+		return nil
+	}
+	for m := range last.claimedMatches {
+		rivals = append(rivals, unlist(d.claims, m, name)...)
+	}
+	for m := range next.claimedMatches {
+		enlist(d.claims, m, name)
+	}
+	return rivals
+}
+
+// claimedMatches yields those that a service, which may be nil, may ask for on any format.
+func (s *service) claimedMatches(yield func(route.Match) bool) {
+	for i := 0; s != nil && i < len(s.Routes); i++ {
+		m := s.Routes[i].Match
+		if !yield(m) || m.IsExact() && !yield(m.AsPrefix()) {
+			return
+		}
+	}
+}
+
+// enlist adds a service to a match's list. Lists are replaced, never changed, as a clone shares them.
+func enlist(lists map[route.Match][]string, m route.Match, name string) {
+	if !slices.Contains(lists[m], name) {
+		lists[m] = append(slices.Clip(lists[m]), name)
+	}
+}
+
+// unlist takes a service off a match's list, and returns the others.
+func unlist(lists map[route.Match][]string, m route.Match, name string) []string {
+	lists[m] = slices.DeleteFunc(slices.Clone(lists[m]), func(other string) bool { return other == name })
+	if len(lists[m]) == 0 {
+		delete(lists, m)
+	}
+	return lists[m]
+}
+
+// putCovering replaces a service in the index of covering routes, and returns those of both versions.
+func (d *desired) putCovering(name string, last, next *service) []route.Match {
+	gone, added := last.coveringMatches(), next.coveringMatches()
+	for _, m := range gone {
+		if others := unlist(d.covering, m, name); others == nil {
+			d.coveringIndex.Remove(m)
+		}
+	}
+	for _, m := range added {
+		enlist(d.covering, m, name)
+		d.coveringIndex.Add(m)
+	}
+	return append(gone, added...)
+}
+
+// coveringMatches returns the routes by host of a service that [service.mayCover].
+func (s *service) coveringMatches() (matches []route.Match) {
+	if !s.mayCover() {
+		return nil
+	}
+	for _, r := range s.Routes {
+		if r.IsByHost() {
+			matches = append(matches, r.Match)
+		}
+	}
+	return matches
+}
+
+// mayCover reports whether a service has a rule or a route that can apply to its neighbours. It may be nil.
+func (s *service) mayCover() bool {
+	isOnEveryHost := func(r route.Route) bool { return r.Kind() == route.OnEveryHost }
+	return s != nil && (s.GuardsHosts || s.HTTP.RedirectToHTTPS || s.restricts() || slices.ContainsFunc(s.Routes, isOnEveryHost))
+}
+
+// coversAlike reports whether a change from one service to another leaves all neighbours as they are.
+func coversAlike(a, b *service) bool {
+	if !a.mayCover() || !b.mayCover() {
+		return a.mayCover() == b.mayCover()
+	}
+	hasSameGuard := a.GuardsHosts == b.GuardsHosts && a.GuardDigest == b.GuardDigest && a.Rules == b.Rules
+	hasSameAccess := a.Exposure == b.Exposure && slices.Equal(a.Allow, b.Allow) && a.HTTP.RedirectToHTTPS == b.HTTP.RedirectToHTTPS
+	hasSameRank := a.Priority == b.Priority && a.app == b.app
+	return hasSameGuard && hasSameAccess && hasSameRank && slices.Equal(a.Routes, b.Routes)
+}
+
+// servicesUnder returns the services that claim a route which any of some matches may cover or take from.
+func (d *desired) servicesUnder(matches []route.Match) (names []string) {
+	var index route.Index
+	isGiven := make(map[route.Match]bool, len(matches))
+	for _, m := range matches {
+		index.Add(m)
+		isGiven[m] = true
+	}
+	isUnder := func(m route.Match) bool {
+		for wider := range index.Covering(m) {
+			if isGiven[wider] {
+				return true
+			}
+		}
+		return len(index.SharingPaths(m)) > 0
+	}
+	for m, claims := range d.claims {
+		if isUnder(m) {
+			names = append(names, claims...)
+		}
+	}
+	return names
+}
