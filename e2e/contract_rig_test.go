@@ -35,9 +35,9 @@ const (
 )
 
 var (
-	contractHTTP   = reconcile.Profile{Mode: reconcile.HTTP, Balance: reconcile.RoundRobin}.Spare(1)
-	contractTCP    = reconcile.Profile{Mode: reconcile.TCP, Balance: reconcile.RoundRobin}.Spare(1)
-	contractSticky = reconcile.Profile{Mode: reconcile.HTTP, Balance: reconcile.RoundRobin, Sticky: true}.Spare(1)
+	contractHTTP   = reconcile.SpareName(reconcile.Profile{Mode: reconcile.HTTP, Balance: reconcile.RoundRobin}, 1)
+	contractTCP    = reconcile.SpareName(reconcile.Profile{Mode: reconcile.TCP, Balance: reconcile.RoundRobin}, 1)
+	contractSticky = reconcile.SpareName(reconcile.Profile{Mode: reconcile.HTTP, Balance: reconcile.RoundRobin, Sticky: true}, 1)
 )
 
 // contractLB is an HAProxy on pacer's configuration, with ways into its spares that need no route.

@@ -66,7 +66,7 @@ func warmClient(from string, config *tls.Config) *http.Client {
 
 func TestWarmStart(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
-		d := newDrill(t, setup{line: line, config: warmConfig, mutable: []string{reconcile.CertificatePrefix + "*"}})
+		d := newDrill(t, setup{line: line, config: warmConfig, mutable: []string{"pacer-cert.*"}})
 		certificate, err := haproxy.Certificate("web.example.com")
 		d.must(err)
 		certDir, roots := t.TempDir(), x509.NewCertPool()

@@ -21,9 +21,6 @@ type Certificate struct {
 	Hosts []string
 }
 
-// CertificatePrefix begins the name of every certificate on pacer's list.
-const CertificatePrefix = certs.Prefix
-
 // CertificateSet is the content of a folder of certificates.
 type CertificateSet struct {
 	// Certificates leaves out those that others have replaced for all of their names.
@@ -177,8 +174,8 @@ type CertificateView struct {
 	Reason string `json:"reason,omitempty"`
 }
 
-// describe lists the certificates, the first to expire first. Both the set and o may be nil.
-func (s *CertificateSet) describe(o *observed) []CertificateView {
+// describeCertificates lists those of a set, the first to expire first. Both the set and o may be nil.
+func describeCertificates(s *CertificateSet, o *observed) []CertificateView {
 	views := []CertificateView{}
 	if s == nil {
 		return views
@@ -207,7 +204,7 @@ func (s *CertificateSet) describe(o *observed) []CertificateView {
 		switch {
 		case use.Name == "" && use.Pair != s.fallback:
 			view(use.Pair, "replaced", reason)
-		case use.Name != "" && !loaded[use.Name], use.Pair == s.fallback && !s.hasDefaultIn(o):
+		case use.Name != "" && !loaded[use.Name], use.Pair == s.fallback && !o.hasDefault(s.fallback):
 			view(use.Pair, "pending", cmp.Or(use.Doubt, reason))
 		default:
 			view(use.Pair, "served", reason)
@@ -222,11 +219,12 @@ func (s *CertificateSet) describe(o *observed) []CertificateView {
 	return views
 }
 
+// defaultCertificateKey has the digest of the default certificate.
 var defaultCertificateKey = Key{Checks, certs.DefaultKey}
 
-// hasDefaultIn reports whether HAProxy's default certificate is the set's. Both may be nil.
-func (s *CertificateSet) hasDefaultIn(o *observed) bool {
-	return s != nil && o != nil && s.fallback != nil && o.entries[defaultCertificateKey] == s.fallback.Digest
+// hasDefault reports whether HAProxy's default certificate is some pair. Both may be nil.
+func (o *observed) hasDefault(pair *certs.Pair) bool {
+	return o != nil && pair != nil && o.entries[defaultCertificateKey] == pair.Digest
 }
 
 func (s *CertificateSet) defaultCertificate() Certificate {

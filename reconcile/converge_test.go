@@ -129,7 +129,7 @@ func TestAnyStateConvergesToAnyOther(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		h, from, to := fakes().Draw(t, "haproxy")(), clusters().Draw(t, "from"), clusters().Draw(t, "to")
 		pristine := maps.Clone(h.entries)
-		pristine[filledKey] = "1"
+		pristine[FilledKey] = "1"
 		forceApply(t, h, from...)
 		planned, applied := planOnce(t, h, to...), forceApply(t, h, to...)
 		if len(planned.Held) == 0 && !reflect.DeepEqual(planned.Operations, applied.Operations) {

@@ -116,7 +116,7 @@ func TestWhatADrainCovers(t *testing.T) {
 		if got := applyWith(t, h, liveness, app); got != want {
 			t.Errorf("draining %s gives %s, want %s", targets, got, want)
 		}
-		if got := liveness.drains.Drains.Refusals(app); got != strings.Count(want, "?") {
+		if got := RefusedDrains(liveness.drains.Drains, app); got != strings.Count(want, "?") {
 			t.Errorf("draining %s is expected to meet %d refusals", targets, got)
 		}
 		if h.sent = nil; applyWith(t, h, blindToDrains(), app) != want || len(h.sent) > 0 {

@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/internal/entry"
@@ -84,7 +83,7 @@ func ownerValue(service string, profile Profile) string {
 }
 
 // ownedProfile returns the profile in an owner's value, or the zero profile.
-func ownedProfile(value string) Profile { return profilesByName[entry.Owner.Profile.Of(value)] }
+func ownedProfile(value string) Profile { return parseProfile(entry.Owner.Profile.Of(value)) }
 
 // checkValue says what a backend's checks request. It is empty if they only connect.
 func checkValue(path, host string) string {
@@ -106,7 +105,12 @@ func serverCheckValue(request, service string) string {
 	return v.String()
 }
 
-func flagField(on bool) string { return strconv.FormatInt(bit(on), 10) }
+func flagField(on bool) string {
+	if on {
+		return "1"
+	}
+	return "0"
+}
 
 // allowKeys spells address ranges as prefixes of an IPv6 address in hexadecimal. A range that ends
 // inside a digit takes a key for each value of that digit.
@@ -145,13 +149,15 @@ func allowedRange(key Key) (netip.Prefix, bool) {
 	return netip.PrefixFrom(addr, 4*len(digits)), err == nil && addr.Is6()
 }
 
-// FilledKey names the entry of the [Checks] table that says that an HAProxy has been filled. It is
-// saved with the warm state, so an HAProxy that starts from that has it too.
-const FilledKey = "pacer/filled"
-
+// pacer's records of the whole process.
 var (
-	filledKey = Key{Checks, FilledKey}
-	partsKey  = Key{Checks, entry.PartsKey}
+	// FilledKey is there once HAProxy has been filled. It is saved with the warm state, so an HAProxy that
+	// starts from that has it too.
+	FilledKey = Key{Checks, "pacer/filled"}
+	// PartsKey is there while any route matches a part of a host name. Without it, requests skip those lookups.
+	PartsKey = Key{Checks, "pacer/host-parts"}
+	// graceKey has the Unix time at which the grace period after an outage of ZooKeeper ends.
+	graceKey = Key{Checks, "pacer/grace"}
 )
 
 // serviceOf returns the service that an entry belongs to, or "" if the entry is not pacer's.

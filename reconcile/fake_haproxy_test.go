@@ -93,7 +93,7 @@ func (h *fakeHAProxy) restart() {
 	}
 	for _, profile := range Profiles() {
 		for n := 1; n <= h.spares; n++ {
-			h.backends[profile.Spare(n)] = Backend{Mode: profile.Mode, Balance: profile.Balance}
+			h.backends[SpareName(profile, n)] = Backend{Mode: profile.Mode, Balance: profile.Balance}
 		}
 	}
 }

@@ -9,10 +9,10 @@ import (
 	"time"
 )
 
-// Guard limits how fast the load balancer can be emptied. Removals that would shrink pacer's servers
+// limits say how fast the load balancer can be emptied. Removals that would shrink pacer's servers
 // by at least MinServers and by more than Fraction, within Window, are held. Unless Fraction is 1, so
 // are those that come of a list, or of a new pacer's registry, with no task at all.
-type Guard struct {
+type limits struct {
 	MinServers int
 	Fraction   float64
 	Window     time.Duration
@@ -20,14 +20,9 @@ type Guard struct {
 	Confirm time.Duration
 }
 
-// DefaultGuard holds the loss of more than half of the servers, and of at least 10, within 30 seconds.
-func DefaultGuard() Guard {
-	return Guard{MinServers: 10, Fraction: 0.5, Window: 30 * time.Second, Confirm: 30 * time.Second}
-}
-
-// guard is a Guard with what it has seen of late.
+// guard holds the removals that may be a mistake. It remembers what it has seen of late.
 type guard struct {
-	Guard
+	limits
 	// released has the held removals that an operator has asked for. With force, that is all of them.
 	released map[removal]bool
 	force    bool

@@ -22,12 +22,16 @@ func (g *guard) judgeCertificates(s *situation) string {
 	for _, name := range knownCertificates(s.observed, s.past.memory) {
 		if file := certificateFile(name); !files[file] {
 			files[file] = true
-			gone += int(bit(!has[file] && set.hasLost(name)))
+			if !has[file] && set.hasLost(name) {
+				gone++
+			}
 		}
 	}
 	// A file that has only got another name comes back as a new one.
 	for file := range has {
-		gone -= int(bit(!files[file]))
+		if !files[file] {
+			gone--
+		}
 	}
 	if gone < minCertificates || float64(gone) <= g.Fraction*float64(len(files)) {
 		return ""

@@ -98,7 +98,10 @@ func (o *objections) to(c *change) string {
 // toStranger says why a service must stay that HAProxy has, and that this pacer has never had. The
 // list may lack it only because the list is old, or because it is a pod's or for another pacer.
 func (o *objections) toStranger(service string) string {
-	origin := o.observed.originOf(service, o.past.memory)
+	origin := parseOrigin(o.observed.entries[originKey(service)])
+	if lost := o.past.memory[service].lost; lost != nil {
+		origin = lost.Origin
+	}
 	// Not every HAProxy records which services are pods', so the record counts only where there may be none.
 	mayBePod := origin.IsPod || o.pods >= podsFailing
 	switch {

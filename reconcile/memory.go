@@ -114,6 +114,25 @@ func (s *service) tasksUnlike(other *service) iter.Seq2[*member, *Task] {
 	}
 }
 
+// noteUpdate takes in what an update is about to take away from a desired state. It returns the services
+// in the memory that need a pass because of it.
+func (m memory) noteUpdate(d *desired, u update) (affected []string) {
+	for name, next := range u.services {
+		m.edit(name, func(s *departure) { s.noteChange(d.services[name], next) })
+	}
+	for _, summary := range u.apps {
+		for i := 0; summary != nil && i < len(summary.foreignRules); i++ {
+			if name := summary.foreignRules[i].Name; m[name].servers != nil {
+				affected = append(affected, name)
+			}
+		}
+	}
+	if u.drains != nil && !maps.EqualFunc(d.drains.Drains, u.drains.Drains, Drain.Equal) {
+		m.edit(globalScope, func(s *departure) { s.drains = u.drains.Drains })
+	}
+	return append(affected, m.noteEnds(u)...)
+}
+
 // noteEnds takes in the apps and tasks whose end an update reports, and returns the services that they have left.
 func (m memory) noteEnds(u update) (affected []string) {
 	if len(u.ended)+len(u.described) == 0 {
@@ -147,7 +166,7 @@ func (m memory) noteCertificates(last *CertificateSet) {
 // noteRestart takes in all that a process had, once another has replaced it.
 func (m memory) noteRestart(o *observed) {
 	m.edit(globalScope, func(d *departure) { d.drains = o.drains.with(d.drains) })
-	for _, name := range everything(o) {
+	for _, name := range o.everything() {
 		if s := o.served(name).with(m[name].lost); s != nil {
 			m.edit(name, func(d *departure) { d.lost = s })
 		}

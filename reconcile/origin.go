@@ -18,17 +18,17 @@ const (
 	DefaultGroup = "external"
 	// AnyGroup stands for all groups. A service that is in it is served only by a load balancer that serves all.
 	AnyGroup = "*"
-
-	originSuffix = "/origin"
-	// maxGroups keeps an entry well within what HAProxy takes.
-	maxGroups = 16
 )
 
-func originKey(service string) Key { return Key{Checks, service + originSuffix} }
+// maxGroups keeps the entry of an origin well within what HAProxy takes.
+const maxGroups = 16
 
-// value is the kind and the groups, as in "pod,external,internal". It is empty for an app of the
+// originKey names the entry that records a service's origin.
+func originKey(service string) Key { return Key{Checks, service + "/origin"} }
+
+// originValue is the kind and the groups, as in "pod,external,internal". It is empty for an app of the
 // default group, so that most services need no entry.
-func (o Origin) value() string {
+func originValue(o Origin) string {
 	groups := o.groupWords()
 	if !o.IsPod && slices.Equal(groups, []string{DefaultGroup}) {
 		return ""
@@ -40,7 +40,7 @@ func (o Origin) value() string {
 	return kind + "," + strings.Join(groups[:min(len(groups), maxGroups)], ",")
 }
 
-// parseOrigin is the inverse of [Origin.value].
+// parseOrigin is the inverse of [originValue].
 func parseOrigin(value string) Origin {
 	words := strings.Split(value, ",")
 	return Origin{IsPod: words[0] == "pod", Groups: words[1:]}
@@ -70,14 +70,6 @@ func (o Origin) isIn(groups []string) bool {
 	return slices.ContainsFunc(groups, func(group string) bool { return slices.Contains(own, plainWord(group)) })
 }
 
-// originOf returns what HAProxy, or the process before it, records of a service.
-func (o *observed) originOf(service string, m memory) Origin {
-	if lost := m[service].lost; lost != nil {
-		return lost.Origin
-	}
-	return parseOrigin(o.entries[originKey(service)])
-}
-
 // planOrigin keeps a service's entry current. A new service gets it before anything that another pacer could remove.
 // The service may be nil, and planned holds the changes of its backend.
 func (p *planner) planOrigin(s *service, planned []*change) {
@@ -86,7 +78,7 @@ func (p *planner) planOrigin(s *service, planned []*change) {
 	}
 	key := originKey(s.Name)
 	steps := p.deleteStep(phaseClaim, key)
-	if value := s.Origin.value(); value != "" {
+	if value := originValue(s.Origin); value != "" {
 		steps = p.setStep(phaseClaim, key, value)
 	}
 	if len(steps) == 0 {

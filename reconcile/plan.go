@@ -70,7 +70,7 @@ type serverKey struct{ backend, server string }
 // it reads all of HAProxy.
 const globalScope = ""
 
-// diff plans the services in scope, which must be sorted and must come from [widen] or [everything].
+// diff plans the services in scope, which must be sorted and must come from [widen] or [observed.everything].
 func diff(d *desired, o *observed, scope []string, past history) plan {
 	p := &planner{
 		desired: d, observed: o, history: past, scope: scope, plan: plan{problems: map[string][]Problem{}, aliases: map[string]string{}},
@@ -239,7 +239,7 @@ func (p *planner) deleteStep(when phase, key Key) []step {
 }
 
 // everything is the scope of a full pass: the services that HAProxy has, and all that are named.
-func everything(o *observed, names ...iter.Seq[string]) []string {
+func (o *observed) everything(names ...iter.Seq[string]) []string {
 	scope := map[string]bool{globalScope: true}
 	for _, some := range append(names, maps.Keys(o.keys)) {
 		for name := range some {

@@ -27,10 +27,10 @@ func (p *planner) planCertificates() {
 		return
 	}
 
-	wanted, isHeld := set.Certificates, p.held[globalScope] != nil
+	wanted, isHeld := slices.Clip(set.Certificates), p.held[globalScope] != nil
 	for _, certificate := range p.memory[globalScope].certificates {
 		if isHeld && set.hasLost(certificate.Name) {
-			wanted = append(slices.Clip(wanted), certificate)
+			wanted = append(wanted, certificate)
 		}
 	}
 	for i, certificate := range wanted {
@@ -66,7 +66,7 @@ func knownCertificates(o *observed, m memory) []string {
 	for _, certificate := range m[globalScope].certificates {
 		names = append(names, certificate.Name)
 	}
-	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, CertificatePrefix) })
+	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, certs.Prefix) })
 	slices.Sort(names)
 	return slices.Compact(names)
 }
@@ -105,7 +105,7 @@ func (p *planner) planDefaultCertificate(set *CertificateSet) {
 	case hasOne && set.defaultFile == "":
 		p.report(globalScope, problemf("", CertificateUnsupported,
 			`HAProxy has a default certificate that will not be renewed: give this command the --default-cert that "pacer config" got`))
-	case set.fallback != nil && !set.hasDefaultIn(p.observed):
+	case set.fallback != nil && !p.observed.hasDefault(set.fallback):
 		certificate := set.defaultCertificate()
 		p.add(&change{
 			Operation:   Operation{Op: OpAddCertificate, Certificate: certificate.Name, Reason: "the file of the default certificate has changed"},

@@ -173,35 +173,27 @@ func (d *desired) clone() *desired {
 	}
 }
 
-// apply takes in an update, notes in m what that takes away, and returns the services that need a pass.
-func (d *desired) apply(u update, m memory) (affected []string) {
+// apply takes in an update, and returns the services that need a pass.
+func (d *desired) apply(u update) (affected []string) {
 	var coverChanged []route.Match
 	for name, next := range u.services {
-		last := d.services[name]
-		if !coversAlike(last, next) {
+		if last := d.services[name]; !coversAlike(last, next) {
 			coverChanged = append(coverChanged, d.putCovering(name, last, next)...)
 		}
-		m.edit(name, func(gone *departure) { gone.noteChange(last, next) })
-		affected = append(append(affected, name), d.put(name, next)...)
+		affected = append(affected, name)
+		affected = append(affected, d.put(name, next)...)
 	}
 	if coverChanged != nil {
 		affected = append(affected, d.servicesUnder(coverChanged)...)
 	}
 	for id, next := range u.apps {
 		d.putApp(id, next)
-		for i := 0; next != nil && i < len(next.foreignRules); i++ {
-			if name := next.foreignRules[i].Name; m[name].servers != nil {
-				affected = append(affected, name)
-			}
-		}
 	}
 	if u.drains != nil {
-		if !maps.EqualFunc(d.drains.Drains, u.drains.Drains, Drain.Equal) {
-			m.edit(globalScope, func(gone *departure) { gone.drains = u.drains.Drains })
-		}
-		d.drains, affected = *u.drains, append(affected, globalScope)
+		d.drains = *u.drains
+		affected = append(affected, globalScope)
 	}
-	return append(affected, m.noteEnds(u)...)
+	return affected
 }
 
 // putApp replaces the summary of an app, or removes it if next is nil.

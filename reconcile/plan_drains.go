@@ -14,23 +14,22 @@ import (
 // that HAProxy has. The key is pacer/drain/TARGET. The value is the start and the end, in Unix
 // milliseconds, and 1 if the drain is forced.
 
-const (
-	drainPrefix      = "pacer/drain/"
-	drainValueFormat = "%d,%d,%d"
-)
+// drainPrefix begins the key of a drain.
+const drainPrefix = "pacer/drain/"
 
-func (d Drain) value() string {
+// drainValue spells a drain for its entry.
+func drainValue(d Drain) string {
 	var until int64
 	if !d.Until.IsZero() {
 		until = d.Until.UnixMilli()
 	}
-	return fmt.Sprintf(drainValueFormat, d.Since.UnixMilli(), until, bit(d.Force))
+	return fmt.Sprintf("%d,%d,%s", d.Since.UnixMilli(), until, flagField(d.Force))
 }
 
-// parseDrain is the inverse of [Drain.value].
+// parseDrain is the inverse of [drainValue].
 func parseDrain(target, value string) Drain {
 	var since, until, force int64
-	_, _ = fmt.Sscanf(value, drainValueFormat, &since, &until, &force) // What cannot be read is a drain with no end.
+	_, _ = fmt.Sscanf(value, "%d,%d,%d", &since, &until, &force) // What cannot be read is a drain with no end.
 	d := Drain{Target: target, Since: time.UnixMilli(since), Force: force == 1}
 	if until != 0 {
 		d.Until = time.UnixMilli(until)
@@ -57,7 +56,7 @@ func drainsInForce(known KnownDrains, o *observed, m memory, now time.Time) Drai
 	}
 	drains := o.drains.with(m[globalScope].drains)
 	for target, d := range drains {
-		if own := known.Drains[target]; own.value() == d.value() && own.Target != "" {
+		if own := known.Drains[target]; drainValue(own) == drainValue(d) && own.Target != "" {
 			drains[target] = own // HAProxy does not have the reason.
 		}
 	}
@@ -81,7 +80,7 @@ func (p *planner) planDrains() {
 	}
 	for _, d := range p.drains.Sorted() {
 		if cli.CheckWords(d.Target) == nil {
-			add(OpAddDrain, d.Target, d.phrase(), p.setStep(phaseRevoke, Key{Checks, drainPrefix + d.Target}, d.value()))
+			add(OpAddDrain, d.Target, d.phrase(), p.setStep(phaseRevoke, Key{Checks, drainPrefix + d.Target}, drainValue(d)))
 		}
 	}
 	for _, target := range slices.Sorted(maps.Keys(p.observed.drains)) {
@@ -126,7 +125,7 @@ func (p *planner) applyDrains(s *service, all []*endpoint) {
 	}
 	byApp := map[string][]*endpoint{}
 	for _, e := range all {
-		byApp[s.appOf(e)] = append(byApp[s.appOf(e)], e)
+		byApp[e.appID()] = append(byApp[e.appID()], e)
 	}
 	for app, endpoints := range byApp {
 		for _, d := range drainEndpoints(endpoints) {
@@ -163,7 +162,9 @@ func drainEndpoints(all []*endpoint) (refused []Drain) {
 
 func countTakers(endpoints []*endpoint) (count int) {
 	for _, e := range endpoints {
-		count += int(bit(e.canTakeOver()))
+		if e.canTakeOver() {
+			count++
+		}
 	}
 	return count
 }
@@ -182,16 +183,16 @@ func (e *endpoint) drain(d Drain) {
 	}
 }
 
-// appOf returns the app of one of the service's endpoints.
-func (s *service) appOf(e *endpoint) string {
-	if e.member < len(s.members) {
-		return s.members[e.member].app
+// appID returns the app that an endpoint belongs to.
+func (e *endpoint) appID() string {
+	if e.member < len(e.service.members) {
+		return e.service.members[e.member].app
 	}
-	return s.app
+	return e.service.app
 }
 
-// Refusals counts the drains that would not be applied in full, if HAProxy served an app's fit tasks.
-func (ds Drains) Refusals(app App) (count int) {
+// refusedDrains counts the drains that would not be applied in full, if HAProxy served an app's fit tasks.
+func refusedDrains(ds Drains, app App) (count int) {
 	drainsOf := ds.Matcher()
 	for _, s := range app.Services {
 		var all []*endpoint

@@ -11,6 +11,7 @@ import (
 // endpoint is one address of a service, with the task that speaks for it.
 type endpoint struct {
 	*Task
+	service  *service
 	addr     netip.AddrPort
 	settings *TaskSettings
 	// check is the task's own, or one that only connects. It is nil if HAProxy is not to check the server.
@@ -59,7 +60,7 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 	all = p.keepWhatAnswers(s, b, p.keepOldServers(s, all))
 	for addr, h := range p.held[s.Name] {
 		if addr.IsValid() && p.endpoints[addr] == nil {
-			all = append(all, p.addUnlisted(s.Name, h.server))
+			all = append(all, p.addUnlisted(s, h.server))
 		}
 		if e := p.endpoints[addr]; e != nil && !e.needsServer() {
 			e.isEnabled, e.isKept, e.weight = true, true, h.server.Weight
@@ -71,13 +72,13 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 	for _, e := range all {
 		e.check = p.checkOf(s, b, e)
 	}
-	if s.awaitsSuccessor(all) {
+	if awaitsSuccessor(all) {
 		setIn(&p.polled, s.Name, true)
 	}
 	servers := p.observed.backends[b.name].Servers
 	for i, server := range servers {
 		e := p.endpoints[server.Addr]
-		if e != nil && server.isOurs() && server.isBetterThan(e.server) && !p.isOutdated(s, b, e, server) {
+		if e != nil && server.isOurs() && isBetter(server, e.server) && !p.isOutdated(s, b, e, server) {
 			e.server, e.serverName = &servers[i], server.Name
 		}
 	}
@@ -89,9 +90,9 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 	return needed
 }
 
-// isBetterThan chooses between two servers at one address, of which the other may be nil. One whose check
+// isBetter chooses between two servers at one address, of which the other may be nil. One whose check
 // runs comes first, so that the plan stops that check if it no longer suits the task.
-func (s Server) isBetterThan(other *Server) bool {
+func isBetter(s Server, other *Server) bool {
 	if other == nil || s.Maint != other.Maint {
 		return other == nil || other.Maint
 	}
@@ -113,7 +114,7 @@ func (p *planner) listEndpoints(s *service) []*endpoint {
 		for i := range member.tasks {
 			task := &member.tasks[i]
 			e := endpoint{
-				Task: task, addr: p.addressOf(s.Name, task), settings: cmp.Or(task.Settings, &member.settings),
+				Task: task, service: s, addr: p.addressOf(s.Name, task), settings: cmp.Or(task.Settings, &member.settings),
 				member: m, weight: task.Weight, isLeaving: notices.isLeaving(task, p.now), drains: p.drainsOf(task),
 			}
 			e.isOld = p.isOldAt(s, e.addr)
@@ -184,10 +185,10 @@ func preferUp(first, second *Server) *Server {
 }
 
 // addUnlisted adds the endpoint of a server that no listed task has.
-func (p *planner) addUnlisted(service string, server *ServerSpec) *endpoint {
-	task := p.departedTask(service, server.Addr)
+func (p *planner) addUnlisted(s *service, server *ServerSpec) *endpoint {
+	task := p.departedTask(s.Name, server.Addr)
 	task.Addr = server.Addr
-	e := &endpoint{Task: &task, addr: server.Addr, settings: cmp.Or(task.Settings, settingsIn(server.ID)), drains: p.drainsOf(&task)}
+	e := &endpoint{Task: &task, service: s, addr: server.Addr, settings: cmp.Or(task.Settings, settingsIn(server.ID)), drains: p.drainsOf(&task)}
 	if task.ID == "" {
 		e.drains = append(e.drains, p.drainsOfServer(server)...)
 	}
@@ -197,7 +198,7 @@ func (p *planner) addUnlisted(service string, server *ServerSpec) *endpoint {
 
 // keepUnlisted adds the endpoint of a serving server that no listed task has, and that stays as it is.
 func (p *planner) keepUnlisted(s *service, server *Server) *endpoint {
-	e := p.addUnlisted(s.Name, &ServerSpec{Name: server.Name, Addr: server.Addr, ID: server.ID})
+	e := p.addUnlisted(s, &ServerSpec{Name: server.Name, Addr: server.Addr, ID: server.ID})
 	e.served, e.isKept, e.weight = server, true, cmp.Or(max(server.Weight, 0), DefaultWeight)
 	return e
 }

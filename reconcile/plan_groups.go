@@ -88,7 +88,16 @@ func compareOffers(a, b offer) int {
 }
 
 // compareBools puts false first.
-func compareBools(a, b bool) int { return int(bit(a) - bit(b)) }
+func compareBools(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return 1
+	default:
+		return -1
+	}
+}
 
 // assignShares lets the apps that name no share split what the others leave of 100.
 func assignShares(members []member, group []offer) {

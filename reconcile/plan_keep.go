@@ -34,15 +34,15 @@ func (p *planner) keepWhatAnswers(s *service, b placement, all []*endpoint) []*e
 			lastResort = append(lastResort, e)
 		}
 	}
-	if !slices.ContainsFunc(all, s.takesRequests) {
+	if !slices.ContainsFunc(all, (*endpoint).takesRequests) {
 		for _, e := range lastResort {
 			p.keep(s, e)
 		}
 	}
-	if !slices.ContainsFunc(all, func(e *endpoint) bool { return e.State == Serving && !e.isLeaving && s.takesRequests(e) }) {
+	if !slices.ContainsFunc(all, func(e *endpoint) bool { return e.State == Serving && !e.isLeaving && e.takesRequests() }) {
 		all = p.keepLastServers(s, b, all)
 	}
-	if !slices.ContainsFunc(all, s.takesRequests) {
+	if !slices.ContainsFunc(all, (*endpoint).takesRequests) {
 		for _, e := range takenOut {
 			e.isEnabled = true
 		}
@@ -52,7 +52,7 @@ func (p *planner) keepWhatAnswers(s *service, b placement, all []*endpoint) []*e
 
 // awaitsSuccessor reports whether tasks are leaving, and all that could take over may not have opened their
 // ports yet. The leaving ones must serve for just as long as HAProxy finds those ports closed.
-func (s *service) awaitsSuccessor(all []*endpoint) bool {
+func awaitsSuccessor(all []*endpoint) bool {
 	hasLeaver, hasUnproven := false, false
 	for _, e := range all {
 		switch {
@@ -61,7 +61,7 @@ func (s *service) awaitsSuccessor(all []*endpoint) bool {
 		case !e.isEnabled:
 		case e.check != nil && *e.check == passiveCheck && (e.served == nil || e.served.CheckRunning && (e.served.Down || !e.served.CheckPassed)):
 			hasUnproven = true
-		case s.takesRequests(e):
+		case e.takesRequests():
 			return false
 		}
 	}
@@ -70,13 +70,13 @@ func (s *service) awaitsSuccessor(all []*endpoint) bool {
 
 // keepLastServers applies the third rule.
 func (p *planner) keepLastServers(s *service, b placement, all []*endpoint) []*endpoint {
-	count, hasOthers := 0, slices.ContainsFunc(all, s.takesRequests)
+	isAnyKept, hasOthers := false, slices.ContainsFunc(all, (*endpoint).takesRequests)
 	for _, e := range all {
 		if e.State != Suspect || e.isLeaving && hasOthers || !p.mayKeep(s, e.served) || !p.runsOwnCheck(s, b, e) {
 			continue
 		}
 		p.keep(s, e)
-		count += int(bit(!e.isLeaving))
+		isAnyKept = isAnyKept || !e.isLeaving
 	}
 	if s.mayHaveUnlistedTasks() && (b.profile.HTTPCheck || !s.Profile.HTTPCheck) {
 		for server := range p.knownServers(s.Name) {
@@ -88,10 +88,10 @@ func (p *planner) keepLastServers(s *service, b placement, all []*endpoint) []*e
 			}
 			e := p.keepUnlisted(s, server)
 			p.keep(s, e)
-			all, count = append(all, e), count+1
+			all, isAnyKept = append(all, e), true
 		}
 	}
-	if count > 0 {
+	if isAnyKept {
 		p.report(s.Name, problemf(s.app, LastServersKept,
 			"Marathon lists no healthy task for %s, so its last servers stay for as long as they pass the app's check in HAProxy: find out why Marathon disagrees", s.Name))
 	}
@@ -110,7 +110,7 @@ func (p *planner) mayKeep(s *service, server *Server) bool {
 
 // isWatched reports whether an unreachable task's server is checked, or can be replaced by one that is.
 func (p *planner) isWatched(b placement, e *endpoint) bool {
-	isReplaceable := e.served.ID > slotMask && p.canAddServers(b)
+	isReplaceable := e.served.hasRecord() && p.canAddServers(b)
 	return e.served.CheckRunning || e.Check == nil && p.canCheckByConnecting(b) && isReplaceable
 }
 
@@ -121,10 +121,10 @@ func (p *planner) runsOwnCheck(s *service, b placement, e *endpoint) bool {
 }
 
 // takesRequests reports whether HAProxy will send new requests to an endpoint.
-func (s *service) takesRequests(e *endpoint) bool {
+func (e *endpoint) takesRequests() bool {
 	hasWeight := e.weight > 0
-	if s.canary {
-		hasWeight = s.members[e.member].share > 0
+	if e.service.canary {
+		hasWeight = e.service.members[e.member].share > 0
 	}
 	// A server that is down and whose check is stopped is brought up by this plan.
 	isDown := e.served != nil && e.served.Down && e.served.CheckRunning

@@ -36,7 +36,7 @@ func TestDoubtOnlyEverKeepsWhatServed(t *testing.T) {
 		h.serverChecks = true
 		h.restart()
 		pristine := maps.Clone(h.entries)
-		pristine[filledKey] = "1"
+		pristine[FilledKey] = "1"
 		noticed := map[string]bool{}
 		for _, app := range rapid.SliceOfN(doubtedApps(), 1, 5).Draw(t, "states") {
 			before := servingPorts(h, "app0.test")

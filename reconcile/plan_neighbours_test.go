@@ -233,10 +233,10 @@ func TestFormatOneOpensNothingAndSaysHowToUpgrade(t *testing.T) {
 func TestHostPartsAreLookedUpOnlyWhileARouteNeedsThem(t *testing.T) {
 	h := newFake(true, 0)
 	forceApply(t, h, appAt(0, "/", func(s *Service) { s.Routes = []route.Route{mustRoute(route.ForPrefix("WWW."))} }))
-	if h.entries[partsKey] == "" {
+	if h.entries[PartsKey] == "" {
 		t.Errorf("the entries are %v", h.entries)
 	}
-	if forceApply(t, h, appOf(0, 1)); h.entries[partsKey] != "" {
+	if forceApply(t, h, appOf(0, 1)); h.entries[PartsKey] != "" {
 		t.Errorf("the entries are %v", h.entries)
 	}
 }

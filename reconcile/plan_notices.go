@@ -12,18 +12,18 @@ import (
 // kept in HAProxy's checks map, where a pacer that starts later finds it. The key is SERVICE/notice/TASK,
 // and the value is the Unix time at which the notice runs out.
 
-const (
-	noticeInfix = "/notice/"
-	// maxWord keeps a key well within what HAProxy takes. The end of a task's id is what sets it apart.
-	maxWord = 256
+// whyLeaving is the reason for the removal of a task on notice.
+const whyLeaving = "Marathon is killing it"
 
-	whyLeaving = "Marathon is killing it"
-)
+// noticeInfix follows the service in the key of a notice.
+const noticeInfix = "/notice/"
 
 func isNoticeKey(key Key) bool { return strings.Contains(key.Name, noticeInfix) }
 
 // plainWord spells a task's id, or a group, with only the characters that Marathon's own ids have.
 func plainWord(id string) string {
+	// maxWord keeps a key well within what HAProxy takes. The end of a task's id is what sets it apart.
+	const maxWord = 256
 	return strings.Map(func(char rune) rune {
 		if isAlphanumeric(char) || char == '.' || char == '-' {
 			return char

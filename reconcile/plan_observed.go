@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/sorted"
 	"github.com/pacer/pacer/reconcile/route"
@@ -219,7 +220,7 @@ func (o *observed) record(c Command) {
 	switch {
 	case c.Certificate != nil:
 		o.certificates = slices.DeleteFunc(o.certificates, func(name string) bool { return name == c.Certificate.Name })
-		if c.Verb == AddCertificate && strings.HasPrefix(c.Certificate.Name, CertificatePrefix) {
+		if c.Verb == AddCertificate && strings.HasPrefix(c.Certificate.Name, certs.Prefix) {
 			o.certificates = append(o.certificates, c.Certificate.Name)
 		}
 	case c.Key != Key{}:
@@ -309,7 +310,7 @@ func (o *observed) isFreeSpare(backend string) bool {
 }
 
 // isFilled reports whether HAProxy has a record that it was filled.
-func (o *observed) isFilled() bool { return o.entries[filledKey] != "" }
+func (o *observed) isFilled() bool { return o.entries[FilledKey] != "" }
 
 // lacksFill reports whether HAProxy can keep that record, and does not have it.
 func (o *observed) lacksFill() bool { return o.facts != nil && !o.isFilled() }

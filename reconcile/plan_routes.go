@@ -102,7 +102,7 @@ func (p *planner) setRoute(s *service, b placement, r route.Route, holder string
 	steps := p.setStep(when, routeKey(r.Match), value)
 	if r.IsByHostPart() && !p.hasHostParts {
 		p.hasHostParts = true
-		steps = append(p.setStep(when, partsKey, "1"), steps...)
+		steps = append(p.setStep(when, PartsKey, "1"), steps...)
 	}
 	if len(steps) == 0 {
 		return
@@ -117,7 +117,7 @@ func (p *planner) setRoute(s *service, b placement, r route.Route, holder string
 
 // planHostParts turns off the lookups by a part of the host, once a full pass has found no such route.
 func (p *planner) planHostParts() {
-	if steps := p.deleteStep(phaseRelease, partsKey); steps != nil && !p.hasHostParts {
+	if steps := p.deleteStep(phaseRelease, PartsKey); steps != nil && !p.hasHostParts {
 		p.add(&change{Operation: Operation{Op: OpRemoveRules, Reason: "no route matches a part of a host any more"}, steps: steps})
 	}
 }

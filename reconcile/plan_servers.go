@@ -171,17 +171,17 @@ func (p *planner) isOutdated(s *service, b placement, e *endpoint, server Server
 	}
 	spec := newSpec(server.Name, e.addr, e.check, e.settings, s.Profile.Sticky)
 	// An old Data Plane API made its servers with no record, and with no TLS.
-	hasNoRecord := 0 < server.ID && server.ID <= slotMask
+	hasNoRecord := server.ID != 0 && !server.hasRecord()
 	if hasNoRecord && p.observed.facts != nil && e.settings.needsServerOptions() {
 		return true
 	}
-	if server.ID <= slotMask || server.ID == spec.idIn(server.ID&slotMask) {
+	if !server.hasRecord() || server.ID == spec.idLike(server) {
 		return false
 	}
 	// A file cannot hold a stopped check, so a server from the warm folder may lack its own. It will
 	// do until that check is to run.
 	spec.Check = nil
-	return can.StartChecks && p.checkSuits(s, b, e) || server.ID != spec.idIn(server.ID&slotMask)
+	return can.StartChecks && p.checkSuits(s, b, e) || server.ID != spec.idLike(server)
 }
 
 func serverChange(op Op, service, backend string, spec *ServerSpec, reason string) *change {

@@ -85,11 +85,14 @@ var profilesByName = func() map[string]Profile {
 	return byName
 }()
 
+// parseProfile is the inverse of [Profile.String]. It returns the zero profile for any other text.
+func parseProfile(name string) Profile { return profilesByName[name] }
+
 // SparePrefix begins the name of every spare backend.
 const SparePrefix = "spare."
 
-// Spare names the profile's nth spare backend. No service can have such a name.
-func (p Profile) Spare(n int) string {
+// SpareName names a profile's nth spare backend. No service can have such a name.
+func SpareName(p Profile, n int) string {
 	return fmt.Sprintf("%s%s.%04d", SparePrefix, p, n)
 }
 
@@ -97,8 +100,8 @@ func (p Profile) Spare(n int) string {
 func spareProfile(backend string) (Profile, bool) {
 	rest, hasPrefix := strings.CutPrefix(backend, SparePrefix)
 	name, number, _ := strings.Cut(rest, ".")
-	profile, known := profilesByName[name]
-	return profile, hasPrefix && known && number != "" && strings.Trim(number, "0123456789") == ""
+	profile := parseProfile(name)
+	return profile, hasPrefix && profile != Profile{} && number != "" && strings.Trim(number, "0123456789") == ""
 }
 
 func isSpare(backend string) bool {

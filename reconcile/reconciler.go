@@ -27,7 +27,7 @@ type Config struct {
 	Selection string
 	// Guard is [DefaultGuard] if it is zero.
 	Guard Guard
-	// CertDir, if set, is a folder whose certificates HAProxy should have. See [ReadCertificates].
+	// CertDir, if set, is a folder whose certificates HAProxy should have.
 	CertDir string
 	// DefaultCert, if set, is the file of CertDir for clients that ask for no name, or for an unknown one.
 	DefaultCert string
@@ -144,3 +144,14 @@ func (noLiveness) Apps() []App                       { return nil }
 func (noLiveness) Doubt() string                     { return "" }
 func (noLiveness) GraceEnd() time.Time               { return time.Time{} }
 func (noLiveness) Drains() KnownDrains               { return KnownDrains{} }
+
+// RefusedDrains counts the drains that would not be applied in full to an app, because they take its last task.
+func RefusedDrains(drains Drains, a App) int { return refusedDrains(drains, a) }
+
+// Guard sets the limits of the guard against mass removal.
+type Guard = limits
+
+// DefaultGuard holds the loss of more than half of the servers, and of at least 10, within 30 seconds.
+func DefaultGuard() Guard {
+	return Guard{MinServers: 10, Fraction: 0.5, Window: 30 * time.Second, Confirm: 30 * time.Second}
+}

@@ -74,3 +74,9 @@ func (s Server) isReaddressed() bool {
 	distance := s.ID&slotMask - firstSlot(s.Name)
 	return !s.isOurs() && appPrefix(s.Name) != s.Name && s.ID != 0 && 0 <= distance && distance < maxCollisions
 }
+
+// hasRecord reports whether a server's id records its options.
+func (s Server) hasRecord() bool { return s.ID > slotMask }
+
+// idLike returns the id that the spec has in the slot of a server.
+func (s *ServerSpec) idLike(server Server) int { return s.idIn(server.ID & slotMask) }

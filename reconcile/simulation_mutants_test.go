@@ -17,7 +17,7 @@ var simulationMutants = flag.Bool("simulation.mutants", false, "check that the s
 // mutants are faults that the loop once had, each as one replacement in a source file.
 var mutants = []struct{ fault, file, right, wrong string }{
 	{"a failure during a refill forgets what was lost", "memory.go", "if s.isDone && (s.held == nil || s.hasBackend) {", "if true {"},
-	{"a second restart forgets what was lost", "memory.go", "	for _, name := range everything(o) {", "	clear(m)\n	for _, name := range everything(o) {"},
+	{"a second restart forgets what was lost", "memory.go", "	for _, name := range o.everything() {", "	clear(m)\n	for _, name := range o.everything() {"},
 	{"a full read does not notice a new process", "worker_haproxy.go", "isNewProcess = h.observed != nil &&", "isNewProcess = r.whole == nil && h.observed != nil &&"},
 	{"an empty list removes a service with no task", "plan_backends.go", "kind = lossService", "kind = lossNone"},
 	{"one app's growth offsets another's loss", "guard.go", "netLoss{now, app, servers}", "netLoss{now, app[:0], servers}"},

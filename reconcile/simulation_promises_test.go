@@ -146,7 +146,7 @@ func (s *simulation) noteNewProcess(isWarm bool) {
 // noteRestart takes back the promises if a pacer can learn them neither from Marathon nor from HAProxy.
 func (s *simulation) noteRestart() {
 	isIgnorant := slices.ContainsFunc(s.pacers, func(p *simulatedPacer) bool { return !p.knowsPromised })
-	if isIgnorant && (s.haproxy.entries[filledKey] == "" || s.isWarm) {
+	if isIgnorant && (s.haproxy.entries[FilledKey] == "" || s.isWarm) {
 		s.drained = nil
 	}
 	if isIgnorant && s.lie == zkWiped && s.failures > 0 && s.faults.pacerRestarts {
@@ -334,7 +334,7 @@ func (s *simulation) checkStep() {
 	if !reflect.DeepEqual(h.backends["legacy"], operatorsOwn) || h.entries[operatorsKey] != "legacy" {
 		s.failf("the operator's backend or entry has changed")
 	}
-	isMarked := h.entries[filledKey] != ""
+	isMarked := h.entries[FilledKey] != ""
 	if isMarked && !s.isWarm && s.failures < maxTries && !s.isLieBelieved() {
 		if broken := s.broken(h.routes()); broken != "" {
 			s.failf("HAProxy says that it is filled, but %s", broken)

@@ -286,7 +286,9 @@ func (s *simulation) startPacer(index int) *simulatedPacer {
 		s.t.Fatal(err)
 	}
 	// With some seeds every app counts as large, so that its routes and ranges go through a backlog.
-	p.reconciler.workers[0].manyEntries = int(bit(s.seed%3 == 0))
+	if s.seed%3 == 0 {
+		p.reconciler.workers[0].manyEntries = 1
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	p.ctx, p.kill = ctx, func() {

@@ -44,6 +44,11 @@ func ReleaseSlot(ctx context.Context) {
 	}
 }
 
+// WithSlot returns the context for a call to a source's App, in which [ReleaseSlot] calls release.
+func WithSlot(ctx context.Context, release func()) context.Context {
+	return context.WithValue(ctx, slotKey{}, release)
+}
+
 type slotKey struct{}
 
 // ErrNoApp is a source's word that an app does not exist.

@@ -198,7 +198,9 @@ func (c *catalog) replace(u *update, id string, raw *App, read sequence) {
 	var last, next App
 	if r := c.apps[id]; r != nil {
 		last = r.judged
-		c.count.add(r.raw, -int(bit(r.read != ownApp)))
+		if r.read != ownApp {
+			c.count.add(r.raw, -1)
+		}
 	}
 	delete(c.rechecks, id)
 	delete(c.deploying, id)
@@ -208,7 +210,9 @@ func (c *catalog) replace(u *update, id string, raw *App, read sequence) {
 	} else {
 		next = c.settings.Liveness.Judge(*raw)
 		c.apps[id] = &record{raw: *raw, judged: next, read: read}
-		c.count.add(*raw, int(bit(read != ownApp)))
+		if read != ownApp {
+			c.count.add(*raw, 1)
+		}
 		c.noteRechecks(*raw)
 	}
 	if raw == nil {
@@ -333,4 +337,31 @@ func (c *catalog) problems() (problems []Problem) {
 		problems = append(problems, r.judged.Problems...)
 	}
 	return problems
+}
+
+// listedService is a service's name, with the apps that use it.
+type listedService struct {
+	name string
+	// apps begins with one that should have instances, if any should.
+	apps       []string
+	wantsTasks bool
+	// isNew is set if all the apps that should have instances have yet to get their first.
+	isNew bool
+}
+
+// services lists those of all apps.
+func (c *catalog) services() []listedService {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	services, now := make([]listedService, 0, len(c.offeredBy)), time.Now()
+	for name, apps := range c.offeredBy {
+		s := listedService{name: name, apps: slices.Clone(apps)}
+		slices.Sort(s.apps)
+		if at := slices.IndexFunc(s.apps, func(id string) bool { return c.apps[id].judged.Instances > 0 }); at >= 0 {
+			s.wantsTasks, s.apps[0], s.apps[at] = true, s.apps[at], s.apps[0]
+		}
+		s.isNew = !slices.ContainsFunc(s.apps, func(id string) bool { return c.apps[id].judged.shouldServe(now) })
+		services = append(services, s)
+	}
+	return services
 }

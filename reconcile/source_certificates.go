@@ -10,14 +10,8 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/certs"
 )
 
-// ReadCertificates reads the certificates in dir and in its subfolders. Each leaf is paired with its
-// key, which may be in any of the files. A bad file is a problem, and spoils no other.
-func ReadCertificates(dir string) (CertificateSet, error) {
-	set, err := readCertificates(dir, "")
-	return *set, err
-}
-
-// readCertificates returns a set even with an error, which is then its problem.
+// readCertificates reads the certificates in dir and in its subfolders. A bad file is a problem, and spoils
+// no other. It returns a set even with an error, which is then its problem.
 func readCertificates(dir, defaultFile string) (*CertificateSet, error) {
 	folder, err := certs.Read(dir, time.Now())
 	if err != nil {
@@ -27,13 +21,13 @@ func readCertificates(dir, defaultFile string) (*CertificateSet, error) {
 	return newCertificateSet(folder, defaultFile, nil), nil
 }
 
-// StartingCertificates is [ReadCertificates] for a configuration that HAProxy is to start from. It
+// StartingCertificates reads a folder for a configuration that HAProxy is to start from. It
 // leaves out those that HAProxy may refuse, as one would keep it from starting. If defaultFile is set,
 // the default certificate is among the result.
-func StartingCertificates(dir, defaultFile string) (CertificateSet, error) {
+func StartingCertificates(dir, defaultFile string) ([]Certificate, []Problem, error) {
 	set, err := readCertificates(dir, "")
 	if err != nil {
-		return CertificateSet{}, err
+		return nil, nil, err
 	}
 	doubts := map[string]string{}
 	for _, pair := range set.folder.Pairs {
@@ -41,12 +35,12 @@ func StartingCertificates(dir, defaultFile string) (CertificateSet, error) {
 			doubts[pair.Digest] = pair.Doubt + `, so it is left for "pacer run" to offer to the running HAProxy`
 		}
 	}
-	if set = newCertificateSet(set.folder, defaultFile, doubts); defaultFile == "" {
-		return *set, nil
+	set = newCertificateSet(set.folder, defaultFile, doubts)
+	if defaultFile == "" {
+		return set.Certificates, set.Problems, nil
 	}
 	if set.fallback != nil {
-		set.Certificates = append(set.Certificates, set.defaultCertificate())
-		return *set, nil
+		return append(set.Certificates, set.defaultCertificate()), set.Problems, nil
 	}
 	reason := "there is no such certificate in " + dir
 	if pair := set.folder.Find(defaultFile); pair != nil {
@@ -54,7 +48,7 @@ func StartingCertificates(dir, defaultFile string) (CertificateSet, error) {
 	} else if at := slices.IndexFunc(set.folder.Skipped, func(s certs.Skipped) bool { return s.File == defaultFile }); at >= 0 {
 		reason = set.folder.Skipped[at].Reason
 	}
-	return CertificateSet{}, fmt.Errorf("--default-cert %q: %s; name a good file of --cert-dir", defaultFile, reason)
+	return nil, nil, fmt.Errorf("--default-cert %q: %s; name a good file of --cert-dir", defaultFile, reason)
 }
 
 // certificateInterval is how soon a renewed certificate is noticed. Polling sees through the swapped

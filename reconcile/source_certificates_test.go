@@ -53,7 +53,7 @@ func TestCertificatesAsPeopleSaveThem(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
 			writeFiles(t, dir, test.files)
-			set, err := ReadCertificates(dir)
+			set, err := readCertificates(dir, "")
 			switch {
 			case err != nil:
 				t.Fatal(err)
@@ -241,7 +241,7 @@ func TestAnUnreadableSubfolderKeepsNoOldCopyOfAFileBesideIt(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	set.folder.Skipped = []certs.Skipped{{File: "shop/", Prefix: CertificatePrefix + "shop_"}}
+	set.folder.Skipped = []certs.Skipped{{File: "shop/", Prefix: certs.Prefix + "shop_"}}
 	if new(planner).keepsLastCopy(set, set.folder.Pairs[0].Prefix()+"old.pem") {
 		t.Error("the old version would go on serving")
 	}
@@ -252,12 +252,12 @@ func TestHAProxyIsNotStartedOnACertificateThatItMayRefuse(t *testing.T) {
 	chain, key := keyPair(t)
 	weakChain, weakKey := certstest.New(t, certstest.Options{Names: []string{"weak.test"}, RSABits: 1024})
 	writeFiles(t, dir, map[string]string{"a.pem": chain + key, "weak.pem": weakChain + weakKey, "cut.pem": chain[:99]})
-	set, err := StartingCertificates(dir, "a.pem")
-	if err != nil || len(set.Certificates) != 2 || set.Certificates[1].Name != certs.DefaultName || len(set.Problems) != 2 {
-		t.Errorf("got %+v, %v", set.Problems, err)
+	list, problems, err := StartingCertificates(dir, "a.pem")
+	if err != nil || len(list) != 2 || list[1].Name != certs.DefaultName || len(problems) != 2 {
+		t.Errorf("got %+v, %v", problems, err)
 	}
 	for name, want := range map[string]string{"weak.pem": "2048 bits", "cut.pem": "half written", "none.pem": "no such certificate"} {
-		if _, err := StartingCertificates(dir, name); err == nil || !strings.Contains(err.Error(), want) {
+		if _, _, err := StartingCertificates(dir, name); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s as the default: got %v, want %q", name, err, want)
 		}
 	}

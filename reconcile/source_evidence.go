@@ -13,7 +13,11 @@ import (
 type census struct{ apps, inOwnGroup, inOtherGroup, withServices, askingForTasks, withTasks int }
 
 func (c *census) add(app App, sign int) {
-	count := func(counter *int, isOne bool) { *counter += sign * int(bit(isOne)) }
+	count := func(counter *int, isOne bool) {
+		if isOne {
+			*counter += sign
+		}
+	}
 	count(&c.apps, true)
 	count(&c.inOwnGroup, app.Membership == InOwnGroup)
 	count(&c.inOtherGroup, app.Membership == InOtherGroup)

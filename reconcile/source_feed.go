@@ -359,7 +359,7 @@ func (f *feed) Answering(err error) {
 // fetch reads one app into the catalog.
 func (f *feed) fetch(id string, read sequence, since time.Time) {
 	release := sync.OnceFunc(func() { f.change(func() { f.queue.Release(id, time.Now()) }) })
-	app, err := f.settings.Source.App(context.WithValue(f.ctx, slotKey{}, release), id)
+	app, err := f.settings.Source.App(WithSlot(f.ctx, release), id)
 	switch {
 	case err == nil:
 		f.catalog.putApp(id, &app, read, since)

@@ -246,3 +246,6 @@ func (b Backend) countEnabled() (count int) {
 	}
 	return count
 }
+
+// Key returns the address of an entry of the table.
+func (t Table) Key(name string) Key { return Key{t, name} }

@@ -40,7 +40,7 @@ type worker struct {
 	// mu lets other goroutines read what follows. Only the worker writes it, so it reads without the lock.
 	mu      sync.RWMutex
 	desired *desired
-	haproxy haproxy
+	haproxy process
 	memory  memory
 	// progress has an entry for each service that has anything left to do or to report.
 	progress map[string]progress
@@ -82,7 +82,7 @@ func newWorker(config *Config, f *feed, i *inbox, target Target) *worker {
 		config: config, feed: f, target: target, inbox: i,
 		log: log, faults: faultlog.New(log, zerolog.ErrorLevel, "reading HAProxy"),
 		desired: newDesired(), memory: memory{}, progress: map[string]progress{}, record: TargetStatus{Name: target.String()},
-		guard: guard{Guard: config.Guard}, dirty: map[string]bool{}, drifted: map[string]bool{}, polled: map[string]bool{},
+		guard: guard{limits: config.Guard}, dirty: map[string]bool{}, drifted: map[string]bool{}, polled: map[string]bool{},
 	}
 	if reader, canRead := target.(TrafficReader); canRead {
 		w.meter = &meter{reader: reader, faults: faultlog.New(log, zerolog.WarnLevel, "reading HAProxy's statistics")}

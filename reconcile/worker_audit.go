@@ -61,7 +61,7 @@ func (w *worker) startAudit(ctx context.Context, e evidence) func() {
 		if a.whole.lacksFill() {
 			return
 		}
-		p := diff(desired, a.whole, everything(a.whole, maps.Keys(desired.services)), history{now: time.Now(), grounds: e.grounds})
+		p := diff(desired, a.whole, a.whole.everything(maps.Keys(desired.services)), history{now: time.Now(), grounds: e.grounds})
 		for _, c := range p.changes {
 			a.differing[c.Service] = true
 		}

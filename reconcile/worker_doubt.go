@@ -9,8 +9,6 @@ import (
 // The grace period after an outage must outlast a restart of pacer. So HAProxy's checks map has the Unix
 // time at which it ends, and a worker takes that over when it first reads HAProxy.
 
-var graceKey = Key{Checks, "pacer/grace"}
-
 // graceLag is how far the entry may fall behind, as during an outage the end moves with the clock.
 const graceLag = 5 * time.Second
 

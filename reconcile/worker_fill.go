@@ -21,7 +21,9 @@ func (w *worker) isFilled(e evidence, out outcome) bool {
 		if p.retry.failures > 0 && p.retry.failures < maxTries {
 			return false
 		}
-		failing += int(bit(p.retry.failures > 0 && name != globalScope))
+		if p.retry.failures > 0 && name != globalScope {
+			failing++
+		}
 	}
 	return 2*failing < len(out.scope)
 }
@@ -69,7 +71,7 @@ func (w *worker) knowsCertificates() bool {
 // markFilled records in HAProxy itself that it is filled, so that it can say so without pacer.
 func (w *worker) markFilled(ctx context.Context, c connection) error {
 	if c.Observed().lacksFill() {
-		if err := c.setEntry(ctx, filledKey, "1"); err != nil {
+		if err := c.setEntry(ctx, FilledKey, "1"); err != nil {
 			return fmt.Errorf("recording that HAProxy is filled: %w", err)
 		}
 	}

@@ -5,12 +5,12 @@ import (
 	"time"
 )
 
-// haproxyState is how far a worker knows its HAProxy, and has brought it.
-type haproxyState uint8
+// processState is how far a worker knows its HAProxy, and has brought it.
+type processState uint8
 
 const (
 	// unknown: the process that answers has not been read in full.
-	unknown haproxyState = iota
+	unknown processState = iota
 	// filling: it has been read, but has yet to get all that it should serve. Every pass is a full one.
 	filling
 	// inStep: it has been filled, and a pass reads only the services that it is about.
@@ -19,13 +19,13 @@ const (
 	unreachable
 )
 
-func (s haproxyState) String() string {
+func (s processState) String() string {
 	return [...]string{"unknown", "filling", "in step", "unreachable"}[s]
 }
 
-// haproxy owns all that is known of one HAProxy: which process serves, and what that has.
-type haproxy struct {
-	state haproxyState
+// process owns all that is known of one HAProxy: which process serves, and what that has.
+type process struct {
+	state processState
 	// observed is the last that is known of the process. It is nil while the state is unknown, and is
 	// kept while HAProxy is unreachable, since that may end in a restart.
 	observed *observed
@@ -53,11 +53,11 @@ func read(ctx context.Context, session Session, query Query) (r reading, err err
 
 // adopt takes in every read, full or partial. It is the only place that compares processes, and notes
 // in m what one that has been replaced had.
-func (h *haproxy) adopt(r reading, m memory) (isNewProcess bool) {
+func (h *process) adopt(r reading, m memory) (isNewProcess bool) {
 	isNewProcess = h.observed != nil && h.observed.process.ID != r.state.Process.ID
 	if isNewProcess {
 		m.noteRestart(h.observed)
-		*h = haproxy{state: unknown, wasFilled: h.wasFilled || h.observed.isFilled()}
+		*h = process{state: unknown, wasFilled: h.wasFilled || h.observed.isFilled()}
 	}
 	switch {
 	case r.whole != nil:
@@ -70,11 +70,11 @@ func (h *haproxy) adopt(r reading, m memory) (isNewProcess bool) {
 	return isNewProcess
 }
 
-func (h *haproxy) isKnown() bool { return h.state == filling || h.state == inStep }
+func (h *process) isKnown() bool { return h.state == filling || h.state == inStep }
 
 // isReady reports whether clients can be sent to the process. Without pacer's maps it cannot keep
 // that record itself.
-func (h *haproxy) isReady() bool {
+func (h *process) isReady() bool {
 	return h.state == inStep || h.state == filling && h.observed.isFilled()
 }
 

@@ -19,7 +19,7 @@ import (
 func (s *sidecar) wantState(state string, isReady bool) {
 	s.t.Helper()
 	var isMarked bool
-	s.haproxy.locked(func() { isMarked = s.haproxy.entries[filledKey] != "" })
+	s.haproxy.locked(func() { isMarked = s.haproxy.entries[FilledKey] != "" })
 	if got := s.Status().Targets[0]; got.State != state || got.Ready != isReady || isMarked != isReady && state != "unreachable" {
 		s.t.Fatalf("HAProxy is %s, ready %v and marked %v; want %s and %v", got.State, got.Ready, isMarked, state, isReady)
 	}
@@ -204,7 +204,7 @@ func TestTheWarmStateIsSavedAtOnceWhenAccessNarrows(t *testing.T) {
 		app.Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
 		s.source.set(app)
 		s.announce("/app0")
-		if entries := saved.Load().Entries; !strings.Contains(entries[Key{Services, "app0_10000"}], "|deny|") || entries[filledKey] == "" {
+		if entries := saved.Load().Entries; !strings.Contains(entries[Key{Services, "app0_10000"}], "|deny|") || entries[FilledKey] == "" {
 			t.Errorf("saved are %v", entries)
 		}
 	})

@@ -94,7 +94,8 @@ func (w *worker) collect() (e evidence, m mail) {
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.markDirty(w.desired.apply(m.update, w.memory)...)
+	w.markDirty(w.memory.noteUpdate(w.desired, m.update)...)
+	w.markDirty(w.desired.apply(m.update)...)
 	for server := range reassigned(w.memory.keptServers(), m.services, m.apps) {
 		w.markDirty(server.service)
 	}

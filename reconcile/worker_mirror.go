@@ -89,7 +89,7 @@ func (w *worker) snapshot() *Snapshot {
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(o.certificates))) {
 		snapshot.Certificates = append(snapshot.Certificates, findCertificate(known, name))
 	}
-	if set := w.desired.certificates; set.hasDefaultIn(o) {
+	if set := w.desired.certificates; set != nil && o.hasDefault(set.fallback) {
 		snapshot.Certificates = append(snapshot.Certificates, set.defaultCertificate())
 	}
 	w.mu.RUnlock()
@@ -134,7 +134,7 @@ func savedServer(server Server, task Task, isSticky bool) ServerSpec {
 		spec.Check = nil
 	}
 	if server.ID != 0 {
-		spec.ID = spec.idIn(server.ID & slotMask)
+		spec.ID = spec.idLike(server)
 	}
 	return spec
 }

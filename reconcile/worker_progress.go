@@ -21,7 +21,7 @@ type progress struct {
 	alias    string
 }
 
-// successorPoll is how often a service is read while it [service.awaitsSuccessor].
+// successorPoll is how often a service is read while it awaits the successors of its leaving tasks.
 const successorPoll = 25 * time.Millisecond
 
 // settle records what a pass has left of each service in its scope, and notes in the outcome what was there.

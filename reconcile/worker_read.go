@@ -116,7 +116,7 @@ func (w *worker) observe(ctx context.Context, c connection, services []string) (
 			return nil, allRead, err
 		}
 		delete(w.dirty, globalScope)
-		return everything(h.observed, maps.Keys(w.desired.services), maps.Keys(w.memory)), allRead, nil
+		return h.observed.everything(maps.Keys(w.desired.services), maps.Keys(w.memory)), allRead, nil
 	// A large app costs more to plan twice than to read.
 	case w.largeApps(scope) != nil || slices.ContainsFunc(scope, lacksBackend):
 		scope, err = w.readServices(ctx, c, scope)
@@ -179,7 +179,7 @@ func (w *worker) footprint(name string, isLarge bool) (backends []string, keys [
 		keys = append(keys, Key{Owners, backend}, Key{Checks, backend})
 	}
 	if isLarge {
-		return backends, append(keys, partsKey)
+		return backends, append(keys, PartsKey)
 	}
 	keys = slices.AppendSeq(keys, o.keys[name].All)
 	if s := w.desired.services[name]; s != nil {
@@ -187,7 +187,7 @@ func (w *worker) footprint(name string, isLarge bool) (backends []string, keys [
 		for _, route := range s.Routes {
 			keys = append(keys, routeKey(route.Match))
 			if route.IsByHostPart() {
-				keys = append(keys, partsKey)
+				keys = append(keys, PartsKey)
 			}
 		}
 	}

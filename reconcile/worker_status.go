@@ -21,7 +21,7 @@ func (w *worker) status() TargetStatus {
 		status.Problems = append(status.Problems, p.problems...)
 	}
 	status.Problems = sortProblems(status.Problems)
-	status.Certificates = w.desired.certificates.describe(h.observed)
+	status.Certificates = describeCertificates(w.desired.certificates, h.observed)
 	status.Converged = h.state == inStep && len(status.Held)+len(w.backlogs) == 0 && !w.hasFailures()
 	status.Down, status.TrafficError = w.meter.list(func(m *metered) bool { return m.Down != "" }), w.meter.fault()
 	status.StartingCount = len(w.meter.list(func(m *metered) bool { return m.isStarting }))
@@ -42,7 +42,9 @@ func layoutStatus(o *observed) *LayoutStatus {
 	for profile, names := range o.spares {
 		count := SpareCount{Total: len(names)}
 		for _, name := range names {
-			count.Free += int(bit(o.isFreeSpare(name)))
+			if o.isFreeSpare(name) {
+				count.Free++
+			}
 		}
 		status.Spares[profile.String()] = count
 	}
@@ -61,9 +63,13 @@ func (w *worker) report(out outcome, began time.Time) {
 	}
 	pass := Pass{Target: w.target.String(), Full: out.isFull, Duration: time.Since(began), Operations: make([]Operation, 0, len(out.changes))}
 	for _, c := range out.changes {
-		if op := c.operation(); c.err == nil || !repeats[op.identity()] {
-			pass.Operations = append(pass.Operations, op)
-			pass.Drift += int(bit(w.drifted[op.Service] && op.Error == ""))
+		op := c.operation()
+		if c.err != nil && repeats[op.identity()] {
+			continue
+		}
+		pass.Operations = append(pass.Operations, op)
+		if w.drifted[op.Service] && op.Error == "" {
+			pass.Drift++
 		}
 	}
 	if !w.since.IsZero() && len(pass.Operations) > 0 {

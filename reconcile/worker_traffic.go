@@ -59,12 +59,8 @@ type metered struct {
 
 // meteredService is what was known of a service just before a read.
 type meteredService struct {
-	name, backend string
-	// apps begins with one that should have instances, if any should.
-	apps       []string
-	wantsTasks bool
-	// isNew is set if all the apps that should have instances have yet to get their first.
-	isNew bool
+	listedService
+	backend string
 	// needsPassIfDown is set if a server that goes down is pacer's to remove or to bring up.
 	needsPassIfDown bool
 	// enabled and disabled count the backend's servers that are out of maintenance, and in it.
@@ -128,12 +124,14 @@ func (w *worker) confirmDown(last, now map[string]*metered) (isDue bool) {
 }
 
 func (w *worker) readTraffic(ctx context.Context, last map[string]*metered) (map[string]*metered, error) {
-	services, total := w.feed.catalog.meteredServices(), 0
-	byBackend := make(map[string]*meteredService, len(services))
-	for i := range services {
-		s := &services[i]
+	var services []*meteredService
+	byBackend, total := map[string]*meteredService{}, 0
+	for _, listed := range w.feed.catalog.services() {
+		s := &meteredService{listedService: listed}
 		w.locate(s)
-		byBackend[s.backend], total = s, total+s.enabled+s.disabled
+		services = append(services, s)
+		byBackend[s.backend] = s
+		total += s.enabled + s.disabled
 	}
 	inspected := w.meter.inspectedApps()
 	backends, err := w.meter.reader.ReadTraffic(ctx, func(backend string, t BackendTraffic) bool {
@@ -159,23 +157,6 @@ func (w *worker) readTraffic(ctx context.Context, last map[string]*metered) (map
 		now[s.name] = m
 	}
 	return now, nil
-}
-
-// meteredServices lists the services that the apps offer.
-func (c *catalog) meteredServices() []meteredService {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	services, now := make([]meteredService, 0, len(c.offeredBy)), time.Now()
-	for name, apps := range c.offeredBy {
-		s := meteredService{name: name, apps: slices.Clone(apps)}
-		slices.Sort(s.apps)
-		if at := slices.IndexFunc(s.apps, func(id string) bool { return c.apps[id].judged.Instances > 0 }); at >= 0 {
-			s.wantsTasks, s.apps[0], s.apps[at] = true, s.apps[at], s.apps[0]
-		}
-		s.isNew = !slices.ContainsFunc(s.apps, func(id string) bool { return c.apps[id].judged.shouldServe(now) })
-		services = append(services, s)
-	}
-	return services
 }
 
 // shouldServe reports whether an app asks for tasks, and has had its time to start one.

@@ -78,14 +78,14 @@ func (c *configCmd) Run(parsed *kong.Context, term *console.Terminal) (err error
 		return console.UsageError{Err: err}
 	}
 	if c.CertDir != "" {
-		set, err := reconcile.StartingCertificates(c.CertDir, c.DefaultCert)
+		certificates, problems, err := reconcile.StartingCertificates(c.CertDir, c.DefaultCert)
 		if err != nil {
 			return err
 		}
-		if len(set.Certificates) > 0 { // An empty folder, as after a lost mount, leaves the warm state its own.
-			config.Certificates = set.Certificates
+		if len(certificates) > 0 { // An empty folder, as after a lost mount, leaves the warm state its own.
+			config.Certificates = certificates
 		}
-		for _, problem := range set.Problems {
+		for _, problem := range problems {
 			term.Log.Warn().Str("code", string(problem.Code)).Msg(problem.Message)
 		}
 	}

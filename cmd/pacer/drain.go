@@ -116,7 +116,7 @@ func (c *drainCmd) check(ctx context.Context, term *console.Terminal, others rec
 	var covered, emptied []string
 	covers := reconcile.Drains{drain.Target: drain}.Matcher()
 	for _, app := range apps {
-		if all.Refusals(app) > others.Refusals(app) {
+		if reconcile.RefusedDrains(all, app) > reconcile.RefusedDrains(others, app) {
 			emptied = append(emptied, app.ID)
 		}
 		for _, service := range app.Services {

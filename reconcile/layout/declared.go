@@ -76,7 +76,7 @@ func (s *state) takeDeclared(configs []string) error {
 		}
 	}
 	if slices.ContainsFunc(slices.Collect(maps.Values(leftOut)), serverLine.MatchString) {
-		delete(s.tables[reconcile.Checks], reconcile.FilledKey)
+		delete(s.tables[reconcile.Checks], reconcile.FilledKey.Name)
 	}
 	s.copies = copies.Bytes()
 	return nil
@@ -91,7 +91,7 @@ func (s *state) dropOutdatedServers(text []byte, backends [][]int) {
 		isOutdated := s.rulesIDs[name] != 0 && !reconcile.NamesSameRules(s.rulesIDs[name], ids[name])
 		if isOutdated && serverLine.MatchString(s.declared[name]) {
 			delete(s.declared, name)
-			delete(s.tables[reconcile.Checks], reconcile.FilledKey)
+			delete(s.tables[reconcile.Checks], reconcile.FilledKey.Name)
 		}
 	}
 }

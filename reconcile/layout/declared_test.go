@@ -44,7 +44,7 @@ func TestABackendThatLosesItsIDStartsEmpty(t *testing.T) {
 		return &reconcile.Snapshot{
 			Declared: []reconcile.SavedBackend{{Name: "web_80", Servers: serving("127.0.0.2:1").Backends[1].Servers}},
 			RulesIDs: map[string]int{"web_80": 1234567890},
-			Entries:  map[reconcile.Key]string{{Table: reconcile.Checks, Name: reconcile.FilledKey}: "1"},
+			Entries:  map[reconcile.Key]string{{Table: reconcile.Checks, Name: reconcile.FilledKey.Name}: "1"},
 		}
 	}
 	for line, isKept := range map[string]bool{"\tid 1234567891 # ours\r": true, "    id 1234567000": false, "    # id 1234567890": false} {
@@ -55,7 +55,7 @@ func TestABackendThatLosesItsIDStartsEmpty(t *testing.T) {
 			declare(line)
 			must(t, rewrite())
 			f.has(backends, server, isKept)
-			f.has(layout.Map(reconcile.Checks), reconcile.FilledKey, isKept)
+			f.has(layout.Map(reconcile.Checks), reconcile.FilledKey.Name, isKept)
 		}
 	}
 }

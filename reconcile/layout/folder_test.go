@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -64,12 +65,12 @@ func (f folder) generation() string {
 func serving(addr string, certificates ...reconcile.Certificate) *reconcile.Snapshot {
 	servers := []reconcile.ServerSpec{{Name: "s", Addr: netip.MustParseAddrPort(addr), Weight: 1}}
 	return &reconcile.Snapshot{
-		Backends: []reconcile.SavedBackend{{Name: plain.Spare(3), Profile: plain, Servers: servers}, {Name: "web_80", Profile: plain, Servers: servers}},
+		Backends: []reconcile.SavedBackend{{Name: reconcile.SpareName(plain, 3), Profile: plain, Servers: servers}, {Name: "web_80", Profile: plain, Servers: servers}},
 		Entries: map[reconcile.Key]string{
-			{Table: reconcile.Hosts, Name: "web.test/"}:     "web_80|plain",
-			{Table: reconcile.Owners, Name: "web_80"}:       "web_80|" + plain.String(),
-			{Table: reconcile.Owners, Name: plain.Spare(3)}: "api_81|" + plain.String(),
-			{Table: reconcile.Layout, Name: "http-port"}:    "8080",
+			{Table: reconcile.Hosts, Name: "web.test/"}:                    "web_80|plain",
+			{Table: reconcile.Owners, Name: "web_80"}:                      "web_80|" + plain.String(),
+			{Table: reconcile.Owners, Name: reconcile.SpareName(plain, 3)}: "api_81|" + plain.String(),
+			{Table: reconcile.Layout, Name: "http-port"}:                   "8080",
 		},
 		Certificates: certificates,
 	}
@@ -79,7 +80,7 @@ func TestSaveWritesOnlyWhatHasChanged(t *testing.T) {
 	f := newFolder(t)
 	must(t, f.Save(serving("127.0.0.2:1")))
 	f.has(backends, "backend web_80 from "+layout.Section(plain)+"\n    server s 127.0.0.2:1 weight 1", true)
-	f.has(backends, "backend "+plain.Spare(1), true)
+	f.has(backends, "backend "+reconcile.SpareName(plain, 1), true)
 	f.has(layout.Map(reconcile.Hosts), "web.test/ web_80|plain\n", true)
 	f.has(layout.Map(reconcile.Layout), "http-port 80\n", true) // It describes the configuration, not the process.
 
@@ -101,11 +102,11 @@ func TestDeclaredBackendIsNotDefinedTwice(t *testing.T) {
 	f, snapshot := newFolder(t), serving("127.0.0.2:1")
 	must(t, f.Save(snapshot))
 	own := filepath.Join(f.dir, "50-own.cfg")
-	must(t, os.WriteFile(own, []byte("# backend "+plain.Spare(3)+"\n  listen 'web_80'\n"), 0o600))
+	must(t, os.WriteFile(own, []byte("# backend "+reconcile.SpareName(plain, 3)+"\n  listen 'web_80'\n"), 0o600))
 	must(t, f.Save(snapshot))
 	f.has(backends, "backend web_80", false)
 	f.has(layout.Map(reconcile.Owners), "web_80", false)
-	f.has(backends, "backend "+plain.Spare(3), true)
+	f.has(backends, "backend "+reconcile.SpareName(plain, 3), true)
 
 	must(t, os.Remove(own))
 	must(t, f.Save(snapshot))
@@ -115,17 +116,17 @@ func TestDeclaredBackendIsNotDefinedTwice(t *testing.T) {
 func TestHAProxyStartsFilledOnlyWithTheServersOfDeclaredBackends(t *testing.T) {
 	for file, isFilled := range map[string]bool{"own.declared": true, "own.cfg": false, "elsewhere": false} {
 		f, snapshot := newFolder(t), serving("127.0.0.2:1")
-		snapshot.Entries[reconcile.Key{Table: reconcile.Checks, Name: reconcile.FilledKey}] = "1"
+		snapshot.Entries[reconcile.Key{Table: reconcile.Checks, Name: reconcile.FilledKey.Name}] = "1"
 		snapshot.Declared = []reconcile.SavedBackend{{Name: "own_80", Servers: snapshot.Backends[0].Servers}}
 		must(t, os.WriteFile(filepath.Join(f.dir, file), []byte("backend own_80\n"), 0o600))
 		must(t, f.Save(snapshot))
-		f.has(layout.Map(reconcile.Checks), reconcile.FilledKey, isFilled)
+		f.has(layout.Map(reconcile.Checks), reconcile.FilledKey.Name, isFilled)
 	}
 }
 
 func TestCertificatesInTheFolder(t *testing.T) {
 	f := newFolder(t)
-	name, unknown := reconcile.CertificatePrefix+"a", reconcile.CertificatePrefix+"b"
+	name, unknown := certs.Prefix+"a", certs.Prefix+"b"
 	must(t, f.Save(serving("127.0.0.2:1", reconcile.Certificate{Name: name, PEM: []byte("key")})))
 	info, err := os.Stat(filepath.Join(f.dir, name))
 	if must(t, err); info.Mode().Perm() != 0o600 {
@@ -166,7 +167,7 @@ func TestOverwriteKeepsWhatIsInUse(t *testing.T) {
 	}
 	next.Overwrite = true
 	must(t, layout.Write(f.dir, next))
-	for backend, kept := range map[string]bool{plain.Spare(1): true, plain.Spare(2): false, plain.Spare(3): true, "web_80": true} {
+	for backend, kept := range map[string]bool{reconcile.SpareName(plain, 1): true, reconcile.SpareName(plain, 2): false, reconcile.SpareName(plain, 3): true, "web_80": true} {
 		f.has(backends, "backend "+backend+" ", kept)
 	}
 	f.has(backends, "server s 127.0.0.2:1", true)

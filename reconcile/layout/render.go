@@ -40,7 +40,7 @@ func renderConfig(c Config) ([]byte, error) {
 		"believesHeaders":   func() bool { return len(c.TrustedProxies) > 0 && !c.ProxyProtocol },
 		"usesProxyProtocol": func() bool { return c.ProxyProtocol },
 		"trusted":           func() string { return "-f " + trustedFile },
-		"filledKey":         func() string { return reconcile.FilledKey },
+		"filledKey":         func() string { return reconcile.FilledKey.Name },
 		"route":             func() any { return entry.Route },
 		"settings":          func() any { return entry.Settings },
 		"owner":             func() any { return entry.Owner },
@@ -50,7 +50,7 @@ func renderConfig(c Config) ([]byte, error) {
 		"pathEnd":           func() string { return route.PathEnd },
 		"hostSuffix":        func() string { return route.SuffixKey },
 		"suffixPadding":     func() string { return strings.Repeat("/", route.MaxSuffix) },
-		"partsKey":          func() string { return entry.PartsKey },
+		"partsKey":          func() string { return reconcile.PartsKey.Name },
 		"exporterIsUnsafe":  func() string { return isOneOf(reconcile.UnsafeExporters()) },
 		"servicePorts":      c.servicePorts,
 		"binds":             c.bindLines,
@@ -189,7 +189,7 @@ func (s sections) addSpares(facts map[string]string) {
 	for _, profile := range reconcile.Profiles() {
 		count, _ := strconv.Atoi(facts[sparesFact+profile.String()])
 		for n := 1; n <= count; n++ {
-			if name := profile.Spare(n); s[name] == "" {
+			if name := reconcile.SpareName(profile, n); s[name] == "" {
 				s.add(reconcile.SavedBackend{Name: name, Profile: profile})
 			}
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/internal/certs"
 )
 
 const (
@@ -143,7 +144,7 @@ func sweep(dir string, keep []string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		name := entry.Name()
-		isOurs := strings.HasPrefix(name, generationPrefix) || strings.HasPrefix(name, reconcile.CertificatePrefix)
+		isOurs := strings.HasPrefix(name, generationPrefix) || strings.HasPrefix(name, certs.Prefix)
 		if isOurs && !slices.Contains(keep, name) {
 			_ = os.RemoveAll(filepath.Join(dir, name))
 		}

@@ -49,10 +49,6 @@ const PlainRoute = "|plain"
 // is the backend alone. Requests for such a service skip most rules.
 func Shorten(settings string) string { return strings.TrimSuffix(settings, "|open|0|0|-|-|-|0|0") }
 
-// PartsKey is in the checks map while any route matches a part of a host name. Without it, requests
-// skip those lookups.
-const PartsKey = "pacer/host-parts"
-
 // Keys of the layout map that only some configurations have, and their values.
 const (
 	// DefaultCertFact is "true" if the TLS listeners have a default certificate.
