@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/reconcile"
 )
@@ -158,7 +158,7 @@ func TestAFrontendWithoutMapsNeedsAnIDForAnAllowList(t *testing.T) {
 		c := newBareCluster(t)
 		text := fmt.Sprintf(head, c.target) + strings.ReplaceAll(sections, "ADDR", c.addr.String())
 		c.save(c.dir, "haproxy.cfg", []byte(text))
-		c.haproxy = haproxy.Run(t, haproxy.Options{Line: "3.0", Dir: c.dir, Mutable: []string{"haproxy.cfg"}})
+		c.haproxy = haproxytest.Run(t, haproxytest.Options{Line: "3.0", Dir: c.dir, Mutable: []string{"haproxy.cfg"}})
 		play(c, func(line string) {
 			c.save(c.dir, "haproxy.cfg", []byte(text+line))
 			c.must(c.haproxy.Restart())

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 )
@@ -27,7 +27,7 @@ type watchedSidecar struct {
 
 func (c *cluster) runWatched(args ...string) watchedSidecar {
 	c.t.Helper()
-	address := netip.AddrPortFrom(haproxy.Loopback(), adminPort).String()
+	address := netip.AddrPortFrom(haproxytest.Loopback(), adminPort).String()
 	s := watchedSidecar{c.run(append(args, "--listen", address)...), c, "http://" + address}
 	c.awaitStatus(http.StatusOK, s.url+"/healthz")
 	return s

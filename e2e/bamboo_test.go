@@ -21,7 +21,7 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/e2e/internal/zookeeper"
 	"github.com/pacer/pacer/marathon/marathontest"
@@ -308,7 +308,7 @@ func playBambooConfig(c *bambooCluster) {
 	c.t.Cleanup(c.marathon.Close)
 	c.deploy(unlabelled("/a", 10000), 1)
 	c.storeRule("/a", "hdr(host) -i a.example.com")
-	statsd, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(haproxy.Loopback(), 0)))
+	statsd, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(haproxytest.Loopback(), 0)))
 	c.must(err)
 	defer statsd.Close()
 	file, hosts := filepath.Join(c.t.TempDir(), "production.json"), strings.TrimSuffix(strings.TrimPrefix(c.rules, "zk://"), c.path)

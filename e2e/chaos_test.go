@@ -17,7 +17,7 @@ import (
 	"github.com/go-zookeeper/zk"
 	"github.com/rs/zerolog"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/e2e/internal/zookeeper"
 	"github.com/pacer/pacer/marathon"
@@ -60,7 +60,7 @@ type chaos struct {
 
 func TestChaos(t *testing.T) {
 	seed := cmp.Or(*chaosSeed, rand.Uint64N(1e9)+1)
-	line := haproxy.Lines()[seed%uint64(len(haproxy.Lines()))]
+	line := haproxytest.Lines()[seed%uint64(len(haproxytest.Lines()))]
 	t.Logf("seed %d, on HAProxy %s: repeat it with make soak SEED=%[1]d", seed, line)
 	// This comes first, so that its search for leaked goroutines comes last. Pacer runs in this process for it.
 	c := &chaos{ensemble: zkStart(t, zookeeper.Options{Members: 3}), random: rand.New(rand.NewPCG(seed, 0))}

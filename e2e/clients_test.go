@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 )
 
@@ -45,7 +45,7 @@ func (c *cluster) awaitAppSecurely(app string, port uint16, host string) (reply 
 
 func (c *cluster) newCertificate(hosts ...string) []byte {
 	c.t.Helper()
-	pem, err := haproxy.Certificate(hosts...)
+	pem, err := haproxytest.Certificate(hosts...)
 	c.must(err)
 	return pem
 }

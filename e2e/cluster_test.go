@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
@@ -36,7 +36,7 @@ type cluster struct {
 	t        *testing.T
 	pacer    rig.Binary
 	marathon *marathontest.Server
-	haproxy  *haproxy.Instance
+	haproxy  *haproxytest.Instance
 	addr     netip.Addr
 	dir      string
 	// target is what --haproxy gets: the socket, unless a test says otherwise.
@@ -59,7 +59,7 @@ type setup struct {
 func eachLine(t *testing.T, test func(t *testing.T, line string)) {
 	t.Helper()
 	t.Parallel()
-	for _, line := range haproxy.Lines() {
+	for _, line := range haproxytest.Lines() {
 		t.Run(line, func(t *testing.T) {
 			t.Parallel()
 			test(t, line)
@@ -72,9 +72,9 @@ func newCluster(t *testing.T, s setup) *cluster {
 	if s.line == "" {
 		s.line = "3.4"
 	}
-	c := &cluster{t: t, pacer: pacerBinary(t), marathon: marathontest.NewServer(s.marathon), addr: haproxy.Loopback(), dir: haproxy.Dir(t)}
+	c := &cluster{t: t, pacer: pacerBinary(t), marathon: marathontest.NewServer(s.marathon), addr: haproxytest.Loopback(), dir: haproxytest.Dir(t)}
 	t.Cleanup(c.marathon.Close)
-	c.target = haproxy.Socket(c.dir)
+	c.target = haproxytest.Socket(c.dir)
 	config := append([]string{
 		"config", "--haproxy-version", s.line, "--out", c.dir, "--socket", c.target, "--bind", c.addr.String(),
 		"--http-port", fmt.Sprint(httpPort), "--https-port", fmt.Sprint(httpsPort),
@@ -89,7 +89,7 @@ func newCluster(t *testing.T, s setup) *cluster {
 	if s.own != "" {
 		c.must(os.WriteFile(filepath.Join(c.dir, "50-own.cfg"), []byte(strings.ReplaceAll(s.own, "ADDR", c.addr.String())+"\n"), 0o644))
 	}
-	c.haproxy = haproxy.Run(t, haproxy.Options{Line: s.line, Dir: c.dir, Mutable: s.mutable})
+	c.haproxy = haproxytest.Run(t, haproxytest.Options{Line: s.line, Dir: c.dir, Mutable: s.mutable})
 	return c
 }
 
@@ -203,7 +203,7 @@ func (r report) codes() []string {
 func (c *cluster) run(args ...string) *rig.Sidecar {
 	c.t.Helper()
 	if !slices.Contains(args, "--listen") {
-		args = append(args, "--listen", netip.AddrPortFrom(haproxy.Loopback(), adminPort).String())
+		args = append(args, "--listen", netip.AddrPortFrom(haproxytest.Loopback(), adminPort).String())
 	}
 	sidecar, err := c.pacer.Start(nil, c.args(args)...)
 	c.must(err)

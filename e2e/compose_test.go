@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/machine"
 	"github.com/pacer/pacer/marathon/marathontest"
 )
@@ -41,9 +41,9 @@ func TestCompose(t *testing.T) {
 	t.Parallel()
 	tool := append(composeTool(t), "--file", "docs/examples/compose.yaml", "--project-name", "pacer-e2e-"+strings.ToLower(rand.Text()))
 	compose := func(args ...string) []string { return slices.Concat(tool, args) }
-	repository, err := haproxy.Repository("3.4")
+	repository, err := haproxytest.Repository("3.4")
 	machine.Require(t, err)
-	c := &cluster{t: t, marathon: marathontest.NewServer(marathontest.Options{}), addr: haproxy.Loopback()}
+	c := &cluster{t: t, marathon: marathontest.NewServer(marathontest.Options{}), addr: haproxytest.Loopback()}
 	t.Cleanup(c.marathon.Close)
 	clone := cloneRelease(t)
 	clone.env = []string{

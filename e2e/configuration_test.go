@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
@@ -17,15 +17,15 @@ import (
 // newBareCluster has no HAProxy yet.
 func newBareCluster(t *testing.T) *cluster {
 	t.Helper()
-	c := &cluster{t: t, pacer: pacerBinary(t), marathon: marathontest.NewServer(marathontest.Options{}), addr: haproxy.Loopback(), dir: haproxy.Dir(t)}
+	c := &cluster{t: t, pacer: pacerBinary(t), marathon: marathontest.NewServer(marathontest.Options{}), addr: haproxytest.Loopback(), dir: haproxytest.Dir(t)}
 	t.Cleanup(c.marathon.Close)
-	c.target = haproxy.Socket(c.dir)
+	c.target = haproxytest.Socket(c.dir)
 	return c
 }
 
 func TestHAProxyAcceptsEveryLayout(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
-		haproxy.Require(t, haproxy.Options{Line: line, Plain: true})
+		haproxytest.Require(t, haproxytest.Options{Line: line, Plain: true})
 		for _, args := range []string{
 			"--user nobody:daemon --dataplane --request-log stdout",
 			"--request-log 127.0.0.1:514 --trusted-proxy 127.0.0.8",
@@ -41,7 +41,7 @@ func TestHAProxyAcceptsEveryLayout(t *testing.T) {
 			if out := c.pacer.Run(append(config, strings.Fields(args)...)...); out.Status != 0 {
 				t.Fatalf("pacer config %s: %+v", args, out)
 			}
-			said, err := haproxy.Check(haproxy.Options{Line: line, Dir: c.dir, Plain: true})
+			said, err := haproxytest.Check(haproxytest.Options{Line: line, Dir: c.dir, Plain: true})
 			if err != nil || strings.Contains(said, "[WARNING]") {
 				t.Errorf("with %s, HAProxy says: %v\n%s", args, err, said)
 			}
@@ -99,7 +99,7 @@ func TestAdoptsWhatMarathonLBWrote(t *testing.T) {
 		c.marathon.Put(db)
 		c.save(c.dir, "haproxy.cfg", fmt.Appendf(nil, inheritedConfig, c.target, c.addr,
 			serverNameOf(web[0])+" "+web[0].Addr.String(), serverNameOf(web[1])+" "+web[1].Addr.String(), named.Addr.Port()))
-		c.haproxy = haproxy.Run(t, haproxy.Options{Line: line, Dir: c.dir})
+		c.haproxy = haproxytest.Run(t, haproxytest.Options{Line: line, Dir: c.dir})
 
 		relay := c.relay()
 		problems := []string{}
@@ -134,7 +134,7 @@ func TestAdoptedCheckSparesTasksWithAnotherPath(t *testing.T) {
 	old := c.deploy(app, 2)
 	c.save(c.dir, "haproxy.cfg", fmt.Appendf(nil, inheritedConfig, c.target, c.addr,
 		serverNameOf(old[0])+" "+old[0].Addr.String(), serverNameOf(old[1])+" "+old[1].Addr.String(), old[0].Addr.Port()))
-	c.haproxy = haproxy.Run(t, haproxy.Options{Line: "3.0", Dir: c.dir})
+	c.haproxy = haproxytest.Run(t, haproxytest.Options{Line: "3.0", Dir: c.dir})
 	start := func(path string) *rig.Task {
 		task := c.startTasks(app.ID, 1)[0]
 		task.Sick.Store(path != "/health")

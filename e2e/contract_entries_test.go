@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/layout"
 )
@@ -91,7 +91,7 @@ func (r *contractRig) unsafeText() {
 }
 
 func (r *contractRig) certificateLife() {
-	text, err := haproxy.Certificate("contract.test")
+	text, err := haproxytest.Certificate("contract.test")
 	contractMust(r.t, err)
 	certificate := &reconcile.Certificate{Name: "contract-1.pem", PEM: text}
 	add := reconcile.Command{Verb: reconcile.AddCertificate, Certificate: certificate}

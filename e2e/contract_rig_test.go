@@ -19,7 +19,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/dataplane"
 	"github.com/pacer/pacer/reconcile/layout"
@@ -42,7 +42,7 @@ var (
 
 // contractLB is an HAProxy on pacer's configuration, with ways into its spares that need no route.
 type contractLB struct {
-	*haproxy.Instance
+	*haproxytest.Instance
 	addr netip.Addr
 }
 
@@ -50,9 +50,9 @@ func (lb *contractLB) at(port uint16) string { return netip.AddrPortFrom(lb.addr
 
 func contractStart(t *testing.T, line string) *contractLB {
 	t.Helper()
-	dir, lb := haproxy.Dir(t), &contractLB{addr: haproxy.Loopback()}
+	dir, lb := haproxytest.Dir(t), &contractLB{addr: haproxytest.Loopback()}
 	contractMust(t, layout.Write(dir, layout.Config{
-		Socket: haproxy.Socket(dir), Bind: []netip.Addr{lb.addr}, HTTPPort: 8080, HTTPSPort: 8443, AppIDPort: 9091,
+		Socket: haproxytest.Socket(dir), Bind: []netip.Addr{lb.addr}, HTTPPort: 8080, HTTPSPort: 8443, AppIDPort: 9091,
 		ServicePorts: []layout.PortRange{{First: 10000, Last: 10001}}, Dynamic: line >= "3.4", Spares: layout.Spares(2),
 	}))
 	more := fmt.Sprintf(`
@@ -79,7 +79,7 @@ backend declared_1
 `, lb.at(contractSocketPort), lb.at(contractTCPPort), contractTCP, lb.at(contractStickyPort), contractSticky, lb.at(contractTaskPort))
 
 	contractMust(t, os.WriteFile(filepath.Join(dir, "95-contract.cfg"), []byte(more), 0o644))
-	lb.Instance = haproxy.Run(t, haproxy.Options{Line: line, Dir: dir})
+	lb.Instance = haproxytest.Run(t, haproxytest.Options{Line: line, Dir: dir})
 	return lb
 }
 

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/runtimeapi"
 )
@@ -20,7 +20,7 @@ import (
 // TestContract holds every transport to what [reconcile.Target] promises.
 func TestContract(t *testing.T) {
 	t.Parallel()
-	for _, line := range haproxy.Lines() {
+	for _, line := range haproxytest.Lines() {
 		t.Run("HAProxy "+line, func(t *testing.T) {
 			t.Parallel()
 			lb := contractStart(t, line)
@@ -159,7 +159,7 @@ func (r *contractRig) serverLife() {
 // serverOptions leaves the check stopped until asked, and never takes a server live by adding it.
 func (r *contractRig) serverOptions() {
 	spec := &reconcile.ServerSpec{
-		Name: "options", Addr: netip.AddrPortFrom(haproxy.Loopback(), 1), Weight: 50, TLS: true, SlowStart: time.Minute,
+		Name: "options", Addr: netip.AddrPortFrom(haproxytest.Loopback(), 1), Weight: 50, TLS: true, SlowStart: time.Minute,
 		Check: &reconcile.Check{Interval: time.Hour, Fall: 3, Port: 2, TLS: true}, Options: reconcile.ServerOptions{MaxConn: 7, SendProxy: 2, HTTP2: true},
 	}
 	want := reconcile.Server{Name: spec.Name, Addr: spec.Addr, Weight: 1, Maint: true, CheckStopped: r.can.StartChecks}

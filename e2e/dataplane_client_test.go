@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/dataplane"
 	"github.com/pacer/pacer/reconcile/layout"
@@ -40,7 +40,7 @@ func newAPIClientRig(t *testing.T, lb *contractLB, options dataplaneapi.Options)
 // TestDataPlaneClient covers what is particular to the API, beyond the contract.
 func TestDataPlaneClient(t *testing.T) {
 	t.Parallel()
-	lb := contractStart(t, slices.Max(haproxy.Lines()))
+	lb := contractStart(t, slices.Max(haproxytest.Lines()))
 	for _, release := range dataplaneapi.Releases() {
 		for name, test := range map[string]func(*apiClientRig){
 			"lost replies":      (*apiClientRig).lostReplies,
@@ -61,7 +61,7 @@ func TestDataPlaneClient(t *testing.T) {
 			contractSays(t, err, `set its maps_dir to "pacer-state"`)
 		})
 		t.Run(release+"/HAProxy down", func(t *testing.T) {
-			r := newAPIClientRig(t, lb, dataplaneapi.Options{Release: release, Socket: haproxy.Socket(haproxy.Dir(t))})
+			r := newAPIClientRig(t, lb, dataplaneapi.Options{Release: release, Socket: haproxytest.Socket(haproxytest.Dir(t))})
 			r.expectFailure("its HAProxy is down")
 		})
 	}
@@ -294,10 +294,10 @@ func (r *apiClientRig) handshakes() {
 
 func TestDataPlaneClientWithoutMaps(t *testing.T) {
 	t.Parallel()
-	dir := haproxy.Dir(t)
-	config := fmt.Sprintf("global\n maxconn 50\n stats socket %s level admin\nbackend own_1\n balance roundrobin\n", haproxy.Socket(dir))
+	dir := haproxytest.Dir(t)
+	config := fmt.Sprintf("global\n maxconn 50\n stats socket %s level admin\nbackend own_1\n balance roundrobin\n", haproxytest.Socket(dir))
 	contractMust(t, os.WriteFile(filepath.Join(dir, "haproxy.cfg"), []byte(config), 0o644))
-	lb := &contractLB{Instance: haproxy.Run(t, haproxy.Options{Line: haproxy.Lines()[0], Dir: dir})}
+	lb := &contractLB{Instance: haproxytest.Run(t, haproxytest.Options{Line: haproxytest.Lines()[0], Dir: dir})}
 	key := reconcile.Key{Table: reconcile.Hosts, Name: "own.test/"}
 	for _, release := range dataplaneapi.Releases() {
 		r := newAPIClientRig(t, lb, dataplaneapi.Options{Release: release})
@@ -312,7 +312,7 @@ func TestDataPlaneClientWithoutMaps(t *testing.T) {
 // TestDataPlaneStandInRecordsViolations shows that the stand-in's own checks can fail.
 func TestDataPlaneStandInRecordsViolations(t *testing.T) {
 	t.Parallel()
-	api, err := dataplaneapi.Start(dataplaneapi.Options{Release: "3.4.2", Socket: haproxy.Socket(haproxy.Dir(t)), Validate: true})
+	api, err := dataplaneapi.Start(dataplaneapi.Options{Release: "3.4.2", Socket: haproxytest.Socket(haproxytest.Dir(t)), Validate: true})
 	contractMust(t, err)
 	defer api.Close()
 	calls := map[string]string{

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
@@ -112,7 +112,7 @@ func TestServersAreExportedOnlyWhereThatIsSafe(t *testing.T) {
 		c := newBareCluster(t)
 		options := c.configure(writtenFor, c.dir)
 		options.Line = line
-		c.haproxy = haproxy.Run(t, options)
+		c.haproxy = haproxytest.Run(t, options)
 		c.setBigTasks(1, 2)
 		c.reconcile()
 		c.equal("the backends alone", []string{"backend"}, c.exports("?scope=backend"))

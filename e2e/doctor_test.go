@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/zookeeper"
 	"github.com/pacer/pacer/marathon/marathontest"
 )
@@ -44,7 +44,7 @@ func (c *cluster) expectDiagnosis(args []string, want ...string) {
 
 func TestDoctorOnHAProxy(t *testing.T) {
 	t.Parallel()
-	lowSocket := netip.AddrPortFrom(haproxy.Loopback(), 9999).String()
+	lowSocket := netip.AddrPortFrom(haproxytest.Loopback(), 9999).String()
 	c := newCluster(t, setup{line: "3.0", config: []string{"--spare-backends", "1"}, own: "global\n    stats socket ipv4@" + lowSocket + " level operator"})
 	c.expectDiagnosis(nil, "apps warning")
 	c.deploy(webApp("/first", 10000), 1)
@@ -66,12 +66,12 @@ func TestDoctorOnHAProxy(t *testing.T) {
 	c.target = filepath.Join(c.dir, "absent.sock")
 	c.expectDiagnosis(nil, "version failed")
 
-	dir := haproxy.Dir(t)
-	c.target = haproxy.Socket(dir)
+	dir := haproxytest.Dir(t)
+	c.target = haproxytest.Socket(dir)
 	own := "global\n    stats socket " + c.target + " mode 666 level admin\ndefaults\n    timeout connect 1s\n    timeout client 1s\n    timeout server 1s\n" +
-		"frontend own\n    bind " + netip.AddrPortFrom(haproxy.Loopback(), httpPort).String() + "\n"
+		"frontend own\n    bind " + netip.AddrPortFrom(haproxytest.Loopback(), httpPort).String() + "\n"
 	c.must(os.WriteFile(filepath.Join(dir, "own.cfg"), []byte(own), 0o644))
-	haproxy.Run(t, haproxy.Options{Line: "3.0", Dir: dir})
+	haproxytest.Run(t, haproxytest.Options{Line: "3.0", Dir: dir})
 	c.expectDiagnosis(nil, "layout failed", "problems warning")
 	expectText(t, c.explain("/first", "--haproxy", c.target).Declare, "backend first_10000\n    mode tcp\n")
 }

@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/reconcile"
 )
 
@@ -33,7 +33,7 @@ func (c *cluster) lasting(days, bits int, hosts ...string) []byte {
 		key, err = rsa.GenerateKey(rand.Reader, bits)
 	}
 	c.must(err)
-	certificate, err := haproxy.CertificateWith(key, time.Now().AddDate(0, 0, days), hosts...)
+	certificate, err := haproxytest.CertificateWith(key, time.Now().AddDate(0, 0, days), hosts...)
 	c.must(err)
 	return certificate
 }
@@ -74,9 +74,9 @@ func TestAnExpiredWildcardYieldsToAnotherKeyType(t *testing.T) {
 // loadsFile fails unless HAProxy would start with a file as its certificate.
 func (c *cluster) loadsFile(line, file string) {
 	c.t.Helper()
-	dir := haproxy.Dir(c.t)
+	dir := haproxytest.Dir(c.t)
 	c.save(dir, "check.cfg", fmt.Appendf(nil, "frontend check\n  timeout client 1s\n  bind 127.0.0.1:1 ssl crt %s\n", file))
-	_, err := haproxy.Check(haproxy.Options{Line: line, Dir: dir, Mounts: []string{filepath.Dir(file)}})
+	_, err := haproxytest.Check(haproxytest.Options{Line: line, Dir: dir, Mounts: []string{filepath.Dir(file)}})
 	c.must(err)
 }
 

@@ -5,29 +5,29 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/marathon/marathontest"
 )
 
 // configure writes a small configuration for the cluster's address.
-func (c *cluster) configure(line, dir string) haproxy.Options {
+func (c *cluster) configure(line, dir string) haproxytest.Options {
 	c.t.Helper()
-	out := c.pacer.Run("config", "--haproxy-version", line, "--out", dir, "--socket", haproxy.Socket(dir), "--bind", c.addr.String(),
+	out := c.pacer.Run("config", "--haproxy-version", line, "--out", dir, "--socket", haproxytest.Socket(dir), "--bind", c.addr.String(),
 		"--http-port", fmt.Sprint(httpPort), "--https-port", "0", "--service-ports", "10000-10001", "--spare-backends", "2")
 	if out.Status != 0 {
 		c.t.Fatalf("pacer config: %+v", out)
 	}
-	return haproxy.Options{Line: line, Dir: dir, Plain: true, Shell: "unset NOTIFY_SOCKET"}
+	return haproxytest.Options{Line: line, Dir: dir, Plain: true, Shell: "unset NOTIFY_SOCKET"}
 }
 
 func TestStartingSafely(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
 		c := newBareCluster(t)
-		first, second := c.configure(line, c.dir), c.configure(line, haproxy.Dir(t))
+		first, second := c.configure(line, c.dir), c.configure(line, haproxytest.Dir(t))
 		// No socket has this name: HAProxy only needs to see that systemd has started it.
 		const bySystemd = "export NOTIFY_SOCKET=/nonexistent"
 		first.Shell = bySystemd + "; ulimit -n 500"
-		c.haproxy = haproxy.Run(t, first)
+		c.haproxy = haproxytest.Run(t, first)
 		c.deploy(webApp("/web", 10000, "HAPROXY_0_VHOST", "web.test"), 1)
 		sidecar := c.run("--warm-dir", c.dir)
 		c.awaitApp("/web", c.url(httpPort, "/"), "Host", "web.test")
@@ -40,7 +40,7 @@ func TestStartingSafely(t *testing.T) {
 		c.expectDiagnosis(nil, ofRelease...)
 
 		second.Shell = bySystemd
-		if rival, err := haproxy.Start(second); err == nil {
+		if rival, err := haproxytest.Start(second); err == nil {
 			c.must(rival.Stop())
 			t.Fatal("a second HAProxy has started on the same ports")
 		} else {
@@ -69,7 +69,7 @@ func TestStartingSafely(t *testing.T) {
 func TestDoctorFindsAnHAProxyThatSharesThePorts(t *testing.T) {
 	t.Parallel()
 	c := newBareCluster(t)
-	c.haproxy = haproxy.Run(t, c.configure("3.0", c.dir))
-	haproxy.Run(t, c.configure("3.0", haproxy.Dir(t)))
+	c.haproxy = haproxytest.Run(t, c.configure("3.0", c.dir))
+	haproxytest.Run(t, c.configure("3.0", haproxytest.Dir(t)))
 	c.expectDiagnosis(nil, "apps warning", "shared ports failed")
 }

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 )
@@ -220,7 +220,7 @@ func (c *cluster) hangUpApp(port int) *atomic.Int64 {
 
 func TestSiteDefaults(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
-		defaults := (&cluster{t: t}).save(haproxy.Dir(t), "site", []byte(`defaults
+		defaults := (&cluster{t: t}).save(haproxytest.Dir(t), "site", []byte(`defaults
     mode http
     log stdout format raw local0
     log-format "site %[var(txn.service)] %ST %HU"

@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
@@ -67,7 +67,7 @@ func warmClient(from string, config *tls.Config) *http.Client {
 func TestWarmStart(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
 		d := newDrill(t, setup{line: line, config: warmConfig, mutable: []string{"pacer-cert.*"}})
-		certificate, err := haproxy.Certificate("web.example.com")
+		certificate, err := haproxytest.Certificate("web.example.com")
 		d.must(err)
 		certDir, roots := t.TempDir(), x509.NewCertPool()
 		d.must(os.WriteFile(filepath.Join(certDir, "web.pem"), certificate, 0o600))
@@ -184,7 +184,7 @@ func TestConfigMakesWayForABackendDeclaredWhilePacerIsDown(t *testing.T) {
 func TestWritersShareAWarmFolder(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	config := layout.Config{Socket: haproxy.Socket("/run"), HTTPPort: httpPort, Dynamic: true, Overwrite: true}
+	config := layout.Config{Socket: haproxytest.Socket("/run"), HTTPPort: httpPort, Dynamic: true, Overwrite: true}
 	zkMust(t, layout.Write(dir, config))
 	warm, err := layout.NewWarm(dir)
 	zkMust(t, err)
@@ -202,14 +202,14 @@ func TestWritersShareAWarmFolder(t *testing.T) {
 
 func TestAFullDiskLeavesTheLastGoodCopy(t *testing.T) {
 	t.Parallel()
-	disk := haproxy.Dir(t)
+	disk := haproxytest.Dir(t)
 	if _, err := (terminal{t: t}).try("mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", disk); err != nil {
 		t.Skipf("a full disk takes a small tmpfs, which cannot be mounted: %v", err)
 	}
 	t.Cleanup(func() { _, _ = terminal{t: t}.try("umount", "--lazy", disk) })
 	d := newDrill(t, setup{})
-	spare := haproxy.Loopback()
-	if out := d.pacer.Run("config", "--haproxy-version", "3.4", "--out", disk, "--socket", haproxy.Socket(disk), "--bind", spare.String(),
+	spare := haproxytest.Loopback()
+	if out := d.pacer.Run("config", "--haproxy-version", "3.4", "--out", disk, "--socket", haproxytest.Socket(disk), "--bind", spare.String(),
 		"--http-port", "0", "--https-port", "0"); out.Status != 0 {
 		t.Fatalf("pacer config: %+v", out)
 	}
@@ -226,7 +226,7 @@ func TestAFullDiskLeavesTheLastGoodCopy(t *testing.T) {
 	d.awaitLog("no space left on device")
 	d.awaitApp("/second", d.url(10001, "/"))
 	d.awaitSaved(disk, second[0].Addr.String(), false)
-	haproxy.Run(t, haproxy.Options{Line: "3.4", Dir: disk, Plain: true, Mutable: []string{"ballast"}})
+	haproxytest.Run(t, haproxytest.Options{Line: "3.4", Dir: disk, Plain: true, Mutable: []string{"ballast"}})
 	d.expectAtOnce(warmClient("127.0.0.1", nil), "/first", "http://"+netip.AddrPortFrom(spare, 10000).String())
 
 	d.must(os.Remove(ballast))

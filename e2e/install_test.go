@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/machine"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
@@ -169,17 +169,17 @@ func verifyUnit(t *testing.T, root string) {
 func playMainJob(t *testing.T, binary string) {
 	t.Helper()
 	c := &cluster{
-		t: t, pacer: rig.Binary(binary), marathon: marathontest.NewServer(marathontest.Options{}), addr: haproxy.Loopback(), dir: haproxy.Dir(t),
+		t: t, pacer: rig.Binary(binary), marathon: marathontest.NewServer(marathontest.Options{}), addr: haproxytest.Loopback(), dir: haproxytest.Dir(t),
 	}
 	t.Cleanup(c.marathon.Close)
-	c.target = haproxy.Socket(c.dir)
+	c.target = haproxytest.Socket(c.dir)
 	term := terminal{t: t, dir: c.dir}
 	if got := term.run(binary, "version"); !strings.HasPrefix(got, "pacer "+releaseTag+" ") {
 		t.Errorf("pacer version says %q, want %s", got, releaseTag)
 	}
 	term.run(binary, "config", "--haproxy-version", "3.4", "--out", ".", "--socket", c.target, "--bind", c.addr.String(),
 		"--http-port", fmt.Sprint(httpPort), "--https-port", fmt.Sprint(httpsPort))
-	c.haproxy = haproxy.Run(t, haproxy.Options{Line: "3.4", Dir: c.dir})
+	c.haproxy = haproxytest.Run(t, haproxytest.Options{Line: "3.4", Dir: c.dir})
 
 	c.deploy(webApp("/shop", 10000, "HAPROXY_0_VHOST", "shop.example.com"), 1)
 	term.run(append([]string{binary, "reconcile"}, c.args(nil)...)...)

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/marathontest"
@@ -47,7 +47,7 @@ backend guarded_10090 from pacer-yours
 
 func TestLabels(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
-		s := site{certDir: t.TempDir(), second: haproxy.Loopback(), lastPort: new(uint16)}
+		s := site{certDir: t.TempDir(), second: haproxytest.Loopback(), lastPort: new(uint16)}
 		s.cluster = newCluster(t, setup{line: line, config: append(fewSpares(line), "--bind", s.second.String()), own: labelledBackends})
 		s.save(s.certDir, "wildcard.pem", s.newCertificate("*.example.test"))
 		s.deploy(webApp("/bystander", bystanderPort), 1)

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/machine"
 )
 
@@ -22,7 +22,7 @@ func (s watchedSidecar) startPrometheus() watchedSidecar {
 	c.t.Helper()
 	program, err := machine.Program(machine.Cache("prometheus/usr/bin/prometheus"), "prometheus")
 	machine.Require(c.t, err)
-	dir, address := c.t.TempDir(), netip.AddrPortFrom(haproxy.Loopback(), statsPort).String()
+	dir, address := c.t.TempDir(), netip.AddrPortFrom(haproxytest.Loopback(), statsPort).String()
 	local := strings.NewReplacer("lb1:8000", strings.TrimPrefix(s.url, "http://"), "lb1:9090", netip.AddrPortFrom(c.addr, statsPort).String(), "interval: 15s", "interval: 2s")
 	for _, name := range []string{"prometheus.yml", "alerts.yml"} {
 		text, err := os.ReadFile("../docs/" + name)

@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/machine"
 	"github.com/pacer/pacer/e2e/internal/rig"
 )
@@ -29,7 +29,7 @@ var (
 // test's own, and the version is the line's, as the README says. [TestInstall] covers the commands of make.
 func TestTheREADMEsFirstSteps(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
-		program, err := haproxy.Program(line)
+		program, err := haproxytest.Program(line)
 		machine.Require(t, err)
 		c := newBareCluster(t)
 		readme, err := os.ReadFile("../README.md")

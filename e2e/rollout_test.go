@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 )
@@ -58,9 +58,9 @@ func TestRollouts(t *testing.T) {
 	var sum tally
 	t.Cleanup(func() { t.Logf("seed %d: %s", seed, sum) })
 	releases := map[string]string{"2.6": "2.9.27", "3.0": "3.0.18", "3.2": "3.2.15"}
-	runs := 2 * len(haproxy.Lines())
+	runs := 2 * len(haproxytest.Lines())
 	for i := range runs {
-		line, release, name := haproxy.Lines()[i/2], "", "socket"
+		line, release, name := haproxytest.Lines()[i/2], "", "socket"
 		if i%2 == 1 {
 			release, name = cmp.Or(releases[line], "3.4.2"), "api"
 		}
@@ -96,7 +96,7 @@ func playRollouts(t *testing.T, line, release string, seed uint64, deployments i
 	}
 	var options marathontest.SchedulerOptions
 	for range 24 {
-		options.Agents = append(options.Agents, haproxy.Loopback())
+		options.Agents = append(options.Agents, haproxytest.Loopback())
 	}
 	r.scheduler = marathontest.NewScheduler(r.marathon, options)
 	// Like any real cluster, this one has a health result that shows a restarted pacer that there has been no failover.
@@ -155,7 +155,7 @@ func (l stampedLog) Write(text []byte) (int, error) {
 // which would hide a change that it has missed.
 func (r *rollout) runPacer(ctx context.Context, random *rand.Rand) {
 	for {
-		listen := netip.AddrPortFrom(haproxy.Loopback(), adminPort).String()
+		listen := netip.AddrPortFrom(haproxytest.Loopback(), adminPort).String()
 		sidecar, err := r.pacer.Start(stampedLog{r.log}, r.args([]string{"--resync", "1h", "--listen", listen})...)
 		if err != nil {
 			r.t.Error(err)

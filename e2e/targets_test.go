@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/reconcile"
 )
@@ -146,7 +146,7 @@ func apiFailuresAreNamed(c *cluster, api *dataplaneapi.Server) {
 	api.ServeErrorPage(http.StatusForbidden)
 	failure(api.Address(), "403")
 	api.ServeErrorPage(0)
-	failure(dataplaneapi.Run(c.t, dataplaneapi.Options{Release: "3.2.15", Socket: haproxy.Socket(haproxy.Dir(c.t))}).Address(), "HAProxy")
+	failure(dataplaneapi.Run(c.t, dataplaneapi.Options{Release: "3.2.15", Socket: haproxytest.Socket(haproxytest.Dir(c.t))}).Address(), "HAProxy")
 	secure := dataplaneapi.Run(c.t, dataplaneapi.Options{Release: "3.2.15", Socket: c.haproxy.Socket(), ClientCertificates: true})
 	failure(secure.URL, "certificate")
 	c.expectStatus(hungUp, c.url(10000, "/"))

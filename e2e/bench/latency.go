@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 )
@@ -212,7 +212,7 @@ func measureBusy(s *scene) error {
 // addApp takes one sample: an app appears with one task, and a request for its host reaches that task.
 // Requests begin when HAProxy logs the server as ready, each on a new connection.
 func (c *contender) addApp(app string, latency *series) error {
-	task, err := rig.StartTask(app, netip.AddrPortFrom(haproxy.Loopback(), 0))
+	task, err := rig.StartTask(app, netip.AddrPortFrom(haproxytest.Loopback(), 0))
 	if err != nil {
 		return err
 	}

@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 )
@@ -83,7 +83,7 @@ func (s *scene) deployGroup() error {
 	if err != nil {
 		return err
 	}
-	scheduler := marathontest.NewScheduler(c.cluster.Server, marathontest.SchedulerOptions{Agents: []netip.Addr{haproxy.Loopback()}})
+	scheduler := marathontest.NewScheduler(c.cluster.Server, marathontest.SchedulerOptions{Agents: []netip.Addr{haproxytest.Loopback()}})
 	group := make([]marathontest.Definition, s.scaled(100))
 	for release, step := range []title{createRow, restartRow} {
 		for i := range group {

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 )
 
@@ -77,7 +77,7 @@ func measureChurn(s *scene) error {
 	if err != nil {
 		return err
 	}
-	p, app, agent := c.proxies[0], appID(s.size.Apps), haproxy.Loopback()
+	p, app, agent := c.proxies[0], appID(s.size.Apps), haproxytest.Loopback()
 	replacements := max(1, int(s.churn/interval/2))
 	tasks := make([]*rig.Task, live+replacements)
 	for i := range tasks {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 )
 
@@ -26,7 +26,7 @@ func TestMain(m *testing.M) {
 
 func buildPacer(t *testing.T) rig.Binary {
 	t.Helper()
-	haproxy.Require(t, haproxy.Options{Line: haproxyLine, Plain: true})
+	haproxytest.Require(t, haproxytest.Options{Line: haproxyLine, Plain: true})
 	pacer, err := rig.Build(t.TempDir())
 	if err != nil {
 		t.Fatal(err)

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 )
 
@@ -104,7 +104,7 @@ func describeMachine(pacer rig.Binary) (machine, error) {
 	if version.Status != 0 {
 		return machine{}, fmt.Errorf("%s does not run (%s): run \"make build\", or give -pacer", pacer, version.Stderr)
 	}
-	banner, err := haproxy.Check(haproxy.Options{Line: haproxyLine, Dir: os.DevNull, Plain: true, Args: []string{"-v"}})
+	banner, err := haproxytest.Check(haproxytest.Options{Line: haproxyLine, Dir: os.DevNull, Plain: true, Args: []string{"-v"}})
 	if err != nil {
 		return machine{}, err
 	}

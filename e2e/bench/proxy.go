@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/layout"
@@ -21,7 +21,7 @@ import (
 
 // proxy is one HAProxy under test.
 type proxy struct {
-	*haproxy.Instance
+	*haproxytest.Instance
 	line, dir      string
 	web            netip.AddrPort
 	master, worker int
@@ -29,7 +29,7 @@ type proxy struct {
 }
 
 func (p *proxy) start(args ...string) (err error) {
-	p.Instance, err = haproxy.Start(haproxy.Options{Line: p.line, Dir: p.dir, Plain: true, Args: args, Mutable: []string{contenderLog}})
+	p.Instance, err = haproxytest.Start(haproxytest.Options{Line: p.line, Dir: p.dir, Plain: true, Args: args, Mutable: []string{contenderLog}})
 	if err != nil {
 		return err
 	}

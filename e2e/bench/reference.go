@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 )
 
 // listedApp is as little of an app as the references need.
@@ -113,7 +113,7 @@ frontend web
 
 // renderPlain writes a configuration that names every app and task.
 func renderPlain(marathon, dir, bind string) error {
-	config, hosts := fmt.Appendf(nil, plainHead, haproxy.Socket(dir), bind), []byte{}
+	config, hosts := fmt.Appendf(nil, plainHead, haproxytest.Socket(dir), bind), []byte{}
 	err := eachApp(marathon, func(app listedApp) {
 		hosts = fmt.Appendf(hosts, "%s %s\n", app.Labels.Host, serviceOf(app.ID))
 		config = fmt.Appendf(config, "backend %s\n", serviceOf(app.ID))
@@ -134,11 +134,11 @@ func runReload(args []string) error {
 		if err := renderPlain(marathon, dir, bind); err != nil {
 			return err
 		}
-		if _, err := haproxy.Check(haproxy.Options{Line: haproxyLine, Dir: dir, Plain: true}); err != nil {
+		if _, err := haproxytest.Check(haproxytest.Options{Line: haproxyLine, Dir: dir, Plain: true}); err != nil {
 			return err
 		}
 		// The master answers once the new worker is ready.
-		reply, err := haproxy.Command(masterSocket(dir), "reload")
+		reply, err := haproxytest.Command(masterSocket(dir), "reload")
 		if err == nil && !strings.HasPrefix(reply, "Success=1") {
 			err = fmt.Errorf("the reload failed: %s", reply)
 		}
@@ -158,7 +158,7 @@ func runFloor(args []string) error {
 	if err != nil {
 		return err
 	}
-	socket, err := openPrompt(haproxy.Socket(dir))
+	socket, err := openPrompt(haproxytest.Socket(dir))
 	if err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/marathon/marathontest"
 )
 
@@ -168,7 +168,7 @@ func (s *scene) newRequestSite(line string) (*requestSite, error) {
 		return nil, err
 	}
 	site := &requestSite{s, line, task.web, filepath.Join(task.dir, "certificates"), filepath.Join(task.dir, "no-retry")}
-	certificate, err := haproxy.Certificate(simpleHost)
+	certificate, err := haproxytest.Certificate(simpleHost)
 	if err != nil {
 		return nil, err
 	}
@@ -180,7 +180,7 @@ func (s *scene) newRequestSite(line string) (*requestSite, error) {
 	if err != nil {
 		return nil, err
 	}
-	return site, task.startOn(haproxyLine, fmt.Sprintf(commonHead+taskConfig, haproxy.Socket(task.dir), task.web))
+	return site, task.startOn(haproxyLine, fmt.Sprintf(commonHead+taskConfig, haproxytest.Socket(task.dir), task.web))
 }
 
 // startOn runs a line of HAProxy on one thread. Its folder gets some more text, which comes first.
@@ -188,7 +188,7 @@ func (p *proxy) startOn(line, text string) (err error) {
 	if err := os.WriteFile(filepath.Join(p.dir, "00-bench.cfg"), []byte(oneThread+text), 0o600); err != nil {
 		return err
 	}
-	if p.Instance, err = haproxy.Start(haproxy.Options{Line: line, Dir: p.dir, Plain: true}); err != nil {
+	if p.Instance, err = haproxytest.Start(haproxytest.Options{Line: line, Dir: p.dir, Plain: true}); err != nil {
 		return err
 	}
 	return p.findProcesses()
@@ -232,7 +232,7 @@ func (s *requestSite) startPlain(apps int) (*proxy, error) {
 	}
 	var config, hosts strings.Builder
 	hostsFile := filepath.Join(p.dir, "hosts.map")
-	fmt.Fprintf(&config, commonHead+plainFrontend, haproxy.Socket(p.dir), p.web, netip.AddrPortFrom(p.web.Addr(), securePort), s.certDir, hostsFile)
+	fmt.Fprintf(&config, commonHead+plainFrontend, haproxytest.Socket(p.dir), p.web, netip.AddrPortFrom(p.web.Addr(), securePort), s.certDir, hostsFile)
 	for n := range apps {
 		app := appID(n)
 		fmt.Fprintln(&hosts, hostOf(app), serviceOf(app))
@@ -256,7 +256,7 @@ func (s *requestSite) startPacers(apps int, flags ...string) (*proxy, error) {
 		flags = append(flags, "--spare-profile", "http-roundrobin="+strconv.Itoa(apps))
 	}
 	err = s.runPacer(append([]string{
-		"config", "--haproxy-version", s.line, "--out", p.dir, "--socket", haproxy.Socket(p.dir), "--cert-dir", s.certDir,
+		"config", "--haproxy-version", s.line, "--out", p.dir, "--socket", haproxytest.Socket(p.dir), "--cert-dir", s.certDir,
 		"--bind", p.web.Addr().String(), "--http-port", strconv.Itoa(webPort), "--https-port", strconv.Itoa(securePort),
 	}, flags...)...)
 	if err != nil {

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 )
@@ -58,7 +58,7 @@ func (s *scene) rollOut(signal time.Duration) error {
 		return err
 	}
 	p, app, release := c.proxies[0], appID(s.size.Apps), 0
-	scheduler := marathontest.NewScheduler(c.cluster.Server, marathontest.SchedulerOptions{Agents: []netip.Addr{haproxy.Loopback()}, SignalDelay: signal})
+	scheduler := marathontest.NewScheduler(c.cluster.Server, marathontest.SchedulerOptions{Agents: []netip.Addr{haproxytest.Loopback()}, SignalDelay: signal})
 	deploy := func(stop marathontest.Stop) error {
 		release++
 		definition := newRelease(app, instances, release)

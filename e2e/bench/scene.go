@@ -13,7 +13,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 )
@@ -64,7 +64,7 @@ func (s *scene) newProxy() (*proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &proxy{line: cmp.Or(s.line, haproxyLine), dir: dir, web: netip.AddrPortFrom(haproxy.Loopback(), 8080)}
+	p := &proxy{line: cmp.Or(s.line, haproxyLine), dir: dir, web: netip.AddrPortFrom(haproxytest.Loopback(), 8080)}
 	s.cleanups = append(s.cleanups, func() error { return errors.Join(p.close(), os.RemoveAll(dir)) })
 	return p, nil
 }
@@ -76,7 +76,7 @@ func (s *scene) emptyProxy(flags ...string) (*proxy, error) {
 		return nil, err
 	}
 	err = s.runPacer(append([]string{
-		"config", "--haproxy-version", p.line, "--out", p.dir, "--socket", haproxy.Socket(p.dir),
+		"config", "--haproxy-version", p.line, "--out", p.dir, "--socket", haproxytest.Socket(p.dir),
 		"--bind", p.web.Addr().String(), "--http-port", strconv.Itoa(int(p.web.Port())), "--https-port", "8443", "--service-ports", "0",
 	}, flags...)...)
 	if err != nil {
@@ -124,7 +124,7 @@ func (s *scene) startPacer(name string, configFlags ...string) (*contender, erro
 }
 
 func (s *scene) launchPacer(c *contender, flags ...string) error {
-	listen := netip.AddrPortFrom(haproxy.Loopback(), 8000).String()
+	listen := netip.AddrPortFrom(haproxytest.Loopback(), 8000).String()
 	return s.launch(c, s.pacer, append([]string{"run", "--marathon", c.cluster.URL, "--listen", listen}, flags...)...)
 }
 

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/machine"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/e2e/internal/zookeeper"
@@ -50,7 +50,7 @@ func playDemo(t *testing.T, startZooKeeper func(context.Context, zookeeper.Optio
 	if machine.CheckLinux() == nil { // Otherwise all showings have the same address.
 		t.Parallel()
 	}
-	_, err := haproxy.Newest()
+	_, err := haproxytest.Newest()
 	machine.Require(t, err)
 	pacer, err := rig.Build(t.TempDir())
 	if err != nil {

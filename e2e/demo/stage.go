@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/e2e/internal/zookeeper"
 	"github.com/pacer/pacer/marathon/marathontest"
@@ -35,7 +35,7 @@ type stage struct {
 	marathon  *marathontest.Server
 	scheduler *marathontest.Scheduler
 	zookeeper *zookeeper.Ensemble
-	haproxy   *haproxy.Instance
+	haproxy   *haproxytest.Instance
 	sidecar   *rig.Sidecar
 	cleanups  []func() error
 
@@ -48,8 +48,8 @@ type stage struct {
 
 func (s *stage) build(ctx context.Context) error {
 	s.heading("Setting the stage")
-	s.addr, s.definitions, s.traffic = haproxy.Loopback(), map[app]marathontest.Definition{}, map[app]*rig.Traffic{}
-	line, err := haproxy.Newest()
+	s.addr, s.definitions, s.traffic = haproxytest.Loopback(), map[app]marathontest.Definition{}, map[app]*rig.Traffic{}
+	line, err := haproxytest.Newest()
 	if err != nil {
 		return err
 	}
@@ -59,11 +59,11 @@ func (s *stage) build(ctx context.Context) error {
 	}
 	s.cleanups = append(s.cleanups, func() error { return os.RemoveAll(dir) })
 
-	if out := s.pacer.Run("config", "--haproxy-version", line, "--out", dir, "--socket", haproxy.Socket(dir),
+	if out := s.pacer.Run("config", "--haproxy-version", line, "--out", dir, "--socket", haproxytest.Socket(dir),
 		"--bind", s.addr.String(), "--http-port", fmt.Sprint(httpPort), "--https-port", "0"); out.Status != 0 {
 		return fmt.Errorf("pacer config: %s", out.Stderr)
 	}
-	if s.haproxy, err = haproxy.Start(haproxy.Options{Line: line, Dir: dir}); err != nil {
+	if s.haproxy, err = haproxytest.Start(haproxytest.Options{Line: line, Dir: dir}); err != nil {
 		return err
 	}
 	s.cleanups = append(s.cleanups, s.haproxy.Stop)

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 )
 
 var errorSeverity = regexp.MustCompile(`^\[[0-3]\]:`)
@@ -22,7 +22,7 @@ func (c *call) ask(words ...string) (string, error) {
 	}
 	c.server.socket.Lock()
 	defer c.server.socket.Unlock()
-	text, err := haproxy.Command(socket, "set severity-output number;"+command)
+	text, err := haproxytest.Command(socket, "set severity-output number;"+command)
 	text = strings.TrimSpace(text)
 	switch {
 	case err != nil:

@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/pacer/pacer/e2e/internal/haproxy"
+	"github.com/pacer/pacer/e2e/internal/haproxytest"
 )
 
 // Credentials is one self-signed certificate that is authority, server and client at once.
@@ -21,7 +21,7 @@ type Credentials struct {
 }
 
 func (s *Server) startTLS() error {
-	text, err := haproxy.Certificate("127.0.0.1", "::1")
+	text, err := haproxytest.Certificate("127.0.0.1", "::1")
 	if err != nil {
 		return err
 	}

@@ -1,9 +1,9 @@
-// Package haproxy runs real HAProxy processes for the tests, the demo and the benchmark.
+// Package haproxytest runs real HAProxy processes for the tests, the demo and the benchmark.
 //
 // HAProxy runs in master-worker mode, as it does under systemd and in the official image: in Docker
 // on the host's network or, where that has no image or PACER_E2E_DOCKER is "off", as a plain
 // program. e2e/setup.sh provides what it can of both. HAPROXY_IMAGE names another image: see [Lines].
-package haproxy
+package haproxytest
 
 import (
 	"context"
