@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/internal/certs"
+	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
 // Certificate is a certificate chain with its private key.
@@ -113,7 +114,7 @@ func (s *CertificateSet) without(name string, reason error) *CertificateSet {
 	for _, use := range s.choice.Uses {
 		if use.Name == name || name == certs.DefaultName && use.Pair == s.fallback {
 			refused := maps.Clone(s.refused)
-			setIn(&refused, use.Digest, reason.Error())
+			lazy.Set(&refused, use.Digest, reason.Error())
 			return newCertificateSet(s.folder, s.defaultFile, refused)
 		}
 	}
@@ -125,7 +126,7 @@ func (s *CertificateSet) after(last *CertificateSet) *CertificateSet {
 	var refused map[string]string
 	for _, pair := range s.folder.Pairs {
 		if last != nil && last.refused[pair.Digest] != "" {
-			setIn(&refused, pair.Digest, last.refused[pair.Digest])
+			lazy.Set(&refused, pair.Digest, last.refused[pair.Digest])
 		}
 	}
 	if refused == nil {

@@ -7,6 +7,9 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
 // limits say how fast the load balancer can be emptied. Removals that would shrink pacer's servers
@@ -101,7 +104,7 @@ func (g *guard) filter(p plan, s situation) (plan, holds, []*change) {
 	for _, c := range kept.changes {
 		// A held server that is drained needs no more hold, as the next pass finds.
 		if c.Op == OpDisableServer && past.held[c.Service][c.server.Addr] != nil {
-			setIn(&kept.expiries, c.Service, s.now)
+			lazy.Set(&kept.expiries, c.Service, s.now)
 		}
 		switch judged := omitted[c.identity()]; {
 		case judged == nil || c.server != nil && past.held[c.Service][c.server.Addr] != nil:
@@ -162,7 +165,7 @@ func (g *guard) judge(s *situation, changes []*change) holds {
 	}
 	mass := g.judgeMass(s, suspects, stillHeld, changes)
 	for _, c := range suspects {
-		since := earliest(s.lastHold(c).since, s.now)
+		since := order.Earliest(s.lastHold(c).since, s.now)
 		if mass != "" {
 			verdicts[c] = &hold{reason: mass, since: since, isMass: true}
 		} else if reason := g.judgeEmptying(s, c); reason != "" {
@@ -174,8 +177,8 @@ func (g *guard) judge(s *situation, changes []*change) holds {
 	for c, h := range verdicts {
 		h.server, h.grounds = c.server, s.grounds
 		ofService := held[c.Service]
-		setIn(&ofService, c.address(), h)
-		setIn(&held, c.Service, ofService)
+		lazy.Set(&ofService, c.address(), h)
+		lazy.Set(&held, c.Service, ofService)
 	}
 	return held
 }
@@ -204,7 +207,7 @@ func (g *guard) isConfirmed(e evidence, h *hold) bool {
 func (g *guard) nextRelease(e evidence, m memory) time.Time {
 	var oldest time.Time
 	for _, h := range m.holds {
-		oldest = earliest(oldest, h.since)
+		oldest = order.Earliest(oldest, h.since)
 	}
 	if oldest.IsZero() {
 		return oldest

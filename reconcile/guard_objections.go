@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
 // evidence is what is known of how far the sources can be believed.
@@ -110,11 +112,11 @@ func (o *objections) toStranger(service string) string {
 	case mayBePod && o.pods != podsListed:
 		return "the pods cannot be read, so they stay as they are: " + o.podsError
 	case o.observed.facts != nil && !origin.isIn(o.groups) && o.isListed(service):
-		setIn(&o.foreign, service, true)
+		lazy.Set(&o.foreign, service, true)
 		return fmt.Sprintf("%s was added for the group %s, which is not in --group, so removals are held. %s",
 			service, strings.Join(origin.groupWords(), " or "), howToForce)
 	case o.observed.facts == nil && o.isInOtherGroup(service):
-		setIn(&o.foreign, service, true)
+		lazy.Set(&o.foreign, service, true)
 		return fmt.Sprintf("the app of %s is in a group that is not in --group, so removals are held. %s", service, howToForce)
 	default:
 		return ""

@@ -6,6 +6,9 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
 // memory is all that a worker remembers of removals, by service. A service is in it from the moment that
@@ -55,7 +58,7 @@ func (m memory) edit(service string, change func(*departure)) {
 func (d *departure) editServer(addr netip.AddrPort, change func(*departingServer)) {
 	server := d.servers[addr]
 	change(&server)
-	setIn(&d.servers, addr, server)
+	lazy.Set(&d.servers, addr, server)
 }
 
 // withoutTasks returns the source's last word on a service that has left it, or else an empty service.
@@ -159,7 +162,7 @@ func (m memory) noteCertificates(last *CertificateSet) {
 		return
 	}
 	m.edit(globalScope, func(d *departure) {
-		d.certificates = union(slices.Clone(last.Certificates), d.certificates, func(c Certificate) string { return certificateFile(c.Name) })
+		d.certificates = order.Union(slices.Clone(last.Certificates), d.certificates, func(c Certificate) string { return certificateFile(c.Name) })
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -145,7 +146,7 @@ func (p *planner) placeAll(scope []string) {
 				s = p.asFound(s)
 			}
 			if s == nil {
-				setIn(&p.untouched, name, true)
+				lazy.Set(&p.untouched, name, true)
 				continue
 			}
 			s = p.closeIfUnsafe(p.fitFormat(s))

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -211,7 +212,7 @@ func (d *desired) putApp(id string, next *appSummary) {
 	}
 	d.apps[id] = next
 	for _, rules := range next.foreignRules {
-		setIn(&d.foreign, rules.Name, &service{Service: rules, app: id})
+		lazy.Set(&d.foreign, rules.Name, &service{Service: rules, app: id})
 	}
 }
 
@@ -230,12 +231,4 @@ func (s *service) member(app string) *member {
 		}
 	}
 	return nil
-}
-
-// setIn stores a value in a map that may not have been made yet.
-func setIn[M ~map[K]V, K comparable, V any](m *M, key K, value V) {
-	if *m == nil {
-		*m = M{}
-	}
-	(*m)[key] = value
 }

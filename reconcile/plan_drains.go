@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/internal/cli"
+	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
 // HAProxy's checks map records each drain, so that a pacer which cannot read the drains applies those
@@ -43,7 +45,7 @@ func (o *observed) noteDrain(key Key, value string, exists bool) {
 	switch {
 	case !isDrain || key.Table != Checks:
 	case exists:
-		setIn(&o.drains, target, parseDrain(target, value))
+		lazy.Set(&o.drains, target, parseDrain(target, value))
 	default:
 		delete(o.drains, target)
 	}
@@ -67,7 +69,7 @@ func drainsInForce(known KnownDrains, o *observed, m memory, now time.Time) Drai
 func (p *planner) planDrains() {
 	for _, d := range p.drains {
 		if !d.Until.IsZero() {
-			setIn(&p.expiries, globalScope, earliest(p.expiries[globalScope], d.Until))
+			lazy.Set(&p.expiries, globalScope, order.Earliest(p.expiries[globalScope], d.Until))
 		}
 	}
 	if p.observed.facts == nil {

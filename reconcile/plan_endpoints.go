@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/shares"
 )
 
@@ -73,7 +74,7 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 		e.check = p.checkOf(s, b, e)
 	}
 	if awaitsSuccessor(all) {
-		setIn(&p.polled, s.Name, true)
+		lazy.Set(&p.polled, s.Name, true)
 	}
 	servers := p.observed.backends[b.name].Servers
 	for i, server := range servers {

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
 // offer is a service as one app defines it.
@@ -35,7 +38,7 @@ func merge(offers []offer, drains Drains) *service {
 				"%s is already the name of a service of %s, so this app is not served: choose another deployment group or port", o.Name, lead.app))
 		case !lead.enforces(o.Service) || o.Profile.Mode != lead.Profile.Mode:
 			for _, task := range o.Tasks {
-				setIn(&merged.refused, task.Addr, true)
+				lazy.Set(&merged.refused, task.Addr, true)
 			}
 			merged.problems = append(merged.problems, problemf(o.app, ServiceClash,
 				"its mode or access rules differ from those of %s, whose labels are used for %s, so this app is not served: give both apps the same labels", lead.app, o.Name))
@@ -78,25 +81,13 @@ func yieldLead(offers []offer) {
 // its own id, or else the oldest of the deployment group.
 func compareOffers(a, b offer) int {
 	order := cmp.Or(
-		compareBools(a.Exposure == Closed, b.Exposure == Closed),
-		compareBools(a.Deployment != nil, b.Deployment != nil),
+		order.Bools(a.Exposure == Closed, b.Exposure == Closed),
+		order.Bools(a.Deployment != nil, b.Deployment != nil),
 	)
 	if order == 0 && a.Deployment != nil {
 		order = a.Deployment.StartedAt.Compare(b.Deployment.StartedAt)
 	}
 	return cmp.Or(order, cmp.Compare(a.app, b.app))
-}
-
-// compareBools puts false first.
-func compareBools(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return 1
-	default:
-		return -1
-	}
 }
 
 // assignShares lets the apps that name no share split what the others leave of 100.

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+
+	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
 // Marathon's word alone does not empty a service that answers. This file decides which servers stay
@@ -100,7 +102,7 @@ func (p *planner) keepLastServers(s *service, b placement, all []*endpoint) []*e
 
 func (p *planner) keep(s *service, e *endpoint) {
 	e.isEnabled = true
-	setIn(&p.kept, s.Name, append(p.kept[s.Name], keptServer{s.Name, &ServerSpec{Name: e.served.Name, Addr: e.addr}}))
+	lazy.Set(&p.kept, s.Name, append(p.kept[s.Name], keptServer{s.Name, &ServerSpec{Name: e.served.Name, Addr: e.addr}}))
 }
 
 // mayKeep reports whether a server, which may be nil, is up and at an address that is still its app's.

@@ -5,6 +5,9 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
 // A request that has met a closed port can only try again in the backend that it was sent to. So when
@@ -18,13 +21,13 @@ func (p *planner) awaitsRetries(service string) bool {
 	if p.movedAt == nil {
 		return false
 	}
-	movedAt := earliest(p.movedAt[service], p.now)
+	movedAt := order.Earliest(p.movedAt[service], p.now)
 	until := movedAt.Add(retryWait)
 	if !p.now.Before(until) {
 		return false
 	}
-	setIn(&p.moves, service, movedAt)
-	setIn(&p.expiries, service, earliest(p.expiries[service], until))
+	lazy.Set(&p.moves, service, movedAt)
+	lazy.Set(&p.expiries, service, order.Earliest(p.expiries[service], until))
 	return true
 }
 
@@ -46,7 +49,7 @@ func (p *planner) isServedByAnotherPort(gone string, addr netip.AddrPort) bool {
 			continue
 		}
 		if p.siblingTasks[s] == nil {
-			setIn(&p.siblingTasks, s, s.tasksByAddress())
+			lazy.Set(&p.siblingTasks, s, s.tasksByAddress())
 		}
 		if task := p.siblingTasks[s][addr]; task.mayServe() {
 			return true

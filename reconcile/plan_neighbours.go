@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -18,7 +19,7 @@ func (p *planner) noteStanding() {
 	for _, name := range p.scope {
 		if s := p.inHAProxy(name, p.held[name] != nil); s != nil {
 			for _, r := range s.Routes {
-				setIn(&p.standingClaims, r.Match, append(p.standingClaims[r.Match], s))
+				lazy.Set(&p.standingClaims, r.Match, append(p.standingClaims[r.Match], s))
 				p.hostRoutes.Add(r.Match)
 			}
 		}
@@ -53,7 +54,7 @@ func (p *planner) holderOutOfScope(m route.Match) *service {
 		return nil
 	}
 	if _, isKnown := p.outside[holder]; !isKnown {
-		setIn(&p.outside, holder, p.inHAProxy(holder, true))
+		lazy.Set(&p.outside, holder, p.inHAProxy(holder, true))
 	}
 	return p.outside[holder]
 }

@@ -6,6 +6,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
 // Marathon gives notice of a kill only once, and goes on listing the task as running. So each notice is
@@ -41,7 +44,7 @@ func (o *observed) noticesOf(service string) notices {
 	for key := range o.keysIn(service, Checks) {
 		if task, isNotice := strings.CutPrefix(key.Name, service+noticeInfix); isNotice {
 			seconds, _ := strconv.ParseInt(o.entries[key], 10, 64)
-			setIn(&found, task, time.Unix(seconds, 0))
+			lazy.Set(&found, task, time.Unix(seconds, 0))
 		}
 	}
 	return found
@@ -66,7 +69,7 @@ func (p *planner) planNotices(s *service) {
 		ends := slices.MaxFunc([]time.Time{task.NoticeEnds, recorded[word]}, time.Time.Compare)
 		if p.now.Before(ends) {
 			inForce[word] = ends
-			setIn(&p.expiries, s.Name, earliest(p.expiries[s.Name], ends))
+			lazy.Set(&p.expiries, s.Name, order.Earliest(p.expiries[s.Name], ends))
 		}
 	}
 	if p.observed.facts == nil {
@@ -87,12 +90,4 @@ func (p *planner) planNotices(s *service) {
 			add(OpRemoveNotice, task, "the task has ended, or has long outlived its notice", p.deleteStep(phaseRetire, Key{Checks, s.Name + noticeInfix + task}))
 		}
 	}
-}
-
-// earliest ignores a zero time.
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
 }

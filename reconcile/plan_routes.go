@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -39,7 +40,7 @@ func (p *planner) claimRoutes(s *service, b placement) {
 	routes := slices.Clone(s.Routes)
 	// Of two routes with one key, the encrypted one comes first and stays.
 	slices.SortFunc(routes, func(a, b route.Route) int {
-		return cmp.Or(compareKeys(routeKey(a.Match), routeKey(b.Match)), compareBools(b.TLS, a.TLS), cmp.Compare(a.Scheme, b.Scheme))
+		return cmp.Or(compareKeys(routeKey(a.Match), routeKey(b.Match)), order.Bools(b.TLS, a.TLS), cmp.Compare(a.Scheme, b.Scheme))
 	})
 	for _, r := range slices.CompactFunc(routes, func(a, b route.Route) bool { return a.Match == b.Match }) {
 		if !p.canCarry(s, b, r) {
@@ -185,9 +186,9 @@ func (p *planner) onlyCovers(s *service, m route.Match) bool {
 func (p *planner) compareClaims(m route.Match, a, b *service) int {
 	servesA, servesB := p.canServe(a), p.canServe(b)
 	return cmp.Or(
-		compareBools(p.onlyCovers(a, m), p.onlyCovers(b, m)),
-		compareBools(servesB, servesA),
-		compareBools(!servesB && p.held[b.Name] != nil, !servesA && p.held[a.Name] != nil),
+		order.Bools(p.onlyCovers(a, m), p.onlyCovers(b, m)),
+		order.Bools(servesB, servesA),
+		order.Bools(!servesB && p.held[b.Name] != nil, !servesA && p.held[a.Name] != nil),
 		compareRanks(a, b),
 	)
 }

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+
+	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
 // While the source cannot be read, pacer's view grows old, and HAProxy may have a newer one from another
@@ -37,7 +40,7 @@ func (p *planner) asFound(s *service) *service {
 		return nil
 	}
 	found := *s
-	found.Routes = union(slices.Clip(has.Routes), s.guardRoutes(), matchOfRoute)
+	found.Routes = order.Union(slices.Clip(has.Routes), s.guardRoutes(), matchOfRoute)
 	found.GuardsHosts = s.GuardsHosts || has.GuardsHosts
 	if has.isUnserved {
 		if s.Exposure == Open || p.observed.isDeclared(s.Name) {
@@ -87,7 +90,7 @@ func (p *planner) keepOldServers(s *service, all []*endpoint) []*endpoint {
 	var hadBefore map[netip.AddrPort]bool
 	lost := p.memory[s.Name].lost
 	for i := 0; lost != nil && i < len(lost.servers); i++ {
-		setIn(&hadBefore, lost.servers[i].Addr, true)
+		lazy.Set(&hadBefore, lost.servers[i].Addr, true)
 	}
 	for server := range p.knownServers(s.Name) {
 		if server.Maint || lost != nil && !hadBefore[server.Addr] || !p.isOldAt(s, server.Addr) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -68,8 +69,8 @@ func (s *served) with(earlier *served) *served {
 		s.Service, s.isUnserved = earlier.Service, false
 		s.Routes = slices.Clone(s.Routes)
 	}
-	s.Routes = union(s.Routes, earlier.Routes, matchOfRoute)
-	s.servers = union(s.servers, earlier.servers, func(s Server) netip.AddrPort { return s.Addr })
+	s.Routes = order.Union(s.Routes, earlier.Routes, matchOfRoute)
+	s.servers = order.Union(s.servers, earlier.servers, func(s Server) netip.AddrPort { return s.Addr })
 	return s
 }
 
@@ -87,15 +88,6 @@ func (o *observed) lacks(s *served) []Server {
 	return slices.DeleteFunc(slices.Clone(s.servers), func(server Server) bool { return isServed[server.Addr] })
 }
 
-// union appends to list each of more whose key is not in it.
-func union[T any, K comparable](list, more []T, key func(T) K) []T {
-	has := make(map[K]bool, len(list))
-	for _, item := range list {
-		has[key(item)] = true
-	}
-	return append(list, slices.DeleteFunc(slices.Clone(more), func(item T) bool { return has[key(item)] })...)
-}
-
 // standing returns a service that stays as HAProxy has it, because it is held or its app cannot be
 // read, or nil if HAProxy does not have it. Of the source's last word it takes only the tasks and any
 // limit on access, so that doubt never opens what has been closed.
@@ -109,7 +101,7 @@ func (p *planner) standing(name string, last *service) *service {
 	s.Priority, s.Exposure = last.Priority, max(has.Exposure, last.Exposure)
 	s.GuardsHosts, s.Options, s.NoLabels = has.GuardsHosts || last.GuardsHosts, last.Options, last.NoLabels
 	s.GuardDigest, s.Rules = last.GuardDigest, last.Rules
-	s.Routes = union(slices.Clip(s.Routes), last.guardRoutes(), matchOfRoute)
+	s.Routes = order.Union(slices.Clip(s.Routes), last.guardRoutes(), matchOfRoute)
 	if len(last.Allow) > 0 {
 		s.Allow = last.Allow
 	}

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -47,7 +48,7 @@ func (o *observed) namesRules(backend string) bool { return o.backends[backend].
 func (o *observed) rulesIDs() (ids map[string]int) {
 	for name, backend := range o.backends {
 		if o.namesRules(name) {
-			setIn(&ids, name, backend.ID)
+			lazy.Set(&ids, name, backend.ID)
 		}
 	}
 	return ids

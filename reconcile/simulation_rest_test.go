@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
 // This file checks the promises that hold once the faults have stopped.
@@ -61,7 +63,7 @@ func (s *simulation) checkDrainOfAHeldTask() {
 		task := a.tasks[at]
 		s.note("held task drained", task.ID)
 		s.forgetTask(task.Addr)
-		setIn(&s.zk.drains, task.Host, true)
+		lazy.Set(&s.zk.drains, task.Host, true)
 		s.pass(2 * time.Second)
 		if _, isServed := s.haproxy.routes()[a.host()].Weights[task.Addr]; isServed {
 			s.failf("%s leads to %s, which is held and drained", a.host().Name, task.Addr)

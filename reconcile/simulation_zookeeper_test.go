@@ -8,6 +8,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
 // With every other seed, each pacer runs the real ZooKeeper monitor. Only the ensemble and the link to it
@@ -106,7 +108,7 @@ func (l *SimulatedLink) Connect(observe func(error)) { l.observe = observe }
 func (l *SimulatedLink) Watch(ctx context.Context, path string, update func(map[string]string, error)) {
 	mu, watch := &l.pacer.sim.mu, &simulatedWatch{update: update}
 	mu.Lock()
-	setIn(&l.watches, path, watch)
+	lazy.Set(&l.watches, path, watch)
 	mu.Unlock()
 	<-ctx.Done()
 	mu.Lock()
@@ -158,7 +160,7 @@ func (s *simulation) changeDrains() {
 	for _, a := range s.sortedApps() {
 		if s.hasZooKeeper() && len(a.tasks) > 1 && s.oneIn(3) {
 			task := pick(s, a.tasks...)
-			setIn(&s.zk.drains, pick(s, task.ID, task.Host), true)
+			lazy.Set(&s.zk.drains, pick(s, task.ID, task.Host), true)
 			s.note("task drained", task.ID)
 		}
 	}

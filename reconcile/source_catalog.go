@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
 // endingMemory is how long the end of a task or app is remembered: longer than any read can take.
@@ -288,11 +290,11 @@ func (c *catalog) servicesAwaiting(unread map[string]time.Time) map[string]time.
 	for id, since := range unread {
 		r := c.apps[id]
 		if r == nil {
-			oldest[globalScope] = earliest(oldest[globalScope], since)
+			oldest[globalScope] = order.Earliest(oldest[globalScope], since)
 			continue
 		}
 		for _, s := range r.judged.Services {
-			oldest[s.Name] = earliest(oldest[s.Name], since)
+			oldest[s.Name] = order.Earliest(oldest[s.Name], since)
 		}
 	}
 	return oldest

@@ -12,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
+	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/internal/pacing"
 	"github.com/pacer/pacer/reconcile/wake"
 )
@@ -161,7 +162,7 @@ func (f *feed) run(ctx context.Context, onProblems func(last, now []Problem)) {
 		now := time.Now()
 		f.ctx, f.timer = ctx, time.NewTimer(0)
 		f.pollAt, f.tickAt = now.Add(streamPatience), now.Add(recheckInterval)
-		f.resyncAt = earliest(f.resyncAt, now.Add(f.settings.Resync))
+		f.resyncAt = order.Earliest(f.resyncAt, now.Add(f.settings.Resync))
 	})
 	owners.Go(func() { f.settings.Source.Watch(ctx, f) })
 	for ctx.Err() == nil {
@@ -234,7 +235,7 @@ func (f *feed) unreadServices() map[string]time.Time {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	unread := f.queue.Unread()
-	if since := earliest(f.wantedSince, f.listingSince); !since.IsZero() {
+	if since := order.Earliest(f.wantedSince, f.listingSince); !since.IsZero() {
 		unread[""] = since
 	}
 	f.isAwaited = f.isAwaited || len(unread) > 0
@@ -249,7 +250,7 @@ func (f *feed) advance(now time.Time) {
 	}
 	next := f.tickAt
 	if at := f.nextList(); !f.isListing && at.After(now) {
-		next = earliest(next, at)
+		next = order.Earliest(next, at)
 	} else if !f.isListing {
 		read, since, isResync := f.catalog.next(), f.wantedSince, !now.Before(f.resyncAt)
 		if isResync {
@@ -263,7 +264,7 @@ func (f *feed) advance(now time.Time) {
 		app, since, wait := f.queue.Take(now)
 		if app == "" {
 			if wait > 0 {
-				next = earliest(next, now.Add(wait))
+				next = order.Earliest(next, now.Add(wait))
 			}
 			break
 		}
@@ -283,7 +284,7 @@ func (f *feed) needsNoList(now time.Time) bool {
 func (f *feed) nextList() time.Time {
 	at := f.resyncAt
 	if !f.state.Streaming || f.listFailures > 0 || f.hasManyRechecks || f.holders > 0 {
-		at = earliest(at, f.pollAt)
+		at = order.Earliest(at, f.pollAt)
 	}
 	if f.wanted == wantedNow || f.wanted == wantedSoon && f.listFailures == 0 {
 		at = time.Time{}
@@ -313,7 +314,7 @@ func (f *feed) Changed(app string) {
 }
 
 func (f *feed) wantList(since time.Time) {
-	f.wanted, f.wantedSince = max(f.wanted, wantedSoon), earliest(f.wantedSince, since)
+	f.wanted, f.wantedSince = max(f.wanted, wantedSoon), order.Earliest(f.wantedSince, since)
 }
 
 // Told implements [Watcher]. The lock is held throughout, so that the removal of a service's last task
@@ -389,7 +390,7 @@ func (f *feed) relist(read sequence, since time.Time, isResync bool) {
 		if f.listFailures++; err == nil && podsErr == nil {
 			f.listFailures, f.restedAt = 0, now.Add(f.queue.RestAfterList(now.Sub(began)))
 		} else {
-			gap, poll = minListGap, Backoff{minListGap, longest}.After(f.listFailures)
+			gap, poll = minListGap, wake.Backoff{First: minListGap, Limit: longest}.After(f.listFailures)
 		}
 		f.isListing, f.listingSince, f.notBefore, f.pollAt = false, time.Time{}, now.Add(min(gap, longest)), now.Add(poll)
 		if notice != "" && f.state.Notice == "" {

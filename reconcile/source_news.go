@@ -3,6 +3,8 @@ package reconcile
 import (
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
 // toldTasks is the App of a [News], with when it was heard.
@@ -91,7 +93,7 @@ func (c *catalog) withTasks(app App, parts []App) App {
 			tasks := told[s.Name]
 			for _, task := range s.Tasks {
 				if _, hasEnded := c.endings[task.ID]; !hasEnded {
-					setIn(&tasks, task.ID, task)
+					lazy.Set(&tasks, task.ID, task)
 				}
 			}
 			told[s.Name] = tasks

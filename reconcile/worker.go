@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
+	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
 // watchInterval is how soon a restarted or reloaded HAProxy is noticed. Watching is much of what an
@@ -115,7 +116,7 @@ func (w *worker) run(ctx context.Context) {
 		case <-timer.C:
 		}
 		w.turn(ctx, &owned)
-		timer.Reset(time.Until(earliest(w.watchAt, w.pollAt)))
+		timer.Reset(time.Until(order.Earliest(w.watchAt, w.pollAt)))
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"maps"
 	"slices"
+
+	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
 const (
@@ -24,7 +26,7 @@ func (w *worker) largeApps(scope []string) (large map[string]bool) {
 		prefix := appPrefix(name)
 		entries[prefix] += count
 		if w.manyEntries > 0 && entries[prefix] > w.manyEntries {
-			setIn(&large, prefix, true)
+			lazy.Set(&large, prefix, true)
 		}
 	}
 	return large

@@ -3,6 +3,8 @@ package reconcile
 import (
 	"context"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/wake"
 )
 
 // processState is how far a worker knows its HAProxy, and has brought it.
@@ -95,7 +97,7 @@ const (
 )
 
 func (r retry) afterFailure(limit time.Duration) retry {
-	return retry{time.Now().Add(Backoff{firstRetry, limit}.After(r.failures + 1)), r.failures + 1}
+	return retry{time.Now().Add(wake.Backoff{First: firstRetry, Limit: limit}.After(r.failures + 1)), r.failures + 1}
 }
 
 // whileDraining is the retry for what has had connections since some time. It counts as no failure.

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/wake"
 )
 
@@ -61,7 +62,7 @@ func (all inboxes) Update(u update, since time.Time) {
 		}
 		m.update.add(u)
 		if len(u.services) > 0 {
-			m.since = earliest(m.since, since)
+			m.since = order.Earliest(m.since, since)
 		}
 	})
 }
@@ -106,7 +107,7 @@ func (w *worker) collect() (e evidence, m mail) {
 		w.markDirty(globalScope)
 	}
 	e.listings = w.desired.listings
-	w.since, w.wantsAudit = earliest(w.since, m.since), w.wantsAudit || m.audit
+	w.since, w.wantsAudit = order.Earliest(w.since, m.since), w.wantsAudit || m.audit
 	return e, m
 }
 

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/wake"
 )
 
@@ -130,7 +131,7 @@ func (w *worker) awaitRetry(ctx context.Context) {
 	at := w.haproxy.retry.at
 	if at.IsZero() {
 		for _, p := range w.progress {
-			at = earliest(at, p.retry.at)
+			at = order.Earliest(at, p.retry.at)
 		}
 	}
 	wake.Sleep(ctx, time.Until(at))

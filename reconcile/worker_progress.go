@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/internal/certs"
+	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
 // progress is what the last pass over a service left to do or to report.
@@ -65,14 +67,14 @@ func (w *worker) settle(out *outcome, e evidence) {
 		}
 	}
 	for name, since := range out.waitingSince {
-		edit(name, func(p *progress) { p.retry.at = earliest(p.retry.at, since.Add(lastTaskWait)) })
+		edit(name, func(p *progress) { p.retry.at = order.Earliest(p.retry.at, since.Add(lastTaskWait)) })
 	}
 	for name, at := range out.expiries {
-		edit(name, func(p *progress) { p.retry.at = earliest(p.retry.at, at) })
+		edit(name, func(p *progress) { p.retry.at = order.Earliest(p.retry.at, at) })
 	}
 	for name := range out.polled {
 		w.polled[name] = true
-		w.pollAt = earliest(w.pollAt, time.Now().Add(successorPoll))
+		w.pollAt = order.Earliest(w.pollAt, time.Now().Add(successorPoll))
 	}
 
 	w.settleMemory(out)
@@ -92,7 +94,7 @@ func (w *worker) settleMemory(out *outcome) {
 	for _, c := range out.changes {
 		if w.memory[c.Service].lost != nil && c.Op == OpRemoveServer && c.loss != lossNone && !c.hasFailed() {
 			addrs := removed[c.Service]
-			setIn(&addrs, c.server.Addr, true)
+			lazy.Set(&addrs, c.server.Addr, true)
 			removed[c.Service] = addrs
 		}
 	}
@@ -117,10 +119,10 @@ func (p *progress) noteUnfinished(c *change, last progress) {
 		return
 	}
 	key := serverKey{c.backend, c.Server}
-	since := earliest(last.draining[key], time.Now())
-	setIn(&p.draining, key, since)
+	since := order.Earliest(last.draining[key], time.Now())
+	lazy.Set(&p.draining, key, since)
 	if p.retry.failures == 0 {
-		p.retry.at = earliest(p.retry.at, whileDraining(since).at)
+		p.retry.at = order.Earliest(p.retry.at, whileDraining(since).at)
 	}
 }
 
@@ -140,7 +142,7 @@ func (w *worker) overdue() (overdue map[serverKey]bool) {
 	}
 	for _, p := range w.progress {
 		for key, since := range p.draining {
-			setIn(&overdue, key, time.Since(since) >= w.config.DrainTimeout)
+			lazy.Set(&overdue, key, time.Since(since) >= w.config.DrainTimeout)
 		}
 	}
 	return overdue

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
+	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
 const (
@@ -280,7 +281,7 @@ func (r *Reconciler) Inspect(app string) {
 	for _, w := range r.workers {
 		if m := w.meter; m != nil {
 			m.mu.Lock()
-			setIn(&m.inspected, app, time.Now())
+			lazy.Set(&m.inspected, app, time.Now())
 			m.mu.Unlock()
 		}
 	}

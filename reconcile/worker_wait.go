@@ -3,6 +3,9 @@ package reconcile
 import (
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
 // A task that is being killed still answers. So a service's last tasks stay for a moment if a successor
@@ -13,12 +16,12 @@ const lastTaskWait = 2 * time.Second
 
 // keep has a server stay for now, and reports whether its service may still wait.
 func (w *worker) keep(out *outcome, c *change) bool {
-	since := earliest(w.memory[c.Service].waitingSince, time.Now())
+	since := order.Earliest(w.memory[c.Service].waitingSince, time.Now())
 	if time.Since(since) >= lastTaskWait {
 		return false
 	}
-	setIn(&out.waitingSince, c.Service, since)
-	setIn(&out.kept, c.Service, append(out.kept[c.Service], keptServer{c.Service, c.server}))
+	lazy.Set(&out.waitingSince, c.Service, since)
+	lazy.Set(&out.kept, c.Service, append(out.kept[c.Service], keptServer{c.Service, c.server}))
 	return true
 }
 
@@ -64,7 +67,7 @@ func (w *worker) lastRemovals(changes []*change) (last map[string][]*change) {
 			isEmptied[c.Service] = w.isEmptied(c.Service)
 		}
 		if isEmptied[c.Service] {
-			setIn(&last, c.Service, append(last[c.Service], c))
+			lazy.Set(&last, c.Service, append(last[c.Service], c))
 		}
 	}
 	return last
@@ -92,8 +95,8 @@ func (w *worker) mayWait(c *change) bool {
 func (w *worker) awaitedReads() func(service string) bool {
 	unread := w.feed.unreadServices()
 	return func(service string) bool {
-		asked := earliest(unread[service], unread[globalScope])
-		since := earliest(w.memory[service].waitingSince, time.Now())
+		asked := order.Earliest(unread[service], unread[globalScope])
+		since := order.Earliest(w.memory[service].waitingSince, time.Now())
 		return !asked.IsZero() && !asked.After(since) || w.inbox.hasNewsOf(service)
 	}
 }

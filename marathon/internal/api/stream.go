@@ -17,7 +17,7 @@ import (
 )
 
 // reconnecting spaces out the attempts to open the event stream.
-var reconnecting = reconcile.Backoff{First: 100 * time.Millisecond, Limit: 5 * time.Second}
+var reconnecting = wake.Backoff{First: 100 * time.Millisecond, Limit: 5 * time.Second}
 
 const (
 	// absentRetry is how often a Marathon with no event stream is asked whether it has gained one.

@@ -1,0 +1,9 @@
+package lazy
+
+// Set stores a value in a map that may not have been made yet.
+func Set[M ~map[K]V, K comparable, V any](m *M, key K, value V) {
+	if *m == nil {
+		*m = M{}
+	}
+	(*m)[key] = value
+}

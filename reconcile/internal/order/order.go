@@ -1,0 +1,35 @@
+package order
+
+import (
+	"slices"
+	"time"
+)
+
+// Bools puts false first.
+func Bools(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return 1
+	default:
+		return -1
+	}
+}
+
+// Earliest ignores a zero time.
+func Earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// Union appends to list each of more whose key is not in it.
+func Union[T any, K comparable](list, more []T, key func(T) K) []T {
+	has := make(map[K]bool, len(list))
+	for _, item := range list {
+		has[key(item)] = true
+	}
+	return append(list, slices.DeleteFunc(slices.Clone(more), func(item T) bool { return has[key(item)] })...)
+}
