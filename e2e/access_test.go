@@ -12,7 +12,7 @@ import (
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/marathon"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 const (
@@ -71,7 +71,7 @@ func playChangingPassword(c *cluster) {
 	line := c.lineToAdd()
 	expectText(c.t, c.explain("/shop", "--haproxy", c.target).Declare, "has this backend already", line, "!hashed-secret")
 	r := c.reconcile()
-	c.expectProblem(r, "/shop", reconcile.AccessNotEnforced, "HAPROXY_0_AUTH")
+	c.expectProblem(r, "/shop", app.AccessNotEnforced, "HAPROXY_0_AUTH")
 	c.keepsSecret(r.Outcome, "hashed-secret")
 	c.expectStatus(http.StatusServiceUnavailable, url, "Host", host)
 
@@ -129,8 +129,8 @@ func TestNoDeclaredBackendOpensWhatItCannotEnforce(t *testing.T) {
 
 	c.deploy(webApp("/moved", 10007, "HAPROXY_0_VHOST", "moved.test"), 1)
 	r := c.reconcile()
-	c.expectProblem(r, "/moved", reconcile.BackendLeftBehind, "moved_10001", "moved_10007")
-	c.expectProblem(r, "", reconcile.BackendUnused, "moved_10001")
+	c.expectProblem(r, "/moved", app.BackendLeftBehind, "moved_10001", "moved_10007")
+	c.expectProblem(r, "", app.BackendUnused, "moved_10001")
 	c.expectStatus(http.StatusServiceUnavailable, c.url(httpPort, "/"), "Host", "moved.test")
 }
 
@@ -149,7 +149,7 @@ func TestAFrontendWithoutMapsNeedsAnIDForAnAllowList(t *testing.T) {
 
 		c.relabel("/shop", "HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL", "127.9.9.9")
 		c.expectClosing(true)
-		c.expectProblem(c.reconcile(), "/shop", reconcile.AccessNotEnforced, "HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL", "in place of")
+		c.expectProblem(c.reconcile(), "/shop", app.AccessNotEnforced, "HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL", "in place of")
 		c.expectStatus(http.StatusServiceUnavailable, c.url(13306, "/"))
 	}
 	t.Parallel()
@@ -178,7 +178,7 @@ func TestAnOldAPISendsNoClearTextToATLSTask(t *testing.T) {
 	t.Parallel()
 	c, _ := newAPICluster(t, dataplaneapi.Releases()[0])
 	c.deploy(webApp("/shop", 10000, "HAPROXY_0_VHOST", "shop.test", "HAPROXY_0_BACKEND_SERVER_OPTIONS", "server a {host_ipv4}:{port} ssl verify none"), 1)
-	c.expectProblem(c.reconcile(), "/shop", reconcile.OptionUnsupported, "TLS", "not served")
+	c.expectProblem(c.reconcile(), "/shop", app.OptionUnsupported, "TLS", "not served")
 	c.expectStatus(http.StatusServiceUnavailable, c.url(httpPort, "/"), "Host", "shop.test")
 }
 

@@ -25,7 +25,7 @@ import (
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/e2e/internal/zookeeper"
 	"github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // bambooCluster is a cluster with a path of its own in ZooKeeper, and a bare client as Bamboo has.
@@ -218,7 +218,7 @@ func playBambooFormatOne(c *bambooCluster) {
 	c.run("--bamboo", c.rules)
 	c.awaitApp("/site", c.url(httpPort, "/"))
 	c.expectStatus(http.StatusServiceUnavailable, c.url(httpPort, "/login"))
-	c.expectProblem(c.once("plan", "--bamboo", c.rules), "/login", reconcile.UpgradeNeeded, "*/login (exact path)", "503")
+	c.expectProblem(c.once("plan", "--bamboo", c.rules), "/login", app.UpgradeNeeded, "*/login (exact path)", "503")
 }
 
 // deployEncrypted deploys an app with an HTTPS check, whose task speaks nothing but TLS.

@@ -17,6 +17,7 @@ import (
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // Every cluster has a loopback address of its own, so all can use the same ports.
@@ -148,7 +149,7 @@ func (c *cluster) args(more []string) []string {
 type report struct {
 	rig.Outcome
 	Operations, Failed, Held []reconcile.Operation
-	Problems                 []reconcile.Problem
+	Problems                 []app.Problem
 }
 
 // once runs "plan" or "reconcile" on the cluster.

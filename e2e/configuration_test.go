@@ -12,6 +12,7 @@ import (
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // newBareCluster has no HAProxy yet.
@@ -53,7 +54,7 @@ func TestListenersOff(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, setup{config: []string{"--http-port", "0", "--https-port", "0", "--service-ports", "0"}})
 	c.deploy(webApp("/web", 10000, "HAPROXY_0_VHOST", "web.test"), 1)
-	c.expectProblem(c.reconcile(), "/web", reconcile.ListenerOff)
+	c.expectProblem(c.reconcile(), "/web", app.ListenerOff)
 	c.expectApp("/web", c.url(appIDPort, "/"), "X-Marathon-App-Id", "/web")
 	c.equal("operations of a second pass", opCounts{}, c.reconcile().kinds())
 }
@@ -104,7 +105,7 @@ func TestAdoptsWhatMarathonLBWrote(t *testing.T) {
 		relay := c.relay()
 		problems := []string{}
 		if line == "2.6" {
-			problems = []string{"/shop/web " + string(reconcile.OptionUnsupported)}
+			problems = []string{"/shop/web " + string(app.OptionUnsupported)}
 		}
 		c.equal("problems", problems, c.reconcile().codes())
 		c.equal("commands", []string{}, relay.Changes())
@@ -116,7 +117,7 @@ func TestAdoptsWhatMarathonLBWrote(t *testing.T) {
 		c.deploy(webApp("/newcomer", 10002), 1)
 		r := c.reconcile()
 		c.equal("operations", opCounts{reconcile.OpAddServer: 1, reconcile.OpRemoveServer: 2}, r.kinds())
-		c.expectProblem(r, "/newcomer", reconcile.NoBackend, "newcomer_10002")
+		c.expectProblem(r, "/newcomer", app.NoBackend, "newcomer_10002")
 		c.equal("who serves", []string{web[1].ID, successor.ID}, slices.Sorted(maps.Keys(c.spread(6, c.url(10000, "/")))))
 		c.equal("who serves an old cookie", map[string]int{web[1].ID: 4}, c.spread(4, c.url(10000, "/"), "Cookie", "mesosphere_server_id=abcdef0123"))
 		c.awaitEqual("whether the successor sets a cookie", fmt.Sprint(successor.ID, " ", len(problems) == 0), func() string {
@@ -130,19 +131,19 @@ func TestAdoptsWhatMarathonLBWrote(t *testing.T) {
 func TestAdoptedCheckSparesTasksWithAnotherPath(t *testing.T) {
 	t.Parallel()
 	c := newBareCluster(t)
-	app := checkedApp("/shop/web", 10000)
-	old := c.deploy(app, 2)
+	own := checkedApp("/shop/web", 10000)
+	old := c.deploy(own, 2)
 	c.save(c.dir, "haproxy.cfg", fmt.Appendf(nil, inheritedConfig, c.target, c.addr,
 		serverNameOf(old[0])+" "+old[0].Addr.String(), serverNameOf(old[1])+" "+old[1].Addr.String(), old[0].Addr.Port()))
 	c.haproxy = haproxytest.Run(t, haproxytest.Options{Line: "3.0", Dir: c.dir})
 	start := func(path string) *rig.Task {
-		task := c.startTasks(app.ID, 1)[0]
+		task := c.startTasks(own.ID, 1)[0]
 		task.Sick.Store(path != "/health")
-		c.marathon.PutTask(app.ID, task.Listing())
+		c.marathon.PutTask(own.ID, task.Listing())
 		return task
 	}
 	define := func(path string) {
-		c.marathon.Update(app.ID, func(a *marathontest.App) { a.HealthChecks[0].Path = path })
+		c.marathon.Update(own.ID, func(a *marathontest.App) { a.HealthChecks[0].Path = path })
 	}
 	expect := func(problems []string, checked map[*rig.Task]bool) {
 		t.Helper()
@@ -153,7 +154,7 @@ func TestAdoptedCheckSparesTasksWithAnotherPath(t *testing.T) {
 		}
 		c.equal("the tasks that serve", len(checked), len(c.spread(2*len(checked), c.url(10000, "/"))))
 	}
-	reported := []string{"/shop/web " + string(reconcile.CheckUnsupported)}
+	reported := []string{"/shop/web " + string(app.CheckUnsupported)}
 
 	same := start("/health")
 	expect([]string{}, map[*rig.Task]bool{old[0]: true, old[1]: true, same: true})
@@ -161,7 +162,7 @@ func TestAdoptedCheckSparesTasksWithAnotherPath(t *testing.T) {
 	first := start("/ready")
 	expect(reported, map[*rig.Task]bool{old[0]: true, old[1]: true, same: true, first: false})
 	for _, task := range append(old, same) {
-		c.marathon.KillTask(app.ID, task.ID)
+		c.marathon.KillTask(own.ID, task.ID)
 	}
 	second := start("/ready")
 	expect(reported, map[*rig.Task]bool{first: false, second: false})

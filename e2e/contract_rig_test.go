@@ -21,6 +21,7 @@ import (
 
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/dataplane"
 	"github.com/pacer/pacer/reconcile/layout"
 )
@@ -35,9 +36,9 @@ const (
 )
 
 var (
-	contractHTTP   = reconcile.SpareName(reconcile.Profile{Mode: reconcile.HTTP, Balance: reconcile.RoundRobin}, 1)
-	contractTCP    = reconcile.SpareName(reconcile.Profile{Mode: reconcile.TCP, Balance: reconcile.RoundRobin}, 1)
-	contractSticky = reconcile.SpareName(reconcile.Profile{Mode: reconcile.HTTP, Balance: reconcile.RoundRobin, Sticky: true}, 1)
+	contractHTTP   = reconcile.SpareName(app.Profile{Mode: app.HTTP, Balance: app.RoundRobin}, 1)
+	contractTCP    = reconcile.SpareName(app.Profile{Mode: app.TCP, Balance: app.RoundRobin}, 1)
+	contractSticky = reconcile.SpareName(app.Profile{Mode: app.HTTP, Balance: app.RoundRobin, Sticky: true}, 1)
 )
 
 // contractLB is an HAProxy on pacer's configuration, with ways into its spares that need no route.

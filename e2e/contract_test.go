@@ -14,6 +14,7 @@ import (
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/runtimeapi"
 )
 
@@ -111,7 +112,7 @@ func (r *contractRig) abilities() {
 	state := r.read(reconcile.Query{All: true})
 	r.equal("abilities", r.can, state.Process.Can)
 	spare := state.Backends[contractTCP]
-	r.equal("a spare", reconcile.Backend{ID: r.backendID(contractTCP), Mode: reconcile.TCP, Balance: reconcile.RoundRobin}, spare)
+	r.equal("a spare", reconcile.Backend{ID: r.backendID(contractTCP), Mode: app.TCP, Balance: app.RoundRobin}, spare)
 	layoutEntries := 0
 	for key, value := range state.Entries {
 		if key.Table == reconcile.Layout {
@@ -136,7 +137,7 @@ func (r *contractRig) serverLife() {
 		r.twice(contractCommand(reconcile.EnableServer, contractHTTP, spec))
 		r.expectServers(contractHTTP, want)
 
-		for _, weight := range []int{reconcile.MaxWeight, 0} {
+		for _, weight := range []int{app.MaxWeight, 0} {
 			spec.Weight = weight
 			if !r.can.SetWeights {
 				r.refuse(contractCommand(reconcile.SetWeight, contractHTTP, spec))
@@ -160,7 +161,7 @@ func (r *contractRig) serverLife() {
 func (r *contractRig) serverOptions() {
 	spec := &reconcile.ServerSpec{
 		Name: "options", Addr: netip.AddrPortFrom(haproxytest.Loopback(), 1), Weight: 50, TLS: true, SlowStart: time.Minute,
-		Check: &reconcile.Check{Interval: time.Hour, Fall: 3, Port: 2, TLS: true}, Options: reconcile.ServerOptions{MaxConn: 7, SendProxy: 2, HTTP2: true},
+		Check: &app.Check{Interval: time.Hour, Fall: 3, Port: 2, TLS: true}, Options: app.ServerOptions{MaxConn: 7, SendProxy: 2, HTTP2: true},
 	}
 	want := reconcile.Server{Name: spec.Name, Addr: spec.Addr, Weight: 1, Maint: true, CheckStopped: r.can.StartChecks}
 	if r.can.AddOptions {
@@ -290,7 +291,7 @@ func (r *contractRig) missingBackend() {
 
 func (r *contractRig) backendLife() {
 	command := func(verb reconcile.Verb) reconcile.Command {
-		return reconcile.Command{Verb: verb, Backend: "dynamic_1", Profile: reconcile.Profile{Mode: reconcile.TCP, Balance: reconcile.LeastConn}}
+		return reconcile.Command{Verb: verb, Backend: "dynamic_1", Profile: app.Profile{Mode: app.TCP, Balance: app.LeastConn}}
 	}
 	if !r.can.AddBackends {
 		r.refuse(command(reconcile.AddBackend))
@@ -298,7 +299,7 @@ func (r *contractRig) backendLife() {
 	}
 	for _, verb := range []reconcile.Verb{reconcile.AddBackend, reconcile.PublishBackend, reconcile.UnpublishBackend} {
 		r.twice(command(verb))
-		want := reconcile.Backend{ID: r.backendID("dynamic_1"), Mode: reconcile.TCP, Balance: reconcile.LeastConn, Unpublished: verb != reconcile.PublishBackend}
+		want := reconcile.Backend{ID: r.backendID("dynamic_1"), Mode: app.TCP, Balance: app.LeastConn, Unpublished: verb != reconcile.PublishBackend}
 		r.equal(string(verb), want, r.read(reconcile.Query{Backends: []string{"dynamic_1"}}).Backends["dynamic_1"])
 		r.equal(string(verb), want, r.read(reconcile.Query{All: true}).Backends["dynamic_1"])
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/dataplane"
 	"github.com/pacer/pacer/reconcile/layout"
 	"github.com/pacer/pacer/reconcile/runtimeapi"
@@ -226,7 +227,7 @@ func (r *apiClientRig) checksForLater() {
 	contractMust(r.t, err)
 	overSocket := contractRig{t: r.t, target: socket}
 	allOptions := r.read(reconcile.Query{}).Process.Can.AddOptions
-	for check, want := range map[reconcile.Check]bool{
+	for check, want := range map[app.Check]bool{
 		{Interval: time.Second, Fall: 3}:            true,
 		{Interval: time.Minute, Fall: 3}:            allOptions,
 		{Interval: time.Second, Fall: 3, Port: 2}:   allOptions,

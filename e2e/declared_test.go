@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 const ownFrontend = `
@@ -31,7 +31,7 @@ func TestDeclaredBackendStartsFull(t *testing.T) {
 		d.start("--warm-dir", d.dir)
 		d.awaitApp("/db", d.url(13306, "/"))
 		d.awaitApp("/listed", d.url(16443, "/"))
-		d.equal("problems, where only one port has no listener", []string{"/silent " + string(reconcile.PortOutOfRange)}, d.once("plan").codes())
+		d.equal("problems, where only one port has no listener", []string{"/silent " + string(app.PortOutOfRange)}, d.once("plan").codes())
 
 		d.save(d.dir, "web.declared", []byte("backend web_10000 from pacer-http-roundrobin-httpchk\n    http-response set-header X-Declared yes"))
 		d.awaitSaved(d.dir, "X-Declared", true)

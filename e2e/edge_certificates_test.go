@@ -20,6 +20,7 @@ import (
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // lasting returns a certificate that ends in some days. Its key is RSA, unless bits is 0.
@@ -128,8 +129,8 @@ func TestCertificatesAtTheEdge(t *testing.T) {
 		r := c.reconcile(flags...)
 		c.equal("certificates added to those of the start", 0, r.kinds()[reconcile.OpAddCertificate])
 		c.equal("problems", []string{" bad-certificate", " certificate-expired", " certificate-expiring", "/bare no-certificate"}, r.codes())
-		c.expectProblem(r, "", reconcile.BadCertificate, "weak.pem", "HAProxy refuses")
-		c.expectProblem(r, "/bare", reconcile.NoCertificate, "bare.test")
+		c.expectProblem(r, "", app.BadCertificate, "weak.pem", "HAProxy refuses")
+		c.expectProblem(r, "/bare", app.NoCertificate, "bare.test")
 		c.expectShown(10000, want)
 		conn, err := tls.Dial("tcp", netip.AddrPortFrom(c.addr, httpsPort).String(), &tls.Config{
 			ServerName: "shop.test", InsecureSkipVerify: true, MaxVersion: tls.VersionTLS12, CipherSuites: []uint16{tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256},
@@ -151,7 +152,7 @@ func TestCertificatesAtTheEdge(t *testing.T) {
 			overAPI := *c
 			overAPI.target = dataplaneapi.Run(t, dataplaneapi.Options{Release: release, Socket: c.haproxy.Socket()}).Address()
 			renew()
-			c.expectProblem(overAPI.reconcile(flags...), "", reconcile.BadCertificate, "weak.pem", "HAProxy refuses")
+			c.expectProblem(overAPI.reconcile(flags...), "", app.BadCertificate, "weak.pem", "HAProxy refuses")
 			c.expectShown(httpsPort, want)
 		}
 		// Neither a transaction that a killed pacer has left, nor one that fails, may block the others.
@@ -173,7 +174,7 @@ func TestCertificatesAtTheEdge(t *testing.T) {
 		c.must(sidecar.Stop())
 
 		c.save(dir, "lb.pem", c.lasting(90, 1024, "lb.test"))
-		c.expectProblem(c.reconcile(flags...), "", reconcile.BadCertificate, "lb.pem", "HAProxy refuses")
+		c.expectProblem(c.reconcile(flags...), "", app.BadCertificate, "lb.pem", "HAProxy refuses")
 		c.expectShown(httpsPort, want)
 		c.must(c.haproxy.NoReload())
 		c.must(c.haproxy.Restart())

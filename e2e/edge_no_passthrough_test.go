@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 func TestWithoutTLSPassthrough(t *testing.T) {
@@ -14,7 +14,7 @@ func TestWithoutTLSPassthrough(t *testing.T) {
 		c := newEdge(t, line, "--no-tls-passthrough", "--proxy-protocol")
 		c.deploy(webApp("/any", 10012, "HAPROXY_0_VHOST", "*.edge.test"), 1)
 		r := c.reconcile()
-		c.expectProblem(r, "/through", reconcile.ListenerOff, "through.edge.test", "--no-tls-passthrough")
+		c.expectProblem(r, "/through", app.ListenerOff, "through.edge.test", "--no-tls-passthrough")
 		c.equal("problems", 1, len(r.Problems))
 		c.equal("whether there is a loop", false, strings.Contains(c.command("show backend"), "pacer-to-https"))
 

@@ -17,7 +17,7 @@ import (
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 const (
@@ -51,7 +51,7 @@ func (s site) neighbours() {
 	reply, err := s.getSecurely(httpsPort, root.host, "/api/x")
 	s.must(err)
 	s.equal("who serves over TLS", api.id, reply.Answer.App)
-	s.expectProblem(s.once("plan"), api.id, reconcile.RouteCovered, root.service)
+	s.expectProblem(s.once("plan"), api.id, app.RouteCovered, root.service)
 
 	s.relabel(root.id, "HAPROXY_0_REDIRECT_TO_HTTPS", "", "HAPROXY_0_AUTH", "staff:ops:hash")
 	expect(map[string]int{"/": 503, "/api/x": 503, "/shared": 503, acmePath + "token": 503})
@@ -86,7 +86,7 @@ func (s site) wideGuards() {
 	deny("h")
 	expect("/", 503)
 	expect("/api", 503)
-	s.expectProblem(s.once("plan"), api.id, reconcile.RouteCovered, admin.service)
+	s.expectProblem(s.once("plan"), api.id, app.RouteCovered, admin.service)
 	deny("h {{ path_beg /metrics }}")
 	expect("/", 200)
 	expect("/api", 200)
@@ -117,7 +117,7 @@ func (s site) sharedPathByRank() {
 	s.awaitApp(own.id, s.url(httpPort, "/ranked"), "Host", own.host)
 	s.relabel(shared.id, "HAPROXY_0_BACKEND_WEIGHT", "2")
 	s.awaitApp(shared.id, s.url(httpPort, "/ranked"), "Host", own.host)
-	s.expectProblem(s.once("plan"), own.id, reconcile.RouteClash, shared.service)
+	s.expectProblem(s.once("plan"), own.id, app.RouteClash, shared.service)
 }
 
 func (s site) routingTemplates() {

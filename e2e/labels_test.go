@@ -13,7 +13,7 @@ import (
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // site is a cluster with a sidecar that has only events to go by, and a certificate for *.example.test.
@@ -275,21 +275,21 @@ func (s site) sticky() {
 }
 
 func (s site) bindAddress() {
-	app := s.launch("bound", 1)
-	onSecond := "http://" + netip.AddrPortFrom(s.second, app.port).String()
-	s.expectApp(app.id, onSecond)
-	s.relabel(app.id, "HAPROXY_0_BIND_ADDR", s.second.String())
-	s.awaitEqual("the app on the first address", "", func() string { return s.whoAnswers(s.url(app.port, "/")) })
-	s.expectApp(app.id, onSecond)
+	a := s.launch("bound", 1)
+	onSecond := "http://" + netip.AddrPortFrom(s.second, a.port).String()
+	s.expectApp(a.id, onSecond)
+	s.relabel(a.id, "HAPROXY_0_BIND_ADDR", s.second.String())
+	s.awaitEqual("the app on the first address", "", func() string { return s.whoAnswers(s.url(a.port, "/")) })
+	s.expectApp(a.id, onSecond)
 
-	neighbour, _ := s.define("neighbour", "HAPROXY_0_PORT", fmt.Sprint(app.port), "HAPROXY_0_BIND_ADDR", s.addr.String())
+	neighbour, _ := s.define("neighbour", "HAPROXY_0_PORT", fmt.Sprint(a.port), "HAPROXY_0_BIND_ADDR", s.addr.String())
 	s.deploy(neighbour, 1)
-	s.awaitApp(neighbour.ID, s.url(app.port, "/"))
-	s.expectApp(app.id, onSecond)
+	s.awaitApp(neighbour.ID, s.url(a.port, "/"))
+	s.expectApp(a.id, onSecond)
 
-	s.relabel(app.id, "HAPROXY_0_BIND_ADDR", "127.0.0.1")
+	s.relabel(a.id, "HAPROXY_0_BIND_ADDR", "127.0.0.1")
 	s.awaitEqual("the app on the second address", "", func() string { return s.whoAnswers(onSecond) })
-	s.expectProblem(s.once("plan"), app.id, reconcile.AddressNotBound, "127.0.0.1")
+	s.expectProblem(s.once("plan"), a.id, app.AddressNotBound, "127.0.0.1")
 }
 
 func (s site) checkPort() {

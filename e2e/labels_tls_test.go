@@ -17,7 +17,7 @@ import (
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // startSecureTask returns a task that speaks only TLS.
@@ -117,7 +117,7 @@ func (s site) httpsChecks() {
 
 func (s site) certificateFolder() {
 	const host = "own.test"
-	app := s.launch("certified", 1, "HAPROXY_0_VHOST", host)
+	a := s.launch("certified", 1, "HAPROXY_0_VHOST", host)
 	port := s.launch("certifiedport", 1)
 	s.relabel(port.id, "HAPROXY_0_SSL_CERT", "site.pem")
 	first, second := s.newCertificate(host), s.newCertificate(host)
@@ -125,10 +125,10 @@ func (s site) certificateFolder() {
 	file := s.save(s.certDir, "own.pem", first)
 	s.awaitShown(true, httpsPort, host, first)
 	s.awaitShown(true, port.port, host, first)
-	s.awaitAppSecurely(app.id, httpsPort, host)
+	s.awaitAppSecurely(a.id, httpsPort, host)
 
 	s.save(s.certDir, "own.pem", second[:len(second)-60])
-	s.awaitLog(s.sidecar, string(reconcile.BadCertificate))
+	s.awaitLog(s.sidecar, string(app.BadCertificate))
 	s.equal("whether the old certificate still serves", true, s.shows(httpsPort, host, first))
 
 	s.save(s.certDir, "own.pem", second)

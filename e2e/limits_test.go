@@ -10,7 +10,7 @@ import (
 
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 func TestBadInput(t *testing.T) {
@@ -37,12 +37,12 @@ func outOfSpares(c *cluster) {
 	rare("/zebra", 10000)
 	c.reconcile()
 	rare("/ant", 10001)
-	c.expectProblem(c.reconcile(), "/ant", reconcile.NoSpareBackend, "--spare-", "http-leastconn")
+	c.expectProblem(c.reconcile(), "/ant", app.NoSpareBackend, "--spare-", "http-leastconn")
 	c.expectApp("/zebra", c.url(10000, "/"))
 	c.expectStatus(hungUp, c.url(10001, "/"))
 	c.equal("the status of plan --check", 3, c.once("plan", "--check").Status)
 
-	c.awaitLog(c.run("--resync", "1h"), string(reconcile.NoSpareBackend))
+	c.awaitLog(c.run("--resync", "1h"), string(app.NoSpareBackend))
 	c.marathon.Delete("/zebra")
 	c.awaitApp("/ant", c.url(10001, "/"))
 
@@ -53,7 +53,7 @@ func outOfSpares(c *cluster) {
 
 func portOutOfRange(c *cluster) {
 	c.deploy(webApp("/far", 20000, "HAPROXY_0_VHOST", "far.test"), 1)
-	c.expectProblem(c.reconcile(), "/far", reconcile.PortOutOfRange, "20000", "--service-ports")
+	c.expectProblem(c.reconcile(), "/far", app.PortOutOfRange, "20000", "--service-ports")
 	c.expectApp("/far", c.url(httpPort, "/"), "Host", "far.test")
 	c.expectApp("/far", c.url(appIDPort, "/"), "X-Marathon-App-Id", "/far")
 }

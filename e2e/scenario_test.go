@@ -15,6 +15,7 @@ import (
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 const bystanderPort = 10099
@@ -107,7 +108,7 @@ func (c *cluster) fails(r report, words ...string) {
 }
 
 // expectProblem demands a problem of an app, with words in its message.
-func (c *cluster) expectProblem(r report, app string, code reconcile.Code, words ...string) {
+func (c *cluster) expectProblem(r report, app string, code app.Code, words ...string) {
 	c.t.Helper()
 	var messages string
 	for _, problem := range r.Problems {

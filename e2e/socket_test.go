@@ -12,6 +12,7 @@ import (
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 const operatorsBackends = `
@@ -195,7 +196,7 @@ func declaredBackend(c *cluster) {
 	c.equal("the operator's header", "yes", reply.Header.Get("X-Declared"))
 
 	c.relabel("/declared", "HAPROXY_0_BALANCE", "leastconn")
-	c.expectProblem(c.reconcile(), "/declared", reconcile.BackendMismatch, "leastconn")
+	c.expectProblem(c.reconcile(), "/declared", app.BackendMismatch, "leastconn")
 	c.expectApp("/declared", c.url(10010, "/"))
 
 	c.marathon.Delete("/declared")
@@ -283,8 +284,8 @@ func foreignThingsSurvive(c *cluster) {
 
 	c.deploy(webApp("/usurper", 10020, "HAPROXY_0_VHOST", "legacy.test"), 1)
 	r := c.reconcile()
-	c.expectProblem(r, "/usurper", reconcile.RouteClash, "legacy.test")
-	c.expectProblem(r, "/usurper", reconcile.PortClash, "10020")
+	c.expectProblem(r, "/usurper", app.RouteClash, "legacy.test")
+	c.expectProblem(r, "/usurper", app.PortClash, "10020")
 
 	c.marathon.Delete("/usurper")
 	c.marathon.Delete("/web")

@@ -12,6 +12,7 @@ import (
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // newAPICluster is driven through the stand-in for a release, on the HAProxy line that it came with.
@@ -98,15 +99,15 @@ func shortfallsAreReportedOnce(c *cluster, api *dataplaneapi.Server, canSetWeigh
 	c.reconcile()
 	c.relabel("/web", "PACER_0_WEIGHT", "5")
 	r := c.reconcile()
-	c.expectProblem(r, "", reconcile.CheckUnsupported, "socket")
-	shortfalls := []reconcile.Code{reconcile.CheckUnsupported}
+	c.expectProblem(r, "", app.CheckUnsupported, "socket")
+	shortfalls := []app.Code{app.CheckUnsupported}
 	if canSetWeights {
 		c.equal("operations", opCounts{reconcile.OpSetWeight: 1}, r.kinds())
 		c.equal("the weight", "5", c.stat("web_10000", task, "uweight"))
 	} else {
 		c.equal("operations", opCounts{}, r.kinds())
-		c.expectProblem(r, "/web", reconcile.WeightUnsupported, "3.3.1")
-		shortfalls = append(shortfalls, reconcile.WeightUnsupported)
+		c.expectProblem(r, "/web", app.WeightUnsupported, "3.3.1")
+		shortfalls = append(shortfalls, app.WeightUnsupported)
 	}
 
 	c.deploy(checkedApp("/other", 10001), 1)

@@ -14,7 +14,7 @@ import (
 	"github.com/pacer/pacer/e2e/internal/machine"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // formatOneCommit is the release that wrote format 1.
@@ -143,8 +143,8 @@ func TestFormatOneOpensNoCoveredRoute(t *testing.T) {
 	d.awaitSaved(d.dir, cart[0].Addr.String(), true)
 	expectCovered()
 	d.expectStatus(http.StatusServiceUnavailable, d.url(httpPort, "/pay"), "Host", "tls.test")
-	d.expectProblem(d.once("plan"), "/api", reconcile.RouteCovered, "auth.test/api answers 503")
-	d.expectProblem(d.once("plan"), "/pay", reconcile.UpgradeNeeded, "tls.test/pay answers 503", "pacer config --update")
+	d.expectProblem(d.once("plan"), "/api", app.RouteCovered, "auth.test/api answers 503")
+	d.expectProblem(d.once("plan"), "/pay", app.UpgradeNeeded, "tls.test/pay answers 503", "pacer config --update")
 	d.must(d.sidecar.Stop())
 
 	d.reconfigure("2.6")

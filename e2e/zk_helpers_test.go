@@ -18,7 +18,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/pacer/pacer/e2e/internal/zookeeper"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -87,17 +87,17 @@ func zkCreate(t *testing.T, client *zk.Conn, name, data string, flags int32) {
 }
 
 // zkApp is an app with one service, whose tasks Marathon finds fit.
-func zkApp(service reconcile.Service, addrs ...string) reconcile.App {
+func zkApp(service app.Service, addrs ...string) app.App {
 	for _, addr := range addrs {
-		task := reconcile.Task{ID: addr, Addr: netip.MustParseAddrPort(addr), State: reconcile.Serving, Weight: 1}
+		task := app.Task{ID: addr, Addr: netip.MustParseAddrPort(addr), State: app.Serving, Weight: 1}
 		task.Host = task.Addr.Addr().String()
 		service.Tasks = append(service.Tasks, task)
 	}
-	return reconcile.App{ID: "/app", Services: []reconcile.Service{service}}
+	return app.App{ID: "/app", Services: []app.Service{service}}
 }
 
 // zkStates prints each task's state, its weight unless that is 1, and then the app's problems.
-func zkStates(app reconcile.App) string {
+func zkStates(app app.App) string {
 	var words []string
 	for _, task := range app.Services[0].Tasks {
 		word := task.State.String()
@@ -126,7 +126,7 @@ type zkView struct {
 	doubts []string
 }
 
-func zkFollow(t *testing.T, config zkhealth.Config, app reconcile.App) *zkFollower {
+func zkFollow(t *testing.T, config zkhealth.Config, app app.App) *zkFollower {
 	t.Helper()
 	monitor, err := zkhealth.New(config)
 	zkMust(t, err)

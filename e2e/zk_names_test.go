@@ -10,7 +10,7 @@ import (
 
 	"github.com/pacer/pacer/e2e/internal/machine"
 	"github.com/pacer/pacer/e2e/internal/zookeeper"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -41,7 +41,7 @@ func TestZooKeeperNameOfAnEnsemble(t *testing.T) {
 	zkNeedManyAddresses(t)
 	servers := zkStart(t, zookeeper.Options{Members: 3, OnePort: true})
 	named := zkNamed(servers.Addrs()...)
-	f := zkFollow(t, zkhealth.Config{Ensemble: named, ServicePort: 2181}, zkApp(reconcile.Service{}))
+	f := zkFollow(t, zkhealth.Config{Ensemble: named, ServicePort: 2181}, zkApp(app.Service{}))
 	zkAwait(t, "serving serving serving", f.members)
 
 	servers.Members[0].Kill()

@@ -14,7 +14,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/pacer/pacer/e2e/internal/zookeeper"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -99,7 +99,7 @@ func zkTestWatch(t *testing.T, servers *zookeeper.Ensemble) {
 }
 
 func zkTestRegistrations(t *testing.T, servers *zookeeper.Ensemble) {
-	app := zkApp(reconcile.Service{Registry: "/cart"}, "127.0.0.2:1", "127.0.0.2:2", "127.0.0.2:3", "127.0.0.2:4")
+	app := zkApp(app.Service{Registry: "/cart"}, "127.0.0.2:1", "127.0.0.2:2", "127.0.0.2:3", "127.0.0.2:4")
 	app.Services[0].Tasks[2].Host = "agent.test"
 	f := zkFollow(t, zkhealth.Config{Ensemble: zkParse(t, servers.URL()+"/services")}, app)
 	f.Settle(t.Context())
@@ -129,7 +129,7 @@ func zkTestDigest(t *testing.T, servers *zookeeper.Ensemble) {
 	_, err := owner.SetACL("/private", zk.AuthACL(zk.PermAll), -1)
 	zkMust(t, err)
 
-	app := zkApp(reconcile.Service{Registry: "/private"}, "127.0.0.2:1")
+	app := zkApp(app.Service{Registry: "/private"}, "127.0.0.2:1")
 	right := zkParse(t, "zk://pacer:p%40ss%2Fword@"+servers.Members[0].Addr)
 	wrong := zkParse(t, "zk://pacer:other@"+servers.Members[0].Addr)
 	zkAwait(t, "serving", zkFollow(t, zkhealth.Config{Ensemble: right}, app).app)

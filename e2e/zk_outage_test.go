@@ -10,7 +10,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/pacer/pacer/e2e/internal/zookeeper"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -28,7 +28,7 @@ func zkNewWitness(t *testing.T, hosts []string, home *zookeeper.Member) zkWitnes
 	w.register(t, home, 1)
 	// Beside a frozen member a round of probes takes 3 s, and two stale ones would hide a shorter grace.
 	config := zkhealth.Config{Ensemble: zkAt(hosts...), Grace: 8 * time.Second, ServicePort: 2181}
-	w.zkFollower = zkFollow(t, config, zkApp(reconcile.Service{Registry: w.registry}, "127.0.0.2:1", "127.0.0.2:2"))
+	w.zkFollower = zkFollow(t, config, zkApp(app.Service{Registry: w.registry}, "127.0.0.2:1", "127.0.0.2:2"))
 	zkAwait(t, "serving missing", w.app)
 	zkAwait(t, "", w.doubt)
 	zkAwait(t, strings.TrimSpace(strings.Repeat("serving ", len(hosts))), w.members)
@@ -127,7 +127,7 @@ func TestZooKeeperReadOnlyIsNoQuorum(t *testing.T) {
 	ensemble := zkAt(servers.Addrs()...)
 	zkAwait(t, "read-only", func() zkhealth.State { return zkProbe(t, ensemble)[0].State })
 
-	f := zkFollow(t, zkhealth.Config{Ensemble: ensemble}, zkApp(reconcile.Service{}))
+	f := zkFollow(t, zkhealth.Config{Ensemble: ensemble}, zkApp(app.Service{}))
 	f.Settle(t.Context())
 	zkAwait(t, "no", func() zkhealth.Verdict { return f.Status().Quorum })
 	zkAwait(t, "ZooKeeper has no quorum", f.doubt)

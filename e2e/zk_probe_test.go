@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/e2e/internal/zookeeper"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -29,7 +29,7 @@ func TestZooKeeperProbeOnNIO(t *testing.T) {
 		zkWantState(t, zkProbe(t, ensemble), zkhealth.Standalone)
 	}
 
-	f := zkFollow(t, zkhealth.Config{}, zkApp(reconcile.Service{ProbeZooKeeper: true}, server.Addr))
+	f := zkFollow(t, zkhealth.Config{}, zkApp(app.Service{ProbeZooKeeper: true}, server.Addr))
 	zkAwait(t, "serving", f.app)
 
 	zkMust(t, server.Freeze())
@@ -97,7 +97,7 @@ func TestZooKeeperOnNettyAndTLS(t *testing.T) {
 	})
 
 	t.Run("tasks are probed with TLS and without", func(t *testing.T) {
-		app := zkApp(reconcile.Service{ProbeZooKeeper: true}, server.TLSAddr, server.Addr)
+		app := zkApp(app.Service{ProbeZooKeeper: true}, server.TLSAddr, server.Addr)
 		zkAwait(t, "serving serving", zkFollow(t, zkhealth.Config{Ensemble: secure}, app).app)
 	})
 }

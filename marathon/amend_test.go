@@ -10,7 +10,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/tasks"
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 var checkedByMesos = object{"healthChecks": []object{{"protocol": "MESOS_TCP"}}}
@@ -22,9 +22,9 @@ func withResult(task string, isAlive bool) object {
 var firstIsAlive = object{"appId": "/a", "instanceId": "a.instance-u1", "alive": true, "version": v1}
 
 // beginRead starts a read of an app with these tasks, and returns the function that ends it.
-func beginRead(t *testing.T, c *Client, definition object, listed ...object) (finish func() reconcile.App) {
+func beginRead(t *testing.T, c *Client, definition object, listed ...object) (finish func() app.App) {
 	r := c.translator.Begin()
-	return func() reconcile.App {
+	return func() app.App {
 		text, _ := json.Marshal(with(definition, object{"tasks": append([]object{}, listed...)}))
 		decoded, _ := workload.DecodeSaved(bytes.NewReader(text))
 		r.Add(decoded[0])
@@ -81,10 +81,10 @@ func TestAStreamThatDropsEventsIsConfirmedSoon(t *testing.T) {
 // calls keeps what a watcher is told.
 type calls struct {
 	tally
-	news []reconcile.News
+	news []app.News
 }
 
-func (c *calls) Told(news reconcile.News) { c.news = append(c.news, news) }
+func (c *calls) Told(news app.News) { c.news = append(c.news, news) }
 
 func TestEventsThatArriveTogetherAreToldTogether(t *testing.T) {
 	const count = 50

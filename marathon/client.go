@@ -17,7 +17,7 @@ import (
 	"github.com/pacer/pacer/marathon/internal/api"
 	"github.com/pacer/pacer/marathon/internal/tasks"
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // Config says how to reach Marathon. It needs URLs or Discover, and one kind of credentials at most.
@@ -44,7 +44,7 @@ type Config struct {
 	Log     zerolog.Logger
 }
 
-// Client is a [reconcile.Source] that reads a live Marathon, failing over between its nodes.
+// Client is a [app.Source] that reads a live Marathon, failing over between its nodes.
 type Client struct {
 	conn       *api.Conn
 	translator *tasks.Translator
@@ -80,11 +80,11 @@ const (
 )
 
 // Apps returns every app and pod, sorted by id. If no node lists the pods, it returns the apps alone.
-func (c *Client) Apps(ctx context.Context) (reconcile.List, error) {
-	return tasks.PastColdLeader(ctx, func(mayBeCold bool) (reconcile.List, error) { return c.readList(ctx, mayBeCold) })
+func (c *Client) Apps(ctx context.Context) (app.List, error) {
+	return tasks.PastColdLeader(ctx, func(mayBeCold bool) (app.List, error) { return c.readList(ctx, mayBeCold) })
 }
 
-func (c *Client) readList(ctx context.Context, mayBeCold bool) (list reconcile.List, err error) {
+func (c *Client) readList(ctx context.Context, mayBeCold bool) (list app.List, err error) {
 	// r is the last reading that has all the apps.
 	var r *tasks.Reading
 	var refusal error
@@ -138,16 +138,16 @@ func (c *Client) lacksPods(err error) bool {
 	return !slices.Contains(slices.Collect(maps.Values(c.translator.Memory.Served())), workload.PodKind)
 }
 
-// App returns one app or pod, or [reconcile.ErrNoApp].
-func (c *Client) App(ctx context.Context, id string) (reconcile.App, error) {
+// App returns one app or pod, or [app.ErrNoApp].
+func (c *Client) App(ctx context.Context, id string) (app.App, error) {
 	id = workload.AbsoluteID(id)
 	if strings.Trim(id, "/") == "" {
-		return reconcile.App{}, reconcile.ErrNoApp
+		return app.App{}, app.ErrNoApp
 	}
-	return tasks.PastColdLeader(ctx, func(mayBeCold bool) (reconcile.App, error) { return c.readApp(ctx, id, mayBeCold) })
+	return tasks.PastColdLeader(ctx, func(mayBeCold bool) (app.App, error) { return c.readApp(ctx, id, mayBeCold) })
 }
 
-func (c *Client) readApp(ctx context.Context, id string, mayBeCold bool) (reconcile.App, error) {
+func (c *Client) readApp(ctx context.Context, id string, mayBeCold bool) (app.App, error) {
 	r := c.translator.Begin()
 	r.MayBeCold = mayBeCold
 	known := c.translator.Memory.Recall(id).Kind
@@ -174,11 +174,11 @@ func (c *Client) readApp(ctx context.Context, id string, mayBeCold bool) (reconc
 		return err
 	})
 	if err != nil {
-		return reconcile.App{}, err
+		return app.App{}, err
 	}
 	if w == nil {
 		c.translator.Memory.NoteAbsent(id, r.Number, known)
-		return reconcile.App{}, reconcile.ErrNoApp
+		return app.App{}, app.ErrNoApp
 	}
 	r.Add(w)
 	return only(r.Finish(ctx))

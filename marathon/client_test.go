@@ -15,7 +15,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/workload"
 	mt "github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 var oneServer = []string{"a_10000 127.0.0.2:31000"}
@@ -59,7 +59,7 @@ func TestFaultsFailOverOrFail(t *testing.T) {
 				failsWith(t, err, s.URLs[0]+"/v2/apps", s.URLs[1], cause)
 				_, err = c.App(t.Context(), "/a")
 				failsWith(t, err, cause)
-				equal(t, "a deletion", errors.Is(err, reconcile.ErrNoApp), false)
+				equal(t, "a deletion", errors.Is(err, app.ErrNoApp), false)
 
 				s.SetFault(mt.NoFault)
 				equal(t, "recovered", servers(readAll(t, c)...), oneServer)
@@ -97,7 +97,7 @@ func TestOneRequestForEachRead(t *testing.T) {
 	s.Delete("/a")
 	for range 2 {
 		_, err := c.App(t.Context(), "/a")
-		equal(t, "deleted", errors.Is(err, reconcile.ErrNoApp), true)
+		equal(t, "deleted", errors.Is(err, app.ErrNoApp), true)
 	}
 	stats := s.Stats()
 	equal(t, "apps and pods", []int{stats.Apps, stats.Pods, stats.Lists}, []int{3, 1, 0})
@@ -111,7 +111,7 @@ func TestAbsence(t *testing.T) {
 		c := connect(t, Config{URLs: s.URLs})
 		equal(t, "apps", readAll(t, c), nil)
 		for _, id := range []string{"/never", "/hidden", "/"} {
-			if _, err := c.App(t.Context(), id); !errors.Is(err, reconcile.ErrNoApp) {
+			if _, err := c.App(t.Context(), id); !errors.Is(err, app.ErrNoApp) {
 				t.Errorf("%s on %s: %v", id, version, err)
 			}
 		}

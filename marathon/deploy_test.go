@@ -8,13 +8,13 @@ import (
 	"time"
 
 	mt "github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // sighting is what one read said of a task.
 type sighting struct {
 	began, ended time.Time
-	task         reconcile.Task
+	task         app.Task
 	reader       string
 }
 
@@ -62,7 +62,7 @@ func TestVerdictsFollowSimulatedDeployments(t *testing.T) {
 			equal(t, "tasks", len(lives), 9)
 			for _, seen := range sightings {
 				life := lives[slices.IndexFunc(lives, func(l mt.Life) bool { return l.ID == seen.task.ID })]
-				isServing := seen.task.State == reconcile.Serving
+				isServing := seen.task.State == app.Serving
 				tooSoon := isServing && (life.Fit.IsZero() || seen.ended.Before(life.Fit))
 				tooLate := !isServing && !life.Fit.IsZero() && seen.began.After(life.Fit) && (life.Withdrawn.IsZero() || seen.ended.Before(life.Withdrawn))
 				if tooSoon || tooLate {

@@ -1,5 +1,5 @@
 // Package marathon reads apps and pods from Marathon 0.7.5 to 1.11, and describes each as a
-// [reconcile.App].
+// [app.App].
 //
 // A [Client] follows a live cluster, and [Saved] reads a reply from a file. Both take an app's
 // services from marathon-lb's labels, which docs/labels.md lists. Each app is judged alone: what
@@ -13,7 +13,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/labels"
 	"github.com/pacer/pacer/marathon/internal/tasks"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // Options say which apps are served, and how their tasks are reached.
@@ -31,7 +31,7 @@ type Options struct {
 	// Expose, if set, names each app's services in place of the labels, as package bamboo does. They
 	// all lead to the port that [Outline] describes, and get their tasks and checks afterwards. Pods
 	// are left out, Strict has no effect, and Groups defaults to all apps. Calls may be concurrent.
-	Expose func(Outline) reconcile.App
+	Expose func(Outline) app.App
 }
 
 // Resolver is the part of [net.Resolver] that looks up a host.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/tasks"
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // eventTypes are the events that matter. Those of pods are left out because they name no id, and the
@@ -42,7 +42,7 @@ const (
 
 // dispatcher passes on the events of one stream.
 type dispatcher struct {
-	watcher    reconcile.Watcher
+	watcher    app.Watcher
 	translator *tasks.Translator
 	memory     *tasks.Memory
 	// info says whether this Marathon gives notice of a kill, and whether it drops events.
@@ -62,7 +62,7 @@ type dispatcher struct {
 	hasHeardInstance bool
 }
 
-func newDispatcher(w reconcile.Watcher, t *tasks.Translator, info Info) *dispatcher {
+func newDispatcher(w app.Watcher, t *tasks.Translator, info Info) *dispatcher {
 	return &dispatcher{
 		watcher: w, translator: t, memory: &t.Memory, info: info, instances: map[tasks.Instance]instanceState{},
 		open: map[string]*plan{}, byApp: map[string]*plan{},
@@ -112,14 +112,14 @@ func (d *dispatcher) read(id string) {
 
 // readWithin asks for a read that can wait for so long.
 func (d *dispatcher) readWithin(id string, patience time.Duration) {
-	d.watcher.Told(reconcile.News{App: reconcile.App{ID: id}, Patience: patience})
+	d.watcher.Told(app.News{App: app.App{ID: id}, Patience: patience})
 }
 
 // confirm asks for a read that can wait as long as any that follows an event.
-func (d *dispatcher) confirm(id string) { d.tell(reconcile.News{App: reconcile.App{ID: id}}) }
+func (d *dispatcher) confirm(id string) { d.tell(app.News{App: app.App{ID: id}}) }
 
 // tell passes on what an event has told in full.
-func (d *dispatcher) tell(news reconcile.News) {
+func (d *dispatcher) tell(news app.News) {
 	news.Patience = eventPatience
 	if d.byApp[news.App.ID] != nil {
 		news.Patience = d.patienceInDeployment()

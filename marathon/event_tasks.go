@@ -7,7 +7,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/tasks"
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // instanceState is what the events of an instance have told so far.
@@ -56,23 +56,23 @@ func (d *dispatcher) noteLaunch(key tasks.Instance, agent string) {
 func (d *dispatcher) statusUpdated(id string, e *workload.Event) {
 	key, now := tasks.InstanceOf(id, e.TaskID), workload.StateOf(e.TaskStatus)
 	d.hasHeardInstance = true
-	if now == reconcile.Ended {
+	if now == app.Ended {
 		d.remember(key, instanceState{hasEnded: e.TaskStatus == "TASK_KILLED"})
 		d.memory.NoteEnd(key, e.TaskID)
-		d.tell(reconcile.News{App: reconcile.App{ID: id}, Ended: []string{e.TaskID}})
+		d.tell(app.News{App: app.App{ID: id}, Ended: []string{e.TaskID}})
 		return
 	}
 	state, r := d.instances[key], d.memory.RecallInstance(key)
 	state.updated, state.hasEnded = time.Now(), false
-	state.isRepeat = now == reconcile.Serving && (state.condition == "Running" || r.IsRunning(e.TaskID) || !r.Exists())
+	state.isRepeat = now == app.Serving && (state.condition == "Running" || r.IsRunning(e.TaskID) || !r.Exists())
 	d.remember(key, state)
 	switch {
 	case e.TaskStatus == workload.Killing:
 		d.leave(key, e.TaskID)
-	case now == reconcile.Pending && !r.NeedsReads():
+	case now == app.Pending && !r.NeedsReads():
 		d.noteLaunch(key, e.Host)
 		d.confirm(id)
-	case now == reconcile.Serving:
+	case now == app.Serving:
 		d.started(key, r, e)
 	default:
 		d.read(id)
@@ -130,7 +130,7 @@ func (d *dispatcher) checked(id string, e *workload.Event) {
 func (d *dispatcher) apply(key tasks.Instance, r tasks.Record, t *workload.Task, isNew bool) {
 	part, ok := d.translator.ApplyEvent(key, r, t, isNew, cmp.Or(d.instances[key].launched, time.Now()))
 	if ok {
-		d.tell(reconcile.News{App: part})
+		d.tell(app.News{App: part})
 	} else {
 		d.read(key.App)
 	}
@@ -204,18 +204,18 @@ func (d *dispatcher) leave(key tasks.Instance, killing string) {
 	switch r := d.memory.Recall(key.App); {
 	case r.Recheck:
 		// Marathon kills an old task when a new one has become ready, which only a read shows.
-		d.watcher.Told(reconcile.News{App: part})
+		d.watcher.Told(app.News{App: part})
 	case len(part.Services) == 0 && len(r.Services) > 0:
 		d.read(key.App)
 	default:
-		d.tell(reconcile.News{App: part})
+		d.tell(app.News{App: part})
 	}
 }
 
 // wiped passes on the end of an instance that no status update has told of.
 func (d *dispatcher) wiped(key tasks.Instance) {
 	if ended := d.memory.TasksOf(key.App, key.ID); len(ended) > 0 {
-		d.tell(reconcile.News{App: reconcile.App{ID: key.App}, Ended: ended})
+		d.tell(app.News{App: app.App{ID: key.App}, Ended: ended})
 	} else {
 		d.read(key.App) // A read in flight may be the first to list it.
 	}

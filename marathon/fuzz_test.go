@@ -10,16 +10,16 @@ import (
 	"testing"
 
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
 var backendName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*_[1-9][0-9]{0,4}$`)
 
 // checkContract asserts what the planner may take for granted of any app.
-func checkContract(t *testing.T, a reconcile.App) {
+func checkContract(t *testing.T, a app.App) {
 	for _, s := range a.Services {
-		if !backendName.MatchString(s.Name) || !slices.Contains(reconcile.Profiles(), s.Profile) {
+		if !backendName.MatchString(s.Name) || !slices.Contains(app.Profiles(), s.Profile) {
 			t.Errorf("service %q has the profile %s", s.Name, s.Profile)
 		}
 		for _, text := range []string{s.CheckPath, s.HTTP.StripPrefix, s.HTTP.LocationPrefix, s.HTTP.RootRedirect} {
@@ -28,13 +28,13 @@ func checkContract(t *testing.T, a reconcile.App) {
 			}
 		}
 		for _, rt := range s.Routes {
-			if text := rt.String(); s.Profile.Mode == reconcile.TCP && !strings.HasPrefix(text, "port") && !strings.Contains(text, "passthrough") {
+			if text := rt.String(); s.Profile.Mode == app.TCP && !strings.HasPrefix(text, "port") && !strings.Contains(text, "passthrough") {
 				t.Errorf("a TCP service has the route %s", rt)
 			}
 		}
 		for _, task := range s.Tasks {
-			isServing := task.State == reconcile.Serving
-			if isServing != (task.Reason == "") || isServing && (!task.Addr.IsValid() || task.Addr.Port() == 0) || task.Weight < 0 || task.Weight > reconcile.MaxWeight {
+			isServing := task.State == app.Serving
+			if isServing != (task.Reason == "") || isServing && (!task.Addr.IsValid() || task.Addr.Port() == 0) || task.Weight < 0 || task.Weight > app.MaxWeight {
 				t.Errorf("task %+v", task)
 			}
 		}
@@ -58,7 +58,7 @@ func FuzzReply(f *testing.F) {
 		if (workload.DecodeApps(bytes.NewReader(data), add) == nil || workload.DecodePods(bytes.NewReader(data), add) == nil) && !json.Valid(data) {
 			t.Error("accepted what is not JSON")
 		}
-		sources := []reconcile.Source{streamed}
+		sources := []app.Source{streamed}
 		if source, err := Saved("reply", bytes.NewReader(data), everyApp); err == nil {
 			sources = append(sources, source)
 		}
@@ -93,7 +93,7 @@ func FuzzLabels(f *testing.F) {
 				t.Errorf("the path %q routes the whole host", first)
 			}
 		}
-		if s := labelled(t, Options{}, onePort, "_BACKEND_NETWORK_ALLOWED_ACL="+first).Services[0]; first != "" && len(s.Allow) == 0 && s.Exposure != reconcile.Closed {
+		if s := labelled(t, Options{}, onePort, "_BACKEND_NETWORK_ALLOWED_ACL="+first).Services[0]; first != "" && len(s.Allow) == 0 && s.Exposure != app.Closed {
 			t.Errorf("the allow list %q admits everyone", first)
 		}
 	})
@@ -106,7 +106,7 @@ func (*tally) Changed(string)        {}
 func (*tally) Streaming(bool, error) {}
 func (*tally) Answering(error)       {}
 
-func (t *tally) Told(news reconcile.News) {
+func (t *tally) Told(news app.News) {
 	if news.App.ID == "" || slices.Contains(news.Ended, "") {
 		t.unnamedEnds++
 	}

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 func TestWhatIsKnownOfAnAppsGroups(t *testing.T) {
@@ -29,7 +29,7 @@ func TestWhatIsKnownOfAnAppsGroups(t *testing.T) {
 		for _, s := range a.ForeignRules {
 			rules = append(rules, s.Name)
 		}
-		membership := map[reconcile.Membership]string{reconcile.InNoGroup: "none", reconcile.InOtherGroup: "other", reconcile.InOwnGroup: "own"}[a.Membership]
+		membership := map[app.Membership]string{app.InNoGroup: "none", app.InOtherGroup: "other", app.InOwnGroup: "own"}[a.Membership]
 		equal(t, labels, fmt.Sprintf("%s, origins %v, rules %v", membership, origins, rules), want)
 	}
 }
@@ -42,7 +42,7 @@ func TestWhatClosesAnAppClosesItInAnotherGroupToo(t *testing.T) {
 		"_BALANCE=source\nhttp-request deny",
 	} {
 		own := labelled(t, Options{}, onePort, "_VHOST=x.test", label).Services[0]
-		equal(t, label+": open in its own group", own.Exposure == reconcile.Open, false)
+		equal(t, label+": open in its own group", own.Exposure == app.Open, false)
 		other := labelled(t, Options{Groups: []string{"internal"}}, onePort, "_VHOST=x.test", label)
 		if len(other.ForeignRules) != 1 || other.ForeignRules[0].Exposure != own.Exposure {
 			t.Errorf("%q: another group's load balancer gets the rules %v", label, other.ForeignRules)

@@ -16,7 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	mt "github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -75,7 +75,7 @@ func pod(id string, tasks ...string) mt.App {
 	return app
 }
 
-func readApp(t testing.TB, source reconcile.Source, id string) reconcile.App {
+func readApp(t testing.TB, source app.Source, id string) app.App {
 	t.Helper()
 	app, err := source.App(t.Context(), id)
 	if err != nil {
@@ -84,7 +84,7 @@ func readApp(t testing.TB, source reconcile.Source, id string) reconcile.App {
 	return app
 }
 
-func readAll(t testing.TB, source reconcile.Source) []reconcile.App {
+func readAll(t testing.TB, source app.Source) []app.App {
 	t.Helper()
 	list, err := source.Apps(t.Context())
 	if err != nil {
@@ -96,7 +96,7 @@ func readAll(t testing.TB, source reconcile.Source) []reconcile.App {
 	return list.Apps
 }
 
-func readSaved(t testing.TB, text string, options Options) []reconcile.App {
+func readSaved(t testing.TB, text string, options Options) []app.App {
 	t.Helper()
 	options.Resolver = testDNS
 	source, err := Saved("reply.json", strings.NewReader(text), options)
@@ -107,14 +107,14 @@ func readSaved(t testing.TB, text string, options Options) []reconcile.App {
 }
 
 // states describes the tasks of an app's first service, as in "a=serving b=pending".
-func states(t testing.TB, a reconcile.App) string {
+func states(t testing.TB, a app.App) string {
 	t.Helper()
 	if len(a.Services) == 0 {
 		t.Fatalf("%s has no service: %v", a.ID, a.Problems)
 	}
 	var words []string
 	for _, task := range a.Services[0].Tasks {
-		if (task.Reason == "") != (task.State == reconcile.Serving) {
+		if (task.Reason == "") != (task.State == app.Serving) {
 			t.Errorf("task %s is %s with the reason %q", task.ID, task.State, task.Reason)
 		}
 		words = append(words, describe(task))
@@ -122,7 +122,7 @@ func states(t testing.TB, a reconcile.App) string {
 	return strings.Join(words, " ")
 }
 
-func describe(task reconcile.Task) string {
+func describe(task app.Task) string {
 	if task.Leaving {
 		return task.ID + "=leaving"
 	}
@@ -130,12 +130,12 @@ func describe(task reconcile.Task) string {
 }
 
 // servers lists the serving tasks of all apps, as in "web_10000 127.0.0.2:31000".
-func servers(apps ...reconcile.App) []string {
+func servers(apps ...app.App) []string {
 	var lines []string
 	for _, a := range apps {
 		for _, service := range a.Services {
 			for _, task := range service.Tasks {
-				if task.State == reconcile.Serving {
+				if task.State == app.Serving {
 					lines = append(lines, fmt.Sprint(service.Name, " ", task.Addr))
 				}
 			}
@@ -145,7 +145,7 @@ func servers(apps ...reconcile.App) []string {
 	return lines
 }
 
-func codes(problems []reconcile.Problem) string {
+func codes(problems []app.Problem) string {
 	var words []string
 	for _, problem := range problems {
 		words = append(words, string(problem.Code))

@@ -8,12 +8,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // labelled reads an app in the group with the given ports and checks. Each label is "KEY=value",
 // and a key that begins with "_" is one of port 0.
-func labelled(t testing.TB, options Options, fields string, labels ...string) reconcile.App {
+func labelled(t testing.TB, options Options, fields string, labels ...string) app.App {
 	t.Helper()
 	all := map[string]string{"HAPROXY_GROUP": "external"}
 	for _, l := range labels {
@@ -34,7 +34,7 @@ func labelled(t testing.TB, options Options, fields string, labels ...string) re
 const onePort = `"ports":[80]`
 
 // outline gives each service's name, profile, routes and exposure, then the codes of all problems.
-func outline(app reconcile.App) string {
+func outline(app app.App) string {
 	var parts []string
 	for _, s := range app.Services {
 		parts = append(parts, fmt.Sprint(s.Name, " ", s.Profile, " ", s.Routes), [...]string{"", "declared-only", "closed"}[s.Exposure], codes(s.UnlessDeclared))
@@ -171,18 +171,18 @@ func TestLabelValues(t *testing.T) {
 		"PACER_0_ZK_PATH=/services/a/", "PACER_0_PROBE=ZooKeeper", "PACER_SHARE=5", "HAPROXY_DEPLOYMENT_GROUP=/a",
 		"HAPROXY_DEPLOYMENT_NEW_INSTANCES=0", "HAPROXY_DEPLOYMENT_TARGET_INSTANCES=3", "HAPROXY_DEPLOYMENT_STARTED_AT=2020-01-02 03:04:05+01:00")
 	got := a.Services[0]
-	got.Routes, got.Rules = nil, reconcile.AccessRules{}
+	got.Routes, got.Rules = nil, app.AccessRules{}
 	equal(t, "problems", a.Problems, nil)
-	equal(t, "service", got, reconcile.Service{
-		Name: "a_80", Profile: reconcile.Profile{Mode: reconcile.HTTP, Balance: reconcile.RoundRobin}, Priority: 1,
+	equal(t, "service", got, app.Service{
+		Name: "a_80", Profile: app.Profile{Mode: app.HTTP, Balance: app.RoundRobin}, Priority: 1,
 		Allow: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("192.168.0.0/16"), netip.MustParsePrefix("::1/128")},
-		HTTP: reconcile.HTTPOptions{
+		HTTP: app.HTTPOptions{
 			RedirectToHTTPS: true, HSTS: true, StripPrefix: "/a", LocationPrefix: "/a", RootRedirect: "/a/home", RootHosts: "x.test",
 			ServerTimeout: time.Minute, TunnelTimeout: 48 * time.Hour,
 		},
 		SlowStart: 30 * time.Second, Registry: "/services/a", ProbeZooKeeper: true,
-		Deployment: &reconcile.Deployment{StartedAt: time.Date(2020, 1, 2, 2, 4, 5, 0, time.UTC), Instances: 4, Stepwise: true, TargetInstances: 3, Share: new(5)},
-		Tasks:      []reconcile.Task{{ID: "t", Host: "127.0.0.2", Addr: netip.MustParseAddrPort("127.0.0.2:31000"), State: reconcile.Serving}},
+		Deployment: &app.Deployment{StartedAt: time.Date(2020, 1, 2, 2, 4, 5, 0, time.UTC), Instances: 4, Stepwise: true, TargetInstances: 3, Share: new(5)},
+		Tasks:      []app.Task{{ID: "t", Host: "127.0.0.2", Addr: netip.MustParseAddrPort("127.0.0.2:31000"), State: app.Serving}},
 	})
 }
 

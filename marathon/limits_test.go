@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 func TestOversizedAppIsItsOwnProblem(t *testing.T) {
@@ -77,7 +77,7 @@ const (
 )
 
 // labelledApp reads an app in the group that has some ports, and one task.
-func labelledApp(t *testing.T, ports int, labels workload.Settings) reconcile.App {
+func labelledApp(t *testing.T, ports int, labels workload.Settings) app.App {
 	t.Helper()
 	labels["HAPROXY_GROUP"] = "external"
 	task := &workload.Task{ID: "t", Host: "127.0.0.2", State: "TASK_RUNNING"}
@@ -107,7 +107,7 @@ func TestRangesAreLimitedForTheWholeApp(t *testing.T) {
 	})
 	var got []string
 	for _, s := range a.Services {
-		got = append(got, fmt.Sprint(len(s.Allow), " ", s.Exposure == reconcile.Closed))
+		got = append(got, fmt.Sprint(len(s.Allow), " ", s.Exposure == app.Closed))
 	}
 	equal(t, "ranges, and whether closed", got, []string{"9999 false", "0 true", "1 false", "0 false"})
 	equal(t, "routes that answer 503", len(a.Services[1].Routes), 3)
@@ -147,7 +147,7 @@ func TestTooManyBytesOfLabelsCloseTheAppWithoutBeingRead(t *testing.T) {
 		}
 		var got []string
 		for _, s := range a.Services {
-			got = append(got, fmt.Sprint(s.Name, " ", s.Exposure == reconcile.Closed))
+			got = append(got, fmt.Sprint(s.Name, " ", s.Exposure == app.Closed))
 		}
 		equal(t, name+": closed", got, []string{"a_10000 true", "a_81 true"})
 		equal(t, name+": keeps its routes, and says why", fmt.Sprint(a.Unreadable, " ", codes(a.Problems)), "true bad-label")

@@ -8,7 +8,7 @@ import (
 	"github.com/pacer/pacer/marathon/internal/tasks"
 	"github.com/pacer/pacer/marathon/internal/workload"
 	mt "github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 const firstTask = "a.instance-u1._app.1"
@@ -55,7 +55,7 @@ func TestANoticeAfterARepeatedStatus(t *testing.T) {
 	s.put(appAt(v1, object{"healthChecks": []object{{"protocol": "MESOS_TCP"}}}), taskAt(firstTask, v1, object{
 		"startedAt": ago(0), "healthCheckResults": []object{{"alive": false}},
 	}))
-	equal(t, "at first", readApp(t, c, "/a").Services[0].Tasks[0].State, reconcile.Pending)
+	equal(t, "at first", readApp(t, c, "/a").Services[0].Tasks[0].State, app.Pending)
 	synctest.Test(t, func(t *testing.T) {
 		d := newDispatcher(&tally{}, c.translator, Info{Version: "1.8.222"})
 		d.statusUpdated("/a", &workload.Event{TaskID: firstTask, TaskStatus: "TASK_RUNNING"})

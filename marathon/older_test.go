@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // labelsOf returns the labels of an app in the group, from pairs such as "HAPROXY_0_VHOST=a.test".
@@ -25,26 +25,26 @@ func TestOldTaskKeepsItsOwnCheckAndSettings(t *testing.T) {
 	checked := func(check object, labels ...string) object {
 		return object{"ports": []int{80, 81}, "healthChecks": []object{check}, "labels": labelsOf(append(labels, "HAPROXY_0_MODE=http")...)}
 	}
-	health, usual := object{"path": "/health"}, &reconcile.Check{Interval: time.Minute, Fall: 4}
+	health, usual := object{"path": "/health"}, &app.Check{Interval: time.Minute, Fall: 4}
 	for name, c := range map[string]struct {
 		before, after object
-		check         *reconcile.Check
-		settings      *reconcile.TaskSettings
+		check         *app.Check
+		settings      *app.TaskSettings
 	}{
 		"nothing that matters": {checked(health), checked(health, "PACER_0_WEIGHT=2"), usual, nil},
-		"path":                 {checked(health), checked(object{"path": "/new"}), usual, &reconcile.TaskSettings{CheckPath: "/health"}},
-		"from TCP":             {checked(object{"protocol": "TCP"}), checked(health), usual, &reconcile.TaskSettings{}},
-		"to TCP":               {checked(health), checked(object{"protocol": "TCP"}), usual, &reconcile.TaskSettings{CheckPath: "/health"}},
-		"from none":            {checked(object{"protocol": "COMMAND"}), checked(health), nil, &reconcile.TaskSettings{}},
+		"path":                 {checked(health), checked(object{"path": "/new"}), usual, &app.TaskSettings{CheckPath: "/health"}},
+		"from TCP":             {checked(object{"protocol": "TCP"}), checked(health), usual, &app.TaskSettings{}},
+		"to TCP":               {checked(health), checked(object{"protocol": "TCP"}), usual, &app.TaskSettings{CheckPath: "/health"}},
+		"from none":            {checked(object{"protocol": "COMMAND"}), checked(health), nil, &app.TaskSettings{}},
 		"from HTTPS": {
-			checked(with(health, object{"protocol": "HTTPS"})), checked(health), &reconcile.Check{Interval: time.Minute, Fall: 4, TLS: true}, nil,
+			checked(with(health, object{"protocol": "HTTPS"})), checked(health), &app.Check{Interval: time.Minute, Fall: 4, TLS: true}, nil,
 		},
-		"slow start": {checked(health, "PACER_0_SLOWSTART=5s"), checked(health), usual, &reconcile.TaskSettings{CheckPath: "/health", SlowStart: 5 * time.Second}},
-		"from ssl":   {checked(health, ssl), checked(health), usual, &reconcile.TaskSettings{CheckPath: "/health", TLSToTasks: true}},
-		"to ssl":     {checked(health), checked(health, ssl), usual, &reconcile.TaskSettings{CheckPath: "/health"}},
+		"slow start": {checked(health, "PACER_0_SLOWSTART=5s"), checked(health), usual, &app.TaskSettings{CheckPath: "/health", SlowStart: 5 * time.Second}},
+		"from ssl":   {checked(health, ssl), checked(health), usual, &app.TaskSettings{CheckPath: "/health", TLSToTasks: true}},
+		"to ssl":     {checked(health), checked(health, ssl), usual, &app.TaskSettings{CheckPath: "/health"}},
 		"from another check port": {
 			checked(with(health, object{"portIndex": 1}), "HAPROXY_0_BACKEND_HEALTHCHECK_PORT_INDEX=1"), checked(health),
-			&reconcile.Check{Interval: time.Minute, Fall: 4, Port: 181}, nil,
+			&app.Check{Interval: time.Minute, Fall: 4, Port: 181}, nil,
 		},
 		"to another check port": {checked(health), checked(with(health, object{"portIndex": 1}), "HAPROXY_0_BACKEND_HEALTHCHECK_PORT_INDEX=1"), usual, nil},
 	} {
@@ -118,8 +118,8 @@ func TestOldPodInstanceKeepsItsOwnSettings(t *testing.T) {
 		"containers": []object{{"name": "c", "status": "TASK_RUNNING", "endpoints": []object{{"name": "web", "allocatedHostPort": 1}}}},
 	}}}})
 	task := readAll(t, s.client(t))[0].Services[0].Tasks[0]
-	equal(t, "check", task.Check, &reconcile.Check{Interval: time.Minute, Fall: 4})
-	equal(t, "settings", task.Settings, &reconcile.TaskSettings{CheckPath: "/old", SlowStart: time.Second})
+	equal(t, "check", task.Check, &app.Check{Interval: time.Minute, Fall: 4})
+	equal(t, "settings", task.Settings, &app.TaskSettings{CheckPath: "/old", SlowStart: time.Second})
 }
 
 func TestTaskNewerThanItsApp(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/labels"
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // Outline is what [Options.Expose] is told of an app. Its services will lead to the port that its
@@ -13,7 +13,7 @@ import (
 type Outline struct {
 	ID string
 	// Earlier marks a definition that has been replaced, though tasks still run it. It lists no tasks,
-	// and only what [reconcile.TaskSettings] holds is taken from its services.
+	// and only what [app.TaskSettings] holds is taken from its services.
 	Earlier bool
 	// Servable is false if there is no such TCP port, or the app is outside [Options.Groups].
 	Servable bool
@@ -65,7 +65,7 @@ func (o Options) exposeOutline(w *workload.Workload) labels.Result {
 	checks := labels.CheckChoice{Own: n, Fallback: workload.NoPort, Target: workload.NoPort, FirstWeb: true}
 	for _, service := range exposed.Services {
 		service.Origin = origin
-		e.Specs = append(e.Specs, labels.ServiceSpec{Service: service, Number: outline.ServicePort, Checks: checks, Weight: reconcile.DefaultWeight})
+		e.Specs = append(e.Specs, labels.ServiceSpec{Service: service, Number: outline.ServicePort, Checks: checks, Weight: app.DefaultWeight})
 	}
 	return e
 }

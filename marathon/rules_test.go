@@ -5,10 +5,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
-func rulesOf(t *testing.T, labels string) reconcile.AccessRules {
+func rulesOf(t *testing.T, labels string) app.AccessRules {
 	t.Helper()
 	return labelled(t, Options{}, onePort, strings.Split("_VHOST=x.test|"+labels, "|")...).Services[0].Rules
 }
@@ -75,7 +75,7 @@ func TestOnlyAChangedRuleChangesTheID(t *testing.T) {
 	services := labelled(t, Options{}, `"ports":[80,81]`, login, "HAPROXY_1"+login).Services
 	first, second := services[0].Rules.Backend, services[1].Rules.Backend
 	equal(t, "the digest at another position", second.Digest, first.Digest)
-	if reconcile.NamesSameRules(first.BackendID("a_80"), second.BackendID("a_81")) {
+	if app.NamesSameRules(first.BackendID("a_80"), second.BackendID("a_81")) {
 		t.Error("two services with the same rules have one id")
 	}
 }
@@ -83,8 +83,8 @@ func TestOnlyAChangedRuleChangesTheID(t *testing.T) {
 func TestNoBackendStandsInForAVerifiedCertificate(t *testing.T) {
 	const server = "_BACKEND_SERVER_OPTIONS=server {serverName} {host_ipv4}:{port}"
 	long := strings.Repeat("#", maxTemplate) + "\n"
-	for want, all := range map[reconcile.Exposure][]string{
-		reconcile.Closed: {
+	for want, all := range map[app.Exposure][]string{
+		app.Closed: {
 			"_BIND_OPTIONS=ca-file /ca verify required",
 			"_BIND_OPTIONS=alpn verify required",
 			`_BIND_OPTIONS=ca-file "$CA" verify "$HOW"`,
@@ -105,7 +105,7 @@ func TestNoBackendStandsInForAVerifiedCertificate(t *testing.T) {
 			`_BACKEND_HEAD=backend {backend}\n default-server send-proxy`,
 			"_BACKEND_SERVER_HTTP_HEALTHCHECK_OPTIONS=check ssl verify required",
 		},
-		reconcile.DeclaredOnly: {
+		app.DeclaredOnly: {
 			"_BIND_OPTIONS=ca-file /ca verify optional",
 			server + " ssl verify none crt /a.pem",
 			server + " ssl verify none\nhttp-request deny",

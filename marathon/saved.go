@@ -9,14 +9,14 @@ import (
 	"github.com/pacer/pacer/marathon/internal/labels"
 	"github.com/pacer/pacer/marathon/internal/tasks"
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // Saved returns a source that answers from a saved reply: a list of apps, one app, a group tree, or
 // the status of one pod or of all. The name is for error messages.
 //
 // With no Marathon to ask, tasks of an older configuration are read with the newest.
-func Saved(name string, r io.Reader, options Options) (reconcile.Source, error) {
+func Saved(name string, r io.Reader, options Options) (app.Source, error) {
 	workloads, err := workload.DecodeSaved(r)
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", name, workload.ExplainReply(err))
@@ -30,20 +30,20 @@ type saved struct {
 	workloads  []*workload.Workload
 }
 
-func (s *saved) Apps(ctx context.Context) (reconcile.List, error) {
+func (s *saved) Apps(ctx context.Context) (app.List, error) {
 	apps, err := s.translate(ctx, s.workloads)
-	return reconcile.List{Apps: apps}, err
+	return app.List{Apps: apps}, err
 }
 
-func (s *saved) App(ctx context.Context, id string) (reconcile.App, error) {
+func (s *saved) App(ctx context.Context, id string) (app.App, error) {
 	i := slices.IndexFunc(s.workloads, func(w *workload.Workload) bool { return w.ID == workload.AbsoluteID(id) })
 	if i < 0 {
-		return reconcile.App{}, reconcile.ErrNoApp
+		return app.App{}, app.ErrNoApp
 	}
 	return only(s.translate(ctx, s.workloads[i:i+1]))
 }
 
-func (s *saved) translate(ctx context.Context, workloads []*workload.Workload) (apps []reconcile.App, err error) {
+func (s *saved) translate(ctx context.Context, workloads []*workload.Workload) (apps []app.App, err error) {
 	r := s.translator.Begin()
 	for _, w := range workloads {
 		r.Add(new(*w)) // Reads may be concurrent, and each may write to the workload.
@@ -59,12 +59,12 @@ func (s *saved) translate(ctx context.Context, workloads []*workload.Workload) (
 }
 
 // Watch returns at once, since a saved reply never changes.
-func (*saved) Watch(context.Context, reconcile.Watcher) {}
+func (*saved) Watch(context.Context, app.Watcher) {}
 
 // only returns the app of a reading that had one.
-func only(apps []reconcile.App, err error) (reconcile.App, error) {
+func only(apps []app.App, err error) (app.App, error) {
 	if err != nil {
-		return reconcile.App{}, err
+		return app.App{}, err
 	}
 	return apps[0], nil
 }
@@ -75,7 +75,7 @@ func only(apps []reconcile.App, err error) (reconcile.App, error) {
 //
 // A service port that is left to Marathon gets a number that appears nowhere in the definition.
 // standIns maps each such number to the position of its port, the {n} of its labels.
-func Unposted(r io.Reader, options Options) (source reconcile.Source, standIns map[uint16]int, err error) {
+func Unposted(r io.Reader, options Options) (source app.Source, standIns map[uint16]int, err error) {
 	p, err := workload.DecodeUnposted(r)
 	if err != nil {
 		return nil, nil, err

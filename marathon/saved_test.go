@@ -13,7 +13,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/pacer/pacer/marathon/internal/labels"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 var everyApp = Options{Groups: []string{"*"}, Resolver: testDNS}
@@ -70,10 +70,10 @@ func TestSampleGroupTrees(t *testing.T) {
 }
 
 func TestSamplesOfMarathonLB(t *testing.T) {
-	check := &reconcile.Check{Interval: 3 * time.Second, Fall: 11}
+	check := &app.Check{Interval: 3 * time.Second, Fall: 11}
 	for name, want := range map[string]struct {
 		service string
-		check   *reconcile.Check
+		check   *app.Check
 	}{
 		"v1.5-apps-bridge-vhost.json":      {"pywebserver_10101 http-roundrobin [host myvhost.com/ port 10101 app id /pywebserver] ", nil},
 		"v0.14-apps-bluegreen.json":        {"nginx_10000 http-roundrobin-httpchk [port 10000 app id /nginx] /", check},
@@ -89,7 +89,7 @@ func TestSamplesOfMarathonLB(t *testing.T) {
 		}
 	}
 	blue := readSaved(t, sample(t, "v0.14-apps-bluegreen.json"), Options{})[0]
-	equal(t, "deployment", blue.Services[0].Deployment, &reconcile.Deployment{
+	equal(t, "deployment", blue.Services[0].Deployment, &app.Deployment{
 		StartedAt:  time.Date(2016, 2, 1, 14, 57, 54, 371005000, time.UTC),
 		ScaledAt:   time.Date(2016, 2, 1, 22, 57, 54, 370000000, time.UTC),
 		LaunchedAt: time.Date(2016, 2, 1, 22, 57, 54, 370000000, time.UTC),

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 type object = map[string]any
@@ -93,12 +93,12 @@ func (s *script) client(t *testing.T) *Client {
 
 // deploy replaces one definition by another under a task of the first. It returns the app as read
 // by a client that saw both, and by one that has just started.
-func (s *script) deploy(t *testing.T, before, after object, ports ...int) map[string]reconcile.App {
+func (s *script) deploy(t *testing.T, before, after object, ports ...int) map[string]app.App {
 	old, witness := taskAt("old", v1, object{"ports": ports}), s.client(t)
 	s.put(appAt(v1, before), old)
 	readApp(t, witness, "/a")
 	s.put(appAt(v2, after), old)
-	apps := map[string]reconcile.App{"witness": readApp(t, witness, "/a")}
+	apps := map[string]app.App{"witness": readApp(t, witness, "/a")}
 	equal(t, "the witness's requests for the old definition", s.count("/v2/apps/a/versions/"+v1), 0)
 	apps["latecomer"] = readAll(t, s.client(t))[0]
 	return apps

@@ -8,7 +8,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/workload"
 	mt "github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 func TestNetworkModes(t *testing.T) {
@@ -166,9 +166,9 @@ func TestOlderTasksKeepTheirOwnDefinition(t *testing.T) {
 		for i, c := range []*Client{witness, latecomer, latecomer} {
 			got := readApp(t, c, "/a")
 			equal(t, "servers", servers(got), []string{"a_80 127.0.0.2:180", "a_80 127.0.0.2:280", "a_81 127.0.0.2:181", "a_81 127.0.0.2:281", "a_82 127.0.0.2:282"})
-			equal(t, "the same path", got.Services[0].Tasks[1].Check, &reconcile.Check{Interval: time.Second, Fall: 4})
-			equal(t, "another path", got.Services[1].Tasks[1].Check, &reconcile.Check{Interval: time.Minute, Fall: 4})
-			equal(t, "its settings", got.Services[1].Tasks[1].Settings, &reconcile.TaskSettings{CheckPath: "/old"})
+			equal(t, "the same path", got.Services[0].Tasks[1].Check, &app.Check{Interval: time.Second, Fall: 4})
+			equal(t, "another path", got.Services[1].Tasks[1].Check, &app.Check{Interval: time.Minute, Fall: 4})
+			equal(t, "its settings", got.Services[1].Tasks[1].Settings, &app.TaskSettings{CheckPath: "/old"})
 			equal(t, "fetches", s.Stats().Versions, min(i, 1))
 		}
 	}
@@ -204,7 +204,7 @@ func TestMalformedAppIsUnreadable(t *testing.T) {
 			if readable {
 				equal(t, text, states(t, apps[0])+" "+apps[0].Services[0].Tasks[0].Addr.String(), "t=unknown 127.0.0.2:31000")
 			}
-			if _, err := c.App(t.Context(), "/a"); errors.Is(err, reconcile.ErrNoApp) {
+			if _, err := c.App(t.Context(), "/a"); errors.Is(err, app.ErrNoApp) {
 				t.Errorf("%s looks like a deletion", text)
 			}
 		}

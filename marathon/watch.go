@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // Watch follows Marathon's event stream and its leader until ctx ends, reconnecting by itself.
-func (c *Client) Watch(ctx context.Context, w reconcile.Watcher) {
+func (c *Client) Watch(ctx context.Context, w app.Watcher) {
 	var lookups sync.WaitGroup
 	defer lookups.Wait()
 	lookups.Go(func() { c.translator.Hosts.Follow(ctx, func() { w.Changed("") }) })
@@ -81,13 +81,13 @@ func readFrames(r io.Reader, handle func(data []byte)) error {
 // batch merges the news of the events that arrive together, since passing any on costs in proportion to
 // its app. The stream is read through it, so nothing is kept back while pacer waits for more.
 type batch struct {
-	reconcile.Watcher
+	app.Watcher
 	stream  io.Reader
-	pending []reconcile.News
+	pending []app.News
 }
 
 // Told adds news to the last of its app, if it can.
-func (b *batch) Told(news reconcile.News) {
+func (b *batch) Told(news app.News) {
 	for i := len(b.pending) - 1; i >= 0; i-- {
 		if b.pending[i].App.ID != news.App.ID {
 			continue
@@ -101,7 +101,7 @@ func (b *batch) Told(news reconcile.News) {
 }
 
 // merge adds later news of an app to earlier, unless their tasks are of different versions.
-func merge(earlier *reconcile.News, later reconcile.News) bool {
+func merge(earlier *app.News, later app.News) bool {
 	app := &earlier.App
 	switch {
 	case later.App.Version.IsZero():
@@ -115,7 +115,7 @@ func merge(earlier *reconcile.News, later reconcile.News) bool {
 	return true
 }
 
-// Changed implements [reconcile.Watcher]. The news goes first, so that the read confirms it.
+// Changed implements [app.Watcher]. The news goes first, so that the read confirms it.
 func (b *batch) Changed(app string) {
 	b.flush()
 	b.Watcher.Changed(app)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/workload"
 	mt "github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // recorder turns each call of a watcher into a line.
@@ -20,7 +20,7 @@ type recorder chan string
 
 func (r recorder) Changed(app string) { r <- "changed " + app }
 
-func (r recorder) Told(news reconcile.News) {
+func (r recorder) Told(news app.News) {
 	id := news.App.ID
 	for _, task := range news.Ended {
 		r <- "ended " + id + " " + task

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
@@ -26,7 +27,7 @@ type Certificate struct {
 type CertificateSet struct {
 	// Certificates leaves out those that others have replaced for all of their names.
 	Certificates []Certificate
-	Problems     []Problem
+	Problems     []app.Problem
 
 	folder certs.Folder
 	choice certs.Choice
@@ -50,7 +51,7 @@ func newCertificateSet(folder certs.Folder, defaultFile string, refused map[stri
 	s.choice = certs.Choose(slices.DeleteFunc(slices.Clone(folder.Pairs), func(p *certs.Pair) bool { return refused[p.Digest] != "" }))
 	if defaultFile != "" {
 		if s.fallback = folder.Find(defaultFile); s.fallback == nil {
-			s.report(BadCertificate, "--default-cert %q is not a good certificate in --cert-dir: check the name; %s", defaultFile, keepsLastCopy)
+			s.report(app.BadCertificate, "--default-cert %q is not a good certificate in --cert-dir: check the name; %s", defaultFile, keepsLastCopy)
 		} else if refused[s.fallback.Digest] != "" {
 			s.fallback = nil
 		}
@@ -65,7 +66,7 @@ func newCertificateSet(folder certs.Folder, defaultFile string, refused map[stri
 	}
 	for _, pair := range folder.Pairs {
 		if reason := refused[pair.Digest]; reason != "" {
-			s.report(BadCertificate, "%q: %s; %s", pair.File, reason, keepsLastCopy)
+			s.report(app.BadCertificate, "%q: %s; %s", pair.File, reason, keepsLastCopy)
 		}
 	}
 	for _, file := range folder.Skipped {
@@ -74,17 +75,17 @@ func newCertificateSet(folder certs.Folder, defaultFile string, refused map[stri
 		}
 	}
 	if s.isEmpty() && len(folder.Skipped) == 0 {
-		s.report(BadCertificate, "%q has no certificate: put a *.pem, *.crt or *.cer file with its key there, or check --cert-dir and its mount", folder.Dir)
+		s.report(app.BadCertificate, "%q has no certificate: put a *.pem, *.crt or *.cer file with its key there, or check --cert-dir and its mount", folder.Dir)
 	}
 	return s
 }
 
-func skippedProblem(file certs.Skipped) Problem {
-	return problemf("", BadCertificate, "%q: %s; %s", file.File, file.Reason, keepsLastCopy)
+func skippedProblem(file certs.Skipped) app.Problem {
+	return app.Problemf("", app.BadCertificate, "%q: %s; %s", file.File, file.Reason, keepsLastCopy)
 }
 
-func (s *CertificateSet) report(code Code, format string, args ...any) {
-	s.Problems = append(s.Problems, problemf("", code, format, args...))
+func (s *CertificateSet) report(code app.Code, format string, args ...any) {
+	s.Problems = append(s.Problems, app.Problemf("", code, format, args...))
 }
 
 func (s *CertificateSet) reportValidity(use certs.Use) {
@@ -100,11 +101,11 @@ func (s *CertificateSet) reportValidity(use certs.Use) {
 	}
 	switch use.Validity {
 	case certs.Expired:
-		s.report(CertificateExpired, "%q, for %s, expired on %s: renew it, or remove the file", subject, names, use.NotAfter.Format(dateLayout))
+		s.report(app.CertificateExpired, "%q, for %s, expired on %s: renew it, or remove the file", subject, names, use.NotAfter.Format(dateLayout))
 	case certs.Expiring:
-		s.report(CertificateExpiring, "%q, for %s, expires on %s: renew it", subject, names, use.NotAfter.Format(dateLayout))
+		s.report(app.CertificateExpiring, "%q, for %s, expires on %s: renew it", subject, names, use.NotAfter.Format(dateLayout))
 	case certs.Early:
-		s.report(BadCertificate, "%q, for %s, is not valid before %s: check this machine's clock, or wait", subject, names, use.NotBefore.Format(dateLayout))
+		s.report(app.BadCertificate, "%q, for %s, is not valid before %s: check this machine's clock, or wait", subject, names, use.NotBefore.Format(dateLayout))
 	case certs.Valid:
 	}
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"pgregory.net/rapid"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -32,17 +33,17 @@ func TestMain(m *testing.M) {
 }
 
 // clusters draws from so few apps, routes and addresses that two clusters overlap in every way.
-func clusters() *rapid.Generator[[]App] {
+func clusters() *rapid.Generator[[]app.App] {
 	routes := []route.Route{hostRoute("a.test"), hostRoute("b.test"), hostRoute("c.test"), route.ForPort(netip.Addr{}, 10001, false), route.ForPort(netip.Addr{}, 10002, false)}
-	profiles := []Profile{plainHTTP, plainHTTP, {Mode: HTTP, Balance: LeastConn, HTTPCheck: true}, {Mode: TCP, Balance: RoundRobin}}
-	return rapid.Custom(func(t *rapid.T) []App {
-		var apps []App
+	profiles := []app.Profile{plainHTTP, plainHTTP, {Mode: app.HTTP, Balance: app.LeastConn, HTTPCheck: true}, {Mode: app.TCP, Balance: app.RoundRobin}}
+	return rapid.Custom(func(t *rapid.T) []app.App {
+		var apps []app.App
 		for n := range 4 {
 			if rapid.IntRange(0, 3).Draw(t, "absent") == 0 {
 				continue
 			}
-			app := appOf(n, 0)
-			s := &app.Services[0]
+			a := appOf(n, 0)
+			s := &a.Services[0]
 			s.Profile = rapid.SampledFrom(profiles).Draw(t, "profile")
 			if n == 0 {
 				s.Profile = plainHTTP // Its backend may be a declared one.
@@ -50,16 +51,16 @@ func clusters() *rapid.Generator[[]App] {
 			s.CheckPath = rapid.SampledFrom([]string{"/a", "/b"}).Draw(t, "path")
 			s.Routes = rapid.SliceOfN(rapid.SampledFrom(routes), 0, 3).Draw(t, "routes")
 			s.Priority = rapid.IntRange(0, 1).Draw(t, "priority")
-			s.Exposure = rapid.SampledFrom([]Exposure{Open, Open, Open, Open, Open, Closed, DeclaredOnly}).Draw(t, "exposure")
+			s.Exposure = rapid.SampledFrom([]app.Exposure{app.Open, app.Open, app.Open, app.Open, app.Open, app.Closed, app.DeclaredOnly}).Draw(t, "exposure")
 			s.Allow = rapid.SampledFrom([][]netip.Prefix{nil, nil, {netip.MustParsePrefix("127.0.0.0/8")}, {netip.MustParsePrefix("::1/127")}}).Draw(t, "allow")
 			for _, i := range rapid.SliceOfNDistinct(rapid.IntRange(0, 4), 0, 4, rapid.ID).Draw(t, "tasks") {
 				task := taskOf(n, i)
-				task.State = rapid.SampledFrom([]TaskState{Serving, Serving, Serving, Failing, Pending, Ended}).Draw(t, "state")
+				task.State = rapid.SampledFrom([]app.TaskState{app.Serving, app.Serving, app.Serving, app.Failing, app.Pending, app.Ended}).Draw(t, "state")
 				task.Weight = rapid.IntRange(1, 2).Draw(t, "weight")
-				task.Check = &Check{Interval: time.Second, Fall: 2}
+				task.Check = &app.Check{Interval: time.Second, Fall: 2}
 				s.Tasks = append(s.Tasks, task)
 			}
-			apps = append(apps, app)
+			apps = append(apps, a)
 		}
 		return apps
 	})
@@ -73,16 +74,16 @@ func fakes() *rapid.Generator[func() *fakeHAProxy] {
 }
 
 // expectedServers returns the services that should have a backend, with their servers' weights.
-func expectedServers(h *fakeHAProxy, apps []App) map[string]map[netip.AddrPort]int {
+func expectedServers(h *fakeHAProxy, apps []app.App) map[string]map[netip.AddrPort]int {
 	services := map[string]map[netip.AddrPort]int{}
-	for _, app := range apps {
-		s := app.Services[0]
-		if _, isDeclared := h.declared[s.Name]; s.Exposure == Closed || s.Exposure == DeclaredOnly && !isDeclared {
+	for _, a := range apps {
+		s := a.Services[0]
+		if _, isDeclared := h.declared[s.Name]; s.Exposure == app.Closed || s.Exposure == app.DeclaredOnly && !isDeclared {
 			continue
 		}
 		services[s.Name] = map[netip.AddrPort]int{}
 		for _, task := range s.Tasks {
-			if task.State == Serving {
+			if task.State == app.Serving {
 				services[s.Name][task.Addr] = task.Weight
 			}
 		}
@@ -91,20 +92,20 @@ func expectedServers(h *fakeHAProxy, apps []App) map[string]map[netip.AddrPort]i
 }
 
 // expectedRoutes restates the rules of routing, with none of the planner's code.
-func expectedRoutes(h *fakeHAProxy, apps []App) map[Key]destination {
+func expectedRoutes(h *fakeHAProxy, apps []app.App) map[Key]destination {
 	routes, scores, servers := map[Key]destination{}, map[Key]int{}, expectedServers(h, apps)
-	for _, app := range apps { // In order of id, so the first keeps a tie.
-		s := app.Services[0]
+	for _, a := range apps { // In order of id, so the first keeps a tie.
+		s := a.Services[0]
 		weights, isServed := servers[s.Name]
 		score := 1 + s.Priority
-		if s.Exposure == Closed || slices.ContainsFunc(s.Tasks, func(task Task) bool { return task.State == Serving }) {
+		if s.Exposure == app.Closed || slices.ContainsFunc(s.Tasks, func(task app.Task) bool { return task.State == app.Serving }) {
 			score += 10
 		}
 		if !isServed { // It keeps its routes, which lead nowhere.
 			weights = map[netip.AddrPort]int{}
 		}
 		for _, route := range s.Routes {
-			if score > scores[routeKey(route.Match)] && (!isServed || s.Profile.Mode == HTTP || route.IsByPort()) {
+			if score > scores[routeKey(route.Match)] && (!isServed || s.Profile.Mode == app.HTTP || route.IsByPort()) {
 				routes[routeKey(route.Match)], scores[routeKey(route.Match)] = destination{s.Name, isServed && len(s.Allow) > 0, weights}, score
 			}
 		}
@@ -112,7 +113,7 @@ func expectedRoutes(h *fakeHAProxy, apps []App) map[Key]destination {
 	return routes
 }
 
-func checkConverged(t *rapid.T, h *fakeHAProxy, apps []App) {
+func checkConverged(t *rapid.T, h *fakeHAProxy, apps []app.App) {
 	t.Helper()
 	var got map[Key]destination
 	h.locked(func() { got = h.routes() })
@@ -138,7 +139,7 @@ func TestAnyStateConvergesToAnyOther(t *testing.T) {
 		checkConverged(t, h, to)
 
 		forceApply(t, h)
-		if !maps.Equal(h.entries, pristine) || len(h.backends) != len(h.declared)+h.spares*len(Profiles()) || h.serving() > 0 {
+		if !maps.Equal(h.entries, pristine) || len(h.backends) != len(h.declared)+h.spares*len(app.Profiles()) || h.serving() > 0 {
 			t.Fatalf("something is left behind: %v", h.entries)
 		}
 	})
@@ -148,7 +149,7 @@ func TestOperationsEqualTheRealDifferences(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		h, from, to := fakes().Draw(t, "haproxy")(), clusters().Draw(t, "from"), clusters().Draw(t, "to")
 		// A server is the same server only within one profile.
-		servers := func(apps []App) map[string]int {
+		servers := func(apps []app.App) map[string]int {
 			all := map[string]int{}
 			for _, app := range apps {
 				s := app.Services[0]
@@ -193,10 +194,10 @@ func TestOrderNeverMatters(t *testing.T) {
 		h, apps := fakes().Draw(t, "haproxy")(), clusters().Draw(t, "to")
 		forceApply(t, h, clusters().Draw(t, "from")...)
 		shuffled := rapid.Permutation(apps).Draw(t, "apps")
-		for i, app := range shuffled {
-			s := app.Services[0]
+		for i, a := range shuffled {
+			s := a.Services[0]
 			s.Tasks, s.Routes = rapid.Permutation(s.Tasks).Draw(t, "tasks"), rapid.Permutation(s.Routes).Draw(t, "routes")
-			shuffled[i].Services = []Service{s}
+			shuffled[i].Services = []app.Service{s}
 		}
 		want := planOnce(t, h, apps...)
 		for _, backend := range h.backends {
@@ -302,7 +303,7 @@ func (s turnstile) Send(ctx context.Context, commands []Command) (results []erro
 func TestRacingPacersNeverMisroute(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		from := clusters().Draw(rt, "from")
-		views := [][]App{clusters().Draw(rt, "one"), clusters().Draw(rt, "other")}
+		views := [][]app.App{clusters().Draw(rt, "one"), clusters().Draw(rt, "other")}
 		strides := rapid.SliceOfN(rapid.IntRange(1, 25), 40, 40).Draw(rt, "strides")
 		// So few spares make the pacers fight over them.
 		h := newFake(false, 2)
@@ -345,7 +346,7 @@ func TestEventsAloneReachWhatAFullPassWould(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		h, states := fakes().Draw(rt, "haproxy")(), rapid.SliceOfN(clusters(), 2, 4).Draw(rt, "states")
 		order := rapid.Permutation([]int{0, 1, 2, 3}).Draw(rt, "order")
-		bystander := App{ID: "/bystander"}
+		bystander := app.App{ID: "/bystander"}
 		synctest.Test(t, func(t *testing.T) {
 			s := startSidecar(t, Config{Targets: []Target{h}, Resync: time.Hour, Guard: Guard{MinServers: 1000}}, bystander)
 			for _, apps := range states {

@@ -86,7 +86,7 @@ func (s *service) coveringMatches() (matches []route.Match) {
 // mayCover reports whether a service has a rule or a route that can apply to its neighbours. It may be nil.
 func (s *service) mayCover() bool {
 	isOnEveryHost := func(r route.Route) bool { return r.Kind() == route.OnEveryHost }
-	return s != nil && (s.GuardsHosts || s.HTTP.RedirectToHTTPS || s.restricts() || slices.ContainsFunc(s.Routes, isOnEveryHost))
+	return s != nil && (s.GuardsHosts || s.HTTP.RedirectToHTTPS || s.Restricts() || slices.ContainsFunc(s.Routes, isOnEveryHost))
 }
 
 // coversAlike reports whether a change from one service to another leaves all neighbours as they are.

@@ -12,13 +12,15 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // fakeLiveness has drains and doubts, and announces each change.
 type fakeLiveness struct {
 	noLiveness
 	mu       sync.Mutex
-	drains   KnownDrains
+	drains   app.KnownDrains
 	doubt    string
 	graceEnd time.Time
 	changed  func(string)
@@ -37,9 +39,9 @@ func locked[T any](l *fakeLiveness, field *T) T {
 	return *field
 }
 
-func (l *fakeLiveness) Drains() KnownDrains { return locked(l, &l.drains) }
-func (l *fakeLiveness) Doubt() string       { return locked(l, &l.doubt) }
-func (l *fakeLiveness) GraceEnd() time.Time { return locked(l, &l.graceEnd) }
+func (l *fakeLiveness) Drains() app.KnownDrains { return locked(l, &l.drains) }
+func (l *fakeLiveness) Doubt() string           { return locked(l, &l.doubt) }
+func (l *fakeLiveness) GraceEnd() time.Time     { return locked(l, &l.graceEnd) }
 
 func (l *fakeLiveness) Run(_ context.Context, changed func(string)) {
 	l.mu.Lock()
@@ -48,27 +50,27 @@ func (l *fakeLiveness) Run(_ context.Context, changed func(string)) {
 }
 
 // onAgents is an app with a serving task on each agent: t0 on the first, at 127.0.0.10, and so on.
-func onAgents(agents ...string) App {
-	app := appOf(0, 0)
+func onAgents(agents ...string) app.App {
+	a := appOf(0, 0)
 	for i, agent := range agents {
 		addr := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, byte(10 + i)}), 1)
-		app.Services[0].Tasks = append(app.Services[0].Tasks, Task{ID: fmt.Sprint("t", i), Host: agent, Addr: addr, State: Serving, Weight: 1})
+		a.Services[0].Tasks = append(a.Services[0].Tasks, app.Task{ID: fmt.Sprint("t", i), Host: agent, Addr: addr, State: app.Serving, Weight: 1})
 	}
-	return app
+	return a
 }
 
 // inOrder makes a drain of each target, a second apart. One that ends in "!" is forced.
-func inOrder(targets ...string) Drains {
-	drains := Drains{}
+func inOrder(targets ...string) app.Drains {
+	drains := app.Drains{}
 	for i, text := range targets {
 		target, force := strings.CutSuffix(text, "!")
-		drains[target] = Drain{Target: target, Force: force, Since: time.Unix(int64(i), 0)}
+		drains[target] = app.Drain{Target: target, Force: force, Since: time.Unix(int64(i), 0)}
 	}
 	return drains
 }
 
 // whoServes has an "s" for each of an app's tasks that gets requests, and a "-" for each other.
-func whoServes(h *fakeHAProxy, app App) (text string) {
+func whoServes(h *fakeHAProxy, app app.App) (text string) {
 	h.locked(func() {
 		served := h.routes()[routeKey(app.Services[0].Routes[0].Match)].Weights
 		for _, task := range app.Services[0].Tasks {
@@ -83,21 +85,21 @@ func whoServes(h *fakeHAProxy, app App) (text string) {
 }
 
 // applyWith makes one pass with a liveness, and returns the [whoServes] and a "?" for each problem.
-func applyWith(t *testing.T, h *fakeHAProxy, liveness Liveness, app App) string {
+func applyWith(t *testing.T, h *fakeHAProxy, liveness app.Liveness, a app.App) string {
 	t.Helper()
-	r, _ := New(Config{Source: &fakeSource{apps: []App{app}}, Liveness: liveness, Targets: []Target{h}})
+	r, _ := New(Config{Source: &fakeSource{apps: []app.App{a}}, Liveness: liveness, Targets: []Target{h}})
 	results, err := r.Apply(t.Context(), ApplyOptions{})
 	if err != nil || results[0].Err != nil {
 		t.Fatal(err, results)
 	}
-	return whoServes(h, app) + strings.Repeat("?", len(results[0].Problems))
+	return whoServes(h, a) + strings.Repeat("?", len(results[0].Problems))
 }
 
 func draining(targets ...string) *fakeLiveness {
-	return &fakeLiveness{drains: KnownDrains{Drains: inOrder(targets...)}}
+	return &fakeLiveness{drains: app.KnownDrains{Drains: inOrder(targets...)}}
 }
 
-func blindToDrains() *fakeLiveness { return &fakeLiveness{drains: KnownDrains{IsStale: true}} }
+func blindToDrains() *fakeLiveness { return &fakeLiveness{drains: app.KnownDrains{IsStale: true}} }
 
 func TestWhatADrainCovers(t *testing.T) {
 	for targets, want := range map[string]string{
@@ -128,7 +130,7 @@ func TestWhatADrainCovers(t *testing.T) {
 	}
 }
 
-func filledWith(t *testing.T, apps ...App) *fakeHAProxy {
+func filledWith(t *testing.T, apps ...app.App) *fakeHAProxy {
 	h := newFake(true, 0)
 	forceApply(t, h, apps...)
 	return h
@@ -152,16 +154,16 @@ func TestADrainOfAnInstanceCoversItsTasks(t *testing.T) {
 
 func TestOnlyATaskWithTrafficTakesOverFromADrainedOne(t *testing.T) {
 	for _, c := range []struct {
-		drained, other TaskState
+		drained, other app.TaskState
 		isOtherServed  bool
 		want           string
 	}{
-		{Serving, Unknown, false, "s-?"},
-		{Presumed, Unknown, false, "s-?"},
-		{Serving, Unknown, true, "-s"},
-		{Serving, Presumed, false, "-s"},
-		{Unknown, Unknown, true, "-s"},
-		{Unknown, Failing, true, "s-?"},
+		{app.Serving, app.Unknown, false, "s-?"},
+		{app.Presumed, app.Unknown, false, "s-?"},
+		{app.Serving, app.Unknown, true, "-s"},
+		{app.Serving, app.Presumed, false, "-s"},
+		{app.Unknown, app.Unknown, true, "-s"},
+		{app.Unknown, app.Failing, true, "s-?"},
 	} {
 		app := onAgents("x", "y")
 		h := filledWith(t, onAgents([]string{"x", "y"}[:1+bit(c.isOtherServed)]...))
@@ -175,10 +177,10 @@ func TestOnlyATaskWithTrafficTakesOverFromADrainedOne(t *testing.T) {
 func TestOnlyForceEmptiesAService(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 500 {
-		whole, app := onAgents("x", "x", "y", "z"), onAgents("x", "x", "y", "z")
-		tasks := app.Services[0].Tasks
+		whole, a := onAgents("x", "x", "y", "z"), onAgents("x", "x", "y", "z")
+		tasks := a.Services[0].Tasks
 		for i := range tasks {
-			tasks[i].State = TaskState(random.IntN(int(Ended) + 1))
+			tasks[i].State = app.TaskState(random.IntN(int(app.Ended) + 1))
 		}
 		targets := []string{"t0", "t1", "t2", "t3", "x", "y", "z"}
 		random.Shuffle(len(targets), reflect.Swapper(targets))
@@ -186,7 +188,7 @@ func TestOnlyForceEmptiesAService(t *testing.T) {
 		if random.IntN(2) == 0 {
 			plain.doubt, liveness.doubt = "no quorum", "no quorum"
 		}
-		without, with := applyWith(t, filledWith(t, whole), plain, app), applyWith(t, filledWith(t, whole), liveness, app)
+		without, with := applyWith(t, filledWith(t, whole), plain, a), applyWith(t, filledWith(t, whole), liveness, a)
 		if strings.Contains(without, "s") != strings.Contains(with, "s") {
 			t.Fatalf("%v turn %s into %s", liveness.drains, without, with)
 		}
@@ -202,13 +204,13 @@ func TestOnlyForceEmptiesAService(t *testing.T) {
 func TestDrainsCombineWithHeldServers(t *testing.T) {
 	whole := onAgents("x", "Y", "z")
 	for name, test := range map[string]struct {
-		app          App
+		app          app.App
 		target, want string
 	}{
-		"a held task is drained":                  {withState(whole, Missing, 0), "t1", "s-s"},
+		"a held task is drained":                  {withState(whole, app.Missing, 0), "t1", "s-s"},
 		"so is one that is not listed":            {onAgents("x"), "127.0.0.11", "s-s"},
 		"also by the name of its agent":           {onAgents("x"), "y", "s-s"},
-		"held tasks take over from a drained one": {withState(whole, Missing, 1), "t0", "-ss"},
+		"held tasks take over from a drained one": {withState(whole, app.Missing, 1), "t0", "-ss"},
 	} {
 		h, liveness := filledWith(t, whole), draining(test.target)
 		liveness.doubt = "no quorum"
@@ -233,16 +235,16 @@ func TestAHeldServerThatIsDownTakesOverFromNoDrainedOne(t *testing.T) {
 
 func TestDrainsOutlastRestartsWhileTheyCannotBeRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		h, app, liveness := newFake(true, 0), onAgents("x", "y", "z"), draining("x")
-		liveness.drains.Drains["y"] = Drain{Target: "y", Until: time.Now().Add(time.Minute)}
-		applyWith(t, h, liveness, app)
+		h, a, liveness := newFake(true, 0), onAgents("x", "y", "z"), draining("x")
+		liveness.drains.Drains["y"] = app.Drain{Target: "y", Until: time.Now().Add(time.Minute)}
+		applyWith(t, h, liveness, a)
 
 		// Another task has started on the drained agent meanwhile.
-		app = onAgents("x", "y", "z", "x")
-		s := startSidecar(t, Config{Targets: []Target{h}, Liveness: blindToDrains()}, app)
+		a = onAgents("x", "y", "z", "x")
+		s := startSidecar(t, Config{Targets: []Target{h}, Liveness: blindToDrains()}, a)
 		expect := func(when, want string) {
 			t.Helper()
-			if got := whoServes(h, app); got != want {
+			if got := whoServes(h, a); got != want {
 				t.Errorf("%s: got %s, want %s", when, got, want)
 			}
 		}
@@ -259,19 +261,19 @@ func TestDrainsOutlastRestartsWhileTheyCannotBeRead(t *testing.T) {
 }
 
 func TestADrainOutlastsARestartWithoutTheMaps(t *testing.T) {
-	h, app := newFake(false, 0, "app0_10000"), onAgents("x", "y")
+	h, a := newFake(false, 0, "app0_10000"), onAgents("x", "y")
 	clear(h.entries)
-	for _, liveness := range []Liveness{draining("x"), blindToDrains()} {
-		if applyWith(t, h, liveness, app); h.serving() != 1 {
+	for _, liveness := range []app.Liveness{draining("x"), blindToDrains()} {
+		if applyWith(t, h, liveness, a); h.serving() != 1 {
 			t.Errorf("the servers are %+v", h.backends)
 		}
 	}
 }
 
 func TestAServerThatIsDrainedWhenAddedIsCheckedOnlyOnceItServes(t *testing.T) {
-	h, app := newFake(true, 0), checked(onAgents("x", "y"), "/up")
-	for _, liveness := range []Liveness{draining("x"), draining("x"), draining()} {
-		applyWith(t, h, liveness, app)
+	h, a := newFake(true, 0), checked(onAgents("x", "y"), "/up")
+	for _, liveness := range []app.Liveness{draining("x"), draining("x"), draining()} {
+		applyWith(t, h, liveness, a)
 		if servers := h.backends["app0_10000"].Servers; len(servers) != 2 || slices.ContainsFunc(servers, func(s Server) bool { return s.Maint == s.CheckRunning }) {
 			t.Errorf("the servers are %+v", servers)
 		}
@@ -280,7 +282,7 @@ func TestAServerThatIsDrainedWhenAddedIsCheckedOnlyOnceItServes(t *testing.T) {
 
 func TestADrainedTaskReplacesNoOldOneOfItsGroup(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		old, young := grouped(1, 2, Deployment{Instances: 2}), grouped(2, 2, Deployment{Instances: 2, StartedAt: time.Unix(1, 0)})
+		old, young := grouped(1, 2, app.Deployment{Instances: 2}), grouped(2, 2, app.Deployment{Instances: 2, StartedAt: time.Unix(1, 0)})
 		liveness := &fakeLiveness{}
 		s := startSidecar(t, Config{Liveness: liveness}, old, young)
 		s.wantServing(2, "with no drain")

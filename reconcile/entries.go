@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -76,14 +77,14 @@ func routeOf(m route.Match, value string) route.Route {
 	}
 }
 
-func ownerValue(service string, profile Profile) string {
+func ownerValue(service string, profile app.Profile) string {
 	var v entry.Value
 	v[entry.Owner.Service], v[entry.Owner.Profile] = service, profile.String()
 	return v.String()
 }
 
 // ownedProfile returns the profile in an owner's value, or the zero profile.
-func ownedProfile(value string) Profile { return parseProfile(entry.Owner.Profile.Of(value)) }
+func ownedProfile(value string) app.Profile { return app.ParseProfile(entry.Owner.Profile.Of(value)) }
 
 // checkValue says what a backend's checks request. It is empty if they only connect.
 func checkValue(path, host string) string {
@@ -180,7 +181,7 @@ func serviceOf(key Key, value string) string {
 		}
 	case Layout:
 	}
-	if !isServiceName(service) {
+	if !app.IsServiceName(service) {
 		return ""
 	}
 	return service

@@ -5,14 +5,15 @@ import (
 	"reflect"
 	"testing"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
 // A value that passes for a plain one skips every rule, access rules included.
 func TestOnlyAServiceWithNoSettingIsPlain(t *testing.T) {
-	isPlain := func(s Service) bool { return entry.Shorten(settingsValue("web_80", &s)) == "web_80" }
-	plain := Service{Profile: Profile{Mode: HTTP}}
+	isPlain := func(s app.Service) bool { return entry.Shorten(settingsValue("web_80", &s)) == "web_80" }
+	plain := app.Service{Profile: app.Profile{Mode: app.HTTP}}
 	if !isPlain(plain) {
 		t.Errorf("%q is not shortened", settingsValue("web_80", &plain))
 	}
@@ -20,7 +21,7 @@ func TestOnlyAServiceWithNoSettingIsPlain(t *testing.T) {
 	if restricted.Allow = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}; isPlain(restricted) {
 		t.Error("a service with an allow list is plain")
 	}
-	for i := range reflect.TypeFor[HTTPOptions]().NumField() {
+	for i := range reflect.TypeFor[app.HTTPOptions]().NumField() {
 		s := plain
 		switch field := reflect.ValueOf(&s.HTTP).Elem().Field(i); field.Kind() {
 		case reflect.Bool:

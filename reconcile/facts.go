@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -117,27 +118,27 @@ func (f *facts) hasListener(r route.Route) bool {
 func (f *facts) cannotPassThrough(r route.Route) bool { return f.noPassthrough && r.IsPassthrough() }
 
 // obstacle says why a route that has a listener still cannot work, if it cannot.
-func (f *facts) obstacle(id string, r route.Route) (Problem, bool) {
+func (f *facts) obstacle(id string, r route.Route) (app.Problem, bool) {
 	if !r.IsByPort() {
-		return Problem{}, false
+		return app.Problem{}, false
 	}
 	addr, port := r.Listener()
 	if !f.isServicePort(port) {
-		return problemf(id, PortOutOfRange,
+		return app.Problemf(id, app.PortOutOfRange,
 			"port %d is outside the service ports %s that HAProxy listens on: give the app one of those ports, or %s",
-			port, f.servicePorts(), HowToUpdate(fmt.Sprintf("--service-ports %s,%d", f.servicePorts(), port))), true
+			port, f.servicePorts(), app.HowToUpdate(fmt.Sprintf("--service-ports %s,%d", f.servicePorts(), port))), true
 	}
 	covers := func(bound netip.Addr) bool {
 		return bound == addr || bound.IsUnspecified() && bound.Is4() == addr.Is4()
 	}
 	if !addr.IsValid() || slices.ContainsFunc(f.bound, covers) {
-		return Problem{}, false
+		return app.Problem{}, false
 	}
 	list := ""
 	for _, bound := range f.bound {
 		list += bound.String() + ","
 	}
-	return problemf(id, AddressNotBound,
+	return app.Problemf(id, app.AddressNotBound,
 		"HAProxy does not listen on %s, so port %d is not served: change HAPROXY_{n}_BIND_ADDR, or %s",
-		addr, port, HowToUpdate("--bind "+list+addr.String())), true
+		addr, port, app.HowToUpdate("--bind "+list+addr.String())), true
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 )
 
@@ -61,7 +62,7 @@ func newFake(dynamic bool, spares int, declared ...string) *fakeHAProxy {
 		AddBackends: dynamic, AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true, Cookies: true, CutSessions: true, Certificates: true,
 	}}
 	for _, name := range declared {
-		h.declared[name] = Backend{Mode: HTTP, Balance: RoundRobin}
+		h.declared[name] = Backend{Mode: app.HTTP, Balance: app.RoundRobin}
 	}
 	h.restart()
 	return h
@@ -91,7 +92,7 @@ func (h *fakeHAProxy) restart() {
 	} {
 		h.entries[Key{Layout, name}] = value
 	}
-	for _, profile := range Profiles() {
+	for _, profile := range app.Profiles() {
 		for n := 1; n <= h.spares; n++ {
 			h.backends[SpareName(profile, n)] = Backend{Mode: profile.Mode, Balance: profile.Balance}
 		}

@@ -9,18 +9,19 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
 // fakeSource is a list of apps that announces changes only when told to.
 type fakeSource struct {
 	mu   sync.Mutex
-	apps []App
+	apps []app.App
 	err  error
 	// podsErr and mayHaveNoPods are as in a List.
 	podsErr       error
 	mayHaveNoPods bool
-	watcher       Watcher
+	watcher       app.Watcher
 	polled        bool
 	lists         int
 	fetches       []string
@@ -36,9 +37,9 @@ func (s *fakeSource) locked(do func()) {
 	do()
 }
 
-func (s *fakeSource) set(apps ...App) { s.locked(func() { s.apps = apps }) }
+func (s *fakeSource) set(apps ...app.App) { s.locked(func() { s.apps = apps }) }
 
-func (s *fakeSource) reply(count func()) (apps []App, err error) {
+func (s *fakeSource) reply(count func()) (apps []app.App, err error) {
 	var inFlight func()
 	var delay time.Duration
 	s.locked(func() {
@@ -52,7 +53,7 @@ func (s *fakeSource) reply(count func()) (apps []App, err error) {
 	return apps, err
 }
 
-func (s *fakeSource) Apps(context.Context) (list List, err error) {
+func (s *fakeSource) Apps(context.Context) (list app.List, err error) {
 	list.Apps, err = s.reply(func() {
 		s.lists++
 		list.PodsError, list.MayHaveNoPods = s.podsErr, s.mayHaveNoPods
@@ -60,22 +61,22 @@ func (s *fakeSource) Apps(context.Context) (list List, err error) {
 	return list, err
 }
 
-func (s *fakeSource) App(_ context.Context, id string) (App, error) {
+func (s *fakeSource) App(_ context.Context, id string) (app.App, error) {
 	apps, err := s.reply(func() { s.fetches = append(s.fetches, id) })
-	if at := slices.IndexFunc(apps, func(app App) bool { return app.ID == id }); at >= 0 || err != nil {
-		return append(apps, App{})[max(at, 0)], err
+	if at := slices.IndexFunc(apps, func(app app.App) bool { return app.ID == id }); at >= 0 || err != nil {
+		return append(apps, app.App{})[max(at, 0)], err
 	}
-	return App{}, ErrNoApp
+	return app.App{}, app.ErrNoApp
 }
 
-func (s *fakeSource) Watch(_ context.Context, w Watcher) {
+func (s *fakeSource) Watch(_ context.Context, w app.Watcher) {
 	s.locked(func() { s.watcher = w })
 	if !s.polled {
 		w.Streaming(false, nil)
 	}
 }
 
-var plainHTTP = Profile{Mode: HTTP, Balance: RoundRobin}
+var plainHTTP = app.Profile{Mode: app.HTTP, Balance: app.RoundRobin}
 
 func hostRoute(host string) route.Route {
 	r, err := route.ForHost(host, "")
@@ -86,22 +87,22 @@ func hostRoute(host string) route.Route {
 }
 
 // taskOf gives each numbered app addresses of its own.
-func taskOf(app, n int) Task {
-	addr := netip.AddrFrom4([4]byte{127, 1, byte(app >> 8), byte(app)})
-	return Task{ID: fmt.Sprintf("task-%d-%04d", app, n), Host: addr.String(), Addr: netip.AddrPortFrom(addr, uint16(31000+n)), State: Serving, Weight: 1}
+func taskOf(a, n int) app.Task {
+	addr := netip.AddrFrom4([4]byte{127, 1, byte(a >> 8), byte(a)})
+	return app.Task{ID: fmt.Sprintf("task-%d-%04d", a, n), Host: addr.String(), Addr: netip.AddrPortFrom(addr, uint16(31000+n)), State: app.Serving, Weight: 1}
 }
 
-func appOf(n, tasks int) App {
+func appOf(n, tasks int) app.App {
 	id := fmt.Sprintf("/app%d", n)
-	s := Service{Name: ServiceName(id, 10000), Profile: plainHTTP, Routes: []route.Route{hostRoute(id[1:] + ".test")}}
+	s := app.Service{Name: app.ServiceName(id, 10000), Profile: plainHTTP, Routes: []route.Route{hostRoute(id[1:] + ".test")}}
 	for i := range tasks {
 		s.Tasks = append(s.Tasks, taskOf(n, i))
 	}
-	return App{ID: id, Services: []Service{s}}
+	return app.App{ID: id, Services: []app.Service{s}}
 }
 
-func appsOf(apps, tasks int) []App {
-	list := make([]App, apps)
+func appsOf(apps, tasks int) []app.App {
+	list := make([]app.App, apps)
 	for i := range list {
 		list[i] = appOf(i, tasks)
 	}
@@ -113,7 +114,7 @@ type failer interface {
 	Fatalf(format string, args ...any)
 }
 
-func runOnce(t failer, h Target, apps []App, do func(*Reconciler) ([]Result, error)) Result {
+func runOnce(t failer, h Target, apps []app.App, do func(*Reconciler) ([]Result, error)) Result {
 	t.Helper()
 	r, err := New(Config{Source: &fakeSource{apps: apps}, Targets: []Target{h}})
 	if err != nil {
@@ -126,19 +127,19 @@ func runOnce(t failer, h Target, apps []App, do func(*Reconciler) ([]Result, err
 	return results[0]
 }
 
-func planOnce(t failer, h Target, apps ...App) Result {
+func planOnce(t failer, h Target, apps ...app.App) Result {
 	t.Helper()
 	return runOnce(t, h, apps, func(r *Reconciler) ([]Result, error) { return r.Plan(context.Background()) })
 }
 
-func tryApply(t failer, h Target, force bool, apps ...App) Result {
+func tryApply(t failer, h Target, force bool, apps ...app.App) Result {
 	t.Helper()
 	return runOnce(t, h, apps, func(r *Reconciler) ([]Result, error) {
 		return r.Apply(context.Background(), ApplyOptions{Force: force})
 	})
 }
 
-func forceApply(t failer, h Target, apps ...App) Result {
+func forceApply(t failer, h Target, apps ...app.App) Result {
 	t.Helper()
 	result := tryApply(t, h, true, apps...)
 	if result.Err != nil {
@@ -155,7 +156,7 @@ func kinds(ops []Operation) map[Op]int {
 	return counts
 }
 
-func codes(problems []Problem) (list []string) {
+func codes(problems []app.Problem) (list []string) {
 	for _, problem := range problems {
 		list = append(list, problem.App+" "+string(problem.Code))
 	}
@@ -163,7 +164,7 @@ func codes(problems []Problem) (list []string) {
 }
 
 // ended is an event that tells of a task's end, and asks for a read at once.
-func ended(app, task string) News { return News{App: App{ID: app}, Ended: []string{task}} }
+func ended(id, task string) app.News { return app.News{App: app.App{ID: id}, Ended: []string{task}} }
 
 // countEndings returns how many ended tasks a reconciler remembers, which nothing shows from outside.
 func countEndings(r *Reconciler) int {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -246,7 +247,7 @@ func (g *guard) judgeMass(s *situation, suspects []*change, stillHeld int, chang
 		worst[n.app] = max(worst[n.app], net[n.app])
 	}
 	for _, c := range suspects {
-		delete(net, appPrefix(c.Service))
+		delete(net, app.Prefix(c.Service))
 	}
 	lost, grown := 0, 0
 	for app, servers := range worst {
@@ -269,9 +270,9 @@ func gains(changes []*change) map[string]int {
 		switch {
 		case c.hasFailed() || c.server == nil:
 		case c.loss == lossGain:
-			byApp[appPrefix(c.Service)]++
+			byApp[app.Prefix(c.Service)]++
 		case c.loss == lossCertain || c.loss == lossForced || c.loss == lossExplained:
-			byApp[appPrefix(c.Service)]--
+			byApp[app.Prefix(c.Service)]--
 		}
 	}
 	return byApp
@@ -282,7 +283,7 @@ func gains(changes []*change) map[string]int {
 func unreplaced(removals, changes []*change) (count int) {
 	left := gains(changes)
 	for _, c := range removals {
-		if left[appPrefix(c.Service)]--; left[appPrefix(c.Service)] < 0 {
+		if left[app.Prefix(c.Service)]--; left[app.Prefix(c.Service)] < 0 {
 			count++
 		}
 	}
@@ -300,7 +301,7 @@ func (g *guard) remember(now time.Time, applied []*change, isFill bool) {
 	}
 	for _, c := range applied {
 		if !c.hasFailed() && (c.loss == lossAbsent || c.loss == lossFailing) {
-			net[appPrefix(c.Service)]++
+			net[app.Prefix(c.Service)]++
 		}
 	}
 	for app, servers := range net {

@@ -3,6 +3,8 @@ package reconcile
 import (
 	"iter"
 	"net/netip"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // keptServer is a server that stays though the source does not vouch for its task.
@@ -12,14 +14,14 @@ type keptServer struct {
 }
 
 // liveTasks yields the tasks that are known to have their addresses, each with its app's prefix.
-func liveTasks(services map[string]*service, apps map[string]*appSummary) iter.Seq2[string, *Task] {
-	return func(yield func(string, *Task) bool) {
+func liveTasks(services map[string]*service, apps map[string]*appSummary) iter.Seq2[string, *app.Task] {
+	return func(yield func(string, *app.Task) bool) {
 		for name, s := range services {
 			if s == nil {
 				continue
 			}
 			for task := range s.tasks {
-				if task.State.HoldsAddress() && !yield(appPrefix(name), task) {
+				if task.State.HoldsAddress() && !yield(app.Prefix(name), task) {
 					return
 				}
 			}
@@ -58,7 +60,7 @@ func reassigned(held []keptServer, services map[string]*service, apps map[string
 		for _, server := range book[task.Addr] {
 			// A host that was not looked up is known by the name that it gives a server.
 			isThere := task.Addr.IsValid() || (Server{Name: server.Name, Addr: server.Addr}).isNamedAfter(task.Host)
-			if isThere && prefix != appPrefix(server.service) {
+			if isThere && prefix != app.Prefix(server.service) {
 				found[server] = true
 			}
 		}

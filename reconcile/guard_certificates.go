@@ -1,6 +1,10 @@
 package reconcile
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/pacer/pacer/reconcile/app"
+)
 
 // minCertificates is the fewest whose removal can be a mass removal.
 const minCertificates = 3
@@ -8,7 +12,7 @@ const minCertificates = 3
 // judgeCertificates says why the certificates that have left their folder must stay, or is empty.
 func (g *guard) judgeCertificates(s *situation) string {
 	set := s.desired.certificates
-	if set == nil || len(s.scope) == 0 || s.scope[0] != globalScope {
+	if set == nil || len(s.scope) == 0 || s.scope[0] != app.GlobalScope {
 		return ""
 	}
 	if set.isEmpty() {

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
@@ -111,10 +112,10 @@ func (o *objections) toStranger(service string) string {
 		return "Marathon cannot be read, so what another pacer has added stays"
 	case mayBePod && o.pods != podsListed:
 		return "the pods cannot be read, so they stay as they are: " + o.podsError
-	case o.observed.facts != nil && !origin.isIn(o.groups) && o.isListed(service):
+	case o.observed.facts != nil && !origin.IsIn(o.groups) && o.isListed(service):
 		lazy.Set(&o.foreign, service, true)
 		return fmt.Sprintf("%s was added for the group %s, which is not in --group, so removals are held. %s",
-			service, strings.Join(origin.groupWords(), " or "), howToForce)
+			service, strings.Join(origin.GroupWords(), " or "), howToForce)
 	case o.observed.facts == nil && o.isInOtherGroup(service):
 		lazy.Set(&o.foreign, service, true)
 		return fmt.Sprintf("the app of %s is in a group that is not in --group, so removals are held. %s", service, howToForce)
@@ -125,18 +126,20 @@ func (o *objections) toStranger(service string) string {
 
 // isListed reports whether the source lists an app that a service may belong to.
 func (o *objections) isListed(service string) bool {
-	_, isListed := o.appsByPrefix()[appPrefix(service)]
+	_, isListed := o.appsByPrefix()[app.Prefix(service)]
 	return isListed
 }
 
 // isInOtherGroup reports whether such an app is for other load balancers.
-func (o *objections) isInOtherGroup(service string) bool { return o.appsByPrefix()[appPrefix(service)] }
+func (o *objections) isInOtherGroup(service string) bool {
+	return o.appsByPrefix()[app.Prefix(service)]
+}
 
 func (o *objections) appsByPrefix() map[string]bool {
 	if o.prefixes == nil {
 		o.prefixes = make(map[string]bool, len(o.desired.apps))
-		for _, app := range o.desired.apps {
-			o.prefixes[app.prefix] = o.prefixes[app.prefix] || app.membership == InOtherGroup
+		for _, a := range o.desired.apps {
+			o.prefixes[a.prefix] = o.prefixes[a.prefix] || a.membership == app.InOtherGroup
 		}
 	}
 	return o.prefixes
@@ -155,7 +158,7 @@ func (o *objections) unreadableApp(service string) string {
 			}
 		}
 	}
-	id := o.unreadable[appPrefix(service)]
+	id := o.unreadable[app.Prefix(service)]
 	// Without its labels, an app may be a member of any deployment group.
 	if s := o.desired.services[service]; s == nil || s.Deployment != nil {
 		return lowestID(id, o.unreadable[""])

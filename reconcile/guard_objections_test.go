@@ -10,17 +10,19 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // from gives an app's service an origin.
-func from(app App, isPod bool, groups ...string) App {
-	app.Services = slices.Clone(app.Services)
-	app.IsPod, app.Membership, app.Services[0].Origin = isPod, InOwnGroup, Origin{IsPod: isPod, Groups: groups}
-	return app
+func from(a app.App, isPod bool, groups ...string) app.App {
+	a.Services = slices.Clone(a.Services)
+	a.IsPod, a.Membership, a.Services[0].Origin = isPod, app.InOwnGroup, app.Origin{IsPod: isPod, Groups: groups}
+	return a
 }
 
 // outside is an app as a load balancer of another group sees it.
-func outside(app App) App { return App{ID: app.ID, Membership: InOtherGroup} }
+func outside(a app.App) app.App { return app.App{ID: a.ID, Membership: app.InOtherGroup} }
 
 func TestAnotherGroupsAppsAreHeldUntilTheyAreReleased(t *testing.T) {
 	for _, groups := range [][2]string{{"external", "internal"}, {"internal", "external"}, {"a b;", "c"}} {
@@ -31,7 +33,7 @@ func TestAnotherGroupsAppsAreHeldUntilTheyAreReleased(t *testing.T) {
 			h.restart()
 			s.after(time.Hour)
 			s.wantServing(4, "after an hour")
-			if held := s.Status().Targets[0].Held; len(held) == 0 || !strings.Contains(held[0].Reason, "for the group "+plainWord(groups[0])) {
+			if held := s.Status().Targets[0].Held; len(held) == 0 || !strings.Contains(held[0].Reason, "for the group "+app.PlainWord(groups[0])) {
 				t.Fatalf("held are %+v", held)
 			}
 			_ = s.Release("")
@@ -42,12 +44,12 @@ func TestAnotherGroupsAppsAreHeldUntilTheyAreReleased(t *testing.T) {
 }
 
 func TestAnotherGroupsAppStillGetsItsNewRules(t *testing.T) {
-	for want, rule := range map[string]func(*Service){"restricted": withAllowList, "closed": withPassword} {
+	for want, rule := range map[string]func(*app.Service){"restricted": withAllowList, "closed": withPassword} {
 		synctest.Test(t, func(t *testing.T) {
 			inner := from(appOf(0, 2), false, "internal")
 			s := startSidecar(t, Config{Targets: []Target{filledWith(t, inner)}, Groups: []string{"external"}}, outside(inner), appOf(1, 1))
 			ruled := outside(inner)
-			ruled.ForeignRules = []Service{{Name: "app0_10000"}}
+			ruled.ForeignRules = []app.Service{{Name: "app0_10000"}}
 			rule(&ruled.ForeignRules[0])
 			s.source.set(ruled, appOf(1, 1))
 			s.announce(inner.ID)
@@ -62,14 +64,14 @@ func TestAnotherGroupsAppStillGetsItsNewRules(t *testing.T) {
 func TestANewPacerRemovesWhatIsItsOwnOrNobodys(t *testing.T) {
 	internal, both := from(appOf(0, 2), false, "internal"), from(appOf(0, 2), false, "internal", "external")
 	for name, test := range map[string]struct {
-		had    App
+		had    app.App
 		groups []string
-		listed []App
+		listed []app.App
 	}{
-		"the app has left its group":      {internal, []string{"internal"}, []App{outside(internal)}},
-		"it has left one of two":          {both, []string{"external"}, []App{outside(both)}},
+		"the app has left its group":      {internal, []string{"internal"}, []app.App{outside(internal)}},
+		"it has left one of two":          {both, []string{"external"}, []app.App{outside(both)}},
 		"another group's app was deleted": {internal, []string{"external"}, nil},
-		"it serves all groups":            {internal, []string{AnyGroup}, []App{{ID: internal.ID}}},
+		"it serves all groups":            {internal, []string{app.AnyGroup}, []app.App{{ID: internal.ID}}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			s := startSidecar(t, Config{Targets: []Target{filledWith(t, test.had)}, Groups: test.groups}, append(test.listed, appOf(1, 1))...)
@@ -85,10 +87,10 @@ func TestPodsStayWhileTheyCannotBeListedAndAppsGoOn(t *testing.T) {
 	for _, mayHaveNoPods := range []bool{true, false} {
 		for _, isFresh := range []bool{true, false} {
 			synctest.Test(t, func(t *testing.T) {
-				before := []App{from(appOf(0, 2), true), appOf(1, 1), appOf(2, 1)}
+				before := []app.App{from(appOf(0, 2), true), appOf(1, 1), appOf(2, 1)}
 				source := &fakeSource{apps: before}
 				fail := func() {
-					source.apps, source.podsErr, source.mayHaveNoPods = []App{appOf(2, 1), appOf(3, 4)}, errors.New("403"), mayHaveNoPods
+					source.apps, source.podsErr, source.mayHaveNoPods = []app.App{appOf(2, 1), appOf(3, 4)}, errors.New("403"), mayHaveNoPods
 				}
 				if isFresh {
 					fail()
@@ -114,7 +116,7 @@ func TestPodsStayWhileTheyCannotBeListedAndAppsGoOn(t *testing.T) {
 	}
 }
 
-func asking(instances int, apps ...App) []App {
+func asking(instances int, apps ...app.App) []app.App {
 	for i := range apps {
 		apps[i].Instances = instances
 	}
@@ -122,11 +124,11 @@ func asking(instances int, apps ...App) []App {
 }
 
 func TestAListWithNoTaskAtAllIsHeldHoweverSmall(t *testing.T) {
-	starting := withState(appOf(0, 4), Pending, 0)
+	starting := withState(appOf(0, 4), app.Pending, 0)
 	starting.Services[0].Tasks = starting.Services[0].Tasks[3:]
 	for name, test := range map[string]struct {
 		guard Guard
-		to    []App
+		to    []app.App
 		left  int
 	}{
 		"the apps ask for tasks":  {DefaultGuard(), asking(3, appsOf(3, 0)...), 9},
@@ -148,7 +150,7 @@ func TestAListWithNoTaskAtAllIsHeldHoweverSmall(t *testing.T) {
 
 func TestARegistryThatANewPacerFindsEmptyMustBeConfirmed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		unregistered := withState(unjudged(appOf(0, 2), LivenessUnproven), Missing, 0)
+		unregistered := withState(unjudged(appOf(0, 2), app.LivenessUnproven), app.Missing, 0)
 		s := startSidecar(t, Config{Targets: []Target{filledWith(t, appsOf(2, 2)...)}}, unregistered, appOf(1, 2))
 		s.after(25 * time.Second)
 		s.wantServing(4, "at first")
@@ -261,7 +263,7 @@ func TestAMassRemovalOfCertificatesIsHeld(t *testing.T) {
 
 func TestTheGracePeriodOutlastsRestarts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		h, unregistered := filledWith(t, appOf(0, 3)), withState(appOf(0, 3), Missing, 0)
+		h, unregistered := filledWith(t, appOf(0, 3)), withState(appOf(0, 3), app.Missing, 0)
 		first := startSidecar(t, Config{Targets: []Target{h}, Liveness: &fakeLiveness{doubt: "recovering", graceEnd: time.Now().Add(time.Minute)}}, unregistered)
 		first.stop()
 		if held := tryApply(t, h, false, unregistered).Held; len(held) != 3 {
@@ -298,11 +300,11 @@ func TestANewPacerLeavesTheServersThatAnotherIsAdding(t *testing.T) {
 }
 
 func TestAServerThatAnotherPacerIsAddingIsReplacedBeforeItGoes(t *testing.T) {
-	h, app := newFake(true, 0), appOf(0, 1)
-	forceApply(t, h, app)
+	h, a := newFake(true, 0), appOf(0, 1)
+	forceApply(t, h, a)
 	// The other pacer has put the server back with no check, and has yet to bind its backend.
 	delete(h.entries, Key{Services, "app0_10000"})
-	app.Services[0].Tasks[0].Check = &Check{Interval: time.Second, Fall: 2}
+	a.Services[0].Tasks[0].Check = &app.Check{Interval: time.Second, Fall: 2}
 	h.after = func(c Command) {
 		servers := h.backends["app0_10000"].Servers
 		enabled := slices.DeleteFunc(slices.Clone(servers), func(s Server) bool { return s.Maint })
@@ -310,7 +312,7 @@ func TestAServerThatAnotherPacerIsAddingIsReplacedBeforeItGoes(t *testing.T) {
 			t.Errorf("after %s, the servers are %+v", c.Verb, servers)
 		}
 	}
-	if done := kinds(forceApply(t, h, app).Operations); done[OpRemoveServer] != 1 {
+	if done := kinds(forceApply(t, h, a).Operations); done[OpRemoveServer] != 1 {
 		t.Errorf("did %v", done)
 	}
 }
@@ -321,7 +323,7 @@ func BenchmarkUnreadableApps(b *testing.B) {
 			h, apps := newFake(true, 0), appsOf(count, 1)
 			forceApply(b, h, apps...)
 			for i := range apps {
-				apps[i] = App{ID: apps[i].ID, Unreadable: true}
+				apps[i] = app.App{ID: apps[i].ID, Unreadable: true}
 			}
 			for b.Loop() {
 				planOnce(b, h, apps...)

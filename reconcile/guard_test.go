@@ -11,24 +11,25 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
-func withState(app App, state TaskState, from int) App {
-	s := app.Services[0]
+func withState(a app.App, state app.TaskState, from int) app.App {
+	s := a.Services[0]
 	s.Tasks = slices.Clone(s.Tasks)
 	for i := from; i < len(s.Tasks); i++ {
 		s.Tasks[i].State = state
 	}
-	app.Services = []Service{s}
-	return app
+	a.Services = []app.Service{s}
+	return a
 }
 
 func TestGuardThresholds(t *testing.T) {
 	redeployed := appOf(0, 40)
 	redeployed.Services[0].Tasks = redeployed.Services[0].Tasks[20:]
 	for name, test := range map[string]struct {
-		from, to []App
+		from, to []app.App
 		left     int
 	}{
 		"exactly half goes":                {appsOf(1, 20), appsOf(1, 10), 10},
@@ -37,12 +38,12 @@ func TestGuardThresholds(t *testing.T) {
 		"ten are held":                     {appsOf(1, 11), appsOf(1, 1), 11},
 		"apps count together":              {appsOf(20, 1), appsOf(5, 1), 20},
 		"an empty list is held, if small":  {appsOf(1, 1), nil, 1},
-		"failing tasks count":              {appsOf(1, 20), []App{withState(appOf(0, 20), Failing, 0)}, 20},
-		"missing tasks count":              {appsOf(1, 20), []App{withState(appOf(0, 20), Missing, 0)}, 20},
-		"ended tasks are exempt":           {appsOf(1, 20), []App{withState(appOf(0, 20), Ended, 0)}, 0},
-		"replacing all is no shrinking":    {appsOf(1, 20), []App{redeployed}, 20},
-		"another app makes up for nothing": {appsOf(1, 20), []App{appOf(1, 20)}, 40},
-		"additions apply beside a holding": {appsOf(1, 40), []App{appOf(1, 2)}, 42},
+		"failing tasks count":              {appsOf(1, 20), []app.App{withState(appOf(0, 20), app.Failing, 0)}, 20},
+		"missing tasks count":              {appsOf(1, 20), []app.App{withState(appOf(0, 20), app.Missing, 0)}, 20},
+		"ended tasks are exempt":           {appsOf(1, 20), []app.App{withState(appOf(0, 20), app.Ended, 0)}, 0},
+		"replacing all is no shrinking":    {appsOf(1, 20), []app.App{redeployed}, 20},
+		"another app makes up for nothing": {appsOf(1, 20), []app.App{appOf(1, 20)}, 40},
+		"additions apply beside a holding": {appsOf(1, 40), []app.App{appOf(1, 2)}, 42},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newFake(true, 0)
@@ -68,10 +69,10 @@ func TestAHeldServiceKeepsItsRoutesUnlessALiveAppClaimsThem(t *testing.T) {
 }
 
 func TestAClosedServiceLosesItsRoutesWhateverIsHeld(t *testing.T) {
-	h, app := newFake(true, 0), appOf(0, 20)
-	forceApply(t, h, app)
-	app.Services[0].Exposure = DeclaredOnly
-	if tryApply(t, h, false, app); len(h.routes()[routeKey(hostRoute("app0.test").Match)].Weights) > 0 || h.entries[Key{Services, "app0_10000"}] != "" {
+	h, a := newFake(true, 0), appOf(0, 20)
+	forceApply(t, h, a)
+	a.Services[0].Exposure = app.DeclaredOnly
+	if tryApply(t, h, false, a); len(h.routes()[routeKey(hostRoute("app0.test").Match)].Weights) > 0 || h.entries[Key{Services, "app0_10000"}] != "" {
 		t.Errorf("routes still lead to servers: %v", h.routes())
 	}
 }
@@ -185,7 +186,7 @@ func TestDoubtHoldsOnlyAbsence(t *testing.T) {
 		liveness := &doubter{}
 		s := startSidecar(t, Config{Liveness: liveness}, appOf(0, 2), appOf(1, 2), appOf(2, 2))
 		liveness.doubts.Store(true)
-		s.source.set(appOf(0, 1), withState(appOf(1, 2), Ended, 1), appOf(2, 5))
+		s.source.set(appOf(0, 1), withState(appOf(1, 2), app.Ended, 1), appOf(2, 5))
 		s.after(10 * time.Minute)
 		s.wantServing(2+1+5, "in doubt")
 		s.source.locked(func() { s.source.err = errors.New("down") })
@@ -199,11 +200,11 @@ func TestDoubtHoldsOnlyAbsence(t *testing.T) {
 }
 
 func TestAnUnreadableAppIsNotADeletedOne(t *testing.T) {
-	noTasks := grouped(1, 0, Deployment{})
+	noTasks := grouped(1, 0, app.Deployment{})
 	noTasks.Group, noTasks.Unreadable = "/app0", true
-	for _, unreadable := range []App{noTasks, {ID: "/app1", Unreadable: true}} {
+	for _, unreadable := range []app.App{noTasks, {ID: "/app1", Unreadable: true}} {
 		h := newFake(true, 0)
-		forceApply(t, h, grouped(1, 2, Deployment{}), appOf(2, 4))
+		forceApply(t, h, grouped(1, 2, app.Deployment{}), appOf(2, 4))
 		if tryApply(t, h, false, unreadable, appOf(2, 3)); h.serving() != 2+3 || len(h.routes()) != 2 {
 			t.Errorf("routes lead to %v", h.routes())
 		}
@@ -215,15 +216,15 @@ func TestAHeldServerGoesWhenAnUnservedAppHasItsAddress(t *testing.T) {
 	for i := range named.Services[0].Tasks {
 		named.Services[0].Tasks[i].Host = "agent.test"
 	}
-	byName := Task{Host: "agent.test", Addr: netip.AddrPortFrom(netip.Addr{}, 31001)}
-	for left, neighbor := range map[int]App{
-		18: {ID: "/secret", Unserved: []Task{taskOf(0, 0), byName}},
+	byName := app.Task{Host: "agent.test", Addr: netip.AddrPortFrom(netip.Addr{}, 31001)}
+	for left, neighbor := range map[int]app.App{
+		18: {ID: "/secret", Unserved: []app.Task{taskOf(0, 0), byName}},
 		// An app that has only left the group is no other app.
 		20: {ID: "/app0-blue", Group: "/app0", Unserved: named.Services[0].Tasks},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			s := startSidecar(t, Config{}, named, App{ID: "/bystander"})
-			s.source.set(neighbor, App{ID: "/bystander"})
+			s := startSidecar(t, Config{}, named, app.App{ID: "/bystander"})
+			s.source.set(neighbor, app.App{ID: "/bystander"})
 			s.announce("/app0")
 			s.announce(neighbor.ID)
 			s.wantServing(left, "at the moment of the event")
@@ -233,7 +234,7 @@ func TestAHeldServerGoesWhenAnUnservedAppHasItsAddress(t *testing.T) {
 
 func TestARestartDoesNotDoWhatABadListCouldNot(t *testing.T) {
 	for _, dynamic := range []bool{true, false} {
-		for _, list := range [][]App{nil, {appOf(0, 1)}} {
+		for _, list := range [][]app.App{nil, {appOf(0, 1)}} {
 			for _, isFresh := range []bool{true, false} {
 				synctest.Test(t, func(t *testing.T) {
 					h, apps := newFake(dynamic, 16, "app3_10000"), appsOf(10, 3)
@@ -298,7 +299,7 @@ func TestAListThatTheGroupLeavesEmptyIsAnEmptyList(t *testing.T) {
 		h := newFake(true, 0)
 		forceApply(t, h, appOf(0, 2), appOf(1, 0))
 		want := h.routes()
-		s := startSidecar(t, Config{Targets: []Target{h}, Selection: "in group externl"}, App{ID: "/app0"}, App{ID: "/app1"})
+		s := startSidecar(t, Config{Targets: []Target{h}, Selection: "in group externl"}, app.App{ID: "/app0"}, app.App{ID: "/app1"})
 		s.announce("/app0")
 		h.locked(func() { h.queries = nil })
 		s.after(10 * time.Minute)
@@ -311,18 +312,18 @@ func TestAListThatTheGroupLeavesEmptyIsAnEmptyList(t *testing.T) {
 
 func TestTheLastAppGoesIfItsEndIsReported(t *testing.T) {
 	for name, test := range map[string]struct {
-		left   []App
+		left   []app.App
 		events []string
 		routes int
 	}{
-		"it is only left out of a list":    {[]App{{ID: "/private"}}, []string{""}, 1},
-		"an event names it":                {[]App{{ID: "/private"}}, []string{"/app0"}, 0},
-		"an event names it after the list": {[]App{{ID: "/private"}}, []string{"", "/app0"}, 0},
-		"it moves to another group":        {[]App{{ID: "/app0"}}, []string{""}, 0},
+		"it is only left out of a list":    {[]app.App{{ID: "/private"}}, []string{""}, 1},
+		"an event names it":                {[]app.App{{ID: "/private"}}, []string{"/app0"}, 0},
+		"an event names it after the list": {[]app.App{{ID: "/private"}}, []string{"", "/app0"}, 0},
+		"it moves to another group":        {[]app.App{{ID: "/app0"}}, []string{""}, 0},
 		"no app is left at all":            {nil, []string{"/app0"}, 1},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			s := startSidecar(t, Config{}, append(test.left[:0:0], appOf(0, 1), App{ID: "/private"})...)
+			s := startSidecar(t, Config{}, append(test.left[:0:0], appOf(0, 1), app.App{ID: "/private"})...)
 			if s.source.set(test.left...); test.left == nil {
 				s.announce("/private")
 			}
@@ -377,7 +378,7 @@ func TestAnUnreadableAppStaysAsHAProxyHasIt(t *testing.T) {
 		good := checked(appOf(0, 3), "/up")
 		good.Services[0].HTTP.HSTS = true
 		s := startSidecar(t, Config{}, good)
-		misread := withState(appOf(0, 1), Unknown, 0)
+		misread := withState(appOf(0, 1), app.Unknown, 0)
 		misread.Unreadable, misread.Services[0].Routes, misread.Services[0].Tasks[0].Weight = true, nil, 7
 		s.haproxy.locked(func() { s.haproxy.sent = nil })
 		s.source.set(misread)
@@ -387,7 +388,7 @@ func TestAnUnreadableAppStaysAsHAProxyHasIt(t *testing.T) {
 		}
 
 		s.source.watcher.Told(ended("/app0", taskOf(0, 2).ID))
-		narrowed := withState(misread, Unknown, 0)
+		narrowed := withState(misread, app.Unknown, 0)
 		narrowed.Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
 		s.source.set(narrowed)
 		s.announce("/app0")

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -25,21 +26,21 @@ type departure struct {
 	isRedefined, isNew bool
 	// lost is the service as an earlier HAProxy process had it, until this one has got it.
 	lost *served
-	// servers is by address. The zero address stands for the service itself, and in the [globalScope]
+	// servers is by address. The zero address stands for the service itself, and in the [app.GlobalScope]
 	// for the certificates.
 	servers map[netip.AddrPort]departingServer
 	// waitingSince is when the service's last tasks began to wait for a successor.
 	waitingSince time.Time
-	// The [globalScope] has the certificates that the folder had, and the drains that HAProxy may lack.
+	// The [app.GlobalScope] has the certificates that the folder had, and the drains that HAProxy may lack.
 	certificates []Certificate
-	drains       Drains
+	drains       app.Drains
 }
 
 // departingServer is a server whose task has changed, or that the source does not vouch for.
 type departingServer struct {
 	// task is complete, if the source has ever listed one at the address. Word of a task's end may come
 	// after the read that misses it, and a held server needs its options to be put back.
-	task Task
+	task app.Task
 	// hasNews is set if the source has said something new of the address.
 	hasNews bool
 	// hold is set if the guard keeps the server.
@@ -77,12 +78,12 @@ func (d *departure) noteChange(last, next *service) {
 		d.service = last
 	}
 	d.isNew = d.isNew || last == nil
-	d.isRedefined = d.isRedefined || last == nil || next == nil || !equalButForTasks(last.Service, next.Service)
+	d.isRedefined = d.isRedefined || last == nil || next == nil || !app.EqualButForTasks(last.Service, next.Service)
 	if last == nil {
 		return
 	}
 	for member, task := range last.tasksUnlike(next) {
-		_, stays := slices.BinarySearchFunc(next.tasksOf(member.app), *task, compareTasks)
+		_, stays := slices.BinarySearchFunc(next.tasksOf(member.app), *task, app.CompareTasks)
 		d.editServer(task.Addr, func(server *departingServer) {
 			server.hasNews = true
 			if !stays {
@@ -97,15 +98,15 @@ func (d *departure) noteChange(last, next *service) {
 
 // tasksUnlike yields the tasks with an address that another version of the service lacks, or has otherwise.
 // Either may be nil.
-func (s *service) tasksUnlike(other *service) iter.Seq2[*member, *Task] {
-	return func(yield func(*member, *Task) bool) {
+func (s *service) tasksUnlike(other *service) iter.Seq2[*member, *app.Task] {
+	return func(yield func(*member, *app.Task) bool) {
 		for m := 0; s != nil && m < len(s.members); m++ {
 			member := &s.members[m]
 			others := other.tasksOf(member.app)
 			for i := range member.tasks {
 				task := &member.tasks[i]
 				// Both lists are in order, so one walk compares them.
-				for len(others) > 0 && compareTasks(others[0], *task) < 0 {
+				for len(others) > 0 && app.CompareTasks(others[0], *task) < 0 {
 					others = others[1:]
 				}
 				isAlike := len(others) > 0 && others[0].Equal(*task)
@@ -130,8 +131,8 @@ func (m memory) noteUpdate(d *desired, u update) (affected []string) {
 			}
 		}
 	}
-	if u.drains != nil && !maps.EqualFunc(d.drains.Drains, u.drains.Drains, Drain.Equal) {
-		m.edit(globalScope, func(s *departure) { s.drains = u.drains.Drains })
+	if u.drains != nil && !maps.EqualFunc(d.drains.Drains, u.drains.Drains, app.Drain.Equal) {
+		m.edit(app.GlobalScope, func(s *departure) { s.drains = u.drains.Drains })
 	}
 	return append(affected, m.noteEnds(u)...)
 }
@@ -148,7 +149,7 @@ func (m memory) noteEnds(u update) (affected []string) {
 		}
 		for addr, server := range d.servers {
 			if u.ended[server.task.ID] {
-				d.editServer(addr, func(server *departingServer) { server.task.State, server.hasNews = Ended, true })
+				d.editServer(addr, func(server *departingServer) { server.task.State, server.hasNews = app.Ended, true })
 				affected = append(affected, name)
 			}
 		}
@@ -161,14 +162,14 @@ func (m memory) noteCertificates(last *CertificateSet) {
 	if last == nil {
 		return
 	}
-	m.edit(globalScope, func(d *departure) {
+	m.edit(app.GlobalScope, func(d *departure) {
 		d.certificates = order.Union(slices.Clone(last.Certificates), d.certificates, func(c Certificate) string { return certificateFile(c.Name) })
 	})
 }
 
 // noteRestart takes in all that a process had, once another has replaced it.
 func (m memory) noteRestart(o *observed) {
-	m.edit(globalScope, func(d *departure) { d.drains = o.drains.with(d.drains) })
+	m.edit(app.GlobalScope, func(d *departure) { d.drains = o.drains.With(d.drains) })
 	for _, name := range o.everything() {
 		if s := o.served(name).with(m[name].lost); s != nil {
 			m.edit(name, func(d *departure) { d.lost = s })

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -39,11 +40,11 @@ type planner struct {
 	// reassigned remembers the result of [planner.isReassigned] for all servers in scope.
 	reassigned map[serviceAddress]bool
 	// drains are those in force, and drainsOf finds them. wasDrained finds those that HAProxy has or had.
-	drains               Drains
-	drainsOf, wasDrained func(*Task) []Drain
-	// siblings lists the services by their [appPrefix], and siblingTasks has the tasks of some. Both are made when needed.
+	drains               app.Drains
+	drainsOf, wasDrained func(*app.Task) []app.Drain
+	// siblings lists the services by their [app.Prefix], and siblingTasks has the tasks of some. Both are made when needed.
 	siblings     map[string][]*service
-	siblingTasks map[*service]map[netip.AddrPort]Task
+	siblingTasks map[*service]map[netip.AddrPort]app.Task
 	// untouched holds the services that the plan leaves alone.
 	untouched map[string]bool
 	// endpoints are those of the service that is being planned.
@@ -67,33 +68,29 @@ type history struct {
 
 type serverKey struct{ backend, server string }
 
-// globalScope stands in a scope for what belongs to no service, such as the certificates. A pass over
-// it reads all of HAProxy.
-const globalScope = ""
-
 // diff plans the services in scope, which must be sorted and must come from [widen] or [observed.everything].
 func diff(d *desired, o *observed, scope []string, past history) plan {
 	p := &planner{
-		desired: d, observed: o, history: past, scope: scope, plan: plan{problems: map[string][]Problem{}, aliases: map[string]string{}},
+		desired: d, observed: o, history: past, scope: scope, plan: plan{problems: map[string][]app.Problem{}, aliases: map[string]string{}},
 		services: make(map[string]*service, len(scope)), placements: make(map[string]placement, len(scope)),
 		taken: map[string]bool{}, winners: map[route.Match]*service{},
 	}
 	p.drains = drainsInForce(d.drains, o, past.memory, past.now)
-	p.drainsOf, p.wasDrained = p.drains.Matcher(), o.drains.with(past.memory[globalScope].drains).Matcher()
+	p.drainsOf, p.wasDrained = p.drains.Matcher(), o.drains.With(past.memory[app.GlobalScope].drains).Matcher()
 	// Before the first list, a server that a drain took out could not be brought back.
 	if !past.grounds.hasList {
-		p.drainsOf = Drains{}.Matcher()
+		p.drainsOf = app.Drains{}.Matcher()
 	}
 	// Who wins a route depends on who has a backend, so all are placed first.
 	p.noteStanding()
 	p.placeAll(scope)
 	p.indexClaims()
 	for _, name := range scope {
-		if name == globalScope {
+		if name == app.GlobalScope {
 			p.planCertificates()
 			p.planDrains()
 		}
-		if name == globalScope || p.untouched[name] {
+		if name == app.GlobalScope || p.untouched[name] {
 			continue
 		}
 		s, b := p.services[name], p.placements[name]
@@ -105,12 +102,12 @@ func diff(d *desired, o *observed, scope []string, past history) plan {
 		p.planLeftovers(name, s, b, emptied)
 		p.checkCertified(s)
 	}
-	if len(scope) > 0 && scope[0] == globalScope {
+	if len(scope) > 0 && scope[0] == app.GlobalScope {
 		p.planHostParts()
 	}
 	slices.SortStableFunc(p.changes, func(a, b *change) int { return cmp.Compare(a.rank(), b.rank()) })
 	for name, problems := range p.problems {
-		p.problems[name] = sortProblems(problems)
+		p.problems[name] = app.SortProblems(problems)
 	}
 	return p.plan
 }
@@ -154,7 +151,7 @@ func (p *planner) placeAll(scope []string) {
 		}
 	}
 	for _, name := range scope {
-		if s := p.services[name]; s != nil && s.Exposure == Open && p.placements[name].name == "" {
+		if s := p.services[name]; s != nil && s.Exposure == app.Open && p.placements[name].name == "" {
 			p.keepOldName(s, scope)
 		}
 	}
@@ -174,7 +171,7 @@ func (p *planner) placeAll(scope []string) {
 func (p *planner) keepOldName(s *service, scope []string) {
 	o := p.observed
 	for _, old := range scope {
-		if p.services[old] != nil || p.desired.services[old] != nil || appPrefix(old) != appPrefix(s.Name) {
+		if p.services[old] != nil || p.desired.services[old] != nil || app.Prefix(old) != app.Prefix(s.Name) {
 			continue
 		}
 		backend := o.bound(old)
@@ -213,7 +210,7 @@ func (p *planner) add(c *change) {
 	p.changes = append(p.changes, c)
 }
 
-func (p *planner) report(service string, problems ...Problem) {
+func (p *planner) report(service string, problems ...app.Problem) {
 	if len(problems) > 0 {
 		p.problems[service] = append(p.problems[service], problems...)
 	}
@@ -241,14 +238,14 @@ func (p *planner) deleteStep(when phase, key Key) []step {
 
 // everything is the scope of a full pass: the services that HAProxy has, and all that are named.
 func (o *observed) everything(names ...iter.Seq[string]) []string {
-	scope := map[string]bool{globalScope: true}
+	scope := map[string]bool{app.GlobalScope: true}
 	for _, some := range append(names, maps.Keys(o.keys)) {
 		for name := range some {
 			scope[name] = true
 		}
 	}
 	for name, backend := range o.backends {
-		if (len(backend.Servers) > 0 || isServiceName(name)) && o.isDeclared(name) && o.isManaged(name) {
+		if (len(backend.Servers) > 0 || app.IsServiceName(name)) && o.isDeclared(name) && o.isManaged(name) {
 			scope[name] = true
 		}
 	}

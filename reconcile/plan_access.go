@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -13,7 +14,7 @@ import (
 
 // closeIfUnsafe returns the service, or a closed copy of it. The first reason that applies is reported.
 func (p *planner) closeIfUnsafe(s *service) *service {
-	if s.Exposure == Closed {
+	if s.Exposure == app.Closed {
 		return s
 	}
 	isUnsafe := p.lacksServerOptions(s) || p.lacksRulesID(s) || p.hasLeftBackend(s) || p.lacksNeighboursRule(s)
@@ -21,27 +22,23 @@ func (p *planner) closeIfUnsafe(s *service) *service {
 		return s
 	}
 	closed := *s
-	closed.Exposure = Closed
+	closed.Exposure = app.Closed
 	return &closed
 }
-
-// needsServerOptions reports whether a task is unsafe behind a server that has no options. It would get
-// clear text, or believe whatever address a client wrote.
-func (t *TaskSettings) needsServerOptions() bool { return t.TLSToTasks || t.Options.SendProxy != 0 }
 
 func (p *planner) lacksServerOptions(s *service) bool {
 	if p.observed.process.Can.AddOptions {
 		return false
 	}
-	own := s.taskSettings()
-	isNeeded := own.needsServerOptions()
+	own := s.OwnSettings()
+	isNeeded := own.NeedsServerOptions()
 	for _, m := range s.members {
 		for _, task := range m.tasks {
-			isNeeded = isNeeded || task.State != Ended && m.complete(task).Settings.needsServerOptions()
+			isNeeded = isNeeded || task.State != app.Ended && m.complete(task).Settings.NeedsServerOptions()
 		}
 	}
 	if isNeeded {
-		p.report(s.Name, problemf(s.app, OptionUnsupported,
+		p.report(s.Name, app.Problemf(s.app, app.OptionUnsupported,
 			"this Data Plane API cannot have the servers of %s use TLS or send a PROXY header, so it is not served: upgrade it and HAProxy to 3.2 or later, or use HAProxy's socket", s.Name))
 	}
 	return isNeeded
@@ -52,12 +49,12 @@ func (o *observed) hasOwnFrontend(service string) bool {
 	if o.facts == nil {
 		return true
 	}
-	port, _ := strconv.ParseUint(strings.TrimPrefix(service, appPrefix(service)), 10, 16)
+	port, _ := strconv.ParseUint(strings.TrimPrefix(service, app.Prefix(service)), 10, 16)
 	return o.facts.isOwnPort(int(port)) && !o.facts.isServicePort(int(port))
 }
 
 // rulesFor returns the rules that the operator must enforce for a service.
-func (o *observed) rulesFor(s *service) RuleSet {
+func (o *observed) rulesFor(s *service) app.RuleSet {
 	if s.Rules.All != s.Rules.Backend && o.hasOwnFrontend(s.Name) {
 		return s.Rules.All
 	}
@@ -71,8 +68,8 @@ func (o *observed) hasRulesID(s *service) bool {
 	if rules.Digest == 0 {
 		return true
 	}
-	names := func(some RuleSet) bool {
-		return some.Digest != 0 && NamesSameRules(o.backends[s.Name].ID, some.BackendID(s.Name))
+	names := func(some app.RuleSet) bool {
+		return some.Digest != 0 && app.NamesSameRules(o.backends[s.Name].ID, some.BackendID(s.Name))
 	}
 	return o.isDeclared(s.Name) && (names(rules) || names(s.Rules.All))
 }
@@ -87,10 +84,10 @@ func (p *planner) lacksRulesID(s *service) bool {
 	if o.hasOwnFrontend(s.Name) {
 		enforcer = "your configuration, without pacer's maps,"
 	}
-	if id := o.backends[s.Name].ID; id >= firstRulesID {
+	if id := o.backends[s.Name].ID; id >= app.FirstRulesID {
 		replaced = fmt.Sprintf(` in place of "id %d"`, id)
 	}
-	p.report(s.Name, problemf(s.app, AccessNotEnforced,
+	p.report(s.Name, app.Problemf(s.app, app.AccessNotEnforced,
 		"the declared backend %s does not say that it was written for the app's present access rules, so the port is not served: "+
 			`check that %s enforces %s, then give the backend the line "id %d"%s, and reload HAProxy`,
 		s.Name, enforcer, rules.Labels, rules.BackendID(s.Name), replaced))
@@ -108,12 +105,12 @@ func (p *planner) reportUndeclared(s *service) {
 	}
 }
 
-// indexDeclared lists the declared backends by the [appPrefix] of their names, in order.
+// indexDeclared lists the declared backends by the [app.Prefix] of their names, in order.
 func (o *observed) indexDeclared() map[string][]string {
 	index := map[string][]string{}
 	for name := range o.backends {
-		if isServiceName(name) && o.isDeclared(name) {
-			index[appPrefix(name)] = append(index[appPrefix(name)], name)
+		if app.IsServiceName(name) && o.isDeclared(name) {
+			index[app.Prefix(name)] = append(index[app.Prefix(name)], name)
 		}
 	}
 	for _, names := range index {
@@ -132,16 +129,16 @@ func (p *planner) hasLeftBackend(s *service) bool {
 	if o.facts == nil || o.isDeclared(s.Name) {
 		return false
 	}
-	candidates := slices.Clip(o.declared[appPrefix(s.Name)])
+	candidates := slices.Clip(o.declared[app.Prefix(s.Name)])
 	for _, m := range s.members { // An app also gets another name by joining a deployment group.
-		candidates = append(candidates, o.declared[App{ID: m.app}.prefix()]...)
+		candidates = append(candidates, o.declared[app.App{ID: m.app}.Prefix()]...)
 	}
 	for _, name := range candidates {
 		user := p.desired.services[name]
 		isLeft := user == nil || user.app != s.app && sharesRoute(s, user)
 		takesItsHost := func(r route.Route) bool { return r.IsByHost() && o.leadsTo(r.Match, name) }
 		if isLeft && o.isDeclared(name) && (!isServed || slices.ContainsFunc(s.Routes, takesItsHost)) {
-			p.report(s.Name, problemf(s.app, BackendLeftBehind,
+			p.report(s.Name, app.Problemf(s.app, app.BackendLeftBehind,
 				"%s is not served, because it would lack any access rules of the backend %s, which was declared for this app: "+
 					"give the app its old service port and name, or else declare %s too or delete that backend, and reload HAProxy", s.Name, name, s.Name))
 			return true
@@ -162,11 +159,11 @@ func sharesRoute(a, b *service) bool {
 // without one, and an adopted configuration has a backend for every app that there once was.
 func (p *planner) reportIfUnused(name string) {
 	o := p.observed
-	if o.facts == nil || !isServiceName(name) || !o.isDeclared(name) {
+	if o.facts == nil || !app.IsServiceName(name) || !o.isDeclared(name) {
 		return
 	}
 	if !slices.ContainsFunc(o.backends[name].Servers, func(server Server) bool { return !server.isOurs() }) {
-		p.report(name, problemf("", BackendUnused,
+		p.report(name, app.Problemf("", app.BackendUnused,
 			"no app uses the declared backend %s, so its rules protect nothing, and a new port of its app would not be served: "+
 				"name it after the app's present service or delete it, and reload HAProxy", name))
 	}
@@ -182,10 +179,10 @@ func (p *planner) lacksNeighboursRule(s *service) bool {
 	for _, route := range s.Routes {
 		c := p.coverOf(s, route)
 		for _, other := range []*service{c.password, c.redirect} {
-			if other == nil || route.OnlyGuards || other.Exposure != Closed && o.hasRulesID(other) {
+			if other == nil || route.OnlyGuards || other.Exposure != app.Closed && o.hasRulesID(other) {
 				continue
 			}
-			p.report(s.Name, problemf(s.app, RouteCovered,
+			p.report(s.Name, app.Problemf(s.app, app.RouteCovered,
 				"%s is not served, because under marathon-lb an access rule of %s applies to %s, and HAProxy's configuration may lack it: fix the problems of that app first",
 				s.Name, other.Name, route))
 			return true

@@ -10,22 +10,23 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
-func withRules(digest uint64) func(*Service) {
-	return func(s *Service) {
-		rules := RuleSet{Digest: digest, Labels: "HAPROXY_0_AUTH"}
-		s.Exposure, s.Rules = DeclaredOnly, AccessRules{Backend: rules, All: rules}
+func withRules(digest uint64) func(*app.Service) {
+	return func(s *app.Service) {
+		rules := app.RuleSet{Digest: digest, Labels: "HAPROXY_0_AUTH"}
+		s.Exposure, s.Rules = app.DeclaredOnly, app.AccessRules{Backend: rules, All: rules}
 	}
 }
 
-func idOf(digest uint64) int { return RuleSet{Digest: digest}.BackendID("app0_10000") }
+func idOf(digest uint64) int { return app.RuleSet{Digest: digest}.BackendID("app0_10000") }
 
 // declaredWith returns an HAProxy whose operator has declared the backend of the first app.
 func declaredWith(id int) *fakeHAProxy {
 	h := newFake(true, 0)
-	h.declared["app0_10000"] = Backend{ID: id, Mode: HTTP, Balance: RoundRobin}
+	h.declared["app0_10000"] = Backend{ID: id, Mode: app.HTTP, Balance: app.RoundRobin}
 	h.restart()
 	return h
 }
@@ -66,7 +67,7 @@ func TestADeclaredBackendServesOnlyTheRulesThatItNames(t *testing.T) {
 }
 
 func TestDoubtKeepsTheRulesOfADeclaredBackend(t *testing.T) {
-	unreadable := func(digest uint64) App {
+	unreadable := func(digest uint64) app.App {
 		app := appAt(0, "/", withRules(digest))
 		app.Unreadable = true
 		return app
@@ -74,7 +75,7 @@ func TestDoubtKeepsTheRulesOfADeclaredBackend(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := declaredWith(idOf(1))
 		forceApply(t, h, appAt(0, "/", withRules(1)))
-		for _, apps := range [][]App{nil, {{ID: "/app0", Unreadable: true}}, {unreadable(1)}} {
+		for _, apps := range [][]app.App{nil, {{ID: "/app0", Unreadable: true}}, {unreadable(1)}} {
 			tryApply(t, h, false, apps...)
 			expectAnswer(t, h, fmt.Sprint("in doubt, with ", len(apps)), "app0_10000")
 		}
@@ -85,7 +86,7 @@ func TestDoubtKeepsTheRulesOfADeclaredBackend(t *testing.T) {
 
 		s := startSidecar(t, Config{}, appAt(0, "/", withRules(1)))
 		reloadWith := func(id int) {
-			s.haproxy.locked(func() { s.haproxy.declared["app0_10000"] = Backend{ID: id, Mode: HTTP} })
+			s.haproxy.locked(func() { s.haproxy.declared["app0_10000"] = Backend{ID: id, Mode: app.HTTP} })
 			s.haproxy.reload()
 			s.after(time.Second)
 		}
@@ -100,13 +101,13 @@ func TestDoubtKeepsTheRulesOfADeclaredBackend(t *testing.T) {
 }
 
 func TestAnAdoptedBackendMustNameEveryRule(t *testing.T) {
-	app := appOf(0, 20)
+	a := appOf(0, 20)
 	listed := appOf(0, 20)
 	withAllowList(&listed.Services[0])
-	listed.Services[0].Rules.All = RuleSet{Digest: 1}
+	listed.Services[0].Rules.All = app.RuleSet{Digest: 1}
 	for id, want := range map[int]int{7: 0, idOf(1): 20} {
 		h := declaredWith(id).withoutMaps()
-		forceApply(t, h, app)
+		forceApply(t, h, a)
 		// The file's frontends lead to the backend, so the guard must not hold its servers.
 		if result := tryApply(t, h, false, listed); h.serving() != want || isClosing(result) != (want == 0) {
 			t.Errorf("id %d: %d servers are left after %+v", id, h.serving(), result)
@@ -115,13 +116,13 @@ func TestAnAdoptedBackendMustNameEveryRule(t *testing.T) {
 }
 
 func TestAnAdoptedNeighbourClosesWithTheRuleThatCoversIt(t *testing.T) {
-	root := appAt(0, "/", func(s *Service) {
+	root := appAt(0, "/", func(s *app.Service) {
 		withRules(1)(s)
 		s.GuardsHosts, s.GuardDigest = true, 1
 	})
 	for id, want := range map[int]int{7: 0, idOf(1): 2} {
 		h := declaredWith(id).withoutMaps()
-		h.backends["app1_10000"] = Backend{Mode: HTTP}
+		h.backends["app1_10000"] = Backend{Mode: app.HTTP}
 		if result := forceApply(t, h, root, appAt(1, "/api", nil)); h.serving() != want {
 			t.Errorf("id %d: %d servers, with %v", id, h.serving(), result.Problems)
 		}
@@ -129,10 +130,10 @@ func TestAnAdoptedNeighbourClosesWithTheRuleThatCoversIt(t *testing.T) {
 }
 
 func TestAnAppThatLeavesItsDeclaredBackendIsClosed(t *testing.T) {
-	named := func(name string) App { return appAt(0, "/", func(s *Service) { s.Name = name }) }
+	named := func(name string) app.App { return appAt(0, "/", func(s *app.Service) { s.Name = name }) }
 	joined := named("group_10000")
-	joined.Group, joined.Services[0].Deployment = "/group", &Deployment{}
-	for _, moved := range []App{named("app0_10007"), joined} {
+	joined.Group, joined.Services[0].Deployment = "/group", &app.Deployment{}
+	for _, moved := range []app.App{named("app0_10007"), joined} {
 		for _, hasServed := range []bool{true, false} {
 			h := declaredWith(7)
 			if hasServed {
@@ -143,7 +144,7 @@ func TestAnAppThatLeavesItsDeclaredBackendIsClosed(t *testing.T) {
 			if got := codes(planOnce(t, h, moved).Problems); !slices.Equal(got, []string{" backend-unused", "/app0 backend-left-behind"}) {
 				t.Errorf("the problems are %q", got)
 			}
-			h.backends[moved.Services[0].Name] = Backend{Mode: HTTP}
+			h.backends[moved.Services[0].Name] = Backend{Mode: app.HTTP}
 			forceApply(t, h, moved)
 			expectAnswer(t, h, "once it has a backend too", moved.Services[0].Name)
 		}
@@ -156,38 +157,38 @@ func TestAnAppThatLeavesItsDeclaredBackendIsClosed(t *testing.T) {
 }
 
 func TestABackendThatIsDeclaredAheadClosesNothing(t *testing.T) {
-	h, app := newFake(true, 0), appAt(0, "/", nil)
-	forceApply(t, h, app)
-	h.backends["app0_10007"] = Backend{Mode: HTTP}
-	h.backends["legacy_80"] = Backend{Mode: HTTP, Servers: []Server{{Name: "old"}}}
-	result := forceApply(t, h, app)
+	h, a := newFake(true, 0), appAt(0, "/", nil)
+	forceApply(t, h, a)
+	h.backends["app0_10007"] = Backend{Mode: app.HTTP}
+	h.backends["legacy_80"] = Backend{Mode: app.HTTP, Servers: []Server{{Name: "old"}}}
+	result := forceApply(t, h, a)
 	expectAnswer(t, h, "a served port", "app0_10000")
 	if len(result.Problems) != 1 || !strings.Contains(result.Problems[0].Message, "no app uses the declared backend app0_10007") {
 		t.Errorf("the problems are %v", result.Problems)
 	}
 
-	h, second := declaredWith(7), appAt(0, "/", func(s *Service) { s.Name = "app0_10001" })
+	h, second := declaredWith(7), appAt(0, "/", func(s *app.Service) { s.Name = "app0_10001" })
 	second.Services = append(second.Services, appOf(0, 1).Services[0])
 	forceApply(t, h, second)
 	expectAnswer(t, h, "a second port", "app0_10001")
 }
 
 func TestATaskThatAsksForTLSGetsNoServerWithout(t *testing.T) {
-	older := func(state TaskState, settings TaskSettings) func(*Service) {
-		return func(s *Service) {
+	older := func(state app.TaskState, settings app.TaskSettings) func(*app.Service) {
+		return func(s *app.Service) {
 			task := taskOf(0, 9)
 			task.State, task.Settings = state, &settings
 			s.Tasks = append(s.Tasks, task)
 		}
 	}
 	for name, c := range map[string]struct {
-		change func(*Service)
+		change func(*app.Service)
 		want   int
 	}{
-		"the app":             {func(s *Service) { s.TLSToTasks = true }, 0},
-		"an older task":       {older(Serving, TaskSettings{TLSToTasks: true}), 0},
-		"an older PROXY task": {older(Serving, TaskSettings{Options: ServerOptions{SendProxy: 1}}), 0},
-		"an ended task":       {older(Ended, TaskSettings{TLSToTasks: true}), 1},
+		"the app":             {func(s *app.Service) { s.TLSToTasks = true }, 0},
+		"an older task":       {older(app.Serving, app.TaskSettings{TLSToTasks: true}), 0},
+		"an older PROXY task": {older(app.Serving, app.TaskSettings{Options: app.ServerOptions{SendProxy: 1}}), 0},
+		"an ended task":       {older(app.Ended, app.TaskSettings{TLSToTasks: true}), 1},
 	} {
 		h := newFake(true, 0)
 		h.can.AddOptions = false
@@ -210,15 +211,15 @@ func TestAServerFromAnOldAPIIsReplacedForTLS(t *testing.T) {
 }
 
 func TestAGroupServesNoAppWithoutItsRules(t *testing.T) {
-	allow := func(text string) func(*Service) {
-		return func(s *Service) { s.Allow = []netip.Prefix{netip.MustParsePrefix(text)} }
+	allow := func(text string) func(*app.Service) {
+		return func(s *app.Service) { s.Allow = []netip.Prefix{netip.MustParsePrefix(text)} }
 	}
-	port := func(tls bool) func(*Service) {
-		return func(s *Service) { s.Routes = []route.Route{route.ForPort(netip.Addr{}, 10000, tls)} }
+	port := func(tls bool) func(*app.Service) {
+		return func(s *app.Service) { s.Routes = []route.Route{route.ForPort(netip.Addr{}, 10000, tls)} }
 	}
-	none := func(*Service) {}
+	none := func(*app.Service) {}
 	for name, c := range map[string]struct {
-		old, young func(*Service)
+		old, young func(*app.Service)
 		clashes    bool
 	}{
 		"the same password": {withRules(1), withRules(1), false},
@@ -231,7 +232,7 @@ func TestAGroupServesNoAppWithoutItsRules(t *testing.T) {
 		"TLS":               {port(false), port(true), true},
 		"no more TLS":       {port(true), port(false), false},
 	} {
-		old, young := grouped(0, 1, Deployment{}), grouped(2, 1, Deployment{})
+		old, young := grouped(0, 1, app.Deployment{}), grouped(2, 1, app.Deployment{})
 		c.old(&old.Services[0])
 		c.young(&young.Services[0])
 		result := forceApply(t, declaredWith(idOf(1)), old, young)
@@ -245,7 +246,7 @@ func TestADeclaredBackendOpensNoSchemeOnFormatOne(t *testing.T) {
 	h := declaredWith(7)
 	h.entries[Key{Layout, "format"}] = "1"
 	forceApply(t, h, appAt(0, "/", nil))
-	result := forceApply(t, h, appAt(0, "/", func(s *Service) { s.Routes[0] = s.Routes[0].OnlyOver(true) }))
+	result := forceApply(t, h, appAt(0, "/", func(s *app.Service) { s.Routes[0] = s.Routes[0].OnlyOver(true) }))
 	expectAnswer(t, h, "in clear text", "503")
 	if !isClosing(result) {
 		t.Errorf("no operation says that it closes the route: %+v", result.Operations)
@@ -253,12 +254,12 @@ func TestADeclaredBackendOpensNoSchemeOnFormatOne(t *testing.T) {
 }
 
 func TestAServedPortDoesNotTakeTheHostOfABackendThatIsLeftBehind(t *testing.T) {
-	onPorts := func(admin, public uint16) App {
-		app := appOf(0, 1)
-		app.Services = append(app.Services, app.Services[0])
-		app.Services[0].Name, app.Services[1].Name = ServiceName(app.ID, admin), ServiceName(app.ID, public)
-		app.Services[1].Routes, app.Services[1].Tasks = []route.Route{hostRoute("www.test")}, []Task{taskOf(0, 1)}
-		return app
+	onPorts := func(admin, public uint16) app.App {
+		a := appOf(0, 1)
+		a.Services = append(a.Services, a.Services[0])
+		a.Services[0].Name, a.Services[1].Name = app.ServiceName(a.ID, admin), app.ServiceName(a.ID, public)
+		a.Services[1].Routes, a.Services[1].Tasks = []route.Route{hostRoute("www.test")}, []app.Task{taskOf(0, 1)}
+		return a
 	}
 	h := newFake(true, 0, "app0_10000")
 	forceApply(t, h, onPorts(10000, 10001))
@@ -268,17 +269,17 @@ func TestAServedPortDoesNotTakeTheHostOfABackendThatIsLeftBehind(t *testing.T) {
 }
 
 func TestAStricterAppOfAGroupIsServedOnceTheOldestIsIdleAndClosesUntilThen(t *testing.T) {
-	open := grouped(2, 2, Deployment{StartedAt: time.Unix(1, 0)})
-	strict := grouped(2, 2, Deployment{StartedAt: time.Unix(1, 0)})
+	open := grouped(2, 2, app.Deployment{StartedAt: time.Unix(1, 0)})
+	strict := grouped(2, 2, app.Deployment{StartedAt: time.Unix(1, 0)})
 	withAllowList(&strict.Services[0])
 
-	h := filledWith(t, grouped(1, 0, Deployment{}), open)
-	forceApply(t, h, grouped(1, 0, Deployment{}), strict)
+	h := filledWith(t, grouped(1, 0, app.Deployment{}), open)
+	forceApply(t, h, grouped(1, 0, app.Deployment{}), strict)
 	if d := h.routes()[routeKey(strict.Services[0].Routes[0].Match)]; !d.Restricted || len(d.Weights) != 2 {
 		t.Errorf("beside an idle app, the route leads to %+v", d)
 	}
 
-	busy := grouped(1, 1, Deployment{Instances: 1})
+	busy := grouped(1, 1, app.Deployment{Instances: 1})
 	ops := planOnce(t, filledWith(t, busy, open), busy, strict).Operations
 	if closing := slices.DeleteFunc(ops, func(op Operation) bool { return !op.Closes }); len(closing) != 2 {
 		t.Errorf("beside an app with tasks, the plan closes %+v", closing)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
@@ -14,7 +15,7 @@ type placement struct {
 	name string
 	// profile differs from the service's if no better backend was to be had. That of a declared
 	// backend is the service's, but for the mode and the balance.
-	profile  Profile
+	profile  app.Profile
 	declared bool
 	// fresh is set if the backend must first be made or claimed.
 	fresh bool
@@ -22,24 +23,24 @@ type placement struct {
 
 func (p *planner) place(s *service) placement {
 	o := p.observed
-	if s.Exposure == Closed {
+	if s.Exposure == app.Closed {
 		return placement{}
 	}
 	if o.isDeclared(s.Name) {
 		return p.placeInDeclared(s)
 	}
 	profile := s.Profile
-	if profile.Balance == LeastConn && o.leastConnCrashes {
-		profile.Balance = RoundRobin
-		p.report(s.Name, problemf(s.app, LeastConnUnsafe,
+	if profile.Balance == app.LeastConn && o.leastConnCrashes {
+		profile.Balance = app.RoundRobin
+		p.report(s.Name, app.Problemf(s.app, app.LeastConnUnsafe,
 			"HAProxy %s can crash when a server is added to a leastconn backend, so %s uses round robin: %s", o.process.Version, s.Name, LeastConnUpgrade))
 	}
 	p.reportUndeclared(s)
-	if s.Exposure == DeclaredOnly {
+	if s.Exposure == app.DeclaredOnly {
 		return placement{}
 	}
 	if o.facts == nil {
-		p.report(s.Name, problemf(s.app, NoBackend,
+		p.report(s.Name, app.Problemf(s.app, app.NoBackend,
 			"HAProxy has neither a backend %s nor pacer's maps: declare that backend, or start HAProxy from \"pacer config\"", s.Name))
 		return placement{}
 	}
@@ -58,12 +59,12 @@ func (p *planner) place(s *service) placement {
 	}
 
 	if o.facts.dynamic {
-		p.report(s.Name, problemf(s.app, NoSpareBackend,
-			"%s needs a backend, and only the socket of HAProxy 3.4 or later can make one: for an older HAProxy, or the Data Plane API, %s", s.Name, HowToUpdate("--spare-backends 256")))
+		p.report(s.Name, app.Problemf(s.app, app.NoSpareBackend,
+			"%s needs a backend, and only the socket of HAProxy 3.4 or later can make one: for an older HAProxy, or the Data Plane API, %s", s.Name, app.HowToUpdate("--spare-backends 256")))
 	} else {
-		p.report(s.Name, problemf(s.app, NoSpareBackend,
+		p.report(s.Name, app.Problemf(s.app, app.NoSpareBackend,
 			"%s needs a spare backend, and all %d of the profile %s are in use: %s, or raise that profile alone with --spare-profile",
-			s.Name, len(o.spares[profile]), profile, HowToUpdate("--spare-backends NUMBER")))
+			s.Name, len(o.spares[profile]), profile, app.HowToUpdate("--spare-backends NUMBER")))
 	}
 	// The backend that serves now is better than none.
 	if present := ownedProfile(o.entries[Key{Owners, bound}]); present.Mode == profile.Mode {
@@ -77,17 +78,17 @@ func (p *planner) placeInDeclared(s *service) placement {
 	b := placement{name: s.Name, profile: s.Profile, declared: true}
 	b.profile.Mode = cmp.Or(backend.Mode, s.Profile.Mode)
 	// Round robin is what an app gets by saying nothing, so any other choice of the operator's is fine.
-	wrongBalance := s.Profile.Balance != RoundRobin && backend.Balance != "" && backend.Balance != s.Profile.Balance &&
-		(s.Profile.Balance != LeastConn || !p.observed.leastConnCrashes)
+	wrongBalance := s.Profile.Balance != app.RoundRobin && backend.Balance != "" && backend.Balance != s.Profile.Balance &&
+		(s.Profile.Balance != app.LeastConn || !p.observed.leastConnCrashes)
 	if b.profile.Mode != s.Profile.Mode || wrongBalance {
-		p.report(s.Name, problemf(s.app, BackendMismatch,
+		p.report(s.Name, app.Problemf(s.app, app.BackendMismatch,
 			"the app asks for mode %s and balance %s, but the declared backend %s has mode %s and balance %s: %s",
-			s.Profile.Mode, s.Profile.Balance, s.Name, b.profile.Mode, cmp.Or(backend.Balance, "unknown"), s.advice("change the labels, or the backend", "change the backend")))
+			s.Profile.Mode, s.Profile.Balance, s.Name, b.profile.Mode, cmp.Or(backend.Balance, "unknown"), s.Advice("change the labels, or the backend", "change the backend")))
 	}
 	b.profile.Balance = cmp.Or(backend.Balance, s.Profile.Balance)
 	// Only the socket of HAProxy 3.0 or later can give a new server a cookie. Elsewhere the backend must derive one.
 	if process := p.observed.process; p.observed.facts == nil && s.Profile.Sticky && (!process.Can.StartChecks || !ParseVersion(process.Version).AtLeast(3, 0)) {
-		p.report(s.Name, problemf(s.app, OptionUnsupported,
+		p.report(s.Name, app.Problemf(s.app, app.OptionUnsupported,
 			"new tasks of %s get a sticky cookie only if the backend's cookie is \"dynamic\", and marathon-lb's is not: use the socket of HAProxy 3.0 or later, or start HAProxy from \"pacer config\"", s.Name))
 	}
 	return b
@@ -106,9 +107,9 @@ func (p *planner) freeName(service string) string {
 
 // freeSpare starts its search at a hash of the name, so that pacers which race for different
 // services seldom meet, and those which race for the same one agree.
-func (p *planner) freeSpare(service string, profile Profile) string {
+func (p *planner) freeSpare(service string, profile app.Profile) string {
 	spares := p.observed.spares[profile]
-	start := hashOf(service)
+	start := app.Hash(service)
 	for i := range spares {
 		name := spares[(start+i)%len(spares)]
 		if !p.taken[name] && p.observed.isFreeSpare(name) {
@@ -168,7 +169,7 @@ func (p *planner) planBackend(s *service, b placement) {
 }
 
 // requestOf returns the [checkValue] of a task, as far as the configuration can follow it.
-func (p *planner) requestOf(settings TaskSettings) string {
+func (p *planner) requestOf(settings app.TaskSettings) string {
 	if p.observed.facts.isFormat1() {
 		return settings.CheckPath
 	}
@@ -180,7 +181,7 @@ func (p *planner) checkRequest(s *service, b placement) string {
 	if !b.profile.HTTPCheck {
 		return ""
 	}
-	return cmp.Or(p.requestOf(s.taskSettings()), p.observed.entries[Key{Checks, b.name}], "/")
+	return cmp.Or(p.requestOf(s.OwnSettings()), p.observed.entries[Key{Checks, b.name}], "/")
 }
 
 func (p *planner) checkPathStep(s *service, b placement) []step {
@@ -224,7 +225,7 @@ func (p *planner) settingsFor(s *service, b placement, backend string) string {
 	if backend != b.name {
 		mode = ownedProfile(p.observed.entries[Key{Owners, backend}]).Mode
 	}
-	if mode != HTTP || p.observed.facts.isFormat1() {
+	if mode != app.HTTP || p.observed.facts.isFormat1() {
 		return value
 	}
 	return entry.Shorten(value)
@@ -333,7 +334,7 @@ func whyUnplaced(s *service) string {
 	switch {
 	case s == nil:
 		return "no app has this service any more"
-	case s.Exposure == Open:
+	case s.Exposure == app.Open:
 		return "the service has no backend"
 	default:
 		return "its access rules cannot be enforced"

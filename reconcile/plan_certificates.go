@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/route"
@@ -15,20 +16,20 @@ func (p *planner) planCertificates() {
 	if set == nil {
 		return
 	}
-	p.report(globalScope, set.Problems...)
+	p.report(app.GlobalScope, set.Problems...)
 	switch {
 	case !o.facts.endsTLS():
-		p.report(globalScope, problemf("", CertificateUnsupported,
+		p.report(app.GlobalScope, app.Problemf("", app.CertificateUnsupported,
 			"pacer has no TLS port in this configuration, so it cannot use the certificates: start HAProxy from \"pacer config\" with --https-port, or drop --cert-dir"))
 		return
 	case !o.process.Can.Certificates:
-		p.report(globalScope, problemf("", CertificateUnsupported,
+		p.report(app.GlobalScope, app.Problemf("", app.CertificateUnsupported,
 			"this Data Plane API cannot change certificates: upgrade it to 3.2 or later, or use HAProxy's socket"))
 		return
 	}
 
-	wanted, isHeld := slices.Clip(set.Certificates), p.held[globalScope] != nil
-	for _, certificate := range p.memory[globalScope].certificates {
+	wanted, isHeld := slices.Clip(set.Certificates), p.held[app.GlobalScope] != nil
+	for _, certificate := range p.memory[app.GlobalScope].certificates {
 		if isHeld && set.hasLost(certificate.Name) {
 			wanted = append(wanted, certificate)
 		}
@@ -63,7 +64,7 @@ func (p *planner) planCertificates() {
 // knownCertificates names pacer's certificates that HAProxy has, or that their folder had, in order.
 func knownCertificates(o *observed, m memory) []string {
 	names := slices.Clone(o.certificates)
-	for _, certificate := range m[globalScope].certificates {
+	for _, certificate := range m[app.GlobalScope].certificates {
 		names = append(names, certificate.Name)
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, certs.Prefix) })
@@ -89,7 +90,7 @@ func (p *planner) keepsLastCopy(set *CertificateSet, name string) bool {
 	}
 	at := slices.IndexFunc(set.folder.Skipped, func(file certs.Skipped) bool { return strings.HasPrefix(name, file.Prefix) })
 	if at >= 0 {
-		p.report(globalScope, skippedProblem(set.folder.Skipped[at]))
+		p.report(app.GlobalScope, skippedProblem(set.folder.Skipped[at]))
 	}
 	return at >= 0
 }
@@ -100,10 +101,10 @@ func (p *planner) planDefaultCertificate(set *CertificateSet) {
 	switch hasOne := p.observed.facts.hasDefaultCert || !p.observed.isRunning() && set.defaultFile != ""; {
 	case set.unread:
 	case !hasOne && set.defaultFile != "":
-		p.report(globalScope, problemf("", CertificateUnsupported,
-			"HAProxy was started without a default certificate: %s", HowToUpdate("--cert-dir CERTS --default-cert NAME")))
+		p.report(app.GlobalScope, app.Problemf("", app.CertificateUnsupported,
+			"HAProxy was started without a default certificate: %s", app.HowToUpdate("--cert-dir CERTS --default-cert NAME")))
 	case hasOne && set.defaultFile == "":
-		p.report(globalScope, problemf("", CertificateUnsupported,
+		p.report(app.GlobalScope, app.Problemf("", app.CertificateUnsupported,
 			`HAProxy has a default certificate that will not be renewed: give this command the --default-cert that "pacer config" got`))
 	case set.fallback != nil && !p.observed.hasDefault(set.fallback):
 		certificate := set.defaultCertificate()
@@ -134,7 +135,7 @@ func (p *planner) checkCertified(s *service) {
 		}
 		host, _, _ := strings.Cut(r.Host(), ":")
 		if host != route.AnyHost && (set == nil || !set.mayCover(host, o.certificates)) {
-			p.report(s.Name, problemf(s.app, NoCertificate,
+			p.report(s.Name, app.Problemf(s.app, app.NoCertificate,
 				"%s redirects to HTTPS, but no certificate has that name: put one in --cert-dir", host))
 		}
 	}

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // phase orders the commands of a pass. A pacer that is killed between any two commands leaves a
@@ -66,7 +68,7 @@ type change struct {
 	Operation
 	steps       []step
 	backend     string
-	profile     Profile
+	profile     app.Profile
 	server      *ServerSpec
 	certificate *Certificate
 
@@ -76,7 +78,7 @@ type change struct {
 	urgent bool
 	// mayAnswer marks the removal of a task that has ended, as one that is being killed still answers.
 	mayAnswer bool
-	// isUnproven marks the removal of a task that is [LivenessUnproven].
+	// isUnproven marks the removal of a task that is [app.LivenessUnproven].
 	isUnproven bool
 	loss       loss
 	// holder is the service that a route is taken from.
@@ -123,7 +125,7 @@ func operations(changes []*change) []Operation {
 type plan struct {
 	changes []*change
 	// problems holds those of each service that has any.
-	problems map[string][]Problem
+	problems map[string][]app.Problem
 	// aliases maps a service to the older name under which it is served, for want of a spare backend.
 	aliases map[string]string
 	// kept holds, by service, the servers that stay only because they answer.

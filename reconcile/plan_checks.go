@@ -3,12 +3,14 @@ package reconcile
 import (
 	"strings"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // passiveCheck only connects, and is for a task that has no check of its own. It hardly ever runs by
 // itself: failed connections take the server out, and it brings it back. A server's id does not record it,
 // so a server that lacks it is not replaced.
-var passiveCheck = Check{Interval: 24 * time.Hour, Fall: 1}
+var passiveCheck = app.Check{Interval: 24 * time.Hour, Fall: 1}
 
 const (
 	// closeInterval is the longest between the checks of a task that Marathon doubts, or of a closed port.
@@ -25,16 +27,16 @@ func (p *planner) canCheckByConnecting(b placement) bool {
 }
 
 // checkOf returns the check that an endpoint's server should have, if any.
-func (p *planner) checkOf(s *service, b placement, e *endpoint) *Check {
-	isDoubted := e.State == Unreachable || e.State == Suspect
+func (p *planner) checkOf(s *service, b placement, e *endpoint) *app.Check {
+	isDoubted := e.State == app.Unreachable || e.State == app.Suspect
 	switch {
 	case e.Check != nil && isDoubted && e.Check.Interval > closeInterval && p.observed.process.Can.StartChecks:
 		// HAProxy cannot be told to check now, so another server must bring a closer check.
-		return &Check{Interval: closeInterval, Fall: 2, Port: e.Check.Port, TLS: e.Check.TLS}
+		return &app.Check{Interval: closeInterval, Fall: 2, Port: e.Check.Port, TLS: e.Check.TLS}
 	case e.Check != nil || !p.canCheckByConnecting(b):
 		return e.Check
 	case isDoubted:
-		return &Check{Interval: closeInterval, Fall: 2}
+		return &app.Check{Interval: closeInterval, Fall: 2}
 	case s.instances() == 1 && !e.hasCheck:
 		return nil
 	default:
@@ -52,7 +54,7 @@ func (s *service) instances() (count int) {
 
 // recoveryWith returns the [ServerSpec.Recovery] for a check. A lone server is never taken out for failed
 // connections, since a request is then better off waiting for its port.
-func (s *service) recoveryWith(check *Check) time.Duration {
+func (s *service) recoveryWith(check *app.Check) time.Duration {
 	switch count := s.instances(); {
 	case check == nil, count == 1:
 		return 0

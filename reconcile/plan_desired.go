@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -14,11 +15,11 @@ import (
 // changes, so it can be shared between goroutines.
 type service struct {
 	// Service, app and unreadable are the leading app's. The tasks that count are those of the members.
-	Service
+	app.Service
 	app        string
 	unreadable bool
 	members    []member
-	problems   []Problem
+	problems   []app.Problem
 	// refused has the addresses of the tasks of apps that may not be served by the leading app's rules.
 	refused map[netip.AddrPort]bool
 	// canary is set if the members' shares decide the weights.
@@ -31,16 +32,16 @@ type service struct {
 type member struct {
 	app        string
 	share      float64
-	tasks      []Task
-	settings   TaskSettings
+	tasks      []app.Task
+	settings   app.TaskSettings
 	unreadable bool
 	// These are as in the app and its service.
 	instances    int
-	update       Update
+	update       app.Update
 	repeatsCheck bool
 }
 
-func (s *service) tasks(yield func(*Task) bool) {
+func (s *service) tasks(yield func(*app.Task) bool) {
 	for _, member := range s.members {
 		for i := range member.tasks {
 			if !yield(&member.tasks[i]) {
@@ -51,24 +52,17 @@ func (s *service) tasks(yield func(*Task) bool) {
 }
 
 // complete returns a task of the member with its settings filled in.
-func (m *member) complete(task Task) Task {
+func (m *member) complete(task app.Task) app.Task {
 	task.Settings = cmp.Or(task.Settings, &m.settings)
 	return task
 }
 
-// precedence settles which of two tasks at one address speaks for it.
-var precedence = [...]int{Serving: 9, Presumed: 8, Unknown: 7, Drained: 6, Failing: 5, Pending: 4, Suspect: 3, Missing: 2, Unreachable: 1, Ended: 0}
-
-func (t *Task) outranks(rival *Task) bool {
-	return precedence[t.State] > precedence[rival.State] || t.State == rival.State && rival.Leaving && !t.Leaving
-}
-
 // tasksByAddress returns complete tasks. The service may be nil.
-func (s *service) tasksByAddress() map[netip.AddrPort]Task {
-	tasks := map[netip.AddrPort]Task{}
+func (s *service) tasksByAddress() map[netip.AddrPort]app.Task {
+	tasks := map[netip.AddrPort]app.Task{}
 	for i := 0; s != nil && i < len(s.members); i++ {
 		for _, task := range s.members[i].tasks {
-			if rival, exists := tasks[task.Addr]; !exists || task.outranks(&rival) {
+			if rival, exists := tasks[task.Addr]; !exists || task.Outranks(&rival) {
 				tasks[task.Addr] = s.members[i].complete(task)
 			}
 		}
@@ -76,16 +70,14 @@ func (s *service) tasksByAddress() map[netip.AddrPort]Task {
 	return tasks
 }
 
-func (t *Task) isFit() bool { return t.State == Serving || t.State == Presumed }
-
 func (s *service) hasLiveTask() bool {
-	return slices.ContainsFunc(s.members, func(m member) bool { return countLive(m.tasks) > 0 })
+	return slices.ContainsFunc(s.members, func(m member) bool { return app.CountLive(m.tasks) > 0 })
 }
 
 // hasFitTask is false for a nil service.
 func (s *service) hasFitTask() bool {
 	return s != nil && slices.ContainsFunc(s.members, func(m member) bool {
-		return slices.ContainsFunc(m.tasks, func(t Task) bool { return t.isFit() })
+		return slices.ContainsFunc(m.tasks, func(t app.Task) bool { return t.IsFit() })
 	})
 }
 
@@ -99,7 +91,7 @@ type update struct {
 	// were read whole or reported gone, as opposed to being left out of a list.
 	ended, described map[string]bool
 	// drains is set if they have changed.
-	drains *KnownDrains
+	drains *app.KnownDrains
 }
 
 func newUpdate() *update {
@@ -131,38 +123,38 @@ type desired struct {
 	foreign map[string]*service
 	// certificates is nil if they are not pacer's to manage.
 	certificates *CertificateSet
-	drains       KnownDrains
+	drains       app.KnownDrains
 }
 
 // appSummary is what matters of an app apart from its services.
 type appSummary struct {
 	// prefix is how the names of the app's services begin, or would.
 	prefix                    string
-	membership                Membership
+	membership                app.Membership
 	hasServices, isUnreadable bool
-	// These are as in an [App].
-	unserved     []Task
-	foreignRules []Service
+	// These are as in an [app.App].
+	unserved     []app.Task
+	foreignRules []app.Service
 }
 
-func summaryOf(app App) *appSummary {
+func summaryOf(app app.App) *appSummary {
 	return &appSummary{
-		prefix: app.prefix(), membership: app.Membership, hasServices: len(app.Services) > 0, isUnreadable: app.Unreadable,
+		prefix: app.Prefix(), membership: app.Membership, hasServices: len(app.Services) > 0, isUnreadable: app.Unreadable,
 		unserved: app.Unserved, foreignRules: app.ForeignRules,
 	}
 }
 
 // haveOneSummary reports whether two versions of an app have the same [appSummary].
-func haveOneSummary(a, b App) bool {
+func haveOneSummary(a, b app.App) bool {
 	isListedAlike := a.ID == b.ID && a.Group == b.Group && a.Membership == b.Membership && a.Unreadable == b.Unreadable
 	hasSamePorts := (len(a.Services) > 0) == (len(b.Services) > 0) && slices.Equal(a.Unserved, b.Unserved)
-	return isListedAlike && hasSamePorts && slices.EqualFunc(a.ForeignRules, b.ForeignRules, equalServices)
+	return isListedAlike && hasSamePorts && slices.EqualFunc(a.ForeignRules, b.ForeignRules, app.EqualServices)
 }
 
 func newDesired() *desired {
 	return &desired{
 		services: map[string]*service{}, claims: map[route.Match][]string{}, covering: map[route.Match][]string{}, coveringIndex: &route.Index{},
-		apps: map[string]*appSummary{}, drains: KnownDrains{IsStale: true},
+		apps: map[string]*appSummary{}, drains: app.KnownDrains{IsStale: true},
 	}
 }
 
@@ -192,7 +184,7 @@ func (d *desired) apply(u update) (affected []string) {
 	}
 	if u.drains != nil {
 		d.drains = *u.drains
-		affected = append(affected, globalScope)
+		affected = append(affected, app.GlobalScope)
 	}
 	return affected
 }
@@ -217,7 +209,7 @@ func (d *desired) putApp(id string, next *appSummary) {
 }
 
 // tasksOf returns an app's tasks, or nil if the app is no member. The service may be nil.
-func (s *service) tasksOf(app string) []Task {
+func (s *service) tasksOf(app string) []app.Task {
 	if m := s.member(app); m != nil {
 		return m.tasks
 	}

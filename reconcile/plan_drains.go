@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/cli"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
@@ -20,7 +21,7 @@ import (
 const drainPrefix = "pacer/drain/"
 
 // drainValue spells a drain for its entry.
-func drainValue(d Drain) string {
+func drainValue(d app.Drain) string {
 	var until int64
 	if !d.Until.IsZero() {
 		until = d.Until.UnixMilli()
@@ -29,10 +30,10 @@ func drainValue(d Drain) string {
 }
 
 // parseDrain is the inverse of [drainValue].
-func parseDrain(target, value string) Drain {
+func parseDrain(target, value string) app.Drain {
 	var since, until, force int64
 	_, _ = fmt.Sscanf(value, "%d,%d,%d", &since, &until, &force) // What cannot be read is a drain with no end.
-	d := Drain{Target: target, Since: time.UnixMilli(since), Force: force == 1}
+	d := app.Drain{Target: target, Since: time.UnixMilli(since), Force: force == 1}
 	if until != 0 {
 		d.Until = time.UnixMilli(until)
 	}
@@ -52,11 +53,11 @@ func (o *observed) noteDrain(key Key, value string, exists bool) {
 }
 
 // drainsInForce returns the liveness's drains or, if it cannot read them, those that HAProxy has or is yet to get.
-func drainsInForce(known KnownDrains, o *observed, m memory, now time.Time) Drains {
+func drainsInForce(known app.KnownDrains, o *observed, m memory, now time.Time) app.Drains {
 	if !known.IsStale || o.facts == nil {
 		return known.Drains.InForce(now)
 	}
-	drains := o.drains.with(m[globalScope].drains)
+	drains := o.drains.With(m[app.GlobalScope].drains)
 	for target, d := range drains {
 		if own := known.Drains[target]; drainValue(own) == drainValue(d) && own.Target != "" {
 			drains[target] = own // HAProxy does not have the reason.
@@ -69,7 +70,7 @@ func drainsInForce(known KnownDrains, o *observed, m memory, now time.Time) Drai
 func (p *planner) planDrains() {
 	for _, d := range p.drains {
 		if !d.Until.IsZero() {
-			lazy.Set(&p.expiries, globalScope, order.Earliest(p.expiries[globalScope], d.Until))
+			lazy.Set(&p.expiries, app.GlobalScope, order.Earliest(p.expiries[app.GlobalScope], d.Until))
 		}
 	}
 	if p.observed.facts == nil {
@@ -82,7 +83,7 @@ func (p *planner) planDrains() {
 	}
 	for _, d := range p.drains.Sorted() {
 		if cli.CheckWords(d.Target) == nil {
-			add(OpAddDrain, d.Target, d.phrase(), p.setStep(phaseRevoke, Key{Checks, drainPrefix + d.Target}, drainValue(d)))
+			add(OpAddDrain, d.Target, d.Phrase(), p.setStep(phaseRevoke, Key{Checks, drainPrefix + d.Target}, drainValue(d)))
 		}
 	}
 	for _, target := range slices.Sorted(maps.Keys(p.observed.drains)) {
@@ -93,7 +94,7 @@ func (p *planner) planDrains() {
 }
 
 // drainsOfServer finds the drains of an agent by the name of a server whose task is not known.
-func (p *planner) drainsOfServer(server *ServerSpec) (found []Drain) {
+func (p *planner) drainsOfServer(server *ServerSpec) (found []app.Drain) {
 	if !p.grounds.hasList {
 		return nil
 	}
@@ -107,12 +108,7 @@ func (p *planner) drainsOfServer(server *ServerSpec) (found []Drain) {
 }
 
 func (e *endpoint) isForcedOut() bool {
-	return slices.ContainsFunc(e.drains, func(d Drain) bool { return d.Force })
-}
-
-// mayServe reports whether a task can have traffic, for all that the source says.
-func (t *Task) mayServe() bool {
-	return t.isFit() || t.State == Unknown || t.State == Suspect || t.State == Unreachable
+	return slices.ContainsFunc(e.drains, func(d app.Drain) bool { return d.Force })
 }
 
 // applyDrains takes out the endpoints that drains cover, be they listed, kept or held. Each app of the service keeps one.
@@ -129,9 +125,9 @@ func (p *planner) applyDrains(s *service, all []*endpoint) {
 	for _, e := range all {
 		byApp[e.appID()] = append(byApp[e.appID()], e)
 	}
-	for app, endpoints := range byApp {
+	for id, endpoints := range byApp {
 		for _, d := range drainEndpoints(endpoints) {
-			p.report(s.Name, problemf(app, LastTaskKept,
+			p.report(s.Name, app.Problemf(id, app.LastTaskKept,
 				"%s is not drained from %s, which has no other task to serve: start one elsewhere, or drain it with --force", d.Target, s.Name))
 		}
 	}
@@ -139,15 +135,15 @@ func (p *planner) applyDrains(s *service, all []*endpoint) {
 
 // drainEndpoints applies the drains of one app's endpoints, and returns those that it refuses: each that
 // is not forced and would leave none to take over. They apply oldest first, so that every pacer keeps the same task.
-func drainEndpoints(all []*endpoint) (refused []Drain) {
-	covered := map[Drain][]*endpoint{}
+func drainEndpoints(all []*endpoint) (refused []app.Drain) {
+	covered := map[app.Drain][]*endpoint{}
 	for _, e := range all {
 		for _, d := range e.drains {
 			covered[d] = append(covered[d], e)
 		}
 	}
 	left := countTakers(all)
-	for _, d := range slices.SortedFunc(maps.Keys(covered), compareDrains) {
+	for _, d := range slices.SortedFunc(maps.Keys(covered), app.CompareDrains) {
 		taken := countTakers(covered[d])
 		takesTraffic := slices.ContainsFunc(covered[d], func(e *endpoint) bool { return e.isEnabled })
 		if takesTraffic && taken == left && !d.Force {
@@ -175,13 +171,13 @@ func countTakers(endpoints []*endpoint) (count int) {
 // against one that the source does not vouch for, or drains would come and go with each failed check.
 func (e *endpoint) canTakeOver() bool {
 	isDown := e.served != nil && e.served.Down
-	return e.isEnabled && !e.isLeaving && (e.isFit() && !e.isKept || !isDown)
+	return e.isEnabled && !e.isLeaving && (e.IsFit() && !e.isKept || !isDown)
 }
 
 // drain takes an endpoint out. Its server stays in maintenance if its task may serve again.
-func (e *endpoint) drain(d Drain) {
-	if e.isEnabled || e.mayServe() && !e.isLeaving && !e.isOld {
-		e.isEnabled, e.isDisabled, e.drainedBy = false, true, d.phrase()
+func (e *endpoint) drain(d app.Drain) {
+	if e.isEnabled || e.MayServe() && !e.isLeaving && !e.isOld {
+		e.isEnabled, e.isDisabled, e.drainedBy = false, true, d.Phrase()
 	}
 }
 
@@ -194,13 +190,13 @@ func (e *endpoint) appID() string {
 }
 
 // refusedDrains counts the drains that would not be applied in full, if HAProxy served an app's fit tasks.
-func refusedDrains(ds Drains, app App) (count int) {
+func refusedDrains(ds app.Drains, app app.App) (count int) {
 	drainsOf := ds.Matcher()
 	for _, s := range app.Services {
 		var all []*endpoint
 		for i := range s.Tasks {
 			task := &s.Tasks[i]
-			all = append(all, &endpoint{Task: task, isEnabled: task.isFit(), isLeaving: task.Leaving, drains: drainsOf(task)})
+			all = append(all, &endpoint{Task: task, isEnabled: task.IsFit(), isLeaving: task.Leaving, drains: drainsOf(task)})
 		}
 		count += len(drainEndpoints(all))
 	}

@@ -5,18 +5,19 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/shares"
 )
 
 // endpoint is one address of a service, with the task that speaks for it.
 type endpoint struct {
-	*Task
+	*app.Task
 	service  *service
 	addr     netip.AddrPort
-	settings *TaskSettings
+	settings *app.TaskSettings
 	// check is the task's own, or one that only connects. It is nil if HAProxy is not to check the server.
-	check  *Check
+	check  *app.Check
 	member int
 	weight int
 	// The address should have a server: in service if isEnabled, or in maintenance if isDisabled.
@@ -33,7 +34,7 @@ type endpoint struct {
 	// isOld is as [planner.isOldAt] says.
 	isOld bool
 	// drains are those that cover the task. If one has taken it out, drainedBy says so.
-	drains    []Drain
+	drains    []app.Drain
 	drainedBy string
 	// mayFailCheck is set if the backend's check is fixed, and may ask for a path that the task does not have.
 	mayFailCheck bool
@@ -46,7 +47,7 @@ type endpoint struct {
 func (e *endpoint) needsServer() bool { return e != nil && (e.isEnabled || e.isDisabled) }
 
 // isSure reports whether the task is known well enough to change its server.
-func (e *endpoint) isSure() bool { return !e.isKept && e.State != Unknown }
+func (e *endpoint) isSure() bool { return !e.isKept && e.State != app.Unknown }
 
 // gatherEndpoints fills p.endpoints, and returns those that should have a server, in order of address.
 func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
@@ -56,7 +57,7 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 		hasVerdicts = p.noteServers(s, old) || hasVerdicts
 	}
 	for _, e := range all {
-		e.isEnabled, e.isDisabled = p.shouldServe(e, hasVerdicts), e.State == Drained
+		e.isEnabled, e.isDisabled = p.shouldServe(e, hasVerdicts), e.State == app.Drained
 	}
 	all = p.keepWhatAnswers(s, b, p.keepOldServers(s, all))
 	for addr, h := range p.held[s.Name] {
@@ -121,14 +122,14 @@ func (p *planner) listEndpoints(s *service) []*endpoint {
 			e.isOld = p.isOldAt(s, e.addr)
 			e.isKept = member.unreadable || e.isOld
 			switch rival := p.endpoints[e.addr]; {
-			case !e.addr.IsValid() && e.State == Unreachable:
+			case !e.addr.IsValid() && e.State == app.Unreachable:
 				unlocated = append(unlocated, new(e))
 			case !e.addr.IsValid():
 			case rival == nil:
 				tasks = append(tasks, e)
 				p.endpoints[e.addr] = &tasks[len(tasks)-1]
 				all = append(all, p.endpoints[e.addr])
-			case e.outranks(rival.Task):
+			case e.Outranks(rival.Task):
 				*rival = e
 			}
 		}
@@ -143,12 +144,12 @@ func (p *planner) noteServers(s *service, name string) (hasVerdicts bool) {
 	mayBeDrained := p.observed.facts == nil && p.desired.drains.IsStale && p.desired.drains.Drains == nil
 	for server := range p.knownServers(name) {
 		e := p.endpoints[server.Addr]
-		if e == nil || name != s.Name && e.State != Unknown && e.State != Presumed {
+		if e == nil || name != s.Name && e.State != app.Unknown && e.State != app.Presumed {
 			continue
 		}
 		e.hasCheck = e.hasCheck || server.CheckRunning || server.CheckStopped
 		if server.Maint && mayBeDrained && e.served == nil {
-			e.drains = []Drain{{Target: server.Name}}
+			e.drains = []app.Drain{{Target: server.Name}}
 		}
 		if server.Maint || p.hasInheritedServer(name, e) {
 			continue
@@ -156,8 +157,8 @@ func (p *planner) noteServers(s *service, name string) (hasVerdicts bool) {
 		if mayBeDrained {
 			e.drains = nil
 		}
-		e.served, hasVerdicts = preferUp(e.served, server), hasVerdicts || e.State == Unknown || e.State == Presumed
-		if (e.isKept || e.Liveness != LivenessKnown) && server.Weight != UnknownWeight {
+		e.served, hasVerdicts = preferUp(e.served, server), hasVerdicts || e.State == app.Unknown || e.State == app.Presumed
+		if (e.isKept || e.Liveness != app.LivenessKnown) && server.Weight != UnknownWeight {
 			e.weight = server.Weight
 		}
 	}
@@ -168,12 +169,12 @@ func (p *planner) noteServers(s *service, name string) (hasVerdicts bool) {
 // missing or old does only if it has traffic already, or had until a drain.
 func (p *planner) shouldServe(e *endpoint, hasVerdicts bool) bool {
 	switch {
-	case e.State != Serving && e.State != Presumed && e.State != Unknown:
+	case e.State != app.Serving && e.State != app.Presumed && e.State != app.Unknown:
 		return false
-	case e.served != nil, e.State == Serving && !e.isOld, e.State == Presumed && !e.isOld && !hasVerdicts:
+	case e.served != nil, e.State == app.Serving && !e.isOld, e.State == app.Presumed && !e.isOld && !hasVerdicts:
 		return true
 	default:
-		return e.isFit() && p.wasDrained(e.Task) != nil
+		return e.IsFit() && p.wasDrained(e.Task) != nil
 	}
 }
 
@@ -200,7 +201,7 @@ func (p *planner) addUnlisted(s *service, server *ServerSpec) *endpoint {
 // keepUnlisted adds the endpoint of a serving server that no listed task has, and that stays as it is.
 func (p *planner) keepUnlisted(s *service, server *Server) *endpoint {
 	e := p.addUnlisted(s, &ServerSpec{Name: server.Name, Addr: server.Addr, ID: server.ID})
-	e.served, e.isKept, e.weight = server, true, cmp.Or(max(server.Weight, 0), DefaultWeight)
+	e.served, e.isKept, e.weight = server, true, cmp.Or(max(server.Weight, 0), app.DefaultWeight)
 	return e
 }
 
@@ -244,7 +245,7 @@ func (p *planner) compareWithFixedCheck(s *service, endpoints []*endpoint) {
 	for _, e := range endpoints {
 		e.mayFailCheck = (hasChanged || len(passing) > 0) && !passing[p.requestOf(*e.settings)]
 		if e.mayFailCheck && e.Check != nil && e.needsServer() && p.observed.process.Can.StartChecks {
-			p.report(s.Name, problemf(s.app, CheckUnsupported,
+			p.report(s.Name, app.Problemf(s.app, app.CheckUnsupported,
 				"the backend %s may still use the health check of an older version of the app, so only Marathon checks the newer tasks: "+
 					"change its \"option httpchk\" before HAProxy next restarts, or start HAProxy from \"pacer config\"", s.Name))
 		}
@@ -254,7 +255,7 @@ func (p *planner) compareWithFixedCheck(s *service, endpoints []*endpoint) {
 // hasInheritedServer reports whether the server of a task that is not known to be fit was made for another task, which
 // had the address before it. That server is no sign that this one is fit.
 func (p *planner) hasInheritedServer(service string, e *endpoint) bool {
-	if e.State == Serving {
+	if e.State == app.Serving {
 		return false
 	}
 	last := p.departedTask(service, e.addr).ID
@@ -262,7 +263,7 @@ func (p *planner) hasInheritedServer(service string, e *endpoint) bool {
 }
 
 // departedTask returns the task that a service last had at an address, or the zero task.
-func (p *planner) departedTask(service string, addr netip.AddrPort) Task {
+func (p *planner) departedTask(service string, addr netip.AddrPort) app.Task {
 	for name, alias := range p.aliases {
 		if task := p.memory[name].servers[addr].task; task.ID != "" && alias == service {
 			return task
@@ -272,7 +273,7 @@ func (p *planner) departedTask(service string, addr netip.AddrPort) Task {
 }
 
 // addressOf lets a task whose host did not resolve keep the address that its server has.
-func (p *planner) addressOf(service string, task *Task) netip.AddrPort {
+func (p *planner) addressOf(service string, task *app.Task) netip.AddrPort {
 	addr, port := task.Addr.Addr().Unmap().WithZone(""), task.Addr.Port()
 	if port == 0 {
 		return netip.AddrPort{}
@@ -318,8 +319,8 @@ func (p *planner) weigh(s *service, endpoints []*endpoint) {
 		}
 	}
 	if len(parties) > 0 && !shares.Solve(parties) {
-		p.report(s.Name, problemf(s.app, ShareInexpressible,
-			"weights of 1 to %d cannot give the apps of %s their shares within 1%%, so the nearest weights are used: scale the apps to be closer to their shares", MaxWeight, s.Name))
+		p.report(s.Name, app.Problemf(s.app, app.ShareInexpressible,
+			"weights of 1 to %d cannot give the apps of %s their shares within 1%%, so the nearest weights are used: scale the apps to be closer to their shares", app.MaxWeight, s.Name))
 	}
 	for i, group := range slices.DeleteFunc(byMember, func(group []*endpoint) bool { return len(group) == 0 }) {
 		for j, e := range group {

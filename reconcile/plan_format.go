@@ -3,13 +3,14 @@ package reconcile
 import (
 	"slices"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
 // This file fits a service to an HAProxy whose configuration has format 1.
 
 func (p *planner) needsUpgrade(s *service, what string) {
-	p.report(s.Name, problemf(s.app, UpgradeNeeded, "HAProxy's configuration has format 1, so %s: %s", what, HowToUpdate("")))
+	p.report(s.Name, app.Problemf(s.app, app.UpgradeNeeded, "HAProxy's configuration has format 1, so %s: %s", what, app.HowToUpdate("")))
 }
 
 // fitFormat returns the service as the running configuration can serve it. It reports what is left
@@ -55,7 +56,7 @@ func (p *planner) fitFormat(s *service) *service {
 		}
 	} else if len(redirected) > 0 {
 		fitted.HTTP.RedirectToHTTPS = true
-		p.report(s.Name, problemf(s.app, RouteCovered,
+		p.report(s.Name, app.Problemf(s.app, app.RouteCovered,
 			"the hosts of %s redirect to HTTPS, because under marathon-lb another app's redirect applies to them: set HAPROXY_{n}_REDIRECT_TO_HTTPS on this app too, or move it to another host", s.Name))
 	}
 	return &fitted

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -12,14 +13,14 @@ import (
 // offer is a service as one app defines it.
 type offer struct {
 	app string
-	*Service
+	*app.Service
 	unreadable bool
 	instances  int
-	update     Update
+	update     app.Update
 }
 
 // merge makes one service of the offers that share a name. It returns nil if there are none.
-func merge(offers []offer, drains Drains) *service {
+func merge(offers []offer, drains app.Drains) *service {
 	if len(offers) == 0 {
 		return nil
 	}
@@ -32,15 +33,15 @@ func merge(offers []offer, drains Drains) *service {
 		switch {
 		case o == lead:
 			group = append(group, o)
-		case o.Exposure == Closed:
+		case o.Exposure == app.Closed:
 		case lead.Deployment == nil:
-			merged.problems = append(merged.problems, problemf(o.app, ServiceClash,
+			merged.problems = append(merged.problems, app.Problemf(o.app, app.ServiceClash,
 				"%s is already the name of a service of %s, so this app is not served: choose another deployment group or port", o.Name, lead.app))
-		case !lead.enforces(o.Service) || o.Profile.Mode != lead.Profile.Mode:
+		case !lead.Enforces(o.Service) || o.Profile.Mode != lead.Profile.Mode:
 			for _, task := range o.Tasks {
 				lazy.Set(&merged.refused, task.Addr, true)
 			}
-			merged.problems = append(merged.problems, problemf(o.app, ServiceClash,
+			merged.problems = append(merged.problems, app.Problemf(o.app, app.ServiceClash,
 				"its mode or access rules differ from those of %s, whose labels are used for %s, so this app is not served: give both apps the same labels", lead.app, o.Name))
 		default:
 			group = append(group, o)
@@ -49,7 +50,7 @@ func merge(offers []offer, drains Drains) *service {
 
 	for _, o := range group {
 		merged.members = append(merged.members, member{
-			app: o.app, tasks: o.Tasks, settings: o.taskSettings(), unreadable: o.unreadable,
+			app: o.app, tasks: o.Tasks, settings: o.OwnSettings(), unreadable: o.unreadable,
 			instances: o.instances, update: o.update, repeatsCheck: o.RepeatsCheck,
 		})
 		merged.canary = merged.canary || len(group) > 1 && o.Deployment.Share != nil
@@ -68,11 +69,11 @@ func merge(offers []offer, drains Drains) *service {
 // yieldLead puts a stricter app of a deployment group before the oldest, if that has no task to lose by it.
 func yieldLead(offers []offer) {
 	lead := offers[0]
-	if lead.Deployment == nil || lead.instances > 0 || countLive(lead.Tasks) > 0 {
+	if lead.Deployment == nil || lead.instances > 0 || app.CountLive(lead.Tasks) > 0 {
 		return
 	}
-	at := slices.IndexFunc(offers, func(o offer) bool { return o.instances > 0 || countLive(o.Tasks) > 0 })
-	if at > 0 && offers[at].Exposure != Closed && offers[at].enforces(lead.Service) && !lead.enforces(offers[at].Service) {
+	at := slices.IndexFunc(offers, func(o offer) bool { return o.instances > 0 || app.CountLive(o.Tasks) > 0 })
+	if at > 0 && offers[at].Exposure != app.Closed && offers[at].Enforces(lead.Service) && !lead.Enforces(offers[at].Service) {
 		offers[0], offers[at] = offers[at], lead
 	}
 }
@@ -81,7 +82,7 @@ func yieldLead(offers []offer) {
 // its own id, or else the oldest of the deployment group.
 func compareOffers(a, b offer) int {
 	order := cmp.Or(
-		order.Bools(a.Exposure == Closed, b.Exposure == Closed),
+		order.Bools(a.Exposure == app.Closed, b.Exposure == app.Closed),
 		order.Bools(a.Deployment != nil, b.Deployment != nil),
 	)
 	if order == 0 && a.Deployment != nil {
@@ -112,24 +113,14 @@ func assignShares(members []member, group []offer) {
 // grewAt returns when an app was last scaled up. full is the size at which a deployment leaves it.
 func (o offer) grewAt(full int) time.Time {
 	d := o.Deployment
-	if d.Instances >= full && countLive(o.Tasks) <= d.Instances {
+	if d.Instances >= full && app.CountLive(o.Tasks) <= d.Instances {
 		return d.ScaledAt
 	}
 	return d.LaunchedAt
 }
 
-// countLive counts the tasks that have not ended.
-func countLive(tasks []Task) (count int) {
-	for i := range tasks {
-		if tasks[i].State != Ended {
-			count++
-		}
-	}
-	return count
-}
-
 // drainOldest drains as many of the old app's tasks as marathon-lb would, and returns that app.
-func drainOldest(members []member, group []offer, drains Drains) offer {
+func drainOldest(members []member, group []offer, drains app.Drains) offer {
 	old, young, target := 0, len(group)-1, 1
 	if group[young].Deployment.Stepwise {
 		// The deployment script rolls back by scaling the old app up. Scaling it down is how it goes forward.
@@ -143,35 +134,35 @@ func drainOldest(members []member, group []offer, drains Drains) offer {
 	for _, task := range members[young].tasks {
 		switch {
 		case task.Leaving, drainsOf(&task) != nil:
-		case task.isFit():
+		case task.IsFit():
 			healthy++
-		case task.State == Unknown:
+		case task.State == app.Unknown:
 			unknown++
 		}
 	}
 	tasks := slices.Clone(members[old].tasks)
 	// A task that is being killed no longer counts among the instances, and must stay drained.
-	size := max(group[old].Deployment.Instances, countLive(tasks))
+	size := max(group[old].Deployment.Instances, app.CountLive(tasks))
 	toDrain := func(healthy int) int { return min(healthy, max(0, healthy+size-target)) }
 	place := 0
 	for i := range tasks {
 		t := &tasks[i]
-		if t.State == Ended {
+		if t.State == app.Ended {
 			continue
 		}
 		place++
 		switch {
 		case place > toDrain(healthy+unknown) || !t.Addr.IsValid():
 		case place <= toDrain(healthy):
-			t.State, t.Reason = Drained, "its deployment group is moving to "+group[young].app
-		case t.State == Serving:
+			t.State, t.Reason = app.Drained, "its deployment group is moving to "+group[young].app
+		case t.State == app.Serving:
 			// Whether it should be drained is not known, so it stays as it is.
-			t.State, t.Reason = Presumed, "its deployment group is waiting for the health checks of "+group[young].app
+			t.State, t.Reason = app.Presumed, "its deployment group is waiting for the health checks of "+group[young].app
 		}
 	}
 	members[old].tasks = tasks
 	// A rollback must not put the laxer of two apps in charge.
-	if !group[old].enforces(group[0].Service) {
+	if !group[old].Enforces(group[0].Service) {
 		return group[0]
 	}
 	return group[old]

@@ -8,12 +8,13 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/shares"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
 // grouped is one of the apps that share the service of /app0. A higher number started later.
-func grouped(n, tasks int, deployment Deployment) App {
+func grouped(n, tasks int, deployment app.Deployment) app.App {
 	app := appOf(n, tasks)
 	deployment.StartedAt, deployment.Instances = time.Unix(int64(n), 0), tasks
 	s := &app.Services[0]
@@ -37,8 +38,8 @@ func traffic(h *fakeHAProxy) map[int]float64 {
 func TestBlueGreenDrainsOneOldTaskForEachHealthyNewOne(t *testing.T) {
 	h := newFake(true, 0)
 	for healthy := range 4 {
-		green := withState(grouped(2, 3, Deployment{Stepwise: true, TargetInstances: 3}), Pending, healthy)
-		forceApply(t, h, grouped(1, 3, Deployment{}), green)
+		green := withState(grouped(2, 3, app.Deployment{Stepwise: true, TargetInstances: 3}), app.Pending, healthy)
+		forceApply(t, h, grouped(1, 3, app.Deployment{}), green)
 		var parked []int
 		for _, server := range h.backends["app0_10000"].Servers {
 			if server.Maint {
@@ -52,9 +53,9 @@ func TestBlueGreenDrainsOneOldTaskForEachHealthyNewOne(t *testing.T) {
 }
 
 func TestAGroupCannotTakeOverOrExposeAnotherApp(t *testing.T) {
-	restricted := grouped(2, 1, Deployment{})
-	restricted.Services[0].Exposure = DeclaredOnly
-	for _, apps := range [][]App{{appOf(0, 1), grouped(2, 1, Deployment{})}, {grouped(0, 1, Deployment{}), restricted}} {
+	restricted := grouped(2, 1, app.Deployment{})
+	restricted.Services[0].Exposure = app.DeclaredOnly
+	for _, apps := range [][]app.App{{appOf(0, 1), grouped(2, 1, app.Deployment{})}, {grouped(0, 1, app.Deployment{}), restricted}} {
 		h := newFake(true, 0)
 		result := forceApply(t, h, apps...)
 		if got := codes(result.Problems); !slices.Equal(got, []string{"/app2 service-clash"}) || traffic(h)[0] != 1 {
@@ -68,9 +69,9 @@ func TestSharesAreKeptThroughAnyChange(t *testing.T) {
 		h, size := newFake(true, 0), rapid.IntRange(2, 4).Draw(t, "apps")
 		for range 3 {
 			parts, total := rapid.SliceOfN(rapid.IntRange(5, 50), size, size).Draw(t, "shares"), 0.0
-			var apps []App
+			var apps []app.App
 			for n := range parts {
-				apps = append(apps, grouped(n, rapid.IntRange(1, 12).Draw(t, "tasks"), Deployment{Share: &parts[n]}))
+				apps = append(apps, grouped(n, rapid.IntRange(1, 12).Draw(t, "tasks"), app.Deployment{Share: &parts[n]}))
 				total += float64(parts[n])
 			}
 			result := forceApply(t, h, apps...)
@@ -89,7 +90,7 @@ func TestSharesAreKeptThroughAnyChange(t *testing.T) {
 func TestAnAppWithNoShareGetsTheRest(t *testing.T) {
 	for _, share := range []int{0, 10, 100} {
 		h := newFake(true, 0)
-		forceApply(t, h, grouped(0, 7, Deployment{}), grouped(1, 2, Deployment{Share: &share}))
+		forceApply(t, h, grouped(0, 7, app.Deployment{}), grouped(1, 2, app.Deployment{Share: &share}))
 		if got := traffic(h)[1]; math.Abs(got-float64(share)/100) > shares.Tolerance {
 			t.Errorf("the canary gets %.3f for a share of %d", got, share)
 		}
@@ -98,9 +99,9 @@ func TestAnAppWithNoShareGetsTheRest(t *testing.T) {
 
 func TestSharesThatWeightsCannotExpressAreReported(t *testing.T) {
 	h := newFake(true, 0)
-	apps := []App{grouped(0, 1, Deployment{}), grouped(1, 50, Deployment{Share: new(1)})}
+	apps := []app.App{grouped(0, 1, app.Deployment{}), grouped(1, 50, app.Deployment{Share: new(1)})}
 	result := forceApply(t, h, apps...)
-	if got := codes(result.Problems); !slices.Equal(got, []string{"/app0 share-inexpressible"}) || traffic(h)[1] != 50.0/(50+MaxWeight) {
+	if got := codes(result.Problems); !slices.Equal(got, []string{"/app0 share-inexpressible"}) || traffic(h)[1] != 50.0/(50+app.MaxWeight) {
 		t.Errorf("problems %v, traffic %v", got, traffic(h))
 	}
 }

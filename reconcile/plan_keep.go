@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
@@ -24,7 +25,7 @@ import (
 func (p *planner) keepWhatAnswers(s *service, b placement, all []*endpoint) []*endpoint {
 	var lastResort, takenOut []*endpoint
 	for _, e := range all {
-		isUnreachable := e.State == Unreachable && p.mayKeep(s, e.served)
+		isUnreachable := e.State == app.Unreachable && p.mayKeep(s, e.served)
 		switch {
 		case e.isLeaving && e.isEnabled && e.served == nil:
 			e.isEnabled, takenOut = false, append(takenOut, e)
@@ -41,7 +42,7 @@ func (p *planner) keepWhatAnswers(s *service, b placement, all []*endpoint) []*e
 			p.keep(s, e)
 		}
 	}
-	if !slices.ContainsFunc(all, func(e *endpoint) bool { return e.State == Serving && !e.isLeaving && e.takesRequests() }) {
+	if !slices.ContainsFunc(all, func(e *endpoint) bool { return e.State == app.Serving && !e.isLeaving && e.takesRequests() }) {
 		all = p.keepLastServers(s, b, all)
 	}
 	if !slices.ContainsFunc(all, (*endpoint).takesRequests) {
@@ -59,7 +60,7 @@ func awaitsSuccessor(all []*endpoint) bool {
 	for _, e := range all {
 		switch {
 		case e.isLeaving:
-			hasLeaver = hasLeaver || e.State == Serving
+			hasLeaver = hasLeaver || e.State == app.Serving
 		case !e.isEnabled:
 		case e.check != nil && *e.check == passiveCheck && (e.served == nil || e.served.CheckRunning && (e.served.Down || !e.served.CheckPassed)):
 			hasUnproven = true
@@ -74,7 +75,7 @@ func awaitsSuccessor(all []*endpoint) bool {
 func (p *planner) keepLastServers(s *service, b placement, all []*endpoint) []*endpoint {
 	isAnyKept, hasOthers := false, slices.ContainsFunc(all, (*endpoint).takesRequests)
 	for _, e := range all {
-		if e.State != Suspect || e.isLeaving && hasOthers || !p.mayKeep(s, e.served) || !p.runsOwnCheck(s, b, e) {
+		if e.State != app.Suspect || e.isLeaving && hasOthers || !p.mayKeep(s, e.served) || !p.runsOwnCheck(s, b, e) {
 			continue
 		}
 		p.keep(s, e)
@@ -85,7 +86,7 @@ func (p *planner) keepLastServers(s *service, b placement, all []*endpoint) []*e
 			if server.Maint || !server.CheckRunning || p.endpoints[server.Addr] != nil {
 				continue
 			}
-			if task := p.departedTask(s.Name, server.Addr); task.State == Ended || task.Leaving || !p.mayKeep(s, server) {
+			if task := p.departedTask(s.Name, server.Addr); task.State == app.Ended || task.Leaving || !p.mayKeep(s, server) {
 				continue
 			}
 			e := p.keepUnlisted(s, server)
@@ -94,7 +95,7 @@ func (p *planner) keepLastServers(s *service, b placement, all []*endpoint) []*e
 		}
 	}
 	if isAnyKept {
-		p.report(s.Name, problemf(s.app, LastServersKept,
+		p.report(s.Name, app.Problemf(s.app, app.LastServersKept,
 			"Marathon lists no healthy task for %s, so its last servers stay for as long as they pass the app's check in HAProxy: find out why Marathon disagrees", s.Name))
 	}
 	return all
@@ -145,12 +146,12 @@ func (s *service) mayHaveUnlistedTasks() bool {
 // for. That needs each of its apps to be restarting, or to have all the tasks that it asks for.
 func explainAbsence(members []member) (explains bool) {
 	for _, m := range members {
-		hasFitTask := slices.ContainsFunc(m.tasks, func(t Task) bool { return t.State == Serving || t.State == Drained })
-		isWhole := m.instances == 0 || hasFitTask && countLive(m.tasks) >= m.instances
-		if m.unreadable || m.update != Restarting && !isWhole {
+		hasFitTask := slices.ContainsFunc(m.tasks, func(t app.Task) bool { return t.State == app.Serving || t.State == app.Drained })
+		isWhole := m.instances == 0 || hasFitTask && app.CountLive(m.tasks) >= m.instances
+		if m.unreadable || m.update != app.Restarting && !isWhole {
 			return false
 		}
-		explains = explains || m.update != NoUpdate
+		explains = explains || m.update != app.NoUpdate
 	}
 	return explains
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -40,10 +41,10 @@ func (p *planner) isServedByAnotherPort(gone string, addr netip.AddrPort) bool {
 	if p.siblings == nil {
 		p.siblings = make(map[string][]*service, len(p.desired.services))
 		for name, s := range p.desired.services {
-			p.siblings[appPrefix(name)] = append(p.siblings[appPrefix(name)], s)
+			p.siblings[app.Prefix(name)] = append(p.siblings[app.Prefix(name)], s)
 		}
 	}
-	for _, s := range p.siblings[appPrefix(gone)] {
+	for _, s := range p.siblings[app.Prefix(gone)] {
 		b, isInScope := p.placements[s.Name]
 		if hasBackend := b.name != "" || !isInScope && p.observed.bound(s.Name) != ""; !hasBackend {
 			continue
@@ -51,7 +52,7 @@ func (p *planner) isServedByAnotherPort(gone string, addr netip.AddrPort) bool {
 		if p.siblingTasks[s] == nil {
 			lazy.Set(&p.siblingTasks, s, s.tasksByAddress())
 		}
-		if task := p.siblingTasks[s][addr]; task.mayServe() {
+		if task := p.siblingTasks[s][addr]; task.MayServe() {
 			return true
 		}
 	}
@@ -77,13 +78,13 @@ func (p *planner) keepMovedServers(s *service, all []*endpoint) []*endpoint {
 // formerNames returns the services in scope that the app of a service no longer has. Their servers tell
 // which of its tasks with no verdict were serving before the service port changed.
 func (p *planner) formerNames(service string) (names []string) {
-	prefix := appPrefix(service)
+	prefix := app.Prefix(service)
 	first, _ := slices.BinarySearch(p.scope, prefix)
 	for _, name := range p.scope[first:] {
 		if !strings.HasPrefix(name, prefix) {
 			break
 		}
-		if appPrefix(name) == prefix && name != service && p.desired.services[name] == nil {
+		if app.Prefix(name) == prefix && name != service && p.desired.services[name] == nil {
 			names = append(names, name)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -37,7 +38,7 @@ func (p *planner) coverers(m route.Match, s *service) []*service {
 	}
 	// A service under its last port is not its own neighbour.
 	return slices.DeleteFunc(found, func(other *service) bool {
-		return other.Name == s.Name || p.desired.services[other.Name] == nil && appPrefix(other.Name) == appPrefix(s.Name)
+		return other.Name == s.Name || p.desired.services[other.Name] == nil && app.Prefix(other.Name) == app.Prefix(s.Name)
 	})
 }
 
@@ -71,10 +72,10 @@ type cover struct {
 // would have one service turn away clients that another with a longer path admits.
 func refusesFirst(s, other *service) bool {
 	comesFirst := s.app != "" && compareRanks(s, other) <= 0
-	if !s.restricts() || !comesFirst || s.GuardsHosts && other.GuardsHosts {
+	if !s.Restricts() || !comesFirst || s.GuardsHosts && other.GuardsHosts {
 		return false
 	}
-	return s.Exposure != Open || !slices.Equal(s.Allow, other.Allow)
+	return s.Exposure != app.Open || !slices.Equal(s.Allow, other.Allow)
 }
 
 // hasSamePassword reports whether a route's service has the same rules as a neighbour that covers it, and so
@@ -145,16 +146,16 @@ func (p *planner) rulesOf(s *service, r route.Route) route.Rules {
 	switch {
 	case c.password != nil:
 		rules.Access = route.Closed
-		p.report(s.Name, problemf(s.app, RouteCovered,
+		p.report(s.Name, app.Problemf(s.app, app.RouteCovered,
 			"%s answers 503, because under marathon-lb the access rule of %s applies to it: give this app the same _AUTH or template label and declare backend %s, or move it to another host",
 			r, c.password.Name, s.Name))
 	case c.earlier != nil:
 		rules.Access = route.Closed
-		p.report(s.Name, problemf(s.app, RouteCovered,
+		p.report(s.Name, app.Problemf(s.app, app.RouteCovered,
 			"%s answers 503, because the broader rule of %s comes first and restricts access: to open it, %s", r, c.earlier.Name,
-			s.advice(fmt.Sprint("raise this app's HAPROXY_{n}_BACKEND_WEIGHT above ", c.earlier.Priority), "fix that rule, or make it match less")))
-	case c.redirect != nil && s.Exposure != Closed && rules.Access != route.Closed:
-		p.report(s.Name, problemf(s.app, RouteCovered,
+			s.Advice(fmt.Sprint("raise this app's HAPROXY_{n}_BACKEND_WEIGHT above ", c.earlier.Priority), "fix that rule, or make it match less")))
+	case c.redirect != nil && s.Exposure != app.Closed && rules.Access != route.Closed:
+		p.report(s.Name, app.Problemf(s.app, app.RouteCovered,
 			"%s redirects to HTTPS, because under marathon-lb the redirect of %s applies to it: set HAPROXY_{n}_REDIRECT_TO_HTTPS on this app too, or move it to another host",
 			r, c.redirect.Name))
 	}
@@ -187,7 +188,7 @@ func (p *planner) comesFirst(s *service, r route.Route) bool {
 			addsRedirect := !takesAll && other.HTTP.RedirectToHTTPS && !s.HTTP.RedirectToHTTPS
 			isStronger := compareRanks(other, s) < 0 || addsRedirect
 			isOutranked = isOutranked || isStronger
-			if takesAll || s.restricts() && !isStronger {
+			if takesAll || s.Restricts() && !isStronger {
 				takers = append(takers, rival{other, path})
 			}
 		}
@@ -196,7 +197,7 @@ func (p *planner) comesFirst(s *service, r route.Route) bool {
 		return len(takers) > 0
 	}
 	taker := slices.MinFunc(takers, func(a, b rival) int { return compareRanks(a.service, b.service) })
-	p.report(s.Name, problemf(s.app, RouteClash, "%s goes to %s, and takes requests from %s: %s", taker.path, taker.Name, r,
-		s.advice("choose another path, or raise this app's HAPROXY_{n}_BACKEND_WEIGHT above those of the paths on every host", "change the rule of one of the two apps")))
+	p.report(s.Name, app.Problemf(s.app, app.RouteClash, "%s goes to %s, and takes requests from %s: %s", taker.path, taker.Name, r,
+		s.Advice("choose another path, or raise this app's HAPROXY_{n}_BACKEND_WEIGHT above those of the paths on every host", "change the rule of one of the two apps")))
 	return false
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -24,7 +25,7 @@ func mustRoute(r route.Route, err error) route.Route {
 }
 
 // appAt has one task, and a path on the host a.test.
-func appAt(n int, path string, change func(*Service)) App {
+func appAt(n int, path string, change func(*app.Service)) app.App {
 	app := appOf(n, 1)
 	s := &app.Services[0]
 	if s.Routes = []route.Route{mustRoute(route.ForHost("a.test", path))}; change != nil {
@@ -33,13 +34,13 @@ func appAt(n int, path string, change func(*Service)) App {
 	return app
 }
 
-func withPassword(s *Service) { s.Exposure, s.GuardsHosts = DeclaredOnly, true }
-func withRedirect(s *Service) { s.HTTP.RedirectToHTTPS = true }
-func withAllowList(s *Service) {
+func withPassword(s *app.Service) { s.Exposure, s.GuardsHosts = app.DeclaredOnly, true }
+func withRedirect(s *app.Service) { s.HTTP.RedirectToHTTPS = true }
+func withAllowList(s *app.Service) {
 	s.Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
 }
 
-func guardingItsHost(s *Service) {
+func guardingItsHost(s *app.Service) {
 	withPassword(s)
 	s.Routes = []route.Route{mustRoute(route.ForHost("a.test", "/admin")), hostRoute("a.test").OnlyToGuard()}
 }
@@ -73,31 +74,31 @@ func (h *fakeHAProxy) answer(path string) (answer string) {
 
 func TestNeighboursAreCovered(t *testing.T) {
 	for name, c := range map[string]struct {
-		root, below   func(*Service)
+		root, below   func(*app.Service)
 		path, want    string
 		isNotReported bool
 	}{
 		"a password":                {root: withPassword, path: "/api", want: "503"},
-		"a password, same route":    {root: withPassword, below: func(s *Service) { s.Priority = 1 }, path: "/", want: "503"},
+		"a password, same route":    {root: withPassword, below: func(s *app.Service) { s.Priority = 1 }, path: "/", want: "503"},
 		"a redirect":                {root: withRedirect, path: "/api", want: "301"},
 		"a redirect of its own too": {root: withRedirect, below: withRedirect, path: "/api", want: "301", isNotReported: true},
 		"a challenge with no slash": {root: withRedirect, path: strings.TrimSuffix(route.ChallengePath, "/"), want: "app1_10000", isNotReported: true},
 		"a challenge":               {root: withRedirect, path: route.ChallengePath, want: "app1_10000", isNotReported: true},
 		"an earlier allow list":     {root: withAllowList, path: "/api", want: "503"},
-		"a later allow list":        {root: withAllowList, below: func(s *Service) { s.Priority = 1 }, path: "/api", want: "app1_10000", isNotReported: true},
+		"a later allow list":        {root: withAllowList, below: func(s *app.Service) { s.Priority = 1 }, path: "/api", want: "app1_10000", isNotReported: true},
 		"the same allow list":       {root: withAllowList, below: withAllowList, path: "/api", want: "403", isNotReported: true},
-		"a prefix with a redirect": {path: "/api", want: "301", root: func(s *Service) {
+		"a prefix with a redirect": {path: "/api", want: "301", root: func(s *app.Service) {
 			withRedirect(s)
 			s.Routes = []route.Route{mustRoute(route.ForPrefix("a.t"))}
 		}},
-		"another prefix": {path: "/api", want: "app1_10000", isNotReported: true, root: func(s *Service) {
+		"another prefix": {path: "/api", want: "app1_10000", isNotReported: true, root: func(s *app.Service) {
 			withRedirect(s)
 			s.Routes = []route.Route{mustRoute(route.ForPrefix("a.x"))}
 		}},
 		"a guard for the whole host": {path: "/api", want: "503", root: guardingItsHost},
 		"a guard for the same route": {path: "/", want: "503", root: guardingItsHost},
-		"a guard that yields":        {path: "/", want: "app1_10000", root: guardingItsHost, below: func(s *Service) { s.GuardsHosts = true }, isNotReported: true},
-		"a suffix with a password": {path: "/api", want: "503", root: func(s *Service) {
+		"a guard that yields":        {path: "/", want: "app1_10000", root: guardingItsHost, below: func(s *app.Service) { s.GuardsHosts = true }, isNotReported: true},
+		"a suffix with a password": {path: "/api", want: "503", root: func(s *app.Service) {
 			withPassword(s)
 			s.Routes = []route.Route{mustRoute(route.ForSuffix(".test"))}
 		}},
@@ -110,9 +111,9 @@ func TestNeighboursAreCovered(t *testing.T) {
 	}
 }
 
-func neighbours() *rapid.Generator[App] {
-	return rapid.Custom(func(t *rapid.T) App {
-		change := rapid.SampledFrom([]func(*Service){nil, nil, withPassword, withRedirect, withAllowList, func(s *Service) { s.Priority = 1 }}).Draw(t, "rule")
+func neighbours() *rapid.Generator[app.App] {
+	return rapid.Custom(func(t *rapid.T) app.App {
+		change := rapid.SampledFrom([]func(*app.Service){nil, nil, withPassword, withRedirect, withAllowList, func(s *app.Service) { s.Priority = 1 }}).Draw(t, "rule")
 		path := rapid.SampledFrom([]string{"/", "/a", "/a/b", "/c"}).Draw(t, "path")
 		app := appAt(rapid.IntRange(0, 3).Draw(t, "app"), path, change)
 		app.Services[0].Routes[0] = rapid.SampledFrom([]route.Route{
@@ -131,7 +132,7 @@ func TestEventsCoverWhatAFullPassDoes(t *testing.T) {
 		format := rapid.SampledFrom([]string{"1", LayoutFormat}).Draw(rt, "format")
 		var fault string
 		synctest.Test(t, func(t *testing.T) {
-			apps := map[string]App{"/app9": appOf(9, 1)}
+			apps := map[string]app.App{"/app9": appOf(9, 1)}
 			s := startSidecar(t, Config{}, apps["/app9"])
 			s.haproxy.locked(func() { s.haproxy.entries[Key{Layout, "format"}] = format })
 			s.announce("")
@@ -160,11 +161,11 @@ func TestEventsCoverWhatAFullPassDoes(t *testing.T) {
 }
 
 func TestAHeldAppGoesOnCovering(t *testing.T) {
-	byPrefix := func(s *Service) {
+	byPrefix := func(s *app.Service) {
 		withRedirect(s)
 		s.Routes = []route.Route{mustRoute(route.ForPrefix("a."))}
 	}
-	for i, rule := range []func(*Service){withPassword, withRedirect, guardingItsHost, byPrefix} {
+	for i, rule := range []func(*app.Service){withPassword, withRedirect, guardingItsHost, byPrefix} {
 		want := []string{"503", "301"}[i%2]
 		synctest.Test(t, func(t *testing.T) {
 			root, below := appAt(0, "/", rule), appAt(1, "/api", nil)
@@ -175,11 +176,11 @@ func TestAHeldAppGoesOnCovering(t *testing.T) {
 					t.Errorf("%s: got %s, want %s", when, s.haproxy.answer("/api"), want)
 				}
 			}
-			s.source.set(App{ID: root.ID, Unreadable: true}, below)
+			s.source.set(app.App{ID: root.ID, Unreadable: true}, below)
 			s.announce("")
 			expect("while the app cannot be read", want)
-			below = appAt(1, "/api", func(s *Service) { s.HTTP.HSTS = true })
-			s.source.set(App{ID: root.ID, Unreadable: true}, below)
+			below = appAt(1, "/api", func(s *app.Service) { s.HTTP.HSTS = true })
+			s.source.set(app.App{ID: root.ID, Unreadable: true}, below)
 			s.announce(below.ID)
 			expect("after a pass over the neighbour alone", want)
 			s.haproxy.restart()
@@ -192,22 +193,24 @@ func TestAHeldAppGoesOnCovering(t *testing.T) {
 }
 
 func TestFormatOneOpensNothingAndSaysHowToUpgrade(t *testing.T) {
-	twoHosts := func(s *Service) { s.Routes = append(s.Routes, hostRoute("b.test")) }
+	twoHosts := func(s *app.Service) { s.Routes = append(s.Routes, hostRoute("b.test")) }
 	for name, c := range map[string]struct {
-		root, below func(*Service)
+		root, below func(*app.Service)
 		want        string
-		code        Code
+		code        app.Code
 	}{
-		"a password":         {withPassword, nil, "503", RouteCovered},
-		"a redirect":         {withRedirect, nil, "301", RouteCovered},
-		"a partial redirect": {withRedirect, twoHosts, "503", UpgradeNeeded},
-		"HTTPS only":         {nil, func(s *Service) { s.Routes[0] = s.Routes[0].OnlyOver(true) }, "503", UpgradeNeeded},
-		"an exact path":      {nil, func(s *Service) { s.Routes[0] = mustRoute(route.ForExactPath("a.test", "/api")) }, "503", UpgradeNeeded},
-		"a suffix":           {nil, func(s *Service) { s.Routes = append(s.Routes, mustRoute(route.ForSuffix(".b.test"))) }, "app1_10000", UpgradeNeeded},
-		"a check's host":     {nil, func(s *Service) { s.Profile.HTTPCheck, s.CheckHost = true, "www" }, "app1_10000", UpgradeNeeded},
-		"a long idle time":   {nil, func(s *Service) { s.Profile, s.Routes = Profile{Mode: TCP, Balance: RoundRobin, Idle: IdleDay}, nil }, "app0_10000", UpgradeNeeded},
+		"a password":         {withPassword, nil, "503", app.RouteCovered},
+		"a redirect":         {withRedirect, nil, "301", app.RouteCovered},
+		"a partial redirect": {withRedirect, twoHosts, "503", app.UpgradeNeeded},
+		"HTTPS only":         {nil, func(s *app.Service) { s.Routes[0] = s.Routes[0].OnlyOver(true) }, "503", app.UpgradeNeeded},
+		"an exact path":      {nil, func(s *app.Service) { s.Routes[0] = mustRoute(route.ForExactPath("a.test", "/api")) }, "503", app.UpgradeNeeded},
+		"a suffix":           {nil, func(s *app.Service) { s.Routes = append(s.Routes, mustRoute(route.ForSuffix(".b.test"))) }, "app1_10000", app.UpgradeNeeded},
+		"a check's host":     {nil, func(s *app.Service) { s.Profile.HTTPCheck, s.CheckHost = true, "www" }, "app1_10000", app.UpgradeNeeded},
+		"a long idle time": {nil, func(s *app.Service) {
+			s.Profile, s.Routes = app.Profile{Mode: app.TCP, Balance: app.RoundRobin, Idle: app.IdleDay}, nil
+		}, "app0_10000", app.UpgradeNeeded},
 	} {
-		h, apps := newFake(true, 0), []App{appAt(0, "/", c.root), appAt(1, "/api", c.below)}
+		h, apps := newFake(true, 0), []app.App{appAt(0, "/", c.root), appAt(1, "/api", c.below)}
 		h.entries[Key{Layout, "format"}] = "1"
 		result := forceApply(t, h, apps...)
 		if got := h.answer("/api"); got != c.want || !slices.Contains(codes(result.Problems), "/app1 "+string(c.code)) {
@@ -232,7 +235,7 @@ func TestFormatOneOpensNothingAndSaysHowToUpgrade(t *testing.T) {
 
 func TestHostPartsAreLookedUpOnlyWhileARouteNeedsThem(t *testing.T) {
 	h := newFake(true, 0)
-	forceApply(t, h, appAt(0, "/", func(s *Service) { s.Routes = []route.Route{mustRoute(route.ForPrefix("WWW."))} }))
+	forceApply(t, h, appAt(0, "/", func(s *app.Service) { s.Routes = []route.Route{mustRoute(route.ForPrefix("WWW."))} }))
 	if h.entries[PartsKey] == "" {
 		t.Errorf("the entries are %v", h.entries)
 	}
@@ -244,15 +247,15 @@ func TestHostPartsAreLookedUpOnlyWhileARouteNeedsThem(t *testing.T) {
 func TestAServiceIsNotServedWithoutItsProxyHeader(t *testing.T) {
 	h := newFake(true, 0)
 	h.can.AddOptions = false
-	result := forceApply(t, h, appAt(0, "/", func(s *Service) { s.Options.SendProxy = 2 }))
+	result := forceApply(t, h, appAt(0, "/", func(s *app.Service) { s.Options.SendProxy = 2 }))
 	if h.answer("/") != "503" || !slices.Equal(codes(result.Problems), []string{"/app0 option-unsupported"}) {
 		t.Errorf("got %s and %v", h.answer("/"), result.Problems)
 	}
 }
 
 func TestOnlyTheSameLoginEscapesAPassword(t *testing.T) {
-	login := func(digest uint64) func(*Service) {
-		return func(s *Service) { s.GuardsHosts, s.GuardDigest = true, digest }
+	login := func(digest uint64) func(*app.Service) {
+		return func(s *app.Service) { s.GuardsHosts, s.GuardDigest = true, digest }
 	}
 	for digest, want := range map[uint64]string{0: "503", 1: "app1_10000", 2: "503"} {
 		h := newFake(true, 0)
@@ -263,8 +266,8 @@ func TestOnlyTheSameLoginEscapesAPassword(t *testing.T) {
 }
 
 func TestAPasswordEscapesNoOtherRule(t *testing.T) {
-	login := func(digest uint64) func(*Service) {
-		return func(s *Service) { s.GuardsHosts, s.GuardDigest = true, digest }
+	login := func(digest uint64) func(*app.Service) {
+		return func(s *app.Service) { s.GuardsHosts, s.GuardDigest = true, digest }
 	}
 	for digests, want := range map[[2]uint64]string{{0, 0}: "app1_10000", {0, 1}: "503", {1, 1}: "app1_10000", {1, 2}: "503"} {
 		h, guard, neighbour := newFake(true, 0), appAt(0, "/", login(digests[0])), appAt(1, "/api", login(digests[1]))
@@ -272,7 +275,7 @@ func TestAPasswordEscapesNoOtherRule(t *testing.T) {
 		if h.answer("/api") != want || slices.Contains(codes(result.Problems), "/app1 route-covered") != (want == "503") {
 			t.Errorf("logins %d: got %s and %v, want %s", digests, h.answer("/api"), result.Problems, want)
 		}
-		if tryApply(t, h, false, App{ID: guard.ID, Unreadable: true}, neighbour); h.answer("/api") != want {
+		if tryApply(t, h, false, app.App{ID: guard.ID, Unreadable: true}, neighbour); h.answer("/api") != want {
 			t.Errorf("logins %d, once the guard cannot be read: got %s, want %s", digests, h.answer("/api"), want)
 		}
 	}
@@ -280,7 +283,7 @@ func TestAPasswordEscapesNoOtherRule(t *testing.T) {
 
 func TestAPrefixCoversASuffix(t *testing.T) {
 	h, suffix := newFake(true, 0), mustRoute(route.ForSuffix(".test"))
-	result := forceApply(t, h, appAt(0, "/", func(s *Service) { s.Routes = []route.Route{suffix} }), appAt(1, "/", func(s *Service) {
+	result := forceApply(t, h, appAt(0, "/", func(s *app.Service) { s.Routes = []route.Route{suffix} }), appAt(1, "/", func(s *app.Service) {
 		withRedirect(s)
 		s.Routes = []route.Route{mustRoute(route.ForPrefix("www."))}
 	}))
@@ -290,22 +293,22 @@ func TestAPrefixCoversASuffix(t *testing.T) {
 }
 
 func TestAPathOnEveryHostGoesByRank(t *testing.T) {
-	shared := func(n int, path string, priority int) App {
-		return appAt(n, "/", func(s *Service) { s.Routes, s.Priority = []route.Route{mustRoute(route.ForPath(path))}, priority })
+	shared := func(n int, path string, priority int) app.App {
+		return appAt(n, "/", func(s *app.Service) { s.Routes, s.Priority = []route.Route{mustRoute(route.ForPath(path))}, priority })
 	}
 	for name, c := range map[string]struct {
-		others           []App
-		change           func(*Service)
+		others           []app.App
+		change           func(*app.Service)
 		isFirst, clashes bool
 	}{
-		"the same path, ranked lower":    {others: []App{shared(2, "/api", 0)}, isFirst: true},
-		"a shorter path, ranked lower":   {others: []App{shared(2, "/a", 0)}, isFirst: true},
-		"the same path, ranked higher":   {others: []App{shared(0, "/api", 0)}, clashes: true},
-		"a longer path, ranked lower":    {others: []App{shared(2, "/api/x", 0)}},
-		"a longer path, and allow list":  {others: []App{shared(2, "/api/x", 0)}, change: withAllowList, isFirst: true},
-		"a longer path, ranked higher":   {others: []App{shared(2, "/api/x", 1)}, change: withAllowList},
-		"one lower, and a longer higher": {others: []App{shared(2, "/api", 0), shared(3, "/api/x", 1)}, clashes: true},
-		"another path":                   {others: []App{shared(0, "/b", 0), shared(2, "/c", 0)}},
+		"the same path, ranked lower":    {others: []app.App{shared(2, "/api", 0)}, isFirst: true},
+		"a shorter path, ranked lower":   {others: []app.App{shared(2, "/a", 0)}, isFirst: true},
+		"the same path, ranked higher":   {others: []app.App{shared(0, "/api", 0)}, clashes: true},
+		"a longer path, ranked lower":    {others: []app.App{shared(2, "/api/x", 0)}},
+		"a longer path, and allow list":  {others: []app.App{shared(2, "/api/x", 0)}, change: withAllowList, isFirst: true},
+		"a longer path, ranked higher":   {others: []app.App{shared(2, "/api/x", 1)}, change: withAllowList},
+		"one lower, and a longer higher": {others: []app.App{shared(2, "/api", 0), shared(3, "/api/x", 1)}, clashes: true},
+		"another path":                   {others: []app.App{shared(0, "/b", 0), shared(2, "/c", 0)}},
 	} {
 		h := newFake(true, 0)
 		problems := forceApply(t, h, append(c.others, appAt(1, "/api", c.change))...).Problems

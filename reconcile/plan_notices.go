@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -23,19 +24,7 @@ const noticeInfix = "/notice/"
 
 func isNoticeKey(key Key) bool { return strings.Contains(key.Name, noticeInfix) }
 
-// plainWord spells a task's id, or a group, with only the characters that Marathon's own ids have.
-func plainWord(id string) string {
-	// maxWord keeps a key well within what HAProxy takes. The end of a task's id is what sets it apart.
-	const maxWord = 256
-	return strings.Map(func(char rune) rune {
-		if isAlphanumeric(char) || char == '.' || char == '-' {
-			return char
-		}
-		return '_'
-	}, id[max(len(id)-maxWord, 0):])
-}
-
-// notices says when each notice runs out, by the [plainWord] of its task.
+// notices says when each notice runs out, by the [app.PlainWord] of its task.
 type notices map[string]time.Time
 
 // noticesOf returns those that HAProxy has for a service.
@@ -51,21 +40,21 @@ func (o *observed) noticesOf(service string) notices {
 }
 
 // isLeaving reports whether the source, or a notice that HAProxy has, says that a task is to be killed.
-func (n notices) isLeaving(task *Task, now time.Time) bool {
+func (n notices) isLeaving(task *app.Task, now time.Time) bool {
 	if task.Leaving && (task.NoticeEnds.IsZero() || now.Before(task.NoticeEnds)) {
 		return true
 	}
-	return len(n) > 0 && now.Before(n[plainWord(task.ID)])
+	return len(n) > 0 && now.Before(n[app.PlainWord(task.ID)])
 }
 
 // planNotices records the service's new notices, and removes those that have run out or whose tasks have ended.
 func (p *planner) planNotices(s *service) {
 	recorded, inForce := p.observed.noticesOf(s.Name), notices{}
 	for task := range s.tasks {
-		if task.State == Ended || len(recorded) == 0 && task.NoticeEnds.IsZero() {
+		if task.State == app.Ended || len(recorded) == 0 && task.NoticeEnds.IsZero() {
 			continue
 		}
-		word := plainWord(task.ID)
+		word := app.PlainWord(task.ID)
 		ends := slices.MaxFunc([]time.Time{task.NoticeEnds, recorded[word]}, time.Time.Compare)
 		if p.now.Before(ends) {
 			inForce[word] = ends

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/sorted"
@@ -29,9 +30,9 @@ type observed struct {
 	// hostRoutes has the services' routes by host.
 	hostRoutes route.Index
 	// drains are those that the entries record.
-	drains Drains
+	drains app.Drains
 	// spares lists each profile's spare backends, in order.
-	spares map[Profile][]string
+	spares map[app.Profile][]string
 	// declared is the result of [observed.indexDeclared].
 	declared map[string][]string
 	// touched, while not nil, gathers what changes, so that an older full read can be brought up to date.
@@ -53,7 +54,7 @@ func observe(state State) (*observed, error) {
 	}
 	o := &observed{
 		process: state.Process, facts: facts, backends: state.Backends, entries: state.Entries,
-		certificates: state.Certificates, keys: map[string]sorted.Set[Key]{}, spares: map[Profile][]string{},
+		certificates: state.Certificates, keys: map[string]sorted.Set[Key]{}, spares: map[app.Profile][]string{},
 	}
 	o.leastConnCrashes = ParseVersion(state.Process.Version).CrashesWithLeastConn()
 	if o.entries == nil {
@@ -242,7 +243,7 @@ func (o *observed) withServerChanged(backend Backend, c Command) Backend {
 	at, found := backend.find(c.Server.Name)
 	switch {
 	case !found && c.Verb == AddServer:
-		server := Server{Name: c.Server.Name, Addr: c.Server.Addr, ID: c.Server.ID, Weight: DefaultWeight, Maint: true}
+		server := Server{Name: c.Server.Name, Addr: c.Server.Addr, ID: c.Server.ID, Weight: app.DefaultWeight, Maint: true}
 		if o.process.Can.AddOptions {
 			server.Weight, server.CheckStopped = c.Server.Weight, c.Server.Check != nil
 		} else {
@@ -302,7 +303,7 @@ func (o *observed) bound(service string) string {
 
 // isManaged reports whether a backend's servers can be pacer's.
 func (o *observed) isManaged(backend string) bool {
-	return isSpare(backend) || isServiceName(backend) || o.owner(backend) != ""
+	return isSpare(backend) || app.IsServiceName(backend) || o.owner(backend) != ""
 }
 
 func (o *observed) isFreeSpare(backend string) bool {

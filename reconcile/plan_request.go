@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -197,7 +198,7 @@ func unmapped(ranges []netip.Prefix) []netip.Prefix {
 func (o *observed) answerBy(r route.Route, service string, u *url.URL, isRedirected bool) answer {
 	options, _ := parseSettings(o.entries[Key{Services, service}])
 	backend, path, isHTTPS := o.bound(service), cmp.Or(u.EscapedPath(), "/"), u.Scheme == "https"
-	isTCP := ownedProfile(o.entries[Key{Owners, backend}]).Mode == TCP
+	isTCP := ownedProfile(o.entries[Key{Owners, backend}]).Mode == app.TCP
 	isChallenge := strings.HasPrefix(path, route.ChallengePath) && !strings.Contains(path, "..") && !strings.Contains(path, "%")
 	isOwnRoot := path == "/" && (r.IsByHost() || slices.Contains(strings.Split(options.RootHosts, "/"), hostOf(u)))
 	switch {

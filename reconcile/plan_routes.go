@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -25,7 +26,7 @@ func (p *planner) planRoutes(name string, s *service, b placement) {
 		when, reason := phaseUnroute, "the service no longer has this route"
 		if s == nil {
 			reason = whyUnplaced(s)
-		} else if b.name != "" && route.NeedsHTTP() && b.profile.Mode != HTTP {
+		} else if b.name != "" && route.NeedsHTTP() && b.profile.Mode != app.HTTP {
 			when = phaseRevoke // Before a request can reach a backend that does not speak HTTP.
 		}
 		p.add(&change{
@@ -47,13 +48,13 @@ func (p *planner) claimRoutes(s *service, b placement) {
 			p.explainUnusable(s, b, r)
 			continue
 		}
-		code := RouteClash
+		code := app.RouteClash
 		if r.IsByPort() {
-			code = PortClash
+			code = app.PortClash
 		}
 		holder, exists := o.holder(r.Match)
 		if exists && holder == "" {
-			p.report(s.Name, problemf(s.app, code,
+			p.report(s.Name, app.Problemf(s.app, code,
 				"%s is taken by an entry that was added to the %s map by hand: delete that entry, or choose another route", r, routeKey(r.Match).Table))
 			continue
 		}
@@ -62,15 +63,15 @@ func (p *planner) claimRoutes(s *service, b placement) {
 			continue // Its rule covers the winner's route.
 		}
 		if winner != s {
-			p.report(s.Name, problemf(s.app, code,
+			p.report(s.Name, app.Problemf(s.app, code,
 				"%s goes to %s of %s and not to %s: %s", r, winner.Name, winner.app, s.Name,
-				s.advice("change one of the two, or give the app that should have it a higher HAPROXY_{n}_BACKEND_WEIGHT", "change the rule of one of the two apps")))
+				s.Advice("change one of the two, or give the app that should have it a higher HAPROXY_{n}_BACKEND_WEIGHT", "change the rule of one of the two apps")))
 			continue
 		}
 
 		if o.facts.cannotPassThrough(r) { // It keeps its entry, so that no neighbour gets the requests.
-			p.report(s.Name, problemf(s.app, ListenerOff,
-				"%s is not served, because TLS passthrough is turned off: %s", r, HowToUpdate("--no-tls-passthrough=false")))
+			p.report(s.Name, app.Problemf(s.app, app.ListenerOff,
+				"%s is not served, because TLS passthrough is turned off: %s", r, app.HowToUpdate("--no-tls-passthrough=false")))
 		}
 		r.Rules = p.rulesOf(s, r)
 		p.setRoute(s, b, r, holder)
@@ -126,7 +127,7 @@ func (p *planner) planHostParts() {
 // canCarry reports whether a route would work if the service won it. That of a service with no
 // backend works by answering 503, so that its requests never fall to a neighbour.
 func (p *planner) canCarry(s *service, b placement, r route.Route) bool {
-	lacksHTTP := b.name != "" && r.NeedsHTTP() && !r.OnlyGuards && b.profile.Mode != HTTP
+	lacksHTTP := b.name != "" && r.NeedsHTTP() && !r.OnlyGuards && b.profile.Mode != app.HTTP
 	if lacksHTTP || !p.observed.facts.hasListener(r) {
 		return false
 	}
@@ -148,8 +149,8 @@ func (p *planner) explainUnusable(s *service, b placement, r route.Route) {
 			p.report(s.Name, problem)
 		}
 	} else if r.IsByHost() {
-		p.report(s.Name, problemf(s.app, ListenerOff,
-			"HAProxy has no listener for %s: %s", r, HowToUpdate("--http-port PORT --https-port PORT")))
+		p.report(s.Name, app.Problemf(s.app, app.ListenerOff,
+			"HAProxy has no listener for %s: %s", r, app.HowToUpdate("--http-port PORT --https-port PORT")))
 	}
 }
 
@@ -202,18 +203,18 @@ func compareRanks(a, b *service) int {
 // One that restricts access needs no backend, and a closed one no task, or its requests would fall
 // to a rival that restricts nothing.
 func (p *planner) canServe(s *service) bool {
-	if s.Exposure == Closed {
+	if s.Exposure == app.Closed {
 		return true
 	}
-	if !s.restricts() && p.placements[s.Name].name == "" {
+	if !s.Restricts() && p.placements[s.Name].name == "" {
 		return false
 	}
 	unknown := map[netip.AddrPort]bool{}
 	for task := range s.tasks {
-		if task.isFit() {
+		if task.IsFit() {
 			return true
 		}
-		if task.State == Unknown {
+		if task.State == app.Unknown {
 			unknown[p.addressOf(s.Name, task)] = true
 		}
 	}

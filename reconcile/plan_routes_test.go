@@ -3,12 +3,14 @@ package reconcile
 import (
 	"slices"
 	"testing"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 func TestAnAllowListWithNoBackendKeepsItsRouteFromARival(t *testing.T) {
 	h := newFake(true, 0)
 	h.can.AddOptions = false
-	unserved := appAt(0, "/", func(s *Service) {
+	unserved := appAt(0, "/", func(s *app.Service) {
 		withAllowList(s)
 		s.Options.SendProxy = 2
 	})
@@ -19,7 +21,7 @@ func TestAnAllowListWithNoBackendKeepsItsRouteFromARival(t *testing.T) {
 
 func TestARedirectForAWholeHostLeavesHTTPSToItsApp(t *testing.T) {
 	h := newFake(true, 0)
-	redirecting := appAt(0, "/p", func(s *Service) {
+	redirecting := appAt(0, "/p", func(s *app.Service) {
 		withRedirect(s)
 		s.Routes = append(s.Routes, hostRoute("a.test").OnlyOver(false))
 	})

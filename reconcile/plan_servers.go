@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 var (
@@ -54,7 +56,7 @@ func (p *planner) planServer(name string, s *service, b placement, backend strin
 	e := p.endpoints[server.Addr]
 	isInOwnBackend := e != nil && backend == b.name
 	switch {
-	case isInOwnBackend && e.server == server && (e.needsServer() || e.isOld && e.isFit()):
+	case isInOwnBackend && e.server == server && (e.needsServer() || e.isOld && e.IsFit()):
 		return true
 	case server.isReaddressed():
 		c := p.retire(name, s, b, backend, *server)
@@ -103,10 +105,10 @@ func (p *planner) planEndpoints(s *service, b placement, endpoints []*endpoint) 
 		case e.server != nil:
 			p.mend(s, b, e)
 			continue
-		case !can.AddOptions && e.settings.needsServerOptions(): // A held server of a task that is no longer listed.
+		case !can.AddOptions && e.settings.NeedsServerOptions(): // A held server of a task that is no longer listed.
 			continue
 		case !p.canAddServers(b):
-			p.report(s.Name, problemf(s.app, LeastConnUnsafe,
+			p.report(s.Name, app.Problemf(s.app, app.LeastConnUnsafe,
 				"HAProxy %s can crash when a server is added to a leastconn backend, so %s gets no new task: %s", p.observed.process.Version, b.name, LeastConnUpgrade))
 			continue
 		case ids == nil:
@@ -117,7 +119,7 @@ func (p *planner) planEndpoints(s *service, b placement, endpoints []*endpoint) 
 }
 
 func (p *planner) canAddServers(b placement) bool {
-	return b.profile.Balance != LeastConn || !p.observed.leastConnCrashes
+	return b.profile.Balance != app.LeastConn || !p.observed.leastConnCrashes
 }
 
 func (p *planner) addServer(s *service, b placement, e *endpoint, ids usedIDs) {
@@ -150,7 +152,7 @@ func (p *planner) addServer(s *service, b placement, e *endpoint, ids usedIDs) {
 }
 
 // newSpec leaves the id and the weight to its caller.
-func newSpec(name string, addr netip.AddrPort, check *Check, settings *TaskSettings, isSticky bool) ServerSpec {
+func newSpec(name string, addr netip.AddrPort, check *app.Check, settings *app.TaskSettings, isSticky bool) ServerSpec {
 	spec := ServerSpec{Name: name, Addr: addr, Check: check, SlowStart: settings.SlowStart, TLS: settings.TLSToTasks, Options: settings.Options}
 	if isSticky {
 		spec.Cookie = cookieFor(bareName(name))
@@ -172,7 +174,7 @@ func (p *planner) isOutdated(s *service, b placement, e *endpoint, server Server
 	spec := newSpec(server.Name, e.addr, e.check, e.settings, s.Profile.Sticky)
 	// An old Data Plane API made its servers with no record, and with no TLS.
 	hasNoRecord := server.ID != 0 && !server.hasRecord()
-	if hasNoRecord && p.observed.facts != nil && e.settings.needsServerOptions() {
+	if hasNoRecord && p.observed.facts != nil && e.settings.NeedsServerOptions() {
 		return true
 	}
 	if !server.hasRecord() || server.ID == spec.idLike(server) {
@@ -208,7 +210,7 @@ func (p *planner) mend(s *service, b placement, e *endpoint) {
 		add(OpSetRules, "its task's check has another request", request[0])
 	}
 	switch suits := p.checkSuits(s, b, e); {
-	case suits && can.StartChecks && server.CheckStopped && e.isEnabled && (!e.isKept || e.State != Unknown):
+	case suits && can.StartChecks && server.CheckStopped && e.isEnabled && (!e.isKept || e.State != app.Unknown):
 		add(OpStartCheck, "its health check is not running", startCheck)
 	case suits || !can.StopChecks:
 	case server.CheckRunning && (e.isSure() || len(p.checkPathStep(s, b)) > 0), server.CheckStopped && server.Down:
@@ -222,31 +224,31 @@ func (p *planner) mend(s *service, b placement, e *endpoint) {
 	}
 }
 
-var noChecks = Problem{Code: CheckUnsupported, Message: "the Data Plane API cannot start health checks, so only Marathon's checks take a task out: use HAProxy's socket to have both"}
+var noChecks = app.Problem{Code: app.CheckUnsupported, Message: "the Data Plane API cannot start health checks, so only Marathon's checks take a task out: use HAProxy's socket to have both"}
 
 // reportShortfalls names what a task asks for that the transport cannot give.
 func (p *planner) reportShortfalls(s *service, e *endpoint) {
 	can := p.observed.process.Can
-	has := DefaultWeight
+	has := app.DefaultWeight
 	if e.server != nil && e.server.Weight != UnknownWeight {
 		has = e.server.Weight
 	} else if can.AddOptions {
 		has = e.weight
 	}
 	if has != e.weight && e.weight != 0 && !can.SetWeights {
-		p.report(s.Name, problemf(s.app, WeightUnsupported,
+		p.report(s.Name, app.Problemf(s.app, app.WeightUnsupported,
 			"this Data Plane API cannot set the weights of %s: upgrade it to 3.3.1 or later, or use HAProxy's socket", s.Name))
 	}
 	if e.Check != nil && !can.StartChecks {
 		p.report(s.Name, noChecks)
 	}
 	// Before 3.0, HAProxy places a new server on the hash ring before it makes up an id for it.
-	if s.Profile.Balance == BySource && !can.AddOptions && !ParseVersion(p.observed.process.Version).AtLeast(3, 0) {
-		p.report(s.Name, problemf(s.app, OptionUnsupported,
+	if s.Profile.Balance == app.BySource && !can.AddOptions && !ParseVersion(p.observed.process.Version).AtLeast(3, 0) {
+		p.report(s.Name, app.Problemf(s.app, app.OptionUnsupported,
 			"this Data Plane API cannot give the servers of %s an id, so balancing by source reaches only two of its tasks: upgrade the API to 3.2 or HAProxy to 3.0, or use HAProxy's socket", s.Name))
 	}
-	if (e.settings.SlowStart > 0 || e.settings.Options != ServerOptions{}) && !can.AddOptions || s.Profile.Sticky && !can.Cookies {
-		p.report(s.Name, problemf(s.app, OptionUnsupported,
+	if (e.settings.SlowStart > 0 || e.settings.Options != app.ServerOptions{}) && !can.AddOptions || s.Profile.Sticky && !can.Cookies {
+		p.report(s.Name, app.Problemf(s.app, app.OptionUnsupported,
 			"this Data Plane API cannot give the servers of %s a slow start, a cookie, a connection limit or HTTP/2: upgrade it and HAProxy to 3.2 or later, or use HAProxy's socket", s.Name))
 	}
 }
@@ -255,12 +257,12 @@ func (p *planner) reportShortfalls(s *service, e *endpoint) {
 func (p *planner) removal(name string, s *service, b placement, backend string, server Server) *change {
 	spec := &ServerSpec{Name: server.Name, Addr: server.Addr, ID: server.ID, Weight: server.Weight}
 	if spec.Weight == UnknownWeight {
-		spec.Weight = DefaultWeight
+		spec.Weight = app.DefaultWeight
 	}
 	c := serverChange(OpRemoveServer, name, backend, spec, "no task has this address any more")
 	c.loss = lossAbsent
 	switch e := p.endpoints[server.Addr]; {
-	case s != nil && s.Exposure != Open && b.name == "" && p.observed.isDeclared(backend):
+	case s != nil && s.Exposure != app.Open && b.name == "" && p.observed.isDeclared(backend):
 		// The operator's own frontends lead there, so the guard must not hold the server.
 		c.Reason, c.loss, c.urgent, c.Closes = whyUnplaced(s), lossCertain, true, !server.Maint
 	case s != nil && b.name == "":
@@ -269,16 +271,16 @@ func (p *planner) removal(name string, s *service, b placement, backend string, 
 		c.Reason, c.loss = hasAnotherServer, lossCertain
 	case e == nil && s != nil && s.refused[server.Addr]:
 		c.Reason, c.loss, c.urgent, c.Closes = "its app's access rules cannot be enforced in its deployment group", lossCertain, true, !server.Maint
-	case e != nil && e.State == Ended || p.departedTask(name, server.Addr).State == Ended:
+	case e != nil && e.State == app.Ended || p.departedTask(name, server.Addr).State == app.Ended:
 		c.Reason, c.loss, c.urgent, c.mayAnswer = "the task has ended", lossCertain, true, true
 	case e != nil && e.isLeaving:
 		c.Reason, c.loss = whyLeaving, lossCertain
-	case e != nil && e.State == Unreachable && server.Down:
+	case e != nil && e.State == app.Unreachable && server.Down:
 		c.Reason, c.loss = e.Reason+", and it fails HAProxy's check", lossCertain
-	case e != nil && (e.State == Failing || e.State == Suspect):
+	case e != nil && (e.State == app.Failing || e.State == app.Suspect):
 		c.Reason, c.loss = e.Reason, lossFailing
 	case e != nil:
-		c.Reason, c.isUnproven = e.Reason, e.Liveness == LivenessUnproven
+		c.Reason, c.isUnproven = e.Reason, e.Liveness == app.LivenessUnproven
 	case s != nil && s.isAbsenceExplained:
 		c.loss = lossExplained
 	}
@@ -311,7 +313,7 @@ func (p *planner) retire(name string, s *service, b placement, backend string, s
 	case o.process.Can.CutSessions:
 		c.steps = append(c.steps, step{phase: when, verb: CutSessions})
 	default:
-		p.report(name, Problem{Code: OptionUnsupported, Message: "the Data Plane API cannot cut connections, so --drain-timeout has no effect: use HAProxy's socket"})
+		p.report(name, app.Problem{Code: app.OptionUnsupported, Message: "the Data Plane API cannot cut connections, so --drain-timeout has no effect: use HAProxy's socket"})
 	}
 	c.steps = append(c.steps, step{phase: when, verb: DeleteServer})
 	p.add(c)

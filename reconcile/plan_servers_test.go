@@ -12,18 +12,19 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
 // checked gives an app an HTTP check, which those of its tasks that have no settings share.
-func checked(app App, path string) App {
-	s := app.Services[0]
+func checked(a app.App, path string) app.App {
+	s := a.Services[0]
 	s.Profile.HTTPCheck, s.CheckPath, s.Tasks = true, path, slices.Clone(s.Tasks)
 	for i := range s.Tasks {
-		s.Tasks[i].Check = &Check{Interval: time.Second, Fall: 2}
+		s.Tasks[i].Check = &app.Check{Interval: time.Second, Fall: 2}
 	}
-	app.Services = []Service{s}
-	return app
+	a.Services = []app.Service{s}
+	return a
 }
 
 // checkedPaths returns what HAProxy asks of each task in service, by its number. It is empty for no check.
@@ -45,7 +46,7 @@ func checkedPaths(h *fakeHAProxy) map[int]string {
 func TestATaskIsNeverCheckedByAnotherVersionsPath(t *testing.T) {
 	h, old, rolling := newFake(true, 0), checked(appOf(0, 2), "/old"), checked(appOf(0, 3), "/new")
 	for i := range 2 {
-		rolling.Services[0].Tasks[i].Settings = &TaskSettings{CheckPath: "/old"}
+		rolling.Services[0].Tasks[i].Settings = &app.TaskSettings{CheckPath: "/old"}
 	}
 	forceApply(t, h, old)
 	h.after = func(c Command) {
@@ -59,7 +60,7 @@ func TestATaskIsNeverCheckedByAnotherVersionsPath(t *testing.T) {
 	}
 
 	rollback := checked(appOf(0, 3), "/old")
-	rollback.Services[0].Tasks[2].Settings = &TaskSettings{CheckPath: "/new"}
+	rollback.Services[0].Tasks[2].Settings = &app.TaskSettings{CheckPath: "/new"}
 	if forceApply(t, h, rollback); !maps.Equal(checkedPaths(h), map[int]string{0: "/old", 1: "/old", 2: ""}) {
 		t.Errorf("after the rollback the checks ask for %v", checkedPaths(h))
 	}
@@ -67,7 +68,7 @@ func TestATaskIsNeverCheckedByAnotherVersionsPath(t *testing.T) {
 
 func TestThePathWaitsForTheChecksThatItDoesNotSuit(t *testing.T) {
 	h, next := newFake(true, 0), checked(appOf(0, 1), "/new")
-	next.Services[0].Tasks[0].Settings = &TaskSettings{CheckPath: "/old"}
+	next.Services[0].Tasks[0].Settings = &app.TaskSettings{CheckPath: "/old"}
 	forceApply(t, h, checked(appOf(0, 1), "/old"))
 	h.refuse = StopCheck
 	if result := tryApply(t, h, false, next); result.Err == nil || checkedPaths(h)[0] != "/old" {
@@ -78,7 +79,7 @@ func TestThePathWaitsForTheChecksThatItDoesNotSuit(t *testing.T) {
 func TestChecksWaitForThePathThatSuitsThem(t *testing.T) {
 	h, next := newFake(true, 0), checked(appOf(0, 1), "/new")
 	forceApply(t, h, checked(appOf(0, 0), "/old"))
-	next.Services[0].Tasks[0].Settings = &TaskSettings{CheckPath: "/new"}
+	next.Services[0].Tasks[0].Settings = &app.TaskSettings{CheckPath: "/new"}
 	next.Services[0].CheckPath = "/old"
 	forceApply(t, h, next)
 	h.refuse, next.Services[0].CheckPath = SetEntry, "/new"
@@ -90,20 +91,20 @@ func TestChecksWaitForThePathThatSuitsThem(t *testing.T) {
 func TestANewServerWaitsForThePathThatSuitsIt(t *testing.T) {
 	for refused, path := range map[Verb]string{AddEntry: "/old", DeleteEntry: "/new"} {
 		t.Run(string(refused), func(t *testing.T) {
-			h, app := newFake(true, 0), checked(appOf(0, 2), "/new")
+			h, a := newFake(true, 0), checked(appOf(0, 2), "/new")
 			h.serverChecks = true
 			h.restart()
 			forceApply(t, h, checked(appOf(0, 1), "/new"))
 			if refused == DeleteEntry {
 				h.entries[serverCheckKey("app0_10000", "127_1_0_0_31001")] = serverCheckValue("/stale", "app0_10000")
 			}
-			app.Services[0].Tasks[1].Settings = &TaskSettings{CheckPath: path}
+			a.Services[0].Tasks[1].Settings = &app.TaskSettings{CheckPath: path}
 			h.refuse = refused
-			if result := tryApply(t, h, false, app); result.Err == nil || !maps.Equal(checkedPaths(h), map[int]string{0: "/new"}) {
+			if result := tryApply(t, h, false, a); result.Err == nil || !maps.Equal(checkedPaths(h), map[int]string{0: "/new"}) {
 				t.Errorf("the checks ask for %v, and the error is %v", checkedPaths(h), result.Err)
 			}
 			h.refuse = ""
-			if forceApply(t, h, app); checkedPaths(h)[1] != path {
+			if forceApply(t, h, a); checkedPaths(h)[1] != path {
 				t.Errorf("after another try the checks ask for %v", checkedPaths(h))
 			}
 		})
@@ -111,7 +112,7 @@ func TestANewServerWaitsForThePathThatSuitsIt(t *testing.T) {
 }
 
 func TestEachAppOfAGroupKeepsItsOwnCheckAndOptions(t *testing.T) {
-	h, blue, green := newFake(true, 0), checked(grouped(1, 1, Deployment{Share: new(50)}), "/blue"), checked(grouped(2, 2, Deployment{}), "/green")
+	h, blue, green := newFake(true, 0), checked(grouped(1, 1, app.Deployment{Share: new(50)}), "/blue"), checked(grouped(2, 2, app.Deployment{}), "/green")
 	green.Services[0].Tasks, green.Services[0].TLSToTasks = green.Services[0].Tasks[1:], true
 	forceApply(t, h, blue, green)
 	if want := map[int]string{0: "/blue", 1: ""}; !maps.Equal(checkedPaths(h), want) {
@@ -125,25 +126,25 @@ func TestEachAppOfAGroupKeepsItsOwnCheckAndOptions(t *testing.T) {
 }
 
 func TestAServerThatItsStoppedCheckLeftDownIsBroughtUp(t *testing.T) {
-	h, app := newFake(true, 0), checked(appOf(0, 1), "/new")
-	app.Services[0].Tasks[0].Settings = &TaskSettings{CheckPath: "/old"}
-	forceApply(t, h, app)
+	h, a := newFake(true, 0), checked(appOf(0, 1), "/new")
+	a.Services[0].Tasks[0].Settings = &app.TaskSettings{CheckPath: "/old"}
+	forceApply(t, h, a)
 	h.backends["app0_10000"].Servers[0].Down = true
-	if forceApply(t, h, app); h.backends["app0_10000"].Servers[0].Down {
+	if forceApply(t, h, a); h.backends["app0_10000"].Servers[0].Down {
 		t.Error("it is still down")
 	}
 }
 
 func TestAServerWithOtherOptionsIsReplacedMakeBeforeBreak(t *testing.T) {
-	for name, change := range map[string]func(*Service){
-		"check port": func(s *Service) { s.Tasks[0].Check.Port = 9000 },
-		"interval":   func(s *Service) { s.Tasks[0].Check.Interval = time.Minute },
-		"fall":       func(s *Service) { s.Tasks[0].Check.Fall = 3 },
-		"check TLS":  func(s *Service) { s.Tasks[0].Check.TLS = true },
-		"no check":   func(s *Service) { s.Tasks[0].Check = nil },
-		"slow start": func(s *Service) { s.SlowStart = time.Minute },
-		"TLS":        func(s *Service) { s.TLSToTasks = true },
-		"cookie":     func(s *Service) { s.Profile.Sticky = true },
+	for name, change := range map[string]func(*app.Service){
+		"check port": func(s *app.Service) { s.Tasks[0].Check.Port = 9000 },
+		"interval":   func(s *app.Service) { s.Tasks[0].Check.Interval = time.Minute },
+		"fall":       func(s *app.Service) { s.Tasks[0].Check.Fall = 3 },
+		"check TLS":  func(s *app.Service) { s.Tasks[0].Check.TLS = true },
+		"no check":   func(s *app.Service) { s.Tasks[0].Check = nil },
+		"slow start": func(s *app.Service) { s.SlowStart = time.Minute },
+		"TLS":        func(s *app.Service) { s.TLSToTasks = true },
+		"cookie":     func(s *app.Service) { s.Profile.Sticky = true },
 	} {
 		t.Run(name, func(t *testing.T) {
 			h, fresh, app := newFake(true, 0, "app0_10000"), newFake(true, 0, "app0_10000"), checked(appOf(0, 1), "/")
@@ -172,11 +173,11 @@ func TestAServerWithOtherOptionsIsReplacedMakeBeforeBreak(t *testing.T) {
 func TestAHeldServerKeepsItsProtocolThoughItsTaskWasNeverRead(t *testing.T) {
 	for protocol := range 12 {
 		synctest.Test(t, func(t *testing.T) {
-			h, mirror, app := newFake(true, 0), &lastSnapshot{}, checked(appOf(0, 1), "/")
-			s := &app.Services[0]
-			s.TLSToTasks, s.Options = protocol%2 == 1, ServerOptions{HTTP2: protocol/2%2 == 1, SendProxy: uint8(protocol / 4)}
-			forceApply(t, h, app)
-			run := startSidecar(t, Config{Targets: []Target{h}, Mirror: mirror, Guard: DefaultGuard()}, App{ID: "/unserved"})
+			h, mirror, a := newFake(true, 0), &lastSnapshot{}, checked(appOf(0, 1), "/")
+			s := &a.Services[0]
+			s.TLSToTasks, s.Options = protocol%2 == 1, app.ServerOptions{HTTP2: protocol/2%2 == 1, SendProxy: uint8(protocol / 4)}
+			forceApply(t, h, a)
+			run := startSidecar(t, Config{Targets: []Target{h}, Mirror: mirror, Guard: DefaultGuard()}, app.App{ID: "/unserved"})
 			run.after(mirrorInterval)
 			saved := mirror.Load().Backends[0].Servers[0]
 			h.restart()
@@ -219,10 +220,10 @@ func TestNoServerIsAddedToLeastConnWhereThatCrashesHAProxy(t *testing.T) {
 		"3.0.11": false, "3.2.5": false, "3.2.6-1~bpo12+1": true, "3.2.18": true, "3.2.19": false, "3.3.0": true, "3.3.9": true, "3.3.10": false, "3.4-dev9": false,
 	} {
 		h, apps := newFake(false, 1, "app1_10000"), appsOf(2, 1)
-		h.version, h.backends["app1_10000"] = version, Backend{Mode: HTTP, Balance: LeastConn}
-		apps[0].Services[0].Profile.Balance = LeastConn
+		h.version, h.backends["app1_10000"] = version, Backend{Mode: app.HTTP, Balance: app.LeastConn}
+		apps[0].Services[0].Profile.Balance = app.LeastConn
 		result := forceApply(t, h, apps...)
-		added := slices.ContainsFunc(h.sent, func(c Command) bool { return c.Verb == AddServer && h.backends[c.Backend].Balance == LeastConn })
+		added := slices.ContainsFunc(h.sent, func(c Command) bool { return c.Verb == AddServer && h.backends[c.Backend].Balance == app.LeastConn })
 		isReported := slices.Equal(codes(result.Problems), []string{"/app0 leastconn-unsafe", "/app1 leastconn-unsafe"})
 		if added == crashes || isReported != crashes || len(servingPorts(h, "app0.test")) != 1 {
 			t.Errorf("%s: sent %v, with the problems %v", version, h.sent, result.Problems)
@@ -231,11 +232,11 @@ func TestNoServerIsAddedToLeastConnWhereThatCrashesHAProxy(t *testing.T) {
 }
 
 func TestWithNoSpareFreeANewServicePortIsServedFromTheOldBackend(t *testing.T) {
-	at := func(port uint16, tasks int) App {
-		app := appOf(0, tasks)
-		s := &app.Services[0]
-		s.Name, s.Routes = ServiceName(app.ID, port), append(s.Routes, route.ForPort(netip.Addr{}, port, false))
-		return app
+	at := func(port uint16, tasks int) app.App {
+		a := appOf(0, tasks)
+		s := &a.Services[0]
+		s.Name, s.Routes = app.ServiceName(a.ID, port), append(s.Routes, route.ForPort(netip.Addr{}, port, false))
+		return a
 	}
 	h := newFake(false, 2)
 	forceApply(t, h, at(10000, 1), appOf(1, 1))
@@ -258,18 +259,18 @@ func TestWithNoSpareFreeANewServicePortIsServedFromTheOldBackend(t *testing.T) {
 func TestWhatIsHeldIsLeftExactlyAsItIs(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		h, apps := fakes().Draw(t, "haproxy")(), clusters().Draw(t, "apps")
-		for _, app := range apps {
+		for _, a := range apps {
 			text := rapid.SampledFrom([]string{"", "/x"})
-			app.Services[0].HTTP = HTTPOptions{
-				rapid.Bool().Draw(t, "redirect"), rapid.Bool().Draw(t, "HSTS"), text.Draw(t, "strip"), text.Draw(t, "location"), text.Draw(t, "root"),
-				rapid.SampledFrom([]string{"", "a.test/b.test"}).Draw(t, "root hosts"),
-				time.Duration(rapid.IntRange(0, 2).Draw(t, "server")) * time.Second, time.Duration(rapid.IntRange(0, 2).Draw(t, "tunnel")) * time.Minute,
+			a.Services[0].HTTP = app.HTTPOptions{
+				RedirectToHTTPS: rapid.Bool().Draw(t, "redirect"), HSTS: rapid.Bool().Draw(t, "HSTS"), StripPrefix: text.Draw(t, "strip"), LocationPrefix: text.Draw(t, "location"), RootRedirect: text.Draw(t, "root"),
+				RootHosts:     rapid.SampledFrom([]string{"", "a.test/b.test"}).Draw(t, "root hosts"),
+				ServerTimeout: time.Duration(rapid.IntRange(0, 2).Draw(t, "server")) * time.Second, TunnelTimeout: time.Duration(rapid.IntRange(0, 2).Draw(t, "tunnel")) * time.Minute,
 			}
-			s := &app.Services[0]
-			s.GuardsHosts, s.CheckHost = s.Exposure != Open && rapid.Bool().Draw(t, "guards"), rapid.SampledFrom([]string{"", "www"}).Draw(t, "check host")
+			s := &a.Services[0]
+			s.GuardsHosts, s.CheckHost = s.Exposure != app.Open && rapid.Bool().Draw(t, "guards"), rapid.SampledFrom([]string{"", "www"}).Draw(t, "check host")
 			s.Options.MaxConn = rapid.Int32Range(0, 1).Draw(t, "maxconn")
-			if s.Profile.Mode == TCP {
-				s.Profile.Idle = rapid.SampledFrom([]Idle{"", IdleDay}).Draw(t, "idle")
+			if s.Profile.Mode == app.TCP {
+				s.Profile.Idle = rapid.SampledFrom([]app.Idle{"", app.IdleDay}).Draw(t, "idle")
 			}
 			s.Routes = append(s.Routes, rapid.SampledFrom([]route.Route{
 				mustRoute(route.ForHost("a.test", "/below")), mustRoute(route.ForSuffix(".test")), mustRoute(route.ForPrefix("a")),
@@ -288,7 +289,7 @@ func TestAnOldBackendOutlastsItsRetries(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startSidecar(t, Config{}, appOf(0, 2))
 		moved := appOf(0, 2)
-		moved.Update, moved.Services[0].Profile.Balance = Restarting, LeastConn
+		moved.Update, moved.Services[0].Profile.Balance = app.Restarting, app.LeastConn
 		s.source.set(moved)
 		s.announce(moved.ID)
 		s.after(time.Second)
@@ -301,9 +302,9 @@ func TestAnOldBackendOutlastsItsRetries(t *testing.T) {
 }
 
 func TestABackendThatTrafficHasLeftKeepsItsServersForRetries(t *testing.T) {
-	for name, change := range map[string]func(*Service){
-		"another profile":      func(s *Service) { s.Profile.Balance = LeastConn },
-		"another service port": func(s *Service) { s.Name = "app0_10001" },
+	for name, change := range map[string]func(*app.Service){
+		"another profile":      func(s *app.Service) { s.Profile.Balance = app.LeastConn },
+		"another service port": func(s *app.Service) { s.Name = "app0_10001" },
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			s, moved := startSidecar(t, Config{}, appOf(0, 12)), appOf(0, 12)
@@ -327,7 +328,7 @@ func TestOnlyAPacerThatKnowsTheTaskChoosesBetweenItsTwoServers(t *testing.T) {
 	twin.Name = secondPrefix + twin.Name
 	backend.Servers = append(backend.Servers, twin)
 	h.backends["app0_10000"] = backend
-	for state, want := range map[TaskState]int{Unknown: 0, Serving: 1} {
+	for state, want := range map[app.TaskState]int{app.Unknown: 0, app.Serving: 1} {
 		if ops := planOnce(t, h, withState(appOf(0, 1), state, 0)).Operations; len(ops) != want {
 			t.Errorf("for a task that is %s, the plan is %+v", state, ops)
 		}
@@ -337,7 +338,7 @@ func TestOnlyAPacerThatKnowsTheTaskChoosesBetweenItsTwoServers(t *testing.T) {
 func TestATaskWithNoVerdictServesOnWhenItsServicePortChanges(t *testing.T) {
 	heavy := appOf(0, 1)
 	heavy.Services[0].Tasks[0].Weight = 7
-	h, moved := filledWith(t, heavy), unjudged(appOf(0, 2), LivenessUnread)
+	h, moved := filledWith(t, heavy), unjudged(appOf(0, 2), app.LivenessUnread)
 	moved.Services[0].Name = "app0_10001"
 	tryApply(t, h, false, moved)
 	if d := h.routes()[routeKey(hostRoute("app0.test").Match)]; d.Service != "app0_10001" || len(d.Weights) != 1 || d.Weights[taskOf(0, 0).Addr] != 7 {

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -43,21 +44,21 @@ func (p *planner) asFound(s *service) *service {
 	found.Routes = order.Union(slices.Clip(has.Routes), s.guardRoutes(), matchOfRoute)
 	found.GuardsHosts = s.GuardsHosts || has.GuardsHosts
 	if has.isUnserved {
-		if s.Exposure == Open || p.observed.isDeclared(s.Name) {
-			found.Exposure = Closed
+		if s.Exposure == app.Open || p.observed.isDeclared(s.Name) {
+			found.Exposure = app.Closed
 		}
 		return &found
 	}
 	// The backend may have been written for newer rules.
 	if p.observed.namesRules(s.Name) {
-		found.Rules = AccessRules{}
+		found.Rules = app.AccessRules{}
 	}
 	if p.observed.facts == nil {
 		return &found
 	}
 	found.Allow, found.HTTP, found.Origin = has.Allow, has.HTTP, has.Origin
 	found.CheckPath, found.CheckHost = has.CheckPath, has.CheckHost
-	if has.Exposure != DeclaredOnly {
+	if has.Exposure != app.DeclaredOnly {
 		found.Exposure, found.Profile = has.Exposure, has.Profile
 	}
 	return &found

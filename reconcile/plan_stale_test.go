@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // blind makes every read of the source fail, and lets the reconciler find that out.
@@ -22,8 +24,8 @@ func (s *sidecar) blind() {
 }
 
 // anyClusters mixes the apps that compete for routes with those whose rules cover their neighbours.
-func anyClusters() *rapid.Generator[[]App] {
-	return rapid.OneOf(clusters(), rapid.SliceOfNDistinct(neighbours(), 0, 4, func(app App) string { return app.ID }))
+func anyClusters() *rapid.Generator[[]app.App] {
+	return rapid.OneOf(clusters(), rapid.SliceOfNDistinct(neighbours(), 0, 4, func(app app.App) string { return app.ID }))
 }
 
 func (h *fakeHAProxy) routesNow() (routes map[Key]destination, values map[Key]string) {
@@ -97,9 +99,9 @@ func TestAPacerThatCannotReadTheSourceStillAppliesItsNews(t *testing.T) {
 func TestARestartedHAProxyGetsTheRulesThatAnotherPacerHasJustAdded(t *testing.T) {
 	inner := from(appOf(0, 1), false, "internal")
 	for name, source := range map[string]*fakeSource{
-		"the source has failed": {apps: []App{inner}},
+		"the source has failed": {apps: []app.App{inner}},
 		"it was never read":     {err: errors.New("no leader")},
-		"the group is another":  {apps: []App{outside(inner), appOf(1, 1)}},
+		"the group is another":  {apps: []app.App{outside(inner), appOf(1, 1)}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			s := startSidecar(t, Config{Targets: []Target{filledWith(t, inner)}, Source: source, Groups: []string{"external"}})
@@ -121,29 +123,29 @@ func TestARestartedHAProxyGetsTheRulesThatAnotherPacerHasJustAdded(t *testing.T)
 
 func TestAnOldViewAcceptsABackendThatWasWrittenForNewerRules(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		h, app := newFake(true, 0, "app0_10000"), appOf(0, 1)
-		declare := func(rules RuleSet) {
+		h, a := newFake(true, 0, "app0_10000"), appOf(0, 1)
+		declare := func(rules app.RuleSet) {
 			h.locked(func() {
-				h.declared["app0_10000"] = Backend{Mode: HTTP, Balance: RoundRobin, ID: rules.BackendID("app0_10000")}
+				h.declared["app0_10000"] = Backend{Mode: app.HTTP, Balance: app.RoundRobin, ID: rules.BackendID("app0_10000")}
 			})
 			h.restart()
 		}
-		old := RuleSet{Digest: 1}
-		app.Services[0].Exposure, app.Services[0].Rules = DeclaredOnly, AccessRules{old, old}
+		old := app.RuleSet{Digest: 1}
+		a.Services[0].Exposure, a.Services[0].Rules = app.DeclaredOnly, app.AccessRules{Backend: old, All: old}
 		declare(old)
-		s := startSidecar(t, Config{Targets: []Target{h}}, app)
+		s := startSidecar(t, Config{Targets: []Target{h}}, a)
 		s.blind()
-		declare(RuleSet{Digest: 2})
+		declare(app.RuleSet{Digest: 2})
 		s.after(2 * time.Second)
 		s.wantServing(1, "with another id")
-		declare(RuleSet{})
+		declare(app.RuleSet{})
 		s.after(2 * time.Second)
 		s.wantServing(0, "with none")
 
-		declare(RuleSet{Digest: 3})
-		app.Services = slices.Clone(app.Services)
-		app.Services[0].Rules = AccessRules{RuleSet{Digest: 3}, RuleSet{Digest: 3}}
-		forceApply(t, h, app)
+		declare(app.RuleSet{Digest: 3})
+		a.Services = slices.Clone(a.Services)
+		a.Services[0].Rules = app.AccessRules{Backend: app.RuleSet{Digest: 3}, All: app.RuleSet{Digest: 3}}
+		forceApply(t, h, a)
 		s.after(2 * time.Second)
 		s.wantServing(1, "once another pacer has opened it")
 	})

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/route"
@@ -13,7 +14,7 @@ import (
 
 // served is a service as an HAProxy process has it, with the servers that take its traffic.
 type served struct {
-	Service
+	app.Service
 	servers []Server
 	// isUnserved is set if it has nothing but routes, which answer 503.
 	isUnserved bool
@@ -34,13 +35,13 @@ func (o *observed) served(name string) *served {
 	if backend == "" && !o.isUnserved(name) {
 		return nil
 	}
-	s := &served{Service: Service{Name: name, Profile: ownedProfile(o.entries[Key{Owners, backend}])}, isUnserved: backend == ""}
+	s := &served{Service: app.Service{Name: name, Profile: ownedProfile(o.entries[Key{Owners, backend}])}, isUnserved: backend == ""}
 	s.Origin = parseOrigin(o.entries[originKey(name)])
 	check := o.entries[Key{Checks, backend}]
 	s.CheckPath, s.CheckHost = entry.Check.Path.Of(check), entry.Check.Host.Of(check)
 	if o.isDeclared(backend) {
 		// The operator's backend may enforce rules that no other would.
-		s.Exposure, s.Profile = DeclaredOnly, Profile{Mode: o.backends[backend].Mode, Balance: RoundRobin, HTTPCheck: s.CheckPath != ""}
+		s.Exposure, s.Profile = app.DeclaredOnly, app.Profile{Mode: o.backends[backend].Mode, Balance: app.RoundRobin, HTTPCheck: s.CheckPath != ""}
 	}
 	var isRestricted bool
 	s.HTTP, isRestricted = parseSettings(o.entries[Key{Services, name}])
@@ -50,7 +51,7 @@ func (o *observed) served(name string) *served {
 		s.Allow = o.allowed(name)
 	}
 	if isRestricted && len(s.Allow) == 0 || s.isUnserved {
-		s.Exposure = Closed
+		s.Exposure = app.Closed
 	}
 	for _, server := range o.backends[backend].Servers {
 		if server.isServing() {

@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -26,13 +27,13 @@ func servingPorts(h *fakeHAProxy, host string) []int {
 func TestTasksWithNoVerdict(t *testing.T) {
 	for name, test := range map[string]struct {
 		serving int
-		state   TaskState
+		state   app.TaskState
 		want    []int
 	}{
-		"young ones keep what they have":         {2, Unknown, []int{0, 1}},
-		"young ones get nothing new":             {0, Unknown, nil},
-		"old ones follow HAProxy's verdicts":     {2, Presumed, []int{0, 1}},
-		"old ones fill an HAProxy that has none": {0, Presumed, []int{0, 1, 2}},
+		"young ones keep what they have":         {2, app.Unknown, []int{0, 1}},
+		"young ones get nothing new":             {0, app.Unknown, nil},
+		"old ones follow HAProxy's verdicts":     {2, app.Presumed, []int{0, 1}},
+		"old ones fill an HAProxy that has none": {0, app.Presumed, []int{0, 1, 2}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newFake(true, 0)
@@ -46,17 +47,17 @@ func TestTasksWithNoVerdict(t *testing.T) {
 }
 
 func TestAnUnresolvedHostKeepsItsServer(t *testing.T) {
-	h, app := newFake(true, 0), appOf(0, 2)
-	tasks := app.Services[0].Tasks
+	h, a := newFake(true, 0), appOf(0, 2)
+	tasks := a.Services[0].Tasks
 	tasks[0].Host, tasks[1].Host = "agent-1.test", "agent-1.test.other"
-	forceApply(t, h, app)
+	forceApply(t, h, a)
 	if name := h.backends["app0_10000"].Servers[0].Name; name != "agent-1_test_127_1_0_0_31000" {
 		t.Errorf("the server is named %s", name)
 	}
 	for i := range tasks {
-		tasks[i].Host, tasks[i].State, tasks[i].Addr = "agent-1.test", Unknown, netip.AddrPortFrom(netip.Addr{}, tasks[i].Addr.Port())
+		tasks[i].Host, tasks[i].State, tasks[i].Addr = "agent-1.test", app.Unknown, netip.AddrPortFrom(netip.Addr{}, tasks[i].Addr.Port())
 	}
-	if forceApply(t, h, app); !slices.Equal(servingPorts(h, "app0.test"), []int{0}) {
+	if forceApply(t, h, a); !slices.Equal(servingPorts(h, "app0.test"), []int{0}) {
 		t.Errorf("tasks %v serve, want only the one that is still on its host", servingPorts(h, "app0.test"))
 	}
 }
@@ -67,7 +68,7 @@ func TestWhatIsForeignSurvives(t *testing.T) {
 	ownName := Server{Name: "127_1_0_0_31000", Addr: taskOf(0, 0).Addr}
 	usurper := Server{Name: "127_1_0_0_31001", Addr: netip.MustParseAddrPort("127.9.9.9:80")}
 	h.backends["legacy"] = Backend{Servers: []Server{ownName}}
-	h.backends["app0_10000"] = Backend{Mode: HTTP, Servers: []Server{usurper}}
+	h.backends["app0_10000"] = Backend{Mode: app.HTTP, Servers: []Server{usurper}}
 	h.entries[routeKey(hostRoute("app1.test").Match)] = "legacy"
 
 	result := forceApply(t, h, appOf(0, 2), appOf(1, 1))
@@ -81,13 +82,13 @@ func TestWhatIsForeignSurvives(t *testing.T) {
 }
 
 func TestTextFromASourceNeverReachesHAProxy(t *testing.T) {
-	for name, spoil := range map[string]func(*Service){
-		"name":    func(s *Service) { s.Name = "x;shutdown frontend y_1" },
-		"path":    func(s *Service) { s.CheckPath = "/x\nshutdown frontend y" },
-		"prefix":  func(s *Service) { s.HTTP.StripPrefix = "/x|open" },
-		"payload": func(s *Service) { s.HTTP.RootRedirect = "/x<<" },
-		"profile": func(s *Service) { s.Profile.Balance = "uri; x" },
-		"weight":  func(s *Service) { s.Tasks[0].Weight = 257 },
+	for name, spoil := range map[string]func(*app.Service){
+		"name":    func(s *app.Service) { s.Name = "x;shutdown frontend y_1" },
+		"path":    func(s *app.Service) { s.CheckPath = "/x\nshutdown frontend y" },
+		"prefix":  func(s *app.Service) { s.HTTP.StripPrefix = "/x|open" },
+		"payload": func(s *app.Service) { s.HTTP.RootRedirect = "/x<<" },
+		"profile": func(s *app.Service) { s.Profile.Balance = "uri; x" },
+		"weight":  func(s *app.Service) { s.Tasks[0].Weight = 257 },
 	} {
 		t.Run(name, func(t *testing.T) {
 			h, bad := newFake(true, 0), appOf(1, 1)
@@ -102,7 +103,7 @@ func TestTextFromASourceNeverReachesHAProxy(t *testing.T) {
 
 func TestWithNoSpareLeftAServiceStaysWhereItIs(t *testing.T) {
 	h, apps := newFake(false, 1), appsOf(2, 1)
-	apps[1].Services[0].Profile.Balance = LeastConn
+	apps[1].Services[0].Profile.Balance = app.LeastConn
 	forceApply(t, h, apps...)
 	result := forceApply(t, h, appsOf(2, 2)...)
 	if got := codes(result.Problems); !slices.Equal(got, []string{"/app1 no-spare-backend"}) || len(servingPorts(h, "app1.test")) != 2 {
@@ -111,27 +112,27 @@ func TestWithNoSpareLeftAServiceStaysWhereItIs(t *testing.T) {
 }
 
 func TestWhatATransportCannotDoIsReportedAndNotRetried(t *testing.T) {
-	h, app := newFake(false, 1), appOf(0, 3)
+	h, a := newFake(false, 1), appOf(0, 3)
 	h.can = Abilities{}
-	tasks := app.Services[0].Tasks
-	tasks[0].Weight, tasks[1].Weight, tasks[2].Check = 0, 5, &Check{Interval: time.Second, Fall: 1}
-	result := forceApply(t, h, app)
+	tasks := a.Services[0].Tasks
+	tasks[0].Weight, tasks[1].Weight, tasks[2].Check = 0, 5, &app.Check{Interval: time.Second, Fall: 1}
+	result := forceApply(t, h, a)
 	if got := codes(result.Problems); !slices.Equal(got, []string{" check-unsupported", "/app0 weight-unsupported"}) {
 		t.Errorf("problems: %v", got)
 	}
 	if slices.ContainsFunc(result.Operations, func(op Operation) bool { return op.Weight != nil }) {
 		t.Errorf("a weight is claimed: %+v", result.Operations)
 	}
-	if again := planOnce(t, h, app); len(again.Operations) > 0 || !slices.Equal(servingPorts(h, "app0.test"), []int{1, 2}) {
+	if again := planOnce(t, h, a); len(again.Operations) > 0 || !slices.Equal(servingPorts(h, "app0.test"), []int{1, 2}) {
 		t.Errorf("still to do: %v; routes: %v", again.Operations, h.routes())
 	}
 }
 
 func TestSourceBalancingWithoutServerIDsIsReported(t *testing.T) {
 	for version, want := range map[string][]string{"2.6.12": {"/app0 option-unsupported"}, "3.0.11": nil} {
-		h, app := newFake(true, 0), appOf(0, 3)
-		h.version, h.can.AddOptions, app.Services[0].Profile.Balance = version, false, BySource
-		if got := codes(forceApply(t, h, app).Problems); !slices.Equal(got, want) {
+		h, a := newFake(true, 0), appOf(0, 3)
+		h.version, h.can.AddOptions, a.Services[0].Profile.Balance = version, false, app.BySource
+		if got := codes(forceApply(t, h, a).Problems); !slices.Equal(got, want) {
 			t.Errorf("on %s the problems are %v, want %v", version, got, want)
 		}
 	}
@@ -187,11 +188,11 @@ func TestReplicasGiveAServerOneIDWhateverTheirHistory(t *testing.T) {
 func TestTasksWithNoVerdictKeepTheirRouteAndTheirPlaceInADeployment(t *testing.T) {
 	rival := appOf(1, 1)
 	rival.Services[0].Routes = []route.Route{hostRoute("app0.test")}
-	for _, apps := range [][]App{{appOf(0, 3), rival}, {grouped(2, 2, Deployment{}), grouped(1, 2, Deployment{})}} {
+	for _, apps := range [][]app.App{{appOf(0, 3), rival}, {grouped(2, 2, app.Deployment{}), grouped(1, 2, app.Deployment{})}} {
 		h := newFake(true, 0)
 		forceApply(t, h, apps...)
 		before := h.routes()
-		if forceApply(t, h, withState(apps[0], Unknown, 0), apps[1]); !reflect.DeepEqual(h.routes(), before) {
+		if forceApply(t, h, withState(apps[0], app.Unknown, 0), apps[1]); !reflect.DeepEqual(h.routes(), before) {
 			t.Errorf("routes led to %v, and now lead to %v", before, h.routes())
 		}
 	}
@@ -201,7 +202,7 @@ func TestAServiceStaysUntilItsSuccessorServes(t *testing.T) {
 	newPort, newApp := appOf(0, 3), appOf(1, 3)
 	newPort.Services[0].Name, newPort.Services[0].Routes = "app0_10001", nil
 	newApp.Services[0].Routes = []route.Route{hostRoute("app0.test")}
-	for _, successor := range []App{newPort, newApp} {
+	for _, successor := range []app.App{newPort, newApp} {
 		for _, h := range []*fakeHAProxy{newFake(true, 0), newFake(true, 0, "app0_10000")} {
 			if successor.ID == newPort.ID && len(h.declared) > 0 {
 				continue // An app that leaves its declared backend behind is closed.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
 	"github.com/pacer/pacer/reconcile/wake"
 )
@@ -18,8 +19,8 @@ const DefaultResync = 30 * time.Second
 
 // Config wires a [Reconciler]. It needs a source and at least one target.
 type Config struct {
-	Source   Source
-	Liveness Liveness
+	Source   app.Source
+	Liveness app.Liveness
 	Targets  []Target
 	// Groups are those whose services the source offers. If it is empty, that is all.
 	Groups []string
@@ -112,7 +113,7 @@ func (r *Reconciler) Run(ctx context.Context) {
 	if r.config.CertDir != "" {
 		owners.Go(func() { r.followCertificates(ctx) })
 	}
-	r.feed.run(ctx, func(last, now []Problem) { logProblems(r.config.Log, last, now) })
+	r.feed.run(ctx, func(last, now []app.Problem) { logProblems(r.config.Log, last, now) })
 }
 
 // Resync asks a running reconciler to read everything again.
@@ -120,7 +121,7 @@ func (r *Reconciler) Resync() { r.feed.resync() }
 
 // Status may be called at any time, and never waits for the network.
 func (r *Reconciler) Status() Status {
-	status := Status{Source: r.feed.status(), Doubt: r.config.Liveness.Doubt(), Problems: sortProblems(r.feed.catalog.problems())}
+	status := Status{Source: r.feed.status(), Doubt: r.config.Liveness.Doubt(), Problems: app.SortProblems(r.feed.catalog.problems())}
 	for _, w := range r.workers {
 		w.mu.RLock()
 		status.Doubt = cmp.Or(status.Doubt, w.inheritedDoubt())
@@ -138,15 +139,15 @@ func (r *Reconciler) Status() Status {
 type noLiveness struct{}
 
 func (noLiveness) Run(context.Context, func(string)) {}
-func (noLiveness) Judge(app App) App                 { return app }
+func (noLiveness) Judge(app app.App) app.App         { return app }
 func (noLiveness) Settle(context.Context)            {}
-func (noLiveness) Apps() []App                       { return nil }
+func (noLiveness) Apps() []app.App                   { return nil }
 func (noLiveness) Doubt() string                     { return "" }
 func (noLiveness) GraceEnd() time.Time               { return time.Time{} }
-func (noLiveness) Drains() KnownDrains               { return KnownDrains{} }
+func (noLiveness) Drains() app.KnownDrains           { return app.KnownDrains{} }
 
 // RefusedDrains counts the drains that would not be applied in full to an app, because they take its last task.
-func RefusedDrains(drains Drains, a App) int { return refusedDrains(drains, a) }
+func RefusedDrains(drains app.Drains, a app.App) int { return refusedDrains(drains, a) }
 
 // Guard sets the limits of the guard against mass removal.
 type Guard = limits

@@ -1,48 +1,12 @@
 package reconcile
 
 import (
-	"fmt"
-	"net/netip"
-	"slices"
-
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
-	"github.com/pacer/pacer/reconcile/route"
 )
 
-// AccessRules sums up the access rules of a service.
-type AccessRules struct {
-	// Backend has those that only a declared backend can enforce.
-	Backend RuleSet
-	// All adds those that pacer enforces through its maps, for a frontend that does not read them.
-	All RuleSet
-}
-
-// RuleSet stands for some access rules. It is zero if there are none, or if they are not known.
-type RuleSet struct {
-	// Digest is the same for the same rules, in every release.
-	Digest uint64
-	// Labels names them for the operator.
-	Labels string
-}
-
-// Ids for rules have ten digits, which is far above those that HAProxy hands out by itself.
-const firstRulesID = 1_000_000_000
-
-// BackendID returns the id by which a service's declared backend says that it enforces the rules, or zero
-// if there are none. The name counts too, as HAProxy refuses an id that two proxies have.
-func (r RuleSet) BackendID(service string) int {
-	if r.Digest == 0 {
-		return 0
-	}
-	return firstRulesID + hashOf(fmt.Sprintf("%016x %s", r.Digest, service))%firstRulesID
-}
-
-// NamesSameRules compares two backends' ids. It ignores the last digit, so that an operator can change an id
-// that happens to be taken.
-func NamesSameRules(id, other int) bool { return id/10 == other/10 }
-
 // namesRules reports whether a backend's id says which rules it enforces.
-func (o *observed) namesRules(backend string) bool { return o.backends[backend].ID >= firstRulesID }
+func (o *observed) namesRules(backend string) bool { return o.backends[backend].ID >= app.FirstRulesID }
 
 // rulesIDs returns the ids of the backends that say which rules they enforce.
 func (o *observed) rulesIDs() (ids map[string]int) {
@@ -53,55 +17,3 @@ func (o *observed) rulesIDs() (ids map[string]int) {
 	}
 	return ids
 }
-
-// enforces reports whether serving by the labels of s keeps every access rule of another app's service.
-func (s *Service) enforces(other *Service) bool {
-	digest := other.Rules.Backend.Digest
-	switch {
-	case other.Exposure > s.Exposure:
-		return false
-	case digest != 0 && digest != s.Rules.Backend.Digest:
-		return false
-	case other.HTTP.RedirectToHTTPS && !s.HTTP.RedirectToHTTPS:
-		return false
-	default:
-		return allowsNoMore(s.Allow, other.Allow) && listensNoWider(s.Routes, other.Routes)
-	}
-}
-
-// allowsNoMore reports whether each range of one allow list lies in a range of another. An empty list allows all.
-func allowsNoMore(list, other []netip.Prefix) bool {
-	if len(other) == 0 || slices.Equal(list, other) {
-		return true
-	}
-	isListed := make(map[netip.Prefix]bool, len(other))
-	for _, prefix := range other {
-		isListed[prefix.Masked()] = true
-	}
-	isOutside := func(prefix netip.Prefix) bool {
-		for bits := prefix.Bits(); bits >= 0; bits-- {
-			if isListed[netip.PrefixFrom(prefix.Addr(), bits).Masked()] {
-				return false
-			}
-		}
-		return true
-	}
-	return len(list) > 0 && !slices.ContainsFunc(list, isOutside)
-}
-
-// listensNoWider reports whether the service port among some routes has the TLS and the address that
-// other routes ask for.
-func listensNoWider(routes, other []route.Route) bool {
-	at, otherAt := slices.IndexFunc(routes, route.Route.IsByPort), slices.IndexFunc(other, route.Route.IsByPort)
-	if at < 0 || otherAt < 0 {
-		return true
-	}
-	addr, _ := routes[at].Listener()
-	wanted, _ := other[otherAt].Listener()
-	hasAddress := !wanted.IsValid() || addr == wanted
-	hasTLS := routes[at].TLS || !other[otherAt].TLS
-	return hasAddress && hasTLS
-}
-
-// restricts reports whether the service turns any client away.
-func (s *Service) restricts() bool { return s.Exposure != Open || len(s.Allow) > 0 }

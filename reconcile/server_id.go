@@ -3,6 +3,8 @@ package reconcile
 import (
 	"net/netip"
 	"slices"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // A server's id has two parts. The low bits are its slot, which "balance source" hashes, so it
@@ -16,11 +18,11 @@ const (
 	digestPrime = 167
 )
 
-func firstSlot(server string) int { return hashOf(bareName(server))%slotMask + 1 }
+func firstSlot(server string) int { return app.Hash(bareName(server))%slotMask + 1 }
 
 // idIn returns the id of the server in a slot.
 func (s *ServerSpec) idIn(slot int) int {
-	var check Check
+	var check app.Check
 	if s.Check != nil && *s.Check != passiveCheck {
 		check = *s.Check
 	}
@@ -37,9 +39,9 @@ func (s *ServerSpec) idIn(slot int) int {
 }
 
 // settingsIn returns what an id records of its task's settings, which is how to speak to it.
-func settingsIn(id int) *TaskSettings {
+func settingsIn(id int) *app.TaskSettings {
 	protocol := max(id>>slotBits-1, 0) / digestPrime
-	return &TaskSettings{TLSToTasks: protocol&1 != 0, Options: ServerOptions{HTTP2: protocol&2 != 0, SendProxy: uint8(protocol / 4 % 3)}}
+	return &app.TaskSettings{TLSToTasks: protocol&1 != 0, Options: app.ServerOptions{HTTP2: protocol&2 != 0, SendProxy: uint8(protocol / 4 % 3)}}
 }
 
 // usedIDs has the address of the server behind each id and each slot of a backend.
@@ -72,7 +74,7 @@ func (used usedIDs) take(spec *ServerSpec) int {
 func (s Server) isReaddressed() bool {
 	const maxCollisions = 8
 	distance := s.ID&slotMask - firstSlot(s.Name)
-	return !s.isOurs() && appPrefix(s.Name) != s.Name && s.ID != 0 && 0 <= distance && distance < maxCollisions
+	return !s.isOurs() && app.Prefix(s.Name) != s.Name && s.ID != 0 && 0 <= distance && distance < maxCollisions
 }
 
 // hasRecord reports whether a server's id records its options.

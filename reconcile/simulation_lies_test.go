@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // lie is the way in which Marathon, ZooKeeper or a flag misleads for one episode.
@@ -139,11 +141,11 @@ func (s *simulation) startLie(kind lie) {
 }
 
 // reply is Marathon's answer about one app, or about all if id is empty.
-func (s *simulation) reply(p *simulatedPacer, id string) (list List, err error) {
-	var apps []App
+func (s *simulation) reply(p *simulatedPacer, id string) (list app.List, err error) {
+	var apps []app.App
 	s.noteAsked(id)
 	for _, a := range s.sortedApps() {
-		app, isVictim := s.listed(a), a.number == s.victim
+		own, isVictim := s.listed(a), a.number == s.victim
 		switch {
 		case id != "" && (s.lie == emptyList || s.lie == noTasks) && p.lastLie != s.lie:
 			// Until the list lies too, nothing tells this from the end of one app or of its tasks.
@@ -152,29 +154,29 @@ func (s *simulation) reply(p *simulatedPacer, id string) (list List, err error) 
 		case isVictim && (s.lie == oneMissing || s.lie == missingInDoubt):
 			continue
 		case s.lie == noPods && a.isPod():
-			if id == "" || id == app.ID {
+			if id == "" || id == own.ID {
 				list.PodsError, list.MayHaveNoPods = errors.New("no pods"), s.victim%2 == 0
 			}
 			continue
 		case p.hasTypo, p.isInternal:
-			app = outside(app)
+			own = outside(own)
 		case s.lie == noTasks:
-			app.Services[0].Tasks, app.Instances = nil, max(len(a.tasks), 1)
+			own.Services[0].Tasks, own.Instances = nil, max(len(a.tasks), 1)
 		case s.lie == otherCluster:
-			app = appOf(100+a.number, len(a.tasks))
+			own = appOf(100+a.number, len(a.tasks))
 		case isVictim && s.lie == unreadable:
-			app.Unreadable, app.Services[0].Routes, app.Services[0].Tasks = true, nil, nil
+			own.Unreadable, own.Services[0].Routes, own.Services[0].Tasks = true, nil, nil
 			// A pacer that never saw the allow list cannot keep it, and could write its entry before the other.
 			if len(s.pacers) == 1 && !s.faults.pacerRestarts {
-				app.Services[0].Allow = nil
+				own.Services[0].Allow = nil
 			}
 		case s.lie == noVerdicts:
-			app = withState(app, Unknown, 0)
+			own = withState(own, app.Unknown, 0)
 		}
-		apps = append(apps, app)
+		apps = append(apps, own)
 	}
 	if s.lie != emptyList {
-		apps = append(apps, App{ID: "/private"})
+		apps = append(apps, app.App{ID: "/private"})
 	}
 	if internal := from(appOf(200, 1), false, "internal"); p.isInternal {
 		apps = append(apps, internal)
@@ -182,11 +184,11 @@ func (s *simulation) reply(p *simulatedPacer, id string) (list List, err error) 
 		apps = append(apps, outside(internal))
 	}
 	for n := 0; s.lie == manyRechecks && n < 2*maxRechecks; n++ {
-		apps = append(apps, App{ID: fmt.Sprintf("/waiting%d", n), Recheck: true})
+		apps = append(apps, app.App{ID: fmt.Sprintf("/waiting%d", n), Recheck: true})
 	}
 	if s.lie == failing || s.lie == oneBlind && p.index == 0 {
-		return List{}, errors.New("no leader")
+		return app.List{}, errors.New("no leader")
 	}
-	list.Apps = slices.DeleteFunc(apps, func(app App) bool { return id != "" && app.ID != id })
+	list.Apps = slices.DeleteFunc(apps, func(app app.App) bool { return id != "" && app.ID != id })
 	return list, nil
 }

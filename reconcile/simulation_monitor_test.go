@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/zkhealth"
 )
 
 // The simulation cannot import zkhealth, which imports its package. So this file hands it the real monitor.
 func init() {
-	reconcile.NewSimulatedMonitor = func(link *reconcile.SimulatedLink, grace, patience time.Duration) (reconcile.Liveness, error) {
+	reconcile.NewSimulatedMonitor = func(link *reconcile.SimulatedLink, grace, patience time.Duration) (app.Liveness, error) {
 		ensemble := zkhealth.Ensemble{Hosts: []string{"127.0.0.1:2181"}}
 		return zkhealth.New(zkhealth.Config{Ensemble: ensemble, Link: simulatedLink{link}, Grace: grace, Patience: patience})
 	}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // promises is the simulation's oracle. It follows requests through the fake's maps, as HAProxy
@@ -300,7 +302,7 @@ func (s *simulation) run(p *simulatedPacer, c Command, send func() error) error 
 func (s *simulation) checkChecks(isConverged bool) {
 	h := s.haproxy
 	for _, a := range s.apps {
-		backend := firstField(h.entries[Key{Services, ServiceName(a.id(), uint16(a.port))}])
+		backend := firstField(h.entries[Key{Services, app.ServiceName(a.id(), uint16(a.port))}])
 		path := h.entries[Key{Checks, backend}]
 		// A backend whose checks only connect does not read an entry that an earlier one of its name has left.
 		owner := h.entries[Key{Owners, backend}]
@@ -309,7 +311,7 @@ func (s *simulation) checkChecks(isConverged bool) {
 		}
 		for _, task := range a.tasks {
 			for _, server := range h.backends[backend].Servers {
-				if server.Addr != task.Addr || server.Maint || task.State != Serving || !isConverged && (len(s.owners[task.Addr]) > 1 || h.declared[backend].Mode != "") {
+				if server.Addr != task.Addr || server.Maint || task.State != app.Serving || !isConverged && (len(s.owners[task.Addr]) > 1 || h.declared[backend].Mode != "") {
 					continue
 				}
 				path := path

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
@@ -56,7 +57,7 @@ func (s *simulation) checkUnderLie() {
 // checkDrainOfAHeldTask drains the agent of a task that only the guard keeps.
 func (s *simulation) checkDrainOfAHeldTask() {
 	for _, a := range s.sortedApps() {
-		at := slices.IndexFunc(a.tasks, func(task Task) bool { return s.promised[a.host()][task.Addr] })
+		at := slices.IndexFunc(a.tasks, func(task app.Task) bool { return s.promised[a.host()][task.Addr] })
 		if at < 0 || !s.hasRegistry(a) {
 			continue
 		}
@@ -76,10 +77,10 @@ func (s *simulation) checkDrainOfAHeldTask() {
 func (s *simulation) converge() {
 	// Removals of failing tasks may have to be confirmed.
 	want := map[Key]destination{}
-	var apps []App
+	var apps []app.App
 	for _, a := range s.sortedApps() {
 		if apps = append(apps, a.describe()); a.isBad {
-			apps[len(apps)-1].Services[0].Exposure = Closed
+			apps[len(apps)-1].Services[0].Exposure = app.Closed
 		}
 	}
 	maps.Copy(want, expectedRoutes(s.haproxy, apps))

@@ -14,6 +14,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // The simulation runs whole pacers, with the guard on, against a fake Marathon, ZooKeeper and HAProxy.
@@ -248,7 +250,7 @@ type simulatedPacer struct {
 	reconciler *Reconciler
 	ctx        context.Context //nolint:containedctx // It is the life of the process.
 	kill       func()
-	watcher    Watcher
+	watcher    app.Watcher
 	hasTypo    bool
 	// isInternal is set if it serves another group than the apps have.
 	isInternal bool
@@ -258,7 +260,7 @@ type simulatedPacer struct {
 	// lastLie is the one that its last list told.
 	lastLie     lie
 	isStreaming bool
-	events      []func(Watcher)
+	events      []func(app.Watcher)
 	// read and changed are the processes that it last did that to.
 	read, changed *fakeProcess
 	// knowsPromised says that it has read all that is promised.
@@ -267,7 +269,7 @@ type simulatedPacer struct {
 
 func (s *simulation) startPacer(index int) *simulatedPacer {
 	p := &simulatedPacer{sim: s, index: index, hasTypo: s.lie == mistypedGroup, isInternal: s.lie == otherGroup && index == 1}
-	var liveness Liveness = noLiveness{}
+	var liveness app.Liveness = noLiveness{}
 	var err error
 	if s.hasZooKeeper() {
 		p.link = &SimulatedLink{pacer: p, isCutOff: s.lie == oneCutOff && index == 0}
@@ -275,7 +277,7 @@ func (s *simulation) startPacer(index int) *simulatedPacer {
 			s.t.Fatal(err)
 		}
 	}
-	config := Config{Source: p, Liveness: simulatedLiveness{liveness, p}, Targets: []Target{p}, Guard: s.guard, Groups: []string{DefaultGroup}}
+	config := Config{Source: p, Liveness: simulatedLiveness{liveness, p}, Targets: []Target{p}, Guard: s.guard, Groups: []string{app.DefaultGroup}}
 	if p.isInternal {
 		config.Groups = []string{"internal"}
 	}
@@ -303,7 +305,7 @@ func (s *simulation) startPacer(index int) *simulatedPacer {
 func (p *simulatedPacer) status() TargetStatus { return p.reconciler.workers[0].status() }
 
 type simulatedLiveness struct {
-	Liveness
+	app.Liveness
 	pacer *simulatedPacer
 }
 
@@ -320,10 +322,10 @@ func (p *simulatedPacer) Save(snapshot *Snapshot) error {
 	return nil
 }
 
-func (p *simulatedPacer) Watch(_ context.Context, w Watcher) { p.watcher = w }
+func (p *simulatedPacer) Watch(_ context.Context, w app.Watcher) { p.watcher = w }
 
 // ask makes Marathon's reply at one step, and delivers it at a later one.
-func (p *simulatedPacer) ask(id string) (list List, err error) {
+func (p *simulatedPacer) ask(id string) (list app.List, err error) {
 	s := p.sim
 	var told lie
 	deliver := func() {
@@ -337,17 +339,17 @@ func (p *simulatedPacer) ask(id string) (list List, err error) {
 		s.logf("pacer %d reads %q: %d apps, %v", p.index, id, len(list.Apps), err)
 	}
 	if !p.await(&s.waiting, "ask "+id, answer) || !p.await(&s.waiting, "reply "+id, deliver) {
-		return List{}, p.ctx.Err()
+		return app.List{}, p.ctx.Err()
 	}
 	return list, err
 }
 
-func (p *simulatedPacer) Apps(context.Context) (List, error) { return p.ask("") }
+func (p *simulatedPacer) Apps(context.Context) (app.List, error) { return p.ask("") }
 
-func (p *simulatedPacer) App(_ context.Context, id string) (App, error) {
+func (p *simulatedPacer) App(_ context.Context, id string) (app.App, error) {
 	list, err := p.ask(id)
 	if len(list.Apps) == 0 {
-		return App{}, cmp.Or(err, list.PodsError, ErrNoApp)
+		return app.App{}, cmp.Or(err, list.PodsError, app.ErrNoApp)
 	}
 	return list.Apps[0], nil
 }

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -24,12 +25,12 @@ type faults struct {
 // simulatedApp is the truth about an app.
 type simulatedApp struct {
 	number, port, priority int
-	profile                Profile
+	profile                app.Profile
 	path                   string
 	isRestricted, isBad    bool
 	// isShared makes it claim a host that other apps claim too.
 	isShared bool
-	tasks    []Task
+	tasks    []app.Task
 }
 
 type world struct {
@@ -60,7 +61,7 @@ var (
 	sharedHost    = hostRoute("shared.test")
 	operatorsKey  = routeKey(hostRoute("legacy.test").Match)
 	strangersAddr = netip.MustParseAddrPort("127.9.9.9:9")
-	operatorsOwn  = Backend{Mode: HTTP, Servers: []Server{{Name: "legacy", Addr: strangersAddr, Weight: 1}}}
+	operatorsOwn  = Backend{Mode: app.HTTP, Servers: []Server{{Name: "legacy", Addr: strangersAddr, Weight: 1}}}
 )
 
 func (a *simulatedApp) id() string { return fmt.Sprintf("/app%d", a.number) }
@@ -69,9 +70,9 @@ func (a *simulatedApp) host() Key {
 	return routeKey(hostRoute(fmt.Sprintf("app%d.test", a.number%usurper)).Match)
 }
 
-func (a *simulatedApp) describe() App {
-	s := Service{
-		Name: ServiceName(a.id(), uint16(a.port)), Profile: a.profile, CheckPath: a.path, Priority: a.priority,
+func (a *simulatedApp) describe() app.App {
+	s := app.Service{
+		Name: app.ServiceName(a.id(), uint16(a.port)), Profile: a.profile, CheckPath: a.path, Priority: a.priority,
 		Routes: []route.Route{{Match: matchOf(a.host())}}, Tasks: slices.Clone(a.tasks),
 	}
 	if a.isShared {
@@ -84,21 +85,21 @@ func (a *simulatedApp) describe() App {
 		s.CheckPath = "/;shutdown"
 	}
 	s.Origin.IsPod = a.isPod()
-	return App{ID: a.id(), Services: []Service{s}, IsPod: a.isPod(), Membership: InOwnGroup}
+	return app.App{ID: a.id(), Services: []app.Service{s}, IsPod: a.isPod(), Membership: app.InOwnGroup}
 }
 
 func (a *simulatedApp) isPod() bool { return a.number == simulatedApps-1 }
 
 // listed is the app as Marathon has it, which knows nothing of a registry's weights.
-func (s *simulation) listed(a *simulatedApp) App {
-	app := a.describe()
-	if service := &app.Services[0]; s.hasRegistry(a) {
+func (s *simulation) listed(a *simulatedApp) app.App {
+	own := a.describe()
+	if service := &own.Services[0]; s.hasRegistry(a) {
 		service.Registry = a.id()
 		for i := range service.Tasks {
-			service.Tasks[i].Weight = DefaultWeight
+			service.Tasks[i].Weight = app.DefaultWeight
 		}
 	}
-	return app
+	return own
 }
 
 func (s *simulation) sortedApps() (apps []*simulatedApp) {
@@ -128,7 +129,7 @@ func (s *simulation) begin() {
 }
 
 // emit queues an event for each pacer whose stream is up. It may be lost, and is delivered late.
-func (s *simulation) emit(event func(Watcher)) {
+func (s *simulation) emit(event func(app.Watcher)) {
 	for _, p := range s.pacers {
 		if s.faults.badEvents && s.oneIn(5) {
 			s.note("lost event")
@@ -138,7 +139,7 @@ func (s *simulation) emit(event func(Watcher)) {
 	}
 }
 
-func (s *simulation) announce(id string) { s.emit(func(w Watcher) { w.Changed(id) }) }
+func (s *simulation) announce(id string) { s.emit(func(w app.Watcher) { w.Changed(id) }) }
 
 func (s *simulation) deliver(p *simulatedPacer) bool {
 	// Marathon's news may overtake ZooKeeper's, and the other way round.
@@ -254,7 +255,7 @@ func (s *simulation) startHAProxy(isWarm bool) {
 			h.backends[saved.Name] = backend
 		}
 	}
-	h.backends["legacy"], h.entries[operatorsKey] = Backend{Mode: HTTP, Servers: slices.Clone(operatorsOwn.Servers)}, "legacy"
+	h.backends["legacy"], h.entries[operatorsKey] = Backend{Mode: app.HTTP, Servers: slices.Clone(operatorsOwn.Servers)}, "legacy"
 	s.noteNewProcess(isWarm)
 }
 
@@ -284,8 +285,8 @@ func (s *simulation) meddle() {
 	}
 }
 
-var simulatedProfiles = []Profile{
-	plainHTTP, {Mode: HTTP, Balance: RoundRobin, HTTPCheck: true}, {Mode: HTTP, Balance: RoundRobin, HTTPCheck: true}, {Mode: HTTP, Balance: LeastConn, HTTPCheck: true},
+var simulatedProfiles = []app.Profile{
+	plainHTTP, {Mode: app.HTTP, Balance: app.RoundRobin, HTTPCheck: true}, {Mode: app.HTTP, Balance: app.RoundRobin, HTTPCheck: true}, {Mode: app.HTTP, Balance: app.LeastConn, HTTPCheck: true},
 }
 
 func (s *simulation) create(n int) {
@@ -308,7 +309,7 @@ func (s *simulation) launch(a *simulatedApp) {
 	if len(s.freed) > 0 && s.oneIn(3) {
 		task.Addr, s.freed = s.freed[0], s.freed[1:]
 	}
-	task.Check, task.Settings = &Check{Interval: time.Second, Fall: 2, Port: pick[uint16](s, 0, 0, 9000)}, &TaskSettings{TLSToTasks: s.oneIn(4)}
+	task.Check, task.Settings = &app.Check{Interval: time.Second, Fall: 2, Port: pick[uint16](s, 0, 0, 9000)}, &app.TaskSettings{TLSToTasks: s.oneIn(4)}
 	if a.profile.HTTPCheck {
 		task.Settings.CheckPath = a.path
 	}
@@ -322,7 +323,7 @@ func (s *simulation) killTask(a *simulatedApp, at int) {
 	a.tasks, s.freed = slices.Delete(a.tasks, at, at+1), append(s.freed, task.Addr)
 	s.logf("%s kills %s at %s", a.id(), task.ID, task.Addr)
 	s.forgetTask(task.Addr)
-	s.emit(func(w Watcher) {
+	s.emit(func(w app.Watcher) {
 		s.noteEnding()
 		w.Told(ended(a.id(), task.ID))
 	})
@@ -352,7 +353,7 @@ func (s *simulation) churn(n int) {
 		s.killTask(a, s.random.IntN(len(a.tasks)))
 	case roll == 8 && len(a.tasks) > 0:
 		task := &a.tasks[s.random.IntN(len(a.tasks))]
-		task.State = pick(s, Serving, Failing, Missing)
+		task.State = pick(s, app.Serving, app.Failing, app.Missing)
 		s.note("new verdict", task.ID, task.State)
 		s.forgetLastTask(a)
 		s.forgetTask(task.Addr)

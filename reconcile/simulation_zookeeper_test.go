@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
@@ -16,7 +17,7 @@ import (
 // are simulated. The apps with even numbers then have registries, and operators drain tasks.
 
 // NewSimulatedMonitor is set in simulation_monitor_test.go.
-var NewSimulatedMonitor func(link *SimulatedLink, grace, patience time.Duration) (Liveness, error)
+var NewSimulatedMonitor func(link *SimulatedLink, grace, patience time.Duration) (app.Liveness, error)
 
 const (
 	simulatedGrace = 3 * time.Minute
@@ -47,7 +48,7 @@ func (s *simulation) hasZooKeeper() bool { return s.zk.state != "" }
 
 func (s *simulation) hasRegistry(a *simulatedApp) bool { return s.hasZooKeeper() && a.number%2 == 0 }
 
-func (s *simulation) isDrained(task Task) bool {
+func (s *simulation) isDrained(task app.Task) bool {
 	return s.zk.drains[task.ID] || s.zk.drains[task.Host]
 }
 

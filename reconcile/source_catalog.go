@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
@@ -27,7 +28,7 @@ type catalog struct {
 	// sink is updated under the lock, so that updates arrive in order.
 	sink sink
 	// onProblems, if set, hears of an app's problems before and after each change to it.
-	onProblems func(last, now []Problem)
+	onProblems func(last, now []app.Problem)
 	counter    atomic.Uint64
 
 	mu   sync.Mutex
@@ -43,7 +44,7 @@ type catalog struct {
 	// rechecks holds the apps that ask to be read again, and deploying those that a deployment holds.
 	rechecks, deploying map[string]bool
 	known               evidence
-	drains              KnownDrains
+	drains              app.KnownDrains
 	// count leaves out the liveness's own apps.
 	count census
 	// lastList counts the last full list. If that is empty or has no task, a single read says nothing of the rest.
@@ -56,7 +57,7 @@ type catalog struct {
 
 type record struct {
 	// raw is the source's word, and judged what the liveness has made of it.
-	raw, judged App
+	raw, judged app.App
 	read        sequence
 }
 
@@ -69,7 +70,7 @@ func newCatalog(settings feedSettings, sink sink) *catalog {
 	return &catalog{
 		settings: settings, sink: sink, apps: map[string]*record{}, endings: map[string]ending{}, deleted: map[string]ending{},
 		offeredBy: map[string][]string{}, rechecks: map[string]bool{},
-		told: map[string][]toldTasks{}, deploying: map[string]bool{}, drains: KnownDrains{IsStale: true},
+		told: map[string][]toldTasks{}, deploying: map[string]bool{}, drains: app.KnownDrains{IsStale: true},
 	}
 }
 
@@ -101,28 +102,28 @@ func (c *catalog) merge(u *update) {
 }
 
 // putApp takes in the read of one app. A nil app does not exist.
-func (c *catalog) putApp(id string, app *App, read sequence, since time.Time) {
-	if app != nil {
-		app = new(validate(*app))
+func (c *catalog) putApp(id string, a *app.App, read sequence, since time.Time) {
+	if a != nil {
+		a = new(app.Validate(*a))
 	}
 	c.edit(since, func(u *update) {
-		if c.accept(u, id, app, read); app == nil && c.apps[id] == nil {
+		if c.accept(u, id, a, read); a == nil && c.apps[id] == nil {
 			u.described[id] = true
 		}
 	})
 }
 
 // putList takes in a full list. The apps are compared one by one, so that events can pass meanwhile.
-func (c *catalog) putList(list List, read sequence, began, since time.Time) {
+func (c *catalog) putList(list app.List, read sequence, began, since time.Time) {
 	listed := make(map[string]bool, len(list.Apps))
-	var changed []App
+	var changed []app.App
 	var count census
-	for _, app := range list.Apps {
-		if app = validate(app); !c.confirm(app, read) {
-			changed = append(changed, app)
+	for _, a := range list.Apps {
+		if a = app.Validate(a); !c.confirm(a, read) {
+			changed = append(changed, a)
 		}
-		listed[app.ID] = true
-		count.add(app, 1)
+		listed[a.ID] = true
+		count.add(a, 1)
 	}
 	c.edit(since, func(u *update) {
 		for i := range changed {
@@ -143,11 +144,11 @@ func (c *catalog) putList(list List, read sequence, began, since time.Time) {
 }
 
 // confirm reports whether the catalog already says what a read does, or something newer.
-func (c *catalog) confirm(app App, read sequence) bool {
+func (c *catalog) confirm(a app.App, read sequence) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	r := c.apps[app.ID]
-	if r == nil || r.read < read && !equalApps(r.raw, app) {
+	r := c.apps[a.ID]
+	if r == nil || r.read < read && !app.Equal(r.raw, a) {
 		return false
 	}
 	r.read = max(r.read, read)
@@ -155,7 +156,7 @@ func (c *catalog) confirm(app App, read sequence) bool {
 	return true
 }
 
-func (c *catalog) noteRechecks(app App) {
+func (c *catalog) noteRechecks(app app.App) {
 	if app.Recheck {
 		c.rechecks[app.ID] = true
 	}
@@ -165,7 +166,7 @@ func (c *catalog) noteRechecks(app App) {
 }
 
 // accept takes in one app of a read, unless a later read has been quicker.
-func (c *catalog) accept(u *update, id string, app *App, read sequence) {
+func (c *catalog) accept(u *update, id string, app *app.App, read sequence) {
 	r := c.apps[id]
 	isPod := app != nil && app.IsPod || r != nil && r.raw.IsPod
 	isListedSince := c.listed > read && (!isPod || c.known.pods == podsListed)
@@ -189,15 +190,15 @@ func (c *catalog) accept(u *update, id string, app *App, read sequence) {
 	c.replace(u, id, app, read)
 }
 
-func hasServingTask(app App) bool {
-	return slices.ContainsFunc(app.Services, func(s Service) bool {
-		return slices.ContainsFunc(s.Tasks, func(t Task) bool { return t.State == Serving })
+func hasServingTask(a app.App) bool {
+	return slices.ContainsFunc(a.Services, func(s app.Service) bool {
+		return slices.ContainsFunc(s.Tasks, func(t app.Task) bool { return t.State == app.Serving })
 	})
 }
 
 // replace swaps an app's record, and names in u the services that this changes.
-func (c *catalog) replace(u *update, id string, raw *App, read sequence) {
-	var last, next App
+func (c *catalog) replace(u *update, id string, raw *app.App, read sequence) {
+	var last, next app.App
 	if r := c.apps[id]; r != nil {
 		last = r.judged
 		if r.read != ownApp {
@@ -207,7 +208,7 @@ func (c *catalog) replace(u *update, id string, raw *App, read sequence) {
 	delete(c.rechecks, id)
 	delete(c.deploying, id)
 	if raw == nil {
-		c.settings.Liveness.Judge(App{ID: id})
+		c.settings.Liveness.Judge(app.App{ID: id})
 		delete(c.apps, id)
 	} else {
 		next = c.settings.Liveness.Judge(*raw)
@@ -234,7 +235,7 @@ func (c *catalog) replace(u *update, id string, raw *App, read sequence) {
 				delete(c.offeredBy, s.Name)
 			}
 		}
-		if successor == nil || differs || !equalServices(s, *successor) {
+		if successor == nil || differs || !app.EqualServices(s, *successor) {
 			u.services[s.Name] = nil
 		}
 	}
@@ -245,9 +246,9 @@ func (c *catalog) replace(u *update, id string, raw *App, read sequence) {
 	}
 }
 
-func serviceNamed(app App, name string) *Service {
-	if at := slices.IndexFunc(app.Services, func(s Service) bool { return s.Name == name }); at >= 0 {
-		return &app.Services[at]
+func serviceNamed(a app.App, name string) *app.Service {
+	if at := slices.IndexFunc(a.Services, func(s app.Service) bool { return s.Name == name }); at >= 0 {
+		return &a.Services[at]
 	}
 	return nil
 }
@@ -262,15 +263,15 @@ func (c *catalog) rejudge(ids []string, since time.Time) {
 				c.replace(u, id, &r.raw, r.read)
 			}
 		}
-		for _, app := range own {
-			c.replace(u, app.ID, new(validate(app)), ownApp)
+		for _, a := range own {
+			c.replace(u, a.ID, new(app.Validate(a)), ownApp)
 		}
 	})
 }
 
 // putDrains takes in the drains, and names in u the deployment groups, whose progress depends on them.
-func (c *catalog) putDrains(u *update, drains KnownDrains) {
-	if drains.equal(c.drains) {
+func (c *catalog) putDrains(u *update, drains app.KnownDrains) {
+	if drains.Equal(c.drains) {
 		return
 	}
 	c.drains, u.drains = drains, &drains
@@ -282,7 +283,7 @@ func (c *catalog) putDrains(u *update, drains KnownDrains) {
 }
 
 // servicesAwaiting takes the apps that are to be read, each with the time of its oldest event, and
-// returns the same by service. The [globalScope] stands for all, as an app that is new may join any deployment group.
+// returns the same by service. The [app.GlobalScope] stands for all, as an app that is new may join any deployment group.
 func (c *catalog) servicesAwaiting(unread map[string]time.Time) map[string]time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -290,7 +291,7 @@ func (c *catalog) servicesAwaiting(unread map[string]time.Time) map[string]time.
 	for id, since := range unread {
 		r := c.apps[id]
 		if r == nil {
-			oldest[globalScope] = order.Earliest(oldest[globalScope], since)
+			oldest[app.GlobalScope] = order.Earliest(oldest[app.GlobalScope], since)
 			continue
 		}
 		for _, s := range r.judged.Services {
@@ -320,19 +321,19 @@ func (c *catalog) noteAppFailure(id string) {
 }
 
 // judged returns every app, in order of id.
-func (c *catalog) judged() []App {
+func (c *catalog) judged() []app.App {
 	c.mu.Lock()
-	apps := make([]App, 0, len(c.apps))
+	apps := make([]app.App, 0, len(c.apps))
 	for _, r := range c.apps {
 		apps = append(apps, r.judged)
 	}
 	c.mu.Unlock()
-	slices.SortFunc(apps, func(a, b App) int { return strings.Compare(a.ID, b.ID) })
+	slices.SortFunc(apps, func(a, b app.App) int { return strings.Compare(a.ID, b.ID) })
 	return apps
 }
 
 // problems returns those that the source and the liveness have found.
-func (c *catalog) problems() (problems []Problem) {
+func (c *catalog) problems() (problems []app.Problem) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, r := range c.apps {
@@ -362,7 +363,7 @@ func (c *catalog) services() []listedService {
 		if at := slices.IndexFunc(s.apps, func(id string) bool { return c.apps[id].judged.Instances > 0 }); at >= 0 {
 			s.wantsTasks, s.apps[0], s.apps[at] = true, s.apps[at], s.apps[0]
 		}
-		s.isNew = !slices.ContainsFunc(s.apps, func(id string) bool { return c.apps[id].judged.shouldServe(now) })
+		s.isNew = !slices.ContainsFunc(s.apps, func(id string) bool { return c.apps[id].judged.ShouldServe(now) })
 		services = append(services, s)
 	}
 	return services

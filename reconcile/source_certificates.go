@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 )
 
@@ -16,7 +17,7 @@ func readCertificates(dir, defaultFile string) (*CertificateSet, error) {
 	folder, err := certs.Read(dir, time.Now())
 	if err != nil {
 		err = fmt.Errorf("reading certificates: %w: check --cert-dir", err)
-		return &CertificateSet{Problems: []Problem{{Code: BadCertificate, Message: err.Error()}}, unread: true}, err
+		return &CertificateSet{Problems: []app.Problem{{Code: app.BadCertificate, Message: err.Error()}}, unread: true}, err
 	}
 	return newCertificateSet(folder, defaultFile, nil), nil
 }
@@ -24,7 +25,7 @@ func readCertificates(dir, defaultFile string) (*CertificateSet, error) {
 // StartingCertificates reads a folder for a configuration that HAProxy is to start from. It
 // leaves out those that HAProxy may refuse, as one would keep it from starting. If defaultFile is set,
 // the default certificate is among the result.
-func StartingCertificates(dir, defaultFile string) ([]Certificate, []Problem, error) {
+func StartingCertificates(dir, defaultFile string) ([]Certificate, []app.Problem, error) {
 	set, err := readCertificates(dir, "")
 	if err != nil {
 		return nil, nil, err

@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/certs/certstest"
 	"github.com/pacer/pacer/reconcile/route"
@@ -155,7 +156,7 @@ func TestTheLastGoodCopyCountsAsAHostsCertificate(t *testing.T) {
 			s.after(time.Minute)
 			var got []string
 			for _, p := range s.Status().Targets[0].Problems {
-				if p.Code == NoCertificate {
+				if p.Code == app.NoCertificate {
 					got = append(got, p.App)
 				}
 			}

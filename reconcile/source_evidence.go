@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // This file has what the catalog knows of how far the source can be believed.
@@ -12,18 +14,18 @@ import (
 // census counts apps. The last two count only those with services.
 type census struct{ apps, inOwnGroup, inOtherGroup, withServices, askingForTasks, withTasks int }
 
-func (c *census) add(app App, sign int) {
+func (c *census) add(a app.App, sign int) {
 	count := func(counter *int, isOne bool) {
 		if isOne {
 			*counter += sign
 		}
 	}
 	count(&c.apps, true)
-	count(&c.inOwnGroup, app.Membership == InOwnGroup)
-	count(&c.inOtherGroup, app.Membership == InOtherGroup)
-	count(&c.withServices, len(app.Services) > 0)
-	count(&c.askingForTasks, len(app.Services) > 0 && app.Instances > 0)
-	count(&c.withTasks, slices.ContainsFunc(app.Services, func(s Service) bool { return countLive(s.Tasks) > 0 }))
+	count(&c.inOwnGroup, a.Membership == app.InOwnGroup)
+	count(&c.inOtherGroup, a.Membership == app.InOtherGroup)
+	count(&c.withServices, len(a.Services) > 0)
+	count(&c.askingForTasks, len(a.Services) > 0 && a.Instances > 0)
+	count(&c.withTasks, slices.ContainsFunc(a.Services, func(s app.Service) bool { return app.CountLive(s.Tasks) > 0 }))
 }
 
 func (c *census) lacksTasks() bool { return c.askingForTasks > 0 && c.withTasks == 0 }
@@ -44,7 +46,7 @@ func (c *census) noServices(selection string) string {
 const maxPodTries = 4
 
 // notePods records whether a list has the pods.
-func (c *catalog) notePods(list List) {
+func (c *catalog) notePods(list app.List) {
 	c.podFailures++
 	if list.PodsFailure() == nil {
 		c.podFailures = 0

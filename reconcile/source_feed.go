@@ -11,6 +11,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
 	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/internal/pacing"
@@ -42,8 +43,8 @@ const (
 
 // feedSettings say what a feed reads, and how often.
 type feedSettings struct {
-	Source   Source
-	Liveness Liveness
+	Source   app.Source
+	Liveness app.Liveness
 	// Selection says which apps get services, for messages.
 	Selection string
 	// Poll is the time between lists while there is no stream, and Resync that between full passes.
@@ -63,7 +64,7 @@ type sink interface {
 	Resync()
 }
 
-// feed keeps the catalog current. It implements [Watcher]. Each change of its state ends in advance,
+// feed keeps the catalog current. It implements [app.Watcher]. Each change of its state ends in advance,
 // which starts the reads that are due.
 type feed struct {
 	settings              feedSettings
@@ -83,7 +84,7 @@ type feed struct {
 	ctx   context.Context //nolint:containedctx // See above.
 	timer *time.Timer
 	queue *pacing.Queue
-	state SourceStatus
+	state app.SourceStatus
 
 	wanted          urgency
 	isListing       bool
@@ -150,7 +151,7 @@ func (f *feed) noteHolding(isHolding bool) {
 
 // run follows the source and the liveness until ctx ends. It tells onProblems of an app's problems before
 // and after each change.
-func (f *feed) run(ctx context.Context, onProblems func(last, now []Problem)) {
+func (f *feed) run(ctx context.Context, onProblems func(last, now []app.Problem)) {
 	f.catalog.onProblems = onProblems
 	var owners sync.WaitGroup
 	owners.Go(func() { f.settings.Liveness.Run(ctx, f.verdictChanged) })
@@ -302,7 +303,7 @@ func (f *feed) verdictChanged(app string) {
 	f.rejudges.wake.Raise()
 }
 
-// Changed implements [Watcher].
+// Changed implements [app.Watcher].
 func (f *feed) Changed(app string) {
 	f.change(func() {
 		if app == "" {
@@ -317,9 +318,9 @@ func (f *feed) wantList(since time.Time) {
 	f.wanted, f.wantedSince = max(f.wanted, wantedSoon), order.Earliest(f.wantedSince, since)
 }
 
-// Told implements [Watcher]. The lock is held throughout, so that the removal of a service's last task
+// Told implements [app.Watcher]. The lock is held throughout, so that the removal of a service's last task
 // finds the read that it is to wait for.
-func (f *feed) Told(news News) {
+func (f *feed) Told(news app.News) {
 	if news.App.ID == "" {
 		f.Changed("")
 		return
@@ -335,18 +336,18 @@ func (f *feed) Told(news News) {
 	})
 }
 
-// Streaming implements [Watcher].
+// Streaming implements [app.Watcher].
 func (f *feed) Streaming(isLossless bool, err error) {
 	isNews := f.stream.Note(err) || err == nil
 	f.change(func() {
-		f.state.Streaming, f.state.StreamLost, f.isLossless = err == nil, err != nil && !errors.Is(err, ErrNoStream), isLossless
+		f.state.Streaming, f.state.StreamLost, f.isLossless = err == nil, err != nil && !errors.Is(err, app.ErrNoStream), isLossless
 		if isNews {
 			f.wanted = wantedNow
 		}
 	})
 }
 
-// Answering implements [Watcher].
+// Answering implements [app.Watcher].
 func (f *feed) Answering(err error) {
 	f.catalog.noteSilence(err != nil)
 	isBack := f.leader.Note(err) && err == nil
@@ -360,11 +361,11 @@ func (f *feed) Answering(err error) {
 // fetch reads one app into the catalog.
 func (f *feed) fetch(id string, read sequence, since time.Time) {
 	release := sync.OnceFunc(func() { f.change(func() { f.queue.Release(id, time.Now()) }) })
-	app, err := f.settings.Source.App(WithSlot(f.ctx, release), id)
+	a, err := f.settings.Source.App(app.WithSlot(f.ctx, release), id)
 	switch {
 	case err == nil:
-		f.catalog.putApp(id, &app, read, since)
-	case errors.Is(err, ErrNoApp):
+		f.catalog.putApp(id, &a, read, since)
+	case errors.Is(err, app.ErrNoApp):
 		f.catalog.putApp(id, nil, read, since)
 	case f.ctx.Err() == nil:
 		// The list is tried until it works, and then covers every read that failed.
@@ -423,7 +424,7 @@ func (f *feed) list(ctx context.Context, read sequence, since time.Time) (podsEr
 	return list.PodsFailure(), nil
 }
 
-func (f *feed) status() SourceStatus {
+func (f *feed) status() app.SourceStatus {
 	f.mu.Lock()
 	status := f.state
 	f.mu.Unlock()

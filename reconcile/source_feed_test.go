@@ -8,6 +8,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // slowly makes the next read take a while.
@@ -15,14 +17,14 @@ func (s *sidecar) slowly(d time.Duration) {
 	s.source.locked(func() { s.source.inFlight = func() { time.Sleep(d) } })
 }
 
-func withTasks(app App, numbers ...int) App {
-	s := app.Services[0]
+func withTasks(a app.App, numbers ...int) app.App {
+	s := a.Services[0]
 	s.Tasks = nil
 	for _, n := range numbers {
 		s.Tasks = append(s.Tasks, taskOf(0, n))
 	}
-	app.Services = []Service{s}
-	return app
+	a.Services = []app.Service{s}
+	return a
 }
 
 func TestTheLastTaskWaitsForTheReadInFlightButNotForLong(t *testing.T) {
@@ -45,8 +47,8 @@ func TestTheLastTaskWaitsForTheReadInFlightButNotForLong(t *testing.T) {
 
 func TestASpareIsNotFreedWhileItsLastTaskWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, moved := startSidecar(t, Config{Targets: []Target{newFake(false, 2)}}, appOf(0, 1)), withState(appOf(0, 1), Ended, 0)
-		moved.Services[0].Profile.Balance = LeastConn
+		s, moved := startSidecar(t, Config{Targets: []Target{newFake(false, 2)}}, appOf(0, 1)), withState(appOf(0, 1), app.Ended, 0)
+		moved.Services[0].Profile.Balance = app.LeastConn
 		s.source.set(moved)
 		s.slowly(time.Second)
 		s.announce("/new")
@@ -58,8 +60,8 @@ func TestASpareIsNotFreedWhileItsLastTaskWaits(t *testing.T) {
 
 func TestTheLastTaskOfAGroupWaitsForTheReadOfAnotherApp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := startSidecar(t, Config{}, grouped(1, 1, Deployment{}), appOf(9, 0))
-		s.source.set(grouped(2, 2, Deployment{}), appOf(9, 0))
+		s := startSidecar(t, Config{}, grouped(1, 1, app.Deployment{}), appOf(9, 0))
+		s.source.set(grouped(2, 2, app.Deployment{}), appOf(9, 0))
 		s.slowly(time.Second)
 		s.announce("/app2")
 		s.announce("/app1")

@@ -4,11 +4,13 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // told is an event that describes some tasks of an app in full.
-func told(app App, tasks ...Task) News {
-	return News{App: App{ID: app.ID, Version: app.Version, Services: []Service{{Name: app.Services[0].Name, Tasks: tasks}}}, Patience: time.Minute}
+func told(a app.App, tasks ...app.Task) app.News {
+	return app.News{App: app.App{ID: a.ID, Version: a.Version, Services: []app.Service{{Name: a.Services[0].Name, Tasks: tasks}}}, Patience: time.Minute}
 }
 
 func TestAnEventThatTellsAllNeedsNoRead(t *testing.T) {
@@ -104,7 +106,7 @@ func TestNewsOfNoAppAsksForAList(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startSidecar(t, Config{Resync: time.Hour}, appOf(0, 1))
 		s.source.set(appOf(0, 2))
-		s.source.watcher.Told(News{Patience: time.Minute})
+		s.source.watcher.Told(app.News{Patience: time.Minute})
 		s.after(time.Second)
 		s.wantServing(2, "after the list")
 	})

@@ -5,38 +5,21 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // Status is the state of a [Reconciler] at one moment.
 type Status struct {
-	Source SourceStatus `json:"source"`
+	Source app.SourceStatus `json:"source"`
 	// Doubt says why absence removes nothing at present, if that is so.
 	Doubt   string         `json:"doubt,omitempty"`
 	Targets []TargetStatus `json:"targets"`
 	// HeldDigest tells one set of held removals from another. It is empty if there are none.
 	HeldDigest string `json:"heldDigest,omitempty"`
 	// Problems are those of the apps themselves. Each target has its own besides.
-	Problems    []Problem `json:"problems"`
-	MirrorError string    `json:"mirrorError,omitempty"`
-}
-
-// SourceStatus says how the full reads of the source, and its stream, are faring.
-type SourceStatus struct {
-	LastAttempt time.Time `json:"lastAttempt,omitzero"`
-	LastSuccess time.Time `json:"lastSuccess,omitzero"`
-	Error       string    `json:"error,omitempty"`
-	Streaming   bool      `json:"streaming"`
-	StreamError string    `json:"streamError,omitempty"`
-	// StreamLost is set if the source has a stream that cannot be followed.
-	StreamLost bool `json:"streamLost,omitempty"`
-	// LeaderError says why the source shows no sign of life.
-	LeaderError string `json:"leaderError,omitempty"`
-	// Notice is set if no app has a service, as in "12 apps read, none in group external".
-	Notice string `json:"notice,omitempty"`
-	// MatchesNoGroup is set if that is because the apps that have a group are all in others.
-	MatchesNoGroup bool `json:"-"`
-	// Heartbeat is when a full read last began or ended, or was found not to be needed.
-	Heartbeat time.Time `json:"heartbeat,omitzero"`
+	Problems    []app.Problem `json:"problems"`
+	MirrorError string        `json:"mirrorError,omitempty"`
 }
 
 // TargetStatus is the state of one HAProxy.
@@ -65,8 +48,8 @@ type TargetStatus struct {
 	// none is released by time alone.
 	HeldUntil time.Time `json:"heldUntil,omitzero"`
 	// Unfinished operations have failed or are draining, and will be tried again.
-	Unfinished []Operation `json:"unfinished"`
-	Problems   []Problem   `json:"problems"`
+	Unfinished []Operation   `json:"unfinished"`
+	Problems   []app.Problem `json:"problems"`
 	// Certificates are those of [Config.CertDir], the first to expire first.
 	Certificates []CertificateView `json:"certificates"`
 	// Down has the services that should have a task, and have none that HAProxy would send a request to.
@@ -131,8 +114,8 @@ type Pass struct {
 type AppView struct {
 	ID       string        `json:"id"`
 	Services []ServiceView `json:"services"`
-	Labels   []Label       `json:"labels"`
-	Problems []Problem     `json:"problems"`
+	Labels   []app.Label   `json:"labels"`
+	Problems []app.Problem `json:"problems"`
 }
 
 // ServiceView is one port of an app as one HAProxy serves it.

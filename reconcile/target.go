@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net/netip"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // Target is one HAProxy. It may have several sessions at once.
@@ -78,11 +80,11 @@ type Abilities struct {
 
 // Backend is a backend of a running HAProxy.
 type Backend struct {
-	// ID is HAProxy's number for it. It is known whenever Mode is. See [RuleSet.BackendID].
+	// ID is HAProxy's number for it. It is known whenever Mode is. See [app.RuleSet.BackendID].
 	ID   int
-	Mode Mode
+	Mode app.Mode
 	// Balance is the algorithm as HAProxy's statistics name it, or empty if they do not.
-	Balance     Balance
+	Balance     app.Balance
 	Unpublished bool
 	Servers     []Server
 }
@@ -143,7 +145,7 @@ type Key struct {
 type Command struct {
 	Verb    Verb
 	Backend string
-	Profile Profile
+	Profile app.Profile
 	// Server is whole for AddServer. Other verbs use its name, and SetWeight its weight.
 	Server *ServerSpec
 	Key    Key
@@ -199,12 +201,12 @@ type ServerSpec struct {
 	// change of options then goes unnoticed.
 	ID     int
 	Weight int
-	Check  *Check
+	Check  *app.Check
 	// Recovery, if set, has failed connections take the server out. It is then checked at least this often.
 	Recovery  time.Duration
 	SlowStart time.Duration
 	TLS       bool
-	Options   ServerOptions
+	Options   app.ServerOptions
 	// Cookie is the server's value of the sticky cookie, if the service has one.
 	Cookie string
 }
@@ -233,7 +235,7 @@ type Snapshot struct {
 // SavedBackend is a backend with the servers that take traffic.
 type SavedBackend struct {
 	Name    string
-	Profile Profile
+	Profile app.Profile
 	Servers []ServerSpec
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -181,7 +182,7 @@ func (w *worker) work(ctx context.Context, e evidence) {
 	h := &w.haproxy
 	// What keeps HAProxy from being called filled may have ended with no change to any service.
 	if !h.isKnown() || h.state == filling && e.hasList && e.grounds != w.grounds {
-		w.markDirty(globalScope)
+		w.markDirty(app.GlobalScope)
 	}
 	var err error
 	switch {
@@ -190,7 +191,7 @@ func (w *worker) work(ctx context.Context, e evidence) {
 		if w.guard.released != nil && !w.hasFailures() && len(w.backlogs) == 0 {
 			w.release = nil
 		}
-	case e.hasList || w.memory.hasLost() && (!h.isKnown() || w.dirty[globalScope] || w.hasFailures()) || len(w.backlogs) > 0:
+	case e.hasList || w.memory.hasLost() && (!h.isKnown() || w.dirty[app.GlobalScope] || w.hasFailures()) || len(w.backlogs) > 0:
 		err = w.passDirty(ctx, e)
 	case !h.isKnown():
 		// There is nothing to compare with yet, but HAProxy may be ready, and may be restarted.
@@ -222,7 +223,7 @@ func (w *worker) passDirty(ctx context.Context, e evidence) error {
 	}
 	if slices.ContainsFunc(out.changes, (*change).mayFreeSpare) {
 		for name, p := range w.progress {
-			if slices.ContainsFunc(p.problems, func(p Problem) bool { return p.Code == NoSpareBackend }) {
+			if slices.ContainsFunc(p.problems, func(p app.Problem) bool { return p.Code == app.NoSpareBackend }) {
 				w.markDirty(name)
 				w.inbox.wake.Raise()
 			}

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"slices"
 	"sync"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // batchSize bounds the commands in flight, and so the memory that a first fill takes.
@@ -72,7 +74,7 @@ const (
 	unitFailure
 )
 
-// appState is about all services with one [appPrefix].
+// appState is about all services with one [app.Prefix].
 type appState struct {
 	// backlog is the app's own, and awaited the one that its traffic waits for before it can move.
 	backlog, awaited *backlog
@@ -148,7 +150,7 @@ func unitOf(c *change) string {
 func (a *applier) queue(when phase, c *change) {
 	awaited, failed := a.mustAwait(when, c), a.units[unitOf(c)]
 	followsFailure := failed == unitFailure || failed == serverFailure && when > phaseEnable
-	followsFailedMove := when >= phaseUnroute && a.apps[appPrefix(c.Service)].hasMoveFailed
+	followsFailedMove := when >= phaseUnroute && a.apps[app.Prefix(c.Service)].hasMoveFailed
 	lacksSuccessor := slices.ContainsFunc(c.successors, func(unit string) bool { return a.units[unit] != noFailure })
 	switch {
 	case c.err != nil:
@@ -169,7 +171,7 @@ func (a *applier) queue(when phase, c *change) {
 
 // queueSteps adds a change's steps of one phase to the next batch, or else to its app's backlog.
 func (a *applier) queueSteps(when phase, c *change) {
-	prefix := appPrefix(c.Service)
+	prefix := app.Prefix(c.Service)
 	isLarge := a.options.LargeApps[prefix]
 	var b *backlog
 	for at, s := range c.steps {
@@ -210,9 +212,9 @@ func (a *applier) fail(c *change, err error) {
 // editApps changes the state of a change's app, and of any that it takes a route from.
 func (a *applier) editApps(c *change, edit func(*appState)) {
 	for _, service := range []string{c.Service, cmp.Or(c.holder, c.Service)} {
-		state := a.apps[appPrefix(service)]
+		state := a.apps[app.Prefix(service)]
 		edit(&state)
-		a.apps[appPrefix(service)] = state
+		a.apps[app.Prefix(service)] = state
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 const (
@@ -57,7 +59,7 @@ func (a *applier) mustAwait(when phase, c *change) *backlog {
 	if len(a.backlogs) == 0 || when <= phaseEnable {
 		return nil
 	}
-	state := a.apps[appPrefix(c.Service)]
+	state := a.apps[app.Prefix(c.Service)]
 	own := state.backlog
 	if c.urgent {
 		// An old route waits for the app's new ones, or its requests would fall to a neighbour.

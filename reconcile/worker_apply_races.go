@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // Several pacers can work on one HAProxy with no lock. This file has the reads by which they notice each other.
@@ -76,7 +78,7 @@ func (a *applier) restoreOwners(ctx context.Context, changes []*change) {
 	for _, c := range raced {
 		if o.isDeclared(c.backend) {
 			// Of the other pacer's profile only the mode is known, so the next pass moves the service on.
-			owner := ownerValue(c.Service, cmp.Or(c.profile, Profile{Mode: o.backends[c.backend].Mode}))
+			owner := ownerValue(c.Service, cmp.Or(c.profile, app.Profile{Mode: o.backends[c.backend].Mode}))
 			a.next.add(Command{Verb: AddEntry, Key: Key{Owners, c.backend}, Value: owner}, c)
 		}
 	}

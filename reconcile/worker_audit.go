@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // audit is a full comparison made beside the worker, so that events need not wait for it. It changes
@@ -15,7 +17,7 @@ type audit struct {
 	replaces *observed
 	// differing names the services that need a change, and problems has those of each service.
 	differing map[string]bool
-	problems  map[string][]Problem
+	problems  map[string][]app.Problem
 	took      time.Duration
 	err       error
 }
@@ -97,7 +99,7 @@ func (w *worker) finishAudit(a *audit) {
 		return
 	}
 	if w.haproxy.state != inStep {
-		w.markDirty(globalScope)
+		w.markDirty(app.GlobalScope)
 	}
 	for name := range a.differing {
 		p := w.progress[name]

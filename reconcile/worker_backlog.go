@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
@@ -23,7 +24,7 @@ func (w *worker) largeApps(scope []string) (large map[string]bool) {
 		if s := w.desired.services[name]; s != nil {
 			count = max(count, len(s.Routes)+countAllowKeys(s.Allow))
 		}
-		prefix := appPrefix(name)
+		prefix := app.Prefix(name)
 		entries[prefix] += count
 		if w.manyEntries > 0 && entries[prefix] > w.manyEntries {
 			lazy.Set(&large, prefix, true)

@@ -9,12 +9,14 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 const largeService = "app9_10000"
 
 // largeApp has ranges that take eight entries each, and more hosts than its own.
-func largeApp(firstRange, ranges, hosts int) App {
+func largeApp(firstRange, ranges, hosts int) app.App {
 	app := appOf(9, 2)
 	s := &app.Services[0]
 	for i := firstRange; i < firstRange+ranges; i++ {
@@ -46,7 +48,7 @@ func (s *sidecar) atEntry(n int, do func()) {
 }
 
 func TestAKillWaitsForOneSliceOfALargeAppAtMost(t *testing.T) {
-	for name, large := range map[string]App{"ranges": largeApp(0, 500, 0), "routes": largeApp(0, 0, 4000), "both": largeApp(0, 250, 2000)} {
+	for name, large := range map[string]app.App{"ranges": largeApp(0, 500, 0), "routes": largeApp(0, 0, 4000), "both": largeApp(0, 250, 2000)} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				reported := map[Op]int{}
@@ -56,7 +58,7 @@ func TestAKillWaitsForOneSliceOfALargeAppAtMost(t *testing.T) {
 					}
 				}}, appOf(0, 5))
 				routes, entries := len(large.Services[0].Routes), len(large.Services[0].Routes)+8*len(large.Services[0].Allow)
-				for round, others := range [][]App{{large}, nil} {
+				for round, others := range [][]app.App{{large}, nil} {
 					const killAt = 1500
 					killed := taskOf(0, 4-round)
 					s.source.set(append(others, appOf(0, 4-round))...)
@@ -87,7 +89,7 @@ func TestAKillWaitsForOneSliceOfALargeAppAtMost(t *testing.T) {
 func TestALargeAppIsReachedOnlyWithItsWholeListAndNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, first, closed := startSidecar(t, Config{}, appOf(0, 1)), largeApp(0, 300, 0), largeApp(0, 0, 0)
-		closed.Services[0].Exposure = Closed
+		closed.Services[0].Exposure = app.Closed
 		// The app is created, closed, and opened to other clients while its first list is being deleted.
 		deletions, bindings := 0, 0
 		s.haproxy.locked(func() {
@@ -106,7 +108,7 @@ func TestALargeAppIsReachedOnlyWithItsWholeListAndNoOther(t *testing.T) {
 			}
 			s.haproxy.before = func() error { time.Sleep(time.Microsecond); return nil } // The app is read meanwhile.
 		})
-		for _, app := range []App{first, closed} {
+		for _, app := range []app.App{first, closed} {
 			s.source.set(app, appOf(0, 1))
 			s.announce(app.ID)
 			s.after(time.Second)
@@ -153,7 +155,7 @@ func TestABacklogLeavesAnOperatorsNewEntryAlone(t *testing.T) {
 func TestAServiceServesUntilALargeOneHasItsRoutes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, moved := startSidecar(t, Config{}, largeApp(0, 40, 300)), largeApp(0, 40, 300)
-		moved.Services[0].Name = ServiceName(moved.ID, 10001)
+		moved.Services[0].Name = app.ServiceName(moved.ID, 10001)
 		s.source.set(moved)
 		s.haproxy.locked(func() {
 			s.haproxy.after = func(c Command) {
@@ -181,8 +183,8 @@ func TestTheLastEndedTaskWaitsAWhileForALargeAppToMove(t *testing.T) {
 				const hosts = 300
 				s, moved := startSidecar(t, Config{}, largeApp(0, 0, hosts)), largeApp(0, 0, hosts)
 				next := &moved.Services[0]
-				next.Name, next.Tasks = ServiceName(moved.ID, 10001), []Task{taskOf(9, 0), taskOf(9, 1), taskOf(9, 2)}
-				next.Tasks[0].State, next.Tasks[1].State = Ended, Ended
+				next.Name, next.Tasks = app.ServiceName(moved.ID, 10001), []app.Task{taskOf(9, 0), taskOf(9, 1), taskOf(9, 2)}
+				next.Tasks[0].State, next.Tasks[1].State = app.Ended, app.Ended
 				s.source.set(moved)
 				var leftAfter []time.Duration
 				var unmoved int
@@ -264,11 +266,11 @@ func TestAnEmptyHAProxyRoutesNoAppBeforeALargeOneHasItsList(t *testing.T) {
 // waitingSource never finishes the read of an app other than the first, and says that it only waits.
 type waitingSource struct{ *fakeSource }
 
-func (s waitingSource) App(ctx context.Context, id string) (App, error) {
+func (s waitingSource) App(ctx context.Context, id string) (app.App, error) {
 	if id != "/app0" {
-		ReleaseSlot(ctx)
+		app.ReleaseSlot(ctx)
 		<-ctx.Done()
-		return App{}, ctx.Err()
+		return app.App{}, ctx.Err()
 	}
 	return s.fakeSource.App(ctx, id)
 }
@@ -295,7 +297,7 @@ func TestReadsThatWaitHoldUpNoOther(t *testing.T) {
 // BenchmarkLargeApp times the passes that create and delete an app at each limit. No other app's change
 // can be made during one, so it also reports the longest.
 func BenchmarkLargeApp(b *testing.B) {
-	for name, large := range map[string]App{"ranges": largeApp(0, 10_000, 0), "routes": largeApp(0, 0, 10_000), "both": largeApp(0, 10_000, 10_000)} {
+	for name, large := range map[string]app.App{"ranges": largeApp(0, 10_000, 0), "routes": largeApp(0, 0, 10_000), "both": largeApp(0, 10_000, 10_000)} {
 		b.Run(name, func(b *testing.B) {
 			var longest time.Duration
 			haproxy := newFake(true, 0)
@@ -307,7 +309,7 @@ func BenchmarkLargeApp(b *testing.B) {
 			_, _ = r.feed.readOnce(b.Context())
 			w.turn(b.Context(), nil)
 			for b.Loop() {
-				for _, apps := range [][]App{append(others, large), others} {
+				for _, apps := range [][]app.App{append(others, large), others} {
 					b.StopTimer()
 					source.set(apps...)
 					_, _ = r.feed.readOnce(b.Context())

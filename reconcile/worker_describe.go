@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -18,19 +19,19 @@ import (
 // reported it. It may be called at any time, and never waits for the network.
 func (r *Reconciler) Apps(target int) []AppView {
 	w := r.workers[target]
-	problems := map[string][]Problem{}
+	problems := map[string][]app.Problem{}
 	for _, problem := range w.status().Problems {
 		problems[problem.App] = append(problems[problem.App], problem)
 	}
 	apps := r.feed.catalog.judged()
 	views := make([]AppView, len(apps))
-	for i, app := range apps {
+	for i, a := range apps {
 		views[i] = AppView{
-			ID: app.ID, Services: []ServiceView{}, Labels: append([]Label{}, app.Labels...),
-			Problems: sortProblems(slices.Concat(app.Problems, problems[app.ID])),
+			ID: a.ID, Services: []ServiceView{}, Labels: append([]app.Label{}, a.Labels...),
+			Problems: app.SortProblems(slices.Concat(a.Problems, problems[a.ID])),
 		}
-		for _, s := range app.Services {
-			views[i].Services = append(views[i].Services, w.describe(app.ID, s))
+		for _, s := range a.Services {
+			views[i].Services = append(views[i].Services, w.describe(a.ID, s))
 		}
 	}
 	return views
@@ -67,7 +68,7 @@ func (w *worker) follow(u *url.URL) (Request, error) {
 	// The last read of traffic says nothing of a backend that the service has had only since.
 	if m := w.meter.last()[name]; m != nil && m.backend.Up == 0 && request.Passed && m.Backend == w.haproxy.observed.bound(request.Service) {
 		request.Passed = false
-		if request.Outcome += ", but " + m.whyDown(); w.haproxy.observed.backends[m.Backend].Mode == HTTP {
+		if request.Outcome += ", but " + m.whyDown(); w.haproxy.observed.backends[m.Backend].Mode == app.HTTP {
 			request.Status = 503
 		}
 	}
@@ -88,7 +89,7 @@ func (s *service) servingApps() (first string, others []string) {
 }
 
 // describe holds the lock for one service at a time, so that no pass waits long for it.
-func (w *worker) describe(app string, own Service) ServiceView {
+func (w *worker) describe(id string, own app.Service) ServiceView {
 	w.mu.RLock()
 	defer w.mu.RUnlock()
 	o, absence := w.haproxy.observed, "HAProxy does not have it yet"
@@ -97,7 +98,7 @@ func (w *worker) describe(app string, own Service) ServiceView {
 	}
 	name := cmp.Or(w.progress[own.Name].alias, own.Name)
 	described := ServiceView{Name: own.Name, Routes: []RouteView{}, Tasks: []TaskView{}, Backend: o.bound(name)}
-	if own.Exposure != Closed {
+	if own.Exposure != app.Closed {
 		described.Profile = own.Profile.String()
 	}
 	switch {
@@ -108,14 +109,14 @@ func (w *worker) describe(app string, own Service) ServiceView {
 	case described.Backend != "":
 		described.Way = "dynamic"
 	}
-	described.WantsDeclared = described.Way != "declared" && (len(own.UnlessDeclared) > 0 || own.Exposure == DeclaredOnly)
+	described.WantsDeclared = described.Way != "declared" && (len(own.UnlessDeclared) > 0 || own.Exposure == app.DeclaredOnly)
 
 	tasks, isMember := own.Tasks, false
-	if m := w.desired.services[own.Name].member(app); m != nil {
+	if m := w.desired.services[own.Name].member(id); m != nil {
 		tasks, isMember = m.tasks, true
 	}
 	switch {
-	case own.Exposure == Closed || own.Exposure == DeclaredOnly && described.Way != "declared":
+	case own.Exposure == app.Closed || own.Exposure == app.DeclaredOnly && described.Way != "declared":
 		absence = "the service's access rules cannot be enforced"
 	case !isMember:
 		absence = "another app has the service's name"
@@ -140,10 +141,10 @@ func (w *worker) describe(app string, own Service) ServiceView {
 	drainsOf := drainsInForce(w.desired.drains, o, w.memory, now).Matcher()
 	for _, task := range tasks {
 		view := describeTask(task, servers, traffic, absence)
-		if drains := drainsOf(&task); drains != nil && task.mayServe() && !view.Served {
-			view.State, view.Reason = Drained.String(), slices.MinFunc(drains, compareDrains).phrase()
+		if drains := drainsOf(&task); drains != nil && task.MayServe() && !view.Served {
+			view.State, view.Reason = app.Drained.String(), slices.MinFunc(drains, app.CompareDrains).Phrase()
 		}
-		if task.State != Ended && notices.isLeaving(&task, now) {
+		if task.State != app.Ended && notices.isLeaving(&task, now) {
 			view.State, view.Reason = "leaving", whyLeaving
 		}
 		described.Tasks = append(described.Tasks, view)
@@ -155,7 +156,7 @@ func (w *worker) describe(app string, own Service) ServiceView {
 }
 
 // unlistedTasks returns the tasks whose servers are kept though the source does not list them. It needs the lock.
-func (w *worker) unlistedTasks(service string) (tasks []Task) {
+func (w *worker) unlistedTasks(service string) (tasks []app.Task) {
 	gone := w.memory[service]
 	if !gone.keepsAny() {
 		return nil
@@ -165,7 +166,7 @@ func (w *worker) unlistedTasks(service string) (tasks []Task) {
 		server := gone.servers[addr]
 		if _, isListed := listed[addr]; !isListed && server.kept != nil {
 			id := cmp.Or(server.task.ID, server.kept.Name)
-			tasks = append(tasks, Task{ID: id, Addr: addr, State: Missing, Reason: "Marathon lists no task at this address, but it passes HAProxy's check"})
+			tasks = append(tasks, app.Task{ID: id, Addr: addr, State: app.Missing, Reason: "Marathon lists no task at this address, but it passes HAProxy's check"})
 		}
 	}
 	return tasks
@@ -196,7 +197,7 @@ func describeRoute(o *observed, service string, r route.Route, absence string) R
 	return described
 }
 
-func describeTask(task Task, servers map[netip.AddrPort]Server, traffic map[string]ServerTraffic, absence string) TaskView {
+func describeTask(task app.Task, servers map[netip.AddrPort]Server, traffic map[string]ServerTraffic, absence string) TaskView {
 	described := TaskView{ID: task.ID, State: task.State.String(), Weight: task.Weight, Reason: task.Reason, Address: task.Host}
 	if task.Addr.IsValid() {
 		described.Address = task.Addr.String()
@@ -210,7 +211,7 @@ func describeTask(task Task, servers map[netip.AddrPort]Server, traffic map[stri
 	if seen, wasRead := traffic[server.Name]; wasRead && seen.State != ServerMaint {
 		described.Server, described.Up = &seen, described.Up && seen.State == ServerUp
 	}
-	if !isServed && task.isFit() && described.Reason == "" {
+	if !isServed && task.IsFit() && described.Reason == "" {
 		described.Reason = absence
 	}
 	return described
@@ -233,7 +234,7 @@ func (w *worker) lacksCertificate(host string) bool {
 const maxNearMisses = 10
 
 // nearMisses looks for the apps that name a URL's host, or nearly so, in a route or a label.
-func nearMisses(u *url.URL, apps []App) (misses []NearMiss) {
+func nearMisses(u *url.URL, apps []app.App) (misses []NearMiss) {
 	bare := strings.TrimPrefix(hostOf(u), "www.")
 	isNear := func(name string) bool {
 		name, _, _ = strings.Cut(strings.ToLower(strings.TrimSpace(name)), ":")

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // isFilled reports whether a pass has given a new process all that it should serve. A few services,
@@ -21,7 +23,7 @@ func (w *worker) isFilled(e evidence, out outcome) bool {
 		if p.retry.failures > 0 && p.retry.failures < maxTries {
 			return false
 		}
-		if p.retry.failures > 0 && name != globalScope {
+		if p.retry.failures > 0 && name != app.GlobalScope {
 			failing++
 		}
 	}
@@ -38,8 +40,8 @@ func (w *worker) countUnjudged() (count int, isAwaited bool) {
 	for name, s := range w.desired.services {
 		isUnread := false
 		for task := range s.tasks {
-			isUnread = isUnread || task.Liveness == LivenessUnread && task.State == Unknown
-			isAwaited = isAwaited || task.Liveness == LivenessAwaited
+			isUnread = isUnread || task.Liveness == app.LivenessUnread && task.State == app.Unknown
+			isAwaited = isAwaited || task.Liveness == app.LivenessAwaited
 		}
 		if isUnread && !slices.ContainsFunc(o.backends[o.bound(name)].Servers, Server.isServing) {
 			count++

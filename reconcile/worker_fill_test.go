@@ -5,6 +5,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 func (s *sidecar) wantReady(want bool, when string) {
@@ -17,22 +19,22 @@ func (s *sidecar) wantReady(want bool, when string) {
 	}
 }
 
-func unjudged(app App, state LivenessState) App {
-	app = withState(app, Unknown, 0)
-	for i := range app.Services[0].Tasks {
-		app.Services[0].Tasks[i].Liveness = state
+func unjudged(a app.App, state app.LivenessState) app.App {
+	a = withState(a, app.Unknown, 0)
+	for i := range a.Services[0].Tasks {
+		a.Services[0].Tasks[i].Liveness = state
 	}
-	return app
+	return a
 }
 
 func TestHAProxyIsReadyOnlyOnceTheLivenessHasSpoken(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := startSidecar(t, Config{}, appOf(0, 1), appOf(1, 1), unjudged(appOf(2, 1), LivenessAwaited))
+		s := startSidecar(t, Config{}, appOf(0, 1), appOf(1, 1), unjudged(appOf(2, 1), app.LivenessAwaited))
 		s.wantReady(false, "while one verdict is on its way")
-		s.source.set(appOf(0, 1), unjudged(appOf(1, 1), LivenessUnread), unjudged(appOf(2, 1), LivenessUnread), unjudged(appOf(3, 1), LivenessUnread), unjudged(appOf(4, 1), LivenessUnread))
+		s.source.set(appOf(0, 1), unjudged(appOf(1, 1), app.LivenessUnread), unjudged(appOf(2, 1), app.LivenessUnread), unjudged(appOf(3, 1), app.LivenessUnread), unjudged(appOf(4, 1), app.LivenessUnread))
 		s.announce("")
 		s.wantReady(false, "while most cannot be read")
-		s.source.set(appOf(0, 1), appOf(1, 1), unjudged(appOf(2, 1), LivenessUnread))
+		s.source.set(appOf(0, 1), appOf(1, 1), unjudged(appOf(2, 1), app.LivenessUnread))
 		s.announce("")
 		s.wantReady(true, "while one cannot be read")
 	})
@@ -41,7 +43,7 @@ func TestHAProxyIsReadyOnlyOnceTheLivenessHasSpoken(t *testing.T) {
 func TestAServerKeepsItsWeightUntilTheLivenessHasSpoken(t *testing.T) {
 	heavy := appOf(0, 1)
 	heavy.Services[0].Tasks[0].Weight = 7
-	for _, state := range []LivenessState{LivenessAwaited, LivenessUnread} {
+	for _, state := range []app.LivenessState{app.LivenessAwaited, app.LivenessUnread} {
 		if ops := planOnce(t, filledWith(t, heavy), unjudged(appOf(0, 1), state)).Operations; len(ops) > 0 {
 			t.Errorf("the plan is %+v", ops)
 		}
@@ -50,21 +52,21 @@ func TestAServerKeepsItsWeightUntilTheLivenessHasSpoken(t *testing.T) {
 
 func TestAGroupThatMatchesNoLabelledAppIsNotReady(t *testing.T) {
 	for name, test := range map[string]struct {
-		apps    []App
+		apps    []app.App
 		isReady bool
 		notice  string
 	}{
 		"no app at all":       {nil, true, ""},
-		"no app has a group":  {[]App{{ID: "/a"}}, true, "1 app read, none in group externl"},
-		"all are in others":   {[]App{{ID: "/a"}, {ID: "/b", Membership: InOtherGroup}}, false, "2 apps read, none in group externl"},
-		"its own has no port": {[]App{{ID: "/a", Membership: InOwnGroup}, {ID: "/b", Membership: InOtherGroup}}, true, "2 apps read, none with a port to serve"},
+		"no app has a group":  {[]app.App{{ID: "/a"}}, true, "1 app read, none in group externl"},
+		"all are in others":   {[]app.App{{ID: "/a"}, {ID: "/b", Membership: app.InOtherGroup}}, false, "2 apps read, none in group externl"},
+		"its own has no port": {[]app.App{{ID: "/a", Membership: app.InOwnGroup}, {ID: "/b", Membership: app.InOtherGroup}}, true, "2 apps read, none with a port to serve"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			s := startSidecar(t, Config{Selection: "in group externl"}, test.apps...)
 			if s.wantReady(test.isReady, name); s.Status().Source.Notice != test.notice {
 				t.Errorf("%s: the notice is %q", name, s.Status().Source.Notice)
 			}
-			s.source.set(App{ID: "/a", Membership: InOwnGroup})
+			s.source.set(app.App{ID: "/a", Membership: app.InOwnGroup})
 			s.announce("")
 			s.wantReady(true, name+", once an app is in the group")
 		})

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // These tests are about a restart of HAProxy, and about when it counts as filled.
@@ -74,9 +76,9 @@ func TestAFullReadNoticesANewProcess(t *testing.T) {
 func TestARestartPutsBackNoRuleLaxerThanTheLastOneRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, restricted, closed := startSidecar(t, Config{}, appsOf(2, 1)...), appOf(0, 1), appOf(1, 1)
-		restricted.Services[0].Allow, closed.Services[0].Exposure = []netip.Prefix{netip.MustParsePrefix("::1/128")}, Closed
+		restricted.Services[0].Allow, closed.Services[0].Exposure = []netip.Prefix{netip.MustParsePrefix("::1/128")}, app.Closed
 		s.haproxy.locked(func() { s.haproxy.down = true })
-		for _, apps := range [][]App{{restricted, closed}, nil} {
+		for _, apps := range [][]app.App{{restricted, closed}, nil} {
 			s.source.set(apps...)
 			s.announce("")
 			s.after(time.Second)
@@ -214,7 +216,7 @@ func TestAWarmServerThatLostItsStoppedCheckGetsItBackWhenItSuits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var saved lastSnapshot
 		rolling := checked(appOf(0, 1), "/new")
-		rolling.Services[0].Tasks[0].Settings = &TaskSettings{CheckPath: "/old"}
+		rolling.Services[0].Tasks[0].Settings = &app.TaskSettings{CheckPath: "/old"}
 		s := startSidecar(t, Config{Mirror: &saved}, rolling)
 		spec := saved.Load().Backends[0].Servers[0]
 		if spec.Check != nil {

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/wake"
 )
@@ -104,7 +105,7 @@ func (w *worker) collect() (e evidence, m mail) {
 	if m.certificates != nil {
 		w.memory.noteCertificates(w.desired.certificates)
 		w.desired.certificates = m.certificates.after(w.desired.certificates)
-		w.markDirty(globalScope)
+		w.markDirty(app.GlobalScope)
 	}
 	e.listings = w.desired.listings
 	w.since, w.wantsAudit = order.Earliest(w.since, m.since), w.wantsAudit || m.audit

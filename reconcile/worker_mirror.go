@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
 	"github.com/pacer/pacer/reconcile/wake"
 )
@@ -74,7 +75,7 @@ func (w *worker) snapshot() *Snapshot {
 	for name, backend := range o.backends {
 		servers += len(backend.Servers)
 		owner := o.owner(name)
-		if owner == "" && isServiceName(name) {
+		if owner == "" && app.IsServiceName(name) {
 			owner = name // It is declared.
 		}
 		if owner != "" {
@@ -82,7 +83,7 @@ func (w *worker) snapshot() *Snapshot {
 			backends[name] = copied{slices.Clone(backend.Servers), service, maps.Clone(w.memory[owner].servers)}
 		}
 	}
-	canCheck, known := o.process.Can.StartChecks && servers <= MaxPassivelySaved, w.memory[globalScope].certificates
+	canCheck, known := o.process.Can.StartChecks && servers <= MaxPassivelySaved, w.memory[app.GlobalScope].certificates
 	if set := w.desired.certificates; set != nil {
 		known = slices.Concat(known, set.Certificates)
 	}
@@ -98,11 +99,11 @@ func (w *worker) snapshot() *Snapshot {
 		b, list := backends[name], &snapshot.Backends
 		saved := SavedBackend{Name: name, Profile: ownedProfile(snapshot.Entries[Key{Owners, name}])}
 		isSticky := saved.Profile.Sticky
-		if saved.Profile == (Profile{}) {
+		if saved.Profile == (app.Profile{}) {
 			list, isSticky = &snapshot.Declared, b.service != nil && b.service.Profile.Sticky
 		}
 		tasks := b.service.tasksByAddress()
-		isPassive := canCheck && saved.Profile != (Profile{}) && !saved.Profile.HTTPCheck && b.service.instances() != 1
+		isPassive := canCheck && saved.Profile != (app.Profile{}) && !saved.Profile.HTTPCheck && b.service.instances() != 1
 		for _, server := range b.servers {
 			task, isListed := tasks[server.Addr]
 			if !isListed {
@@ -124,10 +125,10 @@ func (w *worker) snapshot() *Snapshot {
 }
 
 // savedServer takes from the task, which may be the zero one, the options that HAProxy does not report.
-func savedServer(server Server, task Task, isSticky bool) ServerSpec {
+func savedServer(server Server, task app.Task, isSticky bool) ServerSpec {
 	spec := newSpec(server.Name, server.Addr, task.Check, cmp.Or(task.Settings, settingsIn(server.ID)), isSticky)
 	if spec.Weight = server.Weight; spec.Weight == UnknownWeight {
-		spec.Weight = cmp.Or(task.Weight, DefaultWeight)
+		spec.Weight = cmp.Or(task.Weight, app.DefaultWeight)
 	}
 	// A check in a file runs from the start, so one that is stopped must be left out.
 	if !server.CheckRunning {

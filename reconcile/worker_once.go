@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/wake"
 )
@@ -21,8 +22,8 @@ type Result struct {
 	Failed []Operation
 	// Held operations were kept back by the guard.
 	Held     []Operation
-	Problems []Problem
-	// Notice is as in [SourceStatus].
+	Problems []app.Problem
+	// Notice is as in [app.SourceStatus].
 	Notice string
 	// Err says why the target could not be read or brought into step.
 	Err error
@@ -31,7 +32,7 @@ type Result struct {
 // Plan reads the source and each target, and changes nothing. Its error is the source's.
 func (r *Reconciler) Plan(ctx context.Context) ([]Result, error) {
 	return r.once(ctx, func(w *worker, e evidence) Result {
-		out, err := w.pass(ctx, []string{globalScope}, e, true)
+		out, err := w.pass(ctx, []string{app.GlobalScope}, e, true)
 		return Result{Operations: operations(out.changes), Err: err}
 	})
 }
@@ -80,7 +81,7 @@ func (r *Reconciler) once(ctx context.Context, each func(*worker, evidence) Resu
 			result := each(w, e)
 			status := w.status()
 			result.Target, result.Notice, result.Failed = status.Name, e.noServices, append([]Operation{}, result.Failed...)
-			result.Held, result.Problems = status.Held, sortProblems(slices.Concat(ownProblems, status.Problems))
+			result.Held, result.Problems = status.Held, app.SortProblems(slices.Concat(ownProblems, status.Problems))
 			result.Err = cmp.Or(result.Err, podsErr)
 			results[i] = result
 		})
@@ -95,7 +96,7 @@ func (r *Reconciler) once(ctx context.Context, each func(*worker, evidence) Resu
 func (w *worker) converge(ctx context.Context, e evidence, waitUntil time.Time) (result Result) {
 	book := ledger{operations: []Operation{}}
 	for tries := 0; ; {
-		out, err := w.pass(ctx, []string{globalScope}, e, false)
+		out, err := w.pass(ctx, []string{app.GlobalScope}, e, false)
 		isUnsettled := err == nil && book.enter(out.changes, tries == maxTries-1)
 		if result.Err = err; err != nil {
 			w.fail(err, w.haproxy.retry.afterFailure(maxRetry))

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
@@ -14,7 +15,7 @@ import (
 
 // progress is what the last pass over a service left to do or to report.
 type progress struct {
-	problems []Problem
+	problems []app.Problem
 	// unfinished holds the operations that failed or are draining.
 	held, unfinished []Operation
 	retry            retry

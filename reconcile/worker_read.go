@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
@@ -69,7 +70,7 @@ func (w *worker) adopt(r reading) (isNewProcess bool) {
 		}
 		w.desired.certificates, w.backlogs = w.desired.certificates.forNewProcess(), nil
 		w.log.Info().Msg("HAProxy was restarted or reloaded: refilling it")
-		w.markDirty(globalScope)
+		w.markDirty(app.GlobalScope)
 	}
 	if r.whole != nil && w.inheritedGrace.IsZero() {
 		w.inheritedGrace = r.whole.graceEnd()
@@ -108,14 +109,14 @@ func (w *worker) observe(ctx context.Context, c connection, services []string) (
 	if h.state == inStep && len(services) <= max(manyServices, len(w.desired.services)/4) {
 		scope = widen(w.desired, h.observed, services)
 	}
-	needsAll := func(name string) bool { return name == globalScope || w.memory[name].lost != nil }
+	needsAll := func(name string) bool { return name == app.GlobalScope || w.memory[name].lost != nil }
 	lacksBackend := func(name string) bool { return h.observed.bound(name) == "" }
 	switch {
 	case scope == nil || slices.ContainsFunc(scope, needsAll):
 		if err := c.Refresh(ctx, Query{All: true}); err != nil {
 			return nil, allRead, err
 		}
-		delete(w.dirty, globalScope)
+		delete(w.dirty, app.GlobalScope)
 		return h.observed.everything(maps.Keys(w.desired.services), maps.Keys(w.memory)), allRead, nil
 	// A large app costs more to plan twice than to read.
 	case w.largeApps(scope) != nil || slices.ContainsFunc(scope, lacksBackend):
@@ -149,7 +150,7 @@ func (w *worker) readServices(ctx context.Context, c connection, services []stri
 		var query Query
 		large := w.largeApps(scope)
 		for _, name := range scope {
-			backends, keys := w.footprint(name, large[appPrefix(name)])
+			backends, keys := w.footprint(name, large[app.Prefix(name)])
 			query.Backends = appendUnseen(query.Backends, backends, seenBackends)
 			query.Entries = appendUnseen(query.Entries, keys, seenKeys)
 		}

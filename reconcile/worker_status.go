@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // status is derived from the worker's state, and steers nothing.
@@ -20,7 +22,7 @@ func (w *worker) status() TargetStatus {
 		status.Held, status.Unfinished = append(status.Held, p.held...), append(status.Unfinished, p.unfinished...)
 		status.Problems = append(status.Problems, p.problems...)
 	}
-	status.Problems = sortProblems(status.Problems)
+	status.Problems = app.SortProblems(status.Problems)
 	status.Certificates = describeCertificates(w.desired.certificates, h.observed)
 	status.Converged = h.state == inStep && len(status.Held)+len(w.backlogs) == 0 && !w.hasFailures()
 	status.Down, status.TrafficError = w.meter.list(func(m *metered) bool { return m.Down != "" }), w.meter.fault()
@@ -135,8 +137,8 @@ func logOperations(log zerolog.Logger, ops []Operation) {
 }
 
 // logProblems logs those that are new.
-func logProblems(log zerolog.Logger, last, now []Problem) {
-	known := map[Problem]bool{}
+func logProblems(log zerolog.Logger, last, now []app.Problem) {
+	known := map[app.Problem]bool{}
 	for _, problem := range last {
 		known[problem] = true
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/pacing"
 )
 
@@ -28,7 +29,7 @@ type sidecar struct {
 	stop    func()
 }
 
-func startSidecar(t *testing.T, config Config, apps ...App) *sidecar {
+func startSidecar(t *testing.T, config Config, apps ...app.App) *sidecar {
 	t.Helper()
 	if config.Source == nil {
 		config.Source = &fakeSource{apps: apps}
@@ -81,7 +82,7 @@ func TestAnEventReadsOnlyItsAppAndTakesNoTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		apps := appsOf(50, 2)
 		s := startSidecar(t, Config{}, apps...)
-		s.source.set(slices.Concat(apps[:7], []App{appOf(7, 3)}, apps[8:])...)
+		s.source.set(slices.Concat(apps[:7], []app.App{appOf(7, 3)}, apps[8:])...)
 		lists := s.source.lists
 		s.haproxy.locked(func() { s.haproxy.queries, s.haproxy.sent = nil, nil })
 
@@ -135,7 +136,7 @@ func TestAReadInFlightCannotBringBackAnEndedTask(t *testing.T) {
 func TestATaskWithNoVerdictInheritsNoServer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startSidecar(t, Config{}, appOf(0, 3))
-		next := withState(appOf(0, 3), Unknown, 0)
+		next := withState(appOf(0, 3), app.Unknown, 0)
 		next.Services[0].Tasks[2].ID = "task-0-successor"
 		s.source.set(next)
 		s.announce("/app0")
@@ -297,7 +298,7 @@ func TestARefillKeepsTheVerdictsThatOnlyHAProxyHad(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newFake(true, 0)
 		forceApply(t, h, appOf(0, 2))
-		s := startSidecar(t, Config{Targets: []Target{h}}, withState(appOf(0, 3), Unknown, 0))
+		s := startSidecar(t, Config{Targets: []Target{h}}, withState(appOf(0, 3), app.Unknown, 0))
 		h.restart()
 		s.after(time.Second)
 		s.wantServing(2, "after the restart")

@@ -160,11 +160,6 @@ func (w *worker) readTraffic(ctx context.Context, last map[string]*metered) (map
 	return now, nil
 }
 
-// shouldServe reports whether an app asks for tasks, and has had its time to start one.
-func (a *App) shouldServe(now time.Time) bool {
-	return a.Instances > 0 && !now.Before(a.StartingUntil)
-}
-
 // locate holds the lock for one service at a time, so that no pass waits long for it.
 func (w *worker) locate(s *meteredService) {
 	w.mu.RLock()

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // meteredFake reports its enabled servers as up, but for the backends that are sick.
@@ -43,7 +45,7 @@ func (h *meteredFake) ReadTraffic(_ context.Context, withServers func(string, Ba
 	return traffic, err
 }
 
-func startMetered(t *testing.T, apps ...App) (*sidecar, *meteredFake) {
+func startMetered(t *testing.T, apps ...app.App) (*sidecar, *meteredFake) {
 	t.Helper()
 	h := &meteredFake{fakeHAProxy: newFake(true, 0), sick: map[string]bool{}}
 	for i := range apps {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -95,7 +96,7 @@ func (w *worker) mayWait(c *change) bool {
 func (w *worker) awaitedReads() func(service string) bool {
 	unread := w.feed.unreadServices()
 	return func(service string) bool {
-		asked := order.Earliest(unread[service], unread[globalScope])
+		asked := order.Earliest(unread[service], unread[app.GlobalScope])
 		since := order.Earliest(w.memory[service].waitingSince, time.Now())
 		return !asked.IsZero() && !asked.After(since) || w.inbox.hasNewsOf(service)
 	}

@@ -15,7 +15,7 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 const (
@@ -30,12 +30,12 @@ const (
 
 type storedDrain struct {
 	Format int `json:"format"`
-	reconcile.Drain
+	app.Drain
 }
 
 // readDrains returns the drains that it understands, and an error for the first that it does not.
-func readDrains(nodes []Node) (drains reconcile.Drains, unreadable error) {
-	drains = reconcile.Drains{}
+func readDrains(nodes []Node) (drains app.Drains, unreadable error) {
+	drains = app.Drains{}
 	for _, node := range nodes {
 		var stored storedDrain
 		switch err := json.Unmarshal(node.Data, &stored); {
@@ -52,7 +52,7 @@ func readDrains(nodes []Node) (drains reconcile.Drains, unreadable error) {
 
 // Drains returns the drains in force. If a stored one cannot be understood, it returns the others
 // with the error.
-func (c *Conn) Drains(ctx context.Context) (reconcile.Drains, error) {
+func (c *Conn) Drains(ctx context.Context) (app.Drains, error) {
 	nodes, err := c.List(ctx, drainsPath)
 	if err != nil {
 		return nil, err
@@ -63,7 +63,7 @@ func (c *Conn) Drains(ctx context.Context) (reconcile.Drains, error) {
 
 // Drain stores a drain, in place of any that has the same target. It also deletes the expired ones,
 // since the pacers that follow them only read.
-func (c *Conn) Drain(ctx context.Context, d reconcile.Drain) (err error) {
+func (c *Conn) Drain(ctx context.Context, d app.Drain) (err error) {
 	if d.Target, err = ParseDrainTarget(d.Target); err != nil {
 		return err
 	}
@@ -95,7 +95,7 @@ func (c *Conn) Drain(ctx context.Context, d reconcile.Drain) (err error) {
 
 // deleteExpired deletes the expired drains from ZooKeeper and from drains. It names each node's
 // version, so as to spare a drain that someone has just renewed.
-func (c *Conn) deleteExpired(ctx context.Context, drains reconcile.Drains, nodes []Node) error {
+func (c *Conn) deleteExpired(ctx context.Context, drains app.Drains, nodes []Node) error {
 	for _, node := range nodes {
 		if !drains[node.Name].Expired(time.Now()) {
 			continue
@@ -124,7 +124,7 @@ var drainTarget = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]*$`)
 
 // ParseDrainTarget returns the one spelling of a task's id, a host name or an IP address.
 func ParseDrainTarget(text string) (string, error) {
-	target := reconcile.DrainName(trim(text))
+	target := app.DrainName(trim(text))
 	if addr, err := netip.ParseAddr(strings.Trim(target, "[]")); err == nil {
 		return addr.Unmap().WithZone("").String(), nil
 	}
@@ -136,14 +136,14 @@ func ParseDrainTarget(text string) (string, error) {
 
 // followedDrains is what a [Monitor] knows of the drains.
 type followedDrains struct {
-	reconcile.KnownDrains
+	app.KnownDrains
 	err error
 }
 
 func (f *followedDrains) pending() bool { return f.Drains == nil && f.err == nil }
 
-// Drains implements [reconcile.Liveness].
-func (m *Monitor) Drains() reconcile.KnownDrains {
+// Drains implements [app.Liveness].
+func (m *Monitor) Drains() app.KnownDrains {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.drains.KnownDrains

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 func TestDrainTargetsAsPeopleTypeThem(t *testing.T) {
@@ -29,7 +29,7 @@ func TestDrainTargetsAsPeopleTypeThem(t *testing.T) {
 func TestDrainFormat1(t *testing.T) {
 	const stored = `{"format":1,"target":"a","reason":"disk","since":"2026-01-02T03:04:05Z","until":"2026-01-02T04:04:05Z","force":true}`
 	since := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
-	want := reconcile.Drains{"a": {Target: "a", Reason: "disk", Since: since, Until: since.Add(time.Hour), Force: true}}
+	want := app.Drains{"a": {Target: "a", Reason: "disk", Since: since, Until: since.Add(time.Hour), Force: true}}
 	for other, complaint := range map[string]string{`{"format":2,"target":["b"]}`: "upgrade", `{"target":"b"}`: "not a drain", "b": "not a drain", stored: "not a drain"} {
 		got, err := readDrains([]Node{{Name: "a", Data: []byte(stored)}, {Name: "b", Data: []byte(other)}})
 		if !reflect.DeepEqual(got, want) || !strings.Contains(fmt.Sprint(err), complaint) {
@@ -53,13 +53,13 @@ func TestMonitorFollowsDrains(t *testing.T) {
 	ensemble := Ensemble{Hosts: []string{newFakeServer(t).host}}
 	conn := ensemble.Connect()
 	defer conn.Close()
-	store := func(d reconcile.Drain) {
+	store := func(d app.Drain) {
 		t.Helper()
 		if err := conn.Drain(t.Context(), d); err != nil {
 			t.Fatal(err)
 		}
 	}
-	store(reconcile.Drain{Target: "T0"})
+	store(app.Drain{Target: "T0"})
 	m, announced := run(t, Config{Ensemble: ensemble})
 	m.Settle(t.Context())
 	if got := targets(m); got != "t0" {
@@ -75,16 +75,16 @@ func TestMonitorFollowsDrains(t *testing.T) {
 			return got
 		})
 	}
-	store(reconcile.Drain{Target: "y", Until: time.Now().Add(time.Hour)})
+	store(app.Drain{Target: "y", Until: time.Now().Add(time.Hour)})
 	awaitAnnounced("t0 y")
-	store(reconcile.Drain{Target: "y", Until: time.Now().Add(300 * time.Millisecond)})
+	store(app.Drain{Target: "y", Until: time.Now().Add(300 * time.Millisecond)})
 	await(t, "1", func() int { return len(m.Status().Drains) })
 	if err := conn.Undrain(t.Context(), "t0"); err != nil {
 		t.Fatal(err)
 	}
 	awaitAnnounced("y")
 
-	store(reconcile.Drain{Target: "z"})
+	store(app.Drain{Target: "z"})
 	if err := conn.Undrain(t.Context(), "y"); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the expired drain is still stored: %v", err)
 	}

@@ -5,7 +5,7 @@ import (
 	"context"
 	"net/netip"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/wake"
 )
 
@@ -33,14 +33,14 @@ func (h *health) observe(probe Member) (changed bool) {
 	return h.state != before && (!h.state.Serving() || !before.Serving())
 }
 
-func (h health) verdict() (reconcile.TaskState, string) {
+func (h health) verdict() (app.TaskState, string) {
 	switch {
 	case h.pending():
-		return reconcile.Unknown, "its ZooKeeper probe has no result yet"
+		return app.Unknown, "its ZooKeeper probe has no result yet"
 	case h.state.Serving():
-		return reconcile.Serving, ""
+		return app.Serving, ""
 	default:
-		return reconcile.Failing, "its ZooKeeper probe is failing (" + string(h.state) + ")"
+		return app.Failing, "its ZooKeeper probe is failing (" + string(h.state) + ")"
 	}
 }
 

@@ -6,17 +6,17 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // The problems that a [Monitor] reports. docs/runbook.md has the remedy for each.
 const (
 	// NoEnsemble is a service that names a registry when no ensemble is configured.
-	NoEnsemble reconcile.Code = "zk-not-configured"
+	NoEnsemble app.Code = "zk-not-configured"
 	// RegistryUnreadable is a registry whose path is invalid, or whose last read failed.
-	RegistryUnreadable reconcile.Code = "zk-registry-unreadable"
+	RegistryUnreadable app.Code = "zk-registry-unreadable"
 	// BadRegistration is a node in a registry that is persistent or cannot be understood.
-	BadRegistration reconcile.Code = "zk-bad-registration"
+	BadRegistration app.Code = "zk-bad-registration"
 )
 
 var errNoEnsemble = errors.New("no ZooKeeper is configured: start pacer with --zk, or remove the label")
@@ -50,29 +50,29 @@ func (m *Monitor) recordListing(s *subject[listing], nodes []Node, err error, ch
 	})
 }
 
-func asksForLiveness(service reconcile.Service) bool {
+func asksForLiveness(service app.Service) bool {
 	return service.Registry != "" || service.ProbeZooKeeper
 }
 
 // eligible reports whether a task may have traffic, for all that the source says. No other task is amended.
-func eligible(task reconcile.Task) bool {
-	return task.State == reconcile.Serving || task.State == reconcile.Unknown || task.State == reconcile.Presumed || isDoubted(task)
+func eligible(task app.Task) bool {
+	return task.State == app.Serving || task.State == app.Unknown || task.State == app.Presumed || isDoubted(task)
 }
 
 // isDoubted reports whether a task keeps its traffic only for as long as HAProxy finds that it answers.
-func isDoubted(task reconcile.Task) bool {
-	return task.State == reconcile.Suspect || task.State == reconcile.Unreachable
+func isDoubted(task app.Task) bool {
+	return task.State == app.Suspect || task.State == app.Unreachable
 }
 
 // lower gives a task a new state, unless that only says less than is known against it already.
-func lower(task *reconcile.Task, state reconcile.TaskState, reason string) {
-	if state != reconcile.Unknown || !isDoubted(*task) {
+func lower(task *app.Task, state app.TaskState, reason string) {
+	if state != app.Unknown || !isDoubted(*task) {
 		task.State, task.Reason = state, reason
 	}
 }
 
-// Judge implements [reconcile.Liveness]. It only ever lowers a task's standing.
-func (m *Monitor) Judge(app reconcile.App) reconcile.App {
+// Judge implements [app.Liveness]. It only ever lowers a task's standing.
+func (m *Monitor) Judge(app app.App) app.App {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !slices.ContainsFunc(app.Services, asksForLiveness) {
@@ -121,22 +121,22 @@ func (m *Monitor) follow(app string, paths map[string]bool, targets map[target]b
 	}
 }
 
-func (m *Monitor) judgeProbes(tasks []reconcile.Task) {
+func (m *Monitor) judgeProbes(tasks []app.Task) {
 	for i, task := range tasks {
 		var known health
 		if s := m.probes.byKey[target{task.Addr, task.Host}]; s != nil {
 			known = s.known
 		}
-		if state, reason := known.verdict(); eligible(task) && state != reconcile.Serving {
+		if state, reason := known.verdict(); eligible(task) && state != app.Serving {
 			lower(&tasks[i], state, reason)
 			if known.pending() && task.Addr.IsValid() {
-				tasks[i].Liveness = reconcile.LivenessAwaited
+				tasks[i].Liveness = app.LivenessAwaited
 			}
 		}
 	}
 }
 
-func (l listing) judge(tasks []reconcile.Task, path string) {
+func (l listing) judge(tasks []app.Task, path string) {
 	for i := range tasks {
 		task := &tasks[i]
 		if !eligible(*task) {
@@ -148,38 +148,38 @@ func (l listing) judge(tasks []reconcile.Task, path string) {
 		}
 		switch {
 		case l.pending():
-			task.Liveness = reconcile.LivenessAwaited
-			lower(task, reconcile.Unknown, "its registry "+path+" has not been read")
+			task.Liveness = app.LivenessAwaited
+			lower(task, app.Unknown, "its registry "+path+" has not been read")
 		case l.err != nil:
 			// The last roster is better than none, but another pacer may have given HAProxy a newer one.
-			task.Liveness = reconcile.LivenessUnread
+			task.Liveness = app.LivenessUnread
 			if !found {
-				lower(task, reconcile.Unknown, "its registry "+path+" cannot be read")
-			} else if task.State == reconcile.Serving {
-				task.State, task.Reason = reconcile.Presumed, "its registry "+path+" cannot be read"
+				lower(task, app.Unknown, "its registry "+path+" cannot be read")
+			} else if task.State == app.Serving {
+				task.State, task.Reason = app.Presumed, "its registry "+path+" cannot be read"
 			}
 		case !found:
-			task.State, task.Reason = reconcile.Missing, "it is not registered at "+path
+			task.State, task.Reason = app.Missing, "it is not registered at "+path
 			if !l.hasHadMembers {
-				task.Liveness = reconcile.LivenessUnproven
+				task.Liveness = app.LivenessUnproven
 			}
 		}
 	}
 }
 
-func (l listing) problems(app, path string) []reconcile.Problem {
-	var problems []reconcile.Problem
+func (l listing) problems(id, path string) []app.Problem {
+	var problems []app.Problem
 	if l.err != nil {
 		code := RegistryUnreadable
 		if errors.Is(l.err, errNoEnsemble) {
 			code = NoEnsemble
 		}
 		message := fmt.Sprintf("the registry %.200q cannot be read: %v", path, l.err)
-		problems = append(problems, reconcile.Problem{App: app, Code: code, Message: message})
+		problems = append(problems, app.Problem{App: id, Code: code, Message: message})
 	}
 	if l.ignored != "" {
 		message := fmt.Sprintf("in the registry %q, %s: have its owner register an ephemeral node, or delete it", path, l.ignored)
-		problems = append(problems, reconcile.Problem{App: app, Code: BadRegistration, Message: message})
+		problems = append(problems, app.Problem{App: id, Code: BadRegistration, Message: message})
 	}
 	return problems
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 	"github.com/pacer/pacer/reconcile/wake"
 )
@@ -40,7 +40,7 @@ type Config struct {
 	Log  zerolog.Logger
 }
 
-// Monitor is a [reconcile.Liveness] that draws on ZooKeeper.
+// Monitor is a [app.Liveness] that draws on ZooKeeper.
 type Monitor struct {
 	config Config
 	// wake tells Run that there is something new to follow.
@@ -64,7 +64,7 @@ type Monitor struct {
 	progress chan struct{}
 }
 
-var _ reconcile.Liveness = (*Monitor)(nil)
+var _ app.Liveness = (*Monitor)(nil)
 
 // New returns a monitor, which does nothing until it is run.
 func New(config Config) (*Monitor, error) {
@@ -90,7 +90,7 @@ func New(config Config) (*Monitor, error) {
 
 func (m *Monitor) hasEnsemble() bool { return len(m.config.Ensemble.Hosts) > 0 }
 
-// Run implements [reconcile.Liveness]. It may be called once.
+// Run implements [app.Liveness]. It may be called once.
 func (m *Monitor) Run(ctx context.Context, changed func(app string)) {
 	var conn Watcher
 	var workers sync.WaitGroup
@@ -195,7 +195,7 @@ func probeOnce(ctx context.Context, e Ensemble) []Member {
 	return e.Probe(ctx)
 }
 
-// Settle implements [reconcile.Liveness].
+// Settle implements [app.Liveness].
 func (m *Monitor) Settle(ctx context.Context) {
 	for {
 		m.mu.Lock()
@@ -222,7 +222,7 @@ func (m *Monitor) settled() bool {
 	return !m.registries.any(listing.pending) && !m.probes.any(health.pending)
 }
 
-// Doubt implements [reconcile.Liveness].
+// Doubt implements [app.Liveness].
 func (m *Monitor) Doubt() string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -236,7 +236,7 @@ func (m *Monitor) doubt() string {
 	return m.trust.doubt(time.Now())
 }
 
-// GraceEnd implements [reconcile.Liveness].
+// GraceEnd implements [app.Liveness].
 func (m *Monitor) GraceEnd() time.Time {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -254,8 +254,8 @@ type Status struct {
 	LastAttempt time.Time `json:"lastAttempt,omitzero"`
 	LastSuccess time.Time `json:"lastSuccess,omitzero"`
 	// Drains are those in force, oldest first. DrainError says why there may be others.
-	Drains     []reconcile.Drain `json:"drains,omitempty"`
-	DrainError string            `json:"drainError,omitempty"`
+	Drains     []app.Drain `json:"drains,omitempty"`
+	DrainError string      `json:"drainError,omitempty"`
 }
 
 // Status returns a snapshot, and touches no network.
@@ -274,21 +274,21 @@ func (m *Monitor) Status() Status {
 
 const ensembleApp = "zookeeper"
 
-// Apps implements [reconcile.Liveness].
-func (m *Monitor) Apps() []reconcile.App {
+// Apps implements [app.Liveness].
+func (m *Monitor) Apps() []app.App {
 	port := m.config.ServicePort
 	if port == 0 {
 		return nil
 	}
-	service := reconcile.Service{
-		Name:    reconcile.ServiceName(ensembleApp, port),
-		Profile: reconcile.Profile{Mode: reconcile.TCP, Balance: reconcile.RoundRobin},
+	service := app.Service{
+		Name:    app.ServiceName(ensembleApp, port),
+		Profile: app.Profile{Mode: app.TCP, Balance: app.RoundRobin},
 		Routes:  []route.Route{route.ForPort(netip.Addr{}, port, false)},
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	service.Tasks = m.health.tasks()
-	return []reconcile.App{{ID: ensembleApp, Instances: len(service.Tasks), Services: []reconcile.Service{service}}}
+	return []app.App{{ID: ensembleApp, Instances: len(service.Tasks), Services: []app.Service{service}}}
 }
 
 // Link is how a [Monitor] reaches its ensemble.

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 func TestProbeNamesWhatItFinds(t *testing.T) {
@@ -62,16 +62,16 @@ func TestMonitorFollowsARegistry(t *testing.T) {
 	s := newFakeServer(t)
 	s.register("/r/a", `{"host":"127.0.0.2","port":1,"weight":7}`)
 	m, announced := run(t, Config{Ensemble: Ensemble{Hosts: []string{s.host}}})
-	app := appWith("/a", reconcile.Service{Registry: "/r"}, reconcile.Serving)
-	m.Judge(app)
+	a := appWith("/a", app.Service{Registry: "/r"}, app.Serving)
+	m.Judge(a)
 	m.Settle(t.Context())
-	if task := taskOf(m.Judge(app)); task.State != reconcile.Serving || task.Weight != 7 {
+	if task := taskOf(m.Judge(a)); task.State != app.Serving || task.Weight != 7 {
 		t.Errorf("once settled, the task is %+v", task)
 	}
 	await(t, "true", func() bool { return announced("/a") })
 	s.remove("/r/a")
 	await(t, "true", func() bool { return announced("/a") })
-	if task := taskOf(m.Judge(app)); task.State != reconcile.Missing {
+	if task := taskOf(m.Judge(a)); task.State != app.Missing {
 		t.Errorf("once unregistered, the task is %+v", task)
 	}
 }
@@ -102,15 +102,15 @@ func TestMonitorProbesTasksInClearTextIfTLSFails(t *testing.T) {
 		_, _ = io.WriteString(conn, mode(Follower))
 	})
 	m, _ := run(t, Config{Ensemble: Ensemble{TLS: &tls.Config{}}})
-	app := appWith("/zk", reconcile.Service{ProbeZooKeeper: true}, reconcile.Serving)
-	app.Services[0].Tasks = []reconcile.Task{
-		{Host: "agent", Addr: netip.MustParseAddrPort(plain), State: reconcile.Serving},
-		{Host: "agent", Addr: netip.MustParseAddrPort(deadHost), State: reconcile.Serving},
+	a := appWith("/zk", app.Service{ProbeZooKeeper: true}, app.Serving)
+	a.Services[0].Tasks = []app.Task{
+		{Host: "agent", Addr: netip.MustParseAddrPort(plain), State: app.Serving},
+		{Host: "agent", Addr: netip.MustParseAddrPort(deadHost), State: app.Serving},
 	}
-	m.Judge(app)
+	m.Judge(a)
 	m.Settle(t.Context())
-	tasks := m.Judge(app).Services[0].Tasks
-	if tasks[0].State != reconcile.Serving || tasks[1].State != reconcile.Failing || !strings.Contains(tasks[1].Reason, string(Refused)) {
+	tasks := m.Judge(a).Services[0].Tasks
+	if tasks[0].State != app.Serving || tasks[1].State != app.Failing || !strings.Contains(tasks[1].Reason, string(Refused)) {
 		t.Errorf("the tasks are %+v", tasks)
 	}
 }

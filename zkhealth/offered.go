@@ -4,7 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // offered holds the ensemble's members as the tasks of its service.
@@ -65,21 +65,21 @@ func (m offeredMember) isSame(other offeredMember) bool {
 
 func (o offered) pending() bool { return slices.ContainsFunc(o, offeredMember.pending) }
 
-func (o offered) tasks() []reconcile.Task {
-	tasks := make([]reconcile.Task, len(o))
+func (o offered) tasks() []app.Task {
+	tasks := make([]app.Task, len(o))
 	for i, m := range o {
 		tasks[i] = m.asTask()
 	}
 	return tasks
 }
 
-func (m offeredMember) asTask() reconcile.Task {
+func (m offeredMember) asTask() app.Task {
 	name, port, _ := splitHost(m.host)
-	task := reconcile.Task{ID: m.id, Host: name, Addr: netip.AddrPortFrom(m.addr.Addr(), port), Weight: reconcile.DefaultWeight}
+	task := app.Task{ID: m.id, Host: name, Addr: netip.AddrPortFrom(m.addr.Addr(), port), Weight: app.DefaultWeight}
 	task.State, task.Reason = m.verdict()
 	// Silence may be pacer's own fault, so doubt must be able to keep such a member.
-	if task.State == reconcile.Failing && !m.state.Alive() {
-		task.State = reconcile.Missing
+	if task.State == app.Failing && !m.state.Alive() {
+		task.State = app.Missing
 	}
 	return task
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 var urls = map[string]string{
@@ -119,7 +119,7 @@ func FuzzParseRegistration(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		endpoints, weight, _ := parseRegistration(data)
-		if weight < noWeight || weight > reconcile.MaxWeight {
+		if weight < noWeight || weight > app.MaxWeight {
 			t.Errorf("%s has weight %d", data, weight)
 		}
 		for _, e := range endpoints {

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // endpoint is a host:port in the spelling that [endpointOf] gives it.
@@ -66,7 +66,7 @@ func (r roster) lacksSomeOf(earlier roster) bool {
 }
 
 // find looks a task up by its address, then by its agent's name.
-func (r roster) find(task reconcile.Task) (weight int, found bool) {
+func (r roster) find(task app.Task) (weight int, found bool) {
 	port := strconv.Itoa(int(task.Addr.Port()))
 	if weight, found = r.weights[endpoint(task.Addr.String())]; found {
 		return weight, true
@@ -124,7 +124,7 @@ func parseRegistration(data []byte) (endpoints []endpoint, weight int, err error
 	if err != nil || number < 0 {
 		return nil, 0, errors.New("its weight is not a number of zero or more")
 	}
-	return endpoints, int(min(math.Ceil(number), reconcile.MaxWeight)), nil
+	return endpoints, int(min(math.Ceil(number), app.MaxWeight)), nil
 }
 
 func (r registration) locations() (locations []location, ready bool) {

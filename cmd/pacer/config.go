@@ -15,6 +15,7 @@ import (
 	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -167,14 +168,14 @@ func (c *configCmd) layout() (config layout.Config, err error) {
 	return config, err
 }
 
-func (c *configCmd) spares(dynamic bool) (map[reconcile.Profile]int, error) {
+func (c *configCmd) spares(dynamic bool) (map[app.Profile]int, error) {
 	count := defaultSpares
 	if c.SpareBackends != nil {
 		count = *c.SpareBackends
 	} else if dynamic {
 		count = 0
 	}
-	spares, profiles := layout.Spares(count), map[string]reconcile.Profile{}
+	spares, profiles := layout.Spares(count), map[string]app.Profile{}
 	for profile := range spares {
 		profiles[profile.String()] = profile
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -79,7 +80,7 @@ func (c *drainCmd) Run(ctx context.Context, term *console.Terminal) error {
 		return c.list(term.Stdout, drains.Sorted())
 	}
 
-	drain := reconcile.Drain{Reason: strings.TrimSpace(console.Printable(c.Reason)), Since: time.Now().UTC(), Force: c.Force}
+	drain := app.Drain{Reason: strings.TrimSpace(console.Printable(c.Reason)), Since: time.Now().UTC(), Force: c.Force}
 	if drain.Target, err = zkhealth.ParseDrainTarget(c.Target); err != nil {
 		return console.UsageError{Err: err}
 	}
@@ -98,7 +99,7 @@ func (c *drainCmd) Run(ctx context.Context, term *console.Terminal) error {
 }
 
 // check says what a drain will do, and refuses one that the running pacers would not apply in full.
-func (c *drainCmd) check(ctx context.Context, term *console.Terminal, others reconcile.Drains, drain reconcile.Drain) (effect string, err error) {
+func (c *drainCmd) check(ctx context.Context, term *console.Terminal, others app.Drains, drain app.Drain) (effect string, err error) {
 	if len(c.Marathon.Marathon) == 0 {
 		effect = "Give --marathon to see which tasks that covers."
 		if !drain.Force {
@@ -114,7 +115,7 @@ func (c *drainCmd) check(ctx context.Context, term *console.Terminal, others rec
 	all := maps.Clone(others)
 	all[drain.Target] = drain
 	var covered, emptied []string
-	covers := reconcile.Drains{drain.Target: drain}.Matcher()
+	covers := app.Drains{drain.Target: drain}.Matcher()
 	for _, app := range apps {
 		if reconcile.RefusedDrains(all, app) > reconcile.RefusedDrains(others, app) {
 			emptied = append(emptied, app.ID)
@@ -138,7 +139,7 @@ func (c *drainCmd) check(ctx context.Context, term *console.Terminal, others rec
 }
 
 // readApps reads the apps of every group unless the flags name some, as a drain holds for all.
-func (c *drainCmd) readApps(ctx context.Context, term *console.Terminal) ([]reconcile.App, error) {
+func (c *drainCmd) readApps(ctx context.Context, term *console.Terminal) ([]app.App, error) {
 	options := c.Marathon.Options()
 	if len(options.Groups) == 0 {
 		options.Groups = []string{"*"}
@@ -154,9 +155,9 @@ func (c *drainCmd) readApps(ctx context.Context, term *console.Terminal) ([]reco
 	return list.Apps, cmp.Or(err, list.PodsFailure())
 }
 
-func (c *drainCmd) list(out io.Writer, drains []reconcile.Drain) error {
+func (c *drainCmd) list(out io.Writer, drains []app.Drain) error {
 	if c.Output == "json" {
-		return writeJSON(out, append([]reconcile.Drain{}, drains...))
+		return writeJSON(out, append([]app.Drain{}, drains...))
 	}
 	if len(drains) == 0 {
 		_, err := fmt.Fprintln(out, "Nothing is drained.")
@@ -170,7 +171,7 @@ func (c *drainCmd) list(out io.Writer, drains []reconcile.Drain) error {
 	return table.Flush()
 }
 
-func untilText(d reconcile.Drain) string {
+func untilText(d app.Drain) string {
 	if d.Until.IsZero() {
 		return "pacer undrain"
 	}

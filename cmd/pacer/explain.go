@@ -15,6 +15,7 @@ import (
 	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -48,7 +49,7 @@ type explanation struct {
 	App string `json:"app"`
 	// Hypothetical is set if no HAProxy was named, so that "served" means "would be served".
 	Hypothetical bool              `json:"hypothetical"`
-	Labels       []reconcile.Label `json:"labels"`
+	Labels       []app.Label       `json:"labels"`
 	Targets      []explainedTarget `json:"targets"`
 	// SourceError is set if the running pacer cannot read Marathon, so that the apps are as it last read them.
 	SourceError string `json:"sourceError,omitempty"`
@@ -59,7 +60,7 @@ type explainedTarget struct {
 	Target   string                  `json:"target"`
 	Error    string                  `json:"error,omitempty"`
 	Services []reconcile.ServiceView `json:"services"`
-	Problems []reconcile.Problem     `json:"problems"`
+	Problems []app.Problem           `json:"problems"`
 	// Operations are what a pass would do for the app, and Held what the guard would keep back.
 	Operations []reconcile.Operation `json:"operations"`
 	Held       []reconcile.Operation `json:"held"`
@@ -71,9 +72,9 @@ type explainedTarget struct {
 }
 
 // add takes in one target. For a URL, each may have another app, or none.
-func (e *explanation) add(app reconcile.AppView, target explainedTarget) {
+func (e *explanation) add(a reconcile.AppView, target explainedTarget) {
 	if e.Targets = append(e.Targets, target); e.App == "" {
-		e.App, e.Labels = app.ID, append([]reconcile.Label{}, app.Labels...)
+		e.App, e.Labels = a.ID, append([]app.Label{}, a.Labels...)
 	}
 }
 
@@ -237,7 +238,7 @@ func foresee(service *reconcile.ServiceView, plan []reconcile.Operation) {
 	for i := range service.Tasks {
 		task := &service.Tasks[i]
 		// A task that its deployment has drained gets a server too, but no traffic.
-		isFit := task.State == reconcile.Serving.String() || task.State == reconcile.Presumed.String()
+		isFit := task.State == app.Serving.String() || task.State == app.Presumed.String()
 		if op, isAdded := added[task.Address]; isAdded && isFit {
 			if task.Served, task.Reason = true, ""; op.Weight != nil {
 				task.Weight = *op.Weight

@@ -9,12 +9,13 @@ import (
 
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
 // declarations returns configuration for each of an app's services that waits for a declared backend.
-func declarations(apps []reconcile.App, view reconcile.AppView, hasLayout bool) string {
-	at := slices.IndexFunc(apps, func(app reconcile.App) bool { return app.ID == view.ID })
+func declarations(apps []app.App, view reconcile.AppView, hasLayout bool) string {
+	at := slices.IndexFunc(apps, func(app app.App) bool { return app.ID == view.ID })
 	if at < 0 {
 		return ""
 	}
@@ -27,7 +28,7 @@ func declarations(apps []reconcile.App, view reconcile.AppView, hasLayout bool) 
 		if seen.Profile == "" || !needsNew && complaint == "" {
 			continue
 		}
-		service := services[slices.IndexFunc(services, func(service reconcile.Service) bool { return service.Name == seen.Name })]
+		service := services[slices.IndexFunc(services, func(service app.Service) bool { return service.Name == seen.Name })]
 		// Only the plan knows whether the service has a frontend of the operator's own.
 		rules, all := service.Rules.Backend, service.Rules.All
 		if !hasLayout || strings.Contains(complaint, fmt.Sprintf(`line "id %d"`, all.BackendID(service.Name))) {
@@ -43,9 +44,9 @@ func declarations(apps []reconcile.App, view reconcile.AppView, hasLayout bool) 
 }
 
 // aboutRulesID returns the message, if any, that a service's declared backend was not written for its access rules.
-func aboutRulesID(service string, problems []reconcile.Problem) string {
+func aboutRulesID(service string, problems []app.Problem) string {
 	for _, problem := range problems {
-		if problem.Code == reconcile.AccessNotEnforced && strings.Contains(problem.Message, "backend "+service+" ") {
+		if problem.Code == app.AccessNotEnforced && strings.Contains(problem.Message, "backend "+service+" ") {
 			return problem.Message
 		}
 	}
@@ -53,23 +54,23 @@ func aboutRulesID(service string, problems []reconcile.Problem) string {
 }
 
 // labelsAwaiting returns the labels whose effect is left to a declared backend.
-func labelsAwaiting(backend string, labels []reconcile.Label) []reconcile.Label {
-	return slices.DeleteFunc(slices.Clone(labels), func(label reconcile.Label) bool { return label.Backend != backend })
+func labelsAwaiting(backend string, labels []app.Label) []app.Label {
+	return slices.DeleteFunc(slices.Clone(labels), func(label app.Label) bool { return label.Backend != backend })
 }
 
 var authKey = regexp.MustCompile(`^HAPROXY_\d+_AUTH$`)
 
 // declaration copies no secret, and lets no client in where a label might have kept one out.
-func declaration(service reconcile.Service, rules reconcile.RuleSet, labels []reconcile.Label, hasLayout bool) string {
+func declaration(service app.Service, rules app.RuleSet, labels []app.Label, hasLayout bool) string {
 	var text strings.Builder
 	line := func(format string, args ...any) {
 		text.WriteString(console.Printable(fmt.Sprintf(format, args...)) + "\n")
 	}
-	name, isHTTP := service.Name, service.Profile.Mode == reconcile.HTTP
-	isAuth := func(label reconcile.Label) bool {
+	name, isHTTP := service.Name, service.Profile.Mode == app.HTTP
+	isAuth := func(label app.Label) bool {
 		return isHTTP && authKey.MatchString(label.Key)
 	}
-	var auth reconcile.Label
+	var auth app.Label
 	if at := slices.IndexFunc(labels, isAuth); at >= 0 {
 		auth = labels[at]
 	}
@@ -99,12 +100,12 @@ func declaration(service reconcile.Service, rules reconcile.RuleSet, labels []re
 	for _, label := range labels {
 		line("    # Add what %.100q does.", label.Key)
 	}
-	mustEnforce := slices.ContainsFunc(labels, func(label reconcile.Label) bool { return label.Restricts })
+	mustEnforce := slices.ContainsFunc(labels, func(label app.Label) bool { return label.Restricts })
 	if rules != service.Rules.Backend {
 		line("    # Add the app's allow list, redirect, TLS or bind address, here or to your frontend. That does not read pacer's maps.")
 		mustEnforce = true
 	}
-	if mustEnforce || service.Exposure == reconcile.DeclaredOnly && !hasAuth {
+	if mustEnforce || service.Exposure == app.DeclaredOnly && !hasAuth {
 		line("    # The next line turns every client away. Remove it once the app's access rules are above.")
 		if isHTTP {
 			line("    http-request deny")

@@ -11,6 +11,7 @@ import (
 	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 func (w textWriter) explanation(e explanation) {
@@ -52,7 +53,7 @@ func (w textWriter) explanation(e explanation) {
 	}
 }
 
-func (w textWriter) problems(problems []reconcile.Problem) {
+func (w textWriter) problems(problems []app.Problem) {
 	if len(problems) == 0 {
 		return
 	}
@@ -63,7 +64,7 @@ func (w textWriter) problems(problems []reconcile.Problem) {
 	w.line("")
 }
 
-func (w textWriter) labels(labels []reconcile.Label) {
+func (w textWriter) labels(labels []app.Label) {
 	if len(labels) == 0 {
 		return
 	}

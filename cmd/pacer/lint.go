@@ -16,6 +16,7 @@ import (
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -45,10 +46,10 @@ type lintedFile struct {
 }
 
 type lintedApp struct {
-	ID       string              `json:"id"`
-	Services []lintedService     `json:"services"`
-	Labels   []reconcile.Label   `json:"labels"`
-	Problems []reconcile.Problem `json:"problems"`
+	ID       string          `json:"id"`
+	Services []lintedService `json:"services"`
+	Labels   []app.Label     `json:"labels"`
+	Problems []app.Problem   `json:"problems"`
 }
 
 type lintedService struct {
@@ -118,7 +119,7 @@ var (
 )
 
 // describe writes each service port that is left to Marathon as "<port0>" or the like, in place of its stand-in.
-func (c *lintCmd) describe(app reconcile.AppView, standIns map[uint16]int) lintedApp {
+func (c *lintCmd) describe(a reconcile.AppView, standIns map[uint16]int) lintedApp {
 	reword := func(text string) string {
 		return digits.ReplaceAllStringFunc(text, func(number string) string {
 			if port, err := strconv.ParseUint(number, 10, 16); err == nil {
@@ -129,8 +130,8 @@ func (c *lintCmd) describe(app reconcile.AppView, standIns map[uint16]int) linte
 			return number
 		})
 	}
-	linted := lintedApp{ID: app.ID, Services: []lintedService{}, Labels: []reconcile.Label{}, Problems: []reconcile.Problem{}}
-	for _, service := range app.Services {
+	linted := lintedApp{ID: a.ID, Services: []lintedService{}, Labels: []app.Label{}, Problems: []app.Problem{}}
+	for _, service := range a.Services {
 		routes := []reconcile.RouteView{}
 		for _, route := range service.Routes {
 			reworded := reconcile.RouteView{Route: reword(route.Route), Kind: route.Kind, Served: route.Served, Reason: reword(route.Reason)}
@@ -141,11 +142,11 @@ func (c *lintCmd) describe(app reconcile.AppView, standIns map[uint16]int) linte
 		}
 		linted.Services = append(linted.Services, lintedService{reword(service.Name), service.Profile, routes})
 	}
-	for _, label := range app.Labels {
+	for _, label := range a.Labels {
 		label.Effect, label.Backend = reword(label.Effect), reword(label.Backend)
 		linted.Labels = append(linted.Labels, label)
 	}
-	for _, problem := range app.Problems {
+	for _, problem := range a.Problems {
 		if !slices.ContainsFunc(c.Ignore, func(code string) bool { return strings.EqualFold(strings.TrimSpace(code), string(problem.Code)) }) {
 			// A backend's id depends on its name, and so on the port.
 			if reworded := reword(problem.Message); reworded != problem.Message {

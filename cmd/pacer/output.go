@@ -8,6 +8,7 @@ import (
 
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 type outputFlags struct {
@@ -77,7 +78,7 @@ type reportedOperation struct {
 }
 
 type reportedProblem struct {
-	reconcile.Problem
+	app.Problem
 	Target string `json:"target,omitempty"`
 }
 

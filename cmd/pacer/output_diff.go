@@ -8,6 +8,7 @@ import (
 
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // color is an ANSI graphic rendition.
@@ -116,7 +117,7 @@ func subjectOf(op reconcile.Operation) string {
 	} else if op.Backend != "" {
 		subject += " as " + op.Backend
 	}
-	if op.Weight != nil && (*op.Weight != reconcile.DefaultWeight || op.Op == reconcile.OpSetWeight) {
+	if op.Weight != nil && (*op.Weight != app.DefaultWeight || op.Op == reconcile.OpSetWeight) {
 		subject += fmt.Sprintf(" weight %d", *op.Weight)
 	}
 	return console.Printable(subject)

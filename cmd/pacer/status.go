@@ -9,7 +9,7 @@ import (
 
 	"github.com/pacer/pacer/cmd/pacer/internal/admin"
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -161,7 +161,7 @@ func haproxyAttention(t admin.Target) (rows []row) {
 		rows = append(rows, row{"held", yellow, subject, t.Held[0].Reason})
 	}
 	for _, shortage := range t.LowSpares {
-		rows = append(rows, row{"spares", yellow, shortage, reconcile.HowToUpdate("--spare-backends NUMBER")})
+		rows = append(rows, row{"spares", yellow, shortage, app.HowToUpdate("--spare-backends NUMBER")})
 	}
 	return rows
 }

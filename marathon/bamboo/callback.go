@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // Anyone may send a callback, so its body never removes a task. It only says which app to read, and
@@ -58,7 +58,7 @@ func (s *Source) noteCallback(event callbackJSON) {
 }
 
 // settleReports passes on the reports that a list of all apps bears out. It needs the lock.
-func (s *Source) settleReports(apps []reconcile.App) {
+func (s *Source) settleReports(apps []app.App) {
 	if len(s.reports) == 0 || s.watcher == nil {
 		return
 	}
@@ -75,7 +75,7 @@ func (s *Source) settleReports(apps []reconcile.App) {
 		}
 		return !listed[c] || time.Since(at) > reportLife
 	})
-	for app, tasks := range ended {
-		s.watcher.Told(reconcile.News{App: reconcile.App{ID: app}, Ended: tasks, Patience: reportLife})
+	for id, tasks := range ended {
+		s.watcher.Told(app.News{App: app.App{ID: id}, Ended: tasks, Patience: reportLife})
 	}
 }

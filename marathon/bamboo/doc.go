@@ -4,18 +4,20 @@
 // docs/migrating-from-bamboo.md lists what is the same and what differs.
 package bamboo
 
-import "github.com/pacer/pacer/reconcile"
+import (
+	"github.com/pacer/pacer/reconcile/app"
+)
 
 // The problems that this package reports. docs/runbook.md has the remedy for each.
 const (
 	// RuleUntranslatable is a rule that leads no request to its app.
-	RuleUntranslatable reconcile.Code = "bamboo-rule-untranslatable"
+	RuleUntranslatable app.Code = "bamboo-rule-untranslatable"
 	// RuleNarrowed is a rule whose routes match only some of the requests that it does.
-	RuleNarrowed reconcile.Code = "bamboo-rule-narrowed"
+	RuleNarrowed app.Code = "bamboo-rule-narrowed"
 	// RuleOverlap is a rule that gets requests which Bamboo gives to an app with a lower id.
-	RuleOverlap reconcile.Code = "bamboo-rule-overlap"
+	RuleOverlap app.Code = "bamboo-rule-overlap"
 	// RulesUnreadable means that the last rules read stand in for the current ones.
-	RulesUnreadable reconcile.Code = "bamboo-rules-unreadable"
+	RulesUnreadable app.Code = "bamboo-rules-unreadable"
 	// BadTCPPort is a BAMBOO_TCP_PORT that is no port.
-	BadTCPPort reconcile.Code = "bamboo-bad-tcp-port"
+	BadTCPPort app.Code = "bamboo-bad-tcp-port"
 )

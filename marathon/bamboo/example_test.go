@@ -9,14 +9,14 @@ import (
 
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/bamboo"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/zkhealth"
 )
 
 func ExampleNew() {
 	source, err := bamboo.New(bamboo.Config{
 		Ensemble: zkhealth.Ensemble{Hosts: []string{"127.0.0.1:2181"}, Chroot: "/marathon-haproxy/state"},
-		Open: func(options marathon.Options) (reconcile.Source, error) {
+		Open: func(options marathon.Options) (app.Source, error) {
 			return marathon.Saved("apps.json", strings.NewReader(`{"apps": []}`), options)
 		},
 	})

@@ -17,7 +17,7 @@ import (
 
 	"github.com/pacer/pacer/marathon"
 	mt "github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -116,7 +116,7 @@ func newFixture(t *testing.T, version mt.Version, options marathon.Options, apps
 		f.cluster.Put(app)
 	}
 	config := Config{Ensemble: zkhealth.Ensemble{Hosts: []string{"127.0.0.1:2181"}, Chroot: root}, Options: options}
-	config.Open = func(options marathon.Options) (reconcile.Source, error) {
+	config.Open = func(options marathon.Options) (app.Source, error) {
 		client, err := marathon.New(marathon.Config{Options: options, URLs: f.cluster.URLs})
 		if err == nil {
 			t.Cleanup(client.Close)
@@ -143,7 +143,7 @@ func web(id string, env ...string) mt.App {
 	return app
 }
 
-func (f *fixture) app(id string) reconcile.App {
+func (f *fixture) app(id string) app.App {
 	f.t.Helper()
 	app, err := f.App(f.t.Context(), id)
 	if err != nil {
@@ -198,7 +198,7 @@ func (l *listener) Changed(app string) {
 	l.changes = append(l.changes, app)
 }
 
-func (l *listener) Told(news reconcile.News) {
+func (l *listener) Told(news app.News) {
 	for _, task := range news.Ended {
 		l.Changed("ended " + task)
 	}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -52,8 +52,8 @@ func (c *claims) taking(r route.Request) (found []claim) {
 
 // findOverlaps takes each app's ACL. It returns problems for the apps that get requests which
 // Bamboo gives to an earlier one.
-func findOverlaps(acls map[string]string) map[string][]reconcile.Problem {
-	index, problems := claims{byMatch: map[route.Match][]claim{}}, map[string][]reconcile.Problem{}
+func findOverlaps(acls map[string]string) map[string][]app.Problem {
+	index, problems := claims{byMatch: map[route.Match][]claim{}}, map[string][]app.Problem{}
 	byApp, ids := map[string][]claim{}, slices.Sorted(maps.Keys(acls))
 	for _, id := range ids {
 		t := translate(acls[id])
@@ -76,7 +76,7 @@ func findOverlaps(acls map[string]string) map[string][]reconcile.Problem {
 	return problems
 }
 
-func (c *claims) overlapsOf(id string, own []claim) (problems []reconcile.Problem) {
+func (c *claims) overlapsOf(id string, own []claim) (problems []app.Problem) {
 	rivals, tries := map[string]bool{}, 0
 	// check reports whether it is worth going on.
 	check := func(r route.Request) bool {
@@ -146,7 +146,7 @@ func common(a, b route.Match) (route.Request, bool) {
 
 func compareApps(a, b claim) int { return strings.Compare(a.app, b.app) }
 
-func overlapProblem(r route.Request, first, chosen claim, isLast bool) reconcile.Problem {
+func overlapProblem(r route.Request, first, chosen claim, isLast bool) app.Problem {
 	outcome, more := "sends it to "+chosen.app+", whose rule is more specific", ""
 	if chosen.isClosed {
 		outcome = "answers 503 for " + chosen.app
@@ -154,7 +154,7 @@ func overlapProblem(r route.Request, first, chosen claim, isLast bool) reconcile
 	if isLast {
 		more = ", and perhaps those of further apps"
 	}
-	return reconcile.Problem{App: chosen.app, Code: RuleOverlap, Message: fmt.Sprintf(
+	return app.Problem{App: chosen.app, Code: RuleOverlap, Message: fmt.Sprintf(
 		`Bamboo sends http://%s%s to %s, and pacer %s: if that is not wanted, narrow one of the two rules%s, as with "base_beg HOST/PATH"`,
 		r.Host, r.Path, first.app, outcome, more)}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pacer/pacer/marathon"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -24,15 +24,15 @@ type Config struct {
 	Ensemble zkhealth.Ensemble
 	// Open returns Marathon's apps, as [marathon.New] or [marathon.Saved] does. It is called once, with
 	// Options as Bamboo needs them. What it opens is the caller's to close.
-	Open    func(marathon.Options) (reconcile.Source, error)
+	Open    func(marathon.Options) (app.Source, error)
 	Options marathon.Options
 	Log     zerolog.Logger
 }
 
-// Source is a [reconcile.Source] whose routes are Bamboo's. Until it has read the rules, every read
+// Source is a [app.Source] whose routes are Bamboo's. Until it has read the rules, every read
 // fails. From then on it goes by the last rules that it could read.
 type Source struct {
-	marathon reconcile.Source
+	marathon app.Source
 	// where is the rules' URL, with no secret.
 	where string
 	log   zerolog.Logger
@@ -48,7 +48,7 @@ type Source struct {
 	rules map[string]rule
 	// doubt is why they may be out of date.
 	doubt   error
-	watcher reconcile.Watcher
+	watcher app.Watcher
 	// reads numbers the reads of Marathon as they begin. listed is that of the newest full list.
 	reads, listed uint64
 	known         map[string]knownApp
@@ -60,7 +60,7 @@ type Source struct {
 	reports map[reportedEnd]time.Time
 	// overlaps is what was found among compared, the ACLs of the apps in the last list.
 	compared map[string]string
-	overlaps map[string][]reconcile.Problem
+	overlaps map[string][]app.Problem
 }
 
 // knownApp is an app as it was last read.
@@ -68,7 +68,7 @@ type knownApp struct {
 	// read is the last read that finished with it, and met the newest that had begun when it was outlined.
 	read, met uint64
 	outline   marathon.Outline
-	tasks     []reconcile.Task
+	tasks     []app.Task
 }
 
 // vouchFor outlasts a Marathon that loses sight of its apps, as it may when ZooKeeper fails.
@@ -152,7 +152,7 @@ func (s *Source) changed(app string) {
 	}
 }
 
-func (s *Source) expose(outline marathon.Outline) reconcile.App {
+func (s *Source) expose(outline marathon.Outline) app.App {
 	app := services(outline)
 	if outline.Earlier {
 		return app
@@ -191,11 +191,11 @@ func (s *Source) cannotRoute() error {
 	return nil
 }
 
-// Apps implements [reconcile.Source].
-func (s *Source) Apps(ctx context.Context) (reconcile.List, error) {
+// Apps implements [app.Source].
+func (s *Source) Apps(ctx context.Context) (app.List, error) {
 	read, err := s.begin(ctx)
 	if err != nil {
-		return reconcile.List{}, err
+		return app.List{}, err
 	}
 	// Bamboo serves no pods, so it is no fault if they cannot be read.
 	list, err := s.marathon.Apps(ctx)
@@ -206,7 +206,7 @@ func (s *Source) Apps(ctx context.Context) (reconcile.List, error) {
 		// Drop the apps that only earlier failed reads have met.
 		maps.DeleteFunc(s.known, func(_ string, app knownApp) bool { return app.read == 0 && app.met < read })
 		s.pruneVouched()
-		return reconcile.List{}, err
+		return app.List{}, err
 	}
 	if len(apps) > 0 {
 		s.carrier = apps[0].ID
@@ -228,7 +228,7 @@ func (s *Source) Apps(ctx context.Context) (reconcile.List, error) {
 	s.pruneVouched()
 	s.listed = max(s.listed, read)
 	s.settleReports(apps)
-	return reconcile.List{Apps: apps}, nil
+	return app.List{Apps: apps}, nil
 }
 
 // pruneVouched forgets the apps that have long been gone. It needs the lock.
@@ -238,65 +238,65 @@ func (s *Source) pruneVouched() {
 	}
 }
 
-// App implements [reconcile.Source].
-func (s *Source) App(ctx context.Context, id string) (reconcile.App, error) {
+// App implements [app.Source].
+func (s *Source) App(ctx context.Context, id string) (app.App, error) {
 	read, err := s.begin(ctx)
 	if err != nil {
-		return reconcile.App{}, err
+		return app.App{}, err
 	}
-	app, err := s.marathon.App(ctx, id)
+	a, err := s.marathon.App(ctx, id)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if errors.Is(err, reconcile.ErrNoApp) && s.known[id].read < read {
+	if errors.Is(err, app.ErrNoApp) && s.known[id].read < read {
 		delete(s.known, id)
 	}
 	if err = cmp.Or(err, s.cannotRoute()); err != nil {
-		return reconcile.App{}, err
+		return app.App{}, err
 	}
 	// Only a list shows all rules, so a new overlap waits for the next.
-	if acl, isRouted := s.finish(&app, read); isRouted && acl == s.compared[id] {
-		app.Problems = append(slices.Clip(app.Problems), s.overlaps[id]...)
+	if acl, isRouted := s.finish(&a, read); isRouted && acl == s.compared[id] {
+		a.Problems = append(slices.Clip(a.Problems), s.overlaps[id]...)
 	}
-	return app, nil
+	return a, nil
 }
 
 // finish applies the rules and notes the app under one lock, so that no change falls between the two.
 // It returns the ACL that routes the app, if one does.
-func (s *Source) finish(app *reconcile.App, read uint64) (acl string, isRouted bool) {
-	known, web := s.known[app.ID], slices.IndexFunc(app.Services, isHTTP)
+func (s *Source) finish(a *app.App, read uint64) (acl string, isRouted bool) {
+	known, web := s.known[a.ID], slices.IndexFunc(a.Services, isHTTP)
 	if s.doubt == nil {
-		s.vouched[app.ID] = time.Now()
+		s.vouched[a.ID] = time.Now()
 	}
 	if read > known.read {
 		if known.read, known.tasks = read, nil; web >= 0 {
-			known.tasks = app.Services[web].Tasks
+			known.tasks = a.Services[web].Tasks
 		}
 	}
-	s.known[app.ID] = known
+	s.known[a.ID] = known
 
-	switch stored, isStored := s.rules[app.ID]; {
+	switch stored, isStored := s.rules[a.ID]; {
 	case web < 0 && isStored:
-		explainRule(app, "", "none: Bamboo's template reaches no TCP port of it, or it is outside --group")
+		explainRule(a, "", "none: Bamboo's template reaches no TCP port of it, or it is outside --group")
 	case web < 0:
 	case isStored:
 		acl, isRouted = stored.ACL, true
-		applyACL(app, acl, "its stored rule")
-	case s.vouched[app.ID].IsZero():
-		explainRule(app, "", "none: it cannot be read")
-		report(app, RulesUnreadable, "the app is new and may have a rule, so no host or path leads to it until %s can be read", s.where)
-	case !strings.ContainsAny(app.ID, " \t#"):
-		acl, isRouted = "path_beg -i "+app.ID, true
-		applyACL(app, acl, "the default rule")
+		applyACL(a, acl, "its stored rule")
+	case s.vouched[a.ID].IsZero():
+		explainRule(a, "", "none: it cannot be read")
+		report(a, RulesUnreadable, "the app is new and may have a rule, so no host or path leads to it until %s can be read", s.where)
+	case !strings.ContainsAny(a.ID, " \t#"):
+		acl, isRouted = "path_beg -i "+a.ID, true
+		applyACL(a, acl, "the default rule")
 	}
-	if s.doubt != nil && app.ID == s.carrier {
-		app.Problems = append(slices.Clip(app.Problems), reconcile.Problem{Code: RulesUnreadable, Message: fmt.Sprintf(
+	if s.doubt != nil && a.ID == s.carrier {
+		a.Problems = append(slices.Clip(a.Problems), app.Problem{Code: RulesUnreadable, Message: fmt.Sprintf(
 			"Bamboo's rules at %s cannot be read (%v), so the last ones stay in force: restore them, or the connection to ZooKeeper", s.where, s.doubt)})
 	}
 	return acl, isRouted
 }
 
-// Watch implements [reconcile.Source]. A changed rule asks for a read of its app alone.
-func (s *Source) Watch(ctx context.Context, w reconcile.Watcher) {
+// Watch implements [app.Source]. A changed rule asks for a read of its app alone.
+func (s *Source) Watch(ctx context.Context, w app.Watcher) {
 	s.setWatcher(w)
 	defer s.setWatcher(nil)
 	s.store()
@@ -304,7 +304,7 @@ func (s *Source) Watch(ctx context.Context, w reconcile.Watcher) {
 	<-ctx.Done()
 }
 
-func (s *Source) setWatcher(w reconcile.Watcher) {
+func (s *Source) setWatcher(w app.Watcher) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.watcher = w; len(s.known) > 0 {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/pacer/pacer/marathon"
 	mt "github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 func TestAppsAreRoutedAsByTheTemplate(t *testing.T) {
@@ -167,12 +167,12 @@ func TestAPathThatNeverExistedExposesNothing(t *testing.T) {
 }
 
 func TestOldTaskKeepsItsTLS(t *testing.T) {
-	app := web("/a")
-	app.HealthChecks = []mt.HealthCheck{{Protocol: "HTTPS", Path: "/old"}}
-	f := newFixture(t, mt.Version1_11, marathon.Options{}, app)
+	own := web("/a")
+	own.HealthChecks = []mt.HealthCheck{{Protocol: "HTTPS", Path: "/old"}}
+	f := newFixture(t, mt.Version1_11, marathon.Options{}, own)
 	f.cluster.Update("/a", func(a *mt.App) { a.HealthChecks = []mt.HealthCheck{{Path: "/new"}} })
 	service := f.app("/a").Services[0]
-	if old := service.Tasks[0]; service.TLSToTasks || *old.Settings != (reconcile.TaskSettings{CheckPath: "/old", TLSToTasks: true}) || !old.Check.TLS {
+	if old := service.Tasks[0]; service.TLSToTasks || *old.Settings != (app.TaskSettings{CheckPath: "/old", TLSToTasks: true}) || !old.Check.TLS {
 		t.Errorf("the service has TLS %t, and the old task %+v and %+v", service.TLSToTasks, old.Settings, old.Check)
 	}
 	if path := f.known["/a"].outline.CheckPath; path != "/new" {

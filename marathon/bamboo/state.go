@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // state is the reply of /api/state. An app's Env and Labels are left out, as either may hold secrets.
@@ -62,7 +62,7 @@ func (k knownApp) state() appState {
 	o := k.outline
 	reversed := strings.Split(strings.Trim(o.ID, "/"), "/")
 	slices.Reverse(reversed)
-	app := appState{
+	a := appState{
 		ID: o.ID, MesosDNSID: strings.Join(reversed, "-"), EscapedID: strings.ReplaceAll(o.ID, "/", "::"), SplitID: strings.Split(o.ID, "/"),
 		HealthCheckPath: o.CheckPath, HealthCheckProtocol: o.CheckProtocol,
 		ServicePort: o.ServicePort, ServicePorts: o.ServicePorts, Tasks: []taskState{},
@@ -71,12 +71,12 @@ func (k knownApp) state() appState {
 		if task.Addr.Port() == 0 {
 			continue
 		}
-		isFit := task.State == reconcile.Serving || task.State == reconcile.Presumed
+		isFit := task.State == app.Serving || task.State == app.Presumed
 		described := taskState{ID: task.ID, Host: task.Host, Port: task.Addr.Port(), Ports: o.TaskPorts[task.ID], Alive: isFit, Ready: isFit}
 		if len(described.Ports) == 0 && task.Addr.IsValid() {
 			described.Host = task.Addr.Addr().String() // The task has an address of its own.
 		}
-		app.Tasks = append(app.Tasks, described)
+		a.Tasks = append(a.Tasks, described)
 	}
-	return app
+	return a
 }

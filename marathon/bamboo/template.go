@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/marathon"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -19,73 +19,73 @@ const (
 )
 
 // services returns what Bamboo's template makes of an app, but for the routes of its HTTP service.
-func services(outline marathon.Outline) reconcile.App {
-	app := reconcile.App{ID: outline.ID}
+func services(outline marathon.Outline) app.App {
+	a := app.App{ID: outline.ID}
 	if !outline.Servable {
-		return app
+		return a
 	}
-	app.Services = []reconcile.Service{{
-		Name:       reconcile.ServiceName(app.ID, outline.ServicePort),
-		Profile:    reconcile.Profile{Mode: reconcile.HTTP, Balance: reconcile.LeastConn},
+	a.Services = []app.Service{{
+		Name:       app.ServiceName(a.ID, outline.ServicePort),
+		Profile:    app.Profile{Mode: app.HTTP, Balance: app.LeastConn},
 		TLSToTasks: outline.CheckProtocol == "HTTPS",
 		NoLabels:   true,
 	}}
 	text := strings.TrimSpace(outline.Env[tcpPortVariable])
 	if text == "" {
-		return app
+		return a
 	}
 	port, err := strconv.ParseUint(text, 10, 16)
 	if err != nil || port == 0 {
-		report(&app, BadTCPPort, "the variable %s is not a port, so the app has no TCP listener: write a whole number from 1 to 65535", tcpPortVariable)
-		return app
+		report(&a, BadTCPPort, "the variable %s is not a port, so the app has no TCP listener: write a whole number from 1 to 65535", tcpPortVariable)
+		return a
 	}
-	name := reconcile.ServiceName(app.ID, uint16(port))
-	if name == app.Services[0].Name {
-		name = reconcile.ServiceName(app.ID, 0)
+	name := app.ServiceName(a.ID, uint16(port))
+	if name == a.Services[0].Name {
+		name = app.ServiceName(a.ID, 0)
 	}
-	app.Services = append(app.Services, reconcile.Service{
+	a.Services = append(a.Services, app.Service{
 		Name:     name,
-		Profile:  reconcile.Profile{Mode: reconcile.TCP, Balance: reconcile.RoundRobin},
+		Profile:  app.Profile{Mode: app.TCP, Balance: app.RoundRobin},
 		Routes:   []route.Route{route.ForPort(netip.Addr{}, uint16(port), false)},
 		NoLabels: true,
 	})
-	app.Labels = []reconcile.Label{{Key: tcpPortVariable, Value: text, Effect: "forwards this TCP port to the app's first port"}}
-	return app
+	a.Labels = []app.Label{{Key: tcpPortVariable, Value: text, Effect: "forwards this TCP port to the app's first port"}}
+	return a
 }
 
-func report(app *reconcile.App, code reconcile.Code, format string, args ...any) {
-	app.Problems = append(slices.Clip(app.Problems), reconcile.Problem{App: app.ID, Code: code, Message: fmt.Sprintf(format, args...)})
+func report(a *app.App, code app.Code, format string, args ...any) {
+	a.Problems = append(slices.Clip(a.Problems), app.Problem{App: a.ID, Code: code, Message: fmt.Sprintf(format, args...)})
 }
 
-func isHTTP(s reconcile.Service) bool { return s.Profile.Mode == reconcile.HTTP }
+func isHTTP(s app.Service) bool { return s.Profile.Mode == app.HTTP }
 
-func explainRule(app *reconcile.App, acl, effect string) {
-	app.Labels = slices.Concat([]reconcile.Label{{Key: ruleLabel, Value: acl, Effect: effect}}, app.Labels)
+func explainRule(a *app.App, acl, effect string) {
+	a.Labels = slices.Concat([]app.Label{{Key: ruleLabel, Value: acl, Effect: effect}}, a.Labels)
 }
 
 // applyACL gives the app's HTTP service the routes of an ACL. It copies whatever it changes.
-func applyACL(app *reconcile.App, acl, origin string) {
+func applyACL(a *app.App, acl, origin string) {
 	const remedy = `store one like "hdr(host) -i shop.example.com" or "path_beg -i /shop"`
 	t := translate(acl)
 	switch {
 	case t.loss == nil:
-		explainRule(app, trim(acl), origin+" routes the app's first port")
+		explainRule(a, trim(acl), origin+" routes the app's first port")
 	case len(t.routes) == 0 || t.isClosed:
 		// It may compare a header with a secret.
-		explainRule(app, "", "none: "+t.loss.Error())
+		explainRule(a, "", "none: "+t.loss.Error())
 		outcome := "another app's route may take its requests"
 		if len(t.routes) > 0 {
 			outcome = t.routes[0].String() + " answers 503"
 		}
-		report(app, RuleUntranslatable, "%s cannot be translated (%v), so no host or path leads to the app, and %s: if the rule keeps clients out, enforce that in a declared backend first; then %s",
+		report(a, RuleUntranslatable, "%s cannot be translated (%v), so no host or path leads to the app, and %s: if the rule keeps clients out, enforce that in a declared backend first; then %s",
 			origin, t.loss, outcome, remedy)
 	default:
-		explainRule(app, trim(acl), "routes only in part: "+t.loss.Error())
-		report(app, RuleNarrowed, "%s matches fewer requests than in Bamboo (%v): check its routes with \"pacer explain\", and %s", origin, t.loss, remedy)
+		explainRule(a, trim(acl), "routes only in part: "+t.loss.Error())
+		report(a, RuleNarrowed, "%s matches fewer requests than in Bamboo (%v): check its routes with \"pacer explain\", and %s", origin, t.loss, remedy)
 	}
-	app.Services = slices.Clone(app.Services)
-	web := &app.Services[slices.IndexFunc(app.Services, isHTTP)]
+	a.Services = slices.Clone(a.Services)
+	web := &a.Services[slices.IndexFunc(a.Services, isHTTP)]
 	if web.Routes = t.routes; t.isClosed && len(t.routes) > 0 {
-		web.Exposure = reconcile.Closed
+		web.Exposure = app.Closed
 	}
 }

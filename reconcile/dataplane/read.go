@@ -12,6 +12,7 @@ import (
 	"github.com/haproxytech/client-native/v5/models"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // Read implements [reconcile.Session].
@@ -192,10 +193,10 @@ func (s *session) readStats(ctx context.Context) (map[string]reconcile.Backend, 
 		switch row.Type {
 		case models.NativeStatTypeBackend:
 			backend := backends[row.Name]
-			backend.ID, backend.Mode = int(orZero(row.Stats.Iid)), reconcile.Mode(row.Stats.Mode)
+			backend.ID, backend.Mode = int(orZero(row.Stats.Iid)), app.Mode(row.Stats.Mode)
 			backend.Unpublished = strings.Contains(row.Stats.Status, "UNPUB")
 			if row.Stats.Algo != "unknown" {
-				backend.Balance = reconcile.Balance(row.Stats.Algo)
+				backend.Balance = app.Balance(row.Stats.Algo)
 			}
 			backends[row.Name], names[row.Name] = backend, true
 		case models.NativeStatTypeServer:

@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/dataplane"
 )
 
@@ -35,8 +36,8 @@ func TestReadAll(t *testing.T) {
 	state, err := s.session().Read(t.Context(), reconcile.Query{All: true})
 	wantError(t, err, "")
 	same(t, "backends", state.Backends, map[string]reconcile.Backend{
-		"new_81": {Mode: reconcile.TCP, Unpublished: true},
-		"web_80": {Mode: reconcile.HTTP, Balance: reconcile.RoundRobin, Servers: []reconcile.Server{
+		"new_81": {Mode: app.TCP, Unpublished: true},
+		"web_80": {Mode: app.HTTP, Balance: app.RoundRobin, Servers: []reconcile.Server{
 			{Name: "up", ID: 1, Addr: netip.MustParseAddrPort("127.0.0.2:80"), Weight: 5},
 			{Name: "ramping", ID: 2, Weight: reconcile.UnknownWeight},
 			{Name: "off", ID: 3, Weight: reconcile.UnknownWeight, Maint: true},

@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 const (
@@ -125,18 +126,18 @@ func TestSuccessCountsOnlyInTheSameProcess(t *testing.T) {
 }
 
 func TestNewServerGetsTheOptionsThatTheReleasePassesOn(t *testing.T) {
-	strict := &reconcile.Check{Interval: time.Second, Fall: 2}
+	strict := &app.Check{Interval: time.Second, Fall: 2}
 	for name, c := range map[string]struct {
 		release string
-		check   *reconcile.Check
+		check   *app.Check
 		want    map[string]any
 	}{
-		"all": {"3.3.1", &reconcile.Check{Interval: time.Minute, Fall: 4, Port: 81, TLS: true}, map[string]any{
+		"all": {"3.3.1", &app.Check{Interval: time.Minute, Fall: 4, Port: 81, TLS: true}, map[string]any{
 			"address": "[::1]", "weight": 7.0, "check": "enabled", "inter": 60000.0, "downinter": 2000.0, "rise": 1.0, "fall": 4.0,
 			"health_check_port": 81.0, "check-ssl": "enabled", "verify": "none", "slowstart": 5000.0,
 		}},
 		"a bare check that is no stricter": {"3.0.1", strict, map[string]any{"check": "enabled", "weight": nil}},
-		"no check on another port":         {"3.0.1", &reconcile.Check{Interval: time.Second, Fall: 2, Port: 81}, map[string]any{"check": nil}},
+		"no check on another port":         {"3.0.1", &app.Check{Interval: time.Second, Fall: 2, Port: 81}, map[string]any{"check": nil}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScript(t, c.release, "POST "+servers+" => 201", "GET "+server+` => 200 {"address":"::1","port":80}`)

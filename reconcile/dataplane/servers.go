@@ -15,6 +15,7 @@ import (
 	"github.com/haproxytech/client-native/v5/models"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/serveropts"
 )
 
@@ -129,7 +130,7 @@ func newServer(spec reconcile.ServerSpec, r release) (*models.RuntimeAddServer, 
 	check := spec.Check
 	if !r.passesAllOptions() {
 		// A bare "check" is all that would arrive, so it must be no stricter than the app's own.
-		if check != nil && check.Port == 0 && !check.TLS && !spec.TLS && spec.Options == (reconcile.ServerOptions{}) && check.Interval <= defaultInterval && check.Fall <= defaultFall {
+		if check != nil && check.Port == 0 && !check.TLS && !spec.TLS && spec.Options == (app.ServerOptions{}) && check.Interval <= defaultInterval && check.Fall <= defaultFall {
 			server.Check = enabled
 		}
 		return server, nil

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // Config is what is fixed for the life of an HAProxy process.
@@ -33,7 +34,7 @@ type Config struct {
 	// Dynamic lets pacer create backends, which takes HAProxy 3.4 and its socket.
 	Dynamic bool
 	// Spares is the number of spare backends for each profile. See [Spares].
-	Spares map[reconcile.Profile]int
+	Spares map[app.Profile]int
 	// TrustedProxies are outer balancers, whose X-Forwarded-For, -Proto and -Port are believed. With
 	// ProxyProtocol they must send the PROXY header, which is believed instead.
 	TrustedProxies []netip.Prefix
@@ -69,11 +70,11 @@ func (c Config) servicePorts() []PortRange {
 }
 
 // Spares gives n spare backends to each plain profile, and an eighth of that to the rarer ones.
-func Spares(n int) map[reconcile.Profile]int {
-	spares := map[reconcile.Profile]int{}
-	for _, profile := range reconcile.Profiles() {
+func Spares(n int) map[app.Profile]int {
+	spares := map[app.Profile]int{}
+	for _, profile := range app.Profiles() {
 		spares[profile] = n
-		if profile.Sticky || profile.Idle != "" || profile.Balance != reconcile.RoundRobin {
+		if profile.Sticky || profile.Idle != "" || profile.Balance != app.RoundRobin {
 			spares[profile] = (n + 7) / 8
 		}
 	}
@@ -135,7 +136,7 @@ func (c Config) Validate() error {
 		}
 		taken[port] = true
 	}
-	for _, profile := range reconcile.Profiles() {
+	for _, profile := range app.Profiles() {
 		if n := c.Spares[profile]; n < 0 || n > maxSpares {
 			return fmt.Errorf("%d spare backends for %s: choose between 0 and %d", n, profile, maxSpares)
 		}

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // An operator's *.cfg file is read by HAProxy, so its backends start with no server: no other file
@@ -88,7 +89,7 @@ func (s *state) dropOutdatedServers(text []byte, backends [][]int) {
 	ids := parseRulesIDs(text)
 	for _, at := range backends {
 		name := string(text[at[2]:at[3]])
-		isOutdated := s.rulesIDs[name] != 0 && !reconcile.NamesSameRules(s.rulesIDs[name], ids[name])
+		isOutdated := s.rulesIDs[name] != 0 && !app.NamesSameRules(s.rulesIDs[name], ids[name])
 		if isOutdated && serverLine.MatchString(s.declared[name]) {
 			delete(s.declared, name)
 			delete(s.tables[reconcile.Checks], reconcile.FilledKey.Name)

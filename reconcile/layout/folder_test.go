@@ -11,16 +11,17 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
 const backends = "90-pacer-backends.cfg"
 
-var plain = reconcile.Profile{Mode: reconcile.HTTP, Balance: reconcile.RoundRobin}
+var plain = app.Profile{Mode: app.HTTP, Balance: app.RoundRobin}
 
 func config() layout.Config {
-	return layout.Config{Socket: "/run/admin.sock", HTTPPort: 80, Spares: map[reconcile.Profile]int{plain: 3}}
+	return layout.Config{Socket: "/run/admin.sock", HTTPPort: 80, Spares: map[app.Profile]int{plain: 3}}
 }
 
 func must(t *testing.T, err error) {
@@ -208,14 +209,14 @@ func TestBadConfigurationWritesNothing(t *testing.T) {
 func TestServerArguments(t *testing.T) {
 	for want, spec := range map[string]reconcile.ServerSpec{
 		"": {},
-		" check inter 1000 downinter 1000 rise 1 fall 2": {Check: &reconcile.Check{Interval: time.Second, Fall: 2}},
+		" check inter 1000 downinter 1000 rise 1 fall 2": {Check: &app.Check{Interval: time.Second, Fall: 2}},
 		" check inter 1000 downinter 200 observe layer4 error-limit 2 on-error mark-down fastinter 200 rise 1 fall 2": {
-			Check: &reconcile.Check{Interval: time.Second, Fall: 2}, Recovery: 200 * time.Millisecond,
+			Check: &app.Check{Interval: time.Second, Fall: 2}, Recovery: 200 * time.Millisecond,
 		},
 		" check inter 60000 downinter 2000 rise 1 fall 4 port 81 check-ssl verify none": {
-			Check: &reconcile.Check{Interval: time.Minute, Fall: 4, Port: 81, TLS: true},
+			Check: &app.Check{Interval: time.Minute, Fall: 4, Port: 81, TLS: true},
 		},
-		" maxconn 7 send-proxy proto h2":                  {Options: reconcile.ServerOptions{MaxConn: 7, SendProxy: 1, HTTP2: true}},
+		" maxconn 7 send-proxy proto h2":                  {Options: app.ServerOptions{MaxConn: 7, SendProxy: 1, HTTP2: true}},
 		" id 7 ssl verify none slowstart 5000 cookie abc": {ID: 7, TLS: true, SlowStart: 5 * time.Second, Cookie: "abc"},
 	} {
 		spec.Addr = netip.MustParseAddrPort("[::1]:80")

@@ -1,6 +1,9 @@
 package layout
 
-import "github.com/pacer/pacer/reconcile"
+import (
+	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
+)
 
 // stateDir holds everything in the folder that changes while pacer runs.
 const stateDir = "pacer-state"
@@ -19,6 +22,6 @@ func Map(table reconcile.Table) string {
 }
 
 // Section returns the name of the defaults section that backends of a profile are made from.
-func Section(profile reconcile.Profile) string {
+func Section(profile app.Profile) string {
 	return "pacer-" + profile.String()
 }

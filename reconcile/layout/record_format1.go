@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // recoverFormat1 reads the flags back from the files of a folder that has no record.
@@ -74,13 +74,13 @@ func (r *Record) recoverFormat1(text string, facts map[string]string) error {
 
 // recoverSpares returns the argument of [Spares] that explains the most profiles, and the counts of the others.
 func recoverSpares(facts map[string]string) (count int, byProfile map[string]int) {
-	found := map[reconcile.Profile]int{}
-	for _, profile := range reconcile.Profiles() {
+	found := map[app.Profile]int{}
+	for _, profile := range app.Profiles() {
 		if n, err := strconv.Atoi(facts[sparesFact+profile.String()]); err == nil {
 			found[profile] = n
 		}
 	}
-	for _, candidate := range reconcile.Profiles() {
+	for _, candidate := range app.Profiles() {
 		others, expected := map[string]int{}, Spares(found[candidate])
 		for profile, n := range found {
 			if n != expected[profile] {

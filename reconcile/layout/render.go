@@ -13,6 +13,7 @@ import (
 	"text/template"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -31,7 +32,7 @@ func renderConfig(c Config) ([]byte, error) {
 		"map":               Map,
 		"section":           Section,
 		"tables":            reconcile.Tables,
-		"profiles":          reconcile.Profiles,
+		"profiles":          app.Profiles,
 		"sparePrefix":       func() string { return reconcile.SparePrefix },
 		"certificates":      c.certificateOptions,
 		"site":              func() siteLines { return site },
@@ -142,7 +143,7 @@ func (c Config) facts() map[string]string {
 	} else if len(c.TrustedProxies) > 0 {
 		facts[entry.OuterFact] = entry.OuterHeaders
 	}
-	for _, profile := range reconcile.Profiles() {
+	for _, profile := range app.Profiles() {
 		facts[sparesFact+profile.String()] = strconv.Itoa(c.Spares[profile])
 	}
 	return facts
@@ -186,7 +187,7 @@ func serverLines(backend reconcile.SavedBackend) string {
 
 // addSpares adds the spare backends that the layout counts and that are not in use.
 func (s sections) addSpares(facts map[string]string) {
-	for _, profile := range reconcile.Profiles() {
+	for _, profile := range app.Profiles() {
 		count, _ := strconv.Atoi(facts[sparesFact+profile.String()])
 		for n := 1; n <= count; n++ {
 			if name := reconcile.SpareName(profile, n); s[name] == "" {

@@ -11,6 +11,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 )
@@ -116,7 +117,7 @@ func (c Config) extraFiles() (files map[string][]byte, err error) {
 func (s *state) shortenSettings() {
 	for service, value := range s.tables[reconcile.Services] {
 		owner := s.tables[reconcile.Owners][entry.Settings.Backend.Of(value)]
-		if strings.HasPrefix(entry.Owner.Profile.Of(owner), string(reconcile.HTTP)) {
+		if strings.HasPrefix(entry.Owner.Profile.Of(owner), string(app.HTTP)) {
 			s.tables[reconcile.Services][service] = entry.Shorten(value)
 		}
 	}

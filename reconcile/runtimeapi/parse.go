@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // The parsers clone what they keep, so that one name does not hold a whole reply in memory.
@@ -109,8 +110,8 @@ func parseBackends(reply string, backends map[string]reconcile.Backend) error {
 		backends[strings.Clone(fields[0])] = reconcile.Backend{
 			ID:          id,
 			Unpublished: strings.Contains(fields[1], "UNPUB"),
-			Mode:        reconcile.Mode(strings.Clone(fields[2])),
-			Balance:     reconcile.Balance(strings.Clone(fields[3])),
+			Mode:        app.Mode(strings.Clone(fields[2])),
+			Balance:     app.Balance(strings.Clone(fields[3])),
 		}
 		return true
 	})

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/wake"
 )
 
@@ -32,7 +32,7 @@ type StreamReader func(version string, stream io.Reader) (began time.Time, err e
 
 // Subscribe keeps a stream of /v2/events open until ctx ends, and passes each to read. The watcher
 // hears when a stream is lost, and whether the leader answers.
-func (c *Conn) Subscribe(ctx context.Context, w reconcile.Watcher, query string, read StreamReader) {
+func (c *Conn) Subscribe(ctx context.Context, w app.Watcher, query string, read StreamReader) {
 	defer c.CloseIdle()
 	heart := newHeartbeat(c, w)
 	var pings sync.WaitGroup
@@ -55,7 +55,7 @@ func (c *Conn) Subscribe(ctx context.Context, w reconcile.Watcher, query string,
 		everStreamed = everStreamed || lasted > 0
 		wait := reconnecting.After(attempts)
 		if !everStreamed && HasStatus(err, http.StatusNotFound) {
-			err = fmt.Errorf("%w (it needs Marathon 0.9 or later): %w", reconcile.ErrNoStream, err)
+			err = fmt.Errorf("%w (it needs Marathon 0.9 or later): %w", app.ErrNoStream, err)
 			if wait == reconnecting.Limit {
 				wait = absentRetry
 			}
@@ -153,7 +153,7 @@ func newTerm() *term {
 // heartbeat watches the leader for one call of [Conn.Subscribe].
 type heartbeat struct {
 	*Conn
-	watcher reconcile.Watcher
+	watcher app.Watcher
 	// heardAt is when the stream last sent anything, and leader is the last that a reply named.
 	heardAt atomic.Pointer[time.Time]
 	leader  atomic.Pointer[string]
@@ -163,7 +163,7 @@ type heartbeat struct {
 	version string
 }
 
-func newHeartbeat(c *Conn, w reconcile.Watcher) *heartbeat {
+func newHeartbeat(c *Conn, w app.Watcher) *heartbeat {
 	h := &heartbeat{Conn: c, watcher: w, found: wake.NewSignal()}
 	h.heardAt.Store(new(time.Now()))
 	h.leader.Store(new(""))

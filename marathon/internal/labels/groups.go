@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // groupLabel returns the label that names a port's groups, or nil.
@@ -15,13 +15,13 @@ func (a *appLabels) groupLabel(port int) *label {
 }
 
 // origin describes the service of one of the workload's ports.
-func (a *appLabels) origin(port int) reconcile.Origin {
-	origin := reconcile.Origin{IsPod: a.Kind == workload.PodKind}
+func (a *appLabels) origin(port int) app.Origin {
+	origin := app.Origin{IsPod: a.Kind == workload.PodKind}
 	var groups string
 	if l := a.groupLabel(port); l != nil {
 		groups = string(a.Labels[l.key]) // The label's own value may have been dropped for its size.
 	}
-	if groups == reconcile.DefaultGroup {
+	if groups == app.DefaultGroup {
 		return origin
 	}
 	for group := range strings.SplitSeq(groups, ",") {
@@ -31,29 +31,29 @@ func (a *appLabels) origin(port int) reconcile.Origin {
 		}
 	}
 	if len(origin.Groups) == 0 {
-		origin.Groups = []string{reconcile.AnyGroup}
+		origin.Groups = []string{app.AnyGroup}
 	}
 	return origin
 }
 
 // membershipOf takes whether the app asks for this load balancer.
-func (a *appLabels) membershipOf(isMember bool) reconcile.Membership {
+func (a *appLabels) membershipOf(isMember bool) app.Membership {
 	switch {
 	case isMember:
-		return reconcile.InOwnGroup
+		return app.InOwnGroup
 	case slices.ContainsFunc(a.all, func(l *label) bool { return l.name == labelGroup || l.name == labelPortGroup }):
-		return reconcile.InOtherGroup
+		return app.InOtherGroup
 	default:
-		return reconcile.InNoGroup
+		return app.InNoGroup
 	}
 }
 
 // foreignRules returns the access rules that an app of another group has, for each service that has any.
-func (r Reader) foreignRules(w *workload.Workload) (restricted []reconcile.Service) {
-	r.groups = []string{reconcile.AnyGroup}
+func (r Reader) foreignRules(w *workload.Workload) (restricted []app.Service) {
+	r.groups = []string{app.AnyGroup}
 	for _, spec := range r.Read(w).Specs {
-		if s := spec.Service; s.Exposure != reconcile.Open || len(s.Allow) > 0 {
-			restricted = append(restricted, reconcile.Service{
+		if s := spec.Service; s.Exposure != app.Open || len(s.Allow) > 0 {
+			restricted = append(restricted, app.Service{
 				Name: s.Name, Exposure: s.Exposure, Allow: s.Allow, Rules: s.Rules, GuardsHosts: s.GuardsHosts, GuardDigest: s.GuardDigest,
 			})
 		}
@@ -63,7 +63,7 @@ func (r Reader) foreignRules(w *workload.Workload) (restricted []reconcile.Servi
 
 // ReadGroupOnly is for a workload whose services do not come from its labels, and all lead to one port.
 // With no groups, every workload is a member.
-func ReadGroupOnly(w *workload.Workload, port int, groups []string) (e Result, origin reconcile.Origin) {
+func ReadGroupOnly(w *workload.Workload, port int, groups []string) (e Result, origin app.Origin) {
 	a, _ := Reader{groups: groups}.parse(w)
 	for _, l := range a.all {
 		l.effect = "none: routes do not come from labels here"
@@ -82,7 +82,7 @@ func ReadGroupOnly(w *workload.Workload, port int, groups []string) (e Result, o
 
 // CheckUnposted returns what only a definition that Marathon has not seen can have wrong. The values of
 // the labels in unquoted are not strings.
-func (r Reader) CheckUnposted(w *workload.Workload, unquoted []string) []reconcile.Problem {
+func (r Reader) CheckUnposted(w *workload.Workload, unquoted []string) []app.Problem {
 	a := appLabels{Reader: r, Workload: w, all: parseLabels(w.Labels)}
 	if len(a.all) > 0 && !a.addressed() {
 		a.problemf(BadLabel, "it is not in the group %s, so it is not served and its labels are not checked: set %s, or name its group with --group",

@@ -8,10 +8,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
-func codes(problems []reconcile.Problem) string {
+func codes(problems []app.Problem) string {
 	var words []string
 	for _, problem := range problems {
 		words = append(words, string(problem.Code))
@@ -29,7 +29,7 @@ func equal[T any](t testing.TB, what string, got, want T) {
 
 // labelled reads an app in the group with the service ports 80 and 81. Each label is "KEY=value",
 // and a key that begins with "_" is one of port 0.
-func labelled(labels ...string) reconcile.App {
+func labelled(labels ...string) app.App {
 	w := &workload.Workload{
 		ID: "/a", Kind: workload.AppKind, Labels: workload.Settings{labelGroup: "external"},
 		Definition: &workload.Definition{Ports: []workload.Port{{Service: 80}, {Service: 81, Slot: 1}}},

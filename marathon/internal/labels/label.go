@@ -13,7 +13,7 @@ import (
 	"unicode"
 
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -26,7 +26,7 @@ type label struct {
 	spec labelSpec
 	// effect starts as the table's.
 	effect string
-	// backend and restricts are as in [reconcile.Label].
+	// backend and restricts are as in [app.Label].
 	backend   string
 	restricts bool
 	// closes is set once it has closed a port as a [slip].
@@ -99,8 +99,8 @@ func (l *label) String() string {
 	}
 }
 
-func (l *label) explained() reconcile.Label {
-	explained := reconcile.Label{Key: l.key, Effect: l.effect, Backend: l.backend, Restricts: l.restricts}
+func (l *label) explained() app.Label {
+	explained := app.Label{Key: l.key, Effect: l.effect, Backend: l.backend, Restricts: l.restricts}
 	if !l.secret() {
 		explained.Value = l.value
 	} else if l.name == labelAuth {

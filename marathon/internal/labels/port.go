@@ -15,7 +15,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/template"
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // portLabels reads the labels of one port into a [ServiceSpec].
@@ -65,9 +65,9 @@ func (p *portLabels) admit() bool {
 	if enabled != nil && !slices.Contains(trueWords[:4], strings.ToLower(enabled.value)) {
 		p.close(enabled, `write "true" or "false"`)
 	}
-	p.hidden = p.Service.Exposure == reconcile.Closed
+	p.hidden = p.Service.Exposure == app.Closed
 	if p.closed {
-		p.Service.Exposure = reconcile.Closed
+		p.Service.Exposure = app.Closed
 	}
 	return p.readNumber()
 }
@@ -81,7 +81,7 @@ func (p *portLabels) ignore(why string) {
 }
 
 func (p *portLabels) close(l *label, remedy any) {
-	p.Service.Exposure = reconcile.Closed
+	p.Service.Exposure = app.Closed
 	p.reject(l, unserved, remedy)
 }
 
@@ -107,7 +107,7 @@ func (p *portLabels) readNumber() bool {
 
 func (p *portLabels) read() {
 	s := &p.Service
-	s.Name, s.Deployment, s.Origin = reconcile.ServiceName(p.name, p.Number), p.deployment, p.origin(p.n)
+	s.Name, s.Deployment, s.Origin = app.ServiceName(p.name, p.Number), p.deployment, p.origin(p.n)
 	p.closeForSlips()
 	p.readCheckPort()
 	s.Profile.Mode, s.Profile.Balance = p.mode(), p.balance()
@@ -119,14 +119,14 @@ func (p *portLabels) read() {
 	p.readServerOptions()
 	p.readRoutes()
 	s.Rules = p.accessRules()
-	keepsClientsOut := s.Exposure != reconcile.Open || len(s.Allow) > 0 || s.GuardsHosts || s.HTTP.RedirectToHTTPS
+	keepsClientsOut := s.Exposure != app.Open || len(s.Allow) > 0 || s.GuardsHosts || s.HTTP.RedirectToHTTPS
 	if p.lostRoutes && keepsClientsOut {
 		p.usage.isIncomplete = true
 	}
 
 	s.SlowStart, _ = read(p.appLabels, p.labels[labelSlowStart], parseDuration)
-	p.Weight = reconcile.DefaultWeight
-	if weight, ok := read(p.appLabels, p.labels[labelWeight], wholeNumber(0, reconcile.MaxWeight)); ok {
+	p.Weight = app.DefaultWeight
+	if weight, ok := read(p.appLabels, p.labels[labelWeight], wholeNumber(0, app.MaxWeight)); ok {
 		p.Weight = weight
 	}
 }
@@ -151,10 +151,10 @@ func (p *portLabels) readCheckPort() {
 }
 
 // mode follows marathon-lb's code, where MESOS_HTTP on the port itself does not make it HTTP.
-func (p *portLabels) mode() reconcile.Mode {
+func (p *portLabels) mode() app.Mode {
 	l := p.labels[labelMode]
-	named, isNamed := read(p.appLabels, l, func(text string) (reconcile.Mode, error) {
-		if mode := reconcile.Mode(strings.ToLower(text)); mode == reconcile.HTTP || mode == reconcile.TCP {
+	named, isNamed := read(p.appLabels, l, func(text string) (app.Mode, error) {
+		if mode := app.Mode(strings.ToLower(text)); mode == app.HTTP || mode == app.TCP {
 			return mode, nil
 		}
 		return "", errors.New(`write "http" or "tcp"`)
@@ -162,28 +162,28 @@ func (p *portLabels) mode() reconcile.Mode {
 	own, fallback := p.Definition.CheckFor(p.n), p.Definition.CheckFor(p.Checks.Fallback)
 	switch {
 	case p.labels[labelTLS].text() != "":
-		if named == reconcile.HTTP {
+		if named == app.HTTP {
 			p.reject(l, "it is ignored", "TLS passthrough needs TCP mode, so remove one of the two")
 		}
-		return reconcile.TCP
+		return app.TCP
 	case own == nil && fallback != nil && fallback.SpeaksHTTP():
-		if named == reconcile.TCP {
+		if named == app.TCP {
 			l.effect = "none: the port uses another port's HTTP health check, which puts the port in HTTP mode"
 		}
-		return reconcile.HTTP
+		return app.HTTP
 	case isNamed:
 		return named
 	case own != nil && own.ProtocolName() == "HTTP", p.labels[labelVhost].text() != "":
-		return reconcile.HTTP
+		return app.HTTP
 	default:
-		return reconcile.TCP
+		return app.TCP
 	}
 }
 
-func (p *portLabels) balance() reconcile.Balance {
+func (p *portLabels) balance() app.Balance {
 	l := p.labels[labelBalance]
-	switch balance := reconcile.Balance(l.word()); balance {
-	case reconcile.RoundRobin, reconcile.LeastConn, reconcile.BySource:
+	switch balance := app.Balance(l.word()); balance {
+	case app.RoundRobin, app.LeastConn, app.BySource:
 		return balance
 	case "":
 	default:
@@ -191,7 +191,7 @@ func (p *portLabels) balance() reconcile.Balance {
 			p.needsBackend(l, "is not roundrobin, leastconn or source")
 		}
 	}
-	return reconcile.RoundRobin
+	return app.RoundRobin
 }
 
 func (p *portLabels) readAllowList() {
@@ -215,7 +215,7 @@ func httpOnly[T comparable](p *portLabels, name string, parse func(string) (T, e
 	case !ok:
 	case value == none:
 		l.effect = "none: it is off"
-	case p.Service.Profile.Mode != reconcile.HTTP:
+	case p.Service.Profile.Mode != app.HTTP:
 		p.reject(l, "it is ignored in TCP mode", fmt.Sprintf("remove it, or set HAPROXY_%d_MODE=http", p.n))
 	case needsHost && p.labels[labelVhost].text() == "":
 		p.reject(l, "it is ignored with no host", fmt.Sprintf("set HAPROXY_%d_VHOST", p.n))
@@ -227,7 +227,7 @@ func httpOnly[T comparable](p *portLabels, name string, parse func(string) (T, e
 
 func (p *portLabels) readHTTP() {
 	p.Service.Profile.Sticky = httpOnly(p, labelSticky, parseBool)
-	p.Service.HTTP = reconcile.HTTPOptions{
+	p.Service.HTTP = app.HTTPOptions{
 		RedirectToHTTPS: p.readRedirect(),
 		HSTS:            httpOnly(p, labelHSTS, parseBool),
 		LocationPrefix:  strings.TrimRight(httpOnly(p, labelLocation, parseLocation), "/"),
@@ -247,7 +247,7 @@ func (p *portLabels) readHTTP() {
 // otherwise answer in clear text.
 func (p *portLabels) readRedirect() bool {
 	l := p.labels[labelRedirect]
-	wouldApply := p.Service.Profile.Mode == reconcile.HTTP && p.labels[labelVhost].text() != ""
+	wouldApply := p.Service.Profile.Mode == app.HTTP && p.labels[labelVhost].text() != ""
 	if _, err := parseBool(l.text()); err != nil && wouldApply {
 		p.close(l, err)
 		return false
@@ -264,13 +264,13 @@ func (p *portLabels) readTimeouts() {
 	tunnel, _ := read(p.appLabels, p.labels[labelTunnelTimeout], parseDuration)
 	s, t := &p.Service, &p.templates
 	switch idle := cmp.Or(max(server, tunnel), max(t.ServerTimeout, t.TunnelTimeout, t.ClientTimeout)); {
-	case s.Profile.Mode == reconcile.HTTP:
+	case s.Profile.Mode == app.HTTP:
 		s.HTTP.ServerTimeout = cmp.Or(server, t.ServerTimeout).Round(time.Millisecond)
 		s.HTTP.TunnelTimeout = cmp.Or(tunnel, t.TunnelTimeout).Round(time.Millisecond)
 	case idle > 24*time.Hour:
-		s.Profile.Idle = reconcile.IdleLongest
+		s.Profile.Idle = app.IdleLongest
 	case idle > time.Hour:
-		s.Profile.Idle = reconcile.IdleDay
+		s.Profile.Idle = app.IdleDay
 	}
 }
 

@@ -13,19 +13,19 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/template"
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
 // The problems that an app's description can have. docs/runbook.md has the remedy for each.
 const (
-	BadLabel             reconcile.Code = "bad-label"
-	UnknownLabel         reconcile.Code = "unknown-label"
-	NeedsDeclaredBackend reconcile.Code = "needs-declared-backend"
-	TemplateNotApplied   reconcile.Code = "template-not-applied"
-	UpstreamNotAllowed   reconcile.Code = "upstream-not-allowed"
-	UnresolvedHost       reconcile.Code = "unresolved-host"
-	UnreadableApp        reconcile.Code = "unreadable-app"
+	BadLabel             app.Code = "bad-label"
+	UnknownLabel         app.Code = "unknown-label"
+	NeedsDeclaredBackend app.Code = "needs-declared-backend"
+	TemplateNotApplied   app.Code = "template-not-applied"
+	UpstreamNotAllowed   app.Code = "upstream-not-allowed"
+	UnresolvedHost       app.Code = "unresolved-host"
+	UnreadableApp        app.Code = "unreadable-app"
 )
 
 // Reader derives services from marathon-lb's labels.
@@ -38,7 +38,7 @@ type Reader struct {
 // NewReader takes the Groups, Strict and AllowUpstream of package marathon's options.
 func NewReader(groups []string, strict bool, upstreams []netip.Prefix) Reader {
 	if len(groups) == 0 {
-		groups = []string{reconcile.DefaultGroup}
+		groups = []string{app.DefaultGroup}
 	}
 	return Reader{groups: slices.Clone(groups), strict: strict, upstreams: slices.Clone(upstreams)}
 }
@@ -53,11 +53,11 @@ type appLabels struct {
 	slips  []slip
 	// name is the app's id, or its deployment group's.
 	name       string
-	deployment *reconcile.Deployment
+	deployment *app.Deployment
 	// closed is set if a label of the whole app leaves every port unserved.
 	closed   bool
 	usage    usage
-	problems []reconcile.Problem
+	problems []app.Problem
 }
 
 const (
@@ -87,11 +87,11 @@ func (r Reader) Read(w *workload.Workload) (e Result) {
 	a, size := r.parse(w)
 	e.App.Membership = a.membershipOf(a.addressed())
 	switch {
-	case e.App.Membership != reconcile.InOwnGroup:
+	case e.App.Membership != app.InOwnGroup:
 		for _, l := range a.all {
 			l.effect = inNoGroup
 		}
-		if e.App.Membership == reconcile.InOtherGroup {
+		if e.App.Membership == app.InOtherGroup {
 			e.App.ForeignRules = r.foreignRules(w)
 		}
 	case !canNameBackend(w.ID):
@@ -105,12 +105,12 @@ func (r Reader) Read(w *workload.Workload) (e Result) {
 		a.reportStrays()
 	}
 	// Ports that share a label of the whole app would each report it.
-	slices.SortFunc(a.problems, func(x, y reconcile.Problem) int { return cmp.Compare(x.Message, y.Message) })
+	slices.SortFunc(a.problems, func(x, y app.Problem) int { return cmp.Compare(x.Message, y.Message) })
 	e.App.Problems, e.App.Labels, e.App.Unreadable = slices.Compact(a.problems), a.explained(), a.usage.isIncomplete
 	return e
 }
 
-func (a *appLabels) explained() (all []reconcile.Label) {
+func (a *appLabels) explained() (all []app.Label) {
 	all = slices.Grow(all, len(a.all))
 	for _, l := range a.all {
 		all = append(all, l.explained())
@@ -118,8 +118,8 @@ func (a *appLabels) explained() (all []reconcile.Label) {
 	return all
 }
 
-func (a *appLabels) problemf(code reconcile.Code, format string, args ...any) {
-	a.problems = append(a.problems, reconcile.Problem{App: a.ID, Code: code, Message: fmt.Sprintf(format, args...)})
+func (a *appLabels) problemf(code app.Code, format string, args ...any) {
+	a.problems = append(a.problems, app.Problem{App: a.ID, Code: code, Message: fmt.Sprintf(format, args...)})
 }
 
 // reject reports a label, with what happens in place of its effect and how to put it right.
@@ -194,7 +194,7 @@ func (a *appLabels) readDeployment() {
 		return
 	}
 	a.name = workload.AbsoluteID(group.text())
-	a.deployment = &reconcile.Deployment{ScaledAt: a.ScaledAt, LaunchedAt: a.LaunchedAt(), Instances: a.Instances}
+	a.deployment = &app.Deployment{ScaledAt: a.ScaledAt, LaunchedAt: a.LaunchedAt(), Instances: a.Instances}
 	a.deployment.StartedAt, _ = read(a, labels[labelStartedAt], parseTime)
 	target, hasTarget := read(a, labels[labelTargetInstances], wholeNumber(0, math.MaxInt32))
 	a.deployment.TargetInstances = target
@@ -222,7 +222,7 @@ func (a *appLabels) specs() []ServiceSpec {
 		}
 		if first, clash := taken[p.Number]; clash {
 			p.ignore("another port has the same service port")
-			a.problemf(reconcile.PortClash, "ports %d and %d both have service port %d, so only the first is served: change HAPROXY_%d_PORT", first, n, p.Number, n)
+			a.problemf(app.PortClash, "ports %d and %d both have service port %d, so only the first is served: change HAPROXY_%d_PORT", first, n, p.Number, n)
 			continue
 		}
 		if len(ports) == MaxPorts {
@@ -241,7 +241,7 @@ func (a *appLabels) specs() []ServiceSpec {
 	// The app-id port leads to the HTTP service with the lowest service port, even if that is closed.
 	var lowest *portLabels
 	for _, p := range ports {
-		if p.Service.Profile.Mode == reconcile.HTTP && (lowest == nil || p.Number < lowest.Number) {
+		if p.Service.Profile.Mode == app.HTTP && (lowest == nil || p.Number < lowest.Number) {
 			lowest = p
 		}
 	}

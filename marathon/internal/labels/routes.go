@@ -10,7 +10,7 @@ import (
 	"unicode"
 
 	"github.com/pacer/pacer/marathon/internal/template"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -59,7 +59,7 @@ func (p *portLabels) hostRoutes() []route.Route {
 	case vhost.text() == "":
 	case passthrough && hasPath:
 		p.reject(path, noHostRoute, "HAProxy cannot see the path under TLS passthrough, so remove one of the two")
-	case !passthrough && p.Service.Profile.Mode == reconcile.TCP:
+	case !passthrough && p.Service.Profile.Mode == app.TCP:
 		p.reject(vhost, noHostRoute+" in TCP mode", fmt.Sprintf("set HAPROXY_%d_MODE=http, or PACER_%d_TLS=passthrough to route by SNI", p.n, p.n))
 	case p.templates.Matches != nil && hasPath:
 		return p.routesByTemplate(vhost, p.paths(path))

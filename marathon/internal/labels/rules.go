@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/marathon/internal/template"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // This file sums up a port's access rules, so that a declared backend can say which it was written for.
@@ -22,14 +22,14 @@ type rule struct {
 }
 
 // accessRules must be called once all of the port's labels have been read.
-func (p *portLabels) accessRules() reconcile.AccessRules {
+func (p *portLabels) accessRules() app.AccessRules {
 	var forBackend []rule
 	for _, name := range slices.Sorted(maps.Keys(p.labels)) {
 		if l := p.labels[name]; l.restricts {
 			forBackend = append(forBackend, rule{l, p.ruleLines(l)})
 		}
 	}
-	return reconcile.AccessRules{Backend: sumUp(forBackend), All: sumUp(slices.Concat(forBackend, p.rulesInMaps()))}
+	return app.AccessRules{Backend: sumUp(forBackend), All: sumUp(slices.Concat(forBackend, p.rulesInMaps()))}
 }
 
 func (p *portLabels) ruleLines(l *label) [][]string {
@@ -94,9 +94,9 @@ func (p *portLabels) rulesInMaps() (rules []rule) {
 }
 
 // sumUp goes by the labels' names and not their keys, so that ports may change places.
-func sumUp(rules []rule) reconcile.RuleSet {
+func sumUp(rules []rule) app.RuleSet {
 	if len(rules) == 0 {
-		return reconcile.RuleSet{}
+		return app.RuleSet{}
 	}
 	hash, keys := sha256.New(), make([]string, len(rules))
 	for i, r := range rules {
@@ -110,5 +110,5 @@ func sumUp(rules []rule) reconcile.RuleSet {
 		}
 	}
 	slices.Sort(keys)
-	return reconcile.RuleSet{Digest: binary.BigEndian.Uint64(hash.Sum(nil)) | 1, Labels: strings.Join(slices.Compact(keys), ", ")}
+	return app.RuleSet{Digest: binary.BigEndian.Uint64(hash.Sum(nil)) | 1, Labels: strings.Join(slices.Compact(keys), ", ")}
 }

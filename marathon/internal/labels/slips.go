@@ -10,7 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/pacer/pacer/marathon/internal/template"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // A slip is a label that no port reads, but whose key nearly is that of an access rule. Its author
@@ -210,11 +210,11 @@ func (a *appLabels) findSlips() {
 func (p *portLabels) closeForSlips() {
 	for _, s := range p.slips {
 		isForAnother := s.meantPort != p.n && s.meantPort != wholeApp && s.meantPort < len(p.Definition.Ports)
-		isDone := s.closes && p.Service.Exposure == reconcile.Closed
+		isDone := s.closes && p.Service.Exposure == app.Closed
 		if isForAnother || isDone || p.labels[s.meant].text() == s.text() {
 			continue
 		}
-		p.Service.Exposure = reconcile.Closed
+		p.Service.Exposure = app.Closed
 		if !s.closes {
 			s.closes = true
 			p.reportSlip(s)

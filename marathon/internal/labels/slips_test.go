@@ -6,14 +6,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // closedPorts reads an app with a host on each of two ports, and returns the positions of the closed ones.
-func closedPorts(labels string) (closed string, a reconcile.App) {
+func closedPorts(labels string) (closed string, a app.App) {
 	a = labelled(strings.Split("_VHOST=x.test|HAPROXY_1_VHOST=y.test|"+labels, "|")...)
 	for n, s := range a.Services {
-		if s.Exposure == reconcile.Closed {
+		if s.Exposure == app.Closed {
 			closed += fmt.Sprint(n)
 		}
 	}
@@ -45,7 +45,7 @@ func TestASlipInAnAccessRuleClosesItsPorts(t *testing.T) {
 			if strings.Contains(fmt.Sprintf("%+v", a), "hunter2") {
 				t.Errorf("%s: the secret is in %+v", labels, a)
 			}
-			if slices.ContainsFunc(a.Services, func(s reconcile.Service) bool { return len(s.Routes) == 0 }) {
+			if slices.ContainsFunc(a.Services, func(s app.Service) bool { return len(s.Routes) == 0 }) {
 				t.Errorf("%s: a port has lost its routes, so a neighbour would get its requests", labels)
 			}
 		}

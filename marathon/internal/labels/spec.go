@@ -7,14 +7,14 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/template"
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
 // Result is what a workload asks of the load balancer, apart from its tasks.
 type Result struct {
 	// App has only Problems, Labels, Membership, ForeignRules and Unreadable.
-	App   reconcile.App
+	App   app.App
 	Specs []ServiceSpec
 	// IsMeant is set if the workload is for this load balancer even if it has no service.
 	IsMeant bool
@@ -22,7 +22,7 @@ type Result struct {
 
 // ServiceSpec is a service that has yet to be given its tasks.
 type ServiceSpec struct {
-	Service reconcile.Service
+	Service app.Service
 	// Number is the service port, and Hosts are the routes by host name. They identify the port in another definition.
 	Number   uint16
 	Hosts    []route.Route
@@ -73,7 +73,7 @@ func (p *portLabels) readUpstream(server template.Server) {
 }
 
 // Redirect moves a task that has an endpoint to the upstream.
-func (u Upstream) Redirect(t *reconcile.Task) {
+func (u Upstream) Redirect(t *app.Task) {
 	if u == (Upstream{}) || t.Addr.Port() == 0 {
 		return
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/template"
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // This file judges the labels that hold HAProxy configuration. Package template reads them.
@@ -96,7 +96,7 @@ func (p *portLabels) judgeUnparsed(l *label, why string) {
 // cannotEnforce closes the port for a label that no backend can stand in for. What leads up to the
 // protection that it asks for.
 func (p *portLabels) cannotEnforce(l *label, what string) {
-	p.Service.Exposure, l.restricts = reconcile.Closed, true
+	p.Service.Exposure, l.restricts = app.Closed, true
 	reason := what + " a verified certificate, TLS or a PROXY header in a way that neither pacer nor a declared backend can enforce"
 	l.effect = unserved + ": it " + reason
 	p.problemf(TemplateNotApplied, "%s %s, so %s: take that out of the label if the app is safe without it", l, reason, unserved)
@@ -104,7 +104,7 @@ func (p *portLabels) cannotEnforce(l *label, what string) {
 
 func (p *portLabels) readTemplates(labels map[string]*label) {
 	s, check := &p.Service, cmp.Or(p.Definition.CheckFor(p.n), p.Definition.CheckFor(p.Checks.Fallback))
-	isHTTP := s.Profile.Mode == reconcile.HTTP
+	isHTTP := s.Profile.Mode == app.HTTP
 	port := template.Port{
 		Texts: map[string]string{}, IsHTTP: isHTTP, HasPath: p.labels[labelPath].text() != "", HasAuth: p.labels[labelAuth].text() != "",
 		HasCheck: check != nil, HasHTTPCheck: check != nil && isHTTP && check.SpeaksHTTP(),
@@ -169,9 +169,9 @@ func (p *portLabels) reportUnread(l *label, unread template.Unread) {
 
 // applyTemplates gives the service the settings of its templates. A PACER_ label overrules them later.
 func (p *portLabels) applyTemplates() {
-	s, t, isHTTP := &p.Service, &p.templates, p.Service.Profile.Mode == reconcile.HTTP
+	s, t, isHTTP := &p.Service, &p.templates, p.Service.Profile.Mode == app.HTTP
 	isOn := func(feature template.Feature) bool { return t.Off&feature == 0 }
-	s.Profile.Balance = cmp.Or(reconcile.Balance(t.Balance), s.Profile.Balance)
+	s.Profile.Balance = cmp.Or(app.Balance(t.Balance), s.Profile.Balance)
 	s.Profile.Sticky = s.Profile.Sticky && isOn(template.Sticky)
 	s.HTTP.RedirectToHTTPS = s.HTTP.RedirectToHTTPS && isOn(template.Redirect) || isHTTP && t.AddsRedirect
 	s.HTTP.HSTS = s.HTTP.HSTS && isOn(template.HSTS)
@@ -187,7 +187,7 @@ func (p *portLabels) applyTemplates() {
 		p.protectHosts(p.labels[labelCertificate].text() + " " + p.labels[labelBindOptions].text())
 	}
 	s.CheckHost, s.TLSToTasks = t.CheckHost, t.Server.TLS
-	s.Options = reconcile.ServerOptions{MaxConn: t.Server.MaxConn, SendProxy: t.Server.SendProxy, HTTP2: t.Server.HTTP2}
+	s.Options = app.ServerOptions{MaxConn: t.Server.MaxConn, SendProxy: t.Server.SendProxy, HTTP2: t.Server.HTTP2}
 	p.readUpstream(t.Server)
 }
 
@@ -201,13 +201,13 @@ func (p *portLabels) needsBackend(l *label, why string) {
 // needsEnforcing is needsBackend for a label without which the port must not be served. Why is empty, or
 // leads up to "may restrict access".
 func (p *portLabels) needsEnforcing(l *label, why string) {
-	p.Service.Exposure = max(p.Service.Exposure, reconcile.DeclaredOnly)
+	p.Service.Exposure = max(p.Service.Exposure, app.DeclaredOnly)
 	l.backend, l.restricts = p.Service.Name, true
 	l.effect = "the port is served only through a declared backend " + p.Service.Name + ", which must enforce it"
 	p.unlessDeclared("%s %smay restrict access in a way that pacer cannot, so %s: declare it in HAProxy's configuration", l, why, l.effect)
 }
 
 func (p *portLabels) unlessDeclared(format string, args ...any) {
-	problem := reconcile.Problem{App: p.ID, Code: NeedsDeclaredBackend, Message: fmt.Sprintf(format, args...)}
+	problem := app.Problem{App: p.ID, Code: NeedsDeclaredBackend, Message: fmt.Sprintf(format, args...)}
 	p.Service.UnlessDeclared = append(p.Service.UnlessDeclared, problem)
 }

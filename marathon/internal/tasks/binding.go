@@ -7,7 +7,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/labels"
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -21,8 +21,8 @@ type definition struct {
 
 // settingsOf returns the settings that a task keeps when its app's definition changes. A new option
 // of servers needs only to be copied here.
-func settingsOf(s *reconcile.Service) reconcile.TaskSettings {
-	return reconcile.TaskSettings{CheckPath: s.CheckPath, CheckHost: s.CheckHost, Options: s.Options, SlowStart: s.SlowStart, TLSToTasks: s.TLSToTasks}
+func settingsOf(s *app.Service) app.TaskSettings {
+	return app.TaskSettings{CheckPath: s.CheckPath, CheckHost: s.CheckHost, Options: s.Options, SlowStart: s.SlowStart, TLSToTasks: s.TLSToTasks}
 }
 
 // binding is how a service reaches and checks the tasks of one definition.
@@ -32,11 +32,11 @@ type binding struct {
 	checkCopy
 	upstream labels.Upstream
 	// settings is nil if the service's own apply.
-	settings *reconcile.TaskSettings
+	settings *app.TaskSettings
 }
 
 // bind returns the binding of port n of an older definition to a service of the newest, which is checked as it chooses.
-func (d *definition) bind(n int, service *reconcile.Service, choice labels.CheckChoice, throughAgent bool) binding {
+func (d *definition) bind(n int, service *app.Service, choice labels.CheckChoice, throughAgent bool) binding {
 	if n == workload.NoPort {
 		return binding{port: workload.NoPort}
 	}
@@ -133,7 +133,7 @@ func (d *definition) counterparts(newer *definition) []int {
 
 // checkCopy is HAProxy's copy of a health check. The zero value checks nothing.
 type checkCopy struct {
-	check *reconcile.Check
+	check *app.Check
 	// path is empty for a TCP connect.
 	path string
 	// target is the position of the port to check, if that differs from task to task.
@@ -144,7 +144,7 @@ type checkCopy struct {
 	pathErr error
 }
 
-func (d *definition) copyCheck(choice labels.CheckChoice, mode reconcile.Mode, throughAgent bool) checkCopy {
+func (d *definition) copyCheck(choice labels.CheckChoice, mode app.Mode, throughAgent bool) checkCopy {
 	c := cmp.Or(d.CheckFor(choice.Own), d.CheckFor(choice.Fallback))
 	if choice.FirstWeb {
 		c, choice.Target = d.FirstWebCheck()
@@ -152,7 +152,7 @@ func (d *definition) copyCheck(choice labels.CheckChoice, mode reconcile.Mode, t
 	if c == nil || choice.Unchecked {
 		return checkCopy{}
 	}
-	m := checkCopy{target: choice.Target, check: &reconcile.Check{Interval: c.Interval(), Fall: c.FailuresAllowed() + 1}}
+	m := checkCopy{target: choice.Target, check: &app.Check{Interval: c.Interval(), Fall: c.FailuresAllowed() + 1}}
 	direct := d.IsDirect(choice.Own, throughAgent)
 	switch {
 	case m.target != workload.NoPort || c.Port == 0:
@@ -175,7 +175,7 @@ func (d *definition) copyCheck(choice labels.CheckChoice, mode reconcile.Mode, t
 	if m.target != workload.NoPort && d.IsDirect(m.target, throughAgent) != direct {
 		return checkCopy{} // HAProxy checks the address that it sends traffic to.
 	}
-	if mode == reconcile.HTTP && c.SpeaksHTTP() && !choice.ConnectOnly {
+	if mode == app.HTTP && c.SpeaksHTTP() && !choice.ConnectOnly {
 		path := "/" + strings.TrimPrefix(c.Path, "/")
 		m.pathErr = route.CheckText(path)
 		if m.pathErr == nil {
@@ -187,7 +187,7 @@ func (d *definition) copyCheck(choice labels.CheckChoice, mode reconcile.Mode, t
 }
 
 // of returns the check of one task. Tasks share it where they can.
-func (m checkCopy) of(t *workload.Task, d *definition, throughAgent bool) *reconcile.Check {
+func (m checkCopy) of(t *workload.Task, d *definition, throughAgent bool) *app.Check {
 	if m.check == nil || m.target == workload.NoPort {
 		return m.check
 	}

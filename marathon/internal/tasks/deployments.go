@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // readiness is what is known of a task's readiness check. Marathon runs that only in the step of a
@@ -134,16 +134,16 @@ const startPatience = 10 * time.Minute
 
 // updateSince says which change of a workload may have cost it tasks. lastRead is the version that
 // pacer last saw, or zero.
-func updateSince(w *workload.Workload, lastRead time.Time) reconcile.Update {
+func updateSince(w *workload.Workload, lastRead time.Time) app.Update {
 	newest := w.Definition
 	isOlder := func(t *workload.Task) bool { return !t.Version.IsZero() && t.Version.Before(newest.Version) }
 	switch {
 	case len(w.Deployments) > 0 && newest.Since.Equal(newest.Version):
-		return reconcile.Restarting
+		return app.Restarting
 	case w.IsSuspended(), !lastRead.IsZero() && lastRead.Before(newest.Version), slices.ContainsFunc(w.Tasks, isOlder):
-		return reconcile.Rescaled
+		return app.Rescaled
 	default:
-		return reconcile.NoUpdate
+		return app.NoUpdate
 	}
 }
 
@@ -153,7 +153,7 @@ func (d *draft) noteNew(isFirstList bool) {
 	w := d.workload
 	if isFirstList {
 		hasOldTask := slices.ContainsFunc(w.Tasks, func(t *workload.Task) bool { return t.Version.Before(w.Definition.Since) })
-		d.mayBeNew = len(d.newest.specs) > 0 && d.app.Update == reconcile.Restarting && !hasOldTask
+		d.mayBeNew = len(d.newest.specs) > 0 && d.app.Update == app.Restarting && !hasOldTask
 		return
 	}
 	d.isNew = d.record.Kind == workload.UnknownKind || d.record.Absent || d.record.isSuspended
@@ -170,7 +170,7 @@ func (d *draft) noteCreation(running []workload.Deployment) {
 func (d *draft) noteStarting(next *Record) {
 	for _, service := range d.app.Services {
 		for _, t := range service.Tasks {
-			if t.State != reconcile.Pending && t.State != reconcile.Unknown && t.State != reconcile.Ended {
+			if t.State != app.Pending && t.State != app.Unknown && t.State != app.Ended {
 				return
 			}
 		}

@@ -8,12 +8,12 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/labels"
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // draft is one workload on its way to becoming an app and a record.
 type draft struct {
-	app reconcile.App
+	app app.App
 	// record is the previous one until the draft is complete.
 	record Record
 	// workload and newest, its definition, are nil once the draft is complete.
@@ -106,7 +106,7 @@ func (d *draft) complete(throughAgent bool) {
 		for _, older := range next.definitions[1:] {
 			d.counterparts[older] = older.counterparts(d.newest)
 		}
-		d.app.Services = make([]reconcile.Service, len(d.newest.specs))
+		d.app.Services = make([]app.Service, len(d.newest.specs))
 		for i, spec := range d.newest.specs {
 			d.app.Services[i] = d.fill(spec, tasks, throughAgent)
 		}
@@ -147,8 +147,8 @@ func (d *draft) judge(next *Record) []judged {
 			key = t.IDAt(j.definition.Ports[0])
 		}
 		past, isKnown := d.record.histories[key]
-		past.isNew = past.isNew || !isKnown && d.record.definitions != nil || state == reconcile.Pending
-		if state == reconcile.Serving {
+		past.isNew = past.isNew || !isKnown && d.record.definitions != nil || state == app.Pending
+		if state == app.Serving {
 			past.observe(t.Health(len(j.definition.Checks), own != nil && !own.isGuess))
 			before := past.readiness
 			past.readiness = d.readinessOf(t, j.definition, before)
@@ -158,10 +158,10 @@ func (d *draft) judge(next *Record) []judged {
 			mayGetResult := isAssumed && len(w.Deployments) > 0 && !t.Version.Before(d.newest.Version)
 			d.app.Recheck = d.app.Recheck || past.isSilent() || mayGetResult
 			lacksResult := past.health == workload.Unreported && len(j.definition.Checks) > 0
-			if lacksResult && j.verdict.state == reconcile.Unknown && !j.guessed {
+			if lacksResult && j.verdict.state == app.Unknown && !j.guessed {
 				d.resultless = append(d.resultless, resultless{key, instanceID(w.ID, t.ID), t.StagedAt})
 			}
-		} else if state == reconcile.Pending && len(w.Deployments) > 0 && !t.Version.Before(d.newest.Version) {
+		} else if state == app.Pending && len(w.Deployments) > 0 && !t.Version.Before(d.newest.Version) {
 			// Its deployment may be cancelled before it runs, and it must not pass for an old task then.
 			past.readiness = max(past.readiness, awaitingResult)
 		}
@@ -187,16 +187,16 @@ func (d *draft) reportUnreadable() {
 	d.problemf(labels.UnreadableApp, "%s: until Marathon describes it properly, no task is added", workload.ExplainError(d.workload.Err))
 	for _, service := range d.app.Services {
 		for i := range service.Tasks {
-			if t := &service.Tasks[i]; t.State != reconcile.Ended {
-				t.State, t.Reason = reconcile.Unknown, "its app cannot be read"
+			if t := &service.Tasks[i]; t.State != app.Ended {
+				t.State, t.Reason = app.Unknown, "its app cannot be read"
 			}
 		}
 	}
 }
 
 // problemf reports a problem, unless the app has it already.
-func (d *draft) problemf(code reconcile.Code, format string, args ...any) {
-	problem := reconcile.Problem{App: d.app.ID, Code: code, Message: fmt.Sprintf(format, args...)}
+func (d *draft) problemf(code app.Code, format string, args ...any) {
+	problem := app.Problem{App: d.app.ID, Code: code, Message: fmt.Sprintf(format, args...)}
 	if !slices.Contains(d.app.Problems, problem) {
 		d.app.Problems = append(d.app.Problems, problem)
 	}

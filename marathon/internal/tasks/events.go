@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // What events tell of an instance is kept beside its app's record. So an event copies nothing of the
@@ -24,7 +24,7 @@ type amendment struct {
 	version time.Time
 	// task is nil if it has ended. services and histories are as in a [Record], for this instance alone.
 	task      *workload.Task
-	services  []reconcile.Service
+	services  []app.Service
 	histories map[string]history
 }
 
@@ -55,7 +55,7 @@ func (m *Memory) narrow(key Instance) InstanceRecord {
 		r.Task, r.Services, r.histories = a.task, a.services, a.histories
 		return r
 	}
-	r.Services = make([]reconcile.Service, len(whole.Services))
+	r.Services = make([]app.Service, len(whole.Services))
 	for i := range whole.Services {
 		r.Services[i].Name = whole.Services[i].Name
 		for j := range whole.Services[i].Tasks {
@@ -98,7 +98,7 @@ func (m *Memory) amended(id string) Record {
 		maps.Copy(r.histories, a.histories)
 		for i := range min(len(r.Services), len(a.services)) {
 			for _, task := range a.services[i].Tasks {
-				r.Services[i].Tasks = reconcile.PutTask(r.Services[i].Tasks, task)
+				r.Services[i].Tasks = app.PutTask(r.Services[i].Tasks, task)
 			}
 		}
 	}
@@ -150,12 +150,12 @@ func (m *Memory) dropAmendments(id string) {
 // An event about one task of a known definition tells all that a read would. Such a task goes through
 // the same draft as in a read, in a copy of the workload that has no other.
 
-// ApplyEvent judges one task of an app, and returns it as [reconcile.News] has it. It fails if a read must
+// ApplyEvent judges one task of an app, and returns it as [app.News] has it. It fails if a read must
 // decide. The agent's name must have been looked up since launched, for a task that gains traffic.
-func (t *Translator) ApplyEvent(key Instance, before Record, changed *workload.Task, isNew bool, launched time.Time) (part reconcile.App, ok bool) {
+func (t *Translator) ApplyEvent(key Instance, before Record, changed *workload.Task, isNew bool, launched time.Time) (part app.App, ok bool) {
 	d, w := new(*before.last), *before.last.workload
 	w.Tasks = []*workload.Task{changed}
-	d.app, d.record, d.workload = reconcile.App{ID: w.ID, Version: before.Version}, before, &w
+	d.app, d.record, d.workload = app.App{ID: w.ID, Version: before.Version}, before, &w
 	if changed.Version.IsZero() || d.definitionOf(changed) == nil {
 		return part, false
 	}
@@ -260,7 +260,7 @@ func (m *Memory) addEarly(w *workload.Workload, read uint64) {
 		case read > start.lastRead:
 		case at < 0:
 			w.Tasks = append(w.Tasks, &start.task)
-		case w.Tasks[at].Lifecycle() == reconcile.Pending:
+		case w.Tasks[at].Lifecycle() == app.Pending:
 			w.Tasks[at] = &start.task
 		}
 	}
@@ -282,7 +282,7 @@ type notice struct {
 
 // GiveNotice remembers a notice, and returns the instance's tasks as they now are, if it knows them.
 // killing is the id of the task if the notice was TASK_KILLING, and otherwise empty.
-func (m *Memory) GiveNotice(key Instance, killing string) reconcile.App {
+func (m *Memory) GiveNotice(key Instance, killing string) app.App {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	r := m.narrow(key)
@@ -296,10 +296,10 @@ func (m *Memory) GiveNotice(key Instance, killing string) reconcile.App {
 	ends := time.Now().Add(2*cmp.Or(grace, defaultKillGrace) + noticeMargin)
 	m.notices[key.App][key.ID] = notice{time.Unix(ends.Unix(), 0), killing}
 
-	part := reconcile.App{ID: key.App, Version: r.Version}
+	part := app.App{ID: key.App, Version: r.Version}
 	for _, s := range r.Services {
 		if len(s.Tasks) > 0 {
-			part.Services = append(part.Services, reconcile.Service{Name: s.Name, Tasks: s.Tasks})
+			part.Services = append(part.Services, app.Service{Name: s.Name, Tasks: s.Tasks})
 		}
 	}
 	m.markLeaving(part)
@@ -307,7 +307,7 @@ func (m *Memory) GiveNotice(key Instance, killing string) reconcile.App {
 }
 
 // markLeaving marks the tasks of an app that have been given notice. It needs the lock.
-func (m *Memory) markLeaving(app reconcile.App) {
+func (m *Memory) markLeaving(app app.App) {
 	notices, now := m.notices[app.ID], time.Now()
 	for i := 0; len(notices) > 0 && i < len(app.Services); i++ {
 		tasks := slices.Clone(app.Services[i].Tasks) // The last read may share the list.

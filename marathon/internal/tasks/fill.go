@@ -8,34 +8,34 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/labels"
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // fill gives a service its health check and its tasks.
-func (d *draft) fill(spec labels.ServiceSpec, tasks []judged, throughAgent bool) reconcile.Service {
+func (d *draft) fill(spec labels.ServiceSpec, tasks []judged, throughAgent bool) app.Service {
 	service := spec.Service
 	wanted := binding{port: spec.Checks.Own, upstream: spec.Upstream, checkCopy: d.newest.copyCheck(spec.Checks, service.Profile.Mode, throughAgent)}
 	service.CheckPath, service.Profile.HTTPCheck = wanted.path, wanted.path != ""
 	service.RepeatsCheck = wanted.isWhole
 	if wanted.pathErr != nil {
-		d.problemf(reconcile.CheckUnsupported, "HAProxy checks port %d by connecting only, because of the health check's path: %v", spec.Checks.Own, wanted.pathErr)
+		d.problemf(app.CheckUnsupported, "HAProxy checks port %d by connecting only, because of the health check's path: %v", spec.Checks.Own, wanted.pathErr)
 	}
 	// marathon-lb writes no rule for a suspended app. In a deployment group, its labels may be for the other's tasks.
 	isSuspended := d.workload.ScaledToZero && len(tasks) == 0 && d.workload.Err == nil
 	if isSuspended && service.Deployment == nil && !service.NoLabels {
 		service.GuardsHosts, service.HTTP.RedirectToHTTPS, service.Priority = false, false, math.MinInt32
 	}
-	if service.Exposure == reconcile.Closed {
+	if service.Exposure == app.Closed {
 		return service
 	}
 	bindings := map[*definition]binding{d.newest: wanted}
 	for older, positions := range d.counterparts {
 		bindings[older] = older.bind(positions[spec.Checks.Own], &service, spec.Checks, throughAgent)
 	}
-	service.Tasks = make([]reconcile.Task, len(tasks))
+	service.Tasks = make([]app.Task, len(tasks))
 	for i, j := range tasks {
 		t := &service.Tasks[i]
-		*t = reconcile.Task{ID: j.ID, Host: j.Host, State: j.verdict.state, Reason: j.verdict.reason, Leaving: j.State == workload.Killing, Weight: spec.Weight}
+		*t = app.Task{ID: j.ID, Host: j.Host, State: j.verdict.state, Reason: j.verdict.reason, Leaving: j.State == workload.Killing, Weight: spec.Weight}
 		lacks := "it was started before the app had this port"
 		own := bindings[j.definition]
 		if own.port != workload.NoPort {
@@ -50,13 +50,13 @@ func (d *draft) fill(spec labels.ServiceSpec, tasks []judged, throughAgent bool)
 			if !j.guessed && !j.definition.isGuess {
 				t.Check = own.of(j.Task, j.definition, throughAgent)
 			}
-			if t.State == reconcile.Failing && t.Check != nil && own.isWhole {
-				t.State = reconcile.Suspect
+			if t.State == app.Failing && t.Check != nil && own.isWhole {
+				t.State = app.Suspect
 			}
 		}
 		switch {
 		case t.Addr.Port() == 0 && j.Runs():
-			t.State, t.Reason = reconcile.Pending, lacks
+			t.State, t.Reason = app.Pending, lacks
 		case j.guessed:
 			doubt(t, "the definition that it was started from could not be read")
 		case spec.Doubt != "":
@@ -81,7 +81,7 @@ func (d *draft) checkUpstreams(allowed []netip.Prefix) {
 			}
 			d.problemf(labels.UpstreamNotAllowed,
 				"the server line of %s names %q, whose address %s is not inside any --allow-upstream: add its range there if apps may reach it", s.Name, t.Host, addr)
-			t.Addr, t.State, t.Reason = netip.AddrPort{}, reconcile.Pending, "its server line leads to an address that is not allowed"
+			t.Addr, t.State, t.Reason = netip.AddrPort{}, app.Pending, "its server line leads to an address that is not allowed"
 		}
 	}
 }
@@ -92,7 +92,7 @@ func (d *draft) noteUnserved(throughAgent bool) {
 	for older := range d.counterparts {
 		d.listUnserved(older, throughAgent)
 	}
-	slices.SortFunc(d.app.Unserved, func(a, b reconcile.Task) int { return cmp.Or(a.Addr.Compare(b.Addr), cmp.Compare(a.Host, b.Host)) })
+	slices.SortFunc(d.app.Unserved, func(a, b app.Task) int { return cmp.Or(a.Addr.Compare(b.Addr), cmp.Compare(a.Host, b.Host)) })
 }
 
 // listUnserved does that for the tasks of one definition.
@@ -103,7 +103,7 @@ func (d *draft) listUnserved(own *definition, throughAgent bool) {
 		if own != d.newest {
 			n = d.counterparts[own][n]
 		}
-		if n != workload.NoPort && n < len(isServed) && spec.Service.Exposure != reconcile.Closed {
+		if n != workload.NoPort && n < len(isServed) && spec.Service.Exposure != app.Closed {
 			isServed[n] = true
 		}
 	}
@@ -116,7 +116,7 @@ func (d *draft) listUnserved(own *definition, throughAgent bool) {
 				continue
 			}
 			if addr := own.Endpoint(t, n, throughAgent); addr.Port() != 0 {
-				d.app.Unserved = append(d.app.Unserved, reconcile.Task{Host: t.Host, Addr: addr})
+				d.app.Unserved = append(d.app.Unserved, app.Task{Host: t.Host, Addr: addr})
 			}
 		}
 	}

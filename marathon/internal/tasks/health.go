@@ -6,23 +6,23 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // verdict says whether a task should get traffic, and if not, why.
 type verdict struct {
-	state  reconcile.TaskState
+	state  app.TaskState
 	reason string
 }
 
-var notPassedYet = verdict{reconcile.Pending, "its health check has not passed yet"}
+var notPassedYet = verdict{app.Pending, "its health check has not passed yet"}
 
 // lifecycleReasons explains each state of a task that does not run.
-var lifecycleReasons = map[reconcile.TaskState]string{
-	reconcile.Pending:     "it has not started yet",
-	reconcile.Ended:       "it has ended",
-	reconcile.Unreachable: "its agent is unreachable",
-	reconcile.Missing:     "its state is not one that pacer knows",
+var lifecycleReasons = map[app.TaskState]string{
+	app.Pending:     "it has not started yet",
+	app.Ended:       "it has ended",
+	app.Unreachable: "its agent is unreachable",
+	app.Missing:     "its state is not one that pacer knows",
 }
 
 // history is what is remembered of a task, since a new leader has no results to give.
@@ -49,29 +49,29 @@ func (h history) verdict(age time.Duration, d *definition) verdict {
 	grace, withResult := d.Grace()
 	switch {
 	case h.health == workload.Failing:
-		return verdict{reconcile.Failing, "its health check is failing"}
+		return verdict{app.Failing, "its health check is failing"}
 	case h.readiness == notReady:
-		return verdict{reconcile.Pending, "it is not ready yet"}
+		return verdict{app.Pending, "it is not ready yet"}
 	case h.health == workload.Inherited, h.health == workload.Unchecked, h.health == workload.NeverPassed && age <= grace:
 		return notPassedYet
 	case h.health == workload.NeverPassed:
 		// Past the grace period a failure would be on record, so the check has only just begun.
-		return verdict{reconcile.Unknown, "its health check has not passed yet"}
+		return verdict{app.Unknown, "its health check has not passed yet"}
 	case h.readiness == awaitingResult:
-		return verdict{reconcile.Unknown, "its readiness check has no result yet"}
+		return verdict{app.Unknown, "its readiness check has no result yet"}
 	case h.health == workload.Healthy:
-		return verdict{state: reconcile.Serving}
+		return verdict{state: app.Serving}
 	case age > withResult && !h.isNew:
-		return verdict{reconcile.Presumed, "its health check has no result, though its grace period is over"}
+		return verdict{app.Presumed, "its health check has no result, though its grace period is over"}
 	default:
-		return verdict{reconcile.Unknown, "its health check has no result yet"}
+		return verdict{app.Unknown, "its health check has no result yet"}
 	}
 }
 
 // doubt keeps a task from gaining traffic, without taking any away.
-func doubt(t *reconcile.Task, reason string) {
-	if t.State == reconcile.Serving || t.State == reconcile.Presumed {
-		t.State, t.Reason = reconcile.Unknown, reason
+func doubt(t *app.Task, reason string) {
+	if t.State == app.Serving || t.State == app.Presumed {
+		t.State, t.Reason = app.Unknown, reason
 	}
 }
 
@@ -122,7 +122,7 @@ func (d *draft) markUnchecked(oldestResult, lastLists workload.Moment) {
 	}
 	for _, service := range d.app.Services {
 		for i := range service.Tasks {
-			if t := &service.Tasks[i]; t.State == reconcile.Unknown && instances[instanceID(d.app.ID, t.ID)] {
+			if t := &service.Tasks[i]; t.State == app.Unknown && instances[instanceID(d.app.ID, t.ID)] {
 				t.State, t.Reason = notPassedYet.state, notPassedYet.reason
 			}
 		}

@@ -14,20 +14,20 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/labels"
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // states describes the tasks of an app's first service, as in "a=serving b=pending".
-func states(t testing.TB, a reconcile.App) string {
+func states(t testing.TB, a app.App) string {
 	t.Helper()
 	if len(a.Services) == 0 {
 		t.Fatalf("%s has no service: %v", a.ID, a.Problems)
 	}
 	var words []string
 	for _, task := range a.Services[0].Tasks {
-		if (task.Reason == "") != (task.State == reconcile.Serving) {
+		if (task.Reason == "") != (task.State == app.Serving) {
 			t.Errorf("task %s is %s with the reason %q", task.ID, task.State, task.Reason)
 		}
 		words = append(words, describe(task))
@@ -35,7 +35,7 @@ func states(t testing.TB, a reconcile.App) string {
 	return strings.Join(words, " ")
 }
 
-func describe(task reconcile.Task) string {
+func describe(task app.Task) string {
 	if task.Leaving {
 		return task.ID + "=leaving"
 	}
@@ -43,12 +43,12 @@ func describe(task reconcile.Task) string {
 }
 
 // servers lists the serving tasks of all apps, as in "web_10000 127.0.0.2:31000".
-func servers(apps ...reconcile.App) []string {
+func servers(apps ...app.App) []string {
 	var lines []string
 	for _, a := range apps {
 		for _, service := range a.Services {
 			for _, task := range service.Tasks {
-				if task.State == reconcile.Serving {
+				if task.State == app.Serving {
 					lines = append(lines, fmt.Sprint(service.Name, " ", task.Addr))
 				}
 			}
@@ -58,7 +58,7 @@ func servers(apps ...reconcile.App) []string {
 	return lines
 }
 
-func codes(problems []reconcile.Problem) string {
+func codes(problems []app.Problem) string {
 	var words []string
 	for _, problem := range problems {
 		words = append(words, string(problem.Code))
@@ -91,7 +91,7 @@ func running(id, host string) *workload.Task {
 	return &workload.Task{ID: id, Host: host, Ports: []uint16{1}, State: "TASK_RUNNING"}
 }
 
-func readApp(t testing.TB, tr *Translator, w *workload.Workload) reconcile.App {
+func readApp(t testing.TB, tr *Translator, w *workload.Workload) app.App {
 	t.Helper()
 	r := tr.Begin()
 	r.Add(w)

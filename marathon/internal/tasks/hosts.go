@@ -12,7 +12,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/labels"
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/wake"
 )
 
@@ -83,9 +83,9 @@ func newHosts(resolve LookUpFunc) *Hosts {
 
 // eachNamed visits the tasks whose host is a name. since is when the read began if the task is about
 // to get traffic that it did not have before, and is zero otherwise. before are the services as last read.
-func eachNamed(a *reconcile.App, before []reconcile.Service, began time.Time, visit func(t *reconcile.Task, since time.Time)) {
+func eachNamed(a *app.App, before []app.Service, began time.Time, visit func(t *app.Task, since time.Time)) {
 	for n, service := range a.Services {
-		var last []reconcile.Task
+		var last []app.Task
 		if n < len(before) {
 			last = before[n].Tasks
 		}
@@ -95,7 +95,7 @@ func eachNamed(a *reconcile.App, before []reconcile.Service, began time.Time, vi
 				continue
 			}
 			var since time.Time
-			if t.State == reconcile.Serving || t.State == reconcile.Presumed {
+			if t.State == app.Serving || t.State == app.Presumed {
 				if was := findTask(last, t.ID); was == nil || was.State != t.State {
 					since = began
 				}
@@ -113,9 +113,9 @@ func (h *Hosts) Prefetch(agent string, since time.Time) {
 }
 
 // locate fills in the addresses of an app's tasks, and reports the names that have none.
-func (h *Hosts) locate(ctx context.Context, a *reconcile.App, before []reconcile.Service, began time.Time) {
+func (h *Hosts) locate(ctx context.Context, a *app.App, before []app.Service, began time.Time) {
 	failed := map[string]error{}
-	eachNamed(a, before, began, func(t *reconcile.Task, since time.Time) {
+	eachNamed(a, before, began, func(t *app.Task, since time.Time) {
 		known := h.await(ctx, t.Host, since)
 		t.Addr = netip.AddrPortFrom(known.addr, t.Addr.Port())
 		// An answer that is overdue may move the task.
@@ -127,7 +127,7 @@ func (h *Hosts) locate(ctx context.Context, a *reconcile.App, before []reconcile
 	})
 	for _, name := range slices.Sorted(maps.Keys(failed)) {
 		a.Recheck = true
-		a.Problems = append(a.Problems, reconcile.Problem{App: a.ID, Code: labels.UnresolvedHost, Message: fmt.Sprintf(
+		a.Problems = append(a.Problems, app.Problem{App: a.ID, Code: labels.UnresolvedHost, Message: fmt.Sprintf(
 			"the agent %.260q has no address (%.300q), so none of its tasks is added: make the name resolve where pacer runs", name, failed[name].Error())})
 	}
 }
@@ -136,7 +136,7 @@ func (h *Hosts) locate(ctx context.Context, a *reconcile.App, before []reconcile
 func (h *Hosts) await(ctx context.Context, name string, since time.Time) host {
 	known := h.entry(name, since)
 	for known.isBehind(since) {
-		reconcile.ReleaseSlot(ctx)
+		app.ReleaseSlot(ctx)
 		select {
 		case <-known.answered:
 			known = h.entry(name, since)

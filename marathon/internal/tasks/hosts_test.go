@@ -12,7 +12,7 @@ import (
 	"time"
 
 	mt "github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 func TestAMovedAgentIsNoticedWithNoRead(t *testing.T) {
@@ -84,7 +84,7 @@ func TestLookUps(t *testing.T) {
 			time.Sleep(time.Second)
 			return []netip.Addr{netip.IPv6Loopback(), netip.MustParseAddr("127.0.0.9"), netip.MustParseAddr("::ffff:127.0.0.8")}, nil
 		})
-		read := func(wantTime time.Duration, hosts ...string) reconcile.App {
+		read := func(wantTime time.Duration, hosts ...string) app.App {
 			t.Helper()
 			w, start := appWith("/a"), time.Now()
 			for _, host := range hosts {

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // Record is what one read has told of an app or pod. It never changes once it is stored.
@@ -22,9 +22,9 @@ type Record struct {
 	// Version is the app's, and isSuspended is set if it asked for no task.
 	Version     time.Time
 	isSuspended bool
-	// startingUntil is as in [reconcile.App].
+	// startingUntil is as in [app.App].
 	startingUntil time.Time
-	// Absent is set if no read has found the app, and Recheck as in [reconcile.App].
+	// Absent is set if no read has found the app, and Recheck as in [app.App].
 	Absent, Recheck bool
 	rollout         *rollout
 	// histories is empty for an app whose tasks are all simply running.
@@ -32,7 +32,7 @@ type Record struct {
 	// definitions are those that tasks may still be running, so that a deployment costs no request.
 	definitions []*definition
 	// Services are those of the last read that had no error, or of the first if none was so.
-	Services []reconcile.Service
+	Services []app.Service
 	// last is nil unless events can be applied to the app. It has only that read's workload and definition.
 	last *draft
 }
@@ -108,7 +108,7 @@ func (m *Memory) Recall(id string) Record {
 
 // store keeps an app's record, unless a read that began later has been quicker. It marks the app's tasks
 // that have been given notice under the same lock, so that a notice finds either the app or its record.
-func (m *Memory) store(app reconcile.App, r Record) {
+func (m *Memory) store(app app.App, r Record) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.markLeaving(app)
@@ -120,7 +120,7 @@ func (m *Memory) store(app reconcile.App, r Record) {
 // NoteAbsent records that a read found no app. The kind outlives it, since its tasks' last events
 // are still to come.
 func (m *Memory) NoteAbsent(id string, read uint64, was workload.Kind) {
-	m.store(reconcile.App{ID: id}, Record{read: read, Kind: was, Absent: true})
+	m.store(app.App{ID: id}, Record{read: read, Kind: was, Absent: true})
 }
 
 // replace needs the lock.
@@ -135,7 +135,7 @@ func (m *Memory) replace(id string, r Record) {
 		}
 	}
 	for i, s := range last.Services {
-		var remaining []reconcile.Task
+		var remaining []app.Task
 		if i < len(r.Services) {
 			remaining = r.Services[i].Tasks
 		}
@@ -143,7 +143,7 @@ func (m *Memory) replace(id string, r Record) {
 			continue // See shareTasks.
 		}
 		for _, task := range s.Tasks {
-			if task.State != reconcile.Ended && findTask(remaining, task.ID) == nil {
+			if task.State != app.Ended && findTask(remaining, task.ID) == nil {
 				m.unlisted.add(appTask{id, task.ID})
 			}
 		}
@@ -151,7 +151,7 @@ func (m *Memory) replace(id string, r Record) {
 }
 
 // findTask searches tasks that are in order of id.
-func findTask(tasks []reconcile.Task, id string) *reconcile.Task {
+func findTask(tasks []app.Task, id string) *app.Task {
 	if i := sort.Search(len(tasks), func(i int) bool { return tasks[i].ID >= id }); i < len(tasks) && tasks[i].ID == id {
 		return &tasks[i]
 	}
@@ -234,9 +234,9 @@ func (m *Memory) Served() map[string]workload.Kind {
 
 // shareTasks reuses the lists of tasks that have not changed. The reconciler keeps its first copy of
 // an unchanged app, so every task would otherwise be in memory twice.
-func shareTasks(fresh, last []reconcile.Service) {
+func shareTasks(fresh, last []app.Service) {
 	for i := range min(len(fresh), len(last)) {
-		if slices.EqualFunc(fresh[i].Tasks, last[i].Tasks, reconcile.Task.Equal) {
+		if slices.EqualFunc(fresh[i].Tasks, last[i].Tasks, app.Task.Equal) {
 			fresh[i].Tasks = last[i].Tasks
 		}
 	}
@@ -248,7 +248,7 @@ func (r Record) IsRunning(task string) bool {
 		return false
 	}
 	known := findTask(r.Services[0].Tasks, task)
-	return known != nil && known.Reason != lifecycleReasons[reconcile.Pending] && known.State != reconcile.Unreachable
+	return known != nil && known.Reason != lifecycleReasons[app.Pending] && known.State != app.Unreachable
 }
 
 // CanApplyEvents reports whether events can be applied to the app with no read.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 func TestMemoryIsBoundedWithoutAList(t *testing.T) {
@@ -21,7 +21,7 @@ func TestMemoryIsBoundedWithoutAList(t *testing.T) {
 		m.NoteEnd(InstanceOf("/b", task), task)
 
 		id := fmt.Sprint("/brief", i)
-		m.store(reconcile.App{ID: id}, Record{Services: []reconcile.Service{{Tasks: []reconcile.Task{{ID: "t"}}}}})
+		m.store(app.App{ID: id}, Record{Services: []app.Service{{Tasks: []app.Task{{ID: "t"}}}}})
 		m.NoteAbsent(id, 0, workload.AppKind)
 	}
 	for name, size := range map[string]int{"records": len(m.records) - 1, "unlisted": len(m.unlisted), "outcomes": len(m.outcomes)} {

@@ -18,7 +18,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/labels"
 	"github.com/pacer/pacer/marathon/internal/workload"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/wake"
 )
 
@@ -119,7 +119,7 @@ func (r *Reading) complete(d *draft) {
 	d.complete(r.throughAgent)
 	// The look-ups start now, and are waited for when the reading is finished.
 	before := r.Memory.recallAmended(d.app.ID).Services
-	eachNamed(&d.app, before, r.began, func(t *reconcile.Task, since time.Time) { r.Hosts.entry(t.Host, since) })
+	eachNamed(&d.app, before, r.began, func(t *app.Task, since time.Time) { r.Hosts.entry(t.Host, since) })
 }
 
 // Suspect says why the entries so far cannot be Marathon's whole list.
@@ -142,7 +142,7 @@ const (
 )
 
 // Finish returns the apps, sorted by id.
-func (r *Reading) Finish(ctx context.Context) ([]reconcile.App, error) {
+func (r *Reading) Finish(ctx context.Context) ([]app.App, error) {
 	slices.SortFunc(r.drafts, func(a, b *draft) int { return cmp.Compare(a.app.ID, b.app.ID) })
 	for i := 1; i < len(r.drafts); i++ {
 		if id := r.drafts[i].app.ID; id == r.drafts[i-1].app.ID {
@@ -163,7 +163,7 @@ func (r *Reading) Finish(ctx context.Context) ([]reconcile.App, error) {
 		lookups, cancel = context.WithTimeout(ctx, refreshPatience)
 		defer cancel()
 	}
-	apps := make([]reconcile.App, len(r.drafts))
+	apps := make([]app.App, len(r.drafts))
 	for i, d := range r.drafts {
 		d.markUnchecked(r.oldestResult, workload.Moment(r.Memory.oldestResult.Load()))
 		before := r.Memory.recallAmended(d.app.ID).Services
@@ -229,7 +229,7 @@ func (r *Reading) fetchMissing(ctx context.Context) {
 }
 
 // FinishList is Finish for a read of everything, after which the absent are forgotten. Pods are not, if they could not be read.
-func (r *Reading) FinishList(ctx context.Context, lacksPods bool) ([]reconcile.App, error) {
+func (r *Reading) FinishList(ctx context.Context, lacksPods bool) ([]app.App, error) {
 	if r.Nameless > 0 {
 		// Any app that seems to be gone may be the entry with no id.
 		absent := r.Memory.Served()

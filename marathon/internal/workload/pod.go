@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // podJSON is the part of a pod's status that a load balancer needs.
@@ -160,7 +160,7 @@ func (i *instanceJSON) task() Task {
 		t.State = "TASK_RUNNING"
 		for _, container := range i.Containers {
 			// One container may finish while the others go on, so only the instance can end.
-			if state := StateOf(container.Status); state == reconcile.Missing || state == reconcile.Unreachable {
+			if state := StateOf(container.Status); state == app.Missing || state == app.Unreachable {
 				t.State = "TASK_UNREACHABLE"
 			}
 		}

@@ -1,7 +1,7 @@
 package workload
 
 import (
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // Task is a task of an app as Marathon writes it, or an instance of a pod.
@@ -37,40 +37,40 @@ type addressJSON struct {
 const Killing = "TASK_KILLING"
 
 // StateOf translates a Mesos task state. A task that is being killed still runs.
-func StateOf(state string) reconcile.TaskState {
+func StateOf(state string) app.TaskState {
 	switch state {
 	case "TASK_RUNNING", Killing:
-		return reconcile.Serving
+		return app.Serving
 	case "TASK_STAGING", "TASK_STARTING":
-		return reconcile.Pending
+		return app.Pending
 	case "TASK_FINISHED", "TASK_FAILED", "TASK_KILLED", "TASK_ERROR", "TASK_DROPPED", "TASK_GONE", "TASK_GONE_BY_OPERATOR", "TASK_UNKNOWN":
-		return reconcile.Ended
+		return app.Ended
 	case "TASK_UNREACHABLE", "TASK_LOST":
-		return reconcile.Unreachable
+		return app.Unreachable
 	default:
-		return reconcile.Missing
+		return app.Missing
 	}
 }
 
 // Lifecycle returns the task's state, without regard to its health or readiness.
-func (t *Task) Lifecycle() reconcile.TaskState {
+func (t *Task) Lifecycle() app.TaskState {
 	switch {
 	case t.State == Killing && t.StartedAt.IsZero():
-		return reconcile.Ended
+		return app.Ended
 	case t.State != "":
 		return StateOf(t.State)
 	case t.StartedAt.IsZero():
-		return reconcile.Pending
+		return app.Pending
 	default:
-		return reconcile.Serving
+		return app.Serving
 	}
 }
 
 // Runs reports whether the task has started, and its agent is reachable.
-func (t *Task) Runs() bool { return t.Lifecycle() == reconcile.Serving }
+func (t *Task) Runs() bool { return t.Lifecycle() == app.Serving }
 
 // MayAnswer reports whether a task has started, and is not known to have ended.
-func (t *Task) MayAnswer() bool { return t.Runs() || t.Lifecycle() == reconcile.Unreachable }
+func (t *Task) MayAnswer() bool { return t.Runs() || t.Lifecycle() == app.Unreachable }
 
 // IDAt returns the id by which events name whatever listens on a port: the task, or a container of a pod.
 // Unlike the id of a pod's instance, that changes with each relaunch.

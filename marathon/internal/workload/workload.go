@@ -12,7 +12,7 @@ import (
 
 	json "github.com/go-json-experiment/json/v1"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // Workload is an app or a pod, whatever the Marathon that described it.
@@ -173,7 +173,7 @@ func (w *Workload) Digest() uint64 {
 	type fact struct {
 		id      string
 		version int64
-		state   reconcile.TaskState
+		state   app.TaskState
 		health  Health
 	}
 	sum := maphash.Comparable(digestSeed, fact{id: w.ID, version: w.Definition.Version.UnixNano()})

@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/cli"
 )
 
@@ -39,7 +40,7 @@ func Each(server *reconcile.ServerSpec, use func(Option)) {
 			use(Option{Keyword: keyword, Field: field, Number: number, IsNumber: true})
 		}
 	}
-	var check reconcile.Check
+	var check app.Check
 	isChecked, options := server.Check != nil, server.Options
 	if isChecked {
 		check = *server.Check

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // Row is a backend or a server. A number that HAProxy leaves empty is zero.
@@ -40,7 +41,7 @@ func (r Row) Server() reconcile.ServerTraffic {
 }
 
 func (r Row) load() reconcile.Load {
-	if r.Mode == string(reconcile.HTTP) {
+	if r.Mode == string(app.HTTP) {
 		return reconcile.Load{Connections: r.Current, Requests: max(r.Requests, r.Sessions), Errors: r.Replies5xx}
 	}
 	return reconcile.Load{Connections: r.Current, Requests: r.Sessions, Errors: r.ConnectErrors + r.ReplyErrors}

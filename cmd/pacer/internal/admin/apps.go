@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 const (
@@ -94,10 +95,10 @@ func (s search) in(texts ...string) bool {
 
 func (s search) inTask(task reconcile.TaskView) bool { return s.in(task.ID, task.Address) }
 
-func (s search) inApp(app reconcile.AppView) bool {
-	return s.in(app.ID) ||
-		slices.ContainsFunc(app.Problems, func(p reconcile.Problem) bool { return s.in(string(p.Code)) }) ||
-		slices.ContainsFunc(app.Services, func(service reconcile.ServiceView) bool {
+func (s search) inApp(a reconcile.AppView) bool {
+	return s.in(a.ID) ||
+		slices.ContainsFunc(a.Problems, func(p app.Problem) bool { return s.in(string(p.Code)) }) ||
+		slices.ContainsFunc(a.Services, func(service reconcile.ServiceView) bool {
 			return s.in(service.Name, service.Backend) || slices.ContainsFunc(service.Tasks, s.inTask) ||
 				slices.ContainsFunc(service.Routes, func(route reconcile.RouteView) bool { return s.in(route.Route) })
 		})

@@ -14,6 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -30,7 +31,7 @@ func readDoc(t *testing.T, name string) string {
 func everyMetric(t *testing.T) (metrics []string) {
 	t.Helper()
 	f := newFixture(loopback, "")
-	f.status.Problems = []reconcile.Problem{{Code: "some"}}
+	f.status.Problems = []app.Problem{{Code: "some"}}
 	f.status.Targets[0].Layout = &reconcile.LayoutStatus{Spares: map[string]reconcile.SpareCount{"tcp-source": {}}}
 	f.status.Targets[0].Certificates = []reconcile.CertificateView{{File: "caf\xe9.pem", State: "served"}}
 	f.traffic = []reconcile.ServiceTraffic{{Service: "web_80", App: "/web", Backend: "web_80"}}
@@ -64,7 +65,7 @@ func TestManualListsEveryMetric(t *testing.T) {
 
 func TestManualListsEveryStatusField(t *testing.T) {
 	manual := readDoc(t, "monitoring.md")
-	for _, value := range []any{Overview{}, verdict{}, Target{}, reconcile.SourceStatus{}, reconcile.LayoutStatus{}, reconcile.CertificateView{}} {
+	for _, value := range []any{Overview{}, verdict{}, Target{}, app.SourceStatus{}, reconcile.LayoutStatus{}, reconcile.CertificateView{}} {
 		for _, field := range reflect.VisibleFields(reflect.TypeOf(value)) {
 			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && name != "-" && !strings.Contains(manual, "`"+name+"`") {
 				t.Errorf("the manual lacks %s", name)

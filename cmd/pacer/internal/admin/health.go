@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // stuck says which loop has stopped, or is empty if none has.
@@ -28,7 +29,7 @@ func (s *server) stuck(status reconcile.Status) string {
 
 // unready says why an HAProxy should get no traffic, or is empty if it should. Once it is filled,
 // only its own loss counts: whatever else goes wrong would go wrong for every replica at once.
-func unready(target reconcile.TargetStatus, source reconcile.SourceStatus) string {
+func unready(target reconcile.TargetStatus, source app.SourceStatus) string {
 	switch {
 	case target.Ready:
 		return ""

@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -67,7 +68,7 @@ func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 	out.flag("pacer_source_streaming", "Whether the event stream is connected.", o.Marathon.Streaming, source)
 	out.attempts(source, o.Marathon.LastAttempt, o.Marathon.LastSuccess)
 
-	problems := map[reconcile.Code]int{}
+	problems := map[app.Code]int{}
 	for _, problem := range o.Problems {
 		problems[problem.Code]++
 	}

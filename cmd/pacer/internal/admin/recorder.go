@@ -8,6 +8,7 @@ import (
 
 	"github.com/pacer/pacer/cmd/pacer/internal/statsd"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 const (
@@ -144,16 +145,16 @@ func (r *Recorder) noteEvent() {
 
 // countedSource tells a recorder of each change that its source announces.
 type countedSource struct {
-	reconcile.Source
+	app.Source
 	recorder *Recorder
 }
 
-func (s countedSource) Watch(ctx context.Context, w reconcile.Watcher) {
+func (s countedSource) Watch(ctx context.Context, w app.Watcher) {
 	s.Source.Watch(ctx, countedWatcher{w, s.recorder})
 }
 
 type countedWatcher struct {
-	reconcile.Watcher
+	app.Watcher
 	recorder *Recorder
 }
 
@@ -162,7 +163,7 @@ func (w countedWatcher) Changed(app string) {
 	w.recorder.noteEvent()
 }
 
-func (w countedWatcher) Told(news reconcile.News) {
+func (w countedWatcher) Told(news app.News) {
 	w.Watcher.Told(news)
 	w.recorder.noteEvent()
 }

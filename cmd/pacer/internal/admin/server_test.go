@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -219,7 +220,7 @@ func TestReadiness(t *testing.T) {
 
 func TestTheGravestFaultMakesTheVerdict(t *testing.T) {
 	f := newFixture(loopback, "")
-	one, problem := &f.status.Targets[0], []reconcile.Problem{{Code: "some"}}
+	one, problem := &f.status.Targets[0], []app.Problem{{Code: "some"}}
 	for _, step := range []struct {
 		worsen   func()
 		level    Level

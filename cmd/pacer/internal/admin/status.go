@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -25,7 +26,7 @@ type Overview struct {
 	Host      string    `json:"host"`
 	Selection string    `json:"selection"`
 
-	Marathon reconcile.SourceStatus `json:"marathon"`
+	Marathon app.SourceStatus `json:"marathon"`
 	// ZooKeeper is nil if no ensemble has been probed.
 	ZooKeeper    *zkhealth.Status `json:"zookeeper"`
 	Doubt        string           `json:"doubt,omitempty"`
@@ -33,8 +34,8 @@ type Overview struct {
 	Targets      []Target         `json:"targets"`
 	HeldDigest   string           `json:"heldDigest,omitempty"`
 	// Problems joins those of the apps and of every target.
-	Problems     []reconcile.Problem `json:"problems"`
-	ProblemCount int                 `json:"problemCount"`
+	Problems     []app.Problem `json:"problems"`
+	ProblemCount int           `json:"problemCount"`
 }
 
 // Target is one HAProxy in the [Overview].
@@ -54,13 +55,13 @@ func (s *server) overview() Overview {
 	o := Overview{
 		Version: s.Version, StartedAt: s.started, Now: time.Now(), Stuck: s.stuck(status), Writes: s.access, Bamboo: s.Bamboo != nil,
 		Host: s.Host, Selection: s.Selection, HeldDigest: status.HeldDigest,
-		Marathon: status.Source, Doubt: status.Doubt, WarmDirError: status.MirrorError, Problems: []reconcile.Problem{},
+		Marathon: status.Source, Doubt: status.Doubt, WarmDirError: status.MirrorError, Problems: []app.Problem{},
 	}
 	if zk := s.ZooKeeper(); len(zk.Members) > 0 {
 		o.ZooKeeper = &zk
 	}
-	seen := map[reconcile.Problem]bool{}
-	addProblems := func(problems []reconcile.Problem) {
+	seen := map[app.Problem]bool{}
+	addProblems := func(problems []app.Problem) {
 		for _, problem := range problems {
 			if !seen[problem] {
 				seen[problem], o.Problems = true, append(o.Problems, problem)
@@ -148,7 +149,7 @@ func (o Overview) judge() verdict {
 		starting = max(starting, t.StartingCount)
 		held, trafficError, lowSpares = held+t.HeldCount, cmp.Or(t.TrafficError, trafficError), cmp.Or(strings.Join(t.LowSpares, "; "), lowSpares)
 	}
-	expired := slices.IndexFunc(o.Problems, func(p reconcile.Problem) bool { return p.Code == reconcile.CertificateExpired })
+	expired := slices.IndexFunc(o.Problems, func(p app.Problem) bool { return p.Code == app.CertificateExpired })
 	switch {
 	case o.Stuck != "":
 		return verdict{LevelCritical, "pacer is stuck", "Restart pacer. HAProxy will keep serving. The cause: " + o.Stuck + "."}
@@ -198,7 +199,7 @@ func (o Overview) judge() verdict {
 	case o.ProblemCount > 0:
 		return verdict{LevelWarning, plural(o.ProblemCount, "problem") + " to fix", "Each problem says what to do. In everything else, HAProxy matches Marathon."}
 	case lowSpares != "":
-		return verdict{LevelWarning, "Spare backends are running out", lowSpares + ". To add some, " + reconcile.HowToUpdate("--spare-backends NUMBER") + "."}
+		return verdict{LevelWarning, "Spare backends are running out", lowSpares + ". To add some, " + app.HowToUpdate("--spare-backends NUMBER") + "."}
 	case starting > 0:
 		return verdict{LevelOK, "HAProxy matches Marathon", "Waiting for the first task of " + plural(starting, "new service") + "."}
 	case !o.Marathon.Streaming:

@@ -11,7 +11,7 @@ import (
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/bamboo"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 type bambooFlags struct {
@@ -19,7 +19,7 @@ type bambooFlags struct {
 	BambooConfig string `placeholder:"FILE" help:"Take --marathon, --bamboo and StatsD from Bamboo's JSON file and variables. Flags win."`
 }
 
-func (f *Flags) bambooSource(term *console.Terminal, open func(marathon.Options) (reconcile.Source, error)) (*bamboo.Source, error) {
+func (f *Flags) bambooSource(term *console.Terminal, open func(marathon.Options) (app.Source, error)) (*bamboo.Source, error) {
 	if f.Marathon.StrictMode {
 		return nil, console.Usagef("--strict-mode is about labels, which --bamboo does not use: leave it out, and choose apps with --group")
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/marathon"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // SelectionFlags say which apps are served, and how their tasks are reached.
@@ -75,7 +75,7 @@ func (f *SelectionFlags) Options() marathon.Options {
 }
 
 // Open returns the source of the apps. Unless that is a file, it is also the client, which the caller must close.
-func (f *MarathonFlags) Open(term *console.Terminal, options marathon.Options, zk *ZKAccessFlags) (source reconcile.Source, client *marathon.Client, err error) {
+func (f *MarathonFlags) Open(term *console.Terminal, options marathon.Options, zk *ZKAccessFlags) (source app.Source, client *marathon.Client, err error) {
 	if f.IsSaved() {
 		source, err = f.saved(term, options)
 		return source, nil, err
@@ -84,7 +84,7 @@ func (f *MarathonFlags) Open(term *console.Terminal, options marathon.Options, z
 	return client, client, err
 }
 
-func (f *MarathonFlags) saved(term *console.Terminal, options marathon.Options) (reconcile.Source, error) {
+func (f *MarathonFlags) saved(term *console.Terminal, options marathon.Options) (app.Source, error) {
 	name := f.Marathon[0]
 	if name == "-" {
 		return marathon.Saved("standard input", term.Stdin, options)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // Survey is a plan with all that was learnt in making it.
@@ -13,7 +14,7 @@ type Survey struct {
 	*reconcile.Reconciler
 	Results []reconcile.Result
 	// Listed are the apps that were read, and SourceErr is why they could not be.
-	Listed     []reconcile.App
+	Listed     []app.App
 	SourceErr  error
 	TrafficErr error
 	// ByBamboo is set if Bamboo's rules choose the apps, and not their labels.
@@ -44,11 +45,11 @@ func HowToBeServed(byBamboo bool) string {
 
 // surveyedSource keeps the outcome of the one list that a plan reads.
 type surveyedSource struct {
-	reconcile.Source
+	app.Source
 	survey *Survey
 }
 
-func (s surveyedSource) Apps(ctx context.Context) (reconcile.List, error) {
+func (s surveyedSource) Apps(ctx context.Context) (app.List, error) {
 	list, err := s.Source.Apps(ctx)
 	s.survey.Listed, s.survey.SourceErr = list.Apps, cmp.Or(err, list.PodsFailure())
 	list.MayHaveNoPods = true // The failure is the source's, and not that of each HAProxy.

@@ -12,6 +12,7 @@ import (
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/bamboo"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/layout"
 	"github.com/pacer/pacer/zkhealth"
 )
@@ -76,7 +77,7 @@ func (f *Flags) Wire(term *console.Terminal) (w *Wiring, err error) {
 	}
 	w.Liveness = w.Monitor
 
-	open := func(options marathon.Options) (source reconcile.Source, err error) {
+	open := func(options marathon.Options) (source app.Source, err error) {
 		source, w.Client, err = f.Marathon.Open(term, options, &f.ZK.ZKAccessFlags)
 		return source, err
 	}
@@ -96,7 +97,7 @@ func (f *Flags) Wire(term *console.Terminal) (w *Wiring, err error) {
 func (f *Flags) groups() []string {
 	groups := f.Marathon.Options().Groups
 	if len(groups) == 0 && f.Bamboo.Bamboo == "" {
-		return []string{reconcile.DefaultGroup}
+		return []string{app.DefaultGroup}
 	}
 	return groups
 }

@@ -6,6 +6,7 @@ import (
 	"net/url"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -40,7 +41,7 @@ func (c *checklist) checkStatsPort(state reconcile.State) {
 		c.note("metrics", Warned, scrapeCrashes+", and pacer cannot see whether this configuration exports servers",
 			"if it uses the Prometheus exporter, scrape only ?scope=global&scope=frontend&scope=backend, or upgrade HAProxy")
 	case fact(layout.SafeExporterFact) != "true":
-		c.note("metrics", Warned, scrapeCrashes+", and its /metrics still exports servers", reconcile.HowToUpdate(""))
+		c.note("metrics", Warned, scrapeCrashes+", and its /metrics still exports servers", app.HowToUpdate(""))
 	default:
 		c.note("metrics", Passed, "/metrics leaves out the servers, since "+scrapeCrashes, "")
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // readFacts reads which process answers, and some entries of the layout table.
@@ -44,7 +45,7 @@ func checkVersion(ctx context.Context, target reconcile.Target) Finding {
 // haproxyChecklist strikes off each problem that a check has accounted for.
 type haproxyChecklist struct {
 	checklist
-	problems []reconcile.Problem
+	problems []app.Problem
 }
 
 func checkHAProxy(s cluster.Survey, target int, subject string) []Finding {
@@ -100,10 +101,10 @@ func (c *haproxyChecklist) checkClients(down []reconcile.ServiceTraffic, pending
 }
 
 // failFor fails a check if there are problems of some kinds, and reports whether there were.
-func (c *haproxyChecklist) failFor(check, complaint string, codes ...reconcile.Code) bool {
+func (c *haproxyChecklist) failFor(check, complaint string, codes ...app.Code) bool {
 	var apps []string
 	fix := ""
-	c.problems = slices.DeleteFunc(c.problems, func(p reconcile.Problem) bool {
+	c.problems = slices.DeleteFunc(c.problems, func(p app.Problem) bool {
 		if !slices.Contains(codes, p.Code) {
 			return false
 		}
@@ -128,16 +129,16 @@ func abridge(names []string) string {
 
 func (c *haproxyChecklist) checkLayout(layout *reconcile.LayoutStatus) {
 	switch {
-	case c.failFor("layout", "it lacks pacer's maps, and has no backend for", reconcile.NoBackend):
+	case c.failFor("layout", "it lacks pacer's maps, and has no backend for", app.NoBackend):
 	case layout == nil:
 		c.note("layout", Warned, "it lacks pacer's maps, so pacer manages only the servers of declared backends",
 			`start HAProxy from "pacer config" to get new apps and routes without a reload`)
 	case layout.Format != reconcile.LayoutFormat:
 		c.note("layout", Warned, "it has pacer's maps in format "+layout.Format+", so HAProxy does not answer /_pacer_ready",
-			reconcile.HowToUpdate(""))
+			app.HowToUpdate(""))
 	case !layout.IsCurrent:
 		c.note("layout", Warned, "an earlier pacer wrote it, so a request gets only four tries, all tasks of a service get the same health check, and a host with no dot skips prefixes and suffixes",
-			reconcile.HowToUpdate(""))
+			app.HowToUpdate(""))
 	default:
 		c.note("layout", Passed, "it has pacer's maps", "")
 	}
@@ -145,7 +146,7 @@ func (c *haproxyChecklist) checkLayout(layout *reconcile.LayoutStatus) {
 
 func (c *haproxyChecklist) checkPorts(layout reconcile.LayoutStatus) {
 	switch {
-	case c.failFor("port range", "it does not listen on the service port of", reconcile.PortOutOfRange, reconcile.AddressNotBound):
+	case c.failFor("port range", "it does not listen on the service port of", app.PortOutOfRange, app.AddressNotBound):
 	case layout.FirstServicePort == 0:
 		c.note("port range", Skipped, "service ports are turned off", "")
 	default:
@@ -162,12 +163,12 @@ func (c *haproxyChecklist) checkSpares(status reconcile.TargetStatus) {
 	switch {
 	case status.Layout.Dynamic && status.Can.AddBackends:
 		c.note(check, Passed, "none are needed: backends are made as apps arrive", "")
-	case c.failFor(check, "there is none for", reconcile.NoSpareBackend):
+	case c.failFor(check, "there is none for", app.NoSpareBackend):
 	case total == 0:
 		c.note(check, Failed, "there are none, and this HAProxy cannot be told to make a backend",
-			reconcile.HowToUpdate("--spare-backends 256"))
+			app.HowToUpdate("--spare-backends 256"))
 	case len(low) > 0:
-		c.note(check, Warned, strings.Join(low, "; "), reconcile.HowToUpdate("--spare-backends NUMBER"))
+		c.note(check, Warned, strings.Join(low, "; "), app.HowToUpdate("--spare-backends NUMBER"))
 	default:
 		c.note(check, Passed, fmt.Sprintf("%d of %d are free", free, total), "")
 	}
@@ -176,12 +177,12 @@ func (c *haproxyChecklist) checkSpares(status reconcile.TargetStatus) {
 // checkCertificates gives a line to each certificate, and to each problem of one.
 func (c *haproxyChecklist) checkCertificates(certificates []reconcile.CertificateView) {
 	const check = "certificate"
-	grades := map[reconcile.Code]Grade{
-		reconcile.CertificateExpired: Failed, reconcile.BadCertificate: Warned, reconcile.CertificateExpiring: Warned,
-		reconcile.CertificateUnsupported: Warned, reconcile.NoCertificate: Warned,
+	grades := map[app.Code]Grade{
+		app.CertificateExpired: Failed, app.BadCertificate: Warned, app.CertificateExpiring: Warned,
+		app.CertificateUnsupported: Warned, app.NoCertificate: Warned,
 	}
-	var troubles []reconcile.Problem
-	c.problems = slices.DeleteFunc(c.problems, func(p reconcile.Problem) bool {
+	var troubles []app.Problem
+	c.problems = slices.DeleteFunc(c.problems, func(p app.Problem) bool {
 		if grades[p.Code] != "" {
 			troubles = append(troubles, p)
 		}
@@ -193,7 +194,7 @@ func (c *haproxyChecklist) checkCertificates(certificates []reconcile.Certificat
 		if view.Default {
 			detail += ", the default"
 		}
-		isAboutIt := func(p reconcile.Problem) bool { return strings.HasPrefix(p.Message, strconv.Quote(view.File)) }
+		isAboutIt := func(p app.Problem) bool { return strings.HasPrefix(p.Message, strconv.Quote(view.File)) }
 		switch at := slices.IndexFunc(troubles, isAboutIt); {
 		case at >= 0:
 			c.note(check, grades[troubles[at].Code], detail, troubles[at].Message)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/layout"
 	"github.com/pacer/pacer/reconcile/runtimeapi"
 )
@@ -162,18 +163,18 @@ func (c *checklist) checkSharedPorts(m machine, listeners []listeningSocket) {
 }
 
 // checkedTasks counts the servers that the warm folder would give a health check.
-func checkedTasks(apps []reconcile.App) int {
+func checkedTasks(apps []app.App) int {
 	var all, checked, passive int
-	for _, app := range apps {
-		for _, service := range app.Services {
+	for _, a := range apps {
+		for _, service := range a.Services {
 			for _, task := range service.Tasks {
-				if task.State == reconcile.Ended {
+				if task.State == app.Ended {
 					continue
 				}
 				all++
 				if task.Check != nil {
 					checked++
-				} else if app.Instances > 1 {
+				} else if a.Instances > 1 {
 					passive++
 				}
 			}

@@ -10,7 +10,7 @@ import (
 	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/bamboo"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 func checkApps(s cluster.Survey) []Finding {
@@ -94,9 +94,9 @@ type streamTrial struct {
 	err  error
 }
 
-func (*streamTrial) Changed(string)      {}
-func (*streamTrial) Told(reconcile.News) {}
-func (*streamTrial) Answering(error)     {}
+func (*streamTrial) Changed(string)  {}
+func (*streamTrial) Told(app.News)   {}
+func (*streamTrial) Answering(error) {}
 
 func (t *streamTrial) Streaming(_ bool, err error) {
 	t.once.Do(func() { t.err = err })

@@ -1,4 +1,4 @@
-package reconcile
+package app
 
 import (
 	"cmp"
@@ -50,7 +50,7 @@ const (
 	NoCertificate          Code = "no-certificate"
 )
 
-func problemf(app string, code Code, format string, args ...any) Problem {
+func Problemf(app string, code Code, format string, args ...any) Problem {
 	return Problem{App: app, Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
@@ -59,16 +59,8 @@ func HowToUpdate(flags string) string {
 	return fmt.Sprintf(`run "%s" and reload HAProxy once`, strings.TrimSpace("pacer config --update --out DIR "+flags))
 }
 
-// advice chooses between a remedy that names labels, and one for a source that reads none.
-func (s *Service) advice(withLabels, without string) string {
-	if s.NoLabels {
-		return without
-	}
-	return withLabels
-}
-
-// sortProblems orders problems and drops repeats. The result is never nil.
-func sortProblems(problems []Problem) []Problem {
+// SortProblems orders problems and drops repeats. The result is never nil.
+func SortProblems(problems []Problem) []Problem {
 	slices.SortFunc(problems, func(a, b Problem) int {
 		return cmp.Or(cmp.Compare(a.App, b.App), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Message, b.Message))
 	})

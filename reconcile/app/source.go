@@ -1,4 +1,4 @@
-package reconcile
+package app
 
 import (
 	"context"
@@ -101,4 +101,23 @@ type Liveness interface {
 	GraceEnd() time.Time
 	// Drains returns what operators have drained. A change is told as one of Doubt is.
 	Drains() KnownDrains
+}
+
+// SourceStatus says how the full reads of the source, and its stream, are faring.
+type SourceStatus struct {
+	LastAttempt time.Time `json:"lastAttempt,omitzero"`
+	LastSuccess time.Time `json:"lastSuccess,omitzero"`
+	Error       string    `json:"error,omitempty"`
+	Streaming   bool      `json:"streaming"`
+	StreamError string    `json:"streamError,omitempty"`
+	// StreamLost is set if the source has a stream that cannot be followed.
+	StreamLost bool `json:"streamLost,omitempty"`
+	// LeaderError says why the source shows no sign of life.
+	LeaderError string `json:"leaderError,omitempty"`
+	// Notice is set if no app has a service, as in "12 apps read, none in group external".
+	Notice string `json:"notice,omitempty"`
+	// MatchesNoGroup is set if that is because the apps that have a group are all in others.
+	MatchesNoGroup bool `json:"-"`
+	// Heartbeat is when a full read last began or ended, or was found not to be needed.
+	Heartbeat time.Time `json:"heartbeat,omitzero"`
 }

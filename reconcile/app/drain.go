@@ -1,4 +1,4 @@
-package reconcile
+package app
 
 import (
 	"cmp"
@@ -29,11 +29,11 @@ func (d Drain) Expired(now time.Time) bool { return !d.Until.IsZero() && !now.Be
 
 // Equal compares the times as instants.
 func (d Drain) Equal(other Drain) bool {
-	return compareDrains(d, other) == 0 && d.Until.Equal(other.Until) && d.Reason == other.Reason && d.Force == other.Force
+	return CompareDrains(d, other) == 0 && d.Until.Equal(other.Until) && d.Reason == other.Reason && d.Force == other.Force
 }
 
-// phrase is the drain as a task's reason.
-func (d Drain) phrase() string {
+// Phrase is the drain as a task's reason.
+func (d Drain) Phrase() string {
 	text := "an operator drained " + d.Target
 	if !d.Until.IsZero() {
 		text += " until " + d.Until.UTC().Format(time.RFC3339)
@@ -44,7 +44,7 @@ func (d Drain) phrase() string {
 	return text
 }
 
-func compareDrains(a, b Drain) int {
+func CompareDrains(a, b Drain) int {
 	return cmp.Or(a.Since.Compare(b.Since), strings.Compare(a.Target, b.Target))
 }
 
@@ -52,7 +52,7 @@ func compareDrains(a, b Drain) int {
 type Drains map[string]Drain
 
 // Sorted returns the drains, oldest first.
-func (ds Drains) Sorted() []Drain { return slices.SortedFunc(maps.Values(ds), compareDrains) }
+func (ds Drains) Sorted() []Drain { return slices.SortedFunc(maps.Values(ds), CompareDrains) }
 
 // InForce returns the drains whose time is not up.
 func (ds Drains) InForce(now time.Time) Drains {
@@ -61,8 +61,8 @@ func (ds Drains) InForce(now time.Time) Drains {
 	return inForce
 }
 
-// with returns the drains and some more, which replace those of the same targets.
-func (ds Drains) with(more Drains) Drains {
+// With returns the drains and some more, which replace those of the same targets.
+func (ds Drains) With(more Drains) Drains {
 	all := make(Drains, len(ds)+len(more))
 	maps.Copy(all, ds)
 	maps.Copy(all, more)
@@ -121,6 +121,6 @@ type KnownDrains struct {
 	IsStale bool
 }
 
-func (k KnownDrains) equal(other KnownDrains) bool {
+func (k KnownDrains) Equal(other KnownDrains) bool {
 	return k.IsStale == other.IsStale && maps.EqualFunc(k.Drains, other.Drains, Drain.Equal)
 }

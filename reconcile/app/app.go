@@ -1,0 +1,96 @@
+package app
+
+import (
+	"cmp"
+	"slices"
+	"time"
+	//nolint:gosec // marathon-lb's cookie values, which protect nothing.
+)
+
+// App is an app or pod as a source describes it. Nothing may change it once it is handed over.
+type App struct {
+	ID string
+	// Services is empty for an app that is not meant for this load balancer.
+	Services []Service
+	Problems []Problem
+	// Version tells one definition of the app from another.
+	Version time.Time
+	// Instances is how many tasks the app should have, and Update may explain why some have gone.
+	Instances int
+	Update    Update
+	// Deploying is set while a deployment holds the app.
+	Deploying bool
+	// StartingUntil is set for an app that has yet to get its first fit task. Until then it is not called down.
+	StartingUntil time.Time
+	// Unserved has the host and address of each port of a task that no service leads to, so that a
+	// server which pacer holds on to never sends traffic there.
+	Unserved []Task
+	// Group is the app's deployment group, if it has one, whether or not it is served.
+	Group string
+	// Membership tells why an app may have no service.
+	Membership Membership
+	// ForeignRules has the services that restrict access, with no tasks, of an app [InOtherGroup]. They apply
+	// to any of them that HAProxy has and that is held.
+	ForeignRules []Service
+	// IsPod is set for a pod, which a source may fail to list though it lists the apps.
+	IsPod bool
+	// Labels explains the app to its operator. It has no bearing on any plan.
+	Labels []Label
+	// Recheck asks for another read soon, because a change is due that no event will announce.
+	Recheck bool
+	// Unreadable says that anything above may be missing or wrong. The app's services then stay as
+	// HAProxy has them, except that ended tasks go, and a stricter Exposure, a new Allow or new Rules apply.
+	Unreadable bool
+}
+
+// Membership says which load balancers an app's labels ask for.
+type Membership uint8
+
+// The memberships.
+const (
+	InNoGroup Membership = iota
+	InOtherGroup
+	InOwnGroup
+)
+
+// Update is a change of an app by its owner, for which the source kills tasks.
+type Update uint8
+
+const (
+	// NoUpdate explains nothing.
+	NoUpdate Update = iota
+	// Rescaled explains the loss of the tasks that the app has no more use for.
+	Rescaled
+	// Restarting explains the loss of any task.
+	Restarting
+)
+
+// Label is a setting of an app, and what came of it.
+type Label struct {
+	Key string `json:"key"`
+	// Value is empty where it may be a secret.
+	Value  string `json:"value"`
+	Effect string `json:"effect"`
+	// Backend names the declared backend that must do the label's job, if pacer cannot.
+	Backend string `json:"backend,omitempty"`
+	// Restricts is set if that job may be to turn clients away.
+	Restricts bool `json:"restricts,omitempty"`
+	// Realm and User are those of a label for basic authentication. Each is empty unless it is plain text.
+	Realm string `json:"-"`
+	User  string `json:"-"`
+}
+
+func Equal(a, b App) bool {
+	return a.Version.Equal(b.Version) && a.Instances == b.Instances && a.Update == b.Update && a.Deploying == b.Deploying && a.StartingUntil.Equal(b.StartingUntil) &&
+		a.Membership == b.Membership && a.IsPod == b.IsPod &&
+		a.Recheck == b.Recheck && a.Unreadable == b.Unreadable && a.Group == b.Group && slices.Equal(a.Unserved, b.Unserved) &&
+		slices.Equal(a.Problems, b.Problems) && slices.Equal(a.Labels, b.Labels) &&
+		slices.EqualFunc(a.Services, b.Services, EqualServices) && slices.EqualFunc(a.ForeignRules, b.ForeignRules, EqualServices)
+}
+
+func (a App) Prefix() string { return Prefix(ServiceName(cmp.Or(a.Group, a.ID), 0)) }
+
+// ShouldServe reports whether an app asks for tasks, and has had its time to start one.
+func (a *App) ShouldServe(now time.Time) bool {
+	return a.Instances > 0 && !now.Before(a.StartingUntil)
+}

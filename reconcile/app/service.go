@@ -1,0 +1,139 @@
+package app
+
+import (
+	"cmp"
+	"net/netip"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/pacer/pacer/reconcile/route"
+)
+
+// Service is one port of one app.
+type Service struct {
+	// Name comes from [ServiceName]. The apps of a deployment group use one name.
+	Name     string
+	Profile  Profile
+	Exposure Exposure
+	// Rules is what a declared backend must have been written for.
+	Rules AccessRules
+	// Routes are the ways in that the service claims, and Priority settles contested ones.
+	Routes   []route.Route
+	Priority int
+	// GuardsHosts is set if the service has a rule, such as a password, for every request under its
+	// host routes. Other services' routes there answer 503, unless they have the same rules.
+	GuardsHosts bool
+	// GuardDigest tells one set of such rules from another. It is zero if they are not known.
+	GuardDigest uint64
+	// Allow lists the only clients that may connect. If it is empty, all may.
+	Allow []netip.Prefix
+	HTTP  HTTPOptions
+	// CheckPath is what health checks request if the profile has HTTPCheck. See [CheckText].
+	CheckPath string
+	// CheckHost is the Host header of those checks. If it is empty, they send the task's address.
+	CheckHost string
+	// RepeatsCheck is set if HAProxy's check of a task is all that the source checks of it.
+	RepeatsCheck bool
+	Options      ServerOptions
+	SlowStart    time.Duration
+	// TLSToTasks encrypts traffic to the tasks, without verifying their certificates.
+	TLSToTasks bool
+	// UnlessDeclared is reported for as long as no operator has declared the service's backend.
+	UnlessDeclared []Problem
+	// NoLabels is set if the source reads no labels, so that no problem advises one.
+	NoLabels bool
+	Origin   Origin
+	// Deployment is set if the app belongs to a deployment group.
+	Deployment *Deployment
+	// Registry is a ZooKeeper path at which a task must be registered to be served.
+	Registry string
+	// ProbeZooKeeper serves a task only while it answers as a serving ZooKeeper.
+	ProbeZooKeeper bool
+	Tasks          []Task
+}
+
+// Exposure says whether a service may be reached at all.
+type Exposure uint8
+
+const (
+	// Open services get a backend in whichever way is available.
+	Open Exposure = iota
+	// DeclaredOnly services restrict access in a way that only an operator's backend can enforce. That
+	// backend must have the id of their [AccessRules].
+	DeclaredOnly
+	// Closed services have an access rule that cannot be understood or enforced. They lose their backend at
+	// once, whatever the guard holds. Their routes answer 503, so that no neighbour gets the requests.
+	Closed
+)
+
+// ServerOptions shape the connections to a task. The zero value is HAProxy's default.
+type ServerOptions struct {
+	// MaxConn is the most requests or connections that a task gets at once. The rest wait.
+	MaxConn int32
+	// SendProxy is the version, 1 or 2, of the PROXY header that begins each connection.
+	SendProxy uint8
+	// HTTP2 speaks HTTP/2 to the task, as gRPC needs. It applies in [HTTP] mode only.
+	HTTP2 bool
+}
+
+// Deployment is an app's part in a blue/green or canary group.
+type Deployment struct {
+	StartedAt time.Time
+	// ScaledAt is when the app was last scaled, up or down. LaunchedAt is the time of the last
+	// change that has given it a task.
+	ScaledAt, LaunchedAt time.Time
+	Instances            int
+	// Stepwise is set if the app has HAPROXY_DEPLOYMENT_NEW_INSTANCES, without which
+	// TargetInstances does not count.
+	Stepwise        bool
+	TargetInstances int
+	// Share is the app's part of the group's traffic, if it names one.
+	Share *int
+}
+
+// OwnSettings returns the settings of the tasks that have none of their own.
+func (s *Service) OwnSettings() TaskSettings {
+	settings := TaskSettings{Options: s.Options, SlowStart: s.SlowStart, TLSToTasks: s.TLSToTasks}
+	if s.Profile.HTTPCheck {
+		settings.CheckPath, settings.CheckHost = cmp.Or(s.CheckPath, "/"), s.CheckHost
+	}
+	return settings
+}
+
+// EqualServices compares the many tasks by hand, and leaves the few other fields to reflection.
+func EqualServices(a, b Service) bool {
+	return slices.EqualFunc(a.Tasks, b.Tasks, Task.Equal) && EqualButForTasks(a, b)
+}
+
+func EqualButForTasks(a, b Service) bool {
+	a.Tasks, b.Tasks = nil, nil
+	return reflect.DeepEqual(a, b)
+}
+
+// This file holds a service's HTTP options, and their form in its entry of the services map.
+
+// HTTPOptions shape the requests and responses of an HTTP service. Each text is empty or passes
+// [CheckText].
+type HTTPOptions struct {
+	RedirectToHTTPS bool
+	HSTS            bool
+	// StripPrefix is taken off the front of request paths, ignoring case.
+	StripPrefix string
+	// LocationPrefix is put in front of the path of redirects that point back at the service.
+	LocationPrefix string
+	// RootRedirect is where a request for exactly "/" on one of the service's hosts is sent.
+	RootRedirect string
+	// RootHosts lists, joined by "/", the hosts for which that holds on the other ways in too.
+	RootHosts string
+	// A timeout of zero keeps the configuration's own.
+	ServerTimeout, TunnelTimeout time.Duration
+}
+
+// Advice chooses between a remedy that names labels, and one for a source that reads none.
+func (s *Service) Advice(withLabels, without string) string {
+	if s.NoLabels {
+		return without
+	}
+	return withLabels
+}

@@ -1,0 +1,118 @@
+package app
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/pacer/pacer/reconcile/route"
+)
+
+func (o ServerOptions) isValid() bool { return o.MaxConn >= 0 && o.SendProxy <= 2 }
+
+// Validate closes each service that breaks the rules of its type, as no source is trusted with
+// HAProxy's socket. It also sorts the tasks, so that two reads can be compared.
+func Validate(app App) App {
+	services := make([]Service, 0, len(app.Services))
+	app.Problems = slices.Clone(app.Problems)
+	for _, s := range app.Services {
+		err := s.check()
+		if slices.ContainsFunc(services, func(other Service) bool { return other.Name == s.Name }) {
+			app.Problems = append(app.Problems, Problemf(app.ID, PortClash,
+				"two ports of this app are both %s, so only the first is served: give each a service port of its own", s.Name))
+			continue
+		}
+		if err != nil {
+			app.Problems = append(app.Problems, Problemf(app.ID, InvalidService, "%.80q is not served: %v", s.Name, err))
+			routes := slices.DeleteFunc(slices.Clone(s.Routes), func(r route.Route) bool { return r == route.Route{} })
+			s = Service{Name: s.Name, Origin: s.Origin, Exposure: Closed, Routes: routes, Priority: s.Priority, GuardsHosts: s.GuardsHosts, GuardDigest: s.GuardDigest}
+		}
+		s.Routes = s.withoutIdleGuards()
+		if !slices.IsSortedFunc(s.Tasks, CompareTasks) {
+			s.Tasks = slices.Clone(s.Tasks)
+			slices.SortFunc(s.Tasks, CompareTasks)
+		}
+		if IsServiceName(s.Name) {
+			services = append(services, s)
+		}
+	}
+	app.Services, app.Problems = services, SortProblems(app.Problems)
+	return app
+}
+
+// maxDuration is under the 24 days that HAProxy's timers can hold.
+const maxDuration = 24 * 24 * time.Hour
+
+func checkDuration(duration time.Duration) error {
+	if duration < 0 || duration > maxDuration {
+		return fmt.Errorf("the duration %s is not between 0 and 24 days", duration)
+	}
+	return nil
+}
+
+func (s *Service) check() error {
+	switch {
+	case !IsServiceName(s.Name):
+		return errors.New("use only letters, digits and / . _ - in its id, beginning with a letter or digit")
+	case slices.Contains(s.Routes, route.Route{}):
+		return errors.New("one of its routes is empty")
+	case s.Exposure == Closed:
+		return nil
+	case profilesByName[s.Profile.String()] != s.Profile:
+		return fmt.Errorf("there is no profile %.40q", s.Profile)
+	case !s.Options.isValid() || s.Options.HTTP2 && s.Profile.Mode != HTTP:
+		return errors.New("its server options are out of range, or ask for HTTP/2 in TCP mode")
+	case slices.ContainsFunc(s.Allow, func(prefix netip.Prefix) bool { return !prefix.IsValid() }):
+		return errors.New("its allow list has an invalid range")
+	}
+	if err := cmp.Or(route.CheckText(s.CheckPath), route.CheckText(s.CheckHost), s.HTTP.check(), checkDuration(s.SlowStart)); err != nil {
+		return err
+	}
+	for _, task := range s.Tasks {
+		if task.Weight < 0 || task.Weight > MaxWeight {
+			return fmt.Errorf("the weight %d is not between 0 and %d", task.Weight, MaxWeight)
+		}
+		if check := task.Check; check != nil && (check.Interval < time.Millisecond || check.Interval > maxDuration || check.Fall < 1) {
+			return errors.New("its health check needs an interval of up to 24 days, and at least one failure")
+		}
+		if task.Settings == nil {
+			continue
+		}
+		if err := checkDuration(task.Settings.SlowStart); err != nil {
+			return err
+		}
+		if !task.Settings.Options.isValid() {
+			return errors.New("the server options of a task are out of range")
+		}
+	}
+	return nil
+}
+
+// withoutIdleGuards drops the routes that only guard, if the service has no such rule or serves their
+// requests itself.
+func (s *Service) withoutIdleGuards() []route.Route {
+	if !slices.ContainsFunc(s.Routes, func(r route.Route) bool { return r.OnlyGuards }) {
+		return s.Routes
+	}
+	served := map[route.Match]bool{}
+	for _, r := range s.Routes {
+		served[r.Match] = served[r.Match] || !r.OnlyGuards
+	}
+	return slices.DeleteFunc(slices.Clone(s.Routes), func(r route.Route) bool {
+		isIdle := !s.GuardsHosts
+		for wider := range r.Wider(r.Kind()) {
+			isIdle = isIdle || served[wider]
+		}
+		return r.OnlyGuards && isIdle
+	})
+}
+
+func (o HTTPOptions) check() error {
+	return cmp.Or(
+		route.CheckText(o.RootHosts), route.CheckText(o.StripPrefix), route.CheckText(o.LocationPrefix), route.CheckText(o.RootRedirect),
+		checkDuration(o.ServerTimeout), checkDuration(o.TunnelTimeout),
+	)
+}
