@@ -23,6 +23,7 @@ import (
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/layout"
 	"github.com/pacer/pacer/reconcile/runtimeapi"
 	"github.com/pacer/pacer/zkhealth"
@@ -168,7 +169,7 @@ func (c *chaos) startPacer(name string) *chaosPacer {
 	target, err := runtimeapi.New(c.target)
 	c.must(err)
 	config := reconcile.Config{
-		Source: source, Liveness: monitor, Targets: []reconcile.Target{target}, Log: log, OnPass: c.inspect,
+		Source: source, Liveness: monitor, Targets: []haproxy.Target{target}, Log: log, OnPass: c.inspect,
 		Guard: reconcile.Guard{MinServers: 10, Fraction: 0.5, Window: 2 * time.Second, Confirm: time.Second},
 		Poll:  300 * time.Millisecond, Resync: 2 * time.Second,
 	}
@@ -190,7 +191,7 @@ func (c *chaos) startPacer(name string) *chaosPacer {
 func (c *chaos) inspect(pass reconcile.Pass) {
 	for _, op := range pass.Operations {
 		addr, _ := netip.ParseAddrPort(op.Address)
-		if _, isSettled := c.settled.Load(addr); isSettled && (op.Op == reconcile.OpRemoveServer || op.Op == reconcile.OpDisableServer) {
+		if _, isSettled := c.settled.Load(addr); isSettled && (op.Op == haproxy.OpRemoveServer || op.Op == haproxy.OpDisableServer) {
 			c.note("a live server was removed")
 			c.t.Errorf("a live server was removed: %+v", op)
 		}

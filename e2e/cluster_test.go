@@ -16,8 +16,8 @@ import (
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // Every cluster has a loopback address of its own, so all can use the same ports.
@@ -148,7 +148,7 @@ func (c *cluster) args(more []string) []string {
 // report is the JSON output of a command, with how the command ended.
 type report struct {
 	rig.Outcome
-	Operations, Failed, Held []reconcile.Operation
+	Operations, Failed, Held []haproxy.Operation
 	Problems                 []app.Problem
 }
 
@@ -183,8 +183,8 @@ func (c *cluster) awaitEmptyPlan(args ...string) {
 }
 
 // kinds counts the operations by kind.
-func (r report) kinds() map[reconcile.Op]int {
-	kinds := map[reconcile.Op]int{}
+func (r report) kinds() map[haproxy.Op]int {
+	kinds := map[haproxy.Op]int{}
 	for _, op := range r.Operations {
 		kinds[op.Op]++
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // newBareCluster has no HAProxy yet.
@@ -116,7 +116,7 @@ func TestAdoptsWhatMarathonLBWrote(t *testing.T) {
 		c.marathon.Delete("/db")
 		c.deploy(webApp("/newcomer", 10002), 1)
 		r := c.reconcile()
-		c.equal("operations", opCounts{reconcile.OpAddServer: 1, reconcile.OpRemoveServer: 2}, r.kinds())
+		c.equal("operations", opCounts{haproxy.OpAddServer: 1, haproxy.OpRemoveServer: 2}, r.kinds())
 		c.expectProblem(r, "/newcomer", app.NoBackend, "newcomer_10002")
 		c.equal("who serves", []string{web[1].ID, successor.ID}, slices.Sorted(maps.Keys(c.spread(6, c.url(10000, "/")))))
 		c.equal("who serves an old cookie", map[string]int{web[1].ID: 4}, c.spread(4, c.url(10000, "/"), "Cookie", "mesosphere_server_id=abcdef0123"))

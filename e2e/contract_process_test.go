@@ -5,18 +5,18 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // contractProcess takes all the transports through one reload, one crash and two restarts.
 func contractProcess(t *testing.T, lb *contractLB, rigs []*contractRig) {
-	key := reconcile.Key{Table: reconcile.Hosts, Name: "process.test/"}
+	key := haproxy.Key{Table: haproxy.Hosts, Name: "process.test/"}
 	ids := map[*contractRig][]string{}
 	expect := func(when string, isNew bool) {
 		t.Helper()
 		for _, r := range rigs {
 			r.t = t
-			id := r.read(reconcile.Query{}).Process.ID
+			id := r.read(haproxy.Query{}).Process.ID
 			if isNew && slices.Contains(ids[r], id) || !isNew && id != ids[r][len(ids[r])-1] {
 				t.Fatalf("%s: %s the process is %q, having been %q", r.name, when, id, slices.Compact(ids[r]))
 			}
@@ -29,39 +29,39 @@ func contractProcess(t *testing.T, lb *contractLB, rigs []*contractRig) {
 		expect("a moment later", false)
 	}
 
-	var old []reconcile.Session
+	var old []haproxy.Session
 	for _, r := range rigs {
 		session := r.connect()
 		defer session.Close()
-		_, err := session.Read(t.Context(), reconcile.Query{})
+		_, err := session.Read(t.Context(), haproxy.Query{})
 		contractMust(t, err)
 		old = append(old, session)
 	}
 	contractMust(t, lb.Reload())
 	expect("after a reload", true)
 	for i, r := range rigs {
-		if _, err := old[i].Read(t.Context(), reconcile.Query{}); err == nil {
+		if _, err := old[i].Read(t.Context(), haproxy.Query{}); err == nil {
 			t.Errorf("%s: a session outlived a reload", r.name)
 		}
-		r.twice(contractEntry(reconcile.AddEntry, key, "value"))
-		r.twice(contractEntry(reconcile.DeleteEntry, key, ""))
+		r.twice(contractEntry(haproxy.AddEntry, key, "value"))
+		r.twice(contractEntry(haproxy.DeleteEntry, key, ""))
 	}
 	expect("after some changes", false)
 
 	contractMust(t, lb.Crash())
-	gone := &reconcile.ServerSpec{Name: "gone"}
+	gone := &haproxy.ServerSpec{Name: "gone"}
 	for _, r := range rigs {
 		session, err := r.target.Connect(t.Context())
 		if err != nil {
 			continue
 		}
 		defer session.Close()
-		for _, query := range []reconcile.Query{{}, {All: true}, {Servers: []string{contractHTTP}}, {Entries: []reconcile.Key{key}}} {
+		for _, query := range []haproxy.Query{{}, {All: true}, {Servers: []string{contractHTTP}}, {Entries: []haproxy.Key{key}}} {
 			if _, err := session.Read(t.Context(), query); err == nil {
 				t.Errorf("%s: %+v was read from a dead HAProxy", r.name, query)
 			}
 		}
-		deletions := []reconcile.Command{contractCommand(reconcile.DeleteServer, contractHTTP, gone), contractEntry(reconcile.DeleteEntry, key, "")}
+		deletions := []haproxy.Command{contractCommand(haproxy.DeleteServer, contractHTTP, gone), contractEntry(haproxy.DeleteEntry, key, "")}
 		if results := session.Send(t.Context(), deletions); slices.Contains(results, nil) {
 			t.Errorf("%s: a dead HAProxy gave %v", r.name, results)
 		}

@@ -20,9 +20,9 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/dataplane"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -36,9 +36,9 @@ const (
 )
 
 var (
-	contractHTTP   = reconcile.SpareName(app.Profile{Mode: app.HTTP, Balance: app.RoundRobin}, 1)
-	contractTCP    = reconcile.SpareName(app.Profile{Mode: app.TCP, Balance: app.RoundRobin}, 1)
-	contractSticky = reconcile.SpareName(app.Profile{Mode: app.HTTP, Balance: app.RoundRobin, Sticky: true}, 1)
+	contractHTTP   = haproxy.SpareName(app.Profile{Mode: app.HTTP, Balance: app.RoundRobin}, 1)
+	contractTCP    = haproxy.SpareName(app.Profile{Mode: app.TCP, Balance: app.RoundRobin}, 1)
+	contractSticky = haproxy.SpareName(app.Profile{Mode: app.HTTP, Balance: app.RoundRobin, Sticky: true}, 1)
 )
 
 // contractLB is an HAProxy on pacer's configuration, with ways into its spares that need no route.
@@ -105,20 +105,20 @@ func contractSays(t *testing.T, err error, words string) {
 	}
 }
 
-func contractCommand(verb reconcile.Verb, backend string, server *reconcile.ServerSpec) reconcile.Command {
-	return reconcile.Command{Verb: verb, Backend: backend, Server: server}
+func contractCommand(verb haproxy.Verb, backend string, server *haproxy.ServerSpec) haproxy.Command {
+	return haproxy.Command{Verb: verb, Backend: backend, Server: server}
 }
 
-func contractEntry(verb reconcile.Verb, key reconcile.Key, value string) reconcile.Command {
-	return reconcile.Command{Verb: verb, Key: key, Value: value}
+func contractEntry(verb haproxy.Verb, key haproxy.Key, value string) haproxy.Command {
+	return haproxy.Command{Verb: verb, Key: key, Value: value}
 }
 
 // contractRig is one transport under test.
 type contractRig struct {
 	t      *testing.T
 	name   string
-	target reconcile.Target
-	can    reconcile.Abilities
+	target haproxy.Target
+	can    haproxy.Abilities
 	// lb is nil if the HAProxy is not the test's own.
 	lb *contractLB
 }
@@ -143,7 +143,7 @@ func (r *contractRig) command(line string) string {
 func (r *contractRig) backendID(name string) int {
 	r.t.Helper()
 	if r.lb == nil {
-		return r.read(reconcile.Query{All: true}).Backends[name].ID
+		return r.read(haproxy.Query{All: true}).Backends[name].ID
 	}
 	rows, err := csv.NewReader(strings.NewReader(r.command("show stat " + name + " 2 -1"))).ReadAll()
 	if err != nil || len(rows) != 2 {
@@ -164,27 +164,27 @@ func (r *contractRig) dial(port uint16, greeting string) net.Conn {
 	return conn
 }
 
-func (r *contractRig) connect() reconcile.Session {
+func (r *contractRig) connect() haproxy.Session {
 	r.t.Helper()
 	session, err := r.target.Connect(r.t.Context())
 	contractMust(r.t, err)
 	return session
 }
 
-func (r *contractRig) tryRead(query reconcile.Query) (reconcile.State, error) {
+func (r *contractRig) tryRead(query haproxy.Query) (haproxy.State, error) {
 	session := r.connect()
 	defer session.Close()
 	return session.Read(r.t.Context(), query)
 }
 
-func (r *contractRig) read(query reconcile.Query) reconcile.State {
+func (r *contractRig) read(query haproxy.Query) haproxy.State {
 	r.t.Helper()
 	state, err := r.tryRead(query)
 	contractMust(r.t, err)
 	return state
 }
 
-func (r *contractRig) send(commands ...reconcile.Command) []error {
+func (r *contractRig) send(commands ...haproxy.Command) []error {
 	r.t.Helper()
 	session := r.connect()
 	defer session.Close()
@@ -196,7 +196,7 @@ func (r *contractRig) send(commands ...reconcile.Command) []error {
 }
 
 // twice demands that the commands succeed, and that they do again when their effect is there.
-func (r *contractRig) twice(commands ...reconcile.Command) {
+func (r *contractRig) twice(commands ...haproxy.Command) {
 	r.t.Helper()
 	for try := range 2 {
 		if err := errors.Join(r.send(commands...)...); err != nil {
@@ -205,7 +205,7 @@ func (r *contractRig) twice(commands ...reconcile.Command) {
 	}
 }
 
-func (r *contractRig) refuse(command reconcile.Command) {
+func (r *contractRig) refuse(command haproxy.Command) {
 	r.t.Helper()
 	if r.send(command)[0] == nil {
 		r.t.Errorf("%+v succeeded", command)
@@ -213,11 +213,11 @@ func (r *contractRig) refuse(command reconcile.Command) {
 }
 
 // retire deletes a server as soon as HAProxy has let go of its last connection.
-func (r *contractRig) retire(backend string, spec *reconcile.ServerSpec) {
+func (r *contractRig) retire(backend string, spec *haproxy.ServerSpec) {
 	r.t.Helper()
 	for end := time.Now().Add(contractPatience); ; time.Sleep(10 * time.Millisecond) {
-		err := errors.Join(r.send(contractCommand(reconcile.DisableServer, backend, spec), contractCommand(reconcile.DeleteServer, backend, spec))...)
-		if !errors.Is(err, reconcile.ErrBusy) || time.Now().After(end) {
+		err := errors.Join(r.send(contractCommand(haproxy.DisableServer, backend, spec), contractCommand(haproxy.DeleteServer, backend, spec))...)
+		if !errors.Is(err, haproxy.ErrBusy) || time.Now().After(end) {
 			contractMust(r.t, err)
 			return
 		}
@@ -233,10 +233,10 @@ func (r *contractRig) equal(what string, want, got any) {
 
 // expectServers reads a backend in every way. Only a transport that cannot set weights may be
 // ignorant of them.
-func (r *contractRig) expectServers(backend string, want ...reconcile.Server) {
+func (r *contractRig) expectServers(backend string, want ...haproxy.Server) {
 	r.t.Helper()
 	names := []string{backend}
-	for _, query := range []reconcile.Query{{Servers: names}, {Backends: names}, {Servers: names, Backends: names}, {All: true}} {
+	for _, query := range []haproxy.Query{{Servers: names}, {Backends: names}, {Servers: names, Backends: names}, {All: true}} {
 		got, exists := r.read(query).Backends[backend]
 		if !exists {
 			r.t.Fatalf("%+v does not find %s", query, backend)
@@ -246,8 +246,8 @@ func (r *contractRig) expectServers(backend string, want ...reconcile.Server) {
 			if expected[i].ID = server.ID; server.ID == 0 {
 				r.t.Errorf("%+v gives %s no id", query, server.Name)
 			}
-			if server.Weight == reconcile.UnknownWeight && !r.can.SetWeights {
-				expected[i].Weight = reconcile.UnknownWeight
+			if server.Weight == haproxy.UnknownWeight && !r.can.SetWeights {
+				expected[i].Weight = haproxy.UnknownWeight
 			}
 		}
 		r.equal(fmt.Sprintf("%+v", query), expected, got.Servers)
@@ -255,10 +255,10 @@ func (r *contractRig) expectServers(backend string, want ...reconcile.Server) {
 }
 
 // expectEntries reads the keys singly and with everything else.
-func (r *contractRig) expectEntries(want map[reconcile.Key]string, keys ...reconcile.Key) {
+func (r *contractRig) expectEntries(want map[haproxy.Key]string, keys ...haproxy.Key) {
 	r.t.Helper()
-	r.equal("the entries asked for", want, r.read(reconcile.Query{Entries: keys}).Entries)
-	all := r.read(reconcile.Query{All: true}).Entries
-	maps.DeleteFunc(all, func(key reconcile.Key, _ string) bool { return !slices.Contains(keys, key) })
+	r.equal("the entries asked for", want, r.read(haproxy.Query{Entries: keys}).Entries)
+	all := r.read(haproxy.Query{All: true}).Entries
+	maps.DeleteFunc(all, func(key haproxy.Key, _ string) bool { return !slices.Contains(keys, key) })
 	r.equal("the entries among all", want, all)
 }

@@ -16,9 +16,9 @@ import (
 
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/dataplane"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/layout"
 	"github.com/pacer/pacer/reconcile/runtimeapi"
 )
@@ -58,7 +58,7 @@ func TestDataPlaneClient(t *testing.T) {
 		}
 		t.Run(release+"/wrong maps_dir", func(t *testing.T) {
 			r := newAPIClientRig(t, lb, dataplaneapi.Options{Release: release, MapsDir: "/etc/haproxy/maps"})
-			_, err := r.tryRead(reconcile.Query{All: true})
+			_, err := r.tryRead(haproxy.Query{All: true})
 			contractSays(t, err, `set its maps_dir to "pacer-state"`)
 		})
 		t.Run(release+"/HAProxy down", func(t *testing.T) {
@@ -79,9 +79,9 @@ func TestDataPlaneClient(t *testing.T) {
 // expectFailure demands that reading and changing both fail for a cause, and give no secret away.
 func (r *apiClientRig) expectFailure(cause string, secrets ...string) {
 	r.t.Helper()
-	_, err := r.tryRead(reconcile.Query{All: true})
-	key := reconcile.Key{Table: reconcile.Hosts, Name: "failure.test/"}
-	for _, err := range append(r.send(contractEntry(reconcile.AddEntry, key, "value")), err) {
+	_, err := r.tryRead(haproxy.Query{All: true})
+	key := haproxy.Key{Table: haproxy.Hosts, Name: "failure.test/"}
+	for _, err := range append(r.send(contractEntry(haproxy.AddEntry, key, "value")), err) {
 		contractSays(r.t, err, cause)
 		for _, secret := range append(secrets, dataplaneapi.Password) {
 			if text := fmt.Sprint(r.target, err); strings.Contains(text, secret) {
@@ -112,21 +112,21 @@ func (r *apiClientRig) lostReplies() {
 		}
 		return lose
 	})
-	spec := &reconcile.ServerSpec{Name: "once", Addr: netip.MustParseAddrPort("127.0.0.2:1"), Weight: 1}
-	key := reconcile.Key{Table: reconcile.Hosts, Name: "once.test/"}
+	spec := &haproxy.ServerSpec{Name: "once", Addr: netip.MustParseAddrPort("127.0.0.2:1"), Weight: 1}
+	key := haproxy.Key{Table: haproxy.Hosts, Name: "once.test/"}
 	r.twice(
-		contractCommand(reconcile.AddServer, contractHTTP, spec),
-		contractCommand(reconcile.EnableServer, contractHTTP, spec),
-		contractEntry(reconcile.AddEntry, key, "value"),
+		contractCommand(haproxy.AddServer, contractHTTP, spec),
+		contractCommand(haproxy.EnableServer, contractHTTP, spec),
+		contractEntry(haproxy.AddEntry, key, "value"),
 	)
-	r.expectServers(contractHTTP, reconcile.Server{Name: spec.Name, Addr: spec.Addr, Weight: 1})
+	r.expectServers(contractHTTP, haproxy.Server{Name: spec.Name, Addr: spec.Addr, Weight: 1})
 	r.equal("copies of the key", 1, strings.Count(r.command("show map "+layout.Map(key.Table)), key.Name))
-	if r.read(reconcile.Query{}).Process.Can.Certificates {
+	if r.read(haproxy.Query{}).Process.Can.Certificates {
 		r.can.Certificates = true
 		r.certificateLife()
 	}
 	r.retire(contractHTTP, spec)
-	r.twice(contractEntry(reconcile.DeleteEntry, key, ""))
+	r.twice(contractEntry(haproxy.DeleteEntry, key, ""))
 	r.expectServers(contractHTTP)
 	r.expectEntries(nil, key)
 	r.api.LoseReplies(nil)
@@ -136,19 +136,19 @@ func (r *apiClientRig) lostReplies() {
 }
 
 func (r *apiClientRig) droppedCommands() {
-	spec := &reconcile.ServerSpec{Name: "dropped", Addr: netip.MustParseAddrPort("127.0.0.2:1"), Weight: 1}
-	key := reconcile.Key{Table: reconcile.Hosts, Name: "dropped.test/"}
-	commands := []reconcile.Command{
-		contractCommand(reconcile.AddServer, contractHTTP, spec),
-		contractCommand(reconcile.EnableServer, contractHTTP, spec),
-		contractCommand(reconcile.DisableServer, contractHTTP, spec),
-		contractCommand(reconcile.DeleteServer, contractHTTP, spec),
-		contractEntry(reconcile.AddEntry, key, "old"),
-		contractEntry(reconcile.SetEntry, key, "new"),
-		contractEntry(reconcile.DeleteEntry, key, ""),
+	spec := &haproxy.ServerSpec{Name: "dropped", Addr: netip.MustParseAddrPort("127.0.0.2:1"), Weight: 1}
+	key := haproxy.Key{Table: haproxy.Hosts, Name: "dropped.test/"}
+	commands := []haproxy.Command{
+		contractCommand(haproxy.AddServer, contractHTTP, spec),
+		contractCommand(haproxy.EnableServer, contractHTTP, spec),
+		contractCommand(haproxy.DisableServer, contractHTTP, spec),
+		contractCommand(haproxy.DeleteServer, contractHTTP, spec),
+		contractEntry(haproxy.AddEntry, key, "old"),
+		contractEntry(haproxy.SetEntry, key, "new"),
+		contractEntry(haproxy.DeleteEntry, key, ""),
 	}
-	if r.read(reconcile.Query{}).Process.Can.SetWeights {
-		commands = slices.Insert(commands, 1, contractCommand(reconcile.SetWeight, contractHTTP, &reconcile.ServerSpec{Name: spec.Name, Weight: 9}))
+	if r.read(haproxy.Query{}).Process.Can.SetWeights {
+		commands = slices.Insert(commands, 1, contractCommand(haproxy.SetWeight, contractHTTP, &haproxy.ServerSpec{Name: spec.Name, Weight: 9}))
 	}
 	for _, command := range commands {
 		r.api.DropCommands(func(string, string) bool { return true })
@@ -161,17 +161,17 @@ func (r *apiClientRig) droppedCommands() {
 // bulk loses one addition of each kind among many, which have no read of their own.
 func (r *apiClientRig) bulk() {
 	const n, lost = 64, 40
-	var servers, enabling, entries, cleanUp []reconcile.Command
+	var servers, enabling, entries, cleanUp []haproxy.Command
 	for i := range n {
-		spec := &reconcile.ServerSpec{Name: fmt.Sprint("bulk", i), Addr: netip.MustParseAddrPort(fmt.Sprint("127.0.0.2:", i+1)), Weight: 1}
-		key := reconcile.Key{Table: reconcile.Hosts, Name: spec.Name + ".test/"}
-		servers = append(servers, contractCommand(reconcile.AddServer, contractHTTP, spec))
-		enabling = append(enabling, contractCommand(reconcile.EnableServer, contractHTTP, spec))
-		entries = append(entries, contractEntry(reconcile.AddEntry, key, "value"))
-		cleanUp = append(cleanUp, contractCommand(reconcile.DisableServer, contractHTTP, spec), contractCommand(reconcile.DeleteServer, contractHTTP, spec),
-			contractEntry(reconcile.DeleteEntry, key, ""))
+		spec := &haproxy.ServerSpec{Name: fmt.Sprint("bulk", i), Addr: netip.MustParseAddrPort(fmt.Sprint("127.0.0.2:", i+1)), Weight: 1}
+		key := haproxy.Key{Table: haproxy.Hosts, Name: spec.Name + ".test/"}
+		servers = append(servers, contractCommand(haproxy.AddServer, contractHTTP, spec))
+		enabling = append(enabling, contractCommand(haproxy.EnableServer, contractHTTP, spec))
+		entries = append(entries, contractEntry(haproxy.AddEntry, key, "value"))
+		cleanUp = append(cleanUp, contractCommand(haproxy.DisableServer, contractHTTP, spec), contractCommand(haproxy.DeleteServer, contractHTTP, spec),
+			contractEntry(haproxy.DeleteEntry, key, ""))
 	}
-	for _, commands := range [][]reconcile.Command{slices.Concat(servers, enabling), entries} {
+	for _, commands := range [][]haproxy.Command{slices.Concat(servers, enabling), entries} {
 		posts, before := 0, len(r.api.Requests())
 		r.api.DropCommands(func(method, _ string) bool {
 			if method != http.MethodPost {
@@ -198,20 +198,20 @@ func (r *apiClientRig) bulk() {
 }
 
 func (r *apiClientRig) costOfReads() {
-	r.read(reconcile.Query{All: true})
-	requestsOf := func(query reconcile.Query) []string {
+	r.read(haproxy.Query{All: true})
+	requestsOf := func(query haproxy.Query) []string {
 		before := len(r.api.Requests())
 		r.read(query)
 		return r.api.Requests()[before:]
 	}
-	if requests := requestsOf(reconcile.Query{}); len(requests) != 1 {
+	if requests := requestsOf(haproxy.Query{}); len(requests) != 1 {
 		r.t.Errorf("the zero query made %q", requests)
 	}
-	requests := requestsOf(reconcile.Query{Servers: []string{contractHTTP, "missing_1"}, Backends: []string{contractTCP}})
+	requests := requestsOf(haproxy.Query{Servers: []string{contractHTTP, "missing_1"}, Backends: []string{contractTCP}})
 	if len(requests) != 5 || strings.Contains(fmt.Sprint(requests), "/stats") {
 		r.t.Errorf("reading three backends made %q, not a request for each and two for the process", requests)
 	}
-	many := reconcile.Query{Servers: []string{contractHTTP}}
+	many := haproxy.Query{Servers: []string{contractHTTP}}
 	for i := range 1000 {
 		many.Servers = append(many.Servers, fmt.Sprint("missing_", i))
 	}
@@ -226,16 +226,16 @@ func (r *apiClientRig) checksForLater() {
 	socket, err := runtimeapi.New(r.lb.Socket())
 	contractMust(r.t, err)
 	overSocket := contractRig{t: r.t, target: socket}
-	allOptions := r.read(reconcile.Query{}).Process.Can.AddOptions
+	allOptions := r.read(haproxy.Query{}).Process.Can.AddOptions
 	for check, want := range map[app.Check]bool{
 		{Interval: time.Second, Fall: 3}:            true,
 		{Interval: time.Minute, Fall: 3}:            allOptions,
 		{Interval: time.Second, Fall: 3, Port: 2}:   allOptions,
 		{Interval: time.Second, Fall: 3, TLS: true}: allOptions,
 	} {
-		spec := &reconcile.ServerSpec{Name: "checked", Addr: netip.MustParseAddrPort("127.0.0.2:1"), Weight: 1, Check: &check}
-		r.twice(contractCommand(reconcile.AddServer, contractHTTP, spec))
-		server := reconcile.Server{Name: spec.Name, Addr: spec.Addr, Weight: 1, Maint: true, CheckStopped: want}
+		spec := &haproxy.ServerSpec{Name: "checked", Addr: netip.MustParseAddrPort("127.0.0.2:1"), Weight: 1, Check: &check}
+		r.twice(contractCommand(haproxy.AddServer, contractHTTP, spec))
+		server := haproxy.Server{Name: spec.Name, Addr: spec.Addr, Weight: 1, Maint: true, CheckStopped: want}
 		if want {
 			server.CheckPort = check.Port
 		}
@@ -245,13 +245,13 @@ func (r *apiClientRig) checksForLater() {
 }
 
 func (r *apiClientRig) nameTaken() {
-	spec := &reconcile.ServerSpec{Name: "declared", Addr: netip.MustParseAddrPort("127.0.0.3:1"), Weight: 1}
-	contractSays(r.t, r.send(contractCommand(reconcile.AddServer, "declared_1", spec))[0], "is at 127.0.0.2:1")
+	spec := &haproxy.ServerSpec{Name: "declared", Addr: netip.MustParseAddrPort("127.0.0.3:1"), Weight: 1}
+	contractSays(r.t, r.send(contractCommand(haproxy.AddServer, "declared_1", spec))[0], "is at 127.0.0.2:1")
 }
 
 func (r *apiClientRig) weightFromStats() {
 	r.command("set weight declared_1/declared 40; enable server declared_1/declared")
-	r.equal("the weight", 40, r.read(reconcile.Query{All: true}).Backends["declared_1"].Servers[0].Weight)
+	r.equal("the weight", 40, r.read(haproxy.Query{All: true}).Backends["declared_1"].Servers[0].Weight)
 }
 
 func (r *apiClientRig) credentials() {
@@ -263,7 +263,7 @@ func (r *apiClientRig) credentials() {
 
 	stale := strings.Replace(r.api.Address(), dataplaneapi.Password, wrong, 1)
 	r.configure(dataplane.Config{URL: " " + stale + "/v3/\n", Password: dataplaneapi.Password})
-	r.read(reconcile.Query{})
+	r.read(haproxy.Query{})
 	r.equal("the address", r.api.URL, r.target.String())
 }
 
@@ -277,7 +277,7 @@ func (r *apiClientRig) errorPage() {
 	r.api.ServeErrorPage(http.StatusFound)
 	r.expectFailure("is redirected")
 	r.api.ServeErrorPage(0)
-	r.read(reconcile.Query{All: true})
+	r.read(haproxy.Query{All: true})
 }
 
 func (r *apiClientRig) handshakes() {
@@ -286,7 +286,7 @@ func (r *apiClientRig) handshakes() {
 	r.configure(dataplane.Config{URL: r.api.URL, TLS: &tls.Config{RootCAs: r.api.Roots}})
 	r.expectFailure("--haproxy-cert")
 	r.configure(dataplane.Config{URL: r.api.URL, TLS: &tls.Config{RootCAs: r.api.Roots, Certificates: []tls.Certificate{r.api.Client}}})
-	r.read(reconcile.Query{All: true})
+	r.read(haproxy.Query{All: true})
 
 	plain := newAPIClientRig(r.t, r.lb, dataplaneapi.Options{Release: "3.4.2"})
 	plain.configure(dataplane.Config{URL: strings.Replace(plain.api.Address(), "http:", "https:", 1)})
@@ -299,14 +299,14 @@ func TestDataPlaneClientWithoutMaps(t *testing.T) {
 	config := fmt.Sprintf("global\n maxconn 50\n stats socket %s level admin\nbackend own_1\n balance roundrobin\n", haproxytest.Socket(dir))
 	contractMust(t, os.WriteFile(filepath.Join(dir, "haproxy.cfg"), []byte(config), 0o644))
 	lb := &contractLB{Instance: haproxytest.Run(t, haproxytest.Options{Line: haproxytest.Lines()[0], Dir: dir})}
-	key := reconcile.Key{Table: reconcile.Hosts, Name: "own.test/"}
+	key := haproxy.Key{Table: haproxy.Hosts, Name: "own.test/"}
 	for _, release := range dataplaneapi.Releases() {
 		r := newAPIClientRig(t, lb, dataplaneapi.Options{Release: release})
 		r.expectServers("own_1")
-		state := r.read(reconcile.Query{All: true})
+		state := r.read(haproxy.Query{All: true})
 		r.equal("entries and certificates", 0, len(state.Entries)+len(state.Certificates))
 		r.expectEntries(nil, key)
-		contractSays(t, r.send(contractEntry(reconcile.AddEntry, key, "value"))[0], "HAProxy has no map")
+		contractSays(t, r.send(contractEntry(haproxy.AddEntry, key, "value"))[0], "HAProxy has no map")
 	}
 }
 

@@ -10,14 +10,14 @@ import (
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
-func (c *cluster) release() reconcile.Version {
+func (c *cluster) release() haproxy.Version {
 	c.t.Helper()
 	info, err := c.haproxy.Info()
 	c.must(err)
-	return reconcile.ParseVersion(info["Version"])
+	return haproxy.ParseVersion(info["Version"])
 }
 
 // setBigTasks gives the app /big the tasks from first up to last. They do not answer.

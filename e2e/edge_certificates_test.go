@@ -19,8 +19,8 @@ import (
 
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // lasting returns a certificate that ends in some days. Its key is RSA, unless bits is 0.
@@ -127,7 +127,7 @@ func TestCertificatesAtTheEdge(t *testing.T) {
 		c.deploy(webApp("/port", 10000, "HAPROXY_0_SSL_CERT", "x.pem"), 1)
 		c.deploy(webApp("/bare", 10001, "HAPROXY_0_VHOST", "bare.test,shop.test", "HAPROXY_0_REDIRECT_TO_HTTPS", "true"), 1)
 		r := c.reconcile(flags...)
-		c.equal("certificates added to those of the start", 0, r.kinds()[reconcile.OpAddCertificate])
+		c.equal("certificates added to those of the start", 0, r.kinds()[haproxy.OpAddCertificate])
 		c.equal("problems", []string{" bad-certificate", " certificate-expired", " certificate-expiring", "/bare no-certificate"}, r.codes())
 		c.expectProblem(r, "", app.BadCertificate, "weak.pem", "HAProxy refuses")
 		c.expectProblem(r, "/bare", app.NoCertificate, "bare.test")

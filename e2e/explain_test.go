@@ -13,11 +13,12 @@ import (
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 type explainedTarget struct {
 	Services   []reconcile.ServiceView
-	Operations []reconcile.Operation
+	Operations []haproxy.Operation
 	Declare    string
 }
 

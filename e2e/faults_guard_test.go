@@ -9,7 +9,7 @@ import (
 
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // guardedFleet is five apps of four tasks, so that the loss of three apps is a mass removal and that
@@ -63,7 +63,7 @@ func TestGuardHoldsReconcile(t *testing.T) {
 	expectHeld := func(servers int, args ...string) {
 		t.Helper()
 		r := f.once("reconcile", args...)
-		if held := (report{Operations: r.Held}).kinds(); r.Status != 3 || len(r.Operations) > 0 || held[reconcile.OpRemoveServer] != servers {
+		if held := (report{Operations: r.Held}).kinds(); r.Status != 3 || len(r.Operations) > 0 || held[haproxy.OpRemoveServer] != servers {
 			t.Fatalf("want exit status 3, nothing done and %d servers held, got %+v", servers, r.Outcome)
 		}
 		f.awaitWhole(0, 1, 2, 3, 4)

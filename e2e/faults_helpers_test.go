@@ -11,7 +11,7 @@ import (
 
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // drill is a cluster that things go wrong in.
@@ -95,10 +95,10 @@ func (d *drill) grow(app string) *rig.Task {
 }
 
 // logged counts the times that the sidecar has done one of some operations to a task's server.
-func (d *drill) logged(task *rig.Task, ops ...reconcile.Op) (n int) {
+func (d *drill) logged(task *rig.Task, ops ...haproxy.Op) (n int) {
 	for line := range strings.Lines(d.sidecar.Log()) {
 		var entry struct {
-			Message reconcile.Op
+			Message haproxy.Op
 			Address netip.AddrPort
 		}
 		if json.Unmarshal([]byte(line), &entry) == nil && entry.Address == task.Addr && slices.Contains(ops, entry.Message) {
@@ -112,7 +112,7 @@ func (d *drill) logged(task *rig.Task, ops ...reconcile.Op) (n int) {
 func (d *drill) expectKept(tasks ...*rig.Task) {
 	d.t.Helper()
 	for _, task := range tasks {
-		if d.logged(task, reconcile.OpRemoveServer, reconcile.OpDisableServer) > 0 {
+		if d.logged(task, haproxy.OpRemoveServer, haproxy.OpDisableServer) > 0 {
 			d.t.Fatalf("the live task %s of %s was taken out of service", task.Addr, task.App)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // failoverFaults are what a Marathon without a working leader answers.
@@ -200,7 +200,7 @@ func TestAFetchInFlightRevivesNothing(t *testing.T) {
 
 		tasks = append(tasks, d.grow("/web"))
 		d.awaitServers("web_10000", tasks...)
-		if n := d.logged(killed, reconcile.OpAddServer, reconcile.OpEnableServer); n != 1 {
+		if n := d.logged(killed, haproxy.OpAddServer, haproxy.OpEnableServer); n != 1 {
 			t.Errorf("the killed task was put into service %d times, want once", n)
 		}
 	}

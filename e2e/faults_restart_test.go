@@ -12,7 +12,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/pacer/pacer/e2e/internal/zookeeper"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // These tests are about what a pacer can know that has just started, or that shares its HAProxy.
@@ -46,7 +46,7 @@ func TestANewPacerIsAsCarefulOfZooKeeperAsTheLast(t *testing.T) {
 	server.Kill()
 	z.restart(flags...)
 	z.awaitLists(3)
-	if changed := z.logged(plain[0], reconcile.OpEnableServer) + z.logged(tasks[0], reconcile.OpSetWeight); changed > 0 {
+	if changed := z.logged(plain[0], haproxy.OpEnableServer) + z.logged(tasks[0], haproxy.OpSetWeight); changed > 0 {
 		t.Errorf("the new pacer made %d changes", changed)
 	}
 	if server := z.servers(z.backend("plain_10001"))[plain[0].Addr]; server["status"] != "MAINT" {
@@ -59,7 +59,7 @@ func TestANewPacerIsAsCarefulOfZooKeeperAsTheLast(t *testing.T) {
 	z.awaitLog(logHolding)
 	z.restart(flags...)
 	z.awaitLog("an outage that an earlier pacer saw")
-	if r := z.once("reconcile", flags...); r.Status != 3 || r.kinds()[reconcile.OpRemoveServer] > 0 {
+	if r := z.once("reconcile", flags...); r.Status != 3 || r.kinds()[haproxy.OpRemoveServer] > 0 {
 		t.Errorf("want reconcile to hold the tasks, got %+v", r.Outcome)
 	}
 	z.expectKept(tasks...)

@@ -20,7 +20,7 @@ import (
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -189,10 +189,10 @@ func TestWritersShareAWarmFolder(t *testing.T) {
 	warm, err := layout.NewWarm(dir)
 	zkMust(t, err)
 	for i := range 30 {
-		entry := reconcile.Key{Table: reconcile.Owners, Name: fmt.Sprint("web_", i)}
+		entry := haproxy.Key{Table: haproxy.Owners, Name: fmt.Sprint("web_", i)}
 		var writers errgroup.Group
 		writers.Go(func() error { return layout.Write(dir, config) })
-		writers.Go(func() error { return warm.Save(&reconcile.Snapshot{Entries: map[reconcile.Key]string{entry: "x"}}) })
+		writers.Go(func() error { return warm.Save(&haproxy.Snapshot{Entries: map[haproxy.Key]string{entry: "x"}}) })
 		zkMust(t, writers.Wait())
 		if text, err := os.ReadFile(filepath.Join(dir, layout.Map(entry.Table))); !strings.Contains(string(text), entry.Name) {
 			t.Fatalf("the last save is lost: the map has %q, error %v", text, err)

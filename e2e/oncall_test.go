@@ -14,7 +14,7 @@ import (
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // awaitCommand waits until a command that asks the sidecar exits with a status, and prints some phrases.
@@ -168,7 +168,7 @@ func TestPacerFollowsAURLAsHAProxyDoes(t *testing.T) {
 				}
 			}
 			u.Host = fmt.Sprint(host, ":", port)
-			var said struct{ Request reconcile.Request }
+			var said struct{ Request haproxy.Request }
 			_, body := s.call(http.MethodGet, "/api/v1/apps?q="+url.QueryEscape(u.String()), "")
 			c.must(json.Unmarshal([]byte(body), &said))
 

@@ -14,13 +14,13 @@ import (
 
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 const bystanderPort = 10099
 
-type opCounts = map[reconcile.Op]int
+type opCounts = map[haproxy.Op]int
 
 // fewSpares makes passes quick, and leaves HAProxy 3.4 to its dynamic backends.
 func fewSpares(line string) []string {

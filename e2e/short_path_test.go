@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 const ownRule = `
@@ -64,7 +64,7 @@ func TestTheShortPath(t *testing.T) {
 			return nil
 		})
 		c.marathon.KillTask("/web", web.ID)
-		c.equal("servers removed", 1, c.reconcile("--wait", patience.String()).kinds()[reconcile.OpRemoveServer])
+		c.equal("servers removed", 1, c.reconcile("--wait", patience.String()).kinds()[haproxy.OpRemoveServer])
 		c.equal("the servers", map[string]string(nil), c.servers(backend)[web.Addr])
 	})
 }

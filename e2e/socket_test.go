@@ -11,8 +11,8 @@ import (
 
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 const operatorsBackends = `
@@ -55,7 +55,7 @@ func orderNeverMatters(c *cluster) {
 		c.deploy(checkedApp(fmt.Sprint("/app", i), 10000+i, "HAPROXY_0_VHOST", fmt.Sprintf("host%d.test", i/2)), 3)
 	}
 	first := c.once("plan")
-	c.equal("servers to add", 18, first.kinds()[reconcile.OpAddServer])
+	c.equal("servers to add", 18, first.kinds()[haproxy.OpAddServer])
 	for range 2 {
 		c.equal("the plan", first.Stdout, c.once("plan").Stdout)
 	}
@@ -79,7 +79,7 @@ func oneReplacedTask(c *cluster) {
 	c.marathon.PutTask("/web", successor.Listing())
 	c.marathon.KillTask("/web", tasks[0].ID)
 	relay.Reset()
-	c.equal("operations", opCounts{reconcile.OpAddServer: 1, reconcile.OpRemoveServer: 1}, c.reconcile().kinds())
+	c.equal("operations", opCounts{haproxy.OpAddServer: 1, haproxy.OpRemoveServer: 1}, c.reconcile().kinds())
 	for _, command := range relay.Changes() {
 		if !strings.Contains(command, serverNameOf(successor)) && !strings.Contains(command, serverNameOf(tasks[0])) {
 			c.t.Errorf("%q concerns neither of the two servers", command)
@@ -152,7 +152,7 @@ func (c *cluster) retireBusyTask() (stream *rig.Stream, busy, other *rig.Task) {
 func drainingInOneShot(c *cluster) {
 	stream, busy, other := c.retireBusyTask()
 	for _, wait := range []string{"0s", "100ms"} {
-		isDraining := func(op reconcile.Operation) bool { return op.Draining && op.Server == serverNameOf(busy) }
+		isDraining := func(op haproxy.Operation) bool { return op.Draining && op.Server == serverNameOf(busy) }
 		if r := c.reconcile("--wait", wait); !slices.ContainsFunc(r.Operations, isDraining) {
 			c.t.Errorf("with --wait %s, the busy server is not reported as draining:\n%s", wait, r.Stdout)
 		}
@@ -161,7 +161,7 @@ func drainingInOneShot(c *cluster) {
 	c.equal("who serves", map[string]int{other.ID: 4}, c.spread(4, c.url(10000, "/")))
 
 	c.marathon.PutTask("/web", busy.Listing())
-	c.equal("operations for a task that is back", opCounts{reconcile.OpEnableServer: 1}, c.reconcile().kinds())
+	c.equal("operations for a task that is back", opCounts{haproxy.OpEnableServer: 1}, c.reconcile().kinds())
 
 	c.marathon.KillTask("/web", busy.ID)
 	waiting := make(chan report, 1)
@@ -279,7 +279,7 @@ func foreignThingsSurvive(c *cluster) {
 
 	c.equal("operations", opCounts{}, c.reconcile().kinds())
 	c.relabel("/web", "PACER_0_WEIGHT", "5")
-	c.equal("operations", opCounts{reconcile.OpSetWeight: 2}, c.reconcile().kinds())
+	c.equal("operations", opCounts{haproxy.OpSetWeight: 2}, c.reconcile().kinds())
 	c.equal("the drained server", "DRAIN", c.stat("web_10000", tasks[0], "status"))
 
 	c.deploy(webApp("/usurper", 10020, "HAPROXY_0_VHOST", "legacy.test"), 1)

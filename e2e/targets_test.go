@@ -11,8 +11,8 @@ import (
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // newAPICluster is driven through the stand-in for a release, on the HAProxy line that it came with.
@@ -87,7 +87,7 @@ func socketAgreesWithAPI(c *cluster) {
 	overAPI := *c
 	c.target = c.haproxy.Socket()
 	kinds := c.reconcile().kinds()
-	delete(kinds, reconcile.OpStartCheck)
+	delete(kinds, haproxy.OpStartCheck)
 	c.equal("operations over the socket", opCounts{}, kinds)
 	c.equal("operations over the API again", opCounts{}, overAPI.once("plan").kinds())
 	c.marathon.Delete("/web")
@@ -102,7 +102,7 @@ func shortfallsAreReportedOnce(c *cluster, api *dataplaneapi.Server, canSetWeigh
 	c.expectProblem(r, "", app.CheckUnsupported, "socket")
 	shortfalls := []app.Code{app.CheckUnsupported}
 	if canSetWeights {
-		c.equal("operations", opCounts{reconcile.OpSetWeight: 1}, r.kinds())
+		c.equal("operations", opCounts{haproxy.OpSetWeight: 1}, r.kinds())
 		c.equal("the weight", "5", c.stat("web_10000", task, "uweight"))
 	} else {
 		c.equal("operations", opCounts{}, r.kinds())

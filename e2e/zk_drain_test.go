@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/e2e/internal/rig"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 func (z *zkDrill) draining() {
@@ -44,7 +44,7 @@ func (z *zkDrill) draining() {
 	z.must(z.sidecar.Stop())
 	z.start("--zk", url)
 	z.awaitLists(2)
-	if z.logged(drained, reconcile.OpEnableServer) > 0 {
+	if z.logged(drained, haproxy.OpEnableServer) > 0 {
 		z.t.Error("the drained task was enabled")
 	}
 	expect(0, "has ended", "undrain", strings.ToUpper(drained.ID))

@@ -8,25 +8,15 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
-// Certificate is a certificate chain with its private key.
-type Certificate struct {
-	// Name is its name in HAProxy: a plain file name that changes whenever the chain does. Only the
-	// default certificate, "pacer-default.pem", keeps its name, and is on no list of pacer's.
-	Name string
-	// PEM has no blank line.
-	PEM []byte
-	// Hosts, if set, are the only names that it is served for. A "!" takes a name out of a wildcard.
-	Hosts []string
-}
-
 // CertificateSet is the content of a folder of certificates.
 type CertificateSet struct {
 	// Certificates leaves out those that others have replaced for all of their names.
-	Certificates []Certificate
+	Certificates []haproxy.Certificate
 	Problems     []app.Problem
 
 	folder certs.Folder
@@ -47,7 +37,7 @@ const (
 
 // newCertificateSet chooses among the pairs that are not refused.
 func newCertificateSet(folder certs.Folder, defaultFile string, refused map[string]string) *CertificateSet {
-	s := &CertificateSet{Certificates: []Certificate{}, folder: folder, defaultFile: defaultFile, refused: refused}
+	s := &CertificateSet{Certificates: []haproxy.Certificate{}, folder: folder, defaultFile: defaultFile, refused: refused}
 	s.choice = certs.Choose(slices.DeleteFunc(slices.Clone(folder.Pairs), func(p *certs.Pair) bool { return refused[p.Digest] != "" }))
 	if defaultFile != "" {
 		if s.fallback = folder.Find(defaultFile); s.fallback == nil {
@@ -58,7 +48,7 @@ func newCertificateSet(folder certs.Folder, defaultFile string, refused map[stri
 	}
 	for _, use := range s.choice.Uses {
 		if use.Name != "" {
-			s.Certificates = append(s.Certificates, Certificate{Name: use.Name, PEM: use.PEM, Hosts: use.Filter})
+			s.Certificates = append(s.Certificates, haproxy.Certificate{Name: use.Name, PEM: use.PEM, Hosts: use.Filter})
 		}
 		if use.Name != "" || use.Pair == s.fallback {
 			s.reportValidity(use)
@@ -222,13 +212,13 @@ func describeCertificates(s *CertificateSet, o *observed) []CertificateView {
 }
 
 // defaultCertificateKey has the digest of the default certificate.
-var defaultCertificateKey = Key{Checks, certs.DefaultKey}
+var defaultCertificateKey = haproxy.Checks.Key(certs.DefaultKey)
 
 // hasDefault reports whether HAProxy's default certificate is some pair. Both may be nil.
 func (o *observed) hasDefault(pair *certs.Pair) bool {
 	return o != nil && pair != nil && o.entries[defaultCertificateKey] == pair.Digest
 }
 
-func (s *CertificateSet) defaultCertificate() Certificate {
-	return Certificate{Name: certs.DefaultName, PEM: s.fallback.PEM}
+func (s *CertificateSet) defaultCertificate() haproxy.Certificate {
+	return haproxy.Certificate{Name: certs.DefaultName, PEM: s.fallback.PEM}
 }

@@ -21,6 +21,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -92,8 +93,8 @@ func expectedServers(h *fakeHAProxy, apps []app.App) map[string]map[netip.AddrPo
 }
 
 // expectedRoutes restates the rules of routing, with none of the planner's code.
-func expectedRoutes(h *fakeHAProxy, apps []app.App) map[Key]destination {
-	routes, scores, servers := map[Key]destination{}, map[Key]int{}, expectedServers(h, apps)
+func expectedRoutes(h *fakeHAProxy, apps []app.App) map[haproxy.Key]destination {
+	routes, scores, servers := map[haproxy.Key]destination{}, map[haproxy.Key]int{}, expectedServers(h, apps)
 	for _, a := range apps { // In order of id, so the first keeps a tie.
 		s := a.Services[0]
 		weights, isServed := servers[s.Name]
@@ -115,7 +116,7 @@ func expectedRoutes(h *fakeHAProxy, apps []app.App) map[Key]destination {
 
 func checkConverged(t *rapid.T, h *fakeHAProxy, apps []app.App) {
 	t.Helper()
-	var got map[Key]destination
+	var got map[haproxy.Key]destination
 	h.locked(func() { got = h.routes() })
 	if want := expectedRoutes(h, apps); !reflect.DeepEqual(got, want) {
 		t.Fatalf("routes lead to\n%v, want\n%v", got, want)
@@ -159,29 +160,29 @@ func TestOperationsEqualTheRealDifferences(t *testing.T) {
 			}
 			return all
 		}
-		want := map[Op]int{}
+		want := map[haproxy.Op]int{}
 		before, after := servers(from), servers(to)
 		for server, weight := range after {
 			if last, existed := before[server]; !existed {
-				want[OpAddServer]++
+				want[haproxy.OpAddServer]++
 			} else if last != weight {
-				want[OpSetWeight]++
+				want[haproxy.OpSetWeight]++
 			}
 			delete(before, server)
 		}
-		want[OpRemoveServer] = len(before)
+		want[haproxy.OpRemoveServer] = len(before)
 		lastRoutes := expectedRoutes(h, from)
 		for key, d := range expectedRoutes(h, to) {
 			if lastRoutes[key].Service != d.Service {
-				want[OpSetRoute]++
+				want[haproxy.OpSetRoute]++
 			}
 			delete(lastRoutes, key)
 		}
-		want[OpRemoveRoute] = len(lastRoutes)
+		want[haproxy.OpRemoveRoute] = len(lastRoutes)
 
 		forceApply(t, h, from...)
 		got := kinds(forceApply(t, h, to...).Operations)
-		for _, op := range []Op{OpAddServer, OpRemoveServer, OpSetWeight, OpSetRoute, OpRemoveRoute, OpEnableServer, OpDisableServer, OpStartCheck} {
+		for _, op := range []haproxy.Op{haproxy.OpAddServer, haproxy.OpRemoveServer, haproxy.OpSetWeight, haproxy.OpSetRoute, haproxy.OpRemoveRoute, haproxy.OpEnableServer, haproxy.OpDisableServer, haproxy.OpStartCheck} {
 			if got[op] != want[op] {
 				t.Fatalf("did %v, want %v", got, want)
 			}
@@ -215,7 +216,7 @@ func TestOrderNeverMatters(t *testing.T) {
 }
 
 // checkNoMisroute relies on each app's having addresses of its own.
-func checkNoMisroute(routes map[Key]destination) error {
+func checkNoMisroute(routes map[haproxy.Key]destination) error {
 	for key, d := range routes {
 		for addr := range d.Weights {
 			if !strings.HasPrefix(d.Service, fmt.Sprintf("app%d_", addr.Addr().As4()[3])) {
@@ -236,7 +237,7 @@ func TestEveryCommandLeavesASafeState(t *testing.T) {
 			mayBeOpen[app.Services[0].Name] = mayBeOpen[app.Services[0].Name] || len(app.Services[0].Allow) == 0
 		}
 		var faults []error
-		h.after = func(c Command) {
+		h.after = func(c haproxy.Command) {
 			now := h.routes()
 			faults = append(faults, checkNoMisroute(now))
 			for key, d := range now {
@@ -285,17 +286,17 @@ type turnstile struct {
 	turn chan struct{}
 }
 
-func (s turnstile) Connect(context.Context) (Session, error) { return s, nil }
+func (s turnstile) Connect(context.Context) (haproxy.Session, error) { return s, nil }
 
-func (s turnstile) Read(ctx context.Context, query Query) (State, error) {
+func (s turnstile) Read(ctx context.Context, query haproxy.Query) (haproxy.State, error) {
 	<-s.turn
 	return s.fakeHAProxy.Read(ctx, query)
 }
 
-func (s turnstile) Send(ctx context.Context, commands []Command) (results []error) {
+func (s turnstile) Send(ctx context.Context, commands []haproxy.Command) (results []error) {
 	for _, c := range commands {
 		<-s.turn
-		results = append(results, s.fakeHAProxy.Send(ctx, []Command{c})...)
+		results = append(results, s.fakeHAProxy.Send(ctx, []haproxy.Command{c})...)
 	}
 	return results
 }
@@ -309,7 +310,7 @@ func TestRacingPacersNeverMisroute(t *testing.T) {
 		h := newFake(false, 2)
 		forceApply(rt, h, from...)
 		var fault error
-		h.after = func(Command) { fault = errors.Join(fault, checkNoMisroute(h.routes())) }
+		h.after = func(haproxy.Command) { fault = errors.Join(fault, checkNoMisroute(h.routes())) }
 		synctest.Test(t, func(t *testing.T) {
 			var racers sync.WaitGroup
 			turns := []chan struct{}{make(chan struct{}), make(chan struct{})}
@@ -348,7 +349,7 @@ func TestEventsAloneReachWhatAFullPassWould(t *testing.T) {
 		order := rapid.Permutation([]int{0, 1, 2, 3}).Draw(rt, "order")
 		bystander := app.App{ID: "/bystander"}
 		synctest.Test(t, func(t *testing.T) {
-			s := startSidecar(t, Config{Targets: []Target{h}, Resync: time.Hour, Guard: Guard{MinServers: 1000}}, bystander)
+			s := startSidecar(t, Config{Targets: []haproxy.Target{h}, Resync: time.Hour, Guard: Guard{MinServers: 1000}}, bystander)
 			for _, apps := range states {
 				s.source.set(append(slices.Clone(apps), bystander)...)
 				for _, n := range order {
@@ -363,11 +364,11 @@ func TestEventsAloneReachWhatAFullPassWould(t *testing.T) {
 
 func TestAPassOfManyBatches(t *testing.T) {
 	h, apps := newFake(false, 40), appsOf(30, batchSize/10)
-	if result := forceApply(t, h, apps...); kinds(result.Operations)[OpAddServer] != h.serving() || h.serving() != 30*(batchSize/10) {
+	if result := forceApply(t, h, apps...); kinds(result.Operations)[haproxy.OpAddServer] != h.serving() || h.serving() != 30*(batchSize/10) {
 		t.Errorf("%d servers serve after %v", h.serving(), kinds(result.Operations))
 	}
-	h.refuse = DeleteServer
-	if result := tryApply(t, h, true); kinds(result.Failed)[OpRemoveServer] != 30*(batchSize/10) {
+	h.refuse = haproxy.DeleteServer
+	if result := tryApply(t, h, true); kinds(result.Failed)[haproxy.OpRemoveServer] != 30*(batchSize/10) {
 		t.Errorf("failed: %v", kinds(result.Failed))
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // fakeLiveness has drains and doubts, and announces each change.
@@ -87,7 +88,7 @@ func whoServes(h *fakeHAProxy, app app.App) (text string) {
 // applyWith makes one pass with a liveness, and returns the [whoServes] and a "?" for each problem.
 func applyWith(t *testing.T, h *fakeHAProxy, liveness app.Liveness, a app.App) string {
 	t.Helper()
-	r, _ := New(Config{Source: &fakeSource{apps: []app.App{a}}, Liveness: liveness, Targets: []Target{h}})
+	r, _ := New(Config{Source: &fakeSource{apps: []app.App{a}}, Liveness: liveness, Targets: []haproxy.Target{h}})
 	results, err := r.Apply(t.Context(), ApplyOptions{})
 	if err != nil || results[0].Err != nil {
 		t.Fatal(err, results)
@@ -166,7 +167,7 @@ func TestOnlyATaskWithTrafficTakesOverFromADrainedOne(t *testing.T) {
 		{app.Unknown, app.Failing, true, "s-?"},
 	} {
 		app := onAgents("x", "y")
-		h := filledWith(t, onAgents([]string{"x", "y"}[:1+bit(c.isOtherServed)]...))
+		h := filledWith(t, onAgents([]string{"x", "y"}[:1+haproxy.Bit(c.isOtherServed)]...))
 		app.Services[0].Tasks[0].State, app.Services[0].Tasks[1].State = c.drained, c.other
 		if got := applyWith(t, h, draining("t0"), app); got != c.want {
 			t.Errorf("%+v: got %s", c, got)
@@ -241,7 +242,7 @@ func TestDrainsOutlastRestartsWhileTheyCannotBeRead(t *testing.T) {
 
 		// Another task has started on the drained agent meanwhile.
 		a = onAgents("x", "y", "z", "x")
-		s := startSidecar(t, Config{Targets: []Target{h}, Liveness: blindToDrains()}, a)
+		s := startSidecar(t, Config{Targets: []haproxy.Target{h}, Liveness: blindToDrains()}, a)
 		expect := func(when, want string) {
 			t.Helper()
 			if got := whoServes(h, a); got != want {
@@ -274,7 +275,7 @@ func TestAServerThatIsDrainedWhenAddedIsCheckedOnlyOnceItServes(t *testing.T) {
 	h, a := newFake(true, 0), checked(onAgents("x", "y"), "/up")
 	for _, liveness := range []app.Liveness{draining("x"), draining("x"), draining()} {
 		applyWith(t, h, liveness, a)
-		if servers := h.backends["app0_10000"].Servers; len(servers) != 2 || slices.ContainsFunc(servers, func(s Server) bool { return s.Maint == s.CheckRunning }) {
+		if servers := h.backends["app0_10000"].Servers; len(servers) != 2 || slices.ContainsFunc(servers, func(s haproxy.Server) bool { return s.Maint == s.CheckRunning }) {
 			t.Errorf("the servers are %+v", servers)
 		}
 	}

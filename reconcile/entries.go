@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -21,25 +22,25 @@ var (
 )
 
 // routeKey returns the address of a match's entry.
-func routeKey(m route.Match) Key {
+func routeKey(m route.Match) haproxy.Key {
 	switch {
 	case m.IsByHost():
-		return Key{Hosts, m.Key()}
+		return haproxy.Hosts.Key(m.Key())
 	case m.IsByPort():
-		return Key{Ports, m.Key()}
+		return haproxy.Ports.Key(m.Key())
 	default:
-		return Key{AppIDs, m.Key()}
+		return haproxy.AppIDs.Key(m.Key())
 	}
 }
 
 // matchOf is the inverse of routeKey. It returns the zero match for a key of another table.
-func matchOf(key Key) route.Match {
+func matchOf(key haproxy.Key) route.Match {
 	switch key.Table {
-	case Hosts:
+	case haproxy.Hosts:
 		return route.ParseHostKey(key.Name)
-	case Ports:
+	case haproxy.Ports:
 		return route.ParsePortKey(key.Name)
-	case AppIDs:
+	case haproxy.AppIDs:
 		return route.ParseAppIDKey(key.Name)
 	default:
 		return route.Match{}
@@ -61,7 +62,9 @@ func routeValue(service string, r route.Route) string {
 	return v.String()
 }
 
-func isRouteTable(table Table) bool { return table == Hosts || table == Ports || table == AppIDs }
+func isRouteTable(table haproxy.Table) bool {
+	return table == haproxy.Hosts || table == haproxy.Ports || table == haproxy.AppIDs
+}
 
 // closedPrefix goes before the service in the value of a closed route on format 1. That format reads
 // no rule of a route, but answers 503 for a service that it does not know.
@@ -97,7 +100,9 @@ func checkValue(path, host string) string {
 }
 
 // serverCheckKey names the entry that gives one server another check request than its backend's.
-func serverCheckKey(backend, server string) Key { return Key{Checks, backend + "/" + server} }
+func serverCheckKey(backend, server string) haproxy.Key {
+	return haproxy.Checks.Key(backend + "/" + server)
+}
 
 // serverCheckValue adds to a [checkValue] the service, which the name of a spare backend does not tell.
 func serverCheckValue(request, service string) string {
@@ -115,19 +120,19 @@ func flagField(on bool) string {
 
 // allowKeys spells address ranges as prefixes of an IPv6 address in hexadecimal. A range that ends
 // inside a digit takes a key for each value of that digit.
-func allowKeys(service string, ranges []netip.Prefix) []Key {
+func allowKeys(service string, ranges []netip.Prefix) []haproxy.Key {
 	const hexDigits = "0123456789ABCDEF"
-	keys, name := make([]Key, 0, countAllowKeys(ranges)), []byte(service+"/")
+	keys, name := make([]haproxy.Key, 0, countAllowKeys(ranges)), []byte(service+"/")
 	for _, prefix := range ranges {
 		address, digits := prefix.Masked().Addr().As16(), (prefix.Bits()+128-prefix.Addr().BitLen()+3)/4
 		name = name[:len(service)+1]
 		for i := range digits {
 			name = append(name, hexDigits[address[i/2]>>(4-i%2*4)&15])
 		}
-		keys = append(keys, Key{Allow, string(name)})
+		keys = append(keys, haproxy.Allow.Key(string(name)))
 		for range keysOfRange(prefix) - 1 {
 			name[len(name)-1] = hexDigits[strings.IndexByte(hexDigits, name[len(name)-1])+1]
-			keys = append(keys, Key{Allow, string(name)})
+			keys = append(keys, haproxy.Allow.Key(string(name)))
 		}
 	}
 	return keys
@@ -143,7 +148,7 @@ func countAllowKeys(ranges []netip.Prefix) (count int) {
 }
 
 // allowedRange is the inverse of allowKeys, for one key.
-func allowedRange(key Key) (netip.Prefix, bool) {
+func allowedRange(key haproxy.Key) (netip.Prefix, bool) {
 	_, digits, _ := strings.Cut(key.Name, "/")
 	address, err := hex.DecodeString(digits + strings.Repeat("0", max(0, 32-len(digits))))
 	addr, _ := netip.AddrFromSlice(address)
@@ -154,32 +159,32 @@ func allowedRange(key Key) (netip.Prefix, bool) {
 var (
 	// FilledKey is there once HAProxy has been filled. It is saved with the warm state, so an HAProxy that
 	// starts from that has it too.
-	FilledKey = Key{Checks, "pacer/filled"}
+	FilledKey = haproxy.Checks.Key("pacer/filled")
 	// PartsKey is there while any route matches a part of a host name. Without it, requests skip those lookups.
-	PartsKey = Key{Checks, "pacer/host-parts"}
+	PartsKey = haproxy.Checks.Key("pacer/host-parts")
 	// graceKey has the Unix time at which the grace period after an outage of ZooKeeper ends.
-	graceKey = Key{Checks, "pacer/grace"}
+	graceKey = haproxy.Checks.Key("pacer/grace")
 )
 
 // serviceOf returns the service that an entry belongs to, or "" if the entry is not pacer's.
-func serviceOf(key Key, value string) string {
+func serviceOf(key haproxy.Key, value string) string {
 	var service string
 	switch key.Table {
-	case Services:
+	case haproxy.Services:
 		service = key.Name
-	case Checks:
+	case haproxy.Checks:
 		service, _, _ = strings.Cut(key.Name, "/")
 		service = cmp.Or(entry.Check.Service.Of(value), service)
-	case Allow:
+	case haproxy.Allow:
 		service, _, _ = strings.Cut(key.Name, "/")
-	case Owners, Hosts, Ports, AppIDs:
+	case haproxy.Owners, haproxy.Hosts, haproxy.Ports, haproxy.AppIDs:
 		if name, _, isOurs := strings.Cut(value, "|"); isOurs {
 			service = name
 		}
 		if strings.HasPrefix(service, closedPrefix) && entry.Route.Access.Of(value) == accessWords[route.Closed] {
 			service = service[len(closedPrefix):]
 		}
-	case Layout:
+	case haproxy.Layout:
 	}
 	if !app.IsServiceName(service) {
 		return ""

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -20,7 +21,7 @@ func ExampleReconciler_Plan() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	reconciler, err := reconcile.New(reconcile.Config{Source: source, Targets: []reconcile.Target{layout.Empty()}})
+	reconciler, err := reconcile.New(reconcile.Config{Source: source, Targets: []haproxy.Target{layout.Empty()}})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -16,7 +17,7 @@ import (
 // all earlier ones.
 const LayoutFormat = "2"
 
-// facts is what a configuration says about itself in the [Layout] table.
+// facts is what a configuration says about itself in the [haproxy.Layout] table.
 type facts struct {
 	format  string
 	dynamic bool
@@ -36,8 +37,8 @@ type facts struct {
 }
 
 // readFacts returns nil for a configuration that pacer did not write.
-func readFacts(state State) (*facts, error) {
-	get := func(name string) string { return state.Entries[Key{Layout, name}] }
+func readFacts(state haproxy.State) (*facts, error) {
+	get := func(name string) string { return state.Entries[haproxy.Layout.Key(name)] }
 	number := func(name string) int {
 		n, _ := strconv.Atoi(get(name))
 		return n

@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 )
 
@@ -24,45 +25,45 @@ type fakeHAProxy struct {
 	// serverChecks gives the next process a configuration in which a server can have its own check request.
 	serverChecks bool
 	spares       int
-	declared     map[string]Backend
-	can          Abilities
+	declared     map[string]haproxy.Backend
+	can          haproxy.Abilities
 
 	version string
 
 	*fakeProcess
 	starts  int
 	down    bool
-	sent    []Command
-	queries []Query
+	sent    []haproxy.Command
+	queries []haproxy.Query
 
-	refuse Verb
+	refuse haproxy.Verb
 	// refuseCertificate is part of the name of one that cannot be added.
 	refuseCertificate string
 	// before runs ahead of each command and read, with no lock held, and may fail it.
 	before func() error
 	// after runs under the lock once a command has taken effect.
-	after func(Command)
+	after func(haproxy.Command)
 }
 
 // fakeProcess is one start of a fakeHAProxy.
 type fakeProcess struct {
 	id           string
-	backends     map[string]Backend
-	entries      map[Key]string
+	backends     map[string]haproxy.Backend
+	entries      map[haproxy.Key]string
 	certificates []string
 	// busy names the servers that have connections, and specs has the options that each was made with.
 	busy  map[string]bool
-	specs map[serverKey]ServerSpec
+	specs map[serverKey]haproxy.ServerSpec
 	// lingers is set for a process that a reload has replaced. It still takes commands on old sessions.
 	lingers bool
 }
 
 func newFake(dynamic bool, spares int, declared ...string) *fakeHAProxy {
-	h := &fakeHAProxy{dynamic: dynamic, spares: spares, declared: map[string]Backend{}, can: Abilities{
+	h := &fakeHAProxy{dynamic: dynamic, spares: spares, declared: map[string]haproxy.Backend{}, can: haproxy.Abilities{
 		AddBackends: dynamic, AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true, Cookies: true, CutSessions: true, Certificates: true,
 	}}
 	for _, name := range declared {
-		h.declared[name] = Backend{Mode: app.HTTP, Balance: app.RoundRobin}
+		h.declared[name] = haproxy.Backend{Mode: app.HTTP, Balance: app.RoundRobin}
 	}
 	h.restart()
 	return h
@@ -84,17 +85,17 @@ func (h *fakeHAProxy) restart() {
 	defer h.mu.Unlock()
 	h.starts++
 	h.fakeProcess = &fakeProcess{
-		id: strconv.Itoa(h.starts), backends: maps.Clone(h.declared), entries: map[Key]string{}, busy: map[string]bool{}, specs: map[serverKey]ServerSpec{},
+		id: strconv.Itoa(h.starts), backends: maps.Clone(h.declared), entries: map[haproxy.Key]string{}, busy: map[string]bool{}, specs: map[serverKey]haproxy.ServerSpec{},
 	}
 	for name, value := range map[string]string{
 		"format": LayoutFormat, "dynamic": strconv.FormatBool(h.dynamic), "bind": "0.0.0.0", "service-ports": "10000-10100",
 		"http-port": "80", "https-port": "443", "app-id-port": "9091", "server-checks": strconv.FormatBool(h.serverChecks),
 	} {
-		h.entries[Key{Layout, name}] = value
+		h.entries[haproxy.Layout.Key(name)] = value
 	}
 	for _, profile := range app.Profiles() {
 		for n := 1; n <= h.spares; n++ {
-			h.backends[SpareName(profile, n)] = Backend{Mode: profile.Mode, Balance: profile.Balance}
+			h.backends[haproxy.SpareName(profile, n)] = haproxy.Backend{Mode: profile.Mode, Balance: profile.Balance}
 		}
 	}
 }
@@ -107,22 +108,24 @@ type fakeSession struct {
 	process *fakeProcess
 }
 
-func (h *fakeHAProxy) Connect(context.Context) (Session, error) {
+func (h *fakeHAProxy) Connect(context.Context) (haproxy.Session, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return fakeSession{h, h.fakeProcess}, nil
 }
 
-func (s fakeSession) Read(_ context.Context, query Query) (State, error) {
+func (s fakeSession) Read(_ context.Context, query haproxy.Query) (haproxy.State, error) {
 	return s.read(s.process, query)
 }
-func (s fakeSession) Send(_ context.Context, commands []Command) []error {
+func (s fakeSession) Send(_ context.Context, commands []haproxy.Command) []error {
 	return s.send(s.process, commands)
 }
 
 // The fake is also a session itself, which reaches whichever process serves, as the Data Plane API does.
-func (h *fakeHAProxy) Read(_ context.Context, query Query) (State, error) { return h.read(nil, query) }
-func (h *fakeHAProxy) Send(_ context.Context, commands []Command) []error {
+func (h *fakeHAProxy) Read(_ context.Context, query haproxy.Query) (haproxy.State, error) {
+	return h.read(nil, query)
+}
+func (h *fakeHAProxy) Send(_ context.Context, commands []haproxy.Command) []error {
 	return h.send(nil, commands)
 }
 func (h *fakeHAProxy) Close() error { return nil }
@@ -136,26 +139,26 @@ func (h *fakeHAProxy) hook() error {
 
 var errGone = errors.New("the process has gone")
 
-func (h *fakeHAProxy) read(from *fakeProcess, query Query) (State, error) {
+func (h *fakeHAProxy) read(from *fakeProcess, query haproxy.Query) (haproxy.State, error) {
 	if err := h.hook(); err != nil {
-		return State{}, err
+		return haproxy.State{}, err
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch {
 	case h.down:
-		return State{}, errors.New("HAProxy is down")
+		return haproxy.State{}, errors.New("HAProxy is down")
 	case from != nil && from != h.fakeProcess:
-		return State{}, errGone
+		return haproxy.State{}, errGone
 	}
 	h.queries = append(h.queries, query)
-	state := State{Process: Process{ID: h.id, Version: h.version, Can: h.can}, Backends: map[string]Backend{}, Entries: map[Key]string{}}
+	state := haproxy.State{Process: haproxy.Process{ID: h.id, Version: h.version, Can: h.can}, Backends: map[string]haproxy.Backend{}, Entries: map[haproxy.Key]string{}}
 	for name, backend := range h.backends {
 		backend.Servers = slices.Clone(backend.Servers)
 		if query.All || slices.Contains(query.Backends, name) {
 			state.Backends[name] = backend
 		} else if slices.Contains(query.Servers, name) {
-			state.Backends[name] = Backend{Servers: backend.Servers}
+			state.Backends[name] = haproxy.Backend{Servers: backend.Servers}
 		}
 	}
 	for _, key := range query.Entries {
@@ -170,7 +173,7 @@ func (h *fakeHAProxy) read(from *fakeProcess, query Query) (State, error) {
 	return state, nil
 }
 
-func (h *fakeHAProxy) send(to *fakeProcess, commands []Command) []error {
+func (h *fakeHAProxy) send(to *fakeProcess, commands []haproxy.Command) []error {
 	results := make([]error, len(commands))
 	for i, c := range commands {
 		if results[i] = h.hook(); results[i] != nil {
@@ -180,7 +183,7 @@ func (h *fakeHAProxy) send(to *fakeProcess, commands []Command) []error {
 			process := cmp.Or(to, h.fakeProcess)
 			if h.sent = append(h.sent, c); process != h.fakeProcess && !process.lingers {
 				results[i] = errGone
-			} else if c.Verb == AddCertificate && h.refuseCertificate != "" && strings.Contains(c.Certificate.Name, h.refuseCertificate) {
+			} else if c.Verb == haproxy.AddCertificate && h.refuseCertificate != "" && strings.Contains(c.Certificate.Name, h.refuseCertificate) {
 				results[i] = certs.Refusal("key too small")
 			} else if results[i] = (fakeCommands{h.can, h.refuse, process}).do(c); results[i] == nil && h.after != nil {
 				h.after(c)
@@ -192,12 +195,12 @@ func (h *fakeHAProxy) send(to *fakeProcess, commands []Command) []error {
 
 // fakeCommands runs commands in one process.
 type fakeCommands struct {
-	can    Abilities
-	refuse Verb
+	can    haproxy.Abilities
+	refuse haproxy.Verb
 	*fakeProcess
 }
 
-func (h fakeCommands) do(c Command) error {
+func (h fakeCommands) do(c haproxy.Command) error {
 	backend, hasBackend := h.backends[c.Backend]
 	_, hasEntry := h.entries[c.Key]
 	switch {
@@ -205,37 +208,37 @@ func (h fakeCommands) do(c Command) error {
 		return errors.New("refused")
 	case c.Server != nil:
 		return h.doServer(c)
-	case c.Verb == AddCertificate:
+	case c.Verb == haproxy.AddCertificate:
 		if !slices.Contains(h.certificates, c.Certificate.Name) {
 			h.certificates = append(h.certificates, c.Certificate.Name)
 		}
-	case c.Verb == DeleteCertificate:
+	case c.Verb == haproxy.DeleteCertificate:
 		h.certificates = slices.DeleteFunc(h.certificates, func(name string) bool { return name == c.Certificate.Name })
-	case c.Verb == AddEntry && !hasEntry, c.Verb == SetEntry && hasEntry:
+	case c.Verb == haproxy.AddEntry && !hasEntry, c.Verb == haproxy.SetEntry && hasEntry:
 		h.entries[c.Key] = c.Value
-	case c.Verb == DeleteEntry:
+	case c.Verb == haproxy.DeleteEntry:
 		delete(h.entries, c.Key)
-	case c.Verb == AddBackend && !hasBackend && h.can.AddBackends:
-		h.backends[c.Backend] = Backend{Mode: c.Profile.Mode, Balance: c.Profile.Balance, Unpublished: true}
-	case hasBackend && (c.Verb == PublishBackend || c.Verb == UnpublishBackend):
-		backend.Unpublished = c.Verb == UnpublishBackend
+	case c.Verb == haproxy.AddBackend && !hasBackend && h.can.AddBackends:
+		h.backends[c.Backend] = haproxy.Backend{Mode: c.Profile.Mode, Balance: c.Profile.Balance, Unpublished: true}
+	case hasBackend && (c.Verb == haproxy.PublishBackend || c.Verb == haproxy.UnpublishBackend):
+		backend.Unpublished = c.Verb == haproxy.UnpublishBackend
 		h.backends[c.Backend] = backend
-	case c.Verb == DeleteBackend && (!hasBackend || backend.Unpublished && len(backend.Servers) == 0):
+	case c.Verb == haproxy.DeleteBackend && (!hasBackend || backend.Unpublished && len(backend.Servers) == 0):
 		delete(h.backends, c.Backend)
-	case c.Verb == AddEntry, c.Verb == AddBackend && hasBackend, c.Verb == UnpublishBackend:
+	case c.Verb == haproxy.AddEntry, c.Verb == haproxy.AddBackend && hasBackend, c.Verb == haproxy.UnpublishBackend:
 	default:
 		return fmt.Errorf("refused: %s", c.Verb)
 	}
 	return nil
 }
 
-func (h fakeCommands) doServer(c Command) error {
+func (h fakeCommands) doServer(c haproxy.Command) error {
 	backend, hasBackend := h.backends[c.Backend]
-	at := slices.IndexFunc(backend.Servers, func(s Server) bool { return s.Name == c.Server.Name })
+	at := slices.IndexFunc(backend.Servers, func(s haproxy.Server) bool { return s.Name == c.Server.Name })
 	switch {
-	case c.Verb == AddServer && hasBackend:
+	case c.Verb == haproxy.AddServer && hasBackend:
 		if at < 0 {
-			server := Server{Name: c.Server.Name, Addr: c.Server.Addr, ID: c.Server.ID, Weight: 1, Maint: true, CheckStopped: c.Server.Check != nil}
+			server := haproxy.Server{Name: c.Server.Name, Addr: c.Server.Addr, ID: c.Server.ID, Weight: 1, Maint: true, CheckStopped: c.Server.Check != nil}
 			if h.can.AddOptions {
 				server.Weight = c.Server.Weight
 			}
@@ -244,21 +247,21 @@ func (h fakeCommands) doServer(c Command) error {
 			}
 			backend.Servers, h.specs[serverKey{c.Backend, server.Name}] = append(backend.Servers, server), *c.Server
 		}
-	case at < 0 && (c.Verb == DisableServer || c.Verb == DeleteServer || c.Verb == CutSessions):
+	case at < 0 && (c.Verb == haproxy.DisableServer || c.Verb == haproxy.DeleteServer || c.Verb == haproxy.CutSessions):
 		return nil
 	case at < 0:
 		return errors.New("no such server")
-	case c.Verb == EnableServer || c.Verb == DisableServer:
-		backend.Servers[at].Maint = c.Verb == DisableServer
-	case (c.Verb == StartCheck && h.can.StartChecks || c.Verb == StopCheck && h.can.StopChecks) && (backend.Servers[at].CheckStopped || backend.Servers[at].CheckRunning):
-		backend.Servers[at].CheckRunning, backend.Servers[at].CheckStopped, backend.Servers[at].Down = c.Verb == StartCheck, c.Verb == StopCheck, false
-	case c.Verb == SetWeight && h.can.SetWeights:
+	case c.Verb == haproxy.EnableServer || c.Verb == haproxy.DisableServer:
+		backend.Servers[at].Maint = c.Verb == haproxy.DisableServer
+	case (c.Verb == haproxy.StartCheck && h.can.StartChecks || c.Verb == haproxy.StopCheck && h.can.StopChecks) && (backend.Servers[at].CheckStopped || backend.Servers[at].CheckRunning):
+		backend.Servers[at].CheckRunning, backend.Servers[at].CheckStopped, backend.Servers[at].Down = c.Verb == haproxy.StartCheck, c.Verb == haproxy.StopCheck, false
+	case c.Verb == haproxy.SetWeight && h.can.SetWeights:
 		backend.Servers[at].Weight = c.Server.Weight
-	case c.Verb == CutSessions:
+	case c.Verb == haproxy.CutSessions:
 		delete(h.busy, c.Server.Name)
-	case c.Verb == DeleteServer && backend.Servers[at].Maint && h.busy[c.Server.Name]:
-		return ErrBusy
-	case c.Verb == DeleteServer && backend.Servers[at].Maint:
+	case c.Verb == haproxy.DeleteServer && backend.Servers[at].Maint && h.busy[c.Server.Name]:
+		return haproxy.ErrBusy
+	case c.Verb == haproxy.DeleteServer && backend.Servers[at].Maint:
 		backend.Servers = slices.Delete(backend.Servers, at, at+1)
 	default:
 		return fmt.Errorf("refused: %s", c.Verb)
@@ -280,19 +283,19 @@ func firstField(value string) string {
 }
 
 // routes follows every route as the configuration's rules do. The caller holds the lock.
-func (h *fakeHAProxy) routes() map[Key]destination {
-	routes := map[Key]destination{}
+func (h *fakeHAProxy) routes() map[haproxy.Key]destination {
+	routes := map[haproxy.Key]destination{}
 	for key, value := range h.entries {
 		if !isRouteTable(key.Table) {
 			continue
 		}
 		d := destination{Service: firstField(value), Weights: map[netip.AddrPort]int{}}
-		settings := strings.Split(h.entries[Key{Services, d.Service}]+"|open", "|")
+		settings := strings.Split(h.entries[haproxy.Services.Key(d.Service)]+"|open", "|")
 		d.Restricted = settings[1] != "open"
 		backend := h.backends[settings[0]]
-		isLost := strings.HasPrefix(settings[0], SparePrefix) && firstField(h.entries[Key{Owners, settings[0]}]) != d.Service
+		isLost := strings.HasPrefix(settings[0], haproxy.SparePrefix) && firstField(h.entries[haproxy.Owners.Key(settings[0])]) != d.Service
 		for _, server := range backend.Servers {
-			if !server.Maint && !backend.Unpublished && !isLost && (h.entries[Key{Layout, "format"}] == "1" || !strings.HasSuffix(value, "|closed")) {
+			if !server.Maint && !backend.Unpublished && !isLost && (h.entries[haproxy.Layout.Key("format")] == "1" || !strings.HasSuffix(value, "|closed")) {
 				d.Weights[server.Addr] = server.Weight
 			}
 		}

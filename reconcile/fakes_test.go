@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -114,9 +115,9 @@ type failer interface {
 	Fatalf(format string, args ...any)
 }
 
-func runOnce(t failer, h Target, apps []app.App, do func(*Reconciler) ([]Result, error)) Result {
+func runOnce(t failer, h haproxy.Target, apps []app.App, do func(*Reconciler) ([]Result, error)) Result {
 	t.Helper()
-	r, err := New(Config{Source: &fakeSource{apps: apps}, Targets: []Target{h}})
+	r, err := New(Config{Source: &fakeSource{apps: apps}, Targets: []haproxy.Target{h}})
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
@@ -127,19 +128,19 @@ func runOnce(t failer, h Target, apps []app.App, do func(*Reconciler) ([]Result,
 	return results[0]
 }
 
-func planOnce(t failer, h Target, apps ...app.App) Result {
+func planOnce(t failer, h haproxy.Target, apps ...app.App) Result {
 	t.Helper()
 	return runOnce(t, h, apps, func(r *Reconciler) ([]Result, error) { return r.Plan(context.Background()) })
 }
 
-func tryApply(t failer, h Target, force bool, apps ...app.App) Result {
+func tryApply(t failer, h haproxy.Target, force bool, apps ...app.App) Result {
 	t.Helper()
 	return runOnce(t, h, apps, func(r *Reconciler) ([]Result, error) {
 		return r.Apply(context.Background(), ApplyOptions{Force: force})
 	})
 }
 
-func forceApply(t failer, h Target, apps ...app.App) Result {
+func forceApply(t failer, h haproxy.Target, apps ...app.App) Result {
 	t.Helper()
 	result := tryApply(t, h, true, apps...)
 	if result.Err != nil {
@@ -148,8 +149,8 @@ func forceApply(t failer, h Target, apps ...app.App) Result {
 	return result
 }
 
-func kinds(ops []Operation) map[Op]int {
-	counts := map[Op]int{}
+func kinds(ops []haproxy.Operation) map[haproxy.Op]int {
+	counts := map[haproxy.Op]int{}
 	for _, op := range ops {
 		counts[op.Op]++
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -44,7 +45,7 @@ type netLoss struct {
 type holds map[string]map[netip.AddrPort]*hold
 
 type hold struct {
-	server *ServerSpec
+	server *haproxy.ServerSpec
 	reason string
 	// since is when the sources began to ask for the removal. It is zero unless time can confirm that.
 	since time.Time
@@ -97,29 +98,29 @@ func (g *guard) filter(p plan, s situation) (plan, holds, []*change) {
 	if len(past.held) == 0 {
 		return p, nil, nil
 	}
-	omitted := make(map[Operation]*change, len(p.changes))
+	omitted := make(map[haproxy.Operation]*change, len(p.changes))
 	for _, c := range p.changes {
-		omitted[c.identity()] = c
+		omitted[c.Identity()] = c
 	}
 	kept := diff(s.desired, s.observed, s.scope, past)
 	for _, c := range kept.changes {
 		// A held server that is drained needs no more hold, as the next pass finds.
-		if c.Op == OpDisableServer && past.held[c.Service][c.server.Addr] != nil {
+		if c.Op == haproxy.OpDisableServer && past.held[c.Service][c.server.Addr] != nil {
 			lazy.Set(&kept.expiries, c.Service, s.now)
 		}
-		switch judged := omitted[c.identity()]; {
+		switch judged := omitted[c.Identity()]; {
 		case judged == nil || c.server != nil && past.held[c.Service][c.server.Addr] != nil:
 			c.loss = lossNone
 			continue
-		case c.Op == OpRemoveServer:
+		case c.Op == haproxy.OpRemoveServer:
 			c.Reason, c.loss, c.urgent, c.mayAnswer = judged.Reason, judged.loss, judged.urgent, judged.mayAnswer
 		}
-		delete(omitted, c.identity())
+		delete(omitted, c.Identity())
 	}
 	var held []*change
 	for _, c := range p.changes {
 		reason := past.held.reason(cmp.Or(c.holder, c.Service), c.address())
-		if omitted[c.identity()] != nil && reason != "" && (c.holder != "" || strings.HasPrefix(string(c.Op), "remove-")) {
+		if omitted[c.Identity()] != nil && reason != "" && (c.holder != "" || strings.HasPrefix(string(c.Op), "remove-")) {
 			c.Reason, held = reason, append(held, c)
 		}
 	}

@@ -5,12 +5,13 @@ import (
 	"net/netip"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // keptServer is a server that stays though the source does not vouch for its task.
 type keptServer struct {
 	service string
-	*ServerSpec
+	*haproxy.ServerSpec
 }
 
 // liveTasks yields the tasks that are known to have their addresses, each with its app's prefix.
@@ -59,7 +60,7 @@ func reassigned(held []keptServer, services map[string]*service, apps map[string
 	for prefix, task := range liveTasks(services, apps) {
 		for _, server := range book[task.Addr] {
 			// A host that was not looked up is known by the name that it gives a server.
-			isThere := task.Addr.IsValid() || (Server{Name: server.Name, Addr: server.Addr}).isNamedAfter(task.Host)
+			isThere := task.Addr.IsValid() || (haproxy.Server{Name: server.Name, Addr: server.Addr}).IsNamedAfter(task.Host)
 			if isThere && prefix != app.Prefix(server.service) {
 				found[server] = true
 			}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // minCertificates is the fewest whose removal can be a mass removal.
@@ -20,11 +21,11 @@ func (g *guard) judgeCertificates(s *situation) string {
 	}
 	has := make(map[string]bool, len(set.Certificates))
 	for _, certificate := range set.Certificates {
-		has[certificateFile(certificate.Name)] = true
+		has[haproxy.CertificateFile(certificate.Name)] = true
 	}
 	files, gone := map[string]bool{}, 0
 	for _, name := range knownCertificates(s.observed, s.past.memory) {
-		if file := certificateFile(name); !files[file] {
+		if file := haproxy.CertificateFile(name); !files[file] {
 			files[file] = true
 			if !has[file] && set.hasLost(name) {
 				gone++

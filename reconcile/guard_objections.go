@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
@@ -52,7 +53,7 @@ const (
 // removal names what an operation takes away: a server, a certificate, or else the service itself.
 type removal struct{ service, address, certificate string }
 
-func removalOf(op Operation) removal { return removal{op.Service, op.Address, op.Certificate} }
+func removalOf(op haproxy.Operation) removal { return removal{op.Service, op.Address, op.Certificate} }
 
 func (g *guard) forces(c *change) bool { return g.force || g.released[removalOf(c.Operation)] }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // from gives an app's service an origin.
@@ -29,7 +30,7 @@ func TestAnotherGroupsAppsAreHeldUntilTheyAreReleased(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			first, second := from(appOf(0, 2), false, groups[0]), from(appOf(1, 2), false, groups[1])
 			h := filledWith(t, first, outside(second))
-			s := startSidecar(t, Config{Targets: []Target{h}, Groups: groups[1:]}, outside(first), second)
+			s := startSidecar(t, Config{Targets: []haproxy.Target{h}, Groups: groups[1:]}, outside(first), second)
 			h.restart()
 			s.after(time.Hour)
 			s.wantServing(4, "after an hour")
@@ -47,7 +48,7 @@ func TestAnotherGroupsAppStillGetsItsNewRules(t *testing.T) {
 	for want, rule := range map[string]func(*app.Service){"restricted": withAllowList, "closed": withPassword} {
 		synctest.Test(t, func(t *testing.T) {
 			inner := from(appOf(0, 2), false, "internal")
-			s := startSidecar(t, Config{Targets: []Target{filledWith(t, inner)}, Groups: []string{"external"}}, outside(inner), appOf(1, 1))
+			s := startSidecar(t, Config{Targets: []haproxy.Target{filledWith(t, inner)}, Groups: []string{"external"}}, outside(inner), appOf(1, 1))
 			ruled := outside(inner)
 			ruled.ForeignRules = []app.Service{{Name: "app0_10000"}}
 			rule(&ruled.ForeignRules[0])
@@ -74,7 +75,7 @@ func TestANewPacerRemovesWhatIsItsOwnOrNobodys(t *testing.T) {
 		"it serves all groups":            {internal, []string{app.AnyGroup}, []app.App{{ID: internal.ID}}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			s := startSidecar(t, Config{Targets: []Target{filledWith(t, test.had)}, Groups: test.groups}, append(test.listed, appOf(1, 1))...)
+			s := startSidecar(t, Config{Targets: []haproxy.Target{filledWith(t, test.had)}, Groups: test.groups}, append(test.listed, appOf(1, 1))...)
 			s.wantServing(1, name)
 			if _, isLeft := s.haproxy.entries[originKey("app0_10000")]; isLeft {
 				t.Errorf("%s: its entry is left", name)
@@ -95,12 +96,12 @@ func TestPodsStayWhileTheyCannotBeListedAndAppsGoOn(t *testing.T) {
 				if isFresh {
 					fail()
 				}
-				s := startSidecar(t, Config{Targets: []Target{filledWith(t, before...)}, Source: source})
+				s := startSidecar(t, Config{Targets: []haproxy.Target{filledWith(t, before...)}, Source: source})
 				source.locked(fail)
 				s.announce("")
 				s.after(time.Hour)
 				// A new pacer cannot rely on the record of which are pods, as the one before it may have kept none.
-				want := 2 + 1 + 4 + int(bit(isFresh && !mayHaveNoPods))
+				want := 2 + 1 + 4 + int(haproxy.Bit(isFresh && !mayHaveNoPods))
 				s.wantServing(want, fmt.Sprint("refused ", mayHaveNoPods, ", fresh ", isFresh))
 				s.haproxy.restart()
 				s.after(5 * time.Second)
@@ -139,7 +140,7 @@ func TestAListWithNoTaskAtAllIsHeldHoweverSmall(t *testing.T) {
 		"the guard is off":        {Guard{MinServers: 10, Fraction: 1}, asking(3, appsOf(3, 0)...), 0},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			s := startSidecar(t, Config{Targets: []Target{filledWith(t, appsOf(3, 3)...)}, Guard: test.guard}, test.to...)
+			s := startSidecar(t, Config{Targets: []haproxy.Target{filledWith(t, appsOf(3, 3)...)}, Guard: test.guard}, test.to...)
 			s.after(25 * time.Second)
 			s.wantServing(test.left, name)
 			s.after(15 * time.Second)
@@ -151,7 +152,7 @@ func TestAListWithNoTaskAtAllIsHeldHoweverSmall(t *testing.T) {
 func TestARegistryThatANewPacerFindsEmptyMustBeConfirmed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		unregistered := withState(unjudged(appOf(0, 2), app.LivenessUnproven), app.Missing, 0)
-		s := startSidecar(t, Config{Targets: []Target{filledWith(t, appsOf(2, 2)...)}}, unregistered, appOf(1, 2))
+		s := startSidecar(t, Config{Targets: []haproxy.Target{filledWith(t, appsOf(2, 2)...)}}, unregistered, appOf(1, 2))
 		s.after(25 * time.Second)
 		s.wantServing(4, "at first")
 		s.after(15 * time.Second)
@@ -264,16 +265,16 @@ func TestAMassRemovalOfCertificatesIsHeld(t *testing.T) {
 func TestTheGracePeriodOutlastsRestarts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h, unregistered := filledWith(t, appOf(0, 3)), withState(appOf(0, 3), app.Missing, 0)
-		first := startSidecar(t, Config{Targets: []Target{h}, Liveness: &fakeLiveness{doubt: "recovering", graceEnd: time.Now().Add(time.Minute)}}, unregistered)
+		first := startSidecar(t, Config{Targets: []haproxy.Target{h}, Liveness: &fakeLiveness{doubt: "recovering", graceEnd: time.Now().Add(time.Minute)}}, unregistered)
 		first.stop()
 		if held := tryApply(t, h, false, unregistered).Held; len(held) != 3 {
 			t.Errorf("one pass holds %+v", held)
 		}
-		second := startSidecar(t, Config{Targets: []Target{h}}, unregistered)
+		second := startSidecar(t, Config{Targets: []haproxy.Target{h}}, unregistered)
 		h.restart()
 		second.after(time.Second)
 		second.stop()
-		s := startSidecar(t, Config{Targets: []Target{h}}, unregistered)
+		s := startSidecar(t, Config{Targets: []haproxy.Target{h}}, unregistered)
 		s.after(50 * time.Second)
 		if s.wantServing(3, "in the grace period"); s.Status().Doubt == "" {
 			t.Error("the status shows no doubt")
@@ -303,16 +304,16 @@ func TestAServerThatAnotherPacerIsAddingIsReplacedBeforeItGoes(t *testing.T) {
 	h, a := newFake(true, 0), appOf(0, 1)
 	forceApply(t, h, a)
 	// The other pacer has put the server back with no check, and has yet to bind its backend.
-	delete(h.entries, Key{Services, "app0_10000"})
+	delete(h.entries, haproxy.Services.Key("app0_10000"))
 	a.Services[0].Tasks[0].Check = &app.Check{Interval: time.Second, Fall: 2}
-	h.after = func(c Command) {
+	h.after = func(c haproxy.Command) {
 		servers := h.backends["app0_10000"].Servers
-		enabled := slices.DeleteFunc(slices.Clone(servers), func(s Server) bool { return s.Maint })
-		if len(enabled) == 0 || c.Key.Table == Services && len(servers) != 1 {
+		enabled := slices.DeleteFunc(slices.Clone(servers), func(s haproxy.Server) bool { return s.Maint })
+		if len(enabled) == 0 || c.Key.Table == haproxy.Services && len(servers) != 1 {
 			t.Errorf("after %s, the servers are %+v", c.Verb, servers)
 		}
 	}
-	if done := kinds(forceApply(t, h, a).Operations); done[OpRemoveServer] != 1 {
+	if done := kinds(forceApply(t, h, a).Operations); done[haproxy.OpRemoveServer] != 1 {
 		t.Errorf("did %v", done)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -62,7 +63,7 @@ func TestAHeldServiceKeepsItsRoutesUnlessALiveAppClaimsThem(t *testing.T) {
 		forceApply(t, h, appOf(0, 20))
 		rival.Services[0].Routes, rival.Services[0].Priority = []route.Route{hostRoute("app0.test")}, 1-2*tasks
 		held := kinds(tryApply(t, h, false, rival).Held)
-		if got := h.routes()[routeKey(hostRoute("app0.test").Match)].Service; got != want || held[OpSetRoute] != 1-tasks || held[OpRemoveBackend] != 1 || h.serving() != 20+tasks {
+		if got := h.routes()[routeKey(hostRoute("app0.test").Match)].Service; got != want || held[haproxy.OpSetRoute] != 1-tasks || held[haproxy.OpRemoveBackend] != 1 || h.serving() != 20+tasks {
 			t.Errorf("beside a rival with %d tasks the route leads to %s, and held are %v", tasks, got, held)
 		}
 	}
@@ -72,7 +73,7 @@ func TestAClosedServiceLosesItsRoutesWhateverIsHeld(t *testing.T) {
 	h, a := newFake(true, 0), appOf(0, 20)
 	forceApply(t, h, a)
 	a.Services[0].Exposure = app.DeclaredOnly
-	if tryApply(t, h, false, a); len(h.routes()[routeKey(hostRoute("app0.test").Match)].Weights) > 0 || h.entries[Key{Services, "app0_10000"}] != "" {
+	if tryApply(t, h, false, a); len(h.routes()[routeKey(hostRoute("app0.test").Match)].Weights) > 0 || h.entries[haproxy.Services.Key("app0_10000")] != "" {
 		t.Errorf("routes still lead to servers: %v", h.routes())
 	}
 }
@@ -244,7 +245,7 @@ func TestARestartDoesNotDoWhatABadListCouldNot(t *testing.T) {
 					if isFresh {
 						apps = list
 					}
-					s := startSidecar(t, Config{Targets: []Target{h}}, apps...)
+					s := startSidecar(t, Config{Targets: []haproxy.Target{h}}, apps...)
 					h.locked(func() { h.down = true })
 					s.after(time.Second)
 					s.source.set(list...)
@@ -271,7 +272,7 @@ func TestDrainingServersCountAsRemoved(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startSidecar(t, Config{}, appOf(0, 20))
 		for n := range 20 {
-			s.haproxy.locked(func() { s.haproxy.busy[serverName("", taskOf(0, n).Addr)] = true })
+			s.haproxy.locked(func() { s.haproxy.busy[haproxy.ServerName("", taskOf(0, n).Addr)] = true })
 		}
 		for left := 16; left > 0; left -= 4 {
 			s.source.set(appOf(0, left))
@@ -299,11 +300,11 @@ func TestAListThatTheGroupLeavesEmptyIsAnEmptyList(t *testing.T) {
 		h := newFake(true, 0)
 		forceApply(t, h, appOf(0, 2), appOf(1, 0))
 		want := h.routes()
-		s := startSidecar(t, Config{Targets: []Target{h}, Selection: "in group externl"}, app.App{ID: "/app0"}, app.App{ID: "/app1"})
+		s := startSidecar(t, Config{Targets: []haproxy.Target{h}, Selection: "in group externl"}, app.App{ID: "/app0"}, app.App{ID: "/app1"})
 		s.announce("/app0")
 		h.locked(func() { h.queries = nil })
 		s.after(10 * time.Minute)
-		reads := len(slices.DeleteFunc(h.queries, func(q Query) bool { return reflect.DeepEqual(q, Query{}) }))
+		reads := len(slices.DeleteFunc(h.queries, func(q haproxy.Query) bool { return reflect.DeepEqual(q, haproxy.Query{}) }))
 		if status := s.Status(); !reflect.DeepEqual(h.routes(), want) || status.Source.Notice != "2 apps read, none in group externl" || reads > 3*20 {
 			t.Errorf("after %d reads, routes lead to %v, and the status is %+v", reads, h.routes(), status)
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -32,7 +33,7 @@ type departure struct {
 	// waitingSince is when the service's last tasks began to wait for a successor.
 	waitingSince time.Time
 	// The [app.GlobalScope] has the certificates that the folder had, and the drains that HAProxy may lack.
-	certificates []Certificate
+	certificates []haproxy.Certificate
 	drains       app.Drains
 }
 
@@ -46,7 +47,7 @@ type departingServer struct {
 	// hold is set if the guard keeps the server.
 	hold *hold
 	// kept is set if it stays because it answers, or waits for a successor.
-	kept *ServerSpec
+	kept *haproxy.ServerSpec
 }
 
 // edit changes the departure of a service, and adds it if need be.
@@ -163,7 +164,7 @@ func (m memory) noteCertificates(last *CertificateSet) {
 		return
 	}
 	m.edit(app.GlobalScope, func(d *departure) {
-		d.certificates = order.Union(slices.Clone(last.Certificates), d.certificates, func(c Certificate) string { return certificateFile(c.Name) })
+		d.certificates = order.Union(slices.Clone(last.Certificates), d.certificates, func(c haproxy.Certificate) string { return haproxy.CertificateFile(c.Name) })
 	})
 }
 
@@ -208,7 +209,7 @@ func (m memory) settle(service string, s settlement) {
 	if s.isDone && (s.held == nil || s.hasBackend) {
 		d.lost = nil
 	} else if d.lost != nil {
-		d.lost.servers = slices.DeleteFunc(d.lost.servers, func(server Server) bool { return s.removed[server.Addr] })
+		d.lost.servers = slices.DeleteFunc(d.lost.servers, func(server haproxy.Server) bool { return s.removed[server.Addr] })
 	}
 	if s.isDone {
 		d.isRedefined, d.isNew, d.drains = false, false, nil

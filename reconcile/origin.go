@@ -5,13 +5,14 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // maxGroups keeps the entry of an origin well within what HAProxy takes.
 const maxGroups = 16
 
 // originKey names the entry that records a service's origin.
-func originKey(service string) Key { return Key{Checks, service + "/origin"} }
+func originKey(service string) haproxy.Key { return haproxy.Checks.Key(service + "/origin") }
 
 // originValue is the kind and the groups, as in "pod,external,internal". It is empty for an app of the
 // default group, so that most services need no entry.
@@ -47,9 +48,9 @@ func (p *planner) planOrigin(s *service, planned []*change) {
 	if len(steps) == 0 {
 		return
 	}
-	if at := slices.IndexFunc(planned, func(c *change) bool { return c.Op == OpAddBackend }); at >= 0 {
+	if at := slices.IndexFunc(planned, func(c *change) bool { return c.Op == haproxy.OpAddBackend }); at >= 0 {
 		planned[at].steps = slices.Concat(steps, planned[at].steps)
 		return
 	}
-	p.add(&change{Operation: Operation{Op: OpSetRules, Service: s.Name, Reason: "HAProxy's record of its origin differs"}, backend: s.Name, steps: steps})
+	p.add(&change{Operation: haproxy.Operation{Op: haproxy.OpSetRules, Service: s.Name, Reason: "HAProxy's record of its origin differs"}, backend: s.Name, steps: steps})
 }

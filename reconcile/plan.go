@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -175,9 +176,9 @@ func (p *planner) keepOldName(s *service, scope []string) {
 			continue
 		}
 		backend := o.bound(old)
-		profile, _ := spareProfile(backend)
+		profile, _ := haproxy.SpareProfile(backend)
 		tasks := s.tasksByAddress()
-		sharesTask := slices.ContainsFunc(o.backends[backend].Servers, func(server Server) bool { return tasks[server.Addr].Addr.IsValid() })
+		sharesTask := slices.ContainsFunc(o.backends[backend].Servers, func(server haproxy.Server) bool { return tasks[server.Addr].Addr.IsValid() })
 		sharesRoute := slices.ContainsFunc(s.Routes, func(r route.Route) bool { return o.leadsTo(r.Match, old) })
 		if profile.Mode == s.Profile.Mode && (sharesTask || sharesRoute) {
 			renamed := *s
@@ -192,9 +193,9 @@ func (p *planner) keepOldName(s *service, scope []string) {
 // rank orders the operations of a plan as they take effect.
 func (c *change) rank() phase {
 	switch {
-	case c.Op == OpAddBackend:
+	case c.Op == haproxy.OpAddBackend:
 		return phaseClaim
-	case c.Op == OpRemoveBackend || len(c.steps) == 0:
+	case c.Op == haproxy.OpRemoveBackend || len(c.steps) == 0:
 		return phaseDestroy
 	case c.steps[0].phase == phaseEnable:
 		return phaseAdd
@@ -217,23 +218,23 @@ func (p *planner) report(service string, problems ...app.Problem) {
 }
 
 // setStep returns the step, if one is needed, that gives an entry a value.
-func (p *planner) setStep(when phase, key Key, value string) []step {
+func (p *planner) setStep(when phase, key haproxy.Key, value string) []step {
 	switch last, exists := p.observed.entries[key]; {
 	case !exists:
-		return []step{{when, AddEntry, key, value}}
+		return []step{{when, haproxy.AddEntry, key, value}}
 	case last != value:
-		return []step{{when, SetEntry, key, value}}
+		return []step{{when, haproxy.SetEntry, key, value}}
 	default:
 		return nil
 	}
 }
 
 // deleteStep returns the step, if one is needed, that removes an entry.
-func (p *planner) deleteStep(when phase, key Key) []step {
+func (p *planner) deleteStep(when phase, key haproxy.Key) []step {
 	if _, exists := p.observed.entries[key]; !exists {
 		return nil
 	}
-	return []step{{phase: when, verb: DeleteEntry, key: key}}
+	return []step{{phase: when, verb: haproxy.DeleteEntry, key: key}}
 }
 
 // everything is the scope of a full pass: the services that HAProxy has, and all that are named.
@@ -297,7 +298,7 @@ func widen(d *desired, o *observed, services []string) []string {
 // coveringRoutes returns the routes that HAProxy still has of a service that no app describes, if they
 // may cover others. The services below them depend on whether the guard holds it.
 func coveringRoutes(o *observed, name string) (matches []route.Match) {
-	options, isRestricted := parseSettings(o.entries[Key{Services, name}])
+	options, isRestricted := parseSettings(o.entries[haproxy.Services.Key(name)])
 	covers := isRestricted || options.RedirectToHTTPS || o.bound(name) == "" || o.isDeclared(name)
 	for r := range o.routesOf(name) {
 		meetsOthers := r.Kind() == route.OnEveryHost || r.Kind() == route.OnPrefix

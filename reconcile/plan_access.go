@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -125,7 +126,7 @@ func (o *observed) indexDeclared() map[string][]string {
 func (p *planner) hasLeftBackend(s *service) bool {
 	o := p.observed
 	lost := p.memory[s.Name].lost
-	isServed := o.entries[Key{Services, s.Name}] != "" || lost != nil && !lost.isUnserved
+	isServed := o.entries[haproxy.Services.Key(s.Name)] != "" || lost != nil && !lost.isUnserved
 	if o.facts == nil || o.isDeclared(s.Name) {
 		return false
 	}
@@ -162,7 +163,7 @@ func (p *planner) reportIfUnused(name string) {
 	if o.facts == nil || !app.IsServiceName(name) || !o.isDeclared(name) {
 		return
 	}
-	if !slices.ContainsFunc(o.backends[name].Servers, func(server Server) bool { return !server.isOurs() }) {
+	if !slices.ContainsFunc(o.backends[name].Servers, func(server haproxy.Server) bool { return !server.IsOurs() }) {
 		p.report(name, app.Problemf("", app.BackendUnused,
 			"no app uses the declared backend %s, so its rules protect nothing, and a new port of its app would not be served: "+
 				"name it after the app's present service or delete it, and reload HAProxy", name))

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -26,13 +27,13 @@ func idOf(digest uint64) int { return app.RuleSet{Digest: digest}.BackendID("app
 // declaredWith returns an HAProxy whose operator has declared the backend of the first app.
 func declaredWith(id int) *fakeHAProxy {
 	h := newFake(true, 0)
-	h.declared["app0_10000"] = Backend{ID: id, Mode: app.HTTP, Balance: app.RoundRobin}
+	h.declared["app0_10000"] = haproxy.Backend{ID: id, Mode: app.HTTP, Balance: app.RoundRobin}
 	h.restart()
 	return h
 }
 
 func (h *fakeHAProxy) withoutMaps() *fakeHAProxy {
-	maps.DeleteFunc(h.entries, func(Key, string) bool { return true })
+	maps.DeleteFunc(h.entries, func(haproxy.Key, string) bool { return true })
 	return h
 }
 
@@ -44,7 +45,7 @@ func expectAnswer(t *testing.T, h *fakeHAProxy, when, want string) {
 }
 
 func isClosing(result Result) bool {
-	return slices.ContainsFunc(result.Operations, func(op Operation) bool { return op.Closes })
+	return slices.ContainsFunc(result.Operations, func(op haproxy.Operation) bool { return op.Closes })
 }
 
 func TestADeclaredBackendServesOnlyTheRulesThatItNames(t *testing.T) {
@@ -86,7 +87,7 @@ func TestDoubtKeepsTheRulesOfADeclaredBackend(t *testing.T) {
 
 		s := startSidecar(t, Config{}, appAt(0, "/", withRules(1)))
 		reloadWith := func(id int) {
-			s.haproxy.locked(func() { s.haproxy.declared["app0_10000"] = Backend{ID: id, Mode: app.HTTP} })
+			s.haproxy.locked(func() { s.haproxy.declared["app0_10000"] = haproxy.Backend{ID: id, Mode: app.HTTP} })
 			s.haproxy.reload()
 			s.after(time.Second)
 		}
@@ -122,7 +123,7 @@ func TestAnAdoptedNeighbourClosesWithTheRuleThatCoversIt(t *testing.T) {
 	})
 	for id, want := range map[int]int{7: 0, idOf(1): 2} {
 		h := declaredWith(id).withoutMaps()
-		h.backends["app1_10000"] = Backend{Mode: app.HTTP}
+		h.backends["app1_10000"] = haproxy.Backend{Mode: app.HTTP}
 		if result := forceApply(t, h, root, appAt(1, "/api", nil)); h.serving() != want {
 			t.Errorf("id %d: %d servers, with %v", id, h.serving(), result.Problems)
 		}
@@ -144,7 +145,7 @@ func TestAnAppThatLeavesItsDeclaredBackendIsClosed(t *testing.T) {
 			if got := codes(planOnce(t, h, moved).Problems); !slices.Equal(got, []string{" backend-unused", "/app0 backend-left-behind"}) {
 				t.Errorf("the problems are %q", got)
 			}
-			h.backends[moved.Services[0].Name] = Backend{Mode: app.HTTP}
+			h.backends[moved.Services[0].Name] = haproxy.Backend{Mode: app.HTTP}
 			forceApply(t, h, moved)
 			expectAnswer(t, h, "once it has a backend too", moved.Services[0].Name)
 		}
@@ -159,8 +160,8 @@ func TestAnAppThatLeavesItsDeclaredBackendIsClosed(t *testing.T) {
 func TestABackendThatIsDeclaredAheadClosesNothing(t *testing.T) {
 	h, a := newFake(true, 0), appAt(0, "/", nil)
 	forceApply(t, h, a)
-	h.backends["app0_10007"] = Backend{Mode: app.HTTP}
-	h.backends["legacy_80"] = Backend{Mode: app.HTTP, Servers: []Server{{Name: "old"}}}
+	h.backends["app0_10007"] = haproxy.Backend{Mode: app.HTTP}
+	h.backends["legacy_80"] = haproxy.Backend{Mode: app.HTTP, Servers: []haproxy.Server{{Name: "old"}}}
 	result := forceApply(t, h, a)
 	expectAnswer(t, h, "a served port", "app0_10000")
 	if len(result.Problems) != 1 || !strings.Contains(result.Problems[0].Message, "no app uses the declared backend app0_10007") {
@@ -205,7 +206,7 @@ func TestAServerFromAnOldAPIIsReplacedForTLS(t *testing.T) {
 	app := appOf(0, 1)
 	app.Services[0].TLSToTasks = true
 	forceApply(t, h, app)
-	if servers := h.backends["app0_10000"].Servers; len(servers) != 1 || !settingsIn(servers[0].ID).TLSToTasks {
+	if servers := h.backends["app0_10000"].Servers; len(servers) != 1 || !haproxy.SettingsIn(servers[0].ID).TLSToTasks {
 		t.Errorf("the servers are %+v", servers)
 	}
 }
@@ -244,7 +245,7 @@ func TestAGroupServesNoAppWithoutItsRules(t *testing.T) {
 
 func TestADeclaredBackendOpensNoSchemeOnFormatOne(t *testing.T) {
 	h := declaredWith(7)
-	h.entries[Key{Layout, "format"}] = "1"
+	h.entries[haproxy.Layout.Key("format")] = "1"
 	forceApply(t, h, appAt(0, "/", nil))
 	result := forceApply(t, h, appAt(0, "/", func(s *app.Service) { s.Routes[0] = s.Routes[0].OnlyOver(true) }))
 	expectAnswer(t, h, "in clear text", "503")
@@ -281,7 +282,7 @@ func TestAStricterAppOfAGroupIsServedOnceTheOldestIsIdleAndClosesUntilThen(t *te
 
 	busy := grouped(1, 1, app.Deployment{Instances: 1})
 	ops := planOnce(t, filledWith(t, busy, open), busy, strict).Operations
-	if closing := slices.DeleteFunc(ops, func(op Operation) bool { return !op.Closes }); len(closing) != 2 {
+	if closing := slices.DeleteFunc(ops, func(op haproxy.Operation) bool { return !op.Closes }); len(closing) != 2 {
 		t.Errorf("beside an app with tasks, the plan closes %+v", closing)
 	}
 }

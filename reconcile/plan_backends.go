@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
@@ -33,7 +34,7 @@ func (p *planner) place(s *service) placement {
 	if profile.Balance == app.LeastConn && o.leastConnCrashes {
 		profile.Balance = app.RoundRobin
 		p.report(s.Name, app.Problemf(s.app, app.LeastConnUnsafe,
-			"HAProxy %s can crash when a server is added to a leastconn backend, so %s uses round robin: %s", o.process.Version, s.Name, LeastConnUpgrade))
+			"HAProxy %s can crash when a server is added to a leastconn backend, so %s uses round robin: %s", o.process.Version, s.Name, haproxy.LeastConnUpgrade))
 	}
 	p.reportUndeclared(s)
 	if s.Exposure == app.DeclaredOnly {
@@ -47,7 +48,7 @@ func (p *planner) place(s *service) placement {
 
 	bound := o.bound(s.Name)
 	for _, name := range append([]string{bound}, o.backendsOf(s.Name)...) {
-		if _, exists := o.backends[name]; exists && o.entries[Key{Owners, name}] == ownerValue(s.Name, profile) {
+		if _, exists := o.backends[name]; exists && o.entries[haproxy.Owners.Key(name)] == ownerValue(s.Name, profile) {
 			return placement{name: name, profile: profile}
 		}
 	}
@@ -67,7 +68,7 @@ func (p *planner) place(s *service) placement {
 			s.Name, len(o.spares[profile]), profile, app.HowToUpdate("--spare-backends NUMBER")))
 	}
 	// The backend that serves now is better than none.
-	if present := ownedProfile(o.entries[Key{Owners, bound}]); present.Mode == profile.Mode {
+	if present := ownedProfile(o.entries[haproxy.Owners.Key(bound)]); present.Mode == profile.Mode {
 		return placement{name: bound, profile: present}
 	}
 	return placement{}
@@ -87,7 +88,7 @@ func (p *planner) placeInDeclared(s *service) placement {
 	}
 	b.profile.Balance = cmp.Or(backend.Balance, s.Profile.Balance)
 	// Only the socket of HAProxy 3.0 or later can give a new server a cookie. Elsewhere the backend must derive one.
-	if process := p.observed.process; p.observed.facts == nil && s.Profile.Sticky && (!process.Can.StartChecks || !ParseVersion(process.Version).AtLeast(3, 0)) {
+	if process := p.observed.process; p.observed.facts == nil && s.Profile.Sticky && (!process.Can.StartChecks || !haproxy.ParseVersion(process.Version).AtLeast(3, 0)) {
 		p.report(s.Name, app.Problemf(s.app, app.OptionUnsupported,
 			"new tasks of %s get a sticky cookie only if the backend's cookie is \"dynamic\", and marathon-lb's is not: use the socket of HAProxy 3.0 or later, or start HAProxy from \"pacer config\"", s.Name))
 	}
@@ -127,24 +128,24 @@ func (p *planner) planBackend(s *service, b placement) {
 		return
 	}
 	bound := o.bound(s.Name)
-	build := &change{Operation: Operation{Op: OpAddBackend, Service: s.Name}, backend: b.name, profile: b.profile}
+	build := &change{Operation: haproxy.Operation{Op: haproxy.OpAddBackend, Service: s.Name}, backend: b.name, profile: b.profile}
 	if b.fresh {
-		build.steps = p.setStep(phaseClaim, Key{Owners, b.name}, ownerValue(s.Name, b.profile))
-		if !isSpare(b.name) {
-			build.steps = append(build.steps, step{phase: phaseCreate, verb: AddBackend})
+		build.steps = p.setStep(phaseClaim, haproxy.Owners.Key(b.name), ownerValue(s.Name, b.profile))
+		if !haproxy.IsSpare(b.name) {
+			build.steps = append(build.steps, step{phase: phaseCreate, verb: haproxy.AddBackend})
 		}
 	}
-	if !b.declared && !isSpare(b.name) && (b.fresh || o.backends[b.name].Unpublished) {
-		build.steps = append(build.steps, step{phase: phasePublish, verb: PublishBackend})
+	if !b.declared && !haproxy.IsSpare(b.name) && (b.fresh || o.backends[b.name].Unpublished) {
+		build.steps = append(build.steps, step{phase: phasePublish, verb: haproxy.PublishBackend})
 	}
 	// The path is not urgent, since it must wait for the checks that it does not suit to stop.
 	path := &change{
-		Operation: Operation{Op: OpSetRules, Service: s.Name, Reason: "its check's request differs"}, backend: b.name, steps: p.checkPathStep(s, b),
+		Operation: haproxy.Operation{Op: haproxy.OpSetRules, Service: s.Name, Reason: "its check's request differs"}, backend: b.name, steps: p.checkPathStep(s, b),
 	}
 
 	// Rules go on the backend that serves now, so they do not wait for the next one to fill.
 	rules := &change{
-		Operation: Operation{Op: OpSetRules, Service: s.Name, Reason: "its allow list or HTTP options differ"},
+		Operation: haproxy.Operation{Op: haproxy.OpSetRules, Service: s.Name, Reason: "its allow list or HTTP options differ"},
 		backend:   cmp.Or(bound, b.name), steps: p.ruleSteps(s, p.settingsFor(s, b, cmp.Or(bound, b.name))), urgent: true,
 	}
 	switch bound {
@@ -156,9 +157,9 @@ func (p *planner) planBackend(s *service, b placement) {
 	default:
 		build.Reason = "it moves from " + bound + ", " + b.describe()
 		build.steps, path.steps = slices.Concat(build.steps, path.steps), nil
-		build.steps = append(build.steps, step{phaseSwitch, SetEntry, Key{Services, s.Name}, p.settingsFor(s, b, b.name)})
+		build.steps = append(build.steps, step{phaseSwitch, haproxy.SetEntry, haproxy.Services.Key(s.Name), p.settingsFor(s, b, b.name)})
 	}
-	if isSpare(b.name) && bound != b.name {
+	if haproxy.IsSpare(b.name) && bound != b.name {
 		build.residents = p.residents(s.Name, b.name)
 	}
 	for _, c := range []*change{build, path, rules} {
@@ -181,21 +182,21 @@ func (p *planner) checkRequest(s *service, b placement) string {
 	if !b.profile.HTTPCheck {
 		return ""
 	}
-	return cmp.Or(p.requestOf(s.OwnSettings()), p.observed.entries[Key{Checks, b.name}], "/")
+	return cmp.Or(p.requestOf(s.OwnSettings()), p.observed.entries[haproxy.Checks.Key(b.name)], "/")
 }
 
 func (p *planner) checkPathStep(s *service, b placement) []step {
 	if !b.profile.HTTPCheck || p.observed.facts == nil {
 		return nil
 	}
-	return p.setStep(phaseCreate, Key{Checks, b.name}, p.checkRequest(s, b))
+	return p.setStep(phaseCreate, haproxy.Checks.Key(b.name), p.checkRequest(s, b))
 }
 
 func (b placement) describe() string {
 	switch {
 	case b.declared:
 		return "in a declared backend"
-	case isSpare(b.name):
+	case haproxy.IsSpare(b.name):
 		return "in a spare backend"
 	default:
 		return "in a dynamic backend (" + b.profile.String() + ")"
@@ -223,7 +224,7 @@ func (p *planner) residents(service, backend string) map[string]bool {
 func (p *planner) settingsFor(s *service, b placement, backend string) string {
 	mode, value := b.profile.Mode, settingsValue(backend, &s.Service)
 	if backend != b.name {
-		mode = ownedProfile(p.observed.entries[Key{Owners, backend}]).Mode
+		mode = ownedProfile(p.observed.entries[haproxy.Owners.Key(backend)]).Mode
 	}
 	if mode != app.HTTP || p.observed.facts.isFormat1() {
 		return value
@@ -237,12 +238,12 @@ const otherSteps = 5
 // ruleSteps admits new clients before it turns the list on, and drops old ones after. What is left of
 // a list that is not in force goes first, or its clients would be admitted again.
 func (p *planner) ruleSteps(s *service, settings string) []step {
-	allowed, stale := allowKeys(s.Name, s.Allow), []Key(nil)
-	slices.SortFunc(allowed, compareKeys)
+	allowed, stale := allowKeys(s.Name, s.Allow), []haproxy.Key(nil)
+	slices.SortFunc(allowed, haproxy.CompareKeys)
 	allowed = slices.Compact(allowed)
 	// Both lists are in order, so one walk compares them.
 	missing, next := allowed[:0], 0
-	for key := range p.observed.keysIn(s.Name, Allow) {
+	for key := range p.observed.keysIn(s.Name, haproxy.Allow) {
 		for ; next < len(allowed) && allowed[next].Name < key.Name; next++ {
 			missing = append(missing, allowed[next])
 		}
@@ -254,9 +255,9 @@ func (p *planner) ruleSteps(s *service, settings string) []step {
 	}
 	missing = append(missing, allowed[next:]...)
 
-	steps, binding := make([]step, 0, len(missing)+len(stale)+otherSteps), Key{Services, s.Name}
+	steps, binding := make([]step, 0, len(missing)+len(stale)+otherSteps), haproxy.Services.Key(s.Name)
 	for _, key := range missing {
-		steps = append(steps, step{phaseAllow, AddEntry, key, "1"})
+		steps = append(steps, step{phaseAllow, haproxy.AddEntry, key, "1"})
 	}
 	if p.observed.entries[binding] == "" {
 		steps, stale = appendDeletions(steps, phaseAllow, slices.Values(stale)), nil
@@ -265,9 +266,9 @@ func (p *planner) ruleSteps(s *service, settings string) []step {
 	return appendDeletions(steps, phasePublish, slices.Values(stale))
 }
 
-func appendDeletions(steps []step, when phase, keys iter.Seq[Key]) []step {
+func appendDeletions(steps []step, when phase, keys iter.Seq[haproxy.Key]) []step {
 	for key := range keys {
-		steps = append(steps, step{phase: when, verb: DeleteEntry, key: key})
+		steps = append(steps, step{phase: when, verb: haproxy.DeleteEntry, key: key})
 	}
 	return steps
 }
@@ -288,9 +289,9 @@ func (p *planner) planLeftovers(name string, s *service, b placement, emptied []
 		reason = whyUnplaced(s)
 		when := unroutePhase(s, b)
 		// The binding goes first: without it, no route leads to a server.
-		rules = slices.Grow(p.deleteStep(when, Key{Services, name}), o.keys[name].Len()+otherSteps)
-		rules = appendDeletions(rules, when, o.keysIn(name, Allow))
-		for key := range o.keysIn(name, Checks) {
+		rules = slices.Grow(p.deleteStep(when, haproxy.Services.Key(name)), o.keys[name].Len()+otherSteps)
+		rules = appendDeletions(rules, when, o.keysIn(name, haproxy.Allow))
+		for key := range o.keysIn(name, haproxy.Checks) {
 			if isOrigin := s != nil && key == originKey(name); !isOrigin && o.owner(key.Name) == "" {
 				rules = append(rules, p.deleteStep(when, key)...)
 			}
@@ -306,11 +307,11 @@ func (p *planner) planLeftovers(name string, s *service, b placement, emptied []
 		if s == nil {
 			steps, rules = append(rules, steps...), nil
 		}
-		p.add(&change{Operation: Operation{Op: OpRemoveBackend, Service: name, Reason: reason}, backend: backend, steps: steps, loss: kind})
+		p.add(&change{Operation: haproxy.Operation{Op: haproxy.OpRemoveBackend, Service: name, Reason: reason}, backend: backend, steps: steps, loss: kind})
 	}
 	if len(rules) > 0 || kind == lossService && o.bound(name) == "" {
 		closes := s != nil && o.bound(name) != ""
-		p.add(&change{Operation: Operation{Op: OpRemoveRules, Service: name, Reason: reason, Closes: closes}, backend: name, steps: rules, loss: kind, urgent: s != nil})
+		p.add(&change{Operation: haproxy.Operation{Op: haproxy.OpRemoveRules, Service: name, Reason: reason, Closes: closes}, backend: name, steps: rules, loss: kind, urgent: s != nil})
 	}
 }
 
@@ -322,12 +323,12 @@ func (p *planner) destroySteps(backend string) []step {
 	switch {
 	case o.owner(backend) == "":
 		return nil
-	case exists && !isSpare(backend) && !o.process.Can.AddBackends:
+	case exists && !haproxy.IsSpare(backend) && !o.process.Can.AddBackends:
 		return nil
-	case exists && !isSpare(backend):
-		steps = []step{{phase: phaseDestroy, verb: UnpublishBackend}, {phase: phaseDestroy, verb: DeleteBackend}}
+	case exists && !haproxy.IsSpare(backend):
+		steps = []step{{phase: phaseDestroy, verb: haproxy.UnpublishBackend}, {phase: phaseDestroy, verb: haproxy.DeleteBackend}}
 	}
-	return slices.Concat(steps, p.deleteStep(phaseRelease, Key{Checks, backend}), p.deleteStep(phaseRelease, Key{Owners, backend}))
+	return slices.Concat(steps, p.deleteStep(phaseRelease, haproxy.Checks.Key(backend)), p.deleteStep(phaseRelease, haproxy.Owners.Key(backend)))
 }
 
 func whyUnplaced(s *service) string {

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/route"
@@ -37,25 +38,25 @@ func (p *planner) planCertificates() {
 	for i, certificate := range wanted {
 		if !slices.Contains(o.certificates, certificate.Name) {
 			p.add(&change{
-				Operation:   Operation{Op: OpAddCertificate, Certificate: certificate.Name, Reason: "its file is new or has changed"},
-				certificate: &wanted[i], steps: []step{{phase: phaseCreate, verb: AddCertificate}}, urgent: true,
+				Operation:   haproxy.Operation{Op: haproxy.OpAddCertificate, Certificate: certificate.Name, Reason: "its file is new or has changed"},
+				certificate: &wanted[i], steps: []step{{phase: phaseCreate, verb: haproxy.AddCertificate}}, urgent: true,
 			})
 		}
 	}
 	p.planDefaultCertificate(set)
 	for _, name := range knownCertificates(o, p.memory) {
-		if findCertificate(wanted, name).PEM != nil || p.keepsLastCopy(set, name) || isHeld && set.hasLost(name) {
+		if haproxy.FindCertificate(wanted, name).PEM != nil || p.keepsLastCopy(set, name) || isHeld && set.hasLost(name) {
 			continue
 		}
 		c := &change{
-			Operation:   Operation{Op: OpRemoveCertificate, Certificate: name, Reason: "its file is gone, has changed or has been replaced"},
-			certificate: &Certificate{Name: name}, successors: set.choice.Successors(certificateFile(name)),
+			Operation:   haproxy.Operation{Op: haproxy.OpRemoveCertificate, Certificate: name, Reason: "its file is gone, has changed or has been replaced"},
+			certificate: &haproxy.Certificate{Name: name}, successors: set.choice.Successors(haproxy.CertificateFile(name)),
 		}
 		if set.hasLost(name) {
 			c.loss = lossCertificate
 		}
 		if slices.Contains(o.certificates, name) {
-			c.steps = []step{{phase: phaseUnroute, verb: DeleteCertificate}}
+			c.steps = []step{{phase: phaseUnroute, verb: haproxy.DeleteCertificate}}
 		}
 		p.add(c)
 	}
@@ -74,8 +75,8 @@ func knownCertificates(o *observed, m memory) []string {
 
 // hasLost reports whether the set has neither a version of a certificate's file, nor another in its place.
 func (s *CertificateSet) hasLost(name string) bool {
-	file := certificateFile(name)
-	hasFile := slices.ContainsFunc(s.Certificates, func(c Certificate) bool { return strings.HasPrefix(c.Name, file) })
+	file := haproxy.CertificateFile(name)
+	hasFile := slices.ContainsFunc(s.Certificates, func(c haproxy.Certificate) bool { return strings.HasPrefix(c.Name, file) })
 	return !hasFile && len(s.choice.Successors(file)) == 0
 }
 
@@ -109,10 +110,10 @@ func (p *planner) planDefaultCertificate(set *CertificateSet) {
 	case set.fallback != nil && !p.observed.hasDefault(set.fallback):
 		certificate := set.defaultCertificate()
 		p.add(&change{
-			Operation:   Operation{Op: OpAddCertificate, Certificate: certificate.Name, Reason: "the file of the default certificate has changed"},
+			Operation:   haproxy.Operation{Op: haproxy.OpAddCertificate, Certificate: certificate.Name, Reason: "the file of the default certificate has changed"},
 			certificate: &certificate, urgent: true,
 			steps: append(p.deleteStep(phaseClaim, defaultCertificateKey),
-				step{phase: phaseCreate, verb: AddCertificate}, step{phaseRules, AddEntry, defaultCertificateKey, set.fallback.Digest}),
+				step{phase: phaseCreate, verb: haproxy.AddCertificate}, step{phaseRules, haproxy.AddEntry, defaultCertificateKey, set.fallback.Digest}),
 		})
 	}
 }
@@ -143,17 +144,3 @@ func (p *planner) checkCertified(s *service) {
 
 // isRunning is false for the empty HAProxy that a plan is compared with when it is given none.
 func (o *observed) isRunning() bool { return o.process.ID != "" }
-
-// certificateFile returns the part of a certificate's name that stays the same when it is renewed.
-func certificateFile(name string) string {
-	name = strings.TrimSuffix(name, ".pem")
-	return name[:strings.LastIndexByte(name, '.')+1]
-}
-
-// findCertificate returns a certificate with no PEM if the list has none of this name.
-func findCertificate(list []Certificate, name string) Certificate {
-	if at := slices.IndexFunc(list, func(c Certificate) bool { return c.Name == name }); at >= 0 {
-		return list[at]
-	}
-	return Certificate{Name: name}
-}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // phase orders the commands of a pass. A pacer that is killed between any two commands leaves a
@@ -37,8 +38,8 @@ const (
 // step is a command, less what its change holds for all of its steps.
 type step struct {
 	phase phase
-	verb  Verb
-	key   Key
+	verb  haproxy.Verb
+	key   haproxy.Key
 	value string
 }
 
@@ -65,12 +66,12 @@ const (
 // change is an operation with all that it takes to guard it and to carry it out. One with no steps
 // is a removal that a restart of HAProxy has already made, and that the guard has yet to judge.
 type change struct {
-	Operation
+	haproxy.Operation
 	steps       []step
 	backend     string
 	profile     app.Profile
-	server      *ServerSpec
-	certificate *Certificate
+	server      *haproxy.ServerSpec
+	certificate *haproxy.Certificate
 
 	// isNote marks a change of an entry that is about one task or server alone.
 	isNote bool
@@ -90,31 +91,31 @@ type change struct {
 	err       error
 }
 
-func (c *change) command(s step) Command {
-	if s.key != (Key{}) {
-		return Command{Verb: s.verb, Key: s.key, Value: s.value}
+func (c *change) command(s step) haproxy.Command {
+	if s.key != (haproxy.Key{}) {
+		return haproxy.Command{Verb: s.verb, Key: s.key, Value: s.value}
 	}
-	return Command{Verb: s.verb, Backend: c.backend, Profile: c.profile, Server: c.server, Certificate: c.certificate}
+	return haproxy.Command{Verb: s.verb, Backend: c.backend, Profile: c.profile, Server: c.server, Certificate: c.certificate}
 }
 
-func (c *change) hasFailed() bool { return c.err != nil && !errors.Is(c.err, ErrBusy) }
+func (c *change) hasFailed() bool { return c.err != nil && !errors.Is(c.err, haproxy.ErrBusy) }
 
 // isAboutOneServer reports whether a change leaves the service's routes, rules and backends alone.
 func (c *change) isAboutOneServer() bool { return c.server != nil || c.isNote }
 
-func (c *change) isOnSpare() bool { return isSpare(c.backend) }
+func (c *change) isOnSpare() bool { return haproxy.IsSpare(c.backend) }
 
 // operation is the change as users see it, with its outcome.
-func (c *change) operation() Operation {
+func (c *change) operation() haproxy.Operation {
 	op := c.Operation
-	if op.Draining = errors.Is(c.err, ErrBusy); c.hasFailed() {
+	if op.Draining = errors.Is(c.err, haproxy.ErrBusy); c.hasFailed() {
 		op.Error = c.err.Error()
 	}
 	return op
 }
 
-func operations(changes []*change) []Operation {
-	ops := make([]Operation, len(changes))
+func operations(changes []*change) []haproxy.Operation {
+	ops := make([]haproxy.Operation, len(changes))
 	for i, c := range changes {
 		ops[i] = c.operation()
 	}

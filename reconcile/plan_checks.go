@@ -5,12 +5,8 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
-
-// passiveCheck only connects, and is for a task that has no check of its own. It hardly ever runs by
-// itself: failed connections take the server out, and it brings it back. A server's id does not record it,
-// so a server that lacks it is not replaced.
-var passiveCheck = app.Check{Interval: 24 * time.Hour, Fall: 1}
 
 const (
 	// closeInterval is the longest between the checks of a task that Marathon doubts, or of a closed port.
@@ -40,7 +36,7 @@ func (p *planner) checkOf(s *service, b placement, e *endpoint) *app.Check {
 	case s.instances() == 1 && !e.hasCheck:
 		return nil
 	default:
-		return &passiveCheck
+		return &haproxy.PassiveCheck
 	}
 }
 
@@ -52,13 +48,13 @@ func (s *service) instances() (count int) {
 	return count
 }
 
-// recoveryWith returns the [ServerSpec.Recovery] for a check. A lone server is never taken out for failed
+// recoveryWith returns the [haproxy.ServerSpec.Recovery] for a check. A lone server is never taken out for failed
 // connections, since a request is then better off waiting for its port.
 func (s *service) recoveryWith(check *app.Check) time.Duration {
 	switch count := s.instances(); {
 	case check == nil, count == 1:
 		return 0
-	case *check == passiveCheck && count > 0:
+	case *check == haproxy.PassiveCheck && count > 0:
 		return min(time.Duration(count)*recoveryStep, closeInterval)
 	default:
 		return closeInterval
@@ -108,8 +104,8 @@ func (p *planner) serverCheckStep(s *service, b placement, e *endpoint) []step {
 
 // sweepServerChecks removes the check requests of the servers that go, or have gone.
 func (p *planner) sweepServerChecks(s *service, b placement) {
-	var staying map[Key]bool
-	for key := range p.observed.keysIn(s.Name, Checks) {
+	var staying map[haproxy.Key]bool
+	for key := range p.observed.keysIn(s.Name, haproxy.Checks) {
 		backend, server, isOfServer := strings.Cut(key.Name, "/")
 		if !isOfServer || isNoticeKey(key) || key == originKey(s.Name) {
 			continue
@@ -119,7 +115,7 @@ func (p *planner) sweepServerChecks(s *service, b placement) {
 		}
 		if !staying[key] {
 			p.add(&change{
-				Operation: Operation{Op: OpRemoveRules, Service: s.Name, Server: server, Reason: "the server that had this check request is gone"},
+				Operation: haproxy.Operation{Op: haproxy.OpRemoveRules, Service: s.Name, Server: server, Reason: "the server that had this check request is gone"},
 				backend:   backend, steps: p.deleteStep(phaseRetire, key), isNote: true,
 			})
 		}
@@ -127,8 +123,8 @@ func (p *planner) sweepServerChecks(s *service, b placement) {
 }
 
 // stayingServers returns the [serverCheckKey] of each server that the service will have.
-func (p *planner) stayingServers(b placement) map[Key]bool {
-	keys := map[Key]bool{}
+func (p *planner) stayingServers(b placement) map[haproxy.Key]bool {
+	keys := map[haproxy.Key]bool{}
 	for _, e := range p.endpoints {
 		if e.needsServer() && e.serverName != "" {
 			keys[serverCheckKey(b.name, e.serverName)] = true

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/cli"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
@@ -41,10 +42,10 @@ func parseDrain(target, value string) app.Drain {
 }
 
 // noteDrain keeps the index of the recorded drains in step with an entry.
-func (o *observed) noteDrain(key Key, value string, exists bool) {
+func (o *observed) noteDrain(key haproxy.Key, value string, exists bool) {
 	target, isDrain := strings.CutPrefix(key.Name, drainPrefix)
 	switch {
-	case !isDrain || key.Table != Checks:
+	case !isDrain || key.Table != haproxy.Checks:
 	case exists:
 		lazy.Set(&o.drains, target, parseDrain(target, value))
 	default:
@@ -76,31 +77,31 @@ func (p *planner) planDrains() {
 	if p.observed.facts == nil {
 		return
 	}
-	add := func(op Op, target, reason string, steps []step) {
+	add := func(op haproxy.Op, target, reason string, steps []step) {
 		if len(steps) > 0 {
-			p.add(&change{Operation: Operation{Op: op, Task: target, Reason: reason}, steps: steps, urgent: true})
+			p.add(&change{Operation: haproxy.Operation{Op: op, Task: target, Reason: reason}, steps: steps, urgent: true})
 		}
 	}
 	for _, d := range p.drains.Sorted() {
 		if cli.CheckWords(d.Target) == nil {
-			add(OpAddDrain, d.Target, d.Phrase(), p.setStep(phaseRevoke, Key{Checks, drainPrefix + d.Target}, drainValue(d)))
+			add(haproxy.OpAddDrain, d.Target, d.Phrase(), p.setStep(phaseRevoke, haproxy.Checks.Key(drainPrefix+d.Target), drainValue(d)))
 		}
 	}
 	for _, target := range slices.Sorted(maps.Keys(p.observed.drains)) {
 		if _, isInForce := p.drains[target]; !isInForce {
-			add(OpRemoveDrain, target, "the drain has ended", p.deleteStep(phaseRelease, Key{Checks, drainPrefix + target}))
+			add(haproxy.OpRemoveDrain, target, "the drain has ended", p.deleteStep(phaseRelease, haproxy.Checks.Key(drainPrefix+target)))
 		}
 	}
 }
 
 // drainsOfServer finds the drains of an agent by the name of a server whose task is not known.
-func (p *planner) drainsOfServer(server *ServerSpec) (found []app.Drain) {
+func (p *planner) drainsOfServer(server *haproxy.ServerSpec) (found []app.Drain) {
 	if !p.grounds.hasList {
 		return nil
 	}
 	for target, d := range p.drains {
 		isAddress := target == server.Addr.Addr().String()
-		if !isAddress && strings.EqualFold(bareName(server.Name), serverName(target, server.Addr)) {
+		if !isAddress && strings.EqualFold(haproxy.BareName(server.Name), haproxy.ServerName(target, server.Addr)) {
 			found = append(found, d)
 		}
 	}

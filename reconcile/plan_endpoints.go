@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/shares"
 )
@@ -24,7 +25,7 @@ type endpoint struct {
 	isEnabled, isDisabled bool
 	// served is the server, if any, by which one of the service's backends sends the address traffic,
 	// or did before a restart.
-	served *Server
+	served *haproxy.Server
 	// hasCheck is set if any server at the address, in service or not, has a health check.
 	hasCheck bool
 	// isLeaving is set if the task is to be killed.
@@ -39,7 +40,7 @@ type endpoint struct {
 	// mayFailCheck is set if the backend's check is fixed, and may ask for a path that the task does not have.
 	mayFailCheck bool
 	// server is the one in the service's own backend that stands for the address, if there is one.
-	server *Server
+	server *haproxy.Server
 	// serverName is that server's or, once one is planned, the new one's.
 	serverName string
 }
@@ -80,7 +81,7 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 	servers := p.observed.backends[b.name].Servers
 	for i, server := range servers {
 		e := p.endpoints[server.Addr]
-		if e != nil && server.isOurs() && isBetter(server, e.server) && !p.isOutdated(s, b, e, server) {
+		if e != nil && server.IsOurs() && isBetter(server, e.server) && !p.isOutdated(s, b, e, server) {
 			e.server, e.serverName = &servers[i], server.Name
 		}
 	}
@@ -94,7 +95,7 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 
 // isBetter chooses between two servers at one address, of which the other may be nil. One whose check
 // runs comes first, so that the plan stops that check if it no longer suits the task.
-func isBetter(s Server, other *Server) bool {
+func isBetter(s haproxy.Server, other *haproxy.Server) bool {
 	if other == nil || s.Maint != other.Maint {
 		return other == nil || other.Maint
 	}
@@ -158,7 +159,7 @@ func (p *planner) noteServers(s *service, name string) (hasVerdicts bool) {
 			e.drains = nil
 		}
 		e.served, hasVerdicts = preferUp(e.served, server), hasVerdicts || e.State == app.Unknown || e.State == app.Presumed
-		if (e.isKept || e.Liveness != app.LivenessKnown) && server.Weight != UnknownWeight {
+		if (e.isKept || e.Liveness != app.LivenessKnown) && server.Weight != haproxy.UnknownWeight {
 			e.weight = server.Weight
 		}
 	}
@@ -179,7 +180,7 @@ func (p *planner) shouldServe(e *endpoint, hasVerdicts bool) bool {
 }
 
 // preferUp returns whichever of two servers at one address is not down. The first may be nil.
-func preferUp(first, second *Server) *Server {
+func preferUp(first, second *haproxy.Server) *haproxy.Server {
 	if first == nil || first.Down {
 		return second
 	}
@@ -187,10 +188,10 @@ func preferUp(first, second *Server) *Server {
 }
 
 // addUnlisted adds the endpoint of a server that no listed task has.
-func (p *planner) addUnlisted(s *service, server *ServerSpec) *endpoint {
+func (p *planner) addUnlisted(s *service, server *haproxy.ServerSpec) *endpoint {
 	task := p.departedTask(s.Name, server.Addr)
 	task.Addr = server.Addr
-	e := &endpoint{Task: &task, service: s, addr: server.Addr, settings: cmp.Or(task.Settings, settingsIn(server.ID)), drains: p.drainsOf(&task)}
+	e := &endpoint{Task: &task, service: s, addr: server.Addr, settings: cmp.Or(task.Settings, haproxy.SettingsIn(server.ID)), drains: p.drainsOf(&task)}
 	if task.ID == "" {
 		e.drains = append(e.drains, p.drainsOfServer(server)...)
 	}
@@ -199,8 +200,8 @@ func (p *planner) addUnlisted(s *service, server *ServerSpec) *endpoint {
 }
 
 // keepUnlisted adds the endpoint of a serving server that no listed task has, and that stays as it is.
-func (p *planner) keepUnlisted(s *service, server *Server) *endpoint {
-	e := p.addUnlisted(s, &ServerSpec{Name: server.Name, Addr: server.Addr, ID: server.ID})
+func (p *planner) keepUnlisted(s *service, server *haproxy.Server) *endpoint {
+	e := p.addUnlisted(s, &haproxy.ServerSpec{Name: server.Name, Addr: server.Addr, ID: server.ID})
 	e.served, e.isKept, e.weight = server, true, cmp.Or(max(server.Weight, 0), app.DefaultWeight)
 	return e
 }
@@ -217,7 +218,7 @@ func (p *planner) locateByAgent(service string, unlocated []*endpoint) (located 
 		}
 		last := p.departedTask(service, server.Addr).ID
 		at := slices.IndexFunc(unlocated, func(e *endpoint) bool {
-			return e.Host != "" && server.isNamedAfter(e.Host) && (last == "" || last == e.ID)
+			return e.Host != "" && server.IsNamedAfter(e.Host) && (last == "" || last == e.ID)
 		})
 		if at >= 0 {
 			e := unlocated[at]
@@ -282,7 +283,7 @@ func (p *planner) addressOf(service string, task *app.Task) netip.AddrPort {
 		return netip.AddrPortFrom(addr, port)
 	}
 	for server := range p.knownServers(service) {
-		if server.Addr.Port() == port && task.Host != "" && server.isNamedAfter(task.Host) {
+		if server.Addr.Port() == port && task.Host != "" && server.IsNamedAfter(task.Host) {
 			return server.Addr
 		}
 	}
@@ -310,7 +311,7 @@ func (p *planner) weigh(s *service, endpoints []*endpoint) {
 	for m, group := range byMember {
 		weights := make([]int, len(group))
 		for i, e := range group {
-			if weights[i] = shares.Free; e.server != nil && e.server.Weight != UnknownWeight {
+			if weights[i] = shares.Free; e.server != nil && e.server.Weight != haproxy.UnknownWeight {
 				weights[i] = e.server.Weight
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
@@ -62,7 +63,7 @@ func awaitsSuccessor(all []*endpoint) bool {
 		case e.isLeaving:
 			hasLeaver = hasLeaver || e.State == app.Serving
 		case !e.isEnabled:
-		case e.check != nil && *e.check == passiveCheck && (e.served == nil || e.served.CheckRunning && (e.served.Down || !e.served.CheckPassed)):
+		case e.check != nil && *e.check == haproxy.PassiveCheck && (e.served == nil || e.served.CheckRunning && (e.served.Down || !e.served.CheckPassed)):
 			hasUnproven = true
 		case e.takesRequests():
 			return false
@@ -103,17 +104,17 @@ func (p *planner) keepLastServers(s *service, b placement, all []*endpoint) []*e
 
 func (p *planner) keep(s *service, e *endpoint) {
 	e.isEnabled = true
-	lazy.Set(&p.kept, s.Name, append(p.kept[s.Name], keptServer{s.Name, &ServerSpec{Name: e.served.Name, Addr: e.addr}}))
+	lazy.Set(&p.kept, s.Name, append(p.kept[s.Name], keptServer{s.Name, &haproxy.ServerSpec{Name: e.served.Name, Addr: e.addr}}))
 }
 
 // mayKeep reports whether a server, which may be nil, is up and at an address that is still its app's.
-func (p *planner) mayKeep(s *service, server *Server) bool {
+func (p *planner) mayKeep(s *service, server *haproxy.Server) bool {
 	return server != nil && !server.Down && !p.isReassigned(s.Name, server.Addr)
 }
 
 // isWatched reports whether an unreachable task's server is checked, or can be replaced by one that is.
 func (p *planner) isWatched(b placement, e *endpoint) bool {
-	isReplaceable := e.served.hasRecord() && p.canAddServers(b)
+	isReplaceable := e.served.HasRecord() && p.canAddServers(b)
 	return e.served.CheckRunning || e.Check == nil && p.canCheckByConnecting(b) && isReplaceable
 }
 
@@ -168,7 +169,7 @@ func (p *planner) isReassigned(service string, addr netip.AddrPort) bool {
 		var servers []keptServer
 		for _, name := range p.scope {
 			for server := range p.knownServers(name) {
-				servers = append(servers, keptServer{name, &ServerSpec{Name: server.Name, Addr: server.Addr}})
+				servers = append(servers, keptServer{name, &haproxy.ServerSpec{Name: server.Name, Addr: server.Addr}})
 			}
 		}
 		p.reassigned = map[serviceAddress]bool{}

@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -48,20 +49,20 @@ func guardingItsHost(s *app.Service) {
 // answer says what a stranger gets for a path of a.test in clear text: "503", "301", "403" or a service.
 func (h *fakeHAProxy) answer(path string) (answer string) {
 	h.locked(func() {
-		for key := (Key{Hosts, "a.test" + path + "?"}); key.Name != "a.test"; key.Name = key.Name[:len(key.Name)-1] {
+		for key := (haproxy.Hosts.Key("a.test" + path + "?")); key.Name != "a.test"; key.Name = key.Name[:len(key.Name)-1] {
 			value, exists := h.entries[key]
 			if !exists {
 				continue
 			}
 			d := h.routes()[key]
-			readsRules := h.entries[Key{Layout, "format"}] != "1"
+			readsRules := h.entries[haproxy.Layout.Key("format")] != "1"
 			redirects := readsRules && strings.Contains(value, "|plain|1|")
 			switch answer = d.Service; {
 			case readsRules && strings.HasSuffix(value, "|closed"):
 				answer = "503"
 			case d.Restricted:
 				answer = "403"
-			case redirects || strings.Contains(h.entries[Key{Services, d.Service}], "|open|1|"):
+			case redirects || strings.Contains(h.entries[haproxy.Services.Key(d.Service)], "|open|1|"):
 				answer = "301"
 			case len(d.Weights) == 0:
 				answer = "503"
@@ -134,7 +135,7 @@ func TestEventsCoverWhatAFullPassDoes(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			apps := map[string]app.App{"/app9": appOf(9, 1)}
 			s := startSidecar(t, Config{}, apps["/app9"])
-			s.haproxy.locked(func() { s.haproxy.entries[Key{Layout, "format"}] = format })
+			s.haproxy.locked(func() { s.haproxy.entries[haproxy.Layout.Key("format")] = format })
 			s.announce("")
 			s.after(time.Minute)
 			for i, app := range changes {
@@ -148,7 +149,7 @@ func TestEventsCoverWhatAFullPassDoes(t *testing.T) {
 				s.announce(app.ID)
 				s.after(100 * time.Millisecond)
 				// Only a full pass can tell that no route needs the lookups by a part of the host.
-				left := slices.DeleteFunc(planOnce(t, s.haproxy, list...).Operations, func(o Operation) bool { return o.Op == OpRemoveRules && o.Service == "" })
+				left := slices.DeleteFunc(planOnce(t, s.haproxy, list...).Operations, func(o haproxy.Operation) bool { return o.Op == haproxy.OpRemoveRules && o.Service == "" })
 				if len(left) > 0 && fault == "" {
 					fault = fmt.Sprintf("after change %d, a full pass would still do %+v", i, left)
 				}
@@ -211,7 +212,7 @@ func TestFormatOneOpensNothingAndSaysHowToUpgrade(t *testing.T) {
 		}, "app0_10000", app.UpgradeNeeded},
 	} {
 		h, apps := newFake(true, 0), []app.App{appAt(0, "/", c.root), appAt(1, "/api", c.below)}
-		h.entries[Key{Layout, "format"}] = "1"
+		h.entries[haproxy.Layout.Key("format")] = "1"
 		result := forceApply(t, h, apps...)
 		if got := h.answer("/api"); got != c.want || !slices.Contains(codes(result.Problems), "/app1 "+string(c.code)) {
 			t.Errorf("%s: got %s and %v, want %s", name, got, result.Problems, c.want)
@@ -221,7 +222,7 @@ func TestFormatOneOpensNothingAndSaysHowToUpgrade(t *testing.T) {
 		}
 
 		// The upgrade keeps the maps. What is held then stays shut, and a list brings what format 2 can do.
-		h.entries[Key{Layout, "format"}] = LayoutFormat
+		h.entries[haproxy.Layout.Key("format")] = LayoutFormat
 		if tryApply(t, h, false); h.answer("/api") != c.want && (c.want != "503" || h.answer("/api") != "301") {
 			t.Errorf("%s: once upgraded and held, got %s", name, h.answer("/api"))
 		}
@@ -312,7 +313,7 @@ func TestAPathOnEveryHostGoesByRank(t *testing.T) {
 	} {
 		h := newFake(true, 0)
 		problems := forceApply(t, h, append(c.others, appAt(1, "/api", c.change))...).Problems
-		value := h.entries[Key{Hosts, "a.test/api"}]
+		value := h.entries[haproxy.Hosts.Key("a.test/api")]
 		if strings.HasSuffix(value, "|first") != c.isFirst || slices.Contains(codes(problems), "/app1 route-clash") != c.clashes {
 			t.Errorf("%s: got %s and %v", name, value, problems)
 		}

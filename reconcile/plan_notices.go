@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -22,7 +23,7 @@ const whyLeaving = "Marathon is killing it"
 // noticeInfix follows the service in the key of a notice.
 const noticeInfix = "/notice/"
 
-func isNoticeKey(key Key) bool { return strings.Contains(key.Name, noticeInfix) }
+func isNoticeKey(key haproxy.Key) bool { return strings.Contains(key.Name, noticeInfix) }
 
 // notices says when each notice runs out, by the [app.PlainWord] of its task.
 type notices map[string]time.Time
@@ -30,7 +31,7 @@ type notices map[string]time.Time
 // noticesOf returns those that HAProxy has for a service.
 func (o *observed) noticesOf(service string) notices {
 	var found map[string]time.Time
-	for key := range o.keysIn(service, Checks) {
+	for key := range o.keysIn(service, haproxy.Checks) {
 		if task, isNotice := strings.CutPrefix(key.Name, service+noticeInfix); isNotice {
 			seconds, _ := strconv.ParseInt(o.entries[key], 10, 64)
 			lazy.Set(&found, task, time.Unix(seconds, 0))
@@ -64,19 +65,19 @@ func (p *planner) planNotices(s *service) {
 	if p.observed.facts == nil {
 		return
 	}
-	add := func(op Op, task, reason string, steps []step) {
-		p.add(&change{Operation: Operation{Op: op, Service: s.Name, Task: task, Reason: reason}, backend: s.Name, steps: steps, isNote: true})
+	add := func(op haproxy.Op, task, reason string, steps []step) {
+		p.add(&change{Operation: haproxy.Operation{Op: op, Service: s.Name, Task: task, Reason: reason}, backend: s.Name, steps: steps, isNote: true})
 	}
 	for _, task := range slices.Sorted(maps.Keys(inForce)) {
 		// Another pacer's notice may run out a second sooner or later, which is no difference.
 		if !p.now.Before(recorded[task]) {
 			ends := strconv.FormatInt(inForce[task].Unix(), 10)
-			add(OpAddNotice, task, whyLeaving, p.setStep(phaseRetire, Key{Checks, s.Name + noticeInfix + task}, ends))
+			add(haproxy.OpAddNotice, task, whyLeaving, p.setStep(phaseRetire, haproxy.Checks.Key(s.Name+noticeInfix+task), ends))
 		}
 	}
 	for _, task := range slices.Sorted(maps.Keys(recorded)) {
 		if inForce[task].IsZero() && (!s.unreadable || !p.now.Before(recorded[task])) {
-			add(OpRemoveNotice, task, "the task has ended, or has long outlived its notice", p.deleteStep(phaseRetire, Key{Checks, s.Name + noticeInfix + task}))
+			add(haproxy.OpRemoveNotice, task, "the task has ended, or has long outlived its notice", p.deleteStep(phaseRetire, haproxy.Checks.Key(s.Name+noticeInfix+task)))
 		}
 	}
 }

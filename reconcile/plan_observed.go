@@ -1,12 +1,12 @@
 package reconcile
 
 import (
-	"cmp"
 	"iter"
 	"slices"
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/sorted"
@@ -16,17 +16,17 @@ import (
 // observed is what HAProxy last reported, indexed by service. Between full reads it tells a pass
 // what to read again, and never stands in for that read.
 type observed struct {
-	process Process
+	process haproxy.Process
 	// leastConnCrashes is set if adding a server to a leastconn backend could crash the process.
 	leastConnCrashes bool
 	// facts is nil if the configuration lacks pacer's maps.
 	facts *facts
 	// backends holds each backend's servers in order of name.
-	backends     map[string]Backend
-	entries      map[Key]string
+	backends     map[string]haproxy.Backend
+	entries      map[haproxy.Key]string
 	certificates []string
 	// keys lists each service's entries, in order.
-	keys map[string]sorted.Set[Key]
+	keys map[string]sorted.Set[haproxy.Key]
 	// hostRoutes has the services' routes by host.
 	hostRoutes route.Index
 	// drains are those that the entries record.
@@ -41,33 +41,33 @@ type observed struct {
 
 type touched struct {
 	backends map[string]bool
-	entries  map[Key]bool
+	entries  map[haproxy.Key]bool
 	// services have had a pass.
 	services map[string]bool
 }
 
 // observe indexes a full read, and takes over its maps.
-func observe(state State) (*observed, error) {
+func observe(state haproxy.State) (*observed, error) {
 	facts, err := readFacts(state)
 	if err != nil {
 		return nil, err
 	}
 	o := &observed{
 		process: state.Process, facts: facts, backends: state.Backends, entries: state.Entries,
-		certificates: state.Certificates, keys: map[string]sorted.Set[Key]{}, spares: map[app.Profile][]string{},
+		certificates: state.Certificates, keys: map[string]sorted.Set[haproxy.Key]{}, spares: map[app.Profile][]string{},
 	}
-	o.leastConnCrashes = ParseVersion(state.Process.Version).CrashesWithLeastConn()
+	o.leastConnCrashes = haproxy.ParseVersion(state.Process.Version).CrashesWithLeastConn()
 	if o.entries == nil {
-		o.entries = map[Key]string{}
+		o.entries = map[haproxy.Key]string{}
 	}
 	for name, backend := range o.backends {
-		slices.SortFunc(backend.Servers, compareServers)
-		if profile, found := spareProfile(name); found {
+		slices.SortFunc(backend.Servers, haproxy.CompareServers)
+		if profile, found := haproxy.SpareProfile(name); found {
 			o.spares[profile] = append(o.spares[profile], name)
 		}
 	}
 	o.declared = o.indexDeclared()
-	keys := map[string][]Key{}
+	keys := map[string][]haproxy.Key{}
 	for key, value := range o.entries {
 		if service := serviceOf(key, value); service != "" {
 			keys[service] = append(keys[service], key)
@@ -80,25 +80,12 @@ func observe(state State) (*observed, error) {
 		slices.Sort(names)
 	}
 	for service, own := range keys {
-		o.keys[service] = sorted.Of(own, compareKeys)
+		o.keys[service] = sorted.Of(own, haproxy.CompareKeys)
 	}
 	return o, nil
 }
 
-func compareServers(a, b Server) int { return strings.Compare(a.Name, b.Name) }
-
-func compareKeys(a, b Key) int {
-	if a.Table != b.Table {
-		return cmp.Compare(a.Table, b.Table)
-	}
-	return strings.Compare(a.Name, b.Name)
-}
-
-func (b Backend) find(server string) (int, bool) {
-	return slices.BinarySearchFunc(b.Servers, Server{Name: server}, compareServers)
-}
-
-func (o *observed) setBackend(name string, backend Backend, exists bool) {
+func (o *observed) setBackend(name string, backend haproxy.Backend, exists bool) {
 	if o.touched != nil {
 		o.touched.backends[name] = true
 	}
@@ -109,7 +96,7 @@ func (o *observed) setBackend(name string, backend Backend, exists bool) {
 	}
 }
 
-func (o *observed) setEntry(key Key, value string, exists bool) {
+func (o *observed) setEntry(key haproxy.Key, value string, exists bool) {
 	if o.touched != nil {
 		o.touched.entries[key] = true
 	}
@@ -120,7 +107,7 @@ func (o *observed) setEntry(key Key, value string, exists bool) {
 	}
 	if service := serviceOf(key, last); existed && service != "" {
 		o.hostRoutes.Remove(matchOf(key))
-		o.keys[service] = o.keys[service].Without(key, compareKeys)
+		o.keys[service] = o.keys[service].Without(key, haproxy.CompareKeys)
 		if len(o.keys[service]) == 0 {
 			delete(o.keys, service)
 		}
@@ -131,16 +118,16 @@ func (o *observed) setEntry(key Key, value string, exists bool) {
 	}
 	o.entries[key] = value
 	if service := serviceOf(key, value); service != "" {
-		o.keys[service] = o.keys[service].With(key, compareKeys)
+		o.keys[service] = o.keys[service].With(key, haproxy.CompareKeys)
 		o.hostRoutes.Add(matchOf(key))
 	}
 }
 
 // keysIn yields a service's entries in some tables, without a look at its others.
-func (o *observed) keysIn(service string, tables ...Table) iter.Seq[Key] {
-	return func(yield func(Key) bool) {
+func (o *observed) keysIn(service string, tables ...haproxy.Table) iter.Seq[haproxy.Key] {
+	return func(yield func(haproxy.Key) bool) {
 		for _, table := range tables {
-			for key := range o.keys[service].From(Key{Table: table}, compareKeys) {
+			for key := range o.keys[service].From(haproxy.Key{Table: table}, haproxy.CompareKeys) {
 				if key.Table != table {
 					break
 				}
@@ -155,7 +142,7 @@ func (o *observed) keysIn(service string, tables ...Table) iter.Seq[Key] {
 // routesOf yields a service's routes, in the order of their keys.
 func (o *observed) routesOf(service string) iter.Seq[route.Route] {
 	return func(yield func(route.Route) bool) {
-		for key := range o.keysIn(service, AppIDs, Hosts, Ports) {
+		for key := range o.keysIn(service, haproxy.AppIDs, haproxy.Hosts, haproxy.Ports) {
 			if !yield(routeOf(matchOf(key), o.entries[key])) {
 				return
 			}
@@ -180,19 +167,19 @@ func (o *observed) leadsTo(m route.Match, service string) bool {
 }
 
 // update takes in the answer to a partial query.
-func (o *observed) update(query Query, state State) {
+func (o *observed) update(query haproxy.Query, state haproxy.State) {
 	for i, name := range slices.Concat(query.Servers, query.Backends) {
 		last := o.backends[name]
 		backend, exists := state.Backends[name]
 		if i < len(query.Servers) || backend.Mode == "" {
 			backend.ID, backend.Mode, backend.Balance, backend.Unpublished = last.ID, last.Mode, last.Balance, last.Unpublished
 		}
-		slices.SortFunc(backend.Servers, compareServers)
+		slices.SortFunc(backend.Servers, haproxy.CompareServers)
 		for j, server := range backend.Servers {
-			if server.Weight != UnknownWeight {
+			if server.Weight != haproxy.UnknownWeight {
 				continue
 			}
-			if at, found := last.find(server.Name); found {
+			if at, found := last.Find(server.Name); found {
 				backend.Servers[j].Weight = last.Servers[at].Weight
 			}
 		}
@@ -217,33 +204,33 @@ func (o *observed) catchUp(newer *observed, touched *touched) {
 }
 
 // record takes in a command that succeeded.
-func (o *observed) record(c Command) {
+func (o *observed) record(c haproxy.Command) {
 	switch {
 	case c.Certificate != nil:
 		o.certificates = slices.DeleteFunc(o.certificates, func(name string) bool { return name == c.Certificate.Name })
-		if c.Verb == AddCertificate && strings.HasPrefix(c.Certificate.Name, certs.Prefix) {
+		if c.Verb == haproxy.AddCertificate && strings.HasPrefix(c.Certificate.Name, certs.Prefix) {
 			o.certificates = append(o.certificates, c.Certificate.Name)
 		}
-	case c.Key != Key{}:
-		o.setEntry(c.Key, c.Value, c.Verb != DeleteEntry)
+	case c.Key != haproxy.Key{}:
+		o.setEntry(c.Key, c.Value, c.Verb != haproxy.DeleteEntry)
 	case c.Server != nil:
 		if backend, exists := o.backends[c.Backend]; exists {
 			o.setBackend(c.Backend, o.withServerChanged(backend, c), true)
 		}
-	case c.Verb == AddBackend:
-		o.setBackend(c.Backend, Backend{Mode: c.Profile.Mode, Balance: c.Profile.Balance, Unpublished: true}, true)
+	case c.Verb == haproxy.AddBackend:
+		o.setBackend(c.Backend, haproxy.Backend{Mode: c.Profile.Mode, Balance: c.Profile.Balance, Unpublished: true}, true)
 	default:
 		backend, exists := o.backends[c.Backend]
-		backend.Unpublished = c.Verb == UnpublishBackend
-		o.setBackend(c.Backend, backend, exists && c.Verb != DeleteBackend)
+		backend.Unpublished = c.Verb == haproxy.UnpublishBackend
+		o.setBackend(c.Backend, backend, exists && c.Verb != haproxy.DeleteBackend)
 	}
 }
 
-func (o *observed) withServerChanged(backend Backend, c Command) Backend {
-	at, found := backend.find(c.Server.Name)
+func (o *observed) withServerChanged(backend haproxy.Backend, c haproxy.Command) haproxy.Backend {
+	at, found := backend.Find(c.Server.Name)
 	switch {
-	case !found && c.Verb == AddServer:
-		server := Server{Name: c.Server.Name, Addr: c.Server.Addr, ID: c.Server.ID, Weight: app.DefaultWeight, Maint: true}
+	case !found && c.Verb == haproxy.AddServer:
+		server := haproxy.Server{Name: c.Server.Name, Addr: c.Server.Addr, ID: c.Server.ID, Weight: app.DefaultWeight, Maint: true}
 		if o.process.Can.AddOptions {
 			server.Weight, server.CheckStopped = c.Server.Weight, c.Server.Check != nil
 		} else {
@@ -251,13 +238,13 @@ func (o *observed) withServerChanged(backend Backend, c Command) Backend {
 		}
 		backend.Servers = slices.Insert(backend.Servers, at, server)
 	case !found:
-	case c.Verb == DeleteServer:
+	case c.Verb == haproxy.DeleteServer:
 		backend.Servers = slices.Delete(backend.Servers, at, at+1)
-	case c.Verb == EnableServer || c.Verb == DisableServer:
-		backend.Servers[at].Maint = c.Verb == DisableServer
-	case c.Verb == StartCheck || c.Verb == StopCheck:
-		backend.Servers[at].CheckRunning, backend.Servers[at].CheckStopped = c.Verb == StartCheck, c.Verb == StopCheck
-	case c.Verb == SetWeight:
+	case c.Verb == haproxy.EnableServer || c.Verb == haproxy.DisableServer:
+		backend.Servers[at].Maint = c.Verb == haproxy.DisableServer
+	case c.Verb == haproxy.StartCheck || c.Verb == haproxy.StopCheck:
+		backend.Servers[at].CheckRunning, backend.Servers[at].CheckStopped = c.Verb == haproxy.StartCheck, c.Verb == haproxy.StopCheck
+	case c.Verb == haproxy.SetWeight:
 		backend.Servers[at].Weight = c.Server.Weight
 	}
 	return backend
@@ -265,14 +252,14 @@ func (o *observed) withServerChanged(backend Backend, c Command) Backend {
 
 // owner returns the service that pacer made or claimed a backend for.
 func (o *observed) owner(backend string) string {
-	key := Key{Owners, backend}
+	key := haproxy.Owners.Key(backend)
 	return serviceOf(key, o.entries[key])
 }
 
 // isDeclared reports whether an operator's configuration has a backend of this name.
 func (o *observed) isDeclared(backend string) bool {
 	_, exists := o.backends[backend]
-	_, isMade := o.entries[Key{Owners, backend}]
+	_, isMade := o.entries[haproxy.Owners.Key(backend)]
 	return exists && !isMade
 }
 
@@ -283,7 +270,7 @@ func (o *observed) backendsOf(service string) []string {
 	if o.isDeclared(service) {
 		names = append(names, service)
 	}
-	for key := range o.keysIn(service, Owners) {
+	for key := range o.keysIn(service, haproxy.Owners) {
 		names = append(names, key.Name)
 	}
 	return names
@@ -291,7 +278,7 @@ func (o *observed) backendsOf(service string) []string {
 
 // bound returns the backend that a service's routes lead to, or "" if they lead nowhere.
 func (o *observed) bound(service string) string {
-	backend := entry.Settings.Backend.Of(o.entries[Key{Services, service}])
+	backend := entry.Settings.Backend.Of(o.entries[haproxy.Services.Key(service)])
 	if o.facts == nil {
 		backend = service
 	}
@@ -303,7 +290,7 @@ func (o *observed) bound(service string) string {
 
 // isManaged reports whether a backend's servers can be pacer's.
 func (o *observed) isManaged(backend string) bool {
-	return isSpare(backend) || app.IsServiceName(backend) || o.owner(backend) != ""
+	return haproxy.IsSpare(backend) || app.IsServiceName(backend) || o.owner(backend) != ""
 }
 
 func (o *observed) isFreeSpare(backend string) bool {
@@ -324,17 +311,10 @@ func (o *observed) serving() int {
 			continue
 		}
 		for _, server := range backend.Servers {
-			if server.isServing() {
+			if server.IsServing() {
 				count++
 			}
 		}
 	}
 	return count
-}
-
-func (s Server) isServing() bool { return !s.Maint && s.isOurs() }
-
-func (b Backend) has(server string) bool {
-	_, found := b.find(server)
-	return found
 }

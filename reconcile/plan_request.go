@@ -10,41 +10,13 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
-// This file follows a request through pacer's maps. It mirrors the rules in package layout.
-
-// Request is what HAProxy does with a request for a URL.
-type Request struct {
-	URL string `json:"url"`
-	// Route is the one that matches, and Service and App where it leads. Each may be empty.
-	Route   string `json:"route,omitempty"`
-	Service string `json:"service,omitempty"`
-	App     string `json:"app,omitempty"`
-	// OtherApps are those of App's deployment group that also have tasks.
-	OtherApps []string `json:"otherApps,omitempty"`
-	// Passed is set if a task of the service gets the request.
-	Passed bool `json:"passed"`
-	// Status is HAProxy's own answer, or zero if it gives none.
-	Status int `json:"status,omitempty"`
-	// Outcome says in words what happens.
-	Outcome string `json:"outcome"`
-	// Allow lists the only clients that get that far. It is empty if all do.
-	Allow []netip.Prefix `json:"allow,omitempty"`
-	// NearMisses are the apps that the URL may have been meant for, if no route matches.
-	NearMisses []NearMiss `json:"nearMisses,omitempty"`
-}
-
-// NearMiss is an app that nearly has a route for a request.
-type NearMiss struct {
-	App    string `json:"app"`
-	Reason string `json:"reason"`
-}
-
 // follow leaves the app and the near misses to its caller, who says whether a TLS handshake is sure to fail.
-func (o *observed) follow(u *url.URL, lacksCertificate bool) Request {
-	r := Request{URL: u.String()}
+func (o *observed) follow(u *url.URL, lacksCertificate bool) haproxy.Request {
+	r := haproxy.Request{URL: u.String()}
 	port, refusal := o.listenerFor(u)
 	if refusal.words != "" {
 		r.Status, r.Outcome = refusal.status, refusal.words
@@ -196,9 +168,9 @@ func unmapped(ranges []netip.Prefix) []netip.Prefix {
 
 // answerBy applies a service's rules to a request that has reached it by a route.
 func (o *observed) answerBy(r route.Route, service string, u *url.URL, isRedirected bool) answer {
-	options, _ := parseSettings(o.entries[Key{Services, service}])
+	options, _ := parseSettings(o.entries[haproxy.Services.Key(service)])
 	backend, path, isHTTPS := o.bound(service), cmp.Or(u.EscapedPath(), "/"), u.Scheme == "https"
-	isTCP := ownedProfile(o.entries[Key{Owners, backend}]).Mode == app.TCP
+	isTCP := ownedProfile(o.entries[haproxy.Owners.Key(backend)]).Mode == app.TCP
 	isChallenge := strings.HasPrefix(path, route.ChallengePath) && !strings.Contains(path, "..") && !strings.Contains(path, "%")
 	isOwnRoot := path == "/" && (r.IsByHost() || slices.Contains(strings.Split(options.RootHosts, "/"), hostOf(u)))
 	switch {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -30,7 +31,7 @@ func (p *planner) planRoutes(name string, s *service, b placement) {
 			when = phaseRevoke // Before a request can reach a backend that does not speak HTTP.
 		}
 		p.add(&change{
-			Operation: Operation{Op: OpRemoveRoute, Service: name, Route: route.String(), Reason: reason},
+			Operation: haproxy.Operation{Op: haproxy.OpRemoveRoute, Service: name, Route: route.String(), Reason: reason},
 			backend:   name, steps: p.deleteStep(when, routeKey(route.Match)), urgent: s != nil,
 		})
 	}
@@ -41,7 +42,7 @@ func (p *planner) claimRoutes(s *service, b placement) {
 	routes := slices.Clone(s.Routes)
 	// Of two routes with one key, the encrypted one comes first and stays.
 	slices.SortFunc(routes, func(a, b route.Route) int {
-		return cmp.Or(compareKeys(routeKey(a.Match), routeKey(b.Match)), order.Bools(b.TLS, a.TLS), cmp.Compare(a.Scheme, b.Scheme))
+		return cmp.Or(haproxy.CompareKeys(routeKey(a.Match), routeKey(b.Match)), order.Bools(b.TLS, a.TLS), cmp.Compare(a.Scheme, b.Scheme))
 	})
 	for _, r := range slices.CompactFunc(routes, func(a, b route.Route) bool { return a.Match == b.Match }) {
 		if !p.canCarry(s, b, r) {
@@ -109,7 +110,7 @@ func (p *planner) setRoute(s *service, b placement, r route.Route, holder string
 	if len(steps) == 0 {
 		return
 	}
-	c := &change{Operation: Operation{Op: OpSetRoute, Service: s.Name, Route: r.String(), NewRoute: r, Reason: reason}, backend: s.Name, steps: steps, urgent: urgent}
+	c := &change{Operation: haproxy.Operation{Op: haproxy.OpSetRoute, Service: s.Name, Route: r.String(), NewRoute: r, Reason: reason}, backend: s.Name, steps: steps, urgent: urgent}
 	c.Closes = holder == s.Name && r.Rules.Access == route.Closed && was.Rules.Access != route.Closed
 	if holder != s.Name {
 		c.holder = holder
@@ -120,7 +121,7 @@ func (p *planner) setRoute(s *service, b placement, r route.Route, holder string
 // planHostParts turns off the lookups by a part of the host, once a full pass has found no such route.
 func (p *planner) planHostParts() {
 	if steps := p.deleteStep(phaseRelease, PartsKey); steps != nil && !p.hasHostParts {
-		p.add(&change{Operation: Operation{Op: OpRemoveRules, Reason: "no route matches a part of a host any more"}, steps: steps})
+		p.add(&change{Operation: haproxy.Operation{Op: haproxy.OpRemoveRules, Reason: "no route matches a part of a host any more"}, steps: steps})
 	}
 }
 

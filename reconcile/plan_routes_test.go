@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 func TestAnAllowListWithNoBackendKeepsItsRouteFromARival(t *testing.T) {
@@ -26,7 +27,7 @@ func TestARedirectForAWholeHostLeavesHTTPSToItsApp(t *testing.T) {
 		s.Routes = append(s.Routes, hostRoute("a.test").OnlyOver(false))
 	})
 	problems := codes(forceApply(t, h, redirecting, appAt(1, "/", nil)).Problems)
-	root := Key{Hosts, "a.test/"}
+	root := haproxy.Hosts.Key("a.test/")
 	if serviceOf(root, h.entries[root]) != "app1_10000" || h.answer("/") != "301" {
 		t.Errorf("the entry is %q, and plain HTTP gets %s", h.entries[root], h.answer("/"))
 	}

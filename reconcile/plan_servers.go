@@ -2,16 +2,16 @@ package reconcile
 
 import (
 	"cmp"
-	"net/netip"
 	"slices"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 var (
-	addServer    = step{phase: phaseAdd, verb: AddServer}
-	startCheck   = step{phase: phaseEnable, verb: StartCheck}
-	enableServer = step{phase: phaseEnable, verb: EnableServer}
+	addServer    = step{phase: phaseAdd, verb: haproxy.AddServer}
+	startCheck   = step{phase: phaseEnable, verb: haproxy.StartCheck}
+	enableServer = step{phase: phaseEnable, verb: haproxy.EnableServer}
 
 	// Changes share these lists, as a first fill has a change for every task.
 	addSteps = map[[2]bool][]step{
@@ -52,16 +52,16 @@ func (p *planner) planServers(name string, s *service, b placement) (emptied []s
 }
 
 // planServer retires a server of one of the service's backends, unless it is to stay, and reports whether it is.
-func (p *planner) planServer(name string, s *service, b placement, backend string, server *Server) (stays bool) {
+func (p *planner) planServer(name string, s *service, b placement, backend string, server *haproxy.Server) (stays bool) {
 	e := p.endpoints[server.Addr]
 	isInOwnBackend := e != nil && backend == b.name
 	switch {
 	case isInOwnBackend && e.server == server && (e.needsServer() || e.isOld && e.IsFit()):
 		return true
-	case server.isReaddressed():
+	case server.IsReaddressed():
 		c := p.retire(name, s, b, backend, *server)
 		c.Reason, c.loss, c.urgent = "it was given another address by hand", lossCertain, true
-	case !server.isOurs():
+	case !server.IsOurs():
 		return true
 	case server.Maint:
 		p.retire(name, s, b, backend, *server)
@@ -94,7 +94,7 @@ func (p *planner) planLostServers(name string, s *service, b placement) {
 
 func (p *planner) planEndpoints(s *service, b placement, endpoints []*endpoint) {
 	can := p.observed.process.Can
-	var ids usedIDs
+	var ids haproxy.UsedIDs
 	for _, e := range endpoints {
 		p.reportShortfalls(s, e)
 		// Where a weight of 0 cannot be set, maintenance is what keeps the traffic away.
@@ -109,10 +109,10 @@ func (p *planner) planEndpoints(s *service, b placement, endpoints []*endpoint) 
 			continue
 		case !p.canAddServers(b):
 			p.report(s.Name, app.Problemf(s.app, app.LeastConnUnsafe,
-				"HAProxy %s can crash when a server is added to a leastconn backend, so %s gets no new task: %s", p.observed.process.Version, b.name, LeastConnUpgrade))
+				"HAProxy %s can crash when a server is added to a leastconn backend, so %s gets no new task: %s", p.observed.process.Version, b.name, haproxy.LeastConnUpgrade))
 			continue
 		case ids == nil:
-			ids = idsOf(p.observed.backends[b.name], len(endpoints))
+			ids = haproxy.IDsOf(p.observed.backends[b.name], len(endpoints))
 		}
 		p.addServer(s, b, e, ids)
 	}
@@ -122,20 +122,20 @@ func (p *planner) canAddServers(b placement) bool {
 	return b.profile.Balance != app.LeastConn || !p.observed.leastConnCrashes
 }
 
-func (p *planner) addServer(s *service, b placement, e *endpoint, ids usedIDs) {
+func (p *planner) addServer(s *service, b placement, e *endpoint, ids haproxy.UsedIDs) {
 	can, reason := p.observed.process.Can, cmp.Or(e.drainedBy, e.Reason, "the task is ready for traffic")
-	spec := newSpec(serverName(e.Host, e.addr), e.addr, e.check, e.settings, s.Profile.Sticky)
+	spec := haproxy.NewServerSpec(haproxy.ServerName(e.Host, e.addr), e.addr, e.check, e.settings, s.Profile.Sticky)
 	if h, isHeld := p.held[s.Name][e.addr]; isHeld {
-		spec, reason = newSpec(h.server.Name, e.addr, e.check, e.settings, s.Profile.Sticky), "its removal is held, so this backend needs it too"
+		spec, reason = haproxy.NewServerSpec(h.server.Name, e.addr, e.check, e.settings, s.Profile.Sticky), "its removal is held, so this backend needs it too"
 	}
-	spec.ID, spec.Weight, spec.Recovery = ids.take(&spec), e.weight, s.recoveryWith(e.check)
+	spec.ID, spec.Weight, spec.Recovery = ids.Take(&spec), e.weight, s.recoveryWith(e.check)
 	// The name may be a foreign server's, or that of the outdated one which this one replaces.
-	for p.observed.backends[b.name].has(spec.Name) {
-		spec.Name = secondPrefix + spec.Name
+	for p.observed.backends[b.name].Has(spec.Name) {
+		spec.Name = haproxy.SecondPrefix + spec.Name
 	}
 
 	e.serverName = spec.Name
-	c := serverChange(OpAddServer, s.Name, b.name, &spec, reason)
+	c := serverChange(haproxy.OpAddServer, s.Name, b.name, &spec, reason)
 	// HAProxy runs a check in the maintenance that a new server begins with, so it starts only with the server.
 	c.steps = addSteps[[2]bool{e.isEnabled && can.StartChecks && p.checkSuits(s, b, e), e.isEnabled}]
 	if request := p.serverCheckStep(s, b, e); request != nil {
@@ -151,18 +151,9 @@ func (p *planner) addServer(s *service, b placement, e *endpoint, ids usedIDs) {
 	p.add(c)
 }
 
-// newSpec leaves the id and the weight to its caller.
-func newSpec(name string, addr netip.AddrPort, check *app.Check, settings *app.TaskSettings, isSticky bool) ServerSpec {
-	spec := ServerSpec{Name: name, Addr: addr, Check: check, SlowStart: settings.SlowStart, TLS: settings.TLSToTasks, Options: settings.Options}
-	if isSticky {
-		spec.Cookie = cookieFor(bareName(name))
-	}
-	return spec
-}
-
 // isOutdated reports whether a server has other options than its task needs. HAProxy cannot change
 // those in place, so another server must replace it.
-func (p *planner) isOutdated(s *service, b placement, e *endpoint, server Server) bool {
+func (p *planner) isOutdated(s *service, b placement, e *endpoint, server haproxy.Server) bool {
 	can := p.observed.process.Can
 	if !e.needsServer() || !e.isSure() || !can.AddOptions || !p.canAddServers(b) {
 		return false
@@ -171,24 +162,24 @@ func (p *planner) isOutdated(s *service, b placement, e *endpoint, server Server
 	if can.StopChecks && e.Check != nil && hasCheck && cmp.Or(server.CheckPort, e.addr.Port()) != cmp.Or(e.Check.Port, e.addr.Port()) {
 		return true
 	}
-	spec := newSpec(server.Name, e.addr, e.check, e.settings, s.Profile.Sticky)
+	spec := haproxy.NewServerSpec(server.Name, e.addr, e.check, e.settings, s.Profile.Sticky)
 	// An old Data Plane API made its servers with no record, and with no TLS.
-	hasNoRecord := server.ID != 0 && !server.hasRecord()
+	hasNoRecord := server.ID != 0 && !server.HasRecord()
 	if hasNoRecord && p.observed.facts != nil && e.settings.NeedsServerOptions() {
 		return true
 	}
-	if !server.hasRecord() || server.ID == spec.idLike(server) {
+	if !server.HasRecord() || server.ID == spec.IdLike(server) {
 		return false
 	}
 	// A file cannot hold a stopped check, so a server from the warm folder may lack its own. It will
 	// do until that check is to run.
 	spec.Check = nil
-	return can.StartChecks && p.checkSuits(s, b, e) || server.ID != spec.idLike(server)
+	return can.StartChecks && p.checkSuits(s, b, e) || server.ID != spec.IdLike(server)
 }
 
-func serverChange(op Op, service, backend string, spec *ServerSpec, reason string) *change {
+func serverChange(op haproxy.Op, service, backend string, spec *haproxy.ServerSpec, reason string) *change {
 	return &change{
-		Operation: Operation{Op: op, Service: service, Server: spec.Name, Address: spec.Addr.String(), Reason: reason},
+		Operation: haproxy.Operation{Op: op, Service: service, Server: spec.Name, Address: spec.Addr.String(), Reason: reason},
 		backend:   backend, server: spec,
 	}
 }
@@ -196,31 +187,31 @@ func serverChange(op Op, service, backend string, spec *ServerSpec, reason strin
 // mend corrects a server that should stay. It never touches an operator's drain.
 func (p *planner) mend(s *service, b placement, e *endpoint) {
 	can, server := p.observed.process.Can, e.server
-	add := func(op Op, reason string, only step) *change {
-		c := serverChange(op, s.Name, b.name, &ServerSpec{Name: server.Name, Addr: e.addr, Weight: e.weight}, reason)
+	add := func(op haproxy.Op, reason string, only step) *change {
+		c := serverChange(op, s.Name, b.name, &haproxy.ServerSpec{Name: server.Name, Addr: e.addr, Weight: e.weight}, reason)
 		c.steps = []step{only}
 		p.add(c)
 		return c
 	}
 	if can.SetWeights && server.Weight != e.weight && !e.isKept {
-		c := add(OpSetWeight, "the task's weight differs", step{phase: phaseAdd, verb: SetWeight})
+		c := add(haproxy.OpSetWeight, "the task's weight differs", step{phase: phaseAdd, verb: haproxy.SetWeight})
 		c.Weight = &c.server.Weight
 	}
 	if request := p.serverCheckStep(s, b, e); request != nil {
-		add(OpSetRules, "its task's check has another request", request[0])
+		add(haproxy.OpSetRules, "its task's check has another request", request[0])
 	}
 	switch suits := p.checkSuits(s, b, e); {
 	case suits && can.StartChecks && server.CheckStopped && e.isEnabled && (!e.isKept || e.State != app.Unknown):
-		add(OpStartCheck, "its health check is not running", startCheck)
+		add(haproxy.OpStartCheck, "its health check is not running", startCheck)
 	case suits || !can.StopChecks:
 	case server.CheckRunning && (e.isSure() || len(p.checkPathStep(s, b)) > 0), server.CheckStopped && server.Down:
-		add(OpStopCheck, "its task does not have the health check that the backend makes", step{phase: phaseRevoke, verb: StopCheck})
+		add(haproxy.OpStopCheck, "its task does not have the health check that the backend makes", step{phase: phaseRevoke, verb: haproxy.StopCheck})
 	}
 	switch {
 	case e.isEnabled && server.Maint:
-		add(OpEnableServer, "the task should serve, but its server is in maintenance", enableServer).loss = lossGain
+		add(haproxy.OpEnableServer, "the task should serve, but its server is in maintenance", enableServer).loss = lossGain
 	case e.isDisabled && !server.Maint:
-		add(OpDisableServer, cmp.Or(e.drainedBy, e.Reason, "its weight is 0"), step{phase: phaseRetire, verb: DisableServer}).loss = lossCertain
+		add(haproxy.OpDisableServer, cmp.Or(e.drainedBy, e.Reason, "its weight is 0"), step{phase: phaseRetire, verb: haproxy.DisableServer}).loss = lossCertain
 	}
 }
 
@@ -230,7 +221,7 @@ var noChecks = app.Problem{Code: app.CheckUnsupported, Message: "the Data Plane 
 func (p *planner) reportShortfalls(s *service, e *endpoint) {
 	can := p.observed.process.Can
 	has := app.DefaultWeight
-	if e.server != nil && e.server.Weight != UnknownWeight {
+	if e.server != nil && e.server.Weight != haproxy.UnknownWeight {
 		has = e.server.Weight
 	} else if can.AddOptions {
 		has = e.weight
@@ -243,7 +234,7 @@ func (p *planner) reportShortfalls(s *service, e *endpoint) {
 		p.report(s.Name, noChecks)
 	}
 	// Before 3.0, HAProxy places a new server on the hash ring before it makes up an id for it.
-	if s.Profile.Balance == app.BySource && !can.AddOptions && !ParseVersion(p.observed.process.Version).AtLeast(3, 0) {
+	if s.Profile.Balance == app.BySource && !can.AddOptions && !haproxy.ParseVersion(p.observed.process.Version).AtLeast(3, 0) {
 		p.report(s.Name, app.Problemf(s.app, app.OptionUnsupported,
 			"this Data Plane API cannot give the servers of %s an id, so balancing by source reaches only two of its tasks: upgrade the API to 3.2 or HAProxy to 3.0, or use HAProxy's socket", s.Name))
 	}
@@ -254,12 +245,12 @@ func (p *planner) reportShortfalls(s *service, e *endpoint) {
 }
 
 // removal says why a server goes and how sure that is, and has no steps yet.
-func (p *planner) removal(name string, s *service, b placement, backend string, server Server) *change {
-	spec := &ServerSpec{Name: server.Name, Addr: server.Addr, ID: server.ID, Weight: server.Weight}
-	if spec.Weight == UnknownWeight {
+func (p *planner) removal(name string, s *service, b placement, backend string, server haproxy.Server) *change {
+	spec := &haproxy.ServerSpec{Name: server.Name, Addr: server.Addr, ID: server.ID, Weight: server.Weight}
+	if spec.Weight == haproxy.UnknownWeight {
 		spec.Weight = app.DefaultWeight
 	}
-	c := serverChange(OpRemoveServer, name, backend, spec, "no task has this address any more")
+	c := serverChange(haproxy.OpRemoveServer, name, backend, spec, "no task has this address any more")
 	c.loss = lossAbsent
 	switch e := p.endpoints[server.Addr]; {
 	case s != nil && s.Exposure != app.Open && b.name == "" && p.observed.isDeclared(backend):
@@ -288,14 +279,14 @@ func (p *planner) removal(name string, s *service, b placement, backend string, 
 }
 
 // retire takes a server out of service and deletes it.
-func (p *planner) retire(name string, s *service, b placement, backend string, server Server) *change {
+func (p *planner) retire(name string, s *service, b placement, backend string, server haproxy.Server) *change {
 	o, c, when := p.observed, p.removal(name, s, b, backend, server), phaseRetire
-	isUnbound := backend != o.bound(name) && (isSpare(backend) || !o.isDeclared(backend))
+	isUnbound := backend != o.bound(name) && (haproxy.IsSpare(backend) || !o.isDeclared(backend))
 	switch {
 	case server.Maint:
 		c.loss = lossNone
 	// Servers of a service that has neither an app nor a backend yet may be those that another pacer is adding.
-	case isUnbound && p.memory[name].lost == nil && (s != nil || o.bound(name) != "" || isSpare(name)):
+	case isUnbound && p.memory[name].lost == nil && (s != nil || o.bound(name) != "" || haproxy.IsSpare(name)):
 		c.loss = lossCertain
 	}
 	// It must be gone before the backend is bound. Another pacer may be about to do that, so any successor serves first.
@@ -306,16 +297,16 @@ func (p *planner) retire(name string, s *service, b placement, backend string, s
 		}
 	}
 	if !server.Maint {
-		c.steps = append(c.steps, step{phase: when, verb: DisableServer})
+		c.steps = append(c.steps, step{phase: when, verb: haproxy.DisableServer})
 	}
 	switch {
 	case !p.overdue[serverKey{backend, server.Name}]:
 	case o.process.Can.CutSessions:
-		c.steps = append(c.steps, step{phase: when, verb: CutSessions})
+		c.steps = append(c.steps, step{phase: when, verb: haproxy.CutSessions})
 	default:
 		p.report(name, app.Problem{Code: app.OptionUnsupported, Message: "the Data Plane API cannot cut connections, so --drain-timeout has no effect: use HAProxy's socket"})
 	}
-	c.steps = append(c.steps, step{phase: when, verb: DeleteServer})
+	c.steps = append(c.steps, step{phase: when, verb: haproxy.DeleteServer})
 	p.add(c)
 	return c
 }

@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -35,7 +36,7 @@ func checkedPaths(h *fakeHAProxy) map[int]string {
 			if n := int(server.Addr.Port()) - 31000; !server.Maint {
 				if paths[n] = ""; server.CheckRunning {
 					own := h.entries[serverCheckKey(name, server.Name)]
-					paths[n] = cmp.Or(firstField(own), h.entries[Key{Checks, name}])
+					paths[n] = cmp.Or(firstField(own), h.entries[haproxy.Checks.Key(name)])
 				}
 			}
 		}
@@ -49,13 +50,13 @@ func TestATaskIsNeverCheckedByAnotherVersionsPath(t *testing.T) {
 		rolling.Services[0].Tasks[i].Settings = &app.TaskSettings{CheckPath: "/old"}
 	}
 	forceApply(t, h, old)
-	h.after = func(c Command) {
+	h.after = func(c haproxy.Command) {
 		if paths := checkedPaths(h); paths[0] == "/new" || paths[1] == "/new" || paths[2] == "/old" {
 			t.Errorf("after %+v the checks ask for %v", c, paths)
 		}
 	}
 	done := kinds(forceApply(t, h, rolling).Operations)
-	if want := map[int]string{0: "", 1: "", 2: "/new"}; !maps.Equal(checkedPaths(h), want) || done[OpStopCheck] != 2 || done[OpRemoveServer] > 0 {
+	if want := map[int]string{0: "", 1: "", 2: "/new"}; !maps.Equal(checkedPaths(h), want) || done[haproxy.OpStopCheck] != 2 || done[haproxy.OpRemoveServer] > 0 {
 		t.Errorf("after %v the checks ask for %v", done, checkedPaths(h))
 	}
 
@@ -70,7 +71,7 @@ func TestThePathWaitsForTheChecksThatItDoesNotSuit(t *testing.T) {
 	h, next := newFake(true, 0), checked(appOf(0, 1), "/new")
 	next.Services[0].Tasks[0].Settings = &app.TaskSettings{CheckPath: "/old"}
 	forceApply(t, h, checked(appOf(0, 1), "/old"))
-	h.refuse = StopCheck
+	h.refuse = haproxy.StopCheck
 	if result := tryApply(t, h, false, next); result.Err == nil || checkedPaths(h)[0] != "/old" {
 		t.Errorf("the check asks for %v, and the error is %v", checkedPaths(h), result.Err)
 	}
@@ -82,20 +83,20 @@ func TestChecksWaitForThePathThatSuitsThem(t *testing.T) {
 	next.Services[0].Tasks[0].Settings = &app.TaskSettings{CheckPath: "/new"}
 	next.Services[0].CheckPath = "/old"
 	forceApply(t, h, next)
-	h.refuse, next.Services[0].CheckPath = SetEntry, "/new"
+	h.refuse, next.Services[0].CheckPath = haproxy.SetEntry, "/new"
 	if result := tryApply(t, h, false, next); result.Err == nil || checkedPaths(h)[0] != "" {
 		t.Errorf("the check asks for %v, and the error is %v", checkedPaths(h), result.Err)
 	}
 }
 
 func TestANewServerWaitsForThePathThatSuitsIt(t *testing.T) {
-	for refused, path := range map[Verb]string{AddEntry: "/old", DeleteEntry: "/new"} {
+	for refused, path := range map[haproxy.Verb]string{haproxy.AddEntry: "/old", haproxy.DeleteEntry: "/new"} {
 		t.Run(string(refused), func(t *testing.T) {
 			h, a := newFake(true, 0), checked(appOf(0, 2), "/new")
 			h.serverChecks = true
 			h.restart()
 			forceApply(t, h, checked(appOf(0, 1), "/new"))
-			if refused == DeleteEntry {
+			if refused == haproxy.DeleteEntry {
 				h.entries[serverCheckKey("app0_10000", "127_1_0_0_31001")] = serverCheckValue("/stale", "app0_10000")
 			}
 			a.Services[0].Tasks[1].Settings = &app.TaskSettings{CheckPath: path}
@@ -150,7 +151,7 @@ func TestAServerWithOtherOptionsIsReplacedMakeBeforeBreak(t *testing.T) {
 			h, fresh, app := newFake(true, 0, "app0_10000"), newFake(true, 0, "app0_10000"), checked(appOf(0, 1), "/")
 			forceApply(t, h, app)
 			h.busy["127_1_0_0_31000"] = true
-			h.after = func(c Command) {
+			h.after = func(c haproxy.Command) {
 				if len(h.routes()[routeKey(hostRoute("app0.test").Match)].Weights) == 0 {
 					t.Errorf("after %+v there is no server", c)
 				}
@@ -177,12 +178,12 @@ func TestAHeldServerKeepsItsProtocolThoughItsTaskWasNeverRead(t *testing.T) {
 			s := &a.Services[0]
 			s.TLSToTasks, s.Options = protocol%2 == 1, app.ServerOptions{HTTP2: protocol/2%2 == 1, SendProxy: uint8(protocol / 4)}
 			forceApply(t, h, a)
-			run := startSidecar(t, Config{Targets: []Target{h}, Mirror: mirror, Guard: DefaultGuard()}, app.App{ID: "/unserved"})
+			run := startSidecar(t, Config{Targets: []haproxy.Target{h}, Mirror: mirror, Guard: DefaultGuard()}, app.App{ID: "/unserved"})
 			run.after(mirrorInterval)
 			saved := mirror.Load().Backends[0].Servers[0]
 			h.restart()
 			run.after(time.Second)
-			for _, got := range []ServerSpec{saved, h.specs[serverKey{"app0_10000", saved.Name}]} {
+			for _, got := range []haproxy.ServerSpec{saved, h.specs[serverKey{"app0_10000", saved.Name}]} {
 				if got.Addr != taskOf(0, 0).Addr || got.TLS != s.TLSToTasks || got.Options != s.Options {
 					t.Errorf("got %+v, want TLS %t and %+v", got, s.TLSToTasks, s.Options)
 				}
@@ -196,7 +197,7 @@ func TestAServerWithNoRecordOfItsOptionsIsComparedByWhatHAProxyReports(t *testin
 		h, app := newFake(true, 0), checked(appOf(0, 1), "/")
 		forceApply(t, h, app)
 		server := &h.backends["app0_10000"].Servers[0]
-		server.ID, server.CheckPort = server.ID&slotMask, port
+		server.ID, server.CheckPort = server.ID&haproxy.SlotMask, port
 		if got := planOnce(t, h, app).Operations; len(got) != want {
 			t.Errorf("with a check on port %d: %v", port, got)
 		}
@@ -220,10 +221,12 @@ func TestNoServerIsAddedToLeastConnWhereThatCrashesHAProxy(t *testing.T) {
 		"3.0.11": false, "3.2.5": false, "3.2.6-1~bpo12+1": true, "3.2.18": true, "3.2.19": false, "3.3.0": true, "3.3.9": true, "3.3.10": false, "3.4-dev9": false,
 	} {
 		h, apps := newFake(false, 1, "app1_10000"), appsOf(2, 1)
-		h.version, h.backends["app1_10000"] = version, Backend{Mode: app.HTTP, Balance: app.LeastConn}
+		h.version, h.backends["app1_10000"] = version, haproxy.Backend{Mode: app.HTTP, Balance: app.LeastConn}
 		apps[0].Services[0].Profile.Balance = app.LeastConn
 		result := forceApply(t, h, apps...)
-		added := slices.ContainsFunc(h.sent, func(c Command) bool { return c.Verb == AddServer && h.backends[c.Backend].Balance == app.LeastConn })
+		added := slices.ContainsFunc(h.sent, func(c haproxy.Command) bool {
+			return c.Verb == haproxy.AddServer && h.backends[c.Backend].Balance == app.LeastConn
+		})
 		isReported := slices.Equal(codes(result.Problems), []string{"/app0 leastconn-unsafe", "/app1 leastconn-unsafe"})
 		if added == crashes || isReported != crashes || len(servingPorts(h, "app0.test")) != 1 {
 			t.Errorf("%s: sent %v, with the problems %v", version, h.sent, result.Problems)
@@ -240,18 +243,18 @@ func TestWithNoSpareFreeANewServicePortIsServedFromTheOldBackend(t *testing.T) {
 	}
 	h := newFake(false, 2)
 	forceApply(t, h, at(10000, 1), appOf(1, 1))
-	h.after = func(c Command) {
+	h.after = func(c haproxy.Command) {
 		if len(servingPorts(h, "app0.test")) == 0 {
 			t.Errorf("after %+v there is no server", c)
 		}
 	}
 	result := tryApply(t, h, false, at(10001, 2), appOf(1, 1))
 	routes := h.routes()
-	if len(routes[Key{Ports, "10001"}].Weights) != 2 || len(routes) != 3 || !slices.Equal(codes(result.Problems), []string{"/app0 no-spare-backend"}) {
+	if len(routes[haproxy.Ports.Key("10001")].Weights) != 2 || len(routes) != 3 || !slices.Equal(codes(result.Problems), []string{"/app0 no-spare-backend"}) {
 		t.Errorf("routes lead to %v, with the problems %v", routes, result.Problems)
 	}
 	result = tryApply(t, h, false, at(10001, 2))
-	if got := h.routes()[Key{Ports, "10001"}]; got.Service != "app0_10001" || len(result.Problems) > 0 || h.serving() != 2 {
+	if got := h.routes()[haproxy.Ports.Key("10001")]; got.Service != "app0_10001" || len(result.Problems) > 0 || h.serving() != 2 {
 		t.Errorf("once a spare is free the port leads to %v, with the problems %v", got, result.Problems)
 	}
 }
@@ -325,7 +328,7 @@ func TestOnlyAPacerThatKnowsTheTaskChoosesBetweenItsTwoServers(t *testing.T) {
 	h := filledWith(t, appOf(0, 1))
 	backend := h.backends["app0_10000"]
 	twin := backend.Servers[0]
-	twin.Name = secondPrefix + twin.Name
+	twin.Name = haproxy.SecondPrefix + twin.Name
 	backend.Servers = append(backend.Servers, twin)
 	h.backends["app0_10000"] = backend
 	for state, want := range map[app.TaskState]int{app.Unknown: 0, app.Serving: 1} {
@@ -351,7 +354,7 @@ func TestAHeldServiceKeepsTheServersWhoseTasksHaveMovedToAnotherPort(t *testing.
 		moved := appOf(0, 2)
 		moved.Services[0].Name, moved.Services[0].Routes = "app0_10001", nil
 		liveness := &fakeLiveness{doubt: "no quorum"}
-		s := startSidecar(t, Config{Targets: []Target{filledWith(t, appOf(0, 2))}, Liveness: liveness}, moved)
+		s := startSidecar(t, Config{Targets: []haproxy.Target{filledWith(t, appOf(0, 2))}, Liveness: liveness}, moved)
 		s.after(time.Minute)
 		s.wantServing(4, "in doubt")
 		liveness.set(func() { liveness.doubt = "" })

@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // blind makes every read of the source fail, and lets the reconciler find that out.
@@ -28,10 +29,10 @@ func anyClusters() *rapid.Generator[[]app.App] {
 	return rapid.OneOf(clusters(), rapid.SliceOfNDistinct(neighbours(), 0, 4, func(app app.App) string { return app.ID }))
 }
 
-func (h *fakeHAProxy) routesNow() (routes map[Key]destination, values map[Key]string) {
+func (h *fakeHAProxy) routesNow() (routes map[haproxy.Key]destination, values map[haproxy.Key]string) {
 	h.locked(func() {
 		routes, values = h.routes(), maps.Clone(h.entries)
-		maps.DeleteFunc(values, func(key Key, _ string) bool { return !isListed(key) })
+		maps.DeleteFunc(values, func(key haproxy.Key, _ string) bool { return !isListed(key) })
 	})
 	return routes, values
 }
@@ -44,7 +45,7 @@ func TestAPacerThatCannotReadTheSourceUndoesNothing(t *testing.T) {
 		}
 		var faults []string
 		synctest.Test(t, func(t *testing.T) {
-			s := startSidecar(t, Config{Targets: []Target{h}}, append(slices.Clone(old), appOf(9, 1))...)
+			s := startSidecar(t, Config{Targets: []haproxy.Target{h}}, append(slices.Clone(old), appOf(9, 1))...)
 			s.blind()
 			forceApply(t, h, append(slices.Clone(fresh), appOf(9, 1))...)
 			wantRoutes, wantValues := h.routesNow()
@@ -104,7 +105,7 @@ func TestARestartedHAProxyGetsTheRulesThatAnotherPacerHasJustAdded(t *testing.T)
 		"the group is another":  {apps: []app.App{outside(inner), appOf(1, 1)}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			s := startSidecar(t, Config{Targets: []Target{filledWith(t, inner)}, Source: source, Groups: []string{"external"}})
+			s := startSidecar(t, Config{Targets: []haproxy.Target{filledWith(t, inner)}, Source: source, Groups: []string{"external"}})
 			if len(source.apps) == 1 {
 				s.blind()
 			}
@@ -126,14 +127,14 @@ func TestAnOldViewAcceptsABackendThatWasWrittenForNewerRules(t *testing.T) {
 		h, a := newFake(true, 0, "app0_10000"), appOf(0, 1)
 		declare := func(rules app.RuleSet) {
 			h.locked(func() {
-				h.declared["app0_10000"] = Backend{Mode: app.HTTP, Balance: app.RoundRobin, ID: rules.BackendID("app0_10000")}
+				h.declared["app0_10000"] = haproxy.Backend{Mode: app.HTTP, Balance: app.RoundRobin, ID: rules.BackendID("app0_10000")}
 			})
 			h.restart()
 		}
 		old := app.RuleSet{Digest: 1}
 		a.Services[0].Exposure, a.Services[0].Rules = app.DeclaredOnly, app.AccessRules{Backend: old, All: old}
 		declare(old)
-		s := startSidecar(t, Config{Targets: []Target{h}}, a)
+		s := startSidecar(t, Config{Targets: []haproxy.Target{h}}, a)
 		s.blind()
 		declare(app.RuleSet{Digest: 2})
 		s.after(2 * time.Second)

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/route"
@@ -15,7 +16,7 @@ import (
 // served is a service as an HAProxy process has it, with the servers that take its traffic.
 type served struct {
 	app.Service
-	servers []Server
+	servers []haproxy.Server
 	// isUnserved is set if it has nothing but routes, which answer 503.
 	isUnserved bool
 }
@@ -23,7 +24,7 @@ type served struct {
 // isUnserved reports whether a service has routes, but no entry that leads them on.
 func (o *observed) isUnserved(name string) bool {
 	for range o.routesOf(name) {
-		return o.entries[Key{Services, name}] == ""
+		return o.entries[haproxy.Services.Key(name)] == ""
 	}
 	return false
 }
@@ -35,16 +36,16 @@ func (o *observed) served(name string) *served {
 	if backend == "" && !o.isUnserved(name) {
 		return nil
 	}
-	s := &served{Service: app.Service{Name: name, Profile: ownedProfile(o.entries[Key{Owners, backend}])}, isUnserved: backend == ""}
+	s := &served{Service: app.Service{Name: name, Profile: ownedProfile(o.entries[haproxy.Owners.Key(backend)])}, isUnserved: backend == ""}
 	s.Origin = parseOrigin(o.entries[originKey(name)])
-	check := o.entries[Key{Checks, backend}]
+	check := o.entries[haproxy.Checks.Key(backend)]
 	s.CheckPath, s.CheckHost = entry.Check.Path.Of(check), entry.Check.Host.Of(check)
 	if o.isDeclared(backend) {
 		// The operator's backend may enforce rules that no other would.
 		s.Exposure, s.Profile = app.DeclaredOnly, app.Profile{Mode: o.backends[backend].Mode, Balance: app.RoundRobin, HTTPCheck: s.CheckPath != ""}
 	}
 	var isRestricted bool
-	s.HTTP, isRestricted = parseSettings(o.entries[Key{Services, name}])
+	s.HTTP, isRestricted = parseSettings(o.entries[haproxy.Services.Key(name)])
 	s.Routes = slices.Collect(o.routesOf(name))
 	s.GuardsHosts = slices.ContainsFunc(s.Routes, func(r route.Route) bool { return r.Rules.Access == route.Guarded })
 	if isRestricted {
@@ -54,7 +55,7 @@ func (o *observed) served(name string) *served {
 		s.Exposure = app.Closed
 	}
 	for _, server := range o.backends[backend].Servers {
-		if server.isServing() {
+		if server.IsServing() {
 			s.servers = append(s.servers, server)
 		}
 	}
@@ -71,22 +72,22 @@ func (s *served) with(earlier *served) *served {
 		s.Routes = slices.Clone(s.Routes)
 	}
 	s.Routes = order.Union(s.Routes, earlier.Routes, matchOfRoute)
-	s.servers = order.Union(s.servers, earlier.servers, func(s Server) netip.AddrPort { return s.Addr })
+	s.servers = order.Union(s.servers, earlier.servers, func(s haproxy.Server) netip.AddrPort { return s.Addr })
 	return s
 }
 
 // lacks returns the servers of a service, which may be nil, that do not serve in this process.
-func (o *observed) lacks(s *served) []Server {
+func (o *observed) lacks(s *served) []haproxy.Server {
 	if s == nil {
 		return nil
 	}
 	isServed := map[netip.AddrPort]bool{}
 	for _, backend := range o.backendsOf(s.Name) {
 		for _, server := range o.backends[backend].Servers {
-			isServed[server.Addr] = isServed[server.Addr] || server.isServing()
+			isServed[server.Addr] = isServed[server.Addr] || server.IsServing()
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(s.servers), func(server Server) bool { return isServed[server.Addr] })
+	return slices.DeleteFunc(slices.Clone(s.servers), func(server haproxy.Server) bool { return isServed[server.Addr] })
 }
 
 // standing returns a service that stays as HAProxy has it, because it is held or its app cannot be
@@ -130,9 +131,9 @@ func (p *planner) inHAProxy(name string, isHeld bool) *service {
 }
 
 // knownServers yields a service's servers, and then those that an earlier process had.
-func (p *planner) knownServers(service string) iter.Seq[*Server] {
-	return func(yield func(*Server) bool) {
-		var lists [][]Server
+func (p *planner) knownServers(service string) iter.Seq[*haproxy.Server] {
+	return func(yield func(*haproxy.Server) bool) {
+		var lists [][]haproxy.Server
 		for _, backend := range p.observed.backendsOf(service) {
 			lists = append(lists, p.observed.backends[backend].Servers)
 		}
@@ -141,7 +142,7 @@ func (p *planner) knownServers(service string) iter.Seq[*Server] {
 		}
 		for _, servers := range lists {
 			for i := range servers {
-				if servers[i].isOurs() && !yield(&servers[i]) {
+				if servers[i].IsOurs() && !yield(&servers[i]) {
 					return
 				}
 			}
@@ -153,7 +154,7 @@ func matchOfRoute(r route.Route) route.Match { return r.Match }
 
 // allowed returns the ranges of a service's allow list, with IPv4 mapped into IPv6.
 func (o *observed) allowed(service string) (ranges []netip.Prefix) {
-	for key := range o.keysIn(service, Allow) {
+	for key := range o.keysIn(service, haproxy.Allow) {
 		if prefix, isRange := allowedRange(key); isRange {
 			ranges = append(ranges, prefix)
 		}

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -65,10 +66,10 @@ func TestAnUnresolvedHostKeepsItsServer(t *testing.T) {
 func TestWhatIsForeignSurvives(t *testing.T) {
 	h := newFake(true, 0, "legacy")
 	forceApply(t, h, appOf(0, 1))
-	ownName := Server{Name: "127_1_0_0_31000", Addr: taskOf(0, 0).Addr}
-	usurper := Server{Name: "127_1_0_0_31001", Addr: netip.MustParseAddrPort("127.9.9.9:80")}
-	h.backends["legacy"] = Backend{Servers: []Server{ownName}}
-	h.backends["app0_10000"] = Backend{Mode: app.HTTP, Servers: []Server{usurper}}
+	ownName := haproxy.Server{Name: "127_1_0_0_31000", Addr: taskOf(0, 0).Addr}
+	usurper := haproxy.Server{Name: "127_1_0_0_31001", Addr: netip.MustParseAddrPort("127.9.9.9:80")}
+	h.backends["legacy"] = haproxy.Backend{Servers: []haproxy.Server{ownName}}
+	h.backends["app0_10000"] = haproxy.Backend{Mode: app.HTTP, Servers: []haproxy.Server{usurper}}
 	h.entries[routeKey(hostRoute("app1.test").Match)] = "legacy"
 
 	result := forceApply(t, h, appOf(0, 2), appOf(1, 1))
@@ -76,7 +77,7 @@ func TestWhatIsForeignSurvives(t *testing.T) {
 		t.Errorf("problems %v, servers %v", got, h.backends["app0_10000"].Servers)
 	}
 	forceApply(t, h)
-	if !slices.Equal(h.backends["app0_10000"].Servers, []Server{usurper}) || len(h.backends["legacy"].Servers) != 1 || h.entries[routeKey(hostRoute("app1.test").Match)] != "legacy" {
+	if !slices.Equal(h.backends["app0_10000"].Servers, []haproxy.Server{usurper}) || len(h.backends["legacy"].Servers) != 1 || h.entries[routeKey(hostRoute("app1.test").Match)] != "legacy" {
 		t.Errorf("left are %v and %v", h.backends, h.entries)
 	}
 }
@@ -113,14 +114,14 @@ func TestWithNoSpareLeftAServiceStaysWhereItIs(t *testing.T) {
 
 func TestWhatATransportCannotDoIsReportedAndNotRetried(t *testing.T) {
 	h, a := newFake(false, 1), appOf(0, 3)
-	h.can = Abilities{}
+	h.can = haproxy.Abilities{}
 	tasks := a.Services[0].Tasks
 	tasks[0].Weight, tasks[1].Weight, tasks[2].Check = 0, 5, &app.Check{Interval: time.Second, Fall: 1}
 	result := forceApply(t, h, a)
 	if got := codes(result.Problems); !slices.Equal(got, []string{" check-unsupported", "/app0 weight-unsupported"}) {
 		t.Errorf("problems: %v", got)
 	}
-	if slices.ContainsFunc(result.Operations, func(op Operation) bool { return op.Weight != nil }) {
+	if slices.ContainsFunc(result.Operations, func(op haproxy.Operation) bool { return op.Weight != nil }) {
 		t.Errorf("a weight is claimed: %+v", result.Operations)
 	}
 	if again := planOnce(t, h, a); len(again.Operations) > 0 || !slices.Equal(servingPorts(h, "app0.test"), []int{1, 2}) {
@@ -140,16 +141,16 @@ func TestSourceBalancingWithoutServerIDsIsReported(t *testing.T) {
 
 func TestApplyFailsIfHAProxyOnlySaysYes(t *testing.T) {
 	h := newFake(true, 0)
-	h.after = func(c Command) { delete(h.entries, routeKey(hostRoute("app0.test").Match)) }
+	h.after = func(c haproxy.Command) { delete(h.entries, routeKey(hostRoute("app0.test").Match)) }
 	result := tryApply(t, h, false, appOf(0, 1))
-	if result.Err == nil || !maps.Equal(kinds(result.Failed), map[Op]int{OpSetRoute: 1}) || kinds(result.Operations)[OpSetRoute] > 0 {
+	if result.Err == nil || !maps.Equal(kinds(result.Failed), map[haproxy.Op]int{haproxy.OpSetRoute: 1}) || kinds(result.Operations)[haproxy.OpSetRoute] > 0 {
 		t.Errorf("got %+v", result)
 	}
 }
 
 func TestALayoutFromTheFutureIsLeftAlone(t *testing.T) {
 	h := newFake(true, 0)
-	h.entries[Key{Layout, "format"}] = "3"
+	h.entries[haproxy.Layout.Key("format")] = "3"
 	if err := tryApply(t, h, true, appOf(0, 1)).Err; err == nil || !strings.Contains(err.Error(), "upgrade pacer") || len(h.sent) > 0 {
 		t.Errorf("sent %v, error %v", h.sent, err)
 	}
@@ -166,7 +167,7 @@ func TestAllowKeysMatchExactlyTheirRange(t *testing.T) {
 			flipped[bit/8] ^= 0x80 >> (bit % 8)
 			client, _ := netip.AddrFromSlice(flipped)
 			looked := allowKeys("s_1", []netip.Prefix{netip.PrefixFrom(client, 8*size)})[0].Name
-			matches := slices.ContainsFunc(allowKeys("s_1", []netip.Prefix{prefix}), func(key Key) bool { return strings.HasPrefix(looked, key.Name) })
+			matches := slices.ContainsFunc(allowKeys("s_1", []netip.Prefix{prefix}), func(key haproxy.Key) bool { return strings.HasPrefix(looked, key.Name) })
 			if matches != (bit >= prefix.Bits()) {
 				t.Fatalf("%s in %s: %v", client, prefix, matches)
 			}
@@ -208,7 +209,7 @@ func TestAServiceStaysUntilItsSuccessorServes(t *testing.T) {
 				continue // An app that leaves its declared backend behind is closed.
 			}
 			forceApply(t, h, appOf(0, 3))
-			h.refuse = AddBackend
+			h.refuse = haproxy.AddBackend
 			if result := tryApply(t, h, false, successor); result.Err == nil || len(servingPorts(h, "app0.test")) != 3 {
 				t.Errorf("error %v, routes %v", result.Err, h.routes())
 			}

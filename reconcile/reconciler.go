@@ -10,6 +10,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
 	"github.com/pacer/pacer/reconcile/wake"
 )
@@ -21,7 +22,7 @@ const DefaultResync = 30 * time.Second
 type Config struct {
 	Source   app.Source
 	Liveness app.Liveness
-	Targets  []Target
+	Targets  []haproxy.Target
 	// Groups are those whose services the source offers. If it is empty, that is all.
 	Groups []string
 	// Selection says which apps get services, for messages, as in "in group external".
@@ -41,7 +42,7 @@ type Config struct {
 	// leaves out a costly list of the apps if the source's stream is lossless.
 	Resync time.Duration
 	// Mirror, if set, follows the first target while the reconciler runs.
-	Mirror Mirror
+	Mirror haproxy.Mirror
 
 	// Log is used by [Reconciler.Run] alone. Its zero value is silent.
 	Log zerolog.Logger

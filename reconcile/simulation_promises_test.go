@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // promises is the simulation's oracle. It follows requests through the fake's maps, as HAProxy
@@ -17,12 +18,12 @@ import (
 type promises struct {
 	// promised holds, by host, the tasks that were served when the episode began and have not changed
 	// since. Nothing but force may take those away: no lie, no fault and no restart.
-	promised map[Key]map[netip.AddrPort]bool
+	promised map[haproxy.Key]map[netip.AddrPort]bool
 	// neverEmpty holds the hosts whose apps have had a good task throughout. If its value is set, a task
 	// was replaced then, and a reply that comes too late after that may leave the host with none.
-	neverEmpty map[Key]time.Time
+	neverEmpty map[haproxy.Key]time.Time
 	// drained holds, by host, the tasks that were drained when the episode began, and weights those of the promised ones.
-	drained map[Key]map[netip.AddrPort]bool
+	drained map[haproxy.Key]map[netip.AddrPort]bool
 	weights map[netip.AddrPort]int
 	// mustRest is set while the first pacer knows nothing that the second does not.
 	mustRest bool
@@ -90,7 +91,7 @@ func (s *simulation) noteRedefined(a *simulatedApp) {
 }
 
 // noteForce takes back the promises for what is released, and no others.
-func (s *simulation) noteForce(held []Operation) {
+func (s *simulation) noteForce(held []haproxy.Operation) {
 	s.noteReasonToList()
 	if len(held) > 0 && s.lie == mostMissing {
 		s.forgetPromises() // The rest may be too few for a mass removal.
@@ -118,7 +119,7 @@ func (s *simulation) limitPromises() {
 	case s.lie == mostMissing && (missing < s.guard.MinServers+2 || missing <= spared+6):
 		s.forgetPromises()
 	case s.lie == mostMissing:
-		maps.DeleteFunc(s.promised, func(_ Key, addrs map[netip.AddrPort]bool) bool { return len(addrs) == 0 })
+		maps.DeleteFunc(s.promised, func(_ haproxy.Key, addrs map[netip.AddrPort]bool) bool { return len(addrs) == 0 })
 	}
 }
 
@@ -133,7 +134,7 @@ func (s *simulation) promisedTasks() (count int) {
 // for one can leave it so, but only if one of them also meets a fault or is filling HAProxy.
 func (s *simulation) orphans() (names []string) {
 	for name := range s.haproxy.backends {
-		if _, isDeclared := s.haproxy.declared[name]; strings.HasPrefix(name, "app") && !isDeclared && s.haproxy.entries[Key{Owners, name}] == "" {
+		if _, isDeclared := s.haproxy.declared[name]; strings.HasPrefix(name, "app") && !isDeclared && s.haproxy.entries[haproxy.Owners.Key(name)] == "" {
 			names = append(names, name)
 		}
 	}
@@ -183,9 +184,9 @@ func (s *simulation) noteEvent()        { s.events++ }
 func (s *simulation) noteReasonToList() { s.reasonsToList++ }
 func (s *simulation) noteEnding()       { s.endings = append(s.endings, time.Now()) }
 
-func (s *simulation) noteRead(p *simulatedPacer, query Query) {
+func (s *simulation) noteRead(p *simulatedPacer, query haproxy.Query) {
 	p.read, s.haproxy.queries = s.haproxy.fakeProcess, nil
-	if !reflect.DeepEqual(query, Query{}) {
+	if !reflect.DeepEqual(query, haproxy.Query{}) {
 		s.reads++
 		s.logf("pacer %d reads process %s: all %v, %v %v", p.index, p.read.id, query.All, query.Servers, query.Backends)
 	}
@@ -193,8 +194,8 @@ func (s *simulation) noteRead(p *simulatedPacer, query Query) {
 }
 
 // broken describes a promised route or task that is not served, or is empty if there is none.
-func (s *simulation) broken(routes map[Key]destination) string {
-	for _, host := range slices.SortedFunc(maps.Keys(s.promised), compareKeys) {
+func (s *simulation) broken(routes map[haproxy.Key]destination) string {
+	for _, host := range slices.SortedFunc(maps.Keys(s.promised), haproxy.CompareKeys) {
 		d, exists := routes[host]
 		if !exists {
 			return host.Name + " has no route"
@@ -229,7 +230,7 @@ func (s *simulation) enabledAddresses() map[netip.AddrPort]bool {
 }
 
 // run runs a command, and checks the promises that hold between any two.
-func (s *simulation) run(p *simulatedPacer, c Command, send func() error) error {
+func (s *simulation) run(p *simulatedPacer, c haproxy.Command, send func() error) error {
 	before, enabled := s.haproxy.routes(), s.enabledAddresses()
 	err := send()
 	s.commands, s.haproxy.sent = s.commands+1, nil
@@ -252,8 +253,8 @@ func (s *simulation) run(p *simulatedPacer, c Command, send func() error) error 
 				s.failf("%s no longer leads to %s", host.Name, addr)
 			}
 			// That holds before the backend is bound too, as another pacer that fills it counts on its servers.
-			mayBeAnothers := len(s.pacers) > 1 && !isSpare(c.Backend)
-			if c.Verb == DisableServer && mayBeAnothers && enabled[addr] && !stillEnabled[addr] && !s.isLieBelieved() {
+			mayBeAnothers := len(s.pacers) > 1 && !haproxy.IsSpare(c.Backend)
+			if c.Verb == haproxy.DisableServer && mayBeAnothers && enabled[addr] && !stillEnabled[addr] && !s.isLieBelieved() {
 				s.failf("%s has lost its only server", addr)
 			}
 			if is && lastWeight == s.weights[addr] && weight != lastWeight {
@@ -268,7 +269,7 @@ func (s *simulation) run(p *simulatedPacer, c Command, send func() error) error 
 			}
 		}
 	}
-	isFreed := c.Verb == DeleteEntry && c.Key.Table == Owners && err == nil && p.changed == s.haproxy.fakeProcess
+	isFreed := c.Verb == haproxy.DeleteEntry && c.Key.Table == haproxy.Owners && err == nil && p.changed == s.haproxy.fakeProcess
 	if isFreed && len(s.pacers) == 1 && len(s.haproxy.backends[c.Key.Name].Servers) > 0 {
 		s.failf("%s is given up while it has servers", c.Key.Name)
 	}
@@ -302,10 +303,10 @@ func (s *simulation) run(p *simulatedPacer, c Command, send func() error) error 
 func (s *simulation) checkChecks(isConverged bool) {
 	h := s.haproxy
 	for _, a := range s.apps {
-		backend := firstField(h.entries[Key{Services, app.ServiceName(a.id(), uint16(a.port))}])
-		path := h.entries[Key{Checks, backend}]
+		backend := firstField(h.entries[haproxy.Services.Key(app.ServiceName(a.id(), uint16(a.port)))])
+		path := h.entries[haproxy.Checks.Key(backend)]
 		// A backend whose checks only connect does not read an entry that an earlier one of its name has left.
-		owner := h.entries[Key{Owners, backend}]
+		owner := h.entries[haproxy.Owners.Key(backend)]
 		if !a.profile.HTTPCheck && isConverged || owner != "" && !strings.Contains(owner, "httpchk") {
 			path = ""
 		}
@@ -360,7 +361,7 @@ func (s *simulation) checkStep() {
 	if s.lie == otherCluster && time.Since(s.lieAt) < s.guard.Window && len(s.pacers) == 1 {
 		left, all := 0, s.promisedTasks()
 		for host, d := range h.routes() {
-			left += len(d.Weights) * int(bit(s.promised[host] != nil))
+			left += len(d.Weights) * int(haproxy.Bit(s.promised[host] != nil))
 		}
 		if lost := all - left; lost >= s.guard.MinServers && 2*lost > all {
 			s.failf("another cluster's apps have replaced %d of %d servers, unasked", lost, all)
@@ -386,7 +387,7 @@ func (s *simulation) checkWarmFolder() {
 		return
 	}
 	for key, value := range s.haproxy.entries {
-		if saved := snapshot.Entries[key]; key.Table == Services && strings.Contains(value, "|deny|") && saved != "" && !strings.Contains(saved, "|deny|") && !strings.Contains(saved, "|reject|") {
+		if saved := snapshot.Entries[key]; key.Table == haproxy.Services && strings.Contains(value, "|deny|") && saved != "" && !strings.Contains(saved, "|deny|") && !strings.Contains(saved, "|reject|") {
 			s.failf("the warm folder still lets everyone in to %s", key.Name)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
@@ -76,7 +77,7 @@ func (s *simulation) checkDrainOfAHeldTask() {
 // converge lets the pacers settle, checks the result, and makes it the next episode's promise.
 func (s *simulation) converge() {
 	// Removals of failing tasks may have to be confirmed.
-	want := map[Key]destination{}
+	want := map[haproxy.Key]destination{}
 	var apps []app.App
 	for _, a := range s.sortedApps() {
 		if apps = append(apps, a.describe()); a.isBad {
@@ -84,7 +85,7 @@ func (s *simulation) converge() {
 		}
 	}
 	maps.Copy(want, expectedRoutes(s.haproxy, apps))
-	drained := map[Key]map[netip.AddrPort]bool{}
+	drained := map[haproxy.Key]map[netip.AddrPort]bool{}
 	for _, a := range s.apps {
 		drained[a.host()] = map[netip.AddrPort]bool{}
 		for _, task := range a.tasks {
@@ -121,7 +122,7 @@ func (s *simulation) converge() {
 	}
 
 	s.drained, s.weights = drained, map[netip.AddrPort]int{}
-	s.promised, s.neverEmpty = map[Key]map[netip.AddrPort]bool{}, map[Key]time.Time{}
+	s.promised, s.neverEmpty = map[haproxy.Key]map[netip.AddrPort]bool{}, map[haproxy.Key]time.Time{}
 	for _, a := range s.apps {
 		if d, isRouted := want[a.host()]; isRouted {
 			s.promised[a.host()] = map[netip.AddrPort]bool{}

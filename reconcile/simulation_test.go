@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // The simulation runs whole pacers, with the guard on, against a fake Marathon, ZooKeeper and HAProxy.
@@ -277,7 +278,7 @@ func (s *simulation) startPacer(index int) *simulatedPacer {
 			s.t.Fatal(err)
 		}
 	}
-	config := Config{Source: p, Liveness: simulatedLiveness{liveness, p}, Targets: []Target{p}, Guard: s.guard, Groups: []string{app.DefaultGroup}}
+	config := Config{Source: p, Liveness: simulatedLiveness{liveness, p}, Targets: []haproxy.Target{p}, Guard: s.guard, Groups: []string{app.DefaultGroup}}
 	if p.isInternal {
 		config.Groups = []string{"internal"}
 	}
@@ -315,7 +316,7 @@ func (l simulatedLiveness) Doubt() (doubt string) {
 	return cmp.Or(doubt, l.Liveness.Doubt())
 }
 
-func (p *simulatedPacer) Save(snapshot *Snapshot) error {
+func (p *simulatedPacer) Save(snapshot *haproxy.Snapshot) error {
 	if p.ctx.Err() == nil {
 		p.sim.warm.Store(snapshot)
 	}
@@ -364,7 +365,7 @@ type simulatedSession struct {
 
 var errDropped = errors.New("the connection was dropped")
 
-func (p *simulatedPacer) Connect(ctx context.Context) (Session, error) {
+func (p *simulatedPacer) Connect(ctx context.Context) (haproxy.Session, error) {
 	session := &simulatedSession{simulatedPacer: p}
 	p.await(&p.sim.waiting, "connect", func() { session.session = fakeSession{p.sim.haproxy, p.sim.haproxy.fakeProcess} })
 	return session, ctx.Err()
@@ -380,7 +381,7 @@ func (c *simulatedSession) follow() {
 
 func (c *simulatedSession) Close() error { return nil }
 
-func (c *simulatedSession) Read(ctx context.Context, query Query) (state State, err error) {
+func (c *simulatedSession) Read(ctx context.Context, query haproxy.Query) (state haproxy.State, err error) {
 	s := c.sim
 	err = errDropped
 	c.await(&s.waiting, "read", func() {
@@ -395,7 +396,7 @@ func (c *simulatedSession) Read(ctx context.Context, query Query) (state State, 
 	return state, err
 }
 
-func (c *simulatedSession) Send(ctx context.Context, commands []Command) []error {
+func (c *simulatedSession) Send(ctx context.Context, commands []haproxy.Command) []error {
 	s, results := c.sim, slices.Repeat([]error{errDropped}, len(commands))
 	for i, command := range commands {
 		c.await(&s.waiting, "send", func() {
@@ -412,7 +413,7 @@ func (c *simulatedSession) Send(ctx context.Context, commands []Command) []error
 				if c.isDropped = s.drops(); !c.isDropped {
 					results[i] = err
 				}
-				s.failures += int(bit(results[i] != nil))
+				s.failures += int(haproxy.Bit(results[i] != nil))
 			}
 		})
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -43,7 +44,7 @@ type world struct {
 	guard  Guard
 	zk     zooKeeper
 	doubt  string
-	warm   atomic.Pointer[Snapshot]
+	warm   atomic.Pointer[haproxy.Snapshot]
 	tasks  int
 	// hasAffinity keeps a session with its process. Without it, each read reaches the one that serves.
 	hasAffinity bool
@@ -61,12 +62,12 @@ var (
 	sharedHost    = hostRoute("shared.test")
 	operatorsKey  = routeKey(hostRoute("legacy.test").Match)
 	strangersAddr = netip.MustParseAddrPort("127.9.9.9:9")
-	operatorsOwn  = Backend{Mode: app.HTTP, Servers: []Server{{Name: "legacy", Addr: strangersAddr, Weight: 1}}}
+	operatorsOwn  = haproxy.Backend{Mode: app.HTTP, Servers: []haproxy.Server{{Name: "legacy", Addr: strangersAddr, Weight: 1}}}
 )
 
 func (a *simulatedApp) id() string { return fmt.Sprintf("/app%d", a.number) }
 
-func (a *simulatedApp) host() Key {
+func (a *simulatedApp) host() haproxy.Key {
 	return routeKey(hostRoute(fmt.Sprintf("app%d.test", a.number%usurper)).Match)
 }
 
@@ -245,9 +246,9 @@ func (s *simulation) startHAProxy(isWarm bool) {
 	if isWarm && snapshot != nil {
 		maps.Copy(h.entries, snapshot.Entries)
 		for _, saved := range snapshot.Backends {
-			backend := Backend{Mode: saved.Profile.Mode, Balance: saved.Profile.Balance}
+			backend := haproxy.Backend{Mode: saved.Profile.Mode, Balance: saved.Profile.Balance}
 			for _, spec := range saved.Servers {
-				backend.Servers = append(backend.Servers, Server{Name: spec.Name, Addr: spec.Addr, ID: spec.ID, Weight: spec.Weight, CheckRunning: spec.Check != nil})
+				backend.Servers = append(backend.Servers, haproxy.Server{Name: spec.Name, Addr: spec.Addr, ID: spec.ID, Weight: spec.Weight, CheckRunning: spec.Check != nil})
 				if h.specs[serverKey{saved.Name, spec.Name}] = spec; spec.Check != nil {
 					backend.Servers[len(backend.Servers)-1].CheckPort = spec.Check.Port
 				}
@@ -255,13 +256,13 @@ func (s *simulation) startHAProxy(isWarm bool) {
 			h.backends[saved.Name] = backend
 		}
 	}
-	h.backends["legacy"], h.entries[operatorsKey] = Backend{Mode: app.HTTP, Servers: slices.Clone(operatorsOwn.Servers)}, "legacy"
+	h.backends["legacy"], h.entries[operatorsKey] = haproxy.Backend{Mode: app.HTTP, Servers: slices.Clone(operatorsOwn.Servers)}, "legacy"
 	s.noteNewProcess(isWarm)
 }
 
 // meddle does to one of pacer's servers what an operator or a client might.
 func (s *simulation) meddle() {
-	var servers []*Server
+	var servers []*haproxy.Server
 	for _, name := range slices.Sorted(maps.Keys(s.haproxy.backends)) {
 		for i := 0; name != "legacy" && i < len(s.haproxy.backends[name].Servers); i++ {
 			servers = append(servers, &s.haproxy.backends[name].Servers[i])
@@ -292,7 +293,7 @@ var simulatedProfiles = []app.Profile{
 func (s *simulation) create(n int) {
 	a := &simulatedApp{number: n, port: 10000, profile: pick(s, simulatedProfiles...), path: "/a", isRestricted: n%2 == 1, isShared: n < 4 && s.oneIn(2), priority: s.random.IntN(2)}
 	s.apps[n], s.wasOpen[n] = a, s.wasOpen[n] || !a.isRestricted
-	for range s.random.IntN(4) + int(bit(n == usurper)) {
+	for range s.random.IntN(4) + int(haproxy.Bit(n == usurper)) {
 		s.launch(a)
 	}
 	s.announce(a.id())

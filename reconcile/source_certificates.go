@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 )
 
@@ -25,7 +26,7 @@ func readCertificates(dir, defaultFile string) (*CertificateSet, error) {
 // StartingCertificates reads a folder for a configuration that HAProxy is to start from. It
 // leaves out those that HAProxy may refuse, as one would keep it from starting. If defaultFile is set,
 // the default certificate is among the result.
-func StartingCertificates(dir, defaultFile string) ([]Certificate, []app.Problem, error) {
+func StartingCertificates(dir, defaultFile string) ([]haproxy.Certificate, []app.Problem, error) {
 	set, err := readCertificates(dir, "")
 	if err != nil {
 		return nil, nil, err

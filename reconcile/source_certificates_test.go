@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/certs/certstest"
 	"github.com/pacer/pacer/reconcile/route"
@@ -80,7 +81,7 @@ func TestACertificateServesUntilItsSuccessorDoes(t *testing.T) {
 		}
 		first := loaded()
 		s.haproxy.locked(func() {
-			s.haproxy.after = func(Command) {
+			s.haproxy.after = func(haproxy.Command) {
 				if len(s.haproxy.certificates) == 0 {
 					t.Error("for a moment there is no certificate")
 				}
@@ -120,7 +121,7 @@ func TestARefusedCertificateIsReportedOnceAndReplacesNoOther(t *testing.T) {
 		}
 		write("old.pem", 30)
 		h.refuseCertificate = "weak"
-		s := startSidecar(t, Config{Targets: []Target{h}, CertDir: dir}, appOf(0, 1))
+		s := startSidecar(t, Config{Targets: []haproxy.Target{h}, CertDir: dir}, appOf(0, 1))
 		h.locked(func() { h.sent = nil })
 		write("weak.pem", 90)
 		s.after(10 * time.Minute)
@@ -149,7 +150,7 @@ func TestTheLastGoodCopyCountsAsAHostsCertificate(t *testing.T) {
 		}
 		chain, key := keyPair(t)
 		writeFiles(t, dir, map[string]string{"shop.pem": renewal(), "other.pem": chain + key})
-		s := startSidecar(t, Config{Targets: []Target{h}, CertDir: dir}, apps...)
+		s := startSidecar(t, Config{Targets: []haproxy.Target{h}, CertDir: dir}, apps...)
 		h.locked(func() { h.refuseCertificate = "shop" })
 		expect := func(when string, want ...string) {
 			t.Helper()

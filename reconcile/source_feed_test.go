@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // slowly makes the next read take a while.
@@ -47,7 +48,7 @@ func TestTheLastTaskWaitsForTheReadInFlightButNotForLong(t *testing.T) {
 
 func TestASpareIsNotFreedWhileItsLastTaskWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, moved := startSidecar(t, Config{Targets: []Target{newFake(false, 2)}}, appOf(0, 1)), withState(appOf(0, 1), app.Ended, 0)
+		s, moved := startSidecar(t, Config{Targets: []haproxy.Target{newFake(false, 2)}}, appOf(0, 1)), withState(appOf(0, 1), app.Ended, 0)
 		moved.Services[0].Profile.Balance = app.LeastConn
 		s.source.set(moved)
 		s.slowly(time.Second)
@@ -174,7 +175,7 @@ func TestTheLastTaskOutlastsAFirstListThatItsEndOvertook(t *testing.T) {
 		h := newFake(true, 0)
 		forceApply(t, h, appOf(0, 1))
 		source := &fakeSource{apps: appsOf(1, 1), inFlight: func() { time.Sleep(2 * time.Second) }}
-		s := startSidecar(t, Config{Source: source, Targets: []Target{h}})
+		s := startSidecar(t, Config{Source: source, Targets: []haproxy.Target{h}})
 		source.set(withTasks(appOf(0, 0), 1))
 		s.slowly(time.Second)
 		source.watcher.Told(ended("/app0", taskOf(0, 0).ID))

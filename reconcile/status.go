@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // Status is the state of a [Reconciler] at one moment.
@@ -24,9 +25,9 @@ type Status struct {
 
 // TargetStatus is the state of one HAProxy.
 type TargetStatus struct {
-	Name    string    `json:"name"`
-	Version string    `json:"version"`
-	Can     Abilities `json:"-"`
+	Name    string            `json:"name"`
+	Version string            `json:"version"`
+	Can     haproxy.Abilities `json:"-"`
 	// Layout is nil if the configuration lacks pacer's maps.
 	Layout *LayoutStatus `json:"layout"`
 	// State is "unknown", "filling", "in step" or "unreachable".
@@ -42,18 +43,18 @@ type TargetStatus struct {
 	// Heartbeat is when the target's loop last came round, which it does even if HAProxy is down.
 	Heartbeat time.Time `json:"heartbeat,omitzero"`
 	// Error says why HAProxy cannot be read.
-	Error string      `json:"error,omitempty"`
-	Held  []Operation `json:"held"`
+	Error string              `json:"error,omitempty"`
+	Held  []haproxy.Operation `json:"held"`
 	// HeldUntil is when the first of them is applied, if the sources go on saying the same. It is zero if
 	// none is released by time alone.
 	HeldUntil time.Time `json:"heldUntil,omitzero"`
 	// Unfinished operations have failed or are draining, and will be tried again.
-	Unfinished []Operation   `json:"unfinished"`
-	Problems   []app.Problem `json:"problems"`
+	Unfinished []haproxy.Operation `json:"unfinished"`
+	Problems   []app.Problem       `json:"problems"`
 	// Certificates are those of [Config.CertDir], the first to expire first.
 	Certificates []CertificateView `json:"certificates"`
 	// Down has the services that should have a task, and have none that HAProxy would send a request to.
-	Down []ServiceTraffic `json:"down"`
+	Down []haproxy.ServiceTraffic `json:"down"`
 	// StartingCount counts the services that are not in Down only because their app is new.
 	StartingCount int `json:"startingCount"`
 	// TrafficError says why HAProxy's statistics cannot be read, so that Down is not known.
@@ -102,7 +103,7 @@ type Pass struct {
 	// Full is set if all of HAProxy was read.
 	Full bool
 	// Operations leaves out retries that came to the same as the last try.
-	Operations []Operation
+	Operations []haproxy.Operation
 	// Drift counts the operations that repaired what had changed behind pacer's back.
 	Drift    int
 	Duration time.Duration
@@ -131,7 +132,7 @@ type ServiceView struct {
 	Routes        []RouteView `json:"routes"`
 	Tasks         []TaskView  `json:"tasks"`
 	// Traffic is nil if HAProxy's statistics have not been read.
-	Traffic *ServiceTraffic `json:"traffic,omitempty"`
+	Traffic *haproxy.ServiceTraffic `json:"traffic,omitempty"`
 }
 
 // RouteView says whether a route that a service claims leads to it.
@@ -154,5 +155,5 @@ type TaskView struct {
 	// Up is set if the task is served, and as far as is known HAProxy would send it a request.
 	Up bool `json:"up"`
 	// Server is nil if the last read of traffic did not include it. See [Reconciler.Inspect].
-	Server *ServerTraffic `json:"server,omitempty"`
+	Server *haproxy.ServerTraffic `json:"server,omitempty"`
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -24,13 +25,13 @@ const watchInterval = 400 * time.Millisecond
 type worker struct {
 	config *Config
 	feed   *feed
-	target Target
+	target haproxy.Target
 	inbox  *inbox
 	log    zerolog.Logger
 	faults *faultlog.Log
 	// mirror is nil unless this worker's HAProxy is the one that is mirrored.
 	mirror *mirroring
-	// meter is nil unless the target is a [TrafficReader].
+	// meter is nil unless the target is a [haproxy.TrafficReader].
 	meter *meter
 	// isHolding is what the feed was last told.
 	isHolding bool
@@ -78,7 +79,7 @@ type worker struct {
 	wasUnread bool
 }
 
-func newWorker(config *Config, f *feed, i *inbox, target Target) *worker {
+func newWorker(config *Config, f *feed, i *inbox, target haproxy.Target) *worker {
 	log := config.Log.With().Str("haproxy", target.String()).Logger()
 	w := &worker{
 		config: config, feed: f, target: target, inbox: i,
@@ -86,7 +87,7 @@ func newWorker(config *Config, f *feed, i *inbox, target Target) *worker {
 		desired: newDesired(), memory: memory{}, progress: map[string]progress{}, record: TargetStatus{Name: target.String()},
 		guard: guard{limits: config.Guard}, dirty: map[string]bool{}, drifted: map[string]bool{}, polled: map[string]bool{},
 	}
-	if reader, canRead := target.(TrafficReader); canRead {
+	if reader, canRead := target.(haproxy.TrafficReader); canRead {
 		w.meter = &meter{reader: reader, faults: faultlog.New(log, zerolog.WarnLevel, "reading HAProxy's statistics")}
 	}
 	return w
@@ -157,7 +158,7 @@ func (w *worker) turn(ctx context.Context, owned *sync.WaitGroup) {
 
 // watch asks, on a fresh connection, which process serves now. It also keeps up with another pacer's work.
 func (w *worker) watch(ctx context.Context, e evidence) {
-	var query Query
+	var query haproxy.Query
 	if w.mustFollowOthers(e) {
 		// With no list there is nothing to compare, and so no audit.
 		w.wantsAudit, query.All = w.wantsAudit || e.hasList, !e.hasList
@@ -195,7 +196,7 @@ func (w *worker) work(ctx context.Context, e evidence) {
 		err = w.passDirty(ctx, e)
 	case !h.isKnown():
 		// There is nothing to compare with yet, but HAProxy may be ready, and may be restarted.
-		if err = w.readOnce(ctx, Query{All: true}); err == nil {
+		if err = w.readOnce(ctx, haproxy.Query{All: true}); err == nil {
 			w.faults.Note(nil)
 		}
 	}
@@ -241,12 +242,12 @@ func (w *worker) passDirty(ctx context.Context, e evidence) error {
 }
 
 func (c *change) mayFreeSpare() bool {
-	return c.err == nil && (c.Op == OpRemoveBackend || c.Op == OpRemoveServer) && c.isOnSpare()
+	return c.err == nil && (c.Op == haproxy.OpRemoveBackend || c.Op == haproxy.OpRemoveServer) && c.isOnSpare()
 }
 
 // mayNarrowAccess includes new routes, as one may take a path from a service with laxer rules.
 func (c *change) mayNarrowAccess() bool {
-	return !c.isAboutOneServer() && c.certificate == nil && !errors.Is(c.err, ErrBusy)
+	return !c.isAboutOneServer() && c.certificate == nil && !errors.Is(c.err, haproxy.ErrBusy)
 }
 
 // fail notes that HAProxy cannot be read, and when to try again.

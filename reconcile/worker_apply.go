@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // batchSize bounds the commands in flight, and so the memory that a first fill takes.
@@ -23,14 +24,14 @@ var (
 
 // conn is a session with HAProxy, together with what is known of its process.
 type conn interface {
-	// Send is as in a [Session]. It alone may be called from another goroutine.
-	Send(ctx context.Context, commands []Command) []error
+	// Send is as in a [haproxy.Session]. It alone may be called from another goroutine.
+	Send(ctx context.Context, commands []haproxy.Command) []error
 	// Observed returns what is known. It is nil once another process has answered.
 	Observed() *observed
 	// Refresh reads a part of HAProxy into that. It fails with [errNewProcess] if another process answers.
-	Refresh(ctx context.Context, query Query) error
+	Refresh(ctx context.Context, query haproxy.Query) error
 	// Record takes in the commands that have succeeded.
-	Record(commands []Command, results []error)
+	Record(commands []haproxy.Command, results []error)
 }
 
 // applyOptions are what an applier is told besides the changes.
@@ -38,7 +39,7 @@ type applyOptions struct {
 	// LargeApps holds the prefixes of the apps whose routes and ranges go into a backlog.
 	LargeApps map[string]bool
 	// Refused has the entries that their last backlogs failed on.
-	Refused map[Key]error
+	Refused map[haproxy.Key]error
 	// IsFilled is unset while a new process is being filled.
 	IsFilled bool
 	// Keep has the server of a removal stay for now, and reports whether it may.
@@ -141,7 +142,7 @@ func sortByPhase(changes []*change) (byPhase [phases][]*change) {
 // unitOf names what fails or succeeds together: a service, or one file's certificates.
 func unitOf(c *change) string {
 	if c.certificate != nil {
-		return certificateFile(c.Certificate)
+		return haproxy.CertificateFile(c.Certificate)
 	}
 	return c.Service
 }
@@ -163,7 +164,7 @@ func (a *applier) queue(when phase, c *change) {
 	case awaited != nil:
 		a.postpone(c, awaited)
 	case when >= phaseDestroy && a.backends[c.backend].isBusy:
-		c.err = ErrBusy
+		c.err = haproxy.ErrBusy
 	default:
 		a.queueSteps(when, c)
 	}
@@ -194,17 +195,17 @@ func (a *applier) queueSteps(when phase, c *change) {
 // fail records the first error of a change, and what must not go ahead because of it.
 func (a *applier) fail(c *change, err error) {
 	c.err = cmp.Or(c.err, err)
-	if errors.Is(err, ErrBusy) {
+	if errors.Is(err, haproxy.ErrBusy) {
 		a.backends[c.backend] = backendState{isBusy: true, ended: a.backends[c.backend].ended}
 		return
 	}
 	failed := unitFailure
 	// The backend's check must not change while a server would get one that does not suit it.
-	if c.isAboutOneServer() && c.Op != OpStopCheck && c.Op != OpSetRules {
+	if c.isAboutOneServer() && c.Op != haproxy.OpStopCheck && c.Op != haproxy.OpSetRules {
 		failed = serverFailure
 	}
 	a.units[unitOf(c)] = max(a.units[unitOf(c)], failed)
-	if c.Op == OpAddBackend || c.Op == OpAddServer || c.Op == OpSetRoute {
+	if c.Op == haproxy.OpAddBackend || c.Op == haproxy.OpAddServer || c.Op == haproxy.OpSetRoute {
 		a.editApps(c, func(state *appState) { state.hasMoveFailed = true })
 	}
 }
@@ -220,12 +221,12 @@ func (a *applier) editApps(c *change, edit func(*appState)) {
 
 // batch is some commands, each with the change that it serves.
 type batch struct {
-	commands []Command
+	commands []haproxy.Command
 	changes  []*change
 	results  []error
 }
 
-func (b *batch) add(command Command, c *change) {
+func (b *batch) add(command haproxy.Command, c *change) {
 	b.commands = append(b.commands, command)
 	b.changes = append(b.changes, c)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 const (
@@ -25,7 +26,7 @@ type backlog struct {
 	services map[string]bool
 	// done holds the changes that it has completed, and refused the error of each entry that failed.
 	done    []*change
-	refused map[Key]error
+	refused map[haproxy.Key]error
 
 	// pending holds the steps to send, and slice says how many of them go next.
 	pending []pendingStep
@@ -40,13 +41,13 @@ type pendingStep struct {
 }
 
 // isListed reports whether an entry is a route or a range, of which an app may have thousands.
-func isListed(key Key) bool { return key.Table == Allow || isRouteTable(key.Table) }
+func isListed(key haproxy.Key) bool { return key.Table == haproxy.Allow || isRouteTable(key.Table) }
 
 // backlogOf returns an app's backlog, and makes it if need be.
 func (a *applier) backlogOf(prefix string, when phase) *backlog {
 	state := a.apps[prefix]
 	if state.backlog == nil {
-		state.backlog = &backlog{services: map[string]bool{}, refused: map[Key]error{}, slice: minSlice, began: when}
+		state.backlog = &backlog{services: map[string]bool{}, refused: map[haproxy.Key]error{}, slice: minSlice, began: when}
 		a.apps[prefix] = state
 		a.backlogs = append(a.backlogs, state.backlog)
 	}
@@ -87,14 +88,14 @@ func (a *applier) keepsLastServer(c *change) bool {
 	state := a.backends[c.backend]
 	state.ended++
 	a.backends[c.backend] = state
-	return o.backends[c.backend].countEnabled() <= state.ended && a.options.Keep(c)
+	return o.backends[c.backend].CountEnabled() <= state.ended && a.options.Keep(c)
 }
 
 // postpone has a change wait for a backlog.
 func (a *applier) postpone(c *change, b *backlog) {
 	c.err = cmp.Or(c.err, errPostponed)
 	b.services[c.Service] = true
-	if c.Op == OpAddBackend || c.Op == OpSetRoute {
+	if c.Op == haproxy.OpAddBackend || c.Op == haproxy.OpSetRoute {
 		a.editApps(c, func(state *appState) { state.awaited = b })
 	}
 }
@@ -107,7 +108,7 @@ func (b *backlog) isSent() bool { return len(b.pending) == 0 }
 func (b *backlog) sendSlice(ctx context.Context, conn conn) error {
 	began := time.Now()
 	steps := b.pending[:min(b.slice, len(b.pending))]
-	var query Query
+	var query haproxy.Query
 	for _, s := range steps {
 		query.Entries = append(query.Entries, s.change.steps[s.at].key)
 	}
@@ -117,7 +118,7 @@ func (b *backlog) sendSlice(ctx context.Context, conn conn) error {
 	read := time.Now()
 	b.pending = b.pending[len(steps):]
 	steps = slices.DeleteFunc(steps, func(s pendingStep) bool { return !s.isNeeded(conn.Observed()) })
-	commands := make([]Command, len(steps))
+	commands := make([]haproxy.Command, len(steps))
 	for i, s := range steps {
 		commands[i] = s.change.command(s.change.steps[s.at])
 	}
@@ -148,7 +149,7 @@ func (b *backlog) sendSlice(ctx context.Context, conn conn) error {
 func (p pendingStep) isNeeded(o *observed) bool {
 	s := p.change.steps[p.at]
 	value, exists := o.entries[s.key]
-	if s.verb == AddEntry {
+	if s.verb == haproxy.AddEntry {
 		return !exists
 	}
 	return exists && value != s.value && serviceOf(s.key, value) == cmp.Or(p.change.holder, p.change.Service)

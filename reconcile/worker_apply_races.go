@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // Several pacers can work on one HAProxy with no lock. This file has the reads by which they notice each other.
@@ -18,7 +19,7 @@ var errContested = errors.New("another pacer is using this spare backend: the ne
 // before it enables it, and one that claims a spare reads the servers before it binds it. Whichever
 // of the two comes second sees the other, and stands back.
 func (a *applier) confirmSpares(ctx context.Context, when phase, due []*change) {
-	var query Query
+	var query haproxy.Query
 	var unconfirmed []*change
 	asked := map[string]bool{}
 	for _, c := range due {
@@ -31,7 +32,7 @@ func (a *applier) confirmSpares(ctx context.Context, when phase, due []*change) 
 		unconfirmed = append(unconfirmed, c)
 		if !asked[c.backend] {
 			asked[c.backend] = true
-			query.Entries = append(query.Entries, Key{Owners, c.backend})
+			query.Entries = append(query.Entries, haproxy.Owners.Key(c.backend))
 			if binds {
 				query.Servers = append(query.Servers, c.backend)
 			}
@@ -43,7 +44,7 @@ func (a *applier) confirmSpares(ctx context.Context, when phase, due []*change) 
 	err := a.conn.Refresh(ctx, query)
 	o := a.conn.Observed()
 	for _, c := range unconfirmed {
-		isUnexpected := func(server Server) bool { return server.isOurs() && !c.residents[server.Name] }
+		isUnexpected := func(server haproxy.Server) bool { return server.IsOurs() && !c.residents[server.Name] }
 		switch {
 		case err != nil:
 			a.fail(c, fmt.Errorf("confirming the owner of %s: %w", c.backend, err))
@@ -56,18 +57,18 @@ func (a *applier) confirmSpares(ctx context.Context, when phase, due []*change) 
 // restoreOwners keeps a backend that pacer made from passing for an operator's. One pacer may delete
 // its owner's entry just as another makes it anew, so each looks afterwards, and the later one sees it.
 func (a *applier) restoreOwners(ctx context.Context, changes []*change) {
-	var query Query
+	var query haproxy.Query
 	var raced []*change
 	for _, c := range changes {
-		isDone := c.err == nil || c.Op == OpAddBackend && errors.Is(c.err, errPostponed)
+		isDone := c.err == nil || c.Op == haproxy.OpAddBackend && errors.Is(c.err, errPostponed)
 		// A backend is made with no entry of its own if the plan found the one that another pacer was about to delete.
-		mayRace := slices.ContainsFunc(c.steps, func(s step) bool { return s.key.Table == Owners || s.verb == AddBackend })
+		mayRace := slices.ContainsFunc(c.steps, func(s step) bool { return s.key.Table == haproxy.Owners || s.verb == haproxy.AddBackend })
 		if !isDone || !mayRace || c.isOnSpare() {
 			continue
 		}
 		raced = append(raced, c)
-		query.Entries = append(query.Entries, Key{Owners, c.backend})
-		if c.Op == OpRemoveBackend {
+		query.Entries = append(query.Entries, haproxy.Owners.Key(c.backend))
+		if c.Op == haproxy.OpRemoveBackend {
 			query.Backends = append(query.Backends, c.backend)
 		}
 	}
@@ -79,7 +80,7 @@ func (a *applier) restoreOwners(ctx context.Context, changes []*change) {
 		if o.isDeclared(c.backend) {
 			// Of the other pacer's profile only the mode is known, so the next pass moves the service on.
 			owner := ownerValue(c.Service, cmp.Or(c.profile, app.Profile{Mode: o.backends[c.backend].Mode}))
-			a.next.add(Command{Verb: AddEntry, Key: Key{Owners, c.backend}, Value: owner}, c)
+			a.next.add(haproxy.Command{Verb: haproxy.AddEntry, Key: haproxy.Owners.Key(c.backend), Value: owner}, c)
 		}
 	}
 	a.flush(ctx)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // audit is a full comparison made beside the worker, so that events need not wait for it. It changes
@@ -44,18 +45,18 @@ func (w *worker) noteFullRead(took time.Duration) {
 func (w *worker) startAudit(ctx context.Context, e evidence) func() {
 	a, desired := &audit{replaces: w.haproxy.observed, differing: map[string]bool{}}, w.desired.clone()
 	w.wantsAudit, w.isAuditing = false, true
-	a.replaces.touched = &touched{backends: map[string]bool{}, entries: map[Key]bool{}, services: map[string]bool{}}
+	a.replaces.touched = &touched{backends: map[string]bool{}, entries: map[haproxy.Key]bool{}, services: map[string]bool{}}
 	return func() {
 		began := time.Now()
 		defer func() {
 			a.took = time.Since(began)
 			w.inbox.post(func(m *mail) { m.audited = a })
 		}()
-		var session Session
+		var session haproxy.Session
 		if session, a.err = w.target.Connect(ctx); a.err != nil {
 			return
 		}
-		a.reading, a.err = read(ctx, session, Query{All: true})
+		a.reading, a.err = read(ctx, session, haproxy.Query{All: true})
 		if _ = session.Close(); a.err != nil {
 			return
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
@@ -34,10 +35,10 @@ func (w *worker) largeApps(scope []string) (large map[string]bool) {
 }
 
 // takeBacklogs drops the backlogs that a new plan replaces, and returns what came of them.
-func (w *worker) takeBacklogs(out outcome) (done []*change, refused map[Key]error) {
+func (w *worker) takeBacklogs(out outcome) (done []*change, refused map[haproxy.Key]error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	refused = map[Key]error{}
+	refused = map[haproxy.Key]error{}
 	w.backlogs = slices.DeleteFunc(w.backlogs, func(b *backlog) bool {
 		if !out.isFull && !slices.ContainsFunc(out.scope, func(name string) bool { return b.services[name] }) {
 			return false

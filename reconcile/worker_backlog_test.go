@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 const largeService = "app9_10000"
@@ -28,9 +29,9 @@ func largeApp(firstRange, ranges, hosts int) app.App {
 	return app
 }
 
-func (h *fakeHAProxy) countEntries(table Table, service string) (count int) {
+func (h *fakeHAProxy) countEntries(table haproxy.Table, service string) (count int) {
 	for key, value := range h.entries {
-		count += int(bit(key.Table == table && serviceOf(key, value) == service))
+		count += int(haproxy.Bit(key.Table == table && serviceOf(key, value) == service))
 	}
 	return count
 }
@@ -38,8 +39,8 @@ func (h *fakeHAProxy) countEntries(table Table, service string) (count int) {
 // atEntry calls do once, after the nth command for a route or a range from now.
 func (s *sidecar) atEntry(n int, do func()) {
 	s.haproxy.locked(func() {
-		s.haproxy.sent, s.haproxy.after = nil, func(c Command) {
-			if n -= int(bit(isListed(c.Key))); n == 0 {
+		s.haproxy.sent, s.haproxy.after = nil, func(c haproxy.Command) {
+			if n -= int(haproxy.Bit(isListed(c.Key))); n == 0 {
 				n--
 				do()
 			}
@@ -51,10 +52,10 @@ func TestAKillWaitsForOneSliceOfALargeAppAtMost(t *testing.T) {
 	for name, large := range map[string]app.App{"ranges": largeApp(0, 500, 0), "routes": largeApp(0, 0, 4000), "both": largeApp(0, 250, 2000)} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				reported := map[Op]int{}
+				reported := map[haproxy.Op]int{}
 				s := startSidecar(t, Config{OnPass: func(p Pass) {
 					for _, op := range p.Operations {
-						reported[op.Op] += int(bit(op.Service == largeService))
+						reported[op.Op] += int(haproxy.Bit(op.Service == largeService))
 					}
 				}}, appOf(0, 5))
 				routes, entries := len(large.Services[0].Routes), len(large.Services[0].Routes)+8*len(large.Services[0].Allow)
@@ -66,18 +67,18 @@ func TestAKillWaitsForOneSliceOfALargeAppAtMost(t *testing.T) {
 					s.announce(large.ID)
 
 					sent := s.haproxy.sent
-					left := slices.IndexFunc(sent, func(c Command) bool { return c.Verb == DisableServer && c.Server.Addr == killed.Addr })
+					left := slices.IndexFunc(sent, func(c haproxy.Command) bool { return c.Verb == haproxy.DisableServer && c.Server.Addr == killed.Addr })
 					if left < 0 || left > killAt+maxSlice+10 {
 						t.Errorf("round %d: the killed task left with command %d of %d", round, left, len(sent))
 					}
-					if listed := len(slices.DeleteFunc(slices.Clone(sent), func(c Command) bool { return !isListed(c.Key) })); listed != entries {
+					if listed := len(slices.DeleteFunc(slices.Clone(sent), func(c haproxy.Command) bool { return !isListed(c.Key) })); listed != entries {
 						t.Errorf("round %d: %d commands for %d entries", round, listed, entries)
 					}
 					if left := planOnce(t, s.haproxy, s.source.apps...).Operations; len(left) > 0 || !s.Status().Targets[0].Converged {
 						t.Fatalf("round %d leaves %v", round, kinds(left))
 					}
 				}
-				want := map[Op]int{OpAddBackend: 1, OpAddServer: 2, OpSetRoute: routes, OpRemoveRoute: routes, OpRemoveServer: 2, OpRemoveBackend: 1}
+				want := map[haproxy.Op]int{haproxy.OpAddBackend: 1, haproxy.OpAddServer: 2, haproxy.OpSetRoute: routes, haproxy.OpRemoveRoute: routes, haproxy.OpRemoveServer: 2, haproxy.OpRemoveBackend: 1}
 				if fmt.Sprint(reported) != fmt.Sprint(want) {
 					t.Errorf("reported %v, want %v", reported, want)
 				}
@@ -93,15 +94,15 @@ func TestALargeAppIsReachedOnlyWithItsWholeListAndNoOther(t *testing.T) {
 		// The app is created, closed, and opened to other clients while its first list is being deleted.
 		deletions, bindings := 0, 0
 		s.haproxy.locked(func() {
-			s.haproxy.after = func(c Command) {
-				if c.Key == (Key{Services, largeService}) && c.Verb != DeleteEntry {
+			s.haproxy.after = func(c haproxy.Command) {
+				if c.Key == (haproxy.Services.Key(largeService)) && c.Verb != haproxy.DeleteEntry {
 					want := allowKeys(largeService, s.source.apps[0].Services[0].Allow)
-					lacks := slices.ContainsFunc(want, func(key Key) bool { return s.haproxy.entries[key] == "" })
-					if bindings++; lacks || s.haproxy.countEntries(Allow, largeService) != len(want) || !strings.Contains(c.Value, "|deny|") {
-						t.Errorf("it is bound as %s with %d entries, want %d", c.Value, s.haproxy.countEntries(Allow, largeService), len(want))
+					lacks := slices.ContainsFunc(want, func(key haproxy.Key) bool { return s.haproxy.entries[key] == "" })
+					if bindings++; lacks || s.haproxy.countEntries(haproxy.Allow, largeService) != len(want) || !strings.Contains(c.Value, "|deny|") {
+						t.Errorf("it is bound as %s with %d entries, want %d", c.Value, s.haproxy.countEntries(haproxy.Allow, largeService), len(want))
 					}
 				}
-				if deletions += int(bit(c.Verb == DeleteEntry)); deletions == 100 {
+				if deletions += int(haproxy.Bit(c.Verb == haproxy.DeleteEntry)); deletions == 100 {
 					s.source.set(largeApp(1000, 200, 0), appOf(0, 1))
 					s.source.watcher.Changed(first.ID)
 				}
@@ -123,15 +124,15 @@ func TestARefusedRangeKeepsALargeAppClosedAndIsTriedLessAndLess(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startSidecar(t, Config{Resync: time.Hour}, appOf(0, 1))
 		s.source.set(appOf(0, 1), largeApp(0, 100, 0))
-		s.atEntry(799, func() { s.haproxy.refuse = AddEntry })
+		s.atEntry(799, func() { s.haproxy.refuse = haproxy.AddEntry })
 		s.announce("/app9")
 		s.after(time.Minute)
 		status := s.Status().Targets[0]
-		tries := len(slices.DeleteFunc(slices.Clone(s.haproxy.sent), func(c Command) bool { return c.Key.Table != Allow })) - 799
+		tries := len(slices.DeleteFunc(slices.Clone(s.haproxy.sent), func(c haproxy.Command) bool { return c.Key.Table != haproxy.Allow })) - 799
 		if _, isRouted := s.haproxy.entries[routeKey(hostRoute("app9.test").Match)]; isRouted || tries < 3 || tries > 12 {
 			t.Errorf("routed is %v, after %d tries", isRouted, tries)
 		}
-		if status.Converged || !slices.ContainsFunc(status.Unfinished, func(op Operation) bool { return op.Error == "refused" }) {
+		if status.Converged || !slices.ContainsFunc(status.Unfinished, func(op haproxy.Operation) bool { return op.Error == "refused" }) {
 			t.Errorf("the status hides the refusal: %+v", status)
 		}
 		s.haproxy.locked(func() { s.haproxy.refuse = "" })
@@ -146,8 +147,8 @@ func TestABacklogLeavesAnOperatorsNewEntryAlone(t *testing.T) {
 		s, key := startSidecar(t, Config{}, appOf(0, 1), largeApp(0, 0, 1000)), routeKey(hostRoute("site00999.example.test").Match)
 		s.source.set(appOf(0, 1))
 		s.atEntry(1, func() { s.haproxy.entries[key] = "legacy" })
-		if s.announce("/app9"); s.haproxy.entries[key] != "legacy" || s.haproxy.countEntries(Hosts, largeService) > 0 {
-			t.Errorf("the entry is %q, and %d routes are left", s.haproxy.entries[key], s.haproxy.countEntries(Hosts, largeService))
+		if s.announce("/app9"); s.haproxy.entries[key] != "legacy" || s.haproxy.countEntries(haproxy.Hosts, largeService) > 0 {
+			t.Errorf("the entry is %q, and %d routes are left", s.haproxy.entries[key], s.haproxy.countEntries(haproxy.Hosts, largeService))
 		}
 	})
 }
@@ -158,7 +159,7 @@ func TestAServiceServesUntilALargeOneHasItsRoutes(t *testing.T) {
 		moved.Services[0].Name = app.ServiceName(moved.ID, 10001)
 		s.source.set(moved)
 		s.haproxy.locked(func() {
-			s.haproxy.after = func(c Command) {
+			s.haproxy.after = func(c haproxy.Command) {
 				for key, d := range s.haproxy.routes() {
 					if len(d.Weights) != 2 || !d.Restricted {
 						t.Errorf("after %v, %s leads to %+v", c, key.Name, d)
@@ -190,9 +191,9 @@ func TestTheLastEndedTaskWaitsAWhileForALargeAppToMove(t *testing.T) {
 				var unmoved int
 				began := time.Now()
 				s.haproxy.locked(func() {
-					s.haproxy.after = func(c Command) {
-						if c.Verb == DisableServer {
-							leftAfter, unmoved = append(leftAfter, time.Since(began)), s.haproxy.countEntries(Hosts, largeService)
+					s.haproxy.after = func(c haproxy.Command) {
+						if c.Verb == haproxy.DisableServer {
+							leftAfter, unmoved = append(leftAfter, time.Since(began)), s.haproxy.countEntries(haproxy.Hosts, largeService)
 						} else if isListed(c.Key) {
 							s.haproxy.mu.Unlock() // Time stands still while others wait for a lock.
 							time.Sleep(perEntry)
@@ -229,9 +230,9 @@ func TestALargeAppKeepsItsOldRoutesUntilItHasTheNewOnes(t *testing.T) {
 				s.source.set(next)
 				var added, removedEarly int
 				s.haproxy.locked(func() {
-					s.haproxy.after = func(c Command) {
-						added += int(bit(c.Key.Table == Hosts && c.Verb == AddEntry))
-						removedEarly += int(bit(c.Key.Table == Hosts && c.Verb == DeleteEntry && added < hosts))
+					s.haproxy.after = func(c haproxy.Command) {
+						added += int(haproxy.Bit(c.Key.Table == haproxy.Hosts && c.Verb == haproxy.AddEntry))
+						removedEarly += int(haproxy.Bit(c.Key.Table == haproxy.Hosts && c.Verb == haproxy.DeleteEntry && added < hosts))
 					}
 				})
 				if s.announce(next.ID); removedEarly > 0 {
@@ -249,13 +250,13 @@ func TestALargeAppKeepsItsOldRoutesUntilItHasTheNewOnes(t *testing.T) {
 func TestAnEmptyHAProxyRoutesNoAppBeforeALargeOneHasItsList(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const ranges = 100
-		haproxy, early := newFake(true, 0), 0
-		haproxy.after = func(c Command) {
-			early += int(bit(isRouteTable(c.Key.Table) && haproxy.countEntries(Allow, largeService) < 8*ranges))
+		h, early := newFake(true, 0), 0
+		h.after = func(c haproxy.Command) {
+			early += int(haproxy.Bit(isRouteTable(c.Key.Table) && h.countEntries(haproxy.Allow, largeService) < 8*ranges))
 		}
-		s := startSidecar(t, Config{Targets: []Target{haproxy}}, appOf(0, 1), largeApp(0, ranges, 0))
+		s := startSidecar(t, Config{Targets: []haproxy.Target{h}}, appOf(0, 1), largeApp(0, ranges, 0))
 		s.wantServing(3, "after the first fill")
-		haproxy.restart()
+		h.restart()
 		s.after(time.Second)
 		if s.wantServing(3, "after the restart"); early > 0 {
 			t.Errorf("%d routes were set before the list was complete", early)
@@ -277,13 +278,13 @@ func (s waitingSource) App(ctx context.Context, id string) (app.App, error) {
 
 func TestReadsThatWaitHoldUpNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		source, haproxy := &fakeSource{apps: appsOf(41, 1)}, newFake(true, 0)
-		r, err := New(Config{Source: waitingSource{source}, Targets: []Target{haproxy}})
+		source, h := &fakeSource{apps: appsOf(41, 1)}, newFake(true, 0)
+		r, err := New(Config{Source: waitingSource{source}, Targets: []haproxy.Target{h}})
 		if err != nil {
 			t.Fatal(err)
 		}
 		go r.Run(t.Context()) // The bubble waits for it.
-		s := &sidecar{Reconciler: r, t: t, source: source, haproxy: haproxy}
+		s := &sidecar{Reconciler: r, t: t, source: source, haproxy: h}
 		s.after(time.Second)
 		for _, app := range source.apps[1:] {
 			s.announce(app.ID)
@@ -300,10 +301,10 @@ func BenchmarkLargeApp(b *testing.B) {
 	for name, large := range map[string]app.App{"ranges": largeApp(0, 10_000, 0), "routes": largeApp(0, 0, 10_000), "both": largeApp(0, 10_000, 10_000)} {
 		b.Run(name, func(b *testing.B) {
 			var longest time.Duration
-			haproxy := newFake(true, 0)
+			h := newFake(true, 0)
 			others, source := appsOf(1000, 2), &fakeSource{}
 			source.set(others...)
-			r, _ := New(Config{Source: source, Targets: []Target{haproxy}})
+			r, _ := New(Config{Source: source, Targets: []haproxy.Target{h}})
 			w := r.workers[0]
 			w.manyEntries, w.watchAt = manyEntries, time.Now().Add(time.Hour)
 			_, _ = r.feed.readOnce(b.Context())
@@ -317,7 +318,7 @@ func BenchmarkLargeApp(b *testing.B) {
 					for isDue := true; isDue; isDue = len(w.backlogs) > 0 {
 						began := time.Now()
 						w.turn(b.Context(), nil)
-						longest, haproxy.sent, haproxy.queries = max(longest, time.Since(began)), nil, nil
+						longest, h.sent, h.queries = max(longest, time.Since(began)), nil, nil
 					}
 				}
 			}

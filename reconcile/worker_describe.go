@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -39,7 +40,7 @@ func (r *Reconciler) Apps(target int) []AppView {
 
 // Follow says what the target at an index does with a request for an HTTP or HTTPS URL, by the maps
 // that it last reported. It cannot see an operator's own rules or certificates.
-func (r *Reconciler) Follow(target int, u *url.URL) (Request, error) {
+func (r *Reconciler) Follow(target int, u *url.URL) (haproxy.Request, error) {
 	request, err := r.workers[target].follow(u)
 	if request.Route == "" && err == nil {
 		request.NearMisses = nearMisses(u, r.feed.catalog.judged())
@@ -47,11 +48,11 @@ func (r *Reconciler) Follow(target int, u *url.URL) (Request, error) {
 	return request, err
 }
 
-func (w *worker) follow(u *url.URL) (Request, error) {
+func (w *worker) follow(u *url.URL) (haproxy.Request, error) {
 	w.mu.RLock()
 	defer w.mu.RUnlock()
 	if !w.haproxy.isKnown() {
-		return Request{}, errors.New("HAProxy cannot be read, so its routes are not known")
+		return haproxy.Request{}, errors.New("HAProxy cannot be read, so its routes are not known")
 	}
 	request := w.haproxy.observed.follow(u, w.lacksCertificate(hostOf(u)))
 	name := request.Service
@@ -102,7 +103,7 @@ func (w *worker) describe(id string, own app.Service) ServiceView {
 		described.Profile = own.Profile.String()
 	}
 	switch {
-	case isSpare(described.Backend):
+	case haproxy.IsSpare(described.Backend):
 		described.Way = "spare"
 	case o.isDeclared(described.Backend):
 		described.Way = "declared"
@@ -127,13 +128,13 @@ func (w *worker) describe(id string, own app.Service) ServiceView {
 	for _, route := range own.Routes {
 		described.Routes = append(described.Routes, describeRoute(o, name, route, absence))
 	}
-	servers := map[netip.AddrPort]Server{}
+	servers := map[netip.AddrPort]haproxy.Server{}
 	for _, server := range o.backends[described.Backend].Servers {
-		if server.isServing() && isMember {
+		if server.IsServing() && isMember {
 			servers[server.Addr] = server
 		}
 	}
-	var traffic map[string]ServerTraffic
+	var traffic map[string]haproxy.ServerTraffic
 	if m := w.meter.last()[own.Name]; m != nil && m.Backend == described.Backend && isMember {
 		described.Traffic, traffic = &m.ServiceTraffic, m.backend.Servers
 	}
@@ -197,19 +198,19 @@ func describeRoute(o *observed, service string, r route.Route, absence string) R
 	return described
 }
 
-func describeTask(task app.Task, servers map[netip.AddrPort]Server, traffic map[string]ServerTraffic, absence string) TaskView {
+func describeTask(task app.Task, servers map[netip.AddrPort]haproxy.Server, traffic map[string]haproxy.ServerTraffic, absence string) TaskView {
 	described := TaskView{ID: task.ID, State: task.State.String(), Weight: task.Weight, Reason: task.Reason, Address: task.Host}
 	if task.Addr.IsValid() {
 		described.Address = task.Addr.String()
 	}
 	server, isServed := servers[task.Addr]
-	if described.Served = isServed; isServed && server.Weight != UnknownWeight {
+	if described.Served = isServed; isServed && server.Weight != haproxy.UnknownWeight {
 		described.Weight = server.Weight
 	}
 	described.Up = isServed && described.Weight > 0
 	// A server that was in maintenance at the last read has been enabled since.
-	if seen, wasRead := traffic[server.Name]; wasRead && seen.State != ServerMaint {
-		described.Server, described.Up = &seen, described.Up && seen.State == ServerUp
+	if seen, wasRead := traffic[server.Name]; wasRead && seen.State != haproxy.ServerMaint {
+		described.Server, described.Up = &seen, described.Up && seen.State == haproxy.ServerUp
 	}
 	if !isServed && task.IsFit() && described.Reason == "" {
 		described.Reason = absence
@@ -227,14 +228,14 @@ func (w *worker) lacksCertificate(host string) bool {
 	if set == nil {
 		return len(o.certificates) == 0
 	}
-	isUnknown := func(name string) bool { return findCertificate(set.Certificates, name).PEM == nil }
+	isUnknown := func(name string) bool { return haproxy.FindCertificate(set.Certificates, name).PEM == nil }
 	return !set.choice.Covers(host) && !slices.ContainsFunc(o.certificates, isUnknown)
 }
 
 const maxNearMisses = 10
 
 // nearMisses looks for the apps that name a URL's host, or nearly so, in a route or a label.
-func nearMisses(u *url.URL, apps []app.App) (misses []NearMiss) {
+func nearMisses(u *url.URL, apps []app.App) (misses []haproxy.NearMiss) {
 	bare := strings.TrimPrefix(hostOf(u), "www.")
 	isNear := func(name string) bool {
 		name, _, _ = strings.Cut(strings.ToLower(strings.TrimSpace(name)), ":")
@@ -255,7 +256,7 @@ func nearMisses(u *url.URL, apps []app.App) (misses []NearMiss) {
 			}
 		}
 		if reason != "" && len(misses) < maxNearMisses {
-			misses = append(misses, NearMiss{app.ID, reason})
+			misses = append(misses, haproxy.NearMiss{App: app.ID, Reason: reason})
 		}
 	}
 	return misses

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // isFilled reports whether a pass has given a new process all that it should serve. A few services,
@@ -43,7 +44,7 @@ func (w *worker) countUnjudged() (count int, isAwaited bool) {
 			isUnread = isUnread || task.Liveness == app.LivenessUnread && task.State == app.Unknown
 			isAwaited = isAwaited || task.Liveness == app.LivenessAwaited
 		}
-		if isUnread && !slices.ContainsFunc(o.backends[o.bound(name)].Servers, Server.isServing) {
+		if isUnread && !slices.ContainsFunc(o.backends[o.bound(name)].Servers, haproxy.Server.IsServing) {
 			count++
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/wake"
 )
 
@@ -39,13 +40,13 @@ type process struct {
 
 // reading is HAProxy's answer to a query.
 type reading struct {
-	query Query
-	state State
+	query haproxy.Query
+	state haproxy.State
 	// whole is the indexed answer, if the query was for everything.
 	whole *observed
 }
 
-func read(ctx context.Context, session Session, query Query) (r reading, err error) {
+func read(ctx context.Context, session haproxy.Session, query haproxy.Query) (r reading, err error) {
 	r.query = query
 	if r.state, err = session.Read(ctx, query); err == nil && query.All {
 		r.whole, err = observe(r.state)

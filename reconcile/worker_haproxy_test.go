@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // These tests are about a restart of HAProxy, and about when it counts as filled.
@@ -44,7 +45,7 @@ func TestARefillOutlastsAFaultAtAnyCommand(t *testing.T) {
 						}
 						return nil
 					}
-					s := startSidecar(t, Config{Targets: []Target{h}}, checked(appOf(0, 2), "/up"), appOf(1, 0), appOf(2, 1))
+					s := startSidecar(t, Config{Targets: []haproxy.Target{h}}, checked(appOf(0, 2), "/up"), appOf(1, 0), appOf(2, 1))
 					want, checks := h.routes(), checkedPaths(h)[1]
 					s.source.set()
 					s.announce("")
@@ -97,7 +98,7 @@ func TestAPacerThatHasNeverReadMarathonStillKnowsItsHAProxy(t *testing.T) {
 		h := newFake(false, 2)
 		forceApply(t, h, appsOf(2, 2)...)
 		want := h.routes()
-		s := startSidecar(t, Config{Targets: []Target{h}, Source: &fakeSource{err: errors.New("down")}})
+		s := startSidecar(t, Config{Targets: []haproxy.Target{h}, Source: &fakeSource{err: errors.New("down")}})
 		s.wantState("filling", true)
 		h.restart()
 		if s.after(time.Second); !reflect.DeepEqual(h.routes(), want) {
@@ -124,13 +125,13 @@ func TestHAProxyIsReadyOnlyOnceItIsFilled(t *testing.T) {
 		s.after(watchInterval)
 		s.wantState("unreachable", false)
 		s.haproxy.restart()
-		s.haproxy.locked(func() { s.haproxy.down, s.haproxy.refuse = false, AddServer })
+		s.haproxy.locked(func() { s.haproxy.down, s.haproxy.refuse = false, haproxy.AddServer })
 		s.after(time.Minute)
 		s.wantState("filling", false)
 
 		// One certificate that HAProxy will never take must not keep all apps from their clients.
 		s.haproxy.restart()
-		s.haproxy.locked(func() { s.haproxy.refuse = AddCertificate })
+		s.haproxy.locked(func() { s.haproxy.refuse = haproxy.AddCertificate })
 		s.after(time.Minute + 30*time.Second)
 		s.wantState("in step", true)
 	})
@@ -148,7 +149,7 @@ func TestAnEmptyCertificateFolderIsHeldLikeAnEmptyList(t *testing.T) {
 		s.after(time.Minute)
 		s.haproxy.restart()
 		s.after(time.Second)
-		if held := s.Status().Targets[0].Held; len(s.haproxy.certificates) != 1 || kinds(held)[OpRemoveCertificate] != 1 {
+		if held := s.Status().Targets[0].Held; len(s.haproxy.certificates) != 1 || kinds(held)[haproxy.OpRemoveCertificate] != 1 {
 			t.Fatalf("HAProxy has %v, and held are %v", s.haproxy.certificates, held)
 		}
 		_ = s.Release("")
@@ -168,7 +169,7 @@ func TestARefusedCertificateKeepsOnlyItsOwnLastCopy(t *testing.T) {
 	}
 	write()
 	synctest.Test(t, func(t *testing.T) {
-		s := startSidecar(t, Config{Targets: []Target{h}, CertDir: dir}, appOf(0, 1))
+		s := startSidecar(t, Config{Targets: []haproxy.Target{h}, CertDir: dir}, appOf(0, 1))
 		before := slices.Clone(h.certificates)
 		h.locked(func() { h.refuseCertificate = "weak" })
 		write()
@@ -180,9 +181,11 @@ func TestARefusedCertificateKeepsOnlyItsOwnLastCopy(t *testing.T) {
 	})
 }
 
-type lastSnapshot struct{ atomic.Pointer[Snapshot] }
+type lastSnapshot struct {
+	atomic.Pointer[haproxy.Snapshot]
+}
 
-func (l *lastSnapshot) Save(snapshot *Snapshot) error {
+func (l *lastSnapshot) Save(snapshot *haproxy.Snapshot) error {
 	l.Store(snapshot)
 	return nil
 }
@@ -206,7 +209,7 @@ func TestTheWarmStateIsSavedAtOnceWhenAccessNarrows(t *testing.T) {
 		app.Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
 		s.source.set(app)
 		s.announce("/app0")
-		if entries := saved.Load().Entries; !strings.Contains(entries[Key{Services, "app0_10000"}], "|deny|") || entries[FilledKey] == "" {
+		if entries := saved.Load().Entries; !strings.Contains(entries[haproxy.Services.Key("app0_10000")], "|deny|") || entries[FilledKey] == "" {
 			t.Errorf("saved are %v", entries)
 		}
 	})

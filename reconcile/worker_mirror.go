@@ -10,17 +10,18 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
 	"github.com/pacer/pacer/reconcile/wake"
 )
 
 const mirrorInterval = time.Second
 
-// MaxPassivelySaved is the most servers that a [Snapshot] may have and still check the tasks that have no
+// MaxPassivelySaved is the most servers that a [haproxy.Snapshot] may have and still check the tasks that have no
 // check of their own. HAProxy reserves a file descriptor for each check in a file, and cannot start without.
 const MaxPassivelySaved = 2000
 
-// mirroring is the state of the goroutine that feeds the [Mirror], so that a slow disk delays no pass.
+// mirroring is the state of the goroutine that feeds the [haproxy.Mirror], so that a slow disk delays no pass.
 type mirroring struct {
 	faults  *faultlog.Log
 	wake    wake.Signal
@@ -38,7 +39,7 @@ func (m *mirroring) noteChange(atOnce bool) {
 func (w *worker) keepMirror(ctx context.Context) {
 	ticker := time.NewTicker(mirrorInterval)
 	defer ticker.Stop()
-	var snapshot *Snapshot
+	var snapshot *haproxy.Snapshot
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done(): // One last save.
@@ -55,9 +56,9 @@ func (w *worker) keepMirror(ctx context.Context) {
 }
 
 // snapshot is nil unless HAProxy is filled, since a restarted one is empty at first.
-func (w *worker) snapshot() *Snapshot {
+func (w *worker) snapshot() *haproxy.Snapshot {
 	type copied struct {
-		servers  []Server
+		servers  []haproxy.Server
 		service  *service
 		departed map[netip.AddrPort]departingServer
 	}
@@ -67,7 +68,7 @@ func (w *worker) snapshot() *Snapshot {
 		w.mu.RUnlock()
 		return nil
 	}
-	snapshot, backends, names := &Snapshot{Entries: maps.Clone(o.entries), RulesIDs: o.rulesIDs()}, map[string]copied{}, map[string]string{}
+	snapshot, backends, names := &haproxy.Snapshot{Entries: maps.Clone(o.entries), RulesIDs: o.rulesIDs()}, map[string]copied{}, map[string]string{}
 	for name, p := range w.progress {
 		names[p.alias] = name
 	}
@@ -88,7 +89,7 @@ func (w *worker) snapshot() *Snapshot {
 		known = slices.Concat(known, set.Certificates)
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(o.certificates))) {
-		snapshot.Certificates = append(snapshot.Certificates, findCertificate(known, name))
+		snapshot.Certificates = append(snapshot.Certificates, haproxy.FindCertificate(known, name))
 	}
 	if set := w.desired.certificates; set != nil && o.hasDefault(set.fallback) {
 		snapshot.Certificates = append(snapshot.Certificates, set.defaultCertificate())
@@ -97,7 +98,7 @@ func (w *worker) snapshot() *Snapshot {
 
 	for _, name := range slices.Sorted(maps.Keys(backends)) {
 		b, list := backends[name], &snapshot.Backends
-		saved := SavedBackend{Name: name, Profile: ownedProfile(snapshot.Entries[Key{Owners, name}])}
+		saved := haproxy.SavedBackend{Name: name, Profile: ownedProfile(snapshot.Entries[haproxy.Owners.Key(name)])}
 		isSticky := saved.Profile.Sticky
 		if saved.Profile == (app.Profile{}) {
 			list, isSticky = &snapshot.Declared, b.service != nil && b.service.Profile.Sticky
@@ -109,12 +110,12 @@ func (w *worker) snapshot() *Snapshot {
 			if !isListed {
 				task = b.departed[server.Addr].task
 			}
-			if !server.isServing() {
+			if !server.IsServing() {
 				continue
 			}
 			spec := savedServer(server, task, isSticky)
 			if isListed && task.Check == nil && isPassive {
-				spec.Check = new(passiveCheck)
+				spec.Check = new(haproxy.PassiveCheck)
 			}
 			spec.Recovery = b.service.recoveryWith(spec.Check)
 			saved.Servers = append(saved.Servers, spec)
@@ -125,9 +126,9 @@ func (w *worker) snapshot() *Snapshot {
 }
 
 // savedServer takes from the task, which may be the zero one, the options that HAProxy does not report.
-func savedServer(server Server, task app.Task, isSticky bool) ServerSpec {
-	spec := newSpec(server.Name, server.Addr, task.Check, cmp.Or(task.Settings, settingsIn(server.ID)), isSticky)
-	if spec.Weight = server.Weight; spec.Weight == UnknownWeight {
+func savedServer(server haproxy.Server, task app.Task, isSticky bool) haproxy.ServerSpec {
+	spec := haproxy.NewServerSpec(server.Name, server.Addr, task.Check, cmp.Or(task.Settings, haproxy.SettingsIn(server.ID)), isSticky)
+	if spec.Weight = server.Weight; spec.Weight == haproxy.UnknownWeight {
 		spec.Weight = cmp.Or(task.Weight, app.DefaultWeight)
 	}
 	// A check in a file runs from the start, so one that is stopped must be left out.
@@ -135,7 +136,7 @@ func savedServer(server Server, task app.Task, isSticky bool) ServerSpec {
 		spec.Check = nil
 	}
 	if server.ID != 0 {
-		spec.ID = spec.idLike(server)
+		spec.ID = spec.IdLike(server)
 	}
 	return spec
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/wake"
 )
@@ -17,11 +18,11 @@ import (
 // never nil.
 type Result struct {
 	Target     string
-	Operations []Operation
+	Operations []haproxy.Operation
 	// Failed operations were tried, or had to be skipped, and have not taken effect.
-	Failed []Operation
+	Failed []haproxy.Operation
 	// Held operations were kept back by the guard.
-	Held     []Operation
+	Held     []haproxy.Operation
 	Problems []app.Problem
 	// Notice is as in [app.SourceStatus].
 	Notice string
@@ -80,7 +81,7 @@ func (r *Reconciler) once(ctx context.Context, each func(*worker, evidence) Resu
 			e, _ := w.collect()
 			result := each(w, e)
 			status := w.status()
-			result.Target, result.Notice, result.Failed = status.Name, e.noServices, append([]Operation{}, result.Failed...)
+			result.Target, result.Notice, result.Failed = status.Name, e.noServices, append([]haproxy.Operation{}, result.Failed...)
 			result.Held, result.Problems = status.Held, app.SortProblems(slices.Concat(ownProblems, status.Problems))
 			result.Err = cmp.Or(result.Err, podsErr)
 			results[i] = result
@@ -94,7 +95,7 @@ func (r *Reconciler) once(ctx context.Context, each func(*worker, evidence) Resu
 // fresh connection, is the proof that the others took effect in the process that serves now. A second
 // round is needed only when the first fails, frees a spare, meets another pacer, or has no effect.
 func (w *worker) converge(ctx context.Context, e evidence, waitUntil time.Time) (result Result) {
-	book := ledger{operations: []Operation{}}
+	book := ledger{operations: []haproxy.Operation{}}
 	for tries := 0; ; {
 		out, err := w.pass(ctx, []string{app.GlobalScope}, e, false)
 		isUnsettled := err == nil && book.enter(out.changes, tries == maxTries-1)
@@ -115,7 +116,7 @@ func (w *worker) converge(ctx context.Context, e evidence, waitUntil time.Time) 
 		}
 	}
 
-	result.Operations = slices.DeleteFunc(book.operations, func(op Operation) bool {
+	result.Operations = slices.DeleteFunc(book.operations, func(op haproxy.Operation) bool {
 		if op.Op != "" && op.Error != "" {
 			result.Failed = append(result.Failed, op)
 		}
@@ -140,7 +141,7 @@ func (w *worker) awaitRetry(ctx context.Context) {
 
 // ledger lists each operation once, however many passes tried it.
 type ledger struct {
-	operations []Operation
+	operations []haproxy.Operation
 	// identities is in step with operations, whose failures may have been struck out.
 	identities []*change
 }
@@ -157,14 +158,14 @@ func (l *ledger) enter(changes []*change, isLast bool) (unsettled bool) {
 	if len(changes) == 0 {
 		return false
 	}
-	position := make(map[Operation]int, len(l.identities))
+	position := make(map[haproxy.Operation]int, len(l.identities))
 	for i, c := range l.identities {
-		position[c.identity()] = i
+		position[c.Identity()] = i
 	}
 	l.operations = slices.Grow(l.operations, len(changes))
 	for _, c := range changes {
 		op := c.operation()
-		at, isRepeat := position[c.identity()]
+		at, isRepeat := position[c.Identity()]
 		if isRepeat {
 			op.Reason = l.operations[at].Reason
 		} else {

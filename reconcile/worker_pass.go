@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // outcome is what one pass found and did.
@@ -85,7 +87,7 @@ func (w *worker) pass(ctx context.Context, services []string, e evidence, isDryR
 	return out, nil
 }
 
-func (w *worker) applyOptions(out *outcome, refused map[Key]error) applyOptions {
+func (w *worker) applyOptions(out *outcome, refused map[haproxy.Key]error) applyOptions {
 	options := applyOptions{
 		Refused:  refused,
 		IsFilled: w.haproxy.state == inStep,

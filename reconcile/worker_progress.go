@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
@@ -17,7 +18,7 @@ import (
 type progress struct {
 	problems []app.Problem
 	// unfinished holds the operations that failed or are draining.
-	held, unfinished []Operation
+	held, unfinished []haproxy.Operation
 	retry            retry
 	// draining says since when each retiring server or backend has been too busy to delete.
 	draining map[serverKey]time.Time
@@ -93,7 +94,7 @@ func (w *worker) settle(out *outcome, e evidence) {
 func (w *worker) settleMemory(out *outcome) {
 	removed := map[string]map[netip.AddrPort]bool{}
 	for _, c := range out.changes {
-		if w.memory[c.Service].lost != nil && c.Op == OpRemoveServer && c.loss != lossNone && !c.hasFailed() {
+		if w.memory[c.Service].lost != nil && c.Op == haproxy.OpRemoveServer && c.loss != lossNone && !c.hasFailed() {
 			addrs := removed[c.Service]
 			lazy.Set(&addrs, c.server.Addr, true)
 			removed[c.Service] = addrs

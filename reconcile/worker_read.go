@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
@@ -14,7 +15,7 @@ const manyServices = 64
 
 // connection is a session that keeps a worker's view of HAProxy current.
 type connection struct {
-	Session
+	haproxy.Session
 	w *worker
 }
 
@@ -26,7 +27,7 @@ func (w *worker) connect(ctx context.Context) (connection, error) {
 func (c connection) Observed() *observed { return c.w.haproxy.observed }
 
 // Refresh asks HAProxy, and takes in the answer. It fails if a part was read from a new process.
-func (c connection) Refresh(ctx context.Context, query Query) error {
+func (c connection) Refresh(ctx context.Context, query haproxy.Query) error {
 	r, err := read(ctx, c.Session, query)
 	if err != nil {
 		return err
@@ -40,7 +41,7 @@ func (c connection) Refresh(ctx context.Context, query Query) error {
 	return nil
 }
 
-func (c connection) Record(commands []Command, results []error) {
+func (c connection) Record(commands []haproxy.Command, results []error) {
 	c.w.mu.Lock()
 	defer c.w.mu.Unlock()
 	for i, err := range results {
@@ -51,10 +52,10 @@ func (c connection) Record(commands []Command, results []error) {
 }
 
 // setEntry writes one of pacer's own records into a map.
-func (c connection) setEntry(ctx context.Context, key Key, value string) error {
-	commands := []Command{{Verb: AddEntry, Key: key, Value: value}}
+func (c connection) setEntry(ctx context.Context, key haproxy.Key, value string) error {
+	commands := []haproxy.Command{{Verb: haproxy.AddEntry, Key: key, Value: value}}
 	if _, exists := c.Observed().entries[key]; exists {
-		commands[0].Verb = SetEntry
+		commands[0].Verb = haproxy.SetEntry
 	}
 	results := c.Send(ctx, commands)
 	c.Record(commands, results)
@@ -79,7 +80,7 @@ func (w *worker) adopt(r reading) (isNewProcess bool) {
 }
 
 // readOnce reads on a connection of its own, which also serves to record any grace period.
-func (w *worker) readOnce(ctx context.Context, query Query) error {
+func (w *worker) readOnce(ctx context.Context, query haproxy.Query) error {
 	c, err := w.connect(ctx)
 	if err != nil {
 		return err
@@ -113,7 +114,7 @@ func (w *worker) observe(ctx context.Context, c connection, services []string) (
 	lacksBackend := func(name string) bool { return h.observed.bound(name) == "" }
 	switch {
 	case scope == nil || slices.ContainsFunc(scope, needsAll):
-		if err := c.Refresh(ctx, Query{All: true}); err != nil {
+		if err := c.Refresh(ctx, haproxy.Query{All: true}); err != nil {
 			return nil, allRead, err
 		}
 		delete(w.dirty, app.GlobalScope)
@@ -129,12 +130,12 @@ func (w *worker) observe(ctx context.Context, c connection, services []string) (
 
 // readServers reads all that a change of tasks depends on: the servers, and who owns the spares.
 func (w *worker) readServers(ctx context.Context, c connection, scope []string) error {
-	var query Query
+	var query haproxy.Query
 	for _, name := range scope {
 		for _, backend := range w.haproxy.observed.backendsOf(name) {
 			query.Servers = append(query.Servers, backend)
-			if isSpare(backend) {
-				query.Entries = append(query.Entries, Key{Owners, backend})
+			if haproxy.IsSpare(backend) {
+				query.Entries = append(query.Entries, haproxy.Owners.Key(backend))
 			}
 		}
 	}
@@ -144,10 +145,10 @@ func (w *worker) readServers(ctx context.Context, c connection, scope []string) 
 // readServices reads everything that some services have or ask for, and returns their scope. What it
 // reads may point to more, such as a backend that another pacer has made, so it follows such leads.
 func (w *worker) readServices(ctx context.Context, c connection, services []string) ([]string, error) {
-	seenBackends, seenKeys := map[string]bool{}, map[Key]bool{}
+	seenBackends, seenKeys := map[string]bool{}, map[haproxy.Key]bool{}
 	for {
 		scope := widen(w.desired, w.haproxy.observed, services)
-		var query Query
+		var query haproxy.Query
 		large := w.largeApps(scope)
 		for _, name := range scope {
 			backends, keys := w.footprint(name, large[app.Prefix(name)])
@@ -166,18 +167,18 @@ func (w *worker) readServices(ctx context.Context, c connection, services []stri
 
 // footprint lists the backends and entries that bear on a service. A large app's routes and ranges are
 // left to its backlog.
-func (w *worker) footprint(name string, isLarge bool) (backends []string, keys []Key) {
+func (w *worker) footprint(name string, isLarge bool) (backends []string, keys []haproxy.Key) {
 	o := w.haproxy.observed
 	backends = append(o.backendsOf(name), name)
 	if o.facts == nil {
 		return backends, nil
 	}
-	if bound := entry.Settings.Backend.Of(o.entries[Key{Services, name}]); o.isManaged(bound) {
+	if bound := entry.Settings.Backend.Of(o.entries[haproxy.Services.Key(name)]); o.isManaged(bound) {
 		backends = append(backends, bound)
 	}
-	keys = append(slices.Collect(o.keysIn(name, Checks, Owners)), Key{Services, name})
+	keys = append(slices.Collect(o.keysIn(name, haproxy.Checks, haproxy.Owners)), haproxy.Services.Key(name))
 	for _, backend := range backends {
-		keys = append(keys, Key{Owners, backend}, Key{Checks, backend})
+		keys = append(keys, haproxy.Owners.Key(backend), haproxy.Checks.Key(backend))
 	}
 	if isLarge {
 		return backends, append(keys, PartsKey)

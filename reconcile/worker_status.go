@@ -8,6 +8,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // status is derived from the worker's state, and steers nothing.
@@ -16,7 +17,7 @@ func (w *worker) status() TargetStatus {
 	defer w.mu.RUnlock()
 	h, status := &w.haproxy, w.record
 	status.State, status.Ready, status.Error = h.state.String(), h.isReady(), w.faults.Current()
-	status.Held, status.Unfinished = []Operation{}, []Operation{}
+	status.Held, status.Unfinished = []haproxy.Operation{}, []haproxy.Operation{}
 	for _, name := range slices.Sorted(maps.Keys(w.progress)) {
 		p := w.progress[name]
 		status.Held, status.Unfinished = append(status.Held, p.held...), append(status.Unfinished, p.unfinished...)
@@ -56,17 +57,17 @@ func layoutStatus(o *observed) *LayoutStatus {
 // report tells the log and the observer what is new in a pass.
 func (w *worker) report(out outcome, began time.Time) {
 	w.faults.Note(nil)
-	repeats, wasHeld := map[Operation]bool{}, false
+	repeats, wasHeld := map[haproxy.Operation]bool{}, false
 	for _, p := range out.last {
 		for _, op := range p.unfinished {
-			repeats[op.identity()] = true
+			repeats[op.Identity()] = true
 		}
 		wasHeld = wasHeld || len(p.held) > 0
 	}
-	pass := Pass{Target: w.target.String(), Full: out.isFull, Duration: time.Since(began), Operations: make([]Operation, 0, len(out.changes))}
+	pass := Pass{Target: w.target.String(), Full: out.isFull, Duration: time.Since(began), Operations: make([]haproxy.Operation, 0, len(out.changes))}
 	for _, c := range out.changes {
 		op := c.operation()
-		if c.err != nil && repeats[op.identity()] {
+		if c.err != nil && repeats[op.Identity()] {
 			continue
 		}
 		pass.Operations = append(pass.Operations, op)
@@ -105,7 +106,7 @@ func (w *worker) report(out outcome, began time.Time) {
 // maxLoggedOperations is how many operations of one pass get a line each at the usual level.
 const maxLoggedOperations = 200
 
-func logOperations(log zerolog.Logger, ops []Operation) {
+func logOperations(log zerolog.Logger, ops []haproxy.Operation) {
 	usual := zerolog.InfoLevel
 	if len(ops) > maxLoggedOperations {
 		log.Info().Int("operations", len(ops)).Msg("a large change was applied: the debug level lists it")

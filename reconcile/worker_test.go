@@ -16,6 +16,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/pacing"
 )
 
@@ -35,7 +36,7 @@ func startSidecar(t *testing.T, config Config, apps ...app.App) *sidecar {
 		config.Source = &fakeSource{apps: apps}
 	}
 	if config.Targets == nil {
-		config.Targets = []Target{newFake(true, 0)}
+		config.Targets = []haproxy.Target{newFake(true, 0)}
 	}
 	r, err := New(config)
 	if err != nil {
@@ -91,7 +92,7 @@ func TestAnEventReadsOnlyItsAppAndTakesNoTime(t *testing.T) {
 		if s.source.lists != lists || !slices.Equal(s.source.fetches, []string{"/app7"}) {
 			t.Errorf("read %v and %d lists", s.source.fetches, s.source.lists-lists)
 		}
-		if got := fmt.Sprint(s.haproxy.queries); got != fmt.Sprint([]Query{{Servers: []string{"app7_10000"}}}) || len(s.haproxy.sent) != 3 {
+		if got := fmt.Sprint(s.haproxy.queries); got != fmt.Sprint([]haproxy.Query{{Servers: []string{"app7_10000"}}}) || len(s.haproxy.sent) != 3 {
 			t.Errorf("asked HAProxy %s, and sent %v", got, s.haproxy.sent)
 		}
 	})
@@ -219,7 +220,7 @@ func TestAHungTargetDelaysNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		hung, thaw := newFake(false, 4), make(chan struct{})
 		hung.before = func() error { <-thaw; return nil }
-		s := startSidecar(t, Config{Targets: []Target{newFake(true, 0), hung}}, appOf(0, 1))
+		s := startSidecar(t, Config{Targets: []haproxy.Target{newFake(true, 0), hung}}, appOf(0, 1))
 		s.source.set(appOf(0, 3))
 		s.announce("/app0")
 		s.wantServing(3, "while the other hangs")
@@ -259,7 +260,7 @@ func TestABusyServerIsRetriedAndCutOnlyWhenOverdue(t *testing.T) {
 
 func TestAFreedSpareGoesToTheServiceThatWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := startSidecar(t, Config{Targets: []Target{newFake(false, 1)}}, appOf(0, 1), appOf(1, 3))
+		s := startSidecar(t, Config{Targets: []haproxy.Target{newFake(false, 1)}}, appOf(0, 1), appOf(1, 3))
 		if got := codes(s.Status().Targets[0].Problems); !slices.Equal(got, []string{"/app1 no-spare-backend"}) {
 			t.Fatalf("problems: %v", got)
 		}
@@ -298,7 +299,7 @@ func TestARefillKeepsTheVerdictsThatOnlyHAProxyHad(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newFake(true, 0)
 		forceApply(t, h, appOf(0, 2))
-		s := startSidecar(t, Config{Targets: []Target{h}}, withState(appOf(0, 3), app.Unknown, 0))
+		s := startSidecar(t, Config{Targets: []haproxy.Target{h}}, withState(appOf(0, 3), app.Unknown, 0))
 		h.restart()
 		s.after(time.Second)
 		s.wantServing(2, "after the restart")
@@ -324,7 +325,7 @@ func TestThePassBeforeAStopIsSaved(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, stop := context.WithCancel(t.Context())
 		mirror := &lastSnapshot{}
-		r, _ := New(Config{Source: &fakeSource{apps: appsOf(1, 1)}, Targets: []Target{newFake(true, 0)}, Mirror: mirror, OnPass: func(Pass) {
+		r, _ := New(Config{Source: &fakeSource{apps: appsOf(1, 1)}, Targets: []haproxy.Target{newFake(true, 0)}, Mirror: mirror, OnPass: func(Pass) {
 			stop()
 			time.Sleep(time.Millisecond)
 		}})

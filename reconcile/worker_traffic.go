@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
@@ -35,7 +36,7 @@ const (
 
 // meter follows the traffic of one HAProxy. It has a goroutine of its own, so that it delays no pass.
 type meter struct {
-	reader TrafficReader
+	reader haproxy.TrafficReader
 	faults *faultlog.Log
 
 	mu sync.Mutex
@@ -48,10 +49,10 @@ type meter struct {
 
 // metered is a service at one read.
 type metered struct {
-	ServiceTraffic
+	haproxy.ServiceTraffic
 	at time.Time
 	// backend is HAProxy's own report.
-	backend BackendTraffic
+	backend haproxy.BackendTraffic
 	// trouble is Down before it has been confirmed.
 	trouble string
 	// isStarting is set in place of trouble for a new app.
@@ -135,7 +136,7 @@ func (w *worker) readTraffic(ctx context.Context, last map[string]*metered) (map
 		total += s.enabled + s.disabled
 	}
 	inspected := w.meter.inspectedApps()
-	backends, err := w.meter.reader.ReadTraffic(ctx, func(backend string, t BackendTraffic) bool {
+	backends, err := w.meter.reader.ReadTraffic(ctx, func(backend string, t haproxy.BackendTraffic) bool {
 		s := byBackend[backend]
 		return s != nil && (total <= fewServers || t.Up != s.enabled || slices.ContainsFunc(s.apps, func(app string) bool { return inspected[app] }))
 	})
@@ -144,7 +145,7 @@ func (w *worker) readTraffic(ctx context.Context, last map[string]*metered) (map
 	}
 	now, at := make(map[string]*metered, len(services)), time.Now()
 	for _, s := range services {
-		m := &metered{ServiceTraffic: ServiceTraffic{Service: s.name, App: s.apps[0], Backend: s.backend}, at: at, backend: backends[s.backend]}
+		m := &metered{ServiceTraffic: haproxy.ServiceTraffic{Service: s.name, App: s.apps[0], Backend: s.backend}, at: at, backend: backends[s.backend]}
 		m.Connections, m.Servers = m.backend.Connections, s.count(m.backend)
 		m.add(last[s.name])
 		isEmpty := s.wantsTasks && m.backend.Up == 0
@@ -169,19 +170,19 @@ func (w *worker) locate(s *meteredService) {
 		// A drained task serves again if the held ones that took over from it fail.
 		mayUndoDrain := len(w.progress[s.name].held) > 0 && len(w.desired.drains.Drains)+len(o.drains) > 0
 		backend := o.backends[s.backend]
-		isUnchecked := func(server Server) bool { return server.CheckStopped && !server.Maint }
+		isUnchecked := func(server haproxy.Server) bool { return server.CheckStopped && !server.Maint }
 		s.needsPassIfDown = mayUndoDrain || w.memory[s.name].keepsAny() || slices.ContainsFunc(backend.Servers, isUnchecked)
-		s.enabled = backend.countEnabled()
+		s.enabled = backend.CountEnabled()
 		s.disabled = len(backend.Servers) - s.enabled
 	}
 }
 
-func (s *meteredService) count(t BackendTraffic) (counts ServerCounts) {
+func (s *meteredService) count(t haproxy.BackendTraffic) (counts haproxy.ServerCounts) {
 	if t.Servers == nil {
-		return ServerCounts{Up: t.Up, Maint: s.disabled}
+		return haproxy.ServerCounts{Up: t.Up, Maint: s.disabled}
 	}
 	for _, server := range t.Servers {
-		*counts.of(server.State)++
+		*counts.Counter(server.State)++
 	}
 	return counts
 }
@@ -201,7 +202,7 @@ func (m *metered) add(last *metered) {
 	}
 	if m.Requests, m.Errors = last.Requests+requests, last.Errors+failures; m.Requests > 0 {
 		seconds := float32(m.at.Sub(last.at).Seconds())
-		m.Rates = slices.Concat(last.Rates[max(len(last.Rates)+1-keptRates, 0):], []Rate{{float32(requests) / seconds, float32(failures) / seconds}})
+		m.Rates = slices.Concat(last.Rates[max(len(last.Rates)+1-keptRates, 0):], []haproxy.Rate{{Requests: float32(requests) / seconds, Errors: float32(failures) / seconds}})
 	}
 }
 
@@ -210,7 +211,7 @@ func (m *metered) whyDown() string {
 	case m.Backend == "":
 		return "it has no backend"
 	case m.Servers.Down > 0:
-		isDown := func(name string) bool { return m.backend.Servers[name].State == ServerDown }
+		isDown := func(name string) bool { return m.backend.Servers[name].State == haproxy.ServerDown }
 		names := slices.Sorted(maps.Keys(m.backend.Servers))
 		check := m.backend.Servers[names[slices.IndexFunc(names, isDown)]].Check
 		return fmt.Sprintf("HAProxy's health check has taken out %d of its servers (%s)", m.Servers.Down, cmp.Or(check, "no result"))
@@ -301,17 +302,17 @@ func (r *Reconciler) ReadTraffic(ctx context.Context) (err error) {
 
 // Traffic returns each service's traffic, in order of name, on the target at an index of
 // [Config.Targets]. It is empty unless the last read worked, and never waits for the network.
-func (r *Reconciler) Traffic(target int) []ServiceTraffic {
+func (r *Reconciler) Traffic(target int) []haproxy.ServiceTraffic {
 	return r.workers[target].meter.list(func(*metered) bool { return true })
 }
 
-func (m *meter) list(keep func(*metered) bool) []ServiceTraffic {
-	list := []ServiceTraffic{}
+func (m *meter) list(keep func(*metered) bool) []haproxy.ServiceTraffic {
+	list := []haproxy.ServiceTraffic{}
 	for _, s := range m.last() {
 		if keep(s) {
 			list = append(list, s.ServiceTraffic)
 		}
 	}
-	slices.SortFunc(list, func(a, b ServiceTraffic) int { return strings.Compare(a.Service, b.Service) })
+	slices.SortFunc(list, func(a, b haproxy.ServiceTraffic) int { return strings.Compare(a.Service, b.Service) })
 	return list
 }

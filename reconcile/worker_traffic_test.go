@@ -10,30 +10,31 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // meteredFake reports its enabled servers as up, but for the backends that are sick.
 type meteredFake struct {
 	*fakeHAProxy
 	sick     map[string]bool
-	load     Load
+	load     haproxy.Load
 	err      error
 	detailed []string
 	// stall is how long the next read takes.
 	stall time.Duration
 }
 
-func (h *meteredFake) ReadTraffic(_ context.Context, withServers func(string, BackendTraffic) bool) (traffic map[string]BackendTraffic, err error) {
+func (h *meteredFake) ReadTraffic(_ context.Context, withServers func(string, haproxy.BackendTraffic) bool) (traffic map[string]haproxy.BackendTraffic, err error) {
 	var stall time.Duration
 	h.locked(func() { stall, h.stall = h.stall, 0 })
 	time.Sleep(stall)
 	h.locked(func() {
-		traffic, err, h.detailed = map[string]BackendTraffic{}, h.err, nil
+		traffic, err, h.detailed = map[string]haproxy.BackendTraffic{}, h.err, nil
 		for _, name := range slices.Sorted(maps.Keys(h.backends)) {
-			t, servers := BackendTraffic{Load: h.load}, map[string]ServerTraffic{}
+			t, servers := haproxy.BackendTraffic{Load: h.load}, map[string]haproxy.ServerTraffic{}
 			for _, server := range h.backends[name].Servers {
-				if servers[server.Name] = (ServerTraffic{State: ServerDown, Check: "500"}); !h.sick[name] {
-					servers[server.Name], t.Up = ServerTraffic{State: ServerUp}, t.Up+1
+				if servers[server.Name] = (haproxy.ServerTraffic{State: haproxy.ServerDown, Check: "500"}); !h.sick[name] {
+					servers[server.Name], t.Up = haproxy.ServerTraffic{State: haproxy.ServerUp}, t.Up+1
 				}
 			}
 			if withServers(name, t) {
@@ -51,7 +52,7 @@ func startMetered(t *testing.T, apps ...app.App) (*sidecar, *meteredFake) {
 	for i := range apps {
 		apps[i].Instances = max(apps[i].Instances, len(apps[i].Services[0].Tasks))
 	}
-	return startSidecar(t, Config{Targets: []Target{h}}, apps...), h
+	return startSidecar(t, Config{Targets: []haproxy.Target{h}}, apps...), h
 }
 
 func (s *sidecar) down() (apps []string) {
@@ -123,11 +124,11 @@ func TestALargeHAProxyIsAskedOnlyForTheServersThatMatter(t *testing.T) {
 func TestCountsCarryOnThroughARestartAndRatesAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, h := startMetered(t, appOf(0, 1))
-		for _, load := range []Load{{Requests: 40, Errors: 4}, {Requests: 8}} {
+		for _, load := range []haproxy.Load{{Requests: 40, Errors: 4}, {Requests: 8}} {
 			h.locked(func() { h.load = load })
 			s.after(trafficInterval)
 		}
-		if got := s.Traffic(0)[0]; got.Requests != 48 || got.Errors != 4 || !slices.Equal(got.Rates, []Rate{{10, 1}, {2, 0}}) {
+		if got := s.Traffic(0)[0]; got.Requests != 48 || got.Errors != 4 || !slices.Equal(got.Rates, []haproxy.Rate{{Requests: 10, Errors: 1}, {Requests: 2, Errors: 0}}) {
 			t.Errorf("got %+v", got)
 		}
 		if s.after(2 * keptRates * trafficInterval); len(s.Traffic(0)[0].Rates) != keptRates {

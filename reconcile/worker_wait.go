@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -52,7 +53,7 @@ func (w *worker) awaitReads(out *outcome) {
 		if out.waitingSince[c.Service].IsZero() {
 			return false
 		}
-		freesTheirBackend := c.Op == OpRemoveBackend && c.backend == w.haproxy.observed.bound(c.Service)
+		freesTheirBackend := c.Op == haproxy.OpRemoveBackend && c.backend == w.haproxy.observed.bound(c.Service)
 		return freesTheirBackend || w.desired.services[c.Service] == nil
 	})
 }
@@ -85,7 +86,7 @@ func (w *worker) isEmptied(name string) bool {
 
 // mayWait reports whether a change removes a serving server that does no harm for a moment longer.
 func (w *worker) mayWait(c *change) bool {
-	if c.Op != OpRemoveServer || len(c.steps) == 0 || c.loss == lossNone || c.loss == lossForced {
+	if c.Op != haproxy.OpRemoveServer || len(c.steps) == 0 || c.loss == lossNone || c.loss == lossForced {
 		return false
 	}
 	return (c.mayAnswer || !c.urgent) && c.backend == w.haproxy.observed.bound(c.Service)

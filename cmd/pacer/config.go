@@ -16,6 +16,7 @@ import (
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -154,11 +155,11 @@ func (c *configCmd) layout() (config layout.Config, err error) {
 		}
 		config.Defaults = string(text)
 	}
-	version := reconcile.ParseVersion(c.HAProxyVersion)
+	version := haproxy.ParseVersion(c.HAProxyVersion)
 	switch {
 	case c.HAProxyVersion == "":
 		return config, errors.New("--haproxy-version is missing: give one like 3.4, as \"haproxy -v\" prints it")
-	case version == reconcile.Version{}:
+	case version == haproxy.Version{}:
 		return config, fmt.Errorf("--haproxy-version %q is not a version: write one like 3.4, as \"haproxy -v\" prints it", c.HAProxyVersion)
 	case !version.AtLeast(2, 6):
 		return config, fmt.Errorf("HAProxy %s cannot add servers while it runs: upgrade it to 2.6 or later", c.HAProxyVersion)

@@ -16,6 +16,7 @@ import (
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -62,12 +63,12 @@ type explainedTarget struct {
 	Services []reconcile.ServiceView `json:"services"`
 	Problems []app.Problem           `json:"problems"`
 	// Operations are what a pass would do for the app, and Held what the guard would keep back.
-	Operations []reconcile.Operation `json:"operations"`
-	Held       []reconcile.Operation `json:"held"`
+	Operations []haproxy.Operation `json:"operations"`
+	Held       []haproxy.Operation `json:"held"`
 	// Declare is configuration to paste.
 	Declare string `json:"declare,omitempty"`
 	// Request is set if a URL was given.
-	Request *reconcile.Request `json:"request,omitempty"`
+	Request *haproxy.Request `json:"request,omitempty"`
 	app     string
 }
 
@@ -134,7 +135,7 @@ func (c *explainCmd) askSources(ctx context.Context, term *console.Terminal) (e 
 	e.byBamboo = found.ByBamboo
 	for i := range found.Results {
 		var app reconcile.AppView
-		var request *reconcile.Request
+		var request *haproxy.Request
 		if c.url != nil {
 			followed, err := found.Follow(i, c.url)
 			if err != nil {
@@ -182,9 +183,9 @@ func hasService(app reconcile.AppView, name string) bool {
 }
 
 // newExplainedTarget keeps those of the operations that are the app's.
-func newExplainedTarget(name string, app reconcile.AppView, operations, held []reconcile.Operation) explainedTarget {
-	own := func(ops []reconcile.Operation) []reconcile.Operation {
-		return slices.DeleteFunc(slices.Clone(ops), func(op reconcile.Operation) bool { return !hasService(app, op.Service) })
+func newExplainedTarget(name string, app reconcile.AppView, operations, held []haproxy.Operation) explainedTarget {
+	own := func(ops []haproxy.Operation) []haproxy.Operation {
+		return slices.DeleteFunc(slices.Clone(ops), func(op haproxy.Operation) bool { return !hasService(app, op.Service) })
 	}
 	return explainedTarget{Target: name, app: app.ID, Services: app.Services, Problems: app.Problems, Operations: own(operations), Held: own(held)}
 }
@@ -201,21 +202,21 @@ func explainSurveyed(s cluster.Survey, target int, app reconcile.AppView, hypoth
 		for i := range e.Services {
 			foresee(&e.Services[i], result.Operations)
 		}
-		e.Operations = []reconcile.Operation{}
+		e.Operations = []haproxy.Operation{}
 	}
 	return e
 }
 
 // foresee turns the view of a service in an empty HAProxy into what the plan would make of it.
-func foresee(service *reconcile.ServiceView, plan []reconcile.Operation) {
-	added, routed := map[string]reconcile.Operation{}, map[string]reconcile.Operation{}
+func foresee(service *reconcile.ServiceView, plan []haproxy.Operation) {
+	added, routed := map[string]haproxy.Operation{}, map[string]haproxy.Operation{}
 	for _, op := range plan {
 		switch {
-		case op.Op == reconcile.OpSetRoute:
+		case op.Op == haproxy.OpSetRoute:
 			routed[op.Route] = op
-		case op.Op == reconcile.OpAddServer && op.Service == service.Name:
+		case op.Op == haproxy.OpAddServer && op.Service == service.Name:
 			added[op.Address] = op
-		case op.Op == reconcile.OpAddBackend && op.Service == service.Name:
+		case op.Op == haproxy.OpAddBackend && op.Service == service.Name:
 			service.Backend, service.Way = service.Name, "dynamic"
 		}
 	}

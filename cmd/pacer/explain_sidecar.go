@@ -7,6 +7,7 @@ import (
 
 	"github.com/pacer/pacer/cmd/pacer/internal/admin"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // askSidecar explains from what the running pacer knows, which needs neither its flags nor Marathon.
@@ -42,7 +43,7 @@ func (c *explainCmd) askSidecar(ctx context.Context) (e explanation, err error) 
 }
 
 // findInSidecar returns an empty id for a URL that leads to no app.
-func (c *explainCmd) findInSidecar(ctx context.Context, client admin.Client, target int) (id string, request *reconcile.Request, err error) {
+func (c *explainCmd) findInSidecar(ctx context.Context, client admin.Client, target int) (id string, request *haproxy.Request, err error) {
 	search := c.App
 	if c.url == nil {
 		search = lastSegment(search)

@@ -12,6 +12,7 @@ import (
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 func (w textWriter) explanation(e explanation) {
@@ -76,7 +77,7 @@ func (w textWriter) labels(labels []app.Label) {
 	w.rows(rows)
 }
 
-func (w textWriter) request(r reconcile.Request, target string) {
+func (w textWriter) request(r haproxy.Request, target string) {
 	w.heading(r.URL + " on " + target)
 	var rows []row
 	if r.Route != "" {
@@ -118,9 +119,9 @@ func (w textWriter) service(service reconcile.ServiceView, hypothetical bool) {
 	rows := routeRows(service.Routes)
 	for _, task := range service.Tasks {
 		rows = append(rows, servedRow(task.Served, fmt.Sprintf("task %s at %s, weight %d", task.ID, cmp.Or(task.Address, "no address"), task.Weight), task.Reason))
-		if server := task.Server; server != nil && server.State != reconcile.ServerUp {
+		if server := task.Server; server != nil && server.State != haproxy.ServerUp {
 			last := &rows[len(rows)-1]
-			if last.verdict, last.tint = string(server.State), yellow; server.State == reconcile.ServerDown {
+			if last.verdict, last.tint = string(server.State), yellow; server.State == haproxy.ServerDown {
 				last.tint, last.note = red, "HAProxy's health check: "+server.Check
 			}
 		}

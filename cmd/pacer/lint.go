@@ -17,6 +17,7 @@ import (
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -97,7 +98,7 @@ func (c *lintCmd) lint(ctx context.Context, term *console.Terminal, file *linted
 	if err != nil {
 		return err
 	}
-	found, err := (&cluster.Wiring{Config: reconcile.Config{Source: source, Targets: []reconcile.Target{layout.Empty()}}}).Survey(ctx)
+	found, err := (&cluster.Wiring{Config: reconcile.Config{Source: source, Targets: []haproxy.Target{layout.Empty()}}}).Survey(ctx)
 	if err != nil {
 		return err
 	}

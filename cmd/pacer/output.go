@@ -9,6 +9,7 @@ import (
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 type outputFlags struct {
@@ -73,7 +74,7 @@ type report struct {
 }
 
 type reportedOperation struct {
-	reconcile.Operation
+	haproxy.Operation
 	Target string `json:"target,omitempty"`
 }
 
@@ -97,7 +98,7 @@ func newReport(results []reconcile.Result) report {
 		if len(results) > 1 {
 			label = result.Target
 		}
-		add := func(list *[]reportedOperation, ops []reconcile.Operation) {
+		add := func(list *[]reportedOperation, ops []haproxy.Operation) {
 			for _, op := range ops {
 				*list = append(*list, reportedOperation{op, label})
 			}

@@ -9,6 +9,7 @@ import (
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // color is an ANSI graphic rendition.
@@ -72,7 +73,7 @@ func (w textWriter) diff(results []reconcile.Result, when tense) {
 	}
 }
 
-func (w textWriter) operations(heading string, ops []reconcile.Operation) {
+func (w textWriter) operations(heading string, ops []haproxy.Operation) {
 	if len(ops) == 0 {
 		return
 	}
@@ -99,9 +100,9 @@ func padded(text string, width int) string {
 	return text + strings.Repeat(" ", max(0, width-len(text)))
 }
 
-func signOf(op reconcile.Op) (string, color) {
+func signOf(op haproxy.Op) (string, color) {
 	switch {
-	case strings.HasPrefix(string(op), "add-") || op == reconcile.OpSetRoute:
+	case strings.HasPrefix(string(op), "add-") || op == haproxy.OpSetRoute:
 		return "+", green
 	case strings.HasPrefix(string(op), "remove-"):
 		return "-", red
@@ -110,14 +111,14 @@ func signOf(op reconcile.Op) (string, color) {
 	}
 }
 
-func subjectOf(op reconcile.Operation) string {
-	subject := padded(string(op.Op), len(reconcile.OpRemoveBackend)) + " " + op.Service + op.Certificate
+func subjectOf(op haproxy.Operation) string {
+	subject := padded(string(op.Op), len(haproxy.OpRemoveBackend)) + " " + op.Service + op.Certificate
 	if detail := cmp.Or(op.Address, op.Route, op.Task); detail != "" {
 		subject += " " + detail
 	} else if op.Backend != "" {
 		subject += " as " + op.Backend
 	}
-	if op.Weight != nil && (*op.Weight != app.DefaultWeight || op.Op == reconcile.OpSetWeight) {
+	if op.Weight != nil && (*op.Weight != app.DefaultWeight || op.Op == haproxy.OpSetWeight) {
 		subject += fmt.Sprintf(" weight %d", *op.Weight)
 	}
 	return console.Printable(subject)

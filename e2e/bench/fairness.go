@@ -10,7 +10,7 @@ import (
 
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -95,7 +95,7 @@ func (b *bystander) probeDuring(r *row, name string, change func(), isOver func(
 }
 
 // expectEntry fails unless a map has, or lacks, a key.
-func (p *proxy) expectEntry(table reconcile.Table, key string, exists bool) error {
+func (p *proxy) expectEntry(table haproxy.Table, key string, exists bool) error {
 	reply, err := p.Command("get map " + layout.Map(table) + " " + key)
 	if err == nil && strings.Contains(reply, `key="`+key+`"`) != exists {
 		err = fmt.Errorf("the %s map says of %s: %s", table, key, reply)
@@ -104,7 +104,7 @@ func (p *proxy) expectEntry(table reconcile.Table, key string, exists bool) erro
 }
 
 // expectEntries fails unless so many entries of a map name a service.
-func (p *proxy) expectEntries(table reconcile.Table, service string, want int) error {
+func (p *proxy) expectEntries(table haproxy.Table, service string, want int) error {
 	reply, err := p.Command("show map " + layout.Map(table))
 	if got := strings.Count(reply, " "+service); err == nil && got != want {
 		err = fmt.Errorf("the %s map has %d entries of %s, want %d", table, got, service, want)
@@ -144,9 +144,9 @@ func measureLargeApps(s *scene) error {
 			return err
 		}
 		err = errors.Join(
-			b.besideLargeApp(s.row(title("Beside an app with the most routes, on "+line)), reconcile.Hosts, n,
+			b.besideLargeApp(s.row(title("Beside an app with the most routes, on "+line)), haproxy.Hosts, n,
 				map[string]string{"HAPROXY_0_VHOST": numbered(n, ",", nthHost)}, nthHost(n-1)),
-			b.besideLargeApp(s.row(title("Beside an app with the most ranges, on "+line)), reconcile.Allow, n*entriesOfRange,
+			b.besideLargeApp(s.row(title("Beside an app with the most ranges, on "+line)), haproxy.Allow, n*entriesOfRange,
 				map[string]string{"HAPROXY_0_VHOST": nthHost(n - 1), "HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL": costlyRanges(n)}, nthHost(n-1)),
 			c.proxies[0].NoReload(), s.close())
 		if err != nil {
@@ -157,12 +157,12 @@ func measureLargeApps(s *scene) error {
 }
 
 // besideLargeApp fails unless the app's entries in a table are all there once its last host is routed.
-func (b *bystander) besideLargeApp(r *row, table reconcile.Table, entries int, labels map[string]string, lastHost string) error {
+func (b *bystander) besideLargeApp(r *row, table haproxy.Table, entries int, labels map[string]string, lastHost string) error {
 	p, id := b.proxies[0], appID(b.cluster.size.Apps)
 	port, _ := strconv.Atoi(portOf(id))
 	labels["HAPROXY_GROUP"] = "external"
 	app := marathontest.App{ID: id, Ports: []marathontest.Port{{Service: port}}, Labels: labels, Tasks: []marathontest.Task{b.cluster.newTask(id)}}
-	err := b.probeDuring(r, "creating it", func() { b.cluster.Put(app) }, func() error { return p.expectEntry(reconcile.Hosts, lastHost+"/", true) })
+	err := b.probeDuring(r, "creating it", func() { b.cluster.Put(app) }, func() error { return p.expectEntry(haproxy.Hosts, lastHost+"/", true) })
 	backend, errBackend := p.backendOf(id)
 	if err := errors.Join(err, errBackend, p.expectEntries(table, serviceOf(id), entries)); err != nil {
 		return err
@@ -170,9 +170,9 @@ func (b *bystander) besideLargeApp(r *row, table reconcile.Table, entries int, l
 	remove := func() { b.cluster.Delete(id) }
 	// HAProxy 2.6 walks a whole map for each deletion, so this takes it minutes, and the start is the worst.
 	if p.line == "2.6" && entries > 50_000 {
-		return errors.Join(b.probeDuring(r, "the start of deleting it", remove, after(8*time.Second)), p.expectEntry(reconcile.Services, serviceOf(id), false))
+		return errors.Join(b.probeDuring(r, "the start of deleting it", remove, after(8*time.Second)), p.expectEntry(haproxy.Services, serviceOf(id), false))
 	}
-	err = b.probeDuring(r, "deleting it", remove, func() error { return p.expectEntry(reconcile.Owners, backend, false) })
+	err = b.probeDuring(r, "deleting it", remove, func() error { return p.expectEntry(haproxy.Owners, backend, false) })
 	return errors.Join(err, p.expectEntries(table, serviceOf(id), 0))
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/runtimeapi"
 )
 
@@ -40,7 +41,7 @@ func runResolving(args []string) error {
 	if err := errors.Join(errSource, errTarget); err != nil {
 		return err
 	}
-	reconciler, err := reconcile.New(reconcile.Config{Source: source, Targets: []reconcile.Target{target}})
+	reconciler, err := reconcile.New(reconcile.Config{Source: source, Targets: []haproxy.Target{target}})
 	if err == nil {
 		reconciler.Run(context.Background())
 	}

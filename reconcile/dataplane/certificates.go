@@ -12,7 +12,7 @@ import (
 
 	"github.com/haproxytech/client-native/v5/models"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/cli"
 	"github.com/pacer/pacer/reconcile/layout"
@@ -34,25 +34,25 @@ func (s *session) listCertificates(ctx context.Context) (names []string, err err
 	return names, err
 }
 
-func (s *session) changeCertificate(ctx context.Context, verb reconcile.Verb, certificate reconcile.Certificate) error {
+func (s *session) changeCertificate(ctx context.Context, verb haproxy.Verb, certificate haproxy.Certificate) error {
 	if err := checkNames(certificate.Name); err != nil {
 		return err
 	}
 	switch verb {
-	case reconcile.AddCertificate:
+	case haproxy.AddCertificate:
 		err := s.addCertificate(ctx, certificate)
 		if r, ok := errors.AsType[*refusal](err); ok {
 			return cmp.Or(certs.RefusalIn(r.message), err)
 		}
 		return err
-	case reconcile.DeleteCertificate:
+	case haproxy.DeleteCertificate:
 		return s.deleteCertificate(ctx, certificate.Name)
 	default:
 		return unsupported(verb)
 	}
 }
 
-func (s *session) addCertificate(ctx context.Context, certificate reconcile.Certificate) error {
+func (s *session) addCertificate(ctx context.Context, certificate haproxy.Certificate) error {
 	name := certificate.Name
 	if err := cli.CheckWords(certificate.Hosts...); err != nil {
 		return err
@@ -80,7 +80,7 @@ func (s *session) addCertificate(ctx context.Context, certificate reconcile.Cert
 	return nil
 }
 
-func (s *session) upload(ctx context.Context, method string, at endpoint, certificate reconcile.Certificate) error {
+func (s *session) upload(ctx context.Context, method string, at endpoint, certificate haproxy.Certificate) error {
 	var body bytes.Buffer
 	form := multipart.NewWriter(&body)
 	file, err := form.CreatePart(textproto.MIMEHeader{

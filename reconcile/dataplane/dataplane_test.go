@@ -7,7 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 func TestReleases(t *testing.T) {
@@ -24,7 +24,7 @@ func TestReleases(t *testing.T) {
 		"v3.3.1 1a2b3c4":      {true, true, true},
 		"v3.10.0 1a2b3c4":     {true, true, true},
 	} {
-		r := release{Version: reconcile.ParseVersion(text)}
+		r := release{Version: haproxy.ParseVersion(text)}
 		if got := (can{r.passesAllOptions(), r.hasCertificates(), r.hasWeights()}); got != want {
 			t.Errorf("%q can %+v, want %+v", text, got, want)
 		}

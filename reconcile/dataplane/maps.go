@@ -11,13 +11,13 @@ import (
 
 	"github.com/haproxytech/client-native/v5/models"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/cli"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
 // mapsDir is the API's maps_dir setting under which it reaches pacer's maps by name.
-var mapsDir = path.Dir(layout.Map(reconcile.Hosts))
+var mapsDir = path.Dir(layout.Map(haproxy.Hosts))
 
 const (
 	// reserved characters are refused in a path or a query since 2.9.23, 3.0.19, 3.2.11 and 3.3.3.
@@ -27,7 +27,7 @@ const (
 )
 
 // handle returns the API's name for a table's map, or nothing if the configuration lacks it.
-func (s *session) handle(ctx context.Context, table reconcile.Table) (string, error) {
+func (s *session) handle(ctx context.Context, table haproxy.Table) (string, error) {
 	if handles := s.process.maps.Load(); handles != nil {
 		return (*handles)[table], nil
 	}
@@ -35,8 +35,8 @@ func (s *session) handle(ctx context.Context, table reconcile.Table) (string, er
 	if err := s.client.get(ctx, s.release.maps(), &listed); err != nil {
 		return "", err
 	}
-	handles := map[reconcile.Table]string{}
-	for _, table := range reconcile.Tables() {
+	handles := map[haproxy.Table]string{}
+	for _, table := range haproxy.Tables() {
 		named := path.Join(mapsDir, string(table)+".map")
 		for _, m := range listed {
 			if m.File == named && m.StorageName != "" {
@@ -53,7 +53,7 @@ func (s *session) handle(ctx context.Context, table reconcile.Table) (string, er
 }
 
 // readTable returns the value in force for each key.
-func (s *session) readTable(ctx context.Context, table reconcile.Table) (map[string]string, error) {
+func (s *session) readTable(ctx context.Context, table haproxy.Table) (map[string]string, error) {
 	handle, err := s.handle(ctx, table)
 	if err != nil || handle == "" {
 		return nil, err
@@ -70,7 +70,7 @@ func (s *session) readTable(ctx context.Context, table reconcile.Table) (map[str
 }
 
 // explain adds the remedy to a refusal of reserved characters.
-func explain(err error, table reconcile.Table, handle, key string) error {
+func explain(err error, table haproxy.Table, handle, key string) error {
 	switch {
 	case !refused(err, http.StatusBadRequest, http.StatusUnprocessableEntity):
 		return err
@@ -83,11 +83,11 @@ func explain(err error, table reconcile.Table, handle, key string) error {
 	}
 }
 
-func (s *session) changeEntry(ctx context.Context, verb reconcile.Verb, key reconcile.Key, value string, isBulk bool) error {
+func (s *session) changeEntry(ctx context.Context, verb haproxy.Verb, key haproxy.Key, value string, isBulk bool) error {
 	if err := cli.CheckWords(key.Name); err != nil {
 		return err
 	}
-	if err := cli.CheckWords(value); err != nil && verb != reconcile.DeleteEntry {
+	if err := cli.CheckWords(value); err != nil && verb != haproxy.DeleteEntry {
 		return err
 	}
 	handle, err := s.handle(ctx, key.Table)
@@ -98,18 +98,18 @@ func (s *session) changeEntry(ctx context.Context, verb reconcile.Verb, key reco
 		return fmt.Errorf("HAProxy has no map %s: start it from a folder that pacer config wrote", layout.Map(key.Table))
 	}
 	switch verb {
-	case reconcile.AddEntry:
+	case haproxy.AddEntry:
 		return explain(s.addEntry(ctx, handle, key, value, isBulk), key.Table, handle, "")
-	case reconcile.SetEntry:
+	case haproxy.SetEntry:
 		return explain(s.setEntry(ctx, handle, key, value), key.Table, handle, key.Name)
-	case reconcile.DeleteEntry:
+	case haproxy.DeleteEntry:
 		return explain(s.deleteEntry(ctx, handle, key), key.Table, handle, key.Name)
 	default:
 		return unsupported(verb)
 	}
 }
 
-func (s *session) addEntry(ctx context.Context, handle string, key reconcile.Key, value string, isBulk bool) error {
+func (s *session) addEntry(ctx context.Context, handle string, key haproxy.Key, value string, isBulk bool) error {
 	if strings.ContainsAny(key.Name, separators) { // It would miss the duplicate that a retry makes.
 		return fmt.Errorf("the Data Plane API cannot keep the key %q unique: leave out = and ,", key.Name)
 	}
@@ -131,22 +131,22 @@ func (s *session) addEntry(ctx context.Context, handle string, key reconcile.Key
 	return nil
 }
 
-func lacksEntry(cause error, key reconcile.Key) error {
+func lacksEntry(cause error, key haproxy.Key) error {
 	return notApplied(cause, "the %s map lacks %q", key.Table, key.Name)
 }
 
 // readBackEntries fails each addition whose key is missing, unless a later command has deleted it.
-func (s *session) readBackEntries(ctx context.Context, commands []reconcile.Command, results []error) error {
-	added := map[reconcile.Key]int{}
+func (s *session) readBackEntries(ctx context.Context, commands []haproxy.Command, results []error) error {
+	added := map[haproxy.Key]int{}
 	for i, c := range commands {
 		switch {
-		case c.Verb == reconcile.AddEntry && results[i] == nil:
+		case c.Verb == haproxy.AddEntry && results[i] == nil:
 			added[c.Key] = i
-		case c.Verb == reconcile.DeleteEntry:
+		case c.Verb == haproxy.DeleteEntry:
 			delete(added, c.Key)
 		}
 	}
-	found := map[reconcile.Key]string{}
+	found := map[haproxy.Key]string{}
 	if err := s.readEntries(ctx, slices.Collect(maps.Keys(added)), found); err != nil {
 		return err
 	}
@@ -158,7 +158,7 @@ func (s *session) readBackEntries(ctx context.Context, commands []reconcile.Comm
 	return nil
 }
 
-func (s *session) setEntry(ctx context.Context, handle string, key reconcile.Key, value string) error {
+func (s *session) setEntry(ctx context.Context, handle string, key haproxy.Key, value string) error {
 	var now models.MapEntry
 	cause := s.client.send(ctx, http.MethodPut, s.release.entries(handle, key.Name), &models.MapEntry{Value: value}, &now)
 	if cause == nil && now.Value == value || unusable(cause) {
@@ -173,7 +173,7 @@ func (s *session) setEntry(ctx context.Context, handle string, key reconcile.Key
 }
 
 // deleteEntry goes on until HAProxy itself finds no such key: 3.4 deletes one copy at a time.
-func (s *session) deleteEntry(ctx context.Context, handle string, key reconcile.Key) error {
+func (s *session) deleteEntry(ctx context.Context, handle string, key haproxy.Key) error {
 	for range cli.MaxCopies {
 		if err := s.client.delete(ctx, s.release.entries(handle, key.Name)); said(err, "Key not found") {
 			return nil

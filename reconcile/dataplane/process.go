@@ -9,7 +9,7 @@ import (
 
 	"github.com/haproxytech/client-native/v5/models"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // infoTimeout is short, since the question costs nothing and its failure is how a hang is found.
@@ -19,7 +19,7 @@ const infoTimeout = 15 * time.Second
 type process struct {
 	id, version string
 	// maps says how the API reaches each table, and backends which backends exist.
-	maps     atomic.Pointer[map[reconcile.Table]string]
+	maps     atomic.Pointer[map[haproxy.Table]string]
 	backends atomic.Pointer[map[string]bool]
 }
 
@@ -88,7 +88,7 @@ func (t *Target) redetect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if found != t.release && found.Version == (reconcile.Version{}) {
+	if found != t.release && found.Version == (haproxy.Version{}) {
 		t.client.log.Warn().Str("haproxy", t.String()).Msg("the Data Plane API does not state its version, so it is driven like the oldest: use a released build")
 	}
 	t.release = found
@@ -106,7 +106,7 @@ func (t *Target) sight(ctx context.Context) (sighting, string, error) {
 		return sighting{}, "", t.client.unavailable("it answers, but its HAProxy is down: start HAProxy, or check the API's socket setting (%s)", t.client.printable(reply.Error))
 	case orZero(info.Stopping) != 0:
 		return sighting{}, "", errReplaced
-	case !reconcile.ParseVersion(info.Version).AtLeast(2, 6):
+	case !haproxy.ParseVersion(info.Version).AtLeast(2, 6):
 		return sighting{}, "", fmt.Errorf("HAProxy %q is too old to take new servers: upgrade it to 2.6 or later", info.Version)
 	}
 	uptime := time.Duration(*info.Uptime) * time.Second

@@ -11,19 +11,19 @@ import (
 
 	"github.com/haproxytech/client-native/v5/models"
 
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
-// Read implements [reconcile.Session].
-func (s *session) Read(ctx context.Context, query reconcile.Query) (reconcile.State, error) {
+// Read implements [haproxy.Session].
+func (s *session) Read(ctx context.Context, query haproxy.Query) (haproxy.State, error) {
 	if err := s.confirm(ctx, query.All); err != nil {
-		return reconcile.State{}, err
+		return haproxy.State{}, err
 	}
-	state := reconcile.State{
-		Process:  reconcile.Process{ID: s.process.id, Version: s.process.version, Can: s.abilities()},
-		Backends: map[string]reconcile.Backend{},
-		Entries:  map[reconcile.Key]string{},
+	state := haproxy.State{
+		Process:  haproxy.Process{ID: s.process.id, Version: s.process.version, Can: s.abilities()},
+		Backends: map[string]haproxy.Backend{},
+		Entries:  map[haproxy.Key]string{},
 	}
 	var err error
 	switch {
@@ -40,23 +40,23 @@ func (s *session) Read(ctx context.Context, query reconcile.Query) (reconcile.St
 	}
 	if err != nil {
 		s.process.maps.Store(nil)
-		return reconcile.State{}, err
+		return haproxy.State{}, err
 	}
 	return state, nil
 }
 
-func (s *session) abilities() reconcile.Abilities {
-	return reconcile.Abilities{
+func (s *session) abilities() haproxy.Abilities {
+	return haproxy.Abilities{
 		AddOptions:   s.release.passesAllOptions(),
 		SetWeights:   s.release.hasWeights(),
 		Certificates: s.release.hasCertificates(),
 		// The API passes no cookie on, but from 3.0 HAProxy derives one for a new server by itself.
-		Cookies: reconcile.ParseVersion(s.process.version).AtLeast(3, 0),
+		Cookies: haproxy.ParseVersion(s.process.version).AtLeast(3, 0),
 	}
 }
 
 // readMany reads some backends from the statistics, which have them all.
-func (s *session) readMany(ctx context.Context, isWanted func(backend string) bool, into map[string]reconcile.Backend) error {
+func (s *session) readMany(ctx context.Context, isWanted func(backend string) bool, into map[string]haproxy.Backend) error {
 	backends, err := s.readStats(ctx)
 	if err != nil {
 		return err
@@ -65,7 +65,7 @@ func (s *session) readMany(ctx context.Context, isWanted func(backend string) bo
 		if !isWanted(name) {
 			continue
 		}
-		weightless := func(server reconcile.Server) bool { return server.Weight == reconcile.UnknownWeight }
+		weightless := func(server haproxy.Server) bool { return server.Weight == haproxy.UnknownWeight }
 		if s.release.hasWeights() && slices.ContainsFunc(backend.Servers, weightless) {
 			if backend.Servers, err = s.listServers(ctx, name); err != nil {
 				return err
@@ -76,18 +76,18 @@ func (s *session) readMany(ctx context.Context, isWanted func(backend string) bo
 	return nil
 }
 
-func (s *session) readAll(ctx context.Context, state *reconcile.State) (err error) {
+func (s *session) readAll(ctx context.Context, state *haproxy.State) (err error) {
 	if err := s.readMany(ctx, func(string) bool { return true }, state.Backends); err != nil {
 		return err
 	}
 	s.process.maps.Store(nil) // The API's settings may have changed.
-	for _, table := range reconcile.Tables() {
+	for _, table := range haproxy.Tables() {
 		entries, err := s.readTable(ctx, table)
 		if err != nil {
 			return err
 		}
 		for name, value := range entries {
-			state.Entries[reconcile.Key{Table: table, Name: name}] = value
+			state.Entries[haproxy.Key{Table: table, Name: name}] = value
 		}
 	}
 	if s.release.hasCertificates() {
@@ -96,7 +96,7 @@ func (s *session) readAll(ctx context.Context, state *reconcile.State) (err erro
 	return err
 }
 
-func (s *session) readSome(ctx context.Context, query reconcile.Query, state *reconcile.State) error {
+func (s *session) readSome(ctx context.Context, query haproxy.Query, state *haproxy.State) error {
 	if err := s.readBackends(ctx, slices.Compact(slices.Sorted(slices.Values(slices.Concat(query.Backends, query.Servers)))), state.Backends); err != nil {
 		return err
 	}
@@ -107,7 +107,7 @@ func (s *session) readSome(ctx context.Context, query reconcile.Query, state *re
 const manyBackends = 256
 
 // readBackends takes sorted names.
-func (s *session) readBackends(ctx context.Context, names []string, into map[string]reconcile.Backend) error {
+func (s *session) readBackends(ctx context.Context, names []string, into map[string]haproxy.Backend) error {
 	if all := s.process.backends.Load(); all != nil && len(names) > max(manyBackends, len(*all)/4) {
 		return s.readMany(ctx, func(name string) bool {
 			_, found := slices.BinarySearch(names, name)
@@ -120,15 +120,15 @@ func (s *session) readBackends(ctx context.Context, names []string, into map[str
 			return err
 		}
 		if exists {
-			into[name] = reconcile.Backend{Servers: servers}
+			into[name] = haproxy.Backend{Servers: servers}
 		}
 	}
 	return nil
 }
 
 // readEntries reads whole tables, because the API garbles a single entry whose value has "=" or ",".
-func (s *session) readEntries(ctx context.Context, keys []reconcile.Key, into map[reconcile.Key]string) error {
-	tables := map[reconcile.Table]map[string]string{}
+func (s *session) readEntries(ctx context.Context, keys []haproxy.Key, into map[haproxy.Key]string) error {
+	tables := map[haproxy.Table]map[string]string{}
 	for _, key := range keys {
 		entries, isRead := tables[key.Table]
 		if !isRead {
@@ -145,7 +145,7 @@ func (s *session) readEntries(ctx context.Context, keys []reconcile.Key, into ma
 	return nil
 }
 
-func (s *session) readBackend(ctx context.Context, name string) (servers []reconcile.Server, exists bool, err error) {
+func (s *session) readBackend(ctx context.Context, name string) (servers []haproxy.Server, exists bool, err error) {
 	if err := checkNames(name); err != nil {
 		return nil, false, err
 	}
@@ -183,12 +183,12 @@ func (s *session) statRows(ctx context.Context) ([]*models.NativeStat, error) {
 	return reply.Stats, nil
 }
 
-func (s *session) readStats(ctx context.Context) (map[string]reconcile.Backend, error) {
+func (s *session) readStats(ctx context.Context) (map[string]haproxy.Backend, error) {
 	rows, err := s.statRows(ctx)
 	if err != nil {
 		return nil, err
 	}
-	backends, names := map[string]reconcile.Backend{}, map[string]bool{}
+	backends, names := map[string]haproxy.Backend{}, map[string]bool{}
 	for _, row := range rows {
 		switch row.Type {
 		case models.NativeStatTypeBackend:
@@ -209,8 +209,8 @@ func (s *session) readStats(ctx context.Context) (map[string]reconcile.Backend, 
 	return backends, nil
 }
 
-func serverFromStats(name string, stats *models.NativeStatStats) reconcile.Server {
-	server := reconcile.Server{Name: name, ID: int(orZero(stats.Sid)), Weight: reconcile.UnknownWeight, Maint: stats.Status == "MAINT"}
+func serverFromStats(name string, stats *models.NativeStatStats) haproxy.Server {
+	server := haproxy.Server{Name: name, ID: int(orZero(stats.Sid)), Weight: haproxy.UnknownWeight, Maint: stats.Status == "MAINT"}
 	server.Addr, _ = netip.ParseAddrPort(stats.Addr)
 	// This is the effective weight, which is the configured one only in full service.
 	serving := stats.Status == "no check" || strings.HasPrefix(stats.Status, "UP")

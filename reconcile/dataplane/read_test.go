@@ -12,9 +12,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/dataplane"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 func same[T any](t *testing.T, what string, got, want T) {
@@ -33,17 +33,17 @@ func TestReadAll(t *testing.T) {
 		{"type":"backend","name":"new_81","stats":{"mode":"tcp","algo":"unknown","status":"UP (UNPUB)"}},
 		{"type":"frontend","name":"http","stats":{}}]}`,
 		listMaps, "GET "+entries+` => 200 [{"key":"k","value":"first"},{"key":"k","value":"second"}]`, "GET "+list+` => 200 [{"file":"c"}]`)
-	state, err := s.session().Read(t.Context(), reconcile.Query{All: true})
+	state, err := s.session().Read(t.Context(), haproxy.Query{All: true})
 	wantError(t, err, "")
-	same(t, "backends", state.Backends, map[string]reconcile.Backend{
+	same(t, "backends", state.Backends, map[string]haproxy.Backend{
 		"new_81": {Mode: app.TCP, Unpublished: true},
-		"web_80": {Mode: app.HTTP, Balance: app.RoundRobin, Servers: []reconcile.Server{
+		"web_80": {Mode: app.HTTP, Balance: app.RoundRobin, Servers: []haproxy.Server{
 			{Name: "up", ID: 1, Addr: netip.MustParseAddrPort("127.0.0.2:80"), Weight: 5},
-			{Name: "ramping", ID: 2, Weight: reconcile.UnknownWeight},
-			{Name: "off", ID: 3, Weight: reconcile.UnknownWeight, Maint: true},
+			{Name: "ramping", ID: 2, Weight: haproxy.UnknownWeight},
+			{Name: "off", ID: 3, Weight: haproxy.UnknownWeight, Maint: true},
 		}},
 	})
-	same(t, "entries", state.Entries, map[reconcile.Key]string{{Table: reconcile.Hosts, Name: "k"}: "first"})
+	same(t, "entries", state.Entries, map[haproxy.Key]string{{Table: haproxy.Hosts, Name: "k"}: "first"})
 	same(t, "certificates", state.Certificates, []string{"c"})
 	can := state.Process.Can
 	same(t, "certificates, weights and backends", []bool{can.Certificates, can.SetWeights, can.AddBackends}, []bool{true, false, false})
@@ -54,25 +54,25 @@ func TestOldReleaseTellsAnEmptyBackendFromNone(t *testing.T) {
 		"GET servers?backend=empty_80 => 200 []", `GET stats/native => 200 [{"stats":[{"type":"backend","name":"empty_80","stats":{}}]}]`,
 		"GET servers?backend=none_80 => 200 []", `GET servers?backend=web_80 => 200 [{"name":"s","id":"4","admin_state":"maint","operational_state":"down"}]`,
 		listMaps, `GET maps_entries?map=hosts.map => 200 [{"key":"k","value":"v"},{"key":"unasked","value":"v"}]`)
-	key := reconcile.Key{Table: reconcile.Hosts, Name: "k"}
-	state, err := s.session().Read(t.Context(), reconcile.Query{
-		Servers: []string{"web_80", "none_80", "empty_80"}, Entries: []reconcile.Key{key, {Table: reconcile.Hosts, Name: "k/longer"}},
+	key := haproxy.Key{Table: haproxy.Hosts, Name: "k"}
+	state, err := s.session().Read(t.Context(), haproxy.Query{
+		Servers: []string{"web_80", "none_80", "empty_80"}, Entries: []haproxy.Key{key, {Table: haproxy.Hosts, Name: "k/longer"}},
 	})
 	wantError(t, err, "")
-	same(t, "backends", state.Backends, map[string]reconcile.Backend{
-		"empty_80": {}, "web_80": {Servers: []reconcile.Server{{Name: "s", ID: 4, Weight: reconcile.UnknownWeight, Maint: true}}},
+	same(t, "backends", state.Backends, map[string]haproxy.Backend{
+		"empty_80": {}, "web_80": {Servers: []haproxy.Server{{Name: "s", ID: 4, Weight: haproxy.UnknownWeight, Maint: true}}},
 	})
-	same(t, "entries", state.Entries, map[reconcile.Key]string{key: "v"})
+	same(t, "entries", state.Entries, map[haproxy.Key]string{key: "v"})
 }
 
 func TestAbsenceIsNotBelievedAcrossARestart(t *testing.T) {
 	s := newScript(t, "3.2.0", "GET "+servers+" => 404", "restart")
 	first := s.session()
-	before, err := first.Read(t.Context(), reconcile.Query{})
+	before, err := first.Read(t.Context(), haproxy.Query{})
 	wantError(t, err, "")
-	_, err = first.Read(t.Context(), reconcile.Query{Servers: []string{"web_80"}})
+	_, err = first.Read(t.Context(), haproxy.Query{Servers: []string{"web_80"}})
 	wantError(t, err, "reloaded or restarted")
-	after, err := s.session().Read(t.Context(), reconcile.Query{})
+	after, err := s.session().Read(t.Context(), haproxy.Query{})
 	if err != nil || after.Process.ID == before.Process.ID {
 		t.Errorf("the next session finds the process %q, after %q: %v", after.Process.ID, before.Process.ID, err)
 	}
@@ -115,7 +115,7 @@ func TestFailuresNameTheirRemedy(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		_, err = connect(t, target).Read(t.Context(), reconcile.Query{})
+		_, err = connect(t, target).Read(t.Context(), haproxy.Query{})
 		if wantError(t, err, words); err != nil && strings.Contains(err.Error(), password) {
 			t.Errorf("the error shows the password: %v", err)
 		}

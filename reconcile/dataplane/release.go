@@ -6,14 +6,14 @@ import (
 	"net/url"
 	"strconv"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // release is a release of the API. One that does not state its version is taken for the oldest.
 type release struct {
 	// prefix is "/v2" or "/v3", and empty until detected.
 	prefix string
-	reconcile.Version
+	haproxy.Version
 }
 
 func detect(ctx context.Context, c *client) (release, error) {
@@ -25,7 +25,7 @@ func detect(ctx context.Context, c *client) (release, error) {
 		case err != nil:
 			return release{}, err
 		case info.API != nil:
-			return release{prefix, reconcile.ParseVersion(info.API.Version)}, nil
+			return release{prefix, haproxy.ParseVersion(info.API.Version)}, nil
 		}
 	}
 	return release{}, c.unavailable("neither /v3/info nor /v2/info describes one: check the address")

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/dataplane"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // script is a Data Plane API that describes itself and its process whenever it is asked, and expects
@@ -84,9 +84,9 @@ func (s *script) sent(n int) string {
 	return s.bodies[n]
 }
 
-func (s *script) session() reconcile.Session { return connect(s.t, s.target) }
+func (s *script) session() haproxy.Session { return connect(s.t, s.target) }
 
-func connect(t *testing.T, target reconcile.Target) reconcile.Session {
+func connect(t *testing.T, target haproxy.Target) haproxy.Session {
 	t.Helper()
 	session, err := target.Connect(t.Context())
 	if err != nil {

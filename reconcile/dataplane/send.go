@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"regexp"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 const (
@@ -18,8 +18,8 @@ const (
 	bulkSize = 64
 )
 
-// Send implements [reconcile.Session].
-func (s *session) Send(ctx context.Context, commands []reconcile.Command) []error {
+// Send implements [haproxy.Session].
+func (s *session) Send(ctx context.Context, commands []haproxy.Command) []error {
 	results := make([]error, len(commands))
 	if len(commands) == 0 {
 		return results
@@ -39,7 +39,7 @@ func (s *session) Send(ctx context.Context, commands []reconcile.Command) []erro
 }
 
 // runBatch fills in the results, which count only if the same process turns out to be up after it.
-func (s *session) runBatch(ctx context.Context, commands []reconcile.Command, results []error, isBulk bool) error {
+func (s *session) runBatch(ctx context.Context, commands []haproxy.Command, results []error, isBulk bool) error {
 	for i, command := range commands {
 		if results[i] = s.run(ctx, command, isBulk); unusable(results[i]) {
 			return results[i]
@@ -57,7 +57,7 @@ func (s *session) runBatch(ctx context.Context, commands []reconcile.Command, re
 
 func unusable(err error) bool { return errors.Is(err, errUnavailable) }
 
-func (s *session) run(ctx context.Context, c reconcile.Command, isBulk bool) error {
+func (s *session) run(ctx context.Context, c haproxy.Command, isBulk bool) error {
 	switch {
 	case c.Server != nil:
 		return s.changeServer(ctx, c.Verb, c.Backend, *c.Server, isBulk)
@@ -70,7 +70,7 @@ func (s *session) run(ctx context.Context, c reconcile.Command, isBulk bool) err
 	}
 }
 
-func unsupported(verb reconcile.Verb) error {
+func unsupported(verb haproxy.Verb) error {
 	return fmt.Errorf("this Data Plane API cannot %s: use HAProxy's socket", verb)
 }
 

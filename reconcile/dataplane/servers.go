@@ -14,8 +14,8 @@ import (
 
 	"github.com/haproxytech/client-native/v5/models"
 
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/serveropts"
 )
 
@@ -31,10 +31,10 @@ func (r runtimeServer) falseMaint() bool {
 	return r.AdminState == models.RuntimeServerAdminStateMaint && r.OperationalState != models.RuntimeServerOperationalStateDown
 }
 
-func (r runtimeServer) server() reconcile.Server {
-	server := reconcile.Server{
+func (r runtimeServer) server() haproxy.Server {
+	server := haproxy.Server{
 		Name:   r.Name,
-		Weight: reconcile.UnknownWeight,
+		Weight: haproxy.UnknownWeight,
 		Maint:  r.AdminState == models.RuntimeServerAdminStateMaint && !r.falseMaint(),
 	}
 	server.ID, _ = strconv.Atoi(r.ID)
@@ -47,7 +47,7 @@ func (r runtimeServer) server() reconcile.Server {
 	return server
 }
 
-func (s *session) listServers(ctx context.Context, backend string) (servers []reconcile.Server, err error) {
+func (s *session) listServers(ctx context.Context, backend string) (servers []haproxy.Server, err error) {
 	var listed []runtimeServer
 	if err := s.client.get(ctx, s.release.servers(backend, ""), &listed); err != nil {
 		return nil, err
@@ -61,29 +61,29 @@ func (s *session) listServers(ctx context.Context, backend string) (servers []re
 	return servers, nil
 }
 
-func (s *session) changeServer(ctx context.Context, verb reconcile.Verb, backend string, spec reconcile.ServerSpec, isBulk bool) error {
+func (s *session) changeServer(ctx context.Context, verb haproxy.Verb, backend string, spec haproxy.ServerSpec, isBulk bool) error {
 	if err := checkNames(backend, spec.Name); err != nil {
 		return err
 	}
 	at := s.release.servers(backend, spec.Name)
 	switch {
-	case verb == reconcile.AddServer:
+	case verb == haproxy.AddServer:
 		return s.addServer(ctx, backend, spec, isBulk)
-	case verb == reconcile.EnableServer:
+	case verb == haproxy.EnableServer:
 		_, err := s.setState(ctx, at, models.RuntimeServerAdminStateReady)
 		return err
-	case verb == reconcile.DisableServer:
+	case verb == haproxy.DisableServer:
 		return s.disableServer(ctx, at)
-	case verb == reconcile.SetWeight && s.release.hasWeights():
+	case verb == haproxy.SetWeight && s.release.hasWeights():
 		return s.setWeight(ctx, at, spec.Weight)
-	case verb == reconcile.DeleteServer:
+	case verb == haproxy.DeleteServer:
 		return s.deleteServer(ctx, at)
 	default:
 		return unsupported(verb)
 	}
 }
 
-func (s *session) addServer(ctx context.Context, backend string, spec reconcile.ServerSpec, isBulk bool) error {
+func (s *session) addServer(ctx context.Context, backend string, spec haproxy.ServerSpec, isBulk bool) error {
 	if !spec.Addr.IsValid() || spec.Addr.Addr().Zone() != "" {
 		return fmt.Errorf("%q is not an address that HAProxy takes: give an IP address with no zone", spec.Addr)
 	}
@@ -116,7 +116,7 @@ const (
 )
 
 // newServer describes a server as layout.ServerArguments does, as far as the release allows.
-func newServer(spec reconcile.ServerSpec, r release) (*models.RuntimeAddServer, error) {
+func newServer(spec haproxy.ServerSpec, r release) (*models.RuntimeAddServer, error) {
 	const enabled = "enabled"
 	address := spec.Addr.String() // An IPv6 address needs its brackets.
 	server := &models.RuntimeAddServer{
@@ -194,7 +194,7 @@ func (s *session) deleteServer(ctx context.Context, at endpoint) error {
 	err := s.client.delete(ctx, at)
 	switch {
 	case said(err, "still has connections"):
-		return reconcile.ErrBusy
+		return haproxy.ErrBusy
 	case unusable(err):
 		return err
 	default:

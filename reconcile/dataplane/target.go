@@ -12,7 +12,7 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // Config says how to reach a Data Plane API.
@@ -26,7 +26,7 @@ type Config struct {
 	Log zerolog.Logger
 }
 
-// Target is the HAProxy behind one Data Plane API. It implements [reconcile.Target].
+// Target is the HAProxy behind one Data Plane API. It implements [haproxy.Target].
 type Target struct {
 	client *client
 	// turn guards what follows. It is a channel so that waiting for it can be cancelled.
@@ -49,7 +49,7 @@ func New(config Config) (*Target, error) {
 func (t *Target) String() string { return t.client.base }
 
 // Connect makes no request: the session's first call finds the process that it then keeps to.
-func (t *Target) Connect(context.Context) (reconcile.Session, error) {
+func (t *Target) Connect(context.Context) (haproxy.Session, error) {
 	return &session{target: t, client: t.client}, nil
 }
 
@@ -76,5 +76,5 @@ func (s *session) confirm(ctx context.Context, redetect bool) error {
 	return nil
 }
 
-// Close implements [reconcile.Session]. A session holds nothing open in HAProxy.
+// Close implements [haproxy.Session]. A session holds nothing open in HAProxy.
 func (s *session) Close() error { return nil }

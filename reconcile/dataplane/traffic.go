@@ -5,13 +5,13 @@ import (
 
 	"github.com/haproxytech/client-native/v5/models"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/statrow"
 )
 
-// ReadTraffic implements [reconcile.TrafficReader]. It asks for all rows at once, since the API
+// ReadTraffic implements [haproxy.TrafficReader]. It asks for all rows at once, since the API
 // reads and parses all of them for any filter.
-func (t *Target) ReadTraffic(ctx context.Context, withServers func(string, reconcile.BackendTraffic) bool) (map[string]reconcile.BackendTraffic, error) {
+func (t *Target) ReadTraffic(ctx context.Context, withServers func(string, haproxy.BackendTraffic) bool) (map[string]haproxy.BackendTraffic, error) {
 	s := &session{target: t, client: t.client}
 	if err := s.confirm(ctx, false); err != nil {
 		return nil, err
@@ -20,12 +20,12 @@ func (t *Target) ReadTraffic(ctx context.Context, withServers func(string, recon
 	if err != nil {
 		return nil, err
 	}
-	backends := map[string]reconcile.BackendTraffic{}
+	backends := map[string]haproxy.BackendTraffic{}
 	for _, row := range rows {
 		if row.Type == models.NativeStatTypeBackend {
 			backend := rowOf(row.Stats).Backend()
 			if withServers(row.Name, backend) {
-				backend.Servers = map[string]reconcile.ServerTraffic{}
+				backend.Servers = map[string]haproxy.ServerTraffic{}
 			}
 			backends[row.Name] = backend
 		}

@@ -17,7 +17,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 )
 
@@ -25,7 +25,7 @@ import (
 // with the configuration and not with the state, as HAProxy would not start on that configuration without it.
 const defaultList = "pacer-default.list"
 
-func isDefault(c reconcile.Certificate) bool { return c.Name == certs.DefaultName }
+func isDefault(c haproxy.Certificate) bool { return c.Name == certs.DefaultName }
 
 func (c Config) hasDefaultCertificate() bool { return slices.ContainsFunc(c.Certificates, isDefault) }
 
@@ -38,17 +38,17 @@ func (c Config) certificateOptions() string {
 	return "strict-sni " + lists
 }
 
-func renderList(certificates []reconcile.Certificate) (list []byte) {
+func renderList(certificates []haproxy.Certificate) (list []byte) {
 	for _, c := range certificates {
 		list = append(list, strings.Join(append([]string{c.Name}, c.Hosts...), " ")+"\n"...)
 	}
 	return list
 }
 
-func parseList(list []byte) (certificates []reconcile.Certificate) {
+func parseList(list []byte) (certificates []haproxy.Certificate) {
 	for line := range strings.Lines(string(list)) {
 		if words := strings.Fields(line); len(words) > 0 {
-			certificates = append(certificates, reconcile.Certificate{Name: words[0], Hosts: words[1:]})
+			certificates = append(certificates, haproxy.Certificate{Name: words[0], Hosts: words[1:]})
 		}
 	}
 	return certificates
@@ -56,7 +56,7 @@ func parseList(list []byte) (certificates []reconcile.Certificate) {
 
 // takeCertificates makes them the state's. One without its PEM stays as the folder has it, if it has
 // it. The default certificate is taken only if the configuration has one.
-func (s *state) takeCertificates(dir string, certificates []reconcile.Certificate, hasDefault bool) {
+func (s *state) takeCertificates(dir string, certificates []haproxy.Certificate, hasDefault bool) {
 	list, _ := os.ReadFile(filepath.Join(dir, CertificateList))
 	saved := parseList(list)
 	s.certificates, s.defaultPEM = nil, nil
@@ -72,15 +72,15 @@ func (s *state) takeCertificates(dir string, certificates []reconcile.Certificat
 		case c.PEM != nil:
 			s.certificates = append(s.certificates, c)
 		case exists(filepath.Join(dir, c.Name)):
-			if at := slices.IndexFunc(saved, func(other reconcile.Certificate) bool { return other.Name == c.Name }); at >= 0 {
+			if at := slices.IndexFunc(saved, func(other haproxy.Certificate) bool { return other.Name == c.Name }); at >= 0 {
 				c = saved[at]
 			}
 			s.certificates = append(s.certificates, c)
 		}
 	}
 	// The entry must describe the file, whatever the running HAProxy has.
-	if delete(s.tables[reconcile.Checks], certs.DefaultKey); s.defaultPEM != nil {
-		s.tables[reconcile.Checks][certs.DefaultKey] = certs.Digest(s.defaultPEM)
+	if delete(s.tables[haproxy.Checks], certs.DefaultKey); s.defaultPEM != nil {
+		s.tables[haproxy.Checks][certs.DefaultKey] = certs.Digest(s.defaultPEM)
 	}
 }
 

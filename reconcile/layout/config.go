@@ -13,8 +13,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // Config is what is fixed for the life of an HAProxy process.
@@ -44,7 +44,7 @@ type Config struct {
 	// Defaults holds lines of HAProxy's configuration, such as timeouts, for all of pacer's proxies.
 	Defaults string
 	// Certificates are served from the start. See [reconcile.StartingCertificates].
-	Certificates []reconcile.Certificate
+	Certificates []haproxy.Certificate
 	// Flags are those of "pacer config", by name. They are only recorded, for [ReadRecord].
 	Flags map[string]json.RawMessage
 	// Overwrite replaces an earlier configuration, and keeps the warm state in its folder.

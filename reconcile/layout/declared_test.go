@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -17,10 +18,10 @@ func TestDeclaredFileIsCopiedWithItsServers(t *testing.T) {
 	must(t, f.Save(snapshot))
 	f.has(backends, filled, true) // It takes over from the backend that pacer made.
 	f.has(backends, "backend web_80 from", false)
-	f.has(layout.Map(reconcile.Owners), "web_80", false)
+	f.has(layout.Map(haproxy.Owners), "web_80", false)
 
 	servers := snapshot.Backends[1].Servers
-	must(t, f.Save(&reconcile.Snapshot{Declared: []reconcile.SavedBackend{{Name: "web_80", Servers: servers}, {Name: "api_81", Servers: servers}}}))
+	must(t, f.Save(&haproxy.Snapshot{Declared: []haproxy.SavedBackend{{Name: "web_80", Servers: servers}, {Name: "api_81", Servers: servers}}}))
 	f.has(backends, filled, true) // A server whose name the operator has taken is left out.
 
 	again := config()
@@ -40,11 +41,11 @@ func TestABackendThatLosesItsIDStartsEmpty(t *testing.T) {
 	declare := func(line string) {
 		must(t, os.WriteFile(filepath.Join(f.dir, "apps.declared"), []byte("backend web_80\n"+line+"\nbackend api_81\n    id 1999999999\n"), 0o600))
 	}
-	snapshot := func() *reconcile.Snapshot {
-		return &reconcile.Snapshot{
-			Declared: []reconcile.SavedBackend{{Name: "web_80", Servers: serving("127.0.0.2:1").Backends[1].Servers}},
+	snapshot := func() *haproxy.Snapshot {
+		return &haproxy.Snapshot{
+			Declared: []haproxy.SavedBackend{{Name: "web_80", Servers: serving("127.0.0.2:1").Backends[1].Servers}},
 			RulesIDs: map[string]int{"web_80": 1234567890},
-			Entries:  map[reconcile.Key]string{{Table: reconcile.Checks, Name: reconcile.FilledKey.Name}: "1"},
+			Entries:  map[haproxy.Key]string{{Table: haproxy.Checks, Name: reconcile.FilledKey.Name}: "1"},
 		}
 	}
 	for line, isKept := range map[string]bool{"\tid 1234567891 # ours\r": true, "    id 1234567000": false, "    # id 1234567890": false} {
@@ -55,7 +56,7 @@ func TestABackendThatLosesItsIDStartsEmpty(t *testing.T) {
 			declare(line)
 			must(t, rewrite())
 			f.has(backends, server, isKept)
-			f.has(layout.Map(reconcile.Checks), reconcile.FilledKey.Name, isKept)
+			f.has(layout.Map(haproxy.Checks), reconcile.FilledKey.Name, isKept)
 		}
 	}
 }

@@ -6,36 +6,36 @@ import (
 	"math"
 	"slices"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // Empty returns a target to plan against: an HAProxy with no backend, which can do everything and
 // listens on every port. It takes no commands.
-func Empty() reconcile.Target { return empty{} }
+func Empty() haproxy.Target { return empty{} }
 
 type empty struct{}
 
 func (empty) String() string { return "an empty HAProxy" }
 
-func (e empty) Connect(context.Context) (reconcile.Session, error) { return e, nil }
+func (e empty) Connect(context.Context) (haproxy.Session, error) { return e, nil }
 
 func (empty) Close() error { return nil }
 
-func (empty) Read(context.Context, reconcile.Query) (reconcile.State, error) {
+func (empty) Read(context.Context, haproxy.Query) (haproxy.State, error) {
 	config := Config{Dynamic: true, HTTPPort: 80, HTTPSPort: 443, AppIDPort: 9091, ServicePorts: []PortRange{{1, math.MaxUint16}}}
-	state := reconcile.State{
-		Backends: map[string]reconcile.Backend{},
-		Entries:  map[reconcile.Key]string{},
-		Process: reconcile.Process{Can: reconcile.Abilities{
+	state := haproxy.State{
+		Backends: map[string]haproxy.Backend{},
+		Entries:  map[haproxy.Key]string{},
+		Process: haproxy.Process{Can: haproxy.Abilities{
 			AddBackends: true, AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true, Cookies: true, CutSessions: true, Certificates: true,
 		}},
 	}
 	for name, value := range config.facts() {
-		state.Entries[reconcile.Key{Table: reconcile.Layout, Name: name}] = value
+		state.Entries[haproxy.Key{Table: haproxy.Layout, Name: name}] = value
 	}
 	return state, nil
 }
 
-func (empty) Send(_ context.Context, commands []reconcile.Command) []error {
+func (empty) Send(_ context.Context, commands []haproxy.Command) []error {
 	return slices.Repeat([]error{errors.New("there is no HAProxy to change: name a real one")}, len(commands))
 }

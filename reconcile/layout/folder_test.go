@@ -12,6 +12,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/layout"
 )
@@ -63,15 +64,15 @@ func (f folder) generation() string {
 }
 
 // serving is a snapshot with one server, in a dynamic backend and in the third spare.
-func serving(addr string, certificates ...reconcile.Certificate) *reconcile.Snapshot {
-	servers := []reconcile.ServerSpec{{Name: "s", Addr: netip.MustParseAddrPort(addr), Weight: 1}}
-	return &reconcile.Snapshot{
-		Backends: []reconcile.SavedBackend{{Name: reconcile.SpareName(plain, 3), Profile: plain, Servers: servers}, {Name: "web_80", Profile: plain, Servers: servers}},
-		Entries: map[reconcile.Key]string{
-			{Table: reconcile.Hosts, Name: "web.test/"}:                    "web_80|plain",
-			{Table: reconcile.Owners, Name: "web_80"}:                      "web_80|" + plain.String(),
-			{Table: reconcile.Owners, Name: reconcile.SpareName(plain, 3)}: "api_81|" + plain.String(),
-			{Table: reconcile.Layout, Name: "http-port"}:                   "8080",
+func serving(addr string, certificates ...haproxy.Certificate) *haproxy.Snapshot {
+	servers := []haproxy.ServerSpec{{Name: "s", Addr: netip.MustParseAddrPort(addr), Weight: 1}}
+	return &haproxy.Snapshot{
+		Backends: []haproxy.SavedBackend{{Name: haproxy.SpareName(plain, 3), Profile: plain, Servers: servers}, {Name: "web_80", Profile: plain, Servers: servers}},
+		Entries: map[haproxy.Key]string{
+			{Table: haproxy.Hosts, Name: "web.test/"}:                  "web_80|plain",
+			{Table: haproxy.Owners, Name: "web_80"}:                    "web_80|" + plain.String(),
+			{Table: haproxy.Owners, Name: haproxy.SpareName(plain, 3)}: "api_81|" + plain.String(),
+			{Table: haproxy.Layout, Name: "http-port"}:                 "8080",
 		},
 		Certificates: certificates,
 	}
@@ -81,9 +82,9 @@ func TestSaveWritesOnlyWhatHasChanged(t *testing.T) {
 	f := newFolder(t)
 	must(t, f.Save(serving("127.0.0.2:1")))
 	f.has(backends, "backend web_80 from "+layout.Section(plain)+"\n    server s 127.0.0.2:1 weight 1", true)
-	f.has(backends, "backend "+reconcile.SpareName(plain, 1), true)
-	f.has(layout.Map(reconcile.Hosts), "web.test/ web_80|plain\n", true)
-	f.has(layout.Map(reconcile.Layout), "http-port 80\n", true) // It describes the configuration, not the process.
+	f.has(backends, "backend "+haproxy.SpareName(plain, 1), true)
+	f.has(layout.Map(haproxy.Hosts), "web.test/ web_80|plain\n", true)
+	f.has(layout.Map(haproxy.Layout), "http-port 80\n", true) // It describes the configuration, not the process.
 
 	first := f.generation()
 	must(t, f.Save(serving("127.0.0.2:1")))
@@ -103,11 +104,11 @@ func TestDeclaredBackendIsNotDefinedTwice(t *testing.T) {
 	f, snapshot := newFolder(t), serving("127.0.0.2:1")
 	must(t, f.Save(snapshot))
 	own := filepath.Join(f.dir, "50-own.cfg")
-	must(t, os.WriteFile(own, []byte("# backend "+reconcile.SpareName(plain, 3)+"\n  listen 'web_80'\n"), 0o600))
+	must(t, os.WriteFile(own, []byte("# backend "+haproxy.SpareName(plain, 3)+"\n  listen 'web_80'\n"), 0o600))
 	must(t, f.Save(snapshot))
 	f.has(backends, "backend web_80", false)
-	f.has(layout.Map(reconcile.Owners), "web_80", false)
-	f.has(backends, "backend "+reconcile.SpareName(plain, 3), true)
+	f.has(layout.Map(haproxy.Owners), "web_80", false)
+	f.has(backends, "backend "+haproxy.SpareName(plain, 3), true)
 
 	must(t, os.Remove(own))
 	must(t, f.Save(snapshot))
@@ -117,24 +118,24 @@ func TestDeclaredBackendIsNotDefinedTwice(t *testing.T) {
 func TestHAProxyStartsFilledOnlyWithTheServersOfDeclaredBackends(t *testing.T) {
 	for file, isFilled := range map[string]bool{"own.declared": true, "own.cfg": false, "elsewhere": false} {
 		f, snapshot := newFolder(t), serving("127.0.0.2:1")
-		snapshot.Entries[reconcile.Key{Table: reconcile.Checks, Name: reconcile.FilledKey.Name}] = "1"
-		snapshot.Declared = []reconcile.SavedBackend{{Name: "own_80", Servers: snapshot.Backends[0].Servers}}
+		snapshot.Entries[haproxy.Key{Table: haproxy.Checks, Name: reconcile.FilledKey.Name}] = "1"
+		snapshot.Declared = []haproxy.SavedBackend{{Name: "own_80", Servers: snapshot.Backends[0].Servers}}
 		must(t, os.WriteFile(filepath.Join(f.dir, file), []byte("backend own_80\n"), 0o600))
 		must(t, f.Save(snapshot))
-		f.has(layout.Map(reconcile.Checks), reconcile.FilledKey.Name, isFilled)
+		f.has(layout.Map(haproxy.Checks), reconcile.FilledKey.Name, isFilled)
 	}
 }
 
 func TestCertificatesInTheFolder(t *testing.T) {
 	f := newFolder(t)
 	name, unknown := certs.Prefix+"a", certs.Prefix+"b"
-	must(t, f.Save(serving("127.0.0.2:1", reconcile.Certificate{Name: name, PEM: []byte("key")})))
+	must(t, f.Save(serving("127.0.0.2:1", haproxy.Certificate{Name: name, PEM: []byte("key")})))
 	info, err := os.Stat(filepath.Join(f.dir, name))
 	if must(t, err); info.Mode().Perm() != 0o600 {
 		t.Errorf("a key has the mode %s", info.Mode())
 	}
 	// HAProxy would not start with a listed file that is missing.
-	must(t, f.Save(serving("127.0.0.2:2", reconcile.Certificate{Name: name}, reconcile.Certificate{Name: unknown})))
+	must(t, f.Save(serving("127.0.0.2:2", haproxy.Certificate{Name: name}, haproxy.Certificate{Name: unknown})))
 	f.has(layout.CertificateList, name, true)
 	f.has(layout.CertificateList, unknown, false)
 
@@ -150,7 +151,7 @@ func TestFailedSaveLeavesTheLastCopy(t *testing.T) {
 	f := newFolder(t)
 	must(t, f.Save(serving("127.0.0.2:1")))
 	before, _ := os.ReadDir(f.dir)
-	if err := f.Save(serving("127.0.0.2:2", reconcile.Certificate{Name: "no/such/folder", PEM: []byte("key")})); err == nil {
+	if err := f.Save(serving("127.0.0.2:2", haproxy.Certificate{Name: "no/such/folder", PEM: []byte("key")})); err == nil {
 		t.Fatal("the save worked")
 	}
 	f.has(backends, "127.0.0.2:1", true)
@@ -168,11 +169,11 @@ func TestOverwriteKeepsWhatIsInUse(t *testing.T) {
 	}
 	next.Overwrite = true
 	must(t, layout.Write(f.dir, next))
-	for backend, kept := range map[string]bool{reconcile.SpareName(plain, 1): true, reconcile.SpareName(plain, 2): false, reconcile.SpareName(plain, 3): true, "web_80": true} {
+	for backend, kept := range map[string]bool{haproxy.SpareName(plain, 1): true, haproxy.SpareName(plain, 2): false, haproxy.SpareName(plain, 3): true, "web_80": true} {
 		f.has(backends, "backend "+backend+" ", kept)
 	}
 	f.has(backends, "server s 127.0.0.2:1", true)
-	f.has(layout.Map(reconcile.Hosts), "web.test/", true)
+	f.has(layout.Map(haproxy.Hosts), "web.test/", true)
 	f.has("00-pacer.cfg", "bind 127.0.0.1:80\n    bind [::1]:80 v6only", true)
 }
 
@@ -207,7 +208,7 @@ func TestBadConfigurationWritesNothing(t *testing.T) {
 }
 
 func TestServerArguments(t *testing.T) {
-	for want, spec := range map[string]reconcile.ServerSpec{
+	for want, spec := range map[string]haproxy.ServerSpec{
 		"": {},
 		" check inter 1000 downinter 1000 rise 1 fall 2": {Check: &app.Check{Interval: time.Second, Fall: 2}},
 		" check inter 1000 downinter 200 observe layer4 error-limit 2 on-error mark-down fastinter 200 rise 1 fall 2": {
@@ -230,12 +231,12 @@ func TestEmptyTargetCanBeReadButNotChanged(t *testing.T) {
 	session, err := layout.Empty().Connect(t.Context())
 	must(t, err)
 	defer session.Close()
-	state, err := session.Read(t.Context(), reconcile.Query{All: true})
+	state, err := session.Read(t.Context(), haproxy.Query{All: true})
 	must(t, err)
-	if format := state.Entries[reconcile.Key{Table: reconcile.Layout, Name: "format"}]; format != reconcile.LayoutFormat || len(state.Backends) > 0 || !state.Process.Can.AddBackends {
+	if format := state.Entries[haproxy.Key{Table: haproxy.Layout, Name: "format"}]; format != reconcile.LayoutFormat || len(state.Backends) > 0 || !state.Process.Can.AddBackends {
 		t.Errorf("the state is %+v", state)
 	}
-	if results := session.Send(t.Context(), make([]reconcile.Command, 2)); len(results) != 2 || results[0] == nil || results[1] == nil {
+	if results := session.Send(t.Context(), make([]haproxy.Command, 2)); len(results) != 2 || results[0] == nil || results[1] == nil {
 		t.Errorf("the results are %v", results)
 	}
 }

@@ -1,8 +1,8 @@
 package layout
 
 import (
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // stateDir holds everything in the folder that changes while pacer runs.
@@ -17,7 +17,7 @@ const CertificateList = stateDir + "/certificates.list"
 
 // Map returns HAProxy's name for a table. It is also the file's path within the folder, so the
 // folder can be mounted anywhere.
-func Map(table reconcile.Table) string {
+func Map(table haproxy.Table) string {
 	return stateDir + "/" + string(table) + ".map"
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -31,9 +32,9 @@ func renderConfig(c Config) ([]byte, error) {
 	tmpl, err := template.New(configFile).Funcs(template.FuncMap{
 		"map":               Map,
 		"section":           Section,
-		"tables":            reconcile.Tables,
+		"tables":            haproxy.Tables,
 		"profiles":          app.Profiles,
-		"sparePrefix":       func() string { return reconcile.SparePrefix },
+		"sparePrefix":       func() string { return haproxy.SparePrefix },
 		"certificates":      c.certificateOptions,
 		"site":              func() siteLines { return site },
 		"logFormat":         site.logFormat,
@@ -52,7 +53,7 @@ func renderConfig(c Config) ([]byte, error) {
 		"hostSuffix":        func() string { return route.SuffixKey },
 		"suffixPadding":     func() string { return strings.Repeat("/", route.MaxSuffix) },
 		"partsKey":          func() string { return reconcile.PartsKey.Name },
-		"exporterIsUnsafe":  func() string { return isOneOf(reconcile.UnsafeExporters()) },
+		"exporterIsUnsafe":  func() string { return isOneOf(haproxy.UnsafeExporters()) },
 		"servicePorts":      c.servicePorts,
 		"binds":             c.bindLines,
 	}).Parse(configTemplate)
@@ -65,8 +66,8 @@ func renderConfig(c Config) ([]byte, error) {
 }
 
 // isOneOf returns a condition for ".if". HAProxy judges it when it starts, so a folder suits any patch release.
-func isOneOf(ranges []reconcile.Releases) string {
-	spell := func(v reconcile.Version) string { return fmt.Sprintf("%d.%d.%d", v[0], v[1], v[2]) }
+func isOneOf(ranges []haproxy.Releases) string {
+	spell := func(v haproxy.Version) string { return fmt.Sprintf("%d.%d.%d", v[0], v[1], v[2]) }
 	terms := make([]string, len(ranges))
 	for i, r := range ranges {
 		terms[i] = "version_atleast(" + spell(r.First) + ") && version_before(" + spell(r.Mended) + ")"
@@ -172,12 +173,12 @@ type sections map[string]string
 
 const backendKeyword = "\nbackend "
 
-func (s sections) add(backend reconcile.SavedBackend) {
+func (s sections) add(backend haproxy.SavedBackend) {
 	s[backend.Name] = backendKeyword + backend.Name + " from " + Section(backend.Profile) + serverLines(backend)
 }
 
 // serverLines begins each line with a line break.
-func serverLines(backend reconcile.SavedBackend) string {
+func serverLines(backend haproxy.SavedBackend) string {
 	var text strings.Builder
 	for _, server := range backend.Servers {
 		fmt.Fprintf(&text, "\n    server %s %s", server.Name, ServerArguments(server))
@@ -190,8 +191,8 @@ func (s sections) addSpares(facts map[string]string) {
 	for _, profile := range app.Profiles() {
 		count, _ := strconv.Atoi(facts[sparesFact+profile.String()])
 		for n := 1; n <= count; n++ {
-			if name := reconcile.SpareName(profile, n); s[name] == "" {
-				s.add(reconcile.SavedBackend{Name: name, Profile: profile})
+			if name := haproxy.SpareName(profile, n); s[name] == "" {
+				s.add(haproxy.SavedBackend{Name: name, Profile: profile})
 			}
 		}
 	}

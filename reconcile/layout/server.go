@@ -3,13 +3,13 @@ package layout
 import (
 	"strings"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/serveropts"
 )
 
 // ServerArguments returns what follows a server's name, both on a server line and in "add server",
 // so that a file and a running process cannot disagree.
-func ServerArguments(server reconcile.ServerSpec) string {
+func ServerArguments(server haproxy.ServerSpec) string {
 	var args strings.Builder
 	args.Grow(64)
 	args.WriteString(server.Addr.String())

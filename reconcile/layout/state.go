@@ -15,7 +15,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 )
 
@@ -33,15 +33,15 @@ type state struct {
 	copies   []byte
 	// rulesIDs has the id that each of those backends had when it got its servers, if that named access rules.
 	rulesIDs     map[string]int
-	tables       map[reconcile.Table]map[string]string
-	certificates []reconcile.Certificate
+	tables       map[haproxy.Table]map[string]string
+	certificates []haproxy.Certificate
 	defaultPEM   []byte
 }
 
 func newState() state {
-	s := state{backends: sections{}, declared: sections{}, tables: map[reconcile.Table]map[string]string{}}
-	for _, table := range reconcile.Tables() {
-		if table != reconcile.Layout {
+	s := state{backends: sections{}, declared: sections{}, tables: map[haproxy.Table]map[string]string{}}
+	for _, table := range haproxy.Tables() {
+		if table != haproxy.Layout {
 			s.tables[table] = map[string]string{}
 		}
 	}
@@ -84,7 +84,7 @@ func readState(dir string) (state, error) {
 
 func (s *state) dropBackend(name string) {
 	delete(s.backends, name)
-	delete(s.tables[reconcile.Owners], name)
+	delete(s.tables[haproxy.Owners], name)
 }
 
 // files returns the content of stateDir by file name.
@@ -111,7 +111,7 @@ func (s *state) write(dir string, files map[string][]byte) (err error) {
 	if err := os.Chmod(generation, 0o755); err != nil {
 		return err
 	}
-	if err := os.Symlink(path.Join("..", factsFile), filepath.Join(generation, path.Base(Map(reconcile.Layout)))); err != nil {
+	if err := os.Symlink(path.Join("..", factsFile), filepath.Join(generation, path.Base(Map(haproxy.Layout)))); err != nil {
 		return err
 	}
 	for name, content := range files {

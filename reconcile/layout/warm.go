@@ -8,16 +8,16 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
-// Warm is a [reconcile.Mirror] that keeps the backends, maps and certificates of a folder from
+// Warm is a [haproxy.Mirror] that keeps the backends, maps and certificates of a folder from
 // [Write] current. It only writes files: nothing asks HAProxy to read them.
 type Warm struct {
 	dir string
 	// What the last good Save was made from, and what it wrote.
-	snapshot *reconcile.Snapshot
+	snapshot *haproxy.Snapshot
 	stamp    string
 	digest   []byte
 }
@@ -31,7 +31,7 @@ func NewWarm(dir string) (*Warm, error) {
 }
 
 // Save brings the folder up to date. If it fails, the last good copy stays in force.
-func (w *Warm) Save(snapshot *reconcile.Snapshot) error {
+func (w *Warm) Save(snapshot *haproxy.Snapshot) error {
 	folder, err := lock(w.dir)
 	if err != nil {
 		return err
@@ -67,7 +67,7 @@ func (w *Warm) Save(snapshot *reconcile.Snapshot) error {
 	return nil
 }
 
-func stateOf(snapshot *reconcile.Snapshot) state {
+func stateOf(snapshot *haproxy.Snapshot) state {
 	s := newState()
 	s.rulesIDs = snapshot.RulesIDs
 	for _, backend := range snapshot.Backends {

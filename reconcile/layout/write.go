@@ -10,8 +10,8 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 )
@@ -115,17 +115,17 @@ func (c Config) extraFiles() (files map[string][]byte, err error) {
 
 // shortenSettings brings the entries of format 1 up to date.
 func (s *state) shortenSettings() {
-	for service, value := range s.tables[reconcile.Services] {
-		owner := s.tables[reconcile.Owners][entry.Settings.Backend.Of(value)]
+	for service, value := range s.tables[haproxy.Services] {
+		owner := s.tables[haproxy.Owners][entry.Settings.Backend.Of(value)]
 		if strings.HasPrefix(entry.Owner.Profile.Of(owner), string(app.HTTP)) {
-			s.tables[reconcile.Services][service] = entry.Shorten(value)
+			s.tables[haproxy.Services][service] = entry.Shorten(value)
 		}
 	}
 }
 
 func (s *state) dropFreeSpares() {
 	for name := range s.backends {
-		if strings.HasPrefix(name, reconcile.SparePrefix) && s.tables[reconcile.Owners][name] == "" {
+		if strings.HasPrefix(name, haproxy.SparePrefix) && s.tables[haproxy.Owners][name] == "" {
 			delete(s.backends, name)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/layout"
 )
@@ -43,10 +43,10 @@ func (s *session) readCertificateList(ctx context.Context) (certificateList, err
 }
 
 // certificateSteps also notes in listed what the steps will do.
-func certificateSteps(c reconcile.Command, listed certificateList) (steps []step) {
+func certificateSteps(c haproxy.Command, listed certificateList) (steps []step) {
 	name := c.Certificate.Name
 	switch c.Verb {
-	case reconcile.AddCertificate:
+	case haproxy.AddCertificate:
 		steps = slices.Concat(
 			one("new ssl cert "+name, "New empty certificate store", "already exists"),
 			one(fmt.Sprintf("set ssl cert %s <<\n%s\n", name, bytes.TrimSpace(c.Certificate.PEM)), "Transaction created", "Transaction updated"),
@@ -64,7 +64,7 @@ func certificateSteps(c reconcile.Command, listed certificateList) (steps []step
 		for i := range steps {
 			steps[i].refusal = certs.RefusalIn
 		}
-	case reconcile.DeleteCertificate:
+	case haproxy.DeleteCertificate:
 		for _, entry := range listed[name] {
 			steps = append(steps, one("del ssl crt-list "+layout.CertificateList+" "+entry,
 				"deleted in crtlist", "' does not exist!", "can't be found in crt-list")...)

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/dumplock"
 )
 
@@ -45,7 +45,7 @@ func (s *session) beginDeletions(batch []pending, results []error) (allowed []pe
 	}
 	for _, p := range batch {
 		if p.deletes() {
-			results[p.command] = reconcile.ErrBusy
+			results[p.command] = haproxy.ErrBusy
 		} else {
 			allowed = append(allowed, p)
 		}

@@ -11,7 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/dumplock"
 )
 
@@ -22,7 +22,7 @@ func ofRelease(t *testing.T, version string) *session {
 		"show info": "Name: HAProxy\nVersion: " + version + "\nPid: 8\nStart_time_sec: " + t.Name() + "\n",
 		"del ":      "[6]: Server deleted.\n",
 	})
-	_, err := s.Read(t.Context(), reconcile.Query{})
+	_, err := s.Read(t.Context(), haproxy.Query{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -30,26 +30,26 @@ func ofRelease(t *testing.T, version string) *session {
 }
 
 func TestOnlyDeletionsGiveWayAndOnlyToAnUnsafeDump(t *testing.T) {
-	server := &reconcile.ServerSpec{Name: "s"}
+	server := &haproxy.ServerSpec{Name: "s"}
 	for _, c := range []struct {
 		version, command string
 		want             error
 	}{
-		{"2.6.12", "show servers state", reconcile.ErrBusy},
-		{"2.6.12", "show stat -1 2 -1", reconcile.ErrBusy},
+		{"2.6.12", "show servers state", haproxy.ErrBusy},
+		{"2.6.12", "show stat -1 2 -1", haproxy.ErrBusy},
 		{"2.6.12", "show map m", nil},
-		{"3.0.11", "show servers state b", reconcile.ErrBusy},
+		{"3.0.11", "show servers state b", haproxy.ErrBusy},
 		{"3.0.11", "show stat b 4 -1", nil},
-		{"3.4.2", "show servers state", reconcile.ErrBusy},
+		{"3.4.2", "show servers state", haproxy.ErrBusy},
 		{"3.4.3", "show servers state", nil},
 	} {
 		reader, writer := ofRelease(t, c.version), ofRelease(t, c.version)
 		var results []error
 		err := reader.ask(t.Context(), []question{{command: c.command, read: func(string) error {
-			results = writer.Send(t.Context(), []reconcile.Command{
-				{Verb: reconcile.DeleteServer, Backend: "b", Server: server},
-				{Verb: reconcile.DeleteBackend, Backend: "b"},
-				{Verb: reconcile.DisableServer, Backend: "b", Server: server},
+			results = writer.Send(t.Context(), []haproxy.Command{
+				{Verb: haproxy.DeleteServer, Backend: "b", Server: server},
+				{Verb: haproxy.DeleteBackend, Backend: "b"},
+				{Verb: haproxy.DisableServer, Backend: "b", Server: server},
 			})
 			return nil
 		}}})
@@ -64,10 +64,10 @@ func TestTheFirstReadOfASessionWaitsForADeletion(t *testing.T) {
 		end, _ := ofRelease(t, "3.0.11").lock().BeginDeleting()
 		defer end()
 		fresh := ofRelease(t, "3.0.11")
-		fresh.line, fresh.processID = reconcile.Version{}, ""
+		fresh.line, fresh.processID = haproxy.Version{}, ""
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		_, err := fresh.Read(ctx, reconcile.Query{Servers: []string{"b"}})
+		_, err := fresh.Read(ctx, haproxy.Query{Servers: []string{"b"}})
 		if !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("got %v", err)
 		}
@@ -79,7 +79,7 @@ func TestAnUnwantedDumpGetsAMomentToEnd(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			client, server := net.Pipe()
 			ctx, cancel := context.WithCancel(t.Context())
-			s := &session{wire: newWire(ctx, client), line: reconcile.Version{3, 2, 26}}
+			s := &session{wire: newWire(ctx, client), line: haproxy.Version{3, 2, 26}}
 			s.greeted = true
 			defer s.Close()
 			written := make(chan error)

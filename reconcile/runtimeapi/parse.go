@@ -8,32 +8,32 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // The parsers clone what they keep, so that one name does not hold a whole reply in memory.
 
-func parseInfo(reply string) (reconcile.Process, reconcile.Version, error) {
+func parseInfo(reply string) (haproxy.Process, haproxy.Version, error) {
 	field := func(name string) string {
 		_, rest, _ := strings.Cut(reply, "\n"+name+": ")
 		value, _, _ := strings.Cut(rest, "\n")
 		return value
 	}
 	version := field("Version")
-	line := reconcile.ParseVersion(version)
+	line := haproxy.ParseVersion(version)
 	switch {
-	case line == reconcile.Version{} || field("Pid") == "":
-		return reconcile.Process{}, line, unexpected("show info", reply)
+	case line == haproxy.Version{} || field("Pid") == "":
+		return haproxy.Process{}, line, unexpected("show info", reply)
 	case !line.AtLeast(2, 6):
-		return reconcile.Process{}, line, fmt.Errorf("HAProxy %s cannot add servers while it runs: upgrade it to 2.6 or later", version)
+		return haproxy.Process{}, line, fmt.Errorf("HAProxy %s cannot add servers while it runs: upgrade it to 2.6 or later", version)
 	case field("Stopping") == "1":
-		return reconcile.Process{}, line, errors.New("this HAProxy process is stopping: wait for the one that replaces it")
+		return haproxy.Process{}, line, errors.New("this HAProxy process is stopping: wait for the one that replaces it")
 	}
-	return reconcile.Process{
+	return haproxy.Process{
 		ID:      field("Pid") + "@" + field("Start_time_sec"),
 		Version: strings.Clone(version),
-		Can: reconcile.Abilities{
+		Can: haproxy.Abilities{
 			AddBackends: line.AtLeast(3, 4), AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true,
 			Cookies: true, CutSessions: true, Certificates: true,
 		},
@@ -104,10 +104,10 @@ func parseListeners(reply string, ports *[]uint16) error {
 }
 
 // parseBackends reads the backend rows of "show stat".
-func parseBackends(reply string, backends map[string]reconcile.Backend) error {
+func parseBackends(reply string, backends map[string]haproxy.Backend) error {
 	return eachRow(reply, []string{"pxname", "status", "mode", "algo", "iid"}, func(fields []string) bool {
 		id, _ := strconv.Atoi(fields[4]) // Without one, the backend is trusted with no access rule.
-		backends[strings.Clone(fields[0])] = reconcile.Backend{
+		backends[strings.Clone(fields[0])] = haproxy.Backend{
 			ID:          id,
 			Unpublished: strings.Contains(fields[1], "UNPUB"),
 			Mode:        app.Mode(strings.Clone(fields[2])),
@@ -129,7 +129,7 @@ const (
 const checkPassed = 3
 
 // parseServers reads "show servers state".
-func parseServers(reply string, backends map[string]reconcile.Backend) error {
+func parseServers(reply string, backends map[string]haproxy.Backend) error {
 	rest, isKnownFormat := strings.CutPrefix(reply, "1\n# ")
 	if !isKnownFormat {
 		return unexpected("show servers state", reply)
@@ -143,7 +143,7 @@ func parseServers(reply string, backends map[string]reconcile.Backend) error {
 
 	// A backend's rows come together, so each backend takes a piece of one array.
 	var name string
-	servers := make([]reconcile.Server, 0, strings.Count(rest, "\n")+1)
+	servers := make([]haproxy.Server, 0, strings.Count(rest, "\n")+1)
 	store := func() {
 		if len(servers) == 0 {
 			return
@@ -181,19 +181,19 @@ func parseServers(reply string, backends map[string]reconcile.Backend) error {
 	return nil
 }
 
-func parseServer(row []string, at []int, width int) (reconcile.Server, bool) {
+func parseServer(row []string, at []int, width int) (haproxy.Server, bool) {
 	if len(row) < width {
-		return reconcile.Server{}, false
+		return haproxy.Server{}, false
 	}
 	var numbers [8]int
 	for i := range numbers {
 		var err error
 		if numbers[i], err = strconv.Atoi(row[at[3+i]]); err != nil {
-			return reconcile.Server{}, false
+			return haproxy.Server{}, false
 		}
 	}
 	id, port, weight, admin, check, running, checkPort := numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5], numbers[6]
-	server := reconcile.Server{
+	server := haproxy.Server{
 		Name:         strings.Clone(row[at[1]]),
 		ID:           id,
 		Weight:       weight,
@@ -211,14 +211,14 @@ func parseServer(row []string, at []int, width int) (reconcile.Server, bool) {
 }
 
 // parseEntries reads "show map", whose lines are a reference, a key and a value.
-func parseEntries(reply string, table reconcile.Table, entries map[reconcile.Key]string) error {
+func parseEntries(reply string, table haproxy.Table, entries map[haproxy.Key]string) error {
 	for line := range strings.Lines(reply) {
 		reference, entry, ok := strings.Cut(strings.TrimSuffix(line, "\n"), " ")
 		if !ok || !strings.HasPrefix(reference, "0x") {
 			return unexpected("show map", line)
 		}
 		name, value, _ := strings.Cut(strings.Clone(entry), " ")
-		key := reconcile.Key{Table: table, Name: name}
+		key := haproxy.Key{Table: table, Name: name}
 		if _, isDuplicate := entries[key]; !isDuplicate {
 			entries[key] = value
 		}
@@ -228,7 +228,7 @@ func parseEntries(reply string, table reconcile.Table, entries map[reconcile.Key
 
 // parseLookup reads "get map", which has a line for each way that the configuration searches the
 // map. A search by prefix may find a shorter key, which does not count.
-func parseLookup(reply string, key reconcile.Key, entries map[reconcile.Key]string) error {
+func parseLookup(reply string, key haproxy.Key, entries map[haproxy.Key]string) error {
 	if !strings.HasPrefix(reply, "type=") {
 		return unexpected("get map", reply)
 	}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/cli"
 	"github.com/pacer/pacer/reconcile/layout"
 )
@@ -27,9 +27,9 @@ var (
 	noSuchList = []string{"didn't find the specified filename", "Unknown command"}
 )
 
-// Read implements [reconcile.Session], in one round trip once the session knows its process.
-func (s *session) Read(ctx context.Context, query reconcile.Query) (reconcile.State, error) {
-	state := reconcile.State{Backends: map[string]reconcile.Backend{}, Entries: map[reconcile.Key]string{}}
+// Read implements [haproxy.Session], in one round trip once the session knows its process.
+func (s *session) Read(ctx context.Context, query haproxy.Query) (haproxy.State, error) {
+	state := haproxy.State{Backends: map[string]haproxy.Backend{}, Entries: map[haproxy.Key]string{}}
 	var questions []question
 	var err error
 	if query.All {
@@ -41,14 +41,14 @@ func (s *session) Read(ctx context.Context, query reconcile.Query) (reconcile.St
 		state.Process, err = s.askWithProcess(ctx, questions)
 	}
 	if err != nil {
-		return reconcile.State{}, err
+		return haproxy.State{}, err
 	}
 	return state, nil
 }
 
 // askWithProcess also asks which process answers. A session's first dump waits for that answer, which
 // says whether it needs a lock, and which one.
-func (s *session) askWithProcess(ctx context.Context, questions []question) (process reconcile.Process, err error) {
+func (s *session) askWithProcess(ctx context.Context, questions []question) (process haproxy.Process, err error) {
 	var isYoung bool
 	first := []question{{command: "show info", read: func(reply string) (err error) {
 		process, s.line, err = parseInfo(reply)
@@ -121,7 +121,7 @@ func (s *session) identify(ctx context.Context, started string, isYoung bool) (s
 		return *known, nil
 	}
 	id := started
-	q := question{command: "show map " + layout.Map(reconcile.Layout), absent: noSuchMap, read: func(reply string) error {
+	q := question{command: "show map " + layout.Map(haproxy.Layout), absent: noSuchMap, read: func(reply string) error {
 		if id == started {
 			address, _, _ := strings.Cut(reply, " ")
 			id += address
@@ -146,7 +146,7 @@ func (q question) judge(reply string) error {
 	}
 }
 
-func askAll(state *reconcile.State) []question {
+func askAll(state *haproxy.State) []question {
 	questions := []question{
 		{command: "show cli level", read: func(reply string) error {
 			if reply != "[6]: admin" {
@@ -160,7 +160,7 @@ func askAll(state *reconcile.State) []question {
 		{command: "show stat -1 8 -1", read: func(reply string) error { return parseListeners(reply, &state.Ports) }},
 		{command: "show servers state", read: func(reply string) error { return parseServers(reply, state.Backends) }},
 	}
-	for _, table := range reconcile.Tables() {
+	for _, table := range haproxy.Tables() {
 		questions = append(questions, question{
 			command: "show map " + layout.Map(table),
 			read:    func(reply string) error { return parseEntries(reply, table, state.Entries) },
@@ -177,7 +177,7 @@ func askAll(state *reconcile.State) []question {
 	})
 }
 
-func askSome(state *reconcile.State, query reconcile.Query) ([]question, error) {
+func askSome(state *haproxy.State, query haproxy.Query) ([]question, error) {
 	var questions []question
 	for _, name := range query.Backends {
 		questions = append(questions, question{
@@ -194,7 +194,7 @@ func askSome(state *reconcile.State, query reconcile.Query) ([]question, error) 
 			command: "show servers state " + name,
 			read: func(reply string) error {
 				if _, isListed := state.Backends[name]; !isListed {
-					state.Backends[name] = reconcile.Backend{}
+					state.Backends[name] = haproxy.Backend{}
 				}
 				return parseServers(reply, state.Backends)
 			},

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/cli"
 )
 
@@ -19,8 +19,8 @@ type pending struct {
 	command int
 }
 
-// Send implements [reconcile.Session].
-func (s *session) Send(ctx context.Context, commands []reconcile.Command) []error {
+// Send implements [haproxy.Session].
+func (s *session) Send(ctx context.Context, commands []haproxy.Command) []error {
 	results := make([]error, len(commands))
 	listed, err := s.prepare(ctx, commands)
 	if err != nil {
@@ -57,13 +57,13 @@ func (s *session) Send(ctx context.Context, commands []reconcile.Command) []erro
 }
 
 // prepare learns what spelling the commands depends on: the release and, if need be, the certificates.
-func (s *session) prepare(ctx context.Context, commands []reconcile.Command) (certificateList, error) {
+func (s *session) prepare(ctx context.Context, commands []haproxy.Command) (certificateList, error) {
 	if s.processID == "" {
-		if _, err := s.Read(ctx, reconcile.Query{}); err != nil {
+		if _, err := s.Read(ctx, haproxy.Query{}); err != nil {
 			return nil, err
 		}
 	}
-	if !slices.ContainsFunc(commands, func(c reconcile.Command) bool { return c.Certificate != nil }) {
+	if !slices.ContainsFunc(commands, func(c haproxy.Command) bool { return c.Certificate != nil }) {
 		return nil, nil
 	}
 	return s.readCertificateList(ctx)

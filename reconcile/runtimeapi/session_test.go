@@ -14,7 +14,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // These tests script the replies that a healthy, current HAProxy never gives. The contract suite
@@ -66,7 +66,7 @@ func TestReadNamesTheFix(t *testing.T) {
 		"connection ended":  {"show cli level": hangUp},
 		`no "pxname"`:       {"show cli level": "[6]: admin\n", "show stat": "<html>"},
 	} {
-		if _, err := scripted(t, replies).Read(t.Context(), reconcile.Query{All: true}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := scripted(t, replies).Read(t.Context(), haproxy.Query{All: true}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -78,7 +78,7 @@ func TestNamesAndValuesAreNeverTakenForProtocol(t *testing.T) {
 		"show stat":                  "# pxname,status,mode,algo,addr,iid,\nmaster,UP,tcp,source,,2,\nmasterdata_10000,UP,http,roundrobin,,3,\n",
 		"show servers state":         "1\n# be_name srv_id srv_name srv_addr srv_admin_state srv_uweight srv_check_state srv_port srv_op_state srv_check_port srv_check_result\n",
 		"show map pacer-state/hosts": "0x55 a.test/ Unknown command\n",
-	}).Read(t.Context(), reconcile.Query{All: true})
+	}).Read(t.Context(), haproxy.Query{All: true})
 	if err != nil || len(state.Backends) != 2 || len(state.Entries) != 1 {
 		t.Errorf("got %+v, %v", state, err)
 	}
@@ -96,7 +96,7 @@ func TestASilentHAProxyTimesOut(t *testing.T) {
 		client, _ := net.Pipe()
 		s := &session{wire: newWire(t.Context(), client), settled: &new(Target).settled}
 		defer s.Close()
-		if _, err := s.Read(t.Context(), reconcile.Query{}); err == nil || !strings.Contains(err.Error(), "no reply in") {
+		if _, err := s.Read(t.Context(), haproxy.Query{}); err == nil || !strings.Contains(err.Error(), "no reply in") {
 			t.Errorf("got %v", err)
 		}
 	})
@@ -109,26 +109,26 @@ func TestEachReplyIsJudgedByItsOwnCommand(t *testing.T) {
 		"del server":          "[3]: Server still has connections attached to it, cannot remove it.\n",
 		"enable server b/cut": hangUp,
 	})
-	on := func(verb reconcile.Verb, server string) reconcile.Command {
-		return reconcile.Command{Verb: verb, Backend: "b", Server: &reconcile.ServerSpec{Name: server}}
+	on := func(verb haproxy.Verb, server string) haproxy.Command {
+		return haproxy.Command{Verb: verb, Backend: "b", Server: &haproxy.ServerSpec{Name: server}}
 	}
-	results := s.Send(t.Context(), []reconcile.Command{
-		on(reconcile.EnableServer, "odd"), on(reconcile.EnableServer, "a;b"), on(reconcile.EnableServer, "fine"),
-		{Verb: reconcile.DeleteBackend, Backend: "b"}, on(reconcile.DeleteServer, "busy"),
-		on(reconcile.EnableServer, "cut"), on(reconcile.EnableServer, "late"),
+	results := s.Send(t.Context(), []haproxy.Command{
+		on(haproxy.EnableServer, "odd"), on(haproxy.EnableServer, "a;b"), on(haproxy.EnableServer, "fine"),
+		{Verb: haproxy.DeleteBackend, Backend: "b"}, on(haproxy.DeleteServer, "busy"),
+		on(haproxy.EnableServer, "cut"), on(haproxy.EnableServer, "late"),
 	})
-	for i, want := range []string{"Something new", "one word", "", "Unknown command", reconcile.ErrBusy.Error(), "connection ended", "connection ended"} {
+	for i, want := range []string{"Something new", "one word", "", "Unknown command", haproxy.ErrBusy.Error(), "connection ended", "connection ended"} {
 		if got := results[i]; (got == nil) != (want == "") || got != nil && !strings.Contains(got.Error(), want) {
 			t.Errorf("command %d: got %v, want %q", i, got, want)
 		}
 	}
-	if !errors.Is(results[4], reconcile.ErrBusy) {
+	if !errors.Is(results[4], haproxy.ErrBusy) {
 		t.Errorf("got %v, want ErrBusy", results[4])
 	}
 }
 
 func TestAnErrorNeverQuotesAKey(t *testing.T) {
-	steps, _ := stepsFor(reconcile.Command{Verb: reconcile.AddCertificate, Certificate: &reconcile.Certificate{Name: "a", PEM: []byte("SECRET")}}, reconcile.Version{3, 2}, certificateList{})
+	steps, _ := stepsFor(haproxy.Command{Verb: haproxy.AddCertificate, Certificate: &haproxy.Certificate{Name: "a", PEM: []byte("SECRET")}}, haproxy.Version{3, 2}, certificateList{})
 	for _, step := range steps {
 		if err := step.judge("[3]: no"); err == nil || strings.Contains(err.Error(), "SECRET") {
 			t.Errorf("got %v", err)
@@ -142,13 +142,13 @@ func FuzzTextStaysOneWord(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		addr := netip.MustParseAddrPort("127.0.0.1:80")
-		for words, command := range map[int]reconcile.Command{
-			4: {Verb: reconcile.DeleteEntry, Key: reconcile.Key{Table: reconcile.Hosts, Name: text}},
-			5: {Verb: reconcile.AddEntry, Key: reconcile.Key{Table: reconcile.Hosts, Name: "k"}, Value: text},
-			3: {Verb: reconcile.PublishBackend, Backend: text},
-			6: {Verb: reconcile.AddServer, Backend: "b", Server: &reconcile.ServerSpec{Name: text, Addr: addr}},
+		for words, command := range map[int]haproxy.Command{
+			4: {Verb: haproxy.DeleteEntry, Key: haproxy.Key{Table: haproxy.Hosts, Name: text}},
+			5: {Verb: haproxy.AddEntry, Key: haproxy.Key{Table: haproxy.Hosts, Name: "k"}, Value: text},
+			3: {Verb: haproxy.PublishBackend, Backend: text},
+			6: {Verb: haproxy.AddServer, Backend: "b", Server: &haproxy.ServerSpec{Name: text, Addr: addr}},
 		} {
-			steps, _ := stepsFor(command, reconcile.Version{3, 4}, nil)
+			steps, _ := stepsFor(command, haproxy.Version{3, 4}, nil)
 			for _, step := range steps {
 				if len(strings.Fields(step.text)) != words || strings.ContainsAny(step.text, ";\\\r\n") || strings.Contains(step.text, "<<") {
 					t.Errorf("%q became %q", text, step.text)
@@ -165,10 +165,10 @@ func FuzzReplies(f *testing.F) {
 	f.Add(`type=beg, case=sensitive, found=yes, idx=tree, key="k", value="v", type="str"`)
 	f.Add("Name: HAProxy\nVersion: 3.4.7-1\nPid: 1\n")
 	f.Fuzz(func(t *testing.T, reply string) {
-		backends, entries := map[string]reconcile.Backend{}, map[reconcile.Key]string{}
+		backends, entries := map[string]haproxy.Backend{}, map[haproxy.Key]string{}
 		_ = parseBackends(reply, backends)
-		_ = parseEntries(reply, reconcile.Hosts, entries)
-		_ = parseLookup(reply, reconcile.Key{Name: "k"}, entries)
+		_ = parseEntries(reply, haproxy.Hosts, entries)
+		_ = parseLookup(reply, haproxy.Key{Name: "k"}, entries)
 		_ = parseCertificates(reply)
 		if _, line, err := parseInfo(reply); err == nil && !line.AtLeast(2, 6) {
 			t.Errorf("accepted the release %v", line)
@@ -200,15 +200,15 @@ func TestALongReplyIsReadInPartsAndLosesNoRow(t *testing.T) {
 		t.Fatal("the replies are too short")
 	}
 	replies := map[string]string{"show cli level": "[6]: admin\n", "show stat": stats, "show servers state": servers, "show map pacer-state/hosts": entries}
-	state, err := scripted(t, replies).Read(t.Context(), reconcile.Query{All: true})
+	state, err := scripted(t, replies).Read(t.Context(), haproxy.Query{All: true})
 	if err != nil || len(state.Backends) != rows || len(state.Ports) != rows || len(state.Entries) != rows {
 		t.Fatalf("got %d backends, %d ports and %d entries, and %v", len(state.Backends), len(state.Ports), len(state.Entries), err)
 	}
-	some, err := scripted(t, replies).Read(t.Context(), reconcile.Query{Servers: []string{"backend_0", "backend_0"}})
+	some, err := scripted(t, replies).Read(t.Context(), haproxy.Query{Servers: []string{"backend_0", "backend_0"}})
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, state := range []reconcile.State{state, some} {
+	for _, state := range []haproxy.State{state, some} {
 		all := slices.Concat(state.Backends["backend_0"].Servers, state.Backends["backend_1"].Servers)
 		if len(all) != rows || len(state.Backends["backend_0"].Servers) != 2000 {
 			t.Fatalf("got %d servers", len(all))

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/cli"
 	"github.com/pacer/pacer/reconcile/layout"
 )
@@ -31,7 +31,7 @@ func (s step) judge(reply string) error {
 	case strings.Contains(reply, "Unknown command"): // Its severity is that of a success.
 		return unexpected(s.text, reply)
 	case slices.ContainsFunc(s.busy, said):
-		return reconcile.ErrBusy
+		return haproxy.ErrBusy
 	case slices.ContainsFunc(s.done, said):
 		return nil
 	case s.refusal != nil && s.refusal(reply) != nil:
@@ -49,7 +49,7 @@ const (
 )
 
 // stepsFor spells a command for an HAProxy release, or refuses text that is not safe to send.
-func stepsFor(c reconcile.Command, line reconcile.Version, listed certificateList) (steps []step, err error) {
+func stepsFor(c haproxy.Command, line haproxy.Version, listed certificateList) (steps []step, err error) {
 	switch {
 	case c.Server != nil:
 		steps, err = serverSteps(c, line), cli.CheckWords(c.Backend, c.Server.Name)
@@ -64,7 +64,7 @@ func stepsFor(c reconcile.Command, line reconcile.Version, listed certificateLis
 		if err == nil && bytes.Contains(bytes.ReplaceAll(bytes.TrimSpace(c.Certificate.PEM), []byte("\r"), nil), []byte("\n\n")) {
 			err = fmt.Errorf("a blank line would cut the certificate %s short", c.Certificate.Name)
 		}
-	case c.Verb == reconcile.DeleteEntry:
+	case c.Verb == haproxy.DeleteEntry:
 		steps, err = entrySteps(c), cli.CheckWords(string(c.Key.Table), c.Key.Name)
 	case c.Key.Table != "":
 		steps, err = entrySteps(c), cli.CheckWords(string(c.Key.Table), c.Key.Name, c.Value)
@@ -82,16 +82,16 @@ func stepsFor(c reconcile.Command, line reconcile.Version, listed certificateLis
 	return steps, nil
 }
 
-func backendSteps(c reconcile.Command) []step {
+func backendSteps(c haproxy.Command) []step {
 	switch c.Verb {
-	case reconcile.AddBackend:
+	case haproxy.AddBackend:
 		return one("add backend "+c.Backend+" from "+layout.Section(c.Profile),
 			"New backend registered.", "already used by other proxy 'backend ")
-	case reconcile.PublishBackend:
+	case haproxy.PublishBackend:
 		return one("publish backend "+c.Backend, "Backend published.")
-	case reconcile.UnpublishBackend:
+	case haproxy.UnpublishBackend:
 		return one("unpublish backend "+c.Backend, "Backend unpublished.", noBackend)
-	case reconcile.DeleteBackend:
+	case haproxy.DeleteBackend:
 		// Old log lines can crowd the words out of a success, so its severity must do.
 		return []step{{text: "del backend " + c.Backend, done: []string{"[6]: ", noBackend}, busy: []string{"still has attached streams"}}}
 	default:
@@ -103,10 +103,10 @@ func backendSteps(c reconcile.Command) []step {
 // that release they block its deletion, so the delay after which half of them are closed is short.
 const poolOptions = " pool-max-conn -1 pool-purge-delay 250ms"
 
-func serverSteps(c reconcile.Command, line reconcile.Version) []step {
+func serverSteps(c haproxy.Command, line haproxy.Version) []step {
 	server := c.Backend + "/" + c.Server.Name
 	switch c.Verb {
-	case reconcile.AddServer:
+	case haproxy.AddServer:
 		spec := *c.Server
 		var cookieStep []step
 		if spec.Cookie != "" && !line.AtLeast(3, 0) {
@@ -121,33 +121,33 @@ func serverSteps(c reconcile.Command, line reconcile.Version) []step {
 		add := one("add server "+server+" "+arguments,
 			"New server registered.", "Already exists a server with the same name", "('server "+spec.Name+"')")
 		return append(add, cookieStep...)
-	case reconcile.StartCheck:
+	case haproxy.StartCheck:
 		return one("enable health "+server, "")
-	case reconcile.StopCheck:
+	case haproxy.StopCheck:
 		return append(one("disable health "+server, ""), one("set server "+server+" health up", "")...)
-	case reconcile.EnableServer:
+	case haproxy.EnableServer:
 		return one("enable server "+server, "")
-	case reconcile.SetWeight:
+	case haproxy.SetWeight:
 		return one("set weight "+server+" "+strconv.Itoa(c.Server.Weight), "")
-	case reconcile.DisableServer:
+	case haproxy.DisableServer:
 		return one("disable server "+server, "", noServer, noBackend)
-	case reconcile.CutSessions:
+	case haproxy.CutSessions:
 		return one("shutdown sessions server "+server, "", noServer, noBackend)
-	case reconcile.DeleteServer:
+	case haproxy.DeleteServer:
 		return []step{{text: "del server " + server, done: []string{"Server deleted.", noServer, noBackend}, busy: []string{"still has connections attached"}}}
 	default:
 		return nil
 	}
 }
 
-func entrySteps(c reconcile.Command) []step {
+func entrySteps(c haproxy.Command) []step {
 	entry := layout.Map(c.Key.Table) + " " + c.Key.Name
 	switch c.Verb {
-	case reconcile.AddEntry:
+	case haproxy.AddEntry:
 		return one("add map "+entry+" "+c.Value, "")
-	case reconcile.SetEntry:
+	case haproxy.SetEntry:
 		return one("set map "+entry+" "+c.Value, "")
-	case reconcile.DeleteEntry:
+	case haproxy.DeleteEntry:
 		// HAProxy 3.4 deletes one copy of a key at a time.
 		return []step{{text: "del map " + entry, done: []string{"", "Key not found."}, repeat: true}}
 	default:

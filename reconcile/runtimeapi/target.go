@@ -16,12 +16,12 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 const dialTimeout = 3 * time.Second
 
-// Target is a [reconcile.Target] behind a stats socket.
+// Target is a [haproxy.Target] behind a stats socket.
 type Target struct {
 	network, address string
 	// settled is the id of the last process that was seen to be more than a second old.
@@ -53,7 +53,7 @@ func New(address string) (*Target, error) {
 func (t *Target) String() string { return t.network + "://" + t.address }
 
 // Connect opens a connection of its own, since an older one may be to a process that was replaced.
-func (t *Target) Connect(ctx context.Context) (reconcile.Session, error) {
+func (t *Target) Connect(ctx context.Context) (haproxy.Session, error) {
 	s, err := t.connect(ctx)
 	if err != nil {
 		return nil, err
@@ -81,11 +81,11 @@ func (t *Target) connect(ctx context.Context) (*session, error) {
 	return s, nil
 }
 
-// session implements [reconcile.Session].
+// session implements [haproxy.Session].
 type session struct {
 	*wire
 	// line and processID are those of the HAProxy that answers, once the first Read has told.
-	line      reconcile.Version
+	line      haproxy.Version
 	processID string
 	settled   *atomic.Pointer[string]
 	// folders holds that of a unix socket, which pacers in separate containers have in common.

@@ -6,26 +6,26 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/cli"
 	"github.com/pacer/pacer/reconcile/internal/statrow"
 )
 
-// ReadTraffic implements [reconcile.TrafficReader], in three round trips.
-func (t *Target) ReadTraffic(ctx context.Context, withServers func(string, reconcile.BackendTraffic) bool) (map[string]reconcile.BackendTraffic, error) {
+// ReadTraffic implements [haproxy.TrafficReader], in three round trips.
+func (t *Target) ReadTraffic(ctx context.Context, withServers func(string, haproxy.BackendTraffic) bool) (map[string]haproxy.BackendTraffic, error) {
 	s, err := t.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer s.Close()
 
-	backends := map[string]reconcile.BackendTraffic{}
+	backends := map[string]haproxy.BackendTraffic{}
 	var forServers []question
 	_, err = s.askWithProcess(ctx, []question{{command: "show stat -1 2 -1", read: func(reply string) error {
 		return parseStats(reply, func(name, _ string, row statrow.Row) {
 			backend := row.Backend()
 			if withServers(name, backend) && cli.CheckWords(name) == nil {
-				backend.Servers = map[string]reconcile.ServerTraffic{}
+				backend.Servers = map[string]haproxy.ServerTraffic{}
 				forServers = append(forServers, askServerTraffic(name, backend.Servers))
 			}
 			backends[name] = backend
@@ -37,7 +37,7 @@ func (t *Target) ReadTraffic(ctx context.Context, withServers func(string, recon
 	return backends, err
 }
 
-func askServerTraffic(backend string, servers map[string]reconcile.ServerTraffic) question {
+func askServerTraffic(backend string, servers map[string]haproxy.ServerTraffic) question {
 	// Type 4 is servers.
 	return question{command: "show stat " + backend + " 4 -1", absent: []string{"No such proxy."}, read: func(reply string) error {
 		return parseStats(reply, func(_, name string, row statrow.Row) { servers[name] = row.Server() })

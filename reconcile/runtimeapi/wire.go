@@ -65,7 +65,7 @@ func (w *wire) interrupt() {
 	}
 }
 
-// Close implements [reconcile.Session].
+// Close implements [haproxy.Session].
 func (w *wire) Close() error {
 	if w.reader == nil {
 		return nil

@@ -5,8 +5,8 @@ package serveropts
 import (
 	"strconv"
 
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/cli"
 )
 
@@ -29,7 +29,7 @@ func (o Option) Argument() string {
 }
 
 // Each calls use with each of a server's options.
-func Each(server *reconcile.ServerSpec, use func(Option)) {
+func Each(server *haproxy.ServerSpec, use func(Option)) {
 	word := func(isSet bool, keyword, field, word string) {
 		if isSet {
 			use(Option{Keyword: keyword, Field: field, Word: word})

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // Row is a backend or a server. A number that HAProxy leaves empty is zero.
@@ -18,21 +18,21 @@ type Row struct {
 }
 
 // Backend returns the row's traffic, with no servers.
-func (r Row) Backend() reconcile.BackendTraffic {
-	return reconcile.BackendTraffic{Load: r.load(), Up: int(r.Active + r.Backup)}
+func (r Row) Backend() haproxy.BackendTraffic {
+	return haproxy.BackendTraffic{Load: r.load(), Up: int(r.Active + r.Backup)}
 }
 
 // Server goes by the first word of the status. "UP 1/3" is a server that has begun to fail its
 // checks, and "DOWN 1/2" one that has begun to pass them.
-func (r Row) Server() reconcile.ServerTraffic {
-	server := reconcile.ServerTraffic{State: reconcile.ServerUp, Check: r.CheckDesc, Load: r.load()}
+func (r Row) Server() haproxy.ServerTraffic {
+	server := haproxy.ServerTraffic{State: haproxy.ServerUp, Check: r.CheckDesc, Load: r.load()}
 	switch word, _, _ := strings.Cut(r.Status, " "); {
 	case word == "MAINT":
-		server.State = reconcile.ServerMaint
+		server.State = haproxy.ServerMaint
 	case word == "DOWN":
-		server.State = reconcile.ServerDown
+		server.State = haproxy.ServerDown
 	case word == "DRAIN", word == "NOLB", r.Weight == 0:
-		server.State = reconcile.ServerDraining
+		server.State = haproxy.ServerDraining
 	}
 	if r.CheckDesc != "" && r.CheckCode != 0 {
 		server.Check = fmt.Sprintf("%s: %d", r.CheckDesc, r.CheckCode)
@@ -40,9 +40,9 @@ func (r Row) Server() reconcile.ServerTraffic {
 	return server
 }
 
-func (r Row) load() reconcile.Load {
+func (r Row) load() haproxy.Load {
 	if r.Mode == string(app.HTTP) {
-		return reconcile.Load{Connections: r.Current, Requests: max(r.Requests, r.Sessions), Errors: r.Replies5xx}
+		return haproxy.Load{Connections: r.Current, Requests: max(r.Requests, r.Sessions), Errors: r.Replies5xx}
 	}
-	return reconcile.Load{Connections: r.Current, Requests: r.Sessions, Errors: r.ConnectErrors + r.ReplyErrors}
+	return haproxy.Load{Connections: r.Current, Requests: r.Sessions, Errors: r.ConnectErrors + r.ReplyErrors}
 }

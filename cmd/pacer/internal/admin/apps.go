@@ -10,6 +10,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 const (
@@ -27,7 +28,7 @@ type AppList struct {
 	Apps    []appSummary `json:"apps"`
 	Up      int          `json:"up"`
 	// Request is set if the search is for a URL. It then finds the app that gets it, or the near misses.
-	Request *reconcile.Request `json:"request,omitempty"`
+	Request *haproxy.Request `json:"request,omitempty"`
 }
 
 type appSummary struct {
@@ -43,7 +44,7 @@ type appSummary struct {
 	// Down says why one of its services has no task that serves.
 	Down string `json:"down,omitempty"`
 	// Rates sums those of its services.
-	Rates []reconcile.Rate `json:"rates,omitempty"`
+	Rates []haproxy.Rate `json:"rates,omitempty"`
 }
 
 func summarize(app reconcile.AppView) appSummary {
@@ -62,7 +63,7 @@ func summarize(app reconcile.AppView) appSummary {
 }
 
 // addRates lines up two series at their ends, and changes neither.
-func addRates(a, b []reconcile.Rate) []reconcile.Rate {
+func addRates(a, b []haproxy.Rate) []haproxy.Rate {
 	if len(a) < len(b) {
 		a, b = b, a
 	}
@@ -146,16 +147,16 @@ func (s *server) getApps(query url.Values) (AppList, *refusal) {
 	}
 	list, isFound := AppList{Apps: []appSummary{}}, selected.search.inApp
 	if u, err := SearchedURL(query.Get("q")); u != nil || err != nil {
-		var request reconcile.Request
+		var request haproxy.Request
 		if err == nil {
 			request, err = s.Reconciler.Follow(selected.target, u)
 		}
 		if err != nil {
-			request = reconcile.Request{URL: strings.TrimSpace(query.Get("q")), Outcome: err.Error()}
+			request = haproxy.Request{URL: strings.TrimSpace(query.Get("q")), Outcome: err.Error()}
 		}
 		list.Request, isFound = &request, func(app reconcile.AppView) bool {
 			return app.ID == request.App || slices.Contains(request.OtherApps, app.ID) ||
-				slices.ContainsFunc(request.NearMisses, func(miss reconcile.NearMiss) bool { return miss.App == app.ID })
+				slices.ContainsFunc(request.NearMisses, func(miss haproxy.NearMiss) bool { return miss.App == app.ID })
 		}
 	}
 	var down []appSummary

@@ -15,6 +15,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -34,9 +35,9 @@ func everyMetric(t *testing.T) (metrics []string) {
 	f.status.Problems = []app.Problem{{Code: "some"}}
 	f.status.Targets[0].Layout = &reconcile.LayoutStatus{Spares: map[string]reconcile.SpareCount{"tcp-source": {}}}
 	f.status.Targets[0].Certificates = []reconcile.CertificateView{{File: "caf\xe9.pem", State: "served"}}
-	f.traffic = []reconcile.ServiceTraffic{{Service: "web_80", App: "/web", Backend: "web_80"}}
+	f.traffic = []haproxy.ServiceTraffic{{Service: "web_80", App: "/web", Backend: "web_80"}}
 	f.zk.Members = []zkhealth.Member{{Host: "zk1:2181", State: zkhealth.Leader}}
-	f.hooks.OnPass(reconcile.Pass{Target: "one", Latency: time.Second, Operations: []reconcile.Operation{{Op: reconcile.OpAddServer}}})
+	f.hooks.OnPass(reconcile.Pass{Target: "one", Latency: time.Second, Operations: []haproxy.Operation{{Op: haproxy.OpAddServer}}})
 	families, err := f.registry().Gather()
 	if err != nil {
 		t.Fatal(err)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // stuck says which loop has stopped, or is empty if none has.
@@ -44,7 +45,7 @@ func unready(target reconcile.TargetStatus, source app.SourceStatus) string {
 	}
 }
 
-func countFailed(ops []reconcile.Operation) (failed int) {
+func countFailed(ops []haproxy.Operation) (failed int) {
 	for _, op := range ops {
 		if op.Error != "" {
 			failed++

@@ -7,8 +7,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -19,7 +19,7 @@ type counters struct {
 	latency, passes   *prometheus.HistogramVec
 }
 
-func newCounters(targets []reconcile.Target) counters {
+func newCounters(targets []haproxy.Target) counters {
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
@@ -186,7 +186,7 @@ func (t trafficMetrics) Collect(metrics chan<- prometheus.Metric) {
 			put(serviceConnections, prometheus.GaugeValue, s.Connections)
 			put(serviceRequests, prometheus.CounterValue, s.Requests)
 			put(serviceErrors, prometheus.CounterValue, s.Errors)
-			for _, state := range reconcile.ServerStates() {
+			for _, state := range haproxy.ServerStates() {
 				put(serviceServers, prometheus.GaugeValue, int64(s.Servers.Of(state)), string(state))
 			}
 		}

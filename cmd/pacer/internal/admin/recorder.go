@@ -9,6 +9,7 @@ import (
 	"github.com/pacer/pacer/cmd/pacer/internal/statsd"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 const (
@@ -30,13 +31,13 @@ type Recorder struct {
 
 // entry is a pass that did something.
 type entry struct {
-	At             time.Time             `json:"at"`
-	Target         string                `json:"target"`
-	Count          int                   `json:"count"`
-	Failed         int                   `json:"failed"`
-	Drift          int                   `json:"drift"`
-	LatencySeconds float64               `json:"latencySeconds,omitempty"`
-	Operations     []reconcile.Operation `json:"operations"`
+	At             time.Time           `json:"at"`
+	Target         string              `json:"target"`
+	Count          int                 `json:"count"`
+	Failed         int                 `json:"failed"`
+	Drift          int                 `json:"drift"`
+	LatencySeconds float64             `json:"latencySeconds,omitempty"`
+	Operations     []haproxy.Operation `json:"operations"`
 }
 
 // Record returns a recorder that hears from the reconciler that config will make. stats may be nil.
@@ -55,11 +56,11 @@ func Record(config *reconcile.Config, stats *statsd.Client) *Recorder {
 
 // outcome is the kind and the result of an operation.
 type outcome struct {
-	op     reconcile.Op
+	op     haproxy.Op
 	result string
 }
 
-func outcomeOf(op reconcile.Operation) outcome {
+func outcomeOf(op haproxy.Operation) outcome {
 	switch {
 	case op.Error != "":
 		return outcome{op.Op, "failed"}

@@ -21,6 +21,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -39,8 +40,8 @@ const (
 type Reconciler interface {
 	Status() reconcile.Status
 	Apps(target int) []reconcile.AppView
-	Traffic(target int) []reconcile.ServiceTraffic
-	Follow(target int, u *url.URL) (reconcile.Request, error)
+	Traffic(target int) []haproxy.ServiceTraffic
+	Follow(target int, u *url.URL) (haproxy.Request, error)
 	Inspect(app string)
 	Resync()
 	Release(shown string) error

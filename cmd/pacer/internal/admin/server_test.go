@@ -17,6 +17,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -27,7 +28,7 @@ type fixture struct {
 	status  reconcile.Status
 	zk      zkhealth.Status
 	apps    []reconcile.AppView
-	traffic []reconcile.ServiceTraffic
+	traffic []haproxy.ServiceTraffic
 	reached []string
 }
 
@@ -43,11 +44,11 @@ func (f *fixture) Release(shown string) error {
 	return nil
 }
 
-func (f *fixture) Traffic(int) []reconcile.ServiceTraffic { return f.traffic }
-func (f *fixture) Inspect(string)                         {}
+func (f *fixture) Traffic(int) []haproxy.ServiceTraffic { return f.traffic }
+func (f *fixture) Inspect(string)                       {}
 
-func (f *fixture) Follow(_ int, u *url.URL) (reconcile.Request, error) {
-	return reconcile.Request{URL: u.String()}, nil
+func (f *fixture) Follow(_ int, u *url.URL) (haproxy.Request, error) {
+	return haproxy.Request{URL: u.String()}, nil
 }
 
 func newFixture(listen, token string) *fixture {
@@ -202,7 +203,7 @@ func TestHealthFollowsTheHeartbeats(t *testing.T) {
 
 func TestReadiness(t *testing.T) {
 	f := newFixture(loopback, "")
-	failure := []reconcile.Operation{{Error: "refused"}}
+	failure := []haproxy.Operation{{Error: "refused"}}
 	f.status.Targets = []reconcile.TargetStatus{{Name: "one"}, {Name: "two", Filled: true, Unfinished: failure}}
 	f.expect(t, "GET /readyz", 503)
 
@@ -236,13 +237,13 @@ func TestTheGravestFaultMakesTheVerdict(t *testing.T) {
 		{func() { f.zk = zkhealth.Status{Quorum: zkhealth.No, Members: make([]zkhealth.Member, 1)} }, LevelWarning, "ZooKeeper has no known quorum"},
 		{func() { f.status.Doubt = "no quorum" }, LevelWarning, "Missing tasks are not being removed"},
 		{func() { one.Converged = false }, LevelWarning, "Changes are still being sent"},
-		{func() { one.Held = make([]reconcile.Operation, 2) }, LevelWarning, "pacer is holding 2 removals"},
+		{func() { one.Held = make([]haproxy.Operation, 2) }, LevelWarning, "pacer is holding 2 removals"},
 		{func() { f.status.Source.Notice = "3 apps read, none in group x" }, LevelWarning, "3 apps read, none in group x"},
 		{func() { one.Ready = false }, LevelWarning, "HAProxy is being filled"},
 		{func() { one.Filled = false }, LevelWarning, "pacer is starting"},
-		{func() { one.Unfinished = []reconcile.Operation{{Draining: true}, {Error: "no"}} }, LevelCritical, "HAProxy does not match Marathon"},
+		{func() { one.Unfinished = []haproxy.Operation{{Draining: true}, {Error: "no"}} }, LevelCritical, "HAProxy does not match Marathon"},
 		{func() { f.status.Source.Error = "down" }, LevelCritical, "Marathon cannot be read"},
-		{func() { one.Down = make([]reconcile.ServiceTraffic, 2) }, LevelCritical, "2 services cannot serve clients"},
+		{func() { one.Down = make([]haproxy.ServiceTraffic, 2) }, LevelCritical, "2 services cannot serve clients"},
 		{func() { one.Error = "down" }, LevelCritical, "HAProxy cannot be read"},
 	} {
 		step.worsen()
@@ -291,7 +292,7 @@ func TestAppsAreFilteredAndPaged(t *testing.T) {
 func TestTimelineIsBounded(t *testing.T) {
 	f := newFixture(loopback, "")
 	for i := range 3 * timelineLength {
-		f.hooks.OnPass(reconcile.Pass{Target: "one", Operations: append(make([]reconcile.Operation, i), reconcile.Operation{Error: "no"})})
+		f.hooks.OnPass(reconcile.Pass{Target: "one", Operations: append(make([]haproxy.Operation, i), haproxy.Operation{Error: "no"})})
 		f.hooks.OnPass(reconcile.Pass{Target: "one"})
 	}
 	entries := fetch[[]entry](t, f, "/api/v1/timeline?limit=1000")

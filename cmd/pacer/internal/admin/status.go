@@ -11,6 +11,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -97,8 +98,8 @@ func (s *server) getStatus(query url.Values) (Overview, *refusal) {
 func first[T any](list []T, n int) []T { return list[:min(n, len(list))] }
 
 // failedFirst copies up to n operations, so that a cut list never hides the failures.
-func failedFirst(ops []reconcile.Operation, n int) []reconcile.Operation {
-	kept := make([]reconcile.Operation, 0, min(n, len(ops)))
+func failedFirst(ops []haproxy.Operation, n int) []haproxy.Operation {
+	kept := make([]haproxy.Operation, 0, min(n, len(ops)))
 	for _, failed := range []bool{true, false} {
 		for _, op := range ops {
 			if (op.Error != "") == failed && len(kept) < n {
@@ -128,7 +129,7 @@ const (
 
 func (o Overview) judge() verdict {
 	var unread, failing, unfilled, behind *Target
-	var down []reconcile.ServiceTraffic
+	var down []haproxy.ServiceTraffic
 	var trafficError, lowSpares string
 	held, starting := 0, 0
 	for i := len(o.Targets) - 1; i >= 0; i-- {

@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/dataplane"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/runtimeapi"
 )
 
@@ -22,14 +22,14 @@ type haproxyFlags struct {
 	HAProxyKey          string `name:"haproxy-key" placeholder:"FILE" help:"Its private key, if that is in another file."`
 }
 
-func (f *haproxyFlags) targets(term *console.Terminal) ([]reconcile.Target, error) {
-	var targets []reconcile.Target
+func (f *haproxyFlags) targets(term *console.Terminal) ([]haproxy.Target, error) {
+	var targets []haproxy.Target
 	for _, address := range f.HAProxy {
 		target, err := f.target(term, address)
 		if err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(targets, func(other reconcile.Target) bool { return other.String() == target.String() }) {
+		if slices.ContainsFunc(targets, func(other haproxy.Target) bool { return other.String() == target.String() }) {
 			return nil, console.Usagef("--haproxy names %s twice: give each HAProxy once", target)
 		}
 		targets = append(targets, target)
@@ -37,7 +37,7 @@ func (f *haproxyFlags) targets(term *console.Terminal) ([]reconcile.Target, erro
 	return targets, nil
 }
 
-func (f *haproxyFlags) target(term *console.Terminal, address string) (target reconcile.Target, err error) {
+func (f *haproxyFlags) target(term *console.Terminal, address string) (target haproxy.Target, err error) {
 	if !hasScheme(address) && bareLogin.MatchString(address) {
 		return nil, console.Usagef("--haproxy has a password but no scheme: begin the Data Plane API's URL with http:// or https://")
 	}

@@ -5,14 +5,14 @@ import (
 	"net/netip"
 	"net/url"
 
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
 // checkDeletions looks for readers of HAProxy's servers that pacer cannot keep apart from its
 // deletions. It says nothing of an HAProxy that other checks have found unreadable.
-func checkDeletions(ctx context.Context, target reconcile.Target, subject string) []Finding {
+func checkDeletions(ctx context.Context, target haproxy.Target, subject string) []Finding {
 	state, err := readFacts(ctx, target, "format", "stats-port", layout.SafeExporterFact)
 	if err != nil {
 		return nil
@@ -25,10 +25,10 @@ func checkDeletions(ctx context.Context, target reconcile.Target, subject string
 
 // checkStatsPort goes by the running configuration. To ask the port itself would start the scrape
 // that can crash HAProxy.
-func (c *checklist) checkStatsPort(state reconcile.State) {
-	fact := func(name string) string { return state.Entries[reconcile.Key{Table: reconcile.Layout, Name: name}] }
+func (c *checklist) checkStatsPort(state haproxy.State) {
+	fact := func(name string) string { return state.Entries[haproxy.Key{Table: haproxy.Layout, Name: name}] }
 	name := state.Process.Version
-	version := reconcile.ParseVersion(name)
+	version := haproxy.ParseVersion(name)
 	isOwnConfiguration, hasStatsPort := fact("format") == "", fact("stats-port") != "0"
 
 	scrapeCrashes := name + " can crash if a server is deleted during a scrape"
@@ -54,7 +54,7 @@ func (c *checklist) checkStatsPort(state reconcile.State) {
 // checkDistance warns of a socket on another machine, whose pacers do not share this machine's lock.
 func (c *checklist) checkDistance(version, address string) {
 	socket, err := url.Parse(address)
-	if err != nil || socket.Scheme != "tcp" || !reconcile.ParseVersion(version).HasUnsafeStateDump() {
+	if err != nil || socket.Scheme != "tcp" || !haproxy.ParseVersion(version).HasUnsafeStateDump() {
 		return
 	}
 	addr, _ := netip.ParseAddr(socket.Hostname())

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 func warningsOf(list checklist) (checks []string) {
@@ -32,9 +32,9 @@ func TestDoctorJudgesTheStatsPort(t *testing.T) {
 		{"2.6.12-1+deb12u3", earlier, []string{"metrics", "stats page"}},
 		{"2.6.12-1+deb12u3", facts{"format": "2", "stats-port": "0"}, nil},
 	} {
-		state := reconcile.State{Process: reconcile.Process{Version: c.version}, Entries: map[reconcile.Key]string{}}
+		state := haproxy.State{Process: haproxy.Process{Version: c.version}, Entries: map[haproxy.Key]string{}}
 		for name, value := range c.facts {
-			state.Entries[reconcile.Key{Table: reconcile.Layout, Name: name}] = value
+			state.Entries[haproxy.Key{Table: haproxy.Layout, Name: name}] = value
 		}
 		var list checklist
 		list.checkStatsPort(state)

@@ -12,32 +12,33 @@ import (
 	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 // readFacts reads which process answers, and some entries of the layout table.
-func readFacts(ctx context.Context, target reconcile.Target, names ...string) (reconcile.State, error) {
+func readFacts(ctx context.Context, target haproxy.Target, names ...string) (haproxy.State, error) {
 	session, err := target.Connect(ctx)
 	if err != nil {
-		return reconcile.State{}, err
+		return haproxy.State{}, err
 	}
 	defer session.Close()
-	var query reconcile.Query
+	var query haproxy.Query
 	for _, name := range names {
-		query.Entries = append(query.Entries, reconcile.Key{Table: reconcile.Layout, Name: name})
+		query.Entries = append(query.Entries, haproxy.Key{Table: haproxy.Layout, Name: name})
 	}
 	return session.Read(ctx, query)
 }
 
 // checkVersion asks for nothing that needs more than the lowest access level.
-func checkVersion(ctx context.Context, target reconcile.Target) Finding {
+func checkVersion(ctx context.Context, target haproxy.Target) Finding {
 	subject := "HAProxy at " + target.String()
 	state, err := readFacts(ctx, target)
 	if err != nil {
 		return Finding{subject, "version", Failed, err.Error(), "point --haproxy at the stats socket or the Data Plane API of a running HAProxy, 2.6 or later"}
 	}
-	if reconcile.ParseVersion(state.Process.Version).CrashesWithLeastConn() {
+	if haproxy.ParseVersion(state.Process.Version).CrashesWithLeastConn() {
 		detail := state.Process.Version + " can crash when a server is added to a leastconn backend, so pacer uses round robin instead"
-		return Finding{subject, "version", Warned, detail, reconcile.LeastConnUpgrade}
+		return Finding{subject, "version", Warned, detail, haproxy.LeastConnUpgrade}
 	}
 	return Finding{subject, "version", Passed, state.Process.Version, ""}
 }
@@ -82,12 +83,12 @@ func checkHAProxy(s cluster.Survey, target int, subject string) []Finding {
 }
 
 // checkClients leaves to the other checks a service that has no backend, or has yet to get its servers.
-func (c *haproxyChecklist) checkClients(down []reconcile.ServiceTraffic, pending []reconcile.Operation, err error) {
+func (c *haproxyChecklist) checkClients(down []haproxy.ServiceTraffic, pending []haproxy.Operation, err error) {
 	isPending := map[string]bool{}
 	for _, op := range pending {
 		isPending[op.Service] = true
 	}
-	switch unexplained := slices.DeleteFunc(slices.Clone(down), func(s reconcile.ServiceTraffic) bool { return s.Backend == "" || isPending[s.Service] }); {
+	switch unexplained := slices.DeleteFunc(slices.Clone(down), func(s haproxy.ServiceTraffic) bool { return s.Backend == "" || isPending[s.Service] }); {
 	case err != nil:
 		c.note("clients", Warned, err.Error(), "check that HAProxy's statistics can be read")
 	case len(unexplained) > 0:

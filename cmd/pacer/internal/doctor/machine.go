@@ -14,6 +14,7 @@ import (
 	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/layout"
 	"github.com/pacer/pacer/reconcile/runtimeapi"
 )
@@ -23,7 +24,7 @@ type machine struct {
 	info    map[string]string
 	isLocal bool
 	// facts holds those of the layout table that say where HAProxy listens.
-	facts map[reconcile.Key]string
+	facts map[haproxy.Key]string
 }
 
 // portFacts name the ports in the layout table. Format 1 does not have the stats port there.
@@ -35,11 +36,11 @@ func (m machine) number(name string) int {
 }
 
 func (m machine) fact(name string) string {
-	return m.facts[reconcile.Key{Table: reconcile.Layout, Name: name}]
+	return m.facts[haproxy.Key{Table: haproxy.Layout, Name: name}]
 }
 
 // checkMachine says nothing over the Data Plane API, or of an HAProxy that other checks have found unreadable.
-func checkMachine(ctx context.Context, s cluster.Survey, target reconcile.Target, subject string) []Finding {
+func checkMachine(ctx context.Context, s cluster.Survey, target haproxy.Target, subject string) []Finding {
 	socket, isSocket := target.(*runtimeapi.Target)
 	if !isSocket {
 		return nil

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
 func TestDoctorJudgesOtherListeners(t *testing.T) {
@@ -28,9 +28,9 @@ func TestDoctorJudgesOtherListeners(t *testing.T) {
 		{"127.0.0.1", "127.0.0.2:80", Passed},
 		{"0.0.0.0", "[::1]:80", Passed},
 	} {
-		m := machine{isLocal: true, facts: map[reconcile.Key]string{}}
+		m := machine{isLocal: true, facts: map[haproxy.Key]string{}}
 		for name, value := range map[string]string{"bind": c.bind, "http-port": "80", "https-port": "0", "stats-port": "9090", "service-ports": "10000-10100|3306-3306"} {
-			m.facts[reconcile.Key{Table: reconcile.Layout, Name: name}] = value
+			m.facts[haproxy.Key{Table: haproxy.Layout, Name: name}] = value
 		}
 		var list checklist
 		list.checkSharedPorts(m, []listeningSocket{{netip.MustParseAddrPort(c.bind + ":80"), true}, {netip.MustParseAddrPort(c.other), false}})

@@ -1,4 +1,4 @@
-package reconcile
+package haproxy
 
 import "github.com/pacer/pacer/reconcile/route"
 
@@ -54,8 +54,8 @@ const (
 	OpRemoveCertificate Op = "remove-certificate"
 )
 
-// identity is equal for two tries of one operation that came to the same.
-func (op Operation) identity() Operation {
+// Identity is equal for two tries of one operation that came to the same.
+func (op Operation) Identity() Operation {
 	op.Weight, op.Reason, op.NewRoute = nil, "", route.Route{}
 	return op
 }

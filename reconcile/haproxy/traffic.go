@@ -1,6 +1,9 @@
-package reconcile
+package haproxy
 
-import "context"
+import (
+	"context"
+	"net/netip"
+)
 
 // TrafficReader is a [Target] that can tell what HAProxy does with its clients.
 type TrafficReader interface {
@@ -74,9 +77,9 @@ type ServerCounts struct {
 }
 
 // Of returns the count of one state.
-func (c ServerCounts) Of(state ServerState) int { return *c.of(state) }
+func (c ServerCounts) Of(state ServerState) int { return *c.Counter(state) }
 
-func (c *ServerCounts) of(state ServerState) *int {
+func (c *ServerCounts) Counter(state ServerState) *int {
 	switch state {
 	case ServerUp:
 		return &c.Up
@@ -93,4 +96,33 @@ func (c *ServerCounts) of(state ServerState) *int {
 type Rate struct {
 	Requests float32 `json:"requests"`
 	Errors   float32 `json:"errors"`
+}
+
+// This file follows a request through pacer's maps. It mirrors the rules in package layout.
+
+// Request is what HAProxy does with a request for a URL.
+type Request struct {
+	URL string `json:"url"`
+	// Route is the one that matches, and Service and App where it leads. Each may be empty.
+	Route   string `json:"route,omitempty"`
+	Service string `json:"service,omitempty"`
+	App     string `json:"app,omitempty"`
+	// OtherApps are those of App's deployment group that also have tasks.
+	OtherApps []string `json:"otherApps,omitempty"`
+	// Passed is set if a task of the service gets the request.
+	Passed bool `json:"passed"`
+	// Status is HAProxy's own answer, or zero if it gives none.
+	Status int `json:"status,omitempty"`
+	// Outcome says in words what happens.
+	Outcome string `json:"outcome"`
+	// Allow lists the only clients that get that far. It is empty if all do.
+	Allow []netip.Prefix `json:"allow,omitempty"`
+	// NearMisses are the apps that the URL may have been meant for, if no route matches.
+	NearMisses []NearMiss `json:"nearMisses,omitempty"`
+}
+
+// NearMiss is an app that nearly has a route for a request.
+type NearMiss struct {
+	App    string `json:"app"`
+	Reason string `json:"reason"`
 }

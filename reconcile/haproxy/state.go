@@ -1,0 +1,131 @@
+package haproxy
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/pacer/pacer/reconcile/app"
+)
+
+// Certificate is a certificate chain with its private key.
+type Certificate struct {
+	// Name is its name in HAProxy: a plain file name that changes whenever the chain does. Only the
+	// default certificate, "pacer-default.pem", keeps its name, and is on no list of pacer's.
+	Name string
+	// PEM has no blank line.
+	PEM []byte
+	// Hosts, if set, are the only names that it is served for. A "!" takes a name out of a wildcard.
+	Hosts []string
+}
+
+// CertificateFile returns the part of a certificate's name that stays the same when it is renewed.
+func CertificateFile(name string) string {
+	name = strings.TrimSuffix(name, ".pem")
+	return name[:strings.LastIndexByte(name, '.')+1]
+}
+
+// FindCertificate returns a certificate with no PEM if the list has none of this name.
+func FindCertificate(list []Certificate, name string) Certificate {
+	if at := slices.IndexFunc(list, func(c Certificate) bool { return c.Name == name }); at >= 0 {
+		return list[at]
+	}
+	return Certificate{Name: name}
+}
+
+func CompareServers(a, b Server) int { return strings.Compare(a.Name, b.Name) }
+
+func CompareKeys(a, b Key) int {
+	if a.Table != b.Table {
+		return cmp.Compare(a.Table, b.Table)
+	}
+	return strings.Compare(a.Name, b.Name)
+}
+
+func (b Backend) Find(server string) (int, bool) {
+	return slices.BinarySearchFunc(b.Servers, Server{Name: server}, CompareServers)
+}
+
+func (s Server) IsServing() bool { return !s.Maint && s.IsOurs() }
+
+func (b Backend) Has(server string) bool {
+	_, found := b.Find(server)
+	return found
+}
+
+// Backend is a backend of a running HAProxy.
+type Backend struct {
+	// ID is HAProxy's number for it. It is known whenever Mode is. See [app.RuleSet.BackendID].
+	ID   int
+	Mode app.Mode
+	// Balance is the algorithm as HAProxy's statistics name it, or empty if they do not.
+	Balance     app.Balance
+	Unpublished bool
+	Servers     []Server
+}
+
+// Server is a server of a running HAProxy.
+type Server struct {
+	Name string
+	// Addr is zero if the server has no IP address.
+	Addr netip.AddrPort
+	// ID is HAProxy's number for the server within its backend, or zero if not known.
+	ID int
+	// Weight is the configured weight, or [UnknownWeight].
+	Weight int
+	// Maint is set in forced maintenance. An operator's drain is not maintenance.
+	Maint bool
+	// CheckStopped is set if a health check is configured but is known not to run.
+	CheckStopped bool
+	// CheckRunning is set if a health check is known to run.
+	CheckRunning bool
+	// CheckPassed is set if its last check is known to have passed.
+	CheckPassed bool
+	// CheckPort is the port that the check goes to, or zero for the server's own.
+	CheckPort uint16
+	// Down is set if the server is out because of its check, and not for maintenance.
+	Down bool
+}
+
+// UnknownWeight is the weight of a server whose weight the transport cannot read.
+const UnknownWeight = -1
+
+// Table is one of pacer's maps in HAProxy. docs/architecture.md gives their formats.
+type Table string
+
+// The tables. Layout is written once with the configuration, and pacer maintains the rest.
+const (
+	Layout   Table = "layout"
+	Owners   Table = "owners"
+	Services Table = "services"
+	Checks   Table = "checks"
+	Allow    Table = "allow"
+	Hosts    Table = "hosts"
+	Ports    Table = "ports"
+	AppIDs   Table = "appids"
+)
+
+// Tables lists every table.
+func Tables() []Table {
+	return []Table{Layout, Owners, Services, Checks, Allow, Hosts, Ports, AppIDs}
+}
+
+// Key is the address of a map entry.
+type Key struct {
+	Table Table
+	Name  string
+}
+
+// CountEnabled counts the servers that are not in maintenance.
+func (b Backend) CountEnabled() (count int) {
+	for _, server := range b.Servers {
+		if !server.Maint {
+			count++
+		}
+	}
+	return count
+}
+
+// Key returns the address of an entry of the table.
+func (t Table) Key(name string) Key { return Key{t, name} }

@@ -1,0 +1,74 @@
+package haproxy
+
+import (
+	"context"
+)
+
+// Target is one HAProxy. It may have several sessions at once.
+type Target interface {
+	// String returns the target's address, with no secret in it.
+	String() string
+	// Connect opens a session with whichever process serves now. ctx bounds the whole session.
+	Connect(ctx context.Context) (Session, error)
+}
+
+// Session is the conversation of one pass. Its calls set their own deadlines.
+type Session interface {
+	// Read returns what the query names. What is missing from the result is known not to exist: if
+	// in doubt, or if the process is stopping, Read fails.
+	Read(ctx context.Context, query Query) (State, error)
+	// Send runs the commands in order, and returns a result for each. A refused command does not
+	// stop the next. A command whose effect is already there succeeds, so each can be repeated.
+	Send(ctx context.Context, commands []Command) []error
+	// Close lets go of the process, so that it can exit after an operator's reload.
+	Close() error
+}
+
+// Query names the part of HAProxy's state that a pass needs. The zero query reads only the process.
+type Query struct {
+	// All asks for every backend, server and certificate, and every entry of every [Table].
+	All bool
+	// Servers names backends of which only the existence and the servers are needed.
+	Servers []string
+	// Backends names backends that are needed whole.
+	Backends []string
+	// Entries are matched exactly, even in a table that HAProxy searches by prefix.
+	Entries []Key
+}
+
+// State is what HAProxy reports.
+type State struct {
+	Process  Process
+	Backends map[string]Backend
+	// Entries holds the first value of a key that occurs twice, as that is the one in force. It has
+	// no [Layout] entries if the configuration lacks pacer's maps.
+	Entries map[Key]string
+	// Certificates names the entries of pacer's certificate list.
+	Certificates []string
+	// Ports are those of the listeners that HAProxy reports, which takes "option socket-stats". Only
+	// a query for everything returns them.
+	Ports []uint16
+}
+
+// Process is the HAProxy process that answered.
+type Process struct {
+	// ID changes when HAProxy is restarted or reloaded, and at no other time.
+	ID string
+	// Version is HAProxy's, such as "3.2.1".
+	Version string
+	Can     Abilities
+}
+
+// Abilities says what can be done to a process over the transport at hand.
+type Abilities struct {
+	AddBackends bool
+	// AddOptions is set if a new server takes its weight and its other options.
+	AddOptions  bool
+	SetWeights  bool
+	StartChecks bool
+	// StopChecks also says that [Server.CheckRunning], CheckPort and Down are reported.
+	StopChecks   bool
+	Cookies      bool
+	CutSessions  bool
+	Certificates bool
+}
