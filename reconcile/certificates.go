@@ -10,6 +10,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
@@ -211,12 +212,9 @@ func describeCertificates(s *CertificateSet, o *observed) []CertificateView {
 	return views
 }
 
-// defaultCertificateKey has the digest of the default certificate.
-var defaultCertificateKey = haproxy.Checks.Key(certs.DefaultKey)
-
 // hasDefault reports whether HAProxy's default certificate is some pair. Both may be nil.
 func (o *observed) hasDefault(pair *certs.Pair) bool {
-	return o != nil && pair != nil && o.entries[defaultCertificateKey] == pair.Digest
+	return o != nil && pair != nil && o.entries[entry.DefaultCertificateKey] == pair.Digest
 }
 
 func (s *CertificateSet) defaultCertificate() haproxy.Certificate {

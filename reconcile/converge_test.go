@@ -22,6 +22,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -106,8 +107,8 @@ func expectedRoutes(h *fakeHAProxy, apps []app.App) map[haproxy.Key]destination 
 			weights = map[netip.AddrPort]int{}
 		}
 		for _, route := range s.Routes {
-			if score > scores[routeKey(route.Match)] && (!isServed || s.Profile.Mode == app.HTTP || route.IsByPort()) {
-				routes[routeKey(route.Match)], scores[routeKey(route.Match)] = destination{s.Name, isServed && len(s.Allow) > 0, weights}, score
+			if score > scores[entry.RouteKey(route.Match)] && (!isServed || s.Profile.Mode == app.HTTP || route.IsByPort()) {
+				routes[entry.RouteKey(route.Match)], scores[entry.RouteKey(route.Match)] = destination{s.Name, isServed && len(s.Allow) > 0, weights}, score
 			}
 		}
 	}
@@ -131,7 +132,7 @@ func TestAnyStateConvergesToAnyOther(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		h, from, to := fakes().Draw(t, "haproxy")(), clusters().Draw(t, "from"), clusters().Draw(t, "to")
 		pristine := maps.Clone(h.entries)
-		pristine[FilledKey] = "1"
+		pristine[entry.FilledKey] = "1"
 		forceApply(t, h, from...)
 		planned, applied := planOnce(t, h, to...), forceApply(t, h, to...)
 		if len(planned.Held) == 0 && !reflect.DeepEqual(planned.Operations, applied.Operations) {

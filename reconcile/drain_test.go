@@ -15,6 +15,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // fakeLiveness has drains and doubts, and announces each change.
@@ -73,7 +74,7 @@ func inOrder(targets ...string) app.Drains {
 // whoServes has an "s" for each of an app's tasks that gets requests, and a "-" for each other.
 func whoServes(h *fakeHAProxy, app app.App) (text string) {
 	h.locked(func() {
-		served := h.routes()[routeKey(app.Services[0].Routes[0].Match)].Weights
+		served := h.routes()[entry.RouteKey(app.Services[0].Routes[0].Match)].Weights
 		for _, task := range app.Services[0].Tasks {
 			if _, isServed := served[task.Addr]; isServed {
 				text += "s"

@@ -15,6 +15,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // fakeHAProxy keeps the contract of Target in memory, so that properties can be tried on thousands of
@@ -286,7 +287,7 @@ func firstField(value string) string {
 func (h *fakeHAProxy) routes() map[haproxy.Key]destination {
 	routes := map[haproxy.Key]destination{}
 	for key, value := range h.entries {
-		if !isRouteTable(key.Table) {
+		if !entry.IsRouteTable(key.Table) {
 			continue
 		}
 		d := destination{Service: firstField(value), Weights: map[netip.AddrPort]int{}}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
@@ -102,7 +103,7 @@ func (o *objections) to(c *change) string {
 // toStranger says why a service must stay that HAProxy has, and that this pacer has never had. The
 // list may lack it only because the list is old, or because it is a pod's or for another pacer.
 func (o *objections) toStranger(service string) string {
-	origin := parseOrigin(o.observed.entries[originKey(service)])
+	origin := entry.ParseOrigin(o.observed.entries[entry.OriginKey(service)])
 	if lost := o.past.memory[service].lost; lost != nil {
 		origin = lost.Origin
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // from gives an app's service an origin.
@@ -55,7 +56,7 @@ func TestAnotherGroupsAppStillGetsItsNewRules(t *testing.T) {
 			s.source.set(ruled, appOf(1, 1))
 			s.announce(inner.ID)
 			routes, _ := s.haproxy.routesNow()
-			if d := routes[routeKey(hostRoute("app0.test").Match)]; d.Restricted != (want == "restricted") || d.Restricted != (len(d.Weights) == 2) {
+			if d := routes[entry.RouteKey(hostRoute("app0.test").Match)]; d.Restricted != (want == "restricted") || d.Restricted != (len(d.Weights) == 2) {
 				t.Errorf("the route should be %s, and leads to %+v", want, d)
 			}
 		})
@@ -77,7 +78,7 @@ func TestANewPacerRemovesWhatIsItsOwnOrNobodys(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			s := startSidecar(t, Config{Targets: []haproxy.Target{filledWith(t, test.had)}, Groups: test.groups}, append(test.listed, appOf(1, 1))...)
 			s.wantServing(1, name)
-			if _, isLeft := s.haproxy.entries[originKey("app0_10000")]; isLeft {
+			if _, isLeft := s.haproxy.entries[entry.OriginKey("app0_10000")]; isLeft {
 				t.Errorf("%s: its entry is left", name)
 			}
 		})

@@ -13,6 +13,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -63,7 +64,7 @@ func TestAHeldServiceKeepsItsRoutesUnlessALiveAppClaimsThem(t *testing.T) {
 		forceApply(t, h, appOf(0, 20))
 		rival.Services[0].Routes, rival.Services[0].Priority = []route.Route{hostRoute("app0.test")}, 1-2*tasks
 		held := kinds(tryApply(t, h, false, rival).Held)
-		if got := h.routes()[routeKey(hostRoute("app0.test").Match)].Service; got != want || held[haproxy.OpSetRoute] != 1-tasks || held[haproxy.OpRemoveBackend] != 1 || h.serving() != 20+tasks {
+		if got := h.routes()[entry.RouteKey(hostRoute("app0.test").Match)].Service; got != want || held[haproxy.OpSetRoute] != 1-tasks || held[haproxy.OpRemoveBackend] != 1 || h.serving() != 20+tasks {
 			t.Errorf("beside a rival with %d tasks the route leads to %s, and held are %v", tasks, got, held)
 		}
 	}
@@ -73,7 +74,7 @@ func TestAClosedServiceLosesItsRoutesWhateverIsHeld(t *testing.T) {
 	h, a := newFake(true, 0), appOf(0, 20)
 	forceApply(t, h, a)
 	a.Services[0].Exposure = app.DeclaredOnly
-	if tryApply(t, h, false, a); len(h.routes()[routeKey(hostRoute("app0.test").Match)].Weights) > 0 || h.entries[haproxy.Services.Key("app0_10000")] != "" {
+	if tryApply(t, h, false, a); len(h.routes()[entry.RouteKey(hostRoute("app0.test").Match)].Weights) > 0 || h.entries[haproxy.Services.Key("app0_10000")] != "" {
 		t.Errorf("routes still lead to servers: %v", h.routes())
 	}
 }
@@ -88,7 +89,7 @@ func TestAHeldServerGoesWhenAnotherAppHasItsAddress(t *testing.T) {
 		s.source.set(tenant)
 		s.announce("/app1")
 		s.haproxy.locked(func() {
-			weights := s.haproxy.routes()[routeKey(hostRoute("app0.test").Match)].Weights
+			weights := s.haproxy.routes()[entry.RouteKey(hostRoute("app0.test").Match)].Weights
 			if _, isServed := weights[taskOf(0, 5).Addr]; isServed || len(weights) != 19 {
 				t.Errorf("the absent app is served by %v", weights)
 			}
@@ -393,7 +394,7 @@ func TestAnUnreadableAppStaysAsHAProxyHasIt(t *testing.T) {
 		narrowed.Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
 		s.source.set(narrowed)
 		s.announce("/app0")
-		if got := s.haproxy.routes()[routeKey(hostRoute("app0.test").Match)]; len(got.Weights) != 2 || !got.Restricted {
+		if got := s.haproxy.routes()[entry.RouteKey(hostRoute("app0.test").Match)]; len(got.Weights) != 2 || !got.Restricted {
 			t.Errorf("after a task's end and a new allow list, the route leads to %+v", got)
 		}
 	})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -298,7 +299,7 @@ func widen(d *desired, o *observed, services []string) []string {
 // coveringRoutes returns the routes that HAProxy still has of a service that no app describes, if they
 // may cover others. The services below them depend on whether the guard holds it.
 func coveringRoutes(o *observed, name string) (matches []route.Match) {
-	options, isRestricted := parseSettings(o.entries[haproxy.Services.Key(name)])
+	options, isRestricted := entry.ParseSettings(o.entries[haproxy.Services.Key(name)])
 	covers := isRestricted || options.RedirectToHTTPS || o.bound(name) == "" || o.isDeclared(name)
 	for r := range o.routesOf(name) {
 		meetsOthers := r.Kind() == route.OnEveryHost || r.Kind() == route.OnPrefix

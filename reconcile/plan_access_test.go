@@ -12,6 +12,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -264,7 +265,7 @@ func TestAServedPortDoesNotTakeTheHostOfABackendThatIsLeftBehind(t *testing.T) {
 	}
 	h := newFake(true, 0, "app0_10000")
 	forceApply(t, h, onPorts(10000, 10001))
-	if forceApply(t, h, onPorts(10001, 10002)); len(h.routes()[routeKey(hostRoute("app0.test").Match)].Weights) > 0 {
+	if forceApply(t, h, onPorts(10001, 10002)); len(h.routes()[entry.RouteKey(hostRoute("app0.test").Match)].Weights) > 0 {
 		t.Errorf("routes lead to %+v", h.routes())
 	}
 }
@@ -276,7 +277,7 @@ func TestAStricterAppOfAGroupIsServedOnceTheOldestIsIdleAndClosesUntilThen(t *te
 
 	h := filledWith(t, grouped(1, 0, app.Deployment{}), open)
 	forceApply(t, h, grouped(1, 0, app.Deployment{}), strict)
-	if d := h.routes()[routeKey(strict.Services[0].Routes[0].Match)]; !d.Restricted || len(d.Weights) != 2 {
+	if d := h.routes()[entry.RouteKey(strict.Services[0].Routes[0].Match)]; !d.Restricted || len(d.Weights) != 2 {
 		t.Errorf("beside an idle app, the route leads to %+v", d)
 	}
 

@@ -48,7 +48,7 @@ func (p *planner) place(s *service) placement {
 
 	bound := o.bound(s.Name)
 	for _, name := range append([]string{bound}, o.backendsOf(s.Name)...) {
-		if _, exists := o.backends[name]; exists && o.entries[haproxy.Owners.Key(name)] == ownerValue(s.Name, profile) {
+		if _, exists := o.backends[name]; exists && o.entries[haproxy.Owners.Key(name)] == entry.OwnerValue(s.Name, profile) {
 			return placement{name: name, profile: profile}
 		}
 	}
@@ -68,7 +68,7 @@ func (p *planner) place(s *service) placement {
 			s.Name, len(o.spares[profile]), profile, app.HowToUpdate("--spare-backends NUMBER")))
 	}
 	// The backend that serves now is better than none.
-	if present := ownedProfile(o.entries[haproxy.Owners.Key(bound)]); present.Mode == profile.Mode {
+	if present := entry.OwnedProfile(o.entries[haproxy.Owners.Key(bound)]); present.Mode == profile.Mode {
 		return placement{name: bound, profile: present}
 	}
 	return placement{}
@@ -130,7 +130,7 @@ func (p *planner) planBackend(s *service, b placement) {
 	bound := o.bound(s.Name)
 	build := &change{Operation: haproxy.Operation{Op: haproxy.OpAddBackend, Service: s.Name}, backend: b.name, profile: b.profile}
 	if b.fresh {
-		build.steps = p.setStep(phaseClaim, haproxy.Owners.Key(b.name), ownerValue(s.Name, b.profile))
+		build.steps = p.setStep(phaseClaim, haproxy.Owners.Key(b.name), entry.OwnerValue(s.Name, b.profile))
 		if !haproxy.IsSpare(b.name) {
 			build.steps = append(build.steps, step{phase: phaseCreate, verb: haproxy.AddBackend})
 		}
@@ -169,12 +169,12 @@ func (p *planner) planBackend(s *service, b placement) {
 	}
 }
 
-// requestOf returns the [checkValue] of a task, as far as the configuration can follow it.
+// requestOf returns the [entry.CheckValue] of a task, as far as the configuration can follow it.
 func (p *planner) requestOf(settings app.TaskSettings) string {
 	if p.observed.facts.isFormat1() {
 		return settings.CheckPath
 	}
-	return checkValue(settings.CheckPath, settings.CheckHost)
+	return entry.CheckValue(settings.CheckPath, settings.CheckHost)
 }
 
 // checkRequest returns what the backend's checks are to request, or "" if they only connect.
@@ -222,9 +222,9 @@ func (p *planner) residents(service, backend string) map[string]bool {
 
 // settingsFor returns the value that binds a service to a backend: its next one, or the one that it leaves.
 func (p *planner) settingsFor(s *service, b placement, backend string) string {
-	mode, value := b.profile.Mode, settingsValue(backend, &s.Service)
+	mode, value := b.profile.Mode, entry.SettingsValue(backend, &s.Service)
 	if backend != b.name {
-		mode = ownedProfile(p.observed.entries[haproxy.Owners.Key(backend)]).Mode
+		mode = entry.OwnedProfile(p.observed.entries[haproxy.Owners.Key(backend)]).Mode
 	}
 	if mode != app.HTTP || p.observed.facts.isFormat1() {
 		return value
@@ -238,7 +238,7 @@ const otherSteps = 5
 // ruleSteps admits new clients before it turns the list on, and drops old ones after. What is left of
 // a list that is not in force goes first, or its clients would be admitted again.
 func (p *planner) ruleSteps(s *service, settings string) []step {
-	allowed, stale := allowKeys(s.Name, s.Allow), []haproxy.Key(nil)
+	allowed, stale := entry.AllowKeys(s.Name, s.Allow), []haproxy.Key(nil)
 	slices.SortFunc(allowed, haproxy.CompareKeys)
 	allowed = slices.Compact(allowed)
 	// Both lists are in order, so one walk compares them.
@@ -292,7 +292,7 @@ func (p *planner) planLeftovers(name string, s *service, b placement, emptied []
 		rules = slices.Grow(p.deleteStep(when, haproxy.Services.Key(name)), o.keys[name].Len()+otherSteps)
 		rules = appendDeletions(rules, when, o.keysIn(name, haproxy.Allow))
 		for key := range o.keysIn(name, haproxy.Checks) {
-			if isOrigin := s != nil && key == originKey(name); !isOrigin && o.owner(key.Name) == "" {
+			if isOrigin := s != nil && key == entry.OriginKey(name); !isOrigin && o.owner(key.Name) == "" {
 				rules = append(rules, p.deleteStep(when, key)...)
 			}
 		}

@@ -112,8 +112,8 @@ func (p *planner) planDefaultCertificate(set *CertificateSet) {
 		p.add(&change{
 			Operation:   haproxy.Operation{Op: haproxy.OpAddCertificate, Certificate: certificate.Name, Reason: "the file of the default certificate has changed"},
 			certificate: &certificate, urgent: true,
-			steps: append(p.deleteStep(phaseClaim, defaultCertificateKey),
-				step{phase: phaseCreate, verb: haproxy.AddCertificate}, step{phaseRules, haproxy.AddEntry, defaultCertificateKey, set.fallback.Digest}),
+			steps: append(p.deleteStep(phaseClaim, entry.DefaultCertificateKey),
+				step{phase: phaseCreate, verb: haproxy.AddCertificate}, step{phaseRules, haproxy.AddEntry, entry.DefaultCertificateKey, set.fallback.Digest}),
 		})
 	}
 }

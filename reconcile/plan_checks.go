@@ -6,6 +6,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 const (
@@ -95,9 +96,9 @@ func (p *planner) serverCheckStep(s *service, b placement, e *endpoint) []step {
 	if e.Check == nil || !b.profile.HTTPCheck {
 		return nil
 	}
-	key := serverCheckKey(b.name, e.serverName)
+	key := entry.ServerCheckKey(b.name, e.serverName)
 	if request := p.ownRequest(s, b, e); request != "" {
-		return p.setStep(phaseRevoke, key, serverCheckValue(request, s.Name))
+		return p.setStep(phaseRevoke, key, entry.ServerCheckValue(request, s.Name))
 	}
 	return p.deleteStep(phaseEvict, key)
 }
@@ -107,7 +108,7 @@ func (p *planner) sweepServerChecks(s *service, b placement) {
 	var staying map[haproxy.Key]bool
 	for key := range p.observed.keysIn(s.Name, haproxy.Checks) {
 		backend, server, isOfServer := strings.Cut(key.Name, "/")
-		if !isOfServer || isNoticeKey(key) || key == originKey(s.Name) {
+		if !isOfServer || entry.IsNoticeKey(key) || key == entry.OriginKey(s.Name) {
 			continue
 		}
 		if staying == nil {
@@ -122,12 +123,12 @@ func (p *planner) sweepServerChecks(s *service, b placement) {
 	}
 }
 
-// stayingServers returns the [serverCheckKey] of each server that the service will have.
+// stayingServers returns the [entry.ServerCheckKey] of each server that the service will have.
 func (p *planner) stayingServers(b placement) map[haproxy.Key]bool {
 	keys := map[haproxy.Key]bool{}
 	for _, e := range p.endpoints {
 		if e.needsServer() && e.serverName != "" {
-			keys[serverCheckKey(b.name, e.serverName)] = true
+			keys[entry.ServerCheckKey(b.name, e.serverName)] = true
 		}
 	}
 	return keys

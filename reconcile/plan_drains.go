@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -10,44 +9,18 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/cli"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
-// HAProxy's checks map records each drain, so that a pacer which cannot read the drains applies those
-// that HAProxy has. The key is pacer/drain/TARGET. The value is the start and the end, in Unix
-// milliseconds, and 1 if the drain is forced.
-
-// drainPrefix begins the key of a drain.
-const drainPrefix = "pacer/drain/"
-
-// drainValue spells a drain for its entry.
-func drainValue(d app.Drain) string {
-	var until int64
-	if !d.Until.IsZero() {
-		until = d.Until.UnixMilli()
-	}
-	return fmt.Sprintf("%d,%d,%s", d.Since.UnixMilli(), until, flagField(d.Force))
-}
-
-// parseDrain is the inverse of [drainValue].
-func parseDrain(target, value string) app.Drain {
-	var since, until, force int64
-	_, _ = fmt.Sscanf(value, "%d,%d,%d", &since, &until, &force) // What cannot be read is a drain with no end.
-	d := app.Drain{Target: target, Since: time.UnixMilli(since), Force: force == 1}
-	if until != 0 {
-		d.Until = time.UnixMilli(until)
-	}
-	return d
-}
-
 // noteDrain keeps the index of the recorded drains in step with an entry.
 func (o *observed) noteDrain(key haproxy.Key, value string, exists bool) {
-	target, isDrain := strings.CutPrefix(key.Name, drainPrefix)
+	target, isDrain := strings.CutPrefix(key.Name, entry.DrainPrefix)
 	switch {
 	case !isDrain || key.Table != haproxy.Checks:
 	case exists:
-		lazy.Set(&o.drains, target, parseDrain(target, value))
+		lazy.Set(&o.drains, target, entry.ParseDrain(target, value))
 	default:
 		delete(o.drains, target)
 	}
@@ -60,7 +33,7 @@ func drainsInForce(known app.KnownDrains, o *observed, m memory, now time.Time) 
 	}
 	drains := o.drains.With(m[app.GlobalScope].drains)
 	for target, d := range drains {
-		if own := known.Drains[target]; drainValue(own) == drainValue(d) && own.Target != "" {
+		if own := known.Drains[target]; entry.DrainValue(own) == entry.DrainValue(d) && own.Target != "" {
 			drains[target] = own // HAProxy does not have the reason.
 		}
 	}
@@ -84,12 +57,12 @@ func (p *planner) planDrains() {
 	}
 	for _, d := range p.drains.Sorted() {
 		if cli.CheckWords(d.Target) == nil {
-			add(haproxy.OpAddDrain, d.Target, d.Phrase(), p.setStep(phaseRevoke, haproxy.Checks.Key(drainPrefix+d.Target), drainValue(d)))
+			add(haproxy.OpAddDrain, d.Target, d.Phrase(), p.setStep(phaseRevoke, haproxy.Checks.Key(entry.DrainPrefix+d.Target), entry.DrainValue(d)))
 		}
 	}
 	for _, target := range slices.Sorted(maps.Keys(p.observed.drains)) {
 		if _, isInForce := p.drains[target]; !isInForce {
-			add(haproxy.OpRemoveDrain, target, "the drain has ended", p.deleteStep(phaseRelease, haproxy.Checks.Key(drainPrefix+target)))
+			add(haproxy.OpRemoveDrain, target, "the drain has ended", p.deleteStep(phaseRelease, haproxy.Checks.Key(entry.DrainPrefix+target)))
 		}
 	}
 }

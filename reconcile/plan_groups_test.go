@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/shares"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -25,7 +26,7 @@ func grouped(n, tasks int, deployment app.Deployment) app.App {
 // traffic returns each app's part of the weights.
 func traffic(h *fakeHAProxy) map[int]float64 {
 	parts, total := map[int]float64{}, 0.0
-	for addr, weight := range h.routes()[routeKey(hostRoute("app0.test").Match)].Weights {
+	for addr, weight := range h.routes()[entry.RouteKey(hostRoute("app0.test").Match)].Weights {
 		parts[int(addr.Addr().As4()[3])] += float64(weight)
 		total += float64(weight)
 	}

@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // doubtedApps draws one app whose tasks are in any state, on notice or not, and of two versions.
@@ -38,7 +39,7 @@ func TestDoubtOnlyEverKeepsWhatServed(t *testing.T) {
 		h.serverChecks = true
 		h.restart()
 		pristine := maps.Clone(h.entries)
-		pristine[FilledKey] = "1"
+		pristine[entry.FilledKey] = "1"
 		noticed := map[string]bool{}
 		for _, a := range rapid.SliceOfN(doubtedApps(), 1, 5).Draw(t, "states") {
 			before := servingPorts(h, "app0.test")

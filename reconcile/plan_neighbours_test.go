@@ -15,6 +15,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -237,10 +238,10 @@ func TestFormatOneOpensNothingAndSaysHowToUpgrade(t *testing.T) {
 func TestHostPartsAreLookedUpOnlyWhileARouteNeedsThem(t *testing.T) {
 	h := newFake(true, 0)
 	forceApply(t, h, appAt(0, "/", func(s *app.Service) { s.Routes = []route.Route{mustRoute(route.ForPrefix("WWW."))} }))
-	if h.entries[PartsKey] == "" {
+	if h.entries[entry.PartsKey] == "" {
 		t.Errorf("the entries are %v", h.entries)
 	}
-	if forceApply(t, h, appOf(0, 1)); h.entries[PartsKey] != "" {
+	if forceApply(t, h, appOf(0, 1)); h.entries[entry.PartsKey] != "" {
 		t.Errorf("the entries are %v", h.entries)
 	}
 }
@@ -288,7 +289,7 @@ func TestAPrefixCoversASuffix(t *testing.T) {
 		withRedirect(s)
 		s.Routes = []route.Route{mustRoute(route.ForPrefix("www."))}
 	}))
-	if got := h.entries[routeKey(suffix.Match)]; got != "app0_10000|plain|1|open" || !slices.Contains(codes(result.Problems), "/app0 route-covered") {
+	if got := h.entries[entry.RouteKey(suffix.Match)]; got != "app0_10000|plain|1|open" || !slices.Contains(codes(result.Problems), "/app0 route-covered") {
 		t.Errorf("got %s and %v", got, result.Problems)
 	}
 }

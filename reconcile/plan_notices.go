@@ -9,6 +9,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -20,11 +21,6 @@ import (
 // whyLeaving is the reason for the removal of a task on notice.
 const whyLeaving = "Marathon is killing it"
 
-// noticeInfix follows the service in the key of a notice.
-const noticeInfix = "/notice/"
-
-func isNoticeKey(key haproxy.Key) bool { return strings.Contains(key.Name, noticeInfix) }
-
 // notices says when each notice runs out, by the [app.PlainWord] of its task.
 type notices map[string]time.Time
 
@@ -32,7 +28,7 @@ type notices map[string]time.Time
 func (o *observed) noticesOf(service string) notices {
 	var found map[string]time.Time
 	for key := range o.keysIn(service, haproxy.Checks) {
-		if task, isNotice := strings.CutPrefix(key.Name, service+noticeInfix); isNotice {
+		if task, isNotice := strings.CutPrefix(key.Name, service+entry.NoticeInfix); isNotice {
 			seconds, _ := strconv.ParseInt(o.entries[key], 10, 64)
 			lazy.Set(&found, task, time.Unix(seconds, 0))
 		}
@@ -72,12 +68,12 @@ func (p *planner) planNotices(s *service) {
 		// Another pacer's notice may run out a second sooner or later, which is no difference.
 		if !p.now.Before(recorded[task]) {
 			ends := strconv.FormatInt(inForce[task].Unix(), 10)
-			add(haproxy.OpAddNotice, task, whyLeaving, p.setStep(phaseRetire, haproxy.Checks.Key(s.Name+noticeInfix+task), ends))
+			add(haproxy.OpAddNotice, task, whyLeaving, p.setStep(phaseRetire, haproxy.Checks.Key(s.Name+entry.NoticeInfix+task), ends))
 		}
 	}
 	for _, task := range slices.Sorted(maps.Keys(recorded)) {
 		if inForce[task].IsZero() && (!s.unreadable || !p.now.Before(recorded[task])) {
-			add(haproxy.OpRemoveNotice, task, "the task has ended, or has long outlived its notice", p.deleteStep(phaseRetire, haproxy.Checks.Key(s.Name+noticeInfix+task)))
+			add(haproxy.OpRemoveNotice, task, "the task has ended, or has long outlived its notice", p.deleteStep(phaseRetire, haproxy.Checks.Key(s.Name+entry.NoticeInfix+task)))
 		}
 	}
 }

@@ -69,9 +69,9 @@ func observe(state haproxy.State) (*observed, error) {
 	o.declared = o.indexDeclared()
 	keys := map[string][]haproxy.Key{}
 	for key, value := range o.entries {
-		if service := serviceOf(key, value); service != "" {
+		if service := entry.ServiceOf(key, value); service != "" {
 			keys[service] = append(keys[service], key)
-			o.hostRoutes.Add(matchOf(key))
+			o.hostRoutes.Add(entry.MatchOf(key))
 		} else {
 			o.noteDrain(key, value, true)
 		}
@@ -105,8 +105,8 @@ func (o *observed) setEntry(key haproxy.Key, value string, exists bool) {
 	if existed == exists && (!exists || last == value) {
 		return
 	}
-	if service := serviceOf(key, last); existed && service != "" {
-		o.hostRoutes.Remove(matchOf(key))
+	if service := entry.ServiceOf(key, last); existed && service != "" {
+		o.hostRoutes.Remove(entry.MatchOf(key))
 		o.keys[service] = o.keys[service].Without(key, haproxy.CompareKeys)
 		if len(o.keys[service]) == 0 {
 			delete(o.keys, service)
@@ -117,9 +117,9 @@ func (o *observed) setEntry(key haproxy.Key, value string, exists bool) {
 		return
 	}
 	o.entries[key] = value
-	if service := serviceOf(key, value); service != "" {
+	if service := entry.ServiceOf(key, value); service != "" {
 		o.keys[service] = o.keys[service].With(key, haproxy.CompareKeys)
-		o.hostRoutes.Add(matchOf(key))
+		o.hostRoutes.Add(entry.MatchOf(key))
 	}
 }
 
@@ -143,7 +143,7 @@ func (o *observed) keysIn(service string, tables ...haproxy.Table) iter.Seq[hapr
 func (o *observed) routesOf(service string) iter.Seq[route.Route] {
 	return func(yield func(route.Route) bool) {
 		for key := range o.keysIn(service, haproxy.AppIDs, haproxy.Hosts, haproxy.Ports) {
-			if !yield(routeOf(matchOf(key), o.entries[key])) {
+			if !yield(entry.ParseRoute(entry.MatchOf(key), o.entries[key])) {
 				return
 			}
 		}
@@ -151,13 +151,15 @@ func (o *observed) routesOf(service string) iter.Seq[route.Route] {
 }
 
 // routeAt returns the route that HAProxy has for a match. It has no rule if there is none.
-func (o *observed) routeAt(m route.Match) route.Route { return routeOf(m, o.entries[routeKey(m)]) }
+func (o *observed) routeAt(m route.Match) route.Route {
+	return entry.ParseRoute(m, o.entries[entry.RouteKey(m)])
+}
 
 // holder returns the service that a match leads to. That is empty if it has no entry, or an operator's.
 func (o *observed) holder(m route.Match) (service string, exists bool) {
-	key := routeKey(m)
+	key := entry.RouteKey(m)
 	value, exists := o.entries[key]
-	return serviceOf(key, value), exists
+	return entry.ServiceOf(key, value), exists
 }
 
 // leadsTo reports whether a match leads to a service.
@@ -253,7 +255,7 @@ func (o *observed) withServerChanged(backend haproxy.Backend, c haproxy.Command)
 // owner returns the service that pacer made or claimed a backend for.
 func (o *observed) owner(backend string) string {
 	key := haproxy.Owners.Key(backend)
-	return serviceOf(key, o.entries[key])
+	return entry.ServiceOf(key, o.entries[key])
 }
 
 // isDeclared reports whether an operator's configuration has a backend of this name.
@@ -298,7 +300,7 @@ func (o *observed) isFreeSpare(backend string) bool {
 }
 
 // isFilled reports whether HAProxy has a record that it was filled.
-func (o *observed) isFilled() bool { return o.entries[FilledKey] != "" }
+func (o *observed) isFilled() bool { return o.entries[entry.FilledKey] != "" }
 
 // lacksFill reports whether HAProxy can keep that record, and does not have it.
 func (o *observed) lacksFill() bool { return o.facts != nil && !o.isFilled() }

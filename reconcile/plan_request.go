@@ -11,6 +11,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -43,7 +44,7 @@ func (o *observed) follow(u *url.URL, lacksCertificate bool) haproxy.Request {
 	case !isFound:
 		r.Status, r.Outcome = 404, "no route has this host and path"
 	case service == "":
-		r.Outcome = "a map entry that was added by hand leads to the backend " + o.entries[routeKey(m)]
+		r.Outcome = "a map entry that was added by hand leads to the backend " + o.entries[entry.RouteKey(m)]
 	default:
 		a := o.answerBy(found, service, u, isRedirected)
 		r.Status, r.Outcome, r.Passed, r.Allow = a.status, a.words, a.isPassed, unmapped(o.allowed(service))
@@ -128,14 +129,14 @@ func (o *observed) lookUpHost(u *url.URL) (m route.Match, isRedirected bool) {
 func (o *observed) lookUp(request route.Match, kinds ...route.Kind) route.Match {
 	for _, kind := range kinds {
 		m, exists := request.As(kind)
-		key, shortest := routeKey(m), len(m.Key())
+		key, shortest := entry.RouteKey(m), len(m.Key())
 		if m.IsByHost() {
 			shortest = 1
 		}
 		for end := min(len(key.Name), route.MaxHost+route.MaxText+len(route.PathEnd)); exists && end >= shortest; end-- {
 			key.Name = key.Name[:end]
 			if o.entries[key] != "" {
-				return matchOf(key)
+				return entry.MatchOf(key)
 			}
 		}
 	}
@@ -168,9 +169,9 @@ func unmapped(ranges []netip.Prefix) []netip.Prefix {
 
 // answerBy applies a service's rules to a request that has reached it by a route.
 func (o *observed) answerBy(r route.Route, service string, u *url.URL, isRedirected bool) answer {
-	options, _ := parseSettings(o.entries[haproxy.Services.Key(service)])
+	options, _ := entry.ParseSettings(o.entries[haproxy.Services.Key(service)])
 	backend, path, isHTTPS := o.bound(service), cmp.Or(u.EscapedPath(), "/"), u.Scheme == "https"
-	isTCP := ownedProfile(o.entries[haproxy.Owners.Key(backend)]).Mode == app.TCP
+	isTCP := entry.OwnedProfile(o.entries[haproxy.Owners.Key(backend)]).Mode == app.TCP
 	isChallenge := strings.HasPrefix(path, route.ChallengePath) && !strings.Contains(path, "..") && !strings.Contains(path, "%")
 	isOwnRoot := path == "/" && (r.IsByHost() || slices.Contains(strings.Split(options.RootHosts, "/"), hostOf(u)))
 	switch {

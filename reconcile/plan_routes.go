@@ -7,6 +7,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -32,7 +33,7 @@ func (p *planner) planRoutes(name string, s *service, b placement) {
 		}
 		p.add(&change{
 			Operation: haproxy.Operation{Op: haproxy.OpRemoveRoute, Service: name, Route: route.String(), Reason: reason},
-			backend:   name, steps: p.deleteStep(when, routeKey(route.Match)), urgent: s != nil,
+			backend:   name, steps: p.deleteStep(when, entry.RouteKey(route.Match)), urgent: s != nil,
 		})
 	}
 }
@@ -42,7 +43,7 @@ func (p *planner) claimRoutes(s *service, b placement) {
 	routes := slices.Clone(s.Routes)
 	// Of two routes with one key, the encrypted one comes first and stays.
 	slices.SortFunc(routes, func(a, b route.Route) int {
-		return cmp.Or(haproxy.CompareKeys(routeKey(a.Match), routeKey(b.Match)), order.Bools(b.TLS, a.TLS), cmp.Compare(a.Scheme, b.Scheme))
+		return cmp.Or(haproxy.CompareKeys(entry.RouteKey(a.Match), entry.RouteKey(b.Match)), order.Bools(b.TLS, a.TLS), cmp.Compare(a.Scheme, b.Scheme))
 	})
 	for _, r := range slices.CompactFunc(routes, func(a, b route.Route) bool { return a.Match == b.Match }) {
 		if !p.canCarry(s, b, r) {
@@ -56,7 +57,7 @@ func (p *planner) claimRoutes(s *service, b placement) {
 		holder, exists := o.holder(r.Match)
 		if exists && holder == "" {
 			p.report(s.Name, app.Problemf(s.app, code,
-				"%s is taken by an entry that was added to the %s map by hand: delete that entry, or choose another route", r, routeKey(r.Match).Table))
+				"%s is taken by an entry that was added to the %s map by hand: delete that entry, or choose another route", r, entry.RouteKey(r.Match).Table))
 			continue
 		}
 		winner := p.winner(r.Match)
@@ -98,14 +99,14 @@ func (p *planner) setRoute(s *service, b placement, r route.Route, holder string
 		// After the service has lost its backend, and before a neighbour gets a broader route.
 		when, reason = phaseClaim, "it answers 503, as "+whyUnplaced(s)
 	}
-	value := routeValue(s.Name, r)
+	value := entry.RouteValue(s.Name, r)
 	if r.Rules.Access == route.Closed && p.observed.facts.isFormat1() {
-		value = closedPrefix + value
+		value = entry.ClosedPrefix + value
 	}
-	steps := p.setStep(when, routeKey(r.Match), value)
+	steps := p.setStep(when, entry.RouteKey(r.Match), value)
 	if r.IsByHostPart() && !p.hasHostParts {
 		p.hasHostParts = true
-		steps = append(p.setStep(when, PartsKey, "1"), steps...)
+		steps = append(p.setStep(when, entry.PartsKey, "1"), steps...)
 	}
 	if len(steps) == 0 {
 		return
@@ -120,7 +121,7 @@ func (p *planner) setRoute(s *service, b placement, r route.Route, holder string
 
 // planHostParts turns off the lookups by a part of the host, once a full pass has found no such route.
 func (p *planner) planHostParts() {
-	if steps := p.deleteStep(phaseRelease, PartsKey); steps != nil && !p.hasHostParts {
+	if steps := p.deleteStep(phaseRelease, entry.PartsKey); steps != nil && !p.hasHostParts {
 		p.add(&change{Operation: haproxy.Operation{Op: haproxy.OpRemoveRules, Reason: "no route matches a part of a host any more"}, steps: steps})
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 func TestAnAllowListWithNoBackendKeepsItsRouteFromARival(t *testing.T) {
@@ -28,7 +29,7 @@ func TestARedirectForAWholeHostLeavesHTTPSToItsApp(t *testing.T) {
 	})
 	problems := codes(forceApply(t, h, redirecting, appAt(1, "/", nil)).Problems)
 	root := haproxy.Hosts.Key("a.test/")
-	if serviceOf(root, h.entries[root]) != "app1_10000" || h.answer("/") != "301" {
+	if entry.ServiceOf(root, h.entries[root]) != "app1_10000" || h.answer("/") != "301" {
 		t.Errorf("the entry is %q, and plain HTTP gets %s", h.entries[root], h.answer("/"))
 	}
 	if !slices.Contains(problems, "/app1 route-covered") || slices.Contains(problems, "/app0 route-clash") {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -35,7 +36,7 @@ func checkedPaths(h *fakeHAProxy) map[int]string {
 		for _, server := range backend.Servers {
 			if n := int(server.Addr.Port()) - 31000; !server.Maint {
 				if paths[n] = ""; server.CheckRunning {
-					own := h.entries[serverCheckKey(name, server.Name)]
+					own := h.entries[entry.ServerCheckKey(name, server.Name)]
 					paths[n] = cmp.Or(firstField(own), h.entries[haproxy.Checks.Key(name)])
 				}
 			}
@@ -97,7 +98,7 @@ func TestANewServerWaitsForThePathThatSuitsIt(t *testing.T) {
 			h.restart()
 			forceApply(t, h, checked(appOf(0, 1), "/new"))
 			if refused == haproxy.DeleteEntry {
-				h.entries[serverCheckKey("app0_10000", "127_1_0_0_31001")] = serverCheckValue("/stale", "app0_10000")
+				h.entries[entry.ServerCheckKey("app0_10000", "127_1_0_0_31001")] = entry.ServerCheckValue("/stale", "app0_10000")
 			}
 			a.Services[0].Tasks[1].Settings = &app.TaskSettings{CheckPath: path}
 			h.refuse = refused
@@ -152,7 +153,7 @@ func TestAServerWithOtherOptionsIsReplacedMakeBeforeBreak(t *testing.T) {
 			forceApply(t, h, app)
 			h.busy["127_1_0_0_31000"] = true
 			h.after = func(c haproxy.Command) {
-				if len(h.routes()[routeKey(hostRoute("app0.test").Match)].Weights) == 0 {
+				if len(h.routes()[entry.RouteKey(hostRoute("app0.test").Match)].Weights) == 0 {
 					t.Errorf("after %+v there is no server", c)
 				}
 			}
@@ -344,7 +345,7 @@ func TestATaskWithNoVerdictServesOnWhenItsServicePortChanges(t *testing.T) {
 	h, moved := filledWith(t, heavy), unjudged(appOf(0, 2), app.LivenessUnread)
 	moved.Services[0].Name = "app0_10001"
 	tryApply(t, h, false, moved)
-	if d := h.routes()[routeKey(hostRoute("app0.test").Match)]; d.Service != "app0_10001" || len(d.Weights) != 1 || d.Weights[taskOf(0, 0).Addr] != 7 {
+	if d := h.routes()[entry.RouteKey(hostRoute("app0.test").Match)]; d.Service != "app0_10001" || len(d.Weights) != 1 || d.Weights[taskOf(0, 0).Addr] != 7 {
 		t.Errorf("the route leads to %+v", d)
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // blind makes every read of the source fail, and lets the reconciler find that out.
@@ -53,7 +54,7 @@ func TestAPacerThatCannotReadTheSourceUndoesNothing(t *testing.T) {
 				routes, values := h.routesNow()
 				// A stricter rule of an old neighbour may close a route, but nothing else may differ.
 				for key, value := range values {
-					if was := wantValues[key]; !reflect.DeepEqual(old, fresh) && serviceOf(key, value) == serviceOf(key, was) && routeOf(matchOf(key), value).IsStricterThan(routeOf(matchOf(key), was)) {
+					if was := wantValues[key]; !reflect.DeepEqual(old, fresh) && entry.ServiceOf(key, value) == entry.ServiceOf(key, was) && entry.ParseRoute(entry.MatchOf(key), value).IsStricterThan(entry.ParseRoute(entry.MatchOf(key), was)) {
 						values[key], routes[key] = was, wantRoutes[key]
 					}
 				}
@@ -84,7 +85,7 @@ func TestAPacerThatCannotReadTheSourceStillAppliesItsNews(t *testing.T) {
 		expect := func(when, want string) {
 			t.Helper()
 			s.after(time.Second)
-			if routes, _ := s.haproxy.routesNow(); whoServes(s.haproxy, restricted) != want || !routes[routeKey(hostRoute("app0.test").Match)].Restricted {
+			if routes, _ := s.haproxy.routesNow(); whoServes(s.haproxy, restricted) != want || !routes[entry.RouteKey(hostRoute("app0.test").Match)].Restricted {
 				t.Errorf("%s, routes lead to %+v", when, routes)
 			}
 		}
@@ -115,7 +116,7 @@ func TestARestartedHAProxyGetsTheRulesThatAnotherPacerHasJustAdded(t *testing.T)
 			s.after(time.Second)
 			s.haproxy.restart()
 			s.after(time.Second)
-			if routes, _ := s.haproxy.routesNow(); !routes[routeKey(hostRoute("app0.test").Match)].Restricted {
+			if routes, _ := s.haproxy.routesNow(); !routes[entry.RouteKey(hostRoute("app0.test").Match)].Restricted {
 				t.Errorf("%s: routes lead to %+v", name, routes)
 			}
 		})
@@ -162,7 +163,7 @@ func TestARuleThatWasReadJustBeforeAnOutageIsApplied(t *testing.T) {
 		s.blind()
 		s.haproxy.locked(func() { s.haproxy.down = false })
 		s.after(5 * time.Second)
-		if routes, _ := s.haproxy.routesNow(); !routes[routeKey(hostRoute("app0.test").Match)].Restricted || s.haproxy.serving() != 2 {
+		if routes, _ := s.haproxy.routesNow(); !routes[entry.RouteKey(hostRoute("app0.test").Match)].Restricted || s.haproxy.serving() != 2 {
 			t.Errorf("routes lead to %+v", routes)
 		}
 	})

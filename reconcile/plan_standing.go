@@ -36,8 +36,8 @@ func (o *observed) served(name string) *served {
 	if backend == "" && !o.isUnserved(name) {
 		return nil
 	}
-	s := &served{Service: app.Service{Name: name, Profile: ownedProfile(o.entries[haproxy.Owners.Key(backend)])}, isUnserved: backend == ""}
-	s.Origin = parseOrigin(o.entries[originKey(name)])
+	s := &served{Service: app.Service{Name: name, Profile: entry.OwnedProfile(o.entries[haproxy.Owners.Key(backend)])}, isUnserved: backend == ""}
+	s.Origin = entry.ParseOrigin(o.entries[entry.OriginKey(name)])
 	check := o.entries[haproxy.Checks.Key(backend)]
 	s.CheckPath, s.CheckHost = entry.Check.Path.Of(check), entry.Check.Host.Of(check)
 	if o.isDeclared(backend) {
@@ -45,7 +45,7 @@ func (o *observed) served(name string) *served {
 		s.Exposure, s.Profile = app.DeclaredOnly, app.Profile{Mode: o.backends[backend].Mode, Balance: app.RoundRobin, HTTPCheck: s.CheckPath != ""}
 	}
 	var isRestricted bool
-	s.HTTP, isRestricted = parseSettings(o.entries[haproxy.Services.Key(name)])
+	s.HTTP, isRestricted = entry.ParseSettings(o.entries[haproxy.Services.Key(name)])
 	s.Routes = slices.Collect(o.routesOf(name))
 	s.GuardsHosts = slices.ContainsFunc(s.Routes, func(r route.Route) bool { return r.Rules.Access == route.Guarded })
 	if isRestricted {
@@ -155,7 +155,7 @@ func matchOfRoute(r route.Route) route.Match { return r.Match }
 // allowed returns the ranges of a service's allow list, with IPv4 mapped into IPv6.
 func (o *observed) allowed(service string) (ranges []netip.Prefix) {
 	for key := range o.keysIn(service, haproxy.Allow) {
-		if prefix, isRange := allowedRange(key); isRange {
+		if prefix, isRange := entry.AllowedRange(key); isRange {
 			ranges = append(ranges, prefix)
 		}
 	}

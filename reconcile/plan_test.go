@@ -13,12 +13,13 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
 func servingPorts(h *fakeHAProxy, host string) []int {
 	var ports []int
-	for addr := range h.routes()[routeKey(hostRoute(host).Match)].Weights {
+	for addr := range h.routes()[entry.RouteKey(hostRoute(host).Match)].Weights {
 		ports = append(ports, int(addr.Port())-31000)
 	}
 	slices.Sort(ports)
@@ -70,14 +71,14 @@ func TestWhatIsForeignSurvives(t *testing.T) {
 	usurper := haproxy.Server{Name: "127_1_0_0_31001", Addr: netip.MustParseAddrPort("127.9.9.9:80")}
 	h.backends["legacy"] = haproxy.Backend{Servers: []haproxy.Server{ownName}}
 	h.backends["app0_10000"] = haproxy.Backend{Mode: app.HTTP, Servers: []haproxy.Server{usurper}}
-	h.entries[routeKey(hostRoute("app1.test").Match)] = "legacy"
+	h.entries[entry.RouteKey(hostRoute("app1.test").Match)] = "legacy"
 
 	result := forceApply(t, h, appOf(0, 2), appOf(1, 1))
 	if got := codes(result.Problems); !slices.Equal(got, []string{"/app1 route-clash"}) || len(h.backends["app0_10000"].Servers) != 3 {
 		t.Errorf("problems %v, servers %v", got, h.backends["app0_10000"].Servers)
 	}
 	forceApply(t, h)
-	if !slices.Equal(h.backends["app0_10000"].Servers, []haproxy.Server{usurper}) || len(h.backends["legacy"].Servers) != 1 || h.entries[routeKey(hostRoute("app1.test").Match)] != "legacy" {
+	if !slices.Equal(h.backends["app0_10000"].Servers, []haproxy.Server{usurper}) || len(h.backends["legacy"].Servers) != 1 || h.entries[entry.RouteKey(hostRoute("app1.test").Match)] != "legacy" {
 		t.Errorf("left are %v and %v", h.backends, h.entries)
 	}
 }
@@ -141,7 +142,7 @@ func TestSourceBalancingWithoutServerIDsIsReported(t *testing.T) {
 
 func TestApplyFailsIfHAProxyOnlySaysYes(t *testing.T) {
 	h := newFake(true, 0)
-	h.after = func(c haproxy.Command) { delete(h.entries, routeKey(hostRoute("app0.test").Match)) }
+	h.after = func(c haproxy.Command) { delete(h.entries, entry.RouteKey(hostRoute("app0.test").Match)) }
 	result := tryApply(t, h, false, appOf(0, 1))
 	if result.Err == nil || !maps.Equal(kinds(result.Failed), map[haproxy.Op]int{haproxy.OpSetRoute: 1}) || kinds(result.Operations)[haproxy.OpSetRoute] > 0 {
 		t.Errorf("got %+v", result)
@@ -166,8 +167,8 @@ func TestAllowKeysMatchExactlyTheirRange(t *testing.T) {
 			flipped := slices.Clone(bytes)
 			flipped[bit/8] ^= 0x80 >> (bit % 8)
 			client, _ := netip.AddrFromSlice(flipped)
-			looked := allowKeys("s_1", []netip.Prefix{netip.PrefixFrom(client, 8*size)})[0].Name
-			matches := slices.ContainsFunc(allowKeys("s_1", []netip.Prefix{prefix}), func(key haproxy.Key) bool { return strings.HasPrefix(looked, key.Name) })
+			looked := entry.AllowKeys("s_1", []netip.Prefix{netip.PrefixFrom(client, 8*size)})[0].Name
+			matches := slices.ContainsFunc(entry.AllowKeys("s_1", []netip.Prefix{prefix}), func(key haproxy.Key) bool { return strings.HasPrefix(looked, key.Name) })
 			if matches != (bit >= prefix.Bits()) {
 				t.Fatalf("%s in %s: %v", client, prefix, matches)
 			}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // promises is the simulation's oracle. It follows requests through the fake's maps, as HAProxy
@@ -149,7 +150,7 @@ func (s *simulation) noteNewProcess(isWarm bool) {
 // noteRestart takes back the promises if a pacer can learn them neither from Marathon nor from HAProxy.
 func (s *simulation) noteRestart() {
 	isIgnorant := slices.ContainsFunc(s.pacers, func(p *simulatedPacer) bool { return !p.knowsPromised })
-	if isIgnorant && (s.haproxy.entries[FilledKey] == "" || s.isWarm) {
+	if isIgnorant && (s.haproxy.entries[entry.FilledKey] == "" || s.isWarm) {
 		s.drained = nil
 	}
 	if isIgnorant && s.lie == zkWiped && s.failures > 0 && s.faults.pacerRestarts {
@@ -316,7 +317,7 @@ func (s *simulation) checkChecks(isConverged bool) {
 					continue
 				}
 				path := path
-				if own := h.entries[serverCheckKey(backend, server.Name)]; own != "" && path != "" {
+				if own := h.entries[entry.ServerCheckKey(backend, server.Name)]; own != "" && path != "" {
 					path = firstField(own)
 				}
 				suits, spec := path == "" || path == task.Settings.CheckPath, h.specs[serverKey{backend, server.Name}]
@@ -337,7 +338,7 @@ func (s *simulation) checkStep() {
 	if !reflect.DeepEqual(h.backends["legacy"], operatorsOwn) || h.entries[operatorsKey] != "legacy" {
 		s.failf("the operator's backend or entry has changed")
 	}
-	isMarked := h.entries[FilledKey] != ""
+	isMarked := h.entries[entry.FilledKey] != ""
 	if isMarked && !s.isWarm && s.failures < maxTries && !s.isLieBelieved() {
 		if broken := s.broken(h.routes()); broken != "" {
 			s.failf("HAProxy says that it is filled, but %s", broken)

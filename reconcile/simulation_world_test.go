@@ -12,6 +12,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -60,7 +61,7 @@ const (
 
 var (
 	sharedHost    = hostRoute("shared.test")
-	operatorsKey  = routeKey(hostRoute("legacy.test").Match)
+	operatorsKey  = entry.RouteKey(hostRoute("legacy.test").Match)
 	strangersAddr = netip.MustParseAddrPort("127.9.9.9:9")
 	operatorsOwn  = haproxy.Backend{Mode: app.HTTP, Servers: []haproxy.Server{{Name: "legacy", Addr: strangersAddr, Weight: 1}}}
 )
@@ -68,13 +69,13 @@ var (
 func (a *simulatedApp) id() string { return fmt.Sprintf("/app%d", a.number) }
 
 func (a *simulatedApp) host() haproxy.Key {
-	return routeKey(hostRoute(fmt.Sprintf("app%d.test", a.number%usurper)).Match)
+	return entry.RouteKey(hostRoute(fmt.Sprintf("app%d.test", a.number%usurper)).Match)
 }
 
 func (a *simulatedApp) describe() app.App {
 	s := app.Service{
 		Name: app.ServiceName(a.id(), uint16(a.port)), Profile: a.profile, CheckPath: a.path, Priority: a.priority,
-		Routes: []route.Route{{Match: matchOf(a.host())}}, Tasks: slices.Clone(a.tasks),
+		Routes: []route.Route{{Match: entry.MatchOf(a.host())}}, Tasks: slices.Clone(a.tasks),
 	}
 	if a.isShared {
 		s.Routes = append(s.Routes, sharedHost)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // slowly makes the next read take a while.
@@ -105,7 +106,7 @@ func TestANewAllowListWaitsForNoRead(t *testing.T) {
 		s.source.set(app, appOf(1, 1))
 		s.slowly(time.Second)
 		s.announce("/app1")
-		if s.announce("/app0"); !s.haproxy.routes()[routeKey(hostRoute("app0.test").Match)].Restricted {
+		if s.announce("/app0"); !s.haproxy.routes()[entry.RouteKey(hostRoute("app0.test").Match)].Restricted {
 			t.Error("the service is still open")
 		}
 		s.after(time.Second)

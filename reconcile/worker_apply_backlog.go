@@ -9,6 +9,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 const (
@@ -41,7 +42,9 @@ type pendingStep struct {
 }
 
 // isListed reports whether an entry is a route or a range, of which an app may have thousands.
-func isListed(key haproxy.Key) bool { return key.Table == haproxy.Allow || isRouteTable(key.Table) }
+func isListed(key haproxy.Key) bool {
+	return key.Table == haproxy.Allow || entry.IsRouteTable(key.Table)
+}
 
 // backlogOf returns an app's backlog, and makes it if need be.
 func (a *applier) backlogOf(prefix string, when phase) *backlog {
@@ -152,5 +155,5 @@ func (p pendingStep) isNeeded(o *observed) bool {
 	if s.verb == haproxy.AddEntry {
 		return !exists
 	}
-	return exists && value != s.value && serviceOf(s.key, value) == cmp.Or(p.change.holder, p.change.Service)
+	return exists && value != s.value && entry.ServiceOf(s.key, value) == cmp.Or(p.change.holder, p.change.Service)
 }

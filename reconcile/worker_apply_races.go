@@ -9,6 +9,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // Several pacers can work on one HAProxy with no lock. This file has the reads by which they notice each other.
@@ -79,7 +80,7 @@ func (a *applier) restoreOwners(ctx context.Context, changes []*change) {
 	for _, c := range raced {
 		if o.isDeclared(c.backend) {
 			// Of the other pacer's profile only the mode is known, so the next pass moves the service on.
-			owner := ownerValue(c.Service, cmp.Or(c.profile, app.Profile{Mode: o.backends[c.backend].Mode}))
+			owner := entry.OwnerValue(c.Service, cmp.Or(c.profile, app.Profile{Mode: o.backends[c.backend].Mode}))
 			a.next.add(haproxy.Command{Verb: haproxy.AddEntry, Key: haproxy.Owners.Key(c.backend), Value: owner}, c)
 		}
 	}

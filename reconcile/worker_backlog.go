@@ -7,6 +7,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
@@ -23,7 +24,7 @@ func (w *worker) largeApps(scope []string) (large map[string]bool) {
 	for _, name := range scope {
 		count := w.haproxy.observed.keys[name].Len()
 		if s := w.desired.services[name]; s != nil {
-			count = max(count, len(s.Routes)+countAllowKeys(s.Allow))
+			count = max(count, len(s.Routes)+entry.CountAllowKeys(s.Allow))
 		}
 		prefix := app.Prefix(name)
 		entries[prefix] += count

@@ -12,6 +12,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 const largeService = "app9_10000"
@@ -31,7 +32,7 @@ func largeApp(firstRange, ranges, hosts int) app.App {
 
 func (h *fakeHAProxy) countEntries(table haproxy.Table, service string) (count int) {
 	for key, value := range h.entries {
-		count += int(haproxy.Bit(key.Table == table && serviceOf(key, value) == service))
+		count += int(haproxy.Bit(key.Table == table && entry.ServiceOf(key, value) == service))
 	}
 	return count
 }
@@ -96,7 +97,7 @@ func TestALargeAppIsReachedOnlyWithItsWholeListAndNoOther(t *testing.T) {
 		s.haproxy.locked(func() {
 			s.haproxy.after = func(c haproxy.Command) {
 				if c.Key == (haproxy.Services.Key(largeService)) && c.Verb != haproxy.DeleteEntry {
-					want := allowKeys(largeService, s.source.apps[0].Services[0].Allow)
+					want := entry.AllowKeys(largeService, s.source.apps[0].Services[0].Allow)
 					lacks := slices.ContainsFunc(want, func(key haproxy.Key) bool { return s.haproxy.entries[key] == "" })
 					if bindings++; lacks || s.haproxy.countEntries(haproxy.Allow, largeService) != len(want) || !strings.Contains(c.Value, "|deny|") {
 						t.Errorf("it is bound as %s with %d entries, want %d", c.Value, s.haproxy.countEntries(haproxy.Allow, largeService), len(want))
@@ -129,7 +130,7 @@ func TestARefusedRangeKeepsALargeAppClosedAndIsTriedLessAndLess(t *testing.T) {
 		s.after(time.Minute)
 		status := s.Status().Targets[0]
 		tries := len(slices.DeleteFunc(slices.Clone(s.haproxy.sent), func(c haproxy.Command) bool { return c.Key.Table != haproxy.Allow })) - 799
-		if _, isRouted := s.haproxy.entries[routeKey(hostRoute("app9.test").Match)]; isRouted || tries < 3 || tries > 12 {
+		if _, isRouted := s.haproxy.entries[entry.RouteKey(hostRoute("app9.test").Match)]; isRouted || tries < 3 || tries > 12 {
 			t.Errorf("routed is %v, after %d tries", isRouted, tries)
 		}
 		if status.Converged || !slices.ContainsFunc(status.Unfinished, func(op haproxy.Operation) bool { return op.Error == "refused" }) {
@@ -144,7 +145,7 @@ func TestARefusedRangeKeepsALargeAppClosedAndIsTriedLessAndLess(t *testing.T) {
 
 func TestABacklogLeavesAnOperatorsNewEntryAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, key := startSidecar(t, Config{}, appOf(0, 1), largeApp(0, 0, 1000)), routeKey(hostRoute("site00999.example.test").Match)
+		s, key := startSidecar(t, Config{}, appOf(0, 1), largeApp(0, 0, 1000)), entry.RouteKey(hostRoute("site00999.example.test").Match)
 		s.source.set(appOf(0, 1))
 		s.atEntry(1, func() { s.haproxy.entries[key] = "legacy" })
 		if s.announce("/app9"); s.haproxy.entries[key] != "legacy" || s.haproxy.countEntries(haproxy.Hosts, largeService) > 0 {
@@ -252,7 +253,7 @@ func TestAnEmptyHAProxyRoutesNoAppBeforeALargeOneHasItsList(t *testing.T) {
 		const ranges = 100
 		h, early := newFake(true, 0), 0
 		h.after = func(c haproxy.Command) {
-			early += int(haproxy.Bit(isRouteTable(c.Key.Table) && h.countEntries(haproxy.Allow, largeService) < 8*ranges))
+			early += int(haproxy.Bit(entry.IsRouteTable(c.Key.Table) && h.countEntries(haproxy.Allow, largeService) < 8*ranges))
 		}
 		s := startSidecar(t, Config{Targets: []haproxy.Target{h}}, appOf(0, 1), largeApp(0, ranges, 0))
 		s.wantServing(3, "after the first fill")

@@ -4,6 +4,8 @@ import (
 	"context"
 	"strconv"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // The grace period after an outage must outlast a restart of pacer. So HAProxy's checks map has the Unix
@@ -13,7 +15,7 @@ import (
 const graceLag = 5 * time.Second
 
 func (o *observed) graceEnd() time.Time {
-	seconds, _ := strconv.ParseInt(o.entries[graceKey], 10, 64)
+	seconds, _ := strconv.ParseInt(o.entries[entry.GraceKey], 10, 64)
 	return time.Unix(seconds, 0)
 }
 
@@ -42,7 +44,7 @@ func (w *worker) recordGrace(ctx context.Context, c connection) {
 	if !canRecord || !time.Now().Before(end) || end.Sub(o.graceEnd()) < graceLag {
 		return
 	}
-	err := c.setEntry(ctx, graceKey, strconv.FormatInt(end.Unix(), 10))
+	err := c.setEntry(ctx, entry.GraceKey, strconv.FormatInt(end.Unix(), 10))
 	if err == nil && w.mirror != nil {
 		w.mirror.noteChange(false)
 	}

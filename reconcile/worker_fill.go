@@ -7,6 +7,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // isFilled reports whether a pass has given a new process all that it should serve. A few services,
@@ -74,7 +75,7 @@ func (w *worker) knowsCertificates() bool {
 // markFilled records in HAProxy itself that it is filled, so that it can say so without pacer.
 func (w *worker) markFilled(ctx context.Context, c connection) error {
 	if c.Observed().lacksFill() {
-		if err := c.setEntry(ctx, FilledKey, "1"); err != nil {
+		if err := c.setEntry(ctx, entry.FilledKey, "1"); err != nil {
 			return fmt.Errorf("recording that HAProxy is filled: %w", err)
 		}
 	}

@@ -7,13 +7,14 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 func (s *sidecar) wantReady(want bool, when string) {
 	s.t.Helper()
 	s.after(time.Second)
 	var isMarked bool
-	s.haproxy.locked(func() { isMarked = s.haproxy.entries[FilledKey] != "" })
+	s.haproxy.locked(func() { isMarked = s.haproxy.entries[entry.FilledKey] != "" })
 	if status := s.Status().Targets[0]; status.Ready != want || isMarked != want {
 		s.t.Fatalf("%s: ready is %v, and HAProxy's own record %v", when, status.Ready, isMarked)
 	}

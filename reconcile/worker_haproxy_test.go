@@ -15,6 +15,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // These tests are about a restart of HAProxy, and about when it counts as filled.
@@ -22,7 +23,7 @@ import (
 func (s *sidecar) wantState(state string, isReady bool) {
 	s.t.Helper()
 	var isMarked bool
-	s.haproxy.locked(func() { isMarked = s.haproxy.entries[FilledKey] != "" })
+	s.haproxy.locked(func() { isMarked = s.haproxy.entries[entry.FilledKey] != "" })
 	if got := s.Status().Targets[0]; got.State != state || got.Ready != isReady || isMarked != isReady && state != "unreachable" {
 		s.t.Fatalf("HAProxy is %s, ready %v and marked %v; want %s and %v", got.State, got.Ready, isMarked, state, isReady)
 	}
@@ -87,7 +88,7 @@ func TestARestartPutsBackNoRuleLaxerThanTheLastOneRead(t *testing.T) {
 		s.haproxy.restart()
 		s.haproxy.locked(func() { s.haproxy.down = false })
 		s.after(time.Second)
-		if routes := s.haproxy.routes(); len(routes[routeKey(hostRoute("app1.test").Match)].Weights) > 0 || !routes[routeKey(hostRoute("app0.test").Match)].Restricted {
+		if routes := s.haproxy.routes(); len(routes[entry.RouteKey(hostRoute("app1.test").Match)].Weights) > 0 || !routes[entry.RouteKey(hostRoute("app0.test").Match)].Restricted {
 			t.Errorf("routes lead to %v", routes)
 		}
 	})
@@ -209,7 +210,7 @@ func TestTheWarmStateIsSavedAtOnceWhenAccessNarrows(t *testing.T) {
 		app.Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
 		s.source.set(app)
 		s.announce("/app0")
-		if entries := saved.Load().Entries; !strings.Contains(entries[haproxy.Services.Key("app0_10000")], "|deny|") || entries[FilledKey] == "" {
+		if entries := saved.Load().Entries; !strings.Contains(entries[haproxy.Services.Key("app0_10000")], "|deny|") || entries[entry.FilledKey] == "" {
 			t.Errorf("saved are %v", entries)
 		}
 	})

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
 	"github.com/pacer/pacer/reconcile/wake"
 )
@@ -98,7 +99,7 @@ func (w *worker) snapshot() *haproxy.Snapshot {
 
 	for _, name := range slices.Sorted(maps.Keys(backends)) {
 		b, list := backends[name], &snapshot.Backends
-		saved := haproxy.SavedBackend{Name: name, Profile: ownedProfile(snapshot.Entries[haproxy.Owners.Key(name)])}
+		saved := haproxy.SavedBackend{Name: name, Profile: entry.OwnedProfile(snapshot.Entries[haproxy.Owners.Key(name)])}
 		isSticky := saved.Profile.Sticky
 		if saved.Profile == (app.Profile{}) {
 			list, isSticky = &snapshot.Declared, b.service != nil && b.service.Profile.Sticky

@@ -181,15 +181,15 @@ func (w *worker) footprint(name string, isLarge bool) (backends []string, keys [
 		keys = append(keys, haproxy.Owners.Key(backend), haproxy.Checks.Key(backend))
 	}
 	if isLarge {
-		return backends, append(keys, PartsKey)
+		return backends, append(keys, entry.PartsKey)
 	}
 	keys = slices.AppendSeq(keys, o.keys[name].All)
 	if s := w.desired.services[name]; s != nil {
-		keys = append(keys, allowKeys(name, s.Allow)...)
+		keys = append(keys, entry.AllowKeys(name, s.Allow)...)
 		for _, route := range s.Routes {
-			keys = append(keys, routeKey(route.Match))
+			keys = append(keys, entry.RouteKey(route.Match))
 			if route.IsByHostPart() {
-				keys = append(keys, PartsKey)
+				keys = append(keys, entry.PartsKey)
 			}
 		}
 	}

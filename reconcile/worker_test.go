@@ -17,6 +17,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/pacing"
 )
 
@@ -188,7 +189,7 @@ func TestDriftIsRepairedAndCountedOnceTheSourceIsBack(t *testing.T) {
 		s.source.locked(func() { s.source.err = errors.New("down") })
 		s.haproxy.locked(func() {
 			s.haproxy.backends["app1_10000"].Servers[0].Maint = true
-			delete(s.haproxy.entries, routeKey(hostRoute("app2.test").Match))
+			delete(s.haproxy.entries, entry.RouteKey(hostRoute("app2.test").Match))
 		})
 		s.after(30 * time.Second)
 		s.wantServing(5, "while it may be another pacer's work")

@@ -11,9 +11,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // An operator's *.cfg file is read by HAProxy, so its backends start with no server: no other file
@@ -78,7 +78,7 @@ func (s *state) takeDeclared(configs []string) error {
 		}
 	}
 	if slices.ContainsFunc(slices.Collect(maps.Values(leftOut)), serverLine.MatchString) {
-		delete(s.tables[haproxy.Checks], reconcile.FilledKey.Name)
+		delete(s.tables[haproxy.Checks], entry.FilledKey.Name)
 	}
 	s.copies = copies.Bytes()
 	return nil
@@ -93,7 +93,7 @@ func (s *state) dropOutdatedServers(text []byte, backends [][]int) {
 		isOutdated := s.rulesIDs[name] != 0 && !app.NamesSameRules(s.rulesIDs[name], ids[name])
 		if isOutdated && serverLine.MatchString(s.declared[name]) {
 			delete(s.declared, name)
-			delete(s.tables[haproxy.Checks], reconcile.FilledKey.Name)
+			delete(s.tables[haproxy.Checks], entry.FilledKey.Name)
 		}
 	}
 }

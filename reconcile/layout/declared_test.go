@@ -5,8 +5,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -45,7 +45,7 @@ func TestABackendThatLosesItsIDStartsEmpty(t *testing.T) {
 		return &haproxy.Snapshot{
 			Declared: []haproxy.SavedBackend{{Name: "web_80", Servers: serving("127.0.0.2:1").Backends[1].Servers}},
 			RulesIDs: map[string]int{"web_80": 1234567890},
-			Entries:  map[haproxy.Key]string{{Table: haproxy.Checks, Name: reconcile.FilledKey.Name}: "1"},
+			Entries:  map[haproxy.Key]string{{Table: haproxy.Checks, Name: entry.FilledKey.Name}: "1"},
 		}
 	}
 	for line, isKept := range map[string]bool{"\tid 1234567891 # ours\r": true, "    id 1234567000": false, "    # id 1234567890": false} {
@@ -56,7 +56,7 @@ func TestABackendThatLosesItsIDStartsEmpty(t *testing.T) {
 			declare(line)
 			must(t, rewrite())
 			f.has(backends, server, isKept)
-			f.has(layout.Map(haproxy.Checks), reconcile.FilledKey.Name, isKept)
+			f.has(layout.Map(haproxy.Checks), entry.FilledKey.Name, isKept)
 		}
 	}
 }

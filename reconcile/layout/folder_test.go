@@ -14,6 +14,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -118,11 +119,11 @@ func TestDeclaredBackendIsNotDefinedTwice(t *testing.T) {
 func TestHAProxyStartsFilledOnlyWithTheServersOfDeclaredBackends(t *testing.T) {
 	for file, isFilled := range map[string]bool{"own.declared": true, "own.cfg": false, "elsewhere": false} {
 		f, snapshot := newFolder(t), serving("127.0.0.2:1")
-		snapshot.Entries[haproxy.Key{Table: haproxy.Checks, Name: reconcile.FilledKey.Name}] = "1"
+		snapshot.Entries[haproxy.Key{Table: haproxy.Checks, Name: entry.FilledKey.Name}] = "1"
 		snapshot.Declared = []haproxy.SavedBackend{{Name: "own_80", Servers: snapshot.Backends[0].Servers}}
 		must(t, os.WriteFile(filepath.Join(f.dir, file), []byte("backend own_80\n"), 0o600))
 		must(t, f.Save(snapshot))
-		f.has(layout.Map(haproxy.Checks), reconcile.FilledKey.Name, isFilled)
+		f.has(layout.Map(haproxy.Checks), entry.FilledKey.Name, isFilled)
 	}
 }
 

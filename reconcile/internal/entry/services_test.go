@@ -1,4 +1,4 @@
-package reconcile
+package entry
 
 import (
 	"net/netip"
@@ -6,16 +6,15 @@ import (
 	"testing"
 
 	"github.com/pacer/pacer/reconcile/app"
-	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
 // A value that passes for a plain one skips every rule, access rules included.
 func TestOnlyAServiceWithNoSettingIsPlain(t *testing.T) {
-	isPlain := func(s app.Service) bool { return entry.Shorten(settingsValue("web_80", &s)) == "web_80" }
+	isPlain := func(s app.Service) bool { return Shorten(SettingsValue("web_80", &s)) == "web_80" }
 	plain := app.Service{Profile: app.Profile{Mode: app.HTTP}}
 	if !isPlain(plain) {
-		t.Errorf("%q is not shortened", settingsValue("web_80", &plain))
+		t.Errorf("%q is not shortened", SettingsValue("web_80", &plain))
 	}
 	restricted := plain
 	if restricted.Allow = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}; isPlain(restricted) {
@@ -44,7 +43,7 @@ func TestOnlyARouteWithNoRuleIsPlain(t *testing.T) {
 		{Match: host, Scheme: route.HTTPOnly}: false, {Match: host, Scheme: route.HTTPSOnly}: false, {Match: host, Rules: route.Rules{Redirect: true}}: false,
 		{Match: host, Rules: route.Rules{Access: route.Guarded}}: false, {Match: host, Rules: route.Rules{Access: route.Closed}}: false,
 	} {
-		if value := routeValue("web_80", r); (value == "web_80"+entry.PlainRoute) != want {
+		if value := RouteValue("web_80", r); (value == "web_80"+PlainRoute) != want {
 			t.Errorf("the value of %+v is %q", r, value)
 		}
 	}
