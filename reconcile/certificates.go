@@ -10,8 +10,8 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
-	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/observed"
 )
 
 // CertificateSet is the content of a folder of certificates.
@@ -168,14 +168,14 @@ type CertificateView struct {
 }
 
 // describeCertificates lists those of a set, the first to expire first. Both the set and o may be nil.
-func describeCertificates(s *CertificateSet, o *observed) []CertificateView {
+func describeCertificates(s *CertificateSet, o *observed.State) []CertificateView {
 	views := []CertificateView{}
 	if s == nil {
 		return views
 	}
 	loaded := map[string]bool{}
-	for i := 0; o != nil && i < len(o.certificates); i++ {
-		loaded[o.certificates[i]] = true
+	for i := 0; o != nil && i < len(o.Certificates); i++ {
+		loaded[o.Certificates[i]] = true
 	}
 	view := func(p *certs.Pair, state, reason string) {
 		views = append(views, CertificateView{
@@ -197,7 +197,7 @@ func describeCertificates(s *CertificateSet, o *observed) []CertificateView {
 		switch {
 		case use.Name == "" && use.Pair != s.fallback:
 			view(use.Pair, "replaced", reason)
-		case use.Name != "" && !loaded[use.Name], use.Pair == s.fallback && !o.hasDefault(s.fallback):
+		case use.Name != "" && !loaded[use.Name], use.Pair == s.fallback && !o.HasDefault(s.fallback):
 			view(use.Pair, "pending", cmp.Or(use.Doubt, reason))
 		default:
 			view(use.Pair, "served", reason)
@@ -210,11 +210,6 @@ func describeCertificates(s *CertificateSet, o *observed) []CertificateView {
 	}
 	slices.SortStableFunc(views, func(a, b CertificateView) int { return a.NotAfter.Compare(b.NotAfter) })
 	return views
-}
-
-// hasDefault reports whether HAProxy's default certificate is some pair. Both may be nil.
-func (o *observed) hasDefault(pair *certs.Pair) bool {
-	return o != nil && pair != nil && o.entries[entry.DefaultCertificateKey] == pair.Digest
 }
 
 func (s *CertificateSet) defaultCertificate() haproxy.Certificate {

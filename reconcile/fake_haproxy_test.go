@@ -89,7 +89,7 @@ func (h *fakeHAProxy) restart() {
 		id: strconv.Itoa(h.starts), backends: maps.Clone(h.declared), entries: map[haproxy.Key]string{}, busy: map[string]bool{}, specs: map[serverKey]haproxy.ServerSpec{},
 	}
 	for name, value := range map[string]string{
-		"format": LayoutFormat, "dynamic": strconv.FormatBool(h.dynamic), "bind": "0.0.0.0", "service-ports": "10000-10100",
+		"format": haproxy.LayoutFormat, "dynamic": strconv.FormatBool(h.dynamic), "bind": "0.0.0.0", "service-ports": "10000-10100",
 		"http-port": "80", "https-port": "443", "app-id-port": "9091", "server-checks": strconv.FormatBool(h.serverChecks),
 	} {
 		h.entries[haproxy.Layout.Key(name)] = value

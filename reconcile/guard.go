@@ -11,6 +11,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
@@ -62,7 +63,7 @@ type situation struct {
 	now time.Time
 	evidence
 	desired  *desired
-	observed *observed
+	observed *observed.State
 	// groups are as in [Config].
 	groups []string
 	scope  []string
@@ -71,9 +72,9 @@ type situation struct {
 
 // serving counts the servers that take traffic, or did before a restart of HAProxy.
 func (s *situation) serving() int {
-	count := s.observed.serving()
+	count := s.observed.CountServing()
 	for _, d := range s.past.memory {
-		count += len(s.observed.lacks(d.lost))
+		count += len(s.observed.Lacks(d.lost))
 	}
 	return count
 }

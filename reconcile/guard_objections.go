@@ -103,7 +103,7 @@ func (o *objections) to(c *change) string {
 // toStranger says why a service must stay that HAProxy has, and that this pacer has never had. The
 // list may lack it only because the list is old, or because it is a pod's or for another pacer.
 func (o *objections) toStranger(service string) string {
-	origin := entry.ParseOrigin(o.observed.entries[entry.OriginKey(service)])
+	origin := entry.ParseOrigin(o.observed.Entries[entry.OriginKey(service)])
 	if lost := o.past.memory[service].lost; lost != nil {
 		origin = lost.Origin
 	}
@@ -114,11 +114,11 @@ func (o *objections) toStranger(service string) string {
 		return "Marathon cannot be read, so what another pacer has added stays"
 	case mayBePod && o.pods != podsListed:
 		return "the pods cannot be read, so they stay as they are: " + o.podsError
-	case o.observed.facts != nil && !origin.IsIn(o.groups) && o.isListed(service):
+	case o.observed.Facts != nil && !origin.IsIn(o.groups) && o.isListed(service):
 		lazy.Set(&o.foreign, service, true)
 		return fmt.Sprintf("%s was added for the group %s, which is not in --group, so removals are held. %s",
 			service, strings.Join(origin.GroupWords(), " or "), howToForce)
-	case o.observed.facts == nil && o.isInOtherGroup(service):
+	case o.observed.Facts == nil && o.isInOtherGroup(service):
 		lazy.Set(&o.foreign, service, true)
 		return fmt.Sprintf("the app of %s is in a group that is not in --group, so removals are held. %s", service, howToForce)
 	default:

@@ -10,6 +10,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
@@ -26,7 +27,7 @@ type departure struct {
 	// isRedefined is set if more than its tasks has changed, and isNew if the source did not have it before.
 	isRedefined, isNew bool
 	// lost is the service as an earlier HAProxy process had it, until this one has got it.
-	lost *served
+	lost *observed.Service
 	// servers is by address. The zero address stands for the service itself, and in the [app.GlobalScope]
 	// for the certificates.
 	servers map[netip.AddrPort]departingServer
@@ -169,10 +170,10 @@ func (m memory) noteCertificates(last *CertificateSet) {
 }
 
 // noteRestart takes in all that a process had, once another has replaced it.
-func (m memory) noteRestart(o *observed) {
-	m.edit(app.GlobalScope, func(d *departure) { d.drains = o.drains.With(d.drains) })
-	for _, name := range o.everything() {
-		if s := o.served(name).with(m[name].lost); s != nil {
+func (m memory) noteRestart(o *observed.State) {
+	m.edit(app.GlobalScope, func(d *departure) { d.drains = o.Drains.With(d.drains) })
+	for _, name := range o.Everything() {
+		if s := o.Service(name).With(m[name].lost); s != nil {
 			m.edit(name, func(d *departure) { d.lost = s })
 		}
 	}
@@ -209,7 +210,7 @@ func (m memory) settle(service string, s settlement) {
 	if s.isDone && (s.held == nil || s.hasBackend) {
 		d.lost = nil
 	} else if d.lost != nil {
-		d.lost.servers = slices.DeleteFunc(d.lost.servers, func(server haproxy.Server) bool { return s.removed[server.Addr] })
+		d.lost.Servers = slices.DeleteFunc(d.lost.Servers, func(server haproxy.Server) bool { return s.removed[server.Addr] })
 	}
 	if s.isDone {
 		d.isRedefined, d.isNew, d.drains = false, false, nil

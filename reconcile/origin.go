@@ -10,7 +10,7 @@ import (
 // planOrigin keeps a service's entry current. A new service gets it before anything that another pacer could remove.
 // The service may be nil, and planned holds the changes of its backend.
 func (p *planner) planOrigin(s *service, planned []*change) {
-	if s == nil || p.observed.facts == nil {
+	if s == nil || p.observed.Facts == nil {
 		return
 	}
 	key := entry.OriginKey(s.Name)

@@ -2,7 +2,6 @@ package reconcile
 
 import (
 	"cmp"
-	"iter"
 	"maps"
 	"net/netip"
 	"slices"
@@ -12,13 +11,14 @@ import (
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
 // planner compares desired with observed state. It changes neither.
 type planner struct {
 	desired  *desired
-	observed *observed
+	observed *observed.State
 	history
 
 	plan
@@ -70,15 +70,15 @@ type history struct {
 
 type serverKey struct{ backend, server string }
 
-// diff plans the services in scope, which must be sorted and must come from [widen] or [observed.everything].
-func diff(d *desired, o *observed, scope []string, past history) plan {
+// diff plans the services in scope, which must be sorted and must come from [widen] or [observed.State.Everything].
+func diff(d *desired, o *observed.State, scope []string, past history) plan {
 	p := &planner{
 		desired: d, observed: o, history: past, scope: scope, plan: plan{problems: map[string][]app.Problem{}, aliases: map[string]string{}},
 		services: make(map[string]*service, len(scope)), placements: make(map[string]placement, len(scope)),
 		taken: map[string]bool{}, winners: map[route.Match]*service{},
 	}
 	p.drains = drainsInForce(d.drains, o, past.memory, past.now)
-	p.drainsOf, p.wasDrained = p.drains.Matcher(), o.drains.With(past.memory[app.GlobalScope].drains).Matcher()
+	p.drainsOf, p.wasDrained = p.drains.Matcher(), o.Drains.With(past.memory[app.GlobalScope].drains).Matcher()
 	// Before the first list, a server that a drain took out could not be brought back.
 	if !past.grounds.hasList {
 		p.drainsOf = app.Drains{}.Matcher()
@@ -176,11 +176,11 @@ func (p *planner) keepOldName(s *service, scope []string) {
 		if p.services[old] != nil || p.desired.services[old] != nil || app.Prefix(old) != app.Prefix(s.Name) {
 			continue
 		}
-		backend := o.bound(old)
+		backend := o.Bound(old)
 		profile, _ := haproxy.SpareProfile(backend)
 		tasks := s.tasksByAddress()
-		sharesTask := slices.ContainsFunc(o.backends[backend].Servers, func(server haproxy.Server) bool { return tasks[server.Addr].Addr.IsValid() })
-		sharesRoute := slices.ContainsFunc(s.Routes, func(r route.Route) bool { return o.leadsTo(r.Match, old) })
+		sharesTask := slices.ContainsFunc(o.Backends[backend].Servers, func(server haproxy.Server) bool { return tasks[server.Addr].Addr.IsValid() })
+		sharesRoute := slices.ContainsFunc(s.Routes, func(r route.Route) bool { return o.LeadsTo(r.Match, old) })
 		if profile.Mode == s.Profile.Mode && (sharesTask || sharesRoute) {
 			renamed := *s
 			renamed.Name = old
@@ -220,7 +220,7 @@ func (p *planner) report(service string, problems ...app.Problem) {
 
 // setStep returns the step, if one is needed, that gives an entry a value.
 func (p *planner) setStep(when phase, key haproxy.Key, value string) []step {
-	switch last, exists := p.observed.entries[key]; {
+	switch last, exists := p.observed.Entries[key]; {
 	case !exists:
 		return []step{{when, haproxy.AddEntry, key, value}}
 	case last != value:
@@ -232,31 +232,15 @@ func (p *planner) setStep(when phase, key haproxy.Key, value string) []step {
 
 // deleteStep returns the step, if one is needed, that removes an entry.
 func (p *planner) deleteStep(when phase, key haproxy.Key) []step {
-	if _, exists := p.observed.entries[key]; !exists {
+	if _, exists := p.observed.Entries[key]; !exists {
 		return nil
 	}
 	return []step{{phase: when, verb: haproxy.DeleteEntry, key: key}}
 }
 
-// everything is the scope of a full pass: the services that HAProxy has, and all that are named.
-func (o *observed) everything(names ...iter.Seq[string]) []string {
-	scope := map[string]bool{app.GlobalScope: true}
-	for _, some := range append(names, maps.Keys(o.keys)) {
-		for name := range some {
-			scope[name] = true
-		}
-	}
-	for name, backend := range o.backends {
-		if (len(backend.Servers) > 0 || app.IsServiceName(name)) && o.isDeclared(name) && o.isManaged(name) {
-			scope[name] = true
-		}
-	}
-	return slices.Sorted(maps.Keys(scope))
-}
-
 // widen adds to some services all those that they share a route with or have covered, as none of them can be
 // planned alone.
-func widen(d *desired, o *observed, services []string) []string {
+func widen(d *desired, o *observed.State, services []string) []string {
 	scope, visited := map[string]bool{}, map[route.Match]bool{}
 	queue := slices.Clone(services)
 	visit := func(m route.Match) {
@@ -278,7 +262,7 @@ func widen(d *desired, o *observed, services []string) []string {
 			continue
 		}
 		scope[name] = true
-		for r := range o.routesOf(name) {
+		for r := range o.RoutesOf(name) {
 			visit(r.Match)
 		}
 		s := d.services[name]
@@ -288,7 +272,7 @@ func widen(d *desired, o *observed, services []string) []string {
 		}
 		for m := range s.claimedMatches {
 			visit(m)
-			if holder, _ := o.holder(m); holder != "" && holder != name {
+			if holder, _ := o.Holder(m); holder != "" && holder != name {
 				queue = append(queue, holder)
 			}
 		}
@@ -298,10 +282,10 @@ func widen(d *desired, o *observed, services []string) []string {
 
 // coveringRoutes returns the routes that HAProxy still has of a service that no app describes, if they
 // may cover others. The services below them depend on whether the guard holds it.
-func coveringRoutes(o *observed, name string) (matches []route.Match) {
-	options, isRestricted := entry.ParseSettings(o.entries[haproxy.Services.Key(name)])
-	covers := isRestricted || options.RedirectToHTTPS || o.bound(name) == "" || o.isDeclared(name)
-	for r := range o.routesOf(name) {
+func coveringRoutes(o *observed.State, name string) (matches []route.Match) {
+	options, isRestricted := entry.ParseSettings(o.Entries[haproxy.Services.Key(name)])
+	covers := isRestricted || options.RedirectToHTTPS || o.Bound(name) == "" || o.IsDeclared(name)
+	for r := range o.RoutesOf(name) {
 		meetsOthers := r.Kind() == route.OnEveryHost || r.Kind() == route.OnPrefix
 		if r.IsByHost() && (covers || meetsOthers || r.Rules != route.Rules{}) {
 			matches = append(matches, r.Match)

@@ -3,8 +3,6 @@ package reconcile
 import (
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
@@ -28,7 +26,7 @@ func (p *planner) closeIfUnsafe(s *service) *service {
 }
 
 func (p *planner) lacksServerOptions(s *service) bool {
-	if p.observed.process.Can.AddOptions {
+	if p.observed.Process.Can.AddOptions {
 		return false
 	}
 	own := s.OwnSettings()
@@ -45,47 +43,17 @@ func (p *planner) lacksServerOptions(s *service) bool {
 	return isNeeded
 }
 
-// hasOwnFrontend reports whether clients reach a service by a frontend that does not read pacer's maps.
-func (o *observed) hasOwnFrontend(service string) bool {
-	if o.facts == nil {
-		return true
-	}
-	port, _ := strconv.ParseUint(strings.TrimPrefix(service, app.Prefix(service)), 10, 16)
-	return o.facts.isOwnPort(int(port)) && !o.facts.isServicePort(int(port))
-}
-
-// rulesFor returns the rules that the operator must enforce for a service.
-func (o *observed) rulesFor(s *service) app.RuleSet {
-	if s.Rules.All != s.Rules.Backend && o.hasOwnFrontend(s.Name) {
-		return s.Rules.All
-	}
-	return s.Rules.Backend
-}
-
-// hasRulesID reports whether a service needs no id, or has a declared backend with the right one. The id for
-// all rules always does, since the Data Plane API does not show an operator's frontends.
-func (o *observed) hasRulesID(s *service) bool {
-	rules := o.rulesFor(s)
-	if rules.Digest == 0 {
-		return true
-	}
-	names := func(some app.RuleSet) bool {
-		return some.Digest != 0 && app.NamesSameRules(o.backends[s.Name].ID, some.BackendID(s.Name))
-	}
-	return o.isDeclared(s.Name) && (names(rules) || names(s.Rules.All))
-}
-
 // lacksRulesID reports whether a service has a declared backend that was not written for its present rules.
 func (p *planner) lacksRulesID(s *service) bool {
 	o := p.observed
-	if !o.isDeclared(s.Name) || o.hasRulesID(s) {
+	if !o.IsDeclared(s.Name) || o.HasRulesID(&s.Service) {
 		return false
 	}
-	rules, enforcer, replaced := o.rulesFor(s), "it", ""
-	if o.hasOwnFrontend(s.Name) {
+	rules, enforcer, replaced := o.RulesFor(&s.Service), "it", ""
+	if o.HasOwnFrontend(s.Name) {
 		enforcer = "your configuration, without pacer's maps,"
 	}
-	if id := o.backends[s.Name].ID; id >= app.FirstRulesID {
+	if id := o.Backends[s.Name].ID; id >= app.FirstRulesID {
 		replaced = fmt.Sprintf(` in place of "id %d"`, id)
 	}
 	p.report(s.Name, app.Problemf(s.app, app.AccessNotEnforced,
@@ -97,7 +65,7 @@ func (p *planner) lacksRulesID(s *service) bool {
 
 // reportUndeclared reports what waits for a service's declared backend, with the id that this will need.
 func (p *planner) reportUndeclared(s *service) {
-	id := p.observed.rulesFor(s).BackendID(s.Name)
+	id := p.observed.RulesFor(&s.Service).BackendID(s.Name)
 	for _, problem := range s.UnlessDeclared {
 		if id != 0 {
 			problem.Message += fmt.Sprintf(`, with the line "id %d"`, id)
@@ -106,39 +74,25 @@ func (p *planner) reportUndeclared(s *service) {
 	}
 }
 
-// indexDeclared lists the declared backends by the [app.Prefix] of their names, in order.
-func (o *observed) indexDeclared() map[string][]string {
-	index := map[string][]string{}
-	for name := range o.backends {
-		if app.IsServiceName(name) && o.isDeclared(name) {
-			index[app.Prefix(name)] = append(index[app.Prefix(name)], name)
-		}
-	}
-	for _, names := range index {
-		slices.Sort(names)
-	}
-	return index
-}
-
 // hasLeftBackend reports whether a new service may be an old one under another name, whose declared backend
 // has rules that no label shows. A service that is already served is new only if it takes a host of that
 // backend, so that an operator can declare a backend for a port that its app has yet to get.
 func (p *planner) hasLeftBackend(s *service) bool {
 	o := p.observed
 	lost := p.memory[s.Name].lost
-	isServed := o.entries[haproxy.Services.Key(s.Name)] != "" || lost != nil && !lost.isUnserved
-	if o.facts == nil || o.isDeclared(s.Name) {
+	isServed := o.Entries[haproxy.Services.Key(s.Name)] != "" || lost != nil && !lost.IsUnserved
+	if o.Facts == nil || o.IsDeclared(s.Name) {
 		return false
 	}
-	candidates := slices.Clip(o.declared[app.Prefix(s.Name)])
+	candidates := slices.Clip(o.Declared[app.Prefix(s.Name)])
 	for _, m := range s.members { // An app also gets another name by joining a deployment group.
-		candidates = append(candidates, o.declared[app.App{ID: m.app}.Prefix()]...)
+		candidates = append(candidates, o.Declared[app.App{ID: m.app}.Prefix()]...)
 	}
 	for _, name := range candidates {
 		user := p.desired.services[name]
 		isLeft := user == nil || user.app != s.app && sharesRoute(s, user)
-		takesItsHost := func(r route.Route) bool { return r.IsByHost() && o.leadsTo(r.Match, name) }
-		if isLeft && o.isDeclared(name) && (!isServed || slices.ContainsFunc(s.Routes, takesItsHost)) {
+		takesItsHost := func(r route.Route) bool { return r.IsByHost() && o.LeadsTo(r.Match, name) }
+		if isLeft && o.IsDeclared(name) && (!isServed || slices.ContainsFunc(s.Routes, takesItsHost)) {
 			p.report(s.Name, app.Problemf(s.app, app.BackendLeftBehind,
 				"%s is not served, because it would lack any access rules of the backend %s, which was declared for this app: "+
 					"give the app its old service port and name, or else declare %s too or delete that backend, and reload HAProxy", s.Name, name, s.Name))
@@ -160,10 +114,10 @@ func sharesRoute(a, b *service) bool {
 // without one, and an adopted configuration has a backend for every app that there once was.
 func (p *planner) reportIfUnused(name string) {
 	o := p.observed
-	if o.facts == nil || !app.IsServiceName(name) || !o.isDeclared(name) {
+	if o.Facts == nil || !app.IsServiceName(name) || !o.IsDeclared(name) {
 		return
 	}
-	if !slices.ContainsFunc(o.backends[name].Servers, func(server haproxy.Server) bool { return !server.IsOurs() }) {
+	if !slices.ContainsFunc(o.Backends[name].Servers, func(server haproxy.Server) bool { return !server.IsOurs() }) {
 		p.report(name, app.Problemf("", app.BackendUnused,
 			"no app uses the declared backend %s, so its rules protect nothing, and a new port of its app would not be served: "+
 				"name it after the app's present service or delete it, and reload HAProxy", name))
@@ -174,13 +128,13 @@ func (p *planner) reportIfUnused(name string) {
 // does not have that rule. With no maps, pacer cannot close or redirect just the route.
 func (p *planner) lacksNeighboursRule(s *service) bool {
 	o := p.observed
-	if o.facts != nil || !o.isDeclared(s.Name) {
+	if o.Facts != nil || !o.IsDeclared(s.Name) {
 		return false
 	}
 	for _, route := range s.Routes {
 		c := p.coverOf(s, route)
 		for _, other := range []*service{c.password, c.redirect} {
-			if other == nil || route.OnlyGuards || other.Exposure != app.Closed && o.hasRulesID(other) {
+			if other == nil || route.OnlyGuards || other.Exposure != app.Closed && o.HasRulesID(&other.Service) {
 				continue
 			}
 			p.report(s.Name, app.Problemf(s.app, app.RouteCovered,

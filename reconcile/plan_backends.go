@@ -27,60 +27,60 @@ func (p *planner) place(s *service) placement {
 	if s.Exposure == app.Closed {
 		return placement{}
 	}
-	if o.isDeclared(s.Name) {
+	if o.IsDeclared(s.Name) {
 		return p.placeInDeclared(s)
 	}
 	profile := s.Profile
-	if profile.Balance == app.LeastConn && o.leastConnCrashes {
+	if profile.Balance == app.LeastConn && o.LeastConnCrashes {
 		profile.Balance = app.RoundRobin
 		p.report(s.Name, app.Problemf(s.app, app.LeastConnUnsafe,
-			"HAProxy %s can crash when a server is added to a leastconn backend, so %s uses round robin: %s", o.process.Version, s.Name, haproxy.LeastConnUpgrade))
+			"HAProxy %s can crash when a server is added to a leastconn backend, so %s uses round robin: %s", o.Process.Version, s.Name, haproxy.LeastConnUpgrade))
 	}
 	p.reportUndeclared(s)
 	if s.Exposure == app.DeclaredOnly {
 		return placement{}
 	}
-	if o.facts == nil {
+	if o.Facts == nil {
 		p.report(s.Name, app.Problemf(s.app, app.NoBackend,
 			"HAProxy has neither a backend %s nor pacer's maps: declare that backend, or start HAProxy from \"pacer config\"", s.Name))
 		return placement{}
 	}
 
-	bound := o.bound(s.Name)
-	for _, name := range append([]string{bound}, o.backendsOf(s.Name)...) {
-		if _, exists := o.backends[name]; exists && o.entries[haproxy.Owners.Key(name)] == entry.OwnerValue(s.Name, profile) {
+	bound := o.Bound(s.Name)
+	for _, name := range append([]string{bound}, o.BackendsOf(s.Name)...) {
+		if _, exists := o.Backends[name]; exists && o.Entries[haproxy.Owners.Key(name)] == entry.OwnerValue(s.Name, profile) {
 			return placement{name: name, profile: profile}
 		}
 	}
-	if o.facts.dynamic && o.process.Can.AddBackends {
+	if o.Facts.Dynamic && o.Process.Can.AddBackends {
 		return placement{name: p.freeName(s.Name), profile: profile, fresh: true}
 	}
 	if name := p.freeSpare(s.Name, profile); name != "" {
 		return placement{name: name, profile: profile, fresh: true}
 	}
 
-	if o.facts.dynamic {
+	if o.Facts.Dynamic {
 		p.report(s.Name, app.Problemf(s.app, app.NoSpareBackend,
 			"%s needs a backend, and only the socket of HAProxy 3.4 or later can make one: for an older HAProxy, or the Data Plane API, %s", s.Name, app.HowToUpdate("--spare-backends 256")))
 	} else {
 		p.report(s.Name, app.Problemf(s.app, app.NoSpareBackend,
 			"%s needs a spare backend, and all %d of the profile %s are in use: %s, or raise that profile alone with --spare-profile",
-			s.Name, len(o.spares[profile]), profile, app.HowToUpdate("--spare-backends NUMBER")))
+			s.Name, len(o.Spares[profile]), profile, app.HowToUpdate("--spare-backends NUMBER")))
 	}
 	// The backend that serves now is better than none.
-	if present := entry.OwnedProfile(o.entries[haproxy.Owners.Key(bound)]); present.Mode == profile.Mode {
+	if present := entry.OwnedProfile(o.Entries[haproxy.Owners.Key(bound)]); present.Mode == profile.Mode {
 		return placement{name: bound, profile: present}
 	}
 	return placement{}
 }
 
 func (p *planner) placeInDeclared(s *service) placement {
-	backend := p.observed.backends[s.Name]
+	backend := p.observed.Backends[s.Name]
 	b := placement{name: s.Name, profile: s.Profile, declared: true}
 	b.profile.Mode = cmp.Or(backend.Mode, s.Profile.Mode)
 	// Round robin is what an app gets by saying nothing, so any other choice of the operator's is fine.
 	wrongBalance := s.Profile.Balance != app.RoundRobin && backend.Balance != "" && backend.Balance != s.Profile.Balance &&
-		(s.Profile.Balance != app.LeastConn || !p.observed.leastConnCrashes)
+		(s.Profile.Balance != app.LeastConn || !p.observed.LeastConnCrashes)
 	if b.profile.Mode != s.Profile.Mode || wrongBalance {
 		p.report(s.Name, app.Problemf(s.app, app.BackendMismatch,
 			"the app asks for mode %s and balance %s, but the declared backend %s has mode %s and balance %s: %s",
@@ -88,7 +88,7 @@ func (p *planner) placeInDeclared(s *service) placement {
 	}
 	b.profile.Balance = cmp.Or(backend.Balance, s.Profile.Balance)
 	// Only the socket of HAProxy 3.0 or later can give a new server a cookie. Elsewhere the backend must derive one.
-	if process := p.observed.process; p.observed.facts == nil && s.Profile.Sticky && (!process.Can.StartChecks || !haproxy.ParseVersion(process.Version).AtLeast(3, 0)) {
+	if process := p.observed.Process; p.observed.Facts == nil && s.Profile.Sticky && (!process.Can.StartChecks || !haproxy.ParseVersion(process.Version).AtLeast(3, 0)) {
 		p.report(s.Name, app.Problemf(s.app, app.OptionUnsupported,
 			"new tasks of %s get a sticky cookie only if the backend's cookie is \"dynamic\", and marathon-lb's is not: use the socket of HAProxy 3.0 or later, or start HAProxy from \"pacer config\"", s.Name))
 	}
@@ -99,7 +99,7 @@ func (p *planner) placeInDeclared(s *service) placement {
 func (p *planner) freeName(service string) string {
 	name := service
 	for n := 2; ; n++ {
-		if _, exists := p.observed.backends[name]; !exists {
+		if _, exists := p.observed.Backends[name]; !exists {
 			return name
 		}
 		name = service + "." + strconv.Itoa(n)
@@ -109,11 +109,11 @@ func (p *planner) freeName(service string) string {
 // freeSpare starts its search at a hash of the name, so that pacers which race for different
 // services seldom meet, and those which race for the same one agree.
 func (p *planner) freeSpare(service string, profile app.Profile) string {
-	spares := p.observed.spares[profile]
+	spares := p.observed.Spares[profile]
 	start := app.Hash(service)
 	for i := range spares {
 		name := spares[(start+i)%len(spares)]
-		if !p.taken[name] && p.observed.isFreeSpare(name) {
+		if !p.taken[name] && p.observed.IsFreeSpare(name) {
 			p.taken[name] = true
 			return name
 		}
@@ -124,10 +124,10 @@ func (p *planner) freeSpare(service string, profile app.Profile) string {
 // planBackend makes the service's backend, and binds the service to it with its rules.
 func (p *planner) planBackend(s *service, b placement) {
 	o := p.observed
-	if b.name == "" || o.facts == nil {
+	if b.name == "" || o.Facts == nil {
 		return
 	}
-	bound := o.bound(s.Name)
+	bound := o.Bound(s.Name)
 	build := &change{Operation: haproxy.Operation{Op: haproxy.OpAddBackend, Service: s.Name}, backend: b.name, profile: b.profile}
 	if b.fresh {
 		build.steps = p.setStep(phaseClaim, haproxy.Owners.Key(b.name), entry.OwnerValue(s.Name, b.profile))
@@ -135,7 +135,7 @@ func (p *planner) planBackend(s *service, b placement) {
 			build.steps = append(build.steps, step{phase: phaseCreate, verb: haproxy.AddBackend})
 		}
 	}
-	if !b.declared && !haproxy.IsSpare(b.name) && (b.fresh || o.backends[b.name].Unpublished) {
+	if !b.declared && !haproxy.IsSpare(b.name) && (b.fresh || o.Backends[b.name].Unpublished) {
 		build.steps = append(build.steps, step{phase: phasePublish, verb: haproxy.PublishBackend})
 	}
 	// The path is not urgent, since it must wait for the checks that it does not suit to stop.
@@ -171,7 +171,7 @@ func (p *planner) planBackend(s *service, b placement) {
 
 // requestOf returns the [entry.CheckValue] of a task, as far as the configuration can follow it.
 func (p *planner) requestOf(settings app.TaskSettings) string {
-	if p.observed.facts.isFormat1() {
+	if p.observed.Facts.IsFormat1() {
 		return settings.CheckPath
 	}
 	return entry.CheckValue(settings.CheckPath, settings.CheckHost)
@@ -182,11 +182,11 @@ func (p *planner) checkRequest(s *service, b placement) string {
 	if !b.profile.HTTPCheck {
 		return ""
 	}
-	return cmp.Or(p.requestOf(s.OwnSettings()), p.observed.entries[haproxy.Checks.Key(b.name)], "/")
+	return cmp.Or(p.requestOf(s.OwnSettings()), p.observed.Entries[haproxy.Checks.Key(b.name)], "/")
 }
 
 func (p *planner) checkPathStep(s *service, b placement) []step {
-	if !b.profile.HTTPCheck || p.observed.facts == nil {
+	if !b.profile.HTTPCheck || p.observed.Facts == nil {
 		return nil
 	}
 	return p.setStep(phaseCreate, haproxy.Checks.Key(b.name), p.checkRequest(s, b))
@@ -206,7 +206,7 @@ func (b placement) describe() string {
 // residents names the servers that this plan knows a backend to have, or adds to it.
 func (p *planner) residents(service, backend string) map[string]bool {
 	names := map[string]bool{}
-	for _, server := range p.observed.backends[backend].Servers {
+	for _, server := range p.observed.Backends[backend].Servers {
 		names[server.Name] = true
 	}
 	for _, c := range slices.Backward(p.changes) {
@@ -224,9 +224,9 @@ func (p *planner) residents(service, backend string) map[string]bool {
 func (p *planner) settingsFor(s *service, b placement, backend string) string {
 	mode, value := b.profile.Mode, entry.SettingsValue(backend, &s.Service)
 	if backend != b.name {
-		mode = entry.OwnedProfile(p.observed.entries[haproxy.Owners.Key(backend)]).Mode
+		mode = entry.OwnedProfile(p.observed.Entries[haproxy.Owners.Key(backend)]).Mode
 	}
-	if mode != app.HTTP || p.observed.facts.isFormat1() {
+	if mode != app.HTTP || p.observed.Facts.IsFormat1() {
 		return value
 	}
 	return entry.Shorten(value)
@@ -243,7 +243,7 @@ func (p *planner) ruleSteps(s *service, settings string) []step {
 	allowed = slices.Compact(allowed)
 	// Both lists are in order, so one walk compares them.
 	missing, next := allowed[:0], 0
-	for key := range p.observed.keysIn(s.Name, haproxy.Allow) {
+	for key := range p.observed.KeysIn(s.Name, haproxy.Allow) {
 		for ; next < len(allowed) && allowed[next].Name < key.Name; next++ {
 			missing = append(missing, allowed[next])
 		}
@@ -259,7 +259,7 @@ func (p *planner) ruleSteps(s *service, settings string) []step {
 	for _, key := range missing {
 		steps = append(steps, step{phaseAllow, haproxy.AddEntry, key, "1"})
 	}
-	if p.observed.entries[binding] == "" {
+	if p.observed.Entries[binding] == "" {
 		steps, stale = appendDeletions(steps, phaseAllow, slices.Values(stale)), nil
 	}
 	steps = append(steps, p.setStep(phaseRules, binding, settings)...)
@@ -278,7 +278,7 @@ func appendDeletions(steps []step, when phase, keys iter.Seq[haproxy.Key]) []ste
 func (p *planner) planLeftovers(name string, s *service, b placement, emptied []string) {
 	o := p.observed
 	reason, kind := "its servers have moved to "+b.name, lossNone
-	if s == nil && (o.bound(name) != "" || p.memory[name].lost != nil || o.isUnserved(name)) {
+	if s == nil && (o.Bound(name) != "" || p.memory[name].lost != nil || o.IsUnserved(name)) {
 		kind = lossService
 	}
 	if s == nil {
@@ -289,10 +289,10 @@ func (p *planner) planLeftovers(name string, s *service, b placement, emptied []
 		reason = whyUnplaced(s)
 		when := unroutePhase(s, b)
 		// The binding goes first: without it, no route leads to a server.
-		rules = slices.Grow(p.deleteStep(when, haproxy.Services.Key(name)), o.keys[name].Len()+otherSteps)
-		rules = appendDeletions(rules, when, o.keysIn(name, haproxy.Allow))
-		for key := range o.keysIn(name, haproxy.Checks) {
-			if isOrigin := s != nil && key == entry.OriginKey(name); !isOrigin && o.owner(key.Name) == "" {
+		rules = slices.Grow(p.deleteStep(when, haproxy.Services.Key(name)), o.Keys[name].Len()+otherSteps)
+		rules = appendDeletions(rules, when, o.KeysIn(name, haproxy.Allow))
+		for key := range o.KeysIn(name, haproxy.Checks) {
+			if isOrigin := s != nil && key == entry.OriginKey(name); !isOrigin && o.Owner(key.Name) == "" {
 				rules = append(rules, p.deleteStep(when, key)...)
 			}
 		}
@@ -309,8 +309,8 @@ func (p *planner) planLeftovers(name string, s *service, b placement, emptied []
 		}
 		p.add(&change{Operation: haproxy.Operation{Op: haproxy.OpRemoveBackend, Service: name, Reason: reason}, backend: backend, steps: steps, loss: kind})
 	}
-	if len(rules) > 0 || kind == lossService && o.bound(name) == "" {
-		closes := s != nil && o.bound(name) != ""
+	if len(rules) > 0 || kind == lossService && o.Bound(name) == "" {
+		closes := s != nil && o.Bound(name) != ""
 		p.add(&change{Operation: haproxy.Operation{Op: haproxy.OpRemoveRules, Service: name, Reason: reason, Closes: closes}, backend: name, steps: rules, loss: kind, urgent: s != nil})
 	}
 }
@@ -318,12 +318,12 @@ func (p *planner) planLeftovers(name string, s *service, b placement, emptied []
 // destroySteps is empty for a backend that pacer did not make, or cannot delete.
 func (p *planner) destroySteps(backend string) []step {
 	o := p.observed
-	_, exists := o.backends[backend]
+	_, exists := o.Backends[backend]
 	var steps []step
 	switch {
-	case o.owner(backend) == "":
+	case o.Owner(backend) == "":
 		return nil
-	case exists && !haproxy.IsSpare(backend) && !o.process.Can.AddBackends:
+	case exists && !haproxy.IsSpare(backend) && !o.Process.Can.AddBackends:
 		return nil
 	case exists && !haproxy.IsSpare(backend):
 		steps = []step{{phase: phaseDestroy, verb: haproxy.UnpublishBackend}, {phase: phaseDestroy, verb: haproxy.DeleteBackend}}

@@ -8,6 +8,7 @@ import (
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -19,11 +20,11 @@ func (p *planner) planCertificates() {
 	}
 	p.report(app.GlobalScope, set.Problems...)
 	switch {
-	case !o.facts.endsTLS():
+	case !o.Facts.EndsTLS():
 		p.report(app.GlobalScope, app.Problemf("", app.CertificateUnsupported,
 			"pacer has no TLS port in this configuration, so it cannot use the certificates: start HAProxy from \"pacer config\" with --https-port, or drop --cert-dir"))
 		return
-	case !o.process.Can.Certificates:
+	case !o.Process.Can.Certificates:
 		p.report(app.GlobalScope, app.Problemf("", app.CertificateUnsupported,
 			"this Data Plane API cannot change certificates: upgrade it to 3.2 or later, or use HAProxy's socket"))
 		return
@@ -36,7 +37,7 @@ func (p *planner) planCertificates() {
 		}
 	}
 	for i, certificate := range wanted {
-		if !slices.Contains(o.certificates, certificate.Name) {
+		if !slices.Contains(o.Certificates, certificate.Name) {
 			p.add(&change{
 				Operation:   haproxy.Operation{Op: haproxy.OpAddCertificate, Certificate: certificate.Name, Reason: "its file is new or has changed"},
 				certificate: &wanted[i], steps: []step{{phase: phaseCreate, verb: haproxy.AddCertificate}}, urgent: true,
@@ -55,7 +56,7 @@ func (p *planner) planCertificates() {
 		if set.hasLost(name) {
 			c.loss = lossCertificate
 		}
-		if slices.Contains(o.certificates, name) {
+		if slices.Contains(o.Certificates, name) {
 			c.steps = []step{{phase: phaseUnroute, verb: haproxy.DeleteCertificate}}
 		}
 		p.add(c)
@@ -63,8 +64,8 @@ func (p *planner) planCertificates() {
 }
 
 // knownCertificates names pacer's certificates that HAProxy has, or that their folder had, in order.
-func knownCertificates(o *observed, m memory) []string {
-	names := slices.Clone(o.certificates)
+func knownCertificates(o *observed.State, m memory) []string {
+	names := slices.Clone(o.Certificates)
 	for _, certificate := range m[app.GlobalScope].certificates {
 		names = append(names, certificate.Name)
 	}
@@ -99,7 +100,7 @@ func (p *planner) keepsLastCopy(set *CertificateSet, name string) bool {
 // planDefaultCertificate renews it in place. A map entry says which version HAProxy has. The entry is
 // absent during the change, so that it is never wrong, wherever pacer is killed.
 func (p *planner) planDefaultCertificate(set *CertificateSet) {
-	switch hasOne := p.observed.facts.hasDefaultCert || !p.observed.isRunning() && set.defaultFile != ""; {
+	switch hasOne := p.observed.Facts.HasDefaultCert || !p.observed.IsRunning() && set.defaultFile != ""; {
 	case set.unread:
 	case !hasOne && set.defaultFile != "":
 		p.report(app.GlobalScope, app.Problemf("", app.CertificateUnsupported,
@@ -107,7 +108,7 @@ func (p *planner) planDefaultCertificate(set *CertificateSet) {
 	case hasOne && set.defaultFile == "":
 		p.report(app.GlobalScope, app.Problemf("", app.CertificateUnsupported,
 			`HAProxy has a default certificate that will not be renewed: give this command the --default-cert that "pacer config" got`))
-	case set.fallback != nil && !p.observed.hasDefault(set.fallback):
+	case set.fallback != nil && !p.observed.HasDefault(set.fallback):
 		certificate := set.defaultCertificate()
 		p.add(&change{
 			Operation:   haproxy.Operation{Op: haproxy.OpAddCertificate, Certificate: certificate.Name, Reason: "the file of the default certificate has changed"},
@@ -123,11 +124,11 @@ func (p *planner) planDefaultCertificate(set *CertificateSet) {
 func (p *planner) checkCertified(s *service) {
 	set, o := p.desired.certificates, p.observed
 	switch {
-	case s == nil || !s.HTTP.RedirectToHTTPS || o.facts == nil || o.facts.httpsPort == 0:
+	case s == nil || !s.HTTP.RedirectToHTTPS || o.Facts == nil || o.Facts.HTTPSPort == 0:
 		return
-	case o.facts.outer == entry.OuterHeaders || o.facts.outer != "" && set == nil:
+	case o.Facts.Outer == entry.OuterHeaders || o.Facts.Outer != "" && set == nil:
 		return // The outer balancer may have the certificate.
-	case set == nil && (len(o.certificates) > 0 || !o.isRunning() || !o.process.Can.Certificates), set != nil && set.isEmpty() && len(o.certificates) > 0:
+	case set == nil && (len(o.Certificates) > 0 || !o.IsRunning() || !o.Process.Can.Certificates), set != nil && set.isEmpty() && len(o.Certificates) > 0:
 		return // pacer does not know the names of what HAProxy has, or there is no HAProxy yet.
 	}
 	for _, r := range s.Routes {
@@ -135,12 +136,9 @@ func (p *planner) checkCertified(s *service) {
 			continue
 		}
 		host, _, _ := strings.Cut(r.Host(), ":")
-		if host != route.AnyHost && (set == nil || !set.mayCover(host, o.certificates)) {
+		if host != route.AnyHost && (set == nil || !set.mayCover(host, o.Certificates)) {
 			p.report(s.Name, app.Problemf(s.app, app.NoCertificate,
 				"%s redirects to HTTPS, but no certificate has that name: put one in --cert-dir", host))
 		}
 	}
 }
-
-// isRunning is false for the empty HAProxy that a plan is compared with when it is given none.
-func (o *observed) isRunning() bool { return o.process.ID != "" }

@@ -20,14 +20,14 @@ const (
 // canCheckByConnecting reports whether a check of a backend's server is sure to run, and to do no more
 // than connect. An operator's backend may have a request that pacer cannot see.
 func (p *planner) canCheckByConnecting(b placement) bool {
-	return p.observed.process.Can.StartChecks && !b.declared && !b.profile.HTTPCheck
+	return p.observed.Process.Can.StartChecks && !b.declared && !b.profile.HTTPCheck
 }
 
 // checkOf returns the check that an endpoint's server should have, if any.
 func (p *planner) checkOf(s *service, b placement, e *endpoint) *app.Check {
 	isDoubted := e.State == app.Unreachable || e.State == app.Suspect
 	switch {
-	case e.Check != nil && isDoubted && e.Check.Interval > closeInterval && p.observed.process.Can.StartChecks:
+	case e.Check != nil && isDoubted && e.Check.Interval > closeInterval && p.observed.Process.Can.StartChecks:
 		// HAProxy cannot be told to check now, so another server must bring a closer check.
 		return &app.Check{Interval: closeInterval, Fall: 2, Port: e.Check.Port, TLS: e.Check.TLS}
 	case e.Check != nil || !p.canCheckByConnecting(b):
@@ -64,11 +64,11 @@ func (s *service) recoveryWith(check *app.Check) time.Duration {
 
 // checkSuits reports whether a task may be checked. A request that it does not know would take it out.
 func (p *planner) checkSuits(s *service, b placement, e *endpoint) bool {
-	request, facts := p.checkRequest(s, b), p.observed.facts
+	request, facts := p.checkRequest(s, b), p.observed.Facts
 	switch {
 	case e.check == nil:
 		return false
-	case request != "" && e.settings.Options.HTTP2 && (facts == nil || facts.isFormat1()):
+	case request != "" && e.settings.Options.HTTP2 && (facts == nil || facts.IsFormat1()):
 		return false // Such a configuration would check by HTTP/2, which Marathon does not.
 	case facts == nil:
 		return !e.mayFailCheck
@@ -80,7 +80,7 @@ func (p *planner) checkSuits(s *service, b placement, e *endpoint) bool {
 // ownRequest returns the check request of a task's server, if that is not the backend's and can be set.
 func (p *planner) ownRequest(s *service, b placement, e *endpoint) string {
 	o := p.observed
-	if !b.profile.HTTPCheck || o.facts == nil || !o.facts.isCurrent || !o.process.Can.StartChecks {
+	if !b.profile.HTTPCheck || o.Facts == nil || !o.Facts.IsCurrent || !o.Process.Can.StartChecks {
 		return ""
 	}
 	if own := p.requestOf(*e.settings); own != p.checkRequest(s, b) {
@@ -106,7 +106,7 @@ func (p *planner) serverCheckStep(s *service, b placement, e *endpoint) []step {
 // sweepServerChecks removes the check requests of the servers that go, or have gone.
 func (p *planner) sweepServerChecks(s *service, b placement) {
 	var staying map[haproxy.Key]bool
-	for key := range p.observed.keysIn(s.Name, haproxy.Checks) {
+	for key := range p.observed.KeysIn(s.Name, haproxy.Checks) {
 		backend, server, isOfServer := strings.Cut(key.Name, "/")
 		if !isOfServer || entry.IsNoticeKey(key) || key == entry.OriginKey(s.Name) {
 			continue

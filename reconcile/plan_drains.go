@@ -11,27 +11,16 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/cli"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
-// noteDrain keeps the index of the recorded drains in step with an entry.
-func (o *observed) noteDrain(key haproxy.Key, value string, exists bool) {
-	target, isDrain := strings.CutPrefix(key.Name, entry.DrainPrefix)
-	switch {
-	case !isDrain || key.Table != haproxy.Checks:
-	case exists:
-		lazy.Set(&o.drains, target, entry.ParseDrain(target, value))
-	default:
-		delete(o.drains, target)
-	}
-}
-
 // drainsInForce returns the liveness's drains or, if it cannot read them, those that HAProxy has or is yet to get.
-func drainsInForce(known app.KnownDrains, o *observed, m memory, now time.Time) app.Drains {
-	if !known.IsStale || o.facts == nil {
+func drainsInForce(known app.KnownDrains, o *observed.State, m memory, now time.Time) app.Drains {
+	if !known.IsStale || o.Facts == nil {
 		return known.Drains.InForce(now)
 	}
-	drains := o.drains.With(m[app.GlobalScope].drains)
+	drains := o.Drains.With(m[app.GlobalScope].drains)
 	for target, d := range drains {
 		if own := known.Drains[target]; entry.DrainValue(own) == entry.DrainValue(d) && own.Target != "" {
 			drains[target] = own // HAProxy does not have the reason.
@@ -47,7 +36,7 @@ func (p *planner) planDrains() {
 			lazy.Set(&p.expiries, app.GlobalScope, order.Earliest(p.expiries[app.GlobalScope], d.Until))
 		}
 	}
-	if p.observed.facts == nil {
+	if p.observed.Facts == nil {
 		return
 	}
 	add := func(op haproxy.Op, target, reason string, steps []step) {
@@ -60,7 +49,7 @@ func (p *planner) planDrains() {
 			add(haproxy.OpAddDrain, d.Target, d.Phrase(), p.setStep(phaseRevoke, haproxy.Checks.Key(entry.DrainPrefix+d.Target), entry.DrainValue(d)))
 		}
 	}
-	for _, target := range slices.Sorted(maps.Keys(p.observed.drains)) {
+	for _, target := range slices.Sorted(maps.Keys(p.observed.Drains)) {
 		if _, isInForce := p.drains[target]; !isInForce {
 			add(haproxy.OpRemoveDrain, target, "the drain has ended", p.deleteStep(phaseRelease, haproxy.Checks.Key(entry.DrainPrefix+target)))
 		}

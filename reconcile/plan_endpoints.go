@@ -78,14 +78,14 @@ func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
 	if awaitsSuccessor(all) {
 		lazy.Set(&p.polled, s.Name, true)
 	}
-	servers := p.observed.backends[b.name].Servers
+	servers := p.observed.Backends[b.name].Servers
 	for i, server := range servers {
 		e := p.endpoints[server.Addr]
 		if e != nil && server.IsOurs() && isBetter(server, e.server) && !p.isOutdated(s, b, e, server) {
 			e.server, e.serverName = &servers[i], server.Name
 		}
 	}
-	if p.observed.facts == nil {
+	if p.observed.Facts == nil {
 		p.compareWithFixedCheck(s, all)
 	}
 	needed := slices.DeleteFunc(all, func(e *endpoint) bool { return !e.needsServer() })
@@ -104,7 +104,7 @@ func isBetter(s haproxy.Server, other *haproxy.Server) bool {
 
 // listEndpoints fills p.endpoints with those of the service's tasks, and returns them.
 func (p *planner) listEndpoints(s *service) []*endpoint {
-	count, notices := 0, p.observed.noticesOf(s.Name)
+	count, notices := 0, p.observed.NoticesOf(s.Name)
 	for _, member := range s.members {
 		count += len(member.tasks)
 	}
@@ -118,7 +118,7 @@ func (p *planner) listEndpoints(s *service) []*endpoint {
 			task := &member.tasks[i]
 			e := endpoint{
 				Task: task, service: s, addr: p.addressOf(s.Name, task), settings: cmp.Or(task.Settings, &member.settings),
-				member: m, weight: task.Weight, isLeaving: notices.isLeaving(task, p.now), drains: p.drainsOf(task),
+				member: m, weight: task.Weight, isLeaving: notices.IsLeaving(task, p.now), drains: p.drainsOf(task),
 			}
 			e.isOld = p.isOldAt(s, e.addr)
 			e.isKept = member.unreadable || e.isOld
@@ -142,7 +142,7 @@ func (p *planner) listEndpoints(s *service) []*endpoint {
 // HAProxy serves a task that has no verdict, and so has verdicts of its own to offer.
 func (p *planner) noteServers(s *service, name string) (hasVerdicts bool) {
 	// Without pacer's maps, maintenance is the only trace of a drain.
-	mayBeDrained := p.observed.facts == nil && p.desired.drains.IsStale && p.desired.drains.Drains == nil
+	mayBeDrained := p.observed.Facts == nil && p.desired.drains.IsStale && p.desired.drains.Drains == nil
 	for server := range p.knownServers(name) {
 		e := p.endpoints[server.Addr]
 		if e == nil || name != s.Name && e.State != app.Unknown && e.State != app.Presumed {
@@ -245,7 +245,7 @@ func (p *planner) compareWithFixedCheck(s *service, endpoints []*endpoint) {
 	}
 	for _, e := range endpoints {
 		e.mayFailCheck = (hasChanged || len(passing) > 0) && !passing[p.requestOf(*e.settings)]
-		if e.mayFailCheck && e.Check != nil && e.needsServer() && p.observed.process.Can.StartChecks {
+		if e.mayFailCheck && e.Check != nil && e.needsServer() && p.observed.Process.Can.StartChecks {
 			p.report(s.Name, app.Problemf(s.app, app.CheckUnsupported,
 				"the backend %s may still use the health check of an older version of the app, so only Marathon checks the newer tasks: "+
 					"change its \"option httpchk\" before HAProxy next restarts, or start HAProxy from \"pacer config\"", s.Name))

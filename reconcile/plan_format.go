@@ -16,7 +16,7 @@ func (p *planner) needsUpgrade(s *service, what string) {
 // fitFormat returns the service as the running configuration can serve it. It reports what is left
 // out, and closes a route if that is its access rule.
 func (p *planner) fitFormat(s *service) *service {
-	if !p.observed.facts.isFormat1() {
+	if !p.observed.Facts.IsFormat1() {
 		return s
 	}
 	fitted := *s

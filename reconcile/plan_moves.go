@@ -46,7 +46,7 @@ func (p *planner) isServedByAnotherPort(gone string, addr netip.AddrPort) bool {
 	}
 	for _, s := range p.siblings[app.Prefix(gone)] {
 		b, isInScope := p.placements[s.Name]
-		if hasBackend := b.name != "" || !isInScope && p.observed.bound(s.Name) != ""; !hasBackend {
+		if hasBackend := b.name != "" || !isInScope && p.observed.Bound(s.Name) != ""; !hasBackend {
 			continue
 		}
 		if p.siblingTasks[s] == nil {

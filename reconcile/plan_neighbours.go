@@ -16,7 +16,7 @@ import (
 
 // noteStanding indexes the routes of the services in scope that stay as HAProxy has them.
 func (p *planner) noteStanding() {
-	p.hostRoutes = route.Union(p.desired.coveringIndex, &p.observed.hostRoutes)
+	p.hostRoutes = route.Union(p.desired.coveringIndex, &p.observed.HostRoutes)
 	for _, name := range p.scope {
 		if s := p.inHAProxy(name, p.held[name] != nil); s != nil {
 			for _, r := range s.Routes {
@@ -45,7 +45,7 @@ func (p *planner) coverers(m route.Match, s *service) []*service {
 // holderOutOfScope returns the service that a match leads to, if that is not in scope and stays as HAProxy
 // has it. Such a one that no app describes is held.
 func (p *planner) holderOutOfScope(m route.Match) *service {
-	holder, _ := p.observed.holder(m)
+	holder, _ := p.observed.Holder(m)
 	s := p.desired.services[holder]
 	isAsDesired := s != nil && !s.unreadable && !p.hasOldSettings(s)
 	if holder == "" || isAsDesired {
@@ -82,7 +82,7 @@ func refusesFirst(s, other *service) bool {
 // enforces them in its own backend.
 func (p *planner) hasSamePassword(s *service, r route.Route, other *service) bool {
 	if other.GuardDigest == 0 && (other.app == "" || other.unreadable) { // Its rule is not known, so the last verdict stands.
-		return s.GuardsHosts && p.observed.routeAt(r.Match).Rules.Access != route.Closed
+		return s.GuardsHosts && p.observed.RouteAt(r.Match).Rules.Access != route.Closed
 	}
 	return s.GuardsHosts && s.GuardDigest == other.GuardDigest
 }
@@ -137,7 +137,7 @@ func (p *planner) rulesOf(s *service, r route.Route) route.Rules {
 	if r.OnlyGuards {
 		return route.Rules{Access: route.Closed}
 	}
-	c, hasRules := p.coverOf(s, r), !p.observed.facts.isFormat1()
+	c, hasRules := p.coverOf(s, r), !p.observed.Facts.IsFormat1()
 	// The service's own redirect is in its settings. Here it is for a path on every host to inherit.
 	rules.Redirect = rules.Redirect || hasRules && (c.redirect != nil || s.HTTP.RedirectToHTTPS)
 	if s.GuardsHosts {
@@ -182,7 +182,7 @@ func (p *planner) comesFirst(s *service, r route.Route) bool {
 		takesAll := path.Contains(r.Match)
 		for _, other := range p.coverers(path, s) {
 			if s.app == "" || other.app == "" { // One is held, and its rank is not known.
-				return p.observed.routeAt(r.Match).Rules.Access == route.First
+				return p.observed.RouteAt(r.Match).Rules.Access == route.First
 			}
 			// A redirect applies whatever the rank, and a longer path's is not in this route's rules.
 			addsRedirect := !takesAll && other.HTTP.RedirectToHTTPS && !s.HTTP.RedirectToHTTPS

@@ -131,7 +131,7 @@ func TestEventsCoverWhatAFullPassDoes(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		changes := rapid.SliceOfN(neighbours(), 1, 8).Draw(rt, "changes")
 		deletes := rapid.SliceOfN(rapid.Bool(), 8, 8).Draw(rt, "deletes")
-		format := rapid.SampledFrom([]string{"1", LayoutFormat}).Draw(rt, "format")
+		format := rapid.SampledFrom([]string{"1", haproxy.LayoutFormat}).Draw(rt, "format")
 		var fault string
 		synctest.Test(t, func(t *testing.T) {
 			apps := map[string]app.App{"/app9": appOf(9, 1)}
@@ -223,7 +223,7 @@ func TestFormatOneOpensNothingAndSaysHowToUpgrade(t *testing.T) {
 		}
 
 		// The upgrade keeps the maps. What is held then stays shut, and a list brings what format 2 can do.
-		h.entries[haproxy.Layout.Key("format")] = LayoutFormat
+		h.entries[haproxy.Layout.Key("format")] = haproxy.LayoutFormat
 		if tryApply(t, h, false); h.answer("/api") != c.want && (c.want != "503" || h.answer("/api") != "301") {
 			t.Errorf("%s: once upgraded and held, got %s", name, h.answer("/api"))
 		}

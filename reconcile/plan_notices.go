@@ -4,13 +4,13 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
@@ -21,32 +21,9 @@ import (
 // whyLeaving is the reason for the removal of a task on notice.
 const whyLeaving = "Marathon is killing it"
 
-// notices says when each notice runs out, by the [app.PlainWord] of its task.
-type notices map[string]time.Time
-
-// noticesOf returns those that HAProxy has for a service.
-func (o *observed) noticesOf(service string) notices {
-	var found map[string]time.Time
-	for key := range o.keysIn(service, haproxy.Checks) {
-		if task, isNotice := strings.CutPrefix(key.Name, service+entry.NoticeInfix); isNotice {
-			seconds, _ := strconv.ParseInt(o.entries[key], 10, 64)
-			lazy.Set(&found, task, time.Unix(seconds, 0))
-		}
-	}
-	return found
-}
-
-// isLeaving reports whether the source, or a notice that HAProxy has, says that a task is to be killed.
-func (n notices) isLeaving(task *app.Task, now time.Time) bool {
-	if task.Leaving && (task.NoticeEnds.IsZero() || now.Before(task.NoticeEnds)) {
-		return true
-	}
-	return len(n) > 0 && now.Before(n[app.PlainWord(task.ID)])
-}
-
 // planNotices records the service's new notices, and removes those that have run out or whose tasks have ended.
 func (p *planner) planNotices(s *service) {
-	recorded, inForce := p.observed.noticesOf(s.Name), notices{}
+	recorded, inForce := p.observed.NoticesOf(s.Name), observed.Notices{}
 	for task := range s.tasks {
 		if task.State == app.Ended || len(recorded) == 0 && task.NoticeEnds.IsZero() {
 			continue
@@ -58,7 +35,7 @@ func (p *planner) planNotices(s *service) {
 			lazy.Set(&p.expiries, s.Name, order.Earliest(p.expiries[s.Name], ends))
 		}
 	}
-	if p.observed.facts == nil {
+	if p.observed.Facts == nil {
 		return
 	}
 	add := func(op haproxy.Op, task, reason string, steps []step) {

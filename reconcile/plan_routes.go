@@ -15,13 +15,13 @@ import (
 // planRoutes sets the routes that a service wins, and removes those that nobody does.
 func (p *planner) planRoutes(name string, s *service, b placement) {
 	o := p.observed
-	if o.facts == nil {
+	if o.Facts == nil {
 		return
 	}
 	if s != nil {
 		p.claimRoutes(s, b)
 	}
-	for route := range o.routesOf(name) {
+	for route := range o.RoutesOf(name) {
 		if p.winner(route.Match) != nil {
 			continue
 		}
@@ -54,7 +54,7 @@ func (p *planner) claimRoutes(s *service, b placement) {
 		if r.IsByPort() {
 			code = app.PortClash
 		}
-		holder, exists := o.holder(r.Match)
+		holder, exists := o.Holder(r.Match)
 		if exists && holder == "" {
 			p.report(s.Name, app.Problemf(s.app, code,
 				"%s is taken by an entry that was added to the %s map by hand: delete that entry, or choose another route", r, entry.RouteKey(r.Match).Table))
@@ -71,7 +71,7 @@ func (p *planner) claimRoutes(s *service, b placement) {
 			continue
 		}
 
-		if o.facts.cannotPassThrough(r) { // It keeps its entry, so that no neighbour gets the requests.
+		if o.Facts.CannotPassThrough(r) { // It keeps its entry, so that no neighbour gets the requests.
 			p.report(s.Name, app.Problemf(s.app, app.ListenerOff,
 				"%s is not served, because TLS passthrough is turned off: %s", r, app.HowToUpdate("--no-tls-passthrough=false")))
 		}
@@ -83,7 +83,7 @@ func (p *planner) claimRoutes(s *service, b placement) {
 // setRoute plans the entry of a route that the service has won. Holder is the service that has it now.
 func (p *planner) setRoute(s *service, b placement, r route.Route, holder string) {
 	when, reason, urgent := phaseRoute, "new route", false
-	was := p.observed.routeAt(r.Match)
+	was := p.observed.RouteAt(r.Match)
 	switch {
 	case holder == s.Name && was.TLS != r.TLS:
 		reason, urgent = "its use of TLS differs", r.TLS
@@ -100,7 +100,7 @@ func (p *planner) setRoute(s *service, b placement, r route.Route, holder string
 		when, reason = phaseClaim, "it answers 503, as "+whyUnplaced(s)
 	}
 	value := entry.RouteValue(s.Name, r)
-	if r.Rules.Access == route.Closed && p.observed.facts.isFormat1() {
+	if r.Rules.Access == route.Closed && p.observed.Facts.IsFormat1() {
 		value = entry.ClosedPrefix + value
 	}
 	steps := p.setStep(when, entry.RouteKey(r.Match), value)
@@ -130,24 +130,24 @@ func (p *planner) planHostParts() {
 // backend works by answering 503, so that its requests never fall to a neighbour.
 func (p *planner) canCarry(s *service, b placement, r route.Route) bool {
 	lacksHTTP := b.name != "" && r.NeedsHTTP() && !r.OnlyGuards && b.profile.Mode != app.HTTP
-	if lacksHTTP || !p.observed.facts.hasListener(r) {
+	if lacksHTTP || !p.observed.Facts.HasListener(r) {
 		return false
 	}
-	_, isBlocked := p.observed.facts.obstacle(s.app, r)
+	_, isBlocked := p.observed.Facts.Obstacle(s.app, r)
 	return !isBlocked
 }
 
 // explainUnusable says nothing of a port or an app id whose listener is off: every app has those,
 // and the operator has turned them down. Nor of a port that the operator serves from a declared backend.
 func (p *planner) explainUnusable(s *service, b placement, r route.Route) {
-	facts := p.observed.facts
+	facts := p.observed.Facts
 	_, port := r.Listener()
-	hasOwnFrontend := b.declared && r.IsByPort() && facts.isOwnPort(port)
+	hasOwnFrontend := b.declared && r.IsByPort() && facts.IsOwnPort(port)
 	if b.name == "" || r.OnlyGuards || hasOwnFrontend {
 		return
 	}
-	if facts.hasListener(r) {
-		if problem, isBlocked := facts.obstacle(s.app, r); isBlocked {
+	if facts.HasListener(r) {
+		if problem, isBlocked := facts.Obstacle(s.app, r); isBlocked {
 			p.report(s.Name, problem)
 		}
 	} else if r.IsByHost() {

@@ -32,10 +32,10 @@ func (p *planner) planServers(name string, s *service, b placement) (emptied []s
 		p.weigh(s, endpoints)
 		p.planEndpoints(s, b, endpoints)
 	}
-	for _, backend := range o.backendsOf(name) {
+	for _, backend := range o.BackendsOf(name) {
 		isEmptied := backend != b.name
-		for i := range o.backends[backend].Servers {
-			if p.planServer(name, s, b, backend, &o.backends[backend].Servers[i]) {
+		for i := range o.Backends[backend].Servers {
+			if p.planServer(name, s, b, backend, &o.Backends[backend].Servers[i]) {
 				isEmptied = false
 			}
 		}
@@ -85,7 +85,7 @@ func (p *planner) planServer(name string, s *service, b placement, backend strin
 // planLostServers gives the guard a removal to judge for each server that only an earlier process
 // had, and that no task needs. Otherwise a restart of HAProxy would bypass the guard.
 func (p *planner) planLostServers(name string, s *service, b placement) {
-	for _, server := range p.observed.lacks(p.memory[name].lost) {
+	for _, server := range p.observed.Lacks(p.memory[name].lost) {
 		if !p.endpoints[server.Addr].needsServer() {
 			p.add(p.removal(name, s, b, cmp.Or(b.name, name), server))
 		}
@@ -93,7 +93,7 @@ func (p *planner) planLostServers(name string, s *service, b placement) {
 }
 
 func (p *planner) planEndpoints(s *service, b placement, endpoints []*endpoint) {
-	can := p.observed.process.Can
+	can := p.observed.Process.Can
 	var ids haproxy.UsedIDs
 	for _, e := range endpoints {
 		p.reportShortfalls(s, e)
@@ -109,28 +109,28 @@ func (p *planner) planEndpoints(s *service, b placement, endpoints []*endpoint) 
 			continue
 		case !p.canAddServers(b):
 			p.report(s.Name, app.Problemf(s.app, app.LeastConnUnsafe,
-				"HAProxy %s can crash when a server is added to a leastconn backend, so %s gets no new task: %s", p.observed.process.Version, b.name, haproxy.LeastConnUpgrade))
+				"HAProxy %s can crash when a server is added to a leastconn backend, so %s gets no new task: %s", p.observed.Process.Version, b.name, haproxy.LeastConnUpgrade))
 			continue
 		case ids == nil:
-			ids = haproxy.IDsOf(p.observed.backends[b.name], len(endpoints))
+			ids = haproxy.IDsOf(p.observed.Backends[b.name], len(endpoints))
 		}
 		p.addServer(s, b, e, ids)
 	}
 }
 
 func (p *planner) canAddServers(b placement) bool {
-	return b.profile.Balance != app.LeastConn || !p.observed.leastConnCrashes
+	return b.profile.Balance != app.LeastConn || !p.observed.LeastConnCrashes
 }
 
 func (p *planner) addServer(s *service, b placement, e *endpoint, ids haproxy.UsedIDs) {
-	can, reason := p.observed.process.Can, cmp.Or(e.drainedBy, e.Reason, "the task is ready for traffic")
+	can, reason := p.observed.Process.Can, cmp.Or(e.drainedBy, e.Reason, "the task is ready for traffic")
 	spec := haproxy.NewServerSpec(haproxy.ServerName(e.Host, e.addr), e.addr, e.check, e.settings, s.Profile.Sticky)
 	if h, isHeld := p.held[s.Name][e.addr]; isHeld {
 		spec, reason = haproxy.NewServerSpec(h.server.Name, e.addr, e.check, e.settings, s.Profile.Sticky), "its removal is held, so this backend needs it too"
 	}
 	spec.ID, spec.Weight, spec.Recovery = ids.Take(&spec), e.weight, s.recoveryWith(e.check)
 	// The name may be a foreign server's, or that of the outdated one which this one replaces.
-	for p.observed.backends[b.name].Has(spec.Name) {
+	for p.observed.Backends[b.name].Has(spec.Name) {
 		spec.Name = haproxy.SecondPrefix + spec.Name
 	}
 
@@ -154,7 +154,7 @@ func (p *planner) addServer(s *service, b placement, e *endpoint, ids haproxy.Us
 // isOutdated reports whether a server has other options than its task needs. HAProxy cannot change
 // those in place, so another server must replace it.
 func (p *planner) isOutdated(s *service, b placement, e *endpoint, server haproxy.Server) bool {
-	can := p.observed.process.Can
+	can := p.observed.Process.Can
 	if !e.needsServer() || !e.isSure() || !can.AddOptions || !p.canAddServers(b) {
 		return false
 	}
@@ -165,7 +165,7 @@ func (p *planner) isOutdated(s *service, b placement, e *endpoint, server haprox
 	spec := haproxy.NewServerSpec(server.Name, e.addr, e.check, e.settings, s.Profile.Sticky)
 	// An old Data Plane API made its servers with no record, and with no TLS.
 	hasNoRecord := server.ID != 0 && !server.HasRecord()
-	if hasNoRecord && p.observed.facts != nil && e.settings.NeedsServerOptions() {
+	if hasNoRecord && p.observed.Facts != nil && e.settings.NeedsServerOptions() {
 		return true
 	}
 	if !server.HasRecord() || server.ID == spec.IdLike(server) {
@@ -186,7 +186,7 @@ func serverChange(op haproxy.Op, service, backend string, spec *haproxy.ServerSp
 
 // mend corrects a server that should stay. It never touches an operator's drain.
 func (p *planner) mend(s *service, b placement, e *endpoint) {
-	can, server := p.observed.process.Can, e.server
+	can, server := p.observed.Process.Can, e.server
 	add := func(op haproxy.Op, reason string, only step) *change {
 		c := serverChange(op, s.Name, b.name, &haproxy.ServerSpec{Name: server.Name, Addr: e.addr, Weight: e.weight}, reason)
 		c.steps = []step{only}
@@ -219,7 +219,7 @@ var noChecks = app.Problem{Code: app.CheckUnsupported, Message: "the Data Plane 
 
 // reportShortfalls names what a task asks for that the transport cannot give.
 func (p *planner) reportShortfalls(s *service, e *endpoint) {
-	can := p.observed.process.Can
+	can := p.observed.Process.Can
 	has := app.DefaultWeight
 	if e.server != nil && e.server.Weight != haproxy.UnknownWeight {
 		has = e.server.Weight
@@ -234,7 +234,7 @@ func (p *planner) reportShortfalls(s *service, e *endpoint) {
 		p.report(s.Name, noChecks)
 	}
 	// Before 3.0, HAProxy places a new server on the hash ring before it makes up an id for it.
-	if s.Profile.Balance == app.BySource && !can.AddOptions && !haproxy.ParseVersion(p.observed.process.Version).AtLeast(3, 0) {
+	if s.Profile.Balance == app.BySource && !can.AddOptions && !haproxy.ParseVersion(p.observed.Process.Version).AtLeast(3, 0) {
 		p.report(s.Name, app.Problemf(s.app, app.OptionUnsupported,
 			"this Data Plane API cannot give the servers of %s an id, so balancing by source reaches only two of its tasks: upgrade the API to 3.2 or HAProxy to 3.0, or use HAProxy's socket", s.Name))
 	}
@@ -253,7 +253,7 @@ func (p *planner) removal(name string, s *service, b placement, backend string, 
 	c := serverChange(haproxy.OpRemoveServer, name, backend, spec, "no task has this address any more")
 	c.loss = lossAbsent
 	switch e := p.endpoints[server.Addr]; {
-	case s != nil && s.Exposure != app.Open && b.name == "" && p.observed.isDeclared(backend):
+	case s != nil && s.Exposure != app.Open && b.name == "" && p.observed.IsDeclared(backend):
 		// The operator's own frontends lead there, so the guard must not hold the server.
 		c.Reason, c.loss, c.urgent, c.Closes = whyUnplaced(s), lossCertain, true, !server.Maint
 	case s != nil && b.name == "":
@@ -281,12 +281,12 @@ func (p *planner) removal(name string, s *service, b placement, backend string, 
 // retire takes a server out of service and deletes it.
 func (p *planner) retire(name string, s *service, b placement, backend string, server haproxy.Server) *change {
 	o, c, when := p.observed, p.removal(name, s, b, backend, server), phaseRetire
-	isUnbound := backend != o.bound(name) && (haproxy.IsSpare(backend) || !o.isDeclared(backend))
+	isUnbound := backend != o.Bound(name) && (haproxy.IsSpare(backend) || !o.IsDeclared(backend))
 	switch {
 	case server.Maint:
 		c.loss = lossNone
 	// Servers of a service that has neither an app nor a backend yet may be those that another pacer is adding.
-	case isUnbound && p.memory[name].lost == nil && (s != nil || o.bound(name) != "" || haproxy.IsSpare(name)):
+	case isUnbound && p.memory[name].lost == nil && (s != nil || o.Bound(name) != "" || haproxy.IsSpare(name)):
 		c.loss = lossCertain
 	}
 	// It must be gone before the backend is bound. Another pacer may be about to do that, so any successor serves first.
@@ -301,7 +301,7 @@ func (p *planner) retire(name string, s *service, b placement, backend string, s
 	}
 	switch {
 	case !p.overdue[serverKey{backend, server.Name}]:
-	case o.process.Can.CutSessions:
+	case o.Process.Can.CutSessions:
 		c.steps = append(c.steps, step{phase: when, verb: haproxy.CutSessions})
 	default:
 		p.report(name, app.Problem{Code: app.OptionUnsupported, Message: "the Data Plane API cannot cut connections, so --drain-timeout has no effect: use HAProxy's socket"})

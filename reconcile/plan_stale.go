@@ -7,6 +7,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
@@ -41,19 +42,19 @@ func (p *planner) asFound(s *service) *service {
 		return nil
 	}
 	found := *s
-	found.Routes = order.Union(slices.Clip(has.Routes), s.guardRoutes(), matchOfRoute)
+	found.Routes = order.Union(slices.Clip(has.Routes), s.guardRoutes(), observed.MatchOfRoute)
 	found.GuardsHosts = s.GuardsHosts || has.GuardsHosts
-	if has.isUnserved {
-		if s.Exposure == app.Open || p.observed.isDeclared(s.Name) {
+	if has.IsUnserved {
+		if s.Exposure == app.Open || p.observed.IsDeclared(s.Name) {
 			found.Exposure = app.Closed
 		}
 		return &found
 	}
 	// The backend may have been written for newer rules.
-	if p.observed.namesRules(s.Name) {
+	if p.observed.NamesRules(s.Name) {
 		found.Rules = app.AccessRules{}
 	}
-	if p.observed.facts == nil {
+	if p.observed.Facts == nil {
 		return &found
 	}
 	found.Allow, found.HTTP, found.Origin = has.Allow, has.HTTP, has.Origin
@@ -66,13 +67,13 @@ func (p *planner) asFound(s *service) *service {
 
 // lastSeen returns a service as HAProxy has it or, after a restart, as the last process had it. What the new
 // process has may be from an old save, so it counts only where it shows that another pacer has been quicker.
-func (p *planner) lastSeen(service string) *served {
-	has, lost := p.observed.served(service), p.memory[service].lost
+func (p *planner) lastSeen(service string) *observed.Service {
+	has, lost := p.observed.Service(service), p.memory[service].lost
 	if has == nil || lost == nil {
 		return cmp.Or(has, lost)
 	}
 	// An operator's reload has brought the id that the service was closed for.
-	if lost.isUnserved && p.observed.namesRules(service) {
+	if lost.IsUnserved && p.observed.NamesRules(service) {
 		return has
 	}
 	restored := *lost
@@ -90,8 +91,8 @@ func (p *planner) keepOldServers(s *service, all []*endpoint) []*endpoint {
 	}
 	var hadBefore map[netip.AddrPort]bool
 	lost := p.memory[s.Name].lost
-	for i := 0; lost != nil && i < len(lost.servers); i++ {
-		lazy.Set(&hadBefore, lost.servers[i].Addr, true)
+	for i := 0; lost != nil && i < len(lost.Servers); i++ {
+		lazy.Set(&hadBefore, lost.Servers[i].Addr, true)
 	}
 	for server := range p.knownServers(s.Name) {
 		if server.Maint || lost != nil && !hadBefore[server.Addr] || !p.isOldAt(s, server.Addr) {

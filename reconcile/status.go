@@ -77,7 +77,7 @@ func (t TargetStatus) LowSpares() (low []string) {
 
 // LayoutStatus is what a configuration from "pacer config" has room for.
 type LayoutStatus struct {
-	// Format is at most [LayoutFormat].
+	// Format is at most [haproxy.LayoutFormat].
 	Format string `json:"format"`
 	// IsCurrent is unset if "pacer config --update" would add to the configuration's rules.
 	IsCurrent bool `json:"-"`

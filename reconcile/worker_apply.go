@@ -9,6 +9,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/observed"
 )
 
 // batchSize bounds the commands in flight, and so the memory that a first fill takes.
@@ -27,7 +28,7 @@ type conn interface {
 	// Send is as in a [haproxy.Session]. It alone may be called from another goroutine.
 	Send(ctx context.Context, commands []haproxy.Command) []error
 	// Observed returns what is known. It is nil once another process has answered.
-	Observed() *observed
+	Observed() *observed.State
 	// Refresh reads a part of HAProxy into that. It fails with [errNewProcess] if another process answers.
 	Refresh(ctx context.Context, query haproxy.Query) error
 	// Record takes in the commands that have succeeded.

@@ -10,6 +10,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/observed"
 )
 
 const (
@@ -91,7 +92,7 @@ func (a *applier) keepsLastServer(c *change) bool {
 	state := a.backends[c.backend]
 	state.ended++
 	a.backends[c.backend] = state
-	return o.backends[c.backend].CountEnabled() <= state.ended && a.options.Keep(c)
+	return o.Backends[c.backend].CountEnabled() <= state.ended && a.options.Keep(c)
 }
 
 // postpone has a change wait for a backlog.
@@ -149,9 +150,9 @@ func (b *backlog) sendSlice(ctx context.Context, conn conn) error {
 
 // isNeeded reports whether the step's entry is still missing, or still belongs to the service that
 // the plan found there and lacks its new value.
-func (p pendingStep) isNeeded(o *observed) bool {
+func (p pendingStep) isNeeded(o *observed.State) bool {
 	s := p.change.steps[p.at]
-	value, exists := o.entries[s.key]
+	value, exists := o.Entries[s.key]
 	if s.verb == haproxy.AddEntry {
 		return !exists
 	}

@@ -49,7 +49,7 @@ func (a *applier) confirmSpares(ctx context.Context, when phase, due []*change) 
 		switch {
 		case err != nil:
 			a.fail(c, fmt.Errorf("confirming the owner of %s: %w", c.backend, err))
-		case o.owner(c.backend) != c.Service, when >= phaseRules && slices.ContainsFunc(o.backends[c.backend].Servers, isUnexpected):
+		case o.Owner(c.backend) != c.Service, when >= phaseRules && slices.ContainsFunc(o.Backends[c.backend].Servers, isUnexpected):
 			a.fail(c, errContested)
 		}
 	}
@@ -78,9 +78,9 @@ func (a *applier) restoreOwners(ctx context.Context, changes []*change) {
 	}
 	o := a.conn.Observed()
 	for _, c := range raced {
-		if o.isDeclared(c.backend) {
+		if o.IsDeclared(c.backend) {
 			// Of the other pacer's profile only the mode is known, so the next pass moves the service on.
-			owner := entry.OwnerValue(c.Service, cmp.Or(c.profile, app.Profile{Mode: o.backends[c.backend].Mode}))
+			owner := entry.OwnerValue(c.Service, cmp.Or(c.profile, app.Profile{Mode: o.Backends[c.backend].Mode}))
 			a.next.add(haproxy.Command{Verb: haproxy.AddEntry, Key: haproxy.Owners.Key(c.backend), Value: owner}, c)
 		}
 	}

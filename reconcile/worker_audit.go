@@ -8,6 +8,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/observed"
 )
 
 // audit is a full comparison made beside the worker, so that events need not wait for it. It changes
@@ -15,7 +16,7 @@ import (
 type audit struct {
 	reading
 	// replaces is the worker's own view, which has been gathering what changed meanwhile.
-	replaces *observed
+	replaces *observed.State
 	// differing names the services that need a change, and problems has those of each service.
 	differing map[string]bool
 	problems  map[string][]app.Problem
@@ -45,7 +46,7 @@ func (w *worker) noteFullRead(took time.Duration) {
 func (w *worker) startAudit(ctx context.Context, e evidence) func() {
 	a, desired := &audit{replaces: w.haproxy.observed, differing: map[string]bool{}}, w.desired.clone()
 	w.wantsAudit, w.isAuditing = false, true
-	a.replaces.touched = &touched{backends: map[string]bool{}, entries: map[haproxy.Key]bool{}, services: map[string]bool{}}
+	a.replaces.Touched = &observed.Touched{Backends: map[string]bool{}, Entries: map[haproxy.Key]bool{}, Services: map[string]bool{}}
 	return func() {
 		began := time.Now()
 		defer func() {
@@ -61,10 +62,10 @@ func (w *worker) startAudit(ctx context.Context, e evidence) func() {
 			return
 		}
 		// An HAProxy that is not filled gets a full pass, and must not be called ready while a comparison rests.
-		if a.whole.lacksFill() {
+		if a.whole.LacksFill() {
 			return
 		}
-		p := diff(desired, a.whole, a.whole.everything(maps.Keys(desired.services)), history{now: time.Now(), grounds: e.grounds})
+		p := diff(desired, a.whole, a.whole.Everything(maps.Keys(desired.services)), history{now: time.Now(), grounds: e.grounds})
 		for _, c := range p.changes {
 			a.differing[c.Service] = true
 		}
@@ -74,13 +75,13 @@ func (w *worker) startAudit(ctx context.Context, e evidence) func() {
 
 // finishAudit adopts what an audit has read, and queues a pass for each service that needs one.
 func (w *worker) finishAudit(a *audit) {
-	touched := a.replaces.touched
-	w.isAuditing, a.replaces.touched = false, nil
+	touched := a.replaces.Touched
+	w.isAuditing, a.replaces.Touched = false, nil
 	w.noteFullRead(a.took)
 	switch {
 	case w.haproxy.observed != a.replaces || !w.haproxy.isKnown():
 		// Another read has overtaken it, but may have been answered before a restart that the audit saw.
-		if a.err == nil && a.whole.lacksFill() {
+		if a.err == nil && a.whole.LacksFill() {
 			w.watchAt = time.Now()
 		}
 		return
@@ -92,7 +93,7 @@ func (w *worker) finishAudit(a *audit) {
 	isNewProcess := false
 	w.locked(func() {
 		if isNewProcess = w.adopt(a.reading); !isNewProcess {
-			a.whole.catchUp(a.replaces, touched)
+			a.whole.CatchUp(a.replaces, touched)
 			w.record.LastAttempt, w.record.LastSuccess = time.Now(), time.Now()
 		}
 	})
@@ -105,7 +106,7 @@ func (w *worker) finishAudit(a *audit) {
 	for name := range a.differing {
 		p := w.progress[name]
 		isExpected := len(p.held)+len(p.unfinished) > 0 || w.memory[name].keepsAny() || !w.movedAt[name].IsZero()
-		w.dirty[name], w.drifted[name] = true, !isExpected && !touched.services[name]
+		w.dirty[name], w.drifted[name] = true, !isExpected && !touched.Services[name]
 	}
 	for _, name := range slices.Concat(slices.Collect(maps.Keys(a.problems)), slices.Collect(maps.Keys(w.progress))) {
 		if p := w.progress[name]; !slices.Equal(a.problems[name], p.problems) || len(p.held) > 0 {

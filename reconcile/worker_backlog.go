@@ -22,7 +22,7 @@ const (
 func (w *worker) largeApps(scope []string) (large map[string]bool) {
 	entries := map[string]int{}
 	for _, name := range scope {
-		count := w.haproxy.observed.keys[name].Len()
+		count := w.haproxy.observed.Keys[name].Len()
 		if s := w.desired.services[name]; s != nil {
 			count = max(count, len(s.Routes)+entry.CountAllowKeys(s.Allow))
 		}
@@ -76,8 +76,8 @@ func (w *worker) advanceBacklogs(ctx context.Context) error {
 	if err := b.sendSlice(ctx, c); err != nil {
 		return err
 	}
-	if touched := c.Observed().touched; touched != nil {
-		maps.Copy(touched.services, b.services)
+	if touched := c.Observed().Touched; touched != nil {
+		maps.Copy(touched.Services, b.services)
 	}
 	w.inbox.wake.Raise()
 	if !b.isSent() {

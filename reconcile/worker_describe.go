@@ -13,6 +13,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -54,7 +55,7 @@ func (w *worker) follow(u *url.URL) (haproxy.Request, error) {
 	if !w.haproxy.isKnown() {
 		return haproxy.Request{}, errors.New("HAProxy cannot be read, so its routes are not known")
 	}
-	request := w.haproxy.observed.follow(u, w.lacksCertificate(hostOf(u)))
+	request := w.haproxy.observed.Follow(u, w.lacksCertificate(observed.HostOf(u)))
 	name := request.Service
 	for own, p := range w.progress {
 		if p.alias != "" && p.alias == request.Service {
@@ -67,9 +68,9 @@ func (w *worker) follow(u *url.URL) (haproxy.Request, error) {
 		request.Outcome += ", which belongs to no app that pacer has read, so it is not known whether a task is up"
 	}
 	// The last read of traffic says nothing of a backend that the service has had only since.
-	if m := w.meter.last()[name]; m != nil && m.backend.Up == 0 && request.Passed && m.Backend == w.haproxy.observed.bound(request.Service) {
+	if m := w.meter.last()[name]; m != nil && m.backend.Up == 0 && request.Passed && m.Backend == w.haproxy.observed.Bound(request.Service) {
 		request.Passed = false
-		if request.Outcome += ", but " + m.whyDown(); w.haproxy.observed.backends[m.Backend].Mode == app.HTTP {
+		if request.Outcome += ", but " + m.whyDown(); w.haproxy.observed.Backends[m.Backend].Mode == app.HTTP {
 			request.Status = 503
 		}
 	}
@@ -95,17 +96,17 @@ func (w *worker) describe(id string, own app.Service) ServiceView {
 	defer w.mu.RUnlock()
 	o, absence := w.haproxy.observed, "HAProxy does not have it yet"
 	if !w.haproxy.isKnown() {
-		o, absence = &observed{}, "HAProxy cannot be read"
+		o, absence = &observed.State{}, "HAProxy cannot be read"
 	}
 	name := cmp.Or(w.progress[own.Name].alias, own.Name)
-	described := ServiceView{Name: own.Name, Routes: []RouteView{}, Tasks: []TaskView{}, Backend: o.bound(name)}
+	described := ServiceView{Name: own.Name, Routes: []RouteView{}, Tasks: []TaskView{}, Backend: o.Bound(name)}
 	if own.Exposure != app.Closed {
 		described.Profile = own.Profile.String()
 	}
 	switch {
 	case haproxy.IsSpare(described.Backend):
 		described.Way = "spare"
-	case o.isDeclared(described.Backend):
+	case o.IsDeclared(described.Backend):
 		described.Way = "declared"
 	case described.Backend != "":
 		described.Way = "dynamic"
@@ -129,7 +130,7 @@ func (w *worker) describe(id string, own app.Service) ServiceView {
 		described.Routes = append(described.Routes, describeRoute(o, name, route, absence))
 	}
 	servers := map[netip.AddrPort]haproxy.Server{}
-	for _, server := range o.backends[described.Backend].Servers {
+	for _, server := range o.Backends[described.Backend].Servers {
 		if server.IsServing() && isMember {
 			servers[server.Addr] = server
 		}
@@ -138,14 +139,14 @@ func (w *worker) describe(id string, own app.Service) ServiceView {
 	if m := w.meter.last()[own.Name]; m != nil && m.Backend == described.Backend && isMember {
 		described.Traffic, traffic = &m.ServiceTraffic, m.backend.Servers
 	}
-	notices, now := o.noticesOf(name), time.Now()
+	notices, now := o.NoticesOf(name), time.Now()
 	drainsOf := drainsInForce(w.desired.drains, o, w.memory, now).Matcher()
 	for _, task := range tasks {
 		view := describeTask(task, servers, traffic, absence)
 		if drains := drainsOf(&task); drains != nil && task.MayServe() && !view.Served {
 			view.State, view.Reason = app.Drained.String(), slices.MinFunc(drains, app.CompareDrains).Phrase()
 		}
-		if task.State != app.Ended && notices.isLeaving(&task, now) {
+		if task.State != app.Ended && notices.IsLeaving(&task, now) {
 			view.State, view.Reason = "leaving", whyLeaving
 		}
 		described.Tasks = append(described.Tasks, view)
@@ -173,25 +174,25 @@ func (w *worker) unlistedTasks(service string) (tasks []app.Task) {
 	return tasks
 }
 
-func describeRoute(o *observed, service string, r route.Route, absence string) RouteView {
+func describeRoute(o *observed.State, service string, r route.Route, absence string) RouteView {
 	described := RouteView{Route: r.String(), Kind: r.Kind().String(), Reason: absence}
-	switch holder, exists := o.holder(r.Match); {
-	case o.facts == nil && o.backends != nil:
+	switch holder, exists := o.Holder(r.Match); {
+	case o.Facts == nil && o.Backends != nil:
 		described.Reason = "HAProxy's own configuration decides the routes"
-	case o.facts == nil:
-	case holder == service && o.routeAt(r.Match).Rules.Access == route.Closed:
+	case o.Facts == nil:
+	case holder == service && o.RouteAt(r.Match).Rules.Access == route.Closed:
 		described.Reason = "it answers 503, because another app's access rule applies to it"
-	case holder == service && o.bound(service) == "":
+	case holder == service && o.Bound(service) == "":
 	case holder == service:
 		described.Served, described.Reason = true, ""
 	case holder != "":
 		described.Reason = "it leads to " + holder
 	case exists:
 		described.Reason = "a map entry that was added by hand has it"
-	case !o.facts.hasListener(r):
+	case !o.Facts.HasListener(r):
 		described.Reason = "its listener is off"
 	default:
-		if _, isBlocked := o.facts.obstacle("", r); isBlocked {
+		if _, isBlocked := o.Facts.Obstacle("", r); isBlocked {
 			described.Reason = "HAProxy does not listen there"
 		}
 	}
@@ -222,21 +223,21 @@ func describeTask(task app.Task, servers map[netip.AddrPort]haproxy.Server, traf
 // balancer may end TLS, or if HAProxy may have a certificate whose names pacer does not know.
 func (w *worker) lacksCertificate(host string) bool {
 	o, set := w.haproxy.observed, w.desired.certificates
-	if o.facts == nil || o.facts.hasDefaultCert || o.facts.outer != "" || !o.process.Can.Certificates {
+	if o.Facts == nil || o.Facts.HasDefaultCert || o.Facts.Outer != "" || !o.Process.Can.Certificates {
 		return false
 	}
 	if set == nil {
-		return len(o.certificates) == 0
+		return len(o.Certificates) == 0
 	}
 	isUnknown := func(name string) bool { return haproxy.FindCertificate(set.Certificates, name).PEM == nil }
-	return !set.choice.Covers(host) && !slices.ContainsFunc(o.certificates, isUnknown)
+	return !set.choice.Covers(host) && !slices.ContainsFunc(o.Certificates, isUnknown)
 }
 
 const maxNearMisses = 10
 
 // nearMisses looks for the apps that name a URL's host, or nearly so, in a route or a label.
 func nearMisses(u *url.URL, apps []app.App) (misses []haproxy.NearMiss) {
-	bare := strings.TrimPrefix(hostOf(u), "www.")
+	bare := strings.TrimPrefix(observed.HostOf(u), "www.")
 	isNear := func(name string) bool {
 		name, _, _ = strings.Cut(strings.ToLower(strings.TrimSpace(name)), ":")
 		return strings.TrimPrefix(name, "www.") == bare

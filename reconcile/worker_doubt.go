@@ -14,11 +14,6 @@ import (
 // graceLag is how far the entry may fall behind, as during an outage the end moves with the clock.
 const graceLag = 5 * time.Second
 
-func (o *observed) graceEnd() time.Time {
-	seconds, _ := strconv.ParseInt(o.entries[entry.GraceKey], 10, 64)
-	return time.Unix(seconds, 0)
-}
-
 // doubt says why a task's mere absence cannot be believed now, or is empty if it can.
 func (w *worker) doubt() string {
 	if doubt := w.config.Liveness.Doubt(); doubt != "" {
@@ -40,8 +35,8 @@ func (w *worker) recordGrace(ctx context.Context, c connection) {
 	if w.inheritedGrace.After(end) {
 		end = w.inheritedGrace
 	}
-	canRecord := w.haproxy.isKnown() && o.facts != nil
-	if !canRecord || !time.Now().Before(end) || end.Sub(o.graceEnd()) < graceLag {
+	canRecord := w.haproxy.isKnown() && o.Facts != nil
+	if !canRecord || !time.Now().Before(end) || end.Sub(o.GraceEnd()) < graceLag {
 		return
 	}
 	err := c.setEntry(ctx, entry.GraceKey, strconv.FormatInt(end.Unix(), 10))

@@ -36,7 +36,7 @@ func (w *worker) isFilled(e evidence, out outcome) bool {
 // read. It also reports whether any verdict is still on its way.
 func (w *worker) countUnjudged() (count int, isAwaited bool) {
 	o := w.haproxy.observed
-	if o.isFilled() {
+	if o.IsFilled() {
 		return 0, false
 	}
 	for name, s := range w.desired.services {
@@ -45,7 +45,7 @@ func (w *worker) countUnjudged() (count int, isAwaited bool) {
 			isUnread = isUnread || task.Liveness == app.LivenessUnread && task.State == app.Unknown
 			isAwaited = isAwaited || task.Liveness == app.LivenessAwaited
 		}
-		if isUnread && !slices.ContainsFunc(o.backends[o.bound(name)].Servers, haproxy.Server.IsServing) {
+		if isUnread && !slices.ContainsFunc(o.Backends[o.Bound(name)].Servers, haproxy.Server.IsServing) {
 			count++
 		}
 	}
@@ -58,10 +58,10 @@ func (w *worker) knowsApps(e evidence) bool {
 	switch {
 	case !e.hasList:
 		return h.wasFilled
-	case h.observed.isFilled():
+	case h.observed.IsFilled():
 		return true
 	case e.matchesNoGroup:
-		return h.observed.serving() > 0
+		return h.observed.CountServing() > 0
 	default:
 		return h.wasFilled || e.pods != podsFailing
 	}
@@ -74,7 +74,7 @@ func (w *worker) knowsCertificates() bool {
 
 // markFilled records in HAProxy itself that it is filled, so that it can say so without pacer.
 func (w *worker) markFilled(ctx context.Context, c connection) error {
-	if c.Observed().lacksFill() {
+	if c.Observed().LacksFill() {
 		if err := c.setEntry(ctx, entry.FilledKey, "1"); err != nil {
 			return fmt.Errorf("recording that HAProxy is filled: %w", err)
 		}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/wake"
 )
 
@@ -31,7 +32,7 @@ type process struct {
 	state processState
 	// observed is the last that is known of the process. It is nil while the state is unknown, and is
 	// kept while HAProxy is unreachable, since that may end in a restart.
-	observed *observed
+	observed *observed.State
 	// wasFilled is set if an earlier process had been filled, so that all is there once nothing is lost.
 	wasFilled bool
 	// retry paces the passes while it is unreachable.
@@ -43,13 +44,13 @@ type reading struct {
 	query haproxy.Query
 	state haproxy.State
 	// whole is the indexed answer, if the query was for everything.
-	whole *observed
+	whole *observed.State
 }
 
 func read(ctx context.Context, session haproxy.Session, query haproxy.Query) (r reading, err error) {
 	r.query = query
 	if r.state, err = session.Read(ctx, query); err == nil && query.All {
-		r.whole, err = observe(r.state)
+		r.whole, err = observed.New(r.state)
 	}
 	return r, err
 }
@@ -57,18 +58,18 @@ func read(ctx context.Context, session haproxy.Session, query haproxy.Query) (r 
 // adopt takes in every read, full or partial. It is the only place that compares processes, and notes
 // in m what one that has been replaced had.
 func (h *process) adopt(r reading, m memory) (isNewProcess bool) {
-	isNewProcess = h.observed != nil && h.observed.process.ID != r.state.Process.ID
+	isNewProcess = h.observed != nil && h.observed.Process.ID != r.state.Process.ID
 	if isNewProcess {
 		m.noteRestart(h.observed)
-		*h = process{state: unknown, wasFilled: h.wasFilled || h.observed.isFilled()}
+		*h = process{state: unknown, wasFilled: h.wasFilled || h.observed.IsFilled()}
 	}
 	switch {
 	case r.whole != nil:
-		if h.observed = r.whole; h.state != inStep || r.whole.lacksFill() {
+		if h.observed = r.whole; h.state != inStep || r.whole.LacksFill() {
 			h.state = filling
 		}
 	case h.observed != nil:
-		h.observed.update(r.query, r.state)
+		h.observed.Update(r.query, r.state)
 	}
 	return isNewProcess
 }
@@ -78,7 +79,7 @@ func (h *process) isKnown() bool { return h.state == filling || h.state == inSte
 // isReady reports whether clients can be sent to the process. Without pacer's maps it cannot keep
 // that record itself.
 func (h *process) isReady() bool {
-	return h.state == inStep || h.state == filling && h.observed.isFilled()
+	return h.state == inStep || h.state == filling && h.observed.IsFilled()
 }
 
 // maxTries is how often an operation is tried before Apply gives up, or Run calls HAProxy filled without it.

@@ -65,18 +65,18 @@ func (w *worker) snapshot() *haproxy.Snapshot {
 	}
 	w.mu.RLock()
 	o := w.haproxy.observed
-	if o == nil || !o.isFilled() {
+	if o == nil || !o.IsFilled() {
 		w.mu.RUnlock()
 		return nil
 	}
-	snapshot, backends, names := &haproxy.Snapshot{Entries: maps.Clone(o.entries), RulesIDs: o.rulesIDs()}, map[string]copied{}, map[string]string{}
+	snapshot, backends, names := &haproxy.Snapshot{Entries: maps.Clone(o.Entries), RulesIDs: o.RulesIDs()}, map[string]copied{}, map[string]string{}
 	for name, p := range w.progress {
 		names[p.alias] = name
 	}
 	servers := 0
-	for name, backend := range o.backends {
+	for name, backend := range o.Backends {
 		servers += len(backend.Servers)
-		owner := o.owner(name)
+		owner := o.Owner(name)
 		if owner == "" && app.IsServiceName(name) {
 			owner = name // It is declared.
 		}
@@ -85,14 +85,14 @@ func (w *worker) snapshot() *haproxy.Snapshot {
 			backends[name] = copied{slices.Clone(backend.Servers), service, maps.Clone(w.memory[owner].servers)}
 		}
 	}
-	canCheck, known := o.process.Can.StartChecks && servers <= MaxPassivelySaved, w.memory[app.GlobalScope].certificates
+	canCheck, known := o.Process.Can.StartChecks && servers <= MaxPassivelySaved, w.memory[app.GlobalScope].certificates
 	if set := w.desired.certificates; set != nil {
 		known = slices.Concat(known, set.Certificates)
 	}
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(o.certificates))) {
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(o.Certificates))) {
 		snapshot.Certificates = append(snapshot.Certificates, haproxy.FindCertificate(known, name))
 	}
-	if set := w.desired.certificates; set != nil && o.hasDefault(set.fallback) {
+	if set := w.desired.certificates; set != nil && o.HasDefault(set.fallback) {
 		snapshot.Certificates = append(snapshot.Certificates, set.defaultCertificate())
 	}
 	w.mu.RUnlock()

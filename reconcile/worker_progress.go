@@ -105,10 +105,10 @@ func (w *worker) settleMemory(out *outcome) {
 		isWaiting := out.waiting[name] || !out.waitingSince[name].IsZero()
 		w.memory.settle(name, settlement{
 			held: out.holds[name], kept: out.kept[name], waitingSince: out.waitingSince[name], removed: removed[name],
-			isDone: w.progress[name].retry.failures == 0 && !isWaiting, hasBackend: out.holds[name] != nil && o.bound(name) != "",
+			isDone: w.progress[name].retry.failures == 0 && !isWaiting, hasBackend: out.holds[name] != nil && o.Bound(name) != "",
 		})
-		if o.touched != nil {
-			o.touched.services[name] = true
+		if o.Touched != nil {
+			o.Touched.Services[name] = true
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/observed"
 )
 
 // A scope of more than manyServices, and of more than a quarter of all, is cheaper to read whole.
@@ -24,7 +25,7 @@ func (w *worker) connect(ctx context.Context) (connection, error) {
 	return connection{session, w}, err
 }
 
-func (c connection) Observed() *observed { return c.w.haproxy.observed }
+func (c connection) Observed() *observed.State { return c.w.haproxy.observed }
 
 // Refresh asks HAProxy, and takes in the answer. It fails if a part was read from a new process.
 func (c connection) Refresh(ctx context.Context, query haproxy.Query) error {
@@ -46,7 +47,7 @@ func (c connection) Record(commands []haproxy.Command, results []error) {
 	defer c.w.mu.Unlock()
 	for i, err := range results {
 		if err == nil {
-			c.Observed().record(commands[i])
+			c.Observed().Record(commands[i])
 		}
 	}
 }
@@ -54,7 +55,7 @@ func (c connection) Record(commands []haproxy.Command, results []error) {
 // setEntry writes one of pacer's own records into a map.
 func (c connection) setEntry(ctx context.Context, key haproxy.Key, value string) error {
 	commands := []haproxy.Command{{Verb: haproxy.AddEntry, Key: key, Value: value}}
-	if _, exists := c.Observed().entries[key]; exists {
+	if _, exists := c.Observed().Entries[key]; exists {
 		commands[0].Verb = haproxy.SetEntry
 	}
 	results := c.Send(ctx, commands)
@@ -74,7 +75,7 @@ func (w *worker) adopt(r reading) (isNewProcess bool) {
 		w.markDirty(app.GlobalScope)
 	}
 	if r.whole != nil && w.inheritedGrace.IsZero() {
-		w.inheritedGrace = r.whole.graceEnd()
+		w.inheritedGrace = r.whole.GraceEnd()
 	}
 	return isNewProcess
 }
@@ -111,14 +112,14 @@ func (w *worker) observe(ctx context.Context, c connection, services []string) (
 		scope = widen(w.desired, h.observed, services)
 	}
 	needsAll := func(name string) bool { return name == app.GlobalScope || w.memory[name].lost != nil }
-	lacksBackend := func(name string) bool { return h.observed.bound(name) == "" }
+	lacksBackend := func(name string) bool { return h.observed.Bound(name) == "" }
 	switch {
 	case scope == nil || slices.ContainsFunc(scope, needsAll):
 		if err := c.Refresh(ctx, haproxy.Query{All: true}); err != nil {
 			return nil, allRead, err
 		}
 		delete(w.dirty, app.GlobalScope)
-		return h.observed.everything(maps.Keys(w.desired.services), maps.Keys(w.memory)), allRead, nil
+		return h.observed.Everything(maps.Keys(w.desired.services), maps.Keys(w.memory)), allRead, nil
 	// A large app costs more to plan twice than to read.
 	case w.largeApps(scope) != nil || slices.ContainsFunc(scope, lacksBackend):
 		scope, err = w.readServices(ctx, c, scope)
@@ -132,7 +133,7 @@ func (w *worker) observe(ctx context.Context, c connection, services []string) (
 func (w *worker) readServers(ctx context.Context, c connection, scope []string) error {
 	var query haproxy.Query
 	for _, name := range scope {
-		for _, backend := range w.haproxy.observed.backendsOf(name) {
+		for _, backend := range w.haproxy.observed.BackendsOf(name) {
 			query.Servers = append(query.Servers, backend)
 			if haproxy.IsSpare(backend) {
 				query.Entries = append(query.Entries, haproxy.Owners.Key(backend))
@@ -169,21 +170,21 @@ func (w *worker) readServices(ctx context.Context, c connection, services []stri
 // left to its backlog.
 func (w *worker) footprint(name string, isLarge bool) (backends []string, keys []haproxy.Key) {
 	o := w.haproxy.observed
-	backends = append(o.backendsOf(name), name)
-	if o.facts == nil {
+	backends = append(o.BackendsOf(name), name)
+	if o.Facts == nil {
 		return backends, nil
 	}
-	if bound := entry.Settings.Backend.Of(o.entries[haproxy.Services.Key(name)]); o.isManaged(bound) {
+	if bound := entry.Settings.Backend.Of(o.Entries[haproxy.Services.Key(name)]); o.IsManaged(bound) {
 		backends = append(backends, bound)
 	}
-	keys = append(slices.Collect(o.keysIn(name, haproxy.Checks, haproxy.Owners)), haproxy.Services.Key(name))
+	keys = append(slices.Collect(o.KeysIn(name, haproxy.Checks, haproxy.Owners)), haproxy.Services.Key(name))
 	for _, backend := range backends {
 		keys = append(keys, haproxy.Owners.Key(backend), haproxy.Checks.Key(backend))
 	}
 	if isLarge {
 		return backends, append(keys, entry.PartsKey)
 	}
-	keys = slices.AppendSeq(keys, o.keys[name].All)
+	keys = slices.AppendSeq(keys, o.Keys[name].All)
 	if s := w.desired.services[name]; s != nil {
 		keys = append(keys, entry.AllowKeys(name, s.Allow)...)
 		for _, route := range s.Routes {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/observed"
 )
 
 // status is derived from the worker's state, and steers nothing.
@@ -29,23 +30,23 @@ func (w *worker) status() TargetStatus {
 	status.Down, status.TrafficError = w.meter.list(func(m *metered) bool { return m.Down != "" }), w.meter.fault()
 	status.StartingCount = len(w.meter.list(func(m *metered) bool { return m.isStarting }))
 	if o := h.observed; o != nil {
-		status.Version, status.Can, status.Layout = o.process.Version, o.process.Can, layoutStatus(o)
+		status.Version, status.Can, status.Layout = o.Process.Version, o.Process.Can, layoutStatus(o)
 	}
 	return status
 }
 
-func layoutStatus(o *observed) *LayoutStatus {
-	if o.facts == nil {
+func layoutStatus(o *observed.State) *LayoutStatus {
+	if o.Facts == nil {
 		return nil
 	}
-	status := &LayoutStatus{Format: o.facts.format, IsCurrent: o.facts.isCurrent, Dynamic: o.facts.dynamic, ServicePorts: o.facts.servicePorts(), Spares: map[string]SpareCount{}}
-	if len(o.facts.ports) > 0 {
-		status.FirstServicePort, status.LastServicePort = o.facts.ports[0][0], o.facts.ports[0][1]
+	status := &LayoutStatus{Format: o.Facts.Format, IsCurrent: o.Facts.IsCurrent, Dynamic: o.Facts.Dynamic, ServicePorts: o.Facts.ServicePorts(), Spares: map[string]SpareCount{}}
+	if len(o.Facts.Ports) > 0 {
+		status.FirstServicePort, status.LastServicePort = o.Facts.Ports[0][0], o.Facts.Ports[0][1]
 	}
-	for profile, names := range o.spares {
+	for profile, names := range o.Spares {
 		count := SpareCount{Total: len(names)}
 		for _, name := range names {
-			if o.isFreeSpare(name) {
+			if o.IsFreeSpare(name) {
 				count.Free++
 			}
 		}

@@ -166,10 +166,10 @@ func (w *worker) locate(s *meteredService) {
 	w.mu.RLock()
 	defer w.mu.RUnlock()
 	if o := w.haproxy.observed; o != nil {
-		s.backend = o.bound(cmp.Or(w.progress[s.name].alias, s.name))
+		s.backend = o.Bound(cmp.Or(w.progress[s.name].alias, s.name))
 		// A drained task serves again if the held ones that took over from it fail.
-		mayUndoDrain := len(w.progress[s.name].held) > 0 && len(w.desired.drains.Drains)+len(o.drains) > 0
-		backend := o.backends[s.backend]
+		mayUndoDrain := len(w.progress[s.name].held) > 0 && len(w.desired.drains.Drains)+len(o.Drains) > 0
+		backend := o.Backends[s.backend]
 		isUnchecked := func(server haproxy.Server) bool { return server.CheckStopped && !server.Maint }
 		s.needsPassIfDown = mayUndoDrain || w.memory[s.name].keepsAny() || slices.ContainsFunc(backend.Servers, isUnchecked)
 		s.enabled = backend.CountEnabled()

@@ -53,7 +53,7 @@ func (w *worker) awaitReads(out *outcome) {
 		if out.waitingSince[c.Service].IsZero() {
 			return false
 		}
-		freesTheirBackend := c.Op == haproxy.OpRemoveBackend && c.backend == w.haproxy.observed.bound(c.Service)
+		freesTheirBackend := c.Op == haproxy.OpRemoveBackend && c.backend == w.haproxy.observed.Bound(c.Service)
 		return freesTheirBackend || w.desired.services[c.Service] == nil
 	})
 }
@@ -89,7 +89,7 @@ func (w *worker) mayWait(c *change) bool {
 	if c.Op != haproxy.OpRemoveServer || len(c.steps) == 0 || c.loss == lossNone || c.loss == lossForced {
 		return false
 	}
-	return (c.mayAnswer || !c.urgent) && c.backend == w.haproxy.observed.bound(c.Service)
+	return (c.mayAnswer || !c.urgent) && c.backend == w.haproxy.observed.Bound(c.Service)
 }
 
 // awaitedReads returns a test of whether a service waits for a read that was asked for before its wait

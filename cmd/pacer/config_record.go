@@ -15,7 +15,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
-	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -69,7 +69,7 @@ func (c *configCmd) keepEarlierFlags(flags recordedFlags, earlier layout.Record,
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("%w: run this as the user who owns the folder", err)
 	case err != nil:
-	case earlier.Format != "1" && earlier.Format != reconcile.LayoutFormat:
+	case earlier.Format != "1" && earlier.Format != haproxy.LayoutFormat:
 		err = fmt.Errorf("it has the format %q, which this pacer does not know", earlier.Format)
 	case earlier.IsEdited && !c.Force:
 		return fmt.Errorf("00-pacer.cfg in %s was edited by hand, and an update would undo that, even if it moved a port: "+

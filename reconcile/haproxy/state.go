@@ -129,3 +129,7 @@ func (b Backend) CountEnabled() (count int) {
 
 // Key returns the address of an entry of the table.
 func (t Table) Key(name string) Key { return Key{t, name} }
+
+// LayoutFormat is the version of the configuration and maps that this release writes. It also reads
+// all earlier ones.
+const LayoutFormat = "2"

@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
@@ -234,7 +233,7 @@ func TestEmptyTargetCanBeReadButNotChanged(t *testing.T) {
 	defer session.Close()
 	state, err := session.Read(t.Context(), haproxy.Query{All: true})
 	must(t, err)
-	if format := state.Entries[haproxy.Key{Table: haproxy.Layout, Name: "format"}]; format != reconcile.LayoutFormat || len(state.Backends) > 0 || !state.Process.Can.AddBackends {
+	if format := state.Entries[haproxy.Key{Table: haproxy.Layout, Name: "format"}]; format != haproxy.LayoutFormat || len(state.Backends) > 0 || !state.Process.Can.AddBackends {
 		t.Errorf("the state is %+v", state)
 	}
 	if results := session.Send(t.Context(), make([]haproxy.Command, 2)); len(results) != 2 || results[0] == nil || results[1] == nil {

@@ -21,7 +21,7 @@ const (
 
 // Record says how a folder's configuration was written.
 type Record struct {
-	// Format is as [reconcile.LayoutFormat].
+	// Format is as [haproxy.LayoutFormat].
 	Format string
 	// Flags is [Config.Flags]. Format 1 recorded none, so there it has those that the files show.
 	Flags map[string]json.RawMessage

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"text/template"
 
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
@@ -121,7 +120,7 @@ func (c Config) facts() map[string]string {
 		ports = append(ports, r.String())
 	}
 	facts := map[string]string{
-		"format":        reconcile.LayoutFormat,
+		"format":        haproxy.LayoutFormat,
 		"dynamic":       strconv.FormatBool(c.Dynamic),
 		"bind":          strings.Join(bound, "|"),
 		"http-port":     strconv.Itoa(int(c.HTTPPort)),

@@ -134,7 +134,7 @@ func (c *haproxyChecklist) checkLayout(layout *reconcile.LayoutStatus) {
 	case layout == nil:
 		c.note("layout", Warned, "it lacks pacer's maps, so pacer manages only the servers of declared backends",
 			`start HAProxy from "pacer config" to get new apps and routes without a reload`)
-	case layout.Format != reconcile.LayoutFormat:
+	case layout.Format != haproxy.LayoutFormat:
 		c.note("layout", Warned, "it has pacer's maps in format "+layout.Format+", so HAProxy does not answer /_pacer_ready",
 			app.HowToUpdate(""))
 	case !layout.IsCurrent:

@@ -1,4 +1,4 @@
-package reconcile
+package observed
 
 import (
 	"fmt"
@@ -13,27 +13,23 @@ import (
 	"github.com/pacer/pacer/reconcile/route"
 )
 
-// LayoutFormat is the version of the configuration and maps that this release writes. It also reads
-// all earlier ones.
-const LayoutFormat = "2"
-
 // facts is what a configuration says about itself in the [haproxy.Layout] table.
 type facts struct {
-	format  string
-	dynamic bool
+	Format  string
+	Dynamic bool
 	bound   []netip.Addr
 	// A port is zero if its listener is off. Format 1 does not tell the statsPort.
-	httpPort, httpsPort, appIDPort, statsPort int
-	// ports holds the first and the last of each range of service ports.
-	ports [][2]int
+	httpPort, HTTPSPort, appIDPort, statsPort int
+	// Ports holds the first and the last of each range of service ports.
+	Ports [][2]int
 	// ownPorts are those that HAProxy reports for the operator's own frontends.
 	ownPorts       []uint16
-	hasDefaultCert bool
+	HasDefaultCert bool
 	noPassthrough  bool
-	// isCurrent is unset if an earlier release wrote the rules. They check all servers of a backend alike.
-	isCurrent bool
-	// outer is empty unless an outer balancer is trusted.
-	outer string
+	// IsCurrent is unset if an earlier release wrote the rules. They check all servers of a backend alike.
+	IsCurrent bool
+	// Outer is empty unless an outer balancer is trusted.
+	Outer string
 }
 
 // readFacts returns nil for a configuration that pacer did not write.
@@ -47,20 +43,20 @@ func readFacts(state haproxy.State) (*facts, error) {
 	switch format {
 	case "":
 		return nil, nil
-	case "1", LayoutFormat:
+	case "1", haproxy.LayoutFormat:
 	default:
-		return nil, fmt.Errorf("the configuration has format %q, and this pacer knows only formats up to %s: upgrade pacer", format, LayoutFormat)
+		return nil, fmt.Errorf("the configuration has format %q, and this pacer knows only formats up to %s: upgrade pacer", format, haproxy.LayoutFormat)
 	}
 	f := &facts{
-		format:   format,
+		Format:   format,
 		ownPorts: state.Ports,
-		dynamic:  get("dynamic") == "true",
-		httpPort: number("http-port"), httpsPort: number("https-port"), appIDPort: number("app-id-port"), statsPort: number("stats-port"),
+		Dynamic:  get("dynamic") == "true",
+		httpPort: number("http-port"), HTTPSPort: number("https-port"), appIDPort: number("app-id-port"), statsPort: number("stats-port"),
 
-		hasDefaultCert: get(entry.DefaultCertFact) == "true",
+		HasDefaultCert: get(entry.DefaultCertFact) == "true",
 		noPassthrough:  get(entry.NoPassthroughFact) == "true",
-		isCurrent:      get(entry.ServerChecksFact) == "true",
-		outer:          get(entry.OuterFact),
+		IsCurrent:      get(entry.ServerChecksFact) == "true",
+		Outer:          get(entry.OuterFact),
 	}
 	for text := range strings.SplitSeq(get("bind"), "|") {
 		if addr, err := netip.ParseAddr(text); err == nil {
@@ -71,18 +67,18 @@ func readFacts(state haproxy.State) (*facts, error) {
 		from, to, _ := strings.Cut(text, "-")
 		first, _ := strconv.Atoi(from)
 		if last, _ := strconv.Atoi(to); first != 0 {
-			f.ports = append(f.ports, [2]int{first, last})
+			f.Ports = append(f.Ports, [2]int{first, last})
 		}
 	}
 	return f, nil
 }
 
-func (f *facts) isFormat1() bool { return f != nil && f.format == "1" }
+func (f *facts) IsFormat1() bool { return f != nil && f.Format == "1" }
 
-// servicePorts spells the service ports as "pacer config" takes them.
-func (f *facts) servicePorts() string {
-	texts := make([]string, len(f.ports))
-	for i, ports := range f.ports {
+// ServicePorts spells the service ports as "pacer config" takes them.
+func (f *facts) ServicePorts() string {
+	texts := make([]string, len(f.Ports))
+	for i, ports := range f.Ports {
 		texts[i] = strconv.Itoa(ports[0])
 		if ports[1] != ports[0] {
 			texts[i] += "-" + strconv.Itoa(ports[1])
@@ -91,35 +87,35 @@ func (f *facts) servicePorts() string {
 	return strings.Join(texts, ",")
 }
 
-func (f *facts) endsTLS() bool { return f != nil && (f.httpsPort != 0 || len(f.ports) > 0) }
+func (f *facts) EndsTLS() bool { return f != nil && (f.HTTPSPort != 0 || len(f.Ports) > 0) }
 
 // isServicePort reports whether a port is in one of the ranges.
 func (f *facts) isServicePort(port int) bool {
-	return slices.ContainsFunc(f.ports, func(ports [2]int) bool { return ports[0] <= port && port <= ports[1] })
+	return slices.ContainsFunc(f.Ports, func(ports [2]int) bool { return ports[0] <= port && port <= ports[1] })
 }
 
-// isOwnPort reports whether a frontend of the operator's listens on a port.
-func (f *facts) isOwnPort(port int) bool { return slices.Contains(f.ownPorts, uint16(port)) }
+// IsOwnPort reports whether a frontend of the operator's listens on a port.
+func (f *facts) IsOwnPort(port int) bool { return slices.Contains(f.ownPorts, uint16(port)) }
 
-// hasListener reports whether the operator has left on the kind of listener that a route needs.
-func (f *facts) hasListener(r route.Route) bool {
+// HasListener reports whether the operator has left on the kind of listener that a route needs.
+func (f *facts) HasListener(r route.Route) bool {
 	switch {
 	case r.Kind() == route.OnAppID:
 		return f.appIDPort != 0
 	case r.IsByPort():
-		return len(f.ports) > 0
+		return len(f.Ports) > 0
 	case r.TLS:
-		return f.httpsPort != 0
+		return f.HTTPSPort != 0
 	default:
-		return f.httpPort != 0 || f.httpsPort != 0
+		return f.httpPort != 0 || f.HTTPSPort != 0
 	}
 }
 
-// cannotPassThrough reports whether a route asks for TLS passthrough, and the HTTPS port ends all TLS.
-func (f *facts) cannotPassThrough(r route.Route) bool { return f.noPassthrough && r.IsPassthrough() }
+// CannotPassThrough reports whether a route asks for TLS passthrough, and the HTTPS port ends all TLS.
+func (f *facts) CannotPassThrough(r route.Route) bool { return f.noPassthrough && r.IsPassthrough() }
 
-// obstacle says why a route that has a listener still cannot work, if it cannot.
-func (f *facts) obstacle(id string, r route.Route) (app.Problem, bool) {
+// Obstacle says why a route that has a listener still cannot work, if it cannot.
+func (f *facts) Obstacle(id string, r route.Route) (app.Problem, bool) {
 	if !r.IsByPort() {
 		return app.Problem{}, false
 	}
@@ -127,7 +123,7 @@ func (f *facts) obstacle(id string, r route.Route) (app.Problem, bool) {
 	if !f.isServicePort(port) {
 		return app.Problemf(id, app.PortOutOfRange,
 			"port %d is outside the service ports %s that HAProxy listens on: give the app one of those ports, or %s",
-			port, f.servicePorts(), app.HowToUpdate(fmt.Sprintf("--service-ports %s,%d", f.servicePorts(), port))), true
+			port, f.ServicePorts(), app.HowToUpdate(fmt.Sprintf("--service-ports %s,%d", f.ServicePorts(), port))), true
 	}
 	covers := func(bound netip.Addr) bool {
 		return bound == addr || bound.IsUnspecified() && bound.Is4() == addr.Is4()

@@ -1,4 +1,4 @@
-package reconcile
+package observed
 
 import (
 	"cmp"
@@ -15,8 +15,8 @@ import (
 	"github.com/pacer/pacer/reconcile/route"
 )
 
-// follow leaves the app and the near misses to its caller, who says whether a TLS handshake is sure to fail.
-func (o *observed) follow(u *url.URL, lacksCertificate bool) haproxy.Request {
+// Follow leaves the app and the near misses to its caller, who says whether a TLS handshake is sure to fail.
+func (o *State) Follow(u *url.URL, lacksCertificate bool) haproxy.Request {
 	r := haproxy.Request{URL: u.String()}
 	port, refusal := o.listenerFor(u)
 	if refusal.words != "" {
@@ -31,20 +31,20 @@ func (o *observed) follow(u *url.URL, lacksCertificate bool) haproxy.Request {
 	} else {
 		m, isRedirected = o.lookUpHost(u)
 	}
-	found := o.routeAt(m)
-	service, isFound := o.holder(m)
+	found := o.RouteAt(m)
+	service, isFound := o.Holder(m)
 	if isFound {
 		r.Route, r.Service = found.String(), service
 	}
 	switch {
 	case u.Scheme == "https" && port == 0 && !o.passesThrough(found) && lacksCertificate:
-		r.Outcome = "the TLS handshake fails, as no certificate has the name " + hostOf(u) + ": put one in --cert-dir"
+		r.Outcome = "the TLS handshake fails, as no certificate has the name " + HostOf(u) + ": put one in --cert-dir"
 	case !isFound && port != 0:
 		r.Outcome = "no app has this service port, so HAProxy closes the connection"
 	case !isFound:
 		r.Status, r.Outcome = 404, "no route has this host and path"
 	case service == "":
-		r.Outcome = "a map entry that was added by hand leads to the backend " + o.entries[entry.RouteKey(m)]
+		r.Outcome = "a map entry that was added by hand leads to the backend " + o.Entries[entry.RouteKey(m)]
 	default:
 		a := o.answerBy(found, service, u, isRedirected)
 		r.Status, r.Outcome, r.Passed, r.Allow = a.status, a.words, a.isPassed, unmapped(o.allowed(service))
@@ -62,14 +62,14 @@ type answer struct {
 
 // listenerFor returns the service port of a URL, or zero if it is routed by its host, or else what becomes of it.
 // A URL with no port is for the HTTP or HTTPS port whatever its number, as a container may publish that as 80 or 443.
-func (o *observed) listenerFor(u *url.URL) (servicePort uint16, refusal answer) {
-	f := o.facts
+func (o *State) listenerFor(u *url.URL) (servicePort uint16, refusal answer) {
+	f := o.Facts
 	if f == nil {
 		return 0, answer{words: "HAProxy's own configuration decides the routes"}
 	}
-	port, own, other := 80, f.httpPort, f.httpsPort
+	port, own, other := 80, f.httpPort, f.HTTPSPort
 	if u.Scheme == "https" {
-		port, own, other = 443, f.httpsPort, f.httpPort
+		port, own, other = 443, f.HTTPSPort, f.httpPort
 	}
 	if u.Port() != "" {
 		port, _ = strconv.Atoi(u.Port())
@@ -91,7 +91,7 @@ func (o *observed) listenerFor(u *url.URL) (servicePort uint16, refusal answer) 
 		return 0, answer{status: 404, words: "this port routes by the header X-Marathon-App-Id, which a URL does not have"}
 	case port == f.statsPort:
 		return 0, answer{words: "this port has HAProxy's statistics and health checks, and leads to no app"}
-	case f.isOwnPort(port):
+	case f.IsOwnPort(port):
 		return 0, answer{words: "a frontend of your own has this port, and its rules decide"}
 	}
 	return 0, answer{words: fmt.Sprintf("none of pacer's listeners has port %s, so no route applies: leave the port out to mean the one for %s", u.Port(), u.Scheme)}
@@ -103,21 +103,21 @@ func wrongScheme(u *url.URL) answer {
 
 // lookUpHost returns the zero match if no route takes the request. The redirect to HTTPS is that of the
 // host's own route, even if a path on every host then takes it.
-func (o *observed) lookUpHost(u *url.URL) (m route.Match, isRedirected bool) {
+func (o *State) lookUpHost(u *url.URL) (m route.Match, isRedirected bool) {
 	if u.Scheme == "https" {
 		serverName := route.Request{Host: u.Host}.Match().AsPrefix()
-		byName := o.routeAt(o.lookUp(serverName, route.OnHost, route.OnWildcard))
+		byName := o.RouteAt(o.lookUp(serverName, route.OnHost, route.OnWildcard))
 		if o.passesThrough(byName) {
 			return byName.Match, false
 		}
 	}
 	request := route.Request{Host: u.Host, Path: u.EscapedPath()}.Match()
 	kinds := []route.Kind{route.OnHostAndPort, route.OnHost, route.OnWildcard, route.OnSuffix, route.OnPrefix, route.OnAnyHost}
-	if !o.facts.isCurrent && !strings.Contains(hostOf(u), ".") {
+	if !o.Facts.IsCurrent && !strings.Contains(HostOf(u), ".") {
 		kinds[2] = route.OnAnyHost // An earlier release's rule for wildcards finds those.
 	}
-	own := o.routeAt(o.lookUp(request, kinds...))
-	path := o.routeAt(o.lookUp(request, route.OnEveryHost))
+	own := o.RouteAt(o.lookUp(request, kinds...))
+	path := o.RouteAt(o.lookUp(request, route.OnEveryHost))
 	if path.Kind() != 0 && own.Rules.Access == route.Open && !refuses(path, u) {
 		return path.Match, own.Rules.Redirect
 	}
@@ -126,7 +126,7 @@ func (o *observed) lookUpHost(u *url.URL) (m route.Match, isRedirected bool) {
 
 // lookUp tries some kinds in order, and returns the first match that HAProxy has for a request, or the zero one.
 // It shortens a host's key byte by byte, as an operator's entry can end anywhere.
-func (o *observed) lookUp(request route.Match, kinds ...route.Kind) route.Match {
+func (o *State) lookUp(request route.Match, kinds ...route.Kind) route.Match {
 	for _, kind := range kinds {
 		m, exists := request.As(kind)
 		key, shortest := entry.RouteKey(m), len(m.Key())
@@ -135,7 +135,7 @@ func (o *observed) lookUp(request route.Match, kinds ...route.Kind) route.Match 
 		}
 		for end := min(len(key.Name), route.MaxHost+route.MaxText+len(route.PathEnd)); exists && end >= shortest; end-- {
 			key.Name = key.Name[:end]
-			if o.entries[key] != "" {
+			if o.Entries[key] != "" {
 				return entry.MatchOf(key)
 			}
 		}
@@ -144,12 +144,12 @@ func (o *observed) lookUp(request route.Match, kinds ...route.Kind) route.Match 
 }
 
 // passesThrough reports whether HAProxy leaves the TLS of a route to the tasks.
-func (o *observed) passesThrough(r route.Route) bool {
-	return r.IsPassthrough() && !o.facts.noPassthrough
+func (o *State) passesThrough(r route.Route) bool {
+	return r.IsPassthrough() && !o.Facts.noPassthrough
 }
 
-// hostOf returns a URL's host as a route spells it.
-func hostOf(u *url.URL) string { return strings.TrimSuffix(strings.ToLower(u.Hostname()), ".") }
+// HostOf returns a URL's host as a route spells it.
+func HostOf(u *url.URL) string { return strings.TrimSuffix(strings.ToLower(u.Hostname()), ".") }
 
 // refuses reports whether a route is only for the other of HTTP and HTTPS.
 func refuses(r route.Route, u *url.URL) bool {
@@ -168,12 +168,12 @@ func unmapped(ranges []netip.Prefix) []netip.Prefix {
 }
 
 // answerBy applies a service's rules to a request that has reached it by a route.
-func (o *observed) answerBy(r route.Route, service string, u *url.URL, isRedirected bool) answer {
-	options, _ := entry.ParseSettings(o.entries[haproxy.Services.Key(service)])
-	backend, path, isHTTPS := o.bound(service), cmp.Or(u.EscapedPath(), "/"), u.Scheme == "https"
-	isTCP := entry.OwnedProfile(o.entries[haproxy.Owners.Key(backend)]).Mode == app.TCP
+func (o *State) answerBy(r route.Route, service string, u *url.URL, isRedirected bool) answer {
+	options, _ := entry.ParseSettings(o.Entries[haproxy.Services.Key(service)])
+	backend, path, isHTTPS := o.Bound(service), cmp.Or(u.EscapedPath(), "/"), u.Scheme == "https"
+	isTCP := entry.OwnedProfile(o.Entries[haproxy.Owners.Key(backend)]).Mode == app.TCP
 	isChallenge := strings.HasPrefix(path, route.ChallengePath) && !strings.Contains(path, "..") && !strings.Contains(path, "%")
-	isOwnRoot := path == "/" && (r.IsByHost() || slices.Contains(strings.Split(options.RootHosts, "/"), hostOf(u)))
+	isOwnRoot := path == "/" && (r.IsByHost() || slices.Contains(strings.Split(options.RootHosts, "/"), HostOf(u)))
 	switch {
 	case r.Rules.Access == route.Closed:
 		return answer{status: 503, words: "the route is closed, because an access rule applies to it and cannot be enforced there"}
@@ -183,7 +183,7 @@ func (o *observed) answerBy(r route.Route, service string, u *url.URL, isRedirec
 		return wrongScheme(u)
 	case r.IsByHost() && !isHTTPS && (options.RedirectToHTTPS || isRedirected && !isChallenge):
 		return answer{status: 301, words: "HAProxy redirects to HTTPS"}
-	case o.facts.cannotPassThrough(r) && isHTTPS:
+	case o.Facts.CannotPassThrough(r) && isHTTPS:
 		return answer{status: 503, words: service + " asks for TLS passthrough, and the configuration has --no-tls-passthrough"}
 	case r.IsPassthrough() && isHTTPS:
 		return answer{isPassed: true, words: "HAProxy passes the TLS connection to " + service + " as it is"}

@@ -1,0 +1,129 @@
+package observed
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/order"
+	"github.com/pacer/pacer/reconcile/route"
+)
+
+// Notices says when each notice runs out, by the [app.PlainWord] of its task.
+type Notices map[string]time.Time
+
+// NoticesOf returns those that HAProxy has for a service.
+func (o *State) NoticesOf(service string) Notices {
+	var found map[string]time.Time
+	for key := range o.KeysIn(service, haproxy.Checks) {
+		if task, isNotice := strings.CutPrefix(key.Name, service+entry.NoticeInfix); isNotice {
+			seconds, _ := strconv.ParseInt(o.Entries[key], 10, 64)
+			lazy.Set(&found, task, time.Unix(seconds, 0))
+		}
+	}
+	return found
+}
+
+// IsLeaving reports whether the source, or a notice that HAProxy has, says that a task is to be killed.
+func (n Notices) IsLeaving(task *app.Task, now time.Time) bool {
+	if task.Leaving && (task.NoticeEnds.IsZero() || now.Before(task.NoticeEnds)) {
+		return true
+	}
+	return len(n) > 0 && now.Before(n[app.PlainWord(task.ID)])
+}
+
+// Service is a service as an HAProxy process has it, with the servers that take its traffic.
+type Service struct {
+	app.Service
+	Servers []haproxy.Server
+	// IsUnserved is set if it has nothing but routes, which answer 503.
+	IsUnserved bool
+}
+
+// IsUnserved reports whether a service has routes, but no entry that leads them on.
+func (o *State) IsUnserved(name string) bool {
+	for range o.RoutesOf(name) {
+		return o.Entries[haproxy.Services.Key(name)] == ""
+	}
+	return false
+}
+
+// Service reads a service back from HAProxy's state. It is nil if HAProxy has neither a backend for it
+// nor routes that answer 503 in its place.
+func (o *State) Service(name string) *Service {
+	backend := o.Bound(name)
+	if backend == "" && !o.IsUnserved(name) {
+		return nil
+	}
+	s := &Service{Service: app.Service{Name: name, Profile: entry.OwnedProfile(o.Entries[haproxy.Owners.Key(backend)])}, IsUnserved: backend == ""}
+	s.Origin = entry.ParseOrigin(o.Entries[entry.OriginKey(name)])
+	check := o.Entries[haproxy.Checks.Key(backend)]
+	s.CheckPath, s.CheckHost = entry.Check.Path.Of(check), entry.Check.Host.Of(check)
+	if o.IsDeclared(backend) {
+		// The operator's backend may enforce rules that no other would.
+		s.Exposure, s.Profile = app.DeclaredOnly, app.Profile{Mode: o.Backends[backend].Mode, Balance: app.RoundRobin, HTTPCheck: s.CheckPath != ""}
+	}
+	var isRestricted bool
+	s.HTTP, isRestricted = entry.ParseSettings(o.Entries[haproxy.Services.Key(name)])
+	s.Routes = slices.Collect(o.RoutesOf(name))
+	s.GuardsHosts = slices.ContainsFunc(s.Routes, func(r route.Route) bool { return r.Rules.Access == route.Guarded })
+	if isRestricted {
+		s.Allow = o.allowed(name)
+	}
+	if isRestricted && len(s.Allow) == 0 || s.IsUnserved {
+		s.Exposure = app.Closed
+	}
+	for _, server := range o.Backends[backend].Servers {
+		if server.IsServing() {
+			s.Servers = append(s.Servers, server)
+		}
+	}
+	return s
+}
+
+// With adds the routes and servers that only an earlier process had. Either may be nil.
+func (s *Service) With(earlier *Service) *Service {
+	if s == nil || earlier == nil {
+		return cmp.Or(s, earlier)
+	}
+	if s.IsUnserved && !earlier.IsUnserved {
+		s.Service, s.IsUnserved = earlier.Service, false
+		s.Routes = slices.Clone(s.Routes)
+	}
+	s.Routes = order.Union(s.Routes, earlier.Routes, MatchOfRoute)
+	s.Servers = order.Union(s.Servers, earlier.Servers, func(s haproxy.Server) netip.AddrPort { return s.Addr })
+	return s
+}
+
+// Lacks returns the servers of a service, which may be nil, that do not serve in this process.
+func (o *State) Lacks(s *Service) []haproxy.Server {
+	if s == nil {
+		return nil
+	}
+	isServed := map[netip.AddrPort]bool{}
+	for _, backend := range o.BackendsOf(s.Name) {
+		for _, server := range o.Backends[backend].Servers {
+			isServed[server.Addr] = isServed[server.Addr] || server.IsServing()
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(s.Servers), func(server haproxy.Server) bool { return isServed[server.Addr] })
+}
+
+func MatchOfRoute(r route.Route) route.Match { return r.Match }
+
+// allowed returns the ranges of a service's allow list, with IPv4 mapped into IPv6.
+func (o *State) allowed(service string) (ranges []netip.Prefix) {
+	for key := range o.KeysIn(service, haproxy.Allow) {
+		if prefix, isRange := entry.AllowedRange(key); isRange {
+			ranges = append(ranges, prefix)
+		}
+	}
+	return ranges
+}

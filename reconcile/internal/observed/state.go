@@ -1,0 +1,238 @@
+package observed
+
+import (
+	"iter"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/certs"
+	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/sorted"
+	"github.com/pacer/pacer/reconcile/route"
+)
+
+// State is what HAProxy last reported, indexed by service. Between full reads it tells a pass
+// what to read again, and never stands in for that read.
+type State struct {
+	Process haproxy.Process
+	// LeastConnCrashes is set if adding a server to a leastconn backend could crash the process.
+	LeastConnCrashes bool
+	// Facts is nil if the configuration lacks pacer's maps.
+	Facts *facts
+	// Backends holds each backend's servers in order of name.
+	Backends     map[string]haproxy.Backend
+	Entries      map[haproxy.Key]string
+	Certificates []string
+	// Keys lists each service's entries, in order.
+	Keys map[string]sorted.Set[haproxy.Key]
+	// HostRoutes has the services' routes by host.
+	HostRoutes route.Index
+	// Drains are those that the entries record.
+	Drains app.Drains
+	// Spares lists each profile's spare backends, in order.
+	Spares map[app.Profile][]string
+	// Declared is the result of [State.indexDeclared].
+	Declared map[string][]string
+	// Touched, while not nil, gathers what changes, so that an older full read can be brought up to date.
+	Touched *Touched
+}
+
+// New indexes a full read, and takes over its maps.
+func New(state haproxy.State) (*State, error) {
+	facts, err := readFacts(state)
+	if err != nil {
+		return nil, err
+	}
+	o := &State{
+		Process: state.Process, Facts: facts, Backends: state.Backends, Entries: state.Entries,
+		Certificates: state.Certificates, Keys: map[string]sorted.Set[haproxy.Key]{}, Spares: map[app.Profile][]string{},
+	}
+	o.LeastConnCrashes = haproxy.ParseVersion(state.Process.Version).CrashesWithLeastConn()
+	if o.Entries == nil {
+		o.Entries = map[haproxy.Key]string{}
+	}
+	for name, backend := range o.Backends {
+		slices.SortFunc(backend.Servers, haproxy.CompareServers)
+		if profile, found := haproxy.SpareProfile(name); found {
+			o.Spares[profile] = append(o.Spares[profile], name)
+		}
+	}
+	o.Declared = o.indexDeclared()
+	keys := map[string][]haproxy.Key{}
+	for key, value := range o.Entries {
+		if service := entry.ServiceOf(key, value); service != "" {
+			keys[service] = append(keys[service], key)
+			o.HostRoutes.Add(entry.MatchOf(key))
+		} else {
+			o.noteDrain(key, value, true)
+		}
+	}
+	for _, names := range o.Spares {
+		slices.Sort(names)
+	}
+	for service, own := range keys {
+		o.Keys[service] = sorted.Of(own, haproxy.CompareKeys)
+	}
+	return o, nil
+}
+
+// KeysIn yields a service's entries in some tables, without a look at its others.
+func (o *State) KeysIn(service string, tables ...haproxy.Table) iter.Seq[haproxy.Key] {
+	return func(yield func(haproxy.Key) bool) {
+		for _, table := range tables {
+			for key := range o.Keys[service].From(haproxy.Key{Table: table}, haproxy.CompareKeys) {
+				if key.Table != table {
+					break
+				}
+				if !yield(key) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// RoutesOf yields a service's routes, in the order of their keys.
+func (o *State) RoutesOf(service string) iter.Seq[route.Route] {
+	return func(yield func(route.Route) bool) {
+		for key := range o.KeysIn(service, haproxy.AppIDs, haproxy.Hosts, haproxy.Ports) {
+			if !yield(entry.ParseRoute(entry.MatchOf(key), o.Entries[key])) {
+				return
+			}
+		}
+	}
+}
+
+// RouteAt returns the route that HAProxy has for a match. It has no rule if there is none.
+func (o *State) RouteAt(m route.Match) route.Route {
+	return entry.ParseRoute(m, o.Entries[entry.RouteKey(m)])
+}
+
+// Holder returns the service that a match leads to. That is empty if it has no entry, or an operator's.
+func (o *State) Holder(m route.Match) (service string, exists bool) {
+	key := entry.RouteKey(m)
+	value, exists := o.Entries[key]
+	return entry.ServiceOf(key, value), exists
+}
+
+// LeadsTo reports whether a match leads to a service.
+func (o *State) LeadsTo(m route.Match, service string) bool {
+	holder, _ := o.Holder(m)
+	return holder == service
+}
+
+// Owner returns the service that pacer made or claimed a backend for.
+func (o *State) Owner(backend string) string {
+	key := haproxy.Owners.Key(backend)
+	return entry.ServiceOf(key, o.Entries[key])
+}
+
+// IsDeclared reports whether an operator's configuration has a backend of this name.
+func (o *State) IsDeclared(backend string) bool {
+	_, exists := o.Backends[backend]
+	_, isMade := o.Entries[haproxy.Owners.Key(backend)]
+	return exists && !isMade
+}
+
+// BackendsOf lists the backends whose servers are a service's, even those that are only claimed so
+// far. A spare that nobody has claimed passes for a service of its own, so that it gets emptied.
+func (o *State) BackendsOf(service string) []string {
+	var names []string
+	if o.IsDeclared(service) {
+		names = append(names, service)
+	}
+	for key := range o.KeysIn(service, haproxy.Owners) {
+		names = append(names, key.Name)
+	}
+	return names
+}
+
+// Bound returns the backend that a service's routes lead to, or "" if they lead nowhere.
+func (o *State) Bound(service string) string {
+	backend := entry.Settings.Backend.Of(o.Entries[haproxy.Services.Key(service)])
+	if o.Facts == nil {
+		backend = service
+	}
+	if _, exists := o.Backends[backend]; exists && slices.Contains(o.BackendsOf(service), backend) {
+		return backend
+	}
+	return ""
+}
+
+// IsManaged reports whether a backend's servers can be pacer's.
+func (o *State) IsManaged(backend string) bool {
+	return haproxy.IsSpare(backend) || app.IsServiceName(backend) || o.Owner(backend) != ""
+}
+
+func (o *State) IsFreeSpare(backend string) bool {
+	return o.IsDeclared(backend) && len(o.Backends[backend].Servers) == 0
+}
+
+// IsFilled reports whether HAProxy has a record that it was filled.
+func (o *State) IsFilled() bool { return o.Entries[entry.FilledKey] != "" }
+
+// LacksFill reports whether HAProxy can keep that record, and does not have it.
+func (o *State) LacksFill() bool { return o.Facts != nil && !o.IsFilled() }
+
+// CountServing counts pacer's servers that take traffic.
+func (o *State) CountServing() int {
+	count := 0
+	for name, backend := range o.Backends {
+		if !o.IsManaged(name) {
+			continue
+		}
+		for _, server := range backend.Servers {
+			if server.IsServing() {
+				count++
+			}
+		}
+	}
+	return count
+}
+
+// HasDefault reports whether HAProxy's default certificate is some pair. Both may be nil.
+func (o *State) HasDefault(pair *certs.Pair) bool {
+	return o != nil && pair != nil && o.Entries[entry.DefaultCertificateKey] == pair.Digest
+}
+
+// Everything is the scope of a full pass: the services that HAProxy has, and all that are named.
+func (o *State) Everything(names ...iter.Seq[string]) []string {
+	scope := map[string]bool{app.GlobalScope: true}
+	for _, some := range append(names, maps.Keys(o.Keys)) {
+		for name := range some {
+			scope[name] = true
+		}
+	}
+	for name, backend := range o.Backends {
+		if (len(backend.Servers) > 0 || app.IsServiceName(name)) && o.IsDeclared(name) && o.IsManaged(name) {
+			scope[name] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(scope))
+}
+
+// IsRunning is false for the empty HAProxy that a plan is compared with when it is given none.
+func (o *State) IsRunning() bool { return o.Process.ID != "" }
+
+// noteDrain keeps the index of the recorded drains in step with an entry.
+func (o *State) noteDrain(key haproxy.Key, value string, exists bool) {
+	target, isDrain := strings.CutPrefix(key.Name, entry.DrainPrefix)
+	switch {
+	case !isDrain || key.Table != haproxy.Checks:
+	case exists:
+		lazy.Set(&o.Drains, target, entry.ParseDrain(target, value))
+	default:
+		delete(o.Drains, target)
+	}
+}
+
+func (o *State) GraceEnd() time.Time {
+	seconds, _ := strconv.ParseInt(o.Entries[entry.GraceKey], 10, 64)
+	return time.Unix(seconds, 0)
+}
