@@ -10,6 +10,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/order"
@@ -55,14 +56,14 @@ type hold struct {
 	// isForeign is set if the service is another group's.
 	isForeign bool
 	// grounds are those on which it was last judged.
-	grounds grounds
+	grounds desired.Doubts
 }
 
 // situation is all that a plan was made from, and is judged by.
 type situation struct {
 	now time.Time
-	evidence
-	desired  *desired
+	desired.Evidence
+	desired  *desired.State
 	observed *observed.State
 	// groups are as in [Config].
 	groups []string
@@ -153,7 +154,7 @@ func (g *guard) judge(s *situation, changes []*change) holds {
 		}
 		last := s.lastHold(c)
 		switch objection := objections.to(c); {
-		case g.forces(c), objection == "" && g.isConfirmed(s.evidence, &last):
+		case g.forces(c), objection == "" && g.isConfirmed(s.Evidence, &last):
 			// A removal that was asked for, or confirmed, must not count against later ones.
 			g.recent, c.loss = nil, lossForced
 		case objection != "":
@@ -178,7 +179,7 @@ func (g *guard) judge(s *situation, changes []*change) holds {
 	releaseReassigned(verdicts, s.desired)
 	var held holds
 	for c, h := range verdicts {
-		h.server, h.grounds = c.server, s.grounds
+		h.server, h.grounds = c.server, s.Doubts
 		ofService := held[c.Service]
 		lazy.Set(&ofService, c.address(), h)
 		lazy.Set(&held, c.Service, ofService)
@@ -188,26 +189,26 @@ func (g *guard) judge(s *situation, changes []*change) holds {
 
 // judgeEmptying says why a removal comes only of a list that has no task at all, or is empty if it does not.
 func (g *guard) judgeEmptying(s *situation, c *change) string {
-	own := s.desired.services[c.Service]
-	mayWantTasks := own.instances() > 0 && !own.hasLiveTask() || own == nil && !s.past.memory[c.Service].isReported
+	own := s.desired.Services[c.Service]
+	mayWantTasks := own.Instances() > 0 && !own.HasLiveTask() || own == nil && !s.past.memory[c.Service].isReported
 	switch {
 	case g.Fraction >= 1 || c.loss != lossAbsent:
 		return ""
 	case c.isUnproven:
 		return "the registry of " + c.Service + " has been empty since pacer started"
-	case s.noTasks && mayWantTasks:
+	case s.NoTasks && mayWantTasks:
 		return "Marathon lists no task at all, though the apps ask for some"
 	default:
 		return ""
 	}
 }
 
-func (g *guard) isConfirmed(e evidence, h *hold) bool {
-	return !h.since.IsZero() && e.listedAt.Sub(h.since) >= g.Confirm && e.listedAt.Sub(e.steadySince) >= g.Confirm
+func (g *guard) isConfirmed(e desired.Evidence, h *hold) bool {
+	return !h.since.IsZero() && e.ListedAt.Sub(h.since) >= g.Confirm && e.ListedAt.Sub(e.SteadySince) >= g.Confirm
 }
 
 // nextRelease returns when the oldest hold will be confirmed, or zero if time confirms none.
-func (g *guard) nextRelease(e evidence, m memory) time.Time {
+func (g *guard) nextRelease(e desired.Evidence, m memory) time.Time {
 	var oldest time.Time
 	for _, h := range m.holds {
 		oldest = order.Earliest(oldest, h.since)
@@ -215,13 +216,13 @@ func (g *guard) nextRelease(e evidence, m memory) time.Time {
 	if oldest.IsZero() {
 		return oldest
 	}
-	return oldest.Add(max(e.steadySince.Sub(oldest), 0) + g.Confirm)
+	return oldest.Add(max(e.SteadySince.Sub(oldest), 0) + g.Confirm)
 }
 
 // due returns the services with a hold whose grounds have changed. No other hold is worth a pass.
-func (g *guard) due(e evidence, m memory) (services []string) {
+func (g *guard) due(e desired.Evidence, m memory) (services []string) {
 	for name, h := range m.holds {
-		if g.released != nil || h.grounds != e.grounds || g.isConfirmed(e, h) {
+		if g.released != nil || h.grounds != e.Doubts || g.isConfirmed(e, h) {
 			services = append(services, name)
 		}
 	}

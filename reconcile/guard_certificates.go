@@ -12,11 +12,11 @@ const minCertificates = 3
 
 // judgeCertificates says why the certificates that have left their folder must stay, or is empty.
 func (g *guard) judgeCertificates(s *situation) string {
-	set := s.desired.certificates
+	set := s.desired.Certificates
 	if set == nil || len(s.scope) == 0 || s.scope[0] != app.GlobalScope {
 		return ""
 	}
-	if set.isEmpty() {
+	if set.IsEmpty() {
 		return "--cert-dir has no certificates, so removals are held. " + howToForce
 	}
 	has := make(map[string]bool, len(set.Certificates))
@@ -27,7 +27,7 @@ func (g *guard) judgeCertificates(s *situation) string {
 	for _, name := range knownCertificates(s.observed, s.past.memory) {
 		if file := haproxy.CertificateFile(name); !files[file] {
 			files[file] = true
-			if !has[file] && set.hasLost(name) {
+			if !has[file] && set.HasLost(name) {
 				gone++
 			}
 		}

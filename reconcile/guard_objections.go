@@ -3,52 +3,12 @@ package reconcile
 import (
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
-)
-
-// evidence is what is known of how far the sources can be believed.
-type evidence struct {
-	grounds
-	// The source has answered without a failure from steadySince, and began its last full list at listedAt.
-	steadySince, listedAt time.Time
-}
-
-// grounds are the reasons to disbelieve the sources. A hold is judged again when they change.
-type grounds struct {
-	hasList bool
-	// isUnread is set if the last list has failed, or the source shows no sign of life.
-	isUnread bool
-	// noApps is set if the source lists no app. If it lists some but none with a service, noServices says so.
-	noApps     bool
-	noServices string
-	// matchesNoGroup is set if the apps that have a group are all in others.
-	matchesNoGroup bool
-	// noTasks is set if the apps with services ask for tasks, and list none.
-	noTasks bool
-	// pods says what is known of the pods, and podsError why the last list lacks them, if it does.
-	pods      podsState
-	podsError string
-	// doubt is the liveness's reason to disbelieve absence.
-	doubt string
-	// listings is as in [desired].
-	listings int
-}
-
-// podsState says whether the last list had the pods.
-type podsState uint8
-
-const (
-	podsListed podsState = iota
-	// podsRefused may only mean that the source has no pods.
-	podsRefused
-	// podsFailing is for the first tries, after which they are podsFailed.
-	podsFailing
-	podsFailed
 )
 
 // removal names what an operation takes away: a server, a certificate, or else the service itself.
@@ -76,18 +36,18 @@ type objections struct {
 
 // to says why a removal must be held, or is empty.
 func (o *objections) to(c *change) string {
-	s, isReported := o.desired.services[c.Service], o.past.memory[c.Service].isReported
+	s, isReported := o.desired.Services[c.Service], o.past.memory[c.Service].isReported
 	switch {
 	case c.loss == lossCertificate:
 		return o.toCertificates
 	case c.loss == lossFailing || c.loss == lossService && isReported:
 		return ""
-	case !o.hasList:
+	case !o.HasList:
 		return "Marathon has not been read yet"
-	case o.noApps:
+	case o.NoApps:
 		return "Marathon returned no apps, so removals are held. " + howToForce
-	case o.noServices != "" && s == nil && !isReported:
-		return o.noServices + ", so removals are held. " + howToForce
+	case o.NoServices != "" && s == nil && !isReported:
+		return o.NoServices + ", so removals are held. " + howToForce
 	}
 	if s == nil && o.past.memory[c.Service].service == nil {
 		if objection := o.toStranger(c.Service); objection != "" {
@@ -97,7 +57,7 @@ func (o *objections) to(c *change) string {
 	if id := o.unreadableApp(c.Service); id != "" {
 		return id + " cannot be read, so its missing tasks may still be running"
 	}
-	return o.doubt
+	return o.Liveness
 }
 
 // toStranger says why a service must stay that HAProxy has, and that this pacer has never had. The
@@ -108,12 +68,12 @@ func (o *objections) toStranger(service string) string {
 		origin = lost.Origin
 	}
 	// Not every HAProxy records which services are pods', so the record counts only where there may be none.
-	mayBePod := origin.IsPod || o.pods >= podsFailing
+	mayBePod := origin.IsPod || o.Pods >= desired.PodsFailing
 	switch {
-	case o.isUnread:
+	case o.IsUnread:
 		return "Marathon cannot be read, so what another pacer has added stays"
-	case mayBePod && o.pods != podsListed:
-		return "the pods cannot be read, so they stay as they are: " + o.podsError
+	case mayBePod && o.Pods != desired.PodsListed:
+		return "the pods cannot be read, so they stay as they are: " + o.PodsError
 	case o.observed.Facts != nil && !origin.IsIn(o.groups) && o.isListed(service):
 		lazy.Set(&o.foreign, service, true)
 		return fmt.Sprintf("%s was added for the group %s, which is not in --group, so removals are held. %s",
@@ -139,9 +99,9 @@ func (o *objections) isInOtherGroup(service string) bool {
 
 func (o *objections) appsByPrefix() map[string]bool {
 	if o.prefixes == nil {
-		o.prefixes = make(map[string]bool, len(o.desired.apps))
-		for _, a := range o.desired.apps {
-			o.prefixes[a.prefix] = o.prefixes[a.prefix] || a.membership == app.InOtherGroup
+		o.prefixes = make(map[string]bool, len(o.desired.Apps))
+		for _, a := range o.desired.Apps {
+			o.prefixes[a.Prefix] = o.prefixes[a.Prefix] || a.Membership == app.InOtherGroup
 		}
 	}
 	return o.prefixes
@@ -151,18 +111,18 @@ func (o *objections) appsByPrefix() map[string]bool {
 func (o *objections) unreadableApp(service string) string {
 	if o.unreadable == nil {
 		o.unreadable = map[string]string{}
-		for id, app := range o.desired.apps {
-			if app.isUnreadable {
-				o.unreadable[app.prefix] = lowestID(o.unreadable[app.prefix], id)
+		for id, app := range o.desired.Apps {
+			if app.IsUnreadable {
+				o.unreadable[app.Prefix] = lowestID(o.unreadable[app.Prefix], id)
 			}
-			if app.isUnreadable && !app.hasServices {
+			if app.IsUnreadable && !app.HasServices {
 				o.unreadable[""] = lowestID(o.unreadable[""], id)
 			}
 		}
 	}
 	id := o.unreadable[app.Prefix(service)]
 	// Without its labels, an app may be a member of any deployment group.
-	if s := o.desired.services[service]; s == nil || s.Deployment != nil {
+	if s := o.desired.Services[service]; s == nil || s.Deployment != nil {
 		return lowestID(id, o.unreadable[""])
 	}
 	return id

@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"iter"
 	"maps"
 	"net/netip"
 	"slices"
@@ -9,6 +8,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/order"
@@ -22,7 +22,7 @@ type memory map[string]departure
 // departure is what is leaving one service.
 type departure struct {
 	// service is set if all of it has left the source, and isReported if the source has said so of its app.
-	service    *service
+	service    *desired.Service
 	isReported bool
 	// isRedefined is set if more than its tasks has changed, and isNew if the source did not have it before.
 	isRedefined, isNew bool
@@ -65,15 +65,15 @@ func (d *departure) editServer(addr netip.AddrPort, change func(*departingServer
 }
 
 // withoutTasks returns the source's last word on a service that has left it, or else an empty service.
-func (d departure) withoutTasks() *service {
+func (d departure) withoutTasks() *desired.Service {
 	if d.service == nil {
-		return &service{}
+		return &desired.Service{}
 	}
-	return &service{Service: d.service.Service, app: d.service.app}
+	return &desired.Service{Service: d.service.Service, App: d.service.App}
 }
 
 // noteChange takes in how the source has changed a service. Either version may be nil.
-func (d *departure) noteChange(last, next *service) {
+func (d *departure) noteChange(last, next *desired.Service) {
 	if next != nil {
 		d.service, d.isReported = nil, false
 	} else if last != nil {
@@ -84,73 +84,51 @@ func (d *departure) noteChange(last, next *service) {
 	if last == nil {
 		return
 	}
-	for member, task := range last.tasksUnlike(next) {
-		_, stays := slices.BinarySearchFunc(next.tasksOf(member.app), *task, app.CompareTasks)
+	for member, task := range last.TasksUnlike(next) {
+		_, stays := slices.BinarySearchFunc(next.TasksOf(member.App), *task, app.CompareTasks)
 		d.editServer(task.Addr, func(server *departingServer) {
 			server.hasNews = true
 			if !stays {
-				server.task = member.complete(*task)
+				server.task = member.Complete(*task)
 			}
 		})
 	}
-	for _, task := range next.tasksUnlike(last) {
+	for _, task := range next.TasksUnlike(last) {
 		d.editServer(task.Addr, func(server *departingServer) { server.hasNews = true })
-	}
-}
-
-// tasksUnlike yields the tasks with an address that another version of the service lacks, or has otherwise.
-// Either may be nil.
-func (s *service) tasksUnlike(other *service) iter.Seq2[*member, *app.Task] {
-	return func(yield func(*member, *app.Task) bool) {
-		for m := 0; s != nil && m < len(s.members); m++ {
-			member := &s.members[m]
-			others := other.tasksOf(member.app)
-			for i := range member.tasks {
-				task := &member.tasks[i]
-				// Both lists are in order, so one walk compares them.
-				for len(others) > 0 && app.CompareTasks(others[0], *task) < 0 {
-					others = others[1:]
-				}
-				isAlike := len(others) > 0 && others[0].Equal(*task)
-				if !isAlike && task.Addr.IsValid() && !yield(member, task) {
-					return
-				}
-			}
-		}
 	}
 }
 
 // noteUpdate takes in what an update is about to take away from a desired state. It returns the services
 // in the memory that need a pass because of it.
-func (m memory) noteUpdate(d *desired, u update) (affected []string) {
-	for name, next := range u.services {
-		m.edit(name, func(s *departure) { s.noteChange(d.services[name], next) })
+func (m memory) noteUpdate(d *desired.State, u desired.Update) (affected []string) {
+	for name, next := range u.Services {
+		m.edit(name, func(s *departure) { s.noteChange(d.Services[name], next) })
 	}
-	for _, summary := range u.apps {
-		for i := 0; summary != nil && i < len(summary.foreignRules); i++ {
-			if name := summary.foreignRules[i].Name; m[name].servers != nil {
+	for _, summary := range u.Apps {
+		for i := 0; summary != nil && i < len(summary.ForeignRules); i++ {
+			if name := summary.ForeignRules[i].Name; m[name].servers != nil {
 				affected = append(affected, name)
 			}
 		}
 	}
-	if u.drains != nil && !maps.EqualFunc(d.drains.Drains, u.drains.Drains, app.Drain.Equal) {
-		m.edit(app.GlobalScope, func(s *departure) { s.drains = u.drains.Drains })
+	if u.Drains != nil && !maps.EqualFunc(d.Drains.Drains, u.Drains.Drains, app.Drain.Equal) {
+		m.edit(app.GlobalScope, func(s *departure) { s.drains = u.Drains.Drains })
 	}
 	return append(affected, m.noteEnds(u)...)
 }
 
 // noteEnds takes in the apps and tasks whose end an update reports, and returns the services that they have left.
-func (m memory) noteEnds(u update) (affected []string) {
-	if len(u.ended)+len(u.described) == 0 {
+func (m memory) noteEnds(u desired.Update) (affected []string) {
+	if len(u.Ended)+len(u.Described) == 0 {
 		return nil
 	}
 	for name, d := range m {
-		if d.service != nil && !d.isReported && u.described[d.service.app] {
+		if d.service != nil && !d.isReported && u.Described[d.service.App] {
 			m.edit(name, func(d *departure) { d.isReported = true })
 			affected = append(affected, name)
 		}
 		for addr, server := range d.servers {
-			if u.ended[server.task.ID] {
+			if u.Ended[server.task.ID] {
 				d.editServer(addr, func(server *departingServer) { server.task.State, server.hasNews = app.Ended, true })
 				affected = append(affected, name)
 			}
@@ -160,7 +138,7 @@ func (m memory) noteEnds(u update) (affected []string) {
 }
 
 // noteCertificates takes in the set, which may be nil, that another has replaced. Of each file it keeps the last version.
-func (m memory) noteCertificates(last *CertificateSet) {
+func (m memory) noteCertificates(last *desired.CertificateSet) {
 	if last == nil {
 		return
 	}
@@ -182,7 +160,7 @@ func (m memory) noteRestart(o *observed.State) {
 // settlement is what a pass has left of one service.
 type settlement struct {
 	held map[netip.AddrPort]*hold
-	kept []keptServer
+	kept []desired.KeptServer
 	// waitingSince is as in a [departure].
 	waitingSince time.Time
 	// isDone is unset if anything has failed or must wait. Removed then has the servers that are gone all the same.
@@ -253,13 +231,13 @@ func (m memory) hasLost() bool {
 }
 
 // keptServers returns all that stay though the source does not vouch for their tasks.
-func (m memory) keptServers() (servers []keptServer) {
+func (m memory) keptServers() (servers []desired.KeptServer) {
 	for name, d := range m {
 		for _, server := range d.servers {
 			if server.kept != nil {
-				servers = append(servers, keptServer{name, server.kept})
+				servers = append(servers, desired.KeptServer{Service: name, ServerSpec: server.kept})
 			} else if server.hold != nil && server.hold.server != nil {
-				servers = append(servers, keptServer{name, server.hold.server})
+				servers = append(servers, desired.KeptServer{Service: name, ServerSpec: server.hold.server})
 			}
 		}
 	}

@@ -4,12 +4,13 @@ import (
 	"slices"
 
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // planOrigin keeps a service's entry current. A new service gets it before anything that another pacer could remove.
 // The service may be nil, and planned holds the changes of its backend.
-func (p *planner) planOrigin(s *service, planned []*change) {
+func (p *planner) planOrigin(s *desired.Service, planned []*change) {
 	if s == nil || p.observed.Facts == nil {
 		return
 	}

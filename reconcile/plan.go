@@ -9,6 +9,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/observed"
@@ -17,20 +18,20 @@ import (
 
 // planner compares desired with observed state. It changes neither.
 type planner struct {
-	desired  *desired
+	desired  *desired.State
 	observed *observed.State
 	history
 
 	plan
 	// services holds those in scope as they are to be served, and claims what they ask for by match.
-	services   map[string]*service
+	services   map[string]*desired.Service
 	claims     map[route.Match][]claim
 	placements map[string]placement
 	// scope is sorted. standingClaims holds, by route, those in it that stay as HAProxy has them.
 	scope          []string
-	standingClaims map[route.Match][]*service
+	standingClaims map[route.Match][]*desired.Service
 	// outside remembers such services that are not in the scope.
-	outside map[string]*service
+	outside map[string]*desired.Service
 	// hostRoutes has all routes by host whose rules may cover others.
 	hostRoutes *route.Index
 	// hasHostParts is set once a route by a part of the host has been planned.
@@ -38,15 +39,15 @@ type planner struct {
 	// taken holds the spares that this plan has handed out.
 	taken map[string]bool
 	// winners remembers who gets each contested route.
-	winners map[route.Match]*service
+	winners map[route.Match]*desired.Service
 	// reassigned remembers the result of [planner.isReassigned] for all servers in scope.
 	reassigned map[serviceAddress]bool
 	// drains are those in force, and drainsOf finds them. wasDrained finds those that HAProxy has or had.
 	drains               app.Drains
 	drainsOf, wasDrained func(*app.Task) []app.Drain
 	// siblings lists the services by their [app.Prefix], and siblingTasks has the tasks of some. Both are made when needed.
-	siblings     map[string][]*service
-	siblingTasks map[*service]map[netip.AddrPort]app.Task
+	siblings     map[string][]*desired.Service
+	siblingTasks map[*desired.Service]map[netip.AddrPort]app.Task
 	// untouched holds the services that the plan leaves alone.
 	untouched map[string]bool
 	// endpoints are those of the service that is being planned.
@@ -57,7 +58,7 @@ type planner struct {
 type history struct {
 	// now is the time by which notices run out.
 	now     time.Time
-	grounds grounds
+	grounds desired.Doubts
 	// memory has what has left the source, and what an earlier HAProxy process had.
 	memory memory
 	// held is what the guard keeps. The plan leaves it in HAProxy, or puts it back.
@@ -71,16 +72,16 @@ type history struct {
 type serverKey struct{ backend, server string }
 
 // diff plans the services in scope, which must be sorted and must come from [widen] or [observed.State.Everything].
-func diff(d *desired, o *observed.State, scope []string, past history) plan {
+func diff(d *desired.State, o *observed.State, scope []string, past history) plan {
 	p := &planner{
 		desired: d, observed: o, history: past, scope: scope, plan: plan{problems: map[string][]app.Problem{}, aliases: map[string]string{}},
-		services: make(map[string]*service, len(scope)), placements: make(map[string]placement, len(scope)),
-		taken: map[string]bool{}, winners: map[route.Match]*service{},
+		services: make(map[string]*desired.Service, len(scope)), placements: make(map[string]placement, len(scope)),
+		taken: map[string]bool{}, winners: map[route.Match]*desired.Service{},
 	}
-	p.drains = drainsInForce(d.drains, o, past.memory, past.now)
+	p.drains = drainsInForce(d.Drains, o, past.memory, past.now)
 	p.drainsOf, p.wasDrained = p.drains.Matcher(), o.Drains.With(past.memory[app.GlobalScope].drains).Matcher()
 	// Before the first list, a server that a drain took out could not be brought back.
-	if !past.grounds.hasList {
+	if !past.grounds.HasList {
 		p.drainsOf = app.Drains{}.Matcher()
 	}
 	// Who wins a route depends on who has a backend, so all are placed first.
@@ -116,7 +117,7 @@ func diff(d *desired, o *observed.State, scope []string, past history) plan {
 
 // claim is a route that a service asks for.
 type claim struct {
-	service *service
+	service *desired.Service
 	route   *route.Route
 }
 
@@ -137,9 +138,9 @@ func (p *planner) indexClaims() {
 // placeAll finds each service's backend. Services that an app still has choose before held ones.
 func (p *planner) placeAll(scope []string) {
 	for _, name := range scope {
-		if s := p.desired.services[name]; s != nil {
-			p.report(name, s.problems...)
-			if s.unreadable {
+		if s := p.desired.Services[name]; s != nil {
+			p.report(name, s.Problems...)
+			if s.Unreadable {
 				s = cmp.Or(p.standing(name, s), s)
 			} else if p.hasOldSettings(s) {
 				s = p.asFound(s)
@@ -158,7 +159,7 @@ func (p *planner) placeAll(scope []string) {
 		}
 	}
 	for _, name := range scope {
-		if p.desired.services[name] != nil || p.services[name] != nil || p.held[name] == nil {
+		if p.desired.Services[name] != nil || p.services[name] != nil || p.held[name] == nil {
 			continue
 		}
 		if s := p.inHAProxy(name, true); s != nil {
@@ -170,15 +171,15 @@ func (p *planner) placeAll(scope []string) {
 
 // keepOldName serves a service from the spare that it had before its port changed, if there is one.
 // It goes on under its old name, since HAProxy sends nothing to a spare while that changes hands.
-func (p *planner) keepOldName(s *service, scope []string) {
+func (p *planner) keepOldName(s *desired.Service, scope []string) {
 	o := p.observed
 	for _, old := range scope {
-		if p.services[old] != nil || p.desired.services[old] != nil || app.Prefix(old) != app.Prefix(s.Name) {
+		if p.services[old] != nil || p.desired.Services[old] != nil || app.Prefix(old) != app.Prefix(s.Name) {
 			continue
 		}
 		backend := o.Bound(old)
 		profile, _ := haproxy.SpareProfile(backend)
-		tasks := s.tasksByAddress()
+		tasks := s.TasksByAddress()
 		sharesTask := slices.ContainsFunc(o.Backends[backend].Servers, func(server haproxy.Server) bool { return tasks[server.Addr].Addr.IsValid() })
 		sharesRoute := slices.ContainsFunc(s.Routes, func(r route.Route) bool { return o.LeadsTo(r.Match, old) })
 		if profile.Mode == s.Profile.Mode && (sharesTask || sharesRoute) {
@@ -240,11 +241,11 @@ func (p *planner) deleteStep(when phase, key haproxy.Key) []step {
 
 // widen adds to some services all those that they share a route with or have covered, as none of them can be
 // planned alone.
-func widen(d *desired, o *observed.State, services []string) []string {
+func widen(d *desired.State, o *observed.State, services []string) []string {
 	scope, visited := map[string]bool{}, map[route.Match]bool{}
 	queue := slices.Clone(services)
 	visit := func(m route.Match) {
-		claims := d.claims[m]
+		claims := d.Claims[m]
 		if len(claims) == 1 && !scope[claims[0]] || len(claims) > 1 && !visited[m] {
 			visited[m] = true
 			queue = append(queue, claims...)
@@ -253,7 +254,7 @@ func widen(d *desired, o *observed.State, services []string) []string {
 	var covering []route.Match
 	for len(queue) > 0 || covering != nil {
 		if len(queue) == 0 { // All claims are searched once for all of these.
-			queue, covering = d.servicesUnder(covering), nil
+			queue, covering = d.ServicesUnder(covering), nil
 			continue
 		}
 		name := queue[0]
@@ -265,12 +266,12 @@ func widen(d *desired, o *observed.State, services []string) []string {
 		for r := range o.RoutesOf(name) {
 			visit(r.Match)
 		}
-		s := d.services[name]
+		s := d.Services[name]
 		if s == nil {
 			covering = append(covering, coveringRoutes(o, name)...)
 			continue
 		}
-		for m := range s.claimedMatches {
+		for m := range s.ClaimedMatches {
 			visit(m)
 			if holder, _ := o.Holder(m); holder != "" && holder != name {
 				queue = append(queue, holder)

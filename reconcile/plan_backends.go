@@ -8,6 +8,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
@@ -22,7 +23,7 @@ type placement struct {
 	fresh bool
 }
 
-func (p *planner) place(s *service) placement {
+func (p *planner) place(s *desired.Service) placement {
 	o := p.observed
 	if s.Exposure == app.Closed {
 		return placement{}
@@ -33,7 +34,7 @@ func (p *planner) place(s *service) placement {
 	profile := s.Profile
 	if profile.Balance == app.LeastConn && o.LeastConnCrashes {
 		profile.Balance = app.RoundRobin
-		p.report(s.Name, app.Problemf(s.app, app.LeastConnUnsafe,
+		p.report(s.Name, app.Problemf(s.App, app.LeastConnUnsafe,
 			"HAProxy %s can crash when a server is added to a leastconn backend, so %s uses round robin: %s", o.Process.Version, s.Name, haproxy.LeastConnUpgrade))
 	}
 	p.reportUndeclared(s)
@@ -41,7 +42,7 @@ func (p *planner) place(s *service) placement {
 		return placement{}
 	}
 	if o.Facts == nil {
-		p.report(s.Name, app.Problemf(s.app, app.NoBackend,
+		p.report(s.Name, app.Problemf(s.App, app.NoBackend,
 			"HAProxy has neither a backend %s nor pacer's maps: declare that backend, or start HAProxy from \"pacer config\"", s.Name))
 		return placement{}
 	}
@@ -60,10 +61,10 @@ func (p *planner) place(s *service) placement {
 	}
 
 	if o.Facts.Dynamic {
-		p.report(s.Name, app.Problemf(s.app, app.NoSpareBackend,
+		p.report(s.Name, app.Problemf(s.App, app.NoSpareBackend,
 			"%s needs a backend, and only the socket of HAProxy 3.4 or later can make one: for an older HAProxy, or the Data Plane API, %s", s.Name, app.HowToUpdate("--spare-backends 256")))
 	} else {
-		p.report(s.Name, app.Problemf(s.app, app.NoSpareBackend,
+		p.report(s.Name, app.Problemf(s.App, app.NoSpareBackend,
 			"%s needs a spare backend, and all %d of the profile %s are in use: %s, or raise that profile alone with --spare-profile",
 			s.Name, len(o.Spares[profile]), profile, app.HowToUpdate("--spare-backends NUMBER")))
 	}
@@ -74,7 +75,7 @@ func (p *planner) place(s *service) placement {
 	return placement{}
 }
 
-func (p *planner) placeInDeclared(s *service) placement {
+func (p *planner) placeInDeclared(s *desired.Service) placement {
 	backend := p.observed.Backends[s.Name]
 	b := placement{name: s.Name, profile: s.Profile, declared: true}
 	b.profile.Mode = cmp.Or(backend.Mode, s.Profile.Mode)
@@ -82,14 +83,14 @@ func (p *planner) placeInDeclared(s *service) placement {
 	wrongBalance := s.Profile.Balance != app.RoundRobin && backend.Balance != "" && backend.Balance != s.Profile.Balance &&
 		(s.Profile.Balance != app.LeastConn || !p.observed.LeastConnCrashes)
 	if b.profile.Mode != s.Profile.Mode || wrongBalance {
-		p.report(s.Name, app.Problemf(s.app, app.BackendMismatch,
+		p.report(s.Name, app.Problemf(s.App, app.BackendMismatch,
 			"the app asks for mode %s and balance %s, but the declared backend %s has mode %s and balance %s: %s",
 			s.Profile.Mode, s.Profile.Balance, s.Name, b.profile.Mode, cmp.Or(backend.Balance, "unknown"), s.Advice("change the labels, or the backend", "change the backend")))
 	}
 	b.profile.Balance = cmp.Or(backend.Balance, s.Profile.Balance)
 	// Only the socket of HAProxy 3.0 or later can give a new server a cookie. Elsewhere the backend must derive one.
 	if process := p.observed.Process; p.observed.Facts == nil && s.Profile.Sticky && (!process.Can.StartChecks || !haproxy.ParseVersion(process.Version).AtLeast(3, 0)) {
-		p.report(s.Name, app.Problemf(s.app, app.OptionUnsupported,
+		p.report(s.Name, app.Problemf(s.App, app.OptionUnsupported,
 			"new tasks of %s get a sticky cookie only if the backend's cookie is \"dynamic\", and marathon-lb's is not: use the socket of HAProxy 3.0 or later, or start HAProxy from \"pacer config\"", s.Name))
 	}
 	return b
@@ -122,7 +123,7 @@ func (p *planner) freeSpare(service string, profile app.Profile) string {
 }
 
 // planBackend makes the service's backend, and binds the service to it with its rules.
-func (p *planner) planBackend(s *service, b placement) {
+func (p *planner) planBackend(s *desired.Service, b placement) {
 	o := p.observed
 	if b.name == "" || o.Facts == nil {
 		return
@@ -178,14 +179,14 @@ func (p *planner) requestOf(settings app.TaskSettings) string {
 }
 
 // checkRequest returns what the backend's checks are to request, or "" if they only connect.
-func (p *planner) checkRequest(s *service, b placement) string {
+func (p *planner) checkRequest(s *desired.Service, b placement) string {
 	if !b.profile.HTTPCheck {
 		return ""
 	}
 	return cmp.Or(p.requestOf(s.OwnSettings()), p.observed.Entries[haproxy.Checks.Key(b.name)], "/")
 }
 
-func (p *planner) checkPathStep(s *service, b placement) []step {
+func (p *planner) checkPathStep(s *desired.Service, b placement) []step {
 	if !b.profile.HTTPCheck || p.observed.Facts == nil {
 		return nil
 	}
@@ -221,7 +222,7 @@ func (p *planner) residents(service, backend string) map[string]bool {
 }
 
 // settingsFor returns the value that binds a service to a backend: its next one, or the one that it leaves.
-func (p *planner) settingsFor(s *service, b placement, backend string) string {
+func (p *planner) settingsFor(s *desired.Service, b placement, backend string) string {
 	mode, value := b.profile.Mode, entry.SettingsValue(backend, &s.Service)
 	if backend != b.name {
 		mode = entry.OwnedProfile(p.observed.Entries[haproxy.Owners.Key(backend)]).Mode
@@ -237,7 +238,7 @@ const otherSteps = 5
 
 // ruleSteps admits new clients before it turns the list on, and drops old ones after. What is left of
 // a list that is not in force goes first, or its clients would be admitted again.
-func (p *planner) ruleSteps(s *service, settings string) []step {
+func (p *planner) ruleSteps(s *desired.Service, settings string) []step {
 	allowed, stale := entry.AllowKeys(s.Name, s.Allow), []haproxy.Key(nil)
 	slices.SortFunc(allowed, haproxy.CompareKeys)
 	allowed = slices.Compact(allowed)
@@ -275,7 +276,7 @@ func appendDeletions(steps []step, when phase, keys iter.Seq[haproxy.Key]) []ste
 
 // planLeftovers removes the backends that a service no longer needs and, if it has no placement, its
 // rules. Emptied names the backends that this plan leaves with no server.
-func (p *planner) planLeftovers(name string, s *service, b placement, emptied []string) {
+func (p *planner) planLeftovers(name string, s *desired.Service, b placement, emptied []string) {
 	o := p.observed
 	reason, kind := "its servers have moved to "+b.name, lossNone
 	if s == nil && (o.Bound(name) != "" || p.memory[name].lost != nil || o.IsUnserved(name)) {
@@ -331,7 +332,7 @@ func (p *planner) destroySteps(backend string) []step {
 	return slices.Concat(steps, p.deleteStep(phaseRelease, haproxy.Checks.Key(backend)), p.deleteStep(phaseRelease, haproxy.Owners.Key(backend)))
 }
 
-func whyUnplaced(s *service) string {
+func whyUnplaced(s *desired.Service) string {
 	switch {
 	case s == nil:
 		return "no app has this service any more"
@@ -343,7 +344,7 @@ func whyUnplaced(s *service) string {
 }
 
 // unroutePhase is early for a service that must not be reached.
-func unroutePhase(s *service, b placement) phase {
+func unroutePhase(s *desired.Service, b placement) phase {
 	if s != nil && b.name == "" {
 		return phaseRevoke
 	}

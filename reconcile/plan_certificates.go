@@ -7,6 +7,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/route"
@@ -14,7 +15,7 @@ import (
 
 // planCertificates renews a certificate by adding the new one before it removes the old.
 func (p *planner) planCertificates() {
-	set, o := p.desired.certificates, p.observed
+	set, o := p.desired.Certificates, p.observed
 	if set == nil {
 		return
 	}
@@ -32,7 +33,7 @@ func (p *planner) planCertificates() {
 
 	wanted, isHeld := slices.Clip(set.Certificates), p.held[app.GlobalScope] != nil
 	for _, certificate := range p.memory[app.GlobalScope].certificates {
-		if isHeld && set.hasLost(certificate.Name) {
+		if isHeld && set.HasLost(certificate.Name) {
 			wanted = append(wanted, certificate)
 		}
 	}
@@ -46,14 +47,14 @@ func (p *planner) planCertificates() {
 	}
 	p.planDefaultCertificate(set)
 	for _, name := range knownCertificates(o, p.memory) {
-		if haproxy.FindCertificate(wanted, name).PEM != nil || p.keepsLastCopy(set, name) || isHeld && set.hasLost(name) {
+		if haproxy.FindCertificate(wanted, name).PEM != nil || p.keepsLastCopy(set, name) || isHeld && set.HasLost(name) {
 			continue
 		}
 		c := &change{
 			Operation:   haproxy.Operation{Op: haproxy.OpRemoveCertificate, Certificate: name, Reason: "its file is gone, has changed or has been replaced"},
-			certificate: &haproxy.Certificate{Name: name}, successors: set.choice.Successors(haproxy.CertificateFile(name)),
+			certificate: &haproxy.Certificate{Name: name}, successors: set.Choice.Successors(haproxy.CertificateFile(name)),
 		}
-		if set.hasLost(name) {
+		if set.HasLost(name) {
 			c.loss = lossCertificate
 		}
 		if slices.Contains(o.Certificates, name) {
@@ -74,61 +75,54 @@ func knownCertificates(o *observed.State, m memory) []string {
 	return slices.Compact(names)
 }
 
-// hasLost reports whether the set has neither a version of a certificate's file, nor another in its place.
-func (s *CertificateSet) hasLost(name string) bool {
-	file := haproxy.CertificateFile(name)
-	hasFile := slices.ContainsFunc(s.Certificates, func(c haproxy.Certificate) bool { return strings.HasPrefix(c.Name, file) })
-	return !hasFile && len(s.choice.Successors(file)) == 0
-}
-
 // keepsLastCopy reports whether a certificate came from a file that is now bad. If the file would pass
 // for a harmless one, it is reported here. What an empty folder leaves is for the guard to hold.
-func (p *planner) keepsLastCopy(set *CertificateSet, name string) bool {
-	for _, pair := range set.folder.Pairs {
+func (p *planner) keepsLastCopy(set *desired.CertificateSet, name string) bool {
+	for _, pair := range set.Folder.Pairs {
 		// A file that gives a pair decides, since an unreadable subfolder's prefix may fit its names too.
 		if strings.HasPrefix(name, pair.Prefix()) {
-			return set.refused[pair.Digest] != ""
+			return set.Refused[pair.Digest] != ""
 		}
 	}
-	at := slices.IndexFunc(set.folder.Skipped, func(file certs.Skipped) bool { return strings.HasPrefix(name, file.Prefix) })
+	at := slices.IndexFunc(set.Folder.Skipped, func(file certs.Skipped) bool { return strings.HasPrefix(name, file.Prefix) })
 	if at >= 0 {
-		p.report(app.GlobalScope, skippedProblem(set.folder.Skipped[at]))
+		p.report(app.GlobalScope, desired.SkippedProblem(set.Folder.Skipped[at]))
 	}
 	return at >= 0
 }
 
 // planDefaultCertificate renews it in place. A map entry says which version HAProxy has. The entry is
 // absent during the change, so that it is never wrong, wherever pacer is killed.
-func (p *planner) planDefaultCertificate(set *CertificateSet) {
-	switch hasOne := p.observed.Facts.HasDefaultCert || !p.observed.IsRunning() && set.defaultFile != ""; {
-	case set.unread:
-	case !hasOne && set.defaultFile != "":
+func (p *planner) planDefaultCertificate(set *desired.CertificateSet) {
+	switch hasOne := p.observed.Facts.HasDefaultCert || !p.observed.IsRunning() && set.DefaultFile != ""; {
+	case set.Unread:
+	case !hasOne && set.DefaultFile != "":
 		p.report(app.GlobalScope, app.Problemf("", app.CertificateUnsupported,
 			"HAProxy was started without a default certificate: %s", app.HowToUpdate("--cert-dir CERTS --default-cert NAME")))
-	case hasOne && set.defaultFile == "":
+	case hasOne && set.DefaultFile == "":
 		p.report(app.GlobalScope, app.Problemf("", app.CertificateUnsupported,
 			`HAProxy has a default certificate that will not be renewed: give this command the --default-cert that "pacer config" got`))
-	case set.fallback != nil && !p.observed.HasDefault(set.fallback):
-		certificate := set.defaultCertificate()
+	case set.Fallback != nil && !p.observed.HasDefault(set.Fallback):
+		certificate := set.DefaultCertificate()
 		p.add(&change{
 			Operation:   haproxy.Operation{Op: haproxy.OpAddCertificate, Certificate: certificate.Name, Reason: "the file of the default certificate has changed"},
 			certificate: &certificate, urgent: true,
 			steps: append(p.deleteStep(phaseClaim, entry.DefaultCertificateKey),
-				step{phase: phaseCreate, verb: haproxy.AddCertificate}, step{phaseRules, haproxy.AddEntry, entry.DefaultCertificateKey, set.fallback.Digest}),
+				step{phase: phaseCreate, verb: haproxy.AddCertificate}, step{phaseRules, haproxy.AddEntry, entry.DefaultCertificateKey, set.Fallback.Digest}),
 		})
 	}
 }
 
 // checkCertified reports the hosts of a service that redirect to HTTPS, where no certificate awaits
 // their clients. The service may be nil.
-func (p *planner) checkCertified(s *service) {
-	set, o := p.desired.certificates, p.observed
+func (p *planner) checkCertified(s *desired.Service) {
+	set, o := p.desired.Certificates, p.observed
 	switch {
 	case s == nil || !s.HTTP.RedirectToHTTPS || o.Facts == nil || o.Facts.HTTPSPort == 0:
 		return
 	case o.Facts.Outer == entry.OuterHeaders || o.Facts.Outer != "" && set == nil:
 		return // The outer balancer may have the certificate.
-	case set == nil && (len(o.Certificates) > 0 || !o.IsRunning() || !o.Process.Can.Certificates), set != nil && set.isEmpty() && len(o.Certificates) > 0:
+	case set == nil && (len(o.Certificates) > 0 || !o.IsRunning() || !o.Process.Can.Certificates), set != nil && set.IsEmpty() && len(o.Certificates) > 0:
 		return // pacer does not know the names of what HAProxy has, or there is no HAProxy yet.
 	}
 	for _, r := range s.Routes {
@@ -136,8 +130,8 @@ func (p *planner) checkCertified(s *service) {
 			continue
 		}
 		host, _, _ := strings.Cut(r.Host(), ":")
-		if host != route.AnyHost && (set == nil || !set.mayCover(host, o.Certificates)) {
-			p.report(s.Name, app.Problemf(s.app, app.NoCertificate,
+		if host != route.AnyHost && (set == nil || !set.MayCover(host, o.Certificates)) {
+			p.report(s.Name, app.Problemf(s.App, app.NoCertificate,
 				"%s redirects to HTTPS, but no certificate has that name: put one in --cert-dir", host))
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 )
 
 // phase orders the commands of a pass. A pacer that is killed between any two commands leaves a
@@ -130,7 +131,7 @@ type plan struct {
 	// aliases maps a service to the older name under which it is served, for want of a spare backend.
 	aliases map[string]string
 	// kept holds, by service, the servers that stay only because they answer.
-	kept map[string][]keptServer
+	kept map[string][]desired.KeptServer
 	// moves is the [history.movedAt] of the next plan.
 	moves map[string]time.Time
 	// expiries says when time alone will change a service's plan.

@@ -2,19 +2,11 @@ package reconcile
 
 import (
 	"strings"
-	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
-)
-
-const (
-	// closeInterval is the longest between the checks of a task that Marathon doubts, or of a closed port.
-	closeInterval = 2 * time.Second
-	// recoveryStep, times a service's tasks, is how often a passive check tries a closed port. An app with
-	// no check is served before its ports are open, so its clients are waiting.
-	recoveryStep = 100 * time.Millisecond
 )
 
 // canCheckByConnecting reports whether a check of a backend's server is sure to run, and to do no more
@@ -24,46 +16,25 @@ func (p *planner) canCheckByConnecting(b placement) bool {
 }
 
 // checkOf returns the check that an endpoint's server should have, if any.
-func (p *planner) checkOf(s *service, b placement, e *endpoint) *app.Check {
+func (p *planner) checkOf(s *desired.Service, b placement, e *endpoint) *app.Check {
 	isDoubted := e.State == app.Unreachable || e.State == app.Suspect
 	switch {
-	case e.Check != nil && isDoubted && e.Check.Interval > closeInterval && p.observed.Process.Can.StartChecks:
+	case e.Check != nil && isDoubted && e.Check.Interval > desired.CloseInterval && p.observed.Process.Can.StartChecks:
 		// HAProxy cannot be told to check now, so another server must bring a closer check.
-		return &app.Check{Interval: closeInterval, Fall: 2, Port: e.Check.Port, TLS: e.Check.TLS}
+		return &app.Check{Interval: desired.CloseInterval, Fall: 2, Port: e.Check.Port, TLS: e.Check.TLS}
 	case e.Check != nil || !p.canCheckByConnecting(b):
 		return e.Check
 	case isDoubted:
-		return &app.Check{Interval: closeInterval, Fall: 2}
-	case s.instances() == 1 && !e.hasCheck:
+		return &app.Check{Interval: desired.CloseInterval, Fall: 2}
+	case s.Instances() == 1 && !e.hasCheck:
 		return nil
 	default:
 		return &haproxy.PassiveCheck
 	}
 }
 
-// instances returns how many tasks the service should have. The service may be nil.
-func (s *service) instances() (count int) {
-	for i := 0; s != nil && i < len(s.members); i++ {
-		count += s.members[i].instances
-	}
-	return count
-}
-
-// recoveryWith returns the [haproxy.ServerSpec.Recovery] for a check. A lone server is never taken out for failed
-// connections, since a request is then better off waiting for its port.
-func (s *service) recoveryWith(check *app.Check) time.Duration {
-	switch count := s.instances(); {
-	case check == nil, count == 1:
-		return 0
-	case *check == haproxy.PassiveCheck && count > 0:
-		return min(time.Duration(count)*recoveryStep, closeInterval)
-	default:
-		return closeInterval
-	}
-}
-
 // checkSuits reports whether a task may be checked. A request that it does not know would take it out.
-func (p *planner) checkSuits(s *service, b placement, e *endpoint) bool {
+func (p *planner) checkSuits(s *desired.Service, b placement, e *endpoint) bool {
 	request, facts := p.checkRequest(s, b), p.observed.Facts
 	switch {
 	case e.check == nil:
@@ -78,7 +49,7 @@ func (p *planner) checkSuits(s *service, b placement, e *endpoint) bool {
 }
 
 // ownRequest returns the check request of a task's server, if that is not the backend's and can be set.
-func (p *planner) ownRequest(s *service, b placement, e *endpoint) string {
+func (p *planner) ownRequest(s *desired.Service, b placement, e *endpoint) string {
 	o := p.observed
 	if !b.profile.HTTPCheck || o.Facts == nil || !o.Facts.IsCurrent || !o.Process.Can.StartChecks {
 		return ""
@@ -92,7 +63,7 @@ func (p *planner) ownRequest(s *service, b placement, e *endpoint) string {
 // serverCheckStep returns the step, if one is needed, after which a server is checked with its task's
 // request. An entry is set before the backend's request changes, and goes only after that. Both come
 // before a server is added or its check starts, so that a refusal can hold those back.
-func (p *planner) serverCheckStep(s *service, b placement, e *endpoint) []step {
+func (p *planner) serverCheckStep(s *desired.Service, b placement, e *endpoint) []step {
 	if e.Check == nil || !b.profile.HTTPCheck {
 		return nil
 	}
@@ -104,7 +75,7 @@ func (p *planner) serverCheckStep(s *service, b placement, e *endpoint) []step {
 }
 
 // sweepServerChecks removes the check requests of the servers that go, or have gone.
-func (p *planner) sweepServerChecks(s *service, b placement) {
+func (p *planner) sweepServerChecks(s *desired.Service, b placement) {
 	var staying map[haproxy.Key]bool
 	for key := range p.observed.KeysIn(s.Name, haproxy.Checks) {
 		backend, server, isOfServer := strings.Cut(key.Name, "/")

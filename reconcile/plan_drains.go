@@ -9,6 +9,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/cli"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/observed"
@@ -58,7 +59,7 @@ func (p *planner) planDrains() {
 
 // drainsOfServer finds the drains of an agent by the name of a server whose task is not known.
 func (p *planner) drainsOfServer(server *haproxy.ServerSpec) (found []app.Drain) {
-	if !p.grounds.hasList {
+	if !p.grounds.HasList {
 		return nil
 	}
 	for target, d := range p.drains {
@@ -75,7 +76,7 @@ func (e *endpoint) isForcedOut() bool {
 }
 
 // applyDrains takes out the endpoints that drains cover, be they listed, kept or held. Each app of the service keeps one.
-func (p *planner) applyDrains(s *service, all []*endpoint) {
+func (p *planner) applyDrains(s *desired.Service, all []*endpoint) {
 	if !slices.ContainsFunc(all, func(e *endpoint) bool { return e.drains != nil }) {
 		return
 	}
@@ -146,10 +147,10 @@ func (e *endpoint) drain(d app.Drain) {
 
 // appID returns the app that an endpoint belongs to.
 func (e *endpoint) appID() string {
-	if e.member < len(e.service.members) {
-		return e.service.members[e.member].app
+	if e.member < len(e.service.Members) {
+		return e.service.Members[e.member].App
 	}
-	return e.service.app
+	return e.service.App
 }
 
 // refusedDrains counts the drains that would not be applied in full, if HAProxy served an app's fit tasks.

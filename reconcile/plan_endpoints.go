@@ -7,6 +7,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/shares"
 )
@@ -14,7 +15,7 @@ import (
 // endpoint is one address of a service, with the task that speaks for it.
 type endpoint struct {
 	*app.Task
-	service  *service
+	service  *desired.Service
 	addr     netip.AddrPort
 	settings *app.TaskSettings
 	// check is the task's own, or one that only connects. It is nil if HAProxy is not to check the server.
@@ -51,7 +52,7 @@ func (e *endpoint) needsServer() bool { return e != nil && (e.isEnabled || e.isD
 func (e *endpoint) isSure() bool { return !e.isKept && e.State != app.Unknown }
 
 // gatherEndpoints fills p.endpoints, and returns those that should have a server, in order of address.
-func (p *planner) gatherEndpoints(s *service, b placement) []*endpoint {
+func (p *planner) gatherEndpoints(s *desired.Service, b placement) []*endpoint {
 	all := p.listEndpoints(s)
 	hasVerdicts := p.noteServers(s, s.Name)
 	for _, old := range p.formerNames(s.Name) {
@@ -103,25 +104,25 @@ func isBetter(s haproxy.Server, other *haproxy.Server) bool {
 }
 
 // listEndpoints fills p.endpoints with those of the service's tasks, and returns them.
-func (p *planner) listEndpoints(s *service) []*endpoint {
+func (p *planner) listEndpoints(s *desired.Service) []*endpoint {
 	count, notices := 0, p.observed.NoticesOf(s.Name)
-	for _, member := range s.members {
-		count += len(member.tasks)
+	for _, member := range s.Members {
+		count += len(member.Tasks)
 	}
 	tasks := make([]endpoint, 0, count)
 	all := make([]*endpoint, 0, count)
 	var unlocated []*endpoint
 	p.endpoints = make(map[netip.AddrPort]*endpoint, count)
-	for m := range s.members {
-		member := &s.members[m]
-		for i := range member.tasks {
-			task := &member.tasks[i]
+	for m := range s.Members {
+		member := &s.Members[m]
+		for i := range member.Tasks {
+			task := &member.Tasks[i]
 			e := endpoint{
-				Task: task, service: s, addr: p.addressOf(s.Name, task), settings: cmp.Or(task.Settings, &member.settings),
+				Task: task, service: s, addr: p.addressOf(s.Name, task), settings: cmp.Or(task.Settings, &member.Settings),
 				member: m, weight: task.Weight, isLeaving: notices.IsLeaving(task, p.now), drains: p.drainsOf(task),
 			}
 			e.isOld = p.isOldAt(s, e.addr)
-			e.isKept = member.unreadable || e.isOld
+			e.isKept = member.Unreadable || e.isOld
 			switch rival := p.endpoints[e.addr]; {
 			case !e.addr.IsValid() && e.State == app.Unreachable:
 				unlocated = append(unlocated, new(e))
@@ -140,9 +141,9 @@ func (p *planner) listEndpoints(s *service) []*endpoint {
 
 // noteServers gives the endpoints what the servers under one of the service's names tell. It reports whether
 // HAProxy serves a task that has no verdict, and so has verdicts of its own to offer.
-func (p *planner) noteServers(s *service, name string) (hasVerdicts bool) {
+func (p *planner) noteServers(s *desired.Service, name string) (hasVerdicts bool) {
 	// Without pacer's maps, maintenance is the only trace of a drain.
-	mayBeDrained := p.observed.Facts == nil && p.desired.drains.IsStale && p.desired.drains.Drains == nil
+	mayBeDrained := p.observed.Facts == nil && p.desired.Drains.IsStale && p.desired.Drains.Drains == nil
 	for server := range p.knownServers(name) {
 		e := p.endpoints[server.Addr]
 		if e == nil || name != s.Name && e.State != app.Unknown && e.State != app.Presumed {
@@ -188,7 +189,7 @@ func preferUp(first, second *haproxy.Server) *haproxy.Server {
 }
 
 // addUnlisted adds the endpoint of a server that no listed task has.
-func (p *planner) addUnlisted(s *service, server *haproxy.ServerSpec) *endpoint {
+func (p *planner) addUnlisted(s *desired.Service, server *haproxy.ServerSpec) *endpoint {
 	task := p.departedTask(s.Name, server.Addr)
 	task.Addr = server.Addr
 	e := &endpoint{Task: &task, service: s, addr: server.Addr, settings: cmp.Or(task.Settings, haproxy.SettingsIn(server.ID)), drains: p.drainsOf(&task)}
@@ -200,7 +201,7 @@ func (p *planner) addUnlisted(s *service, server *haproxy.ServerSpec) *endpoint 
 }
 
 // keepUnlisted adds the endpoint of a serving server that no listed task has, and that stays as it is.
-func (p *planner) keepUnlisted(s *service, server *haproxy.Server) *endpoint {
+func (p *planner) keepUnlisted(s *desired.Service, server *haproxy.Server) *endpoint {
 	e := p.addUnlisted(s, &haproxy.ServerSpec{Name: server.Name, Addr: server.Addr, ID: server.ID})
 	e.served, e.isKept, e.weight = server, true, cmp.Or(max(server.Weight, 0), app.DefaultWeight)
 	return e
@@ -232,7 +233,7 @@ func (p *planner) locateByAgent(service string, unlocated []*endpoint) (located 
 // compareWithFixedCheck sets mayFailCheck in an adopted configuration, whose check's path pacer can neither
 // read nor change. The servers tell it: tasks that pass the check have its path. A stopped check
 // records that the path has changed, for when the last such task has gone.
-func (p *planner) compareWithFixedCheck(s *service, endpoints []*endpoint) {
+func (p *planner) compareWithFixedCheck(s *desired.Service, endpoints []*endpoint) {
 	passing, hasChanged := map[string]bool{}, false
 	for _, e := range endpoints {
 		if e.server == nil || e.server.Maint {
@@ -246,7 +247,7 @@ func (p *planner) compareWithFixedCheck(s *service, endpoints []*endpoint) {
 	for _, e := range endpoints {
 		e.mayFailCheck = (hasChanged || len(passing) > 0) && !passing[p.requestOf(*e.settings)]
 		if e.mayFailCheck && e.Check != nil && e.needsServer() && p.observed.Process.Can.StartChecks {
-			p.report(s.Name, app.Problemf(s.app, app.CheckUnsupported,
+			p.report(s.Name, app.Problemf(s.App, app.CheckUnsupported,
 				"the backend %s may still use the health check of an older version of the app, so only Marathon checks the newer tasks: "+
 					"change its \"option httpchk\" before HAProxy next restarts, or start HAProxy from \"pacer config\"", s.Name))
 		}
@@ -291,19 +292,19 @@ func (p *planner) addressOf(service string, task *app.Task) netip.AddrPort {
 }
 
 // weigh sets the weights of a canary group.
-func (p *planner) weigh(s *service, endpoints []*endpoint) {
-	if !s.canary {
+func (p *planner) weigh(s *desired.Service, endpoints []*endpoint) {
+	if !s.Canary {
 		return
 	}
-	byMember := make([][]*endpoint, len(s.members))
+	byMember := make([][]*endpoint, len(s.Members))
 	total := 0.0
 	for _, e := range endpoints {
 		if e.isKept {
 			continue
 		}
-		if e.weight = 0; s.members[e.member].share > 0 {
+		if e.weight = 0; s.Members[e.member].Share > 0 {
 			if byMember[e.member] = append(byMember[e.member], e); len(byMember[e.member]) == 1 {
-				total += s.members[e.member].share
+				total += s.Members[e.member].Share
 			}
 		}
 	}
@@ -316,11 +317,11 @@ func (p *planner) weigh(s *service, endpoints []*endpoint) {
 			}
 		}
 		if len(group) > 0 {
-			parties = append(parties, shares.Party{Share: s.members[m].share / total, Weights: weights})
+			parties = append(parties, shares.Party{Share: s.Members[m].Share / total, Weights: weights})
 		}
 	}
 	if len(parties) > 0 && !shares.Solve(parties) {
-		p.report(s.Name, app.Problemf(s.app, app.ShareInexpressible,
+		p.report(s.Name, app.Problemf(s.App, app.ShareInexpressible,
 			"weights of 1 to %d cannot give the apps of %s their shares within 1%%, so the nearest weights are used: scale the apps to be closer to their shares", app.MaxWeight, s.Name))
 	}
 	for i, group := range slices.DeleteFunc(byMember, func(group []*endpoint) bool { return len(group) == 0 }) {

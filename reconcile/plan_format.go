@@ -4,18 +4,19 @@ import (
 	"slices"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
 // This file fits a service to an HAProxy whose configuration has format 1.
 
-func (p *planner) needsUpgrade(s *service, what string) {
-	p.report(s.Name, app.Problemf(s.app, app.UpgradeNeeded, "HAProxy's configuration has format 1, so %s: %s", what, app.HowToUpdate("")))
+func (p *planner) needsUpgrade(s *desired.Service, what string) {
+	p.report(s.Name, app.Problemf(s.App, app.UpgradeNeeded, "HAProxy's configuration has format 1, so %s: %s", what, app.HowToUpdate("")))
 }
 
 // fitFormat returns the service as the running configuration can serve it. It reports what is left
 // out, and closes a route if that is its access rule.
-func (p *planner) fitFormat(s *service) *service {
+func (p *planner) fitFormat(s *desired.Service) *desired.Service {
 	if !p.observed.Facts.IsFormat1() {
 		return s
 	}
@@ -56,13 +57,13 @@ func (p *planner) fitFormat(s *service) *service {
 		}
 	} else if len(redirected) > 0 {
 		fitted.HTTP.RedirectToHTTPS = true
-		p.report(s.Name, app.Problemf(s.app, app.RouteCovered,
+		p.report(s.Name, app.Problemf(s.App, app.RouteCovered,
 			"the hosts of %s redirect to HTTPS, because under marathon-lb another app's redirect applies to them: set HAPROXY_{n}_REDIRECT_TO_HTTPS on this app too, or move it to another host", s.Name))
 	}
 	return &fitted
 }
 
-func (p *planner) closeOnFormat1(s *service, r *route.Route) {
+func (p *planner) closeOnFormat1(s *desired.Service, r *route.Route) {
 	r.Rules.Access = route.Closed
 	p.needsUpgrade(s, r.String()+" answers 503, as its rule for plain HTTP or HTTPS cannot be enforced")
 }
@@ -70,7 +71,7 @@ func (p *planner) closeOnFormat1(s *service, r *route.Route) {
 // routesOfFormat1 leaves out the routes that format 1 cannot match. If that leaves no host route, the
 // prefix of each exact path answers 503, so that its requests reach no neighbour. The prefix "/" does
 // not, as that would close all of them.
-func (p *planner) routesOfFormat1(s *service) []route.Route {
+func (p *planner) routesOfFormat1(s *desired.Service) []route.Route {
 	routes := slices.DeleteFunc(slices.Clone(s.Routes), needsFormat2)
 	hasHost := slices.ContainsFunc(routes, route.Route.IsByHost)
 	for _, r := range s.Routes {

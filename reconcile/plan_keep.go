@@ -7,6 +7,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
@@ -23,7 +24,7 @@ import (
 // leaves nothing, the tasks that were taken out on notice, and still run, are served again.
 
 // keepWhatAnswers applies those rules, and returns the endpoints with any that it has added.
-func (p *planner) keepWhatAnswers(s *service, b placement, all []*endpoint) []*endpoint {
+func (p *planner) keepWhatAnswers(s *desired.Service, b placement, all []*endpoint) []*endpoint {
 	var lastResort, takenOut []*endpoint
 	for _, e := range all {
 		isUnreachable := e.State == app.Unreachable && p.mayKeep(s, e.served)
@@ -73,7 +74,7 @@ func awaitsSuccessor(all []*endpoint) bool {
 }
 
 // keepLastServers applies the third rule.
-func (p *planner) keepLastServers(s *service, b placement, all []*endpoint) []*endpoint {
+func (p *planner) keepLastServers(s *desired.Service, b placement, all []*endpoint) []*endpoint {
 	isAnyKept, hasOthers := false, slices.ContainsFunc(all, (*endpoint).takesRequests)
 	for _, e := range all {
 		if e.State != app.Suspect || e.isLeaving && hasOthers || !p.mayKeep(s, e.served) || !p.runsOwnCheck(s, b, e) {
@@ -82,7 +83,7 @@ func (p *planner) keepLastServers(s *service, b placement, all []*endpoint) []*e
 		p.keep(s, e)
 		isAnyKept = isAnyKept || !e.isLeaving
 	}
-	if s.mayHaveUnlistedTasks() && (b.profile.HTTPCheck || !s.Profile.HTTPCheck) {
+	if s.MayHaveUnlistedTasks() && (b.profile.HTTPCheck || !s.Profile.HTTPCheck) {
 		for server := range p.knownServers(s.Name) {
 			if server.Maint || !server.CheckRunning || p.endpoints[server.Addr] != nil {
 				continue
@@ -96,19 +97,19 @@ func (p *planner) keepLastServers(s *service, b placement, all []*endpoint) []*e
 		}
 	}
 	if isAnyKept {
-		p.report(s.Name, app.Problemf(s.app, app.LastServersKept,
+		p.report(s.Name, app.Problemf(s.App, app.LastServersKept,
 			"Marathon lists no healthy task for %s, so its last servers stay for as long as they pass the app's check in HAProxy: find out why Marathon disagrees", s.Name))
 	}
 	return all
 }
 
-func (p *planner) keep(s *service, e *endpoint) {
+func (p *planner) keep(s *desired.Service, e *endpoint) {
 	e.isEnabled = true
-	lazy.Set(&p.kept, s.Name, append(p.kept[s.Name], keptServer{s.Name, &haproxy.ServerSpec{Name: e.served.Name, Addr: e.addr}}))
+	lazy.Set(&p.kept, s.Name, append(p.kept[s.Name], desired.KeptServer{Service: s.Name, ServerSpec: &haproxy.ServerSpec{Name: e.served.Name, Addr: e.addr}}))
 }
 
 // mayKeep reports whether a server, which may be nil, is up and at an address that is still its app's.
-func (p *planner) mayKeep(s *service, server *haproxy.Server) bool {
+func (p *planner) mayKeep(s *desired.Service, server *haproxy.Server) bool {
 	return server != nil && !server.Down && !p.isReassigned(s.Name, server.Addr)
 }
 
@@ -119,7 +120,7 @@ func (p *planner) isWatched(b placement, e *endpoint) bool {
 }
 
 // runsOwnCheck reports whether HAProxy checks a server as Marathon checks its task.
-func (p *planner) runsOwnCheck(s *service, b placement, e *endpoint) bool {
+func (p *planner) runsOwnCheck(s *desired.Service, b placement, e *endpoint) bool {
 	request := cmp.Or(p.ownRequest(s, b, e), p.checkRequest(s, b))
 	return e.served.CheckRunning && request == p.requestOf(*e.settings)
 }
@@ -127,34 +128,12 @@ func (p *planner) runsOwnCheck(s *service, b placement, e *endpoint) bool {
 // takesRequests reports whether HAProxy will send new requests to an endpoint.
 func (e *endpoint) takesRequests() bool {
 	hasWeight := e.weight > 0
-	if e.service.canary {
-		hasWeight = e.service.members[e.member].share > 0
+	if e.service.Canary {
+		hasWeight = e.service.Members[e.member].Share > 0
 	}
 	// A server that is down and whose check is stopped is brought up by this plan.
 	isDown := e.served != nil && e.served.Down && e.served.CheckRunning
 	return e.isEnabled && hasWeight && !isDown && !e.isForcedOut()
-}
-
-// mayHaveUnlistedTasks reports whether the service should have tasks, nothing explains their absence,
-// and HAProxy's check would tell that one is fit.
-func (s *service) mayHaveUnlistedTasks() bool {
-	wantsTasks := slices.ContainsFunc(s.members, func(m member) bool { return m.instances > 0 })
-	isChecked := !slices.ContainsFunc(s.members, func(m member) bool { return !m.repeatsCheck || m.unreadable })
-	return wantsTasks && isChecked && !s.isAbsenceExplained
-}
-
-// explainAbsence reports whether an update explains why a service has servers that no task is listed
-// for. That needs each of its apps to be restarting, or to have all the tasks that it asks for.
-func explainAbsence(members []member) (explains bool) {
-	for _, m := range members {
-		hasFitTask := slices.ContainsFunc(m.tasks, func(t app.Task) bool { return t.State == app.Serving || t.State == app.Drained })
-		isWhole := m.instances == 0 || hasFitTask && app.CountLive(m.tasks) >= m.instances
-		if m.unreadable || m.update != app.Restarting && !isWhole {
-			return false
-		}
-		explains = explains || m.update != app.NoUpdate
-	}
-	return explains
 }
 
 type serviceAddress struct {
@@ -166,15 +145,15 @@ type serviceAddress struct {
 // That takes a look at every task, so the first call answers for all services in scope.
 func (p *planner) isReassigned(service string, addr netip.AddrPort) bool {
 	if p.reassigned == nil {
-		var servers []keptServer
+		var servers []desired.KeptServer
 		for _, name := range p.scope {
 			for server := range p.knownServers(name) {
-				servers = append(servers, keptServer{name, &haproxy.ServerSpec{Name: server.Name, Addr: server.Addr}})
+				servers = append(servers, desired.KeptServer{Service: name, ServerSpec: &haproxy.ServerSpec{Name: server.Name, Addr: server.Addr}})
 			}
 		}
 		p.reassigned = map[serviceAddress]bool{}
-		for server := range reassigned(servers, p.desired.services, p.desired.apps) {
-			p.reassigned[serviceAddress{server.service, server.Addr}] = true
+		for server := range desired.Reassigned(servers, p.desired.Services, p.desired.Apps) {
+			p.reassigned[serviceAddress{server.Service, server.Addr}] = true
 		}
 	}
 	return p.reassigned[serviceAddress{service, addr}]

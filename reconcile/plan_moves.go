@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -39,8 +40,8 @@ func (p *planner) isServedByAnotherPort(gone string, addr netip.AddrPort) bool {
 		return false
 	}
 	if p.siblings == nil {
-		p.siblings = make(map[string][]*service, len(p.desired.services))
-		for name, s := range p.desired.services {
+		p.siblings = make(map[string][]*desired.Service, len(p.desired.Services))
+		for name, s := range p.desired.Services {
 			p.siblings[app.Prefix(name)] = append(p.siblings[app.Prefix(name)], s)
 		}
 	}
@@ -50,7 +51,7 @@ func (p *planner) isServedByAnotherPort(gone string, addr netip.AddrPort) bool {
 			continue
 		}
 		if p.siblingTasks[s] == nil {
-			lazy.Set(&p.siblingTasks, s, s.tasksByAddress())
+			lazy.Set(&p.siblingTasks, s, s.TasksByAddress())
 		}
 		if task := p.siblingTasks[s][addr]; task.MayServe() {
 			return true
@@ -61,8 +62,8 @@ func (p *planner) isServedByAnotherPort(gone string, addr netip.AddrPort) bool {
 
 // keepMovedServers leaves a held service the servers whose tasks have moved to another port, as it may
 // still have routes. It returns the endpoints with any that it has added.
-func (p *planner) keepMovedServers(s *service, all []*endpoint) []*endpoint {
-	if p.desired.services[s.Name] != nil || p.held[s.Name] == nil {
+func (p *planner) keepMovedServers(s *desired.Service, all []*endpoint) []*endpoint {
+	if p.desired.Services[s.Name] != nil || p.held[s.Name] == nil {
 		return all
 	}
 	for server := range p.knownServers(s.Name) {
@@ -84,7 +85,7 @@ func (p *planner) formerNames(service string) (names []string) {
 		if !strings.HasPrefix(name, prefix) {
 			break
 		}
-		if app.Prefix(name) == prefix && name != service && p.desired.services[name] == nil {
+		if app.Prefix(name) == prefix && name != service && p.desired.Services[name] == nil {
 			names = append(names, name)
 		}
 	}

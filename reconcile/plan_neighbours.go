@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -16,7 +17,7 @@ import (
 
 // noteStanding indexes the routes of the services in scope that stay as HAProxy has them.
 func (p *planner) noteStanding() {
-	p.hostRoutes = route.Union(p.desired.coveringIndex, &p.observed.HostRoutes)
+	p.hostRoutes = route.Union(p.desired.CoveringIndex, &p.observed.HostRoutes)
 	for _, name := range p.scope {
 		if s := p.inHAProxy(name, p.held[name] != nil); s != nil {
 			for _, r := range s.Routes {
@@ -28,26 +29,26 @@ func (p *planner) noteStanding() {
 }
 
 // coverers returns the services, other than s, that have a route with a match, and whose rules may cover others.
-func (p *planner) coverers(m route.Match, s *service) []*service {
+func (p *planner) coverers(m route.Match, s *desired.Service) []*desired.Service {
 	found := slices.Clone(p.standingClaims[m])
-	for _, name := range p.desired.covering[m] {
-		found = append(found, p.desired.services[name])
+	for _, name := range p.desired.Covering[m] {
+		found = append(found, p.desired.Services[name])
 	}
 	if holder := p.holderOutOfScope(m); holder != nil {
 		found = append(found, holder)
 	}
 	// A service under its last port is not its own neighbour.
-	return slices.DeleteFunc(found, func(other *service) bool {
-		return other.Name == s.Name || p.desired.services[other.Name] == nil && app.Prefix(other.Name) == app.Prefix(s.Name)
+	return slices.DeleteFunc(found, func(other *desired.Service) bool {
+		return other.Name == s.Name || p.desired.Services[other.Name] == nil && app.Prefix(other.Name) == app.Prefix(s.Name)
 	})
 }
 
 // holderOutOfScope returns the service that a match leads to, if that is not in scope and stays as HAProxy
 // has it. Such a one that no app describes is held.
-func (p *planner) holderOutOfScope(m route.Match) *service {
+func (p *planner) holderOutOfScope(m route.Match) *desired.Service {
 	holder, _ := p.observed.Holder(m)
-	s := p.desired.services[holder]
-	isAsDesired := s != nil && !s.unreadable && !p.hasOldSettings(s)
+	s := p.desired.Services[holder]
+	isAsDesired := s != nil && !s.Unreadable && !p.hasOldSettings(s)
 	if holder == "" || isAsDesired {
 		return nil
 	}
@@ -63,15 +64,15 @@ func (p *planner) holderOutOfScope(m route.Match) *service {
 // cover is what the neighbours do to one route. A field is nil if none does that.
 type cover struct {
 	// redirect sends plain HTTP to HTTPS, and password has a rule, such as that, for the whole route.
-	redirect, password *service
+	redirect, password *desired.Service
 	// earlier restricts its clients, and under marathon-lb would get the route's requests itself.
-	earlier *service
+	earlier *desired.Service
 }
 
 // refusesFirst reports whether marathon-lb, which takes the first rule that matches and not the longest,
 // would have one service turn away clients that another with a longer path admits.
-func refusesFirst(s, other *service) bool {
-	comesFirst := s.app != "" && compareRanks(s, other) <= 0
+func refusesFirst(s, other *desired.Service) bool {
+	comesFirst := s.App != "" && compareRanks(s, other) <= 0
 	if !s.Restricts() || !comesFirst || s.GuardsHosts && other.GuardsHosts {
 		return false
 	}
@@ -80,19 +81,19 @@ func refusesFirst(s, other *service) bool {
 
 // hasSamePassword reports whether a route's service has the same rules as a neighbour that covers it, and so
 // enforces them in its own backend.
-func (p *planner) hasSamePassword(s *service, r route.Route, other *service) bool {
-	if other.GuardDigest == 0 && (other.app == "" || other.unreadable) { // Its rule is not known, so the last verdict stands.
+func (p *planner) hasSamePassword(s *desired.Service, r route.Route, other *desired.Service) bool {
+	if other.GuardDigest == 0 && (other.App == "" || other.Unreadable) { // Its rule is not known, so the last verdict stands.
 		return s.GuardsHosts && p.observed.RouteAt(r.Match).Rules.Access != route.Closed
 	}
 	return s.GuardsHosts && s.GuardDigest == other.GuardDigest
 }
 
 // coverOf finds the neighbours whose rules apply to one of a service's routes.
-func (p *planner) coverOf(s *service, r route.Route) (c cover) {
+func (p *planner) coverOf(s *desired.Service, r route.Route) (c cover) {
 	if !r.IsByHost() || r.TLS {
 		return c
 	}
-	firstByName := func(a, b *service) *service {
+	firstByName := func(a, b *desired.Service) *desired.Service {
 		if a != nil && a.Name < b.Name {
 			return a
 		}
@@ -129,7 +130,7 @@ func isChallenge(r route.Route) bool {
 }
 
 // rulesOf returns the rules that a route's entry should hold, and reports those that are not the service's own.
-func (p *planner) rulesOf(s *service, r route.Route) route.Rules {
+func (p *planner) rulesOf(s *desired.Service, r route.Route) route.Rules {
 	rules := r.Rules // Those of a service that stays as HAProxy has it.
 	if !r.IsByHost() || r.TLS {
 		return rules
@@ -146,16 +147,16 @@ func (p *planner) rulesOf(s *service, r route.Route) route.Rules {
 	switch {
 	case c.password != nil:
 		rules.Access = route.Closed
-		p.report(s.Name, app.Problemf(s.app, app.RouteCovered,
+		p.report(s.Name, app.Problemf(s.App, app.RouteCovered,
 			"%s answers 503, because under marathon-lb the access rule of %s applies to it: give this app the same _AUTH or template label and declare backend %s, or move it to another host",
 			r, c.password.Name, s.Name))
 	case c.earlier != nil:
 		rules.Access = route.Closed
-		p.report(s.Name, app.Problemf(s.app, app.RouteCovered,
+		p.report(s.Name, app.Problemf(s.App, app.RouteCovered,
 			"%s answers 503, because the broader rule of %s comes first and restricts access: to open it, %s", r, c.earlier.Name,
 			s.Advice(fmt.Sprint("raise this app's HAPROXY_{n}_BACKEND_WEIGHT above ", c.earlier.Priority), "fix that rule, or make it match less")))
 	case c.redirect != nil && s.Exposure != app.Closed && rules.Access != route.Closed:
-		p.report(s.Name, app.Problemf(s.app, app.RouteCovered,
+		p.report(s.Name, app.Problemf(s.App, app.RouteCovered,
 			"%s redirects to HTTPS, because under marathon-lb the redirect of %s applies to it: set HAPROXY_{n}_REDIRECT_TO_HTTPS on this app too, or move it to another host",
 			r, c.redirect.Name))
 	}
@@ -168,12 +169,12 @@ func (p *planner) rulesOf(s *service, r route.Route) route.Rules {
 // comesFirst reports whether a host's route should keep its requests from the paths on every host, which
 // marathon-lb decides by rank. It should if it outranks one that is no longer than its own, or any if it
 // restricts access. The entry can keep all of them out or none, so it does not if any has the stronger claim.
-func (p *planner) comesFirst(s *service, r route.Route) bool {
+func (p *planner) comesFirst(s *desired.Service, r route.Route) bool {
 	if r.Kind() == route.OnEveryHost {
 		return false
 	}
 	type rival struct {
-		*service
+		*desired.Service
 		path route.Match
 	}
 	var takers []rival
@@ -181,7 +182,7 @@ func (p *planner) comesFirst(s *service, r route.Route) bool {
 	for _, path := range p.hostRoutes.SharingPaths(r.Match) {
 		takesAll := path.Contains(r.Match)
 		for _, other := range p.coverers(path, s) {
-			if s.app == "" || other.app == "" { // One is held, and its rank is not known.
+			if s.App == "" || other.App == "" { // One is held, and its rank is not known.
 				return p.observed.RouteAt(r.Match).Rules.Access == route.First
 			}
 			// A redirect applies whatever the rank, and a longer path's is not in this route's rules.
@@ -196,8 +197,8 @@ func (p *planner) comesFirst(s *service, r route.Route) bool {
 	if len(takers) == 0 || !isOutranked {
 		return len(takers) > 0
 	}
-	taker := slices.MinFunc(takers, func(a, b rival) int { return compareRanks(a.service, b.service) })
-	p.report(s.Name, app.Problemf(s.app, app.RouteClash, "%s goes to %s, and takes requests from %s: %s", taker.path, taker.Name, r,
+	taker := slices.MinFunc(takers, func(a, b rival) int { return compareRanks(a.Service, b.Service) })
+	p.report(s.Name, app.Problemf(s.App, app.RouteClash, "%s goes to %s, and takes requests from %s: %s", taker.path, taker.Name, r,
 		s.Advice("choose another path, or raise this app's HAPROXY_{n}_BACKEND_WEIGHT above those of the paths on every host", "change the rule of one of the two apps")))
 	return false
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/observed"
@@ -22,9 +23,9 @@ import (
 const whyLeaving = "Marathon is killing it"
 
 // planNotices records the service's new notices, and removes those that have run out or whose tasks have ended.
-func (p *planner) planNotices(s *service) {
+func (p *planner) planNotices(s *desired.Service) {
 	recorded, inForce := p.observed.NoticesOf(s.Name), observed.Notices{}
-	for task := range s.tasks {
+	for task := range s.AllTasks {
 		if task.State == app.Ended || len(recorded) == 0 && task.NoticeEnds.IsZero() {
 			continue
 		}
@@ -49,7 +50,7 @@ func (p *planner) planNotices(s *service) {
 		}
 	}
 	for _, task := range slices.Sorted(maps.Keys(recorded)) {
-		if inForce[task].IsZero() && (!s.unreadable || !p.now.Before(recorded[task])) {
+		if inForce[task].IsZero() && (!s.Unreadable || !p.now.Before(recorded[task])) {
 			add(haproxy.OpRemoveNotice, task, "the task has ended, or has long outlived its notice", p.deleteStep(phaseRetire, haproxy.Checks.Key(s.Name+entry.NoticeInfix+task)))
 		}
 	}

@@ -7,13 +7,14 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
 // planRoutes sets the routes that a service wins, and removes those that nobody does.
-func (p *planner) planRoutes(name string, s *service, b placement) {
+func (p *planner) planRoutes(name string, s *desired.Service, b placement) {
 	o := p.observed
 	if o.Facts == nil {
 		return
@@ -38,7 +39,7 @@ func (p *planner) planRoutes(name string, s *service, b placement) {
 	}
 }
 
-func (p *planner) claimRoutes(s *service, b placement) {
+func (p *planner) claimRoutes(s *desired.Service, b placement) {
 	o := p.observed
 	routes := slices.Clone(s.Routes)
 	// Of two routes with one key, the encrypted one comes first and stays.
@@ -56,7 +57,7 @@ func (p *planner) claimRoutes(s *service, b placement) {
 		}
 		holder, exists := o.Holder(r.Match)
 		if exists && holder == "" {
-			p.report(s.Name, app.Problemf(s.app, code,
+			p.report(s.Name, app.Problemf(s.App, code,
 				"%s is taken by an entry that was added to the %s map by hand: delete that entry, or choose another route", r, entry.RouteKey(r.Match).Table))
 			continue
 		}
@@ -65,14 +66,14 @@ func (p *planner) claimRoutes(s *service, b placement) {
 			continue // Its rule covers the winner's route.
 		}
 		if winner != s {
-			p.report(s.Name, app.Problemf(s.app, code,
-				"%s goes to %s of %s and not to %s: %s", r, winner.Name, winner.app, s.Name,
+			p.report(s.Name, app.Problemf(s.App, code,
+				"%s goes to %s of %s and not to %s: %s", r, winner.Name, winner.App, s.Name,
 				s.Advice("change one of the two, or give the app that should have it a higher HAPROXY_{n}_BACKEND_WEIGHT", "change the rule of one of the two apps")))
 			continue
 		}
 
 		if o.Facts.CannotPassThrough(r) { // It keeps its entry, so that no neighbour gets the requests.
-			p.report(s.Name, app.Problemf(s.app, app.ListenerOff,
+			p.report(s.Name, app.Problemf(s.App, app.ListenerOff,
 				"%s is not served, because TLS passthrough is turned off: %s", r, app.HowToUpdate("--no-tls-passthrough=false")))
 		}
 		r.Rules = p.rulesOf(s, r)
@@ -81,7 +82,7 @@ func (p *planner) claimRoutes(s *service, b placement) {
 }
 
 // setRoute plans the entry of a route that the service has won. Holder is the service that has it now.
-func (p *planner) setRoute(s *service, b placement, r route.Route, holder string) {
+func (p *planner) setRoute(s *desired.Service, b placement, r route.Route, holder string) {
 	when, reason, urgent := phaseRoute, "new route", false
 	was := p.observed.RouteAt(r.Match)
 	switch {
@@ -128,18 +129,18 @@ func (p *planner) planHostParts() {
 
 // canCarry reports whether a route would work if the service won it. That of a service with no
 // backend works by answering 503, so that its requests never fall to a neighbour.
-func (p *planner) canCarry(s *service, b placement, r route.Route) bool {
+func (p *planner) canCarry(s *desired.Service, b placement, r route.Route) bool {
 	lacksHTTP := b.name != "" && r.NeedsHTTP() && !r.OnlyGuards && b.profile.Mode != app.HTTP
 	if lacksHTTP || !p.observed.Facts.HasListener(r) {
 		return false
 	}
-	_, isBlocked := p.observed.Facts.Obstacle(s.app, r)
+	_, isBlocked := p.observed.Facts.Obstacle(s.App, r)
 	return !isBlocked
 }
 
 // explainUnusable says nothing of a port or an app id whose listener is off: every app has those,
 // and the operator has turned them down. Nor of a port that the operator serves from a declared backend.
-func (p *planner) explainUnusable(s *service, b placement, r route.Route) {
+func (p *planner) explainUnusable(s *desired.Service, b placement, r route.Route) {
 	facts := p.observed.Facts
 	_, port := r.Listener()
 	hasOwnFrontend := b.declared && r.IsByPort() && facts.IsOwnPort(port)
@@ -147,21 +148,21 @@ func (p *planner) explainUnusable(s *service, b placement, r route.Route) {
 		return
 	}
 	if facts.HasListener(r) {
-		if problem, isBlocked := facts.Obstacle(s.app, r); isBlocked {
+		if problem, isBlocked := facts.Obstacle(s.App, r); isBlocked {
 			p.report(s.Name, problem)
 		}
 	} else if r.IsByHost() {
-		p.report(s.Name, app.Problemf(s.app, app.ListenerOff,
+		p.report(s.Name, app.Problemf(s.App, app.ListenerOff,
 			"HAProxy has no listener for %s: %s", r, app.HowToUpdate("--http-port PORT --https-port PORT")))
 	}
 }
 
 // winner returns the service that should have a route, or nil if none can.
-func (p *planner) winner(m route.Match) *service {
+func (p *planner) winner(m route.Match) *desired.Service {
 	if winner, isKnown := p.winners[m]; isKnown {
 		return winner
 	}
-	var winner *service
+	var winner *desired.Service
 	claims := p.claims[m]
 	for _, c := range claims {
 		s := c.service
@@ -178,7 +179,7 @@ func (p *planner) winner(m route.Match) *service {
 
 // onlyCovers reports whether a service claims a match just to guard it, or to send plain HTTP to HTTPS.
 // Such a claim yields to any other, or it would close the route where the rule allows it.
-func (p *planner) onlyCovers(s *service, m route.Match) bool {
+func (p *planner) onlyCovers(s *desired.Service, m route.Match) bool {
 	return !slices.ContainsFunc(p.claims[m], func(c claim) bool {
 		return c.service == s && !c.route.OnlyGuards && (c.route.Scheme != route.HTTPOnly || !s.HTTP.RedirectToHTTPS)
 	})
@@ -186,7 +187,7 @@ func (p *planner) onlyCovers(s *service, m route.Match) bool {
 
 // compareClaims puts the stronger claim to a match first: one that does more than cover it, then that of
 // a service with a task to serve, and then that of one whose removal is held.
-func (p *planner) compareClaims(m route.Match, a, b *service) int {
+func (p *planner) compareClaims(m route.Match, a, b *desired.Service) int {
 	servesA, servesB := p.canServe(a), p.canServe(b)
 	return cmp.Or(
 		order.Bools(p.onlyCovers(a, m), p.onlyCovers(b, m)),
@@ -197,14 +198,14 @@ func (p *planner) compareClaims(m route.Match, a, b *service) int {
 }
 
 // compareRanks puts services in the order of marathon-lb's rules.
-func compareRanks(a, b *service) int {
-	return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.app, b.app), cmp.Compare(a.Name, b.Name))
+func compareRanks(a, b *desired.Service) int {
+	return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.App, b.App), cmp.Compare(a.Name, b.Name))
 }
 
 // canServe reports whether a service has a task to serve. One with no verdict counts if it is served.
 // One that restricts access needs no backend, and a closed one no task, or its requests would fall
 // to a rival that restricts nothing.
-func (p *planner) canServe(s *service) bool {
+func (p *planner) canServe(s *desired.Service) bool {
 	if s.Exposure == app.Closed {
 		return true
 	}
@@ -212,7 +213,7 @@ func (p *planner) canServe(s *service) bool {
 		return false
 	}
 	unknown := map[netip.AddrPort]bool{}
-	for task := range s.tasks {
+	for task := range s.AllTasks {
 		if task.IsFit() {
 			return true
 		}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 )
 
 var (
@@ -24,7 +25,7 @@ var (
 const hasAnotherServer = "its task has another server"
 
 // planServers returns the backends, other than the service's own, that it leaves with no server.
-func (p *planner) planServers(name string, s *service, b placement) (emptied []string) {
+func (p *planner) planServers(name string, s *desired.Service, b placement) (emptied []string) {
 	o := p.observed
 	p.endpoints = nil
 	if b.name != "" {
@@ -52,7 +53,7 @@ func (p *planner) planServers(name string, s *service, b placement) (emptied []s
 }
 
 // planServer retires a server of one of the service's backends, unless it is to stay, and reports whether it is.
-func (p *planner) planServer(name string, s *service, b placement, backend string, server *haproxy.Server) (stays bool) {
+func (p *planner) planServer(name string, s *desired.Service, b placement, backend string, server *haproxy.Server) (stays bool) {
 	e := p.endpoints[server.Addr]
 	isInOwnBackend := e != nil && backend == b.name
 	switch {
@@ -84,7 +85,7 @@ func (p *planner) planServer(name string, s *service, b placement, backend strin
 
 // planLostServers gives the guard a removal to judge for each server that only an earlier process
 // had, and that no task needs. Otherwise a restart of HAProxy would bypass the guard.
-func (p *planner) planLostServers(name string, s *service, b placement) {
+func (p *planner) planLostServers(name string, s *desired.Service, b placement) {
 	for _, server := range p.observed.Lacks(p.memory[name].lost) {
 		if !p.endpoints[server.Addr].needsServer() {
 			p.add(p.removal(name, s, b, cmp.Or(b.name, name), server))
@@ -92,7 +93,7 @@ func (p *planner) planLostServers(name string, s *service, b placement) {
 	}
 }
 
-func (p *planner) planEndpoints(s *service, b placement, endpoints []*endpoint) {
+func (p *planner) planEndpoints(s *desired.Service, b placement, endpoints []*endpoint) {
 	can := p.observed.Process.Can
 	var ids haproxy.UsedIDs
 	for _, e := range endpoints {
@@ -108,7 +109,7 @@ func (p *planner) planEndpoints(s *service, b placement, endpoints []*endpoint) 
 		case !can.AddOptions && e.settings.NeedsServerOptions(): // A held server of a task that is no longer listed.
 			continue
 		case !p.canAddServers(b):
-			p.report(s.Name, app.Problemf(s.app, app.LeastConnUnsafe,
+			p.report(s.Name, app.Problemf(s.App, app.LeastConnUnsafe,
 				"HAProxy %s can crash when a server is added to a leastconn backend, so %s gets no new task: %s", p.observed.Process.Version, b.name, haproxy.LeastConnUpgrade))
 			continue
 		case ids == nil:
@@ -122,13 +123,13 @@ func (p *planner) canAddServers(b placement) bool {
 	return b.profile.Balance != app.LeastConn || !p.observed.LeastConnCrashes
 }
 
-func (p *planner) addServer(s *service, b placement, e *endpoint, ids haproxy.UsedIDs) {
+func (p *planner) addServer(s *desired.Service, b placement, e *endpoint, ids haproxy.UsedIDs) {
 	can, reason := p.observed.Process.Can, cmp.Or(e.drainedBy, e.Reason, "the task is ready for traffic")
 	spec := haproxy.NewServerSpec(haproxy.ServerName(e.Host, e.addr), e.addr, e.check, e.settings, s.Profile.Sticky)
 	if h, isHeld := p.held[s.Name][e.addr]; isHeld {
 		spec, reason = haproxy.NewServerSpec(h.server.Name, e.addr, e.check, e.settings, s.Profile.Sticky), "its removal is held, so this backend needs it too"
 	}
-	spec.ID, spec.Weight, spec.Recovery = ids.Take(&spec), e.weight, s.recoveryWith(e.check)
+	spec.ID, spec.Weight, spec.Recovery = ids.Take(&spec), e.weight, s.RecoveryWith(e.check)
 	// The name may be a foreign server's, or that of the outdated one which this one replaces.
 	for p.observed.Backends[b.name].Has(spec.Name) {
 		spec.Name = haproxy.SecondPrefix + spec.Name
@@ -153,7 +154,7 @@ func (p *planner) addServer(s *service, b placement, e *endpoint, ids haproxy.Us
 
 // isOutdated reports whether a server has other options than its task needs. HAProxy cannot change
 // those in place, so another server must replace it.
-func (p *planner) isOutdated(s *service, b placement, e *endpoint, server haproxy.Server) bool {
+func (p *planner) isOutdated(s *desired.Service, b placement, e *endpoint, server haproxy.Server) bool {
 	can := p.observed.Process.Can
 	if !e.needsServer() || !e.isSure() || !can.AddOptions || !p.canAddServers(b) {
 		return false
@@ -185,7 +186,7 @@ func serverChange(op haproxy.Op, service, backend string, spec *haproxy.ServerSp
 }
 
 // mend corrects a server that should stay. It never touches an operator's drain.
-func (p *planner) mend(s *service, b placement, e *endpoint) {
+func (p *planner) mend(s *desired.Service, b placement, e *endpoint) {
 	can, server := p.observed.Process.Can, e.server
 	add := func(op haproxy.Op, reason string, only step) *change {
 		c := serverChange(op, s.Name, b.name, &haproxy.ServerSpec{Name: server.Name, Addr: e.addr, Weight: e.weight}, reason)
@@ -218,7 +219,7 @@ func (p *planner) mend(s *service, b placement, e *endpoint) {
 var noChecks = app.Problem{Code: app.CheckUnsupported, Message: "the Data Plane API cannot start health checks, so only Marathon's checks take a task out: use HAProxy's socket to have both"}
 
 // reportShortfalls names what a task asks for that the transport cannot give.
-func (p *planner) reportShortfalls(s *service, e *endpoint) {
+func (p *planner) reportShortfalls(s *desired.Service, e *endpoint) {
 	can := p.observed.Process.Can
 	has := app.DefaultWeight
 	if e.server != nil && e.server.Weight != haproxy.UnknownWeight {
@@ -227,7 +228,7 @@ func (p *planner) reportShortfalls(s *service, e *endpoint) {
 		has = e.weight
 	}
 	if has != e.weight && e.weight != 0 && !can.SetWeights {
-		p.report(s.Name, app.Problemf(s.app, app.WeightUnsupported,
+		p.report(s.Name, app.Problemf(s.App, app.WeightUnsupported,
 			"this Data Plane API cannot set the weights of %s: upgrade it to 3.3.1 or later, or use HAProxy's socket", s.Name))
 	}
 	if e.Check != nil && !can.StartChecks {
@@ -235,17 +236,17 @@ func (p *planner) reportShortfalls(s *service, e *endpoint) {
 	}
 	// Before 3.0, HAProxy places a new server on the hash ring before it makes up an id for it.
 	if s.Profile.Balance == app.BySource && !can.AddOptions && !haproxy.ParseVersion(p.observed.Process.Version).AtLeast(3, 0) {
-		p.report(s.Name, app.Problemf(s.app, app.OptionUnsupported,
+		p.report(s.Name, app.Problemf(s.App, app.OptionUnsupported,
 			"this Data Plane API cannot give the servers of %s an id, so balancing by source reaches only two of its tasks: upgrade the API to 3.2 or HAProxy to 3.0, or use HAProxy's socket", s.Name))
 	}
 	if (e.settings.SlowStart > 0 || e.settings.Options != app.ServerOptions{}) && !can.AddOptions || s.Profile.Sticky && !can.Cookies {
-		p.report(s.Name, app.Problemf(s.app, app.OptionUnsupported,
+		p.report(s.Name, app.Problemf(s.App, app.OptionUnsupported,
 			"this Data Plane API cannot give the servers of %s a slow start, a cookie, a connection limit or HTTP/2: upgrade it and HAProxy to 3.2 or later, or use HAProxy's socket", s.Name))
 	}
 }
 
 // removal says why a server goes and how sure that is, and has no steps yet.
-func (p *planner) removal(name string, s *service, b placement, backend string, server haproxy.Server) *change {
+func (p *planner) removal(name string, s *desired.Service, b placement, backend string, server haproxy.Server) *change {
 	spec := &haproxy.ServerSpec{Name: server.Name, Addr: server.Addr, ID: server.ID, Weight: server.Weight}
 	if spec.Weight == haproxy.UnknownWeight {
 		spec.Weight = app.DefaultWeight
@@ -260,7 +261,7 @@ func (p *planner) removal(name string, s *service, b placement, backend string, 
 		c.Reason, c.urgent = whyUnplaced(s), true
 	case e.needsServer():
 		c.Reason, c.loss = hasAnotherServer, lossCertain
-	case e == nil && s != nil && s.refused[server.Addr]:
+	case e == nil && s != nil && s.Refused[server.Addr]:
 		c.Reason, c.loss, c.urgent, c.Closes = "its app's access rules cannot be enforced in its deployment group", lossCertain, true, !server.Maint
 	case e != nil && e.State == app.Ended || p.departedTask(name, server.Addr).State == app.Ended:
 		c.Reason, c.loss, c.urgent, c.mayAnswer = "the task has ended", lossCertain, true, true
@@ -272,14 +273,14 @@ func (p *planner) removal(name string, s *service, b placement, backend string, 
 		c.Reason, c.loss = e.Reason, lossFailing
 	case e != nil:
 		c.Reason, c.isUnproven = e.Reason, e.Liveness == app.LivenessUnproven
-	case s != nil && s.isAbsenceExplained:
+	case s != nil && s.IsAbsenceExplained:
 		c.loss = lossExplained
 	}
 	return c
 }
 
 // retire takes a server out of service and deletes it.
-func (p *planner) retire(name string, s *service, b placement, backend string, server haproxy.Server) *change {
+func (p *planner) retire(name string, s *desired.Service, b placement, backend string, server haproxy.Server) *change {
 	o, c, when := p.observed, p.removal(name, s, b, backend, server), phaseRetire
 	isUnbound := backend != o.Bound(name) && (haproxy.IsSpare(backend) || !o.IsDeclared(backend))
 	switch {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/order"
@@ -16,17 +17,17 @@ import (
 // it. A restarted HAProxy gets what the last one had.
 
 // isStale reports whether the source cannot be read for a service.
-func (p *planner) isStale(s *service) bool {
-	return p.grounds.isUnread || p.grounds.pods >= podsFailing && s.Origin.IsPod
+func (p *planner) isStale(s *desired.Service) bool {
+	return p.grounds.IsUnread || p.grounds.Pods >= desired.PodsFailing && s.Origin.IsPod
 }
 
 // hasOldSettings reports whether a service's own routes and rules must yield to those in HAProxy.
-func (p *planner) hasOldSettings(s *service) bool {
+func (p *planner) hasOldSettings(s *desired.Service) bool {
 	return p.isStale(s) && !p.memory[s.Name].isRedefined
 }
 
 // isOldAt reports whether all that pacer knows of an address is old, and has long been applied.
-func (p *planner) isOldAt(s *service, addr netip.AddrPort) bool {
+func (p *planner) isOldAt(s *desired.Service, addr netip.AddrPort) bool {
 	if !p.isStale(s) {
 		return false
 	}
@@ -36,13 +37,13 @@ func (p *planner) isOldAt(s *service, addr netip.AddrPort) bool {
 }
 
 // asFound returns a service with the routes and rules that HAProxy has, or nil if HAProxy does not have it.
-func (p *planner) asFound(s *service) *service {
+func (p *planner) asFound(s *desired.Service) *desired.Service {
 	has := p.lastSeen(s.Name)
 	if has == nil {
 		return nil
 	}
 	found := *s
-	found.Routes = order.Union(slices.Clip(has.Routes), s.guardRoutes(), observed.MatchOfRoute)
+	found.Routes = order.Union(slices.Clip(has.Routes), s.GuardRoutes(), observed.MatchOfRoute)
 	found.GuardsHosts = s.GuardsHosts || has.GuardsHosts
 	if has.IsUnserved {
 		if s.Exposure == app.Open || p.observed.IsDeclared(s.Name) {
@@ -85,7 +86,7 @@ func (p *planner) lastSeen(service string) *observed.Service {
 
 // keepOldServers leaves as they are the servers of which pacer has no news, and returns the endpoints with
 // any that it has added. Of the servers that a restarted HAProxy begins with, it keeps only what the last had.
-func (p *planner) keepOldServers(s *service, all []*endpoint) []*endpoint {
+func (p *planner) keepOldServers(s *desired.Service, all []*endpoint) []*endpoint {
 	if !p.isStale(s) {
 		return all
 	}

@@ -6,15 +6,15 @@ import (
 	"slices"
 
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/order"
-	"github.com/pacer/pacer/reconcile/route"
 )
 
 // standing returns a service that stays as HAProxy has it, because it is held or its app cannot be
 // read, or nil if HAProxy does not have it. Of the source's last word it takes only the tasks and any
 // limit on access, so that doubt never opens what has been closed.
-func (p *planner) standing(name string, last *service) *service {
+func (p *planner) standing(name string, last *desired.Service) *desired.Service {
 	has := p.observed.Service(name).With(p.memory[name].lost)
 	if has == nil {
 		return nil
@@ -24,25 +24,20 @@ func (p *planner) standing(name string, last *service) *service {
 	s.Priority, s.Exposure = last.Priority, max(has.Exposure, last.Exposure)
 	s.GuardsHosts, s.Options, s.NoLabels = has.GuardsHosts || last.GuardsHosts, last.Options, last.NoLabels
 	s.GuardDigest, s.Rules = last.GuardDigest, last.Rules
-	s.Routes = order.Union(slices.Clip(s.Routes), last.guardRoutes(), observed.MatchOfRoute)
+	s.Routes = order.Union(slices.Clip(s.Routes), last.GuardRoutes(), observed.MatchOfRoute)
 	if len(last.Allow) > 0 {
 		s.Allow = last.Allow
 	}
 	return &s
 }
 
-// guardRoutes returns the routes that only guard. HAProxy has no entry for one that has yielded its key.
-func (s *service) guardRoutes() []route.Route {
-	return slices.DeleteFunc(slices.Clone(s.Routes), func(r route.Route) bool { return !r.OnlyGuards })
-}
-
 // inHAProxy returns a service that stays as HAProxy has it, or nil if it does not. That is one that is
 // unreadable, has only old settings or, if isHeld, has left the source.
-func (p *planner) inHAProxy(name string, isHeld bool) *service {
-	switch s := p.desired.services[name]; {
+func (p *planner) inHAProxy(name string, isHeld bool) *desired.Service {
+	switch s := p.desired.Services[name]; {
 	case s == nil && isHeld:
-		return p.standing(name, cmp.Or(p.desired.foreign[name], p.memory[name].withoutTasks()))
-	case s != nil && s.unreadable:
+		return p.standing(name, cmp.Or(p.desired.Foreign[name], p.memory[name].withoutTasks()))
+	case s != nil && s.Unreadable:
 		return p.standing(name, s)
 	case s != nil && p.hasOldSettings(s):
 		return p.asFound(s)

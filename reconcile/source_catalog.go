@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
@@ -43,7 +44,7 @@ type catalog struct {
 	told map[string][]toldTasks
 	// rechecks holds the apps that ask to be read again, and deploying those that a deployment holds.
 	rechecks, deploying map[string]bool
-	known               evidence
+	known               desired.Evidence
 	drains              app.KnownDrains
 	// count leaves out the liveness's own apps.
 	count census
@@ -78,26 +79,26 @@ func newCatalog(settings feedSettings, sink sink) *catalog {
 func (c *catalog) next() sequence { return sequence(c.counter.Add(1)) }
 
 // edit makes some changes as one, so that the guard sees a mass removal whole. It returns the services that have changed.
-func (c *catalog) edit(since time.Time, change func(u *update)) map[string]*service {
+func (c *catalog) edit(since time.Time, change func(u *desired.Update)) map[string]*desired.Service {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	u := newUpdate()
+	u := desired.NewUpdate()
 	change(u)
 	c.merge(u)
 	c.sink.Update(*u, since)
-	return u.services
+	return u.Services
 }
 
 // merge fills in the services that an update names, as they are now.
-func (c *catalog) merge(u *update) {
+func (c *catalog) merge(u *desired.Update) {
 	drains := c.drains.Drains.InForce(time.Now())
-	for name := range u.services {
-		var offers []offer
+	for name := range u.Services {
+		var offers []desired.Definition
 		for _, id := range c.offeredBy[name] {
 			app := &c.apps[id].judged
-			offers = append(offers, offer{id, serviceNamed(*app, name), app.Unreadable, app.Instances, app.Update})
+			offers = append(offers, desired.Definition{App: id, Service: serviceNamed(*app, name), Unreadable: app.Unreadable, Instances: app.Instances, Update: app.Update})
 		}
-		u.services[name] = merge(offers, drains)
+		u.Services[name] = desired.Merge(offers, drains)
 	}
 }
 
@@ -106,9 +107,9 @@ func (c *catalog) putApp(id string, a *app.App, read sequence, since time.Time) 
 	if a != nil {
 		a = new(app.Validate(*a))
 	}
-	c.edit(since, func(u *update) {
+	c.edit(since, func(u *desired.Update) {
 		if c.accept(u, id, a, read); a == nil && c.apps[id] == nil {
-			u.described[id] = true
+			u.Described[id] = true
 		}
 	})
 }
@@ -125,7 +126,7 @@ func (c *catalog) putList(list app.List, read sequence, began, since time.Time) 
 		listed[a.ID] = true
 		count.add(a, 1)
 	}
-	c.edit(since, func(u *update) {
+	c.edit(since, func(u *desired.Update) {
 		for i := range changed {
 			c.accept(u, changed[i].ID, &changed[i], read)
 		}
@@ -134,11 +135,11 @@ func (c *catalog) putList(list app.List, read sequence, began, since time.Time) 
 				c.accept(u, id, nil, read)
 			}
 		}
-		c.listed, c.lastList, c.known.listedAt = read, count, began
+		c.listed, c.lastList, c.known.ListedAt = read, count, began
 		c.hasListFailed = false
 		c.notePods(list)
-		if c.known.steadySince.IsZero() {
-			c.known.steadySince = began
+		if c.known.SteadySince.IsZero() {
+			c.known.SteadySince = began
 		}
 	})
 }
@@ -166,10 +167,10 @@ func (c *catalog) noteRechecks(app app.App) {
 }
 
 // accept takes in one app of a read, unless a later read has been quicker.
-func (c *catalog) accept(u *update, id string, app *app.App, read sequence) {
+func (c *catalog) accept(u *desired.Update, id string, app *app.App, read sequence) {
 	r := c.apps[id]
 	isPod := app != nil && app.IsPod || r != nil && r.raw.IsPod
-	isListedSince := c.listed > read && (!isPod || c.known.pods == podsListed)
+	isListedSince := c.listed > read && (!isPod || c.known.Pods == desired.PodsListed)
 	if r != nil && r.read > read || c.deleted[id].heard > read || isListedSince {
 		return
 	}
@@ -184,7 +185,7 @@ func (c *catalog) accept(u *update, id string, app *app.App, read sequence) {
 			app = &ended
 		}
 		if !app.Unreadable {
-			u.described[id] = true
+			u.Described[id] = true
 		}
 	}
 	c.replace(u, id, app, read)
@@ -197,7 +198,7 @@ func hasServingTask(a app.App) bool {
 }
 
 // replace swaps an app's record, and names in u the services that this changes.
-func (c *catalog) replace(u *update, id string, raw *app.App, read sequence) {
+func (c *catalog) replace(u *desired.Update, id string, raw *app.App, read sequence) {
 	var last, next app.App
 	if r := c.apps[id]; r != nil {
 		last = r.judged
@@ -219,9 +220,9 @@ func (c *catalog) replace(u *update, id string, raw *app.App, read sequence) {
 		c.noteRechecks(*raw)
 	}
 	if raw == nil {
-		u.apps[id] = nil
-	} else if !haveOneSummary(last, next) {
-		u.apps[id] = summaryOf(next)
+		u.Apps[id] = nil
+	} else if !desired.HaveOneSummary(last, next) {
+		u.Apps[id] = desired.SummaryOf(next)
 	}
 	if c.onProblems != nil && len(next.Problems) > 0 {
 		c.onProblems(last.Problems, next.Problems)
@@ -236,12 +237,12 @@ func (c *catalog) replace(u *update, id string, raw *app.App, read sequence) {
 			}
 		}
 		if successor == nil || differs || !app.EqualServices(s, *successor) {
-			u.services[s.Name] = nil
+			u.Services[s.Name] = nil
 		}
 	}
 	for _, s := range next.Services {
 		if serviceNamed(last, s.Name) == nil {
-			c.offeredBy[s.Name], u.services[s.Name] = append(c.offeredBy[s.Name], id), nil
+			c.offeredBy[s.Name], u.Services[s.Name] = append(c.offeredBy[s.Name], id), nil
 		}
 	}
 }
@@ -256,7 +257,7 @@ func serviceNamed(a app.App, name string) *app.Service {
 // rejudge asks the liveness again about some apps, for its own, and for the drains.
 func (c *catalog) rejudge(ids []string, since time.Time) {
 	own, drains := c.settings.Liveness.Apps(), c.settings.Liveness.Drains()
-	c.edit(since, func(u *update) {
+	c.edit(since, func(u *desired.Update) {
 		c.putDrains(u, drains)
 		for _, id := range ids {
 			if r := c.apps[id]; r != nil {
@@ -270,14 +271,14 @@ func (c *catalog) rejudge(ids []string, since time.Time) {
 }
 
 // putDrains takes in the drains, and names in u the deployment groups, whose progress depends on them.
-func (c *catalog) putDrains(u *update, drains app.KnownDrains) {
+func (c *catalog) putDrains(u *desired.Update, drains app.KnownDrains) {
 	if drains.Equal(c.drains) {
 		return
 	}
-	c.drains, u.drains = drains, &drains
+	c.drains, u.Drains = drains, &drains
 	for name, apps := range c.offeredBy {
 		if len(apps) > 1 {
-			u.services[name] = nil
+			u.Services[name] = nil
 		}
 	}
 }

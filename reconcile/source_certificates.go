@@ -10,17 +10,18 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 )
 
 // readCertificates reads the certificates in dir and in its subfolders. A bad file is a problem, and spoils
 // no other. It returns a set even with an error, which is then its problem.
-func readCertificates(dir, defaultFile string) (*CertificateSet, error) {
+func readCertificates(dir, defaultFile string) (*desired.CertificateSet, error) {
 	folder, err := certs.Read(dir, time.Now())
 	if err != nil {
 		err = fmt.Errorf("reading certificates: %w: check --cert-dir", err)
-		return &CertificateSet{Problems: []app.Problem{{Code: app.BadCertificate, Message: err.Error()}}, unread: true}, err
+		return &desired.CertificateSet{Problems: []app.Problem{{Code: app.BadCertificate, Message: err.Error()}}, Unread: true}, err
 	}
-	return newCertificateSet(folder, defaultFile, nil), nil
+	return desired.NewCertificateSet(folder, defaultFile, nil), nil
 }
 
 // StartingCertificates reads a folder for a configuration that HAProxy is to start from. It
@@ -32,23 +33,23 @@ func StartingCertificates(dir, defaultFile string) ([]haproxy.Certificate, []app
 		return nil, nil, err
 	}
 	doubts := map[string]string{}
-	for _, pair := range set.folder.Pairs {
+	for _, pair := range set.Folder.Pairs {
 		if pair.Doubt != "" {
 			doubts[pair.Digest] = pair.Doubt + `, so it is left for "pacer run" to offer to the running HAProxy`
 		}
 	}
-	set = newCertificateSet(set.folder, defaultFile, doubts)
+	set = desired.NewCertificateSet(set.Folder, defaultFile, doubts)
 	if defaultFile == "" {
 		return set.Certificates, set.Problems, nil
 	}
-	if set.fallback != nil {
-		return append(set.Certificates, set.defaultCertificate()), set.Problems, nil
+	if set.Fallback != nil {
+		return append(set.Certificates, set.DefaultCertificate()), set.Problems, nil
 	}
 	reason := "there is no such certificate in " + dir
-	if pair := set.folder.Find(defaultFile); pair != nil {
+	if pair := set.Folder.Find(defaultFile); pair != nil {
 		reason = pair.Doubt + ", so HAProxy might not start"
-	} else if at := slices.IndexFunc(set.folder.Skipped, func(s certs.Skipped) bool { return s.File == defaultFile }); at >= 0 {
-		reason = set.folder.Skipped[at].Reason
+	} else if at := slices.IndexFunc(set.Folder.Skipped, func(s certs.Skipped) bool { return s.File == defaultFile }); at >= 0 {
+		reason = set.Folder.Skipped[at].Reason
 	}
 	return nil, nil, fmt.Errorf("--default-cert %q: %s; name a good file of --cert-dir", defaultFile, reason)
 }
@@ -62,9 +63,9 @@ const certificateInterval = time.Second
 func (r *Reconciler) followCertificates(ctx context.Context) {
 	ticker := time.NewTicker(certificateInterval)
 	defer ticker.Stop()
-	last := &CertificateSet{unread: true}
+	last := &desired.CertificateSet{Unread: true}
 	for lastStamp := ""; ctx.Err() == nil; {
-		if stamp := certs.Stamp(r.config.CertDir); stamp != lastStamp || last.unread || last.folder.IsStale(time.Now()) {
+		if stamp := certs.Stamp(r.config.CertDir); stamp != lastStamp || last.Unread || last.Folder.IsStale(time.Now()) {
 			set, _ := readCertificates(r.config.CertDir, r.config.DefaultCert)
 			if !reflect.DeepEqual(set, last) {
 				r.inboxes.post(func(m *mail) { m.certificates = set })

@@ -243,8 +243,8 @@ func TestAnUnreadableSubfolderKeepsNoOldCopyOfAFileBesideIt(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	set.folder.Skipped = []certs.Skipped{{File: "shop/", Prefix: certs.Prefix + "shop_"}}
-	if new(planner).keepsLastCopy(set, set.folder.Pairs[0].Prefix()+"old.pem") {
+	set.Folder.Skipped = []certs.Skipped{{File: "shop/", Prefix: certs.Prefix + "shop_"}}
+	if new(planner).keepsLastCopy(set, set.Folder.Pairs[0].Prefix()+"old.pem") {
 		t.Error("the old version would go on serving")
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 )
 
 // This file has what the catalog knows of how far the source can be believed.
@@ -53,23 +54,23 @@ func (c *catalog) notePods(list app.List) {
 	}
 	switch {
 	case list.PodsError == nil:
-		c.known.pods, c.known.podsError = podsListed, ""
+		c.known.Pods, c.known.PodsError = desired.PodsListed, ""
 		return
 	case list.MayHaveNoPods:
-		c.known.pods = podsRefused
+		c.known.Pods = desired.PodsRefused
 	case c.podFailures < maxPodTries:
-		c.known.pods = podsFailing
+		c.known.Pods = desired.PodsFailing
 	default:
-		c.known.pods = podsFailed
+		c.known.Pods = desired.PodsFailed
 	}
-	c.known.podsError = list.PodsError.Error()
+	c.known.PodsError = list.PodsError.Error()
 }
 
 // noteListFailure resets the timer that confirms held removals.
 func (c *catalog) noteListFailure() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.known.steadySince, c.known.listedAt, c.hasListFailed = time.Time{}, time.Time{}, true
+	c.known.SteadySince, c.known.ListedAt, c.hasListFailed = time.Time{}, time.Time{}, true
 }
 
 // noteSilence records whether the source has stopped showing signs of life.
@@ -80,20 +81,20 @@ func (c *catalog) noteSilence(isSilent bool) {
 }
 
 // evidence leaves the liveness's doubt to the caller. It calls meanwhile while no update can be published.
-func (c *catalog) evidence(meanwhile func(listed sequence)) evidence {
+func (c *catalog) evidence(meanwhile func(listed sequence)) desired.Evidence {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	meanwhile(c.listed)
 	e := c.known
-	e.hasList, e.noApps = c.listed > 0, c.count.apps == 0 || c.listed > 0 && c.lastList.apps == 0
-	e.isUnread = c.hasListFailed || c.isSilent
-	if e.hasList {
-		e.noServices = c.count.noServices(c.settings.Selection)
+	e.HasList, e.NoApps = c.listed > 0, c.count.apps == 0 || c.listed > 0 && c.lastList.apps == 0
+	e.IsUnread = c.hasListFailed || c.isSilent
+	if e.HasList {
+		e.NoServices = c.count.noServices(c.settings.Selection)
 	}
-	e.matchesNoGroup = e.noServices != "" && c.count.inOtherGroup > 0 && c.count.inOwnGroup == 0
-	e.noTasks = c.count.lacksTasks() || c.lastList.lacksTasks()
+	e.MatchesNoGroup = e.NoServices != "" && c.count.inOtherGroup > 0 && c.count.inOwnGroup == 0
+	e.NoTasks = c.count.lacksTasks() || c.lastList.lacksTasks()
 	return e
 }
 
 // grounds returns the reasons that the catalog has to disbelieve the source.
-func (c *catalog) grounds() grounds { return c.evidence(func(sequence) {}).grounds }
+func (c *catalog) grounds() desired.Doubts { return c.evidence(func(sequence) {}).Doubts }

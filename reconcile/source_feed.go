@@ -12,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
 	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/internal/pacing"
@@ -57,7 +58,7 @@ type feedSettings struct {
 // sink hears from a feed. Its methods are called under the feed's locks, and must not block.
 type sink interface {
 	// Update gets each change of the apps, in order. Since is when the oldest event behind it came, if any did.
-	Update(u update, since time.Time)
+	Update(u desired.Update, since time.Time)
 	// ReadEnded follows a call of [feed.unreadServices] that found a read to wait for.
 	ReadEnded()
 	// Resync says that all of HAProxy is due to be compared.
@@ -384,7 +385,7 @@ func (f *feed) relist(read sequence, since time.Time, isResync bool) {
 	if isResync {
 		f.sink.Resync()
 	}
-	notice := f.catalog.grounds().noServices
+	notice := f.catalog.grounds().NoServices
 	f.finish(func() {
 		now, longest := time.Now(), min(f.settings.Poll, f.settings.Resync)
 		gap, poll := max(minListGap, now.Sub(began)), f.settings.Poll
@@ -430,6 +431,6 @@ func (f *feed) status() app.SourceStatus {
 	f.mu.Unlock()
 	status.Error, status.StreamError, status.LeaderError = f.lists.Current(), f.stream.Current(), f.leader.Current()
 	known := f.catalog.grounds()
-	status.Notice, status.MatchesNoGroup = known.noServices, known.matchesNoGroup
+	status.Notice, status.MatchesNoGroup = known.NoServices, known.MatchesNoGroup
 	return status
 }

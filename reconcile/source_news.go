@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
@@ -23,10 +24,10 @@ func (c *catalog) tell(news app.News, now time.Time) (needsRead bool) {
 		return false
 	}
 	var hasLostTask bool
-	changed := c.edit(now, func(u *update) {
+	changed := c.edit(now, func(u *desired.Update) {
 		heard := ending{c.next(), now}
 		for _, task := range news.Ended {
-			c.endings[task], u.ended[task] = heard, true
+			c.endings[task], u.Ended[task] = heard, true
 		}
 		if hasTasks {
 			c.told[id] = append(c.told[id], toldTasks{heard, part})
@@ -36,7 +37,7 @@ func (c *catalog) tell(news app.News, now time.Time) (needsRead bool) {
 		if r == nil {
 			return
 		}
-		a := withEnded(r.raw, func(task string) bool { return u.ended[task] })
+		a := withEnded(r.raw, func(task string) bool { return u.Ended[task] })
 		if hasTasks && !needsRead {
 			a = c.withTasks(a, []app.App{part})
 		}
@@ -44,7 +45,7 @@ func (c *catalog) tell(news app.News, now time.Time) (needsRead bool) {
 		c.replace(u, id, &a, r.read)
 	})
 	for _, s := range changed {
-		needsRead = needsRead || hasLostTask && !s.hasFitTask()
+		needsRead = needsRead || hasLostTask && !s.HasFitTask()
 	}
 	return needsRead
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -42,7 +43,7 @@ type worker struct {
 
 	// mu lets other goroutines read what follows. Only the worker writes it, so it reads without the lock.
 	mu      sync.RWMutex
-	desired *desired
+	desired *desired.State
 	haproxy process
 	memory  memory
 	// progress has an entry for each service that has anything left to do or to report.
@@ -69,13 +70,13 @@ type worker struct {
 	doubted sequence
 	release *release
 	// grounds are those of the last pass.
-	grounds                grounds
+	grounds                desired.Doubts
 	wantsAudit, isAuditing bool
 	// followAt is when all of HAProxy may be read again for [worker.mustFollowOthers].
 	followAt time.Time
 	// backlogsInARow counts those that have been sent since there was none.
 	backlogsInARow int
-	// wasUnread is the [grounds.isUnread] of the last turn.
+	// wasUnread is the [desired.Doubts.IsUnread] of the last turn.
 	wasUnread bool
 }
 
@@ -84,7 +85,7 @@ func newWorker(config *Config, f *feed, i *inbox, target haproxy.Target) *worker
 	w := &worker{
 		config: config, feed: f, target: target, inbox: i,
 		log: log, faults: faultlog.New(log, zerolog.ErrorLevel, "reading HAProxy"),
-		desired: newDesired(), memory: memory{}, progress: map[string]progress{}, record: TargetStatus{Name: target.String()},
+		desired: desired.New(), memory: memory{}, progress: map[string]progress{}, record: TargetStatus{Name: target.String()},
 		guard: guard{limits: config.Guard}, dirty: map[string]bool{}, drifted: map[string]bool{}, polled: map[string]bool{},
 	}
 	if reader, canRead := target.(haproxy.TrafficReader); canRead {
@@ -148,7 +149,7 @@ func (w *worker) turn(ctx context.Context, owned *sync.WaitGroup) {
 		w.markDirty(takeAll(w.polled)...)
 	}
 	w.work(ctx, e)
-	if w.wantsAudit && !w.isAuditing && w.haproxy.isKnown() && e.hasList {
+	if w.wantsAudit && !w.isAuditing && w.haproxy.isKnown() && e.HasList {
 		owned.Go(w.startAudit(ctx, e))
 	}
 	w.mu.Lock()
@@ -157,11 +158,11 @@ func (w *worker) turn(ctx context.Context, owned *sync.WaitGroup) {
 }
 
 // watch asks, on a fresh connection, which process serves now. It also keeps up with another pacer's work.
-func (w *worker) watch(ctx context.Context, e evidence) {
+func (w *worker) watch(ctx context.Context, e desired.Evidence) {
 	var query haproxy.Query
 	if w.mustFollowOthers(e) {
 		// With no list there is nothing to compare, and so no audit.
-		w.wantsAudit, query.All = w.wantsAudit || e.hasList, !e.hasList
+		w.wantsAudit, query.All = w.wantsAudit || e.HasList, !e.HasList
 	}
 	began := time.Now()
 	err := w.readOnce(ctx, query)
@@ -179,10 +180,10 @@ func (w *worker) watch(ctx context.Context, e evidence) {
 }
 
 // work makes a pass, if one is due, and then sends a slice of any backlog.
-func (w *worker) work(ctx context.Context, e evidence) {
+func (w *worker) work(ctx context.Context, e desired.Evidence) {
 	h := &w.haproxy
 	// What keeps HAProxy from being called filled may have ended with no change to any service.
-	if !h.isKnown() || h.state == filling && e.hasList && e.grounds != w.grounds {
+	if !h.isKnown() || h.state == filling && e.HasList && e.Doubts != w.grounds {
 		w.markDirty(app.GlobalScope)
 	}
 	var err error
@@ -192,7 +193,7 @@ func (w *worker) work(ctx context.Context, e evidence) {
 		if w.guard.released != nil && !w.hasFailures() && len(w.backlogs) == 0 {
 			w.release = nil
 		}
-	case e.hasList || w.memory.hasLost() && (!h.isKnown() || w.dirty[app.GlobalScope] || w.hasFailures()) || len(w.backlogs) > 0:
+	case e.HasList || w.memory.hasLost() && (!h.isKnown() || w.dirty[app.GlobalScope] || w.hasFailures()) || len(w.backlogs) > 0:
 		err = w.passDirty(ctx, e)
 	case !h.isKnown():
 		// There is nothing to compare with yet, but HAProxy may be ready, and may be restarted.
@@ -211,13 +212,13 @@ func (w *worker) work(ctx context.Context, e evidence) {
 	}
 }
 
-func (w *worker) passDirty(ctx context.Context, e evidence) error {
+func (w *worker) passDirty(ctx context.Context, e desired.Evidence) error {
 	began := time.Now()
 	out, err := w.pass(ctx, takeAll(w.dirty), e, false)
 	if err != nil || ctx.Err() != nil {
 		return errors.Join(err, ctx.Err())
 	}
-	w.grounds = e.grounds
+	w.grounds = e.Doubts
 	w.report(out, began)
 	if w.guard.released != nil && len(w.backlogs) == 0 && !slices.ContainsFunc(out.changes, func(c *change) bool { return c.loss == lossForced && c.hasFailed() }) {
 		w.release = nil
@@ -235,7 +236,7 @@ func (w *worker) passDirty(ctx context.Context, e evidence) error {
 		w.isHolding = isHolding
 		w.feed.noteHolding(isHolding)
 	}
-	if w.mirror != nil && e.hasList && (out.isFull || len(out.changes)+len(out.waiting) > 0) {
+	if w.mirror != nil && e.HasList && (out.isFull || len(out.changes)+len(out.waiting) > 0) {
 		w.mirror.noteChange(len(out.waiting) > 0 || slices.ContainsFunc(out.changes, (*change).mayNarrowAccess))
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 )
 
@@ -33,9 +34,9 @@ const (
 
 // mustFollowOthers reports whether a full read is due because another pacer may know better. What this one
 // last saw is what it would give a restarted HAProxy, so that must not lack a new access rule.
-func (w *worker) mustFollowOthers(e evidence) bool {
+func (w *worker) mustFollowOthers(e desired.Evidence) bool {
 	hasForeign, _ := w.memory.holdsAny()
-	return (e.isUnread || hasForeign) && w.haproxy.isKnown() && !w.isAuditing && !time.Now().Before(w.followAt)
+	return (e.IsUnread || hasForeign) && w.haproxy.isKnown() && !w.isAuditing && !time.Now().Before(w.followAt)
 }
 
 func (w *worker) noteFullRead(took time.Duration) {
@@ -43,8 +44,8 @@ func (w *worker) noteFullRead(took time.Duration) {
 }
 
 // startAudit returns the work to be done on another goroutine.
-func (w *worker) startAudit(ctx context.Context, e evidence) func() {
-	a, desired := &audit{replaces: w.haproxy.observed, differing: map[string]bool{}}, w.desired.clone()
+func (w *worker) startAudit(ctx context.Context, e desired.Evidence) func() {
+	a, desired := &audit{replaces: w.haproxy.observed, differing: map[string]bool{}}, w.desired.Clone()
 	w.wantsAudit, w.isAuditing = false, true
 	a.replaces.Touched = &observed.Touched{Backends: map[string]bool{}, Entries: map[haproxy.Key]bool{}, Services: map[string]bool{}}
 	return func() {
@@ -65,7 +66,7 @@ func (w *worker) startAudit(ctx context.Context, e evidence) func() {
 		if a.whole.LacksFill() {
 			return
 		}
-		p := diff(desired, a.whole, a.whole.Everything(maps.Keys(desired.services)), history{now: time.Now(), grounds: e.grounds})
+		p := diff(desired, a.whole, a.whole.Everything(maps.Keys(desired.Services)), history{now: time.Now(), grounds: e.Doubts})
 		for _, c := range p.changes {
 			a.differing[c.Service] = true
 		}

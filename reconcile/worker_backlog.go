@@ -23,7 +23,7 @@ func (w *worker) largeApps(scope []string) (large map[string]bool) {
 	entries := map[string]int{}
 	for _, name := range scope {
 		count := w.haproxy.observed.Keys[name].Len()
-		if s := w.desired.services[name]; s != nil {
+		if s := w.desired.Services[name]; s != nil {
 			count = max(count, len(s.Routes)+entry.CountAllowKeys(s.Allow))
 		}
 		prefix := app.Prefix(name)

@@ -62,8 +62,8 @@ func (w *worker) follow(u *url.URL) (haproxy.Request, error) {
 			name = own
 		}
 	}
-	if s := w.desired.services[name]; s != nil {
-		request.App, request.OtherApps = s.servingApps()
+	if s := w.desired.Services[name]; s != nil {
+		request.App, request.OtherApps = s.ServingApps()
 	} else if request.Passed {
 		request.Outcome += ", which belongs to no app that pacer has read, so it is not known whether a task is up"
 	}
@@ -75,19 +75,6 @@ func (w *worker) follow(u *url.URL) (haproxy.Request, error) {
 		}
 	}
 	return request, nil
-}
-
-// servingApps returns the members that have tasks, or else the leading app.
-func (s *service) servingApps() (first string, others []string) {
-	for _, m := range s.members {
-		if len(m.tasks) > 0 {
-			others = append(others, m.app)
-		}
-	}
-	if len(others) == 0 {
-		return s.app, nil
-	}
-	return others[0], others[1:]
 }
 
 // describe holds the lock for one service at a time, so that no pass waits long for it.
@@ -114,8 +101,8 @@ func (w *worker) describe(id string, own app.Service) ServiceView {
 	described.WantsDeclared = described.Way != "declared" && (len(own.UnlessDeclared) > 0 || own.Exposure == app.DeclaredOnly)
 
 	tasks, isMember := own.Tasks, false
-	if m := w.desired.services[own.Name].member(id); m != nil {
-		tasks, isMember = m.tasks, true
+	if m := w.desired.Services[own.Name].Member(id); m != nil {
+		tasks, isMember = m.Tasks, true
 	}
 	switch {
 	case own.Exposure == app.Closed || own.Exposure == app.DeclaredOnly && described.Way != "declared":
@@ -140,7 +127,7 @@ func (w *worker) describe(id string, own app.Service) ServiceView {
 		described.Traffic, traffic = &m.ServiceTraffic, m.backend.Servers
 	}
 	notices, now := o.NoticesOf(name), time.Now()
-	drainsOf := drainsInForce(w.desired.drains, o, w.memory, now).Matcher()
+	drainsOf := drainsInForce(w.desired.Drains, o, w.memory, now).Matcher()
 	for _, task := range tasks {
 		view := describeTask(task, servers, traffic, absence)
 		if drains := drainsOf(&task); drains != nil && task.MayServe() && !view.Served {
@@ -163,7 +150,7 @@ func (w *worker) unlistedTasks(service string) (tasks []app.Task) {
 	if !gone.keepsAny() {
 		return nil
 	}
-	listed := w.desired.services[service].tasksByAddress()
+	listed := w.desired.Services[service].TasksByAddress()
 	for _, addr := range slices.SortedFunc(maps.Keys(gone.servers), netip.AddrPort.Compare) {
 		server := gone.servers[addr]
 		if _, isListed := listed[addr]; !isListed && server.kept != nil {
@@ -222,7 +209,7 @@ func describeTask(task app.Task, servers map[netip.AddrPort]haproxy.Server, traf
 // lacksCertificate reports whether a handshake for a host is sure to fail. It is not if an outer
 // balancer may end TLS, or if HAProxy may have a certificate whose names pacer does not know.
 func (w *worker) lacksCertificate(host string) bool {
-	o, set := w.haproxy.observed, w.desired.certificates
+	o, set := w.haproxy.observed, w.desired.Certificates
 	if o.Facts == nil || o.Facts.HasDefaultCert || o.Facts.Outer != "" || !o.Process.Can.Certificates {
 		return false
 	}
@@ -230,7 +217,7 @@ func (w *worker) lacksCertificate(host string) bool {
 		return len(o.Certificates) == 0
 	}
 	isUnknown := func(name string) bool { return haproxy.FindCertificate(set.Certificates, name).PEM == nil }
-	return !set.choice.Covers(host) && !slices.ContainsFunc(o.Certificates, isUnknown)
+	return !set.Choice.Covers(host) && !slices.ContainsFunc(o.Certificates, isUnknown)
 }
 
 const maxNearMisses = 10

@@ -7,12 +7,13 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // isFilled reports whether a pass has given a new process all that it should serve. A few services,
 // or a certificate, that keep failing must not keep all the others from their clients.
-func (w *worker) isFilled(e evidence, out outcome) bool {
+func (w *worker) isFilled(e desired.Evidence, out outcome) bool {
 	h := &w.haproxy
 	if h.state != filling || len(w.backlogs) > 0 || !w.knowsApps(e) || !w.knowsCertificates() {
 		return false
@@ -39,9 +40,9 @@ func (w *worker) countUnjudged() (count int, isAwaited bool) {
 	if o.IsFilled() {
 		return 0, false
 	}
-	for name, s := range w.desired.services {
+	for name, s := range w.desired.Services {
 		isUnread := false
-		for task := range s.tasks {
+		for task := range s.AllTasks {
 			isUnread = isUnread || task.Liveness == app.LivenessUnread && task.State == app.Unknown
 			isAwaited = isAwaited || task.Liveness == app.LivenessAwaited
 		}
@@ -53,23 +54,23 @@ func (w *worker) countUnjudged() (count int, isAwaited bool) {
 }
 
 // knowsApps reports whether enough is known of the apps to send clients to HAProxy.
-func (w *worker) knowsApps(e evidence) bool {
+func (w *worker) knowsApps(e desired.Evidence) bool {
 	h := &w.haproxy
 	switch {
-	case !e.hasList:
+	case !e.HasList:
 		return h.wasFilled
 	case h.observed.IsFilled():
 		return true
-	case e.matchesNoGroup:
+	case e.MatchesNoGroup:
 		return h.observed.CountServing() > 0
 	default:
-		return h.wasFilled || e.pods != podsFailing
+		return h.wasFilled || e.Pods != desired.PodsFailing
 	}
 }
 
 func (w *worker) knowsCertificates() bool {
-	certificates := w.desired.certificates
-	return w.config.CertDir == "" || certificates != nil && (!certificates.unread || w.haproxy.wasFilled)
+	certificates := w.desired.Certificates
+	return w.config.CertDir == "" || certificates != nil && (!certificates.Unread || w.haproxy.wasFilled)
 }
 
 // markFilled records in HAProxy itself that it is filled, so that it can say so without pacer.

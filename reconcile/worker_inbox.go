@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/wake"
 )
@@ -19,12 +20,12 @@ type inbox struct {
 }
 
 type mail struct {
-	update
+	desired.Update
 	// since is when the oldest event behind the update came.
 	since time.Time
 	// down names services with a server that is down, and that only a pass can remove or bring up.
 	down         []string
-	certificates *CertificateSet
+	certificates *desired.CertificateSet
 	// hasReadEnded is set if a read has, for which a service may be waiting.
 	hasReadEnded bool
 	// audit asks for one, and audited is the result of one.
@@ -43,7 +44,7 @@ func (i *inbox) post(write func(*mail)) {
 func (i *inbox) hasNewsOf(service string) bool {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	_, hasNews := i.services[service]
+	_, hasNews := i.Services[service]
 	return hasNews
 }
 
@@ -56,13 +57,13 @@ func (all inboxes) post(write func(*mail)) {
 	}
 }
 
-func (all inboxes) Update(u update, since time.Time) {
+func (all inboxes) Update(u desired.Update, since time.Time) {
 	all.post(func(m *mail) {
-		if m.services == nil {
-			m.update = *newUpdate()
+		if m.Services == nil {
+			m.Update = *desired.NewUpdate()
 		}
-		m.update.add(u)
-		if len(u.services) > 0 {
+		m.Update.Add(u)
+		if len(u.Services) > 0 {
 			m.since = order.Earliest(m.since, since)
 		}
 	})
@@ -73,7 +74,7 @@ func (all inboxes) ReadEnded() { all.post(func(m *mail) { m.hasReadEnded = true 
 func (all inboxes) Resync() { all.post(func(m *mail) { m.audit = true }) }
 
 // collect moves the mail into the desired state, and returns the evidence that goes with it.
-func (w *worker) collect() (e evidence, m mail) {
+func (w *worker) collect() (e desired.Evidence, m mail) {
 	doubt := w.doubt()
 	if doubt != "" {
 		w.doubted = w.feed.catalog.next()
@@ -86,28 +87,28 @@ func (w *worker) collect() (e evidence, m mail) {
 		m, w.inbox.mail, listed = w.inbox.mail, mail{}, last
 		w.inbox.wake.Clear()
 	})
-	if e.doubt = doubt; doubt == "" && listed < w.doubted {
-		e.doubt = "Marathon has not been read since ZooKeeper recovered"
+	if e.Liveness = doubt; doubt == "" && listed < w.doubted {
+		e.Liveness = "Marathon has not been read since ZooKeeper recovered"
 	}
 	// What has changed in HAProxy meanwhile has been left alone.
-	w.wantsAudit = w.wantsAudit || w.wasUnread && !e.isUnread
-	w.wasUnread = e.isUnread
+	w.wantsAudit = w.wantsAudit || w.wasUnread && !e.IsUnread
+	w.wasUnread = e.IsUnread
 	w.guard.released = w.released(m.release, listed)
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.markDirty(w.memory.noteUpdate(w.desired, m.update)...)
-	w.markDirty(w.desired.apply(m.update)...)
-	for server := range reassigned(w.memory.keptServers(), m.services, m.apps) {
-		w.markDirty(server.service)
+	w.markDirty(w.memory.noteUpdate(w.desired, m.Update)...)
+	w.markDirty(w.desired.Apply(m.Update)...)
+	for server := range desired.Reassigned(w.memory.keptServers(), m.Services, m.Apps) {
+		w.markDirty(server.Service)
 	}
 	w.markDirty(m.down...)
 	if m.certificates != nil {
-		w.memory.noteCertificates(w.desired.certificates)
-		w.desired.certificates = m.certificates.after(w.desired.certificates)
+		w.memory.noteCertificates(w.desired.Certificates)
+		w.desired.Certificates = m.certificates.After(w.desired.Certificates)
 		w.markDirty(app.GlobalScope)
 	}
-	e.listings = w.desired.listings
+	e.Listings = w.desired.Listings
 	w.since, w.wantsAudit = order.Earliest(w.since, m.since), w.wantsAudit || m.audit
 	return e, m
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
 	"github.com/pacer/pacer/reconcile/wake"
@@ -60,7 +61,7 @@ func (w *worker) keepMirror(ctx context.Context) {
 func (w *worker) snapshot() *haproxy.Snapshot {
 	type copied struct {
 		servers  []haproxy.Server
-		service  *service
+		service  *desired.Service
 		departed map[netip.AddrPort]departingServer
 	}
 	w.mu.RLock()
@@ -81,19 +82,19 @@ func (w *worker) snapshot() *haproxy.Snapshot {
 			owner = name // It is declared.
 		}
 		if owner != "" {
-			service := w.desired.services[cmp.Or(names[owner], owner)]
+			service := w.desired.Services[cmp.Or(names[owner], owner)]
 			backends[name] = copied{slices.Clone(backend.Servers), service, maps.Clone(w.memory[owner].servers)}
 		}
 	}
 	canCheck, known := o.Process.Can.StartChecks && servers <= MaxPassivelySaved, w.memory[app.GlobalScope].certificates
-	if set := w.desired.certificates; set != nil {
+	if set := w.desired.Certificates; set != nil {
 		known = slices.Concat(known, set.Certificates)
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(o.Certificates))) {
 		snapshot.Certificates = append(snapshot.Certificates, haproxy.FindCertificate(known, name))
 	}
-	if set := w.desired.certificates; set != nil && o.HasDefault(set.fallback) {
-		snapshot.Certificates = append(snapshot.Certificates, set.defaultCertificate())
+	if set := w.desired.Certificates; set != nil && o.HasDefault(set.Fallback) {
+		snapshot.Certificates = append(snapshot.Certificates, set.DefaultCertificate())
 	}
 	w.mu.RUnlock()
 
@@ -104,8 +105,8 @@ func (w *worker) snapshot() *haproxy.Snapshot {
 		if saved.Profile == (app.Profile{}) {
 			list, isSticky = &snapshot.Declared, b.service != nil && b.service.Profile.Sticky
 		}
-		tasks := b.service.tasksByAddress()
-		isPassive := canCheck && saved.Profile != (app.Profile{}) && !saved.Profile.HTTPCheck && b.service.instances() != 1
+		tasks := b.service.TasksByAddress()
+		isPassive := canCheck && saved.Profile != (app.Profile{}) && !saved.Profile.HTTPCheck && b.service.Instances() != 1
 		for _, server := range b.servers {
 			task, isListed := tasks[server.Addr]
 			if !isListed {
@@ -118,7 +119,7 @@ func (w *worker) snapshot() *haproxy.Snapshot {
 			if isListed && task.Check == nil && isPassive {
 				spec.Check = new(haproxy.PassiveCheck)
 			}
-			spec.Recovery = b.service.recoveryWith(spec.Check)
+			spec.Recovery = b.service.RecoveryWith(spec.Check)
 			saved.Servers = append(saved.Servers, spec)
 		}
 		*list = append(*list, saved)

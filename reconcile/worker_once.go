@@ -10,6 +10,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/wake"
 )
@@ -32,7 +33,7 @@ type Result struct {
 
 // Plan reads the source and each target, and changes nothing. Its error is the source's.
 func (r *Reconciler) Plan(ctx context.Context) ([]Result, error) {
-	return r.once(ctx, func(w *worker, e evidence) Result {
+	return r.once(ctx, func(w *worker, e desired.Evidence) Result {
 		out, err := w.pass(ctx, []string{app.GlobalScope}, e, true)
 		return Result{Operations: operations(out.changes), Err: err}
 	})
@@ -48,14 +49,14 @@ type ApplyOptions struct {
 
 // Apply reads the source once, and brings each target into step by itself. Its error is the source's.
 func (r *Reconciler) Apply(ctx context.Context, options ApplyOptions) ([]Result, error) {
-	return r.once(ctx, func(w *worker, e evidence) Result {
+	return r.once(ctx, func(w *worker, e desired.Evidence) Result {
 		w.guard.force = options.Force
 		return w.converge(ctx, e, time.Now().Add(options.Wait))
 	})
 }
 
 // once reads the source, and calls each for all workers side by side.
-func (r *Reconciler) once(ctx context.Context, each func(*worker, evidence) Result) ([]Result, error) {
+func (r *Reconciler) once(ctx context.Context, each func(*worker, desired.Evidence) Result) ([]Result, error) {
 	var liveness sync.WaitGroup
 	defer liveness.Wait()
 	ctx, stop := context.WithCancel(ctx)
@@ -81,7 +82,7 @@ func (r *Reconciler) once(ctx context.Context, each func(*worker, evidence) Resu
 			e, _ := w.collect()
 			result := each(w, e)
 			status := w.status()
-			result.Target, result.Notice, result.Failed = status.Name, e.noServices, append([]haproxy.Operation{}, result.Failed...)
+			result.Target, result.Notice, result.Failed = status.Name, e.NoServices, append([]haproxy.Operation{}, result.Failed...)
 			result.Held, result.Problems = status.Held, app.SortProblems(slices.Concat(ownProblems, status.Problems))
 			result.Err = cmp.Or(result.Err, podsErr)
 			results[i] = result
@@ -94,7 +95,7 @@ func (r *Reconciler) once(ctx context.Context, each func(*worker, evidence) Resu
 // converge makes passes until one finds nothing left but servers that drain. That last pass, on a
 // fresh connection, is the proof that the others took effect in the process that serves now. A second
 // round is needed only when the first fails, frees a spare, meets another pacer, or has no effect.
-func (w *worker) converge(ctx context.Context, e evidence, waitUntil time.Time) (result Result) {
+func (w *worker) converge(ctx context.Context, e desired.Evidence, waitUntil time.Time) (result Result) {
 	book := ledger{operations: []haproxy.Operation{}}
 	for tries := 0; ; {
 		out, err := w.pass(ctx, []string{app.GlobalScope}, e, false)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 )
 
 // outcome is what one pass found and did.
@@ -29,13 +30,13 @@ type outcome struct {
 }
 
 // pass brings some services into step: it observes, plans, guards, applies and records. A dry run sends nothing.
-func (w *worker) pass(ctx context.Context, services []string, e evidence, isDryRun bool) (outcome, error) {
+func (w *worker) pass(ctx context.Context, services []string, e desired.Evidence, isDryRun bool) (outcome, error) {
 	c, err := w.connect(ctx)
 	if err != nil {
 		return outcome{}, err
 	}
 	defer c.Close()
-	past := history{now: time.Now(), grounds: e.grounds, memory: w.memory, overdue: w.overdue(), movedAt: w.movedAt}
+	past := history{now: time.Now(), grounds: e.Doubts, memory: w.memory, overdue: w.overdue(), movedAt: w.movedAt}
 
 	// Observe and plan. Most passes only move servers, so the map entries are read once a plan turns out to need them.
 	scope, depth, err := w.observe(ctx, c, services)
@@ -52,10 +53,10 @@ func (w *worker) pass(ctx context.Context, services []string, e evidence, isDryR
 
 	// Hold what may be a mistake, and what a successor may be on its way for. The read may have found a
 	// grace period, and the liveness may have begun to doubt what it had just told.
-	e.doubt = cmp.Or(e.doubt, w.doubt())
+	e.Liveness = cmp.Or(e.Liveness, w.doubt())
 	out := outcome{scope: scope, isFull: depth == allRead, waiting: map[string]bool{}}
 	out.plan, out.holds, out.held = w.guard.filter(planned, situation{
-		now: time.Now(), evidence: e, desired: w.desired, observed: c.Observed(), groups: w.config.Groups, scope: scope, past: past,
+		now: time.Now(), Evidence: e, desired: w.desired, observed: c.Observed(), groups: w.config.Groups, scope: scope, past: past,
 	})
 	w.awaitReads(&out)
 	if isDryRun {

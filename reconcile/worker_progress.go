@@ -10,6 +10,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -29,7 +30,7 @@ type progress struct {
 const successorPoll = 25 * time.Millisecond
 
 // settle records what a pass has left of each service in its scope, and notes in the outcome what was there.
-func (w *worker) settle(out *outcome, e evidence) {
+func (w *worker) settle(out *outcome, e desired.Evidence) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	last := map[string]progress{}
@@ -60,7 +61,7 @@ func (w *worker) settle(out *outcome, e evidence) {
 			edit(c.Service, func(p *progress) { p.noteUnfinished(c, last[c.Service]) })
 		}
 		if refusal, ok := errors.AsType[certs.Refusal](c.err); ok { // The retry plans without it.
-			w.desired.certificates = w.desired.certificates.without(c.Certificate, refusal)
+			w.desired.Certificates = w.desired.Certificates.Without(c.Certificate, refusal)
 		}
 	}
 	for name := range out.waiting { // Its failure stands until the backlog has tried again.

@@ -70,7 +70,7 @@ func (w *worker) adopt(r reading) (isNewProcess bool) {
 		for name, p := range w.progress {
 			w.progress[name] = progress{problems: p.problems, held: p.held} // The failures were the last process's.
 		}
-		w.desired.certificates, w.backlogs = w.desired.certificates.forNewProcess(), nil
+		w.desired.Certificates, w.backlogs = w.desired.Certificates.ForNewProcess(), nil
 		w.log.Info().Msg("HAProxy was restarted or reloaded: refilling it")
 		w.markDirty(app.GlobalScope)
 	}
@@ -108,7 +108,7 @@ const (
 // observe reads as little of HAProxy as may do for a pass over some services. It returns the scope of that pass.
 func (w *worker) observe(ctx context.Context, c connection, services []string) (scope []string, _ depth, err error) {
 	h := &w.haproxy
-	if h.state == inStep && len(services) <= max(manyServices, len(w.desired.services)/4) {
+	if h.state == inStep && len(services) <= max(manyServices, len(w.desired.Services)/4) {
 		scope = widen(w.desired, h.observed, services)
 	}
 	needsAll := func(name string) bool { return name == app.GlobalScope || w.memory[name].lost != nil }
@@ -119,7 +119,7 @@ func (w *worker) observe(ctx context.Context, c connection, services []string) (
 			return nil, allRead, err
 		}
 		delete(w.dirty, app.GlobalScope)
-		return h.observed.Everything(maps.Keys(w.desired.services), maps.Keys(w.memory)), allRead, nil
+		return h.observed.Everything(maps.Keys(w.desired.Services), maps.Keys(w.memory)), allRead, nil
 	// A large app costs more to plan twice than to read.
 	case w.largeApps(scope) != nil || slices.ContainsFunc(scope, lacksBackend):
 		scope, err = w.readServices(ctx, c, scope)
@@ -185,7 +185,7 @@ func (w *worker) footprint(name string, isLarge bool) (backends []string, keys [
 		return backends, append(keys, entry.PartsKey)
 	}
 	keys = slices.AppendSeq(keys, o.Keys[name].All)
-	if s := w.desired.services[name]; s != nil {
+	if s := w.desired.Services[name]; s != nil {
 		keys = append(keys, entry.AllowKeys(name, s.Allow)...)
 		for _, route := range s.Routes {
 			keys = append(keys, entry.RouteKey(route.Match))

@@ -168,7 +168,7 @@ func (w *worker) locate(s *meteredService) {
 	if o := w.haproxy.observed; o != nil {
 		s.backend = o.Bound(cmp.Or(w.progress[s.name].alias, s.name))
 		// A drained task serves again if the held ones that took over from it fail.
-		mayUndoDrain := len(w.progress[s.name].held) > 0 && len(w.desired.drains.Drains)+len(o.Drains) > 0
+		mayUndoDrain := len(w.progress[s.name].held) > 0 && len(w.desired.Drains.Drains)+len(o.Drains) > 0
 		backend := o.Backends[s.backend]
 		isUnchecked := func(server haproxy.Server) bool { return server.CheckStopped && !server.Maint }
 		s.needsPassIfDown = mayUndoDrain || w.memory[s.name].keepsAny() || slices.ContainsFunc(backend.Servers, isUnchecked)

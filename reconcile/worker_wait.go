@@ -6,6 +6,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -23,7 +24,7 @@ func (w *worker) keep(out *outcome, c *change) bool {
 		return false
 	}
 	lazy.Set(&out.waitingSince, c.Service, since)
-	lazy.Set(&out.kept, c.Service, append(out.kept[c.Service], keptServer{c.Service, c.server}))
+	lazy.Set(&out.kept, c.Service, append(out.kept[c.Service], desired.KeptServer{Service: c.Service, ServerSpec: c.server}))
 	return true
 }
 
@@ -34,7 +35,7 @@ func (w *worker) awaitReads(out *outcome) {
 	if len(last) == 0 {
 		return
 	}
-	var servers []keptServer
+	var servers []desired.KeptServer
 	isAwaited := w.awaitedReads()
 	for name, removals := range last {
 		if !isAwaited(name) {
@@ -42,11 +43,11 @@ func (w *worker) awaitReads(out *outcome) {
 			continue
 		}
 		for _, c := range removals {
-			servers = append(servers, keptServer{name, c.server})
+			servers = append(servers, desired.KeptServer{Service: name, ServerSpec: c.server})
 		}
 	}
-	for server := range reassigned(servers, w.desired.services, w.desired.apps) {
-		delete(last, server.service)
+	for server := range desired.Reassigned(servers, w.desired.Services, w.desired.Apps) {
+		delete(last, server.Service)
 	}
 	out.changes = slices.DeleteFunc(out.changes, func(c *change) bool { return last[c.Service] != nil && w.mayWait(c) && w.keep(out, c) })
 	out.changes = slices.DeleteFunc(out.changes, func(c *change) bool {
@@ -54,7 +55,7 @@ func (w *worker) awaitReads(out *outcome) {
 			return false
 		}
 		freesTheirBackend := c.Op == haproxy.OpRemoveBackend && c.backend == w.haproxy.observed.Bound(c.Service)
-		return freesTheirBackend || w.desired.services[c.Service] == nil
+		return freesTheirBackend || w.desired.Services[c.Service] == nil
 	})
 }
 
@@ -77,11 +78,11 @@ func (w *worker) lastRemovals(changes []*change) (last map[string][]*change) {
 
 // isEmptied reports whether a service has no fit task, or has gone with its app. One that its app has given up does not count.
 func (w *worker) isEmptied(name string) bool {
-	if s := w.desired.services[name]; s != nil {
-		return !s.hasFitTask()
+	if s := w.desired.Services[name]; s != nil {
+		return !s.HasFitTask()
 	}
 	gone := w.memory[name].service
-	return gone != nil && w.desired.apps[gone.app] == nil
+	return gone != nil && w.desired.Apps[gone.App] == nil
 }
 
 // mayWait reports whether a change removes a serving server that does no harm for a moment longer.

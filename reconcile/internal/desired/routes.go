@@ -1,4 +1,4 @@
-package reconcile
+package desired
 
 import (
 	"slices"
@@ -10,27 +10,27 @@ import (
 
 // put replaces a service, or removes it if next is nil. It returns the rivals for the routes that
 // the service had, as one of them may now win.
-func (d *desired) put(name string, next *service) (rivals []string) {
-	last := d.services[name]
+func (d *State) put(name string, next *Service) (rivals []string) {
+	last := d.Services[name]
 	if next == nil {
-		delete(d.services, name)
+		delete(d.Services, name)
 	} else {
-		d.services[name] = next
+		d.Services[name] = next
 	}
 	if last != nil && next != nil && slices.Equal(last.Routes, next.Routes) {
 		return nil
 	}
-	for m := range last.claimedMatches {
-		rivals = append(rivals, unlist(d.claims, m, name)...)
+	for m := range last.ClaimedMatches {
+		rivals = append(rivals, unlist(d.Claims, m, name)...)
 	}
-	for m := range next.claimedMatches {
-		enlist(d.claims, m, name)
+	for m := range next.ClaimedMatches {
+		enlist(d.Claims, m, name)
 	}
 	return rivals
 }
 
-// claimedMatches yields those that a service, which may be nil, may ask for on any format.
-func (s *service) claimedMatches(yield func(route.Match) bool) {
+// ClaimedMatches yields those that a service, which may be nil, may ask for on any format.
+func (s *Service) ClaimedMatches(yield func(route.Match) bool) {
 	for i := 0; s != nil && i < len(s.Routes); i++ {
 		m := s.Routes[i].Match
 		if !yield(m) || m.IsExact() && !yield(m.AsPrefix()) {
@@ -56,22 +56,22 @@ func unlist(lists map[route.Match][]string, m route.Match, name string) []string
 }
 
 // putCovering replaces a service in the index of covering routes, and returns those of both versions.
-func (d *desired) putCovering(name string, last, next *service) []route.Match {
+func (d *State) putCovering(name string, last, next *Service) []route.Match {
 	gone, added := last.coveringMatches(), next.coveringMatches()
 	for _, m := range gone {
-		if others := unlist(d.covering, m, name); others == nil {
-			d.coveringIndex.Remove(m)
+		if others := unlist(d.Covering, m, name); others == nil {
+			d.CoveringIndex.Remove(m)
 		}
 	}
 	for _, m := range added {
-		enlist(d.covering, m, name)
-		d.coveringIndex.Add(m)
+		enlist(d.Covering, m, name)
+		d.CoveringIndex.Add(m)
 	}
 	return append(gone, added...)
 }
 
-// coveringMatches returns the routes by host of a service that [service.mayCover].
-func (s *service) coveringMatches() (matches []route.Match) {
+// coveringMatches returns the routes by host of a service that [Service.mayCover].
+func (s *Service) coveringMatches() (matches []route.Match) {
 	if !s.mayCover() {
 		return nil
 	}
@@ -84,24 +84,24 @@ func (s *service) coveringMatches() (matches []route.Match) {
 }
 
 // mayCover reports whether a service has a rule or a route that can apply to its neighbours. It may be nil.
-func (s *service) mayCover() bool {
+func (s *Service) mayCover() bool {
 	isOnEveryHost := func(r route.Route) bool { return r.Kind() == route.OnEveryHost }
 	return s != nil && (s.GuardsHosts || s.HTTP.RedirectToHTTPS || s.Restricts() || slices.ContainsFunc(s.Routes, isOnEveryHost))
 }
 
 // coversAlike reports whether a change from one service to another leaves all neighbours as they are.
-func coversAlike(a, b *service) bool {
+func coversAlike(a, b *Service) bool {
 	if !a.mayCover() || !b.mayCover() {
 		return a.mayCover() == b.mayCover()
 	}
 	hasSameGuard := a.GuardsHosts == b.GuardsHosts && a.GuardDigest == b.GuardDigest && a.Rules == b.Rules
 	hasSameAccess := a.Exposure == b.Exposure && slices.Equal(a.Allow, b.Allow) && a.HTTP.RedirectToHTTPS == b.HTTP.RedirectToHTTPS
-	hasSameRank := a.Priority == b.Priority && a.app == b.app
+	hasSameRank := a.Priority == b.Priority && a.App == b.App
 	return hasSameGuard && hasSameAccess && hasSameRank && slices.Equal(a.Routes, b.Routes)
 }
 
-// servicesUnder returns the services that claim a route which any of some matches may cover or take from.
-func (d *desired) servicesUnder(matches []route.Match) (names []string) {
+// ServicesUnder returns the services that claim a route which any of some matches may cover or take from.
+func (d *State) ServicesUnder(matches []route.Match) (names []string) {
 	var index route.Index
 	isGiven := make(map[route.Match]bool, len(matches))
 	for _, m := range matches {
@@ -116,7 +116,7 @@ func (d *desired) servicesUnder(matches []route.Match) (names []string) {
 		}
 		return len(index.SharingPaths(m)) > 0
 	}
-	for m, claims := range d.claims {
+	for m, claims := range d.Claims {
 		if isUnder(m) {
 			names = append(names, claims...)
 		}

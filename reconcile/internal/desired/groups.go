@@ -1,4 +1,4 @@
-package reconcile
+package desired
 
 import (
 	"cmp"
@@ -10,77 +10,77 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
-// offer is a service as one app defines it.
-type offer struct {
-	app string
+// Definition is a service as one app defines it.
+type Definition struct {
+	App string
 	*app.Service
-	unreadable bool
-	instances  int
-	update     app.Update
+	Unreadable bool
+	Instances  int
+	Update     app.Update
 }
 
-// merge makes one service of the offers that share a name. It returns nil if there are none.
-func merge(offers []offer, drains app.Drains) *service {
+// Merge makes one service of the offers that share a name. It returns nil if there are none.
+func Merge(offers []Definition, drains app.Drains) *Service {
 	if len(offers) == 0 {
 		return nil
 	}
-	slices.SortFunc(offers, compareOffers)
-	yieldLead(offers)
+	slices.SortFunc(offers, compareDefinitions)
+	preferStricter(offers)
 	lead := offers[0]
-	merged := &service{}
-	var group []offer
+	merged := &Service{}
+	var group []Definition
 	for _, o := range offers {
 		switch {
 		case o == lead:
 			group = append(group, o)
 		case o.Exposure == app.Closed:
 		case lead.Deployment == nil:
-			merged.problems = append(merged.problems, app.Problemf(o.app, app.ServiceClash,
-				"%s is already the name of a service of %s, so this app is not served: choose another deployment group or port", o.Name, lead.app))
+			merged.Problems = append(merged.Problems, app.Problemf(o.App, app.ServiceClash,
+				"%s is already the name of a service of %s, so this app is not served: choose another deployment group or port", o.Name, lead.App))
 		case !lead.Enforces(o.Service) || o.Profile.Mode != lead.Profile.Mode:
 			for _, task := range o.Tasks {
-				lazy.Set(&merged.refused, task.Addr, true)
+				lazy.Set(&merged.Refused, task.Addr, true)
 			}
-			merged.problems = append(merged.problems, app.Problemf(o.app, app.ServiceClash,
-				"its mode or access rules differ from those of %s, whose labels are used for %s, so this app is not served: give both apps the same labels", lead.app, o.Name))
+			merged.Problems = append(merged.Problems, app.Problemf(o.App, app.ServiceClash,
+				"its mode or access rules differ from those of %s, whose labels are used for %s, so this app is not served: give both apps the same labels", lead.App, o.Name))
 		default:
 			group = append(group, o)
 		}
 	}
 
 	for _, o := range group {
-		merged.members = append(merged.members, member{
-			app: o.app, tasks: o.Tasks, settings: o.OwnSettings(), unreadable: o.unreadable,
-			instances: o.instances, update: o.update, repeatsCheck: o.RepeatsCheck,
+		merged.Members = append(merged.Members, member{
+			App: o.App, Tasks: o.Tasks, Settings: o.OwnSettings(), Unreadable: o.Unreadable,
+			instances: o.Instances, update: o.Update, repeatsCheck: o.RepeatsCheck,
 		})
-		merged.canary = merged.canary || len(group) > 1 && o.Deployment.Share != nil
+		merged.Canary = merged.Canary || len(group) > 1 && o.Deployment.Share != nil
 	}
 	switch {
-	case merged.canary:
-		assignShares(merged.members, group)
+	case merged.Canary:
+		assignShares(merged.Members, group)
 	case len(group) > 1:
-		lead = drainOldest(merged.members, group, drains)
+		lead = drainOldest(merged.Members, group, drains)
 	}
-	merged.isAbsenceExplained = explainAbsence(merged.members)
-	merged.Service, merged.app, merged.unreadable = *lead.Service, lead.app, lead.unreadable
+	merged.IsAbsenceExplained = explainAbsence(merged.Members)
+	merged.Service, merged.App, merged.Unreadable = *lead.Service, lead.App, lead.Unreadable
 	return merged
 }
 
-// yieldLead puts a stricter app of a deployment group before the oldest, if that has no task to lose by it.
-func yieldLead(offers []offer) {
+// preferStricter puts a stricter app of a deployment group before the oldest, if that has no task to lose by it.
+func preferStricter(offers []Definition) {
 	lead := offers[0]
-	if lead.Deployment == nil || lead.instances > 0 || app.CountLive(lead.Tasks) > 0 {
+	if lead.Deployment == nil || lead.Instances > 0 || app.CountLive(lead.Tasks) > 0 {
 		return
 	}
-	at := slices.IndexFunc(offers, func(o offer) bool { return o.instances > 0 || app.CountLive(o.Tasks) > 0 })
+	at := slices.IndexFunc(offers, func(o Definition) bool { return o.Instances > 0 || app.CountLive(o.Tasks) > 0 })
 	if at > 0 && offers[at].Exposure != app.Closed && offers[at].Enforces(lead.Service) && !lead.Enforces(offers[at].Service) {
 		offers[0], offers[at] = offers[at], lead
 	}
 }
 
-// compareOffers puts first the offer whose labels govern the service: an app that has the name by
+// compareDefinitions puts first the offer whose labels govern the service: an app that has the name by
 // its own id, or else the oldest of the deployment group.
-func compareOffers(a, b offer) int {
+func compareDefinitions(a, b Definition) int {
 	order := cmp.Or(
 		order.Bools(a.Exposure == app.Closed, b.Exposure == app.Closed),
 		order.Bools(a.Deployment != nil, b.Deployment != nil),
@@ -88,11 +88,11 @@ func compareOffers(a, b offer) int {
 	if order == 0 && a.Deployment != nil {
 		order = a.Deployment.StartedAt.Compare(b.Deployment.StartedAt)
 	}
-	return cmp.Or(order, cmp.Compare(a.app, b.app))
+	return cmp.Or(order, cmp.Compare(a.App, b.App))
 }
 
 // assignShares lets the apps that name no share split what the others leave of 100.
-func assignShares(members []member, group []offer) {
+func assignShares(members []member, group []Definition) {
 	left, silent := 100, 0
 	for _, o := range group {
 		if share := o.Deployment.Share; share != nil {
@@ -103,15 +103,15 @@ func assignShares(members []member, group []offer) {
 	}
 	for i, o := range group {
 		if share := o.Deployment.Share; share != nil {
-			members[i].share = float64(max(*share, 0))
+			members[i].Share = float64(max(*share, 0))
 		} else {
-			members[i].share = float64(max(left, 0)) / float64(silent)
+			members[i].Share = float64(max(left, 0)) / float64(silent)
 		}
 	}
 }
 
 // grewAt returns when an app was last scaled up. full is the size at which a deployment leaves it.
-func (o offer) grewAt(full int) time.Time {
+func (o Definition) grewAt(full int) time.Time {
 	d := o.Deployment
 	if d.Instances >= full && app.CountLive(o.Tasks) <= d.Instances {
 		return d.ScaledAt
@@ -120,7 +120,7 @@ func (o offer) grewAt(full int) time.Time {
 }
 
 // drainOldest drains as many of the old app's tasks as marathon-lb would, and returns that app.
-func drainOldest(members []member, group []offer, drains app.Drains) offer {
+func drainOldest(members []member, group []Definition, drains app.Drains) Definition {
 	old, young, target := 0, len(group)-1, 1
 	if group[young].Deployment.Stepwise {
 		// The deployment script rolls back by scaling the old app up. Scaling it down is how it goes forward.
@@ -131,7 +131,7 @@ func drainOldest(members []member, group []offer, drains app.Drains) offer {
 		target = group[young].Deployment.TargetInstances
 	}
 	healthy, unknown, drainsOf := 0, 0, drains.Matcher()
-	for _, task := range members[young].tasks {
+	for _, task := range members[young].Tasks {
 		switch {
 		case task.Leaving, drainsOf(&task) != nil:
 		case task.IsFit():
@@ -140,7 +140,7 @@ func drainOldest(members []member, group []offer, drains app.Drains) offer {
 			unknown++
 		}
 	}
-	tasks := slices.Clone(members[old].tasks)
+	tasks := slices.Clone(members[old].Tasks)
 	// A task that is being killed no longer counts among the instances, and must stay drained.
 	size := max(group[old].Deployment.Instances, app.CountLive(tasks))
 	toDrain := func(healthy int) int { return min(healthy, max(0, healthy+size-target)) }
@@ -154,13 +154,13 @@ func drainOldest(members []member, group []offer, drains app.Drains) offer {
 		switch {
 		case place > toDrain(healthy+unknown) || !t.Addr.IsValid():
 		case place <= toDrain(healthy):
-			t.State, t.Reason = app.Drained, "its deployment group is moving to "+group[young].app
+			t.State, t.Reason = app.Drained, "its deployment group is moving to "+group[young].App
 		case t.State == app.Serving:
 			// Whether it should be drained is not known, so it stays as it is.
-			t.State, t.Reason = app.Presumed, "its deployment group is waiting for the health checks of "+group[young].app
+			t.State, t.Reason = app.Presumed, "its deployment group is waiting for the health checks of "+group[young].App
 		}
 	}
-	members[old].tasks = tasks
+	members[old].Tasks = tasks
 	// A rollback must not put the laxer of two apps in charge.
 	if !group[old].Enforces(group[0].Service) {
 		return group[0]

@@ -1,0 +1,157 @@
+package desired
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/certs"
+	"github.com/pacer/pacer/reconcile/internal/lazy"
+)
+
+// CertificateSet is the content of a folder of certificates.
+type CertificateSet struct {
+	// Certificates leaves out those that others have replaced for all of their names.
+	Certificates []haproxy.Certificate
+	Problems     []app.Problem
+
+	Folder certs.Folder
+	Choice certs.Choice
+	// DefaultFile is the file that should serve when no name matches, and fallback is its pair, if it is good.
+	DefaultFile string
+	Fallback    *certs.Pair
+	// Refused says, by digest, why HAProxy does not take a pair.
+	Refused map[string]string
+	// Unread is set if the folder itself could not be read.
+	Unread bool
+}
+
+const (
+	keepsLastCopy = "the last good copy, if any, keeps serving until the file is fixed"
+	dateLayout    = "2006-01-02 15:04 MST"
+)
+
+// NewCertificateSet chooses among the pairs that are not refused.
+func NewCertificateSet(folder certs.Folder, defaultFile string, refused map[string]string) *CertificateSet {
+	s := &CertificateSet{Certificates: []haproxy.Certificate{}, Folder: folder, DefaultFile: defaultFile, Refused: refused}
+	s.Choice = certs.Choose(slices.DeleteFunc(slices.Clone(folder.Pairs), func(p *certs.Pair) bool { return refused[p.Digest] != "" }))
+	if defaultFile != "" {
+		if s.Fallback = folder.Find(defaultFile); s.Fallback == nil {
+			s.report(app.BadCertificate, "--default-cert %q is not a good certificate in --cert-dir: check the name; %s", defaultFile, keepsLastCopy)
+		} else if refused[s.Fallback.Digest] != "" {
+			s.Fallback = nil
+		}
+	}
+	for _, use := range s.Choice.Uses {
+		if use.Name != "" {
+			s.Certificates = append(s.Certificates, haproxy.Certificate{Name: use.Name, PEM: use.PEM, Hosts: use.Filter})
+		}
+		if use.Name != "" || use.Pair == s.Fallback {
+			s.reportValidity(use)
+		}
+	}
+	for _, pair := range folder.Pairs {
+		if reason := refused[pair.Digest]; reason != "" {
+			s.report(app.BadCertificate, "%q: %s; %s", pair.File, reason, keepsLastCopy)
+		}
+	}
+	for _, file := range folder.Skipped {
+		if !file.IsHarmless || s.IsEmpty() {
+			s.Problems = append(s.Problems, SkippedProblem(file))
+		}
+	}
+	if s.IsEmpty() && len(folder.Skipped) == 0 {
+		s.report(app.BadCertificate, "%q has no certificate: put a *.pem, *.crt or *.cer file with its key there, or check --cert-dir and its mount", folder.Dir)
+	}
+	return s
+}
+
+func SkippedProblem(file certs.Skipped) app.Problem {
+	return app.Problemf("", app.BadCertificate, "%q: %s; %s", file.File, file.Reason, keepsLastCopy)
+}
+
+func (s *CertificateSet) report(code app.Code, format string, args ...any) {
+	s.Problems = append(s.Problems, app.Problemf("", code, format, args...))
+}
+
+func (s *CertificateSet) reportValidity(use certs.Use) {
+	subject, hosts := use.File, use.Hosts
+	if hosts == nil {
+		hosts = use.Names
+	}
+	names := strings.Join(hosts[:min(len(hosts), 3)], ", ")
+	if len(hosts) == 0 {
+		names = "no host name"
+	} else if len(hosts) > 3 {
+		names += " and more"
+	}
+	switch use.Validity {
+	case certs.Expired:
+		s.report(app.CertificateExpired, "%q, for %s, expired on %s: renew it, or remove the file", subject, names, use.NotAfter.Format(dateLayout))
+	case certs.Expiring:
+		s.report(app.CertificateExpiring, "%q, for %s, expires on %s: renew it", subject, names, use.NotAfter.Format(dateLayout))
+	case certs.Early:
+		s.report(app.BadCertificate, "%q, for %s, is not valid before %s: check this machine's clock, or wait", subject, names, use.NotBefore.Format(dateLayout))
+	case certs.Valid:
+	}
+}
+
+// Without returns the set as it is once HAProxy has refused the certificate of some name.
+func (s *CertificateSet) Without(name string, reason error) *CertificateSet {
+	for _, use := range s.Choice.Uses {
+		if use.Name == name || name == certs.DefaultName && use.Pair == s.Fallback {
+			refused := maps.Clone(s.Refused)
+			lazy.Set(&refused, use.Digest, reason.Error())
+			return NewCertificateSet(s.Folder, s.DefaultFile, refused)
+		}
+	}
+	return s
+}
+
+// After returns the set with the refusals of the last one, which may be nil, for the files that are unchanged.
+func (s *CertificateSet) After(last *CertificateSet) *CertificateSet {
+	var refused map[string]string
+	for _, pair := range s.Folder.Pairs {
+		if last != nil && last.Refused[pair.Digest] != "" {
+			lazy.Set(&refused, pair.Digest, last.Refused[pair.Digest])
+		}
+	}
+	if refused == nil {
+		return s
+	}
+	return NewCertificateSet(s.Folder, s.DefaultFile, refused)
+}
+
+// ForNewProcess forgets the refusals, since a new HAProxy may have other limits. The set may be nil.
+func (s *CertificateSet) ForNewProcess() *CertificateSet {
+	if s == nil || len(s.Refused) == 0 {
+		return s
+	}
+	return NewCertificateSet(s.Folder, s.DefaultFile, nil)
+}
+
+func (s *CertificateSet) IsEmpty() bool { return len(s.Folder.Pairs) == 0 }
+
+// MayCover reports whether an HAProxy with the loaded certificates may have one for a host. That
+// includes the last good copy of a file that has since been refused, or whose names cannot be read.
+func (s *CertificateSet) MayCover(host string, loaded []string) bool {
+	hasCopy := func(prefix string) bool {
+		return slices.ContainsFunc(loaded, func(name string) bool { return strings.HasPrefix(name, prefix) })
+	}
+	return s.Choice.Covers(host) ||
+		slices.ContainsFunc(s.Folder.Pairs, func(p *certs.Pair) bool { return s.Refused[p.Digest] != "" && p.Covers(host) && hasCopy(p.Prefix()) }) ||
+		slices.ContainsFunc(s.Folder.Skipped, func(file certs.Skipped) bool { return hasCopy(file.Prefix) })
+}
+
+func (s *CertificateSet) DefaultCertificate() haproxy.Certificate {
+	return haproxy.Certificate{Name: certs.DefaultName, PEM: s.Fallback.PEM}
+}
+
+// HasLost reports whether the set has neither a version of a certificate's file, nor another in its place.
+func (s *CertificateSet) HasLost(name string) bool {
+	file := haproxy.CertificateFile(name)
+	hasFile := slices.ContainsFunc(s.Certificates, func(c haproxy.Certificate) bool { return strings.HasPrefix(c.Name, file) })
+	return !hasFile && len(s.Choice.Successors(file)) == 0
+}

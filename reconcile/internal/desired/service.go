@@ -1,0 +1,191 @@
+package desired
+
+import (
+	"cmp"
+	"iter"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/route"
+)
+
+// TasksUnlike yields the tasks with an address that another version of the service lacks, or has otherwise.
+// Either may be nil.
+func (s *Service) TasksUnlike(other *Service) iter.Seq2[*member, *app.Task] {
+	return func(yield func(*member, *app.Task) bool) {
+		for m := 0; s != nil && m < len(s.Members); m++ {
+			member := &s.Members[m]
+			others := other.TasksOf(member.App)
+			for i := range member.Tasks {
+				task := &member.Tasks[i]
+				// Both lists are in order, so one walk compares them.
+				for len(others) > 0 && app.CompareTasks(others[0], *task) < 0 {
+					others = others[1:]
+				}
+				isAlike := len(others) > 0 && others[0].Equal(*task)
+				if !isAlike && task.Addr.IsValid() && !yield(member, task) {
+					return
+				}
+			}
+		}
+	}
+}
+
+const (
+	// CloseInterval is the longest between the checks of a task that Marathon doubts, or of a closed port.
+	CloseInterval = 2 * time.Second
+	// recoveryStep, times a service's tasks, is how often a passive check tries a closed port. An app with
+	// no check is served before its ports are open, so its clients are waiting.
+	recoveryStep = 100 * time.Millisecond
+)
+
+// Instances returns how many tasks the service should have. The service may be nil.
+func (s *Service) Instances() (count int) {
+	for i := 0; s != nil && i < len(s.Members); i++ {
+		count += s.Members[i].instances
+	}
+	return count
+}
+
+// RecoveryWith returns the [haproxy.ServerSpec.Recovery] for a check. A lone server is never taken out for failed
+// connections, since a request is then better off waiting for its port.
+func (s *Service) RecoveryWith(check *app.Check) time.Duration {
+	switch count := s.Instances(); {
+	case check == nil, count == 1:
+		return 0
+	case *check == haproxy.PassiveCheck && count > 0:
+		return min(time.Duration(count)*recoveryStep, CloseInterval)
+	default:
+		return CloseInterval
+	}
+}
+
+// Service is what should exist under one name, merged from the apps that use the name. It never
+// changes, so it can be shared between goroutines.
+type Service struct {
+	// Service, app and unreadable are the leading app's. The tasks that count are those of the members.
+	app.Service
+	App        string
+	Unreadable bool
+	Members    []member
+	Problems   []app.Problem
+	// Refused has the addresses of the tasks of apps that may not be served by the leading app's rules.
+	Refused map[netip.AddrPort]bool
+	// Canary is set if the members' shares decide the weights.
+	Canary bool
+	// IsAbsenceExplained is the result of [explainAbsence].
+	IsAbsenceExplained bool
+}
+
+// member is one app's part of a service.
+type member struct {
+	App        string
+	Share      float64
+	Tasks      []app.Task
+	Settings   app.TaskSettings
+	Unreadable bool
+	// These are as in the app and its service.
+	instances    int
+	update       app.Update
+	repeatsCheck bool
+}
+
+func (s *Service) AllTasks(yield func(*app.Task) bool) {
+	for _, member := range s.Members {
+		for i := range member.Tasks {
+			if !yield(&member.Tasks[i]) {
+				return
+			}
+		}
+	}
+}
+
+// Complete returns a task of the member with its settings filled in.
+func (m *member) Complete(task app.Task) app.Task {
+	task.Settings = cmp.Or(task.Settings, &m.Settings)
+	return task
+}
+
+// TasksByAddress returns complete tasks. The service may be nil.
+func (s *Service) TasksByAddress() map[netip.AddrPort]app.Task {
+	tasks := map[netip.AddrPort]app.Task{}
+	for i := 0; s != nil && i < len(s.Members); i++ {
+		for _, task := range s.Members[i].Tasks {
+			if rival, exists := tasks[task.Addr]; !exists || task.Outranks(&rival) {
+				tasks[task.Addr] = s.Members[i].Complete(task)
+			}
+		}
+	}
+	return tasks
+}
+
+func (s *Service) HasLiveTask() bool {
+	return slices.ContainsFunc(s.Members, func(m member) bool { return app.CountLive(m.Tasks) > 0 })
+}
+
+// HasFitTask is false for a nil service.
+func (s *Service) HasFitTask() bool {
+	return s != nil && slices.ContainsFunc(s.Members, func(m member) bool {
+		return slices.ContainsFunc(m.Tasks, func(t app.Task) bool { return t.IsFit() })
+	})
+}
+
+// TasksOf returns an app's tasks, or nil if the app is no member. The service may be nil.
+func (s *Service) TasksOf(app string) []app.Task {
+	if m := s.Member(app); m != nil {
+		return m.Tasks
+	}
+	return nil
+}
+
+func (s *Service) Member(app string) *member {
+	for i := 0; s != nil && i < len(s.Members); i++ {
+		if s.Members[i].App == app {
+			return &s.Members[i]
+		}
+	}
+	return nil
+}
+
+// MayHaveUnlistedTasks reports whether the service should have tasks, nothing explains their absence,
+// and HAProxy's check would tell that one is fit.
+func (s *Service) MayHaveUnlistedTasks() bool {
+	wantsTasks := slices.ContainsFunc(s.Members, func(m member) bool { return m.instances > 0 })
+	isChecked := !slices.ContainsFunc(s.Members, func(m member) bool { return !m.repeatsCheck || m.Unreadable })
+	return wantsTasks && isChecked && !s.IsAbsenceExplained
+}
+
+// explainAbsence reports whether an update explains why a service has servers that no task is listed
+// for. That needs each of its apps to be restarting, or to have all the tasks that it asks for.
+func explainAbsence(members []member) (explains bool) {
+	for _, m := range members {
+		hasFitTask := slices.ContainsFunc(m.Tasks, func(t app.Task) bool { return t.State == app.Serving || t.State == app.Drained })
+		isWhole := m.instances == 0 || hasFitTask && app.CountLive(m.Tasks) >= m.instances
+		if m.Unreadable || m.update != app.Restarting && !isWhole {
+			return false
+		}
+		explains = explains || m.update != app.NoUpdate
+	}
+	return explains
+}
+
+// GuardRoutes returns the routes that only guard. HAProxy has no entry for one that has yielded its key.
+func (s *Service) GuardRoutes() []route.Route {
+	return slices.DeleteFunc(slices.Clone(s.Routes), func(r route.Route) bool { return !r.OnlyGuards })
+}
+
+// ServingApps returns the members that have tasks, or else the leading app.
+func (s *Service) ServingApps() (first string, others []string) {
+	for _, m := range s.Members {
+		if len(m.Tasks) > 0 {
+			others = append(others, m.App)
+		}
+	}
+	if len(others) == 0 {
+		return s.App, nil
+	}
+	return others[0], others[1:]
+}

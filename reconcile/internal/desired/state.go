@@ -1,0 +1,138 @@
+package desired
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/route"
+)
+
+// Update is what has changed in the apps.
+type Update struct {
+	// Services maps names to their new state, which is nil for one that is gone.
+	Services map[string]*Service
+	// Apps maps ids to their new summaries, which are nil for the apps that are gone.
+	Apps map[string]*Summary
+	// Ended holds the ids of the tasks that were reported dead. Described holds those of the apps that
+	// were read whole or reported gone, as opposed to being left out of a list.
+	Ended, Described map[string]bool
+	// Drains is set if they have changed.
+	Drains *app.KnownDrains
+}
+
+func NewUpdate() *Update {
+	return &Update{Services: map[string]*Service{}, Apps: map[string]*Summary{}, Ended: map[string]bool{}, Described: map[string]bool{}}
+}
+
+func (u *Update) Add(later Update) {
+	u.Drains = cmp.Or(later.Drains, u.Drains)
+	maps.Copy(u.Services, later.Services)
+	maps.Copy(u.Apps, later.Apps)
+	maps.Copy(u.Ended, later.Ended)
+	maps.Copy(u.Described, later.Described)
+}
+
+// State is what one HAProxy should hold, indexed so that a change costs no more than its app.
+type State struct {
+	Services map[string]*Service
+	// Claims lists the services that ask for each route. Its lists are replaced, never changed.
+	Claims map[route.Match][]string
+	// Covering is the same for the host routes of the few services whose rules may cover neighbours.
+	Covering map[route.Match][]string
+	// CoveringIndex has the keys of covering.
+	CoveringIndex *route.Index
+	// Apps has every app that the source lists, by id. Listings counts the times that one has come, has
+	// gone, or has begun or ceased to be unreadable.
+	Apps     map[string]*Summary
+	Listings int
+	// Foreign has the apps' foreignRules, by name.
+	Foreign map[string]*Service
+	// Certificates is nil if they are not pacer's to manage.
+	Certificates *CertificateSet
+	Drains       app.KnownDrains
+}
+
+// Summary is what matters of an app apart from its services.
+type Summary struct {
+	// Prefix is how the names of the app's services begin, or would.
+	Prefix                    string
+	Membership                app.Membership
+	HasServices, IsUnreadable bool
+	// These are as in an [app.App].
+	unserved     []app.Task
+	ForeignRules []app.Service
+}
+
+func SummaryOf(app app.App) *Summary {
+	return &Summary{
+		Prefix: app.Prefix(), Membership: app.Membership, HasServices: len(app.Services) > 0, IsUnreadable: app.Unreadable,
+		unserved: app.Unserved, ForeignRules: app.ForeignRules,
+	}
+}
+
+// HaveOneSummary reports whether two versions of an app have the same [Summary].
+func HaveOneSummary(a, b app.App) bool {
+	isListedAlike := a.ID == b.ID && a.Group == b.Group && a.Membership == b.Membership && a.Unreadable == b.Unreadable
+	hasSamePorts := (len(a.Services) > 0) == (len(b.Services) > 0) && slices.Equal(a.Unserved, b.Unserved)
+	return isListedAlike && hasSamePorts && slices.EqualFunc(a.ForeignRules, b.ForeignRules, app.EqualServices)
+}
+
+func New() *State {
+	return &State{
+		Services: map[string]*Service{}, Claims: map[route.Match][]string{}, Covering: map[route.Match][]string{}, CoveringIndex: &route.Index{},
+		Apps: map[string]*Summary{}, Drains: app.KnownDrains{IsStale: true},
+	}
+}
+
+// Clone returns a copy for another goroutine to plan from.
+func (d *State) Clone() *State {
+	return &State{
+		Services: maps.Clone(d.Services), Covering: maps.Clone(d.Covering), CoveringIndex: route.Union(d.CoveringIndex),
+		Apps: maps.Clone(d.Apps), Certificates: d.Certificates, Drains: d.Drains,
+	}
+}
+
+// Apply takes in an update, and returns the services that need a pass.
+func (d *State) Apply(u Update) (affected []string) {
+	var coverChanged []route.Match
+	for name, next := range u.Services {
+		if last := d.Services[name]; !coversAlike(last, next) {
+			coverChanged = append(coverChanged, d.putCovering(name, last, next)...)
+		}
+		affected = append(affected, name)
+		affected = append(affected, d.put(name, next)...)
+	}
+	if coverChanged != nil {
+		affected = append(affected, d.ServicesUnder(coverChanged)...)
+	}
+	for id, next := range u.Apps {
+		d.putApp(id, next)
+	}
+	if u.Drains != nil {
+		d.Drains = *u.Drains
+		affected = append(affected, app.GlobalScope)
+	}
+	return affected
+}
+
+// putApp replaces the summary of an app, or removes it if next is nil.
+func (d *State) putApp(id string, next *Summary) {
+	last := d.Apps[id]
+	if last == nil || next == nil || last.IsUnreadable || next.IsUnreadable {
+		d.Listings++
+	}
+	for i := 0; last != nil && i < len(last.ForeignRules); i++ {
+		delete(d.Foreign, last.ForeignRules[i].Name)
+	}
+	if next == nil {
+		delete(d.Apps, id)
+		return
+	}
+	d.Apps[id] = next
+	for _, rules := range next.ForeignRules {
+		lazy.Set(&d.Foreign, rules.Name, &Service{Service: rules, App: id})
+	}
+}
