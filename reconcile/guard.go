@@ -12,6 +12,7 @@ import (
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -43,22 +44,6 @@ type netLoss struct {
 	servers int
 }
 
-// holds has each service's held removals by address, as [departure.servers] has.
-type holds map[string]map[netip.AddrPort]*hold
-
-type hold struct {
-	server *haproxy.ServerSpec
-	reason string
-	// since is when the sources began to ask for the removal. It is zero unless time can confirm that.
-	since time.Time
-	// isMass is set if it is held as a part of a mass removal.
-	isMass bool
-	// isForeign is set if the service is another group's.
-	isForeign bool
-	// grounds are those on which it was last judged.
-	grounds desired.Doubts
-}
-
 // situation is all that a plan was made from, and is judged by.
 type situation struct {
 	now time.Time
@@ -75,14 +60,14 @@ type situation struct {
 func (s *situation) serving() int {
 	count := s.observed.CountServing()
 	for _, d := range s.past.memory {
-		count += len(s.observed.Lacks(d.lost))
+		count += len(s.observed.Lacks(d.Lost))
 	}
 	return count
 }
 
 // lastHold returns the hold that the last pass put on a removal, or an empty one.
-func (s *situation) lastHold(c *change) hold {
-	return *cmp.Or(s.past.memory[c.Service].servers[c.address()].hold, &hold{})
+func (s *situation) lastHold(c *change) memory.Hold {
+	return *cmp.Or(s.past.memory[c.Service].Servers[c.address()].Hold, &memory.Hold{})
 }
 
 func (c *change) address() netip.AddrPort {
@@ -94,7 +79,7 @@ func (c *change) address() netip.AddrPort {
 
 // filter takes a plan, and returns the plan that keeps all that must be held, the holds, and the
 // operations that they leave out.
-func (g *guard) filter(p plan, s situation) (plan, holds, []*change) {
+func (g *guard) filter(p plan, s situation) (plan, memory.Holds, []*change) {
 	past := s.past
 	past.held = g.judge(&s, p.changes)
 	if len(past.held) == 0 {
@@ -121,7 +106,7 @@ func (g *guard) filter(p plan, s situation) (plan, holds, []*change) {
 	}
 	var held []*change
 	for _, c := range p.changes {
-		reason := past.held.reason(cmp.Or(c.holder, c.Service), c.address())
+		reason := past.held.Reason(cmp.Or(c.holder, c.Service), c.address())
 		if omitted[c.Identity()] != nil && reason != "" && (c.holder != "" || strings.HasPrefix(string(c.Op), "remove-")) {
 			c.Reason, held = reason, append(held, c)
 		}
@@ -129,23 +114,9 @@ func (g *guard) filter(p plan, s situation) (plan, holds, []*change) {
 	return kept, past.held, held
 }
 
-// reason says why a server is held or, given the zero address, why anything of a service is.
-func (h holds) reason(service string, addr netip.AddrPort) (reason string) {
-	if own := h[service][addr]; own != nil {
-		return own.reason
-	}
-	if addr.IsValid() {
-		return ""
-	}
-	for _, other := range h[service] {
-		reason = max(reason, other.reason)
-	}
-	return reason
-}
-
 // judge decides which removals are held.
-func (g *guard) judge(s *situation, changes []*change) holds {
-	verdicts, stillHeld := map[*change]*hold{}, 0
+func (g *guard) judge(s *situation, changes []*change) memory.Holds {
+	verdicts, stillHeld := map[*change]*memory.Hold{}, 0
 	objections := objections{situation: s, toCertificates: g.judgeCertificates(s)}
 	var suspects []*change
 	for _, c := range changes {
@@ -158,8 +129,8 @@ func (g *guard) judge(s *situation, changes []*change) holds {
 			// A removal that was asked for, or confirmed, must not count against later ones.
 			g.recent, c.loss = nil, lossForced
 		case objection != "":
-			verdicts[c] = &hold{reason: objection, isForeign: objections.foreign[c.Service]}
-		case last.isMass && c.loss != lossExplained:
+			verdicts[c] = &memory.Hold{Reason: objection, IsForeign: objections.foreign[c.Service]}
+		case last.IsMass && c.loss != lossExplained:
 			// That the rest of a mass removal has come back is no reason to believe this part of it.
 			verdicts[c] = &last
 			stillHeld++
@@ -169,17 +140,17 @@ func (g *guard) judge(s *situation, changes []*change) holds {
 	}
 	mass := g.judgeMass(s, suspects, stillHeld, changes)
 	for _, c := range suspects {
-		since := order.Earliest(s.lastHold(c).since, s.now)
+		since := order.Earliest(s.lastHold(c).Since, s.now)
 		if mass != "" {
-			verdicts[c] = &hold{reason: mass, since: since, isMass: true}
+			verdicts[c] = &memory.Hold{Reason: mass, Since: since, IsMass: true}
 		} else if reason := g.judgeEmptying(s, c); reason != "" {
-			verdicts[c] = &hold{reason: reason + ", so removals are held. " + howToForce, since: since}
+			verdicts[c] = &memory.Hold{Reason: reason + ", so removals are held. " + howToForce, Since: since}
 		}
 	}
 	releaseReassigned(verdicts, s.desired)
-	var held holds
+	var held memory.Holds
 	for c, h := range verdicts {
-		h.server, h.grounds = c.server, s.Doubts
+		h.Server, h.Doubts = c.server, s.Doubts
 		ofService := held[c.Service]
 		lazy.Set(&ofService, c.address(), h)
 		lazy.Set(&held, c.Service, ofService)
@@ -190,7 +161,7 @@ func (g *guard) judge(s *situation, changes []*change) holds {
 // judgeEmptying says why a removal comes only of a list that has no task at all, or is empty if it does not.
 func (g *guard) judgeEmptying(s *situation, c *change) string {
 	own := s.desired.Services[c.Service]
-	mayWantTasks := own.Instances() > 0 && !own.HasLiveTask() || own == nil && !s.past.memory[c.Service].isReported
+	mayWantTasks := own.Instances() > 0 && !own.HasLiveTask() || own == nil && !s.past.memory[c.Service].IsReported
 	switch {
 	case g.Fraction >= 1 || c.loss != lossAbsent:
 		return ""
@@ -203,15 +174,15 @@ func (g *guard) judgeEmptying(s *situation, c *change) string {
 	}
 }
 
-func (g *guard) isConfirmed(e desired.Evidence, h *hold) bool {
-	return !h.since.IsZero() && e.ListedAt.Sub(h.since) >= g.Confirm && e.ListedAt.Sub(e.SteadySince) >= g.Confirm
+func (g *guard) isConfirmed(e desired.Evidence, h *memory.Hold) bool {
+	return !h.Since.IsZero() && e.ListedAt.Sub(h.Since) >= g.Confirm && e.ListedAt.Sub(e.SteadySince) >= g.Confirm
 }
 
 // nextRelease returns when the oldest hold will be confirmed, or zero if time confirms none.
-func (g *guard) nextRelease(e desired.Evidence, m memory) time.Time {
+func (g *guard) nextRelease(e desired.Evidence, m memory.Memory) time.Time {
 	var oldest time.Time
-	for _, h := range m.holds {
-		oldest = order.Earliest(oldest, h.since)
+	for _, h := range m.AllHolds {
+		oldest = order.Earliest(oldest, h.Since)
 	}
 	if oldest.IsZero() {
 		return oldest
@@ -220,9 +191,9 @@ func (g *guard) nextRelease(e desired.Evidence, m memory) time.Time {
 }
 
 // due returns the services with a hold whose grounds have changed. No other hold is worth a pass.
-func (g *guard) due(e desired.Evidence, m memory) (services []string) {
-	for name, h := range m.holds {
-		if g.released != nil || h.grounds != e.Doubts || g.isConfirmed(e, h) {
+func (g *guard) due(e desired.Evidence, m memory.Memory) (services []string) {
+	for name, h := range m.AllHolds {
+		if g.released != nil || h.Doubts != e.Doubts || g.isConfirmed(e, h) {
 			services = append(services, name)
 		}
 	}
@@ -235,8 +206,8 @@ func (g *guard) judgeMass(s *situation, suspects []*change, stillHeld int, chang
 		return ""
 	}
 	pending := stillHeld + unreplaced(suspects, changes)
-	for name, h := range s.past.memory.holds {
-		if _, isInScope := slices.BinarySearch(s.scope, name); !isInScope && h.isMass {
+	for name, h := range s.past.memory.AllHolds {
+		if _, isInScope := slices.BinarySearch(s.scope, name); !isInScope && h.IsMass {
 			pending++
 		}
 	}

@@ -2,10 +2,11 @@ package reconcile
 
 import (
 	"github.com/pacer/pacer/reconcile/internal/desired"
+	"github.com/pacer/pacer/reconcile/internal/memory"
 )
 
 // releaseReassigned lets go of servers that would send one app's traffic to another's task.
-func releaseReassigned(verdicts map[*change]*hold, d *desired.State) {
+func releaseReassigned(verdicts map[*change]*memory.Hold, d *desired.State) {
 	var held []desired.KeptServer
 	for c := range verdicts {
 		if c.server != nil {

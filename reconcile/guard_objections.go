@@ -36,7 +36,7 @@ type objections struct {
 
 // to says why a removal must be held, or is empty.
 func (o *objections) to(c *change) string {
-	s, isReported := o.desired.Services[c.Service], o.past.memory[c.Service].isReported
+	s, isReported := o.desired.Services[c.Service], o.past.memory[c.Service].IsReported
 	switch {
 	case c.loss == lossCertificate:
 		return o.toCertificates
@@ -49,7 +49,7 @@ func (o *objections) to(c *change) string {
 	case o.NoServices != "" && s == nil && !isReported:
 		return o.NoServices + ", so removals are held. " + howToForce
 	}
-	if s == nil && o.past.memory[c.Service].service == nil {
+	if s == nil && o.past.memory[c.Service].Last == nil {
 		if objection := o.toStranger(c.Service); objection != "" {
 			return objection
 		}
@@ -64,7 +64,7 @@ func (o *objections) to(c *change) string {
 // list may lack it only because the list is old, or because it is a pod's or for another pacer.
 func (o *objections) toStranger(service string) string {
 	origin := entry.ParseOrigin(o.observed.Entries[entry.OriginKey(service)])
-	if lost := o.past.memory[service].lost; lost != nil {
+	if lost := o.past.memory[service].Lost; lost != nil {
 		origin = lost.Origin
 	}
 	// Not every HAProxy records which services are pods', so the record counts only where there may be none.

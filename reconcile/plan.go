@@ -12,6 +12,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -60,9 +61,9 @@ type history struct {
 	now     time.Time
 	grounds desired.Doubts
 	// memory has what has left the source, and what an earlier HAProxy process had.
-	memory memory
+	memory memory.Memory
 	// held is what the guard keeps. The plan leaves it in HAProxy, or puts it back.
-	held holds
+	held memory.Holds
 	// overdue names the retiring servers whose connections are to be cut.
 	overdue map[serverKey]bool
 	// movedAt says when each service left a backend that still has its servers. It is nil if no later pass will come.
@@ -79,7 +80,7 @@ func diff(d *desired.State, o *observed.State, scope []string, past history) pla
 		taken: map[string]bool{}, winners: map[route.Match]*desired.Service{},
 	}
 	p.drains = drainsInForce(d.Drains, o, past.memory, past.now)
-	p.drainsOf, p.wasDrained = p.drains.Matcher(), o.Drains.With(past.memory[app.GlobalScope].drains).Matcher()
+	p.drainsOf, p.wasDrained = p.drains.Matcher(), o.Drains.With(past.memory[app.GlobalScope].Drains).Matcher()
 	// Before the first list, a server that a drain took out could not be brought back.
 	if !past.grounds.HasList {
 		p.drainsOf = app.Drains{}.Matcher()

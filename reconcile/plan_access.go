@@ -80,7 +80,7 @@ func (p *planner) reportUndeclared(s *desired.Service) {
 // backend, so that an operator can declare a backend for a port that its app has yet to get.
 func (p *planner) hasLeftBackend(s *desired.Service) bool {
 	o := p.observed
-	lost := p.memory[s.Name].lost
+	lost := p.memory[s.Name].Lost
 	isServed := o.Entries[haproxy.Services.Key(s.Name)] != "" || lost != nil && !lost.IsUnserved
 	if o.Facts == nil || o.IsDeclared(s.Name) {
 		return false

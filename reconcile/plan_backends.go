@@ -279,7 +279,7 @@ func appendDeletions(steps []step, when phase, keys iter.Seq[haproxy.Key]) []ste
 func (p *planner) planLeftovers(name string, s *desired.Service, b placement, emptied []string) {
 	o := p.observed
 	reason, kind := "its servers have moved to "+b.name, lossNone
-	if s == nil && (o.Bound(name) != "" || p.memory[name].lost != nil || o.IsUnserved(name)) {
+	if s == nil && (o.Bound(name) != "" || p.memory[name].Lost != nil || o.IsUnserved(name)) {
 		kind = lossService
 	}
 	if s == nil {

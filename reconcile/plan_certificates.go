@@ -9,6 +9,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -32,7 +33,7 @@ func (p *planner) planCertificates() {
 	}
 
 	wanted, isHeld := slices.Clip(set.Certificates), p.held[app.GlobalScope] != nil
-	for _, certificate := range p.memory[app.GlobalScope].certificates {
+	for _, certificate := range p.memory[app.GlobalScope].Certificates {
 		if isHeld && set.HasLost(certificate.Name) {
 			wanted = append(wanted, certificate)
 		}
@@ -65,9 +66,9 @@ func (p *planner) planCertificates() {
 }
 
 // knownCertificates names pacer's certificates that HAProxy has, or that their folder had, in order.
-func knownCertificates(o *observed.State, m memory) []string {
+func knownCertificates(o *observed.State, m memory.Memory) []string {
 	names := slices.Clone(o.Certificates)
-	for _, certificate := range m[app.GlobalScope].certificates {
+	for _, certificate := range m[app.GlobalScope].Certificates {
 		names = append(names, certificate.Name)
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, certs.Prefix) })

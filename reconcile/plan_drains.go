@@ -12,16 +12,17 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
 // drainsInForce returns the liveness's drains or, if it cannot read them, those that HAProxy has or is yet to get.
-func drainsInForce(known app.KnownDrains, o *observed.State, m memory, now time.Time) app.Drains {
+func drainsInForce(known app.KnownDrains, o *observed.State, m memory.Memory, now time.Time) app.Drains {
 	if !known.IsStale || o.Facts == nil {
 		return known.Drains.InForce(now)
 	}
-	drains := o.Drains.With(m[app.GlobalScope].drains)
+	drains := o.Drains.With(m[app.GlobalScope].Drains)
 	for target, d := range drains {
 		if own := known.Drains[target]; entry.DrainValue(own) == entry.DrainValue(d) && own.Target != "" {
 			drains[target] = own // HAProxy does not have the reason.

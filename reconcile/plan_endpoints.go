@@ -64,10 +64,10 @@ func (p *planner) gatherEndpoints(s *desired.Service, b placement) []*endpoint {
 	all = p.keepWhatAnswers(s, b, p.keepOldServers(s, all))
 	for addr, h := range p.held[s.Name] {
 		if addr.IsValid() && p.endpoints[addr] == nil {
-			all = append(all, p.addUnlisted(s, h.server))
+			all = append(all, p.addUnlisted(s, h.Server))
 		}
 		if e := p.endpoints[addr]; e != nil && !e.needsServer() {
-			e.isEnabled, e.isKept, e.weight = true, true, h.server.Weight
+			e.isEnabled, e.isKept, e.weight = true, true, h.Server.Weight
 		}
 	}
 	all = p.keepMovedServers(s, all)
@@ -267,11 +267,11 @@ func (p *planner) hasInheritedServer(service string, e *endpoint) bool {
 // departedTask returns the task that a service last had at an address, or the zero task.
 func (p *planner) departedTask(service string, addr netip.AddrPort) app.Task {
 	for name, alias := range p.aliases {
-		if task := p.memory[name].servers[addr].task; task.ID != "" && alias == service {
+		if task := p.memory[name].Servers[addr].Task; task.ID != "" && alias == service {
 			return task
 		}
 	}
-	return p.memory[service].servers[addr].task
+	return p.memory[service].Servers[addr].Task
 }
 
 // addressOf lets a task whose host did not resolve keep the address that its server has.

@@ -86,7 +86,7 @@ func (p *planner) planServer(name string, s *desired.Service, b placement, backe
 // planLostServers gives the guard a removal to judge for each server that only an earlier process
 // had, and that no task needs. Otherwise a restart of HAProxy would bypass the guard.
 func (p *planner) planLostServers(name string, s *desired.Service, b placement) {
-	for _, server := range p.observed.Lacks(p.memory[name].lost) {
+	for _, server := range p.observed.Lacks(p.memory[name].Lost) {
 		if !p.endpoints[server.Addr].needsServer() {
 			p.add(p.removal(name, s, b, cmp.Or(b.name, name), server))
 		}
@@ -127,7 +127,7 @@ func (p *planner) addServer(s *desired.Service, b placement, e *endpoint, ids ha
 	can, reason := p.observed.Process.Can, cmp.Or(e.drainedBy, e.Reason, "the task is ready for traffic")
 	spec := haproxy.NewServerSpec(haproxy.ServerName(e.Host, e.addr), e.addr, e.check, e.settings, s.Profile.Sticky)
 	if h, isHeld := p.held[s.Name][e.addr]; isHeld {
-		spec, reason = haproxy.NewServerSpec(h.server.Name, e.addr, e.check, e.settings, s.Profile.Sticky), "its removal is held, so this backend needs it too"
+		spec, reason = haproxy.NewServerSpec(h.Server.Name, e.addr, e.check, e.settings, s.Profile.Sticky), "its removal is held, so this backend needs it too"
 	}
 	spec.ID, spec.Weight, spec.Recovery = ids.Take(&spec), e.weight, s.RecoveryWith(e.check)
 	// The name may be a foreign server's, or that of the outdated one which this one replaces.
@@ -146,7 +146,7 @@ func (p *planner) addServer(s *desired.Service, b placement, e *endpoint, ids ha
 		c.Weight = &spec.Weight
 	}
 	// A server that only returns after a restart makes up for no loss.
-	if e.isEnabled && (e.served == nil || p.memory[s.Name].lost == nil) {
+	if e.isEnabled && (e.served == nil || p.memory[s.Name].Lost == nil) {
 		c.loss = lossGain
 	}
 	p.add(c)
@@ -287,7 +287,7 @@ func (p *planner) retire(name string, s *desired.Service, b placement, backend s
 	case server.Maint:
 		c.loss = lossNone
 	// Servers of a service that has neither an app nor a backend yet may be those that another pacer is adding.
-	case isUnbound && p.memory[name].lost == nil && (s != nil || o.Bound(name) != "" || haproxy.IsSpare(name)):
+	case isUnbound && p.memory[name].Lost == nil && (s != nil || o.Bound(name) != "" || haproxy.IsSpare(name)):
 		c.loss = lossCertain
 	}
 	// It must be gone before the backend is bound. Another pacer may be about to do that, so any successor serves first.

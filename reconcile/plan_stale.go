@@ -23,7 +23,7 @@ func (p *planner) isStale(s *desired.Service) bool {
 
 // hasOldSettings reports whether a service's own routes and rules must yield to those in HAProxy.
 func (p *planner) hasOldSettings(s *desired.Service) bool {
-	return p.isStale(s) && !p.memory[s.Name].isRedefined
+	return p.isStale(s) && !p.memory[s.Name].IsRedefined
 }
 
 // isOldAt reports whether all that pacer knows of an address is old, and has long been applied.
@@ -32,8 +32,8 @@ func (p *planner) isOldAt(s *desired.Service, addr netip.AddrPort) bool {
 		return false
 	}
 	d := p.memory[s.Name]
-	server := d.servers[addr]
-	return !d.isNew && !server.hasNews && server.hold == nil && server.kept == nil
+	server := d.Servers[addr]
+	return !d.IsNew && !server.HasNews && server.Hold == nil && server.Kept == nil
 }
 
 // asFound returns a service with the routes and rules that HAProxy has, or nil if HAProxy does not have it.
@@ -69,7 +69,7 @@ func (p *planner) asFound(s *desired.Service) *desired.Service {
 // lastSeen returns a service as HAProxy has it or, after a restart, as the last process had it. What the new
 // process has may be from an old save, so it counts only where it shows that another pacer has been quicker.
 func (p *planner) lastSeen(service string) *observed.Service {
-	has, lost := p.observed.Service(service), p.memory[service].lost
+	has, lost := p.observed.Service(service), p.memory[service].Lost
 	if has == nil || lost == nil {
 		return cmp.Or(has, lost)
 	}
@@ -91,7 +91,7 @@ func (p *planner) keepOldServers(s *desired.Service, all []*endpoint) []*endpoin
 		return all
 	}
 	var hadBefore map[netip.AddrPort]bool
-	lost := p.memory[s.Name].lost
+	lost := p.memory[s.Name].Lost
 	for i := 0; lost != nil && i < len(lost.Servers); i++ {
 		lazy.Set(&hadBefore, lost.Servers[i].Addr, true)
 	}

@@ -15,7 +15,7 @@ import (
 // read, or nil if HAProxy does not have it. Of the source's last word it takes only the tasks and any
 // limit on access, so that doubt never opens what has been closed.
 func (p *planner) standing(name string, last *desired.Service) *desired.Service {
-	has := p.observed.Service(name).With(p.memory[name].lost)
+	has := p.observed.Service(name).With(p.memory[name].Lost)
 	if has == nil {
 		return nil
 	}
@@ -36,7 +36,7 @@ func (p *planner) standing(name string, last *desired.Service) *desired.Service 
 func (p *planner) inHAProxy(name string, isHeld bool) *desired.Service {
 	switch s := p.desired.Services[name]; {
 	case s == nil && isHeld:
-		return p.standing(name, cmp.Or(p.desired.Foreign[name], p.memory[name].withoutTasks()))
+		return p.standing(name, cmp.Or(p.desired.Foreign[name], p.memory[name].WithoutTasks()))
 	case s != nil && s.Unreadable:
 		return p.standing(name, s)
 	case s != nil && p.hasOldSettings(s):
@@ -53,7 +53,7 @@ func (p *planner) knownServers(service string) iter.Seq[*haproxy.Server] {
 		for _, backend := range p.observed.BackendsOf(service) {
 			lists = append(lists, p.observed.Backends[backend].Servers)
 		}
-		if lost := p.memory[service].lost; lost != nil {
+		if lost := p.memory[service].Lost; lost != nil {
 			lists = append(lists, lost.Servers)
 		}
 		for _, servers := range lists {

@@ -14,6 +14,7 @@ import (
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
+	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
@@ -45,7 +46,7 @@ type worker struct {
 	mu      sync.RWMutex
 	desired *desired.State
 	haproxy process
-	memory  memory
+	memory  memory.Memory
 	// progress has an entry for each service that has anything left to do or to report.
 	progress map[string]progress
 	// backlogs has one for each large app whose routes or ranges are on their way.
@@ -85,7 +86,7 @@ func newWorker(config *Config, f *feed, i *inbox, target haproxy.Target) *worker
 	w := &worker{
 		config: config, feed: f, target: target, inbox: i,
 		log: log, faults: faultlog.New(log, zerolog.ErrorLevel, "reading HAProxy"),
-		desired: desired.New(), memory: memory{}, progress: map[string]progress{}, record: TargetStatus{Name: target.String()},
+		desired: desired.New(), memory: memory.Memory{}, progress: map[string]progress{}, record: TargetStatus{Name: target.String()},
 		guard: guard{limits: config.Guard}, dirty: map[string]bool{}, drifted: map[string]bool{}, polled: map[string]bool{},
 	}
 	if reader, canRead := target.(haproxy.TrafficReader); canRead {
@@ -193,7 +194,7 @@ func (w *worker) work(ctx context.Context, e desired.Evidence) {
 		if w.guard.released != nil && !w.hasFailures() && len(w.backlogs) == 0 {
 			w.release = nil
 		}
-	case e.HasList || w.memory.hasLost() && (!h.isKnown() || w.dirty[app.GlobalScope] || w.hasFailures()) || len(w.backlogs) > 0:
+	case e.HasList || w.memory.HasLost() && (!h.isKnown() || w.dirty[app.GlobalScope] || w.hasFailures()) || len(w.backlogs) > 0:
 		err = w.passDirty(ctx, e)
 	case !h.isKnown():
 		// There is nothing to compare with yet, but HAProxy may be ready, and may be restarted.
@@ -232,7 +233,7 @@ func (w *worker) passDirty(ctx context.Context, e desired.Evidence) error {
 		}
 	}
 	// No list can end the hold of another group's service, so that is no reason to poll.
-	if _, isHolding := w.memory.holdsAny(); isHolding != w.isHolding {
+	if _, isHolding := w.memory.HoldsAny(); isHolding != w.isHolding {
 		w.isHolding = isHolding
 		w.feed.noteHolding(isHolding)
 	}

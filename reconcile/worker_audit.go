@@ -35,7 +35,7 @@ const (
 // mustFollowOthers reports whether a full read is due because another pacer may know better. What this one
 // last saw is what it would give a restarted HAProxy, so that must not lack a new access rule.
 func (w *worker) mustFollowOthers(e desired.Evidence) bool {
-	hasForeign, _ := w.memory.holdsAny()
+	hasForeign, _ := w.memory.HoldsAny()
 	return (e.IsUnread || hasForeign) && w.haproxy.isKnown() && !w.isAuditing && !time.Now().Before(w.followAt)
 }
 
@@ -106,7 +106,7 @@ func (w *worker) finishAudit(a *audit) {
 	}
 	for name := range a.differing {
 		p := w.progress[name]
-		isExpected := len(p.held)+len(p.unfinished) > 0 || w.memory[name].keepsAny() || !w.movedAt[name].IsZero()
+		isExpected := len(p.held)+len(p.unfinished) > 0 || w.memory[name].KeepsAny() || !w.movedAt[name].IsZero()
 		w.dirty[name], w.drifted[name] = true, !isExpected && !touched.Services[name]
 	}
 	for _, name := range slices.Concat(slices.Collect(maps.Keys(a.problems)), slices.Collect(maps.Keys(w.progress))) {

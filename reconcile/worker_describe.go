@@ -147,14 +147,14 @@ func (w *worker) describe(id string, own app.Service) ServiceView {
 // unlistedTasks returns the tasks whose servers are kept though the source does not list them. It needs the lock.
 func (w *worker) unlistedTasks(service string) (tasks []app.Task) {
 	gone := w.memory[service]
-	if !gone.keepsAny() {
+	if !gone.KeepsAny() {
 		return nil
 	}
 	listed := w.desired.Services[service].TasksByAddress()
-	for _, addr := range slices.SortedFunc(maps.Keys(gone.servers), netip.AddrPort.Compare) {
-		server := gone.servers[addr]
-		if _, isListed := listed[addr]; !isListed && server.kept != nil {
-			id := cmp.Or(server.task.ID, server.kept.Name)
+	for _, addr := range slices.SortedFunc(maps.Keys(gone.Servers), netip.AddrPort.Compare) {
+		server := gone.Servers[addr]
+		if _, isListed := listed[addr]; !isListed && server.Kept != nil {
+			id := cmp.Or(server.Task.ID, server.Kept.Name)
 			tasks = append(tasks, app.Task{ID: id, Addr: addr, State: app.Missing, Reason: "Marathon lists no task at this address, but it passes HAProxy's check"})
 		}
 	}

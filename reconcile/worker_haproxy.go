@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/wake"
 )
@@ -57,10 +58,10 @@ func read(ctx context.Context, session haproxy.Session, query haproxy.Query) (r 
 
 // adopt takes in every read, full or partial. It is the only place that compares processes, and notes
 // in m what one that has been replaced had.
-func (h *process) adopt(r reading, m memory) (isNewProcess bool) {
+func (h *process) adopt(r reading, m memory.Memory) (isNewProcess bool) {
 	isNewProcess = h.observed != nil && h.observed.Process.ID != r.state.Process.ID
 	if isNewProcess {
-		m.noteRestart(h.observed)
+		m.NoteRestart(h.observed)
 		*h = process{state: unknown, wasFilled: h.wasFilled || h.observed.IsFilled()}
 	}
 	switch {

@@ -97,14 +97,14 @@ func (w *worker) collect() (e desired.Evidence, m mail) {
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.markDirty(w.memory.noteUpdate(w.desired, m.Update)...)
+	w.markDirty(w.memory.NoteUpdate(w.desired, m.Update)...)
 	w.markDirty(w.desired.Apply(m.Update)...)
-	for server := range desired.Reassigned(w.memory.keptServers(), m.Services, m.Apps) {
+	for server := range desired.Reassigned(w.memory.KeptServers(), m.Services, m.Apps) {
 		w.markDirty(server.Service)
 	}
 	w.markDirty(m.down...)
 	if m.certificates != nil {
-		w.memory.noteCertificates(w.desired.Certificates)
+		w.memory.NoteCertificates(w.desired.Certificates)
 		w.desired.Certificates = m.certificates.After(w.desired.Certificates)
 		w.markDirty(app.GlobalScope)
 	}

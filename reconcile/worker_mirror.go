@@ -14,6 +14,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
+	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/wake"
 )
 
@@ -62,7 +63,7 @@ func (w *worker) snapshot() *haproxy.Snapshot {
 	type copied struct {
 		servers  []haproxy.Server
 		service  *desired.Service
-		departed map[netip.AddrPort]departingServer
+		departed map[netip.AddrPort]memory.Server
 	}
 	w.mu.RLock()
 	o := w.haproxy.observed
@@ -83,10 +84,10 @@ func (w *worker) snapshot() *haproxy.Snapshot {
 		}
 		if owner != "" {
 			service := w.desired.Services[cmp.Or(names[owner], owner)]
-			backends[name] = copied{slices.Clone(backend.Servers), service, maps.Clone(w.memory[owner].servers)}
+			backends[name] = copied{slices.Clone(backend.Servers), service, maps.Clone(w.memory[owner].Servers)}
 		}
 	}
-	canCheck, known := o.Process.Can.StartChecks && servers <= MaxPassivelySaved, w.memory[app.GlobalScope].certificates
+	canCheck, known := o.Process.Can.StartChecks && servers <= MaxPassivelySaved, w.memory[app.GlobalScope].Certificates
 	if set := w.desired.Certificates; set != nil {
 		known = slices.Concat(known, set.Certificates)
 	}
@@ -110,7 +111,7 @@ func (w *worker) snapshot() *haproxy.Snapshot {
 		for _, server := range b.servers {
 			task, isListed := tasks[server.Addr]
 			if !isListed {
-				task = b.departed[server.Addr].task
+				task = b.departed[server.Addr].Task
 			}
 			if !server.IsServing() {
 				continue

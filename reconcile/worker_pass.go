@@ -10,6 +10,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/desired"
+	"github.com/pacer/pacer/reconcile/internal/memory"
 )
 
 // outcome is what one pass found and did.
@@ -19,11 +20,11 @@ type outcome struct {
 	isFull bool
 	scope  []string
 	// holds are the guard's, and held the changes that they keep back.
-	holds holds
+	holds memory.Holds
 	held  []*change
 	// waiting holds the services that have a backlog to wait for.
 	waiting map[string]bool
-	// waitingSince has the services whose last tasks wait for a successor, as in a [departure].
+	// waitingSince has the services whose last tasks wait for a successor, as in a [memory.Service].
 	waitingSince map[string]time.Time
 	// last is what the pass has replaced in the worker's progress.
 	last map[string]progress

@@ -12,6 +12,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
@@ -95,7 +96,7 @@ func (w *worker) settle(out *outcome, e desired.Evidence) {
 func (w *worker) settleMemory(out *outcome) {
 	removed := map[string]map[netip.AddrPort]bool{}
 	for _, c := range out.changes {
-		if w.memory[c.Service].lost != nil && c.Op == haproxy.OpRemoveServer && c.loss != lossNone && !c.hasFailed() {
+		if w.memory[c.Service].Lost != nil && c.Op == haproxy.OpRemoveServer && c.loss != lossNone && !c.hasFailed() {
 			addrs := removed[c.Service]
 			lazy.Set(&addrs, c.server.Addr, true)
 			removed[c.Service] = addrs
@@ -104,9 +105,9 @@ func (w *worker) settleMemory(out *outcome) {
 	o := w.haproxy.observed
 	for _, name := range out.scope {
 		isWaiting := out.waiting[name] || !out.waitingSince[name].IsZero()
-		w.memory.settle(name, settlement{
-			held: out.holds[name], kept: out.kept[name], waitingSince: out.waitingSince[name], removed: removed[name],
-			isDone: w.progress[name].retry.failures == 0 && !isWaiting, hasBackend: out.holds[name] != nil && o.Bound(name) != "",
+		w.memory.Settle(name, memory.Settlement{
+			Held: out.holds[name], Kept: out.kept[name], WaitingSince: out.waitingSince[name], Removed: removed[name],
+			IsDone: w.progress[name].retry.failures == 0 && !isWaiting, HasBackend: out.holds[name] != nil && o.Bound(name) != "",
 		})
 		if o.Touched != nil {
 			o.Touched.Services[name] = true

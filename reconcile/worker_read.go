@@ -111,7 +111,7 @@ func (w *worker) observe(ctx context.Context, c connection, services []string) (
 	if h.state == inStep && len(services) <= max(manyServices, len(w.desired.Services)/4) {
 		scope = widen(w.desired, h.observed, services)
 	}
-	needsAll := func(name string) bool { return name == app.GlobalScope || w.memory[name].lost != nil }
+	needsAll := func(name string) bool { return name == app.GlobalScope || w.memory[name].Lost != nil }
 	lacksBackend := func(name string) bool { return h.observed.Bound(name) == "" }
 	switch {
 	case scope == nil || slices.ContainsFunc(scope, needsAll):

@@ -94,7 +94,7 @@ func (w *worker) report(out outcome, began time.Time) {
 		}
 		logProblems(w.log, known, now)
 	}
-	hasForeign, hasOwn := w.memory.holdsAny()
+	hasForeign, hasOwn := w.memory.HoldsAny()
 	switch {
 	case wasHeld && !hasForeign && !hasOwn:
 		w.log.Info().Msg("no removals are held any more")

@@ -171,7 +171,7 @@ func (w *worker) locate(s *meteredService) {
 		mayUndoDrain := len(w.progress[s.name].held) > 0 && len(w.desired.Drains.Drains)+len(o.Drains) > 0
 		backend := o.Backends[s.backend]
 		isUnchecked := func(server haproxy.Server) bool { return server.CheckStopped && !server.Maint }
-		s.needsPassIfDown = mayUndoDrain || w.memory[s.name].keepsAny() || slices.ContainsFunc(backend.Servers, isUnchecked)
+		s.needsPassIfDown = mayUndoDrain || w.memory[s.name].KeepsAny() || slices.ContainsFunc(backend.Servers, isUnchecked)
 		s.enabled = backend.CountEnabled()
 		s.disabled = len(backend.Servers) - s.enabled
 	}

@@ -19,7 +19,7 @@ const lastTaskWait = 2 * time.Second
 
 // keep has a server stay for now, and reports whether its service may still wait.
 func (w *worker) keep(out *outcome, c *change) bool {
-	since := order.Earliest(w.memory[c.Service].waitingSince, time.Now())
+	since := order.Earliest(w.memory[c.Service].WaitingSince, time.Now())
 	if time.Since(since) >= lastTaskWait {
 		return false
 	}
@@ -81,7 +81,7 @@ func (w *worker) isEmptied(name string) bool {
 	if s := w.desired.Services[name]; s != nil {
 		return !s.HasFitTask()
 	}
-	gone := w.memory[name].service
+	gone := w.memory[name].Last
 	return gone != nil && w.desired.Apps[gone.App] == nil
 }
 
@@ -99,7 +99,7 @@ func (w *worker) awaitedReads() func(service string) bool {
 	unread := w.feed.unreadServices()
 	return func(service string) bool {
 		asked := order.Earliest(unread[service], unread[app.GlobalScope])
-		since := order.Earliest(w.memory[service].waitingSince, time.Now())
+		since := order.Earliest(w.memory[service].WaitingSince, time.Now())
 		return !asked.IsZero() && !asked.After(since) || w.inbox.hasNewsOf(service)
 	}
 }
@@ -108,7 +108,7 @@ func (w *worker) awaitedReads() func(service string) bool {
 func (w *worker) endWaits() {
 	isAwaited := w.awaitedReads()
 	for name, d := range w.memory {
-		if !d.waitingSince.IsZero() && !isAwaited(name) {
+		if !d.WaitingSince.IsZero() && !isAwaited(name) {
 			w.markDirty(name)
 		}
 	}

@@ -1,0 +1,255 @@
+package memory
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/desired"
+	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/observed"
+	"github.com/pacer/pacer/reconcile/internal/order"
+)
+
+// Memory is all that a worker remembers of removals, by service. A service is in it from the moment that
+// the source or a restart of HAProxy changes it, until a pass has dealt with that and has kept nothing.
+// So it is empty while all is well.
+type Memory map[string]Service
+
+// Service is what is leaving one service.
+type Service struct {
+	// Last is set if all of it has left the source, and IsReported if the source has said so of its app.
+	Last       *desired.Service
+	IsReported bool
+	// IsRedefined is set if more than its tasks has changed, and IsNew if the source did not have it before.
+	IsRedefined, IsNew bool
+	// Lost is the service as an earlier HAProxy process had it, until this one has got it.
+	Lost *observed.Service
+	// Servers is by address. The zero address stands for the service itself, and in the [app.GlobalScope]
+	// for the certificates.
+	Servers map[netip.AddrPort]Server
+	// WaitingSince is when the service's last tasks began to wait for a successor.
+	WaitingSince time.Time
+	// The [app.GlobalScope] has the certificates that the folder had, and the drains that HAProxy may lack.
+	Certificates []haproxy.Certificate
+	Drains       app.Drains
+}
+
+// Server is a server whose task has changed, or that the source does not vouch for.
+type Server struct {
+	// Task is complete, if the source has ever listed one at the address. Word of a task's end may come
+	// after the read that misses it, and a held server needs its options to be put back.
+	Task app.Task
+	// HasNews is set if the source has said something new of the address.
+	HasNews bool
+	// Hold is set if the guard keeps the server.
+	Hold *Hold
+	// Kept is set if it stays because it answers, or waits for a successor.
+	Kept *haproxy.ServerSpec
+}
+
+// edit changes the departure of a service, and adds it if need be.
+func (m Memory) edit(service string, change func(*Service)) {
+	d := m[service]
+	change(&d)
+	m[service] = d
+}
+
+func (d *Service) editServer(addr netip.AddrPort, change func(*Server)) {
+	server := d.Servers[addr]
+	change(&server)
+	lazy.Set(&d.Servers, addr, server)
+}
+
+// WithoutTasks returns the source's last word on a service that has left it, or else an empty service.
+func (d Service) WithoutTasks() *desired.Service {
+	if d.Last == nil {
+		return &desired.Service{}
+	}
+	return &desired.Service{Service: d.Last.Service, App: d.Last.App}
+}
+
+// noteChange takes in how the source has changed a service. Either version may be nil.
+func (d *Service) noteChange(last, next *desired.Service) {
+	if next != nil {
+		d.Last, d.IsReported = nil, false
+	} else if last != nil {
+		d.Last = last
+	}
+	d.IsNew = d.IsNew || last == nil
+	d.IsRedefined = d.IsRedefined || last == nil || next == nil || !app.EqualButForTasks(last.Service, next.Service)
+	if last == nil {
+		return
+	}
+	for member, task := range last.TasksUnlike(next) {
+		_, stays := slices.BinarySearchFunc(next.TasksOf(member.App), *task, app.CompareTasks)
+		d.editServer(task.Addr, func(server *Server) {
+			server.HasNews = true
+			if !stays {
+				server.Task = member.Complete(*task)
+			}
+		})
+	}
+	for _, task := range next.TasksUnlike(last) {
+		d.editServer(task.Addr, func(server *Server) { server.HasNews = true })
+	}
+}
+
+// NoteUpdate takes in what an update is about to take away from a desired state. It returns the services
+// in the memory that need a pass because of it.
+func (m Memory) NoteUpdate(d *desired.State, u desired.Update) (affected []string) {
+	for name, next := range u.Services {
+		m.edit(name, func(s *Service) { s.noteChange(d.Services[name], next) })
+	}
+	for _, summary := range u.Apps {
+		for i := 0; summary != nil && i < len(summary.ForeignRules); i++ {
+			if name := summary.ForeignRules[i].Name; m[name].Servers != nil {
+				affected = append(affected, name)
+			}
+		}
+	}
+	if u.Drains != nil && !maps.EqualFunc(d.Drains.Drains, u.Drains.Drains, app.Drain.Equal) {
+		m.edit(app.GlobalScope, func(s *Service) { s.Drains = u.Drains.Drains })
+	}
+	return append(affected, m.noteEnds(u)...)
+}
+
+// noteEnds takes in the apps and tasks whose end an update reports, and returns the services that they have left.
+func (m Memory) noteEnds(u desired.Update) (affected []string) {
+	if len(u.Ended)+len(u.Described) == 0 {
+		return nil
+	}
+	for name, d := range m {
+		if d.Last != nil && !d.IsReported && u.Described[d.Last.App] {
+			m.edit(name, func(d *Service) { d.IsReported = true })
+			affected = append(affected, name)
+		}
+		for addr, server := range d.Servers {
+			if u.Ended[server.Task.ID] {
+				d.editServer(addr, func(server *Server) { server.Task.State, server.HasNews = app.Ended, true })
+				affected = append(affected, name)
+			}
+		}
+	}
+	return affected
+}
+
+// NoteCertificates takes in the set, which may be nil, that another has replaced. Of each file it keeps the last version.
+func (m Memory) NoteCertificates(last *desired.CertificateSet) {
+	if last == nil {
+		return
+	}
+	m.edit(app.GlobalScope, func(d *Service) {
+		d.Certificates = order.Union(slices.Clone(last.Certificates), d.Certificates, func(c haproxy.Certificate) string { return haproxy.CertificateFile(c.Name) })
+	})
+}
+
+// NoteRestart takes in all that a process had, once another has replaced it.
+func (m Memory) NoteRestart(o *observed.State) {
+	m.edit(app.GlobalScope, func(d *Service) { d.Drains = o.Drains.With(d.Drains) })
+	for _, name := range o.Everything() {
+		if s := o.Service(name).With(m[name].Lost); s != nil {
+			m.edit(name, func(d *Service) { d.Lost = s })
+		}
+	}
+}
+
+// Settlement is what a pass has left of one service.
+type Settlement struct {
+	Held map[netip.AddrPort]*Hold
+	Kept []desired.KeptServer
+	// WaitingSince is as in a [Service].
+	WaitingSince time.Time
+	// IsDone is unset if anything has failed or must wait. Removed then has the servers that are gone all the same.
+	IsDone  bool
+	Removed map[netip.AddrPort]bool
+	// HasBackend is set if the service's routes lead to one.
+	HasBackend bool
+}
+
+// Settle records what a pass keeps of a service, and forgets the rest if the pass is done with it.
+func (m Memory) Settle(service string, s Settlement) {
+	d := m[service]
+	for addr, server := range d.Servers {
+		d.Servers[addr] = Server{Task: server.Task, HasNews: server.HasNews && !s.IsDone}
+	}
+	for addr, h := range s.Held {
+		d.editServer(addr, func(server *Server) { server.Hold = h })
+	}
+	for _, kept := range s.Kept {
+		d.editServer(kept.Addr, func(server *Server) { server.Kept = kept.ServerSpec })
+	}
+	d.WaitingSince = s.WaitingSince
+
+	// A held service that has found no backend must get one yet.
+	if s.IsDone && (s.Held == nil || s.HasBackend) {
+		d.Lost = nil
+	} else if d.Lost != nil {
+		d.Lost.Servers = slices.DeleteFunc(d.Lost.Servers, func(server haproxy.Server) bool { return s.Removed[server.Addr] })
+	}
+	if s.IsDone {
+		d.IsRedefined, d.IsNew, d.Drains = false, false, nil
+		maps.DeleteFunc(d.Servers, func(_ netip.AddrPort, server Server) bool { return server.Hold == nil && server.Kept == nil })
+	}
+	if s.IsDone && len(d.Servers) == 0 {
+		delete(m, service)
+	} else {
+		m[service] = d
+	}
+}
+
+// AllHolds yields each hold, with its service.
+func (m Memory) AllHolds(yield func(string, *Hold) bool) {
+	for name, d := range m {
+		for _, server := range d.Servers {
+			if server.Hold != nil && !yield(name, server.Hold) {
+				return
+			}
+		}
+	}
+}
+
+// HoldsAny reports whether any service is held as another group's, and whether any is on other grounds.
+func (m Memory) HoldsAny() (hasForeign, hasOwn bool) {
+	for _, h := range m.AllHolds {
+		hasForeign, hasOwn = hasForeign || h.IsForeign, hasOwn || !h.IsForeign
+	}
+	return hasForeign, hasOwn
+}
+
+// HasLost reports whether HAProxy has yet to get anything that an earlier process had.
+func (m Memory) HasLost() bool {
+	for _, d := range m {
+		if d.Lost != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// KeptServers returns all that stay though the source does not vouch for their tasks.
+func (m Memory) KeptServers() (servers []desired.KeptServer) {
+	for name, d := range m {
+		for _, server := range d.Servers {
+			if server.Kept != nil {
+				servers = append(servers, desired.KeptServer{Service: name, ServerSpec: server.Kept})
+			} else if server.Hold != nil && server.Hold.Server != nil {
+				servers = append(servers, desired.KeptServer{Service: name, ServerSpec: server.Hold.Server})
+			}
+		}
+	}
+	return servers
+}
+
+// KeepsAny reports whether a server stays for another reason than the guard's.
+func (d Service) KeepsAny() bool {
+	for _, server := range d.Servers {
+		if server.Kept != nil {
+			return true
+		}
+	}
+	return false
+}
