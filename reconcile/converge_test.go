@@ -23,6 +23,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -357,7 +358,7 @@ func TestEventsAloneReachWhatAFullPassWould(t *testing.T) {
 					s.announce(fmt.Sprintf("/app%d", n))
 				}
 			}
-			s.after(retryWait + watchInterval)
+			s.after(plan.RetryWait + watchInterval)
 		})
 		checkConverged(rt, h, states[len(states)-1])
 	})

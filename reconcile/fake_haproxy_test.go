@@ -16,6 +16,7 @@ import (
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
 // fakeHAProxy keeps the contract of Target in memory, so that properties can be tried on thousands of
@@ -54,7 +55,7 @@ type fakeProcess struct {
 	certificates []string
 	// busy names the servers that have connections, and specs has the options that each was made with.
 	busy  map[string]bool
-	specs map[serverKey]haproxy.ServerSpec
+	specs map[plan.ServerKey]haproxy.ServerSpec
 	// lingers is set for a process that a reload has replaced. It still takes commands on old sessions.
 	lingers bool
 }
@@ -86,7 +87,7 @@ func (h *fakeHAProxy) restart() {
 	defer h.mu.Unlock()
 	h.starts++
 	h.fakeProcess = &fakeProcess{
-		id: strconv.Itoa(h.starts), backends: maps.Clone(h.declared), entries: map[haproxy.Key]string{}, busy: map[string]bool{}, specs: map[serverKey]haproxy.ServerSpec{},
+		id: strconv.Itoa(h.starts), backends: maps.Clone(h.declared), entries: map[haproxy.Key]string{}, busy: map[string]bool{}, specs: map[plan.ServerKey]haproxy.ServerSpec{},
 	}
 	for name, value := range map[string]string{
 		"format": haproxy.LayoutFormat, "dynamic": strconv.FormatBool(h.dynamic), "bind": "0.0.0.0", "service-ports": "10000-10100",
@@ -246,7 +247,7 @@ func (h fakeCommands) doServer(c haproxy.Command) error {
 			if c.Server.Check != nil {
 				server.CheckPort = c.Server.Check.Port
 			}
-			backend.Servers, h.specs[serverKey{c.Backend, server.Name}] = append(backend.Servers, server), *c.Server
+			backend.Servers, h.specs[plan.ServerKey{Backend: c.Backend, Server: server.Name}] = append(backend.Servers, server), *c.Server
 		}
 	case at < 0 && (c.Verb == haproxy.DisableServer || c.Verb == haproxy.DeleteServer || c.Verb == haproxy.CutSessions):
 		return nil

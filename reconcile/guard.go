@@ -3,7 +3,6 @@ package reconcile
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/order"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
 // limits say how fast the load balancer can be emptied. Removals that would shrink pacer's servers
@@ -53,88 +53,81 @@ type situation struct {
 	// groups are as in [Config].
 	groups []string
 	scope  []string
-	past   history
+	past   plan.History
 }
 
 // serving counts the servers that take traffic, or did before a restart of HAProxy.
 func (s *situation) serving() int {
 	count := s.observed.CountServing()
-	for _, d := range s.past.memory {
+	for _, d := range s.past.Memory {
 		count += len(s.observed.Lacks(d.Lost))
 	}
 	return count
 }
 
 // lastHold returns the hold that the last pass put on a removal, or an empty one.
-func (s *situation) lastHold(c *change) memory.Hold {
-	return *cmp.Or(s.past.memory[c.Service].Servers[c.address()].Hold, &memory.Hold{})
-}
-
-func (c *change) address() netip.AddrPort {
-	if c.server == nil {
-		return netip.AddrPort{}
-	}
-	return c.server.Addr
+func (s *situation) lastHold(c *plan.Change) memory.Hold {
+	return *cmp.Or(s.past.Memory[c.Service].Servers[c.Address()].Hold, &memory.Hold{})
 }
 
 // filter takes a plan, and returns the plan that keeps all that must be held, the holds, and the
 // operations that they leave out.
-func (g *guard) filter(p plan, s situation) (plan, memory.Holds, []*change) {
+func (g *guard) filter(p plan.Plan, s situation) (plan.Plan, memory.Holds, []*plan.Change) {
 	past := s.past
-	past.held = g.judge(&s, p.changes)
-	if len(past.held) == 0 {
+	past.Held = g.judge(&s, p.Changes)
+	if len(past.Held) == 0 {
 		return p, nil, nil
 	}
-	omitted := make(map[haproxy.Operation]*change, len(p.changes))
-	for _, c := range p.changes {
+	omitted := make(map[haproxy.Operation]*plan.Change, len(p.Changes))
+	for _, c := range p.Changes {
 		omitted[c.Identity()] = c
 	}
-	kept := diff(s.desired, s.observed, s.scope, past)
-	for _, c := range kept.changes {
+	kept := plan.Diff(s.desired, s.observed, s.scope, past)
+	for _, c := range kept.Changes {
 		// A held server that is drained needs no more hold, as the next pass finds.
-		if c.Op == haproxy.OpDisableServer && past.held[c.Service][c.server.Addr] != nil {
-			lazy.Set(&kept.expiries, c.Service, s.now)
+		if c.Op == haproxy.OpDisableServer && past.Held[c.Service][c.Spec.Addr] != nil {
+			lazy.Set(&kept.Expiries, c.Service, s.now)
 		}
 		switch judged := omitted[c.Identity()]; {
-		case judged == nil || c.server != nil && past.held[c.Service][c.server.Addr] != nil:
-			c.loss = lossNone
+		case judged == nil || c.Spec != nil && past.Held[c.Service][c.Spec.Addr] != nil:
+			c.Loss = plan.LossNone
 			continue
 		case c.Op == haproxy.OpRemoveServer:
-			c.Reason, c.loss, c.urgent, c.mayAnswer = judged.Reason, judged.loss, judged.urgent, judged.mayAnswer
+			c.Reason, c.Loss, c.Urgent, c.MayAnswer = judged.Reason, judged.Loss, judged.Urgent, judged.MayAnswer
 		}
 		delete(omitted, c.Identity())
 	}
-	var held []*change
-	for _, c := range p.changes {
-		reason := past.held.Reason(cmp.Or(c.holder, c.Service), c.address())
-		if omitted[c.Identity()] != nil && reason != "" && (c.holder != "" || strings.HasPrefix(string(c.Op), "remove-")) {
+	var held []*plan.Change
+	for _, c := range p.Changes {
+		reason := past.Held.Reason(cmp.Or(c.Holder, c.Service), c.Address())
+		if omitted[c.Identity()] != nil && reason != "" && (c.Holder != "" || strings.HasPrefix(string(c.Op), "remove-")) {
 			c.Reason, held = reason, append(held, c)
 		}
 	}
-	return kept, past.held, held
+	return kept, past.Held, held
 }
 
 // judge decides which removals are held.
-func (g *guard) judge(s *situation, changes []*change) memory.Holds {
-	verdicts, stillHeld := map[*change]*memory.Hold{}, 0
+func (g *guard) judge(s *situation, changes []*plan.Change) memory.Holds {
+	verdicts, stillHeld := map[*plan.Change]*memory.Hold{}, 0
 	objections := objections{situation: s, toCertificates: g.judgeCertificates(s)}
-	var suspects []*change
+	var suspects []*plan.Change
 	for _, c := range changes {
-		if c.loss < lossExplained {
+		if c.Loss < plan.LossExplained {
 			continue
 		}
 		last := s.lastHold(c)
 		switch objection := objections.to(c); {
 		case g.forces(c), objection == "" && g.isConfirmed(s.Evidence, &last):
 			// A removal that was asked for, or confirmed, must not count against later ones.
-			g.recent, c.loss = nil, lossForced
+			g.recent, c.Loss = nil, plan.LossForced
 		case objection != "":
 			verdicts[c] = &memory.Hold{Reason: objection, IsForeign: objections.foreign[c.Service]}
-		case last.IsMass && c.loss != lossExplained:
+		case last.IsMass && c.Loss != plan.LossExplained:
 			// That the rest of a mass removal has come back is no reason to believe this part of it.
 			verdicts[c] = &last
 			stillHeld++
-		case c.server != nil && c.loss != lossExplained:
+		case c.Spec != nil && c.Loss != plan.LossExplained:
 			suspects = append(suspects, c)
 		}
 	}
@@ -150,22 +143,22 @@ func (g *guard) judge(s *situation, changes []*change) memory.Holds {
 	releaseReassigned(verdicts, s.desired)
 	var held memory.Holds
 	for c, h := range verdicts {
-		h.Server, h.Doubts = c.server, s.Doubts
+		h.Server, h.Doubts = c.Spec, s.Doubts
 		ofService := held[c.Service]
-		lazy.Set(&ofService, c.address(), h)
+		lazy.Set(&ofService, c.Address(), h)
 		lazy.Set(&held, c.Service, ofService)
 	}
 	return held
 }
 
 // judgeEmptying says why a removal comes only of a list that has no task at all, or is empty if it does not.
-func (g *guard) judgeEmptying(s *situation, c *change) string {
+func (g *guard) judgeEmptying(s *situation, c *plan.Change) string {
 	own := s.desired.Services[c.Service]
-	mayWantTasks := own.Instances() > 0 && !own.HasLiveTask() || own == nil && !s.past.memory[c.Service].IsReported
+	mayWantTasks := own.Instances() > 0 && !own.HasLiveTask() || own == nil && !s.past.Memory[c.Service].IsReported
 	switch {
-	case g.Fraction >= 1 || c.loss != lossAbsent:
+	case g.Fraction >= 1 || c.Loss != plan.LossAbsent:
 		return ""
-	case c.isUnproven:
+	case c.IsUnproven:
 		return "the registry of " + c.Service + " has been empty since pacer started"
 	case s.NoTasks && mayWantTasks:
 		return "Marathon lists no task at all, though the apps ask for some"
@@ -201,12 +194,12 @@ func (g *guard) due(e desired.Evidence, m memory.Memory) (services []string) {
 }
 
 // judgeMass says why a pass's pending removals are too many, or is empty if they are not.
-func (g *guard) judgeMass(s *situation, suspects []*change, stillHeld int, changes []*change) string {
+func (g *guard) judgeMass(s *situation, suspects []*plan.Change, stillHeld int, changes []*plan.Change) string {
 	if len(suspects) == 0 {
 		return ""
 	}
 	pending := stillHeld + unreplaced(suspects, changes)
-	for name, h := range s.past.memory.AllHolds {
+	for name, h := range s.past.Memory.AllHolds {
 		if _, isInScope := slices.BinarySearch(s.scope, name); !isInScope && h.IsMass {
 			pending++
 		}
@@ -238,14 +231,14 @@ func (g *guard) judgeMass(s *situation, suspects []*change, stillHeld int, chang
 }
 
 // gains counts, by app, the new servers that are more than replacements for dead ones.
-func gains(changes []*change) map[string]int {
+func gains(changes []*plan.Change) map[string]int {
 	byApp := map[string]int{}
 	for _, c := range changes {
 		switch {
-		case c.hasFailed() || c.server == nil:
-		case c.loss == lossGain:
+		case c.HasFailed() || c.Spec == nil:
+		case c.Loss == plan.LossGain:
 			byApp[app.Prefix(c.Service)]++
-		case c.loss == lossCertain || c.loss == lossForced || c.loss == lossExplained:
+		case c.Loss == plan.LossCertain || c.Loss == plan.LossForced || c.Loss == plan.LossExplained:
 			byApp[app.Prefix(c.Service)]--
 		}
 	}
@@ -254,7 +247,7 @@ func gains(changes []*change) map[string]int {
 
 // unreplaced counts the removals for which their app gets no new server. Another app's growth makes
 // up for nothing, or the wrong Marathon could replace a whole cluster unasked.
-func unreplaced(removals, changes []*change) (count int) {
+func unreplaced(removals, changes []*plan.Change) (count int) {
 	left := gains(changes)
 	for _, c := range removals {
 		if left[app.Prefix(c.Service)]--; left[app.Prefix(c.Service)] < 0 {
@@ -265,7 +258,7 @@ func unreplaced(removals, changes []*change) (count int) {
 }
 
 // remember counts what a pass has applied. Filling an HAProxy is no growth of the apps.
-func (g *guard) remember(now time.Time, applied []*change, isFill bool) {
+func (g *guard) remember(now time.Time, applied []*plan.Change, isFill bool) {
 	for len(g.recent) > 0 && now.Sub(g.recent[0].at) > g.Window {
 		g.recent = g.recent[1:]
 	}
@@ -274,7 +267,7 @@ func (g *guard) remember(now time.Time, applied []*change, isFill bool) {
 		net[app] = -max(0, gained)
 	}
 	for _, c := range applied {
-		if !c.hasFailed() && (c.loss == lossAbsent || c.loss == lossFailing) {
+		if !c.HasFailed() && (c.Loss == plan.LossAbsent || c.Loss == plan.LossFailing) {
 			net[app.Prefix(c.Service)]++
 		}
 	}

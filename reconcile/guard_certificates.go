@@ -5,6 +5,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
 // minCertificates is the fewest whose removal can be a mass removal.
@@ -24,7 +25,7 @@ func (g *guard) judgeCertificates(s *situation) string {
 		has[haproxy.CertificateFile(certificate.Name)] = true
 	}
 	files, gone := map[string]bool{}, 0
-	for _, name := range knownCertificates(s.observed, s.past.memory) {
+	for _, name := range plan.KnownCertificates(s.observed, s.past.Memory) {
 		if file := haproxy.CertificateFile(name); !files[file] {
 			files[file] = true
 			if !has[file] && set.HasLost(name) {

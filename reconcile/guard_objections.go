@@ -9,6 +9,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
 // removal names what an operation takes away: a server, a certificate, or else the service itself.
@@ -16,7 +17,7 @@ type removal struct{ service, address, certificate string }
 
 func removalOf(op haproxy.Operation) removal { return removal{op.Service, op.Address, op.Certificate} }
 
-func (g *guard) forces(c *change) bool { return g.force || g.released[removalOf(c.Operation)] }
+func (g *guard) forces(c *plan.Change) bool { return g.force || g.released[removalOf(c.Operation)] }
 
 const howToForce = `If that is right, run "pacer reconcile --force" with the same flags, or release them on the status page.`
 
@@ -35,12 +36,12 @@ type objections struct {
 }
 
 // to says why a removal must be held, or is empty.
-func (o *objections) to(c *change) string {
-	s, isReported := o.desired.Services[c.Service], o.past.memory[c.Service].IsReported
+func (o *objections) to(c *plan.Change) string {
+	s, isReported := o.desired.Services[c.Service], o.past.Memory[c.Service].IsReported
 	switch {
-	case c.loss == lossCertificate:
+	case c.Loss == plan.LossCertificate:
 		return o.toCertificates
-	case c.loss == lossFailing || c.loss == lossService && isReported:
+	case c.Loss == plan.LossFailing || c.Loss == plan.LossService && isReported:
 		return ""
 	case !o.HasList:
 		return "Marathon has not been read yet"
@@ -49,7 +50,7 @@ func (o *objections) to(c *change) string {
 	case o.NoServices != "" && s == nil && !isReported:
 		return o.NoServices + ", so removals are held. " + howToForce
 	}
-	if s == nil && o.past.memory[c.Service].Last == nil {
+	if s == nil && o.past.Memory[c.Service].Last == nil {
 		if objection := o.toStranger(c.Service); objection != "" {
 			return objection
 		}
@@ -64,7 +65,7 @@ func (o *objections) to(c *change) string {
 // list may lack it only because the list is old, or because it is a pod's or for another pacer.
 func (o *objections) toStranger(service string) string {
 	origin := entry.ParseOrigin(o.observed.Entries[entry.OriginKey(service)])
-	if lost := o.past.memory[service].Lost; lost != nil {
+	if lost := o.past.Memory[service].Lost; lost != nil {
 		origin = lost.Origin
 	}
 	// Not every HAProxy records which services are pods', so the record counts only where there may be none.

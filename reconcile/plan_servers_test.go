@@ -15,6 +15,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -160,7 +161,7 @@ func TestAServerWithOtherOptionsIsReplacedMakeBeforeBreak(t *testing.T) {
 			change(&app.Services[0])
 			forceApply(t, h, app)
 			forceApply(t, fresh, app)
-			got, want := h.specs[serverKey{"app0_10000", "pacer_127_1_0_0_31000"}], fresh.specs[serverKey{"app0_10000", "127_1_0_0_31000"}]
+			got, want := h.specs[plan.ServerKey{Backend: "app0_10000", Server: "pacer_127_1_0_0_31000"}], fresh.specs[plan.ServerKey{Backend: "app0_10000", Server: "127_1_0_0_31000"}]
 			if got.Name = want.Name; !reflect.DeepEqual(got, want) || h.serving() != 1 {
 				t.Errorf("%d servers serve, and the new one is %+v, want %+v", h.serving(), got, want)
 			}
@@ -184,7 +185,7 @@ func TestAHeldServerKeepsItsProtocolThoughItsTaskWasNeverRead(t *testing.T) {
 			saved := mirror.Load().Backends[0].Servers[0]
 			h.restart()
 			run.after(time.Second)
-			for _, got := range []haproxy.ServerSpec{saved, h.specs[serverKey{"app0_10000", saved.Name}]} {
+			for _, got := range []haproxy.ServerSpec{saved, h.specs[plan.ServerKey{Backend: "app0_10000", Server: saved.Name}]} {
 				if got.Addr != taskOf(0, 0).Addr || got.TLS != s.TLSToTasks || got.Options != s.Options {
 					t.Errorf("got %+v, want TLS %t and %+v", got, s.TLSToTasks, s.Options)
 				}

@@ -12,6 +12,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 	"github.com/pacer/pacer/reconcile/wake"
 )
 
@@ -148,7 +149,7 @@ func (noLiveness) GraceEnd() time.Time               { return time.Time{} }
 func (noLiveness) Drains() app.KnownDrains           { return app.KnownDrains{} }
 
 // RefusedDrains counts the drains that would not be applied in full to an app, because they take its last task.
-func RefusedDrains(drains app.Drains, a app.App) int { return refusedDrains(drains, a) }
+func RefusedDrains(drains app.Drains, a app.App) int { return plan.RefusedDrains(drains, a) }
 
 // Guard sets the limits of the guard against mass removal.
 type Guard = limits

@@ -12,6 +12,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
 // promises is the simulation's oracle. It follows requests through the fake's maps, as HAProxy
@@ -320,7 +321,7 @@ func (s *simulation) checkChecks(isConverged bool) {
 				if own := h.entries[entry.ServerCheckKey(backend, server.Name)]; own != "" && path != "" {
 					path = firstField(own)
 				}
-				suits, spec := path == "" || path == task.Settings.CheckPath, h.specs[serverKey{backend, server.Name}]
+				suits, spec := path == "" || path == task.Settings.CheckPath, h.specs[plan.ServerKey{Backend: backend, Server: server.Name}]
 				if server.CheckRunning && !suits {
 					s.failf("%s/%s is checked at %s, and its task knows only %q", backend, server.Name, path, task.Settings.CheckPath)
 				}

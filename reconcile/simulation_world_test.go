@@ -13,6 +13,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -250,7 +251,7 @@ func (s *simulation) startHAProxy(isWarm bool) {
 			backend := haproxy.Backend{Mode: saved.Profile.Mode, Balance: saved.Profile.Balance}
 			for _, spec := range saved.Servers {
 				backend.Servers = append(backend.Servers, haproxy.Server{Name: spec.Name, Addr: spec.Addr, ID: spec.ID, Weight: spec.Weight, CheckRunning: spec.Check != nil})
-				if h.specs[serverKey{saved.Name, spec.Name}] = spec; spec.Check != nil {
+				if h.specs[plan.ServerKey{Backend: saved.Name, Server: spec.Name}] = spec; spec.Check != nil {
 					backend.Servers[len(backend.Servers)-1].CheckPort = spec.Check.Port
 				}
 			}

@@ -14,6 +14,7 @@ import (
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/certs/certstest"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -244,7 +245,7 @@ func TestAnUnreadableSubfolderKeepsNoOldCopyOfAFileBesideIt(t *testing.T) {
 		t.Fatal(err)
 	}
 	set.Folder.Skipped = []certs.Skipped{{File: "shop/", Prefix: certs.Prefix + "shop_"}}
-	if new(planner).keepsLastCopy(set, set.Folder.Pairs[0].Prefix()+"old.pem") {
+	if new(plan.Planner).KeepsLastCopy(set, set.Folder.Pairs[0].Prefix()+"old.pem") {
 		t.Error("the old version would go on serving")
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
 	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/order"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
 // watchInterval is how soon a restarted or reloaded HAProxy is noticed. Watching is much of what an
@@ -65,7 +66,7 @@ type worker struct {
 	// polled holds the services that get another pass at pollAt.
 	polled map[string]bool
 	pollAt time.Time
-	// movedAt is as in a [history].
+	// movedAt is as in a [plan.History].
 	movedAt map[string]time.Time
 	// doubted is when the liveness last had doubts.
 	doubted sequence
@@ -221,10 +222,10 @@ func (w *worker) passDirty(ctx context.Context, e desired.Evidence) error {
 	}
 	w.grounds = e.Doubts
 	w.report(out, began)
-	if w.guard.released != nil && len(w.backlogs) == 0 && !slices.ContainsFunc(out.changes, func(c *change) bool { return c.loss == lossForced && c.hasFailed() }) {
+	if w.guard.released != nil && len(w.backlogs) == 0 && !slices.ContainsFunc(out.Changes, func(c *plan.Change) bool { return c.Loss == plan.LossForced && c.HasFailed() }) {
 		w.release = nil
 	}
-	if slices.ContainsFunc(out.changes, (*change).mayFreeSpare) {
+	if slices.ContainsFunc(out.Changes, (*plan.Change).MayFreeSpare) {
 		for name, p := range w.progress {
 			if slices.ContainsFunc(p.problems, func(p app.Problem) bool { return p.Code == app.NoSpareBackend }) {
 				w.markDirty(name)
@@ -237,19 +238,10 @@ func (w *worker) passDirty(ctx context.Context, e desired.Evidence) error {
 		w.isHolding = isHolding
 		w.feed.noteHolding(isHolding)
 	}
-	if w.mirror != nil && e.HasList && (out.isFull || len(out.changes)+len(out.waiting) > 0) {
-		w.mirror.noteChange(len(out.waiting) > 0 || slices.ContainsFunc(out.changes, (*change).mayNarrowAccess))
+	if w.mirror != nil && e.HasList && (out.isFull || len(out.Changes)+len(out.waiting) > 0) {
+		w.mirror.noteChange(len(out.waiting) > 0 || slices.ContainsFunc(out.Changes, (*plan.Change).MayNarrowAccess))
 	}
 	return nil
-}
-
-func (c *change) mayFreeSpare() bool {
-	return c.err == nil && (c.Op == haproxy.OpRemoveBackend || c.Op == haproxy.OpRemoveServer) && c.isOnSpare()
-}
-
-// mayNarrowAccess includes new routes, as one may take a path from a service with laxer rules.
-func (c *change) mayNarrowAccess() bool {
-	return !c.isAboutOneServer() && c.certificate == nil && !errors.Is(c.err, haproxy.ErrBusy)
 }
 
 // fail notes that HAProxy cannot be read, and when to try again.

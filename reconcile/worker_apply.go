@@ -10,6 +10,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/observed"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
 // batchSize bounds the commands in flight, and so the memory that a first fill takes.
@@ -44,7 +45,7 @@ type applyOptions struct {
 	// IsFilled is unset while a new process is being filled.
 	IsFilled bool
 	// Keep has the server of a removal stay for now, and reports whether it may.
-	Keep func(*change) bool
+	Keep func(*plan.Change) bool
 	// Progress hears how many commands have been sent.
 	Progress func(done, total int)
 }
@@ -93,20 +94,20 @@ type backendState struct {
 
 // applyChanges sends the commands of some changes, and leaves the outcome in each change's error. It returns
 // the backlogs that large apps have got.
-func applyChanges(ctx context.Context, conn conn, changes []*change, options applyOptions) []*backlog {
+func applyChanges(ctx context.Context, conn conn, changes []*plan.Change, options applyOptions) []*backlog {
 	a := &applier{conn: conn, options: options, units: map[string]failure{}, apps: map[string]appState{}, backends: map[string]backendState{}}
 	for _, c := range changes {
-		a.total += len(c.steps)
+		a.total += len(c.Steps)
 	}
 	byPhase := sortByPhase(changes)
-	for when := range phases {
+	for when := range plan.Phases {
 		due := byPhase[when]
 		if len(due) == 0 {
 			continue
 		}
 		// New servers are enabled in the same round trip, unless their spare may have changed hands.
-		followsAdd := when == phaseEnable && len(byPhase[phaseAdd]) > 0
-		if !followsAdd || slices.ContainsFunc(due, (*change).isOnSpare) {
+		followsAdd := when == plan.PhaseEnable && len(byPhase[plan.PhaseAdd]) > 0
+		if !followsAdd || slices.ContainsFunc(due, (*plan.Change).IsOnSpare) {
 			a.flush(ctx)
 			a.confirmSpares(ctx, when, due)
 		}
@@ -125,15 +126,15 @@ func applyChanges(ctx context.Context, conn conn, changes []*change, options app
 }
 
 // sortByPhase lists the changes that have a step in each phase.
-func sortByPhase(changes []*change) (byPhase [phases][]*change) {
+func sortByPhase(changes []*plan.Change) (byPhase [plan.Phases][]*plan.Change) {
 	for _, c := range changes {
 		// A removal that a restart has made already still counts only if its successor serves.
-		if len(c.steps) == 0 {
-			byPhase[phaseRetire] = append(byPhase[phaseRetire], c)
+		if len(c.Steps) == 0 {
+			byPhase[plan.PhaseRetire] = append(byPhase[plan.PhaseRetire], c)
 		}
-		for _, s := range c.steps {
-			if due := byPhase[s.phase]; len(due) == 0 || due[len(due)-1] != c {
-				byPhase[s.phase] = append(due, c)
+		for _, s := range c.Steps {
+			if due := byPhase[s.Phase]; len(due) == 0 || due[len(due)-1] != c {
+				byPhase[s.Phase] = append(due, c)
 			}
 		}
 	}
@@ -141,48 +142,48 @@ func sortByPhase(changes []*change) (byPhase [phases][]*change) {
 }
 
 // unitOf names what fails or succeeds together: a service, or one file's certificates.
-func unitOf(c *change) string {
-	if c.certificate != nil {
+func unitOf(c *plan.Change) string {
+	if c.Cert != nil {
 		return haproxy.CertificateFile(c.Certificate)
 	}
 	return c.Service
 }
 
 // queue adds a change's steps of one phase to the next batch, unless they must be skipped or must wait.
-func (a *applier) queue(when phase, c *change) {
+func (a *applier) queue(when plan.Phase, c *plan.Change) {
 	awaited, failed := a.mustAwait(when, c), a.units[unitOf(c)]
-	followsFailure := failed == unitFailure || failed == serverFailure && when > phaseEnable
-	followsFailedMove := when >= phaseUnroute && a.apps[app.Prefix(c.Service)].hasMoveFailed
-	lacksSuccessor := slices.ContainsFunc(c.successors, func(unit string) bool { return a.units[unit] != noFailure })
+	followsFailure := failed == unitFailure || failed == serverFailure && when > plan.PhaseEnable
+	followsFailedMove := when >= plan.PhaseUnroute && a.apps[app.Prefix(c.Service)].hasMoveFailed
+	lacksSuccessor := slices.ContainsFunc(c.Successors, func(unit string) bool { return a.units[unit] != noFailure })
 	switch {
-	case c.err != nil:
+	case c.Err != nil:
 	case a.conn.Observed() == nil:
-		c.err = errNewProcess
-	case followsFailure && !c.urgent:
+		c.Err = errNewProcess
+	case followsFailure && !c.Urgent:
 		a.fail(c, errSkipped)
-	case followsFailedMove && !c.urgent, lacksSuccessor:
-		c.err = errSkipped
+	case followsFailedMove && !c.Urgent, lacksSuccessor:
+		c.Err = errSkipped
 	case awaited != nil:
 		a.postpone(c, awaited)
-	case when >= phaseDestroy && a.backends[c.backend].isBusy:
-		c.err = haproxy.ErrBusy
+	case when >= plan.PhaseDestroy && a.backends[c.BackendName].isBusy:
+		c.Err = haproxy.ErrBusy
 	default:
 		a.queueSteps(when, c)
 	}
 }
 
 // queueSteps adds a change's steps of one phase to the next batch, or else to its app's backlog.
-func (a *applier) queueSteps(when phase, c *change) {
+func (a *applier) queueSteps(when plan.Phase, c *plan.Change) {
 	prefix := app.Prefix(c.Service)
 	isLarge := a.options.LargeApps[prefix]
 	var b *backlog
-	for at, s := range c.steps {
+	for at, s := range c.Steps {
 		switch {
-		case s.phase != when:
-		case !isLarge || !isListed(s.key):
-			a.next.add(c.command(s), c)
-		case a.options.Refused[s.key] != nil:
-			a.fail(c, a.options.Refused[s.key])
+		case s.Phase != when:
+		case !isLarge || !isListed(s.Key):
+			a.next.add(c.Command(s), c)
+		case a.options.Refused[s.Key] != nil:
+			a.fail(c, a.options.Refused[s.Key])
 		default:
 			b = a.backlogOf(prefix, when)
 			b.pending = append(b.pending, pendingStep{c, at})
@@ -194,15 +195,15 @@ func (a *applier) queueSteps(when phase, c *change) {
 }
 
 // fail records the first error of a change, and what must not go ahead because of it.
-func (a *applier) fail(c *change, err error) {
-	c.err = cmp.Or(c.err, err)
+func (a *applier) fail(c *plan.Change, err error) {
+	c.Err = cmp.Or(c.Err, err)
 	if errors.Is(err, haproxy.ErrBusy) {
-		a.backends[c.backend] = backendState{isBusy: true, ended: a.backends[c.backend].ended}
+		a.backends[c.BackendName] = backendState{isBusy: true, ended: a.backends[c.BackendName].ended}
 		return
 	}
 	failed := unitFailure
 	// The backend's check must not change while a server would get one that does not suit it.
-	if c.isAboutOneServer() && c.Op != haproxy.OpStopCheck && c.Op != haproxy.OpSetRules {
+	if c.IsAboutOneServer() && c.Op != haproxy.OpStopCheck && c.Op != haproxy.OpSetRules {
 		failed = serverFailure
 	}
 	a.units[unitOf(c)] = max(a.units[unitOf(c)], failed)
@@ -212,8 +213,8 @@ func (a *applier) fail(c *change, err error) {
 }
 
 // editApps changes the state of a change's app, and of any that it takes a route from.
-func (a *applier) editApps(c *change, edit func(*appState)) {
-	for _, service := range []string{c.Service, cmp.Or(c.holder, c.Service)} {
+func (a *applier) editApps(c *plan.Change, edit func(*appState)) {
+	for _, service := range []string{c.Service, cmp.Or(c.Holder, c.Service)} {
 		state := a.apps[app.Prefix(service)]
 		edit(&state)
 		a.apps[app.Prefix(service)] = state
@@ -223,11 +224,11 @@ func (a *applier) editApps(c *change, edit func(*appState)) {
 // batch is some commands, each with the change that it serves.
 type batch struct {
 	commands []haproxy.Command
-	changes  []*change
+	changes  []*plan.Change
 	results  []error
 }
 
-func (b *batch) add(command haproxy.Command, c *change) {
+func (b *batch) add(command haproxy.Command, c *plan.Change) {
 	b.commands = append(b.commands, command)
 	b.changes = append(b.changes, c)
 }

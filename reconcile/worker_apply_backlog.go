@@ -11,6 +11,7 @@ import (
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/observed"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
 const (
@@ -27,18 +28,18 @@ type backlog struct {
 	// services are those that wait for it, which may include other apps'.
 	services map[string]bool
 	// done holds the changes that it has completed, and refused the error of each entry that failed.
-	done    []*change
+	done    []*plan.Change
 	refused map[haproxy.Key]error
 
 	// pending holds the steps to send, and slice says how many of them go next.
 	pending []pendingStep
 	slice   int
 	// began is the phase of its first step.
-	began phase
+	began plan.Phase
 }
 
 type pendingStep struct {
-	change *change
+	change *plan.Change
 	at     int
 }
 
@@ -48,7 +49,7 @@ func isListed(key haproxy.Key) bool {
 }
 
 // backlogOf returns an app's backlog, and makes it if need be.
-func (a *applier) backlogOf(prefix string, when phase) *backlog {
+func (a *applier) backlogOf(prefix string, when plan.Phase) *backlog {
 	state := a.apps[prefix]
 	if state.backlog == nil {
 		state.backlog = &backlog{services: map[string]bool{}, refused: map[haproxy.Key]error{}, slice: minSlice, began: when}
@@ -60,23 +61,23 @@ func (a *applier) backlogOf(prefix string, when phase) *backlog {
 
 // mustAwait returns the backlog, if any, that has to be sent before a change's steps of one phase. An
 // app's servers come and go without waiting, unless its traffic is to move.
-func (a *applier) mustAwait(when phase, c *change) *backlog {
-	if len(a.backlogs) == 0 || when <= phaseEnable {
+func (a *applier) mustAwait(when plan.Phase, c *plan.Change) *backlog {
+	if len(a.backlogs) == 0 || when <= plan.PhaseEnable {
 		return nil
 	}
 	state := a.apps[app.Prefix(c.Service)]
 	own := state.backlog
-	if c.urgent {
+	if c.Urgent {
 		// An old route waits for the app's new ones, or its requests would fall to a neighbour.
-		if when == phaseUnroute && own != nil || state.awaited != nil && a.keepsLastServer(c) {
+		if when == plan.PhaseUnroute && own != nil || state.awaited != nil && a.keepsLastServer(c) {
 			return state.awaited
 		}
 		return nil
 	}
-	if own != nil && !c.isAboutOneServer() && (when > own.began || c.Route == "" && own.services[c.Service]) {
+	if own != nil && !c.IsAboutOneServer() && (when > own.began || c.Route == "" && own.services[c.Service]) {
 		return own
 	}
-	if when < phaseUnroute {
+	if when < plan.PhaseUnroute {
 		return nil
 	}
 	return state.awaited
@@ -84,20 +85,20 @@ func (a *applier) mustAwait(when phase, c *change) *backlog {
 
 // keepsLastServer reports whether an ended task stays for now, as the last server of a backend whose
 // traffic has yet to move.
-func (a *applier) keepsLastServer(c *change) bool {
+func (a *applier) keepsLastServer(c *plan.Change) bool {
 	o := a.conn.Observed()
-	if !c.mayAnswer || c.loss == lossNone || o == nil {
+	if !c.MayAnswer || c.Loss == plan.LossNone || o == nil {
 		return false
 	}
-	state := a.backends[c.backend]
+	state := a.backends[c.BackendName]
 	state.ended++
-	a.backends[c.backend] = state
-	return o.Backends[c.backend].CountEnabled() <= state.ended && a.options.Keep(c)
+	a.backends[c.BackendName] = state
+	return o.Backends[c.BackendName].CountEnabled() <= state.ended && a.options.Keep(c)
 }
 
 // postpone has a change wait for a backlog.
-func (a *applier) postpone(c *change, b *backlog) {
-	c.err = cmp.Or(c.err, errPostponed)
+func (a *applier) postpone(c *plan.Change, b *backlog) {
+	c.Err = cmp.Or(c.Err, errPostponed)
 	b.services[c.Service] = true
 	if c.Op == haproxy.OpAddBackend || c.Op == haproxy.OpSetRoute {
 		a.editApps(c, func(state *appState) { state.awaited = b })
@@ -114,7 +115,7 @@ func (b *backlog) sendSlice(ctx context.Context, conn conn) error {
 	steps := b.pending[:min(b.slice, len(b.pending))]
 	var query haproxy.Query
 	for _, s := range steps {
-		query.Entries = append(query.Entries, s.change.steps[s.at].key)
+		query.Entries = append(query.Entries, s.change.Steps[s.at].Key)
 	}
 	if err := conn.Refresh(ctx, query); err != nil {
 		return err
@@ -124,7 +125,7 @@ func (b *backlog) sendSlice(ctx context.Context, conn conn) error {
 	steps = slices.DeleteFunc(steps, func(s pendingStep) bool { return !s.isNeeded(conn.Observed()) })
 	commands := make([]haproxy.Command, len(steps))
 	for i, s := range steps {
-		commands[i] = s.change.command(s.change.steps[s.at])
+		commands[i] = s.change.Command(s.change.Steps[s.at])
 	}
 	results := conn.Send(ctx, commands)
 	// Where the read is slow, as when a transport reads whole tables, shorter slices would gain little.
@@ -139,9 +140,9 @@ func (b *backlog) sendSlice(ctx context.Context, conn conn) error {
 		switch c := s.change; {
 		case results[i] != nil:
 			b.refused[commands[i].Key] = results[i]
-			c.err = results[i]
-		case s.at == len(c.steps)-1 && errors.Is(c.err, errPostponed):
-			c.err = nil
+			c.Err = results[i]
+		case s.at == len(c.Steps)-1 && errors.Is(c.Err, errPostponed):
+			c.Err = nil
 			b.done = append(b.done, c)
 		}
 	}
@@ -151,10 +152,10 @@ func (b *backlog) sendSlice(ctx context.Context, conn conn) error {
 // isNeeded reports whether the step's entry is still missing, or still belongs to the service that
 // the plan found there and lacks its new value.
 func (p pendingStep) isNeeded(o *observed.State) bool {
-	s := p.change.steps[p.at]
-	value, exists := o.Entries[s.key]
-	if s.verb == haproxy.AddEntry {
+	s := p.change.Steps[p.at]
+	value, exists := o.Entries[s.Key]
+	if s.Verb == haproxy.AddEntry {
 		return !exists
 	}
-	return exists && value != s.value && entry.ServiceOf(s.key, value) == cmp.Or(p.change.holder, p.change.Service)
+	return exists && value != s.Value && entry.ServiceOf(s.Key, value) == cmp.Or(p.change.Holder, p.change.Service)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/observed"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
 // audit is a full comparison made beside the worker, so that events need not wait for it. It changes
@@ -66,11 +67,11 @@ func (w *worker) startAudit(ctx context.Context, e desired.Evidence) func() {
 		if a.whole.LacksFill() {
 			return
 		}
-		p := diff(desired, a.whole, a.whole.Everything(maps.Keys(desired.Services)), history{now: time.Now(), grounds: e.Doubts})
-		for _, c := range p.changes {
+		p := plan.Diff(desired, a.whole, a.whole.Everything(maps.Keys(desired.Services)), plan.History{Now: time.Now(), Doubts: e.Doubts})
+		for _, c := range p.Changes {
 			a.differing[c.Service] = true
 		}
-		a.problems = p.problems
+		a.problems = p.Problems
 	}
 }
 

@@ -9,13 +9,14 @@ import (
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
 const (
 	// manyEntries is how many map entries make an app large.
 	manyEntries = 128
 	// maxBacklogs is far more than a change needs in a row, as each ends a phase.
-	maxBacklogs = 4 * int(phases)
+	maxBacklogs = 4 * int(plan.Phases)
 )
 
 // largeApps returns the prefixes of the apps in scope that have, or ask for, many entries.
@@ -36,7 +37,7 @@ func (w *worker) largeApps(scope []string) (large map[string]bool) {
 }
 
 // takeBacklogs drops the backlogs that a new plan replaces, and returns what came of them.
-func (w *worker) takeBacklogs(out outcome) (done []*change, refused map[haproxy.Key]error) {
+func (w *worker) takeBacklogs(out outcome) (done []*plan.Change, refused map[haproxy.Key]error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	refused = map[haproxy.Key]error{}

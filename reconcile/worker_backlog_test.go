@@ -13,6 +13,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
 const largeService = "app9_10000"
@@ -171,7 +172,7 @@ func TestAServiceServesUntilALargeOneHasItsRoutes(t *testing.T) {
 			}
 		})
 		s.announce(moved.ID)
-		s.after(retryWait + watchInterval)
+		s.after(plan.RetryWait + watchInterval)
 		if left := planOnce(t, s.haproxy, moved).Operations; len(left) > 0 {
 			t.Errorf("it leaves %v", kinds(left))
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/observed"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -127,14 +128,14 @@ func (w *worker) describe(id string, own app.Service) ServiceView {
 		described.Traffic, traffic = &m.ServiceTraffic, m.backend.Servers
 	}
 	notices, now := o.NoticesOf(name), time.Now()
-	drainsOf := drainsInForce(w.desired.Drains, o, w.memory, now).Matcher()
+	drainsOf := plan.DrainsInForce(w.desired.Drains, o, w.memory, now).Matcher()
 	for _, task := range tasks {
 		view := describeTask(task, servers, traffic, absence)
 		if drains := drainsOf(&task); drains != nil && task.MayServe() && !view.Served {
 			view.State, view.Reason = app.Drained.String(), slices.MinFunc(drains, app.CompareDrains).Phrase()
 		}
 		if task.State != app.Ended && notices.IsLeaving(&task, now) {
-			view.State, view.Reason = "leaving", whyLeaving
+			view.State, view.Reason = "leaving", plan.WhyLeaving
 		}
 		described.Tasks = append(described.Tasks, view)
 	}

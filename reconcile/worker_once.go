@@ -12,6 +12,7 @@ import (
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/order"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 	"github.com/pacer/pacer/reconcile/wake"
 )
 
@@ -35,7 +36,7 @@ type Result struct {
 func (r *Reconciler) Plan(ctx context.Context) ([]Result, error) {
 	return r.once(ctx, func(w *worker, e desired.Evidence) Result {
 		out, err := w.pass(ctx, []string{app.GlobalScope}, e, true)
-		return Result{Operations: operations(out.changes), Err: err}
+		return Result{Operations: plan.Operations(out.Changes), Err: err}
 	})
 }
 
@@ -99,13 +100,13 @@ func (w *worker) converge(ctx context.Context, e desired.Evidence, waitUntil tim
 	book := ledger{operations: []haproxy.Operation{}}
 	for tries := 0; ; {
 		out, err := w.pass(ctx, []string{app.GlobalScope}, e, false)
-		isUnsettled := err == nil && book.enter(out.changes, tries == maxTries-1)
+		isUnsettled := err == nil && book.enter(out.Changes, tries == maxTries-1)
 		if result.Err = err; err != nil {
 			w.fail(err, w.haproxy.retry.afterFailure(maxRetry))
 		}
 		if isUnsettled || err != nil {
 			tries++
-		} else if len(out.changes) == 0 || time.Now().After(waitUntil) {
+		} else if len(out.Changes) == 0 || time.Now().After(waitUntil) {
 			break
 		}
 		// An HAProxy that has never answered is not waited for.
@@ -144,11 +145,11 @@ func (w *worker) awaitRetry(ctx context.Context) {
 type ledger struct {
 	operations []haproxy.Operation
 	// identities is in step with operations, whose failures may have been struck out.
-	identities []*change
+	identities []*plan.Change
 }
 
 // enter takes in a pass, and reports whether it did more than go on with draining.
-func (l *ledger) enter(changes []*change, isLast bool) (unsettled bool) {
+func (l *ledger) enter(changes []*plan.Change, isLast bool) (unsettled bool) {
 	wasDraining := make([]bool, len(l.operations))
 	for i, op := range l.operations {
 		wasDraining[i], l.operations[i].Draining = op.Draining, false
@@ -165,7 +166,7 @@ func (l *ledger) enter(changes []*change, isLast bool) (unsettled bool) {
 	}
 	l.operations = slices.Grow(l.operations, len(changes))
 	for _, c := range changes {
-		op := c.operation()
+		op := c.Result()
 		at, isRepeat := position[c.Identity()]
 		if isRepeat {
 			op.Reason = l.operations[at].Reason
@@ -175,7 +176,7 @@ func (l *ledger) enter(changes []*change, isLast bool) (unsettled bool) {
 		}
 		if !isRepeat || !wasDraining[at] || op.Error != "" {
 			unsettled = true
-			if isLast && c.err == nil {
+			if isLast && c.Err == nil {
 				op.Error = "HAProxy accepts the change, but does not keep it: check that nothing else is changing HAProxy"
 			}
 		}

@@ -11,17 +11,18 @@ import (
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/memory"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
 // outcome is what one pass found and did.
 type outcome struct {
-	plan
+	plan.Plan
 	// isFull is set if the scope is everything.
 	isFull bool
 	scope  []string
 	// holds are the guard's, and held the changes that they keep back.
 	holds memory.Holds
-	held  []*change
+	held  []*plan.Change
 	// waiting holds the services that have a backlog to wait for.
 	waiting map[string]bool
 	// waitingSince has the services whose last tasks wait for a successor, as in a [memory.Service].
@@ -37,39 +38,39 @@ func (w *worker) pass(ctx context.Context, services []string, e desired.Evidence
 		return outcome{}, err
 	}
 	defer c.Close()
-	past := history{now: time.Now(), grounds: e.Doubts, memory: w.memory, overdue: w.overdue(), movedAt: w.movedAt}
+	past := plan.History{Now: time.Now(), Doubts: e.Doubts, Memory: w.memory, Overdue: w.overdue(), MovedAt: w.movedAt}
 
 	// Observe and plan. Most passes only move servers, so the map entries are read once a plan turns out to need them.
 	scope, depth, err := w.observe(ctx, c, services)
 	if err != nil {
 		return outcome{}, err
 	}
-	planned := diff(w.desired, c.Observed(), scope, past)
-	if depth == serversRead && !onlyMovesServers(planned.changes) {
+	planned := plan.Diff(w.desired, c.Observed(), scope, past)
+	if depth == serversRead && !plan.OnlyMovesServers(planned.Changes) {
 		if scope, err = w.readServices(ctx, c, scope); err != nil {
 			return outcome{}, err
 		}
-		planned = diff(w.desired, c.Observed(), scope, past)
+		planned = plan.Diff(w.desired, c.Observed(), scope, past)
 	}
 
 	// Hold what may be a mistake, and what a successor may be on its way for. The read may have found a
 	// grace period, and the liveness may have begun to doubt what it had just told.
 	e.Liveness = cmp.Or(e.Liveness, w.doubt())
 	out := outcome{scope: scope, isFull: depth == allRead, waiting: map[string]bool{}}
-	out.plan, out.holds, out.held = w.guard.filter(planned, situation{
+	out.Plan, out.holds, out.held = w.guard.filter(planned, situation{
 		now: time.Now(), Evidence: e, desired: w.desired, observed: c.Observed(), groups: w.config.Groups, scope: scope, past: past,
 	})
 	w.awaitReads(&out)
 	if isDryRun {
 		w.settle(&out, e)
-		out.changes = slices.DeleteFunc(out.changes, (*change).isVoid)
+		out.Changes = slices.DeleteFunc(out.Changes, (*plan.Change).IsVoid)
 		return out, nil
 	}
 
 	// Apply. A large app's routes and ranges go into a backlog, which replaces any from an earlier plan.
 	w.recordGrace(ctx, c)
 	done, refused := w.takeBacklogs(out)
-	backlogs := applyChanges(ctx, c, out.changes, w.applyOptions(&out, refused))
+	backlogs := applyChanges(ctx, c, out.Changes, w.applyOptions(&out, refused))
 	if c.Observed() == nil {
 		return out, errNewProcess
 	}
@@ -77,12 +78,12 @@ func (w *worker) pass(ctx context.Context, services []string, e desired.Evidence
 		maps.Copy(out.waiting, b.services)
 	}
 	w.locked(func() { w.backlogs = append(w.backlogs, backlogs...) })
-	out.changes = slices.DeleteFunc(out.changes, func(c *change) bool { return errors.Is(c.err, errPostponed) })
+	out.Changes = slices.DeleteFunc(out.Changes, func(c *plan.Change) bool { return errors.Is(c.Err, errPostponed) })
 
 	// Record what was done, and what is left.
-	w.guard.remember(time.Now(), out.changes, w.haproxy.state == filling)
+	w.guard.remember(time.Now(), out.Changes, w.haproxy.state == filling)
 	w.settle(&out, e)
-	out.changes = append(done, slices.DeleteFunc(out.changes, (*change).isVoid)...)
+	out.Changes = append(done, slices.DeleteFunc(out.Changes, (*plan.Change).IsVoid)...)
 	if w.isFilled(e, out) {
 		return out, w.markFilled(ctx, c)
 	}
@@ -93,7 +94,7 @@ func (w *worker) applyOptions(out *outcome, refused map[haproxy.Key]error) apply
 	options := applyOptions{
 		Refused:  refused,
 		IsFilled: w.haproxy.state == inStep,
-		Keep:     func(c *change) bool { return w.keep(out, c) },
+		Keep:     func(c *plan.Change) bool { return w.keep(out, c) },
 		Progress: func(done, total int) { w.config.Progress(w.target.String(), done, total) },
 	}
 	// A new HAProxy gets all apps in one order, or a neighbour would get the requests that a large one refuses.

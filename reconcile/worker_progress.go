@@ -14,6 +14,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/order"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
 // progress is what the last pass over a service left to do or to report.
@@ -23,7 +24,7 @@ type progress struct {
 	held, unfinished []haproxy.Operation
 	retry            retry
 	// draining says since when each retiring server or backend has been too busy to delete.
-	draining map[serverKey]time.Time
+	draining map[plan.ServerKey]time.Time
 	alias    string
 }
 
@@ -45,23 +46,23 @@ func (w *worker) settle(out *outcome, e desired.Evidence) {
 		}
 		delete(w.movedAt, name)
 	}
-	maps.Copy(w.movedAt, out.moves)
+	maps.Copy(w.movedAt, out.Moves)
 	edit := func(name string, change func(*progress)) {
 		p := w.progress[name]
 		change(&p)
 		w.progress[name] = p
 	}
-	for name, problems := range out.problems {
-		edit(name, func(p *progress) { p.problems, p.alias = problems, out.aliases[name] })
+	for name, problems := range out.Problems {
+		edit(name, func(p *progress) { p.problems, p.alias = problems, out.Aliases[name] })
 	}
 	for _, c := range out.held {
 		edit(c.Service, func(p *progress) { p.held = append(p.held, c.Operation) })
 	}
-	for _, c := range out.changes {
-		if c.err != nil {
+	for _, c := range out.Changes {
+		if c.Err != nil {
 			edit(c.Service, func(p *progress) { p.noteUnfinished(c, last[c.Service]) })
 		}
-		if refusal, ok := errors.AsType[certs.Refusal](c.err); ok { // The retry plans without it.
+		if refusal, ok := errors.AsType[certs.Refusal](c.Err); ok { // The retry plans without it.
 			w.desired.Certificates = w.desired.Certificates.Without(c.Certificate, refusal)
 		}
 	}
@@ -73,10 +74,10 @@ func (w *worker) settle(out *outcome, e desired.Evidence) {
 	for name, since := range out.waitingSince {
 		edit(name, func(p *progress) { p.retry.at = order.Earliest(p.retry.at, since.Add(lastTaskWait)) })
 	}
-	for name, at := range out.expiries {
+	for name, at := range out.Expiries {
 		edit(name, func(p *progress) { p.retry.at = order.Earliest(p.retry.at, at) })
 	}
-	for name := range out.polled {
+	for name := range out.Polled {
 		w.polled[name] = true
 		w.pollAt = order.Earliest(w.pollAt, time.Now().Add(successorPoll))
 	}
@@ -86,7 +87,7 @@ func (w *worker) settle(out *outcome, e desired.Evidence) {
 	w.record.Filled = w.record.Filled || out.isFull
 	w.record.HeldUntil = w.guard.nextRelease(e, w.memory)
 	w.record.LastAttempt = time.Now()
-	if !slices.ContainsFunc(out.changes, (*change).hasFailed) {
+	if !slices.ContainsFunc(out.Changes, (*plan.Change).HasFailed) {
 		w.record.LastSuccess = w.record.LastAttempt
 	}
 	out.last = last
@@ -95,10 +96,10 @@ func (w *worker) settle(out *outcome, e desired.Evidence) {
 // settleMemory records what a pass keeps of the services in its scope, and forgets what it has dealt with.
 func (w *worker) settleMemory(out *outcome) {
 	removed := map[string]map[netip.AddrPort]bool{}
-	for _, c := range out.changes {
-		if w.memory[c.Service].Lost != nil && c.Op == haproxy.OpRemoveServer && c.loss != lossNone && !c.hasFailed() {
+	for _, c := range out.Changes {
+		if w.memory[c.Service].Lost != nil && c.Op == haproxy.OpRemoveServer && c.Loss != plan.LossNone && !c.HasFailed() {
 			addrs := removed[c.Service]
-			lazy.Set(&addrs, c.server.Addr, true)
+			lazy.Set(&addrs, c.Spec.Addr, true)
 			removed[c.Service] = addrs
 		}
 	}
@@ -106,7 +107,7 @@ func (w *worker) settleMemory(out *outcome) {
 	for _, name := range out.scope {
 		isWaiting := out.waiting[name] || !out.waitingSince[name].IsZero()
 		w.memory.Settle(name, memory.Settlement{
-			Held: out.holds[name], Kept: out.kept[name], WaitingSince: out.waitingSince[name], Removed: removed[name],
+			Held: out.holds[name], Kept: out.Kept[name], WaitingSince: out.waitingSince[name], Removed: removed[name],
 			IsDone: w.progress[name].retry.failures == 0 && !isWaiting, HasBackend: out.holds[name] != nil && o.Bound(name) != "",
 		})
 		if o.Touched != nil {
@@ -116,13 +117,13 @@ func (w *worker) settleMemory(out *outcome) {
 }
 
 // noteUnfinished takes in a change that failed or is draining, and decides when to try it again.
-func (p *progress) noteUnfinished(c *change, last progress) {
-	p.unfinished = append(p.unfinished, c.operation())
-	if c.hasFailed() {
+func (p *progress) noteUnfinished(c *plan.Change, last progress) {
+	p.unfinished = append(p.unfinished, c.Result())
+	if c.HasFailed() {
 		p.retry = last.retry.afterFailure(maxRetry)
 		return
 	}
-	key := serverKey{c.backend, c.Server}
+	key := plan.ServerKey{Backend: c.BackendName, Server: c.Server}
 	since := order.Earliest(last.draining[key], time.Now())
 	lazy.Set(&p.draining, key, since)
 	if p.retry.failures == 0 {
@@ -140,7 +141,7 @@ func (w *worker) hasFailures() bool {
 }
 
 // overdue names the servers that have been draining for longer than they may.
-func (w *worker) overdue() (overdue map[serverKey]bool) {
+func (w *worker) overdue() (overdue map[plan.ServerKey]bool) {
 	if w.config.DrainTimeout == 0 {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/observed"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
 // A scope of more than manyServices, and of more than a quarter of all, is cheaper to read whole.
@@ -109,7 +110,7 @@ const (
 func (w *worker) observe(ctx context.Context, c connection, services []string) (scope []string, _ depth, err error) {
 	h := &w.haproxy
 	if h.state == inStep && len(services) <= max(manyServices, len(w.desired.Services)/4) {
-		scope = widen(w.desired, h.observed, services)
+		scope = plan.Widen(w.desired, h.observed, services)
 	}
 	needsAll := func(name string) bool { return name == app.GlobalScope || w.memory[name].Lost != nil }
 	lacksBackend := func(name string) bool { return h.observed.Bound(name) == "" }
@@ -148,7 +149,7 @@ func (w *worker) readServers(ctx context.Context, c connection, scope []string) 
 func (w *worker) readServices(ctx context.Context, c connection, services []string) ([]string, error) {
 	seenBackends, seenKeys := map[string]bool{}, map[haproxy.Key]bool{}
 	for {
-		scope := widen(w.desired, w.haproxy.observed, services)
+		scope := plan.Widen(w.desired, w.haproxy.observed, services)
 		var query haproxy.Query
 		large := w.largeApps(scope)
 		for _, name := range scope {

@@ -10,6 +10,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/observed"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
 // status is derived from the worker's state, and steers nothing.
@@ -65,10 +66,10 @@ func (w *worker) report(out outcome, began time.Time) {
 		}
 		wasHeld = wasHeld || len(p.held) > 0
 	}
-	pass := Pass{Target: w.target.String(), Full: out.isFull, Duration: time.Since(began), Operations: make([]haproxy.Operation, 0, len(out.changes))}
-	for _, c := range out.changes {
-		op := c.operation()
-		if c.err != nil && repeats[op.Identity()] {
+	pass := Pass{Target: w.target.String(), Full: out.isFull, Duration: time.Since(began), Operations: make([]haproxy.Operation, 0, len(out.Changes))}
+	for _, c := range out.Changes {
+		op := c.Result()
+		if c.Err != nil && repeats[op.Identity()] {
 			continue
 		}
 		pass.Operations = append(pass.Operations, op)
@@ -83,12 +84,12 @@ func (w *worker) report(out outcome, began time.Time) {
 	clear(w.drifted)
 
 	logOperations(w.log, pass.Operations)
-	for _, name := range slices.Sorted(maps.Keys(out.problems)) {
-		known, now := out.last[name].problems, out.problems[name]
+	for _, name := range slices.Sorted(maps.Keys(out.Problems)) {
+		known, now := out.last[name].problems, out.Problems[name]
 		// Every service with a check has this problem, and it is the same for all.
-		if slices.Contains(now, noChecks) {
+		if slices.Contains(now, plan.NoChecks) {
 			if w.saidNoChecks {
-				known = append(slices.Clip(known), noChecks)
+				known = append(slices.Clip(known), plan.NoChecks)
 			}
 			w.saidNoChecks = true
 		}

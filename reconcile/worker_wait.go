@@ -9,6 +9,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
+	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
 // A task that is being killed still answers. So a service's last tasks stay for a moment if a successor
@@ -18,20 +19,20 @@ import (
 const lastTaskWait = 2 * time.Second
 
 // keep has a server stay for now, and reports whether its service may still wait.
-func (w *worker) keep(out *outcome, c *change) bool {
+func (w *worker) keep(out *outcome, c *plan.Change) bool {
 	since := order.Earliest(w.memory[c.Service].WaitingSince, time.Now())
 	if time.Since(since) >= lastTaskWait {
 		return false
 	}
 	lazy.Set(&out.waitingSince, c.Service, since)
-	lazy.Set(&out.kept, c.Service, append(out.kept[c.Service], desired.KeptServer{Service: c.Service, ServerSpec: c.server}))
+	lazy.Set(&out.Kept, c.Service, append(out.Kept[c.Service], desired.KeptServer{Service: c.Service, ServerSpec: c.Spec}))
 	return true
 }
 
 // awaitReads takes out of a plan the removal of each service's last tasks, while a read may bring the next.
 // A service whose app has gone stays whole, since another app of its deployment group may take it over.
 func (w *worker) awaitReads(out *outcome) {
-	last := w.lastRemovals(out.changes)
+	last := w.lastRemovals(out.Changes)
 	if len(last) == 0 {
 		return
 	}
@@ -43,24 +44,24 @@ func (w *worker) awaitReads(out *outcome) {
 			continue
 		}
 		for _, c := range removals {
-			servers = append(servers, desired.KeptServer{Service: name, ServerSpec: c.server})
+			servers = append(servers, desired.KeptServer{Service: name, ServerSpec: c.Spec})
 		}
 	}
 	for server := range desired.Reassigned(servers, w.desired.Services, w.desired.Apps) {
 		delete(last, server.Service)
 	}
-	out.changes = slices.DeleteFunc(out.changes, func(c *change) bool { return last[c.Service] != nil && w.mayWait(c) && w.keep(out, c) })
-	out.changes = slices.DeleteFunc(out.changes, func(c *change) bool {
+	out.Changes = slices.DeleteFunc(out.Changes, func(c *plan.Change) bool { return last[c.Service] != nil && w.mayWait(c) && w.keep(out, c) })
+	out.Changes = slices.DeleteFunc(out.Changes, func(c *plan.Change) bool {
 		if out.waitingSince[c.Service].IsZero() {
 			return false
 		}
-		freesTheirBackend := c.Op == haproxy.OpRemoveBackend && c.backend == w.haproxy.observed.Bound(c.Service)
+		freesTheirBackend := c.Op == haproxy.OpRemoveBackend && c.BackendName == w.haproxy.observed.Bound(c.Service)
 		return freesTheirBackend || w.desired.Services[c.Service] == nil
 	})
 }
 
 // lastRemovals returns, by service, the removals that may wait and that leave it with no fit task.
-func (w *worker) lastRemovals(changes []*change) (last map[string][]*change) {
+func (w *worker) lastRemovals(changes []*plan.Change) (last map[string][]*plan.Change) {
 	isEmptied := map[string]bool{}
 	for _, c := range changes {
 		if !w.mayWait(c) {
@@ -86,11 +87,11 @@ func (w *worker) isEmptied(name string) bool {
 }
 
 // mayWait reports whether a change removes a serving server that does no harm for a moment longer.
-func (w *worker) mayWait(c *change) bool {
-	if c.Op != haproxy.OpRemoveServer || len(c.steps) == 0 || c.loss == lossNone || c.loss == lossForced {
+func (w *worker) mayWait(c *plan.Change) bool {
+	if c.Op != haproxy.OpRemoveServer || len(c.Steps) == 0 || c.Loss == plan.LossNone || c.Loss == plan.LossForced {
 		return false
 	}
-	return (c.mayAnswer || !c.urgent) && c.backend == w.haproxy.observed.Bound(c.Service)
+	return (c.MayAnswer || !c.Urgent) && c.BackendName == w.haproxy.observed.Bound(c.Service)
 }
 
 // awaitedReads returns a test of whether a service waits for a read that was asked for before its wait

@@ -1,4 +1,4 @@
-package reconcile
+package plan
 
 import (
 	"maps"
@@ -17,8 +17,8 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
-// drainsInForce returns the liveness's drains or, if it cannot read them, those that HAProxy has or is yet to get.
-func drainsInForce(known app.KnownDrains, o *observed.State, m memory.Memory, now time.Time) app.Drains {
+// DrainsInForce returns the liveness's drains or, if it cannot read them, those that HAProxy has or is yet to get.
+func DrainsInForce(known app.KnownDrains, o *observed.State, m memory.Memory, now time.Time) app.Drains {
 	if !known.IsStale || o.Facts == nil {
 		return known.Drains.InForce(now)
 	}
@@ -32,18 +32,18 @@ func drainsInForce(known app.KnownDrains, o *observed.State, m memory.Memory, no
 }
 
 // planDrains records the new drains before they apply, and forgets the old ones once their tasks serve again.
-func (p *planner) planDrains() {
+func (p *Planner) planDrains() {
 	for _, d := range p.drains {
 		if !d.Until.IsZero() {
-			lazy.Set(&p.expiries, app.GlobalScope, order.Earliest(p.expiries[app.GlobalScope], d.Until))
+			lazy.Set(&p.Expiries, app.GlobalScope, order.Earliest(p.Expiries[app.GlobalScope], d.Until))
 		}
 	}
 	if p.observed.Facts == nil {
 		return
 	}
-	add := func(op haproxy.Op, target, reason string, steps []step) {
+	add := func(op haproxy.Op, target, reason string, steps []Step) {
 		if len(steps) > 0 {
-			p.add(&change{Operation: haproxy.Operation{Op: op, Task: target, Reason: reason}, steps: steps, urgent: true})
+			p.add(&Change{Operation: haproxy.Operation{Op: op, Task: target, Reason: reason}, Steps: steps, Urgent: true})
 		}
 	}
 	for _, d := range p.drains.Sorted() {
@@ -59,8 +59,8 @@ func (p *planner) planDrains() {
 }
 
 // drainsOfServer finds the drains of an agent by the name of a server whose task is not known.
-func (p *planner) drainsOfServer(server *haproxy.ServerSpec) (found []app.Drain) {
-	if !p.grounds.HasList {
+func (p *Planner) drainsOfServer(server *haproxy.ServerSpec) (found []app.Drain) {
+	if !p.Doubts.HasList {
 		return nil
 	}
 	for target, d := range p.drains {
@@ -77,7 +77,7 @@ func (e *endpoint) isForcedOut() bool {
 }
 
 // applyDrains takes out the endpoints that drains cover, be they listed, kept or held. Each app of the service keeps one.
-func (p *planner) applyDrains(s *desired.Service, all []*endpoint) {
+func (p *Planner) applyDrains(s *desired.Service, all []*endpoint) {
 	if !slices.ContainsFunc(all, func(e *endpoint) bool { return e.drains != nil }) {
 		return
 	}
@@ -154,8 +154,8 @@ func (e *endpoint) appID() string {
 	return e.service.App
 }
 
-// refusedDrains counts the drains that would not be applied in full, if HAProxy served an app's fit tasks.
-func refusedDrains(ds app.Drains, app app.App) (count int) {
+// RefusedDrains counts the drains that would not be applied in full, if HAProxy served an app's fit tasks.
+func RefusedDrains(ds app.Drains, app app.App) (count int) {
 	drainsOf := ds.Matcher()
 	for _, s := range app.Services {
 		var all []*endpoint

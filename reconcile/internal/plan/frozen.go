@@ -1,11 +1,13 @@
-package reconcile
+package plan
 
 import (
 	"cmp"
+	"iter"
 	"net/netip"
 	"slices"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/observed"
@@ -17,27 +19,27 @@ import (
 // it. A restarted HAProxy gets what the last one had.
 
 // isStale reports whether the source cannot be read for a service.
-func (p *planner) isStale(s *desired.Service) bool {
-	return p.grounds.IsUnread || p.grounds.Pods >= desired.PodsFailing && s.Origin.IsPod
+func (p *Planner) isStale(s *desired.Service) bool {
+	return p.Doubts.IsUnread || p.Doubts.Pods >= desired.PodsFailing && s.Origin.IsPod
 }
 
 // hasOldSettings reports whether a service's own routes and rules must yield to those in HAProxy.
-func (p *planner) hasOldSettings(s *desired.Service) bool {
-	return p.isStale(s) && !p.memory[s.Name].IsRedefined
+func (p *Planner) hasOldSettings(s *desired.Service) bool {
+	return p.isStale(s) && !p.Memory[s.Name].IsRedefined
 }
 
 // isOldAt reports whether all that pacer knows of an address is old, and has long been applied.
-func (p *planner) isOldAt(s *desired.Service, addr netip.AddrPort) bool {
+func (p *Planner) isOldAt(s *desired.Service, addr netip.AddrPort) bool {
 	if !p.isStale(s) {
 		return false
 	}
-	d := p.memory[s.Name]
+	d := p.Memory[s.Name]
 	server := d.Servers[addr]
 	return !d.IsNew && !server.HasNews && server.Hold == nil && server.Kept == nil
 }
 
 // asFound returns a service with the routes and rules that HAProxy has, or nil if HAProxy does not have it.
-func (p *planner) asFound(s *desired.Service) *desired.Service {
+func (p *Planner) asFound(s *desired.Service) *desired.Service {
 	has := p.lastSeen(s.Name)
 	if has == nil {
 		return nil
@@ -68,8 +70,8 @@ func (p *planner) asFound(s *desired.Service) *desired.Service {
 
 // lastSeen returns a service as HAProxy has it or, after a restart, as the last process had it. What the new
 // process has may be from an old save, so it counts only where it shows that another pacer has been quicker.
-func (p *planner) lastSeen(service string) *observed.Service {
-	has, lost := p.observed.Service(service), p.memory[service].Lost
+func (p *Planner) lastSeen(service string) *observed.Service {
+	has, lost := p.observed.Service(service), p.Memory[service].Lost
 	if has == nil || lost == nil {
 		return cmp.Or(has, lost)
 	}
@@ -86,12 +88,12 @@ func (p *planner) lastSeen(service string) *observed.Service {
 
 // keepOldServers leaves as they are the servers of which pacer has no news, and returns the endpoints with
 // any that it has added. Of the servers that a restarted HAProxy begins with, it keeps only what the last had.
-func (p *planner) keepOldServers(s *desired.Service, all []*endpoint) []*endpoint {
+func (p *Planner) keepOldServers(s *desired.Service, all []*endpoint) []*endpoint {
 	if !p.isStale(s) {
 		return all
 	}
 	var hadBefore map[netip.AddrPort]bool
-	lost := p.memory[s.Name].Lost
+	lost := p.Memory[s.Name].Lost
 	for i := 0; lost != nil && i < len(lost.Servers); i++ {
 		lazy.Set(&hadBefore, lost.Servers[i].Addr, true)
 	}
@@ -107,4 +109,59 @@ func (p *planner) keepOldServers(s *desired.Service, all []*endpoint) []*endpoin
 		e.isEnabled, e.isDisabled = true, false
 	}
 	return all
+}
+
+// frozen returns a service that stays as HAProxy has it, because it is held or its app cannot be
+// read, or nil if HAProxy does not have it. Of the source's last word it takes only the tasks and any
+// limit on access, so that doubt never opens what has been closed.
+func (p *Planner) frozen(name string, last *desired.Service) *desired.Service {
+	has := p.observed.Service(name).With(p.Memory[name].Lost)
+	if has == nil {
+		return nil
+	}
+	s := *last
+	s.Service = has.Service
+	s.Priority, s.Exposure = last.Priority, max(has.Exposure, last.Exposure)
+	s.GuardsHosts, s.Options, s.NoLabels = has.GuardsHosts || last.GuardsHosts, last.Options, last.NoLabels
+	s.GuardDigest, s.Rules = last.GuardDigest, last.Rules
+	s.Routes = order.Union(slices.Clip(s.Routes), last.GuardRoutes(), observed.MatchOfRoute)
+	if len(last.Allow) > 0 {
+		s.Allow = last.Allow
+	}
+	return &s
+}
+
+// inHAProxy returns a service that stays as HAProxy has it, or nil if it does not. That is one that is
+// unreadable, has only old settings or, if isHeld, has left the source.
+func (p *Planner) inHAProxy(name string, isHeld bool) *desired.Service {
+	switch s := p.desired.Services[name]; {
+	case s == nil && isHeld:
+		return p.frozen(name, cmp.Or(p.desired.Foreign[name], p.Memory[name].WithoutTasks()))
+	case s != nil && s.Unreadable:
+		return p.frozen(name, s)
+	case s != nil && p.hasOldSettings(s):
+		return p.asFound(s)
+	default:
+		return nil
+	}
+}
+
+// knownServers yields a service's servers, and then those that an earlier process had.
+func (p *Planner) knownServers(service string) iter.Seq[*haproxy.Server] {
+	return func(yield func(*haproxy.Server) bool) {
+		var lists [][]haproxy.Server
+		for _, backend := range p.observed.BackendsOf(service) {
+			lists = append(lists, p.observed.Backends[backend].Servers)
+		}
+		if lost := p.Memory[service].Lost; lost != nil {
+			lists = append(lists, lost.Servers)
+		}
+		for _, servers := range lists {
+			for i := range servers {
+				if servers[i].IsOurs() && !yield(&servers[i]) {
+					return
+				}
+			}
+		}
+	}
 }

@@ -1,4 +1,4 @@
-package reconcile
+package plan
 
 import (
 	"cmp"
@@ -23,7 +23,7 @@ type placement struct {
 	fresh bool
 }
 
-func (p *planner) place(s *desired.Service) placement {
+func (p *Planner) place(s *desired.Service) placement {
 	o := p.observed
 	if s.Exposure == app.Closed {
 		return placement{}
@@ -75,7 +75,7 @@ func (p *planner) place(s *desired.Service) placement {
 	return placement{}
 }
 
-func (p *planner) placeInDeclared(s *desired.Service) placement {
+func (p *Planner) placeInDeclared(s *desired.Service) placement {
 	backend := p.observed.Backends[s.Name]
 	b := placement{name: s.Name, profile: s.Profile, declared: true}
 	b.profile.Mode = cmp.Or(backend.Mode, s.Profile.Mode)
@@ -97,7 +97,7 @@ func (p *planner) placeInDeclared(s *desired.Service) placement {
 }
 
 // freeName is the service's own name, unless a backend of another profile still has it.
-func (p *planner) freeName(service string) string {
+func (p *Planner) freeName(service string) string {
 	name := service
 	for n := 2; ; n++ {
 		if _, exists := p.observed.Backends[name]; !exists {
@@ -109,7 +109,7 @@ func (p *planner) freeName(service string) string {
 
 // freeSpare starts its search at a hash of the name, so that pacers which race for different
 // services seldom meet, and those which race for the same one agree.
-func (p *planner) freeSpare(service string, profile app.Profile) string {
+func (p *Planner) freeSpare(service string, profile app.Profile) string {
 	spares := p.observed.Spares[profile]
 	start := app.Hash(service)
 	for i := range spares {
@@ -123,55 +123,55 @@ func (p *planner) freeSpare(service string, profile app.Profile) string {
 }
 
 // planBackend makes the service's backend, and binds the service to it with its rules.
-func (p *planner) planBackend(s *desired.Service, b placement) {
+func (p *Planner) planBackend(s *desired.Service, b placement) {
 	o := p.observed
 	if b.name == "" || o.Facts == nil {
 		return
 	}
 	bound := o.Bound(s.Name)
-	build := &change{Operation: haproxy.Operation{Op: haproxy.OpAddBackend, Service: s.Name}, backend: b.name, profile: b.profile}
+	build := &Change{Operation: haproxy.Operation{Op: haproxy.OpAddBackend, Service: s.Name}, BackendName: b.name, Profile: b.profile}
 	if b.fresh {
-		build.steps = p.setStep(phaseClaim, haproxy.Owners.Key(b.name), entry.OwnerValue(s.Name, b.profile))
+		build.Steps = p.setStep(phaseClaim, haproxy.Owners.Key(b.name), entry.OwnerValue(s.Name, b.profile))
 		if !haproxy.IsSpare(b.name) {
-			build.steps = append(build.steps, step{phase: phaseCreate, verb: haproxy.AddBackend})
+			build.Steps = append(build.Steps, Step{Phase: PhaseCreate, Verb: haproxy.AddBackend})
 		}
 	}
 	if !b.declared && !haproxy.IsSpare(b.name) && (b.fresh || o.Backends[b.name].Unpublished) {
-		build.steps = append(build.steps, step{phase: phasePublish, verb: haproxy.PublishBackend})
+		build.Steps = append(build.Steps, Step{Phase: phasePublish, Verb: haproxy.PublishBackend})
 	}
 	// The path is not urgent, since it must wait for the checks that it does not suit to stop.
-	path := &change{
-		Operation: haproxy.Operation{Op: haproxy.OpSetRules, Service: s.Name, Reason: "its check's request differs"}, backend: b.name, steps: p.checkPathStep(s, b),
+	path := &Change{
+		Operation: haproxy.Operation{Op: haproxy.OpSetRules, Service: s.Name, Reason: "its check's request differs"}, BackendName: b.name, Steps: p.checkPathStep(s, b),
 	}
 
 	// Rules go on the backend that serves now, so they do not wait for the next one to fill.
-	rules := &change{
-		Operation: haproxy.Operation{Op: haproxy.OpSetRules, Service: s.Name, Reason: "its allow list or HTTP options differ"},
-		backend:   cmp.Or(bound, b.name), steps: p.ruleSteps(s, p.settingsFor(s, b, cmp.Or(bound, b.name))), urgent: true,
+	rules := &Change{
+		Operation:   haproxy.Operation{Op: haproxy.OpSetRules, Service: s.Name, Reason: "its allow list or HTTP options differ"},
+		BackendName: cmp.Or(bound, b.name), Steps: p.ruleSteps(s, p.settingsFor(s, b, cmp.Or(bound, b.name))), Urgent: true,
 	}
 	switch bound {
 	case b.name:
 		build.Reason = "its backend takes no traffic yet"
 	case "":
 		build.Reason = "new service, " + b.describe()
-		build.steps, path.steps, rules.steps = slices.Insert(rules.steps, 0, slices.Concat(build.steps, path.steps)...), nil, nil
+		build.Steps, path.Steps, rules.Steps = slices.Insert(rules.Steps, 0, slices.Concat(build.Steps, path.Steps)...), nil, nil
 	default:
 		build.Reason = "it moves from " + bound + ", " + b.describe()
-		build.steps, path.steps = slices.Concat(build.steps, path.steps), nil
-		build.steps = append(build.steps, step{phaseSwitch, haproxy.SetEntry, haproxy.Services.Key(s.Name), p.settingsFor(s, b, b.name)})
+		build.Steps, path.Steps = slices.Concat(build.Steps, path.Steps), nil
+		build.Steps = append(build.Steps, Step{PhaseSwitch, haproxy.SetEntry, haproxy.Services.Key(s.Name), p.settingsFor(s, b, b.name)})
 	}
 	if haproxy.IsSpare(b.name) && bound != b.name {
-		build.residents = p.residents(s.Name, b.name)
+		build.ExpectedServers = p.expectedServers(s.Name, b.name)
 	}
-	for _, c := range []*change{build, path, rules} {
-		if len(c.steps) > 0 {
+	for _, c := range []*Change{build, path, rules} {
+		if len(c.Steps) > 0 {
 			p.add(c)
 		}
 	}
 }
 
 // requestOf returns the [entry.CheckValue] of a task, as far as the configuration can follow it.
-func (p *planner) requestOf(settings app.TaskSettings) string {
+func (p *Planner) requestOf(settings app.TaskSettings) string {
 	if p.observed.Facts.IsFormat1() {
 		return settings.CheckPath
 	}
@@ -179,18 +179,18 @@ func (p *planner) requestOf(settings app.TaskSettings) string {
 }
 
 // checkRequest returns what the backend's checks are to request, or "" if they only connect.
-func (p *planner) checkRequest(s *desired.Service, b placement) string {
+func (p *Planner) checkRequest(s *desired.Service, b placement) string {
 	if !b.profile.HTTPCheck {
 		return ""
 	}
 	return cmp.Or(p.requestOf(s.OwnSettings()), p.observed.Entries[haproxy.Checks.Key(b.name)], "/")
 }
 
-func (p *planner) checkPathStep(s *desired.Service, b placement) []step {
+func (p *Planner) checkPathStep(s *desired.Service, b placement) []Step {
 	if !b.profile.HTTPCheck || p.observed.Facts == nil {
 		return nil
 	}
-	return p.setStep(phaseCreate, haproxy.Checks.Key(b.name), p.checkRequest(s, b))
+	return p.setStep(PhaseCreate, haproxy.Checks.Key(b.name), p.checkRequest(s, b))
 }
 
 func (b placement) describe() string {
@@ -204,25 +204,25 @@ func (b placement) describe() string {
 	}
 }
 
-// residents names the servers that this plan knows a backend to have, or adds to it.
-func (p *planner) residents(service, backend string) map[string]bool {
+// expectedServers names the servers that this plan knows a backend to have, or adds to it.
+func (p *Planner) expectedServers(service, backend string) map[string]bool {
 	names := map[string]bool{}
 	for _, server := range p.observed.Backends[backend].Servers {
 		names[server.Name] = true
 	}
-	for _, c := range slices.Backward(p.changes) {
+	for _, c := range slices.Backward(p.Changes) {
 		if c.Service != service {
 			break
 		}
-		if c.server != nil && c.backend == backend {
-			names[c.server.Name] = true
+		if c.Spec != nil && c.BackendName == backend {
+			names[c.Spec.Name] = true
 		}
 	}
 	return names
 }
 
 // settingsFor returns the value that binds a service to a backend: its next one, or the one that it leaves.
-func (p *planner) settingsFor(s *desired.Service, b placement, backend string) string {
+func (p *Planner) settingsFor(s *desired.Service, b placement, backend string) string {
 	mode, value := b.profile.Mode, entry.SettingsValue(backend, &s.Service)
 	if backend != b.name {
 		mode = entry.OwnedProfile(p.observed.Entries[haproxy.Owners.Key(backend)]).Mode
@@ -238,7 +238,7 @@ const otherSteps = 5
 
 // ruleSteps admits new clients before it turns the list on, and drops old ones after. What is left of
 // a list that is not in force goes first, or its clients would be admitted again.
-func (p *planner) ruleSteps(s *desired.Service, settings string) []step {
+func (p *Planner) ruleSteps(s *desired.Service, settings string) []Step {
 	allowed, stale := entry.AllowKeys(s.Name, s.Allow), []haproxy.Key(nil)
 	slices.SortFunc(allowed, haproxy.CompareKeys)
 	allowed = slices.Compact(allowed)
@@ -256,36 +256,36 @@ func (p *planner) ruleSteps(s *desired.Service, settings string) []step {
 	}
 	missing = append(missing, allowed[next:]...)
 
-	steps, binding := make([]step, 0, len(missing)+len(stale)+otherSteps), haproxy.Services.Key(s.Name)
+	steps, binding := make([]Step, 0, len(missing)+len(stale)+otherSteps), haproxy.Services.Key(s.Name)
 	for _, key := range missing {
-		steps = append(steps, step{phaseAllow, haproxy.AddEntry, key, "1"})
+		steps = append(steps, Step{phaseAllow, haproxy.AddEntry, key, "1"})
 	}
 	if p.observed.Entries[binding] == "" {
 		steps, stale = appendDeletions(steps, phaseAllow, slices.Values(stale)), nil
 	}
-	steps = append(steps, p.setStep(phaseRules, binding, settings)...)
+	steps = append(steps, p.setStep(PhaseRules, binding, settings)...)
 	return appendDeletions(steps, phasePublish, slices.Values(stale))
 }
 
-func appendDeletions(steps []step, when phase, keys iter.Seq[haproxy.Key]) []step {
+func appendDeletions(steps []Step, when Phase, keys iter.Seq[haproxy.Key]) []Step {
 	for key := range keys {
-		steps = append(steps, step{phase: when, verb: haproxy.DeleteEntry, key: key})
+		steps = append(steps, Step{Phase: when, Verb: haproxy.DeleteEntry, Key: key})
 	}
 	return steps
 }
 
 // planLeftovers removes the backends that a service no longer needs and, if it has no placement, its
 // rules. Emptied names the backends that this plan leaves with no server.
-func (p *planner) planLeftovers(name string, s *desired.Service, b placement, emptied []string) {
+func (p *Planner) planLeftovers(name string, s *desired.Service, b placement, emptied []string) {
 	o := p.observed
-	reason, kind := "its servers have moved to "+b.name, lossNone
-	if s == nil && (o.Bound(name) != "" || p.memory[name].Lost != nil || o.IsUnserved(name)) {
-		kind = lossService
+	reason, kind := "its servers have moved to "+b.name, LossNone
+	if s == nil && (o.Bound(name) != "" || p.Memory[name].Lost != nil || o.IsUnserved(name)) {
+		kind = LossService
 	}
 	if s == nil {
 		p.reportIfUnused(name)
 	}
-	var rules []step
+	var rules []Step
 	if b.name == "" {
 		reason = whyUnplaced(s)
 		when := unroutePhase(s, b)
@@ -308,26 +308,26 @@ func (p *planner) planLeftovers(name string, s *desired.Service, b placement, em
 		if s == nil {
 			steps, rules = append(rules, steps...), nil
 		}
-		p.add(&change{Operation: haproxy.Operation{Op: haproxy.OpRemoveBackend, Service: name, Reason: reason}, backend: backend, steps: steps, loss: kind})
+		p.add(&Change{Operation: haproxy.Operation{Op: haproxy.OpRemoveBackend, Service: name, Reason: reason}, BackendName: backend, Steps: steps, Loss: kind})
 	}
-	if len(rules) > 0 || kind == lossService && o.Bound(name) == "" {
+	if len(rules) > 0 || kind == LossService && o.Bound(name) == "" {
 		closes := s != nil && o.Bound(name) != ""
-		p.add(&change{Operation: haproxy.Operation{Op: haproxy.OpRemoveRules, Service: name, Reason: reason, Closes: closes}, backend: name, steps: rules, loss: kind, urgent: s != nil})
+		p.add(&Change{Operation: haproxy.Operation{Op: haproxy.OpRemoveRules, Service: name, Reason: reason, Closes: closes}, BackendName: name, Steps: rules, Loss: kind, Urgent: s != nil})
 	}
 }
 
 // destroySteps is empty for a backend that pacer did not make, or cannot delete.
-func (p *planner) destroySteps(backend string) []step {
+func (p *Planner) destroySteps(backend string) []Step {
 	o := p.observed
 	_, exists := o.Backends[backend]
-	var steps []step
+	var steps []Step
 	switch {
 	case o.Owner(backend) == "":
 		return nil
 	case exists && !haproxy.IsSpare(backend) && !o.Process.Can.AddBackends:
 		return nil
 	case exists && !haproxy.IsSpare(backend):
-		steps = []step{{phase: phaseDestroy, verb: haproxy.UnpublishBackend}, {phase: phaseDestroy, verb: haproxy.DeleteBackend}}
+		steps = []Step{{Phase: PhaseDestroy, Verb: haproxy.UnpublishBackend}, {Phase: PhaseDestroy, Verb: haproxy.DeleteBackend}}
 	}
 	return slices.Concat(steps, p.deleteStep(phaseRelease, haproxy.Checks.Key(backend)), p.deleteStep(phaseRelease, haproxy.Owners.Key(backend)))
 }
@@ -344,9 +344,30 @@ func whyUnplaced(s *desired.Service) string {
 }
 
 // unroutePhase is early for a service that must not be reached.
-func unroutePhase(s *desired.Service, b placement) phase {
+func unroutePhase(s *desired.Service, b placement) Phase {
 	if s != nil && b.name == "" {
 		return phaseRevoke
 	}
-	return phaseUnroute
+	return PhaseUnroute
+}
+
+// planOrigin keeps a service's entry current. A new service gets it before anything that another pacer could remove.
+// The service may be nil, and planned holds the changes of its backend.
+func (p *Planner) planOrigin(s *desired.Service, planned []*Change) {
+	if s == nil || p.observed.Facts == nil {
+		return
+	}
+	key := entry.OriginKey(s.Name)
+	steps := p.deleteStep(phaseClaim, key)
+	if value := entry.OriginValue(s.Origin); value != "" {
+		steps = p.setStep(phaseClaim, key, value)
+	}
+	if len(steps) == 0 {
+		return
+	}
+	if at := slices.IndexFunc(planned, func(c *Change) bool { return c.Op == haproxy.OpAddBackend }); at >= 0 {
+		planned[at].Steps = slices.Concat(steps, planned[at].Steps)
+		return
+	}
+	p.add(&Change{Operation: haproxy.Operation{Op: haproxy.OpSetRules, Service: s.Name, Reason: "HAProxy's record of its origin differs"}, BackendName: s.Name, Steps: steps})
 }

@@ -1,4 +1,4 @@
-package reconcile
+package plan
 
 import (
 	"cmp"
@@ -33,7 +33,7 @@ type endpoint struct {
 	isLeaving bool
 	// isKept is set if the task is not known well enough to change its server.
 	isKept bool
-	// isOld is as [planner.isOldAt] says.
+	// isOld is as [Planner.isOldAt] says.
 	isOld bool
 	// drains are those that cover the task. If one has taken it out, drainedBy says so.
 	drains    []app.Drain
@@ -52,7 +52,7 @@ func (e *endpoint) needsServer() bool { return e != nil && (e.isEnabled || e.isD
 func (e *endpoint) isSure() bool { return !e.isKept && e.State != app.Unknown }
 
 // gatherEndpoints fills p.endpoints, and returns those that should have a server, in order of address.
-func (p *planner) gatherEndpoints(s *desired.Service, b placement) []*endpoint {
+func (p *Planner) gatherEndpoints(s *desired.Service, b placement) []*endpoint {
 	all := p.listEndpoints(s)
 	hasVerdicts := p.noteServers(s, s.Name)
 	for _, old := range p.formerNames(s.Name) {
@@ -62,7 +62,7 @@ func (p *planner) gatherEndpoints(s *desired.Service, b placement) []*endpoint {
 		e.isEnabled, e.isDisabled = p.shouldServe(e, hasVerdicts), e.State == app.Drained
 	}
 	all = p.keepWhatAnswers(s, b, p.keepOldServers(s, all))
-	for addr, h := range p.held[s.Name] {
+	for addr, h := range p.Held[s.Name] {
 		if addr.IsValid() && p.endpoints[addr] == nil {
 			all = append(all, p.addUnlisted(s, h.Server))
 		}
@@ -77,7 +77,7 @@ func (p *planner) gatherEndpoints(s *desired.Service, b placement) []*endpoint {
 		e.check = p.checkOf(s, b, e)
 	}
 	if awaitsSuccessor(all) {
-		lazy.Set(&p.polled, s.Name, true)
+		lazy.Set(&p.Polled, s.Name, true)
 	}
 	servers := p.observed.Backends[b.name].Servers
 	for i, server := range servers {
@@ -104,7 +104,7 @@ func isBetter(s haproxy.Server, other *haproxy.Server) bool {
 }
 
 // listEndpoints fills p.endpoints with those of the service's tasks, and returns them.
-func (p *planner) listEndpoints(s *desired.Service) []*endpoint {
+func (p *Planner) listEndpoints(s *desired.Service) []*endpoint {
 	count, notices := 0, p.observed.NoticesOf(s.Name)
 	for _, member := range s.Members {
 		count += len(member.Tasks)
@@ -119,7 +119,7 @@ func (p *planner) listEndpoints(s *desired.Service) []*endpoint {
 			task := &member.Tasks[i]
 			e := endpoint{
 				Task: task, service: s, addr: p.addressOf(s.Name, task), settings: cmp.Or(task.Settings, &member.Settings),
-				member: m, weight: task.Weight, isLeaving: notices.IsLeaving(task, p.now), drains: p.drainsOf(task),
+				member: m, weight: task.Weight, isLeaving: notices.IsLeaving(task, p.Now), drains: p.drainsOf(task),
 			}
 			e.isOld = p.isOldAt(s, e.addr)
 			e.isKept = member.Unreadable || e.isOld
@@ -141,7 +141,7 @@ func (p *planner) listEndpoints(s *desired.Service) []*endpoint {
 
 // noteServers gives the endpoints what the servers under one of the service's names tell. It reports whether
 // HAProxy serves a task that has no verdict, and so has verdicts of its own to offer.
-func (p *planner) noteServers(s *desired.Service, name string) (hasVerdicts bool) {
+func (p *Planner) noteServers(s *desired.Service, name string) (hasVerdicts bool) {
 	// Without pacer's maps, maintenance is the only trace of a drain.
 	mayBeDrained := p.observed.Facts == nil && p.desired.Drains.IsStale && p.desired.Drains.Drains == nil
 	for server := range p.knownServers(name) {
@@ -169,7 +169,7 @@ func (p *planner) noteServers(s *desired.Service, name string) (hasVerdicts bool
 
 // shouldServe reports whether an endpoint gets traffic by its task's state. A task whose verdict is
 // missing or old does only if it has traffic already, or had until a drain.
-func (p *planner) shouldServe(e *endpoint, hasVerdicts bool) bool {
+func (p *Planner) shouldServe(e *endpoint, hasVerdicts bool) bool {
 	switch {
 	case e.State != app.Serving && e.State != app.Presumed && e.State != app.Unknown:
 		return false
@@ -189,8 +189,8 @@ func preferUp(first, second *haproxy.Server) *haproxy.Server {
 }
 
 // addUnlisted adds the endpoint of a server that no listed task has.
-func (p *planner) addUnlisted(s *desired.Service, server *haproxy.ServerSpec) *endpoint {
-	task := p.departedTask(s.Name, server.Addr)
+func (p *Planner) addUnlisted(s *desired.Service, server *haproxy.ServerSpec) *endpoint {
+	task := p.lastTask(s.Name, server.Addr)
 	task.Addr = server.Addr
 	e := &endpoint{Task: &task, service: s, addr: server.Addr, settings: cmp.Or(task.Settings, haproxy.SettingsIn(server.ID)), drains: p.drainsOf(&task)}
 	if task.ID == "" {
@@ -201,7 +201,7 @@ func (p *planner) addUnlisted(s *desired.Service, server *haproxy.ServerSpec) *e
 }
 
 // keepUnlisted adds the endpoint of a serving server that no listed task has, and that stays as it is.
-func (p *planner) keepUnlisted(s *desired.Service, server *haproxy.Server) *endpoint {
+func (p *Planner) keepUnlisted(s *desired.Service, server *haproxy.Server) *endpoint {
 	e := p.addUnlisted(s, &haproxy.ServerSpec{Name: server.Name, Addr: server.Addr, ID: server.ID})
 	e.served, e.isKept, e.weight = server, true, cmp.Or(max(server.Weight, 0), app.DefaultWeight)
 	return e
@@ -209,7 +209,7 @@ func (p *planner) keepUnlisted(s *desired.Service, server *haproxy.Server) *endp
 
 // locateByAgent gives unreachable tasks, whose addresses Marathon no longer lists, the servers that are
 // named after their agents and that no other task has. It returns those that got one.
-func (p *planner) locateByAgent(service string, unlocated []*endpoint) (located []*endpoint) {
+func (p *Planner) locateByAgent(service string, unlocated []*endpoint) (located []*endpoint) {
 	if len(unlocated) == 0 {
 		return nil
 	}
@@ -217,7 +217,7 @@ func (p *planner) locateByAgent(service string, unlocated []*endpoint) (located 
 		if server.Maint || p.endpoints[server.Addr] != nil {
 			continue
 		}
-		last := p.departedTask(service, server.Addr).ID
+		last := p.lastTask(service, server.Addr).ID
 		at := slices.IndexFunc(unlocated, func(e *endpoint) bool {
 			return e.Host != "" && server.IsNamedAfter(e.Host) && (last == "" || last == e.ID)
 		})
@@ -233,7 +233,7 @@ func (p *planner) locateByAgent(service string, unlocated []*endpoint) (located 
 // compareWithFixedCheck sets mayFailCheck in an adopted configuration, whose check's path pacer can neither
 // read nor change. The servers tell it: tasks that pass the check have its path. A stopped check
 // records that the path has changed, for when the last such task has gone.
-func (p *planner) compareWithFixedCheck(s *desired.Service, endpoints []*endpoint) {
+func (p *Planner) compareWithFixedCheck(s *desired.Service, endpoints []*endpoint) {
 	passing, hasChanged := map[string]bool{}, false
 	for _, e := range endpoints {
 		if e.server == nil || e.server.Maint {
@@ -256,26 +256,26 @@ func (p *planner) compareWithFixedCheck(s *desired.Service, endpoints []*endpoin
 
 // hasInheritedServer reports whether the server of a task that is not known to be fit was made for another task, which
 // had the address before it. That server is no sign that this one is fit.
-func (p *planner) hasInheritedServer(service string, e *endpoint) bool {
+func (p *Planner) hasInheritedServer(service string, e *endpoint) bool {
 	if e.State == app.Serving {
 		return false
 	}
-	last := p.departedTask(service, e.addr).ID
+	last := p.lastTask(service, e.addr).ID
 	return last != "" && last != e.ID
 }
 
-// departedTask returns the task that a service last had at an address, or the zero task.
-func (p *planner) departedTask(service string, addr netip.AddrPort) app.Task {
-	for name, alias := range p.aliases {
-		if task := p.memory[name].Servers[addr].Task; task.ID != "" && alias == service {
+// lastTask returns the task that a service last had at an address, or the zero task.
+func (p *Planner) lastTask(service string, addr netip.AddrPort) app.Task {
+	for name, alias := range p.Aliases {
+		if task := p.Memory[name].Servers[addr].Task; task.ID != "" && alias == service {
 			return task
 		}
 	}
-	return p.memory[service].Servers[addr].Task
+	return p.Memory[service].Servers[addr].Task
 }
 
 // addressOf lets a task whose host did not resolve keep the address that its server has.
-func (p *planner) addressOf(service string, task *app.Task) netip.AddrPort {
+func (p *Planner) addressOf(service string, task *app.Task) netip.AddrPort {
 	addr, port := task.Addr.Addr().Unmap().WithZone(""), task.Addr.Port()
 	if port == 0 {
 		return netip.AddrPort{}
@@ -292,7 +292,7 @@ func (p *planner) addressOf(service string, task *app.Task) netip.AddrPort {
 }
 
 // weigh sets the weights of a canary group.
-func (p *planner) weigh(s *desired.Service, endpoints []*endpoint) {
+func (p *Planner) weigh(s *desired.Service, endpoints []*endpoint) {
 	if !s.Canary {
 		return
 	}

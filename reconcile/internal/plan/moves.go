@@ -1,4 +1,4 @@
-package reconcile
+package plan
 
 import (
 	"net/netip"
@@ -15,28 +15,28 @@ import (
 // A request that has met a closed port can only try again in the backend that it was sent to. So when
 // traffic moves to another backend, for a new profile or a new service port, the old one keeps its servers for a moment.
 
-// retryWait is well above the second that HAProxy can wait before it tries a request again.
-const retryWait = 1500 * time.Millisecond
+// RetryWait is well above the second that HAProxy can wait before it tries a request again.
+const RetryWait = 1500 * time.Millisecond
 
 // awaitsRetries reports whether a service keeps the servers of a backend that it has left for now.
-func (p *planner) awaitsRetries(service string) bool {
-	if p.movedAt == nil {
+func (p *Planner) awaitsRetries(service string) bool {
+	if p.MovedAt == nil {
 		return false
 	}
-	movedAt := order.Earliest(p.movedAt[service], p.now)
-	until := movedAt.Add(retryWait)
-	if !p.now.Before(until) {
+	movedAt := order.Earliest(p.MovedAt[service], p.Now)
+	until := movedAt.Add(RetryWait)
+	if !p.Now.Before(until) {
 		return false
 	}
-	lazy.Set(&p.moves, service, movedAt)
-	lazy.Set(&p.expiries, service, order.Earliest(p.expiries[service], until))
+	lazy.Set(&p.Moves, service, movedAt)
+	lazy.Set(&p.Expiries, service, order.Earliest(p.Expiries[service], until))
 	return true
 }
 
 // isServedByAnotherPort reports whether the app of a service that has gone has a task at an address in
 // a service with a backend. It looks only if a later pass will come.
-func (p *planner) isServedByAnotherPort(gone string, addr netip.AddrPort) bool {
-	if p.movedAt == nil {
+func (p *Planner) isServedByAnotherPort(gone string, addr netip.AddrPort) bool {
+	if p.MovedAt == nil {
 		return false
 	}
 	if p.siblings == nil {
@@ -62,8 +62,8 @@ func (p *planner) isServedByAnotherPort(gone string, addr netip.AddrPort) bool {
 
 // keepMovedServers leaves a held service the servers whose tasks have moved to another port, as it may
 // still have routes. It returns the endpoints with any that it has added.
-func (p *planner) keepMovedServers(s *desired.Service, all []*endpoint) []*endpoint {
-	if p.desired.Services[s.Name] != nil || p.held[s.Name] == nil {
+func (p *Planner) keepMovedServers(s *desired.Service, all []*endpoint) []*endpoint {
+	if p.desired.Services[s.Name] != nil || p.Held[s.Name] == nil {
 		return all
 	}
 	for server := range p.knownServers(s.Name) {
@@ -78,7 +78,7 @@ func (p *planner) keepMovedServers(s *desired.Service, all []*endpoint) []*endpo
 
 // formerNames returns the services in scope that the app of a service no longer has. Their servers tell
 // which of its tasks with no verdict were serving before the service port changed.
-func (p *planner) formerNames(service string) (names []string) {
+func (p *Planner) formerNames(service string) (names []string) {
 	prefix := app.Prefix(service)
 	first, _ := slices.BinarySearch(p.scope, prefix)
 	for _, name := range p.scope[first:] {

@@ -1,4 +1,4 @@
-package reconcile
+package plan
 
 import (
 	"maps"
@@ -19,11 +19,11 @@ import (
 // kept in HAProxy's checks map, where a pacer that starts later finds it. The key is SERVICE/notice/TASK,
 // and the value is the Unix time at which the notice runs out.
 
-// whyLeaving is the reason for the removal of a task on notice.
-const whyLeaving = "Marathon is killing it"
+// WhyLeaving is the reason for the removal of a task on notice.
+const WhyLeaving = "Marathon is killing it"
 
 // planNotices records the service's new notices, and removes those that have run out or whose tasks have ended.
-func (p *planner) planNotices(s *desired.Service) {
+func (p *Planner) planNotices(s *desired.Service) {
 	recorded, inForce := p.observed.NoticesOf(s.Name), observed.Notices{}
 	for task := range s.AllTasks {
 		if task.State == app.Ended || len(recorded) == 0 && task.NoticeEnds.IsZero() {
@@ -31,27 +31,27 @@ func (p *planner) planNotices(s *desired.Service) {
 		}
 		word := app.PlainWord(task.ID)
 		ends := slices.MaxFunc([]time.Time{task.NoticeEnds, recorded[word]}, time.Time.Compare)
-		if p.now.Before(ends) {
+		if p.Now.Before(ends) {
 			inForce[word] = ends
-			lazy.Set(&p.expiries, s.Name, order.Earliest(p.expiries[s.Name], ends))
+			lazy.Set(&p.Expiries, s.Name, order.Earliest(p.Expiries[s.Name], ends))
 		}
 	}
 	if p.observed.Facts == nil {
 		return
 	}
-	add := func(op haproxy.Op, task, reason string, steps []step) {
-		p.add(&change{Operation: haproxy.Operation{Op: op, Service: s.Name, Task: task, Reason: reason}, backend: s.Name, steps: steps, isNote: true})
+	add := func(op haproxy.Op, task, reason string, steps []Step) {
+		p.add(&Change{Operation: haproxy.Operation{Op: op, Service: s.Name, Task: task, Reason: reason}, BackendName: s.Name, Steps: steps, isNote: true})
 	}
 	for _, task := range slices.Sorted(maps.Keys(inForce)) {
 		// Another pacer's notice may run out a second sooner or later, which is no difference.
-		if !p.now.Before(recorded[task]) {
+		if !p.Now.Before(recorded[task]) {
 			ends := strconv.FormatInt(inForce[task].Unix(), 10)
-			add(haproxy.OpAddNotice, task, whyLeaving, p.setStep(phaseRetire, haproxy.Checks.Key(s.Name+entry.NoticeInfix+task), ends))
+			add(haproxy.OpAddNotice, task, WhyLeaving, p.setStep(PhaseRetire, haproxy.Checks.Key(s.Name+entry.NoticeInfix+task), ends))
 		}
 	}
 	for _, task := range slices.Sorted(maps.Keys(recorded)) {
-		if inForce[task].IsZero() && (!s.Unreadable || !p.now.Before(recorded[task])) {
-			add(haproxy.OpRemoveNotice, task, "the task has ended, or has long outlived its notice", p.deleteStep(phaseRetire, haproxy.Checks.Key(s.Name+entry.NoticeInfix+task)))
+		if inForce[task].IsZero() && (!s.Unreadable || !p.Now.Before(recorded[task])) {
+			add(haproxy.OpRemoveNotice, task, "the task has ended, or has long outlived its notice", p.deleteStep(PhaseRetire, haproxy.Checks.Key(s.Name+entry.NoticeInfix+task)))
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package reconcile
+package plan
 
 import (
 	"cmp"
@@ -24,7 +24,7 @@ import (
 // leaves nothing, the tasks that were taken out on notice, and still run, are served again.
 
 // keepWhatAnswers applies those rules, and returns the endpoints with any that it has added.
-func (p *planner) keepWhatAnswers(s *desired.Service, b placement, all []*endpoint) []*endpoint {
+func (p *Planner) keepWhatAnswers(s *desired.Service, b placement, all []*endpoint) []*endpoint {
 	var lastResort, takenOut []*endpoint
 	for _, e := range all {
 		isUnreachable := e.State == app.Unreachable && p.mayKeep(s, e.served)
@@ -74,7 +74,7 @@ func awaitsSuccessor(all []*endpoint) bool {
 }
 
 // keepLastServers applies the third rule.
-func (p *planner) keepLastServers(s *desired.Service, b placement, all []*endpoint) []*endpoint {
+func (p *Planner) keepLastServers(s *desired.Service, b placement, all []*endpoint) []*endpoint {
 	isAnyKept, hasOthers := false, slices.ContainsFunc(all, (*endpoint).takesRequests)
 	for _, e := range all {
 		if e.State != app.Suspect || e.isLeaving && hasOthers || !p.mayKeep(s, e.served) || !p.runsOwnCheck(s, b, e) {
@@ -88,7 +88,7 @@ func (p *planner) keepLastServers(s *desired.Service, b placement, all []*endpoi
 			if server.Maint || !server.CheckRunning || p.endpoints[server.Addr] != nil {
 				continue
 			}
-			if task := p.departedTask(s.Name, server.Addr); task.State == app.Ended || task.Leaving || !p.mayKeep(s, server) {
+			if task := p.lastTask(s.Name, server.Addr); task.State == app.Ended || task.Leaving || !p.mayKeep(s, server) {
 				continue
 			}
 			e := p.keepUnlisted(s, server)
@@ -103,24 +103,24 @@ func (p *planner) keepLastServers(s *desired.Service, b placement, all []*endpoi
 	return all
 }
 
-func (p *planner) keep(s *desired.Service, e *endpoint) {
+func (p *Planner) keep(s *desired.Service, e *endpoint) {
 	e.isEnabled = true
-	lazy.Set(&p.kept, s.Name, append(p.kept[s.Name], desired.KeptServer{Service: s.Name, ServerSpec: &haproxy.ServerSpec{Name: e.served.Name, Addr: e.addr}}))
+	lazy.Set(&p.Kept, s.Name, append(p.Kept[s.Name], desired.KeptServer{Service: s.Name, ServerSpec: &haproxy.ServerSpec{Name: e.served.Name, Addr: e.addr}}))
 }
 
 // mayKeep reports whether a server, which may be nil, is up and at an address that is still its app's.
-func (p *planner) mayKeep(s *desired.Service, server *haproxy.Server) bool {
+func (p *Planner) mayKeep(s *desired.Service, server *haproxy.Server) bool {
 	return server != nil && !server.Down && !p.isReassigned(s.Name, server.Addr)
 }
 
 // isWatched reports whether an unreachable task's server is checked, or can be replaced by one that is.
-func (p *planner) isWatched(b placement, e *endpoint) bool {
+func (p *Planner) isWatched(b placement, e *endpoint) bool {
 	isReplaceable := e.served.HasRecord() && p.canAddServers(b)
 	return e.served.CheckRunning || e.Check == nil && p.canCheckByConnecting(b) && isReplaceable
 }
 
 // runsOwnCheck reports whether HAProxy checks a server as Marathon checks its task.
-func (p *planner) runsOwnCheck(s *desired.Service, b placement, e *endpoint) bool {
+func (p *Planner) runsOwnCheck(s *desired.Service, b placement, e *endpoint) bool {
 	request := cmp.Or(p.ownRequest(s, b, e), p.checkRequest(s, b))
 	return e.served.CheckRunning && request == p.requestOf(*e.settings)
 }
@@ -143,7 +143,7 @@ type serviceAddress struct {
 
 // isReassigned reports whether another app has a task at the address of one of a service's servers.
 // That takes a look at every task, so the first call answers for all services in scope.
-func (p *planner) isReassigned(service string, addr netip.AddrPort) bool {
+func (p *Planner) isReassigned(service string, addr netip.AddrPort) bool {
 	if p.reassigned == nil {
 		var servers []desired.KeptServer
 		for _, name := range p.scope {

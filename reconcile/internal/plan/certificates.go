@@ -1,4 +1,4 @@
-package reconcile
+package plan
 
 import (
 	"slices"
@@ -15,7 +15,7 @@ import (
 )
 
 // planCertificates renews a certificate by adding the new one before it removes the old.
-func (p *planner) planCertificates() {
+func (p *Planner) planCertificates() {
 	set, o := p.desired.Certificates, p.observed
 	if set == nil {
 		return
@@ -32,41 +32,41 @@ func (p *planner) planCertificates() {
 		return
 	}
 
-	wanted, isHeld := slices.Clip(set.Certificates), p.held[app.GlobalScope] != nil
-	for _, certificate := range p.memory[app.GlobalScope].Certificates {
+	wanted, isHeld := slices.Clip(set.Certificates), p.Held[app.GlobalScope] != nil
+	for _, certificate := range p.Memory[app.GlobalScope].Certificates {
 		if isHeld && set.HasLost(certificate.Name) {
 			wanted = append(wanted, certificate)
 		}
 	}
 	for i, certificate := range wanted {
 		if !slices.Contains(o.Certificates, certificate.Name) {
-			p.add(&change{
-				Operation:   haproxy.Operation{Op: haproxy.OpAddCertificate, Certificate: certificate.Name, Reason: "its file is new or has changed"},
-				certificate: &wanted[i], steps: []step{{phase: phaseCreate, verb: haproxy.AddCertificate}}, urgent: true,
+			p.add(&Change{
+				Operation: haproxy.Operation{Op: haproxy.OpAddCertificate, Certificate: certificate.Name, Reason: "its file is new or has changed"},
+				Cert:      &wanted[i], Steps: []Step{{Phase: PhaseCreate, Verb: haproxy.AddCertificate}}, Urgent: true,
 			})
 		}
 	}
 	p.planDefaultCertificate(set)
-	for _, name := range knownCertificates(o, p.memory) {
-		if haproxy.FindCertificate(wanted, name).PEM != nil || p.keepsLastCopy(set, name) || isHeld && set.HasLost(name) {
+	for _, name := range KnownCertificates(o, p.Memory) {
+		if haproxy.FindCertificate(wanted, name).PEM != nil || p.KeepsLastCopy(set, name) || isHeld && set.HasLost(name) {
 			continue
 		}
-		c := &change{
-			Operation:   haproxy.Operation{Op: haproxy.OpRemoveCertificate, Certificate: name, Reason: "its file is gone, has changed or has been replaced"},
-			certificate: &haproxy.Certificate{Name: name}, successors: set.Choice.Successors(haproxy.CertificateFile(name)),
+		c := &Change{
+			Operation: haproxy.Operation{Op: haproxy.OpRemoveCertificate, Certificate: name, Reason: "its file is gone, has changed or has been replaced"},
+			Cert:      &haproxy.Certificate{Name: name}, Successors: set.Choice.Successors(haproxy.CertificateFile(name)),
 		}
 		if set.HasLost(name) {
-			c.loss = lossCertificate
+			c.Loss = LossCertificate
 		}
 		if slices.Contains(o.Certificates, name) {
-			c.steps = []step{{phase: phaseUnroute, verb: haproxy.DeleteCertificate}}
+			c.Steps = []Step{{Phase: PhaseUnroute, Verb: haproxy.DeleteCertificate}}
 		}
 		p.add(c)
 	}
 }
 
-// knownCertificates names pacer's certificates that HAProxy has, or that their folder had, in order.
-func knownCertificates(o *observed.State, m memory.Memory) []string {
+// KnownCertificates names pacer's certificates that HAProxy has, or that their folder had, in order.
+func KnownCertificates(o *observed.State, m memory.Memory) []string {
 	names := slices.Clone(o.Certificates)
 	for _, certificate := range m[app.GlobalScope].Certificates {
 		names = append(names, certificate.Name)
@@ -76,9 +76,9 @@ func knownCertificates(o *observed.State, m memory.Memory) []string {
 	return slices.Compact(names)
 }
 
-// keepsLastCopy reports whether a certificate came from a file that is now bad. If the file would pass
+// KeepsLastCopy reports whether a certificate came from a file that is now bad. If the file would pass
 // for a harmless one, it is reported here. What an empty folder leaves is for the guard to hold.
-func (p *planner) keepsLastCopy(set *desired.CertificateSet, name string) bool {
+func (p *Planner) KeepsLastCopy(set *desired.CertificateSet, name string) bool {
 	for _, pair := range set.Folder.Pairs {
 		// A file that gives a pair decides, since an unreadable subfolder's prefix may fit its names too.
 		if strings.HasPrefix(name, pair.Prefix()) {
@@ -94,7 +94,7 @@ func (p *planner) keepsLastCopy(set *desired.CertificateSet, name string) bool {
 
 // planDefaultCertificate renews it in place. A map entry says which version HAProxy has. The entry is
 // absent during the change, so that it is never wrong, wherever pacer is killed.
-func (p *planner) planDefaultCertificate(set *desired.CertificateSet) {
+func (p *Planner) planDefaultCertificate(set *desired.CertificateSet) {
 	switch hasOne := p.observed.Facts.HasDefaultCert || !p.observed.IsRunning() && set.DefaultFile != ""; {
 	case set.Unread:
 	case !hasOne && set.DefaultFile != "":
@@ -105,18 +105,18 @@ func (p *planner) planDefaultCertificate(set *desired.CertificateSet) {
 			`HAProxy has a default certificate that will not be renewed: give this command the --default-cert that "pacer config" got`))
 	case set.Fallback != nil && !p.observed.HasDefault(set.Fallback):
 		certificate := set.DefaultCertificate()
-		p.add(&change{
-			Operation:   haproxy.Operation{Op: haproxy.OpAddCertificate, Certificate: certificate.Name, Reason: "the file of the default certificate has changed"},
-			certificate: &certificate, urgent: true,
-			steps: append(p.deleteStep(phaseClaim, entry.DefaultCertificateKey),
-				step{phase: phaseCreate, verb: haproxy.AddCertificate}, step{phaseRules, haproxy.AddEntry, entry.DefaultCertificateKey, set.Fallback.Digest}),
+		p.add(&Change{
+			Operation: haproxy.Operation{Op: haproxy.OpAddCertificate, Certificate: certificate.Name, Reason: "the file of the default certificate has changed"},
+			Cert:      &certificate, Urgent: true,
+			Steps: append(p.deleteStep(phaseClaim, entry.DefaultCertificateKey),
+				Step{Phase: PhaseCreate, Verb: haproxy.AddCertificate}, Step{PhaseRules, haproxy.AddEntry, entry.DefaultCertificateKey, set.Fallback.Digest}),
 		})
 	}
 }
 
 // checkCertified reports the hosts of a service that redirect to HTTPS, where no certificate awaits
 // their clients. The service may be nil.
-func (p *planner) checkCertified(s *desired.Service) {
+func (p *Planner) checkCertified(s *desired.Service) {
 	set, o := p.desired.Certificates, p.observed
 	switch {
 	case s == nil || !s.HTTP.RedirectToHTTPS || o.Facts == nil || o.Facts.HTTPSPort == 0:

@@ -1,4 +1,4 @@
-package reconcile
+package plan
 
 import (
 	"cmp"
@@ -10,12 +10,12 @@ import (
 )
 
 var (
-	addServer    = step{phase: phaseAdd, verb: haproxy.AddServer}
-	startCheck   = step{phase: phaseEnable, verb: haproxy.StartCheck}
-	enableServer = step{phase: phaseEnable, verb: haproxy.EnableServer}
+	addServer    = Step{Phase: PhaseAdd, Verb: haproxy.AddServer}
+	startCheck   = Step{Phase: PhaseEnable, Verb: haproxy.StartCheck}
+	enableServer = Step{Phase: PhaseEnable, Verb: haproxy.EnableServer}
 
 	// Changes share these lists, as a first fill has a change for every task.
-	addSteps = map[[2]bool][]step{
+	addSteps = map[[2]bool][]Step{
 		{false, false}: {addServer},
 		{false, true}:  {addServer, enableServer},
 		{true, true}:   {addServer, startCheck, enableServer},
@@ -25,7 +25,7 @@ var (
 const hasAnotherServer = "its task has another server"
 
 // planServers returns the backends, other than the service's own, that it leaves with no server.
-func (p *planner) planServers(name string, s *desired.Service, b placement) (emptied []string) {
+func (p *Planner) planServers(name string, s *desired.Service, b placement) (emptied []string) {
 	o := p.observed
 	p.endpoints = nil
 	if b.name != "" {
@@ -53,7 +53,7 @@ func (p *planner) planServers(name string, s *desired.Service, b placement) (emp
 }
 
 // planServer retires a server of one of the service's backends, unless it is to stay, and reports whether it is.
-func (p *planner) planServer(name string, s *desired.Service, b placement, backend string, server *haproxy.Server) (stays bool) {
+func (p *Planner) planServer(name string, s *desired.Service, b placement, backend string, server *haproxy.Server) (stays bool) {
 	e := p.endpoints[server.Addr]
 	isInOwnBackend := e != nil && backend == b.name
 	switch {
@@ -61,12 +61,12 @@ func (p *planner) planServer(name string, s *desired.Service, b placement, backe
 		return true
 	case server.IsReaddressed():
 		c := p.retire(name, s, b, backend, *server)
-		c.Reason, c.loss, c.urgent = "it was given another address by hand", lossCertain, true
+		c.Reason, c.Loss, c.Urgent = "it was given another address by hand", LossCertain, true
 	case !server.IsOurs():
 		return true
 	case server.Maint:
 		p.retire(name, s, b, backend, *server)
-	case b.name == "" && p.held[name][server.Addr] != nil:
+	case b.name == "" && p.Held[name][server.Addr] != nil:
 		return true
 	case isInOwnBackend && e.isEnabled && !e.isSure():
 		// Of two servers at one address, only a pacer that knows the task can tell which is to replace the other.
@@ -76,7 +76,7 @@ func (p *planner) planServer(name string, s *desired.Service, b placement, backe
 			return true
 		}
 		c := p.retire(name, s, b, backend, *server)
-		c.Reason, c.loss = hasAnotherServer, lossCertain
+		c.Reason, c.Loss = hasAnotherServer, LossCertain
 	default:
 		p.retire(name, s, b, backend, *server)
 	}
@@ -85,15 +85,15 @@ func (p *planner) planServer(name string, s *desired.Service, b placement, backe
 
 // planLostServers gives the guard a removal to judge for each server that only an earlier process
 // had, and that no task needs. Otherwise a restart of HAProxy would bypass the guard.
-func (p *planner) planLostServers(name string, s *desired.Service, b placement) {
-	for _, server := range p.observed.Lacks(p.memory[name].Lost) {
+func (p *Planner) planLostServers(name string, s *desired.Service, b placement) {
+	for _, server := range p.observed.Lacks(p.Memory[name].Lost) {
 		if !p.endpoints[server.Addr].needsServer() {
 			p.add(p.removal(name, s, b, cmp.Or(b.name, name), server))
 		}
 	}
 }
 
-func (p *planner) planEndpoints(s *desired.Service, b placement, endpoints []*endpoint) {
+func (p *Planner) planEndpoints(s *desired.Service, b placement, endpoints []*endpoint) {
 	can := p.observed.Process.Can
 	var ids haproxy.UsedIDs
 	for _, e := range endpoints {
@@ -119,14 +119,14 @@ func (p *planner) planEndpoints(s *desired.Service, b placement, endpoints []*en
 	}
 }
 
-func (p *planner) canAddServers(b placement) bool {
+func (p *Planner) canAddServers(b placement) bool {
 	return b.profile.Balance != app.LeastConn || !p.observed.LeastConnCrashes
 }
 
-func (p *planner) addServer(s *desired.Service, b placement, e *endpoint, ids haproxy.UsedIDs) {
+func (p *Planner) addServer(s *desired.Service, b placement, e *endpoint, ids haproxy.UsedIDs) {
 	can, reason := p.observed.Process.Can, cmp.Or(e.drainedBy, e.Reason, "the task is ready for traffic")
 	spec := haproxy.NewServerSpec(haproxy.ServerName(e.Host, e.addr), e.addr, e.check, e.settings, s.Profile.Sticky)
-	if h, isHeld := p.held[s.Name][e.addr]; isHeld {
+	if h, isHeld := p.Held[s.Name][e.addr]; isHeld {
 		spec, reason = haproxy.NewServerSpec(h.Server.Name, e.addr, e.check, e.settings, s.Profile.Sticky), "its removal is held, so this backend needs it too"
 	}
 	spec.ID, spec.Weight, spec.Recovery = ids.Take(&spec), e.weight, s.RecoveryWith(e.check)
@@ -138,23 +138,23 @@ func (p *planner) addServer(s *desired.Service, b placement, e *endpoint, ids ha
 	e.serverName = spec.Name
 	c := serverChange(haproxy.OpAddServer, s.Name, b.name, &spec, reason)
 	// HAProxy runs a check in the maintenance that a new server begins with, so it starts only with the server.
-	c.steps = addSteps[[2]bool{e.isEnabled && can.StartChecks && p.checkSuits(s, b, e), e.isEnabled}]
+	c.Steps = addSteps[[2]bool{e.isEnabled && can.StartChecks && p.checkSuits(s, b, e), e.isEnabled}]
 	if request := p.serverCheckStep(s, b, e); request != nil {
-		c.steps = slices.Concat(request, c.steps)
+		c.Steps = slices.Concat(request, c.Steps)
 	}
 	if can.AddOptions {
 		c.Weight = &spec.Weight
 	}
 	// A server that only returns after a restart makes up for no loss.
-	if e.isEnabled && (e.served == nil || p.memory[s.Name].Lost == nil) {
-		c.loss = lossGain
+	if e.isEnabled && (e.served == nil || p.Memory[s.Name].Lost == nil) {
+		c.Loss = LossGain
 	}
 	p.add(c)
 }
 
 // isOutdated reports whether a server has other options than its task needs. HAProxy cannot change
 // those in place, so another server must replace it.
-func (p *planner) isOutdated(s *desired.Service, b placement, e *endpoint, server haproxy.Server) bool {
+func (p *Planner) isOutdated(s *desired.Service, b placement, e *endpoint, server haproxy.Server) bool {
 	can := p.observed.Process.Can
 	if !e.needsServer() || !e.isSure() || !can.AddOptions || !p.canAddServers(b) {
 		return false
@@ -178,25 +178,25 @@ func (p *planner) isOutdated(s *desired.Service, b placement, e *endpoint, serve
 	return can.StartChecks && p.checkSuits(s, b, e) || server.ID != spec.IdLike(server)
 }
 
-func serverChange(op haproxy.Op, service, backend string, spec *haproxy.ServerSpec, reason string) *change {
-	return &change{
-		Operation: haproxy.Operation{Op: op, Service: service, Server: spec.Name, Address: spec.Addr.String(), Reason: reason},
-		backend:   backend, server: spec,
+func serverChange(op haproxy.Op, service, backend string, spec *haproxy.ServerSpec, reason string) *Change {
+	return &Change{
+		Operation:   haproxy.Operation{Op: op, Service: service, Server: spec.Name, Address: spec.Addr.String(), Reason: reason},
+		BackendName: backend, Spec: spec,
 	}
 }
 
 // mend corrects a server that should stay. It never touches an operator's drain.
-func (p *planner) mend(s *desired.Service, b placement, e *endpoint) {
+func (p *Planner) mend(s *desired.Service, b placement, e *endpoint) {
 	can, server := p.observed.Process.Can, e.server
-	add := func(op haproxy.Op, reason string, only step) *change {
+	add := func(op haproxy.Op, reason string, only Step) *Change {
 		c := serverChange(op, s.Name, b.name, &haproxy.ServerSpec{Name: server.Name, Addr: e.addr, Weight: e.weight}, reason)
-		c.steps = []step{only}
+		c.Steps = []Step{only}
 		p.add(c)
 		return c
 	}
 	if can.SetWeights && server.Weight != e.weight && !e.isKept {
-		c := add(haproxy.OpSetWeight, "the task's weight differs", step{phase: phaseAdd, verb: haproxy.SetWeight})
-		c.Weight = &c.server.Weight
+		c := add(haproxy.OpSetWeight, "the task's weight differs", Step{Phase: PhaseAdd, Verb: haproxy.SetWeight})
+		c.Weight = &c.Spec.Weight
 	}
 	if request := p.serverCheckStep(s, b, e); request != nil {
 		add(haproxy.OpSetRules, "its task's check has another request", request[0])
@@ -206,20 +206,20 @@ func (p *planner) mend(s *desired.Service, b placement, e *endpoint) {
 		add(haproxy.OpStartCheck, "its health check is not running", startCheck)
 	case suits || !can.StopChecks:
 	case server.CheckRunning && (e.isSure() || len(p.checkPathStep(s, b)) > 0), server.CheckStopped && server.Down:
-		add(haproxy.OpStopCheck, "its task does not have the health check that the backend makes", step{phase: phaseRevoke, verb: haproxy.StopCheck})
+		add(haproxy.OpStopCheck, "its task does not have the health check that the backend makes", Step{Phase: phaseRevoke, Verb: haproxy.StopCheck})
 	}
 	switch {
 	case e.isEnabled && server.Maint:
-		add(haproxy.OpEnableServer, "the task should serve, but its server is in maintenance", enableServer).loss = lossGain
+		add(haproxy.OpEnableServer, "the task should serve, but its server is in maintenance", enableServer).Loss = LossGain
 	case e.isDisabled && !server.Maint:
-		add(haproxy.OpDisableServer, cmp.Or(e.drainedBy, e.Reason, "its weight is 0"), step{phase: phaseRetire, verb: haproxy.DisableServer}).loss = lossCertain
+		add(haproxy.OpDisableServer, cmp.Or(e.drainedBy, e.Reason, "its weight is 0"), Step{Phase: PhaseRetire, Verb: haproxy.DisableServer}).Loss = LossCertain
 	}
 }
 
-var noChecks = app.Problem{Code: app.CheckUnsupported, Message: "the Data Plane API cannot start health checks, so only Marathon's checks take a task out: use HAProxy's socket to have both"}
+var NoChecks = app.Problem{Code: app.CheckUnsupported, Message: "the Data Plane API cannot start health checks, so only Marathon's checks take a task out: use HAProxy's socket to have both"}
 
 // reportShortfalls names what a task asks for that the transport cannot give.
-func (p *planner) reportShortfalls(s *desired.Service, e *endpoint) {
+func (p *Planner) reportShortfalls(s *desired.Service, e *endpoint) {
 	can := p.observed.Process.Can
 	has := app.DefaultWeight
 	if e.server != nil && e.server.Weight != haproxy.UnknownWeight {
@@ -232,7 +232,7 @@ func (p *planner) reportShortfalls(s *desired.Service, e *endpoint) {
 			"this Data Plane API cannot set the weights of %s: upgrade it to 3.3.1 or later, or use HAProxy's socket", s.Name))
 	}
 	if e.Check != nil && !can.StartChecks {
-		p.report(s.Name, noChecks)
+		p.report(s.Name, NoChecks)
 	}
 	// Before 3.0, HAProxy places a new server on the hash ring before it makes up an id for it.
 	if s.Profile.Balance == app.BySource && !can.AddOptions && !haproxy.ParseVersion(p.observed.Process.Version).AtLeast(3, 0) {
@@ -246,49 +246,49 @@ func (p *planner) reportShortfalls(s *desired.Service, e *endpoint) {
 }
 
 // removal says why a server goes and how sure that is, and has no steps yet.
-func (p *planner) removal(name string, s *desired.Service, b placement, backend string, server haproxy.Server) *change {
+func (p *Planner) removal(name string, s *desired.Service, b placement, backend string, server haproxy.Server) *Change {
 	spec := &haproxy.ServerSpec{Name: server.Name, Addr: server.Addr, ID: server.ID, Weight: server.Weight}
 	if spec.Weight == haproxy.UnknownWeight {
 		spec.Weight = app.DefaultWeight
 	}
 	c := serverChange(haproxy.OpRemoveServer, name, backend, spec, "no task has this address any more")
-	c.loss = lossAbsent
+	c.Loss = LossAbsent
 	switch e := p.endpoints[server.Addr]; {
 	case s != nil && s.Exposure != app.Open && b.name == "" && p.observed.IsDeclared(backend):
 		// The operator's own frontends lead there, so the guard must not hold the server.
-		c.Reason, c.loss, c.urgent, c.Closes = whyUnplaced(s), lossCertain, true, !server.Maint
+		c.Reason, c.Loss, c.Urgent, c.Closes = whyUnplaced(s), LossCertain, true, !server.Maint
 	case s != nil && b.name == "":
-		c.Reason, c.urgent = whyUnplaced(s), true
+		c.Reason, c.Urgent = whyUnplaced(s), true
 	case e.needsServer():
-		c.Reason, c.loss = hasAnotherServer, lossCertain
+		c.Reason, c.Loss = hasAnotherServer, LossCertain
 	case e == nil && s != nil && s.Refused[server.Addr]:
-		c.Reason, c.loss, c.urgent, c.Closes = "its app's access rules cannot be enforced in its deployment group", lossCertain, true, !server.Maint
-	case e != nil && e.State == app.Ended || p.departedTask(name, server.Addr).State == app.Ended:
-		c.Reason, c.loss, c.urgent, c.mayAnswer = "the task has ended", lossCertain, true, true
+		c.Reason, c.Loss, c.Urgent, c.Closes = "its app's access rules cannot be enforced in its deployment group", LossCertain, true, !server.Maint
+	case e != nil && e.State == app.Ended || p.lastTask(name, server.Addr).State == app.Ended:
+		c.Reason, c.Loss, c.Urgent, c.MayAnswer = "the task has ended", LossCertain, true, true
 	case e != nil && e.isLeaving:
-		c.Reason, c.loss = whyLeaving, lossCertain
+		c.Reason, c.Loss = WhyLeaving, LossCertain
 	case e != nil && e.State == app.Unreachable && server.Down:
-		c.Reason, c.loss = e.Reason+", and it fails HAProxy's check", lossCertain
+		c.Reason, c.Loss = e.Reason+", and it fails HAProxy's check", LossCertain
 	case e != nil && (e.State == app.Failing || e.State == app.Suspect):
-		c.Reason, c.loss = e.Reason, lossFailing
+		c.Reason, c.Loss = e.Reason, LossFailing
 	case e != nil:
-		c.Reason, c.isUnproven = e.Reason, e.Liveness == app.LivenessUnproven
+		c.Reason, c.IsUnproven = e.Reason, e.Liveness == app.LivenessUnproven
 	case s != nil && s.IsAbsenceExplained:
-		c.loss = lossExplained
+		c.Loss = LossExplained
 	}
 	return c
 }
 
 // retire takes a server out of service and deletes it.
-func (p *planner) retire(name string, s *desired.Service, b placement, backend string, server haproxy.Server) *change {
-	o, c, when := p.observed, p.removal(name, s, b, backend, server), phaseRetire
+func (p *Planner) retire(name string, s *desired.Service, b placement, backend string, server haproxy.Server) *Change {
+	o, c, when := p.observed, p.removal(name, s, b, backend, server), PhaseRetire
 	isUnbound := backend != o.Bound(name) && (haproxy.IsSpare(backend) || !o.IsDeclared(backend))
 	switch {
 	case server.Maint:
-		c.loss = lossNone
+		c.Loss = LossNone
 	// Servers of a service that has neither an app nor a backend yet may be those that another pacer is adding.
-	case isUnbound && p.memory[name].Lost == nil && (s != nil || o.Bound(name) != "" || haproxy.IsSpare(name)):
-		c.loss = lossCertain
+	case isUnbound && p.Memory[name].Lost == nil && (s != nil || o.Bound(name) != "" || haproxy.IsSpare(name)):
+		c.Loss = LossCertain
 	}
 	// It must be gone before the backend is bound. Another pacer may be about to do that, so any successor serves first.
 	if isUnbound && backend == b.name {
@@ -298,16 +298,16 @@ func (p *planner) retire(name string, s *desired.Service, b placement, backend s
 		}
 	}
 	if !server.Maint {
-		c.steps = append(c.steps, step{phase: when, verb: haproxy.DisableServer})
+		c.Steps = append(c.Steps, Step{Phase: when, Verb: haproxy.DisableServer})
 	}
 	switch {
-	case !p.overdue[serverKey{backend, server.Name}]:
+	case !p.Overdue[ServerKey{backend, server.Name}]:
 	case o.Process.Can.CutSessions:
-		c.steps = append(c.steps, step{phase: when, verb: haproxy.CutSessions})
+		c.Steps = append(c.Steps, Step{Phase: when, Verb: haproxy.CutSessions})
 	default:
 		p.report(name, app.Problem{Code: app.OptionUnsupported, Message: "the Data Plane API cannot cut connections, so --drain-timeout has no effect: use HAProxy's socket"})
 	}
-	c.steps = append(c.steps, step{phase: when, verb: haproxy.DeleteServer})
+	c.Steps = append(c.Steps, Step{Phase: when, Verb: haproxy.DeleteServer})
 	p.add(c)
 	return c
 }

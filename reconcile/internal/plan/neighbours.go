@@ -1,4 +1,4 @@
-package reconcile
+package plan
 
 import (
 	"fmt"
@@ -15,13 +15,13 @@ import (
 // app the request is for. Such an app covers its neighbours' routes. The planner writes the outcome
 // into each covered route, so that no request needs a second lookup.
 
-// noteStanding indexes the routes of the services in scope that stay as HAProxy has them.
-func (p *planner) noteStanding() {
+// noteFrozen indexes the routes of the services in scope that stay as HAProxy has them.
+func (p *Planner) noteFrozen() {
 	p.hostRoutes = route.Union(p.desired.CoveringIndex, &p.observed.HostRoutes)
 	for _, name := range p.scope {
-		if s := p.inHAProxy(name, p.held[name] != nil); s != nil {
+		if s := p.inHAProxy(name, p.Held[name] != nil); s != nil {
 			for _, r := range s.Routes {
-				lazy.Set(&p.standingClaims, r.Match, append(p.standingClaims[r.Match], s))
+				lazy.Set(&p.frozenClaims, r.Match, append(p.frozenClaims[r.Match], s))
 				p.hostRoutes.Add(r.Match)
 			}
 		}
@@ -29,8 +29,8 @@ func (p *planner) noteStanding() {
 }
 
 // coverers returns the services, other than s, that have a route with a match, and whose rules may cover others.
-func (p *planner) coverers(m route.Match, s *desired.Service) []*desired.Service {
-	found := slices.Clone(p.standingClaims[m])
+func (p *Planner) coverers(m route.Match, s *desired.Service) []*desired.Service {
+	found := slices.Clone(p.frozenClaims[m])
 	for _, name := range p.desired.Covering[m] {
 		found = append(found, p.desired.Services[name])
 	}
@@ -45,7 +45,7 @@ func (p *planner) coverers(m route.Match, s *desired.Service) []*desired.Service
 
 // holderOutOfScope returns the service that a match leads to, if that is not in scope and stays as HAProxy
 // has it. Such a one that no app describes is held.
-func (p *planner) holderOutOfScope(m route.Match) *desired.Service {
+func (p *Planner) holderOutOfScope(m route.Match) *desired.Service {
 	holder, _ := p.observed.Holder(m)
 	s := p.desired.Services[holder]
 	isAsDesired := s != nil && !s.Unreadable && !p.hasOldSettings(s)
@@ -81,7 +81,7 @@ func refusesFirst(s, other *desired.Service) bool {
 
 // hasSamePassword reports whether a route's service has the same rules as a neighbour that covers it, and so
 // enforces them in its own backend.
-func (p *planner) hasSamePassword(s *desired.Service, r route.Route, other *desired.Service) bool {
+func (p *Planner) hasSamePassword(s *desired.Service, r route.Route, other *desired.Service) bool {
 	if other.GuardDigest == 0 && (other.App == "" || other.Unreadable) { // Its rule is not known, so the last verdict stands.
 		return s.GuardsHosts && p.observed.RouteAt(r.Match).Rules.Access != route.Closed
 	}
@@ -89,7 +89,7 @@ func (p *planner) hasSamePassword(s *desired.Service, r route.Route, other *desi
 }
 
 // coverOf finds the neighbours whose rules apply to one of a service's routes.
-func (p *planner) coverOf(s *desired.Service, r route.Route) (c cover) {
+func (p *Planner) coverOf(s *desired.Service, r route.Route) (c cover) {
 	if !r.IsByHost() || r.TLS {
 		return c
 	}
@@ -103,7 +103,7 @@ func (p *planner) coverOf(s *desired.Service, r route.Route) (c cover) {
 	namesHost := r.Kind() == route.OnHost || r.Kind() == route.OnHostAndPort
 	mayRedirect := !s.HTTP.RedirectToHTTPS && !isOnEveryHost && !isChallenge(r)
 	for wider := range p.hostRoutes.Covering(r.Match) {
-		// A path on every host that comes before a host's route takes its requests: see [planner.comesFirst].
+		// A path on every host that comes before a host's route takes its requests: see [Planner.comesFirst].
 		mayComeFirst := wider != r.Match && (isOnEveryHost || namesHost && wider.Kind() != route.OnEveryHost)
 		for _, other := range p.coverers(wider, s) {
 			if other.HTTP.RedirectToHTTPS && mayRedirect {
@@ -130,7 +130,7 @@ func isChallenge(r route.Route) bool {
 }
 
 // rulesOf returns the rules that a route's entry should hold, and reports those that are not the service's own.
-func (p *planner) rulesOf(s *desired.Service, r route.Route) route.Rules {
+func (p *Planner) rulesOf(s *desired.Service, r route.Route) route.Rules {
 	rules := r.Rules // Those of a service that stays as HAProxy has it.
 	if !r.IsByHost() || r.TLS {
 		return rules
@@ -169,7 +169,7 @@ func (p *planner) rulesOf(s *desired.Service, r route.Route) route.Rules {
 // comesFirst reports whether a host's route should keep its requests from the paths on every host, which
 // marathon-lb decides by rank. It should if it outranks one that is no longer than its own, or any if it
 // restricts access. The entry can keep all of them out or none, so it does not if any has the stronger claim.
-func (p *planner) comesFirst(s *desired.Service, r route.Route) bool {
+func (p *Planner) comesFirst(s *desired.Service, r route.Route) bool {
 	if r.Kind() == route.OnEveryHost {
 		return false
 	}
