@@ -12,6 +12,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
+	"github.com/pacer/pacer/reconcile/internal/guard"
 	"github.com/pacer/pacer/reconcile/internal/plan"
 	"github.com/pacer/pacer/reconcile/wake"
 )
@@ -152,7 +153,7 @@ func (noLiveness) Drains() app.KnownDrains           { return app.KnownDrains{} 
 func RefusedDrains(drains app.Drains, a app.App) int { return plan.RefusedDrains(drains, a) }
 
 // Guard sets the limits of the guard against mass removal.
-type Guard = limits
+type Guard = guard.Limits
 
 // DefaultGuard holds the loss of more than half of the servers, and of at least 10, within 30 seconds.
 func DefaultGuard() Guard {

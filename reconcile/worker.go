@@ -14,6 +14,7 @@ import (
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
+	"github.com/pacer/pacer/reconcile/internal/guard"
 	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/internal/plan"
@@ -57,7 +58,7 @@ type worker struct {
 	// record has the parts of the status that tell of the past.
 	record TargetStatus
 
-	guard guard
+	guard guard.Guard
 	// dirty holds the services that are due for a pass, and drifted those that only an audit found.
 	dirty, drifted map[string]bool
 	// since is when the oldest event behind dirty came.
@@ -88,7 +89,7 @@ func newWorker(config *Config, f *feed, i *inbox, target haproxy.Target) *worker
 		config: config, feed: f, target: target, inbox: i,
 		log: log, faults: faultlog.New(log, zerolog.ErrorLevel, "reading HAProxy"),
 		desired: desired.New(), memory: memory.Memory{}, progress: map[string]progress{}, record: TargetStatus{Name: target.String()},
-		guard: guard{limits: config.Guard}, dirty: map[string]bool{}, drifted: map[string]bool{}, polled: map[string]bool{},
+		guard: guard.Guard{Limits: config.Guard}, dirty: map[string]bool{}, drifted: map[string]bool{}, polled: map[string]bool{},
 	}
 	if reader, canRead := target.(haproxy.TrafficReader); canRead {
 		w.meter = &meter{reader: reader, faults: faultlog.New(log, zerolog.WarnLevel, "reading HAProxy's statistics")}
@@ -137,14 +138,14 @@ func (w *worker) turn(ctx context.Context, owned *sync.WaitGroup) {
 	if now := time.Now(); !now.Before(w.watchAt) {
 		w.watchAt = now.Add(watchInterval)
 		w.watch(ctx, e)
-		w.markDirty(w.guard.due(e, w.memory)...)
+		w.markDirty(w.guard.Due(e, w.memory)...)
 		for name, p := range w.progress {
 			if !p.retry.at.IsZero() && !now.Before(p.retry.at) {
 				w.markDirty(name)
 			}
 		}
-	} else if w.guard.released != nil {
-		w.markDirty(w.guard.due(e, w.memory)...)
+	} else if w.guard.Released != nil {
+		w.markDirty(w.guard.Due(e, w.memory)...)
 	}
 	if !w.pollAt.IsZero() && !time.Now().Before(w.pollAt) {
 		w.pollAt = time.Time{}
@@ -192,7 +193,7 @@ func (w *worker) work(ctx context.Context, e desired.Evidence) {
 	switch {
 	case time.Now().Before(h.retry.at):
 	case len(w.dirty) == 0:
-		if w.guard.released != nil && !w.hasFailures() && len(w.backlogs) == 0 {
+		if w.guard.Released != nil && !w.hasFailures() && len(w.backlogs) == 0 {
 			w.release = nil
 		}
 	case e.HasList || w.memory.HasLost() && (!h.isKnown() || w.dirty[app.GlobalScope] || w.hasFailures()) || len(w.backlogs) > 0:
@@ -222,7 +223,7 @@ func (w *worker) passDirty(ctx context.Context, e desired.Evidence) error {
 	}
 	w.grounds = e.Doubts
 	w.report(out, began)
-	if w.guard.released != nil && len(w.backlogs) == 0 && !slices.ContainsFunc(out.Changes, func(c *plan.Change) bool { return c.Loss == plan.LossForced && c.HasFailed() }) {
+	if w.guard.Released != nil && len(w.backlogs) == 0 && !slices.ContainsFunc(out.Changes, func(c *plan.Change) bool { return c.Loss == plan.LossForced && c.HasFailed() }) {
 		w.release = nil
 	}
 	if slices.ContainsFunc(out.Changes, (*plan.Change).MayFreeSpare) {

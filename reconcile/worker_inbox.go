@@ -93,7 +93,7 @@ func (w *worker) collect() (e desired.Evidence, m mail) {
 	// What has changed in HAProxy meanwhile has been left alone.
 	w.wantsAudit = w.wantsAudit || w.wasUnread && !e.IsUnread
 	w.wasUnread = e.IsUnread
-	w.guard.released = w.released(m.release, listed)
+	w.guard.Released = w.released(m.release, listed)
 
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -51,7 +51,7 @@ type ApplyOptions struct {
 // Apply reads the source once, and brings each target into step by itself. Its error is the source's.
 func (r *Reconciler) Apply(ctx context.Context, options ApplyOptions) ([]Result, error) {
 	return r.once(ctx, func(w *worker, e desired.Evidence) Result {
-		w.guard.force = options.Force
+		w.guard.Force = options.Force
 		return w.converge(ctx, e, time.Now().Add(options.Wait))
 	})
 }

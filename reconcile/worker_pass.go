@@ -10,6 +10,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/desired"
+	"github.com/pacer/pacer/reconcile/internal/guard"
 	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/plan"
 )
@@ -57,8 +58,8 @@ func (w *worker) pass(ctx context.Context, services []string, e desired.Evidence
 	// grace period, and the liveness may have begun to doubt what it had just told.
 	e.Liveness = cmp.Or(e.Liveness, w.doubt())
 	out := outcome{scope: scope, isFull: depth == allRead, waiting: map[string]bool{}}
-	out.Plan, out.holds, out.held = w.guard.filter(planned, situation{
-		now: time.Now(), Evidence: e, desired: w.desired, observed: c.Observed(), groups: w.config.Groups, scope: scope, past: past,
+	out.Plan, out.holds, out.held = w.guard.Filter(planned, guard.Situation{
+		Now: time.Now(), Evidence: e, Desired: w.desired, Observed: c.Observed(), Groups: w.config.Groups, Scope: scope, Past: past,
 	})
 	w.awaitReads(&out)
 	if isDryRun {
@@ -81,7 +82,7 @@ func (w *worker) pass(ctx context.Context, services []string, e desired.Evidence
 	out.Changes = slices.DeleteFunc(out.Changes, func(c *plan.Change) bool { return errors.Is(c.Err, errPostponed) })
 
 	// Record what was done, and what is left.
-	w.guard.remember(time.Now(), out.Changes, w.haproxy.state == filling)
+	w.guard.Remember(time.Now(), out.Changes, w.haproxy.state == filling)
 	w.settle(&out, e)
 	out.Changes = append(done, slices.DeleteFunc(out.Changes, (*plan.Change).IsVoid)...)
 	if w.isFilled(e, out) {

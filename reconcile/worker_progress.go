@@ -85,7 +85,7 @@ func (w *worker) settle(out *outcome, e desired.Evidence) {
 	w.settleMemory(out)
 	w.haproxy.retry = retry{}
 	w.record.Filled = w.record.Filled || out.isFull
-	w.record.HeldUntil = w.guard.nextRelease(e, w.memory)
+	w.record.HeldUntil = w.guard.NextRelease(e, w.memory)
 	w.record.LastAttempt = time.Now()
 	if !slices.ContainsFunc(out.Changes, (*plan.Change).HasFailed) {
 		w.record.LastSuccess = w.record.LastAttempt

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/guard"
 )
 
 // release asks for some held removals to be applied, once a list that began after the request is in.
 type release struct {
-	removals map[removal]bool
+	removals map[guard.Removal]bool
 	asked    sequence
 	at       time.Time
 }
@@ -32,9 +34,9 @@ func (r *Reconciler) Release(shown string) error {
 	}
 	asked := r.feed.catalog.next()
 	for i, w := range r.workers {
-		request := &release{removals: map[removal]bool{}, asked: asked, at: time.Now()}
+		request := &release{removals: map[guard.Removal]bool{}, asked: asked, at: time.Now()}
 		for _, op := range targets[i].Held {
-			request.removals[removalOf(op)] = true
+			request.removals[guard.RemovalOf(op)] = true
 		}
 		w.inbox.post(func(m *mail) { m.release = request })
 	}
@@ -47,7 +49,7 @@ func heldDigest(targets []TargetStatus) string {
 	hash, count := sha256.New(), 0
 	for i, target := range targets {
 		for _, op := range target.Held {
-			_, _ = fmt.Fprintln(hash, i, removalOf(op))
+			_, _ = fmt.Fprintln(hash, i, guard.RemovalOf(op))
 			count++
 		}
 	}
@@ -59,7 +61,7 @@ func heldDigest(targets []TargetStatus) string {
 
 // released takes in a new request, which may be nil, and returns the removals that may be applied now.
 // Listed is the start of the last full list.
-func (w *worker) released(request *release, listed sequence) map[removal]bool {
+func (w *worker) released(request *release, listed sequence) map[guard.Removal]bool {
 	if request != nil {
 		w.release = request
 	}

@@ -1,4 +1,4 @@
-package reconcile
+package guard
 
 import (
 	"cmp"
@@ -17,10 +17,10 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
-// limits say how fast the load balancer can be emptied. Removals that would shrink pacer's servers
+// Limits say how fast the load balancer can be emptied. Removals that would shrink pacer's servers
 // by at least MinServers and by more than Fraction, within Window, are held. Unless Fraction is 1, so
 // are those that come of a list, or of a new pacer's registry, with no task at all.
-type limits struct {
+type Limits struct {
 	MinServers int
 	Fraction   float64
 	Window     time.Duration
@@ -28,12 +28,12 @@ type limits struct {
 	Confirm time.Duration
 }
 
-// guard holds the removals that may be a mistake. It remembers what it has seen of late.
-type guard struct {
-	limits
-	// released has the held removals that an operator has asked for. With force, that is all of them.
-	released map[removal]bool
-	force    bool
+// Guard holds the removals that may be a mistake. It remembers what it has seen of late.
+type Guard struct {
+	Limits
+	// Released has the held removals that an operator has asked for. With force, that is all of them.
+	Released map[Removal]bool
+	Force    bool
 	// recent holds what each app has lost or gained in the window, oldest first.
 	recent []netLoss
 }
@@ -44,36 +44,36 @@ type netLoss struct {
 	servers int
 }
 
-// situation is all that a plan was made from, and is judged by.
-type situation struct {
-	now time.Time
+// Situation is all that a plan was made from, and is judged by.
+type Situation struct {
+	Now time.Time
 	desired.Evidence
-	desired  *desired.State
-	observed *observed.State
-	// groups are as in [Config].
-	groups []string
-	scope  []string
-	past   plan.History
+	Desired  *desired.State
+	Observed *observed.State
+	// Groups are as in [Config].
+	Groups []string
+	Scope  []string
+	Past   plan.History
 }
 
 // serving counts the servers that take traffic, or did before a restart of HAProxy.
-func (s *situation) serving() int {
-	count := s.observed.CountServing()
-	for _, d := range s.past.Memory {
-		count += len(s.observed.Lacks(d.Lost))
+func (s *Situation) serving() int {
+	count := s.Observed.CountServing()
+	for _, d := range s.Past.Memory {
+		count += len(s.Observed.Lacks(d.Lost))
 	}
 	return count
 }
 
 // lastHold returns the hold that the last pass put on a removal, or an empty one.
-func (s *situation) lastHold(c *plan.Change) memory.Hold {
-	return *cmp.Or(s.past.Memory[c.Service].Servers[c.Address()].Hold, &memory.Hold{})
+func (s *Situation) lastHold(c *plan.Change) memory.Hold {
+	return *cmp.Or(s.Past.Memory[c.Service].Servers[c.Address()].Hold, &memory.Hold{})
 }
 
-// filter takes a plan, and returns the plan that keeps all that must be held, the holds, and the
+// Filter takes a plan, and returns the plan that keeps all that must be held, the holds, and the
 // operations that they leave out.
-func (g *guard) filter(p plan.Plan, s situation) (plan.Plan, memory.Holds, []*plan.Change) {
-	past := s.past
+func (g *Guard) Filter(p plan.Plan, s Situation) (plan.Plan, memory.Holds, []*plan.Change) {
+	past := s.Past
 	past.Held = g.judge(&s, p.Changes)
 	if len(past.Held) == 0 {
 		return p, nil, nil
@@ -82,11 +82,11 @@ func (g *guard) filter(p plan.Plan, s situation) (plan.Plan, memory.Holds, []*pl
 	for _, c := range p.Changes {
 		omitted[c.Identity()] = c
 	}
-	kept := plan.Diff(s.desired, s.observed, s.scope, past)
+	kept := plan.Diff(s.Desired, s.Observed, s.Scope, past)
 	for _, c := range kept.Changes {
 		// A held server that is drained needs no more hold, as the next pass finds.
 		if c.Op == haproxy.OpDisableServer && past.Held[c.Service][c.Spec.Addr] != nil {
-			lazy.Set(&kept.Expiries, c.Service, s.now)
+			lazy.Set(&kept.Expiries, c.Service, s.Now)
 		}
 		switch judged := omitted[c.Identity()]; {
 		case judged == nil || c.Spec != nil && past.Held[c.Service][c.Spec.Addr] != nil:
@@ -108,9 +108,9 @@ func (g *guard) filter(p plan.Plan, s situation) (plan.Plan, memory.Holds, []*pl
 }
 
 // judge decides which removals are held.
-func (g *guard) judge(s *situation, changes []*plan.Change) memory.Holds {
+func (g *Guard) judge(s *Situation, changes []*plan.Change) memory.Holds {
 	verdicts, stillHeld := map[*plan.Change]*memory.Hold{}, 0
-	objections := objections{situation: s, toCertificates: g.judgeCertificates(s)}
+	objections := objections{Situation: s, toCertificates: g.judgeCertificates(s)}
 	var suspects []*plan.Change
 	for _, c := range changes {
 		if c.Loss < plan.LossExplained {
@@ -133,14 +133,14 @@ func (g *guard) judge(s *situation, changes []*plan.Change) memory.Holds {
 	}
 	mass := g.judgeMass(s, suspects, stillHeld, changes)
 	for _, c := range suspects {
-		since := order.Earliest(s.lastHold(c).Since, s.now)
+		since := order.Earliest(s.lastHold(c).Since, s.Now)
 		if mass != "" {
 			verdicts[c] = &memory.Hold{Reason: mass, Since: since, IsMass: true}
 		} else if reason := g.judgeEmptying(s, c); reason != "" {
 			verdicts[c] = &memory.Hold{Reason: reason + ", so removals are held. " + howToForce, Since: since}
 		}
 	}
-	releaseReassigned(verdicts, s.desired)
+	releaseReassigned(verdicts, s.Desired)
 	var held memory.Holds
 	for c, h := range verdicts {
 		h.Server, h.Doubts = c.Spec, s.Doubts
@@ -152,9 +152,9 @@ func (g *guard) judge(s *situation, changes []*plan.Change) memory.Holds {
 }
 
 // judgeEmptying says why a removal comes only of a list that has no task at all, or is empty if it does not.
-func (g *guard) judgeEmptying(s *situation, c *plan.Change) string {
-	own := s.desired.Services[c.Service]
-	mayWantTasks := own.Instances() > 0 && !own.HasLiveTask() || own == nil && !s.past.Memory[c.Service].IsReported
+func (g *Guard) judgeEmptying(s *Situation, c *plan.Change) string {
+	own := s.Desired.Services[c.Service]
+	mayWantTasks := own.Instances() > 0 && !own.HasLiveTask() || own == nil && !s.Past.Memory[c.Service].IsReported
 	switch {
 	case g.Fraction >= 1 || c.Loss != plan.LossAbsent:
 		return ""
@@ -167,12 +167,12 @@ func (g *guard) judgeEmptying(s *situation, c *plan.Change) string {
 	}
 }
 
-func (g *guard) isConfirmed(e desired.Evidence, h *memory.Hold) bool {
+func (g *Guard) isConfirmed(e desired.Evidence, h *memory.Hold) bool {
 	return !h.Since.IsZero() && e.ListedAt.Sub(h.Since) >= g.Confirm && e.ListedAt.Sub(e.SteadySince) >= g.Confirm
 }
 
-// nextRelease returns when the oldest hold will be confirmed, or zero if time confirms none.
-func (g *guard) nextRelease(e desired.Evidence, m memory.Memory) time.Time {
+// NextRelease returns when the oldest hold will be confirmed, or zero if time confirms none.
+func (g *Guard) NextRelease(e desired.Evidence, m memory.Memory) time.Time {
 	var oldest time.Time
 	for _, h := range m.AllHolds {
 		oldest = order.Earliest(oldest, h.Since)
@@ -183,10 +183,10 @@ func (g *guard) nextRelease(e desired.Evidence, m memory.Memory) time.Time {
 	return oldest.Add(max(e.SteadySince.Sub(oldest), 0) + g.Confirm)
 }
 
-// due returns the services with a hold whose grounds have changed. No other hold is worth a pass.
-func (g *guard) due(e desired.Evidence, m memory.Memory) (services []string) {
+// Due returns the services with a hold whose grounds have changed. No other hold is worth a pass.
+func (g *Guard) Due(e desired.Evidence, m memory.Memory) (services []string) {
 	for name, h := range m.AllHolds {
-		if g.released != nil || h.Doubts != e.Doubts || g.isConfirmed(e, h) {
+		if g.Released != nil || h.Doubts != e.Doubts || g.isConfirmed(e, h) {
 			services = append(services, name)
 		}
 	}
@@ -194,20 +194,20 @@ func (g *guard) due(e desired.Evidence, m memory.Memory) (services []string) {
 }
 
 // judgeMass says why a pass's pending removals are too many, or is empty if they are not.
-func (g *guard) judgeMass(s *situation, suspects []*plan.Change, stillHeld int, changes []*plan.Change) string {
+func (g *Guard) judgeMass(s *Situation, suspects []*plan.Change, stillHeld int, changes []*plan.Change) string {
 	if len(suspects) == 0 {
 		return ""
 	}
 	pending := stillHeld + unreplaced(suspects, changes)
-	for name, h := range s.past.Memory.AllHolds {
-		if _, isInScope := slices.BinarySearch(s.scope, name); !isInScope && h.IsMass {
+	for name, h := range s.Past.Memory.AllHolds {
+		if _, isInScope := slices.BinarySearch(s.Scope, name); !isInScope && h.IsMass {
 			pending++
 		}
 	}
 	// Each app's loss counts from its own peak in the window, so that no growth earns credit.
 	net, worst := map[string]int{}, map[string]int{}
 	for _, n := range slices.Backward(g.recent) {
-		if s.now.Sub(n.at) > g.Window {
+		if s.Now.Sub(n.at) > g.Window {
 			break
 		}
 		net[n.app] += n.servers
@@ -257,8 +257,8 @@ func unreplaced(removals, changes []*plan.Change) (count int) {
 	return count
 }
 
-// remember counts what a pass has applied. Filling an HAProxy is no growth of the apps.
-func (g *guard) remember(now time.Time, applied []*plan.Change, isFill bool) {
+// Remember counts what a pass has applied. Filling an HAProxy is no growth of the apps.
+func (g *Guard) Remember(now time.Time, applied []*plan.Change, isFill bool) {
 	for len(g.recent) > 0 && now.Sub(g.recent[0].at) > g.Window {
 		g.recent = g.recent[1:]
 	}
@@ -274,6 +274,23 @@ func (g *guard) remember(now time.Time, applied []*plan.Change, isFill bool) {
 	for app, servers := range net {
 		if servers > 0 || servers < 0 && !isFill {
 			g.recent = append(g.recent, netLoss{now, app, servers})
+		}
+	}
+}
+
+// releaseReassigned lets go of servers that would send one app's traffic to another's task.
+func releaseReassigned(verdicts map[*plan.Change]*memory.Hold, d *desired.State) {
+	var held []desired.KeptServer
+	for c := range verdicts {
+		if c.Spec != nil {
+			held = append(held, desired.KeptServer{Service: c.Service, ServerSpec: c.Spec})
+		}
+	}
+	found := desired.Reassigned(held, d.Services, d.Apps)
+	for c := range verdicts {
+		if found[desired.KeptServer{Service: c.Service, ServerSpec: c.Spec}] {
+			c.Reason, c.Loss, c.Urgent = "its address now belongs to another app", plan.LossCertain, true
+			delete(verdicts, c)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-package reconcile
+package guard
 
 import (
 	"fmt"
@@ -12,9 +12,9 @@ import (
 const minCertificates = 3
 
 // judgeCertificates says why the certificates that have left their folder must stay, or is empty.
-func (g *guard) judgeCertificates(s *situation) string {
-	set := s.desired.Certificates
-	if set == nil || len(s.scope) == 0 || s.scope[0] != app.GlobalScope {
+func (g *Guard) judgeCertificates(s *Situation) string {
+	set := s.Desired.Certificates
+	if set == nil || len(s.Scope) == 0 || s.Scope[0] != app.GlobalScope {
 		return ""
 	}
 	if set.IsEmpty() {
@@ -25,7 +25,7 @@ func (g *guard) judgeCertificates(s *situation) string {
 		has[haproxy.CertificateFile(certificate.Name)] = true
 	}
 	files, gone := map[string]bool{}, 0
-	for _, name := range plan.KnownCertificates(s.observed, s.past.Memory) {
+	for _, name := range plan.KnownCertificates(s.Observed, s.Past.Memory) {
 		if file := haproxy.CertificateFile(name); !files[file] {
 			files[file] = true
 			if !has[file] && set.HasLost(name) {

@@ -1,4 +1,4 @@
-package reconcile
+package guard
 
 import (
 	"fmt"
@@ -12,18 +12,18 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
-// removal names what an operation takes away: a server, a certificate, or else the service itself.
-type removal struct{ service, address, certificate string }
+// Removal names what an operation takes away: a server, a certificate, or else the service itself.
+type Removal struct{ service, address, certificate string }
 
-func removalOf(op haproxy.Operation) removal { return removal{op.Service, op.Address, op.Certificate} }
+func RemovalOf(op haproxy.Operation) Removal { return Removal{op.Service, op.Address, op.Certificate} }
 
-func (g *guard) forces(c *plan.Change) bool { return g.force || g.released[removalOf(c.Operation)] }
+func (g *Guard) forces(c *plan.Change) bool { return g.Force || g.Released[RemovalOf(c.Operation)] }
 
 const howToForce = `If that is right, run "pacer reconcile --force" with the same flags, or release them on the status page.`
 
 // objections finds the reasons to hold a removal however small it is.
 type objections struct {
-	*situation
+	*Situation
 	// toCertificates is the objection to the removal of any certificate, if there is one.
 	toCertificates string
 	// unreadable has the lowest id of an app that cannot be read, by its prefix. Under "" is that of one
@@ -37,7 +37,7 @@ type objections struct {
 
 // to says why a removal must be held, or is empty.
 func (o *objections) to(c *plan.Change) string {
-	s, isReported := o.desired.Services[c.Service], o.past.Memory[c.Service].IsReported
+	s, isReported := o.Desired.Services[c.Service], o.Past.Memory[c.Service].IsReported
 	switch {
 	case c.Loss == plan.LossCertificate:
 		return o.toCertificates
@@ -50,7 +50,7 @@ func (o *objections) to(c *plan.Change) string {
 	case o.NoServices != "" && s == nil && !isReported:
 		return o.NoServices + ", so removals are held. " + howToForce
 	}
-	if s == nil && o.past.Memory[c.Service].Last == nil {
+	if s == nil && o.Past.Memory[c.Service].Last == nil {
 		if objection := o.toStranger(c.Service); objection != "" {
 			return objection
 		}
@@ -64,8 +64,8 @@ func (o *objections) to(c *plan.Change) string {
 // toStranger says why a service must stay that HAProxy has, and that this pacer has never had. The
 // list may lack it only because the list is old, or because it is a pod's or for another pacer.
 func (o *objections) toStranger(service string) string {
-	origin := entry.ParseOrigin(o.observed.Entries[entry.OriginKey(service)])
-	if lost := o.past.Memory[service].Lost; lost != nil {
+	origin := entry.ParseOrigin(o.Observed.Entries[entry.OriginKey(service)])
+	if lost := o.Past.Memory[service].Lost; lost != nil {
 		origin = lost.Origin
 	}
 	// Not every HAProxy records which services are pods', so the record counts only where there may be none.
@@ -75,11 +75,11 @@ func (o *objections) toStranger(service string) string {
 		return "Marathon cannot be read, so what another pacer has added stays"
 	case mayBePod && o.Pods != desired.PodsListed:
 		return "the pods cannot be read, so they stay as they are: " + o.PodsError
-	case o.observed.Facts != nil && !origin.IsIn(o.groups) && o.isListed(service):
+	case o.Observed.Facts != nil && !origin.IsIn(o.Groups) && o.isListed(service):
 		lazy.Set(&o.foreign, service, true)
 		return fmt.Sprintf("%s was added for the group %s, which is not in --group, so removals are held. %s",
 			service, strings.Join(origin.GroupWords(), " or "), howToForce)
-	case o.observed.Facts == nil && o.isInOtherGroup(service):
+	case o.Observed.Facts == nil && o.isInOtherGroup(service):
 		lazy.Set(&o.foreign, service, true)
 		return fmt.Sprintf("the app of %s is in a group that is not in --group, so removals are held. %s", service, howToForce)
 	default:
@@ -100,8 +100,8 @@ func (o *objections) isInOtherGroup(service string) bool {
 
 func (o *objections) appsByPrefix() map[string]bool {
 	if o.prefixes == nil {
-		o.prefixes = make(map[string]bool, len(o.desired.Apps))
-		for _, a := range o.desired.Apps {
+		o.prefixes = make(map[string]bool, len(o.Desired.Apps))
+		for _, a := range o.Desired.Apps {
 			o.prefixes[a.Prefix] = o.prefixes[a.Prefix] || a.Membership == app.InOtherGroup
 		}
 	}
@@ -112,7 +112,7 @@ func (o *objections) appsByPrefix() map[string]bool {
 func (o *objections) unreadableApp(service string) string {
 	if o.unreadable == nil {
 		o.unreadable = map[string]string{}
-		for id, app := range o.desired.Apps {
+		for id, app := range o.Desired.Apps {
 			if app.IsUnreadable {
 				o.unreadable[app.Prefix] = lowestID(o.unreadable[app.Prefix], id)
 			}
@@ -123,7 +123,7 @@ func (o *objections) unreadableApp(service string) string {
 	}
 	id := o.unreadable[app.Prefix(service)]
 	// Without its labels, an app may be a member of any deployment group.
-	if s := o.desired.Services[service]; s == nil || s.Deployment != nil {
+	if s := o.Desired.Services[service]; s == nil || s.Deployment != nil {
 		return lowestID(id, o.unreadable[""])
 	}
 	return id
