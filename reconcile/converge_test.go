@@ -22,6 +22,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/apply"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/plan"
 	"github.com/pacer/pacer/reconcile/route"
@@ -365,12 +366,12 @@ func TestEventsAloneReachWhatAFullPassWould(t *testing.T) {
 }
 
 func TestAPassOfManyBatches(t *testing.T) {
-	h, apps := newFake(false, 40), appsOf(30, batchSize/10)
-	if result := forceApply(t, h, apps...); kinds(result.Operations)[haproxy.OpAddServer] != h.serving() || h.serving() != 30*(batchSize/10) {
+	h, apps := newFake(false, 40), appsOf(30, apply.BatchSize/10)
+	if result := forceApply(t, h, apps...); kinds(result.Operations)[haproxy.OpAddServer] != h.serving() || h.serving() != 30*(apply.BatchSize/10) {
 		t.Errorf("%d servers serve after %v", h.serving(), kinds(result.Operations))
 	}
 	h.refuse = haproxy.DeleteServer
-	if result := tryApply(t, h, true); kinds(result.Failed)[haproxy.OpRemoveServer] != 30*(batchSize/10) {
+	if result := tryApply(t, h, true); kinds(result.Failed)[haproxy.OpRemoveServer] != 30*(apply.BatchSize/10) {
 		t.Errorf("failed: %v", kinds(result.Failed))
 	}
 }

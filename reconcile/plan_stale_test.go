@@ -15,6 +15,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/apply"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
@@ -33,7 +34,7 @@ func anyClusters() *rapid.Generator[[]app.App] {
 func (h *fakeHAProxy) routesNow() (routes map[haproxy.Key]destination, values map[haproxy.Key]string) {
 	h.locked(func() {
 		routes, values = h.routes(), maps.Clone(h.entries)
-		maps.DeleteFunc(values, func(key haproxy.Key, _ string) bool { return !isListed(key) })
+		maps.DeleteFunc(values, func(key haproxy.Key, _ string) bool { return !apply.IsListed(key) })
 	})
 	return routes, values
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/apply"
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
 	"github.com/pacer/pacer/reconcile/internal/guard"
@@ -52,7 +53,7 @@ type worker struct {
 	// progress has an entry for each service that has anything left to do or to report.
 	progress map[string]progress
 	// backlogs has one for each large app whose routes or ranges are on their way.
-	backlogs []*backlog
+	backlogs []*apply.Backlog
 	// inheritedGrace is the end of the grace period that HAProxy had recorded. It is zero until HAProxy has been read.
 	inheritedGrace time.Time
 	// record has the parts of the status that tell of the past.
@@ -174,7 +175,7 @@ func (w *worker) watch(ctx context.Context, e desired.Evidence) {
 	}
 	switch h := &w.haproxy; {
 	case ctx.Err() != nil:
-	case err != nil && !errors.Is(err, errNewProcess):
+	case err != nil && !errors.Is(err, apply.ErrNewProcess):
 		// No pass is tried until HAProxy answers again.
 		w.fail(err, retry{at: time.Now().Add(maxRetry)})
 	case h.retry.failures == 0:
@@ -208,7 +209,7 @@ func (w *worker) work(ctx context.Context, e desired.Evidence) {
 		err = w.advanceBacklogs(ctx)
 	}
 	switch {
-	case errors.Is(err, errNewProcess):
+	case errors.Is(err, apply.ErrNewProcess):
 		w.inbox.wake.Raise()
 	case err != nil && ctx.Err() == nil:
 		w.fail(err, h.retry.afterFailure(w.config.Poll))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/apply"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/plan"
@@ -41,18 +42,18 @@ func (w *worker) takeBacklogs(out outcome) (done []*plan.Change, refused map[hap
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	refused = map[haproxy.Key]error{}
-	w.backlogs = slices.DeleteFunc(w.backlogs, func(b *backlog) bool {
-		if !out.isFull && !slices.ContainsFunc(out.scope, func(name string) bool { return b.services[name] }) {
+	w.backlogs = slices.DeleteFunc(w.backlogs, func(b *apply.Backlog) bool {
+		if !out.isFull && !slices.ContainsFunc(out.scope, func(name string) bool { return b.Services[name] }) {
 			return false
 		}
-		for name := range b.services {
+		for name := range b.Services {
 			if _, isPlanned := slices.BinarySearch(out.scope, name); !isPlanned && !out.isFull {
 				w.markDirty(name)
 				w.inbox.wake.Raise()
 			}
 		}
-		maps.Copy(refused, b.refused)
-		done = append(done, b.done...)
+		maps.Copy(refused, b.Refused)
+		done = append(done, b.Done...)
 		return true
 	})
 	return done, refused
@@ -63,7 +64,7 @@ func (w *worker) advanceBacklogs(ctx context.Context) error {
 	if len(w.backlogs) == 0 {
 		w.backlogsInARow = 0
 	}
-	at := slices.IndexFunc(w.backlogs, func(b *backlog) bool { return !b.isSent() })
+	at := slices.IndexFunc(w.backlogs, func(b *apply.Backlog) bool { return !b.IsSent() })
 	if at < 0 || !w.haproxy.isKnown() {
 		return nil
 	}
@@ -74,17 +75,17 @@ func (w *worker) advanceBacklogs(ctx context.Context) error {
 		return err
 	}
 	defer c.Close()
-	if err := b.sendSlice(ctx, c); err != nil {
+	if err := b.SendSlice(ctx, c); err != nil {
 		return err
 	}
 	if touched := c.Observed().Touched; touched != nil {
-		maps.Copy(touched.Services, b.services)
+		maps.Copy(touched.Services, b.Services)
 	}
 	w.inbox.wake.Raise()
-	if !b.isSent() {
+	if !b.IsSent() {
 		return nil
 	}
-	maps.Copy(w.dirty, b.services)
+	maps.Copy(w.dirty, b.Services)
 	// If one backlog follows another without end, a pacer with another view is undoing them. Only a new list can settle that.
 	w.backlogsInARow++
 	if w.backlogsInARow%maxBacklogs == 0 {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/apply"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/plan"
 )
@@ -42,7 +43,7 @@ func (h *fakeHAProxy) countEntries(table haproxy.Table, service string) (count i
 func (s *sidecar) atEntry(n int, do func()) {
 	s.haproxy.locked(func() {
 		s.haproxy.sent, s.haproxy.after = nil, func(c haproxy.Command) {
-			if n -= int(haproxy.Bit(isListed(c.Key))); n == 0 {
+			if n -= int(haproxy.Bit(apply.IsListed(c.Key))); n == 0 {
 				n--
 				do()
 			}
@@ -70,10 +71,10 @@ func TestAKillWaitsForOneSliceOfALargeAppAtMost(t *testing.T) {
 
 					sent := s.haproxy.sent
 					left := slices.IndexFunc(sent, func(c haproxy.Command) bool { return c.Verb == haproxy.DisableServer && c.Server.Addr == killed.Addr })
-					if left < 0 || left > killAt+maxSlice+10 {
+					if left < 0 || left > killAt+apply.MaxSlice+10 {
 						t.Errorf("round %d: the killed task left with command %d of %d", round, left, len(sent))
 					}
-					if listed := len(slices.DeleteFunc(slices.Clone(sent), func(c haproxy.Command) bool { return !isListed(c.Key) })); listed != entries {
+					if listed := len(slices.DeleteFunc(slices.Clone(sent), func(c haproxy.Command) bool { return !apply.IsListed(c.Key) })); listed != entries {
 						t.Errorf("round %d: %d commands for %d entries", round, listed, entries)
 					}
 					if left := planOnce(t, s.haproxy, s.source.apps...).Operations; len(left) > 0 || !s.Status().Targets[0].Converged {
@@ -196,7 +197,7 @@ func TestTheLastEndedTaskWaitsAWhileForALargeAppToMove(t *testing.T) {
 					s.haproxy.after = func(c haproxy.Command) {
 						if c.Verb == haproxy.DisableServer {
 							leftAfter, unmoved = append(leftAfter, time.Since(began)), s.haproxy.countEntries(haproxy.Hosts, largeService)
-						} else if isListed(c.Key) {
+						} else if apply.IsListed(c.Key) {
 							s.haproxy.mu.Unlock() // Time stands still while others wait for a lock.
 							time.Sleep(perEntry)
 							s.haproxy.mu.Lock()

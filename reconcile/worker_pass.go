@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/apply"
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/guard"
 	"github.com/pacer/pacer/reconcile/internal/memory"
@@ -71,15 +72,15 @@ func (w *worker) pass(ctx context.Context, services []string, e desired.Evidence
 	// Apply. A large app's routes and ranges go into a backlog, which replaces any from an earlier plan.
 	w.recordGrace(ctx, c)
 	done, refused := w.takeBacklogs(out)
-	backlogs := applyChanges(ctx, c, out.Changes, w.applyOptions(&out, refused))
+	backlogs := apply.Changes(ctx, c, out.Changes, w.applyOptions(&out, refused))
 	if c.Observed() == nil {
-		return out, errNewProcess
+		return out, apply.ErrNewProcess
 	}
 	for _, b := range backlogs {
-		maps.Copy(out.waiting, b.services)
+		maps.Copy(out.waiting, b.Services)
 	}
 	w.locked(func() { w.backlogs = append(w.backlogs, backlogs...) })
-	out.Changes = slices.DeleteFunc(out.Changes, func(c *plan.Change) bool { return errors.Is(c.Err, errPostponed) })
+	out.Changes = slices.DeleteFunc(out.Changes, func(c *plan.Change) bool { return errors.Is(c.Err, apply.ErrPostponed) })
 
 	// Record what was done, and what is left.
 	w.guard.Remember(time.Now(), out.Changes, w.haproxy.state == filling)
@@ -91,8 +92,8 @@ func (w *worker) pass(ctx context.Context, services []string, e desired.Evidence
 	return out, nil
 }
 
-func (w *worker) applyOptions(out *outcome, refused map[haproxy.Key]error) applyOptions {
-	options := applyOptions{
+func (w *worker) applyOptions(out *outcome, refused map[haproxy.Key]error) apply.Options {
+	options := apply.Options{
 		Refused:  refused,
 		IsFilled: w.haproxy.state == inStep,
 		Keep:     func(c *plan.Change) bool { return w.keep(out, c) },

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/apply"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/plan"
@@ -38,7 +39,7 @@ func (c connection) Refresh(ctx context.Context, query haproxy.Query) error {
 	defer c.w.mu.Unlock()
 	isNewProcess := c.w.adopt(r)
 	if isNewProcess && !query.All {
-		return errNewProcess
+		return apply.ErrNewProcess
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
-package reconcile
+package apply
 
 import (
 	"cmp"
@@ -62,7 +62,7 @@ func (a *applier) restoreOwners(ctx context.Context, changes []*plan.Change) {
 	var query haproxy.Query
 	var raced []*plan.Change
 	for _, c := range changes {
-		isDone := c.Err == nil || c.Op == haproxy.OpAddBackend && errors.Is(c.Err, errPostponed)
+		isDone := c.Err == nil || c.Op == haproxy.OpAddBackend && errors.Is(c.Err, ErrPostponed)
 		// A backend is made with no entry of its own if the plan found the one that another pacer was about to delete.
 		mayRace := slices.ContainsFunc(c.Steps, func(s plan.Step) bool { return s.Key.Table == haproxy.Owners || s.Verb == haproxy.AddBackend })
 		if !isDone || !mayRace || c.IsOnSpare() {

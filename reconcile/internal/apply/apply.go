@@ -1,4 +1,4 @@
-package reconcile
+package apply
 
 import (
 	"cmp"
@@ -13,15 +13,15 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
-// batchSize bounds the commands in flight, and so the memory that a first fill takes.
-const batchSize = 1024
+// BatchSize bounds the commands in flight, and so the memory that a first fill takes.
+const BatchSize = 1024
 
 var (
 	errSkipped = errors.New("not tried, because an earlier operation that it needs has failed")
-	// errPostponed is the error of a change that waits for a [backlog].
-	errPostponed = errors.New("waiting until a large app's routes and allow list are sent")
-	// errNewProcess means that a pass must start again, from a full read.
-	errNewProcess = errors.New("HAProxy was restarted or reloaded during the pass")
+	// ErrPostponed is the error of a change that waits for a [Backlog].
+	ErrPostponed = errors.New("waiting until a large app's routes and allow list are sent")
+	// ErrNewProcess means that a pass must start again, from a full read.
+	ErrNewProcess = errors.New("HAProxy was restarted or reloaded during the pass")
 )
 
 // conn is a session with HAProxy, together with what is known of its process.
@@ -30,14 +30,14 @@ type conn interface {
 	Send(ctx context.Context, commands []haproxy.Command) []error
 	// Observed returns what is known. It is nil once another process has answered.
 	Observed() *observed.State
-	// Refresh reads a part of HAProxy into that. It fails with [errNewProcess] if another process answers.
+	// Refresh reads a part of HAProxy into that. It fails with [ErrNewProcess] if another process answers.
 	Refresh(ctx context.Context, query haproxy.Query) error
 	// Record takes in the commands that have succeeded.
 	Record(commands []haproxy.Command, results []error)
 }
 
-// applyOptions are what an applier is told besides the changes.
-type applyOptions struct {
+// Options are what an applier is told besides the changes.
+type Options struct {
 	// LargeApps holds the prefixes of the apps whose routes and ranges go into a backlog.
 	LargeApps map[string]bool
 	// Refused has the entries that their last backlogs failed on.
@@ -53,12 +53,12 @@ type applyOptions struct {
 // applier carries out a plan phase by phase. One service's failure holds up no other.
 type applier struct {
 	conn    conn
-	options applyOptions
+	options Options
 
 	units    map[string]failure
 	apps     map[string]appState
 	backends map[string]backendState
-	backlogs []*backlog
+	backlogs []*Backlog
 
 	// One batch is sent while the next is filled.
 	sending, next batch
@@ -80,7 +80,7 @@ const (
 // appState is about all services with one [app.Prefix].
 type appState struct {
 	// backlog is the app's own, and awaited the one that its traffic waits for before it can move.
-	backlog, awaited *backlog
+	backlog, awaited *Backlog
 	// hasMoveFailed is set if its traffic was to move to something that has failed.
 	hasMoveFailed bool
 }
@@ -92,9 +92,9 @@ type backendState struct {
 	ended int
 }
 
-// applyChanges sends the commands of some changes, and leaves the outcome in each change's error. It returns
+// Changes sends the commands of some changes, and leaves the outcome in each change's error. It returns
 // the backlogs that large apps have got.
-func applyChanges(ctx context.Context, conn conn, changes []*plan.Change, options applyOptions) []*backlog {
+func Changes(ctx context.Context, conn conn, changes []*plan.Change, options Options) []*Backlog {
 	a := &applier{conn: conn, options: options, units: map[string]failure{}, apps: map[string]appState{}, backends: map[string]backendState{}}
 	for _, c := range changes {
 		a.total += len(c.Steps)
@@ -113,7 +113,7 @@ func applyChanges(ctx context.Context, conn conn, changes []*plan.Change, option
 		}
 		for _, c := range due {
 			a.queue(when, c)
-			if len(a.next.commands) >= batchSize {
+			if len(a.next.commands) >= BatchSize {
 				a.launch(ctx)
 			}
 		}
@@ -158,7 +158,7 @@ func (a *applier) queue(when plan.Phase, c *plan.Change) {
 	switch {
 	case c.Err != nil:
 	case a.conn.Observed() == nil:
-		c.Err = errNewProcess
+		c.Err = ErrNewProcess
 	case followsFailure && !c.Urgent:
 		a.fail(c, errSkipped)
 	case followsFailedMove && !c.Urgent, lacksSuccessor:
@@ -176,11 +176,11 @@ func (a *applier) queue(when plan.Phase, c *plan.Change) {
 func (a *applier) queueSteps(when plan.Phase, c *plan.Change) {
 	prefix := app.Prefix(c.Service)
 	isLarge := a.options.LargeApps[prefix]
-	var b *backlog
+	var b *Backlog
 	for at, s := range c.Steps {
 		switch {
 		case s.Phase != when:
-		case !isLarge || !isListed(s.Key):
+		case !isLarge || !IsListed(s.Key):
 			a.next.add(c.Command(s), c)
 		case a.options.Refused[s.Key] != nil:
 			a.fail(c, a.options.Refused[s.Key])

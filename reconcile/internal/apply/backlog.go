@@ -1,4 +1,4 @@
-package reconcile
+package apply
 
 import (
 	"cmp"
@@ -18,18 +18,18 @@ const (
 	// sliceTime is about how long HAProxy may take over one slice of a backlog. On 2.6 a deletion can
 	// take milliseconds, so slices begin short.
 	sliceTime          = 8 * time.Millisecond
-	minSlice, maxSlice = 8, 512
+	minSlice, MaxSlice = 8, 512
 )
 
-// backlog holds commands for a large app's routes and ranges, which are sent a slice at a time
+// Backlog holds commands for a large app's routes and ranges, which are sent a slice at a time
 // between passes. What must come after them is left out, and gets another pass once they are sent.
 // Dropping a backlog is as safe as killing pacer.
-type backlog struct {
-	// services are those that wait for it, which may include other apps'.
-	services map[string]bool
-	// done holds the changes that it has completed, and refused the error of each entry that failed.
-	done    []*plan.Change
-	refused map[haproxy.Key]error
+type Backlog struct {
+	// Services are those that wait for it, which may include other apps'.
+	Services map[string]bool
+	// Done holds the changes that it has completed, and refused the error of each entry that failed.
+	Done    []*plan.Change
+	Refused map[haproxy.Key]error
 
 	// pending holds the steps to send, and slice says how many of them go next.
 	pending []pendingStep
@@ -43,16 +43,16 @@ type pendingStep struct {
 	at     int
 }
 
-// isListed reports whether an entry is a route or a range, of which an app may have thousands.
-func isListed(key haproxy.Key) bool {
+// IsListed reports whether an entry is a route or a range, of which an app may have thousands.
+func IsListed(key haproxy.Key) bool {
 	return key.Table == haproxy.Allow || entry.IsRouteTable(key.Table)
 }
 
 // backlogOf returns an app's backlog, and makes it if need be.
-func (a *applier) backlogOf(prefix string, when plan.Phase) *backlog {
+func (a *applier) backlogOf(prefix string, when plan.Phase) *Backlog {
 	state := a.apps[prefix]
 	if state.backlog == nil {
-		state.backlog = &backlog{services: map[string]bool{}, refused: map[haproxy.Key]error{}, slice: minSlice, began: when}
+		state.backlog = &Backlog{Services: map[string]bool{}, Refused: map[haproxy.Key]error{}, slice: minSlice, began: when}
 		a.apps[prefix] = state
 		a.backlogs = append(a.backlogs, state.backlog)
 	}
@@ -61,7 +61,7 @@ func (a *applier) backlogOf(prefix string, when plan.Phase) *backlog {
 
 // mustAwait returns the backlog, if any, that has to be sent before a change's steps of one phase. An
 // app's servers come and go without waiting, unless its traffic is to move.
-func (a *applier) mustAwait(when plan.Phase, c *plan.Change) *backlog {
+func (a *applier) mustAwait(when plan.Phase, c *plan.Change) *Backlog {
 	if len(a.backlogs) == 0 || when <= plan.PhaseEnable {
 		return nil
 	}
@@ -74,7 +74,7 @@ func (a *applier) mustAwait(when plan.Phase, c *plan.Change) *backlog {
 		}
 		return nil
 	}
-	if own != nil && !c.IsAboutOneServer() && (when > own.began || c.Route == "" && own.services[c.Service]) {
+	if own != nil && !c.IsAboutOneServer() && (when > own.began || c.Route == "" && own.Services[c.Service]) {
 		return own
 	}
 	if when < plan.PhaseUnroute {
@@ -97,20 +97,20 @@ func (a *applier) keepsLastServer(c *plan.Change) bool {
 }
 
 // postpone has a change wait for a backlog.
-func (a *applier) postpone(c *plan.Change, b *backlog) {
-	c.Err = cmp.Or(c.Err, errPostponed)
-	b.services[c.Service] = true
+func (a *applier) postpone(c *plan.Change, b *Backlog) {
+	c.Err = cmp.Or(c.Err, ErrPostponed)
+	b.Services[c.Service] = true
 	if c.Op == haproxy.OpAddBackend || c.Op == haproxy.OpSetRoute {
 		a.editApps(c, func(state *appState) { state.awaited = b })
 	}
 }
 
-// isSent reports whether no step is left.
-func (b *backlog) isSent() bool { return len(b.pending) == 0 }
+// IsSent reports whether no step is left.
+func (b *Backlog) IsSent() bool { return len(b.pending) == 0 }
 
-// sendSlice sends the next steps. It reads their entries first, as no pass has. One that is not as the
+// SendSlice sends the next steps. It reads their entries first, as no pass has. One that is not as the
 // plan took it to be is left to the next plan.
-func (b *backlog) sendSlice(ctx context.Context, conn conn) error {
+func (b *Backlog) SendSlice(ctx context.Context, conn conn) error {
 	began := time.Now()
 	steps := b.pending[:min(b.slice, len(b.pending))]
 	var query haproxy.Query
@@ -130,7 +130,7 @@ func (b *backlog) sendSlice(ctx context.Context, conn conn) error {
 	results := conn.Send(ctx, commands)
 	// Where the read is slow, as when a transport reads whole tables, shorter slices would gain little.
 	if time.Since(read) < max(sliceTime, read.Sub(began)/2) {
-		b.slice = min(b.slice+b.slice/2, maxSlice)
+		b.slice = min(b.slice+b.slice/2, MaxSlice)
 	} else {
 		b.slice = max(b.slice/2, minSlice)
 	}
@@ -139,11 +139,11 @@ func (b *backlog) sendSlice(ctx context.Context, conn conn) error {
 	for i, s := range steps {
 		switch c := s.change; {
 		case results[i] != nil:
-			b.refused[commands[i].Key] = results[i]
+			b.Refused[commands[i].Key] = results[i]
 			c.Err = results[i]
-		case s.at == len(c.Steps)-1 && errors.Is(c.Err, errPostponed):
+		case s.at == len(c.Steps)-1 && errors.Is(c.Err, ErrPostponed):
 			c.Err = nil
-			b.done = append(b.done, c)
+			b.Done = append(b.Done, c)
 		}
 	}
 	return nil
