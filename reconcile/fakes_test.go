@@ -169,5 +169,5 @@ func ended(id, task string) app.News { return app.News{App: app.App{ID: id}, End
 
 // countEndings returns how many ended tasks a reconciler remembers, which nothing shows from outside.
 func countEndings(r *Reconciler) int {
-	return reflect.ValueOf(r.feed.catalog).Elem().FieldByName("endings").Len()
+	return reflect.ValueOf(r.feed.Catalog).Elem().FieldByName("endings").Len()
 }

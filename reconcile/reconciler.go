@@ -12,6 +12,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
+	"github.com/pacer/pacer/reconcile/internal/feed"
 	"github.com/pacer/pacer/reconcile/internal/guard"
 	"github.com/pacer/pacer/reconcile/internal/plan"
 	"github.com/pacer/pacer/reconcile/wake"
@@ -58,7 +59,7 @@ type Config struct {
 // Reconciler keeps targets in step with a source. Call one of Plan, Apply and Run, once.
 type Reconciler struct {
 	config  Config
-	feed    *feed
+	feed    *feed.Feed
 	workers []*worker
 	inboxes inboxes
 }
@@ -92,7 +93,7 @@ func New(config Config) (*Reconciler, error) {
 	for range config.Targets {
 		r.inboxes = append(r.inboxes, &inbox{wake: wake.NewSignal()})
 	}
-	r.feed = newFeed(feedSettings{
+	r.feed = feed.New(feed.Settings{
 		Source: config.Source, Liveness: config.Liveness, Selection: config.Selection,
 		Poll: config.Poll, Resync: config.Resync, SpacesLists: spacesLists, Log: config.Log,
 	}, r.inboxes)
@@ -116,15 +117,15 @@ func (r *Reconciler) Run(ctx context.Context) {
 	if r.config.CertDir != "" {
 		owners.Go(func() { r.followCertificates(ctx) })
 	}
-	r.feed.run(ctx, func(last, now []app.Problem) { logProblems(r.config.Log, last, now) })
+	r.feed.Run(ctx, func(last, now []app.Problem) { logProblems(r.config.Log, last, now) })
 }
 
 // Resync asks a running reconciler to read everything again.
-func (r *Reconciler) Resync() { r.feed.resync() }
+func (r *Reconciler) Resync() { r.feed.Resync() }
 
 // Status may be called at any time, and never waits for the network.
 func (r *Reconciler) Status() Status {
-	status := Status{Source: r.feed.status(), Doubt: r.config.Liveness.Doubt(), Problems: app.SortProblems(r.feed.catalog.problems())}
+	status := Status{Source: r.feed.Status(), Doubt: r.config.Liveness.Doubt(), Problems: app.SortProblems(r.feed.Catalog.Problems())}
 	for _, w := range r.workers {
 		w.mu.RLock()
 		status.Doubt = cmp.Or(status.Doubt, w.inheritedDoubt())

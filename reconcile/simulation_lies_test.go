@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/internal/feed"
 )
 
 // lie is the way in which Marathon, ZooKeeper or a flag misleads for one episode.
@@ -132,7 +133,7 @@ func (s *simulation) startLie(kind lie) {
 		}
 		return
 	case manyRechecks:
-		for n := range 2 * maxRechecks {
+		for n := range 2 * feed.MaxRechecks {
 			s.announce(fmt.Sprintf("/waiting%d", n))
 		}
 	default:
@@ -183,7 +184,7 @@ func (s *simulation) reply(p *simulatedPacer, id string) (list app.List, err err
 	} else if s.lie == otherGroup {
 		apps = append(apps, outside(internal))
 	}
-	for n := 0; s.lie == manyRechecks && n < 2*maxRechecks; n++ {
+	for n := 0; s.lie == manyRechecks && n < 2*feed.MaxRechecks; n++ {
 		apps = append(apps, app.App{ID: fmt.Sprintf("/waiting%d", n), Recheck: true})
 	}
 	if s.lie == failing || s.lie == oneBlind && p.index == 0 {

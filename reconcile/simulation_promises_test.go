@@ -12,6 +12,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/feed"
 	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
@@ -345,7 +346,7 @@ func (s *simulation) checkStep() {
 			s.failf("HAProxy says that it is filled, but %s", broken)
 		}
 	}
-	s.endings = slices.DeleteFunc(s.endings, func(at time.Time) bool { return time.Since(at) > endingMemory+2*recheckInterval })
+	s.endings = slices.DeleteFunc(s.endings, func(at time.Time) bool { return time.Since(at) > feed.EndingMemory+2*feed.RecheckInterval })
 	for _, p := range s.pacers {
 		// A busy pacer may not have looked yet at what its audit has read.
 		isBusy := slices.ContainsFunc(s.waiting, func(g *gate) bool { return g.pacer == p })
@@ -377,7 +378,7 @@ func (s *simulation) checkReads() {
 	if limit := pacers*(7+seconds/5) + 7*s.reasonsToList; s.lie == failing && s.lists > limit {
 		s.failf("a failing Marathon was asked for %d lists in %d s", s.lists, seconds)
 	}
-	if limit := s.events + pacers*maxRechecks*seconds; s.fetches > limit {
+	if limit := s.events + pacers*feed.MaxRechecks*seconds; s.fetches > limit {
 		s.failf("%d apps were read in %d s, on %d events", s.fetches, seconds, s.events)
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/feed"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
@@ -25,7 +26,7 @@ func (s *simulation) checkUnderLie() {
 		s.failf("%s is kept from a live app by %q", a.host().Name, routes[a.host()].Service)
 	}
 	if s.lie == failing && s.oneIn(4) {
-		s.pass(endingMemory)
+		s.pass(feed.EndingMemory)
 	}
 	if s.lie == oneBlind || s.lie == oneCutOff && len(s.pacers) > 1 {
 		s.mustRest = true

@@ -17,6 +17,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/feed"
 )
 
 // The simulation runs whole pacers, with the guard on, against a fake Marathon, ZooKeeper and HAProxy.
@@ -186,7 +187,7 @@ func (s *simulation) sleep(d time.Duration) {
 	s.mu.Lock()
 	s.mu.Unlock() //nolint:staticcheck // See above.
 	for _, p := range s.pacers {
-		p.reconciler.feed.status()
+		p.reconciler.feed.Status()
 	}
 	time.Sleep(d)
 }
@@ -230,7 +231,7 @@ func (s *simulation) pass(d time.Duration) {
 			}
 			// So many calls take time, in which a list can fall due.
 			if calls%1000 == 999 {
-				s.sleep(minListGap)
+				s.sleep(feed.MinListGap)
 			}
 			if s.rest(); len(s.waiting) > 0 {
 				s.release(&s.waiting, 0)

@@ -12,6 +12,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/feed"
 )
 
 // slowly makes the next read take a while.
@@ -39,7 +40,7 @@ func TestTheLastTaskWaitsForTheReadInFlightButNotForLong(t *testing.T) {
 			s.source.watcher.Told(ended("/app0", taskOf(0, 0).ID))
 			s.after(900 * time.Millisecond)
 			s.wantServing(1, "during the read")
-			if s.after(lastTaskWait + recheckInterval); !slices.Equal(servingPorts(s.haproxy, "app0.test"), want) {
+			if s.after(lastTaskWait + feed.RecheckInterval); !slices.Equal(servingPorts(s.haproxy, "app0.test"), want) {
 				t.Errorf("with a read of %s, tasks %v serve", latency, servingPorts(s.haproxy, "app0.test"))
 			}
 			s.after(latency)
@@ -127,7 +128,7 @@ func TestEventsDoNotDefeatTheBackoff(t *testing.T) {
 				}
 				s.after(100 * time.Millisecond)
 			}
-			if kept, recent := countEndings(s.Reconciler), int(endingMemory/(100*time.Millisecond)); kept > recent+20 {
+			if kept, recent := countEndings(s.Reconciler), int(feed.EndingMemory/(100*time.Millisecond)); kept > recent+20 {
 				t.Errorf("%d endings are kept, of which %d are recent", kept, recent)
 			}
 		})
@@ -140,7 +141,7 @@ func TestEventsDoNotDefeatTheBackoff(t *testing.T) {
 
 func TestManyRechecksBecomeAPollHoweverTheyWereRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		apps := appsOf(2*maxRechecks, 1)
+		apps := appsOf(2*feed.MaxRechecks, 1)
 		s := startSidecar(t, Config{}, slices.Clone(apps)...)
 		for i := range apps {
 			apps[i].Recheck = true

@@ -15,6 +15,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/apply"
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
+	"github.com/pacer/pacer/reconcile/internal/feed"
 	"github.com/pacer/pacer/reconcile/internal/guard"
 	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/order"
@@ -29,7 +30,7 @@ const watchInterval = 400 * time.Millisecond
 // so a target that hangs delays no other.
 type worker struct {
 	config *Config
-	feed   *feed
+	feed   *feed.Feed
 	target haproxy.Target
 	inbox  *inbox
 	log    zerolog.Logger
@@ -71,7 +72,7 @@ type worker struct {
 	// movedAt is as in a [plan.History].
 	movedAt map[string]time.Time
 	// doubted is when the liveness last had doubts.
-	doubted sequence
+	doubted feed.Sequence
 	release *release
 	// grounds are those of the last pass.
 	grounds                desired.Doubts
@@ -84,7 +85,7 @@ type worker struct {
 	wasUnread bool
 }
 
-func newWorker(config *Config, f *feed, i *inbox, target haproxy.Target) *worker {
+func newWorker(config *Config, f *feed.Feed, i *inbox, target haproxy.Target) *worker {
 	log := config.Log.With().Str("haproxy", target.String()).Logger()
 	w := &worker{
 		config: config, feed: f, target: target, inbox: i,
@@ -238,7 +239,7 @@ func (w *worker) passDirty(ctx context.Context, e desired.Evidence) error {
 	// No list can end the hold of another group's service, so that is no reason to poll.
 	if _, isHolding := w.memory.HoldsAny(); isHolding != w.isHolding {
 		w.isHolding = isHolding
-		w.feed.noteHolding(isHolding)
+		w.feed.NoteHolding(isHolding)
 	}
 	if w.mirror != nil && e.HasList && (out.isFull || len(out.Changes)+len(out.waiting) > 0) {
 		w.mirror.noteChange(len(out.waiting) > 0 || slices.ContainsFunc(out.Changes, (*plan.Change).MayNarrowAccess))

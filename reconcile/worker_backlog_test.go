@@ -310,13 +310,13 @@ func BenchmarkLargeApp(b *testing.B) {
 			r, _ := New(Config{Source: source, Targets: []haproxy.Target{h}})
 			w := r.workers[0]
 			w.manyEntries, w.watchAt = manyEntries, time.Now().Add(time.Hour)
-			_, _ = r.feed.readOnce(b.Context())
+			_, _ = r.feed.ReadOnce(b.Context())
 			w.turn(b.Context(), nil)
 			for b.Loop() {
 				for _, apps := range [][]app.App{append(others, large), others} {
 					b.StopTimer()
 					source.set(apps...)
-					_, _ = r.feed.readOnce(b.Context())
+					_, _ = r.feed.ReadOnce(b.Context())
 					b.StartTimer()
 					for isDue := true; isDue; isDue = len(w.backlogs) > 0 {
 						began := time.Now()

@@ -26,7 +26,7 @@ func (r *Reconciler) Apps(target int) []AppView {
 	for _, problem := range w.status().Problems {
 		problems[problem.App] = append(problems[problem.App], problem)
 	}
-	apps := r.feed.catalog.judged()
+	apps := r.feed.Catalog.Apps()
 	views := make([]AppView, len(apps))
 	for i, a := range apps {
 		views[i] = AppView{
@@ -45,7 +45,7 @@ func (r *Reconciler) Apps(target int) []AppView {
 func (r *Reconciler) Follow(target int, u *url.URL) (haproxy.Request, error) {
 	request, err := r.workers[target].follow(u)
 	if request.Route == "" && err == nil {
-		request.NearMisses = nearMisses(u, r.feed.catalog.judged())
+		request.NearMisses = nearMisses(u, r.feed.Catalog.Apps())
 	}
 	return request, err
 }

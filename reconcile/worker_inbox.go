@@ -8,6 +8,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/desired"
+	"github.com/pacer/pacer/reconcile/internal/feed"
 	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/wake"
 )
@@ -77,11 +78,11 @@ func (all inboxes) Resync() { all.post(func(m *mail) { m.audit = true }) }
 func (w *worker) collect() (e desired.Evidence, m mail) {
 	doubt := w.doubt()
 	if doubt != "" {
-		w.doubted = w.feed.catalog.next()
+		w.doubted = w.feed.Catalog.Next()
 	}
 	// Updates are posted under the catalog's lock, so none can slip in between the mail and the evidence.
-	var listed sequence
-	e = w.feed.catalog.evidence(func(last sequence) {
+	var listed feed.Sequence
+	e = w.feed.Catalog.Evidence(func(last feed.Sequence) {
 		w.inbox.mu.Lock()
 		defer w.inbox.mu.Unlock()
 		m, w.inbox.mail, listed = w.inbox.mail, mail{}, last

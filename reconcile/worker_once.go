@@ -71,12 +71,12 @@ func (r *Reconciler) once(ctx context.Context, each func(*worker, desired.Eviden
 		}
 		r.inboxes.post(func(m *mail) { m.certificates = set })
 	}
-	podsErr, err := r.feed.readOnce(ctx)
+	podsErr, err := r.feed.ReadOnce(ctx)
 	if err != nil {
 		return nil, err
 	}
 
-	results, ownProblems := make([]Result, len(r.workers)), r.feed.catalog.problems()
+	results, ownProblems := make([]Result, len(r.workers)), r.feed.Catalog.Problems()
 	var targets sync.WaitGroup
 	for i, w := range r.workers {
 		targets.Go(func() {

@@ -6,13 +6,14 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/internal/feed"
 	"github.com/pacer/pacer/reconcile/internal/guard"
 )
 
 // release asks for some held removals to be applied, once a list that began after the request is in.
 type release struct {
 	removals map[guard.Removal]bool
-	asked    sequence
+	asked    feed.Sequence
 	at       time.Time
 }
 
@@ -32,7 +33,7 @@ func (r *Reconciler) Release(shown string) error {
 	if shown != "" && shown != heldDigest(targets) {
 		return ErrHeldChanged
 	}
-	asked := r.feed.catalog.next()
+	asked := r.feed.Catalog.Next()
 	for i, w := range r.workers {
 		request := &release{removals: map[guard.Removal]bool{}, asked: asked, at: time.Now()}
 		for _, op := range targets[i].Held {
@@ -61,7 +62,7 @@ func heldDigest(targets []TargetStatus) string {
 
 // released takes in a new request, which may be nil, and returns the removals that may be applied now.
 // Listed is the start of the last full list.
-func (w *worker) released(request *release, listed sequence) map[guard.Removal]bool {
+func (w *worker) released(request *release, listed feed.Sequence) map[guard.Removal]bool {
 	if request != nil {
 		w.release = request
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/feed"
 	"github.com/pacer/pacer/reconcile/internal/pacing"
 )
 
@@ -177,7 +178,7 @@ func TestRecheckReadsAgainWithNoEvent(t *testing.T) {
 		waiting.Recheck = true
 		s := startSidecar(t, Config{}, waiting)
 		s.source.set(appOf(0, 2))
-		s.after(recheckInterval)
+		s.after(feed.RecheckInterval)
 		s.wantServing(2, "one interval later")
 	})
 }

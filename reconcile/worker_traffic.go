@@ -13,6 +13,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
+	"github.com/pacer/pacer/reconcile/internal/feed"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
@@ -61,7 +62,7 @@ type metered struct {
 
 // meteredService is what was known of a service just before a read.
 type meteredService struct {
-	listedService
+	feed.Service
 	backend string
 	// needsPassIfDown is set if a server that goes down is pacer's to remove or to bring up.
 	needsPassIfDown bool
@@ -128,8 +129,8 @@ func (w *worker) confirmDown(last, now map[string]*metered) (isDue bool) {
 func (w *worker) readTraffic(ctx context.Context, last map[string]*metered) (map[string]*metered, error) {
 	var services []*meteredService
 	byBackend, total := map[string]*meteredService{}, 0
-	for _, listed := range w.feed.catalog.services() {
-		s := &meteredService{listedService: listed}
+	for _, listed := range w.feed.Catalog.Services() {
+		s := &meteredService{Service: listed}
 		w.locate(s)
 		services = append(services, s)
 		byBackend[s.backend] = s
@@ -138,25 +139,25 @@ func (w *worker) readTraffic(ctx context.Context, last map[string]*metered) (map
 	inspected := w.meter.inspectedApps()
 	backends, err := w.meter.reader.ReadTraffic(ctx, func(backend string, t haproxy.BackendTraffic) bool {
 		s := byBackend[backend]
-		return s != nil && (total <= fewServers || t.Up != s.enabled || slices.ContainsFunc(s.apps, func(app string) bool { return inspected[app] }))
+		return s != nil && (total <= fewServers || t.Up != s.enabled || slices.ContainsFunc(s.Apps, func(app string) bool { return inspected[app] }))
 	})
 	if err != nil {
 		return nil, err
 	}
 	now, at := make(map[string]*metered, len(services)), time.Now()
 	for _, s := range services {
-		m := &metered{ServiceTraffic: haproxy.ServiceTraffic{Service: s.name, App: s.apps[0], Backend: s.backend}, at: at, backend: backends[s.backend]}
+		m := &metered{ServiceTraffic: haproxy.ServiceTraffic{Service: s.Name, App: s.Apps[0], Backend: s.backend}, at: at, backend: backends[s.backend]}
 		m.Connections, m.Servers = m.backend.Connections, s.count(m.backend)
-		m.add(last[s.name])
-		isEmpty := s.wantsTasks && m.backend.Up == 0
-		m.isStarting = isEmpty && s.isNew
-		if isEmpty && !s.isNew {
+		m.add(last[s.Name])
+		isEmpty := s.WantsTasks && m.backend.Up == 0
+		m.isStarting = isEmpty && s.IsNew
+		if isEmpty && !s.IsNew {
 			m.trouble = m.whyDown()
 		}
 		if s.needsPassIfDown && m.Servers.Down > 0 {
-			w.inbox.post(func(mail *mail) { mail.down = append(mail.down, s.name) })
+			w.inbox.post(func(mail *mail) { mail.down = append(mail.down, s.Name) })
 		}
-		now[s.name] = m
+		now[s.Name] = m
 	}
 	return now, nil
 }
@@ -166,12 +167,12 @@ func (w *worker) locate(s *meteredService) {
 	w.mu.RLock()
 	defer w.mu.RUnlock()
 	if o := w.haproxy.observed; o != nil {
-		s.backend = o.Bound(cmp.Or(w.progress[s.name].alias, s.name))
+		s.backend = o.Bound(cmp.Or(w.progress[s.Name].alias, s.Name))
 		// A drained task serves again if the held ones that took over from it fail.
-		mayUndoDrain := len(w.progress[s.name].held) > 0 && len(w.desired.Drains.Drains)+len(o.Drains) > 0
+		mayUndoDrain := len(w.progress[s.Name].held) > 0 && len(w.desired.Drains.Drains)+len(o.Drains) > 0
 		backend := o.Backends[s.backend]
 		isUnchecked := func(server haproxy.Server) bool { return server.CheckStopped && !server.Maint }
-		s.needsPassIfDown = mayUndoDrain || w.memory[s.name].KeepsAny() || slices.ContainsFunc(backend.Servers, isUnchecked)
+		s.needsPassIfDown = mayUndoDrain || w.memory[s.Name].KeepsAny() || slices.ContainsFunc(backend.Servers, isUnchecked)
 		s.enabled = backend.CountEnabled()
 		s.disabled = len(backend.Servers) - s.enabled
 	}

@@ -97,7 +97,7 @@ func (w *worker) mayWait(c *plan.Change) bool {
 // awaitedReads returns a test of whether a service waits for a read that was asked for before its wait
 // began. A read that has ended counts until the worker has seen its result.
 func (w *worker) awaitedReads() func(service string) bool {
-	unread := w.feed.unreadServices()
+	unread := w.feed.UnreadServices()
 	return func(service string) bool {
 		asked := order.Earliest(unread[service], unread[app.GlobalScope])
 		since := order.Earliest(w.memory[service].WaitingSince, time.Now())

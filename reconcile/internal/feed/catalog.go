@@ -1,4 +1,4 @@
-package reconcile
+package feed
 
 import (
 	"maps"
@@ -13,19 +13,19 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
-// endingMemory is how long the end of a task or app is remembered: longer than any read can take.
-const endingMemory = 2 * time.Minute
+// EndingMemory is how long the end of a task or app is remembered: longer than any read can take.
+const EndingMemory = 2 * time.Minute
 
-// sequence numbers events and the starts of reads. What started later is believed over what started
+// Sequence numbers events and the starts of reads. What started later is believed over what started
 // earlier, whichever of the two answers first.
-type sequence uint64
+type Sequence uint64
 
 // ownApp marks the liveness's own apps, which no read of the source can replace.
-const ownApp = ^sequence(0)
+const ownApp = ^Sequence(0)
 
 // catalog holds the last good word on every app, and turns changes of apps into changes of services.
 type catalog struct {
-	settings feedSettings
+	settings Settings
 	// sink is updated under the lock, so that updates arrive in order.
 	sink sink
 	// onProblems, if set, hears of an app's problems before and after each change to it.
@@ -35,11 +35,11 @@ type catalog struct {
 	mu   sync.Mutex
 	apps map[string]*record
 	// listed is the start of the last full list.
-	listed sequence
+	listed Sequence
 	// endings holds the tasks that were reported dead, and deleted the apps that a later read did not find.
 	endings, deleted map[string]ending
-	// offeredBy lists the apps that use each service name.
-	offeredBy map[string][]string
+	// definedBy lists the apps that use each service name.
+	definedBy map[string][]string
 	// told holds, by app, what events have told of tasks since the last read began.
 	told map[string][]toldTasks
 	// rechecks holds the apps that ask to be read again, and deploying those that a deployment holds.
@@ -59,24 +59,24 @@ type catalog struct {
 type record struct {
 	// raw is the source's word, and judged what the liveness has made of it.
 	raw, judged app.App
-	read        sequence
+	read        Sequence
 }
 
 type ending struct {
-	heard sequence
+	heard Sequence
 	at    time.Time
 }
 
-func newCatalog(settings feedSettings, sink sink) *catalog {
+func newCatalog(settings Settings, sink sink) *catalog {
 	return &catalog{
 		settings: settings, sink: sink, apps: map[string]*record{}, endings: map[string]ending{}, deleted: map[string]ending{},
-		offeredBy: map[string][]string{}, rechecks: map[string]bool{},
+		definedBy: map[string][]string{}, rechecks: map[string]bool{},
 		told: map[string][]toldTasks{}, deploying: map[string]bool{}, drains: app.KnownDrains{IsStale: true},
 	}
 }
 
-// next must be called before a read starts.
-func (c *catalog) next() sequence { return sequence(c.counter.Add(1)) }
+// Next must be called before a read starts.
+func (c *catalog) Next() Sequence { return Sequence(c.counter.Add(1)) }
 
 // edit makes some changes as one, so that the guard sees a mass removal whole. It returns the services that have changed.
 func (c *catalog) edit(since time.Time, change func(u *desired.Update)) map[string]*desired.Service {
@@ -94,7 +94,7 @@ func (c *catalog) merge(u *desired.Update) {
 	drains := c.drains.Drains.InForce(time.Now())
 	for name := range u.Services {
 		var offers []desired.Definition
-		for _, id := range c.offeredBy[name] {
+		for _, id := range c.definedBy[name] {
 			app := &c.apps[id].judged
 			offers = append(offers, desired.Definition{App: id, Service: serviceNamed(*app, name), Unreadable: app.Unreadable, Instances: app.Instances, Update: app.Update})
 		}
@@ -103,7 +103,7 @@ func (c *catalog) merge(u *desired.Update) {
 }
 
 // putApp takes in the read of one app. A nil app does not exist.
-func (c *catalog) putApp(id string, a *app.App, read sequence, since time.Time) {
+func (c *catalog) putApp(id string, a *app.App, read Sequence, since time.Time) {
 	if a != nil {
 		a = new(app.Validate(*a))
 	}
@@ -115,7 +115,7 @@ func (c *catalog) putApp(id string, a *app.App, read sequence, since time.Time) 
 }
 
 // putList takes in a full list. The apps are compared one by one, so that events can pass meanwhile.
-func (c *catalog) putList(list app.List, read sequence, began, since time.Time) {
+func (c *catalog) putList(list app.List, read Sequence, began, since time.Time) {
 	listed := make(map[string]bool, len(list.Apps))
 	var changed []app.App
 	var count census
@@ -145,7 +145,7 @@ func (c *catalog) putList(list app.List, read sequence, began, since time.Time) 
 }
 
 // confirm reports whether the catalog already says what a read does, or something newer.
-func (c *catalog) confirm(a app.App, read sequence) bool {
+func (c *catalog) confirm(a app.App, read Sequence) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	r := c.apps[a.ID]
@@ -167,7 +167,7 @@ func (c *catalog) noteRechecks(app app.App) {
 }
 
 // accept takes in one app of a read, unless a later read has been quicker.
-func (c *catalog) accept(u *desired.Update, id string, app *app.App, read sequence) {
+func (c *catalog) accept(u *desired.Update, id string, app *app.App, read Sequence) {
 	r := c.apps[id]
 	isPod := app != nil && app.IsPod || r != nil && r.raw.IsPod
 	isListedSince := c.listed > read && (!isPod || c.known.Pods == desired.PodsListed)
@@ -198,7 +198,7 @@ func hasServingTask(a app.App) bool {
 }
 
 // replace swaps an app's record, and names in u the services that this changes.
-func (c *catalog) replace(u *desired.Update, id string, raw *app.App, read sequence) {
+func (c *catalog) replace(u *desired.Update, id string, raw *app.App, read Sequence) {
 	var last, next app.App
 	if r := c.apps[id]; r != nil {
 		last = r.judged
@@ -232,8 +232,8 @@ func (c *catalog) replace(u *desired.Update, id string, raw *app.App, read seque
 	for _, s := range last.Services {
 		successor := serviceNamed(next, s.Name)
 		if successor == nil {
-			if c.offeredBy[s.Name] = slices.DeleteFunc(c.offeredBy[s.Name], func(app string) bool { return app == id }); len(c.offeredBy[s.Name]) == 0 {
-				delete(c.offeredBy, s.Name)
+			if c.definedBy[s.Name] = slices.DeleteFunc(c.definedBy[s.Name], func(app string) bool { return app == id }); len(c.definedBy[s.Name]) == 0 {
+				delete(c.definedBy, s.Name)
 			}
 		}
 		if successor == nil || differs || !app.EqualServices(s, *successor) {
@@ -242,7 +242,7 @@ func (c *catalog) replace(u *desired.Update, id string, raw *app.App, read seque
 	}
 	for _, s := range next.Services {
 		if serviceNamed(last, s.Name) == nil {
-			c.offeredBy[s.Name], u.Services[s.Name] = append(c.offeredBy[s.Name], id), nil
+			c.definedBy[s.Name], u.Services[s.Name] = append(c.definedBy[s.Name], id), nil
 		}
 	}
 }
@@ -276,7 +276,7 @@ func (c *catalog) putDrains(u *desired.Update, drains app.KnownDrains) {
 		return
 	}
 	c.drains, u.Drains = drains, &drains
-	for name, apps := range c.offeredBy {
+	for name, apps := range c.definedBy {
 		if len(apps) > 1 {
 			u.Services[name] = nil
 		}
@@ -306,7 +306,7 @@ func (c *catalog) servicesAwaiting(unread map[string]time.Time) map[string]time.
 func (c *catalog) tidy() (rechecks, deploying []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	isOld := func(_ string, e ending) bool { return time.Since(e.at) > endingMemory }
+	isOld := func(_ string, e ending) bool { return time.Since(e.at) > EndingMemory }
 	maps.DeleteFunc(c.endings, isOld)
 	maps.DeleteFunc(c.deleted, isOld)
 	maps.DeleteFunc(c.told, func(id string, told []toldTasks) bool { return isOld(id, told[len(told)-1].ending) })
@@ -321,8 +321,8 @@ func (c *catalog) noteAppFailure(id string) {
 	delete(c.deploying, id)
 }
 
-// judged returns every app, in order of id.
-func (c *catalog) judged() []app.App {
+// Apps returns every app, in order of id.
+func (c *catalog) Apps() []app.App {
 	c.mu.Lock()
 	apps := make([]app.App, 0, len(c.apps))
 	for _, r := range c.apps {
@@ -333,8 +333,8 @@ func (c *catalog) judged() []app.App {
 	return apps
 }
 
-// problems returns those that the source and the liveness have found.
-func (c *catalog) problems() (problems []app.Problem) {
+// Problems returns those that the source and the liveness have found.
+func (c *catalog) Problems() (problems []app.Problem) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, r := range c.apps {
@@ -343,28 +343,28 @@ func (c *catalog) problems() (problems []app.Problem) {
 	return problems
 }
 
-// listedService is a service's name, with the apps that use it.
-type listedService struct {
-	name string
-	// apps begins with one that should have instances, if any should.
-	apps       []string
-	wantsTasks bool
-	// isNew is set if all the apps that should have instances have yet to get their first.
-	isNew bool
+// Service is a service's name, with the apps that use it.
+type Service struct {
+	Name string
+	// Apps begins with one that should have instances, if any should.
+	Apps       []string
+	WantsTasks bool
+	// IsNew is set if all the apps that should have instances have yet to get their first.
+	IsNew bool
 }
 
-// services lists those of all apps.
-func (c *catalog) services() []listedService {
+// Services lists those of all apps.
+func (c *catalog) Services() []Service {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	services, now := make([]listedService, 0, len(c.offeredBy)), time.Now()
-	for name, apps := range c.offeredBy {
-		s := listedService{name: name, apps: slices.Clone(apps)}
-		slices.Sort(s.apps)
-		if at := slices.IndexFunc(s.apps, func(id string) bool { return c.apps[id].judged.Instances > 0 }); at >= 0 {
-			s.wantsTasks, s.apps[0], s.apps[at] = true, s.apps[at], s.apps[0]
+	services, now := make([]Service, 0, len(c.definedBy)), time.Now()
+	for name, apps := range c.definedBy {
+		s := Service{Name: name, Apps: slices.Clone(apps)}
+		slices.Sort(s.Apps)
+		if at := slices.IndexFunc(s.Apps, func(id string) bool { return c.apps[id].judged.Instances > 0 }); at >= 0 {
+			s.WantsTasks, s.Apps[0], s.Apps[at] = true, s.Apps[at], s.Apps[0]
 		}
-		s.isNew = !slices.ContainsFunc(s.apps, func(id string) bool { return c.apps[id].judged.ShouldServe(now) })
+		s.IsNew = !slices.ContainsFunc(s.Apps, func(id string) bool { return c.apps[id].judged.ShouldServe(now) })
 		services = append(services, s)
 	}
 	return services

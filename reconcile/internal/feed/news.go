@@ -1,4 +1,4 @@
-package reconcile
+package feed
 
 import (
 	"slices"
@@ -25,7 +25,7 @@ func (c *catalog) tell(news app.News, now time.Time) (needsRead bool) {
 	}
 	var hasLostTask bool
 	changed := c.edit(now, func(u *desired.Update) {
-		heard := ending{c.next(), now}
+		heard := ending{c.Next(), now}
 		for _, task := range news.Ended {
 			c.endings[task], u.Ended[task] = heard, true
 		}
@@ -67,7 +67,7 @@ func fits(part, app app.App) bool { return part.Version.Equal(app.Version) && !a
 
 // withToldSince returns an app with the tasks that events have told of since a read began, and forgets
 // the earlier ones. The app asks for another read if any of them does not fit.
-func (c *catalog) withToldSince(a app.App, read sequence) app.App {
+func (c *catalog) withToldSince(a app.App, read Sequence) app.App {
 	later := slices.DeleteFunc(c.told[a.ID], func(told toldTasks) bool { return told.heard < read })
 	if len(later) == 0 {
 		delete(c.told, a.ID)

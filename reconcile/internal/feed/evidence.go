@@ -1,4 +1,4 @@
-package reconcile
+package feed
 
 import (
 	"cmp"
@@ -80,8 +80,8 @@ func (c *catalog) noteSilence(isSilent bool) {
 	c.isSilent = isSilent
 }
 
-// evidence leaves the liveness's doubt to the caller. It calls meanwhile while no update can be published.
-func (c *catalog) evidence(meanwhile func(listed sequence)) desired.Evidence {
+// Evidence leaves the liveness's doubt to the caller. It calls meanwhile while no update can be published.
+func (c *catalog) Evidence(meanwhile func(listed Sequence)) desired.Evidence {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	meanwhile(c.listed)
@@ -96,5 +96,5 @@ func (c *catalog) evidence(meanwhile func(listed sequence)) desired.Evidence {
 	return e
 }
 
-// grounds returns the reasons that the catalog has to disbelieve the source.
-func (c *catalog) grounds() desired.Doubts { return c.evidence(func(sequence) {}).Doubts }
+// doubts returns the reasons that the catalog has to disbelieve the source.
+func (c *catalog) doubts() desired.Doubts { return c.Evidence(func(Sequence) {}).Doubts }

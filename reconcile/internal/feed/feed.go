@@ -1,4 +1,4 @@
-package reconcile
+package feed
 
 import (
 	"cmp"
@@ -20,16 +20,16 @@ import (
 )
 
 const (
-	// recheckInterval is how often the apps that ask for it are read again. For more than maxRechecks
+	// RecheckInterval is how often the apps that ask for it are read again. For more than MaxRechecks
 	// of them, as when no name resolves, polling is kinder to the source.
-	recheckInterval = time.Second
-	maxRechecks     = 50
+	RecheckInterval = time.Second
+	MaxRechecks     = 50
 	// streamPatience is how long the first list waits for the stream, without which it would be read twice.
 	streamPatience = 500 * time.Millisecond
 	// livenessPatience is how long it waits for the liveness, without which a task that was drained meanwhile would serve.
 	livenessPatience = time.Second
-	// minListGap keeps a storm of events that name no app from becoming a storm of full reads.
-	minListGap = 200 * time.Millisecond
+	// MinListGap keeps a storm of events that name no app from becoming a storm of full reads.
+	MinListGap = 200 * time.Millisecond
 )
 
 // urgency says how soon a full list is wanted.
@@ -42,8 +42,8 @@ const (
 	wantedNow
 )
 
-// feedSettings say what a feed reads, and how often.
-type feedSettings struct {
+// Settings say what a feed reads, and how often.
+type Settings struct {
 	Source   app.Source
 	Liveness app.Liveness
 	// Selection says which apps get services, for messages.
@@ -59,18 +59,18 @@ type feedSettings struct {
 type sink interface {
 	// Update gets each change of the apps, in order. Since is when the oldest event behind it came, if any did.
 	Update(u desired.Update, since time.Time)
-	// ReadEnded follows a call of [feed.unreadServices] that found a read to wait for.
+	// ReadEnded follows a call of [Feed.UnreadServices] that found a read to wait for.
 	ReadEnded()
 	// Resync says that all of HAProxy is due to be compared.
 	Resync()
 }
 
-// feed keeps the catalog current. It implements [app.Watcher]. Each change of its state ends in advance,
+// Feed keeps the catalog current. It implements [app.Watcher]. Each change of its state ends in advance,
 // which starts the reads that are due.
-type feed struct {
-	settings              feedSettings
+type Feed struct {
+	settings              Settings
 	sink                  sink
-	catalog               *catalog
+	Catalog               *catalog
 	lists, stream, leader *faultlog.Log
 	reads                 sync.WaitGroup
 	// rejudges has a lock of its own, since the liveness may hold its lock while it adds to them.
@@ -105,10 +105,10 @@ type feed struct {
 	tickAt                                time.Time
 }
 
-// newFeed does no I/O.
-func newFeed(settings feedSettings, sink sink) *feed {
-	f := &feed{
-		settings: settings, sink: sink, catalog: newCatalog(settings, sink), queue: pacing.New(time.Now()),
+// New does no I/O.
+func New(settings Settings, sink sink) *Feed {
+	f := &Feed{
+		settings: settings, sink: sink, Catalog: newCatalog(settings, sink), queue: pacing.New(time.Now()),
 		lists:  faultlog.New(settings.Log, zerolog.ErrorLevel, "reading the apps"),
 		stream: faultlog.New(settings.Log, zerolog.WarnLevel, "following the event stream"),
 		leader: faultlog.New(settings.Log, zerolog.WarnLevel, "reaching Marathon's leader"),
@@ -117,29 +117,29 @@ func newFeed(settings feedSettings, sink sink) *feed {
 	return f
 }
 
-// readOnce lists the apps, and has the liveness judge them, which must be running. If only the pods fail,
+// ReadOnce lists the apps, and has the liveness judge them, which must be running. If only the pods fail,
 // it takes in the rest, and returns their error apart.
-func (f *feed) readOnce(ctx context.Context) (podsErr, err error) {
-	podsErr, err = f.list(ctx, f.catalog.next(), time.Time{})
+func (f *Feed) ReadOnce(ctx context.Context) (podsErr, err error) {
+	podsErr, err = f.list(ctx, f.Catalog.Next(), time.Time{})
 	if err != nil {
 		return nil, err
 	}
 	f.settings.Liveness.Settle(ctx)
 	var ids []string
-	for _, a := range f.catalog.judged() {
+	for _, a := range f.Catalog.Apps() {
 		ids = append(ids, a.ID)
 	}
-	f.catalog.rejudge(ids, time.Time{})
+	f.Catalog.rejudge(ids, time.Time{})
 	return podsErr, nil
 }
 
-// resync lists the apps at once, and then has HAProxy compared.
-func (f *feed) resync() {
+// Resync lists the apps at once, and then has HAProxy compared.
+func (f *Feed) Resync() {
 	f.change(func() { f.wanted, f.resyncAt = wantedNow, time.Now() })
 }
 
-// noteHolding says that one more HAProxy, or one fewer, has held removals. The feed polls while any has.
-func (f *feed) noteHolding(isHolding bool) {
+// NoteHolding says that one more HAProxy, or one fewer, has held removals. The feed polls while any has.
+func (f *Feed) NoteHolding(isHolding bool) {
 	f.change(func() {
 		if isHolding {
 			f.holders++
@@ -150,20 +150,20 @@ func (f *feed) noteHolding(isHolding bool) {
 	})
 }
 
-// run follows the source and the liveness until ctx ends. It tells onProblems of an app's problems before
+// Run follows the source and the liveness until ctx ends. It tells onProblems of an app's problems before
 // and after each change.
-func (f *feed) run(ctx context.Context, onProblems func(last, now []app.Problem)) {
-	f.catalog.onProblems = onProblems
+func (f *Feed) Run(ctx context.Context, onProblems func(last, now []app.Problem)) {
+	f.Catalog.onProblems = onProblems
 	var owners sync.WaitGroup
 	owners.Go(func() { f.settings.Liveness.Run(ctx, f.verdictChanged) })
 	settling, cancel := context.WithTimeout(ctx, livenessPatience)
 	f.settings.Liveness.Settle(settling)
 	cancel()
-	f.catalog.rejudge(nil, time.Time{})
+	f.Catalog.rejudge(nil, time.Time{})
 	f.change(func() {
 		now := time.Now()
 		f.ctx, f.timer = ctx, time.NewTimer(0)
-		f.pollAt, f.tickAt = now.Add(streamPatience), now.Add(recheckInterval)
+		f.pollAt, f.tickAt = now.Add(streamPatience), now.Add(RecheckInterval)
 		f.resyncAt = order.Earliest(f.resyncAt, now.Add(f.settings.Resync))
 	})
 	owners.Go(func() { f.settings.Source.Watch(ctx, f) })
@@ -175,7 +175,7 @@ func (f *feed) run(ctx context.Context, onProblems func(last, now []app.Problem)
 			ids := slices.Sorted(maps.Keys(f.rejudges.apps))
 			clear(f.rejudges.apps)
 			f.rejudges.Unlock()
-			f.catalog.rejudge(ids, time.Now())
+			f.Catalog.rejudge(ids, time.Now())
 		case <-f.timer.C:
 			f.tick()
 		}
@@ -187,22 +187,22 @@ func (f *feed) run(ctx context.Context, onProblems func(last, now []app.Problem)
 }
 
 // tick does what has become due with time. Only run's goroutine writes tickAt.
-func (f *feed) tick() {
+func (f *Feed) tick() {
 	now := time.Now()
 	if now.Before(f.tickAt) {
 		f.change(func() {})
 		return
 	}
-	rechecks, deploying := f.catalog.tidy()
+	rechecks, deploying := f.Catalog.tidy()
 	f.change(func() {
-		f.tickAt, f.hasManyRechecks = now.Add(recheckInterval), len(rechecks) > maxRechecks
+		f.tickAt, f.hasManyRechecks = now.Add(RecheckInterval), len(rechecks) > MaxRechecks
 		f.queue.Tidy(now)
 		if f.hasManyRechecks {
 			return
 		}
 		// With no events, a deployment would otherwise be seen only at each poll.
 		if !f.state.Streaming {
-			rechecks = append(rechecks, deploying[:min(len(deploying), maxRechecks-len(rechecks))]...)
+			rechecks = append(rechecks, deploying[:min(len(deploying), MaxRechecks-len(rechecks))]...)
 		}
 		for _, id := range rechecks {
 			f.queue.Changed(id, now)
@@ -211,7 +211,7 @@ func (f *feed) tick() {
 }
 
 // change alters the feed's state, and starts whatever that makes due.
-func (f *feed) change(alter func()) {
+func (f *Feed) change(alter func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	alter()
@@ -221,7 +221,7 @@ func (f *feed) change(alter func()) {
 }
 
 // finish is change for the end of a read. It also tells the workers, if one may be waiting for that.
-func (f *feed) finish(alter func()) {
+func (f *Feed) finish(alter func()) {
 	f.change(func() {
 		alter()
 		if f.isAwaited {
@@ -231,9 +231,9 @@ func (f *feed) finish(alter func()) {
 	})
 }
 
-// unreadServices returns the services that a read is queued or under way for, as [catalog.servicesAwaiting]
+// UnreadServices returns the services that a read is queued or under way for, as [catalog.servicesAwaiting]
 // does. The workers hear when the next of those reads has ended.
-func (f *feed) unreadServices() map[string]time.Time {
+func (f *Feed) UnreadServices() map[string]time.Time {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	unread := f.queue.Unread()
@@ -241,11 +241,11 @@ func (f *feed) unreadServices() map[string]time.Time {
 		unread[""] = since
 	}
 	f.isAwaited = f.isAwaited || len(unread) > 0
-	return f.catalog.servicesAwaiting(unread)
+	return f.Catalog.servicesAwaiting(unread)
 }
 
 // advance starts the reads that are due, and sets the timer for the next.
-func (f *feed) advance(now time.Time) {
+func (f *Feed) advance(now time.Time) {
 	if !now.Before(f.resyncAt) && f.needsNoList(now) {
 		f.resyncAt, f.state.Heartbeat = now.Add(f.settings.Resync), now
 		f.sink.Resync()
@@ -254,7 +254,7 @@ func (f *feed) advance(now time.Time) {
 	if at := f.nextList(); !f.isListing && at.After(now) {
 		next = order.Earliest(next, at)
 	} else if !f.isListing {
-		read, since, isResync := f.catalog.next(), f.wantedSince, !now.Before(f.resyncAt)
+		read, since, isResync := f.Catalog.Next(), f.wantedSince, !now.Before(f.resyncAt)
 		if isResync {
 			f.resyncAt = now.Add(f.settings.Resync)
 		}
@@ -270,20 +270,20 @@ func (f *feed) advance(now time.Time) {
 			}
 			break
 		}
-		read := f.catalog.next()
+		read := f.Catalog.Next()
 		f.reads.Go(func() { f.fetch(app, read, since) })
 	}
 	f.timer.Reset(next.Sub(now))
 }
 
 // needsNoList reports whether a resync can do without its list, as the stream has told of every change.
-func (f *feed) needsNoList(now time.Time) bool {
+func (f *Feed) needsNoList(now time.Time) bool {
 	isCurrent := f.state.Streaming && f.isLossless && f.wanted == notWanted && f.listFailures == 0 && !f.isListing
 	return f.settings.SpacesLists && isCurrent && now.Before(f.restedAt)
 }
 
 // nextList returns when the next full list is due.
-func (f *feed) nextList() time.Time {
+func (f *Feed) nextList() time.Time {
 	at := f.resyncAt
 	if !f.state.Streaming || f.listFailures > 0 || f.hasManyRechecks || f.holders > 0 {
 		at = order.Earliest(at, f.pollAt)
@@ -297,7 +297,7 @@ func (f *feed) nextList() time.Time {
 	return at
 }
 
-func (f *feed) verdictChanged(app string) {
+func (f *Feed) verdictChanged(app string) {
 	f.rejudges.Lock()
 	defer f.rejudges.Unlock()
 	f.rejudges.apps[app] = true
@@ -305,7 +305,7 @@ func (f *feed) verdictChanged(app string) {
 }
 
 // Changed implements [app.Watcher].
-func (f *feed) Changed(app string) {
+func (f *Feed) Changed(app string) {
 	f.change(func() {
 		if app == "" {
 			f.wantList(time.Now())
@@ -315,20 +315,20 @@ func (f *feed) Changed(app string) {
 	})
 }
 
-func (f *feed) wantList(since time.Time) {
+func (f *Feed) wantList(since time.Time) {
 	f.wanted, f.wantedSince = max(f.wanted, wantedSoon), order.Earliest(f.wantedSince, since)
 }
 
 // Told implements [app.Watcher]. The lock is held throughout, so that the removal of a service's last task
 // finds the read that it is to wait for.
-func (f *feed) Told(news app.News) {
+func (f *Feed) Told(news app.News) {
 	if news.App.ID == "" {
 		f.Changed("")
 		return
 	}
 	f.change(func() {
 		now := time.Now()
-		needsRead := f.catalog.tell(news, now)
+		needsRead := f.Catalog.tell(news, now)
 		if needsRead || news.Patience == 0 {
 			f.queue.Changed(news.App.ID, now)
 		} else {
@@ -338,7 +338,7 @@ func (f *feed) Told(news app.News) {
 }
 
 // Streaming implements [app.Watcher].
-func (f *feed) Streaming(isLossless bool, err error) {
+func (f *Feed) Streaming(isLossless bool, err error) {
 	isNews := f.stream.Note(err) || err == nil
 	f.change(func() {
 		f.state.Streaming, f.state.StreamLost, f.isLossless = err == nil, err != nil && !errors.Is(err, app.ErrNoStream), isLossless
@@ -349,8 +349,8 @@ func (f *feed) Streaming(isLossless bool, err error) {
 }
 
 // Answering implements [app.Watcher].
-func (f *feed) Answering(err error) {
-	f.catalog.noteSilence(err != nil)
+func (f *Feed) Answering(err error) {
+	f.Catalog.noteSilence(err != nil)
 	isBack := f.leader.Note(err) && err == nil
 	f.change(func() {
 		if isBack && (!f.state.Streaming || f.listFailures > 0) {
@@ -360,18 +360,18 @@ func (f *feed) Answering(err error) {
 }
 
 // fetch reads one app into the catalog.
-func (f *feed) fetch(id string, read sequence, since time.Time) {
+func (f *Feed) fetch(id string, read Sequence, since time.Time) {
 	release := sync.OnceFunc(func() { f.change(func() { f.queue.Release(id, time.Now()) }) })
 	a, err := f.settings.Source.App(app.WithSlot(f.ctx, release), id)
 	switch {
 	case err == nil:
-		f.catalog.putApp(id, &a, read, since)
+		f.Catalog.putApp(id, &a, read, since)
 	case errors.Is(err, app.ErrNoApp):
-		f.catalog.putApp(id, nil, read, since)
+		f.Catalog.putApp(id, nil, read, since)
 	case f.ctx.Err() == nil:
 		// The list is tried until it works, and then covers every read that failed.
 		f.settings.Log.Debug().Err(err).Str("app", id).Msg("reading one app failed, so all are read")
-		f.catalog.noteAppFailure(id)
+		f.Catalog.noteAppFailure(id)
 		f.change(func() { f.wantList(since) })
 	}
 	f.finish(func() { f.queue.Done(id, time.Now()) })
@@ -379,20 +379,20 @@ func (f *feed) fetch(id string, read sequence, since time.Time) {
 
 // relist reads every app, and decides when to do so next. A resync is such a list and then an audit,
 // one after the other so that a core is left for events.
-func (f *feed) relist(read sequence, since time.Time, isResync bool) {
+func (f *Feed) relist(read Sequence, since time.Time, isResync bool) {
 	began := time.Now()
 	podsErr, err := f.list(f.ctx, read, since)
 	if isResync {
 		f.sink.Resync()
 	}
-	notice := f.catalog.grounds().NoServices
+	notice := f.Catalog.doubts().NoServices
 	f.finish(func() {
 		now, longest := time.Now(), min(f.settings.Poll, f.settings.Resync)
-		gap, poll := max(minListGap, now.Sub(began)), f.settings.Poll
+		gap, poll := max(MinListGap, now.Sub(began)), f.settings.Poll
 		if f.listFailures++; err == nil && podsErr == nil {
 			f.listFailures, f.restedAt = 0, now.Add(f.queue.RestAfterList(now.Sub(began)))
 		} else {
-			gap, poll = minListGap, wake.Backoff{First: minListGap, Limit: longest}.After(f.listFailures)
+			gap, poll = MinListGap, wake.Backoff{First: MinListGap, Limit: longest}.After(f.listFailures)
 		}
 		f.isListing, f.listingSince, f.notBefore, f.pollAt = false, time.Time{}, now.Add(min(gap, longest)), now.Add(poll)
 		if notice != "" && f.state.Notice == "" {
@@ -403,7 +403,7 @@ func (f *feed) relist(read sequence, since time.Time, isResync bool) {
 }
 
 // list reads every app into the catalog. If only the pods fail, it takes in the rest, and returns their error apart.
-func (f *feed) list(ctx context.Context, read sequence, since time.Time) (podsErr, err error) {
+func (f *Feed) list(ctx context.Context, read Sequence, since time.Time) (podsErr, err error) {
 	began := time.Now()
 	f.change(func() { f.state.Heartbeat = began })
 	list, err := f.settings.Source.Apps(ctx)
@@ -418,19 +418,19 @@ func (f *feed) list(ctx context.Context, read sequence, since time.Time) (podsEr
 		}
 	})
 	if err != nil {
-		f.catalog.noteListFailure()
+		f.Catalog.noteListFailure()
 		return nil, err
 	}
-	f.catalog.putList(list, read, began, since)
+	f.Catalog.putList(list, read, began, since)
 	return list.PodsFailure(), nil
 }
 
-func (f *feed) status() app.SourceStatus {
+func (f *Feed) Status() app.SourceStatus {
 	f.mu.Lock()
 	status := f.state
 	f.mu.Unlock()
 	status.Error, status.StreamError, status.LeaderError = f.lists.Current(), f.stream.Current(), f.leader.Current()
-	known := f.catalog.grounds()
+	known := f.Catalog.doubts()
 	status.Notice, status.MatchesNoGroup = known.NoServices, known.MatchesNoGroup
 	return status
 }
