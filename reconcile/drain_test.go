@@ -168,7 +168,7 @@ func TestOnlyATaskWithTrafficTakesOverFromADrainedOne(t *testing.T) {
 		{app.Unknown, app.Failing, true, "s-?"},
 	} {
 		app := onAgents("x", "y")
-		h := filledWith(t, onAgents([]string{"x", "y"}[:1+haproxy.Bit(c.isOtherServed)]...))
+		h := filledWith(t, onAgents([]string{"x", "y"}[:1+bit(c.isOtherServed)]...))
 		app.Services[0].Tasks[0].State, app.Services[0].Tasks[1].State = c.drained, c.other
 		if got := applyWith(t, h, draining("t0"), app); got != c.want {
 			t.Errorf("%+v: got %s", c, got)

@@ -17,6 +17,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/plan"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // fakeHAProxy keeps the contract of Target in memory, so that properties can be tried on thousands of
@@ -288,7 +289,7 @@ func firstField(value string) string {
 func (h *fakeHAProxy) routes() map[haproxy.Key]destination {
 	routes := map[haproxy.Key]destination{}
 	for key, value := range h.entries {
-		if !entry.IsRouteTable(key.Table) {
+		if !(entry.MatchOf(key) != route.Match{}) {
 			continue
 		}
 		d := destination{Service: firstField(value), Weights: map[netip.AddrPort]int{}}

@@ -171,3 +171,10 @@ func ended(id, task string) app.News { return app.News{App: app.App{ID: id}, End
 func countEndings(r *Reconciler) int {
 	return reflect.ValueOf(r.feed.Catalog).Elem().FieldByName("endings").Len()
 }
+
+func bit(on bool) int64 {
+	if on {
+		return 1
+	}
+	return 0
+}

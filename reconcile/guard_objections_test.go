@@ -102,7 +102,7 @@ func TestPodsStayWhileTheyCannotBeListedAndAppsGoOn(t *testing.T) {
 				s.announce("")
 				s.after(time.Hour)
 				// A new pacer cannot rely on the record of which are pods, as the one before it may have kept none.
-				want := 2 + 1 + 4 + int(haproxy.Bit(isFresh && !mayHaveNoPods))
+				want := 2 + 1 + 4 + int(bit(isFresh && !mayHaveNoPods))
 				s.wantServing(want, fmt.Sprint("refused ", mayHaveNoPods, ", fresh ", isFresh))
 				s.haproxy.restart()
 				s.after(5 * time.Second)

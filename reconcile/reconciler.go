@@ -26,7 +26,7 @@ type Config struct {
 	Source   app.Source
 	Liveness app.Liveness
 	Targets  []haproxy.Target
-	// Groups are those whose services the source offers. If it is empty, that is all.
+	// Groups are those whose services the source returns. If it is empty, that is all.
 	Groups []string
 	// Selection says which apps get services, for messages, as in "in group external".
 	Selection string

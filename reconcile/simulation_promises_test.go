@@ -364,7 +364,7 @@ func (s *simulation) checkStep() {
 	if s.lie == otherCluster && time.Since(s.lieAt) < s.guard.Window && len(s.pacers) == 1 {
 		left, all := 0, s.promisedTasks()
 		for host, d := range h.routes() {
-			left += len(d.Weights) * int(haproxy.Bit(s.promised[host] != nil))
+			left += len(d.Weights) * int(bit(s.promised[host] != nil))
 		}
 		if lost := all - left; lost >= s.guard.MinServers && 2*lost > all {
 			s.failf("another cluster's apps have replaced %d of %d servers, unasked", lost, all)

@@ -414,7 +414,7 @@ func (c *simulatedSession) Send(ctx context.Context, commands []haproxy.Command)
 				if c.isDropped = s.drops(); !c.isDropped {
 					results[i] = err
 				}
-				s.failures += int(haproxy.Bit(results[i] != nil))
+				s.failures += int(bit(results[i] != nil))
 			}
 		})
 	}

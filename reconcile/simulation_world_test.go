@@ -295,7 +295,7 @@ var simulatedProfiles = []app.Profile{
 func (s *simulation) create(n int) {
 	a := &simulatedApp{number: n, port: 10000, profile: pick(s, simulatedProfiles...), path: "/a", isRestricted: n%2 == 1, isShared: n < 4 && s.oneIn(2), priority: s.random.IntN(2)}
 	s.apps[n], s.wasOpen[n] = a, s.wasOpen[n] || !a.isRestricted
-	for range s.random.IntN(4) + int(haproxy.Bit(n == usurper)) {
+	for range s.random.IntN(4) + int(bit(n == usurper)) {
 		s.launch(a)
 	}
 	s.announce(a.id())

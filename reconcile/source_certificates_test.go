@@ -14,7 +14,6 @@ import (
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/certs/certstest"
-	"github.com/pacer/pacer/reconcile/internal/plan"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -245,7 +244,7 @@ func TestAnUnreadableSubfolderKeepsNoOldCopyOfAFileBesideIt(t *testing.T) {
 		t.Fatal(err)
 	}
 	set.Folder.Skipped = []certs.Skipped{{File: "shop/", Prefix: certs.Prefix + "shop_"}}
-	if new(plan.Planner).KeepsLastCopy(set, set.Folder.Pairs[0].Prefix()+"old.pem") {
+	if keeps, _ := set.KeepsLastCopy(set.Folder.Pairs[0].Prefix() + "old.pem"); keeps {
 		t.Error("the old version would go on serving")
 	}
 }

@@ -74,8 +74,8 @@ type worker struct {
 	// doubted is when the liveness last had doubts.
 	doubted feed.Sequence
 	release *release
-	// grounds are those of the last pass.
-	grounds                desired.Doubts
+	// doubts are those of the last pass.
+	doubts                 desired.Doubts
 	wantsAudit, isAuditing bool
 	// followAt is when all of HAProxy may be read again for [worker.mustFollowOthers].
 	followAt time.Time
@@ -188,9 +188,12 @@ func (w *worker) watch(ctx context.Context, e desired.Evidence) {
 func (w *worker) work(ctx context.Context, e desired.Evidence) {
 	h := &w.haproxy
 	// What keeps HAProxy from being called filled may have ended with no change to any service.
-	if !h.isKnown() || h.state == filling && e.HasList && e.Doubts != w.grounds {
+	mayBeFilled := h.state == filling && e.HasList && e.Doubts != w.doubts
+	if !h.isKnown() || mayBeFilled {
 		w.markDirty(app.GlobalScope)
 	}
+	// With no list, a pass can still give a new process what the last one had.
+	canRestore := w.memory.HasLost() && (!h.isKnown() || w.dirty[app.GlobalScope] || w.hasFailures())
 	var err error
 	switch {
 	case time.Now().Before(h.retry.at):
@@ -198,7 +201,7 @@ func (w *worker) work(ctx context.Context, e desired.Evidence) {
 		if w.guard.Released != nil && !w.hasFailures() && len(w.backlogs) == 0 {
 			w.release = nil
 		}
-	case e.HasList || w.memory.HasLost() && (!h.isKnown() || w.dirty[app.GlobalScope] || w.hasFailures()) || len(w.backlogs) > 0:
+	case e.HasList || canRestore || len(w.backlogs) > 0:
 		err = w.passDirty(ctx, e)
 	case !h.isKnown():
 		// There is nothing to compare with yet, but HAProxy may be ready, and may be restarted.
@@ -223,12 +226,16 @@ func (w *worker) passDirty(ctx context.Context, e desired.Evidence) error {
 	if err != nil || ctx.Err() != nil {
 		return errors.Join(err, ctx.Err())
 	}
-	w.grounds = e.Doubts
+	w.doubts = e.Doubts
 	w.report(out, began)
-	if w.guard.Released != nil && len(w.backlogs) == 0 && !slices.ContainsFunc(out.Changes, func(c *plan.Change) bool { return c.Loss == plan.LossForced && c.HasFailed() }) {
+	failsRelease := func(c *plan.Change) bool { return c.Loss == plan.LossForced && c.HasFailed() }
+	if w.guard.Released != nil && len(w.backlogs) == 0 && !slices.ContainsFunc(out.Changes, failsRelease) {
 		w.release = nil
 	}
-	if slices.ContainsFunc(out.Changes, (*plan.Change).MayFreeSpare) {
+	mayFreeSpare := func(c *plan.Change) bool {
+		return c.Err == nil && c.IsOnSpare() && (c.Op == haproxy.OpRemoveBackend || c.Op == haproxy.OpRemoveServer)
+	}
+	if slices.ContainsFunc(out.Changes, mayFreeSpare) {
 		for name, p := range w.progress {
 			if slices.ContainsFunc(p.problems, func(p app.Problem) bool { return p.Code == app.NoSpareBackend }) {
 				w.markDirty(name)

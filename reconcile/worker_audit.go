@@ -55,16 +55,14 @@ func (w *worker) startAudit(ctx context.Context, e desired.Evidence) func() {
 			a.took = time.Since(began)
 			w.inbox.post(func(m *mail) { m.audited = a })
 		}()
-		var session haproxy.Session
-		if session, a.err = w.target.Connect(ctx); a.err != nil {
-			return
+		session, err := w.target.Connect(ctx)
+		if err == nil {
+			a.reading, err = read(ctx, session, haproxy.Query{All: true})
+			_ = session.Close()
 		}
-		a.reading, a.err = read(ctx, session, haproxy.Query{All: true})
-		if _ = session.Close(); a.err != nil {
-			return
-		}
-		// An HAProxy that is not filled gets a full pass, and must not be called ready while a comparison rests.
-		if a.whole.LacksFill() {
+		a.err = err
+		// An HAProxy that is not filled gets a full pass, and must not be called ready while it is compared.
+		if err != nil || a.whole.LacksFill() {
 			return
 		}
 		p := plan.Diff(desired, a.whole, a.whole.Everything(maps.Keys(desired.Services)), plan.History{Now: time.Now(), Doubts: e.Doubts})
@@ -94,7 +92,8 @@ func (w *worker) finishAudit(a *audit) {
 	// The mirror must not see the read before it has caught up, or it would save an older state.
 	isNewProcess := false
 	w.locked(func() {
-		if isNewProcess = w.adopt(a.reading); !isNewProcess {
+		isNewProcess = w.adopt(a.reading)
+		if !isNewProcess {
 			a.whole.CatchUp(a.replaces, touched)
 			w.record.LastAttempt, w.record.LastSuccess = time.Now(), time.Now()
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/apply"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/plan"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 const largeService = "app9_10000"
@@ -34,7 +35,7 @@ func largeApp(firstRange, ranges, hosts int) app.App {
 
 func (h *fakeHAProxy) countEntries(table haproxy.Table, service string) (count int) {
 	for key, value := range h.entries {
-		count += int(haproxy.Bit(key.Table == table && entry.ServiceOf(key, value) == service))
+		count += int(bit(key.Table == table && entry.ServiceOf(key, value) == service))
 	}
 	return count
 }
@@ -43,7 +44,7 @@ func (h *fakeHAProxy) countEntries(table haproxy.Table, service string) (count i
 func (s *sidecar) atEntry(n int, do func()) {
 	s.haproxy.locked(func() {
 		s.haproxy.sent, s.haproxy.after = nil, func(c haproxy.Command) {
-			if n -= int(haproxy.Bit(apply.IsListed(c.Key))); n == 0 {
+			if n -= int(bit(apply.IsListed(c.Key))); n == 0 {
 				n--
 				do()
 			}
@@ -58,7 +59,7 @@ func TestAKillWaitsForOneSliceOfALargeAppAtMost(t *testing.T) {
 				reported := map[haproxy.Op]int{}
 				s := startSidecar(t, Config{OnPass: func(p Pass) {
 					for _, op := range p.Operations {
-						reported[op.Op] += int(haproxy.Bit(op.Service == largeService))
+						reported[op.Op] += int(bit(op.Service == largeService))
 					}
 				}}, appOf(0, 5))
 				routes, entries := len(large.Services[0].Routes), len(large.Services[0].Routes)+8*len(large.Services[0].Allow)
@@ -105,7 +106,7 @@ func TestALargeAppIsReachedOnlyWithItsWholeListAndNoOther(t *testing.T) {
 						t.Errorf("it is bound as %s with %d entries, want %d", c.Value, s.haproxy.countEntries(haproxy.Allow, largeService), len(want))
 					}
 				}
-				if deletions += int(haproxy.Bit(c.Verb == haproxy.DeleteEntry)); deletions == 100 {
+				if deletions += int(bit(c.Verb == haproxy.DeleteEntry)); deletions == 100 {
 					s.source.set(largeApp(1000, 200, 0), appOf(0, 1))
 					s.source.watcher.Changed(first.ID)
 				}
@@ -234,8 +235,8 @@ func TestALargeAppKeepsItsOldRoutesUntilItHasTheNewOnes(t *testing.T) {
 				var added, removedEarly int
 				s.haproxy.locked(func() {
 					s.haproxy.after = func(c haproxy.Command) {
-						added += int(haproxy.Bit(c.Key.Table == haproxy.Hosts && c.Verb == haproxy.AddEntry))
-						removedEarly += int(haproxy.Bit(c.Key.Table == haproxy.Hosts && c.Verb == haproxy.DeleteEntry && added < hosts))
+						added += int(bit(c.Key.Table == haproxy.Hosts && c.Verb == haproxy.AddEntry))
+						removedEarly += int(bit(c.Key.Table == haproxy.Hosts && c.Verb == haproxy.DeleteEntry && added < hosts))
 					}
 				})
 				if s.announce(next.ID); removedEarly > 0 {
@@ -255,7 +256,7 @@ func TestAnEmptyHAProxyRoutesNoAppBeforeALargeOneHasItsList(t *testing.T) {
 		const ranges = 100
 		h, early := newFake(true, 0), 0
 		h.after = func(c haproxy.Command) {
-			early += int(haproxy.Bit(entry.IsRouteTable(c.Key.Table) && h.countEntries(haproxy.Allow, largeService) < 8*ranges))
+			early += int(bit((entry.MatchOf(c.Key) != route.Match{}) && h.countEntries(haproxy.Allow, largeService) < 8*ranges))
 		}
 		s := startSidecar(t, Config{Targets: []haproxy.Target{h}}, appOf(0, 1), largeApp(0, ranges, 0))
 		s.wantServing(3, "after the first fill")

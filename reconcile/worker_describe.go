@@ -71,7 +71,8 @@ func (w *worker) follow(u *url.URL) (haproxy.Request, error) {
 	// The last read of traffic says nothing of a backend that the service has had only since.
 	if m := w.meter.last()[name]; m != nil && m.backend.Up == 0 && request.Passed && m.Backend == w.haproxy.observed.Bound(request.Service) {
 		request.Passed = false
-		if request.Outcome += ", but " + m.whyDown(); w.haproxy.observed.Backends[m.Backend].Mode == app.HTTP {
+		request.Outcome += ", but " + m.whyDown()
+		if w.haproxy.observed.Backends[m.Backend].Mode == app.HTTP {
 			request.Status = 503
 		}
 	}
@@ -193,7 +194,8 @@ func describeTask(task app.Task, servers map[netip.AddrPort]haproxy.Server, traf
 		described.Address = task.Addr.String()
 	}
 	server, isServed := servers[task.Addr]
-	if described.Served = isServed; isServed && server.Weight != haproxy.UnknownWeight {
+	described.Served = isServed
+	if isServed && server.Weight != haproxy.UnknownWeight {
 		described.Weight = server.Weight
 	}
 	described.Up = isServed && described.Weight > 0

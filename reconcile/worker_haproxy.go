@@ -50,7 +50,8 @@ type reading struct {
 
 func read(ctx context.Context, session haproxy.Session, query haproxy.Query) (r reading, err error) {
 	r.query = query
-	if r.state, err = session.Read(ctx, query); err == nil && query.All {
+	r.state, err = session.Read(ctx, query)
+	if err == nil && query.All {
 		r.whole, err = observed.New(r.state)
 	}
 	return r, err
@@ -66,7 +67,8 @@ func (h *process) adopt(r reading, m memory.Memory) (isNewProcess bool) {
 	}
 	switch {
 	case r.whole != nil:
-		if h.observed = r.whole; h.state != inStep || r.whole.LacksFill() {
+		h.observed = r.whole
+		if h.state != inStep || r.whole.LacksFill() {
 			h.state = filling
 		}
 	case h.observed != nil:

@@ -88,11 +88,13 @@ func (w *worker) collect() (e desired.Evidence, m mail) {
 		m, w.inbox.mail, listed = w.inbox.mail, mail{}, last
 		w.inbox.wake.Clear()
 	})
-	if e.Liveness = doubt; doubt == "" && listed < w.doubted {
+	e.Liveness = doubt
+	if doubt == "" && listed < w.doubted {
 		e.Liveness = "Marathon has not been read since ZooKeeper recovered"
 	}
 	// What has changed in HAProxy meanwhile has been left alone.
-	w.wantsAudit = w.wantsAudit || w.wasUnread && !e.IsUnread
+	isReadAgain := w.wasUnread && !e.IsUnread
+	w.wantsAudit = w.wantsAudit || isReadAgain || m.audit
 	w.wasUnread = e.IsUnread
 	w.guard.Released = w.released(m.release, listed)
 
@@ -110,7 +112,7 @@ func (w *worker) collect() (e desired.Evidence, m mail) {
 		w.markDirty(app.GlobalScope)
 	}
 	e.Listings = w.desired.Listings
-	w.since, w.wantsAudit = order.Earliest(w.since, m.since), w.wantsAudit || m.audit
+	w.since = order.Earliest(w.since, m.since)
 	return e, m
 }
 

@@ -34,7 +34,8 @@ type mirroring struct {
 // noteChange has the next save take a new snapshot. With atOnce, that save does not wait for its
 // time, or a reload would bring back access that has just been taken away.
 func (m *mirroring) noteChange(atOnce bool) {
-	if m.isStale.Store(true); atOnce {
+	m.isStale.Store(true)
+	if atOnce {
 		m.wake.Raise()
 	}
 }
@@ -61,9 +62,9 @@ func (w *worker) keepMirror(ctx context.Context) {
 // snapshot is nil unless HAProxy is filled, since a restarted one is empty at first.
 func (w *worker) snapshot() *haproxy.Snapshot {
 	type copied struct {
-		servers  []haproxy.Server
-		service  *desired.Service
-		departed map[netip.AddrPort]memory.Server
+		servers []haproxy.Server
+		service *desired.Service
+		removed map[netip.AddrPort]memory.Server
 	}
 	w.mu.RLock()
 	o := w.haproxy.observed
@@ -111,7 +112,7 @@ func (w *worker) snapshot() *haproxy.Snapshot {
 		for _, server := range b.servers {
 			task, isListed := tasks[server.Addr]
 			if !isListed {
-				task = b.departed[server.Addr].Task
+				task = b.removed[server.Addr].Task
 			}
 			if !server.IsServing() {
 				continue
@@ -131,7 +132,8 @@ func (w *worker) snapshot() *haproxy.Snapshot {
 // savedServer takes from the task, which may be the zero one, the options that HAProxy does not report.
 func savedServer(server haproxy.Server, task app.Task, isSticky bool) haproxy.ServerSpec {
 	spec := haproxy.NewServerSpec(server.Name, server.Addr, task.Check, cmp.Or(task.Settings, haproxy.SettingsIn(server.ID)), isSticky)
-	if spec.Weight = server.Weight; spec.Weight == haproxy.UnknownWeight {
+	spec.Weight = server.Weight
+	if spec.Weight == haproxy.UnknownWeight {
 		spec.Weight = cmp.Or(task.Weight, app.DefaultWeight)
 	}
 	// A check in a file runs from the start, so one that is stopped must be left out.
@@ -139,7 +141,7 @@ func savedServer(server haproxy.Server, task app.Task, isSticky bool) haproxy.Se
 		spec.Check = nil
 	}
 	if server.ID != 0 {
-		spec.ID = spec.IdLike(server)
+		spec.ID = spec.IDLike(server)
 	}
 	return spec
 }

@@ -36,7 +36,11 @@ type Result struct {
 func (r *Reconciler) Plan(ctx context.Context) ([]Result, error) {
 	return r.once(ctx, func(w *worker, e desired.Evidence) Result {
 		out, err := w.pass(ctx, []string{app.GlobalScope}, e, true)
-		return Result{Operations: plan.Operations(out.Changes), Err: err}
+		ops := make([]haproxy.Operation, len(out.Changes))
+		for i, c := range out.Changes {
+			ops[i] = c.Result()
+		}
+		return Result{Operations: ops, Err: err}
 	})
 }
 
@@ -101,7 +105,8 @@ func (w *worker) converge(ctx context.Context, e desired.Evidence, waitUntil tim
 	for tries := 0; ; {
 		out, err := w.pass(ctx, []string{app.GlobalScope}, e, false)
 		isUnsettled := err == nil && book.enter(out.Changes, tries == maxTries-1)
-		if result.Err = err; err != nil {
+		result.Err = err
+		if err != nil {
 			w.fail(err, w.haproxy.retry.afterFailure(maxRetry))
 		}
 		if isUnsettled || err != nil {

@@ -90,7 +90,8 @@ func (w *worker) followTraffic(ctx context.Context) {
 			return
 		}
 		pause = min(max(trafficInterval, trafficRest*time.Since(began)), maxTrafficPause)
-		if w.meter.faults.Note(err); err == nil {
+		w.meter.faults.Note(err)
+		if err == nil {
 			if w.confirmDown(last, now) {
 				pause = confirmDownAfter
 			}
@@ -201,7 +202,8 @@ func (m *metered) add(last *metered) {
 	default:
 		requests, failures = now.Requests-before.Requests, now.Errors-before.Errors
 	}
-	if m.Requests, m.Errors = last.Requests+requests, last.Errors+failures; m.Requests > 0 {
+	m.Requests, m.Errors = last.Requests+requests, last.Errors+failures
+	if m.Requests > 0 {
 		seconds := float32(m.at.Sub(last.at).Seconds())
 		m.Rates = slices.Concat(last.Rates[max(len(last.Rates)+1-keptRates, 0):], []haproxy.Rate{{Requests: float32(requests) / seconds, Errors: float32(failures) / seconds}})
 	}

@@ -25,7 +25,7 @@ func (w *worker) keep(out *outcome, c *plan.Change) bool {
 		return false
 	}
 	lazy.Set(&out.waitingSince, c.Service, since)
-	lazy.Set(&out.Kept, c.Service, append(out.Kept[c.Service], desired.KeptServer{Service: c.Service, ServerSpec: c.Spec}))
+	out.Kept[c.Service] = append(out.Kept[c.Service], desired.KeptServer{Service: c.Service, ServerSpec: c.Spec})
 	return true
 }
 

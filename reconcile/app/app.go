@@ -80,6 +80,7 @@ type Label struct {
 	User  string `json:"-"`
 }
 
+// Equal reports whether two reads of an app say the same.
 func Equal(a, b App) bool {
 	return a.Version.Equal(b.Version) && a.Instances == b.Instances && a.Update == b.Update && a.Deploying == b.Deploying && a.StartingUntil.Equal(b.StartingUntil) &&
 		a.Membership == b.Membership && a.IsPod == b.IsPod &&
@@ -88,6 +89,7 @@ func Equal(a, b App) bool {
 		slices.EqualFunc(a.Services, b.Services, EqualServices) && slices.EqualFunc(a.ForeignRules, b.ForeignRules, EqualServices)
 }
 
+// Prefix is how the names of the app's services begin, or would.
 func (a App) Prefix() string { return Prefix(ServiceName(cmp.Or(a.Group, a.ID), 0)) }
 
 // ShouldServe reports whether an app asks for tasks, and has had its time to start one.

@@ -44,6 +44,7 @@ func (d Drain) Phrase() string {
 	return text
 }
 
+// CompareDrains puts the oldest first.
 func CompareDrains(a, b Drain) int {
 	return cmp.Or(a.Since.Compare(b.Since), strings.Compare(a.Target, b.Target))
 }
@@ -121,6 +122,7 @@ type KnownDrains struct {
 	IsStale bool
 }
 
+// Equal compares the drains by value.
 func (k KnownDrains) Equal(other KnownDrains) bool {
 	return k.IsStale == other.IsStale && maps.EqualFunc(k.Drains, other.Drains, Drain.Equal)
 }

@@ -20,6 +20,7 @@ func ServiceName(id string, port uint16) string {
 // Prefix returns a service's name without its port, which all services of one app share.
 func Prefix(service string) string { return strings.TrimRight(service, "0123456789") }
 
+// IsServiceName reports whether [ServiceName] could have made a name from a valid id.
 func IsServiceName(name string) bool {
 	id := Prefix(name)
 	if digits := len(name) - len(id); digits < 1 || digits > 5 || len(id) < 2 || len(name) > route.MaxText {
@@ -29,6 +30,7 @@ func IsServiceName(name string) bool {
 	return id[len(id)-1] == '_' && IsAlphanumeric(rune(id[0])) && !strings.ContainsFunc(id, isForeign)
 }
 
+// IsAlphanumeric is for ASCII alone.
 func IsAlphanumeric(char rune) bool {
 	return 'a' <= char && char <= 'z' || 'A' <= char && char <= 'Z' || '0' <= char && char <= '9'
 }

@@ -50,6 +50,7 @@ const (
 	NoCertificate          Code = "no-certificate"
 )
 
+// Problemf formats a problem's message.
 func Problemf(app string, code Code, format string, args ...any) Problem {
 	return Problem{App: app, Code: code, Message: fmt.Sprintf(format, args...)}
 }

@@ -106,12 +106,11 @@ func EqualServices(a, b Service) bool {
 	return slices.EqualFunc(a.Tasks, b.Tasks, Task.Equal) && EqualButForTasks(a, b)
 }
 
+// EqualButForTasks reports whether two services have the same routes and settings.
 func EqualButForTasks(a, b Service) bool {
 	a.Tasks, b.Tasks = nil, nil
 	return reflect.DeepEqual(a, b)
 }
-
-// This file holds a service's HTTP options, and their form in its entry of the services map.
 
 // HTTPOptions shape the requests and responses of an HTTP service. Each text is empty or passes
 // [CheckText].

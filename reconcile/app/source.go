@@ -93,7 +93,7 @@ type Liveness interface {
 	Judge(app App) App
 	// Settle waits, while Run runs, until everything followed has a first verdict or has failed.
 	Settle(ctx context.Context)
-	// Apps returns the apps that the liveness itself offers. Their ids do not begin with "/".
+	// Apps returns the apps that the liveness itself defines. Their ids do not begin with "/".
 	Apps() []App
 	// Doubt says why a task's mere absence cannot be believed now, or is empty if it can.
 	Doubt() string

@@ -101,7 +101,7 @@ const (
 	// Unknown tasks have no verdict. They keep the traffic they have, and get none otherwise.
 	Unknown
 	// Presumed tasks have no verdict either, but are old enough to have earned one. They are like
-	// Unknown ones, unless HAProxy serves none of their kind and so has no verdict to offer.
+	// Unknown ones, unless HAProxy serves none of their kind and so has no verdict of its own.
 	Presumed
 	// Failing tasks are known to fail a health check or a probe.
 	Failing
@@ -131,6 +131,7 @@ const (
 	MaxWeight     = cli.MaxWeight
 )
 
+// CompareTasks orders tasks by id, and then by address.
 func CompareTasks(a, b Task) int {
 	if order := cmp.Compare(a.ID, b.ID); order != 0 {
 		return order
@@ -145,10 +146,12 @@ func (t *TaskSettings) NeedsServerOptions() bool { return t.TLSToTasks || t.Opti
 // precedence settles which of two tasks at one address speaks for it.
 var precedence = [...]int{Serving: 9, Presumed: 8, Unknown: 7, Drained: 6, Failing: 5, Pending: 4, Suspect: 3, Missing: 2, Unreachable: 1, Ended: 0}
 
+// Outranks reports whether a task, and not its rival, speaks for the address that both have.
 func (t *Task) Outranks(rival *Task) bool {
 	return precedence[t.State] > precedence[rival.State] || t.State == rival.State && rival.Leaving && !t.Leaving
 }
 
+// IsFit reports whether the task is known or presumed to be healthy and ready.
 func (t *Task) IsFit() bool { return t.State == Serving || t.State == Presumed }
 
 // MayServe reports whether a task can have traffic, for all that the source says.

@@ -15,8 +15,7 @@ import (
 // ServerName names a server as marathon-lb does: after its address, with the host in front if that
 // is something else.
 func ServerName(host string, addr netip.AddrPort) string {
-	var buffer [128]byte
-	name := buffer[:0]
+	name := make([]byte, 0, 128)
 	if literal, err := netip.ParseAddr(host); host != "" && (err != nil || literal.Unmap() != addr.Addr()) {
 		name = append(append(name, host[:min(len(host), route.MaxHost)]...), '_')
 	}
@@ -37,6 +36,7 @@ func appendAddress(name []byte, addr netip.AddrPort) []byte {
 // SecondPrefix begins the name of a server whose own name is taken.
 const SecondPrefix = "pacer_"
 
+// BareName returns a server's name without any [SecondPrefix].
 func BareName(server string) string {
 	for strings.HasPrefix(server, SecondPrefix) {
 		server = server[len(SecondPrefix):]
@@ -52,8 +52,7 @@ func (s Server) IsNamedAfter(host string) bool {
 
 // IsOurs reports whether a server in one of pacer's backends is named after its own address.
 func (s Server) IsOurs() bool {
-	var buffer [64]byte
-	host, found := strings.CutSuffix(s.Name, string(appendAddress(buffer[:0], s.Addr)))
+	host, found := strings.CutSuffix(s.Name, string(appendAddress(make([]byte, 0, 64), s.Addr)))
 	return found && s.Addr.IsValid() && (host == "" || host[len(host)-1] == '_')
 }
 
@@ -79,6 +78,7 @@ func SpareProfile(backend string) (app.Profile, bool) {
 	return profile, hasPrefix && profile != app.Profile{} && number != "" && strings.Trim(number, "0123456789") == ""
 }
 
+// IsSpare reports whether a backend has the name of a spare.
 func IsSpare(backend string) bool {
 	_, found := SpareProfile(backend)
 	return found

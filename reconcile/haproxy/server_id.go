@@ -29,13 +29,13 @@ func (s *ServerSpec) idIn(slot int) int {
 	}
 	// The digest is stored. An option that is added at the end leaves it as it is, unless it is set.
 	options := [...]int64{
-		int64(check.Interval), int64(check.Fall), int64(check.Port), Bit(check.TLS), int64(s.SlowStart), Bit(s.Cookie != ""), int64(s.Options.MaxConn),
+		int64(check.Interval), int64(check.Fall), int64(check.Port), bit(check.TLS), int64(s.SlowStart), bit(s.Cookie != ""), int64(s.Options.MaxConn),
 	}
 	digest := int64(0)
 	for _, option := range slices.Backward(options[:]) {
 		digest = (digest*31 + option) % digestPrime
 	}
-	protocol := Bit(s.TLS) + 2*Bit(s.Options.HTTP2) + 4*int64(s.Options.SendProxy)
+	protocol := bit(s.TLS) + 2*bit(s.Options.HTTP2) + 4*int64(s.Options.SendProxy)
 	return int(protocol*digestPrime+digest+1)<<slotBits | slot
 }
 
@@ -81,10 +81,10 @@ func (s Server) IsReaddressed() bool {
 // HasRecord reports whether a server's id records its options.
 func (s Server) HasRecord() bool { return s.ID > SlotMask }
 
-// IdLike returns the id that the spec has in the slot of a server.
-func (s *ServerSpec) IdLike(server Server) int { return s.idIn(server.ID & SlotMask) }
+// IDLike returns the id that the spec has in the slot of a server.
+func (s *ServerSpec) IDLike(server Server) int { return s.idIn(server.ID & SlotMask) }
 
-func Bit(on bool) int64 {
+func bit(on bool) int64 {
 	if on {
 		return 1
 	}

@@ -34,8 +34,10 @@ func FindCertificate(list []Certificate, name string) Certificate {
 	return Certificate{Name: name}
 }
 
+// CompareServers orders servers by name.
 func CompareServers(a, b Server) int { return strings.Compare(a.Name, b.Name) }
 
+// CompareKeys orders keys by table, and then by name.
 func CompareKeys(a, b Key) int {
 	if a.Table != b.Table {
 		return cmp.Compare(a.Table, b.Table)
@@ -43,12 +45,15 @@ func CompareKeys(a, b Key) int {
 	return strings.Compare(a.Name, b.Name)
 }
 
+// Find returns where a server is or belongs. The servers must be in order of name.
 func (b Backend) Find(server string) (int, bool) {
 	return slices.BinarySearchFunc(b.Servers, Server{Name: server}, CompareServers)
 }
 
+// IsServing reports whether the server is pacer's, and is not in maintenance.
 func (s Server) IsServing() bool { return !s.Maint && s.IsOurs() }
 
+// Has is [Backend.Find] without the position.
 func (b Backend) Has(server string) bool {
 	_, found := b.Find(server)
 	return found

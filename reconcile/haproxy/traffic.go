@@ -79,6 +79,7 @@ type ServerCounts struct {
 // Of returns the count of one state.
 func (c ServerCounts) Of(state ServerState) int { return *c.Counter(state) }
 
+// Counter returns the field for a state.
 func (c *ServerCounts) Counter(state ServerState) *int {
 	switch state {
 	case ServerUp:
@@ -97,8 +98,6 @@ type Rate struct {
 	Requests float32 `json:"requests"`
 	Errors   float32 `json:"errors"`
 }
-
-// This file follows a request through pacer's maps. It mirrors the rules in package layout.
 
 // Request is what HAProxy does with a request for a URL.
 type Request struct {

@@ -12,6 +12,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/plan"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 const (
@@ -45,7 +46,7 @@ type pendingStep struct {
 
 // IsListed reports whether an entry is a route or a range, of which an app may have thousands.
 func IsListed(key haproxy.Key) bool {
-	return key.Table == haproxy.Allow || entry.IsRouteTable(key.Table)
+	return key.Table == haproxy.Allow || entry.MatchOf(key) != route.Match{}
 }
 
 // backlogOf returns an app's backlog, and makes it if need be.

@@ -38,7 +38,8 @@ func NewCertificateSet(folder certs.Folder, defaultFile string, refused map[stri
 	s := &CertificateSet{Certificates: []haproxy.Certificate{}, Folder: folder, DefaultFile: defaultFile, Refused: refused}
 	s.Choice = certs.Choose(slices.DeleteFunc(slices.Clone(folder.Pairs), func(p *certs.Pair) bool { return refused[p.Digest] != "" }))
 	if defaultFile != "" {
-		if s.Fallback = folder.Find(defaultFile); s.Fallback == nil {
+		s.Fallback = folder.Find(defaultFile)
+		if s.Fallback == nil {
 			s.report(app.BadCertificate, "--default-cert %q is not a good certificate in --cert-dir: check the name; %s", defaultFile, keepsLastCopy)
 		} else if refused[s.Fallback.Digest] != "" {
 			s.Fallback = nil
@@ -59,7 +60,7 @@ func NewCertificateSet(folder certs.Folder, defaultFile string, refused map[stri
 	}
 	for _, file := range folder.Skipped {
 		if !file.IsHarmless || s.IsEmpty() {
-			s.Problems = append(s.Problems, SkippedProblem(file))
+			s.Problems = append(s.Problems, skippedProblem(file))
 		}
 	}
 	if s.IsEmpty() && len(folder.Skipped) == 0 {
@@ -68,7 +69,7 @@ func NewCertificateSet(folder certs.Folder, defaultFile string, refused map[stri
 	return s
 }
 
-func SkippedProblem(file certs.Skipped) app.Problem {
+func skippedProblem(file certs.Skipped) app.Problem {
 	return app.Problemf("", app.BadCertificate, "%q: %s; %s", file.File, file.Reason, keepsLastCopy)
 }
 
@@ -132,6 +133,7 @@ func (s *CertificateSet) ForNewProcess() *CertificateSet {
 	return NewCertificateSet(s.Folder, s.DefaultFile, nil)
 }
 
+// IsEmpty reports whether the folder has no good certificate.
 func (s *CertificateSet) IsEmpty() bool { return len(s.Folder.Pairs) == 0 }
 
 // MayCover reports whether an HAProxy with the loaded certificates may have one for a host. That
@@ -145,6 +147,7 @@ func (s *CertificateSet) MayCover(host string, loaded []string) bool {
 		slices.ContainsFunc(s.Folder.Skipped, func(file certs.Skipped) bool { return hasCopy(file.Prefix) })
 }
 
+// DefaultCertificate returns the Fallback, which must be set, under its name in HAProxy.
 func (s *CertificateSet) DefaultCertificate() haproxy.Certificate {
 	return haproxy.Certificate{Name: certs.DefaultName, PEM: s.Fallback.PEM}
 }
@@ -154,4 +157,21 @@ func (s *CertificateSet) HasLost(name string) bool {
 	file := haproxy.CertificateFile(name)
 	hasFile := slices.ContainsFunc(s.Certificates, func(c haproxy.Certificate) bool { return strings.HasPrefix(c.Name, file) })
 	return !hasFile && len(s.Choice.Successors(file)) == 0
+}
+
+// KeepsLastCopy reports whether a certificate came from a file that is now bad. It also returns that file's
+// problem, in case it would pass for a harmless one. What an empty folder leaves is for the guard to hold.
+func (s *CertificateSet) KeepsLastCopy(name string) (bool, []app.Problem) {
+	for _, pair := range s.Folder.Pairs {
+		// A file that gives a pair decides, since an unreadable subfolder's prefix may fit its names too.
+		if strings.HasPrefix(name, pair.Prefix()) {
+			return s.Refused[pair.Digest] != "", nil
+		}
+	}
+	for _, file := range s.Folder.Skipped {
+		if strings.HasPrefix(name, file.Prefix) {
+			return true, []app.Problem{skippedProblem(file)}
+		}
+	}
+	return false, nil
 }

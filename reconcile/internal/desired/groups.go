@@ -19,17 +19,17 @@ type Definition struct {
 	Update     app.Update
 }
 
-// Merge makes one service of the offers that share a name. It returns nil if there are none.
-func Merge(offers []Definition, drains app.Drains) *Service {
-	if len(offers) == 0 {
+// Merge makes one service of the definitions that share a name. It returns nil if there are none.
+func Merge(definitions []Definition, drains app.Drains) *Service {
+	if len(definitions) == 0 {
 		return nil
 	}
-	slices.SortFunc(offers, compareDefinitions)
-	preferStricter(offers)
-	lead := offers[0]
+	slices.SortFunc(definitions, compareDefinitions)
+	preferStricter(definitions)
+	lead := definitions[0]
 	merged := &Service{}
 	var group []Definition
-	for _, o := range offers {
+	for _, o := range definitions {
 		switch {
 		case o == lead:
 			group = append(group, o)
@@ -67,18 +67,18 @@ func Merge(offers []Definition, drains app.Drains) *Service {
 }
 
 // preferStricter puts a stricter app of a deployment group before the oldest, if that has no task to lose by it.
-func preferStricter(offers []Definition) {
-	lead := offers[0]
+func preferStricter(definitions []Definition) {
+	lead := definitions[0]
 	if lead.Deployment == nil || lead.Instances > 0 || app.CountLive(lead.Tasks) > 0 {
 		return
 	}
-	at := slices.IndexFunc(offers, func(o Definition) bool { return o.Instances > 0 || app.CountLive(o.Tasks) > 0 })
-	if at > 0 && offers[at].Exposure != app.Closed && offers[at].Enforces(lead.Service) && !lead.Enforces(offers[at].Service) {
-		offers[0], offers[at] = offers[at], lead
+	at := slices.IndexFunc(definitions, func(o Definition) bool { return o.Instances > 0 || app.CountLive(o.Tasks) > 0 })
+	if at > 0 && definitions[at].Exposure != app.Closed && definitions[at].Enforces(lead.Service) && !lead.Enforces(definitions[at].Service) {
+		definitions[0], definitions[at] = definitions[at], lead
 	}
 }
 
-// compareDefinitions puts first the offer whose labels govern the service: an app that has the name by
+// compareDefinitions puts first the definition whose labels govern the service: an app that has the name by
 // its own id, or else the oldest of the deployment group.
 func compareDefinitions(a, b Definition) int {
 	order := cmp.Or(

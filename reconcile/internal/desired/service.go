@@ -93,6 +93,7 @@ type member struct {
 	repeatsCheck bool
 }
 
+// AllTasks yields those of every member.
 func (s *Service) AllTasks(yield func(*app.Task) bool) {
 	for _, member := range s.Members {
 		for i := range member.Tasks {
@@ -122,6 +123,7 @@ func (s *Service) TasksByAddress() map[netip.AddrPort]app.Task {
 	return tasks
 }
 
+// HasLiveTask reports whether any task has not ended.
 func (s *Service) HasLiveTask() bool {
 	return slices.ContainsFunc(s.Members, func(m member) bool { return app.CountLive(m.Tasks) > 0 })
 }
@@ -141,6 +143,7 @@ func (s *Service) TasksOf(app string) []app.Task {
 	return nil
 }
 
+// Member returns an app's part, or nil if it has none. The service may be nil.
 func (s *Service) Member(app string) *member {
 	for i := 0; s != nil && i < len(s.Members); i++ {
 		if s.Members[i].App == app {

@@ -23,10 +23,12 @@ type Update struct {
 	Drains *app.KnownDrains
 }
 
+// NewUpdate returns an update that changes nothing.
 func NewUpdate() *Update {
 	return &Update{Services: map[string]*Service{}, Apps: map[string]*Summary{}, Ended: map[string]bool{}, Described: map[string]bool{}}
 }
 
+// Add merges a later update in.
 func (u *Update) Add(later Update) {
 	u.Drains = cmp.Or(later.Drains, u.Drains)
 	maps.Copy(u.Services, later.Services)
@@ -66,6 +68,7 @@ type Summary struct {
 	ForeignRules []app.Service
 }
 
+// SummaryOf sums an app up.
 func SummaryOf(app app.App) *Summary {
 	return &Summary{
 		Prefix: app.Prefix(), Membership: app.Membership, HasServices: len(app.Services) > 0, IsUnreadable: app.Unreadable,
@@ -80,6 +83,7 @@ func HaveOneSummary(a, b app.App) bool {
 	return isListedAlike && hasSamePorts && slices.EqualFunc(a.ForeignRules, b.ForeignRules, app.EqualServices)
 }
 
+// New returns a state with no app, whose drains are not known yet.
 func New() *State {
 	return &State{
 		Services: map[string]*Service{}, Claims: map[route.Match][]string{}, Covering: map[route.Match][]string{}, CoveringIndex: &route.Index{},

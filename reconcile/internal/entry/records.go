@@ -54,4 +54,5 @@ func ParseDrain(target, value string) app.Drain {
 // NoticeInfix follows the service in the key of a notice.
 const NoticeInfix = "/notice/"
 
+// IsNoticeKey reports whether a key of the checks map is that of a notice.
 func IsNoticeKey(key haproxy.Key) bool { return strings.Contains(key.Name, NoticeInfix) }

@@ -7,8 +7,6 @@ import (
 	"github.com/pacer/pacer/reconcile/route"
 )
 
-// This file holds the formats of pacer's map entries. The rules that read them are in package layout.
-
 // The words of a route's value.
 var (
 	schemeWords = [...]string{route.AnyScheme: "plain", route.HTTPOnly: "http", route.HTTPSOnly: "https"}
@@ -54,10 +52,6 @@ func RouteValue(service string, r route.Route) string {
 		v[Route.Redirect], v[Route.Access] = flagField(r.Rules.Redirect), accessWords[r.Rules.Access]
 	}
 	return v.String()
-}
-
-func IsRouteTable(table haproxy.Table) bool {
-	return table == haproxy.Hosts || table == haproxy.Ports || table == haproxy.AppIDs
 }
 
 // ClosedPrefix goes before the service in the value of a closed route on format 1. That format reads

@@ -14,6 +14,7 @@ import (
 	"github.com/pacer/pacer/reconcile/route"
 )
 
+// OwnerValue says whose a backend is, and what it was made for.
 func OwnerValue(service string, profile app.Profile) string {
 	var v Value
 	v[Owner.Service], v[Owner.Profile] = service, profile.String()
@@ -74,6 +75,7 @@ func AllowKeys(service string, ranges []netip.Prefix) []haproxy.Key {
 
 func keysOfRange(prefix netip.Prefix) int { return 1 << ((4 - prefix.Bits()%4) % 4) }
 
+// CountAllowKeys returns how many keys [AllowKeys] would make.
 func CountAllowKeys(ranges []netip.Prefix) (count int) {
 	for _, prefix := range ranges {
 		count += keysOfRange(prefix)
@@ -122,7 +124,8 @@ const noText = "-"
 func SettingsValue(backend string, s *app.Service) string {
 	var v Value
 	f := &Settings
-	if v[f.Backend], v[f.Refusal] = backend, "open"; len(s.Allow) > 0 {
+	v[f.Backend], v[f.Refusal] = backend, "open"
+	if len(s.Allow) > 0 {
 		v[f.Refusal] = map[app.Mode]string{app.HTTP: "deny", app.TCP: "reject"}[s.Profile.Mode]
 	}
 	v[f.Redirect], v[f.HSTS] = flagField(s.HTTP.RedirectToHTTPS), flagField(s.HTTP.HSTS)

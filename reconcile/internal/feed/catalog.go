@@ -93,12 +93,12 @@ func (c *catalog) edit(since time.Time, change func(u *desired.Update)) map[stri
 func (c *catalog) merge(u *desired.Update) {
 	drains := c.drains.Drains.InForce(time.Now())
 	for name := range u.Services {
-		var offers []desired.Definition
+		var definitions []desired.Definition
 		for _, id := range c.definedBy[name] {
 			app := &c.apps[id].judged
-			offers = append(offers, desired.Definition{App: id, Service: serviceNamed(*app, name), Unreadable: app.Unreadable, Instances: app.Instances, Update: app.Update})
+			definitions = append(definitions, desired.Definition{App: id, Service: serviceNamed(*app, name), Unreadable: app.Unreadable, Instances: app.Instances, Update: app.Update})
 		}
-		u.Services[name] = desired.Merge(offers, drains)
+		u.Services[name] = desired.Merge(definitions, drains)
 	}
 }
 
@@ -108,7 +108,8 @@ func (c *catalog) putApp(id string, a *app.App, read Sequence, since time.Time) 
 		a = new(app.Validate(*a))
 	}
 	c.edit(since, func(u *desired.Update) {
-		if c.accept(u, id, a, read); a == nil && c.apps[id] == nil {
+		c.accept(u, id, a, read)
+		if a == nil && c.apps[id] == nil {
 			u.Described[id] = true
 		}
 	})
@@ -120,7 +121,8 @@ func (c *catalog) putList(list app.List, read Sequence, began, since time.Time) 
 	var changed []app.App
 	var count census
 	for _, a := range list.Apps {
-		if a = app.Validate(a); !c.confirm(a, read) {
+		a = app.Validate(a)
+		if !c.confirm(a, read) {
 			changed = append(changed, a)
 		}
 		listed[a.ID] = true
@@ -232,7 +234,8 @@ func (c *catalog) replace(u *desired.Update, id string, raw *app.App, read Seque
 	for _, s := range last.Services {
 		successor := serviceNamed(next, s.Name)
 		if successor == nil {
-			if c.definedBy[s.Name] = slices.DeleteFunc(c.definedBy[s.Name], func(app string) bool { return app == id }); len(c.definedBy[s.Name]) == 0 {
+			c.definedBy[s.Name] = slices.DeleteFunc(c.definedBy[s.Name], func(other string) bool { return other == id })
+			if len(c.definedBy[s.Name]) == 0 {
 				delete(c.definedBy, s.Name)
 			}
 		}
@@ -242,7 +245,8 @@ func (c *catalog) replace(u *desired.Update, id string, raw *app.App, read Seque
 	}
 	for _, s := range next.Services {
 		if serviceNamed(last, s.Name) == nil {
-			c.definedBy[s.Name], u.Services[s.Name] = append(c.definedBy[s.Name], id), nil
+			c.definedBy[s.Name] = append(c.definedBy[s.Name], id)
+			u.Services[s.Name] = nil
 		}
 	}
 }

@@ -389,9 +389,10 @@ func (f *Feed) relist(read Sequence, since time.Time, isResync bool) {
 	f.finish(func() {
 		now, longest := time.Now(), min(f.settings.Poll, f.settings.Resync)
 		gap, poll := max(MinListGap, now.Sub(began)), f.settings.Poll
-		if f.listFailures++; err == nil && podsErr == nil {
+		if err == nil && podsErr == nil {
 			f.listFailures, f.restedAt = 0, now.Add(f.queue.RestAfterList(now.Sub(began)))
 		} else {
+			f.listFailures++
 			gap, poll = MinListGap, wake.Backoff{First: MinListGap, Limit: longest}.After(f.listFailures)
 		}
 		f.isListing, f.listingSince, f.notBefore, f.pollAt = false, time.Time{}, now.Add(min(gap, longest)), now.Add(poll)
@@ -413,7 +414,8 @@ func (f *Feed) list(ctx context.Context, read Sequence, since time.Time) (podsEr
 	failure := cmp.Or(err, list.PodsFailure())
 	f.lists.Note(failure)
 	f.change(func() {
-		if f.state.LastAttempt, f.state.Heartbeat = time.Now(), time.Now(); failure == nil {
+		f.state.LastAttempt, f.state.Heartbeat = time.Now(), time.Now()
+		if failure == nil {
 			f.state.LastSuccess = f.state.LastAttempt
 		}
 	})
@@ -425,6 +427,7 @@ func (f *Feed) list(ctx context.Context, read Sequence, since time.Time) (podsEr
 	return list.PodsFailure(), nil
 }
 
+// Status never waits for the network.
 func (f *Feed) Status() app.SourceStatus {
 	f.mu.Lock()
 	status := f.state

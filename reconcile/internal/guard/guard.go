@@ -86,7 +86,7 @@ func (g *Guard) Filter(p plan.Plan, s Situation) (plan.Plan, memory.Holds, []*pl
 	for _, c := range kept.Changes {
 		// A held server that is drained needs no more hold, as the next pass finds.
 		if c.Op == haproxy.OpDisableServer && past.Held[c.Service][c.Spec.Addr] != nil {
-			lazy.Set(&kept.Expiries, c.Service, s.Now)
+			kept.Expiries[c.Service] = s.Now
 		}
 		switch judged := omitted[c.Identity()]; {
 		case judged == nil || c.Spec != nil && past.Held[c.Service][c.Spec.Addr] != nil:
@@ -101,7 +101,8 @@ func (g *Guard) Filter(p plan.Plan, s Situation) (plan.Plan, memory.Holds, []*pl
 	for _, c := range p.Changes {
 		reason := past.Held.Reason(cmp.Or(c.Holder, c.Service), c.Address())
 		if omitted[c.Identity()] != nil && reason != "" && (c.Holder != "" || strings.HasPrefix(string(c.Op), "remove-")) {
-			c.Reason, held = reason, append(held, c)
+			c.Reason = reason
+			held = append(held, c)
 		}
 	}
 	return kept, past.Held, held
@@ -183,7 +184,7 @@ func (g *Guard) NextRelease(e desired.Evidence, m memory.Memory) time.Time {
 	return oldest.Add(max(e.SteadySince.Sub(oldest), 0) + g.Confirm)
 }
 
-// Due returns the services with a hold whose grounds have changed. No other hold is worth a pass.
+// Due returns the services with a hold that was made under other doubts. No other hold is worth a pass.
 func (g *Guard) Due(e desired.Evidence, m memory.Memory) (services []string) {
 	for name, h := range m.AllHolds {
 		if g.Released != nil || h.Doubts != e.Doubts || g.isConfirmed(e, h) {
@@ -250,7 +251,8 @@ func gains(changes []*plan.Change) map[string]int {
 func unreplaced(removals, changes []*plan.Change) (count int) {
 	left := gains(changes)
 	for _, c := range removals {
-		if left[app.Prefix(c.Service)]--; left[app.Prefix(c.Service)] < 0 {
+		left[app.Prefix(c.Service)]--
+		if left[app.Prefix(c.Service)] < 0 {
 			count++
 		}
 	}

@@ -15,6 +15,7 @@ import (
 // Removal names what an operation takes away: a server, a certificate, or else the service itself.
 type Removal struct{ service, address, certificate string }
 
+// RemovalOf returns what an operation takes away.
 func RemovalOf(op haproxy.Operation) Removal { return Removal{op.Service, op.Address, op.Certificate} }
 
 func (g *Guard) forces(c *plan.Change) bool { return g.Force || g.Released[RemovalOf(c.Operation)] }
@@ -51,7 +52,7 @@ func (o *objections) to(c *plan.Change) string {
 		return o.NoServices + ", so removals are held. " + howToForce
 	}
 	if s == nil && o.Past.Memory[c.Service].Last == nil {
-		if objection := o.toStranger(c.Service); objection != "" {
+		if objection := o.toUnknownService(c.Service); objection != "" {
 			return objection
 		}
 	}
@@ -61,9 +62,9 @@ func (o *objections) to(c *plan.Change) string {
 	return o.Liveness
 }
 
-// toStranger says why a service must stay that HAProxy has, and that this pacer has never had. The
+// toUnknownService says why a service must stay that HAProxy has, and that this pacer has never had. The
 // list may lack it only because the list is old, or because it is a pod's or for another pacer.
-func (o *objections) toStranger(service string) string {
+func (o *objections) toUnknownService(service string) string {
 	origin := entry.ParseOrigin(o.Observed.Entries[entry.OriginKey(service)])
 	if lost := o.Past.Memory[service].Lost; lost != nil {
 		origin = lost.Origin

@@ -11,6 +11,7 @@ import (
 // Holds has each service's held removals by address, as [Service.Servers] has.
 type Holds map[string]map[netip.AddrPort]*Hold
 
+// Hold is the guard's reason to keep a server, a service or the certificates.
 type Hold struct {
 	Server *haproxy.ServerSpec
 	Reason string

@@ -51,7 +51,7 @@ type Server struct {
 	Kept *haproxy.ServerSpec
 }
 
-// edit changes the departure of a service, and adds it if need be.
+// edit changes what is remembered of a service, and adds it if need be.
 func (m Memory) edit(service string, change func(*Service)) {
 	d := m[service]
 	change(&d)
@@ -212,7 +212,7 @@ func (m Memory) AllHolds(yield func(string, *Hold) bool) {
 	}
 }
 
-// HoldsAny reports whether any service is held as another group's, and whether any is on other grounds.
+// HoldsAny reports whether any service is held as another group's, and whether any is for another reason.
 func (m Memory) HoldsAny() (hasForeign, hasOwn bool) {
 	for _, h := range m.AllHolds {
 		hasForeign, hasOwn = hasForeign || h.IsForeign, hasOwn || !h.IsForeign

@@ -15,7 +15,8 @@ import (
 	"github.com/pacer/pacer/reconcile/route"
 )
 
-// Follow leaves the app and the near misses to its caller, who says whether a TLS handshake is sure to fail.
+// Follow says what the rules of package layout do with a request for a URL, by the maps.
+// It leaves the app and the near misses to its caller, who says whether a TLS handshake is sure to fail.
 func (o *State) Follow(u *url.URL, lacksCertificate bool) haproxy.Request {
 	r := haproxy.Request{URL: u.String()}
 	port, refusal := o.listenerFor(u)

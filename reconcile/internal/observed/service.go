@@ -116,6 +116,7 @@ func (o *State) Lacks(s *Service) []haproxy.Server {
 	return slices.DeleteFunc(slices.Clone(s.Servers), func(server haproxy.Server) bool { return isServed[server.Addr] })
 }
 
+// MatchOfRoute tells routes apart for [order.Union].
 func MatchOfRoute(r route.Route) route.Match { return r.Match }
 
 // allowed returns the ranges of a service's allow list, with IPv4 mapped into IPv6.

@@ -170,6 +170,7 @@ func (o *State) IsManaged(backend string) bool {
 	return haproxy.IsSpare(backend) || app.IsServiceName(backend) || o.Owner(backend) != ""
 }
 
+// IsFreeSpare reports whether a spare has neither an owner nor a server.
 func (o *State) IsFreeSpare(backend string) bool {
 	return o.IsDeclared(backend) && len(o.Backends[backend].Servers) == 0
 }
@@ -232,6 +233,7 @@ func (o *State) noteDrain(key haproxy.Key, value string, exists bool) {
 	}
 }
 
+// GraceEnd returns the time in [entry.GraceKey].
 func (o *State) GraceEnd() time.Time {
 	seconds, _ := strconv.ParseInt(o.Entries[entry.GraceKey], 10, 64)
 	return time.Unix(seconds, 0)

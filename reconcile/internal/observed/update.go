@@ -10,6 +10,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
+// Touched is what has changed in a state while another was being read.
 type Touched struct {
 	Backends map[string]bool
 	Entries  map[haproxy.Key]bool

@@ -13,7 +13,7 @@ import (
 // This file closes the services whose access rules the running HAProxy would not enforce.
 
 // closeIfUnsafe returns the service, or a closed copy of it. The first reason that applies is reported.
-func (p *Planner) closeIfUnsafe(s *desired.Service) *desired.Service {
+func (p *planner) closeIfUnsafe(s *desired.Service) *desired.Service {
 	if s.Exposure == app.Closed {
 		return s
 	}
@@ -26,7 +26,7 @@ func (p *Planner) closeIfUnsafe(s *desired.Service) *desired.Service {
 	return &closed
 }
 
-func (p *Planner) lacksServerOptions(s *desired.Service) bool {
+func (p *planner) lacksServerOptions(s *desired.Service) bool {
 	if p.observed.Process.Can.AddOptions {
 		return false
 	}
@@ -45,7 +45,7 @@ func (p *Planner) lacksServerOptions(s *desired.Service) bool {
 }
 
 // lacksRulesID reports whether a service has a declared backend that was not written for its present rules.
-func (p *Planner) lacksRulesID(s *desired.Service) bool {
+func (p *planner) lacksRulesID(s *desired.Service) bool {
 	o := p.observed
 	if !o.IsDeclared(s.Name) || o.HasRulesID(&s.Service) {
 		return false
@@ -65,7 +65,7 @@ func (p *Planner) lacksRulesID(s *desired.Service) bool {
 }
 
 // reportUndeclared reports what waits for a service's declared backend, with the id that this will need.
-func (p *Planner) reportUndeclared(s *desired.Service) {
+func (p *planner) reportUndeclared(s *desired.Service) {
 	id := p.observed.RulesFor(&s.Service).BackendID(s.Name)
 	for _, problem := range s.UnlessDeclared {
 		if id != 0 {
@@ -78,7 +78,7 @@ func (p *Planner) reportUndeclared(s *desired.Service) {
 // hasLeftBackend reports whether a new service may be an old one under another name, whose declared backend
 // has rules that no label shows. A service that is already served is new only if it takes a host of that
 // backend, so that an operator can declare a backend for a port that its app has yet to get.
-func (p *Planner) hasLeftBackend(s *desired.Service) bool {
+func (p *planner) hasLeftBackend(s *desired.Service) bool {
 	o := p.observed
 	lost := p.Memory[s.Name].Lost
 	isServed := o.Entries[haproxy.Services.Key(s.Name)] != "" || lost != nil && !lost.IsUnserved
@@ -113,7 +113,7 @@ func sharesRoute(a, b *desired.Service) bool {
 
 // reportIfUnused is for a name that no service has. A backend with servers of the operator's own has a use
 // without one, and an adopted configuration has a backend for every app that there once was.
-func (p *Planner) reportIfUnused(name string) {
+func (p *planner) reportIfUnused(name string) {
 	o := p.observed
 	if o.Facts == nil || !app.IsServiceName(name) || !o.IsDeclared(name) {
 		return
@@ -127,7 +127,7 @@ func (p *Planner) reportIfUnused(name string) {
 
 // lacksNeighboursRule reports whether a neighbour's rule covers a service in an adopted configuration that
 // does not have that rule. With no maps, pacer cannot close or redirect just the route.
-func (p *Planner) lacksNeighboursRule(s *desired.Service) bool {
+func (p *planner) lacksNeighboursRule(s *desired.Service) bool {
 	o := p.observed
 	if o.Facts != nil || !o.IsDeclared(s.Name) {
 		return false

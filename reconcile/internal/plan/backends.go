@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"iter"
 	"slices"
 	"strconv"
 
@@ -23,7 +22,7 @@ type placement struct {
 	fresh bool
 }
 
-func (p *Planner) place(s *desired.Service) placement {
+func (p *planner) place(s *desired.Service) placement {
 	o := p.observed
 	if s.Exposure == app.Closed {
 		return placement{}
@@ -75,7 +74,7 @@ func (p *Planner) place(s *desired.Service) placement {
 	return placement{}
 }
 
-func (p *Planner) placeInDeclared(s *desired.Service) placement {
+func (p *planner) placeInDeclared(s *desired.Service) placement {
 	backend := p.observed.Backends[s.Name]
 	b := placement{name: s.Name, profile: s.Profile, declared: true}
 	b.profile.Mode = cmp.Or(backend.Mode, s.Profile.Mode)
@@ -97,7 +96,7 @@ func (p *Planner) placeInDeclared(s *desired.Service) placement {
 }
 
 // freeName is the service's own name, unless a backend of another profile still has it.
-func (p *Planner) freeName(service string) string {
+func (p *planner) freeName(service string) string {
 	name := service
 	for n := 2; ; n++ {
 		if _, exists := p.observed.Backends[name]; !exists {
@@ -109,7 +108,7 @@ func (p *Planner) freeName(service string) string {
 
 // freeSpare starts its search at a hash of the name, so that pacers which race for different
 // services seldom meet, and those which race for the same one agree.
-func (p *Planner) freeSpare(service string, profile app.Profile) string {
+func (p *planner) freeSpare(service string, profile app.Profile) string {
 	spares := p.observed.Spares[profile]
 	start := app.Hash(service)
 	for i := range spares {
@@ -123,7 +122,7 @@ func (p *Planner) freeSpare(service string, profile app.Profile) string {
 }
 
 // planBackend makes the service's backend, and binds the service to it with its rules.
-func (p *Planner) planBackend(s *desired.Service, b placement) {
+func (p *planner) planBackend(s *desired.Service, b placement) {
 	o := p.observed
 	if b.name == "" || o.Facts == nil {
 		return
@@ -171,7 +170,7 @@ func (p *Planner) planBackend(s *desired.Service, b placement) {
 }
 
 // requestOf returns the [entry.CheckValue] of a task, as far as the configuration can follow it.
-func (p *Planner) requestOf(settings app.TaskSettings) string {
+func (p *planner) requestOf(settings app.TaskSettings) string {
 	if p.observed.Facts.IsFormat1() {
 		return settings.CheckPath
 	}
@@ -179,14 +178,14 @@ func (p *Planner) requestOf(settings app.TaskSettings) string {
 }
 
 // checkRequest returns what the backend's checks are to request, or "" if they only connect.
-func (p *Planner) checkRequest(s *desired.Service, b placement) string {
+func (p *planner) checkRequest(s *desired.Service, b placement) string {
 	if !b.profile.HTTPCheck {
 		return ""
 	}
 	return cmp.Or(p.requestOf(s.OwnSettings()), p.observed.Entries[haproxy.Checks.Key(b.name)], "/")
 }
 
-func (p *Planner) checkPathStep(s *desired.Service, b placement) []Step {
+func (p *planner) checkPathStep(s *desired.Service, b placement) []Step {
 	if !b.profile.HTTPCheck || p.observed.Facts == nil {
 		return nil
 	}
@@ -205,7 +204,7 @@ func (b placement) describe() string {
 }
 
 // expectedServers names the servers that this plan knows a backend to have, or adds to it.
-func (p *Planner) expectedServers(service, backend string) map[string]bool {
+func (p *planner) expectedServers(service, backend string) map[string]bool {
 	names := map[string]bool{}
 	for _, server := range p.observed.Backends[backend].Servers {
 		names[server.Name] = true
@@ -222,7 +221,7 @@ func (p *Planner) expectedServers(service, backend string) map[string]bool {
 }
 
 // settingsFor returns the value that binds a service to a backend: its next one, or the one that it leaves.
-func (p *Planner) settingsFor(s *desired.Service, b placement, backend string) string {
+func (p *planner) settingsFor(s *desired.Service, b placement, backend string) string {
 	mode, value := b.profile.Mode, entry.SettingsValue(backend, &s.Service)
 	if backend != b.name {
 		mode = entry.OwnedProfile(p.observed.Entries[haproxy.Owners.Key(backend)]).Mode
@@ -233,50 +232,34 @@ func (p *Planner) settingsFor(s *desired.Service, b placement, backend string) s
 	return entry.Shorten(value)
 }
 
-// otherSteps is room for the rest of a change, so that the steps of a long list are not copied.
-const otherSteps = 5
-
 // ruleSteps admits new clients before it turns the list on, and drops old ones after. What is left of
 // a list that is not in force goes first, or its clients would be admitted again.
-func (p *Planner) ruleSteps(s *desired.Service, settings string) []Step {
-	allowed, stale := entry.AllowKeys(s.Name, s.Allow), []haproxy.Key(nil)
+func (p *planner) ruleSteps(s *desired.Service, settings string) (steps []Step) {
+	allowed := entry.AllowKeys(s.Name, s.Allow)
 	slices.SortFunc(allowed, haproxy.CompareKeys)
 	allowed = slices.Compact(allowed)
-	// Both lists are in order, so one walk compares them.
-	missing, next := allowed[:0], 0
-	for key := range p.observed.KeysIn(s.Name, haproxy.Allow) {
-		for ; next < len(allowed) && allowed[next].Name < key.Name; next++ {
-			missing = append(missing, allowed[next])
-		}
-		if next < len(allowed) && allowed[next] == key {
-			next++
-		} else {
-			stale = append(stale, key)
+	for _, key := range allowed {
+		if _, exists := p.observed.Entries[key]; !exists {
+			steps = append(steps, Step{phaseAllow, haproxy.AddEntry, key, "1"})
 		}
 	}
-	missing = append(missing, allowed[next:]...)
-
-	steps, binding := make([]Step, 0, len(missing)+len(stale)+otherSteps), haproxy.Services.Key(s.Name)
-	for _, key := range missing {
-		steps = append(steps, Step{phaseAllow, haproxy.AddEntry, key, "1"})
-	}
+	binding, when := haproxy.Services.Key(s.Name), phasePublish
 	if p.observed.Entries[binding] == "" {
-		steps, stale = appendDeletions(steps, phaseAllow, slices.Values(stale)), nil
+		when = phaseAllow
+	}
+	for key := range p.observed.KeysIn(s.Name, haproxy.Allow) {
+		if _, isAllowed := slices.BinarySearchFunc(allowed, key, haproxy.CompareKeys); !isAllowed {
+			steps = append(steps, p.deleteStep(when, key)...)
+		}
 	}
 	steps = append(steps, p.setStep(PhaseRules, binding, settings)...)
-	return appendDeletions(steps, phasePublish, slices.Values(stale))
-}
-
-func appendDeletions(steps []Step, when Phase, keys iter.Seq[haproxy.Key]) []Step {
-	for key := range keys {
-		steps = append(steps, Step{Phase: when, Verb: haproxy.DeleteEntry, Key: key})
-	}
+	slices.SortStableFunc(steps, func(a, b Step) int { return cmp.Compare(a.Phase, b.Phase) })
 	return steps
 }
 
 // planLeftovers removes the backends that a service no longer needs and, if it has no placement, its
 // rules. Emptied names the backends that this plan leaves with no server.
-func (p *Planner) planLeftovers(name string, s *desired.Service, b placement, emptied []string) {
+func (p *planner) planLeftovers(name string, s *desired.Service, b placement, emptied []string) {
 	o := p.observed
 	reason, kind := "its servers have moved to "+b.name, LossNone
 	if s == nil && (o.Bound(name) != "" || p.Memory[name].Lost != nil || o.IsUnserved(name)) {
@@ -290,9 +273,8 @@ func (p *Planner) planLeftovers(name string, s *desired.Service, b placement, em
 		reason = whyUnplaced(s)
 		when := unroutePhase(s, b)
 		// The binding goes first: without it, no route leads to a server.
-		rules = slices.Grow(p.deleteStep(when, haproxy.Services.Key(name)), o.Keys[name].Len()+otherSteps)
-		rules = appendDeletions(rules, when, o.KeysIn(name, haproxy.Allow))
-		for key := range o.KeysIn(name, haproxy.Checks) {
+		rules = p.deleteStep(when, haproxy.Services.Key(name))
+		for key := range o.KeysIn(name, haproxy.Allow, haproxy.Checks) {
 			if isOrigin := s != nil && key == entry.OriginKey(name); !isOrigin && o.Owner(key.Name) == "" {
 				rules = append(rules, p.deleteStep(when, key)...)
 			}
@@ -317,7 +299,7 @@ func (p *Planner) planLeftovers(name string, s *desired.Service, b placement, em
 }
 
 // destroySteps is empty for a backend that pacer did not make, or cannot delete.
-func (p *Planner) destroySteps(backend string) []Step {
+func (p *planner) destroySteps(backend string) []Step {
 	o := p.observed
 	_, exists := o.Backends[backend]
 	var steps []Step
@@ -353,7 +335,7 @@ func unroutePhase(s *desired.Service, b placement) Phase {
 
 // planOrigin keeps a service's entry current. A new service gets it before anything that another pacer could remove.
 // The service may be nil, and planned holds the changes of its backend.
-func (p *Planner) planOrigin(s *desired.Service, planned []*Change) {
+func (p *planner) planOrigin(s *desired.Service, planned []*Change) {
 	if s == nil || p.observed.Facts == nil {
 		return
 	}

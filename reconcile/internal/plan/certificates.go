@@ -15,7 +15,7 @@ import (
 )
 
 // planCertificates renews a certificate by adding the new one before it removes the old.
-func (p *Planner) planCertificates() {
+func (p *planner) planCertificates() {
 	set, o := p.desired.Certificates, p.observed
 	if set == nil {
 		return
@@ -48,7 +48,12 @@ func (p *Planner) planCertificates() {
 	}
 	p.planDefaultCertificate(set)
 	for _, name := range KnownCertificates(o, p.Memory) {
-		if haproxy.FindCertificate(wanted, name).PEM != nil || p.KeepsLastCopy(set, name) || isHeld && set.HasLost(name) {
+		if haproxy.FindCertificate(wanted, name).PEM != nil {
+			continue
+		}
+		isLastCopy, problems := set.KeepsLastCopy(name)
+		p.report(app.GlobalScope, problems...)
+		if isLastCopy || isHeld && set.HasLost(name) {
 			continue
 		}
 		c := &Change{
@@ -76,25 +81,9 @@ func KnownCertificates(o *observed.State, m memory.Memory) []string {
 	return slices.Compact(names)
 }
 
-// KeepsLastCopy reports whether a certificate came from a file that is now bad. If the file would pass
-// for a harmless one, it is reported here. What an empty folder leaves is for the guard to hold.
-func (p *Planner) KeepsLastCopy(set *desired.CertificateSet, name string) bool {
-	for _, pair := range set.Folder.Pairs {
-		// A file that gives a pair decides, since an unreadable subfolder's prefix may fit its names too.
-		if strings.HasPrefix(name, pair.Prefix()) {
-			return set.Refused[pair.Digest] != ""
-		}
-	}
-	at := slices.IndexFunc(set.Folder.Skipped, func(file certs.Skipped) bool { return strings.HasPrefix(name, file.Prefix) })
-	if at >= 0 {
-		p.report(app.GlobalScope, desired.SkippedProblem(set.Folder.Skipped[at]))
-	}
-	return at >= 0
-}
-
 // planDefaultCertificate renews it in place. A map entry says which version HAProxy has. The entry is
 // absent during the change, so that it is never wrong, wherever pacer is killed.
-func (p *Planner) planDefaultCertificate(set *desired.CertificateSet) {
+func (p *planner) planDefaultCertificate(set *desired.CertificateSet) {
 	switch hasOne := p.observed.Facts.HasDefaultCert || !p.observed.IsRunning() && set.DefaultFile != ""; {
 	case set.Unread:
 	case !hasOne && set.DefaultFile != "":
@@ -116,7 +105,7 @@ func (p *Planner) planDefaultCertificate(set *desired.CertificateSet) {
 
 // checkCertified reports the hosts of a service that redirect to HTTPS, where no certificate awaits
 // their clients. The service may be nil.
-func (p *Planner) checkCertified(s *desired.Service) {
+func (p *planner) checkCertified(s *desired.Service) {
 	set, o := p.desired.Certificates, p.observed
 	switch {
 	case s == nil || !s.HTTP.RedirectToHTTPS || o.Facts == nil || o.Facts.HTTPSPort == 0:

@@ -93,6 +93,7 @@ type Change struct {
 	Err             error
 }
 
+// Command returns what a step of the change sends.
 func (c *Change) Command(s Step) haproxy.Command {
 	if s.Key != (haproxy.Key{}) {
 		return haproxy.Command{Verb: s.Verb, Key: s.Key, Value: s.Value}
@@ -100,28 +101,23 @@ func (c *Change) Command(s Step) haproxy.Command {
 	return haproxy.Command{Verb: s.Verb, Backend: c.BackendName, Profile: c.Profile, Server: c.Spec, Certificate: c.Cert}
 }
 
+// HasFailed is false for a removal that only waits for connections to end.
 func (c *Change) HasFailed() bool { return c.Err != nil && !errors.Is(c.Err, haproxy.ErrBusy) }
 
 // IsAboutOneServer reports whether a change leaves the service's routes, rules and backends alone.
 func (c *Change) IsAboutOneServer() bool { return c.Spec != nil || c.isNote }
 
+// IsOnSpare reports whether the change is to a spare backend.
 func (c *Change) IsOnSpare() bool { return haproxy.IsSpare(c.BackendName) }
 
 // Result is the change as users see it, with its outcome.
 func (c *Change) Result() haproxy.Operation {
 	op := c.Operation
-	if op.Draining = errors.Is(c.Err, haproxy.ErrBusy); c.HasFailed() {
+	op.Draining = errors.Is(c.Err, haproxy.ErrBusy)
+	if c.HasFailed() {
 		op.Error = c.Err.Error()
 	}
 	return op
-}
-
-func Operations(changes []*Change) []haproxy.Operation {
-	ops := make([]haproxy.Operation, len(changes))
-	for i, c := range changes {
-		ops[i] = c.Result()
-	}
-	return ops
 }
 
 // Plan is the work for some services.
@@ -149,6 +145,7 @@ func OnlyMovesServers(changes []*Change) bool {
 // IsVoid reports whether a change was only there for the guard to judge.
 func (c *Change) IsVoid() bool { return len(c.Steps) == 0 && c.Err == nil }
 
+// Address is that of the change's server, or zero if it has none.
 func (c *Change) Address() netip.AddrPort {
 	if c.Spec == nil {
 		return netip.AddrPort{}
@@ -168,10 +165,6 @@ func (c *Change) rank() Phase {
 	default:
 		return c.Steps[0].Phase
 	}
-}
-
-func (c *Change) MayFreeSpare() bool {
-	return c.Err == nil && (c.Op == haproxy.OpRemoveBackend || c.Op == haproxy.OpRemoveServer) && c.IsOnSpare()
 }
 
 // MayNarrowAccess includes new routes, as one may take a path from a service with laxer rules.

@@ -11,12 +11,12 @@ import (
 
 // canCheckByConnecting reports whether a check of a backend's server is sure to run, and to do no more
 // than connect. An operator's backend may have a request that pacer cannot see.
-func (p *Planner) canCheckByConnecting(b placement) bool {
+func (p *planner) canCheckByConnecting(b placement) bool {
 	return p.observed.Process.Can.StartChecks && !b.declared && !b.profile.HTTPCheck
 }
 
 // checkOf returns the check that an endpoint's server should have, if any.
-func (p *Planner) checkOf(s *desired.Service, b placement, e *endpoint) *app.Check {
+func (p *planner) checkOf(s *desired.Service, b placement, e *endpoint) *app.Check {
 	isDoubted := e.State == app.Unreachable || e.State == app.Suspect
 	switch {
 	case e.Check != nil && isDoubted && e.Check.Interval > desired.CloseInterval && p.observed.Process.Can.StartChecks:
@@ -34,7 +34,7 @@ func (p *Planner) checkOf(s *desired.Service, b placement, e *endpoint) *app.Che
 }
 
 // checkSuits reports whether a task may be checked. A request that it does not know would take it out.
-func (p *Planner) checkSuits(s *desired.Service, b placement, e *endpoint) bool {
+func (p *planner) checkSuits(s *desired.Service, b placement, e *endpoint) bool {
 	request, facts := p.checkRequest(s, b), p.observed.Facts
 	switch {
 	case e.check == nil:
@@ -49,7 +49,7 @@ func (p *Planner) checkSuits(s *desired.Service, b placement, e *endpoint) bool 
 }
 
 // ownRequest returns the check request of a task's server, if that is not the backend's and can be set.
-func (p *Planner) ownRequest(s *desired.Service, b placement, e *endpoint) string {
+func (p *planner) ownRequest(s *desired.Service, b placement, e *endpoint) string {
 	o := p.observed
 	if !b.profile.HTTPCheck || o.Facts == nil || !o.Facts.IsCurrent || !o.Process.Can.StartChecks {
 		return ""
@@ -63,7 +63,7 @@ func (p *Planner) ownRequest(s *desired.Service, b placement, e *endpoint) strin
 // serverCheckStep returns the step, if one is needed, after which a server is checked with its task's
 // request. An entry is set before the backend's request changes, and goes only after that. Both come
 // before a server is added or its check starts, so that a refusal can hold those back.
-func (p *Planner) serverCheckStep(s *desired.Service, b placement, e *endpoint) []Step {
+func (p *planner) serverCheckStep(s *desired.Service, b placement, e *endpoint) []Step {
 	if e.Check == nil || !b.profile.HTTPCheck {
 		return nil
 	}
@@ -75,7 +75,7 @@ func (p *Planner) serverCheckStep(s *desired.Service, b placement, e *endpoint) 
 }
 
 // sweepServerChecks removes the check requests of the servers that go, or have gone.
-func (p *Planner) sweepServerChecks(s *desired.Service, b placement) {
+func (p *planner) sweepServerChecks(s *desired.Service, b placement) {
 	var staying map[haproxy.Key]bool
 	for key := range p.observed.KeysIn(s.Name, haproxy.Checks) {
 		backend, server, isOfServer := strings.Cut(key.Name, "/")
@@ -95,7 +95,7 @@ func (p *Planner) sweepServerChecks(s *desired.Service, b placement) {
 }
 
 // stayingServers returns the [entry.ServerCheckKey] of each server that the service will have.
-func (p *Planner) stayingServers(b placement) map[haproxy.Key]bool {
+func (p *planner) stayingServers(b placement) map[haproxy.Key]bool {
 	keys := map[haproxy.Key]bool{}
 	for _, e := range p.endpoints {
 		if e.needsServer() && e.serverName != "" {

@@ -11,7 +11,6 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/cli"
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
-	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/order"
@@ -32,10 +31,10 @@ func DrainsInForce(known app.KnownDrains, o *observed.State, m memory.Memory, no
 }
 
 // planDrains records the new drains before they apply, and forgets the old ones once their tasks serve again.
-func (p *Planner) planDrains() {
+func (p *planner) planDrains() {
 	for _, d := range p.drains {
 		if !d.Until.IsZero() {
-			lazy.Set(&p.Expiries, app.GlobalScope, order.Earliest(p.Expiries[app.GlobalScope], d.Until))
+			p.Expiries[app.GlobalScope] = order.Earliest(p.Expiries[app.GlobalScope], d.Until)
 		}
 	}
 	if p.observed.Facts == nil {
@@ -59,7 +58,7 @@ func (p *Planner) planDrains() {
 }
 
 // drainsOfServer finds the drains of an agent by the name of a server whose task is not known.
-func (p *Planner) drainsOfServer(server *haproxy.ServerSpec) (found []app.Drain) {
+func (p *planner) drainsOfServer(server *haproxy.ServerSpec) (found []app.Drain) {
 	if !p.Doubts.HasList {
 		return nil
 	}
@@ -77,7 +76,7 @@ func (e *endpoint) isForcedOut() bool {
 }
 
 // applyDrains takes out the endpoints that drains cover, be they listed, kept or held. Each app of the service keeps one.
-func (p *Planner) applyDrains(s *desired.Service, all []*endpoint) {
+func (p *planner) applyDrains(s *desired.Service, all []*endpoint) {
 	if !slices.ContainsFunc(all, func(e *endpoint) bool { return e.drains != nil }) {
 		return
 	}

@@ -8,7 +8,6 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/desired"
-	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/shares"
 )
 
@@ -33,7 +32,7 @@ type endpoint struct {
 	isLeaving bool
 	// isKept is set if the task is not known well enough to change its server.
 	isKept bool
-	// isOld is as [Planner.isOldAt] says.
+	// isOld is as [planner.isOldAt] says.
 	isOld bool
 	// drains are those that cover the task. If one has taken it out, drainedBy says so.
 	drains    []app.Drain
@@ -52,7 +51,7 @@ func (e *endpoint) needsServer() bool { return e != nil && (e.isEnabled || e.isD
 func (e *endpoint) isSure() bool { return !e.isKept && e.State != app.Unknown }
 
 // gatherEndpoints fills p.endpoints, and returns those that should have a server, in order of address.
-func (p *Planner) gatherEndpoints(s *desired.Service, b placement) []*endpoint {
+func (p *planner) gatherEndpoints(s *desired.Service, b placement) []*endpoint {
 	all := p.listEndpoints(s)
 	hasVerdicts := p.noteServers(s, s.Name)
 	for _, old := range p.formerNames(s.Name) {
@@ -77,7 +76,7 @@ func (p *Planner) gatherEndpoints(s *desired.Service, b placement) []*endpoint {
 		e.check = p.checkOf(s, b, e)
 	}
 	if awaitsSuccessor(all) {
-		lazy.Set(&p.Polled, s.Name, true)
+		p.Polled[s.Name] = true
 	}
 	servers := p.observed.Backends[b.name].Servers
 	for i, server := range servers {
@@ -104,20 +103,15 @@ func isBetter(s haproxy.Server, other *haproxy.Server) bool {
 }
 
 // listEndpoints fills p.endpoints with those of the service's tasks, and returns them.
-func (p *Planner) listEndpoints(s *desired.Service) []*endpoint {
-	count, notices := 0, p.observed.NoticesOf(s.Name)
-	for _, member := range s.Members {
-		count += len(member.Tasks)
-	}
-	tasks := make([]endpoint, 0, count)
-	all := make([]*endpoint, 0, count)
-	var unlocated []*endpoint
-	p.endpoints = make(map[netip.AddrPort]*endpoint, count)
+func (p *planner) listEndpoints(s *desired.Service) []*endpoint {
+	var all, unlocated []*endpoint
+	notices := p.observed.NoticesOf(s.Name)
+	p.endpoints = make(map[netip.AddrPort]*endpoint, len(s.Tasks))
 	for m := range s.Members {
 		member := &s.Members[m]
 		for i := range member.Tasks {
 			task := &member.Tasks[i]
-			e := endpoint{
+			e := &endpoint{
 				Task: task, service: s, addr: p.addressOf(s.Name, task), settings: cmp.Or(task.Settings, &member.Settings),
 				member: m, weight: task.Weight, isLeaving: notices.IsLeaving(task, p.Now), drains: p.drainsOf(task),
 			}
@@ -125,14 +119,13 @@ func (p *Planner) listEndpoints(s *desired.Service) []*endpoint {
 			e.isKept = member.Unreadable || e.isOld
 			switch rival := p.endpoints[e.addr]; {
 			case !e.addr.IsValid() && e.State == app.Unreachable:
-				unlocated = append(unlocated, new(e))
+				unlocated = append(unlocated, e)
 			case !e.addr.IsValid():
 			case rival == nil:
-				tasks = append(tasks, e)
-				p.endpoints[e.addr] = &tasks[len(tasks)-1]
-				all = append(all, p.endpoints[e.addr])
+				p.endpoints[e.addr] = e
+				all = append(all, e)
 			case e.Outranks(rival.Task):
-				*rival = e
+				*rival = *e
 			}
 		}
 	}
@@ -140,8 +133,8 @@ func (p *Planner) listEndpoints(s *desired.Service) []*endpoint {
 }
 
 // noteServers gives the endpoints what the servers under one of the service's names tell. It reports whether
-// HAProxy serves a task that has no verdict, and so has verdicts of its own to offer.
-func (p *Planner) noteServers(s *desired.Service, name string) (hasVerdicts bool) {
+// HAProxy serves a task that has no verdict, and so has verdicts of its own.
+func (p *planner) noteServers(s *desired.Service, name string) (hasVerdicts bool) {
 	// Without pacer's maps, maintenance is the only trace of a drain.
 	mayBeDrained := p.observed.Facts == nil && p.desired.Drains.IsStale && p.desired.Drains.Drains == nil
 	for server := range p.knownServers(name) {
@@ -159,7 +152,8 @@ func (p *Planner) noteServers(s *desired.Service, name string) (hasVerdicts bool
 		if mayBeDrained {
 			e.drains = nil
 		}
-		e.served, hasVerdicts = preferUp(e.served, server), hasVerdicts || e.State == app.Unknown || e.State == app.Presumed
+		e.served = preferUp(e.served, server)
+		hasVerdicts = hasVerdicts || e.State == app.Unknown || e.State == app.Presumed
 		if (e.isKept || e.Liveness != app.LivenessKnown) && server.Weight != haproxy.UnknownWeight {
 			e.weight = server.Weight
 		}
@@ -169,7 +163,7 @@ func (p *Planner) noteServers(s *desired.Service, name string) (hasVerdicts bool
 
 // shouldServe reports whether an endpoint gets traffic by its task's state. A task whose verdict is
 // missing or old does only if it has traffic already, or had until a drain.
-func (p *Planner) shouldServe(e *endpoint, hasVerdicts bool) bool {
+func (p *planner) shouldServe(e *endpoint, hasVerdicts bool) bool {
 	switch {
 	case e.State != app.Serving && e.State != app.Presumed && e.State != app.Unknown:
 		return false
@@ -189,7 +183,7 @@ func preferUp(first, second *haproxy.Server) *haproxy.Server {
 }
 
 // addUnlisted adds the endpoint of a server that no listed task has.
-func (p *Planner) addUnlisted(s *desired.Service, server *haproxy.ServerSpec) *endpoint {
+func (p *planner) addUnlisted(s *desired.Service, server *haproxy.ServerSpec) *endpoint {
 	task := p.lastTask(s.Name, server.Addr)
 	task.Addr = server.Addr
 	e := &endpoint{Task: &task, service: s, addr: server.Addr, settings: cmp.Or(task.Settings, haproxy.SettingsIn(server.ID)), drains: p.drainsOf(&task)}
@@ -201,7 +195,7 @@ func (p *Planner) addUnlisted(s *desired.Service, server *haproxy.ServerSpec) *e
 }
 
 // keepUnlisted adds the endpoint of a serving server that no listed task has, and that stays as it is.
-func (p *Planner) keepUnlisted(s *desired.Service, server *haproxy.Server) *endpoint {
+func (p *planner) keepUnlisted(s *desired.Service, server *haproxy.Server) *endpoint {
 	e := p.addUnlisted(s, &haproxy.ServerSpec{Name: server.Name, Addr: server.Addr, ID: server.ID})
 	e.served, e.isKept, e.weight = server, true, cmp.Or(max(server.Weight, 0), app.DefaultWeight)
 	return e
@@ -209,7 +203,7 @@ func (p *Planner) keepUnlisted(s *desired.Service, server *haproxy.Server) *endp
 
 // locateByAgent gives unreachable tasks, whose addresses Marathon no longer lists, the servers that are
 // named after their agents and that no other task has. It returns those that got one.
-func (p *Planner) locateByAgent(service string, unlocated []*endpoint) (located []*endpoint) {
+func (p *planner) locateByAgent(service string, unlocated []*endpoint) (located []*endpoint) {
 	if len(unlocated) == 0 {
 		return nil
 	}
@@ -224,7 +218,8 @@ func (p *Planner) locateByAgent(service string, unlocated []*endpoint) (located 
 		if at >= 0 {
 			e := unlocated[at]
 			e.addr, p.endpoints[server.Addr] = server.Addr, e
-			located, unlocated = append(located, e), slices.Delete(unlocated, at, at+1)
+			located = append(located, e)
+			unlocated = slices.Delete(unlocated, at, at+1)
 		}
 	}
 	return located
@@ -233,7 +228,7 @@ func (p *Planner) locateByAgent(service string, unlocated []*endpoint) (located 
 // compareWithFixedCheck sets mayFailCheck in an adopted configuration, whose check's path pacer can neither
 // read nor change. The servers tell it: tasks that pass the check have its path. A stopped check
 // records that the path has changed, for when the last such task has gone.
-func (p *Planner) compareWithFixedCheck(s *desired.Service, endpoints []*endpoint) {
+func (p *planner) compareWithFixedCheck(s *desired.Service, endpoints []*endpoint) {
 	passing, hasChanged := map[string]bool{}, false
 	for _, e := range endpoints {
 		if e.server == nil || e.server.Maint {
@@ -256,7 +251,7 @@ func (p *Planner) compareWithFixedCheck(s *desired.Service, endpoints []*endpoin
 
 // hasInheritedServer reports whether the server of a task that is not known to be fit was made for another task, which
 // had the address before it. That server is no sign that this one is fit.
-func (p *Planner) hasInheritedServer(service string, e *endpoint) bool {
+func (p *planner) hasInheritedServer(service string, e *endpoint) bool {
 	if e.State == app.Serving {
 		return false
 	}
@@ -265,7 +260,7 @@ func (p *Planner) hasInheritedServer(service string, e *endpoint) bool {
 }
 
 // lastTask returns the task that a service last had at an address, or the zero task.
-func (p *Planner) lastTask(service string, addr netip.AddrPort) app.Task {
+func (p *planner) lastTask(service string, addr netip.AddrPort) app.Task {
 	for name, alias := range p.Aliases {
 		if task := p.Memory[name].Servers[addr].Task; task.ID != "" && alias == service {
 			return task
@@ -275,7 +270,7 @@ func (p *Planner) lastTask(service string, addr netip.AddrPort) app.Task {
 }
 
 // addressOf lets a task whose host did not resolve keep the address that its server has.
-func (p *Planner) addressOf(service string, task *app.Task) netip.AddrPort {
+func (p *planner) addressOf(service string, task *app.Task) netip.AddrPort {
 	addr, port := task.Addr.Addr().Unmap().WithZone(""), task.Addr.Port()
 	if port == 0 {
 		return netip.AddrPort{}
@@ -291,40 +286,38 @@ func (p *Planner) addressOf(service string, task *app.Task) netip.AddrPort {
 	return netip.AddrPort{}
 }
 
-// weigh sets the weights of a canary group.
-func (p *Planner) weigh(s *desired.Service, endpoints []*endpoint) {
+// weigh sets the weights of a canary group. A member with no share, or with no endpoint, gets no traffic.
+func (p *planner) weigh(s *desired.Service, endpoints []*endpoint) {
 	if !s.Canary {
 		return
 	}
 	byMember := make([][]*endpoint, len(s.Members))
-	total := 0.0
 	for _, e := range endpoints {
-		if e.isKept {
-			continue
-		}
-		if e.weight = 0; s.Members[e.member].Share > 0 {
-			if byMember[e.member] = append(byMember[e.member], e); len(byMember[e.member]) == 1 {
-				total += s.Members[e.member].Share
-			}
+		if !e.isKept {
+			e.weight = 0
+			byMember[e.member] = append(byMember[e.member], e)
 		}
 	}
 	var parties []shares.Party
+	var groups [][]*endpoint
 	for m, group := range byMember {
-		weights := make([]int, len(group))
+		if len(group) == 0 || s.Members[m].Share == 0 {
+			continue
+		}
+		weights := slices.Repeat([]int{shares.Free}, len(group))
 		for i, e := range group {
-			if weights[i] = shares.Free; e.server != nil && e.server.Weight != haproxy.UnknownWeight {
+			if e.server != nil && e.server.Weight != haproxy.UnknownWeight {
 				weights[i] = e.server.Weight
 			}
 		}
-		if len(group) > 0 {
-			parties = append(parties, shares.Party{Share: s.Members[m].Share / total, Weights: weights})
-		}
+		parties = append(parties, shares.Party{Share: s.Members[m].Share, Weights: weights})
+		groups = append(groups, group)
 	}
 	if len(parties) > 0 && !shares.Solve(parties) {
 		p.report(s.Name, app.Problemf(s.App, app.ShareInexpressible,
 			"weights of 1 to %d cannot give the apps of %s their shares within 1%%, so the nearest weights are used: scale the apps to be closer to their shares", app.MaxWeight, s.Name))
 	}
-	for i, group := range slices.DeleteFunc(byMember, func(group []*endpoint) bool { return len(group) == 0 }) {
+	for i, group := range groups {
 		for j, e := range group {
 			e.weight = parties[i].Weights[j]
 		}

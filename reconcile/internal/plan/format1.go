@@ -10,13 +10,13 @@ import (
 
 // This file fits a service to an HAProxy whose configuration has format 1.
 
-func (p *Planner) needsUpgrade(s *desired.Service, what string) {
+func (p *planner) needsUpgrade(s *desired.Service, what string) {
 	p.report(s.Name, app.Problemf(s.App, app.UpgradeNeeded, "HAProxy's configuration has format 1, so %s: %s", what, app.HowToUpdate("")))
 }
 
 // fitFormat returns the service as the running configuration can serve it. It reports what is left
 // out, and closes a route if that is its access rule.
-func (p *Planner) fitFormat(s *desired.Service) *desired.Service {
+func (p *planner) fitFormat(s *desired.Service) *desired.Service {
 	if !p.observed.Facts.IsFormat1() {
 		return s
 	}
@@ -63,7 +63,7 @@ func (p *Planner) fitFormat(s *desired.Service) *desired.Service {
 	return &fitted
 }
 
-func (p *Planner) closeOnFormat1(s *desired.Service, r *route.Route) {
+func (p *planner) closeOnFormat1(s *desired.Service, r *route.Route) {
 	r.Rules.Access = route.Closed
 	p.needsUpgrade(s, r.String()+" answers 503, as its rule for plain HTTP or HTTPS cannot be enforced")
 }
@@ -71,7 +71,7 @@ func (p *Planner) closeOnFormat1(s *desired.Service, r *route.Route) {
 // routesOfFormat1 leaves out the routes that format 1 cannot match. If that leaves no host route, the
 // prefix of each exact path answers 503, so that its requests reach no neighbour. The prefix "/" does
 // not, as that would close all of them.
-func (p *Planner) routesOfFormat1(s *desired.Service) []route.Route {
+func (p *planner) routesOfFormat1(s *desired.Service) []route.Route {
 	routes := slices.DeleteFunc(slices.Clone(s.Routes), needsFormat2)
 	hasHost := slices.ContainsFunc(routes, route.Route.IsByHost)
 	for _, r := range s.Routes {

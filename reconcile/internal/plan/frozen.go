@@ -9,7 +9,6 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/desired"
-	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -19,17 +18,17 @@ import (
 // it. A restarted HAProxy gets what the last one had.
 
 // isStale reports whether the source cannot be read for a service.
-func (p *Planner) isStale(s *desired.Service) bool {
+func (p *planner) isStale(s *desired.Service) bool {
 	return p.Doubts.IsUnread || p.Doubts.Pods >= desired.PodsFailing && s.Origin.IsPod
 }
 
 // hasOldSettings reports whether a service's own routes and rules must yield to those in HAProxy.
-func (p *Planner) hasOldSettings(s *desired.Service) bool {
+func (p *planner) hasOldSettings(s *desired.Service) bool {
 	return p.isStale(s) && !p.Memory[s.Name].IsRedefined
 }
 
 // isOldAt reports whether all that pacer knows of an address is old, and has long been applied.
-func (p *Planner) isOldAt(s *desired.Service, addr netip.AddrPort) bool {
+func (p *planner) isOldAt(s *desired.Service, addr netip.AddrPort) bool {
 	if !p.isStale(s) {
 		return false
 	}
@@ -39,7 +38,7 @@ func (p *Planner) isOldAt(s *desired.Service, addr netip.AddrPort) bool {
 }
 
 // asFound returns a service with the routes and rules that HAProxy has, or nil if HAProxy does not have it.
-func (p *Planner) asFound(s *desired.Service) *desired.Service {
+func (p *planner) asFound(s *desired.Service) *desired.Service {
 	has := p.lastSeen(s.Name)
 	if has == nil {
 		return nil
@@ -70,7 +69,7 @@ func (p *Planner) asFound(s *desired.Service) *desired.Service {
 
 // lastSeen returns a service as HAProxy has it or, after a restart, as the last process had it. What the new
 // process has may be from an old save, so it counts only where it shows that another pacer has been quicker.
-func (p *Planner) lastSeen(service string) *observed.Service {
+func (p *planner) lastSeen(service string) *observed.Service {
 	has, lost := p.observed.Service(service), p.Memory[service].Lost
 	if has == nil || lost == nil {
 		return cmp.Or(has, lost)
@@ -88,14 +87,14 @@ func (p *Planner) lastSeen(service string) *observed.Service {
 
 // keepOldServers leaves as they are the servers of which pacer has no news, and returns the endpoints with
 // any that it has added. Of the servers that a restarted HAProxy begins with, it keeps only what the last had.
-func (p *Planner) keepOldServers(s *desired.Service, all []*endpoint) []*endpoint {
+func (p *planner) keepOldServers(s *desired.Service, all []*endpoint) []*endpoint {
 	if !p.isStale(s) {
 		return all
 	}
-	var hadBefore map[netip.AddrPort]bool
+	hadBefore := map[netip.AddrPort]bool{}
 	lost := p.Memory[s.Name].Lost
 	for i := 0; lost != nil && i < len(lost.Servers); i++ {
-		lazy.Set(&hadBefore, lost.Servers[i].Addr, true)
+		hadBefore[lost.Servers[i].Addr] = true
 	}
 	for server := range p.knownServers(s.Name) {
 		if server.Maint || lost != nil && !hadBefore[server.Addr] || !p.isOldAt(s, server.Addr) {
@@ -114,7 +113,7 @@ func (p *Planner) keepOldServers(s *desired.Service, all []*endpoint) []*endpoin
 // frozen returns a service that stays as HAProxy has it, because it is held or its app cannot be
 // read, or nil if HAProxy does not have it. Of the source's last word it takes only the tasks and any
 // limit on access, so that doubt never opens what has been closed.
-func (p *Planner) frozen(name string, last *desired.Service) *desired.Service {
+func (p *planner) frozen(name string, last *desired.Service) *desired.Service {
 	has := p.observed.Service(name).With(p.Memory[name].Lost)
 	if has == nil {
 		return nil
@@ -133,7 +132,7 @@ func (p *Planner) frozen(name string, last *desired.Service) *desired.Service {
 
 // inHAProxy returns a service that stays as HAProxy has it, or nil if it does not. That is one that is
 // unreadable, has only old settings or, if isHeld, has left the source.
-func (p *Planner) inHAProxy(name string, isHeld bool) *desired.Service {
+func (p *planner) inHAProxy(name string, isHeld bool) *desired.Service {
 	switch s := p.desired.Services[name]; {
 	case s == nil && isHeld:
 		return p.frozen(name, cmp.Or(p.desired.Foreign[name], p.Memory[name].WithoutTasks()))
@@ -147,7 +146,7 @@ func (p *Planner) inHAProxy(name string, isHeld bool) *desired.Service {
 }
 
 // knownServers yields a service's servers, and then those that an earlier process had.
-func (p *Planner) knownServers(service string) iter.Seq[*haproxy.Server] {
+func (p *planner) knownServers(service string) iter.Seq[*haproxy.Server] {
 	return func(yield func(*haproxy.Server) bool) {
 		var lists [][]haproxy.Server
 		for _, backend := range p.observed.BackendsOf(service) {

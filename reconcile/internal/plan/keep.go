@@ -8,7 +8,6 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/desired"
-	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
 // Marathon's word alone does not empty a service that answers. This file decides which servers stay
@@ -24,15 +23,17 @@ import (
 // leaves nothing, the tasks that were taken out on notice, and still run, are served again.
 
 // keepWhatAnswers applies those rules, and returns the endpoints with any that it has added.
-func (p *Planner) keepWhatAnswers(s *desired.Service, b placement, all []*endpoint) []*endpoint {
+func (p *planner) keepWhatAnswers(s *desired.Service, b placement, all []*endpoint) []*endpoint {
 	var lastResort, takenOut []*endpoint
 	for _, e := range all {
 		isUnreachable := e.State == app.Unreachable && p.mayKeep(s, e.served)
 		switch {
 		case e.isLeaving && e.isEnabled && e.served == nil:
-			e.isEnabled, takenOut = false, append(takenOut, e)
+			e.isEnabled = false
+			takenOut = append(takenOut, e)
 		case e.isLeaving && (e.isEnabled || isUnreachable):
-			e.isEnabled, lastResort = false, append(lastResort, e)
+			e.isEnabled = false
+			lastResort = append(lastResort, e)
 		case isUnreachable && p.isWatched(b, e):
 			p.keep(s, e)
 		case isUnreachable:
@@ -74,7 +75,7 @@ func awaitsSuccessor(all []*endpoint) bool {
 }
 
 // keepLastServers applies the third rule.
-func (p *Planner) keepLastServers(s *desired.Service, b placement, all []*endpoint) []*endpoint {
+func (p *planner) keepLastServers(s *desired.Service, b placement, all []*endpoint) []*endpoint {
 	isAnyKept, hasOthers := false, slices.ContainsFunc(all, (*endpoint).takesRequests)
 	for _, e := range all {
 		if e.State != app.Suspect || e.isLeaving && hasOthers || !p.mayKeep(s, e.served) || !p.runsOwnCheck(s, b, e) {
@@ -103,24 +104,24 @@ func (p *Planner) keepLastServers(s *desired.Service, b placement, all []*endpoi
 	return all
 }
 
-func (p *Planner) keep(s *desired.Service, e *endpoint) {
+func (p *planner) keep(s *desired.Service, e *endpoint) {
 	e.isEnabled = true
-	lazy.Set(&p.Kept, s.Name, append(p.Kept[s.Name], desired.KeptServer{Service: s.Name, ServerSpec: &haproxy.ServerSpec{Name: e.served.Name, Addr: e.addr}}))
+	p.Kept[s.Name] = append(p.Kept[s.Name], desired.KeptServer{Service: s.Name, ServerSpec: &haproxy.ServerSpec{Name: e.served.Name, Addr: e.addr}})
 }
 
 // mayKeep reports whether a server, which may be nil, is up and at an address that is still its app's.
-func (p *Planner) mayKeep(s *desired.Service, server *haproxy.Server) bool {
+func (p *planner) mayKeep(s *desired.Service, server *haproxy.Server) bool {
 	return server != nil && !server.Down && !p.isReassigned(s.Name, server.Addr)
 }
 
 // isWatched reports whether an unreachable task's server is checked, or can be replaced by one that is.
-func (p *Planner) isWatched(b placement, e *endpoint) bool {
+func (p *planner) isWatched(b placement, e *endpoint) bool {
 	isReplaceable := e.served.HasRecord() && p.canAddServers(b)
 	return e.served.CheckRunning || e.Check == nil && p.canCheckByConnecting(b) && isReplaceable
 }
 
 // runsOwnCheck reports whether HAProxy checks a server as Marathon checks its task.
-func (p *Planner) runsOwnCheck(s *desired.Service, b placement, e *endpoint) bool {
+func (p *planner) runsOwnCheck(s *desired.Service, b placement, e *endpoint) bool {
 	request := cmp.Or(p.ownRequest(s, b, e), p.checkRequest(s, b))
 	return e.served.CheckRunning && request == p.requestOf(*e.settings)
 }
@@ -143,7 +144,7 @@ type serviceAddress struct {
 
 // isReassigned reports whether another app has a task at the address of one of a service's servers.
 // That takes a look at every task, so the first call answers for all services in scope.
-func (p *Planner) isReassigned(service string, addr netip.AddrPort) bool {
+func (p *planner) isReassigned(service string, addr netip.AddrPort) bool {
 	if p.reassigned == nil {
 		var servers []desired.KeptServer
 		for _, name := range p.scope {

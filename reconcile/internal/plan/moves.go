@@ -8,7 +8,6 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/desired"
-	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
@@ -19,7 +18,7 @@ import (
 const RetryWait = 1500 * time.Millisecond
 
 // awaitsRetries reports whether a service keeps the servers of a backend that it has left for now.
-func (p *Planner) awaitsRetries(service string) bool {
+func (p *planner) awaitsRetries(service string) bool {
 	if p.MovedAt == nil {
 		return false
 	}
@@ -28,18 +27,19 @@ func (p *Planner) awaitsRetries(service string) bool {
 	if !p.Now.Before(until) {
 		return false
 	}
-	lazy.Set(&p.Moves, service, movedAt)
-	lazy.Set(&p.Expiries, service, order.Earliest(p.Expiries[service], until))
+	p.Moves[service] = movedAt
+	p.Expiries[service] = order.Earliest(p.Expiries[service], until)
 	return true
 }
 
 // isServedByAnotherPort reports whether the app of a service that has gone has a task at an address in
 // a service with a backend. It looks only if a later pass will come.
-func (p *Planner) isServedByAnotherPort(gone string, addr netip.AddrPort) bool {
+func (p *planner) isServedByAnotherPort(gone string, addr netip.AddrPort) bool {
 	if p.MovedAt == nil {
 		return false
 	}
 	if p.siblings == nil {
+		p.siblingTasks = map[*desired.Service]map[netip.AddrPort]app.Task{}
 		p.siblings = make(map[string][]*desired.Service, len(p.desired.Services))
 		for name, s := range p.desired.Services {
 			p.siblings[app.Prefix(name)] = append(p.siblings[app.Prefix(name)], s)
@@ -51,7 +51,7 @@ func (p *Planner) isServedByAnotherPort(gone string, addr netip.AddrPort) bool {
 			continue
 		}
 		if p.siblingTasks[s] == nil {
-			lazy.Set(&p.siblingTasks, s, s.TasksByAddress())
+			p.siblingTasks[s] = s.TasksByAddress()
 		}
 		if task := p.siblingTasks[s][addr]; task.MayServe() {
 			return true
@@ -62,7 +62,7 @@ func (p *Planner) isServedByAnotherPort(gone string, addr netip.AddrPort) bool {
 
 // keepMovedServers leaves a held service the servers whose tasks have moved to another port, as it may
 // still have routes. It returns the endpoints with any that it has added.
-func (p *Planner) keepMovedServers(s *desired.Service, all []*endpoint) []*endpoint {
+func (p *planner) keepMovedServers(s *desired.Service, all []*endpoint) []*endpoint {
 	if p.desired.Services[s.Name] != nil || p.Held[s.Name] == nil {
 		return all
 	}
@@ -78,7 +78,7 @@ func (p *Planner) keepMovedServers(s *desired.Service, all []*endpoint) []*endpo
 
 // formerNames returns the services in scope that the app of a service no longer has. Their servers tell
 // which of its tasks with no verdict were serving before the service port changed.
-func (p *Planner) formerNames(service string) (names []string) {
+func (p *planner) formerNames(service string) (names []string) {
 	prefix := app.Prefix(service)
 	first, _ := slices.BinarySearch(p.scope, prefix)
 	for _, name := range p.scope[first:] {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/desired"
-	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -16,12 +15,12 @@ import (
 // into each covered route, so that no request needs a second lookup.
 
 // noteFrozen indexes the routes of the services in scope that stay as HAProxy has them.
-func (p *Planner) noteFrozen() {
+func (p *planner) noteFrozen() {
 	p.hostRoutes = route.Union(p.desired.CoveringIndex, &p.observed.HostRoutes)
 	for _, name := range p.scope {
 		if s := p.inHAProxy(name, p.Held[name] != nil); s != nil {
 			for _, r := range s.Routes {
-				lazy.Set(&p.frozenClaims, r.Match, append(p.frozenClaims[r.Match], s))
+				p.frozenClaims[r.Match] = append(p.frozenClaims[r.Match], s)
 				p.hostRoutes.Add(r.Match)
 			}
 		}
@@ -29,7 +28,7 @@ func (p *Planner) noteFrozen() {
 }
 
 // coverers returns the services, other than s, that have a route with a match, and whose rules may cover others.
-func (p *Planner) coverers(m route.Match, s *desired.Service) []*desired.Service {
+func (p *planner) coverers(m route.Match, s *desired.Service) []*desired.Service {
 	found := slices.Clone(p.frozenClaims[m])
 	for _, name := range p.desired.Covering[m] {
 		found = append(found, p.desired.Services[name])
@@ -45,7 +44,7 @@ func (p *Planner) coverers(m route.Match, s *desired.Service) []*desired.Service
 
 // holderOutOfScope returns the service that a match leads to, if that is not in scope and stays as HAProxy
 // has it. Such a one that no app describes is held.
-func (p *Planner) holderOutOfScope(m route.Match) *desired.Service {
+func (p *planner) holderOutOfScope(m route.Match) *desired.Service {
 	holder, _ := p.observed.Holder(m)
 	s := p.desired.Services[holder]
 	isAsDesired := s != nil && !s.Unreadable && !p.hasOldSettings(s)
@@ -56,7 +55,7 @@ func (p *Planner) holderOutOfScope(m route.Match) *desired.Service {
 		return nil
 	}
 	if _, isKnown := p.outside[holder]; !isKnown {
-		lazy.Set(&p.outside, holder, p.inHAProxy(holder, true))
+		p.outside[holder] = p.inHAProxy(holder, true)
 	}
 	return p.outside[holder]
 }
@@ -81,7 +80,7 @@ func refusesFirst(s, other *desired.Service) bool {
 
 // hasSamePassword reports whether a route's service has the same rules as a neighbour that covers it, and so
 // enforces them in its own backend.
-func (p *Planner) hasSamePassword(s *desired.Service, r route.Route, other *desired.Service) bool {
+func (p *planner) hasSamePassword(s *desired.Service, r route.Route, other *desired.Service) bool {
 	if other.GuardDigest == 0 && (other.App == "" || other.Unreadable) { // Its rule is not known, so the last verdict stands.
 		return s.GuardsHosts && p.observed.RouteAt(r.Match).Rules.Access != route.Closed
 	}
@@ -89,7 +88,7 @@ func (p *Planner) hasSamePassword(s *desired.Service, r route.Route, other *desi
 }
 
 // coverOf finds the neighbours whose rules apply to one of a service's routes.
-func (p *Planner) coverOf(s *desired.Service, r route.Route) (c cover) {
+func (p *planner) coverOf(s *desired.Service, r route.Route) (c cover) {
 	if !r.IsByHost() || r.TLS {
 		return c
 	}
@@ -103,7 +102,7 @@ func (p *Planner) coverOf(s *desired.Service, r route.Route) (c cover) {
 	namesHost := r.Kind() == route.OnHost || r.Kind() == route.OnHostAndPort
 	mayRedirect := !s.HTTP.RedirectToHTTPS && !isOnEveryHost && !isChallenge(r)
 	for wider := range p.hostRoutes.Covering(r.Match) {
-		// A path on every host that comes before a host's route takes its requests: see [Planner.comesFirst].
+		// A path on every host that comes before a host's route takes its requests: see [planner.comesFirst].
 		mayComeFirst := wider != r.Match && (isOnEveryHost || namesHost && wider.Kind() != route.OnEveryHost)
 		for _, other := range p.coverers(wider, s) {
 			if other.HTTP.RedirectToHTTPS && mayRedirect {
@@ -130,7 +129,7 @@ func isChallenge(r route.Route) bool {
 }
 
 // rulesOf returns the rules that a route's entry should hold, and reports those that are not the service's own.
-func (p *Planner) rulesOf(s *desired.Service, r route.Route) route.Rules {
+func (p *planner) rulesOf(s *desired.Service, r route.Route) route.Rules {
 	rules := r.Rules // Those of a service that stays as HAProxy has it.
 	if !r.IsByHost() || r.TLS {
 		return rules
@@ -169,7 +168,7 @@ func (p *Planner) rulesOf(s *desired.Service, r route.Route) route.Rules {
 // comesFirst reports whether a host's route should keep its requests from the paths on every host, which
 // marathon-lb decides by rank. It should if it outranks one that is no longer than its own, or any if it
 // restricts access. The entry can keep all of them out or none, so it does not if any has the stronger claim.
-func (p *Planner) comesFirst(s *desired.Service, r route.Route) bool {
+func (p *planner) comesFirst(s *desired.Service, r route.Route) bool {
 	if r.Kind() == route.OnEveryHost {
 		return false
 	}

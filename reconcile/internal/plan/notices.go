@@ -10,7 +10,6 @@ import (
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
-	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/order"
 )
@@ -23,7 +22,7 @@ import (
 const WhyLeaving = "Marathon is killing it"
 
 // planNotices records the service's new notices, and removes those that have run out or whose tasks have ended.
-func (p *Planner) planNotices(s *desired.Service) {
+func (p *planner) planNotices(s *desired.Service) {
 	recorded, inForce := p.observed.NoticesOf(s.Name), observed.Notices{}
 	for task := range s.AllTasks {
 		if task.State == app.Ended || len(recorded) == 0 && task.NoticeEnds.IsZero() {
@@ -33,7 +32,7 @@ func (p *Planner) planNotices(s *desired.Service) {
 		ends := slices.MaxFunc([]time.Time{task.NoticeEnds, recorded[word]}, time.Time.Compare)
 		if p.Now.Before(ends) {
 			inForce[word] = ends
-			lazy.Set(&p.Expiries, s.Name, order.Earliest(p.Expiries[s.Name], ends))
+			p.Expiries[s.Name] = order.Earliest(p.Expiries[s.Name], ends)
 		}
 	}
 	if p.observed.Facts == nil {

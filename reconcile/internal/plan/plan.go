@@ -9,14 +9,13 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/desired"
-	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
-// Planner compares desired with observed state. It changes neither.
-type Planner struct {
+// planner compares desired with observed state. It changes neither.
+type planner struct {
 	desired  *desired.State
 	observed *observed.State
 	History
@@ -39,7 +38,7 @@ type Planner struct {
 	taken map[string]bool
 	// winners remembers who gets each contested route.
 	winners map[route.Match]*desired.Service
-	// reassigned remembers the result of [Planner.isReassigned] for all servers in scope.
+	// reassigned remembers the result of [planner.isReassigned] for all servers in scope.
 	reassigned map[serviceAddress]bool
 	// drains are those in force, and drainsOf finds them. wasDrained finds those that HAProxy has or had.
 	drains               app.Drains
@@ -47,8 +46,6 @@ type Planner struct {
 	// siblings lists the services by their [app.Prefix], and siblingTasks has the tasks of some. Both are made when needed.
 	siblings     map[string][]*desired.Service
 	siblingTasks map[*desired.Service]map[netip.AddrPort]app.Task
-	// untouched holds the services that the plan leaves alone.
-	untouched map[string]bool
 	// endpoints are those of the service that is being planned.
 	endpoints map[netip.AddrPort]*endpoint
 }
@@ -68,14 +65,20 @@ type History struct {
 	MovedAt map[string]time.Time
 }
 
+// ServerKey names a server, or with no Server a backend.
 type ServerKey struct{ Backend, Server string }
 
 // Diff plans the services in scope, which must be sorted and must come from [Widen] or [observed.State.Everything].
 func Diff(d *desired.State, o *observed.State, scope []string, past History) Plan {
-	p := &Planner{
-		desired: d, observed: o, History: past, scope: scope, Plan: Plan{Problems: map[string][]app.Problem{}, Aliases: map[string]string{}},
+	p := &planner{
+		desired: d, observed: o, History: past, scope: scope,
 		services: make(map[string]*desired.Service, len(scope)), placements: make(map[string]placement, len(scope)),
 		taken: map[string]bool{}, winners: map[route.Match]*desired.Service{},
+		frozenClaims: map[route.Match][]*desired.Service{}, outside: map[string]*desired.Service{},
+	}
+	p.Plan = Plan{
+		Problems: map[string][]app.Problem{}, Aliases: map[string]string{}, Kept: map[string][]desired.KeptServer{},
+		Moves: map[string]time.Time{}, Expiries: map[string]time.Time{}, Polled: map[string]bool{},
 	}
 	p.drains = DrainsInForce(d.Drains, o, past.Memory, past.Now)
 	p.drainsOf, p.wasDrained = p.drains.Matcher(), o.Drains.With(past.Memory[app.GlobalScope].Drains).Matcher()
@@ -85,17 +88,18 @@ func Diff(d *desired.State, o *observed.State, scope []string, past History) Pla
 	}
 	// Who wins a route depends on who has a backend, so all are placed first.
 	p.noteFrozen()
-	p.placeAll(scope)
+	p.placeAll()
 	p.indexClaims()
 	for _, name := range scope {
 		if name == app.GlobalScope {
 			p.planCertificates()
 			p.planDrains()
-		}
-		if name == app.GlobalScope || p.untouched[name] {
 			continue
 		}
 		s, b := p.services[name], p.placements[name]
+		if s == nil && p.desired.Services[name] != nil && p.Aliases[name] == "" {
+			continue // Only an old view asks for it, and HAProxy does not have it.
+		}
 		emptied := p.planServers(name, s, b)
 		planned := len(p.Changes)
 		p.planBackend(s, b)
@@ -120,12 +124,8 @@ type claim struct {
 	route   *route.Route
 }
 
-func (p *Planner) indexClaims() {
-	count := 0
-	for _, s := range p.services {
-		count += len(s.Routes)
-	}
-	p.claims = make(map[route.Match][]claim, count)
+func (p *planner) indexClaims() {
+	p.claims = map[route.Match][]claim{}
 	for _, name := range p.scope {
 		for i, s := 0, p.services[name]; s != nil && i < len(s.Routes); i++ {
 			r := &s.Routes[i]
@@ -135,44 +135,43 @@ func (p *Planner) indexClaims() {
 }
 
 // placeAll finds each service's backend. Services that an app still has choose before held ones.
-func (p *Planner) placeAll(scope []string) {
-	for _, name := range scope {
-		if s := p.desired.Services[name]; s != nil {
-			p.report(name, s.Problems...)
-			if s.Unreadable {
-				s = cmp.Or(p.frozen(name, s), s)
-			} else if p.hasOldSettings(s) {
-				s = p.asFound(s)
-			}
-			if s == nil {
-				lazy.Set(&p.untouched, name, true)
-				continue
-			}
-			s = p.closeIfUnsafe(p.fitFormat(s))
-			p.services[name], p.placements[name] = s, p.place(s)
+func (p *planner) placeAll() {
+	place := func(name string, s *desired.Service) {
+		s = p.closeIfUnsafe(p.fitFormat(s))
+		p.services[name], p.placements[name] = s, p.place(s)
+	}
+	for _, name := range p.scope {
+		s := p.desired.Services[name]
+		if s == nil {
+			continue
+		}
+		p.report(name, s.Problems...)
+		if frozen := p.inHAProxy(name, false); frozen != nil {
+			place(name, frozen)
+		} else if s.Unreadable || !p.hasOldSettings(s) {
+			place(name, s)
 		}
 	}
-	for _, name := range scope {
+	for _, name := range p.scope {
 		if s := p.services[name]; s != nil && s.Exposure == app.Open && p.placements[name].name == "" {
-			p.keepOldName(s, scope)
+			p.keepOldName(s)
 		}
 	}
-	for _, name := range scope {
+	for _, name := range p.scope {
 		if p.desired.Services[name] != nil || p.services[name] != nil || p.Held[name] == nil {
 			continue
 		}
 		if s := p.inHAProxy(name, true); s != nil {
-			s = p.closeIfUnsafe(p.fitFormat(s))
-			p.services[name], p.placements[name] = s, p.place(s)
+			place(name, s)
 		}
 	}
 }
 
 // keepOldName serves a service from the spare that it had before its port changed, if there is one.
 // It goes on under its old name, since HAProxy sends nothing to a spare while that changes hands.
-func (p *Planner) keepOldName(s *desired.Service, scope []string) {
+func (p *planner) keepOldName(s *desired.Service) {
 	o := p.observed
-	for _, old := range scope {
+	for _, old := range p.scope {
 		if p.services[old] != nil || p.desired.Services[old] != nil || app.Prefix(old) != app.Prefix(s.Name) {
 			continue
 		}
@@ -191,21 +190,21 @@ func (p *Planner) keepOldName(s *desired.Service, scope []string) {
 	}
 }
 
-func (p *Planner) add(c *Change) {
+func (p *planner) add(c *Change) {
 	if c.BackendName != c.Service {
 		c.Backend = c.BackendName
 	}
 	p.Changes = append(p.Changes, c)
 }
 
-func (p *Planner) report(service string, problems ...app.Problem) {
+func (p *planner) report(service string, problems ...app.Problem) {
 	if len(problems) > 0 {
 		p.Problems[service] = append(p.Problems[service], problems...)
 	}
 }
 
 // setStep returns the step, if one is needed, that gives an entry a value.
-func (p *Planner) setStep(when Phase, key haproxy.Key, value string) []Step {
+func (p *planner) setStep(when Phase, key haproxy.Key, value string) []Step {
 	switch last, exists := p.observed.Entries[key]; {
 	case !exists:
 		return []Step{{when, haproxy.AddEntry, key, value}}
@@ -217,7 +216,7 @@ func (p *Planner) setStep(when Phase, key haproxy.Key, value string) []Step {
 }
 
 // deleteStep returns the step, if one is needed, that removes an entry.
-func (p *Planner) deleteStep(when Phase, key haproxy.Key) []Step {
+func (p *planner) deleteStep(when Phase, key haproxy.Key) []Step {
 	if _, exists := p.observed.Entries[key]; !exists {
 		return nil
 	}

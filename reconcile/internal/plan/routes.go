@@ -14,7 +14,7 @@ import (
 )
 
 // planRoutes sets the routes that a service wins, and removes those that nobody does.
-func (p *Planner) planRoutes(name string, s *desired.Service, b placement) {
+func (p *planner) planRoutes(name string, s *desired.Service, b placement) {
 	o := p.observed
 	if o.Facts == nil {
 		return
@@ -39,7 +39,7 @@ func (p *Planner) planRoutes(name string, s *desired.Service, b placement) {
 	}
 }
 
-func (p *Planner) claimRoutes(s *desired.Service, b placement) {
+func (p *planner) claimRoutes(s *desired.Service, b placement) {
 	o := p.observed
 	routes := slices.Clone(s.Routes)
 	// Of two routes with one key, the encrypted one comes first and stays.
@@ -82,7 +82,7 @@ func (p *Planner) claimRoutes(s *desired.Service, b placement) {
 }
 
 // setRoute plans the entry of a route that the service has won. Holder is the service that has it now.
-func (p *Planner) setRoute(s *desired.Service, b placement, r route.Route, holder string) {
+func (p *planner) setRoute(s *desired.Service, b placement, r route.Route, holder string) {
 	when, reason, urgent := phaseRoute, "new route", false
 	was := p.observed.RouteAt(r.Match)
 	switch {
@@ -121,7 +121,7 @@ func (p *Planner) setRoute(s *desired.Service, b placement, r route.Route, holde
 }
 
 // planHostParts turns off the lookups by a part of the host, once a full pass has found no such route.
-func (p *Planner) planHostParts() {
+func (p *planner) planHostParts() {
 	if steps := p.deleteStep(phaseRelease, entry.PartsKey); steps != nil && !p.hasHostParts {
 		p.add(&Change{Operation: haproxy.Operation{Op: haproxy.OpRemoveRules, Reason: "no route matches a part of a host any more"}, Steps: steps})
 	}
@@ -129,7 +129,7 @@ func (p *Planner) planHostParts() {
 
 // canCarry reports whether a route would work if the service won it. That of a service with no
 // backend works by answering 503, so that its requests never fall to a neighbour.
-func (p *Planner) canCarry(s *desired.Service, b placement, r route.Route) bool {
+func (p *planner) canCarry(s *desired.Service, b placement, r route.Route) bool {
 	lacksHTTP := b.name != "" && r.NeedsHTTP() && !r.OnlyGuards && b.profile.Mode != app.HTTP
 	if lacksHTTP || !p.observed.Facts.HasListener(r) {
 		return false
@@ -140,7 +140,7 @@ func (p *Planner) canCarry(s *desired.Service, b placement, r route.Route) bool 
 
 // explainUnusable says nothing of a port or an app id whose listener is off: every app has those,
 // and the operator has turned them down. Nor of a port that the operator serves from a declared backend.
-func (p *Planner) explainUnusable(s *desired.Service, b placement, r route.Route) {
+func (p *planner) explainUnusable(s *desired.Service, b placement, r route.Route) {
 	facts := p.observed.Facts
 	_, port := r.Listener()
 	hasOwnFrontend := b.declared && r.IsByPort() && facts.IsOwnPort(port)
@@ -158,7 +158,7 @@ func (p *Planner) explainUnusable(s *desired.Service, b placement, r route.Route
 }
 
 // winner returns the service that should have a route, or nil if none can.
-func (p *Planner) winner(m route.Match) *desired.Service {
+func (p *planner) winner(m route.Match) *desired.Service {
 	if winner, isKnown := p.winners[m]; isKnown {
 		return winner
 	}
@@ -179,7 +179,7 @@ func (p *Planner) winner(m route.Match) *desired.Service {
 
 // onlyCovers reports whether a service claims a match just to guard it, or to send plain HTTP to HTTPS.
 // Such a claim yields to any other, or it would close the route where the rule allows it.
-func (p *Planner) onlyCovers(s *desired.Service, m route.Match) bool {
+func (p *planner) onlyCovers(s *desired.Service, m route.Match) bool {
 	return !slices.ContainsFunc(p.claims[m], func(c claim) bool {
 		return c.service == s && !c.route.OnlyGuards && (c.route.Scheme != route.HTTPOnly || !s.HTTP.RedirectToHTTPS)
 	})
@@ -187,7 +187,7 @@ func (p *Planner) onlyCovers(s *desired.Service, m route.Match) bool {
 
 // compareClaims puts the stronger claim to a match first: one that does more than cover it, then that of
 // a service with a task to serve, and then that of one whose removal is held.
-func (p *Planner) compareClaims(m route.Match, a, b *desired.Service) int {
+func (p *planner) compareClaims(m route.Match, a, b *desired.Service) int {
 	servesA, servesB := p.canServe(a), p.canServe(b)
 	return cmp.Or(
 		order.Bools(p.onlyCovers(a, m), p.onlyCovers(b, m)),
@@ -205,7 +205,7 @@ func compareRanks(a, b *desired.Service) int {
 // canServe reports whether a service has a task to serve. One with no verdict counts if it is served.
 // One that restricts access needs no backend, and a closed one no task, or its requests would fall
 // to a rival that restricts nothing.
-func (p *Planner) canServe(s *desired.Service) bool {
+func (p *planner) canServe(s *desired.Service) bool {
 	if s.Exposure == app.Closed {
 		return true
 	}

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
@@ -10,22 +9,14 @@ import (
 )
 
 var (
-	addServer    = Step{Phase: PhaseAdd, Verb: haproxy.AddServer}
 	startCheck   = Step{Phase: PhaseEnable, Verb: haproxy.StartCheck}
 	enableServer = Step{Phase: PhaseEnable, Verb: haproxy.EnableServer}
-
-	// Changes share these lists, as a first fill has a change for every task.
-	addSteps = map[[2]bool][]Step{
-		{false, false}: {addServer},
-		{false, true}:  {addServer, enableServer},
-		{true, true}:   {addServer, startCheck, enableServer},
-	}
 )
 
 const hasAnotherServer = "its task has another server"
 
 // planServers returns the backends, other than the service's own, that it leaves with no server.
-func (p *Planner) planServers(name string, s *desired.Service, b placement) (emptied []string) {
+func (p *planner) planServers(name string, s *desired.Service, b placement) (emptied []string) {
 	o := p.observed
 	p.endpoints = nil
 	if b.name != "" {
@@ -53,7 +44,7 @@ func (p *Planner) planServers(name string, s *desired.Service, b placement) (emp
 }
 
 // planServer retires a server of one of the service's backends, unless it is to stay, and reports whether it is.
-func (p *Planner) planServer(name string, s *desired.Service, b placement, backend string, server *haproxy.Server) (stays bool) {
+func (p *planner) planServer(name string, s *desired.Service, b placement, backend string, server *haproxy.Server) (stays bool) {
 	e := p.endpoints[server.Addr]
 	isInOwnBackend := e != nil && backend == b.name
 	switch {
@@ -85,7 +76,7 @@ func (p *Planner) planServer(name string, s *desired.Service, b placement, backe
 
 // planLostServers gives the guard a removal to judge for each server that only an earlier process
 // had, and that no task needs. Otherwise a restart of HAProxy would bypass the guard.
-func (p *Planner) planLostServers(name string, s *desired.Service, b placement) {
+func (p *planner) planLostServers(name string, s *desired.Service, b placement) {
 	for _, server := range p.observed.Lacks(p.Memory[name].Lost) {
 		if !p.endpoints[server.Addr].needsServer() {
 			p.add(p.removal(name, s, b, cmp.Or(b.name, name), server))
@@ -93,7 +84,7 @@ func (p *Planner) planLostServers(name string, s *desired.Service, b placement) 
 	}
 }
 
-func (p *Planner) planEndpoints(s *desired.Service, b placement, endpoints []*endpoint) {
+func (p *planner) planEndpoints(s *desired.Service, b placement, endpoints []*endpoint) {
 	can := p.observed.Process.Can
 	var ids haproxy.UsedIDs
 	for _, e := range endpoints {
@@ -119,11 +110,11 @@ func (p *Planner) planEndpoints(s *desired.Service, b placement, endpoints []*en
 	}
 }
 
-func (p *Planner) canAddServers(b placement) bool {
+func (p *planner) canAddServers(b placement) bool {
 	return b.profile.Balance != app.LeastConn || !p.observed.LeastConnCrashes
 }
 
-func (p *Planner) addServer(s *desired.Service, b placement, e *endpoint, ids haproxy.UsedIDs) {
+func (p *planner) addServer(s *desired.Service, b placement, e *endpoint, ids haproxy.UsedIDs) {
 	can, reason := p.observed.Process.Can, cmp.Or(e.drainedBy, e.Reason, "the task is ready for traffic")
 	spec := haproxy.NewServerSpec(haproxy.ServerName(e.Host, e.addr), e.addr, e.check, e.settings, s.Profile.Sticky)
 	if h, isHeld := p.Held[s.Name][e.addr]; isHeld {
@@ -137,10 +128,12 @@ func (p *Planner) addServer(s *desired.Service, b placement, e *endpoint, ids ha
 
 	e.serverName = spec.Name
 	c := serverChange(haproxy.OpAddServer, s.Name, b.name, &spec, reason)
+	c.Steps = append(p.serverCheckStep(s, b, e), Step{Phase: PhaseAdd, Verb: haproxy.AddServer})
 	// HAProxy runs a check in the maintenance that a new server begins with, so it starts only with the server.
-	c.Steps = addSteps[[2]bool{e.isEnabled && can.StartChecks && p.checkSuits(s, b, e), e.isEnabled}]
-	if request := p.serverCheckStep(s, b, e); request != nil {
-		c.Steps = slices.Concat(request, c.Steps)
+	if e.isEnabled && can.StartChecks && p.checkSuits(s, b, e) {
+		c.Steps = append(c.Steps, startCheck, enableServer)
+	} else if e.isEnabled {
+		c.Steps = append(c.Steps, enableServer)
 	}
 	if can.AddOptions {
 		c.Weight = &spec.Weight
@@ -154,7 +147,7 @@ func (p *Planner) addServer(s *desired.Service, b placement, e *endpoint, ids ha
 
 // isOutdated reports whether a server has other options than its task needs. HAProxy cannot change
 // those in place, so another server must replace it.
-func (p *Planner) isOutdated(s *desired.Service, b placement, e *endpoint, server haproxy.Server) bool {
+func (p *planner) isOutdated(s *desired.Service, b placement, e *endpoint, server haproxy.Server) bool {
 	can := p.observed.Process.Can
 	if !e.needsServer() || !e.isSure() || !can.AddOptions || !p.canAddServers(b) {
 		return false
@@ -169,13 +162,13 @@ func (p *Planner) isOutdated(s *desired.Service, b placement, e *endpoint, serve
 	if hasNoRecord && p.observed.Facts != nil && e.settings.NeedsServerOptions() {
 		return true
 	}
-	if !server.HasRecord() || server.ID == spec.IdLike(server) {
+	if !server.HasRecord() || server.ID == spec.IDLike(server) {
 		return false
 	}
 	// A file cannot hold a stopped check, so a server from the warm folder may lack its own. It will
 	// do until that check is to run.
 	spec.Check = nil
-	return can.StartChecks && p.checkSuits(s, b, e) || server.ID != spec.IdLike(server)
+	return can.StartChecks && p.checkSuits(s, b, e) || server.ID != spec.IDLike(server)
 }
 
 func serverChange(op haproxy.Op, service, backend string, spec *haproxy.ServerSpec, reason string) *Change {
@@ -186,7 +179,7 @@ func serverChange(op haproxy.Op, service, backend string, spec *haproxy.ServerSp
 }
 
 // mend corrects a server that should stay. It never touches an operator's drain.
-func (p *Planner) mend(s *desired.Service, b placement, e *endpoint) {
+func (p *planner) mend(s *desired.Service, b placement, e *endpoint) {
 	can, server := p.observed.Process.Can, e.server
 	add := func(op haproxy.Op, reason string, only Step) *Change {
 		c := serverChange(op, s.Name, b.name, &haproxy.ServerSpec{Name: server.Name, Addr: e.addr, Weight: e.weight}, reason)
@@ -216,10 +209,11 @@ func (p *Planner) mend(s *desired.Service, b placement, e *endpoint) {
 	}
 }
 
+// NoChecks is the same for every service that has a health check, so that it is reported once.
 var NoChecks = app.Problem{Code: app.CheckUnsupported, Message: "the Data Plane API cannot start health checks, so only Marathon's checks take a task out: use HAProxy's socket to have both"}
 
 // reportShortfalls names what a task asks for that the transport cannot give.
-func (p *Planner) reportShortfalls(s *desired.Service, e *endpoint) {
+func (p *planner) reportShortfalls(s *desired.Service, e *endpoint) {
 	can := p.observed.Process.Can
 	has := app.DefaultWeight
 	if e.server != nil && e.server.Weight != haproxy.UnknownWeight {
@@ -246,7 +240,7 @@ func (p *Planner) reportShortfalls(s *desired.Service, e *endpoint) {
 }
 
 // removal says why a server goes and how sure that is, and has no steps yet.
-func (p *Planner) removal(name string, s *desired.Service, b placement, backend string, server haproxy.Server) *Change {
+func (p *planner) removal(name string, s *desired.Service, b placement, backend string, server haproxy.Server) *Change {
 	spec := &haproxy.ServerSpec{Name: server.Name, Addr: server.Addr, ID: server.ID, Weight: server.Weight}
 	if spec.Weight == haproxy.UnknownWeight {
 		spec.Weight = app.DefaultWeight
@@ -280,7 +274,7 @@ func (p *Planner) removal(name string, s *desired.Service, b placement, backend 
 }
 
 // retire takes a server out of service and deletes it.
-func (p *Planner) retire(name string, s *desired.Service, b placement, backend string, server haproxy.Server) *Change {
+func (p *planner) retire(name string, s *desired.Service, b placement, backend string, server haproxy.Server) *Change {
 	o, c, when := p.observed, p.removal(name, s, b, backend, server), PhaseRetire
 	isUnbound := backend != o.Bound(name) && (haproxy.IsSpare(backend) || !o.IsDeclared(backend))
 	switch {

@@ -21,7 +21,7 @@ const (
 // Party is the servers of one app in a canary group. They are weighted evenly, to within 1, so the
 // sum of their weights says all.
 type Party struct {
-	// Share is a fraction of 1, and never 0.
+	// Share counts in proportion to the others, and is never 0. [Solve] makes it a fraction of 1.
 	Share float64
 	// Weights has an entry for each server: what it has now, or [Free].
 	Weights []int
@@ -30,6 +30,13 @@ type Party struct {
 // Solve rewrites the parties' weights, unless they meet every share already, and reports whether they
 // do afterwards. New weights depend only on the shares and the numbers of servers, so all pacers agree.
 func Solve(parties []Party) bool {
+	total := 0.0
+	for _, p := range parties {
+		total += p.Share
+	}
+	for i := range parties {
+		parties[i].Share /= total
+	}
 	if isSettled(parties) {
 		return true
 	}
