@@ -9,8 +9,10 @@ linters:
     - bidichk
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errorlint
+    - forbidigo
     - gocritic
     - intrange
     - misspell
@@ -21,6 +23,37 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    depguard:
+      rules:
+        # These packages are pure: they have no clock, I/O or lock, and import nothing of the loop.
+        pure:
+          list-mode: strict
+          files:
+            - "**/reconcile/{app,haproxy,route}/*.go"
+            - "**/reconcile/internal/{cli,desired,entry,guard,lazy,memory,observed,order,plan,shares,sorted}/*.go"
+            - "!$test"
+          allow: [cmp$, context$, crypto/sha1$, encoding/hex$, errors$, fmt$, hash/crc32$, iter$, maps$, math$, net/netip$, net/url$,
+            reflect$, regexp$, slices$, strconv$, strings$, time$,
+            github.com/pacer/pacer/reconcile/app$,
+            github.com/pacer/pacer/reconcile/haproxy$,
+            github.com/pacer/pacer/reconcile/route$,
+            github.com/pacer/pacer/reconcile/internal/certs$,
+            github.com/pacer/pacer/reconcile/internal/cli$,
+            github.com/pacer/pacer/reconcile/internal/desired$,
+            github.com/pacer/pacer/reconcile/internal/entry$,
+            github.com/pacer/pacer/reconcile/internal/lazy$,
+            github.com/pacer/pacer/reconcile/internal/memory$,
+            github.com/pacer/pacer/reconcile/internal/observed$,
+            github.com/pacer/pacer/reconcile/internal/order$,
+            github.com/pacer/pacer/reconcile/internal/plan$,
+            github.com/pacer/pacer/reconcile/internal/shares$,
+            github.com/pacer/pacer/reconcile/internal/sorted$]
+    # What an import rule cannot see: the impure parts of the packages that the pure ones may import.
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^(time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|New.*)|context\.With(Cancel|Deadline|Timeout).*|fmt\.(Print|Scan).*|certs\.(Read|Stamp))$
+          msg: this package is pure, so take the time or the data as an argument
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -40,7 +73,9 @@ linters:
       - std-error-handling
     rules:
       - path: _test\.go
-        linters: [bodyclose]
+        linters: [bodyclose, forbidigo]
+      - path-except: ^reconcile/(app|haproxy|route|internal/(cli|desired|entry|guard|lazy|memory|observed|order|plan|shares|sorted))/
+        linters: [forbidigo]
 
 formatters:
   enable:
