@@ -289,7 +289,7 @@ func firstField(value string) string {
 func (h *fakeHAProxy) routes() map[haproxy.Key]destination {
 	routes := map[haproxy.Key]destination{}
 	for key, value := range h.entries {
-		if !(entry.MatchOf(key) != route.Match{}) {
+		if entry.MatchOf(key) == (route.Match{}) {
 			continue
 		}
 		d := destination{Service: firstField(value), Weights: map[netip.AddrPort]int{}}

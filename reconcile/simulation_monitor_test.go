@@ -1,4 +1,4 @@
-package reconcile_test
+package reconcile
 
 import (
 	"context"
@@ -6,20 +6,17 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/zkhealth"
 )
 
-// The simulation cannot import zkhealth, which imports its package. So this file hands it the real monitor.
-func init() {
-	reconcile.NewSimulatedMonitor = func(link *reconcile.SimulatedLink, grace, patience time.Duration) (app.Liveness, error) {
-		ensemble := zkhealth.Ensemble{Hosts: []string{"127.0.0.1:2181"}}
-		return zkhealth.New(zkhealth.Config{Ensemble: ensemble, Link: simulatedLink{link}, Grace: grace, Patience: patience})
-	}
+// newSimulatedMonitor returns the real monitor, on a simulated ensemble.
+func newSimulatedMonitor(link *SimulatedLink, grace, patience time.Duration) (app.Liveness, error) {
+	ensemble := zkhealth.Ensemble{Hosts: []string{"127.0.0.1:2181"}}
+	return zkhealth.New(zkhealth.Config{Ensemble: ensemble, Link: simulatedLink{link}, Grace: grace, Patience: patience})
 }
 
-type simulatedLink struct{ link *reconcile.SimulatedLink }
+type simulatedLink struct{ link *SimulatedLink }
 
 func (l simulatedLink) Probe(context.Context) []zkhealth.Member {
 	return []zkhealth.Member{{State: zkhealth.State(l.link.Probe())}}

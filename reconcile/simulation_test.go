@@ -275,7 +275,7 @@ func (s *simulation) startPacer(index int) *simulatedPacer {
 	var err error
 	if s.hasZooKeeper() {
 		p.link = &SimulatedLink{pacer: p, isCutOff: s.lie == oneCutOff && index == 0}
-		if liveness, err = NewSimulatedMonitor(p.link, simulatedGrace, s.zk.patience); err != nil {
+		if liveness, err = newSimulatedMonitor(p.link, simulatedGrace, s.zk.patience); err != nil {
 			s.t.Fatal(err)
 		}
 	}

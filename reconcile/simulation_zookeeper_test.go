@@ -16,9 +16,6 @@ import (
 // With every other seed, each pacer runs the real ZooKeeper monitor. Only the ensemble and the link to it
 // are simulated. The apps with even numbers then have registries, and operators drain tasks.
 
-// NewSimulatedMonitor is set in simulation_monitor_test.go.
-var NewSimulatedMonitor func(link *SimulatedLink, grace, patience time.Duration) (app.Liveness, error)
-
 const (
 	simulatedGrace = 3 * time.Minute
 	drainsPath     = "/pacer/drains"

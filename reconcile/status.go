@@ -8,6 +8,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/observed"
 )
 
 // Status is the state of a [Reconciler] at one moment.
@@ -97,63 +98,45 @@ type SpareCount struct {
 	Total int `json:"total"`
 }
 
-// Pass is the report of one pass over one target.
-type Pass struct {
-	Target string
-	// Full is set if all of HAProxy was read.
-	Full bool
-	// Operations leaves out retries that came to the same as the last try.
-	Operations []haproxy.Operation
-	// Drift counts the operations that repaired what had changed behind pacer's back.
-	Drift    int
-	Duration time.Duration
-	// Latency is the time since the oldest event that the operations answer, or zero if there is none.
-	Latency time.Duration
+// status is derived from the worker's state, and steers nothing.
+func (w *worker) status() TargetStatus {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	h, status := &w.haproxy, w.record
+	status.State, status.Ready, status.Error = h.state.String(), h.isReady(), w.faults.Current()
+	status.Held, status.Unfinished = []haproxy.Operation{}, []haproxy.Operation{}
+	for _, name := range slices.Sorted(maps.Keys(w.progress)) {
+		p := w.progress[name]
+		status.Held, status.Unfinished = append(status.Held, p.held...), append(status.Unfinished, p.unfinished...)
+		status.Problems = append(status.Problems, p.problems...)
+	}
+	status.Problems = app.SortProblems(status.Problems)
+	status.Certificates = describeCertificates(w.desired.Certificates, h.observed)
+	status.Converged = h.state == inStep && len(status.Held)+len(w.backlogs) == 0 && !w.hasFailures()
+	status.Down, status.TrafficError = w.meter.list(func(m *metered) bool { return m.Down != "" }), w.meter.fault()
+	status.StartingCount = len(w.meter.list(func(m *metered) bool { return m.isStarting }))
+	if o := h.observed; o != nil {
+		status.Version, status.Can, status.Layout = o.Process.Version, o.Process.Can, layoutStatus(o)
+	}
+	return status
 }
 
-// AppView is an app as one HAProxy serves it.
-type AppView struct {
-	ID       string        `json:"id"`
-	Services []ServiceView `json:"services"`
-	Labels   []app.Label   `json:"labels"`
-	Problems []app.Problem `json:"problems"`
-}
-
-// ServiceView is one port of an app as one HAProxy serves it.
-type ServiceView struct {
-	Name    string `json:"name"`
-	Profile string `json:"profile"`
-	// Backend is empty if the service has none, and Way is then too.
-	Backend string `json:"backend"`
-	// Way is "declared", "dynamic" or "spare".
-	Way string `json:"way"`
-	// WantsDeclared is set if some label can take effect only in a declared backend.
-	WantsDeclared bool        `json:"wantsDeclared"`
-	Routes        []RouteView `json:"routes"`
-	Tasks         []TaskView  `json:"tasks"`
-	// Traffic is nil if HAProxy's statistics have not been read.
-	Traffic *haproxy.ServiceTraffic `json:"traffic,omitempty"`
-}
-
-// RouteView says whether a route that a service claims leads to it.
-type RouteView struct {
-	Route string `json:"route"`
-	// Kind names how the route matches, as in "host" or "app-id".
-	Kind   string `json:"kind"`
-	Served bool   `json:"served"`
-	Reason string `json:"reason,omitempty"`
-}
-
-// TaskView says whether HAProxy has a task's server in service, and why not.
-type TaskView struct {
-	ID      string `json:"id"`
-	Address string `json:"address"`
-	State   string `json:"state"`
-	Weight  int    `json:"weight"`
-	Served  bool   `json:"served"`
-	Reason  string `json:"reason,omitempty"`
-	// Up is set if the task is served, and as far as is known HAProxy would send it a request.
-	Up bool `json:"up"`
-	// Server is nil if the last read of traffic did not include it. See [Reconciler.Inspect].
-	Server *haproxy.ServerTraffic `json:"server,omitempty"`
+func layoutStatus(o *observed.State) *LayoutStatus {
+	if o.Facts == nil {
+		return nil
+	}
+	status := &LayoutStatus{Format: o.Facts.Format, IsCurrent: o.Facts.IsCurrent, Dynamic: o.Facts.Dynamic, ServicePorts: o.Facts.ServicePorts(), Spares: map[string]SpareCount{}}
+	if len(o.Facts.Ports) > 0 {
+		status.FirstServicePort, status.LastServicePort = o.Facts.Ports[0][0], o.Facts.Ports[0][1]
+	}
+	for profile, names := range o.Spares {
+		count := SpareCount{Total: len(names)}
+		for _, name := range names {
+			if o.IsFreeSpare(name) {
+				count.Free++
+			}
+		}
+		status.Spares[profile.String()] = count
+	}
+	return status
 }

@@ -24,7 +24,7 @@ type RuleSet struct {
 	Labels string
 }
 
-// Ids for rules have ten digits, which is far above those that HAProxy hands out by itself.
+// FirstRulesID has ten digits, which is far above the ids that HAProxy hands out by itself.
 const FirstRulesID = 1_000_000_000
 
 // BackendID returns the id by which a service's declared backend says that it enforces the rules, or zero

@@ -1,4 +1,4 @@
-// Package wake has the two ways in which pacer's goroutines wait: for a time, and for a signal.
+// Package wake has the ways in which pacer's goroutines wait: for a time, after failures, and for a signal.
 package wake
 
 import (
@@ -35,4 +35,16 @@ func (s Signal) Clear() {
 	case <-s:
 	default:
 	}
+}
+
+// Backoff is a wait that doubles with each failure in a row, from First up to Limit.
+type Backoff struct{ First, Limit time.Duration }
+
+// After returns the wait that follows so many failures.
+func (b Backoff) After(failures int) time.Duration {
+	wait := b.First
+	for ; failures > 1 && wait < b.Limit; failures-- {
+		wait *= 2
+	}
+	return min(wait, b.Limit)
 }

@@ -18,8 +18,10 @@ import (
 const (
 	// sliceTime is about how long HAProxy may take over one slice of a backlog. On 2.6 a deletion can
 	// take milliseconds, so slices begin short.
-	sliceTime          = 8 * time.Millisecond
-	minSlice, MaxSlice = 8, 512
+	sliceTime = 8 * time.Millisecond
+	minSlice  = 8
+	// MaxSlice is the most steps that are sent between two passes.
+	MaxSlice = 512
 )
 
 // Backlog holds commands for a large app's routes and ranges, which are sent a slice at a time

@@ -49,7 +49,7 @@ func Merge(definitions []Definition, drains app.Drains) *Service {
 	}
 
 	for _, o := range group {
-		merged.Members = append(merged.Members, member{
+		merged.Members = append(merged.Members, Member{
 			App: o.App, Tasks: o.Tasks, Settings: o.OwnSettings(), Unreadable: o.Unreadable,
 			instances: o.Instances, update: o.Update, repeatsCheck: o.RepeatsCheck,
 		})
@@ -92,7 +92,7 @@ func compareDefinitions(a, b Definition) int {
 }
 
 // assignShares lets the apps that name no share split what the others leave of 100.
-func assignShares(members []member, group []Definition) {
+func assignShares(members []Member, group []Definition) {
 	left, silent := 100, 0
 	for _, o := range group {
 		if share := o.Deployment.Share; share != nil {
@@ -120,7 +120,7 @@ func (o Definition) grewAt(full int) time.Time {
 }
 
 // drainOldest drains as many of the old app's tasks as marathon-lb would, and returns that app.
-func drainOldest(members []member, group []Definition, drains app.Drains) Definition {
+func drainOldest(members []Member, group []Definition, drains app.Drains) Definition {
 	old, young, target := 0, len(group)-1, 1
 	if group[young].Deployment.Stepwise {
 		// The deployment script rolls back by scaling the old app up. Scaling it down is how it goes forward.

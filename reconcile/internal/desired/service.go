@@ -14,8 +14,8 @@ import (
 
 // TasksUnlike yields the tasks with an address that another version of the service lacks, or has otherwise.
 // Either may be nil.
-func (s *Service) TasksUnlike(other *Service) iter.Seq2[*member, *app.Task] {
-	return func(yield func(*member, *app.Task) bool) {
+func (s *Service) TasksUnlike(other *Service) iter.Seq2[*Member, *app.Task] {
+	return func(yield func(*Member, *app.Task) bool) {
 		for m := 0; s != nil && m < len(s.Members); m++ {
 			member := &s.Members[m]
 			others := other.TasksOf(member.App)
@@ -70,7 +70,7 @@ type Service struct {
 	app.Service
 	App        string
 	Unreadable bool
-	Members    []member
+	Members    []Member
 	Problems   []app.Problem
 	// Refused has the addresses of the tasks of apps that may not be served by the leading app's rules.
 	Refused map[netip.AddrPort]bool
@@ -80,8 +80,8 @@ type Service struct {
 	IsAbsenceExplained bool
 }
 
-// member is one app's part of a service.
-type member struct {
+// Member is one app's part of a service.
+type Member struct {
 	App        string
 	Share      float64
 	Tasks      []app.Task
@@ -105,7 +105,7 @@ func (s *Service) AllTasks(yield func(*app.Task) bool) {
 }
 
 // Complete returns a task of the member with its settings filled in.
-func (m *member) Complete(task app.Task) app.Task {
+func (m *Member) Complete(task app.Task) app.Task {
 	task.Settings = cmp.Or(task.Settings, &m.Settings)
 	return task
 }
@@ -125,12 +125,12 @@ func (s *Service) TasksByAddress() map[netip.AddrPort]app.Task {
 
 // HasLiveTask reports whether any task has not ended.
 func (s *Service) HasLiveTask() bool {
-	return slices.ContainsFunc(s.Members, func(m member) bool { return app.CountLive(m.Tasks) > 0 })
+	return slices.ContainsFunc(s.Members, func(m Member) bool { return app.CountLive(m.Tasks) > 0 })
 }
 
 // HasFitTask is false for a nil service.
 func (s *Service) HasFitTask() bool {
-	return s != nil && slices.ContainsFunc(s.Members, func(m member) bool {
+	return s != nil && slices.ContainsFunc(s.Members, func(m Member) bool {
 		return slices.ContainsFunc(m.Tasks, func(t app.Task) bool { return t.IsFit() })
 	})
 }
@@ -144,7 +144,7 @@ func (s *Service) TasksOf(app string) []app.Task {
 }
 
 // Member returns an app's part, or nil if it has none. The service may be nil.
-func (s *Service) Member(app string) *member {
+func (s *Service) Member(app string) *Member {
 	for i := 0; s != nil && i < len(s.Members); i++ {
 		if s.Members[i].App == app {
 			return &s.Members[i]
@@ -156,14 +156,14 @@ func (s *Service) Member(app string) *member {
 // MayHaveUnlistedTasks reports whether the service should have tasks, nothing explains their absence,
 // and HAProxy's check would tell that one is fit.
 func (s *Service) MayHaveUnlistedTasks() bool {
-	wantsTasks := slices.ContainsFunc(s.Members, func(m member) bool { return m.instances > 0 })
-	isChecked := !slices.ContainsFunc(s.Members, func(m member) bool { return !m.repeatsCheck || m.Unreadable })
+	wantsTasks := slices.ContainsFunc(s.Members, func(m Member) bool { return m.instances > 0 })
+	isChecked := !slices.ContainsFunc(s.Members, func(m Member) bool { return !m.repeatsCheck || m.Unreadable })
 	return wantsTasks && isChecked && !s.IsAbsenceExplained
 }
 
 // explainAbsence reports whether an update explains why a service has servers that no task is listed
 // for. That needs each of its apps to be restarting, or to have all the tasks that it asks for.
-func explainAbsence(members []member) (explains bool) {
+func explainAbsence(members []Member) (explains bool) {
 	for _, m := range members {
 		hasFitTask := slices.ContainsFunc(m.Tasks, func(t app.Task) bool { return t.State == app.Serving || t.State == app.Drained })
 		isWhole := m.instances == 0 || hasFitTask && app.CountLive(m.Tasks) >= m.instances

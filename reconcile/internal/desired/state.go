@@ -1,9 +1,14 @@
+// Package desired merges apps and their deployment groups into the services that should exist, and says
+// how far the source of those can be believed.
+//
+// It is pure, and does not know what any HAProxy holds.
 package desired
 
 import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
@@ -140,3 +145,44 @@ func (d *State) putApp(id string, next *Summary) {
 		lazy.Set(&d.Foreign, rules.Name, &Service{Service: rules, App: id})
 	}
 }
+
+// Evidence is what is known of how far the sources can be believed.
+type Evidence struct {
+	Doubts
+	// The source has answered without a failure from SteadySince, and began its last full list at ListedAt.
+	SteadySince, ListedAt time.Time
+}
+
+// Doubts are the reasons to disbelieve the sources. A hold is judged again when they change.
+type Doubts struct {
+	HasList bool
+	// IsUnread is set if the last list has failed, or the source shows no sign of life.
+	IsUnread bool
+	// NoApps is set if the source lists no app. If it lists some but none with a service, NoServices says so.
+	NoApps     bool
+	NoServices string
+	// MatchesNoGroup is set if the apps that have a group are all in others.
+	MatchesNoGroup bool
+	// NoTasks is set if the apps with services ask for tasks, and list none.
+	NoTasks bool
+	// Pods says what is known of the pods, and PodsError why the last list lacks them, if it does.
+	Pods      podsState
+	PodsError string
+	// Liveness is the liveness's reason to disbelieve absence.
+	Liveness string
+	// Listings is as in [State].
+	Listings int
+}
+
+// podsState says whether the last list had the pods.
+type podsState uint8
+
+// The states.
+const (
+	PodsListed podsState = iota
+	// PodsRefused may only mean that the source has no pods.
+	PodsRefused
+	// PodsFailing is for the first tries, after which they are PodsFailed.
+	PodsFailing
+	PodsFailed
+)

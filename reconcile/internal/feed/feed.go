@@ -1,3 +1,7 @@
+// Package feed decides when to read the source, and keeps the last good word on every app in a [Catalog].
+// A [Sink] hears which services have changed.
+//
+// It knows nothing of any HAProxy.
 package feed
 
 import (
@@ -20,10 +24,10 @@ import (
 )
 
 const (
-	// RecheckInterval is how often the apps that ask for it are read again. For more than MaxRechecks
-	// of them, as when no name resolves, polling is kinder to the source.
+	// RecheckInterval is how often the apps that ask for it are read again.
 	RecheckInterval = time.Second
-	MaxRechecks     = 50
+	// MaxRechecks is the most such apps. For more, as when no name resolves, polling is kinder to the source.
+	MaxRechecks = 50
 	// streamPatience is how long the first list waits for the stream, without which it would be read twice.
 	streamPatience = 500 * time.Millisecond
 	// livenessPatience is how long it waits for the liveness, without which a task that was drained meanwhile would serve.

@@ -1,3 +1,6 @@
+// Package guard takes out of a plan the removals that may be a mistake. Start at [Guard.Filter].
+//
+// It is pure, and does not know how a change is carried out.
 package guard
 
 import (

@@ -1,3 +1,4 @@
+// Package lazy writes to maps that stay nil for as long as they are empty.
 package lazy
 
 // Set stores a value in a map that may not have been made yet.

@@ -1,3 +1,4 @@
+// Package order has the comparisons and the ordered union that the standard library lacks.
 package order
 
 import (

@@ -130,13 +130,13 @@ func (p *planner) planBackend(s *desired.Service, b placement) {
 	bound := o.Bound(s.Name)
 	build := &Change{Operation: haproxy.Operation{Op: haproxy.OpAddBackend, Service: s.Name}, BackendName: b.name, Profile: b.profile}
 	if b.fresh {
-		build.Steps = p.setStep(phaseClaim, haproxy.Owners.Key(b.name), entry.OwnerValue(s.Name, b.profile))
+		build.Steps = p.setStep(PhaseClaim, haproxy.Owners.Key(b.name), entry.OwnerValue(s.Name, b.profile))
 		if !haproxy.IsSpare(b.name) {
 			build.Steps = append(build.Steps, Step{Phase: PhaseCreate, Verb: haproxy.AddBackend})
 		}
 	}
 	if !b.declared && !haproxy.IsSpare(b.name) && (b.fresh || o.Backends[b.name].Unpublished) {
-		build.Steps = append(build.Steps, Step{Phase: phasePublish, Verb: haproxy.PublishBackend})
+		build.Steps = append(build.Steps, Step{Phase: PhasePublish, Verb: haproxy.PublishBackend})
 	}
 	// The path is not urgent, since it must wait for the checks that it does not suit to stop.
 	path := &Change{
@@ -240,12 +240,12 @@ func (p *planner) ruleSteps(s *desired.Service, settings string) (steps []Step) 
 	allowed = slices.Compact(allowed)
 	for _, key := range allowed {
 		if _, exists := p.observed.Entries[key]; !exists {
-			steps = append(steps, Step{phaseAllow, haproxy.AddEntry, key, "1"})
+			steps = append(steps, Step{PhaseAllow, haproxy.AddEntry, key, "1"})
 		}
 	}
-	binding, when := haproxy.Services.Key(s.Name), phasePublish
+	binding, when := haproxy.Services.Key(s.Name), PhasePublish
 	if p.observed.Entries[binding] == "" {
-		when = phaseAllow
+		when = PhaseAllow
 	}
 	for key := range p.observed.KeysIn(s.Name, haproxy.Allow) {
 		if _, isAllowed := slices.BinarySearchFunc(allowed, key, haproxy.CompareKeys); !isAllowed {
@@ -311,7 +311,7 @@ func (p *planner) destroySteps(backend string) []Step {
 	case exists && !haproxy.IsSpare(backend):
 		steps = []Step{{Phase: PhaseDestroy, Verb: haproxy.UnpublishBackend}, {Phase: PhaseDestroy, Verb: haproxy.DeleteBackend}}
 	}
-	return slices.Concat(steps, p.deleteStep(phaseRelease, haproxy.Checks.Key(backend)), p.deleteStep(phaseRelease, haproxy.Owners.Key(backend)))
+	return slices.Concat(steps, p.deleteStep(PhaseRelease, haproxy.Checks.Key(backend)), p.deleteStep(PhaseRelease, haproxy.Owners.Key(backend)))
 }
 
 func whyUnplaced(s *desired.Service) string {
@@ -328,7 +328,7 @@ func whyUnplaced(s *desired.Service) string {
 // unroutePhase is early for a service that must not be reached.
 func unroutePhase(s *desired.Service, b placement) Phase {
 	if s != nil && b.name == "" {
-		return phaseRevoke
+		return PhaseRevoke
 	}
 	return PhaseUnroute
 }
@@ -340,9 +340,9 @@ func (p *planner) planOrigin(s *desired.Service, planned []*Change) {
 		return
 	}
 	key := entry.OriginKey(s.Name)
-	steps := p.deleteStep(phaseClaim, key)
+	steps := p.deleteStep(PhaseClaim, key)
 	if value := entry.OriginValue(s.Origin); value != "" {
-		steps = p.setStep(phaseClaim, key, value)
+		steps = p.setStep(PhaseClaim, key, value)
 	}
 	if len(steps) == 0 {
 		return

@@ -97,7 +97,7 @@ func (p *planner) planDefaultCertificate(set *desired.CertificateSet) {
 		p.add(&Change{
 			Operation: haproxy.Operation{Op: haproxy.OpAddCertificate, Certificate: certificate.Name, Reason: "the file of the default certificate has changed"},
 			Cert:      &certificate, Urgent: true,
-			Steps: append(p.deleteStep(phaseClaim, entry.DefaultCertificateKey),
+			Steps: append(p.deleteStep(PhaseClaim, entry.DefaultCertificateKey),
 				Step{Phase: PhaseCreate, Verb: haproxy.AddCertificate}, Step{PhaseRules, haproxy.AddEntry, entry.DefaultCertificateKey, set.Fallback.Digest}),
 		})
 	}

@@ -15,25 +15,26 @@ import (
 // state that is safe, and that the next pass completes.
 type Phase uint8
 
+// The phases, in order.
 const (
-	// phaseRevoke takes away access that must not outlast a failure later in the pass.
-	phaseRevoke Phase = iota
-	// phaseClaim comes before the backend, so that one of pacer's never passes for an operator's.
-	phaseClaim
+	// PhaseRevoke takes away access that must not outlast a failure later in the pass.
+	PhaseRevoke Phase = iota
+	// PhaseClaim comes before the backend, so that one of pacer's never passes for an operator's.
+	PhaseClaim
 	PhaseCreate
-	// phaseEvict clears a backend of what is left in it: the servers of a spare's last owner, and old check requests.
-	phaseEvict
+	// PhaseEvict clears a backend of what is left in it: the servers of a spare's last owner, and old check requests.
+	PhaseEvict
 	PhaseAdd
 	PhaseEnable
-	phaseAllow
+	PhaseAllow
 	PhaseRules
-	phasePublish
+	PhasePublish
 	PhaseSwitch
-	phaseRoute
+	PhaseRoute
 	PhaseUnroute
 	PhaseRetire
 	PhaseDestroy
-	phaseRelease
+	PhaseRelease
 	Phases
 )
 
@@ -45,11 +46,12 @@ type Step struct {
 	Value string
 }
 
-// loss is what a change does to that which serves clients.
-type loss uint8
+// Loss is what a change does to that which serves clients.
+type Loss uint8
 
+// The kinds of loss.
 const (
-	LossNone loss = iota
+	LossNone Loss = iota
 	// LossGain adds a server.
 	LossGain
 	// LossCertain removes a server that is known to be dead, or that serves on elsewhere.
@@ -83,7 +85,7 @@ type Change struct {
 	MayAnswer bool
 	// IsUnproven marks the removal of a task that is [app.LivenessUnproven].
 	IsUnproven bool
-	Loss       loss
+	Loss       Loss
 	// Holder is the service that a route is taken from.
 	Holder string
 	// Successors names the units whose certificates must be there before this one is removed.
@@ -157,7 +159,7 @@ func (c *Change) Address() netip.AddrPort {
 func (c *Change) rank() Phase {
 	switch {
 	case c.Op == haproxy.OpAddBackend:
-		return phaseClaim
+		return PhaseClaim
 	case c.Op == haproxy.OpRemoveBackend || len(c.Steps) == 0:
 		return PhaseDestroy
 	case c.Steps[0].Phase == PhaseEnable:

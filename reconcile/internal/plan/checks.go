@@ -69,9 +69,9 @@ func (p *planner) serverCheckStep(s *desired.Service, b placement, e *endpoint) 
 	}
 	key := entry.ServerCheckKey(b.name, e.serverName)
 	if request := p.ownRequest(s, b, e); request != "" {
-		return p.setStep(phaseRevoke, key, entry.ServerCheckValue(request, s.Name))
+		return p.setStep(PhaseRevoke, key, entry.ServerCheckValue(request, s.Name))
 	}
-	return p.deleteStep(phaseEvict, key)
+	return p.deleteStep(PhaseEvict, key)
 }
 
 // sweepServerChecks removes the check requests of the servers that go, or have gone.

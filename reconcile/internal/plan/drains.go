@@ -47,12 +47,12 @@ func (p *planner) planDrains() {
 	}
 	for _, d := range p.drains.Sorted() {
 		if cli.CheckWords(d.Target) == nil {
-			add(haproxy.OpAddDrain, d.Target, d.Phrase(), p.setStep(phaseRevoke, haproxy.Checks.Key(entry.DrainPrefix+d.Target), entry.DrainValue(d)))
+			add(haproxy.OpAddDrain, d.Target, d.Phrase(), p.setStep(PhaseRevoke, haproxy.Checks.Key(entry.DrainPrefix+d.Target), entry.DrainValue(d)))
 		}
 	}
 	for _, target := range slices.Sorted(maps.Keys(p.observed.Drains)) {
 		if _, isInForce := p.drains[target]; !isInForce {
-			add(haproxy.OpRemoveDrain, target, "the drain has ended", p.deleteStep(phaseRelease, haproxy.Checks.Key(entry.DrainPrefix+target)))
+			add(haproxy.OpRemoveDrain, target, "the drain has ended", p.deleteStep(PhaseRelease, haproxy.Checks.Key(entry.DrainPrefix+target)))
 		}
 	}
 }

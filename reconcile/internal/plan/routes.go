@@ -30,7 +30,7 @@ func (p *planner) planRoutes(name string, s *desired.Service, b placement) {
 		if s == nil {
 			reason = whyUnplaced(s)
 		} else if b.name != "" && route.NeedsHTTP() && b.profile.Mode != app.HTTP {
-			when = phaseRevoke // Before a request can reach a backend that does not speak HTTP.
+			when = PhaseRevoke // Before a request can reach a backend that does not speak HTTP.
 		}
 		p.add(&Change{
 			Operation:   haproxy.Operation{Op: haproxy.OpRemoveRoute, Service: name, Route: route.String(), Reason: reason},
@@ -83,7 +83,7 @@ func (p *planner) claimRoutes(s *desired.Service, b placement) {
 
 // setRoute plans the entry of a route that the service has won. Holder is the service that has it now.
 func (p *planner) setRoute(s *desired.Service, b placement, r route.Route, holder string) {
-	when, reason, urgent := phaseRoute, "new route", false
+	when, reason, urgent := PhaseRoute, "new route", false
 	was := p.observed.RouteAt(r.Match)
 	switch {
 	case holder == s.Name && was.TLS != r.TLS:
@@ -91,14 +91,14 @@ func (p *planner) setRoute(s *desired.Service, b placement, r route.Route, holde
 	case holder == s.Name:
 		reason, urgent = "its access rules differ", r.IsStricterThan(was)
 		if urgent {
-			when = phaseRevoke
+			when = PhaseRevoke
 		}
 	case holder != "":
 		reason = "it led to " + holder
 	}
 	if b.name == "" && holder != s.Name {
 		// After the service has lost its backend, and before a neighbour gets a broader route.
-		when, reason = phaseClaim, "it answers 503, as "+whyUnplaced(s)
+		when, reason = PhaseClaim, "it answers 503, as "+whyUnplaced(s)
 	}
 	value := entry.RouteValue(s.Name, r)
 	if r.Rules.Access == route.Closed && p.observed.Facts.IsFormat1() {
@@ -122,7 +122,7 @@ func (p *planner) setRoute(s *desired.Service, b placement, r route.Route, holde
 
 // planHostParts turns off the lookups by a part of the host, once a full pass has found no such route.
 func (p *planner) planHostParts() {
-	if steps := p.deleteStep(phaseRelease, entry.PartsKey); steps != nil && !p.hasHostParts {
+	if steps := p.deleteStep(PhaseRelease, entry.PartsKey); steps != nil && !p.hasHostParts {
 		p.add(&Change{Operation: haproxy.Operation{Op: haproxy.OpRemoveRules, Reason: "no route matches a part of a host any more"}, Steps: steps})
 	}
 }

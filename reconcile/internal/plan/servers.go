@@ -199,7 +199,7 @@ func (p *planner) mend(s *desired.Service, b placement, e *endpoint) {
 		add(haproxy.OpStartCheck, "its health check is not running", startCheck)
 	case suits || !can.StopChecks:
 	case server.CheckRunning && (e.isSure() || len(p.checkPathStep(s, b)) > 0), server.CheckStopped && server.Down:
-		add(haproxy.OpStopCheck, "its task does not have the health check that the backend makes", Step{Phase: phaseRevoke, Verb: haproxy.StopCheck})
+		add(haproxy.OpStopCheck, "its task does not have the health check that the backend makes", Step{Phase: PhaseRevoke, Verb: haproxy.StopCheck})
 	}
 	switch {
 	case e.isEnabled && server.Maint:
@@ -286,9 +286,9 @@ func (p *planner) retire(name string, s *desired.Service, b placement, backend s
 	}
 	// It must be gone before the backend is bound. Another pacer may be about to do that, so any successor serves first.
 	if isUnbound && backend == b.name {
-		when = phaseEvict
+		when = PhaseEvict
 		if p.endpoints[server.Addr].needsServer() {
-			when = phaseAllow
+			when = PhaseAllow
 		}
 	}
 	if !server.Maint {

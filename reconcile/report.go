@@ -9,52 +9,8 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
-	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/plan"
 )
-
-// status is derived from the worker's state, and steers nothing.
-func (w *worker) status() TargetStatus {
-	w.mu.RLock()
-	defer w.mu.RUnlock()
-	h, status := &w.haproxy, w.record
-	status.State, status.Ready, status.Error = h.state.String(), h.isReady(), w.faults.Current()
-	status.Held, status.Unfinished = []haproxy.Operation{}, []haproxy.Operation{}
-	for _, name := range slices.Sorted(maps.Keys(w.progress)) {
-		p := w.progress[name]
-		status.Held, status.Unfinished = append(status.Held, p.held...), append(status.Unfinished, p.unfinished...)
-		status.Problems = append(status.Problems, p.problems...)
-	}
-	status.Problems = app.SortProblems(status.Problems)
-	status.Certificates = describeCertificates(w.desired.Certificates, h.observed)
-	status.Converged = h.state == inStep && len(status.Held)+len(w.backlogs) == 0 && !w.hasFailures()
-	status.Down, status.TrafficError = w.meter.list(func(m *metered) bool { return m.Down != "" }), w.meter.fault()
-	status.StartingCount = len(w.meter.list(func(m *metered) bool { return m.isStarting }))
-	if o := h.observed; o != nil {
-		status.Version, status.Can, status.Layout = o.Process.Version, o.Process.Can, layoutStatus(o)
-	}
-	return status
-}
-
-func layoutStatus(o *observed.State) *LayoutStatus {
-	if o.Facts == nil {
-		return nil
-	}
-	status := &LayoutStatus{Format: o.Facts.Format, IsCurrent: o.Facts.IsCurrent, Dynamic: o.Facts.Dynamic, ServicePorts: o.Facts.ServicePorts(), Spares: map[string]SpareCount{}}
-	if len(o.Facts.Ports) > 0 {
-		status.FirstServicePort, status.LastServicePort = o.Facts.Ports[0][0], o.Facts.Ports[0][1]
-	}
-	for profile, names := range o.Spares {
-		count := SpareCount{Total: len(names)}
-		for _, name := range names {
-			if o.IsFreeSpare(name) {
-				count.Free++
-			}
-		}
-		status.Spares[profile.String()] = count
-	}
-	return status
-}
 
 // report tells the log and the observer what is new in a pass.
 func (w *worker) report(out outcome, began time.Time) {
@@ -151,4 +107,18 @@ func logProblems(log zerolog.Logger, last, now []app.Problem) {
 			log.Warn().Str("app", problem.App).Str("code", string(problem.Code)).Msg(problem.Message)
 		}
 	}
+}
+
+// Pass is the report of one pass over one target.
+type Pass struct {
+	Target string
+	// Full is set if all of HAProxy was read.
+	Full bool
+	// Operations leaves out retries that came to the same as the last try.
+	Operations []haproxy.Operation
+	// Drift counts the operations that repaired what had changed behind pacer's back.
+	Drift    int
+	Duration time.Duration
+	// Latency is the time since the oldest event that the operations answer, or zero if there is none.
+	Latency time.Duration
 }

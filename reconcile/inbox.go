@@ -63,7 +63,7 @@ func (all inboxes) Update(u desired.Update, since time.Time) {
 		if m.Services == nil {
 			m.Update = *desired.NewUpdate()
 		}
-		m.Update.Add(u)
+		m.Add(u)
 		if len(u.Services) > 0 {
 			m.since = order.Earliest(m.since, since)
 		}

@@ -85,7 +85,7 @@ func (w *worker) pass(ctx context.Context, services []string, e desired.Evidence
 	// Record what was done, and what is left.
 	w.guard.Remember(time.Now(), out.Changes, w.haproxy.state == filling)
 	w.settle(&out, e)
-	out.Changes = append(done, slices.DeleteFunc(out.Changes, (*plan.Change).IsVoid)...)
+	out.Changes = slices.Insert(slices.DeleteFunc(out.Changes, (*plan.Change).IsVoid), 0, done...)
 	if w.isFilled(e, out) {
 		return out, w.markFilled(ctx, c)
 	}
