@@ -127,3 +127,18 @@ func takeAll(set map[string]bool) []string {
 	defer clear(set)
 	return slices.Sorted(maps.Keys(set))
 }
+
+// doubt says why a task's mere absence cannot be believed now, or is empty if it can.
+func (w *worker) doubt() string {
+	if doubt := w.config.Liveness.Doubt(); doubt != "" {
+		return doubt
+	}
+	return w.inheritedDoubt()
+}
+
+func (w *worker) inheritedDoubt() string {
+	if time.Now().Before(w.inheritedGrace) {
+		return "ZooKeeper is recovering from an outage that an earlier pacer saw"
+	}
+	return ""
+}

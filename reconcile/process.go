@@ -2,14 +2,10 @@ package reconcile
 
 import (
 	"context"
-	"strconv"
-	"time"
 
 	"github.com/pacer/pacer/reconcile/haproxy"
-	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/observed"
-	"github.com/pacer/pacer/reconcile/wake"
 )
 
 // processState is how far a worker knows its HAProxy, and has brought it.
@@ -85,66 +81,4 @@ func (h *process) isKnown() bool { return h.state == filling || h.state == inSte
 // that record itself.
 func (h *process) isReady() bool {
 	return h.state == inStep || h.state == filling && h.observed.IsFilled()
-}
-
-// maxTries is how often an operation is tried before Apply gives up, or Run calls HAProxy filled without it.
-const maxTries = 4
-
-// retry says when to try something again. It is the one policy of both Apply and Run.
-type retry struct {
-	at       time.Time
-	failures int
-}
-
-const (
-	firstRetry = 100 * time.Millisecond
-	maxRetry   = 30 * time.Second
-	// maxDrainRetry is a little under a second, so that Run's next look at the clock does not just miss it.
-	maxDrainRetry = 750 * time.Millisecond
-)
-
-func (r retry) afterFailure(limit time.Duration) retry {
-	return retry{time.Now().Add(wake.Backoff{First: firstRetry, Limit: limit}.After(r.failures + 1)), r.failures + 1}
-}
-
-// whileDraining is the retry for what has had connections since some time. It counts as no failure.
-func whileDraining(since time.Time) retry {
-	return retry{at: time.Now().Add(min(max(time.Since(since), firstRetry), maxDrainRetry))}
-}
-
-// The grace period after an outage must outlast a restart of pacer. So HAProxy's checks map has the Unix
-// time at which it ends, and a worker takes that over when it first reads HAProxy.
-
-// graceLag is how far the entry may fall behind, as during an outage the end moves with the clock.
-const graceLag = 5 * time.Second
-
-// doubt says why a task's mere absence cannot be believed now, or is empty if it can.
-func (w *worker) doubt() string {
-	if doubt := w.config.Liveness.Doubt(); doubt != "" {
-		return doubt
-	}
-	return w.inheritedDoubt()
-}
-
-func (w *worker) inheritedDoubt() string {
-	if time.Now().Before(w.inheritedGrace) {
-		return "ZooKeeper is recovering from an outage that an earlier pacer saw"
-	}
-	return ""
-}
-
-// recordGrace brings HAProxy's entry up to date, if a grace period runs or is sure to. If that fails, the next watch tries again.
-func (w *worker) recordGrace(ctx context.Context, c connection) {
-	end, o := w.config.Liveness.GraceEnd(), w.haproxy.observed
-	if w.inheritedGrace.After(end) {
-		end = w.inheritedGrace
-	}
-	canRecord := w.haproxy.isKnown() && o.Facts != nil
-	if !canRecord || !time.Now().Before(end) || end.Sub(o.GraceEnd()) < graceLag {
-		return
-	}
-	err := c.setEntry(ctx, entry.GraceKey, strconv.FormatInt(end.Unix(), 10))
-	if err == nil && w.mirror != nil {
-		w.mirror.noteChange(false)
-	}
 }

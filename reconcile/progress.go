@@ -15,6 +15,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/internal/plan"
+	"github.com/pacer/pacer/reconcile/wake"
 )
 
 // progress is what the last pass over a service left to do or to report.
@@ -151,4 +152,29 @@ func (w *worker) overdue() (overdue map[plan.ServerKey]bool) {
 		}
 	}
 	return overdue
+}
+
+// maxTries is how often an operation is tried before Apply gives up, or Run calls HAProxy filled without it.
+const maxTries = 4
+
+// retry says when to try something again. It is the one policy of both Apply and Run.
+type retry struct {
+	at       time.Time
+	failures int
+}
+
+const (
+	firstRetry = 100 * time.Millisecond
+	maxRetry   = 30 * time.Second
+	// maxDrainRetry is a little under a second, so that Run's next look at the clock does not just miss it.
+	maxDrainRetry = 750 * time.Millisecond
+)
+
+func (r retry) afterFailure(limit time.Duration) retry {
+	return retry{time.Now().Add(wake.Backoff{First: firstRetry, Limit: limit}.After(r.failures + 1)), r.failures + 1}
+}
+
+// whileDraining is the retry for what has had connections since some time. It counts as no failure.
+func whileDraining(since time.Time) retry {
+	return retry{at: time.Now().Add(min(max(time.Since(since), firstRetry), maxDrainRetry))}
 }

@@ -37,7 +37,7 @@ var mutants = []struct{ fault, file, right, wrong string }{
 	{"a server is matched by its address alone", "internal/plan/endpoints.go", " && !p.isOutdated(s, b, e, server)", ""},
 	{"a new pacer forgets the drains", "internal/plan/drains.go", "if !known.IsStale || o.Facts == nil {", "if true {"},
 	{"a new pacer forgets a registry's weights", "internal/plan/endpoints.go", "(e.isKept || e.Liveness != app.LivenessKnown)", "e.isKept"},
-	{"a new pacer forgets the grace period", "read.go", "w.inheritedGrace = r.whole.GraceEnd()", "w.inheritedGrace = w.inheritedGrace.Add(1)"},
+	{"a new pacer forgets the grace period", "connection.go", "w.inheritedGrace = r.whole.GraceEnd()", "w.inheritedGrace = w.inheritedGrace.Add(1)"},
 	{"a new pacer forgets that there are pods", "internal/guard/objections.go", "case mayBePod && o.Pods != desired.PodsListed:", "case mayBePod && false:"},
 	{"a list without pods deletes them", "internal/feed/catalog.go", "r.raw.IsPod && list.PodsError != nil", "r.raw.IsPod && false"},
 	{"an old view is enforced", "internal/plan/frozen.go", "return p.Doubts.IsUnread ||", "return false &&"},

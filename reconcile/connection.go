@@ -4,6 +4,8 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strconv"
+	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
@@ -207,4 +209,24 @@ func appendUnseen[T comparable](list, items []T, seen map[T]bool) []T {
 		}
 	}
 	return list
+}
+
+// graceLag is how far [entry.GraceKey] may fall behind, as during an outage the end moves with the clock.
+const graceLag = 5 * time.Second
+
+// recordGrace keeps the end of a grace period in HAProxy, where a restarted pacer finds it. If that fails,
+// the next watch tries again.
+func (w *worker) recordGrace(ctx context.Context, c connection) {
+	end, o := w.config.Liveness.GraceEnd(), w.haproxy.observed
+	if w.inheritedGrace.After(end) {
+		end = w.inheritedGrace
+	}
+	canRecord := w.haproxy.isKnown() && o.Facts != nil
+	if !canRecord || !time.Now().Before(end) || end.Sub(o.GraceEnd()) < graceLag {
+		return
+	}
+	err := c.setEntry(ctx, entry.GraceKey, strconv.FormatInt(end.Unix(), 10))
+	if err == nil && w.mirror != nil {
+		w.mirror.noteChange(false)
+	}
 }
