@@ -18,6 +18,53 @@ import (
 	"github.com/pacer/pacer/reconcile/route"
 )
 
+// AppView is an app as one HAProxy serves it.
+type AppView struct {
+	ID       string        `json:"id"`
+	Services []ServiceView `json:"services"`
+	Labels   []app.Label   `json:"labels"`
+	Problems []app.Problem `json:"problems"`
+}
+
+// ServiceView is one port of an app as one HAProxy serves it.
+type ServiceView struct {
+	Name    string `json:"name"`
+	Profile string `json:"profile"`
+	// Backend is empty if the service has none, and Way is then too.
+	Backend string `json:"backend"`
+	// Way is "declared", "dynamic" or "spare".
+	Way string `json:"way"`
+	// WantsDeclared is set if some label can take effect only in a declared backend.
+	WantsDeclared bool        `json:"wantsDeclared"`
+	Routes        []RouteView `json:"routes"`
+	Tasks         []TaskView  `json:"tasks"`
+	// Traffic is nil if HAProxy's statistics have not been read.
+	Traffic *haproxy.ServiceTraffic `json:"traffic,omitempty"`
+}
+
+// RouteView says whether a route that a service claims leads to it.
+type RouteView struct {
+	Route string `json:"route"`
+	// Kind names how the route matches, as in "host" or "app-id".
+	Kind   string `json:"kind"`
+	Served bool   `json:"served"`
+	Reason string `json:"reason,omitempty"`
+}
+
+// TaskView says whether HAProxy has a task's server in service, and why not.
+type TaskView struct {
+	ID      string `json:"id"`
+	Address string `json:"address"`
+	State   string `json:"state"`
+	Weight  int    `json:"weight"`
+	Served  bool   `json:"served"`
+	Reason  string `json:"reason,omitempty"`
+	// Up is set if the task is served, and as far as is known HAProxy would send it a request.
+	Up bool `json:"up"`
+	// Server is nil if the last read of traffic did not include it. See [Reconciler.Inspect].
+	Server *haproxy.ServerTraffic `json:"server,omitempty"`
+}
+
 // Apps describes every app, in order of id, as the target at an index of [Config.Targets] last
 // reported it. It may be called at any time, and never waits for the network.
 func (r *Reconciler) Apps(target int) []AppView {
@@ -251,51 +298,4 @@ func nearMisses(u *url.URL, apps []app.App) (misses []haproxy.NearMiss) {
 		}
 	}
 	return misses
-}
-
-// AppView is an app as one HAProxy serves it.
-type AppView struct {
-	ID       string        `json:"id"`
-	Services []ServiceView `json:"services"`
-	Labels   []app.Label   `json:"labels"`
-	Problems []app.Problem `json:"problems"`
-}
-
-// ServiceView is one port of an app as one HAProxy serves it.
-type ServiceView struct {
-	Name    string `json:"name"`
-	Profile string `json:"profile"`
-	// Backend is empty if the service has none, and Way is then too.
-	Backend string `json:"backend"`
-	// Way is "declared", "dynamic" or "spare".
-	Way string `json:"way"`
-	// WantsDeclared is set if some label can take effect only in a declared backend.
-	WantsDeclared bool        `json:"wantsDeclared"`
-	Routes        []RouteView `json:"routes"`
-	Tasks         []TaskView  `json:"tasks"`
-	// Traffic is nil if HAProxy's statistics have not been read.
-	Traffic *haproxy.ServiceTraffic `json:"traffic,omitempty"`
-}
-
-// RouteView says whether a route that a service claims leads to it.
-type RouteView struct {
-	Route string `json:"route"`
-	// Kind names how the route matches, as in "host" or "app-id".
-	Kind   string `json:"kind"`
-	Served bool   `json:"served"`
-	Reason string `json:"reason,omitempty"`
-}
-
-// TaskView says whether HAProxy has a task's server in service, and why not.
-type TaskView struct {
-	ID      string `json:"id"`
-	Address string `json:"address"`
-	State   string `json:"state"`
-	Weight  int    `json:"weight"`
-	Served  bool   `json:"served"`
-	Reason  string `json:"reason,omitempty"`
-	// Up is set if the task is served, and as far as is known HAProxy would send it a request.
-	Up bool `json:"up"`
-	// Server is nil if the last read of traffic did not include it. See [Reconciler.Inspect].
-	Server *haproxy.ServerTraffic `json:"server,omitempty"`
 }

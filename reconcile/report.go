@@ -12,6 +12,20 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
+// Pass is the report of one pass over one target.
+type Pass struct {
+	Target string
+	// Full is set if all of HAProxy was read.
+	Full bool
+	// Operations leaves out retries that came to the same as the last try.
+	Operations []haproxy.Operation
+	// Drift counts the operations that repaired what had changed behind pacer's back.
+	Drift    int
+	Duration time.Duration
+	// Latency is the time since the oldest event that the operations answer, or zero if there is none.
+	Latency time.Duration
+}
+
 // report tells the log and the observer what is new in a pass.
 func (w *worker) report(out outcome, began time.Time) {
 	w.faults.Note(nil)
@@ -107,18 +121,4 @@ func logProblems(log zerolog.Logger, last, now []app.Problem) {
 			log.Warn().Str("app", problem.App).Str("code", string(problem.Code)).Msg(problem.Message)
 		}
 	}
-}
-
-// Pass is the report of one pass over one target.
-type Pass struct {
-	Target string
-	// Full is set if all of HAProxy was read.
-	Full bool
-	// Operations leaves out retries that came to the same as the last try.
-	Operations []haproxy.Operation
-	// Drift counts the operations that repaired what had changed behind pacer's back.
-	Drift    int
-	Duration time.Duration
-	// Latency is the time since the oldest event that the operations answer, or zero if there is none.
-	Latency time.Duration
 }

@@ -52,6 +52,23 @@ type App struct {
 	Unreadable bool
 }
 
+// Equal reports whether two reads of an app say the same.
+func Equal(a, b App) bool {
+	return a.Version.Equal(b.Version) && a.Instances == b.Instances && a.Update == b.Update && a.Deploying == b.Deploying && a.StartingUntil.Equal(b.StartingUntil) &&
+		a.Membership == b.Membership && a.IsPod == b.IsPod &&
+		a.Recheck == b.Recheck && a.Unreadable == b.Unreadable && a.Group == b.Group && slices.Equal(a.Unserved, b.Unserved) &&
+		slices.Equal(a.Problems, b.Problems) && slices.Equal(a.Labels, b.Labels) &&
+		slices.EqualFunc(a.Services, b.Services, EqualServices) && slices.EqualFunc(a.ForeignRules, b.ForeignRules, EqualServices)
+}
+
+// Prefix is how the names of the app's services begin, or would.
+func (a App) Prefix() string { return Prefix(ServiceName(cmp.Or(a.Group, a.ID), 0)) }
+
+// ShouldServe reports whether an app asks for tasks, and has had its time to start one.
+func (a *App) ShouldServe(now time.Time) bool {
+	return a.Instances > 0 && !now.Before(a.StartingUntil)
+}
+
 // Membership says which load balancers an app's labels ask for.
 type Membership uint8
 
@@ -87,23 +104,6 @@ type Label struct {
 	// Realm and User are those of a label for basic authentication. Each is empty unless it is plain text.
 	Realm string `json:"-"`
 	User  string `json:"-"`
-}
-
-// Equal reports whether two reads of an app say the same.
-func Equal(a, b App) bool {
-	return a.Version.Equal(b.Version) && a.Instances == b.Instances && a.Update == b.Update && a.Deploying == b.Deploying && a.StartingUntil.Equal(b.StartingUntil) &&
-		a.Membership == b.Membership && a.IsPod == b.IsPod &&
-		a.Recheck == b.Recheck && a.Unreadable == b.Unreadable && a.Group == b.Group && slices.Equal(a.Unserved, b.Unserved) &&
-		slices.Equal(a.Problems, b.Problems) && slices.Equal(a.Labels, b.Labels) &&
-		slices.EqualFunc(a.Services, b.Services, EqualServices) && slices.EqualFunc(a.ForeignRules, b.ForeignRules, EqualServices)
-}
-
-// Prefix is how the names of the app's services begin, or would.
-func (a App) Prefix() string { return Prefix(ServiceName(cmp.Or(a.Group, a.ID), 0)) }
-
-// ShouldServe reports whether an app asks for tasks, and has had its time to start one.
-func (a *App) ShouldServe(now time.Time) bool {
-	return a.Instances > 0 && !now.Before(a.StartingUntil)
 }
 
 // ServiceName names a port of an app or deployment group as marathon-lb does: "/shop/web" on port

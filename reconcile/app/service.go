@@ -53,6 +53,34 @@ type Service struct {
 	Tasks          []Task
 }
 
+// OwnSettings returns the settings of the tasks that have none of their own.
+func (s *Service) OwnSettings() TaskSettings {
+	settings := TaskSettings{Options: s.Options, SlowStart: s.SlowStart, TLSToTasks: s.TLSToTasks}
+	if s.Profile.HTTPCheck {
+		settings.CheckPath, settings.CheckHost = cmp.Or(s.CheckPath, "/"), s.CheckHost
+	}
+	return settings
+}
+
+// Advice chooses between a remedy that names labels, and one for a source that reads none.
+func (s *Service) Advice(withLabels, without string) string {
+	if s.NoLabels {
+		return without
+	}
+	return withLabels
+}
+
+// EqualServices compares the many tasks by hand, and leaves the few other fields to reflection.
+func EqualServices(a, b Service) bool {
+	return slices.EqualFunc(a.Tasks, b.Tasks, Task.Equal) && EqualButForTasks(a, b)
+}
+
+// EqualButForTasks reports whether two services have the same routes and settings.
+func EqualButForTasks(a, b Service) bool {
+	a.Tasks, b.Tasks = nil, nil
+	return reflect.DeepEqual(a, b)
+}
+
 // Exposure says whether a service may be reached at all.
 type Exposure uint8
 
@@ -92,26 +120,6 @@ type Deployment struct {
 	Share *int
 }
 
-// OwnSettings returns the settings of the tasks that have none of their own.
-func (s *Service) OwnSettings() TaskSettings {
-	settings := TaskSettings{Options: s.Options, SlowStart: s.SlowStart, TLSToTasks: s.TLSToTasks}
-	if s.Profile.HTTPCheck {
-		settings.CheckPath, settings.CheckHost = cmp.Or(s.CheckPath, "/"), s.CheckHost
-	}
-	return settings
-}
-
-// EqualServices compares the many tasks by hand, and leaves the few other fields to reflection.
-func EqualServices(a, b Service) bool {
-	return slices.EqualFunc(a.Tasks, b.Tasks, Task.Equal) && EqualButForTasks(a, b)
-}
-
-// EqualButForTasks reports whether two services have the same routes and settings.
-func EqualButForTasks(a, b Service) bool {
-	a.Tasks, b.Tasks = nil, nil
-	return reflect.DeepEqual(a, b)
-}
-
 // HTTPOptions shape the requests and responses of an HTTP service. Each text is empty or passes
 // [CheckText].
 type HTTPOptions struct {
@@ -127,14 +135,6 @@ type HTTPOptions struct {
 	RootHosts string
 	// A timeout of zero keeps the configuration's own.
 	ServerTimeout, TunnelTimeout time.Duration
-}
-
-// Advice chooses between a remedy that names labels, and one for a source that reads none.
-func (s *Service) Advice(withLabels, without string) string {
-	if s.NoLabels {
-		return without
-	}
-	return withLabels
 }
 
 // Origin says where in the source a service comes from. HAProxy's checks map records it under

@@ -59,6 +59,40 @@ func (t Task) Equal(other Task) bool {
 	return t == other
 }
 
+// precedence settles which of two tasks at one address speaks for it.
+var precedence = [...]int{Serving: 9, Presumed: 8, Unknown: 7, Drained: 6, Failing: 5, Pending: 4, Suspect: 3, Missing: 2, Unreachable: 1, Ended: 0}
+
+// Outranks reports whether a task, and not its rival, speaks for the address that both have.
+func (t *Task) Outranks(rival *Task) bool {
+	return precedence[t.State] > precedence[rival.State] || t.State == rival.State && rival.Leaving && !t.Leaving
+}
+
+// IsFit reports whether the task is known or presumed to be healthy and ready.
+func (t *Task) IsFit() bool { return t.State == Serving || t.State == Presumed }
+
+// MayServe reports whether a task can have traffic, for all that the source says.
+func (t *Task) MayServe() bool {
+	return t.IsFit() || t.State == Unknown || t.State == Suspect || t.State == Unreachable
+}
+
+// CompareTasks orders tasks by id, and then by address.
+func CompareTasks(a, b Task) int {
+	if order := cmp.Compare(a.ID, b.ID); order != 0 {
+		return order
+	}
+	return a.Addr.Compare(b.Addr)
+}
+
+// CountLive counts the tasks that have not ended.
+func CountLive(tasks []Task) (count int) {
+	for i := range tasks {
+		if tasks[i].State != Ended {
+			count++
+		}
+	}
+	return count
+}
+
 // PutTask adds a task to a list that is in order of id, or replaces the one that has its id.
 func PutTask(tasks []Task, task Task) []Task {
 	at, exists := slices.BinarySearchFunc(tasks, task.ID, func(t Task, id string) int { return cmp.Compare(t.ID, id) })
@@ -79,6 +113,10 @@ type TaskSettings struct {
 	SlowStart  time.Duration
 	TLSToTasks bool
 }
+
+// NeedsServerOptions reports whether a task is unsafe behind a server that has no options. It would get
+// clear text, or believe whatever address a client wrote.
+func (t *TaskSettings) NeedsServerOptions() bool { return t.TLSToTasks || t.Options.SendProxy != 0 }
 
 // Check is how HAProxy checks a server. The task's settings say what the check requests.
 type Check struct {
@@ -130,41 +168,3 @@ const (
 	DefaultWeight = 1
 	MaxWeight     = cli.MaxWeight
 )
-
-// CompareTasks orders tasks by id, and then by address.
-func CompareTasks(a, b Task) int {
-	if order := cmp.Compare(a.ID, b.ID); order != 0 {
-		return order
-	}
-	return a.Addr.Compare(b.Addr)
-}
-
-// NeedsServerOptions reports whether a task is unsafe behind a server that has no options. It would get
-// clear text, or believe whatever address a client wrote.
-func (t *TaskSettings) NeedsServerOptions() bool { return t.TLSToTasks || t.Options.SendProxy != 0 }
-
-// precedence settles which of two tasks at one address speaks for it.
-var precedence = [...]int{Serving: 9, Presumed: 8, Unknown: 7, Drained: 6, Failing: 5, Pending: 4, Suspect: 3, Missing: 2, Unreachable: 1, Ended: 0}
-
-// Outranks reports whether a task, and not its rival, speaks for the address that both have.
-func (t *Task) Outranks(rival *Task) bool {
-	return precedence[t.State] > precedence[rival.State] || t.State == rival.State && rival.Leaving && !t.Leaving
-}
-
-// IsFit reports whether the task is known or presumed to be healthy and ready.
-func (t *Task) IsFit() bool { return t.State == Serving || t.State == Presumed }
-
-// MayServe reports whether a task can have traffic, for all that the source says.
-func (t *Task) MayServe() bool {
-	return t.IsFit() || t.State == Unknown || t.State == Suspect || t.State == Unreachable
-}
-
-// CountLive counts the tasks that have not ended.
-func CountLive(tasks []Task) (count int) {
-	for i := range tasks {
-		if tasks[i].State != Ended {
-			count++
-		}
-	}
-	return count
-}

@@ -11,8 +11,6 @@ import (
 	"github.com/pacer/pacer/reconcile/route"
 )
 
-func (o ServerOptions) isValid() bool { return o.MaxConn >= 0 && o.SendProxy <= 2 }
-
 // Validate closes each service that breaks the rules of its type, as no source is trusted with
 // HAProxy's socket. It also sorts the tasks, so that two reads can be compared.
 func Validate(app App) App {
@@ -91,6 +89,15 @@ func (s *Service) check() error {
 	return nil
 }
 
+func (o ServerOptions) isValid() bool { return o.MaxConn >= 0 && o.SendProxy <= 2 }
+
+func (o HTTPOptions) check() error {
+	return cmp.Or(
+		route.CheckText(o.RootHosts), route.CheckText(o.StripPrefix), route.CheckText(o.LocationPrefix), route.CheckText(o.RootRedirect),
+		checkDuration(o.ServerTimeout), checkDuration(o.TunnelTimeout),
+	)
+}
+
 // withoutIdleGuards drops the routes that only guard, if the service has no such rule or serves their
 // requests itself.
 func (s *Service) withoutIdleGuards() []route.Route {
@@ -108,11 +115,4 @@ func (s *Service) withoutIdleGuards() []route.Route {
 		}
 		return r.OnlyGuards && isIdle
 	})
-}
-
-func (o HTTPOptions) check() error {
-	return cmp.Or(
-		route.CheckText(o.RootHosts), route.CheckText(o.StripPrefix), route.CheckText(o.LocationPrefix), route.CheckText(o.RootRedirect),
-		checkDuration(o.ServerTimeout), checkDuration(o.TunnelTimeout),
-	)
 }

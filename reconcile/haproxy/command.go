@@ -9,20 +9,6 @@ import (
 	"github.com/pacer/pacer/reconcile/route"
 )
 
-// PassiveCheck only connects, and is for a task that has no check of its own. It hardly ever runs by
-// itself: failed connections take the server out, and it brings it back. A server's id does not record it,
-// so a server that lacks it is not replaced.
-var PassiveCheck = app.Check{Interval: 24 * time.Hour, Fall: 1}
-
-// NewServerSpec leaves the id and the weight to its caller.
-func NewServerSpec(name string, addr netip.AddrPort, check *app.Check, settings *app.TaskSettings, isSticky bool) ServerSpec {
-	spec := ServerSpec{Name: name, Addr: addr, Check: check, SlowStart: settings.SlowStart, TLS: settings.TLSToTasks, Options: settings.Options}
-	if isSticky {
-		spec.Cookie = cookieFor(BareName(name))
-	}
-	return spec
-}
-
 // Command is the smallest change to a running HAProxy. The verb says which fields count.
 type Command struct {
 	Verb    Verb
@@ -92,6 +78,20 @@ type ServerSpec struct {
 	// Cookie is the server's value of the sticky cookie, if the service has one.
 	Cookie string
 }
+
+// NewServerSpec leaves the id and the weight to its caller.
+func NewServerSpec(name string, addr netip.AddrPort, check *app.Check, settings *app.TaskSettings, isSticky bool) ServerSpec {
+	spec := ServerSpec{Name: name, Addr: addr, Check: check, SlowStart: settings.SlowStart, TLS: settings.TLSToTasks, Options: settings.Options}
+	if isSticky {
+		spec.Cookie = cookieFor(BareName(name))
+	}
+	return spec
+}
+
+// PassiveCheck only connects, and is for a task that has no check of its own. It hardly ever runs by
+// itself: failed connections take the server out, and it brings it back. A server's id does not record it,
+// so a server that lacks it is not replaced.
+var PassiveCheck = app.Check{Interval: 24 * time.Hour, Fall: 1}
 
 // Operation is one real difference between what HAProxy has and what it should have.
 type Operation struct {

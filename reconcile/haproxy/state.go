@@ -9,56 +9,6 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 )
 
-// Certificate is a certificate chain with its private key.
-type Certificate struct {
-	// Name is its name in HAProxy: a plain file name that changes whenever the chain does. Only the
-	// default certificate, "pacer-default.pem", keeps its name, and is on no list of pacer's.
-	Name string
-	// PEM has no blank line.
-	PEM []byte
-	// Hosts, if set, are the only names that it is served for. A "!" takes a name out of a wildcard.
-	Hosts []string
-}
-
-// CertificateFile returns the part of a certificate's name that stays the same when it is renewed.
-func CertificateFile(name string) string {
-	name = strings.TrimSuffix(name, ".pem")
-	return name[:strings.LastIndexByte(name, '.')+1]
-}
-
-// FindCertificate returns a certificate with no PEM if the list has none of this name.
-func FindCertificate(list []Certificate, name string) Certificate {
-	if at := slices.IndexFunc(list, func(c Certificate) bool { return c.Name == name }); at >= 0 {
-		return list[at]
-	}
-	return Certificate{Name: name}
-}
-
-// CompareServers orders servers by name.
-func CompareServers(a, b Server) int { return strings.Compare(a.Name, b.Name) }
-
-// CompareKeys orders keys by table, and then by name.
-func CompareKeys(a, b Key) int {
-	if a.Table != b.Table {
-		return cmp.Compare(a.Table, b.Table)
-	}
-	return strings.Compare(a.Name, b.Name)
-}
-
-// Find returns where a server is or belongs. The servers must be in order of name.
-func (b Backend) Find(server string) (int, bool) {
-	return slices.BinarySearchFunc(b.Servers, Server{Name: server}, CompareServers)
-}
-
-// IsServing reports whether the server is pacer's, and is not in maintenance.
-func (s Server) IsServing() bool { return !s.Maint && s.IsOurs() }
-
-// Has is [Backend.Find] without the position.
-func (b Backend) Has(server string) bool {
-	_, found := b.Find(server)
-	return found
-}
-
 // Backend is a backend of a running HAProxy.
 type Backend struct {
 	// ID is HAProxy's number for it. It is known whenever Mode is. See [app.RuleSet.BackendID].
@@ -68,6 +18,27 @@ type Backend struct {
 	Balance     app.Balance
 	Unpublished bool
 	Servers     []Server
+}
+
+// Find returns where a server is or belongs. The servers must be in order of name.
+func (b Backend) Find(server string) (int, bool) {
+	return slices.BinarySearchFunc(b.Servers, Server{Name: server}, CompareServers)
+}
+
+// Has is [Backend.Find] without the position.
+func (b Backend) Has(server string) bool {
+	_, found := b.Find(server)
+	return found
+}
+
+// CountEnabled counts the servers that are not in maintenance.
+func (b Backend) CountEnabled() (count int) {
+	for _, server := range b.Servers {
+		if !server.Maint {
+			count++
+		}
+	}
+	return count
 }
 
 // Server is a server of a running HAProxy.
@@ -96,6 +67,12 @@ type Server struct {
 // UnknownWeight is the weight of a server whose weight the transport cannot read.
 const UnknownWeight = -1
 
+// IsServing reports whether the server is pacer's, and is not in maintenance.
+func (s Server) IsServing() bool { return !s.Maint && s.IsOurs() }
+
+// CompareServers orders servers by name.
+func CompareServers(a, b Server) int { return strings.Compare(a.Name, b.Name) }
+
 // Table is one of pacer's maps in HAProxy. docs/architecture.md gives their formats.
 type Table string
 
@@ -122,19 +99,42 @@ type Key struct {
 	Name  string
 }
 
-// CountEnabled counts the servers that are not in maintenance.
-func (b Backend) CountEnabled() (count int) {
-	for _, server := range b.Servers {
-		if !server.Maint {
-			count++
-		}
-	}
-	return count
-}
-
 // Key returns the address of an entry of the table.
 func (t Table) Key(name string) Key { return Key{t, name} }
+
+// CompareKeys orders keys by table, and then by name.
+func CompareKeys(a, b Key) int {
+	if a.Table != b.Table {
+		return cmp.Compare(a.Table, b.Table)
+	}
+	return strings.Compare(a.Name, b.Name)
+}
 
 // LayoutFormat is the version of the configuration and maps that this release writes. It also reads
 // all earlier ones.
 const LayoutFormat = "2"
+
+// Certificate is a certificate chain with its private key.
+type Certificate struct {
+	// Name is its name in HAProxy: a plain file name that changes whenever the chain does. Only the
+	// default certificate, "pacer-default.pem", keeps its name, and is on no list of pacer's.
+	Name string
+	// PEM has no blank line.
+	PEM []byte
+	// Hosts, if set, are the only names that it is served for. A "!" takes a name out of a wildcard.
+	Hosts []string
+}
+
+// CertificateFile returns the part of a certificate's name that stays the same when it is renewed.
+func CertificateFile(name string) string {
+	name = strings.TrimSuffix(name, ".pem")
+	return name[:strings.LastIndexByte(name, '.')+1]
+}
+
+// FindCertificate returns a certificate with no PEM if the list has none of this name.
+func FindCertificate(list []Certificate, name string) Certificate {
+	if at := slices.IndexFunc(list, func(c Certificate) bool { return c.Name == name }); at >= 0 {
+		return list[at]
+	}
+	return Certificate{Name: name}
+}

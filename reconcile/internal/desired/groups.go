@@ -29,31 +29,31 @@ func Merge(definitions []Definition, drains app.Drains) *Service {
 	lead := definitions[0]
 	merged := &Service{}
 	var group []Definition
-	for _, o := range definitions {
+	for _, def := range definitions {
 		switch {
-		case o == lead:
-			group = append(group, o)
-		case o.Exposure == app.Closed:
+		case def == lead:
+			group = append(group, def)
+		case def.Exposure == app.Closed:
 		case lead.Deployment == nil:
-			merged.Problems = append(merged.Problems, app.Problemf(o.App, app.ServiceClash,
-				"%s is already the name of a service of %s, so this app is not served: choose another deployment group or port", o.Name, lead.App))
-		case !lead.Enforces(o.Service) || o.Profile.Mode != lead.Profile.Mode:
-			for _, task := range o.Tasks {
+			merged.Problems = append(merged.Problems, app.Problemf(def.App, app.ServiceClash,
+				"%s is already the name of a service of %s, so this app is not served: choose another deployment group or port", def.Name, lead.App))
+		case !lead.Enforces(def.Service) || def.Profile.Mode != lead.Profile.Mode:
+			for _, task := range def.Tasks {
 				lazy.Set(&merged.Refused, task.Addr, true)
 			}
-			merged.Problems = append(merged.Problems, app.Problemf(o.App, app.ServiceClash,
-				"its mode or access rules differ from those of %s, whose labels are used for %s, so this app is not served: give both apps the same labels", lead.App, o.Name))
+			merged.Problems = append(merged.Problems, app.Problemf(def.App, app.ServiceClash,
+				"its mode or access rules differ from those of %s, whose labels are used for %s, so this app is not served: give both apps the same labels", lead.App, def.Name))
 		default:
-			group = append(group, o)
+			group = append(group, def)
 		}
 	}
 
-	for _, o := range group {
+	for _, def := range group {
 		merged.Members = append(merged.Members, Member{
-			App: o.App, Tasks: o.Tasks, Settings: o.OwnSettings(), Unreadable: o.Unreadable,
-			instances: o.Instances, update: o.Update, repeatsCheck: o.RepeatsCheck,
+			App: def.App, Tasks: def.Tasks, Settings: def.OwnSettings(), Unreadable: def.Unreadable,
+			instances: def.Instances, update: def.Update, repeatsCheck: def.RepeatsCheck,
 		})
-		merged.Canary = merged.Canary || len(group) > 1 && o.Deployment.Share != nil
+		merged.Canary = merged.Canary || len(group) > 1 && def.Deployment.Share != nil
 	}
 	switch {
 	case merged.Canary:
@@ -72,7 +72,7 @@ func preferStricter(definitions []Definition) {
 	if lead.Deployment == nil || lead.Instances > 0 || app.CountLive(lead.Tasks) > 0 {
 		return
 	}
-	at := slices.IndexFunc(definitions, func(o Definition) bool { return o.Instances > 0 || app.CountLive(o.Tasks) > 0 })
+	at := slices.IndexFunc(definitions, func(def Definition) bool { return def.Instances > 0 || app.CountLive(def.Tasks) > 0 })
 	if at > 0 && definitions[at].Exposure != app.Closed && definitions[at].Enforces(lead.Service) && !lead.Enforces(definitions[at].Service) {
 		definitions[0], definitions[at] = definitions[at], lead
 	}
@@ -94,15 +94,15 @@ func compareDefinitions(a, b Definition) int {
 // assignShares lets the apps that name no share split what the others leave of 100.
 func assignShares(members []Member, group []Definition) {
 	left, silent := 100, 0
-	for _, o := range group {
-		if share := o.Deployment.Share; share != nil {
+	for _, def := range group {
+		if share := def.Deployment.Share; share != nil {
 			left -= *share
 		} else {
 			silent++
 		}
 	}
-	for i, o := range group {
-		if share := o.Deployment.Share; share != nil {
+	for i, def := range group {
+		if share := def.Deployment.Share; share != nil {
 			members[i].Share = float64(max(*share, 0))
 		} else {
 			members[i].Share = float64(max(left, 0)) / float64(silent)
@@ -111,9 +111,9 @@ func assignShares(members []Member, group []Definition) {
 }
 
 // grewAt returns when an app was last scaled up. full is the size at which a deployment leaves it.
-func (o Definition) grewAt(full int) time.Time {
-	d := o.Deployment
-	if d.Instances >= full && app.CountLive(o.Tasks) <= d.Instances {
+func (def Definition) grewAt(full int) time.Time {
+	d := def.Deployment
+	if d.Instances >= full && app.CountLive(def.Tasks) <= d.Instances {
 		return d.ScaledAt
 	}
 	return d.LaunchedAt

@@ -12,61 +12,10 @@ import (
 	"github.com/pacer/pacer/reconcile/route"
 )
 
-// TasksUnlike yields the tasks with an address that another version of the service lacks, or has otherwise.
-// Either may be nil.
-func (s *Service) TasksUnlike(other *Service) iter.Seq2[*Member, *app.Task] {
-	return func(yield func(*Member, *app.Task) bool) {
-		for m := 0; s != nil && m < len(s.Members); m++ {
-			member := &s.Members[m]
-			others := other.TasksOf(member.App)
-			for i := range member.Tasks {
-				task := &member.Tasks[i]
-				// Both lists are in order, so one walk compares them.
-				for len(others) > 0 && app.CompareTasks(others[0], *task) < 0 {
-					others = others[1:]
-				}
-				isAlike := len(others) > 0 && others[0].Equal(*task)
-				if !isAlike && task.Addr.IsValid() && !yield(member, task) {
-					return
-				}
-			}
-		}
-	}
-}
-
-const (
-	// CloseInterval is the longest between the checks of a task that Marathon doubts, or of a closed port.
-	CloseInterval = 2 * time.Second
-	// recoveryStep, times a service's tasks, is how often a passive check tries a closed port. An app with
-	// no check is served before its ports are open, so its clients are waiting.
-	recoveryStep = 100 * time.Millisecond
-)
-
-// Instances returns how many tasks the service should have. The service may be nil.
-func (s *Service) Instances() (count int) {
-	for i := 0; s != nil && i < len(s.Members); i++ {
-		count += s.Members[i].instances
-	}
-	return count
-}
-
-// RecoveryWith returns the [haproxy.ServerSpec.Recovery] for a check. A lone server is never taken out for failed
-// connections, since a request is then better off waiting for its port.
-func (s *Service) RecoveryWith(check *app.Check) time.Duration {
-	switch count := s.Instances(); {
-	case check == nil, count == 1:
-		return 0
-	case *check == haproxy.PassiveCheck && count > 0:
-		return min(time.Duration(count)*recoveryStep, CloseInterval)
-	default:
-		return CloseInterval
-	}
-}
-
 // Service is what should exist under one name, merged from the apps that use the name. It never
 // changes, so it can be shared between goroutines.
 type Service struct {
-	// Service, app and unreadable are the leading app's. The tasks that count are those of the members.
+	// Service, App and Unreadable are the leading app's. The tasks that count are those of the members.
 	app.Service
 	App        string
 	Unreadable bool
@@ -93,6 +42,12 @@ type Member struct {
 	repeatsCheck bool
 }
 
+// Complete returns a task of the member with its settings filled in.
+func (m *Member) Complete(task app.Task) app.Task {
+	task.Settings = cmp.Or(task.Settings, &m.Settings)
+	return task
+}
+
 // AllTasks yields those of every member.
 func (s *Service) AllTasks(yield func(*app.Task) bool) {
 	for _, member := range s.Members {
@@ -104,10 +59,34 @@ func (s *Service) AllTasks(yield func(*app.Task) bool) {
 	}
 }
 
-// Complete returns a task of the member with its settings filled in.
-func (m *Member) Complete(task app.Task) app.Task {
-	task.Settings = cmp.Or(task.Settings, &m.Settings)
-	return task
+// TasksUnlike yields the tasks with an address that another version of the service lacks, or has otherwise.
+// Either may be nil.
+func (s *Service) TasksUnlike(other *Service) iter.Seq2[*Member, *app.Task] {
+	return func(yield func(*Member, *app.Task) bool) {
+		for m := 0; s != nil && m < len(s.Members); m++ {
+			member := &s.Members[m]
+			others := other.TasksOf(member.App)
+			for i := range member.Tasks {
+				task := &member.Tasks[i]
+				// Both lists are in order, so one walk compares them.
+				for len(others) > 0 && app.CompareTasks(others[0], *task) < 0 {
+					others = others[1:]
+				}
+				isAlike := len(others) > 0 && others[0].Equal(*task)
+				if !isAlike && task.Addr.IsValid() && !yield(member, task) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Instances returns how many tasks the service should have. The service may be nil.
+func (s *Service) Instances() (count int) {
+	for i := 0; s != nil && i < len(s.Members); i++ {
+		count += s.Members[i].instances
+	}
+	return count
 }
 
 // TasksByAddress returns complete tasks. The service may be nil.
@@ -191,4 +170,25 @@ func (s *Service) ServingApps() (first string, others []string) {
 		return s.App, nil
 	}
 	return others[0], others[1:]
+}
+
+const (
+	// CloseInterval is the longest between the checks of a task that Marathon doubts, or of a closed port.
+	CloseInterval = 2 * time.Second
+	// recoveryStep, times a service's tasks, is how often a passive check tries a closed port. An app with
+	// no check is served before its ports are open, so its clients are waiting.
+	recoveryStep = 100 * time.Millisecond
+)
+
+// RecoveryWith returns the [haproxy.ServerSpec.Recovery] for a check. A lone server is never taken out for failed
+// connections, since a request is then better off waiting for its port.
+func (s *Service) RecoveryWith(check *app.Check) time.Duration {
+	switch count := s.Instances(); {
+	case check == nil, count == 1:
+		return 0
+	case *check == haproxy.PassiveCheck && count > 0:
+		return min(time.Duration(count)*recoveryStep, CloseInterval)
+	default:
+		return CloseInterval
+	}
 }

@@ -15,33 +15,6 @@ import (
 	"github.com/pacer/pacer/reconcile/route"
 )
 
-// Update is what has changed in the apps.
-type Update struct {
-	// Services maps names to their new state, which is nil for one that is gone.
-	Services map[string]*Service
-	// Apps maps ids to their new summaries, which are nil for the apps that are gone.
-	Apps map[string]*Summary
-	// Ended holds the ids of the tasks that were reported dead. Described holds those of the apps that
-	// were read whole or reported gone, as opposed to being left out of a list.
-	Ended, Described map[string]bool
-	// Drains is set if they have changed.
-	Drains *app.KnownDrains
-}
-
-// NewUpdate returns an update that changes nothing.
-func NewUpdate() *Update {
-	return &Update{Services: map[string]*Service{}, Apps: map[string]*Summary{}, Ended: map[string]bool{}, Described: map[string]bool{}}
-}
-
-// Add merges a later update in.
-func (u *Update) Add(later Update) {
-	u.Drains = cmp.Or(later.Drains, u.Drains)
-	maps.Copy(u.Services, later.Services)
-	maps.Copy(u.Apps, later.Apps)
-	maps.Copy(u.Ended, later.Ended)
-	maps.Copy(u.Described, later.Described)
-}
-
 // State is what one HAProxy should hold, indexed so that a change costs no more than its app.
 type State struct {
 	Services map[string]*Service
@@ -49,43 +22,17 @@ type State struct {
 	Claims map[route.Match][]string
 	// Covering is the same for the host routes of the few services whose rules may cover neighbours.
 	Covering map[route.Match][]string
-	// CoveringIndex has the keys of covering.
+	// CoveringIndex has the keys of Covering.
 	CoveringIndex *route.Index
 	// Apps has every app that the source lists, by id. Listings counts the times that one has come, has
 	// gone, or has begun or ceased to be unreadable.
 	Apps     map[string]*Summary
 	Listings int
-	// Foreign has the apps' foreignRules, by name.
+	// Foreign has the apps' ForeignRules, by name.
 	Foreign map[string]*Service
 	// Certificates is nil if they are not pacer's to manage.
 	Certificates *CertificateSet
 	Drains       app.KnownDrains
-}
-
-// Summary is what matters of an app apart from its services.
-type Summary struct {
-	// Prefix is how the names of the app's services begin, or would.
-	Prefix                    string
-	Membership                app.Membership
-	HasServices, IsUnreadable bool
-	// These are as in an [app.App].
-	unserved     []app.Task
-	ForeignRules []app.Service
-}
-
-// SummaryOf sums an app up.
-func SummaryOf(app app.App) *Summary {
-	return &Summary{
-		Prefix: app.Prefix(), Membership: app.Membership, HasServices: len(app.Services) > 0, IsUnreadable: app.Unreadable,
-		unserved: app.Unserved, ForeignRules: app.ForeignRules,
-	}
-}
-
-// HaveOneSummary reports whether two versions of an app have the same [Summary].
-func HaveOneSummary(a, b app.App) bool {
-	isListedAlike := a.ID == b.ID && a.Group == b.Group && a.Membership == b.Membership && a.Unreadable == b.Unreadable
-	hasSamePorts := (len(a.Services) > 0) == (len(b.Services) > 0) && slices.Equal(a.Unserved, b.Unserved)
-	return isListedAlike && hasSamePorts && slices.EqualFunc(a.ForeignRules, b.ForeignRules, app.EqualServices)
 }
 
 // New returns a state with no app, whose drains are not known yet.
@@ -146,6 +93,59 @@ func (d *State) putApp(id string, next *Summary) {
 	}
 }
 
+// Update is what has changed in the apps.
+type Update struct {
+	// Services maps names to their new state, which is nil for one that is gone.
+	Services map[string]*Service
+	// Apps maps ids to their new summaries, which are nil for the apps that are gone.
+	Apps map[string]*Summary
+	// Ended holds the ids of the tasks that were reported dead. Described holds those of the apps that
+	// were read whole or reported gone, as opposed to being left out of a list.
+	Ended, Described map[string]bool
+	// Drains is set if they have changed.
+	Drains *app.KnownDrains
+}
+
+// NewUpdate returns an update that changes nothing.
+func NewUpdate() *Update {
+	return &Update{Services: map[string]*Service{}, Apps: map[string]*Summary{}, Ended: map[string]bool{}, Described: map[string]bool{}}
+}
+
+// Add merges a later update in.
+func (u *Update) Add(later Update) {
+	u.Drains = cmp.Or(later.Drains, u.Drains)
+	maps.Copy(u.Services, later.Services)
+	maps.Copy(u.Apps, later.Apps)
+	maps.Copy(u.Ended, later.Ended)
+	maps.Copy(u.Described, later.Described)
+}
+
+// Summary is what matters of an app apart from its services.
+type Summary struct {
+	// Prefix is how the names of the app's services begin, or would.
+	Prefix                    string
+	Membership                app.Membership
+	HasServices, IsUnreadable bool
+	// These are as in an [app.App].
+	unserved     []app.Task
+	ForeignRules []app.Service
+}
+
+// SummaryOf sums an app up.
+func SummaryOf(app app.App) *Summary {
+	return &Summary{
+		Prefix: app.Prefix(), Membership: app.Membership, HasServices: len(app.Services) > 0, IsUnreadable: app.Unreadable,
+		unserved: app.Unserved, ForeignRules: app.ForeignRules,
+	}
+}
+
+// HaveOneSummary reports whether two versions of an app have the same [Summary].
+func HaveOneSummary(a, b app.App) bool {
+	isListedAlike := a.ID == b.ID && a.Group == b.Group && a.Membership == b.Membership && a.Unreadable == b.Unreadable
+	hasSamePorts := (len(a.Services) > 0) == (len(b.Services) > 0) && slices.Equal(a.Unserved, b.Unserved)
+	return isListedAlike && hasSamePorts && slices.EqualFunc(a.ForeignRules, b.ForeignRules, app.EqualServices)
+}
+
 // Evidence is what is known of how far the sources can be believed.
 type Evidence struct {
 	Doubts
@@ -166,7 +166,7 @@ type Doubts struct {
 	// NoTasks is set if the apps with services ask for tasks, and list none.
 	NoTasks bool
 	// Pods says what is known of the pods, and PodsError why the last list lacks them, if it does.
-	Pods      podsState
+	Pods      PodsState
 	PodsError string
 	// Liveness is the liveness's reason to disbelieve absence.
 	Liveness string
@@ -174,12 +174,12 @@ type Doubts struct {
 	Listings int
 }
 
-// podsState says whether the last list had the pods.
-type podsState uint8
+// PodsState says whether the last list had the pods.
+type PodsState uint8
 
 // The states.
 const (
-	PodsListed podsState = iota
+	PodsListed PodsState = iota
 	// PodsRefused may only mean that the source has no pods.
 	PodsRefused
 	// PodsFailing is for the first tries, after which they are PodsFailed.

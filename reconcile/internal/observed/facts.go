@@ -13,8 +13,8 @@ import (
 	"github.com/pacer/pacer/reconcile/route"
 )
 
-// facts is what a configuration says about itself in the [haproxy.Layout] table.
-type facts struct {
+// Facts is what a configuration says about itself in the [haproxy.Layout] table.
+type Facts struct {
 	Format  string
 	Dynamic bool
 	bound   []netip.Addr
@@ -33,7 +33,7 @@ type facts struct {
 }
 
 // readFacts returns nil for a configuration that pacer did not write.
-func readFacts(state haproxy.State) (*facts, error) {
+func readFacts(state haproxy.State) (*Facts, error) {
 	get := func(name string) string { return state.Entries[haproxy.Layout.Key(name)] }
 	number := func(name string) int {
 		n, _ := strconv.Atoi(get(name))
@@ -47,7 +47,7 @@ func readFacts(state haproxy.State) (*facts, error) {
 	default:
 		return nil, fmt.Errorf("the configuration has format %q, and this pacer knows only formats up to %s: upgrade pacer", format, haproxy.LayoutFormat)
 	}
-	f := &facts{
+	f := &Facts{
 		Format:   format,
 		ownPorts: state.Ports,
 		Dynamic:  get("dynamic") == "true",
@@ -73,10 +73,11 @@ func readFacts(state haproxy.State) (*facts, error) {
 	return f, nil
 }
 
-func (f *facts) IsFormat1() bool { return f != nil && f.Format == "1" }
+// IsFormat1 may be called on nil.
+func (f *Facts) IsFormat1() bool { return f != nil && f.Format == "1" }
 
 // ServicePorts spells the service ports as "pacer config" takes them.
-func (f *facts) ServicePorts() string {
+func (f *Facts) ServicePorts() string {
 	texts := make([]string, len(f.Ports))
 	for i, ports := range f.Ports {
 		texts[i] = strconv.Itoa(ports[0])
@@ -87,18 +88,19 @@ func (f *facts) ServicePorts() string {
 	return strings.Join(texts, ",")
 }
 
-func (f *facts) EndsTLS() bool { return f != nil && (f.HTTPSPort != 0 || len(f.Ports) > 0) }
+// EndsTLS reports whether any listener can use certificates. It may be called on nil.
+func (f *Facts) EndsTLS() bool { return f != nil && (f.HTTPSPort != 0 || len(f.Ports) > 0) }
 
 // isServicePort reports whether a port is in one of the ranges.
-func (f *facts) isServicePort(port int) bool {
+func (f *Facts) isServicePort(port int) bool {
 	return slices.ContainsFunc(f.Ports, func(ports [2]int) bool { return ports[0] <= port && port <= ports[1] })
 }
 
 // IsOwnPort reports whether a frontend of the operator's listens on a port.
-func (f *facts) IsOwnPort(port int) bool { return slices.Contains(f.ownPorts, uint16(port)) }
+func (f *Facts) IsOwnPort(port int) bool { return slices.Contains(f.ownPorts, uint16(port)) }
 
 // HasListener reports whether the operator has left on the kind of listener that a route needs.
-func (f *facts) HasListener(r route.Route) bool {
+func (f *Facts) HasListener(r route.Route) bool {
 	switch {
 	case r.Kind() == route.OnAppID:
 		return f.appIDPort != 0
@@ -112,10 +114,10 @@ func (f *facts) HasListener(r route.Route) bool {
 }
 
 // CannotPassThrough reports whether a route asks for TLS passthrough, and the HTTPS port ends all TLS.
-func (f *facts) CannotPassThrough(r route.Route) bool { return f.noPassthrough && r.IsPassthrough() }
+func (f *Facts) CannotPassThrough(r route.Route) bool { return f.noPassthrough && r.IsPassthrough() }
 
 // Obstacle says why a route that has a listener still cannot work, if it cannot.
-func (f *facts) Obstacle(id string, r route.Route) (app.Problem, bool) {
+func (f *Facts) Obstacle(id string, r route.Route) (app.Problem, bool) {
 	if !r.IsByPort() {
 		return app.Problem{}, false
 	}

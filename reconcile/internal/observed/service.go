@@ -16,29 +16,6 @@ import (
 	"github.com/pacer/pacer/reconcile/route"
 )
 
-// Notices says when each notice runs out, by the [app.PlainWord] of its task.
-type Notices map[string]time.Time
-
-// NoticesOf returns those that HAProxy has for a service.
-func (o *State) NoticesOf(service string) Notices {
-	var found map[string]time.Time
-	for key := range o.KeysIn(service, haproxy.Checks) {
-		if task, isNotice := strings.CutPrefix(key.Name, service+entry.NoticeInfix); isNotice {
-			seconds, _ := strconv.ParseInt(o.Entries[key], 10, 64)
-			lazy.Set(&found, task, time.Unix(seconds, 0))
-		}
-	}
-	return found
-}
-
-// IsLeaving reports whether the source, or a notice that HAProxy has, says that a task is to be killed.
-func (n Notices) IsLeaving(task *app.Task, now time.Time) bool {
-	if task.Leaving && (task.NoticeEnds.IsZero() || now.Before(task.NoticeEnds)) {
-		return true
-	}
-	return len(n) > 0 && now.Before(n[app.PlainWord(task.ID)])
-}
-
 // Service is a service as an HAProxy process has it, with the servers that take its traffic.
 type Service struct {
 	app.Service
@@ -184,4 +161,27 @@ func (o *State) RulesIDs() (ids map[string]int) {
 		}
 	}
 	return ids
+}
+
+// Notices says when each notice runs out, by the [app.PlainWord] of its task.
+type Notices map[string]time.Time
+
+// NoticesOf returns those that HAProxy has for a service.
+func (o *State) NoticesOf(service string) Notices {
+	var found map[string]time.Time
+	for key := range o.KeysIn(service, haproxy.Checks) {
+		if task, isNotice := strings.CutPrefix(key.Name, service+entry.NoticeInfix); isNotice {
+			seconds, _ := strconv.ParseInt(o.Entries[key], 10, 64)
+			lazy.Set(&found, task, time.Unix(seconds, 0))
+		}
+	}
+	return found
+}
+
+// IsLeaving reports whether the source, or a notice that HAProxy has, says that a task is to be killed.
+func (n Notices) IsLeaving(task *app.Task, now time.Time) bool {
+	if task.Leaving && (task.NoticeEnds.IsZero() || now.Before(task.NoticeEnds)) {
+		return true
+	}
+	return len(n) > 0 && now.Before(n[app.PlainWord(task.ID)])
 }

@@ -27,7 +27,7 @@ type State struct {
 	// LeastConnCrashes is set if adding a server to a leastconn backend could crash the process.
 	LeastConnCrashes bool
 	// Facts is nil if the configuration lacks pacer's maps.
-	Facts *facts
+	Facts *Facts
 	// Backends holds each backend's servers in order of name.
 	Backends     map[string]haproxy.Backend
 	Entries      map[haproxy.Key]string
