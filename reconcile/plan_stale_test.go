@@ -183,3 +183,21 @@ func TestALeaderThatDoesNotAnswerMakesTheViewOld(t *testing.T) {
 		}
 	})
 }
+
+func TestAnOldViewDoesNotDrainTheTaskThatHasADrainedOnesAddress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		old, liveness := appOf(0, 2), &fakeLiveness{}
+		drained := old.Services[0].Tasks[0].ID
+		liveness.drains.Drains = app.Drains{drained: {Target: drained}}
+		s := startSidecar(t, Config{Liveness: liveness}, old)
+		s.blind()
+		s.source.watcher.Told(ended("/app0", drained))
+		s.after(time.Second)
+
+		fresh := appOf(0, 2)
+		fresh.Services[0].Tasks[0].ID = "successor"
+		forceApply(t, s.haproxy, fresh)
+		s.after(time.Minute)
+		s.wantServing(2, "after another pacer has added a task at that address")
+	})
+}

@@ -101,7 +101,8 @@ func (p *planner) keepOldServers(s *desired.Service, all []*endpoint) []*endpoin
 			continue
 		}
 		e := p.endpoints[server.Addr]
-		if e == nil {
+		// The server of a task that ended long ago has gone. This one is a later task's, which its drains do not cover.
+		if e == nil || e.State == app.Ended {
 			e = p.keepUnlisted(s, server)
 			all = append(all, e)
 		}
