@@ -1,0 +1,74 @@
+package observed
+
+import (
+	"net/netip"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/route"
+)
+
+// stateWith has a current folder, and a declared backend for each service.
+func stateWith(routes map[string]route.Route) haproxy.State {
+	state := haproxy.State{Entries: map[haproxy.Key]string{}, Backends: map[string]haproxy.Backend{}}
+	for name, value := range map[string]string{
+		"format": haproxy.LayoutFormat, entry.ServerChecksFact: "true", "http-port": "8080", "https-port": "8443", "service-ports": "10000-10100",
+	} {
+		state.Entries[haproxy.Layout.Key(name)] = value
+	}
+	for service, r := range routes {
+		state.Entries[entry.RouteKey(r.Match)] = entry.RouteValue(service, r)
+		state.Entries[haproxy.Services.Key(service)], state.Backends[service] = service, haproxy.Backend{}
+	}
+	return state
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// expectPassed takes the service that gets each URL, or "" if none does.
+func expectPassed(t *testing.T, state haproxy.State, want map[string]string) {
+	t.Helper()
+	o := must(New(state))
+	for text, service := range want {
+		got := o.Follow(must(url.Parse(text)), strings.Contains(text, "uncertified"))
+		if got.Passed != (service != "") || got.Passed && got.Service != service {
+			t.Errorf("%s should go to %q: %+v", text, service, got)
+		}
+	}
+}
+
+func TestAHostWithNoDotIsFollowedByTheRulesOfItsFolder(t *testing.T) {
+	state := stateWith(map[string]route.Route{
+		"exact_1": must(route.ForHost("webmail", "")), "suffix_1": must(route.ForSuffix("shop")),
+		"prefix_1": must(route.ForPrefix("web")), "any_1": must(route.ForHost(route.AnyHost, "/any")),
+	})
+	want := map[string]string{
+		"http://myshop/any": "suffix_1", "http://web1/any": "prefix_1", "https://WEB1.:8443/any": "prefix_1",
+		"http://myshop/": "suffix_1", "http://web1/": "prefix_1", "http://webmail/any": "exact_1", "http://other/any": "any_1",
+		"http://my.shop/any": "suffix_1", "http://web1.test/any": "prefix_1",
+	}
+	expectPassed(t, state, want)
+
+	t.Log("in an earlier release's folder, any host comes first where it has the path")
+	delete(state.Entries, haproxy.Layout.Key(entry.ServerChecksFact))
+	want["http://myshop/any"], want["http://web1/any"], want["https://WEB1.:8443/any"] = "any_1", "any_1", "any_1"
+	expectPassed(t, state, want)
+}
+
+func TestAURLWithNoPortIsForItsSchemeUnlessThatIsAServicePort(t *testing.T) {
+	state := stateWith(map[string]route.Route{
+		"host_1": must(route.ForHost("a.test", "")), "clear_80": route.ForPort(netip.Addr{}, 80, false), "secure_443": route.ForPort(netip.Addr{}, 443, true),
+	})
+	expectPassed(t, state, map[string]string{"http://a.test": "host_1", "https://a.test": "host_1", "http://a.test:80": "", "https://a.test:443": "", "http://a.test:0": ""})
+
+	state.Entries[haproxy.Layout.Key("service-ports")] = "80-80|443-443"
+	expectPassed(t, state, map[string]string{"http://a.test": "clear_80", "https://a.test": "secure_443", "http://a.test:8080": "host_1"})
+}
