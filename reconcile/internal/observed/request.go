@@ -37,8 +37,9 @@ func (o *State) Follow(u *url.URL, lacksCertificate bool) haproxy.Request {
 	if isFound {
 		r.Route, r.Service = found.String(), service
 	}
+	endsTLS := port == 0 && !o.passesThrough(found) || port != 0 && found.TLS
 	switch {
-	case u.Scheme == "https" && port == 0 && !o.passesThrough(found) && lacksCertificate:
+	case u.Scheme == "https" && endsTLS && lacksCertificate:
 		r.Outcome = "the TLS handshake fails, as no certificate has the name " + HostOf(u) + ": put one in --cert-dir"
 	case !isFound && port != 0:
 		r.Outcome = "no app has this service port, so HAProxy closes the connection"

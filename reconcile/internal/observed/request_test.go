@@ -72,3 +72,9 @@ func TestAURLWithNoPortIsForItsSchemeUnlessThatIsAServicePort(t *testing.T) {
 	state.Entries[haproxy.Layout.Key("service-ports")] = "80-80|443-443"
 	expectPassed(t, state, map[string]string{"http://a.test": "clear_80", "https://a.test": "secure_443", "http://a.test:8080": "host_1"})
 }
+
+func TestAServicePortThatEndsTLSNeedsACertificate(t *testing.T) {
+	state := stateWith(map[string]route.Route{"secure_1": route.ForPort(netip.Addr{}, 10000, true), "stream_1": route.ForPort(netip.Addr{}, 10001, false)})
+	state.Entries[haproxy.Owners.Key("stream_1")] = "stream_1|tcp-roundrobin"
+	expectPassed(t, state, map[string]string{"https://a.test:10000": "secure_1", "https://uncertified.test:10000": "", "https://uncertified.test:10001": "stream_1"})
+}
