@@ -175,7 +175,7 @@ func (o *State) answerBy(r route.Route, service string, u *url.URL, isRedirected
 	backend, path, isHTTPS := o.Bound(service), cmp.Or(u.EscapedPath(), "/"), u.Scheme == "https"
 	isTCP := entry.OwnedProfile(o.Entries[haproxy.Owners.Key(backend)]).Mode == app.TCP
 	isChallenge := strings.HasPrefix(path, route.ChallengePath) && !strings.Contains(path, "..") && !strings.Contains(path, "%")
-	isOwnRoot := path == "/" && (r.IsByHost() || slices.Contains(strings.Split(options.RootHosts, "/"), HostOf(u)))
+	isOwnRoot := path == "/" && (r.IsByHost() || slices.Contains(strings.Split(options.RootHosts, "/"), strings.ToLower(u.Hostname())))
 	switch {
 	case r.Rules.Access == route.Closed:
 		return answer{status: 503, words: "the route is closed, because an access rule applies to it and cannot be enforced there"}

@@ -78,3 +78,9 @@ func TestAServicePortThatEndsTLSNeedsACertificate(t *testing.T) {
 	state.Entries[haproxy.Owners.Key("stream_1")] = "stream_1|tcp-roundrobin"
 	expectPassed(t, state, map[string]string{"https://a.test:10000": "secure_1", "https://uncertified.test:10000": "", "https://uncertified.test:10001": "stream_1"})
 }
+
+func TestOnAServicePortTheRootRedirectIsForItsHostsAsTheyAreWritten(t *testing.T) {
+	state := stateWith(map[string]route.Route{"web_1": route.ForPort(netip.Addr{}, 10000, false)})
+	state.Entries[haproxy.Services.Key("web_1")] = "web_1|open|0|0|-|-|/start|0|0|a.test"
+	expectPassed(t, state, map[string]string{"http://A.test:10000/": "", "http://a.test.:10000/": "web_1", "http://b.test:10000/": "web_1"})
+}
