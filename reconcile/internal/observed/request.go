@@ -187,14 +187,14 @@ func (o *State) answerBy(r route.Route, service string, u *url.URL, isRedirected
 		return answer{status: 301, words: "HAProxy redirects to HTTPS"}
 	case o.Facts.CannotPassThrough(r) && isHTTPS:
 		return answer{status: 503, words: service + " asks for TLS passthrough, and the configuration has --no-tls-passthrough"}
+	case backend == "" && (r.IsByPort() || r.IsPassthrough() && isHTTPS):
+		return answer{words: service + " has no backend, so HAProxy closes the connection"}
 	case r.IsPassthrough() && isHTTPS:
 		return answer{isPassed: true, words: "HAProxy passes the TLS connection to " + service + " as it is"}
 	case r.IsByHost() && (r.TLS || isTCP):
 		return answer{status: 404, words: service + " is in TCP mode, and takes no request by its host"}
 	case options.RootRedirect != "" && isOwnRoot:
 		return answer{status: 301, words: "HAProxy redirects to " + options.RootRedirect}
-	case backend == "" && r.IsByPort():
-		return answer{words: service + " has no backend, so HAProxy closes the connection"}
 	case backend == "":
 		return answer{status: 503, words: service + " has no backend"}
 	}

@@ -84,3 +84,10 @@ func TestOnAServicePortTheRootRedirectIsForItsHostsAsTheyAreWritten(t *testing.T
 	state.Entries[haproxy.Services.Key("web_1")] = "web_1|open|0|0|-|-|/start|0|0|a.test"
 	expectPassed(t, state, map[string]string{"http://A.test:10000/": "", "http://a.test.:10000/": "web_1", "http://b.test:10000/": "web_1"})
 }
+
+func TestNoConnectionIsPassedThroughToAServiceWithNoBackend(t *testing.T) {
+	state := stateWith(map[string]route.Route{"through_1": must(route.ForPassthrough("a.test"))})
+	expectPassed(t, state, map[string]string{"https://a.test": "through_1"})
+	delete(state.Entries, haproxy.Services.Key("through_1"))
+	expectPassed(t, state, map[string]string{"https://a.test": ""})
+}
