@@ -201,3 +201,17 @@ func TestAnOldViewDoesNotDrainTheTaskThatHasADrainedOnesAddress(t *testing.T) {
 		s.wantServing(2, "after another pacer has added a task at that address")
 	})
 }
+
+func TestAnOldViewLeavesOpenADeclaredBackendThatAnotherPacerHasOpened(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h, closed := newFake(true, 0, "app0_10000"), appOf(0, 0)
+		closed.Services[0].Exposure, closed.Services[0].Profile = app.Closed, app.Profile{}
+		s := startSidecar(t, Config{Targets: []haproxy.Target{h}}, closed)
+		s.blind()
+		forceApply(t, h, appOf(0, 2))
+		s.after(time.Minute)
+		if got := whoServes(h, appOf(0, 2)); got != "ss" {
+			t.Errorf("the tasks are %q, want both served", got)
+		}
+	})
+}

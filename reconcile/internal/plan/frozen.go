@@ -61,7 +61,9 @@ func (p *planner) asFound(s *desired.Service) *desired.Service {
 	}
 	found.Allow, found.HTTP, found.Origin = has.Allow, has.HTTP, has.Origin
 	found.CheckPath, found.CheckHost = has.CheckPath, has.CheckHost
-	if has.Exposure != app.DeclaredOnly {
+	// A declared backend does not tell what the labels asked for. But if this pacer closed it, another has opened it since.
+	isReopened := s.Exposure == app.Closed && p.Memory[s.Name].Lost == nil
+	if has.Exposure != app.DeclaredOnly || isReopened {
 		found.Exposure, found.Profile = has.Exposure, has.Profile
 	}
 	return &found
