@@ -140,44 +140,18 @@ func parseServers(reply string, backends map[string]haproxy.Backend) error {
 	if err != nil {
 		return err
 	}
-
-	// A backend's rows come together, so each backend takes a piece of one array.
-	var name string
-	servers := make([]haproxy.Server, 0, strings.Count(rest, "\n")+1)
-	store := func() {
-		if len(servers) == 0 {
-			return
-		}
-		backend := backends[name]
-		switch earlier := backend.Servers; {
-		case earlier == nil:
-			backend.Servers = slices.Clip(servers)
-		case len(earlier)+len(servers) > cap(earlier): // Append alone would copy a long list many times over.
-			backend.Servers = append(slices.Grow(earlier, len(earlier)+len(servers)), servers...)
-		default:
-			backend.Servers = append(backend.Servers, servers...)
-		}
-		backends[strings.Clone(name)], servers = backend, servers[len(servers):]
-	}
-	row := make([]string, 0, width)
+	var row []string // One for all lines, which saves a full read megabytes.
 	for line := range strings.Lines(rest) {
-		row = row[:0]
-		for field := range strings.FieldsSeq(line) {
-			if row = append(row, field); len(row) == width {
-				break
-			}
-		}
+		row = slices.AppendSeq(row[:0], strings.FieldsSeq(line))
 		server, ok := parseServer(row, at, width)
 		if !ok {
 			return unexpected("show servers state", line)
 		}
-		if row[at[0]] != name {
-			store()
-			name = row[at[0]]
-		}
-		servers = append(servers, server)
+		name := strings.Clone(row[at[0]])
+		backend := backends[name]
+		backend.Servers = append(backend.Servers, server)
+		backends[name] = backend
 	}
-	store()
 	return nil
 }
 

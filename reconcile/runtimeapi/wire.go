@@ -25,14 +25,9 @@ const (
 	maxReply   = 256 << 20
 	// partSize is about how much of a long reply is held at a time.
 	partSize = 28 << 10
-	// inlineWrite fits any socket's buffer, so it can be written before any reply is read.
-	inlineWrite = 4096
 	// greeting makes each reply end with a prompt, and each message begin with its severity.
 	greeting = "prompt\nset severity-output number\n"
 )
-
-// readers are large enough to hold the replies about one app whole.
-var readers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, 16<<10) }}
 
 // wire frames commands and replies on one connection.
 type wire struct {
@@ -47,9 +42,7 @@ type wire struct {
 }
 
 func newWire(ctx context.Context, conn net.Conn) *wire {
-	reader := readers.Get().(*bufio.Reader)
-	reader.Reset(conn)
-	w := &wire{conn: conn, reader: reader}
+	w := &wire{conn: conn, reader: bufio.NewReaderSize(conn, 16<<10)}
 	w.release = context.AfterFunc(ctx, w.interrupt)
 	return w
 }
@@ -67,12 +60,8 @@ func (w *wire) interrupt() {
 
 // Close implements [haproxy.Session].
 func (w *wire) Close() error {
-	if w.reader == nil {
-		return nil
-	}
 	w.release()
-	readers.Put(w.reader)
-	w.reader, w.broken = nil, net.ErrClosed
+	w.broken = net.ErrClosed
 	return w.conn.Close()
 }
 
@@ -94,31 +83,18 @@ func (w *wire) stream(ctx context.Context, commands []string, size int, visit fu
 	}
 	defer context.AfterFunc(ctx, w.interrupt)()
 
-	var request bytes.Buffer
-	extra, length := 0, len(greeting)
-	for _, command := range commands {
-		length += len(command) + 1
-	}
-	request.Grow(length)
+	request, extra := strings.Join(commands, "\n")+"\n", 0
 	if !w.greeted {
-		request.WriteString(greeting)
+		request = greeting + request
 		w.greeted, extra = true, strings.Count(greeting, "\n")
-	}
-	for _, command := range commands {
-		request.WriteString(command)
-		request.WriteByte('\n')
 	}
 
 	// A failed write shows as a failed read, with whatever HAProxy said before it.
 	_ = w.conn.SetDeadline(time.Now().Add(silenceTimeout))
-	write := func() { _, _ = w.conn.Write(request.Bytes()) }
+	// A long request fills the socket's buffers unless the replies are read meanwhile.
 	var writer sync.WaitGroup
 	defer writer.Wait()
-	if request.Len() <= inlineWrite {
-		write()
-	} else {
-		writer.Go(write)
-	}
+	writer.Go(func() { _, _ = io.WriteString(w.conn, request) })
 
 	for i := -extra; i < len(commands); i++ {
 		err := w.readReply(size, func(part string) {
@@ -168,9 +144,6 @@ func (w *wire) readReply(size int, visit func(part string)) error {
 			switch {
 			case isMasterPrompt(buffered):
 				return errMasterSocket
-			case total == 0:
-				// A reply that has arrived whole takes a single allocation.
-				part.Grow(bytes.Index(buffered, []byte("\n> ")) + 1)
 			case part.Len() > size && head[0] != '\n':
 				full := part.String()
 				visit(strings.TrimSpace(full))
