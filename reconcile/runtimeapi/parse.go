@@ -14,24 +14,30 @@ import (
 
 // The parsers clone what they keep, so that one name does not hold a whole reply in memory.
 
-func parseInfo(reply string) (haproxy.Process, haproxy.Version, error) {
-	field := func(name string) string {
-		_, rest, _ := strings.Cut(reply, "\n"+name+": ")
-		value, _, _ := strings.Cut(rest, "\n")
-		return value
+// infoFields reads "show info".
+func infoFields(reply string) map[string]string {
+	fields := map[string]string{}
+	for line := range strings.Lines(reply) {
+		name, value, _ := strings.Cut(line, ":")
+		fields[name] = strings.TrimSpace(value)
 	}
-	version := field("Version")
+	return fields
+}
+
+func parseInfo(reply string) (haproxy.Process, haproxy.Version, error) {
+	fields := infoFields(reply)
+	version := fields["Version"]
 	line := haproxy.ParseVersion(version)
 	switch {
-	case line == haproxy.Version{} || field("Pid") == "":
+	case line == haproxy.Version{} || fields["Pid"] == "":
 		return haproxy.Process{}, line, unexpected("show info", reply)
 	case !line.AtLeast(2, 6):
 		return haproxy.Process{}, line, fmt.Errorf("HAProxy %s cannot add servers while it runs: upgrade it to 2.6 or later", version)
-	case field("Stopping") == "1":
+	case fields["Stopping"] == "1":
 		return haproxy.Process{}, line, errors.New("this HAProxy process is stopping: wait for the one that replaces it")
 	}
 	return haproxy.Process{
-		ID:      field("Pid") + "@" + field("Start_time_sec"),
+		ID:      fields["Pid"] + "@" + fields["Start_time_sec"],
 		Version: strings.Clone(version),
 		Can: haproxy.Abilities{
 			AddBackends: line.AtLeast(3, 4), AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true,

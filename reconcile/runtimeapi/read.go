@@ -5,10 +5,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/cli"
+	"github.com/pacer/pacer/reconcile/internal/statrow"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -104,12 +106,7 @@ func (t *Target) Info(ctx context.Context) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	fields := map[string]string{}
-	for line := range strings.Lines(replies[0]) {
-		name, value, _ := strings.Cut(line, ":")
-		fields[name] = strings.TrimSpace(value)
-	}
-	return fields, nil
+	return infoFields(replies[0]), nil
 }
 
 // identify adds an address in the process's memory to its pid and start time, both of which a
@@ -212,4 +209,57 @@ func askSome(state *haproxy.State, query haproxy.Query) ([]question, error) {
 		})
 	}
 	return questions, nil
+}
+
+// ReadTraffic implements [haproxy.TrafficReader], in three round trips.
+func (t *Target) ReadTraffic(ctx context.Context, withServers func(string, haproxy.BackendTraffic) bool) (map[string]haproxy.BackendTraffic, error) {
+	s, err := t.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer s.Close()
+
+	backends := map[string]haproxy.BackendTraffic{}
+	var forServers []question
+	_, err = s.askWithProcess(ctx, []question{{command: "show stat -1 2 -1", read: func(reply string) error {
+		return parseStats(reply, func(name, _ string, row statrow.Row) {
+			backend := row.Backend()
+			if withServers(name, backend) && cli.CheckWords(name) == nil {
+				backend.Servers = map[string]haproxy.ServerTraffic{}
+				forServers = append(forServers, askServerTraffic(name, backend.Servers))
+			}
+			backends[name] = backend
+		})
+	}}})
+	if err == nil && len(forServers) > 0 {
+		err = s.ask(ctx, forServers)
+	}
+	return backends, err
+}
+
+func askServerTraffic(backend string, servers map[string]haproxy.ServerTraffic) question {
+	// Type 4 is servers.
+	return question{command: "show stat " + backend + " 4 -1", absent: []string{"No such proxy."}, read: func(reply string) error {
+		return parseStats(reply, func(_, name string, row statrow.Row) { servers[name] = row.Server() })
+	}}
+}
+
+// parseStats visits each row of "show stat". The texts that it passes on keep no reply in memory.
+func parseStats(reply string, visit func(proxy, server string, row statrow.Row)) error {
+	wanted := []string{
+		"pxname", "svname", "mode", "status", "check_desc", "weight", "act", "bck", "check_code", "scur", "stot", "req_tot", "hrsp_5xx", "econ", "eresp",
+	}
+	return eachRow(reply, wanted, func(fields []string) bool {
+		row := statrow.Row{Mode: fields[2], Status: fields[3], CheckDesc: strings.Clone(fields[4])}
+		for i, number := range [...]*int64{
+			&row.Weight, &row.Active, &row.Backup, &row.CheckCode, &row.Current, &row.Sessions, &row.Requests, &row.Replies5xx, &row.ConnectErrors, &row.ReplyErrors,
+		} {
+			var err error
+			if *number, err = strconv.ParseInt(cmp.Or(fields[5+i], "0"), 10, 64); err != nil {
+				return false
+			}
+		}
+		visit(strings.Clone(fields[0]), strings.Clone(fields[1]), row)
+		return true
+	})
 }

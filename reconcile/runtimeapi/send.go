@@ -3,11 +3,14 @@ package runtimeapi
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/cli"
+	"github.com/pacer/pacer/reconcile/layout"
 )
 
 // leadCommands keep HAProxy busy while the rest of a long list is spelled.
@@ -67,6 +70,35 @@ func (s *session) prepare(ctx context.Context, commands []haproxy.Command) (cert
 		return nil, nil
 	}
 	return s.readCertificateList(ctx)
+}
+
+// certificateList has each listed certificate's entries, as "name:line". HAProxy lists a certificate
+// as often as it is added, and then deletes it only by line.
+type certificateList map[string][]string
+
+// ownTransaction matches an open transaction on a certificate of pacer's.
+var ownTransaction = regexp.MustCompile(`(?m)^\*(pacer-[\w.-]+)$`)
+
+// readCertificateList also ends the transaction that a killed pacer may have left, which would block all others.
+func (s *session) readCertificateList(ctx context.Context) (certificateList, error) {
+	listed := certificateList{}
+	q := question{command: "show ssl crt-list -n " + layout.CertificateList, read: func(reply string) error {
+		for _, entry := range parseCertificates(reply) {
+			name, _, _ := strings.Cut(entry, ":")
+			listed[name] = append(listed[name], entry)
+		}
+		return nil
+	}, absent: noSuchList}
+	replies, err := s.exchange(ctx, []string{q.command, "show ssl cert"})
+	if err != nil {
+		return nil, err
+	}
+	if open := ownTransaction.FindStringSubmatch(replies[1]); open != nil {
+		if _, err := s.exchange(ctx, []string{"abort ssl cert " + open[1]}); err != nil {
+			return nil, err
+		}
+	}
+	return listed, q.judge(replies[0])
 }
 
 // run sends one pipelined batch, notes each command's first failure, and returns the steps to repeat.

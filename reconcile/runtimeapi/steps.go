@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/cli"
 	"github.com/pacer/pacer/reconcile/layout"
 )
@@ -153,4 +154,37 @@ func entrySteps(c haproxy.Command) []step {
 	default:
 		return nil
 	}
+}
+
+// certificateSteps also notes in listed what the steps will do.
+func certificateSteps(c haproxy.Command, listed certificateList) (steps []step) {
+	name := c.Certificate.Name
+	switch c.Verb {
+	case haproxy.AddCertificate:
+		steps = slices.Concat(
+			one("new ssl cert "+name, "New empty certificate store", "already exists"),
+			one(fmt.Sprintf("set ssl cert %s <<\n%s\n", name, bytes.TrimSpace(c.Certificate.PEM)), "Transaction created", "Transaction updated"),
+			one("commit ssl cert "+name, "Success!"),
+			// A refusal can leave the transaction open, and there can be only one.
+			one("abort ssl cert "+name, "Transaction aborted", "No ongoing transaction", "ongoing transaction is about", "currently locked"),
+		)
+		if entry := name; listed[name] == nil && name != certs.DefaultName {
+			if hosts := c.Certificate.Hosts; hosts != nil {
+				entry = fmt.Sprintf("<<\n%s %s\n", name, strings.Join(hosts, " "))
+			}
+			steps = append(steps, one("add ssl crt-list "+layout.CertificateList+" "+entry, "Success!")...)
+			listed[name] = []string{name}
+		}
+		for i := range steps {
+			steps[i].refusal = certs.RefusalIn
+		}
+	case haproxy.DeleteCertificate:
+		for _, entry := range listed[name] {
+			steps = append(steps, one("del ssl crt-list "+layout.CertificateList+" "+entry,
+				"deleted in crtlist", "' does not exist!", "can't be found in crt-list")...)
+		}
+		delete(listed, name)
+		steps = append(steps, one("del ssl cert "+name, "deleted!", "doesn't exist")...)
+	}
+	return steps
 }
