@@ -140,9 +140,9 @@ func newServer(spec haproxy.ServerSpec, r release) (*models.RuntimeAddServer, er
 		switch {
 		case option.Field == "":
 		case option.IsNumber:
-			fields[option.Field] = option.Number
+			fields[option.Field] = json.Number(option.Argument)
 		default:
-			fields[option.Field] = cmp.Or(option.Word, enabled)
+			fields[option.Field] = cmp.Or(option.Argument, enabled)
 		}
 	})
 	text, err := json.Marshal(fields)

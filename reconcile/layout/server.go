@@ -16,9 +16,9 @@ func ServerArguments(server haproxy.ServerSpec) string {
 	serveropts.Each(&server, func(option serveropts.Option) {
 		args.WriteByte(' ')
 		args.WriteString(option.Keyword)
-		if argument := option.Argument(); argument != "" {
+		if option.Argument != "" {
 			args.WriteByte(' ')
-			args.WriteString(argument)
+			args.WriteString(option.Argument)
 		}
 	})
 	return args.String()

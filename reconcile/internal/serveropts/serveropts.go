@@ -14,30 +14,21 @@ import (
 type Option struct {
 	// Keyword is HAProxy's name for it, and Field the Data Plane API's.
 	Keyword, Field string
-	// An option has a word, a number, or neither.
-	Word     string
-	Number   int64
+	// Argument is what follows the keyword, if anything does.
+	Argument string
 	IsNumber bool
-}
-
-// Argument returns what follows the keyword, if anything does.
-func (o Option) Argument() string {
-	if o.IsNumber {
-		return strconv.FormatInt(o.Number, 10)
-	}
-	return o.Word
 }
 
 // Each calls use with each of a server's options.
 func Each(server *haproxy.ServerSpec, use func(Option)) {
 	word := func(isSet bool, keyword, field, word string) {
 		if isSet {
-			use(Option{Keyword: keyword, Field: field, Word: word})
+			use(Option{Keyword: keyword, Field: field, Argument: word})
 		}
 	}
 	number := func(isSet bool, keyword, field string, number int64) {
 		if isSet {
-			use(Option{Keyword: keyword, Field: field, Number: number, IsNumber: true})
+			use(Option{Keyword: keyword, Field: field, Argument: strconv.FormatInt(number, 10), IsNumber: true})
 		}
 	}
 	var check app.Check
