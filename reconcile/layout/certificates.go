@@ -21,7 +21,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/certs"
 )
 
-// defaultList names the default certificate, or else [blankFile], and gives it no host of its own. It belongs
+// defaultList names the default certificate, or else the blank one, and gives it no host of its own. It belongs
 // with the configuration and not with the state, as HAProxy would not start on that configuration without it.
 const defaultList = "pacer-default.list"
 
@@ -103,13 +103,11 @@ func (s *state) writeCertificates(dir string) error {
 	return write(certs.DefaultName, s.defaultPEM)
 }
 
-// blankFile is a certificate that no client is ever offered: it has no host, and "strict-sni" keeps it
+// blankCertificate is one that no client is ever offered: it has no host, and "strict-sni" keeps it
 // from being the default. Without it, HAProxy warns at each start of a TLS listener that has none yet.
-const blankFile = certs.BlankName
-
-// blankCertificate is the same each time. Its key protects nothing, so it is no secret.
+// It is the same each time. Its key protects nothing, so it is no secret.
 func blankCertificate() ([]byte, error) {
-	seed := sha256.Sum256([]byte(blankFile))
+	seed := sha256.Sum256([]byte(certs.BlankName))
 	key, err := ecdsa.ParseRawPrivateKey(elliptic.P256(), seed[:])
 	if err != nil {
 		return nil, err

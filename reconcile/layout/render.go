@@ -15,6 +15,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/serveropts"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -183,6 +184,23 @@ func serverLines(backend haproxy.SavedBackend) string {
 		fmt.Fprintf(&text, "\n    server %s %s", server.Name, ServerArguments(server))
 	}
 	return text.String()
+}
+
+// ServerArguments returns what follows a server's name, both on a server line and in "add server",
+// so that a file and a running process cannot disagree.
+func ServerArguments(server haproxy.ServerSpec) string {
+	var args strings.Builder
+	args.Grow(64)
+	args.WriteString(server.Addr.String())
+	serveropts.Each(&server, func(option serveropts.Option) {
+		args.WriteByte(' ')
+		args.WriteString(option.Keyword)
+		if option.Argument != "" {
+			args.WriteByte(' ')
+			args.WriteString(option.Argument)
+		}
+	})
+	return args.String()
 }
 
 // addSpares adds the spare backends that the layout counts and that are not in use.

@@ -25,6 +25,27 @@ const (
 // trustedFile lists the addresses of outer balancers.
 const trustedFile = "pacer-trusted.list"
 
+// stateDir holds everything in the folder that changes while pacer runs.
+const stateDir = "pacer-state"
+
+// factsFile holds the layout table. It belongs with the configuration, so the state only links to it:
+// the Data Plane API reaches the maps of one folder alone.
+const factsFile = "pacer-layout.map"
+
+// CertificateList is HAProxy's name for pacer's certificate list.
+const CertificateList = stateDir + "/certificates.list"
+
+// Map returns HAProxy's name for a table. It is also the file's path within the folder, so the
+// folder can be mounted anywhere.
+func Map(table haproxy.Table) string {
+	return stateDir + "/" + string(table) + ".map"
+}
+
+// Section returns the name of the defaults section that backends of a profile are made from.
+func Section(profile app.Profile) string {
+	return "pacer-" + profile.String()
+}
+
 // Write makes dir a folder that "haproxy -f dir" starts from. Unless the configuration says to
 // overwrite, it fails with [fs.ErrExist] if one of its files is there already.
 func Write(dir string, config Config) error {
@@ -87,7 +108,7 @@ func Write(dir string, config Config) error {
 		renameio.WriteFile(filepath.Join(dir, configFile), text, 0o644),
 	)
 	// What an earlier configuration has left does no harm if it stays.
-	for _, name := range []string{trustedFile, blankFile} {
+	for _, name := range []string{trustedFile, certs.BlankName} {
 		if err == nil && extras[name] == nil {
 			_ = os.Remove(filepath.Join(dir, name))
 		}
@@ -107,8 +128,8 @@ func (c Config) extraFiles() (files map[string][]byte, err error) {
 	if c.hasDefaultCertificate() {
 		files[defaultList] = []byte(certs.DefaultName + " !*\n")
 	} else {
-		files[defaultList] = []byte(blankFile + " !*\n")
-		files[blankFile], err = blankCertificate()
+		files[defaultList] = []byte(certs.BlankName + " !*\n")
+		files[certs.BlankName], err = blankCertificate()
 	}
 	return files, err
 }
