@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"mime/multipart"
 	"net/http"
 	"net/textproto"
@@ -83,25 +84,18 @@ func (s *session) addCertificate(ctx context.Context, certificate haproxy.Certif
 func (s *session) upload(ctx context.Context, method string, at endpoint, certificate haproxy.Certificate) error {
 	var body bytes.Buffer
 	form := multipart.NewWriter(&body)
-	file, err := form.CreatePart(textproto.MIMEHeader{
+	file, _ := form.CreatePart(textproto.MIMEHeader{ // Writing to a buffer cannot fail.
 		"Content-Disposition": {multipart.FileContentDisposition("file_upload", certificate.Name)},
 		"Content-Type":        {"text/plain"},
 	})
-	if err != nil {
-		return err
-	}
 	// The API passes the text on as a payload, which a blank line ends: what followed would be run
 	// as commands, and could be quoted in an error.
 	for line := range bytes.Lines(certificate.PEM) {
 		if line = bytes.TrimSpace(line); len(line) > 0 {
-			if _, err := file.Write(slices.Concat(line, []byte("\n"))); err != nil {
-				return err
-			}
+			_, _ = fmt.Fprintf(file, "%s\n", line)
 		}
 	}
-	if err := form.Close(); err != nil {
-		return err
-	}
+	_ = form.Close()
 	return s.client.do(ctx, method, at, form.FormDataContentType(), body.Bytes(), nil)
 }
 
