@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
 // Use is the part that a pair plays.
@@ -104,24 +106,13 @@ func (c Choice) exclusions(p *Pair, won []string) (words []string) {
 // compare is positive if clients that ask for a name are better off with a than with b.
 func compare(a, b *Pair, name string) int {
 	return cmp.Or(
-		compareBools(a.isValid(), b.isValid()),
-		compareBools(slices.Contains(a.Names[:a.alternative], name), slices.Contains(b.Names[:b.alternative], name)),
-		compareBools(!a.isSelfIssued, !b.isSelfIssued),
+		order.Bools(a.isValid(), b.isValid()),
+		order.Bools(slices.Contains(a.Names[:a.alternative], name), slices.Contains(b.Names[:b.alternative], name)),
+		order.Bools(!a.isSelfIssued, !b.isSelfIssued),
 		a.NotAfter.Compare(b.NotAfter),
 		a.NotBefore.Compare(b.NotBefore),
 		cmp.Compare(b.File, a.File),
 	)
-}
-
-func compareBools(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return 1
-	default:
-		return -1
-	}
 }
 
 func wildcardFor(name string) string {

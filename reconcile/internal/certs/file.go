@@ -123,9 +123,11 @@ func (f *file) addKey(kind string, der []byte) error {
 }
 
 func (f *file) addCertificate(der []byte) error {
-	c, der, err := parseCertificate(der)
+	var c certificate
+	trustSettings, err := asn1.Unmarshal(der, &c) // OpenSSL puts them after the certificate's own bytes.
 	if err == nil {
-		f.chain = append(f.chain, link{c, encode("CERTIFICATE", der)})
+		own := der[:len(der)-len(trustSettings)]
+		f.chain = append(f.chain, link{&c, encode("CERTIFICATE", own)})
 	}
 	return err
 }

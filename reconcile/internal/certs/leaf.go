@@ -10,7 +10,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 )
 
@@ -53,13 +52,6 @@ var (
 	weakSignatures = []string{"1.2.840.113549.1.1.4", "1.2.840.113549.1.1.5", "1.2.840.10045.4.1"}
 )
 
-// parseCertificate also returns the certificate's own bytes, without OpenSSL's trust settings after them.
-func parseCertificate(der []byte) (*certificate, []byte, error) {
-	var c certificate
-	rest, err := asn1.Unmarshal(der, &c)
-	return &c, der[:len(der)-len(rest)], err
-}
-
 // extension reads one into value, which it leaves alone if there is none.
 func (c *certificate) extension(oid string, value any) {
 	for _, e := range c.Signed.Extensions {
@@ -73,14 +65,13 @@ func (c *certificate) extension(oid string, value any) {
 	}
 }
 
-// A pattern with a long count takes a millisecond to compile, which no start of pacer should pay.
-var hostPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(\*\.)?[a-z0-9_][a-z0-9_.-]{0,252}$`) })
+var hostPattern = regexp.MustCompile(`^(\*\.)?[a-z0-9_][a-z0-9_.-]{0,252}$`)
 
 // names returns the hosts that HAProxy serves the certificate for, and how many of them, from the
 // first, are alternative names. The rest are common names, which browsers ignore.
 func (c *certificate) names() (names []string, alternative int) {
 	add := func(text []byte) {
-		if name := strings.ToLower(string(text)); hostPattern().MatchString(name) && !slices.Contains(names, name) {
+		if name := strings.ToLower(string(text)); hostPattern.MatchString(name) && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}

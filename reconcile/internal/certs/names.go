@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"regexp"
 	"strings"
-	"sync"
 )
 
 const (
@@ -49,14 +48,12 @@ type Refusal string
 
 func (r Refusal) Error() string { return "HAProxy refuses it: " + string(r) }
 
-var refusalPattern = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?i)(unable to (load|set|use)|inconsistencies between|no private key|can't load the payload)[^\n]{0,250}`)
-})
+var refusalPattern = regexp.MustCompile(`(?i)(unable to (load|set|use)|inconsistencies between|no private key|can't load the payload)[^\n]{0,250}`)
 
 // RefusalIn returns the [Refusal] in HAProxy's reply. It returns nil if the reply finds no fault with
 // the certificate itself, as when another client has the certificates locked.
 func RefusalIn(reply string) error {
-	if reason := refusalPattern().FindString(reply); reason != "" {
+	if reason := refusalPattern.FindString(reply); reason != "" {
 		return Refusal(strings.TrimRight(reason, ". "))
 	}
 	return nil
