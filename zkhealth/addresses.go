@@ -1,6 +1,7 @@
 package zkhealth
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"net/netip"
@@ -60,10 +61,7 @@ func (e Ensemble) lookUp(ctx context.Context, name string) ([]netip.Addr, error)
 	if ip, err := netip.ParseAddr(name); err == nil {
 		return []netip.Addr{ip}, nil
 	}
-	resolver := e.Resolver
-	if resolver == nil {
-		resolver = net.DefaultResolver
-	}
+	resolver := cmp.Or[Resolver](e.Resolver, net.DefaultResolver)
 	ips, err := resolver.LookupNetIP(ctx, "ip", name)
 	if err == nil && len(ips) == 0 {
 		err = &net.DNSError{Err: "no address", Name: name, IsNotFound: true}

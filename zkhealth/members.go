@@ -2,10 +2,10 @@ package zkhealth
 
 import (
 	"context"
+	"fmt"
 	"net/netip"
-	"regexp"
 	"slices"
-	"strconv"
+	"strings"
 	"sync"
 )
 
@@ -132,14 +132,9 @@ func (e Ensemble) isSameServer(ctx context.Context, a, b Member) bool {
 	return true
 }
 
-var receivedLine = regexp.MustCompile(`(?m)^Received: ([0-9]+)`)
-
 // parseReceived returns the count of requests in a reply to srvr, or 0.
-func parseReceived(reply string) uint64 {
-	match := receivedLine.FindStringSubmatch(reply)
-	if match == nil {
-		return 0
-	}
-	count, _ := strconv.ParseUint(match[1], 10, 64)
+func parseReceived(reply string) (count uint64) {
+	_, rest, _ := strings.Cut(reply, "\nReceived: ")
+	_, _ = fmt.Sscanf(rest, "%d", &count)
 	return count
 }

@@ -1,6 +1,7 @@
 package zkhealth
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -106,7 +107,7 @@ func TestANameStandsForEachOfItsMembers(t *testing.T) {
 			got := ""
 			for _, member := range members {
 				got += fmt.Sprintf("%s %s, ", strings.TrimSuffix(member.Host, ":"+port), member.State)
-				if member.entry() != "zk.test:"+port {
+				if cmp.Or(member.Name, member.Host) != "zk.test:"+port {
 					t.Errorf("%+v has lost its name", member)
 				}
 			}

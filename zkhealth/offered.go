@@ -1,6 +1,7 @@
 package zkhealth
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -34,7 +35,7 @@ func (o *offered) observe(members []Member) (changed bool) {
 	var next offered
 	isServing := map[string]bool{}
 	for _, member := range members {
-		m := offeredMember{id: member.Host, host: member.entry(), addr: member.tried}
+		m := offeredMember{id: member.Host, host: cmp.Or(member.Name, member.Host), addr: member.tried}
 		if at := slices.IndexFunc(*o, m.isSame); at >= 0 {
 			m.health = (*o)[at].health
 		}

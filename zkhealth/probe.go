@@ -1,7 +1,6 @@
 package zkhealth
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -67,9 +66,6 @@ type Member struct {
 	// received is the server's count of requests, or 0.
 	received uint64
 }
-
-// entry returns the one of the ensemble's hosts that leads to the member.
-func (m Member) entry() string { return cmp.Or(m.Name, m.Host) }
 
 const (
 	probeTimeout = 2 * time.Second

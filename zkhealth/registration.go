@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"net"
 	"slices"
@@ -130,10 +131,7 @@ func parseRegistration(data []byte) (endpoints []endpoint, weight int, err error
 func (r registration) locations() (locations []location, ready bool) {
 	switch {
 	case r.ServiceEndpoint != nil:
-		locations = append(locations, *r.ServiceEndpoint)
-		for _, additional := range r.AdditionalEndpoints {
-			locations = append(locations, additional)
-		}
+		locations = slices.AppendSeq([]location{*r.ServiceEndpoint}, maps.Values(r.AdditionalEndpoints))
 		return locations, strings.EqualFold(r.Status, "ALIVE")
 	case r.Address != "":
 		var spring struct {
