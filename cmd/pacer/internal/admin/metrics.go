@@ -45,19 +45,19 @@ func newCounters(targets []haproxy.Target) counters {
 
 func (s *server) registry() *prometheus.Registry {
 	registry, c := prometheus.NewRegistry(), s.Recorder.counters
-	registry.MustRegister(c.events, c.operations, c.drift, c.latency, c.passes, gauges(s.overview), trafficMetrics{s.Reconciler},
+	registry.MustRegister(c.events, c.operations, c.drift, c.latency, c.passes, collector{s},
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return registry
 }
 
-// gauges are read from the status at each scrape.
-type gauges func() Overview
+// collector reads the status and the traffic at each scrape.
+type collector struct{ server *server }
 
-// Describe sends nothing, as the set of series follows the status.
-func (gauges) Describe(chan<- *prometheus.Desc) {}
+// Describe sends nothing, as the set of series follows the status and the apps.
+func (collector) Describe(chan<- *prometheus.Desc) {}
 
-func (g gauges) Collect(metrics chan<- prometheus.Metric) {
-	o, out := g(), gaugeSink(metrics)
+func (c collector) Collect(metrics chan<- prometheus.Metric) {
+	o, out := c.server.overview(), gaugeSink(metrics)
 	out.put("pacer_build_info", "Always 1, with pacer's version.", 1, prometheus.Labels{"version": o.Version})
 	out.flag("pacer_stuck", "Whether a loop has stopped making progress.", o.Stuck != "", nil)
 	out.flag("pacer_doubt", "Whether missing tasks are kept because of ZooKeeper's state.", o.Doubt != "", nil)
@@ -75,8 +75,9 @@ func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 	for code, n := range problems {
 		out.put("pacer_problems", "Problems that need an operator.", float64(n), prometheus.Labels{"code": string(code)})
 	}
-	for _, t := range o.Targets {
+	for i, t := range o.Targets {
 		out.target(t)
+		out.traffic(t.Name, c.server.Reconciler.Traffic(i))
 	}
 	if o.ZooKeeper != nil {
 		out.zooKeeper(*o.ZooKeeper)
@@ -170,25 +171,17 @@ func serviceDesc(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc(name, help, append([]string{"target", "service"}, labels...), nil)
 }
 
-// trafficMetrics are read from the reconciler at each scrape.
-type trafficMetrics struct{ Reconciler }
-
-// Describe sends nothing, as the set of series follows the apps.
-func (trafficMetrics) Describe(chan<- *prometheus.Desc) {}
-
-func (t trafficMetrics) Collect(metrics chan<- prometheus.Metric) {
-	for i, target := range t.Status().Targets {
-		for _, s := range t.Traffic(i) {
-			put := func(desc *prometheus.Desc, kind prometheus.ValueType, value int64, labels ...string) {
-				gaugeSink(metrics).send(desc, kind, float64(value), append([]string{target.Name, s.Service}, labels...)...)
-			}
-			put(serviceInfo, prometheus.GaugeValue, 1, s.App, s.Backend)
-			put(serviceConnections, prometheus.GaugeValue, s.Connections)
-			put(serviceRequests, prometheus.CounterValue, s.Requests)
-			put(serviceErrors, prometheus.CounterValue, s.Errors)
-			for _, state := range haproxy.ServerStates() {
-				put(serviceServers, prometheus.GaugeValue, int64(s.Servers.Of(state)), string(state))
-			}
+func (out gaugeSink) traffic(target string, services []haproxy.ServiceTraffic) {
+	for _, s := range services {
+		put := func(desc *prometheus.Desc, kind prometheus.ValueType, value int64, labels ...string) {
+			out.send(desc, kind, float64(value), append([]string{target, s.Service}, labels...)...)
+		}
+		put(serviceInfo, prometheus.GaugeValue, 1, s.App, s.Backend)
+		put(serviceConnections, prometheus.GaugeValue, s.Connections)
+		put(serviceRequests, prometheus.CounterValue, s.Requests)
+		put(serviceErrors, prometheus.CounterValue, s.Errors)
+		for _, state := range haproxy.ServerStates() {
+			put(serviceServers, prometheus.GaugeValue, int64(s.Servers.Of(state)), string(state))
 		}
 	}
 }

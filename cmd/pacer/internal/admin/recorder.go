@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"net/url"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,9 +24,8 @@ type Recorder struct {
 	statsd   *statsd.Client
 
 	mu sync.Mutex
-	// timeline is a ring, into which so many entries have been written.
-	timeline [timelineLength]entry
-	written  int
+	// timeline has the newest first.
+	timeline []entry
 	progress map[string]time.Time
 }
 
@@ -78,7 +78,7 @@ func (r *Recorder) notePass(pass reconcile.Pass) {
 		e := entry{time.Now(), pass.Target, len(pass.Operations), failed, pass.Drift, pass.Latency.Seconds(), failedFirst(pass.Operations, operationsPerEntry)}
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.timeline[r.written%timelineLength], r.written = e, r.written+1
+		r.timeline = first(slices.Insert(r.timeline, 0, e), timelineLength)
 	}
 }
 
@@ -127,11 +127,7 @@ func (r *Recorder) lastProgress(target string) time.Time {
 func (r *Recorder) recent(n int) []entry {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	entries := make([]entry, min(n, r.written, timelineLength))
-	for i := range entries {
-		entries[i] = r.timeline[(r.written-1-i)%timelineLength]
-	}
-	return entries
+	return append([]entry{}, first(r.timeline, n)...)
 }
 
 func (s *server) getTimeline(query url.Values) ([]entry, *refusal) {
