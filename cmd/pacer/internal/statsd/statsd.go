@@ -59,9 +59,13 @@ func New(address, prefix string) (*Client, error) {
 
 // Count adds to a counter.
 func (c *Client) Count(name string, n int) {
-	if c != nil && n != 0 {
-		c.note(func() { c.counts[name] += n })
+	if c == nil || n == 0 {
+		return
 	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.counts[name] += n
+	c.wake.Raise()
 }
 
 // Time adds a sample to a timer.
@@ -69,17 +73,11 @@ func (c *Client) Time(name string, d time.Duration) {
 	if c == nil {
 		return
 	}
-	c.note(func() {
-		if len(c.timings) < maxTimings {
-			c.timings = append(c.timings, fmt.Sprintf("%s%s:%d|ms", c.prefix, name, d.Milliseconds()))
-		}
-	})
-}
-
-func (c *Client) note(change func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	change()
+	if len(c.timings) < maxTimings {
+		c.timings = append(c.timings, fmt.Sprintf("%s%s:%d|ms", c.prefix, name, d.Milliseconds()))
+	}
 	c.wake.Raise()
 }
 
@@ -110,10 +108,7 @@ func (c *Client) take() (lines []string) {
 	}
 	lines, c.timings = append(lines, c.timings...), nil
 	clear(c.counts)
-	select {
-	case <-c.wake:
-	default:
-	}
+	c.wake.Clear()
 	return lines
 }
 
