@@ -22,6 +22,14 @@ type haproxyFlags struct {
 	HAProxyKey          string `name:"haproxy-key" placeholder:"FILE" help:"Its private key, if that is in another file."`
 }
 
+// NeedHAProxy fails unless the flags name an HAProxy.
+func (f *Flags) NeedHAProxy() error {
+	if len(f.HAProxy.HAProxy) == 0 {
+		return console.Usagef("--haproxy is missing: give HAProxy's socket, such as /run/haproxy/admin.sock, or the URL of its Data Plane API")
+	}
+	return nil
+}
+
 func (f *haproxyFlags) targets(term *console.Terminal) ([]haproxy.Target, error) {
 	var targets []haproxy.Target
 	for _, address := range f.HAProxy {

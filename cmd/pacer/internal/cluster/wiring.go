@@ -3,6 +3,8 @@
 package cluster
 
 import (
+	"cmp"
+	"context"
 	"net/http"
 	"slices"
 	"strings"
@@ -45,8 +47,10 @@ func (f guardFlags) guard() (reconcile.Guard, error) {
 type Wiring struct {
 	reconcile.Config
 	// Client is nil if the apps come from a file.
-	Client  *marathon.Client
-	Monitor *zkhealth.Monitor
+	Client *marathon.Client
+	// Ensemble has no hosts unless --zk is given.
+	Ensemble zkhealth.Ensemble
+	Monitor  *zkhealth.Monitor
 	// bamboo and BambooAPI are nil unless Bamboo's rules are served.
 	bamboo    *bamboo.Source
 	BambooAPI http.Handler
@@ -72,7 +76,7 @@ func (f *Flags) Wire(term *console.Terminal) (w *Wiring, err error) {
 	if len(w.Targets) == 0 {
 		w.Targets = append(w.Targets, layout.Empty())
 	}
-	if w.Monitor, err = f.ZK.monitor(term); err != nil {
+	if err = f.ZK.wire(w, term); err != nil {
 		return nil, err
 	}
 	w.Liveness = w.Monitor
@@ -125,10 +129,49 @@ func (w *Wiring) Close() {
 	}
 }
 
-// NeedHAProxy fails unless the flags name an HAProxy.
-func (f *Flags) NeedHAProxy() error {
-	if len(f.HAProxy.HAProxy) == 0 {
-		return console.Usagef("--haproxy is missing: give HAProxy's socket, such as /run/haproxy/admin.sock, or the URL of its Data Plane API")
+// Survey is a plan with all that was learnt in making it.
+type Survey struct {
+	*reconcile.Reconciler
+	Results []reconcile.Result
+	// Listed are the apps that were read, and SourceErr is why they could not be.
+	Listed     []app.App
+	SourceErr  error
+	TrafficErr error
+	// ByBamboo is set if Bamboo's rules choose the apps, and not their labels.
+	ByBamboo bool
+}
+
+// Survey changes nothing. It reads every HAProxy even if the apps cannot be read: see SourceErr.
+func (w *Wiring) Survey(ctx context.Context) (s Survey, err error) {
+	config := w.Config
+	config.Source, s.ByBamboo = surveyedSource{w.Source, &s}, w.bamboo != nil
+	if s.Reconciler, err = reconcile.New(config); err != nil {
+		return s, console.UsageError{Err: err}
 	}
-	return nil
+	if s.Results, err = s.Plan(ctx); err == nil {
+		s.TrafficErr = s.ReadTraffic(ctx)
+	}
+	return s, err
+}
+
+// HowToBeServed is advice for an app that has no service.
+func HowToBeServed(byBamboo bool) string {
+	if byBamboo {
+		return "with --bamboo, an app needs a first port that is TCP, and must be in --group if that is given. Pods are not served"
+	}
+	return "an app needs a TCP port that is not turned off, and a HAPROXY_GROUP label that matches --group (by default, external). " +
+		"A pod also needs HAPROXY_{n}_PORT. With --strict-mode, a port needs HAPROXY_{n}_ENABLED=true"
+}
+
+// surveyedSource keeps the outcome of the one list that a plan reads.
+type surveyedSource struct {
+	app.Source
+	survey *Survey
+}
+
+func (s surveyedSource) Apps(ctx context.Context) (app.List, error) {
+	list, err := s.Source.Apps(ctx)
+	s.survey.Listed, s.survey.SourceErr = list.Apps, cmp.Or(err, list.PodsFailure())
+	list.MayHaveNoPods = true // The failure is the source's, and not that of each HAProxy.
+	return list, nil
 }

@@ -65,20 +65,19 @@ func (f *ZKAccessFlags) Ensemble(flag, url string) (zkhealth.Ensemble, error) {
 	return ensemble, err
 }
 
-func (f *zkFlags) monitor(term *console.Terminal) (*zkhealth.Monitor, error) {
-	config := zkhealth.Config{Grace: f.ZKGrace, Patience: f.ZKPatience, ServicePort: f.ZKServicePort, Log: term.Log}
+// wire gives w its ensemble and its monitor.
+func (f *zkFlags) wire(w *Wiring, term *console.Terminal) (err error) {
 	if f.ZK == "" && f.ZKServicePort != 0 {
-		return nil, console.Usagef("--zk-service-port needs --zk, to name the members")
+		return console.Usagef("--zk-service-port needs --zk, to name the members")
 	}
 	if f.ZK != "" {
-		var err error
-		if config.Ensemble, err = f.Ensemble("--zk", f.ZK); err != nil {
-			return nil, err
+		if w.Ensemble, err = f.Ensemble("--zk", f.ZK); err != nil {
+			return err
 		}
 	}
-	monitor, err := zkhealth.New(config)
-	if err != nil {
-		return nil, console.UsageError{Err: err}
+	config := zkhealth.Config{Ensemble: w.Ensemble, Grace: f.ZKGrace, Patience: f.ZKPatience, ServicePort: f.ZKServicePort, Log: term.Log}
+	if w.Monitor, err = zkhealth.New(config); err != nil {
+		return console.UsageError{Err: err}
 	}
-	return monitor, nil
+	return nil
 }

@@ -49,18 +49,12 @@ func Examine(ctx context.Context, term *console.Terminal, flags *cluster.Flags) 
 		return nil, err
 	}
 	defer wiring.Close()
-	var ensemble zkhealth.Ensemble
-	if zk := &flags.ZK; zk.ZK != "" {
-		if ensemble, err = zk.Ensemble("--zk", zk.ZK); err != nil {
-			return nil, err
-		}
-	}
 
 	// Each check may wait for a timeout, so they wait together.
 	var checks sync.WaitGroup
 	var live, zooKeeper []Finding
 	checks.Go(func() { live = checkLiveMarathon(ctx, wiring.Client, flags.Marathon.MarathonTimeout) })
-	checks.Go(func() { zooKeeper = checkZooKeeper(ctx, ensemble) })
+	checks.Go(func() { zooKeeper = checkZooKeeper(ctx, wiring.Ensemble) })
 	versions := make([]Finding, len(flags.HAProxy.HAProxy))
 	for i := range versions {
 		checks.Go(func() { versions[i] = checkVersion(ctx, wiring.Targets[i]) })
