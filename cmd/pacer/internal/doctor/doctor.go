@@ -67,12 +67,13 @@ func Examine(ctx context.Context, term *console.Terminal, flags *cluster.Flags) 
 
 	findings := slices.Concat(checkApps(found), live, zooKeeper)
 	for i, version := range versions {
-		findings = append(findings, version)
+		list := checklist{version.Subject, []Finding{version}}
 		if version.Status != Failed {
-			findings = append(findings, checkHAProxy(found, i, version.Subject)...)
-			findings = append(findings, checkMachine(ctx, found, wiring.Targets[i], version.Subject)...)
-			findings = append(findings, checkDeletions(ctx, wiring.Targets[i], version.Subject)...)
+			list.findings = append(list.findings, checkHAProxy(found, i, version.Subject)...)
+			list.checkMachine(ctx, found, wiring.Targets[i])
+			list.checkDeletions(ctx, wiring.Targets[i])
 		}
+		findings = append(findings, list.findings...)
 	}
 	if len(versions) == 0 {
 		findings = append(findings, Finding{"HAProxy", "version", Skipped, "--haproxy is not given", ""})

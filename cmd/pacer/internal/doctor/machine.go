@@ -40,29 +40,22 @@ func (m machine) fact(name string) string {
 }
 
 // checkMachine says nothing over the Data Plane API, or of an HAProxy that other checks have found unreadable.
-func checkMachine(ctx context.Context, s cluster.Survey, target haproxy.Target, subject string) []Finding {
+func (c *checklist) checkMachine(ctx context.Context, s cluster.Survey, target haproxy.Target) {
 	socket, isSocket := target.(*runtimeapi.Target)
 	if !isSocket {
-		return nil
+		return
 	}
-	m, err := readMachine(ctx, socket)
+	info, err := socket.Info(ctx)
 	if err != nil {
-		return nil
-	}
-	list := checklist{subject: subject}
-	list.checkSharedPorts(m, listeningSockets(m.number("Pid")))
-	list.checkDescriptors(m, checkedTasks(s.Listed))
-	return list.findings
-}
-
-func readMachine(ctx context.Context, socket *runtimeapi.Target) (m machine, err error) {
-	m.isLocal = strings.HasPrefix(socket.String(), "unix://")
-	if m.info, err = socket.Info(ctx); err != nil {
-		return m, err
+		return
 	}
 	state, err := readFacts(ctx, socket, append([]string{"bind"}, portFacts...)...)
-	m.facts = state.Entries
-	return m, err
+	if err != nil {
+		return
+	}
+	m := machine{info: info, isLocal: strings.HasPrefix(socket.String(), "unix://"), facts: state.Entries}
+	c.checkSharedPorts(m, listeningSockets(m.number("Pid")))
+	c.checkDescriptors(m, checkedTasks(s.Listed))
 }
 
 // usesPort reports whether one of pacer's listeners has a port.
