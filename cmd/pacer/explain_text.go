@@ -40,7 +40,7 @@ func (w textWriter) explanation(e explanation) {
 		}
 		w.operations("The next pass will:", target.Operations)
 		w.operations("Held:", target.Held)
-		w.problems(target.Problems)
+		w.problems(target.Problems, codeAlone)
 	}
 	w.labels(e.Labels)
 	last := ""
@@ -54,16 +54,19 @@ func (w textWriter) explanation(e explanation) {
 	}
 }
 
-func (w textWriter) problems(problems []app.Problem) {
+func (w textWriter) problems(problems []app.Problem, label func(app.Problem) string) {
 	if len(problems) == 0 {
 		return
 	}
 	w.heading("Problems:")
 	for _, problem := range problems {
-		w.line(yellow.paint("! ["+string(problem.Code)+"]", w.colored) + " " + console.Printable(problem.Message))
+		w.line(yellow.paint("! "+console.Printable(label(problem)), w.colored) + " " + console.Printable(problem.Message))
 	}
 	w.line("")
 }
+
+func codeAlone(p app.Problem) string  { return "[" + string(p.Code) + "]" }
+func appAndCode(p app.Problem) string { return strings.TrimSpace(p.App + " " + codeAlone(p)) }
 
 func (w textWriter) labels(labels []app.Label) {
 	if len(labels) == 0 {

@@ -177,7 +177,7 @@ func (w textWriter) linted(files []lintedFile, problems int) {
 				hasRoute = hasRoute || slices.ContainsFunc(service.Routes, func(route reconcile.RouteView) bool { return route.Served })
 			}
 			w.labels(app.Labels)
-			w.problems(app.Problems)
+			w.problems(app.Problems, codeAlone)
 			if apps++; hasRoute {
 				served++
 			}

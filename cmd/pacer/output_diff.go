@@ -52,14 +52,7 @@ func (w textWriter) diff(results []reconcile.Result, when tense) {
 		w.operations("", result.Operations)
 		w.operations("Failed:", result.Failed)
 		w.operations("Held:", result.Held)
-		if len(result.Problems) > 0 {
-			w.line(bold.paint("Problems:", w.colored))
-			for _, problem := range result.Problems {
-				label := strings.TrimSpace(problem.App + " [" + string(problem.Code) + "]")
-				w.line(yellow.paint("! "+console.Printable(label), w.colored) + " " + console.Printable(problem.Message))
-			}
-			w.line("")
-		}
+		w.problems(result.Problems, appAndCode)
 		if names := closing(result); len(names) > 0 && when == toDo {
 			w.line(red.paint("! HAProxy serves these now, and would no longer: "+console.Printable(strings.Join(names, ", ")), w.colored))
 		}
@@ -69,7 +62,7 @@ func (w textWriter) diff(results []reconcile.Result, when tense) {
 		if result.Notice != "" {
 			w.line(yellow.paint("! "+console.Printable(result.Notice), w.colored))
 		}
-		w.line(bold.paint(summaryOf(result, when), w.colored))
+		w.heading(summaryOf(result, when))
 	}
 }
 
@@ -78,7 +71,7 @@ func (w textWriter) operations(heading string, ops []haproxy.Operation) {
 		return
 	}
 	if heading != "" {
-		w.line(bold.paint(heading, w.colored))
+		w.heading(heading)
 	}
 	subjects, width := make([]string, len(ops)), 0
 	for i, op := range ops {

@@ -86,7 +86,7 @@ func (w textWriter) status(o admin.Overview) {
 		attention = append(attention, row{"stale", yellow, "the warm folder", o.WarmDirError})
 	}
 	for _, p := range o.Problems {
-		attention = append(attention, row{"problem", yellow, strings.TrimSpace(p.App + " [" + string(p.Code) + "]"), p.Message})
+		attention = append(attention, row{"problem", yellow, appAndCode(p), p.Message})
 	}
 	if w.rows(parts); len(attention) > 0 {
 		w.heading("Needs attention:")
