@@ -9,6 +9,7 @@ import (
 
 	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/zkhealth"
 )
 
@@ -36,6 +37,8 @@ const (
 type checklist struct {
 	subject  string
 	findings []Finding
+	// problems are those of a plan that no check has accounted for yet.
+	problems []app.Problem
 }
 
 func (c *checklist) note(check string, status Grade, detail, fix string) {
@@ -65,11 +68,11 @@ func Examine(ctx context.Context, term *console.Terminal, flags *cluster.Flags) 
 		return nil, err
 	}
 
-	findings := slices.Concat(checkApps(found), live, zooKeeper)
+	findings := slices.Concat([]Finding{checkApps(found)}, live, zooKeeper)
 	for i, version := range versions {
-		list := checklist{version.Subject, []Finding{version}}
+		list := checklist{subject: version.Subject, findings: []Finding{version}}
 		if version.Status != Failed {
-			list.findings = append(list.findings, checkHAProxy(found, i, version.Subject)...)
+			list.checkHAProxy(found, i)
 			list.checkMachine(ctx, found, wiring.Targets[i])
 			list.checkDeletions(ctx, wiring.Targets[i])
 		}

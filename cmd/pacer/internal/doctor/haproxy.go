@@ -46,47 +46,40 @@ func checkVersion(ctx context.Context, target haproxy.Target) Finding {
 	return Finding{subject, "version", Passed, state.Process.Version, ""}
 }
 
-// haproxyChecklist strikes off each problem that a check has accounted for.
-type haproxyChecklist struct {
-	checklist
-	problems []app.Problem
-}
-
-func checkHAProxy(s cluster.Survey, target int, subject string) []Finding {
+func (c *checklist) checkHAProxy(s cluster.Survey, target int) {
 	result, status := s.Results[target], s.Status().Targets[target]
-	list := haproxyChecklist{checklist{subject: subject}, slices.Clone(result.Problems)}
+	c.problems = slices.Clone(result.Problems)
 	if result.Err != nil {
-		list.note("access", Failed, result.Err.Error(), `check that the socket has "level admin", and that the configuration is from this release of pacer`)
-		return list.findings
+		c.note("access", Failed, result.Err.Error(), `check that the socket has "level admin", and that the configuration is from this release of pacer`)
+		return
 	}
-	list.note("access", Passed, "its backends, servers and maps can be read", "")
-	list.checkLayout(status.Layout)
+	c.note("access", Passed, "its backends, servers and maps can be read", "")
+	c.checkLayout(status.Layout)
 	if status.Layout != nil {
-		list.checkPorts(*status.Layout)
-		list.checkSpares(status)
+		c.checkPorts(*status.Layout)
+		c.checkSpares(status)
 	}
-	list.checkCertificates(status.Certificates)
+	c.checkCertificates(status.Certificates)
 
 	switch pending := len(result.Operations) + len(result.Held); {
 	case s.SourceErr != nil:
-		list.note("in step", Skipped, "the apps cannot be read, so nothing above was checked against them", "")
+		c.note("in step", Skipped, "the apps cannot be read, so nothing above was checked against them", "")
 	case pending > 0:
-		list.note("in step", Warned, fmt.Sprintf("operations to apply: %d, of which %d held", pending, len(result.Held)), `see "pacer plan", and start "pacer run"`)
+		c.note("in step", Warned, fmt.Sprintf("operations to apply: %d, of which %d held", pending, len(result.Held)), `see "pacer plan", and start "pacer run"`)
 	default:
-		list.note("in step", Passed, "it matches Marathon", "")
+		c.note("in step", Passed, "it matches Marathon", "")
 	}
 	if s.SourceErr == nil {
-		list.checkClients(status.Down, result.Operations, s.TrafficErr)
+		c.checkClients(status.Down, result.Operations, s.TrafficErr)
 	}
-	if n := len(list.problems); n > 0 {
-		first := list.problems[0]
-		list.note("problems", Warned, fmt.Sprintf("%d, first %s [%s]", n, first.App, first.Code), first.Message+`. "pacer plan" lists them all`)
+	if n := len(c.problems); n > 0 {
+		first := c.problems[0]
+		c.note("problems", Warned, fmt.Sprintf("%d, first %s [%s]", n, first.App, first.Code), first.Message+`. "pacer plan" lists them all`)
 	}
-	return list.findings
 }
 
 // checkClients leaves to the other checks a service that has no backend, or has yet to get its servers.
-func (c *haproxyChecklist) checkClients(down []haproxy.ServiceTraffic, pending []haproxy.Operation, err error) {
+func (c *checklist) checkClients(down []haproxy.ServiceTraffic, pending []haproxy.Operation, err error) {
 	isPending := map[string]bool{}
 	for _, op := range pending {
 		isPending[op.Service] = true
@@ -105,7 +98,7 @@ func (c *haproxyChecklist) checkClients(down []haproxy.ServiceTraffic, pending [
 }
 
 // failFor fails a check if there are problems of some kinds, and reports whether there were.
-func (c *haproxyChecklist) failFor(check, complaint string, codes ...app.Code) bool {
+func (c *checklist) failFor(check, complaint string, codes ...app.Code) bool {
 	var apps []string
 	fix := ""
 	c.problems = slices.DeleteFunc(c.problems, func(p app.Problem) bool {
@@ -131,7 +124,7 @@ func abridge(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-func (c *haproxyChecklist) checkLayout(layout *reconcile.LayoutStatus) {
+func (c *checklist) checkLayout(layout *reconcile.LayoutStatus) {
 	switch {
 	case c.failFor("layout", "it lacks pacer's maps, and has no backend for", app.NoBackend):
 	case layout == nil:
@@ -148,7 +141,7 @@ func (c *haproxyChecklist) checkLayout(layout *reconcile.LayoutStatus) {
 	}
 }
 
-func (c *haproxyChecklist) checkPorts(layout reconcile.LayoutStatus) {
+func (c *checklist) checkPorts(layout reconcile.LayoutStatus) {
 	switch {
 	case c.failFor("port range", "it does not listen on the service port of", app.PortOutOfRange, app.AddressNotBound):
 	case layout.FirstServicePort == 0:
@@ -158,7 +151,7 @@ func (c *haproxyChecklist) checkPorts(layout reconcile.LayoutStatus) {
 	}
 }
 
-func (c *haproxyChecklist) checkSpares(status reconcile.TargetStatus) {
+func (c *checklist) checkSpares(status reconcile.TargetStatus) {
 	const check = "spare backends"
 	free, total, low := 0, 0, status.LowSpares()
 	for _, count := range status.Layout.Spares {
@@ -179,7 +172,7 @@ func (c *haproxyChecklist) checkSpares(status reconcile.TargetStatus) {
 }
 
 // checkCertificates gives a line to each certificate, and to each problem of one.
-func (c *haproxyChecklist) checkCertificates(certificates []reconcile.CertificateView) {
+func (c *checklist) checkCertificates(certificates []reconcile.CertificateView) {
 	const check = "certificate"
 	grades := map[app.Code]Grade{
 		app.CertificateExpired: Failed, app.BadCertificate: Warned, app.CertificateExpiring: Warned,

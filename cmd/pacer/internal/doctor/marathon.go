@@ -13,24 +13,21 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 )
 
-func checkApps(s cluster.Survey) []Finding {
-	list := checklist{subject: "Marathon"}
+func checkApps(s cluster.Survey) Finding {
 	served := 0
 	for _, app := range s.Listed {
 		served += min(len(app.Services), 1)
 	}
 	switch detail := fmt.Sprintf("%d read, of which %d for this load balancer", len(s.Listed), served); {
 	case errors.Is(s.SourceErr, bamboo.ErrNoRules):
-		list.subject = "Bamboo"
-		list.note("rules", Failed, s.SourceErr.Error(), `check the URL in --bamboo, and see what "pacer zk probe" says of its members`)
+		return Finding{"Bamboo", "rules", Failed, s.SourceErr.Error(), `check the URL in --bamboo, and see what "pacer zk probe" says of its members`}
 	case s.SourceErr != nil:
-		list.note("apps", Failed, s.SourceErr.Error(), "check --marathon and its credentials, and that Marathon has a leader")
+		return Finding{"Marathon", "apps", Failed, s.SourceErr.Error(), "check --marathon and its credentials, and that Marathon has a leader"}
 	case served == 0:
-		list.note("apps", Warned, detail, cluster.HowToBeServed(s.ByBamboo))
+		return Finding{"Marathon", "apps", Warned, detail, cluster.HowToBeServed(s.ByBamboo)}
 	default:
-		list.note("apps", Passed, detail, "")
+		return Finding{"Marathon", "apps", Passed, detail, ""}
 	}
-	return list.findings
 }
 
 func checkLiveMarathon(ctx context.Context, client *marathon.Client, timeout time.Duration) []Finding {
