@@ -60,9 +60,8 @@ func (r recordedFlags) keep(earlier map[string]json.RawMessage) error {
 	return nil
 }
 
-// keepEarlierFlags does the work of --update. readErr is the error with which the record was read.
-func (c *configCmd) keepEarlierFlags(flags recordedFlags, earlier layout.Record, readErr error) error {
-	err := readErr
+// keepEarlierFlags does the work of --update. err is the error with which the record was read.
+func (c *configCmd) keepEarlierFlags(flags recordedFlags, earlier layout.Record, err error) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("there is no configuration to update: %w: check --out, or leave out --update to write a new one", err)

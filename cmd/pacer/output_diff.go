@@ -139,20 +139,16 @@ func summaryOf(result reconcile.Result, when tense) string {
 	default:
 		summary = "In step: nothing to do"
 	}
-	for _, extra := range []struct {
-		count     int
-		one, many string
-	}{
-		{draining, "draining", "draining"},
-		{len(result.Failed), "failed", "failed"},
-		{len(result.Held), "held", "held"},
-		{len(result.Problems), "problem", "problems"},
-	} {
-		if extra.count == 1 {
-			summary += "; 1 " + extra.one
-		} else if extra.count > 1 {
-			summary += fmt.Sprintf("; %d %s", extra.count, extra.many)
+	count := func(n int, one, many string) {
+		if n == 1 {
+			summary += "; 1 " + one
+		} else if n > 1 {
+			summary += fmt.Sprintf("; %d %s", n, many)
 		}
 	}
+	count(draining, "draining", "draining")
+	count(len(result.Failed), "failed", "failed")
+	count(len(result.Held), "held", "held")
+	count(len(result.Problems), "problem", "problems")
 	return summary + "."
 }

@@ -81,10 +81,9 @@ func (c *runCmd) Run(ctx context.Context, term *console.Terminal) error {
 		return console.UsageError{Err: err}
 	}
 	server := admin.Config{
-		Reconciler: reconciler, Recorder: recorder, ZooKeeper: wiring.Monitor.Status, Bamboo: wiring.BambooAPI,
+		Reconciler: reconciler, Recorder: recorder, ZooKeeper: wiring.Monitor.Status, Bamboo: wiring.BambooAPI, Selection: wiring.Selection,
 		StuckAfter: max(stuckAfter, 10*c.Cluster.Marathon.MarathonTimeout), Resync: cmp.Or(wiring.Resync, reconcile.DefaultResync), Version: buildVersion(), Log: term.Log,
 	}
-	server.Selection = wiring.Selection
 	server.Host, _ = os.Hostname() // The page can do without.
 	if server.Token, err = c.Admin.token(); err != nil {
 		return err

@@ -123,16 +123,11 @@ func (r *Recorder) lastProgress(target string) time.Time {
 	return r.progress[target]
 }
 
-// recent returns up to n entries, the newest first.
-func (r *Recorder) recent(n int) []entry {
+func (r *Recorder) getTimeline(query url.Values) ([]entry, *refusal) {
+	limit, refused := number(query, "limit", timelineLength)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return append([]entry{}, first(r.timeline, n)...)
-}
-
-func (s *server) getTimeline(query url.Values) ([]entry, *refusal) {
-	limit, refused := number(query, "limit", timelineLength)
-	return s.Recorder.recent(limit), refused
+	return append([]entry{}, first(r.timeline, limit)...), refused
 }
 
 func (r *Recorder) noteEvent() {

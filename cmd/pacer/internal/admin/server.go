@@ -143,7 +143,7 @@ func newServer(config Config, address net.Addr) *server {
 	s.routes.Handle("GET /api/v1/status", endpoint(s.getStatus))
 	s.routes.Handle("GET /api/v1/apps", endpoint(s.getApps))
 	s.routes.Handle("GET /api/v1/app", endpoint(s.getApp))
-	s.routes.Handle("GET /api/v1/timeline", endpoint(s.getTimeline))
+	s.routes.Handle("GET /api/v1/timeline", endpoint(s.Recorder.getTimeline))
 	s.routes.HandleFunc("POST /api/v1/resync", s.serveResync)
 	s.routes.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, page, "page/index.html") })
 	s.routes.Handle("GET /page/{file}", http.FileServerFS(page))

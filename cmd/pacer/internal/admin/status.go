@@ -61,19 +61,17 @@ func (s *server) overview() Overview {
 	if zk := s.ZooKeeper(); len(zk.Members) > 0 {
 		o.ZooKeeper = &zk
 	}
-	seen := map[app.Problem]bool{}
-	addProblems := func(problems []app.Problem) {
-		for _, problem := range problems {
-			if !seen[problem] {
-				seen[problem], o.Problems = true, append(o.Problems, problem)
-			}
-		}
-	}
-	addProblems(status.Problems)
+	problems := slices.Clone(status.Problems)
 	for _, t := range status.Targets {
 		failed := countFailed(t.Unfinished)
 		o.Targets = append(o.Targets, Target{t, len(t.Held), failed, len(t.Unfinished) - failed, len(t.Certificates), len(t.Down), t.LowSpares()})
-		addProblems(t.Problems)
+		problems = append(problems, t.Problems...)
+	}
+	seen := map[app.Problem]bool{}
+	for _, problem := range problems {
+		if !seen[problem] {
+			seen[problem], o.Problems = true, append(o.Problems, problem)
+		}
 	}
 	o.ProblemCount = len(o.Problems)
 	o.Verdict = o.judge()

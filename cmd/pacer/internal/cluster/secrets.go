@@ -36,12 +36,9 @@ func readPEM(file string) ([]byte, error) {
 }
 
 func readKeyPair(certFile, keyFile string) (tls.Certificate, error) {
-	chain, err := readPEM(certFile)
-	if err != nil {
-		return tls.Certificate{}, err
-	}
-	key, err := readPEM(keyFile)
-	if err != nil {
+	chain, chainErr := readPEM(certFile)
+	key, keyErr := readPEM(keyFile)
+	if err := cmp.Or(chainErr, keyErr); err != nil {
 		return tls.Certificate{}, err
 	}
 	return tls.X509KeyPair(chain, key)
