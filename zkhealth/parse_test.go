@@ -123,7 +123,7 @@ func FuzzParseRegistration(f *testing.F) {
 			t.Errorf("%s has weight %d", data, weight)
 		}
 		for _, e := range endpoints {
-			if again, _ := hostPort(string(e)); again != string(e) {
+			if again, _ := hostPort(e); again != e {
 				t.Errorf("%s has endpoint %q, which is not canonical", data, e)
 			}
 		}

@@ -146,20 +146,18 @@ func parseReply(reply string) (State, string) {
 
 // diagnose names the reason why there was no reply. A nil error is a clean close.
 func diagnose(ctx context.Context, err error) (State, string) {
-	var (
-		lookup  *net.DNSError
-		op      *net.OpError
-		network net.Error
-	)
+	lookup, isLookup := errors.AsType[*net.DNSError](err)
+	network, isNetwork := errors.AsType[net.Error](err)
+	op, isOp := errors.AsType[*net.OpError](err)
 	switch {
-	case errors.As(err, &lookup):
+	case isLookup:
 		return Unreachable, lookup.Error() + ": check the name"
-	case ctx.Err() != nil, errors.As(err, &network) && network.Timeout():
+	case ctx.Err() != nil, isNetwork && network.Timeout():
 		return TimedOut, "no reply in time: it is paused, overloaded or cut off, or the port expects TLS"
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return Refused, "nothing listens there: check the address, and that ZooKeeper runs"
 	// Under TLS 1.3 a refused client certificate comes as an alert after the handshake.
-	case errors.Is(err, errHandshake), errors.As(err, &op) && op.Op == "remote error":
+	case errors.Is(err, errHandshake), isOp && op.Op == "remote error":
 		return TLSFailed, err.Error() + ": check the CA and the client certificate, and that the port speaks TLS"
 	case err == nil, errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE), errors.Is(err, io.ErrUnexpectedEOF):
 		return Empty, "closed without a reply: check maxClientCnxns, and any proxy in between"

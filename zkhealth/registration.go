@@ -15,12 +15,9 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 )
 
-// endpoint is a host:port in the spelling that [endpointOf] gives it.
-type endpoint string
-
-func endpointOf(host, port string) (endpoint, bool) {
-	text, ok := hostPort(net.JoinHostPort(strings.Trim(host, " []."), port))
-	return endpoint(text), ok
+// endpointOf returns host:port in the spelling that a [roster] has.
+func endpointOf(host, port string) (string, bool) {
+	return hostPort(net.JoinHostPort(strings.Trim(host, " []."), port))
 }
 
 // noWeight is the weight of a registration that names none.
@@ -28,7 +25,7 @@ const noWeight = -1
 
 // roster is who is registered at a path.
 type roster struct {
-	weights map[endpoint]int
+	weights map[string]int
 	// ignored describes the first node that could not be counted, if there is one.
 	ignored string
 }
@@ -36,7 +33,7 @@ type roster struct {
 func newRoster(nodes []Node) roster {
 	// An endpoint appears twice while its owner's old session lingers. The later word stands.
 	nodes = slices.SortedStableFunc(slices.Values(nodes), func(a, b Node) int { return cmp.Compare(a.modified, b.modified) })
-	r := roster{weights: make(map[endpoint]int, len(nodes))}
+	r := roster{weights: make(map[string]int, len(nodes))}
 	for _, node := range nodes {
 		// Finagle keeps its own vector_ nodes among the members, and a node without data is a folder.
 		if len(node.Data) == 0 || strings.HasPrefix(node.Name, "vector_") {
@@ -69,7 +66,7 @@ func (r roster) lacksSomeOf(earlier roster) bool {
 // find looks a task up by its address, then by its agent's name.
 func (r roster) find(task app.Task) (weight int, found bool) {
 	port := strconv.Itoa(int(task.Addr.Port()))
-	if weight, found = r.weights[endpoint(task.Addr.String())]; found {
+	if weight, found = r.weights[task.Addr.String()]; found {
 		return weight, true
 	}
 	name, _ := endpointOf(task.Host, port)
@@ -102,7 +99,7 @@ type registration struct {
 }
 
 // parseRegistration returns no endpoints, and no error, for an instance that says it is not ready.
-func parseRegistration(data []byte) (endpoints []endpoint, weight int, err error) {
+func parseRegistration(data []byte) (endpoints []string, weight int, err error) {
 	var r registration
 	if json.Unmarshal([]byte(trim(string(data))), &r) != nil {
 		return nil, 0, errors.New("it is not the JSON of a serverset, Nerve or Curator")

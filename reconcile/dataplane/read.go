@@ -31,7 +31,10 @@ func (s *session) Read(ctx context.Context, query haproxy.Query) (haproxy.State,
 	case query.All:
 		err = s.readAll(ctx, &state)
 	case len(query.Servers)+len(query.Backends)+len(query.Entries) > 0:
-		err = s.readSome(ctx, query, &state)
+		err = s.readBackends(ctx, slices.Concat(query.Backends, query.Servers), state.Backends)
+		if err == nil {
+			err = s.readEntries(ctx, query.Entries, state.Entries)
+		}
 	default:
 		return state, nil
 	}
@@ -97,18 +100,11 @@ func (s *session) readAll(ctx context.Context, state *haproxy.State) (err error)
 	return err
 }
 
-func (s *session) readSome(ctx context.Context, query haproxy.Query, state *haproxy.State) error {
-	if err := s.readBackends(ctx, slices.Compact(slices.Sorted(slices.Values(slices.Concat(query.Backends, query.Servers)))), state.Backends); err != nil {
-		return err
-	}
-	return s.readEntries(ctx, query.Entries, state.Entries)
-}
-
 // More than manyBackends, if they are also over a quarter of all, are read in one request.
 const manyBackends = 256
 
-// readBackends takes sorted names.
 func (s *session) readBackends(ctx context.Context, names []string, into map[string]haproxy.Backend) error {
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	if all := s.process.backends.Load(); all != nil && len(names) > max(manyBackends, len(*all)/4) {
 		return s.readMany(ctx, func(name string) bool {
 			_, found := slices.BinarySearch(names, name)

@@ -190,14 +190,11 @@ func serverLines(backend haproxy.SavedBackend) string {
 // so that a file and a running process cannot disagree.
 func ServerArguments(server haproxy.ServerSpec) string {
 	var args strings.Builder
-	args.Grow(64)
 	args.WriteString(server.Addr.String())
 	serveropts.Each(&server, func(option serveropts.Option) {
-		args.WriteByte(' ')
-		args.WriteString(option.Keyword)
+		args.WriteString(" " + option.Keyword)
 		if option.Argument != "" {
-			args.WriteByte(' ')
-			args.WriteString(option.Argument)
+			args.WriteString(" " + option.Argument)
 		}
 	})
 	return args.String()

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
@@ -19,7 +18,7 @@ type Warm struct {
 	// What the last good Save was made from, and what it wrote.
 	snapshot *haproxy.Snapshot
 	stamp    string
-	digest   []byte
+	digests  map[string][sha256.Size]byte
 }
 
 // NewWarm checks that dir was made by [Write].
@@ -53,17 +52,16 @@ func (w *Warm) Save(snapshot *haproxy.Snapshot) error {
 	}
 
 	files := s.files()
-	hash := sha256.New()
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		_, _ = fmt.Fprintf(hash, "%s %d %s", name, len(files[name]), files[name])
+	digests := map[string][sha256.Size]byte{}
+	for name, content := range files {
+		digests[name] = sha256.Sum256(content)
 	}
-	digest := hash.Sum(nil)
-	if stamp != w.stamp || !slices.Equal(digest, w.digest) {
+	if stamp != w.stamp || !maps.Equal(digests, w.digests) {
 		if err := s.write(w.dir, files); err != nil {
 			return err
 		}
 	}
-	w.snapshot, w.stamp, w.digest = snapshot, stamp, digest
+	w.snapshot, w.stamp, w.digests = snapshot, stamp, digests
 	return nil
 }
 
