@@ -10,6 +10,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/cli"
+	"github.com/pacer/pacer/reconcile/internal/dumplock"
 	"github.com/pacer/pacer/reconcile/internal/statrow"
 	"github.com/pacer/pacer/reconcile/layout"
 )
@@ -93,6 +94,25 @@ func (s *session) ask(ctx context.Context, questions []question) error {
 		}
 	})
 	return cmp.Or(refusal, err)
+}
+
+func (q question) dumpsState() bool      { return strings.HasPrefix(q.command, "show servers state") }
+func (q question) dumpsStatistics() bool { return strings.HasPrefix(q.command, "show stat ") }
+
+// isDump reports whether HAProxy can pause the reply at a server.
+func (q question) isDump() bool { return q.dumpsState() || q.dumpsStatistics() }
+
+// lock needs the process to be known.
+func (s *session) lock() dumplock.Lock { return dumplock.New(s.processID, s.folders...) }
+
+// beginDumps keeps deletions out until end is called, if one could crash HAProxy during the questions.
+func (s *session) beginDumps(ctx context.Context, questions []question) (end func(), err error) {
+	hasUnsafeState := s.line.HasUnsafeStateDump() && slices.ContainsFunc(questions, question.dumpsState)
+	hasUnsafeStatistics := s.line.HasUnsafeStatistics() && slices.ContainsFunc(questions, question.dumpsStatistics)
+	if !hasUnsafeState && !hasUnsafeStatistics {
+		return func() {}, nil
+	}
+	return s.lock().BeginDump(ctx)
 }
 
 // Info returns the fields of "show info", such as "Ulimit-n", from the process that serves now.

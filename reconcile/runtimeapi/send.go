@@ -126,3 +126,28 @@ func (s *session) run(ctx context.Context, batch []pending, results []error) (ag
 	}
 	return again
 }
+
+func (p pending) deletes() bool {
+	return strings.HasPrefix(p.text, "del server ") || strings.HasPrefix(p.text, "del backend ")
+}
+
+// beginDeletions returns the steps that may be sent until end is called. While an unsafe dump is open,
+// it leaves out the deletions. They are tried again like those of servers that still have connections.
+// No client waits for them, since such a server is already in maintenance.
+func (s *session) beginDeletions(batch []pending, results []error) (allowed []pending, end func()) {
+	if !s.line.HasUnsafeStateDump() || !slices.ContainsFunc(batch, pending.deletes) {
+		return batch, func() {}
+	}
+	end, ok := s.lock().BeginDeleting()
+	if ok {
+		return batch, end
+	}
+	for _, p := range batch {
+		if p.deletes() {
+			results[p.command] = haproxy.ErrBusy
+		} else {
+			allowed = append(allowed, p)
+		}
+	}
+	return allowed, func() {}
+}
