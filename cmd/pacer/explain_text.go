@@ -91,14 +91,13 @@ func (w textWriter) request(r haproxy.Request, target string) {
 		ranges := strings.Trim(fmt.Sprint(r.Allow[:min(len(r.Allow), maxRanges)]), "[]")
 		rows = andMore(append(rows, row{"access", yellow, "only clients in " + ranges, ""}), len(r.Allow)-maxRanges, "ranges")
 	}
-	switch {
-	case r.Status == 0:
-		rows = append(rows, row{"then", faint, r.Outcome, ""})
-	case r.Status < http.StatusBadRequest:
-		rows = append(rows, row{strconv.Itoa(r.Status), yellow, r.Outcome, ""})
-	default:
-		rows = append(rows, row{strconv.Itoa(r.Status), red, r.Outcome, ""})
+	outcome := row{strconv.Itoa(r.Status), red, r.Outcome, ""}
+	if r.Status == 0 {
+		outcome.verdict, outcome.tint = "then", faint
+	} else if r.Status < http.StatusBadRequest {
+		outcome.tint = yellow
 	}
+	rows = append(rows, outcome)
 	for _, app := range r.OtherApps {
 		rows = append(rows, row{"also", faint, app, "its tasks are in the same service"})
 	}

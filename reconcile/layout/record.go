@@ -2,7 +2,6 @@ package layout
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -10,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/pacer/pacer/reconcile/internal/certs"
 )
 
 // The record is a comment at the end of the configuration. A file of its own could be left behind by
@@ -46,7 +47,7 @@ func ReadRecord(dir string) (Record, error) {
 
 func parseRecord(text string, facts map[string]string) (Record, error) {
 	config, comment, isRecorded := strings.Cut(text, recordHeading)
-	r := Record{Format: facts["format"], Flags: map[string]json.RawMessage{}, Digest: digest(config)}
+	r := Record{Format: facts["format"], Flags: map[string]json.RawMessage{}, Digest: certs.Digest([]byte(config))}
 	if !isRecorded && r.Format == "1" {
 		return r, r.recoverFormat1(config, facts)
 	} else if !isRecorded {
@@ -69,14 +70,12 @@ func parseRecord(text string, facts map[string]string) (Record, error) {
 	return r, nil
 }
 
-func digest(config string) string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(config))) }
-
 // withRecord appends the flags, if there are any, to a configuration.
 func withRecord(config []byte, flags map[string]json.RawMessage) ([]byte, error) {
 	if len(flags) == 0 {
 		return config, nil
 	}
-	text := bytes.NewBuffer(fmt.Appendln(config, recordHeading+digest(string(config))))
+	text := bytes.NewBuffer(fmt.Appendln(config, recordHeading+certs.Digest(config)))
 	for _, name := range slices.Sorted(maps.Keys(flags)) {
 		text.WriteString(flagPrefix + name + " ")
 		if !userPattern.MatchString(name) || json.Compact(text, flags[name]) != nil {

@@ -199,12 +199,7 @@ func shortest(a, b time.Duration) time.Duration {
 	return min(a, b)
 }
 
-func latest(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
-}
+func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
 
 const (
 	// BurstEvents within burstWindow make a burst.
