@@ -39,8 +39,7 @@ var errStreamClosed = errors.New("the event stream was closed")
 // readFrames calls handle with the data of each server-sent event, or with nil for one over the
 // limit. Its time is linear in an event's size, which old Marathons push to many megabytes.
 func readFrames(r io.Reader, handle func(data []byte)) error {
-	const ordinary = 32 << 10
-	lines := bufio.NewReaderSize(r, ordinary)
+	lines := bufio.NewReaderSize(r, 32<<10)
 	var data []byte
 	var inData, continued, oversized bool
 	for {
@@ -57,10 +56,7 @@ func readFrames(r io.Reader, handle func(data []byte)) error {
 				} else if len(data) > 0 {
 					handle(data)
 				}
-				data, oversized = data[:0], false
-				if cap(data) > ordinary {
-					data = nil
-				}
+				data, oversized = nil, false
 				continue
 			}
 			part, inData = bytes.CutPrefix(part, []byte("data:"))
