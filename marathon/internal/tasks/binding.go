@@ -14,9 +14,28 @@ import (
 // definition is one that tasks run, with what its labels made of the ports that they serve.
 type definition struct {
 	workload.Definition
-	specs []labels.ServiceSpec
+	served []servedPort
 	// isGuess marks a copy of a newer definition, which stands in for one that Marathon has dropped.
 	isGuess bool
+}
+
+// servedPort is the part of a [labels.ServiceSpec] that still counts once its definition has been replaced.
+type servedPort struct {
+	number   uint16
+	hosts    []route.Route
+	checks   labels.CheckChoice
+	upstream labels.Upstream
+	mode     app.Mode
+	settings app.TaskSettings
+}
+
+func (t *Translator) newDefinition(w *workload.Workload, specs []labels.ServiceSpec) *definition {
+	d := &definition{Definition: *w.Definition, served: make([]servedPort, len(specs))}
+	d.ThroughAgent = t.throughAgent
+	for i, s := range specs {
+		d.served[i] = servedPort{s.Number, s.Hosts, s.Checks, s.Upstream, s.Service.Profile.Mode, settingsOf(&s.Service)}
+	}
+	return d
 }
 
 // settingsOf returns the settings that a task keeps when its app's definition changes. A new option
@@ -36,21 +55,19 @@ type binding struct {
 }
 
 // bind returns the binding of port n of an older definition to a service of the newest, which is checked as it chooses.
-func (d *definition) bind(n int, service *app.Service, choice labels.CheckChoice, throughAgent bool) binding {
+func (d *definition) bind(n int, service *app.Service, choice labels.CheckChoice) binding {
 	if n == workload.NoPort {
 		return binding{port: workload.NoPort}
 	}
 	mode, current := service.Profile.Mode, settingsOf(service)
 	// If its labels did not serve the port, they set nothing for it.
-	own := &labels.ServiceSpec{Checks: labels.CheckChoice{Own: n, Fallback: workload.NoPort, Target: workload.NoPort, FirstWeb: choice.FirstWeb}}
-	settings := current
-	for i := range d.specs {
-		spec := &d.specs[i]
-		if spec.Checks.Own == n && (own.Service.Profile.Mode == "" || spec.Service.Profile.Mode == mode) {
-			own, settings = spec, settingsOf(&spec.Service)
+	own := servedPort{settings: current, checks: labels.CheckChoice{Own: n, Fallback: workload.NoPort, Target: workload.NoPort, FirstWeb: choice.FirstWeb}}
+	for _, p := range d.served {
+		if p.checks.Own == n && (own.mode == "" || p.mode == mode) {
+			own = p
 		}
 	}
-	b := binding{port: n, upstream: own.Upstream, checkCopy: d.copyCheck(own.Checks, mode, throughAgent)}
+	b, settings := binding{port: n, upstream: own.upstream, checkCopy: d.copyCheck(own.checks, mode)}, own.settings
 	settings.CheckPath = b.path
 	if settings != current {
 		b.settings = &settings
@@ -72,8 +89,8 @@ func (d *definition) traits() []portTraits {
 	for i, p := range d.Ports {
 		all[i] = portTraits{Port: p, position: i, number: p.Service}
 	}
-	for _, spec := range d.specs {
-		all[spec.Checks.Own].number, all[spec.Checks.Own].hosts = spec.Number, spec.Hosts
+	for _, p := range d.served {
+		all[p.checks.Own].number, all[p.checks.Own].hosts = p.number, p.hosts
 	}
 	return all
 }
@@ -144,7 +161,7 @@ type checkCopy struct {
 	pathErr error
 }
 
-func (d *definition) copyCheck(choice labels.CheckChoice, mode app.Mode, throughAgent bool) checkCopy {
+func (d *definition) copyCheck(choice labels.CheckChoice, mode app.Mode) checkCopy {
 	c := cmp.Or(d.CheckFor(choice.Own), d.CheckFor(choice.Fallback))
 	if choice.FirstWeb {
 		c, choice.Target = d.FirstWebCheck()
@@ -153,7 +170,7 @@ func (d *definition) copyCheck(choice labels.CheckChoice, mode app.Mode, through
 		return checkCopy{}
 	}
 	m := checkCopy{target: choice.Target, check: &app.Check{Interval: c.Interval(), Fall: c.FailuresAllowed() + 1}}
-	direct := d.IsDirect(choice.Own, throughAgent)
+	direct := d.IsDirect(choice.Own)
 	switch {
 	case m.target != workload.NoPort || c.Port == 0:
 	case d.Network == workload.HostNetwork, !strings.HasPrefix(c.Protocol, "MESOS_") && (direct || d.Network == workload.BridgeNetwork):
@@ -172,7 +189,7 @@ func (d *definition) copyCheck(choice labels.CheckChoice, mode app.Mode, through
 	if m.target == choice.Own {
 		m.target = workload.NoPort
 	}
-	if m.target != workload.NoPort && d.IsDirect(m.target, throughAgent) != direct {
+	if m.target != workload.NoPort && d.IsDirect(m.target) != direct {
 		return checkCopy{} // HAProxy checks the address that it sends traffic to.
 	}
 	if mode == app.HTTP && c.SpeaksHTTP() && !choice.ConnectOnly {
@@ -187,12 +204,12 @@ func (d *definition) copyCheck(choice labels.CheckChoice, mode app.Mode, through
 }
 
 // of returns the check of one task. Tasks share it where they can.
-func (m checkCopy) of(t *workload.Task, d *definition, throughAgent bool) *app.Check {
+func (m checkCopy) of(t *workload.Task, d *definition) *app.Check {
 	if m.check == nil || m.target == workload.NoPort {
 		return m.check
 	}
 	check := *m.check
-	check.Port = d.PortNumber(t, m.target, throughAgent)
+	check.Port = d.PortNumber(t, m.target)
 	if check.Port == 0 {
 		return nil
 	}

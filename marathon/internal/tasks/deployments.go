@@ -106,7 +106,7 @@ func (d *draft) readinessOf(t *workload.Task, own *definition, before readiness)
 // shows that the app's step is still running.
 func (d *draft) needsStep() bool {
 	w := d.workload
-	if len(w.Deployments) == 0 || len(w.Readiness) > 0 || !d.newest.HasReadiness || len(d.newest.specs) == 0 || w.Err != nil {
+	if len(w.Deployments) == 0 || len(w.Readiness) > 0 || !d.newest.HasReadiness || len(d.specs) == 0 || w.Err != nil {
 		return false
 	}
 	return slices.ContainsFunc(w.Tasks, func(t *workload.Task) bool {
@@ -153,7 +153,7 @@ func (d *draft) noteNew(isFirstList bool) {
 	w := d.workload
 	if isFirstList {
 		hasOldTask := slices.ContainsFunc(w.Tasks, func(t *workload.Task) bool { return t.Version.Before(w.Definition.Since) })
-		d.mayBeNew = len(d.newest.specs) > 0 && d.app.Update == app.Restarting && !hasOldTask
+		d.mayBeNew = len(d.specs) > 0 && d.app.Update == app.Restarting && !hasOldTask
 		return
 	}
 	d.isNew = d.record.Kind == workload.UnknownKind || d.record.Absent || d.record.isSuspended

@@ -16,9 +16,10 @@ type draft struct {
 	app app.App
 	// record is the previous one until the draft is complete.
 	record Record
-	// workload and newest, its definition, are nil once the draft is complete.
+	// workload, its definition and what its labels ask for are nil once the draft is complete.
 	workload *workload.Workload
 	newest   *definition
+	specs    []labels.ServiceSpec
 	// counterparts holds [definition.counterparts] for each older definition that has a task.
 	counterparts map[*definition][]int
 	isMeant      bool
@@ -43,8 +44,8 @@ type draft struct {
 	keepsWorkload bool
 }
 
-func newDraft(w *workload.Workload, e labels.Result, before Record) *draft {
-	d := &draft{app: e.App, record: before, workload: w, newest: &definition{Definition: *w.Definition, specs: e.Specs}, isMeant: e.IsMeant}
+func (t *Translator) newDraft(w *workload.Workload, e labels.Result, before Record) *draft {
+	d := &draft{app: e.App, record: before, workload: w, newest: t.newDefinition(w, e.Specs), specs: e.Specs, isMeant: e.IsMeant}
 	d.app.ID, d.app.IsPod, d.app.Group = w.ID, w.Kind == workload.PodKind, labels.DeploymentGroup(w)
 	d.app.Version, d.app.Instances = w.Definition.Version, w.Instances
 	d.app.Update, d.app.Deploying = updateSince(w, before.Version), len(w.Deployments) > 0
@@ -69,7 +70,7 @@ func (d *draft) definitionOf(t *workload.Task) *definition {
 // newest comes first because its definition may cover older ones too.
 func (d *draft) missingVersion() time.Time {
 	var newest time.Time
-	if len(d.newest.specs) == 0 || d.workload.Err != nil {
+	if len(d.specs) == 0 || d.workload.Err != nil {
 		return newest
 	}
 	for _, t := range d.workload.Tasks {
@@ -97,21 +98,21 @@ type judged struct {
 	guessed bool
 }
 
-func (d *draft) complete(throughAgent bool) {
+func (d *draft) complete() {
 	w := d.workload
 	next := Record{Kind: w.Kind, Version: d.newest.Version, isSuspended: w.IsSuspended(), rollout: d.rollout}
-	if len(d.newest.specs) > 0 {
+	if len(d.specs) > 0 {
 		tasks := d.judge(&next)
 		d.counterparts = map[*definition][]int{}
 		for _, older := range next.definitions[1:] {
 			d.counterparts[older] = older.counterparts(d.newest)
 		}
-		d.app.Services = make([]app.Service, len(d.newest.specs))
-		for i, spec := range d.newest.specs {
-			d.app.Services[i] = d.fill(spec, tasks, throughAgent)
+		d.app.Services = make([]app.Service, len(d.specs))
+		for i, spec := range d.specs {
+			d.app.Services[i] = d.fill(spec, tasks)
 		}
 	}
-	d.noteUnserved(throughAgent)
+	d.noteUnserved()
 	d.noteStarting(&next)
 	if d.fetchErr != nil {
 		d.app.Recheck = true
@@ -125,10 +126,10 @@ func (d *draft) complete(throughAgent bool) {
 		next = d.record // Nothing is learnt from it.
 		next.Kind, next.Absent, next.last = w.Kind, false, nil
 	} else if d.keepsWorkload && w.Kind == workload.AppKind && !d.app.Unreadable {
-		next.last = &draft{workload: new(*w), newest: d.newest}
+		next.last = &draft{workload: new(*w), newest: d.newest, specs: d.specs}
 		next.last.workload.Env = nil
 	}
-	d.record, d.workload, d.newest, d.counterparts = next, nil, nil, nil
+	d.record, d.workload, d.newest, d.specs, d.counterparts = next, nil, nil, nil, nil
 }
 
 // judge gives each task its verdict, and notes in next what the following read will need.

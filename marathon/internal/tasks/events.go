@@ -159,7 +159,7 @@ func (t *Translator) ApplyEvent(key Instance, before Record, changed *workload.T
 	if changed.Version.IsZero() || d.definitionOf(changed) == nil {
 		return part, false
 	}
-	d.complete(t.throughAgent)
+	d.complete()
 	if isNew {
 		d.markUnchecked(changed.StagedAt-1, 0)
 	}

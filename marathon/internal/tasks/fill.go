@@ -12,9 +12,9 @@ import (
 )
 
 // fill gives a service its health check and its tasks.
-func (d *draft) fill(spec labels.ServiceSpec, tasks []judged, throughAgent bool) app.Service {
+func (d *draft) fill(spec labels.ServiceSpec, tasks []judged) app.Service {
 	service := spec.Service
-	wanted := binding{port: spec.Checks.Own, upstream: spec.Upstream, checkCopy: d.newest.copyCheck(spec.Checks, service.Profile.Mode, throughAgent)}
+	wanted := binding{port: spec.Checks.Own, upstream: spec.Upstream, checkCopy: d.newest.copyCheck(spec.Checks, service.Profile.Mode)}
 	service.CheckPath, service.Profile.HTTPCheck = wanted.path, wanted.path != ""
 	service.RepeatsCheck = wanted.isWhole
 	if wanted.pathErr != nil {
@@ -30,7 +30,7 @@ func (d *draft) fill(spec labels.ServiceSpec, tasks []judged, throughAgent bool)
 	}
 	bindings := map[*definition]binding{d.newest: wanted}
 	for older, positions := range d.counterparts {
-		bindings[older] = older.bind(positions[spec.Checks.Own], &service, spec.Checks, throughAgent)
+		bindings[older] = older.bind(positions[spec.Checks.Own], &service, spec.Checks)
 	}
 	service.Tasks = make([]app.Task, len(tasks))
 	for i, j := range tasks {
@@ -40,7 +40,7 @@ func (d *draft) fill(spec labels.ServiceSpec, tasks []judged, throughAgent bool)
 		own := bindings[j.definition]
 		if own.port != workload.NoPort {
 			lacks = "it has no address or port yet"
-			t.Addr, t.Settings = j.definition.Endpoint(j.Task, own.port, throughAgent), own.settings
+			t.Addr, t.Settings = j.definition.Endpoint(j.Task, own.port), own.settings
 			own.upstream.Redirect(t)
 			if own.upstream.Host != "" && !slices.Contains(d.fixedNames, fixedName{service.Name, t.Host}) {
 				d.fixedNames = append(d.fixedNames, fixedName{service.Name, t.Host})
@@ -48,7 +48,7 @@ func (d *draft) fill(spec labels.ServiceSpec, tasks []judged, throughAgent bool)
 			t.ID = j.IDAt(j.definition.Ports[own.port])
 			// A check that the task was not started with could take it out.
 			if !j.guessed && !j.definition.isGuess {
-				t.Check = own.of(j.Task, j.definition, throughAgent)
+				t.Check = own.of(j.Task, j.definition)
 			}
 			if t.State == app.Failing && t.Check != nil && own.isWhole {
 				t.State = app.Suspect
@@ -87,18 +87,18 @@ func (d *draft) checkUpstreams(allowed []netip.Prefix) {
 }
 
 // noteUnserved lists the ports of live tasks that no service leads to. Their hosts are not looked up.
-func (d *draft) noteUnserved(throughAgent bool) {
-	d.listUnserved(d.newest, throughAgent)
+func (d *draft) noteUnserved() {
+	d.listUnserved(d.newest)
 	for older := range d.counterparts {
-		d.listUnserved(older, throughAgent)
+		d.listUnserved(older)
 	}
 	slices.SortFunc(d.app.Unserved, func(a, b app.Task) int { return cmp.Or(a.Addr.Compare(b.Addr), cmp.Compare(a.Host, b.Host)) })
 }
 
 // listUnserved does that for the tasks of one definition.
-func (d *draft) listUnserved(own *definition, throughAgent bool) {
+func (d *draft) listUnserved(own *definition) {
 	isServed := make([]bool, len(own.Ports))
-	for _, spec := range d.newest.specs {
+	for _, spec := range d.specs {
 		n := spec.Checks.Own
 		if own != d.newest {
 			n = d.counterparts[own][n]
@@ -115,7 +115,7 @@ func (d *draft) listUnserved(own *definition, throughAgent bool) {
 			if !t.Lifecycle().HoldsAddress() || len(d.counterparts) > 0 && cmp.Or(d.definitionOf(t), d.newest) != own {
 				continue
 			}
-			if addr := own.Endpoint(t, n, throughAgent); addr.Port() != 0 {
+			if addr := own.Endpoint(t, n); addr.Port() != 0 {
 				d.app.Unserved = append(d.app.Unserved, app.Task{Host: t.Host, Addr: addr})
 			}
 		}

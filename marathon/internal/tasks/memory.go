@@ -33,7 +33,7 @@ type Record struct {
 	definitions []*definition
 	// Services are those of the last read that had no error, or of the first if none was so.
 	Services []app.Service
-	// last is nil unless events can be applied to the app. It has only that read's workload and definition.
+	// last is nil unless events can be applied to the app. It has only that read's workload, definition and specs.
 	last *draft
 }
 

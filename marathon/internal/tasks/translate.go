@@ -86,7 +86,7 @@ func (r *Reading) Add(w *workload.Workload) {
 	r.Memory.addEarly(w, r.Number)
 	r.noteOldestResult(w)
 	w.LimitEndpoints()
-	d := newDraft(w, r.ReadLabels(w), r.Memory.recallAmended(w.ID))
+	d := r.newDraft(w, r.ReadLabels(w), r.Memory.recallAmended(w.ID))
 	if r.KeepsDigests {
 		d.digest = w.Digest()
 		r.Digest += d.digest
@@ -116,7 +116,7 @@ func (r *Reading) AddAll(list io.Reader, decode func(io.Reader, func(*workload.W
 }
 
 func (r *Reading) complete(d *draft) {
-	d.complete(r.throughAgent)
+	d.complete()
 	// The look-ups start now, and are waited for when the reading is finished.
 	before := r.Memory.recallAmended(d.app.ID).Services
 	eachNamed(&d.app, before, r.began, func(t *app.Task, since time.Time) { r.Hosts.entry(t.Host, since) })
@@ -203,7 +203,7 @@ func (r *Reading) fetchMissing(ctx context.Context) {
 				var older *workload.Workload
 				older, d.fetchErr = r.FetchDefinition(ctx, d.workload, version)
 				if older != nil {
-					d.learn(definition{Definition: *older.Definition, specs: r.ReadLabels(older).Specs}, version)
+					d.learn(*r.newDefinition(older, r.ReadLabels(older).Specs), version)
 				} else if d.fetchErr == nil {
 					guess := *d.newest
 					guess.isGuess = true

@@ -63,6 +63,8 @@ type Definition struct {
 	Ports          []Port
 	Checks         []HealthCheck
 	HasReadiness   bool
+	// ThroughAgent is no part of Marathon's JSON. It reaches a port on a container network by its host port, where it has one.
+	ThroughAgent bool
 	// KillGrace is the time from a task's SIGTERM to its SIGKILL, or zero for the agent's default.
 	KillGrace time.Duration
 }
@@ -99,15 +101,15 @@ func (d *Definition) Covers(version time.Time) bool {
 }
 
 // IsDirect reports whether port n is reached at the task's own address, and not at its agent's.
-func (d *Definition) IsDirect(n int, throughAgent bool) bool {
-	return d.Network == containerNetwork && (d.Ports[n].Slot == noSlot || !throughAgent)
+func (d *Definition) IsDirect(n int) bool {
+	return d.Network == containerNetwork && (d.Ports[n].Slot == noSlot || !d.ThroughAgent)
 }
 
 // PortNumber returns the number at which a task's port n is reached, or 0 if it has none yet.
-func (d *Definition) PortNumber(t *Task, n int, throughAgent bool) uint16 {
+func (d *Definition) PortNumber(t *Task, n int) uint16 {
 	p := d.Ports[n]
 	switch {
-	case p.Inside != 0 && d.IsDirect(n, throughAgent):
+	case p.Inside != 0 && d.IsDirect(n):
 		return p.Inside
 	case t.pod != nil:
 		return t.pod.hostPort(p)
@@ -120,9 +122,9 @@ func (d *Definition) PortNumber(t *Task, n int, throughAgent bool) uint16 {
 
 // Endpoint returns where a task's port n is reached. It has only a port if the agent's name is
 // still to be looked up, and is zero if the task has no such endpoint yet.
-func (d *Definition) Endpoint(t *Task, n int, throughAgent bool) netip.AddrPort {
-	number := d.PortNumber(t, n, throughAgent)
-	host, direct := t.Host, d.IsDirect(n, throughAgent)
+func (d *Definition) Endpoint(t *Task, n int) netip.AddrPort {
+	number := d.PortNumber(t, n)
+	host, direct := t.Host, d.IsDirect(n)
 	if direct {
 		host = ""
 		if len(t.IPAddresses) > 0 {
