@@ -99,7 +99,7 @@ type judged struct {
 }
 
 func (d *draft) complete() {
-	w := d.workload
+	w, isServed := d.workload, map[portOf]bool{}
 	next := Record{Kind: w.Kind, Version: d.newest.Version, isSuspended: w.IsSuspended(), rollout: d.rollout}
 	if len(d.specs) > 0 {
 		tasks := d.judge(&next)
@@ -109,10 +109,10 @@ func (d *draft) complete() {
 		}
 		d.app.Services = make([]app.Service, len(d.specs))
 		for i, spec := range d.specs {
-			d.app.Services[i] = d.fill(spec, tasks)
+			d.app.Services[i] = d.fill(spec, tasks, isServed)
 		}
 	}
-	d.noteUnserved()
+	d.noteUnserved(isServed)
 	d.noteStarting(&next)
 	if d.fetchErr != nil {
 		d.app.Recheck = true

@@ -11,8 +11,8 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 )
 
-// fill gives a service its health check and its tasks.
-func (d *draft) fill(spec labels.ServiceSpec, tasks []judged) app.Service {
+// fill gives a service its health check and its tasks, and notes in isServed the ports that it leads to.
+func (d *draft) fill(spec labels.ServiceSpec, tasks []judged, isServed map[portOf]bool) app.Service {
 	service := spec.Service
 	wanted := binding{port: spec.Checks.Own, upstream: spec.Upstream, checkCopy: d.newest.copyCheck(spec.Checks, service.Profile.Mode)}
 	service.CheckPath, service.Profile.HTTPCheck = wanted.path, wanted.path != ""
@@ -31,6 +31,9 @@ func (d *draft) fill(spec labels.ServiceSpec, tasks []judged) app.Service {
 	bindings := map[*definition]binding{d.newest: wanted}
 	for older, positions := range d.counterparts {
 		bindings[older] = older.bind(positions[spec.Checks.Own], &service, spec.Checks)
+	}
+	for own, b := range bindings {
+		isServed[portOf{own, b.port}] = true
 	}
 	service.Tasks = make([]app.Task, len(tasks))
 	for i, j := range tasks {
@@ -86,33 +89,21 @@ func (d *draft) checkUpstreams(allowed []netip.Prefix) {
 	}
 }
 
-// noteUnserved lists the ports of live tasks that no service leads to. Their hosts are not looked up.
-func (d *draft) noteUnserved() {
-	d.listUnserved(d.newest)
-	for older := range d.counterparts {
-		d.listUnserved(older)
-	}
-	slices.SortFunc(d.app.Unserved, func(a, b app.Task) int { return cmp.Or(a.Addr.Compare(b.Addr), cmp.Compare(a.Host, b.Host)) })
+// portOf is a position among the ports of a definition.
+type portOf struct {
+	definition *definition
+	n          int
 }
 
-// listUnserved does that for the tasks of one definition.
-func (d *draft) listUnserved(own *definition) {
-	isServed := make([]bool, len(own.Ports))
-	for _, spec := range d.specs {
-		n := spec.Checks.Own
-		if own != d.newest {
-			n = d.counterparts[own][n]
+// noteUnserved lists the ports of live tasks that no service leads to. Their hosts are not looked up.
+func (d *draft) noteUnserved(isServed map[portOf]bool) {
+	for _, t := range d.workload.Tasks {
+		own := d.definitionOf(t)
+		if d.counterparts[own] == nil {
+			own = d.newest
 		}
-		if n != workload.NoPort && n < len(isServed) && spec.Service.Exposure != app.Closed {
-			isServed[n] = true
-		}
-	}
-	for n := range own.Ports {
-		if isServed[n] {
-			continue
-		}
-		for _, t := range d.workload.Tasks {
-			if !t.Lifecycle().HoldsAddress() || len(d.counterparts) > 0 && cmp.Or(d.definitionOf(t), d.newest) != own {
+		for n := range own.Ports {
+			if isServed[portOf{own, n}] || !t.Lifecycle().HoldsAddress() {
 				continue
 			}
 			if addr := own.Endpoint(t, n); addr.Port() != 0 {
@@ -120,4 +111,5 @@ func (d *draft) listUnserved(own *definition) {
 			}
 		}
 	}
+	slices.SortFunc(d.app.Unserved, func(a, b app.Task) int { return cmp.Or(a.Addr.Compare(b.Addr), cmp.Compare(a.Host, b.Host)) })
 }
