@@ -122,9 +122,6 @@ func newServiceAccount(secret []byte, client *retryablehttp.Client, timeout time
 }
 
 func (a *serviceAccount) header(ctx context.Context) (string, error) {
-	if current := a.session.Load(); current.lasts(sessionMargin) {
-		return current.header, nil
-	}
 	select {
 	case a.turn <- struct{}{}:
 		defer func() { <-a.turn }()

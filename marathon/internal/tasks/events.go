@@ -28,11 +28,6 @@ type amendment struct {
 	histories map[string]history
 }
 
-// isOf reports whether a task belongs to an instance. The search for the text is only there for speed.
-func isOf(key Instance, task string) bool {
-	return strings.Contains(task, key.ID) && instanceID(key.App, task) == key.ID
-}
-
 // InstanceRecord is an app's record, narrowed to one instance.
 type InstanceRecord struct {
 	Record
@@ -56,16 +51,16 @@ func (m *Memory) narrow(key Instance) InstanceRecord {
 		return r
 	}
 	r.Services = make([]app.Service, len(whole.Services))
-	for i := range whole.Services {
-		r.Services[i].Name = whole.Services[i].Name
-		for j := range whole.Services[i].Tasks {
-			if t := &whole.Services[i].Tasks[j]; isOf(key, t.ID) {
-				r.Services[i].Tasks = append(r.Services[i].Tasks, *t)
+	for i, s := range whole.Services {
+		r.Services[i].Name = s.Name
+		for j := range s.Tasks {
+			if InstanceOf(key.App, s.Tasks[j].ID) == key {
+				r.Services[i].Tasks = append(r.Services[i].Tasks, s.Tasks[j])
 			}
 		}
 	}
 	for i := 0; whole.last != nil && i < len(whole.last.workload.Tasks); i++ {
-		if t := whole.last.workload.Tasks[i]; isOf(key, t.ID) {
+		if t := whole.last.workload.Tasks[i]; InstanceOf(key.App, t.ID) == key {
 			r.Task = t
 		}
 	}

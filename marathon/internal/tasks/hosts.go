@@ -48,9 +48,8 @@ type Hosts struct {
 	life context.Context
 	end  context.CancelFunc
 
-	mu       sync.Mutex
-	byName   map[string]*host
-	prunedAt time.Time
+	mu     sync.Mutex
+	byName map[string]*host
 	// moved is raised when a name's address has changed.
 	moved wake.Signal
 }
@@ -153,14 +152,12 @@ func (h *Hosts) await(ctx context.Context, name string, since time.Time) host {
 func (h *Hosts) entry(name string, since time.Time) host {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	now := time.Now()
 	known, patience := h.byName[name], refreshPatience
 	if known == nil {
-		h.prune(now)
 		known, patience = &host{err: errLookupSlow}, lookupTimeout
 		h.byName[name] = known
 	}
-	known.usedAt = now
+	known.usedAt = time.Now()
 	h.refreshIfDue(name, known, since, patience)
 	return *known
 }
@@ -182,8 +179,8 @@ func (h *Hosts) Follow(ctx context.Context, onMove func()) {
 	defer ticker.Stop()
 	for {
 		select {
-		case now := <-ticker.C:
-			h.refreshAll(now)
+		case <-ticker.C:
+			h.refreshAll()
 		case <-h.moved:
 			onMove()
 		case <-ctx.Done():
@@ -192,12 +189,16 @@ func (h *Hosts) Follow(ctx context.Context, onMove func()) {
 	}
 }
 
-func (h *Hosts) refreshAll(now time.Time) {
+// refreshAll also forgets the names that no task has.
+func (h *Hosts) refreshAll() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.prune(now)
 	for name, known := range h.byName {
-		h.refreshIfDue(name, known, time.Time{}, refreshPatience)
+		if known.answered == nil && time.Since(known.usedAt) > unusedLife {
+			delete(h.byName, name)
+		} else {
+			h.refreshIfDue(name, known, time.Time{}, refreshPatience)
+		}
 	}
 }
 
@@ -252,16 +253,6 @@ func (h *Hosts) lookUp(name string) (netip.Addr, error) {
 		return lowest, errors.New("no usable address")
 	}
 	return lowest, nil
-}
-
-// prune forgets the names that no task has, at most once a minute. It needs the lock.
-func (h *Hosts) prune(now time.Time) {
-	if now.Sub(h.prunedAt) >= time.Minute {
-		h.prunedAt = now
-		maps.DeleteFunc(h.byName, func(_ string, known *host) bool {
-			return known.answered == nil && now.Sub(known.usedAt) > unusedLife
-		})
-	}
 }
 
 // Close ends the look-ups, and waits for them.

@@ -139,9 +139,6 @@ func (m *Memory) replace(id string, r Record) {
 		if i < len(r.Services) {
 			remaining = r.Services[i].Tasks
 		}
-		if len(s.Tasks) > 0 && len(remaining) == len(s.Tasks) && &remaining[0] == &s.Tasks[0] {
-			continue // See shareTasks.
-		}
 		for _, task := range s.Tasks {
 			if task.State != app.Ended && findTask(remaining, task.ID) == nil {
 				m.unlisted.add(appTask{id, task.ID})

@@ -4,7 +4,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 )
 
@@ -118,12 +117,15 @@ func (r *reader) readBalance(args line) bool {
 // checkHost matches the value of a Host header, and checkVersion the way that older HAProxy
 // releases took one: after the version.
 var (
-	checkHost    = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}(:[0-9]{1,5})?$`) })
+	checkHost    = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]*(:[0-9]{1,5})?$`)
 	checkVersion = regexp.MustCompile(`^HTTP/1\.[01](?:\r\n(?i:host): *(.+))?$`)
 )
 
 // IsCheckHost reports whether a text may be the Host of a health check.
-func IsCheckHost(text string) bool { return checkHost().MatchString(text) }
+func IsCheckHost(text string) bool {
+	name, _, _ := strings.Cut(text, ":")
+	return len(name) <= 253 && checkHost.MatchString(text)
+}
 
 func (r *reader) readCheckVersion(args line) bool {
 	found := checkVersion.FindStringSubmatch(args.words[0])

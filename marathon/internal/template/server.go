@@ -3,17 +3,12 @@ package template
 import (
 	"net"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 )
 
 // This file reads the words of a server line and of a bind line.
-
-// A pattern with a long count takes a millisecond to compile, which no start of pacer should pay.
-var hostName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}$`) })
 
 // parsePort returns zero for the placeholder.
 func parsePort(text, placeholder string) (uint16, bool) {
@@ -33,7 +28,7 @@ func (r *reader) readServer(args line) bool {
 	case host == "{host_ipv4}":
 	case host == "{host}":
 		r.Server.OnAgent = port != 0
-	case notAddress == nil || hostName().MatchString(host):
+	case notAddress == nil || IsCheckHost(host) && !strings.Contains(host, ":"):
 		r.Server.Host = host
 	default:
 		return false
