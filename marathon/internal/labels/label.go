@@ -70,7 +70,7 @@ func splitKey(key string) (name string, port int) {
 	return key, wholeApp
 }
 
-func (l *label) known() bool { return l.spec.parity != "" }
+func (l *label) known() bool { return l.spec != labelSpec{} }
 
 // secret reports whether the value must stay out of all output.
 func (l *label) secret() bool {

@@ -162,7 +162,7 @@ func (a *appLabels) reportStrays() {
 func suggestKey(key string) string {
 	tidy := tidyKey(key)
 	for _, guess := range []string{tidy, strings.Replace(tidy, "_", "_0_", 1), strings.Replace(tidy, "{N}", "0", 1)} {
-		if name, _ := splitKey(guess); labelTable[name].parity != "" {
+		if name, _ := splitKey(guess); labelTable[name] != (labelSpec{}) {
 			return "write " + guess
 		}
 	}

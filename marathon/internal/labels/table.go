@@ -4,24 +4,13 @@ import (
 	"github.com/pacer/pacer/marathon/internal/template"
 )
 
-// labelSpec describes a label. docs/labels.md is held to this table by a test.
+// labelSpec describes a label, and is zero for an unknown one. docs/labels.md is held to this table by a test.
 type labelSpec struct {
-	parity parity
 	// effect is what the label does when nothing is wrong with it.
 	effect string
 	// text is set for a label that holds HAProxy configuration.
 	text textKind
 }
-
-// parity is how pacer's reading of a label compares with marathon-lb's.
-type parity string
-
-const (
-	same        parity = "same"
-	different   parity = "different"
-	unsupported parity = "unsupported"
-	pacerOnly   parity = "pacer only"
-)
 
 // textKind says how a label that holds HAProxy configuration is judged.
 type textKind uint8
@@ -81,47 +70,47 @@ const (
 )
 
 var labelTable = withTemplates(map[string]labelSpec{
-	labelGroup:           {parity: same, effect: "names the load balancers that serve the app"},
-	labelDeployment:      {parity: same, effect: "shares backends with the other apps of the group"},
-	labelStartedAt:       {parity: same, effect: "tells the group's old app from its new one"},
-	labelTargetInstances: {parity: same, effect: "sets how many tasks the group keeps serving"},
-	labelNewInstances:    {parity: same, effect: "makes the target number of instances count"},
-	labelShare:           {parity: pacerOnly, effect: "sets the app's share of its group's traffic"},
+	labelGroup:           {effect: "names the load balancers that serve the app"},
+	labelDeployment:      {effect: "shares backends with the other apps of the group"},
+	labelStartedAt:       {effect: "tells the group's old app from its new one"},
+	labelTargetInstances: {effect: "sets how many tasks the group keeps serving"},
+	labelNewInstances:    {effect: "makes the target number of instances count"},
+	labelShare:           {effect: "sets the app's share of its group's traffic"},
 
-	"HAPROXY_DEPLOYMENT_COLOUR":   {parity: same, effect: "none: it is for deployment scripts"},
-	"HAPROXY_DEPLOYMENT_ALT_PORT": {parity: same, effect: "none: it is for deployment scripts"},
-	"HAPROXY_APP_ID":              {parity: same, effect: "none: it is for deployment scripts"},
+	"HAPROXY_DEPLOYMENT_COLOUR":   {effect: "none: it is for deployment scripts"},
+	"HAPROXY_DEPLOYMENT_ALT_PORT": {effect: "none: it is for deployment scripts"},
+	"HAPROXY_APP_ID":              {effect: "none: it is for deployment scripts"},
 
-	labelPortGroup:    {parity: same, effect: "names the load balancers that serve the port"},
-	labelEnabled:      {parity: same, effect: "turns the port on"},
-	labelVhost:        {parity: different, effect: "routes these hosts to the port"},
-	labelPath:         {parity: different, effect: "limits the hosts' routes to these path prefixes"},
-	labelPriority:     {parity: different, effect: "decides which app gets a route that several ask for"},
-	labelPort:         {parity: different, effect: "sets the service port"},
-	labelBindAddr:     {parity: different, effect: "limits the service port to this address"},
-	labelCertificate:  {parity: different, effect: "turns on TLS for the service port, with a certificate chosen by SNI"},
-	labelMode:         {parity: same, effect: "sets the backend's mode"},
-	labelBalance:      {parity: different, effect: "sets the balancing algorithm"},
-	labelSticky:       {parity: different, effect: "keeps a client on one task, by cookie"},
-	labelRedirect:     {parity: same, effect: "redirects the hosts' HTTP requests to HTTPS"},
-	labelHSTS:         {parity: same, effect: "adds Strict-Transport-Security to responses"},
-	labelAllow:        {parity: different, effect: "allows only these clients"},
-	labelStripPrefix:  {parity: different, effect: "takes this prefix off request paths"},
-	labelLocation:     {parity: different, effect: "puts this prefix on the service's redirects"},
-	labelRootRedirect: {parity: different, effect: `redirects requests for "/"`},
-	labelCheckPort:    {parity: same, effect: "sends health checks to another port"},
+	labelPortGroup:    {effect: "names the load balancers that serve the port"},
+	labelEnabled:      {effect: "turns the port on"},
+	labelVhost:        {effect: "routes these hosts to the port"},
+	labelPath:         {effect: "limits the hosts' routes to these path prefixes"},
+	labelPriority:     {effect: "decides which app gets a route that several ask for"},
+	labelPort:         {effect: "sets the service port"},
+	labelBindAddr:     {effect: "limits the service port to this address"},
+	labelCertificate:  {effect: "turns on TLS for the service port, with a certificate chosen by SNI"},
+	labelMode:         {effect: "sets the backend's mode"},
+	labelBalance:      {effect: "sets the balancing algorithm"},
+	labelSticky:       {effect: "keeps a client on one task, by cookie"},
+	labelRedirect:     {effect: "redirects the hosts' HTTP requests to HTTPS"},
+	labelHSTS:         {effect: "adds Strict-Transport-Security to responses"},
+	labelAllow:        {effect: "allows only these clients"},
+	labelStripPrefix:  {effect: "takes this prefix off request paths"},
+	labelLocation:     {effect: "puts this prefix on the service's redirects"},
+	labelRootRedirect: {effect: `redirects requests for "/"`},
+	labelCheckPort:    {effect: "sends health checks to another port"},
 
-	labelCheckHost:     {parity: pacerOnly, effect: "sets the Host header of health checks"},
-	labelMaxConn:       {parity: pacerOnly, effect: "limits the connections to each task"},
-	labelProtocol:      {parity: pacerOnly, effect: "sets the version of HTTP that the tasks speak"},
-	labelSendProxy:     {parity: pacerOnly, effect: "begins each connection to a task with a PROXY header"},
-	labelWeight:        {parity: pacerOnly, effect: "sets each task's weight"},
-	labelSlowStart:     {parity: pacerOnly, effect: "raises a new task's traffic slowly, over this time"},
-	labelServerTimeout: {parity: pacerOnly, effect: "sets how long a task may take to answer"},
-	labelTunnelTimeout: {parity: pacerOnly, effect: "sets how long a WebSocket or tunnel may be idle"},
-	labelTLS:           {parity: pacerOnly, effect: "routes the hosts by SNI, and leaves TLS to the tasks"},
-	labelRegistry:      {parity: pacerOnly, effect: "serves only the tasks registered at this ZooKeeper path"},
-	labelProbe:         {parity: pacerOnly, effect: "serves only the tasks that answer as a serving ZooKeeper"},
+	labelCheckHost:     {effect: "sets the Host header of health checks"},
+	labelMaxConn:       {effect: "limits the connections to each task"},
+	labelProtocol:      {effect: "sets the version of HTTP that the tasks speak"},
+	labelSendProxy:     {effect: "begins each connection to a task with a PROXY header"},
+	labelWeight:        {effect: "sets each task's weight"},
+	labelSlowStart:     {effect: "raises a new task's traffic slowly, over this time"},
+	labelServerTimeout: {effect: "sets how long a task may take to answer"},
+	labelTunnelTimeout: {effect: "sets how long a WebSocket or tunnel may be idle"},
+	labelTLS:           {effect: "routes the hosts by SNI, and leaves TLS to the tasks"},
+	labelRegistry:      {effect: "serves only the tasks registered at this ZooKeeper path"},
+	labelProbe:         {effect: "serves only the tasks that answer as a serving ZooKeeper"},
 })
 
 func withTemplates(table map[string]labelSpec) map[string]labelSpec {
@@ -130,12 +119,12 @@ func withTemplates(table map[string]labelSpec) map[string]labelSpec {
 			table[portPrefix+name] = spec
 		}
 	}
-	add(labelSpec{parity: different, effect: "each of its lines is applied, or changes nothing", text: templateText}, template.Names()...)
-	add(labelSpec{parity: unsupported, text: accessText},
+	add(labelSpec{effect: "each of its lines is applied, or changes nothing", text: templateText}, template.Names()...)
+	add(labelSpec{text: accessText},
 		"AUTH", "USERLIST_HEAD", "HTTP_FRONTEND_ACL_WITH_AUTH", "HTTP_FRONTEND_ACL_WITH_AUTH_AND_PATH", "HTTP_FRONTEND_ACL_ONLY_WITH_PATH_AND_AUTH",
 		"HTTP_FRONTEND_ROUTING_ONLY_WITH_AUTH", "HTTP_FRONTEND_ROUTING_ONLY_WITH_PATH_AND_AUTH",
 		"HTTPS_FRONTEND_ACL_WITH_AUTH", "HTTPS_FRONTEND_ACL_WITH_AUTH_AND_PATH")
-	add(labelSpec{parity: unsupported, text: deadText},
+	add(labelSpec{text: deadText},
 		"MAP_HTTP_FRONTEND_ACL", "MAP_HTTP_FRONTEND_ACL_ONLY", "MAP_HTTP_FRONTEND_APPID_ACL", "MAP_HTTPS_FRONTEND_ACL")
 	return table
 }
