@@ -21,13 +21,12 @@ import (
 	"golang.org/x/text/transform"
 )
 
-func (c *Config) hasPassword() bool { return c.User != "" || c.Password != "" }
-
 // loadCredentials makes sure that there is one kind at most.
 func (c *Conn) loadCredentials() (err error) {
+	hasPassword := c.config.User != "" || c.config.Password != ""
 	hasToken, hasAccount := c.config.Token != nil, len(c.config.ServiceAccount) > 0
 	switch {
-	case c.config.hasPassword() && (hasToken || hasAccount), hasToken && hasAccount:
+	case hasPassword && (hasToken || hasAccount), hasToken && hasAccount:
 		return errors.New("several kinds of Marathon credentials are set: keep one of the password, the token and the service account")
 	case hasAccount:
 		c.account, err = newServiceAccount(c.config.ServiceAccount, c.http, c.config.Timeout)
@@ -42,7 +41,7 @@ func (c *Conn) authorization(ctx context.Context, n *node) (string, error) {
 		return n.authorization, nil
 	case c.account != nil:
 		return c.account.header(ctx)
-	case c.config.hasPassword():
+	case c.config.User != "", c.config.Password != "":
 		return basicAuthorization(c.config.User, c.config.Password), nil
 	case c.config.Token == nil:
 		return "", nil
@@ -154,10 +153,7 @@ func (a *serviceAccount) logIn(ctx context.Context) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	body, err := json.Marshal(map[string]any{"uid": a.uid, "token": proof, "exp": now.Add(sessionLife).Unix()})
-	if err != nil {
-		return nil, err
-	}
+	body, _ := json.Marshal(map[string]any{"uid": a.uid, "token": proof, "exp": now.Add(sessionLife).Unix()}) // Text and numbers cannot fail.
 	req, err := retryablehttp.NewRequestWithContext(ctx, http.MethodPost, a.endpoint, body)
 	if err != nil {
 		return nil, err

@@ -265,14 +265,14 @@ func (b *baseURL) confirm(scheme string) (wasGuess bool) {
 	return wasGuess
 }
 
-// correct takes a scheme that the node does not seem to speak, and reports whether to try the other.
-func (b *baseURL) correct(failed string) bool {
+// correct takes a scheme that the node does not seem to speak, and returns the one to use from now on.
+func (b *baseURL) correct(failed string) string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.isGuess {
 		b.url.Scheme = map[string]string{"http": "https", "https": "http"}[failed]
 	}
-	return b.url.Scheme != failed
+	return b.url.Scheme
 }
 
 // schemeError marks a failure that a port gives when it speaks the other scheme.

@@ -76,9 +76,9 @@ func (c *Conn) Get(ctx context.Context, a Attempt, r Request, read func(io.Reade
 	target.Path += r.Path
 	err := c.exchange(ctx, a, r, target, read)
 	if _, isWrongScheme := errors.AsType[schemeError](err); isWrongScheme {
-		isCorrected := a.base.correct(target.Scheme)
-		if isCorrected {
-			target.Scheme = a.base.get().Scheme
+		scheme := a.base.correct(target.Scheme)
+		if scheme != target.Scheme {
+			target.Scheme = scheme
 			err = c.exchange(ctx, a, r, target, read)
 		}
 	}
@@ -232,11 +232,10 @@ type statusError struct {
 	code int
 	// message is Marathon's, and is empty if the body was not its JSON.
 	message string
-	// isPlain is set if the request was sent without TLS.
-	isPlain bool
-	// plainTarget is where the reply redirects to, if that leaves TLS.
-	plainTarget string
+	text    string
 }
+
+func (e *statusError) Error() string { return e.text }
 
 func newStatusError(reply *http.Response, body io.Reader) *statusError {
 	var explained struct {
@@ -244,33 +243,25 @@ func newStatusError(reply *http.Response, body io.Reader) *statusError {
 	}
 	data, _ := io.ReadAll(io.LimitReader(body, 64<<10))
 	_ = json.Unmarshal(data, &explained) // A proxy's page has no message.
-	refusal := &statusError{code: reply.StatusCode, message: explained.Message, isPlain: reply.TLS == nil}
-	if target, err := reply.Location(); err == nil && leavesTLS(reply.Request.URL, target) {
-		refusal.plainTarget = origin(target)
-	}
-	return refusal
-}
-
-func (e *statusError) Error() string {
-	status := fmt.Sprintf("status %d %s", e.code, http.StatusText(e.code))
-	switch {
-	case e.code == http.StatusUnauthorized || e.code == http.StatusForbidden:
+	code := reply.StatusCode
+	text := fmt.Sprintf("status %d %s", code, http.StatusText(code))
+	switch target, err := reply.Location(); {
+	case code == http.StatusUnauthorized || code == http.StatusForbidden:
 		// The message is left out, as it may repeat the credentials.
-		return status + ": check the credentials, and that they may view apps and events"
-	case e.plainTarget != "":
+		text += ": check the credentials, and that they may view apps and events"
+	case err == nil && leavesTLS(reply.Request.URL, target):
 		// A standby names its leader's HTTP port, unless Marathon runs with --disable_http.
-		return status + ": it leads to " + e.plainTarget + ", and pacer does not leave TLS: give --marathon the https:// URL of every node, or start Marathon with --disable_http"
-	case e.message != "":
-		return fmt.Sprintf("%s: %.200q", status, e.message)
-	case e.code == http.StatusBadRequest && e.isPlain:
-		return status + ": " + tryHTTPS
-	case e.code == http.StatusNotFound:
-		return status + ": check that the URL and its path are Marathon's"
-	case e.code == http.StatusBadGateway || e.code == http.StatusServiceUnavailable:
-		return status + ": Marathon may have no leader"
-	default:
-		return status
+		text += ": it leads to " + origin(target) + ", and pacer does not leave TLS: give --marathon the https:// URL of every node, or start Marathon with --disable_http"
+	case explained.Message != "":
+		text += fmt.Sprintf(": %.200q", explained.Message)
+	case code == http.StatusBadRequest && reply.TLS == nil:
+		text += ": " + tryHTTPS
+	case code == http.StatusNotFound:
+		text += ": check that the URL and its path are Marathon's"
+	case code == http.StatusBadGateway || code == http.StatusServiceUnavailable:
+		text += ": Marathon may have no leader"
 	}
+	return &statusError{code: code, message: explained.Message, text: text}
 }
 
 // HasStatus reports whether an error is a reply of Marathon with one of some codes.
