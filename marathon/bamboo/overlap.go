@@ -2,7 +2,6 @@ package bamboo
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -154,7 +153,7 @@ func overlapProblem(r route.Request, first, chosen claim, isLast bool) app.Probl
 	if isLast {
 		more = ", and perhaps those of further apps"
 	}
-	return app.Problem{App: chosen.app, Code: RuleOverlap, Message: fmt.Sprintf(
+	return app.Problemf(chosen.app, RuleOverlap,
 		`Bamboo sends http://%s%s to %s, and pacer %s: if that is not wanted, narrow one of the two rules%s, as with "base_beg HOST/PATH"`,
-		r.Host, r.Path, first.app, outcome, more)}
+		r.Host, r.Path, first.app, outcome, more)
 }

@@ -289,8 +289,8 @@ func (s *Source) finish(a *app.App, read uint64) (acl string, isRouted bool) {
 		applyACL(a, acl, "the default rule")
 	}
 	if s.doubt != nil && a.ID == s.carrier {
-		a.Problems = append(slices.Clip(a.Problems), app.Problem{Code: RulesUnreadable, Message: fmt.Sprintf(
-			"Bamboo's rules at %s cannot be read (%v), so the last ones stay in force: restore them, or the connection to ZooKeeper", s.where, s.doubt)})
+		a.Problems = append(slices.Clip(a.Problems), app.Problemf("", RulesUnreadable,
+			"Bamboo's rules at %s cannot be read (%v), so the last ones stay in force: restore them, or the connection to ZooKeeper", s.where, s.doubt))
 	}
 	return acl, isRouted
 }

@@ -5,8 +5,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-
-	"github.com/pacer/pacer/reconcile/app"
 )
 
 // state is the reply of /api/state. An app's Env and Labels are left out, as either may hold secrets.
@@ -71,8 +69,7 @@ func (k knownApp) state() appState {
 		if task.Addr.Port() == 0 {
 			continue
 		}
-		isFit := task.State == app.Serving || task.State == app.Presumed
-		described := taskState{ID: task.ID, Host: task.Host, Port: task.Addr.Port(), Ports: o.TaskPorts[task.ID], Alive: isFit, Ready: isFit}
+		described := taskState{ID: task.ID, Host: task.Host, Port: task.Addr.Port(), Ports: o.TaskPorts[task.ID], Alive: task.IsFit(), Ready: task.IsFit()}
 		if len(described.Ports) == 0 && task.Addr.IsValid() {
 			described.Host = task.Addr.Addr().String() // The task has an address of its own.
 		}

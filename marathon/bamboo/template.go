@@ -1,7 +1,6 @@
 package bamboo
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -54,7 +53,7 @@ func services(outline marathon.Outline) app.App {
 }
 
 func report(a *app.App, code app.Code, format string, args ...any) {
-	a.Problems = append(slices.Clip(a.Problems), app.Problem{App: a.ID, Code: code, Message: fmt.Sprintf(format, args...)})
+	a.Problems = append(slices.Clip(a.Problems), app.Problemf(a.ID, code, format, args...))
 }
 
 func isHTTP(s app.Service) bool { return s.Profile.Mode == app.HTTP }

@@ -52,7 +52,7 @@ func (a *appLabels) membershipOf(isMember bool) app.Membership {
 func (r Reader) foreignRules(w *workload.Workload) (restricted []app.Service) {
 	r.groups = []string{app.AnyGroup}
 	for _, spec := range r.Read(w).Specs {
-		if s := spec.Service; s.Exposure != app.Open || len(s.Allow) > 0 {
+		if s := spec.Service; s.Restricts() {
 			restricted = append(restricted, app.Service{
 				Name: s.Name, Exposure: s.Exposure, Allow: s.Allow, Rules: s.Rules, GuardsHosts: s.GuardsHosts, GuardDigest: s.GuardDigest,
 			})

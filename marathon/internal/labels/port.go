@@ -119,7 +119,7 @@ func (p *portLabels) read() {
 	p.readServerOptions()
 	p.readRoutes()
 	s.Rules = p.accessRules()
-	keepsClientsOut := s.Exposure != app.Open || len(s.Allow) > 0 || s.GuardsHosts || s.HTTP.RedirectToHTTPS
+	keepsClientsOut := s.Restricts() || s.GuardsHosts || s.HTTP.RedirectToHTTPS
 	if p.lostRoutes && keepsClientsOut {
 		p.usage.isIncomplete = true
 	}

@@ -119,7 +119,7 @@ func (a *appLabels) explained() (all []app.Label) {
 }
 
 func (a *appLabels) problemf(code app.Code, format string, args ...any) {
-	a.problems = append(a.problems, app.Problem{App: a.ID, Code: code, Message: fmt.Sprintf(format, args...)})
+	a.problems = append(a.problems, app.Problemf(a.ID, code, format, args...))
 }
 
 // reject reports a label, with what happens in place of its effect and how to put it right.

@@ -208,6 +208,5 @@ func (p *portLabels) needsEnforcing(l *label, why string) {
 }
 
 func (p *portLabels) unlessDeclared(format string, args ...any) {
-	problem := app.Problem{App: p.ID, Code: NeedsDeclaredBackend, Message: fmt.Sprintf(format, args...)}
-	p.Service.UnlessDeclared = append(p.Service.UnlessDeclared, problem)
+	p.Service.UnlessDeclared = append(p.Service.UnlessDeclared, app.Problemf(p.ID, NeedsDeclaredBackend, format, args...))
 }

@@ -2,7 +2,6 @@ package tasks
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -197,7 +196,7 @@ func (d *draft) reportUnreadable() {
 
 // problemf reports a problem, unless the app has it already.
 func (d *draft) problemf(code app.Code, format string, args ...any) {
-	problem := app.Problem{App: d.app.ID, Code: code, Message: fmt.Sprintf(format, args...)}
+	problem := app.Problemf(d.app.ID, code, format, args...)
 	if !slices.Contains(d.app.Problems, problem) {
 		d.app.Problems = append(d.app.Problems, problem)
 	}

@@ -70,7 +70,7 @@ func (h history) verdict(age time.Duration, d *definition) verdict {
 
 // doubt keeps a task from gaining traffic, without taking any away.
 func doubt(t *app.Task, reason string) {
-	if t.State == app.Serving || t.State == app.Presumed {
+	if t.IsFit() {
 		t.State, t.Reason = app.Unknown, reason
 	}
 }

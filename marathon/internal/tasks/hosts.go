@@ -3,7 +3,6 @@ package tasks
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -94,7 +93,7 @@ func eachNamed(a *app.App, before []app.Service, began time.Time, visit func(t *
 				continue
 			}
 			var since time.Time
-			if t.State == app.Serving || t.State == app.Presumed {
+			if t.IsFit() {
 				if was := findTask(last, t.ID); was == nil || was.State != t.State {
 					since = began
 				}
@@ -126,8 +125,8 @@ func (h *Hosts) locate(ctx context.Context, a *app.App, before []app.Service, be
 	})
 	for _, name := range slices.Sorted(maps.Keys(failed)) {
 		a.Recheck = true
-		a.Problems = append(a.Problems, app.Problem{App: a.ID, Code: labels.UnresolvedHost, Message: fmt.Sprintf(
-			"the agent %.260q has no address (%.300q), so none of its tasks is added: make the name resolve where pacer runs", name, failed[name].Error())})
+		a.Problems = append(a.Problems, app.Problemf(a.ID, labels.UnresolvedHost,
+			"the agent %.260q has no address (%.300q), so none of its tasks is added: make the name resolve where pacer runs", name, failed[name].Error()))
 	}
 }
 
