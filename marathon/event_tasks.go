@@ -174,11 +174,11 @@ func (d *dispatcher) noteCondition(key tasks.Instance, e *workload.Event) {
 	case "Staging", "Starting", "Running", "Unreachable", "UnreachableInactive", "Killing":
 		d.remember(key, instanceState{launched: d.instances[key].launched, condition: e.Condition})
 	case "Provisioned", "Created":
-		d.memory.DropNotice(key.App, key.ID)
+		d.memory.DropNotice(key)
 		d.remember(key, instanceState{condition: e.Condition})
 		d.noteLaunch(key, e.Host)
 	default:
-		d.memory.DropNotice(key.App, key.ID)
+		d.memory.DropNotice(key)
 		delete(d.instances, key)
 	}
 }
@@ -214,7 +214,7 @@ func (d *dispatcher) leave(key tasks.Instance, killing string) {
 
 // wiped passes on the end of an instance that no status update has told of.
 func (d *dispatcher) wiped(key tasks.Instance) {
-	if ended := d.memory.TasksOf(key.App, key.ID); len(ended) > 0 {
+	if ended := d.memory.TasksOf(key); len(ended) > 0 {
 		d.tell(app.News{App: app.App{ID: key.App}, Ended: ended})
 	} else {
 		d.read(key.App) // A read in flight may be the first to list it.

@@ -69,7 +69,7 @@ type pattern struct {
 func translate(acl string) translation {
 	if first, _, hasMore := strings.Cut(trim(acl), "\n"); hasMore {
 		t := translate(first)
-		t.loss, t.isClosed = errSeveralLines, true
+		t.loss, t.isClosed = errors.New("it has several lines, and the further ones may restrict any app"), true
 		return t
 	}
 	words, err := splitWords(acl)
@@ -120,8 +120,6 @@ func translate(acl string) translation {
 	}
 	return t
 }
-
-var errSeveralLines = errors.New("it has several lines, and the further ones may restrict any app")
 
 // bound returns a route that takes all the requests of a pattern which cannot be translated, if the
 // pattern names the beginning of a path. All paths would be too many: that would close other apps.

@@ -69,7 +69,9 @@ func answer[T any](do func(*http.Request) (T, error)) http.HandlerFunc {
 
 // getRules asks ZooKeeper, so that a client sees its own write at once.
 func (s *Source) getRules(r *http.Request) (map[string]rule, error) {
-	return s.store().list(r.Context())
+	rules := s.store()
+	nodes, err := rules.tree.List(r.Context(), rules.path)
+	return decodeRules(nodes), err
 }
 
 // putRule takes the id from the body, even if the URL has one.

@@ -68,22 +68,15 @@ type store struct {
 
 func (s store) node(id string) string { return s.path + "/" + url.QueryEscape(id) }
 
-func (s store) list(ctx context.Context) (map[string]rule, error) {
-	nodes, err := s.tree.List(ctx, s.path)
-	return decodeRules(nodes), err
-}
-
 func (s store) put(ctx context.Context, r rule) error {
 	node := version2{Version: "2", Config: map[string]string{}}
 	maps.Copy(node.Config, r.Config)
 	if r.ACL != "" {
 		node.Config[aclKey] = r.ACL
 	}
-	data, err := json.Marshal(node)
-	if err != nil {
-		return err
-	}
-	if err = s.tree.Set(ctx, s.node(r.ID), data); errors.Is(err, fs.ErrNotExist) {
+	data, _ := json.Marshal(node) // Text cannot fail.
+	err := s.tree.Set(ctx, s.node(r.ID), data)
+	if errors.Is(err, fs.ErrNotExist) {
 		if err = s.tree.Create(ctx, s.node(r.ID), data); !errors.Is(err, fs.ErrExist) {
 			return err
 		}

@@ -61,16 +61,12 @@ func (p *portLabels) hostRoutes() []route.Route {
 		p.reject(path, noHostRoute, "HAProxy cannot see the path under TLS passthrough, so remove one of the two")
 	case !passthrough && p.Service.Profile.Mode == app.TCP:
 		p.reject(vhost, noHostRoute+" in TCP mode", fmt.Sprintf("set HAPROXY_%d_MODE=http, or PACER_%d_TLS=passthrough to route by SNI", p.n, p.n))
-	case p.templates.Matches != nil && hasPath:
-		return p.routesByTemplate(vhost, p.paths(path))
-	case p.templates.Matches != nil && !passthrough:
-		return p.routesByTemplate(vhost, []string{""})
-	case hasPath:
-		return p.combine(vhost, p.paths(path), route.ForHost)
 	case passthrough:
 		return p.combine(vhost, []string{""}, func(host, _ string) (route.Route, error) { return route.ForPassthrough(host) })
+	case p.templates.Matches != nil:
+		return p.routesByTemplate(vhost, p.paths(path))
 	default:
-		return p.combine(vhost, []string{""}, route.ForHost)
+		return p.combine(vhost, p.paths(path), route.ForHost)
 	}
 	return nil
 }
@@ -88,8 +84,11 @@ func pathWords(l *label) (words []string, isList bool) {
 	return words, len(words) > 0 && !breaksLine && !slices.ContainsFunc(words, func(word string) bool { return word[0] == '-' || word[0] == '#' })
 }
 
-// paths returns the valid prefixes of a path label.
+// paths returns the valid prefixes of a path label, or one empty prefix if there is no such label.
 func (p *portLabels) paths(l *label) []string {
+	if l == nil || l.value == "" {
+		return []string{""}
+	}
 	words, isList := pathWords(l)
 	if !isList {
 		p.reject(l, noHostRoute, `write prefixes such as "/api /docs" on one line, with no flag but -i`)

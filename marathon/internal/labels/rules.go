@@ -63,10 +63,9 @@ func (l *label) login() []string {
 	return parts[1:]
 }
 
-func (p *portLabels) allowedRanges() []string {
-	ranges := make([]string, len(p.Service.Allow))
-	for i, prefix := range p.Service.Allow {
-		ranges[i] = prefix.String()
+func (p *portLabels) allowedRanges() (ranges []string) {
+	for _, prefix := range p.Service.Allow {
+		ranges = append(ranges, prefix.String())
 	}
 	return ranges
 }

@@ -55,7 +55,7 @@ func (l *label) realmAndUser() (realm, user string) {
 
 // readTexts reads the port's templates, and reports all text whose job pacer cannot do.
 func (p *portLabels) readTexts() {
-	templates := map[string]*label{}
+	var templates []*label
 	for _, name := range slices.Sorted(maps.Keys(p.labels)) {
 		switch l := p.labels[name]; {
 		case l.spec.text == noText:
@@ -75,7 +75,7 @@ func (p *portLabels) readTexts() {
 			}
 			p.judgeUnparsed(l, fmt.Sprintf("is not text of at most %d bytes, and ", maxTemplate))
 		default:
-			templates[name] = l
+			templates = append(templates, l)
 		}
 	}
 	if len(templates) > 0 {
@@ -102,7 +102,8 @@ func (p *portLabels) cannotEnforce(l *label, what string) {
 	p.problemf(TemplateNotApplied, "%s %s, so %s: take that out of the label if the app is safe without it", l, reason, unserved)
 }
 
-func (p *portLabels) readTemplates(labels map[string]*label) {
+// readTemplates takes labels that are in order of name.
+func (p *portLabels) readTemplates(labels []*label) {
 	s, check := &p.Service, cmp.Or(p.Definition.CheckFor(p.n), p.Definition.CheckFor(p.Checks.Fallback))
 	isHTTP := s.Profile.Mode == app.HTTP
 	port := template.Port{
@@ -117,17 +118,15 @@ func (p *portLabels) readTemplates(labels map[string]*label) {
 	nameOf := func(l *label) string {
 		return strings.TrimPrefix(strings.Replace(l.name, labelCertificate, labelBindOptions, 1), portPrefix)
 	}
-	names := slices.Sorted(maps.Keys(labels))
-	for _, name := range slices.Backward(names) {
-		text := labels[name].value
-		if name == labelCertificate { // The words after its path go on the bind line too.
+	for _, l := range slices.Backward(labels) {
+		text := l.value
+		if l.name == labelCertificate { // The words after its path go on the bind line too.
 			text = "crt " + strings.TrimSpace(text) + " "
 		}
-		port.Texts[nameOf(labels[name])] += text
+		port.Texts[nameOf(l)] += text
 	}
 	p.templates = template.Read(port)
-	for _, name := range names {
-		l := labels[name]
+	for _, l := range labels {
 		if unread, exists := p.templates.Unread[nameOf(l)]; exists {
 			p.reportUnread(l, unread)
 		} else if p.templates.Unused[nameOf(l)] {

@@ -323,17 +323,8 @@ func (m *Memory) markLeaving(app app.App) {
 }
 
 // DropNotice is for an instance whose task has ended. A resident one gets another under the same id.
-func (m *Memory) DropNotice(id, instance string) {
+func (m *Memory) DropNotice(key Instance) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	delete(m.notices[id], instance)
-}
-
-// pruneNotices needs the lock.
-func (m *Memory) pruneNotices() {
-	now := time.Now()
-	maps.DeleteFunc(m.notices, func(_ string, notices map[string]notice) bool {
-		maps.DeleteFunc(notices, func(_ string, n notice) bool { return now.After(n.ends) })
-		return len(notices) == 0
-	})
+	delete(m.notices[key.App], key.ID)
 }

@@ -156,17 +156,17 @@ func findTask(tasks []app.Task, id string) *app.Task {
 }
 
 // TasksOf returns the ids of an instance's tasks, even if a read has just missed them.
-func (m *Memory) TasksOf(app, instance string) []string {
+func (m *Memory) TasksOf(key Instance) []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var ids []string
-	for _, s := range m.narrow(Instance{app, instance}).Services {
+	for _, s := range m.narrow(key).Services {
 		for i := range s.Tasks {
 			ids = append(ids, s.Tasks[i].ID)
 		}
 	}
 	for _, gone := range m.unlisted {
-		if gone.app == app && instanceID(app, gone.task) == instance {
+		if InstanceOf(gone.app, gone.task) == key {
 			ids = append(ids, gone.task)
 		}
 	}
@@ -212,7 +212,10 @@ func (m *Memory) prune(fullRead uint64, lacksPods bool) {
 	for id := range m.amendments {
 		m.dropAmendments(id)
 	}
-	m.pruneNotices()
+	maps.DeleteFunc(m.notices, func(_ string, notices map[string]notice) bool {
+		maps.DeleteFunc(notices, func(_ string, n notice) bool { return time.Now().After(n.ends) })
+		return len(notices) == 0
+	})
 	maps.DeleteFunc(m.awaited, func(_ string, a *awaited) bool { return time.Since(a.since) > DeploymentPatience })
 }
 

@@ -271,7 +271,8 @@ func (r *Reading) looksCold() bool {
 	if slices.ContainsFunc(r.drafts, func(d *draft) bool { return d.app.Deploying }) {
 		return false
 	}
-	wasAway, isFirstList := r.Memory.wasAway(), r.IsList && !r.hasListed.Load()
+	wasAway := r.Memory.outage.Load() > r.Memory.warm.Load()
+	isFirstList := r.IsList && !r.hasListed.Load()
 	return slices.ContainsFunc(r.drafts, func(d *draft) bool {
 		return d.assumesReadiness && (wasAway || isFirstList && len(d.record.definitions) > 1)
 	})
@@ -279,6 +280,3 @@ func (r *Reading) looksCold() bool {
 
 // NoteOutage records that Marathon has failed to answer, or has ended its stream.
 func (m *Memory) NoteOutage() { m.outage.Store(m.reads.Add(1)) }
-
-// wasAway reports whether there has been an outage since the last read that found the leader warm.
-func (m *Memory) wasAway() bool { return m.outage.Load() > m.warm.Load() }

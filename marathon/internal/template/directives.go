@@ -57,12 +57,12 @@ var directives = []directive{
 	is(inBackend, "http-request set-header X-Forwarded-Port %[dst_port]", 0, nil),
 	is(inBackend, "http-request add-header X-Forwarded-Proto https if { ssl_fc }", 0, nil),
 	is(inBackend, "http-request set-header X-Forwarded-Proto https if { ssl_fc }", 0, nil),
-	is(inBackend, `rspadd Strict-Transport-Security:\ max-age=15768000`, HSTS, onlyIf(func(r *reader) bool { return r.HSTS })),
-	is(inBackend, "http-response set-header Strict-Transport-Security max-age=15768000", HSTS, onlyIf(func(r *reader) bool { return r.HSTS })),
+	is(inBackend, `rspadd Strict-Transport-Security:\ max-age=15768000`, HSTS, func(r *reader, _ line) bool { return r.HSTS }),
+	is(inBackend, "http-response set-header Strict-Transport-Security max-age=15768000", HSTS, func(r *reader, _ line) bool { return r.HSTS }),
 	is(inBackend, "cookie mesosphere_server_id insert indirect nocache", Sticky, nil),
 	is(inBackend, "option httpchk GET {healthCheckPath}", HTTPCheck, nil),
 	is(inBackend, "option httpchk", HTTPCheck, nil),
-	is(inBackend, "http-request set-header Host {hostname}", 0, onlyIf(func(r *reader) bool { return r.name == "HTTP_BACKEND_PROXYPASS_GLUE" })),
+	is(inBackend, "http-request set-header Host {hostname}", 0, func(r *reader, _ line) bool { return r.name == "HTTP_BACKEND_PROXYPASS_GLUE" }),
 	is(inBackend, `reqirep "^([^ :]*)\ {proxypath}/?(.*)" "\1\ /\2"`, Strip, nil),
 	is(inBackend, `http-request replace-path ^{proxypath}/?(.*) /\1`, Strip, nil),
 	is(inBackend, "acl hdr_location res.hdr(Location) -m found", 0, nil),
@@ -87,22 +87,18 @@ var directives = []directive{
 	// pacer leaves the deadline of a check to Marathon, and tries to connect four times for 3 s.
 	is(inBackend, "timeout check *", 0, nil),
 	is(inBackend, "timeout connect *", 0, func(_ *reader, args line) bool {
-		limit, err := parseTime(args.words[0])
-		return err == nil && limit <= 12*time.Second
+		limit, isTime := parseTime(args.words[0])
+		return isTime && limit <= 12*time.Second
 	}),
-}
-
-func onlyIf(holds func(*reader) bool) func(*reader, line) bool {
-	return func(r *reader, _ line) bool { return holds(r) }
 }
 
 func timeout(field func(*reader) *time.Duration) func(*reader, line) bool {
 	return func(r *reader, args line) bool {
-		limit, err := parseTime(args.words[0])
-		if err == nil {
+		limit, isTime := parseTime(args.words[0])
+		if isTime {
 			*field(r) = limit
 		}
-		return err == nil
+		return isTime
 	}
 }
 

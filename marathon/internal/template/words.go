@@ -1,7 +1,6 @@
 package template
 
 import (
-	"errors"
 	"regexp"
 	"strconv"
 	"strings"
@@ -92,15 +91,15 @@ var timeUnits = map[string]time.Duration{
 }
 
 // parseTime reads a time as HAProxy does, for which zero is no limit.
-func parseTime(text string) (time.Duration, error) {
+func parseTime(text string) (time.Duration, bool) {
 	suffix := strings.TrimLeft(text, "0123456789")
 	n, err := strconv.ParseInt(text[:len(text)-len(suffix)], 10, 64)
 	switch unit := timeUnits[suffix]; {
 	case err != nil || unit == 0:
-		return 0, errors.New("not a time")
+		return 0, false
 	case n == 0 || n > int64(maxTime/unit):
-		return maxTime, nil
+		return maxTime, true
 	default:
-		return (time.Duration(n)*unit + time.Millisecond - 1).Truncate(time.Millisecond), nil
+		return (time.Duration(n)*unit + time.Millisecond - 1).Truncate(time.Millisecond), true
 	}
 }

@@ -137,13 +137,9 @@ func list[T any, P wire[T]](d *decoder, notList error, add func(*Workload)) erro
 	return d.expect(']', notList)
 }
 
-var (
-	errNoAppList = errors.New(`the JSON has no "apps" array`)
-	errNoPodList = errors.New("the JSON is not an array of pods")
-)
-
 // DecodeApps reads a reply of /v2/apps.
 func DecodeApps(r io.Reader, add func(*Workload)) error {
+	errNoAppList := errors.New(`the JSON has no "apps" array`)
 	d := newDecoder(r, `{"apps":[`)
 	if err := d.expect('{', errNoAppList); err != nil {
 		return err
@@ -174,7 +170,7 @@ func DecodeApps(r io.Reader, add func(*Workload)) error {
 // DecodePods reads a reply of /v2/pods/::status.
 func DecodePods(r io.Reader, add func(*Workload)) error {
 	d := newDecoder(r, "[")
-	if err := list[podJSON](d, errNoPodList, add); err != nil {
+	if err := list[podJSON](d, errors.New("the JSON is not an array of pods"), add); err != nil {
 		return err
 	}
 	return d.end()

@@ -35,19 +35,20 @@ type savedJSON struct {
 
 var errNotAReply = errors.New("the JSON has no apps or pods: save the reply of /v2/apps?embed=apps.tasks, or check a definition with pacer lint")
 
-// readFile reads text in any Unicode encoding that has a byte order mark, or in UTF-8. It stops one byte after the limit.
-func readFile(r io.Reader, limit int64) ([]byte, error) {
-	return io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), limit+1))
+// readFile reads text in any Unicode encoding that has a byte order mark, or in UTF-8.
+func readFile(r io.Reader, limit int, overLimit error) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), int64(limit)+1))
+	if err == nil && len(data) > limit {
+		return nil, overLimit
+	}
+	return data, err
 }
 
 // DecodeSaved reads a saved reply: a list of apps, one app, a group tree, or the status of one pod or of all.
 func DecodeSaved(r io.Reader) (workloads []*Workload, err error) {
-	data, err := readFile(r, MaxReply)
+	data, err := readFile(r, MaxReply, ErrOversized)
 	if err != nil {
 		return nil, err
-	}
-	if len(data) > MaxReply {
-		return nil, ErrOversized
 	}
 	var reply savedJSON
 	var entries []json.RawMessage
@@ -119,12 +120,9 @@ func savedWorkload(entry []byte) (*Workload, error) {
 
 // DecodeUnposted reads a definition of an app, a pod, a group or a list of those, as Marathon would store it.
 func DecodeUnposted(r io.Reader) (*Posting, error) {
-	data, err := readFile(r, MaxEntry)
+	data, err := readFile(r, MaxEntry, fmt.Errorf("it is over the limit of %d MiB: split it into several files", MaxEntry>>20))
 	if err != nil {
 		return nil, err
-	}
-	if len(data) > MaxEntry {
-		return nil, fmt.Errorf("it is over the limit of %d MiB: split it into several files", MaxEntry>>20)
 	}
 	if syntax, isBad := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(present))); isBad {
 		return nil, explainSyntax(data, syntax)
