@@ -1,6 +1,7 @@
 package bamboo
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -20,6 +21,7 @@ const (
 // routes ignore letter case, and a host's port and final dot.
 type translation struct {
 	routes []route.Route
+	seen   map[route.Route]bool
 	// loss says what the ACL matches and the routes do not. It is nil if they match it all.
 	loss error
 	// isClosed is set if the routes may match more than the ACL. They are there only to answer 503, so
@@ -27,12 +29,14 @@ type translation struct {
 	isClosed bool
 }
 
-// add leaves out a route that it has already.
-func (t *translation) add(r route.Route, seen map[route.Route]bool) {
-	if !seen[r] {
-		seen[r] = true
+// add takes the results of one of package route's constructors, and returns its error. It leaves out a
+// route that it has already.
+func (t *translation) add(r route.Route, err error) error {
+	if err == nil && !t.seen[r] {
+		t.seen[r] = true
 		t.routes = append(t.routes, r)
 	}
+	return err
 }
 
 // subject is the part of a request that an ACL looks at. "base" is the host followed by the path, and
@@ -86,8 +90,7 @@ func translate(acl string) translation {
 		return translation{loss: err}
 	}
 
-	var t translation
-	seen, budget := map[route.Route]bool{}, maxRoutes
+	t, budget := translation{seen: map[route.Route]bool{}}, maxRoutes
 	for _, value := range values {
 		patterns, loss := []pattern{{how, value}}, error(nil)
 		if how == regex {
@@ -98,13 +101,7 @@ func translate(acl string) translation {
 			return translation{loss: fmt.Errorf("it has more than %d alternatives", maxRoutes)}
 		}
 		for _, p := range patterns {
-			routes, err := p.routes(of)
-			if loss == nil {
-				loss = err
-			}
-			for _, r := range routes {
-				t.add(r, seen)
-			}
+			loss = cmp.Or(loss, t.addPattern(of, p))
 		}
 		if t.loss == nil && loss != nil {
 			t.loss = fmt.Errorf("%.100q: %w", value, loss)
@@ -113,36 +110,31 @@ func translate(acl string) translation {
 	if len(t.routes) == 0 {
 		t.isClosed = true
 		for _, value := range values {
-			if r, isBounded := bound(of, how, value); isBounded {
-				t.add(r, seen)
-			}
+			t.addBound(of, pattern{how, value})
 		}
 	}
 	return t
 }
 
-// bound returns a route that takes all the requests of a pattern which cannot be translated, if the
+// addBound adds a route that takes all the requests of a pattern which cannot be translated, if the
 // pattern names the beginning of a path. All paths would be too many: that would close other apps.
-func bound(of subject, how method, value string) (r route.Route, isBounded bool) {
-	switch how {
-	case whole:
-	case regex:
-		value = anchoredPrefix(value)
-	default:
-		return r, false
+func (t *translation) addBound(of subject, p pattern) {
+	if p.method == regex {
+		p.text = anchoredPrefix(p.text)
+	} else if p.method != whole {
+		return
 	}
-	host, path, hasPath := strings.Cut(value, "/")
+	host, path, hasPath := strings.Cut(p.text, "/")
 	if (of == ofPath || of == ofURL) && host == "" {
 		host = route.AnyHost
 	} else if of != ofBase || strings.Contains(host, "*") {
-		return r, false
+		return
 	}
-	if how == whole && hasPath {
-		r, err := route.ForExactPath(host, "/"+path)
-		return r, err == nil
+	if p.method == whole && hasPath {
+		_ = t.add(route.ForExactPath(host, "/"+path))
+	} else if path != "" {
+		_ = t.add(route.ForHost(host, "/"+path))
 	}
-	r, err := route.ForHost(host, "/"+path)
-	return r, err == nil && path != ""
 }
 
 // splitWords returns at least one word. It refuses the quoting that could hide a space or a variable.
@@ -214,93 +206,78 @@ func parseCriterion(words []string) (of subject, how method, values []string, er
 	return of, how, values, nil
 }
 
-// routes returns what can be kept of a pattern, with an error unless that is all of it.
-func (p pattern) routes(of subject) ([]route.Route, error) {
+// addPattern adds what can be kept of a pattern, and returns an error unless that is all of it.
+func (t *translation) addPattern(of subject, p pattern) error {
 	host, path, hasPath := strings.Cut(p.text, "/")
 	switch {
 	case of == ofURL && p.method == whole:
-		return nil, errors.New("a route ignores the query, and so would match more")
+		return errors.New("a route ignores the query, and so would match more")
 	case of == ofPath, of == ofURL:
-		return p.pathRoutes()
+		return t.addPath(p)
 	case of == ofHost:
-		return p.hostRoutes()
+		return t.addHost(p)
 	case p.method != prefix && (p.method != whole || !hasPath):
-		return nil, errors.New("a host with a path can be matched only whole or by its beginning")
+		return errors.New("a host with a path can be matched only whole or by its beginning")
 	case !hasPath:
-		return p.hostRoutes()
+		return t.addHost(p)
 	case strings.Contains(host, "*"):
-		return nil, errStar
+		return errStar
 	case p.method == whole:
-		return keep(nil, try(route.ForExactPath(host, "/"+path)))
+		return t.add(route.ForExactPath(host, "/"+path))
 	default:
-		return keep(nil, try(route.ForHost(host, "/"+path)))
+		return t.add(route.ForHost(host, "/"+path))
 	}
 }
 
 var errStar = errors.New("a * in an ACL is not a wildcard")
 
-func (p pattern) pathRoutes() ([]route.Route, error) {
+func (t *translation) addPath(p pattern) error {
 	atStart := errors.New("it is matched only at the start of the path")
 	switch {
 	case p.text == "":
-		return nil, errors.New("it is empty")
+		return errors.New("it is empty")
 	case p.method == prefix:
-		return keep(nil, try(route.ForHost(route.AnyHost, p.text)))
+		return t.add(route.ForHost(route.AnyHost, p.text))
 	case p.method == whole:
-		return keep(nil, try(route.ForExactPath(route.AnyHost, p.text)))
+		return t.add(route.ForExactPath(route.AnyHost, p.text))
 	case p.method == substring:
-		return keep(atStart, try(route.ForHost(route.AnyHost, p.text)))
+		return cmp.Or(t.add(route.ForHost(route.AnyHost, p.text)), atStart)
 	case p.method == directory && strings.Trim(p.text, "/") != "":
-		return keep(fmt.Errorf("%w, and with a / after it", atStart), try(route.ForHost(route.AnyHost, "/"+strings.Trim(p.text, "/")+"/")))
+		return cmp.Or(t.add(route.ForHost(route.AnyHost, "/"+strings.Trim(p.text, "/")+"/")), fmt.Errorf("%w, and with a / after it", atStart))
 	default:
-		return nil, errors.New("a route is a path or a path prefix, which would match more")
+		return errors.New("a route is a path or a path prefix, which would match more")
 	}
 }
 
-// hostRoutes gives a prefix or a suffix the whole hosts that it matches as well. Those are all that
+// addHost gives a prefix or a suffix the whole hosts that it matches as well. Those are all that
 // a configuration of format 1 can route.
-func (p pattern) hostRoutes() ([]route.Route, error) {
-	oneLabel := errors.New("it is matched only at the end of the host, after one label at most")
+func (t *translation) addHost(p pattern) error {
 	name := p.text
 	switch {
 	case strings.Contains(name, "*"):
-		return nil, errStar
+		return errStar
 	case p.method == whole:
-		return keep(nil, try(route.ForHost(name, "")))
+		return t.add(route.ForHost(name, ""))
 	case p.method == domain:
 		name = strings.Trim(name, ".")
-		return keep(oneLabel, try(route.ForHost(name, "")), try(route.ForHost("*."+name, "")))
 	case p.method == prefix && strings.HasSuffix(name, "."):
-		return keep(nil, try(route.ForPrefix(name)))
+		return t.add(route.ForPrefix(name))
 	case strings.HasSuffix(name, "."), p.method == directory:
-		return nil, errors.New("it is only a part of a host name")
+		return errors.New("it is only a part of a host name")
 	case p.method == prefix:
-		return keep(nil, try(route.ForPrefix(name)), try(route.ForHost(name, "")))
+		return ifBothFail(t.add(route.ForPrefix(name)), t.add(route.ForHost(name, "")))
 	}
-	attempts := []attempt{try(route.ForHost(name, "")), try(route.ForHost("*."+strings.TrimPrefix(name, "."), ""))}
-	if bySuffix := try(route.ForSuffix(name)); bySuffix.err == nil && p.method == suffix {
-		return keep(nil, append(attempts, bySuffix)...)
+	err := ifBothFail(t.add(route.ForHost(name, "")), t.add(route.ForHost("*."+strings.TrimPrefix(name, "."), "")))
+	if bySuffix, suffixErr := route.ForSuffix(name); suffixErr == nil && p.method == suffix {
+		return t.add(bySuffix, nil)
 	}
-	return keep(oneLabel, attempts...)
+	return cmp.Or(err, errors.New("it is matched only at the end of the host, after one label at most"))
 }
 
-// attempt is a route, or why some text makes none.
-type attempt struct {
-	route route.Route
-	err   error
-}
-
-func try(r route.Route, err error) attempt { return attempt{r, err} }
-
-// keep returns loss with the routes that could be made, or else why none could.
-func keep(loss error, attempts ...attempt) (kept []route.Route, err error) {
-	for _, a := range attempts {
-		if a.err == nil {
-			kept = append(kept, a.route)
-		}
+// ifBothFail returns the second error, unless the first is nil.
+func ifBothFail(first, second error) error {
+	if first == nil {
+		return nil
 	}
-	if len(kept) == 0 {
-		return nil, attempts[len(attempts)-1].err
-	}
-	return kept, loss
+	return second
 }
