@@ -99,11 +99,9 @@ func (b *batch) Told(news app.News) {
 // merge adds later news of an app to earlier, unless their tasks are of different versions.
 func merge(earlier *app.News, later app.News) bool {
 	app := &earlier.App
-	switch {
-	case later.App.Version.IsZero():
-	case app.Version.IsZero():
+	if app.Version.IsZero() {
 		app.Version = later.App.Version
-	case !app.Version.Equal(later.App.Version):
+	} else if !later.App.Version.IsZero() && !app.Version.Equal(later.App.Version) {
 		return false
 	}
 	app.Services, app.Unserved = append(app.Services, later.App.Services...), append(app.Unserved, later.App.Unserved...)

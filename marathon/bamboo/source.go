@@ -202,10 +202,10 @@ func (s *Source) Apps(ctx context.Context) (app.List, error) {
 	apps := list.Apps
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	defer s.pruneVouched()
 	if err = cmp.Or(err, s.cannotRoute()); err != nil {
 		// Drop the apps that only earlier failed reads have met.
 		maps.DeleteFunc(s.known, func(_ string, app knownApp) bool { return app.read == 0 && app.met < read })
-		s.pruneVouched()
 		return app.List{}, err
 	}
 	if len(apps) > 0 {
@@ -225,7 +225,6 @@ func (s *Source) Apps(ctx context.Context) (app.List, error) {
 	}
 	// An app that no read has finished with yet belongs to one that is still under way.
 	maps.DeleteFunc(s.known, func(_ string, app knownApp) bool { return app.read < read && (app.read > 0 || read == s.reads) })
-	s.pruneVouched()
 	s.listed = max(s.listed, read)
 	s.settleReports(apps)
 	return app.List{Apps: apps}, nil

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -49,10 +50,8 @@ func (c *Conn) redirect(next *http.Request, via []*http.Request) error {
 	if known == nil {
 		return nil
 	}
-	if known.authorization != "" {
-		next.Header.Set("Authorization", known.authorization)
-	} else if sent := via[0].Header.Get("Authorization"); sent != "" {
-		next.Header.Set("Authorization", sent)
+	if header := cmp.Or(known.authorization, via[0].Header.Get("Authorization")); header != "" {
+		next.Header.Set("Authorization", header)
 	}
 	return nil
 }

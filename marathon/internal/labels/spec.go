@@ -46,12 +46,7 @@ type CheckChoice struct {
 }
 
 // Upstream is where a server line sends a task's traffic. The zero value is the task's own address and port.
-type Upstream struct {
-	// Host is a fixed address or name. With onAgent, it is the task's agent instead.
-	Host    string
-	onAgent bool
-	port    uint16
-}
+type Upstream template.Server
 
 // IsAllowedUpstream reports whether a server line may lead to an address.
 func IsAllowedUpstream(allowed []netip.Prefix, addr netip.Addr) bool {
@@ -64,7 +59,7 @@ func (p *portLabels) readUpstream(server template.Server) {
 	addr, err := netip.ParseAddr(server.Host)
 	mayResolveInside := err != nil && len(p.upstreams) > 0
 	if server.Host == "" || IsAllowedUpstream(p.upstreams, addr) || mayResolveInside {
-		p.Upstream = Upstream{Host: server.Host, onAgent: server.OnAgent, port: server.Port}
+		p.Upstream = Upstream(server)
 		return
 	}
 	l := p.labels[labelServerLine]
@@ -74,15 +69,15 @@ func (p *portLabels) readUpstream(server template.Server) {
 
 // Redirect moves a task that has an endpoint to the upstream.
 func (u Upstream) Redirect(t *app.Task) {
-	if u == (Upstream{}) || t.Addr.Port() == 0 {
+	if t.Addr.Port() == 0 {
 		return
 	}
 	addr := t.Addr.Addr()
-	if u.Host != "" || u.onAgent {
+	if u.Host != "" || u.OnAgent {
 		t.Host = cmp.Or(u.Host, t.Host)
 		addr, _ = netip.ParseAddr(t.Host) // A name is looked up later.
 	}
-	t.Addr = netip.AddrPortFrom(addr.Unmap(), cmp.Or(u.port, t.Addr.Port()))
+	t.Addr = netip.AddrPortFrom(addr.Unmap(), cmp.Or(u.Port, t.Addr.Port()))
 	if addr.IsValid() && !workload.IsReachable(addr) {
 		t.Addr = netip.AddrPort{}
 	}

@@ -84,10 +84,9 @@ func (p *podJSON) workload(entryErr error) *Workload {
 		Definition: p.Spec.definition(),
 		Instances:  p.Spec.Scaling.Instances,
 		ScaledAt:   p.Spec.Version.Time,
-		Tasks:      make([]*Task, len(p.Instances)),
 	}
 	for i := range p.Instances {
-		w.Tasks[i] = new(p.Instances[i].task())
+		w.Tasks = append(w.Tasks, p.Instances[i].task())
 	}
 	return w
 }
@@ -133,8 +132,8 @@ func (c *podCheckJSON) forPorts(ports []Port) HealthCheck {
 	return check
 }
 
-func (i *instanceJSON) task() Task {
-	t := Task{ID: i.ID, Host: i.AgentHostname, StartedAt: i.StatusSince, pod: i}
+func (i *instanceJSON) task() *Task {
+	t := &Task{ID: i.ID, Host: i.AgentHostname, StartedAt: i.StatusSince, pod: i}
 	if !i.StatusSince.IsZero() {
 		t.StagedAt = Moment(i.StatusSince.UnixMilli()) // A pod tells only when it began to run.
 	}
