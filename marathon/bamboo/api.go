@@ -10,6 +10,9 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 const (
@@ -113,4 +116,144 @@ func appID(text string) (string, error) {
 		return "", fmt.Errorf("the id is empty, or not one line of at most %d bytes: give the app's, such as /shop/web", maxID)
 	}
 	return "/" + strings.TrimPrefix(text, "/"), nil
+}
+
+// state is the reply of /api/state. An app's Env and Labels are left out, as either may hold secrets.
+type state struct {
+	Apps     []appState
+	Services map[string]rule
+}
+
+type appState struct {
+	ID                  string   `json:"Id"`
+	MesosDNSID          string   `json:"MesosDnsId"`
+	EscapedID           string   `json:"EscapedId"`
+	SplitID             []string `json:"SplitId"`
+	HealthCheckPath     string
+	HealthCheckProtocol string
+	ServicePort         uint16
+	ServicePorts        []uint16
+	Tasks               []taskState
+}
+
+type taskState struct {
+	ID           string `json:"Id"`
+	Host         string
+	Port         uint16
+	Ports        []uint16
+	Alive, Ready bool
+}
+
+// getState describes the apps as last read, so that viewers put no load on Marathon. Like Bamboo's, it
+// is null if there has been no read.
+func (s *Source) getState(r *http.Request) (*state, error) {
+	s.mu.Lock()
+	known, rules, doubt, listed := maps.Clone(s.known), s.rules, s.doubt, s.listed
+	s.mu.Unlock()
+	if listed == 0 {
+		return nil, nil
+	}
+	if doubt == nil {
+		if current, err := s.getRules(r); err == nil {
+			rules = current
+		}
+	}
+	reply := &state{Apps: []appState{}, Services: rules}
+	for _, id := range slices.Sorted(maps.Keys(known)) {
+		if app := known[id]; app.outline.ID != "" {
+			reply.Apps = append(reply.Apps, app.state())
+		}
+	}
+	return reply, nil
+}
+
+func (k knownApp) state() appState {
+	o := k.outline
+	reversed := strings.Split(strings.Trim(o.ID, "/"), "/")
+	slices.Reverse(reversed)
+	a := appState{
+		ID: o.ID, MesosDNSID: strings.Join(reversed, "-"), EscapedID: strings.ReplaceAll(o.ID, "/", "::"), SplitID: strings.Split(o.ID, "/"),
+		HealthCheckPath: o.CheckPath, HealthCheckProtocol: o.CheckProtocol,
+		ServicePort: o.ServicePort, ServicePorts: o.ServicePorts, Tasks: []taskState{},
+	}
+	for _, task := range k.tasks {
+		if task.Addr.Port() == 0 {
+			continue
+		}
+		described := taskState{ID: task.ID, Host: task.Host, Port: task.Addr.Port(), Ports: o.TaskPorts[task.ID], Alive: task.IsFit(), Ready: task.IsFit()}
+		if len(described.Ports) == 0 && task.Addr.IsValid() {
+			described.Host = task.Addr.Addr().String() // The task has an address of its own.
+		}
+		a.Tasks = append(a.Tasks, described)
+	}
+	return a
+}
+
+// Anyone may send a callback, so its body never removes a task. It only says which app to read, and
+// explains a task's absence once a read has shown that, so that the guard does not hold its removal.
+
+const (
+	// maxTaskEvent is ample for the event of a task. That of a deployment holds every app twice.
+	maxTaskEvent = 64 << 10
+	// A report is kept for reportLife, which is longer than any read takes, and at most maxReports of them.
+	reportLife = 2 * time.Minute
+	maxReports = 100_000
+	// maxReportID is well above the length of a task's id.
+	maxReportID = 1024
+)
+
+type callbackJSON struct {
+	AppID      string `json:"appId"`
+	TaskID     string `json:"taskId"`
+	TaskStatus string `json:"taskStatus"`
+}
+
+// reportedEnd is a callback's word that a task has ended.
+type reportedEnd struct{ app, task string }
+
+func (s *Source) serveCallback(w http.ResponseWriter, r *http.Request) {
+	var event callbackJSON
+	_ = json.NewDecoder(io.LimitReader(r.Body, maxTaskEvent)).Decode(&event) // What cannot be read may concern any app.
+	_, _ = io.Copy(io.Discard, r.Body)
+	s.noteCallback(event)
+	_, _ = io.WriteString(w, "Got it!")
+}
+
+func (s *Source) noteCallback(event callbackJSON) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, isKnown := s.known[event.AppID]
+	namesTask := isKnown && event.TaskID != ""
+	hasEnded := slices.Contains([]string{"TASK_KILLED", "TASK_FINISHED", "TASK_FAILED"}, event.TaskStatus)
+	if namesTask && hasEnded && len(s.reports) < maxReports && len(event.AppID)+len(event.TaskID) <= maxReportID {
+		s.reports[reportedEnd{event.AppID, event.TaskID}] = time.Now()
+	}
+	if namesTask && !hasEnded {
+		s.changed(event.AppID)
+	} else {
+		s.changed("")
+	}
+}
+
+// settleReports passes on the reports that a list of all apps bears out. It needs the lock.
+func (s *Source) settleReports(apps []app.App) {
+	if len(s.reports) == 0 || s.watcher == nil {
+		return
+	}
+	listed := map[reportedEnd]bool{}
+	for _, app := range apps {
+		for task := range s.known[app.ID].outline.TaskPorts {
+			listed[reportedEnd{app.ID, task}] = true
+		}
+	}
+	ended := map[string][]string{}
+	maps.DeleteFunc(s.reports, func(c reportedEnd, at time.Time) bool {
+		if !listed[c] {
+			ended[c.app] = append(ended[c.app], c.task)
+		}
+		return !listed[c] || time.Since(at) > reportLife
+	})
+	for id, tasks := range ended {
+		s.watcher.Told(app.News{App: app.App{ID: id}, Ended: tasks, Patience: reportLife})
+	}
 }
