@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 
@@ -33,13 +34,14 @@ const (
 // spelling is a name in the table, with its letters alone.
 type spelling struct{ name, letters string }
 
-var spellings = func() (all []spelling) {
+// spellings waits for its first use, since the table fills while the package is initialized.
+var spellings = sync.OnceValue(func() (all []spelling) {
 	for _, name := range slices.Sorted(maps.Keys(labelTable)) {
 		letters, _ := lettersAndPort(name)
 		all = append(all, spelling{name, letters})
 	}
 	return all
-}()
+})
 
 // lettersAndPort returns a key's letters in upper case, and its first number or wholeApp. Where the number
 // stands, and what separates the words, makes no difference. A letter outside ASCII becomes "?".
@@ -92,7 +94,7 @@ func nearestNames(letters string) (names []string, edits int) {
 		other = "PACER" + rest
 	}
 	for edits = range maxWrongLetters + 1 {
-		for _, s := range spellings {
+		for _, s := range spellings() {
 			if isWithin(edits, letters, s.letters) || isWithin(edits, other, s.letters) {
 				names = append(names, s.name)
 			}
