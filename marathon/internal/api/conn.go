@@ -82,8 +82,15 @@ func New(config Config) (*Conn, error) {
 func (c *Conn) CloseIdle() { c.http.HTTPClient.CloseIdleConnections() }
 
 // node is one Marathon.
+//
+// ZooKeeper gives a node's HTTP port or, with --disable_http, its HTTPS port, and does not say which.
+// So the scheme of a node that was found there is a guess until the node has answered.
 type node struct {
-	base *baseURL
+	// mu guards base and isGuess. base has no credentials, so it is safe to print.
+	mu      sync.Mutex
+	base    url.URL
+	isGuess bool
+
 	// authorization is the header for the credentials that came with the URL, if any did.
 	authorization string
 	// neverStale is set once the node is known not to answer without a leader.
@@ -112,7 +119,7 @@ func parseNode(text string) (*node, error) {
 	for _, suffix := range []string{"/v2/apps", "/v2", "/ui"} {
 		path = strings.TrimSuffix(path, suffix)
 	}
-	n := &node{base: &baseURL{url: url.URL{Scheme: base.Scheme, Host: base.Host, Path: path}}}
+	n := &node{base: url.URL{Scheme: base.Scheme, Host: base.Host, Path: path}}
 	if base.User != nil {
 		password, _ := base.User.Password()
 		n.authorization = basicAuthorization(base.User.Username(), password)
@@ -122,7 +129,7 @@ func parseNode(text string) (*node, error) {
 
 // hasSamePort reports whether two nodes have the same host and port, whatever their schemes.
 func (n *node) hasSamePort(other *node) bool {
-	return hostPort(new(n.base.get())) == hostPort(new(other.base.get()))
+	return hostPort(new(n.baseURL())) == hostPort(new(other.baseURL()))
 }
 
 func origin(u *url.URL) string { return u.Scheme + "://" + hostPort(u) }
@@ -158,7 +165,7 @@ func (n *nodes) configure(config *Config) error {
 		}
 		n.configured = append(n.configured, parsed)
 		// Marathon is known to speak TLS then, and a discovered port must not take its place in clear text.
-		if config.TLS != nil && parsed.base.get().Scheme == "https" {
+		if config.TLS != nil && parsed.baseURL().Scheme == "https" {
 			n.insistsOnTLS = true
 		}
 	}
@@ -175,7 +182,7 @@ func (n *nodes) list() []*node {
 // at returns the known node that a URL points to, or nil.
 func (n *nodes) at(u *url.URL) *node {
 	for _, known := range n.list() {
-		if known.base.has(u) {
+		if known.has(u) {
 			return known
 		}
 	}
@@ -224,7 +231,7 @@ func (n *nodes) rediscover(ctx context.Context) error {
 			n.config.Log.Warn().Str("address", address).Msg("ignoring a Marathon candidate that is not host:port")
 			continue
 		}
-		parsed.base.isGuess = !n.insistsOnTLS
+		parsed.isGuess = !n.insistsOnTLS
 		known := n.list()
 		if at := slices.IndexFunc(known, parsed.hasSamePort); at >= 0 {
 			parsed = known[at]
@@ -261,13 +268,13 @@ func (c *Conn) Try(ctx context.Context, do func(Attempt) error) error {
 		}
 		candidates := c.nodes.list()
 		for i, candidate := range candidates {
-			if afresh && slices.ContainsFunc(tried, func(t *node) bool { return t.base.get() == candidate.base.get() }) {
+			if afresh && slices.ContainsFunc(tried, func(t *node) bool { return t.baseURL() == candidate.baseURL() }) {
 				continue
 			}
 			err := do(Attempt{candidate, i == len(candidates)-1})
 			if err == nil {
 				if len(failures) > 0 {
-					c.config.Log.Info().Stringer("node", candidate.base).AnErr("after", failures).Msg("switched to another Marathon node")
+					c.config.Log.Info().Stringer("node", candidate).AnErr("after", failures).Msg("switched to another Marathon node")
 				}
 				return nil
 			}
@@ -297,51 +304,41 @@ func (f failures) Error() string {
 
 func (f failures) Unwrap() []error { return f }
 
-// baseURL is where a node is. It has no credentials, so it is safe to print.
-//
-// ZooKeeper gives a node's HTTP port or, with --disable_http, its HTTPS port, and does not say which.
-// So the scheme of a node that was found there is a guess until the node has answered.
-type baseURL struct {
-	mu      sync.Mutex
-	url     url.URL
-	isGuess bool
+func (n *node) baseURL() url.URL {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.base
 }
 
-func (b *baseURL) get() url.URL {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.url
-}
-
-func (b *baseURL) String() string { return new(b.get()).String() }
+func (n *node) String() string { return new(n.baseURL()).String() }
 
 // has reports whether a URL points to this node.
-func (b *baseURL) has(u *url.URL) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return origin(&b.url) == origin(u) || b.isGuess && hostPort(&b.url) == hostPort(u)
+func (n *node) has(u *url.URL) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return origin(&n.base) == origin(u) || n.isGuess && hostPort(&n.base) == hostPort(u)
 }
 
 // confirm fixes the scheme that the node has answered in, so that nobody can later talk pacer out of TLS.
 // It reports whether that was a guess until now.
-func (b *baseURL) confirm(scheme string) (wasGuess bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	wasGuess = b.isGuess
+func (n *node) confirm(scheme string) (wasGuess bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	wasGuess = n.isGuess
 	if wasGuess {
-		b.url.Scheme, b.isGuess = scheme, false
+		n.base.Scheme, n.isGuess = scheme, false
 	}
 	return wasGuess
 }
 
 // correct takes a scheme that the node does not seem to speak, and returns the one to use from now on.
-func (b *baseURL) correct(failed string) string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.isGuess {
-		b.url.Scheme = map[string]string{"http": "https", "https": "http"}[failed]
+func (n *node) correct(failed string) string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.isGuess {
+		n.base.Scheme = map[string]string{"http": "https", "https": "http"}[failed]
 	}
-	return b.url.Scheme
+	return n.base.Scheme
 }
 
 // schemeError marks a failure that a port gives when it speaks the other scheme.

@@ -26,9 +26,9 @@ type InfoReply struct {
 func (c *Conn) Info(ctx context.Context) (node string, info InfoReply, err error) {
 	err = c.Try(ctx, func(a Attempt) (err error) {
 		info, err = c.getInfo(ctx, a)
-		node = a.base.String()
+		node = a.String()
 		if err == nil && info.Version == "" {
-			return fmt.Errorf("%s%s names no version: check that the URL is Marathon's", a.base, infoPath)
+			return fmt.Errorf("%s%s names no version: check that the URL is Marathon's", a.node, infoPath)
 		}
 		return err
 	})
@@ -93,7 +93,7 @@ func (a Attempt) BetweenChecks(read func() error, isNews func() bool) error {
 		return err
 	}
 	if after := a.leader.Load(); after != nil && *after != *before {
-		return fmt.Errorf("%s changed its leader during the read, so its reply may be out of date", a.base)
+		return fmt.Errorf("%s changed its leader during the read, so its reply may be out of date", a.node)
 	}
 	return nil
 }

@@ -30,7 +30,7 @@ func TestADiscoveredNodeIsSpokenToInItsOwnScheme(t *testing.T) {
 		c := connect(t, Config{Discover: discovering(s.Candidates()...), TLS: secure.TLSConfig()})
 		readAll(t, c)
 		equal(t, "finding it again", c.nodes.rediscover(t.Context()), nil)
-		equal(t, "the node", c.nodes.list()[0].base.String(), s.URL)
+		equal(t, "the node", c.nodes.list()[0].String(), s.URL)
 	}
 
 	err := getApps(t, connect(t, Config{Discover: discovering(secure.Candidates()...)}))

@@ -71,11 +71,11 @@ type Request struct {
 
 // Get passes the body of a 200 reply to read. Its errors name the URL, the status and the cause.
 func (c *Conn) Get(ctx context.Context, a Attempt, r Request, read func(io.Reader) error) error {
-	target := a.base.get()
+	target := a.baseURL()
 	target.Path += r.Path
 	err := c.exchange(ctx, a, r, target, read)
 	if _, isWrongScheme := errors.AsType[schemeError](err); isWrongScheme {
-		scheme := a.base.correct(target.Scheme)
+		scheme := a.correct(target.Scheme)
 		if scheme != target.Scheme {
 			target.Scheme = scheme
 			err = c.exchange(ctx, a, r, target, read)
@@ -143,9 +143,9 @@ func (c *Conn) exchange(ctx context.Context, a Attempt, r Request, target url.UR
 
 // confirmScheme notes that a node has answered, and warns once if that leaves a given CA unused.
 func (c *Conn) confirmScheme(n *node, scheme string) {
-	wasGuess := n.base.confirm(scheme)
+	wasGuess := n.confirm(scheme)
 	if wasGuess && scheme == "http" && c.config.TLS != nil {
-		c.config.Log.Warn().Stringer("node", n.base).Msg("Marathon has registered a port without TLS, so pacer uses plain HTTP: for HTTPS, give --marathon its https:// URLs")
+		c.config.Log.Warn().Stringer("node", n).Msg("Marathon has registered a port without TLS, so pacer uses plain HTTP: for HTTPS, give --marathon its https:// URLs")
 	}
 }
 

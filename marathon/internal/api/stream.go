@@ -247,7 +247,7 @@ func (h *heartbeat) isNewLeader(answer pong) bool {
 }
 
 func (h *heartbeat) moveTo(answer pong) {
-	h.config.Log.Info().Stringer("node", answer.node.base).Str("leader", answer.leader).Msg("following Marathon's leader")
+	h.config.Log.Info().Stringer("node", answer.node).Str("leader", answer.leader).Msg("following Marathon's leader")
 	h.config.OnOutage()
 	h.nodes.promote(answer.node)
 	h.term.Swap(newTerm()).end()
@@ -322,7 +322,7 @@ func (h *heartbeat) ping(ctx context.Context, n *node, patience time.Duration) p
 		return err
 	})
 	if answer.err != nil && ctx.Err() != nil {
-		answer.err = fmt.Errorf("%s has not answered for %s: it, or the leader behind it, may be paused", n.base, patience)
+		answer.err = fmt.Errorf("%s has not answered for %s: it, or the leader behind it, may be paused", n, patience)
 	}
 	answer.took = time.Since(began)
 	return answer
