@@ -202,24 +202,19 @@ const (
 	maxReportID = 1024
 )
 
-type callbackJSON struct {
-	AppID      string `json:"appId"`
-	TaskID     string `json:"taskId"`
-	TaskStatus string `json:"taskStatus"`
-}
-
 // reportedEnd is a callback's word that a task has ended.
 type reportedEnd struct{ app, task string }
 
 func (s *Source) serveCallback(w http.ResponseWriter, r *http.Request) {
-	var event callbackJSON
+	var event struct {
+		AppID      string `json:"appId"`
+		TaskID     string `json:"taskId"`
+		TaskStatus string `json:"taskStatus"`
+	}
 	_ = json.NewDecoder(io.LimitReader(r.Body, maxTaskEvent)).Decode(&event) // What cannot be read may concern any app.
 	_, _ = io.Copy(io.Discard, r.Body)
-	s.noteCallback(event)
-	_, _ = io.WriteString(w, "Got it!")
-}
+	_, _ = io.WriteString(w, "Got it!") // It is sent once the handler has returned.
 
-func (s *Source) noteCallback(event callbackJSON) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	_, isKnown := s.known[event.AppID]

@@ -21,6 +21,7 @@ type definition struct {
 
 // servedPort is the part of a [labels.ServiceSpec] that still counts once its definition has been replaced.
 type servedPort struct {
+	// number is the service port, after labels.
 	number   uint16
 	hosts    []route.Route
 	checks   labels.CheckChoice
@@ -78,19 +79,17 @@ func (d *definition) bind(n int, service *app.Service, choice labels.CheckChoice
 // portTraits is all by which a port can be recognized in another definition.
 type portTraits struct {
 	workload.Port
+	servedPort
 	position int
-	// number is the service port, after labels.
-	number uint16
-	hosts  []route.Route
 }
 
 func (d *definition) traits() []portTraits {
 	all := make([]portTraits, len(d.Ports))
 	for i, p := range d.Ports {
-		all[i] = portTraits{Port: p, position: i, number: p.Service}
+		all[i] = portTraits{Port: p, servedPort: servedPort{number: p.Service}, position: i}
 	}
 	for _, p := range d.served {
-		all[p.checks.Own].number, all[p.checks.Own].hosts = p.number, p.hosts
+		all[p.checks.Own].servedPort = p
 	}
 	return all
 }

@@ -105,7 +105,7 @@ func eachNamed(a *app.App, before []app.Service, began time.Time, visit func(t *
 
 // Prefetch looks up an agent's name, unless that has been done since some time, and does not wait.
 func (h *Hosts) Prefetch(agent string, since time.Time) {
-	if _, err := netip.ParseAddr(agent); err != nil && agent != "" {
+	if _, err := netip.ParseAddr(agent); err != nil {
 		h.entry(agent, since)
 	}
 }
