@@ -2,11 +2,9 @@ package labels
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"unicode"
 	"unicode/utf8"
 
@@ -30,18 +28,6 @@ const (
 	// maxSlipKey is well over the length of any key in the table.
 	maxSlipKey = 100
 )
-
-// spelling is a name in the table, with its letters alone.
-type spelling struct{ name, letters string }
-
-// spellings waits for its first use, since the table fills while the package is initialized.
-var spellings = sync.OnceValue(func() (all []spelling) {
-	for _, name := range slices.Sorted(maps.Keys(labelTable)) {
-		letters, _ := lettersAndPort(name)
-		all = append(all, spelling{name, letters})
-	}
-	return all
-})
 
 // lettersAndPort returns a key's letters in upper case, and its first number or wholeApp. Where the number
 // stands, and what separates the words, makes no difference. A letter outside ASCII becomes "?".
@@ -94,15 +80,16 @@ func nearestNames(letters string) (names []string, edits int) {
 		other = "PACER" + rest
 	}
 	for edits = range maxWrongLetters + 1 {
-		for _, s := range spellings() {
-			if isWithin(edits, letters, s.letters) || isWithin(edits, other, s.letters) {
-				names = append(names, s.name)
+		for name, spec := range labelTable {
+			if isWithin(edits, letters, spec.letters) || isWithin(edits, other, spec.letters) {
+				names = append(names, name)
 			}
 		}
 		if names != nil {
 			break
 		}
 	}
+	slices.Sort(names)
 	return names, edits
 }
 

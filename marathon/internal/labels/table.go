@@ -10,6 +10,8 @@ type labelSpec struct {
 	effect string
 	// text is set for a label that holds HAProxy configuration.
 	text textKind
+	// letters are those of its name, by which a [slip] is found.
+	letters string
 }
 
 // textKind says how a label that holds HAProxy configuration is judged.
@@ -30,7 +32,8 @@ var labelTable = textLabels()
 
 // define adds a label to the table, and returns its name.
 func define(name, effect string) string {
-	labelTable[name] = labelSpec{effect: effect}
+	letters, _ := lettersAndPort(name)
+	labelTable[name] = labelSpec{effect: effect, letters: letters}
 	return name
 }
 
@@ -91,6 +94,7 @@ func textLabels() map[string]labelSpec {
 	table := map[string]labelSpec{}
 	add := func(spec labelSpec, names ...string) {
 		for _, name := range names {
+			spec.letters, _ = lettersAndPort(portPrefix + name)
 			table[portPrefix+name] = spec
 		}
 	}

@@ -63,7 +63,7 @@ type Definition struct {
 	Ports          []Port
 	Checks         []HealthCheck
 	HasReadiness   bool
-	// ThroughAgent is no part of Marathon's JSON. It reaches a port on a container network by its host port, where it has one.
+	// ThroughAgent is pacer's own option, to reach a port on a container network by its host port.
 	ThroughAgent bool
 	// KillGrace is the time from a task's SIGTERM to its SIGKILL, or zero for the agent's default.
 	KillGrace time.Duration
