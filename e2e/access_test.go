@@ -11,7 +11,6 @@ import (
 
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
-	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/reconcile/app"
 )
 
@@ -121,7 +120,7 @@ func TestNoDeclaredBackendOpensWhatItCannotEnforce(t *testing.T) {
 		c.reconcile()
 		c.expectApp("/shop", c.url(httpPort, "/"), "Host", "shop.test")
 		c.relabel("/shop", label, value)
-		c.expectProblem(c.reconcile(), "/shop", marathon.TemplateNotApplied, label, "not served")
+		c.expectProblem(c.reconcile(), "/shop", "template-not-applied", label, "not served")
 		c.expectStatus(http.StatusServiceUnavailable, c.url(httpPort, "/"), "Host", "shop.test")
 		c.equal("servers", 0, len(c.servers("shop_10000")))
 		c.relabel("/shop", label, "")

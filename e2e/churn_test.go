@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/e2e/internal/rig"
-	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/marathontest"
 )
 
@@ -97,7 +96,7 @@ func oddTextComesAndGoes(c *cluster) {
 	c.deploy(app, 1)
 	c.deploy(webApp("/default", 10001, "HAPROXY_0_VHOST", "*", "HAPROXY_0_HTTP_BACKEND_REDIR", redirect), 1)
 
-	c.expectProblem(c.reconcile(), id, marathon.BadLabel, `"/a&b" is not routed`)
+	c.expectProblem(c.reconcile(), id, "bad-label", `"/a&b" is not routed`)
 	for _, path := range paths {
 		c.expectApp(id, c.url(httpPort, path+"x"), "Host", "a.odd.test")
 	}

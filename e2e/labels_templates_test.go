@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/e2e/internal/rig"
-	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile/app"
 )
@@ -219,7 +218,7 @@ func (s site) serverLines() {
 
 	s.redeploy(app.id, serverLabel, "server elsewhere "+outside.Addr.String())
 	s.awaitApp(outside.App, s.url(httpPort, "/"), "Host", app.host)
-	s.expectProblem(s.once("plan"), app.id, marathon.UpstreamNotAllowed, "--allow-upstream")
+	s.expectProblem(s.once("plan"), app.id, "upstream-not-allowed", "--allow-upstream")
 	s.relabel(app.id, serverLabel, "server elsewhere "+other.Addr.String())
 	s.awaitClosed(app, http.StatusServiceUnavailable)
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
-	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile/app"
 )
@@ -245,7 +244,7 @@ func (s site) balance() {
 	s.equal("by least connections", map[string]int{app.tasks[0].ID: 6}, s.spread(6, s.url(httpPort, "/"), "Host", app.host))
 
 	s.relabel(app.id, "HAPROXY_0_BALANCE", "uri")
-	s.expectProblem(s.once("plan"), app.id, marathon.NeedsDeclaredBackend, app.service)
+	s.expectProblem(s.once("plan"), app.id, "needs-declared-backend", app.service)
 	s.expectApp(app.id, s.url(httpPort, "/"), "Host", app.host)
 }
 
@@ -317,7 +316,7 @@ func (s site) declaredOnly() {
 	s.relabel(app.id, "HAPROXY_0_AUTH", auth)
 	s.awaitClosed(app, http.StatusServiceUnavailable)
 	r := s.once("plan")
-	s.expectProblem(r, app.id, marathon.NeedsDeclaredBackend, "HAPROXY_0_AUTH", app.service)
+	s.expectProblem(r, app.id, "needs-declared-backend", "HAPROXY_0_AUTH", app.service)
 	s.keepsSecret(r.Outcome, "hashed-secret")
 
 	guarded, live := s.define("guarded", "HAPROXY_0_AUTH", auth, "HAPROXY_0_PORT", "10090")

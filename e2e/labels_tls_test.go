@@ -15,7 +15,6 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/e2e/internal/rig"
-	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile/app"
 )
@@ -100,7 +99,7 @@ func (s site) passthrough() {
 	// SNI has no port, and no default.
 	for _, hosts := range []string{"*", "ported.test:8443"} {
 		s.relabel(app.ID, "HAPROXY_0_VHOST", hosts)
-		s.expectProblem(s.once("plan"), app.ID, marathon.BadLabel, hosts)
+		s.expectProblem(s.once("plan"), app.ID, "bad-label", hosts)
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pacer/pacer/marathon"
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile/app"
 )
@@ -119,7 +118,7 @@ func unreadableAppKeepsServing(c *cluster) {
 	} {
 		c.marathon.Corrupt("/web", text)
 		r := c.once("reconcile")
-		c.expectProblem(r, "/web", marathon.UnreadableApp)
+		c.expectProblem(r, "/web", "unreadable-app")
 		c.equal("operations for "+text, opCounts{}, r.kinds())
 		c.expectApp("/web", c.url(10000, "/"))
 		c.expectApp("/web", c.url(httpPort, "/"), "Host", "web.test")
@@ -190,7 +189,7 @@ func labelsOverTheLimitOpenNothing(c *cluster) {
 	c.reconcile()
 	expect := func(status int, words string) {
 		c.t.Helper()
-		c.expectProblem(c.reconcile(), "/admin", marathon.BadLabel, words)
+		c.expectProblem(c.reconcile(), "/admin", "bad-label", words)
 		c.expectStatus(status, c.url(httpPort, "/admin"), "Host", "site.test")
 		c.expectApp("/site", c.url(httpPort, "/"), "Host", "site.test")
 		c.equal("operations of a second pass", opCounts{}, c.reconcile().kinds())

@@ -18,15 +18,6 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 )
 
-// The problem codes that other packages look for. Package labels declares them all.
-const (
-	BadLabel             = labels.BadLabel
-	NeedsDeclaredBackend = labels.NeedsDeclaredBackend
-	TemplateNotApplied   = labels.TemplateNotApplied
-	UpstreamNotAllowed   = labels.UpstreamNotAllowed
-	UnreadableApp        = labels.UnreadableApp
-)
-
 // Options say which apps are served, and how their tasks are reached.
 type Options struct {
 	// Groups are the values of HAPROXY_GROUP to serve, or "*" for all apps. The default is "external".
