@@ -64,11 +64,6 @@ func Equal(a, b App) bool {
 // Prefix is how the names of the app's services begin, or would.
 func (a App) Prefix() string { return Prefix(ServiceName(cmp.Or(a.Group, a.ID), 0)) }
 
-// ShouldServe reports whether an app asks for tasks, and has had its time to start one.
-func (a *App) ShouldServe(now time.Time) bool {
-	return a.Instances > 0 && !now.Before(a.StartingUntil)
-}
-
 // Membership says which load balancers an app's labels ask for.
 type Membership uint8
 

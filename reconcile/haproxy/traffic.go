@@ -76,9 +76,6 @@ type ServerCounts struct {
 	Maint    int `json:"maint"`
 }
 
-// Of returns the count of one state.
-func (c ServerCounts) Of(state ServerState) int { return *c.Counter(state) }
-
 // Counter returns the field for a state.
 func (c *ServerCounts) Counter(state ServerState) *int {
 	switch state {

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
 // Covers reports whether a rule that marathon-lb has for m also applies to the requests of another match.
@@ -17,25 +19,20 @@ func (k Kind) covers(other Kind) bool {
 
 // Index speeds up the search for the matches that cover another, among many by host. The zero index is empty.
 type Index struct {
-	// lengths has, by kind, those of all the keys that were ever added. It spares most lookups, as
+	// lengths has, by kind, the [Match.lengthBit] of all that were ever added. It spares most lookups, as
 	// [Match.Wider] yields a match for each byte of a key.
-	lengths [kinds][256]bool
-	hasKind [kinds]bool
+	lengths [kinds]uint64
 	// listed has the paths on every host and the prefixes. They are few, and meet matches that they do not contain.
 	listed map[Match]bool
 }
 
-// Add ignores a match that is not by host.
+func (m Match) lengthBit() uint64 { return 1 << (len(m.key) % 64) }
+
+// Add takes any match, though only those by host are ever found.
 func (x *Index) Add(m Match) {
-	if !m.IsByHost() {
-		return
-	}
-	x.hasKind[m.kind], x.lengths[m.kind][len(m.key)%256] = true, true
+	x.lengths[m.kind] |= m.lengthBit()
 	if m.kind == OnEveryHost || m.kind == OnPrefix {
-		if x.listed == nil {
-			x.listed = map[Match]bool{}
-		}
-		x.listed[m] = true
+		lazy.Set(&x.listed, m, true)
 	}
 }
 
@@ -47,11 +44,8 @@ func Union(indexes ...*Index) *Index {
 	union := &Index{listed: map[Match]bool{}}
 	for _, x := range indexes {
 		maps.Copy(union.listed, x.listed)
-		for kind, has := range x.hasKind {
-			union.hasKind[kind] = union.hasKind[kind] || has
-			for n := 0; has && n < len(x.lengths[kind]); n++ {
-				union.lengths[kind][n] = union.lengths[kind][n] || x.lengths[kind][n]
-			}
+		for kind, lengths := range x.lengths {
+			union.lengths[kind] |= lengths
 		}
 	}
 	return union
@@ -62,11 +56,11 @@ func Union(indexes ...*Index) *Index {
 func (x *Index) Covering(m Match) iter.Seq[Match] {
 	return func(yield func(Match) bool) {
 		for kind := OnEveryHost; kind <= OnAnyHost; kind++ {
-			if !x.hasKind[kind] || !kind.covers(m.kind) {
+			if x.lengths[kind] == 0 || !kind.covers(m.kind) {
 				continue
 			}
 			for wider := range m.Wider(kind) {
-				if x.lengths[kind][len(wider.key)%256] && !yield(wider) {
+				if x.lengths[kind]&wider.lengthBit() != 0 && !yield(wider) {
 					return
 				}
 			}

@@ -48,11 +48,11 @@ func (m *Member) Complete(task app.Task) app.Task {
 	return task
 }
 
-// AllTasks yields those of every member.
+// AllTasks yields those of every member. The service may be nil.
 func (s *Service) AllTasks(yield func(*app.Task) bool) {
-	for _, member := range s.Members {
-		for i := range member.Tasks {
-			if !yield(&member.Tasks[i]) {
+	for m := 0; s != nil && m < len(s.Members); m++ {
+		for i := range s.Members[m].Tasks {
+			if !yield(&s.Members[m].Tasks[i]) {
 				return
 			}
 		}

@@ -368,7 +368,10 @@ func (c *catalog) Services() []Service {
 		if at := slices.IndexFunc(s.Apps, func(id string) bool { return c.apps[id].judged.Instances > 0 }); at >= 0 {
 			s.WantsTasks, s.Apps[0], s.Apps[at] = true, s.Apps[at], s.Apps[0]
 		}
-		s.IsNew = !slices.ContainsFunc(s.Apps, func(id string) bool { return c.apps[id].judged.ShouldServe(now) })
+		s.IsNew = !slices.ContainsFunc(s.Apps, func(id string) bool {
+			a := &c.apps[id].judged
+			return a.Instances > 0 && !now.Before(a.StartingUntil)
+		})
 		services = append(services, s)
 	}
 	return services

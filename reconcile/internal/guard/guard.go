@@ -6,6 +6,7 @@ package guard
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -13,7 +14,6 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/desired"
-	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/order"
@@ -114,7 +114,7 @@ func (g *Guard) Filter(p plan.Plan, s Situation) (plan.Plan, memory.Holds, []*pl
 // judge decides which removals are held.
 func (g *Guard) judge(s *Situation, changes []*plan.Change) memory.Holds {
 	verdicts, stillHeld := map[*plan.Change]*memory.Hold{}, 0
-	objections := objections{Situation: s, toCertificates: g.judgeCertificates(s)}
+	objections := objections{Situation: s, toCertificates: g.judgeCertificates(s), foreign: map[string]bool{}}
 	var suspects []*plan.Change
 	for _, c := range changes {
 		if c.Loss < plan.LossExplained {
@@ -145,12 +145,13 @@ func (g *Guard) judge(s *Situation, changes []*plan.Change) memory.Holds {
 		}
 	}
 	releaseReassigned(verdicts, s.Desired)
-	var held memory.Holds
+	held := memory.Holds{}
 	for c, h := range verdicts {
 		h.Server, h.Doubts = c.Spec, s.Doubts
-		ofService := held[c.Service]
-		lazy.Set(&ofService, c.Address(), h)
-		lazy.Set(&held, c.Service, ofService)
+		if held[c.Service] == nil {
+			held[c.Service] = map[netip.AddrPort]*memory.Hold{}
+		}
+		held[c.Service][c.Address()] = h
 	}
 	return held
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
-	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
@@ -71,32 +70,22 @@ func (o *objections) toUnknownService(service string) string {
 	}
 	// Not every HAProxy records which services are pods', so the record counts only where there may be none.
 	mayBePod := origin.IsPod || o.Pods >= desired.PodsFailing
+	isInOtherGroup, isListed := o.appsByPrefix()[app.Prefix(service)]
 	switch {
 	case o.IsUnread:
 		return "Marathon cannot be read, so what another pacer has added stays"
 	case mayBePod && o.Pods != desired.PodsListed:
 		return "the pods cannot be read, so they stay as they are: " + o.PodsError
-	case o.Observed.Facts != nil && !origin.IsIn(o.Groups) && o.isListed(service):
-		lazy.Set(&o.foreign, service, true)
+	case o.Observed.Facts != nil && !origin.IsIn(o.Groups) && isListed:
+		o.foreign[service] = true
 		return fmt.Sprintf("%s was added for the group %s, which is not in --group, so removals are held. %s",
 			service, strings.Join(origin.GroupWords(), " or "), howToForce)
-	case o.Observed.Facts == nil && o.isInOtherGroup(service):
-		lazy.Set(&o.foreign, service, true)
+	case o.Observed.Facts == nil && isInOtherGroup:
+		o.foreign[service] = true
 		return fmt.Sprintf("the app of %s is in a group that is not in --group, so removals are held. %s", service, howToForce)
 	default:
 		return ""
 	}
-}
-
-// isListed reports whether the source lists an app that a service may belong to.
-func (o *objections) isListed(service string) bool {
-	_, isListed := o.appsByPrefix()[app.Prefix(service)]
-	return isListed
-}
-
-// isInOtherGroup reports whether such an app is for other load balancers.
-func (o *objections) isInOtherGroup(service string) bool {
-	return o.appsByPrefix()[app.Prefix(service)]
 }
 
 func (o *objections) appsByPrefix() map[string]bool {

@@ -181,7 +181,7 @@ func (out gaugeSink) traffic(target string, services []haproxy.ServiceTraffic) {
 		put(serviceRequests, prometheus.CounterValue, s.Requests)
 		put(serviceErrors, prometheus.CounterValue, s.Errors)
 		for _, state := range haproxy.ServerStates() {
-			put(serviceServers, prometheus.GaugeValue, int64(s.Servers.Of(state)), string(state))
+			put(serviceServers, prometheus.GaugeValue, int64(*s.Servers.Counter(state)), string(state))
 		}
 	}
 }
