@@ -16,6 +16,7 @@ import (
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 const bystanderPort = 10099
@@ -75,7 +76,7 @@ func (c *cluster) relabel(app string, labels ...string) {
 
 func (c *cluster) equal(what string, want, got any) {
 	c.t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(route.Route{})); diff != "" {
 		c.t.Errorf("%s (-want +got):\n%s", what, diff)
 	}
 }
