@@ -280,7 +280,8 @@ func (s *simulation) run(p *simulatedPacer, c haproxy.Command, send func() error
 		s.failf("a pacer with an old view has changed where requests go")
 	}
 	for host, replaced := range s.neverEmpty {
-		if len(before[host].Weights) > 0 && len(after[host].Weights) == 0 && s.failures == 0 && (replaced.IsZero() || time.Since(replaced) < lastTaskWait) {
+		isEmptied := len(before[host].Weights) > 0 && len(after[host].Weights) == 0 && !s.disablesDrainedTask(c)
+		if isEmptied && s.failures == 0 && (replaced.IsZero() || time.Since(replaced) < lastTaskWait) {
 			s.failf("%s has no server, though its app has had a good task throughout", host.Name)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
@@ -162,4 +163,15 @@ func (s *simulation) changeDrains() {
 			s.note("task drained", task.ID)
 		}
 	}
+}
+
+// disablesDrainedTask reports whether a command carries out a drain. Being forced, that may take a last server.
+func (s *simulation) disablesDrainedTask(c haproxy.Command) bool {
+	for _, a := range s.apps {
+		isItsTask := func(task app.Task) bool { return task.Addr == c.Server.Addr && s.isDrained(task) }
+		if a != nil && c.Verb == haproxy.DisableServer && slices.ContainsFunc(a.tasks, isItsTask) {
+			return true
+		}
+	}
+	return false
 }
