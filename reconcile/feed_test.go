@@ -188,3 +188,16 @@ func TestTheLastTaskOutlastsAFirstListThatItsEndOvertook(t *testing.T) {
 		}
 	})
 }
+
+func TestADrainedTaskDoesNotKeepTheLastOneFromWaitingForARead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{Liveness: draining(taskOf(0, 1).ID + "!")}, appOf(0, 2))
+		s.source.set(withTasks(appOf(0, 0), 1, 2))
+		s.slowly(time.Second)
+		s.announce("/app0")
+		s.source.watcher.Told(ended("/app0", taskOf(0, 0).ID))
+		s.after(900 * time.Millisecond)
+		s.wantServing(1, "during the read")
+		s.after(time.Second)
+	})
+}

@@ -77,13 +77,20 @@ func (w *worker) lastRemovals(changes []*plan.Change) (last map[string][]*plan.C
 	return last
 }
 
-// isEmptied reports whether a service has no fit task, or has gone with its app. One that its app has given up does not count.
+// isEmptied reports whether a service has no fit task but drained ones, or has gone with its app. One that
+// its app has given up does not count.
 func (w *worker) isEmptied(name string) bool {
-	if s := w.desired.Services[name]; s != nil {
-		return !s.HasFitTask()
+	s, gone := w.desired.Services[name], w.memory[name].Last
+	if s == nil {
+		return gone != nil && w.desired.Apps[gone.App] == nil
 	}
-	gone := w.memory[name].Last
-	return gone != nil && w.desired.Apps[gone.App] == nil
+	drainsOf := plan.DrainsInForce(w.desired.Drains, w.haproxy.observed, w.memory, time.Now()).Matcher()
+	for task := range s.AllTasks {
+		if task.IsFit() && drainsOf(task) == nil {
+			return false
+		}
+	}
+	return true
 }
 
 // mayWait reports whether a change removes a serving server that does no harm for a moment longer.
