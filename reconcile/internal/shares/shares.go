@@ -2,8 +2,10 @@
 package shares
 
 import (
+	"cmp"
 	"math"
 	"slices"
+	"sort"
 
 	"github.com/pacer/pacer/reconcile/internal/cli"
 )
@@ -13,9 +15,9 @@ const (
 	Tolerance = 0.01 + 1e-9
 	// Free stands for the weight of a server that has none yet.
 	Free = -1
-	// If a share is missed, the total grows in maxTries small steps, to about twice its size.
+	// If a share is missed, the total grows in maxSteps small steps, to about twice its size.
 	growth   = 1.002
-	maxTries = 400
+	maxSteps = 400
 )
 
 // Party is the servers of one app in a canary group. They are weighted evenly, to within 1, so the
@@ -27,86 +29,83 @@ type Party struct {
 	Weights []int
 }
 
-// Solve rewrites the parties' weights, unless they meet every share already, and reports whether they
-// do afterwards. New weights depend only on the shares and the numbers of servers, so all pacers agree.
+// Solve rewrites the parties' weights, and reports whether they meet every share. If not, they come as
+// near as it can find. The first weights that meet the shares are taken, and those that change least come first.
 func Solve(parties []Party) bool {
-	total := 0.0
+	allShares := 0.0
 	for _, p := range parties {
-		total += p.Share
+		allShares += p.Share
 	}
+	// Rounding loses least at the total where the servers that need the most have the highest weight.
+	best, total := make([]int, len(parties)), math.Inf(1)
 	for i := range parties {
-		parties[i].Share /= total
-	}
-	if isSettled(parties) {
-		return true
-	}
-	sums := bestSums(parties)
-	for i, p := range parties {
-		p.spread(sums[i])
-	}
-	return miss(parties, sums) <= Tolerance
-}
-
-// isSettled reports whether the present weights are even, and meet every share.
-func isSettled(parties []Party) bool {
-	sums := make([]int, len(parties))
-	for i, p := range parties {
-		lightest := slices.Min(p.Weights)
-		if lightest < 1 || slices.Max(p.Weights) > lightest+1 {
-			return false
-		}
-		for _, weight := range p.Weights {
-			sums[i] += weight
-		}
-	}
-	return miss(parties, sums) <= Tolerance
-}
-
-// bestSums returns a sum of weights for each party. It begins where the servers that need the most have
-// the highest weight, since rounding loses least at a large scale.
-func bestSums(parties []Party) []int {
-	total := math.Inf(1)
-	for _, p := range parties {
+		p := &parties[i]
+		p.Share /= allShares
+		best[i] = p.presentSum()
 		total = min(total, float64(len(p.Weights)*cli.MaxWeight)/p.Share)
 	}
-	best := round(parties, total)
-	// A party with many servers can be over its share even at a weight of 1. A larger total dilutes that.
-	for try := 0; try < maxTries && miss(parties, best) > Tolerance; try++ {
-		total *= growth
-		if sums := round(parties, total); miss(parties, sums) < miss(parties, best) {
+	if slices.Contains(best, 0) {
+		best = round(parties, total, 0)
+	}
+	try := func(sums []int) {
+		if least := miss(parties, best); least > Tolerance && miss(parties, sums) < least-1e-9 {
 			best = sums
 		}
 	}
-	return best
+	// The party with the most servers may be able to keep its weights.
+	most := slices.MaxFunc(parties, func(a, b Party) int { return cmp.Compare(len(a.Weights), len(b.Weights)) })
+	if sums := round(parties, float64(most.presentSum())/most.Share, 0); miss(parties, sums) <= Tolerance {
+		try(sums)
+	}
+	try(round(parties, total, 0))
+	// A party with many servers can be over its share even at a weight of 1. A larger total dilutes that.
+	for step := 0; step < maxSteps && miss(parties, best) > Tolerance; step++ {
+		try(divide(parties, total))
+		total *= growth
+	}
+	for i, p := range parties {
+		p.spread(best[i])
+	}
+	return miss(parties, best) <= Tolerance
 }
 
-// round divides a total by the shares. What the limits of a weight force on one party, the others make up
-// for in equal parts, and bisection finds that offset.
-func round(parties []Party, total float64) []int {
+// presentSum counts a server that has no weight yet like its heaviest fellow. It is zero for a new party.
+func (p Party) presentSum() (sum int) {
+	usual := max(slices.Max(p.Weights), 0)
+	for _, weight := range p.Weights {
+		sum += min(cmp.Or(max(weight, 0), usual), cli.MaxWeight)
+	}
+	return sum
+}
+
+// round gives each party its share of a total plus an offset, as far as weights allow.
+func round(parties []Party, total, offset float64) []int {
 	sums := make([]int, len(parties))
-	for low, high := -total, total; high-low > 0.1; {
-		offset, excess := (low+high)/2, -int(math.Round(total))
-		for i, p := range parties {
-			sum := int(math.Round(total*p.Share + offset))
-			sums[i] = min(max(sum, len(p.Weights)), len(p.Weights)*cli.MaxWeight)
-			excess += sums[i]
-		}
-		if excess >= 0 {
-			high = offset
-		}
-		if excess <= 0 {
-			low = offset
-		}
+	for i, p := range parties {
+		sum := int(math.Round(total*p.Share + offset))
+		sums[i] = min(max(sum, len(p.Weights)), len(p.Weights)*cli.MaxWeight)
 	}
 	return sums
 }
 
+// divide is [round] with the offset at which the sums add up to the total. So what the limits of a weight
+// force on one party, the others make up for in equal parts.
+func divide(parties []Party, total float64) []int {
+	whole := int(total)
+	offset := sort.Search(2*whole, func(n int) bool { return sum(round(parties, total, float64(n-whole))) >= whole })
+	return round(parties, total, float64(offset-whole))
+}
+
+func sum(sums []int) (total int) {
+	for _, one := range sums {
+		total += one
+	}
+	return total
+}
+
 // miss returns the greatest distance of a party from its share.
 func miss(parties []Party, sums []int) (worst float64) {
-	total := 0
-	for _, sum := range sums {
-		total += sum
-	}
+	total := sum(sums)
 	for i, p := range parties {
 		worst = max(worst, math.Abs(float64(sums[i])/float64(total)-p.Share))
 	}

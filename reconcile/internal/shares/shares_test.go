@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 func TestTwoSharesAreMetIfAnyWeightsMeetThem(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		share := float64(rapid.IntRange(1, 999).Draw(t, "share")) / 1000
-		first, second := rapid.IntRange(1, 3).Draw(t, "servers"), rapid.IntRange(1, 100).Draw(t, "other servers")
+		first, second := rapid.IntRange(1, 20).Draw(t, "servers"), rapid.IntRange(1, 400).Draw(t, "other servers")
 		isPossible := false
 		for a := first; a <= cli.MaxWeight*first; a++ {
 			nearest := min(max(int(math.Round(float64(a)/share))-a, second), cli.MaxWeight*second)
@@ -46,18 +46,27 @@ func TestTheOthersMakeUpForAPartyThatIsOverItsShare(t *testing.T) {
 	}
 }
 
-func TestAReplacedServerChangesNoOther(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		parties := group(rapid.IntRange(2, 6).Draw(t, "parties"), rapid.IntRange(1, 20).Draw(t, "servers"))
-		Solve(parties)
-		before := fmt.Sprint(parties)
-		weights := rapid.SampledFrom(parties).Draw(t, "party").Weights
-		weights[rapid.IntRange(0, len(weights)-1).Draw(t, "server")] = Free
-		Solve(parties)
-		if after := fmt.Sprint(parties); after != before {
-			t.Fatalf("%s became %s", before, after)
+func TestScalingChangesFewWeights(t *testing.T) {
+	parties := []Party{{90, slices.Repeat([]int{Free}, 100)}, {10, []int{Free, Free}}}
+	Solve(parties)
+	stable := slices.Clone(parties[0].Weights)
+	for _, change := range []func(){
+		func() { parties[1].Weights[0] = Free },
+		func() { parties[1].Weights = append(parties[1].Weights, Free) },
+		func() { parties[0].Weights = append(parties[0].Weights, Free) },
+	} {
+		change()
+		if isMet := Solve(parties); !isMet || !slices.Equal(parties[0].Weights[:len(stable)], stable) {
+			t.Fatalf("the stable app's weights %v became %v", stable, parties)
 		}
-	})
+	}
+}
+
+func TestAShareThatCannotBeMetGetsTheNearestWeights(t *testing.T) {
+	parties := []Party{{1, slices.Repeat([]int{Free}, 400)}, {99, []int{Free}}}
+	if Solve(parties) || slices.Max(parties[0].Weights) != 1 || parties[1].Weights[0] != cli.MaxWeight {
+		t.Errorf("got %v", parties)
+	}
 }
 
 func TestWeightsThatMeetTheSharesStay(t *testing.T) {
