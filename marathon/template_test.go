@@ -51,6 +51,7 @@ func TestRoutesOfTemplates(t *testing.T) {
 		suffix: "[host x.test/ hosts ending in x.test (HTTP only)]",
 		suffix + "|_HTTPS_FRONTEND_ACL=use_backend {backend} if {{ ssl_fc_sni -m end .{hostname} }}": "[host x.test/ (HTTP only) hosts ending in x.test (HTTP only) hosts ending in .x.test]",
 		"_PATH=/A|_HTTPS_FRONTEND_ACL_WITH_PATH=use_backend {backend} if path_{backend}":             "[host x.test/a path /a on every host (HTTPS only)]",
+		"_VHOST=www.|" + strings.Replace(suffix, "_end", "_beg", 1):                                  "[host www/ hosts beginning with www. (HTTP only)]",
 		"_HTTP_FRONTEND_ACL=|_HTTPS_FRONTEND_ACL=":                                                   "[]",
 	} {
 		app := labelled(t, Options{}, onePort, strings.Split("_VHOST=X.test|"+labels, "|")...)

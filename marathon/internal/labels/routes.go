@@ -206,18 +206,18 @@ func (p *portLabels) templateRoutes(vhost *label, hosts, paths []string) (all []
 				if m.ByPath {
 					rulePath = path
 				}
+				// A rule that names the host takes it, even as a suffix or a prefix that no route can hold.
+				if own, err := route.ForHost(host, rulePath); err == nil && strings.EqualFold(ruleHost, host) {
+					byHTTPS[m.HTTPS] = append(byHTTPS[m.HTTPS], own)
+				}
 				r, err := routeBy(m.By, ruleHost, rulePath)
 				if err == nil {
 					all = append(all, r)
-				} else {
-					if !isReported {
-						p.reject(vhost, fmt.Sprintf("%.100q is not routed", ruleHost), err)
-					}
+					byHTTPS[m.HTTPS] = append(byHTTPS[m.HTTPS], r)
+				} else if !isReported {
+					p.reject(vhost, fmt.Sprintf("%.100q is not routed", ruleHost), err)
 					isReported = true
-					// A suffix or a prefix that no route can hold still takes the host of that very name.
-					r, _ = route.ForHost(ruleHost, rulePath)
 				}
-				byHTTPS[m.HTTPS] = append(byHTTPS[m.HTTPS], r)
 			}
 		}
 	}
