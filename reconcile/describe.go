@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -92,7 +93,7 @@ func (r *Reconciler) Apps(target int) []AppView {
 func (r *Reconciler) Follow(target int, u *url.URL) (haproxy.Request, error) {
 	request, err := r.workers[target].follow(u)
 	if request.Route == "" && err == nil {
-		request.NearMisses = nearMisses(u, r.feed.Catalog.Apps())
+		request.NearMisses = nearMisses(u, request.Status == 404 || u.Port() == "", r.feed.Catalog.Apps())
 	}
 	return request, err
 }
@@ -272,29 +273,30 @@ func (w *worker) lacksCertificate(host string) bool {
 
 const maxNearMisses = 10
 
-// nearMisses looks for the apps that name a URL's host, or nearly so, in a route or a label.
-func nearMisses(u *url.URL, apps []app.App) (misses []haproxy.NearMiss) {
+// nearMisses looks for the apps that ask for a URL's port or, if isByHost, name its host or nearly so.
+func nearMisses(u *url.URL, isByHost bool, apps []app.App) (misses []haproxy.NearMiss) {
 	bare := strings.TrimPrefix(observed.HostOf(u), "www.")
 	isNear := func(name string) bool {
 		name, _, _ = strings.Cut(strings.ToLower(strings.TrimSpace(name)), ":")
-		return strings.TrimPrefix(name, "www.") == bare
+		return isByHost && strings.TrimPrefix(name, "www.") == bare
 	}
-	for _, app := range apps {
+	for _, a := range apps {
 		var reason string
-		for _, label := range app.Labels {
+		for _, label := range a.Labels {
 			if slices.ContainsFunc(strings.Split(label.Value, ","), isNear) {
 				reason = fmt.Sprintf("it has %s=%.200s, whose effect is %s", label.Key, label.Value, label.Effect)
 			}
 		}
-		for _, s := range app.Services {
-			for _, route := range s.Routes {
-				if route.IsByHost() && !route.IsByHostPart() && isNear(route.Host()) {
-					reason = "it asks for " + route.String()
+		for _, s := range a.Services {
+			for _, r := range s.Routes {
+				_, port := r.Listener()
+				if r.IsByPort() && strconv.Itoa(port) == u.Port() || r.IsByHost() && !r.IsByHostPart() && isNear(r.Host()) {
+					reason = "it asks for " + r.String()
 				}
 			}
 		}
 		if reason != "" && len(misses) < maxNearMisses {
-			misses = append(misses, haproxy.NearMiss{App: app.ID, Reason: reason})
+			misses = append(misses, haproxy.NearMiss{App: a.ID, Reason: reason})
 		}
 	}
 	return misses

@@ -36,13 +36,12 @@ type claims struct {
 
 // taking returns the claims that take a request under Bamboo, where a host's port is a part of its name.
 func (c *claims) taking(r route.Request) (found []claim) {
-	narrowest := r.Match()
-	kinds := []route.Kind{route.OnHost, route.OnWildcard, route.OnSuffix, route.OnPrefix, route.OnAnyHost}
-	if strings.Contains(r.Host, ":") {
-		kinds = []route.Kind{route.OnHostAndPort, route.OnPrefix, route.OnAnyHost}
-	}
-	for _, kind := range kinds {
-		for wider := range narrowest.Wider(kind) {
+	for kind := route.OnHostAndPort; kind <= route.OnAnyHost; kind++ {
+		ignoresPort := kind == route.OnHost || kind == route.OnWildcard || kind == route.OnSuffix
+		if ignoresPort && strings.Contains(r.Host, ":") {
+			continue
+		}
+		for wider := range r.Match().Wider(kind) {
 			found = append(found, c.byMatch[wider]...)
 		}
 	}

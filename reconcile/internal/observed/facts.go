@@ -2,6 +2,7 @@ package observed
 
 import (
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -97,7 +98,9 @@ func (f *Facts) isServicePort(port int) bool {
 }
 
 // IsOwnPort reports whether a frontend of the operator's listens on a port.
-func (f *Facts) IsOwnPort(port int) bool { return slices.Contains(f.ownPorts, uint16(port)) }
+func (f *Facts) IsOwnPort(port int) bool {
+	return port <= math.MaxUint16 && slices.Contains(f.ownPorts, uint16(port))
+}
 
 // HasListener reports whether the operator has left on the kind of listener that a route needs.
 func (f *Facts) HasListener(r route.Route) bool {

@@ -27,7 +27,11 @@ func (o *State) Follow(u *url.URL, lacksCertificate bool) haproxy.Request {
 	var m route.Match
 	var isRedirected bool
 	if port != 0 {
-		addr, _ := netip.ParseAddr(u.Hostname())
+		addr, err := netip.ParseAddr(u.Hostname())
+		if bound := o.boundRoute(port); err != nil && bound != "" {
+			r.Outcome = "it depends on the address, since HAProxy has a route for " + bound + ": give an address in place of the name"
+			return r
+		}
 		m = o.lookUp(route.Request{Local: netip.AddrPortFrom(addr, port)}.Match(), route.OnAddressAndPort, route.OnPort)
 	} else {
 		m, isRedirected = o.lookUpHost(u)
@@ -69,9 +73,9 @@ func (o *State) listenerFor(u *url.URL) (servicePort uint16, refusal answer) {
 	if f == nil {
 		return 0, answer{words: "HAProxy's own configuration decides the routes"}
 	}
-	port, own, other := 80, f.httpPort, f.HTTPSPort
+	port, own, other := defaultPorts[u.Scheme], f.httpPort, f.HTTPSPort
 	if u.Scheme == "https" {
-		port, own, other = 443, f.HTTPSPort, f.httpPort
+		own, other = other, own
 	}
 	if u.Port() != "" {
 		port, _ = strconv.Atoi(u.Port())
@@ -96,7 +100,20 @@ func (o *State) listenerFor(u *url.URL) (servicePort uint16, refusal answer) {
 	case f.IsOwnPort(port):
 		return 0, answer{words: "a frontend of your own has this port, and its rules decide"}
 	}
-	return 0, answer{words: fmt.Sprintf("none of pacer's listeners has port %s, so no route applies: leave the port out to mean the one for %s", u.Port(), u.Scheme)}
+	return 0, answer{words: fmt.Sprintf("none of pacer's listeners has port %s, and its service ports are %s", u.Port(), cmp.Or(f.ServicePorts(), "off"))}
+}
+
+var defaultPorts = map[string]int{"http": 80, "https": 443}
+
+// boundRoute describes a route of a service port that is for one address alone, if there is any.
+func (o *State) boundRoute(port uint16) (found string) {
+	anywhere := route.ForPort(netip.Addr{}, port, false)
+	for key := range o.Entries {
+		if m := entry.MatchOf(key); m.Kind() == route.OnAddressAndPort && anywhere.Contains(m) {
+			found = max(found, m.String())
+		}
+	}
+	return found
 }
 
 func wrongScheme(u *url.URL) answer {
@@ -113,23 +130,24 @@ func (o *State) lookUpHost(u *url.URL) (m route.Match, isRedirected bool) {
 			return byName.Match, false
 		}
 	}
-	request := route.Request{Host: u.Host, Path: u.EscapedPath()}.Match()
-	kinds := []route.Kind{route.OnHostAndPort, route.OnHost, route.OnWildcard, route.OnSuffix, route.OnPrefix, route.OnAnyHost}
-	if !o.Facts.IsCurrent && !strings.Contains(HostOf(u), ".") {
-		kinds[2] = route.OnAnyHost // An earlier release's rule for wildcards finds those.
+	// A client leaves the scheme's own port out of its Host header.
+	host := strings.TrimSuffix(u.Host, ":"+strconv.Itoa(defaultPorts[u.Scheme]))
+	request := route.Request{Host: host, Path: u.EscapedPath()}.Match()
+	m = o.lookUp(request, route.OnHostAndPort, route.OnAnyHost)
+	if m.IsByHostPart() && !o.Facts.IsCurrent && !strings.Contains(HostOf(u), ".") {
+		m = cmp.Or(o.lookUp(request, route.OnAnyHost, route.OnAnyHost), m) // An earlier release's rule for wildcards finds those.
 	}
-	own := o.RouteAt(o.lookUp(request, kinds...))
-	path := o.RouteAt(o.lookUp(request, route.OnEveryHost))
+	own, path := o.RouteAt(m), o.RouteAt(o.lookUp(request, route.OnEveryHost, route.OnEveryHost))
 	if path.Kind() != 0 && own.Rules.Access == route.Open && !refuses(path, u) {
 		return path.Match, own.Rules.Redirect
 	}
 	return own.Match, own.Rules.Redirect
 }
 
-// lookUp tries some kinds in order, and returns the first match that HAProxy has for a request, or the zero one.
+// lookUp tries a range of kinds in order, and returns the first match that HAProxy has for a request, or the zero one.
 // It shortens a host's key byte by byte, as an operator's entry can end anywhere.
-func (o *State) lookUp(request route.Match, kinds ...route.Kind) route.Match {
-	for _, kind := range kinds {
+func (o *State) lookUp(request route.Match, first, last route.Kind) route.Match {
+	for kind := first; kind <= last; kind++ {
 		m, exists := request.As(kind)
 		key, shortest := entry.RouteKey(m), len(m.Key())
 		if m.IsByHost() {

@@ -91,3 +91,16 @@ func TestNoConnectionIsPassedThroughToAServiceWithNoBackend(t *testing.T) {
 	delete(state.Entries, haproxy.Services.Key("through_1"))
 	expectPassed(t, state, map[string]string{"https://a.test": ""})
 }
+
+func TestTheHostHeaderLacksTheSchemesOwnPort(t *testing.T) {
+	state := stateWith(map[string]route.Route{"bare_1": must(route.ForHost("a.test", "")), "port_1": must(route.ForHost("a.test:80", ""))})
+	state.Entries[haproxy.Layout.Key("http-port")] = "80"
+	expectPassed(t, state, map[string]string{"http://a.test:80/": "bare_1", "http://a.test:65616/": ""})
+}
+
+func TestANameIsNotTakenForAnyAddressOfAServicePort(t *testing.T) {
+	state := stateWith(map[string]route.Route{
+		"bound_1": route.ForPort(netip.MustParseAddr("127.0.0.2"), 10000, false), "any_1": route.ForPort(netip.Addr{}, 10000, false),
+	})
+	expectPassed(t, state, map[string]string{"http://127.0.0.2:10000": "bound_1", "http://127.0.0.3:10000": "any_1", "http://lb:10000": ""})
+}

@@ -136,7 +136,7 @@ func SearchedURL(text string) (*url.URL, error) {
 		return nil, errors.New("not an HTTP URL: write one like https://shop.example.com/cart, or http://lb:10000 for any service port")
 	}
 	u.User = nil
-	return u, nil
+	return u.ResolveReference(&url.URL{}), nil // As a client does, that resolves the dots in its path.
 }
 
 func (s *server) getApps(query url.Values) (AppList, *refusal) {
