@@ -52,7 +52,7 @@ linters:
     forbidigo:
       analyze-types: true
       forbid:
-        - pattern: ^(time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|New.*)|context\.With(Cancel|Deadline|Timeout).*|fmt\.(Print|Scan).*|certs\.(Read|Stamp))$
+        - pattern: ^(time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|New.*|Load.*|Local)|context\.(With.*|AfterFunc|Context\..*)|fmt\.(Print|Scan).*|print(ln)?|certs\.(Read|Stamp))$
           msg: this package is pure, so take the time or the data as an argument
     nolintlint:
       require-explanation: true
@@ -74,6 +74,9 @@ linters:
     rules:
       - path: _test\.go
         linters: [bodyclose, forbidigo]
+      - path: ^reconcile/app/source\.go$
+        text: context\.WithValue|ctx\.Value
+        linters: [forbidigo]
       - path-except: ^reconcile/(app|haproxy|route|internal/(cli|desired|entry|guard|lazy|memory|observed|order|plan|shares|sorted))/
         linters: [forbidigo]
 

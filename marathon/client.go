@@ -44,7 +44,7 @@ type Config struct {
 	Log     zerolog.Logger
 }
 
-// Client is a [app.Source] that reads a live Marathon, failing over between its nodes.
+// Client is an [app.Source] that reads a live Marathon, failing over between its nodes.
 type Client struct {
 	conn       *api.Conn
 	translator *tasks.Translator

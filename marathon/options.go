@@ -1,4 +1,4 @@
-// Package marathon reads apps and pods from Marathon 0.7.5 to 1.11, and describes each as a
+// Package marathon reads apps and pods from Marathon 0.7.5 to 1.11, and describes each as an
 // [app.App].
 //
 // A [Client] follows a live cluster, and [Saved] reads a reply from a file. Both take an app's

@@ -1,7 +1,7 @@
 // Package reconcile is the loop that keeps a running HAProxy in step with a set of apps, without reloading it.
 // A [Reconciler] makes one pass, or follows its source for as long as it runs. Start at worker.pass.
 //
-// It decides when to read, plan and send, and owns the clock, the locks and the goroutines. It knows neither
+// It decides when to read HAProxy, to plan and to send. It knows neither
 // Marathon nor HAProxy's protocols, and leaves what should change to the packages that docs/architecture.md lists.
 //
 // # Goroutines

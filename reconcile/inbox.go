@@ -88,9 +88,9 @@ func (w *worker) collect() (e desired.Evidence, m mail) {
 		m, w.inbox.mail, listed = w.inbox.mail, mail{}, last
 		w.inbox.wake.Clear()
 	})
-	e.Liveness = doubt
+	e.AbsenceDoubt = doubt
 	if doubt == "" && listed < w.doubted {
-		e.Liveness = "Marathon has not been read since ZooKeeper recovered"
+		e.AbsenceDoubt = "Marathon has not been read since ZooKeeper recovered"
 	}
 	// What has changed in HAProxy meanwhile has been left alone.
 	isReadAgain := w.wasUnread && !e.IsUnread

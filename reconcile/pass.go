@@ -55,14 +55,14 @@ func (w *worker) pass(ctx context.Context, services []string, e desired.Evidence
 		planned = plan.Diff(w.desired, c.Observed(), scope, past)
 	}
 
-	// Hold what may be a mistake, and what a successor may be on its way for. The read may have found a
-	// grace period, and the liveness may have begun to doubt what it had just told.
-	e.Liveness = cmp.Or(e.Liveness, w.doubt())
+	// Hold the removals that may be a mistake. The read may have found a grace period, and the liveness
+	// may have begun to doubt what it had just told.
+	e.AbsenceDoubt = cmp.Or(e.AbsenceDoubt, w.doubt())
 	out := outcome{scope: scope, isFull: depth == allRead, waiting: map[string]bool{}}
 	out.Plan, out.holds, out.held = w.guard.Filter(planned, guard.Situation{
 		Now: time.Now(), Evidence: e, Desired: w.desired, Observed: c.Observed(), Groups: w.config.Groups, Scope: scope, Past: past,
 	})
-	w.awaitReads(&out)
+	w.keepLastTasks(&out)
 	if isDryRun {
 		w.settle(&out, e)
 		out.Changes = slices.DeleteFunc(out.Changes, (*plan.Change).IsVoid)

@@ -32,7 +32,7 @@ var mutants = []struct{ fault, file, right, wrong string }{
 	{"a failed refill counts as done", "fill.go", "p.retry.failures > 0 && p.retry.failures < maxTries", "false"},
 	{"the warm folder lags when access narrows", "mirror.go", "\tif atOnce {", "\tif false {"},
 	{"a held service keeps its route from a live app", "internal/plan/routes.go", "p.canServe(a), p.canServe(b)", "p.canServe(a) && p.Held[b.Name] == nil, p.canServe(b) && p.Held[a.Name] == nil"},
-	{"a kill overtakes the addition before it", "pass.go", "\tw.awaitReads(&out)\n", ""},
+	{"a kill overtakes the addition before it", "pass.go", "\tw.keepLastTasks(&out)\n", ""},
 	{"a task is checked by another version's path", "internal/plan/checks.go", "request == p.requestOf(*e.settings) || p.ownRequest(s, b, e) != \"\"", "request != \"-\""},
 	{"a server is matched by its address alone", "internal/plan/endpoints.go", " && !p.isOutdated(s, b, e, server)", ""},
 	{"a new pacer forgets the drains", "internal/plan/drains.go", "if !known.IsStale || o.Facts == nil {", "if true {"},

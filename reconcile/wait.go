@@ -29,9 +29,9 @@ func (w *worker) keep(out *outcome, c *plan.Change) bool {
 	return true
 }
 
-// awaitReads takes out of a plan the removal of each service's last tasks, while a read may bring the next.
+// keepLastTasks takes out of a plan the removal of each service's last tasks, while a read may bring the next.
 // A service whose app has gone stays whole, since another app of its deployment group may take it over.
-func (w *worker) awaitReads(out *outcome) {
+func (w *worker) keepLastTasks(out *outcome) {
 	last := w.lastRemovals(out.Changes)
 	if len(last) == 0 {
 		return

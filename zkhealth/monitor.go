@@ -40,7 +40,7 @@ type Config struct {
 	Log  zerolog.Logger
 }
 
-// Monitor is a [app.Liveness] that draws on ZooKeeper.
+// Monitor is an [app.Liveness] that draws on ZooKeeper.
 type Monitor struct {
 	config Config
 	// wake tells Run that there is something new to follow.

@@ -47,7 +47,7 @@ type Config struct {
 	Log     zerolog.Logger
 }
 
-// Source is a [app.Source] whose routes are Bamboo's. Until it has read the rules, every read
+// Source is an [app.Source] whose routes are Bamboo's. Until it has read the rules, every read
 // fails. From then on it goes by the last rules that it could read.
 type Source struct {
 	marathon app.Source

@@ -29,7 +29,7 @@ type Service struct {
 	// Allow lists the only clients that may connect. If it is empty, all may.
 	Allow []netip.Prefix
 	HTTP  HTTPOptions
-	// CheckPath is what health checks request if the profile has HTTPCheck. See [CheckText].
+	// CheckPath is what health checks request if the profile has HTTPCheck. See [route.CheckText].
 	CheckPath string
 	// CheckHost is the Host header of those checks. If it is empty, they send the task's address.
 	CheckHost string
@@ -121,7 +121,7 @@ type Deployment struct {
 }
 
 // HTTPOptions shape the requests and responses of an HTTP service. Each text is empty or passes
-// [CheckText].
+// [route.CheckText].
 type HTTPOptions struct {
 	RedirectToHTTPS bool
 	HSTS            bool

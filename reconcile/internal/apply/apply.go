@@ -273,7 +273,7 @@ func (a *applier) collectResults(b *batch) {
 	*b = batch{commands: b.commands[:0], changes: b.changes[:0]}
 }
 
-// Several pacers can work on one HAProxy with no lock. This file has the reads by which they notice each other.
+// Several pacers can work on one HAProxy with no lock. The reads below are how they notice each other.
 
 var errContested = errors.New("another pacer is using this spare backend: the next pass will try again")
 

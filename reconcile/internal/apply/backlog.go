@@ -30,7 +30,7 @@ const (
 type Backlog struct {
 	// Services are those that wait for it, which may include other apps'.
 	Services map[string]bool
-	// Done holds the changes that it has completed, and refused the error of each entry that failed.
+	// Done holds the changes that it has completed, and Refused the error of each entry that failed.
 	Done    []*plan.Change
 	Refused map[haproxy.Key]error
 

@@ -168,8 +168,8 @@ type Doubts struct {
 	// Pods says what is known of the pods, and PodsError why the last list lacks them, if it does.
 	Pods      PodsState
 	PodsError string
-	// Liveness is the liveness's reason to disbelieve absence.
-	Liveness string
+	// AbsenceDoubt is the liveness's reason to disbelieve absence.
+	AbsenceDoubt string
 	// Listings is as in [State].
 	Listings int
 }

@@ -31,7 +31,7 @@ func (c *census) add(a app.App, sign int) {
 
 func (c *census) lacksTasks() bool { return c.askingForTasks > 0 && c.withTasks == 0 }
 
-// noServices says that there are apps, and that none has a service, if that is so. Selection is as in [Config].
+// noServices says that there are apps, and that none has a service, if that is so. Selection is as in [Settings].
 func (c *census) noServices(selection string) string {
 	if c.apps == 0 || c.withServices > 0 {
 		return ""

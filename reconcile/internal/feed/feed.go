@@ -1,5 +1,5 @@
-// Package feed decides when to read the source, and keeps the last good word on every app in a [Catalog].
-// A [Sink] hears which services have changed.
+// Package feed decides when to read the source, and keeps the last good word on every app in a catalog.
+// A sink hears which services have changed.
 //
 // It knows nothing of any HAProxy.
 package feed

@@ -9,7 +9,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
-// toldTasks is the App of a [app.News], with when it was heard.
+// toldTasks is the App of an [app.News], with when it was heard.
 type toldTasks struct {
 	ending
 	part app.App

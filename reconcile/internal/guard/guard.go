@@ -53,7 +53,7 @@ type Situation struct {
 	desired.Evidence
 	Desired  *desired.State
 	Observed *observed.State
-	// Groups are as in [Config].
+	// Groups are those that this pacer serves. If it is empty, that is all.
 	Groups []string
 	Scope  []string
 	Past   plan.History

@@ -58,7 +58,7 @@ func (o *objections) to(c *plan.Change) string {
 	if id := o.unreadableApp(c.Service); id != "" {
 		return id + " cannot be read, so its missing tasks may still be running"
 	}
-	return o.Liveness
+	return o.AbsenceDoubt
 }
 
 // toUnknownService says why a service must stay that HAProxy has, and that this pacer has never had. The
