@@ -75,7 +75,8 @@ type explainedTarget struct {
 
 // add takes in one target. For a URL, each may have another app, or none.
 func (e *explanation) add(a reconcile.AppView, target explainedTarget) {
-	if e.Targets = append(e.Targets, target); e.App == "" {
+	e.Targets = append(e.Targets, target)
+	if e.App == "" {
 		e.App, e.Labels = a.ID, append([]app.Label{}, a.Labels...)
 	}
 }
@@ -121,7 +122,8 @@ func clusterFlagsTyped(parsed *kong.Context) (names []string) {
 
 // askSources explains from a plan of its own.
 func (c *explainCmd) askSources(ctx context.Context, term *console.Terminal) (e explanation, err error) {
-	if e.Hypothetical = len(c.Cluster.HAProxy.HAProxy) == 0; e.Hypothetical && c.url != nil {
+	e.Hypothetical = len(c.Cluster.HAProxy.HAProxy) == 0
+	if e.Hypothetical && c.url != nil {
 		return e, console.Usagef("a URL is followed through a running HAProxy: give --haproxy, or leave out --marathon to ask the running pacer")
 	}
 	wiring, err := c.Cluster.Wire(term)
@@ -164,7 +166,8 @@ func (c *explainCmd) askSidecar(ctx context.Context) (e explanation, err error) 
 	if err != nil {
 		return e, err
 	}
-	if e.SourceError = status.Marathon.Error; status.Marathon.LastSuccess.IsZero() && c.url == nil {
+	e.SourceError = status.Marathon.Error
+	if status.Marathon.LastSuccess.IsZero() && c.url == nil {
 		return e, fmt.Errorf("the running pacer has not read Marathon yet, and knows no app: %s", e.SourceError)
 	}
 	e.byBamboo = status.Bamboo
@@ -298,7 +301,8 @@ func foresee(service *reconcile.ServiceView, plan []haproxy.Operation) {
 		// A task that its deployment has drained gets a server too, but no traffic.
 		isFit := task.State == app.Serving.String() || task.State == app.Presumed.String()
 		if op, isAdded := added[task.Address]; isAdded && isFit {
-			if task.Served, task.Reason = true, ""; op.Weight != nil {
+			task.Served, task.Reason = true, ""
+			if op.Weight != nil {
 				task.Weight = *op.Weight
 			}
 			task.Up = task.Weight > 0

@@ -187,7 +187,8 @@ func parseCriterion(words []string) (of subject, how method, values []string, er
 
 	values = words[1:]
 	for flag := ""; flag != "--" && len(values) > 0 && values[0][0] == '-'; {
-		switch flag, values = values[0], values[1:]; {
+		flag, values = values[0], values[1:]
+		switch {
 		case flag == "-m" && len(values) > 0:
 			how, values = method(strings.ToLower(values[0])), values[1:]
 		case flag != "-i" && flag != "-n" && flag != "--":

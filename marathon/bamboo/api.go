@@ -92,7 +92,8 @@ func (s *Source) putRule(r *http.Request) (given rule, err error) {
 		return given, err
 	}
 	// Bamboo would paste a second line into HAProxy's configuration.
-	if given.ACL = trim(given.ACL); hasControl(given.ACL) || hasControl(trim(given.Config[aclKey])) {
+	given.ACL = trim(given.ACL)
+	if hasControl(given.ACL) || hasControl(trim(given.Config[aclKey])) {
 		return given, errors.New("the ACL has a line break or another control character: write it on one line")
 	}
 	return given, s.store().put(r.Context(), given)

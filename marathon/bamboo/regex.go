@@ -38,7 +38,8 @@ func unfold(expression string) (patterns []pattern, loss error) {
 		text, openBegin := strings.CutPrefix(text, anything)
 		text, openEnd := strings.CutSuffix(text, anything)
 		p := pattern{substring, strings.ReplaceAll(text, anyChar, ".")}
-		switch begins, ends = begins && !openBegin, ends && !openEnd; {
+		begins, ends = begins && !openBegin, ends && !openEnd
+		switch {
 		case hasControl(p.text):
 			loss = tooRich
 			continue
@@ -49,7 +50,8 @@ func unfold(expression string) (patterns []pattern, loss error) {
 		case ends:
 			p.method = suffix
 		}
-		if patterns = append(patterns, p); p.text != text {
+		patterns = append(patterns, p)
+		if p.text != text {
 			loss = errors.New(`a bare "." is matched only as a dot`)
 		}
 	}
@@ -101,7 +103,8 @@ func spell(re *syntax.Regexp) (all []string) {
 func spellClass(ranges []rune) (all []string) {
 	for i := 0; i < len(ranges); i += 2 {
 		for char := ranges[i]; char <= ranges[i+1]; char++ {
-			if all = append(all, string(char)); unicode.IsControl(char) || len(all) > maxSpellings {
+			all = append(all, string(char))
+			if unicode.IsControl(char) || len(all) > maxSpellings {
 				return nil
 			}
 		}

@@ -285,7 +285,8 @@ func (s *Source) finish(a *app.App, read uint64) (acl string, isRouted bool) {
 		s.vouched[a.ID] = time.Now()
 	}
 	if read > known.read {
-		if known.read, known.tasks = read, nil; web >= 0 {
+		known.read, known.tasks = read, nil
+		if web >= 0 {
 			known.tasks = a.Services[web].Tasks
 		}
 	}
@@ -324,7 +325,8 @@ func (s *Source) Watch(ctx context.Context, w app.Watcher) {
 func (s *Source) setWatcher(w app.Watcher) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.watcher = w; len(s.known) > 0 {
+	s.watcher = w
+	if len(s.known) > 0 {
 		s.changed("") // A rule may have changed while nobody listened.
 	}
 }

@@ -123,7 +123,8 @@ func (s store) follow(ctx context.Context, update func(map[string]rule, error)) 
 		case <-ctx.Done():
 			return
 		}
-		if retry = nil; now.err == nil && len(now.nodes) == 0 {
+		retry = nil
+		if now.err == nil && len(now.nodes) == 0 {
 			if now.nodes, now.err = s.confirmEmpty(ctx); now.err != nil {
 				retry = time.After(pathRetry)
 			}

@@ -84,7 +84,8 @@ func applyACL(a *app.App, acl, origin string) {
 	}
 	a.Services = slices.Clone(a.Services)
 	web := &a.Services[slices.IndexFunc(a.Services, isHTTP)]
-	if web.Routes = t.routes; t.isClosed && len(t.routes) > 0 {
+	web.Routes = t.routes
+	if t.isClosed && len(t.routes) > 0 {
 		web.Exposure = app.Closed
 	}
 }

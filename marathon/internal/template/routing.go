@@ -204,7 +204,8 @@ func (r *reader) readCondition(args line) bool {
 		} else if r.rules.acls == nil {
 			return true // On its own, a template cannot say what its ACLs are.
 		}
-		if matches, words = both(matches, term), words[taken:]; matches == nil {
+		matches, words = both(matches, term), words[taken:]
+		if matches == nil {
 			return false
 		}
 	}

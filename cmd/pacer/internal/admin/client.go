@@ -28,7 +28,8 @@ type Client struct{ base *url.URL }
 
 // NewClient takes a URL, or the host and port that --listen has.
 func NewClient(address string) (Client, error) {
-	if address = strings.TrimSpace(address); !strings.Contains(address, "://") {
+	address = strings.TrimSpace(address)
+	if !strings.Contains(address, "://") {
 		address = "http://" + address
 	}
 	base, err := url.Parse(address)

@@ -45,7 +45,8 @@ func Record(config *reconcile.Config, stats *statsd.Client) *Recorder {
 	r := &Recorder{counters: newCounters(config.Targets), statsd: stats, progress: map[string]time.Time{}}
 	show := config.Progress
 	config.Progress = func(target string, done, total int) {
-		if r.noteProgress(target); show != nil {
+		r.noteProgress(target)
+		if show != nil {
 			show(target, done, total)
 		}
 	}

@@ -172,7 +172,8 @@ func isRulePath(path string) bool { return strings.HasPrefix(path+"/", "/api/ser
 
 func (s *server) serveBamboo(w http.ResponseWriter, r *http.Request) {
 	reply := &statusWriter{w, http.StatusOK}
-	if s.Bamboo.ServeHTTP(reply, r); isWrite(r) && reply.status == http.StatusOK {
+	s.Bamboo.ServeHTTP(reply, r)
+	if isWrite(r) && reply.status == http.StatusOK {
 		s.Recorder.statsd.Count("reload.domain", 1)
 		s.Log.Info().Str("client", r.RemoteAddr).Str("method", r.Method).Str("path", r.URL.Path).Msg("a rule was changed")
 	}
