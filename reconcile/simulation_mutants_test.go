@@ -29,7 +29,7 @@ var mutants = []struct{ fault, file, right, wrong string }{
 	{"endings are kept for ever", "internal/feed/catalog.go", "\tmaps.DeleteFunc(c.endings, isOld)\n", ""},
 	{"a readdressed server serves for ever", "haproxy/identity.go", "return !s.IsOurs() &&", "return false &&"},
 	{"HAProxy is ready during a refill", "process.go", "h.state == filling && h.observed.IsFilled()", "h.state == filling"},
-	{"a failed refill counts as done", "fill.go", "p.retry.failures > 0 && p.retry.failures < maxTries", "false"},
+	{"a failed refill counts as done", "process.go", "p.retry.failures > 0 && p.retry.failures < maxTries", "false"},
 	{"the warm folder lags when access narrows", "mirror.go", "\tif atOnce {", "\tif false {"},
 	{"a held service keeps its route from a live app", "internal/plan/routes.go", "p.canServe(a), p.canServe(b)", "p.canServe(a) && p.Held[b.Name] == nil, p.canServe(b) && p.Held[a.Name] == nil"},
 	{"a kill overtakes the addition before it", "pass.go", "\tw.keepLastTasks(&out)\n", ""},
@@ -48,7 +48,7 @@ var mutants = []struct{ fault, file, right, wrong string }{
 	{"a held task cannot be drained", "internal/plan/drains.go", "if e.isEnabled || e.MayServe()", "if e.MayServe()"},
 	{"a list with no task empties a small cluster", "internal/guard/guard.go", "case s.NoTasks && mayWantTasks:", "case mayWantTasks && false:"},
 	{"a release takes more than was held", "internal/guard/objections.go", "g.Released[RemovalOf(c.Operation)]", "g.Released != nil"},
-	{"HAProxy is ready before the registries are read", "fill.go", "\tif isAwaited {", "\tif isAwaited && false {"},
+	{"HAProxy is ready before the registries are read", "process.go", "\tif isAwaited {", "\tif isAwaited && false {"},
 	{"a server that another pacer is adding goes before its successor comes", "internal/plan/servers.go", "\t\t\twhen = PhaseAllow\n", ""},
 	{"two pacers each remove the server that the other keeps", "internal/plan/servers.go", "e.isEnabled && !e.isSure():", "false:"},
 }
