@@ -306,7 +306,7 @@ func BenchmarkLargeApp(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			var longest time.Duration
 			h := newFake(true, 0)
-			others, source := appsOf(1000, 2), &fakeSource{}
+			others, source := appsOf(1010, 2)[10:], &fakeSource{} // The large app is the ninth.
 			source.set(others...)
 			r, _ := New(Config{Source: source, Targets: []haproxy.Target{h}})
 			w := r.workers[0]

@@ -238,6 +238,7 @@ func (p *planner) ruleSteps(s *desired.Service, settings string) (steps []Step) 
 	allowed := entry.AllowKeys(s.Name, s.Allow)
 	slices.SortFunc(allowed, haproxy.CompareKeys)
 	allowed = slices.Compact(allowed)
+	steps = make([]Step, 0, len(allowed)+1) // A list can have 80,000 keys.
 	for _, key := range allowed {
 		if _, exists := p.observed.Entries[key]; !exists {
 			steps = append(steps, Step{PhaseAllow, haproxy.AddEntry, key, "1"})
@@ -273,10 +274,10 @@ func (p *planner) planLeftovers(name string, s *desired.Service, b placement, em
 		reason = whyUnplaced(s)
 		when := unroutePhase(s, b)
 		// The binding goes first: without it, no route leads to a server.
-		rules = p.deleteStep(when, haproxy.Services.Key(name))
+		rules = slices.Grow(p.deleteStep(when, haproxy.Services.Key(name)), o.Keys[name].Len())
 		for key := range o.KeysIn(name, haproxy.Allow, haproxy.Checks) {
 			if isOrigin := s != nil && key == entry.OriginKey(name); !isOrigin && o.Owner(key.Name) == "" {
-				rules = append(rules, p.deleteStep(when, key)...)
+				rules = append(rules, Step{Phase: when, Verb: haproxy.DeleteEntry, Key: key})
 			}
 		}
 	}
