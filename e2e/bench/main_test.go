@@ -120,7 +120,7 @@ func TestEveryMeasure(t *testing.T) {
 }
 
 func TestAMissedTargetIsAnError(t *testing.T) {
-	for resident, isMissed := range map[float64]bool{39: false, 41: true} {
+	for resident, isMissed := range map[float64]bool{59: false, 61: true} {
 		r := &row{Title: memoryRow, Size: standard}
 		r.series(residentName, mebibytes).add(resident)
 		rep := &report{Rows: []*row{r}}
