@@ -172,19 +172,24 @@ func groupsAndStrictMode(c *cluster) {
 	for _, app := range apps {
 		c.deploy(app, 1)
 	}
-	for args, want := range map[string][]string{
-		"":                                  {"/silent", "/on"},
-		"--strict-mode":                     {"/on"},
-		"--group external --group internal": {"/silent", "/on", "/inside", "/spaced"},
-		"--group *":                         {"/silent", "/on", "/inside", "/spaced"},
+	// The steps build on each other. Where one drops a group, its removals need --force.
+	for _, step := range []struct {
+		args string
+		want []string
+	}{
+		{"", []string{"/silent", "/on"}},
+		{"--strict-mode", []string{"/on"}},
+		{"--group external --group internal", []string{"/silent", "/on", "/inside", "/spaced"}},
+		{"--force", []string{"/silent", "/on"}},
+		{"--group *", []string{"/silent", "/on", "/inside", "/spaced"}},
 	} {
-		c.expectProblem(c.reconcile(strings.Fields(args)...), "/one", "bad-label", "HAPROXY_0_ENABLED")
+		c.expectProblem(c.reconcile(strings.Fields(step.args)...), "/one", "bad-label", "HAPROXY_0_ENABLED")
 		var served []string
 		for _, app := range apps {
 			if id := c.whoAnswers(c.url(uint16(app.Ports[0].Service), "/")); id != "" {
 				served = append(served, id)
 			}
 		}
-		c.equal("the apps served with "+args, want, served)
+		c.equal("the apps served with "+step.args, step.want, served)
 	}
 }
