@@ -375,6 +375,12 @@ func (m *routeModel) judge(reconciler *reconcile.Reconciler, r modelRequest) {
 	if followed.Passed {
 		said.Service = followed.Service
 	}
+	if m.dependsOnAddress(r) {
+		if followed.Service != "" || !strings.Contains(followed.Outcome, "depends on the address") {
+			m.t.Errorf("%s, and Follow does not ask for an address: %+v", what, followed)
+		}
+		return
+	}
 	agrees := got == said
 	switch {
 	case r.to.Port() == statsPort && !r.isHTTPS(): // Follow names the port, and does not go into its pages.
@@ -385,6 +391,17 @@ func (m *routeModel) judge(reconciler *reconcile.Reconciler, r modelRequest) {
 	if !agrees || followed.Service != by.service {
 		m.t.Errorf("%s by %q, and Follow says %+v", what, by.Match, followed)
 	}
+}
+
+// dependsOnAddress reports whether a URL has a name, and a port with a route for one address alone.
+func (m *routeModel) dependsOnAddress(r modelRequest) bool {
+	if r.url.Hostname() == r.to.Addr().String() {
+		return false
+	}
+	return slices.ContainsFunc(m.held, func(held heldRoute) bool {
+		_, port := held.Listener()
+		return held.Kind() == route.OnAddressAndPort && port == int(r.to.Port())
+	})
 }
 
 func admits(allow []netip.Prefix, client netip.Addr) bool {
