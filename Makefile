@@ -28,13 +28,14 @@ PARALLEL := $(shell cores=$$(getconf _NPROCESSORS_ONLN); echo $$((cores > 3 ? co
 
 test:
 	e2e/setup.sh
-	go test -race -timeout 45m -parallel $(PARALLEL) ./...
+	go test -race -vet=off -timeout 45m -parallel $(PARALLEL) ./...
 
+# These compile with -race as the tests do, so that a new machine compiles each package once.
 lint: $(LINTER)
-	$(LINTER) run
+	GOFLAGS='$(GOFLAGS) -race' $(LINTER) run
 
 vet:
-	go vet ./...
+	go vet -race ./...
 
 $(LINTER):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
