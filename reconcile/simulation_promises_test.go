@@ -78,6 +78,18 @@ func (s *simulation) forgetAddress(addr netip.AddrPort) {
 	s.neverEmpty = nil
 }
 
+// noteHandEdit takes back the promise for a server. If the servers of the missing apps are now too few
+// for a mass removal, only a pacer that already holds them must keep them.
+func (s *simulation) noteHandEdit(addr netip.AddrPort) {
+	s.forgetAddress(addr)
+	if s.lie != mostMissing || s.isMassMissing() {
+		return
+	}
+	if slices.ContainsFunc(s.pacers, func(p *simulatedPacer) bool { return len(p.status().Held) == 0 }) {
+		s.forgetPromises()
+	}
+}
+
 func (s *simulation) noteReplacement(a *simulatedApp) {
 	if at, isPromised := s.neverEmpty[a.host()]; isPromised && at.IsZero() && !s.hasRegistry(a) {
 		s.neverEmpty[a.host()] = time.Now()

@@ -276,11 +276,11 @@ func (s *simulation) meddle() {
 	switch server := pick(s, servers...); s.random.IntN(4) {
 	case 0:
 		s.note("server readdressed", server.Name)
-		s.forgetAddress(server.Addr)
+		s.noteHandEdit(server.Addr)
 		server.Addr = strangersAddr
 	case 1:
 		s.note("server disabled by hand", server.Name)
-		s.forgetAddress(server.Addr)
+		s.noteHandEdit(server.Addr)
 		server.Maint = true
 	default:
 		s.note("long connection", server.Name)
