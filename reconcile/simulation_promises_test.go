@@ -157,13 +157,19 @@ func (s *simulation) orphans() (names []string) {
 }
 
 func (s *simulation) noteNewProcess(isWarm bool) {
-	s.failures, s.isWarm = 0, isWarm
+	// A pacer that has seen only a warm process, and no list, gives the next one no more than that had.
+	copiesWarm := s.isWarm && s.hasIgnorantPacer()
+	s.failures, s.isWarm = 0, isWarm || copiesWarm
 	s.noteRestart()
+}
+
+func (s *simulation) hasIgnorantPacer() bool {
+	return slices.ContainsFunc(s.pacers, func(p *simulatedPacer) bool { return !p.knowsPromised })
 }
 
 // noteRestart takes back the promises if a pacer can learn them neither from Marathon nor from HAProxy.
 func (s *simulation) noteRestart() {
-	isIgnorant := slices.ContainsFunc(s.pacers, func(p *simulatedPacer) bool { return !p.knowsPromised })
+	isIgnorant := s.hasIgnorantPacer()
 	if isIgnorant && (s.haproxy.entries[entry.FilledKey] == "" || s.isWarm) {
 		s.drained = nil
 	}
