@@ -215,3 +215,22 @@ func TestAnOldViewLeavesOpenADeclaredBackendThatAnotherPacerHasOpened(t *testing
 		}
 	})
 }
+
+func TestAClosedServiceThatIsHeldTakesItsRouteBackOnlyOnceAfterARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		closed, successor := appOf(0, 0), appOf(1, 1)
+		closed.Services[0].Exposure = app.Closed
+		successor.Services[0].Routes = closed.Services[0].Routes
+		s := startSidecar(t, Config{}, closed)
+		s.source.set()
+		s.announce("")
+		s.blind()
+		s.haproxy.restart()
+		s.after(time.Second)
+		forceApply(t, s.haproxy, successor)
+		s.after(time.Minute)
+		if routes, _ := s.haproxy.routesNow(); routes[entry.RouteKey(hostRoute("app0.test").Match)].Service != "app1_10000" {
+			t.Errorf("routes lead to %+v", routes)
+		}
+	})
+}

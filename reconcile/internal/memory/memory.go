@@ -188,8 +188,9 @@ func (m Memory) Settle(service string, s Settlement) {
 	}
 	d.WaitingSince = s.WaitingSince
 
-	// A held service that has found no backend must get one yet.
-	if s.IsDone && (s.Held == nil || s.HasBackend) {
+	// A held service that had a backend, and has found none, must get one yet.
+	lacksBackend := s.Held != nil && !s.HasBackend && d.Lost != nil && !d.Lost.IsUnserved
+	if s.IsDone && !lacksBackend {
 		d.Lost = nil
 	} else if d.Lost != nil {
 		d.Lost.Servers = slices.DeleteFunc(d.Lost.Servers, func(server haproxy.Server) bool { return s.Removed[server.Addr] })
