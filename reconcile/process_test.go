@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"errors"
+	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -237,5 +238,60 @@ func TestAWarmServerThatLostItsStoppedCheckGetsItBackWhenItSuits(t *testing.T) {
 		if s.announce("/app0"); checkedPaths(s.haproxy)[0] != "/old" {
 			t.Errorf("the checks ask for %v", checkedPaths(s.haproxy))
 		}
+	})
+}
+
+func TestAHeldServiceGetsItsRouteBackWhileAnEndedTaskWaitsForARead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{}, appOf(0, 2))
+		h := s.haproxy
+		s.source.set()
+		s.announce("")
+		h.restart()
+		h.locked(func() {
+			h.after = func(c haproxy.Command) {
+				if c.Key.Table == haproxy.Services {
+					h.refuse = haproxy.AddEntry
+				}
+			}
+		})
+		s.after(watchInterval)
+		s.wantState("filling", false)
+
+		s.slowly(time.Second)
+		s.announce("/app0")
+		h.locked(func() { h.after, h.refuse = nil, "" })
+		s.source.watcher.Told(ended("/app0", taskOf(0, 0).ID))
+		s.after(2 * watchInterval)
+		s.wantState("in step", true)
+		if routes, _ := h.routesNow(); len(routes) != 1 {
+			t.Errorf("HAProxy is filled, and routes lead to %v", routes)
+		}
+		s.after(time.Minute)
+	})
+}
+
+func TestAServerThatARefillHasReplacedIsStillPutBackAfterTheNextRestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h, outdated := newFake(false, 2), appOf(0, 1)
+		s := startSidecar(t, Config{Targets: []haproxy.Target{h}}, appOf(0, 1))
+
+		// Another pacer has begun the refill, with other options for the server.
+		outdated.Services[0].Options.MaxConn = 10
+		h.restart()
+		forceApply(t, h, outdated)
+		h.locked(func() {
+			maps.DeleteFunc(h.entries, func(key haproxy.Key, _ string) bool { return key.Table == haproxy.Services || key == entry.FilledKey })
+			h.refuse = haproxy.AddEntry
+		})
+		s.after(watchInterval)
+		s.wantState("filling", false)
+
+		h.restart()
+		h.locked(func() { h.refuse = "" })
+		s.source.set()
+		s.announce("")
+		s.after(2 * time.Second)
+		s.wantServing(1, "after a second restart, with an empty list")
 	})
 }

@@ -98,7 +98,8 @@ func (w *worker) settle(out *outcome, e desired.Evidence) {
 func (w *worker) settleMemory(out *outcome) {
 	removed := map[string]map[netip.AddrPort]bool{}
 	for _, c := range out.Changes {
-		if w.memory[c.Service].Lost != nil && c.Op == haproxy.OpRemoveServer && c.Loss != plan.LossNone && !c.HasFailed() {
+		removesTask := c.Op == haproxy.OpRemoveServer && c.Loss != plan.LossNone && c.Reason != plan.WhyReplaced
+		if w.memory[c.Service].Lost != nil && removesTask && !c.HasFailed() {
 			addrs := removed[c.Service]
 			lazy.Set(&addrs, c.Spec.Addr, true)
 			removed[c.Service] = addrs

@@ -56,7 +56,8 @@ func (w *worker) keepLastTasks(out *outcome) {
 			return false
 		}
 		freesTheirBackend := c.Op == haproxy.OpRemoveBackend && c.BackendName == w.haproxy.observed.Bound(c.Service)
-		return freesTheirBackend || w.desired.Services[c.Service] == nil
+		// The plan keeps a held service whole by itself, and may have to put a part of it back.
+		return freesTheirBackend || w.desired.Services[c.Service] == nil && out.holds[c.Service] == nil
 	})
 }
 

@@ -13,7 +13,8 @@ var (
 	enableServer = Step{Phase: PhaseEnable, Verb: haproxy.EnableServer}
 )
 
-const hasAnotherServer = "its task has another server"
+// WhyReplaced is the reason for the removal of a server whose task stays.
+const WhyReplaced = "its task has another server"
 
 // planServers returns the backends, other than the service's own, that it leaves with no server.
 func (p *planner) planServers(name string, s *desired.Service, b placement) (emptied []string) {
@@ -67,7 +68,7 @@ func (p *planner) planServer(name string, s *desired.Service, b placement, backe
 			return true
 		}
 		c := p.retire(name, s, b, backend, *server)
-		c.Reason, c.Loss = hasAnotherServer, LossCertain
+		c.Reason, c.Loss = WhyReplaced, LossCertain
 	default:
 		p.retire(name, s, b, backend, *server)
 	}
@@ -254,7 +255,7 @@ func (p *planner) removal(name string, s *desired.Service, b placement, backend 
 	case s != nil && b.name == "":
 		c.Reason, c.Urgent = whyUnplaced(s), true
 	case e.needsServer():
-		c.Reason, c.Loss = hasAnotherServer, LossCertain
+		c.Reason, c.Loss = WhyReplaced, LossCertain
 	case e == nil && s != nil && s.Refused[server.Addr]:
 		c.Reason, c.Loss, c.Urgent, c.Closes = "its app's access rules cannot be enforced in its deployment group", LossCertain, true, !server.Maint
 	case e != nil && e.State == app.Ended || p.lastTask(name, server.Addr).State == app.Ended:
