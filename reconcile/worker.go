@@ -249,7 +249,8 @@ func (w *worker) passDirty(ctx context.Context, e desired.Evidence) error {
 		w.feed.NoteHolding(isHolding)
 	}
 	if w.mirror != nil && e.HasList && (out.isFull || len(out.Changes)+len(out.waiting) > 0) {
-		w.mirror.noteChange(len(out.waiting) > 0 || slices.ContainsFunc(out.Changes, (*plan.Change).MayNarrowAccess))
+		// A full pass may end a fill, during which nothing was saved.
+		w.mirror.noteChange(out.isFull || len(out.waiting) > 0 || slices.ContainsFunc(out.Changes, (*plan.Change).MayNarrowAccess))
 	}
 	return nil
 }
