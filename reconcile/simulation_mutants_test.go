@@ -16,7 +16,7 @@ var simulationMutants = flag.Bool("simulation.mutants", false, "check that the s
 
 // mutants are faults that the loop once had, each as one replacement in a source file.
 var mutants = []struct{ fault, file, right, wrong string }{
-	{"a failure during a refill forgets what was lost", "internal/memory/memory.go", "if s.IsDone && !lacksBackend {", "if true {"},
+	{"a failure during a refill forgets what was lost", "internal/memory/memory.go", "if s.IsDone && !lacksBackend {", "if true || lacksBackend {"},
 	{"a second restart forgets what was lost", "internal/memory/memory.go", "\tfor _, name := range o.Everything() {", "\tclear(m)\n\tfor _, name := range o.Everything() {"},
 	{"a full read does not notice a new process", "process.go", "isNewProcess = h.observed != nil &&", "isNewProcess = r.whole == nil && h.observed != nil &&"},
 	{"an empty list removes a service with no task", "internal/plan/backends.go", "kind = LossService", "kind = LossNone"},
