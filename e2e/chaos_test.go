@@ -51,6 +51,8 @@ type chaos struct {
 	cuts    []func()
 	log     *os.File
 	current *chaosPacer
+	// rival is nil unless a second pacer runs.
+	rival *chaosPacer
 
 	apps      []*chaosApp
 	launched  int

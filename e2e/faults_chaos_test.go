@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/go-zookeeper/zk"
 
@@ -49,7 +48,10 @@ func (c *chaos) faults() []chaosFault {
 			c.current = c.startPacer("main")
 			return nothing
 		}},
-		{"a second pacer", 30, func() func() { return c.startPacer("rival").stop }},
+		{"a second pacer", 30, func() func() {
+			c.rival = c.startPacer("rival")
+			return func() { c.rival.stop(); c.rival = nil }
+		}},
 	}
 	marathonFault := func(name string, fault marathontest.Fault, beats int) {
 		faults = append(faults, chaosFault{name, beats, func() func() {
@@ -72,9 +74,10 @@ func (c *chaos) loseQuorum() (mend func()) {
 	for _, member := range dead {
 		member.Kill()
 	}
-	// A rival may notice a moment later, but a Marathon needs far longer to go wrong.
-	time.Sleep(chaosBeat)
-	zkAwait(c.t, "true", func() bool { return c.current.monitor.Doubt() != "" })
+	// A real Marathon needs far longer to go wrong than a pacer needs to notice.
+	for _, p := range []*chaosPacer{c.current, c.rival} {
+		zkAwait(c.t, "true", func() bool { return p == nil || p.monitor.Doubt() != "" })
+	}
 	var omitted []string
 	for _, i := range c.random.Perm(chaosApps)[:1+c.random.IntN(chaosApps)] {
 		omitted = append(omitted, c.apps[i].id)
