@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -285,5 +286,34 @@ func TestAStricterAppOfAGroupIsServedOnceTheOldestIsIdleAndClosesUntilThen(t *te
 	ops := planOnce(t, filledWith(t, busy, open), busy, strict).Operations
 	if closing := slices.DeleteFunc(ops, func(op haproxy.Operation) bool { return !op.Closes }); len(closing) != 2 {
 		t.Errorf("beside an app with tasks, the plan closes %+v", closing)
+	}
+}
+
+func TestAServerKeepsItsCheckRequestUntilItsServiceIsUnbound(t *testing.T) {
+	for refused := 2; refused <= 5; refused++ { // The first call is the read.
+		synctest.Test(t, func(t *testing.T) {
+			h, a := newFake(true, 0), appOf(0, 1)
+			forceApply(t, h, a)
+			key := entry.ServerCheckKey("app0_10000", h.backends["app0_10000"].Servers[0].Name)
+			h.entries[key] = entry.ServerCheckValue("/old", "app0_10000")
+			calls := 0
+			h.before = func() error {
+				calls++
+				if calls == refused {
+					return errors.New("refused")
+				}
+				return nil
+			}
+			h.after = func(c haproxy.Command) {
+				if c.Key == key && h.entries[haproxy.Services.Key("app0_10000")] != "" {
+					t.Errorf("with call %d refused, the request goes while the service is bound", refused)
+				}
+			}
+			a.Services[0].Exposure = app.Closed
+			tryApply(t, h, true, a)
+			if _, remains := h.entries[key]; remains {
+				t.Errorf("with call %d refused, the request is left behind", refused)
+			}
+		})
 	}
 }

@@ -276,6 +276,9 @@ func (p *planner) planLeftovers(name string, s *desired.Service, b placement, em
 		// The binding goes first: without it, no route leads to a server.
 		rules = slices.Grow(p.deleteStep(when, haproxy.Services.Key(name)), o.Keys[name].Len())
 		for key := range o.KeysIn(name, haproxy.Allow, haproxy.Checks) {
+			if key.Table == haproxy.Checks {
+				when = PhaseRetire // The servers need their check requests if the binding cannot be deleted.
+			}
 			if isOrigin := s != nil && key == entry.OriginKey(name); !isOrigin && o.Owner(key.Name) == "" {
 				rules = append(rules, Step{Phase: when, Verb: haproxy.DeleteEntry, Key: key})
 			}
