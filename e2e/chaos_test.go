@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -59,6 +60,9 @@ type chaos struct {
 	registrar *zk.Conn
 	// settled holds the tasks that were in service when the round began, and have done nothing to deserve removal.
 	settled sync.Map
+	// newest names the server that was last added for a settled task, and replacements counts the removals of others.
+	newest       sync.Map
+	replacements atomic.Int64
 }
 
 func TestChaos(t *testing.T) {
@@ -99,6 +103,7 @@ func TestChaos(t *testing.T) {
 		}
 	}
 	t.Logf("%d rounds, %d tasks, %d requests: %d misrouted, %d failed, as some must while apps are deleted and HAProxy crashes", rounds, c.launched, sum.Requests, sum.Misrouted, sum.Failures)
+	t.Logf("%d removals were of a server that another had replaced", c.replacements.Load())
 	if sum.Requests == sum.Failures {
 		t.Error("no request was answered, so none could have been misrouted")
 	}
@@ -190,10 +195,20 @@ func (c *chaos) startPacer(name string) *chaosPacer {
 	return p
 }
 
+// inspect fails if a settled task loses its server. One from the warm folder can lack its task's
+// check, so a server may go once another has been added at its address.
 func (c *chaos) inspect(pass reconcile.Pass) {
 	for _, op := range pass.Operations {
 		addr, _ := netip.ParseAddrPort(op.Address)
-		if _, isSettled := c.settled.Load(addr); isSettled && (op.Op == haproxy.OpRemoveServer || op.Op == haproxy.OpDisableServer) {
+		_, isSettled := c.settled.Load(addr)
+		newest, wasAdded := c.newest.Load(addr)
+		switch {
+		case !isSettled:
+		case op.Op == haproxy.OpAddServer && op.Error == "":
+			c.newest.Store(addr, op.Server)
+		case op.Op == haproxy.OpRemoveServer && wasAdded && newest != op.Server:
+			c.replacements.Add(1)
+		case op.Op == haproxy.OpRemoveServer, op.Op == haproxy.OpDisableServer:
 			c.note("a live server was removed")
 			c.t.Errorf("a live server was removed: %+v", op)
 		}
