@@ -46,7 +46,7 @@ func (s *Server) announcePost(r *revision, isNew bool) {
 func (s *Server) announceDeletion(last *entry) {
 	// The deployment that stops an app has a version of its own.
 	e := *last
-	e.revisions = append(e.revisions[:len(e.revisions):len(e.revisions)], newRevision(e.app, versionAfter(e.newest().version)))
+	e.revisions = append(e.revisions[:len(e.revisions):len(e.revisions)], newRevision(e.app, s.versionAfter(e.newest().version)))
 	s.announceDeployment(&e, "deployment_info", "Stop")
 	s.announceStored("/", e.newest().version)
 	if e.app.Pod {

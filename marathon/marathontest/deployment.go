@@ -69,11 +69,11 @@ func (s *Scheduler) update(changes map[string]*Definition, posted bool) *Deploym
 // plan gives the changed apps a new version, and orders the steps: stop, start with no task, and then
 // scale or restart, with each app after those that it depends on.
 func (s *Scheduler) plan(apps []*scheduledApp, changes map[string]*Definition) *Deployment {
-	s.lastVersion = versionAfter(s.lastVersion)
+	s.server.lastPlanned = s.server.versionAfter(time.Time{})
 	s.server.serial++
 	d := &Deployment{
 		scheduler: s, id: fmt.Sprintf("%08x-0000-4000-8000-000000000000", s.server.serial),
-		version: s.lastVersion, before: map[string]*Definition{}, done: make(chan struct{}),
+		version: s.server.lastPlanned, before: map[string]*Definition{}, done: make(chan struct{}),
 	}
 	var stops, starts, rest []*action
 	for _, a := range apps {

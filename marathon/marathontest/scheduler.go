@@ -73,10 +73,9 @@ type Scheduler struct {
 	updating sync.Mutex
 
 	// server.changing guards the rest.
-	apps        map[string]*scheduledApp
-	history     []*task
-	lastVersion time.Time
-	agents      agents
+	apps    map[string]*scheduledApp
+	history []*task
+	agents  agents
 }
 
 // scheduledApp is all that the scheduler knows of one app.

@@ -82,6 +82,9 @@ type Server struct {
 	changing   sync.Mutex
 	serial     int
 	healthLost bool
+	// lastPlanned is the version of the schedulers' last plan. A version is the whole cluster's, so no
+	// later change has it too: its event would say that the plan is stored.
+	lastPlanned time.Time
 	// isCold is set while a new leader has yet to resume its deployments and health checks.
 	isCold atomic.Bool
 

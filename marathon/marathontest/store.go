@@ -37,7 +37,10 @@ func newRevision(app App, at time.Time) *revision {
 }
 
 // versionAfter returns the time of a new version. Versions have milliseconds, and must differ.
-func versionAfter(last time.Time) time.Time {
+func (s *Server) versionAfter(last time.Time) time.Time {
+	if s.lastPlanned.After(last) {
+		last = s.lastPlanned
+	}
 	if now := time.Now().Truncate(time.Millisecond); now.After(last) {
 		return now
 	}
@@ -190,7 +193,7 @@ func (s *Server) revise(e, old *entry) string {
 	if old != nil {
 		last = old.newest().version
 	}
-	r := newRevision(e.app, versionAfter(last))
+	r := newRevision(e.app, s.versionAfter(last))
 	if action == "Scale" {
 		r.configuredAt = old.newest().configuredAt
 	}
