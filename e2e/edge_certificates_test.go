@@ -165,6 +165,8 @@ func TestCertificatesAtTheEdge(t *testing.T) {
 			saved, _ := os.ReadFile(filepath.Join(c.dir, "pacer-default.pem"))
 			return string(saved)
 		})
+		// The old shop-1.pem goes only in the pass that follows the refusal of its rival, weak.pem.
+		c.awaitShown(true, httpsPort, "gone.test", want["gone.test"])
 		c.expectShown(httpsPort, want)
 		c.expectShown(10000, want)
 		c.awaitLog(sidecar, "inconsistencies between private key and certificate")
