@@ -5,11 +5,8 @@ import (
 	"crypto/tls"
 	"encoding/pem"
 	"fmt"
-	"io"
-	"log"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"net/netip"
 	"os"
 	"strings"
@@ -18,23 +15,6 @@ import (
 	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile/app"
 )
-
-// startSecureTask returns a task that speaks only TLS.
-func (c *cluster) startSecureTask(app string, certificate []byte) *rig.Task {
-	c.t.Helper()
-	pair, err := tls.X509KeyPair(certificate, certificate)
-	c.must(err)
-	listener, err := net.Listen("tcp", netip.AddrPortFrom(c.addr, 0).String())
-	c.must(err)
-	task := &rig.Task{App: app, ID: app[1:] + ".secure", Addr: netip.MustParseAddrPort(listener.Addr().String())}
-	server := &httptest.Server{
-		Listener: listener, TLS: &tls.Config{Certificates: []tls.Certificate{pair}},
-		Config: &http.Server{Handler: task, ErrorLog: log.New(io.Discard, "", 0)},
-	}
-	server.StartTLS()
-	c.t.Cleanup(server.Close)
-	return task
-}
 
 // shows reports whether a port presents a certificate for a host.
 func (c *cluster) shows(port uint16, host string, certificate []byte) bool {

@@ -1,13 +1,11 @@
 package e2e
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"crypto/tls"
 	"flag"
 	"fmt"
-	"io"
 	"maps"
 	"math/rand/v2"
 	"net"
@@ -16,7 +14,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
@@ -43,17 +40,8 @@ const (
 	firstModelPort, lastModelPort, closedPort = 10000, 10003, 8081
 )
 
-// The alphabet is small, so that routes overlap.
-var (
-	modelHosts     = []string{"a", "ab", "b", "a.t", "b.t", "ab.t", "a.b.t", "b.a.t"}
-	modelWildcards = []string{"*.t", "*.a.t", "*.b.t"}
-	modelSuffixes  = []string{"a", "b", "t", ".t", "b.t", ".a.t"}
-	modelPrefixes  = []string{"a", "b", "ab", "a.", "b.a", "a.t.", "b:8"}
-	modelPaths     = []string{"/", "/", "/", "/x", "/x/", "/x/y", "/xy", "/z", route.ChallengePath}
-	modelAppIDs    = []string{"/a", "/a/b", "/ab"}
-	// certifiedHosts have a certificate. Without a default one, TLS fails for the rest.
-	certifiedHosts = []string{"a", "ab", "a.t", "b.t", "ab.t", "a.b.t"}
-)
+// certifiedHosts have a certificate. Without a default one, TLS fails for the rest.
+var certifiedHosts = []string{"a", "ab", "a.t", "b.t", "ab.t", "a.b.t"}
 
 // TestRouteModel holds package route, and what "pacer explain URL" says, to what clients get from HAProxy.
 func TestRouteModel(t *testing.T) {
@@ -178,81 +166,6 @@ func (m *routeModel) describe() (text string) {
 	return text + m.command("show map pacer-state/services.map")
 }
 
-func drawFrom[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
-
-func (m *routeModel) oneIn(n int) bool { return m.random.IntN(n) == 0 }
-
-func (m *routeModel) drawService(task *rig.Task, isTCP bool) app.Service {
-	s := app.Service{Name: task.App, Priority: m.random.IntN(3), Profile: app.Profile{Mode: app.HTTP, Balance: app.RoundRobin}}
-	if !m.oneIn(12) {
-		s.Tasks = []app.Task{{ID: task.ID, Host: m.addr.String(), Addr: task.Addr, State: app.Serving, Weight: app.DefaultWeight}}
-	}
-	if m.oneIn(10) {
-		s.Exposure = app.Closed
-	}
-	if m.oneIn(6) {
-		s.Allow = []netip.Prefix{netip.PrefixFrom(m.addr, 32)}
-	}
-	if m.oneIn(2) {
-		bind := drawFrom(m.random, netip.Addr{}, netip.Addr{}, m.second)
-		s.Routes = append(s.Routes, route.ForPort(bind, m.drawServicePort(), m.oneIn(3)))
-	}
-	add := func(r route.Route, err error) {
-		m.must(err)
-		s.Routes = append(s.Routes, r)
-	}
-	if isTCP {
-		s.Profile.Mode = app.TCP
-		if m.oneIn(2) {
-			add(route.ForPassthrough(drawFrom(m.random, slices.Concat(modelHosts, modelWildcards)...)))
-		}
-		return s
-	}
-	s.GuardsHosts, s.HTTP.RedirectToHTTPS = m.oneIn(20), m.oneIn(10)
-	if m.oneIn(6) {
-		s.HTTP.RootRedirect, s.HTTP.RootHosts = "/start", drawFrom(m.random, "", "a/a.t/b.t")
-	}
-	if m.oneIn(3) {
-		add(route.ForAppID(drawFrom(m.random, modelAppIDs...)))
-	}
-	for range 1 + m.random.IntN(3) {
-		r, err := m.drawHostRoute()
-		if m.oneIn(6) {
-			r = r.OnlyOver(m.oneIn(2))
-		}
-		add(r, err)
-	}
-	return s
-}
-
-func (m *routeModel) drawHostRoute() (route.Route, error) {
-	host, path := drawFrom(m.random, modelHosts...), drawFrom(m.random, modelPaths...)
-	switch route.OnEveryHost + route.Kind(m.random.IntN(int(route.OnAnyHost))) {
-	case route.OnEveryHost:
-		if path != "/" || m.oneIn(8) { // That would leave little to the hosts.
-			return route.ForPath(path)
-		}
-	case route.OnHostAndPort:
-		host += drawFrom(m.random, fmt.Sprint(":", httpPort), fmt.Sprint(":", httpsPort), ":81")
-	case route.OnWildcard:
-		host = drawFrom(m.random, modelWildcards...)
-	case route.OnSuffix:
-		return route.ForSuffix(drawFrom(m.random, modelSuffixes...))
-	case route.OnPrefix:
-		return route.ForPrefix(drawFrom(m.random, modelPrefixes...))
-	case route.OnAnyHost:
-		host = route.AnyHost
-	}
-	if m.oneIn(4) {
-		return route.ForExactPath(host, path)
-	}
-	return route.ForHost(host, path)
-}
-
-func (m *routeModel) drawServicePort() uint16 {
-	return uint16(firstModelPort + m.random.IntN(lastModelPort-firstModelPort+2))
-}
-
 // modelRequest is a URL, and how a client asks for it.
 type modelRequest struct {
 	url  *url.URL
@@ -267,67 +180,6 @@ func (r modelRequest) isHTTPS() bool { return r.url.Scheme == "https" }
 
 func (r modelRequest) isAllInURL() bool {
 	return r.host == r.url.Host && r.serverName == r.url.Hostname() && r.appID == ""
-}
-
-func (m *routeModel) drawRequest() modelRequest {
-	r := modelRequest{from: drawFrom(m.random, m.addr, m.addr, m.second), isHTTP2: m.oneIn(2)}
-	port := drawFrom(m.random, httpPort, httpPort, httpPort, httpPort, httpsPort, httpsPort, httpsPort,
-		m.drawServicePort(), m.drawServicePort(), m.drawServicePort(), appIDPort, drawFrom[uint16](m.random, statsPort, closedPort))
-	isServicePort, isHTTPS := port >= firstModelPort, port == httpsPort
-	isByHost := port == httpPort || port == httpsPort
-	if m.oneIn(16) || !isByHost && m.oneIn(3) {
-		isHTTPS, isByHost = !isHTTPS, false
-	}
-
-	addr, name := m.addr, drawFrom(m.random, modelHosts...)
-	switch {
-	case m.oneIn(20) || isServicePort && m.oneIn(2):
-		addr = drawFrom(m.random, m.addr, m.second, m.second)
-		name = addr.String()
-	case m.oneIn(8):
-		name = drawFrom(m.random, "c", "c.t", "c.a.t", "t", "a.u", strings.Repeat("c.", route.MaxSuffix/2)+"a.t")
-	case m.oneIn(6):
-		name += "."
-	}
-	path := drawFrom(m.random, modelPaths...) + drawFrom(m.random, "", "", "", "", "", "y", "/y", "%2f", "..")
-	if m.oneIn(5) {
-		name, path = strings.ToUpper(name), strings.ToUpper(path)
-	}
-	r.to, r.host, r.serverName = netip.AddrPortFrom(addr, port), name, name
-	if !isByHost || m.oneIn(2) {
-		r.host += fmt.Sprint(":", port)
-	}
-	var err error
-	r.url, err = url.Parse(map[bool]string{false: "http://", true: "https://"}[isHTTPS] + r.host + path + drawFrom(m.random, "", "", "", "?", "?q=/x"))
-	m.must(err)
-
-	switch {
-	case port == appIDPort && !m.oneIn(4):
-		r.appID = drawFrom(m.random, append([]string{"/A/B", "/a/", "a"}, modelAppIDs...)...)
-	case isByHost && m.oneIn(12):
-		r.host = name + drawFrom(m.random, ":81", ":8", ":")
-	case isByHost && isHTTPS && m.oneIn(10):
-		r.serverName = drawFrom(m.random, modelHosts...)
-	}
-	return r
-}
-
-// drawRequestFor makes some tries for a request that a match takes, as few would meet a narrow one by chance.
-func (m *routeModel) drawRequestFor(match route.Match) (r modelRequest) {
-	for range 100 {
-		r = m.drawRequest()
-		request := route.Request{Local: r.to}
-		switch r.to.Port() {
-		case httpPort, httpsPort:
-			request = route.Request{Host: r.host, Path: r.url.EscapedPath()}
-		case appIDPort:
-			request = route.Request{AppID: r.appID}
-		}
-		if match.Takes(request) {
-			break
-		}
-	}
-	return r
 }
 
 // clientResult is what a client gets: the answer of a service, a status from HAProxy, or, if it is zero, a failure.
@@ -404,119 +256,6 @@ func (m *routeModel) dependsOnAddress(r modelRequest) bool {
 	})
 }
 
-func admits(allow []netip.Prefix, client netip.Addr) bool {
-	return len(allow) == 0 || slices.ContainsFunc(allow, func(prefix netip.Prefix) bool { return prefix.Contains(client) })
-}
-
-// first returns the route that [route.Compare] prefers, of those that take a request and are of some kinds.
-func (m *routeModel) first(r route.Request, from, to route.Kind) heldRoute {
-	for _, held := range m.held {
-		if from <= held.Kind() && held.Kind() <= to && held.Takes(r) {
-			return held
-		}
-	}
-	return heldRoute{}
-}
-
-// predict says what the manual promises, and by which route. It leaves all matching to package route.
-func (m *routeModel) predict(r modelRequest) (clientResult, heldRoute) {
-	switch port := r.to.Port(); {
-	case port == httpPort && !r.isHTTPS(), port == httpsPort && r.isHTTPS():
-		return m.predictByHost(r)
-	case firstModelPort <= port && port <= lastModelPort:
-		by := m.first(route.Request{Local: r.to}, route.OnAddressAndPort, route.OnPort)
-		return m.predictAtPort(r, by), by
-	case port == statsPort && !r.isHTTPS():
-		return clientResult{Status: http.StatusServiceUnavailable}, heldRoute{}
-	case port == appIDPort && !r.isHTTPS():
-		if by := m.first(route.Request{AppID: r.appID}, route.OnAppID, route.OnAppID); by.service != "" {
-			return m.overHTTP(r, by), by
-		}
-		return clientResult{Status: http.StatusNotFound}, heldRoute{}
-	}
-	return clientResult{}, heldRoute{}
-}
-
-func (m *routeModel) predictAtPort(r modelRequest, by heldRoute) clientResult {
-	s, endsTLS := m.services[by.service], by.kind == "tls"
-	switch {
-	case by.service == "", s.Exposure == app.Closed, endsTLS && (!r.isHTTPS() || !m.hasCertificate(r)):
-		return clientResult{}
-	case s.Profile.Mode == app.TCP:
-		return m.overTCP(r, by)
-	case r.isHTTPS() && !endsTLS:
-		return clientResult{}
-	}
-	return m.overHTTP(r, by)
-}
-
-func (m *routeModel) predictByHost(r modelRequest) (clientResult, heldRoute) {
-	if r.isHTTPS() && m.hasLoop {
-		// A server name has no path, so no route for an exact one takes it.
-		by := m.first(route.Request{Host: r.serverName, Path: "/-"}, route.OnHost, route.OnWildcard)
-		if by.kind == "passthrough" {
-			return m.overTCP(r, by), by
-		}
-	}
-	request := route.Request{Host: r.host, Path: r.url.EscapedPath()}
-	own, otherScheme := m.first(request, route.OnHostAndPort, route.OnAnyHost), map[bool]string{false: "https", true: "http"}[r.isHTTPS()]
-	by := m.first(request, route.OnEveryHost, route.OnAnyHost)
-	if cmp.Or(own.access, "open") != "open" || by.kind == otherScheme {
-		by = own
-	}
-	s := m.services[by.service]
-	isOpen := s.Exposure != app.Closed
-	isChallenge := strings.HasPrefix(request.Path, route.ChallengePath) && !strings.Contains(request.Path, "..") && !strings.Contains(request.Path, "%")
-	var status int
-	switch {
-	case r.isHTTPS() && !m.hasCertificate(r):
-	case by.service == "":
-		status = http.StatusNotFound
-	case by.access == "closed", by.kind == otherScheme:
-		status = http.StatusServiceUnavailable
-	case isOpen && !admits(s.Allow, r.from):
-		status = http.StatusForbidden
-	case !r.isHTTPS() && (isOpen && s.HTTP.RedirectToHTTPS || own.redirect == "1" && !isChallenge):
-		status = http.StatusMovedPermanently
-	case by.kind == "passthrough" && !r.isHTTPS():
-		status = http.StatusNotFound
-	case by.kind == "passthrough" && m.hasLoop:
-		status = http.StatusMisdirectedRequest
-	case by.kind == "passthrough":
-		status = http.StatusServiceUnavailable
-	default:
-		return m.overHTTP(r, by), by
-	}
-	return clientResult{Status: status}, by
-}
-
-func (m *routeModel) hasCertificate(r modelRequest) bool {
-	return m.hasLoop || slices.Contains(certifiedHosts, strings.ToLower(strings.TrimSuffix(r.serverName, ".")))
-}
-
-func (m *routeModel) overTCP(r modelRequest, by heldRoute) clientResult {
-	if s := m.services[by.service]; s.Exposure == app.Closed || !admits(s.Allow, r.from) || len(s.Tasks) == 0 {
-		return clientResult{}
-	}
-	return clientResult{Service: by.service}
-}
-
-func (m *routeModel) overHTTP(r modelRequest, by heldRoute) clientResult {
-	s := m.services[by.service]
-	isOwnHost := by.IsByHost() || slices.Contains(strings.Split(s.HTTP.RootHosts, "/"), strings.ToLower(r.url.Hostname()))
-	switch {
-	case s.Exposure == app.Closed:
-		return clientResult{Status: http.StatusServiceUnavailable}
-	case !admits(s.Allow, r.from):
-		return clientResult{Status: http.StatusForbidden}
-	case s.HTTP.RootRedirect != "" && r.url.Path == "/" && isOwnHost:
-		return clientResult{Status: http.StatusMovedPermanently}
-	case len(s.Tasks) == 0:
-		return clientResult{Status: http.StatusServiceUnavailable}
-	}
-	return clientResult{Service: by.service}
-}
-
 // count notes the cases that a request has met. A kind of route counts only if its service answered.
 func (m *routeModel) count(r modelRequest, by heldRoute, got clientResult) {
 	listener := fmt.Sprint(r.to.Port())
@@ -571,50 +310,3 @@ func (f fixedApps) Apps(context.Context) (app.List, error) { return app.List{App
 func (fixedApps) App(context.Context, string) (app.App, error) { return app.App{}, app.ErrNoApp }
 
 func (fixedApps) Watch(context.Context, app.Watcher) {}
-
-// startBilingualTask returns a task that speaks TLS to those who begin with it, so that it answers whatever reaches it.
-func (c *cluster) startBilingualTask(app string, certificate []byte) *rig.Task {
-	pair, err := tls.X509KeyPair(certificate, certificate)
-	c.must(err)
-	listener, err := net.Listen("tcp", netip.AddrPortFrom(c.addr, 0).String())
-	c.must(err)
-	task := &rig.Task{App: app, ID: app + ".1", Addr: netip.MustParseAddrPort(listener.Addr().String())}
-	server := &http.Server{Handler: task}
-	go func() {
-		_ = server.Serve(bilingualListener{listener, &tls.Config{Certificates: []tls.Certificate{pair}}})
-	}() // Ended by Close.
-	c.t.Cleanup(func() { _ = server.Close() })
-	return task
-}
-
-type bilingualListener struct {
-	net.Listener
-	config *tls.Config
-}
-
-func (l bilingualListener) Accept() (net.Conn, error) {
-	const handshake = 22
-	conn, err := l.Listener.Accept()
-	return lazyConn{conn, sync.OnceValue(func() io.ReadWriter {
-		reader := bufio.NewReader(conn)
-		peeked := lazyConn{conn, func() io.ReadWriter {
-			return struct {
-				io.Reader
-				io.Writer
-			}{reader, conn}
-		}}
-		if first, err := reader.Peek(1); err == nil && first[0] == handshake {
-			return tls.Server(peeked, l.config)
-		}
-		return peeked
-	})}, err
-}
-
-// lazyConn reads and writes through a stream that need not be chosen until then.
-type lazyConn struct {
-	net.Conn
-	stream func() io.ReadWriter
-}
-
-func (c lazyConn) Read(p []byte) (int, error)  { return c.stream().Read(p) }
-func (c lazyConn) Write(p []byte) (int, error) { return c.stream().Write(p) }
