@@ -17,32 +17,28 @@ import (
 // startSecureTask returns a task that speaks only TLS.
 func (c *cluster) startSecureTask(app string, certificate []byte) *rig.Task {
 	c.t.Helper()
-	pair, err := tls.X509KeyPair(certificate, certificate)
-	c.must(err)
-	listener, err := net.Listen("tcp", netip.AddrPortFrom(c.addr, 0).String())
-	c.must(err)
-	task := &rig.Task{App: app, ID: app[1:] + ".secure", Addr: netip.MustParseAddrPort(listener.Addr().String())}
-	server := &httptest.Server{
-		Listener: listener, TLS: &tls.Config{Certificates: []tls.Certificate{pair}},
-		Config: &http.Server{Handler: task, ErrorLog: log.New(io.Discard, "", 0)},
-	}
-	server.StartTLS()
-	c.t.Cleanup(server.Close)
-	return task
+	return c.startTLSTask(app, app[1:]+".secure", certificate, tls.NewListener)
 }
 
 // startBilingualTask returns a task that speaks TLS to those who begin with it, so that it answers whatever reaches it.
 func (c *cluster) startBilingualTask(app string, certificate []byte) *rig.Task {
+	c.t.Helper()
+	return c.startTLSTask(app, app+".1", certificate, newBilingualListener)
+}
+
+func (c *cluster) startTLSTask(app, id string, certificate []byte, wrap func(net.Listener, *tls.Config) net.Listener) *rig.Task {
+	c.t.Helper()
 	pair, err := tls.X509KeyPair(certificate, certificate)
 	c.must(err)
 	listener, err := net.Listen("tcp", netip.AddrPortFrom(c.addr, 0).String())
 	c.must(err)
-	task := &rig.Task{App: app, ID: app + ".1", Addr: netip.MustParseAddrPort(listener.Addr().String())}
-	server := &http.Server{Handler: task}
-	go func() {
-		_ = server.Serve(bilingualListener{listener, &tls.Config{Certificates: []tls.Certificate{pair}}})
-	}() // Ended by Close.
-	c.t.Cleanup(func() { _ = server.Close() })
+	task := &rig.Task{App: app, ID: id, Addr: netip.MustParseAddrPort(listener.Addr().String())}
+	server := &httptest.Server{
+		Listener: wrap(listener, &tls.Config{Certificates: []tls.Certificate{pair}, NextProtos: []string{"http/1.1"}}),
+		Config:   &http.Server{Handler: task, ErrorLog: log.New(io.Discard, "", 0)},
+	}
+	server.Start()
+	c.t.Cleanup(server.Close)
 	return task
 }
 
@@ -51,10 +47,14 @@ type bilingualListener struct {
 	config *tls.Config
 }
 
+func newBilingualListener(inner net.Listener, config *tls.Config) net.Listener {
+	return bilingualListener{inner, config}
+}
+
 func (l bilingualListener) Accept() (net.Conn, error) {
 	const handshake = 22
 	conn, err := l.Listener.Accept()
-	return lazyConn{conn, sync.OnceValue(func() io.ReadWriter {
+	return &lazyConn{conn, sync.OnceValue(func() io.ReadWriter {
 		reader := bufio.NewReader(conn)
 		peeked := lazyConn{conn, func() io.ReadWriter {
 			return struct {
