@@ -94,16 +94,17 @@ func TestAdminServerThroughOutages(t *testing.T) {
 	s.awaitMatch("/metrics", `^pacer_source_streaming\S+ 1$`, `^pacer_problems{code="needs-declared-backend"} 1$`,
 		`^pacer_operations_total{op="add-server",result="applied",\S+ 2$`, `^pacer_spare_backends_free{profile="tcp-roundrobin",\S+ 255$`)
 
-	c.marathon.KillTask(app.ID, tasks[1].ID)
-	s.awaitMatch("/metrics", `^pacer_event_to_applied_seconds_count\S+ [1-9]`, `^pacer_events_total [1-9]`, `op="remove-server",result="applied"`)
-	// The read that confirms the kill makes a pass, which would repair the server without calling it drift.
-	s.awaitMatch("/api/v1/app?id=/web", `"tasks":\[{[^{}]*({[^{}]*}[^{}]*)?}\]`)
+	// This comes before the kill, whose passes would repair the server without calling it drift.
 	backend := c.backend("web_10000")
 	c.command("disable server %s/%s", backend, c.servers(backend)[tasks[0].Addr]["svname"])
 	s.expect("POST", "/api/v1/resync", "wrong", http.StatusUnauthorized)
 	s.expect("POST", "/api/v1/resync", "token-secret", http.StatusAccepted)
 	s.awaitMatch("/metrics", `^pacer_drift_repaired_total\S+ 1$`)
 	s.awaitMatch("/api/v1/timeline", `^\[{[^{]*"drift":1,[^{]*{"op":"enable-server"`)
+
+	c.marathon.KillTask(app.ID, tasks[1].ID)
+	s.awaitMatch("/metrics", `^pacer_event_to_applied_seconds_count\S+ [1-9]`, `^pacer_events_total [1-9]`, `op="remove-server",result="applied"`)
+	s.awaitMatch("/api/v1/app?id=/web", `"tasks":\[{[^{}]*({[^{}]*}[^{}]*)?}\]`)
 
 	c.marathon.SetFault(marathontest.Down)
 	s.awaitMatch("/api/v1/status", `"headline":"1 service cannot serve clients","detail":"/staff: [^"]*Marathon cannot be read`)
