@@ -222,6 +222,26 @@ func TestDrainsCombineWithHeldServers(t *testing.T) {
 	}
 }
 
+func TestAHeldTaskIsDrainedByItsOwnAgentThoughAnotherHadItsAddress(t *testing.T) {
+	before, after := onAgents("x", "old"), onAgents("x", "new")
+	after.Services[0].Tasks[1].ID = "successor"
+	for target, want := range map[string]string{"new": "s-", "old": "ss"} {
+		h, liveness := filledWith(t, before), draining(target)
+		h.after = func(c haproxy.Command) {
+			if len(h.routes()[entry.RouteKey(hostRoute("app0.test").Match)].Weights) < 2 {
+				t.Errorf("after %+v a task has no server", c)
+			}
+		}
+		tryApply(t, h, false, after)
+
+		h.after, liveness.doubt = nil, "no quorum"
+		applyWith(t, h, liveness, onAgents("x"))
+		if got := whoServes(h, after); got != want {
+			t.Errorf("with %s drained, the tasks are %q, want %q", target, got, want)
+		}
+	}
+}
+
 func TestAHeldServerThatIsDownTakesOverFromNoDrainedOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		whole, liveness := onAgents("x", "y"), draining("x")

@@ -118,7 +118,7 @@ func (p *planner) canAddServers(b placement) bool {
 func (p *planner) addServer(s *desired.Service, b placement, e *endpoint, ids haproxy.UsedIDs) {
 	can, reason := p.observed.Process.Can, cmp.Or(e.drainedBy, e.Reason, "the task is ready for traffic")
 	spec := haproxy.NewServerSpec(haproxy.ServerName(e.Host, e.addr), e.addr, e.check, e.settings, s.Profile.Sticky)
-	if h, isHeld := p.Held[s.Name][e.addr]; isHeld {
+	if h, isHeld := p.Held[s.Name][e.addr]; isHeld && !e.isSure() {
 		spec, reason = haproxy.NewServerSpec(h.Server.Name, e.addr, e.check, e.settings, s.Profile.Sticky), "its removal is held, so this backend needs it too"
 	}
 	spec.ID, spec.Weight, spec.Recovery = ids.Take(&spec), e.weight, s.RecoveryWith(e.check)
@@ -146,12 +146,16 @@ func (p *planner) addServer(s *desired.Service, b placement, e *endpoint, ids ha
 	p.add(c)
 }
 
-// isOutdated reports whether a server has other options than its task needs. HAProxy cannot change
-// those in place, so another server must replace it.
+// isOutdated reports whether a server has other options than its task needs, or another agent's name. HAProxy
+// cannot change those in place, so another server must replace it.
 func (p *planner) isOutdated(s *desired.Service, b placement, e *endpoint, server haproxy.Server) bool {
 	can := p.observed.Process.Can
 	if !e.needsServer() || !e.isSure() || !can.AddOptions || !p.canAddServers(b) {
 		return false
+	}
+	// An address can move to another agent, and the name is all that tells the agent of a task that is not listed.
+	if server.HasRecord() && e.Host != "" && !server.IsNamedAfter(e.Host) {
+		return true
 	}
 	hasCheck := server.CheckRunning || server.CheckStopped
 	if can.StopChecks && e.Check != nil && hasCheck && cmp.Or(server.CheckPort, e.addr.Port()) != cmp.Or(e.Check.Port, e.addr.Port()) {
