@@ -213,6 +213,11 @@ func TestAnOldViewLeavesOpenADeclaredBackendThatAnotherPacerHasOpened(t *testing
 		if got := whoServes(h, appOf(0, 2)); got != "ss" {
 			t.Errorf("the tasks are %q, want both served", got)
 		}
+		h.restart()
+		s.after(2 * time.Second)
+		if got := whoServes(h, appOf(0, 2)); got != "ss" {
+			t.Errorf("after a restart the tasks are %q, want both served", got)
+		}
 	})
 }
 
@@ -231,6 +236,55 @@ func TestAClosedServiceThatIsHeldTakesItsRouteBackOnlyOnceAfterARestart(t *testi
 		s.after(time.Minute)
 		if routes, _ := s.haproxy.routesNow(); routes[entry.RouteKey(hostRoute("app0.test").Match)].Service != "app1_10000" {
 			t.Errorf("routes lead to %+v", routes)
+		}
+	})
+}
+
+func TestAnOldSaveLiftsNoAccessRuleOfAnOldView(t *testing.T) {
+	for name, restrict := range map[string]func(*app.Service){
+		"closed":     func(s *app.Service) { s.Exposure, s.Profile = app.Closed, app.Profile{} },
+		"allow list": withAllowList,
+		"redirect":   func(s *app.Service) { s.HTTP.RedirectToHTTPS = true },
+	} {
+		t.Run(name, func(t *testing.T) {
+			restricted := appOf(0, 2)
+			restrict(&restricted.Services[0])
+			for step := range 12 {
+				checkRestartsFromAnOpenSave(t, newFake(true, 0), restricted, step)
+				checkRestartsFromAnOpenSave(t, newFake(true, 0, "app0_10000"), restricted, step)
+			}
+		})
+	}
+}
+
+func checkRestartsFromAnOpenSave(t *testing.T, h *fakeHAProxy, restricted app.App, step int) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startSidecar(t, Config{Targets: []haproxy.Target{h}}, restricted)
+		s.blind()
+		wantRoutes, wantValues := h.routesNow()
+		restartTwiceFrom(t, h, step, appOf(0, 2))
+		s.after(time.Minute)
+		if routes, values := h.routesNow(); !reflect.DeepEqual(routes, wantRoutes) || !maps.Equal(values, wantValues) {
+			t.Errorf("with %d declared backends and a restart at step %d:\n%v %v, want\n%v %v", len(h.declared), step, routes, values, wantRoutes, wantValues)
+		}
+	})
+}
+
+// restartTwiceFrom starts HAProxy from a save of an app, and again at a step of the refill. Step 0 never comes.
+func restartTwiceFrom(t *testing.T, h *fakeHAProxy, step int, saved app.App) {
+	restart := func() {
+		save := newFake(true, 0, slices.Collect(maps.Keys(h.declared))...)
+		forceApply(t, save, saved)
+		h.restart()
+		h.locked(func() { h.entries, h.backends, h.specs = save.entries, save.backends, save.specs })
+	}
+	restart()
+	h.locked(func() {
+		h.before = func() error {
+			if step--; step == 0 {
+				restart()
+			}
+			return nil
 		}
 	})
 }

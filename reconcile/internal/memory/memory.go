@@ -155,10 +155,26 @@ func (m Memory) NoteCertificates(last *desired.CertificateSet) {
 func (m Memory) NoteRestart(o *observed.State) {
 	m.edit(app.GlobalScope, func(d *Service) { d.Drains = o.Drains.With(d.Drains) })
 	for _, name := range o.Everything() {
-		if s := o.Service(name).With(m[name].Lost); s != nil {
+		if s := m[name].lostWith(o.Service(name)); s != nil {
 			m.edit(name, func(d *Service) { d.Lost = s })
 		}
 	}
+}
+
+// lostWith returns what is to be restored of a service, given what the process that has ended had of it. If that
+// process's own refill had not ended, its rules may be from an old save, so they can only add an allow list.
+func (d Service) lostWith(had *observed.Service) *observed.Service {
+	if had == nil || d.Lost == nil || d.IsRedefined {
+		return had.With(d.Lost)
+	}
+	if d.Lost.IsUnserved {
+		return d.Lost
+	}
+	lost := d.Lost.With(had)
+	if len(lost.Allow) == 0 {
+		lost.Allow = had.Allow
+	}
+	return lost
 }
 
 // Settlement is what a pass has left of one service.

@@ -61,8 +61,10 @@ func (p *planner) asFound(s *desired.Service) *desired.Service {
 	}
 	found.Allow, found.HTTP, found.Origin = has.Allow, has.HTTP, has.Origin
 	found.CheckPath, found.CheckHost = has.CheckPath, has.CheckHost
-	// A declared backend does not tell what the labels asked for. But if this pacer closed it, another has opened it since.
-	isReopened := s.Exposure == app.Closed && p.Memory[s.Name].Lost == nil
+	// A declared backend does not tell what the labels asked for. But if this pacer closed it, another has opened it
+	// since, unless an old save has.
+	lost := p.Memory[s.Name].Lost
+	isReopened := s.Exposure == app.Closed && (lost == nil || !lost.IsUnserved)
 	if has.Exposure != app.DeclaredOnly || isReopened {
 		found.Exposure, found.Profile = has.Exposure, has.Profile
 	}
