@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -106,13 +107,13 @@ func (s *ServerSpec) idIn(slot int) int {
 	}
 	// The digest is stored. An option that is added at the end leaves it as it is, unless it is set.
 	options := [...]int64{
-		int64(check.Interval), int64(check.Fall), int64(check.Port), bit(check.TLS), int64(s.SlowStart), bit(s.Cookie != ""), int64(s.Options.MaxConn),
+		int64(check.Interval), int64(check.Fall), int64(check.Port), order.Bit(check.TLS), int64(s.SlowStart), order.Bit(s.Cookie != ""), int64(s.Options.MaxConn),
 	}
 	digest := int64(0)
 	for _, option := range slices.Backward(options[:]) {
 		digest = (digest*31 + option) % digestPrime
 	}
-	protocol := bit(s.TLS) + 2*bit(s.Options.HTTP2) + 4*int64(s.Options.SendProxy)
+	protocol := order.Bit(s.TLS) + 2*order.Bit(s.Options.HTTP2) + 4*int64(s.Options.SendProxy)
 	return int(protocol*digestPrime+digest+1)<<slotBits | slot
 }
 
@@ -160,10 +161,3 @@ func (s Server) HasRecord() bool { return s.ID > SlotMask }
 
 // IDLike returns the id that the spec has in the slot of a server.
 func (s *ServerSpec) IDLike(server Server) int { return s.idIn(server.ID & SlotMask) }
-
-func bit(on bool) int64 {
-	if on {
-		return 1
-	}
-	return 0
-}

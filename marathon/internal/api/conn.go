@@ -135,11 +135,8 @@ func (n *node) hasSamePort(other *node) bool {
 func origin(u *url.URL) string { return u.Scheme + "://" + hostPort(u) }
 
 func hostPort(u *url.URL) string {
-	port := u.Port()
-	if port == "" {
-		port = map[string]string{"http": "80", "https": "443"}[u.Scheme]
-	}
-	return net.JoinHostPort(strings.ToLower(u.Hostname()), port)
+	defaultPort := map[string]string{"http": "80", "https": "443"}[u.Scheme]
+	return net.JoinHostPort(strings.ToLower(u.Hostname()), cmp.Or(u.Port(), defaultPort))
 }
 
 // nodes are the known Marathons. Requests stay with one for as long as it answers.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -46,12 +47,7 @@ func ServerCheckValue(request, service string) string {
 	return v.String()
 }
 
-func flagField(on bool) string {
-	if on {
-		return "1"
-	}
-	return "0"
-}
+func flagField(on bool) string { return strconv.FormatInt(order.Bit(on), 10) }
 
 // AllowKeys spells address ranges as prefixes of an IPv6 address in hexadecimal. A range that ends
 // inside a digit takes a key for each value of that digit.

@@ -6,17 +6,16 @@ import (
 	"time"
 )
 
-// Bools puts false first.
-func Bools(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
+// Bit is 1 for true, and 0 for false.
+func Bit(on bool) int64 {
+	if on {
 		return 1
-	default:
-		return -1
 	}
+	return 0
 }
+
+// Bools puts false first.
+func Bools(a, b bool) int { return int(Bit(a) - Bit(b)) }
 
 // Earliest ignores a zero time.
 func Earliest(a, b time.Time) time.Time {

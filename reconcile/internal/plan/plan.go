@@ -176,8 +176,8 @@ func (p *planner) placeAll() {
 // It goes on under its old name, since HAProxy sends nothing to a spare while that changes hands.
 func (p *planner) keepOldName(s *desired.Service) {
 	o := p.observed
-	for _, old := range p.scope {
-		if p.services[old] != nil || p.desired.Services[old] != nil || app.Prefix(old) != app.Prefix(s.Name) {
+	for _, old := range p.formerNames(s.Name) {
+		if p.services[old] != nil {
 			continue
 		}
 		backend := o.Bound(old)
