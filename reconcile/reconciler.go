@@ -77,15 +77,13 @@ func New(config Config) (*Reconciler, error) {
 	if config.DefaultCert != "" && config.CertDir == "" {
 		return nil, errors.New("--default-cert names a file of --cert-dir: give that too")
 	}
-	if config.Liveness == nil {
-		config.Liveness = noLiveness{}
-	}
 	if config.Progress == nil {
 		config.Progress = func(string, int, int) {}
 	}
 	if config.OnPass == nil {
 		config.OnPass = func(Pass) {}
 	}
+	config.Liveness = cmp.Or[app.Liveness](config.Liveness, noLiveness{})
 	config.Guard = cmp.Or(config.Guard, DefaultGuard())
 	spacesLists := config.Resync == 0
 	config.Poll = cmp.Or(config.Poll, 5*time.Second)
