@@ -170,11 +170,7 @@ func (d Service) lostWith(had *observed.Service) *observed.Service {
 	if d.Lost.IsUnserved {
 		return d.Lost
 	}
-	lost := d.Lost.With(had)
-	if len(lost.Allow) == 0 {
-		lost.Allow = had.Allow
-	}
-	return lost
+	return d.Lost.With(had).WithAllowOf(had)
 }
 
 // Settlement is what a pass has left of one service.

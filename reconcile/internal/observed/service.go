@@ -79,6 +79,14 @@ func (s *Service) With(earlier *Service) *Service {
 	return s
 }
 
+// WithAllowOf returns a copy of the service. If that has no allow list, it takes the other's.
+func (s Service) WithAllowOf(other *Service) *Service {
+	if len(s.Allow) == 0 {
+		s.Allow = other.Allow
+	}
+	return &s
+}
+
 // Lacks returns the servers of a service, which may be nil, that do not serve in this process.
 func (o *State) Lacks(s *Service) []haproxy.Server {
 	if s == nil {

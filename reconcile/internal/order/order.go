@@ -1,4 +1,4 @@
-// Package order has the comparisons and the ordered union that the standard library lacks.
+// Package order has the comparisons, the ordered union and the conversion of a bool that the standard library lacks.
 package order
 
 import (

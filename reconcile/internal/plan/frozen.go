@@ -82,11 +82,7 @@ func (p *planner) lastSeen(service string) *observed.Service {
 	if lost.IsUnserved && p.observed.NamesRules(service) {
 		return has
 	}
-	restored := *lost
-	if len(lost.Allow) == 0 {
-		restored.Allow = has.Allow
-	}
-	return &restored
+	return lost.WithAllowOf(has)
 }
 
 // keepOldServers leaves as they are the servers of which pacer has no news, and returns the endpoints with
