@@ -95,10 +95,11 @@ image-files:
 	install -m 644 $(CA_ROOTS) bin/image/etc/ssl/certs/ca-certificates.crt
 	chmod -R u=rwX,go=rX bin/image
 
-# As in: make soak SEED=42 STEPS=5000000 DEPLOYMENTS=5000 DURATION=1h. Without a seed each run picks one, and prints it.
+# As in: make soak SEED=42 STEPS=5000000 DEPLOYMENTS=5000 RELOADS=500 DURATION=1h. Without a seed each run picks one, and prints it.
 .PHONY: soak
 soak:
 	e2e/setup.sh haproxy zookeeper
 	go test -count 1 -timeout 0 -v -run 'Simulation' ./reconcile -simulation.first $(or $(SEED),0) -simulation.steps $(or $(STEPS),1000000) -simulation.mutants
 	go test -count 1 -timeout 0 -v -run '^TestRollouts$$' ./e2e -rollout.seed $(or $(SEED),0) -rollout.deployments $(or $(DEPLOYMENTS),1000)
+	go test -count 1 -timeout 0 -v -run '^TestReloadsLoseNothing$$' ./e2e -reloads $(or $(RELOADS),100)
 	go test -race -count 1 -timeout 0 -v -run '^TestChaos$$' ./e2e -chaos.seed $(or $(SEED),0) -chaos.duration $(or $(DURATION),10m)

@@ -121,7 +121,14 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "pacer on {{ $labels.instance }} cannot write --warm-dir, so a restarted HAProxy would begin out of date."
+          summary: "pacer on {{ $labels.instance }} cannot keep HAProxy's folder warm, so a restarted HAProxy would begin out of date."
+
+      - alert: PacerReloadPending
+        expr: pacer_reload_pending == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The HAProxy {{ $labels.target }} on {{ $labels.instance }} has not loaded the changes in its folder."
 
       - alert: ZooKeeperQuorumInDoubt
         expr: pacer_zookeeper_quorum{verdict="yes"} == 0

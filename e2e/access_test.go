@@ -98,7 +98,7 @@ func TestAWarmStartNeedsTheIDOfTheRules(t *testing.T) {
 	}
 	complete := shopBackend + d.lineToAdd() + asksPassword
 	restartWith(complete)
-	d.start("--warm-dir", d.dir)
+	d.start()
 	d.awaitSaved(d.dir, task.Addr.String(), true)
 	d.must(d.sidecar.Stop())
 

@@ -91,7 +91,7 @@ func TestANewLeaderListsLongDeadTasks(t *testing.T) {
 		task.Stop()
 		d.marathon.KillTask("/web", task.ID)
 	}
-	sidecar := d.runWatched("--group", "*", "--guard-percent", "100", "--poll", "200ms", "--resync", "250ms")
+	sidecar := d.runWatched(cold, "--group", "*", "--guard-percent", "100", "--poll", "200ms", "--resync", "250ms")
 	d.sidecar = sidecar.Sidecar
 	d.awaitServers("web_10000", live...)
 	end := d.flawlessTraffic("/web", 10000)

@@ -48,9 +48,11 @@ type chaos struct {
 	random   *rand.Rand
 	ensemble *zookeeper.Ensemble
 	// relays lead to the members, and cuts silence the sessions that pass through them.
-	relays  []string
-	cuts    []func()
-	log     *os.File
+	relays []string
+	cuts   []func()
+	log    *os.File
+	// disk is HAProxy's folder, if that can be filled.
+	disk    string
 	current *chaosPacer
 	// rival is nil unless a second pacer runs.
 	rival *chaosPacer
@@ -71,7 +73,9 @@ func TestChaos(t *testing.T) {
 	t.Logf("seed %d, on HAProxy %s: repeat it with make soak SEED=%[1]d", seed, line)
 	// This comes first, so that its search for leaked goroutines comes last. Pacer runs in this process for it.
 	c := &chaos{ensemble: zkStart(t, zookeeper.Options{Members: 3}), random: rand.New(rand.NewPCG(seed, 0))}
+	c.disk = smallDisk(t)
 	c.drill = newDrill(t, setup{
+		dir: c.disk, mutable: []string{"ballast"},
 		line: line, config: []string{"--spare-backends", fmt.Sprint(chaosApps)},
 		marathon: marathontest.Options{Nodes: chaosNodes, Shuffle: true, KeepAlive: 200 * time.Millisecond},
 	})
@@ -101,6 +105,7 @@ func TestChaos(t *testing.T) {
 			}
 			sum.Requests, sum.Failures, sum.Misrouted = sum.Requests+totals.Requests, sum.Failures+totals.Failures, sum.Misrouted+totals.Misrouted
 		}
+		c.restartAlone()
 	}
 	t.Logf("%d rounds, %d tasks, %d requests: %d misrouted, %d failed, as some must while apps are deleted and HAProxy crashes", rounds, c.launched, sum.Requests, sum.Misrouted, sum.Failures)
 	t.Logf("%d removals were of a server that another had replaced", c.replacements.Load())
@@ -128,6 +133,23 @@ func (c *chaos) playRound() {
 		c.churn()
 		time.Sleep(chaosBeat)
 	}
+}
+
+// restartAlone demands that an HAProxy which starts while pacer is down serves each app at once, from its own tasks.
+func (c *chaos) restartAlone() {
+	c.note("HAProxy restarts while pacer is down")
+	c.current.stop()
+	c.must(c.haproxy.Restart())
+	for _, app := range c.apps {
+		for range 2 * len(app.tasks) {
+			reply := c.expectApp(app.id, c.url(httpPort, "/"), "Host", app.host)
+			if !slices.ContainsFunc(app.tasks, func(task *rig.Task) bool { return task.ID == reply.Answer.Task }) {
+				c.t.Errorf("the folder leads %s to %q, which has ended", app.host, reply.Answer.Task)
+			}
+		}
+	}
+	c.current = c.startPacer("main")
+	c.converge()
 }
 
 // converge demands that HAProxy come to have exactly what is there.
@@ -180,10 +202,7 @@ func (c *chaos) startPacer(name string) *chaosPacer {
 		Guard: reconcile.Guard{MinServers: 10, Fraction: 0.5, Window: 2 * time.Second, Confirm: time.Second},
 		Poll:  300 * time.Millisecond, Resync: 2 * time.Second,
 	}
-	if name == "main" {
-		config.Mirror, err = layout.NewWarm(c.dir)
-		c.must(err)
-	}
+	config.Mirrors = map[haproxy.Target]haproxy.Mirror{target: new(layout.Folders).Found(false)}
 	reconciler, err := reconcile.New(config)
 	c.must(err)
 

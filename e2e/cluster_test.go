@@ -55,6 +55,10 @@ type setup struct {
 	mutable []string
 	// configuredBy, if set, is another pacer to run "pacer config" with.
 	configuredBy rig.Binary
+	// isPlain keeps HAProxy out of Docker.
+	isPlain bool
+	// dir, if set, is the empty folder to use.
+	dir string
 }
 
 func eachLine(t *testing.T, test func(t *testing.T, line string)) {
@@ -73,7 +77,10 @@ func newCluster(t *testing.T, s setup) *cluster {
 	if s.line == "" {
 		s.line = "3.4"
 	}
-	c := &cluster{t: t, pacer: pacerBinary(t), marathon: marathontest.NewServer(s.marathon), addr: haproxytest.Loopback(), dir: haproxytest.Dir(t)}
+	c := &cluster{t: t, pacer: pacerBinary(t), marathon: marathontest.NewServer(s.marathon), addr: haproxytest.Loopback(), dir: s.dir}
+	if c.dir == "" {
+		c.dir = haproxytest.Dir(t)
+	}
 	t.Cleanup(c.marathon.Close)
 	c.target = haproxytest.Socket(c.dir)
 	config := append([]string{
@@ -90,7 +97,7 @@ func newCluster(t *testing.T, s setup) *cluster {
 	if s.own != "" {
 		c.must(os.WriteFile(filepath.Join(c.dir, "50-own.cfg"), []byte(strings.ReplaceAll(s.own, "ADDR", c.addr.String())+"\n"), 0o644))
 	}
-	c.haproxy = haproxytest.Run(t, haproxytest.Options{Line: s.line, Dir: c.dir, Mutable: s.mutable})
+	c.haproxy = haproxytest.Run(t, haproxytest.Options{Line: s.line, Dir: c.dir, Mutable: s.mutable, Plain: s.isPlain})
 	return c
 }
 

@@ -52,10 +52,11 @@ func (lb *contractLB) at(port uint16) string { return netip.AddrPortFrom(lb.addr
 func contractStart(t *testing.T, line string) *contractLB {
 	t.Helper()
 	dir, lb := haproxytest.Dir(t), &contractLB{addr: haproxytest.Loopback()}
-	contractMust(t, layout.Write(dir, layout.Config{
+	_, err := layout.Write(t.Context(), dir, layout.Config{
 		Socket: haproxytest.Socket(dir), Bind: []netip.Addr{lb.addr}, HTTPPort: 8080, HTTPSPort: 8443, AppIDPort: 9091,
 		ServicePorts: []layout.PortRange{{First: 10000, Last: 10001}}, Dynamic: line >= "3.4", Spares: layout.Spares(2),
-	}))
+	})
+	contractMust(t, err)
 	more := fmt.Sprintf(`
 global
     stats socket ipv4@%s level admin

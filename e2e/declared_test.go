@@ -28,7 +28,7 @@ func TestDeclaredBackendStartsFull(t *testing.T) {
 		for id, port := range map[string]int{"/db": 13306, "/silent": 13307, "/listed": 16443} {
 			d.deploy(webApp(id, port), 1)
 		}
-		d.start("--warm-dir", d.dir)
+		d.start()
 		d.awaitApp("/db", d.url(13306, "/"))
 		d.awaitApp("/listed", d.url(16443, "/"))
 		d.equal("problems, where only one port has no listener", []string{"/silent " + string(app.PortOutOfRange)}, d.once("plan").codes())

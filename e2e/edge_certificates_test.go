@@ -160,7 +160,7 @@ func TestCertificatesAtTheEdge(t *testing.T) {
 		c.says(c.command("set ssl cert pacer-cert.left.pem <<\n%s", want[""]), "Transaction created")
 		c.save(dir, "a-mismatch.pem", c.uncheckableMismatch())
 		renew()
-		sidecar := c.run(append(flags, "--warm-dir", c.dir, "--listen", netip.AddrPortFrom(c.addr, adminPort).String())...)
+		sidecar := c.run(append(flags, "--listen", netip.AddrPortFrom(c.addr, adminPort).String())...)
 		c.awaitEqual("the warm folder's default", string(want[""]), func() string {
 			saved, _ := os.ReadFile(filepath.Join(c.dir, "pacer-default.pem"))
 			return string(saved)

@@ -26,10 +26,10 @@ func TestStartingSafely(t *testing.T) {
 		first, second := c.configure(line, c.dir), c.configure(line, haproxytest.Dir(t))
 		// No socket has this name: HAProxy only needs to see that systemd has started it.
 		const bySystemd = "export NOTIFY_SOCKET=/nonexistent"
-		first.Shell = bySystemd + "; ulimit -n 500"
+		first.Shell = bySystemd + "; ulimit -n 700"
 		c.haproxy = haproxytest.Run(t, first)
 		c.deploy(webApp("/web", 10000, "HAPROXY_0_VHOST", "web.test"), 1)
-		sidecar := c.run("--warm-dir", c.dir)
+		sidecar := c.run()
 		c.awaitApp("/web", c.url(httpPort, "/"), "Host", "web.test")
 		c.awaitLog(sidecar, "set-route") // The route works a moment before the pass is over, and can be saved.
 		c.must(sidecar.Stop())
@@ -50,19 +50,17 @@ func TestStartingSafely(t *testing.T) {
 
 		many := checkedApp("/many", 10001)
 		many.HealthChecks[0].Interval = time.Hour
-		for n := range 300 {
+		for n := range 600 {
 			many.Tasks = append(many.Tasks, marathontest.Task{Host: c.addr.String(), Ports: []int{20000 + n}})
 		}
 		c.deploy(many, 1) // One task answers, so the app is not down once the others have been checked.
-		sidecar = c.run("--warm-dir", c.dir)
+		sidecar = c.run()
 		c.awaitEmptyPlan()
 		c.must(sidecar.Stop())
 		c.expectDiagnosis(nil, append([]string{"descriptors warning"}, ofRelease...)...)
 		c.must(c.haproxy.NoReload())
-		if err := c.haproxy.Restart(); err == nil {
-			t.Error("HAProxy has started, so doctor's warning was wrong")
-		}
-		c.must(c.haproxy.Crash())
+		c.must(c.haproxy.Restart()) // With all those checks, it would not start.
+		c.expectApp("/web", c.url(httpPort, "/"), "Host", "web.test")
 	})
 }
 

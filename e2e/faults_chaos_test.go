@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
+	"syscall"
 
 	"github.com/go-zookeeper/zk"
 
@@ -53,6 +55,10 @@ func (c *chaos) faults() []chaosFault {
 			return func() { c.rival.stop(); c.rival = nil }
 		}},
 	}
+	faults = append(faults, chaosFault{"saves fail, and HAProxy is reloaded from an old one", 20, c.blockSaves})
+	if c.disk != "" {
+		faults = append(faults, chaosFault{"a full disk", 20, func() func() { return fillDisk(c.disk) }})
+	}
 	marathonFault := func(name string, fault marathontest.Fault, beats int) {
 		faults = append(faults, chaosFault{name, beats, func() func() {
 			nodes := c.random.Perm(chaosNodes)[:1+c.random.IntN(chaosNodes)]
@@ -66,6 +72,17 @@ func (c *chaos) faults() []chaosFault {
 	marathonFault("a closed stream", marathontest.ClosedStream, 6)
 	marathonFault("a silent stream", marathontest.SilentStream, 15)
 	return faults
+}
+
+// blockSaves takes the folder's lock.
+func (c *chaos) blockSaves() (mend func()) {
+	folder, err := os.Open(c.dir)
+	c.must(err)
+	c.must(syscall.Flock(int(folder.Fd()), syscall.LOCK_EX))
+	return func() {
+		c.must(c.haproxy.Reload())
+		c.must(folder.Close())
+	}
 }
 
 func (c *chaos) loseQuorum() (mend func()) {

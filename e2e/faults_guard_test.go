@@ -26,7 +26,7 @@ func newGuardedFleet(t *testing.T, s setup) *guardedFleet {
 	for i := range f.tasks {
 		f.tasks[i] = f.deploy(webApp(f.id(i), 10000+i, "HAPROXY_0_VHOST", f.host(i)), 4)
 	}
-	f.reconcile()
+	f.reconcile(cold)
 	return f
 }
 
@@ -86,7 +86,7 @@ func TestGuardHoldsReconcile(t *testing.T) {
 
 func TestGuardHoldsAReplyThatOmitsManyApps(t *testing.T) {
 	f := newGuardedFleet(t, setup{line: "2.6"})
-	f.start("--guard-confirm", "1h", "--guard-window", "1h")
+	f.start("--guard-confirm", "1h", "--guard-window", "1h", cold)
 	f.awaitStreams(1)
 	f.hide(0, 1, 2)
 	f.awaitLog("removals are held")

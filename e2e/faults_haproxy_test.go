@@ -15,7 +15,7 @@ func TestHAProxyIsRefilledWhileMarathonIsDown(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
 		d := newDrill(t, setup{line: line, config: []string{"--spare-backends", "8"}})
 		tasks := d.deploy(webApp("/web", 10000, "HAPROXY_0_VHOST", "web.example.com"), 2)
-		d.start(eventsOnly...)
+		d.start(append(eventsOnly, cold)...)
 		awaitFilled := func() {
 			t.Helper()
 			d.awaitApp("/web", d.url(httpPort, "/"), "Host", "web.example.com")

@@ -39,6 +39,9 @@ func (d *drill) start(args ...string) {
 	d.sidecar, d.read = d.run(args...), 0
 }
 
+// cold has pacer save nothing, for the tests of how it fills an HAProxy that starts empty.
+const cold = "--warm-dir=off"
+
 // awaitLog waits for the sidecar to log some words after those that were last awaited.
 func (d *drill) awaitLog(words string) {
 	d.t.Helper()

@@ -94,7 +94,7 @@ func TestLostHealthResults(t *testing.T) {
 	t.Parallel()
 	d := newDrill(t, setup{})
 	tasks := d.deploy(checkedWebApp("/web", 10000), 3)
-	d.start()
+	d.start(cold)
 	d.awaitServers("web_10000", tasks...)
 	sick, healthy := tasks[0].Listing(), tasks[1:]
 	sick.Health, sick.StartedAt = marathontest.Unhealthy, time.Now().Add(-2*time.Hour)
@@ -115,7 +115,7 @@ func TestLostHealthResults(t *testing.T) {
 	idle.Tasks = []marathontest.Task{idlers[0].Listing(), idlers[1].Listing()}
 	idle.Tasks[0].StartedAt = sick.StartedAt
 	d.marathon.Put(idle)
-	d.start()
+	d.start(cold)
 	d.awaitServers("idle_10001", idlers[0])
 	d.awaitServers("web_10000", healthy...)
 	d.expectKept(healthy...)

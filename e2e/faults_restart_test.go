@@ -107,7 +107,7 @@ func TestAnOldViewUndoesNothing(t *testing.T) {
 	app := webApp("/web", 10000, "HAPROXY_0_VHOST", "web.test")
 	d.deploy(app, 1)
 	var word atomic.Value
-	d.start("--marathon", d.refusing(&word, http.StatusServiceUnavailable))
+	d.start(cold, "--marathon", d.refusing(&word, http.StatusServiceUnavailable))
 	d.awaitApp("/web", d.url(httpPort, "/"), "Host", "web.test")
 	word.Store("/v2/apps")
 	d.awaitLog("503")
@@ -115,7 +115,7 @@ func TestAnOldViewUndoesNothing(t *testing.T) {
 	app.Labels["HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL"] = "127.9.9.9"
 	d.marathon.Delete("/web")
 	tasks, other := d.deploy(app, 1), d.deploy(webApp("/other", 10001), 1)
-	d.reconcile()
+	d.reconcile(cold)
 	d.awaitLog("what another pacer has added stays")
 	d.must(d.haproxy.Restart())
 	d.awaitServers("other_10001", other...)

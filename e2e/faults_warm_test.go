@@ -1,9 +1,9 @@
 package e2e
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -12,8 +12,9 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
+	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -66,7 +67,7 @@ func warmClient(from string, config *tls.Config) *http.Client {
 
 func TestWarmStart(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
-		d := newDrill(t, setup{line: line, config: warmConfig, mutable: []string{"pacer-cert.*"}})
+		d := newDrill(t, setup{line: line, config: warmConfig})
 		certificate, err := haproxytest.Certificate("web.example.com")
 		d.must(err)
 		certDir, roots := t.TempDir(), x509.NewCertPool()
@@ -81,7 +82,7 @@ func TestWarmStart(t *testing.T) {
 		d.deploy(webApp("/admin", 10002, "HAPROXY_0_VHOST", "admin.example.com", "HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL", "127.0.0.8/30"), 1)
 		d.deploy(webApp("/raw", 10003, "HAPROXY_0_MODE", "tcp"), 1)
 		gone := d.deploy(webApp("/gone", 10004), 1)
-		d.start("--warm-dir", d.dir, "--cert-dir", certDir)
+		d.start("--cert-dir", certDir)
 		d.awaitSaved(d.dir, gone[0].Addr.String(), true)
 		d.marathon.Delete("/gone")
 		d.awaitEmptyPlan("--cert-dir", certDir)
@@ -135,7 +136,7 @@ func TestAnOperatorDeclaresAWarmBackend(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
 		d := newDrill(t, setup{line: line, config: warmConfig})
 		tasks := d.deploy(webApp("/web", 10000, "HAPROXY_0_VHOST", "web.example.com"), 2)
-		d.start("--warm-dir", d.dir)
+		d.start()
 		d.awaitSaved(d.dir, tasks[0].Addr.String(), true)
 
 		d.must(os.WriteFile(filepath.Join(d.dir, "50-own.cfg"), []byte(declaredWeb), 0o644))
@@ -167,7 +168,7 @@ func TestConfigMakesWayForABackendDeclaredWhilePacerIsDown(t *testing.T) {
 	t.Parallel()
 	d := newDrill(t, setup{})
 	tasks := d.deploy(webApp("/web", 10000), 1)
-	d.start("--warm-dir", d.dir)
+	d.start()
 	d.awaitSaved(d.dir, tasks[0].Addr.String(), true)
 	d.must(d.sidecar.Stop())
 
@@ -185,14 +186,21 @@ func TestWritersShareAWarmFolder(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	config := layout.Config{Socket: haproxytest.Socket("/run"), HTTPPort: httpPort, Dynamic: true, Overwrite: true}
-	zkMust(t, layout.Write(dir, config))
-	warm, err := layout.NewWarm(dir)
+	write := func() error {
+		_, err := layout.Write(t.Context(), dir, config)
+		return err
+	}
+	zkMust(t, write())
+	warm, err := new(layout.Folders).Named(dir, true)
 	zkMust(t, err)
 	for i := range 30 {
 		entry := haproxy.Key{Table: haproxy.Owners, Name: fmt.Sprint("web_", i)}
+		warm.Take(&haproxy.Snapshot{IsWhole: true, Entries: map[haproxy.Key]string{entry: "x"}})
 		var writers errgroup.Group
-		writers.Go(func() error { return layout.Write(dir, config) })
-		writers.Go(func() error { return warm.Save(&haproxy.Snapshot{Entries: map[haproxy.Key]string{entry: "x"}}) })
+		writers.Go(write)
+		if report := warm.Save(t.Context()); report.Error != "" {
+			t.Fatal(report.Error)
+		}
 		zkMust(t, writers.Wait())
 		if text, err := os.ReadFile(filepath.Join(dir, layout.Map(entry.Table))); !strings.Contains(string(text), entry.Name) {
 			t.Fatalf("the last save is lost: the map has %q, error %v", text, err)
@@ -200,35 +208,67 @@ func TestWritersShareAWarmFolder(t *testing.T) {
 	}
 }
 
-func TestAFullDiskLeavesTheLastGoodCopy(t *testing.T) {
-	t.Parallel()
+// smallDisk returns an empty folder that can be filled, or "" where none can be mounted.
+func smallDisk(t *testing.T) string {
+	t.Helper()
 	disk := haproxytest.Dir(t)
-	if _, err := (terminal{t: t}).try("mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", disk); err != nil {
-		t.Skipf("a full disk takes a small tmpfs, which cannot be mounted: %v", err)
+	if _, err := (terminal{t: t}).try("mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk); err != nil {
+		t.Logf("a full disk takes a small tmpfs, which cannot be mounted: %v", err)
+		return ""
 	}
 	t.Cleanup(func() { _, _ = terminal{t: t}.try("umount", "--lazy", disk) })
-	d := newDrill(t, setup{})
-	spare := haproxytest.Loopback()
-	if out := d.pacer.Run("config", "--haproxy-version", "3.4", "--out", disk, "--socket", haproxytest.Socket(disk), "--bind", spare.String(),
-		"--http-port", "0", "--https-port", "0"); out.Status != 0 {
-		t.Fatalf("pacer config: %+v", out)
+	return disk
+}
+
+// fillDisk takes all the room on a [smallDisk], and goes on taking whatever pacer frees.
+func fillDisk(disk string) (free func()) {
+	ballast, isFull := filepath.Join(disk, "ballast"), make(chan struct{})
+	ctx, stop := context.WithCancel(context.Background())
+	var filler sync.WaitGroup
+	filler.Go(func() {
+		file, _ := os.Create(ballast)
+		defer file.Close()
+		for signal := sync.OnceFunc(func() { close(isFull) }); ctx.Err() == nil; {
+			if _, err := file.Write(make([]byte, 64<<10)); err != nil {
+				signal()
+				pause(ctx, time.Millisecond)
+			}
+		}
+	})
+	<-isFull
+	return sync.OnceFunc(func() {
+		stop()
+		filler.Wait()
+		_ = os.Remove(ballast)
+	})
+}
+
+func TestAFullDiskLeavesTheLastGoodCopy(t *testing.T) {
+	t.Parallel()
+	disk := smallDisk(t)
+	if disk == "" {
+		t.SkipNow()
 	}
+	d := newDrill(t, setup{dir: disk, isPlain: true, mutable: []string{"ballast"}})
 	first := d.deploy(webApp("/first", 10000), 1)
-	d.start("--warm-dir", disk)
+	s := d.runWatched()
 	d.awaitSaved(disk, first[0].Addr.String(), true)
 
-	ballast := filepath.Join(disk, "ballast")
-	if err := os.WriteFile(ballast, make([]byte, 2<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
-		t.Fatalf("filling the disk: %v", err)
+	free := fillDisk(disk)
+	defer free()
+	// This app needs more room than the old saves give back.
+	second := webApp("/second", 10001)
+	for n := range 1500 {
+		second.Tasks = append(second.Tasks, marathontest.Task{Host: d.addr.String(), Ports: []int{20000 + n}})
 	}
-	second := d.deploy(webApp("/second", 10001), 1)
-	d.awaitLog(`"level":"warn"`)
-	d.awaitLog("no space left on device")
-	d.awaitApp("/second", d.url(10001, "/"))
-	d.awaitSaved(disk, second[0].Addr.String(), false)
-	haproxytest.Run(t, haproxytest.Options{Line: "3.4", Dir: disk, Plain: true, Mutable: []string{"ballast"}})
-	d.expectAtOnce(warmClient("127.0.0.1", nil), "/first", "http://"+netip.AddrPortFrom(spare, 10000).String())
+	d.marathon.Put(second)
+	s.awaitMatch("/api/v1/status", `"warmDirError": ?"[^"]*no space left on device: make room`)
+	d.must(s.Stop())
+	d.must(d.haproxy.Restart())
+	d.expectAtOnce(warmClient("127.0.0.1", nil), "/first", d.url(10000, "/"))
 
-	d.must(os.Remove(ballast))
-	d.awaitSaved(disk, second[0].Addr.String(), true)
+	d.start()
+	d.awaitLog("no space left on device")
+	free()
+	d.awaitSaved(disk, "second_10001", true)
 }

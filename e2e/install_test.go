@@ -158,6 +158,8 @@ func verifyUnit(t *testing.T, root string) {
 	}
 	// An exposure of at most 2.5 out of 10.
 	term.run("systemd-analyze", "security", "--offline=true", "--threshold=25", filepath.Join(root, unit))
+	// The drop-in for certificates must pass as well.
+	term.run("install", "-D", "-m", "644", "usr/share/doc/pacer/docs/examples/systemd/certificates.conf", unit+".d/certificates.conf")
 	// systemd would look for the program on this machine. It only warns of a misspelt setting.
 	term.run("sed", "-i", "s|^ExecStart=|&"+root+"/usr/bin/|", unit)
 	if out := term.run("sh", "-c", `systemd-analyze verify "$PWD/$0" 2>&1`, unit); strings.Contains(out, "pacer.service") {

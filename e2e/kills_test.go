@@ -175,7 +175,7 @@ func TestClosedPortsCostNoRequestAfterAWarmStart(t *testing.T) {
 	t.Parallel()
 	d := newDrill(t, setup{})
 	tasks := d.deploy(webApp("/web", 10000, "HAPROXY_0_MODE", "http"), 3)
-	d.start("--warm-dir", d.dir)
+	d.start()
 	d.awaitServers("web_10000", tasks...)
 	d.must(d.sidecar.Stop())
 	d.must(d.haproxy.Restart())

@@ -3,6 +3,7 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 )
@@ -11,6 +12,8 @@ import (
 func TestUpdateRecoversTheFlagsOfFormatOne(t *testing.T) {
 	t.Parallel()
 	released, current := formatOnePacer(t), pacerBinary(t)
+	// A folder has its own path and save, and the flags that cannot be recovered may be spelt otherwise.
+	ownFacts := regexp.MustCompile(`(?m)^(folder |flag\.| +default-path origin ).*\n`)
 	read := func(dir string) (all string) {
 		for _, name := range []string{"00-pacer.cfg", "pacer-layout.map", "90-pacer-backends.cfg"} {
 			text, err := os.ReadFile(filepath.Join(dir, name))
@@ -18,7 +21,7 @@ func TestUpdateRecoversTheFlagsOfFormatOne(t *testing.T) {
 				t.Fatal(err)
 			}
 			before, _, _ := strings.Cut(string(text), "# The flags that")
-			all += before
+			all += ownFacts.ReplaceAllString(before, "")
 		}
 		return all
 	}

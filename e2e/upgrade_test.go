@@ -105,12 +105,12 @@ func TestHAProxySaysItselfWhetherItIsFilled(t *testing.T) {
 			}
 		}
 		expectReady(http.StatusServiceUnavailable)
-		d.reconcile()
+		d.reconcile(cold)
 		expectReady(http.StatusOK)
 
 		t.Log("a pacer that starts in a Marathon outage finds it ready, and can refill it")
 		d.marathon.SetFault(marathontest.Down)
-		sidecar := d.run("--listen", strings.TrimPrefix(d.url(adminPort, ""), "http://"))
+		sidecar := d.run(cold, "--listen", strings.TrimPrefix(d.url(adminPort, ""), "http://"))
 		d.awaitStatus(http.StatusOK, d.url(adminPort, "/readyz"))
 		d.must(d.haproxy.Restart())
 		d.awaitStatus(http.StatusOK, d.url(statsPort, "/_pacer_ready"))

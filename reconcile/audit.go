@@ -48,7 +48,7 @@ func (w *worker) noteFullRead(took time.Duration) {
 func (w *worker) startAudit(ctx context.Context, e desired.Evidence) func() {
 	a, desired := &audit{replaces: w.haproxy.observed, differing: map[string]bool{}}, w.desired.Clone()
 	w.wantsAudit, w.isAuditing = false, true
-	a.replaces.Touched = &observed.Touched{Backends: map[string]bool{}, Entries: map[haproxy.Key]bool{}, Services: map[string]bool{}}
+	a.replaces.Touched = observed.NewTouched()
 	return func() {
 		began := time.Now()
 		defer func() {
@@ -89,7 +89,6 @@ func (w *worker) finishAudit(a *audit) {
 		w.fail(a.err, w.haproxy.retry.afterFailure(w.config.Poll))
 		return
 	}
-	// The mirror must not see the read before it has caught up, or it would save an older state.
 	isNewProcess := false
 	w.locked(func() {
 		isNewProcess = w.adopt(a.reading)
@@ -113,9 +112,6 @@ func (w *worker) finishAudit(a *audit) {
 		if p := w.progress[name]; !slices.Equal(a.problems[name], p.problems) || len(p.held) > 0 {
 			w.markDirty(name)
 		}
-	}
-	if w.mirror != nil {
-		w.mirror.noteChange(false)
 	}
 	w.config.OnPass(Pass{Target: w.target.String(), Full: true, Duration: a.took})
 }

@@ -3,7 +3,9 @@ package reconcile
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"reflect"
 	"slices"
 	"strings"
@@ -20,11 +22,18 @@ import (
 // no other. It returns a set even with an error, which is then its problem.
 func readCertificates(dir, defaultFile string) (*desired.CertificateSet, error) {
 	folder, err := certs.Read(dir, time.Now())
-	if err != nil {
-		err = fmt.Errorf("reading certificates: %w: check --cert-dir", err)
-		return &desired.CertificateSet{Problems: []app.Problem{{Code: app.BadCertificate, Message: err.Error()}}, Unread: true}, err
+	remedy := "check --cert-dir"
+	switch {
+	case err == nil:
+		return desired.NewCertificateSet(folder, defaultFile, nil), nil
+	case errors.Is(err, fs.ErrNotExist):
+		// certbot makes its folder only once it has passed a challenge, for which plain HTTP must be served.
+		return desired.NewCertificateSet(certs.Folder{Dir: dir, IsMissing: true}, defaultFile, nil), nil
+	case errors.Is(err, fs.ErrPermission):
+		remedy = certs.HowToRead
 	}
-	return desired.NewCertificateSet(folder, defaultFile, nil), nil
+	err = fmt.Errorf("reading certificates: %w: %s", err, remedy)
+	return &desired.CertificateSet{Problems: []app.Problem{{Code: app.BadCertificate, Message: err.Error()}}, Unread: true}, err
 }
 
 // StartingCertificates reads a folder for a configuration that HAProxy is to start from. It

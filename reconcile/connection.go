@@ -225,8 +225,5 @@ func (w *worker) recordGrace(ctx context.Context, c connection) {
 	if !canRecord || !time.Now().Before(end) || end.Sub(o.GraceEnd()) < graceLag {
 		return
 	}
-	err := c.setEntry(ctx, entry.GraceKey, strconv.FormatInt(end.Unix(), 10))
-	if err == nil && w.mirror != nil {
-		w.mirror.noteChange(false)
-	}
+	_ = c.setEntry(ctx, entry.GraceKey, strconv.FormatInt(end.Unix(), 10))
 }

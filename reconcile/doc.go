@@ -17,7 +17,7 @@
 //	worker.run             one for each HAProxy, and the only writer of its state
 //	  apply.Changes        sends one batch of a large pass while the next is filled
 //	  audit                reads all of HAProxy and compares it, at each resync
-//	  worker.keepMirror    saves the warm state, for the first HAProxy only
+//	  saver.run            keeps the folder warm, and hears of an HAProxy that starts from it
 //	  worker.followTraffic reads HAProxy's statistics, which no pass depends on
 //
 // Others reach a worker only through its inbox, and read its state under its lock.

@@ -31,7 +31,8 @@ type fakeHAProxy struct {
 	declared     map[string]haproxy.Backend
 	can          haproxy.Abilities
 
-	version string
+	version     string
+	descriptors int
 
 	*fakeProcess
 	starts  int
@@ -63,7 +64,7 @@ type fakeProcess struct {
 
 func newFake(dynamic bool, spares int, declared ...string) *fakeHAProxy {
 	h := &fakeHAProxy{dynamic: dynamic, spares: spares, declared: map[string]haproxy.Backend{}, can: haproxy.Abilities{
-		AddBackends: dynamic, AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true, Cookies: true, CutSessions: true, Certificates: true,
+		AddBackends: dynamic, AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true, Cookies: true, SetCookies: true, CutSessions: true, Certificates: true,
 	}}
 	for _, name := range declared {
 		h.declared[name] = haproxy.Backend{Mode: app.HTTP, Balance: app.RoundRobin}
@@ -155,7 +156,7 @@ func (h *fakeHAProxy) read(from *fakeProcess, query haproxy.Query) (haproxy.Stat
 		return haproxy.State{}, errGone
 	}
 	h.queries = append(h.queries, query)
-	state := haproxy.State{Process: haproxy.Process{ID: h.id, Version: h.version, Can: h.can}, Backends: map[string]haproxy.Backend{}, Entries: map[haproxy.Key]string{}}
+	state := haproxy.State{Process: haproxy.Process{ID: h.id, Version: h.version, Descriptors: h.descriptors, Can: h.can}, Backends: map[string]haproxy.Backend{}, Entries: map[haproxy.Key]string{}}
 	for name, backend := range h.backends {
 		backend.Servers = slices.Clone(backend.Servers)
 		if query.All || slices.Contains(query.Backends, name) {

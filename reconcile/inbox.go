@@ -33,6 +33,8 @@ type mail struct {
 	audit   bool
 	audited *audit
 	release *release
+	// isStarting is set if an HAProxy has begun to read the folder.
+	isStarting bool
 }
 
 func (i *inbox) post(write func(*mail)) {
@@ -40,6 +42,14 @@ func (i *inbox) post(write func(*mail)) {
 	defer i.mu.Unlock()
 	write(&i.mail)
 	i.wake.Raise()
+}
+
+func (i *inbox) noteStart() { i.post(func(m *mail) { m.isStarting = true }) }
+
+func (i *inbox) servicesWithNews() []string {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return slices.Collect(maps.Keys(i.Services))
 }
 
 func (i *inbox) hasNewsOf(service string) bool {

@@ -26,6 +26,8 @@ type Result struct {
 	// Held operations were kept back by the guard.
 	Held     []haproxy.Operation
 	Problems []app.Problem
+	// Folder is as in a [TargetStatus].
+	Folder *haproxy.Folder
 	// Notice is as in [app.SourceStatus].
 	Notice string
 	// Err says why the target could not be read or brought into step.
@@ -39,6 +41,9 @@ func (r *Reconciler) Plan(ctx context.Context) ([]Result, error) {
 		ops := make([]haproxy.Operation, len(out.Changes))
 		for i, c := range out.Changes {
 			ops[i] = c.Result()
+		}
+		if w.saver != nil && err == nil {
+			w.saver.inspect(ctx, w.draftWhole(w.haproxy.observed))
 		}
 		return Result{Operations: ops, Err: err}
 	})
@@ -56,6 +61,7 @@ type ApplyOptions struct {
 func (r *Reconciler) Apply(ctx context.Context, options ApplyOptions) ([]Result, error) {
 	return r.once(ctx, func(w *worker, e desired.Evidence) Result {
 		w.guard.Force = options.Force
+		defer w.startSaver(ctx, nil)()
 		return w.converge(ctx, e, time.Now().Add(options.Wait))
 	})
 }
@@ -89,7 +95,7 @@ func (r *Reconciler) once(ctx context.Context, each func(*worker, desired.Eviden
 			status := w.status()
 			result.Target, result.Notice, result.Failed = status.Name, e.NoServices, append([]haproxy.Operation{}, result.Failed...)
 			result.Held, result.Problems = status.Held, app.SortProblems(slices.Concat(ownProblems, status.Problems))
-			result.Err = cmp.Or(result.Err, podsErr)
+			result.Folder, result.Err = status.Folder, cmp.Or(result.Err, podsErr)
 			results[i] = result
 		})
 	}
@@ -109,6 +115,7 @@ func (w *worker) converge(ctx context.Context, e desired.Evidence, waitUntil tim
 		if err != nil {
 			w.fail(err, w.haproxy.retry.afterFailure(maxRetry))
 		}
+		w.handOver(e)
 		if isUnsettled || err != nil {
 			tries++
 		} else if len(out.Changes) == 0 || time.Now().After(waitUntil) {

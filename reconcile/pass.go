@@ -40,6 +40,7 @@ func (w *worker) pass(ctx context.Context, services []string, e desired.Evidence
 		return outcome{}, err
 	}
 	defer c.Close()
+	w.spareTheWait(ctx, c, services)
 	past := plan.History{Now: time.Now(), Doubts: e.Doubts, Memory: w.memory, Overdue: w.overdue(), MovedAt: w.movedAt}
 
 	// Observe and plan. Most passes only move servers, so the map entries are read once a plan turns out to need them.
@@ -82,11 +83,13 @@ func (w *worker) pass(ctx context.Context, services []string, e desired.Evidence
 	w.locked(func() { w.backlogs = append(w.backlogs, backlogs...) })
 	out.Changes = slices.DeleteFunc(out.Changes, func(c *plan.Change) bool { return errors.Is(c.Err, apply.ErrPostponed) })
 
+	w.markCaughtUp(ctx, c, out.isFull)
+
 	// Record what was done, and what is left.
 	w.guard.Remember(time.Now(), out.Changes, w.haproxy.state == filling)
 	w.settle(&out, e)
 	out.Changes = slices.Insert(slices.DeleteFunc(out.Changes, (*plan.Change).IsVoid), 0, done...)
-	if w.isFilled(e, out) {
+	if w.noteFill(e, out) {
 		return out, w.markFilled(ctx, c)
 	}
 	return out, nil

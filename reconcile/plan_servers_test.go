@@ -176,13 +176,14 @@ func TestAServerWithOtherOptionsIsReplacedMakeBeforeBreak(t *testing.T) {
 func TestAHeldServerKeepsItsProtocolThoughItsTaskWasNeverRead(t *testing.T) {
 	for protocol := range 12 {
 		synctest.Test(t, func(t *testing.T) {
-			h, mirror, a := newFake(true, 0), &lastSnapshot{}, checked(appOf(0, 1), "/")
+			h, a := newFake(true, 0), checked(appOf(0, 1), "/")
+			config, mirror := mirrored(h)
 			s := &a.Services[0]
 			s.TLSToTasks, s.Options = protocol%2 == 1, app.ServerOptions{HTTP2: protocol/2%2 == 1, SendProxy: uint8(protocol / 4)}
 			forceApply(t, h, a)
-			run := startSidecar(t, Config{Targets: []haproxy.Target{h}, Mirror: mirror, Guard: DefaultGuard()}, app.App{ID: "/unserved"})
-			run.after(mirrorInterval)
-			saved := mirror.Load().Backends[0].Servers[0]
+			run := startSidecar(t, config, app.App{ID: "/unserved"})
+			run.after(saveInterval)
+			saved := mirror.firstServer()
 			h.restart()
 			run.after(time.Second)
 			for _, got := range []haproxy.ServerSpec{saved, h.specs[plan.ServerKey{Backend: "app0_10000", Server: saved.Name}]} {

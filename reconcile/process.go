@@ -39,6 +39,9 @@ type process struct {
 	observed *observed.State
 	// wasFilled is set if an earlier process had been filled, so that all is there once nothing is lost.
 	wasFilled bool
+	// isWorthSaving is set once a pass has brought the process's apps up to date. Until then it may be empty,
+	// or have an older state than the folder.
+	isWorthSaving bool
 	// retry paces the passes while it is unreachable.
 	retry retry
 }
@@ -70,7 +73,11 @@ func (h *process) adopt(r reading, m memory.Memory) (isNewProcess bool) {
 	}
 	switch {
 	case r.whole != nil:
+		if h.observed == nil && h.wasFilled {
+			m.NoteLeftovers(r.whole)
+		}
 		h.observed = r.whole
+		h.isWorthSaving = h.isWorthSaving && !r.whole.LacksFill()
 		if h.state != inStep || r.whole.LacksFill() {
 			h.state = filling
 		}
@@ -88,11 +95,18 @@ func (h *process) isReady() bool {
 	return h.state == inStep || h.state == filling && h.observed.IsFilled()
 }
 
-// isFilled reports whether a pass has given a new process all that it should serve. A few services,
-// or a certificate, that keep failing must not keep all the others from their clients.
-func (w *worker) isFilled(e desired.Evidence, out outcome) bool {
+// noteFill takes in a pass, and reports whether it has given a new process all that it should serve.
+func (w *worker) noteFill(e desired.Evidence, out outcome) (isFilled bool) {
 	h := &w.haproxy
-	if h.state != filling || len(w.backlogs) > 0 || !w.knowsApps(e) || !w.knowsCertificates() {
+	hasApps := h.state == filling && w.hasSentApps(e, out)
+	h.isWorthSaving = h.isWorthSaving || hasApps || h.observed.IsFilled()
+	return hasApps && w.knowsCertificates()
+}
+
+// hasSentApps reports whether a full pass has given HAProxy all the apps. A few services, or a certificate,
+// that keep failing must not keep all the others from their clients.
+func (w *worker) hasSentApps(e desired.Evidence, out outcome) bool {
+	if len(w.backlogs) > 0 || !w.knowsApps(e) {
 		return false
 	}
 	failing, isAwaited := w.countUnjudged()

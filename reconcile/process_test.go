@@ -114,9 +114,15 @@ func TestHAProxyIsReadyOnlyOnceItIsFilled(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "certificates")
 	chain, key := keyPair(t)
 	synctest.Test(t, func(t *testing.T) {
-		s := startSidecar(t, Config{CertDir: dir}, appsOf(2, 1)...)
+		writeFiles(t, filepath.Dir(dir), map[string]string{"certificates": "no folder, so it cannot be read"})
+		config, mirror := mirrored(newFake(true, 0))
+		config.CertDir = dir
+		s := startSidecar(t, config, appsOf(2, 1)...)
 		s.wantState("filling", false)
-		if err := os.Mkdir(dir, 0o700); err != nil {
+		if saved := mirror.last(); len(saved.backends) != 2 || saved.entries[entry.FilledKey] != "" {
+			t.Errorf("want the apps saved, but not as filled, got %+v", saved)
+		}
+		if err := errors.Join(os.Remove(dir), os.Mkdir(dir, 0o700)); err != nil {
 			t.Fatal(err)
 		}
 		writeFiles(t, dir, map[string]string{"a.pem": chain + key})
@@ -183,47 +189,13 @@ func TestARefusedCertificateKeepsOnlyItsOwnLastCopy(t *testing.T) {
 	})
 }
 
-type lastSnapshot struct {
-	atomic.Pointer[haproxy.Snapshot]
-}
-
-func (l *lastSnapshot) Save(snapshot *haproxy.Snapshot) error {
-	l.Store(snapshot)
-	return nil
-}
-
-func TestOnlyASmallWarmStateHasPassiveChecks(t *testing.T) {
-	for tasks, want := range map[int]bool{MaxPassivelySaved: true, MaxPassivelySaved + 1: false} {
-		synctest.Test(t, func(t *testing.T) {
-			var saved lastSnapshot
-			startSidecar(t, Config{Mirror: &saved}, appOf(0, tasks)).after(2 * time.Second)
-			if server := saved.Load().Backends[0].Servers[0]; server.Check != nil != want {
-				t.Errorf("of %d servers, one is saved as %+v", tasks, server)
-			}
-		})
-	}
-}
-
-func TestTheWarmStateIsSavedAtOnceWhenAccessNarrows(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var saved lastSnapshot
-		s, app := startSidecar(t, Config{Mirror: &saved}, appOf(0, 1)), appOf(0, 1)
-		app.Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
-		s.source.set(app)
-		s.announce("/app0")
-		if entries := saved.Load().Entries; !strings.Contains(entries[haproxy.Services.Key("app0_10000")], "|deny|") || entries[entry.FilledKey] == "" {
-			t.Errorf("saved are %v", entries)
-		}
-	})
-}
-
 func TestAWarmServerThatLostItsStoppedCheckGetsItBackWhenItSuits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var saved lastSnapshot
+		config, mirror := mirrored(newFake(true, 0))
 		rolling := checked(appOf(0, 1), "/new")
 		rolling.Services[0].Tasks[0].Settings = &app.TaskSettings{CheckPath: "/old"}
-		s := startSidecar(t, Config{Mirror: &saved}, rolling)
-		spec := saved.Load().Backends[0].Servers[0]
+		s := startSidecar(t, config, rolling)
+		spec := mirror.firstServer()
 		if spec.Check != nil {
 			t.Fatalf("a warm start would run the check of %+v", spec)
 		}

@@ -13,7 +13,6 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
-	"github.com/pacer/pacer/reconcile/internal/faultlog"
 	"github.com/pacer/pacer/reconcile/internal/feed"
 	"github.com/pacer/pacer/reconcile/internal/guard"
 	"github.com/pacer/pacer/reconcile/internal/plan"
@@ -46,8 +45,8 @@ type Config struct {
 	// Resync is the time between full passes, which repair drift. The default is 30 s, and with it a pass
 	// leaves out a costly list of the apps if the source's stream is lossless.
 	Resync time.Duration
-	// Mirror, if set, follows the first target while the reconciler runs.
-	Mirror haproxy.Mirror
+	// Mirrors has, by target, the mirror of each that has one. [Reconciler.Plan] only inspects them.
+	Mirrors map[haproxy.Target]haproxy.Mirror
 
 	// Log is used by [Reconciler.Run] alone. Its zero value is silent.
 	Log zerolog.Logger
@@ -100,9 +99,6 @@ func New(config Config) (*Reconciler, error) {
 	for i, target := range config.Targets {
 		r.workers = append(r.workers, newWorker(&r.config, r.feed, r.inboxes[i], target))
 	}
-	if config.Mirror != nil {
-		r.workers[0].mirror = &mirroring{wake: wake.NewSignal(), faults: faultlog.New(config.Log, zerolog.WarnLevel, "saving the warm state")}
-	}
 	return r, nil
 }
 
@@ -131,9 +127,6 @@ func (r *Reconciler) Status() Status {
 		status.Doubt = cmp.Or(status.Doubt, w.inheritedDoubt())
 		w.mu.RUnlock()
 		status.Targets = append(status.Targets, w.status())
-		if w.mirror != nil {
-			status.MirrorError = w.mirror.faults.Current()
-		}
 	}
 	status.HeldDigest = heldDigest(status.Targets)
 	return status

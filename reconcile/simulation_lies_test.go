@@ -38,7 +38,7 @@ const (
 
 // episode is a time of faults. They stop in two stages: first all but Marathon's lie, and then that.
 func (s *simulation) episode() {
-	s.faults = faults{s.random.IntN(3) > 0, s.oneIn(2), s.oneIn(3), s.oneIn(3), s.oneIn(2), s.oneIn(4), s.oneIn(8), s.oneIn(4)}
+	s.faults = faults{s.random.IntN(3) > 0, s.oneIn(2), s.oneIn(3), s.oneIn(3), s.oneIn(2), s.oneIn(4), s.oneIn(8), s.oneIn(4), s.oneIn(3)}
 	lies := []lie{
 		honest, honest, honest, failing, emptyList, emptyList, mistypedGroup, mostMissing, oneMissing, missingInDoubt, unreadable, noVerdicts,
 		otherCluster, manyRechecks, noTasks, noPods,
@@ -55,7 +55,7 @@ func (s *simulation) episode() {
 		s.step()
 	}
 	mayOrphan := len(s.pacers) > 1 && (s.faults.drops || s.faults.refusals || s.faults.pacerRestarts || s.haproxy.starts > starts)
-	s.faults, s.haproxy.down = faults{}, false
+	s.faults, s.haproxy.down, s.isDiskFull = faults{}, false, false
 	clear(s.haproxy.busy)
 	s.logf("all faults but the lie stop")
 	if s.pass(time.Second); len(s.orphans()) > 0 {
@@ -94,6 +94,9 @@ func (s *simulation) startLie(kind lie) {
 	s.limitPromises()
 	switch kind {
 	case honest, emptyList:
+		if kind == honest && s.faults.failedSaves {
+			s.reloadFromAnOldSave()
+		}
 		// A new pacer and an empty HAProxy would seldom meet by chance.
 		if s.faults.pacerRestarts && s.faults.haproxyRestarts || s.oneIn(4) || len(s.pacers) > 1 {
 			s.restartTogether()

@@ -37,6 +37,8 @@ type promises struct {
 	// failures counts the commands that have failed in this HAProxy process.
 	failures int
 	isWarm   bool
+	// hasUnseenChange is set from a hand edit until the end of the episode.
+	hasUnseenChange bool
 	counts
 	endings []time.Time
 }
@@ -81,6 +83,7 @@ func (s *simulation) forgetAddress(addr netip.AddrPort) {
 // noteHandEdit takes back the promise for a server. If the servers of the missing apps are now too few
 // for a mass removal, only a pacer that already holds them must keep them.
 func (s *simulation) noteHandEdit(addr netip.AddrPort) {
+	s.hasUnseenChange = true
 	s.forgetAddress(addr)
 	if s.lie != mostMissing || s.isMassMissing() {
 		return
@@ -402,15 +405,22 @@ func (s *simulation) checkReads() {
 	}
 }
 
-// checkWarmFolder fails if a reload would open a service that an idle pacer has restricted.
+// checkWarmFolder fails if a reload would send a request elsewhere, though pacer is idle and says that all is saved.
 func (s *simulation) checkWarmFolder() {
-	snapshot, p := s.warm.Load(), s.pacers[0]
-	if snapshot == nil || len(s.waiting) > 0 || len(s.pacers) > 1 || s.failures > 0 || s.faults.pacerRestarts || s.faults.haproxyRestarts || s.faults.drops || !p.status().Converged {
+	h, p := s.haproxy, s.pacers[0]
+	// Another pacer or an operator may have changed HAProxy unseen.
+	knowsAll := len(s.pacers) == 1 && !s.hasUnseenChange && p.read == h.fakeProcess && s.savedBy == p
+	if !knowsAll || len(s.waiting) > 0 || time.Since(s.savedAt) <= saveRest {
 		return
 	}
-	for key, value := range s.haproxy.entries {
-		if saved := snapshot.Entries[key]; key.Table == haproxy.Services && strings.Contains(value, "|deny|") && saved != "" && !strings.Contains(saved, "|deny|") && !strings.Contains(saved, "|reject|") {
-			s.failf("the warm folder still lets everyone in to %s", key.Name)
-		}
+	if status := p.status(); !status.Converged || status.Folder.Error != "" {
+		return
 	}
+	next := &fakeHAProxy{dynamic: h.dynamic, spares: h.spares, declared: h.declared}
+	next.restart()
+	next.load(s.warm)
+	if now, then := h.routes(), next.routes(); !reflect.DeepEqual(now, then) {
+		s.failf("requests go to\n%v, and after a reload would go to\n%v", now, then)
+	}
+	s.seen["save compared"]++
 }

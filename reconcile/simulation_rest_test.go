@@ -115,6 +115,8 @@ func (s *simulation) converge() {
 		s.failf("a converged HAProxy got %d commands", s.commands)
 	}
 	s.checkChecks(true)
+	s.hasUnseenChange = false
+	s.checkWarmFolder()
 	for _, p := range s.pacers {
 		if w := p.reconciler.workers[0]; len(w.memory)+len(w.dirty)+len(w.backlogs) > 0 || w.release != nil {
 			s.failf("pacer %d has converged, and still keeps %v and %v", p.index, w.memory, w.dirty)

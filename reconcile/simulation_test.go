@@ -245,7 +245,7 @@ func (s *simulation) pass(d time.Duration) {
 	}
 }
 
-// simulatedPacer is one run of pacer. It is its reconciler's source, target and mirror.
+// simulatedPacer is one run of pacer. It is its reconciler's source and target.
 type simulatedPacer struct {
 	sim        *simulation
 	index      int
@@ -253,6 +253,7 @@ type simulatedPacer struct {
 	ctx        context.Context //nolint:containedctx // It is the life of the process.
 	kill       func()
 	watcher    app.Watcher
+	mirror     *fakeMirror
 	hasTypo    bool
 	// isInternal is set if it serves another group than the apps have.
 	isInternal bool
@@ -283,9 +284,8 @@ func (s *simulation) startPacer(index int) *simulatedPacer {
 	if p.isInternal {
 		config.Groups = []string{"internal"}
 	}
-	if index == 0 {
-		config.Mirror = p
-	}
+	p.mirror = &fakeMirror{write: p.save}
+	config.Mirrors = map[haproxy.Target]haproxy.Mirror{p: p.mirror}
 	if p.reconciler, err = New(config); err != nil {
 		s.t.Fatal(err)
 	}
@@ -317,11 +317,18 @@ func (l simulatedLiveness) Doubt() (doubt string) {
 	return cmp.Or(doubt, l.Liveness.Doubt())
 }
 
-func (p *simulatedPacer) Save(snapshot *haproxy.Snapshot) error {
-	if p.ctx.Err() == nil {
-		p.sim.warm.Store(snapshot)
-	}
-	return nil
+// save stands for the disk, which may be slow or full.
+func (p *simulatedPacer) save(state *savedState) (isSaved bool) {
+	s := p.sim
+	p.await(&s.waiting, "save", func() {
+		isSaved = !s.isDiskFull && !s.happens(s.faults.failedSaves, 4, "failed save")
+		s.savedAt = time.Now()
+		if isSaved {
+			s.warm, s.savedBy = state, p
+		}
+		s.logf("pacer %d saves: %v", p.index, isSaved)
+	})
+	return isSaved
 }
 
 func (p *simulatedPacer) Watch(_ context.Context, w app.Watcher) { p.watcher = w }

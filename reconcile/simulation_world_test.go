@@ -7,13 +7,11 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
-	"github.com/pacer/pacer/reconcile/internal/plan"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -22,7 +20,7 @@ const simulatedConfirm = 3 * time.Minute
 
 // faults are those that may happen in one episode.
 type faults struct {
-	churn, badEvents, refusals, drops, haproxyRestarts, pacerRestarts, force, meddling bool
+	churn, badEvents, refusals, drops, haproxyRestarts, pacerRestarts, force, meddling, failedSaves bool
 }
 
 // simulatedApp is the truth about an app.
@@ -46,8 +44,12 @@ type world struct {
 	guard  Guard
 	zk     zooKeeper
 	doubt  string
-	warm   atomic.Pointer[haproxy.Snapshot]
-	tasks  int
+	// warm is the last save.
+	warm       *savedState
+	savedAt    time.Time
+	savedBy    *simulatedPacer
+	isDiskFull bool
+	tasks      int
 	// hasAffinity keeps a session with its process. Without it, each read reaches the one that serves.
 	hasAffinity bool
 	// freed holds the addresses of dead tasks, which new ones may take.
@@ -189,7 +191,9 @@ func (s *simulation) act() {
 	case s.haproxy.down:
 		s.haproxy.down = s.oneIn(2)
 	case s.happens(f.haproxyRestarts, 8, "HAProxy restart"):
-		s.startHAProxy(s.oneIn(4))
+		s.startHAProxy(s.oneIn(2))
+	case s.happens(f.failedSaves && !s.isDiskFull, 10, "full disk"):
+		s.isDiskFull = true
 	case s.happens(f.drops, 20, "HAProxy outage"):
 		s.haproxy.down = true
 	case s.happens(f.pacerRestarts, 12, "pacer restart"):
@@ -239,27 +243,46 @@ func (s *simulation) restartPacer(index int) {
 
 // startHAProxy restarts or reloads HAProxy, empty or from the warm folder.
 func (s *simulation) startHAProxy(isWarm bool) {
-	h, snapshot := s.haproxy, s.warm.Load()
+	h := s.haproxy
 	if len(s.pacers) > 1 && len(s.orphans()) > 0 {
 		s.forgetPromises()
 	}
 	pick(s, h.restart, h.reload)()
 	s.logf("HAProxy is now process %s; warm: %v", h.id, isWarm)
-	if isWarm && snapshot != nil {
-		maps.Copy(h.entries, snapshot.Entries)
-		for _, saved := range snapshot.Backends {
-			backend := haproxy.Backend{Mode: saved.Profile.Mode, Balance: saved.Profile.Balance}
-			for _, spec := range saved.Servers {
-				backend.Servers = append(backend.Servers, haproxy.Server{Name: spec.Name, Addr: spec.Addr, ID: spec.ID, Weight: spec.Weight, CheckRunning: spec.Check != nil})
-				if h.specs[plan.ServerKey{Backend: saved.Name, Server: spec.Name}] = spec; spec.Check != nil {
-					backend.Servers[len(backend.Servers)-1].CheckPort = spec.Check.Port
-				}
-			}
-			h.backends[saved.Name] = backend
-		}
+	if isWarm && s.warm != nil {
+		h.load(s.warm)
 	}
 	h.backends["legacy"], h.entries[operatorsKey] = haproxy.Backend{Mode: app.HTTP, Servers: slices.Clone(operatorsOwn.Servers)}, "legacy"
 	s.noteNewProcess(isWarm)
+	// Only a pacer on Linux hears of the start.
+	for _, p := range s.pacers {
+		if isWarm && p.mirror.notify != nil && s.oneIn(4) {
+			p.mirror.notify()
+		}
+	}
+}
+
+// reloadFromAnOldSave kills all tasks but one of each app while the disk is full, and then reloads HAProxy.
+func (s *simulation) reloadFromAnOldSave() {
+	s.note("reload from an old save")
+	others := s.faults
+	s.faults, s.isDiskFull = faults{}, true
+	for _, a := range s.sortedApps() {
+		s.forgetLastTask(a)
+		for len(a.tasks) > 1 {
+			s.killTask(a, 0)
+		}
+	}
+	s.pass(lastTaskWait + time.Second)
+	before := s.haproxy.routes()
+	s.startHAProxy(true)
+	s.pass(time.Second)
+	for host, d := range s.haproxy.routes() {
+		if !maps.Equal(d.Weights, before[host].Weights) {
+			s.failf("a second after a reload, %s leads to %v, and before it to %v", host.Name, d.Weights, before[host].Weights)
+		}
+	}
+	s.faults, s.isDiskFull = others, false
 }
 
 // meddle does to one of pacer's servers what an operator or a client might.

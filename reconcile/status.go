@@ -20,8 +20,7 @@ type Status struct {
 	// HeldDigest tells one set of held removals from another. It is empty if there are none.
 	HeldDigest string `json:"heldDigest,omitempty"`
 	// Problems are those of the apps themselves. Each target has its own besides.
-	Problems    []app.Problem `json:"problems"`
-	MirrorError string        `json:"mirrorError,omitempty"`
+	Problems []app.Problem `json:"problems"`
 }
 
 // TargetStatus is the state of one HAProxy.
@@ -52,6 +51,8 @@ type TargetStatus struct {
 	// Unfinished operations have failed or are draining, and will be tried again.
 	Unfinished []haproxy.Operation `json:"unfinished"`
 	Problems   []app.Problem       `json:"problems"`
+	// Folder is the one that HAProxy starts from. It is nil unless the target's mirror has anything to say.
+	Folder *haproxy.Folder `json:"folder"`
 	// Certificates are those of [Config.CertDir], the first to expire first.
 	Certificates []CertificateView `json:"certificates"`
 	// Down has the services that should have a task, and have none that HAProxy would send a request to.
@@ -109,6 +110,9 @@ func (w *worker) status() TargetStatus {
 		p := w.progress[name]
 		status.Held, status.Unfinished = append(status.Held, p.held...), append(status.Unfinished, p.unfinished...)
 		status.Problems = append(status.Problems, p.problems...)
+	}
+	if status.Folder = w.saver.report(); status.Folder != nil {
+		status.Problems = append(status.Problems, status.Folder.Problems...)
 	}
 	status.Problems = app.SortProblems(status.Problems)
 	status.Certificates = describeCertificates(w.desired.Certificates, h.observed)

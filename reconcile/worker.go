@@ -35,8 +35,8 @@ type worker struct {
 	inbox  *inbox
 	log    zerolog.Logger
 	faults *faultlog.Log
-	// mirror is nil unless this worker's HAProxy is the one that is mirrored.
-	mirror *mirroring
+	// saver is nil unless the target has a mirror.
+	saver *saver
 	// meter is nil unless the target is a [haproxy.TrafficReader].
 	meter *meter
 	// isHolding is what the feed was last told.
@@ -66,6 +66,8 @@ type worker struct {
 	// since is when the oldest event behind dirty came.
 	since   time.Time
 	watchAt time.Time
+	// startedAt is when an HAProxy last began to read the folder, and lookAt when to look for that process.
+	startedAt, lookAt time.Time
 	// polled holds the services that get another pass at pollAt.
 	polled map[string]bool
 	pollAt time.Time
@@ -93,6 +95,9 @@ func newWorker(config *Config, f *feed.Feed, i *inbox, target haproxy.Target) *w
 		desired: desired.New(), memory: memory.Memory{}, progress: map[string]progress{}, record: TargetStatus{Name: target.String()},
 		guard: guard.Guard{Limits: config.Guard}, dirty: map[string]bool{}, drifted: map[string]bool{}, polled: map[string]bool{},
 	}
+	if mirror := config.Mirrors[target]; mirror != nil {
+		w.saver = newSaver(mirror, log)
+	}
 	if reader, canRead := target.(haproxy.TrafficReader); canRead {
 		w.meter = &meter{reader: reader, faults: faultlog.New(log, zerolog.WarnLevel, "reading HAProxy's statistics")}
 	}
@@ -103,12 +108,7 @@ func newWorker(config *Config, f *feed.Feed, i *inbox, target haproxy.Target) *w
 func (w *worker) run(ctx context.Context) {
 	var owned sync.WaitGroup
 	defer owned.Wait()
-	if w.mirror != nil {
-		// The last save must come after the last pass.
-		mirroring, stop := context.WithCancel(context.WithoutCancel(ctx))
-		defer stop()
-		owned.Go(func() { w.keepMirror(mirroring) })
-	}
+	defer w.startSaver(ctx, w.inbox.noteStart)()
 	if w.meter != nil {
 		owned.Go(func() { w.followTraffic(ctx) })
 	}
@@ -124,7 +124,7 @@ func (w *worker) run(ctx context.Context) {
 		case <-timer.C:
 		}
 		w.turn(ctx, &owned)
-		timer.Reset(time.Until(order.Earliest(w.watchAt, w.pollAt)))
+		timer.Reset(time.Until(order.Earliest(w.watchAt, order.Earliest(w.pollAt, w.lookAt))))
 	}
 }
 
@@ -137,6 +137,7 @@ func (w *worker) turn(ctx context.Context, owned *sync.WaitGroup) {
 	if m.hasReadEnded {
 		w.endWaits()
 	}
+	w.lookForNewProcess(ctx, m.isStarting)
 	if now := time.Now(); !now.Before(w.watchAt) {
 		w.watchAt = now.Add(watchInterval)
 		w.watch(ctx, e)
@@ -154,6 +155,7 @@ func (w *worker) turn(ctx context.Context, owned *sync.WaitGroup) {
 		w.markDirty(takeAll(w.polled)...)
 	}
 	w.work(ctx, e)
+	w.handOver(e)
 	if w.wantsAudit && !w.isAuditing && w.haproxy.isKnown() && e.HasList {
 		owned.Go(w.startAudit(ctx, e))
 	}
@@ -247,10 +249,6 @@ func (w *worker) passDirty(ctx context.Context, e desired.Evidence) error {
 	if _, isHolding := w.memory.HoldsAny(); isHolding != w.isHolding {
 		w.isHolding = isHolding
 		w.feed.NoteHolding(isHolding)
-	}
-	if w.mirror != nil && e.HasList && (out.isFull || len(out.Changes)+len(out.waiting) > 0) {
-		// A full pass may end a fill, during which nothing was saved.
-		w.mirror.noteChange(out.isFull || len(out.waiting) > 0 || slices.ContainsFunc(out.Changes, (*plan.Change).MayNarrowAccess))
 	}
 	return nil
 }

@@ -322,35 +322,3 @@ func TestManyRechecksBecomeAPoll(t *testing.T) {
 		}
 	})
 }
-
-func TestThePassBeforeAStopIsSaved(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		ctx, stop := context.WithCancel(t.Context())
-		mirror := &lastSnapshot{}
-		r, _ := New(Config{Source: &fakeSource{apps: appsOf(1, 1)}, Targets: []haproxy.Target{newFake(true, 0)}, Mirror: mirror, OnPass: func(Pass) {
-			stop()
-			time.Sleep(time.Millisecond)
-		}})
-		r.Run(ctx)
-		if saved := mirror.Load(); saved == nil || len(saved.Backends) != 1 {
-			t.Errorf("the last save is %+v", saved)
-		}
-	})
-}
-
-func TestARuleFromARefillIsSavedAsSoonAsHAProxyIsFilled(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		mirror, restricted := &lastSnapshot{}, appOf(0, 1)
-		withAllowList(&restricted.Services[0])
-		s := startSidecar(t, Config{Mirror: mirror}, appOf(0, 1))
-		s.after(mirrorInterval / 10)
-		s.haproxy.restart()
-		forceApply(t, s.haproxy, restricted) // So the pass that ends the refill has nothing left to change.
-		s.source.set(restricted)
-		s.announce("/app0")
-		s.wantState("in step", true)
-		if saved := mirror.Load().Entries[haproxy.Services.Key("app0_10000")]; !strings.Contains(saved, "|deny|") {
-			t.Errorf("the saved entry is %q", saved)
-		}
-	})
-}

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -57,7 +59,7 @@ Examples:
   pacer config --update --out /etc/haproxy/pacer --service-ports 10000-10200`
 }
 
-func (c *configCmd) Run(parsed *kong.Context, term *console.Terminal) (err error) {
+func (c *configCmd) Run(ctx context.Context, parsed *kong.Context, term *console.Terminal) (err error) {
 	var report configReport
 	if report.dir, err = filepath.Abs(c.Out); err != nil {
 		return err
@@ -87,23 +89,29 @@ func (c *configCmd) Run(parsed *kong.Context, term *console.Terminal) (err error
 		if len(certificates) > 0 { // An empty folder, as after a lost mount, leaves the warm state its own.
 			config.Certificates = certificates
 		}
-		for _, problem := range problems {
-			term.Log.Warn().Str("code", string(problem.Code)).Msg(problem.Message)
-		}
+		warnOf(term, problems)
 	}
 	if config.Flags, err = flags.values(); err != nil {
 		return err
 	}
-	if err := layout.Write(c.Out, config); errors.Is(err, fs.ErrExist) && !config.Overwrite {
+	problems, err := layout.Write(ctx, c.Out, config)
+	if errors.Is(err, fs.ErrExist) && !config.Overwrite {
 		return fmt.Errorf("%w: use --update to change some of its flags, or use --force to replace them all", err)
 	} else if err != nil {
 		return fmt.Errorf("writing the configuration: %w", err)
 	}
+	warnOf(term, problems)
 	if report.written, err = layout.ReadRecord(c.Out); err != nil {
 		return err
 	}
 	report.config = config
 	return report.write(term.Stdout)
+}
+
+func warnOf(term *console.Terminal, problems []app.Problem) {
+	for _, problem := range problems {
+		term.Log.Warn().Str("code", string(problem.Code)).Msg(problem.Message)
+	}
 }
 
 // makePathsAbsolute lets a later --update find the same files from another working directory.
@@ -150,6 +158,9 @@ func (c *configCmd) layout() (config layout.Config, err error) {
 	}
 	if c.Defaults != "" {
 		text, err := cluster.ReadText(c.Defaults)
+		if err == nil {
+			config.DefaultsFile, err = os.Stat(c.Defaults)
+		}
 		if err != nil {
 			return config, fmt.Errorf("--defaults: %w", err)
 		}
@@ -164,7 +175,7 @@ func (c *configCmd) layout() (config layout.Config, err error) {
 	case !version.AtLeast(2, 6):
 		return config, fmt.Errorf("HAProxy %s cannot add servers while it runs: upgrade it to 2.6 or later", c.HAProxyVersion)
 	}
-	config.Dynamic = version.AtLeast(3, 4) && !c.Dataplane
+	config.Line, config.Dynamic = version, version.AtLeast(3, 4) && !c.Dataplane
 	config.Spares, err = c.spares(config.Dynamic)
 	return config, err
 }

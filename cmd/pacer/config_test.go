@@ -15,9 +15,11 @@ func configure(t *testing.T, dir string, status int, args string) (said, written
 	if got.status != status {
 		t.Fatalf("config %s: want the status %d, got %+v", args, status, got)
 	}
+	// Each folder has its own path, and each save its own name.
+	ownLines := regexp.MustCompile(`(?m)^(folder| +default-path origin) .*\n`)
 	for _, name := range []string{"00-pacer.cfg", "pacer-layout.map", "90-pacer-backends.cfg", "pacer-trusted.list"} {
 		text, _ := os.ReadFile(filepath.Join(dir, name))
-		written += string(text)
+		written += ownLines.ReplaceAllString(string(text), "")
 	}
 	return regexp.MustCompile(` +`).ReplaceAllString(got.stdout+got.stderr, " "), written
 }

@@ -10,14 +10,15 @@ import (
 )
 
 type doctorCmd struct {
-	Output  outputFlags   `embed:""`
-	Cluster cluster.Flags `embed:""`
+	Output  outputFlags       `embed:""`
+	Warm    cluster.WarmFlags `embed:""`
+	Cluster cluster.Flags     `embed:""`
 }
 
 func (*doctorCmd) Help() string {
 	return `Checks Marathon, its event stream, ZooKeeper, and each HAProxy's version, access level, layout, ports,
-spare backends, certificates, descriptor limit and metrics. Give it the flags that "pacer run" gets. It
-changes nothing, and exits 1 if a check fails. A warning does not fail it.
+spare backends, certificates, folder, descriptor limit and metrics. Give it the flags that "pacer run"
+gets. It changes nothing, and exits 1 if a check fails. A warning does not fail it.
 
 Examples:
 
@@ -26,7 +27,7 @@ Examples:
 }
 
 func (c *doctorCmd) Run(ctx context.Context, term *console.Terminal) error {
-	findings, err := doctor.Examine(ctx, term, &c.Cluster)
+	findings, err := doctor.Examine(ctx, term, &c.Cluster, c.Warm)
 	if err != nil {
 		return err
 	}

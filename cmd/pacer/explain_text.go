@@ -47,7 +47,7 @@ func (w textWriter) explanation(e explanation) {
 	for _, target := range e.Targets {
 		if target.Declare != "" && target.Declare != last {
 			w.heading("# Put this in a file such as 50-apps.cfg in HAProxy's configuration folder, and reload HAProxy once.")
-			w.line("# With --warm-dir, put a backend in a file such as apps.declared instead, so that no reload empties it.")
+			w.line("# Put a backend in a file such as apps.declared instead, so that no reload empties it.")
 			w.line(target.Declare)
 			last = target.Declare
 		}

@@ -15,11 +15,12 @@ type drainFlags struct {
 }
 
 type reconcileCmd struct {
-	Force   bool          `help:"Apply removals that the guard would hold."`
-	Wait    time.Duration `placeholder:"DURATION" help:"Wait this long for draining servers to become idle."`
-	Drain   drainFlags    `embed:""`
-	Output  outputFlags   `embed:""`
-	Cluster cluster.Flags `embed:""`
+	Force   bool              `help:"Apply removals that the guard would hold."`
+	Wait    time.Duration     `placeholder:"DURATION" help:"Wait this long for draining servers to become idle."`
+	Warm    cluster.WarmFlags `embed:""`
+	Drain   drainFlags        `embed:""`
+	Output  outputFlags       `embed:""`
+	Cluster cluster.Flags     `embed:""`
 }
 
 func (*reconcileCmd) Help() string {
@@ -44,6 +45,9 @@ func (c *reconcileCmd) Run(ctx context.Context, term *console.Terminal) error {
 	}
 	defer wiring.Close()
 	wiring.DrainTimeout = c.Drain.DrainTimeout
+	if err := c.Warm.Wire(wiring); err != nil {
+		return err
+	}
 	reconciler, err := reconcile.New(wiring.Config)
 	if err != nil {
 		return console.UsageError{Err: err}
@@ -52,6 +56,9 @@ func (c *reconcileCmd) Run(ctx context.Context, term *console.Terminal) error {
 	if err != nil {
 		return err
 	}
+	for _, result := range results {
+		warnOfFolder(term, result)
+	}
 	if err := c.Output.print(term, results, done); err != nil {
 		return err
 	}
@@ -59,4 +66,18 @@ func (c *reconcileCmd) Run(ctx context.Context, term *console.Terminal) error {
 		return console.ExitNotConverged
 	}
 	return nil
+}
+
+// warnOfFolder fails nothing, since the running HAProxy is in step all the same.
+func warnOfFolder(term *console.Terminal, result reconcile.Result) {
+	folder, log := result.Folder, term.Log.With().Str("haproxy", result.Target).Logger()
+	if folder == nil {
+		return
+	}
+	if folder.Error != "" {
+		log.Warn().Msg(folder.Error)
+	}
+	if len(folder.PendingReload) > 0 {
+		log.Warn().Msg(folder.DescribePending())
+	}
 }

@@ -18,7 +18,6 @@ import (
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/cmd/pacer/internal/statsd"
 	"github.com/pacer/pacer/reconcile"
-	"github.com/pacer/pacer/reconcile/layout"
 )
 
 // stuckAfter is well above the longest single wait for the network, which is the minute that a call
@@ -26,12 +25,12 @@ import (
 const stuckAfter = 5 * time.Minute
 
 type runCmd struct {
-	Poll    time.Duration  `default:"5s" help:"Time between reads of a Marathon that has no event stream."`
-	Resync  *time.Duration `placeholder:"30s" help:"Time between full passes, which undo changes that something else made in HAProxy. Unless this is given, a costly list of the apps is read less often from Marathon 1.8 or later."`
-	WarmDir string         `placeholder:"DIR" help:"Keep this folder from \"pacer config\" current, so that an HAProxy started from it serves at once."`
-	Admin   adminFlags     `embed:"" group:"Status page, metrics and health checks"`
-	Drain   drainFlags     `embed:""`
-	Cluster cluster.Flags  `embed:""`
+	Poll    time.Duration     `default:"5s" help:"Time between reads of a Marathon that has no event stream."`
+	Resync  *time.Duration    `placeholder:"30s" help:"Time between full passes, which undo changes that something else made in HAProxy. Unless this is given, a costly list of the apps is read less often from Marathon 1.8 or later."`
+	Warm    cluster.WarmFlags `embed:""`
+	Admin   adminFlags        `embed:"" group:"Status page, metrics and health checks"`
+	Drain   drainFlags        `embed:""`
+	Cluster cluster.Flags     `embed:""`
 }
 
 func (*runCmd) Help() string {
@@ -40,7 +39,7 @@ func (*runCmd) Help() string {
 Examples:
 
   pacer run --marathon http://marathon.mesos:8080 --haproxy /run/haproxy/admin.sock
-  pacer run --marathon zk://zk1,zk2,zk3/marathon --zk zk://zk1,zk2,zk3 --haproxy /run/haproxy/admin.sock --warm-dir /etc/haproxy/pacer`
+  pacer run --marathon zk://zk1,zk2,zk3/marathon --zk zk://zk1,zk2,zk3 --haproxy /run/haproxy/admin.sock`
 }
 
 func (c *runCmd) Run(ctx context.Context, term *console.Terminal) error {
@@ -66,10 +65,8 @@ func (c *runCmd) Run(ctx context.Context, term *console.Terminal) error {
 	if c.Resync != nil {
 		wiring.Resync = *c.Resync
 	}
-	if c.WarmDir != "" {
-		if wiring.Mirror, err = layout.NewWarm(c.WarmDir); err != nil {
-			return console.Usagef("--warm-dir: %w", err)
-		}
+	if err := c.Warm.Wire(wiring); err != nil {
+		return err
 	}
 	stats, err := c.Admin.statsd(wiring)
 	if err != nil {

@@ -160,6 +160,9 @@ func haproxyAttention(t admin.Target) (rows []row) {
 		}
 		rows = append(rows, row{"held", yellow, subject, t.Held[0].Reason})
 	}
+	if t.NeedsReload() {
+		rows = append(rows, row{"reload", yellow, "HAProxy", t.Folder.DescribePending()})
+	}
 	for _, shortage := range t.LowSpares {
 		rows = append(rows, row{"spares", yellow, shortage, app.HowToUpdate("--spare-backends NUMBER")})
 	}

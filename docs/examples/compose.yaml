@@ -45,7 +45,7 @@ services:
   pacer:
     <<: *confined
     build: *build
-    command: [run, --haproxy, /run/haproxy/admin.sock, --warm-dir, /etc/haproxy/pacer]
+    command: [run, --haproxy, /run/haproxy/admin.sock]
     environment:
       - PACER_MARATHON=${PACER_MARATHON:?set it to the URL of Marathon}
       - PACER_GROUP

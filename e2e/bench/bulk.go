@@ -98,7 +98,7 @@ func measurePass(s *scene) error {
 }
 
 // measureFill times all of "pacer reconcile" on an empty HAProxy, reading Marathon included. Beside
-// it are the same commands from memory, and a start from the folder that --warm-dir keeps.
+// it are the same commands from memory, and a start from the warm folder.
 func measureFill(s *scene) error {
 	c := s.newCluster()
 	p, err := s.emptyProxy()
@@ -130,11 +130,11 @@ func measureFill(s *scene) error {
 		}}
 	}
 	err = interleave(
-		filling("pacer", p, p.Restart, func() (time.Duration, error) {
+		filling("pacer", p, func() error { return s.restartEmpty(p) }, func() (time.Duration, error) {
 			used, err := s.timePacer(reconcileArgs(c, p.Socket())...)
 			return used.Wall, err
 		}),
-		filling(bareName, p, p.Restart, func() (time.Duration, error) {
+		filling(bareName, p, func() error { return s.restartEmpty(p) }, func() (time.Duration, error) {
 			socket, err := openPrompt(p.Socket())
 			if err != nil {
 				return 0, err
@@ -142,10 +142,18 @@ func measureFill(s *scene) error {
 			defer socket.Close()
 			return timed(func() error { return socket.send(commands) })
 		}),
-		filling("start from --warm-dir", warm, warm.Crash, func() (time.Duration, error) { return timed(warm.Restart) }),
+		filling("start from the folder", warm, warm.Crash, func() (time.Duration, error) { return timed(warm.Restart) }),
 	)
 	r.series("commands", count).add(countLines(commands))
 	return err
+}
+
+// restartEmpty takes away what pacer has saved.
+func (s *scene) restartEmpty(p *proxy) error {
+	if err := os.Remove(filepath.Join(p.dir, "pacer-state")); err != nil {
+		return err
+	}
+	return errors.Join(s.runPacer("config", "--update", "--out", p.dir), p.Restart(), p.confirmTotal(0))
 }
 
 func timed(do func() error) (time.Duration, error) {
@@ -161,7 +169,7 @@ func (s *scene) warmProxy(c *cluster) (*proxy, error) {
 		return nil, err
 	}
 	sidecar := &contender{name: "pacer", cluster: c, proxies: []*proxy{p}}
-	if err := s.launchPacer(sidecar, "--haproxy", p.Socket(), "--warm-dir", p.dir); err != nil {
+	if err := s.launchPacer(sidecar, "--haproxy", p.Socket()); err != nil {
 		return nil, err
 	}
 	err = rig.Await(patience, func() error {

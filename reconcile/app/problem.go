@@ -32,6 +32,8 @@ const (
 	NoSpareBackend         Code = "no-spare-backend"
 	BackendMismatch        Code = "backend-mismatch"
 	BackendLeftBehind      Code = "backend-left-behind"
+	BackendRefused         Code = "backend-refused"
+	BackendLineIgnored     Code = "backend-line-ignored"
 	BackendUnused          Code = "backend-unused"
 	AccessNotEnforced      Code = "access-not-enforced"
 	ShareInexpressible     Code = "share-inexpressible"

@@ -22,10 +22,11 @@ func (s *session) Read(ctx context.Context, query haproxy.Query) (haproxy.State,
 		return haproxy.State{}, err
 	}
 	state := haproxy.State{
-		Process:  haproxy.Process{ID: s.process.id, Version: s.process.version, Can: s.abilities()},
+		Process:  s.process.Process,
 		Backends: map[string]haproxy.Backend{},
 		Entries:  map[haproxy.Key]string{},
 	}
+	state.Process.Can = s.abilities()
 	var err error
 	switch {
 	case query.All:
@@ -55,7 +56,7 @@ func (s *session) abilities() haproxy.Abilities {
 		SetWeights:   s.release.hasWeights(),
 		Certificates: s.release.hasCertificates(),
 		// The API passes no cookie on, but from 3.0 HAProxy derives one for a new server by itself.
-		Cookies: haproxy.ParseVersion(s.process.version).AtLeast(3, 0),
+		Cookies: haproxy.ParseVersion(s.process.Version).AtLeast(3, 0),
 	}
 }
 
@@ -192,6 +193,7 @@ func (s *session) readStats(ctx context.Context) (map[string]haproxy.Backend, er
 			backend := backends[row.Name]
 			backend.ID, backend.Mode = int(orZero(row.Stats.Iid)), app.Mode(row.Stats.Mode)
 			backend.Unpublished = strings.Contains(row.Stats.Status, "UNPUB")
+			backend.LacksCookie = row.Stats.Cookie == ""
 			if row.Stats.Algo != "unknown" {
 				backend.Balance = app.Balance(row.Stats.Algo)
 			}

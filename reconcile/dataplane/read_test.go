@@ -29,14 +29,14 @@ func TestReadAll(t *testing.T) {
 		{"type":"server","backend_name":"web_80","name":"up","stats":{"sid":1,"status":"UP 1/3","addr":"127.0.0.2:80","weight":5}},
 		{"type":"server","backend_name":"web_80","name":"ramping","stats":{"sid":2,"status":"UP","weight":1,"throttle":20}},
 		{"type":"server","backend_name":"web_80","name":"off","stats":{"sid":3,"status":"MAINT","weight":0}},
-		{"type":"backend","name":"web_80","stats":{"mode":"http","algo":"roundrobin","status":"UP"}},
+		{"type":"backend","name":"web_80","stats":{"mode":"http","algo":"roundrobin","status":"UP","cookie":"id"}},
 		{"type":"backend","name":"new_81","stats":{"mode":"tcp","algo":"unknown","status":"UP (UNPUB)"}},
 		{"type":"frontend","name":"http","stats":{}}]}`,
 		listMaps, "GET "+entries+` => 200 [{"key":"k","value":"first"},{"key":"k","value":"second"}]`, "GET "+list+` => 200 [{"file":"c"}]`)
 	state, err := s.session().Read(t.Context(), haproxy.Query{All: true})
 	wantError(t, err, "")
 	same(t, "backends", state.Backends, map[string]haproxy.Backend{
-		"new_81": {Mode: app.TCP, Unpublished: true},
+		"new_81": {Mode: app.TCP, Unpublished: true, LacksCookie: true},
 		"web_80": {Mode: app.HTTP, Balance: app.RoundRobin, Servers: []haproxy.Server{
 			{Name: "up", ID: 1, Addr: netip.MustParseAddrPort("127.0.0.2:80"), Weight: 5},
 			{Name: "ramping", ID: 2, Weight: haproxy.UnknownWeight},

@@ -89,7 +89,8 @@ const infoTimeout = 15 * time.Second
 
 // process is one HAProxy process, with what has been learned about it.
 type process struct {
-	id, version string
+	// Process has no abilities, as those depend on the API's release.
+	haproxy.Process
 	// maps says how the API reaches each table, and backends which backends exist.
 	maps     atomic.Pointer[map[haproxy.Table]string]
 	backends atomic.Pointer[map[string]bool]
@@ -102,7 +103,8 @@ type sighting struct {
 	// uptime is rounded down to seconds.
 	uptime time.Duration
 	// requests counts all that the process has served, the API's own questions included.
-	requests int64
+	requests    int64
+	descriptors int64
 }
 
 // sameProcess reports whether a later sighting is of the same process. The API gives no start time,
@@ -149,7 +151,10 @@ func (t *Target) identify(ctx context.Context, redetect bool) (release, *process
 		return release{}, nil, err
 	}
 	if t.process == nil || !t.seen.sameProcess(now) {
-		t.process = &process{id: fmt.Sprintf("%d@%d", now.pid, now.received.Add(-now.uptime).UnixMicro()), version: version}
+		started := now.received.Add(-now.uptime)
+		t.process = &process{Process: haproxy.Process{
+			ID: fmt.Sprintf("%d@%d", now.pid, started.UnixMicro()), Version: version, Started: started, Descriptors: int(now.descriptors),
+		}}
 	}
 	t.seen = now
 	return t.release, t.process, nil
@@ -182,7 +187,7 @@ func (t *Target) sight(ctx context.Context) (sighting, string, error) {
 		return sighting{}, "", fmt.Errorf("HAProxy %q is too old to take new servers: upgrade it to 2.6 or later", info.Version)
 	}
 	uptime := time.Duration(*info.Uptime) * time.Second
-	return sighting{sent, time.Now(), *info.Pid, uptime, orZero(info.CumReq)}, info.Version, nil
+	return sighting{sent, time.Now(), *info.Pid, uptime, orZero(info.CumReq), orZero(info.Ulimitn)}, info.Version, nil
 }
 
 // getOne reads a reply that /v2 wraps in a list, with an element for each process.

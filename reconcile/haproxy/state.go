@@ -17,6 +17,8 @@ type Backend struct {
 	// Balance is the algorithm as HAProxy's statistics name it, or empty if they do not.
 	Balance     app.Balance
 	Unpublished bool
+	// LacksCookie is set if it is known to have no sticky cookie.
+	LacksCookie bool
 	Servers     []Server
 }
 

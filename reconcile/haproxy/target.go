@@ -5,8 +5,7 @@ package haproxy
 
 import (
 	"context"
-
-	"github.com/pacer/pacer/reconcile/app"
+	"time"
 )
 
 // Target is one HAProxy. It may have several sessions at once.
@@ -61,7 +60,11 @@ type Process struct {
 	ID string
 	// Version is HAProxy's, such as "3.2.1".
 	Version string
-	Can     Abilities
+	// Started is when it began to read its configuration. The Data Plane API makes it up to a second late.
+	Started time.Time
+	// Descriptors is how many files it may have open, or zero if that is not known.
+	Descriptors int
+	Can         Abilities
 }
 
 // Abilities says what can be done to a process over the transport at hand.
@@ -72,36 +75,11 @@ type Abilities struct {
 	SetWeights  bool
 	StartChecks bool
 	// StopChecks also says that [Server.CheckRunning], CheckPort and Down are reported.
-	StopChecks   bool
+	StopChecks bool
+	// Cookies is set if a new server gets a sticky cookie, and SetCookies if that is the one of its [ServerSpec].
+	// Otherwise HAProxy derives it from the address.
 	Cookies      bool
+	SetCookies   bool
 	CutSessions  bool
 	Certificates bool
-}
-
-// Mirror keeps what an HAProxy needs to serve from its first moment.
-type Mirror interface {
-	// Save is called off the hot path: at once when routes or access rules have changed, and about
-	// once a second. It gets the same snapshot for as long as nothing has changed, and must not modify it.
-	Save(snapshot *Snapshot) error
-}
-
-// Snapshot is pacer's share of one HAProxy, together with any entries that operators have added to
-// its maps.
-type Snapshot struct {
-	// Backends are the spare and dynamic ones in use, in order of name.
-	Backends []SavedBackend
-	// Declared are the operator's backends that pacer serves from. They have no profile.
-	Declared []SavedBackend
-	// RulesIDs has the id of each of those that says which access rules it enforces.
-	RulesIDs map[string]int
-	Entries  map[Key]string
-	// Certificates lack their PEM if only HAProxy still has it.
-	Certificates []Certificate
-}
-
-// SavedBackend is a backend with the servers that take traffic.
-type SavedBackend struct {
-	Name    string
-	Profile app.Profile
-	Servers []ServerSpec
 }

@@ -10,15 +10,16 @@ import (
 	"encoding/pem"
 	"math/big"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
-
-	"github.com/google/renameio/v2"
 
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // defaultList names the default certificate, or else the blank one, and gives it no host of its own. It belongs
@@ -38,15 +39,16 @@ func (c Config) certificateOptions() string {
 	return "strict-sni " + lists
 }
 
-func renderList(certificates []haproxy.Certificate) (list []byte) {
+func renderList(certificates []haproxy.Certificate) string {
+	var list strings.Builder
 	for _, c := range certificates {
-		list = append(list, strings.Join(append([]string{c.Name}, c.Hosts...), " ")+"\n"...)
+		list.WriteString(strings.Join(append([]string{c.Name}, c.Hosts...), " ") + "\n")
 	}
-	return list
+	return list.String()
 }
 
-func parseList(list []byte) (certificates []haproxy.Certificate) {
-	for line := range strings.Lines(string(list)) {
+func parseList(list string) (certificates []haproxy.Certificate) {
+	for line := range strings.Lines(list) {
 		if words := strings.Fields(line); len(words) > 0 {
 			certificates = append(certificates, haproxy.Certificate{Name: words[0], Hosts: words[1:]})
 		}
@@ -54,53 +56,58 @@ func parseList(list []byte) (certificates []haproxy.Certificate) {
 	return certificates
 }
 
-// takeCertificates makes them the state's. One without its PEM stays as the folder has it, if it has
-// it. The default certificate is taken only if the configuration has one.
-func (s *state) takeCertificates(dir string, certificates []haproxy.Certificate, hasDefault bool) {
-	list, _ := os.ReadFile(filepath.Join(dir, CertificateList))
-	saved := parseList(list)
-	s.certificates, s.defaultPEM = nil, nil
-	if hasDefault {
-		s.defaultPEM, _ = os.ReadFile(filepath.Join(dir, certs.DefaultName))
-	}
-	for _, c := range certificates {
-		switch {
-		case isDefault(c):
-			if hasDefault && c.PEM != nil {
-				s.defaultPEM = c.PEM
+// saveCertificates writes the files of the certificates that HAProxy offers, and lists those that the folder then
+// has. It comes before the save: a listed certificate's name follows its content, and a default one that is
+// newer than its entry is only sent again.
+func (c content) saveCertificates(dir string) error {
+	saved := sync.OnceValue(func() []haproxy.Certificate {
+		list, _ := os.ReadFile(filepath.Join(dir, CertificateList))
+		return parseList(string(list))
+	})
+	var listed []haproxy.Certificate
+	for _, certificate := range c.offered {
+		file := filepath.Join(dir, certificate.Name)
+		switch isThere := exists(file); {
+		case isDefault(certificate), !isThere && certificate.PEM == nil:
+			continue
+		case !isThere:
+			if err := c.access.forSecret().replace(file, certificate.PEM); err != nil {
+				return err
 			}
-		case c.PEM != nil:
-			s.certificates = append(s.certificates, c)
-		case exists(filepath.Join(dir, c.Name)):
-			if at := slices.IndexFunc(saved, func(other haproxy.Certificate) bool { return other.Name == c.Name }); at >= 0 {
-				c = saved[at]
-			}
-			s.certificates = append(s.certificates, c)
+		case certificate.PEM == nil && certificate.Hosts == nil:
+			certificate = haproxy.FindCertificate(saved(), certificate.Name) // That has its hosts.
 		}
+		listed = append(listed, certificate)
 	}
-	// The entry must describe the file, whatever the running HAProxy has.
-	if delete(s.tables[haproxy.Checks], certs.DefaultKey); s.defaultPEM != nil {
-		s.tables[haproxy.Checks][certs.DefaultKey] = certs.Digest(s.defaultPEM)
+	if renderList(listed) != renderList(c.certificates) {
+		c.changed.add(path.Base(CertificateList), headKey)
 	}
+	c.certificates = listed
+	return c.saveDefaultCertificate(dir)
 }
 
-// writeCertificates comes before the swap. A listed certificate's name follows its content, and a
-// default one that is newer than its entry is only sent again.
-func (s *state) writeCertificates(dir string) error {
-	write := func(name string, pem []byte) error {
-		return renameio.WriteFile(filepath.Join(dir, name), pem, 0o600, renameio.WithTempDir(dir))
-	}
-	for _, c := range s.certificates {
-		if c.PEM != nil && !exists(filepath.Join(dir, c.Name)) {
-			if err := write(c.Name, c.PEM); err != nil {
+// saveDefaultCertificate keeps the folder's own unless HAProxy's is known.
+func (c content) saveDefaultCertificate(dir string) error {
+	var text []byte
+	file, offered := filepath.Join(dir, certs.DefaultName), haproxy.FindCertificate(c.offered, certs.DefaultName).PEM
+	if c.facts[entry.DefaultCertFact] == "true" {
+		text, _ = os.ReadFile(file)
+		if offered != nil && !bytes.Equal(text, offered) {
+			text = offered
+			if err := c.access.forSecret().replace(file, text); err != nil {
 				return err
 			}
 		}
 	}
-	if last, _ := os.ReadFile(filepath.Join(dir, certs.DefaultName)); s.defaultPEM == nil || bytes.Equal(last, s.defaultPEM) {
-		return nil
+	digest := ""
+	if text != nil {
+		digest = certs.Digest(text)
 	}
-	return write(certs.DefaultName, s.defaultPEM)
+	if digest != c.defaultDigest {
+		c.changed.add(mapFile(haproxy.Checks), certs.DefaultKey)
+	}
+	c.defaultDigest = digest
+	return nil
 }
 
 // blankCertificate is one that no client is ever offered: it has no host, and "strict-sni" keeps it

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"net/netip"
 	"path/filepath"
@@ -45,6 +46,10 @@ type Config struct {
 	NoTLSPassthrough bool
 	// Defaults holds lines of HAProxy's configuration, such as timeouts, for all of pacer's proxies.
 	Defaults string
+	// DefaultsFile, if set, is the file that those came from. The configuration is no more readable than that.
+	DefaultsFile fs.FileInfo
+	// Line is the HAProxy that is to start, by which the operator's *.declared files are checked.
+	Line haproxy.Version
 	// Certificates are served from the start. See [reconcile.StartingCertificates].
 	Certificates []haproxy.Certificate
 	// Flags are those of "pacer config", by name. They are only recorded, for [ReadRecord].

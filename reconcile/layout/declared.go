@@ -1,153 +1,178 @@
 package layout
 
 import (
-	"bytes"
-	"fmt"
-	"maps"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/app"
-	"github.com/pacer/pacer/reconcile/haproxy"
-	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // An operator's *.cfg file is read by HAProxy, so its backends start with no server: no other file
-// can add to a section. A *.declared file is copied into the warm state instead, with the servers.
+// can add to a section. A *.declared file is copied into each save instead, with the servers.
 const declaredExtension = ".declared"
 
 const (
 	// declaredHeading begins the copy of each such file.
 	declaredHeading = "\n# Copied from "
+	// declaredEnd follows the last copy, except in the save of an earlier release.
+	declaredEnd = "\n# End of the copies\n"
 	// ownMark ends the server lines that pacer has added to a copy.
 	ownMark = " # pacer"
 )
 
+// declaredBackend is what pacer must know of a backend in an operator's file.
+type declaredBackend struct {
+	name string
+	// bodyAt is where its second line begins in the file's text.
+	bodyAt int
+	// servers names the operator's own.
+	servers map[string]bool
+	// rulesID is its id, if that names access rules.
+	rulesID          int
+	hasDefaultServer bool
+	// A cookie gets its values from the servers, unless it is dynamic and has a key.
+	hasCookie, isDynamic, hasCookieKey bool
+}
+
+// sectionKeywords begin the sections of a configuration.
+var sectionKeywords = strings.Fields(`acme backend cache crt-store defaults fcgi-app frontend global healthcheck http-errors listen
+	log-forward log-profile mailers peers program resolvers ring traces userlist`)
+
+// wordPattern matches a word, whose parts may be quoted or escaped, or else the quote that is never closed.
+var wordPattern = regexp.MustCompile(`(?:\\.|"(?:\\.|[^"\\])*"|'[^']*'|[^\s"'\\#])+|["']|#.*`)
+
+// splitLine returns the words of a line as HAProxy sees them, less their outer quotes.
+func splitLine(line string) (words []string, hasOpenQuote bool) {
+	for _, word := range wordPattern.FindAllString(line, -1) {
+		switch {
+		case word == `"` || word == "'":
+			return words, true
+		case word[0] != '#':
+			words = append(words, strings.Trim(word, `"'`))
+		}
+	}
+	return words, false
+}
+
+// parseBackends returns those of a configuration whose last line is complete.
+func parseBackends(text string) (backends []declaredBackend) {
+	var current *declaredBackend
+	end := 0
+	for line := range strings.Lines(text) {
+		end += len(line)
+		words, _ := splitLine(line)
+		switch {
+		case len(words) > 1 && (words[0] == "backend" || words[0] == "listen"):
+			profile := app.ParseProfile(strings.TrimPrefix(words[len(words)-1], sectionPrefix))
+			backends = append(backends, declaredBackend{name: words[1], bodyAt: end, servers: map[string]bool{}, hasCookieKey: profile.Sticky})
+			current = &backends[len(backends)-1]
+		case len(words) > 0 && slices.Contains(sectionKeywords, words[0]):
+			current = nil
+		case len(words) > 1 && current != nil:
+			current.takeLine(words)
+		}
+	}
+	return backends
+}
+
+func (b *declaredBackend) takeLine(words []string) {
+	switch words[0] {
+	case "server":
+		b.servers[words[1]] = true
+	case "id":
+		if id, _ := strconv.Atoi(words[1]); id >= app.FirstRulesID {
+			b.rulesID = id
+		}
+	case "default-server":
+		b.hasDefaultServer = true
+	case "cookie":
+		b.hasCookie, b.isDynamic = true, slices.Contains(words[2:], "dynamic")
+	case "dynamic-cookie-key":
+		b.hasCookieKey = true
+	}
+}
+
+// ignoredLines reports the lines of the operator's backends that HAProxy does not apply to pacer's servers.
+func (c content) ignoredLines() (problems []app.Problem) {
+	for _, f := range c.own {
+		for _, backend := range f.backends {
+			servers := c.serversOf(backend.name)
+			if servers == "" {
+				continue
+			}
+			if backend.hasDefaultServer {
+				problems = append(problems, app.Problemf("", app.BackendLineIgnored,
+					"%s in %q has a default-server line, which HAProxy does not apply to the servers that pacer adds: remove it, and set the options by the app's labels",
+					backend.name, f.name))
+			}
+			hasValues := backend.isDynamic && backend.hasCookieKey || strings.Contains(servers, " cookie ")
+			if backend.hasCookie && !hasValues {
+				problems = append(problems, app.Problemf("", app.BackendLineIgnored,
+					"%s in %q has a cookie, but its servers get no value for it: add \"dynamic\" to that line, and a line such as \"dynamic-cookie-key pacer\"",
+					backend.name, f.name))
+			}
+		}
+	}
+	return problems
+}
+
+// These match the comments in an operator's text that would pass for pacer's.
 var (
-	declaration = regexp.MustCompile(`(?m)^[ \t]*(?:backend|listen)[ \t]+["']?([\w.:-]+)`)
-	serverLine  = regexp.MustCompile(`(?m)^[ \t]*server[ \t]+["']?([\w.:-]+)`)
-	// Only an id of ten digits names access rules.
-	rulesIDLine = regexp.MustCompile(`^[ \t]*id[ \t]+["']?([0-9]{10})\b`)
+	likeAHeading = regexp.MustCompile(`(?m)^# (Copied from |End of the copies$)`)
+	likeOwnMark  = regexp.MustCompile(`(?m)` + ownMark + `$`)
 )
 
-// configFiles lists the configuration files that pacer does not keep, with a stamp that changes
-// when one of them does.
-func configFiles(dir string) (files []string, stamp string, err error) {
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		name := entry.Name()
-		if ext := filepath.Ext(name); ext != ".cfg" && ext != declaredExtension || name == backendsLink || strings.HasPrefix(name, ".") {
-			continue
-		}
-		file := filepath.Join(dir, name)
-		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() {
-			files = append(files, file)
-			stamp += fmt.Sprintln(name, info.Size(), info.ModTime().UnixNano())
-		}
-	}
-	return files, stamp, err
+// textToCopy returns a *.declared file as it is saved. [parseCopies] gives back the same.
+func textToCopy(text string) string {
+	text = likeAHeading.ReplaceAllString(text, "#  $1")
+	text = likeOwnMark.ReplaceAllString(text, "$0.")
+	return strings.TrimRight(text, "\n") + "\n"
 }
 
-// takeDeclared gives way to the operator's backends, as HAProxy would not start with one defined
-// twice, and copies the *.declared files. If that leaves any servers out, HAProxy does not start filled.
-func (s *state) takeDeclared(configs []string) error {
-	var copies bytes.Buffer
-	leftOut := maps.Clone(s.declared)
-	for _, file := range configs {
-		text, err := os.ReadFile(file)
-		if err != nil {
-			return err
-		}
-		found := declaration.FindAllSubmatchIndex(text, -1)
-		isCopied := filepath.Ext(file) == declaredExtension
-		if isCopied {
-			s.dropOutdatedServers(text, found)
-			fmt.Fprintf(&copies, "%s%q\n", declaredHeading, filepath.Base(file))
-			s.copyWithServers(&copies, text, found)
-		}
-		for _, at := range found {
-			name := string(text[at[2]:at[3]])
-			if leftOut[name] = s.serversOf(name); isCopied {
-				delete(leftOut, name)
-			}
-			s.dropBackend(name)
-		}
+// cutCopies splits a saved file of backends into pacer's own part and the copies.
+func cutCopies(saved string) (own, copies string) {
+	before, rest, hasCopies := strings.Cut(saved, declaredHeading)
+	if !hasCopies {
+		return saved, ""
 	}
-	if slices.ContainsFunc(slices.Collect(maps.Values(leftOut)), serverLine.MatchString) {
-		delete(s.tables[haproxy.Checks], entry.FilledKey.Name)
-	}
-	s.copies = copies.Bytes()
-	return nil
+	copies, after, _ := strings.Cut(rest, declaredEnd)
+	return before + "\n" + after, declaredHeading + copies
 }
 
-// dropOutdatedServers empties each backend that no longer has the id of the rules that its servers are under.
-// HAProxy would otherwise start by serving the app without them. It does not start filled then.
-func (s *state) dropOutdatedServers(text []byte, backends [][]int) {
-	ids := parseRulesIDs(text)
-	for _, at := range backends {
-		name := string(text[at[2]:at[3]])
-		isOutdated := s.rulesIDs[name] != 0 && !app.NamesSameRules(s.rulesIDs[name], ids[name])
-		if isOutdated && serverLine.MatchString(s.declared[name]) {
-			delete(s.declared, name)
-			delete(s.tables[haproxy.Checks], entry.FilledKey.Name)
-		}
-	}
-}
-
-// parseRulesIDs returns the id of each declared backend that names access rules with it.
-func parseRulesIDs(text []byte) map[string]int {
-	ids, name := map[string]int{}, ""
-	for line := range strings.Lines(string(text)) {
-		if match := declaration.FindStringSubmatch(line); match != nil {
-			name = match[1]
-		} else if match := rulesIDLine.FindStringSubmatch(line); match != nil {
-			ids[name], _ = strconv.Atoi(match[1])
-		}
-	}
-	return ids
-}
-
-// copyWithServers puts each backend's servers straight after its first line. No default-server line
-// applies to them there, just as none applies to a server that is added at run time.
-func (s *state) copyWithServers(out *bytes.Buffer, text []byte, backends [][]int) {
-	text, copied := append(slices.Clip(text), '\n'), 0
-	for i, at := range backends {
-		body, end := at[1]+bytes.IndexByte(text[at[1]:], '\n')+1, len(text)
-		if i+1 < len(backends) {
-			end = backends[i+1][0]
-		}
-		out.Write(text[copied:body])
-		copied = body
-		taken := map[string]bool{}
-		for _, match := range serverLine.FindAllSubmatch(text[body:end], -1) {
-			taken[string(match[1])] = true
-		}
-		for line := range strings.Lines(s.serversOf(string(text[at[2]:at[3]]))) {
-			if match := serverLine.FindStringSubmatch(line); match != nil && !taken[match[1]] {
-				taken[match[1]] = true
-				out.WriteString(strings.TrimSuffix(line, "\n") + ownMark + "\n")
+// parseCopies returns the text of each *.declared file that has a copy.
+func parseCopies(saved string) map[string]string {
+	copies := map[string]string{}
+	for _, part := range strings.Split(saved, declaredHeading)[1:] {
+		quoted, withServers, _ := strings.Cut(part, "\n")
+		var text strings.Builder
+		for line := range strings.Lines(withServers) {
+			if !strings.HasSuffix(line, ownMark+"\n") {
+				text.WriteString(line)
 			}
 		}
+		name, _ := strconv.Unquote(quoted)
+		copies[name] = textToCopy(text.String())
 	}
-	out.Write(text[copied:])
+	return copies
 }
 
-// serversOf includes the servers of a backend that pacer had made, which a newly declared one takes over.
-func (s *state) serversOf(backend string) string { return s.declared[backend] + s.backends[backend] }
-
-// parseCopies returns the server lines that pacer has added to each declared backend.
-func parseCopies(text []byte) sections {
-	servers, name := sections{}, ""
-	for line := range strings.Lines(string(text)) {
-		if match := declaration.FindStringSubmatch(line); match != nil {
-			name = match[1]
-		} else if server, isOurs := strings.CutSuffix(line, ownMark+"\n"); isOurs {
-			servers[name] += "\n" + server
+// parseCopiedServers returns the servers that pacer has added to each backend of the copies.
+func parseCopiedServers(copies string) map[string]declaredServers {
+	found := map[string]declaredServers{}
+	for _, backend := range parseBackends(copies) {
+		servers := declaredServers{rulesID: backend.rulesID}
+		var lines strings.Builder
+		for line := range strings.Lines(copies[backend.bodyAt:]) {
+			server, isOurs := strings.CutSuffix(line, ownMark+"\n")
+			if !isOurs {
+				break
+			}
+			lines.WriteString(server + "\n")
 		}
+		servers.lines = lines.String()
+		found[backend.name] = servers
 	}
-	return servers
+	return found
 }

@@ -1,6 +1,7 @@
 package layout_test
 
 import (
+	"context"
 	"fmt"
 	"log"
 	"os"
@@ -16,7 +17,7 @@ func ExampleWrite() {
 	}
 	defer os.RemoveAll(dir)
 
-	err = layout.Write(dir, layout.Config{
+	_, err = layout.Write(context.Background(), dir, layout.Config{
 		Socket:       "/run/haproxy/admin.sock",
 		HTTPPort:     80,
 		ServicePorts: []layout.PortRange{{First: 10000, Last: 10100}},

@@ -2,6 +2,7 @@ package layout_test
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/netip"
 	"os"
@@ -37,30 +38,106 @@ type folder struct {
 	*layout.Warm
 	t   *testing.T
 	dir string
+	// loaded is the layout table of the process that the snapshots are from.
+	loaded  map[string]string
+	process haproxy.Process
 }
 
-func newFolder(t *testing.T) folder {
-	dir := t.TempDir()
-	must(t, layout.Write(dir, config()))
-	warm, err := layout.NewWarm(dir)
+func write(t *testing.T, dir string, c layout.Config) []app.Problem {
+	t.Helper()
+	problems, err := layout.Write(t.Context(), dir, c)
 	must(t, err)
-	return folder{warm, t, dir}
+	return problems
 }
 
-// has checks whether a file holds a text.
-func (f folder) has(file, text string, want bool) {
+func newFolder(t *testing.T) *folder {
+	f := &folder{Warm: new(layout.Folders).Found(false), t: t, dir: t.TempDir()}
+	write(t, f.dir, config())
+	f.start()
+	return f
+}
+
+// start stands for an HAProxy that starts from the folder.
+func (f *folder) start() {
+	f.loaded = entriesOf(f.read(layout.Map(haproxy.Layout)))
+	f.process = haproxy.Process{ID: fmt.Sprint(time.Now().UnixNano()), Started: f.nextTick()}
+}
+
+// nextTick returns a time after every change of a file so far, and before any to come. The clock of files is coarse.
+func (f *folder) nextTick() time.Time {
+	now, probe := time.Now(), filepath.Join(f.t.TempDir(), "probe")
+	for {
+		must(f.t, os.WriteFile(probe, []byte("x"), 0o600))
+		info, err := os.Stat(probe)
+		if must(f.t, err); info.ModTime().After(now) {
+			return now
+		}
+	}
+}
+
+func entriesOf(text string) map[string]string {
+	entries := map[string]string{}
+	for line := range strings.Lines(text) {
+		if words := strings.Fields(line); len(words) > 0 {
+			entries[words[0]] = words[1]
+		}
+	}
+	return entries
+}
+
+// report saves a whole snapshot, with a new look at the operator's files.
+func (f *folder) report(snapshot *haproxy.Snapshot) haproxy.Folder {
+	f.Take(&haproxy.Snapshot{Layout: f.loaded})
+	snapshot.Process, snapshot.Layout, snapshot.IsWhole = f.process, f.loaded, true
+	f.Take(snapshot)
+	return f.Save(f.t.Context())
+}
+
+func (f *folder) save(snapshot *haproxy.Snapshot) haproxy.Folder {
+	f.t.Helper()
+	report := f.report(snapshot)
+	if report.Error != "" {
+		f.t.Fatal(report.Error)
+	}
+	return report
+}
+
+func (f *folder) put(file, text string, mode fs.FileMode) {
+	f.t.Helper()
+	must(f.t, os.WriteFile(filepath.Join(f.dir, file), []byte(text), mode))
+	must(f.t, os.Chmod(filepath.Join(f.dir, file), mode))
+}
+
+func (f *folder) read(file string) string {
 	f.t.Helper()
 	content, err := os.ReadFile(filepath.Join(f.dir, file))
 	must(f.t, err)
-	if strings.Contains(string(content), text) != want {
+	return string(content)
+}
+
+func (f *folder) update(change func(*layout.Config)) []app.Problem {
+	f.t.Helper()
+	c := config()
+	c.Overwrite = true
+	change(&c)
+	return write(f.t, f.dir, c)
+}
+
+func noChange(*layout.Config) {}
+
+// has checks whether a file holds a text.
+func (f *folder) has(file, text string, want bool) {
+	f.t.Helper()
+	if content := f.read(file); strings.Contains(content, text) != want {
 		f.t.Errorf("%s holds %q: %t, want %t:\n%s", file, text, !want, want, content)
 	}
 }
 
-func (f folder) generation() string {
-	link, err := os.Readlink(filepath.Join(f.dir, "pacer-state"))
+// latest returns the path, within the folder, of the latest save's files.
+func (f *folder) latest() string {
+	name, err := os.Readlink(filepath.Join(f.dir, backends+".d", "latest"))
 	must(f.t, err)
-	return link
+	return filepath.Join(backends+".d", name, "pacer-state")
 }
 
 // serving is a snapshot with one server, in a dynamic backend and in the third spare.
@@ -80,38 +157,41 @@ func serving(addr string, certificates ...haproxy.Certificate) *haproxy.Snapshot
 
 func TestSaveWritesOnlyWhatHasChanged(t *testing.T) {
 	f := newFolder(t)
-	must(t, f.Save(serving("127.0.0.2:1")))
+	f.save(serving("127.0.0.2:1"))
 	f.has(backends, "backend web_80 from "+layout.Section(plain)+"\n    server s 127.0.0.2:1 weight 1", true)
 	f.has(backends, "backend "+haproxy.SpareName(plain, 1), true)
 	f.has(layout.Map(haproxy.Hosts), "web.test/ web_80|plain\n", true)
 	f.has(layout.Map(haproxy.Layout), "http-port 80\n", true) // It describes the configuration, not the process.
 
-	first := f.generation()
-	must(t, f.Save(serving("127.0.0.2:1")))
-	if f.generation() != first {
+	first := f.latest()
+	f.save(serving("127.0.0.2:1"))
+	if f.latest() != first {
 		t.Error("an equal snapshot was written again")
 	}
-	must(t, f.Save(serving("127.0.0.2:2")))
+	f.save(serving("127.0.0.2:2"))
 	f.has(backends, "127.0.0.2:1", false)
 	f.has(first+"/backends.cfg", "127.0.0.2:1", true) // An HAProxy may be reading it.
-	must(t, f.Save(serving("127.0.0.2:3")))
-	if _, err := os.Stat(filepath.Join(f.dir, first)); !errors.Is(err, fs.ErrNotExist) {
-		t.Errorf("the third newest state is still there: %v", err)
+	for port := range 3 {
+		f.save(serving(fmt.Sprint("127.0.0.2:", 3+port)))
+	}
+	f.has(first+"/hosts.map", "web.test/", true) // One that has read its backends may still be starting.
+	if _, err := os.Stat(filepath.Join(f.dir, first, "backends.cfg")); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("the backends of an old save are still there: %v", err)
 	}
 }
 
 func TestDeclaredBackendIsNotDefinedTwice(t *testing.T) {
 	f, snapshot := newFolder(t), serving("127.0.0.2:1")
-	must(t, f.Save(snapshot))
+	f.save(snapshot)
 	own := filepath.Join(f.dir, "50-own.cfg")
 	must(t, os.WriteFile(own, []byte("# backend "+haproxy.SpareName(plain, 3)+"\n  listen 'web_80'\n"), 0o600))
-	must(t, f.Save(snapshot))
+	f.save(snapshot)
 	f.has(backends, "backend web_80", false)
 	f.has(layout.Map(haproxy.Owners), "web_80", false)
 	f.has(backends, "backend "+haproxy.SpareName(plain, 3), true)
 
 	must(t, os.Remove(own))
-	must(t, f.Save(snapshot))
+	f.save(snapshot)
 	f.has(backends, "backend web_80", true)
 }
 
@@ -119,9 +199,9 @@ func TestHAProxyStartsFilledOnlyWithTheServersOfDeclaredBackends(t *testing.T) {
 	for file, isFilled := range map[string]bool{"own.declared": true, "own.cfg": false, "elsewhere": false} {
 		f, snapshot := newFolder(t), serving("127.0.0.2:1")
 		snapshot.Entries[haproxy.Key{Table: haproxy.Checks, Name: entry.FilledKey.Name}] = "1"
-		snapshot.Declared = []haproxy.SavedBackend{{Name: "own_80", Servers: snapshot.Backends[0].Servers}}
+		snapshot.Backends = append(snapshot.Backends, haproxy.SavedBackend{Name: "own_80", Servers: snapshot.Backends[0].Servers})
 		must(t, os.WriteFile(filepath.Join(f.dir, file), []byte("backend own_80\n"), 0o600))
-		must(t, f.Save(snapshot))
+		f.save(snapshot)
 		f.has(layout.Map(haproxy.Checks), entry.FilledKey.Name, isFilled)
 	}
 }
@@ -129,19 +209,19 @@ func TestHAProxyStartsFilledOnlyWithTheServersOfDeclaredBackends(t *testing.T) {
 func TestCertificatesInTheFolder(t *testing.T) {
 	f := newFolder(t)
 	name, unknown := certs.Prefix+"a", certs.Prefix+"b"
-	must(t, f.Save(serving("127.0.0.2:1", haproxy.Certificate{Name: name, PEM: []byte("key")})))
+	f.save(serving("127.0.0.2:1", haproxy.Certificate{Name: name, PEM: []byte("key")}))
 	info, err := os.Stat(filepath.Join(f.dir, name))
 	if must(t, err); info.Mode().Perm() != 0o600 {
 		t.Errorf("a key has the mode %s", info.Mode())
 	}
 	// HAProxy would not start with a listed file that is missing.
-	must(t, f.Save(serving("127.0.0.2:2", haproxy.Certificate{Name: name}, haproxy.Certificate{Name: unknown})))
+	f.save(serving("127.0.0.2:2", haproxy.Certificate{Name: name}, haproxy.Certificate{Name: unknown}))
 	f.has(layout.CertificateList, name, true)
 	f.has(layout.CertificateList, unknown, false)
 
-	must(t, f.Save(serving("127.0.0.2:3")))
+	f.save(serving("127.0.0.2:3"))
 	f.has(name, "key", true) // The last state lists it.
-	must(t, f.Save(serving("127.0.0.2:4")))
+	layout.SweepNow(f.dir)
 	if _, err := os.Stat(filepath.Join(f.dir, name)); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a key that nothing lists is still there: %v", err)
 	}
@@ -149,9 +229,9 @@ func TestCertificatesInTheFolder(t *testing.T) {
 
 func TestFailedSaveLeavesTheLastCopy(t *testing.T) {
 	f := newFolder(t)
-	must(t, f.Save(serving("127.0.0.2:1")))
+	f.save(serving("127.0.0.2:1"))
 	before, _ := os.ReadDir(f.dir)
-	if err := f.Save(serving("127.0.0.2:2", haproxy.Certificate{Name: "no/such/folder", PEM: []byte("key")})); err == nil {
+	if f.report(serving("127.0.0.2:2", haproxy.Certificate{Name: "no/such/folder", PEM: []byte("key")})).Error == "" {
 		t.Fatal("the save worked")
 	}
 	f.has(backends, "127.0.0.2:1", true)
@@ -162,13 +242,13 @@ func TestFailedSaveLeavesTheLastCopy(t *testing.T) {
 
 func TestOverwriteKeepsWhatIsInUse(t *testing.T) {
 	f, next := newFolder(t), config()
-	must(t, f.Save(serving("127.0.0.2:1")))
+	f.save(serving("127.0.0.2:1"))
 	next.Spares[plain], next.Bind = 1, []netip.Addr{netip.IPv6Loopback(), netip.MustParseAddr("::ffff:127.0.0.1")}
-	if err := layout.Write(f.dir, next); !errors.Is(err, fs.ErrExist) {
+	if _, err := layout.Write(t.Context(), f.dir, next); !errors.Is(err, fs.ErrExist) {
 		t.Errorf("without Overwrite: %v", err)
 	}
 	next.Overwrite = true
-	must(t, layout.Write(f.dir, next))
+	write(t, f.dir, next)
 	for backend, kept := range map[string]bool{haproxy.SpareName(plain, 1): true, haproxy.SpareName(plain, 2): false, haproxy.SpareName(plain, 3): true, "web_80": true} {
 		f.has(backends, "backend "+backend+" ", kept)
 	}
@@ -178,7 +258,7 @@ func TestOverwriteKeepsWhatIsInUse(t *testing.T) {
 }
 
 func TestWarmNeedsAWrittenFolder(t *testing.T) {
-	if _, err := layout.NewWarm(t.TempDir()); err == nil || !strings.Contains(err.Error(), "pacer config") {
+	if _, err := new(layout.Folders).Named(t.TempDir(), true); err == nil || !strings.Contains(err.Error(), "pacer config") {
 		t.Errorf("the error is %v", err)
 	}
 }
@@ -200,7 +280,7 @@ func TestBadConfigurationWritesNothing(t *testing.T) {
 	} {
 		dir, c := t.TempDir(), config()
 		spoil(&c)
-		err := layout.Write(dir, c)
+		_, err := layout.Write(t.Context(), dir, c)
 		if files, _ := os.ReadDir(dir); err == nil || !strings.Contains(err.Error(), words) || len(files) > 0 {
 			t.Errorf("want %q and no files, got %v and %v", words, err, files)
 		}

@@ -42,12 +42,12 @@ func ReadRecord(dir string) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
-	return parseRecord(strings.ReplaceAll(string(text), "\r\n", "\n"), parseMap(facts))
+	return parseRecord(strings.ReplaceAll(string(text), "\r\n", "\n"), parseMap(string(facts)))
 }
 
 func parseRecord(text string, facts map[string]string) (Record, error) {
 	config, comment, isRecorded := strings.Cut(text, recordHeading)
-	r := Record{Format: facts["format"], Flags: map[string]json.RawMessage{}, Digest: certs.Digest([]byte(config))}
+	r := Record{Format: facts[formatFact], Flags: map[string]json.RawMessage{}, Digest: certs.Digest([]byte(config))}
 	if !isRecorded && r.Format == "1" {
 		return r, r.recoverFormat1(config, facts)
 	} else if !isRecorded {

@@ -9,7 +9,7 @@ func FuzzRecord(f *testing.F) {
 	f.Add("global\n    stats socket '/a' mode 660\n    bind 0.0.0.0:80\n", "format 1\nbind 0.0.0.0\nhttp-port 80\n", "a\n# --b 1")
 	f.Add("global\n"+recordHeading+"0\n# --a [\n", "format 2\n", recordHeading)
 	f.Fuzz(func(t *testing.T, text, facts, value string) {
-		_, _ = parseRecord(text, parseMap([]byte(facts)))
+		_, _ = parseRecord(text, parseMap(facts))
 
 		want, _ := json.Marshal(value)
 		written, err := withRecord([]byte("global\n"), map[string]json.RawMessage{"user": want})

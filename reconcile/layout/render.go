@@ -22,14 +22,18 @@ import (
 //go:embed haproxy.cfg.tmpl
 var configTemplate string
 
-func renderConfig(c Config) ([]byte, error) {
+//go:embed await.lua.tmpl
+var awaitTemplate string
+
+// fillIn returns the text of one of the folder's files from its template.
+func (c Config) fillIn(name, source string) ([]byte, error) {
 	site, err := parseSiteLines(c.Defaults)
 	if err != nil {
 		return nil, err
 	}
 	site.hasLog = site.hasLog || c.Log != ""
 	site.NamesService = site.hasLog || strings.Contains(c.Defaults, "txn.service")
-	tmpl, err := template.New(configFile).Funcs(template.FuncMap{
+	tmpl, err := template.New(name).Funcs(template.FuncMap{
 		"map":               Map,
 		"section":           Section,
 		"tables":            haproxy.Tables,
@@ -42,6 +46,10 @@ func renderConfig(c Config) ([]byte, error) {
 		"believesHeaders":   func() bool { return len(c.TrustedProxies) > 0 && !c.ProxyProtocol },
 		"usesProxyProtocol": func() bool { return c.ProxyProtocol },
 		"trusted":           func() string { return "-f " + trustedFile },
+		"backendsLink":      func() string { return backendsLink },
+		"frontendsLink":     func() string { return frontendsLink },
+		"behindKey":         func() string { return entry.BehindKey.Name },
+		"awaitFile":         func() string { return awaitFile },
 		"filledKey":         func() string { return entry.FilledKey.Name },
 		"route":             func() any { return entry.Route },
 		"settings":          func() any { return entry.Settings },
@@ -56,7 +64,7 @@ func renderConfig(c Config) ([]byte, error) {
 		"exporterIsUnsafe":  func() string { return isOneOf(haproxy.UnsafeExporters()) },
 		"servicePorts":      c.servicePorts,
 		"binds":             c.bindLines,
-	}).Parse(configTemplate)
+	}).Parse(source)
 	if err != nil {
 		return nil, err
 	}
@@ -107,6 +115,8 @@ func (c Config) bindLines(ports any, options ...string) string {
 // SafeExporterFact is in the layout table if /metrics has no servers on the releases that they can crash.
 const SafeExporterFact = "safe-exporter"
 
+const formatFact = "format"
+
 // sparesFact begins the keys of the layout table that count a profile's spare backends.
 const sparesFact = "spares."
 
@@ -121,7 +131,7 @@ func (c Config) facts() map[string]string {
 		ports = append(ports, r.String())
 	}
 	facts := map[string]string{
-		"format":        haproxy.LayoutFormat,
+		formatFact:      haproxy.LayoutFormat,
 		"dynamic":       strconv.FormatBool(c.Dynamic),
 		"bind":          strings.Join(bound, "|"),
 		"http-port":     strconv.Itoa(int(c.HTTPPort)),
@@ -158,9 +168,9 @@ func renderMap(entries map[string]string) []byte {
 	return text.Bytes()
 }
 
-func parseMap(text []byte) map[string]string {
+func parseMap(text string) map[string]string {
 	entries := map[string]string{}
-	for line := range strings.Lines(string(text)) {
+	for line := range strings.Lines(text) {
 		if key, value, ok := strings.Cut(strings.TrimSpace(line), " "); ok {
 			entries[key] = value
 		}
@@ -168,20 +178,19 @@ func parseMap(text []byte) map[string]string {
 	return entries
 }
 
-// sections holds the text of backends by name.
-type sections map[string]string
+const (
+	backendKeyword = "backend "
+	serverKeyword  = "    server "
+)
 
-const backendKeyword = "\nbackend "
-
-func (s sections) add(backend haproxy.SavedBackend) {
-	s[backend.Name] = backendKeyword + backend.Name + " from " + Section(backend.Profile) + serverLines(backend)
+func section(backend haproxy.SavedBackend) string {
+	return backendKeyword + backend.Name + " from " + Section(backend.Profile) + "\n" + serverLines(backend)
 }
 
-// serverLines begins each line with a line break.
 func serverLines(backend haproxy.SavedBackend) string {
 	var text strings.Builder
 	for _, server := range backend.Servers {
-		fmt.Fprintf(&text, "\n    server %s %s", server.Name, ServerArguments(server))
+		text.WriteString(serverKeyword + server.Name + " " + ServerArguments(server) + "\n")
 	}
 	return text.String()
 }
@@ -200,32 +209,14 @@ func ServerArguments(server haproxy.ServerSpec) string {
 	return args.String()
 }
 
-// addSpares adds the spare backends that the layout counts and that are not in use.
-func (s sections) addSpares(facts map[string]string) {
+// spareSections returns the spare backends that a layout table counts, all empty.
+func spareSections(facts map[string]string) (spares blocks) {
 	for _, profile := range app.Profiles() {
 		count, _ := strconv.Atoi(facts[sparesFact+profile.String()])
 		for n := 1; n <= count; n++ {
-			if name := haproxy.SpareName(profile, n); s[name] == "" {
-				s.add(haproxy.SavedBackend{Name: name, Profile: profile})
-			}
+			name := haproxy.SpareName(profile, n)
+			spares.set(name, section(haproxy.SavedBackend{Name: name, Profile: profile}))
 		}
 	}
-}
-
-func (s sections) render() []byte {
-	text := bytes.NewBufferString("# Kept by pacer, which overwrites any change.\n")
-	for _, name := range slices.Sorted(maps.Keys(s)) {
-		text.WriteString(s[name])
-	}
-	text.WriteByte('\n')
-	return text.Bytes()
-}
-
-func parseSections(text []byte) sections {
-	parsed := sections{}
-	for _, section := range strings.Split(strings.TrimSpace(string(text)), backendKeyword)[1:] {
-		name, _, _ := strings.Cut(section, " ")
-		parsed[name] = backendKeyword + section
-	}
-	return parsed
+	return spares
 }

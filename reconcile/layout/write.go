@@ -1,14 +1,15 @@
 package layout
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
-
-	"github.com/google/renameio/v2"
+	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
@@ -20,16 +21,21 @@ import (
 const (
 	configFile   = "00-pacer.cfg"
 	backendsLink = "90-pacer-backends.cfg"
+	// frontendsLink has HAProxy read configFile again, for its second part. The template says why.
+	frontendsLink = "95-pacer-frontends.cfg"
 )
+
+// awaitFile has the Lua by which a new process waits for pacer.
+const awaitFile = "pacer-await.lua"
 
 // trustedFile lists the addresses of outer balancers.
 const trustedFile = "pacer-trusted.list"
 
-// stateDir holds everything in the folder that changes while pacer runs.
+// stateDir links to the files of the latest save.
 const stateDir = "pacer-state"
 
-// factsFile holds the layout table. It belongs with the configuration, so the state only links to it:
-// the Data Plane API reaches the maps of one folder alone.
+// factsFile holds the layout table as the configuration has it. HAProxy reads the copy in each save, as the
+// Data Plane API reaches the maps of one folder alone.
 const factsFile = "pacer-layout.map"
 
 // CertificateList is HAProxy's name for pacer's certificate list.
@@ -41,87 +47,140 @@ func Map(table haproxy.Table) string {
 	return stateDir + "/" + string(table) + ".map"
 }
 
+const sectionPrefix = "pacer-"
+
 // Section returns the name of the defaults section that backends of a profile are made from.
 func Section(profile app.Profile) string {
-	return "pacer-" + profile.String()
+	return sectionPrefix + profile.String()
 }
 
 // Write makes dir a folder that "haproxy -f dir" starts from. Unless the configuration says to
-// overwrite, it fails with [fs.ErrExist] if one of its files is there already.
-func Write(dir string, config Config) error {
+// overwrite, it fails with [fs.ErrExist] if one of its files is there already. The problems are those of
+// the operator's files.
+func Write(ctx context.Context, dir string, config Config) ([]app.Problem, error) {
 	if err := config.Validate(); err != nil {
-		return err
+		return nil, err
 	}
-	for _, name := range []string{configFile, backendsLink, stateDir, factsFile} {
+	for _, name := range []string{configFile, backendsLink, frontendsLink, stateDir, factsFile} {
 		if _, err := os.Lstat(filepath.Join(dir, name)); err == nil && !config.Overwrite {
-			return fmt.Errorf("%s: %w", filepath.Join(dir, name), fs.ErrExist)
+			return nil, fmt.Errorf("%s: %w", filepath.Join(dir, name), fs.ErrExist)
 		}
 	}
-	text, err := renderConfig(config)
-	if err == nil {
-		text, err = withRecord(text, config.Flags)
-	}
+	dir, err := filepath.Abs(dir)
 	if err != nil {
-		return err
+		return nil, err
+	}
+	files, err := config.render(dir)
+	if err != nil {
+		return nil, err
 	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
+		return nil, err
 	}
-	folder, err := lock(dir)
+	folder, err := lock(ctx, dir)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer folder.Close()
-	state, err := readState(dir)
-	if err != nil {
-		return err
-	}
-	facts := config.facts()
-	state.dropFreeSpares()
-	state.shortenSettings()
-	state.backends.addSpares(facts)
-	if config.Certificates != nil {
-		state.certificates = config.Certificates
-	}
-	state.takeCertificates(dir, state.certificates, config.hasDefaultCertificate())
-	configs, _, err := configFiles(dir)
-	if err := errors.Join(err, state.takeDeclared(configs)); err != nil {
-		return err
-	}
 
-	if err := state.write(dir, state.files()); err != nil {
-		return err
-	}
 	// The configuration comes last, so that it never names a file that is missing.
-	extras, err := config.extraFiles()
-	if err != nil {
-		return err
-	}
-	for name, content := range extras {
-		if err := renameio.WriteFile(filepath.Join(dir, name), content, 0o644); err != nil {
-			return err
+	for name, text := range files.extras {
+		if err := accessIn(dir).replace(filepath.Join(dir, name), text); err != nil {
+			return nil, err
 		}
 	}
+	problems, err := config.saveAgain(ctx, dir, files)
+	if err != nil {
+		return nil, err
+	}
+	access := accessIn(dir).forCopyOf(config.DefaultsFile)
 	err = errors.Join(
-		renameio.Symlink(filepath.Join(stateDir, backendsFile), filepath.Join(dir, backendsLink)),
-		renameio.WriteFile(filepath.Join(dir, factsFile), renderMap(facts), 0o644),
-		renameio.WriteFile(filepath.Join(dir, configFile), text, 0o644),
+		link(filepath.Join(stateDir, backendsFile), filepath.Join(dir, backendsLink)),
+		access.replace(filepath.Join(dir, factsFile), renderMap(files.facts)),
+		link(configFile, filepath.Join(dir, frontendsLink)),
+		access.replace(filepath.Join(dir, configFile), files.text),
 	)
+	if err != nil {
+		return nil, err
+	}
+
 	// What an earlier configuration has left does no harm if it stays.
 	for _, name := range []string{trustedFile, certs.BlankName} {
-		if err == nil && extras[name] == nil {
+		if files.extras[name] == nil {
 			_ = os.Remove(filepath.Join(dir, name))
 		}
 	}
-	if err == nil && !config.hasDefaultCertificate() {
+	if !config.hasDefaultCertificate() {
 		_ = os.Remove(filepath.Join(dir, certs.DefaultName))
 	}
-	return err
+	sweep(dir, time.Now().Add(-keepSaves), nil)
+	return problems, nil
+}
+
+// rendered is a configuration as files.
+type rendered struct {
+	text  []byte
+	facts map[string]string
+	// extras are the small files that the text names.
+	extras map[string][]byte
+}
+
+// render takes the folder's absolute path.
+func (c Config) render(dir string) (r rendered, err error) {
+	if r.text, err = c.fillIn(configFile, configTemplate); err != nil {
+		return r, err
+	}
+	if r.extras, err = c.extraFiles(); err != nil {
+		return r, err
+	}
+	r.facts = c.facts()
+	r.facts[folderFact] = escapePath(dir)
+	r.facts[configFact] = certs.Digest(slices.Concat(r.text, r.extras[trustedFile], r.extras[awaitFile]))
+	for name, value := range c.Flags {
+		r.facts[flagFact+name] = certs.Digest(value)
+	}
+	r.text, err = withRecord(r.text, c.Flags)
+	return r, err
+}
+
+// saveAgain fits the folder's last save to a configuration that is about to be written.
+func (c Config) saveAgain(ctx context.Context, dir string, files rendered) ([]app.Problem, error) {
+	state, err := readState(dir)
+	if err != nil {
+		return nil, err
+	}
+	state.shortenSettings()
+	if c.Certificates != nil {
+		state.offered = c.Certificates
+	}
+	own, _, err := listOwnFiles(dir)
+	if err != nil {
+		return nil, err
+	}
+	own = slices.DeleteFunc(own, func(f *ownFile) bool { return f.name == configFile })
+	for _, f := range own {
+		f.read(dir)
+	}
+	own = append(own, &ownFile{name: configFile, text: string(files.text)})
+	slices.SortFunc(own, func(a, b *ownFile) int { return strings.Compare(a.name, b.name) })
+
+	saved := content{state, &sources{facts: files.facts, own: own, access: accessIn(dir).forCopyOf(c.DefaultsFile)}}
+	if err := saved.prepare(ctx, dir, c.Line); err != nil {
+		return nil, err
+	}
+	if err := saved.saveCertificates(dir); err != nil {
+		return nil, err
+	}
+	_, err = new(writer).write(dir, saved)
+	return saved.problems, err
 }
 
 // extraFiles returns, by name, the small files that the configuration names.
 func (c Config) extraFiles() (files map[string][]byte, err error) {
 	files = map[string][]byte{}
+	if files[awaitFile], err = c.fillIn(awaitFile, awaitTemplate); err != nil {
+		return nil, err
+	}
 	for _, prefix := range c.TrustedProxies {
 		files[trustedFile] = fmt.Appendln(files[trustedFile], prefix.Masked())
 	}
@@ -136,18 +195,11 @@ func (c Config) extraFiles() (files map[string][]byte, err error) {
 
 // shortenSettings brings the entries of format 1 up to date.
 func (s *state) shortenSettings() {
-	for service, value := range s.tables[haproxy.Services] {
-		owner := s.tables[haproxy.Owners][entry.Settings.Backend.Of(value)]
+	services := s.tables[haproxy.Services]
+	for _, service := range slices.Collect(services.All) {
+		owner := s.tables[haproxy.Owners].get(entry.Settings.Backend.Of(service.text))
 		if strings.HasPrefix(entry.Owner.Profile.Of(owner), string(app.HTTP)) {
-			s.tables[haproxy.Services][service] = entry.Shorten(value)
-		}
-	}
-}
-
-func (s *state) dropFreeSpares() {
-	for name := range s.backends {
-		if strings.HasPrefix(name, haproxy.SparePrefix) && s.tables[haproxy.Owners][name] == "" {
-			delete(s.backends, name)
+			services.set(service.key, entry.Shorten(service.text))
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
@@ -36,12 +37,14 @@ func parseInfo(reply string) (haproxy.Process, haproxy.Version, error) {
 	case fields["Stopping"] == "1":
 		return haproxy.Process{}, line, errors.New("this HAProxy process is stopping: wait for the one that replaces it")
 	}
+	started, _ := strconv.ParseFloat(fields["Start_time_sec"], 64)
+	descriptors, _ := strconv.Atoi(fields["Ulimit-n"])
 	return haproxy.Process{
 		ID:      fields["Pid"] + "@" + fields["Start_time_sec"],
-		Version: strings.Clone(version),
+		Version: strings.Clone(version), Started: time.UnixMicro(int64(started * 1e6)), Descriptors: descriptors,
 		Can: haproxy.Abilities{
 			AddBackends: line.AtLeast(3, 4), AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true,
-			Cookies: true, CutSessions: true, Certificates: true,
+			Cookies: true, SetCookies: line.AtLeast(3, 0), CutSessions: true, Certificates: true,
 		},
 	}, line, nil
 }
@@ -111,13 +114,14 @@ func parseListeners(reply string, ports *[]uint16) error {
 
 // parseBackends reads the backend rows of "show stat".
 func parseBackends(reply string, backends map[string]haproxy.Backend) error {
-	return eachRow(reply, []string{"pxname", "status", "mode", "algo", "iid"}, func(fields []string) bool {
+	return eachRow(reply, []string{"pxname", "status", "mode", "algo", "iid", "cookie"}, func(fields []string) bool {
 		id, _ := strconv.Atoi(fields[4]) // Without one, the backend is trusted with no access rule.
 		backends[strings.Clone(fields[0])] = haproxy.Backend{
 			ID:          id,
 			Unpublished: strings.Contains(fields[1], "UNPUB"),
 			Mode:        app.Mode(strings.Clone(fields[2])),
 			Balance:     app.Balance(strings.Clone(fields[3])),
+			LacksCookie: fields[5] == "",
 		}
 		return true
 	})

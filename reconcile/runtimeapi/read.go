@@ -24,6 +24,10 @@ type question struct {
 	absent []string
 }
 
+// showInfo asks for the start time in microseconds. A container that restarts within a second repeats both
+// its pid and the second.
+const showInfo = "show info float"
+
 var (
 	noSuchMap = []string{"Unknown map identifier"}
 	// The second is from a build without TLS.
@@ -52,20 +56,14 @@ func (s *session) Read(ctx context.Context, query haproxy.Query) (haproxy.State,
 // askWithProcess also asks which process answers. A session's first dump waits for that answer, which
 // says whether it needs a lock, and which one.
 func (s *session) askWithProcess(ctx context.Context, questions []question) (process haproxy.Process, err error) {
-	var isYoung bool
-	first := []question{{command: "show info", read: func(reply string) (err error) {
+	first := []question{{command: showInfo, read: func(reply string) (err error) {
 		process, s.line, err = parseInfo(reply)
-		isYoung = strings.Contains(reply, "\nUptime_sec: 0\n") || strings.Contains(reply, "\nUptime_sec: 1\n")
 		return err
 	}}}
 	if s.processID != "" || !slices.ContainsFunc(questions, question.isDump) {
 		first, questions = append(first, questions...), nil
 	}
 	err = s.ask(ctx, first)
-	if err != nil {
-		return process, err
-	}
-	process.ID, err = s.identify(ctx, process.ID, isYoung)
 	if err != nil {
 		return process, err
 	}
@@ -127,29 +125,6 @@ func (t *Target) Info(ctx context.Context) (map[string]string, error) {
 		return nil, err
 	}
 	return infoFields(replies[0]), nil
-}
-
-// identify adds an address in the process's memory to its pid and start time, both of which a
-// container repeats if it restarts within a second. Once that second is over, none can, so the
-// answer is remembered.
-func (s *session) identify(ctx context.Context, started string, isYoung bool) (string, error) {
-	started += "@"
-	if known := s.settled.Load(); known != nil && strings.HasPrefix(*known, started) {
-		return *known, nil
-	}
-	id := started
-	q := question{command: "show map " + layout.Map(haproxy.Layout), absent: noSuchMap, read: func(reply string) error {
-		if id == started {
-			address, _, _ := strings.Cut(reply, " ")
-			id += address
-		}
-		return nil
-	}}
-	err := s.ask(ctx, []question{q})
-	if err == nil && !isYoung {
-		s.settled.Store(&id)
-	}
-	return id, err
 }
 
 func (q question) judge(reply string) error {

@@ -12,7 +12,6 @@ import (
 	"net"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -24,8 +23,6 @@ const dialTimeout = 3 * time.Second
 // Target is a [haproxy.Target] behind a stats socket.
 type Target struct {
 	network, address string
-	// settled is the id of the last process that was seen to be more than a second old.
-	settled atomic.Pointer[string]
 }
 
 // New takes "unix:///path", a bare path, or "tcp://host:port". It does not connect.
@@ -74,7 +71,7 @@ func (t *Target) connect(ctx context.Context) (*session, error) {
 	case err != nil:
 		return nil, fmt.Errorf("%w: check that HAProxy runs and can be reached", err)
 	}
-	s := &session{wire: newWire(ctx, conn), settled: &t.settled}
+	s := &session{wire: newWire(ctx, conn)}
 	if t.network == "unix" {
 		s.folders = []string{filepath.Dir(t.address)}
 	}
@@ -87,7 +84,6 @@ type session struct {
 	// line and processID are those of the HAProxy that answers, once the first Read has told.
 	line      haproxy.Version
 	processID string
-	settled   *atomic.Pointer[string]
 	// folders holds that of a unix socket, which pacers in separate containers have in common.
 	folders []string
 }

@@ -82,8 +82,8 @@ func (c *call) processInfo() reply {
 		name, value, _ := strings.Cut(line, ":")
 		fields[name] = strings.TrimSpace(value)
 	}
-	fields["uptime"], fields["cum_req"] = fields["Uptime_sec"], fields["CumReq"]
-	return c.perProcess(http.StatusOK, object{"info": pick(fields, []string{"Version"}, []string{"Pid", "Stopping", "uptime", "cum_req"})})
+	fields["uptime"], fields["cum_req"], fields["ulimit_n"] = fields["Uptime_sec"], fields["CumReq"], fields["Ulimit-n"]
+	return c.perProcess(http.StatusOK, object{"info": pick(fields, []string{"Version"}, []string{"Pid", "Stopping", "uptime", "cum_req", "ulimit_n"})})
 }
 
 // records reads a table whose header is its first line that begins with "# ".
@@ -115,7 +115,7 @@ func (c *call) stats() reply {
 		row := object{
 			"name": fields["pxname"],
 			"type": strings.ToLower(fields["svname"]),
-			"stats": pick(fields, []string{"status", "addr", "mode", "algo", "check_desc"}, []string{
+			"stats": pick(fields, []string{"status", "addr", "mode", "algo", "cookie", "check_desc"}, []string{
 				"weight", "sid", "iid", "scur", "stot", "throttle", "act", "bck", "check_code", "req_tot", "hrsp_5xx", "econ", "eresp",
 			}),
 		}

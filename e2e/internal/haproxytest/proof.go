@@ -18,7 +18,7 @@ type fingerprint struct {
 
 // NoReload proves that nothing has reloaded HAProxy since Start, Reload or Restart last returned:
 // the same process answers, with the same start time, and the files at the top of the
-// configuration folder are the same.
+// configuration folder are the same, but for the certificates that pacer saves there.
 func (h *Instance) NoReload() error {
 	now, err := h.fingerprint()
 	if err != nil {
@@ -58,7 +58,7 @@ func (h *Instance) fingerprint() (fingerprint, error) {
 	}
 	files := map[string][sha256.Size]byte{}
 	for _, entry := range entries {
-		mutable := slices.ContainsFunc(h.options.Mutable, func(pattern string) bool {
+		mutable := slices.ContainsFunc(append([]string{"pacer-cert.*"}, h.options.Mutable...), func(pattern string) bool {
 			matches, _ := filepath.Match(pattern, entry.Name())
 			return matches
 		})

@@ -103,6 +103,12 @@ func StartMixedTraffic(app string, pause time.Duration, url string, headers ...s
 	return startTraffic(app, habits, pause, url, headers)
 }
 
+// StartReloadTraffic is [StartMixedTraffic] with no POST on a kept connection. At a reload, HAProxy closes those
+// that are idle, and a client repeats only a GET that meets the closing.
+func StartReloadTraffic(app string, pause time.Duration, url string, headers ...string) *Traffic {
+	return startTraffic(app, []habit{{http.MethodGet, true}, {http.MethodGet, false}, {http.MethodPost, false}}, pause, url, headers)
+}
+
 // habit is how one client asks.
 type habit struct {
 	method          string

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"regexp"
 	"slices"
@@ -44,7 +45,9 @@ func readFile(name string) file {
 		return file{err: errors.New("it is not a regular file")}
 	}
 	source, err := os.Open(name)
-	if err != nil {
+	if errors.Is(err, fs.ErrPermission) {
+		return file{err: fmt.Errorf("%w: %s", err, HowToRead)}
+	} else if err != nil {
 		return file{err: err}
 	}
 	defer source.Close()

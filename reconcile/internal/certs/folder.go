@@ -15,7 +15,12 @@ type Folder struct {
 	Dir     string
 	Pairs   []*Pair
 	Skipped []Skipped
+	// IsMissing is set if there is no such folder.
+	IsMissing bool
 }
+
+// HowToRead is the remedy for certificates that only root may read.
+const HowToRead = "let pacer's user read it or, under systemd, install the drop-in certificates.conf that docs/edge.md describes"
 
 // Skipped is a file, or a subfolder, that gives no [Pair].
 type Skipped struct {

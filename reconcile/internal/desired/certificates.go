@@ -63,7 +63,9 @@ func NewCertificateSet(folder certs.Folder, defaultFile string, refused map[stri
 			s.Problems = append(s.Problems, skippedProblem(file))
 		}
 	}
-	if s.IsEmpty() && len(folder.Skipped) == 0 {
+	if folder.IsMissing {
+		s.report(app.BadCertificate, "%q does not exist: get the first certificate, or check --cert-dir and its mount", folder.Dir)
+	} else if s.IsEmpty() && len(folder.Skipped) == 0 {
 		s.report(app.BadCertificate, "%q has no certificate: put a *.pem, *.crt or *.cer file with its key there, or check --cert-dir and its mount", folder.Dir)
 	}
 	return s

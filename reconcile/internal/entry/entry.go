@@ -79,6 +79,9 @@ var (
 	// FilledKey is there once HAProxy has been filled. It is saved with the warm state, so an HAProxy that
 	// starts from that has it too.
 	FilledKey = haproxy.Checks.Key("pacer/filled")
+	// BehindKey is in the saves of a pacer that keeps running, and not in HAProxy for long. While a new process
+	// has it, requests wait for that pacer to send what has changed since the save.
+	BehindKey = haproxy.Checks.Key("pacer/behind")
 	// PartsKey is there while any route matches a part of a host name. Without it, requests skip those lookups.
 	PartsKey = haproxy.Checks.Key("pacer/host-parts")
 	// GraceKey has the Unix time at which the grace period after an outage of ZooKeeper ends.

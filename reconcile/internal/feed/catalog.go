@@ -337,6 +337,13 @@ func (c *catalog) Apps() []app.App {
 	return apps
 }
 
+// HasDeployment reports whether a deployment holds any app.
+func (c *catalog) HasDeployment() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.deploying) > 0
+}
+
 // Problems returns those that the source and the liveness have found.
 func (c *catalog) Problems() (problems []app.Problem) {
 	c.mu.Lock()

@@ -49,6 +49,8 @@ type Server struct {
 	Task app.Task
 	// HasNews is set if the source has said something new of the address.
 	HasNews bool
+	// IsLeftover is set if a new HAProxy process began with it, and the last one did not have it: it is from an old save.
+	IsLeftover bool
 	// Hold is set if the guard keeps the server.
 	Hold *Hold
 	// Kept is set if it stays because it answers, or waits for a successor.
@@ -161,6 +163,23 @@ func (m Memory) NoteRestart(o *observed.State) {
 	}
 }
 
+// NoteLeftovers takes in the first read of a process whose predecessor was filled, and has been noted.
+func (m Memory) NoteLeftovers(o *observed.State) {
+	for _, name := range o.Everything() {
+		had := map[netip.AddrPort]bool{}
+		for i, lost := 0, m[name].Lost; lost != nil && i < len(lost.Servers); i++ {
+			had[lost.Servers[i].Addr] = true
+		}
+		for _, backend := range o.BackendsOf(name) {
+			for _, server := range o.Backends[backend].Servers {
+				if server.IsServing() && !had[server.Addr] {
+					m.edit(name, func(d *Service) { d.editServer(server.Addr, func(s *Server) { s.IsLeftover = true }) })
+				}
+			}
+		}
+	}
+}
+
 // lostWith returns what is to be restored of a service, given what the process that has ended had of it. If that
 // process's own refill had not ended, its rules may be from an old save, so they can only add an allow list.
 func (d Service) lostWith(had *observed.Service) *observed.Service {
@@ -190,7 +209,8 @@ type Settlement struct {
 func (m Memory) Settle(service string, s Settlement) {
 	d := m[service]
 	for addr, server := range d.Servers {
-		d.Servers[addr] = Server{Task: server.Task, HasNews: server.HasNews && !s.IsDone}
+		isLeftover := server.IsLeftover && (!s.IsDone || s.Held[addr] != nil)
+		d.Servers[addr] = Server{Task: server.Task, HasNews: server.HasNews && !s.IsDone, IsLeftover: isLeftover}
 	}
 	for addr, h := range s.Held {
 		d.editServer(addr, func(server *Server) { server.Hold = h })

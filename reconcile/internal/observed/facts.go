@@ -11,11 +11,14 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
 // Facts is what a configuration says about itself in the [haproxy.Layout] table.
 type Facts struct {
+	// Entries is the whole table. It never changes.
+	Entries map[string]string
 	Format  string
 	Dynamic bool
 	bound   []netip.Addr
@@ -58,6 +61,11 @@ func readFacts(state haproxy.State) (*Facts, error) {
 		noPassthrough:  get(entry.NoPassthroughFact) == "true",
 		IsCurrent:      get(entry.ServerChecksFact) == "true",
 		Outer:          get(entry.OuterFact),
+	}
+	for key, value := range state.Entries {
+		if key.Table == haproxy.Layout {
+			lazy.Set(&f.Entries, key.Name, value)
+		}
 	}
 	for text := range strings.SplitSeq(get("bind"), "|") {
 		if addr, err := netip.ParseAddr(text); err == nil {

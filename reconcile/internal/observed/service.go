@@ -161,16 +161,6 @@ func (o *State) indexDeclared() map[string][]string {
 // NamesRules reports whether a backend's id says which rules it enforces.
 func (o *State) NamesRules(backend string) bool { return o.Backends[backend].ID >= app.FirstRulesID }
 
-// RulesIDs returns the ids of the backends that say which rules they enforce.
-func (o *State) RulesIDs() (ids map[string]int) {
-	for name, backend := range o.Backends {
-		if o.NamesRules(name) {
-			lazy.Set(&ids, name, backend.ID)
-		}
-	}
-	return ids
-}
-
 // Notices says when each notice runs out, by the [app.PlainWord] of its task.
 type Notices map[string]time.Time
 

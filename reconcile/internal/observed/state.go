@@ -44,6 +44,8 @@ type State struct {
 	Declared map[string][]string
 	// Touched, while not nil, gathers what changes, so that an older full read can be brought up to date.
 	Touched *Touched
+	// Unsaved, while not nil, gathers what changes for the next save.
+	Unsaved *Touched
 }
 
 // New indexes a full read, and takes over its maps.
@@ -242,7 +244,7 @@ func (o *State) GraceEnd() time.Time {
 	return time.Unix(seconds, 0)
 }
 
-// Touched is what has changed in a state while another was being read.
+// Touched is what has changed in a state, or has been read again, since some moment.
 type Touched struct {
 	Backends map[string]bool
 	Entries  map[haproxy.Key]bool
@@ -250,9 +252,17 @@ type Touched struct {
 	Services map[string]bool
 }
 
+// NewTouched returns one that is empty.
+func NewTouched() *Touched {
+	return &Touched{Backends: map[string]bool{}, Entries: map[haproxy.Key]bool{}, Services: map[string]bool{}}
+}
+
 func (o *State) setBackend(name string, backend haproxy.Backend, exists bool) {
 	if o.Touched != nil {
 		o.Touched.Backends[name] = true
+	}
+	if o.Unsaved != nil {
+		o.Unsaved.Backends[name] = true
 	}
 	if exists {
 		o.Backends[name] = backend
@@ -269,6 +279,9 @@ func (o *State) setEntry(key haproxy.Key, value string, exists bool) {
 	last, existed := o.Entries[key]
 	if existed == exists && (!exists || last == value) {
 		return
+	}
+	if o.Unsaved != nil {
+		o.Unsaved.Entries[key] = true
 	}
 	if service := entry.ServiceOf(key, last); existed && service != "" {
 		o.HostRoutes.Remove(entry.MatchOf(key))
@@ -294,7 +307,9 @@ func (o *State) Update(query haproxy.Query, state haproxy.State) {
 		last := o.Backends[name]
 		backend, exists := state.Backends[name]
 		if i < len(query.Servers) || backend.Mode == "" {
-			backend.ID, backend.Mode, backend.Balance, backend.Unpublished = last.ID, last.Mode, last.Balance, last.Unpublished
+			servers := backend.Servers
+			backend = last
+			backend.Servers = servers
 		}
 		slices.SortFunc(backend.Servers, haproxy.CompareServers)
 		for j, server := range backend.Servers {

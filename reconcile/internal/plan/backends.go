@@ -86,6 +86,10 @@ func (p *planner) placeInDeclared(s *desired.Service) placement {
 			"the app asks for mode %s and balance %s, but the declared backend %s has mode %s and balance %s: %s",
 			s.Profile.Mode, s.Profile.Balance, s.Name, b.profile.Mode, cmp.Or(backend.Balance, "unknown"), s.Advice("change the labels, or the backend", "change the backend")))
 	}
+	if s.Profile.Sticky && backend.LacksCookie && b.profile.Mode == app.HTTP {
+		p.report(s.Name, app.Problemf(s.App, app.BackendMismatch,
+			"the app asks for sticky sessions, but the declared backend %s has no cookie: make it \"from pacer-%s\", or give it a cookie line", s.Name, s.Profile))
+	}
 	b.profile.Balance = cmp.Or(backend.Balance, s.Profile.Balance)
 	// Only the socket of HAProxy 3.0 or later can give a new server a cookie. Elsewhere the backend must derive one.
 	if process := p.observed.Process; p.observed.Facts == nil && s.Profile.Sticky && (!process.Can.StartChecks || !haproxy.ParseVersion(process.Version).AtLeast(3, 0)) {

@@ -168,8 +168,3 @@ func (c *Change) rank() Phase {
 		return c.Steps[0].Phase
 	}
 }
-
-// MayNarrowAccess includes new routes, as one may take a path from a service with laxer rules.
-func (c *Change) MayNarrowAccess() bool {
-	return !c.IsAboutOneServer() && c.Cert == nil && !errors.Is(c.Err, haproxy.ErrBusy)
-}

@@ -115,7 +115,7 @@ func (p *planner) keepOldServers(s *desired.Service, all []*endpoint) []*endpoin
 // read, or nil if HAProxy does not have it. Of the source's last word it takes only the tasks and any
 // limit on access, so that doubt never opens what has been closed.
 func (p *planner) frozen(name string, last *desired.Service) *desired.Service {
-	has := p.observed.Service(name).With(p.Memory[name].Lost)
+	has := p.lastSeen(name)
 	if has == nil {
 		return nil
 	}

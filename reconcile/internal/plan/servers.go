@@ -268,6 +268,12 @@ func (p *planner) removal(name string, s *desired.Service, b placement, backend 
 		c.Reason, c.Loss = WhyLeaving, LossCertain
 	case e != nil && e.State == app.Unreachable && server.Down:
 		c.Reason, c.Loss = e.Reason+", and it fails HAProxy's check", LossCertain
+	case p.Memory[name].Servers[server.Addr].IsLeftover:
+		// Where this pacer's view may be old, another pacer may have added the server, so the guard has a say.
+		c.Reason, c.Loss = "an old save has brought it back", LossExplained
+		if own := p.desired.Services[name]; own != nil && !own.Unreadable && !p.isStale(own) {
+			c.Loss = LossCertain
+		}
 	case e != nil && (e.State == app.Failing || e.State == app.Suspect):
 		c.Reason, c.Loss = e.Reason, LossFailing
 	case e != nil:

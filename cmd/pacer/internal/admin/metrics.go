@@ -61,7 +61,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	out.put("pacer_build_info", "Always 1, with pacer's version.", 1, prometheus.Labels{"version": o.Version})
 	out.flag("pacer_stuck", "Whether a loop has stopped making progress.", o.Stuck != "", nil)
 	out.flag("pacer_doubt", "Whether missing tasks are kept because of ZooKeeper's state.", o.Doubt != "", nil)
-	out.flag("pacer_warm_dir_failing", "Whether the warm folder cannot be written.", o.WarmDirError != "", nil)
+	out.flag("pacer_warm_dir_failing", "Whether a warm folder cannot be found or written.", o.WarmDirError != "", nil)
 
 	source := prometheus.Labels{"source": "marathon"}
 	out.flag("pacer_source_up", "Whether the last full read of the source worked.", o.Marathon.Error == "" && !o.Marathon.LastSuccess.IsZero(), source)
@@ -95,6 +95,7 @@ func (out gaugeSink) target(t Target) {
 	out.time("pacer_target_last_success_timestamp_seconds", "When HAProxy was last compared without a failure.", t.LastSuccess, labels)
 	out.put("pacer_services_down", "Services that should have a task, and have none that HAProxy would send a request to.", float64(t.DownCount), labels)
 	out.flag("pacer_traffic_unreadable", "Whether HAProxy's statistics cannot be read, so that no service counts as down.", t.TrafficError != "", labels)
+	out.flag("pacer_reload_pending", "Whether HAProxy's folder has changes that the running process has not loaded.", t.NeedsReload(), labels)
 	out.put("pacer_held_operations", "Removals that the guard is holding.", float64(t.HeldCount), labels)
 	out.put("pacer_failing_operations", "Operations that failed, and will be tried again.", float64(t.FailedCount), labels)
 	out.put("pacer_draining_operations", "Removals that wait for connections to end.", float64(t.DrainingCount), labels)

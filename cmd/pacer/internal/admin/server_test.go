@@ -232,7 +232,8 @@ func TestTheGravestFaultMakesTheVerdict(t *testing.T) {
 			one.Layout = &reconcile.LayoutStatus{Spares: map[string]reconcile.SpareCount{"tcp-source": {Free: 1, Total: 10}}}
 		}, LevelWarning, "Spare backends are running out"},
 		{func() { f.status.Problems, one.Problems = problem, problem }, LevelWarning, "1 problem to fix"},
-		{func() { f.status.MirrorError = "full" }, LevelWarning, "The warm folder is out of date"},
+		{func() { f.status.Targets[0].Folder = &haproxy.Folder{PendingReload: []string{"--bind"}} }, LevelWarning, "HAProxy needs a reload"},
+		{func() { f.status.Targets[0].Folder.Error = "full" }, LevelWarning, "The warm folder is out of date"},
 		{func() { one.TrafficError = "slow" }, LevelWarning, "pacer cannot tell whether clients are served"},
 		{func() { f.zk = zkhealth.Status{Quorum: zkhealth.No, Members: make([]zkhealth.Member, 1)} }, LevelWarning, "ZooKeeper has no known quorum"},
 		{func() { f.status.Doubt = "no quorum" }, LevelWarning, "Missing tasks are not being removed"},

@@ -30,11 +30,12 @@ type Overview struct {
 
 	Marathon app.SourceStatus `json:"marathon"`
 	// ZooKeeper is nil if no ensemble has been probed.
-	ZooKeeper    *zkhealth.Status `json:"zookeeper"`
-	Doubt        string           `json:"doubt,omitempty"`
-	WarmDirError string           `json:"warmDirError,omitempty"`
-	Targets      []Target         `json:"targets"`
-	HeldDigest   string           `json:"heldDigest,omitempty"`
+	ZooKeeper *zkhealth.Status `json:"zookeeper"`
+	Doubt     string           `json:"doubt,omitempty"`
+	// WarmDirError is the first error of any target's folder.
+	WarmDirError string   `json:"warmDirError,omitempty"`
+	Targets      []Target `json:"targets"`
+	HeldDigest   string   `json:"heldDigest,omitempty"`
 	// Problems joins those of the apps and of every target.
 	Problems     []app.Problem `json:"problems"`
 	ProblemCount int           `json:"problemCount"`
@@ -52,12 +53,15 @@ type Target struct {
 	LowSpares []string `json:"lowSpares,omitempty"`
 }
 
+// NeedsReload reports whether HAProxy's folder has changes that the running process has not loaded.
+func (t Target) NeedsReload() bool { return t.Folder != nil && len(t.Folder.PendingReload) > 0 }
+
 func (s *server) overview() Overview {
 	status := s.Reconciler.Status()
 	o := Overview{
 		Version: s.Version, StartedAt: s.started, Now: time.Now(), Stuck: s.stuck(status), Writes: s.access, Bamboo: s.Bamboo != nil,
 		Host: s.Host, Selection: s.Selection, HeldDigest: status.HeldDigest,
-		Marathon: status.Source, Doubt: status.Doubt, WarmDirError: status.MirrorError, Problems: []app.Problem{},
+		Marathon: status.Source, Doubt: status.Doubt, Problems: []app.Problem{},
 	}
 	if zk := s.ZooKeeper(); len(zk.Members) > 0 {
 		o.ZooKeeper = &zk
@@ -67,6 +71,9 @@ func (s *server) overview() Overview {
 		failed := countFailed(t.Unfinished)
 		o.Targets = append(o.Targets, Target{t, len(t.Held), failed, len(t.Unfinished) - failed, len(t.Certificates), len(t.Down), t.LowSpares()})
 		problems = append(problems, t.Problems...)
+		if t.Folder != nil {
+			o.WarmDirError = cmp.Or(o.WarmDirError, t.Folder.Error)
+		}
 	}
 	seen := map[app.Problem]bool{}
 	for _, problem := range problems {
@@ -150,6 +157,8 @@ func (o Overview) judge() verdict {
 		held, trafficError, lowSpares = held+t.HeldCount, cmp.Or(t.TrafficError, trafficError), cmp.Or(strings.Join(t.LowSpares, "; "), lowSpares)
 	}
 	expired := slices.IndexFunc(o.Problems, func(p app.Problem) bool { return p.Code == app.CertificateExpired })
+	unloaded := slices.IndexFunc(o.Targets, Target.NeedsReload)
+	refused := slices.IndexFunc(o.Problems, func(p app.Problem) bool { return p.Code == app.BackendRefused })
 	switch {
 	case o.Stuck != "":
 		return verdict{LevelCritical, "pacer is stuck", "Restart pacer. HAProxy will keep serving. The cause: " + o.Stuck + "."}
@@ -196,6 +205,10 @@ func (o Overview) judge() verdict {
 		return verdict{LevelWarning, "pacer cannot tell whether clients are served", trafficError}
 	case o.WarmDirError != "":
 		return verdict{LevelWarning, "The warm folder is out of date", o.WarmDirError}
+	case refused >= 0:
+		return verdict{LevelWarning, "A declared backend cannot be used", o.Problems[refused].Message}
+	case unloaded >= 0:
+		return verdict{LevelWarning, "HAProxy needs a reload", o.Targets[unloaded].Folder.DescribePending() + ". Check the folder with \"haproxy -c\", and reload HAProxy."}
 	case o.ProblemCount > 0:
 		return verdict{LevelWarning, plural(o.ProblemCount, "problem") + " to fix", "Each problem says what to do. In everything else, HAProxy matches Marathon."}
 	case lowSpares != "":

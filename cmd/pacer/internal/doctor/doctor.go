@@ -46,12 +46,15 @@ func (c *checklist) note(check string, status Grade, detail, fix string) {
 }
 
 // Examine makes every check of the cluster that the flags describe.
-func Examine(ctx context.Context, term *console.Terminal, flags *cluster.Flags) ([]Finding, error) {
+func Examine(ctx context.Context, term *console.Terminal, flags *cluster.Flags, warm cluster.WarmFlags) ([]Finding, error) {
 	wiring, err := flags.Wire(term)
 	if err != nil {
 		return nil, err
 	}
 	defer wiring.Close()
+	if err := warm.Wire(wiring); err != nil {
+		return nil, err
+	}
 
 	// Each check may wait for a timeout, so they wait together.
 	var checks sync.WaitGroup
@@ -73,6 +76,7 @@ func Examine(ctx context.Context, term *console.Terminal, flags *cluster.Flags) 
 		list := checklist{subject: version.Subject, findings: []Finding{version}}
 		if version.Status != Failed {
 			list.checkHAProxy(found, i)
+			list.checkFolder(found.Results[i].Folder, found.Status().Targets[i].Ready)
 			list.checkMachine(ctx, found, wiring.Targets[i])
 			list.checkDeletions(ctx, wiring.Targets[i])
 		}

@@ -156,28 +156,18 @@ func (c *checklist) checkSharedPorts(m machine, listeners []listeningSocket) {
 	}
 }
 
-// checkedTasks counts the servers that the warm folder would give a health check.
-func checkedTasks(apps []app.App) int {
-	var all, checked, passive int
+// checkedTasks counts those that have a health check of their own.
+func checkedTasks(apps []app.App) (count int) {
 	for _, a := range apps {
 		for _, service := range a.Services {
 			for _, task := range service.Tasks {
-				if task.State == app.Ended {
-					continue
-				}
-				all++
-				if task.Check != nil {
-					checked++
-				} else if a.Instances > 1 {
-					passive++
+				if task.State != app.Ended && task.Check != nil {
+					count++
 				}
 			}
 		}
 	}
-	if all > reconcile.MaxPassivelySaved {
-		return checked
-	}
-	return checked + passive
+	return count
 }
 
 // checkDescriptors repeats HAProxy's own sum. It reserves a descriptor for each checked server in a
@@ -191,6 +181,11 @@ func (c *checklist) checkDescriptors(m machine, checked int) {
 		ceiling = 262144
 	)
 	limit, connections := m.number("Ulimit-n"), leastConnections
+	if most := reconcile.MaxSavedChecks(limit); checked > most {
+		c.note(check, Warned, fmt.Sprintf("%d descriptors leave room for %d of %d health checks, so a new HAProxy checks no server until pacer has replaced it", limit, most, checked),
+			fmt.Sprintf("let HAProxy take %d or more, by LimitNOFILE, --ulimit nofile, ulimit -n or a higher maxconn", 4*checked+1024))
+		return
+	}
 	if soft, hard := fileLimits(m.number("Pid")); m.isLocal && soft == limit && limit+1 < min(hard, ceiling) {
 		// It has taken less than it may, so its maxconn is the operator's.
 		limit, connections = min(hard, ceiling), m.number("Maxconn")

@@ -50,7 +50,9 @@ function haproxyState(target) {
   if (target.downCount) return mark("critical", `${plural(target.downCount, "service")} down`);
   if (target.failedCount) return mark("critical", `${number(target.failedCount)} failing`);
   if (!target.filled) return mark("idle", "not filled yet");
-  return target.heldCount ? mark("warning", `${number(target.heldCount)} held`) : mark("ok", "in step");
+  if (target.heldCount) return mark("warning", `${number(target.heldCount)} held`);
+  if (target.folder?.pendingReload) return mark("warning", "needs a reload");
+  return target.folder?.error ? mark("warning", "not saved") : mark("ok", "in step");
 }
 
 function backends(layout) {
@@ -60,7 +62,7 @@ function backends(layout) {
 }
 
 function haproxy(target, { now }) {
-  const { layout } = target;
+  const { layout, folder } = target;
   return part(`HAProxy ${target.version.split("-")[0]}`, haproxyState(target), [
     ["Address", target.name.replace("unix://", "")],
     ["Error", target.error],
@@ -68,6 +70,8 @@ function haproxy(target, { now }) {
     ["Last compared", ago(target.lastSuccess, now)],
     ["Backends", target.filled && backends(layout)],
     ["Service ports", layout?.firstServicePort > 0 && `${layout.firstServicePort}–${layout.lastServicePort}`],
+    ["Warm folder", folder?.error || folder?.dir],
+    ["Awaits a reload", folder?.pendingReload?.join(", ")],
     ["Draining", target.drainingCount > 0 && plural(target.drainingCount, "operation")],
   ]);
 }

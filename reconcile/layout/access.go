@@ -1,0 +1,87 @@
+package layout
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/google/renameio/v2"
+)
+
+// access says who owns the files that pacer writes, and who may read them.
+type access struct {
+	mode fs.FileMode
+	// An id of -1 is the writer's own.
+	uid, gid int
+}
+
+const (
+	public   fs.FileMode = 0o644
+	forGroup fs.FileMode = 0o640
+	forOwner fs.FileMode = 0o600
+)
+
+// accessIn returns that of a file with no secret. Root gives what it writes to the folder's owner, or
+// a pacer that runs as that user could neither read nor remove it.
+func accessIn(dir string) access {
+	var folder syscall.Stat_t
+	if os.Geteuid() != 0 || syscall.Stat(dir, &folder) != nil || folder.Uid == 0 {
+		return access{public, -1, -1}
+	}
+	return access{public, int(folder.Uid), int(folder.Gid)}
+}
+
+// forCopyOf returns an access that lets no more users read than a source does. The source may be nil.
+func (a access) forCopyOf(source fs.FileInfo) access {
+	if source == nil || source.Mode()&0o004 != 0 {
+		return a
+	}
+	stat, hasGroup := source.Sys().(*syscall.Stat_t)
+	canShare := hasGroup && source.Mode()&0o040 != 0
+	if canShare && (a.mode == public || a.mode == forGroup && a.gid == int(stat.Gid)) {
+		return access{forGroup, a.uid, int(stat.Gid)}
+	}
+	return a.forSecret()
+}
+
+func (a access) forSecret() access { return access{forOwner, a.uid, a.gid} }
+
+// grant opens up a file that only its writer can read so far.
+func (a access) grant(file *os.File) error {
+	mode := a.mode
+	if (a.uid != -1 || a.gid != -1) && file.Chown(a.uid, a.gid) != nil && mode == forGroup {
+		mode = forOwner // The writer is not in that group.
+	}
+	return file.Chmod(mode)
+}
+
+// makeDir leaves alone a folder that exists.
+func (a access) makeDir(dir string) error {
+	if err := os.Mkdir(dir, 0o700); errors.Is(err, fs.ErrExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if a.uid != -1 {
+		_ = os.Lchown(dir, a.uid, -1) // Root in a container may lack the right.
+	}
+	return os.Chmod(dir, 0o755)
+}
+
+// replace gives a file new content in one step.
+func (a access) replace(name string, content []byte) error {
+	file, err := renameio.NewPendingFile(name, renameio.WithTempDir(filepath.Dir(name)), renameio.WithPermissions(forOwner))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Cleanup() }()
+	if _, err := file.Write(content); err != nil {
+		return err
+	}
+	if err := a.grant(file.File); err != nil {
+		return err
+	}
+	return file.CloseAtomicallyReplace()
+}

@@ -1,0 +1,6 @@
+package layout
+
+import "time"
+
+// SweepNow removes all that only an HAProxy which is starting could need.
+func SweepNow(dir string) { sweep(dir, time.Now(), nil) }
