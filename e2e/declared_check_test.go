@@ -26,6 +26,10 @@ func TestTheFolderStartsWhateverIsDeclared(t *testing.T) {
 		}
 		c.save(c.dir, "allowed.list", []byte("127.0.0.0/8\n"))
 		const good = "    http-request deny unless { src -f allowed.list }\n"
+		c.save(c.dir, "own.cfg", []byte("defaults late\n    timeout connect 1s\n    timeout server 1s\nbackend later\n"))
+		expectText(t, update("backend shop_10000 from late\n", 0o644), "backend-refused", "late")
+		expectText(t, update("backend later from pacer-tcp-roundrobin\n", 0o644), "backend-refused", "later")
+		expectText(t, update(shopBackend+"    timeout queue \"${ONLY_HAPROXY_HAS_IT}\"\n", 0o644), "!backend-refused")
 		expectText(t, update("\ufeff"+shopBackend+good, 0o644), "!backend-refused")
 
 		expectText(t, update(shopBackend+"    http-request deny if { path_bge /s3cret }\n", 0o600), "backend-refused", "shop.declared:2", "!path_bge")

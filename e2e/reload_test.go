@@ -147,6 +147,8 @@ func TestAStartDuringChanges(t *testing.T) {
 			}
 		}
 
+		d.awaitSaved(d.dir, first.Addr.String(), false)
+
 		t.Log("a spare changes hands in the middle of a start, and pacer is not there to mend anything")
 		d.stallReload("50-own.cfg", func() {
 			d.marathon.Delete("/old")

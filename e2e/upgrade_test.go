@@ -73,7 +73,7 @@ func TestUpgradeFromFormatOne(t *testing.T) {
 		t.Log("this pacer changes no server of the last one's, and goes on from there")
 		d.pacer = current
 		expectServed()
-		d.start("--warm-dir", d.dir)
+		d.start()
 		tasks = append(tasks, d.grow("/web"))
 		d.awaitServers("web_10000", tasks...)
 		d.awaitSaved(d.dir, tasks[2].Addr.String(), true)

@@ -44,7 +44,7 @@ type saver struct {
 	// isBusy is set from a post until the end of the save that has it.
 	isBusy bool
 	folder haproxy.Folder
-	// savingSince is zero between saves. unsavedAt is the last time that the folder may have lacked anything.
+	// savingSince is zero between saves. unsavedAt is the last time that the folder may have differed from the process.
 	savingSince, unsavedAt time.Time
 }
 
@@ -77,7 +77,7 @@ func (s *saver) post(d *draft) {
 	if d.IsWhole {
 		s.drafts = nil
 	}
-	s.drafts, s.last = append(s.drafts, d), haproxy.Snapshot{Process: d.Process, Layout: d.Layout}
+	s.drafts, s.last = append(s.drafts, d), haproxy.Snapshot{Process: d.Process, Layout: d.Layout, ConfigFiles: d.ConfigFiles}
 	s.isBusy = true
 	s.wake.Raise()
 }
@@ -135,7 +135,7 @@ func (s *saver) inspect(ctx context.Context, d *draft) {
 func (s *saver) setFolder(folder haproxy.Folder) (last haproxy.Folder) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.isBusy || folder.Error != "" {
+	if s.isBusy || folder.Error != "" || folder.LacksServers || len(folder.PendingReload) > 0 {
 		s.unsavedAt = time.Now()
 	}
 	s.isBusy = len(s.drafts) > 0
@@ -158,7 +158,7 @@ func (s *saver) logNews(last, now haproxy.Folder) {
 	logProblems(s.log, last.Problems, now.Problems)
 }
 
-// isSettled reports whether the folder has lacked nothing for longer than a start takes. The saver may be nil.
+// isSettled reports whether the folder has matched the process for longer than a start takes. The saver may be nil.
 func (s *saver) isSettled() bool {
 	if s == nil {
 		return false

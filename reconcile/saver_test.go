@@ -253,3 +253,16 @@ func TestAnOldSaveChangesNoRuleOfAHeldService(t *testing.T) {
 		})
 	})
 }
+
+func TestRequestsAreSparedTheWaitOnlyIfTheFolderMatchesTheProcess(t *testing.T) {
+	for name, folder := range map[string]haproxy.Folder{
+		"matches": {}, "failing": {Error: "disk full"}, "partial": {LacksServers: true}, "edited": {PendingReload: []string{"--bind"}},
+	} {
+		s := &saver{}
+		folder.Dir = "fake"
+		s.setFolder(folder)
+		if s.isSettled() != (name == "matches") {
+			t.Errorf("with a folder that is %+v, settled is %t", folder, s.isSettled())
+		}
+	}
+}

@@ -61,7 +61,7 @@ func (w *worker) handOverFarewell() {
 func newDraft(o *observed.State) *draft {
 	d := &draft{Snapshot: haproxy.Snapshot{Process: o.Process}}
 	if o.Facts != nil {
-		d.Layout = o.Facts.Entries
+		d.Layout, d.ConfigFiles = o.Facts.Entries, o.Facts.ConfigFiles
 	}
 	return d
 }

@@ -154,7 +154,7 @@ func haproxyAttention(t admin.Target) (rows []row) {
 		}
 	}
 	if len(t.Held) > 0 {
-		subject := fmt.Sprintf("%d removals, first of %s", t.HeldCount, t.Held[0].Service)
+		subject := fmt.Sprintf("%d removals, first of %s", t.HeldCount, t.Held[0].Service+t.Held[0].Certificate)
 		if !t.HeldUntil.IsZero() {
 			subject += ", until " + t.HeldUntil.UTC().Format(time.RFC3339)
 		}

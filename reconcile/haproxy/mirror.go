@@ -27,6 +27,8 @@ type Snapshot struct {
 	Process Process
 	// Layout is the process's table of that name. It is empty if the configuration is not pacer's.
 	Layout map[string]string
+	// ConfigFiles is that of the [State].
+	ConfigFiles []string
 	// IsWhole is set if the rest is all that there is. Otherwise it is what has changed since the last snapshot.
 	IsWhole  bool
 	Backends []SavedBackend
@@ -56,6 +58,8 @@ type Folder struct {
 	Error string `json:"error,omitempty"`
 	// PendingReload names the flags and files that differ from those that the running process has loaded.
 	PendingReload []string `json:"pendingReload,omitempty"`
+	// LacksServers is set if a new process would start without some that the running one has.
+	LacksServers bool `json:"-"`
 	// Problems are those of the operator's files.
 	Problems []app.Problem `json:"-"`
 }

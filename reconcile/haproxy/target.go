@@ -52,6 +52,9 @@ type State struct {
 	// Ports are those of the listeners that HAProxy reports, which takes "option socket-stats". Only
 	// a query for everything returns them.
 	Ports []uint16
+	// ConfigFiles are the paths by which HAProxy read its configuration. Only a query for everything returns
+	// them, and only over the socket.
+	ConfigFiles []string
 }
 
 // Process is the HAProxy process that answered.

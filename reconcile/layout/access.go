@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/google/renameio/v2"
@@ -44,6 +45,21 @@ func (a access) forCopyOf(source fs.FileInfo) access {
 		return access{forGroup, a.uid, int(stat.Gid)}
 	}
 	return a.forSecret()
+}
+
+// isInPrivateFolder reports whether a name in dir is a link into a folder that, unlike dir, not everyone may enter.
+func isInPrivateFolder(dir, name string) bool {
+	dir, _ = filepath.EvalSymlinks(dir)
+	file, err := filepath.EvalSymlinks(filepath.Join(dir, name))
+	if err != nil {
+		return false
+	}
+	for folder := filepath.Dir(file); folder != "/" && !strings.HasPrefix(dir+"/", folder+"/"); folder = filepath.Dir(folder) {
+		if info, err := os.Stat(folder); err == nil && info.Mode()&0o001 == 0 {
+			return true
+		}
+	}
+	return false
 }
 
 func (a access) forSecret() access { return access{forOwner, a.uid, a.gid} }

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -58,12 +59,27 @@ var (
 func blame(alert string, suspects []*ownFile) *ownFile {
 	place := placePattern.FindStringSubmatch(alert)
 	for _, f := range suspects {
+		if place != nil && place[1] == f.name && usesVariable(f.text, place[2]) {
+			return nil
+		}
 		isNamed := func(b declaredBackend) bool { return strings.Contains(alert, "'"+b.name+"'") }
-		if place != nil && place[1] == f.name || place == nil && slices.ContainsFunc(parseBackends(f.text), isNamed) {
+		// An alert about a later file names this one if both define a backend.
+		isPlaced := place != nil && (place[1] == f.name || strings.Contains(alert, " at "+f.name+":"))
+		if isPlaced || place == nil && slices.ContainsFunc(parseBackends(f.text), isNamed) {
 			return f
 		}
 	}
 	return nil
+}
+
+// variablePattern matches a variable of the environment, which HAProxy expands between double quotes.
+var variablePattern = regexp.MustCompile(`"[^"]*\$[{\w]`)
+
+// usesVariable reports whether a line depends on HAProxy's environment, which pacer does not have.
+func usesVariable(text, lineNumber string) bool {
+	lines := strings.Split(text, "\n")
+	number, _ := strconv.Atoi(lineNumber)
+	return number > 0 && number <= len(lines) && variablePattern.MatchString(lines[number-1])
 }
 
 // runCheck has "haproxy -c" read the files, in the order of a start. With no program of the right line,
@@ -84,14 +100,15 @@ func runCheck(ctx context.Context, dir string, line haproxy.Version, files []*ow
 	// Without a section between them, a copy could continue the last one of another file.
 	divider := filepath.Join(scratch, ".divider")
 	failures := []error{os.WriteFile(divider, []byte("global\n"), forOwner)}
-	var configs, copies []string
-	for _, f := range files {
+	args := []string{"-c"}
+	for _, f := range inOrderOfAStart(files) {
 		file := filepath.Join(scratch, f.name)
 		if f.isDeclared() {
-			copies = append(copies, "-f", divider, "-f", file)
+			args = append(args, "-f", divider)
 		} else {
-			configs, failures = append(configs, "-f", file), append(failures, f.err)
+			failures = append(failures, f.err)
 		}
+		args = append(args, "-f", file)
 		// The files lie elsewhere now, and the paths in them are still within the folder.
 		text := strings.ReplaceAll(f.text, "default-path config", "default-path current")
 		failures = append(failures, os.WriteFile(file, []byte(text), forOwner))
@@ -99,7 +116,6 @@ func runCheck(ctx context.Context, dir string, line haproxy.Version, files []*ow
 	if errors.Join(failures...) != nil {
 		return nil, false
 	}
-	args := slices.Concat([]string{"-c"}, configs, copies)
 	check := command(ctx, program, args...)
 	check.Dir = dir
 	output, _ := check.CombinedOutput()
@@ -109,6 +125,17 @@ func runCheck(ctx context.Context, dir string, line haproxy.Version, files []*ow
 	// The frontends are not among the files, and 2 means that there is no listener.
 	status := check.ProcessState.ExitCode()
 	return alerts, status == 0 || status == 2
+}
+
+// inOrderOfAStart returns files as HAProxy comes to their text. The copies are in the file of backends.
+func inOrderOfAStart(files []*ownFile) []*ownFile {
+	readAs := func(f *ownFile) string {
+		if f.isDeclared() {
+			return backendsLink
+		}
+		return f.name
+	}
+	return slices.SortedStableFunc(slices.Values(files), func(a, b *ownFile) int { return strings.Compare(readAs(a), readAs(b)) })
 }
 
 // findProgram returns HAProxy's program, if this machine has one of a line.

@@ -79,9 +79,12 @@ func TestAFileWithATypoKeepsItsLastCopy(t *testing.T) {
 		"line 1 comes before the first section":         "    http-request deny\n" + head,
 		"line 2 defines the backend":                    head + head,
 		`"pacer-forbidden" a second time`:               "backend pacer-forbidden\n",
+		"sorts before 90-":                              "backend web_80 from late\n",
+		`"later" a second time`:                         "backend later\n",
 		"do not pair up":                                head + ".if 1\n",
 	} {
 		f, snapshot := newFolder(t), serving("127.0.0.2:1")
+		f.put("own.cfg", "defaults late\nbackend later\n", 0o644)
 		f.put("web.declared", text, 0o644)
 		if problems := f.save(snapshot).Problems; codesOf(problems) != "backend-refused" || !strings.Contains(problems[0].Message, words) {
 			t.Errorf("want %q, got %v", words, problems)

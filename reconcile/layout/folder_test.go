@@ -87,7 +87,6 @@ func entriesOf(text string) map[string]string {
 
 // report saves a whole snapshot, with a new look at the operator's files.
 func (f *folder) report(snapshot *haproxy.Snapshot) haproxy.Folder {
-	f.Take(&haproxy.Snapshot{Layout: f.loaded})
 	snapshot.Process, snapshot.Layout, snapshot.IsWhole = f.process, f.loaded, true
 	f.Take(snapshot)
 	return f.Save(f.t.Context())
@@ -201,7 +200,9 @@ func TestHAProxyStartsFilledOnlyWithTheServersOfDeclaredBackends(t *testing.T) {
 		snapshot.Entries[haproxy.Key{Table: haproxy.Checks, Name: entry.FilledKey.Name}] = "1"
 		snapshot.Backends = append(snapshot.Backends, haproxy.SavedBackend{Name: "own_80", Servers: snapshot.Backends[0].Servers})
 		must(t, os.WriteFile(filepath.Join(f.dir, file), []byte("backend own_80\n"), 0o600))
-		f.save(snapshot)
+		if report := f.save(snapshot); report.LacksServers == isFilled {
+			t.Errorf("with %s, got %+v", file, report)
+		}
 		f.has(layout.Map(haproxy.Checks), entry.FilledKey.Name, isFilled)
 	}
 }

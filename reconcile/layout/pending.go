@@ -6,13 +6,14 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // pendingReload names the flags and files of a folder that differ from those that a process has loaded.
-// Loaded is its layout table.
-func (s *sources) pendingReload(dir string, loaded map[string]string, started time.Time) []string {
-	flags := s.pendingFlags(loaded)
-	files := s.pendingFiles(dir, loaded, started)
+// Loaded is its layout table, and versions is from [sources.loadedVersions].
+func (s *sources) pendingReload(loaded, versions map[string]string) []string {
+	flags, files := s.pendingFlags(loaded), differingKeys(versions, s.versions())
 	if len(flags) > 0 {
 		files = slices.DeleteFunc(files, func(name string) bool { return name == configFile })
 	}
@@ -42,24 +43,38 @@ func (s *sources) pendingFlags(loaded map[string]string) (flags []string) {
 	}
 }
 
-// pendingFiles goes by the versions in the save that the process started from. Those are exact for the copies
-// in that save. HAProxy reads a *.cfg file itself, and has the new text if that was there when it started.
-func (s *sources) pendingFiles(dir string, loaded map[string]string, started time.Time) (names []string) {
-	hasVersions := loaded[fileFact+configFile] != ""
-	for _, key := range differingKeys(loaded, s.layout()) {
-		word, isFile := strings.CutPrefix(key, fileFact)
-		if !isFile {
-			continue
+// loadedVersions returns that of each file as a process has it. The save that it started from is exact for the
+// copies. HAProxy reads a *.cfg file itself, and has the present text if that was there when it started.
+func (s *sources) loadedVersions(dir string, loaded map[string]string, started time.Time) map[string]string {
+	versions := map[string]string{}
+	for key, version := range loaded {
+		if word, isFile := strings.CutPrefix(key, fileFact); isFile {
+			versions[unescapePath(word)] = version
 		}
-		name, changedAt := unescapePath(word), changeTime(dir) // That tells of a file that has gone.
+	}
+	hasVersions, present := len(versions) > 0, s.versions()
+	for _, name := range differingKeys(versions, present) {
+		changedAt := changeTime(dir) // That tells of a file that has gone.
 		if at := slices.IndexFunc(s.own, func(f *ownFile) bool { return f.name == name }); at >= 0 {
 			changedAt = s.own[at].changedAt
 		}
-		if hasVersions && filepath.Ext(name) == declaredExtension || changedAt.After(started) {
-			names = append(names, name)
+		isExact := hasVersions && filepath.Ext(name) == declaredExtension
+		if !isExact && !changedAt.After(started) {
+			versions[name] = present[name]
 		}
 	}
-	return names
+	return versions
+}
+
+// unreadable reports those of some files that pacer cannot read. It cannot leave their backends out of its own.
+func (s *sources) unreadable(names []string) (problems []app.Problem) {
+	for _, f := range s.own {
+		if f.err != nil && !f.isDeclared() && slices.Contains(names, f.name) {
+			problems = append(problems, app.Problemf("", app.BackendRefused,
+				"pacer cannot read %q, and HAProxy will not start if that defines a backend that pacer has made: let pacer's user read it, or check with \"haproxy -c\"", f.name))
+		}
+	}
+	return problems
 }
 
 // differingKeys returns them in order.

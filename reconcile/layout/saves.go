@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -70,6 +71,8 @@ func latestSave(dir string) string {
 	return name
 }
 
+var errNoLink = errors.New(`is a folder, and should be a symbolic link: copy the folder again with "cp -a"`)
+
 // link makes or moves a symbolic link in one step. It needs the lock.
 func link(target, name string) error {
 	next := filepath.Join(filepath.Dir(name), ".pacer-link")
@@ -77,7 +80,11 @@ func link(target, name string) error {
 	if err := os.Symlink(target, next); err != nil {
 		return err
 	}
-	return os.Rename(next, name)
+	err := os.Rename(next, name)
+	if errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("%s %w", name, errNoLink)
+	}
+	return err
 }
 
 func savePath(dir, save, file string) string {

@@ -39,6 +39,8 @@ type sources struct {
 type ownFile struct {
 	name, text string
 	backends   []declaredBackend
+	// version changes whenever HAProxy would read the file differently.
+	version string
 	// info is nil for a file that is about to be written.
 	info      fs.FileInfo
 	changedAt time.Time
@@ -50,8 +52,7 @@ func (f *ownFile) isDeclared() bool { return filepath.Ext(f.name) == declaredExt
 
 func (f *ownFile) isPrivate() bool { return f.info != nil && f.info.Mode()&0o004 == 0 }
 
-// version changes whenever HAProxy would read the file differently.
-func (f *ownFile) version() string {
+func (f *ownFile) findVersion() string {
 	if f.text == "" && f.err != nil {
 		return certs.Digest(fmt.Append(nil, f.info.Size(), f.info.ModTime().UnixNano()))
 	}
@@ -60,13 +61,17 @@ func (f *ownFile) version() string {
 }
 
 // listOwnFiles finds the files that HAProxy reads or that pacer copies, but does not read them. The stamp
-// changes when one of them does, or the facts.
+// changes when one of them does, or the facts, and when another file of the operator's comes or goes.
 func listOwnFiles(dir string) (files []*ownFile, stamp string, err error) {
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		name := entry.Name()
 		isConfig := filepath.Ext(name) == ".cfg" && name != backendsLink && name != frontendsLink
-		if name[0] == '.' || !isConfig && filepath.Ext(name) != declaredExtension && name != factsFile {
+		isRead := isConfig || filepath.Ext(name) == declaredExtension || name == factsFile
+		if name[0] == '.' || strings.HasPrefix(name, certs.Prefix) {
+			continue
+		} else if !isRead {
+			stamp += name + "\n"
 			continue
 		}
 		info, err := os.Stat(filepath.Join(dir, name))
@@ -123,12 +128,15 @@ func (s *sources) prepare(ctx context.Context, dir string, line haproxy.Version)
 	}
 	s.spares, s.defines = spareSections(s.facts), map[string]bool{}
 	for _, f := range s.own {
-		f.backends = parseBackends(f.text)
+		f.backends, f.version = parseBackends(f.text), f.findVersion()
 		for _, backend := range f.backends {
 			s.defines[backend.name] = true
 		}
 		if f.isDeclared() {
 			s.access = s.access.forCopyOf(f.info)
+		}
+		if f.isDeclared() && isInPrivateFolder(dir, f.name) {
+			s.access = s.access.forSecret()
 		}
 	}
 	return nil
@@ -151,6 +159,9 @@ func (s *sources) keepGoodCopies(ctx context.Context, dir string, line haproxy.V
 			}
 			_, text := cutCopies(string(saved))
 			copies = parseCopies(text)
+			// The last copy may be of a file that was more private.
+			last, _ := os.Stat(filepath.Join(dir, stateDir, backendsFile))
+			s.access = s.access.forCopyOf(last)
 		}
 		outcome := "keeps its last copy"
 		f.text, isSettled[f] = copies[f.name], true
@@ -181,11 +192,39 @@ func unescapePath(word string) string {
 	return path
 }
 
+// versions returns that of each file, by name.
+func (s *sources) versions() map[string]string {
+	versions := map[string]string{}
+	for _, f := range s.own {
+		versions[f.name] = f.version
+	}
+	return versions
+}
+
 // layout returns the layout table of a save.
 func (s *sources) layout() map[string]string {
 	table := maps.Clone(s.facts)
 	for _, f := range s.own {
-		table[fileFact+escapePath(f.name)] = f.version()
+		table[fileFact+escapePath(f.name)] = f.version
 	}
 	return table
+}
+
+// savesLike reports whether two sources give the same save. Either may be nil.
+func (s *sources) savesLike(other *sources) bool {
+	return s != nil && other != nil && s.access == other.access && maps.Equal(s.layout(), other.layout())
+}
+
+// findMissing says which of pacer's own files the folder lacks, if any. HAProxy starts without a link, and serves nothing.
+func (s *sources) findMissing(dir string) string {
+	names := []string{configFile, backendsLink}
+	if s.facts[configFact] != "" { // An earlier release wrote no others.
+		names = append(names, frontendsLink, awaitFile)
+	}
+	for _, name := range names {
+		if _, err := os.Lstat(filepath.Join(dir, name)); err != nil {
+			return fmt.Sprintf(`%s lacks %s, so a new HAProxy would not serve: run "pacer config --update --out %[1]s"`, dir, name)
+		}
+	}
+	return ""
 }

@@ -50,11 +50,17 @@ var (
 // the keywords, quotes, braces and the names of sections, but not the arguments.
 func findTypo(files, suspects []*ownFile) (*ownFile, string) {
 	r := proofreader{defined: map[string]bool{}, knowsAll: true}
-	// HAProxy reads the copies last.
 	for _, f := range files {
-		if !slices.Contains(suspects, f) {
+		switch {
+		case slices.Contains(suspects, f):
+		case f.isDeclared() || f.name < backendsLink:
 			r.knowsAll = r.knowsAll && f.err == nil
 			_ = r.read(f.text)
+		default:
+			// HAProxy reads this file after the copies, so they cannot use its defaults.
+			for _, backend := range parseBackends(f.text) {
+				r.defined["backend "+backend.name] = true
+			}
 		}
 	}
 	for _, f := range suspects {
@@ -130,7 +136,7 @@ func (r *proofreader) beginSection(words []string) error {
 	case len(words) != 4 || words[2] != "from":
 		return errors.New(`is not of the form "backend NAME from SECTION"`)
 	case r.knowsAll && !r.defined["defaults "+words[3]]:
-		return fmt.Errorf("names the unknown defaults section %.80q", words[3])
+		return fmt.Errorf("names the unknown defaults section %.80q, which must be in a file that sorts before %s", words[3], backendsLink)
 	}
 	return nil
 }

@@ -12,47 +12,22 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
-// scanInterval is the least time between two looks at the operator's files, unless one is known to have changed.
-const scanInterval = 500 * time.Millisecond
-
-// Folders makes the mirrors of one pacer, and keeps two of them from sharing a folder. The zero value is ready for use.
-type Folders struct {
-	// keepers has the mirror of each folder.
-	keepers sync.Map
-}
-
-// Named returns a mirror for a folder that [Write] has made. Unless isLocal is set, its HAProxy may read that
-// from another machine.
-func (f *Folders) Named(dir string, isLocal bool) (*Warm, error) {
-	dir, err := filepath.Abs(dir)
-	if err == nil {
-		_, err = os.Readlink(filepath.Join(dir, stateDir))
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%w: give a folder that \"pacer config --out\" wrote, with its symbolic links intact", err)
-	}
-	w := &Warm{folders: f, named: dir, isLocal: isLocal}
-	f.keepers.Store(dir, w)
-	return w, nil
-}
-
-// Found returns a mirror for the folder that HAProxy's configuration records. If mayBeRemote is set, a folder
-// that this machine lacks is no fault.
-func (f *Folders) Found(mayBeRemote bool) *Warm {
-	return &Warm{folders: f, mayBeRemote: mayBeRemote, isLocal: true}
-}
+const (
+	// scanInterval is the least time between two looks at the operator's files, unless one is known to have changed.
+	scanInterval = 500 * time.Millisecond
+	// recheckInterval is how often the *.declared files are checked again, since a file that they name may come or go.
+	recheckInterval = time.Minute
+)
 
 // Warm is a [haproxy.Mirror] that keeps the backends, maps and certificates of a folder from
 // [Write] current. It only writes files: nothing asks HAProxy to read them.
@@ -65,9 +40,11 @@ type Warm struct {
 	// isEdited is set if a file has changed since the last scan.
 	isEdited atomic.Bool
 
-	// process is the one that runs, and loaded its layout table.
-	process haproxy.Process
-	loaded  map[string]string
+	// running describes the process, and has none of its state.
+	running haproxy.Snapshot
+	// located is the path of its folder, and versions those of the files that it has loaded. Both are found once.
+	located  string
+	versions map[string]string
 	// state is nil until a whole snapshot has come. isWhole is set if one has since the last save.
 	state   *state
 	isWhole bool
@@ -88,19 +65,19 @@ type Warm struct {
 
 // Take implements [haproxy.Mirror].
 func (w *Warm) Take(snapshot *haproxy.Snapshot) {
-	if snapshot.Layout[formatFact] != w.loaded[formatFact] {
+	if snapshot.Layout[formatFact] != w.running.Layout[formatFact] {
 		w.state, w.isSaved = nil, false
 	}
-	if snapshot.Process.ID != w.process.ID {
-		w.scannedAt = time.Time{}
+	if snapshot.Process.ID != w.running.Process.ID {
+		w.scannedAt, w.located, w.versions = time.Time{}, "", nil
 	}
-	w.process, w.loaded = snapshot.Process, snapshot.Layout
+	w.running = haproxy.Snapshot{Process: snapshot.Process, Layout: snapshot.Layout, ConfigFiles: snapshot.ConfigFiles}
 	switch {
 	case snapshot.IsWhole:
 		if w.state == nil {
 			w.state, w.isSaved = newState(), false
 		}
-		w.isWhole = true
+		w.isWhole, w.scannedAt = true, time.Time{}
 		w.state.takeWhole(snapshot)
 	case w.state != nil:
 		w.state.takeChanges(snapshot)
@@ -126,7 +103,7 @@ func (w *Warm) visit(ctx context.Context, do func(context.Context) error) haprox
 	dir, err := w.find()
 	if dir != w.dir {
 		w.folders.keepers.CompareAndDelete(w.dir, w)
-		w.dir, w.sources, w.report = dir, nil, haproxy.Folder{}
+		w.dir, w.sources, w.isSaved, w.report = dir, nil, false, haproxy.Folder{}
 	}
 	if err != nil {
 		return haproxy.Folder{Error: err.Error()}
@@ -140,30 +117,6 @@ func (w *Warm) visit(ctx context.Context, do func(context.Context) error) haprox
 		report.Error = fmt.Sprintf("pacer cannot save in %s: %v%s", dir, err, remedy(dir, err))
 	}
 	return report
-}
-
-// find returns "" if there is no folder to keep.
-func (w *Warm) find() (string, error) {
-	const otherwise = ", or give --warm-dir"
-	dir := unescapePath(w.loaded[folderFact])
-	switch {
-	case w.named != "":
-		return w.named, nil
-	case len(w.loaded) == 0:
-		return "", nil
-	case dir == "":
-		return "", errors.New("HAProxy's configuration is too old to record its folder, so nothing is saved there: " + app.HowToUpdate("") + otherwise)
-	}
-	_, err := os.Lstat(filepath.Join(dir, factsFile))
-	if errors.Is(err, fs.ErrNotExist) && w.mayBeRemote {
-		return "", nil
-	} else if errors.Is(err, fs.ErrNotExist) {
-		return "", fmt.Errorf("HAProxy's folder %s is not here, so nothing is saved there: mount it, or give --warm-dir its path or \"off\"", dir)
-	}
-	if keeper, _ := w.folders.keepers.LoadOrStore(dir, w); keeper != w {
-		return "", fmt.Errorf("the folder %s is kept for another --haproxy: give each HAProxy a folder with a path of its own", dir)
-	}
-	return dir, nil
 }
 
 // remedy returns the advice for a failure, with a colon in front, or nothing.
@@ -181,7 +134,7 @@ func remedy(dir string, err error) string {
 		return ": make room on its disk"
 	case errors.Is(err, errLocked):
 		return `: find that process with "lslocks", and end it`
-	case errors.Is(err, errOtherFormat):
+	case errors.Is(err, errOtherFormat), errors.Is(err, errNoLink):
 		return ""
 	default:
 		return `: check the folder and its disk, or write it again with "pacer config"`
@@ -235,28 +188,42 @@ func (w *Warm) scan(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	line := haproxy.ParseVersion(w.process.Version)
+	line := haproxy.ParseVersion(w.running.Process.Version)
 	// A new process may be of another line, which refuses other text.
 	stamp += fmt.Sprint(line)
+	if slices.ContainsFunc(files, (*ownFile).isDeclared) {
+		stamp += fmt.Sprint(time.Now().Truncate(recheckInterval).Unix())
+	}
 	if w.sources != nil && stamp == w.stamp {
 		return nil
 	}
+	last := w.sources
 	w.sources, err = readSources(ctx, w.dir, files, line)
 	if err != nil {
 		w.sources = nil
 	}
-	w.stamp, w.isSaved, w.scannedAt = stamp, false, time.Time{}
+	w.isSaved = w.isSaved && last.savesLike(w.sources)
+	w.stamp, w.scannedAt = stamp, time.Time{}
 	return err
 }
 
 // examine brings the report up to date.
 func (w *Warm) examine() {
-	w.report.PendingReload, w.report.Problems = nil, w.sources.problems
-	if len(w.loaded) > 0 {
-		w.report.PendingReload = w.sources.pendingReload(w.dir, w.loaded, w.process.Started)
+	s, loaded := w.sources, w.running.Layout
+	w.report = haproxy.Folder{Problems: s.problems, Error: s.findMissing(w.dir)}
+	if len(loaded) > 0 {
+		if w.versions == nil {
+			w.versions = s.loadedVersions(w.dir, loaded, w.running.Process.Started)
+		}
+		w.report.PendingReload = s.pendingReload(loaded, w.versions)
 	}
 	if w.state != nil {
-		w.report.Problems = slices.Concat(w.sources.problems, content{w.state, w.sources}.ignoredLines())
+		c := content{w.state, s}
+		w.report.LacksServers = !c.hasAllServers()
+		w.report.Problems = slices.Concat(s.problems, c.ignoredLines())
+	}
+	if w.running.Process.Can.AddBackends {
+		w.report.Problems = slices.Concat(w.report.Problems, s.unreadable(w.report.PendingReload))
 	}
 }
 
@@ -264,7 +231,7 @@ var errOtherFormat = errors.New("the folder has another format")
 
 // checkFormat fails unless the folder's rules can read the entries of the process.
 func (w *Warm) checkFormat() error {
-	format, running := w.sources.facts[formatFact], w.loaded[formatFact]
+	format, running := w.sources.facts[formatFact], w.running.Layout[formatFact]
 	switch {
 	case format != "1" && format != haproxy.LayoutFormat:
 		return fmt.Errorf("%w, %q, than this pacer knows: upgrade pacer", errOtherFormat, format)

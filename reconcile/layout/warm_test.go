@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -183,6 +184,31 @@ func TestAFolderThatCannotBeFoundIsReported(t *testing.T) {
 	}
 }
 
+func TestTheFolderThatHAProxyReadIsKept(t *testing.T) {
+	f, another, copied := newFolder(t), newFolder(t), filepath.Join(t.TempDir(), "copy")
+	must(t, exec.CommandContext(t.Context(), "cp", "-a", f.dir, copied).Run())
+	// In a container, HAProxy's path may be missing here, or be that of another's folder.
+	for read, want := range map[string]string{copied: copied, another.dir: f.dir, "/no/such/folder": f.dir, ".": f.dir} {
+		w := new(layout.Folders).Found(false)
+		w.Take(&haproxy.Snapshot{Layout: f.loaded, ConfigFiles: []string{"/etc/first.cfg", filepath.Join(read, "00-pacer.cfg")}})
+		if report := w.Save(t.Context()); report.Dir != want || report.Error != "" {
+			t.Errorf("for %s, want %s, got %+v", read, want, report)
+		}
+	}
+}
+
+func TestAMissingFileOfPacersIsReported(t *testing.T) {
+	for _, name := range []string{"00-pacer.cfg", "90-pacer-backends.cfg", "95-pacer-frontends.cfg", "pacer-await.lua"} {
+		f := newFolder(t)
+		must(t, os.Remove(filepath.Join(f.dir, name)))
+		if report := f.report(serving("127.0.0.2:1")); !strings.Contains(report.Error, "lacks "+name) {
+			t.Errorf("without %s, got %+v", name, report)
+		}
+		f.update(noChange)
+		f.save(serving("127.0.0.2:1"))
+	}
+}
+
 func TestALockedFolderIsReported(t *testing.T) {
 	f := newFolder(t)
 	folder, err := os.Open(f.dir)
@@ -227,6 +253,10 @@ func TestWhatAwaitsAReloadIsNamed(t *testing.T) {
 	f.put("50-own.cfg", "userlist b\n", 0o644)
 	f.start()
 	expect("my web.declared")
+	f.put("50-own.cfg", "userlist b\n", 0o600)
+	expect("my web.declared")
+	f.put("50-own.cfg", "userlist a\n", 0o644)
+	expect("50-own.cfg", "my web.declared")
 
 	f.start()
 	must(t, os.Remove(filepath.Join(f.dir, "50-own.cfg")))
@@ -263,6 +293,29 @@ func TestCopiesAreNoMoreReadableThanTheirSources(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestACopyStaysPrivate(t *testing.T) {
+	const secret = "backend web_80\n    http-request set-header A s3cret\n"
+	expectPrivate := func(f *folder) {
+		t.Helper()
+		f.save(serving("127.0.0.2:1"))
+		f.has(backends, "s3cret", true)
+		if info, err := os.Stat(filepath.Join(f.dir, backends)); err != nil || info.Mode() != 0o600 {
+			t.Errorf("got %v and %v", info.Mode(), err)
+		}
+	}
+	f := newFolder(t)
+	f.put("web.declared", secret, 0o600)
+	expectPrivate(f)
+	f.put("web.declared", "backend web_80\n    typo\n", 0o644)
+	expectPrivate(f)
+
+	f = newFolder(t)
+	must(t, os.Mkdir(filepath.Join(f.dir, "vault"), 0o700))
+	f.put("vault/web", secret, 0o644)
+	must(t, os.Symlink("vault/web", filepath.Join(f.dir, "web.declared")))
+	expectPrivate(f)
 }
 
 func TestRootLeavesItsSavesToTheFoldersOwner(t *testing.T) {

@@ -151,6 +151,10 @@ func askAll(state *haproxy.State) []question {
 		// Type 8 is listeners.
 		{command: "show stat -1 8 -1", read: func(reply string) error { return parseListeners(reply, &state.Ports) }},
 		{command: "show servers state", read: func(reply string) error { return parseServers(reply, state.Backends) }},
+		{command: "show env HAPROXY_CFGFILES", absent: []string{"Variable not found"}, read: func(reply string) error {
+			state.ConfigFiles = strings.Split(strings.TrimPrefix(reply, "HAPROXY_CFGFILES="), ";")
+			return nil
+		}},
 	}
 	for _, table := range haproxy.Tables() {
 		questions = append(questions, question{

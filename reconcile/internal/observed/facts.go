@@ -19,9 +19,11 @@ import (
 type Facts struct {
 	// Entries is the whole table. It never changes.
 	Entries map[string]string
-	Format  string
-	Dynamic bool
-	bound   []netip.Addr
+	// ConfigFiles is that of the [haproxy.State].
+	ConfigFiles []string
+	Format      string
+	Dynamic     bool
+	bound       []netip.Addr
 	// A port is zero if its listener is off. Format 1 does not tell the statsPort.
 	httpPort, HTTPSPort, appIDPort, statsPort int
 	// Ports holds the first and the last of each range of service ports.
@@ -52,7 +54,7 @@ func readFacts(state haproxy.State) (*Facts, error) {
 		return nil, fmt.Errorf("the configuration has format %q, and this pacer knows only formats up to %s: upgrade pacer", format, haproxy.LayoutFormat)
 	}
 	f := &Facts{
-		Format:   format,
+		Format: format, ConfigFiles: state.ConfigFiles,
 		ownPorts: state.Ports,
 		Dynamic:  get("dynamic") == "true",
 		httpPort: number("http-port"), HTTPSPort: number("https-port"), appIDPort: number("app-id-port"), statsPort: number("stats-port"),

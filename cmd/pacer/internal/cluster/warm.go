@@ -15,7 +15,7 @@ import (
 
 // WarmFlags are for the commands that keep HAProxy's folder, or check it.
 type WarmFlags struct {
-	WarmDir string `placeholder:"DIR" help:"Where the first HAProxy's folder is, if not at the path that \"pacer config\" wrote it to. \"off\" saves nothing, so that a new HAProxy starts empty."`
+	WarmDir string `placeholder:"DIR" help:"Where the first HAProxy's folder is, if pacer sees it at a path of its own. \"off\" neither saves in a folder nor checks it."`
 }
 
 // IsOff reports whether no folder is to be kept.
