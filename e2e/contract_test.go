@@ -28,7 +28,7 @@ func TestContract(t *testing.T) {
 			recent := line >= "3.0"
 			socket := haproxy.Abilities{
 				AddBackends: line >= "3.4", AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true,
-				Cookies: true, CutSessions: true, Certificates: true,
+				Cookies: true, SetCookies: recent, CutSessions: true, Certificates: true,
 			}
 			var rigs []*contractRig
 			add := func(name string, target haproxy.Target, can haproxy.Abilities) {
@@ -112,7 +112,7 @@ func (r *contractRig) abilities() {
 	state := r.read(haproxy.Query{All: true})
 	r.equal("abilities", r.can, state.Process.Can)
 	spare := state.Backends[contractTCP]
-	r.equal("a spare", haproxy.Backend{ID: r.backendID(contractTCP), Mode: app.TCP, Balance: app.RoundRobin}, spare)
+	r.equal("a spare", haproxy.Backend{ID: r.backendID(contractTCP), Mode: app.TCP, Balance: app.RoundRobin, LacksCookie: true}, spare)
 	layoutEntries := 0
 	for key, value := range state.Entries {
 		if key.Table == haproxy.Layout {
@@ -299,7 +299,7 @@ func (r *contractRig) backendLife() {
 	}
 	for _, verb := range []haproxy.Verb{haproxy.AddBackend, haproxy.PublishBackend, haproxy.UnpublishBackend} {
 		r.twice(command(verb))
-		want := haproxy.Backend{ID: r.backendID("dynamic_1"), Mode: app.TCP, Balance: app.LeastConn, Unpublished: verb != haproxy.PublishBackend}
+		want := haproxy.Backend{ID: r.backendID("dynamic_1"), Mode: app.TCP, Balance: app.LeastConn, Unpublished: verb != haproxy.PublishBackend, LacksCookie: true}
 		r.equal(string(verb), want, r.read(haproxy.Query{Backends: []string{"dynamic_1"}}).Backends["dynamic_1"])
 		r.equal(string(verb), want, r.read(haproxy.Query{All: true}).Backends["dynamic_1"])
 	}

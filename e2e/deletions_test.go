@@ -133,7 +133,7 @@ func TestAnUpdateMendsAnExporterThatDoctorWarnsOf(t *testing.T) {
 	c.deploy(webApp("/web", 10000), 1)
 	c.reconcile()
 	c.equal("the series", []string{"server"}, c.exports("?scope=server"))
-	c.expectDiagnosis(nil, "layout warning", "warm folder warning", "metrics warning", "stats page warning")
+	c.expectDiagnosis(nil, "layout warning", "metrics warning", "stats page warning")
 
 	c.equal("the status of the update", 0, c.pacer.Run("config", "--update", "--out", c.dir).Status)
 	c.expectDiagnosis(nil, "layout warning", "warm folder warning", "metrics warning", "stats page warning")
