@@ -17,7 +17,7 @@ var simulationMutants = flag.Bool("simulation.mutants", false, "check that the s
 // mutants are faults that the loop once had, each as one replacement in a source file.
 var mutants = []struct{ fault, file, right, wrong string }{
 	{"a failure during a refill forgets what was lost", "internal/memory/memory.go", "if s.IsDone && !lacksBackend {", "if true || lacksBackend {"},
-	{"a second restart forgets what was lost", "internal/memory/memory.go", "\tfor _, name := range o.Everything() {", "\tclear(m)\n\tfor _, name := range o.Everything() {"},
+	{"a second restart forgets what was lost", "internal/memory/memory.go", "NoteRestart(o *observed.State) {", "NoteRestart(o *observed.State) {\n\tclear(m)"},
 	{"a full read does not notice a new process", "process.go", "isNewProcess = h.observed != nil &&", "isNewProcess = r.whole == nil && h.observed != nil &&"},
 	{"an empty list removes a service with no task", "internal/plan/backends.go", "kind = LossService", "kind = LossNone"},
 	{"one app's growth offsets another's loss", "internal/guard/guard.go", "netLoss{now, app, servers}", "netLoss{now, app[:0], servers}"},
