@@ -57,9 +57,6 @@ const (
 // AnyHost is the host of a route that matches whatever host no other route names.
 const AnyHost = "*"
 
-// ChallengePath is where certificates are renewed. A neighbour's redirect spares it.
-const ChallengePath = "/.well-known/acme-challenge/"
-
 // The most bytes of a host, and of any other text in a map.
 const (
 	MaxHost = 260

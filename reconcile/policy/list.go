@@ -1,0 +1,39 @@
+package policy
+
+import (
+	"cmp"
+	"slices"
+)
+
+// all lists the policies. Within a stage, their rules run in this order.
+var all = byStage(
+	Allow,
+	HTTPSRedirect,
+	RootRedirect,
+	ServerTimeout,
+	TunnelTimeout,
+	StripPrefix,
+	LocationPrefix,
+	HSTS,
+)
+
+// All returns every policy, in the order of their rules. The caller must not change the list.
+func All() []*Policy { return all }
+
+// Named returns nil for a policy that only a later pacer knows.
+func Named(name Name) *Policy { return find(func(p *Policy) bool { return p.Name == name }) }
+
+// ForLabel returns nil if a label, such as "HAPROXY_{n}_VHOST", is not that of a policy.
+func ForLabel(label string) *Policy { return find(func(p *Policy) bool { return p.Label == label }) }
+
+func find(isIt func(*Policy) bool) *Policy {
+	if at := slices.IndexFunc(all, isIt); at >= 0 {
+		return all[at]
+	}
+	return nil
+}
+
+func byStage(policies ...*Policy) []*Policy {
+	slices.SortStableFunc(policies, func(a, b *Policy) int { return cmp.Compare(a.Stage, b.Stage) })
+	return policies
+}

@@ -1,0 +1,22 @@
+package route
+
+import "strings"
+
+// Certificates are renewed by answering a challenge on each host. One app usually answers for all of them, so
+// a route for challenges on any host takes them from every host that has no such route of its own.
+
+const (
+	wellKnown = "/.well-known"
+	// ChallengePath is where the challenges are.
+	ChallengePath = wellKnown + "/acme-challenge/"
+)
+
+// IsChallenge reports whether a request's path is that of a challenge, and cannot lead anywhere else.
+func IsChallenge(path string) bool {
+	return strings.HasPrefix(path, ChallengePath) && !strings.Contains(path, "..") && !strings.Contains(path, "%")
+}
+
+// IsForChallenges reports whether a match names their path. One that only happens to take them, as "/" does, does not.
+func (m Match) IsForChallenges() bool {
+	return m.IsByHost() && strings.HasPrefix(m.pathKey(), wellKnown) && m.SharesPaths(Match{OnEveryHost, ChallengePath})
+}
