@@ -29,13 +29,15 @@ linters:
         pure:
           list-mode: strict
           files:
-            - "**/reconcile/{app,haproxy,route}/*.go"
-            - "**/reconcile/internal/{cli,desired,entry,guard,lazy,memory,observed,order,plan,shares,sorted}/*.go"
+            - "**/reconcile/{app,haproxy,policy,regex,route}/*.go"
+            - "**/reconcile/internal/{cli,desired,entry,guard,lazy,memory,observed,order,plan,serveropts,shares,sorted}/*.go"
             - "!$test"
-          allow: [cmp$, context$, crypto/sha1$, encoding/hex$, errors$, fmt$, hash/crc32$, iter$, maps$, math$, net/netip$, net/url$,
+          allow: [cmp$, context$, crypto/sha1$, encoding/binary$, encoding/hex$, errors$, fmt$, hash/crc32$, iter$, maps$, math$, math/bits$, net/netip$, net/url$,
             reflect$, regexp$, slices$, sort$, strconv$, strings$, time$,
             github.com/pacer/pacer/reconcile/app$,
             github.com/pacer/pacer/reconcile/haproxy$,
+            github.com/pacer/pacer/reconcile/policy$,
+            github.com/pacer/pacer/reconcile/regex$,
             github.com/pacer/pacer/reconcile/route$,
             github.com/pacer/pacer/reconcile/internal/certs$,
             github.com/pacer/pacer/reconcile/internal/cli$,
@@ -46,6 +48,7 @@ linters:
             github.com/pacer/pacer/reconcile/internal/observed$,
             github.com/pacer/pacer/reconcile/internal/order$,
             github.com/pacer/pacer/reconcile/internal/plan$,
+            github.com/pacer/pacer/reconcile/internal/serveropts$,
             github.com/pacer/pacer/reconcile/internal/shares$,
             github.com/pacer/pacer/reconcile/internal/sorted$]
     # What an import rule cannot see: the impure parts of the packages that the pure ones may import.
@@ -77,7 +80,7 @@ linters:
       - path: ^reconcile/app/source\.go$
         text: context\.WithValue|ctx\.Value
         linters: [forbidigo]
-      - path-except: ^reconcile/(app|haproxy|route|internal/(cli|desired|entry|guard|lazy|memory|observed|order|plan|shares|sorted))/
+      - path-except: ^reconcile/(app|haproxy|policy|regex|route|internal/(cli|desired|entry|guard|lazy|memory|observed|order|plan|serveropts|shares|sorted))/
         linters: [forbidigo]
 
 formatters:

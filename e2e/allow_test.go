@@ -36,7 +36,7 @@ func TestAllowListCoversEveryWayIn(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
 		first := freeIPv6Ports(t)
 		web, secure, byID, services := first, first+1, first+2, first+3
-		c := newCluster(t, setup{line: line, config: append(fewSpares(line), "--bind", "::1", "--stats-port", "0",
+		c := newCluster(t, setup{line: line, config: append(fewSpares(line), "--bind", "::1", "--stats-port", "0", withPassthrough,
 			"--http-port", fmt.Sprint(web), "--https-port", fmt.Sprint(secure), "--app-id-port", fmt.Sprint(byID),
 			"--service-ports", fmt.Sprintf("%d-%d", services, services+4))})
 		certDir, certificate := t.TempDir(), c.newCertificate("*.example.test")

@@ -25,7 +25,6 @@ import (
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/e2e/internal/zookeeper"
 	"github.com/pacer/pacer/marathon/marathontest"
-	"github.com/pacer/pacer/reconcile/app"
 )
 
 // bambooCluster is a cluster with a path of its own in ZooKeeper, and a bare client as Bamboo has.
@@ -108,10 +107,6 @@ func unlabelled(id string, port int) marathontest.App {
 func TestBamboo(t *testing.T) {
 	t.Parallel()
 	servers := startBambooZooKeeper(t)
-	t.Run("format 1", func(t *testing.T) {
-		t.Parallel()
-		playBambooFormatOne(newBambooCluster(t, servers, setup{configuredBy: formatOnePacer(t)}))
-	})
 	t.Run("routes by polling", func(t *testing.T) {
 		eachLine(t, func(t *testing.T, line string) {
 			playBambooRoutes(newBambooCluster(t, servers, setup{line: line}))
@@ -208,17 +203,6 @@ func playBambooRoutes(c *bambooCluster) {
 	c.expectApp("/new", c.url(httpPort, "/pay"), "Host", "shop.test")
 	c.marathon.Delete("/old")
 	c.awaitStatus(http.StatusNotFound, c.url(httpPort, "/"), "Host", "old.example.com")
-}
-
-func playBambooFormatOne(c *bambooCluster) {
-	c.deploy(unlabelled("/login", 10000), 1)
-	c.storeRule("/login", "path /login")
-	c.deploy(unlabelled("/site", 10001), 1)
-	c.storeRule("/site", "path_beg /")
-	c.run("--bamboo", c.rules)
-	c.awaitApp("/site", c.url(httpPort, "/"))
-	c.expectStatus(http.StatusServiceUnavailable, c.url(httpPort, "/login"))
-	c.expectProblem(c.once("plan", "--bamboo", c.rules), "/login", app.UpgradeNeeded, "*/login (exact path)", "503")
 }
 
 // deployEncrypted deploys an app with an HTTPS check, whose task speaks nothing but TLS.

@@ -22,11 +22,12 @@ import (
 
 // Every cluster has a loopback address of its own, so all can use the same ports.
 const (
-	httpPort  = 8080
-	httpsPort = 8443
-	appIDPort = 9091
-	statsPort = 9090
-	adminPort = 8000
+	httpPort        = 8080
+	httpsPort       = 8443
+	appIDPort       = 9091
+	statsPort       = 9090
+	adminPort       = 8000
+	withPassthrough = "--no-tls-passthrough=false"
 	// patience is generous, as it is only ever used up by a failure.
 	patience = 60 * time.Second
 )
@@ -264,7 +265,7 @@ func (c *cluster) command(format string, args ...any) string {
 // backend returns the name of the backend that a service's routes lead to.
 func (c *cluster) backend(service string) string {
 	c.t.Helper()
-	_, rest, _ := strings.Cut(c.command("get map pacer-state/services.map %s", service), `value="`)
+	_, rest, _ := strings.Cut(c.command("get map pacer-state/bindings.map %s", service), `value="`)
 	value, _, _ := strings.Cut(rest, `"`)
 	backend, _, _ := strings.Cut(value, "|")
 	return backend

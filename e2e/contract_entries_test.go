@@ -18,8 +18,8 @@ func (r *contractRig) entries() {
 		{Table: haproxy.Hosts, Name: "contract.test:8080/a%20b//../c+d"},
 		{Table: haproxy.Ports, Name: "::1:10000"},
 		{Table: haproxy.AppIDs, Name: "/contract/web"},
-		{Table: haproxy.Allow, Name: "contract_1/00FF"},
-		{Table: haproxy.Services, Name: "contract_1"},
+		{Table: haproxy.Sets, Name: "contract_1/00FF"},
+		{Table: haproxy.Bindings, Name: "contract_1"},
 	} {
 		// HAProxy searches some tables by prefix, so a look-up of the longer key finds the shorter.
 		longer := haproxy.Key{Table: key.Table, Name: key.Name + "0"}

@@ -126,19 +126,3 @@ func TestServersAreExportedOnlyWhereThatIsSafe(t *testing.T) {
 		}
 	})
 }
-
-func TestAnUpdateMendsAnExporterThatDoctorWarnsOf(t *testing.T) {
-	t.Parallel()
-	c := newCluster(t, setup{line: "2.6", config: []string{"--spare-backends", "8"}, configuredBy: formatOnePacer(t)})
-	c.deploy(webApp("/web", 10000), 1)
-	c.reconcile()
-	c.equal("the series", []string{"server"}, c.exports("?scope=server"))
-	c.expectDiagnosis(nil, "layout warning", "metrics warning", "stats page warning")
-
-	c.equal("the status of the update", 0, c.pacer.Run("config", "--update", "--out", c.dir).Status)
-	c.expectDiagnosis(nil, "layout warning", "warm folder warning", "metrics warning", "stats page warning")
-	c.must(c.haproxy.Reload())
-	c.reconcile()
-	c.equal("the series", []string{"process", "frontend", "backend"}, c.exports(""))
-	c.expectDiagnosis(nil, "stats page warning")
-}

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -27,7 +28,7 @@ const openPort, staffPort, staffTLSPort, staffTCPPort, hashedPort = 10000, 10001
 
 // newEdge returns a cluster behind an outer balancer, with an app for each way in.
 func newEdge(t *testing.T, line string, config ...string) *cluster {
-	c := newCluster(t, setup{line: line, config: append(config, "--trusted-proxy", "127.77.0.0/24,::2", "--request-log", "stdout", "--spare-backends", "9")})
+	c := newCluster(t, setup{line: line, config: append(slices.Concat([]string{withPassthrough}, config), "--trusted-proxy", "127.77.0.0/24,::2", "--request-log", "stdout", "--spare-backends", "9")})
 	allow := []string{"HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL", staff + " ::3", "HAPROXY_0_MODE", "http"}
 	c.deploy(webApp("/open", openPort, "HAPROXY_0_VHOST", "open.edge.test"), 1)
 	c.deploy(webApp("/secure", 10010, "HAPROXY_0_VHOST", "secure.edge.test", "HAPROXY_0_REDIRECT_TO_HTTPS", "true"), 1)

@@ -272,3 +272,31 @@ func TestAFullDiskLeavesTheLastGoodCopy(t *testing.T) {
 	free()
 	d.awaitSaved(disk, "second_10001", true)
 }
+
+func TestHAProxySaysItselfWhetherItIsFilled(t *testing.T) {
+	eachLine(t, func(t *testing.T, line string) {
+		d := newDrill(t, setup{line: line, config: warmConfig})
+		d.deploy(webApp("/web", 10000), 1)
+		expectReady := func(want int) {
+			t.Helper()
+			if reply, err := rig.Get(d.url(statsPort, "/_pacer_ready")); err != nil || reply.Status != want {
+				t.Fatalf("got %+v and %v, want the status %d", reply, err, want)
+			}
+		}
+		expectReady(http.StatusServiceUnavailable)
+		d.reconcile(cold)
+		expectReady(http.StatusOK)
+
+		t.Log("a pacer that starts in a Marathon outage finds it ready, and can refill it")
+		d.marathon.SetFault(marathontest.Down)
+		sidecar := d.run(cold, "--listen", strings.TrimPrefix(d.url(adminPort, ""), "http://"))
+		d.awaitStatus(http.StatusOK, d.url(adminPort, "/readyz"))
+		d.must(d.haproxy.Restart())
+		d.awaitStatus(http.StatusOK, d.url(statsPort, "/_pacer_ready"))
+		d.expectAtOnce(warmClient("127.0.0.1", nil), "/web", d.url(10000, "/"))
+
+		d.must(sidecar.Stop())
+		d.must(d.haproxy.Restart())
+		expectReady(http.StatusServiceUnavailable)
+	})
+}

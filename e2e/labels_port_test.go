@@ -93,10 +93,10 @@ func (s site) earlyConnections() {
 		s.must(err)
 		defer conn.Close()
 		s.expectApp(app.id, s.url(app.port, "/"))
-		before := s.command("get map pacer-state/services.map %s", app.service)
+		before := s.command("get map pacer-state/bindings.map %s", app.service)
 		s.relabel(app.id, change.label, change.value)
 		s.awaitEqual("whether it has changed", "true", func() string {
-			return fmt.Sprint(s.command("get map pacer-state/services.map %s", app.service) != before)
+			return fmt.Sprint(s.command("get map pacer-state/bindings.map %s", app.service) != before)
 		})
 		s.awaitEqual("the number of servers", "1", func() string {
 			return fmt.Sprint(strings.Count(s.command("show servers state"), serverNameOf(app.tasks[0])))

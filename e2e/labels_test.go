@@ -47,7 +47,7 @@ backend guarded_10090 from pacer-yours
 func TestLabels(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
 		s := site{certDir: t.TempDir(), second: haproxytest.Loopback(), lastPort: new(uint16)}
-		s.cluster = newCluster(t, setup{line: line, config: append(fewSpares(line), "--bind", s.second.String()), own: labelledBackends})
+		s.cluster = newCluster(t, setup{line: line, config: append(fewSpares(line), "--bind", s.second.String(), withPassthrough), own: labelledBackends})
 		s.save(s.certDir, "wildcard.pem", s.newCertificate("*.example.test"))
 		s.deploy(webApp("/bystander", bystanderPort), 1)
 		s.sidecar = s.run("--resync", "1h", "--poll", "1h", "--cert-dir", s.certDir, "--guard-percent", "100", "--allow-upstream", s.second.String())

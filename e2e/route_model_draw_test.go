@@ -10,6 +10,7 @@ import (
 
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -36,7 +37,7 @@ func (m *routeModel) drawService(task *rig.Task, isTCP bool) app.Service {
 		s.Exposure = app.Closed
 	}
 	if m.oneIn(6) {
-		s.Allow = []netip.Prefix{netip.PrefixFrom(m.addr, 32)}
+		s.Policies = s.Policies.With(policy.Allow, policy.AllowList(netip.PrefixFrom(m.addr, 32)))
 	}
 	if m.oneIn(2) {
 		bind := drawFrom(m.random, netip.Addr{}, netip.Addr{}, m.second)
@@ -53,9 +54,15 @@ func (m *routeModel) drawService(task *rig.Task, isTCP bool) app.Service {
 		}
 		return s
 	}
-	s.GuardsHosts, s.HTTP.RedirectToHTTPS = m.oneIn(20), m.oneIn(10)
+	s.GuardsHosts = m.oneIn(20)
+	if m.oneIn(10) {
+		s.Policies = s.Policies.With(policy.HTTPSRedirect, policy.Setting{})
+	}
 	if m.oneIn(6) {
-		s.HTTP.RootRedirect, s.HTTP.RootHosts = "/start", drawFrom(m.random, "", "a/a.t/b.t")
+		s.Policies = s.Policies.With(policy.RootRedirect, policy.RedirectRoot("/start", drawFrom(m.random, nil, []string{"a", "a.t", "b.t"})...))
+	}
+	if m.oneIn(12) {
+		add(route.ForHost(route.AnyHost, route.ChallengePath))
 	}
 	if m.oneIn(3) {
 		add(route.ForAppID(drawFrom(m.random, modelAppIDs...)))

@@ -1,13 +1,13 @@
 package e2e
 
 import (
-	"cmp"
 	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -68,12 +68,15 @@ func (m *routeModel) predictByHost(r modelRequest) (clientResult, heldRoute) {
 	request := route.Request{Host: r.host, Path: r.url.EscapedPath()}
 	own, otherScheme := m.first(request, route.OnHostAndPort, route.OnAnyHost), map[bool]string{false: "https", true: "http"}[r.isHTTPS()]
 	by := m.first(request, route.OnEveryHost, route.OnAnyHost)
-	if cmp.Or(own.access, "open") != "open" || by.kind == otherScheme {
+	if own.access != "" || by.kind == otherScheme {
 		by = own
+	}
+	isChallenge := strings.HasPrefix(request.Path, route.ChallengePath) && !strings.Contains(request.Path, "..") && !strings.Contains(request.Path, "%")
+	if onAnyHost := m.first(request, route.OnAnyHost, route.OnAnyHost); isChallenge && onAnyHost.Path() == route.ChallengePath && by.Path() != route.ChallengePath {
+		by = onAnyHost
 	}
 	s := m.services[by.service]
 	isOpen := s.Exposure != app.Closed
-	isChallenge := strings.HasPrefix(request.Path, route.ChallengePath) && !strings.Contains(request.Path, "..") && !strings.Contains(request.Path, "%")
 	var status int
 	switch {
 	case r.isHTTPS() && !m.hasCertificate(r):
@@ -81,9 +84,9 @@ func (m *routeModel) predictByHost(r modelRequest) (clientResult, heldRoute) {
 		status = http.StatusNotFound
 	case by.access == "closed", by.kind == otherScheme:
 		status = http.StatusServiceUnavailable
-	case isOpen && !admits(s.Allow, r.from):
+	case isOpen && !admits(s.Policies.AllowedRanges(), r.from):
 		status = http.StatusForbidden
-	case !r.isHTTPS() && (isOpen && s.HTTP.RedirectToHTTPS || own.redirect == "1" && !isChallenge):
+	case !r.isHTTPS() && (isOpen && s.Policies.Has(policy.HTTPSRedirect) || own.redirects && !isChallenge):
 		status = http.StatusMovedPermanently
 	case by.kind == "passthrough" && !r.isHTTPS():
 		status = http.StatusNotFound
@@ -102,7 +105,7 @@ func (m *routeModel) hasCertificate(r modelRequest) bool {
 }
 
 func (m *routeModel) overTCP(r modelRequest, by heldRoute) clientResult {
-	if s := m.services[by.service]; s.Exposure == app.Closed || !admits(s.Allow, r.from) || len(s.Tasks) == 0 {
+	if s := m.services[by.service]; s.Exposure == app.Closed || !admits(s.Policies.AllowedRanges(), r.from) || len(s.Tasks) == 0 {
 		return clientResult{}
 	}
 	return clientResult{Service: by.service}
@@ -110,13 +113,13 @@ func (m *routeModel) overTCP(r modelRequest, by heldRoute) clientResult {
 
 func (m *routeModel) overHTTP(r modelRequest, by heldRoute) clientResult {
 	s := m.services[by.service]
-	isOwnHost := by.IsByHost() || slices.Contains(strings.Split(s.HTTP.RootHosts, "/"), strings.ToLower(r.url.Hostname()))
+	isOwnHost := by.IsByHost() || slices.Contains(s.Policies["root-redirect"].Members, strings.ToLower(r.url.Hostname())+"/")
 	switch {
 	case s.Exposure == app.Closed:
 		return clientResult{Status: http.StatusServiceUnavailable}
-	case !admits(s.Allow, r.from):
+	case !admits(s.Policies.AllowedRanges(), r.from):
 		return clientResult{Status: http.StatusForbidden}
-	case s.HTTP.RootRedirect != "" && r.url.Path == "/" && isOwnHost:
+	case s.Policies.Has(policy.RootRedirect) && r.url.Path == "/" && isOwnHost:
 		return clientResult{Status: http.StatusMovedPermanently}
 	case len(s.Tasks) == 0:
 		return clientResult{Status: http.StatusServiceUnavailable}

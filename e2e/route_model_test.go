@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -89,7 +90,8 @@ type routeModel struct {
 // heldRoute is an entry of a map, with the fields that docs/architecture.md gives it.
 type heldRoute struct {
 	route.Match
-	service, kind, redirect, access string
+	service, kind, access string
+	redirects             bool
 }
 
 func newRouteModel(t *testing.T, line string, hasLoop bool, seed uint64) *routeModel {
@@ -102,9 +104,7 @@ func newRouteModel(t *testing.T, line string, hasLoop bool, seed uint64) *routeM
 	config := append(fewSpares(line), "--bind", m.second.String(), "--service-ports", fmt.Sprint(firstModelPort, "-", lastModelPort))
 	if hasLoop {
 		m.certs.DefaultCert = "site.pem"
-		config = append(config, "--cert-dir", m.certs.CertDir, "--default-cert", m.certs.DefaultCert)
-	} else {
-		config = append(config, "--no-tls-passthrough")
+		config = append(config, "--cert-dir", m.certs.CertDir, "--default-cert", m.certs.DefaultCert, withPassthrough)
 	}
 	m.cluster = newCluster(t, setup{line: line, config: config})
 	for i := range modelServices {
@@ -151,8 +151,8 @@ func (m *routeModel) readRoutes() {
 	for name, parse := range map[string]func(string) route.Match{"hosts": route.ParseHostKey, "ports": route.ParsePortKey, "appids": route.ParseAppIDKey} {
 		for line := range strings.Lines(m.command("show map pacer-state/%s.map", name)) {
 			if words := strings.Fields(line); len(words) == 3 {
-				fields := strings.Split(words[2]+"||", "|")
-				m.held = append(m.held, heldRoute{parse(words[1]), fields[0], fields[1], fields[2], fields[3]})
+				fields, access := strings.Split(words[2], "|"), regexp.MustCompile(`first|guarded|closed`).FindString(words[2])
+				m.held = append(m.held, heldRoute{parse(words[1]), fields[0], fields[1], access, slices.Contains(fields, "https-redirect")})
 			}
 		}
 	}
@@ -161,9 +161,9 @@ func (m *routeModel) readRoutes() {
 
 func (m *routeModel) describe() (text string) {
 	for _, r := range m.held {
-		text += fmt.Sprintf("  %s: %s %s %s %s\n", r.Match, r.service, r.kind, r.redirect, r.access)
+		text += fmt.Sprintf("  %s: %s %s %s %t\n", r.Match, r.service, r.kind, r.access, r.redirects)
 	}
-	return text + m.command("show map pacer-state/services.map")
+	return text + m.command("show map pacer-state/bindings.map")
 }
 
 // modelRequest is a URL, and how a client asks for it.

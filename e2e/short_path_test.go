@@ -26,7 +26,7 @@ func TestTheShortPath(t *testing.T) {
 		c.deploy(webApp("/api", 10001, "HAPROXY_0_VHOST", "web.edge.test", "HAPROXY_0_PATH", "/api"), 1)
 		c.reconcile()
 		backend := c.backend("web_10000")
-		c.says(c.command("show map pacer-state/services.map")+"\n", "web_10000 "+backend+"\n")
+		c.says(c.command("show map pacer-state/bindings.map")+"\n", "web_10000 "+backend+"\n")
 
 		statusFor := func(host string) int { // Go's client would refuse some of these.
 			response, err := http.ReadResponse(c.dial(way{port: httpPort}, visitor, "GET / HTTP/1.1\r\nHost: "+host+"\r\n\r\n").replies, nil)

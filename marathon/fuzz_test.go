@@ -3,6 +3,7 @@ package marathon
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"os"
 	"regexp"
 	"slices"
@@ -22,10 +23,8 @@ func checkContract(t *testing.T, a app.App) {
 		if !backendName.MatchString(s.Name) || !slices.Contains(app.Profiles(), s.Profile) {
 			t.Errorf("service %q has the profile %s", s.Name, s.Profile)
 		}
-		for _, text := range []string{s.CheckPath, s.HTTP.StripPrefix, s.HTTP.LocationPrefix, s.HTTP.RootRedirect} {
-			if err := route.CheckText(text); err != nil {
-				t.Errorf("%q: %v", text, err)
-			}
+		if err := errors.Join(route.CheckText(s.CheckPath), s.Policies.Check()); err != nil {
+			t.Errorf("%q, %v: %v", s.CheckPath, s.Policies, err)
 		}
 		for _, rt := range s.Routes {
 			if text := rt.String(); s.Profile.Mode == app.TCP && !strings.HasPrefix(text, "port") && !strings.Contains(text, "passthrough") {
@@ -93,7 +92,7 @@ func FuzzLabels(f *testing.F) {
 				t.Errorf("the path %q routes the whole host", first)
 			}
 		}
-		if s := labelled(t, Options{}, onePort, "_BACKEND_NETWORK_ALLOWED_ACL="+first).Services[0]; first != "" && len(s.Allow) == 0 && s.Exposure != app.Closed {
+		if s := labelled(t, Options{}, onePort, "_BACKEND_NETWORK_ALLOWED_ACL="+first).Services[0]; first != "" && s.Policies.AllowedRanges() == nil && s.Exposure != app.Closed {
 			t.Errorf("the allow list %q admits everyone", first)
 		}
 	})

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/policy"
 )
 
 // labelled reads an app in the group with the given ports and checks. Each label is "KEY=value",
@@ -175,10 +176,10 @@ func TestLabelValues(t *testing.T) {
 	equal(t, "problems", a.Problems, nil)
 	equal(t, "service", got, app.Service{
 		Name: "a_80", Profile: app.Profile{Mode: app.HTTP, Balance: app.RoundRobin}, Priority: 1,
-		Allow: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("192.168.0.0/16"), netip.MustParsePrefix("::1/128")},
-		HTTP: app.HTTPOptions{
-			RedirectToHTTPS: true, HSTS: true, StripPrefix: "/a", LocationPrefix: "/a", RootRedirect: "/a/home", RootHosts: "x.test",
-			ServerTimeout: time.Minute, TunnelTimeout: 48 * time.Hour,
+		Policies: policy.Settings{
+			"allow":          {Members: []string{"00000000000000000000000000000001", "00000000000000000000FFFF0A", "00000000000000000000FFFFC0A8"}},
+			"https-redirect": {}, "hsts": {}, "strip-prefix": {Value: "/a"}, "location-prefix": {Value: "/a"},
+			"root-redirect": {Value: "/a/home", Members: []string{"x.test/"}}, "server-timeout": {Value: "60000"}, "tunnel-timeout": {Value: "172800000"},
 		},
 		SlowStart: 30 * time.Second, Registry: "/services/a", ProbeZooKeeper: true,
 		Deployment: &app.Deployment{StartedAt: time.Date(2020, 1, 2, 2, 4, 5, 0, time.UTC), Instances: 4, Stepwise: true, TargetInstances: 3, Share: new(5)},

@@ -107,7 +107,7 @@ func TestRangesAreLimitedForTheWholeApp(t *testing.T) {
 	})
 	var got []string
 	for _, s := range a.Services {
-		got = append(got, fmt.Sprint(len(s.Allow), " ", s.Exposure == app.Closed))
+		got = append(got, fmt.Sprint(len(s.Policies.AllowedRanges()), " ", s.Exposure == app.Closed))
 	}
 	equal(t, "ranges, and whether closed", got, []string{"9999 false", "0 true", "1 false", "0 false"})
 	equal(t, "routes that answer 503", len(a.Services[1].Routes), 3)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/policy"
 )
 
 func TestServerLineLeadsOnlyWhereItIsAllowed(t *testing.T) {
@@ -40,7 +41,7 @@ func TestALabelOverrulesATemplate(t *testing.T) {
 		"_BACKEND_SERVER_OPTIONS=timeout server 1s\ntimeout tunnel 2s\nserver a {host_ipv4}:{port} maxconn 1 send-proxy proto h2",
 		`_BACKEND_HTTP_HEALTHCHECK_OPTIONS=option httpchk GET {healthCheckPath} HTTP/1.1\r\nHost:\ a`,
 		"PACER_0_SERVER_TIMEOUT=3s", "PACER_0_MAXCONN=0", "PACER_0_SEND_PROXY=V2", "PACER_0_PROTOCOL=h1", "PACER_0_CHECK_HOST=b.test").Services[0]
-	equal(t, "timeouts", s.HTTP, app.HTTPOptions{ServerTimeout: 3 * time.Second, TunnelTimeout: 2 * time.Second})
+	equal(t, "timeouts", s.Policies, policy.Settings{"server-timeout": {Value: "3000"}, "tunnel-timeout": {Value: "2000"}})
 	equal(t, "options", s.Options, app.ServerOptions{SendProxy: 2})
 	equal(t, "the check's host", s.CheckHost, "b.test")
 }
@@ -107,7 +108,7 @@ func TestARedirectInATemplateNeedsNoLabel(t *testing.T) {
 	} {
 		app := labelled(t, Options{}, onePort, "_VHOST=x.test", label)
 		s := app.Services[0]
-		equal(t, label, fmt.Sprint(s.HTTP.RedirectToHTTPS, " ", s.Routes[0], codes(app.Problems), codes(s.UnlessDeclared)), want)
+		equal(t, label, fmt.Sprint(s.Policies.Has(policy.HTTPSRedirect), " ", s.Routes[0], codes(app.Problems), codes(s.UnlessDeclared)), want)
 	}
 }
 
@@ -122,7 +123,7 @@ func TestATuningLineAmongRoutingRulesClosesNothing(t *testing.T) {
 		app := labelled(t, Options{}, onePort, "_VHOST=x.test", label)
 		equal(t, label, outline(app), want)
 		equal(t, label+" guards the hosts", app.Services[0].GuardsHosts, false)
-		equal(t, label+" sets the timeout", app.Services[0].HTTP.ServerTimeout == time.Minute, strings.Contains(label, "timeout"))
+		equal(t, label+" sets the timeout", app.Services[0].Policies[policy.ServerTimeout.Name].Duration() == time.Minute, strings.Contains(label, "timeout"))
 	}
 }
 
@@ -139,7 +140,7 @@ func TestASuspendedAppCoversNoNeighbour(t *testing.T) {
 	} {
 		s := readSaved(t, fmt.Sprintf(`{"app":{"id":"/a","ports":[80],%s,"labels":{"HAPROXY_GROUP":"external","HAPROXY_DEPLOYMENT_GROUP":%q,
 			"HAPROXY_0_VHOST":"x.test","HAPROXY_0_AUTH":"r:u:h","HAPROXY_0_REDIRECT_TO_HTTPS":"true"}}}`, c.fields, c.group), Options{})[0].Services[0]
-		equal(t, c.fields+c.group, []bool{s.GuardsHosts, s.HTTP.RedirectToHTTPS, s.Priority == 0}, []bool{c.covers, c.covers, c.covers})
+		equal(t, c.fields+c.group, []bool{s.GuardsHosts, s.Policies.Has(policy.HTTPSRedirect), s.Priority == 0}, []bool{c.covers, c.covers, c.covers})
 		equal(t, "its own exposure", s.Exposure, app.DeclaredOnly)
 	}
 }

@@ -8,25 +8,24 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/apply"
-	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
 const (
-	// manyEntries is how many map entries make an app large.
+	// manyEntries is how many routes make an app large, and how many members a service's sets.
 	manyEntries = 128
 	// maxBacklogs is far more than a change needs in a row, as each ends a phase.
 	maxBacklogs = 4 * int(plan.Phases)
 )
 
-// largeApps returns the prefixes of the apps in scope that have, or ask for, many entries.
+// largeApps returns the prefixes of the apps in scope that have, or ask for, many routes.
 func (w *worker) largeApps(scope []string) (large map[string]bool) {
 	entries := map[string]int{}
 	for _, name := range scope {
-		count := w.haproxy.observed.Keys[name].Len()
+		count := w.countKeys(name, haproxy.AppIDs, haproxy.Hosts, haproxy.Ports)
 		if s := w.desired.Services[name]; s != nil {
-			count = max(count, len(s.Routes)+entry.CountAllowKeys(s.Allow))
+			count = max(count, len(s.Routes))
 		}
 		prefix := app.Prefix(name)
 		entries[prefix] += count
@@ -35,6 +34,38 @@ func (w *worker) largeApps(scope []string) (large map[string]bool) {
 		}
 	}
 	return large
+}
+
+// hasLargeSets reports whether a service has, or asks for, many members.
+func (w *worker) hasLargeSets(name string) bool {
+	count := 0
+	if s := w.desired.Services[name]; s != nil {
+		for _, setting := range s.Policies {
+			count += len(setting.Members)
+		}
+	}
+	return w.manyEntries > 0 && max(count, w.countKeys(name, haproxy.Sets)) > manyEntries
+}
+
+// countKeys counts a service's entries in some tables, but stops once they are many.
+func (w *worker) countKeys(service string, tables ...haproxy.Table) (count int) {
+	for range w.haproxy.observed.KeysIn(service, tables...) {
+		count++
+		if count > manyEntries {
+			break
+		}
+	}
+	return count
+}
+
+// withBacklogs adds to some services those that wait for the same backlog, as a new plan replaces that for all.
+func (w *worker) withBacklogs(services []string) []string {
+	for _, b := range w.backlogs {
+		if slices.ContainsFunc(services, func(name string) bool { return b.Services[name] }) {
+			services = slices.AppendSeq(services, maps.Keys(b.Services))
+		}
+	}
+	return services
 }
 
 // takeBacklogs drops the backlogs that a new plan replaces, and returns what came of them.

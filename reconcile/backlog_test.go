@@ -15,6 +15,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/apply"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/plan"
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -24,13 +25,25 @@ const largeService = "app9_10000"
 func largeApp(firstRange, ranges, hosts int) app.App {
 	app := appOf(9, 2)
 	s := &app.Services[0]
+	var list []string
 	for i := firstRange; i < firstRange+ranges; i++ {
-		s.Allow = append(s.Allow, netip.PrefixFrom(netip.AddrFrom4([4]byte{127, byte(i >> 8), byte(i), 0}), 25))
+		list = append(list, clientIn(i).String()+"/25")
 	}
+	s.Policies = allowing(list...)
 	for i := range hosts {
 		s.Routes = append(s.Routes, hostRoute(fmt.Sprintf("site%05d.example.test", i)))
 	}
 	return app
+}
+
+// clientIn returns an address in the nth range of a large app.
+func clientIn(n int) netip.Addr { return netip.AddrFrom4([4]byte{127, byte(n >> 8), byte(n), 0}) }
+
+func membersOf(a app.App) []string { return a.Services[0].Policies[policy.Allow.Name].Members }
+
+// isListed reports whether an entry is a route or a member, of which an app may have thousands.
+func isListed(key haproxy.Key) bool {
+	return key.Table == haproxy.Sets || entry.MatchOf(key) != route.Match{}
 }
 
 func (h *fakeHAProxy) countEntries(table haproxy.Table, service string) (count int) {
@@ -44,7 +57,7 @@ func (h *fakeHAProxy) countEntries(table haproxy.Table, service string) (count i
 func (s *sidecar) atEntry(n int, do func()) {
 	s.haproxy.locked(func() {
 		s.haproxy.sent, s.haproxy.after = nil, func(c haproxy.Command) {
-			if n -= int(bit(apply.IsListed(c.Key))); n == 0 {
+			if n -= int(bit(isListed(c.Key))); n == 0 {
 				n--
 				do()
 			}
@@ -62,7 +75,7 @@ func TestAKillWaitsForOneSliceOfALargeAppAtMost(t *testing.T) {
 						reported[op.Op] += int(bit(op.Service == largeService))
 					}
 				}}, appOf(0, 5))
-				routes, entries := len(large.Services[0].Routes), len(large.Services[0].Routes)+8*len(large.Services[0].Allow)
+				routes, entries := len(large.Services[0].Routes), len(large.Services[0].Routes)+len(membersOf(large))
 				for round, others := range [][]app.App{{large}, nil} {
 					const killAt = 1500
 					killed := taskOf(0, 4-round)
@@ -75,7 +88,7 @@ func TestAKillWaitsForOneSliceOfALargeAppAtMost(t *testing.T) {
 					if left < 0 || left > killAt+apply.MaxSlice+10 {
 						t.Errorf("round %d: the killed task left with command %d of %d", round, left, len(sent))
 					}
-					if listed := len(slices.DeleteFunc(slices.Clone(sent), func(c haproxy.Command) bool { return !apply.IsListed(c.Key) })); listed != entries {
+					if listed := len(slices.DeleteFunc(slices.Clone(sent), func(c haproxy.Command) bool { return !isListed(c.Key) })); listed != entries {
 						t.Errorf("round %d: %d commands for %d entries", round, listed, entries)
 					}
 					if left := planOnce(t, s.haproxy, s.source.apps...).Operations; len(left) > 0 || !s.Status().Targets[0].Converged {
@@ -83,6 +96,9 @@ func TestAKillWaitsForOneSliceOfALargeAppAtMost(t *testing.T) {
 					}
 				}
 				want := map[haproxy.Op]int{haproxy.OpAddBackend: 1, haproxy.OpAddServer: 2, haproxy.OpSetRoute: routes, haproxy.OpRemoveRoute: routes, haproxy.OpRemoveServer: 2, haproxy.OpRemoveBackend: 1}
+				if membersOf(large) != nil {
+					want[haproxy.OpSetRules] = 1
+				}
 				if fmt.Sprint(reported) != fmt.Sprint(want) {
 					t.Errorf("reported %v, want %v", reported, want)
 				}
@@ -96,16 +112,16 @@ func TestALargeAppIsReachedOnlyWithItsWholeListAndNoOther(t *testing.T) {
 		s, first, closed := startSidecar(t, Config{}, appOf(0, 1)), largeApp(0, 300, 0), largeApp(0, 0, 0)
 		closed.Services[0].Exposure = app.Closed
 		// The app is created, closed, and opened to other clients while its first list is being deleted.
-		deletions, bindings := 0, 0
+		deletions, seen := 0, []string{"none"}
 		s.haproxy.locked(func() {
 			s.haproxy.after = func(c haproxy.Command) {
-				if c.Key == (haproxy.Services.Key(largeService)) && c.Verb != haproxy.DeleteEntry {
-					want := entry.AllowKeys(largeService, s.source.apps[0].Services[0].Allow)
-					lacks := slices.ContainsFunc(want, func(key haproxy.Key) bool { return s.haproxy.entries[key] == "" })
-					if bindings++; lacks || s.haproxy.countEntries(haproxy.Allow, largeService) != len(want) || !strings.Contains(c.Value, "|deny|") {
-						t.Errorf("it is bound as %s with %d entries, want %d", c.Value, s.haproxy.countEntries(haproxy.Allow, largeService), len(want))
+				var admitted []int
+				for _, n := range []int{0, 299, 1000, 1199} {
+					if s.haproxy.admits(largeService, clientIn(n)) {
+						admitted = append(admitted, n)
 					}
 				}
+				seen = slices.Compact(append(seen, strings.Replace(fmt.Sprint(admitted), "[]", "none", 1)))
 				if deletions += int(bit(c.Verb == haproxy.DeleteEntry)); deletions == 100 {
 					s.source.set(largeApp(1000, 200, 0), appOf(0, 1))
 					s.source.watcher.Changed(first.ID)
@@ -118,8 +134,9 @@ func TestALargeAppIsReachedOnlyWithItsWholeListAndNoOther(t *testing.T) {
 			s.announce(app.ID)
 			s.after(time.Second)
 		}
-		if s.wantServing(3, "at the end"); bindings != 2 {
-			t.Errorf("it was bound %d times, want 2", bindings)
+		s.wantServing(3, "at the end")
+		if got := fmt.Sprint(seen); got != "[none [0 299] none [1000 1199]]" || s.haproxy.countEntries(haproxy.Sets, largeService) != 8*200 {
+			t.Errorf("it has admitted %s, and has %d members", got, s.haproxy.countEntries(haproxy.Sets, largeService))
 		}
 	})
 }
@@ -128,13 +145,13 @@ func TestARefusedRangeKeepsALargeAppClosedAndIsTriedLessAndLess(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startSidecar(t, Config{Resync: time.Hour}, appOf(0, 1))
 		s.source.set(appOf(0, 1), largeApp(0, 100, 0))
-		s.atEntry(799, func() { s.haproxy.refuse = haproxy.AddEntry })
+		s.atEntry(800, func() { s.haproxy.refuse = haproxy.AddEntry })
 		s.announce("/app9")
 		s.after(time.Minute)
 		status := s.Status().Targets[0]
-		tries := len(slices.DeleteFunc(slices.Clone(s.haproxy.sent), func(c haproxy.Command) bool { return c.Key.Table != haproxy.Allow })) - 799
-		if _, isRouted := s.haproxy.entries[entry.RouteKey(hostRoute("app9.test").Match)]; isRouted || tries < 3 || tries > 12 {
-			t.Errorf("routed is %v, after %d tries", isRouted, tries)
+		tries := len(slices.DeleteFunc(slices.Clone(s.haproxy.sent), func(c haproxy.Command) bool { return c.Key.Table != haproxy.Sets })) - 799
+		if isOpen := s.haproxy.admits(largeService, clientIn(0)); isOpen || tries < 3 || tries > 12 {
+			t.Errorf("open is %v, after %d tries", isOpen, tries)
 		}
 		if status.Converged || !slices.ContainsFunc(status.Unfinished, func(op haproxy.Operation) bool { return op.Error == "refused" }) {
 			t.Errorf("the status hides the refusal: %+v", status)
@@ -165,7 +182,7 @@ func TestAServiceServesUntilALargeOneHasItsRoutes(t *testing.T) {
 		s.haproxy.locked(func() {
 			s.haproxy.after = func(c haproxy.Command) {
 				for key, d := range s.haproxy.routes() {
-					if len(d.Weights) != 2 || !d.Restricted {
+					if len(d.Weights) != 2 || !d.Restricted || !s.haproxy.admits(d.Service, clientIn(39)) {
 						t.Errorf("after %v, %s leads to %+v", c, key.Name, d)
 						s.haproxy.after = nil
 						return
@@ -198,7 +215,7 @@ func TestTheLastEndedTaskWaitsAWhileForALargeAppToMove(t *testing.T) {
 					s.haproxy.after = func(c haproxy.Command) {
 						if c.Verb == haproxy.DisableServer {
 							leftAfter, unmoved = append(leftAfter, time.Since(began)), s.haproxy.countEntries(haproxy.Hosts, largeService)
-						} else if apply.IsListed(c.Key) {
+						} else if isListed(c.Key) {
 							s.haproxy.mu.Unlock() // Time stands still while others wait for a lock.
 							time.Sleep(perEntry)
 							s.haproxy.mu.Lock()
@@ -256,7 +273,7 @@ func TestAnEmptyHAProxyRoutesNoAppBeforeALargeOneHasItsList(t *testing.T) {
 		const ranges = 100
 		h, early := newFake(true, 0), 0
 		h.after = func(c haproxy.Command) {
-			early += int(bit((entry.MatchOf(c.Key) != route.Match{}) && h.countEntries(haproxy.Allow, largeService) < 8*ranges))
+			early += int(bit((entry.MatchOf(c.Key) != route.Match{}) && h.countEntries(haproxy.Sets, largeService) < 8*ranges))
 		}
 		s := startSidecar(t, Config{Targets: []haproxy.Target{h}}, appOf(0, 1), largeApp(0, ranges, 0))
 		s.wantServing(3, "after the first fill")

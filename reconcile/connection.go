@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -125,7 +126,7 @@ func (w *worker) observe(ctx context.Context, c connection, services []string) (
 		delete(w.dirty, app.GlobalScope)
 		return h.observed.Everything(maps.Keys(w.desired.Services), maps.Keys(w.memory)), allRead, nil
 	// A large app costs more to plan twice than to read.
-	case w.largeApps(scope) != nil || slices.ContainsFunc(scope, lacksBackend):
+	case w.largeApps(scope) != nil || slices.ContainsFunc(scope, w.hasLargeSets) || slices.ContainsFunc(scope, lacksBackend):
 		scope, err = w.readServices(ctx, c, scope)
 		return scope, servicesRead, err
 	default:
@@ -144,7 +145,37 @@ func (w *worker) readServers(ctx context.Context, c connection, scope []string) 
 			}
 		}
 	}
-	return c.Refresh(ctx, query)
+	if err := c.Refresh(ctx, query); err != nil {
+		return err
+	}
+	// Another pacer may have added a server with new options.
+	var unknown []haproxy.Key
+	for _, name := range scope {
+		unknown = append(unknown, w.unknownOptions(name)...)
+	}
+	if unknown == nil {
+		return nil
+	}
+	return c.Refresh(ctx, haproxy.Query{Entries: unknown})
+}
+
+// unknownOptions returns the keys of the options that a service's servers refer to, and that have not been read.
+func (w *worker) unknownOptions(service string) (keys []haproxy.Key) {
+	o := w.haproxy.observed
+	var seen []haproxy.OptionsNumber
+	for _, backend := range o.BackendsOf(service) {
+		for _, server := range o.Backends[backend].Servers {
+			number := server.OptionsNumber()
+			if o.Facts == nil || !number.HasEntry() || slices.Contains(seen, number) {
+				continue
+			}
+			seen = append(seen, number)
+			if key := entry.OptionsKey(service, number); o.Entries[key] == "" {
+				keys = append(keys, key)
+			}
+		}
+	}
+	return keys
 }
 
 // readServices reads everything that some services have or ask for, and returns their scope. What it
@@ -170,27 +201,28 @@ func (w *worker) readServices(ctx context.Context, c connection, services []stri
 	}
 }
 
-// footprint lists the backends and entries that bear on a service. A large app's routes and ranges are
-// left to its backlog.
+// footprint lists the backends and entries that bear on a service. Long lists of routes and members are
+// left to their backlogs.
 func (w *worker) footprint(name string, isLarge bool) (backends []string, keys []haproxy.Key) {
 	o := w.haproxy.observed
 	backends = append(o.BackendsOf(name), name)
 	if o.Facts == nil {
 		return backends, nil
 	}
-	if bound := entry.Settings.Backend.Of(o.Entries[haproxy.Services.Key(name)]); o.IsManaged(bound) {
+	if bound := entry.Binding.Backend.Of(o.Entries[haproxy.Bindings.Key(name)]); o.IsManaged(bound) {
 		backends = append(backends, bound)
 	}
-	keys = append(slices.Collect(o.KeysIn(name, haproxy.Checks, haproxy.Owners)), haproxy.Services.Key(name))
+	keys = slices.AppendSeq(w.unknownOptions(name), o.KeysIn(name, haproxy.Checks, haproxy.Options, haproxy.Owners))
+	keys = append(keys, haproxy.Bindings.Key(name))
 	for _, backend := range backends {
 		keys = append(keys, haproxy.Owners.Key(backend), haproxy.Checks.Key(backend))
 	}
+	keys = append(keys, w.policyKeys(name)...)
 	if isLarge {
 		return backends, append(keys, entry.PartsKey)
 	}
-	keys = slices.AppendSeq(keys, o.Keys[name].All)
+	keys = slices.AppendSeq(keys, o.KeysIn(name, haproxy.AppIDs, haproxy.Hosts, haproxy.Ports))
 	if s := w.desired.Services[name]; s != nil {
-		keys = append(keys, entry.AllowKeys(name, s.Allow)...)
 		for _, route := range s.Routes {
 			keys = append(keys, entry.RouteKey(route.Match))
 			if route.IsByHostPart() {
@@ -199,6 +231,31 @@ func (w *worker) footprint(name string, isLarge bool) (backends []string, keys [
 		}
 	}
 	return backends, keys
+}
+
+// policyKeys lists the entries that a service's policies have or need.
+func (w *worker) policyKeys(service string) []haproxy.Key {
+	o, isLarge := w.haproxy.observed, w.hasLargeSets(service)
+	keys := slices.Collect(o.KeysIn(service, haproxy.Policies))
+	if !isLarge {
+		keys = slices.AppendSeq(keys, o.KeysIn(service, haproxy.Sets))
+	}
+	s := w.desired.Services[service]
+	if s == nil {
+		return keys
+	}
+	for _, name := range s.Policies.Names() {
+		keys = append(keys, entry.ValueKey(service, name), entry.SetKey(service, name))
+		members := s.Policies[name].Members
+		if isLarge || len(members) == 0 {
+			continue
+		}
+		next, _ := entry.GenerationsFor(service, name, members)
+		for _, member := range members {
+			keys = append(keys, next.Key(member), cmp.Or(o.GenerationOf(service, name), next).Key(member))
+		}
+	}
+	return keys
 }
 
 func appendUnseen[T comparable](list, items []T, seen map[T]bool) []T {

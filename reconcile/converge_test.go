@@ -25,6 +25,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/apply"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/plan"
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -56,7 +57,7 @@ func clusters() *rapid.Generator[[]app.App] {
 			s.Routes = rapid.SliceOfN(rapid.SampledFrom(routes), 0, 3).Draw(t, "routes")
 			s.Priority = rapid.IntRange(0, 1).Draw(t, "priority")
 			s.Exposure = rapid.SampledFrom([]app.Exposure{app.Open, app.Open, app.Open, app.Open, app.Open, app.Closed, app.DeclaredOnly}).Draw(t, "exposure")
-			s.Allow = rapid.SampledFrom([][]netip.Prefix{nil, nil, {netip.MustParsePrefix("127.0.0.0/8")}, {netip.MustParsePrefix("::1/127")}}).Draw(t, "allow")
+			s.Policies = rapid.SampledFrom([]policy.Settings{nil, nil, allowing("127.0.0.0/8"), allowing("::1/127")}).Draw(t, "allow")
 			for _, i := range rapid.SliceOfNDistinct(rapid.IntRange(0, 4), 0, 4, rapid.ID).Draw(t, "tasks") {
 				task := taskOf(n, i)
 				task.State = rapid.SampledFrom([]app.TaskState{app.Serving, app.Serving, app.Serving, app.Failing, app.Pending, app.Ended}).Draw(t, "state")
@@ -110,7 +111,7 @@ func expectedRoutes(h *fakeHAProxy, apps []app.App) map[haproxy.Key]destination 
 		}
 		for _, route := range s.Routes {
 			if score > scores[entry.RouteKey(route.Match)] && (!isServed || s.Profile.Mode == app.HTTP || route.IsByPort()) {
-				routes[entry.RouteKey(route.Match)], scores[entry.RouteKey(route.Match)] = destination{s.Name, isServed && len(s.Allow) > 0, weights}, score
+				routes[entry.RouteKey(route.Match)], scores[entry.RouteKey(route.Match)] = destination{s.Name, isServed && s.Policies.Has(policy.Allow), weights}, score
 			}
 		}
 	}
@@ -237,7 +238,7 @@ func TestEveryCommandLeavesASafeState(t *testing.T) {
 		before, after := expectedRoutes(h, from), expectedRoutes(h, to)
 		mayBeOpen := map[string]bool{}
 		for _, app := range slices.Concat(from, to) {
-			mayBeOpen[app.Services[0].Name] = mayBeOpen[app.Services[0].Name] || len(app.Services[0].Allow) == 0
+			mayBeOpen[app.Services[0].Name] = mayBeOpen[app.Services[0].Name] || !app.Services[0].Policies.Has(policy.Allow)
 		}
 		var faults []error
 		h.after = func(c haproxy.Command) {

@@ -17,19 +17,18 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/plan"
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
 // fakeHAProxy keeps the contract of Target in memory, so that properties can be tried on thousands of
 // states. The contract suite under e2e holds the real transports to the same behaviour.
 type fakeHAProxy struct {
-	mu      sync.Mutex
-	dynamic bool
-	// serverChecks gives the next process a configuration in which a server can have its own check request.
-	serverChecks bool
-	spares       int
-	declared     map[string]haproxy.Backend
-	can          haproxy.Abilities
+	mu       sync.Mutex
+	dynamic  bool
+	spares   int
+	declared map[string]haproxy.Backend
+	can      haproxy.Abilities
 
 	version     string
 	descriptors int
@@ -93,15 +92,24 @@ func (h *fakeHAProxy) restart() {
 	}
 	for name, value := range map[string]string{
 		"format": haproxy.LayoutFormat, "dynamic": strconv.FormatBool(h.dynamic), "bind": "0.0.0.0", "service-ports": "10000-10100",
-		"http-port": "80", "https-port": "443", "app-id-port": "9091", "server-checks": strconv.FormatBool(h.serverChecks),
+		"http-port": "80", "https-port": "443", "app-id-port": "9091",
 	} {
 		h.entries[haproxy.Layout.Key(name)] = value
+	}
+	for _, p := range policy.All() {
+		h.entries[haproxy.Layout.Key("capability."+string(p.Name))] = "true"
 	}
 	for _, profile := range app.Profiles() {
 		for n := 1; n <= h.spares; n++ {
 			h.backends[haproxy.SpareName(profile, n)] = haproxy.Backend{Mode: profile.Mode, Balance: profile.Balance}
 		}
 	}
+}
+
+// keepOnlySpares leaves none to borrow.
+func (h *fakeHAProxy) keepOnlySpares(balance app.Balance) *fakeHAProxy {
+	maps.DeleteFunc(h.backends, func(name string, b haproxy.Backend) bool { return haproxy.IsSpare(name) && b.Balance != balance })
+	return h
 }
 
 func (h *fakeHAProxy) String() string { return "fake" }
@@ -294,18 +302,33 @@ func (h *fakeHAProxy) routes() map[haproxy.Key]destination {
 			continue
 		}
 		d := destination{Service: firstField(value), Weights: map[netip.AddrPort]int{}}
-		settings := strings.Split(h.entries[haproxy.Services.Key(d.Service)]+"|open", "|")
-		d.Restricted = settings[1] != "open"
-		backend := h.backends[settings[0]]
-		isLost := strings.HasPrefix(settings[0], haproxy.SparePrefix) && firstField(h.entries[haproxy.Owners.Key(settings[0])]) != d.Service
+		binding := h.entries[haproxy.Bindings.Key(d.Service)]
+		d.Restricted = strings.Contains(binding, "|allow|")
+		backend := h.backends[firstField(binding)]
+		isLost := strings.HasPrefix(binding, haproxy.SparePrefix) && firstField(h.entries[haproxy.Owners.Key(firstField(binding))]) != d.Service
 		for _, server := range backend.Servers {
-			if !server.Maint && !backend.Unpublished && !isLost && (h.entries[haproxy.Layout.Key("format")] == "1" || !strings.HasSuffix(value, "|closed")) {
+			if !server.Maint && !backend.Unpublished && !isLost && !strings.Contains(value, "|closed|") {
 				d.Weights[server.Addr] = server.Weight
 			}
 		}
 		routes[key] = d
 	}
 	return routes
+}
+
+// admits follows the allow list's rules for a client. The caller holds the lock.
+func (h *fakeHAProxy) admits(service string, client netip.Addr) bool {
+	binding := h.entries[haproxy.Bindings.Key(service)]
+	if !strings.Contains(binding, "|allow|") {
+		return binding != ""
+	}
+	generation := h.entries[haproxy.Policies.Key(service+"/allow/set")]
+	for key := generation + fmt.Sprintf("%X", client.As16()); generation != "" && key != ""; key = key[:len(key)-1] {
+		if h.entries[haproxy.Sets.Key(key)] != "" {
+			return true
+		}
+	}
+	return false
 }
 
 func (h *fakeHAProxy) serving() (count int) {

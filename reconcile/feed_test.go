@@ -3,7 +3,6 @@ package reconcile
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -103,7 +102,7 @@ func TestTheLastTaskGoesAtOnceIfAnotherAppHasItsAddress(t *testing.T) {
 func TestANewAllowListWaitsForNoRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, app := startSidecar(t, Config{}, appsOf(2, 1)...), appOf(0, 0)
-		app.Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
+		app.Services[0].Policies = allowing("::1/128")
 		s.source.set(app, appOf(1, 1))
 		s.slowly(time.Second)
 		s.announce("/app1")

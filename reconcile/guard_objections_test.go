@@ -305,12 +305,12 @@ func TestAServerThatAnotherPacerIsAddingIsReplacedBeforeItGoes(t *testing.T) {
 	h, a := newFake(true, 0), appOf(0, 1)
 	forceApply(t, h, a)
 	// The other pacer has put the server back with no check, and has yet to bind its backend.
-	delete(h.entries, haproxy.Services.Key("app0_10000"))
+	delete(h.entries, haproxy.Bindings.Key("app0_10000"))
 	a.Services[0].Tasks[0].Check = &app.Check{Interval: time.Second, Fall: 2}
 	h.after = func(c haproxy.Command) {
 		servers := h.backends["app0_10000"].Servers
 		enabled := slices.DeleteFunc(slices.Clone(servers), func(s haproxy.Server) bool { return s.Maint })
-		if len(enabled) == 0 || c.Key.Table == haproxy.Services && len(servers) != 1 {
+		if len(enabled) == 0 || c.Key.Table == haproxy.Bindings && len(servers) != 1 {
 			t.Errorf("after %s, the servers are %+v", c.Verb, servers)
 		}
 	}

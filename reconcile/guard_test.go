@@ -14,6 +14,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -74,7 +75,7 @@ func TestAClosedServiceLosesItsRoutesWhateverIsHeld(t *testing.T) {
 	h, a := newFake(true, 0), appOf(0, 20)
 	forceApply(t, h, a)
 	a.Services[0].Exposure = app.DeclaredOnly
-	if tryApply(t, h, false, a); len(h.routes()[entry.RouteKey(hostRoute("app0.test").Match)].Weights) > 0 || h.entries[haproxy.Services.Key("app0_10000")] != "" {
+	if tryApply(t, h, false, a); len(h.routes()[entry.RouteKey(hostRoute("app0.test").Match)].Weights) > 0 || h.entries[haproxy.Bindings.Key("app0_10000")] != "" {
 		t.Errorf("routes still lead to servers: %v", h.routes())
 	}
 }
@@ -240,7 +241,7 @@ func TestARestartDoesNotDoWhatABadListCouldNot(t *testing.T) {
 			for _, isFresh := range []bool{true, false} {
 				synctest.Test(t, func(t *testing.T) {
 					h, apps := newFake(dynamic, 16, "app3_10000"), appsOf(10, 3)
-					apps[1].Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
+					apps[1].Services[0].Policies = allowing("127.0.0.0/8")
 					forceApply(t, h, apps...)
 					routes := h.routes()
 					if isFresh {
@@ -378,7 +379,7 @@ func TestForceOutlastsAFailedPassButNotALongOutage(t *testing.T) {
 func TestAnUnreadableAppStaysAsHAProxyHasIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		good := checked(appOf(0, 3), "/up")
-		good.Services[0].HTTP.HSTS = true
+		good.Services[0].Policies = good.Services[0].Policies.With(policy.HSTS, policy.Setting{})
 		s := startSidecar(t, Config{}, good)
 		misread := withState(appOf(0, 1), app.Unknown, 0)
 		misread.Unreadable, misread.Services[0].Routes, misread.Services[0].Tasks[0].Weight = true, nil, 7
@@ -391,7 +392,7 @@ func TestAnUnreadableAppStaysAsHAProxyHasIt(t *testing.T) {
 
 		s.source.watcher.Told(ended("/app0", taskOf(0, 2).ID))
 		narrowed := withState(misread, app.Unknown, 0)
-		narrowed.Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
+		narrowed.Services[0].Policies = allowing("::1/128")
 		s.source.set(narrowed)
 		s.announce("/app0")
 		if got := s.haproxy.routes()[entry.RouteKey(hostRoute("app0.test").Match)]; len(got.Weights) != 2 || !got.Restricted {

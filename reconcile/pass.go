@@ -44,7 +44,7 @@ func (w *worker) pass(ctx context.Context, services []string, e desired.Evidence
 	past := plan.History{Now: time.Now(), Doubts: e.Doubts, Memory: w.memory, Overdue: w.overdue(), MovedAt: w.movedAt}
 
 	// Observe and plan. Most passes only move servers, so the map entries are read once a plan turns out to need them.
-	scope, depth, err := w.observe(ctx, c, services)
+	scope, depth, err := w.observe(ctx, c, w.withBacklogs(services))
 	if err != nil {
 		return outcome{}, err
 	}
@@ -70,17 +70,17 @@ func (w *worker) pass(ctx context.Context, services []string, e desired.Evidence
 		return out, nil
 	}
 
-	// Apply. A large app's routes and ranges go into a backlog, which replaces any from an earlier plan.
+	// Apply. Long lists of routes and members go into backlogs, which replace those from an earlier plan.
 	w.recordGrace(ctx, c)
 	done, refused := w.takeBacklogs(out)
 	backlogs := apply.Changes(ctx, c, out.Changes, w.applyOptions(&out, refused))
 	if c.Observed() == nil {
 		return out, apply.ErrNewProcess
 	}
-	for _, b := range backlogs {
+	w.locked(func() { w.backlogs = append(w.backlogs, backlogs...) })
+	for _, b := range w.backlogs {
 		maps.Copy(out.waiting, b.Services)
 	}
-	w.locked(func() { w.backlogs = append(w.backlogs, backlogs...) })
 	out.Changes = slices.DeleteFunc(out.Changes, func(c *plan.Change) bool { return errors.Is(c.Err, apply.ErrPostponed) })
 
 	w.markCaughtUp(ctx, c, out.isFull)
@@ -103,8 +103,8 @@ func (w *worker) applyOptions(out *outcome, refused map[haproxy.Key]error) apply
 		Progress: func(done, total int) { w.config.Progress(w.target.String(), done, total) },
 	}
 	// A new HAProxy gets all apps in one order, or a neighbour would get the requests that a large one refuses.
-	if w.haproxy.isReady() {
-		options.LargeApps = w.largeApps(out.scope)
+	if w.haproxy.isReady() && w.manyEntries > 0 {
+		options.MayPostpone, options.LargeApps, options.Earlier = true, w.largeApps(out.scope), w.backlogs
 	}
 	return options
 }

@@ -215,7 +215,7 @@ func TestAServerFromAnOldAPIIsReplacedForTLS(t *testing.T) {
 
 func TestAGroupServesNoAppWithoutItsRules(t *testing.T) {
 	allow := func(text string) func(*app.Service) {
-		return func(s *app.Service) { s.Allow = []netip.Prefix{netip.MustParsePrefix(text)} }
+		return func(s *app.Service) { s.Policies = allowing(text) }
 	}
 	port := func(tls bool) func(*app.Service) {
 		return func(s *app.Service) { s.Routes = []route.Route{route.ForPort(netip.Addr{}, 10000, tls)} }
@@ -242,17 +242,6 @@ func TestAGroupServesNoAppWithoutItsRules(t *testing.T) {
 		if slices.Contains(codes(result.Problems), "/app2 service-clash") != c.clashes {
 			t.Errorf("%s: the problems are %v", name, result.Problems)
 		}
-	}
-}
-
-func TestADeclaredBackendOpensNoSchemeOnFormatOne(t *testing.T) {
-	h := declaredWith(7)
-	h.entries[haproxy.Layout.Key("format")] = "1"
-	forceApply(t, h, appAt(0, "/", nil))
-	result := forceApply(t, h, appAt(0, "/", func(s *app.Service) { s.Routes[0] = s.Routes[0].OnlyOver(true) }))
-	expectAnswer(t, h, "in clear text", "503")
-	if !isClosing(result) {
-		t.Errorf("no operation says that it closes the route: %+v", result.Operations)
 	}
 }
 
@@ -305,7 +294,7 @@ func TestAServerKeepsItsCheckRequestUntilItsServiceIsUnbound(t *testing.T) {
 				return nil
 			}
 			h.after = func(c haproxy.Command) {
-				if c.Key == key && h.entries[haproxy.Services.Key("app0_10000")] != "" {
+				if c.Key == key && h.entries[haproxy.Bindings.Key("app0_10000")] != "" {
 					t.Errorf("with call %d refused, the request goes while the service is bound", refused)
 				}
 			}

@@ -36,8 +36,6 @@ func doubtedApps() *rapid.Generator[app.App] {
 func TestDoubtOnlyEverKeepsWhatServed(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		h := newFake(rapid.Bool().Draw(t, "dynamic"), 2)
-		h.serverChecks = true
-		h.restart()
 		pristine := maps.Clone(h.entries)
 		pristine[entry.FilledKey] = "1"
 		noticed := map[string]bool{}

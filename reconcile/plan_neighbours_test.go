@@ -3,19 +3,18 @@ package reconcile
 import (
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -37,9 +36,11 @@ func appAt(n int, path string, change func(*app.Service)) app.App {
 }
 
 func withPassword(s *app.Service) { s.Exposure, s.GuardsHosts = app.DeclaredOnly, true }
-func withRedirect(s *app.Service) { s.HTTP.RedirectToHTTPS = true }
+func withRedirect(s *app.Service) {
+	s.Policies = s.Policies.With(policy.HTTPSRedirect, policy.Setting{})
+}
 func withAllowList(s *app.Service) {
-	s.Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
+	s.Policies = allowing("::1/128")
 }
 
 func guardingItsHost(s *app.Service) {
@@ -56,14 +57,12 @@ func (h *fakeHAProxy) answer(path string) (answer string) {
 				continue
 			}
 			d := h.routes()[key]
-			readsRules := h.entries[haproxy.Layout.Key("format")] != "1"
-			redirects := readsRules && strings.Contains(value, "|plain|1|")
 			switch answer = d.Service; {
-			case readsRules && strings.HasSuffix(value, "|closed"):
+			case strings.Contains(value, "|closed|"):
 				answer = "503"
 			case d.Restricted:
 				answer = "403"
-			case redirects || strings.Contains(h.entries[haproxy.Services.Key(d.Service)], "|open|1|"):
+			case strings.Contains(value+h.entries[haproxy.Bindings.Key(d.Service)], "|https-redirect|"):
 				answer = "301"
 			case len(d.Weights) == 0:
 				answer = "503"
@@ -131,12 +130,10 @@ func TestEventsCoverWhatAFullPassDoes(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		changes := rapid.SliceOfN(neighbours(), 1, 8).Draw(rt, "changes")
 		deletes := rapid.SliceOfN(rapid.Bool(), 8, 8).Draw(rt, "deletes")
-		format := rapid.SampledFrom([]string{"1", haproxy.LayoutFormat}).Draw(rt, "format")
 		var fault string
 		synctest.Test(t, func(t *testing.T) {
 			apps := map[string]app.App{"/app9": appOf(9, 1)}
 			s := startSidecar(t, Config{}, apps["/app9"])
-			s.haproxy.locked(func() { s.haproxy.entries[haproxy.Layout.Key("format")] = format })
 			s.announce("")
 			s.after(time.Minute)
 			for i, app := range changes {
@@ -181,7 +178,7 @@ func TestAHeldAppGoesOnCovering(t *testing.T) {
 			s.source.set(app.App{ID: root.ID, Unreadable: true}, below)
 			s.announce("")
 			expect("while the app cannot be read", want)
-			below = appAt(1, "/api", func(s *app.Service) { s.HTTP.HSTS = true })
+			below = appAt(1, "/api", func(s *app.Service) { s.Policies = s.Policies.With(policy.HSTS, policy.Setting{}) })
 			s.source.set(app.App{ID: root.ID, Unreadable: true}, below)
 			s.announce(below.ID)
 			expect("after a pass over the neighbour alone", want)
@@ -191,47 +188,6 @@ func TestAHeldAppGoesOnCovering(t *testing.T) {
 			s.announce(root.ID)
 			expect("once the app has gone", "app1_10000")
 		})
-	}
-}
-
-func TestFormatOneOpensNothingAndSaysHowToUpgrade(t *testing.T) {
-	twoHosts := func(s *app.Service) { s.Routes = append(s.Routes, hostRoute("b.test")) }
-	for name, c := range map[string]struct {
-		root, below func(*app.Service)
-		want        string
-		code        app.Code
-	}{
-		"a password":         {withPassword, nil, "503", app.RouteCovered},
-		"a redirect":         {withRedirect, nil, "301", app.RouteCovered},
-		"a partial redirect": {withRedirect, twoHosts, "503", app.UpgradeNeeded},
-		"HTTPS only":         {nil, func(s *app.Service) { s.Routes[0] = s.Routes[0].OnlyOver(true) }, "503", app.UpgradeNeeded},
-		"an exact path":      {nil, func(s *app.Service) { s.Routes[0] = mustRoute(route.ForExactPath("a.test", "/api")) }, "503", app.UpgradeNeeded},
-		"a suffix":           {nil, func(s *app.Service) { s.Routes = append(s.Routes, mustRoute(route.ForSuffix(".b.test"))) }, "app1_10000", app.UpgradeNeeded},
-		"a check's host":     {nil, func(s *app.Service) { s.Profile.HTTPCheck, s.CheckHost = true, "www" }, "app1_10000", app.UpgradeNeeded},
-		"a long idle time": {nil, func(s *app.Service) {
-			s.Profile, s.Routes = app.Profile{Mode: app.TCP, Balance: app.RoundRobin, Idle: app.IdleDay}, nil
-		}, "app0_10000", app.UpgradeNeeded},
-	} {
-		h, apps := newFake(true, 0), []app.App{appAt(0, "/", c.root), appAt(1, "/api", c.below)}
-		h.entries[haproxy.Layout.Key("format")] = "1"
-		result := forceApply(t, h, apps...)
-		if got := h.answer("/api"); got != c.want || !slices.Contains(codes(result.Problems), "/app1 "+string(c.code)) {
-			t.Errorf("%s: got %s and %v, want %s", name, got, result.Problems, c.want)
-		}
-		if text := fmt.Sprint(h.entries); strings.Contains(text, "~end~") || strings.Contains(text, "?") || strings.Contains(text, "|www") || strings.Contains(text, "-1d") {
-			t.Errorf("%s: format 1 cannot read all of %s", name, text)
-		}
-
-		// The upgrade keeps the maps. What is held then stays shut, and a list brings what format 2 can do.
-		h.entries[haproxy.Layout.Key("format")] = haproxy.LayoutFormat
-		if tryApply(t, h, false); h.answer("/api") != c.want && (c.want != "503" || h.answer("/api") != "301") {
-			t.Errorf("%s: once upgraded and held, got %s", name, h.answer("/api"))
-		}
-		fresh := newFake(true, 0)
-		want := forceApply(t, fresh, apps...).Problems
-		if diff := cmp.Diff([]any{want, fresh.routes()}, []any{forceApply(t, h, apps...).Problems, h.routes()}, cmp.Comparer(func(a, b netip.AddrPort) bool { return a == b })); diff != "" {
-			t.Errorf("%s: once upgraded (-want +got):\n%s", name, diff)
-		}
 	}
 }
 
@@ -289,7 +245,7 @@ func TestAPrefixCoversASuffix(t *testing.T) {
 		withRedirect(s)
 		s.Routes = []route.Route{mustRoute(route.ForPrefix("www."))}
 	}))
-	if got := h.entries[entry.RouteKey(suffix.Match)]; got != "app0_10000|plain|1|open" || !slices.Contains(codes(result.Problems), "/app0 route-covered") {
+	if got := h.entries[entry.RouteKey(suffix.Match)]; got != "app0_10000|plain|https-redirect|" || !slices.Contains(codes(result.Problems), "/app0 route-covered") {
 		t.Errorf("got %s and %v", got, result.Problems)
 	}
 }
@@ -315,7 +271,7 @@ func TestAPathOnEveryHostGoesByRank(t *testing.T) {
 		h := newFake(true, 0)
 		problems := forceApply(t, h, append(c.others, appAt(1, "/api", c.change))...).Problems
 		value := h.entries[haproxy.Hosts.Key("a.test/api")]
-		if strings.HasSuffix(value, "|first") != c.isFirst || slices.Contains(codes(problems), "/app1 route-clash") != c.clashes {
+		if strings.Contains(value, "|first|") != c.isFirst || slices.Contains(codes(problems), "/app1 route-clash") != c.clashes {
 			t.Errorf("%s: got %s and %v", name, value, problems)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/plan"
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -29,6 +30,9 @@ func checked(a app.App, path string) app.App {
 	a.Services = []app.Service{s}
 	return a
 }
+
+// onlyConnects are the settings of a task whose check no backend with HTTP checks can make.
+var onlyConnects = &app.TaskSettings{}
 
 // checkedPaths returns what HAProxy asks of each task in service, by its number. It is empty for no check.
 func checkedPaths(h *fakeHAProxy) map[int]string {
@@ -58,20 +62,20 @@ func TestATaskIsNeverCheckedByAnotherVersionsPath(t *testing.T) {
 		}
 	}
 	done := kinds(forceApply(t, h, rolling).Operations)
-	if want := map[int]string{0: "", 1: "", 2: "/new"}; !maps.Equal(checkedPaths(h), want) || done[haproxy.OpStopCheck] != 2 || done[haproxy.OpRemoveServer] > 0 {
+	if want := map[int]string{0: "/old", 1: "/old", 2: "/new"}; !maps.Equal(checkedPaths(h), want) || done[haproxy.OpRemoveServer] > 0 {
 		t.Errorf("after %v the checks ask for %v", done, checkedPaths(h))
 	}
 
 	rollback := checked(appOf(0, 3), "/old")
 	rollback.Services[0].Tasks[2].Settings = &app.TaskSettings{CheckPath: "/new"}
-	if forceApply(t, h, rollback); !maps.Equal(checkedPaths(h), map[int]string{0: "/old", 1: "/old", 2: ""}) {
+	if forceApply(t, h, rollback); !maps.Equal(checkedPaths(h), map[int]string{0: "/old", 1: "/old", 2: "/new"}) {
 		t.Errorf("after the rollback the checks ask for %v", checkedPaths(h))
 	}
 }
 
 func TestThePathWaitsForTheChecksThatItDoesNotSuit(t *testing.T) {
 	h, next := newFake(true, 0), checked(appOf(0, 1), "/new")
-	next.Services[0].Tasks[0].Settings = &app.TaskSettings{CheckPath: "/old"}
+	next.Services[0].Tasks[0].Settings = onlyConnects
 	forceApply(t, h, checked(appOf(0, 1), "/old"))
 	h.refuse = haproxy.StopCheck
 	if result := tryApply(t, h, false, next); result.Err == nil || checkedPaths(h)[0] != "/old" {
@@ -82,10 +86,9 @@ func TestThePathWaitsForTheChecksThatItDoesNotSuit(t *testing.T) {
 func TestChecksWaitForThePathThatSuitsThem(t *testing.T) {
 	h, next := newFake(true, 0), checked(appOf(0, 1), "/new")
 	forceApply(t, h, checked(appOf(0, 0), "/old"))
-	next.Services[0].Tasks[0].Settings = &app.TaskSettings{CheckPath: "/new"}
-	next.Services[0].CheckPath = "/old"
+	next.Services[0].Tasks[0].Settings, next.Services[0].CheckPath = onlyConnects, "/old"
 	forceApply(t, h, next)
-	h.refuse, next.Services[0].CheckPath = haproxy.SetEntry, "/new"
+	h.refuse, next.Services[0].Tasks[0].Settings, next.Services[0].CheckPath = haproxy.SetEntry, nil, "/new"
 	if result := tryApply(t, h, false, next); result.Err == nil || checkedPaths(h)[0] != "" {
 		t.Errorf("the check asks for %v, and the error is %v", checkedPaths(h), result.Err)
 	}
@@ -95,8 +98,6 @@ func TestANewServerWaitsForThePathThatSuitsIt(t *testing.T) {
 	for refused, path := range map[haproxy.Verb]string{haproxy.AddEntry: "/old", haproxy.DeleteEntry: "/new"} {
 		t.Run(string(refused), func(t *testing.T) {
 			h, a := newFake(true, 0), checked(appOf(0, 2), "/new")
-			h.serverChecks = true
-			h.restart()
 			forceApply(t, h, checked(appOf(0, 1), "/new"))
 			if refused == haproxy.DeleteEntry {
 				h.entries[entry.ServerCheckKey("app0_10000", "127_1_0_0_31001")] = entry.ServerCheckValue("/stale", "app0_10000")
@@ -118,7 +119,7 @@ func TestEachAppOfAGroupKeepsItsOwnCheckAndOptions(t *testing.T) {
 	h, blue, green := newFake(true, 0), checked(grouped(1, 1, app.Deployment{Share: new(50)}), "/blue"), checked(grouped(2, 2, app.Deployment{}), "/green")
 	green.Services[0].Tasks, green.Services[0].TLSToTasks = green.Services[0].Tasks[1:], true
 	forceApply(t, h, blue, green)
-	if want := map[int]string{0: "/blue", 1: ""}; !maps.Equal(checkedPaths(h), want) {
+	if want := map[int]string{0: "/blue", 1: "/green"}; !maps.Equal(checkedPaths(h), want) {
 		t.Errorf("the checks ask for %v", checkedPaths(h))
 	}
 	for _, spec := range h.specs {
@@ -130,7 +131,7 @@ func TestEachAppOfAGroupKeepsItsOwnCheckAndOptions(t *testing.T) {
 
 func TestAServerThatItsStoppedCheckLeftDownIsBroughtUp(t *testing.T) {
 	h, a := newFake(true, 0), checked(appOf(0, 1), "/new")
-	a.Services[0].Tasks[0].Settings = &app.TaskSettings{CheckPath: "/old"}
+	a.Services[0].Tasks[0].Settings = onlyConnects
 	forceApply(t, h, a)
 	h.backends["app0_10000"].Servers[0].Down = true
 	if forceApply(t, h, a); h.backends["app0_10000"].Servers[0].Down {
@@ -162,6 +163,7 @@ func TestAServerWithOtherOptionsIsReplacedMakeBeforeBreak(t *testing.T) {
 			forceApply(t, h, app)
 			forceApply(t, fresh, app)
 			got, want := h.specs[plan.ServerKey{Backend: "app0_10000", Server: "pacer_127_1_0_0_31000"}], fresh.specs[plan.ServerKey{Backend: "app0_10000", Server: "127_1_0_0_31000"}]
+			got.ID, want.ID = got.ID&haproxy.SlotMask, want.ID&haproxy.SlotMask
 			if got.Name = want.Name; !reflect.DeepEqual(got, want) || h.serving() != 1 {
 				t.Errorf("%d servers serve, and the new one is %+v, want %+v", h.serving(), got, want)
 			}
@@ -266,13 +268,13 @@ func TestWhatIsHeldIsLeftExactlyAsItIs(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		h, apps := fakes().Draw(t, "haproxy")(), clusters().Draw(t, "apps")
 		for _, a := range apps {
-			text := rapid.SampledFrom([]string{"", "/x"})
-			a.Services[0].HTTP = app.HTTPOptions{
-				RedirectToHTTPS: rapid.Bool().Draw(t, "redirect"), HSTS: rapid.Bool().Draw(t, "HSTS"), StripPrefix: text.Draw(t, "strip"), LocationPrefix: text.Draw(t, "location"), RootRedirect: text.Draw(t, "root"),
-				RootHosts:     rapid.SampledFrom([]string{"", "a.test/b.test"}).Draw(t, "root hosts"),
-				ServerTimeout: time.Duration(rapid.IntRange(0, 2).Draw(t, "server")) * time.Second, TunnelTimeout: time.Duration(rapid.IntRange(0, 2).Draw(t, "tunnel")) * time.Minute,
-			}
 			s := &a.Services[0]
+			for _, p := range policy.All() {
+				setting, err := p.Parse(rapid.SampledFrom(p.Examples).Draw(t, "example").Value, policy.Port{Hosts: []string{"a.test", "b.test"}, Items: new(int)})
+				if err == nil && rapid.Bool().Draw(t, string(p.Name)) {
+					s.Policies = s.Policies.With(p, setting)
+				}
+			}
 			s.GuardsHosts, s.CheckHost = s.Exposure != app.Open && rapid.Bool().Draw(t, "guards"), rapid.SampledFrom([]string{"", "www"}).Draw(t, "check host")
 			s.Options.MaxConn = rapid.Int32Range(0, 1).Draw(t, "maxconn")
 			if s.Profile.Mode == app.TCP {

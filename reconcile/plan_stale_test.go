@@ -4,9 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
+	"path"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -15,8 +16,9 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
-	"github.com/pacer/pacer/reconcile/internal/apply"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/policy"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // blind makes every read of the source fail, and lets the reconciler find that out.
@@ -34,7 +36,13 @@ func anyClusters() *rapid.Generator[[]app.App] {
 func (h *fakeHAProxy) routesNow() (routes map[haproxy.Key]destination, values map[haproxy.Key]string) {
 	h.locked(func() {
 		routes, values = h.routes(), maps.Clone(h.entries)
-		maps.DeleteFunc(values, func(key haproxy.Key, _ string) bool { return !apply.IsListed(key) })
+		maps.DeleteFunc(values, func(key haproxy.Key, _ string) bool { return entry.MatchOf(key) == route.Match{} })
+		// A set is the same whichever generation has it.
+		for key := range h.entries {
+			if parts := strings.SplitN(key.Name, "/", 4); key.Table == haproxy.Sets {
+				values[haproxy.Sets.Key(path.Join(parts[0], parts[1], parts[3]))] = "1"
+			}
+		}
 	})
 	return routes, values
 }
@@ -81,7 +89,7 @@ func TestAPacerThatCannotReadTheSourceStillAppliesItsNews(t *testing.T) {
 		s := startSidecar(t, Config{Liveness: liveness}, app)
 		s.blind()
 		restricted := onAgents("x", "y", "z", "w")
-		restricted.Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
+		restricted.Services[0].Policies = allowing("::1/128")
 		forceApply(t, s.haproxy, restricted)
 		expect := func(when, want string) {
 			t.Helper()
@@ -157,7 +165,7 @@ func TestAnOldViewAcceptsABackendThatWasWrittenForNewerRules(t *testing.T) {
 func TestARuleThatWasReadJustBeforeAnOutageIsApplied(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, restricted := startSidecar(t, Config{}, appOf(0, 1)), appOf(0, 2)
-		restricted.Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
+		restricted.Services[0].Policies = allowing("::1/128")
 		s.haproxy.locked(func() { s.haproxy.down = true })
 		s.source.set(restricted)
 		s.announce("/app0")
@@ -244,7 +252,7 @@ func TestAnOldSaveLiftsNoAccessRuleOfAnOldView(t *testing.T) {
 	for name, restrict := range map[string]func(*app.Service){
 		"closed":     func(s *app.Service) { s.Exposure, s.Profile = app.Closed, app.Profile{} },
 		"allow list": withAllowList,
-		"redirect":   func(s *app.Service) { s.HTTP.RedirectToHTTPS = true },
+		"redirect":   func(s *app.Service) { s.Policies = s.Policies.With(policy.HTTPSRedirect, policy.Setting{}) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			restricted := appOf(0, 2)

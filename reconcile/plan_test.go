@@ -9,11 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"pgregory.net/rapid"
-
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -87,8 +86,12 @@ func TestTextFromASourceNeverReachesHAProxy(t *testing.T) {
 	for name, spoil := range map[string]func(*app.Service){
 		"name":    func(s *app.Service) { s.Name = "x;shutdown frontend y_1" },
 		"path":    func(s *app.Service) { s.CheckPath = "/x\nshutdown frontend y" },
-		"prefix":  func(s *app.Service) { s.HTTP.StripPrefix = "/x|open" },
-		"payload": func(s *app.Service) { s.HTTP.RootRedirect = "/x<<" },
+		"prefix":  func(s *app.Service) { s.Policies = policy.Settings{policy.StripPrefix.Name: {Value: "/x|open"}} },
+		"payload": func(s *app.Service) { s.Policies = policy.Settings{policy.RootRedirect.Name: {Value: "/x<<"}} },
+		"member": func(s *app.Service) {
+			s.Policies = policy.Settings{policy.Allow.Name: {Members: []string{"00;shutdown"}}}
+		},
+		"policy":  func(s *app.Service) { s.Policies = policy.Settings{"x;shutdown": {}} },
 		"profile": func(s *app.Service) { s.Profile.Balance = "uri; x" },
 		"weight":  func(s *app.Service) { s.Tasks[0].Weight = 257 },
 	} {
@@ -105,8 +108,9 @@ func TestTextFromASourceNeverReachesHAProxy(t *testing.T) {
 
 func TestWithNoSpareLeftAServiceStaysWhereItIs(t *testing.T) {
 	h, apps := newFake(false, 1), appsOf(2, 1)
-	apps[1].Services[0].Profile.Balance = app.LeastConn
+	apps[1].Services[0].Profile.Sticky = true
 	forceApply(t, h, apps...)
+	h.keepOnlySpares(app.RoundRobin)
 	result := forceApply(t, h, appsOf(2, 2)...)
 	if got := codes(result.Problems); !slices.Equal(got, []string{"/app1 no-spare-backend"}) || len(servingPorts(h, "app1.test")) != 2 {
 		t.Errorf("problems %v, routes %v", got, h.routes())
@@ -151,29 +155,10 @@ func TestApplyFailsIfHAProxyOnlySaysYes(t *testing.T) {
 
 func TestALayoutFromTheFutureIsLeftAlone(t *testing.T) {
 	h := newFake(true, 0)
-	h.entries[haproxy.Layout.Key("format")] = "3"
+	h.entries[haproxy.Layout.Key("format")] = "4"
 	if err := tryApply(t, h, true, appOf(0, 1)).Err; err == nil || !strings.Contains(err.Error(), "upgrade pacer") || len(h.sent) > 0 {
 		t.Errorf("sent %v, error %v", h.sent, err)
 	}
-}
-
-func TestAllowKeysMatchExactlyTheirRange(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		size := rapid.SampledFrom([]int{4, 16}).Draw(t, "size")
-		bytes := rapid.SliceOfN(rapid.Byte(), size, size).Draw(t, "address")
-		base, _ := netip.AddrFromSlice(bytes)
-		prefix := netip.PrefixFrom(base, rapid.IntRange(0, 8*size).Draw(t, "bits"))
-		for bit := range 8 * size {
-			flipped := slices.Clone(bytes)
-			flipped[bit/8] ^= 0x80 >> (bit % 8)
-			client, _ := netip.AddrFromSlice(flipped)
-			looked := entry.AllowKeys("s_1", []netip.Prefix{netip.PrefixFrom(client, 8*size)})[0].Name
-			matches := slices.ContainsFunc(entry.AllowKeys("s_1", []netip.Prefix{prefix}), func(key haproxy.Key) bool { return strings.HasPrefix(looked, key.Name) })
-			if matches != (bit >= prefix.Bits()) {
-				t.Fatalf("%s in %s: %v", client, prefix, matches)
-			}
-		}
-	})
 }
 
 func TestReplicasGiveAServerOneIDWhateverTheirHistory(t *testing.T) {

@@ -42,8 +42,9 @@ type process struct {
 	// isWorthSaving is set once a pass has brought the process's apps up to date. Until then it may be empty,
 	// or have an older state than the folder.
 	isWorthSaving bool
-	// retry paces the passes while it is unreachable.
-	retry retry
+	// retry paces the passes while it is unreachable, and hasOlderFormat says whether that is why it is.
+	retry          retry
+	hasOlderFormat bool
 }
 
 // reading is HAProxy's answer to a query.

@@ -3,7 +3,6 @@ package reconcile
 import (
 	"errors"
 	"maps"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -79,7 +78,7 @@ func TestAFullReadNoticesANewProcess(t *testing.T) {
 func TestARestartPutsBackNoRuleLaxerThanTheLastOneRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, restricted, closed := startSidecar(t, Config{}, appsOf(2, 1)...), appOf(0, 1), appOf(1, 1)
-		restricted.Services[0].Allow, closed.Services[0].Exposure = []netip.Prefix{netip.MustParsePrefix("::1/128")}, app.Closed
+		restricted.Services[0].Policies, closed.Services[0].Exposure = allowing("::1/128"), app.Closed
 		s.haproxy.locked(func() { s.haproxy.down = true })
 		for _, apps := range [][]app.App{{restricted, closed}, nil} {
 			s.source.set(apps...)
@@ -193,7 +192,7 @@ func TestAWarmServerThatLostItsStoppedCheckGetsItBackWhenItSuits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		config, mirror := mirrored(newFake(true, 0))
 		rolling := checked(appOf(0, 1), "/new")
-		rolling.Services[0].Tasks[0].Settings = &app.TaskSettings{CheckPath: "/old"}
+		rolling.Services[0].Tasks[0].Settings = onlyConnects
 		s := startSidecar(t, config, rolling)
 		spec := mirror.firstServer()
 		if spec.Check != nil {
@@ -222,7 +221,7 @@ func TestAHeldServiceGetsItsRouteBackWhileAnEndedTaskWaitsForARead(t *testing.T)
 		h.restart()
 		h.locked(func() {
 			h.after = func(c haproxy.Command) {
-				if c.Key.Table == haproxy.Services {
+				if c.Key.Table == haproxy.Bindings {
 					h.refuse = haproxy.AddEntry
 				}
 			}
@@ -253,7 +252,7 @@ func TestAServerThatARefillHasReplacedIsStillPutBackAfterTheNextRestart(t *testi
 		h.restart()
 		forceApply(t, h, outdated)
 		h.locked(func() {
-			maps.DeleteFunc(h.entries, func(key haproxy.Key, _ string) bool { return key.Table == haproxy.Services || key == entry.FilledKey })
+			maps.DeleteFunc(h.entries, func(key haproxy.Key, _ string) bool { return key.Table == haproxy.Bindings || key == entry.FilledKey })
 			h.refuse = haproxy.AddEntry
 		})
 		s.after(watchInterval)

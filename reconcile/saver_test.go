@@ -3,7 +3,6 @@ package reconcile
 import (
 	"context"
 	"maps"
-	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -152,11 +151,11 @@ func TestEachChangeIsSavedAtOnceAndAlone(t *testing.T) {
 		apps := appsOf(50, 1)
 		s := startSidecar(t, config, apps...)
 		apps[0] = appOf(0, 2)
-		apps[0].Services[0].Allow = []netip.Prefix{netip.MustParsePrefix("::1/128")}
+		apps[0].Services[0].Policies = allowing("::1/128")
 		s.source.set(apps...)
 		s.announce("/app0")
 		saved := mirror.last()
-		if !strings.Contains(saved.entries[haproxy.Services.Key("app0_10000")], "|deny|") || len(saved.backends["app0_10000"].Servers) != 2 {
+		if !strings.Contains(saved.entries[haproxy.Bindings.Key("app0_10000")], "|allow|") || len(saved.backends["app0_10000"].Servers) != 2 {
 			t.Errorf("saved are %v and %v", saved.entries, saved.backends["app0_10000"])
 		}
 		if size := mirror.sizes[len(mirror.sizes)-1]; size > 5 {
@@ -177,7 +176,7 @@ func TestARuleFromARefillIsSavedAsSoonAsHAProxyIsFilled(t *testing.T) {
 		s.source.set(restricted)
 		s.announce("/app0")
 		s.wantState("in step", true)
-		if saved := mirror.last().entries[haproxy.Services.Key("app0_10000")]; !strings.Contains(saved, "|deny|") {
+		if saved := mirror.last().entries[haproxy.Bindings.Key("app0_10000")]; !strings.Contains(saved, "|allow|") {
 			t.Errorf("the saved entry is %q", saved)
 		}
 	})
@@ -247,7 +246,7 @@ func TestAnOldSaveChangesNoRuleOfAHeldService(t *testing.T) {
 		h.reloadFrom(old)
 		s.after(2 * watchInterval)
 		h.locked(func() {
-			if settings := h.entries[haproxy.Services.Key("app0_10000")]; !strings.Contains(settings, "|deny|") {
+			if settings := h.entries[haproxy.Bindings.Key("app0_10000")]; !strings.Contains(settings, "|allow|") {
 				t.Errorf("the held service is back as %q", settings)
 			}
 		})

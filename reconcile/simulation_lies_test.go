@@ -172,7 +172,7 @@ func (s *simulation) reply(p *simulatedPacer, id string) (list app.List, err err
 			own.Unreadable, own.Services[0].Routes, own.Services[0].Tasks = true, nil, nil
 			// A pacer that never saw the allow list cannot keep it, and could write its entry before the other.
 			if len(s.pacers) == 1 && !s.faults.pacerRestarts {
-				own.Services[0].Allow = nil
+				own.Services[0].Policies = nil
 			}
 		case s.lie == noVerdicts:
 			own = withState(own, app.Unknown, 0)

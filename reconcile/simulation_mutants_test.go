@@ -27,7 +27,7 @@ var mutants = []struct{ fault, file, right, wrong string }{
 	{"rechecks are not capped", "internal/feed/feed.go", "len(rechecks) > MaxRechecks", "false"},
 	{"a hold reads HAProxy again and again", "internal/guard/guard.go", "h.Doubts != e.Doubts", "true"},
 	{"endings are kept for ever", "internal/feed/catalog.go", "\tmaps.DeleteFunc(c.endings, isOld)\n", ""},
-	{"a readdressed server serves for ever", "haproxy/identity.go", "return !s.IsOurs() &&", "return false &&"},
+	{"a readdressed server serves for ever", "haproxy/ids.go", "return !s.IsOurs() &&", "return false &&"},
 	{"HAProxy is ready during a refill", "process.go", "h.state == filling && h.observed.IsFilled()", "h.state == filling"},
 	{"a failed refill counts as done", "process.go", "p.retry.failures > 0 && p.retry.failures < maxTries", "false"},
 	{"the warm folder lags", "saver.go", "\ts.wake.Raise()\n", ""},
@@ -35,8 +35,8 @@ var mutants = []struct{ fault, file, right, wrong string }{
 	{"the guard holds the dead tasks of an old save", "process.go", "h.observed == nil && h.wasFilled", "false"},
 	{"a held service keeps its route from a live app", "internal/plan/routes.go", "p.canServe(a), p.canServe(b)", "p.canServe(a) && p.Held[b.Name] == nil, p.canServe(b) && p.Held[a.Name] == nil"},
 	{"a kill overtakes the addition before it", "pass.go", "\tw.keepLastTasks(&out)\n", ""},
-	{"a task is checked by another version's path", "internal/plan/checks.go", "request == p.requestOf(*e.settings) || p.ownRequest(s, b, e) != \"\"", "request != \"-\""},
-	{"a server is matched by its address alone", "internal/plan/endpoints.go", " && !p.isOutdated(s, b, e, server)", ""},
+	{"a task is checked by another version's path", "internal/plan/checks.go", "request == requestOf(*e.settings) || p.ownRequest(s, b, e) != \"\"", "request != \"-\""},
+	{"a server is matched by its address alone", "internal/plan/endpoints.go", "case p.isOutdated(s, b, e, server):", "case false:"},
 	{"a new pacer forgets the drains", "internal/plan/drains.go", "if !known.IsStale || o.Facts == nil {", "if true {"},
 	{"a new pacer forgets a registry's weights", "internal/plan/endpoints.go", "(e.isKept || e.Liveness != app.LivenessKnown)", "e.isKept"},
 	{"a new pacer forgets the grace period", "connection.go", "w.inheritedGrace = r.whole.GraceEnd()", "w.inheritedGrace = w.inheritedGrace.Add(1)"},
@@ -51,7 +51,7 @@ var mutants = []struct{ fault, file, right, wrong string }{
 	{"a list with no task empties a small cluster", "internal/guard/guard.go", "case s.NoTasks && mayWantTasks:", "case mayWantTasks && false:"},
 	{"a release takes more than was held", "internal/guard/objections.go", "g.Released[RemovalOf(c.Operation)]", "g.Released != nil"},
 	{"HAProxy is ready before the registries are read", "process.go", "\tif isAwaited {", "\tif isAwaited && false {"},
-	{"a server that another pacer is adding goes before its successor comes", "internal/plan/servers.go", "\t\t\twhen = PhaseAllow\n", ""},
+	{"a server that another pacer is adding goes before its successor comes", "internal/plan/servers.go", "\t\t\twhen = PhaseFill\n", ""},
 	{"two pacers each remove the server that the other keeps", "internal/plan/servers.go", "e.isEnabled && !e.isSure():", "false:"},
 }
 

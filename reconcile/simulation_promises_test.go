@@ -328,7 +328,7 @@ func (s *simulation) run(p *simulatedPacer, c haproxy.Command, send func() error
 func (s *simulation) checkChecks(isConverged bool) {
 	h := s.haproxy
 	for _, a := range s.apps {
-		backend := firstField(h.entries[haproxy.Services.Key(app.ServiceName(a.id(), uint16(a.port)))])
+		backend := firstField(h.entries[haproxy.Bindings.Key(app.ServiceName(a.id(), uint16(a.port)))])
 		path := h.entries[haproxy.Checks.Key(backend)]
 		// A backend whose checks only connect does not read an entry that an earlier one of its name has left.
 		owner := h.entries[haproxy.Owners.Key(backend)]

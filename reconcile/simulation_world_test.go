@@ -84,7 +84,10 @@ func (a *simulatedApp) describe() app.App {
 		s.Routes = append(s.Routes, sharedHost)
 	}
 	if a.isRestricted {
-		s.Allow = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
+		s.Policies = allowing("127.0.0.0/8")
+	}
+	if a.isRestricted && a.number == 2 { // Its list goes through a backlog, and is another for each path.
+		s.Policies = largeApp(10*len(a.path), 9, 0).Services[0].Policies
 	}
 	if a.isBad {
 		s.CheckPath = "/;shutdown"
@@ -116,7 +119,7 @@ func (s *simulation) sortedApps() (apps []*simulatedApp) {
 
 func (s *simulation) begin() {
 	s.haproxy, s.apps, s.lie = newFake(s.oneIn(2), 4*simulatedApps, pick(s, []string{"app1_10000", "app1_10001"}, nil)...), map[int]*simulatedApp{}, honest
-	s.hasAffinity, s.haproxy.serverChecks = !s.oneIn(4), s.oneIn(2)
+	s.hasAffinity = !s.oneIn(4)
 	s.owners, s.wasOpen = map[netip.AddrPort][]int{}, map[int]bool{}
 	// The threshold mostly suits the small cluster, but at times the cluster is too small for it.
 	s.guard = Guard{MinServers: pick(s, 4, 4, 4, 100), Fraction: 0.5, Window: 30 * time.Second, Confirm: simulatedConfirm}

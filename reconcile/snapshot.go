@@ -14,6 +14,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/observed"
+	"github.com/pacer/pacer/reconcile/internal/serveropts"
 )
 
 // draft is a snapshot as the worker hands it over. The costly part, which is to work out each server's
@@ -22,11 +23,15 @@ type draft struct {
 	haproxy.Snapshot
 	backends []draftBackend
 	checks   savedChecks
+	recorder serveropts.Recorder
 }
 
 type draftBackend struct {
 	haproxy.SavedBackend
 	servers []haproxy.Server
+	// options are the records of its servers, and hashesAddress is as in their specs.
+	options       serveropts.Records
+	hashesAddress bool
 	// service is nil if no app asks for the backend. removed has the tasks that it no longer lists.
 	service *desired.Service
 	removed map[netip.AddrPort]memory.Server
@@ -116,6 +121,7 @@ func (w *worker) draftBackends(d *draft, o *observed.State, names []string) {
 		if !b.IsGone {
 			b.Profile, b.servers = entry.OwnedProfile(o.Entries[haproxy.Owners.Key(name)]), slices.Clone(backend.Servers)
 			b.service, b.removed = w.desired.Services[cmp.Or(serviceOfAlias[owner], owner)], maps.Clone(w.memory[owner].Servers)
+			b.options, b.hashesAddress = o.OptionsOf(owner), o.NeedsAddressHash(cmp.Or(b.Profile.Balance, backend.Balance))
 		}
 		if o.NamesRules(name) {
 			b.RulesID = backend.ID
@@ -146,10 +152,17 @@ func (d *draft) finish() *haproxy.Snapshot {
 	for i, b := range d.backends {
 		d.Backends[i] = b.SavedBackend
 		tasks := b.service.TasksByAddress()
+		isTaken := make(map[int]bool, len(b.servers))
 		for _, server := range b.servers {
-			if server.IsServing() {
-				d.Backends[i].Servers = append(d.Backends[i].Servers, d.savedServer(b, server, tasks))
+			if !server.IsServing() {
+				continue
 			}
+			spec := d.savedServer(b, server, tasks)
+			if isTaken[spec.ID] {
+				spec.ID = 0 // HAProxy would not start with an id that is there twice.
+			}
+			isTaken[spec.ID] = true
+			d.Backends[i].Servers = append(d.Backends[i].Servers, spec)
 		}
 	}
 	return &d.Snapshot
@@ -164,16 +177,14 @@ func (d *draft) savedServer(b draftBackend, server haproxy.Server, tasks map[net
 	isDeclared := b.Profile == app.Profile{}
 	isSticky := b.Profile.Sticky || isDeclared && b.service != nil && b.service.Profile.Sticky
 	spec := haproxy.NewServerSpec(server.Name, server.Addr, task.Check, cmp.Or(task.Settings, haproxy.SettingsIn(server.ID)), isSticky)
-	spec.Weight = server.Weight
+	spec.Weight, spec.HashesAddress = server.Weight, b.hashesAddress
+	spec.ID = d.savedID(b, server, &spec)
 	if spec.Weight == haproxy.UnknownWeight {
 		spec.Weight = cmp.Or(task.Weight, app.DefaultWeight)
 	}
 	// A check in a file runs from the start, so one that is stopped must be left out.
 	if !server.CheckRunning || !d.checks.own {
 		spec.Check = nil
-	}
-	if server.ID != 0 {
-		spec.ID = spec.IDLike(server)
 	}
 	takesPassiveCheck := isListed && task.Check == nil && !isDeclared && !b.Profile.HTTPCheck && b.service.Instances() != 1
 	if takesPassiveCheck && d.checks.passive {
@@ -185,6 +196,16 @@ func (d *draft) savedServer(b draftBackend, server haproxy.Server, tasks map[net
 		spec.Cookie = ""
 	}
 	return spec
+}
+
+// savedID returns a server's own id, unless that stands for other options than those that are saved.
+func (d *draft) savedID(b draftBackend, server haproxy.Server, spec *haproxy.ServerSpec) int {
+	number := server.OptionsNumber()
+	recorded, isKnown := b.options.Under(number)
+	if server.ID == 0 || isKnown && number.Plain() == spec.PlainNumber() && recorded == d.recorder.Of(spec) {
+		return server.ID
+	}
+	return spec.UnknownNumber().In(server.ID)
 }
 
 // maxPassivelySaved is the most servers that a save may have and still check the tasks that have no check of their own.

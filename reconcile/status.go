@@ -9,6 +9,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/observed"
+	"github.com/pacer/pacer/reconcile/policy"
 )
 
 // Status is the state of a [Reconciler] at one moment.
@@ -43,8 +44,10 @@ type TargetStatus struct {
 	// Heartbeat is when the target's loop last came round, which it does even if HAProxy is down.
 	Heartbeat time.Time `json:"heartbeat,omitzero"`
 	// Error says why HAProxy cannot be read.
-	Error string              `json:"error,omitempty"`
-	Held  []haproxy.Operation `json:"held"`
+	Error string `json:"error,omitempty"`
+	// HasOlderFormat is set if that is because its folder needs an upgrade.
+	HasOlderFormat bool                `json:"-"`
+	Held           []haproxy.Operation `json:"held"`
 	// HeldUntil is when the first of them is applied, if the sources go on saying the same. It is zero if
 	// none is released by time alone.
 	HeldUntil time.Time `json:"heldUntil,omitzero"`
@@ -79,11 +82,11 @@ func (t TargetStatus) LowSpares() (low []string) {
 
 // LayoutStatus is what a configuration from "pacer config" has room for.
 type LayoutStatus struct {
-	// Format is at most [haproxy.LayoutFormat].
+	// Format is [haproxy.LayoutFormat].
 	Format string `json:"format"`
-	// IsCurrent is unset if "pacer config --update" would add to the configuration's rules.
-	IsCurrent bool `json:"-"`
-	Dynamic   bool `json:"dynamic"`
+	// MissingCapabilities names the policies whose rules "pacer config --update" would add.
+	MissingCapabilities []string `json:"missingCapabilities,omitempty"`
+	Dynamic             bool     `json:"dynamic"`
 	// ServicePorts lists all service ports, as in "10000-10100,3306". The next two fields are the
 	// ends of its first range, or zero if there is none.
 	ServicePorts     string `json:"servicePorts"`
@@ -105,6 +108,7 @@ func (w *worker) status() TargetStatus {
 	defer w.mu.RUnlock()
 	h, status := &w.haproxy, w.record
 	status.State, status.Ready, status.Error = h.state.String(), h.isReady(), w.faults.Current()
+	status.HasOlderFormat = h.state == unreachable && h.hasOlderFormat
 	status.Held, status.Unfinished = []haproxy.Operation{}, []haproxy.Operation{}
 	for _, name := range slices.Sorted(maps.Keys(w.progress)) {
 		p := w.progress[name]
@@ -129,7 +133,12 @@ func layoutStatus(o *observed.State) *LayoutStatus {
 	if o.Facts == nil {
 		return nil
 	}
-	status := &LayoutStatus{Format: o.Facts.Format, IsCurrent: o.Facts.IsCurrent, Dynamic: o.Facts.Dynamic, ServicePorts: o.Facts.ServicePorts(), Spares: map[string]SpareCount{}}
+	status := &LayoutStatus{Format: haproxy.LayoutFormat, Dynamic: o.Facts.Dynamic, ServicePorts: o.Facts.ServicePorts(), Spares: map[string]SpareCount{}}
+	for _, p := range policy.All() {
+		if !o.Facts.Can(p) {
+			status.MissingCapabilities = append(status.MissingCapabilities, string(p.Name))
+		}
+	}
 	if len(o.Facts.Ports) > 0 {
 		status.FirstServicePort, status.LastServicePort = o.Facts.Ports[0][0], o.Facts.Ports[0][1]
 	}

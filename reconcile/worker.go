@@ -53,7 +53,7 @@ type worker struct {
 	memory  memory.Memory
 	// progress has an entry for each service that has anything left to do or to report.
 	progress map[string]progress
-	// backlogs has one for each large app whose routes or ranges are on their way.
+	// backlogs has the long lists of routes and members that are on their way.
 	backlogs []*apply.Backlog
 	// inheritedGrace is the end of the grace period that HAProxy had recorded. It is zero until HAProxy has been read.
 	inheritedGrace time.Time
@@ -239,7 +239,7 @@ func (w *worker) passDirty(ctx context.Context, e desired.Evidence) error {
 	}
 	if slices.ContainsFunc(out.Changes, mayFreeSpare) {
 		for name, p := range w.progress {
-			if slices.ContainsFunc(p.problems, func(p app.Problem) bool { return p.Code == app.NoSpareBackend }) {
+			if slices.ContainsFunc(p.problems, func(p app.Problem) bool { return p.Code == app.NoSpareBackend || p.Code == app.SpareBorrowed }) {
 				w.markDirty(name)
 				w.inbox.wake.Raise()
 			}
@@ -256,7 +256,10 @@ func (w *worker) passDirty(ctx context.Context, e desired.Evidence) error {
 // fail notes that HAProxy cannot be read, and when to try again.
 func (w *worker) fail(err error, next retry) {
 	w.faults.Note(err)
-	w.locked(func() { w.haproxy.state, w.haproxy.retry, w.record.LastAttempt = unreachable, next, time.Now() })
+	w.locked(func() {
+		w.haproxy.state, w.haproxy.retry, w.record.LastAttempt = unreachable, next, time.Now()
+		w.haproxy.hasOlderFormat = errors.Is(err, haproxy.ErrOlderFormat)
+	})
 }
 
 func (w *worker) locked(write func()) {

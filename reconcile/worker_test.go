@@ -262,7 +262,7 @@ func TestABusyServerIsRetriedAndCutOnlyWhenOverdue(t *testing.T) {
 
 func TestAFreedSpareGoesToTheServiceThatWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := startSidecar(t, Config{Targets: []haproxy.Target{newFake(false, 1)}}, appOf(0, 1), appOf(1, 3))
+		s := startSidecar(t, Config{Targets: []haproxy.Target{newFake(false, 1).keepOnlySpares(app.RoundRobin)}}, appOf(0, 1), appOf(1, 3))
 		if got := codes(s.Status().Targets[0].Problems); !slices.Equal(got, []string{"/app1 no-spare-backend"}) {
 			t.Fatalf("problems: %v", got)
 		}

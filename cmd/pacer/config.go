@@ -25,28 +25,29 @@ import (
 const defaultSpares = 256
 
 type configCmd struct {
-	HAProxyVersion string         `name:"haproxy-version" placeholder:"3.4" help:"The HAProxy that will run it: 2.6 or later. Required, except with --update."`
-	Out            string         `required:"" unrecorded:"" placeholder:"DIR" help:"Folder to write. Give \"haproxy -f\" its full path."`
-	Socket         string         `default:"/run/haproxy/admin.sock" placeholder:"PATH" help:"Where HAProxy makes its admin socket (default ${default})."`
-	User           string         `placeholder:"USER[:GROUP]" help:"Who an HAProxy started by root runs as, and who owns the socket."`
-	RequestLog     string         `placeholder:"TARGET" help:"Have HAProxy log requests: to stdout, a syslog socket such as /dev/log, or host:port."`
-	Bind           []string       `placeholder:"ADDR" help:"Address to listen on. Repeat it for several. The default is all."`
-	HTTPPort       uint16         `name:"http-port" default:"80" help:"Port for routing by host and path. 0 turns any listener off."`
-	HTTPSPort      uint16         `name:"https-port" default:"443" help:"The same over TLS."`
-	AppIDPort      uint16         `name:"app-id-port" default:"9091" help:"Port for routing by X-Marathon-App-Id."`
-	StatsPort      uint16         `default:"9090" help:"Port for HAProxy's statistics, metrics and health check."`
-	ServicePorts   string         `default:"10000-10100" help:"Service ports to listen on: ports and ranges, separated by commas."`
-	SpareBackends  *int           `placeholder:"N" help:"Spare backends for each plain profile; rarer ones get an eighth. The default is 256, or 0 where pacer can make backends."`
-	SpareProfile   map[string]int `placeholder:"PROFILE=N" mapsep:"," help:"Spare backends for one profile, as in http-leastconn=256."`
-	Dataplane      bool           `help:"Write for the Data Plane API, which needs spare backends on any HAProxy."`
-	CertDir        string         `placeholder:"DIR" help:"Start with the certificates in this folder."`
-	DefaultCert    string         `placeholder:"NAME" help:"The file of --cert-dir for clients that ask for no name, or for an unknown one."`
-	TrustedProxy   []string       `placeholder:"CIDR" help:"An outer balancer, whose X-Forwarded-For, -Proto and -Port are believed. Repeat it for several."`
-	ProxyProtocol  bool           `help:"The trusted proxies send the PROXY header on every listener but the stats port."`
-	NoPassthrough  bool           `name:"no-tls-passthrough" help:"End all TLS on the HTTPS port, which is cheaper. Apps that ask for passthrough are reported."`
-	Defaults       string         `placeholder:"FILE" help:"Lines for all of pacer's proxies, such as timeouts, error pages, a log format and retries."`
-	Update         bool           `unrecorded:"" help:"Keep the flags that wrote the folder, and change only those given. The warm state is kept."`
-	Force          bool           `unrecorded:"" help:"Replace an earlier configuration, and forget its flags. The warm state is kept."`
+	HAProxyVersion  string         `name:"haproxy-version" placeholder:"3.4" help:"The HAProxy that will run it: 2.6 or later. Required, except with --update."`
+	Out             string         `required:"" unrecorded:"" placeholder:"DIR" help:"Folder to write. Give \"haproxy -f\" its full path."`
+	Socket          string         `default:"/run/haproxy/admin.sock" placeholder:"PATH" help:"Where HAProxy makes its admin socket (default ${default})."`
+	User            string         `placeholder:"USER[:GROUP]" help:"Who an HAProxy started by root runs as, and who owns the socket."`
+	RequestLog      string         `placeholder:"TARGET" help:"Have HAProxy log requests: to stdout, a syslog socket such as /dev/log, or host:port."`
+	Bind            []string       `placeholder:"ADDR" help:"Address to listen on. Repeat it for several. The default is all."`
+	HTTPPort        uint16         `name:"http-port" default:"80" help:"Port for routing by host and path. 0 turns any listener off."`
+	HTTPSPort       uint16         `name:"https-port" default:"443" help:"The same over TLS."`
+	AppIDPort       uint16         `name:"app-id-port" default:"9091" help:"Port for routing by X-Marathon-App-Id."`
+	StatsPort       uint16         `default:"9090" help:"Port for HAProxy's statistics, metrics and health check."`
+	ServicePorts    string         `default:"10000-10100" help:"Service ports to listen on: ports and ranges, separated by commas."`
+	SpareBackends   *int           `placeholder:"N" help:"Spare backends for each plain profile; rarer ones get an eighth. The default is 256, or 0 where pacer can make backends."`
+	SpareProfile    map[string]int `placeholder:"PROFILE=N" mapsep:"," help:"Spare backends for one profile, as in http-leastconn=256."`
+	Dataplane       bool           `help:"Write for the Data Plane API, which needs spare backends on any HAProxy."`
+	CertDir         string         `placeholder:"DIR" help:"Start with the certificates in this folder."`
+	DefaultCert     string         `placeholder:"NAME" help:"The file of --cert-dir for clients that ask for no name, or for an unknown one."`
+	TrustedProxy    []string       `placeholder:"CIDR" help:"An outer balancer, whose X-Forwarded-For, -Proto and -Port are believed. Repeat it for several."`
+	ProxyProtocol   bool           `help:"The trusted proxies send the PROXY header on every listener but the stats port."`
+	InternalNetwork []string       `default:"127.0.0.0/8,10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,::1,fc00::/7" placeholder:"CIDR" help:"Who may use the statistics and the app-id port. Repeat it for several. The default is loopback and the private ranges."`
+	NoPassthrough   bool           `name:"no-tls-passthrough" default:"true" help:"End all TLS on the HTTPS port, which is the default. With =false, apps can have TLS passthrough, and each HTTPS request costs more."`
+	Defaults        string         `placeholder:"FILE" help:"Lines for all of pacer's proxies, such as timeouts, error pages, a log format and retries."`
+	Update          bool           `unrecorded:"" help:"Keep the flags that wrote the folder, and change only those given. The warm state is kept."`
+	Force           bool           `unrecorded:"" help:"Replace an earlier configuration, and forget its flags. The warm state is kept."`
 }
 
 func (*configCmd) Help() string {
@@ -93,6 +94,11 @@ func (c *configCmd) Run(ctx context.Context, parsed *kong.Context, term *console
 	}
 	if config.Flags, err = flags.values(); err != nil {
 		return err
+	}
+	if config.Overwrite && report.earlierErr == nil {
+		if config.Running, err = readOlderHAProxy(ctx, report.earlier, term); err != nil {
+			return err
+		}
 	}
 	problems, err := layout.Write(ctx, c.Out, config)
 	if errors.Is(err, fs.ErrExist) && !config.Overwrite {
@@ -153,7 +159,10 @@ func (c *configCmd) layout() (config layout.Config, err error) {
 		return config, errors.New("--default-cert names a file of --cert-dir: give that too")
 	}
 	config.ProxyProtocol, config.NoTLSPassthrough = c.ProxyProtocol, c.NoPassthrough
-	if config.TrustedProxies, err = parseTrustedProxies(c.TrustedProxy); err != nil {
+	if config.TrustedProxies, err = parseRanges("--trusted-proxy", c.TrustedProxy); err != nil {
+		return config, err
+	}
+	if config.InternalNetworks, err = parseRanges("--internal-network", c.InternalNetwork); err != nil {
 		return config, err
 	}
 	if c.Defaults != "" {
@@ -201,14 +210,14 @@ func (c *configCmd) spares(dynamic bool) (map[app.Profile]int, error) {
 	return spares, nil
 }
 
-func parseTrustedProxies(texts []string) (prefixes []netip.Prefix, err error) {
+func parseRanges(flag string, texts []string) (prefixes []netip.Prefix, err error) {
 	for _, text := range strings.Fields(strings.Join(texts, " ")) {
 		prefix, err := netip.ParsePrefix(text)
 		if addr, addrErr := netip.ParseAddr(text); addrErr == nil && addr.Zone() == "" {
 			prefix, err = addr.Prefix(addr.BitLen())
 		}
 		if err != nil {
-			return nil, fmt.Errorf("--trusted-proxy %q is not an address or a range: write one like 10.0.0.7 or 10.0.0.0/24", text)
+			return nil, fmt.Errorf("%s %q is not an address or a range: write one like 10.0.0.7 or 10.0.0.0/24", flag, text)
 		}
 		prefixes = append(prefixes, prefix)
 	}

@@ -68,11 +68,15 @@ func (c *configCmd) keepEarlierFlags(flags recordedFlags, earlier layout.Record,
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("%w: run this as the user who owns the folder", err)
 	case err != nil:
-	case earlier.Format != "1" && earlier.Format != haproxy.LayoutFormat:
+	case !haproxy.IsOlderFormat(earlier.Format) && earlier.Format != haproxy.LayoutFormat:
 		err = fmt.Errorf("it has the format %q, which this pacer does not know", earlier.Format)
 	case earlier.IsEdited && !c.Force:
-		return fmt.Errorf("00-pacer.cfg in %s was edited by hand, and an update would undo that, even if it moved a port: "+
-			"make each edit a flag, or move it to a *.cfg file of your own, and then give both --update and --force", c.Out)
+		edit := ""
+		if earlier.Edit != "" {
+			edit = " (" + earlier.Edit + ")"
+		}
+		return fmt.Errorf("00-pacer.cfg in %s was edited by hand%s, and an update would undo that, even if it moved a port: "+
+			"make each edit a flag, or move it to a *.cfg file of your own, and then give both --update and --force", c.Out, edit)
 	default:
 		err = flags.keep(earlier.Flags)
 	}

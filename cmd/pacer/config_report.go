@@ -40,7 +40,9 @@ func (r configReport) write(out io.Writer) error {
 		say("HAProxy needs the folder %s for its socket, and there is none here yet.", filepath.Dir(r.config.Socket))
 	}
 	say(`Start HAProxy with "haproxy -f %s", and give pacer "--haproxy %s".`, shellWord(r.dir), shellWord(r.config.Socket))
-	if !isNew {
+	if r.config.Running != nil {
+		say("The folder has the running HAProxy's apps. Now reload HAProxy, and then start pacer.")
+	} else if !isNew {
 		say("An HAProxy that is running keeps its old configuration until you reload it.")
 	}
 	return w.Flush()
@@ -82,8 +84,8 @@ func (r configReport) sayPorts(say func(string, ...any)) {
 	one := func(port uint16) layout.PortRange { return layout.PortRange{First: port, Last: port} }
 	add(one(r.config.HTTPPort), "--http-port", "HTTP, by host and path")
 	add(one(r.config.HTTPSPort), "--https-port", "HTTPS, by host and path")
-	add(one(r.config.StatsPort), "--stats-port", "statistics, metrics and health, with no password")
-	add(one(r.config.AppIDPort), "--app-id-port", "HTTP, by the header X-Marathon-App-Id")
+	add(one(r.config.StatsPort), "--stats-port", "health checks; statistics and metrics for --internal-network")
+	add(one(r.config.AppIDPort), "--app-id-port", "HTTP, by the header X-Marathon-App-Id, for --internal-network")
 	for _, ports := range r.config.ServicePorts {
 		add(ports, "--service-ports", "the apps' service ports")
 	}

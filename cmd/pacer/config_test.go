@@ -17,7 +17,7 @@ func configure(t *testing.T, dir string, status int, args string) (said, written
 	}
 	// Each folder has its own path, and each save its own name.
 	ownLines := regexp.MustCompile(`(?m)^(folder| +default-path origin) .*\n`)
-	for _, name := range []string{"00-pacer.cfg", "pacer-layout.map", "90-pacer-backends.cfg", "pacer-trusted.list"} {
+	for _, name := range []string{"00-pacer.cfg", "pacer-facts.map", "90-pacer-backends.cfg", "pacer-trusted.list"} {
 		text, _ := os.ReadFile(filepath.Join(dir, name))
 		written += ownLines.ReplaceAllString(string(text), "")
 	}

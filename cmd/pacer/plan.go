@@ -14,7 +14,7 @@ import (
 
 type planCmd struct {
 	Check        bool          `help:"Exit 3 if there is work to do, or any problem."`
-	CheckClosing bool          `help:"Exit 3 if the plan closes a service or a route that HAProxy serves. Use it before an upgrade."`
+	CheckClosing bool          `help:"Exit 3 if the plan closes a service or a route that HAProxy serves, or if HAProxy's folder needs an upgrade first."`
 	Output       outputFlags   `embed:""`
 	Cluster      cluster.Flags `embed:""`
 }
@@ -40,6 +40,7 @@ func (c *planCmd) Run(ctx context.Context, term *console.Terminal) error {
 		return err
 	}
 	defer wiring.Close()
+	previews := previewUpgrades(&wiring.Config)
 	reconciler, err := reconcile.New(wiring.Config)
 	if err != nil {
 		return console.UsageError{Err: err}
@@ -48,16 +49,37 @@ func (c *planCmd) Run(ctx context.Context, term *console.Terminal) error {
 	if err != nil {
 		return err
 	}
+	needsUpgrade := false
+	for i, preview := range previews {
+		if problem, isOlder := preview.Problem(); isOlder {
+			results[i].Problems, results[i].Folder, needsUpgrade = append(results[i].Problems, problem), nil, true
+		}
+	}
 	if err := c.Output.print(term, results, toDo); err != nil {
 		return err
 	}
 	if c.Check && slices.ContainsFunc(results, func(r reconcile.Result) bool { return len(r.Operations)+len(r.Held)+len(r.Problems) > 0 }) {
 		return console.ExitNotConverged
 	}
-	if c.CheckClosing && slices.ContainsFunc(results, func(r reconcile.Result) bool { return len(closing(r)) > 0 }) {
+	closes := slices.ContainsFunc(results, func(r reconcile.Result) bool { return len(closing(r)) > 0 })
+	if c.CheckClosing && (closes || needsUpgrade) {
 		return console.ExitNotConverged
 	}
 	return nil
+}
+
+// previewUpgrades has each target read as it will be after an upgrade of its folder, so that an operator sees
+// beforehand what would close.
+func previewUpgrades(config *reconcile.Config) (previews []*layout.Preview) {
+	for i, target := range config.Targets {
+		preview := &layout.Preview{Target: target}
+		if mirror := config.Mirrors[target]; mirror != nil {
+			delete(config.Mirrors, target)
+			config.Mirrors[preview] = mirror
+		}
+		config.Targets[i], previews = preview, append(previews, preview)
+	}
+	return previews
 }
 
 // closing lists the services and routes that HAProxy serves, that their apps still ask for, and that a

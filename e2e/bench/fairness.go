@@ -146,7 +146,7 @@ func measureLargeApps(s *scene) error {
 		err = errors.Join(
 			b.besideLargeApp(s.row(title("Beside an app with the most routes, on "+line)), haproxy.Hosts, n,
 				map[string]string{"HAPROXY_0_VHOST": numbered(n, ",", nthHost)}, nthHost(n-1)),
-			b.besideLargeApp(s.row(title("Beside an app with the most ranges, on "+line)), haproxy.Allow, n*entriesOfRange,
+			b.besideLargeApp(s.row(title("Beside an app with the most ranges, on "+line)), haproxy.Sets, n*entriesOfRange,
 				map[string]string{"HAPROXY_0_VHOST": nthHost(n - 1), "HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL": costlyRanges(n)}, nthHost(n-1)),
 			c.proxies[0].NoReload(), s.close())
 		if err != nil {
@@ -156,13 +156,16 @@ func measureLargeApps(s *scene) error {
 	return nil
 }
 
-// besideLargeApp fails unless the app's entries in a table are all there once its last host is routed.
+// besideLargeApp fails unless the app's entries in a table are all there once its last host is routed, and any
+// allow list is in force.
 func (b *bystander) besideLargeApp(r *row, table haproxy.Table, entries int, labels map[string]string, lastHost string) error {
 	p, id := b.proxies[0], appID(b.cluster.size.Apps)
 	port, _ := strconv.Atoi(portOf(id))
 	labels["HAPROXY_GROUP"] = "external"
 	app := marathontest.App{ID: id, Ports: []marathontest.Port{{Service: port}}, Labels: labels, Tasks: []marathontest.Task{b.cluster.newTask(id)}}
-	err := b.probeDuring(r, "creating it", func() { b.cluster.Put(app) }, func() error { return p.expectEntry(haproxy.Hosts, lastHost+"/", true) })
+	err := b.probeDuring(r, "creating it", func() { b.cluster.Put(app) }, func() error {
+		return errors.Join(p.expectEntry(haproxy.Hosts, lastHost+"/", true), p.expectEntry(haproxy.Policies, serviceOf(id)+"/allow/set", table == haproxy.Sets))
+	})
 	backend, errBackend := p.backendOf(id)
 	if err := errors.Join(err, errBackend, p.expectEntries(table, serviceOf(id), entries)); err != nil {
 		return err
@@ -170,9 +173,20 @@ func (b *bystander) besideLargeApp(r *row, table haproxy.Table, entries int, lab
 	remove := func() { b.cluster.Delete(id) }
 	// HAProxy 2.6 walks a whole map for each deletion, so this takes it minutes, and the start is the worst.
 	if p.line == "2.6" && entries > 50_000 {
-		return errors.Join(b.probeDuring(r, "the start of deleting it", remove, after(8*time.Second)), p.expectEntry(haproxy.Services, serviceOf(id), false))
+		return errors.Join(b.probeDuring(r, "the start of deleting it", remove, after(8*time.Second)), p.expectEntry(haproxy.Bindings, serviceOf(id), false))
 	}
-	err = b.probeDuring(r, "deleting it", remove, func() error { return p.expectEntry(haproxy.Owners, backend, false) })
+	// Its members are deleted in order, after its backend.
+	reply, err := p.Command("show map " + layout.Map(haproxy.Sets))
+	if err != nil {
+		return err
+	}
+	lastMember := "none"
+	if words := strings.Fields(reply); len(words) > 1 {
+		lastMember = words[len(words)-2]
+	}
+	err = b.probeDuring(r, "deleting it", remove, func() error {
+		return errors.Join(p.expectEntry(haproxy.Owners, backend, false), p.expectEntry(haproxy.Sets, lastMember, false))
+	})
 	return errors.Join(err, p.expectEntries(table, serviceOf(id), 0))
 }
 

@@ -68,7 +68,7 @@ func (p *proxy) findProcesses() error {
 
 // backendOf follows pacer's map if there is one, since a service may be on a spare backend.
 func (p *proxy) backendOf(app string) (string, error) {
-	reply, err := p.Command("get map " + layout.Map(haproxy.Services) + " " + serviceOf(app))
+	reply, err := p.Command("get map " + layout.Map(haproxy.Bindings) + " " + serviceOf(app))
 	if _, value, isMapped := strings.Cut(reply, `value="`); isMapped {
 		value, _, _ = strings.Cut(value, `"`)
 		backend, _, _ := strings.Cut(value, "|")

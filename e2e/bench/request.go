@@ -38,7 +38,7 @@ const (
 	manyRoutesName    = "pacer, by host, among 100 times the routes"
 	plainTLSName      = "plain, HTTPS"
 	tlsName           = "pacer, HTTPS"
-	directTLSName     = "pacer, HTTPS with no passthrough"
+	loopTLSName       = "pacer, HTTPS with passthrough"
 	plainFeaturesName = "plain, with three features"
 	featuresName      = "pacer, with three features"
 )
@@ -74,9 +74,9 @@ func (s *scene) sampleRequests(r *row, line string) error {
 	plain, errPlain := site.startPlain(few)
 	usual, errUsual := site.startPacers(few)
 	noRetry, errNoRetry := site.startPacers(few, "--defaults", site.noRetryFile)
-	direct, errDirect := site.startPacers(few, "--no-tls-passthrough")
+	looped, errLooped := site.startPacers(few, "--no-tls-passthrough=false")
 	crowded, errCrowded := site.startPacers(many)
-	if err := errors.Join(errPlain, errUsual, errNoRetry, errDirect, errCrowded); err != nil {
+	if err := errors.Join(errPlain, errUsual, errNoRetry, errLooped, errCrowded); err != nil {
 		return err
 	}
 	simple := func(port uint16, host string) probe { return probe{port: port, host: host, path: "/x", seenPath: "/x"} }
@@ -95,7 +95,7 @@ func (s *scene) sampleRequests(r *row, line string) error {
 		{manyRoutesName, crowded, byHost},
 		{plainTLSName, plain, secure},
 		{tlsName, usual, secure},
-		{directTLSName, direct, secure},
+		{loopTLSName, looped, secure},
 		{plainFeaturesName, plain, features},
 		{featuresName, usual, features},
 	}
@@ -130,8 +130,8 @@ func (r *row) judgeRequests() {
 	r.atMost("by host / plain", r.ratio(byHostName, plainName), limit, times)
 	r.atMost("by service port / plain", r.ratio(byPortName, plainName), limit, times)
 	if r.Title == requestRow(haproxyLine) {
-		r.atMost("HTTPS / plain", r.ratio(tlsName, plainTLSName), 1.45, times)
-		r.atMost("HTTPS with no passthrough / plain", r.ratio(directTLSName, plainTLSName), 1.15, times)
+		r.atMost("HTTPS / plain", r.ratio(tlsName, plainTLSName), 1.15, times)
+		r.atMost("HTTPS with passthrough / plain", r.ratio(loopTLSName, plainTLSName), 1.45, times)
 		r.atMost("three features / plain", r.ratio(featuresName, plainFeaturesName), 1.4, times)
 		r.atMost("10,000 routes / 100", r.ratio(manyRoutesName, byHostName), 1.05, times)
 	}

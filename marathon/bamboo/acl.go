@@ -250,8 +250,8 @@ func (t *translation) addPath(p pattern) error {
 	}
 }
 
-// addHost gives a prefix or a suffix the whole hosts that it matches as well. Those are all that
-// a configuration of format 1 can route.
+// addHost gives a prefix or a suffix the whole hosts that it matches as well, so that it contests
+// those with the other rules for them.
 func (t *translation) addHost(p pattern) error {
 	name := p.text
 	switch {

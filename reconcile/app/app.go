@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/route"
-	//nolint:gosec // marathon-lb's cookie values, which protect nothing.
 )
 
 // App is an app or pod as a source describes it. Nothing may change it once it is handed over.
@@ -48,7 +47,7 @@ type App struct {
 	// Recheck asks for another read soon, because a change is due that no event will announce.
 	Recheck bool
 	// Unreadable says that anything above may be missing or wrong. The app's services then stay as
-	// HAProxy has them, except that ended tasks go, and a stricter Exposure, a new Allow or new Rules apply.
+	// HAProxy has them, except that ended tasks go, and a stricter Exposure, a policy that refuses clients or new Rules apply.
 	Unreadable bool
 }
 

@@ -30,6 +30,7 @@ const (
 	ListenerOff            Code = "listener-off"
 	NoBackend              Code = "no-backend"
 	NoSpareBackend         Code = "no-spare-backend"
+	SpareBorrowed          Code = "spare-borrowed"
 	BackendMismatch        Code = "backend-mismatch"
 	BackendLeftBehind      Code = "backend-left-behind"
 	BackendRefused         Code = "backend-refused"
@@ -61,6 +62,9 @@ func Problemf(app string, code Code, format string, args ...any) Problem {
 func HowToUpdate(flags string) string {
 	return fmt.Sprintf(`run "%s" and reload HAProxy once`, strings.TrimSpace("pacer config --update --out DIR "+flags))
 }
+
+// HowToUpgrade words the steps from an older format of the folder to the present one.
+const HowToUpgrade = `stop pacer, run "pacer config --update --out DIR", reload HAProxy, and start pacer`
 
 // SortProblems orders problems and drops repeats. The result is never nil.
 func SortProblems(problems []Problem) []Problem {

@@ -2,7 +2,6 @@ package app
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
 
 	"github.com/pacer/pacer/reconcile/route"
@@ -48,31 +47,9 @@ func (s *Service) Enforces(other *Service) bool {
 		return false
 	case digest != 0 && digest != s.Rules.Backend.Digest:
 		return false
-	case other.HTTP.RedirectToHTTPS && !s.HTTP.RedirectToHTTPS:
-		return false
 	default:
-		return allowsNoMore(s.Allow, other.Allow) && listensNoWider(s.Routes, other.Routes)
+		return s.Policies.Enforces(other.Policies) && listensNoWider(s.Routes, other.Routes)
 	}
-}
-
-// allowsNoMore reports whether each range of one allow list lies in a range of another. An empty list allows all.
-func allowsNoMore(list, other []netip.Prefix) bool {
-	if len(other) == 0 || slices.Equal(list, other) {
-		return true
-	}
-	isListed := make(map[netip.Prefix]bool, len(other))
-	for _, prefix := range other {
-		isListed[prefix.Masked()] = true
-	}
-	isOutside := func(prefix netip.Prefix) bool {
-		for bits := prefix.Bits(); bits >= 0; bits-- {
-			if isListed[netip.PrefixFrom(prefix.Addr(), bits).Masked()] {
-				return false
-			}
-		}
-		return true
-	}
-	return len(list) > 0 && !slices.ContainsFunc(list, isOutside)
 }
 
 // listensNoWider reports whether the service port among some routes has the TLS and the address that
@@ -90,4 +67,4 @@ func listensNoWider(routes, other []route.Route) bool {
 }
 
 // Restricts reports whether the service turns any client away.
-func (s *Service) Restricts() bool { return s.Exposure != Open || len(s.Allow) > 0 }
+func (s *Service) Restricts() bool { return s.Exposure != Open || s.Policies.Refusing() != nil }

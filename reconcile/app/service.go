@@ -2,11 +2,11 @@ package app
 
 import (
 	"cmp"
-	"net/netip"
 	"reflect"
 	"slices"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -26,9 +26,8 @@ type Service struct {
 	GuardsHosts bool
 	// GuardDigest tells one set of such rules from another. It is zero if they are not known.
 	GuardDigest uint64
-	// Allow lists the only clients that may connect. If it is empty, all may.
-	Allow []netip.Prefix
-	HTTP  HTTPOptions
+	// Policies are what the service asks of its requests and responses.
+	Policies policy.Settings
 	// CheckPath is what health checks request if the profile has HTTPCheck. See [route.CheckText].
 	CheckPath string
 	// CheckHost is the Host header of those checks. If it is empty, they send the task's address.
@@ -118,23 +117,6 @@ type Deployment struct {
 	TargetInstances int
 	// Share is the app's part of the group's traffic, if it names one.
 	Share *int
-}
-
-// HTTPOptions shape the requests and responses of an HTTP service. Each text is empty or passes
-// [route.CheckText].
-type HTTPOptions struct {
-	RedirectToHTTPS bool
-	HSTS            bool
-	// StripPrefix is taken off the front of request paths, ignoring case.
-	StripPrefix string
-	// LocationPrefix is put in front of the path of redirects that point back at the service.
-	LocationPrefix string
-	// RootRedirect is where a request for exactly "/" on one of the service's hosts is sent.
-	RootRedirect string
-	// RootHosts lists, joined by "/", the hosts for which that holds on the other ways in too.
-	RootHosts string
-	// A timeout of zero keeps the configuration's own.
-	ServerTimeout, TunnelTimeout time.Duration
 }
 
 // Origin says where in the source a service comes from. HAProxy's checks map records it under

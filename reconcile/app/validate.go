@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -41,11 +41,8 @@ func Validate(app App) App {
 	return app
 }
 
-// maxDuration is under the 24 days that HAProxy's timers can hold.
-const maxDuration = 24 * 24 * time.Hour
-
 func checkDuration(duration time.Duration) error {
-	if duration < 0 || duration > maxDuration {
+	if duration < 0 || duration > policy.MaxDuration {
 		return fmt.Errorf("the duration %s is not between 0 and 24 days", duration)
 	}
 	return nil
@@ -63,17 +60,15 @@ func (s *Service) check() error {
 		return fmt.Errorf("there is no profile %.40q", s.Profile)
 	case !s.Options.isValid() || s.Options.HTTP2 && s.Profile.Mode != HTTP:
 		return errors.New("its server options are out of range, or ask for HTTP/2 in TCP mode")
-	case slices.ContainsFunc(s.Allow, func(prefix netip.Prefix) bool { return !prefix.IsValid() }):
-		return errors.New("its allow list has an invalid range")
 	}
-	if err := cmp.Or(route.CheckText(s.CheckPath), route.CheckText(s.CheckHost), s.HTTP.check(), checkDuration(s.SlowStart)); err != nil {
+	if err := cmp.Or(route.CheckText(s.CheckPath), route.CheckText(s.CheckHost), s.Policies.Check(), checkDuration(s.SlowStart)); err != nil {
 		return err
 	}
 	for _, task := range s.Tasks {
 		if task.Weight < 0 || task.Weight > MaxWeight {
 			return fmt.Errorf("the weight %d is not between 0 and %d", task.Weight, MaxWeight)
 		}
-		if check := task.Check; check != nil && (check.Interval < time.Millisecond || check.Interval > maxDuration || check.Fall < 1) {
+		if check := task.Check; check != nil && (check.Interval < time.Millisecond || check.Interval > policy.MaxDuration || check.Fall < 1) {
 			return errors.New("its health check needs an interval of up to 24 days, and at least one failure")
 		}
 		if task.Settings == nil {
@@ -90,13 +85,6 @@ func (s *Service) check() error {
 }
 
 func (o ServerOptions) isValid() bool { return o.MaxConn >= 0 && o.SendProxy <= 2 }
-
-func (o HTTPOptions) check() error {
-	return cmp.Or(
-		route.CheckText(o.RootHosts), route.CheckText(o.StripPrefix), route.CheckText(o.LocationPrefix), route.CheckText(o.RootRedirect),
-		checkDuration(o.ServerTimeout), checkDuration(o.TunnelTimeout),
-	)
-}
 
 // withoutIdleGuards drops the routes that only guard, if the service has no such rule or serves their
 // requests itself.

@@ -36,16 +36,14 @@ func (s *session) handle(ctx context.Context, table haproxy.Table) (string, erro
 		return "", err
 	}
 	handles := map[haproxy.Table]string{}
-	for _, table := range haproxy.Tables() {
-		named := path.Join(mapsDir, string(table)+".map")
-		for _, m := range listed {
-			if m.File == named && m.StorageName != "" {
-				handles[table] = m.StorageName
-				break
-			}
-			if m.File == layout.Map(table) {
-				handles[table] = "#" + m.ID // Only older releases take this.
-			}
+	for _, m := range listed {
+		table := haproxy.Table(strings.TrimSuffix(path.Base(m.File), ".map"))
+		switch {
+		case m.File != layout.Map(table):
+		case m.StorageName != "":
+			handles[table] = m.StorageName
+		case handles[table] == "":
+			handles[table] = "#" + m.ID // Only older releases take this.
 		}
 	}
 	s.process.maps.Store(&handles)

@@ -30,7 +30,7 @@ func (s *session) Read(ctx context.Context, query haproxy.Query) (haproxy.State,
 	var err error
 	switch {
 	case query.All:
-		err = s.readAll(ctx, &state)
+		err = s.readAll(ctx, &state, query.OtherTables)
 	case len(query.Servers)+len(query.Backends)+len(query.Entries) > 0:
 		err = s.readBackends(ctx, slices.Concat(query.Backends, query.Servers), state.Backends)
 		if err == nil {
@@ -81,12 +81,12 @@ func (s *session) readMany(ctx context.Context, isWanted func(backend string) bo
 	return nil
 }
 
-func (s *session) readAll(ctx context.Context, state *haproxy.State) (err error) {
+func (s *session) readAll(ctx context.Context, state *haproxy.State, otherTables []haproxy.Table) (err error) {
 	if err := s.readMany(ctx, func(string) bool { return true }, state.Backends); err != nil {
 		return err
 	}
 	s.process.maps.Store(nil) // The API's settings may have changed.
-	for _, table := range haproxy.Tables() {
+	for _, table := range append(haproxy.Tables(), otherTables...) {
 		entries, err := s.readTable(ctx, table)
 		if err != nil {
 			return err

@@ -65,7 +65,7 @@ var ErrBusy = errors.New("still has connections")
 type ServerSpec struct {
 	Name string
 	Addr netip.AddrPort
-	// ID is a free number in the backend, which also records the options. It may be ignored, and a
+	// ID is a free number in the backend, which has the [OptionsNumber] in it. It may be ignored, and a
 	// change of options then goes unnoticed.
 	ID     int
 	Weight int
@@ -77,6 +77,8 @@ type ServerSpec struct {
 	Options   app.ServerOptions
 	// Cookie is the server's value of the sticky cookie, if the service has one.
 	Cookie string
+	// HashesAddress places the server on the ring of "balance source" by its address, and not by its id.
+	HashesAddress bool
 }
 
 // NewServerSpec leaves the id and the weight to its caller.
@@ -89,7 +91,7 @@ func NewServerSpec(name string, addr netip.AddrPort, check *app.Check, settings 
 }
 
 // PassiveCheck only connects, and is for a task that has no check of its own. It hardly ever runs by
-// itself: failed connections take the server out, and it brings it back. A server's id does not record it,
+// itself: failed connections take the server out, and it brings it back. It is not recorded with the options,
 // so a server that lacks it is not replaced.
 var PassiveCheck = app.Check{Interval: 24 * time.Hour, Fall: 1}
 
@@ -138,7 +140,7 @@ const (
 	OpRemoveDrain Op = "remove-drain"
 	OpSetRoute    Op = "set-route"
 	OpRemoveRoute Op = "remove-route"
-	// OpSetRules changes a service's allow list, HTTP options or check path.
+	// OpSetRules changes a service's policies or check path.
 	OpSetRules          Op = "set-rules"
 	OpRemoveRules       Op = "remove-rules"
 	OpAddCertificate    Op = "add-certificate"

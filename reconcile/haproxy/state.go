@@ -2,6 +2,7 @@ package haproxy
 
 import (
 	"cmp"
+	"errors"
 	"net/netip"
 	"slices"
 	"strings"
@@ -62,6 +63,8 @@ type Server struct {
 	CheckPassed bool
 	// CheckPort is the port that the check goes to, or zero for the server's own.
 	CheckPort uint16
+	// UsesTLS is set if its traffic is known to be encrypted.
+	UsesTLS bool
 	// Down is set if the server is out because of its check, and not for maintenance.
 	Down bool
 }
@@ -82,9 +85,11 @@ type Table string
 const (
 	Layout   Table = "layout"
 	Owners   Table = "owners"
-	Services Table = "services"
+	Bindings Table = "bindings"
 	Checks   Table = "checks"
-	Allow    Table = "allow"
+	Options  Table = "options"
+	Policies Table = "policies"
+	Sets     Table = "sets"
 	Hosts    Table = "hosts"
 	Ports    Table = "ports"
 	AppIDs   Table = "appids"
@@ -92,7 +97,7 @@ const (
 
 // Tables lists every table.
 func Tables() []Table {
-	return []Table{Layout, Owners, Services, Checks, Allow, Hosts, Ports, AppIDs}
+	return []Table{Layout, Owners, Bindings, Checks, Options, Policies, Sets, Hosts, Ports, AppIDs}
 }
 
 // Key is the address of a map entry.
@@ -112,9 +117,15 @@ func CompareKeys(a, b Key) int {
 	return strings.Compare(a.Name, b.Name)
 }
 
-// LayoutFormat is the version of the configuration and maps that this release writes. It also reads
-// all earlier ones.
-const LayoutFormat = "2"
+// LayoutFormat is the version of the configuration and its maps. A new kind of rule adds a capability to it,
+// and needs no other.
+const LayoutFormat = "3"
+
+// IsOlderFormat reports whether an earlier release wrote a format. "pacer config --update" migrates those.
+func IsOlderFormat(format string) bool { return format == "1" || format == "2" }
+
+// ErrOlderFormat is the reason why pacer leaves an HAProxy of such a format alone.
+var ErrOlderFormat = errors.New("HAProxy runs a configuration of an older format")
 
 // Certificate is a certificate chain with its private key.
 type Certificate struct {

@@ -32,6 +32,8 @@ type Session interface {
 type Query struct {
 	// All asks for every backend, server and certificate, and every entry of every [Table].
 	All bool
+	// OtherTables adds to that the maps of an older format.
+	OtherTables []Table
 	// Servers names backends of which only the existence and the servers are needed.
 	Servers []string
 	// Backends names backends that are needed whole.

@@ -33,6 +33,10 @@ func (v Version) CrashesWithLeastConn() bool {
 // LeastConnUpgrade is the remedy for [Version.CrashesWithLeastConn].
 const LeastConnUpgrade = "upgrade HAProxy to 3.2.19, to 3.3.10, or to a later release of either"
 
+// HashesWholeID reports whether "balance source" may place a server by all bits of its id, so that a
+// replacement would get other clients. Other releases ignore the bits of the [OptionsNumber].
+func (v Version) HashesWholeID() bool { return v.AtLeast(3, 0) && !v.AtLeast(3, 2, 10) }
+
 // HAProxy pauses a long list of servers whenever its buffer is full. The methods below say which lists
 // crash it if servers are deleted during such a pause. A release counts as mended only if a changelog
 // shows the fix in it, or in an older line before it came out.

@@ -42,6 +42,8 @@ type Config struct {
 	// ProxyProtocol they must send the PROXY header, which is believed instead.
 	TrustedProxies []netip.Prefix
 	ProxyProtocol  bool
+	// InternalNetworks are the clients that the statistics and the app-id port answer.
+	InternalNetworks []netip.Prefix
 	// NoTLSPassthrough ends TLS at the HTTPS port itself, which saves a loop through a socket.
 	NoTLSPassthrough bool
 	// Defaults holds lines of HAProxy's configuration, such as timeouts, for all of pacer's proxies.
@@ -54,6 +56,8 @@ type Config struct {
 	Certificates []haproxy.Certificate
 	// Flags are those of "pacer config", by name. They are only recorded, for [ReadRecord].
 	Flags map[string]json.RawMessage
+	// Running is the state of the folder's HAProxy, if that has an older format. See [ReadOlder].
+	Running *haproxy.State
 	// Overwrite replaces an earlier configuration, and keeps the warm state in its folder.
 	Overwrite bool
 }
@@ -114,8 +118,8 @@ func (c Config) Validate() error {
 	if slices.ContainsFunc(c.Bind, func(addr netip.Addr) bool { return !addr.IsValid() || addr.Zone() != "" }) {
 		return errors.New("each address to bind must be a plain IP address, with no zone")
 	}
-	if slices.ContainsFunc(c.TrustedProxies, func(prefix netip.Prefix) bool { return !prefix.IsValid() || prefix.Addr().Is4In6() }) {
-		return errors.New("each trusted proxy must be a range such as 10.0.0.0/24, with IPv4 written as IPv4")
+	if slices.ContainsFunc(slices.Concat(c.TrustedProxies, c.InternalNetworks), func(prefix netip.Prefix) bool { return !prefix.IsValid() || prefix.Addr().Is4In6() }) {
+		return errors.New("each trusted proxy and internal network must be a range such as 10.0.0.0/24, with IPv4 written as IPv4")
 	}
 	if slices.ContainsFunc(c.TrustedProxies, func(prefix netip.Prefix) bool { return prefix.Bits() == 0 }) && !c.ProxyProtocol {
 		return errors.New("a trusted proxy range of all addresses would let any client forge its address: name the outer balancer's range")

@@ -131,22 +131,26 @@ func (c content) isOutdated(backend declaredBackend) bool {
 }
 
 // hasAllServers reports whether no server has to be left out. Only then does HAProxy start filled.
-func (c content) hasAllServers() bool {
+func (c content) hasAllServers() bool { return len(c.startingEmpty()) == 0 }
+
+// startingEmpty names, in order, the operator's backends whose servers have to be left out.
+func (c content) startingEmpty() (names []string) {
 	isCopied := map[string]bool{}
 	for _, f := range c.own {
 		for _, backend := range f.backends {
 			isCopied[backend.name] = f.isDeclared() && !c.isOutdated(backend)
 			if !isCopied[backend.name] && c.serversOf(backend.name) != "" {
-				return false
+				names = append(names, backend.name)
 			}
 		}
 	}
 	for name, servers := range c.declared {
 		if servers.lines != "" && !isCopied[name] {
-			return false
+			names = append(names, name)
 		}
 	}
-	return true
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 // followBackends adds to the changes what follows from those of the backends.

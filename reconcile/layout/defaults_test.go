@@ -36,7 +36,7 @@ func TestSiteLinesCannotChangeWhatPacerReliesOn(t *testing.T) {
 func FuzzSiteLines(f *testing.F) {
 	f.Add("defaults\n timeout client 5s\nno option forwardfor\nlog-format %r\nlog stdout local0")
 	sections := func(t *testing.T, text string) (heads []string) {
-		config, err := Config{HTTPPort: 80, Defaults: text}.fillIn(configFile, configTemplate)
+		config, err := Config{HTTPPort: 80, Defaults: text}.fillIn("haproxy.cfg.tmpl")
 		if err != nil {
 			t.Skip()
 		}

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"sync"
 
-	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
@@ -67,9 +66,6 @@ func (w *Warm) find() (string, error) {
 		w.located = locate(&w.running)
 	}
 	dir := w.located
-	if dir == "" {
-		return "", errors.New("HAProxy's configuration is too old to record its folder, so nothing is saved there: give --warm-dir, then " + app.HowToUpdate(""))
-	}
 	_, err := os.Lstat(filepath.Join(dir, factsFile))
 	if errors.Is(err, fs.ErrNotExist) && w.mayBeRemote {
 		return "", nil

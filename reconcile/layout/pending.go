@@ -26,8 +26,7 @@ func (s *sources) pendingFlags(loaded map[string]string) (flags []string) {
 	for _, key := range differingKeys(loaded, s.facts) {
 		flag, isFlag := strings.CutPrefix(key, flagFact)
 		switch {
-		// A process from an earlier release's folder has recorded no flag.
-		case isFlag && loaded[configFact] != "":
+		case isFlag:
 			flags = append(flags, "--"+flag)
 		case !isFlag && key != folderFact && !strings.HasPrefix(key, fileFact):
 			isChanged = true
@@ -52,13 +51,13 @@ func (s *sources) loadedVersions(dir string, loaded map[string]string, started t
 			versions[unescapePath(word)] = version
 		}
 	}
-	hasVersions, present := len(versions) > 0, s.versions()
+	present := s.versions()
 	for _, name := range differingKeys(versions, present) {
 		changedAt := changeTime(dir) // That tells of a file that has gone.
 		if at := slices.IndexFunc(s.own, func(f *ownFile) bool { return f.name == name }); at >= 0 {
 			changedAt = s.own[at].changedAt
 		}
-		isExact := hasVersions && filepath.Ext(name) == declaredExtension
+		isExact := filepath.Ext(name) == declaredExtension
 		if !isExact && !changedAt.After(started) {
 			versions[name] = present[name]
 		}

@@ -3,7 +3,9 @@ package layout
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -30,6 +32,8 @@ type Record struct {
 	Digest string
 	// IsEdited is set if somebody has changed the file, so that the flags may no longer describe it.
 	IsEdited bool
+	// Edit describes the first change, if that is known.
+	Edit string
 }
 
 // ReadRecord fails with [io/fs.ErrNotExist] if the folder has no configuration.
@@ -38,7 +42,10 @@ func ReadRecord(dir string) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
-	facts, err := os.ReadFile(filepath.Join(dir, factsFile))
+	facts, err := os.ReadFile(filepath.Join(dir, olderFactsFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		facts, err = os.ReadFile(filepath.Join(dir, factsFile))
+	}
 	if err != nil {
 		return Record{}, err
 	}

@@ -4,74 +4,20 @@ import (
 	"bytes"
 	"cmp"
 	_ "embed"
+	"encoding/binary"
 	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
-	"text/template"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/serveropts"
-	"github.com/pacer/pacer/reconcile/route"
+	"github.com/pacer/pacer/reconcile/policy"
 )
-
-//go:embed haproxy.cfg.tmpl
-var configTemplate string
-
-//go:embed await.lua.tmpl
-var awaitTemplate string
-
-// fillIn returns the text of one of the folder's files from its template.
-func (c Config) fillIn(name, source string) ([]byte, error) {
-	site, err := parseSiteLines(c.Defaults)
-	if err != nil {
-		return nil, err
-	}
-	site.hasLog = site.hasLog || c.Log != ""
-	site.NamesService = site.hasLog || strings.Contains(c.Defaults, "txn.service")
-	tmpl, err := template.New(name).Funcs(template.FuncMap{
-		"map":               Map,
-		"section":           Section,
-		"tables":            haproxy.Tables,
-		"profiles":          app.Profiles,
-		"sparePrefix":       func() string { return haproxy.SparePrefix },
-		"certificates":      c.certificateOptions,
-		"site":              func() siteLines { return site },
-		"logFormat":         site.logFormat,
-		"isBehind":          func() bool { return len(c.TrustedProxies) > 0 },
-		"believesHeaders":   func() bool { return len(c.TrustedProxies) > 0 && !c.ProxyProtocol },
-		"usesProxyProtocol": func() bool { return c.ProxyProtocol },
-		"trusted":           func() string { return "-f " + trustedFile },
-		"backendsLink":      func() string { return backendsLink },
-		"frontendsLink":     func() string { return frontendsLink },
-		"behindKey":         func() string { return entry.BehindKey.Name },
-		"awaitFile":         func() string { return awaitFile },
-		"filledKey":         func() string { return entry.FilledKey.Name },
-		"route":             func() any { return entry.Route },
-		"settings":          func() any { return entry.Settings },
-		"owner":             func() any { return entry.Owner },
-		"check":             func() any { return entry.Check },
-		"hostPrefix":        func() string { return route.PrefixKey },
-		"plainRoute":        func() string { return entry.PlainRoute },
-		"pathEnd":           func() string { return route.PathEnd },
-		"hostSuffix":        func() string { return route.SuffixKey },
-		"suffixPadding":     func() string { return strings.Repeat("/", route.MaxSuffix) },
-		"partsKey":          func() string { return entry.PartsKey.Name },
-		"exporterIsUnsafe":  func() string { return isOneOf(haproxy.UnsafeExporters()) },
-		"servicePorts":      c.servicePorts,
-		"binds":             c.bindLines,
-	}).Parse(source)
-	if err != nil {
-		return nil, err
-	}
-	var text bytes.Buffer
-	err = tmpl.Execute(&text, c)
-	return text.Bytes(), err
-}
 
 // isOneOf returns a condition for ".if". HAProxy judges it when it starts, so a folder suits any patch release.
 func isOneOf(ranges []haproxy.Releases) string {
@@ -95,6 +41,22 @@ func (c Config) addresses() []netip.Addr {
 	return slices.Compact(addrs)
 }
 
+// listedAddresses returns those of one listener, as /proc/net/tcp and tcp6 spell them.
+func (c Config) listedAddresses() (listed []string) {
+	port := cmp.Or(c.HTTPPort, c.HTTPSPort, c.AppIDPort, c.StatsPort)
+	for _, ports := range c.servicePorts() {
+		port = cmp.Or(port, ports.First)
+	}
+	for _, addr := range c.addresses() {
+		var text string
+		for word := range slices.Chunk(addr.AsSlice(), 4) {
+			text += fmt.Sprintf("%08X", binary.NativeEndian.Uint32(word))
+		}
+		listed = append(listed, fmt.Sprintf("%s:%04X", text, port))
+	}
+	return listed
+}
+
 // bindLines takes a port or a PortRange, and any options for each line.
 func (c Config) bindLines(ports any, options ...string) string {
 	var lines strings.Builder
@@ -111,9 +73,6 @@ func (c Config) bindLines(ports any, options ...string) string {
 	}
 	return lines.String()
 }
-
-// SafeExporterFact is in the layout table if /metrics has no servers on the releases that they can crash.
-const SafeExporterFact = "safe-exporter"
 
 const formatFact = "format"
 
@@ -139,10 +98,8 @@ func (c Config) facts() map[string]string {
 		"app-id-port":   strconv.Itoa(int(c.AppIDPort)),
 		"stats-port":    strconv.Itoa(int(c.StatsPort)),
 		"service-ports": cmp.Or(strings.Join(ports, "|"), PortRange{}.String()),
-
-		entry.ServerChecksFact: "true",
-		SafeExporterFact:       "true",
 	}
+	addCapabilities(facts)
 	if c.hasDefaultCertificate() {
 		facts[entry.DefaultCertFact] = "true"
 	}
@@ -158,6 +115,12 @@ func (c Config) facts() map[string]string {
 		facts[sparesFact+profile.String()] = strconv.Itoa(c.Spares[profile])
 	}
 	return facts
+}
+
+func addCapabilities(facts map[string]string) {
+	for _, p := range policy.All() {
+		facts[entry.CapabilityFact(p.Name)] = "true"
+	}
 }
 
 func renderMap(entries map[string]string) []byte {

@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 )
@@ -65,9 +66,6 @@ type Warm struct {
 
 // Take implements [haproxy.Mirror].
 func (w *Warm) Take(snapshot *haproxy.Snapshot) {
-	if snapshot.Layout[formatFact] != w.running.Layout[formatFact] {
-		w.state, w.isSaved = nil, false
-	}
 	if snapshot.Process.ID != w.running.Process.ID {
 		w.scannedAt, w.located, w.versions = time.Time{}, "", nil
 	}
@@ -184,6 +182,10 @@ func (w *Warm) sweep(before time.Time) {
 
 // scan reads the sources again if they have changed.
 func (w *Warm) scan(ctx context.Context) error {
+	if exists(filepath.Join(w.dir, olderFactsFile)) {
+		w.sources = nil
+		return fmt.Errorf("%w, an older one: %s", errOtherFormat, app.HowToUpgrade)
+	}
 	files, stamp, err := listOwnFiles(w.dir)
 	if err != nil {
 		return err
@@ -210,7 +212,7 @@ func (w *Warm) scan(ctx context.Context) error {
 // examine brings the report up to date.
 func (w *Warm) examine() {
 	s, loaded := w.sources, w.running.Layout
-	w.report = haproxy.Folder{Problems: s.problems, Error: s.findMissing(w.dir)}
+	w.report = haproxy.Folder{Problems: s.problems, Error: findMissing(w.dir)}
 	if len(loaded) > 0 {
 		if w.versions == nil {
 			w.versions = s.loadedVersions(w.dir, loaded, w.running.Process.Started)
@@ -229,17 +231,12 @@ func (w *Warm) examine() {
 
 var errOtherFormat = errors.New("the folder has another format")
 
-// checkFormat fails unless the folder's rules can read the entries of the process.
+// checkFormat fails if a later pacer has written the folder.
 func (w *Warm) checkFormat() error {
-	format, running := w.sources.facts[formatFact], w.running.Layout[formatFact]
-	switch {
-	case format != "1" && format != haproxy.LayoutFormat:
+	if format := w.sources.facts[formatFact]; format != haproxy.LayoutFormat {
 		return fmt.Errorf("%w, %q, than this pacer knows: upgrade pacer", errOtherFormat, format)
-	case running != "" && running != format:
-		return fmt.Errorf("%w, %s, than the running HAProxy's %s: reload HAProxy", errOtherFormat, format, running)
-	default:
-		return nil
 	}
+	return nil
 }
 
 // writeIfDue takes the name of the latest save. It leaves alone one of another pacer's until there is news,

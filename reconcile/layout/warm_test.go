@@ -149,12 +149,11 @@ func namesOf(entries map[haproxy.Key]string) map[string]string {
 }
 
 func TestNothingIsSavedInAFolderOfAnotherFormat(t *testing.T) {
-	for _, c := range []struct{ running, folder, advice string }{{"1", "2", "reload HAProxy"}, {"2", "1", "reload HAProxy"}, {"2", "3", "upgrade pacer"}} {
+	for _, c := range []struct{ file, format, advice string }{{"pacer-layout.map", "2", "pacer config --update"}, {"pacer-facts.map", "4", "upgrade pacer"}} {
 		f := newFolder(t)
-		f.loaded["format"] = c.running
-		f.put("pacer-layout.map", strings.Replace(f.read("pacer-layout.map"), "format 2", "format "+c.folder, 1), 0o644)
+		f.put(c.file, strings.Replace(f.read("pacer-facts.map"), "format 3", "format "+c.format, 1), 0o644)
 		before := f.latest()
-		if report := f.report(serving("127.0.0.2:1")); !strings.Contains(report.Error, c.advice) || f.latest() != before || len(report.PendingReload) == 0 {
+		if report := f.report(serving("127.0.0.2:1")); !strings.Contains(report.Error, c.advice) || f.latest() != before {
 			t.Errorf("%+v: got %+v", c, report)
 		}
 	}
@@ -166,13 +165,12 @@ func TestAFolderThatCannotBeFoundIsReported(t *testing.T) {
 		w.Take(&haproxy.Snapshot{Layout: loaded})
 		return w.Save(t.Context())
 	}
-	moved := map[string]string{"format": "2", "folder": "/no/such%20folder"}
+	moved := map[string]string{"format": "3", "folder": "/no/such%20folder"}
 	for _, c := range []struct {
 		got   haproxy.Folder
 		words string
 	}{
 		{report(folders.Found(false), nil), ""},
-		{report(folders.Found(false), map[string]string{"format": "2"}), "pacer config --update"},
 		{report(folders.Found(false), moved), "/no/such folder is not here"},
 		{report(folders.Found(true), moved), ""},
 		{report(folders.Found(false), f.loaded), ""},

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,7 +15,6 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
-	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 // HAProxy reads a folder's *.cfg files in order of name, so operators' files sort after the profiles.
@@ -25,18 +25,21 @@ const (
 	frontendsLink = "95-pacer-frontends.cfg"
 )
 
-// awaitFile has the Lua by which a new process waits for pacer.
-const awaitFile = "pacer-await.lua"
+// luaFiles are pacer's own Lua, each with the name of its template.
+var luaFiles = map[string]string{"pacer-await.lua": "await.lua.tmpl", "pacer-start.lua": "start.lua.tmpl"}
 
-// trustedFile lists the addresses of outer balancers.
-const trustedFile = "pacer-trusted.list"
+// trustedFile lists the addresses of outer balancers, and internalFile the internal networks.
+const (
+	trustedFile  = "pacer-trusted.list"
+	internalFile = "pacer-internal.list"
+)
 
 // stateDir links to the files of the latest save.
 const stateDir = "pacer-state"
 
 // factsFile holds the layout table as the configuration has it. HAProxy reads the copy in each save, as the
 // Data Plane API reaches the maps of one folder alone.
-const factsFile = "pacer-layout.map"
+const factsFile = "pacer-facts.map"
 
 // CertificateList is HAProxy's name for pacer's certificate list.
 const CertificateList = stateDir + "/certificates.list"
@@ -83,24 +86,33 @@ func Write(ctx context.Context, dir string, config Config) ([]app.Problem, error
 	}
 	defer folder.Close()
 
-	// The configuration comes last, so that it never names a file that is missing.
+	saved, err := config.nextSave(ctx, dir, files)
+	if err != nil {
+		return nil, err
+	}
+	// The configuration comes after all the files that it names.
 	for name, text := range files.extras {
 		if err := accessIn(dir).replace(filepath.Join(dir, name), text); err != nil {
 			return nil, err
 		}
 	}
-	problems, err := config.saveAgain(ctx, dir, files)
-	if err != nil {
+	if err := saved.saveCertificates(dir); err != nil {
+		return nil, err
+	}
+	if _, err := new(writer).write(dir, saved); err != nil {
 		return nil, err
 	}
 	access := accessIn(dir).forCopyOf(config.DefaultsFile)
 	err = errors.Join(
 		link(filepath.Join(stateDir, backendsFile), filepath.Join(dir, backendsLink)),
-		access.replace(filepath.Join(dir, factsFile), renderMap(files.facts)),
 		link(configFile, filepath.Join(dir, frontendsLink)),
 		access.replace(filepath.Join(dir, configFile), files.text),
+		access.replace(filepath.Join(dir, factsFile), renderMap(files.facts)),
 	)
 	if err != nil {
+		return nil, err
+	}
+	if err := os.RemoveAll(filepath.Join(dir, olderFactsFile)); err != nil {
 		return nil, err
 	}
 
@@ -114,7 +126,7 @@ func Write(ctx context.Context, dir string, config Config) ([]app.Problem, error
 		_ = os.Remove(filepath.Join(dir, certs.DefaultName))
 	}
 	sweep(dir, time.Now().Add(-keepSaves), nil)
-	return problems, nil
+	return saved.problems, nil
 }
 
 // rendered is a configuration as files.
@@ -127,7 +139,7 @@ type rendered struct {
 
 // render takes the folder's absolute path.
 func (c Config) render(dir string) (r rendered, err error) {
-	if r.text, err = c.fillIn(configFile, configTemplate); err != nil {
+	if r.text, err = c.fillIn("haproxy.cfg.tmpl"); err != nil {
 		return r, err
 	}
 	if r.extras, err = c.extraFiles(); err != nil {
@@ -135,7 +147,7 @@ func (c Config) render(dir string) (r rendered, err error) {
 	}
 	r.facts = c.facts()
 	r.facts[folderFact] = escapePath(dir)
-	r.facts[configFact] = certs.Digest(slices.Concat(r.text, r.extras[trustedFile], r.extras[awaitFile]))
+	r.facts[configFact] = r.digest()
 	for name, value := range c.Flags {
 		r.facts[flagFact+name] = certs.Digest(value)
 	}
@@ -143,19 +155,30 @@ func (c Config) render(dir string) (r rendered, err error) {
 	return r, err
 }
 
-// saveAgain fits the folder's last save to a configuration that is about to be written.
-func (c Config) saveAgain(ctx context.Context, dir string, files rendered) ([]app.Problem, error) {
-	state, err := readState(dir)
-	if err != nil {
-		return nil, err
+// digest changes with all that HAProxy reads at its start, but for the certificates and the save.
+func (r rendered) digest() string {
+	all := slices.Concat(r.text, r.extras[trustedFile], r.extras[internalFile])
+	for _, name := range slices.Sorted(maps.Keys(luaFiles)) {
+		all = append(all, r.extras[name]...)
 	}
-	state.shortenSettings()
+	return certs.Digest(all)
+}
+
+// nextSave fits the folder's state to a configuration that is about to be written. It changes nothing.
+func (c Config) nextSave(ctx context.Context, dir string, files rendered) (saved content, err error) {
+	state, err := readState(dir)
+	if err == nil {
+		err = c.migrate(dir, state)
+	}
+	if err != nil {
+		return saved, err
+	}
 	if c.Certificates != nil {
 		state.offered = c.Certificates
 	}
 	own, _, err := listOwnFiles(dir)
 	if err != nil {
-		return nil, err
+		return saved, err
 	}
 	own = slices.DeleteFunc(own, func(f *ownFile) bool { return f.name == configFile })
 	for _, f := range own {
@@ -164,22 +187,23 @@ func (c Config) saveAgain(ctx context.Context, dir string, files rendered) ([]ap
 	own = append(own, &ownFile{name: configFile, text: string(files.text)})
 	slices.SortFunc(own, func(a, b *ownFile) int { return strings.Compare(a.name, b.name) })
 
-	saved := content{state, &sources{facts: files.facts, own: own, access: accessIn(dir).forCopyOf(c.DefaultsFile)}}
+	saved = content{state, &sources{facts: files.facts, own: own, access: accessIn(dir).forCopyOf(c.DefaultsFile)}}
 	if err := saved.prepare(ctx, dir, c.Line); err != nil {
-		return nil, err
+		return saved, err
 	}
-	if err := saved.saveCertificates(dir); err != nil {
-		return nil, err
-	}
-	_, err = new(writer).write(dir, saved)
-	return saved.problems, err
+	return saved, c.checkNothingIsLost(dir, saved)
 }
 
 // extraFiles returns, by name, the small files that the configuration names.
 func (c Config) extraFiles() (files map[string][]byte, err error) {
-	files = map[string][]byte{}
-	if files[awaitFile], err = c.fillIn(awaitFile, awaitTemplate); err != nil {
-		return nil, err
+	files = map[string][]byte{internalFile: {}}
+	for name, source := range luaFiles {
+		if files[name], err = c.fillIn(source); err != nil {
+			return nil, err
+		}
+	}
+	for _, prefix := range c.InternalNetworks {
+		files[internalFile] = fmt.Appendln(files[internalFile], prefix.Masked())
 	}
 	for _, prefix := range c.TrustedProxies {
 		files[trustedFile] = fmt.Appendln(files[trustedFile], prefix.Masked())
@@ -191,15 +215,4 @@ func (c Config) extraFiles() (files map[string][]byte, err error) {
 		files[certs.BlankName], err = blankCertificate()
 	}
 	return files, err
-}
-
-// shortenSettings brings the entries of format 1 up to date.
-func (s *state) shortenSettings() {
-	services := s.tables[haproxy.Services]
-	for _, service := range slices.Collect(services.All) {
-		owner := s.tables[haproxy.Owners].get(entry.Settings.Backend.Of(service.text))
-		if strings.HasPrefix(entry.Owner.Profile.Of(owner), string(app.HTTP)) {
-			services.set(service.key, entry.Shorten(service.text))
-		}
-	}
 }

@@ -263,6 +263,8 @@ func (m Match) String() string {
 	switch {
 	case m.IsByPort():
 		return "port " + m.key
+	case m.kind == OnAppID && m.Host() != "":
+		return "app id " + m.Path() + " on " + m.Host()
 	case m.kind == OnAppID:
 		return "app id " + m.key
 	case m.kind == OnSuffix:

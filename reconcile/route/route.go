@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -36,7 +37,8 @@ const (
 
 // Rules apply to every request under a route.
 type Rules struct {
-	Redirect bool
+	// Policies names those that apply whichever service takes the request: a neighbour's, and its own that cover.
+	Policies Words
 	Access   Access
 }
 
@@ -154,6 +156,14 @@ func ForAppID(id string) (Route, error) {
 	return Route{Match: Match{OnAppID, id}}, nil
 }
 
+// OnlyAt limits a route by app id to one of HAProxy's addresses, unless that is zero or unspecified.
+func (r Route) OnlyAt(bind netip.Addr) Route {
+	if r.kind == OnAppID && bind.IsValid() && !bind.IsUnspecified() {
+		r.key = bind.Unmap().WithZone("").String() + r.key
+	}
+	return r
+}
+
 // OnlyOver limits a route by host or path to HTTPS, or else to plain HTTP. The other answers 503.
 func (r Route) OnlyOver(https bool) Route {
 	switch {
@@ -181,9 +191,9 @@ func (r Route) NeedsHTTP() bool { return r.kind == OnAppID || r.IsByHost() && !r
 
 // IsStricterThan reports whether the route turns away any request that an earlier version of it did not.
 func (r Route) IsStricterThan(was Route) bool {
-	gainsRedirect := r.Rules.Redirect && !was.Rules.Redirect
+	gainsPolicy := slices.ContainsFunc(r.Rules.Policies.All(), func(name string) bool { return !was.Rules.Policies.Has(name) })
 	losesScheme := r.Scheme != AnyScheme && r.Scheme != was.Scheme
-	return r.Rules.Access > was.Rules.Access || gainsRedirect || losesScheme
+	return r.Rules.Access > was.Rules.Access || gainsPolicy || losesScheme
 }
 
 // String describes the route, as in "host shop.example.com/cart" or "port 10000 (TLS)".

@@ -146,7 +146,8 @@ func parseServers(reply string, backends map[string]haproxy.Backend) error {
 	}
 	header, rest, _ := strings.Cut(rest, "\n")
 	at, width, err := columns(strings.Fields(header),
-		"be_name", "srv_name", "srv_addr", "srv_id", "srv_port", "srv_uweight", "srv_admin_state", "srv_check_state", "srv_op_state", "srv_check_port", "srv_check_result")
+		"be_name", "srv_name", "srv_addr", "srv_id", "srv_port", "srv_uweight", "srv_admin_state", "srv_check_state", "srv_op_state", "srv_check_port", "srv_check_result",
+		"srv_use_ssl")
 	if err != nil {
 		return err
 	}
@@ -169,7 +170,7 @@ func parseServer(row []string, at []int, width int) (haproxy.Server, bool) {
 	if len(row) < width {
 		return haproxy.Server{}, false
 	}
-	var numbers [8]int
+	var numbers [9]int
 	for i := range numbers {
 		var err error
 		if numbers[i], err = strconv.Atoi(row[at[3+i]]); err != nil {
@@ -186,6 +187,7 @@ func parseServer(row []string, at []int, width int) (haproxy.Server, bool) {
 		CheckRunning: check&checkEnabled != 0,
 		CheckPassed:  numbers[7] >= checkPassed,
 		CheckPort:    uint16(checkPort),
+		UsesTLS:      numbers[8] == 1,
 		Down:         running == 0 && admin&anyMaint == 0,
 	}
 	if addr, err := netip.ParseAddr(row[at[2]]); err == nil {

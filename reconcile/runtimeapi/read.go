@@ -40,7 +40,7 @@ func (s *session) Read(ctx context.Context, query haproxy.Query) (haproxy.State,
 	var questions []question
 	var err error
 	if query.All {
-		questions = askAll(&state)
+		questions = askAll(&state, query.OtherTables)
 	} else {
 		questions, err = askSome(&state, query)
 	}
@@ -138,7 +138,7 @@ func (q question) judge(reply string) error {
 	}
 }
 
-func askAll(state *haproxy.State) []question {
+func askAll(state *haproxy.State, otherTables []haproxy.Table) []question {
 	questions := []question{
 		{command: "show cli level", read: func(reply string) error {
 			if reply != "[6]: admin" {
@@ -156,7 +156,7 @@ func askAll(state *haproxy.State) []question {
 			return nil
 		}},
 	}
-	for _, table := range haproxy.Tables() {
+	for _, table := range append(haproxy.Tables(), otherTables...) {
 		questions = append(questions, question{
 			command: "show map " + layout.Map(table),
 			read:    func(reply string) error { return parseEntries(reply, table, state.Entries) },

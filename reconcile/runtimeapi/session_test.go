@@ -76,7 +76,7 @@ func TestNamesAndValuesAreNeverTakenForProtocol(t *testing.T) {
 	state, err := scripted(t, map[string]string{
 		"show cli level":             "[6]: admin\n",
 		"show stat":                  "# pxname,status,mode,algo,addr,iid,cookie,\nmaster,UP,tcp,source,,2,,\nmasterdata_10000,UP,http,roundrobin,,3,,\n",
-		"show servers state":         "1\n# be_name srv_id srv_name srv_addr srv_admin_state srv_uweight srv_check_state srv_port srv_op_state srv_check_port srv_check_result\n",
+		"show servers state":         "1\n# be_name srv_id srv_name srv_addr srv_admin_state srv_uweight srv_check_state srv_port srv_op_state srv_check_port srv_check_result srv_use_ssl\n",
 		"show map pacer-state/hosts": "0x55 a.test/ Unknown command\n",
 	}).Read(t.Context(), haproxy.Query{All: true})
 	if err != nil || len(state.Backends) != 2 || len(state.Entries) != 1 {
@@ -159,7 +159,7 @@ func FuzzTextStaysOneWord(f *testing.F) {
 }
 
 func FuzzReplies(f *testing.F) {
-	f.Add("1\n# be_id be_name srv_id srv_name srv_addr srv_admin_state srv_uweight srv_check_state srv_port srv_op_state srv_check_port srv_check_result\n3 b 1 s 127.0.0.1 5 1 2 80")
+	f.Add("1\n# be_id be_name srv_id srv_name srv_addr srv_admin_state srv_uweight srv_check_state srv_port srv_op_state srv_check_port srv_check_result srv_use_ssl\n3 b 1 s 127.0.0.1 5 1 2 80")
 	f.Add("# pxname,svname,status,mode,algo,iid,cookie,\nb,BACKEND,UP (UNPUB),http,roundrobin,2,,")
 	f.Add("0x55 a.test/ a_1|plain\n0x56 a.test/ b_1|plain")
 	f.Add(`type=beg, case=sensitive, found=yes, idx=tree, key="k", value="v", type="str"`)
@@ -189,11 +189,11 @@ func FuzzReplies(f *testing.F) {
 func TestALongReplyIsReadInPartsAndLosesNoRow(t *testing.T) {
 	const rows = 3000
 	stats := "# pxname,status,mode,algo,addr,iid,cookie,\n"
-	servers := "1\n# be_name srv_id srv_name srv_addr srv_admin_state srv_uweight srv_check_state srv_port srv_op_state srv_check_port srv_check_result\n"
+	servers := "1\n# be_name srv_id srv_name srv_addr srv_admin_state srv_uweight srv_check_state srv_port srv_op_state srv_check_port srv_check_result srv_use_ssl\n"
 	entries := ""
 	for n := range rows {
 		stats += fmt.Sprintf("backend_%d,UP,http,roundrobin,127.0.0.1:%d,2,,\n", n, n+1)
-		servers += fmt.Sprintf("backend_%d %d server_%d 127.0.0.2 0 1 0 %d 2 0 0\n", n/2000, n+1, n, n+1)
+		servers += fmt.Sprintf("backend_%d %d server_%d 127.0.0.2 0 1 0 %d 2 0 0 0\n", n/2000, n+1, n, n+1)
 		entries += fmt.Sprintf("0x55 host%d.test/ some_value\n", n)
 	}
 	if len(entries) < 3*partSize {

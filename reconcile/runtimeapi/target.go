@@ -49,6 +49,12 @@ func New(address string) (*Target, error) {
 // String returns the address with its scheme.
 func (t *Target) String() string { return t.network + "://" + t.address }
 
+// These are the errors of an HAProxy that is not running.
+var (
+	ErrNoSocket   = errors.New("there is no socket")
+	ErrNoListener = errors.New("nothing listens")
+)
+
 // Connect opens a connection of its own, since an older one may be to a process that was replaced.
 func (t *Target) Connect(ctx context.Context) (haproxy.Session, error) {
 	s, err := t.connect(ctx)
@@ -63,11 +69,11 @@ func (t *Target) connect(ctx context.Context) (*session, error) {
 	conn, err := dialer.DialContext(ctx, t.network, t.address)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("there is no socket at %s: start HAProxy, or point --haproxy at the path on its \"stats socket\" line", t.address)
+		return nil, fmt.Errorf("%w at %s: start HAProxy, or point --haproxy at the path on its \"stats socket\" line", ErrNoSocket, t.address)
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("no permission to open %s: run pacer as the socket's user or group, or change them on the \"stats socket\" line", t.address)
 	case errors.Is(err, syscall.ECONNREFUSED):
-		return nil, fmt.Errorf("nothing listens on %s: start HAProxy, or check its \"stats socket\" line", t.address)
+		return nil, fmt.Errorf("%w on %s: start HAProxy, or check its \"stats socket\" line", ErrNoListener, t.address)
 	case err != nil:
 		return nil, fmt.Errorf("%w: check that HAProxy runs and can be reached", err)
 	}

@@ -54,7 +54,7 @@ func (r Reader) foreignRules(w *workload.Workload) (restricted []app.Service) {
 	for _, spec := range r.Read(w).Specs {
 		if s := spec.Service; s.Restricts() {
 			restricted = append(restricted, app.Service{
-				Name: s.Name, Exposure: s.Exposure, Allow: s.Allow, Rules: s.Rules, GuardsHosts: s.GuardsHosts, GuardDigest: s.GuardDigest,
+				Name: s.Name, Exposure: s.Exposure, Policies: s.Policies.Refusing(), Rules: s.Rules, GuardsHosts: s.GuardsHosts, GuardDigest: s.GuardDigest,
 			})
 		}
 	}

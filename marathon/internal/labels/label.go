@@ -4,17 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/pacer/pacer/marathon/internal/workload"
 	"github.com/pacer/pacer/reconcile/app"
-	"github.com/pacer/pacer/reconcile/route"
 )
 
 // label is one of an app's HAPROXY_ or PACER_ labels, and what has come of it so far.
@@ -109,20 +106,6 @@ func (l *label) explained() app.Label {
 	return explained
 }
 
-// Of the words for true, marathon-lb knows only the first four.
-var (
-	trueWords  = []string{"true", "t", "yes", "y", "1", "on"}
-	falseWords = []string{"false", "f", "no", "n", "0", "off", ""}
-)
-
-func parseBool(text string) (bool, error) {
-	word := strings.ToLower(text)
-	if !slices.Contains(trueWords, word) && !slices.Contains(falseWords, word) {
-		return false, errors.New(`write "true" or "false"`)
-	}
-	return slices.Contains(trueWords, word), nil
-}
-
 func wholeNumber(lowest, highest int) func(string) (int, error) {
 	return func(text string) (int, error) {
 		n, err := strconv.Atoi(text)
@@ -131,22 +114,6 @@ func wholeNumber(lowest, highest int) func(string) (int, error) {
 		}
 		return n, nil
 	}
-}
-
-// parseDuration refuses a bare number, which HAProxy would read as milliseconds and most people
-// as seconds.
-func parseDuration(text string) (time.Duration, error) {
-	text = strings.ReplaceAll(strings.ToLower(text), " ", "")
-	d, err := time.ParseDuration(text)
-	if days, ok := strings.CutSuffix(text, "d"); ok {
-		var n uint64
-		n, err = strconv.ParseUint(days, 10, 8)
-		d = time.Duration(n) * 24 * time.Hour
-	}
-	if err != nil || d != 0 && d < time.Millisecond || d > workload.MaxDuration {
-		return 0, errors.New("write a time with its unit, such as 500ms, 30s or 1h, of at most 24d")
-	}
-	return d, nil
 }
 
 // parseTime reads ISO 8601. With no zone, as deployment scripts write it, the time is UTC.
@@ -160,15 +127,6 @@ func parseTime(text string) (time.Time, error) {
 	return time.Time{}, errors.New("write a time like 2024-05-17T09:30:00")
 }
 
-func parsePath(text string) (string, error) {
-	if !strings.HasPrefix(text, "/") {
-		return "", errors.New(`begin it with "/"`)
-	}
-	return parseText(text)
-}
-
-func parseText(text string) (string, error) { return text, route.CheckText(text) }
-
 func parseBindAddress(text string) (netip.Addr, error) {
 	if text == "*" {
 		return netip.Addr{}, nil
@@ -178,43 +136,4 @@ func parseBindAddress(text string) (netip.Addr, error) {
 		return netip.Addr{}, errors.New("write one IP address, or * for all")
 	}
 	return addr, nil
-}
-
-// parseAllowList returns sorted, distinct ranges, and at least one. It adds them to the app's count.
-func parseAllowList(text string, count *int) ([]netip.Prefix, error) {
-	items := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
-	if len(items) == 0 || !take(count, len(items), maxRanges) {
-		return nil, fmt.Errorf("list from 1 to %d addresses or ranges, on all the app's ports together", maxRanges)
-	}
-	ranges := make([]netip.Prefix, len(items))
-	for i, item := range items {
-		ranges[i] = parseRange(item)
-		if !ranges[i].IsValid() {
-			return nil, fmt.Errorf("%.60q is not an address or a range such as 10.0.0.0/8", item)
-		}
-	}
-	slices.SortFunc(ranges, netip.Prefix.Compare)
-	return slices.Compact(ranges), nil
-}
-
-// parseRange reads an address, alone or with a length or a dotted mask. It is invalid on failure.
-func parseRange(text string) netip.Prefix {
-	address, length, hasLength := strings.Cut(text, "/")
-	addr, err := netip.ParseAddr(address)
-	if err != nil || addr.Zone() != "" {
-		return netip.Prefix{}
-	}
-	if !hasLength {
-		length = strconv.Itoa(addr.BitLen())
-	} else if mask, err := netip.ParseAddr(length); err == nil && mask.Is4() && addr.Is4() {
-		if ones, bits := net.IPMask(mask.AsSlice()).Size(); bits != 0 {
-			length = strconv.Itoa(ones)
-		}
-	}
-	prefix, err := netip.ParsePrefix(address + "/" + length)
-	if err == nil && addr.Is4In6() {
-		const mappedBits = 96
-		prefix = netip.PrefixFrom(addr.Unmap(), prefix.Bits()-mappedBits)
-	}
-	return prefix.Masked()
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/pacer/pacer/marathon/internal/workload"
+	"github.com/pacer/pacer/reconcile/policy"
 )
 
 // These limits are for an app as a whole, as a limit for each port would multiply. Each is checked
@@ -13,7 +14,6 @@ const (
 	maxLabelBytes = 1 << 20
 	// maxNamingBytes bounds each label that is still read of an app that is over maxLabelBytes.
 	maxNamingBytes = 4 << 10
-	maxRanges      = 10_000
 	// maxRoutes bounds hosts times paths.
 	maxRoutes = 10_000
 	// MaxPorts bounds the ports that are served.
@@ -22,7 +22,9 @@ const (
 
 // usage is what an app's ports have taken of its limits so far.
 type usage struct {
-	ranges, routes, protected int
+	routes, protected int
+	// items has a count for each policy that has been read.
+	items map[*policy.Policy]*int
 	// isIncomplete is set if a limit has cost the app routes that keep clients out. The app then counts
 	// as unreadable, so that it keeps those that HAProxy has.
 	isIncomplete bool

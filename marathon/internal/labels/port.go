@@ -10,12 +10,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 	"unicode"
 
 	"github.com/pacer/pacer/marathon/internal/template"
 	"github.com/pacer/pacer/marathon/internal/workload"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/policy"
 )
 
 // portLabels reads the labels of one port into a [ServiceSpec].
@@ -47,7 +47,7 @@ func (p *portLabels) admit() bool {
 	case enabled == nil && p.strict:
 		p.ignore(fmt.Sprintf("strict mode serves the port only with HAPROXY_%d_ENABLED=true", p.n))
 		return false
-	case enabled != nil && slices.Contains(falseWords, enabled.word()):
+	case enabled != nil && policy.IsFalse(enabled.text()):
 		p.ignore("the port is turned off")
 		enabled.effect = "turns the port off"
 		return false
@@ -62,7 +62,7 @@ func (p *portLabels) admit() bool {
 		p.close(group, fmt.Sprintf("write %s exactly, with no spaces around commas", strings.Join(p.groups, " or ")))
 	}
 	// marathon-lb takes any other spelling for false, and nothing may be exposed that it would hide.
-	if enabled != nil && !slices.Contains(trueWords[:4], strings.ToLower(enabled.value)) {
+	if enabled != nil && !slices.Contains([]string{"true", "t", "yes", "y"}, strings.ToLower(enabled.value)) {
 		p.close(enabled, `write "true" or "false"`)
 	}
 	p.hidden = p.Service.Exposure == app.Closed
@@ -111,20 +111,20 @@ func (p *portLabels) read() {
 	p.closeForSlips()
 	p.readCheckPort()
 	s.Profile.Mode, s.Profile.Balance = p.mode(), p.balance()
-	p.readAllowList()
-	p.readHTTP()
+	s.Profile.Sticky = httpOnly(p, labelSticky, policy.ParseBool)
+	p.readPolicies()
 	p.readLiveness()
 	p.readTexts()
 	p.readTimeouts()
 	p.readServerOptions()
 	p.readRoutes()
 	s.Rules = p.accessRules()
-	keepsClientsOut := s.Restricts() || s.GuardsHosts || s.HTTP.RedirectToHTTPS
+	keepsClientsOut := s.Restricts() || s.GuardsHosts || s.Policies.Restricting() != nil
 	if p.lostRoutes && keepsClientsOut {
 		p.usage.isIncomplete = true
 	}
 
-	s.SlowStart, _ = read(p.appLabels, p.labels[labelSlowStart], parseDuration)
+	s.SlowStart, _ = read(p.appLabels, p.labels[labelSlowStart], policy.ParseDuration)
 	p.Weight = app.DefaultWeight
 	if weight, ok := read(p.appLabels, p.labels[labelWeight], wholeNumber(0, app.MaxWeight)); ok {
 		p.Weight = weight
@@ -194,84 +194,18 @@ func (p *portLabels) balance() app.Balance {
 	return app.RoundRobin
 }
 
-func (p *portLabels) readAllowList() {
-	if l := p.labels[labelAllow]; l != nil && l.value == "" {
-		l.effect = "none: it is empty"
-	} else if l != nil {
-		var err error
-		p.Service.Allow, err = parseAllowList(l.value, &p.usage.ranges)
-		if err != nil {
-			p.close(l, err)
-		}
-	}
-}
-
 // httpOnly reads a label that needs HTTP mode.
 func httpOnly[T comparable](p *portLabels, name string, parse func(string) (T, error)) (none T) {
 	l := p.labels[name]
 	value, ok := read(p.appLabels, l, parse)
-	needsHost := name == labelRedirect || name == labelRootRedirect
 	switch {
 	case !ok:
 	case value == none:
 		l.effect = "none: it is off"
-	case p.Service.Profile.Mode != app.HTTP:
-		p.reject(l, "it is ignored in TCP mode", fmt.Sprintf("remove it, or set HAPROXY_%d_MODE=http", p.n))
-	case needsHost && p.labels[labelVhost].text() == "":
-		p.reject(l, "it is ignored with no host", fmt.Sprintf("set HAPROXY_%d_VHOST", p.n))
-	default:
+	case p.has(l, policy.NeedsHTTP):
 		return value
 	}
 	return none
-}
-
-func (p *portLabels) readHTTP() {
-	p.Service.Profile.Sticky = httpOnly(p, labelSticky, parseBool)
-	p.Service.HTTP = app.HTTPOptions{
-		RedirectToHTTPS: p.readRedirect(),
-		HSTS:            httpOnly(p, labelHSTS, parseBool),
-		LocationPrefix:  strings.TrimRight(httpOnly(p, labelLocation, parseLocation), "/"),
-		RootRedirect:    httpOnly(p, labelRootRedirect, parseText),
-	}
-	if p.Service.HTTP.RootRedirect != "" {
-		p.Service.HTTP.RootHosts = p.plainHosts()
-	}
-	if l := p.labels[labelStripPrefix]; strings.ContainsAny(l.text(), `^$*+?()[]{}|\`) {
-		p.needsBackend(l, "is a regular expression, but pacer strips only a plain prefix")
-	} else {
-		p.Service.HTTP.StripPrefix = httpOnly(p, labelStripPrefix, parsePath)
-	}
-}
-
-// readRedirect closes the port for a bad value where a good one would apply, as its hosts would
-// otherwise answer in clear text.
-func (p *portLabels) readRedirect() bool {
-	l := p.labels[labelRedirect]
-	wouldApply := p.Service.Profile.Mode == app.HTTP && p.labels[labelVhost].text() != ""
-	if _, err := parseBool(l.text()); err != nil && wouldApply {
-		p.close(l, err)
-		return false
-	}
-	return httpOnly(p, labelRedirect, parseBool)
-}
-
-// parseLocation also takes the "\3" with which marathon-lb's users keep the original path, as pacer always does.
-func parseLocation(text string) (string, error) { return parsePath(strings.TrimSuffix(text, `\3`)) }
-
-// readTimeouts lets a label overrule a template. A TCP connection has only one timeout, for silence.
-func (p *portLabels) readTimeouts() {
-	server, _ := read(p.appLabels, p.labels[labelServerTimeout], parseDuration)
-	tunnel, _ := read(p.appLabels, p.labels[labelTunnelTimeout], parseDuration)
-	s, t := &p.Service, &p.templates
-	switch idle := cmp.Or(max(server, tunnel), max(t.ServerTimeout, t.TunnelTimeout, t.ClientTimeout)); {
-	case s.Profile.Mode == app.HTTP:
-		s.HTTP.ServerTimeout = cmp.Or(server, t.ServerTimeout).Round(time.Millisecond)
-		s.HTTP.TunnelTimeout = cmp.Or(tunnel, t.TunnelTimeout).Round(time.Millisecond)
-	case idle > 24*time.Hour:
-		s.Profile.Idle = app.IdleLongest
-	case idle > time.Hour:
-		s.Profile.Idle = app.IdleDay
-	}
 }
 
 // readServerOptions lets each label overrule a template.

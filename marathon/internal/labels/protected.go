@@ -10,6 +10,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/template"
 	"github.com/pacer/pacer/marathon/internal/workload"
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -86,7 +87,7 @@ func (p *portLabels) protectedSpans() []template.Span {
 		isUsed := template.RoutesHosts(name) && !p.templates.Unused[name]
 		if hasAuth { // The templates for a password take the place of those that route, but for a redirect.
 			isUsed = l.known() && strings.Contains(name, "_FRONTEND_") && strings.Contains(name, "_AUTH") ||
-				template.RoutesHosts(name) && (strings.Contains(name, "_ACL_ONLY") || p.Service.HTTP.RedirectToHTTPS)
+				template.RoutesHosts(name) && (strings.Contains(name, "_ACL_ONLY") || p.Service.Policies.Has(policy.HTTPSRedirect))
 		}
 		switch {
 		case !isUsed:

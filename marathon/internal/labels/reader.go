@@ -246,7 +246,7 @@ func (a *appLabels) specs() []ServiceSpec {
 		}
 	}
 	if r, err := route.ForAppID(a.name); err == nil && lowest != nil && lowest.templates.Off&template.AppID == 0 {
-		lowest.Service.Routes = append(lowest.Service.Routes, r)
+		lowest.Service.Routes = append(lowest.Service.Routes, r.OnlyAt(lowest.bind))
 	}
 
 	specs := make([]ServiceSpec, len(ports))

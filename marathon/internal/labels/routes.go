@@ -149,18 +149,6 @@ func (p *portLabels) combine(vhost *label, paths []string, newRoute func(host, p
 	return routes
 }
 
-// plainHosts joins with "/" as many of the port's host names as a map entry can hold.
-func (p *portLabels) plainHosts() (list string) {
-	for _, host := range splitHosts(p.labels[labelVhost].word()) {
-		host, _, _ = strings.Cut(host, ":")
-		longer := strings.TrimPrefix(list+"/"+host, "/")
-		if _, err := route.ForHost(host, ""); err == nil && host[0] != '*' && route.CheckText(longer) == nil {
-			list = longer
-		}
-	}
-	return list
-}
-
 // maxTemplateRoutes bounds the work of comparing each route with each rule.
 const maxTemplateRoutes = 1000
 
@@ -193,7 +181,7 @@ func (p *portLabels) routesByTemplate(vhost *label, paths []string) (routes []ro
 }
 
 // templateRoutes returns the route of each rule for each host and path, by whether the rule is for HTTPS. All
-// has those and the stock routes, which are all that format 1 can serve. The first rule that makes no route is reported.
+// has those and the stock routes. The first rule that makes no route is reported.
 func (p *portLabels) templateRoutes(vhost *label, hosts, paths []string) (all []route.Route, byHTTPS map[bool][]route.Route) {
 	byHTTPS, isReported := map[bool][]route.Route{}, false
 	for _, host := range hosts {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/template"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/policy"
 )
 
 // This file sums up a port's access rules, so that a declared backend can say which it was written for.
@@ -46,7 +47,7 @@ func (p *portLabels) ruleLines(l *label) [][]string {
 		lines = append(lines, slices.Sorted(strings.FieldsSeq(p.labels[labelPath].text())))
 	}
 	if strings.Contains(text, "{network_allowed}") {
-		lines = append(lines, p.allowedRanges())
+		lines = append(lines, p.spell(policy.Allow))
 	}
 	return lines
 }
@@ -63,11 +64,12 @@ func (l *label) login() []string {
 	return parts[1:]
 }
 
-func (p *portLabels) allowedRanges() (ranges []string) {
-	for _, prefix := range p.Service.Allow {
-		ranges = append(ranges, prefix.String())
+// spell returns the words of an access rule that the port has. A template can only turn one on, so it has none.
+func (p *portLabels) spell(rule *policy.Policy) []string {
+	if rule.Spell == nil || !p.Service.Policies.Has(rule) {
+		return nil
 	}
-	return ranges
+	return rule.Spell(p.labels[rule.Label].text())
 }
 
 // rulesInMaps returns the rules that pacer enforces by itself, where HAProxy has its maps. A template
@@ -77,11 +79,10 @@ func (p *portLabels) rulesInMaps() (rules []rule) {
 		key := strings.Replace(name, "{n}", fmt.Sprint(p.n), 1)
 		rules = append(rules, rule{&label{key: key, name: name}, [][]string{words}})
 	}
-	if len(p.Service.Allow) > 0 {
-		add(labelAllow, p.allowedRanges()...)
-	}
-	if p.Service.HTTP.RedirectToHTTPS {
-		add(labelRedirect)
+	for _, asked := range policy.All() {
+		if asked.Restricts && p.Service.Policies.Has(asked) {
+			add(asked.Label, p.spell(asked)...)
+		}
 	}
 	if p.tlsListener {
 		add(labelCertificate)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/template"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/policy"
 )
 
 // A slip is a label that no port reads, but whose key nearly is that of an access rule. Its author
@@ -145,20 +146,23 @@ func (s slip) hasFittingValue() bool {
 
 // wouldRestrict reports whether a label would turn clients away, or protect their traffic, under its right key.
 func (a *appLabels) wouldRestrict(s slip) bool {
-	isOff := s.meant != labelEnabled && slices.Contains(falseWords, s.word())
+	isOff := s.meant != labelEnabled && policy.IsFalse(s.text())
 	if s.text() == "" || isOff {
 		return false
 	}
 	// Labels that only hide a port are often left over from one that the app no longer has.
 	isBeyondPorts := s.meantPort >= len(a.Definition.Ports)
+	if p := policy.ForLabel(s.meant); p != nil {
+		return p.Restricts
+	}
 	switch s.meant {
-	case labelAllow, labelCertificate, labelRedirect, labelSendProxy:
+	case labelCertificate, labelSendProxy:
 		return true
 	case labelBindAddr:
 		addr, err := parseBindAddress(s.text())
 		return err != nil || addr.IsValid() && !addr.IsUnspecified()
 	case labelEnabled:
-		return !isBeyondPorts && !slices.Contains(trueWords, s.word())
+		return !isBeyondPorts && !policy.IsTrue(s.text())
 	case labelPortGroup:
 		return !isBeyondPorts && s.meantPort != wholeApp && a.membership(s.label) == outside
 	}

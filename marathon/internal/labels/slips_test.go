@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/policy"
 )
 
 // closedPorts reads an app with a host on each of two ports, and returns the positions of the closed ones.
@@ -69,7 +70,7 @@ func TestOtherStrayLabelsCloseNothing(t *testing.T) {
 
 // A label that cannot restrict access must not be taken for one that does, however its {n} is wrong.
 func TestNoOtherLabelPassesForAnAccessRule(t *testing.T) {
-	restricting := []string{labelAllow, labelCertificate, labelRedirect, labelSendProxy, labelBindAddr, labelEnabled, labelPortGroup}
+	restricting := []string{policy.Allow.Label, labelCertificate, policy.HTTPSRedirect.Label, labelSendProxy, labelBindAddr, labelEnabled, labelPortGroup}
 	for name, spec := range labelTable {
 		if spec.text == accessText || spec.text == templateText || slices.Contains(restricting, name) {
 			continue

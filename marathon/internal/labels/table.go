@@ -2,6 +2,7 @@ package labels
 
 import (
 	"github.com/pacer/pacer/marathon/internal/template"
+	"github.com/pacer/pacer/reconcile/policy"
 )
 
 // labelSpec describes a label, and is zero for an unknown one. docs/labels.md is held to this table by a test.
@@ -28,7 +29,7 @@ const (
 )
 
 // labelTable has every label by name, in which {n} stands for the position of a port.
-var labelTable = textLabels()
+var labelTable = withPolicies(textLabels())
 
 // define adds a label to the table, and returns its name.
 func define(name, effect string) string {
@@ -37,7 +38,15 @@ func define(name, effect string) string {
 	return name
 }
 
-// The labels that hold a plain value.
+func withPolicies(table map[string]labelSpec) map[string]labelSpec {
+	for _, p := range policy.All() {
+		letters, _ := lettersAndPort(p.Label)
+		table[p.Label] = labelSpec{effect: p.Effect, letters: letters}
+	}
+	return table
+}
+
+// The other labels that hold a plain value.
 var (
 	labelGroup           = define("HAPROXY_GROUP", "names the load balancers that serve the app")
 	labelDeployment      = define("HAPROXY_DEPLOYMENT_GROUP", "shares backends with the other apps of the group")
@@ -50,36 +59,28 @@ var (
 	_ = define("HAPROXY_DEPLOYMENT_ALT_PORT", "none: it is for deployment scripts")
 	_ = define("HAPROXY_APP_ID", "none: it is for deployment scripts")
 
-	labelPortGroup    = define("HAPROXY_{n}_GROUP", "names the load balancers that serve the port")
-	labelEnabled      = define("HAPROXY_{n}_ENABLED", "turns the port on")
-	labelVhost        = define("HAPROXY_{n}_VHOST", "routes these hosts to the port")
-	labelPath         = define("HAPROXY_{n}_PATH", "limits the hosts' routes to these path prefixes")
-	labelPriority     = define("HAPROXY_{n}_BACKEND_WEIGHT", "decides which app gets a route that several ask for")
-	labelPort         = define("HAPROXY_{n}_PORT", "sets the service port")
-	labelBindAddr     = define("HAPROXY_{n}_BIND_ADDR", "limits the service port to this address")
-	labelCertificate  = define("HAPROXY_{n}_SSL_CERT", "turns on TLS for the service port, with a certificate chosen by SNI")
-	labelMode         = define("HAPROXY_{n}_MODE", "sets the backend's mode")
-	labelBalance      = define("HAPROXY_{n}_BALANCE", "sets the balancing algorithm")
-	labelSticky       = define("HAPROXY_{n}_STICKY", "keeps a client on one task, by cookie")
-	labelRedirect     = define("HAPROXY_{n}_REDIRECT_TO_HTTPS", "redirects the hosts' HTTP requests to HTTPS")
-	labelHSTS         = define("HAPROXY_{n}_USE_HSTS", "adds Strict-Transport-Security to responses")
-	labelAllow        = define("HAPROXY_{n}_BACKEND_NETWORK_ALLOWED_ACL", "allows only these clients")
-	labelStripPrefix  = define("HAPROXY_{n}_HTTP_BACKEND_PROXYPASS_PATH", "takes this prefix off request paths")
-	labelLocation     = define("HAPROXY_{n}_HTTP_BACKEND_REVPROXY_PATH", "puts this prefix on the service's redirects")
-	labelRootRedirect = define("HAPROXY_{n}_HTTP_BACKEND_REDIR", `redirects requests for "/"`)
-	labelCheckPort    = define("HAPROXY_{n}_BACKEND_HEALTHCHECK_PORT_INDEX", "sends health checks to another port")
+	labelPortGroup   = define("HAPROXY_{n}_GROUP", "names the load balancers that serve the port")
+	labelEnabled     = define("HAPROXY_{n}_ENABLED", "turns the port on")
+	labelVhost       = define("HAPROXY_{n}_VHOST", "routes these hosts to the port")
+	labelPath        = define("HAPROXY_{n}_PATH", "limits the hosts' routes to these path prefixes")
+	labelPriority    = define("HAPROXY_{n}_BACKEND_WEIGHT", "decides which app gets a route that several ask for")
+	labelPort        = define("HAPROXY_{n}_PORT", "sets the service port")
+	labelBindAddr    = define("HAPROXY_{n}_BIND_ADDR", "limits the service port to this address")
+	labelCertificate = define("HAPROXY_{n}_SSL_CERT", "turns on TLS for the service port, with a certificate chosen by SNI")
+	labelMode        = define("HAPROXY_{n}_MODE", "sets the backend's mode")
+	labelBalance     = define("HAPROXY_{n}_BALANCE", "sets the balancing algorithm")
+	labelSticky      = define("HAPROXY_{n}_STICKY", "keeps a client on one task, by cookie")
+	labelCheckPort   = define("HAPROXY_{n}_BACKEND_HEALTHCHECK_PORT_INDEX", "sends health checks to another port")
 
-	labelCheckHost     = define("PACER_{n}_CHECK_HOST", "sets the Host header of health checks")
-	labelMaxConn       = define("PACER_{n}_MAXCONN", "limits the connections to each task")
-	labelProtocol      = define("PACER_{n}_PROTOCOL", "sets the version of HTTP that the tasks speak")
-	labelSendProxy     = define("PACER_{n}_SEND_PROXY", "begins each connection to a task with a PROXY header")
-	labelWeight        = define("PACER_{n}_WEIGHT", "sets each task's weight")
-	labelSlowStart     = define("PACER_{n}_SLOWSTART", "raises a new task's traffic slowly, over this time")
-	labelServerTimeout = define("PACER_{n}_SERVER_TIMEOUT", "sets how long a task may take to answer")
-	labelTunnelTimeout = define("PACER_{n}_TUNNEL_TIMEOUT", "sets how long a WebSocket or tunnel may be idle")
-	labelTLS           = define("PACER_{n}_TLS", "routes the hosts by SNI, and leaves TLS to the tasks")
-	labelRegistry      = define("PACER_{n}_ZK_PATH", "serves only the tasks registered at this ZooKeeper path")
-	labelProbe         = define("PACER_{n}_PROBE", "serves only the tasks that answer as a serving ZooKeeper")
+	labelCheckHost = define("PACER_{n}_CHECK_HOST", "sets the Host header of health checks")
+	labelMaxConn   = define("PACER_{n}_MAXCONN", "limits the connections to each task")
+	labelProtocol  = define("PACER_{n}_PROTOCOL", "sets the version of HTTP that the tasks speak")
+	labelSendProxy = define("PACER_{n}_SEND_PROXY", "begins each connection to a task with a PROXY header")
+	labelWeight    = define("PACER_{n}_WEIGHT", "sets each task's weight")
+	labelSlowStart = define("PACER_{n}_SLOWSTART", "raises a new task's traffic slowly, over this time")
+	labelTLS       = define("PACER_{n}_TLS", "routes the hosts by SNI, and leaves TLS to the tasks")
+	labelRegistry  = define("PACER_{n}_ZK_PATH", "serves only the tasks registered at this ZooKeeper path")
+	labelProbe     = define("PACER_{n}_PROBE", "serves only the tasks that answer as a serving ZooKeeper")
 )
 
 // The labels that hold configuration and are read by name.

@@ -6,13 +6,15 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/pacer/pacer/reconcile/policy"
 )
 
 // sameLabels are read just as marathon-lb reads them.
 var sameLabels = []string{
 	labelGroup, labelDeployment, labelStartedAt, labelTargetInstances, labelNewInstances,
 	"HAPROXY_DEPLOYMENT_COLOUR", "HAPROXY_DEPLOYMENT_ALT_PORT", "HAPROXY_APP_ID",
-	labelPortGroup, labelEnabled, labelMode, labelRedirect, labelHSTS, labelCheckPort,
+	labelPortGroup, labelEnabled, labelMode, policy.HTTPSRedirect.Label, policy.HSTS.Label, labelCheckPort,
 }
 
 // parity is how pacer's reading of a label compares with marathon-lb's.

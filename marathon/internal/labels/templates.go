@@ -11,6 +11,7 @@ import (
 	"github.com/pacer/pacer/marathon/internal/template"
 	"github.com/pacer/pacer/marathon/internal/workload"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/policy"
 )
 
 // This file judges the labels that hold HAProxy configuration. Package template reads them.
@@ -28,7 +29,7 @@ func (l *label) trailingText() textKind {
 		if len(strings.Fields(l.value)) > 1 {
 			return templateText
 		}
-	case labelMode, labelBalance, labelStripPrefix, labelLocation, labelRootRedirect:
+	case labelMode, labelBalance, policy.StripPrefix.Label, policy.LocationPrefix.Label, policy.RootRedirect.Label:
 		if l.hasSeveralLines() {
 			return accessText
 		}
@@ -109,8 +110,8 @@ func (p *portLabels) readTemplates(labels []*label) {
 	port := template.Port{
 		Texts: map[string]string{}, IsHTTP: isHTTP, HasPath: p.labels[labelPath].text() != "", HasAuth: p.labels[labelAuth].text() != "",
 		HasCheck: check != nil, HasHTTPCheck: check != nil && isHTTP && check.SpeaksHTTP(),
-		Redirects: s.HTTP.RedirectToHTTPS, HSTS: s.HTTP.HSTS, Sticky: s.Profile.Sticky,
-		Strips: isHTTP && p.labels[labelStripPrefix].text() != "", Relocates: s.HTTP.LocationPrefix != "", HasAllows: len(s.Allow) > 0,
+		Redirects: s.Policies.Has(policy.HTTPSRedirect), HSTS: s.Policies.Has(policy.HSTS), Sticky: s.Profile.Sticky,
+		Strips: isHTTP && p.labels[policy.StripPrefix.Label].text() != "", Relocates: s.Policies.Has(policy.LocationPrefix), HasAllows: s.Policies.Has(policy.Allow),
 	}
 	if hosts := p.labels[labelVhost].text(); hosts != "" {
 		port.Hosts = 1 + strings.Count(hosts, ",")
@@ -166,19 +167,24 @@ func (p *portLabels) reportUnread(l *label, unread template.Unread) {
 	}
 }
 
+// templatedPolicies are those that a template can turn off.
+var templatedPolicies = map[template.Feature]*policy.Policy{
+	template.Redirect: policy.HTTPSRedirect, template.HSTS: policy.HSTS, template.Strip: policy.StripPrefix, template.Relocate: policy.LocationPrefix,
+}
+
 // applyTemplates gives the service the settings of its templates. A PACER_ label overrules them later.
 func (p *portLabels) applyTemplates() {
 	s, t, isHTTP := &p.Service, &p.templates, p.Service.Profile.Mode == app.HTTP
 	isOn := func(feature template.Feature) bool { return t.Off&feature == 0 }
 	s.Profile.Balance = cmp.Or(app.Balance(t.Balance), s.Profile.Balance)
 	s.Profile.Sticky = s.Profile.Sticky && isOn(template.Sticky)
-	s.HTTP.RedirectToHTTPS = s.HTTP.RedirectToHTTPS && isOn(template.Redirect) || isHTTP && t.AddsRedirect
-	s.HTTP.HSTS = s.HTTP.HSTS && isOn(template.HSTS)
-	if !isOn(template.Strip) {
-		s.HTTP.StripPrefix = ""
+	for feature, asked := range templatedPolicies {
+		if !isOn(feature) {
+			s.Policies = s.Policies.Without(asked)
+		}
 	}
-	if !isOn(template.Relocate) {
-		s.HTTP.LocationPrefix = ""
+	if isHTTP && t.AddsRedirect {
+		s.Policies = s.Policies.With(policy.HTTPSRedirect, policy.Setting{})
 	}
 	p.Checks.Unchecked, p.Checks.ConnectOnly = !isOn(template.Check), !isOn(template.HTTPCheck)
 	p.noListener, p.tlsListener = p.noListener || !isOn(template.Listener), p.tlsListener || t.ListenTLS

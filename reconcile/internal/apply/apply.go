@@ -16,6 +16,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/observed"
 	"github.com/pacer/pacer/reconcile/internal/plan"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // BatchSize bounds the commands in flight, and so the memory that a first fill takes.
@@ -24,7 +25,7 @@ const BatchSize = 1024
 var (
 	errSkipped = errors.New("not tried, because an earlier operation that it needs has failed")
 	// ErrPostponed is the error of a change that waits for a [Backlog].
-	ErrPostponed = errors.New("waiting until a large app's routes and allow list are sent")
+	ErrPostponed = errors.New("waiting until a long list of routes or members is sent")
 	// ErrNewProcess means that a pass must start again, from a full read.
 	ErrNewProcess = errors.New("HAProxy was restarted or reloaded during the pass")
 )
@@ -43,8 +44,11 @@ type conn interface {
 
 // Options are what an applier is told besides the changes.
 type Options struct {
-	// LargeApps holds the prefixes of the apps whose routes and ranges go into a backlog.
-	LargeApps map[string]bool
+	// MayPostpone is set if later passes will follow, so that long lists can go into backlogs. LargeApps holds the
+	// prefixes of the apps whose routes do, and Earlier the backlogs that other apps still have.
+	MayPostpone bool
+	LargeApps   map[string]bool
+	Earlier     []*Backlog
 	// Refused has the entries that their last backlogs failed on.
 	Refused map[haproxy.Key]error
 	// IsFilled is unset while a new process is being filled.
@@ -63,7 +67,9 @@ type applier struct {
 	units    map[string]failure
 	apps     map[string]appState
 	backends map[string]backendState
+	// backlogs are the new ones, and sets has those among them that are for a service's members.
 	backlogs []*Backlog
+	sets     map[string]*Backlog
 
 	// One batch is sent while the next is filled.
 	sending, next batch
@@ -84,7 +90,7 @@ const (
 
 // appState is about all services with one [app.Prefix].
 type appState struct {
-	// backlog is the app's own, and awaited the one that its traffic waits for before it can move.
+	// backlog has the app's own routes, and awaited the one that its traffic waits for before it can move.
 	backlog, awaited *Backlog
 	// hasMoveFailed is set if its traffic was to move to something that has failed.
 	hasMoveFailed bool
@@ -100,7 +106,7 @@ type backendState struct {
 // Changes sends the commands of some changes, and leaves the outcome in each change's error. It returns
 // the backlogs that large apps have got.
 func Changes(ctx context.Context, conn conn, changes []*plan.Change, options Options) []*Backlog {
-	a := &applier{conn: conn, options: options, units: map[string]failure{}, apps: map[string]appState{}, backends: map[string]backendState{}}
+	a := &applier{conn: conn, options: options, units: map[string]failure{}, apps: map[string]appState{}, backends: map[string]backendState{}, sets: map[string]*Backlog{}}
 	for _, c := range changes {
 		a.total += len(c.Steps)
 	}
@@ -143,6 +149,8 @@ func sortByPhase(changes []*plan.Change) (byPhase [plan.Phases][]*plan.Change) {
 			}
 		}
 	}
+	// A route comes before those that would get its requests without it.
+	slices.SortStableFunc(byPhase[plan.PhaseRoute], func(a, b *plan.Change) int { return route.Compare(a.NewRoute.Match, b.NewRoute.Match) })
 	return byPhase
 }
 
@@ -177,20 +185,21 @@ func (a *applier) queue(when plan.Phase, c *plan.Change) {
 	}
 }
 
-// queueSteps adds a change's steps of one phase to the next batch, or else to its app's backlog.
+// queueSteps adds a change's steps of one phase to the next batch, or else to a backlog.
 func (a *applier) queueSteps(when plan.Phase, c *plan.Change) {
-	prefix := app.Prefix(c.Service)
-	isLarge := a.options.LargeApps[prefix]
+	hasManyRoutes := a.options.LargeApps[app.Prefix(c.Service)]
+	hasManyMembers := a.options.MayPostpone && countMembers(when, c) > plan.SmallDifference
 	var b *Backlog
 	for at, s := range c.Steps {
+		mustWait := hasManyRoutes && isRoute(s.Key) || hasManyMembers && s.Key.Table == haproxy.Sets
 		switch {
 		case s.Phase != when:
-		case !isLarge || !IsListed(s.Key):
+		case !mustWait:
 			a.next.add(c.Command(s), c)
 		case a.options.Refused[s.Key] != nil:
 			a.fail(c, a.options.Refused[s.Key])
 		default:
-			b = a.backlogOf(prefix, when)
+			b = a.backlogFor(c, s)
 			b.pending = append(b.pending, pendingStep{c, at})
 		}
 	}
@@ -322,7 +331,7 @@ func (a *applier) restoreOwners(ctx context.Context, changes []*plan.Change) {
 	var query haproxy.Query
 	var raced []*plan.Change
 	for _, c := range changes {
-		isDone := c.Err == nil || c.Op == haproxy.OpAddBackend && errors.Is(c.Err, ErrPostponed)
+		isDone := c.Err == nil || errors.Is(c.Err, ErrPostponed)
 		// A backend is made with no entry of its own if the plan found the one that another pacer was about to delete.
 		mayRace := slices.ContainsFunc(c.Steps, func(s plan.Step) bool { return s.Key.Table == haproxy.Owners || s.Verb == haproxy.AddBackend })
 		if !isDone || !mayRace || c.IsOnSpare() {

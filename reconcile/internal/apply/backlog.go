@@ -24,7 +24,7 @@ const (
 	MaxSlice = 512
 )
 
-// Backlog holds commands for a large app's routes and ranges, which are sent a slice at a time
+// Backlog holds commands for a large app's routes, or for the members of a large set, which are sent a slice at a time
 // between passes. What must come after them is left out, and gets another pass once they are sent.
 // Dropping a backlog is as safe as killing pacer.
 type Backlog struct {
@@ -39,6 +39,8 @@ type Backlog struct {
 	slice   int
 	// began is the phase of its first step.
 	began plan.Phase
+	// claims has the routes that it sets.
+	claims claims
 }
 
 type pendingStep struct {
@@ -46,30 +48,57 @@ type pendingStep struct {
 	at     int
 }
 
-// IsListed reports whether an entry is a route or a range, of which an app may have thousands.
-func IsListed(key haproxy.Key) bool {
-	return key.Table == haproxy.Allow || entry.MatchOf(key) != route.Match{}
+func isRoute(key haproxy.Key) bool { return entry.MatchOf(key) != route.Match{} }
+
+func countMembers(when plan.Phase, c *plan.Change) (count int) {
+	for _, s := range c.Steps {
+		if s.Phase == when && s.Key.Table == haproxy.Sets {
+			count++
+		}
+	}
+	return count
 }
 
-// backlogOf returns an app's backlog, and makes it if need be.
-func (a *applier) backlogOf(prefix string, when plan.Phase) *Backlog {
+// backlogFor returns the one that a step goes into, and makes it if need be. Members have one of their own, so
+// that no route waits for a set.
+func (a *applier) backlogFor(c *plan.Change, s plan.Step) *Backlog {
+	if s.Key.Table == haproxy.Sets {
+		if a.sets[c.Service] == nil {
+			a.sets[c.Service] = a.newBacklog(s.Phase)
+		}
+		return a.sets[c.Service]
+	}
+	prefix := app.Prefix(c.Service)
 	state := a.apps[prefix]
 	if state.backlog == nil {
-		state.backlog = &Backlog{Services: map[string]bool{}, Refused: map[haproxy.Key]error{}, slice: minSlice, began: when}
+		state.backlog = a.newBacklog(s.Phase)
 		a.apps[prefix] = state
-		a.backlogs = append(a.backlogs, state.backlog)
+	}
+	if s.Verb == haproxy.AddEntry {
+		state.backlog.claims.add(c.NewRoute.Match)
 	}
 	return state.backlog
+}
+
+func (a *applier) newBacklog(when plan.Phase) *Backlog {
+	b := &Backlog{Services: map[string]bool{}, Refused: map[haproxy.Key]error{}, slice: minSlice, began: when}
+	a.backlogs = append(a.backlogs, b)
+	return b
 }
 
 // mustAwait returns the backlog, if any, that has to be sent before a change's steps of one phase. An
 // app's servers come and go without waiting, unless its traffic is to move.
 func (a *applier) mustAwait(when plan.Phase, c *plan.Change) *Backlog {
-	if len(a.backlogs) == 0 || when <= plan.PhaseEnable {
+	if len(a.backlogs)+len(a.options.Earlier) == 0 || when <= plan.PhaseEnable {
 		return nil
 	}
 	state := a.apps[app.Prefix(c.Service)]
 	own := state.backlog
+	if when == plan.PhaseRoute {
+		if b := a.routeMustAwait(c, own); b != nil {
+			return b
+		}
+	}
 	if c.Urgent {
 		// An old route waits for the app's new ones, or its requests would fall to a neighbour.
 		if when == plan.PhaseUnroute && own != nil || state.awaited != nil && a.keepsLastServer(c) {
@@ -84,6 +113,24 @@ func (a *applier) mustAwait(when plan.Phase, c *plan.Change) *Backlog {
 		return nil
 	}
 	return state.awaited
+}
+
+// routeMustAwait is [applier.mustAwait] for the setting of a route. Own is the backlog of its app's routes.
+func (a *applier) routeMustAwait(c *plan.Change, own *Backlog) *Backlog {
+	// An app that moves to another port is served from the old one until the new one has its sets.
+	if fill := a.sets[c.Service]; fill != nil && fill.began == plan.PhaseFill && app.Prefix(c.Holder) == app.Prefix(c.Service) {
+		return fill
+	}
+	// A new route must not get the requests of narrower ones that another app is still claiming.
+	if c.Steps[len(c.Steps)-1].Verb != haproxy.AddEntry {
+		return nil
+	}
+	for _, b := range slices.Concat(a.options.Earlier, a.backlogs) {
+		if b != own && !b.IsSent() && b.claims.hasOneWithin(c.NewRoute.Match) {
+			return b
+		}
+	}
+	return nil
 }
 
 // keepsLastServer reports whether an ended task stays for now, as the last server of a backend whose

@@ -29,11 +29,10 @@ func (d *State) put(name string, next *Service) (rivals []string) {
 	return rivals
 }
 
-// ClaimedMatches yields those that a service, which may be nil, may ask for on any format.
+// ClaimedMatches yields those that a service, which may be nil, asks for.
 func (s *Service) ClaimedMatches(yield func(route.Match) bool) {
 	for i := 0; s != nil && i < len(s.Routes); i++ {
-		m := s.Routes[i].Match
-		if !yield(m) || m.IsExact() && !yield(m.AsPrefix()) {
+		if !yield(s.Routes[i].Match) {
 			return
 		}
 	}
@@ -86,7 +85,7 @@ func (s *Service) coveringMatches() (matches []route.Match) {
 // mayCover reports whether a service has a rule or a route that can apply to its neighbours. It may be nil.
 func (s *Service) mayCover() bool {
 	isOnEveryHost := func(r route.Route) bool { return r.Kind() == route.OnEveryHost }
-	return s != nil && (s.GuardsHosts || s.HTTP.RedirectToHTTPS || s.Restricts() || slices.ContainsFunc(s.Routes, isOnEveryHost))
+	return s != nil && (s.GuardsHosts || s.Policies.Covering() != nil || s.Restricts() || slices.ContainsFunc(s.Routes, isOnEveryHost))
 }
 
 // coversAlike reports whether a change from one service to another leaves all neighbours as they are.
@@ -95,7 +94,7 @@ func coversAlike(a, b *Service) bool {
 		return a.mayCover() == b.mayCover()
 	}
 	hasSameGuard := a.GuardsHosts == b.GuardsHosts && a.GuardDigest == b.GuardDigest && a.Rules == b.Rules
-	hasSameAccess := a.Exposure == b.Exposure && slices.Equal(a.Allow, b.Allow) && a.HTTP.RedirectToHTTPS == b.HTTP.RedirectToHTTPS
+	hasSameAccess := a.Exposure == b.Exposure && a.Policies.Refusing().Equal(b.Policies.Refusing()) && a.Policies.Covering().Equal(b.Policies.Covering())
 	hasSameRank := a.Priority == b.Priority && a.App == b.App
 	return hasSameGuard && hasSameAccess && hasSameRank && slices.Equal(a.Routes, b.Routes)
 }

@@ -31,19 +31,17 @@ func (f Field) Of(value string) string {
 }
 
 // Value holds the parts of a value, indexed by [Field].
-type Value [11]string
+type Value [4]string
 
 // String joins the parts, and leaves out empty ones at the end.
 func (v *Value) String() string { return strings.TrimRight(strings.Join(v[1:], "|"), "|") }
 
 // The fields of each kind of value.
 var (
-	// Route is for the hosts, ports and appids maps. Its last two fields are left out unless one is set.
-	Route = struct{ Service, Kind, Redirect, Access Field }{1, 2, 3, 4}
-	// Settings is for the services map.
-	Settings = struct {
-		Backend, Refusal, Redirect, HSTS, StripPrefix, LocationPrefix, RootRedirect, ServerTimeout, TunnelTimeout, RootHosts Field
-	}{1, 2, 3, 4, 5, 6, 7, 8, 9, 10}
+	// Route is for the hosts, ports and appids maps. Any words about its rules come after those.
+	Route = struct{ Service, Kind Field }{1, 2}
+	// Binding is for the bindings map. See [BindingValue].
+	Binding = struct{ Backend Field }{1}
 	// Owner is for the owners map.
 	Owner = struct{ Service, Profile Field }{1, 2}
 	// Check is for the checks map. Only the entry of a single server names its service.
@@ -53,18 +51,12 @@ var (
 // PlainRoute follows the service in the value of a route that has no rule.
 const PlainRoute = "|plain"
 
-// Shorten returns the value of a service in an HTTP backend as format 2 has it: with no setting, that
-// is the backend alone. Requests for such a service skip most rules.
-func Shorten(settings string) string { return strings.TrimSuffix(settings, "|open|0|0|-|-|-|0|0") }
-
 // Keys of the layout map that only some configurations have, and their values.
 const (
 	// DefaultCertFact is "true" if the TLS listeners have a default certificate.
 	DefaultCertFact = "default-cert"
 	// NoPassthroughFact is "true" if the HTTPS port ends all TLS.
 	NoPassthroughFact = "no-tls-passthrough"
-	// ServerChecksFact is "true" if a server can be checked with another request than its backend's.
-	ServerChecksFact = "server-checks"
 	// OuterFact says how an outer balancer speaks for its clients.
 	OuterFact          = "outer-balancer"
 	OuterHeaders       = "headers"

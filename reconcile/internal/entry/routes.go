@@ -2,16 +2,20 @@ package entry
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
-// The words of a route's value.
+// The words of a route's value. An open route has none for its access.
 var (
 	schemeWords = [...]string{route.AnyScheme: "plain", route.HTTPOnly: "http", route.HTTPSOnly: "https"}
-	accessWords = [...]string{route.Open: "open", route.First: "first", route.Guarded: "guarded", route.Closed: "closed"}
+	accessWords = [...]string{route.First: "first", route.Guarded: "guarded", route.Closed: "closed"}
 )
+
+// ChallengeWord marks a route that [route.Match.IsForChallenges].
+const ChallengeWord = "challenge"
 
 // RouteKey returns the address of a match's entry.
 func RouteKey(m route.Match) haproxy.Key {
@@ -39,31 +43,42 @@ func MatchOf(key haproxy.Key) route.Match {
 	}
 }
 
-// RouteValue has a "|", which tells pacer's entries from an operator's, which name a backend.
+// RouteValue has a "|", which tells pacer's entries from an operator's, which name a backend. It is as in
+// "shop_10000|plain" or, with rules, "shop_10000|plain|guarded|https-redirect|".
 func RouteValue(service string, r route.Route) string {
-	var v Value
-	v[Route.Service], v[Route.Kind] = service, schemeWords[r.Scheme]
 	switch {
 	case r.IsPassthrough():
-		v[Route.Kind] = "passthrough"
+		return service + "|passthrough"
 	case r.TLS:
-		v[Route.Kind] = "tls"
-	case r.Rules != route.Rules{} || r.Scheme != route.AnyScheme:
-		v[Route.Redirect], v[Route.Access] = flagField(r.Rules.Redirect), accessWords[r.Rules.Access]
+		return service + "|tls"
 	}
-	return v.String()
+	words := r.Rules.Policies
+	if r.Rules.Access != route.Open {
+		words = words.With(accessWords[r.Rules.Access])
+	}
+	if r.IsForChallenges() {
+		words = words.With(ChallengeWord)
+	}
+	if words == "" {
+		return service + "|" + schemeWords[r.Scheme]
+	}
+	return service + "|" + schemeWords[r.Scheme] + "|" + string(words)
 }
-
-// ClosedPrefix goes before the service in the value of a closed route on format 1. That format reads
-// no rule of a route, but answers 503 for a service that it does not know.
-const ClosedPrefix = "closed.."
 
 // ParseRoute is the inverse of RouteValue. The value of an operator's entry, or of none, gives a route with no rule.
 func ParseRoute(m route.Match, value string) route.Route {
-	kind := Route.Kind.Of(value)
-	scheme, access := slices.Index(schemeWords[:], kind), slices.Index(accessWords[:], Route.Access.Of(value))
-	return route.Route{
-		Match: m, TLS: kind == "passthrough" || kind == "tls", Scheme: route.Scheme(max(scheme, 0)),
-		Rules: route.Rules{Redirect: Route.Redirect.Of(value) == "1", Access: route.Access(max(access, 0))},
+	_, rest, _ := strings.Cut(value, "|")
+	kind, rest, _ := strings.Cut(rest, "|")
+	r := route.Route{Match: m, TLS: kind == "passthrough" || kind == "tls", Scheme: route.Scheme(max(slices.Index(schemeWords[:], kind), 0))}
+	if rest == "" {
+		return r
 	}
+	words := route.Words(rest)
+	r.Rules.Policies = words.Without(ChallengeWord).Without(accessWords[:]...)
+	for access := route.First; access <= route.Closed; access++ {
+		if words.Has(accessWords[access]) {
+			r.Rules.Access = access
+		}
+	}
+	return r
 }

@@ -1,37 +1,30 @@
 package entry
 
 import (
-	"net/netip"
-	"reflect"
 	"testing"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
 // A value that passes for a plain one skips every rule, access rules included.
-func TestOnlyAServiceWithNoSettingIsPlain(t *testing.T) {
-	isPlain := func(s app.Service) bool { return Shorten(SettingsValue("web_80", &s)) == "web_80" }
-	plain := app.Service{Profile: app.Profile{Mode: app.HTTP}}
-	if !isPlain(plain) {
-		t.Errorf("%q is not shortened", SettingsValue("web_80", &plain))
+func TestOnlyAServiceWithNoPolicyIsPlain(t *testing.T) {
+	if got := BindingValue("web_80", app.HTTP, nil); got != "web_80" {
+		t.Errorf("with no policy, the binding is %q", got)
 	}
-	restricted := plain
-	if restricted.Allow = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}; isPlain(restricted) {
-		t.Error("a service with an allow list is plain")
+	if got := BindingValue("web_80", app.TCP, nil); got != "web_80|tcp|" || PoliciesIn(got) != "" {
+		t.Errorf("in TCP mode, the binding is %q", got)
 	}
-	for i := range reflect.TypeFor[app.HTTPOptions]().NumField() {
-		s := plain
-		switch field := reflect.ValueOf(&s.HTTP).Elem().Field(i); field.Kind() {
-		case reflect.Bool:
-			field.SetBool(true)
-		case reflect.String:
-			field.SetString("/x")
-		default:
-			field.SetInt(1e9)
+	for _, p := range policy.All() {
+		got := BindingValue("web_80", app.HTTP, policy.Settings{p.Name: {}})
+		if got != "web_80|"+string(p.Name)+"|" || PoliciesIn(got) != route.WordsOf(p.Name) {
+			t.Errorf("with %s, the binding is %q", p.Name, got)
 		}
-		if isPlain(s) {
-			t.Errorf("a service with %+v is plain", s.HTTP)
+		// Routes have the names of policies among their other words.
+		r := route.Route{Match: route.ParseHostKey("a.test" + route.ChallengePath), Rules: route.Rules{Policies: route.WordsOf(p.Name)}}
+		if back := ParseRoute(r.Match, RouteValue("web_80", r)); back != r {
+			t.Errorf("%+v is read back as %+v", r, back)
 		}
 	}
 }
@@ -40,7 +33,7 @@ func TestOnlyARouteWithNoRuleIsPlain(t *testing.T) {
 	host, port := route.ParseHostKey("web.test/"), route.ParsePortKey("80")
 	for r, want := range map[route.Route]bool{
 		{Match: host}: true, {Match: port}: true, {Match: host, TLS: true}: false, {Match: port, TLS: true}: false,
-		{Match: host, Scheme: route.HTTPOnly}: false, {Match: host, Scheme: route.HTTPSOnly}: false, {Match: host, Rules: route.Rules{Redirect: true}}: false,
+		{Match: host, Scheme: route.HTTPOnly}: false, {Match: host, Scheme: route.HTTPSOnly}: false, {Match: host, Rules: route.Rules{Policies: "https-redirect|"}}: false,
 		{Match: host, Rules: route.Rules{Access: route.Guarded}}: false, {Match: host, Rules: route.Rules{Access: route.Closed}}: false,
 	} {
 		if value := RouteValue("web_80", r); (value == "web_80"+PlainRoute) != want {

@@ -189,7 +189,7 @@ func (d Service) lostWith(had *observed.Service) *observed.Service {
 	if d.Lost.IsUnserved {
 		return d.Lost
 	}
-	return d.Lost.With(had).WithAllowOf(had)
+	return d.Lost.With(had).WithRefusalsOf(had)
 }
 
 // Settlement is what a pass has left of one service.

@@ -12,6 +12,7 @@ import (
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -21,10 +22,9 @@ type Facts struct {
 	Entries map[string]string
 	// ConfigFiles is that of the [haproxy.State].
 	ConfigFiles []string
-	Format      string
 	Dynamic     bool
 	bound       []netip.Addr
-	// A port is zero if its listener is off. Format 1 does not tell the statsPort.
+	// A port is zero if its listener is off.
 	httpPort, HTTPSPort, appIDPort, statsPort int
 	// Ports holds the first and the last of each range of service ports.
 	Ports [][2]int
@@ -32,8 +32,6 @@ type Facts struct {
 	ownPorts       []uint16
 	HasDefaultCert bool
 	noPassthrough  bool
-	// IsCurrent is unset if an earlier release wrote the rules. They check all servers of a backend alike.
-	IsCurrent bool
 	// Outer is empty unless an outer balancer is trusted.
 	Outer string
 }
@@ -45,23 +43,22 @@ func readFacts(state haproxy.State) (*Facts, error) {
 		n, _ := strconv.Atoi(get(name))
 		return n
 	}
-	format := get("format")
-	switch format {
-	case "":
+	switch format := get("format"); {
+	case format == "":
 		return nil, nil
-	case "1", haproxy.LayoutFormat:
-	default:
+	case haproxy.IsOlderFormat(format):
+		return nil, fmt.Errorf("%w, %s, so pacer changes nothing: %s", haproxy.ErrOlderFormat, format, app.HowToUpgrade)
+	case format != haproxy.LayoutFormat:
 		return nil, fmt.Errorf("the configuration has format %q, and this pacer knows only formats up to %s: upgrade pacer", format, haproxy.LayoutFormat)
 	}
 	f := &Facts{
-		Format: format, ConfigFiles: state.ConfigFiles,
-		ownPorts: state.Ports,
-		Dynamic:  get("dynamic") == "true",
-		httpPort: number("http-port"), HTTPSPort: number("https-port"), appIDPort: number("app-id-port"), statsPort: number("stats-port"),
+		ConfigFiles: state.ConfigFiles,
+		ownPorts:    state.Ports,
+		Dynamic:     get("dynamic") == "true",
+		httpPort:    number("http-port"), HTTPSPort: number("https-port"), appIDPort: number("app-id-port"), statsPort: number("stats-port"),
 
 		HasDefaultCert: get(entry.DefaultCertFact) == "true",
 		noPassthrough:  get(entry.NoPassthroughFact) == "true",
-		IsCurrent:      get(entry.ServerChecksFact) == "true",
 		Outer:          get(entry.OuterFact),
 	}
 	for key, value := range state.Entries {
@@ -84,8 +81,11 @@ func readFacts(state haproxy.State) (*Facts, error) {
 	return f, nil
 }
 
-// IsFormat1 may be called on nil.
-func (f *Facts) IsFormat1() bool { return f != nil && f.Format == "1" }
+// Can reports whether the configuration has a policy's rules. One that pacer did not write is judged by its
+// backends' ids instead, so nil can do all.
+func (f *Facts) Can(p *policy.Policy) bool {
+	return f == nil || f.Entries[entry.CapabilityFact(p.Name)] != ""
+}
 
 // ServicePorts spells the service ports as "pacer config" takes them.
 func (f *Facts) ServicePorts() string {

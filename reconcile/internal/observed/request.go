@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"net/netip"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -25,7 +25,7 @@ func (o *State) Follow(u *url.URL, lacksCertificate bool) haproxy.Request {
 		return r
 	}
 	var m route.Match
-	var isRedirected bool
+	var inherited route.Words
 	if port != 0 {
 		addr, err := netip.ParseAddr(u.Hostname())
 		if bound := o.boundRoute(port); err != nil && bound != "" {
@@ -34,7 +34,7 @@ func (o *State) Follow(u *url.URL, lacksCertificate bool) haproxy.Request {
 		}
 		m = o.lookUp(route.Request{Local: netip.AddrPortFrom(addr, port)}.Match(), route.OnAddressAndPort, route.OnPort)
 	} else {
-		m, isRedirected = o.lookUpHost(u)
+		m, inherited = o.lookUpHost(u)
 	}
 	found := o.RouteAt(m)
 	service, isFound := o.Holder(m)
@@ -52,8 +52,9 @@ func (o *State) Follow(u *url.URL, lacksCertificate bool) haproxy.Request {
 	case service == "":
 		r.Outcome = "a map entry that was added by hand leads to the backend " + o.Entries[entry.RouteKey(m)]
 	default:
-		a := o.answerBy(found, service, u, isRedirected)
-		r.Status, r.Outcome, r.Passed, r.Allow = a.status, a.words, a.isPassed, unmapped(o.allowed(service))
+		policies := o.PoliciesOf(service)
+		a := o.answerBy(found, service, u, askPolicies(policies, inherited, found, u))
+		r.Status, r.Outcome, r.Passed, r.Allow = a.status, a.words, a.isPassed, policies.AllowedRanges()
 	}
 	return r
 }
@@ -120,28 +121,36 @@ func wrongScheme(u *url.URL) answer {
 	return answer{words: "the port is not for " + u.Scheme + ", so the request fails"}
 }
 
-// lookUpHost returns the zero match if no route takes the request. The redirect to HTTPS is that of the
-// host's own route, even if a path on every host then takes it.
-func (o *State) lookUpHost(u *url.URL) (m route.Match, isRedirected bool) {
+// lookUpHost returns the zero match if no route takes the request. The policies are those of the
+// host's own route, even if another route then takes it.
+func (o *State) lookUpHost(u *url.URL) (route.Match, route.Words) {
 	if u.Scheme == "https" {
 		serverName := route.Request{Host: u.Host}.Match().AsPrefix()
 		byName := o.RouteAt(o.lookUp(serverName, route.OnHost, route.OnWildcard))
 		if o.passesThrough(byName) {
-			return byName.Match, false
+			return byName.Match, ""
 		}
 	}
 	// A client leaves the scheme's own port out of its Host header.
 	host := strings.TrimSuffix(u.Host, ":"+strconv.Itoa(defaultPorts[u.Scheme]))
 	request := route.Request{Host: host, Path: u.EscapedPath()}.Match()
-	m = o.lookUp(request, route.OnHostAndPort, route.OnAnyHost)
-	if m.IsByHostPart() && !o.Facts.IsCurrent && !strings.Contains(HostOf(u), ".") {
-		m = cmp.Or(o.lookUp(request, route.OnAnyHost, route.OnAnyHost), m) // An earlier release's rule for wildcards finds those.
-	}
-	own, path := o.RouteAt(m), o.RouteAt(o.lookUp(request, route.OnEveryHost, route.OnEveryHost))
+	own := o.RouteAt(o.lookUp(request, route.OnHostAndPort, route.OnAnyHost))
+	m, path := own.Match, o.RouteAt(o.lookUp(request, route.OnEveryHost, route.OnEveryHost))
 	if path.Kind() != 0 && own.Rules.Access == route.Open && !refuses(path, u) {
-		return path.Match, own.Rules.Redirect
+		m = path.Match
 	}
-	return own.Match, own.Rules.Redirect
+	if route.IsChallenge(u.EscapedPath()) && !o.isForChallenges(m) {
+		if onAnyHost := o.lookUp(request, route.OnAnyHost, route.OnAnyHost); o.isForChallenges(onAnyHost) {
+			m = onAnyHost
+		}
+	}
+	return m, own.Rules.Policies
+}
+
+// isForChallenges also holds for an operator's entry, which HAProxy never passes over.
+func (o *State) isForChallenges(m route.Match) bool {
+	service, exists := o.Holder(m)
+	return m.IsForChallenges() && service != "" || exists && service == "" && m.Kind() != route.OnAnyHost
 }
 
 // lookUp tries a range of kinds in order, and returns the first match that HAProxy has for a request, or the zero one.
@@ -176,24 +185,25 @@ func refuses(r route.Route, u *url.URL) bool {
 	return r.Scheme == route.HTTPOnly && u.Scheme == "https" || r.Scheme == route.HTTPSOnly && u.Scheme == "http"
 }
 
-// unmapped spells IPv4 ranges as such, and sorts all.
-func unmapped(ranges []netip.Prefix) []netip.Prefix {
-	for i, prefix := range ranges {
-		if prefix.Addr().Is4In6() {
-			ranges[i] = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-96)
+// askPolicies returns the first answer that a service's policies, or those that it inherits, give to a request.
+func askPolicies(own policy.Settings, inherited route.Words, r route.Route, u *url.URL) policy.Answer {
+	request := policy.Request{Host: strings.ToLower(u.Hostname()), Path: cmp.Or(u.EscapedPath(), "/"), IsTLS: u.Scheme == "https", IsByHost: r.IsByHost()}
+	for _, p := range policy.All() {
+		if p.Answer == nil || !own.Has(p) && !inherited.Has(string(p.Name)) {
+			continue
+		}
+		request.IsInherited = !own.Has(p)
+		if answer := p.Answer(own[p.Name], request); answer.Status != 0 {
+			return answer
 		}
 	}
-	slices.SortFunc(ranges, netip.Prefix.Compare)
-	return ranges
+	return policy.Answer{}
 }
 
-// answerBy applies a service's rules to a request that has reached it by a route.
-func (o *State) answerBy(r route.Route, service string, u *url.URL, isRedirected bool) answer {
-	options, _ := entry.ParseSettings(o.Entries[haproxy.Services.Key(service)])
-	backend, path, isHTTPS := o.Bound(service), cmp.Or(u.EscapedPath(), "/"), u.Scheme == "https"
+// answerBy says what comes of a request that has reached a service by a route.
+func (o *State) answerBy(r route.Route, service string, u *url.URL, byPolicy policy.Answer) answer {
+	backend, isHTTPS := o.Bound(service), u.Scheme == "https"
 	isTCP := entry.OwnedProfile(o.Entries[haproxy.Owners.Key(backend)]).Mode == app.TCP
-	isChallenge := strings.HasPrefix(path, route.ChallengePath) && !strings.Contains(path, "..") && !strings.Contains(path, "%")
-	isOwnRoot := path == "/" && (r.IsByHost() || slices.Contains(strings.Split(options.RootHosts, "/"), strings.ToLower(u.Hostname())))
 	switch {
 	case r.Rules.Access == route.Closed:
 		return answer{status: 503, words: "the route is closed, because an access rule applies to it and cannot be enforced there"}
@@ -201,18 +211,16 @@ func (o *State) answerBy(r route.Route, service string, u *url.URL, isRedirected
 		return answer{status: 503, words: "the route is not for " + u.Scheme}
 	case r.IsByPort() && r.TLS != isHTTPS && (r.TLS || !isTCP):
 		return wrongScheme(u)
-	case r.IsByHost() && !isHTTPS && (options.RedirectToHTTPS || isRedirected && !isChallenge):
-		return answer{status: 301, words: "HAProxy redirects to HTTPS"}
+	case byPolicy.Status != 0:
+		return answer{status: byPolicy.Status, words: byPolicy.Words}
 	case o.Facts.CannotPassThrough(r) && isHTTPS:
-		return answer{status: 503, words: service + " asks for TLS passthrough, and the configuration has --no-tls-passthrough"}
+		return answer{status: 503, words: service + " asks for TLS passthrough, and the configuration has that turned off"}
 	case backend == "" && (r.IsByPort() || r.IsPassthrough() && isHTTPS):
 		return answer{words: service + " has no backend, so HAProxy closes the connection"}
 	case r.IsPassthrough() && isHTTPS:
 		return answer{isPassed: true, words: "HAProxy passes the TLS connection to " + service + " as it is"}
 	case r.IsByHost() && (r.TLS || isTCP):
 		return answer{status: 404, words: service + " is in TCP mode, and takes no request by its host"}
-	case options.RootRedirect != "" && isOwnRoot:
-		return answer{status: 301, words: "HAProxy redirects to " + options.RootRedirect}
 	case backend == "":
 		return answer{status: 503, words: service + " has no backend"}
 	}

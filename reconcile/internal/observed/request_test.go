@@ -15,13 +15,13 @@ import (
 func stateWith(routes map[string]route.Route) haproxy.State {
 	state := haproxy.State{Entries: map[haproxy.Key]string{}, Backends: map[string]haproxy.Backend{}}
 	for name, value := range map[string]string{
-		"format": haproxy.LayoutFormat, entry.ServerChecksFact: "true", "http-port": "8080", "https-port": "8443", "service-ports": "10000-10100",
+		"format": haproxy.LayoutFormat, "http-port": "8080", "https-port": "8443", "service-ports": "10000-10100",
 	} {
 		state.Entries[haproxy.Layout.Key(name)] = value
 	}
 	for service, r := range routes {
 		state.Entries[entry.RouteKey(r.Match)] = entry.RouteValue(service, r)
-		state.Entries[haproxy.Services.Key(service)], state.Backends[service] = service, haproxy.Backend{}
+		state.Entries[haproxy.Bindings.Key(service)], state.Backends[service] = service, haproxy.Backend{}
 	}
 	return state
 }
@@ -45,7 +45,7 @@ func expectPassed(t *testing.T, state haproxy.State, want map[string]string) {
 	}
 }
 
-func TestAHostWithNoDotIsFollowedByTheRulesOfItsFolder(t *testing.T) {
+func TestAHostWithNoDotMeetsPrefixesAndSuffixes(t *testing.T) {
 	state := stateWith(map[string]route.Route{
 		"exact_1": must(route.ForHost("webmail", "")), "suffix_1": must(route.ForSuffix("shop")),
 		"prefix_1": must(route.ForPrefix("web")), "any_1": must(route.ForHost(route.AnyHost, "/any")),
@@ -55,11 +55,6 @@ func TestAHostWithNoDotIsFollowedByTheRulesOfItsFolder(t *testing.T) {
 		"http://myshop/": "suffix_1", "http://web1/": "prefix_1", "http://webmail/any": "exact_1", "http://other/any": "any_1",
 		"http://my.shop/any": "suffix_1", "http://web1.test/any": "prefix_1",
 	}
-	expectPassed(t, state, want)
-
-	t.Log("in an earlier release's folder, any host comes first where it has the path")
-	delete(state.Entries, haproxy.Layout.Key(entry.ServerChecksFact))
-	want["http://myshop/any"], want["http://web1/any"], want["https://WEB1.:8443/any"] = "any_1", "any_1", "any_1"
 	expectPassed(t, state, want)
 }
 
@@ -81,14 +76,17 @@ func TestAServicePortThatEndsTLSNeedsACertificate(t *testing.T) {
 
 func TestOnAServicePortTheRootRedirectIsForItsHostsAsTheyAreWritten(t *testing.T) {
 	state := stateWith(map[string]route.Route{"web_1": route.ForPort(netip.Addr{}, 10000, false)})
-	state.Entries[haproxy.Services.Key("web_1")] = "web_1|open|0|0|-|-|/start|0|0|a.test"
+	state.Entries[haproxy.Bindings.Key("web_1")] = "web_1|root-redirect|"
+	state.Entries[haproxy.Policies.Key("web_1/root-redirect")] = "/start"
+	state.Entries[haproxy.Policies.Key("web_1/root-redirect/set")] = "web_1/root-redirect/1/"
+	state.Entries[haproxy.Sets.Key("web_1/root-redirect/1/a.test/")] = "1"
 	expectPassed(t, state, map[string]string{"http://A.test:10000/": "", "http://a.test.:10000/": "web_1", "http://b.test:10000/": "web_1"})
 }
 
 func TestNoConnectionIsPassedThroughToAServiceWithNoBackend(t *testing.T) {
 	state := stateWith(map[string]route.Route{"through_1": must(route.ForPassthrough("a.test"))})
 	expectPassed(t, state, map[string]string{"https://a.test": "through_1"})
-	delete(state.Entries, haproxy.Services.Key("through_1"))
+	delete(state.Entries, haproxy.Bindings.Key("through_1"))
 	expectPassed(t, state, map[string]string{"https://a.test": ""})
 }
 

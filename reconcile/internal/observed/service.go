@@ -27,7 +27,7 @@ type Service struct {
 // IsUnserved reports whether a service has routes, but no entry that leads them on.
 func (o *State) IsUnserved(name string) bool {
 	for range o.RoutesOf(name) {
-		return o.Entries[haproxy.Services.Key(name)] == ""
+		return o.Entries[haproxy.Bindings.Key(name)] == ""
 	}
 	return false
 }
@@ -47,14 +47,10 @@ func (o *State) Service(name string) *Service {
 		// The operator's backend may enforce rules that no other would.
 		s.Exposure, s.Profile = app.DeclaredOnly, app.Profile{Mode: o.Backends[backend].Mode, Balance: app.RoundRobin, HTTPCheck: s.CheckPath != ""}
 	}
-	var isRestricted bool
-	s.HTTP, isRestricted = entry.ParseSettings(o.Entries[haproxy.Services.Key(name)])
+	s.Policies = o.PoliciesOf(name)
 	s.Routes = slices.Collect(o.RoutesOf(name))
 	s.GuardsHosts = slices.ContainsFunc(s.Routes, func(r route.Route) bool { return r.Rules.Access == route.Guarded })
-	if isRestricted {
-		s.Allow = o.allowed(name)
-	}
-	if isRestricted && len(s.Allow) == 0 || s.IsUnserved {
+	if s.IsUnserved {
 		s.Exposure = app.Closed
 	}
 	for _, server := range o.Backends[backend].Servers {
@@ -79,11 +75,9 @@ func (s *Service) With(earlier *Service) *Service {
 	return s
 }
 
-// WithAllowOf returns a copy of the service. If that has no allow list, it takes the other's.
-func (s Service) WithAllowOf(other *Service) *Service {
-	if len(s.Allow) == 0 {
-		s.Allow = other.Allow
-	}
+// WithRefusalsOf returns a copy of the service, with each of the other's policies that refuses clients and that it lacks.
+func (s Service) WithRefusalsOf(other *Service) *Service {
+	s.Policies = other.Policies.Refusing().Merge(s.Policies)
 	return &s
 }
 
@@ -103,16 +97,6 @@ func (o *State) Lacks(s *Service) []haproxy.Server {
 
 // MatchOfRoute tells routes apart for [order.Union].
 func MatchOfRoute(r route.Route) route.Match { return r.Match }
-
-// allowed returns the ranges of a service's allow list, with IPv4 mapped into IPv6.
-func (o *State) allowed(service string) (ranges []netip.Prefix) {
-	for key := range o.KeysIn(service, haproxy.Allow) {
-		if prefix, isRange := entry.AllowedRange(key); isRange {
-			ranges = append(ranges, prefix)
-		}
-	}
-	return ranges
-}
 
 // HasOwnFrontend reports whether clients reach a service by a frontend that does not read pacer's maps.
 func (o *State) HasOwnFrontend(service string) bool {

@@ -26,6 +26,8 @@ type State struct {
 	Process haproxy.Process
 	// LeastConnCrashes is set if adding a server to a leastconn backend could crash the process.
 	LeastConnCrashes bool
+	// hashesWholeID is as in a [haproxy.Version].
+	hashesWholeID bool
 	// Facts is nil if the configuration lacks pacer's maps.
 	Facts *Facts
 	// Backends holds each backend's servers in order of name.
@@ -58,7 +60,8 @@ func New(state haproxy.State) (*State, error) {
 		Process: state.Process, Facts: facts, Backends: state.Backends, Entries: state.Entries,
 		Certificates: state.Certificates, Keys: map[string]sorted.Set[haproxy.Key]{}, Spares: map[app.Profile][]string{},
 	}
-	o.LeastConnCrashes = haproxy.ParseVersion(state.Process.Version).CrashesWithLeastConn()
+	version := haproxy.ParseVersion(state.Process.Version)
+	o.LeastConnCrashes, o.hashesWholeID = version.CrashesWithLeastConn(), version.HashesWholeID()
 	if o.Entries == nil {
 		o.Entries = map[haproxy.Key]string{}
 	}
@@ -160,7 +163,7 @@ func (o *State) BackendsOf(service string) []string {
 
 // Bound returns the backend that a service's routes lead to, or "" if they lead nowhere.
 func (o *State) Bound(service string) string {
-	backend := entry.Settings.Backend.Of(o.Entries[haproxy.Services.Key(service)])
+	backend := entry.Binding.Backend.Of(o.Entries[haproxy.Bindings.Key(service)])
 	if o.Facts == nil {
 		backend = service
 	}
@@ -168,6 +171,12 @@ func (o *State) Bound(service string) string {
 		return backend
 	}
 	return ""
+}
+
+// NeedsAddressHash reports whether the servers of a backend get [haproxy.ServerSpec.HashesAddress]. Only the
+// socket can give them that.
+func (o *State) NeedsAddressHash(balance app.Balance) bool {
+	return balance == app.BySource && o.hashesWholeID && o.Process.Can.StartChecks
 }
 
 // IsManaged reports whether a backend's servers can be pacer's.

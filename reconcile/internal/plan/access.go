@@ -81,7 +81,7 @@ func (p *planner) reportUndeclared(s *desired.Service) {
 func (p *planner) hasLeftBackend(s *desired.Service) bool {
 	o := p.observed
 	lost := p.Memory[s.Name].Lost
-	isServed := o.Entries[haproxy.Services.Key(s.Name)] != "" || lost != nil && !lost.IsUnserved
+	isServed := o.Entries[haproxy.Bindings.Key(s.Name)] != "" || lost != nil && !lost.IsUnserved
 	if o.Facts == nil || o.IsDeclared(s.Name) {
 		return false
 	}
@@ -134,8 +134,8 @@ func (p *planner) lacksNeighboursRule(s *desired.Service) bool {
 	}
 	for _, route := range s.Routes {
 		c := p.coverOf(s, route)
-		for _, other := range []*desired.Service{c.password, c.redirect} {
-			if other == nil || route.OnlyGuards || other.Exposure != app.Closed && o.HasRulesID(&other.Service) {
+		for _, other := range c.withRules() {
+			if route.OnlyGuards || other.Exposure != app.Closed && o.HasRulesID(&other.Service) {
 				continue
 			}
 			p.report(s.Name, app.Problemf(s.App, app.RouteCovered,

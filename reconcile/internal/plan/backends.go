@@ -20,6 +20,8 @@ type placement struct {
 	declared bool
 	// fresh is set if the backend must first be made or claimed.
 	fresh bool
+	// lacksSpare is set while the profile is one that no spare was found for.
+	lacksSpare bool
 }
 
 func (p *planner) place(s *desired.Service) placement {
@@ -46,11 +48,8 @@ func (p *planner) place(s *desired.Service) placement {
 		return placement{}
 	}
 
-	bound := o.Bound(s.Name)
-	for _, name := range append([]string{bound}, o.BackendsOf(s.Name)...) {
-		if _, exists := o.Backends[name]; exists && o.Entries[haproxy.Owners.Key(name)] == entry.OwnerValue(s.Name, profile) {
-			return placement{name: name, profile: profile}
-		}
+	if name := p.ownBackend(s.Name, profile); name != "" {
+		return placement{name: name, profile: profile}
 	}
 	if o.Facts.Dynamic && o.Process.Can.AddBackends {
 		return placement{name: p.freeName(s.Name), profile: profile, fresh: true}
@@ -58,20 +57,7 @@ func (p *planner) place(s *desired.Service) placement {
 	if name := p.freeSpare(s.Name, profile); name != "" {
 		return placement{name: name, profile: profile, fresh: true}
 	}
-
-	if o.Facts.Dynamic {
-		p.report(s.Name, app.Problemf(s.App, app.NoSpareBackend,
-			"%s needs a backend, and only the socket of HAProxy 3.4 or later can make one: for an older HAProxy, or the Data Plane API, %s", s.Name, app.HowToUpdate("--spare-backends 256")))
-	} else {
-		p.report(s.Name, app.Problemf(s.App, app.NoSpareBackend,
-			"%s needs a spare backend, and all %d of the profile %s are in use: %s, or raise that profile alone with --spare-profile",
-			s.Name, len(o.Spares[profile]), profile, app.HowToUpdate("--spare-backends NUMBER")))
-	}
-	// The backend that serves now is better than none.
-	if present := entry.OwnedProfile(o.Entries[haproxy.Owners.Key(bound)]); present.Mode == profile.Mode {
-		return placement{name: bound, profile: present}
-	}
-	return placement{}
+	return placement{profile: profile, lacksSpare: true}
 }
 
 func (p *planner) placeInDeclared(s *desired.Service) placement {
@@ -110,15 +96,11 @@ func (p *planner) freeName(service string) string {
 	}
 }
 
-// freeSpare starts its search at a hash of the name, so that pacers which race for different
-// services seldom meet, and those which race for the same one agree.
-func (p *planner) freeSpare(service string, profile app.Profile) string {
-	spares := p.observed.Spares[profile]
-	start := app.Hash(service)
-	for i := range spares {
-		name := spares[(start+i)%len(spares)]
-		if !p.taken[name] && p.observed.IsFreeSpare(name) {
-			p.taken[name] = true
+// ownBackend returns the backend of a profile that a service has already, or "". The one that serves comes first.
+func (p *planner) ownBackend(service string, profile app.Profile) string {
+	o := p.observed
+	for _, name := range append([]string{o.Bound(service)}, o.BackendsOf(service)...) {
+		if _, exists := o.Backends[name]; exists && o.Entries[haproxy.Owners.Key(name)] == entry.OwnerValue(service, profile) {
 			return name
 		}
 	}
@@ -148,36 +130,34 @@ func (p *planner) planBackend(s *desired.Service, b placement) {
 	}
 
 	// Rules go on the backend that serves now, so they do not wait for the next one to fill.
+	policies := p.planPolicies(s, p.bindingTo(s, b, cmp.Or(bound, b.name)))
 	rules := &Change{
-		Operation:   haproxy.Operation{Op: haproxy.OpSetRules, Service: s.Name, Reason: "its allow list or HTTP options differ"},
-		BackendName: cmp.Or(bound, b.name), Steps: p.ruleSteps(s, p.settingsFor(s, b, cmp.Or(bound, b.name))), Urgent: true,
+		Operation:   haproxy.Operation{Op: haproxy.OpSetRules, Service: s.Name, Reason: "its policies differ"},
+		BackendName: cmp.Or(bound, b.name), Steps: append(policies.steps, policies.sweep...), Urgent: true,
 	}
 	switch bound {
 	case b.name:
 		build.Reason = "its backend takes no traffic yet"
 	case "":
 		build.Reason = "new service, " + b.describe()
-		build.Steps, path.Steps, rules.Steps = slices.Insert(rules.Steps, 0, slices.Concat(build.Steps, path.Steps)...), nil, nil
+		build.Steps, path.Steps, rules.Steps = slices.Concat(build.Steps, path.Steps, policies.steps), nil, policies.sweep
 	default:
 		build.Reason = "it moves from " + bound + ", " + b.describe()
 		build.Steps, path.Steps = slices.Concat(build.Steps, path.Steps), nil
-		build.Steps = append(build.Steps, Step{PhaseSwitch, haproxy.SetEntry, haproxy.Services.Key(s.Name), p.settingsFor(s, b, b.name)})
+		build.Steps = append(build.Steps, Step{PhaseSwitch, haproxy.SetEntry, haproxy.Bindings.Key(s.Name), p.bindingTo(s, b, b.name)})
 	}
 	if haproxy.IsSpare(b.name) && bound != b.name {
 		build.ExpectedServers = p.expectedServers(s.Name, b.name)
 	}
-	for _, c := range []*Change{build, path, rules} {
+	for _, c := range append([]*Change{build, path, rules}, policies.fills...) {
 		if len(c.Steps) > 0 {
 			p.add(c)
 		}
 	}
 }
 
-// requestOf returns the [entry.CheckValue] of a task, as far as the configuration can follow it.
-func (p *planner) requestOf(settings app.TaskSettings) string {
-	if p.observed.Facts.IsFormat1() {
-		return settings.CheckPath
-	}
+// requestOf returns the [entry.CheckValue] of a task.
+func requestOf(settings app.TaskSettings) string {
 	return entry.CheckValue(settings.CheckPath, settings.CheckHost)
 }
 
@@ -186,7 +166,7 @@ func (p *planner) checkRequest(s *desired.Service, b placement) string {
 	if !b.profile.HTTPCheck {
 		return ""
 	}
-	return cmp.Or(p.requestOf(s.OwnSettings()), p.observed.Entries[haproxy.Checks.Key(b.name)], "/")
+	return cmp.Or(requestOf(s.OwnSettings()), p.observed.Entries[haproxy.Checks.Key(b.name)], "/")
 }
 
 func (p *planner) checkPathStep(s *desired.Service, b placement) []Step {
@@ -224,42 +204,13 @@ func (p *planner) expectedServers(service, backend string) map[string]bool {
 	return names
 }
 
-// settingsFor returns the value that binds a service to a backend: its next one, or the one that it leaves.
-func (p *planner) settingsFor(s *desired.Service, b placement, backend string) string {
-	mode, value := b.profile.Mode, entry.SettingsValue(backend, &s.Service)
+// bindingTo returns the value that binds a service to a backend: its next one, or the one that it leaves.
+func (p *planner) bindingTo(s *desired.Service, b placement, backend string) string {
+	mode := b.profile.Mode
 	if backend != b.name {
 		mode = entry.OwnedProfile(p.observed.Entries[haproxy.Owners.Key(backend)]).Mode
 	}
-	if mode != app.HTTP || p.observed.Facts.IsFormat1() {
-		return value
-	}
-	return entry.Shorten(value)
-}
-
-// ruleSteps admits new clients before it turns the list on, and drops old ones after. What is left of
-// a list that is not in force goes first, or its clients would be admitted again.
-func (p *planner) ruleSteps(s *desired.Service, settings string) (steps []Step) {
-	allowed := entry.AllowKeys(s.Name, s.Allow)
-	slices.SortFunc(allowed, haproxy.CompareKeys)
-	allowed = slices.Compact(allowed)
-	steps = make([]Step, 0, len(allowed)+1) // A list can have 80,000 keys.
-	for _, key := range allowed {
-		if _, exists := p.observed.Entries[key]; !exists {
-			steps = append(steps, Step{PhaseAllow, haproxy.AddEntry, key, "1"})
-		}
-	}
-	binding, when := haproxy.Services.Key(s.Name), PhasePublish
-	if p.observed.Entries[binding] == "" {
-		when = PhaseAllow
-	}
-	for key := range p.observed.KeysIn(s.Name, haproxy.Allow) {
-		if _, isAllowed := slices.BinarySearchFunc(allowed, key, haproxy.CompareKeys); !isAllowed {
-			steps = append(steps, p.deleteStep(when, key)...)
-		}
-	}
-	steps = append(steps, p.setStep(PhaseRules, binding, settings)...)
-	slices.SortStableFunc(steps, func(a, b Step) int { return cmp.Compare(a.Phase, b.Phase) })
-	return steps
+	return entry.BindingValue(backend, mode, s.Policies)
 }
 
 // planLeftovers removes the backends that a service no longer needs and, if it has no placement, its
@@ -273,20 +224,22 @@ func (p *planner) planLeftovers(name string, s *desired.Service, b placement, em
 	if s == nil {
 		p.reportIfUnused(name)
 	}
-	var rules []Step
+	var rules, sweep []Step
 	if b.name == "" {
 		reason = whyUnplaced(s)
 		when := unroutePhase(s, b)
 		// The binding goes first: without it, no route leads to a server.
-		rules = slices.Grow(p.deleteStep(when, haproxy.Services.Key(name)), o.Keys[name].Len())
-		for key := range o.KeysIn(name, haproxy.Allow, haproxy.Checks) {
-			if key.Table == haproxy.Checks {
-				when = PhaseRetire // The servers need their check requests if the binding cannot be deleted.
+		rules = p.deleteStep(when, haproxy.Bindings.Key(name))
+		for key := range o.KeysIn(name, haproxy.Policies, haproxy.Checks, haproxy.Options) {
+			if key.Table != haproxy.Policies {
+				when = PhaseRetire // The servers need these if the binding cannot be deleted.
 			}
 			if isOrigin := s != nil && key == entry.OriginKey(name); !isOrigin && o.Owner(key.Name) == "" {
 				rules = append(rules, Step{Phase: when, Verb: haproxy.DeleteEntry, Key: key})
 			}
 		}
+		// The sets go last, as a large one takes a while.
+		sweep = p.sweepSteps(name, nil)
 	}
 
 	for _, backend := range emptied {
@@ -296,10 +249,11 @@ func (p *planner) planLeftovers(name string, s *desired.Service, b placement, em
 		}
 		// For a service that has simply gone, the rules are part of the backend.
 		if s == nil {
-			steps, rules = append(rules, steps...), nil
+			steps, rules, sweep = slices.Concat(rules, steps, sweep), nil, nil
 		}
 		p.add(&Change{Operation: haproxy.Operation{Op: haproxy.OpRemoveBackend, Service: name, Reason: reason}, BackendName: backend, Steps: steps, Loss: kind})
 	}
+	rules = append(rules, sweep...)
 	if len(rules) > 0 || kind == LossService && o.Bound(name) == "" {
 		closes := s != nil && o.Bound(name) != ""
 		p.add(&Change{Operation: haproxy.Operation{Op: haproxy.OpRemoveRules, Service: name, Reason: reason, Closes: closes}, BackendName: name, Steps: rules, Loss: kind, Urgent: s != nil})

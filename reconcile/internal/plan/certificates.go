@@ -11,6 +11,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/observed"
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -108,7 +109,7 @@ func (p *planner) planDefaultCertificate(set *desired.CertificateSet) {
 func (p *planner) checkCertified(s *desired.Service) {
 	set, o := p.desired.Certificates, p.observed
 	switch {
-	case s == nil || !s.HTTP.RedirectToHTTPS || o.Facts == nil || o.Facts.HTTPSPort == 0:
+	case s == nil || !s.Policies.Has(policy.HTTPSRedirect) || o.Facts == nil || o.Facts.HTTPSPort == 0:
 		return
 	case o.Facts.Outer == entry.OuterHeaders || o.Facts.Outer != "" && set == nil:
 		return // The outer balancer may have the certificate.
@@ -116,7 +117,8 @@ func (p *planner) checkCertified(s *desired.Service) {
 		return // pacer does not know the names of what HAProxy has, or there is no HAProxy yet.
 	}
 	for _, r := range s.Routes {
-		if !r.IsByHost() || r.TLS || r.OnlyGuards || needsFormat2(r) {
+		namesHost := r.IsByHost() && !r.IsByHostPart() && r.Kind() != route.OnEveryHost
+		if !namesHost || r.TLS || r.OnlyGuards {
 			continue
 		}
 		host, _, _ := strings.Cut(r.Host(), ":")

@@ -26,7 +26,8 @@ const (
 	PhaseEvict
 	PhaseAdd
 	PhaseEnable
-	PhaseAllow
+	// PhaseFill puts a large set into a generation that is not in force.
+	PhaseFill
 	PhaseRules
 	PhasePublish
 	PhaseSwitch

@@ -39,22 +39,22 @@ func (p *planner) checkSuits(s *desired.Service, b placement, e *endpoint) bool 
 	switch {
 	case e.check == nil:
 		return false
-	case request != "" && e.settings.Options.HTTP2 && (facts == nil || facts.IsFormat1()):
+	case request != "" && e.settings.Options.HTTP2 && facts == nil:
 		return false // Such a configuration would check by HTTP/2, which Marathon does not.
 	case facts == nil:
 		return !e.mayFailCheck
 	default:
-		return request == "" || request == p.requestOf(*e.settings) || p.ownRequest(s, b, e) != ""
+		return request == "" || request == requestOf(*e.settings) || p.ownRequest(s, b, e) != ""
 	}
 }
 
 // ownRequest returns the check request of a task's server, if that is not the backend's and can be set.
 func (p *planner) ownRequest(s *desired.Service, b placement, e *endpoint) string {
 	o := p.observed
-	if !b.profile.HTTPCheck || o.Facts == nil || !o.Facts.IsCurrent || !o.Process.Can.StartChecks {
+	if !b.profile.HTTPCheck || o.Facts == nil || !o.Process.Can.StartChecks {
 		return ""
 	}
-	if own := p.requestOf(*e.settings); own != p.checkRequest(s, b) {
+	if own := requestOf(*e.settings); own != p.checkRequest(s, b) {
 		return own
 	}
 	return ""

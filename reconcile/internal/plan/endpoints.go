@@ -41,7 +41,9 @@ type endpoint struct {
 	mayFailCheck bool
 	// server is the one in the service's own backend that stands for the address, if there is one.
 	server *haproxy.Server
-	// serverName is that server's or, once one is planned, the new one's.
+	// outdated is one there that has to be replaced, if there is one.
+	outdated *haproxy.Server
+	// serverName is that of the server or, once one is planned, of the new one.
 	serverName string
 }
 
@@ -81,7 +83,11 @@ func (p *planner) gatherEndpoints(s *desired.Service, b placement) []*endpoint {
 	servers := p.observed.Backends[b.name].Servers
 	for i, server := range servers {
 		e := p.endpoints[server.Addr]
-		if e != nil && server.IsOurs() && isBetter(server, e.server) && !p.isOutdated(s, b, e, server) {
+		switch {
+		case e == nil || !server.IsOurs() || !isBetter(server, e.server):
+		case p.isOutdated(s, b, e, server):
+			e.outdated = &servers[i]
+		default:
 			e.server, e.serverName = &servers[i], server.Name
 		}
 	}
@@ -231,16 +237,17 @@ func (p *planner) locateByAgent(service string, unlocated []*endpoint) (located 
 func (p *planner) compareWithFixedCheck(s *desired.Service, endpoints []*endpoint) {
 	passing, hasChanged := map[string]bool{}, false
 	for _, e := range endpoints {
-		if e.server == nil || e.server.Maint {
+		server := cmp.Or(e.server, e.outdated)
+		if server == nil || server.Maint {
 			continue
 		}
-		if e.server.CheckRunning && !e.server.Down {
-			passing[p.requestOf(*e.settings)] = true
+		if server.CheckRunning && !server.Down {
+			passing[requestOf(*e.settings)] = true
 		}
-		hasChanged = hasChanged || e.server.CheckStopped
+		hasChanged = hasChanged || server.CheckStopped
 	}
 	for _, e := range endpoints {
-		e.mayFailCheck = (hasChanged || len(passing) > 0) && !passing[p.requestOf(*e.settings)]
+		e.mayFailCheck = (hasChanged || len(passing) > 0) && !passing[requestOf(*e.settings)]
 		if e.mayFailCheck && e.Check != nil && e.needsServer() && p.observed.Process.Can.StartChecks {
 			p.report(s.Name, app.Problemf(s.App, app.CheckUnsupported,
 				"the backend %s may still use the health check of an older version of the app, so only Marathon checks the newer tasks: "+

@@ -59,7 +59,7 @@ func (p *planner) asFound(s *desired.Service) *desired.Service {
 	if p.observed.Facts == nil {
 		return &found
 	}
-	found.Allow, found.HTTP, found.Origin = has.Allow, has.HTTP, has.Origin
+	found.Policies, found.Origin = has.Policies, has.Origin
 	found.CheckPath, found.CheckHost = has.CheckPath, has.CheckHost
 	// A declared backend does not tell what the labels asked for. But if this pacer closed it, another has opened it
 	// since, unless an old save has.
@@ -82,7 +82,7 @@ func (p *planner) lastSeen(service string) *observed.Service {
 	if lost.IsUnserved && p.observed.NamesRules(service) {
 		return has
 	}
-	return lost.WithAllowOf(has)
+	return lost.WithRefusalsOf(has)
 }
 
 // keepOldServers leaves as they are the servers of which pacer has no news, and returns the endpoints with
@@ -125,9 +125,7 @@ func (p *planner) frozen(name string, last *desired.Service) *desired.Service {
 	s.GuardsHosts, s.Options, s.NoLabels = has.GuardsHosts || last.GuardsHosts, last.Options, last.NoLabels
 	s.GuardDigest, s.Rules = last.GuardDigest, last.Rules
 	s.Routes = order.Union(slices.Clip(s.Routes), last.GuardRoutes(), observed.MatchOfRoute)
-	if len(last.Allow) > 0 {
-		s.Allow = last.Allow
-	}
+	s.Policies = s.Policies.Merge(last.Policies.Refusing())
 	return &s
 }
 

@@ -130,7 +130,7 @@ func (p *planner) isWatched(b placement, e *endpoint) bool {
 // runsOwnCheck reports whether HAProxy checks a server as Marathon checks its task.
 func (p *planner) runsOwnCheck(s *desired.Service, b placement, e *endpoint) bool {
 	request := cmp.Or(p.ownRequest(s, b, e), p.checkRequest(s, b))
-	return e.served.CheckRunning && request == p.requestOf(*e.settings)
+	return e.served.CheckRunning && request == requestOf(*e.settings)
 }
 
 // takesRequests reports whether HAProxy will send new requests to an endpoint.

@@ -7,6 +7,8 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/desired"
+	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -19,6 +21,7 @@ func (p *planner) noteFrozen() {
 	p.hostRoutes = route.Union(p.desired.CoveringIndex, &p.observed.HostRoutes)
 	for _, name := range p.scope {
 		if s := p.inHAProxy(name, p.Held[name] != nil); s != nil {
+			p.isAsFound[name] = true
 			for _, r := range s.Routes {
 				p.frozenClaims[r.Match] = append(p.frozenClaims[r.Match], s)
 				p.hostRoutes.Add(r.Match)
@@ -62,10 +65,30 @@ func (p *planner) holderOutOfScope(m route.Match) *desired.Service {
 
 // cover is what the neighbours do to one route. A field is nil if none does that.
 type cover struct {
-	// redirect sends plain HTTP to HTTPS, and password has a rule, such as that, for the whole route.
-	redirect, password *desired.Service
+	// policies has, for each that the route inherits, the neighbour that has it.
+	policies map[*policy.Policy]*desired.Service
+	// password has a rule, such as that, for the whole route.
+	password *desired.Service
 	// earlier restricts its clients, and under marathon-lb would get the route's requests itself.
 	earlier *desired.Service
+}
+
+// withRules returns the neighbours whose rules the route's requests must meet.
+func (c cover) withRules() (neighbours []*desired.Service) {
+	if c.password != nil {
+		neighbours = append(neighbours, c.password)
+	}
+	for _, p := range policy.All() {
+		if p.Restricts && c.policies[p] != nil {
+			neighbours = append(neighbours, c.policies[p])
+		}
+	}
+	return neighbours
+}
+
+// addedPolicies returns those of a neighbour that cover, and that a service lacks.
+func addedPolicies(s, neighbour *desired.Service) policy.Settings {
+	return neighbour.Policies.Covering().Only(func(p *policy.Policy) bool { return !s.Policies.Has(p) })
 }
 
 // refusesFirst reports whether marathon-lb, which takes the first rule that matches and not the longest,
@@ -75,7 +98,7 @@ func refusesFirst(s, other *desired.Service) bool {
 	if !s.Restricts() || !comesFirst || s.GuardsHosts && other.GuardsHosts {
 		return false
 	}
-	return s.Exposure != app.Open || !slices.Equal(s.Allow, other.Allow)
+	return s.Exposure != app.Open || !s.Policies.Refusing().Equal(other.Policies.Refusing())
 }
 
 // hasSamePassword reports whether a route's service has the same rules as a neighbour that covers it, and so
@@ -100,13 +123,15 @@ func (p *planner) coverOf(s *desired.Service, r route.Route) (c cover) {
 	}
 	isOnEveryHost := r.Kind() == route.OnEveryHost
 	namesHost := r.Kind() == route.OnHost || r.Kind() == route.OnHostAndPort
-	mayRedirect := !s.HTTP.RedirectToHTTPS && !isOnEveryHost && !isChallenge(r)
+	mayInherit := !isOnEveryHost && !isChallenge(r)
 	for wider := range p.hostRoutes.Covering(r.Match) {
 		// A path on every host that comes before a host's route takes its requests: see [planner.comesFirst].
 		mayComeFirst := wider != r.Match && (isOnEveryHost || namesHost && wider.Kind() != route.OnEveryHost)
 		for _, other := range p.coverers(wider, s) {
-			if other.HTTP.RedirectToHTTPS && mayRedirect {
-				c.redirect = firstByName(c.redirect, other)
+			for name := range addedPolicies(s, other) {
+				if added := policy.Named(name); mayInherit {
+					lazy.Set(&c.policies, added, firstByName(c.policies[added], other))
+				}
 			}
 			if other.GuardsHosts && !p.hasSamePassword(s, r, other) {
 				c.password = firstByName(c.password, other)
@@ -120,7 +145,7 @@ func (p *planner) coverOf(s *desired.Service, r route.Route) (c cover) {
 }
 
 // isChallenge reports whether a route is for the challenges by which certificates are renewed. They alone
-// escape a neighbour's redirect.
+// escape a neighbour's policies.
 func isChallenge(r route.Route) bool {
 	if r.IsExact() {
 		return strings.Contains(r.Path(), route.ChallengePath)
@@ -137,9 +162,11 @@ func (p *planner) rulesOf(s *desired.Service, r route.Route) route.Rules {
 	if r.OnlyGuards {
 		return route.Rules{Access: route.Closed}
 	}
-	c, hasRules := p.coverOf(s, r), !p.observed.Facts.IsFormat1()
-	// The service's own redirect is in its settings. Here it is for a path on every host to inherit.
-	rules.Redirect = rules.Redirect || hasRules && (c.redirect != nil || s.HTTP.RedirectToHTTPS)
+	c := p.coverOf(s, r)
+	// The service's own policies are in its binding. Here they are for a path on every host to inherit.
+	for name := range s.Policies.Covering() {
+		rules.Policies = rules.Policies.With(string(name))
+	}
 	if s.GuardsHosts {
 		rules.Access = max(rules.Access, route.Guarded)
 	}
@@ -154,14 +181,30 @@ func (p *planner) rulesOf(s *desired.Service, r route.Route) route.Rules {
 		p.report(s.Name, app.Problemf(s.App, app.RouteCovered,
 			"%s answers 503, because the broader rule of %s comes first and restricts access: to open it, %s", r, c.earlier.Name,
 			s.Advice(fmt.Sprint("raise this app's HAPROXY_{n}_BACKEND_WEIGHT above ", c.earlier.Priority), "fix that rule, or make it match less")))
-	case c.redirect != nil && s.Exposure != app.Closed && rules.Access != route.Closed:
-		p.report(s.Name, app.Problemf(s.App, app.RouteCovered,
-			"%s redirects to HTTPS, because under marathon-lb the redirect of %s applies to it: set HAPROXY_{n}_REDIRECT_TO_HTTPS on this app too, or move it to another host",
-			r, c.redirect.Name))
 	}
-	if rules.Access == route.Open && hasRules && p.comesFirst(s, r) {
+	for _, inherited := range policy.All() {
+		if neighbour := c.policies[inherited]; neighbour != nil {
+			rules = p.inherit(s, r, rules, inherited, neighbour)
+		}
+	}
+	if rules.Access == route.Open && p.comesFirst(s, r) {
 		rules.Access = route.First
 	}
+	return rules
+}
+
+// inherit adds a neighbour's policy to the rules of a route.
+func (p *planner) inherit(s *desired.Service, r route.Route, rules route.Rules, inherited *policy.Policy, neighbour *desired.Service) route.Rules {
+	rules.Policies = rules.Policies.With(string(inherited.Name))
+	outcome := inherited.Covers
+	switch {
+	case s.Exposure == app.Closed || rules.Access == route.Closed:
+		return rules
+	case inherited.Restricts && !p.observed.Facts.Can(inherited):
+		rules.Access, outcome = route.Closed, "answers 503"
+	}
+	p.report(s.Name, app.Problemf(s.App, app.RouteCovered,
+		"%s %s, because under marathon-lb the rule of %s applies to it: set %s on this app too, or move it to another host", r, outcome, neighbour.Name, inherited.Label))
 	return rules
 }
 
@@ -184,9 +227,9 @@ func (p *planner) comesFirst(s *desired.Service, r route.Route) bool {
 			if s.App == "" || other.App == "" { // One is held, and its rank is not known.
 				return p.observed.RouteAt(r.Match).Rules.Access == route.First
 			}
-			// A redirect applies whatever the rank, and a longer path's is not in this route's rules.
-			addsRedirect := !takesAll && other.HTTP.RedirectToHTTPS && !s.HTTP.RedirectToHTTPS
-			isStronger := compareRanks(other, s) < 0 || addsRedirect
+			// A policy covers whatever the rank, and a longer path's is not in this route's rules.
+			addsPolicy := !takesAll && addedPolicies(s, other) != nil
+			isStronger := compareRanks(other, s) < 0 || addsPolicy
 			isOutranked = isOutranked || isStronger
 			if takesAll || s.Restricts() && !isStronger {
 				takers = append(takers, rival{other, path})

@@ -13,9 +13,9 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/desired"
-	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/observed"
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -33,6 +33,8 @@ type planner struct {
 	// scope is sorted. frozenClaims holds, by route, those in it that stay as HAProxy has them.
 	scope        []string
 	frozenClaims map[route.Match][]*desired.Service
+	// isAsFound names those.
+	isAsFound map[string]bool
 	// outside remembers such services that are not in the scope.
 	outside map[string]*desired.Service
 	// hostRoutes has all routes by host whose rules may cover others.
@@ -51,8 +53,9 @@ type planner struct {
 	// siblings lists the services by their [app.Prefix], and siblingTasks has the tasks of some. Both are made when needed.
 	siblings     map[string][]*desired.Service
 	siblingTasks map[*desired.Service]map[netip.AddrPort]app.Task
-	// endpoints are those of the service that is being planned.
+	// endpoints and options are those of the service that is being planned.
 	endpoints map[netip.AddrPort]*endpoint
+	options   serviceOptions
 }
 
 // History is the little that a plan takes from the past, from the clock, and from doubt.
@@ -79,7 +82,7 @@ func Diff(d *desired.State, o *observed.State, scope []string, past History) Pla
 		desired: d, observed: o, History: past, scope: scope,
 		services: make(map[string]*desired.Service, len(scope)), placements: make(map[string]placement, len(scope)),
 		taken: map[string]bool{}, winners: map[route.Match]*desired.Service{},
-		frozenClaims: map[route.Match][]*desired.Service{}, outside: map[string]*desired.Service{},
+		frozenClaims: map[route.Match][]*desired.Service{}, isAsFound: map[string]bool{}, outside: map[string]*desired.Service{},
 	}
 	p.Plan = Plan{
 		Problems: map[string][]app.Problem{}, Aliases: map[string]string{}, Kept: map[string][]desired.KeptServer{},
@@ -139,10 +142,11 @@ func (p *planner) indexClaims() {
 	}
 }
 
-// placeAll finds each service's backend. Services that an app still has choose before held ones.
+// placeAll finds each service's backend. Services that an app still has choose before held ones, and none
+// borrows a spare before those of that profile have had theirs.
 func (p *planner) placeAll() {
 	place := func(name string, s *desired.Service) {
-		s = p.closeIfUnsafe(p.fitFormat(s))
+		s = p.closeIfUnsafe(p.fitCapabilities(s))
 		p.services[name], p.placements[name] = s, p.place(s)
 	}
 	for _, name := range p.scope {
@@ -158,9 +162,7 @@ func (p *planner) placeAll() {
 		}
 	}
 	for _, name := range p.scope {
-		if s := p.services[name]; s != nil && s.Exposure == app.Open && p.placements[name].name == "" {
-			p.keepOldName(s)
-		}
+		p.placeWithoutSpare(name)
 	}
 	for _, name := range p.scope {
 		if p.desired.Services[name] != nil || p.services[name] != nil || p.Held[name] == nil {
@@ -168,29 +170,7 @@ func (p *planner) placeAll() {
 		}
 		if s := p.inHAProxy(name, true); s != nil {
 			place(name, s)
-		}
-	}
-}
-
-// keepOldName serves a service from the spare that it had before its port changed, if there is one.
-// It goes on under its old name, since HAProxy sends nothing to a spare while that changes hands.
-func (p *planner) keepOldName(s *desired.Service) {
-	o := p.observed
-	for _, old := range p.formerNames(s.Name) {
-		if p.services[old] != nil {
-			continue
-		}
-		backend := o.Bound(old)
-		profile, _ := haproxy.SpareProfile(backend)
-		tasks := s.TasksByAddress()
-		sharesTask := slices.ContainsFunc(o.Backends[backend].Servers, func(server haproxy.Server) bool { return tasks[server.Addr].Addr.IsValid() })
-		sharesRoute := slices.ContainsFunc(s.Routes, func(r route.Route) bool { return o.LeadsTo(r.Match, old) })
-		if profile.Mode == s.Profile.Mode && (sharesTask || sharesRoute) {
-			renamed := *s
-			renamed.Name = old
-			p.services[old], p.placements[old], p.Aliases[s.Name] = &renamed, placement{name: backend, profile: profile}, old
-			delete(p.services, s.Name)
-			return
+			p.placeWithoutSpare(name)
 		}
 	}
 }
@@ -273,8 +253,11 @@ func Widen(d *desired.State, o *observed.State, services []string) []string {
 // coveringRoutes returns the routes that HAProxy still has of a service that no app describes, if they
 // may cover others. The services below them depend on whether the guard holds it.
 func coveringRoutes(o *observed.State, name string) (matches []route.Match) {
-	options, isRestricted := entry.ParseSettings(o.Entries[haproxy.Services.Key(name)])
-	covers := isRestricted || options.RedirectToHTTPS || o.Bound(name) == "" || o.IsDeclared(name)
+	mayCover := func(word string) bool {
+		p := policy.Named(policy.Name(word))
+		return p == nil || p.RefusesClients || p.Covers != ""
+	}
+	covers := slices.ContainsFunc(o.InForce(name).All(), mayCover) || o.Bound(name) == "" || o.IsDeclared(name)
 	for r := range o.RoutesOf(name) {
 		meetsOthers := r.Kind() == route.OnEveryHost || r.Kind() == route.OnPrefix
 		if r.IsByHost() && (covers || meetsOthers || r.Rules != route.Rules{}) {

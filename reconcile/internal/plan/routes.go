@@ -10,6 +10,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/order"
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -95,16 +96,15 @@ func (p *planner) setRoute(s *desired.Service, b placement, r route.Route, holde
 		}
 	case holder != "":
 		reason = "it led to " + holder
+	default:
+		// A new service claims its routes even if it cannot be made, or a neighbour would get their requests.
+		urgent = p.observed.Entries[haproxy.Bindings.Key(s.Name)] == ""
 	}
 	if b.name == "" && holder != s.Name {
 		// After the service has lost its backend, and before a neighbour gets a broader route.
 		when, reason = PhaseClaim, "it answers 503, as "+whyUnplaced(s)
 	}
-	value := entry.RouteValue(s.Name, r)
-	if r.Rules.Access == route.Closed && p.observed.Facts.IsFormat1() {
-		value = entry.ClosedPrefix + value
-	}
-	steps := p.setStep(when, entry.RouteKey(r.Match), value)
+	steps := p.setStep(when, entry.RouteKey(r.Match), entry.RouteValue(s.Name, r))
 	if r.IsByHostPart() && !p.hasHostParts {
 		p.hasHostParts = true
 		steps = append(p.setStep(when, entry.PartsKey, "1"), steps...)
@@ -181,7 +181,7 @@ func (p *planner) winner(m route.Match) *desired.Service {
 // Such a claim yields to any other, or it would close the route where the rule allows it.
 func (p *planner) onlyCovers(s *desired.Service, m route.Match) bool {
 	return !slices.ContainsFunc(p.claims[m], func(c claim) bool {
-		return c.service == s && !c.route.OnlyGuards && (c.route.Scheme != route.HTTPOnly || !s.HTTP.RedirectToHTTPS)
+		return c.service == s && !c.route.OnlyGuards && (c.route.Scheme != route.HTTPOnly || !s.Policies.Has(policy.HTTPSRedirect))
 	})
 }
 

@@ -19,7 +19,7 @@ const WhyReplaced = "its task has another server"
 // planServers returns the backends, other than the service's own, that it leaves with no server.
 func (p *planner) planServers(name string, s *desired.Service, b placement) (emptied []string) {
 	o := p.observed
-	p.endpoints = nil
+	p.endpoints, p.options = nil, serviceOptions{records: o.OptionsOf(name)}
 	if b.name != "" {
 		endpoints := p.gatherEndpoints(s, b)
 		p.weigh(s, endpoints)
@@ -117,11 +117,12 @@ func (p *planner) canAddServers(b placement) bool {
 
 func (p *planner) addServer(s *desired.Service, b placement, e *endpoint, ids haproxy.UsedIDs) {
 	can, reason := p.observed.Process.Can, cmp.Or(e.drainedBy, e.Reason, "the task is ready for traffic")
-	spec := haproxy.NewServerSpec(haproxy.ServerName(e.Host, e.addr), e.addr, e.check, e.settings, s.Profile.Sticky)
+	spec := p.specOf(s, b, e, haproxy.ServerName(e.Host, e.addr))
 	if h, isHeld := p.Held[s.Name][e.addr]; isHeld && !e.isSure() {
-		spec, reason = haproxy.NewServerSpec(h.Server.Name, e.addr, e.check, e.settings, s.Profile.Sticky), "its removal is held, so this backend needs it too"
+		spec, reason = p.specOf(s, b, e, h.Server.Name), "its removal is held, so this backend needs it too"
 	}
-	spec.ID, spec.Weight, spec.Recovery = ids.Take(&spec), e.weight, s.RecoveryWith(e.check)
+	number, recordSteps := p.numberOptions(s.Name, e, &spec)
+	spec.ID, spec.Weight, spec.Recovery = ids.Take(&spec, number), e.weight, s.RecoveryWith(e.check)
 	// The name may be a foreign server's, or that of the outdated one which this one replaces.
 	for p.observed.Backends[b.name].Has(spec.Name) {
 		spec.Name = haproxy.SecondPrefix + spec.Name
@@ -129,7 +130,7 @@ func (p *planner) addServer(s *desired.Service, b placement, e *endpoint, ids ha
 
 	e.serverName = spec.Name
 	c := serverChange(haproxy.OpAddServer, s.Name, b.name, &spec, reason)
-	c.Steps = append(p.serverCheckStep(s, b, e), Step{Phase: PhaseAdd, Verb: haproxy.AddServer})
+	c.Steps = append(append(p.serverCheckStep(s, b, e), recordSteps...), Step{Phase: PhaseAdd, Verb: haproxy.AddServer})
 	// HAProxy runs a check in the maintenance that a new server begins with, so it starts only with the server.
 	if e.isEnabled && can.StartChecks && p.checkSuits(s, b, e) {
 		c.Steps = append(c.Steps, startCheck, enableServer)
@@ -161,19 +162,11 @@ func (p *planner) isOutdated(s *desired.Service, b placement, e *endpoint, serve
 	if can.StopChecks && e.Check != nil && hasCheck && cmp.Or(server.CheckPort, e.addr.Port()) != cmp.Or(e.Check.Port, e.addr.Port()) {
 		return true
 	}
-	spec := haproxy.NewServerSpec(server.Name, e.addr, e.check, e.settings, s.Profile.Sticky)
-	// An old Data Plane API made its servers with no record, and with no TLS.
-	hasNoRecord := server.ID != 0 && !server.HasRecord()
-	if hasNoRecord && p.observed.Facts != nil && e.settings.NeedsServerOptions() {
-		return true
+	if server.HasRecord() {
+		return p.hasOtherOptions(s, b, e, server)
 	}
-	if !server.HasRecord() || server.ID == spec.IDLike(server) {
-		return false
-	}
-	// A file cannot hold a stopped check, so a server from the warm folder may lack its own. It will
-	// do until that check is to run.
-	spec.Check = nil
-	return can.StartChecks && p.checkSuits(s, b, e) || server.ID != spec.IDLike(server)
+	// An old Data Plane API made its servers with no number, and with no TLS.
+	return server.ID != 0 && p.observed.Facts != nil && e.settings.NeedsServerOptions()
 }
 
 func serverChange(op haproxy.Op, service, backend string, spec *haproxy.ServerSpec, reason string) *Change {
@@ -299,7 +292,7 @@ func (p *planner) retire(name string, s *desired.Service, b placement, backend s
 	if isUnbound && backend == b.name {
 		when = PhaseEvict
 		if p.endpoints[server.Addr].needsServer() {
-			when = PhaseAllow
+			when = PhaseFill
 		}
 	}
 	if !server.Maint {

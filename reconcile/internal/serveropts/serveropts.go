@@ -68,6 +68,7 @@ func Each(server *haproxy.ServerSpec, use func(Option)) {
 	// An HTTP check speaks HTTP/1.1. In clear text the profiles say so, as HAProxy refuses "check-proto"
 	// in a backend whose checks only connect.
 	word(options.HTTP2 && isChecked && server.TLS, "check-alpn", "check_alpn", "http/1.1")
+	word(server.HashesAddress, "hash-key", "", "addr-port")
 	// The Data Plane API has no field for a cookie. HAProxy 3.0 and later then derive one.
 	word(server.Cookie != "", "cookie", "", server.Cookie)
 }

@@ -162,6 +162,8 @@ func (o Overview) judge() verdict {
 	switch {
 	case o.Stuck != "":
 		return verdict{LevelCritical, "pacer is stuck", "Restart pacer. HAProxy will keep serving. The cause: " + o.Stuck + "."}
+	case unread != nil && unread.HasOlderFormat:
+		return verdict{LevelCritical, "HAProxy's folder needs an upgrade", unread.Name + ": " + unread.Error}
 	case unread != nil:
 		return verdict{LevelCritical, "HAProxy cannot be read", unread.Name + ": " + unread.Error}
 	case len(down) > 0:

@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"net/url"
@@ -15,7 +16,6 @@ import (
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
-	"github.com/pacer/pacer/reconcile/layout"
 )
 
 // readFacts reads which process answers, and some entries of the layout table.
@@ -49,7 +49,10 @@ func checkVersion(ctx context.Context, target haproxy.Target) Finding {
 func (c *checklist) checkHAProxy(s cluster.Survey, target int) {
 	result, status := s.Results[target], s.Status().Targets[target]
 	c.problems = slices.Clone(result.Problems)
-	if result.Err != nil {
+	if errors.Is(result.Err, haproxy.ErrOlderFormat) {
+		c.note("layout", Failed, "it has an older format, so this pacer changes nothing", app.HowToUpgrade)
+		return
+	} else if result.Err != nil {
 		c.note("access", Failed, result.Err.Error(), `check that the socket has "level admin", and that the configuration is from this release of pacer`)
 		return
 	}
@@ -130,12 +133,8 @@ func (c *checklist) checkLayout(layout *reconcile.LayoutStatus) {
 	case layout == nil:
 		c.note("layout", Warned, "it lacks pacer's maps, so pacer manages only the servers of declared backends",
 			`start HAProxy from "pacer config" to get new apps and routes without a reload`)
-	case layout.Format != haproxy.LayoutFormat:
-		c.note("layout", Warned, "it has pacer's maps in format "+layout.Format+", so HAProxy does not answer /_pacer_ready",
-			app.HowToUpdate(""))
-	case !layout.IsCurrent:
-		c.note("layout", Warned, "an earlier pacer wrote it, so a request gets only four tries, all tasks of a service get the same health check, and a host with no dot skips prefixes and suffixes",
-			app.HowToUpdate(""))
+	case layout.MissingCapabilities != nil:
+		c.note("layout", Warned, "an earlier pacer wrote it, so it has no rules for "+abridge(layout.MissingCapabilities), app.HowToUpdate(""))
 	default:
 		c.note("layout", Passed, "it has pacer's maps", "")
 	}
@@ -212,7 +211,7 @@ func (c *checklist) checkCertificates(certificates []reconcile.CertificateView) 
 // checkDeletions looks for readers of HAProxy's servers that pacer cannot keep apart from its
 // deletions. It says nothing of an HAProxy that other checks have found unreadable.
 func (c *checklist) checkDeletions(ctx context.Context, target haproxy.Target) {
-	state, err := readFacts(ctx, target, "format", "stats-port", layout.SafeExporterFact)
+	state, err := readFacts(ctx, target, "format", "stats-port")
 	if err == nil {
 		c.checkStatsPort(state)
 		c.checkDistance(state.Process.Version, target.String())
@@ -229,15 +228,13 @@ func (c *checklist) checkStatsPort(state haproxy.State) {
 
 	scrapeCrashes := name + " can crash if a server is deleted during a scrape"
 	switch {
-	case !hasStatsPort:
+	case !hasStatsPort, haproxy.IsOlderFormat(fact("format")): // The check of the layout has failed for that.
 		return
 	case !version.HasUnsafeExporter():
 		c.note("metrics", Passed, "this release can export its servers while they change", "")
 	case isOwnConfiguration:
 		c.note("metrics", Warned, scrapeCrashes+", and pacer cannot see whether this configuration exports servers",
 			"if it uses the Prometheus exporter, scrape only ?scope=global&scope=frontend&scope=backend, or upgrade HAProxy")
-	case fact(layout.SafeExporterFact) != "true":
-		c.note("metrics", Warned, scrapeCrashes+", and its /metrics still exports servers", app.HowToUpdate(""))
 	default:
 		c.note("metrics", Passed, "/metrics leaves out the servers, since "+scrapeCrashes, "")
 	}

@@ -18,19 +18,18 @@ func warningsOf(list checklist) (checks []string) {
 
 func TestDoctorJudgesTheStatsPort(t *testing.T) {
 	type facts = map[string]string
-	earlier := facts{"format": "2", "stats-port": "9090"}
+	own := facts{"format": haproxy.LayoutFormat, "stats-port": "9090"}
 	for _, c := range []struct {
 		version string
 		facts   facts
 		want    []string
 	}{
-		{"3.2.10", earlier, []string{"metrics"}},
-		{"3.2.11", earlier, nil},
-		{"3.2.10", facts{"format": "1"}, []string{"metrics"}},
 		{"3.2.10", facts{}, []string{"metrics"}},
-		{"3.2.10", facts{"format": "2", "stats-port": "9090", "safe-exporter": "true"}, nil},
-		{"2.6.12-1+deb12u3", earlier, []string{"metrics", "stats page"}},
-		{"2.6.12-1+deb12u3", facts{"format": "2", "stats-port": "0"}, nil},
+		{"3.2.11", facts{}, nil},
+		{"3.2.10", own, nil},
+		{"2.6.12-1+deb12u3", facts{}, []string{"metrics", "stats page"}},
+		{"2.6.12-1+deb12u3", own, []string{"stats page"}},
+		{"2.6.12-1+deb12u3", facts{"format": haproxy.LayoutFormat, "stats-port": "0"}, nil},
 	} {
 		state := haproxy.State{Process: haproxy.Process{Version: c.version}, Entries: map[haproxy.Key]string{}}
 		for name, value := range c.facts {

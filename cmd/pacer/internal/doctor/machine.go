@@ -27,7 +27,7 @@ type machine struct {
 	facts map[haproxy.Key]string
 }
 
-// portFacts name the ports in the layout table. Format 1 does not have the stats port there.
+// portFacts name the ports in the layout table.
 var portFacts = []string{"http-port", "https-port", "app-id-port", "stats-port", "service-ports"}
 
 func (m machine) number(name string) int {

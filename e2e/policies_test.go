@@ -1,0 +1,135 @@
+package e2e
+
+import (
+	"bufio"
+	"cmp"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pacer/pacer/e2e/internal/rig"
+	"github.com/pacer/pacer/marathon/marathontest"
+	"github.com/pacer/pacer/reconcile/layout"
+	"github.com/pacer/pacer/reconcile/policy"
+)
+
+// TestTheExamples runs those of the policies and of the regular expressions. One app is given each label in turn.
+func TestTheExamples(t *testing.T) {
+	eachLine(t, func(t *testing.T, line string) {
+		c := newCluster(t, setup{line: line, config: fewSpares(line), own: trickFrontend()})
+		for _, trick := range layout.Tricks() {
+			c.equal("whether "+trick.Name+" has examples", true, len(trick.Examples) > 0)
+			for text, want := range trick.Examples {
+				reply := c.expectStatus(http.StatusOK, c.url(trickPort, "/"+trick.Name), "Text", text)
+				c.equal(fmt.Sprintf("%s of %q", trick.Name, text), "="+want, reply.Header.Get("Result"))
+			}
+		}
+		for _, p := range policy.All() {
+			for _, example := range p.Examples {
+				c.runExample(p, example)
+			}
+		}
+	})
+}
+
+const trickPort = 8081
+
+func trickFrontend() string {
+	text := fmt.Sprintf("frontend tricks from pacer-yours\n    bind ADDR:%d\n", trickPort)
+	for _, trick := range layout.Tricks() {
+		text += fmt.Sprintf("    http-request set-var(txn.result) 'req.fhdr(text),%s' if { path /%s }\n", trick, trick.Name)
+	}
+	return text + "    http-request return status 200 hdr Result =%[var(txn.result)]\n"
+}
+
+func (c *cluster) runExample(p *policy.Policy, example policy.Example) {
+	c.t.Helper()
+	seen := make(chan string, 1)
+	listener, err := net.Listen("tcp", netip.AddrPortFrom(c.addr, 0).String())
+	c.must(err)
+	task := &httptest.Server{Listener: listener, Config: &http.Server{ReadHeaderTimeout: patience, Handler: exampleTask(example, seen)}}
+	task.Start()
+	defer task.Close()
+	app := webApp("/example", 10000, "HAPROXY_0_VHOST", "example.test", strings.Replace(p.Label, "{n}", "0", 1), example.Value)
+	app.Tasks = []marathontest.Task{{ID: "example." + listener.Addr().String(), Host: c.addr.String(), Ports: []int{listener.Addr().(*net.TCPAddr).Port}}}
+	c.marathon.Put(app)
+	c.reconcile()
+
+	request := "GET " + example.Path + " HTTP/1.1\r\nHost: example.test\r\n"
+	if example.IsTunnel {
+		request += "Connection: Upgrade\r\nUpgrade: echo\r\n"
+	}
+	call := c.dial(way{port: httpPort}, cmp.Or(example.From, c.addr).String(), request+"\r\n")
+	defer call.conn.Close()
+	// A silent task is waited for only as long as the policy says, which is far less than HAProxy's own timeouts.
+	c.must(call.conn.SetDeadline(time.Now().Add(patience / 3)))
+	response, err := http.ReadResponse(call.replies, nil)
+	c.must(err)
+	if example.IsTunnel {
+		_, err := io.ReadAll(call.replies)
+		c.must(err)
+	}
+	got := policy.Example{WantStatus: response.StatusCode}
+	if name, _, _ := strings.Cut(example.WantHeader, ":"); name != "" {
+		got.WantHeader = name + ": " + response.Header.Get(name)
+	}
+	if len(seen) > 0 {
+		got.WantPath = <-seen
+	}
+	c.equal(fmt.Sprintf("the answer to %s with %s=%s", example.Path, p.Label, example.Value),
+		[]any{example.WantStatus, example.WantHeader, example.WantPath}, []any{got.WantStatus, got.WantHeader, got.WantPath})
+}
+
+func exampleTask(example policy.Example, seen chan<- string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		seen <- r.RequestURI
+		if name, value, hasHeader := strings.Cut(example.TaskSends, ": "); hasHeader {
+			w.Header().Set(name, value)
+		}
+		if !example.IsSilent {
+			return
+		}
+		conn, _, err := http.NewResponseController(w).Hijack()
+		if err != nil {
+			return
+		}
+		defer conn.Close()
+		if example.IsTunnel {
+			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\n")
+		}
+		_, _ = bufio.NewReader(conn).Discard(1)
+	}
+}
+
+// TestALongAllowListIsSwitchedWhole has a client on both lists ask throughout.
+func TestALongAllowListIsSwitchedWhole(t *testing.T) {
+	eachLine(t, func(t *testing.T, line string) {
+		c := newCluster(t, setup{line: line, config: fewSpares(line)})
+		list := func(first int) (text string) {
+			for n := first; n < first+40; n++ {
+				text += fmt.Sprintf("127.100.%d.0/25 ", n)
+			}
+			return text + "127.0.0.1"
+		}
+		admits := func(n byte) string {
+			reply, _ := rig.GetWith(clientAt(netip.AddrFrom4([4]byte{127, 100, n, 1}), ""), c.url(10000, "/"))
+			return fmt.Sprint(reply.Status)
+		}
+		c.deploy(webApp("/web", 10000, "HAPROXY_0_VHOST", "web.test", "HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL", list(0)), 1)
+		c.run()
+		c.awaitEqual("the status of a listed client", "200", func() string { return admits(0) })
+		c.underLoad("/web", "web.test", func() {
+			c.relabel("/web", "HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL", list(100))
+			c.awaitEqual("the status of the first new client", "200", func() string { return admits(100) })
+			c.equal("the statuses of the others", "200 403 403", admits(139)+" "+admits(0)+" "+admits(39))
+			c.awaitEmptyPlan()
+		})
+		c.equal("the members", 8*40+1, strings.Count(c.command("show map pacer-state/sets.map"), "web_10000"))
+	})
+}
