@@ -59,6 +59,15 @@ func TestPlanSaysWhichPortsTheAppsNeed(t *testing.T) {
 	}
 }
 
+func TestPlanSaysWhenTheAppsNeedPassthrough(t *testing.T) {
+	for label, isNeeded := range map[string]bool{`, "PACER_0_TLS": "passthrough"`: true, "": false} {
+		apps := `{"app": {"id": "/a", "ports": [10000], "labels": {"HAPROXY_GROUP": "external", "HAPROXY_0_VHOST": "a.test"` + label + `}}}`
+		if got := runPacer(t, apps, "plan", "--marathon", "-"); strings.Contains(got.stdout, "--no-tls-passthrough=false") != isNeeded {
+			t.Errorf("with the labels %s, got %+v", apps, got)
+		}
+	}
+}
+
 func TestEveryShapeOfSavedReplyGivesOnePlan(t *testing.T) {
 	want := runPacer(t, `{"apps": [`+savedApp+`]}`, "plan", "--marathon", "-", "--output", "json")
 	for _, reply := range []string{

@@ -59,6 +59,9 @@ func (w textWriter) diff(results []reconcile.Result, when tense) {
 		if ports := neededPorts(result); ports != "" {
 			w.line(`HAProxy must listen on the apps' ports. "pacer config" needs at least --service-ports ` + ports)
 		}
+		if needsPassthrough(result) {
+			w.line(`An app has TLS passthrough, so "pacer config" needs --no-tls-passthrough=false`)
+		}
 		if result.Notice != "" {
 			w.line(yellow.paint("! "+console.Printable(result.Notice), w.colored))
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -125,4 +126,10 @@ func neededPorts(result reconcile.Result) string {
 		ranges, ports = append(ranges, text), ports[n:]
 	}
 	return strings.Join(ranges, ",")
+}
+
+// needsPassthrough reports whether a plan for an empty HAProxy has a route that only a folder with TLS passthrough serves.
+func needsPassthrough(result reconcile.Result) bool {
+	isPassthrough := func(op haproxy.Operation) bool { return op.NewRoute.IsPassthrough() }
+	return result.Target == layout.Empty().String() && slices.ContainsFunc(result.Operations, isPassthrough)
 }

@@ -181,7 +181,7 @@ func (m Memory) NoteLeftovers(o *observed.State) {
 }
 
 // lostWith returns what is to be restored of a service, given what the process that has ended had of it. If that
-// process's own refill had not ended, its rules may be from an old save, so they can only add an allow list.
+// process's own refill had not ended, its rules may be from an old save, so they can only add a policy that refuses clients.
 func (d Service) lostWith(had *observed.Service) *observed.Service {
 	if had == nil || d.Lost == nil || d.IsRedefined {
 		return had.With(d.Lost)

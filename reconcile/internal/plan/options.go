@@ -60,7 +60,7 @@ func isNeverBarred(haproxy.OptionsNumber) bool { return false }
 func (p *planner) numberOptions(service string, e *endpoint, spec *haproxy.ServerSpec) (haproxy.OptionsNumber, []Step) {
 	options := &p.options
 	record := options.recorder.Of(spec)
-	if p.observed.Facts == nil {
+	if p.observed.Facts == nil || !p.observed.Process.Can.AddOptions { // The latter makes a server with no id.
 		return options.records.NumberFor(spec, record, isNeverBarred), nil
 	}
 	if options.inUse == nil {

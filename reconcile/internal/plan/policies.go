@@ -60,6 +60,9 @@ func (p *planner) planPolicies(s *desired.Service, binding string) (planned poli
 			planned.steps = append(planned.steps, p.setStep(PhaseRules, key, setting.Value)...)
 		}
 		if len(setting.Members) == 0 {
+			if p.isAsFound[s.Name] { // Another pacer may have switched to a generation that this one has yet to read.
+				wanted = append(wanted, entry.SetKey(s.Name, name))
+			}
 			continue
 		}
 		generation, steps, fill := p.planSet(s.Name, name, setting.Members)
