@@ -168,7 +168,7 @@ func (r *contractRig) serverOptions() {
 		want.Weight = spec.Weight
 	}
 	if r.can.StopChecks {
-		want.CheckPort = spec.Check.Port
+		want.CheckPort, want.UsesTLS = spec.Check.Port, true
 	}
 	r.twice(contractCommand(haproxy.AddServer, contractHTTP, spec))
 	defer r.retire(contractHTTP, spec)

@@ -45,7 +45,7 @@ func (c *cluster) expectDiagnosis(args []string, want ...string) {
 func TestDoctorOnHAProxy(t *testing.T) {
 	t.Parallel()
 	lowSocket := netip.AddrPortFrom(haproxytest.Loopback(), 9999).String()
-	c := newCluster(t, setup{line: "3.0", config: []string{"--spare-backends", "1"}, own: "global\n    stats socket ipv4@" + lowSocket + " level operator"})
+	c := newCluster(t, setup{line: "3.0", config: []string{"--spare-backends", "1", "--spare-profile", "tcp-leastconn=0,tcp-source=0"}, own: "global\n    stats socket ipv4@" + lowSocket + " level operator"})
 	c.expectDiagnosis(nil, "apps warning")
 	c.deploy(webApp("/first", 10000), 1)
 	c.expectDiagnosis(nil, "in step warning")

@@ -28,7 +28,7 @@ const openPort, staffPort, staffTLSPort, staffTCPPort, hashedPort = 10000, 10001
 
 // newEdge returns a cluster behind an outer balancer, with an app for each way in.
 func newEdge(t *testing.T, line string, config ...string) *cluster {
-	c := newCluster(t, setup{line: line, config: append(slices.Concat([]string{withPassthrough}, config), "--trusted-proxy", "127.77.0.0/24,::2", "--request-log", "stdout", "--spare-backends", "9")})
+	c := newCluster(t, setup{line: line, config: append(slices.Concat([]string{withPassthrough}, config), "--trusted-proxy", "127.77.0.0/24,::2", "--internal-network", "127.0.0.0/8,::3", "--request-log", "stdout", "--spare-backends", "9")})
 	allow := []string{"HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL", staff + " ::3", "HAPROXY_0_MODE", "http"}
 	c.deploy(webApp("/open", openPort, "HAPROXY_0_VHOST", "open.edge.test"), 1)
 	c.deploy(webApp("/secure", 10010, "HAPROXY_0_VHOST", "secure.edge.test", "HAPROXY_0_REDIRECT_TO_HTTPS", "true"), 1)
@@ -133,7 +133,7 @@ func TestBehindABalancerThatAddsHeaders(t *testing.T) {
 			c.equal(fmt.Sprint("the statuses on one connection to ", w), []int{200, 200, 403}, []int{kept.status(xff + staff), kept.status(xff + staff), kept.status()})
 		}
 		for _, w := range openWays {
-			said, scheme := []string{xff + staff + ", " + visitor, viaHTTPS, "X-Forwarded-Port: 444"}, map[bool]string{true: "https"}[w.isTLS]
+			said, scheme := []string{xff + staff + ", " + visitor, viaHTTPS, "X-Forwarded-Port: 444"}, map[bool]string{false: "http", true: "https"}[w.isTLS]
 			kept := c.dial(w, outer, "")
 			c.equal(fmt.Sprint("the balancer's word at ", w), "["+visitor+"] [https] [444]", kept.forwarded(said...))
 			// A balancer appends to what its client wrote, and HAProxy splits no list inside quotes.
@@ -190,7 +190,7 @@ func TestBehindABalancerThatSpeaksTheProxyProtocol(t *testing.T) {
 				c.equal(fmt.Sprint("whether ", who, " gets in at ", w), false, call.status(xff+staff) == 200)
 			}
 		}
-		c.equal("what the app hears", "["+visitor+"] [] [81]", c.dial(openWays[0], outer, header(visitor, 81)).forwarded(xff+staff, viaHTTPS))
+		c.equal("what the app hears", "["+visitor+"] [http] [81]", c.dial(openWays[0], outer, header(visitor, 81)).forwarded(xff+staff, viaHTTPS))
 		c.equal("what it hears at a TLS port", "["+staff+"] [https] [82]", c.dial(staffWays[4], outer, header(staff, 82)).forwarded())
 		secure := way{httpPort, "secure", false}
 		c.equal("the status for port 80", 301, c.dial(secure, outer, header(visitor, 80)).status(viaHTTPS))

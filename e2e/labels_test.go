@@ -201,10 +201,10 @@ func (s site) mode() {
 		header := reply.Answer.Header
 		return header.Get("X-Forwarded-For") + " " + header.Get("X-Forwarded-Port") + " " + header.Get("X-Forwarded-Proto")
 	}
-	s.equal("headers by host", "127.0.0.1 8080 ", forwarded(s.expectApp(app.id, s.url(httpPort, "/"), "Host", app.host, "X-Forwarded-Port", "1")))
+	s.equal("headers by host", "127.0.0.1 8080 http", forwarded(s.expectApp(app.id, s.url(httpPort, "/"), "Host", app.host, "X-Forwarded-Port", "1")))
 	s.equal("headers over TLS", s.addr.String()+" 8443 https", forwarded(s.awaitAppSecurely(app.id, httpsPort, app.host)))
 	byPort := func() string { return forwarded(s.expectApp(app.id, s.url(app.port, "/"))) }
-	s.equal("headers by port", fmt.Sprintf("127.0.0.1 %d ", app.port), byPort())
+	s.equal("headers by port", fmt.Sprintf("127.0.0.1 %d http", app.port), byPort())
 
 	s.relabel(app.id, "HAPROXY_0_MODE", "TCP")
 	s.awaitEmptyPlan()

@@ -14,7 +14,7 @@ import (
 
 func TestBadInput(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, setup{line: "3.2", config: []string{"--spare-backends", "40", "--spare-profile", "http-leastconn=1"}, own: `
+	c := newCluster(t, setup{line: "3.2", config: []string{"--spare-backends", "40", "--spare-profile", "http-leastconn-sticky=1,http-roundrobin-sticky=0,http-source-sticky=0"}, own: `
 global
     stats socket ipv4@ADDR:9001 level user
     stats socket ipv4@ADDR:9002 level operator`})
@@ -31,7 +31,7 @@ global
 
 func outOfSpares(c *cluster) {
 	rare := func(id string, port int) {
-		c.deploy(webApp(id, port, "HAPROXY_0_MODE", "http", "HAPROXY_0_BALANCE", "leastconn"), 1)
+		c.deploy(webApp(id, port, "HAPROXY_0_MODE", "http", "HAPROXY_0_BALANCE", "leastconn", "HAPROXY_0_STICKY", "true"), 1)
 	}
 	rare("/zebra", 10000)
 	c.reconcile()

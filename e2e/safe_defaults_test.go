@@ -15,7 +15,7 @@ func TestSafeDefaults(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
 		second, certDir := haproxytest.Loopback(), t.TempDir()
 		c := newCluster(t, setup{
-			line: line, isPlain: true, own: "backend declared_10002 from pacer-yours\n    option forwardfor\n",
+			line: line, isPlain: true, own: "backend declared_10002 from pacer-yours\n    option forwardfor\nbackend bare_10004 from pacer-yours\n",
 			config: append(fewSpares(line), "--bind", second.String(), "--internal-network", staff),
 		})
 		c.save(certDir, "site.pem", c.newCertificate("*.edge.test"))
@@ -23,19 +23,22 @@ func TestSafeDefaults(t *testing.T) {
 		c.deploy(webApp("/secure", 10001, "HAPROXY_0_VHOST", "secure.edge.test", "HAPROXY_0_SSL_CERT", "site.pem", "HAPROXY_0_USE_HSTS", "true"), 1)
 		c.deploy(webApp("/declared", 10002, "HAPROXY_0_VHOST", "declared.edge.test"), 1)
 		c.deploy(webApp("/bound", 10003, "HAPROXY_0_MODE", "http", "HAPROXY_0_BIND_ADDR", second.String()), 1)
+		c.deploy(webApp("/bare", 10004, "HAPROXY_0_VHOST", "bare.edge.test"), 1)
 		c.reconcile("--cert-dir", certDir)
 		c.command("add map pacer-state/ports.map 10009 %s", c.backend("web_10000"))
 
 		c.expectNoClaimBelieved()
 		c.expectInternalListeners(second)
 
-		t.Log("a second HAProxy from the folder is stopped before it takes the first one's sockets")
+		t.Log("a second HAProxy from the folder is stopped before it takes the first one's sockets, even if a port has changed")
+		c.equal("the status of the update", 0, c.pacer.Run("config", "--update", "--out", c.dir, "--http-port", "8099").Status)
 		if rival, err := haproxytest.Start(haproxytest.Options{Line: line, Dir: c.dir, Plain: true}); err == nil {
 			c.must(rival.Stop())
 			t.Fatal("it has started")
 		} else {
 			c.says(err.Error(), "is running already")
 		}
+		c.equal("the status of the update back", 0, c.pacer.Run("config", "--update", "--out", c.dir, "--http-port", fmt.Sprint(httpPort)).Status)
 		c.equal("the status behind TLS", http.StatusOK, c.dial(way{10001, "secure", true}, visitor, "").status())
 		c.equal("the plan", opCounts{}, c.once("plan", "--cert-dir", certDir).kinds())
 	})
@@ -49,6 +52,7 @@ func (c *cluster) expectNoClaimBelieved() {
 	for _, w := range []way{
 		{httpPort, "web", false}, {httpsPort, "web", true}, {appIDPort, "web", false}, {10000, "web", false}, {10009, "web", false},
 		{httpPort, "secure", false}, {10001, "secure", true}, {httpPort, "declared", false}, {10002, "declared", false},
+		{httpPort, "bare", false}, {appIDPort, "bare", false},
 	} {
 		scheme, kept := map[bool]string{false: "http", true: "https"}[w.isTLS], c.dial(w, staff, "")
 		for n := range 2 {
@@ -78,12 +82,16 @@ func (c *cluster) expectInternalListeners(second netip.Addr) {
 func TestOneAppAnswersTheChallengesOfAllHosts(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
 		c := newCluster(t, setup{line: line, config: fewSpares(line)})
-		c.deploy(webApp("/acme", 10000, "HAPROXY_0_VHOST", "*", "HAPROXY_0_PATH", "/.well-known/acme-challenge"), 1)
+		c.deploy(webApp("/fallback", 10004, "HAPROXY_0_VHOST", "*", "HAPROXY_0_PATH", "/.well-known"), 1)
 		c.deploy(webApp("/plain", 10001, "HAPROXY_0_VHOST", "plain.test,own.test"), 1)
 		c.deploy(webApp("/secure", 10002, "HAPROXY_0_VHOST", "secure.test", "HAPROXY_0_REDIRECT_TO_HTTPS", "true", "HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL", "::1"), 1)
 		c.deploy(webApp("/own", 10003, "HAPROXY_0_VHOST", "own.test", "HAPROXY_0_PATH", "/.well-known"), 1)
 		c.reconcile()
 		token := route.ChallengePath + "token"
+		c.equal("the app for a challenge, with none that asks for all", "/plain", c.whoAnswers(c.url(httpPort, token), "Host", "plain.test"))
+
+		c.deploy(webApp("/acme", 10000, "HAPROXY_0_VHOST", "*", "HAPROXY_0_PATH", "/.well-known/acme-challenge"), 1)
+		c.reconcile()
 		for _, want := range [][3]string{
 			{"plain.test", token, "/acme"}, {"plain.test:8080", token, "/acme"}, {"secure.test", token, "/acme"}, {"other.test", token, "/acme"},
 			{"own.test", token, "/own"}, {"plain.test", "/.well-known/other", "/plain"}, {"plain.test", route.ChallengePath + "../../admin", "/plain"},
@@ -110,7 +118,9 @@ func TestClientsKeepTheirTasksWhenAServerOptionChanges(t *testing.T) {
 		limited, _ := c.marathon.Get("/web")
 		limited.Labels["PACER_0_MAXCONN"], limited.Tasks = "1", nil
 		for _, task := range tasks {
-			limited.Tasks = append(limited.Tasks, task.Listing())
+			restarted := task.Listing()
+			restarted.ID += "-again"
+			limited.Tasks = append(limited.Tasks, restarted)
 		}
 		c.marathon.Put(limited)
 		c.reconcile("--wait", patience.String())

@@ -211,3 +211,19 @@ func TestAFolderIsUpgradedWhileHAProxyIsStopped(t *testing.T) {
 	u.expectServed()
 	u.equal("the plan", opCounts{}, u.once("plan", "--cert-dir", u.certDir).kinds())
 }
+
+func TestAForcedUpgradeKeepsTheServersThatAreUp(t *testing.T) {
+	t.Parallel()
+	released := releasedPacer(t, "2")
+	d := newDrill(t, setup{line: "3.2", config: warmConfig, configuredBy: released, isPlain: true})
+	web := checkedWebApp("/web", 10000)
+	web.HealthChecks[0].Interval = time.Second
+	tasks := d.deploy(web, 2)
+	d.equal("the status of the release", 0, released.Run(append([]string{"reconcile"}, d.args(nil)...)...).Status)
+	tasks[0].Sick.Store(true)
+	d.awaitLogged("is DOWN")
+	d.save(d.dir, "00-pacer.cfg", nil) // So the earlier flags are lost.
+	d.reconfigure("3.2")
+	d.must(d.haproxy.Reload())
+	d.equal("the requests of each task", map[string]int{tasks[1].ID: 6}, d.spread(6, d.url(10000, "/")))
+}

@@ -95,8 +95,8 @@ func (c *configCmd) Run(ctx context.Context, parsed *kong.Context, term *console
 	if config.Flags, err = flags.values(); err != nil {
 		return err
 	}
-	if config.Overwrite && report.earlierErr == nil {
-		if config.Running, err = readOlderHAProxy(ctx, report.earlier, term); err != nil {
+	if config.Overwrite && !report.isNew() {
+		if config.Running, err = c.readOlderHAProxy(ctx, report.earlier, term); err != nil {
 			return err
 		}
 	}

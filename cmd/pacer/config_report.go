@@ -26,12 +26,13 @@ type configReport struct {
 	earlierErr error
 }
 
+func (r configReport) isNew() bool { return errors.Is(r.earlierErr, fs.ErrNotExist) }
+
 func (r configReport) write(out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	say := func(format string, args ...any) { _, _ = fmt.Fprintf(w, format+"\n", args...) }
 	say("Wrote %s.", console.Printable(r.dir))
-	isNew := errors.Is(r.earlierErr, fs.ErrNotExist)
-	if !isNew {
+	if !r.isNew() {
 		r.sayChanges(say)
 	}
 	r.sayPorts(say)
@@ -39,10 +40,12 @@ func (r configReport) write(out io.Writer) error {
 	if _, err := os.Stat(filepath.Dir(r.config.Socket)); errors.Is(err, fs.ErrNotExist) {
 		say("HAProxy needs the folder %s for its socket, and there is none here yet.", filepath.Dir(r.config.Socket))
 	}
-	say(`Start HAProxy with "haproxy -f %s", and give pacer "--haproxy %s".`, shellWord(r.dir), shellWord(r.config.Socket))
 	if r.config.Running != nil {
 		say("The folder has the running HAProxy's apps. Now reload HAProxy, and then start pacer.")
-	} else if !isNew {
+		return w.Flush()
+	}
+	say(`Start HAProxy with "haproxy -f %s", and give pacer "--haproxy %s".`, shellWord(r.dir), shellWord(r.config.Socket))
+	if !r.isNew() {
 		say("An HAProxy that is running keeps its old configuration until you reload it.")
 	}
 	return w.Flush()

@@ -14,9 +14,9 @@ import (
 
 // readOlderHAProxy returns the state of a folder's HAProxy if that runs an older format, and else nil. Such a
 // folder may have no warm state, and the reload after its upgrade would then start empty.
-func readOlderHAProxy(ctx context.Context, earlier layout.Record, term *console.Terminal) (*haproxy.State, error) {
-	var socket string
-	_ = json.Unmarshal(earlier.Flags["socket"], &socket) // With none, no HAProxy answers.
+func (c *configCmd) readOlderHAProxy(ctx context.Context, earlier layout.Record, term *console.Terminal) (*haproxy.State, error) {
+	socket := c.Socket
+	_ = json.Unmarshal(earlier.Flags["socket"], &socket) // A record that cannot be read leaves the given one.
 	target, err := runtimeapi.New(socket)
 	var running *haproxy.State
 	if err == nil {

@@ -207,15 +207,18 @@ defaults
     timeout server 30s
     timeout http-request 15s
 `
-	plainFrontend = `frontend web
-    bind %s
-    bind %s ssl crt %s alpn h2,http/1.1
-    use_backend %%[req.hdr(host),lower,field(1,:),map(%s)]
+	plainFrontends = `frontend clear
+    bind %[1]s
+    http-request set-header X-Forwarded-Proto http
+    use_backend %%[req.hdr(host),lower,field(1,:),map(%[4]s)]
+frontend secure
+    bind %[2]s ssl crt %[3]s alpn h2,http/1.1
+    http-request set-header X-Forwarded-Proto https
+    use_backend %%[req.hdr(host),lower,field(1,:),map(%[4]s)]
 `
 	plainBackend = `backend %s
     option forwardfor
     http-request set-header X-Forwarded-Port %%[dst_port]
-    http-request set-header X-Forwarded-Proto https if { ssl_fc }
     server task %s
 `
 	plainFeatures = `    http-request deny unless { src ` + allowedRange + ` }
@@ -232,7 +235,8 @@ func (s *requestSite) startPlain(apps int) (*proxy, error) {
 	}
 	var config, hosts strings.Builder
 	hostsFile := filepath.Join(p.dir, "hosts.map")
-	fmt.Fprintf(&config, commonHead+plainFrontend, haproxytest.Socket(p.dir), p.web, netip.AddrPortFrom(p.web.Addr(), securePort), s.certDir, hostsFile)
+	fmt.Fprintf(&config, commonHead, haproxytest.Socket(p.dir))
+	fmt.Fprintf(&config, plainFrontends, p.web, netip.AddrPortFrom(p.web.Addr(), securePort), s.certDir, hostsFile)
 	for n := range apps {
 		app := appID(n)
 		fmt.Fprintln(&hosts, hostOf(app), serviceOf(app))
@@ -308,7 +312,7 @@ type clients struct {
 
 func (s *scene) connect(p *proxy, ask probe) (*clients, error) {
 	c := &clients{proxy: p, request: fmt.Appendf(nil, "GET %s HTTP/1.1\r\nHost: %s\r\n\r\n", ask.path, ask.host)}
-	scheme := ""
+	scheme := "http"
 	for range clientCount {
 		conn, err := net.DialTimeout("tcp", netip.AddrPortFrom(p.web.Addr(), ask.port).String(), patience)
 		if err != nil {

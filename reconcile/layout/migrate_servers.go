@@ -94,7 +94,7 @@ func runningBackends(running *haproxy.State, saved []haproxy.SavedBackend) (back
 		}
 		hasOwnCookies := running.Process.Can.SetCookies && backend.Mode == app.HTTP && (b.Profile.Sticky || isDeclared && !backend.LacksCookie)
 		for _, server := range backend.Servers {
-			if !server.IsServing() {
+			if !server.IsServing() || server.Down { // A server in a file starts up.
 				continue
 			}
 			settings := haproxy.SettingsIn(server.ID)

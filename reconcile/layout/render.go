@@ -41,20 +41,27 @@ func (c Config) addresses() []netip.Addr {
 	return slices.Compact(addrs)
 }
 
-// listedAddresses returns those of one listener, as /proc/net/tcp and tcp6 spell them.
+// listedAddresses returns the listeners' addresses, as /proc/net/tcp and tcp6 spell them.
 func (c Config) listedAddresses() (listed []string) {
-	port := cmp.Or(c.HTTPPort, c.HTTPSPort, c.AppIDPort, c.StatsPort)
-	for _, ports := range c.servicePorts() {
-		port = cmp.Or(port, ports.First)
-	}
 	for _, addr := range c.addresses() {
 		var text string
 		for word := range slices.Chunk(addr.AsSlice(), 4) {
 			text += fmt.Sprintf("%08X", binary.NativeEndian.Uint32(word))
 		}
-		listed = append(listed, fmt.Sprintf("%s:%04X", text, port))
+		listed = append(listed, text)
 	}
 	return listed
+}
+
+// listenedPorts returns the ports of all the listeners.
+func (c Config) listenedPorts() []PortRange {
+	ranges := c.servicePorts()
+	for _, port := range []uint16{c.HTTPPort, c.HTTPSPort, c.AppIDPort, c.StatsPort} {
+		if port != 0 {
+			ranges = append(ranges, PortRange{First: port, Last: port})
+		}
+	}
+	return ranges
 }
 
 // bindLines takes a port or a PortRange, and any options for each line.

@@ -38,8 +38,10 @@ func (c Config) fillIn(name string) ([]byte, error) {
 		"servicePorts":      c.servicePorts,
 		"binds":             c.bindLines,
 		"listedAddresses":   c.listedAddresses,
+		"listenedPorts":     c.listenedPorts,
 		"admitRules":        admitRules,
 		"hostRules":         c.hostRules,
+		"requestRules":      requestRules,
 		"backendRules":      backendRules,
 	}).ParseFS(templates, "templates/*")
 	if err != nil {

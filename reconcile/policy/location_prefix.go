@@ -27,12 +27,14 @@ var LocationPrefix = &Policy{
 		return Setting{Value: prefix}, nil
 	},
 	// The ACLs are steps of the last rule.
-	Rules: Rules{Backend: `
-    http-request set-var(txn.origin) 'req.fhdr(host),{{trick "without-port"}}' if {{asked}}
+	Rules: Rules{
+		Request: `
+    http-request set-var(txn.origin) 'req.fhdr(host),{{trick "without-port"}}' if {{asked}} { {{value}},set-var(txn.location_prefix) -m found }`,
+		Backend: `
     acl pacer_has_location res.fhdr(location,-1),set-var(txn.sent) -m found
     acl pacer_is_local 'str(|),concat(,txn.origin,|),concat(,txn.sent),{{trick "local-path"}},set-var(txn.location)' -m beg /
     acl pacer_note_secure 'ssl_fc,iif(tls,clear),concat(,txn.sent),{{trick "secure-origin"}},set-var(txn.secure)' -m found
-    http-response set-header Location %[var(txn.secure)]%[{{value}}]%[var(txn.location)] if { var(txn.origin) -m found } pacer_has_location pacer_is_local pacer_note_secure`,
+    http-response set-header Location %[var(txn.secure)]%[var(txn.location_prefix)]%[var(txn.location)] if { var(txn.origin) -m found } pacer_has_location pacer_is_local pacer_note_secure`,
 	},
 	Tricks: []regex.Trick{{
 		Name:     "without-port",

@@ -82,7 +82,10 @@ type Rules struct {
 	Admit string
 	// ByHost runs on the HTTP and HTTPS ports.
 	ByHost string
-	// Backend runs in every backend that is made from an HTTP profile.
+	// Request runs last on every way in, for an HTTP request.
+	Request string
+	// Backend runs in every backend that is made from an HTTP profile. It has no "value" and no "member", so Request
+	// puts what it needs into variables. HAProxy would load those maps too early, from another save than the others.
 	Backend string
 }
 

@@ -17,8 +17,10 @@ var RootRedirect = &Policy{
 	Rules: Rules{
 		ByHost: `
     http-request redirect code 301 location %[{{value}}] if {{asked}} { path / } { {{value}} -m found }`,
+		Request: `
+    http-request set-var(txn.root_redirect) {{value}} if {{asked}} { path / } { req.fhdr(host),lower,word(1,:),concat(/),set-var(txn.root) -m found } {{member "txn.root"}}`,
 		Backend: `
-    http-request redirect code 301 location %[{{value}}] if {{asked}} { path / } { req.fhdr(host),lower,word(1,:),concat(/),set-var(txn.root) -m found } {{member "txn.root"}}`,
+    http-request redirect code 301 location %[var(txn.root_redirect)] if { var(txn.root_redirect) -m found }`,
 	},
 	Answer: func(s Setting, r Request) Answer {
 		if r.Path != "/" || !r.IsByHost && !s.Takes(r.Host+"/") {

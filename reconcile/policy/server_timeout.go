@@ -8,8 +8,11 @@ var ServerTimeout = &Policy{
 	Stage:  StageLimits,
 
 	Parse: parseTimeout,
-	Rules: Rules{Backend: `
-    http-request set-timeout server {{value}},add(0) if {{asked}}`,
+	Rules: Rules{
+		Request: `
+    http-request set-var(txn.server_timeout) {{value}} if {{asked}}`,
+		Backend: `
+    http-request set-timeout server var(txn.server_timeout),add(0) if { var(txn.server_timeout) -m found }`,
 	},
 	Examples: []Example{
 		{Value: "100ms", Path: "/slow", IsSilent: true, WantStatus: 504, WantPath: "/slow"},

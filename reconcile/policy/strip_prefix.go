@@ -20,8 +20,11 @@ var StripPrefix = &Policy{
 		}
 		return Setting{Value: text}, checkPath(text)
 	},
-	Rules: Rules{Backend: `
-    http-request set-path %[var(txn.stripped),ltrim(|)] if {{asked}} { path,set-var(txn.stripped) -m found } { '{{value}},concat(|,txn.stripped),{{trick "without-prefix"}},set-var(txn.stripped)' -m beg | }`,
+	Rules: Rules{
+		Request: `
+    http-request set-var(txn.stripped) '{{value}},concat(|,txn.whole_path),{{trick "without-prefix"}}' if {{asked}} { path,set-var(txn.whole_path) -m found }`,
+		Backend: `
+    http-request set-path %[var(txn.stripped),ltrim(|)] if { var(txn.stripped) -m beg | }`,
 	},
 	// Only a back-reference can compare a path with text from a map. "PREFIX|PATH" becomes "|REST", if it can.
 	Tricks: []regex.Trick{{

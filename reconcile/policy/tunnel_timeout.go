@@ -8,8 +8,11 @@ var TunnelTimeout = &Policy{
 	Stage:  StageLimits,
 
 	Parse: parseTimeout,
-	Rules: Rules{Backend: `
-    http-request set-timeout tunnel {{value}},add(0) if {{asked}}`,
+	Rules: Rules{
+		Request: `
+    http-request set-var(txn.tunnel_timeout) {{value}} if {{asked}}`,
+		Backend: `
+    http-request set-timeout tunnel var(txn.tunnel_timeout),add(0) if { var(txn.tunnel_timeout) -m found }`,
 	},
 	Examples: []Example{
 		{Value: "100ms", Path: "/socket", IsSilent: true, IsTunnel: true, WantStatus: 101, WantPath: "/socket"},

@@ -17,6 +17,11 @@ func IsChallenge(path string) bool {
 }
 
 // IsForChallenges reports whether a match names their path. One that only happens to take them, as "/" does, does not.
+// To keep its own challenges a host need only name the folder above, but to take those of others it must name theirs.
 func (m Match) IsForChallenges() bool {
-	return m.IsByHost() && strings.HasPrefix(m.pathKey(), wellKnown) && m.SharesPaths(Match{OnEveryHost, ChallengePath})
+	named := wellKnown
+	if m.Kind() == OnAnyHost {
+		named = strings.TrimSuffix(ChallengePath, "/")
+	}
+	return m.IsByHost() && strings.HasPrefix(m.pathKey(), named) && m.SharesPaths(Match{OnEveryHost, ChallengePath})
 }

@@ -128,12 +128,13 @@ func (h *Instance) Crash() error {
 	if err := h.Thaw(); err != nil {
 		return err
 	}
-	var err error
 	select {
-	case <-h.run.exited:
+	case <-h.run.exited: // If it failed to start, the socket may be another's.
+		h.run = nil
+		return nil
 	default:
-		err = h.engine.signal(h.run, syscall.SIGKILL)
 	}
+	err := h.engine.signal(h.run, syscall.SIGKILL)
 	select {
 	case <-h.run.exited:
 	case <-time.After(patience):

@@ -38,13 +38,13 @@ func (p *planner) placeWithoutSpare(name string) {
 	}
 	p.placements[name] = b
 	switch {
-	case o.Facts.Dynamic:
-		p.report(name, app.Problemf(s.App, app.NoSpareBackend,
-			"%s needs a backend, and only the socket of HAProxy 3.4 or later can make one: for an older HAProxy, or the Data Plane API, %s", name, app.HowToUpdate("--spare-backends 256")))
 	case b.name != "":
 		p.report(name, app.Problemf(s.App, app.SpareBorrowed,
 			"%s is balanced by %s and not by %s, as all %d spare backends of the profile %s are in use: %s",
 			name, b.profile.Balance, wanted.Balance, len(o.Spares[wanted]), wanted, app.HowToUpdate("--spare-profile "+wanted.String()+"=NUMBER")))
+	case o.Facts.Dynamic:
+		p.report(name, app.Problemf(s.App, app.NoSpareBackend,
+			"%s needs a backend, and only the socket of HAProxy 3.4 or later can make one: for an older HAProxy, or the Data Plane API, %s", name, app.HowToUpdate("--spare-backends 256")))
 	default:
 		p.report(name, app.Problemf(s.App, app.NoSpareBackend,
 			"%s needs a spare backend, and all %d of the profile %s are in use: %s, or raise that profile alone with --spare-profile",
