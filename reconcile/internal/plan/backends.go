@@ -224,7 +224,8 @@ func (p *planner) planLeftovers(name string, s *desired.Service, b placement, em
 	if s == nil {
 		p.reportIfUnused(name)
 	}
-	var rules, sweep []Step
+	var rules []Step
+	mustSweep := b.name == "" // The sets go last, as a large one takes a while.
 	if b.name == "" {
 		reason = whyUnplaced(s)
 		when := unroutePhase(s, b)
@@ -238,8 +239,6 @@ func (p *planner) planLeftovers(name string, s *desired.Service, b placement, em
 				rules = append(rules, Step{Phase: when, Verb: haproxy.DeleteEntry, Key: key})
 			}
 		}
-		// The sets go last, as a large one takes a while.
-		sweep = p.sweepSteps(name, nil)
 	}
 
 	for _, backend := range emptied {
@@ -248,12 +247,15 @@ func (p *planner) planLeftovers(name string, s *desired.Service, b placement, em
 			continue
 		}
 		// For a service that has simply gone, the rules are part of the backend.
-		if s == nil {
-			steps, rules, sweep = slices.Concat(rules, steps, sweep), nil, nil
+		if s == nil && mustSweep {
+			steps = p.appendSweep(slices.Concat(rules, steps), name, nil)
+			rules, mustSweep = nil, false
 		}
 		p.add(&Change{Operation: haproxy.Operation{Op: haproxy.OpRemoveBackend, Service: name, Reason: reason}, BackendName: backend, Steps: steps, Loss: kind})
 	}
-	rules = append(rules, sweep...)
+	if mustSweep {
+		rules = p.appendSweep(rules, name, nil)
+	}
 	if len(rules) > 0 || kind == LossService && o.Bound(name) == "" {
 		closes := s != nil && o.Bound(name) != ""
 		p.add(&Change{Operation: haproxy.Operation{Op: haproxy.OpRemoveRules, Service: name, Reason: reason, Closes: closes}, BackendName: name, Steps: rules, Loss: kind, Urgent: s != nil})

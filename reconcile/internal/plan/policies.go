@@ -86,7 +86,7 @@ func (p *planner) planPolicies(s *desired.Service, binding string) (planned poli
 	slices.SortStableFunc(planned.steps, func(a, b Step) int { return cmp.Compare(a.Phase, b.Phase) })
 	// A fill must not wait behind a sweep. And a pacer with a newer view may be filling what this one has no use for.
 	if planned.fills == nil && !p.isAsFound[s.Name] {
-		planned.sweep = p.sweepSteps(s.Name, generations)
+		planned.sweep = p.appendSweep(nil, s.Name, generations)
 	}
 	return planned
 }
@@ -112,15 +112,18 @@ func (p *planner) planSet(service string, name policy.Name, members []string) (_
 	if len(missing)+len(extra) > SmallDifference {
 		when = PhaseFill
 	}
-	steps = append(memberSteps(when, haproxy.DeleteEntry, next, extra), memberSteps(when, haproxy.AddEntry, next, missing)...)
-	switch {
-	case when == PhaseRules:
-		return next, append(steps, p.setStep(PhaseRules, key, string(next))...), nil
-	case isInForce:
-		steps = append(steps, p.setStep(PhaseRules, key, string(next))...)
-	default:
+	steps = make([]Step, 0, len(missing)+len(extra)+2) // A set can have 80,000 members.
+	switchOver := p.setStep(PhaseRules, key, string(next))
+	if when == PhaseFill && !isInForce {
 		// What is left of an earlier set must not come into force meanwhile.
-		steps = slices.Concat(p.deleteStep(PhaseRevoke, key), steps, []Step{{PhaseRules, haproxy.AddEntry, key, string(next)}})
+		steps = append(steps, p.deleteStep(PhaseRevoke, key)...)
+		switchOver = []Step{{PhaseRules, haproxy.AddEntry, key, string(next)}}
+	}
+	steps = appendMembers(steps, when, haproxy.DeleteEntry, next, extra)
+	steps = appendMembers(steps, when, haproxy.AddEntry, next, missing)
+	steps = append(steps, switchOver...)
+	if when == PhaseRules {
+		return next, steps, nil
 	}
 	operation := haproxy.Operation{Op: haproxy.OpSetRules, Service: service, Reason: "its policy " + string(name) + " has a new list"}
 	return next, nil, &Change{Operation: operation, BackendName: service, Steps: steps, Urgent: true}
@@ -137,6 +140,9 @@ func (p *planner) compareSet(service string, g entry.Generation, members []strin
 		} else {
 			extra = append(extra, has)
 		}
+	}
+	if missing == nil {
+		return members, extra
 	}
 	return append(missing, members...), extra
 }
@@ -168,20 +174,38 @@ func partition(members []string, passes func(string) bool) (passed, others []str
 }
 
 func memberSteps(when Phase, verb haproxy.Verb, g entry.Generation, members []string) []Step {
-	steps := make([]Step, len(members), len(members)+1) // A set can have 80,000 members.
-	for i, member := range members {
-		steps[i] = Step{Phase: when, Verb: verb, Key: g.Key(member)}
+	return appendMembers(nil, when, verb, g, members)
+}
+
+func appendMembers(steps []Step, when Phase, verb haproxy.Verb, g entry.Generation, members []string) []Step {
+	for _, member := range members {
+		step := Step{Phase: when, Verb: verb, Key: g.Key(member)}
 		if verb == haproxy.AddEntry {
-			steps[i].Value = entry.MemberValue
+			step.Value = entry.MemberValue
 		}
+		steps = append(steps, step)
 	}
 	return steps
 }
 
-// sweepSteps deletes the members of all but some of a service's generations.
-func (p *planner) sweepSteps(service string, kept []entry.Generation) (steps []Step) {
-	for key := range p.observed.KeysIn(service, haproxy.Sets) {
-		if !slices.ContainsFunc(kept, func(g entry.Generation) bool { return strings.HasPrefix(key.Name, string(g)) }) {
+// appendSweep deletes the members of all but some of a service's generations.
+func (p *planner) appendSweep(steps []Step, service string, kept []entry.Generation) []Step {
+	keys := p.observed.KeysIn(service, haproxy.Sets)
+	isUnused := func(key haproxy.Key) bool {
+		return !slices.ContainsFunc(kept, func(g entry.Generation) bool { return strings.HasPrefix(key.Name, string(g)) })
+	}
+	count := 0
+	for key := range keys {
+		if isUnused(key) {
+			count++
+		}
+	}
+	if count == 0 {
+		return steps
+	}
+	steps = slices.Grow(steps, count) // To grow by steps to 80,000 would hold up other apps.
+	for key := range keys {
+		if isUnused(key) {
 			steps = append(steps, Step{Phase: PhaseRelease, Verb: haproxy.DeleteEntry, Key: key})
 		}
 	}
