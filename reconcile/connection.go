@@ -137,7 +137,9 @@ func (w *worker) observe(ctx context.Context, c connection, services []string) (
 // readServers reads all that a change of tasks depends on: the servers, and who owns the spares.
 func (w *worker) readServers(ctx context.Context, c connection, scope []string) error {
 	var query haproxy.Query
+	asked := map[haproxy.Key]bool{}
 	for _, name := range scope {
+		query.Entries = appendUnseen(query.Entries, w.unknownOptions(name), asked)
 		for _, backend := range w.haproxy.observed.BackendsOf(name) {
 			query.Servers = append(query.Servers, backend)
 			if haproxy.IsSpare(backend) {
@@ -151,7 +153,7 @@ func (w *worker) readServers(ctx context.Context, c connection, scope []string) 
 	// Another pacer may have added a server with new options.
 	var unknown []haproxy.Key
 	for _, name := range scope {
-		unknown = append(unknown, w.unknownOptions(name)...)
+		unknown = appendUnseen(unknown, w.unknownOptions(name), asked)
 	}
 	if unknown == nil {
 		return nil
