@@ -73,6 +73,20 @@ func TestATaskIsNeverCheckedByAnotherVersionsPath(t *testing.T) {
 	}
 }
 
+func TestAServerThatIsBeingReplacedIsNotCheckedByTheNewPath(t *testing.T) {
+	h, next := newFake(true, 0), checked(appOf(0, 1), "/new")
+	next.Services[0].Tasks[0].Settings = &app.TaskSettings{CheckPath: "/old", SlowStart: time.Second}
+	forceApply(t, h, checked(appOf(0, 1), "/old"))
+	h.after = func(c haproxy.Command) {
+		if checkedPaths(h)[0] == "/new" {
+			t.Errorf("after %+v the check asks for the new path", c)
+		}
+	}
+	if done := kinds(forceApply(t, h, next).Operations); done[haproxy.OpRemoveServer] != 1 || checkedPaths(h)[0] != "/old" {
+		t.Errorf("after %v the check asks for %v", done, checkedPaths(h))
+	}
+}
+
 func TestThePathWaitsForTheChecksThatItDoesNotSuit(t *testing.T) {
 	h, next := newFake(true, 0), checked(appOf(0, 1), "/new")
 	next.Services[0].Tasks[0].Settings = onlyConnects

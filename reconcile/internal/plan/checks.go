@@ -74,6 +74,19 @@ func (p *planner) serverCheckStep(s *desired.Service, b placement, e *endpoint) 
 	return p.deleteStep(PhaseEvict, key)
 }
 
+const whyCheckStops = "its task does not have the health check that the backend makes"
+
+// stopOutdatedCheck keeps the backend's new request from a server that is being replaced. That serves until its
+// successor does, and only the successor gets a request of its own.
+func (p *planner) stopOutdatedCheck(s *desired.Service, b placement, e *endpoint) {
+	if e.outdated == nil || !e.outdated.CheckRunning || requestOf(*e.settings) == p.checkRequest(s, b) || len(p.checkPathStep(s, b)) == 0 {
+		return
+	}
+	c := serverChange(haproxy.OpStopCheck, s.Name, b.name, &haproxy.ServerSpec{Name: e.outdated.Name, Addr: e.addr}, whyCheckStops)
+	c.Steps = []Step{stopCheck}
+	p.add(c)
+}
+
 // sweepServerChecks removes the check requests of the servers that go, or have gone.
 func (p *planner) sweepServerChecks(s *desired.Service, b placement) {
 	var staying map[haproxy.Key]bool

@@ -10,6 +10,7 @@ import (
 
 var (
 	startCheck   = Step{Phase: PhaseEnable, Verb: haproxy.StartCheck}
+	stopCheck    = Step{Phase: PhaseRevoke, Verb: haproxy.StopCheck}
 	enableServer = Step{Phase: PhaseEnable, Verb: haproxy.EnableServer}
 )
 
@@ -94,6 +95,7 @@ func (p *planner) planEndpoints(s *desired.Service, b placement, endpoints []*en
 		if e.weight == 0 && !can.SetWeights && (e.server == nil || e.server.Weight != 0) {
 			e.isEnabled, e.isDisabled = false, true
 		}
+		p.stopOutdatedCheck(s, b, e)
 		switch {
 		case e.server != nil:
 			p.mend(s, b, e)
@@ -197,7 +199,7 @@ func (p *planner) mend(s *desired.Service, b placement, e *endpoint) {
 		add(haproxy.OpStartCheck, "its health check is not running", startCheck)
 	case suits || !can.StopChecks:
 	case server.CheckRunning && (e.isSure() || len(p.checkPathStep(s, b)) > 0), server.CheckStopped && server.Down:
-		add(haproxy.OpStopCheck, "its task does not have the health check that the backend makes", Step{Phase: PhaseRevoke, Verb: haproxy.StopCheck})
+		add(haproxy.OpStopCheck, whyCheckStops, stopCheck)
 	}
 	switch {
 	case e.isEnabled && server.Maint:
