@@ -360,6 +360,20 @@ func TestAnotherAppsGrowthOffsetsNoLossAcrossPasses(t *testing.T) {
 	}
 }
 
+func TestARollingRestartDoesNotMakeASmallRemovalAMassOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, restarting := startSidecar(t, Config{}, appOf(0, 30), appOf(1, 10)), appOf(0, 60)
+		s.source.set(restarting, appOf(1, 10))
+		s.announce("/app0")
+		restarted := withState(restarting, app.Ended, 30)
+		s.source.set(restarted, appOf(1, 10))
+		s.announce("/app0")
+		s.source.set(restarted)
+		s.announce("/app1")
+		s.wantServing(30, "after a quarter of the servers have gone with their app")
+	})
+}
+
 func TestForceOutlastsAFailedPassButNotALongOutage(t *testing.T) {
 	for outage, want := range map[time.Duration]int{5 * time.Second: 0, 2 * releasePatience: 2} {
 		synctest.Test(t, func(t *testing.T) {

@@ -20,7 +20,7 @@ var mutants = []struct{ fault, file, right, wrong string }{
 	{"a second restart forgets what was lost", "internal/memory/memory.go", "NoteRestart(o *observed.State) {", "NoteRestart(o *observed.State) {\n\tclear(m)"},
 	{"a full read does not notice a new process", "process.go", "isNewProcess = h.observed != nil &&", "isNewProcess = r.whole == nil && h.observed != nil &&"},
 	{"an empty list removes a service with no task", "internal/plan/backends.go", "kind = LossService", "kind = LossNone"},
-	{"one app's growth offsets another's loss", "internal/guard/guard.go", "netLoss{now, app, servers}", "netLoss{now, app[:0], servers}"},
+	{"one app's growth offsets another's loss", "internal/guard/guard.go", "netLoss{now, app, servers,", "netLoss{now, app[:0], servers,"},
 	{"force is dropped if its pass fails", "inbox.go", "\tw.mu.Lock()\n", "\tif w.guard.Released != nil {\n\t\tw.release = nil\n\t}\n\tw.mu.Lock()\n"},
 	{"a mistyped group empties HAProxy", "internal/guard/objections.go", "case o.NoServices != \"\" &&", "case false &&"},
 	{"events defeat the backoff", "internal/feed/feed.go", "f.wanted == wantedSoon && f.listFailures == 0", "f.wanted == wantedSoon"},

@@ -45,6 +45,8 @@ type netLoss struct {
 	at      time.Time
 	app     string
 	servers int
+	// dead counts the servers that have gone for a known reason. They are no loss, but they undo growth.
+	dead int
 }
 
 // Situation is all that a plan was made from, and is judged by.
@@ -210,20 +212,21 @@ func (g *Guard) judgeMass(s *Situation, suspects []*plan.Change, stillHeld int, 
 		}
 	}
 	// Each app's loss counts from its own peak in the window, so that no growth earns credit.
-	net, worst := map[string]int{}, map[string]int{}
+	net, worst, growth := map[string]int{}, map[string]int{}, map[string]int{}
 	for _, n := range slices.Backward(g.recent) {
 		if s.Now.Sub(n.at) > g.Window {
 			break
 		}
 		net[n.app] += n.servers
 		worst[n.app] = max(worst[n.app], net[n.app])
+		growth[n.app] -= n.servers + n.dead
 	}
 	for _, c := range suspects {
-		delete(net, app.Prefix(c.Service))
+		delete(growth, app.Prefix(c.Service))
 	}
 	lost, grown := 0, 0
 	for app, servers := range worst {
-		lost, grown = lost+servers, grown+max(0, -net[app])
+		lost, grown = lost+servers, grown+max(0, growth[app])
 	}
 	if pending <= 0 || lost+pending < g.MinServers {
 		return ""
@@ -268,9 +271,9 @@ func (g *Guard) Remember(now time.Time, applied []*plan.Change, isFill bool) {
 	for len(g.recent) > 0 && now.Sub(g.recent[0].at) > g.Window {
 		g.recent = g.recent[1:]
 	}
-	net := gains(applied)
+	net, dead := gains(applied), map[string]int{}
 	for app, gained := range net {
-		net[app] = -max(0, gained)
+		net[app], dead[app] = -max(0, gained), max(0, -gained)
 	}
 	for _, c := range applied {
 		if !c.HasFailed() && (c.Loss == plan.LossAbsent || c.Loss == plan.LossFailing) {
@@ -278,8 +281,8 @@ func (g *Guard) Remember(now time.Time, applied []*plan.Change, isFill bool) {
 		}
 	}
 	for app, servers := range net {
-		if servers > 0 || servers < 0 && !isFill {
-			g.recent = append(g.recent, netLoss{now, app, servers})
+		if servers > 0 || servers < 0 && !isFill || dead[app] > 0 {
+			g.recent = append(g.recent, netLoss{now, app, servers, dead[app]})
 		}
 	}
 }
