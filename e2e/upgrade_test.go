@@ -190,7 +190,6 @@ func TestAReleaseThatIsLeftRunningCannotSpoilTheFolder(t *testing.T) {
 			u.must(os.Rename(filepath.Join(u.dir, "50-own.cfg"), filepath.Join(u.dir, "own.declared")))
 			u.equal("the status of the update", 0, u.update().Status)
 			u.sidecar = u.released
-			u.skipLog()
 			u.grow("/web")
 			u.awaitLog("pacer-layout.map") // It has tried to save.
 			u.must(u.haproxy.Restart())
