@@ -82,7 +82,11 @@ func (p *planner) lastSeen(service string) *observed.Service {
 	if lost.IsUnserved && p.observed.NamesRules(service) {
 		return has
 	}
-	return lost.WithRefusalsOf(has)
+	seen := *lost.WithRefusalsOf(has)
+	if lost.MayLackRoutes {
+		seen.Routes = order.Union(slices.Clip(seen.Routes), has.Routes, observed.MatchOfRoute)
+	}
+	return &seen
 }
 
 // keepOldServers leaves as they are the servers of which pacer has no news, and returns the endpoints with
