@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -262,6 +263,25 @@ func TestRequestsAreSparedTheWaitOnlyIfTheFolderMatchesTheProcess(t *testing.T) 
 		s.setFolder(folder)
 		if s.isSettled() != (name == "matches") {
 			t.Errorf("with a folder that is %+v, settled is %t", folder, s.isSettled())
+		}
+	}
+}
+
+func TestAServerAndItsReplacementAreSavedWithIDsOfTheirOwn(t *testing.T) {
+	// The two share a slot, and the options behind their numbers are not known.
+	const slot = haproxy.SlotMask
+	addr := netip.MustParseAddrPort("127.0.0.1:80")
+	old := haproxy.Server{Name: haproxy.ServerName("old", addr), Addr: addr, ID: haproxy.OptionsNumber(2).In(slot), Weight: 1}
+	replacement := old
+	replacement.Name, replacement.ID = haproxy.ServerName("new", addr), haproxy.OptionsNumber(3).In(slot)
+	d := draft{backends: []draftBackend{{servers: []haproxy.Server{old, replacement}}}}
+	saved := d.finish().Backends[0].Servers
+	if saved[0].ID == saved[1].ID {
+		t.Errorf("both have the id %d", saved[0].ID)
+	}
+	for _, spec := range saved {
+		if !(haproxy.Server{ID: spec.ID}).HasRecord() {
+			t.Errorf("%s has the id %d, so it would never get its options", spec.Name, spec.ID)
 		}
 	}
 }

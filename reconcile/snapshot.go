@@ -158,8 +158,9 @@ func (d *draft) finish() *haproxy.Snapshot {
 				continue
 			}
 			spec := d.savedServer(b, server, tasks)
-			if isTaken[spec.ID] {
-				spec.ID = 0 // HAProxy would not start with an id that is there twice.
+			// A server shares its slot with the one that replaces it, and HAProxy would not start with an id twice.
+			for spec.ID != 0 && isTaken[spec.ID] {
+				spec.ID = spec.UnknownNumber().In(spec.ID + 1)
 			}
 			isTaken[spec.ID] = true
 			d.Backends[i].Servers = append(d.Backends[i].Servers, spec)
