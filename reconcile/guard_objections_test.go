@@ -301,6 +301,21 @@ func TestANewPacerLeavesTheServersThatAnotherIsAdding(t *testing.T) {
 	}
 }
 
+func TestANewPacerLeavesTheBackendThatAnotherHasClaimed(t *testing.T) {
+	h, claim := newFake(true, 0), haproxy.Owners.Key("app0_10000")
+	var result *Result
+	h.before = func() error {
+		if h.entries[claim] != "" && h.before != nil {
+			h.before = nil
+			result = new(tryApply(t, h, false))
+		}
+		return nil
+	}
+	if forceApply(t, h, appOf(0, 2)); len(result.Operations) > 0 || h.entries[claim] == "" {
+		t.Errorf("with an empty list, a new pacer did %+v", result.Operations)
+	}
+}
+
 func TestAServerThatAnotherPacerIsAddingIsReplacedBeforeItGoes(t *testing.T) {
 	h, a := newFake(true, 0), appOf(0, 1)
 	forceApply(t, h, a)

@@ -224,6 +224,9 @@ func (p *planner) planLeftovers(name string, s *desired.Service, b placement, em
 	if s == nil {
 		p.reportIfUnused(name)
 	}
+	if s == nil && kind == LossNone && p.mayBeAnothersStart(name) {
+		return
+	}
 	var rules []Step
 	mustSweep := b.name == "" // The sets go last, as a large one takes a while.
 	if b.name == "" {
@@ -260,6 +263,17 @@ func (p *planner) planLeftovers(name string, s *desired.Service, b placement, em
 		closes := s != nil && o.Bound(name) != ""
 		p.add(&Change{Operation: haproxy.Operation{Op: haproxy.OpRemoveRules, Service: name, Reason: reason, Closes: closes}, BackendName: name, Steps: rules, Loss: kind, Urgent: s != nil})
 	}
+}
+
+// mayBeAnothersStart reports whether an unbound service's backend and entries may be the start of what a pacer with
+// a better view is adding. They stay, since a backend that loses its owner entry passes for an operator's.
+func (p *planner) mayBeAnothersStart(service string) bool {
+	for server := range p.knownServers(service) {
+		if server.IsServing() {
+			return false // It is the guard's to judge.
+		}
+	}
+	return p.Memory[service].Last == nil && (p.Doubts.IsUnread || p.Doubts.NoApps)
 }
 
 // destroySteps is empty for a backend that pacer did not make, or cannot delete.
