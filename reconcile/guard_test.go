@@ -270,26 +270,31 @@ func TestARestartDoesNotDoWhatABadListCouldNot(t *testing.T) {
 	}
 }
 
-func TestAProcessThatWasNeverFilledTakesNoRouteFromAWarmStart(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		h, warm := newFake(true, 0), newFake(true, 0)
-		forceApply(t, h, appOf(0, 1))
-		forceApply(t, warm, appOf(0, 1))
-		routes := warm.routes()
-		delete(h.entries, entry.FilledKey)
-		delete(h.entries, entry.RouteKey(hostRoute("app0.test").Match))
-		misread := withState(appOf(0, 1), app.Unknown, 0)
-		misread.Unreadable, misread.Services[0].Routes = true, nil
-		h.refuse = haproxy.AddEntry // So it is not marked as filled.
-		s := startSidecar(t, Config{Targets: []haproxy.Target{h}}, misread)
-		h.locked(func() { warm.id, h.refuse, h.fakeProcess = "warm", "", warm.fakeProcess })
-		s.after(5 * time.Second)
-		h.locked(func() {
-			if !reflect.DeepEqual(h.routes(), routes) {
-				t.Errorf("the routes lead to %v", h.routes())
-			}
+func TestAProcessThatWasNeverFilledTakesNothingFromAWarmStart(t *testing.T) {
+	for missing, refused := range map[haproxy.Key]haproxy.Verb{
+		entry.RouteKey(hostRoute("app0.test").Match): haproxy.AddEntry,
+		haproxy.Bindings.Key("app0_10000"):           haproxy.DeleteBackend,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			h, warm := newFake(true, 0), newFake(true, 0)
+			forceApply(t, h, appOf(0, 1))
+			forceApply(t, warm, appOf(0, 1))
+			routes := warm.routes()
+			delete(h.entries, entry.FilledKey)
+			delete(h.entries, missing)
+			misread := withState(appOf(0, 1), app.Unknown, 0)
+			misread.Unreadable, misread.Services[0].Routes = true, nil
+			h.refuse = refused // So it is not marked as filled.
+			s := startSidecar(t, Config{Targets: []haproxy.Target{h}}, misread)
+			h.locked(func() { warm.id, h.refuse, h.fakeProcess = "warm", "", warm.fakeProcess })
+			s.after(5 * time.Second)
+			h.locked(func() {
+				if !reflect.DeepEqual(h.routes(), routes) {
+					t.Errorf("after a process without %v, the routes lead to %v", missing, h.routes())
+				}
+			})
 		})
-	})
+	}
 }
 
 func TestDrainingServersCountAsRemoved(t *testing.T) {

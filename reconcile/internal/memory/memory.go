@@ -157,9 +157,9 @@ func (m Memory) NoteCertificates(last *desired.CertificateSet) {
 func (m Memory) NoteRestart(o *observed.State) {
 	m.edit(app.GlobalScope, func(d *Service) { d.Drains = o.Drains.With(d.Drains) })
 	for _, name := range o.Everything() {
-		mayLackRoutes := o.LacksFill() && (m[name].Lost == nil || m[name].Lost.MayLackRoutes)
+		isFromUnfilled := o.LacksFill() && (m[name].Lost == nil || m[name].Lost.IsFromUnfilled)
 		if s := m[name].lostWith(o.Service(name)); s != nil {
-			s.MayLackRoutes = mayLackRoutes
+			s.IsFromUnfilled = isFromUnfilled
 			m.edit(name, func(d *Service) { d.Lost = s })
 		}
 	}

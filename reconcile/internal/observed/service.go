@@ -22,8 +22,8 @@ type Service struct {
 	Servers []haproxy.Server
 	// IsUnserved is set if it has nothing but routes, which answer 503.
 	IsUnserved bool
-	// MayLackRoutes is set if it is known only from a process that ended before it was filled.
-	MayLackRoutes bool
+	// IsFromUnfilled is set if it is known only from a process that ended before it was filled.
+	IsFromUnfilled bool
 }
 
 // IsUnserved reports whether a service has routes, but no entry that leads them on.

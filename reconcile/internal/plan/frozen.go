@@ -82,8 +82,12 @@ func (p *planner) lastSeen(service string) *observed.Service {
 	if lost.IsUnserved && p.observed.NamesRules(service) {
 		return has
 	}
+	// A fill can end between a service's routes and its binding. That is no closing, unless the source asks for one.
+	if s := p.desired.Services[service]; lost.IsUnserved && lost.IsFromUnfilled && (s == nil || s.Exposure == app.Open) {
+		return has
+	}
 	seen := *lost.WithRefusalsOf(has)
-	if lost.MayLackRoutes {
+	if lost.IsFromUnfilled {
 		seen.Routes = order.Union(slices.Clip(seen.Routes), has.Routes, observed.MatchOfRoute)
 	}
 	return &seen
