@@ -103,7 +103,7 @@ func (p *planner) planSet(service string, name policy.Name, members []string) (_
 	switch {
 	// Another pacer has switched to the same set, and this one has yet to read all of it.
 	case isInForce && len(extra) == 0 && (current == next || current == second):
-		return current, memberSteps(PhaseRules, haproxy.AddEntry, current, missing), nil
+		return current, appendMembers(nil, PhaseRules, haproxy.AddEntry, current, missing), nil
 	case isInForce && current == next:
 		next = second
 	}
@@ -156,10 +156,10 @@ func (p *planner) editSteps(service string, g entry.Generation, members, missing
 	before := policy.Setting{Members: slices.Collect(p.observed.MembersOf(service, g))}
 	narrower, added := partition(missing, before.Takes)
 	replaced, removed := partition(extra, policy.Setting{Members: members}.Takes)
-	return slices.Concat(
-		memberSteps(PhaseRules, haproxy.AddEntry, g, narrower), memberSteps(PhaseRules, haproxy.DeleteEntry, g, removed),
-		memberSteps(PhaseRules, haproxy.AddEntry, g, added), memberSteps(PhaseRules, haproxy.DeleteEntry, g, replaced),
-	)
+	steps := appendMembers(nil, PhaseRules, haproxy.AddEntry, g, narrower)
+	steps = appendMembers(steps, PhaseRules, haproxy.DeleteEntry, g, removed)
+	steps = appendMembers(steps, PhaseRules, haproxy.AddEntry, g, added)
+	return appendMembers(steps, PhaseRules, haproxy.DeleteEntry, g, replaced)
 }
 
 func partition(members []string, passes func(string) bool) (passed, others []string) {
@@ -171,10 +171,6 @@ func partition(members []string, passes func(string) bool) (passed, others []str
 		}
 	}
 	return passed, others
-}
-
-func memberSteps(when Phase, verb haproxy.Verb, g entry.Generation, members []string) []Step {
-	return appendMembers(nil, when, verb, g, members)
 }
 
 func appendMembers(steps []Step, when Phase, verb haproxy.Verb, g entry.Generation, members []string) []Step {
