@@ -268,12 +268,16 @@ func (p *planner) planLeftovers(name string, s *desired.Service, b placement, em
 // mayBeAnothersStart reports whether an unbound service's backend and entries may be the start of what a pacer with
 // a better view is adding. They stay, since a backend that loses its owner entry passes for an operator's.
 func (p *planner) mayBeAnothersStart(service string) bool {
+	isInDoubt := p.Doubts.IsUnread || p.Doubts.NoApps
+	if !isInDoubt || p.Memory[service].Last != nil {
+		return false
+	}
 	for server := range p.knownServers(service) {
 		if server.IsServing() {
 			return false // It is the guard's to judge.
 		}
 	}
-	return p.Memory[service].Last == nil && (p.Doubts.IsUnread || p.Doubts.NoApps)
+	return true
 }
 
 // destroySteps is empty for a backend that pacer did not make, or cannot delete.
