@@ -50,18 +50,32 @@ func trickFrontend() string {
 
 func (c *cluster) runExample(p *policy.Policy, example policy.Example) {
 	c.t.Helper()
-	seen := make(chan string, 1)
+	seen := make(chan *http.Request, len(example.After)+2)
 	listener, err := net.Listen("tcp", netip.AddrPortFrom(c.addr, 0).String())
 	c.must(err)
 	task := &httptest.Server{Listener: listener, Config: &http.Server{ReadHeaderTimeout: patience, Handler: exampleTask(example, seen)}}
 	task.Start()
 	defer task.Close()
-	app := webApp("/example", 10000, "HAPROXY_0_VHOST", "example.test", strings.Replace(p.Label, "{n}", "0", 1), example.Value)
+	app := webApp("/example", 10000, "HAPROXY_0_VHOST", "example.test")
+	for name, value := range map[string]string{p.Label: example.Value, p.SecondLabel: example.Second, "HAPROXY_{n}_BACKEND_HTTP_OPTIONS": example.Template} {
+		if value != "" {
+			app.Labels[strings.Replace(name, "{n}", "0", 1)] = value
+		}
+	}
 	app.Tasks = []marathontest.Task{{ID: "example." + listener.Addr().String(), Host: c.addr.String(), Ports: []int{listener.Addr().(*net.TCPAddr).Port}}}
 	c.marathon.Put(app)
 	c.reconcile()
 
-	request := "GET " + example.Path + " HTTP/1.1\r\nHost: example.test\r\n"
+	for _, path := range example.After {
+		_, err := rig.GetWith(c.stranger(), c.url(httpPort, path), "Host", "example.test")
+		c.must(err)
+		c.equal("the requests that the task got for "+path, 1, len(seen))
+		<-seen
+	}
+	request := cmp.Or(example.Method, "GET") + " " + example.Path + " HTTP/1.1\r\nHost: example.test\r\n"
+	for _, header := range example.Sends {
+		request += header + "\r\n"
+	}
 	if example.IsTunnel {
 		request += "Connection: Upgrade\r\nUpgrade: echo\r\n"
 	}
@@ -76,19 +90,37 @@ func (c *cluster) runExample(p *policy.Policy, example policy.Example) {
 		c.must(err)
 	}
 	got := policy.Example{WantStatus: response.StatusCode}
-	if name, _, _ := strings.Cut(example.WantHeader, ":"); name != "" {
-		got.WantHeader = name + ": " + response.Header.Get(name)
+	got.WantHeader = headerLike(example.WantHeader, response.Header)
+	if example.WantBody != "" {
+		body, err := io.ReadAll(response.Body)
+		c.must(err)
+		got.WantBody = string(body)
 	}
 	if len(seen) > 0 {
-		got.WantPath = <-seen
+		r := <-seen
+		got.WantPath, got.WantTaskHeader = r.RequestURI, headerLike(example.WantTaskHeader, r.Header)
 	}
-	c.equal(fmt.Sprintf("the answer to %s with %s=%s", example.Path, p.Label, example.Value),
-		[]any{example.WantStatus, example.WantHeader, example.WantPath}, []any{got.WantStatus, got.WantHeader, got.WantPath})
+	wanted := func(e policy.Example) []any {
+		return []any{e.WantStatus, e.WantHeader, e.WantBody, e.WantPath, e.WantTaskHeader}
+	}
+	c.equal(fmt.Sprintf("the answer to %s with %s %.100q", example.Path, p.Name, example.Value+example.Template), wanted(example), wanted(got))
 }
 
-func exampleTask(example policy.Example, seen chan<- string) http.HandlerFunc {
+// headerLike returns the header that an example names, as the example spells one.
+func headerLike(want string, header http.Header) string {
+	name, _, isWanted := strings.Cut(want, ":")
+	if !isWanted {
+		return ""
+	}
+	return name + ": " + strings.Join(header.Values(name), ", ")
+}
+
+func exampleTask(example policy.Example, seen chan<- *http.Request) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		seen <- r.RequestURI
+		seen <- r
+		if example.TaskHangsUp && len(seen) == 1 {
+			panic(http.ErrAbortHandler)
+		}
 		if name, value, hasHeader := strings.Cut(example.TaskSends, ": "); hasHeader {
 			w.Header().Set(name, value)
 		}

@@ -14,8 +14,10 @@ func rulesOf(t *testing.T, labels string) app.AccessRules {
 }
 
 const (
-	login   = "_AUTH=staff:ops:$6$salt$hash"
-	denial  = "_BACKEND_HEAD=backend {backend}\n  mode {mode}\n  http-request deny unless { src 10.0.0.0/8 }\n"
+	login  = "_AUTH=staff:ops:$6$salt$hash"
+	denial = "_BACKEND_HEAD=backend {backend}\n  mode {mode}\n  http-request deny unless { src 10.0.0.0/8 }\n"
+	// pacer cannot apply this one.
+	tarpit  = "_BACKEND_HEAD=backend {backend}\n  mode {mode}\n  http-request tarpit unless { src 10.0.0.0/8 }\n"
 	byPath  = "_HTTP_FRONTEND_ACL_WITH_PATH=http-request deny if host_{cleanedUpHostname} path_{backend}"
 	offices = "_BACKEND_NETWORK_ALLOWED_ACL=10.0.0.0/8 ::1"
 )
@@ -26,11 +28,14 @@ func TestTheIDOfARuleNeverChanges(t *testing.T) {
 		"cookie a\nlog a\nlog-format a\nhttp-check a\ntcp-check a\nhttp-response set-header a\nhttp-response add-header a\nrspadd a"
 	for _, c := range []struct{ labels, want string }{
 		{login, "1099946957 1099946957"},
-		{denial, "1501407598 1501407598"},
-		{denial + tuning, "1501407598 1501407598"},
+		{denial, "0 1501407598"},
+		{denial + tuning, "0 1501407598"},
 		{byPath + "|_PATH=/a /b", "1017751117 1017751117"},
 		{login + "|" + offices + "|_REDIRECT_TO_HTTPS=true|_SSL_CERT=/a.pem|_BIND_ADDR=127.0.0.9", "1099946957 1462764208"},
 		{offices, "0 1669030685"},
+		{tarpit + tuning, "1378678501 1378678501"},
+		{"_AUTH=staff:ops:$1$salt$" + strings.Repeat("a", 22) + "|" + offices, "0 1400841706"},
+		{"PACER_0_RATE_LIMIT=/login 5/m|PACER_0_MAX_BODY=1kB|PACER_0_MAINTENANCE=true|PACER_0_REQUEST_HEADERS=A: b|PACER_0_RESPONSE_HEADERS=X-Frame-Options: DENY", "0 1698834939"},
 		{"_BACKEND_HEAD=timeout queue 1s", "0 0"},
 	} {
 		rules := rulesOf(t, c.labels)
@@ -48,11 +53,11 @@ func TestOnlyAChangedRuleChangesTheID(t *testing.T) {
 		{"_AUTH=staff:dev:$6$salt$hash"},
 		{"_AUTH=ops:hash"},
 		{"_AUTH=dev:hash"},
-		{denial, "_BACKEND_HEAD=\r\n# Staff only.\r\n\thttp-request  deny unless {{ src \"10.0.0.0/8\" }} # ours\r\ntimeout server 1m"},
-		{strings.Replace(denial, "/8", "/9", 1)},
-		{denial + "http-request allow"},
-		{"_BACKEND_HEAD=http-request allow\nhttp-request deny unless { src 10.0.0.0/8 }"},
-		{denial + "|" + login, login + "|" + denial},
+		{tarpit, "_BACKEND_HEAD=\r\n# Staff only.\r\n\thttp-request  tarpit unless {{ src \"10.0.0.0/8\" }} # ours\r\ntimeout server 1m"},
+		{strings.Replace(tarpit, "/8", "/9", 1)},
+		{tarpit + "http-request allow"},
+		{"_BACKEND_HEAD=http-request allow\nhttp-request tarpit unless { src 10.0.0.0/8 }"},
+		{tarpit + "|" + login, login + "|" + tarpit},
 		{`_BACKEND_HEAD=http-request deny if { hdr(a) "b c" }`},
 		{`_BACKEND_HEAD=http-request deny if { hdr(a) b c }`},
 		{byPath + "|_PATH=/a /b", byPath + "|_PATH= /b  /a|_VHOST=X.test,"},
@@ -108,7 +113,7 @@ func TestNoBackendStandsInForAVerifiedCertificate(t *testing.T) {
 		app.DeclaredOnly: {
 			"_BIND_OPTIONS=ca-file /ca verify optional",
 			server + " ssl verify none crt /a.pem",
-			server + " ssl verify none\nhttp-request deny",
+			server + " ssl verify none\nhttp-request tarpit",
 			"_BACKEND_HEAD=http-request deny if { url_sub verify reset }",
 			"_BACKEND_HEAD=" + long,
 		},

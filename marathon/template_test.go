@@ -113,7 +113,7 @@ func TestARedirectInATemplateNeedsNoLabel(t *testing.T) {
 }
 
 func TestATuningLineAmongRoutingRulesClosesNothing(t *testing.T) {
-	const header = "http-response set-header X-Frame-Options DENY\n"
+	const header = "http-response set-header X-Served-By %s\n"
 	for label, want := range map[string]string{
 		"_HTTP_FRONTEND_ACL=" + hostACL + "timeout server 1m\n" + toBackend: "a_80 http-roundrobin [host x.test/ port 80 app id /a]",
 		"_HTTP_FRONTEND_ACL=" + hostACL + header + toBackend:                "a_80 http-roundrobin [host x.test/ port 80 app id /a] needs-declared-backend",
@@ -140,7 +140,7 @@ func TestASuspendedAppCoversNoNeighbour(t *testing.T) {
 	} {
 		s := readSaved(t, fmt.Sprintf(`{"app":{"id":"/a","ports":[80],%s,"labels":{"HAPROXY_GROUP":"external","HAPROXY_DEPLOYMENT_GROUP":%q,
 			"HAPROXY_0_VHOST":"x.test","HAPROXY_0_AUTH":"r:u:h","HAPROXY_0_REDIRECT_TO_HTTPS":"true"}}}`, c.fields, c.group), Options{})[0].Services[0]
-		equal(t, c.fields+c.group, []bool{s.GuardsHosts, s.Policies.Has(policy.HTTPSRedirect), s.Priority == 0}, []bool{c.covers, c.covers, c.covers})
+		equal(t, c.fields+c.group, []bool{s.GuardsHosts, s.Covering().Has(policy.HTTPSRedirect), s.Priority == 0}, []bool{c.covers, c.covers, c.covers})
 		equal(t, "its own exposure", s.Exposure, app.DeclaredOnly)
 	}
 }

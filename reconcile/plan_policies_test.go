@@ -207,7 +207,10 @@ func TestAPolicyWithNoRulesIsReportedAndClosesIfItRestricts(t *testing.T) {
 		result := forceApply(t, h, appAt(0, "/", func(s *app.Service) { s.Policies = policy.Settings{p.Name: setting} }), appAt(1, "/api", nil))
 		want := map[string]string{"/": "app0_10000", "/api": "app1_10000"}
 		if p.Restricts {
-			want = map[string]string{"/": "503", "/api": "503"}
+			want["/"] = "503"
+		}
+		if p.RefusesClients || p.Covers != "" {
+			want["/api"] = "503"
 		}
 		if got := map[string]string{"/": h.answer("/"), "/api": h.answer("/api")}; !maps.Equal(got, want) {
 			t.Errorf("%s: got %v, want %v", p.Name, got, want)

@@ -91,6 +91,9 @@ func (w textWriter) request(r haproxy.Request, target string) {
 		ranges := strings.Trim(fmt.Sprint(r.Allow[:min(len(r.Allow), maxRanges)]), "[]")
 		rows = andMore(append(rows, row{"access", yellow, "only clients in " + ranges, ""}), len(r.Allow)-maxRanges, "ranges")
 	}
+	for _, p := range r.Policies {
+		rows = append(rows, row{"policy", faint, p.Effect, ""})
+	}
 	outcome := row{strconv.Itoa(r.Status), red, r.Outcome, ""}
 	if r.Status == 0 {
 		outcome.verdict, outcome.tint = "then", faint

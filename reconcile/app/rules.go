@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -68,3 +69,14 @@ func listensNoWider(routes, other []route.Route) bool {
 
 // Restricts reports whether the service turns any client away.
 func (s *Service) Restricts() bool { return s.Exposure != Open || s.Policies.Refusing() != nil }
+
+// Covering returns the policies that also apply to the service's neighbours.
+func (s *Service) Covering() policy.Settings {
+	if s.IsSuspended {
+		return nil
+	}
+	return s.Policies.Covering()
+}
+
+// ProtectsHosts reports whether the service turns clients away from all that is under its hosts, whoever serves it.
+func (s *Service) ProtectsHosts() bool { return s.GuardsHosts || s.Covering().Refusing() != nil }

@@ -28,6 +28,8 @@ type Service struct {
 	GuardDigest uint64
 	// Policies are what the service asks of its requests and responses.
 	Policies policy.Settings
+	// IsSuspended is set if its app has been scaled to nothing. Its policies then cover no neighbour.
+	IsSuspended bool
 	// CheckPath is what health checks request if the profile has HTTPCheck. See [route.CheckText].
 	CheckPath string
 	// CheckHost is the Host header of those checks. If it is empty, they send the task's address.

@@ -26,7 +26,7 @@ func Validate(app App) App {
 		if err != nil {
 			app.Problems = append(app.Problems, Problemf(app.ID, InvalidService, "%.80q is not served: %v", s.Name, err))
 			routes := slices.DeleteFunc(slices.Clone(s.Routes), func(r route.Route) bool { return r == route.Route{} })
-			s = Service{Name: s.Name, Origin: s.Origin, Exposure: Closed, Routes: routes, Priority: s.Priority, GuardsHosts: s.GuardsHosts, GuardDigest: s.GuardDigest}
+			s = Service{Name: s.Name, Origin: s.Origin, Exposure: Closed, Routes: routes, Priority: s.Priority, GuardsHosts: s.ProtectsHosts(), GuardDigest: s.GuardDigest}
 		}
 		s.Routes = s.withoutIdleGuards()
 		if !slices.IsSortedFunc(s.Tasks, CompareTasks) {
@@ -97,7 +97,7 @@ func (s *Service) withoutIdleGuards() []route.Route {
 		served[r.Match] = served[r.Match] || !r.OnlyGuards
 	}
 	return slices.DeleteFunc(slices.Clone(s.Routes), func(r route.Route) bool {
-		isIdle := !s.GuardsHosts
+		isIdle := !s.ProtectsHosts()
 		for wider := range r.Wider(r.Kind()) {
 			isIdle = isIdle || served[wider]
 		}

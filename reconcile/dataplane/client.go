@@ -21,6 +21,7 @@ import (
 
 	"github.com/hashicorp/go-retryablehttp"
 	"github.com/rs/zerolog"
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 const (
@@ -219,5 +220,6 @@ func (c *client) printable(text string) string {
 	if c.password != "" {
 		text = strings.ReplaceAll(text, c.password, "***")
 	}
+	text = entry.WithoutSecrets(text)
 	return fmt.Sprintf("%.400s", strings.Join(strings.FieldsFunc(text, func(char rune) bool { return !unicode.IsGraphic(char) || char == ' ' }), " "))
 }

@@ -165,7 +165,7 @@ func (s *session) setEntry(ctx context.Context, handle string, key haproxy.Key, 
 	// Separators spoil the API's own reading back, so only the whole table can tell.
 	entries, err := s.readTable(ctx, key.Table)
 	if err == nil && entries[key.Name] != value {
-		return notApplied(cause, "%q in the %s map is not %q", key.Name, key.Table, value)
+		return notApplied(cause, "%q in the %s map does not have its new value", key.Name, key.Table)
 	}
 	return err
 }

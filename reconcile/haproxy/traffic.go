@@ -113,8 +113,16 @@ type Request struct {
 	Outcome string `json:"outcome"`
 	// Allow lists the only clients that get that far. It is empty if all do.
 	Allow []netip.Prefix `json:"allow,omitempty"`
+	// Policies says what else the service's policies do to the request, in their order.
+	Policies []PolicyEffect `json:"policies,omitempty"`
 	// NearMisses are the apps that the URL may have been meant for, if no route matches.
 	NearMisses []NearMiss `json:"nearMisses,omitempty"`
+}
+
+// PolicyEffect is what one policy does to a request.
+type PolicyEffect struct {
+	Name   string `json:"name"`
+	Effect string `json:"effect"`
 }
 
 // NearMiss is an app that nearly has a route for a request.

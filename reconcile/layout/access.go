@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -64,7 +66,33 @@ func isInPrivateFolder(dir, name string) bool {
 
 func (a access) forSecret() access { return access{forOwner, a.uid, a.gid} }
 
-// grant opens up a file that only its writer can read so far.
+var socketLine = regexp.MustCompile(`(?m)^\s*stats socket '(/[^']*)'`)
+
+// accessToSecrets returns that of a map with password hashes. An HAProxy that starts as a third user must be able
+// to read it, or one app's label would stop the next start. So it goes to the group of such a user's socket, which
+// shows every map anyway. While there is no socket, the last save tells.
+func (s *sources) accessToSecrets(dir, file string) access {
+	var socket, last syscall.Stat_t
+	at := slices.IndexFunc(s.own, func(f *ownFile) bool { return f.name == configFile })
+	var line []string
+	if at >= 0 {
+		line = socketLine.FindStringSubmatch(s.own[at].text)
+	}
+	if line != nil && syscall.Stat(line[1], &socket) == nil {
+		canReadAnyway := socket.Uid == 0 || int(socket.Uid) == os.Geteuid() || int(socket.Uid) == s.access.uid
+		if !canReadAnyway {
+			return access{forGroup, s.access.uid, int(socket.Gid)}
+		}
+	} else if syscall.Stat(filepath.Join(dir, stateDir, file), &last) == nil && fs.FileMode(last.Mode).Perm() == forGroup {
+		return access{forGroup, s.access.uid, int(last.Gid)}
+	}
+	if s.access.mode == forGroup { // The operator has chosen that group for HAProxy.
+		return s.access
+	}
+	return s.access.forSecret()
+}
+
+// grant gives a file the owner and the mode.
 func (a access) grant(file *os.File) error {
 	mode := a.mode
 	if (a.uid != -1 || a.gid != -1) && file.Chown(a.uid, a.gid) != nil && mode == forGroup {

@@ -35,20 +35,39 @@ type fileContent struct {
 	keys iter.Seq[string]
 	// text is empty for a block that the file does not have.
 	text func(key string) string
+	// isSecret reports whether a block is one.
+	isSecret func(key string) bool
+}
+
+// hasSecret reports whether any of some blocks is a secret.
+func (f fileContent) hasSecret(keys iter.Seq[string]) bool {
+	if f.isSecret == nil {
+		return false
+	}
+	for key := range keys {
+		if f.isSecret(key) {
+			return true
+		}
+	}
+	return false
 }
 
 // files returns those of the save of some name.
 func (c content) files(save string) map[string]fileContent {
 	whole := func(text func() string) fileContent {
-		return fileContent{slices.Values([]string{headKey}), func(string) string { return text() }}
+		return fileContent{keys: slices.Values([]string{headKey}), text: func(string) string { return text() }}
 	}
 	files := map[string]fileContent{
-		backendsFile:               {c.backendKeys, func(key string) string { return c.backendText(key, save) }},
+		backendsFile:               {keys: c.backendKeys, text: func(key string) string { return c.backendText(key, save) }},
 		path.Base(CertificateList): whole(func() string { return renderList(c.certificates) }),
 		mapFile(haproxy.Layout):    whole(func() string { return string(renderMap(c.layout())) }),
 	}
 	for table := range c.tables {
-		files[mapFile(table)] = fileContent{c.entryKeys(table), func(key string) string { return c.entryText(table.Key(key)) }}
+		files[mapFile(table)] = fileContent{
+			keys:     c.entryKeys(table),
+			text:     func(key string) string { return c.entryText(table.Key(key)) },
+			isSecret: func(key string) bool { return entry.IsSecret(table.Key(key)) },
+		}
 	}
 	return files
 }

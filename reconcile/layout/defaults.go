@@ -2,10 +2,14 @@ package layout
 
 import (
 	"fmt"
+	"net/http"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/pacer/pacer/reconcile/internal/lazy"
 )
 
 // siteLines are the operator's lines, sorted by where HAProxy takes them. One "defaults" section will
@@ -17,6 +21,8 @@ type siteLines struct {
 	format string
 	// hasLog is set if a line says where to log, and HasPages if one gives an error page.
 	hasLog, HasPages bool
+	// pages holds the statuses that have one.
+	pages map[int]bool
 	// NamesService is set if a log or a line may read the variable that holds the service.
 	NamesService bool
 }
@@ -76,6 +82,7 @@ func (s *siteLines) add(line string) error {
 		s.HTTP = append(s.HTTP, line)
 	case slices.Contains(pageKeywords, keyword):
 		s.All, s.HasPages = append(s.All, line), true
+		s.notePages(words)
 	case slices.Contains(commonKeywords, keyword):
 		s.All, s.hasLog = append(s.All, line), s.hasLog || keyword == "log" && !isNegated
 	default:
@@ -83,6 +90,15 @@ func (s *siteLines) add(line string) error {
 			"remove the line, or put it in a section of your own in another *.cfg file", keyword)
 	}
 	return nil
+}
+
+// notePages takes the words of a line that gives error pages. An "errorfiles" with no status may give any.
+func (s *siteLines) notePages(words []string) {
+	for status := http.StatusOK; status <= http.StatusGatewayTimeout; status++ {
+		if words[0] == "errorfiles" && len(words) == 2 || slices.Contains(words, strconv.Itoa(status)) {
+			lazy.Set(&s.pages, status, true)
+		}
+	}
 }
 
 // These are HAProxy's own formats, with the service in place of the backend, which may be a spare.

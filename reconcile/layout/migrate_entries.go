@@ -91,7 +91,8 @@ func addBinding(entries map[haproxy.Key]string, service, backend string, mode ap
 		}
 		generation, _ := entry.GenerationsFor(service, name, setting.Members)
 		for _, member := range setting.Members {
-			entries[entry.SetKey(service, name)], entries[generation.Key(member)] = string(generation), entry.MemberValue
+			key, value := generation.Entry(member)
+			entries[entry.SetKey(service, name)], entries[key] = string(generation), value
 		}
 	}
 }

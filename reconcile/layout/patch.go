@@ -15,6 +15,8 @@ type savedFile struct {
 	slots map[string]slot
 	// size counts all bytes, and used those that are not blank.
 	size, used int
+	// isPrivate is set if it may hold secrets.
+	isPrivate bool
 }
 
 // slot is the place of a block. Blanks fill what the block leaves of it.

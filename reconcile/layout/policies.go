@@ -2,6 +2,8 @@ package layout
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"text/template"
 
@@ -9,37 +11,113 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/regex"
+	"github.com/pacer/pacer/reconcile/route"
 )
 
-// This file puts the policies' rules into the configuration. They all run after the template "resolve", which
-// sets txn.service and txn.binding.
-
-func admitRules(ruleSet string) (string, error) {
-	return policyRules(policy.Place{RuleSet: ruleSet}, frontendFunctions, func(r policy.Rules) string { return r.Admit })
+// policyWriter puts the policies' rules into the configuration. They all run after the template "resolve", which
+// sets txn.service and txn.binding. Each line that it returns begins with a line break.
+type policyWriter struct {
+	config Config
+	site   siteLines
 }
 
-// hostRules takes the listener's scheme. Behind a balancer, that need not be the client's.
-func (c Config) hostRules(scheme string) (string, error) {
-	place := policy.Place{RuleSet: "http-request", HTTPPort: c.HTTPPort, HTTPSPort: c.HTTPSPort, IsAlwaysTLS: scheme == "https" && !c.isBehind()}
-	if c.isBehind() {
+func (w policyWriter) place() policy.Place {
+	return policy.Place{RuleSet: "http-request", HTTPPort: w.config.HTTPPort, HTTPSPort: w.config.HTTPSPort, HasSitePage: w.site.pages}
+}
+
+// Sections has the backends that answer, and one for each policy that the HAProxy cannot run, by which pacer learns of that.
+func (w policyWriter) Sections() (string, error) {
+	return rulesAt(w.place(), policy.All(), frontendFunctions, func(p *policy.Policy) string {
+		text := p.Rules.Sections
+		if p.Rules.Answer != "" {
+			text += "\nbackend " + answerBackend(p) + " from pacer-base\n    mode http" + p.Rules.Answer
+		}
+		if p.Requires != "" {
+			text += fmt.Sprintf("\n.if !(%s)\nbackend %s from pacer-base\n.endif", p.Requires, entry.LackingBackend(p.Name))
+		}
+		if text == "" {
+			return ""
+		}
+		return "\n" + text
+	})
+}
+
+func (w policyWriter) Admit(ruleSet string) (string, error) {
+	place := w.place()
+	place.RuleSet = ruleSet
+	return rulesAt(place, policy.All(), frontendFunctions, func(p *policy.Policy) string { return p.Rules.Admit })
+}
+
+// ByHost takes the listener's scheme. Behind a balancer, that need not be the client's.
+func (w policyWriter) ByHost(scheme string) (string, error) {
+	place := w.place()
+	place.IsAlwaysTLS = scheme == "https" && !w.config.isBehind()
+	if w.config.isBehind() {
 		place.IfClear = "{ var(txn.other) -m str https }"
 	}
-	return policyRules(place, frontendFunctions, func(r policy.Rules) string { return r.ByHost })
+	return rulesAt(place, policy.All(), frontendFunctions, func(p *policy.Policy) string { return p.Rules.ByHost })
 }
 
-func requestRules() (string, error) {
-	return policyRules(policy.Place{RuleSet: "http-request"}, frontendFunctions, func(r policy.Rules) string { return r.Request })
+// Request must end a frontend's rules. Before each stage, a service leaves them if it has nothing more to ask.
+func (w policyWriter) Request() (string, error) {
+	left := slices.DeleteFunc(slices.Clone(policy.All()), func(p *policy.Policy) bool { return p.Rules.Request == "" })
+	text, err := rulesAt(w.place(), left, frontendFunctions, func(p *policy.Policy) string { return p.Rules.Note })
+	for len(left) > 0 && err == nil {
+		end := slices.IndexFunc(left, func(p *policy.Policy) bool { return p.Stage != left[0].Stage })
+		if end < 0 {
+			end = len(left)
+		}
+		var rules string
+		rules, err = rulesAt(w.place(), left[:end], frontendFunctions, requestRules)
+		text, left = text+"\n    http-request allow unless "+asksAnyOf(left)+rules, left[end:]
+	}
+	return text, err
 }
 
-func backendRules() (string, error) {
-	return policyRules(policy.Place{RuleSet: "http-request"}, backendFunctions, func(r policy.Rules) string { return r.Backend })
+func asksAnyOf(policies []*policy.Policy) string {
+	var words, lent string
+	for _, p := range policies {
+		words += " |" + string(p.Name) + "|"
+		if p.IsLent() {
+			lent += " || " + isLentOnRoute(p)
+		}
+	}
+	return "{ var(txn.binding) -m sub" + words + " }" + lent
 }
 
-// policyRules returns the rules of all policies for one place. Each line begins with a line break.
-func policyRules(place policy.Place, functions func(*policy.Policy) template.FuncMap, choose func(policy.Rules) string) (string, error) {
+func (w policyWriter) Backend() (string, error) {
+	return rulesAt(w.place(), policy.All(), backendFunctions, func(p *policy.Policy) string { return p.Rules.Backend })
+}
+
+func (w policyWriter) Response() (string, error) {
+	return rulesAt(w.place(), policy.All(), frontendFunctions, func(p *policy.Policy) string { return ifItRuns(p, p.Rules.Response, "") })
+}
+
+// requestRules refuse the requests for an access rule that HAProxy cannot run. pacer closes such a service, but a
+// save may be from another HAProxy.
+func requestRules(p *policy.Policy) string {
+	var acls, refusal string
+	if p.IsLent() {
+		acls = lenderACLs(p)
+	}
+	if p.Restricts {
+		refusal = "\n.else\n    http-request return status 503 default-errorfiles if {{asked}}"
+	}
+	return acls + ifItRuns(p, p.Rules.Request, refusal)
+}
+
+func ifItRuns(p *policy.Policy, rules, otherwise string) string {
+	if p.Requires == "" || rules == "" {
+		return rules
+	}
+	return "\n.if " + p.Requires + rules + otherwise + "\n.endif"
+}
+
+// rulesAt returns the rules of some policies for one place.
+func rulesAt(place policy.Place, policies []*policy.Policy, functions func(*policy.Policy) template.FuncMap, rulesOf func(*policy.Policy) string) (string, error) {
 	var text strings.Builder
-	for _, p := range policy.All() {
-		tmpl, err := template.New(string(p.Name)).Funcs(functions(p)).Parse(choose(p.Rules))
+	for _, p := range policies {
+		tmpl, err := template.New(string(p.Name)).Funcs(functions(p)).Parse(rulesOf(p))
 		if err == nil {
 			err = tmpl.Execute(&text, place)
 		}
@@ -50,10 +128,42 @@ func policyRules(place policy.Place, functions func(*policy.Policy) template.Fun
 	return text.String(), nil
 }
 
+func answerBackend(p *policy.Policy) string { return "pacer-answer-" + string(p.Name) }
+
+func isInBinding(p *policy.Policy) string {
+	return fmt.Sprintf("{ var(txn.binding) -m sub |%s| }", p.Name)
+}
+
+func isLentOnRoute(p *policy.Policy) string {
+	return fmt.Sprintf("{ var(txn.route) -m sub |%s }", route.LentWord(string(p.Name), ""))
+}
+
+// lenderACLs are the "asked" of a policy that is lent. They set txn.lender to the service whose setting applies.
+func lenderACLs(p *policy.Policy) string {
+	asks, notes := "\n    acl pacer_asks_"+string(p.Name), "\n    acl pacer_notes_lender_of_"+string(p.Name)
+	return asks + strings.Trim(isInBinding(p), "{}") + asks + strings.Trim(isLentOnRoute(p), "{}") +
+		fmt.Sprintf("%s 'var(txn.route),%s,set-var(txn.lender)' -m len gt 0", notes, lenderTrick(p)) +
+		notes + " var(txn.service),set-var(txn.lender) -m found"
+}
+
+// lenderTrick turns a route's value into the service that lends it a policy, or into nothing.
+func lenderTrick(p *policy.Policy) regex.Trick {
+	word := route.LentWord(string(p.Name), "")
+	return regex.Trick{
+		Name:     "lender-of-" + string(p.Name),
+		Steps:    []regex.Step{{Pattern: `^(?:.*[|]` + word + `([^|]*))?.*`, Replacement: `\1`}},
+		Examples: map[string]string{"a_80|plain|first|" + word + "b_80|": "b_80", "a_80|plain": ""},
+	}
+}
+
 // backendFunctions are those of [policy.Rules] that name no map.
 func backendFunctions(p *policy.Policy) template.FuncMap {
+	asked := isInBinding(p)
+	if p.IsLent() {
+		asked = fmt.Sprintf("pacer_asks_%[1]s pacer_notes_lender_of_%[1]s", p.Name)
+	}
 	return template.FuncMap{
-		"asked":     constant(fmt.Sprintf("{ var(txn.binding) -m sub |%s| }", p.Name)),
+		"asked":     constant(asked),
 		"inherited": constant(fmt.Sprintf("{ var(txn.host_route) -m sub |%s| }", p.Name)),
 		"trick":     func(name string) (regex.Trick, error) { return findTrick(p.Tricks, name) },
 	}
@@ -61,13 +171,31 @@ func backendFunctions(p *policy.Policy) template.FuncMap {
 
 // frontendFunctions are all those of [policy.Rules].
 func frontendFunctions(p *policy.Policy) template.FuncMap {
-	lookUp := func(key haproxy.Key) string {
-		return fmt.Sprintf("var(txn.service),concat(%s),map(%s)", key.Name, Map(key.Table))
+	service := "txn.service"
+	if p.IsLent() {
+		service = "txn.lender"
+	}
+	valueKey, setKey := entry.ValueKey("", p.Name).Name, entry.SetKey("", p.Name).Name
+	lookUp := func(variables ...string) string {
+		return fmt.Sprintf("var(%s),concat(%s),map(%s),concat(,%s),map_beg(%s)",
+			service, setKey, Map(haproxy.Policies), strings.Join(variables, "),concat(,"), Map(haproxy.Sets))
 	}
 	functions := backendFunctions(p)
-	functions["value"] = constant(lookUp(entry.ValueKey("", p.Name)))
-	functions["member"] = func(variable string) string {
-		return fmt.Sprintf("{ %s,concat(,%s),map_beg(%s) -m found }", lookUp(entry.SetKey("", p.Name)), variable, Map(haproxy.Sets))
+	functions["value"] = constant(fmt.Sprintf("var(%s),concat(%s),map(%s)", service, valueKey, Map(haproxy.Policies)))
+	functions["valueOr"] = func(text string) string {
+		return fmt.Sprintf("var(%s,-),concat(%s),map(%s,%s)", service, valueKey, Map(haproxy.Policies), text)
 	}
+	functions["lookUp"] = lookUp
+	functions["answer"] = constant("{ str(" + answerBackend(p) + "),set-var(txn.backend) -m found }")
+	functions["member"] = func(variable string) string { return "{ " + lookUp(variable) + " -m found }" }
 	return functions
+}
+
+// policyFiles returns the files of all policies, by name.
+func policyFiles() map[string]string {
+	files := map[string]string{}
+	for _, p := range policy.All() {
+		maps.Copy(files, p.Files)
+	}
+	return files
 }

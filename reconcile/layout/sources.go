@@ -217,7 +217,7 @@ func (s *sources) savesLike(other *sources) bool {
 
 // findMissing says which of pacer's own files the folder lacks, if any. HAProxy starts without a link, and serves nothing.
 func findMissing(dir string) string {
-	for _, name := range append([]string{configFile, backendsLink, frontendsLink, internalFile}, slices.Sorted(maps.Keys(luaFiles))...) {
+	for _, name := range append([]string{configFile, backendsLink, frontendsLink, internalFile}, policyAndLuaFiles()...) {
 		if _, err := os.Lstat(filepath.Join(dir, name)); err != nil {
 			return fmt.Sprintf(`%s lacks %s, so a new HAProxy would not serve: run "pacer config --update --out %[1]s"`, dir, name)
 		}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"embed"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"text/template"
@@ -12,6 +11,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/regex"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -39,10 +39,7 @@ func (c Config) fillIn(name string) ([]byte, error) {
 		"binds":             c.bindLines,
 		"listedAddresses":   c.listedAddresses,
 		"listenedPorts":     c.listenedPorts,
-		"admitRules":        admitRules,
-		"hostRules":         c.hostRules,
-		"requestRules":      requestRules,
-		"backendRules":      backendRules,
+		"policies":          func() policyWriter { return policyWriter{c, site} },
 	}).ParseFS(templates, "templates/*")
 	if err != nil {
 		return nil, err
@@ -73,7 +70,10 @@ var constants = template.FuncMap{
 	"internal":      constant("-f " + internalFile),
 	"backendsLink":  constant(backendsLink),
 	"frontendsLink": constant(frontendsLink),
-	"luaFiles":      constant(slices.Sorted(maps.Keys(luaFiles))),
+	"luaFiles":      luaFiles,
+
+	"bufferSize":  constant(usualBuffer + policy.MaxHeaderBytes + editOverhead),
+	"rewriteRoom": constant(usualRewriteRoom + policy.MaxHeaderBytes + editOverhead),
 
 	"behindKey":        constant(entry.BehindKey.Name),
 	"filledKey":        constant(entry.FilledKey.Name),
@@ -88,6 +88,9 @@ var constants = template.FuncMap{
 	"suffixPadding":    constant(suffixPadding),
 	"exporterIsUnsafe": constant(isOneOf(haproxy.UnsafeExporters())),
 }
+
+// HAProxy's defaults, and what it needs besides the names and values of an app's headers.
+const usualBuffer, usualRewriteRoom, editOverhead = 16384, 1024, 328
 
 func constant[T any](value T) func() T { return func() T { return value } }
 

@@ -14,6 +14,9 @@ func Tricks() []regex.Trick {
 	tricks := slices.Clone(ownTricks)
 	for _, p := range policy.All() {
 		tricks = append(tricks, p.Tricks...)
+		if p.IsLent() {
+			tricks = append(tricks, lenderTrick(p))
+		}
 	}
 	return tricks
 }

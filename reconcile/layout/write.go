@@ -25,8 +25,19 @@ const (
 	frontendsLink = "95-pacer-frontends.cfg"
 )
 
-// luaFiles are pacer's own Lua, each with the name of its template.
-var luaFiles = map[string]string{"pacer-await.lua": "await.lua.tmpl", "pacer-start.lua": "start.lua.tmpl"}
+// luaTemplates are the scripts that no policy has, each with the name of its template.
+var luaTemplates = map[string]string{"pacer-await.lua": "await.lua.tmpl", "pacer-start.lua": "start.lua.tmpl"}
+
+// policyAndLuaFiles names the scripts and the policies' other files, in order.
+func policyAndLuaFiles() []string {
+	names := slices.AppendSeq(slices.Collect(maps.Keys(luaTemplates)), maps.Keys(policyFiles()))
+	slices.Sort(names)
+	return names
+}
+
+func luaFiles() []string {
+	return slices.DeleteFunc(policyAndLuaFiles(), func(name string) bool { return filepath.Ext(name) != ".lua" })
+}
 
 // trustedFile lists the addresses of outer balancers, and internalFile the internal networks.
 const (
@@ -158,7 +169,7 @@ func (c Config) render(dir string) (r rendered, err error) {
 // digest changes with all that HAProxy reads at its start, but for the certificates and the save.
 func (r rendered) digest() string {
 	all := slices.Concat(r.text, r.extras[trustedFile], r.extras[internalFile])
-	for _, name := range slices.Sorted(maps.Keys(luaFiles)) {
+	for _, name := range luaFiles() {
 		all = append(all, r.extras[name]...)
 	}
 	return certs.Digest(all)
@@ -197,7 +208,10 @@ func (c Config) nextSave(ctx context.Context, dir string, files rendered) (saved
 // extraFiles returns, by name, the small files that the configuration names.
 func (c Config) extraFiles() (files map[string][]byte, err error) {
 	files = map[string][]byte{internalFile: {}}
-	for name, source := range luaFiles {
+	for name, text := range policyFiles() {
+		files[name] = []byte(text)
+	}
+	for name, source := range luaTemplates {
 		if files[name], err = c.fillIn(source); err != nil {
 			return nil, err
 		}

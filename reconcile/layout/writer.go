@@ -120,11 +120,10 @@ func (s *save) update(dir string, c content) error {
 			return err
 		}
 		switch saved := s.files[name]; {
-		case saved != nil && saved.isWorthPatching(len(s.behind[name])):
+		case saved != nil && saved.isWorthPatching(len(s.behind[name])) && (saved.isPrivate || !content.hasSecret(maps.Keys(s.behind[name]))):
 			err = saved.patch(file, s.behind[name], content.text)
 		default:
-			s.files[name] = &savedFile{}
-			err = cmp.Or(file.Truncate(0), s.files[name].fill(file, content.keys, content.text), c.access.grant(file))
+			s.files[name], err = rewrite(dir, file, content, c.sources)
 		}
 		if err := cmp.Or(err, file.Sync(), file.Close()); err != nil {
 			return err
@@ -132,4 +131,19 @@ func (s *save) update(dir string, c content) error {
 	}
 	clear(s.behind)
 	return nil
+}
+
+// rewrite gives a file all of its content. Who may read it is settled first, as it may have been public.
+func rewrite(dir string, file *os.File, content fileContent, from *sources) (*savedFile, error) {
+	access, isPrivate := from.access, content.hasSecret(content.keys)
+	if isPrivate {
+		access = from.accessToSecrets(dir, filepath.Base(file.Name()))
+	}
+	saved := &savedFile{}
+	if err := cmp.Or(file.Truncate(0), access.grant(file)); err != nil {
+		return saved, err
+	}
+	err := saved.fill(file, content.keys, content.text)
+	saved.isPrivate = isPrivate
+	return saved, err
 }

@@ -42,6 +42,7 @@ var Allow = &Policy{
     {{.RuleSet}} set-var(txn.client) str(00000000000000000000FFFF),concat(,txn.client) if { var(txn.client) -m len 8 }
     {{.RuleSet}} set-var(txn.denied) bool(true) if {{asked}} !{{member "txn.client"}}`,
 	},
+	Describe: nothing, // The ranges are listed apart.
 	Examples: []Example{
 		{Value: "127.0.0.8/30, ::1", Path: "/", From: netip.MustParseAddr("127.0.0.11"), WantStatus: 200, WantPath: "/"},
 		{Value: "127.0.0.8/30, ::1", Path: "/", From: netip.MustParseAddr("127.0.0.12"), WantStatus: 403},
@@ -62,7 +63,7 @@ func parseRanges(text string, count *int) ([]netip.Prefix, error) {
 	*count += len(items)
 	ranges := make([]netip.Prefix, len(items))
 	for i, item := range items {
-		ranges[i] = parseRange(item)
+		ranges[i] = ParseRange(item)
 		if !ranges[i].IsValid() {
 			return nil, fmt.Errorf("%.60q is not an address or a range such as 10.0.0.0/8", item)
 		}
@@ -74,8 +75,8 @@ func parseRanges(text string, count *int) ([]netip.Prefix, error) {
 // mappedBits is the length of the prefix under which IPv4 is mapped into IPv6.
 const mappedBits = 96
 
-// parseRange reads an address, alone or with a length or a dotted mask. It is invalid on failure.
-func parseRange(text string) netip.Prefix {
+// ParseRange reads an address, alone or with a length or a dotted mask. It is invalid on failure.
+func ParseRange(text string) netip.Prefix {
 	address, length, hasLength := strings.Cut(text, "/")
 	addr, err := netip.ParseAddr(address)
 	if err != nil || addr.Zone() != "" {

@@ -9,8 +9,8 @@ var HSTS = &Policy{
 	Needs:  NeedsHTTP,
 
 	Parse: parseSwitch,
-	Rules: Rules{Backend: `
-    http-response set-header Strict-Transport-Security max-age=15768000 if {{asked}}`,
+	Rules: Rules{Response: `
+    http-after-response set-header Strict-Transport-Security max-age=15768000 if {{asked}}`,
 	},
 	Examples: []Example{
 		{Value: "true", Path: "/", WantStatus: 200, WantPath: "/", WantHeader: "Strict-Transport-Security: max-age=15768000"},

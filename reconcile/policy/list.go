@@ -8,13 +8,24 @@ import (
 // all lists the policies. Within a stage, their rules run in this order.
 var all = byStage(
 	Allow,
+	Deny,
 	HTTPSRedirect,
 	RootRedirect,
+	Redirects,
+	ErrorPage,
+	Maintenance,
+	RateLimit,
+	MaxBody,
+	CORS,
+	Password,
 	ServerTimeout,
 	TunnelTimeout,
+	NoRetry,
 	StripPrefix,
 	LocationPrefix,
 	HSTS,
+	RequestHeaders,
+	ResponseHeaders,
 )
 
 // All returns every policy, in the order of their rules. The caller must not change the list.
@@ -24,7 +35,9 @@ func All() []*Policy { return all }
 func Named(name Name) *Policy { return find(func(p *Policy) bool { return p.Name == name }) }
 
 // ForLabel returns nil if a label, such as "HAPROXY_{n}_VHOST", is not that of a policy.
-func ForLabel(label string) *Policy { return find(func(p *Policy) bool { return p.Label == label }) }
+func ForLabel(label string) *Policy {
+	return find(func(p *Policy) bool { return label != "" && (p.Label == label || p.SecondLabel == label) })
+}
 
 func find(isIt func(*Policy) bool) *Policy {
 	if at := slices.IndexFunc(all, isIt); at >= 0 {

@@ -26,15 +26,15 @@ var LocationPrefix = &Policy{
 		}
 		return Setting{Value: prefix}, nil
 	},
-	// The ACLs are steps of the last rule.
+	// The ACLs are steps of the last rule. HAProxy's own redirects have no server, and stay as they are.
 	Rules: Rules{
 		Request: `
     http-request set-var(txn.origin) 'req.fhdr(host),{{trick "without-port"}}' if {{asked}} { {{value}},set-var(txn.location_prefix) -m found }`,
-		Backend: `
-    acl pacer_has_location res.fhdr(location,-1),set-var(txn.sent) -m found
+		Response: `
+    http-after-response set-var(txn.sent) res.fhdr(location,-1) if { var(txn.origin) -m found } { srv_id -m found }
     acl pacer_is_local 'str(|),concat(,txn.origin,|),concat(,txn.sent),{{trick "local-path"}},set-var(txn.location)' -m beg /
     acl pacer_note_secure 'ssl_fc,iif(tls,clear),concat(,txn.sent),{{trick "secure-origin"}},set-var(txn.secure)' -m found
-    http-response set-header Location %[var(txn.secure)]%[var(txn.location_prefix)]%[var(txn.location)] if { var(txn.origin) -m found } pacer_has_location pacer_is_local pacer_note_secure`,
+    http-after-response set-header Location %[var(txn.secure)]%[var(txn.location_prefix)]%[var(txn.location)] if { var(txn.sent) -m found } pacer_is_local pacer_note_secure`,
 	},
 	Tricks: []regex.Trick{{
 		Name:     "without-port",
@@ -57,6 +57,7 @@ var LocationPrefix = &Policy{
 		Steps:    []regex.Step{{Pattern: `^(clear(https://[^/?#]*))?.*`, Replacement: `\2`, Flags: "i"}},
 		Examples: map[string]string{"clearhttps://a.test/x": "https://a.test", "clearhttp://a.test/x": "", "tlshttps://a.test/x": ""},
 	}},
+	Describe: func(s Setting, _ Request) string { return "puts " + s.Value + " on the task's redirects" },
 	Examples: []Example{
 		{Value: "/shop/", Path: "/", TaskSends: "Location: http://example.test/cart", WantStatus: 200, WantPath: "/", WantHeader: "Location: /shop/cart"},
 		{Value: "/shop", Path: "/", TaskSends: "Location: http://other.test/", WantStatus: 200, WantPath: "/", WantHeader: "Location: http://other.test/"},

@@ -4,18 +4,24 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/pacer/pacer/reconcile/internal/cli"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
 // Setting is what one service asks of a policy. It is zero for a policy that is only on or off.
 type Setting struct {
 	Value string
-	// Members is a set of prefixes, in order. HAProxy never has half of it in force.
+	// Members is a set of prefixes, in order. HAProxy never has half of it in force. In a table, each is
+	// followed by a space and its value.
 	Members []string
+	// Protects makes an access rule of a policy that is not always one. HAProxy does not store it. It is also set
+	// beside the error for a text that may have been meant as one.
+	Protects bool
 }
 
-// Equal compares the members too.
+// Equal compares all that HAProxy stores.
 func (s Setting) Equal(other Setting) bool {
 	return s.Value == other.Value && slices.Equal(s.Members, other.Members)
 }
@@ -28,6 +34,29 @@ func (s Setting) Takes(text string) bool {
 		}
 	}
 	return false
+}
+
+// IsTable reports whether the members have values.
+func (s Setting) IsTable() bool { return len(s.Members) > 0 && strings.Contains(s.Members[0], " ") }
+
+// LookUp returns the value of the longest member of a table that begins a text, or "".
+func (s Setting) LookUp(text string) string {
+	for end := min(len(text), maxKey); end >= 0; end-- {
+		key := text[:end] + " "
+		at, _ := slices.BinarySearch(s.Members, key)
+		if at < len(s.Members) && strings.HasPrefix(s.Members[at], key) {
+			return s.Members[at][len(key):]
+		}
+	}
+	return ""
+}
+
+// tableOf returns values by their prefix as [Setting.Members].
+func tableOf(values map[string]string) (members []string) {
+	for prefix, value := range values {
+		members = append(members, prefix+" "+value)
+	}
+	return SetOf(members)
 }
 
 // SetOf returns some texts as [Setting.Members]. It takes over the list.
@@ -84,7 +113,9 @@ func (s Settings) Only(passes func(*Policy) bool) (kept Settings) {
 }
 
 // Restricting returns the access rules.
-func (s Settings) Restricting() Settings { return s.Only(func(p *Policy) bool { return p.Restricts }) }
+func (s Settings) Restricting() Settings {
+	return s.Only(func(p *Policy) bool { return p.Restricts || s[p.Name].Protects })
+}
 
 // Refusing returns the access rules that leave some clients no way in.
 func (s Settings) Refusing() Settings {
@@ -119,11 +150,24 @@ func (s Settings) Check() error {
 		if !slices.IsSorted(s[name].Members) {
 			return fmt.Errorf("the set of its policy %s is out of order", name)
 		}
-		for _, text := range slices.Concat([]string{s[name].Value}, s[name].Members) {
-			if err := route.CheckText(text); err != nil {
-				return err
-			}
+		isFit := isWord(s[name].Value, maxValue) && route.CheckCharacters(s[name].Value) == nil
+		for _, member := range s[name].Members {
+			key, value, hasValue := strings.Cut(member, " ")
+			isFit = isFit && isWord(key, maxKey) && isWord(value, maxValue) && hasValue == (value != "")
+		}
+		if !isFit { // The text may be a secret.
+			return fmt.Errorf("its policy %s has a text that is too long for HAProxy, or is not one plain word", name)
 		}
 	}
 	return nil
+}
+
+// These leave room for a service's name in the longest command that every HAProxy takes.
+const (
+	maxKey   = route.MaxHost + route.MaxText + len(route.PathEnd)
+	maxValue = 11_000
+)
+
+func isWord(text string, limit int) bool {
+	return text == "" || len(text) <= limit && cli.CheckWords(text) == nil
 }

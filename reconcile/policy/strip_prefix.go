@@ -32,6 +32,7 @@ var StripPrefix = &Policy{
 		Steps:    []regex.Step{{Pattern: `^([^|]*)[|]\1/?`, Replacement: "|/", Flags: "i"}},
 		Examples: map[string]string{"/api|/API/users": "|/users", "/api|/api": "|/", "/a.c|/abc": "/a.c|/abc"},
 	}},
+	Describe: func(s Setting, _ Request) string { return "takes " + s.Value + " off the front of the path" },
 	Examples: []Example{
 		{Value: "/api", Path: "/Api/users?id=7", WantStatus: 200, WantPath: "/users?id=7"},
 		{Value: "/api", Path: "/other/api", WantStatus: 200, WantPath: "/other/api"},

@@ -1,11 +1,14 @@
 package policy
 
 import (
+	"encoding/base64"
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -82,4 +85,53 @@ func checkPath(text string) error {
 		return errors.New(`begin it with "/"`)
 	}
 	return route.CheckText(text)
+}
+
+// splitItems returns the items of a list, which a line break or "||" separates. It refuses more than a limit.
+func splitItems(text string, limit int) (items []string, err error) {
+	for line := range strings.FieldsFuncSeq(text, func(char rune) bool { return char == '\n' || char == '\r' }) {
+		for item := range strings.SplitSeq(line, "||") {
+			if item = strings.TrimSpace(item); item == "" {
+				continue
+			}
+			if len(items) == limit {
+				return nil, fmt.Errorf("list at most %d items", limit)
+			}
+			items = append(items, item)
+		}
+	}
+	return items, nil
+}
+
+// maxItems bounds a policy's items on all the ports of an app together.
+const maxItems = 1000
+
+// takeItems is [splitItems] for a list that counts towards maxItems.
+func takeItems(text string, port Port) ([]string, error) {
+	items, err := splitItems(text, max(maxItems-*port.Items, 0))
+	if err != nil {
+		return nil, fmt.Errorf("list at most %d items, on all the app's ports together", maxItems)
+	}
+	*port.Items += len(items)
+	return items, nil
+}
+
+// encode makes one plain word of any text. HAProxy's converter ub64dec undoes that.
+func encode(text string) string { return base64.RawURLEncoding.EncodeToString([]byte(text)) }
+
+func decode(word string) string {
+	text, _ := base64.RawURLEncoding.DecodeString(word)
+	return string(text)
+}
+
+// isControl is true for the characters that no header may hold.
+func isControl(char rune) bool { return char != '\t' && unicode.IsControl(char) }
+
+// someOf lists the first few of some names.
+func someOf(names []string) string {
+	const few = 8
+	if len(names) > few {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:few], ", "), len(names)-few)
+	}
+	return strings.Join(names, ", ")
 }

@@ -215,6 +215,11 @@ func CheckText(text string) error {
 	if len(text) > MaxText {
 		return fmt.Errorf("longer than %d bytes: shorten it", MaxText)
 	}
+	return CheckCharacters(text)
+}
+
+// CheckCharacters is [CheckText] for a text of any length.
+func CheckCharacters(text string) error {
 	for _, char := range text {
 		if cli.IsUnsafe(char) || strings.ContainsRune(`>|"`+"`", char) {
 			return fmt.Errorf("the character %q is not allowed: remove or percent-encode it", char)

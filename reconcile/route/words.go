@@ -33,3 +33,13 @@ func (w Words) With(word string) Words { return WordsOf(append(w.All(), word)...
 func (w Words) Without(words ...string) Words {
 	return WordsOf(slices.DeleteFunc(w.All(), func(word string) bool { return slices.Contains(words, word) })...)
 }
+
+// LentWord is in a route that is judged by another service's setting of a policy, as in "password:shop_10000".
+func LentWord(policy, lender string) string { return policy + ":" + lender }
+
+// Lender returns the service that the set's [LentWord] for a policy names, or "" if it has none.
+func (w Words) Lender(policy string) string {
+	_, rest, _ := strings.Cut("|"+string(w), "|"+LentWord(policy, ""))
+	lender, _, _ := strings.Cut(rest, "|")
+	return lender
+}

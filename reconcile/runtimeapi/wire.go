@@ -13,6 +13,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 
 const (
@@ -193,6 +195,7 @@ func unexpected(command, reply string) error {
 	if strings.Contains(reply, "Permission denied") {
 		return errLowLevel
 	}
+	command, reply = entry.WithoutSecrets(command), entry.WithoutSecrets(reply)
 	return fmt.Errorf("HAProxy answered %.120q with %.300q", command, reply)
 }
 

@@ -26,6 +26,8 @@ type label struct {
 	// backend and restricts are as in [app.Label].
 	backend   string
 	restricts bool
+	// restrictsInMaps is set for a password or a template with an access rule, if pacer enforces that.
+	restrictsInMaps bool
 	// closes is set once it has closed a port as a [slip].
 	closes bool
 }
@@ -71,7 +73,7 @@ func (l *label) known() bool { return l.spec != labelSpec{} }
 
 // secret reports whether the value must stay out of all output.
 func (l *label) secret() bool {
-	return !l.known() || l.spec.text != noText || l.value == workload.NotText
+	return !l.known() || l.spec.isSecret || l.spec.text != noText || l.value == workload.NotText
 }
 
 // text returns the value without the space around it. That of a missing label is empty.

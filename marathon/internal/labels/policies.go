@@ -4,43 +4,161 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
+	"github.com/pacer/pacer/marathon/internal/template"
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
-// readPolicies reads the label of each policy. The port's mode must be known.
+// readPolicies reads the labels of each policy. The port's mode must be known.
 func (p *portLabels) readPolicies() {
 	for _, asked := range policy.All() {
-		if l := p.labels[asked.Label]; l != nil {
-			p.readPolicy(asked, l)
+		if given := p.givenLabels(asked); given != nil {
+			p.readPolicy(asked, given)
 		}
 	}
 }
 
-func (p *portLabels) readPolicy(asked *policy.Policy, l *label) {
-	// A list of nothing but space may be meant to refuse all.
-	if l.value == "" || l.text() == "" && !asked.RefusesClients {
-		l.effect = "none: it is empty"
-		return
+// givenLabels returns those of a policy's one or two labels that have a value.
+func (p *portLabels) givenLabels(asked *policy.Policy) (given []*label) {
+	for _, name := range []string{asked.Label, asked.SecondLabel} {
+		switch l := p.labels[name]; {
+		case l == nil || name == "":
+		// A list of nothing but space may be meant to refuse all.
+		case l.value == "" || l.text() == "" && !asked.RefusesClients:
+			l.effect = "none: it is empty"
+		default:
+			given = append(given, l)
+		}
 	}
-	setting, err := asked.Parse(l.text(), policy.Port{Hosts: p.plainHosts(), Items: p.usage.itemsOf(asked)})
+	return given
+}
+
+// parse reads a policy's labels, and adds them to what some templates ask for.
+func (p *portLabels) parse(asked *policy.Policy, text string, templates policy.Templates, items *int) (policy.Setting, error) {
+	port := policy.Port{Hosts: p.plainHosts(), HasWildcard: p.hasOtherHosts(), Items: items, Templates: templates}
+	if asked.SecondLabel != "" {
+		port.Second = p.labels[asked.SecondLabel].text()
+	}
+	return asked.Parse(text, port)
+}
+
+func (p *portLabels) readPolicy(asked *policy.Policy, given []*label) {
+	text := p.labels[asked.Label].text()
+	setting, err := p.parse(asked, text, policy.Templates{}, p.usage.itemsOf(asked))
+	l, restricts, lacks := given[0], asked.Restricts || setting.Protects, p.lacks(asked.Needs)
+	if _, isInSecond := errors.AsType[policy.InSecondLabel](err); isInSecond {
+		l = given[len(given)-1]
+	}
 	why, needsBackend := errors.AsType[policy.NeedsBackend](err)
+	remedy := strings.ReplaceAll(fmt.Sprint(err), "{n}", strconv.Itoa(p.n))
 	switch {
 	case errors.Is(err, policy.ErrOff):
 		l.effect = "none: it is off"
+	case l.name == labelAuth && (needsBackend || lacks != policy.NeedsNothing || p.hasPasswordTemplate()):
+		p.leavePasswordToBackend(given, string(why))
 	case needsBackend:
 		p.needsBackend(l, string(why))
 	// The port would otherwise be served without an access rule that a good value gives it.
-	case err != nil && asked.Restricts && p.lacks(asked.Needs) == policy.NeedsNothing:
-		p.close(l, err)
+	case err != nil && restricts && (lacks == policy.NeedsNothing || asked.Needs == policy.NeedsHTTP):
+		p.close(l, remedy)
 	case err != nil:
-		p.reject(l, "it is ignored", err)
+		p.reject(l, "it is ignored", remedy)
+	case restricts && lacks != policy.NeedsNothing && asked.Needs == policy.NeedsHTTP:
+		p.close(l, fmt.Sprintf("it needs HTTP mode, so set HAPROXY_%d_MODE=http, or remove it", p.n))
 	case p.has(l, asked.Needs):
-		p.Service.Policies = p.Service.Policies.With(asked, setting)
+		p.setPolicy(asked, setting, text)
+	}
+	if !asked.IsLent() {
+		return
+	}
+	for _, l := range given {
+		if l.restrictsInMaps = p.Service.Policies.Has(asked); !l.restrictsInMaps {
+			p.protectHosts(strings.Join(l.login(), ":"))
+		}
+	}
+}
+
+// setPolicy also notes the text of the label that asks for it.
+func (p *portLabels) setPolicy(asked *policy.Policy, setting policy.Setting, text string) {
+	p.Service.Policies = p.Service.Policies.With(asked, setting)
+	if p.asked == nil {
+		p.asked = map[*policy.Policy]goodValue{}
+	}
+	p.asked[asked] = goodValue{text, setting}
+}
+
+// goodValue is a good value of a policy's label, and what that alone comes to.
+type goodValue struct {
+	text    string
+	setting policy.Setting
+}
+
+// hasPasswordTemplate reports whether a template changes who must give the password, or which.
+func (p *portLabels) hasPasswordTemplate() bool {
+	for name := range p.labels {
+		if labelTable[name].text == accessText {
+			return true
+		}
+	}
+	return false
+}
+
+// leavePasswordToBackend takes _AUTH first. Why is empty if there is nothing wrong with that label itself.
+func (p *portLabels) leavePasswordToBackend(given []*label, why string) {
+	auth := given[0]
+	switch {
+	case why != "":
+	case p.Service.Profile.Mode != app.HTTP:
+		why = fmt.Sprintf("needs HTTP mode: set HAPROXY_%d_MODE=http", p.n)
+	default:
+		why = "has a template of its own for the password: remove that"
+	}
+	p.leaveToBackend(auth)
+	p.unlessDeclared("%s %s. Otherwise %s: declare it in HAProxy's configuration", auth, why, auth.effect)
+	for _, l := range given[1:] {
+		p.needsEnforcing(l, "")
+	}
+}
+
+// addTemplatePolicies gives the service what its templates ask for, before what its labels do.
+func (p *portLabels) addTemplatePolicies(labels []*label) {
+	var all policy.Templates
+	askers := map[*policy.Policy][]*label{}
+	for _, asked := range p.templates.Asked {
+		all.Add(asked.Templates)
+		for _, l := range labels {
+			if l.templateName() != asked.Name {
+				continue
+			}
+			l.restrictsInMaps = asked.Restricts
+			for _, each := range asked.Policies() {
+				askers[each] = append(askers[each], l)
+			}
+		}
+	}
+	for _, asked := range all.Policies() {
+		items := p.usage.itemsOf(asked)
+		if asked.Label != "" { // The label's items have been counted.
+			items = new(int)
+		}
+		setting, err := p.parse(asked, p.asked[asked].text, all, items)
+		if err == nil {
+			p.Service.Policies = p.Service.Policies.With(asked, setting)
+			continue
+		}
+		for _, l := range askers[asked] {
+			// The error is left out, as it may quote the template.
+			if why := "has more " + string(asked.Name) + " rules than pacer takes, or one that it cannot apply"; l.restrictsInMaps || l.restricts {
+				p.needsEnforcing(l, why+", and ")
+			} else {
+				p.needsBackend(l, why)
+			}
+		}
 	}
 }
 
@@ -89,6 +207,16 @@ func (p *portLabels) plainHosts() (names []string) {
 		}
 	}
 	return names
+}
+
+// hasOtherHosts reports whether requests for more than the [portLabels.plainHosts] may reach the port.
+func (p *portLabels) hasOtherHosts() bool {
+	for name := range p.labels {
+		if template.RoutesHosts(strings.TrimPrefix(name, portPrefix)) {
+			return true
+		}
+	}
+	return strings.Contains(p.labels[labelVhost].text(), route.AnyHost)
 }
 
 // readTimeouts lets a label overrule a template. A TCP connection has only one timeout, for silence, and takes

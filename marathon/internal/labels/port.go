@@ -29,6 +29,8 @@ type portLabels struct {
 	// bind is the one address of the service port, if it has one.
 	bind      netip.Addr
 	templates template.Settings
+	// asked has the policies that come from a label.
+	asked map[*policy.Policy]goodValue
 	// hidden is set for a closed port that marathon-lb would not serve either. It claims no route.
 	hidden bool
 	// lostRoutes is set if the app has no room for the port's host routes.

@@ -27,7 +27,7 @@ func (p *portLabels) protectHosts(rule string) {
 // protectedRoutes returns routes for all that the port protects. Package reconcile drops those that lie
 // under a route which the port serves.
 func (p *portLabels) protectedRoutes() (routes []route.Route) {
-	if !p.Service.GuardsHosts {
+	if !p.Service.ProtectsHosts() {
 		return nil
 	}
 	hosts := strings.FieldsFunc(p.labels[labelVhost].word(), func(r rune) bool { return strings.ContainsRune(", \t\"'", r) })

@@ -24,18 +24,22 @@ type rule struct {
 
 // accessRules must be called once all of the port's labels have been read.
 func (p *portLabels) accessRules() app.AccessRules {
-	var forBackend []rule
+	var all []rule
 	for _, name := range slices.Sorted(maps.Keys(p.labels)) {
-		if l := p.labels[name]; l.restricts {
-			forBackend = append(forBackend, rule{l, p.ruleLines(l)})
+		if l := p.labels[name]; l.restricts || l.restrictsInMaps {
+			all = append(all, rule{l, p.ruleLines(l)})
 		}
 	}
-	return app.AccessRules{Backend: sumUp(forBackend), All: sumUp(slices.Concat(forBackend, p.rulesInMaps()))}
+	forBackend := slices.DeleteFunc(slices.Clone(all), func(r rule) bool { return !r.restricts })
+	return app.AccessRules{Backend: sumUp(forBackend), All: sumUp(slices.Concat(all, p.rulesInMaps()))}
 }
 
 func (p *portLabels) ruleLines(l *label) [][]string {
-	if l.name == labelAuth {
+	switch l.name {
+	case labelAuth:
 		return [][]string{l.login()}
+	case labelUsers:
+		return [][]string{slices.Sorted(strings.FieldsSeq(strings.ReplaceAll(l.value, "||", " ")))}
 	}
 	lines := template.RuleLines(l.value)
 	// A placeholder stands for another label, so the rule changes with that.
@@ -64,15 +68,19 @@ func (l *label) login() []string {
 	return parts[1:]
 }
 
-// spell returns the words of an access rule that the port has. A template can only turn one on, so it has none.
+// spell returns the words of an access rule that one of the port's labels asks for.
 func (p *portLabels) spell(rule *policy.Policy) []string {
-	if rule.Spell == nil || !p.Service.Policies.Has(rule) {
+	switch asked, isAsked := p.asked[rule]; {
+	case !isAsked:
 		return nil
+	case rule.Spell != nil:
+		return rule.Spell(asked.text)
+	default:
+		return append(strings.Fields(asked.setting.Value), asked.setting.Members...)
 	}
-	return rule.Spell(p.labels[rule.Label].text())
 }
 
-// rulesInMaps returns the rules that pacer enforces by itself, where HAProxy has its maps. A template
+// rulesInMaps returns the other rules that pacer enforces by itself, where HAProxy has its maps. A template
 // can ask for some of them too, so each goes by the name of its plain label.
 func (p *portLabels) rulesInMaps() (rules []rule) {
 	add := func(name string, words ...string) {
@@ -80,7 +88,8 @@ func (p *portLabels) rulesInMaps() (rules []rule) {
 		rules = append(rules, rule{&label{key: key, name: name}, [][]string{words}})
 	}
 	for _, asked := range policy.All() {
-		if asked.Restricts && p.Service.Policies.Has(asked) {
+		byLabel, isLabelled := p.asked[asked]
+		if isLabelled && (asked.Restricts || byLabel.setting.Protects) && p.Service.Policies.Has(asked) && !asked.IsLent() {
 			add(asked.Label, p.spell(asked)...)
 		}
 	}

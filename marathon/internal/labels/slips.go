@@ -153,7 +153,9 @@ func (a *appLabels) wouldRestrict(s slip) bool {
 	// Labels that only hide a port are often left over from one that the app no longer has.
 	isBeyondPorts := s.meantPort >= len(a.Definition.Ports)
 	if p := policy.ForLabel(s.meant); p != nil {
-		return p.Restricts
+		setting, _ := p.Parse(s.text(), policy.Port{Items: new(int)})
+		// HAPROXY_USER is more likely another program's.
+		return p.Restricts && (s.meant != labelUsers || strings.Contains(s.value, ":")) || setting.Protects
 	}
 	switch s.meant {
 	case labelCertificate, labelSendProxy:

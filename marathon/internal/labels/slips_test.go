@@ -70,7 +70,10 @@ func TestOtherStrayLabelsCloseNothing(t *testing.T) {
 
 // A label that cannot restrict access must not be taken for one that does, however its {n} is wrong.
 func TestNoOtherLabelPassesForAnAccessRule(t *testing.T) {
-	restricting := []string{policy.Allow.Label, labelCertificate, policy.HTTPSRedirect.Label, labelSendProxy, labelBindAddr, labelEnabled, labelPortGroup}
+	restricting := []string{
+		policy.Allow.Label, labelCertificate, policy.HTTPSRedirect.Label, labelSendProxy, labelBindAddr, labelEnabled, labelPortGroup,
+		labelAuth, labelUsers, policy.RateLimit.Label, policy.MaxBody.Label, policy.Maintenance.Label, policy.RequestHeaders.Label,
+	}
 	for name, spec := range labelTable {
 		if spec.text == accessText || spec.text == templateText || slices.Contains(restricting, name) {
 			continue

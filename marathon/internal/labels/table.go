@@ -11,6 +11,8 @@ type labelSpec struct {
 	effect string
 	// text is set for a label that holds HAProxy configuration.
 	text textKind
+	// isSecret keeps a plain value out of all output.
+	isSecret bool
 	// letters are those of its name, by which a [slip] is found.
 	letters string
 }
@@ -40,8 +42,11 @@ func define(name, effect string) string {
 
 func withPolicies(table map[string]labelSpec) map[string]labelSpec {
 	for _, p := range policy.All() {
-		letters, _ := lettersAndPort(p.Label)
-		table[p.Label] = labelSpec{effect: p.Effect, letters: letters}
+		for name, effect := range map[string]string{p.Label: p.Effect, p.SecondLabel: p.SecondEffect} {
+			if letters, _ := lettersAndPort(name); name != "" {
+				table[name] = labelSpec{effect: effect, isSecret: p.IsSecret, letters: letters}
+			}
+		}
 	}
 	return table
 }
@@ -83,10 +88,11 @@ var (
 	labelProbe     = define("PACER_{n}_PROBE", "serves only the tasks that answer as a serving ZooKeeper")
 )
 
+var labelAuth, labelUsers = policy.Password.Label, policy.Password.SecondLabel
+
 // The labels that hold configuration and are read by name.
 const (
 	labelServerLine  = "HAPROXY_{n}_BACKEND_SERVER_OPTIONS"
-	labelAuth        = "HAPROXY_{n}_AUTH"
 	labelFrontend    = "HAPROXY_{n}_FRONTEND_HEAD"
 	labelBindOptions = "HAPROXY_{n}_BIND_OPTIONS"
 )
@@ -101,7 +107,7 @@ func textLabels() map[string]labelSpec {
 	}
 	add(labelSpec{effect: "each of its lines is applied, or changes nothing", text: templateText}, template.Names()...)
 	add(labelSpec{text: accessText},
-		"AUTH", "USERLIST_HEAD", "HTTP_FRONTEND_ACL_WITH_AUTH", "HTTP_FRONTEND_ACL_WITH_AUTH_AND_PATH", "HTTP_FRONTEND_ACL_ONLY_WITH_PATH_AND_AUTH",
+		"USERLIST_HEAD", "HTTP_FRONTEND_ACL_WITH_AUTH", "HTTP_FRONTEND_ACL_WITH_AUTH_AND_PATH", "HTTP_FRONTEND_ACL_ONLY_WITH_PATH_AND_AUTH",
 		"HTTP_FRONTEND_ROUTING_ONLY_WITH_AUTH", "HTTP_FRONTEND_ROUTING_ONLY_WITH_PATH_AND_AUTH",
 		"HTTPS_FRONTEND_ACL_WITH_AUTH", "HTTPS_FRONTEND_ACL_WITH_AUTH_AND_PATH")
 	add(labelSpec{text: deadText},

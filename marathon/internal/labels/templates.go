@@ -62,13 +62,8 @@ func (p *portLabels) readTexts() {
 		case l.spec.text == noText:
 		case l.spec.text == deadText:
 			p.reject(l, "it is ignored, as it is by marathon-lb", "remove it")
-		case name == labelAuth && l.value == "":
-			l.effect = "none: it is empty"
 		case l.spec.text == accessText:
 			p.judgeUnparsed(l, "")
-			if name == labelAuth {
-				p.protectHosts(strings.Join(l.login(), ":"))
-			}
 		case l.value == workload.NotText || len(l.value) > maxTemplate:
 			p.noListener = p.noListener || name == labelBindOptions || name == labelCertificate || name == labelFrontend
 			if template.RoutesHosts(strings.TrimPrefix(name, portPrefix)) {
@@ -87,7 +82,7 @@ func (p *portLabels) readTexts() {
 // judgeUnparsed is for a label that is not read line by line. Why is as for [portLabels.needsEnforcing].
 func (p *portLabels) judgeUnparsed(l *label, why string) {
 	setsOptions := l.name == labelBindOptions || l.name == labelCertificate || strings.Contains(l.name, "_BACKEND_SERVER_")
-	if setsOptions || l.name != labelAuth && template.IsUnenforceable(l.value) {
+	if setsOptions || template.IsUnenforceable(l.value) {
 		p.cannotEnforce(l, why+"may ask for")
 	} else {
 		p.needsEnforcing(l, why)
@@ -116,25 +111,27 @@ func (p *portLabels) readTemplates(labels []*label) {
 	if hosts := p.labels[labelVhost].text(); hosts != "" {
 		port.Hosts = 1 + strings.Count(hosts, ",")
 	}
-	nameOf := func(l *label) string {
-		return strings.TrimPrefix(strings.Replace(l.name, labelCertificate, labelBindOptions, 1), portPrefix)
-	}
 	for _, l := range slices.Backward(labels) {
 		text := l.value
 		if l.name == labelCertificate { // The words after its path go on the bind line too.
 			text = "crt " + strings.TrimSpace(text) + " "
 		}
-		port.Texts[nameOf(l)] += text
+		port.Texts[l.templateName()] += text
 	}
 	p.templates = template.Read(port)
 	for _, l := range labels {
-		if unread, exists := p.templates.Unread[nameOf(l)]; exists {
+		if unread, exists := p.templates.Unread[l.templateName()]; exists {
 			p.reportUnread(l, unread)
-		} else if p.templates.Unused[nameOf(l)] {
+		} else if p.templates.Unused[l.templateName()] {
 			l.effect = "none: marathon-lb would not use it for this port"
 		}
 	}
 	p.applyTemplates()
+	p.addTemplatePolicies(labels)
+}
+
+func (l *label) templateName() string {
+	return strings.TrimPrefix(strings.Replace(l.name, labelCertificate, labelBindOptions, 1), portPrefix)
 }
 
 // remedies says what to do about a line that no declared backend can stand in for.
@@ -184,7 +181,7 @@ func (p *portLabels) applyTemplates() {
 		}
 	}
 	if isHTTP && t.AddsRedirect {
-		s.Policies = s.Policies.With(policy.HTTPSRedirect, policy.Setting{})
+		p.setPolicy(policy.HTTPSRedirect, policy.Setting{}, "")
 	}
 	p.Checks.Unchecked, p.Checks.ConnectOnly = !isOn(template.Check), !isOn(template.HTTPCheck)
 	p.noListener, p.tlsListener = p.noListener || !isOn(template.Listener), p.tlsListener || t.ListenTLS
@@ -206,10 +203,14 @@ func (p *portLabels) needsBackend(l *label, why string) {
 // needsEnforcing is needsBackend for a label without which the port must not be served. Why is empty, or
 // leads up to "may restrict access".
 func (p *portLabels) needsEnforcing(l *label, why string) {
-	p.Service.Exposure = max(p.Service.Exposure, app.DeclaredOnly)
-	l.backend, l.restricts = p.Service.Name, true
-	l.effect = "the port is served only through a declared backend " + p.Service.Name + ", which must enforce it"
+	p.leaveToBackend(l)
 	p.unlessDeclared("%s %smay restrict access in a way that pacer cannot, so %s: declare it in HAProxy's configuration", l, why, l.effect)
+}
+
+func (p *portLabels) leaveToBackend(l *label) {
+	p.Service.Exposure = max(p.Service.Exposure, app.DeclaredOnly)
+	l.backend, l.restricts, l.restrictsInMaps = p.Service.Name, true, false
+	l.effect = "the port is served only through a declared backend " + p.Service.Name + ", which must enforce it"
 }
 
 func (p *portLabels) unlessDeclared(format string, args ...any) {

@@ -9,7 +9,6 @@ import (
 	"github.com/pacer/pacer/marathon/internal/labels"
 	"github.com/pacer/pacer/marathon/internal/workload"
 	"github.com/pacer/pacer/reconcile/app"
-	"github.com/pacer/pacer/reconcile/policy"
 )
 
 // fill gives a service its health check and its tasks, and notes in isServed the ports that it leads to.
@@ -24,8 +23,7 @@ func (d *draft) fill(spec labels.ServiceSpec, tasks []judged, isServed map[portO
 	// marathon-lb writes no rule for a suspended app. In a deployment group, its labels may be for the other's tasks.
 	isSuspended := d.workload.ScaledToZero && len(tasks) == 0 && d.workload.Err == nil
 	if isSuspended && service.Deployment == nil && !service.NoLabels {
-		service.GuardsHosts, service.Priority = false, math.MinInt32
-		service.Policies = service.Policies.Only(func(p *policy.Policy) bool { return p.Covers == "" })
+		service.IsSuspended, service.GuardsHosts, service.Priority = true, false, math.MinInt32
 	}
 	if service.Exposure == app.Closed {
 		return service

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/pacer/pacer/reconcile/policy"
 )
 
 // This file judges text that is not understood: whether it restricts access, and whether a backend could enforce it.
@@ -44,7 +46,7 @@ func MayRestrict(name, text string) bool {
 
 	unread := r.Unread[name]
 	onlyRoutes := at == inRouting && !unread.Covers && !slices.ContainsFunc(strings.Fields(text), testsClient)
-	protects := r.Server.TLS || r.Server.SendProxy != 0 || r.ListenTLS || r.AddsRedirect
+	protects := r.Server.TLS || r.Server.SendProxy != 0 || r.ListenTLS || r.AddsRedirect || r.asked().Restricts
 	return unread.Restricts && !onlyRoutes || protects
 }
 
@@ -141,6 +143,11 @@ func describe(l line, at place) Unread {
 	text := strings.Join(l.words, " ") + " "
 	begins := func(start string) bool { return strings.HasPrefix(text, start+" ") }
 	u := Unread{What: nameOf(l.number, l.words), Restricts: l.isOdd || l.hidesLines() || !slices.ContainsFunc(harmless, begins)}
+	// A header that protects the app's users is as much a rule as one that refuses them.
+	if !u.Restricts && policy.IsProtectiveHeader(text) && (begins("http-response") || begins("rspadd")) {
+		u.Restricts = true
+		return u
+	}
 	u.Closes = u.Restricts && l.isUnenforceable(at)
 	switch routes := begins("acl") || begins("use_backend") || begins("default_backend"); {
 	case at&inSharedFrontend != 0 && routes:

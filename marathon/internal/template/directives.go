@@ -28,7 +28,7 @@ const (
 	inSharedFrontend = inRouting | inAppID
 )
 
-// directives is the one table of the lines that pacer understands.
+// directives and [policyDirectives] are all the lines that pacer understands.
 var directives = []directive{
 	// Settings.
 	is(inProxy|inSharedFrontend, "timeout server *", 0, timeout(func(r *reader) *time.Duration { return &r.ServerTimeout })),

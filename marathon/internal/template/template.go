@@ -1,6 +1,6 @@
 // Package template reads the labels with which an app replaces a piece of marathon-lb's HAProxy
 // configuration. It turns the lines that it understands into typed settings, and describes the rest.
-// No text passes through but host names and paths, which the caller must check.
+// No text passes through but host names, paths and headers, which the caller must check.
 package template
 
 import (
@@ -8,6 +8,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/policy"
 )
 
 // Port is what marathon-lb chooses a port's templates by.
@@ -39,6 +41,9 @@ type Settings struct {
 	Matches []Match
 	// AddsRedirect is set if one of those rules redirects to HTTPS, though no label asks for that.
 	AddsRedirect bool
+	// Asked has the policies that the templates ask for, in their order. A template that is left to a declared
+	// backend asks for none, as its lines depend on each other.
+	Asked []Asked
 	// Off holds the stock features whose line a template leaves out.
 	Off Feature
 	// Unread has an entry for each template with a line that was not understood.
@@ -167,6 +172,12 @@ type reader struct {
 	name  string
 	found Feature
 	rules rules
+	// isUnused is set if marathon-lb would not use the template.
+	isUnused bool
+	// The last three are of all the backend's templates together.
+	backendACLs map[string]*test
+	redirects   []policy.Redirect
+	ruleCount   int
 }
 
 // Read returns what a port's templates come to.
@@ -188,13 +199,14 @@ func Read(port Port) Settings {
 	if r.Off&appIDRule != 0 {
 		r.Off |= AppID
 	}
+	r.Asked = slices.DeleteFunc(r.Asked, func(a Asked) bool { return r.Unread[a.Name].Restricts || !r.IsHTTP })
 	return r.Settings
 }
 
 // readUnused keeps none of a template's settings. What is not understood of it still counts, since
 // its author meant it to apply.
 func (r *reader) readUnused(name, text string, at place) {
-	scratch := &reader{Port: r.Port, Settings: Settings{Unread: map[string]Unread{}}}
+	scratch := &reader{Port: r.Port, isUnused: true, Settings: Settings{Unread: map[string]Unread{}}}
 	scratch.read(name, text, at)
 	if unread, exists := scratch.Unread[name]; exists {
 		unread.Covers = false
@@ -249,13 +261,18 @@ func (r *reader) skipLine(l line, at place) {
 // readLine reports whether a line is understood.
 func (r *reader) readLine(l line, at place) bool {
 	at = cmp.Or(map[place]place{onServer: inBackend, onBind: inListener}[at], at)
-	for _, d := range directives {
+	gives, isRead := r.readBy(directives, l, at)
+	r.found |= gives
+	return isRead || r.readPolicyLine(l, at)
+}
+
+func (r *reader) readBy(table []directive, l line, at place) (gives Feature, isRead bool) {
+	for _, d := range table {
 		if args, ok := match(d.pattern, l.words); ok && d.places&at != 0 && (d.apply == nil || d.apply(r, line{number: l.number, words: args})) {
-			r.found |= d.gives
-			return true
+			return d.gives, true
 		}
 	}
-	return false
+	return 0, false
 }
 
 // noteUnread keeps the description of the first line that closes the port, or else of the first that

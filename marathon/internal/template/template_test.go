@@ -86,7 +86,7 @@ var notUnderstood = []struct {
 	{head, "timeout connect 1m", Unread{What: `"timeout connect" in line 1`}},
 	{head, "timeout server soon", Unread{What: `"timeout server" in line 1`}},
 	{head, "mode tcp", Unread{What: `"mode" in line 1`}},
-	{head, "compression algo gzip\n\nhttp-request deny", Unread{What: `"http-request deny" in line 3`, Restricts: true}},
+	{head, "compression algo gzip\n\nhttp-request tarpit", Unread{What: `"http-request tarpit" in line 3`, Restricts: true}},
 	{head, `timeout server 1s\nhttp-request deny`, Unread{What: `"timeout server" in line 1`, Restricts: true}},
 	{head, `timeout server "$WAIT"`, Unread{What: `"timeout server" in line 1`, Restricts: true}},
 	{head, `timeout server "1s`, Unread{What: `"timeout server" in line 1`, Restricts: true}},
@@ -185,7 +185,7 @@ func FuzzRead(f *testing.F) {
 		if spans := Protected([]string{text, "http-request deny"}); len(spans) > maxMatches || !slices.Contains(spans, Span{}) {
 			t.Errorf("a line that denies all guards only %+v", spans)
 		}
-		if denying := readOn(port, name, "x\nhttp-request deny\n"+text); !denying.Unread[name].Restricts {
+		if denying := readOn(port, name, "x\nhttp-request deny\n"+text); !denying.Unread[name].Restricts && (denying.Asked == nil || denying.Asked[0].Denials == nil) {
 			t.Errorf("a line that denies is lost among %v", slices.Collect(maps.Values(denying.Unread)))
 		}
 	})

@@ -85,7 +85,7 @@ func (s *Service) coveringMatches() (matches []route.Match) {
 // mayCover reports whether a service has a rule or a route that can apply to its neighbours. It may be nil.
 func (s *Service) mayCover() bool {
 	isOnEveryHost := func(r route.Route) bool { return r.Kind() == route.OnEveryHost }
-	return s != nil && (s.GuardsHosts || s.Policies.Covering() != nil || s.Restricts() || slices.ContainsFunc(s.Routes, isOnEveryHost))
+	return s != nil && (s.GuardsHosts || s.Covering() != nil || s.Restricts() || slices.ContainsFunc(s.Routes, isOnEveryHost))
 }
 
 // coversAlike reports whether a change from one service to another leaves all neighbours as they are.
@@ -94,7 +94,7 @@ func coversAlike(a, b *Service) bool {
 		return a.mayCover() == b.mayCover()
 	}
 	hasSameGuard := a.GuardsHosts == b.GuardsHosts && a.GuardDigest == b.GuardDigest && a.Rules == b.Rules
-	hasSameAccess := a.Exposure == b.Exposure && a.Policies.Refusing().Equal(b.Policies.Refusing()) && a.Policies.Covering().Equal(b.Policies.Covering())
+	hasSameAccess := a.Exposure == b.Exposure && a.Policies.Refusing().Equal(b.Policies.Refusing()) && a.Covering().Equal(b.Covering())
 	hasSameRank := a.Priority == b.Priority && a.App == b.App
 	return hasSameGuard && hasSameAccess && hasSameRank && slices.Equal(a.Routes, b.Routes)
 }

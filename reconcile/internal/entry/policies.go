@@ -1,6 +1,7 @@
 package entry
 
 import (
+	"cmp"
 	"fmt"
 	"hash/crc32"
 	"strings"
@@ -61,10 +62,51 @@ func GenerationsFor(service string, name policy.Name, members []string) (first, 
 }
 
 // Key returns the address of a member's entry.
-func (g Generation) Key(member string) haproxy.Key { return haproxy.Sets.Key(string(g) + member) }
+func (g Generation) Key(member string) haproxy.Key {
+	prefix, _, _ := strings.Cut(member, " ")
+	return haproxy.Sets.Key(string(g) + prefix)
+}
 
-// MemberValue is the value of each member's entry.
-const MemberValue = "1"
+// memberValue is the value of each entry of a set that is no table.
+const memberValue = "1"
+
+// Entry returns the address and the value of a member's entry.
+func (g Generation) Entry(member string) (haproxy.Key, string) {
+	_, value, _ := strings.Cut(member, " ")
+	return g.Key(member), cmp.Or(value, memberValue)
+}
+
+// Member is the inverse of [Generation.Entry], for the end of a key.
+func Member(prefix, value string) string {
+	if value == memberValue {
+		return prefix
+	}
+	return prefix + " " + value
+}
 
 // CapabilityFact is the key of the layout map that is there if the configuration has a policy's rules.
 func CapabilityFact(name policy.Name) string { return "capability." + string(name) }
+
+// LackingBackend is in an HAProxy that has a policy's rules in its folder, but was built without what they need.
+func LackingBackend(name policy.Name) string { return "pacer-lacks-" + string(name) }
+
+// IsSecret reports whether an entry belongs to a policy that [policy.Policy.IsSecret].
+func IsSecret(key haproxy.Key) bool {
+	if key.Table != haproxy.Policies && key.Table != haproxy.Sets {
+		return false
+	}
+	_, rest, _ := strings.Cut(key.Name, "/")
+	name, _, _ := strings.Cut(rest, "/")
+	p := policy.Named(policy.Name(name))
+	return p != nil && p.IsSecret
+}
+
+// WithoutSecrets cuts a command or a reply off where it begins to name an entry that [IsSecret].
+func WithoutSecrets(text string) string {
+	for _, p := range policy.All() {
+		if before, _, found := strings.Cut(text, "/"+string(p.Name)); found && p.IsSecret {
+			text = before + "/" + string(p.Name) + "..."
+		}
+	}
+	return text
+}

@@ -34,6 +34,8 @@ type Facts struct {
 	noPassthrough  bool
 	// Outer is empty unless an outer balancer is trusted.
 	Outer string
+	// builtWithout holds the policies whose rules this build of HAProxy cannot run.
+	builtWithout map[*policy.Policy]bool
 }
 
 // readFacts returns nil for a configuration that pacer did not write.
@@ -66,6 +68,11 @@ func readFacts(state haproxy.State) (*Facts, error) {
 			lazy.Set(&f.Entries, key.Name, value)
 		}
 	}
+	for _, p := range policy.All() {
+		if _, isLacking := state.Backends[entry.LackingBackend(p.Name)]; isLacking {
+			lazy.Set(&f.builtWithout, p, true)
+		}
+	}
 	for text := range strings.SplitSeq(get("bind"), "|") {
 		if addr, err := netip.ParseAddr(text); err == nil {
 			f.bound = append(f.bound, addr)
@@ -84,8 +91,11 @@ func readFacts(state haproxy.State) (*Facts, error) {
 // Can reports whether the configuration has a policy's rules. One that pacer did not write is judged by its
 // backends' ids instead, so nil can do all.
 func (f *Facts) Can(p *policy.Policy) bool {
-	return f == nil || f.Entries[entry.CapabilityFact(p.Name)] != ""
+	return f == nil || f.Entries[entry.CapabilityFact(p.Name)] != "" && !f.IsBuiltWithout(p)
 }
+
+// IsBuiltWithout reports whether HAProxy itself lacks what a policy's rules need.
+func (f *Facts) IsBuiltWithout(p *policy.Policy) bool { return f.builtWithout[p] }
 
 // ServicePorts spells the service ports as "pacer config" takes them.
 func (f *Facts) ServicePorts() string {

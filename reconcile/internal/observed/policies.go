@@ -41,8 +41,8 @@ func (o *State) MembersOf(service string, g entry.Generation) iter.Seq[string] {
 			return
 		}
 		for key := range o.Keys[service].From(g.Key(""), haproxy.CompareKeys) {
-			member, isMember := strings.CutPrefix(key.Name, string(g))
-			if key.Table != haproxy.Sets || !isMember || !yield(member) {
+			prefix, isMember := strings.CutPrefix(key.Name, string(g))
+			if key.Table != haproxy.Sets || !isMember || !yield(entry.Member(prefix, o.Entries[key])) {
 				return
 			}
 		}

@@ -53,7 +53,9 @@ func (o *State) Follow(u *url.URL, lacksCertificate bool) haproxy.Request {
 		r.Outcome = "a map entry that was added by hand leads to the backend " + o.Entries[entry.RouteKey(m)]
 	default:
 		policies := o.PoliciesOf(service)
-		a := o.answerBy(found, service, u, askPolicies(policies, inherited, found, u))
+		var byPolicy policy.Answer
+		byPolicy, r.Policies = o.askPolicies(policies, inherited, found, u)
+		a := o.answerBy(found, service, u, byPolicy)
 		r.Status, r.Outcome, r.Passed, r.Allow = a.status, a.words, a.isPassed, policies.AllowedRanges()
 	}
 	return r
@@ -185,19 +187,33 @@ func refuses(r route.Route, u *url.URL) bool {
 	return r.Scheme == route.HTTPOnly && u.Scheme == "https" || r.Scheme == route.HTTPSOnly && u.Scheme == "http"
 }
 
-// askPolicies returns the first answer that a service's policies, or those that it inherits, give to a request.
-func askPolicies(own policy.Settings, inherited route.Words, r route.Route, u *url.URL) policy.Answer {
-	request := policy.Request{Host: strings.ToLower(u.Hostname()), Path: cmp.Or(u.EscapedPath(), "/"), IsTLS: u.Scheme == "https", IsByHost: r.IsByHost()}
+// askPolicies returns the first answer that a service's policies, or those that it inherits, give to a request,
+// and what else they do to it.
+func (o *State) askPolicies(own policy.Settings, inherited route.Words, r route.Route, u *url.URL) (first policy.Answer, effects []haproxy.PolicyEffect) {
+	request := policy.Request{
+		Host: strings.ToLower(u.Hostname()), Path: cmp.Or(u.EscapedPath(), "/"), Query: u.RawQuery, IsTLS: u.Scheme == "https", IsByHost: r.IsByHost(),
+	}
 	for _, p := range policy.All() {
-		if p.Answer == nil || !own.Has(p) && !inherited.Has(string(p.Name)) {
+		setting, applies := own[p.Name]
+		request.IsInherited = !applies && !p.IsLent() && inherited.Has(string(p.Name))
+		if lender := r.Rules.Policies.Lender(string(p.Name)); lender != "" {
+			setting, request.IsInherited = o.PoliciesOf(lender)[p.Name], true
+		}
+		if !applies && !request.IsInherited {
 			continue
 		}
-		request.IsInherited = !own.Has(p)
-		if answer := p.Answer(own[p.Name], request); answer.Status != 0 {
-			return answer
+		effect := p.Effect
+		if p.Answer != nil {
+			first, effect = cmp.Or(first, p.Answer(setting, request)), ""
+		}
+		if p.Describe != nil {
+			effect = p.Describe(setting, request)
+		}
+		if effect != "" {
+			effects = append(effects, haproxy.PolicyEffect{Name: string(p.Name), Effect: effect})
 		}
 	}
-	return policy.Answer{}
+	return first, effects
 }
 
 // answerBy says what comes of a request that has reached a service by a route.

@@ -52,6 +52,7 @@ func (o *State) Service(name string) *Service {
 	s.Policies = o.PoliciesOf(name)
 	s.Routes = slices.Collect(o.RoutesOf(name))
 	s.GuardsHosts = slices.ContainsFunc(s.Routes, func(r route.Route) bool { return r.Rules.Access == route.Guarded })
+	s.IsSuspended = s.Policies.Covering() != nil && !slices.ContainsFunc(s.Routes, func(r route.Route) bool { return r.Rules.Policies != "" })
 	if s.IsUnserved {
 		s.Exposure = app.Closed
 	}
@@ -128,6 +129,12 @@ func (o *State) HasRulesID(s *app.Service) bool {
 		return some.Digest != 0 && app.NamesSameRules(o.Backends[s.Name].ID, some.BackendID(s.Name))
 	}
 	return o.IsDeclared(s.Name) && (names(rules) || names(s.Rules.All))
+}
+
+// EnforcesAllRules reports whether a service has a declared backend that says that it needs none of pacer's maps.
+func (o *State) EnforcesAllRules(s *app.Service) bool {
+	all := s.Rules.All
+	return all.Digest != 0 && o.IsDeclared(s.Name) && app.NamesSameRules(o.Backends[s.Name].ID, all.BackendID(s.Name))
 }
 
 // indexDeclared lists the declared backends by the [app.Prefix] of their names, in order.

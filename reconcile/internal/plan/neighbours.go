@@ -67,16 +67,16 @@ func (p *planner) holderOutOfScope(m route.Match) *desired.Service {
 type cover struct {
 	// policies has, for each that the route inherits, the neighbour that has it.
 	policies map[*policy.Policy]*desired.Service
-	// password has a rule, such as that, for the whole route.
-	password *desired.Service
+	// guard has a rule for the whole route that pacer cannot enforce there, such as a second password.
+	guard *desired.Service
 	// earlier restricts its clients, and under marathon-lb would get the route's requests itself.
 	earlier *desired.Service
 }
 
 // withRules returns the neighbours whose rules the route's requests must meet.
 func (c cover) withRules() (neighbours []*desired.Service) {
-	if c.password != nil {
-		neighbours = append(neighbours, c.password)
+	if c.guard != nil {
+		neighbours = append(neighbours, c.guard)
 	}
 	for _, p := range policy.All() {
 		if p.Restricts && c.policies[p] != nil {
@@ -86,9 +86,11 @@ func (c cover) withRules() (neighbours []*desired.Service) {
 	return neighbours
 }
 
-// addedPolicies returns those of a neighbour that cover, and that a service lacks.
-func addedPolicies(s, neighbour *desired.Service) policy.Settings {
-	return neighbour.Policies.Covering().Only(func(p *policy.Policy) bool { return !s.Policies.Has(p) })
+func firstByName(a, b *desired.Service) *desired.Service {
+	if a != nil && a.Name < b.Name {
+		return a
+	}
+	return b
 }
 
 // refusesFirst reports whether marathon-lb, which takes the first rule that matches and not the longest,
@@ -98,14 +100,17 @@ func refusesFirst(s, other *desired.Service) bool {
 	if !s.Restricts() || !comesFirst || s.GuardsHosts && other.GuardsHosts {
 		return false
 	}
-	return s.Exposure != app.Open || !s.Policies.Refusing().Equal(other.Policies.Refusing())
+	staysWithApp := func(p *policy.Policy) bool { return p.RefusesClients && p.Covers == "" }
+	own := s.Policies.Only(staysWithApp)
+	return s.Exposure != app.Open || own != nil && !own.Equal(other.Policies.Only(staysWithApp))
 }
 
-// hasSamePassword reports whether a route's service has the same rules as a neighbour that covers it, and so
+// hasSameGuard reports whether a route's service has the same rules as a neighbour that covers it, and so
 // enforces them in its own backend.
-func (p *planner) hasSamePassword(s *desired.Service, r route.Route, other *desired.Service) bool {
+func (p *planner) hasSameGuard(s *desired.Service, r route.Route, other *desired.Service) bool {
 	if other.GuardDigest == 0 && (other.App == "" || other.Unreadable) { // Its rule is not known, so the last verdict stands.
-		return s.GuardsHosts && p.observed.RouteAt(r.Match).Rules.Access != route.Closed
+		last := p.observed.RouteAt(r.Match).Rules
+		return (s.ProtectsHosts() || lendsAny(last.Policies)) && last.Access != route.Closed
 	}
 	return s.GuardsHosts && s.GuardDigest == other.GuardDigest
 }
@@ -115,37 +120,37 @@ func (p *planner) coverOf(s *desired.Service, r route.Route) (c cover) {
 	if !r.IsByHost() || r.TLS {
 		return c
 	}
-	firstByName := func(a, b *desired.Service) *desired.Service {
-		if a != nil && a.Name < b.Name {
-			return a
-		}
-		return b
-	}
 	isOnEveryHost := r.Kind() == route.OnEveryHost
 	namesHost := r.Kind() == route.OnHost || r.Kind() == route.OnHostAndPort
-	mayInherit := !isOnEveryHost && !isChallenge(r)
+	var adding map[policy.Name][]*desired.Service
 	for wider := range p.hostRoutes.Covering(r.Match) {
 		// A path on every host that comes before a host's route takes its requests: see [planner.comesFirst].
 		mayComeFirst := wider != r.Match && (isOnEveryHost || namesHost && wider.Kind() != route.OnEveryHost)
 		for _, other := range p.coverers(wider, s) {
 			for name := range addedPolicies(s, other) {
-				if added := policy.Named(name); mayInherit {
-					lazy.Set(&c.policies, added, firstByName(c.policies[added], other))
-				}
+				lazy.Set(&adding, name, append(adding[name], other))
 			}
-			if other.GuardsHosts && !p.hasSamePassword(s, r, other) {
-				c.password = firstByName(c.password, other)
+			if other.GuardsHosts && !p.hasSameGuard(s, r, other) {
+				c.guard = firstByName(c.guard, other)
 			}
 			if mayComeFirst && refusesFirst(other, s) {
 				c.earlier = firstByName(c.earlier, other)
 			}
 		}
 	}
+	for _, lent := range policy.All() {
+		if lender := p.frozenLender(r.Match, lent); lender != nil && lender.Name != s.Name && !keeps(s, lender, lent) {
+			lazy.Set(&adding, lent.Name, append(adding[lent.Name], lender))
+		}
+	}
+	for name, neighbours := range adding {
+		c.choose(s, r, policy.Named(name), neighbours)
+	}
 	return c
 }
 
 // isChallenge reports whether a route is for the challenges by which certificates are renewed. They alone
-// escape a neighbour's policies.
+// escape a neighbour's redirect.
 func isChallenge(r route.Route) bool {
 	if r.IsExact() {
 		return strings.Contains(r.Path(), route.ChallengePath)
@@ -164,18 +169,22 @@ func (p *planner) rulesOf(s *desired.Service, r route.Route) route.Rules {
 	}
 	c := p.coverOf(s, r)
 	// The service's own policies are in its binding. Here they are for a path on every host to inherit.
-	for name := range s.Policies.Covering() {
+	for name := range s.Covering() {
 		rules.Policies = rules.Policies.With(string(name))
 	}
-	if s.GuardsHosts {
+	if s.GuardsHosts || s.ProtectsHosts() && !p.hasEntries(s.Name) {
 		rules.Access = max(rules.Access, route.Guarded)
 	}
 	switch {
-	case c.password != nil:
+	case c.guard != nil:
+		remedy := "give this app the same _AUTH and _USERS"
+		if c.guard.GuardsHosts {
+			remedy = "give this app the same _AUTH or template label and declare backend " + s.Name
+		}
 		rules.Access = route.Closed
 		p.report(s.Name, app.Problemf(s.App, app.RouteCovered,
-			"%s answers 503, because under marathon-lb the access rule of %s applies to it: give this app the same _AUTH or template label and declare backend %s, or move it to another host",
-			r, c.password.Name, s.Name))
+			"%s answers 503, because under marathon-lb the access rule of %s applies to it: %s, or move it to another host",
+			r, c.guard.Name, remedy))
 	case c.earlier != nil:
 		rules.Access = route.Closed
 		p.report(s.Name, app.Problemf(s.App, app.RouteCovered,
@@ -187,24 +196,11 @@ func (p *planner) rulesOf(s *desired.Service, r route.Route) route.Rules {
 			rules = p.inherit(s, r, rules, inherited, neighbour)
 		}
 	}
-	if rules.Access == route.Open && p.comesFirst(s, r) {
+	// A path on every host is lent nothing, so it must not take the requests of a route with a password.
+	isProtected := s.ProtectsHosts() || lendsAny(rules.Policies)
+	if rules.Access == route.Open && (isProtected || p.comesFirst(s, r)) {
 		rules.Access = route.First
 	}
-	return rules
-}
-
-// inherit adds a neighbour's policy to the rules of a route.
-func (p *planner) inherit(s *desired.Service, r route.Route, rules route.Rules, inherited *policy.Policy, neighbour *desired.Service) route.Rules {
-	rules.Policies = rules.Policies.With(string(inherited.Name))
-	outcome := inherited.Covers
-	switch {
-	case s.Exposure == app.Closed || rules.Access == route.Closed:
-		return rules
-	case inherited.Restricts && !p.observed.Facts.Can(inherited):
-		rules.Access, outcome = route.Closed, "answers 503"
-	}
-	p.report(s.Name, app.Problemf(s.App, app.RouteCovered,
-		"%s %s, because under marathon-lb the rule of %s applies to it: set %s on this app too, or move it to another host", r, outcome, neighbour.Name, inherited.Label))
 	return rules
 }
 

@@ -29,11 +29,19 @@ func (p *planner) fitCapabilities(s *desired.Service) *desired.Service {
 		}
 		fitted, outcome := *s, "it is ignored"
 		fitted.Policies = s.Policies.Without(asked)
-		if asked.Restricts {
+		switch {
+		case !s.Policies.Restricting().Has(asked):
+		case p.observed.EnforcesAllRules(&s.Service):
+			s = &fitted
+			continue
+		default:
 			fitted.Exposure, outcome = app.Closed, "the service is not served"
 		}
-		p.report(s.Name, app.Problemf(s.App, app.UpgradeNeeded,
-			"%s has %s, for which HAProxy's configuration has no rule yet, so %s: %s", s.Name, asked.Label, outcome, app.HowToUpdate("")))
+		why, remedy := "HAProxy's configuration has no rule yet", app.HowToUpdate("")
+		if p.observed.Facts.IsBuiltWithout(asked) {
+			why, remedy = "this HAProxy lacks Lua or OpenSSL", `use a build that "haproxy -vv" shows with +LUA and +OPENSSL`
+		}
+		p.report(s.Name, app.Problemf(s.App, app.UpgradeNeeded, "%s has %s, for which %s, so %s: %s", s.Name, asked.Title(), why, outcome, remedy))
 		s = &fitted
 	}
 	return s
@@ -80,7 +88,8 @@ func (p *planner) planPolicies(s *desired.Service, binding string) (planned poli
 	planned.steps = append(planned.steps, p.setStep(bindAt, haproxy.Bindings.Key(s.Name), binding)...)
 	for key := range o.KeysIn(s.Name, haproxy.Policies) {
 		if !slices.Contains(wanted, key) {
-			planned.steps = append(planned.steps, p.deleteStep(PhasePublish, key)...)
+			// The routes of neighbours that it was lent to have let go of it by then.
+			planned.steps = append(planned.steps, p.deleteStep(PhaseUnroute, key)...)
 		}
 	}
 	slices.SortStableFunc(planned.steps, func(a, b Step) int { return cmp.Compare(a.Phase, b.Phase) })
@@ -96,7 +105,9 @@ func (p *planner) planSet(service string, name policy.Name, members []string) (_
 	o, key := p.observed, entry.SetKey(service, name)
 	current, isInForce := o.GenerationOf(service, name), o.InForce(service).Has(string(name))
 	missing, extra := p.compareSet(service, current, members)
-	if current != "" && len(missing)+len(extra) <= SmallDifference {
+	// Half of a table's changes could give a request an answer that neither the old table has nor the new.
+	isSmall := len(missing)+len(extra) <= SmallDifference && !policy.Setting{Members: members}.IsTable()
+	if current != "" && (isSmall || len(missing)+len(extra) == 0) {
 		return current, p.editSteps(service, current, members, missing, extra), nil
 	}
 	next, second := entry.GenerationsFor(service, name, members)
@@ -175,11 +186,11 @@ func partition(members []string, passes func(string) bool) (passed, others []str
 
 func appendMembers(steps []Step, when Phase, verb haproxy.Verb, g entry.Generation, members []string) []Step {
 	for _, member := range members {
-		step := Step{Phase: when, Verb: verb, Key: g.Key(member)}
-		if verb == haproxy.AddEntry {
-			step.Value = entry.MemberValue
+		key, value := g.Entry(member)
+		if verb != haproxy.AddEntry {
+			value = ""
 		}
-		steps = append(steps, step)
+		steps = append(steps, Step{when, verb, key, value})
 	}
 	return steps
 }

@@ -91,7 +91,7 @@ func (p *planner) setRoute(s *desired.Service, b placement, r route.Route, holde
 		reason, urgent = "its use of TLS differs", r.TLS
 	case holder == s.Name:
 		reason, urgent = "its access rules differ", r.IsStricterThan(was)
-		if urgent {
+		if urgent && !p.awaitsLender(s, r, was) {
 			when = PhaseRevoke
 		}
 	case holder != "":

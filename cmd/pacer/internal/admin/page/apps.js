@@ -26,10 +26,11 @@ export function showApps({ list, detail }) {
 }
 
 // request says what HAProxy does with the URL in the search.
-function request({ status, route, outcome, allow, nearMisses = [] }) {
+function request({ status, route, outcome, allow, policies = [], nearMisses = [] }) {
   return el("div.detail", { "data-key": "request" },
     el("p", status && [mark(status < 400 ? "warning" : "critical", String(status)), " "], route && [el("code", route), ": "], outcome),
     allow && el("p", `Only clients in ${allow.slice(0, 8).join(", ")}${allow.length > 8 ? " and more" : ""} get that far.`),
+    policies.map((policy) => el("p", "The policy ", el("code", policy.name), ` ${policy.effect}.`)),
     nearMisses.map((miss) => el("p", "Almost matches: ", el("code", miss.app), `, as ${miss.reason}`)));
 }
 
