@@ -74,6 +74,7 @@ var measures = []measure{
 	{"shares", false, measureShares},
 	{"limits", false, measureLimits},
 	{"request", false, measureRequest},
+	{"policies", false, measurePolicies},
 }
 
 type options struct {

@@ -50,11 +50,13 @@ func TestEveryMeasure(t *testing.T) {
 		"dataplane": {dataPlaneFillRow: {1}, dataPlaneRow: {1}},
 		"targets":   {targetsRow: {1}},
 		"request":   {},
+		"policies":  {},
 		"rollouts":  {rolloutRow(quickSignal): {4, 4, 1, 1}, rolloutRow(slowSignal): {4, 4, 1, 1}},
 		"leader":    {leaderRow: {1, 1, 1}},
 	}
 	for _, line := range requestLines {
 		wantSamples["request"][requestRow(line)] = slices.Repeat([]int{1}, 11)
+		wantSamples["policies"][policyRow(line)] = slices.Repeat([]int{1}, 2*len(policyFeatures))
 	}
 	// These probe for as long as their work takes, so their samples cannot be counted beforehand.
 	wantRows := map[string]int{"largeapps": 4, "names": 1, "shares": 1, "limits": len(limits), "reads": 3}

@@ -1,22 +1,16 @@
 package main
 
 import (
-	"bufio"
-	"bytes"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
+	"maps"
 	"math/rand/v2"
-	"net"
-	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/marathon/marathontest"
@@ -43,13 +37,18 @@ const (
 	featuresName      = "pacer, with three features"
 )
 
-const (
-	webPort, securePort, servicePort = 8080, 8443, 10000
-	// The features are an allow list, a stripped prefix and HSTS.
-	allowedRange, strippedPrefix = "127.0.0.0/8", "/api"
-)
+const webPort, securePort, servicePort = 8080, 8443, 10000
 
-// The first two apps take the requests: one has no feature, and the other has three.
+// threeFeatures are an allow list, a stripped prefix and HSTS.
+var threeFeatures = feature{
+	labels: map[string]string{"HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL": "127.0.0.0/8", "HAPROXY_0_HTTP_BACKEND_PROXYPASS_PATH": "/api", "HAPROXY_0_USE_HSTS": "true"},
+	plain: `    http-request deny unless { src 127.0.0.0/8 }
+    http-request replace-path ^/api/?(.*) /\1
+    http-response set-header Strict-Transport-Security max-age=15768000
+`,
+}
+
+// The first app has no feature, and each of the next has one of a site's.
 var simpleHost, featuresHost = hostOf(appID(0)), hostOf(appID(1))
 
 // measureRequest starts its processes several times, as each has its own luck with the layout of memory.
@@ -66,7 +65,7 @@ func measureRequest(s *scene) error {
 }
 
 func (s *scene) sampleRequests(r *row, line string) error {
-	site, err := s.newRequestSite(line)
+	site, err := s.newRequestSite(line, []feature{threeFeatures})
 	if err != nil {
 		return err
 	}
@@ -81,12 +80,8 @@ func (s *scene) sampleRequests(r *row, line string) error {
 	}
 	simple := func(port uint16, host string) probe { return probe{port: port, host: host, path: "/x", seenPath: "/x"} }
 	byHost, secure := simple(webPort, simpleHost), simple(securePort, simpleHost)
-	features := probe{port: webPort, host: featuresHost, path: strippedPrefix + "/x", seenPath: "/x", hasHSTS: true}
-	loads := []struct {
-		name  string
-		proxy *proxy
-		probe probe
-	}{
+	features := probe{port: webPort, host: featuresHost, path: "/api/x", seenPath: "/x", wantHeader: "Strict-Transport-Security"}
+	return s.sampleLoads(r, []requestLoad{
 		{plainName, plain, byHost},
 		{byHostName, usual, byHost},
 		{byPortName, usual, simple(servicePort, simpleHost)},
@@ -98,7 +93,18 @@ func (s *scene) sampleRequests(r *row, line string) error {
 		{loopTLSName, looped, secure},
 		{plainFeaturesName, plain, features},
 		{featuresName, usual, features},
-	}
+	})
+}
+
+// requestLoad is one series of a row.
+type requestLoad struct {
+	name  string
+	proxy *proxy
+	probe probe
+}
+
+// sampleLoads takes a sample of each in every round, in a new order.
+func (s *scene) sampleLoads(r *row, loads []requestLoad) (err error) {
 	all := make([]*clients, len(loads))
 	for i, load := range loads {
 		if all[i], err = s.connect(load.proxy, load.probe); err != nil {
@@ -152,6 +158,7 @@ type requestSite struct {
 	line                 string
 	task                 netip.AddrPort
 	certDir, noRetryFile string
+	features             []feature
 }
 
 const oneThread = "global\n    nbthread 1\n"
@@ -162,12 +169,12 @@ const taskConfig = `frontend task
     http-request return status 200 content-type text/plain lf-string "%%[path] %%[req.hdr_cnt(x-forwarded-for)] %%[req.hdr(x-forwarded-port)] %%[req.hdr(x-forwarded-proto)]"
 `
 
-func (s *scene) newRequestSite(line string) (*requestSite, error) {
+func (s *scene) newRequestSite(line string, features []feature) (*requestSite, error) {
 	task, err := s.newProxy()
 	if err != nil {
 		return nil, err
 	}
-	site := &requestSite{s, line, task.web, filepath.Join(task.dir, "certificates"), filepath.Join(task.dir, "no-retry")}
+	site := &requestSite{s, line, task.web, filepath.Join(task.dir, "certificates"), filepath.Join(task.dir, "no-retry"), features}
 	certificate, err := haproxytest.Certificate(simpleHost)
 	if err != nil {
 		return nil, err
@@ -221,11 +228,15 @@ frontend secure
     http-request set-header X-Forwarded-Port %%[dst_port]
     server task %s
 `
-	plainFeatures = `    http-request deny unless { src ` + allowedRange + ` }
-    http-request replace-path ^` + strippedPrefix + `/?(.*) /\1
-    http-response set-header Strict-Transport-Security max-age=15768000
-`
 )
+
+// featureOf returns the zero feature for an app that has none.
+func (s *requestSite) featureOf(app int) feature {
+	if app == 0 || app > len(s.features) {
+		return feature{}
+	}
+	return s.features[app-1]
+}
 
 // startPlain runs the reference: one map from hosts to backends, and a backend for each app.
 func (s *requestSite) startPlain(apps int) (*proxy, error) {
@@ -240,10 +251,10 @@ func (s *requestSite) startPlain(apps int) (*proxy, error) {
 	for n := range apps {
 		app := appID(n)
 		fmt.Fprintln(&hosts, hostOf(app), serviceOf(app))
-		if fmt.Fprintf(&config, plainBackend, serviceOf(app), s.task); hostOf(app) == featuresHost {
-			config.WriteString(plainFeatures)
-		}
+		fmt.Fprintf(&config, plainBackend, serviceOf(app), s.task)
+		config.WriteString(s.featureOf(n).plain)
 	}
+	config.WriteString(userList)
 	if err := os.WriteFile(hostsFile, []byte(hosts.String()), 0o600); err != nil {
 		return nil, err
 	}
@@ -271,123 +282,14 @@ func (s *requestSite) startPacers(apps int, flags ...string) (*proxy, error) {
 	}
 	c := newCluster(shape{apps, 1}, s.marathon, s.sink.Port)
 	defer c.Close()
-	for _, app := range []string{appID(0), appID(1)} {
-		c.Update(app, func(app *marathontest.App) {
+	for n := range 1 + len(s.features) {
+		c.Update(appID(n), func(app *marathontest.App) {
 			app.Tasks[0].Host, app.Tasks[0].Ports = s.task.Addr().String(), []int{int(s.task.Port())}
-			if hostOf(app.ID) == featuresHost {
-				app.Labels["HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL"] = allowedRange
-				app.Labels["HAPROXY_0_HTTP_BACKEND_PROXYPASS_PATH"] = strippedPrefix
-				app.Labels["HAPROXY_0_USE_HSTS"] = "true"
-			}
+			maps.Copy(app.Labels, s.featureOf(n).labels)
 		})
 	}
 	if err := s.runPacer(reconcileArgs(c, p.Socket())...); err != nil {
 		return nil, err
 	}
-	return p, p.confirmTotal(apps - 1) // Two share an address.
-}
-
-const (
-	clientCount = 32
-	// A sample is this many volleys, after a few that fill the processor's caches again.
-	volleys, warmingVolleys = 16, 2
-)
-
-// probe is a request, and what must come of it.
-type probe struct {
-	port       uint16
-	host, path string
-	// seenPath is the path that the task must get.
-	seenPath string
-	hasHSTS  bool
-}
-
-// clients sends one request over and over, on connections that it keeps.
-type clients struct {
-	proxy *proxy
-	conns []net.Conn
-	// Every reply must be the same as the first, which is checked in full.
-	request, reply []byte
-}
-
-func (s *scene) connect(p *proxy, ask probe) (*clients, error) {
-	c := &clients{proxy: p, request: fmt.Appendf(nil, "GET %s HTTP/1.1\r\nHost: %s\r\n\r\n", ask.path, ask.host)}
-	scheme := "http"
-	for range clientCount {
-		conn, err := net.DialTimeout("tcp", netip.AddrPortFrom(p.web.Addr(), ask.port).String(), patience)
-		if err != nil {
-			return nil, err
-		}
-		s.onClose(func() { _ = conn.Close() })
-		if ask.port == securePort {
-			//nolint:gosec // The certificate is the benchmark's own, and HAProxy's work is the same.
-			conn, scheme = tls.Client(conn, &tls.Config{ServerName: ask.host, InsecureSkipVerify: true}), "https"
-		}
-		c.conns = append(c.conns, conn)
-	}
-	if err := c.learnReply(fmt.Sprintf("%s 1 %d %s", ask.seenPath, ask.port, scheme), ask.hasHSTS); err != nil {
-		return nil, fmt.Errorf("%s%s on port %d: %w", ask.host, ask.path, ask.port, err)
-	}
-	return c, c.send(volleys)
-}
-
-func (c *clients) learnReply(wantBody string, wantHSTS bool) error {
-	conn := c.conns[0]
-	_ = conn.SetDeadline(time.Now().Add(patience))
-	if _, err := conn.Write(c.request); err != nil {
-		return err
-	}
-	var raw bytes.Buffer
-	response, err := http.ReadResponse(bufio.NewReader(io.TeeReader(conn, &raw)), nil)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	if hasHSTS := response.Header.Get("Strict-Transport-Security") != ""; err == nil && (string(body) != wantBody || hasHSTS != wantHSTS) {
-		return fmt.Errorf("the reply is %q, want the body %q, and HSTS to be %t", &raw, wantBody, wantHSTS)
-	}
-	c.reply = raw.Bytes()
-	return err
-}
-
-// send asks on every connection before it reads a reply, n times over. That keeps HAProxy busy, so
-// that the cost of waking it does not hide that of its rules.
-func (c *clients) send(n int) error {
-	reply := make([]byte, len(c.reply))
-	for _, conn := range c.conns {
-		_ = conn.SetDeadline(time.Now().Add(patience))
-	}
-	for range n {
-		for _, conn := range c.conns {
-			if _, err := conn.Write(c.request); err != nil {
-				return err
-			}
-		}
-		for _, conn := range c.conns {
-			if _, err := io.ReadFull(conn, reply); err != nil {
-				return err
-			}
-			if !bytes.Equal(reply, c.reply) {
-				return fmt.Errorf("a reply is %q, want %q", reply, c.reply)
-			}
-		}
-	}
-	return nil
-}
-
-// sample returns HAProxy's CPU time for one request, in microseconds.
-func (c *clients) sample() (float64, error) {
-	if err := c.send(warmingVolleys); err != nil {
-		return 0, err
-	}
-	before, err := cpuTime(c.proxy.worker)
-	if err != nil {
-		return 0, err
-	}
-	if err := c.send(volleys); err != nil {
-		return 0, err
-	}
-	after, err := cpuTime(c.proxy.worker)
-	return float64(after-before) / float64(time.Microsecond) / (volleys * clientCount), err
+	return p, p.confirmTotal(apps - len(s.features)) // Those that take requests share an address.
 }

@@ -81,6 +81,7 @@ func (rep *report) judge() {
 		if r.Size == standard {
 			r.judgeStandard()
 			r.judgeRequests()
+			r.judgePolicies()
 		}
 	}
 }

@@ -26,13 +26,16 @@ func keeps(s, other *desired.Service, p *policy.Policy) bool {
 
 // choose finds, among the neighbours that add a policy to a route of a service, the one whose setting applies. A
 // route has room for one, so that must enforce all the others, and the service's own.
-func (c *cover) choose(s *desired.Service, r route.Route, added *policy.Policy, neighbours []*desired.Service) {
+func (p *planner) choose(c *cover, s *desired.Service, r route.Route, added *policy.Policy, neighbours []*desired.Service) {
 	slices.SortFunc(neighbours, func(a, b *desired.Service) int { return strings.Compare(a.Name, b.Name) })
 	strictest := neighbours[0]
 	for _, other := range neighbours {
 		if !keeps(strictest, other, added) {
 			strictest = other
 		}
+	}
+	if at := slices.IndexFunc(neighbours, func(other *desired.Service) bool { return !p.hasEntries(other.Name) }); at >= 0 && added.IsLent() {
+		strictest = neighbours[at] // It closes the route.
 	}
 	isStricter := func(other *desired.Service) bool { return !keeps(strictest, other, added) }
 	switch {
@@ -70,7 +73,7 @@ func (p *planner) hasEntries(service string) bool {
 func (p *planner) inherit(s *desired.Service, r route.Route, rules route.Rules, inherited *policy.Policy, neighbour *desired.Service) route.Rules {
 	isClosed, outcome := s.Exposure == app.Closed || rules.Access == route.Closed, inherited.Covers
 	isEnforced := p.observed.Facts.Can(inherited) && (!inherited.IsLent() || p.hasEntries(neighbour.Name))
-	if !isClosed && inherited.Restricts && !isEnforced {
+	if inherited.Restricts && !isEnforced {
 		rules.Access, outcome = route.Closed, "answers 503"
 	}
 	switch name := string(inherited.Name); {

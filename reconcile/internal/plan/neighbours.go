@@ -109,8 +109,7 @@ func refusesFirst(s, other *desired.Service) bool {
 // enforces them in its own backend.
 func (p *planner) hasSameGuard(s *desired.Service, r route.Route, other *desired.Service) bool {
 	if other.GuardDigest == 0 && (other.App == "" || other.Unreadable) { // Its rule is not known, so the last verdict stands.
-		last := p.observed.RouteAt(r.Match).Rules
-		return (s.ProtectsHosts() || lendsAny(last.Policies)) && last.Access != route.Closed
+		return s.ProtectsHosts() && p.observed.RouteAt(r.Match).Rules.Access != route.Closed
 	}
 	return s.GuardsHosts && s.GuardDigest == other.GuardDigest
 }
@@ -144,7 +143,7 @@ func (p *planner) coverOf(s *desired.Service, r route.Route) (c cover) {
 		}
 	}
 	for name, neighbours := range adding {
-		c.choose(s, r, policy.Named(name), neighbours)
+		p.choose(&c, s, r, policy.Named(name), neighbours)
 	}
 	return c
 }
