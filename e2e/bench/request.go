@@ -203,7 +203,8 @@ func (p *proxy) startOn(line, text string) (err error) {
 
 const (
 	commonHead = `    stats socket %s level admin
-    maxconn 1000
+    # HAProxy keeps idle connections to tasks only while it uses under a fifth of its descriptors.
+    maxconn 4000
 defaults
     mode http
     balance roundrobin

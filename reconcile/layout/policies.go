@@ -15,7 +15,7 @@ import (
 )
 
 // policyWriter puts the policies' rules into the configuration. They all run after the template "resolve", which
-// sets txn.service and txn.binding. Each line that it returns begins with a line break.
+// sets txn.service, and txn.asked to the words of its binding. Each line that it returns begins with a line break.
 type policyWriter struct {
 	config Config
 	site   siteLines
@@ -58,39 +58,59 @@ func (w policyWriter) ByHost(scheme string) (string, error) {
 	return rulesAt(place, policy.All(), frontendFunctions, func(p *policy.Policy) string { return p.Rules.ByHost })
 }
 
-// Request must end a frontend's rules. Before each stage, a service leaves them if it has nothing more to ask.
+// exits are the stages before which a service leaves the rules, if it has nothing more to ask. An exit costs as much
+// as a few false rules, so not every stage has one.
+var exits = []policy.Stage{policy.StageAllowList, policy.StageLimits, policy.StagePreflight, policy.StageRewriting}
+
+// Request must end a frontend's rules.
 func (w policyWriter) Request() (string, error) {
-	left := slices.DeleteFunc(slices.Clone(policy.All()), func(p *policy.Policy) bool { return p.Rules.Request == "" })
-	text, err := rulesAt(w.place(), left, frontendFunctions, func(p *policy.Policy) string { return p.Rules.Note })
-	for len(left) > 0 && err == nil {
-		end := slices.IndexFunc(left, func(p *policy.Policy) bool { return p.Stage != left[0].Stage })
-		if end < 0 {
-			end = len(left)
-		}
-		var rules string
-		rules, err = rulesAt(w.place(), left[:end], frontendFunctions, requestRules)
-		text, left = text+"\n    http-request allow unless "+asksAnyOf(left)+rules, left[end:]
+	asking := withRules(func(r policy.Rules) string { return r.Request })
+	notes, err := rulesAt(w.place(), asking, frontendFunctions, func(p *policy.Policy) string { return p.Rules.Note })
+	if err != nil {
+		return "", err
 	}
-	return text, err
+	return rulesAt(w.place(), asking, frontendFunctions, func(p *policy.Policy) string {
+		at, exit := slices.Index(asking, p), ""
+		if slices.Contains(exits, p.Stage) && (at == 0 || asking[at-1].Stage != p.Stage) {
+			exit = "\n    http-request allow unless " + asksAnyOf(asking[at:])
+		}
+		if at == 0 {
+			exit += notes
+		}
+		return exit + requestRules(p)
+	})
+}
+
+// withRules returns the policies that have rules for a place.
+func withRules(choose func(policy.Rules) string) []*policy.Policy {
+	return slices.DeleteFunc(slices.Clone(policy.All()), func(p *policy.Policy) bool { return choose(p.Rules) == "" })
 }
 
 func asksAnyOf(policies []*policy.Policy) string {
 	var words, lent string
 	for _, p := range policies {
-		words += " |" + string(p.Name) + "|"
+		words += " " + string(p.Name) + "|"
 		if p.IsLent() {
 			lent += " || " + isLentOnRoute(p)
 		}
 	}
-	return "{ var(txn.binding) -m sub" + words + " }" + lent
+	return "{ var(txn.asked) -m sub" + words + " }" + lent
 }
 
 func (w policyWriter) Backend() (string, error) {
 	return rulesAt(w.place(), policy.All(), backendFunctions, func(p *policy.Policy) string { return p.Rules.Backend })
 }
 
+// AsksOfBackend is a condition. It holds for a binding that says TCP too, as no frontend has then seen the request.
+func (w policyWriter) AsksOfBackend() string {
+	return asksAnyOf(append(withRules(func(r policy.Rules) string { return r.Backend }), &policy.Policy{Name: entry.TCPWord}))
+}
+
+// Response must come before a frontend's other rules for HTTP.
 func (w policyWriter) Response() (string, error) {
-	return rulesAt(w.place(), policy.All(), frontendFunctions, func(p *policy.Policy) string { return ifItRuns(p, p.Rules.Response, "") })
+	asking := withRules(func(r policy.Rules) string { return r.Response })
+	rules, err := rulesAt(w.place(), asking, frontendFunctions, func(p *policy.Policy) string { return ifItRuns(p, p.Rules.Response, "") })
+	return "\n    http-after-response allow unless " + asksAnyOf(asking) + rules, err
 }
 
 // requestRules refuse the requests for an access rule that HAProxy cannot run. pacer closes such a service, but a
@@ -131,7 +151,7 @@ func rulesAt(place policy.Place, policies []*policy.Policy, functions func(*poli
 func answerBackend(p *policy.Policy) string { return "pacer-answer-" + string(p.Name) }
 
 func isInBinding(p *policy.Policy) string {
-	return fmt.Sprintf("{ var(txn.binding) -m sub |%s| }", p.Name)
+	return fmt.Sprintf("{ var(txn.asked) -m sub %s| }", p.Name)
 }
 
 func isLentOnRoute(p *policy.Policy) string {

@@ -37,10 +37,8 @@ var Allow = &Policy{
 	Includes: func(own, other Setting) bool {
 		return !slices.ContainsFunc(own.Members, func(member string) bool { return !other.Takes(member) })
 	},
-	Rules: Rules{Admit: `
-    {{.RuleSet}} set-var(txn.client) src,hex if {{asked}}
-    {{.RuleSet}} set-var(txn.client) str(00000000000000000000FFFF),concat(,txn.client) if { var(txn.client) -m len 8 }
-    {{.RuleSet}} set-var(txn.denied) bool(true) if {{asked}} !{{member "txn.client"}}`,
+	Rules: Rules{Admit: clientACL("pacer_notes_allowed_client") + `
+    {{.RuleSet}} set-var(txn.denied) bool(true) if {{asked}} pacer_notes_allowed_client !{{member "txn.client"}}`,
 	},
 	Describe: nothing, // The ranges are listed apart.
 	Examples: []Example{
@@ -49,6 +47,13 @@ var Allow = &Policy{
 		{Value: "127.0.0.0/255.255.255.0", Path: "/", From: netip.MustParseAddr("127.0.1.1"), WantStatus: 403},
 		{Value: "::/0", Path: "/", WantStatus: 200, WantPath: "/"},
 	},
+}
+
+// clientACL returns an ACL that always holds, and sets txn.client to the client's address as a member spells it.
+func clientACL(name string) string {
+	return `
+    acl ` + name + ` src,hex,set-var(txn.client) -m len 32
+    acl ` + name + ` str(00000000000000000000FFFF),concat(,txn.client),set-var(txn.client) -m found`
 }
 
 // maxRanges is for all the ports of an app together.

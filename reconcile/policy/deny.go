@@ -21,10 +21,8 @@ var Deny = &Policy{
 	RefusesClients: true,
 
 	Parse: denyTable,
-	Rules: Rules{Request: plainPathACL("pacer_notes_denied_path") + `
+	Rules: Rules{Request: plainPathACL("pacer_notes_denied_path") + clientACL("pacer_notes_client") + `
     acl pacer_has_list {{lookUp "txn.plain_path"}},set-var(txn.list) -m found
-    acl pacer_notes_client src,hex,set-var(txn.client) -m len 32
-    acl pacer_notes_client str(00000000000000000000FFFF),concat(,txn.client),set-var(txn.client) -m found
     http-request deny if {{asked}} pacer_notes_denied_path pacer_has_list pacer_notes_client !{ {{lookUp "txn.list" "txn.client"}} -m str ` + passes + ` }`,
 	},
 	Tricks: plainPathTricks,

@@ -15,14 +15,16 @@ var HTTPSRedirect = &Policy{
 	Covers:    "redirects to HTTPS",
 
 	Parse: parseSwitch,
-	Rules: Rules{ByHost: `
+	Rules: Rules{
+		ByHost: `
 {{- if not .IsAlwaysTLS}}
-    http-request set-var(txn.to_https) bool(true) if {{asked}} {{.IfClear}} || {{inherited}} {{.IfClear}} !{ var(txn.is_challenge) -m found }
-{{- if and .HTTPSPort (ne .HTTPSPort 443)}}
-    http-request redirect code 301 location https://%[var(txn.host)]:{{.HTTPSPort}}%[pathq] if { var(txn.to_https) -m found } { var(txn.authority) -m end :{{.HTTPPort}} }
-{{- end}}
-    http-request redirect code 301 location https://%[var(txn.host)]%[pathq] if { var(txn.to_https) -m found }
+    http-request allow if {{asked}} {{.IfClear}} pacer_notes_host {{answer}} || {{inherited}} {{.IfClear}} !{ var(txn.is_challenge) -m found } pacer_notes_host {{answer}}
 {{- end}}`,
+		Answer: `
+{{- if and .HTTPSPort (ne .HTTPSPort 443)}}
+    http-request redirect code 301 location https://%[var(txn.host)]:{{.HTTPSPort}}%[pathq] if { var(txn.authority) -m end :{{.HTTPPort}} }
+{{- end}}
+    http-request redirect code 301 location https://%[var(txn.host)]%[pathq]`,
 	},
 	Answer: func(_ Setting, r Request) Answer {
 		if r.IsTLS || !r.IsByHost || r.IsInherited && route.IsChallenge(r.Path) {

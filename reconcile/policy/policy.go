@@ -113,7 +113,7 @@ type Rules struct {
 	Sections string
 	// Admit runs on every way in, in TCP mode too. It refuses a client by setting txn.denied.
 	Admit string
-	// ByHost runs on the HTTP and HTTPS ports.
+	// ByHost runs on the HTTP and HTTPS ports. There the ACL pacer_notes_host sets txn.authority and txn.host.
 	ByHost string
 	// Note runs before any policy's Request. It keeps what Response needs of the request.
 	Note string

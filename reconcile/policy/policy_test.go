@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"strings"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -13,8 +14,12 @@ import (
 
 func TestEachPolicyIsComplete(t *testing.T) {
 	for _, p := range All() {
-		if !regexp.MustCompile(`^[a-z]+(-[a-z]+)*$`).MatchString(string(p.Name)) || Named(p.Name) != p || ForLabel(p.Label) != p {
+		if !regexp.MustCompile(`^[a-z]+(-[a-z]+)*$`).MatchString(string(p.Name)) || Named(p.Name) != p || p.Label != "" && ForLabel(p.Label) != p {
 			t.Errorf("%q needs a plain name and a label of its own", p.Name)
+		}
+		// A rule looks for a name and its "|" anywhere in the binding.
+		if slices.ContainsFunc(All(), func(other *Policy) bool { return other != p && strings.HasSuffix(string(other.Name), string(p.Name)) }) {
+			t.Errorf("%q is the end of another policy's name", p.Name)
 		}
 		if p.Effect == "" || p.Rules == (Rules{}) || len(p.Examples) == 0 {
 			t.Errorf("%s lacks its effect, its rules or an example", p.Name)
@@ -23,12 +28,8 @@ func TestEachPolicyIsComplete(t *testing.T) {
 			t.Errorf("%s refuses clients, so it restricts access", p.Name)
 		}
 		for _, example := range p.Examples {
-			setting, err := p.Parse(example.Value, Port{Items: new(int)})
-			if err != nil && !errors.Is(err, ErrOff) {
+			if _, err := p.Parse(example.Value, Port{Second: example.Second, Items: new(int)}); err != nil && !errors.Is(err, ErrOff) {
 				t.Errorf("%s=%s: %v", p.Label, example.Value, err)
-			}
-			if p.Restricts && !setting.Equal(Setting{}) && p.Spell == nil {
-				t.Errorf("%s has a value that the id of a declared backend would not follow", p.Name)
 			}
 		}
 	}

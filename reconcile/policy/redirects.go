@@ -29,14 +29,14 @@ var Redirects = &Policy{
     http-request set-var(txn.target) pathq
     http-request set-var(txn.location) 'var(txn.redirect),concat(|,txn.target),{{trick "location"}}'` + codeRules(),
 		Request: `
-    acl pacer_notes_host req.fhdr(host),set-var(txn.sent_host),lower,word(1,:),rtrim(.),set-var(txn.from_host) -m found
-    acl pacer_notes_host always_true
-    acl pacer_notes_path path,lower,concat(` + route.PathEnd + `),set-var(txn.from_path) -m found
+    acl pacer_notes_from_host req.fhdr(host),set-var(txn.sent_host),lower,word(1,:),rtrim(.),set-var(txn.from_host) -m found
+    acl pacer_notes_from_host always_true
+    acl pacer_notes_from_path path,lower,concat(` + route.PathEnd + `),set-var(txn.from_path) -m found
     acl pacer_has_redirect {{lookUp "txn.from_host" "txn.from_path"}},set-var(txn.redirect) -m found
     acl pacer_has_redirect {{lookUp "txn.from_path"}},set-var(txn.redirect) -m found
     acl pacer_needs_https {{value}},concat(||https://,txn.sent_host),set-var(txn.redirect) -m found
-    http-request allow if {{asked}} pacer_notes_host pacer_needs_https !{ req.hdr(x-forwarded-proto,-1) -i https wss } {{answer}}
-    http-request allow if {{asked}} pacer_notes_path pacer_has_redirect {{answer}}`,
+    http-request allow if {{asked}} pacer_notes_from_host pacer_needs_https !{ req.hdr(x-forwarded-proto,-1) -i https wss } {{answer}}
+    http-request allow if {{asked}} pacer_notes_from_path pacer_has_redirect {{answer}}`,
 	},
 	// "CODE|CUT|TO|PATH" becomes the code and the location. A path that began with two slashes would be another host.
 	Tricks: []regex.Trick{{

@@ -15,12 +15,14 @@ var RootRedirect = &Policy{
 		return RedirectRoot(text, port.Hosts...), route.CheckText(text)
 	},
 	Rules: Rules{
-		ByHost: `
-    http-request redirect code 301 location %[{{value}}] if {{asked}} { path / } { {{value}} -m found }`,
 		Request: `
-    http-request set-var(txn.root_redirect) {{value}} if {{asked}} { path / } { req.fhdr(host),lower,word(1,:),concat(/),set-var(txn.root) -m found } {{member "txn.root"}}`,
-		Backend: `
-    http-request redirect code 301 location %[var(txn.root_redirect)] if { var(txn.root_redirect) -m found }`,
+    acl pacer_is_own_host var(txn.host_route) -m found
+    acl pacer_is_own_host {{lookUp "txn.root"}} -m found
+    acl pacer_notes_root req.fhdr(host),lower,word(1,:),concat(/),set-var(txn.root) -m found
+    acl pacer_notes_root always_true
+    http-request allow if {{asked}} { path / } pacer_notes_root pacer_is_own_host { {{value}},set-var(txn.root_redirect) -m found } {{answer}}`,
+		Answer: `
+    http-request redirect code 301 location %[var(txn.root_redirect)]`,
 	},
 	Answer: func(s Setting, r Request) Answer {
 		if r.Path != "/" || !r.IsByHost && !s.Takes(r.Host+"/") {
