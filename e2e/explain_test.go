@@ -95,9 +95,9 @@ func TestExplainForeseesWhatIsThenServed(t *testing.T) {
 }
 
 func TestExplainPrintsBackendsThatWork(t *testing.T) {
-	// This is the SHA-256 crypt of "secret".
-	const hash = "$5$pacertest$ePcNV1FNLAMiWa70h0hMEE9VtbIiEbw0ZOSnNbKums7"
-	const hostile = "http-request deny if { path /admin }\n# \"\nfrontend smuggled"
+	// This is the DES crypt of "secret", which only a userlist can check.
+	const hash = "pa/0q2OLhdiYA"
+	const hostile = "http-request deny if { url_sub admin }\n# \"\nfrontend smuggled"
 	eachLine(t, func(t *testing.T, line string) {
 		c := newCluster(t, setup{line: line, own: "#", mutable: []string{"50-own.cfg"}})
 		c.deploy(webApp("/tuned", 10000, "HAPROXY_0_MODE", "http", "HAPROXY_0_BACKEND_HTTP_OPTIONS", "timeout queue 9s"), 1)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"slices"
 	"bufio"
 	"cmp"
 	"fmt"
@@ -163,5 +164,64 @@ func TestALongAllowListIsSwitchedWhole(t *testing.T) {
 			c.awaitEmptyPlan()
 		})
 		c.equal("the members", 8*40+1, strings.Count(c.command("show map pacer-state/sets.map"), "web_10000"))
+	})
+}
+
+// TestPoliciesAtTheirEdges has what no example can say.
+func TestPoliciesAtTheirEdges(t *testing.T) {
+	eachLine(t, func(t *testing.T, line string) {
+		defaults := (&cluster{t: t}).save(t.TempDir(), "defaults", []byte(`http-error status 503 content-type text/plain string "the site's"`))
+		c := newCluster(t, setup{line: line, config: slices.Concat(fewSpares(line), withShopCertificate(t), []string{"--defaults", defaults, "--trusted-proxy", "127.0.0.1"})})
+
+		listener, err := net.Listen("tcp", netip.AddrPortFrom(c.addr, 0).String())
+		c.must(err)
+		task := &httptest.Server{Listener: listener, Config: &http.Server{ReadHeaderTimeout: patience, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			conn, _, _ := http.NewResponseController(w).Hijack() // One write then fills HAProxy's buffer.
+			defer conn.Close()
+			_, _ = fmt.Fprintf(conn, "HTTP/1.1 200 OK\r\nConnection: close\r\nSeen: %s %s\r\n\r\n%s", r.Host, r.URL.Host, strings.Repeat("x", 40_000))
+		})}}
+		task.Start()
+		defer task.Close()
+		var longest string
+		for n := range 32 {
+			longest += fmt.Sprintf("H%02d: %s\n", n, strings.Repeat("v", policy.MaxHeaderBytes/32-3))
+		}
+		shop := webApp("/shop", 10000, "HAPROXY_0_VHOST", "shop.test", "PACER_0_RESPONSE_HEADERS", longest, "PACER_0_REQUEST_HEADERS", "Host: inner.test",
+			"PACER_0_MAX_BODY", "1MB", "PACER_0_RATE_LIMIT", "/login 2/m", "HAPROXY_0_USE_HSTS", "true", "PACER_0_CORS_ORIGINS", "*")
+		shop.Tasks = []marathontest.Task{{ID: "shop.1", Host: c.addr.String(), Ports: []int{listener.Addr().(*net.TCPAddr).Port}}}
+		c.marathon.Put(shop)
+		c.deploy(webApp("/paged", 10001, "HAPROXY_0_MODE", "http", "PACER_0_ERROR_PAGE", "its own"), 0)
+		c.deploy(webApp("/resting", 10002, "HAPROXY_0_MODE", "http", "PACER_0_MAINTENANCE", "true"), 1)
+		c.deploy(webApp("/listed", 10003, "HAPROXY_0_MODE", "http", "HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL", "127.9.9.9", "PACER_0_REDIRECTS", "/x /y", "HAPROXY_0_USE_HSTS", "true"), 1)
+		c.reconcile()
+
+		ways := c.waysIn()
+		for name, ask := range ways {
+			c.equal("the last header of a long reply by "+name, "200 "+strings.Repeat("v", 90), ask(question{header: "H31"}))
+			if seen := ask(question{header: "Seen"}); seen != "200 inner.test" && seen != "200 inner.test inner.test" {
+				t.Errorf("by %s, the task saw the hosts %q", name, seen)
+			}
+		}
+		undeclared, err := http.NewRequest(http.MethodPut, c.secureURL(httpsPort, "/"), io.MultiReader(strings.NewReader("a")))
+		c.must(err)
+		undeclared.Host = "shop.test"
+		response, err := clientAt(c.addr, "shop.test").Do(undeclared)
+		c.must(err)
+		c.equal("the answer to a body of undeclared length", "HTTP/2.0 411", fmt.Sprint(response.Proto, " ", response.StatusCode))
+
+		for name, clients := range map[string][]string{"host": {"127.7.0.1", "127.7.0.1", "::ffff:127.7.0.1", "127.7.0.2"}, "port": {"fd00::1", "fd00::2", "fd00::3", "fd00:0:0:1::1"}} {
+			var got []string
+			for _, client := range clients {
+				got = append(got, ways[name](question{path: "/login", sends: []string{"X-Forwarded-For", client, "Origin", "null"}, header: "Access-Control-Allow-Origin"}))
+			}
+			c.equal("the answers to the clients of a trusted proxy, by "+name, []string{"200 *", "200 *", "429 *", "200 *"}, got)
+		}
+
+		page := question{showsPage: true, header: "Strict-Transport-Security"}
+		c.equal("HAProxy's own answers", []string{"503 its own", "503 the site's", "403 max-age=15768000<html><body>"},
+			[]string{page.ask(c.stranger(), c.url(10001, "")), page.ask(c.stranger(), c.url(10002, "")), page.ask(c.stranger(), c.url(10003, ""))})
+
+		out := c.pacer.Run(append([]string{"explain", "http://shop.test/LOGIN"}, c.args(nil)...)...)
+		c.says(out.Stdout, "over 2 requests a minute under /login", "over 1000000 bytes", "any origin", "request headers: Host", "H07 and 24 more", "Strict-Transport-Security")
 	})
 }

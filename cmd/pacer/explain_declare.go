@@ -34,7 +34,7 @@ func declarations(apps []app.App, view reconcile.AppView, hasLayout bool) string
 		if !hasLayout || strings.Contains(complaint, fmt.Sprintf(`line "id %d"`, all.BackendID(service.Name))) {
 			rules = all
 		}
-		section := declaration(service, rules, labelsAwaiting(service.Name, view.Labels), hasLayout)
+		section := declaration(service, rules, labelsAwaiting(service.Name, rules, view.Labels), hasLayout)
 		if complaint != "" {
 			section = "# HAProxy has this backend already. Give that one the id, and any of the rules that it lacks.\n" + section
 		}
@@ -53,9 +53,12 @@ func aboutRulesID(service string, problems []app.Problem) string {
 	return ""
 }
 
-// labelsAwaiting returns the labels whose effect is left to a declared backend.
-func labelsAwaiting(backend string, labels []app.Label) []app.Label {
-	return slices.DeleteFunc(slices.Clone(labels), func(label app.Label) bool { return label.Backend != backend })
+// labelsAwaiting returns the labels whose effect is left to a declared backend. A password is, if it is among the rules.
+func labelsAwaiting(backend string, rules app.RuleSet, labels []app.Label) []app.Label {
+	return slices.DeleteFunc(slices.Clone(labels), func(label app.Label) bool {
+		isPassword := authKey.MatchString(label.Key) && slices.Contains(strings.Split(rules.Labels, ", "), label.Key)
+		return label.Backend != backend && !isPassword
+	})
 }
 
 var authKey = regexp.MustCompile(`^HAPROXY_\d+_AUTH$`)
@@ -101,8 +104,8 @@ func declaration(service app.Service, rules app.RuleSet, labels []app.Label, has
 		line("    # Add what %.100q does.", label.Key)
 	}
 	mustEnforce := slices.ContainsFunc(labels, func(label app.Label) bool { return label.Restricts })
-	if rules != service.Rules.Backend {
-		line("    # Add the app's allow list, redirect, TLS or bind address, here or to your frontend. That does not read pacer's maps.")
+	if rules != service.Rules.Backend && rules.Labels != auth.Key {
+		line("    # Add the app's other rules, such as an allow list or TLS, here or to your frontend. That does not read pacer's maps.")
 		mustEnforce = true
 	}
 	if mustEnforce || service.Exposure == app.DeclaredOnly && !hasAuth {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 	"time"
 
@@ -19,6 +20,7 @@ type app struct {
 var (
 	shop = app{"/shop", "shop.example.com", 10000}
 	blog = app{"/blog", "blog.example.com", 10001}
+	wiki = app{"/wiki", "wiki.example.com", 10002}
 )
 
 type scene struct {
@@ -34,6 +36,8 @@ func (s *stage) play(ctx context.Context) (totals, error) {
 		{"Scaling up", "Two more tasks are two operations. The other servers are not touched.", s.scale},
 		{"A shuffle", "Marathon lists the same tasks in another order, again and again.", s.shuffle},
 		{"A new app", "/blog gets a backend, a host name and a port in the running HAProxy.", s.addApp},
+		{"A rate limit", "A label lets each client ask /blog for /login three times a minute.", s.limitRate},
+		{"A password", "/wiki arrives with a hash in a label. HAProxy checks logins by itself.", s.askPassword},
 	}
 	if s.zookeeper != nil {
 		scenes = append(scenes,
@@ -73,14 +77,22 @@ func checkAt(path string) []marathontest.HealthCheck {
 	return []marathontest.HealthCheck{{Path: path, Interval: time.Second}}
 }
 
-// create deploys an app, and starts its traffic as soon as it answers.
-func (s *stage) create(ctx context.Context, a app) error {
-	if err := finish(ctx, s.change(a, func(d *marathontest.Definition) {
+// launch deploys a new app. Labels come as key and value.
+func (s *stage) launch(ctx context.Context, a app, labels ...string) error {
+	return finish(ctx, s.change(a, func(d *marathontest.Definition) {
 		d.App = marathontest.App{
 			ID: a.id, Instances: 2, Ports: []marathontest.Port{{Service: int(a.port)}}, HealthChecks: checkAt("/health"),
 			Labels: map[string]string{"HAPROXY_GROUP": "external", "HAPROXY_0_VHOST": a.host},
 		}
-	})); err != nil {
+		for pair := range slices.Chunk(labels, 2) {
+			d.Labels[pair[0]] = pair[1]
+		}
+	}))
+}
+
+// create launches an app, and starts its traffic as soon as it answers.
+func (s *stage) create(ctx context.Context, a app) error {
+	if err := s.launch(ctx, a); err != nil {
 		return err
 	}
 	if err := await(ctx, func() error {
