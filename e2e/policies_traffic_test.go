@@ -120,11 +120,11 @@ func (a *asker) last() (answer string, count int) {
 	return a.answers[len(a.answers)-1], a.count
 }
 
-// withShopCertificate returns the flags that make one for shop.test the default.
+// withShopCertificate returns the flags with which "pacer config" puts one for shop.test into the folder.
 func withShopCertificate(t *testing.T) []string {
 	c, dir := &cluster{t: t}, t.TempDir()
 	c.save(dir, "shop.pem", c.newCertificate("shop.test"))
-	return []string{"--cert-dir", dir, "--default-cert", "shop.pem"}
+	return []string{"--cert-dir", dir}
 }
 
 // waysIn returns, by name, a function that asks /shop on each way.

@@ -74,6 +74,7 @@ func newDraft(o *observed.State) *draft {
 func (w *worker) draftWhole(o *observed.State) *draft {
 	d := newDraft(o)
 	d.IsWhole, d.Entries, d.Certificates = true, maps.Clone(o.Entries), w.savedCertificates(o)
+	d.LacksCertificates = !o.Process.Can.Certificates
 	delete(d.Entries, entry.BehindKey)
 	if w.saver.willCatchUp {
 		d.Entries[entry.BehindKey] = "1"

@@ -82,7 +82,7 @@ func playDemo(t *testing.T, startZooKeeper func(context.Context, zookeeper.Optio
 
 	for _, want := range []string{
 		`\+ add-backend +blog_10001`, `~ remove-server +shop_10000`, `full reads, 0 operations`,
-		`GET /login +200\n +GET /LOGIN +429\n +GET /news +200`, `as ops:guess +401\n.* as ops:demo +200`,
+		`as ops:guess +401\n.* as ops:demo +200`, `(as ops:demo +200\n.*){3}as ops:demo +429`,
 		`- remove-backend +blog_10001`, `requests +[1-9]\d+\n`, `failures +0\n`, `reloads +0\n`,
 	} {
 		if !regexp.MustCompile(want).MatchString(shown()) {

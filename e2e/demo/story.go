@@ -36,8 +36,8 @@ func (s *stage) play(ctx context.Context) (totals, error) {
 		{"Scaling up", "Two more tasks are two operations. The other servers are not touched.", s.scale},
 		{"A shuffle", "Marathon lists the same tasks in another order, again and again.", s.shuffle},
 		{"A new app", "/blog gets a backend, a host name and a port in the running HAProxy.", s.addApp},
-		{"A rate limit", "A label lets each client ask /blog for /login three times a minute.", s.limitRate},
 		{"A password", "/wiki arrives with a hash in a label. HAProxy checks logins by itself.", s.askPassword},
+		{"A rate limit", "Another label lets each client of /wiki make three requests a minute.", s.limitRate},
 	}
 	if s.zookeeper != nil {
 		scenes = append(scenes,

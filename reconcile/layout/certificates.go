@@ -56,14 +56,17 @@ func parseList(list string) (certificates []haproxy.Certificate) {
 	return certificates
 }
 
+// listedCertificates returns those of the folder's last save.
+func listedCertificates(dir string) []haproxy.Certificate {
+	list, _ := os.ReadFile(filepath.Join(dir, CertificateList))
+	return parseList(string(list))
+}
+
 // saveCertificates writes the files of the certificates that HAProxy offers, and lists those that the folder then
 // has. It comes before the save: a listed certificate's name follows its content, and a default one that is
 // newer than its entry is only sent again.
 func (c content) saveCertificates(dir string) error {
-	saved := sync.OnceValue(func() []haproxy.Certificate {
-		list, _ := os.ReadFile(filepath.Join(dir, CertificateList))
-		return parseList(string(list))
-	})
+	saved := sync.OnceValue(func() []haproxy.Certificate { return listedCertificates(dir) })
 	var listed []haproxy.Certificate
 	for _, certificate := range c.offered {
 		file := filepath.Join(dir, certificate.Name)

@@ -77,6 +77,9 @@ func (w *Warm) Take(snapshot *haproxy.Snapshot) {
 		}
 		w.isWhole, w.scannedAt = true, time.Time{}
 		w.state.takeWhole(snapshot)
+		if snapshot.LacksCertificates {
+			w.state.offered = listedCertificates(w.dir)
+		}
 	case w.state != nil:
 		w.state.takeChanges(snapshot)
 	}
