@@ -1,6 +1,7 @@
 package layout
 
 import (
+	"regexp"
 	"fmt"
 	"maps"
 	"slices"
@@ -21,8 +22,13 @@ type policyWriter struct {
 	site   siteLines
 }
 
+var setsHSTS = regexp.MustCompile(`(?i)^[^#]*set-header\s+strict-transport-security\s`)
+
 func (w policyWriter) place() policy.Place {
-	return policy.Place{RuleSet: "http-request", HTTPPort: w.config.HTTPPort, HTTPSPort: w.config.HTTPSPort, HasSitePage: w.site.pages}
+	return policy.Place{
+		RuleSet: "http-request", HTTPPort: w.config.HTTPPort, HTTPSPort: w.config.HTTPSPort,
+		HasSitePage: w.site.pages, HasSiteHSTS: slices.ContainsFunc(w.site.HTTP, setsHSTS.MatchString),
+	}
 }
 
 // Sections has the backends that answer, and one for each policy that the HAProxy cannot run, by which pacer learns of that.

@@ -1,6 +1,6 @@
 package policy
 
-// HSTS tells browsers to use only HTTPS for half a year, as marathon-lb does.
+// HSTS tells browsers to use only HTTPS for half a year, as marathon-lb does. An operator's own time wins.
 var HSTS = &Policy{
 	Name:   "hsts",
 	Label:  "HAPROXY_{n}_USE_HSTS",
@@ -10,7 +10,7 @@ var HSTS = &Policy{
 
 	Parse: parseSwitch,
 	Rules: Rules{Response: `
-    http-after-response set-header Strict-Transport-Security max-age=15768000 if {{asked}}`,
+    http-after-response set-header Strict-Transport-Security max-age=15768000 if {{asked}}{{if .HasSiteHSTS}} !{ srv_id -m found }{{end}}`,
 	},
 	Examples: []Example{
 		{Value: "true", Path: "/", WantStatus: 200, WantPath: "/", WantHeader: "Strict-Transport-Security: max-age=15768000"},

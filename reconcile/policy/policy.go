@@ -142,6 +142,8 @@ type Place struct {
 	HTTPPort, HTTPSPort uint16
 	// HasSitePage holds the statuses for which the operator has given an error page.
 	HasSitePage map[int]bool
+	// HasSiteHSTS is set if the operator's lines set that header on the tasks' responses.
+	HasSiteHSTS bool
 }
 
 // Port is what a label's value depends on besides its text.
