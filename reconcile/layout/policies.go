@@ -1,9 +1,9 @@
 package layout
 
 import (
-	"regexp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"text/template"

@@ -1,12 +1,12 @@
 package policy
 
 import (
-	"strings"
 	"errors"
 	"fmt"
 	"net/netip"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -60,13 +60,13 @@ func TestAnAllowListTakesExactlyItsRange(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	for _, p := range All() {
 		for _, example := range p.Examples {
-			f.Add(example.Value)
+			f.Add(example.Value, example.Second)
 		}
 	}
-	f.Add("/a|b;shutdown frontend x")
-	f.Fuzz(func(t *testing.T, text string) {
+	f.Add("/a|b;shutdown frontend x", "")
+	f.Fuzz(func(t *testing.T, text, second string) {
 		for _, p := range All() {
-			setting, err := p.Parse(text, Port{Hosts: []string{"a.test"}, Items: new(int)})
+			setting, err := p.Parse(text, Port{Hosts: []string{"a.test"}, Second: second, Items: new(int)})
 			if err != nil {
 				continue
 			}

@@ -76,12 +76,12 @@ func (l *label) secret() bool {
 	return !l.known() || l.spec.isSecret || l.spec.text != noText || l.value == workload.NotText
 }
 
-// text returns the value without the space around it. That of a missing label is empty.
+// text returns the value without a byte-order mark, and the space around it. That of a missing label is empty.
 func (l *label) text() string {
 	if l == nil {
 		return ""
 	}
-	return strings.TrimSpace(l.value)
+	return strings.TrimSpace(strings.TrimPrefix(l.value, "\ufeff"))
 }
 
 // word is text in lower case.

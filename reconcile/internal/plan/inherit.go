@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -100,14 +101,49 @@ func lendsAny(words route.Words) bool {
 	return slices.ContainsFunc(policy.All(), func(p *policy.Policy) bool { return words.Lender(string(p.Name)) != "" })
 }
 
-// awaitsLender reports whether all that a route gains is a setting which HAProxy has yet to get. The route must
-// then come after that, or it would refuse even the right password meanwhile.
-func (p *planner) awaitsLender(s *desired.Service, r, was route.Route) bool {
-	o := p.observed
-	return r.Rules.Access <= route.First && o.Bound(s.Name) != "" && slices.ContainsFunc(policy.All(), func(lent *policy.Policy) bool {
-		name := string(lent.Name)
-		lender := r.Rules.Policies.Lender(name)
-		wasOpen := was.Rules.Policies.Lender(name) == "" && !o.InForce(s.Name).Has(name)
-		return lender != "" && wasOpen && !o.InForce(lender).Has(name)
-	})
+// handover says when a route may pass from one service's setting to another's. Settings change in [PhaseRules], and
+// the route must never admit a client whom it admits neither before the pass nor after.
+type handover uint8
+
+// A route with several lent policies takes the last of these that any needs.
+const (
+	noHandover handover = iota
+	beforeSettings
+	afterSettings
+	closedMeanwhile
+)
+
+// handoverOf compares a service's route with what HAProxy has for it.
+func (p *planner) handoverOf(s *desired.Service, r, was route.Route) (needed handover) {
+	for _, lent := range policy.All() {
+		if lent.IsLent() && r.Rules.Access != route.Closed {
+			needed = max(needed, p.handoverFor(lent, s, r, was))
+		}
+	}
+	return needed
+}
+
+func (p *planner) handoverFor(lent *policy.Policy, s *desired.Service, r, was route.Route) handover {
+	o, name := p.observed, string(lent.Name)
+	from, to := was.Rules.Policies.Lender(name), r.Rules.Policies.Lender(name)
+	// A lender's entries outlast the routes, even if it gives the policy up.
+	stays := func(service string) bool {
+		next := p.services[service]
+		return next == nil || !next.Policies.Has(lent) && service != s.Name || o.PoliciesOf(service)[lent.Name].Equal(next.Policies[lent.Name])
+	}
+	judge := cmp.Or(to, s.Name)
+	switch {
+	case to == "" && !s.Policies.Has(lent):
+		return noHandover
+	case was.Rules.Access == route.Closed:
+		return afterSettings
+	case from == to:
+		return noHandover
+	case o.InForce(judge).Has(name) && stays(judge):
+		return beforeSettings
+	case from != "" && stays(from), from == "" && o.Bound(s.Name) != "" && stays(s.Name):
+		return afterSettings
+	default:
+		return closedMeanwhile
+	}
 }

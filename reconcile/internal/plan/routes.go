@@ -91,7 +91,17 @@ func (p *planner) setRoute(s *desired.Service, b placement, r route.Route, holde
 		reason, urgent = "its use of TLS differs", r.TLS
 	case holder == s.Name:
 		reason, urgent = "its access rules differ", r.IsStricterThan(was)
-		if urgent && !p.awaitsLender(s, r, was) {
+		switch p.handoverOf(s, r, was) {
+		case noHandover:
+		case beforeSettings:
+			urgent = true
+		case afterSettings:
+			urgent = false
+		case closedMeanwhile:
+			p.closeRoute(s, r)
+			urgent = false
+		}
+		if urgent {
 			when = PhaseRevoke
 		}
 	case holder != "":
@@ -118,6 +128,15 @@ func (p *planner) setRoute(s *desired.Service, b placement, r route.Route, holde
 		c.Holder = holder
 	}
 	p.add(c)
+}
+
+// closeRoute has a route answer 503 from the start of the pass.
+func (p *planner) closeRoute(s *desired.Service, r route.Route) {
+	r.Rules = route.Rules{Access: route.Closed}
+	p.add(&Change{
+		Operation:   haproxy.Operation{Op: haproxy.OpSetRoute, Service: s.Name, Route: r.String(), NewRoute: r, Reason: "it answers 503 while its passwords change"},
+		BackendName: s.Name, Steps: p.setStep(PhaseRevoke, entry.RouteKey(r.Match), entry.RouteValue(s.Name, r)), Urgent: true,
+	})
 }
 
 // planHostParts turns off the lookups by a part of the host, once a full pass has found no such route.
