@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/pacer/pacer/e2e/internal/machine"
 	"github.com/pacer/pacer/e2e/internal/rig"
@@ -91,15 +92,20 @@ func TestWrongGuessesAreLimited(t *testing.T) {
 		}
 		crowd.Wait()
 
-		// The count begins again each minute, so as many again may pass.
-		guesses := 0
-		for ; guesses <= 20 && c.statusWith(2, 10000, fmt.Sprint([]string{"ops", "nobody"}[guesses%2], ":", guesses)) == "401"; guesses++ {
-		}
-		if guesses < 10 || guesses > 20 {
-			t.Errorf("%d guesses were checked", guesses)
-		}
-		c.equal("the statuses of a known login, of another app and of another client", []string{"200", "200", "200"},
-			[]string{c.statusWith(2, 10000, "qa:first"), c.statusWith(2, 10001, "ops:second"), c.statusWith(3, 10000, "dev:second")})
+		c.equal("the status of a guesser's own login", "200", c.statusWith(2, 10000, "ops:first"))
+		c.await(func() error {
+			minute, guesses := time.Now().Unix()/60, 0
+			for guesses < 30 && c.statusWith(2, 10000, fmt.Sprint([]string{"ops", "nobody"}[guesses%2], ":", guesses)) == "401" {
+				guesses++
+			}
+			got := []any{guesses, c.statusWith(2, 10000, "qa:first"), c.statusWith(2, 10000, "ops:first")}
+			if time.Now().Unix()/60 != minute {
+				return errors.New("the count has begun again meanwhile")
+			}
+			c.equal("the guesses that were checked, and the statuses of another's login and of its own", []any{10, "429", "200"}, got)
+			return nil
+		})
+		c.equal("the statuses at another app and of another client", []string{"200", "200"}, []string{c.statusWith(2, 10001, "ops:second"), c.statusWith(3, 10000, "dev:second")})
 		c.equal("the status of another app's known login", "401", c.statusWith(3, 10000, "ops:second"))
 	})
 }

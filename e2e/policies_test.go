@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"slices"
 	"bufio"
 	"cmp"
 	"fmt"
@@ -10,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -68,9 +68,9 @@ func (c *cluster) runExample(p *policy.Policy, example policy.Example) {
 	c.reconcile()
 
 	for _, path := range example.After {
-		_, err := rig.GetWith(c.stranger(), c.url(httpPort, path), "Host", "example.test")
-		c.must(err)
-		c.equal("the requests that the task got for "+path, 1, len(seen))
+		if reply, _ := rig.GetWith(c.stranger(), c.url(httpPort, path), "Host", "example.test"); len(seen) != 1 {
+			c.t.Fatalf("with %s, the earlier request for %s got %d", example.Value, path, reply.Status)
+		}
 		<-seen
 	}
 	request := cmp.Or(example.Method, "GET") + " " + example.Path + " HTTP/1.1\r\nHost: example.test\r\n"

@@ -90,7 +90,7 @@ var policyChanges = []policyChange{
 	{label: "PACER_0_ERROR_PAGE", values: [2]string{"<p>Soon</p>", "<p>Noon</p>"}, always: []string{"PACER_0_MAINTENANCE", "true"},
 		question: question{showsPage: true}, answers: [3]string{"503 <html><body>", "503 <p>Soon</p>", "503 <p>Noon</p>"}},
 	{label: "PACER_0_RATE_LIMIT", values: [2]string{"/x 1/m", "/other 1/m"},
-		question: question{header: "Retry-After"}, answers: [3]string{"200", "429 120", "200"}},
+		question: question{header: "Retry-After"}, answers: [3]string{"200", "429 60", "200"}},
 	{label: "PACER_0_MAX_BODY", values: [2]string{"9", "10"},
 		question: question{method: http.MethodPost, body: "0123456789"}, answers: [3]string{"200", "413", "200"}},
 	{label: "PACER_0_RETRY", values: [2]string{"false", "true"}, answers: [3]string{"200", "200", "200"}},

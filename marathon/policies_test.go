@@ -35,6 +35,11 @@ func TestPolicyLabels(t *testing.T) {
 		{[]string{"_AUTH=a:ops:" + goodHash, "_USERLIST_HEAD=user b password c"}, declaredOnly + " guards"},
 		{[]string{"_AUTH=a:ops:" + goodHash, "PACER_0_USERS=ops:$1$other$aaaaaaaaaaaaaaaaaaaaaa"}, closed + " guards"},
 		{[]string{"PACER_0_USERS=||"}, closed + " guards"},
+		{[]string{"PACER_0_USERS= \n"}, closed + " guards"},
+		{[]string{"PACER_0_USERS=#ops:" + goodHash}, closed + " guards"},
+		{[]string{"PACER_0_PASSWORD=ops:" + goodHash}, closed},
+		{[]string{"PACER_0_RESPONSE_HEADERS=X-Frame-Options: DENY | A: b"}, closed},
+		{[]string{"PACER_0_ERROR_PAGE=https://x.test/503.html"}, ignored},
 		{[]string{"PACER_0_USER=ops:" + goodHash}, closed},
 		{[]string{"PACER_0_USERS=" + strings.Repeat("ops:"+goodHash+"\n", 1001)}, closed + " guards"},
 
@@ -172,4 +177,11 @@ func FuzzPoliciesOfATemplate(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestARateHoldsWithAndWithoutAStrippedPrefix(t *testing.T) {
+	limits := hostedWith(t, "_HTTP_BACKEND_PROXYPASS_PATH=/API", "PACER_0_RATE_LIMIT=/api/login 2/m").Services[0].Policies[policy.RateLimit.Name]
+	for path, want := range map[string]bool{"/api/login": true, "/apilogin": true, "/login": true, "/api/other": false} {
+		equal(t, path, strings.HasSuffix(policy.RateLimit.Describe(limits, policy.Request{Path: path}), "under /api/login"), want)
+	}
 }

@@ -78,7 +78,7 @@ func TestAFileWithATypoKeepsItsLastCopy(t *testing.T) {
 		"not of the form":                               "backend web_80 form pacer-http-roundrobin\n",
 		"line 1 comes before the first section":         "    http-request deny\n" + head,
 		"line 2 defines the backend":                    head + head,
-		`"pacer-forbidden" a second time`:               "backend pacer-forbidden\n",
+		`"pacer-maps" a second time`:                    "backend pacer-maps\n",
 		"sorts before 90-":                              "backend web_80 from late\n",
 		`"later" a second time`:                         "backend later\n",
 		"do not pair up":                                head + ".if 1\n",

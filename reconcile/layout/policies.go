@@ -222,6 +222,7 @@ func policyFiles() map[string]string {
 	files := map[string]string{}
 	for _, p := range policy.All() {
 		maps.Copy(files, p.Files)
+		files[threadScript] += p.ThreadScript
 	}
 	return files
 }

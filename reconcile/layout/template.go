@@ -70,6 +70,7 @@ var constants = template.FuncMap{
 	"internal":      constant("-f " + internalFile),
 	"backendsLink":  constant(backendsLink),
 	"frontendsLink": constant(frontendsLink),
+	"threadScript":  constant(threadScript),
 	"luaFiles":      luaFiles,
 
 	"bufferSize":  constant(usualBuffer + policy.MaxHeaderBytes + editOverhead),

@@ -23,6 +23,9 @@ const (
 	backendsLink = "90-pacer-backends.cfg"
 	// frontendsLink has HAProxy read configFile again, for its second part. The template says why.
 	frontendsLink = "95-pacer-frontends.cfg"
+	// threadScript is named after that. Threads load it when no path is relative to the folder any more, and the
+	// configuration knows no path but its own.
+	threadScript = frontendsLink + ".lua"
 )
 
 // luaTemplates are the scripts that no policy has, each with the name of its template.
@@ -35,8 +38,9 @@ func policyAndLuaFiles() []string {
 	return names
 }
 
+// luaFiles names the scripts that all threads share.
 func luaFiles() []string {
-	return slices.DeleteFunc(policyAndLuaFiles(), func(name string) bool { return filepath.Ext(name) != ".lua" })
+	return slices.DeleteFunc(policyAndLuaFiles(), func(name string) bool { return filepath.Ext(name) != ".lua" || name == threadScript })
 }
 
 // trustedFile lists the addresses of outer balancers, and internalFile the internal networks.
@@ -169,7 +173,7 @@ func (c Config) render(dir string) (r rendered, err error) {
 // digest changes with all that HAProxy reads at its start, but for the certificates and the save.
 func (r rendered) digest() string {
 	all := slices.Concat(r.text, r.extras[trustedFile], r.extras[internalFile])
-	for _, name := range luaFiles() {
+	for _, name := range policyAndLuaFiles() {
 		all = append(all, r.extras[name]...)
 	}
 	return certs.Digest(all)

@@ -23,6 +23,7 @@ var CORS = &Policy{
 	Needs:        NeedsHTTP,
 
 	Parse: parseCORS,
+	// The ACL's middle line never holds: it turns the key into the wildcard's, for the last line.
 	// The task's own verdict on an origin is dropped, or the list would decide nothing.
 	Rules: Rules{
 		Note: `

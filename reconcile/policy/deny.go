@@ -40,6 +40,9 @@ var Deny = &Policy{
 	},
 	Examples: []Example{
 		{Template: "http-request deny if { path_beg /admin }", Path: "//%61dmin/a", WantStatus: 403},
+		{Template: "http-request deny if { path_beg /admin }", Path: "/;%2fa/admin", WantStatus: 403},
+		{Template: "http-request deny if { path_beg /admin }", Path: "/admin;" + strings.Repeat("%", 7000), WantStatus: 403},
+		{Template: "http-request deny if { path_beg /admin }", Path: "/a" + strings.Repeat("%20", 600), WantStatus: 200, WantPath: "/a" + strings.Repeat("%20", 600)},
 		{Template: "http-request deny if { path /admin }", Path: "/admin/a", WantStatus: 200, WantPath: "/admin/a"},
 		{Template: staffOnly, Path: "/admin", From: netip.MustParseAddr("127.0.0.11"), WantStatus: 200, WantPath: "/admin"},
 		{Template: staffOnly, Path: "/admin", From: netip.MustParseAddr("127.0.0.12"), WantStatus: 403},

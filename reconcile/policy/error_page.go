@@ -3,6 +3,7 @@ package policy
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 )
 
@@ -20,6 +21,8 @@ var ErrorPage = &Policy{
 		switch {
 		case len(page) > maxPage:
 			return Setting{}, fmt.Errorf("shorten it to %d bytes, and link to any images and styles", maxPage)
+		case isAddress.MatchString(page):
+			return Setting{}, errors.New("write the page's HTML itself, and not where it is")
 		case strings.ContainsFunc(page, isControl):
 			return Setting{}, errors.New("take the control characters out of it")
 		}
@@ -51,6 +54,8 @@ const (
 	maxPage     = 8000
 	pageHeaders = `content-type "text/html; charset=utf-8" hdr Cache-Control no-cache`
 )
+
+var isAddress = regexp.MustCompile(`^(https?://|/)[^\s<]*$`)
 
 // errorRule takes the words of HAProxy's stock page, which every other service gets.
 func errorRule(status int, title, cause string) string {

@@ -29,11 +29,11 @@ var RequestHeaders = &Policy{
 		}
 		return EditRequests(slices.Concat(port.RequestEdits, edits))
 	},
-	Includes: editsSameHeaders(func(string) bool { return true }),
-	Rules:    Rules{Request: headerRules("http-request", "req", "return status 503")},
-	Requires: canEditHeaders,
-	Files:    map[string]string{"pacer-headers.lua": headersScript},
-	Describe: describeEdits("request"),
+	Includes:     editsSameHeaders(func(string) bool { return true }),
+	Rules:        Rules{Request: headerRules("http-request", "req", "return status 503")},
+	Requires:     canEditHeaders,
+	ThreadScript: headersScript,
+	Describe:     describeEdits("request"),
 	Examples: []Example{
 		{Value: "X-Tier: web || X-Debug:", Path: "/", Sends: []string{"x-tier: forged", "X-Tier: again"}, WantStatus: 200, WantPath: "/", WantTaskHeader: "X-Tier: web"},
 		{Value: "X-Tier: web\r\nX-Debug:", Path: "/", Sends: []string{"X-Debug: 1"}, WantStatus: 200, WantPath: "/", WantTaskHeader: "X-Debug: "},
@@ -119,15 +119,24 @@ func parseHeaderEdits(text string) (edits []HeaderEdit, err error) {
 			return nil, fmt.Errorf(`item %d has no colon: write "Name: value", or "Name:" to delete a header`, i+1)
 		}
 		name, adds := strings.CutPrefix(strings.TrimSpace(name), "+")
-		key := strings.ToLower(name)
-		edits = append(edits, HeaderEdit{name, strings.TrimSpace(value), adds || isSet[key]})
-		isSet[key] = true
+		edit := HeaderEdit{name, strings.TrimSpace(value), adds || isSet[strings.ToLower(name)]}
+		switch err := edit.Check(); {
+		case err != nil:
+			return nil, fmt.Errorf("item %d: %w", i+1, err)
+		case adds && edit.Value == "":
+			return nil, fmt.Errorf(`item %d adds no value: give one, or take off its "+" to delete the header`, i+1)
+		case secondHeader.MatchString(edit.Value):
+			return nil, fmt.Errorf(`item %d seems to hold a second header: separate them by "||" or a line break`, i+1)
+		}
+		edits, isSet[strings.ToLower(name)] = append(edits, edit), true
 	}
 	return edits, nil
 }
 
 var (
 	headerName = regexp.MustCompile("^[A-Za-z0-9][A-Za-z0-9!#$%&'*+.^_`|~-]{0,127}$")
+	// secondHeader follows a separator that was mistyped.
+	secondHeader = regexp.MustCompile(`(\||\\n)\s*[A-Za-z][A-Za-z-]*:(\s|$)`)
 	// framingHeaders tell where a message ends, so a wrong one would mix up two clients' requests.
 	framingHeaders = strings.Fields("connection content-length keep-alive proxy-connection te trailer transfer-encoding upgrade")
 	protective     = regexp.MustCompile(`(?i)x-frame-options|content-security-policy|strict-transport-security|x-content-type-options|x-xss-protection|` +
@@ -141,7 +150,7 @@ func IsProtectiveHeader(text string) bool { return protective.MatchString(text) 
 func (e HeaderEdit) Check() error {
 	switch {
 	case !headerName.MatchString(e.Name):
-		return errors.New("a name must be one word such as X-Frame-Options")
+		return errors.New("begin it with a name such as X-Frame-Options, and keep each value on one line")
 	case slices.Contains(framingHeaders, strings.ToLower(e.Name)):
 		return fmt.Errorf("only HAProxy may change %s, so remove it", e.Name)
 	case strings.ContainsFunc(e.Value, isControl):

@@ -43,13 +43,14 @@ global
     acl pacer_has_user http_auth_user,hex,concat(/),set-var(txn.user) -m found
     acl pacer_has_hash {{lookUp "txn.user"}},set-var(txn.hash) -m found
     acl pacer_has_proof http_auth_pass,concat(|,txn.user),concat(|,txn.hash),hmac(sha256,proc.pacer_key),hex,set-var(txn.proof) -m found
-    acl pacer_is_known var(txn.proof),map(` + loginsFile + `),set-var(txn.login) -m found
+    acl pacer_is_known var(txn.proof),concat(,txn.guesser),map(` + loginsFile + `),set-var(txn.login) -m found
     acl pacer_notes_guesser src,ipmask(32,64),concat(),set-var(txn.guesser) -m found
-    http-request lua.pacer_check_login if {{asked}} pacer_has_user pacer_has_hash pacer_has_proof !pacer_is_known pacer_notes_guesser
+    http-request lua.pacer_check_login if {{asked}} pacer_has_user pacer_has_hash pacer_has_proof pacer_notes_guesser !pacer_is_known
     http-request allow if { var(txn.lender) -m found } !{ var(txn.login) -m str right } {{answer}}`,
 		Answer: `
     http-request return status 503 default-errorfiles unless { {{value}},set-var(txn.challenge) -m found }
-    http-request return status 429 content-type text/plain string "Too many wrong passwords.\n" hdr Retry-After 60 if { var(txn.login) -m str unchecked }
+    http-request return status 429 content-type text/plain string "Too many wrong passwords.\n" hdr Retry-After 60 if { var(txn.login) -m str guessing }
+    http-request return status 503 content-type text/plain string "Too many passwords are being checked.\n" hdr Retry-After 10 if { var(txn.login) -m str busy }
     http-request return status 401 content-type text/plain string "A password is needed.\n" hdr WWW-Authenticate %[var(txn.challenge),ub64dec]`,
 	},
 	Requires: "feature(LUA) && feature(OPENSSL)",
@@ -89,35 +90,39 @@ const (
 )
 
 // errHash does not quote the text, which may be a password.
-var errHash = errors.New(`has no hash that pacer can check, which is one that begins $6$, $5$ or $1$ and has at most 1,000,000 rounds: make one with "openssl passwd -6"`)
+var errHash = errors.New(`has no hash that pacer can check, which is a whole $6$, $5$ or $1$ one of at most 1,000,000 rounds: make one with "openssl passwd -6"`)
 
+// parseLogins returns errors that follow the label's name, and quote nothing of it.
 func parseLogins(text string, port Port) (Setting, error) {
 	realm, hashes := "", map[string]string{}
-	if text != "" || port.Second == "" {
+	if text != "" {
 		if strings.Count(text, ":") != 2 {
-			return Setting{}, NeedsBackend(`is not realm:user:hash: write those with no other colon, and make the hash with "openssl passwd -6"`)
+			return Setting{}, errors.New(`is not realm:user:hash: write those with no other colon, and make the hash with "openssl passwd -6"`)
 		}
 		var login string
 		realm, login, _ = strings.Cut(text, ":")
 		if err := addLogin(hashes, login); err != nil {
-			return Setting{}, NeedsBackend(err.Error())
+			return Setting{}, err
 		}
 	}
 	realm = cmp.Or(strings.TrimSpace(realm), "Restricted")
 	if len(realm) > maxName || strings.ContainsFunc(realm, isControl) {
-		return Setting{}, fmt.Errorf("write a realm of at most %d bytes, on one line", maxName)
+		return Setting{}, fmt.Errorf("has a realm of over %d bytes, or of several lines: shorten it", maxName)
 	}
 	logins, err := takeItems(port.Second, port)
 	if err != nil {
 		return Setting{}, InSecondLabel{err}
 	}
 	for i, login := range logins {
+		if strings.HasPrefix(login, "#") { // As in a file of htpasswd.
+			continue
+		}
 		if err := addLogin(hashes, login); err != nil {
 			return Setting{}, InSecondLabel{fmt.Errorf("item %d %w", i+1, err)}
 		}
 	}
 	if len(hashes) == 0 {
-		return Setting{}, InSecondLabel{errors.New("list at least one user:hash")}
+		return Setting{}, InSecondLabel{errors.New("names no user: give one with its hash, or remove the label")}
 	}
 	members := tableOf(hashes)
 	_, first, _ := strings.Cut(members[0], " ")
@@ -134,6 +139,8 @@ func addLogin(hashes map[string]string, login string) error {
 	switch {
 	case user == "" || hash == "" || len(user) > maxName || strings.ContainsFunc(user, isControl):
 		return fmt.Errorf("is not user:hash, with a user of at most %d bytes", maxName)
+	case strings.Contains(hash, ":"):
+		return errors.New(`has a second colon: separate users by "||" or a line break`)
 	case !isCheckable(hash):
 		return errHash
 	case hashes[key] != "" && hashes[key] != hash:

@@ -1,14 +1,12 @@
 -- Written by "pacer config".
 --
 -- Checks a login against a hash of crypt(3), which no rule can do with a hash from a map. It sets txn.login to
--- "right", or to "unchecked" if the client is guessing. Any other end, an error too, leaves the client outside.
-
-local logins_file = "pacer-logins.map"
-local logins = Map.new(logins_file, Map._str)
+-- "right", to "guessing" for a client that has tried too many, or to "busy". Any other end, an error too, leaves
+-- the client outside.
 
 local max_password = 256
--- A client may try this many different wrong logins for one service in a minute.
-local max_guesses = 10
+-- In a minute, a client may try this many different wrong logins for a service, and all its clients that many.
+local max_guesses, max_guesses_of_all = 10, 5000
 -- A login waits this many milliseconds for its turn.
 local patience = 10000
 
@@ -17,8 +15,8 @@ local function now()
     return time.sec * 1000 + time.usec // 1000
 end
 
--- All checks together take one slice of rounds in each millisecond, which is about a quarter of it.
-local slice, next_slice = 128, 0
+-- All checks together take one slice of rounds in two milliseconds, which is under a quarter of that time.
+local next_slice = 0
 
 local function await_slice()
     local wait = math.min(math.max(next_slice - now(), 1), patience)
@@ -103,7 +101,7 @@ local function matches(converters, password, stored, pause)
         return convert(converters, text, argument)
     end
 
-    local digest
+    local slice, digest = #password <= 32 and 256 or 64, nil
     digest, password, salt = (kind.bits and begin_sha or begin_md5)(hash, password, salt)
     for round = 0, rounds - 1 do
         if round % slice == 0 then
@@ -128,56 +126,97 @@ local function is_turn_free(service)
     return (turns[service] or 0) < now()
 end
 
--- The guesses of this minute, by service and client. A record grows only when a check begins.
+-- The guesses of this minute, by service and by client. Each counts from its arrival until it proves right, as even
+-- a look at the logins that are known would tell a guesser enough.
 local guesses, minute = {}, 0
 
-local function guesses_of(guesser)
+local function guesses_of(key)
     if now() // 60000 > minute then
         guesses, minute = {}, now() // 60000
     end
-    return guesses[guesser] or { count = 0, is_wrong = {} }
+    return guesses[key] or { count = 0, wrong = 0, verdicts = {} }
 end
 
-local function check(txn, service, guesser, proof, password)
-    local record = guesses_of(guesser)
-    guesses[guesser], record.count, record.latest = record, record.count + 1, proof
+-- Returns the client's record, or nothing if it has no room for a further guess.
+local function note_guess(service, client, proof)
+    local own, all = guesses_of(client), guesses_of(service)
+    if not own.verdicts[proof] then
+        if own.count >= max_guesses or all.count >= max_guesses_of_all then
+            return nil
+        end
+        own.verdicts[proof], own.count, all.count = "open", own.count + 1, all.count + 1
+        guesses[client], guesses[service], own.all = own, all, all
+    end
+    return own
+end
+
+local function note_verdict(record, proof, is_right)
+    if record.verdicts[proof] ~= "open" then
+        return
+    elseif is_right then
+        record.verdicts[proof], record.count, record.all.count = nil, record.count - 1, record.all.count - 1
+    else
+        record.verdicts[proof], record.wrong = "wrong", record.wrong + 1
+    end
+end
+
+-- The logins that have proved right, by their keyed digests, and the one that each service is checking.
+local is_known, checking = {}, {}
+
+local function check(txn, service, proof, password)
     hold_turn(service)
+    checking[service] = proof
     local is_right = matches(txn.c, password, txn:get_var("txn.hash"), function()
         hold_turn(service)
         await_slice()
     end)
-    if is_right then
-        record.count = record.count - 1
-        core.set_map(logins_file, proof, "right")
-    else
-        record.is_wrong[proof] = true
-    end
-    turns[service] = nil
-    return is_right and "right" or "wrong"
+    is_known[proof], turns[service] = is_right or nil, nil
+    return is_right
 end
 
--- A login that is sent again, as by a client with an old password, is neither checked nor counted again.
+-- A wrong login that is sent again, as by a client with an old password, is neither checked nor counted again.
 local function judge(txn, password)
     local service, proof = txn:get_var("txn.lender"), txn:get_var("txn.proof")
-    local guesser, start = service .. " " .. txn:get_var("txn.guesser"), now()
-    while not logins:lookup(proof) do
-        local record, waited = guesses_of(guesser), now() - start
-        local is_being_checked = record.latest == proof and not is_turn_free(service)
-        if record.is_wrong[proof] then
+    local client, start = service .. " " .. txn:get_var("txn.guesser"), now()
+    while true do
+        local record, waited = note_guess(service, client, proof), math.max(now() - start, 0)
+        if record and record.verdicts[proof] == "wrong" then
             return "wrong"
-        elseif record.count >= max_guesses and not is_being_checked or waited > patience then
-            return "unchecked"
-        elseif is_turn_free(service) then
-            return check(txn, service, guesser, proof, password)
+        elseif record and (is_known[proof] or is_turn_free(service)) then
+            local is_right = is_known[proof] or check(txn, service, proof, password)
+            note_verdict(record, proof, is_right)
+            return is_right and "right" or "wrong"
+        elseif guesses_of(client).wrong >= max_guesses then
+            return "guessing"
+        elseif waited > patience and (checking[service] ~= proof or not record) then
+            return "busy"
         end
-        core.msleep(5 + math.random(0, math.max(waited, 0) // 4))
+        core.msleep(5 + math.random(0, math.min(waited // 4, 250)))
     end
-    return "right"
+end
+
+-- The map has the latest logins with the clients that have given them, so that their next requests need no script.
+local logins_file, max_logins = "pacer-logins.map", 10000
+local logins = Map.new(logins_file, Map._str)
+local keys, latest = {}, 0
+
+local function remember(key)
+    if logins:lookup(key) then
+        return
+    end
+    latest = latest % max_logins + 1
+    if keys[latest] then
+        core.del_map(logins_file, keys[latest])
+    end
+    keys[latest] = key
+    core.set_map(logins_file, key, "right")
 end
 
 core.register_action("pacer_check_login", { "http-req" }, function(txn)
     local password = txn.sf:http_auth_pass()
-    if #password <= max_password then
-        txn:set_var("txn.login", judge(txn, password))
+    local verdict = #password <= max_password and judge(txn, password) or "wrong"
+    if verdict == "right" then
+        remember(txn:get_var("txn.proof") .. txn:get_var("txn.guesser"))
     end
+    txn:set_var("txn.login", verdict)
 end)

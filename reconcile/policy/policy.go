@@ -51,6 +51,8 @@ type Policy struct {
 	Requires string
 	// Files are what the rules need in HAProxy's folder, by name. Those that end in ".lua" are loaded.
 	Files map[string]string
+	// ThreadScript is Lua that shares nothing between requests. From 3.0 each thread loads its own, and waits for no lock.
+	ThreadScript string
 	// Tricks are the regular expressions that the rules name.
 	Tricks []regex.Trick
 
@@ -152,6 +154,8 @@ type Port struct {
 	Hosts []string
 	// HasWildcard is set if it has other hosts too.
 	HasWildcard bool
+	// StrippedPrefix is that of [StripPrefix], in lower case.
+	StrippedPrefix string
 	// Second is the value of the policy's second label.
 	Second string
 	// Templates are what the port's templates ask for. A label adds to that.

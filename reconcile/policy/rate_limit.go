@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/route"
 )
 
 // RateLimit answers 429 to a client that asks too often. It is a table from path prefixes to rates, and a request
@@ -30,8 +32,8 @@ var RateLimit = &Policy{
 			return rateAt(own, path).perMinute() > rateAt(other, path).perMinute()
 		})
 	},
-	// Only admitted requests count, so a client that keeps asking still gets its rate. Operators' own rules
-	// usually have the first two counters.
+	// Only admitted requests count, so a client that keeps asking still gets its rate. Each counts twice, as
+	// HAProxy would keep a count of one for a whole further period. Operators' own rules usually have the first two counters.
 	Rules: Rules{
 		Sections: `
 backend pacer-rates-by-second from pacer-base
@@ -43,8 +45,8 @@ backend pacer-rates-by-minute from pacer-base
     acl pacer_has_rate_by_second {{lookUp "txn.plain_path"}},set-var(txn.rate) -m beg s
     http-request track-sc2 ` + rateKey + ` table pacer-rates-by-second if {{asked}} pacer_notes_rate_path pacer_has_rate_by_second
     http-request track-sc2 ` + rateKey + ` table pacer-rates-by-minute if { var(txn.rate) -m beg m }
-    http-request allow if { var(txn.rate),field(2,|),set-var(txn.most) -m found } { sc2_gpc0_rate,sub(txn.most) ge 0 } {{answer}}
-    http-request sc-inc-gpc0(2) if { var(txn.rate) -m found }`,
+    http-request allow if { var(txn.rate),field(2,|),mul(2),set-var(txn.most) -m found } { sc2_gpc0_rate,sub(txn.most) ge 0 } {{answer}}
+    http-request sc-inc-gpc0(2) if { var(txn.rate) -m found } { sc2_inc_gpc0 gt 0 }`,
 		Answer: `
     http-request return status 429 content-type text/plain string "Too many requests.\n" hdr Retry-After %[var(txn.rate),field(3,|)]`,
 	},
@@ -60,6 +62,7 @@ backend pacer-rates-by-minute from pacer-base
 		{Value: "2/m", After: []string{"/a"}, Path: "/b", WantStatus: 200, WantPath: "/b"},
 		{Value: "3/m", After: []string{"/a", "/b", "/c"}, Path: "/d", WantStatus: 429, WantHeader: "Retry-After: 60"},
 		{Value: "/login 4/m", After: []string{"/LOGIN", "//login", "/%6cogin;a", "/a/../login"}, Path: "/./login?b", WantStatus: 429},
+		{Value: "/in 1/m || 100/s", After: []string{"/in"}, Path: "/in;" + strings.Repeat("%", 7000), WantStatus: 429},
 		{Value: "/login 1/m || 100/s", After: []string{"/login"}, Path: "/other", WantStatus: 200, WantPath: "/other"},
 	},
 }
@@ -80,11 +83,7 @@ var (
 
 // String is as in "m|5|60|/login". The third field is the seconds after which a refused client is sure to get in.
 func (r rate) String() string {
-	wait := periods[r.period]
-	if r.count == 1 { // HAProxy counts a lone request in full until the end of the next period.
-		wait *= 2
-	}
-	return fmt.Sprintf("%s|%d|%.0f|%s", r.period, r.count, wait.Seconds(), r.path)
+	return fmt.Sprintf("%s|%d|%.0f|%s", r.period, r.count, periods[r.period].Seconds(), r.path)
 }
 
 func rateAt(s Setting, plainPath string) (r rate) {
@@ -125,11 +124,28 @@ func parseRateLimits(text string, port Port) (Setting, error) {
 		}
 		rates[r.path], values[r.path] = r, r.String()
 	}
+	for _, path := range slices.Sorted(maps.Keys(rates)) {
+		for _, alias := range aliasesOf(path, port.StrippedPrefix) {
+			values[alias] = cmp.Or(values[alias], values[path])
+		}
+	}
 	strictest := slices.MinFunc(slices.Collect(maps.Values(rates)), func(a, b rate) int {
 		return cmp.Or(cmp.Compare(a.perMinute(), b.perMinute()), cmp.Compare(a.path, b.path))
 	})
 	values[anyPath] = strictest.String()
 	return Setting{Members: tableOf(values)}, nil
+}
+
+// aliasesOf returns the paths that come to the same for the task, once a prefix has been stripped.
+func aliasesOf(path, stripped string) []string {
+	if _, err := parsePlainPrefix(stripped); err != nil || len(stripped)+len(path) > route.MaxText {
+		return nil
+	}
+	rest := strings.TrimPrefix(strings.TrimPrefix(path, stripped), "/")
+	if rest == "" {
+		return nil
+	}
+	return []string{"/" + rest, stripped + rest, strings.TrimSuffix(stripped, "/") + "/" + rest}
 }
 
 func parseRate(item string) (r rate, err error) {
@@ -138,7 +154,7 @@ func parseRate(item string) (r rate, err error) {
 		r.count, _ = strconv.Atoi(parts[2])
 	}
 	if r.count < 1 || r.count > maxRate {
-		return r, fmt.Errorf(`write a rate such as "100/s" or "/login 5/m", of 1 to %d requests`, maxRate)
+		return r, fmt.Errorf(`write a rate such as "100/s" or "/login 5/m", of 1 to %d requests, and separate several by "||"`, maxRate)
 	}
 	r.period = strings.ToLower(parts[3] + parts[4])
 	r.path, err = parsePlainPrefix(cmp.Or(parts[1], "/"))

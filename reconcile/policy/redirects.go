@@ -113,7 +113,7 @@ func redirectTable(redirects []Redirect, port Port) (setting Setting, err error)
 	setting.Members = tableOf(values)
 	for _, r := range redirects {
 		if loops(setting, r, port) {
-			return Setting{}, fmt.Errorf(`%.60q would be redirected for ever: choose a target that is not under it, or use _HTTP_BACKEND_REDIR for "/" and _REDIRECT_TO_HTTPS for HTTPS`, r.Host+r.Path)
+			return Setting{}, fmt.Errorf(`%.60q would be redirected for ever: choose a target that is not at or under it, whatever the letter case or the scheme`, r.Host+r.Path)
 		}
 	}
 	if port.ToHTTPS != 0 {

@@ -41,6 +41,7 @@ func (p *portLabels) givenLabels(asked *policy.Policy) (given []*label) {
 // parse reads a policy's labels, and adds them to what some templates ask for.
 func (p *portLabels) parse(asked *policy.Policy, text string, templates policy.Templates, items *int) (policy.Setting, error) {
 	port := policy.Port{Hosts: p.plainHosts(), HasWildcard: p.hasOtherHosts(), Items: items, Templates: templates}
+	port.StrippedPrefix = p.labels[policy.StripPrefix.Label].word()
 	if asked.SecondLabel != "" {
 		port.Second = p.labels[asked.SecondLabel].text()
 	}
@@ -50,7 +51,10 @@ func (p *portLabels) parse(asked *policy.Policy, text string, templates policy.T
 func (p *portLabels) readPolicy(asked *policy.Policy, given []*label) {
 	text := p.labels[asked.Label].text()
 	setting, err := p.parse(asked, text, policy.Templates{}, p.usage.itemsOf(asked))
-	l, restricts, lacks := given[0], asked.Restricts || setting.Protects, p.lacks(asked.Needs)
+	l, lacksHTTP := given[0], p.lacks(asked.Needs) == policy.NeedsHTTP
+	// The port is never served without an access rule, unless that is for its hosts and it has none.
+	isMoot := asked.Needs == policy.NeedsHost && p.lacks(asked.Needs) != policy.NeedsNothing
+	mustHold := (asked.Restricts || setting.Protects) && !isMoot
 	if _, isInSecond := errors.AsType[policy.InSecondLabel](err); isInSecond {
 		l = given[len(given)-1]
 	}
@@ -59,17 +63,16 @@ func (p *portLabels) readPolicy(asked *policy.Policy, given []*label) {
 	switch {
 	case errors.Is(err, policy.ErrOff):
 		l.effect = "none: it is off"
-	case l.name == labelAuth && (needsBackend || lacks != policy.NeedsNothing || p.hasPasswordTemplate()):
-		p.leavePasswordToBackend(given, string(why))
+	case l.name == labelAuth && (err != nil || lacksHTTP || p.hasPasswordTemplate()):
+		p.leavePasswordToBackend(given, err)
+	case mustHold && err != nil:
+		p.close(l, remedy)
+	case mustHold && lacksHTTP:
+		p.close(l, fmt.Sprintf("it needs HTTP mode, so set HAPROXY_%d_MODE=http, or remove it", p.n))
 	case needsBackend:
 		p.needsBackend(l, string(why))
-	// The port would otherwise be served without an access rule that a good value gives it.
-	case err != nil && restricts && (lacks == policy.NeedsNothing || asked.Needs == policy.NeedsHTTP):
-		p.close(l, remedy)
 	case err != nil:
 		p.reject(l, "it is ignored", remedy)
-	case restricts && lacks != policy.NeedsNothing && asked.Needs == policy.NeedsHTTP:
-		p.close(l, fmt.Sprintf("it needs HTTP mode, so set HAPROXY_%d_MODE=http, or remove it", p.n))
 	case p.has(l, asked.Needs):
 		p.setPolicy(asked, setting, text)
 	}
@@ -108,11 +111,12 @@ func (p *portLabels) hasPasswordTemplate() bool {
 	return false
 }
 
-// leavePasswordToBackend takes _AUTH first. Why is empty if there is nothing wrong with that label itself.
-func (p *portLabels) leavePasswordToBackend(given []*label, why string) {
-	auth := given[0]
+// leavePasswordToBackend takes _AUTH first, and any error in that label.
+func (p *portLabels) leavePasswordToBackend(given []*label, err error) {
+	auth, why := given[0], ""
 	switch {
-	case why != "":
+	case err != nil:
+		why = err.Error()
 	case p.Service.Profile.Mode != app.HTTP:
 		why = fmt.Sprintf("needs HTTP mode: set HAPROXY_%d_MODE=http", p.n)
 	default:
@@ -153,7 +157,7 @@ func (p *portLabels) addTemplatePolicies(labels []*label) {
 		}
 		for _, l := range askers[asked] {
 			// The error is left out, as it may quote the template.
-			if why := "has more " + string(asked.Name) + " rules than pacer takes, or one that it cannot apply"; l.restrictsInMaps || l.restricts {
+			if why := "has " + string(asked.Name) + " rules that loop, are over a limit or have a path that is not plain"; l.restrictsInMaps || l.restricts {
 				p.needsEnforcing(l, why+", and ")
 			} else {
 				p.needsBackend(l, why)

@@ -2,6 +2,7 @@ package labels
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -115,12 +116,17 @@ func hasNearPrefix(key string) bool {
 	return false
 }
 
+var cryptHash = regexp.MustCompile(`:\s*\$(1|2[aby]|5|6|apr1|y)\$`)
+
 // asSlip judges a label that no port reads.
 func (a *appLabels) asSlip(l *label) (slip, bool) {
 	if len(l.key) > maxSlipKey {
 		return slip{}, false
 	}
 	letters, port := lettersAndPort(l.key)
+	if !l.known() && cryptHash.MatchString(l.value) { // Whatever its key, as in PACER_0_PASSWORD.
+		return slip{label: l, meant: labelAuth, meantPort: port}, true
+	}
 	names, edits := nearestNames(letters)
 	// _AUTH is only two letters from _PATH, and from many words. A guess must agree with the value.
 	isGuess := edits == maxWrongLetters || edits > 0 && len(names) > 1

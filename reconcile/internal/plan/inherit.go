@@ -38,10 +38,10 @@ func (p *planner) choose(c *cover, s *desired.Service, r route.Route, added *pol
 	if at := slices.IndexFunc(neighbours, func(other *desired.Service) bool { return !p.hasEntries(other.Name) }); at >= 0 && added.IsLent() {
 		strictest = neighbours[at] // It closes the route.
 	}
-	isStricter := func(other *desired.Service) bool { return !keeps(strictest, other, added) }
+	isUnmet := func(other *desired.Service) bool { return !keeps(strictest, other, added) }
 	switch {
-	case !added.IsLent() && (r.Kind() == route.OnEveryHost || isChallenge(r)):
-	case r.Kind() == route.OnEveryHost || isStricter(s) || slices.ContainsFunc(neighbours, isStricter):
+	case !added.IsLent() && (r.Kind() == route.OnEveryHost || isChallenge(r)): // These escape it.
+	case r.Kind() == route.OnEveryHost || isUnmet(s) || slices.ContainsFunc(neighbours, isUnmet):
 		c.guard = firstByName(c.guard, strictest)
 	default:
 		lazy.Set(&c.policies, added, strictest)
