@@ -211,6 +211,7 @@ func frontendFunctions(p *policy.Policy) template.FuncMap {
 	functions["valueOr"] = func(text string) string {
 		return fmt.Sprintf("var(%s,-),concat(%s),map(%s,%s)", service, valueKey, Map(haproxy.Policies), text)
 	}
+	functions["backend"] = constant(fmt.Sprintf("var(txn.service),map(%s,-),%s", Map(haproxy.Bindings), entry.Binding.Backend))
 	functions["lookUp"] = lookUp
 	functions["answer"] = constant("{ str(" + answerBackend(p) + "),set-var(txn.backend) -m found }")
 	functions["member"] = func(variable string) string { return "{ " + lookUp(variable) + " -m found }" }

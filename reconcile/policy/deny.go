@@ -21,8 +21,10 @@ var Deny = &Policy{
 	RefusesClients: true,
 
 	Parse: denyTable,
+	// Every path has a list, so one that is missing refuses.
 	Rules: Rules{Request: plainPathACL("pacer_notes_denied_path") + clientACL("pacer_notes_client") + `
     acl pacer_has_list {{lookUp "txn.plain_path"}},set-var(txn.list) -m found
+    acl pacer_has_list str(none),set-var(txn.list) -m found
     http-request deny if {{asked}} pacer_notes_denied_path pacer_has_list pacer_notes_client !{ {{lookUp "txn.list" "txn.client"}} -m str ` + passes + ` }`,
 	},
 	Tricks: plainPathTricks,
@@ -88,7 +90,7 @@ const maxDenyEntries = 10_000
 var errTooManyDenials = errors.New("deny fewer paths or ranges")
 
 func denyTable(_ string, port Port) (Setting, error) {
-	all, keys := make([]denial, len(port.Denials)), []string{anyPath}
+	all, keys := make([]denial, len(port.Denials)), []string{anyPath, "/"}
 	for i, d := range port.Denials {
 		key, err := parsePlainPrefix(d.Path)
 		if err != nil {

@@ -35,20 +35,23 @@ var Password = &Policy{
 			return !isShared && !strings.HasSuffix(login, decoyDigest)
 		})
 	},
+	// The script can wait for seconds, in which the service may change its backend or give up the password.
 	Rules: Rules{
 		Sections: `
 global
     set-var proc.pacer_key uuid,base64`,
 		Request: `
+    acl pacer_has_challenge {{value}},set-var(txn.challenge) -m found
     acl pacer_has_user http_auth_user,hex,concat(/),set-var(txn.user) -m found
     acl pacer_has_hash {{lookUp "txn.user"}},set-var(txn.hash) -m found
     acl pacer_has_proof http_auth_pass,concat(|,txn.user),concat(|,txn.hash),hmac(sha256,proc.pacer_key),hex,set-var(txn.proof) -m found
     acl pacer_is_known var(txn.proof),concat(,txn.guesser),map(` + loginsFile + `),set-var(txn.login) -m found
     acl pacer_notes_guesser src,ipmask(32,64),concat(),set-var(txn.guesser) -m found
-    http-request lua.pacer_check_login if {{asked}} pacer_has_user pacer_has_hash pacer_has_proof pacer_notes_guesser !pacer_is_known
+    http-request lua.pacer_check_login if {{asked}} pacer_has_challenge pacer_has_user pacer_has_hash pacer_has_proof pacer_notes_guesser !pacer_is_known
+    http-request set-var(txn.backend) {{backend}} if { var(txn.has_waited) -m found }
     http-request allow if { var(txn.lender) -m found } !{ var(txn.login) -m str right } {{answer}}`,
 		Answer: `
-    http-request return status 503 default-errorfiles unless { {{value}},set-var(txn.challenge) -m found }
+    http-request return status 503 default-errorfiles unless { var(txn.challenge) -m found }
     http-request return status 429 content-type text/plain string "Too many wrong passwords.\n" hdr Retry-After 60 if { var(txn.login) -m str guessing }
     http-request return status 503 content-type text/plain string "Too many passwords are being checked.\n" hdr Retry-After 10 if { var(txn.login) -m str busy }
     http-request return status 401 content-type text/plain string "A password is needed.\n" hdr WWW-Authenticate %[var(txn.challenge),ub64dec]`,

@@ -218,5 +218,6 @@ core.register_action("pacer_check_login", { "http-req" }, function(txn)
     if verdict == "right" then
         remember(txn:get_var("txn.proof") .. txn:get_var("txn.guesser"))
     end
+    txn:set_var("txn.has_waited", 1)
     txn:set_var("txn.login", verdict)
 end)

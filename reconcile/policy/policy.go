@@ -105,6 +105,7 @@ const (
 //	member VAR   a condition: one of the [Setting.Members] begins the variable
 //	lookUp VAR…  a sample: the value of the longest member that begins the variables, joined
 //	answer       a condition that always holds. After it, an "allow" sends the request to Answer.
+//	backend      a sample: the backend that the service is bound to now
 //	trick NAME   the converters of one of the [Policy.Tricks]
 //
 // Each rule costs CPU even if it is false. So its first condition should be "asked", and the steps that only set

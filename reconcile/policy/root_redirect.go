@@ -16,7 +16,7 @@ var RootRedirect = &Policy{
 	},
 	Rules: Rules{
 		Request: `
-    acl pacer_is_own_host var(txn.host_route) -m found
+    acl pacer_is_own_host fe_name pacer-http pacer-https
     acl pacer_is_own_host {{lookUp "txn.root"}} -m found
     acl pacer_notes_root req.fhdr(host),lower,word(1,:),concat(/),set-var(txn.root) -m found
     acl pacer_notes_root always_true

@@ -41,3 +41,15 @@ func TestOnlyARouteWithNoRuleIsPlain(t *testing.T) {
 		}
 	}
 }
+
+func TestNoMessageQuotesASecretEntry(t *testing.T) {
+	for text, want := range map[string]string{
+		"add map sets.map a_80/password/1f/6F/ $6$salt$hash": "add map sets.map a_80/password...",
+		"[3] refused [set map p a_80/request-headers dG9r]":  "[3] refused [set map p a_80/request-headers...",
+		"add map policies.map a_80/max-body 10":              "add map policies.map a_80/max-body 10",
+	} {
+		if got := WithoutSecrets(text); got != want {
+			t.Errorf("%q becomes %q, want %q", text, got, want)
+		}
+	}
+}
