@@ -111,7 +111,7 @@ func TestStatusPage(t *testing.T) {
 	t.Cleanup(ensemble.Close)
 	ids := []string{"/auth", "/billing/api", "/search", "/shop/cart", "/shop/images"}
 	for i, id := range ids {
-		c.deploy(webApp(id, 10001+i, "HAPROXY_0_VHOST", filepath.Base(id)+".example.com"), 2+i%3)
+		c.deploy(webApp(id, 10001+i, "HAPROXY_0_VHOST", filepath.Base(id)+".example.com", "PACER_0_MAX_BODY", "1MB"), 2+i%3)
 	}
 	s := c.runWatched("--zk", ensemble.URL(), "--admin-token", "sesame", "--guard-confirm", "1h")
 	b := c.browse(s.url)
@@ -146,7 +146,7 @@ func TestStatusPage(t *testing.T) {
 	// A link opens the same view, and a URL finds the app that gets it.
 	b.expect("location.hash", "#q=shop.example&app=%2Fshop%2Fweb")
 	b.eval(`location.hash = new URLSearchParams({q: "http://auth.example.com/x", app: "/auth"})`)
-	b.awaitText("#apps", "HAProxy passes the request to auth_10001", "Link to this app", "!/shop/web")
+	b.awaitText("#apps", "HAProxy passes the request to auth_10001", "answers 413 to a body of over 1000000 bytes", "Link to this app", "!/shop/web")
 	b.eval(`location.hash = new URLSearchParams({q: "http://www.search.example.com/"})`)
 	b.awaitText("#apps", "404", "Almost matches: /search")
 	b.look("url", "light", 1280, 900)
