@@ -113,14 +113,12 @@ func (p *portLabels) hasPasswordTemplate() bool {
 
 // leavePasswordToBackend takes _AUTH first, and any error in that label.
 func (p *portLabels) leavePasswordToBackend(given []*label, err error) {
-	auth, why := given[0], ""
+	auth, why := given[0], "has a template of its own for the password: remove that"
 	switch {
 	case err != nil:
 		why = err.Error()
 	case p.Service.Profile.Mode != app.HTTP:
 		why = fmt.Sprintf("needs HTTP mode: set HAPROXY_%d_MODE=http", p.n)
-	default:
-		why = "has a template of its own for the password: remove that"
 	}
 	p.leaveToBackend(auth)
 	p.unlessDeclared("%s %s. Otherwise %s: declare it in HAProxy's configuration", auth, why, auth.effect)
