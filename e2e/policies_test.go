@@ -202,12 +202,16 @@ func TestPoliciesAtTheirEdges(t *testing.T) {
 				t.Errorf("by %s, the task saw the hosts %q", name, seen)
 			}
 		}
-		undeclared, err := http.NewRequest(http.MethodPut, c.secureURL(httpsPort, "/"), io.MultiReader(strings.NewReader("a")))
-		c.must(err)
-		undeclared.Host = "shop.test"
-		response, err := clientAt(c.addr, "shop.test").Do(undeclared)
-		c.must(err)
-		c.equal("the answer to a body of undeclared length", "HTTP/2.0 411", fmt.Sprint(response.Proto, " ", response.StatusCode))
+		for _, method := range []string{http.MethodPut, http.MethodPost, http.MethodDelete, http.MethodGet} {
+			for body, want := range map[string]string{"a": "HTTP/2.0 411", "": "HTTP/2.0 200"} {
+				undeclared, err := http.NewRequest(method, c.secureURL(httpsPort, "/"), io.MultiReader(strings.NewReader(body)))
+				c.must(err)
+				undeclared.Host = "shop.test"
+				response, err := clientAt(c.addr, "shop.test").Do(undeclared)
+				c.must(err)
+				c.equal(fmt.Sprintf("the answer to %s with %q of undeclared length", method, body), want, fmt.Sprint(response.Proto, " ", response.StatusCode))
+			}
+		}
 
 		for name, clients := range map[string][]string{"host": {"127.7.0.1", "127.7.0.1", "::ffff:127.7.0.1", "127.7.0.2"}, "port": {"fd00::1", "fd00::2", "fd00::3", "fd00:0:0:1::1"}} {
 			var got []string

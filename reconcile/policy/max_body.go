@@ -24,11 +24,14 @@ var MaxBody = &Policy{
 		otherSize, _ := strconv.Atoi(other.Value)
 		return ownSize <= otherSize
 	},
-	// req.hdr_val would wrap round at 4 GiB. On HTTP/2, only the method tells that a body is to come.
+	// req.hdr_val would wrap round at 4 GiB. On HTTP/2 no header tells that a body is to come, so the request waits
+	// for its first byte or its end. The service may change its backend meanwhile. A WebSocket has no body.
 	Rules: Rules{Request: `
     http-request deny deny_status 413 if {{asked}} { {{value}},set-var(txn.max_body) -m found } { req.fhdr(content-length),sub(txn.max_body) -m int gt 0 }
-    acl pacer_limits_body var(txn.max_body) -m found
-    http-request return status 411 content-type text/plain string "Send a Content-Length.\n" if pacer_limits_body { req.fhdr(transfer-encoding) -m found } || pacer_limits_body { method POST PUT PATCH } !{ req.ver -m beg 1 } !{ req.fhdr(content-length) -m found }`,
+    acl pacer_notes_wait bool(true),set-var(txn.awaits_body) -m found
+    http-request wait-for-body time 5s at-least 1 if { var(txn.max_body) -m found } !{ req.ver -m beg 1 } !{ req.fhdr(content-length) -m found } !{ req.fhdr(upgrade) -m found } pacer_notes_wait
+    http-request set-var(txn.backend) {{backend}} if { var(txn.awaits_body) -m found }
+    http-request return status 411 content-type text/plain string "Send a Content-Length.\n" if { var(txn.max_body) -m found } { req.fhdr(transfer-encoding) -m found } || { var(txn.awaits_body) -m found } { req.body_len gt 0 }`,
 	},
 	Describe: func(s Setting, _ Request) string {
 		return "answers 413 to a body of over " + s.Value + " bytes, and 411 to one of undeclared length"
