@@ -5,6 +5,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -124,6 +127,18 @@ func (c *cluster) startTasks(app string, n int) []*rig.Task {
 		c.t.Cleanup(tasks[i].Stop)
 	}
 	return tasks
+}
+
+// taskWith starts a task that answers by a handler of the test's own.
+func (c *cluster) taskWith(handler http.HandlerFunc) []marathontest.Task {
+	c.t.Helper()
+	listener, err := new(net.ListenConfig).Listen(c.t.Context(), "tcp", netip.AddrPortFrom(c.addr, 0).String())
+	c.must(err)
+	server := &httptest.Server{Listener: listener, Config: &http.Server{ReadHeaderTimeout: patience, Handler: handler}}
+	server.Start()
+	c.t.Cleanup(server.Close)
+	addr := netip.MustParseAddrPort(listener.Addr().String())
+	return []marathontest.Task{{ID: "task." + addr.String(), Host: c.addr.String(), Ports: []int{int(addr.Port())}}}
 }
 
 // webApp is in the group "external", with one port. Labels come as key and value.

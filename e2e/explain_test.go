@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"encoding/base64"
 	"encoding/json"
 	"net/http"
 	"os"
@@ -117,7 +116,7 @@ func TestExplainPrintsBackendsThatWork(t *testing.T) {
 				t.Errorf("problems remain: %+v", problems)
 			}
 		}
-		login := []string{"Authorization", "Basic " + base64.StdEncoding.EncodeToString([]byte("ops:secret"))}
+		login := []string{"Authorization", loginAs("ops:secret")}
 
 		restartWith(pasted)
 		c.awaitApp("/tuned", c.url(10000, "/"))

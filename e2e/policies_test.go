@@ -5,9 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"net/http/httptest"
 	"net/netip"
 	"slices"
 	"strings"
@@ -15,7 +13,6 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/e2e/internal/rig"
-	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile/layout"
 	"github.com/pacer/pacer/reconcile/policy"
 )
@@ -52,18 +49,13 @@ func trickFrontend() string {
 func (c *cluster) runExample(p *policy.Policy, example policy.Example) {
 	c.t.Helper()
 	seen := make(chan *http.Request, len(example.After)+2)
-	listener, err := net.Listen("tcp", netip.AddrPortFrom(c.addr, 0).String())
-	c.must(err)
-	task := &httptest.Server{Listener: listener, Config: &http.Server{ReadHeaderTimeout: patience, Handler: exampleTask(example, seen)}}
-	task.Start()
-	defer task.Close()
 	app := webApp("/example", 10000, "HAPROXY_0_VHOST", "example.test")
 	for name, value := range map[string]string{p.Label: example.Value, p.SecondLabel: example.Second, "HAPROXY_{n}_BACKEND_HTTP_OPTIONS": example.Template} {
 		if value != "" {
 			app.Labels[strings.Replace(name, "{n}", "0", 1)] = value
 		}
 	}
-	app.Tasks = []marathontest.Task{{ID: "example." + listener.Addr().String(), Host: c.addr.String(), Ports: []int{listener.Addr().(*net.TCPAddr).Port}}}
+	app.Tasks = c.taskWith(exampleTask(example, seen))
 	c.marathon.Put(app)
 	c.reconcile()
 
@@ -173,22 +165,18 @@ func TestPoliciesAtTheirEdges(t *testing.T) {
 		defaults := (&cluster{t: t}).save(t.TempDir(), "defaults", []byte(`http-error status 503 content-type text/plain string "the site's"`))
 		c := newCluster(t, setup{line: line, config: slices.Concat(fewSpares(line), withShopCertificate(t), []string{"--defaults", defaults, "--trusted-proxy", "127.0.0.1"})})
 
-		listener, err := net.Listen("tcp", netip.AddrPortFrom(c.addr, 0).String())
-		c.must(err)
-		task := &httptest.Server{Listener: listener, Config: &http.Server{ReadHeaderTimeout: patience, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		tasks := c.taskWith(func(w http.ResponseWriter, r *http.Request) {
 			conn, _, _ := http.NewResponseController(w).Hijack() // One write then fills HAProxy's buffer.
 			defer conn.Close()
 			_, _ = fmt.Fprintf(conn, "HTTP/1.1 200 OK\r\nConnection: close\r\nSeen: %s %s\r\n\r\n%s", r.Host, r.URL.Host, strings.Repeat("x", 40_000))
-		})}}
-		task.Start()
-		defer task.Close()
+		})
 		var longest string
 		for n := range 32 {
 			longest += fmt.Sprintf("H%02d: %s\n", n, strings.Repeat("v", policy.MaxHeaderBytes/32-3))
 		}
 		shop := webApp("/shop", 10000, "HAPROXY_0_VHOST", "shop.test", "PACER_0_RESPONSE_HEADERS", longest, "PACER_0_REQUEST_HEADERS", "Host: inner.test",
 			"PACER_0_MAX_BODY", "1MB", "PACER_0_RATE_LIMIT", "/login 2/m", "HAPROXY_0_USE_HSTS", "true", "PACER_0_CORS_ORIGINS", "*")
-		shop.Tasks = []marathontest.Task{{ID: "shop.1", Host: c.addr.String(), Ports: []int{listener.Addr().(*net.TCPAddr).Port}}}
+		shop.Tasks = tasks
 		c.marathon.Put(shop)
 		c.deploy(webApp("/paged", 10001, "HAPROXY_0_MODE", "http", "PACER_0_ERROR_PAGE", "its own"), 0)
 		c.deploy(webApp("/resting", 10002, "HAPROXY_0_MODE", "http", "PACER_0_MAINTENANCE", "true"), 1)

@@ -2,13 +2,9 @@ package e2e
 
 import (
 	"fmt"
-	"net"
 	"net/http"
-	"net/http/httptest"
-	"net/netip"
 	"testing"
 
-	"github.com/pacer/pacer/marathon/marathontest"
 	"github.com/pacer/pacer/reconcile/haproxy"
 )
 
@@ -83,16 +79,11 @@ func TestADeclaredBackendMayBeNamedLikeASpare(t *testing.T) {
 func TestTheLastLocationIsRewritten(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
 		c := newCluster(t, setup{line: line, config: fewSpares(line)})
-		listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", netip.AddrPortFrom(c.addr, 0).String())
-		c.must(err)
-		task := &httptest.Server{Listener: listener, Config: &http.Server{ReadHeaderTimeout: patience, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		app := webApp("/web", 10000, "HAPROXY_0_VHOST", "web.test", "HAPROXY_0_HTTP_BACKEND_REVPROXY_PATH", "/front")
+		app.Tasks = c.taskWith(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header()["Location"] = []string{"/first", "/last"}
 			w.WriteHeader(http.StatusCreated)
-		})}}
-		task.Start()
-		t.Cleanup(task.Close)
-		app := webApp("/web", 10000, "HAPROXY_0_VHOST", "web.test", "HAPROXY_0_HTTP_BACKEND_REVPROXY_PATH", "/front")
-		app.Tasks = []marathontest.Task{{ID: "web.1", Host: c.addr.String(), Ports: []int{int(netip.MustParseAddrPort(listener.Addr().String()).Port())}}}
+		})
 		c.marathon.Put(app)
 		c.reconcile()
 		reply := c.expectStatus(http.StatusCreated, c.url(httpPort, "/"), "Host", "web.test")

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 )
 
@@ -78,17 +77,7 @@ var policyFeatures = []feature{
 	},
 }
 
-func measurePolicies(s *scene) error {
-	for _, line := range requestLines {
-		r := s.row(policyRow(line))
-		for range s.share(50) {
-			if err := errors.Join(s.samplePolicies(r, line), s.close()); err != nil {
-				return fmt.Errorf("HAProxy %s: %w", line, err)
-			}
-		}
-	}
-	return nil
-}
+func measurePolicies(s *scene) error { return s.measureLines(policyRow, s.samplePolicies) }
 
 func (s *scene) samplePolicies(r *row, line string) error {
 	site, err := s.newRequestSite(line, policyFeatures)

@@ -51,12 +51,15 @@ var threeFeatures = feature{
 // The first app has no feature, and each of the next has one of a site's.
 var simpleHost, featuresHost = hostOf(appID(0)), hostOf(appID(1))
 
-// measureRequest starts its processes several times, as each has its own luck with the layout of memory.
-func measureRequest(s *scene) error {
+func measureRequest(s *scene) error { return s.measureLines(requestRow, s.sampleRequests) }
+
+// measureLines fills a row for each line of HAProxy. It starts the processes several times, as each has its own
+// luck with the layout of memory.
+func (s *scene) measureLines(rowOf func(line string) title, sample func(r *row, line string) error) error {
 	for _, line := range requestLines {
-		r := s.row(requestRow(line))
+		r := s.row(rowOf(line))
 		for range s.share(50) {
-			if err := errors.Join(s.sampleRequests(r, line), s.close()); err != nil {
+			if err := errors.Join(sample(r, line), s.close()); err != nil {
 				return fmt.Errorf("HAProxy %s: %w", line, err)
 			}
 		}

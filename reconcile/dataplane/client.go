@@ -21,6 +21,7 @@ import (
 
 	"github.com/hashicorp/go-retryablehttp"
 	"github.com/rs/zerolog"
+
 	"github.com/pacer/pacer/reconcile/internal/entry"
 )
 

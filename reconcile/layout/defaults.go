@@ -19,9 +19,9 @@ type siteLines struct {
 	All, HTTP []string
 	// format is the last line that sets the format of the request log.
 	format string
-	// hasLog is set if a line says where to log, and HasPages if one gives an error page.
-	hasLog, HasPages bool
-	// pages holds the statuses that have one.
+	// hasLog is set if a line says where to log.
+	hasLog bool
+	// pages holds the statuses for which a line gives an error page.
 	pages map[int]bool
 	// NamesService is set if a log or a line may read the variable that holds the service.
 	NamesService bool
@@ -81,7 +81,7 @@ func (s *siteLines) add(line string) error {
 	case slices.Contains(httpKeywords, keyword) || slices.Contains(httpOptions, option):
 		s.HTTP = append(s.HTTP, line)
 	case slices.Contains(pageKeywords, keyword):
-		s.All, s.HasPages = append(s.All, line), true
+		s.All = append(s.All, line)
 		s.notePages(words)
 	case slices.Contains(commonKeywords, keyword):
 		s.All, s.hasLog = append(s.All, line), s.hasLog || keyword == "log" && !isNegated
@@ -100,6 +100,9 @@ func (s *siteLines) notePages(words []string) {
 		}
 	}
 }
+
+// HasPages reports whether a line gives an error page.
+func (s siteLines) HasPages() bool { return len(s.pages) > 0 }
 
 // These are HAProxy's own formats, with the service in place of the backend, which may be a spare.
 const (

@@ -12,7 +12,7 @@ func TestSiteLinesGoWhereHAProxyTakesThem(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if !slices.Equal(site.All, []string{"timeout client 50s # slow", "errorfile 503 /a", "log global"}) || !site.HasPages ||
+	if !slices.Equal(site.All, []string{"timeout client 50s # slow", "errorfile 503 /a", "log global"}) || !site.HasPages() ||
 		!slices.Equal(site.HTTP, []string{"retry-on conn-failure", "no option http-buffer-request"}) {
 		t.Errorf("got %+v", site)
 	}

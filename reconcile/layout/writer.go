@@ -119,10 +119,11 @@ func (s *save) update(dir string, c content) error {
 		if err != nil {
 			return err
 		}
-		switch saved := s.files[name]; {
-		case saved != nil && saved.isWorthPatching(len(s.behind[name])) && (saved.isPrivate || !content.hasSecret(maps.Keys(s.behind[name]))):
-			err = saved.patch(file, s.behind[name], content.text)
-		default:
+		saved, behind := s.files[name], s.behind[name]
+		isPatchable := saved != nil && saved.isWorthPatching(len(behind))
+		if isPatchable && (saved.isPrivate || !content.hasSecret(maps.Keys(behind))) {
+			err = saved.patch(file, behind, content.text)
+		} else {
 			s.files[name], err = rewrite(dir, file, content, c.sources)
 		}
 		if err := cmp.Or(err, file.Sync(), file.Close()); err != nil {

@@ -125,10 +125,11 @@ func originKey(origin string) (key string, isValid bool) {
 func describeCORS(s Setting, _ Request) string {
 	var origins []string
 	var right string
+	asWritten := strings.NewReplacer(route.WildcardKey, "*", route.PathEnd, "")
 	for _, member := range s.Members {
 		var key string
 		key, right, _ = strings.Cut(member, " ")
-		origins = append(origins, strings.NewReplacer(route.WildcardKey, "*", route.PathEnd, "").Replace(key))
+		origins = append(origins, asWritten.Replace(key))
 	}
 	switch right {
 	case forAnyone:

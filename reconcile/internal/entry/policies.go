@@ -104,7 +104,10 @@ func IsSecret(key haproxy.Key) bool {
 // WithoutSecrets cuts a command or a reply off where it begins to name an entry that [IsSecret].
 func WithoutSecrets(text string) string {
 	for _, p := range policy.All() {
-		if before, _, found := strings.Cut(text, "/"+string(p.Name)); found && p.IsSecret {
+		if !p.IsSecret {
+			continue
+		}
+		if before, _, found := strings.Cut(text, "/"+string(p.Name)); found {
 			text = before + "/" + string(p.Name) + "..."
 		}
 	}

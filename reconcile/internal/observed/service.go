@@ -122,19 +122,15 @@ func (o *State) RulesFor(s *app.Service) app.RuleSet {
 // all rules always does, since the Data Plane API does not show an operator's frontends.
 func (o *State) HasRulesID(s *app.Service) bool {
 	rules := o.RulesFor(s)
-	if rules.Digest == 0 {
-		return true
-	}
-	names := func(some app.RuleSet) bool {
-		return some.Digest != 0 && app.NamesSameRules(o.Backends[s.Name].ID, some.BackendID(s.Name))
-	}
-	return o.IsDeclared(s.Name) && (names(rules) || names(s.Rules.All))
+	return rules.Digest == 0 || o.isDeclaredWith(s.Name, rules) || o.EnforcesAllRules(s)
 }
 
 // EnforcesAllRules reports whether a service has a declared backend that says that it needs none of pacer's maps.
-func (o *State) EnforcesAllRules(s *app.Service) bool {
-	all := s.Rules.All
-	return all.Digest != 0 && o.IsDeclared(s.Name) && app.NamesSameRules(o.Backends[s.Name].ID, all.BackendID(s.Name))
+func (o *State) EnforcesAllRules(s *app.Service) bool { return o.isDeclaredWith(s.Name, s.Rules.All) }
+
+// isDeclaredWith reports whether a backend is declared, with an id that names some rules.
+func (o *State) isDeclaredWith(backend string, rules app.RuleSet) bool {
+	return rules.Digest != 0 && o.IsDeclared(backend) && app.NamesSameRules(o.Backends[backend].ID, rules.BackendID(backend))
 }
 
 // indexDeclared lists the declared backends by the [app.Prefix] of their names, in order.

@@ -27,22 +27,23 @@ func (p *planner) fitCapabilities(s *desired.Service) *desired.Service {
 		if asked == nil || p.observed.Facts.Can(asked) {
 			continue
 		}
-		fitted, outcome := *s, "it is ignored"
+		restricts := s.Policies.Restricting().Has(asked)
+		isEnforced := restricts && p.observed.EnforcesAllRules(&s.Service)
+		fitted := *s
 		fitted.Policies = s.Policies.Without(asked)
-		switch {
-		case !s.Policies.Restricting().Has(asked):
-		case p.observed.EnforcesAllRules(&s.Service):
-			s = &fitted
+		s = &fitted
+		if isEnforced {
 			continue
-		default:
-			fitted.Exposure, outcome = app.Closed, "the service is not served"
+		}
+		outcome := "it is ignored"
+		if restricts {
+			s.Exposure, outcome = app.Closed, "the service is not served"
 		}
 		why, remedy := "HAProxy's configuration has no rule yet", app.HowToUpdate("")
 		if p.observed.Facts.IsBuiltWithout(asked) {
 			why, remedy = "this HAProxy lacks Lua or OpenSSL", `use a build that "haproxy -vv" shows with +LUA and +OPENSSL`
 		}
 		p.report(s.Name, app.Problemf(s.App, app.UpgradeNeeded, "%s has %s, for which %s, so %s: %s", s.Name, asked.Title(), why, outcome, remedy))
-		s = &fitted
 	}
 	return s
 }
