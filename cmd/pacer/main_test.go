@@ -162,7 +162,7 @@ func TestTheWrongSchemeGetsTheRightOne(t *testing.T) {
 
 func TestExplainGivesEachBackendItsOwnLabels(t *testing.T) {
 	got := runPacer(t, `{"app": {"id": "/a", "ports": [10000, 10001], "labels": {
-		"HAPROXY_GROUP": "external", "HAPROXY_0_BALANCE": "uri",
+		"HAPROXY_GROUP": "external", "HAPROXY_0_BALANCE": "first",
 		"HAPROXY_1_MODE": "http", "HAPROXY_1_AUTH": "r:u:h", "HAPROXY_1_HTTP_FRONTEND_ACL_WITH_AUTH": "x"}}}`, "explain", "/a", "--marathon", "-")
 	want := `backend a_10000 from pacer-tcp-roundrobin
     # Add what "HAPROXY_0_BALANCE" does.

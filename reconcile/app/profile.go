@@ -38,17 +38,32 @@ const (
 	RoundRobin Balance = "roundrobin"
 	LeastConn  Balance = "leastconn"
 	BySource   Balance = "source"
+	// ByKey hashes the part of a request that the service's policy.BalanceKey names. It is for [HTTP] mode only.
+	ByKey Balance = "hash"
 )
+
+// Hashes reports whether the algorithm places the servers on a ring.
+func (b Balance) Hashes() bool { return b == BySource || b == ByKey }
+
+// IsMetBy reports whether an operator's backend with some algorithm balances as this one asks.
+func (b Balance) IsMetBy(other Balance) bool {
+	return b == other || b == ByKey && (other == "uri" || other == "hdr" || other == "url_param")
+}
 
 // Profiles lists every valid profile.
 func Profiles() []Profile {
 	var all []Profile
-	for _, balance := range []Balance{RoundRobin, LeastConn, BySource} {
+	for _, balance := range []Balance{RoundRobin, LeastConn, BySource, ByKey} {
 		all = append(all,
 			Profile{Mode: HTTP, Balance: balance},
 			Profile{Mode: HTTP, Balance: balance, HTTPCheck: true},
 			Profile{Mode: HTTP, Balance: balance, Sticky: true},
 			Profile{Mode: HTTP, Balance: balance, Sticky: true, HTTPCheck: true},
+		)
+		if balance == ByKey {
+			continue
+		}
+		all = append(all,
 			Profile{Mode: TCP, Balance: balance},
 			Profile{Mode: TCP, Balance: balance, Idle: IdleDay},
 			Profile{Mode: TCP, Balance: balance, Idle: IdleLongest},

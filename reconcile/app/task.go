@@ -123,6 +123,8 @@ type Check struct {
 	Interval time.Duration
 	// Fall is the number of failures in a row that takes the server out.
 	Fall int
+	// Rise is the number of passes in a row that brings it back. Zero stands for one, which is what Marathon believes.
+	Rise int
 	// Port is zero for the server's own.
 	Port uint16
 	TLS  bool

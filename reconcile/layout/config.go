@@ -22,7 +22,7 @@ import (
 
 // Config is what is fixed for the life of an HAProxy process.
 type Config struct {
-	// Socket is the absolute path of the admin socket. Two more sockets are made beside it.
+	// Socket is the absolute path of the admin socket. Three more sockets are made beside it.
 	Socket string
 	// User and Group, if set, are who an HAProxy started by root runs as, and who owns its sockets.
 	User, Group string

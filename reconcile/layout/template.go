@@ -84,6 +84,8 @@ var constants = template.FuncMap{
 	"tcpWord":          constant(entry.TCPWord),
 	"sparePrefix":      constant(haproxy.SparePrefix),
 	"hostPrefix":       constant(route.PrefixKey),
+	"stockCookie":      constant(stockCookie),
+	"grpcWord":         constant(policy.GRPC.Name),
 	"pathEnd":          constant(route.PathEnd),
 	"challengePath":    constant(route.ChallengePath),
 	"suffixPadding":    constant(suffixPadding),

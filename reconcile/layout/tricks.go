@@ -24,6 +24,9 @@ func Tricks() []regex.Trick {
 // suffixPadding goes before a host, so that it has as many bytes as "suffix-key" turns round.
 var suffixPadding = strings.Repeat("/", route.MaxSuffix)
 
+// stockCookie is marathon-lb's name for the sticky cookie.
+const stockCookie = "mesosphere_server_id"
+
 var ownTricks = []regex.Trick{{
 	Name:     "host-name",
 	Steps:    []regex.Step{{Pattern: `[.]?(:[0-9]*)?$`}},
@@ -42,6 +45,11 @@ var ownTricks = []regex.Trick{{
 		{Pattern: `^`, Replacement: route.SuffixKey},
 	},
 	Examples: map[string]string{suffixPadding + "shop.a.test": "~end~tset.a.pohs" + suffixPadding[len("shop.a.test"):]},
+}, {
+	// A name, ";; " and some cookies become the cookies, with the one of that name first and under the stock name.
+	Name:     "stock-cookie",
+	Steps:    []regex.Step{{Pattern: `^([^;]+);(?:(.*); *\1=([^;]*))?(.*)`, Replacement: stockCookie + `=\3\2\4`}},
+	Examples: map[string]string{"id;; a=1; id=7; b=2": stockCookie + "=7; a=1; b=2", "id;; uid=7": stockCookie + "=; uid=7"},
 }, {
 	Name:     "last-value",
 	Steps:    []regex.Step{{Pattern: `^.*, *`}},

@@ -79,11 +79,11 @@ type attribute struct{ field, keyword string }
 
 // attributes is in the API's order. Where only one is sent, none after downinter ever is.
 var attributes = []attribute{
-	{"alpn", "alpn"}, {"check", "check"}, {"check_alpn", "check-alpn"}, {"health_check_port", "port"}, {"check-ssl", "check-ssl"}, {"maintenance", "disabled"},
-	{"downinter", "downinter"},
+	{"alpn", "alpn"}, {"ssl_cafile", "ca-file"}, {"check", "check"}, {"check_alpn", "check-alpn"}, {"health_check_port", "port"},
+	{"check-sni", "check-sni"}, {"check-ssl", "check-ssl"}, {"maintenance", "disabled"}, {"downinter", "downinter"},
 	{"fall", "fall"}, {"id", "id"}, {"inter", "inter"}, {"maxconn", "maxconn"}, {"proto", "proto"}, {"rise", "rise"},
-	{"send-proxy", "send-proxy"}, {"send-proxy-v2", "send-proxy-v2"}, {"slowstart", "slowstart"},
-	{"ssl", "ssl"}, {"verify", "verify"}, {"weight", "weight"},
+	{"send-proxy", "send-proxy"}, {"send-proxy-v2", "send-proxy-v2"}, {"slowstart", "slowstart"}, {"sni", "sni"},
+	{"ssl", "ssl"}, {"verify", "verify"}, {"verifyhost", "verifyhost"}, {"weight", "weight"}, {"ws", "ws"},
 }
 
 func (c *call) addServer(body object) reply {

@@ -51,9 +51,13 @@ func (p *portLabels) parse(asked *policy.Policy, text string, templates policy.T
 func (p *portLabels) readPolicy(asked *policy.Policy, given []*label) {
 	text := p.labels[asked.Label].text()
 	setting, err := p.parse(asked, text, policy.Templates{}, p.usage.itemsOf(asked))
-	l, lacksHTTP := given[0], p.lacks(asked.Needs) == policy.NeedsHTTP
+	needs := asked.Needs
+	if asked == policy.HTTPSRedirect && p.passesThrough() { // HAProxy answers the clear text itself.
+		needs = policy.NeedsNothing
+	}
+	l, lacksHTTP := given[0], p.lacks(needs) == policy.NeedsHTTP
 	// The port is never served without an access rule, unless that is for its hosts and it has none.
-	isMoot := asked.Needs == policy.NeedsHost && p.lacks(asked.Needs) != policy.NeedsNothing
+	isMoot := needs == policy.NeedsHost && p.lacks(needs) != policy.NeedsNothing
 	mustHold := (asked.Restricts || setting.Protects) && !isMoot
 	if _, isInSecond := errors.AsType[policy.InSecondLabel](err); isInSecond {
 		l = given[len(given)-1]
@@ -68,12 +72,12 @@ func (p *portLabels) readPolicy(asked *policy.Policy, given []*label) {
 	case mustHold && err != nil:
 		p.close(l, remedy)
 	case mustHold && lacksHTTP:
-		p.close(l, fmt.Sprintf("it needs HTTP mode, so set HAPROXY_%d_MODE=http, or remove it", p.n))
+		p.close(l, "it needs HTTP mode, so "+p.howToGetHTTP()+", or remove it")
 	case needsBackend:
 		p.needsBackend(l, string(why))
 	case err != nil:
 		p.reject(l, "it is ignored", remedy)
-	case p.has(l, asked.Needs):
+	case p.has(l, needs):
 		p.setPolicy(asked, setting, text)
 	}
 	if !asked.IsLent() {
@@ -118,7 +122,7 @@ func (p *portLabels) leavePasswordToBackend(given []*label, err error) {
 	case err != nil:
 		why = err.Error()
 	case p.Service.Profile.Mode != app.HTTP:
-		why = fmt.Sprintf("needs HTTP mode: set HAPROXY_%d_MODE=http", p.n)
+		why = "needs HTTP mode: " + p.howToGetHTTP()
 	}
 	p.leaveToBackend(auth)
 	p.unlessDeclared("%s %s. Otherwise %s: declare it in HAProxy's configuration", auth, why, auth.effect)
@@ -190,7 +194,7 @@ func (p *portLabels) lacks(needs policy.Needs) policy.Needs {
 func (p *portLabels) has(l *label, needs policy.Needs) bool {
 	switch p.lacks(needs) {
 	case policy.NeedsHTTP:
-		p.reject(l, "it is ignored in TCP mode", fmt.Sprintf("remove it, or set HAPROXY_%d_MODE=http", p.n))
+		p.reject(l, "it is ignored in TCP mode", "remove it, or "+p.howToGetHTTP())
 	case policy.NeedsHost:
 		p.reject(l, "it is ignored with no host", fmt.Sprintf("set HAPROXY_%d_VHOST", p.n))
 	default:

@@ -112,14 +112,17 @@ func (p *portLabels) read() {
 	s.Name, s.Deployment, s.Origin = app.ServiceName(p.name, p.Number), p.deployment, p.origin(p.n)
 	p.closeForSlips()
 	p.readCheckPort()
-	s.Profile.Mode, s.Profile.Balance = p.mode(), p.balance()
+	s.Profile.Mode = p.mode()
+	p.readBalance()
 	s.Profile.Sticky = httpOnly(p, labelSticky, policy.ParseBool)
 	p.readPolicies()
 	p.readLiveness()
 	p.readTexts()
+	p.readCookie()
 	p.readTimeouts()
 	p.readServerOptions()
 	p.readRoutes()
+	p.readProtocol()
 	s.Rules = p.accessRules()
 	keepsClientsOut := s.Restricts() || s.GuardsHosts || s.Policies.Restricting() != nil
 	if p.lostRoutes && keepsClientsOut {
@@ -163,7 +166,7 @@ func (p *portLabels) mode() app.Mode {
 	})
 	own, fallback := p.Definition.CheckFor(p.n), p.Definition.CheckFor(p.Checks.Fallback)
 	switch {
-	case p.labels[labelTLS].text() != "":
+	case p.passesThrough():
 		if named == app.HTTP {
 			p.reject(l, "it is ignored", "TLS passthrough needs TCP mode, so remove one of the two")
 		}
@@ -182,18 +185,15 @@ func (p *portLabels) mode() app.Mode {
 	}
 }
 
-func (p *portLabels) balance() app.Balance {
-	l := p.labels[labelBalance]
-	switch balance := app.Balance(l.word()); balance {
-	case app.RoundRobin, app.LeastConn, app.BySource:
-		return balance
-	case "":
-	default:
-		if !l.hasSeveralLines() {
-			p.needsBackend(l, "is not roundrobin, leastconn or source")
-		}
+// passesThrough reports whether the port leaves TLS to its tasks, which puts it in TCP mode.
+func (p *portLabels) passesThrough() bool { return p.labels[labelTLS].text() != "" }
+
+// howToGetHTTP is the remedy for a label that needs HTTP mode.
+func (p *portLabels) howToGetHTTP() string {
+	if p.passesThrough() {
+		return "do without " + p.labels[labelTLS].key
 	}
-	return app.RoundRobin
+	return fmt.Sprintf("set HAPROXY_%d_MODE=http", p.n)
 }
 
 // httpOnly reads a label that needs HTTP mode.
@@ -221,14 +221,6 @@ func (p *portLabels) readServerOptions() {
 	}), s.CheckHost)
 	if limit, ok := read(p.appLabels, p.labels[labelMaxConn], wholeNumber(0, math.MaxInt32)); ok {
 		s.Options.MaxConn = int32(limit) //nolint:gosec // It is in range.
-	}
-	if protocol := httpOnly(p, labelProtocol, func(text string) (string, error) {
-		if word := strings.ToLower(text); word == "h2" || word == "h1" {
-			return word, nil
-		}
-		return "", errors.New(`write "h2" for HTTP/2 and gRPC, or "h1"`)
-	}); protocol != "" {
-		s.Options.HTTP2 = protocol == "h2"
 	}
 	switch l := p.labels[labelSendProxy]; l.word() {
 	case "":

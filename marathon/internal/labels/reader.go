@@ -291,6 +291,8 @@ type CheckChoice struct {
 	FirstWeb bool
 	// Unchecked and ConnectOnly are set by templates that leave out the check, or its request.
 	Unchecked, ConnectOnly bool
+	// Pace is what a server line says of the check.
+	Pace template.Pace
 }
 
 // Upstream is where a server line sends a task's traffic. The zero value is the task's own address and port.

@@ -48,7 +48,7 @@ func (p *portLabels) readRoutes() {
 
 func (p *portLabels) hostRoutes() []route.Route {
 	vhost, path, tls := p.labels[labelVhost], p.labels[labelPath], p.labels[labelTLS]
-	hasPath, passthrough := path != nil && path.value != "", tls.text() != ""
+	hasPath, passthrough := path != nil && path.value != "", p.passesThrough()
 	switch {
 	case passthrough && tls.word() != "passthrough":
 		p.reject(tls, noHostRoute, `the only value is "passthrough"`)

@@ -79,7 +79,6 @@ var (
 
 	labelCheckHost = define("PACER_{n}_CHECK_HOST", "sets the Host header of health checks")
 	labelMaxConn   = define("PACER_{n}_MAXCONN", "limits the connections to each task")
-	labelProtocol  = define("PACER_{n}_PROTOCOL", "sets the version of HTTP that the tasks speak")
 	labelSendProxy = define("PACER_{n}_SEND_PROXY", "begins each connection to a task with a PROXY header")
 	labelWeight    = define("PACER_{n}_WEIGHT", "sets each task's weight")
 	labelSlowStart = define("PACER_{n}_SLOWSTART", "raises a new task's traffic slowly, over this time")

@@ -173,8 +173,10 @@ var templatedPolicies = map[template.Feature]*policy.Policy{
 func (p *portLabels) applyTemplates() {
 	s, t, isHTTP := &p.Service, &p.templates, p.Service.Profile.Mode == app.HTTP
 	isOn := func(feature template.Feature) bool { return t.Off&feature == 0 }
-	s.Profile.Balance = cmp.Or(app.Balance(t.Balance), s.Profile.Balance)
-	s.Profile.Sticky = s.Profile.Sticky && isOn(template.Sticky)
+	if t.Balance != "" {
+		p.setBalance(t.Balance, t.BalanceKey)
+	}
+	s.Profile.Sticky = s.Profile.Sticky && isOn(template.Sticky) || isHTTP && t.HasCookie && t.Server.HasCookie
 	for feature, asked := range templatedPolicies {
 		if !isOn(feature) {
 			s.Policies = s.Policies.Without(asked)
@@ -184,12 +186,13 @@ func (p *portLabels) applyTemplates() {
 		p.setPolicy(policy.HTTPSRedirect, policy.Setting{}, "")
 	}
 	p.Checks.Unchecked, p.Checks.ConnectOnly = !isOn(template.Check), !isOn(template.HTTPCheck)
+	p.Checks.Pace = t.Pace
 	p.noListener, p.tlsListener = p.noListener || !isOn(template.Listener), p.tlsListener || t.ListenTLS
 	if t.DemandsCertificate {
 		p.protectHosts(p.labels[labelCertificate].text() + " " + p.labels[labelBindOptions].text())
 	}
 	s.CheckHost, s.TLSToTasks = t.CheckHost, t.Server.TLS
-	s.Options = app.ServerOptions{MaxConn: t.Server.MaxConn, SendProxy: t.Server.SendProxy, HTTP2: t.Server.HTTP2}
+	s.Options = app.ServerOptions{MaxConn: t.Server.MaxConn, SendProxy: t.Server.SendProxy}
 	p.readUpstream(t.Server)
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/pacer/pacer/marathon/internal/labels"
 	"github.com/pacer/pacer/marathon/internal/workload"
@@ -165,10 +166,17 @@ func (d *definition) copyCheck(choice labels.CheckChoice, mode app.Mode) checkCo
 	if choice.FirstWeb {
 		c, choice.Target = d.FirstWebCheck()
 	}
-	if c == nil || choice.Unchecked {
-		return checkCopy{}
+	paced := func(interval time.Duration, fall int) *app.Check {
+		return &app.Check{Interval: cmp.Or(choice.Pace.Interval, interval), Fall: cmp.Or(choice.Pace.Fall, fall), Rise: choice.Pace.Rise}
 	}
-	m := checkCopy{target: choice.Target, check: &app.Check{Interval: c.Interval(), Fall: c.FailuresAllowed() + 1}}
+	switch {
+	case choice.Unchecked, c == nil && choice.Pace.Interval == 0:
+		return checkCopy{}
+	case c == nil: // As under marathon-lb, the server line's own check connects.
+		const haproxysFall = 3
+		return checkCopy{target: workload.NoPort, check: paced(0, haproxysFall)}
+	}
+	m := checkCopy{target: choice.Target, check: paced(c.Interval(), c.FailuresAllowed()+1)}
 	direct := d.IsDirect(choice.Own)
 	switch {
 	case m.target != workload.NoPort || c.Port == 0:

@@ -5,6 +5,9 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/policy"
 )
 
 // directive is a kind of line that is understood.
@@ -36,7 +39,8 @@ var directives = []directive{
 	is(inListener, "timeout client *", 0, func(r *reader, args line) bool {
 		return !r.IsHTTP && timeout(func(r *reader) *time.Duration { return &r.ClientTimeout })(r, args)
 	}),
-	is(inBackend, "balance *", 0, (*reader).readBalance),
+	is(inBackend, "balance * ...", 0, (*reader).readBalance),
+	is(inBackend, "cookie * ...", Sticky, (*reader).readCookie),
 	is(inBackend, "server * * ...", serverLine, (*reader).readServer),
 	is(inBackend, "option httpchk GET {healthCheckPath} *", HTTPCheck, (*reader).readCheckVersion),
 	is(inBackend, "http-check send ...", 0, (*reader).readCheckSend),
@@ -59,7 +63,6 @@ var directives = []directive{
 	is(inBackend, "http-request set-header X-Forwarded-Proto https if { ssl_fc }", 0, nil),
 	is(inBackend, `rspadd Strict-Transport-Security:\ max-age=15768000`, HSTS, func(r *reader, _ line) bool { return r.HSTS }),
 	is(inBackend, "http-response set-header Strict-Transport-Security max-age=15768000", HSTS, func(r *reader, _ line) bool { return r.HSTS }),
-	is(inBackend, "cookie mesosphere_server_id insert indirect nocache", Sticky, nil),
 	is(inBackend, "option httpchk GET {healthCheckPath}", HTTPCheck, nil),
 	is(inBackend, "option httpchk", HTTPCheck, nil),
 	is(inBackend, "http-request set-header Host {hostname}", 0, func(r *reader, _ line) bool { return r.name == "HTTP_BACKEND_PROXYPASS_GLUE" }),
@@ -84,6 +87,9 @@ var directives = []directive{
 	is(inProxy, "no option http-keep-alive", 0, nil),
 	is(inProxy, "option redispatch", 0, nil),
 	is(inProxy, "retries 3", 0, nil),
+	// Every hash of pacer's is consistent, and it chooses the cookies' values itself.
+	is(inBackend, "hash-type consistent", 0, nil),
+	is(inBackend, "dynamic-cookie-key *", 0, nil),
 	// pacer leaves the deadline of a check to Marathon, and tries to connect four times for 3 s.
 	is(inBackend, "timeout check *", 0, nil),
 	is(inBackend, "timeout connect *", 0, func(_ *reader, args line) bool {
@@ -103,11 +109,48 @@ func timeout(field func(*reader) *time.Duration) func(*reader, line) bool {
 }
 
 func (r *reader) readBalance(args line) bool {
-	isKnown := slices.Contains([]string{"roundrobin", "leastconn", "source"}, args.words[0])
-	if isKnown {
-		r.Balance = args.words[0]
+	text := strings.Join(args.words, " ")
+	if slices.Contains([]app.Balance{app.RoundRobin, app.LeastConn, app.BySource}, app.Balance(text)) {
+		r.Balance = app.Balance(text)
+		return true
 	}
-	return isKnown || args.words[0] == "{balance}"
+	key, err := policy.BalanceKey.Parse(text, policy.Port{})
+	if err == nil && r.IsHTTP {
+		r.Balance, r.BalanceKey = app.ByKey, key
+		return true
+	}
+	return text == "{balance}"
+}
+
+// readCookie understands a cookie that HAProxy inserts. The other kinds change one of the app's own.
+func (r *reader) readCookie(args line) bool {
+	text, inserts := args.words[0], false
+	for words := args.words[1:]; len(words) > 0; words = words[1:] {
+		switch word := words[0]; {
+		case word == "insert":
+			inserts = true
+		case word == "indirect", word == "nocache":
+		case word == "dynamic":
+			r.Server.HasCookie = true
+		case word == "httponly", word == "secure":
+			text += "; " + word
+		case word == "domain" && len(words) > 1:
+			text, words = text+"; Domain="+words[1], words[1:]
+		case word == "attr" && len(words) > 1:
+			text, words = text+"; "+words[1], words[1:]
+		default:
+			return false
+		}
+	}
+	cookie, err := policy.Cookie.Parse(text, policy.Port{})
+	if err != nil || !inserts {
+		return false
+	}
+	r.HasCookie = true
+	if text != "mesosphere_server_id" {
+		r.Cookie = cookie
+	}
+	return true
 }
 
 // checkHost matches the value of a Host header, and checkVersion the way that older HAProxy

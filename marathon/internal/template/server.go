@@ -48,12 +48,23 @@ var serverOptions = []directive{
 	is(0, "id {serverId}", 0, nil),
 	is(0, "inter {healthCheckIntervalSeconds}s", 0, nil),
 	is(0, "fall {healthCheckFalls}", 0, nil),
+	is(0, "inter *", 0, func(r *reader, args line) (isTime bool) {
+		r.Pace.Interval, isTime = parseTime(args.words[0])
+		return isTime
+	}),
+	is(0, "fall *", 0, count(func(r *reader) *int { return &r.Pace.Fall })),
+	is(0, "rise *", 0, count(func(r *reader) *int { return &r.Pace.Rise })),
+	is(0, "cookie *", 0, func(r *reader, _ line) bool { r.Server.HasCookie = true; return true }),
 	is(0, "verify none", 0, nil),
 	is(0, "ssl", 0, func(r *reader, _ line) bool { r.Server.TLS = true; return true }),
 	is(0, "send-proxy", 0, func(r *reader, _ line) bool { r.Server.SendProxy = 1; return true }),
 	is(0, "send-proxy-v2", 0, func(r *reader, _ line) bool { r.Server.SendProxy = 2; return true }),
 	is(0, "proto h2", 0, (*reader).useHTTP2),
 	is(0, "alpn h2", 0, (*reader).useHTTP2),
+	is(0, "alpn h2,http/1.1", 0, (*reader).useHTTP2),
+	is(0, "alpn http/1.1", 0, nil),
+	is(0, "check-alpn http/1.1", 0, nil),
+	is(0, "ws h1", 0, nil),
 	is(0, "maxconn *", 0, func(r *reader, args line) bool {
 		limit, err := strconv.ParseUint(args.words[0], 10, 31)
 		if err == nil {
@@ -61,6 +72,16 @@ var serverOptions = []directive{
 		}
 		return err == nil
 	}),
+}
+
+func count(field func(*reader) *int) func(*reader, line) bool {
+	return func(r *reader, args line) bool {
+		n, err := strconv.ParseUint(args.words[0], 10, 16)
+		if err == nil {
+			*field(r) = int(n)
+		}
+		return err == nil && n > 0
+	}
 }
 
 func (r *reader) useHTTP2(line) bool {
@@ -115,12 +136,19 @@ func (r *reader) endTLS(line) bool {
 	return true
 }
 
+func (r *reader) offerHTTP2(line) bool {
+	r.OffersHTTP2 = true
+	return true
+}
+
 // bindOptions are understood on a bind line. The certificate is chosen by SNI, whatever the path.
 var bindOptions = []directive{
 	is(0, "{sslCert}", 0, nil),
 	is(0, "{bindOptions}", 0, nil),
 	is(0, "ssl", 0, (*reader).endTLS),
 	is(0, "crt *", 0, (*reader).endTLS),
+	is(0, "alpn h2", 0, (*reader).offerHTTP2),
+	is(0, "alpn h2,http/1.1", 0, (*reader).offerHTTP2),
 }
 
 // harmlessBindOptions turn no client away for who or where it is. The value is the number of arguments.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/policy"
 )
 
@@ -29,12 +30,20 @@ type Settings struct {
 	ServerTimeout, TunnelTimeout time.Duration
 	// ClientTimeout is set for a TCP port only.
 	ClientTimeout time.Duration
-	Balance       string
-	CheckHost     string
-	Server        Server
+	// BalanceKey is set if Balance is [app.ByKey].
+	Balance    app.Balance
+	BalanceKey policy.Setting
+	// HasCookie is set if a line has HAProxy insert a cookie. Cookie is zero if that is the stock one.
+	HasCookie bool
+	Cookie    policy.Setting
+	CheckHost string
+	Pace      Pace
+	Server    Server
 	// ListenPort replaces the service port in the listener, and ListenTLS ends TLS there.
 	ListenPort uint16
 	ListenTLS  bool
+	// OffersHTTP2 is set if the listener's handshake does.
+	OffersHTTP2 bool
 	// DemandsCertificate is set if the bind options may ask every client of the port's hosts for one.
 	DemandsCertificate bool
 	// Matches is nil if the stock rules lead to the port from ports 80 and 443.
@@ -62,6 +71,14 @@ type Server struct {
 	TLS, HTTP2 bool
 	MaxConn    int32
 	SendProxy  uint8
+	// HasCookie is set if the line itself gives the server one.
+	HasCookie bool
+}
+
+// Pace is how often a server is checked, and how many results in a row count. A zero field leaves that to Marathon's check.
+type Pace struct {
+	Interval   time.Duration
+	Fall, Rise int
 }
 
 // Feature is a set of things that the stock templates do.

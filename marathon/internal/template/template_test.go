@@ -162,7 +162,7 @@ func FuzzRead(f *testing.F) {
 		name, port := names[int(which)%len(names)], everything
 		port.Hosts, port.HasPath, port.Redirects, port.IsHTTP = int(shape%3), shape&4 != 0, shape&8 != 0, shape&16 == 0
 		got := readOn(port, name, text)
-		hosts := got.CheckHost + got.Server.Host + got.Balance
+		hosts := got.CheckHost + got.Server.Host + string(got.Balance)
 		for _, m := range got.Matches {
 			hosts += m.Host
 		}

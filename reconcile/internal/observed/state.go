@@ -176,7 +176,7 @@ func (o *State) Bound(service string) string {
 // NeedsAddressHash reports whether the servers of a backend get [haproxy.ServerSpec.HashesAddress]. Only the
 // socket can give them that.
 func (o *State) NeedsAddressHash(balance app.Balance) bool {
-	return balance == app.BySource && o.hashesWholeID && o.Process.Can.StartChecks
+	return balance.Hashes() && o.hashesWholeID && o.Process.Can.StartChecks
 }
 
 // IsManaged reports whether a backend's servers can be pacer's.

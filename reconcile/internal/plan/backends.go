@@ -65,7 +65,7 @@ func (p *planner) placeInDeclared(s *desired.Service) placement {
 	b := placement{name: s.Name, profile: s.Profile, declared: true}
 	b.profile.Mode = cmp.Or(backend.Mode, s.Profile.Mode)
 	// Round robin is what an app gets by saying nothing, so any other choice of the operator's is fine.
-	wrongBalance := s.Profile.Balance != app.RoundRobin && backend.Balance != "" && backend.Balance != s.Profile.Balance &&
+	wrongBalance := s.Profile.Balance != app.RoundRobin && backend.Balance != "" && !s.Profile.Balance.IsMetBy(backend.Balance) &&
 		(s.Profile.Balance != app.LeastConn || !p.observed.LeastConnCrashes)
 	if b.profile.Mode != s.Profile.Mode || wrongBalance {
 		p.report(s.Name, app.Problemf(s.App, app.BackendMismatch,

@@ -229,9 +229,9 @@ func (p *planner) reportShortfalls(s *desired.Service, e *endpoint) {
 		p.report(s.Name, NoChecks)
 	}
 	// Before 3.0, HAProxy places a new server on the hash ring before it makes up an id for it.
-	if s.Profile.Balance == app.BySource && !can.AddOptions && !haproxy.ParseVersion(p.observed.Process.Version).AtLeast(3, 0) {
+	if s.Profile.Balance.Hashes() && !can.AddOptions && !haproxy.ParseVersion(p.observed.Process.Version).AtLeast(3, 0) {
 		p.report(s.Name, app.Problemf(s.App, app.OptionUnsupported,
-			"this Data Plane API cannot give the servers of %s an id, so balancing by source reaches only two of its tasks: upgrade the API to 3.2 or HAProxy to 3.0, or use HAProxy's socket", s.Name))
+			"this Data Plane API cannot give the servers of %s an id, so balancing by a hash reaches only two of its tasks: upgrade the API to 3.2 or HAProxy to 3.0, or use HAProxy's socket", s.Name))
 	}
 	if (e.settings.SlowStart > 0 || e.settings.Options != app.ServerOptions{}) && !can.AddOptions || s.Profile.Sticky && !can.Cookies {
 		p.report(s.Name, app.Problemf(s.App, app.OptionUnsupported,

@@ -53,7 +53,7 @@ func Each(server *haproxy.ServerSpec, use func(Option)) {
 	number(isObserved, "error-limit", "", 2)
 	word(isObserved, "on-error", "", "mark-down")
 	number(isObserved, "fastinter", "", whileDown.Milliseconds()) // Without it, the next check waits for "inter".
-	number(isChecked, "rise", "rise", 1)                          // Marathon believes a single success.
+	number(isChecked, "rise", "rise", int64(max(check.Rise, 1)))
 	number(isChecked, "fall", "fall", int64(check.Fall))
 	number(check.Port != 0, "port", "health_check_port", int64(check.Port))
 	word(check.TLS, "check-ssl", "check-ssl", "")
@@ -65,6 +65,8 @@ func Each(server *haproxy.ServerSpec, use func(Option)) {
 	word(options.SendProxy == 2, "send-proxy-v2", "send-proxy-v2", "")
 	word(options.HTTP2 && !server.TLS, "proto", "proto", "h2")
 	word(options.HTTP2 && server.TLS, "alpn", "alpn", "h2")
+	// Few servers take a WebSocket over HTTP/2.
+	word(options.HTTP2, "ws", "ws", "h1")
 	// An HTTP check speaks HTTP/1.1. In clear text the profiles say so, as HAProxy refuses "check-proto"
 	// in a backend whose checks only connect.
 	word(options.HTTP2 && isChecked && server.TLS, "check-alpn", "check_alpn", "http/1.1")
