@@ -32,8 +32,8 @@ linters:
             - "**/reconcile/{app,haproxy,policy,regex,route}/*.go"
             - "**/reconcile/internal/{cli,desired,entry,guard,lazy,memory,observed,order,plan,serveropts,shares,sorted}/*.go"
             - "!$test"
-          allow: [cmp$, context$, crypto/sha1$, embed$, encoding/base64$, encoding/binary$, encoding/hex$, errors$, fmt$, hash/crc32$, iter$, maps$, math$, math/bits$, net/netip$, net/url$,
-            reflect$, regexp$, slices$, sort$, strconv$, strings$, time$, unicode$,
+          allow: [cmp$, context$, crypto/sha1$, crypto/sha256$, embed$, encoding/base64$, encoding/binary$, encoding/hex$, errors$, fmt$, hash/crc32$, iter$, maps$, math$, math/bits$, net/netip$, net/url$,
+            path$, reflect$, regexp$, slices$, sort$, strconv$, strings$, time$, unicode$,
             github.com/pacer/pacer/reconcile/app$,
             github.com/pacer/pacer/reconcile/haproxy$,
             github.com/pacer/pacer/reconcile/policy$,

@@ -42,6 +42,7 @@ type cluster struct {
 	pacer    rig.Binary
 	marathon *marathontest.Server
 	haproxy  *haproxytest.Instance
+	line     string
 	addr     netip.Addr
 	dir      string
 	// target is what --haproxy gets: the socket, unless a test says otherwise.
@@ -81,7 +82,7 @@ func newCluster(t *testing.T, s setup) *cluster {
 	if s.line == "" {
 		s.line = "3.4"
 	}
-	c := &cluster{t: t, pacer: pacerBinary(t), marathon: marathontest.NewServer(s.marathon), addr: haproxytest.Loopback(), dir: s.dir}
+	c := &cluster{t: t, line: s.line, pacer: pacerBinary(t), marathon: marathontest.NewServer(s.marathon), addr: haproxytest.Loopback(), dir: s.dir}
 	if c.dir == "" {
 		c.dir = haproxytest.Dir(t)
 	}
@@ -132,13 +133,20 @@ func (c *cluster) startTasks(app string, n int) []*rig.Task {
 // taskWith starts a task that answers by a handler of the test's own.
 func (c *cluster) taskWith(handler http.HandlerFunc) []marathontest.Task {
 	c.t.Helper()
-	listener, err := new(net.ListenConfig).Listen(c.t.Context(), "tcp", netip.AddrPortFrom(c.addr, 0).String())
-	c.must(err)
+	listener, tasks := c.listenAsTask()
 	server := &httptest.Server{Listener: listener, Config: &http.Server{ReadHeaderTimeout: patience, Handler: handler}}
 	server.Start()
 	c.t.Cleanup(server.Close)
+	return tasks
+}
+
+// listenAsTask opens a port, and returns a list of the one task that has it.
+func (c *cluster) listenAsTask() (net.Listener, []marathontest.Task) {
+	c.t.Helper()
+	listener, err := new(net.ListenConfig).Listen(c.t.Context(), "tcp", netip.AddrPortFrom(c.addr, 0).String())
+	c.must(err)
 	addr := netip.MustParseAddrPort(listener.Addr().String())
-	return []marathontest.Task{{ID: "task." + addr.String(), Host: c.addr.String(), Ports: []int{int(addr.Port())}}}
+	return listener, []marathontest.Task{{ID: "task." + addr.String(), Host: c.addr.String(), Ports: []int{int(addr.Port())}}}
 }
 
 // webApp is in the group "external", with one port. Labels come as key and value.

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/pem"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -105,11 +106,31 @@ func (r *contractRig) certificateLife() {
 	}
 	for round := range 2 {
 		r.twice(add)
-		r.equal("certificates", append(slices.Clone(before), certificate.Name), r.read(haproxy.Query{All: true}).Certificates)
+		r.equal("certificates", append(slices.Clone(before), haproxy.Certificate{Name: certificate.Name}), r.read(haproxy.Query{All: true}).Certificates)
 		if round == 1 && r.lb != nil { // What two pacers leave that add it at once.
 			r.command("add ssl crt-list " + layout.CertificateList + " " + certificate.Name)
 		}
 		r.twice(haproxy.Command{Verb: haproxy.DeleteCertificate, Certificate: certificate})
 		r.equal("certificates", before, r.read(haproxy.Query{All: true}).Certificates)
 	}
+	r.authorityLife(*certificate)
+}
+
+func (r *contractRig) authorityLife(certificate haproxy.Certificate) {
+	block, _ := pem.Decode(certificate.PEM)
+	authority := &haproxy.Certificate{Name: "pacer-ca.contract.pem", PEM: pem.EncodeToMemory(block)}
+	if r.lb != nil { // What a pass leaves that is killed half way.
+		r.command("new ssl ca-file " + authority.Name)
+		r.command("set ssl ca-file " + authority.Name + " <<\n" + string(authority.PEM))
+		r.equal("the certificates of a half-made authority", 0, r.read(haproxy.Query{All: true}).Authorities[authority.Name])
+	}
+	r.twice(haproxy.Command{Verb: haproxy.AddAuthority, Certificate: authority})
+	certificate.Hosts, certificate.Authority = []string{"contract.test", "*.contract.test"}, authority.Name
+	r.twice(haproxy.Command{Verb: haproxy.AddCertificate, Certificate: &certificate})
+	state := r.read(haproxy.Query{All: true})
+	r.equal("the authority's certificates", 1, state.Authorities[authority.Name])
+	r.equal("the line", certificate.Line(), haproxy.FindCertificate(state.Certificates, certificate.Name).Line())
+	r.twice(haproxy.Command{Verb: haproxy.DeleteCertificate, Certificate: &certificate})
+	r.twice(haproxy.Command{Verb: haproxy.DeleteAuthority, Certificate: authority})
+	r.equal("the certificates of a deleted authority", 0, r.read(haproxy.Query{All: true}).Authorities[authority.Name])
 }

@@ -28,9 +28,11 @@ func TestTheExamples(t *testing.T) {
 				c.equal(fmt.Sprintf("%s of %q", trick.Name, text), "="+want, reply.Header.Get("Result"))
 			}
 		}
+		folders := c.newFolders("example.test")
+		c.save(folders.authorities, "partners.pem", c.newAuthority("partners").pem)
 		for _, p := range policy.All() {
 			for _, example := range p.Examples {
-				c.runExample(p, example)
+				c.runExample(p, example, folders.flags())
 			}
 		}
 	})
@@ -46,7 +48,7 @@ func trickFrontend() string {
 	return text + "    http-request return status 200 hdr Result =%[var(txn.result)]\n"
 }
 
-func (c *cluster) runExample(p *policy.Policy, example policy.Example) {
+func (c *cluster) runExample(p *policy.Policy, example policy.Example, flags []string) {
 	c.t.Helper()
 	seen := make(chan *http.Request, len(example.After)+2)
 	app := webApp("/example", 10000, "HAPROXY_0_VHOST", "example.test")
@@ -57,7 +59,7 @@ func (c *cluster) runExample(p *policy.Policy, example policy.Example) {
 	}
 	app.Tasks = c.taskWith(exampleTask(example, seen))
 	c.marathon.Put(app)
-	c.reconcile()
+	c.reconcile(flags...)
 
 	for _, path := range example.After {
 		if reply, _ := rig.GetWith(c.stranger(), c.url(httpPort, path), "Host", "example.test"); len(seen) != 1 {

@@ -38,7 +38,7 @@ func TestWhatIsKnownOfAnAppsGroups(t *testing.T) {
 func TestWhatClosesAnAppClosesItInAnotherGroupToo(t *testing.T) {
 	for _, label := range []string{
 		"_AUHT=r:u:hash", "HAPROXY_AUTH=r:u:hash", "HAPORXY_0_AUTH=r:u:hash", "_REDIRECT_TO_HTTPS=ture",
-		"_SSL_CERT=/a.pem ca-file /ca.pem verify required", "_BIND_ADDR=nowhere", "PACER_0_SEND_PROXY=v3",
+		"_SSL_CERT=/a.pem verify required", "_BIND_ADDR=nowhere", "PACER_0_SEND_PROXY=v3",
 		"_BALANCE=source\nhttp-request deny",
 	} {
 		own := labelled(t, Options{}, onePort, "_VHOST=x.test", label).Services[0]

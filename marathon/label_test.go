@@ -120,8 +120,8 @@ func TestLabels(t *testing.T) {
 		"_MAP_HTTP_FRONTEND_ACL=x":                                                                plain + " bad-label",
 		vhost + "_HTTP_BACKEND_PROXYPASS_PATH=/v[0-9]":                                            hosted + needs,
 
-		server + "{otherOptions} ssl verify none":         plain,
-		server + " ssl ca-file c":                         plain + " closed" + left,
+		server + "{otherOptions} ssl verify none": plain,
+		server + " ssl":                                   plain + " closed" + left,
 		server + " send-proxy-v2":                         plain,
 		server + " send-proxy-v2-ssl":                     plain + " closed" + left,
 		server + " disabled":                              plain + guarded + left,
@@ -132,7 +132,7 @@ func TestLabels(t *testing.T) {
 
 		"_SSL_CERT= /a.pem\n":                                "a_80 tcp-roundrobin [port 80 (TLS)]",
 		"_SSL_CERT=/a.pem crt /b.pem npn h2":                 "a_80 tcp-roundrobin [port 80 (TLS)]" + left,
-		"_SSL_CERT=/a.pem ca-file /ca verify required":       "a_80 tcp-roundrobin [] closed" + left,
+		"_SSL_CERT=/a.pem verify required":                   "a_80 tcp-roundrobin [] closed" + left,
 		"_BALANCE=roundrobin\r\n":                            plain,
 		"_BALANCE=source\n tcp-request content reject":       plain + guarded,
 		"_MODE=tcp\n tcp-request content reject":             plain + guarded + " bad-label",

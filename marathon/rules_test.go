@@ -90,7 +90,8 @@ func TestNoBackendStandsInForAVerifiedCertificate(t *testing.T) {
 	long := strings.Repeat("#", maxTemplate) + "\n"
 	for want, all := range map[app.Exposure][]string{
 		app.Closed: {
-			"_BIND_OPTIONS=ca-file /ca verify required",
+			"_BIND_OPTIONS=ca-file /ca verify required crl-file /crl",
+			"_BIND_OPTIONS=ca-file /ca verify required ca-ignore-err all",
 			"_BIND_OPTIONS=alpn verify required",
 			`_BIND_OPTIONS=ca-file "$CA" verify "$HOW"`,
 			`_BIND_OPTIONS=tfo\nverify required`,
@@ -101,7 +102,9 @@ func TestNoBackendStandsInForAVerifiedCertificate(t *testing.T) {
 			"_FRONTEND_HEAD=bind 127.0.0.1:80 ssl crt /a verify required",
 			"_FRONTEND_HEAD=" + long + "bind :80 ssl crt /a verify required",
 			"_MODE=http\n default-server ssl verify required",
-			server + " ssl verify required ca-file /ca",
+			server + " ssl verify required ca-file /ca crl-file /crl",
+			server + " ssl ca-file /ca sni req.cook(a)",
+			server + " verify required ca-file /ca",
 			server + " ssl",
 			server + " send-proxy-v2-ssl",
 			server + ` ssl verify none ca-file "$CA"`,

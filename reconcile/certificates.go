@@ -2,11 +2,9 @@ package reconcile
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -66,29 +64,18 @@ func StartingCertificates(dir, defaultFile string) ([]haproxy.Certificate, []app
 	return nil, nil, fmt.Errorf("--default-cert %q: %s; name a good file of --cert-dir", defaultFile, reason)
 }
 
-// certificateInterval is how soon a renewed certificate is noticed. Polling sees through the swapped
-// links and mounted volumes that file notifications miss.
-const certificateInterval = time.Second
-
-// followCertificates posts the folder's certificates to the workers whenever they change, or one
-// begins or ends its validity.
-func (r *Reconciler) followCertificates(ctx context.Context) {
-	ticker := time.NewTicker(certificateInterval)
-	defer ticker.Stop()
-	last := &desired.CertificateSet{Unread: true}
-	for lastStamp := ""; ctx.Err() == nil; {
-		if stamp := certs.Stamp(r.config.CertDir); stamp != lastStamp || last.Unread || last.Folder.IsStale(time.Now()) {
-			set, _ := readCertificates(r.config.CertDir, r.config.DefaultCert)
-			if !reflect.DeepEqual(set, last) {
-				r.inboxes.post(func(m *mail) { m.certificates = set })
-			}
-			last, lastStamp = set, stamp
-		}
-		select {
-		case <-ctx.Done():
-		case <-ticker.C:
+// CheckAuthorities returns a problem for each file of a folder that no app could use.
+func CheckAuthorities(dir string) (problems []app.Problem) {
+	authorities := certs.ReadAuthorities(dir)
+	for _, a := range authorities.All() {
+		if _, err := authorities.Find(a.File); err != nil {
+			problems = append(problems, app.Problem{Code: app.BadAuthority, Message: err.Error()})
 		}
 	}
+	if authorities.All() == nil {
+		return []app.Problem{app.Problemf("", app.BadAuthority, "%q has no *.pem, *.crt or *.cer file that pacer can read: check --ca-dir and its mount", dir)}
+	}
+	return problems
 }
 
 // CertificateView is a certificate of the folder as one HAProxy serves it.
@@ -118,8 +105,10 @@ func describeCertificates(s *desired.CertificateSet, o *observed.State) []Certif
 	}
 	loaded := map[string]bool{}
 	for i := 0; o != nil && i < len(o.Certificates); i++ {
-		loaded[o.Certificates[i]] = true
+		loaded[o.Certificates[i].Name] = true
 	}
+	lines := s.Choice.Lines(o.HostAuthorities(), s.Fallback)
+	isPending := func(line certs.Line) bool { return !loaded[line.Name] }
 	view := func(p *certs.Pair, state, reason string) {
 		views = append(views, CertificateView{
 			File: p.File, Names: append([]string{}, p.Names...), KeyType: p.KeyType, NotAfter: p.NotAfter, RenewBy: p.RenewBy(),
@@ -140,7 +129,7 @@ func describeCertificates(s *desired.CertificateSet, o *observed.State) []Certif
 		switch {
 		case use.Name == "" && use.Pair != s.Fallback:
 			view(use.Pair, "replaced", reason)
-		case use.Name != "" && !loaded[use.Name], use.Pair == s.Fallback && !o.HasDefault(s.Fallback):
+		case slices.ContainsFunc(lines[use.Pair], isPending), use.Pair == s.Fallback && !o.HasDefault(s.Fallback):
 			view(use.Pair, "pending", cmp.Or(use.Doubt, reason))
 		default:
 			view(use.Pair, "served", reason)

@@ -3,11 +3,9 @@ package reconcile
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"maps"
 	"net/netip"
-	"os"
 	"reflect"
 	"slices"
 	"strings"
@@ -25,17 +23,12 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/apply"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/plan"
+	"github.com/pacer/pacer/reconcile/internal/seeded"
 	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
-// TestMain seeds the property tests. -rapid.seed=0 draws a new seed.
-func TestMain(m *testing.M) {
-	if err := errors.Join(flag.Set("rapid.seed", "20"), flag.Set("rapid.nofailfile", "true")); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { seeded.Main(m) }
 
 // clusters draws from so few apps, routes and addresses that two clusters overlap in every way.
 func clusters() *rapid.Generator[[]app.App] {

@@ -267,7 +267,8 @@ func (w *worker) lacksCertificate(host string) bool {
 	if set == nil {
 		return len(o.Certificates) == 0
 	}
-	isUnknown := func(name string) bool { return haproxy.FindCertificate(set.Certificates, name).PEM == nil }
+	known := set.Lines(o.HostAuthorities())
+	isUnknown := func(c haproxy.Certificate) bool { return haproxy.FindCertificate(known, c.Name).PEM == nil }
 	return !set.Choice.Covers(host) && !slices.ContainsFunc(o.Certificates, isUnknown)
 }
 

@@ -13,7 +13,7 @@
 //	  Liveness.Run         tells the feed which verdicts changed
 //	  Feed.fetch           reads one app; up to eight ask the source at a time
 //	  Feed.relist          reads all apps; one at a time
-//	followCertificates     polls the folder
+//	repeat                 polls each folder
 //	worker.run             one for each HAProxy, and the only writer of its state
 //	  apply.Changes        sends one batch of a large pass while the next is filled
 //	  audit                reads all of HAProxy and compares it, at each resync

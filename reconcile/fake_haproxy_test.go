@@ -180,7 +180,9 @@ func (h *fakeHAProxy) read(from *fakeProcess, query haproxy.Query) (haproxy.Stat
 	}
 	if query.All {
 		state.Entries = maps.Clone(h.entries)
-		state.Certificates = slices.Clone(h.certificates)
+		for _, name := range h.certificates {
+			state.Certificates = append(state.Certificates, haproxy.Certificate{Name: name})
+		}
 	}
 	return state, nil
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/feed"
 	"github.com/pacer/pacer/reconcile/internal/order"
@@ -27,6 +28,7 @@ type mail struct {
 	// down names services with a server that is down, and that only a pass can remove or bring up.
 	down         []string
 	certificates *desired.CertificateSet
+	authorities  *certs.Authorities
 	// hasReadEnded is set if a read has, for which a service may be waiting.
 	hasReadEnded bool
 	// audit asks for one, and audited is the result of one.
@@ -117,8 +119,12 @@ func (w *worker) collect() (e desired.Evidence, m mail) {
 	}
 	w.markDirty(m.down...)
 	if m.certificates != nil {
-		w.memory.NoteCertificates(w.desired.Certificates)
+		w.memory.NoteCertificates(w.desired.Certificates, w.haproxy.observed.HostAuthorities())
 		w.desired.Certificates = m.certificates.After(w.desired.Certificates)
+		w.markDirty(app.GlobalScope)
+	}
+	if m.authorities != nil {
+		w.desired.Authorities = m.authorities
 		w.markDirty(app.GlobalScope)
 	}
 	e.Listings = w.desired.Listings

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/internal/plan"
@@ -80,6 +81,11 @@ func (r *Reconciler) once(ctx context.Context, each func(*worker, desired.Eviden
 			return nil, err
 		}
 		r.inboxes.post(func(m *mail) { m.certificates = set })
+	}
+	if r.config.CADir != "" {
+		r.authorityReader(ctx)()
+	} else if r.config.AssumesAuthorities {
+		r.inboxes.post(func(m *mail) { m.authorities = certs.AssumedAuthorities() })
 	}
 	podsErr, err := r.feed.ReadOnce(ctx)
 	if err != nil {

@@ -208,7 +208,7 @@ func TestAServerFromAnOldAPIIsReplacedForTLS(t *testing.T) {
 	app := appOf(0, 1)
 	app.Services[0].TLSToTasks = true
 	forceApply(t, h, app)
-	if servers := h.backends["app0_10000"].Servers; len(servers) != 1 || !haproxy.SettingsIn(servers[0].ID).TLSToTasks {
+	if servers := h.backends["app0_10000"].Servers; len(servers) != 1 || !haproxy.SettingsIn(servers[0].ID, app.Services[0].Options).TLSToTasks {
 		t.Errorf("the servers are %+v", servers)
 	}
 }

@@ -125,7 +125,7 @@ func TestHAProxyIsReadyOnlyOnceItIsFilled(t *testing.T) {
 			t.Fatal(err)
 		}
 		writeFiles(t, dir, map[string]string{"a.pem": chain + key})
-		s.after(certificateInterval)
+		s.after(folderInterval)
 		s.wantState("in step", true)
 
 		s.haproxy.locked(func() { s.haproxy.down = true })

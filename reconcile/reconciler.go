@@ -37,6 +37,9 @@ type Config struct {
 	CertDir string
 	// DefaultCert, if set, is the file of CertDir for clients that ask for no name, or for an unknown one.
 	DefaultCert string
+	// CADir, if set, is a folder of the authorities that apps may name. With none, AssumesAuthorities takes them all to exist.
+	CADir              string
+	AssumesAuthorities bool
 	// DrainTimeout, if set, is how long a retiring server may keep its connections.
 	DrainTimeout time.Duration
 
@@ -107,11 +110,13 @@ func New(config Config) (*Reconciler, error) {
 func (r *Reconciler) Run(ctx context.Context) {
 	var owners sync.WaitGroup
 	defer owners.Wait()
+	// Each folder is read before the first pass, which would otherwise close the apps that need it.
+	for _, look := range r.folderReaders(ctx) {
+		look()
+		owners.Go(func() { repeat(ctx, folderInterval, look) })
+	}
 	for _, w := range r.workers {
 		owners.Go(func() { w.run(ctx) })
-	}
-	if r.config.CertDir != "" {
-		owners.Go(func() { r.followCertificates(ctx) })
 	}
 	r.feed.Run(ctx, func(last, now []app.Problem) { logProblems(r.config.Log, last, now) })
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
 	"github.com/pacer/pacer/reconcile/wake"
 )
@@ -38,6 +39,8 @@ type saver struct {
 	// last and census are the worker's, and describe what it has handed over. last has only the process.
 	last   haproxy.Snapshot
 	census census
+	// authorities are those of the last whole snapshot.
+	authorities *certs.Authorities
 
 	mu     sync.Mutex
 	drafts []*draft

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
@@ -21,9 +22,10 @@ import (
 // options, is left to the saver's goroutine.
 type draft struct {
 	haproxy.Snapshot
-	backends []draftBackend
-	checks   savedChecks
-	recorder serveropts.Recorder
+	backends    []draftBackend
+	checks      savedChecks
+	authorities *certs.Authorities
+	recorder    serveropts.Recorder
 }
 
 type draftBackend struct {
@@ -74,6 +76,12 @@ func newDraft(o *observed.State) *draft {
 func (w *worker) draftWhole(o *observed.State) *draft {
 	d := newDraft(o)
 	d.IsWhole, d.Entries, d.Certificates = true, maps.Clone(o.Entries), w.savedCertificates(o)
+	w.saver.authorities = w.desired.Authorities
+	for _, a := range w.desired.Authorities.All() {
+		if a.Err == nil {
+			d.Authorities = append(d.Authorities, haproxy.Certificate{Name: a.Name, PEM: a.PEM})
+		}
+	}
 	d.LacksCertificates = !o.Process.Can.Certificates
 	delete(d.Entries, entry.BehindKey)
 	if w.saver.willCatchUp {
@@ -130,17 +138,19 @@ func (w *worker) draftBackends(d *draft, o *observed.State, names []string) {
 		w.saver.census.count(b)
 		d.backends = append(d.backends, b)
 	}
-	d.checks = w.saver.census.checks(o.Process)
+	d.checks, d.authorities = w.saver.census.checks(o.Process), w.saver.authorities
 }
 
 func (w *worker) savedCertificates(o *observed.State) (saved []haproxy.Certificate) {
 	known, set := w.memory[app.GlobalScope].Certificates, w.desired.Certificates
 	if set != nil {
-		known = slices.Concat(known, set.Certificates)
+		known = slices.Concat(known, set.Lines(o.HostAuthorities()))
 	}
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(o.Certificates))) {
-		saved = append(saved, haproxy.FindCertificate(known, name))
+	for _, line := range o.Certificates {
+		saved = append(saved, haproxy.FindCertificate(known, line.Name))
 	}
+	slices.SortFunc(saved, func(a, b haproxy.Certificate) int { return cmp.Compare(a.Name, b.Name) })
+	saved = slices.CompactFunc(saved, func(a, b haproxy.Certificate) bool { return a.Name == b.Name })
 	if set != nil && o.HasDefault(set.Fallback) {
 		saved = append(saved, set.DefaultCertificate())
 	}
@@ -159,6 +169,9 @@ func (d *draft) finish() *haproxy.Snapshot {
 				continue
 			}
 			spec := d.savedServer(b, server, tasks)
+			if spec.Verifies() && spec.Authority == "" { // HAProxy would not start.
+				continue
+			}
 			// A server shares its slot with the one that replaces it, and HAProxy would not start with an id twice.
 			for spec.ID != 0 && isTaken[spec.ID] {
 				spec.ID = spec.UnknownNumber().In(spec.ID + 1)
@@ -178,7 +191,16 @@ func (d *draft) savedServer(b draftBackend, server haproxy.Server, tasks map[net
 	}
 	isDeclared := b.Profile == app.Profile{}
 	isSticky := b.Profile.Sticky || isDeclared && b.service != nil && b.service.Profile.Sticky
-	spec := haproxy.NewServerSpec(server.Name, server.Addr, task.Check, cmp.Or(task.Settings, haproxy.SettingsIn(server.ID)), isSticky)
+	var options app.ServerOptions
+	if b.service != nil {
+		options = b.service.Options
+	}
+	spec := haproxy.NewServerSpec(server.Name, server.Addr, task.Check, cmp.Or(task.Settings, haproxy.SettingsIn(server.ID, options)), isSticky)
+	if spec.Verifies() {
+		if authority, err := d.authorities.Find(spec.Options.Identity.Authority); err == nil {
+			spec.Authority = authority.Name
+		}
+	}
 	spec.Weight, spec.HashesAddress = server.Weight, b.hashesAddress
 	spec.ID = d.savedID(b, server, &spec)
 	if spec.Weight == haproxy.UnknownWeight {

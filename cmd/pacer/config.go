@@ -41,6 +41,7 @@ type configCmd struct {
 	Dataplane       bool           `help:"Write for the Data Plane API, which needs spare backends on any HAProxy."`
 	CertDir         string         `placeholder:"DIR" help:"Start with the certificates in this folder."`
 	DefaultCert     string         `placeholder:"NAME" help:"The file of --cert-dir for clients that ask for no name, or for an unknown one."`
+	CADir           string         `name:"ca-dir" unrecorded:"" placeholder:"DIR" help:"Check the authorities in this folder. \"pacer run\" gives them to HAProxy."`
 	TrustedProxy    []string       `placeholder:"CIDR" help:"An outer balancer, whose X-Forwarded-For, -Proto and -Port are believed. Repeat it for several."`
 	ProxyProtocol   bool           `help:"The trusted proxies send the PROXY header on every listener but the stats port."`
 	InternalNetwork []string       `default:"127.0.0.0/8,10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,::1,fc00::/7" placeholder:"CIDR" help:"Who may use the statistics and the app-id port. Repeat it for several. The default is loopback and the private ranges."`
@@ -91,6 +92,9 @@ func (c *configCmd) Run(ctx context.Context, parsed *kong.Context, term *console
 			config.Certificates = certificates
 		}
 		warnOf(term, problems)
+	}
+	if c.CADir != "" {
+		warnOf(term, reconcile.CheckAuthorities(c.CADir))
 	}
 	if config.Flags, err = flags.values(); err != nil {
 		return err

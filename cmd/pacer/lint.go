@@ -24,6 +24,7 @@ import (
 type lintCmd struct {
 	Files     []string               `arg:"" name:"file" help:"The JSON of an app, a pod, a group or a list of them. Give - for standard input."`
 	Ignore    []string               `placeholder:"CODE" help:"Leave out the problems with this code, such as needs-declared-backend. Repeat it for several."`
+	CADir     string                 `name:"ca-dir" placeholder:"DIR" help:"Also check that this folder has the authorities that the apps name."`
 	Output    outputFlags            `embed:""`
 	Selection cluster.SelectionFlags `embed:"" group:"As for the load balancer"`
 }
@@ -98,7 +99,8 @@ func (c *lintCmd) lint(ctx context.Context, term *console.Terminal, file *linted
 	if err != nil {
 		return err
 	}
-	found, err := (&cluster.Wiring{Config: reconcile.Config{Source: source, Targets: []haproxy.Target{layout.Empty()}}}).Survey(ctx)
+	config := reconcile.Config{Source: source, Targets: []haproxy.Target{layout.Empty()}, CADir: c.CADir, AssumesAuthorities: true}
+	found, err := (&cluster.Wiring{Config: config}).Survey(ctx)
 	if err != nil {
 		return err
 	}

@@ -70,6 +70,16 @@ var policyFeatures = []feature{
 		plain:  "    http-after-response set-header Strict-Transport-Security max-age=15768000\n",
 		probe:  probe{wantHeader: "Strict-Transport-Security"},
 	}, {
+		name:   "a new sticky client",
+		labels: map[string]string{"HAPROXY_0_STICKY": "true"},
+		plain:  "    cookie mesosphere_server_id insert indirect nocache dynamic\n    dynamic-cookie-key pacer\n",
+		probe:  probe{sends: "Cookie: a=1; b=2\r\n", wantHeader: "Set-Cookie"},
+	}, {
+		name:   "balancing by a header",
+		labels: map[string]string{"HAPROXY_0_BALANCE": "hdr(X-User)"},
+		plain:  "    balance hdr(X-User)\n    hash-type consistent\n",
+		probe:  probe{sends: "X-User: ann\r\n"},
+	}, {
 		name:   passwordName,
 		labels: map[string]string{"HAPROXY_0_AUTH": "staff:ops:" + passwordHash},
 		plain:  "    http-request auth realm staff unless { http_auth(staff) }\n",

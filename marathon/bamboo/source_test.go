@@ -38,10 +38,10 @@ func TestAppsAreRoutedAsByTheTemplate(t *testing.T) {
 func TestServicesFollowTheFirstWebCheck(t *testing.T) {
 	for want, checks := range map[string][]mt.HealthCheck{
 		"http-leastconn tls=false <nil>; tcp-roundrobin tls=false <nil>": {{Protocol: "TCP"}, {Protocol: "MESOS_HTTPS", Path: "/m"}},
-		"http-leastconn-httpchk/a tls=false &{5s 4 0 false}; tcp-roundrobin tls=false &{5s 4 0 false}": {
+		"http-leastconn-httpchk/a tls=false &{5s 4 0 0 false}; tcp-roundrobin tls=false &{5s 4 0 0 false}": {
 			{Protocol: "TCP"}, {Path: "/a", Interval: 5 * time.Second}, {Protocol: "HTTPS", Path: "/b"},
 		},
-		"http-leastconn-httpchk/b tls=true &{5s 4 31001 true}; tcp-roundrobin tls=false &{5s 4 31001 false}": {
+		"http-leastconn-httpchk/b tls=true &{5s 4 0 31001 true}; tcp-roundrobin tls=false &{5s 4 0 31001 false}": {
 			{Protocol: "HTTPS", Path: "/b", PortIndex: 1, Interval: 5 * time.Second},
 		},
 	} {

@@ -50,6 +50,7 @@ const (
 	BadCertificate         Code = "bad-certificate"
 	CertificateExpired     Code = "certificate-expired"
 	CertificateExpiring    Code = "certificate-expiring"
+	BadAuthority           Code = "bad-authority"
 	NoCertificate          Code = "no-certificate"
 )
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pacer/pacer/reconcile/policy"
@@ -38,7 +39,7 @@ type Service struct {
 	RepeatsCheck bool
 	Options      ServerOptions
 	SlowStart    time.Duration
-	// TLSToTasks encrypts traffic to the tasks, without verifying their certificates.
+	// TLSToTasks encrypts traffic to the tasks. The options say whether their certificates are verified.
 	TLSToTasks bool
 	// UnlessDeclared is reported for as long as no operator has declared the service's backend.
 	UnlessDeclared []Problem
@@ -61,6 +62,17 @@ func (s *Service) OwnSettings() TaskSettings {
 		settings.CheckPath, settings.CheckHost = cmp.Or(s.CheckPath, "/"), s.CheckHost
 	}
 	return settings
+}
+
+// ServerNames returns the hosts and wildcards that a client can name in its handshake with HAProxy, some more than once.
+func (s *Service) ServerNames() (names []string) {
+	for _, r := range s.Routes {
+		if !r.TLS && route.OnHostAndPort <= r.Kind() && r.Kind() <= route.OnWildcard {
+			host, _, _ := strings.Cut(r.Host(), ":")
+			names = append(names, host)
+		}
+	}
+	return names
 }
 
 // Advice chooses between a remedy that names labels, and one for a source that reads none.
@@ -104,7 +116,27 @@ type ServerOptions struct {
 	SendProxy uint8
 	// HTTP2 speaks HTTP/2 to the task, as gRPC needs. It applies in [HTTP] mode only.
 	HTTP2 bool
+	// Identity is zero unless the task speaks TLS.
+	Identity Identity
 }
+
+// Identity is who a task must prove to be, and whom HAProxy asks for in its handshake.
+type Identity struct {
+	// Authority names a file of --ca-dir. If it is empty, nothing is verified.
+	Authority string
+	// Name is sent as the server name, and verified. With a NameFrom, only the health checks use it.
+	Name     string
+	NameFrom NameSource
+}
+
+// NameSource is where in a client's request the server name is found. It is empty for a fixed name.
+type NameSource string
+
+// The sources, as HAProxy spells them.
+const (
+	HostHeader       NameSource = "req.hdr(host),field(1,:)"
+	ClientServerName NameSource = "ssl_fc_sni"
+)
 
 // Deployment is an app's part in a blue/green or canary group.
 type Deployment struct {

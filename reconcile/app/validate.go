@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"time"
 
@@ -84,7 +85,16 @@ func (s *Service) check() error {
 	return nil
 }
 
-func (o ServerOptions) isValid() bool { return o.MaxConn >= 0 && o.SendProxy <= 2 }
+func (o ServerOptions) isValid() bool {
+	hasName := o.Identity.Name == "" || IsServerName(o.Identity.Name)
+	hasSource := slices.Contains([]NameSource{"", HostHeader, ClientServerName}, o.Identity.NameFrom)
+	return o.MaxConn >= 0 && o.SendProxy <= 2 && hasName && hasSource
+}
+
+var serverName = regexp.MustCompile(`^[a-z0-9_][a-z0-9_.-]{0,252}$`)
+
+// IsServerName reports whether a text may be the Name of an [Identity].
+func IsServerName(text string) bool { return serverName.MatchString(text) }
 
 // withoutIdleGuards drops the routes that only guard, if the service has no such rule or serves their
 // requests itself.

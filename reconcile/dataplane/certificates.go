@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/textproto"
 	"slices"
+	"strings"
 
 	"github.com/haproxytech/client-native/v5/models"
 
@@ -27,12 +28,30 @@ func (s *session) readList(ctx context.Context) (entries []models.SslCrtListEntr
 	return entries, err
 }
 
-func (s *session) listCertificates(ctx context.Context) (names []string, err error) {
+func (s *session) listCertificates(ctx context.Context) (lines []haproxy.Certificate, err error) {
 	entries, err := s.readList(ctx)
 	for _, entry := range entries {
-		names = append(names, entry.File)
+		lines = append(lines, haproxy.Certificate{Name: entry.File, Hosts: entry.SNIFilter, Authority: haproxy.AuthorityIn(entry.SSLBindConfig)})
 	}
-	return names, err
+	return lines, err
+}
+
+func (s *session) isListed(ctx context.Context, name string) (bool, error) {
+	entries, err := s.readList(ctx)
+	return slices.ContainsFunc(entries, func(entry models.SslCrtListEntry) bool { return entry.File == name }), err
+}
+
+func (s *session) listAuthorities(ctx context.Context) (map[string]int, error) {
+	var files []models.SslCaFile
+	err := s.client.get(ctx, s.release.authorities(""), &files)
+	if err != nil && !refused(err, http.StatusNotFound) { // That is for an HAProxy with no TLS.
+		return nil, err
+	}
+	counts := map[string]int{}
+	for _, file := range files {
+		counts[file.StorageName] = certs.CountIn(file.Count)
+	}
+	return counts, nil
 }
 
 func (s *session) changeCertificate(ctx context.Context, verb haproxy.Verb, certificate haproxy.Certificate) error {
@@ -48,6 +67,10 @@ func (s *session) changeCertificate(ctx context.Context, verb haproxy.Verb, cert
 		return err
 	case haproxy.DeleteCertificate:
 		return s.deleteCertificate(ctx, certificate.Name)
+	case haproxy.AddAuthority:
+		return s.create(ctx, s.release.authorities, certificate)
+	case haproxy.DeleteAuthority:
+		return s.deleteFile(ctx, s.release.authorities(certificate.Name))
 	default:
 		return unsupported(verb)
 	}
@@ -55,30 +78,35 @@ func (s *session) changeCertificate(ctx context.Context, verb haproxy.Verb, cert
 
 func (s *session) addCertificate(ctx context.Context, certificate haproxy.Certificate) error {
 	name := certificate.Name
-	if err := cli.CheckWords(certificate.Hosts...); err != nil {
+	if err := cli.CheckWords(append(strings.Fields(certificate.Options()), certificate.Hosts...)...); err != nil {
 		return err
 	}
 	if name == certs.DefaultName {
 		return s.upload(ctx, http.MethodPut, s.release.certificates(name), certificate)
 	}
-	if names, err := s.listCertificates(ctx); err != nil || slices.Contains(names, name) {
+	if isListed, err := s.isListed(ctx, name); err != nil || isListed {
 		return err
 	}
-	err := s.upload(ctx, http.MethodPost, s.release.certificates(""), certificate)
-	if said(err, "already exists") { // An earlier try may have left it empty.
-		err = s.upload(ctx, http.MethodPut, s.release.certificates(name), certificate)
-	}
-	if err != nil {
+	if err := s.create(ctx, s.release.certificates, certificate); err != nil {
 		return err
 	}
 	// HAProxy would list a certificate twice.
 	once := context.WithValue(ctx, unrepeatable{}, true)
-	cause := s.client.send(once, http.MethodPost, s.release.listEntries(layout.CertificateList), &models.SslCrtListEntry{File: name, SNIFilter: certificate.Hosts}, nil)
-	names, err := s.listCertificates(ctx)
-	if !slices.Contains(names, name) {
+	entry := &models.SslCrtListEntry{File: name, SSLBindConfig: certificate.Options(), SNIFilter: certificate.Hosts}
+	cause := s.client.send(once, http.MethodPost, s.release.listEntries(layout.CertificateList), entry, nil)
+	if isListed, err := s.isListed(ctx, name); !isListed {
 		return notApplied(cmp.Or(err, cause), "the certificate %s is not on the list", name)
 	}
 	return nil
+}
+
+// create gives HAProxy a certificate or an authority, whichever the endpoints are for.
+func (s *session) create(ctx context.Context, files func(name string) endpoint, file haproxy.Certificate) error {
+	err := s.upload(ctx, http.MethodPost, files(""), file)
+	if said(err, "already exists") { // An earlier try may have left it empty.
+		return s.upload(ctx, http.MethodPut, files(file.Name), file)
+	}
+	return err
 }
 
 func (s *session) upload(ctx context.Context, method string, at endpoint, certificate haproxy.Certificate) error {
@@ -106,10 +134,14 @@ func (s *session) deleteCertificate(ctx context.Context, name string) error {
 			cause = cmp.Or(cause, s.client.delete(ctx, s.release.listEntry(layout.CertificateList, name, entry.LineNumber)))
 		}
 	}
-	if names, err := s.listCertificates(ctx); err != nil || slices.Contains(names, name) {
+	if isListed, err := s.isListed(ctx, name); err != nil || isListed {
 		return notApplied(cmp.Or(err, cause), "the certificate %s is still on the list", name)
 	}
-	if err := s.client.delete(ctx, s.release.certificates(name)); !said(err, "doesn't exist") {
+	return s.deleteFile(ctx, s.release.certificates(name))
+}
+
+func (s *session) deleteFile(ctx context.Context, at endpoint) error {
+	if err := s.client.delete(ctx, at); !said(err, "doesn't exist") {
 		return err
 	}
 	return nil

@@ -8,7 +8,10 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/seeded"
 )
+
+func TestMain(m *testing.M) { seeded.Main(m) }
 
 func TestReleases(t *testing.T) {
 	type can struct{ options, certificates, weights bool }

@@ -95,9 +95,14 @@ func (s *session) readAll(ctx context.Context, state *haproxy.State, otherTables
 			state.Entries[haproxy.Key{Table: table, Name: name}] = value
 		}
 	}
-	if s.release.hasCertificates() {
-		state.Certificates, err = s.listCertificates(ctx)
+	if !s.release.hasCertificates() {
+		return nil
 	}
+	state.Certificates, err = s.listCertificates(ctx)
+	if err != nil {
+		return err
+	}
+	state.Authorities, err = s.listAuthorities(ctx)
 	return err
 }
 

@@ -32,7 +32,8 @@ func TestReadAll(t *testing.T) {
 		{"type":"backend","name":"web_80","stats":{"mode":"http","algo":"roundrobin","status":"UP","cookie":"id"}},
 		{"type":"backend","name":"new_81","stats":{"mode":"tcp","algo":"unknown","status":"UP (UNPUB)"}},
 		{"type":"frontend","name":"http","stats":{}}]}`,
-		listMaps, "GET "+entries+` => 200 [{"key":"k","value":"first"},{"key":"k","value":"second"}]`, "GET "+list+` => 200 [{"file":"c"}]`)
+		listMaps, "GET "+entries+` => 200 [{"key":"k","value":"first"},{"key":"k","value":"second"}]`, "GET "+list+` => 200 [{"file":"c"},{"file":"d","ssl_bind_config":"verify optional ca-file a","sni_filter":["x.test"]}]`,
+		`GET ssl_ca_files => 200 [{"storage_name":"a","count":"2 certificate(s)"}]`)
 	state, err := s.session().Read(t.Context(), haproxy.Query{All: true})
 	wantError(t, err, "")
 	same(t, "backends", state.Backends, map[string]haproxy.Backend{
@@ -44,7 +45,8 @@ func TestReadAll(t *testing.T) {
 		}},
 	})
 	same(t, "entries", state.Entries, map[haproxy.Key]string{{Table: haproxy.Hosts, Name: "k"}: "first"})
-	same(t, "certificates", state.Certificates, []string{"c"})
+	same(t, "certificates", state.Certificates, []haproxy.Certificate{{Name: "c"}, {Name: "d", Hosts: []string{"x.test"}, Authority: "a"}})
+	same(t, "authorities", state.Authorities, map[string]int{"a": 2})
 	can := state.Process.Can
 	same(t, "certificates, weights and backends", []bool{can.Certificates, can.SetWeights, can.AddBackends}, []bool{true, false, false})
 }

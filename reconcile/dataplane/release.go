@@ -76,6 +76,8 @@ func (r release) entries(handle, key string) endpoint {
 
 func (r release) certificates(name string) endpoint { return r.runtime("ssl_certs" + segment(name)) }
 
+func (r release) authorities(name string) endpoint { return r.runtime("ssl_ca_files" + segment(name)) }
+
 func (r release) listEntries(list string) endpoint {
 	return r.runtime("ssl_crt_lists/entries?name=" + url.QueryEscape(list))
 }

@@ -18,7 +18,7 @@ type Command struct {
 	Server *ServerSpec
 	Key    Key
 	Value  string
-	// Certificate is whole for AddCertificate. DeleteCertificate uses its name.
+	// Certificate is whole for AddCertificate and AddAuthority. The deletions use its name.
 	Certificate *Certificate
 }
 
@@ -55,6 +55,9 @@ const (
 	// AddCertificate loads a certificate and puts it on pacer's certificate list, or replaces the default one.
 	AddCertificate    Verb = "add certificate"
 	DeleteCertificate Verb = "delete certificate"
+	AddAuthority      Verb = "add authority"
+	// DeleteAuthority leaves the servers that were made with it as they are.
+	DeleteAuthority Verb = "delete authority"
 )
 
 // ErrBusy is HAProxy's refusal to delete what still has connections. A target also returns it for a
@@ -75,6 +78,8 @@ type ServerSpec struct {
 	SlowStart time.Duration
 	TLS       bool
 	Options   app.ServerOptions
+	// Authority is HAProxy's name for the one in the options.
+	Authority string
 	// Cookie is the server's value of the sticky cookie, if the service has one.
 	Cookie string
 	// HashesAddress places the server on the ring of "balance source" by its address, and not by its id.
@@ -145,6 +150,8 @@ const (
 	OpRemoveRules       Op = "remove-rules"
 	OpAddCertificate    Op = "add-certificate"
 	OpRemoveCertificate Op = "remove-certificate"
+	OpAddAuthority      Op = "add-authority"
+	OpRemoveAuthority   Op = "remove-authority"
 )
 
 // Identity is equal for two tries of one operation that came to the same.

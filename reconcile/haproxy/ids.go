@@ -1,6 +1,7 @@
 package haproxy
 
 import (
+	"cmp"
 	"iter"
 	"net/netip"
 
@@ -20,14 +21,15 @@ const (
 //
 // Each way to speak to a task has a block of numbers, so that a server can be put back with neither its task nor
 // that table. The first of a block is for a server with no other option, and the last for one whose options are
-// not known. Those two have no entry.
+// not known. Those two have no entry. Servers that verify their tasks share a short last block, since no id could
+// tell their authority.
 type OptionsNumber int
 
 const (
 	// blockSize is such that twelve blocks fit in 11 bits.
 	blockSize = 167
-	// MaxOptionSets is how many sets the servers of one service can have at once.
-	MaxOptionSets = blockSize - 2
+
+	firstVerifying, lastVerifying OptionsNumber = 12*blockSize + 1, 1<<11 - 1
 )
 
 // OptionsNumber returns the number in the server's id.
@@ -40,37 +42,60 @@ func (n OptionsNumber) Plain() OptionsNumber { return (n-1)/blockSize*blockSize 
 func (n OptionsNumber) IsPlain() bool { return n%blockSize == 1 }
 
 // HasEntry reports whether the number is one that the table can have.
-func (n OptionsNumber) HasEntry() bool { return n%blockSize > 1 }
+func (n OptionsNumber) HasEntry() bool { return n%blockSize > 1 && n != lastVerifying }
 
 // In returns the id that a server has with this number in the slot of another id.
 func (n OptionsNumber) In(id int) int { return int(n)<<slotBits | id&SlotMask }
 
 // PlainNumber returns the first of the server's block.
 func (s *ServerSpec) PlainNumber() OptionsNumber {
+	if s.Verifies() {
+		return firstVerifying
+	}
 	block := order.Bit(s.TLS) + 2*order.Bit(s.Options.HTTP2) + 4*int64(s.Options.SendProxy)
 	return OptionsNumber(block*blockSize + 1)
 }
 
 // UnknownNumber returns the last of the server's block.
-func (s *ServerSpec) UnknownNumber() OptionsNumber { return s.PlainNumber() + blockSize - 1 }
+func (s *ServerSpec) UnknownNumber() OptionsNumber {
+	return min(s.PlainNumber()+blockSize-1, lastVerifying)
+}
+
+// OptionSets returns how many sets the server's block has room for.
+func (s *ServerSpec) OptionSets() int { return int(s.UnknownNumber()-s.PlainNumber()) - 1 }
+
+// Verifies reports whether the server checks its task's certificate.
+func (s *ServerSpec) Verifies() bool { return s.Options.Identity.Authority != "" }
 
 // NumbersFor yields those that the text of the server's options may have, the best first. The order follows
 // from the text, so that pacers agree with no lock.
 func (s *ServerSpec) NumbersFor(options string) iter.Seq[OptionsNumber] {
 	return func(yield func(OptionsNumber) bool) {
 		first := app.Hash(options)
-		for i := range MaxOptionSets {
-			if !yield(s.PlainNumber() + 1 + OptionsNumber((first+i)%MaxOptionSets)) {
+		for i := range s.OptionSets() {
+			if !yield(s.PlainNumber() + 1 + OptionsNumber((first+i)%s.OptionSets())) {
 				return
 			}
 		}
 	}
 }
 
-// SettingsIn returns what an id tells of its task's settings, which is how to speak to it.
-func SettingsIn(id int) *app.TaskSettings {
+// unknownAuthority is the name of no file, so a server that has it is never made.
+const unknownAuthority = "?"
+
+// SettingsIn returns what an id tells of its task's settings, which is how to speak to it. Who the task must be
+// is taken from the options of its service.
+func SettingsIn(id int, service app.ServerOptions) *app.TaskSettings {
+	if OptionsNumber(id>>slotBits) >= firstVerifying {
+		service.Identity.Authority = cmp.Or(service.Identity.Authority, unknownAuthority)
+		return &app.TaskSettings{TLSToTasks: true, Options: service}
+	}
 	block := max(id>>slotBits-1, 0) / blockSize
-	return &app.TaskSettings{TLSToTasks: block&1 != 0, Options: app.ServerOptions{HTTP2: block&2 != 0, SendProxy: uint8(block / 4 % 3)}}
+	settings := &app.TaskSettings{TLSToTasks: block&1 != 0, Options: app.ServerOptions{HTTP2: block&2 != 0, SendProxy: uint8(block / 4 % 3)}}
+	if settings.TLSToTasks {
+		settings.Options.Identity = app.Identity{Name: service.Identity.Name, NameFrom: service.Identity.NameFrom}
+	}
+	return settings
 }
 
 func firstSlot(server string) int { return app.Hash(BareName(server))%SlotMask + 1 }

@@ -36,6 +36,8 @@ type Snapshot struct {
 	Entries map[Key]string
 	// Certificates are only in a whole snapshot. They lack their PEM if only HAProxy still has it.
 	Certificates []Certificate
+	// Authorities are only in a whole snapshot too. No server names another, up to the next whole one.
+	Authorities []Certificate
 	// LacksCertificates is set if HAProxy's cannot be read. The saved ones then stay.
 	LacksCertificates bool
 }

@@ -126,28 +126,3 @@ func IsOlderFormat(format string) bool { return format == "1" || format == "2" }
 
 // ErrOlderFormat is the reason why pacer leaves an HAProxy of such a format alone.
 var ErrOlderFormat = errors.New("HAProxy runs a configuration of an older format")
-
-// Certificate is a certificate chain with its private key.
-type Certificate struct {
-	// Name is its name in HAProxy: a plain file name that changes whenever the chain does. Only the
-	// default certificate, "pacer-default.pem", keeps its name, and is on no list of pacer's.
-	Name string
-	// PEM has no blank line.
-	PEM []byte
-	// Hosts, if set, are the only names that it is served for. A "!" takes a name out of a wildcard.
-	Hosts []string
-}
-
-// CertificateFile returns the part of a certificate's name that stays the same when it is renewed.
-func CertificateFile(name string) string {
-	name = strings.TrimSuffix(name, ".pem")
-	return name[:strings.LastIndexByte(name, '.')+1]
-}
-
-// FindCertificate returns a certificate with no PEM if the list has none of this name.
-func FindCertificate(list []Certificate, name string) Certificate {
-	if at := slices.IndexFunc(list, func(c Certificate) bool { return c.Name == name }); at >= 0 {
-		return list[at]
-	}
-	return Certificate{Name: name}
-}

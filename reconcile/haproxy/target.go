@@ -49,8 +49,10 @@ type State struct {
 	// Entries holds the first value of a key that occurs twice, as that is the one in force. It has
 	// no [Layout] entries if the configuration lacks pacer's maps.
 	Entries map[Key]string
-	// Certificates names the entries of pacer's certificate list.
-	Certificates []string
+	// Certificates are the lines of pacer's certificate list, with no PEM.
+	Certificates []Certificate
+	// Authorities counts the certificates of each that HAProxy has, by name. An interrupted change leaves one with none.
+	Authorities map[string]int
 	// Ports are those of the listeners that HAProxy reports, which takes "option socket-stats". Only
 	// a query for everything returns them.
 	Ports []uint16
@@ -83,8 +85,9 @@ type Abilities struct {
 	StopChecks bool
 	// Cookies is set if a new server gets a sticky cookie, and SetCookies if that is the one of its [ServerSpec].
 	// Otherwise HAProxy derives it from the address.
-	Cookies      bool
-	SetCookies   bool
-	CutSessions  bool
-	Certificates bool
+	Cookies     bool
+	SetCookies  bool
+	CutSessions bool
+	// Certificates includes authorities, and LongAuthorities those that take more than one command.
+	Certificates, LongAuthorities bool
 }

@@ -42,30 +42,24 @@ func (c Config) certificateOptions() string {
 func renderList(certificates []haproxy.Certificate) string {
 	var list strings.Builder
 	for _, c := range certificates {
-		list.WriteString(strings.Join(append([]string{c.Name}, c.Hosts...), " ") + "\n")
+		list.WriteString(c.Line() + "\n")
 	}
 	return list.String()
-}
-
-func parseList(list string) (certificates []haproxy.Certificate) {
-	for line := range strings.Lines(list) {
-		if words := strings.Fields(line); len(words) > 0 {
-			certificates = append(certificates, haproxy.Certificate{Name: words[0], Hosts: words[1:]})
-		}
-	}
-	return certificates
 }
 
 // listedCertificates returns those of the folder's last save.
 func listedCertificates(dir string) []haproxy.Certificate {
 	list, _ := os.ReadFile(filepath.Join(dir, CertificateList))
-	return parseList(string(list))
+	return haproxy.ParseList(string(list))
 }
 
 // saveCertificates writes the files of the certificates that HAProxy offers, and lists those that the folder then
 // has. It comes before the save: a listed certificate's name follows its content, and a default one that is
 // newer than its entry is only sent again.
 func (c content) saveCertificates(dir string) error {
+	if err := c.saveAuthorities(dir); err != nil {
+		return err
+	}
 	saved := sync.OnceValue(func() []haproxy.Certificate { return listedCertificates(dir) })
 	var listed []haproxy.Certificate
 	for _, certificate := range c.offered {
@@ -80,14 +74,45 @@ func (c content) saveCertificates(dir string) error {
 		case certificate.PEM == nil && certificate.Hosts == nil:
 			certificate = haproxy.FindCertificate(saved(), certificate.Name) // That has its hosts.
 		}
-		listed = append(listed, certificate)
+		if certificate.Authority == "" || exists(filepath.Join(dir, certificate.Authority)) {
+			listed = append(listed, certificate)
+		}
 	}
 	if renderList(listed) != renderList(c.certificates) {
 		c.changed.add(path.Base(CertificateList), headKey)
+		c.changed.add(authoritiesFile, headKey)
 	}
 	c.certificates = listed
 	return c.saveDefaultCertificate(dir)
 }
+
+// authoritiesFile names those that a save needs, so that their files stay for as long as it does. HAProxy does not read it.
+const authoritiesFile = "authorities.list"
+
+// saveAuthorities writes the files that the folder lacks. Their names follow their content.
+func (c content) saveAuthorities(dir string) error {
+	for _, authority := range c.authorities {
+		if file := filepath.Join(dir, authority.Name); authority.PEM != nil && !exists(file) {
+			if err := c.access.replace(file, authority.PEM); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// neededAuthorities adds those that only a line of the list still names.
+func (s *state) neededAuthorities() []haproxy.Certificate {
+	needed := slices.Clone(s.authorities)
+	for _, certificate := range s.certificates {
+		if certificate.Authority != "" {
+			needed = append(needed, haproxy.Certificate{Name: certificate.Authority})
+		}
+	}
+	return needed
+}
+
+func asksClients(c haproxy.Certificate) bool { return c.Authority != "" }
 
 // saveDefaultCertificate keeps the folder's own unless HAProxy's is known.
 func (c content) saveDefaultCertificate(dir string) error {

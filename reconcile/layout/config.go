@@ -187,7 +187,8 @@ func (empty) Read(context.Context, haproxy.Query) (haproxy.State, error) {
 		Backends: map[string]haproxy.Backend{},
 		Entries:  map[haproxy.Key]string{},
 		Process: haproxy.Process{Can: haproxy.Abilities{
-			AddBackends: true, AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true, Cookies: true, CutSessions: true, Certificates: true,
+			AddBackends: true, AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true, Cookies: true, CutSessions: true,
+			Certificates: true, LongAuthorities: true,
 		}},
 	}
 	for name, value := range config.facts() {

@@ -60,6 +60,7 @@ func (c content) files(save string) map[string]fileContent {
 	files := map[string]fileContent{
 		backendsFile:               {keys: c.backendKeys, text: func(key string) string { return c.backendText(key, save) }},
 		path.Base(CertificateList): whole(func() string { return renderList(c.certificates) }),
+		authoritiesFile:            whole(func() string { return renderList(c.neededAuthorities()) }),
 		mapFile(haproxy.Layout):    whole(func() string { return string(renderMap(c.layout())) }),
 	}
 	for table := range c.tables {

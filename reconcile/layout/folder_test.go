@@ -298,7 +298,7 @@ func TestServerArguments(t *testing.T) {
 		" check inter 60000 downinter 2000 rise 1 fall 4 port 81 check-ssl verify none": {
 			Check: &app.Check{Interval: time.Minute, Fall: 4, Port: 81, TLS: true},
 		},
-		" maxconn 7 send-proxy proto h2":                  {Options: app.ServerOptions{MaxConn: 7, SendProxy: 1, HTTP2: true}},
+		" maxconn 7 send-proxy proto h2 ws h1":            {Options: app.ServerOptions{MaxConn: 7, SendProxy: 1, HTTP2: true}},
 		" id 7 ssl verify none slowstart 5000 cookie abc": {ID: 7, TLS: true, SlowStart: 5 * time.Second, Cookie: "abc"},
 	} {
 		spec.Addr = netip.MustParseAddrPort("[::1]:80")

@@ -80,7 +80,8 @@ func (c Config) migrate(dir string, s *state) error {
 
 // runningCertificates keeps the saved ones if HAProxy has none of pacer's.
 func runningCertificates(running *haproxy.State, saved []haproxy.Certificate) (offered []haproxy.Certificate) {
-	for _, name := range running.Certificates {
+	for _, certificate := range running.Certificates {
+		name := certificate.Name
 		if strings.HasPrefix(name, certs.Prefix) {
 			offered = append(offered, haproxy.FindCertificate(saved, name))
 		}

@@ -97,7 +97,7 @@ func runningBackends(running *haproxy.State, saved []haproxy.SavedBackend) (back
 			if !server.IsServing() || server.Down { // A server in a file starts up.
 				continue
 			}
-			settings := haproxy.SettingsIn(server.ID)
+			settings := haproxy.SettingsIn(server.ID, app.ServerOptions{})
 			settings.TLSToTasks = server.UsesTLS
 			spec, isKnown := known[place{name, server.Name, server.ID & haproxy.SlotMask}]
 			if !isKnown || spec.TLS != settings.TLSToTasks {

@@ -51,7 +51,17 @@ func (w policyWriter) Sections() (string, error) {
 func (w policyWriter) Admit(ruleSet string) (string, error) {
 	place := w.place()
 	place.RuleSet = ruleSet
-	return rulesAt(place, policy.All(), frontendFunctions, func(p *policy.Policy) string { return p.Rules.Admit })
+	return rulesAt(place, policy.All(), frontendFunctions, func(p *policy.Policy) string {
+		if p.IsLent() {
+			return lenderACLs(p) + p.Rules.Admit
+		}
+		return p.Rules.Admit
+	})
+}
+
+// Handshake must come before a frontend's rules for content.
+func (w policyWriter) Handshake() (string, error) {
+	return rulesAt(w.place(), policy.All(), frontendFunctions, func(p *policy.Policy) string { return p.Rules.Handshake })
 }
 
 // ByHost takes the listener's scheme. Behind a balancer, that need not be the client's.
@@ -66,7 +76,7 @@ func (w policyWriter) ByHost(scheme string) (string, error) {
 
 // exits are the stages before which a service leaves the rules, if it has nothing more to ask. An exit costs as much
 // as a few false rules, so not every stage has one.
-var exits = []policy.Stage{policy.StageAllowList, policy.StageLimits, policy.StagePreflight, policy.StageRewriting}
+var exits = []policy.Stage{policy.StageClientCertificate, policy.StageLimits, policy.StagePreflight, policy.StageRewriting}
 
 // Request must end a frontend's rules.
 func (w policyWriter) Request() (string, error) {
@@ -107,9 +117,10 @@ func (w policyWriter) Backend() (string, error) {
 	return rulesAt(w.place(), policy.All(), backendFunctions, func(p *policy.Policy) string { return p.Rules.Backend })
 }
 
-// AsksOfBackend is a condition. It holds for a binding that says TCP too, as no frontend has then seen the request.
-func (w policyWriter) AsksOfBackend() string {
-	return asksAnyOf(append(withRules(func(r policy.Rules) string { return r.Backend }), &policy.Policy{Name: entry.TCPWord}))
+// AsksNothingOfBackend is a condition. It fails for a binding that says TCP too, as no frontend has then seen the request.
+func (w policyWriter) AsksNothingOfBackend() string {
+	asksAny := asksAnyOf(append(withRules(func(r policy.Rules) string { return r.Backend }), &policy.Policy{Name: entry.TCPWord}))
+	return "!" + strings.ReplaceAll(asksAny, " || ", " !")
 }
 
 // Response must come before a frontend's other rules for HTTP.
@@ -122,14 +133,11 @@ func (w policyWriter) Response() (string, error) {
 // requestRules refuse the requests for an access rule that HAProxy cannot run. pacer closes such a service, but a
 // save may be from another HAProxy.
 func requestRules(p *policy.Policy) string {
-	var acls, refusal string
-	if p.IsLent() {
-		acls = lenderACLs(p)
-	}
+	var refusal string
 	if p.Restricts {
 		refusal = "\n.else\n    http-request return status 503 default-errorfiles if {{asked}}"
 	}
-	return acls + ifItRuns(p, p.Rules.Request, refusal)
+	return ifItRuns(p, p.Rules.Request, refusal)
 }
 
 func ifItRuns(p *policy.Policy, rules, otherwise string) string {
@@ -164,12 +172,17 @@ func isLentOnRoute(p *policy.Policy) string {
 	return fmt.Sprintf("{ var(txn.route) -m sub |%s }", route.LentWord(string(p.Name), ""))
 }
 
-// lenderACLs are the "asked" of a policy that is lent. They set txn.lender to the service whose setting applies.
+// lenderACLs are the "asked" of a policy that is lent. They set its [lenderVariable].
 func lenderACLs(p *policy.Policy) string {
 	asks, notes := "\n    acl pacer_asks_"+string(p.Name), "\n    acl pacer_notes_lender_of_"+string(p.Name)
 	return asks + strings.Trim(isInBinding(p), "{}") + asks + strings.Trim(isLentOnRoute(p), "{}") +
-		fmt.Sprintf("%s 'var(txn.route),%s,set-var(txn.lender)' -m len gt 0", notes, lenderTrick(p)) +
-		notes + " var(txn.service),set-var(txn.lender) -m found"
+		fmt.Sprintf("%s 'var(txn.route),%s,set-var(%s)' -m len gt 0", notes, lenderTrick(p), lenderVariable(p)) +
+		fmt.Sprintf("%s var(txn.service),set-var(%s) -m found", notes, lenderVariable(p))
+}
+
+// lenderVariable has the service whose setting of a lent policy applies.
+func lenderVariable(p *policy.Policy) string {
+	return "txn.lender_of_" + strings.ReplaceAll(string(p.Name), "-", "_")
 }
 
 // lenderTrick turns a route's value into the service that lends it a policy, or into nothing.
@@ -199,7 +212,7 @@ func backendFunctions(p *policy.Policy) template.FuncMap {
 func frontendFunctions(p *policy.Policy) template.FuncMap {
 	service := "txn.service"
 	if p.IsLent() {
-		service = "txn.lender"
+		service = lenderVariable(p)
 	}
 	valueKey, setKey := entry.ValueKey("", p.Name).Name, entry.SetKey("", p.Name).Name
 	lookUp := func(variables ...string) string {
@@ -213,6 +226,8 @@ func frontendFunctions(p *policy.Policy) template.FuncMap {
 	}
 	functions["backend"] = constant(fmt.Sprintf("var(txn.service),map(%s,-),%s", Map(haproxy.Bindings), entry.Binding.Backend))
 	functions["lookUp"] = lookUp
+	functions["wasAsked"] = constant("{ var(" + lenderVariable(p) + ") -m found }")
+	functions["records"] = constant(Map(haproxy.Checks))
 	functions["answer"] = constant("{ str(" + answerBackend(p) + "),set-var(txn.backend) -m found }")
 	functions["member"] = func(variable string) string { return "{ " + lookUp(variable) + " -m found }" }
 	return functions

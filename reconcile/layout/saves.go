@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/wake"
 )
@@ -102,7 +103,7 @@ func listSaves(dir string) (names []string) {
 	return names
 }
 
-// sweep removes the saves that were replaced before some time, and the certificates that only those list.
+// sweep removes the saves that were replaced before some time, and the certificates and authorities that only those list.
 // It spares some saves and certificates without a look at them. What it cannot remove, the next sweep tries again.
 func sweep(dir string, before time.Time, spared []string) {
 	latest, names := latestSave(dir), listSaves(dir)
@@ -127,7 +128,8 @@ func sweep(dir string, before time.Time, spared []string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		name := entry.Name()
-		if strings.HasPrefix(name, oldSavePrefix) || strings.HasPrefix(name, certs.Prefix) && !isSpared[name] {
+		isCopy := strings.HasPrefix(name, certs.Prefix) || strings.HasPrefix(name, certs.AuthorityPrefix)
+		if strings.HasPrefix(name, oldSavePrefix) || isCopy && !isSpared[name] {
 			unused[name] = true
 		}
 	}
@@ -136,7 +138,8 @@ func sweep(dir string, before time.Time, spared []string) {
 		if err != nil && kept[i] == latest {
 			return
 		}
-		for _, certificate := range parseList(string(list)) {
+		authorities, _ := os.ReadFile(savePath(dir, kept[i], authoritiesFile))
+		for _, certificate := range haproxy.ParseList(string(list) + string(authorities)) {
 			delete(unused, certificate.Name)
 		}
 	}

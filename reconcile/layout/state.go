@@ -21,6 +21,8 @@ type state struct {
 	tables   map[haproxy.Table]*blocks
 	// offered are HAProxy's certificates, and certificates those of them that the folder has.
 	offered, certificates []haproxy.Certificate
+	// authorities are those that the servers may name.
+	authorities []haproxy.Certificate
 	// defaultDigest is that of the folder's default certificate, if it has one.
 	defaultDigest string
 	// changed is what differs from the last save.
@@ -79,7 +81,10 @@ func (s *state) takeWhole(snapshot *haproxy.Snapshot) {
 	for table, blocks := range s.tables {
 		s.changed.add(mapFile(table), blocks.replace(entries[table])...)
 	}
-	s.declared, s.offered = declared, snapshot.Certificates
+	if renderList(snapshot.Authorities) != renderList(s.authorities) {
+		s.changed.add(authoritiesFile, headKey)
+	}
+	s.declared, s.offered, s.authorities = declared, snapshot.Certificates, snapshot.Authorities
 }
 
 // takeChanges brings the state up to date.
@@ -132,6 +137,7 @@ func readState(dir string) (*state, error) {
 			s.backends.set(name, backendKeyword+strings.TrimSpace(text)+"\n")
 		}
 	}
-	s.declared, s.offered = parseCopiedServers(copies), parseList(read(CertificateList))
+	s.declared, s.offered = parseCopiedServers(copies), haproxy.ParseList(read(CertificateList))
+	s.authorities = haproxy.ParseList(read(path.Join(stateDir, authoritiesFile)))
 	return s, errors.Join(failures...)
 }

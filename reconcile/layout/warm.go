@@ -177,8 +177,10 @@ func (w *Warm) save(ctx context.Context) error {
 // sweep keeps the saves that are to be used again. It opens none of their files, unless a certificate has gone.
 func (w *Warm) sweep(before time.Time) {
 	spared := w.writer.names()
-	for i := 0; w.state != nil && i < len(w.state.certificates); i++ {
-		spared = append(spared, w.state.certificates[i].Name)
+	if w.state != nil {
+		for _, file := range slices.Concat(w.state.certificates, w.state.neededAuthorities()) {
+			spared = append(spared, file.Name)
+		}
 	}
 	sweep(w.dir, before, spared)
 }

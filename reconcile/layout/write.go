@@ -188,7 +188,11 @@ func (c Config) nextSave(ctx context.Context, dir string, files rendered) (saved
 	if err != nil {
 		return saved, err
 	}
-	if c.Certificates != nil {
+	switch {
+	case slices.ContainsFunc(state.offered, asksClients):
+		// Only the apps tell which hosts ask for client certificates, so the saved lines stay.
+		state.offered = append(state.offered, haproxy.FindCertificate(c.Certificates, certs.DefaultName))
+	case c.Certificates != nil:
 		state.offered = c.Certificates
 	}
 	own, _, err := listOwnFiles(dir)

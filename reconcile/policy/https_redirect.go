@@ -11,8 +11,9 @@ var HTTPSRedirect = &Policy{
 	Stage:  StageRedirect,
 	Needs:  NeedsHost,
 
-	Restricts: true,
-	Covers:    "redirects to HTTPS",
+	Restricts:        true,
+	Covers:           "redirects to HTTPS",
+	SparesChallenges: true,
 
 	Parse: parseSwitch,
 	Rules: Rules{

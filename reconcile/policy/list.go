@@ -7,6 +7,7 @@ import (
 
 // all lists the policies. Within a stage, their rules run in this order.
 var all = byStage(
+	ClientCA,
 	Allow,
 	Deny,
 	HTTPSRedirect,

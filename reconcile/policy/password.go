@@ -49,7 +49,7 @@ global
     acl pacer_notes_guesser src,ipmask(32,64),concat(),set-var(txn.guesser) -m found
     http-request lua.pacer_check_login if {{asked}} pacer_has_challenge pacer_has_user pacer_has_hash pacer_has_proof pacer_notes_guesser !pacer_is_known
     http-request set-var(txn.backend) {{backend}} if { var(txn.has_waited) -m found }
-    http-request allow if { var(txn.lender) -m found } !{ var(txn.login) -m str right } {{answer}}`,
+    http-request allow if {{wasAsked}} !{ var(txn.login) -m str right } {{answer}}`,
 		Answer: `
     http-request return status 503 default-errorfiles unless { var(txn.challenge) -m found }
     http-request return status 429 content-type text/plain string "Too many wrong passwords.\n" hdr Retry-After 60 if { var(txn.login) -m str guessing }

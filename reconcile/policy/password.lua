@@ -176,7 +176,7 @@ end
 
 -- A wrong login that is sent again, as by a client with an old password, is neither checked nor counted again.
 local function judge(txn, password)
-    local service, proof = txn:get_var("txn.lender"), txn:get_var("txn.proof")
+    local service, proof = txn:get_var("txn.lender_of_password"), txn:get_var("txn.proof")
     local client, start = service .. " " .. txn:get_var("txn.guesser"), now()
     while true do
         local record, waited = note_guess(service, client, proof), math.max(now() - start, 0)

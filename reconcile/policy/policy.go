@@ -37,6 +37,8 @@ type Policy struct {
 	// Covers is empty unless the policy also applies to other apps' routes under the service's hosts, as under
 	// marathon-lb. It then says what such a route does, as in "redirects to HTTPS".
 	Covers string
+	// SparesChallenges is set if it does not cover a route for the challenges by which certificates are renewed.
+	SparesChallenges bool
 
 	// Parse reads a label's value, which has no space around it. It is empty if only the [Port] asks for the policy.
 	Parse func(text string, port Port) (Setting, error)
@@ -76,7 +78,8 @@ type Stage uint8
 
 // The stages, in order.
 const (
-	StageAllowList Stage = iota
+	StageClientCertificate Stage = iota
+	StageAllowList
 	StageRedirect
 	StageMaintenance
 	StageLimits
@@ -99,6 +102,7 @@ const (
 // these functions:
 //
 //	asked        a condition: the service has the policy
+//	wasAsked     a condition: an earlier "asked" has held. It is for a policy that is lent.
 //	inherited    a condition: the route of the request's host is covered by it
 //	value        a sample: the [Setting.Value] of the service
 //	valueOr TEXT the same, or the text for a service that has none
@@ -106,6 +110,7 @@ const (
 //	lookUp VAR…  a sample: the value of the longest member that begins the variables, joined
 //	answer       a condition that always holds. After it, an "allow" sends the request to Answer.
 //	backend      a sample: the backend that the service is bound to now
+//	records      the map with pacer's records of the whole process
 //	trick NAME   the converters of one of the [Policy.Tricks]
 //
 // Each rule costs CPU even if it is false. So its first condition should be "asked", and the steps that only set
@@ -114,6 +119,8 @@ const (
 type Rules struct {
 	// Sections are whole sections that the other rules name.
 	Sections string
+	// Handshake runs once for each connection whose TLS HAProxy has ended.
+	Handshake string
 	// Admit runs on every way in, in TCP mode too. It refuses a client by setting txn.denied.
 	Admit string
 	// ByHost runs on the HTTP and HTTPS ports. There the ACL pacer_notes_host sets txn.authority and txn.host.

@@ -10,7 +10,11 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/pacer/pacer/reconcile/internal/seeded"
 )
+
+func TestMain(m *testing.M) { seeded.Main(m) }
 
 func TestEachPolicyIsComplete(t *testing.T) {
 	for _, p := range All() {

@@ -2,24 +2,17 @@ package route
 
 import (
 	"cmp"
-	"errors"
-	"flag"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/pacer/pacer/reconcile/internal/seeded"
 )
 
-// TestMain seeds the property tests. -rapid.seed=0 draws a new seed.
-func TestMain(m *testing.M) {
-	if err := errors.Join(flag.Set("rapid.seed", "20"), flag.Set("rapid.nofailfile", "true")); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { seeded.Main(m) }
 
 // The alphabet is small, so that matches overlap.
 var (

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/certs"
 )
 
 // The parsers clone what they keep, so that one name does not hold a whole reply in memory.
@@ -44,7 +45,7 @@ func parseInfo(reply string) (haproxy.Process, haproxy.Version, error) {
 		Version: strings.Clone(version), Started: time.UnixMicro(int64(started * 1e6)), Descriptors: descriptors,
 		Can: haproxy.Abilities{
 			AddBackends: line.AtLeast(3, 4), AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true,
-			Cookies: true, SetCookies: line.AtLeast(3, 0), CutSessions: true, Certificates: true,
+			Cookies: true, SetCookies: line.AtLeast(3, 0), CutSessions: true, Certificates: true, LongAuthorities: line.AtLeast(2, 8),
 		},
 	}, line, nil
 }
@@ -225,13 +226,12 @@ func parseLookup(reply string, key haproxy.Key, entries map[haproxy.Key]string) 
 	return nil
 }
 
-// parseCertificates reads "show ssl crt-list", whose lines begin with a certificate's name.
-func parseCertificates(reply string) []string {
-	var names []string
+// parseAuthorities reads "show ssl ca-file", whose lines are as in "ca.pem - 2 certificate(s)".
+func parseAuthorities(reply string, counts map[string]int) error {
 	for line := range strings.Lines(reply) {
-		if fields := strings.Fields(line); len(fields) > 0 && fields[0] != "#" {
-			names = append(names, strings.Clone(fields[0]))
+		if name, count, isFile := strings.Cut(line, " - "); isFile && !strings.HasPrefix(name, "*") {
+			counts[strings.Clone(name)] = certs.CountIn(count)
 		}
 	}
-	return names
+	return nil
 }

@@ -163,10 +163,15 @@ func askAll(state *haproxy.State, otherTables []haproxy.Table) []question {
 			absent:  noSuchMap,
 		})
 	}
+	state.Authorities = map[string]int{}
 	return append(questions, question{
+		command: "show ssl ca-file",
+		read:    func(reply string) error { return parseAuthorities(reply, state.Authorities) },
+		absent:  noSuchList,
+	}, question{
 		command: "show ssl crt-list " + layout.CertificateList,
 		read: func(reply string) error {
-			state.Certificates = append(state.Certificates, parseCertificates(reply)...)
+			state.Certificates = append(state.Certificates, haproxy.ParseList(reply)...)
 			return nil
 		},
 		absent: noSuchList,

@@ -76,25 +76,29 @@ func (s *session) prepare(ctx context.Context, commands []haproxy.Command) (cert
 // as often as it is added, and then deletes it only by line.
 type certificateList map[string][]string
 
-// ownTransaction matches an open transaction on a certificate of pacer's.
-var ownTransaction = regexp.MustCompile(`(?m)^\*(pacer-[\w.-]+)$`)
+// ownTransaction matches an open transaction on a certificate or an authority of pacer's.
+var ownTransaction = regexp.MustCompile(`(?m)^\*(pacer-[\w.-]+)( - .*)?$`)
 
 // readCertificateList also ends the transaction that a killed pacer may have left, which would block all others.
 func (s *session) readCertificateList(ctx context.Context) (certificateList, error) {
 	listed := certificateList{}
 	q := question{command: "show ssl crt-list -n " + layout.CertificateList, read: func(reply string) error {
-		for _, entry := range parseCertificates(reply) {
-			name, _, _ := strings.Cut(entry, ":")
-			listed[name] = append(listed[name], entry)
+		for _, entry := range haproxy.ParseList(reply) {
+			name, _, _ := strings.Cut(entry.Name, ":")
+			listed[name] = append(listed[name], entry.Name)
 		}
 		return nil
 	}, absent: noSuchList}
-	replies, err := s.exchange(ctx, []string{q.command, "show ssl cert"})
+	replies, err := s.exchange(ctx, []string{q.command, "show ssl cert", "show ssl ca-file"})
 	if err != nil {
 		return nil, err
 	}
-	if open := ownTransaction.FindStringSubmatch(replies[1]); open != nil {
-		if _, err := s.exchange(ctx, []string{"abort ssl cert " + open[1]}); err != nil {
+	for i, kind := range []string{"cert", "ca-file"} {
+		open := ownTransaction.FindStringSubmatch(replies[1+i])
+		if open == nil {
+			continue
+		}
+		if _, err := s.exchange(ctx, []string{"abort ssl " + kind + " " + open[1]}); err != nil {
 			return nil, err
 		}
 	}

@@ -169,7 +169,8 @@ func FuzzReplies(f *testing.F) {
 		_ = parseBackends(reply, backends)
 		_ = parseEntries(reply, haproxy.Hosts, entries)
 		_ = parseLookup(reply, haproxy.Key{Name: "k"}, entries)
-		_ = parseCertificates(reply)
+		_ = haproxy.ParseList(reply)
+		_ = parseAuthorities(reply, map[string]int{})
 		if _, line, err := parseInfo(reply); err == nil && !line.AtLeast(2, 6) {
 			t.Errorf("accepted the release %v", line)
 		}

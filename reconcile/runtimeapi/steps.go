@@ -2,6 +2,7 @@ package runtimeapi
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -61,7 +62,7 @@ func stepsFor(c haproxy.Command, line haproxy.Version, listed certificateList) (
 			err = fmt.Errorf("HAProxy takes no zone in the address %q", c.Server.Addr)
 		}
 	case c.Certificate != nil:
-		steps, err = certificateSteps(c, listed), cli.CheckWords(append([]string{c.Certificate.Name}, c.Certificate.Hosts...)...)
+		steps, err = certificateSteps(c, listed), cli.CheckWords(slices.Concat([]string{c.Certificate.Name, cmp.Or(c.Certificate.Authority, "none")}, c.Certificate.Hosts)...)
 		if err == nil && bytes.Contains(bytes.ReplaceAll(bytes.TrimSpace(c.Certificate.PEM), []byte("\r"), nil), []byte("\n\n")) {
 			err = fmt.Errorf("a blank line would cut the certificate %s short", c.Certificate.Name)
 		}
@@ -169,8 +170,8 @@ func certificateSteps(c haproxy.Command, listed certificateList) (steps []step) 
 			one("abort ssl cert "+name, "Transaction aborted", "No ongoing transaction", "ongoing transaction is about", "currently locked"),
 		)
 		if entry := name; listed[name] == nil && name != certs.DefaultName {
-			if hosts := c.Certificate.Hosts; hosts != nil {
-				entry = fmt.Sprintf("<<\n%s %s\n", name, strings.Join(hosts, " "))
+			if c.Certificate.Hosts != nil {
+				entry = "<<\n" + c.Certificate.Line() + "\n"
 			}
 			steps = append(steps, one("add ssl crt-list "+layout.CertificateList+" "+entry, "Success!")...)
 			listed[name] = []string{name}
@@ -185,6 +186,32 @@ func certificateSteps(c haproxy.Command, listed certificateList) (steps []step) 
 		}
 		delete(listed, name)
 		steps = append(steps, one("del ssl cert "+name, "deleted!", "doesn't exist")...)
+	case haproxy.AddAuthority:
+		steps = authoritySteps(*c.Certificate)
+	case haproxy.DeleteAuthority:
+		steps = one("del ssl ca-file "+name, "deleted!", "doesn't exist")
 	}
 	return steps
+}
+
+// authoritySteps load an authority in one transaction, with as many whole certificates in a command as fit.
+func authoritySteps(a haproxy.Certificate) []step {
+	const end = "-----END CERTIFICATE-----\n"
+	var parts []string
+	for block := range strings.SplitAfterSeq(string(a.PEM), end) {
+		if last := len(parts) - 1; last >= 0 && len(parts[last])+len(block) <= certs.MaxPEM {
+			parts[last] += block
+		} else if block != "" {
+			parts = append(parts, block)
+		}
+	}
+	steps, verb := one("new ssl ca-file "+a.Name, "New CA file created", "already exists"), "set"
+	for _, part := range parts {
+		steps = append(steps, one(verb+" ssl ca-file "+a.Name+" <<\n"+part, "transaction created", "transaction updated")...)
+		verb = "add"
+	}
+	return slices.Concat(steps,
+		one("commit ssl ca-file "+a.Name, "Success!"),
+		one("abort ssl ca-file "+a.Name, "Transaction aborted", "No ongoing transaction", "ongoing transaction is about", "currently locked"),
+	)
 }

@@ -58,7 +58,7 @@ func (h *Instance) fingerprint() (fingerprint, error) {
 	}
 	files := map[string][sha256.Size]byte{}
 	for _, entry := range entries {
-		mutable := slices.ContainsFunc(append([]string{"pacer-cert.*"}, h.options.Mutable...), func(pattern string) bool {
+		mutable := slices.ContainsFunc(append([]string{"pacer-cert.*", "pacer-ca.*"}, h.options.Mutable...), func(pattern string) bool {
 			matches, _ := filepath.Match(pattern, entry.Name())
 			return matches
 		})

@@ -121,7 +121,9 @@ func (p *portLabels) read() {
 	p.readCookie()
 	p.readTimeouts()
 	p.readServerOptions()
+	p.readTaskIdentity()
 	p.readRoutes()
+	p.checkClientCA()
 	p.readProtocol()
 	s.Rules = p.accessRules()
 	keepsClientsOut := s.Restricts() || s.GuardsHosts || s.Policies.Restricting() != nil

@@ -74,7 +74,7 @@ const stockAuthRule = "http-request auth if host_{cleanedUpHostname} path_{backe
 
 // protectedSpans reads the templates that marathon-lb may put in its frontends for ports 80 and 443.
 func (p *portLabels) protectedSpans() []template.Span {
-	if p.templates.DemandsCertificate {
+	if p.templates.DemandsCertificate || p.hasClientCALabel() || p.Service.Policies.Has(policy.ClientCA) {
 		return []template.Span{{}}
 	}
 	var texts []string

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pacer/pacer/marathon/internal/template"
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -59,6 +60,8 @@ func (p *portLabels) hostRoutes() []route.Route {
 	case vhost.text() == "":
 	case passthrough && hasPath:
 		p.reject(path, noHostRoute, "HAProxy cannot see the path under TLS passthrough, so remove one of the two")
+	case !passthrough && p.Service.Profile.Mode == app.TCP && p.Service.Policies.Has(policy.ClientCA):
+		vhost.effect = "names the hosts under which clients are asked for a certificate"
 	case !passthrough && p.Service.Profile.Mode == app.TCP:
 		p.reject(vhost, noHostRoute+" in TCP mode", fmt.Sprintf("set HAPROXY_%d_MODE=http, or PACER_%d_TLS=passthrough to route by SNI", p.n, p.n))
 	case passthrough:

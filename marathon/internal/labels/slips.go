@@ -164,7 +164,7 @@ func (a *appLabels) wouldRestrict(s slip) bool {
 		return p.Restricts && (s.meant != labelUsers || strings.Contains(s.value, ":")) || setting.Protects
 	}
 	switch s.meant {
-	case labelCertificate, labelSendProxy:
+	case labelCertificate, labelSendProxy, labelTaskCA, labelTaskName:
 		return true
 	case labelBindAddr:
 		addr, err := parseBindAddress(s.text())

@@ -73,6 +73,7 @@ func TestNoOtherLabelPassesForAnAccessRule(t *testing.T) {
 	restricting := []string{
 		policy.Allow.Label, labelCertificate, policy.HTTPSRedirect.Label, labelSendProxy, labelBindAddr, labelEnabled, labelPortGroup,
 		labelAuth, labelUsers, policy.RateLimit.Label, policy.MaxBody.Label, policy.Maintenance.Label, policy.RequestHeaders.Label,
+		policy.ClientCA.Label, labelTaskCA, labelTaskName,
 	}
 	for name, spec := range labelTable {
 		if spec.text == accessText || spec.text == templateText || slices.Contains(restricting, name) {

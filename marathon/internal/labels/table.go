@@ -83,6 +83,8 @@ var (
 	labelWeight    = define("PACER_{n}_WEIGHT", "sets each task's weight")
 	labelSlowStart = define("PACER_{n}_SLOWSTART", "raises a new task's traffic slowly, over this time")
 	labelTLS       = define("PACER_{n}_TLS", "routes the hosts by SNI, and leaves TLS to the tasks")
+	labelTaskCA    = define("PACER_{n}_TASK_CA", "speaks TLS to the tasks, and verifies their certificates against this authority")
+	labelTaskName  = define("PACER_{n}_TASK_NAME", "speaks TLS to the tasks, and asks them for this name")
 	labelRegistry  = define("PACER_{n}_ZK_PATH", "serves only the tasks registered at this ZooKeeper path")
 	labelProbe     = define("PACER_{n}_PROBE", "serves only the tasks that answer as a serving ZooKeeper")
 )

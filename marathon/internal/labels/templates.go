@@ -83,7 +83,7 @@ func (p *portLabels) readTexts() {
 func (p *portLabels) judgeUnparsed(l *label, why string) {
 	setsOptions := l.name == labelBindOptions || l.name == labelCertificate || strings.Contains(l.name, "_BACKEND_SERVER_")
 	if setsOptions || template.IsUnenforceable(l.value) {
-		p.cannotEnforce(l, why+"may ask for")
+		p.cannotEnforce(l, why+"may ask for", false)
 	} else {
 		p.needsEnforcing(l, why)
 	}
@@ -91,11 +91,15 @@ func (p *portLabels) judgeUnparsed(l *label, why string) {
 
 // cannotEnforce closes the port for a label that no backend can stand in for. What leads up to the
 // protection that it asks for.
-func (p *portLabels) cannotEnforce(l *label, what string) {
+func (p *portLabels) cannotEnforce(l *label, what string, lacksAuthority bool) {
 	p.Service.Exposure, l.restricts = app.Closed, true
 	reason := what + " a verified certificate, TLS or a PROXY header in a way that neither pacer nor a declared backend can enforce"
 	l.effect = unserved + ": it " + reason
-	p.problemf(TemplateNotApplied, "%s %s, so %s: take that out of the label if the app is safe without it", l, reason, unserved)
+	remedy := "take that out of the label if the app is safe without it"
+	if lacksAuthority {
+		remedy = `add "ca-file NAME" to that line, for a file of --ca-dir`
+	}
+	p.problemf(TemplateNotApplied, "%s %s, so %s: %s", l, reason, unserved, remedy)
 }
 
 // readTemplates takes labels that are in order of name.
@@ -107,6 +111,7 @@ func (p *portLabels) readTemplates(labels []*label) {
 		HasCheck: check != nil, HasHTTPCheck: check != nil && isHTTP && check.SpeaksHTTP(),
 		Redirects: s.Policies.Has(policy.HTTPSRedirect), HSTS: s.Policies.Has(policy.HSTS), Sticky: s.Profile.Sticky,
 		Strips: isHTTP && p.labels[policy.StripPrefix.Label].text() != "", Relocates: s.Policies.Has(policy.LocationPrefix), HasAllows: s.Policies.Has(policy.Allow),
+		HasClientCA: s.Policies.Has(policy.ClientCA), HasTaskCA: p.labels[labelTaskCA].text() != "",
 	}
 	if hosts := p.labels[labelVhost].text(); hosts != "" {
 		port.Hosts = 1 + strings.Count(hosts, ",")
@@ -128,6 +133,7 @@ func (p *portLabels) readTemplates(labels []*label) {
 	}
 	p.applyTemplates()
 	p.addTemplatePolicies(labels)
+	p.addTemplateClientCA(labels)
 }
 
 func (l *label) templateName() string {
@@ -148,7 +154,7 @@ func (p *portLabels) reportUnread(l *label, unread template.Unread) {
 	}
 	if unread.Closes {
 		p.noListener = p.noListener || unread.Beyond == template.ListenerPart
-		p.cannotEnforce(l, has+", which asks for")
+		p.cannotEnforce(l, has+", which asks for", unread.LacksAuthority)
 		return
 	}
 	if unread.Beyond != 0 {
@@ -192,7 +198,7 @@ func (p *portLabels) applyTemplates() {
 		p.protectHosts(p.labels[labelCertificate].text() + " " + p.labels[labelBindOptions].text())
 	}
 	s.CheckHost, s.TLSToTasks = t.CheckHost, t.Server.TLS
-	s.Options = app.ServerOptions{MaxConn: t.Server.MaxConn, SendProxy: t.Server.SendProxy}
+	s.Options = app.ServerOptions{MaxConn: t.Server.MaxConn, SendProxy: t.Server.SendProxy, Identity: t.Server.Identity}
 	p.readUpstream(t.Server)
 }
 

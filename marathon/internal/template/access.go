@@ -46,7 +46,7 @@ func MayRestrict(name, text string) bool {
 
 	unread := r.Unread[name]
 	onlyRoutes := at == inRouting && !unread.Covers && !slices.ContainsFunc(strings.Fields(text), testsClient)
-	protects := r.Server.TLS || r.Server.SendProxy != 0 || r.ListenTLS || r.AddsRedirect || r.asked().Restricts
+	protects := r.Server.TLS || r.Server.SendProxy != 0 || r.ListenTLS || r.ClientCAFrom != "" || r.AddsRedirect || r.asked().Restricts
 	return unread.Restricts && !onlyRoutes || protects
 }
 

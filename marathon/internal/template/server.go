@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // This file reads the words of a server line and of a bind line.
@@ -38,8 +39,11 @@ func (r *reader) readServer(args line) bool {
 	return true
 }
 
+// minInterval is the shortest check that HAProxy 3.4 takes with no unit, which the Data Plane API cannot send.
+const minInterval = 100 * time.Millisecond
+
 // serverOptions are understood on a server line.
-var serverOptions = []directive{
+var serverOptions = slices.Concat(verifyOptions, nameOptions, []directive{
 	is(0, "{cookieOptions}", 0, nil),
 	is(0, "{otherOptions}", 0, nil),
 	is(0, "{healthCheckPortOptions}", 0, nil),
@@ -48,14 +52,16 @@ var serverOptions = []directive{
 	is(0, "id {serverId}", 0, nil),
 	is(0, "inter {healthCheckIntervalSeconds}s", 0, nil),
 	is(0, "fall {healthCheckFalls}", 0, nil),
-	is(0, "inter *", 0, func(r *reader, args line) (isTime bool) {
-		r.Pace.Interval, isTime = parseTime(args.words[0])
+	is(0, "inter *", 0, func(r *reader, args line) bool {
+		interval, isTime := parseTime(args.words[0])
+		if isTime {
+			r.Pace.Interval = max(interval, minInterval)
+		}
 		return isTime
 	}),
 	is(0, "fall *", 0, count(func(r *reader) *int { return &r.Pace.Fall })),
 	is(0, "rise *", 0, count(func(r *reader) *int { return &r.Pace.Rise })),
 	is(0, "cookie *", 0, func(r *reader, _ line) bool { r.Server.HasCookie = true; return true }),
-	is(0, "verify none", 0, nil),
 	is(0, "ssl", 0, func(r *reader, _ line) bool { r.Server.TLS = true; return true }),
 	is(0, "send-proxy", 0, func(r *reader, _ line) bool { r.Server.SendProxy = 1; return true }),
 	is(0, "send-proxy-v2", 0, func(r *reader, _ line) bool { r.Server.SendProxy = 2; return true }),
@@ -72,7 +78,7 @@ var serverOptions = []directive{
 		}
 		return err == nil
 	}),
-}
+})
 
 func count(field func(*reader) *int) func(*reader, line) bool {
 	return func(r *reader, args line) bool {
@@ -101,22 +107,21 @@ func (r *reader) readOption(table []directive, words []string) int {
 }
 
 func (r *reader) readServerOptions(l line) {
+	r.peer = peer{}
 	for words := l.words; len(words) > 0; {
 		taken := r.readOption(serverOptions, words)
 		if taken == 0 {
-			// pacer's servers neither verify a task's certificate nor show one. A task that expects a PROXY
-			// header would believe whatever address a client wrote.
+			// A task that expects a PROXY header would believe whatever address a client wrote.
 			closes := demandsCertificate(words[:min(2, len(words))]) || sendsProxyHeader(words[0])
 			hidesLines := strings.ContainsAny(words[0], "\r\n") || strings.Contains(words[0], `\n`)
 			closes = closes || hidesLines && l.isUnenforceable(onServer)
-			restricts := closes || hidesLines || slices.Contains([]string{"verify", "verifyhost", "ca-file", "crt", "disabled", "redir"}, words[0])
+			restricts := closes || hidesLines || slices.Contains([]string{"verify", "verifyhost", "ca-file", "crl-file", "crt", "disabled", "redir"}, words[0])
+			r.peer.mayRestrict = r.peer.mayRestrict || restricts || words[0] == "sni"
 			r.noteUnread(Unread{What: nameOf(l.number, words[:1]), Restricts: restricts, Closes: closes, Beyond: ServerPart})
 		}
 		words = words[max(taken, 1):]
 	}
-	if slices.Contains(l.words, "ssl") && !strings.Contains(strings.Join(l.words, " "), "verify none") {
-		r.noteUnread(Unread{What: nameOf(l.number, []string{"ssl"}) + ` without "verify none"`, Restricts: true, Closes: true, Beyond: ServerPart})
-	}
+	r.verifyTasks(l)
 }
 
 // readBind gets a listener's address and its options.
@@ -142,14 +147,14 @@ func (r *reader) offerHTTP2(line) bool {
 }
 
 // bindOptions are understood on a bind line. The certificate is chosen by SNI, whatever the path.
-var bindOptions = []directive{
+var bindOptions = slices.Concat(verifyOptions, []directive{
 	is(0, "{sslCert}", 0, nil),
 	is(0, "{bindOptions}", 0, nil),
 	is(0, "ssl", 0, (*reader).endTLS),
 	is(0, "crt *", 0, (*reader).endTLS),
 	is(0, "alpn h2", 0, (*reader).offerHTTP2),
 	is(0, "alpn h2,http/1.1", 0, (*reader).offerHTTP2),
-}
+})
 
 // harmlessBindOptions turn no client away for who or where it is. The value is the number of arguments.
 var harmlessBindOptions = map[string]int{
@@ -159,6 +164,7 @@ var harmlessBindOptions = map[string]int{
 }
 
 func (r *reader) readBindOptions(l line) {
+	r.peer = peer{}
 	for words := l.words; len(words) > 0; {
 		taken := r.readOption(bindOptions, words)
 		if taken == 0 {
@@ -168,11 +174,12 @@ func (r *reader) readBindOptions(l line) {
 			closes := demandsCertificate(line{words: words[:min(taken+1, len(words))]}.allWords())
 			restricts := closes || !isHarmless || arguments >= len(words)
 			r.noteUnread(Unread{What: nameOf(l.number, words[:1]), Restricts: restricts, Closes: closes, Beyond: ListenerPart})
-			// With --group-https-by-vhost, marathon-lb demands the certificate for every app on the port's hosts.
-			if closes && r.name == "BIND_OPTIONS" && r.Hosts > 0 {
-				r.DemandsCertificate = true
+			r.peer.mayRestrict = r.peer.mayRestrict || restricts
+			if closes {
+				r.noteDemand()
 			}
 		}
 		words = words[taken:]
 	}
+	r.verifyClients(l)
 }

@@ -23,6 +23,8 @@ type Port struct {
 	HasCheck, HasHTTPCheck       bool
 	Redirects, HSTS, Sticky      bool
 	Strips, Relocates, HasAllows bool
+	// HasClientCA and HasTaskCA are set if a label names that authority, so that a line need not.
+	HasClientCA, HasTaskCA bool
 }
 
 // Settings is how a port's templates differ from the stock ones. The zero value is no difference.
@@ -44,7 +46,9 @@ type Settings struct {
 	ListenTLS  bool
 	// OffersHTTP2 is set if the listener's handshake does.
 	OffersHTTP2 bool
-	// DemandsCertificate is set if the bind options may ask every client of the port's hosts for one.
+	// ClientCAFrom names the template whose bind line demands a certificate, and ClientCA is that line's authority.
+	ClientCAFrom, ClientCA string
+	// DemandsCertificate is set if the bind options may ask every client of the port's hosts for one, in a way that is not understood.
 	DemandsCertificate bool
 	// Matches is nil if the stock rules lead to the port from ports 80 and 443.
 	Matches []Match
@@ -71,6 +75,7 @@ type Server struct {
 	TLS, HTTP2 bool
 	MaxConn    int32
 	SendProxy  uint8
+	Identity   app.Identity
 	// HasCookie is set if the line itself gives the server one.
 	HasCookie bool
 }
@@ -111,6 +116,8 @@ type Unread struct {
 	// Closes is set if any such line asks for a protection that neither pacer nor a backend can give: a
 	// verified certificate, or TLS or a PROXY header on a server line that is not applied.
 	Closes bool
+	// LacksAuthority is set if the line that What names would be understood if it had one.
+	LacksAuthority bool
 	// Beyond is set if no backend can do the job of any such line.
 	Beyond Part
 }
@@ -189,6 +196,8 @@ type reader struct {
 	name  string
 	found Feature
 	rules rules
+	// peer is of the line at hand.
+	peer peer
 	// isUnused is set if marathon-lb would not use the template.
 	isUnused bool
 	// The last three are of all the backend's templates together.
@@ -298,7 +307,7 @@ func (r *reader) noteUnread(u Unread) {
 	if last, exists := r.Unread[r.name]; exists {
 		isWorse := u.Closes && !last.Closes || u.Restricts && !last.Restricts
 		if !isWorse {
-			u.What = last.What
+			u.What, u.LacksAuthority = last.What, last.LacksAuthority
 		}
 		u.Closes = u.Closes || last.Closes
 		u.Restricts, u.Covers, u.Beyond = u.Restricts || last.Restricts, u.Covers || last.Covers, max(u.Beyond, last.Beyond)

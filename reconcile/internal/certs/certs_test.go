@@ -271,7 +271,7 @@ func FuzzFile(f *testing.F) {
 			t.Fatalf("the file is neither used nor skipped: %+v", folder)
 		}
 		for _, use := range Choose(folder.Pairs).Uses {
-			if again := parseFile(use.PEM); again.err != nil || !bytes.HasPrefix(use.PEM, parsed.chain[0].pem) || !bytes.HasPrefix(use.PEM, again.chain.pem()) || len(text) < maxPEM/2 && !bytes.Equal(again.chain.pem(), parsed.chain.pem()) || bytes.Contains(use.PEM, []byte("\n\n")) {
+			if again := parseFile(use.PEM); again.err != nil || !bytes.HasPrefix(use.PEM, parsed.chain[0].pem) || !bytes.HasPrefix(use.PEM, again.chain.pem()) || len(text) < MaxPEM/2 && !bytes.Equal(again.chain.pem(), parsed.chain.pem()) || bytes.Contains(use.PEM, []byte("\n\n")) {
 				t.Errorf("%q is not clean: %v", use.PEM, again.err)
 			}
 			if strings.ContainsAny(use.Name+strings.Join(use.Names, ""), " \n;<[!#\\") {

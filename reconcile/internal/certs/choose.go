@@ -95,7 +95,7 @@ func (c Choice) exclusions(p *Pair, won []string) (words []string) {
 		return nil
 	}
 	isBetter := func(rival *Pair) bool { return rival.isValid() && rival.KeyType != p.KeyType }
-	room := maxPEM / 2 // The whole line must fit in one command.
+	room := MaxPEM / 2 // The whole line must fit in one command.
 	for _, name := range slices.Sorted(maps.Keys(c.claims)) {
 		if slices.Contains(won, wildcardFor(name)) && slices.ContainsFunc(c.claims[name], isBetter) {
 			if room -= len("! " + name); room >= 0 {
@@ -153,7 +153,7 @@ const (
 
 // isOwnCopy reports whether pacer has written a file of this name. Reading it would keep a deleted certificate in use.
 func isOwnCopy(name string) bool {
-	return strings.HasPrefix(name, Prefix) || name == DefaultName || name == BlankName
+	return strings.HasPrefix(name, Prefix) || strings.HasPrefix(name, AuthorityPrefix) || name == DefaultName || name == BlankName
 }
 
 // Digest changes whenever text does.

@@ -132,7 +132,7 @@ func (f *file) addCertificate(der []byte) error {
 	trustSettings, err := asn1.Unmarshal(der, &c) // OpenSSL puts them after the certificate's own bytes.
 	if err == nil {
 		own := der[:len(der)-len(trustSettings)]
-		f.chain = append(f.chain, link{&c, encode("CERTIFICATE", own)})
+		f.chain = append(f.chain, link{&c, own, encode("CERTIFICATE", own)})
 	}
 	return err
 }

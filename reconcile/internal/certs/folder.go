@@ -34,9 +34,17 @@ type Skipped struct {
 
 // Read reads the files of a folder and of its subfolders, one level down.
 func Read(dir string, now time.Time) (Folder, error) {
-	paths, subfolders, err := list(dir, "")
+	files, err := readAll(dir)
 	if err != nil {
 		return Folder{}, err
+	}
+	return pairUp(dir, files, now), nil
+}
+
+func readAll(dir string) ([]*file, error) {
+	paths, subfolders, err := list(dir, "")
+	if err != nil {
+		return nil, err
 	}
 	files := readFiles(dir, paths)
 	for _, subfolder := range subfolders {
@@ -46,7 +54,7 @@ func Read(dir string, now time.Time) (Folder, error) {
 			files = append(files, &file{path: subfolder + "/", err: err})
 		}
 	}
-	return pairUp(dir, files, now), nil
+	return files, nil
 }
 
 // list returns the paths in one folder of the files to read, and of the subfolders.

@@ -39,6 +39,7 @@ type certificate struct {
 
 const (
 	oidCommonName  = "2.5.4.3"
+	oidKeyID       = "2.5.29.14"
 	oidAltNames    = "2.5.29.17"
 	oidConstraints = "2.5.29.19"
 )
@@ -163,7 +164,7 @@ type chain []link
 
 type link struct {
 	*certificate
-	pem []byte
+	der, pem []byte
 }
 
 func (c chain) pem() (text []byte) {

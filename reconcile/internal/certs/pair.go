@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// maxPEM is what every HAProxy line takes as the payload of one command.
-	maxPEM = 14_000
+	// MaxPEM is what every HAProxy line takes as the payload of one command.
+	MaxPEM = 14_000
 	// A certificate is [Expiring] for the last quarter of its life, and for at most maxNotice. Tools
 	// renew it when a third or more is left, so they have failed by then.
 	noticeShare = 4
@@ -114,11 +114,11 @@ func pairUp(dir string, files []*file, now time.Time) Folder {
 			continue
 		}
 		p := newPair(f, f.chain, key, now)
-		if len(p.PEM) > maxPEM {
+		if len(p.PEM) > MaxPEM {
 			p = newPair(f, f.chain.needed(), key, now)
 		}
-		if len(p.PEM) > maxPEM {
-			skip(f, fmt.Errorf("chain and key exceed the %d bytes that HAProxy's socket takes", maxPEM), false)
+		if len(p.PEM) > MaxPEM {
+			skip(f, fmt.Errorf("chain and key exceed the %d bytes that HAProxy's socket takes", MaxPEM), false)
 			continue
 		}
 		byLeaf[leaf], folder.Pairs = p, append(folder.Pairs, p)

@@ -13,7 +13,7 @@ import (
 
 // CertificateSet is the content of a folder of certificates.
 type CertificateSet struct {
-	// Certificates leaves out those that others have replaced for all of their names.
+	// Certificates are the [CertificateSet.Lines] for as long as no host asks for a client certificate.
 	Certificates []haproxy.Certificate
 	Problems     []app.Problem
 
@@ -35,7 +35,7 @@ const (
 
 // NewCertificateSet chooses among the pairs that are not refused.
 func NewCertificateSet(folder certs.Folder, defaultFile string, refused map[string]string) *CertificateSet {
-	s := &CertificateSet{Certificates: []haproxy.Certificate{}, Folder: folder, DefaultFile: defaultFile, Refused: refused}
+	s := &CertificateSet{Folder: folder, DefaultFile: defaultFile, Refused: refused}
 	s.Choice = certs.Choose(slices.DeleteFunc(slices.Clone(folder.Pairs), func(p *certs.Pair) bool { return refused[p.Digest] != "" }))
 	if defaultFile != "" {
 		s.Fallback = folder.Find(defaultFile)
@@ -45,10 +45,8 @@ func NewCertificateSet(folder certs.Folder, defaultFile string, refused map[stri
 			s.Fallback = nil
 		}
 	}
+	s.Certificates = s.Lines(nil)
 	for _, use := range s.Choice.Uses {
-		if use.Name != "" {
-			s.Certificates = append(s.Certificates, haproxy.Certificate{Name: use.Name, PEM: use.PEM, Hosts: use.Filter})
-		}
 		if use.Name != "" || use.Pair == s.Fallback {
 			s.reportValidity(use)
 		}
@@ -69,6 +67,17 @@ func NewCertificateSet(folder certs.Folder, defaultFile string, refused map[stri
 		s.report(app.BadCertificate, "%q has no certificate: put a *.pem, *.crt or *.cer file with its key there, or check --cert-dir and its mount", folder.Dir)
 	}
 	return s
+}
+
+// Lines returns what HAProxy's list should have. It leaves out the pairs that others have replaced for all of their names.
+func (s *CertificateSet) Lines(asking certs.HostAuthorities) []haproxy.Certificate {
+	all, byPair := []haproxy.Certificate{}, s.Choice.Lines(asking, s.Fallback)
+	for _, use := range s.Choice.Uses {
+		for _, line := range byPair[use.Pair] {
+			all = append(all, haproxy.Certificate{Name: line.Name, PEM: use.PEM, Hosts: line.Filter, Authority: line.Authority})
+		}
+	}
+	return all
 }
 
 func skippedProblem(file certs.Skipped) app.Problem {
@@ -104,7 +113,7 @@ func (s *CertificateSet) reportValidity(use certs.Use) {
 // Without returns the set as it is once HAProxy has refused the certificate of some name.
 func (s *CertificateSet) Without(name string, reason error) *CertificateSet {
 	for _, use := range s.Choice.Uses {
-		if use.Name == name || name == certs.DefaultName && use.Pair == s.Fallback {
+		if use.Has(name) || name == certs.DefaultName && use.Pair == s.Fallback {
 			refused := maps.Clone(s.Refused)
 			lazy.Set(&refused, use.Digest, reason.Error())
 			return NewCertificateSet(s.Folder, s.DefaultFile, refused)
@@ -140,9 +149,9 @@ func (s *CertificateSet) IsEmpty() bool { return len(s.Folder.Pairs) == 0 }
 
 // MayCover reports whether an HAProxy with the loaded certificates may have one for a host. That
 // includes the last good copy of a file that has since been refused, or whose names cannot be read.
-func (s *CertificateSet) MayCover(host string, loaded []string) bool {
+func (s *CertificateSet) MayCover(host string, loaded []haproxy.Certificate) bool {
 	hasCopy := func(prefix string) bool {
-		return slices.ContainsFunc(loaded, func(name string) bool { return strings.HasPrefix(name, prefix) })
+		return slices.ContainsFunc(loaded, func(c haproxy.Certificate) bool { return strings.HasPrefix(c.Name, prefix) })
 	}
 	return s.Choice.Covers(host) ||
 		slices.ContainsFunc(s.Folder.Pairs, func(p *certs.Pair) bool { return s.Refused[p.Digest] != "" && p.Covers(host) && hasCopy(p.Prefix()) }) ||

@@ -59,6 +59,22 @@ func (s *Service) AllTasks(yield func(*app.Task) bool) {
 	}
 }
 
+// LiveSettings yields the service's own settings, and those of each task that has not ended.
+func (s *Service) LiveSettings(yield func(*app.TaskSettings) bool) {
+	if !yield(new(s.OwnSettings())) {
+		return
+	}
+	for m := range s.Members {
+		member := &s.Members[m]
+		for i := range member.Tasks {
+			task := &member.Tasks[i]
+			if task.State != app.Ended && !yield(cmp.Or(task.Settings, &member.Settings)) {
+				return
+			}
+		}
+	}
+}
+
 // TasksUnlike yields the tasks with an address that another version of the service lacks, or has otherwise.
 // Either may be nil.
 func (s *Service) TasksUnlike(other *Service) iter.Seq2[*Member, *app.Task] {

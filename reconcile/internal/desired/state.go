@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -30,8 +31,9 @@ type State struct {
 	Listings int
 	// Foreign has the apps' ForeignRules, by name.
 	Foreign map[string]*Service
-	// Certificates is nil if they are not pacer's to manage.
+	// Certificates and Authorities are nil if they are not pacer's to manage.
 	Certificates *CertificateSet
+	Authorities  *certs.Authorities
 	Drains       app.KnownDrains
 }
 
@@ -47,7 +49,7 @@ func New() *State {
 func (d *State) Clone() *State {
 	return &State{
 		Services: maps.Clone(d.Services), Covering: maps.Clone(d.Covering), CoveringIndex: route.Union(d.CoveringIndex),
-		Apps: maps.Clone(d.Apps), Certificates: d.Certificates, Drains: d.Drains,
+		Apps: maps.Clone(d.Apps), Certificates: d.Certificates, Authorities: d.Authorities, Drains: d.Drains,
 	}
 }
 
@@ -57,6 +59,10 @@ func (d *State) Apply(u Update) (affected []string) {
 	for name, next := range u.Services {
 		if last := d.Services[name]; !coversAlike(last, next) {
 			coverChanged = append(coverChanged, d.putCovering(name, last, next)...)
+			// Which hosts ask for a client certificate is a part of the certificate list.
+			if last.asksForCertificates() || next.asksForCertificates() {
+				affected = append(affected, app.GlobalScope)
+			}
 		}
 		affected = append(affected, name)
 		affected = append(affected, d.put(name, next)...)

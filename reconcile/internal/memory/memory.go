@@ -12,6 +12,7 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/observed"
@@ -144,12 +145,12 @@ func (m Memory) noteEnds(u desired.Update) (affected []string) {
 }
 
 // NoteCertificates takes in the set, which may be nil, that another has replaced. Of each file it keeps the last version.
-func (m Memory) NoteCertificates(last *desired.CertificateSet) {
+func (m Memory) NoteCertificates(last *desired.CertificateSet, asking certs.HostAuthorities) {
 	if last == nil {
 		return
 	}
 	m.edit(app.GlobalScope, func(d *Service) {
-		d.Certificates = order.Union(slices.Clone(last.Certificates), d.Certificates, func(c haproxy.Certificate) string { return haproxy.CertificateFile(c.Name) })
+		d.Certificates = order.Union(last.Lines(asking), d.Certificates, func(c haproxy.Certificate) string { return haproxy.CertificateFile(c.Name) })
 	})
 }
 

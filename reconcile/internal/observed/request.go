@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/internal/order"
 	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
@@ -193,7 +195,9 @@ func (o *State) askPolicies(own policy.Settings, inherited route.Words, r route.
 	request := policy.Request{
 		Host: strings.ToLower(u.Hostname()), Path: cmp.Or(u.EscapedPath(), "/"), Query: u.RawQuery, IsTLS: u.Scheme == "https", IsByHost: r.IsByHost(),
 	}
-	for _, p := range policy.All() {
+	// The rules by host run before all the others.
+	inOrder := slices.SortedStableFunc(slices.Values(policy.All()), func(a, b *policy.Policy) int { return order.Bools(a.Rules.ByHost == "", b.Rules.ByHost == "") })
+	for _, p := range inOrder {
 		setting, applies := own[p.Name]
 		request.IsInherited = !applies && !p.IsLent() && inherited.Has(string(p.Name))
 		if lender := r.Rules.Policies.Lender(string(p.Name)); lender != "" {

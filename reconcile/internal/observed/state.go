@@ -33,13 +33,15 @@ type State struct {
 	// Backends holds each backend's servers in order of name.
 	Backends     map[string]haproxy.Backend
 	Entries      map[haproxy.Key]string
-	Certificates []string
+	Certificates []haproxy.Certificate
+	Authorities  map[string]int
 	// Keys lists each service's entries, in order.
 	Keys map[string]sorted.Set[haproxy.Key]
 	// HostRoutes has the services' routes by host.
 	HostRoutes route.Index
-	// Drains are those that the entries record.
-	Drains app.Drains
+	// Drains and HostRecords are those that the entries have.
+	Drains      app.Drains
+	HostRecords entry.HostRecords
 	// Spares lists each profile's spare backends, in order.
 	Spares map[app.Profile][]string
 	// Declared is the result of [State.indexDeclared].
@@ -58,7 +60,7 @@ func New(state haproxy.State) (*State, error) {
 	}
 	o := &State{
 		Process: state.Process, Facts: facts, Backends: state.Backends, Entries: state.Entries,
-		Certificates: state.Certificates, Keys: map[string]sorted.Set[haproxy.Key]{}, Spares: map[app.Profile][]string{},
+		Certificates: state.Certificates, Authorities: state.Authorities, Keys: map[string]sorted.Set[haproxy.Key]{}, Spares: map[app.Profile][]string{},
 	}
 	version := haproxy.ParseVersion(state.Process.Version)
 	o.LeastConnCrashes, o.hashesWholeID = version.CrashesWithLeastConn(), version.HashesWholeID()
@@ -78,7 +80,7 @@ func New(state haproxy.State) (*State, error) {
 			keys[service] = append(keys[service], key)
 			o.HostRoutes.Add(entry.MatchOf(key))
 		} else {
-			o.noteDrain(key, value, true)
+			o.noteRecord(key, value, true)
 		}
 	}
 	for _, names := range o.Spares {
@@ -211,6 +213,19 @@ func (o *State) CountServing() int {
 	return count
 }
 
+// HasCertificate reports whether pacer's list has one of some name. The state may be nil.
+func (o *State) HasCertificate(name string) bool {
+	return o != nil && slices.ContainsFunc(o.Certificates, func(c haproxy.Certificate) bool { return c.Name == name })
+}
+
+// HostAuthorities returns those of the hosts' records. The state may be nil.
+func (o *State) HostAuthorities() certs.HostAuthorities {
+	if o == nil {
+		return nil
+	}
+	return o.HostRecords.Authorities()
+}
+
 // HasDefault reports whether HAProxy's default certificate is some pair. Both may be nil.
 func (o *State) HasDefault(pair *certs.Pair) bool {
 	return o != nil && pair != nil && o.Entries[entry.DefaultCertificateKey] == pair.Digest
@@ -235,15 +250,20 @@ func (o *State) Everything(names ...iter.Seq[string]) []string {
 // IsRunning is false for the empty HAProxy that a plan is compared with when it is given none.
 func (o *State) IsRunning() bool { return o.Process.ID != "" }
 
-// noteDrain keeps the index of the recorded drains in step with an entry.
-func (o *State) noteDrain(key haproxy.Key, value string, exists bool) {
+// noteRecord keeps the indexes of the drains and of the hosts' records in step with an entry.
+func (o *State) noteRecord(key haproxy.Key, value string, exists bool) {
 	target, isDrain := strings.CutPrefix(key.Name, entry.DrainPrefix)
+	host := entry.RecordedHost(key)
 	switch {
-	case !isDrain || key.Table != haproxy.Checks:
-	case exists:
+	case key.Table != haproxy.Checks:
+	case isDrain && exists:
 		lazy.Set(&o.Drains, target, entry.ParseDrain(target, value))
-	default:
+	case isDrain:
 		delete(o.Drains, target)
+	case host != "" && exists:
+		lazy.Set(&o.HostRecords, host, entry.ParseHostRecord(value))
+	case host != "":
+		delete(o.HostRecords, host)
 	}
 }
 
@@ -284,7 +304,7 @@ func (o *State) setEntry(key haproxy.Key, value string, exists bool) {
 	if o.Touched != nil {
 		o.Touched.Entries[key] = true
 	}
-	o.noteDrain(key, value, exists)
+	o.noteRecord(key, value, exists)
 	last, existed := o.Entries[key]
 	if existed == exists && (!exists || last == value) {
 		return
@@ -352,10 +372,15 @@ func (o *State) CatchUp(newer *State, touched *Touched) {
 // Record takes in a command that succeeded.
 func (o *State) Record(c haproxy.Command) {
 	switch {
+	case c.Verb == haproxy.AddAuthority:
+		lazy.Set(&o.Authorities, c.Certificate.Name, 1)
+	case c.Verb == haproxy.DeleteAuthority:
+		delete(o.Authorities, c.Certificate.Name)
 	case c.Certificate != nil:
-		o.Certificates = slices.DeleteFunc(o.Certificates, func(name string) bool { return name == c.Certificate.Name })
-		if c.Verb == haproxy.AddCertificate && strings.HasPrefix(c.Certificate.Name, certs.Prefix) {
-			o.Certificates = append(o.Certificates, c.Certificate.Name)
+		line := haproxy.Certificate{Name: c.Certificate.Name, Hosts: c.Certificate.Hosts, Authority: c.Certificate.Authority}
+		o.Certificates = slices.DeleteFunc(o.Certificates, func(other haproxy.Certificate) bool { return other.Name == line.Name })
+		if c.Verb == haproxy.AddCertificate && strings.HasPrefix(line.Name, certs.Prefix) {
+			o.Certificates = append(o.Certificates, line)
 		}
 	case c.Key != haproxy.Key{}:
 		o.setEntry(c.Key, c.Value, c.Verb != haproxy.DeleteEntry)

@@ -17,7 +17,7 @@ func (p *planner) closeIfUnsafe(s *desired.Service) *desired.Service {
 	if s.Exposure == app.Closed {
 		return s
 	}
-	isUnsafe := p.lacksServerOptions(s) || p.lacksRulesID(s) || p.hasLeftBackend(s) || p.lacksNeighboursRule(s)
+	isUnsafe := p.lacksServerOptions(s) || p.lacksTaskAuthority(s) || p.lacksRulesID(s) || p.hasLeftBackend(s) || p.lacksNeighboursRule(s)
 	if !isUnsafe {
 		return s
 	}
@@ -30,12 +30,9 @@ func (p *planner) lacksServerOptions(s *desired.Service) bool {
 	if p.observed.Process.Can.AddOptions {
 		return false
 	}
-	own := s.OwnSettings()
-	isNeeded := own.NeedsServerOptions()
-	for _, m := range s.Members {
-		for _, task := range m.Tasks {
-			isNeeded = isNeeded || task.State != app.Ended && m.Complete(task).Settings.NeedsServerOptions()
-		}
+	isNeeded := false
+	for settings := range s.LiveSettings {
+		isNeeded = isNeeded || settings.NeedsServerOptions()
 	}
 	if isNeeded {
 		p.report(s.Name, app.Problemf(s.App, app.OptionUnsupported,

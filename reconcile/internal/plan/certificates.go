@@ -33,48 +33,73 @@ func (p *planner) planCertificates() {
 		return
 	}
 
-	wanted, isHeld := slices.Clip(set.Certificates), p.Held[app.GlobalScope] != nil
+	records := p.wantedRecords()
+	asking := records.Authorities()
+	wanted, isHeld := set.Lines(asking), p.Held[app.GlobalScope] != nil
 	for _, certificate := range p.Memory[app.GlobalScope].Certificates {
-		if isHeld && set.HasLost(certificate.Name) {
+		asksAsBefore := certificate.Authority == "" || o.Authorities[certificate.Authority] > 0 && !contradicts(certificate, asking)
+		if isHeld && set.HasLost(certificate.Name) && asksAsBefore {
 			wanted = append(wanted, certificate)
 		}
 	}
-	for i, certificate := range wanted {
-		if !slices.Contains(o.Certificates, certificate.Name) {
-			p.add(&Change{
-				Operation: haproxy.Operation{Op: haproxy.OpAddCertificate, Certificate: certificate.Name, Reason: "its file is new or has changed"},
-				Cert:      &wanted[i], Steps: []Step{{Phase: PhaseCreate, Verb: haproxy.AddCertificate}}, Urgent: true,
-			})
-		}
+	for i := range wanted {
+		p.addCertificate(&wanted[i])
 	}
 	p.planDefaultCertificate(set)
 	for _, name := range KnownCertificates(o, p.Memory) {
-		if haproxy.FindCertificate(wanted, name).PEM != nil {
-			continue
+		if haproxy.FindCertificate(wanted, name).PEM == nil {
+			p.removeCertificate(haproxy.FindCertificate(o.Certificates, name), asking)
 		}
-		isLastCopy, problems := set.KeepsLastCopy(name)
-		p.report(app.GlobalScope, problems...)
-		if isLastCopy || isHeld && set.HasLost(name) {
-			continue
-		}
-		c := &Change{
-			Operation: haproxy.Operation{Op: haproxy.OpRemoveCertificate, Certificate: name, Reason: "its file is gone, has changed or has been replaced"},
-			Cert:      &haproxy.Certificate{Name: name}, Successors: set.Choice.Successors(haproxy.CertificateFile(name)),
-		}
-		if set.HasLost(name) {
-			c.Loss = LossCertificate
-		}
-		if slices.Contains(o.Certificates, name) {
-			c.Steps = []Step{{Phase: PhaseUnroute, Verb: haproxy.DeleteCertificate}}
-		}
-		p.add(c)
 	}
+	p.planRecords(records)
+}
+
+// addCertificate plans nothing for one that HAProxy has.
+func (p *planner) addCertificate(certificate *haproxy.Certificate) {
+	if p.observed.HasCertificate(certificate.Name) {
+		return
+	}
+	c := &Change{
+		Operation: haproxy.Operation{Op: haproxy.OpAddCertificate, Certificate: certificate.Name, Reason: "its file or its hosts have changed, or it is new"},
+		Cert:      certificate, Steps: []Step{{Phase: PhaseCreate, Verb: haproxy.AddCertificate}}, Urgent: true,
+	}
+	if certificate.Authority != "" {
+		c.Steps[0].Phase, c.Successors = PhaseRoute, []string{app.GlobalScope, haproxy.CertificateFile(certificate.Authority)}
+	}
+	p.add(c)
+}
+
+// removeCertificate plans nothing for one that is held, or is the last good copy of its file.
+func (p *planner) removeCertificate(line haproxy.Certificate, asking certs.HostAuthorities) {
+	set, name := p.desired.Certificates, line.Name
+	isLastCopy, problems := set.KeepsLastCopy(name)
+	p.report(app.GlobalScope, problems...)
+	mustGo := contradicts(line, asking)
+	if !mustGo && (isLastCopy || p.Held[app.GlobalScope] != nil && set.HasLost(name)) {
+		return
+	}
+	c := &Change{
+		Operation: haproxy.Operation{Op: haproxy.OpRemoveCertificate, Certificate: name, Reason: "its file is gone, has changed or has been replaced"},
+		Cert:      &line, Successors: set.Choice.Successors(haproxy.CertificateFile(name)),
+	}
+	if set.HasLost(name) && !mustGo {
+		c.Loss = LossCertificate
+	}
+	if p.observed.HasCertificate(name) {
+		c.Steps = []Step{{Phase: PhaseUnroute, Verb: haproxy.DeleteCertificate}}
+	}
+	p.add(c)
+}
+
+// removesCertificate reports whether the changes so far do.
+func (p *planner) removesCertificate(name string) bool {
+	return slices.ContainsFunc(p.Changes, func(c *Change) bool { return c.Op == haproxy.OpRemoveCertificate && c.Certificate == name })
 }
 
 // KnownCertificates names pacer's certificates that HAProxy has, or that their folder had, in order.
 func KnownCertificates(o *observed.State, m memory.Memory) []string {
-	names := slices.Clone(o.Certificates)
-	for _, certificate := range m[app.GlobalScope].Certificates {
+	var names []string
+	for _, certificate := range slices.Concat(o.Certificates, m[app.GlobalScope].Certificates) {
 		names = append(names, certificate.Name)
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, certs.Prefix) })
@@ -104,17 +129,21 @@ func (p *planner) planDefaultCertificate(set *desired.CertificateSet) {
 	}
 }
 
-// checkCertified reports the hosts of a service that redirect to HTTPS, where no certificate awaits
+// checkCertified reports the hosts of a service that redirect to HTTPS or need it, where no certificate awaits
 // their clients. The service may be nil.
 func (p *planner) checkCertified(s *desired.Service) {
 	set, o := p.desired.Certificates, p.observed
 	switch {
-	case s == nil || !s.Policies.Has(policy.HTTPSRedirect) || o.Facts == nil || o.Facts.HTTPSPort == 0:
+	case s == nil || !s.Policies.Has(policy.HTTPSRedirect) && !s.Policies.Has(policy.ClientCA) || o.Facts == nil || o.Facts.HTTPSPort == 0:
 		return
 	case o.Facts.Outer == entry.OuterHeaders || o.Facts.Outer != "" && set == nil:
 		return // The outer balancer may have the certificate.
 	case set == nil && (len(o.Certificates) > 0 || !o.IsRunning() || !o.Process.Can.Certificates), set != nil && set.IsEmpty() && len(o.Certificates) > 0:
 		return // pacer does not know the names of what HAProxy has, or there is no HAProxy yet.
+	}
+	needs := "redirects to HTTPS"
+	if !s.Policies.Has(policy.HTTPSRedirect) {
+		needs = "asks for client certificates"
 	}
 	for _, r := range s.Routes {
 		namesHost := r.IsByHost() && !r.IsByHostPart() && r.Kind() != route.OnEveryHost
@@ -124,7 +153,7 @@ func (p *planner) checkCertified(s *desired.Service) {
 		host, _, _ := strings.Cut(r.Host(), ":")
 		if host != route.AnyHost && (set == nil || !set.MayCover(host, o.Certificates)) {
 			p.report(s.Name, app.Problemf(s.App, app.NoCertificate,
-				"%s redirects to HTTPS, but no certificate has that name: put one in --cert-dir", host))
+				"%s %s, but no certificate has that name: put one in --cert-dir", host, needs))
 		}
 	}
 }

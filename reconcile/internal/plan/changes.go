@@ -89,7 +89,7 @@ type Change struct {
 	Loss       Loss
 	// Holder is the service that a route is taken from.
 	Holder string
-	// Successors names the units whose certificates must be there before this one is removed.
+	// Successors names the units that must not have failed, such as the certificates that replace this one.
 	Successors []string
 	// ExpectedServers, for a change that binds a spare, names the only servers of pacer's that may be in it.
 	ExpectedServers map[string]bool

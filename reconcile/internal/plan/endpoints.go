@@ -192,7 +192,7 @@ func preferUp(first, second *haproxy.Server) *haproxy.Server {
 func (p *planner) addUnlisted(s *desired.Service, server *haproxy.ServerSpec) *endpoint {
 	task := p.lastTask(s.Name, server.Addr)
 	task.Addr = server.Addr
-	e := &endpoint{Task: &task, service: s, addr: server.Addr, settings: cmp.Or(task.Settings, haproxy.SettingsIn(server.ID)), drains: p.drainsOf(&task)}
+	e := &endpoint{Task: &task, service: s, addr: server.Addr, settings: cmp.Or(task.Settings, haproxy.SettingsIn(server.ID, s.Options)), drains: p.drainsOf(&task)}
 	if task.ID == "" {
 		e.drains = append(e.drains, p.drainsOfServer(server)...)
 	}

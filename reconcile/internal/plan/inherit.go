@@ -40,7 +40,7 @@ func (p *planner) choose(c *cover, s *desired.Service, r route.Route, added *pol
 	}
 	isUnmet := func(other *desired.Service) bool { return !keeps(strictest, other, added) }
 	switch {
-	case !added.IsLent() && (r.Kind() == route.OnEveryHost || isChallenge(r)): // These escape it.
+	case !added.IsLent() && r.Kind() == route.OnEveryHost, added.SparesChallenges && isChallenge(r): // These escape it.
 	case r.Kind() == route.OnEveryHost || isUnmet(s) || slices.ContainsFunc(neighbours, isUnmet):
 		c.guard = firstByName(c.guard, strictest)
 	default:

@@ -149,7 +149,7 @@ func (p *planner) coverOf(s *desired.Service, r route.Route) (c cover) {
 }
 
 // isChallenge reports whether a route is for the challenges by which certificates are renewed. They alone
-// escape a neighbour's redirect.
+// escape a neighbour's redirect, or its demand for a client certificate.
 func isChallenge(r route.Route) bool {
 	if r.IsExact() {
 		return strings.Contains(r.Path(), route.ChallengePath)
@@ -179,6 +179,8 @@ func (p *planner) rulesOf(s *desired.Service, r route.Route) route.Rules {
 		remedy := "give this app the same _AUTH and _USERS"
 		if c.guard.GuardsHosts {
 			remedy = "give this app the same _AUTH or template label and declare backend " + s.Name
+		} else if !keeps(s, c.guard, policy.ClientCA) {
+			remedy = "give this app the same _CLIENT_CA"
 		}
 		rules.Access = route.Closed
 		p.report(s.Name, app.Problemf(s.App, app.RouteCovered,

@@ -26,6 +26,7 @@ type serviceOptions struct {
 func (p *planner) specOf(s *desired.Service, b placement, e *endpoint, name string) haproxy.ServerSpec {
 	spec := haproxy.NewServerSpec(name, e.addr, e.check, e.settings, s.Profile.Sticky)
 	spec.HashesAddress = p.observed.NeedsAddressHash(b.profile.Balance)
+	spec.Authority = p.authorityOf(e.settings)
 	return spec
 }
 
@@ -42,7 +43,7 @@ func (p *planner) hasOtherOptions(s *desired.Service, b placement, e *endpoint, 
 		has, isKnown = wanted, number == p.options.records.NumberFor(&spec, wanted, isNeverBarred)
 	}
 	if !isKnown {
-		return len(p.options.records) < haproxy.MaxOptionSets
+		return len(p.options.records) < spec.OptionSets()
 	}
 	// A file cannot hold a stopped check, so a server from the warm folder may lack its own. It will
 	// do until that check is to run.

@@ -101,6 +101,7 @@ func Diff(d *desired.State, o *observed.State, scope []string, past History) Pla
 	for _, name := range scope {
 		if name == app.GlobalScope {
 			p.planCertificates()
+			p.planAuthorities()
 			p.planDrains()
 			continue
 		}
@@ -146,7 +147,7 @@ func (p *planner) indexClaims() {
 // borrows a spare before those of that profile have had theirs.
 func (p *planner) placeAll() {
 	place := func(name string, s *desired.Service) {
-		s = p.closeIfUnsafe(p.fitCapabilities(s))
+		s = p.closeIfUnsafe(p.fitClientCA(p.fitCapabilities(s)))
 		p.services[name], p.placements[name] = s, p.place(s)
 	}
 	for _, name := range p.scope {

@@ -134,7 +134,7 @@ func (p *planner) setRoute(s *desired.Service, b placement, r route.Route, holde
 func (p *planner) closeRoute(s *desired.Service, r route.Route) {
 	r.Rules = route.Rules{Access: route.Closed}
 	p.add(&Change{
-		Operation:   haproxy.Operation{Op: haproxy.OpSetRoute, Service: s.Name, Route: r.String(), NewRoute: r, Reason: "it answers 503 while its passwords change"},
+		Operation:   haproxy.Operation{Op: haproxy.OpSetRoute, Service: s.Name, Route: r.String(), NewRoute: r, Reason: "it answers 503 while its access rules change"},
 		BackendName: s.Name, Steps: p.setStep(PhaseRevoke, entry.RouteKey(r.Match), entry.RouteValue(s.Name, r)), Urgent: true,
 	})
 }

@@ -100,7 +100,7 @@ func (p *planner) planEndpoints(s *desired.Service, b placement, endpoints []*en
 		case e.server != nil:
 			p.mend(s, b, e)
 			continue
-		case !can.AddOptions && e.settings.NeedsServerOptions(): // A held server of a task that is no longer listed.
+		case !can.AddOptions && e.settings.NeedsServerOptions(), p.lacksAuthority(e.settings): // A held server of a task that is no longer listed.
 			continue
 		case !p.canAddServers(b):
 			p.report(s.Name, app.Problemf(s.App, app.LeastConnUnsafe,
@@ -153,7 +153,7 @@ func (p *planner) addServer(s *desired.Service, b placement, e *endpoint, ids ha
 // cannot change those in place, so another server must replace it.
 func (p *planner) isOutdated(s *desired.Service, b placement, e *endpoint, server haproxy.Server) bool {
 	can := p.observed.Process.Can
-	if !e.needsServer() || !e.isSure() || !can.AddOptions || !p.canAddServers(b) {
+	if !e.needsServer() || !e.isSure() || !can.AddOptions || !p.canAddServers(b) || p.lacksAuthority(e.settings) {
 		return false
 	}
 	// An address can move to another agent, and the name is all that tells the agent of a task that is not listed.

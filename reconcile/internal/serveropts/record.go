@@ -35,8 +35,10 @@ func (r *Recorder) Of(spec *haproxy.ServerSpec) Record {
 		check = *spec.Check
 		check.Port = 0 // It differs for each task, and HAProxy reports it.
 	}
-	other := haproxy.ServerSpec{SlowStart: spec.SlowStart, Options: spec.Options, HashesAddress: spec.HashesAddress}
-	other.Options.HTTP2, other.Options.SendProxy = false, 0
+	other := haproxy.ServerSpec{SlowStart: spec.SlowStart, Options: spec.Options, Authority: spec.Authority, HashesAddress: spec.HashesAddress}
+	if !spec.Verifies() {
+		other.Options.HTTP2, other.Options.SendProxy = false, 0
+	}
 	if spec.Cookie != "" {
 		other.Cookie = "own"
 	}

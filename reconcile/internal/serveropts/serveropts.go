@@ -32,7 +32,7 @@ func Each(server *haproxy.ServerSpec, use func(Option)) {
 		}
 	}
 	var check app.Check
-	isChecked, options := server.Check != nil, server.Options
+	isChecked, options, identity := server.Check != nil, server.Options, server.Options.Identity
 	if isChecked {
 		check = *server.Check
 	}
@@ -58,7 +58,12 @@ func Each(server *haproxy.ServerSpec, use func(Option)) {
 	number(check.Port != 0, "port", "health_check_port", int64(check.Port))
 	word(check.TLS, "check-ssl", "check-ssl", "")
 	word(server.TLS, "ssl", "ssl", "")
-	word(server.TLS || check.TLS, "verify", "verify", "none")
+	word((server.TLS || check.TLS) && !server.Verifies(), "verify", "verify", "none")
+	word(server.Verifies(), "verify", "verify", "required")
+	word(server.Verifies(), "ca-file", "ssl_cafile", server.Authority)
+	word(identity != app.Identity{}, "sni", "sni", serverName(identity))
+	word(identity.Name != "", "check-sni", "check-sni", identity.Name)
+	word(identity.Name != "" && server.Verifies(), "verifyhost", "verifyhost", identity.Name)
 	number(server.SlowStart > 0, "slowstart", "slowstart", server.SlowStart.Milliseconds())
 	number(options.MaxConn > 0, "maxconn", "maxconn", int64(options.MaxConn))
 	word(options.SendProxy == 1, "send-proxy", "send-proxy", "")
@@ -73,4 +78,17 @@ func Each(server *haproxy.ServerSpec, use func(Option)) {
 	word(server.HashesAddress, "hash-key", "", "addr-port")
 	// The Data Plane API has no field for a cookie. HAProxy 3.0 and later then derive one.
 	word(server.Cookie != "", "cookie", "", server.Cookie)
+}
+
+// serverName returns the sample that HAProxy sends, and then verifies.
+func serverName(identity app.Identity) string {
+	switch {
+	case identity.NameFrom != "":
+		return string(identity.NameFrom)
+	case identity.Name != "":
+		return "str(" + identity.Name + ")"
+	default:
+		// No rule sets this. With no sample at all, HAProxy 3.4 would send and verify the request's host.
+		return "var(txn.no_name)"
+	}
 }

@@ -1,26 +1,18 @@
 package shares
 
 import (
-	"errors"
-	"flag"
 	"fmt"
 	"math"
-	"os"
 	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
 
 	"github.com/pacer/pacer/reconcile/internal/cli"
+	"github.com/pacer/pacer/reconcile/internal/seeded"
 )
 
-// TestMain seeds the property test. -rapid.seed=0 draws a new seed.
-func TestMain(m *testing.M) {
-	if err := errors.Join(flag.Set("rapid.seed", "20"), flag.Set("rapid.nofailfile", "true")); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { seeded.Main(m) }
 
 func TestTwoSharesAreMetIfAnyWeightsMeetThem(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {

@@ -63,7 +63,7 @@ type Wiring struct {
 
 // Wire plugs in an empty HAProxy if the flags name none. The caller must close the wiring.
 func (f *Flags) Wire(term *console.Terminal) (w *Wiring, err error) {
-	w = &Wiring{Config: reconcile.Config{CertDir: f.HAProxy.CertDir, DefaultCert: f.HAProxy.DefaultCert, Progress: term.Progress()}}
+	w = &Wiring{Config: reconcile.Config{CertDir: f.HAProxy.CertDir, CADir: f.HAProxy.CADir, DefaultCert: f.HAProxy.DefaultCert, Progress: term.Progress()}}
 	if err = f.adoptBambooConfig(w); err != nil {
 		return nil, err
 	}
@@ -136,6 +136,7 @@ type haproxyFlags struct {
 	HAProxy     []string `name:"haproxy" placeholder:"ADDR" help:"unix:///path or a bare path, tcp://host:port, or http(s)://host:port for the Data Plane API. Repeat it for several."`
 	CertDir     string   `placeholder:"DIR" help:"Keep HAProxy's certificates in step with the *.pem, *.crt and *.cer files here."`
 	DefaultCert string   `placeholder:"NAME" help:"The file of --cert-dir that renews the default certificate. \"pacer config\" needs it too."`
+	CADir       string   `name:"ca-dir" placeholder:"DIR" help:"Folder of the authorities that apps name, to verify their clients or their tasks."`
 
 	HAProxyUser         string `name:"haproxy-user" help:"User of the Data Plane API, if the URL names none."`
 	HAProxyPassword     string `name:"haproxy-password" help:"Its password. Prefer the variable, or the file."`

@@ -1,0 +1,136 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/certs"
+	"github.com/pacer/pacer/reconcile/internal/desired"
+	"github.com/pacer/pacer/reconcile/internal/entry"
+	"github.com/pacer/pacer/reconcile/policy"
+)
+
+// This file plans what [policy.ClientCA] needs besides its own entries. A host's record must never name another
+// authority than its line of the certificate list does, so a change of authority has this order:
+//
+//	PhaseRules    the service's table trusts the new version, and the version of the change
+//	PhasePublish  the record has the version of the change
+//	PhaseRoute    the new lines come
+//	PhaseUnroute  the old lines go
+//	PhaseRetire   the record has the new version
+
+// fitClientCA returns the service with the table of its authority, or else closed.
+func (p *planner) fitClientCA(s *desired.Service) *desired.Service {
+	setting, isAsked := s.Policies[policy.ClientCA.Name]
+	if !isAsked || p.observed.Facts == nil { // An adopted configuration has to enforce it itself.
+		return s
+	}
+	fitted := *s
+	a, err := p.findAuthority(setting.Value)
+	if err == nil && p.desired.Certificates == nil && p.observed.IsRunning() {
+		err = errors.New("only a host with a certificate of pacer's can ask for one: give pacer --cert-dir")
+	}
+	if err != nil {
+		p.report(s.Name, app.Problemf(s.App, app.BadAuthority, "%s is not served, because its clients cannot be verified: %v", s.Name, err))
+		fitted.Exposure = app.Closed
+		return &fitted
+	}
+	trust := policy.Trust{Version: policy.VersionOf(a.Digest), Fingerprints: a.Fingerprints, KeyIDs: a.KeyIDs, Hosts: s.ServerNames()}
+	setting.Members = trust.Table(p.observed.PoliciesOf(s.Name)[policy.ClientCA.Name])
+	fitted.Policies = s.Policies.With(policy.ClientCA, setting)
+	return &fitted
+}
+
+// wantedRecords returns one for each host that is to ask its clients. The scope must be everything.
+func (p *planner) wantedRecords() entry.HostRecords {
+	var asking []*desired.Service
+	for _, s := range p.services {
+		// HAProxy does not tell whether a service is suspended.
+		if s.Policies.Has(policy.ClientCA) && (!s.IsSuspended || p.isAsFound[s.Name]) {
+			asking = append(asking, s)
+		}
+	}
+	slices.SortFunc(asking, compareRanks)
+	records := entry.HostRecords{}
+	for _, s := range slices.Backward(asking) {
+		a, err := p.findAuthority(s.Policies[policy.ClientCA.Name].Value)
+		if err != nil {
+			continue
+		}
+		record := entry.HostRecord{Version: policy.VersionOf(a.Digest), Authority: a.Name}
+		for _, host := range s.ServerNames() {
+			records[host] = record
+		}
+	}
+	return records
+}
+
+// contradicts reports whether a line would verify a host's clients against another authority than its record names.
+func contradicts(line haproxy.Certificate, asking certs.HostAuthorities) bool {
+	if line.Authority == "" {
+		return false
+	}
+	for host, authority := range asking {
+		if authority != line.Authority && slices.ContainsFunc(line.Hosts, func(own string) bool { return certs.Overlap(own, host) }) {
+			return true
+		}
+	}
+	return false
+}
+
+// planRecords must follow the changes of the certificates.
+func (p *planner) planRecords(wanted entry.HostRecords) {
+	has := p.observed.HostRecords
+	lineUnits := p.unitsOfAskingLines()
+	hosts := slices.Concat(slices.Collect(maps.Keys(has)), slices.Collect(maps.Keys(wanted)))
+	slices.Sort(hosts)
+	// A host's record comes before that of its wildcard, which would otherwise speak for it. "*" sorts first.
+	for _, host := range slices.Backward(slices.Compact(hosts)) {
+		if has[host] == wanted[host] {
+			continue
+		}
+		c := p.recordChange(host, wanted)
+		c.Successors = append(slices.Clip(lineUnits), haproxy.CertificateFile(cmp.Or(wanted[host].Authority, certs.AuthorityPrefix)))
+		p.add(c)
+	}
+}
+
+// unitsOfAskingLines returns all whose failure could leave the list with other authorities than the plan has.
+func (p *planner) unitsOfAskingLines() (units []string) {
+	for _, c := range p.Changes {
+		if c.Cert == nil || c.Cert.Authority == "" {
+			continue
+		}
+		units = append(units, haproxy.CertificateFile(c.Certificate))
+		if c.Op == haproxy.OpRemoveCertificate {
+			units = append(units, c.Successors...)
+		}
+	}
+	return units
+}
+
+// recordChange is for a host whose record differs.
+func (p *planner) recordChange(host string, wanted entry.HostRecords) *Change {
+	has, key := p.observed.HostRecords, entry.HostRecordKey(host)
+	from, to := has[certs.Covering(has, host)], wanted[certs.Covering(wanted, host)]
+	c := &Change{Operation: haproxy.Operation{Op: haproxy.OpSetRules, Route: "host " + host, Reason: "its clients are asked for a certificate from " + to.Authority}}
+	if from.Version != "" && to.Version != "" {
+		during := entry.HostRecord{Version: from.Version.Or(to.Version), Authority: to.Authority}
+		c.Steps = p.setStep(PhasePublish, key, during.ValueFor(host))
+	}
+	_, hasOwn := has[host]
+	switch _, isWanted := wanted[host]; {
+	case !isWanted:
+		c.Op, c.Reason = haproxy.OpRemoveRules, "no app asks for its clients' certificates"
+		c.Steps = append(c.Steps, Step{Phase: PhaseRetire, Verb: haproxy.DeleteEntry, Key: key})
+	case hasOwn || c.Steps != nil:
+		c.Steps = append(c.Steps, Step{PhaseRetire, haproxy.SetEntry, key, to.ValueFor(host)})
+	default:
+		c.Steps = append(c.Steps, Step{PhaseRetire, haproxy.AddEntry, key, to.ValueFor(host)})
+	}
+	return c
+}
