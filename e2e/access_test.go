@@ -113,17 +113,24 @@ func TestNoDeclaredBackendOpensWhatItCannotEnforce(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, setup{own: shopBackend + "backend moved_10001 from pacer-http-roundrobin\n    http-request deny\n"})
 	c.deploy(webApp("/shop", 10000, "HAPROXY_0_VHOST", "shop.test"), 1)
-	for label, value := range map[string]string{
-		"HAPROXY_0_BIND_OPTIONS":           "ssl crt /a.pem ca-file /ca.pem verify required",
-		"HAPROXY_0_BACKEND_SERVER_OPTIONS": "server {serverName} {host_ipv4}:{port} ssl verify required ca-file /ca.pem",
+	const bind, server = "ssl crt /a.pem ca-file /ca.pem verify required", "server {serverName} {host_ipv4}:{port} ssl verify required ca-file /ca.pem"
+	for _, test := range []struct {
+		label, value string
+		code         app.Code
+		named        string
+	}{
+		{"HAPROXY_0_BIND_OPTIONS", bind, "bad-authority", "ca.pem"},
+		{"HAPROXY_0_BIND_OPTIONS", bind + " crl-file /crl.pem", "template-not-applied", "HAPROXY_0_BIND_OPTIONS"},
+		{"HAPROXY_0_BACKEND_SERVER_OPTIONS", server, "bad-authority", "ca.pem"},
+		{"HAPROXY_0_BACKEND_SERVER_OPTIONS", server + " crl-file /crl.pem", "template-not-applied", "HAPROXY_0_BACKEND_SERVER_OPTIONS"},
 	} {
 		c.reconcile()
 		c.expectApp("/shop", c.url(httpPort, "/"), "Host", "shop.test")
-		c.relabel("/shop", label, value)
-		c.expectProblem(c.reconcile(), "/shop", "template-not-applied", label, "not served")
+		c.relabel("/shop", test.label, test.value)
+		c.expectProblem(c.reconcile(), "/shop", test.code, test.named, "not served")
 		c.expectStatus(http.StatusServiceUnavailable, c.url(httpPort, "/"), "Host", "shop.test")
 		c.equal("servers", 0, len(c.servers("shop_10000")))
-		c.relabel("/shop", label, "")
+		c.relabel("/shop", test.label, "")
 	}
 
 	c.deploy(webApp("/moved", 10007, "HAPROXY_0_VHOST", "moved.test"), 1)

@@ -106,6 +106,11 @@ func TestBalancingByAKey(t *testing.T) {
 		}
 		change("hdr(X-User)")
 		before := check("header")
+		var weights []string
+		for _, server := range c.servers(c.backend("shop_10000")) {
+			weights = append(weights, server["uweight"])
+		}
+		c.equal("the weights", []string{"16", "16", "16"}, weights)
 		c.startWarm()
 		c.equal("the tasks after a warm start", before, check("header"))
 		for _, what := range []string{"no key", "no label"} {

@@ -243,7 +243,7 @@ func (s site) balance() {
 	s.awaitStat(app.service, app.tasks[0], "scur", "0")
 	s.equal("by least connections", map[string]int{app.tasks[0].ID: 6}, s.spread(6, s.url(httpPort, "/"), "Host", app.host))
 
-	s.relabel(app.id, "HAPROXY_0_BALANCE", "uri")
+	s.relabel(app.id, "HAPROXY_0_BALANCE", "uri depth 2")
 	s.expectProblem(s.once("plan"), app.id, "needs-declared-backend", app.service)
 	s.expectApp(app.id, s.url(httpPort, "/"), "Host", app.host)
 }

@@ -51,19 +51,25 @@ func (r *Reconciler) certificateReader() func() {
 	}
 }
 
-// authorityReader believes a change only once the folder has kept still, as a file that is half written would close its apps.
+// authorityReader believes a change only if a second read agrees, as a file that is half written would close its apps.
 func (r *Reconciler) authorityReader(ctx context.Context) func() {
-	lastStamp := ""
+	var last *certs.Authorities
+	var lastStamp string
+	isSettled := func(read *certs.Authorities) bool {
+		return wake.Sleep(ctx, writingTime) && reflect.DeepEqual(read, certs.ReadAuthorities(r.config.CADir))
+	}
 	return func() {
 		stamp := certs.Stamp(r.config.CADir)
 		if stamp == lastStamp {
 			return
 		}
 		authorities := certs.ReadAuthorities(r.config.CADir)
-		if lastStamp != "" && (!wake.Sleep(ctx, writingTime) || certs.Stamp(r.config.CADir) != stamp) {
-			return
+		if !reflect.DeepEqual(authorities, last) {
+			if last != nil && !isSettled(authorities) {
+				return
+			}
+			r.inboxes.post(func(m *mail) { m.authorities = authorities })
 		}
-		r.inboxes.post(func(m *mail) { m.authorities = authorities })
-		lastStamp = stamp
+		last, lastStamp = authorities, stamp
 	}
 }

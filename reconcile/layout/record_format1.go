@@ -90,7 +90,7 @@ func (c Config) fillInFormat1() (string, error) {
 			return []haproxy.Table{haproxy.Layout, haproxy.Owners, olderServices, haproxy.Checks, olderAllow, haproxy.Hosts, haproxy.Ports, haproxy.AppIDs}
 		},
 		"format1Profiles": func() []app.Profile {
-			return slices.DeleteFunc(app.Profiles(), func(p app.Profile) bool { return p.Idle != "" })
+			return slices.DeleteFunc(app.Profiles(), func(p app.Profile) bool { return p.Idle != "" || p.Balance == app.ByKey })
 		},
 	}).Parse(format1Template)
 	if err == nil {

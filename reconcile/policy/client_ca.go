@@ -44,10 +44,10 @@ backend pacer-client-certificates from pacer-base
     tcp-request session set-var-fmt(sess.verified_by) v%[sc_get_gpt(0,1)].%[sc_get_gpt(1,1)]/ if { sc1_tracked } { ssl_fc_is_resumed }`,
 		Admit: `
     acl pacer_has_trust {{lookUp "sess.verified_by"}},set-var(txn.trust) -m found
-    acl pacer_notes_client ssl_c_sha1,hex,regsub(^,c),set-var(txn.fingerprint) -m len 0
-    acl pacer_notes_client 'ssl_c_der,hex,{{trick "issuer-key"}},set-var(txn.issuer)' -m len 0
-    acl pacer_notes_client var(sess.record),field(2,|),set-var(txn.named_host) -m len 0
-    acl pacer_notes_client always_true
+    acl pacer_notes_certificate ssl_c_sha1,hex,regsub(^,c),set-var(txn.fingerprint) -m len 0
+    acl pacer_notes_certificate 'ssl_c_der,hex,{{trick "issuer-key"}},set-var(txn.issuer)' -m len 0
+    acl pacer_notes_certificate var(sess.record),field(2,|),set-var(txn.named_host) -m len 0
+    acl pacer_notes_certificate always_true
     acl pacer_has_issuer {{lookUp "txn.fingerprint"}} -m found
     acl pacer_has_issuer {{lookUp "txn.issuer"}} -m found
 {{- if ne .RuleSet "http-request"}}
@@ -107,7 +107,7 @@ func isRefused(before, after string) string {
 	isEarlier := "{ var(txn.trust) -m beg " + trustsSome + " }"
 	alternatives := []string{
 		"{{asked}} !pacer_has_trust",
-		isEarlier + " pacer_notes_client !pacer_has_issuer",
+		isEarlier + " pacer_notes_certificate !pacer_has_issuer",
 		isEarlier + ` !{{member "txn.named_host"}}`,
 	}
 	for i, terms := range alternatives {

@@ -39,6 +39,22 @@ func TestEachPolicyIsComplete(t *testing.T) {
 	}
 }
 
+// HAProxy takes the lines of one name for alternatives, so a second policy's would change the first's condition.
+func TestNoTwoPoliciesShareAnACL(t *testing.T) {
+	owners := map[string]*Policy{}
+	for _, p := range All() {
+		for _, found := range regexp.MustCompile(`(?m)^ +acl (\S+)`).FindAllStringSubmatch(fmt.Sprint(p.Rules), -1) {
+			if owner := owners[found[1]]; owner != nil && owner != p {
+				t.Errorf("%s and %s both define %s", owner.Name, p.Name, found[1])
+			}
+			owners[found[1]] = p
+		}
+	}
+	if len(owners) == 0 {
+		t.Error("no ACL was found")
+	}
+}
+
 func TestAnAllowListTakesExactlyItsRange(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		size := rapid.SampledFrom([]int{4, 16}).Draw(t, "size")

@@ -8,7 +8,6 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/desired"
-	"github.com/pacer/pacer/reconcile/internal/shares"
 )
 
 // endpoint is one address of a service, with the task that speaks for it.
@@ -55,6 +54,7 @@ func (e *endpoint) isSure() bool { return !e.isKept && e.State != app.Unknown }
 // gatherEndpoints fills p.endpoints, and returns those that should have a server, in order of address.
 func (p *planner) gatherEndpoints(s *desired.Service, b placement) []*endpoint {
 	all := p.listEndpoints(s)
+	p.scaleWeights(all, b)
 	hasVerdicts := p.noteServers(s, s.Name)
 	for _, old := range p.formerNames(s.Name) {
 		hasVerdicts = p.noteServers(s, old) || hasVerdicts
@@ -291,42 +291,4 @@ func (p *planner) addressOf(service string, task *app.Task) netip.AddrPort {
 		}
 	}
 	return netip.AddrPort{}
-}
-
-// weigh sets the weights of a canary group. A member with no share, or with no endpoint, gets no traffic.
-func (p *planner) weigh(s *desired.Service, endpoints []*endpoint) {
-	if !s.Canary {
-		return
-	}
-	byMember := make([][]*endpoint, len(s.Members))
-	for _, e := range endpoints {
-		if !e.isKept {
-			e.weight = 0
-			byMember[e.member] = append(byMember[e.member], e)
-		}
-	}
-	var parties []shares.Party
-	var groups [][]*endpoint
-	for m, group := range byMember {
-		if len(group) == 0 || s.Members[m].Share == 0 {
-			continue
-		}
-		weights := slices.Repeat([]int{shares.Free}, len(group))
-		for i, e := range group {
-			if e.server != nil && e.server.Weight != haproxy.UnknownWeight {
-				weights[i] = e.server.Weight
-			}
-		}
-		parties = append(parties, shares.Party{Share: s.Members[m].Share, Weights: weights})
-		groups = append(groups, group)
-	}
-	if len(parties) > 0 && !shares.Solve(parties) {
-		p.report(s.Name, app.Problemf(s.App, app.ShareInexpressible,
-			"weights of 1 to %d cannot give the apps of %s their shares within 1%%, so the nearest weights are used: scale the apps to be closer to their shares", app.MaxWeight, s.Name))
-	}
-	for i, group := range groups {
-		for j, e := range group {
-			e.weight = parties[i].Weights[j]
-		}
-	}
 }
