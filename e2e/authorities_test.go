@@ -16,6 +16,7 @@ import (
 
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
 	"github.com/pacer/pacer/marathon/marathontest"
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // authority issues certificates. Its chain is what their holders must send besides their own.
@@ -25,6 +26,8 @@ type authority struct {
 	key         *ecdsa.PrivateKey
 	pem         []byte
 	chain       [][]byte
+	// age dates the certificates that it signs back. They last a month.
+	age time.Duration
 }
 
 func (c *cluster) newAuthority(name string) *authority { return (&authority{c: c}).sign(name, true) }
@@ -38,8 +41,9 @@ func (a *authority) signWithKeyID(name string, isAuthority bool, keyID []byte) *
 	a.c.t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	a.c.must(err)
+	start := time.Now().Add(-a.age)
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: name}, DNSNames: []string{name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(0, 1, 0),
+		Subject: pkix.Name{CommonName: name}, DNSNames: []string{name}, NotBefore: start.Add(-time.Hour), NotAfter: start.AddDate(0, 1, 0),
 		IsCA: isAuthority, BasicConstraintsValid: true, SubjectKeyId: keyID,
 	}
 	parent, signer := template, key
@@ -139,4 +143,23 @@ func (c *cluster) startWarm() {
 	c.t.Helper()
 	c.must(c.haproxy.NoReload())
 	c.must(c.haproxy.Restart())
+}
+
+func TestAnAuthoritysEndIsAnnounced(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, setup{})
+	f := c.newFolders("api.test")
+	c.deploy(webApp("/api", 10000, "HAPROXY_0_VHOST", "api.test", "PACER_0_CLIENT_CA", "ca.pem"), 1)
+	c.deploy(webApp("/vault", 10001, "PACER_0_TASK_CA", "ca.pem"), 1)
+	aged := func(days time.Duration) []byte {
+		return (&authority{c: c, age: days * 24 * time.Hour}).sign("root", true).pem
+	}
+	for code, content := range map[app.Code][]byte{app.CertificateExpiring: aged(27), app.CertificateExpired: aged(40)} {
+		c.save(f.authorities, "ca.pem", content)
+		r := c.once("plan", f.flags()...)
+		c.expectProblem(r, "/api", code, "ca.pem")
+		c.expectProblem(r, "/vault", code, "ca.pem")
+		c.save(f.authorities, "ca.pem", append(aged(0), content...))
+		c.equal("the problems with a successor", []string(nil), c.once("plan", f.flags()...).codes())
+	}
 }

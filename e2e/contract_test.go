@@ -28,7 +28,7 @@ func TestContract(t *testing.T) {
 			recent := line >= "3.0"
 			socket := haproxy.Abilities{
 				AddBackends: line >= "3.4", AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true,
-				Cookies: true, SetCookies: recent, CutSessions: true, Certificates: true,
+				Cookies: true, SetCookies: recent, CutSessions: true, Certificates: true, LongAuthorities: line >= "2.8",
 			}
 			var rigs []*contractRig
 			add := func(name string, target haproxy.Target, can haproxy.Abilities) {

@@ -101,3 +101,16 @@ func TestAServiceBorrowsASpareThatDiffersOnlyInItsBalancing(t *testing.T) {
 		t.Errorf("it is balanced by %s, with the problems %v", balanceOf("app1_10000"), result.Problems)
 	}
 }
+
+func TestAnAppIsToldIfItsQuietCallsAreCut(t *testing.T) {
+	a := appOf(0, 1)
+	a.Services[0].Options.HTTP2 = true
+	for version, want := range map[string]bool{"2.6.12": false, "2.8.0": true, "3.0.11": false} {
+		h := newFake(true, 0)
+		h.version = version
+		problems := forceApply(t, h, a).Problems
+		if isTold := slices.ContainsFunc(problems, func(p app.Problem) bool { return p.Code == app.OptionUnsupported }); isTold != want {
+			t.Errorf("on %s, the problems are %v", version, problems)
+		}
+	}
+}

@@ -37,6 +37,9 @@ const LeastConnUpgrade = "upgrade HAProxy to 3.2.19, to 3.3.10, or to a later re
 // replacement would get other clients. Other releases ignore the bits of the [OptionsNumber].
 func (v Version) HashesWholeID() bool { return v.AtLeast(3, 0) && !v.AtLeast(3, 2, 10) }
 
+// CutsQuietStreams reports whether the client's timeout ends a quiet HTTP/2 stream, with no rule to raise it.
+func (v Version) CutsQuietStreams() bool { return v.AtLeast(2, 7) && !v.AtLeast(2, 9) }
+
 // HAProxy pauses a long list of servers whenever its buffer is full. The methods below say which lists
 // crash it if servers are deleted during such a pause. A release counts as mended only if a changelog
 // shows the fix in it, or in an older line before it came out.

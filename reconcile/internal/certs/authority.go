@@ -25,6 +25,8 @@ type Authority struct {
 	Digest string
 	// Fingerprints has the SHA-1 of each certificate, and KeyIDs the identifier of each key that has one.
 	Fingerprints, KeyIDs [][]byte
+	// Period is that of the root that lasts longest.
+	Period
 	// Err says why the file cannot be used. All else but File is then empty.
 	Err error
 }
@@ -74,6 +76,9 @@ func newAuthority(f *file) *Authority {
 	for _, l := range f.chain {
 		fingerprint := sha1.Sum(l.der) //nolint:gosec // See the import.
 		a.Fingerprints = append(a.Fingerprints, fingerprint[:])
+		if period := l.period(); l.isSelfIssued() && period.NotAfter.After(a.NotAfter) {
+			a.Period = period
+		}
 		var id []byte
 		l.extension(oidKeyID, &id)
 		if id != nil {

@@ -131,9 +131,9 @@ func TestNoticeIsAPartOfTheLifetime(t *testing.T) {
 	const day = 24 * time.Hour
 	issued := time.Now()
 	for life, notice := range map[time.Duration]time.Duration{time.Hour: 15 * time.Minute, 6 * day: 36 * time.Hour, 90 * day: 14 * day, 36500 * day: 14 * day} {
-		p := Pair{NotBefore: issued, NotAfter: issued.Add(life)}
+		p := Period{NotBefore: issued, NotAfter: issued.Add(life)}
 		due := p.NotAfter.Add(-notice)
-		if p.validityAt(issued) != Valid || p.validityAt(due) != Valid || p.validityAt(due.Add(time.Second)) != Expiring {
+		if p.ValidityAt(issued) != Valid || p.ValidityAt(due) != Valid || p.ValidityAt(due.Add(time.Second)) != Expiring {
 			t.Errorf("a life of %v has a notice of %v, want %v", life, p.NotAfter.Sub(p.RenewBy()), notice)
 		}
 	}

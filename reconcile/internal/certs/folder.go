@@ -115,7 +115,7 @@ func Stamp(dir string) string {
 
 // IsStale reports whether a certificate's validity has changed since the folder was read.
 func (f Folder) IsStale(now time.Time) bool {
-	return slices.ContainsFunc(f.Pairs, func(p *Pair) bool { return p.validityAt(now) != p.Validity })
+	return slices.ContainsFunc(f.Pairs, func(p *Pair) bool { return p.ValidityAt(now) != p.Validity })
 }
 
 // Find returns the pair that a file is part of, or nil. The name is a path within the folder, with

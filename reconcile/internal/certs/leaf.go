@@ -10,7 +10,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 )
 
 // certificate holds the few fields that pacer needs. crypto/x509 is not used for them, as it refuses
@@ -21,7 +20,7 @@ type certificate struct {
 		Serial    asn1.RawValue
 		Signature pkix.AlgorithmIdentifier
 		Issuer    asn1.RawValue
-		Period    struct{ NotBefore, NotAfter time.Time }
+		Period    Period
 		Subject   asn1.RawValue
 		Key       struct {
 			Raw       asn1.RawContent

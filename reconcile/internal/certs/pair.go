@@ -10,23 +10,17 @@ import (
 	"time"
 )
 
-const (
-	// MaxPEM is what every HAProxy line takes as the payload of one command.
-	MaxPEM = 14_000
-	// A certificate is [Expiring] for the last quarter of its life, and for at most maxNotice. Tools
-	// renew it when a third or more is left, so they have failed by then.
-	noticeShare = 4
-	maxNotice   = 14 * 24 * time.Hour
-)
+// MaxPEM is what every HAProxy line takes as the payload of one command.
+const MaxPEM = 14_000
 
 // Pair is a chain with its private key.
 type Pair struct {
 	// File is the path of the chain within the folder.
-	File                string
-	Names               []string
-	KeyType             string
-	NotBefore, NotAfter time.Time
-	Validity            Validity
+	File    string
+	Names   []string
+	KeyType string
+	Period
+	Validity Validity
 	// Doubt says why HAProxy may well refuse it, or is empty.
 	Doubt string
 	// PEM is the chain and then the key, and Digest is its [Digest].
@@ -39,36 +33,6 @@ type Pair struct {
 	chainDigest  string
 	alternative  int
 	isSelfIssued bool
-}
-
-// Validity says where a certificate is in its life.
-type Validity uint8
-
-// The stages of that life.
-const (
-	Early Validity = iota
-	Valid
-	Expiring
-	Expired
-)
-
-// RenewBy returns when the certificate begins to be [Expiring].
-func (p *Pair) RenewBy() time.Time {
-	life := p.NotAfter.Sub(p.NotBefore)
-	return p.NotAfter.Add(-min(life/noticeShare, maxNotice))
-}
-
-func (p *Pair) validityAt(now time.Time) Validity {
-	switch {
-	case now.After(p.NotAfter):
-		return Expired
-	case now.Before(p.NotBefore):
-		return Early
-	case now.After(p.RenewBy()):
-		return Expiring
-	default:
-		return Valid
-	}
 }
 
 func (p *Pair) isValid() bool { return p.Validity == Valid || p.Validity == Expiring }
@@ -144,11 +108,11 @@ func newPair(f *file, chain chain, key *file, now time.Time) *Pair {
 	leaf, text := chain[0], chain.pem()
 	p := &Pair{
 		File: f.path, files: []string{f.path}, KeyType: cmp.Or(keyTypes[leaf.Signed.Key.Algorithm.Algorithm.String()], "other"),
-		NotBefore: leaf.Signed.Period.NotBefore.UTC(), NotAfter: leaf.Signed.Period.NotAfter.UTC(), isSelfIssued: leaf.isSelfIssued(),
+		Period: leaf.period(), isSelfIssued: leaf.isSelfIssued(),
 		PEM: slices.Concat(text, key.key, f.parameters), chainDigest: Digest(slices.Concat(text, f.parameters)),
 	}
 	p.Names, p.alternative = leaf.names()
-	p.Validity, p.Digest = p.validityAt(now), Digest(p.PEM)
+	p.Validity, p.Digest = p.ValidityAt(now), Digest(p.PEM)
 	for _, c := range chain {
 		p.Doubt = cmp.Or(p.Doubt, c.weakness())
 	}

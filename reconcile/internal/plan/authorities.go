@@ -5,11 +5,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/desired"
+	"github.com/pacer/pacer/reconcile/policy"
 )
 
 // An authority's name in HAProxy follows its content. So a renewal adds one, and replaces the servers and the lines
@@ -96,4 +98,28 @@ func (p *planner) lacksTaskAuthority(s *desired.Service) bool {
 		}
 	}
 	return false
+}
+
+// checkExpiry reports the authorities of a service, which may be nil, whose last root is near its end or past it.
+func (p *planner) checkExpiry(s *desired.Service) {
+	if s == nil {
+		return
+	}
+	for _, file := range []string{s.Policies[policy.ClientCA.Name].Value, s.Options.Identity.Authority} {
+		if file == "" {
+			continue
+		}
+		a, err := p.findAuthority(file)
+		if err != nil || a.NotAfter.IsZero() {
+			continue
+		}
+		const remedy = "add its successor to that file of --ca-dir"
+		switch validity, date := a.ValidityAt(p.Now), a.NotAfter.Format(time.DateOnly); validity {
+		case certs.Expired:
+			p.report(s.Name, app.Problemf(s.App, app.CertificateExpired, "the authority %q expired on %s, so %s can verify nobody: %s", a.File, date, s.Name, remedy))
+		case certs.Expiring:
+			p.report(s.Name, app.Problemf(s.App, app.CertificateExpiring, "the authority %q of %s expires on %s: %s", a.File, s.Name, date, remedy))
+		case certs.Early, certs.Valid:
+		}
+	}
 }

@@ -116,6 +116,8 @@ func Diff(d *desired.State, o *observed.State, scope []string, past History) Pla
 		p.planRoutes(name, s, b)
 		p.planLeftovers(name, s, b, emptied)
 		p.checkCertified(s)
+		p.checkExpiry(s)
+		p.checkQuietCalls(s)
 	}
 	if len(scope) > 0 && scope[0] == app.GlobalScope {
 		p.planHostParts()

@@ -219,3 +219,11 @@ func (p *planner) appendSweep(steps []Step, service string, kept []entry.Generat
 	}
 	return steps
 }
+
+// checkQuietCalls reports a service, which may be nil, whose gRPC calls this HAProxy would cut.
+func (p *planner) checkQuietCalls(s *desired.Service) {
+	if s != nil && s.Options.HTTP2 && haproxy.ParseVersion(p.observed.Process.Version).CutsQuietStreams() {
+		p.report(s.Name, app.Problemf(s.App, app.OptionUnsupported,
+			"this HAProxy cuts a quiet gRPC stream of %s at \"timeout client\": upgrade it to 3.0 or later", s.Name))
+	}
+}
