@@ -6,9 +6,11 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
+	"encoding/pem"
 	"maps"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -227,8 +229,9 @@ func TestABadAuthorityClosesItsAppAlone(t *testing.T) {
 	d.deploy(webApp("/api", 10000, "HAPROXY_0_VHOST", "*.x.test", "PACER_0_CLIENT_CA", "partners.pem", "HAPROXY_0_REDIRECT_TO_HTTPS", "true"), 1)
 	d.deploy(webApp("/www", 10001, "HAPROXY_0_VHOST", "www.test"), 1)
 	for why, content := range map[string][]byte{
-		"is bad (a PEM block is damaged":        partners.pem[:100],
-		"is bad (it lacks the root":             partners.sign("issuing", true).pem,
+		"is bad, as a PEM block is damaged":     partners.pem[:100],
+		"is bad, as it lacks the root":          partners.sign("issuing", true).pem,
+		"has a revocation list":                 slices.Concat(partners.pem, pem.EncodeToMemory(&pem.Block{Type: "X509 CRL", Bytes: []byte("any")})),
 		"has over 14000 bytes":                  bytes.Repeat(partners.pem, 30),
 		"put the authority's certificate there": nil,
 	} {
@@ -261,4 +264,59 @@ func TestABadAuthorityClosesItsAppAlone(t *testing.T) {
 	d.target = dataplaneapi.Run(t, dataplaneapi.Options{Release: dataplaneapi.Releases()[0], Socket: d.haproxy.Socket()}).Address()
 	d.says(d.once("reconcile", f.flags()...).Stdout, "bad-authority", "upgrade it to 3.2")
 	d.equal("the answer over an API with no authorities", "503", d.call("api.x.test", ann))
+}
+
+func TestAWildcardAsksNothingUnderAnotherAppsHost(t *testing.T) {
+	onEachTarget(t, nil, func(c *cluster, newApp appMaker) {
+		f, partners := c.newFolders("*.x.test"), c.newAuthority("partners")
+		c.save(f.authorities, "partners.pem", partners.pem)
+		ann, eve := partners.issue("ann"), c.newAuthority("others").issue("eve")
+		c.deploy(newApp("/api", 10000, "HAPROXY_0_VHOST", "*.x.test", "PACER_0_CLIENT_CA", "partners.pem"), 1)
+		c.deploy(newApp("/www", 10001, "HAPROXY_0_VHOST", "www.test"), 1)
+		d := &drill{cluster: c}
+		d.start(f.flags()...)
+		c.awaitEqual("the wildcard's answer", "200 CN=ann", c.callOn("www.x.test", "/", caller{shows: ann}))
+		for _, step := range []struct{ host, toAnn, toEve string }{{"www.x.test", "200", "200"}, {"www.test", "200 CN=ann", "refused"}} {
+			c.steadily("as the other app moves to "+step.host, c.callers("ann", "api.x.test", ann), func() {
+				c.relabel("/www", "HAPROXY_0_VHOST", step.host)
+				c.awaitEqual("the answer to a partner", step.toAnn, c.callOn("www.x.test", "/", caller{shows: ann}))
+				c.awaitEqual("the answer to a stranger", step.toEve, c.callOn("www.x.test", "/", caller{shows: eve}))
+				d.awaitEmptyPlan(f.flags()...)
+			})
+			if got := c.call("api.x.test", caller{shows: eve, name: "www.x.test"}); strings.HasPrefix(got, "200") {
+				c.t.Errorf("under the other app's name, a stranger got %s", got)
+			}
+		}
+	})
+}
+
+func TestALastGoodCopyFollowsItsAuthority(t *testing.T) {
+	t.Parallel()
+	for what, spoil := range map[string]func(c *cluster, f folders){
+		"is damaged": func(c *cluster, f folders) { c.save(f.certificates, "site.pem", c.newCertificate("*.x.test")[:100]) },
+		"is held":    func(c *cluster, f folders) { c.must(os.Remove(filepath.Join(f.certificates, "site.pem"))) },
+	} {
+		t.Run(what, func(t *testing.T) {
+			t.Parallel()
+			d := newDrill(t, setup{})
+			f, first, second := d.newFolders("*.x.test"), d.newAuthority("first"), d.newAuthority("second")
+			d.save(f.authorities, "partners.pem", first.pem)
+			d.deploy(webApp("/api", 10000, "HAPROXY_0_VHOST", "api.x.test", "PACER_0_CLIENT_CA", "partners.pem"), 1)
+			d.deploy(webApp("/www", 10001, "HAPROXY_0_VHOST", "www.x.test"), 1)
+			d.start(append(f.flags(), "--warm-dir", d.dir)...)
+			ann, bob := first.issue("ann"), caller{shows: second.issue("bob")}
+			d.awaitEqual("the answer", "200 CN=ann", d.callOn("api.x.test", "/", caller{shows: ann}))
+			spoil(d.cluster, f)
+			d.awaitLog(map[string]string{"is damaged": "bad-certificate", "is held": "removals are held"}[what])
+			d.steadily("as an authority is added", d.callers("ann", "api.x.test", ann), func() {
+				d.save(f.authorities, "partners.pem", slices.Concat(first.pem, second.pem))
+				d.awaitEqual("the answer to its client", "200 CN=bob", d.callOn("api.x.test", "/", bob))
+				d.relabel("/www", "PACER_0_CLIENT_CA", "partners.pem")
+				d.awaitEqual("the answer of a host that has begun to ask", "200 CN=bob", d.callOn("www.x.test", "/", bob))
+			})
+			d.must(d.sidecar.Stop())
+			d.must(d.haproxy.Restart())
+			d.equal("the answer after a warm start", "200 CN=bob", d.call("www.x.test", bob))
+		})
+	}
 }

@@ -15,6 +15,8 @@ func TestConnectionLabels(t *testing.T) {
 		"PACER_0_CLIENT_CA= ./a/ca.pem\r\n":                    plain + " client-ca=a/ca.pem",
 		"PACER_0_CLIENT_CA=a.pem, b.pem":                       closed,
 		"PACER_0_CLIENT_CA= ":                                  closed,
+		"PACER_0_CLIENT_CA_FILE=ca.pem":                        closed,
+		"PACER_0_CLIENT_CERT=required":                         closed,
 		"PACER_0_CLIENTCA=ca.pem":                              closed,
 		"PACER_0_CLIENT_CA=ca.pem & _VHOST=*":                  plain + " client-ca=ca.pem closed bad-label",
 		"PACER_0_CLIENT_CA=ca.pem & PACER_0_TLS=passthrough":   "tcp-roundrobin client-ca=ca.pem closed bad-label",

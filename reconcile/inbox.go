@@ -120,7 +120,7 @@ func (w *worker) collect() (e desired.Evidence, m mail) {
 	w.markDirty(m.down...)
 	if m.certificates != nil {
 		w.memory.NoteCertificates(w.desired.Certificates, w.haproxy.observed.HostAuthorities())
-		w.desired.Certificates = m.certificates.After(w.desired.Certificates)
+		w.desired.PutCertificates(m.certificates, func(use certs.Use) bool { return w.haproxy.observed == nil || w.haproxy.observed.HasLineOf(use) })
 		w.markDirty(app.GlobalScope)
 	}
 	if m.authorities != nil {

@@ -217,6 +217,9 @@ func (m *metered) whyDown() string {
 		isDown := func(name string) bool { return m.backend.Servers[name].State == haproxy.ServerDown }
 		names := slices.Sorted(maps.Keys(m.backend.Servers))
 		check := m.backend.Servers[names[slices.IndexFunc(names, isDown)]].Check
+		if strings.HasPrefix(check, "Layer6") {
+			check += ": the TLS handshake fails, so check the tasks' certificates against any _TASK_CA and _TASK_NAME"
+		}
 		return fmt.Sprintf("HAProxy's health check has taken out %d of its servers (%s)", m.Servers.Down, cmp.Or(check, "no result"))
 	case m.Servers.Draining > 0:
 		return "its servers are draining, or have a weight of 0"

@@ -49,7 +49,7 @@ func (s *session) listAuthorities(ctx context.Context) (map[string]int, error) {
 	}
 	counts := map[string]int{}
 	for _, file := range files {
-		counts[file.StorageName] = certs.CountIn(file.Count)
+		counts[file.StorageName] = haproxy.CountIn(file.Count)
 	}
 	return counts, nil
 }

@@ -2,6 +2,7 @@ package haproxy
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -41,6 +42,13 @@ func AuthorityIn(options string) string {
 	_, rest, _ := strings.Cut(options, "ca-file ")
 	name, _, _ := strings.Cut(rest, " ")
 	return name
+}
+
+// CountIn reads what HAProxy says of an authority, as in "2 certificate(s)".
+func CountIn(text string) int {
+	digits, _, _ := strings.Cut(text, " ")
+	count, _ := strconv.Atoi(digits)
+	return count
 }
 
 // ParseList reads a file of certificates' lines, or "show ssl crt-list".

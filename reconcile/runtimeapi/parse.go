@@ -11,7 +11,6 @@ import (
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
-	"github.com/pacer/pacer/reconcile/internal/certs"
 )
 
 // The parsers clone what they keep, so that one name does not hold a whole reply in memory.
@@ -230,7 +229,7 @@ func parseLookup(reply string, key haproxy.Key, entries map[haproxy.Key]string) 
 func parseAuthorities(reply string, counts map[string]int) error {
 	for line := range strings.Lines(reply) {
 		if name, count, isFile := strings.Cut(line, " - "); isFile && !strings.HasPrefix(name, "*") {
-			counts[strings.Clone(name)] = certs.CountIn(count)
+			counts[strings.Clone(name)] = haproxy.CountIn(count)
 		}
 	}
 	return nil

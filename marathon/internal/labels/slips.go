@@ -118,6 +118,9 @@ func hasNearPrefix(key string) bool {
 
 var cryptHash = regexp.MustCompile(`:\s*\$(1|2[aby]|5|6|apr1|y)\$`)
 
+// asksForCertificates matches the letters of keys such as PACER_0_CLIENT_CA_FILE and PACER_0_CLIENT_CERT.
+var asksForCertificates = regexp.MustCompile(`^(PACER|HAPROXY)CLIENT(CA|CERT|CERTIFICATE)S?(FILE|PATH|PEM|BUNDLE)?$`)
+
 // asSlip judges a label that no port reads.
 func (a *appLabels) asSlip(l *label) (slip, bool) {
 	if len(l.key) > maxSlipKey {
@@ -126,6 +129,9 @@ func (a *appLabels) asSlip(l *label) (slip, bool) {
 	letters, port := lettersAndPort(l.key)
 	if !l.known() && cryptHash.MatchString(l.value) { // Whatever its key, as in PACER_0_PASSWORD.
 		return slip{label: l, meant: labelAuth, meantPort: port}, true
+	}
+	if !l.known() && asksForCertificates.MatchString(letters) && l.text() != "" && !policy.IsFalse(l.text()) {
+		return slip{label: l, meant: policy.ClientCA.Label, meantPort: port}, true
 	}
 	names, edits := nearestNames(letters)
 	// _AUTH is only two letters from _PATH, and from many words. A guess must agree with the value.

@@ -1,6 +1,7 @@
 package certs
 
 import (
+	"cmp"
 	"crypto/sha1" //nolint:gosec // It is the only fingerprint that HAProxy gives of a client's certificate.
 	"errors"
 	"fmt"
@@ -9,7 +10,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -27,7 +27,7 @@ type Authority struct {
 	Fingerprints, KeyIDs [][]byte
 	// Period is that of the root that lasts longest.
 	Period
-	// Err says why the file cannot be used. All else but File is then empty.
+	// Err says why the file cannot be used, and what to do. All else but File is then empty.
 	Err error
 }
 
@@ -36,8 +36,9 @@ func (a *Authority) IsLong() bool { return len(a.PEM) > MaxPEM }
 
 // Authorities is what a folder of them holds at one moment. It is nil if there is no such folder to read.
 type Authorities struct {
-	dir    string
-	byFile map[string]*Authority
+	dir        string
+	subfolders []string
+	byFile     map[string]*Authority
 	// err says why the folder itself cannot be read.
 	err error
 	// isAssumed makes up any file that is asked for.
@@ -49,8 +50,8 @@ func AssumedAuthorities() *Authorities { return &Authorities{isAssumed: true} }
 
 // ReadAuthorities reads the same files of a folder as [Read] does. [Authorities.Find] tells of any failure.
 func ReadAuthorities(dir string) *Authorities {
-	files, err := readAll(dir)
-	all := &Authorities{dir: dir, byFile: map[string]*Authority{}, err: err}
+	files, subfolders, err := readAll(dir)
+	all := &Authorities{dir: dir, subfolders: subfolders, byFile: map[string]*Authority{}, err: err}
 	for _, f := range files {
 		all.byFile[f.path] = newAuthority(f)
 	}
@@ -60,12 +61,14 @@ func ReadAuthorities(dir string) *Authorities {
 func newAuthority(f *file) *Authority {
 	a := &Authority{File: f.path}
 	switch {
-	case f.err != nil && !errors.Is(f.err, errEmpty):
+	case f.hasRevocations:
+		a.Err = errors.New("it has a revocation list, which pacer cannot apply: take that out, or use a frontend of your own")
+	case errors.Is(f.err, fs.ErrPermission):
 		a.Err = f.err
-	case len(f.chain) == 0:
-		a.Err = errEmpty
+	case f.err != nil, len(f.chain) == 0:
+		a.Err = fmt.Errorf("%w: put the authority's certificates in it, as PEM", cmp.Or(f.err, errEmpty))
 	case !slices.ContainsFunc(f.chain, func(l link) bool { return l.isSelfIssued() }):
-		a.Err = errors.New("it lacks the root certificate, without which HAProxy trusts no other")
+		a.Err = errors.New("it lacks the root certificate, without which HAProxy trusts no other: add that")
 	}
 	if a.Err != nil {
 		return a
@@ -111,28 +114,30 @@ func (all *Authorities) Find(name string) (*Authority, error) {
 	case all.err != nil:
 		return nil, fmt.Errorf("%q cannot be read (%w): check --ca-dir and its mount", name, all.err)
 	}
-	files := filesFor(name)
-	var found *Authority
-	for i := 0; found == nil && i < len(files); i++ {
-		found = all.lookUp(files[i])
-	}
-	switch {
+	file := all.fileFor(name)
+	switch found := all.lookUp(file); {
 	case found == nil:
-		return nil, fmt.Errorf("there is no file %q: put the authority's certificate there, under a name that ends in .pem, .crt or .cer", filepath.Join(all.dir, files[len(files)-1]))
+		return nil, fmt.Errorf("pacer finds no %q in %q: put the authority's certificate there, at most one folder down, under a name that ends in .pem, .crt or .cer", file, all.dir)
 	case found.Err != nil:
-		return nil, fmt.Errorf("%q is bad (%w): put the authority's certificates in it, as PEM", filepath.Join(all.dir, found.File), found.Err)
+		return nil, fmt.Errorf("%q is bad, as %w", filepath.Join(all.dir, found.File), found.Err)
 	default:
 		return found, nil
 	}
 }
 
-// filesFor returns the paths within the folder that a name may stand for, the best first. A whole path is one on
-// marathon-lb's machine, so only its end counts.
-func filesFor(name string) []string {
+// fileFor returns the path within the folder that a name stands for. A whole path that leads elsewhere is one on
+// marathon-lb's machine, so only its end counts. Which file exists plays no part, or a deleted one would give way to another.
+func (all *Authorities) fileFor(name string) string {
 	if !path.IsAbs(name) {
-		return []string{name}
+		return name
 	}
-	return []string{path.Join(path.Base(path.Dir(name)), path.Base(name)), path.Base(name)}
+	if within, isWithin := strings.CutPrefix(name, path.Clean(all.dir)+"/"); isWithin {
+		return within
+	}
+	if parent := path.Base(path.Dir(name)); slices.Contains(all.subfolders, parent) {
+		return path.Join(parent, path.Base(name))
+	}
+	return path.Base(name)
 }
 
 // lookUp ignores letter case, if that leaves just one file.
@@ -150,11 +155,4 @@ func (all *Authorities) lookUp(file string) (found *Authority) {
 		found = authority
 	}
 	return found
-}
-
-// CountIn reads what HAProxy says of an authority, as in "2 certificate(s)".
-func CountIn(text string) int {
-	digits, _, _ := strings.Cut(text, " ")
-	count, _ := strconv.Atoi(digits)
-	return count
 }

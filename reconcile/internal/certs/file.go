@@ -32,9 +32,10 @@ type file struct {
 
 	chain chain
 	// key is the first private key, as it is for HAProxy.
-	key         []byte
-	keyID       keyID
-	isEncrypted bool
+	key            []byte
+	keyID          keyID
+	isEncrypted    bool
+	hasRevocations bool
 	// parameters are for Diffie-Hellman.
 	parameters []byte
 }
@@ -100,6 +101,8 @@ func (f *file) add(b block) error {
 	isCertificate := slices.Contains(certificateKinds, b.kind)
 	isFirstKey := slices.Contains(keyKinds, b.kind) && f.key == nil
 	switch {
+	case b.kind == "X509 CRL":
+		f.hasRevocations = true
 	case b.decoded == nil && (isCertificate || isFirstKey):
 		return errDamaged
 	case b.decoded == nil:

@@ -34,19 +34,19 @@ type Skipped struct {
 
 // Read reads the files of a folder and of its subfolders, one level down.
 func Read(dir string, now time.Time) (Folder, error) {
-	files, err := readAll(dir)
+	files, _, err := readAll(dir)
 	if err != nil {
 		return Folder{}, err
 	}
 	return pairUp(dir, files, now), nil
 }
 
-func readAll(dir string) ([]*file, error) {
+func readAll(dir string) (files []*file, subfolders []string, err error) {
 	paths, subfolders, err := list(dir, "")
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	files := readFiles(dir, paths)
+	files = readFiles(dir, paths)
 	for _, subfolder := range subfolders {
 		paths, _, err := list(dir, subfolder)
 		files = append(files, readFiles(dir, paths)...)
@@ -54,7 +54,7 @@ func readAll(dir string) ([]*file, error) {
 			files = append(files, &file{path: subfolder + "/", err: err})
 		}
 	}
-	return files, nil
+	return files, subfolders, nil
 }
 
 // list returns the paths in one folder of the files to read, and of the subfolders.

@@ -11,6 +11,7 @@ import (
 // So the hosts that ask are taken off a pair's own line, and get lines that name their authority.
 
 // HostAuthorities has, for each host or wildcard that asks its clients for a certificate, the name of its [Authority].
+// The name is empty for a host that is an exception to its wildcard.
 type HostAuthorities map[string]string
 
 // Covering returns the key that applies to a host or a wildcard, or "" if none does.

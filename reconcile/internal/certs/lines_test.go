@@ -38,7 +38,7 @@ func TestEachNameMeetsItsOwnAuthority(t *testing.T) {
 				KeyType: rapid.SampledFrom(keyTypes).Draw(t, "key"), Validity: rapid.SampledFrom([]Validity{Valid, Valid, Expired}).Draw(t, "validity"),
 			})
 		}
-		asking := HostAuthorities(rapid.MapOf(rapid.SampledFrom(names), rapid.SampledFrom([]string{"one", "two"})).Draw(t, "asking"))
+		asking := HostAuthorities(rapid.MapOf(rapid.SampledFrom(names), rapid.SampledFrom([]string{"one", "two", ""})).Draw(t, "asking"))
 		choice := Choose(pairs)
 		linesOf := func(asking HostAuthorities, keyType string) (all []Line) {
 			byPair := choice.Lines(asking, nil)

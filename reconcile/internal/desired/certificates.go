@@ -9,6 +9,7 @@ import (
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
 // CertificateSet is the content of a folder of certificates.
@@ -71,13 +72,33 @@ func NewCertificateSet(folder certs.Folder, defaultFile string, refused map[stri
 
 // Lines returns what HAProxy's list should have. It leaves out the pairs that others have replaced for all of their names.
 func (s *CertificateSet) Lines(asking certs.HostAuthorities) []haproxy.Certificate {
-	all, byPair := []haproxy.Certificate{}, s.Choice.Lines(asking, s.Fallback)
-	for _, use := range s.Choice.Uses {
+	return linesOf(s.Choice, asking, s.Fallback)
+}
+
+// EarlierLines is the same for the certificates of an earlier set.
+func (s *CertificateSet) EarlierLines(uses []certs.Use, asking certs.HostAuthorities) []haproxy.Certificate {
+	choice := s.Choice
+	choice.Uses = uses
+	return linesOf(choice, asking, nil)
+}
+
+func linesOf(choice certs.Choice, asking certs.HostAuthorities, fallback *certs.Pair) []haproxy.Certificate {
+	all, byPair := []haproxy.Certificate{}, choice.Lines(asking, fallback)
+	for _, use := range choice.Uses {
 		for _, line := range byPair[use.Pair] {
 			all = append(all, haproxy.Certificate{Name: line.Name, PEM: use.PEM, Hosts: line.Filter, Authority: line.Authority})
 		}
 	}
 	return all
+}
+
+// PutCertificates takes in a new set. Of the earlier certificates it keeps those that HAProxy may have.
+func (d *State) PutCertificates(set *CertificateSet, mayBeLoaded func(certs.Use) bool) {
+	if last := d.Certificates; last != nil {
+		earlier := order.Union(slices.Clone(last.Choice.Uses), d.EarlierCertificates, func(use certs.Use) string { return use.Name })
+		d.EarlierCertificates = slices.DeleteFunc(earlier, func(use certs.Use) bool { return use.Name == "" || !mayBeLoaded(use) })
+	}
+	d.Certificates = set.After(d.Certificates)
 }
 
 func skippedProblem(file certs.Skipped) app.Problem {

@@ -3,7 +3,6 @@ package desired
 import (
 	"slices"
 
-	"github.com/pacer/pacer/reconcile/policy"
 	"github.com/pacer/pacer/reconcile/route"
 )
 
@@ -88,8 +87,6 @@ func (s *Service) mayCover() bool {
 	isOnEveryHost := func(r route.Route) bool { return r.Kind() == route.OnEveryHost }
 	return s != nil && (s.GuardsHosts || s.Covering() != nil || s.Restricts() || slices.ContainsFunc(s.Routes, isOnEveryHost))
 }
-
-func (s *Service) asksForCertificates() bool { return s != nil && s.Policies.Has(policy.ClientCA) }
 
 // coversAlike reports whether a change from one service to another leaves all neighbours as they are.
 func coversAlike(a, b *Service) bool {

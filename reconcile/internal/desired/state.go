@@ -34,7 +34,11 @@ type State struct {
 	// Certificates and Authorities are nil if they are not pacer's to manage.
 	Certificates *CertificateSet
 	Authorities  *certs.Authorities
-	Drains       app.KnownDrains
+	// EarlierCertificates let a last good copy get other lines, when its hosts' authorities change.
+	EarlierCertificates []certs.Use
+	Drains              app.KnownDrains
+	// asking counts the services that ask for a client certificate under each host or wildcard.
+	asking map[string]int
 }
 
 // New returns a state with no app, whose drains are not known yet.
@@ -49,7 +53,8 @@ func New() *State {
 func (d *State) Clone() *State {
 	return &State{
 		Services: maps.Clone(d.Services), Covering: maps.Clone(d.Covering), CoveringIndex: route.Union(d.CoveringIndex),
-		Apps: maps.Clone(d.Apps), Certificates: d.Certificates, Authorities: d.Authorities, Drains: d.Drains,
+		Apps: maps.Clone(d.Apps), Certificates: d.Certificates, EarlierCertificates: d.EarlierCertificates,
+		Authorities: d.Authorities, Drains: d.Drains,
 	}
 }
 
@@ -57,12 +62,14 @@ func (d *State) Clone() *State {
 func (d *State) Apply(u Update) (affected []string) {
 	var coverChanged []route.Match
 	for name, next := range u.Services {
-		if last := d.Services[name]; !coversAlike(last, next) {
+		last := d.Services[name]
+		if d.changesWhoIsAsked(last, next) {
+			affected = append(affected, app.GlobalScope)
+		}
+		d.countAsking(last, -1)
+		d.countAsking(next, 1)
+		if !coversAlike(last, next) {
 			coverChanged = append(coverChanged, d.putCovering(name, last, next)...)
-			// Which hosts ask for a client certificate is a part of the certificate list.
-			if last.asksForCertificates() || next.asksForCertificates() {
-				affected = append(affected, app.GlobalScope)
-			}
 		}
 		affected = append(affected, name)
 		affected = append(affected, d.put(name, next)...)

@@ -12,7 +12,7 @@ import (
 // HostRecord says which authority verifies the clients that give a server name. See [policy.ClientCA].
 type HostRecord struct {
 	Version policy.Version
-	// Authority is HAProxy's name for it.
+	// Authority is HAProxy's name for it. It is empty if the host, unlike its wildcard, asks for no certificate.
 	Authority string
 }
 

@@ -218,6 +218,11 @@ func (o *State) HasCertificate(name string) bool {
 	return o != nil && slices.ContainsFunc(o.Certificates, func(c haproxy.Certificate) bool { return c.Name == name })
 }
 
+// HasLineOf reports whether pacer's list has a certificate, for any of its hosts.
+func (o *State) HasLineOf(use certs.Use) bool {
+	return slices.ContainsFunc(o.Certificates, func(c haproxy.Certificate) bool { return use.Has(c.Name) })
+}
+
 // HostAuthorities returns those of the hosts' records. The state may be nil.
 func (o *State) HostAuthorities() certs.HostAuthorities {
 	if o == nil {

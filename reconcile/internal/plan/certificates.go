@@ -35,10 +35,15 @@ func (p *planner) planCertificates() {
 
 	records := p.wantedRecords()
 	asking := records.Authorities()
-	wanted, isHeld := set.Lines(asking), p.Held[app.GlobalScope] != nil
+	kept := p.keptCertificates()
+	isKept := func(name string) bool {
+		return slices.ContainsFunc(kept, func(use certs.Use) bool { return use.Has(name) })
+	}
+	wanted := slices.Concat(set.Lines(asking), set.EarlierLines(kept, asking))
+	// A new HAProxy process gets the held ones back.
 	for _, certificate := range p.Memory[app.GlobalScope].Certificates {
 		asksAsBefore := certificate.Authority == "" || o.Authorities[certificate.Authority] > 0 && !contradicts(certificate, asking)
-		if isHeld && set.HasLost(certificate.Name) && asksAsBefore {
+		if p.isHeldCertificate(certificate.Name) && !isKept(certificate.Name) && asksAsBefore {
 			wanted = append(wanted, certificate)
 		}
 	}
@@ -48,10 +53,27 @@ func (p *planner) planCertificates() {
 	p.planDefaultCertificate(set)
 	for _, name := range KnownCertificates(o, p.Memory) {
 		if haproxy.FindCertificate(wanted, name).PEM == nil {
-			p.removeCertificate(haproxy.FindCertificate(o.Certificates, name), asking)
+			line := haproxy.FindCertificate(o.Certificates, name)
+			p.removeCertificate(line, isKept(name) || contradicts(line, asking))
 		}
 	}
 	p.planRecords(records)
+}
+
+// keptCertificates returns the last good copies and the held certificates, as far as pacer has read their files.
+func (p *planner) keptCertificates() (kept []certs.Use) {
+	for _, use := range p.desired.EarlierCertificates {
+		isLastCopy, problems := p.desired.Certificates.KeepsLastCopy(use.Name)
+		if (isLastCopy || p.isHeldCertificate(use.Name)) && p.observed.HasLineOf(use) {
+			p.report(app.GlobalScope, problems...)
+			kept = append(kept, use)
+		}
+	}
+	return kept
+}
+
+func (p *planner) isHeldCertificate(name string) bool {
+	return p.Held[app.GlobalScope] != nil && p.desired.Certificates.HasLost(name)
 }
 
 // addCertificate plans nothing for one that HAProxy has.
@@ -69,20 +91,19 @@ func (p *planner) addCertificate(certificate *haproxy.Certificate) {
 	p.add(c)
 }
 
-// removeCertificate plans nothing for one that is held, or is the last good copy of its file.
-func (p *planner) removeCertificate(line haproxy.Certificate, asking certs.HostAuthorities) {
+// removeCertificate plans nothing for one that is held, or is the last good copy of its file, unless its line is outdated.
+func (p *planner) removeCertificate(line haproxy.Certificate, isOutdated bool) {
 	set, name := p.desired.Certificates, line.Name
 	isLastCopy, problems := set.KeepsLastCopy(name)
 	p.report(app.GlobalScope, problems...)
-	mustGo := contradicts(line, asking)
-	if !mustGo && (isLastCopy || p.Held[app.GlobalScope] != nil && set.HasLost(name)) {
+	if !isOutdated && (isLastCopy || p.isHeldCertificate(name)) {
 		return
 	}
 	c := &Change{
 		Operation: haproxy.Operation{Op: haproxy.OpRemoveCertificate, Certificate: name, Reason: "its file is gone, has changed or has been replaced"},
 		Cert:      &line, Successors: set.Choice.Successors(haproxy.CertificateFile(name)),
 	}
-	if set.HasLost(name) && !mustGo {
+	if set.HasLost(name) && !isOutdated {
 		c.Loss = LossCertificate
 	}
 	if p.observed.HasCertificate(name) {

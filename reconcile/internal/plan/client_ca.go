@@ -45,7 +45,7 @@ func (p *planner) fitClientCA(s *desired.Service) *desired.Service {
 	return &fitted
 }
 
-// wantedRecords returns one for each host that is to ask its clients. The scope must be everything.
+// wantedRecords returns one for each host that is to ask its clients, or is an exception to such a wildcard. The scope must be everything.
 func (p *planner) wantedRecords() entry.HostRecords {
 	var asking []*desired.Service
 	for _, s := range p.services {
@@ -66,7 +66,22 @@ func (p *planner) wantedRecords() entry.HostRecords {
 			records[host] = record
 		}
 	}
+	p.exemptHosts(records)
 	return records
+}
+
+// exemptHosts adds a record with no authority for each host that another service has taken from a wildcard that asks.
+func (p *planner) exemptHosts(records entry.HostRecords) {
+	if len(records) == 0 {
+		return
+	}
+	for _, s := range p.services {
+		for _, host := range s.WholeHosts() {
+			if key := certs.Covering(records, host); key != "" && key != host {
+				records[host] = entry.HostRecord{Version: policy.VersionOf("")}
+			}
+		}
+	}
 }
 
 // contradicts reports whether a line would verify a host's clients against another authority than its record names.
@@ -75,7 +90,7 @@ func contradicts(line haproxy.Certificate, asking certs.HostAuthorities) bool {
 		return false
 	}
 	for host, authority := range asking {
-		if authority != line.Authority && slices.ContainsFunc(line.Hosts, func(own string) bool { return certs.Overlap(own, host) }) {
+		if authority != "" && authority != line.Authority && slices.ContainsFunc(line.Hosts, func(own string) bool { return certs.Overlap(own, host) }) {
 			return true
 		}
 	}
@@ -117,7 +132,7 @@ func (p *planner) unitsOfAskingLines() (units []string) {
 func (p *planner) recordChange(host string, wanted entry.HostRecords) *Change {
 	has, key := p.observed.HostRecords, entry.HostRecordKey(host)
 	from, to := has[certs.Covering(has, host)], wanted[certs.Covering(wanted, host)]
-	c := &Change{Operation: haproxy.Operation{Op: haproxy.OpSetRules, Route: "host " + host, Reason: "its clients are asked for a certificate from " + to.Authority}}
+	c := &Change{Operation: haproxy.Operation{Op: haproxy.OpSetRules, Route: "host " + host, Reason: "the authority that its clients are asked for differs"}}
 	if from.Version != "" && to.Version != "" {
 		during := entry.HostRecord{Version: from.Version.Or(to.Version), Authority: to.Authority}
 		c.Steps = p.setStep(PhasePublish, key, during.ValueFor(host))
