@@ -151,8 +151,8 @@ func TestAnAuthoritysEndIsAnnounced(t *testing.T) {
 	f := c.newFolders("api.test")
 	c.deploy(webApp("/api", 10000, "HAPROXY_0_VHOST", "api.test", "PACER_0_CLIENT_CA", "ca.pem"), 1)
 	c.deploy(webApp("/vault", 10001, "PACER_0_TASK_CA", "ca.pem"), 1)
-	aged := func(days time.Duration) []byte {
-		return (&authority{c: c, age: days * 24 * time.Hour}).sign("root", true).pem
+	aged := func(days int) []byte {
+		return (&authority{c: c, age: time.Duration(days) * 24 * time.Hour}).sign("root", true).pem
 	}
 	for code, content := range map[app.Code][]byte{app.CertificateExpiring: aged(27), app.CertificateExpired: aged(40)} {
 		c.save(f.authorities, "ca.pem", content)
