@@ -82,7 +82,7 @@ func newCluster(t *testing.T, s setup) *cluster {
 	if s.line == "" {
 		s.line = "3.4"
 	}
-	c := &cluster{t: t, line: s.line, pacer: pacerBinary(t), marathon: marathontest.NewServer(s.marathon), addr: haproxytest.Loopback(), dir: s.dir}
+	c := &cluster{t: t, line: s.line, pacer: pacerFor(t, s.line), marathon: marathontest.NewServer(s.marathon), addr: haproxytest.Loopback(), dir: s.dir}
 	if c.dir == "" {
 		c.dir = haproxytest.Dir(t)
 	}

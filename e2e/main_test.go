@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"sync"
 	"testing"
 
@@ -14,6 +15,7 @@ var (
 	binaryDir  string
 	buildFlags []string
 	buildPacer = sync.OnceValues(func() (rig.Binary, error) { return rig.Build(binaryDir, buildFlags...) })
+	buildPlain = sync.OnceValues(func() (rig.Binary, error) { return rig.Build(filepath.Join(binaryDir, "plain")) })
 )
 
 func TestMain(m *testing.M) {
@@ -34,6 +36,20 @@ func TestMain(m *testing.M) {
 func pacerBinary(t testing.TB) rig.Binary {
 	t.Helper()
 	binary, err := buildPacer()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return binary
+}
+
+// pacerFor keeps the race detector to the oldest line and the newest, which between them take both ways to
+// a backend. It makes each command four times as costly, and the lines between repeat the same tests.
+func pacerFor(t testing.TB, line string) rig.Binary {
+	t.Helper()
+	if buildFlags == nil || line != "3.0" && line != "3.2" {
+		return pacerBinary(t)
+	}
+	binary, err := buildPlain()
 	if err != nil {
 		t.Fatal(err)
 	}
