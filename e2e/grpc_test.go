@@ -81,6 +81,13 @@ func TestGRPC(t *testing.T) {
 		c.equal("the problems", []string(nil), c.reconcile("--cert-dir", f.certificates, "--warm-dir", c.dir).codes())
 		c.startWarm()
 
+		live := func() string {
+			return question{header: "Protocol"}.ask(c.stranger(), c.url(httpPort, ""), "Host", "live.test")
+		}
+		// The WebSocket comes first, so that the other request needs a new connection to the task.
+		c.openWebSocket("live.test")
+		c.equal("the task's protocol after a WebSocket", "200 HTTP/2.0", live())
+
 		var calls sync.WaitGroup
 		secure := credentials.NewTLS(&tls.Config{InsecureSkipVerify: true})
 		for port, security := range map[uint16]credentials.TransportCredentials{httpsPort: secure, 10000: secure, 10001: insecure.NewCredentials(), 10002: secure} {
@@ -94,14 +101,40 @@ func TestGRPC(t *testing.T) {
 		calls.Wait()
 
 		c.equal("the answer of an HTTP/1.1 task in TCP mode", "200", question{}.ask(clientAt(c.addr, "rpc.test"), c.secureURL(10003, "")))
-		c.equal("the task's protocol", "200 HTTP/2.0", question{header: "Protocol"}.ask(c.stranger(), c.url(httpPort, ""), "Host", "live.test"))
-		socket := c.dial(way{port: httpPort}, c.addr.String(), "GET / HTTP/1.1\r\nHost: live.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"+
-			"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n")
-		defer socket.conn.Close()
-		status, _ := socket.replies.ReadString('\n')
-		c.says(status, " 101 ")
 		c.equal("the answer in clear text under passthrough", "301 https://bank.test/login", question{path: "/login", header: "Location"}.ask(c.stranger(), c.url(httpPort, ""), "Host", "bank.test"))
+
+		c.relabel("/live", "PACER_0_PROTOCOL", "h1")
+		c.reconcile("--cert-dir", f.certificates, "--warm-dir", c.dir)
+		c.startWarm()
+		c.openWebSocket("live.test")
+		c.equal("the protocol of a task from before the label changed", "200 HTTP/2.0", live())
+
+		for _, step := range []struct{ protocol, redirects, wantLive, wantBank string }{
+			{"h1", "", "200 HTTP/1.1", "404"},
+			{"h2", "true", "200 HTTP/2.0", "301"},
+			{"", "", "200 HTTP/1.1", "404"},
+		} {
+			status := func() string { return question{}.ask(c.stranger(), c.url(httpPort, ""), "Host", "live.test") }
+			c.steadily(fmt.Sprintf("as the protocol becomes %q", step.protocol), map[string]func() string{"a client": status}, func() {
+				next := newApp("/live", 10004, "HAPROXY_0_VHOST", "live.test", "PACER_0_PROTOCOL", step.protocol, "PACER_0_TASK_NAME", "live.test")
+				put(next, c.secureTaskWith(both, acceptWebSocket))
+				c.relabel("/bank", "HAPROXY_0_REDIRECT_TO_HTTPS", step.redirects)
+				c.reconcile("--cert-dir", f.certificates)
+			})
+			c.equal("the new task's protocol", step.wantLive, live())
+			c.equal("the answer in clear text under passthrough", step.wantBank, question{}.ask(c.stranger(), c.url(httpPort, ""), "Host", "bank.test"))
+		}
 	})
+}
+
+// openWebSocket demands that one is accepted, and closes it.
+func (c *cluster) openWebSocket(host string) {
+	c.t.Helper()
+	socket := c.dial(way{port: httpPort}, c.addr.String(), "GET / HTTP/1.1\r\nHost: "+host+"\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"+
+		"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n")
+	defer socket.conn.Close()
+	status, _ := socket.replies.ReadString('\n')
+	c.says(status, " 101 ")
 }
 
 // acceptWebSocket can do that only over HTTP/1.1. It tells other requests their protocol, and never answers one for /slow.

@@ -8,6 +8,7 @@ import (
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
 	"github.com/pacer/pacer/reconcile/internal/order"
+	"github.com/pacer/pacer/reconcile/policy"
 )
 
 // Definition is a service as one app defines it.
@@ -63,7 +64,20 @@ func Merge(definitions []Definition, drains app.Drains) *Service {
 	}
 	merged.IsAbsenceExplained = explainAbsence(merged.Members)
 	merged.Service, merged.App, merged.Unreadable = *lead.Service, lead.App, lead.Unreadable
+	if speaksHTTP2(merged) {
+		merged.Policies = merged.Policies.With(policy.GRPC, policy.Setting{})
+	}
 	return merged
+}
+
+// speaksHTTP2 reports whether any live task does. One from before a deployment can, though the labels no longer say so.
+func speaksHTTP2(s *Service) bool {
+	for settings := range s.LiveSettings {
+		if settings.Options.HTTP2 {
+			return true
+		}
+	}
+	return false
 }
 
 // preferStricter puts a stricter app of a deployment group before the oldest, if that has no task to lose by it.
