@@ -1,5 +1,12 @@
 package app
 
+import (
+	"slices"
+	"strings"
+
+	"github.com/pacer/pacer/reconcile/policy"
+)
+
 // Profile is all that HAProxy fixes when a backend is made.
 type Profile struct {
 	Mode    Mode
@@ -42,6 +49,18 @@ const (
 	ByKey Balance = "hash"
 )
 
+// KeylessBalances lists the algorithms that need no key from a request.
+func KeylessBalances() []Balance { return []Balance{RoundRobin, LeastConn, BySource} }
+
+// ParseBalance reads the arguments of HAProxy's "balance". Only [ByKey] comes with a key.
+func ParseBalance(text string) (Balance, policy.Setting, error) {
+	if balance := Balance(strings.ToLower(text)); slices.Contains(KeylessBalances(), balance) {
+		return balance, policy.Setting{}, nil
+	}
+	key, err := policy.BalanceKey.Parse(text, policy.Port{})
+	return ByKey, key, err
+}
+
 // Hashes reports whether the algorithm places the servers on a ring.
 func (b Balance) Hashes() bool { return b == BySource || b == ByKey }
 
@@ -53,7 +72,7 @@ func (b Balance) IsMetBy(other Balance) bool {
 // Profiles lists every valid profile.
 func Profiles() []Profile {
 	var all []Profile
-	for _, balance := range []Balance{RoundRobin, LeastConn, BySource, ByKey} {
+	for _, balance := range append(KeylessBalances(), ByKey) {
 		all = append(all,
 			Profile{Mode: HTTP, Balance: balance},
 			Profile{Mode: HTTP, Balance: balance, HTTPCheck: true},

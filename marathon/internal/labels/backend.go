@@ -2,7 +2,6 @@ package labels
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/policy"
@@ -16,15 +15,11 @@ func (p *portLabels) readBalance() {
 	if l.text() == "" || l.hasSeveralLines() {
 		return
 	}
-	if balance := app.Balance(l.word()); slices.Contains([]app.Balance{app.RoundRobin, app.LeastConn, app.BySource}, balance) {
-		p.setBalance(balance, policy.Setting{})
-		return
-	}
-	key, err := policy.BalanceKey.Parse(l.text(), policy.Port{})
+	balance, key, err := app.ParseBalance(l.text())
 	if err != nil {
 		p.needsBackend(l, err.Error())
-	} else if p.has(l, policy.NeedsHTTP) {
-		p.setBalance(app.ByKey, key)
+	} else if balance != app.ByKey || p.has(l, policy.NeedsHTTP) {
+		p.setBalance(balance, key)
 	}
 }
 

@@ -2,7 +2,6 @@ package template
 
 import (
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -110,16 +109,12 @@ func timeout(field func(*reader) *time.Duration) func(*reader, line) bool {
 
 func (r *reader) readBalance(args line) bool {
 	text := strings.Join(args.words, " ")
-	if slices.Contains([]app.Balance{app.RoundRobin, app.LeastConn, app.BySource}, app.Balance(text)) {
-		r.Balance = app.Balance(text)
-		return true
+	balance, key, err := app.ParseBalance(text)
+	if err != nil || balance == app.ByKey && !r.IsHTTP {
+		return text == "{balance}"
 	}
-	key, err := policy.BalanceKey.Parse(text, policy.Port{})
-	if err == nil && r.IsHTTP {
-		r.Balance, r.BalanceKey = app.ByKey, key
-		return true
-	}
-	return text == "{balance}"
+	r.Balance, r.BalanceKey = balance, key
+	return true
 }
 
 // readCookie understands a cookie that HAProxy inserts. The other kinds change one of the app's own.

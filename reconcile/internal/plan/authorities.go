@@ -37,8 +37,9 @@ func (p *planner) planAuthorities() {
 		}
 	}
 	// One that a line still names goes with a later pass, as HAProxy would refuse.
+	isRemoved := p.removedCertificates()
 	for _, line := range p.observed.Certificates {
-		if line.Authority != "" && !p.removesCertificate(line.Name) {
+		if line.Authority != "" && !isRemoved[line.Name] {
 			isWanted[line.Authority] = true
 		}
 	}
@@ -91,8 +92,11 @@ func (p *planner) lacksAuthority(settings *app.TaskSettings) bool {
 // lacksTaskAuthority is the same for a service's definition and its live tasks.
 func (p *planner) lacksTaskAuthority(s *desired.Service) bool {
 	for settings := range s.LiveSettings {
-		if p.lacksAuthority(settings) {
-			_, err := p.findAuthority(settings.Options.Identity.Authority)
+		file := settings.Options.Identity.Authority
+		if file == "" {
+			continue
+		}
+		if _, err := p.findAuthority(file); err != nil {
 			p.report(s.Name, app.Problemf(s.App, app.BadAuthority, "%s is not served, because its tasks cannot be verified: %v", s.Name, err))
 			return true
 		}

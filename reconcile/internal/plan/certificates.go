@@ -112,9 +112,15 @@ func (p *planner) removeCertificate(line haproxy.Certificate, isOutdated bool) {
 	p.add(c)
 }
 
-// removesCertificate reports whether the changes so far do.
-func (p *planner) removesCertificate(name string) bool {
-	return slices.ContainsFunc(p.Changes, func(c *Change) bool { return c.Op == haproxy.OpRemoveCertificate && c.Certificate == name })
+// removedCertificates returns the names of those that the changes so far remove.
+func (p *planner) removedCertificates() map[string]bool {
+	names := map[string]bool{}
+	for _, c := range p.Changes {
+		if c.Op == haproxy.OpRemoveCertificate {
+			names[c.Certificate] = true
+		}
+	}
+	return names
 }
 
 // KnownCertificates names pacer's certificates that HAProxy has, or that their folder had, in order.

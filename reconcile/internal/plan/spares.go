@@ -60,7 +60,7 @@ func (p *planner) placeWithoutSpare(name string) {
 // service keeps the one that it has.
 func (p *planner) borrowSpare(service string, wanted app.Profile) placement {
 	var others []app.Profile
-	for _, balance := range []app.Balance{app.RoundRobin, app.LeastConn, app.BySource} {
+	for _, balance := range app.KeylessBalances() {
 		other := wanted
 		other.Balance = balance
 		if other != wanted && p.canAddServers(placement{profile: other}) {
