@@ -28,7 +28,7 @@ PARALLEL := $(shell cores=$$(getconf _NPROCESSORS_ONLN); echo $$((cores > 3 ? co
 
 test:
 	e2e/setup.sh
-	go test -race -vet=off -timeout 45m -parallel $(PARALLEL) ./...
+	go test -race -vet=off -timeout 45m -p $(PARALLEL) -parallel $(PARALLEL) ./...
 
 # These compile with -race as the tests do, so that a new machine compiles each package once.
 lint: $(LINTER)
@@ -37,8 +37,9 @@ lint: $(LINTER)
 vet:
 	go vet -race ./...
 
+# This compiles as a release does, so that a new machine compiles the standard library once for both.
 $(LINTER):
-	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
+	GOBIN=$(@D) CGO_ENABLED=0 go install -trimpath github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
 
 # As in: make bench BENCH_FLAGS='-only change -sizes 10000'
 .PHONY: bench

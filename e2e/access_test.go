@@ -210,7 +210,7 @@ func TestThePackageDoesNotRestartIntoClosingAnApp(t *testing.T) {
 	dir := t.TempDir()
 	script, err := os.ReadFile("../.ci/debian/postinst")
 	c.must(err)
-	c.save(dir, "postinst", []byte(strings.NewReplacer("/run/systemd/system", dir, "/usr/bin/pacer", string(c.pacer)).Replace(string(script))))
+	c.save(dir, "postinst", []byte(strings.NewReplacer("/run/systemd/system", dir, "/usr/bin/pacer", string(c.pacer.Binary)).Replace(string(script))))
 	for name, text := range systemdStandIns {
 		c.must(os.WriteFile(filepath.Join(dir, name), []byte("#!/bin/sh\n"+text+"\n"), 0o755))
 	}

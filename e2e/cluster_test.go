@@ -39,7 +39,7 @@ const (
 // the test proves that nothing reloaded it.
 type cluster struct {
 	t        *testing.T
-	pacer    rig.Binary
+	pacer    binaries
 	marathon *marathontest.Server
 	haproxy  *haproxytest.Instance
 	line     string
@@ -60,8 +60,8 @@ type setup struct {
 	mutable []string
 	// configuredBy, if set, is another pacer to run "pacer config" with.
 	configuredBy rig.Binary
-	// isPlain keeps HAProxy out of Docker.
-	isPlain bool
+	// isPlain keeps HAProxy out of Docker, and isInDocker puts it there if the machine allows.
+	isPlain, isInDocker bool
 	// dir, if set, is the empty folder to use.
 	dir string
 }
@@ -82,7 +82,7 @@ func newCluster(t *testing.T, s setup) *cluster {
 	if s.line == "" {
 		s.line = "3.4"
 	}
-	c := &cluster{t: t, line: s.line, pacer: pacerFor(t, s.line), marathon: marathontest.NewServer(s.marathon), addr: haproxytest.Loopback(), dir: s.dir}
+	c := &cluster{t: t, line: s.line, pacer: binariesFor(t, s.line), marathon: marathontest.NewServer(s.marathon), addr: haproxytest.Loopback(), dir: s.dir}
 	if c.dir == "" {
 		c.dir = haproxytest.Dir(t)
 	}
@@ -92,7 +92,7 @@ func newCluster(t *testing.T, s setup) *cluster {
 		"config", "--haproxy-version", s.line, "--out", c.dir, "--socket", c.target, "--bind", c.addr.String(),
 		"--http-port", fmt.Sprint(httpPort), "--https-port", fmt.Sprint(httpsPort),
 	}, s.config...)
-	configurer := c.pacer
+	configurer := c.pacer.Binary
 	if s.configuredBy != "" {
 		configurer = s.configuredBy
 	}
@@ -102,7 +102,7 @@ func newCluster(t *testing.T, s setup) *cluster {
 	if s.own != "" {
 		c.must(os.WriteFile(filepath.Join(c.dir, "50-own.cfg"), []byte(strings.ReplaceAll(s.own, "ADDR", c.addr.String())+"\n"), 0o644))
 	}
-	c.haproxy = haproxytest.Run(t, haproxytest.Options{Line: s.line, Dir: c.dir, Mutable: s.mutable, Plain: s.isPlain})
+	c.haproxy = haproxytest.Run(t, haproxytest.Options{Line: s.line, Dir: c.dir, Mutable: s.mutable, Plain: s.isPlain, Docker: s.isInDocker})
 	return c
 }
 

@@ -18,7 +18,7 @@ import (
 // newBareCluster has no HAProxy yet.
 func newBareCluster(t *testing.T) *cluster {
 	t.Helper()
-	c := &cluster{t: t, pacer: pacerBinary(t), marathon: marathontest.NewServer(marathontest.Options{}), addr: haproxytest.Loopback(), dir: haproxytest.Dir(t)}
+	c := &cluster{t: t, pacer: binariesFor(t, "3.4"), marathon: marathontest.NewServer(marathontest.Options{}), addr: haproxytest.Loopback(), dir: haproxytest.Dir(t)}
 	t.Cleanup(c.marathon.Close)
 	c.target = haproxytest.Socket(c.dir)
 	return c

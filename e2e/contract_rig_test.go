@@ -81,7 +81,7 @@ backend declared_1
 `, lb.at(contractSocketPort), lb.at(contractTCPPort), contractTCP, lb.at(contractStickyPort), contractSticky, lb.at(contractTaskPort))
 
 	contractMust(t, os.WriteFile(filepath.Join(dir, "95-contract.cfg"), []byte(more), 0o644))
-	lb.Instance = haproxytest.Run(t, haproxytest.Options{Line: line, Dir: dir})
+	lb.Instance = haproxytest.Run(t, haproxytest.Options{Line: line, Dir: dir, Docker: true})
 	return lb
 }
 

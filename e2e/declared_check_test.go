@@ -22,7 +22,7 @@ func TestTheFolderStartsWhateverIsDeclared(t *testing.T) {
 		term := terminal{t: t, dir: c.dir, env: []string{"PATH=" + filepath.Dir(program) + ":" + os.Getenv("PATH")}}
 		update := func(text string, mode os.FileMode) string {
 			c.must(os.Chmod(c.save(c.dir, "shop.declared", []byte(text)), mode))
-			return term.run("sh", "-c", `"$0" config --update --out . 2>&1`, string(c.pacer))
+			return term.run("sh", "-c", `"$0" config --update --out . 2>&1`, string(c.pacer.Binary))
 		}
 		c.save(c.dir, "allowed.list", []byte("127.0.0.0/8\n"))
 		const good = "    http-request deny unless { src -f allowed.list }\n"

@@ -13,7 +13,7 @@ import (
 
 func TestHAProxyIsRefilledWhileMarathonIsDown(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
-		d := newDrill(t, setup{line: line, config: []string{"--spare-backends", "8"}})
+		d := newDrill(t, setup{line: line, config: []string{"--spare-backends", "8"}, isInDocker: true})
 		tasks := d.deploy(webApp("/web", 10000, "HAPROXY_0_VHOST", "web.example.com"), 2)
 		d.start(append(eventsOnly, cold)...)
 		awaitFilled := func() {

@@ -67,7 +67,7 @@ func warmClient(from string, config *tls.Config) *http.Client {
 
 func TestWarmStart(t *testing.T) {
 	eachLine(t, func(t *testing.T, line string) {
-		d := newDrill(t, setup{line: line, config: warmConfig})
+		d := newDrill(t, setup{line: line, config: warmConfig, isInDocker: true})
 		certificate, err := haproxytest.Certificate("web.example.com")
 		d.must(err)
 		certDir, roots := t.TempDir(), x509.NewCertPool()

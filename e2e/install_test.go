@@ -171,7 +171,7 @@ func verifyUnit(t *testing.T, root string) {
 func playMainJob(t *testing.T, binary string) {
 	t.Helper()
 	c := &cluster{
-		t: t, pacer: rig.Binary(binary), marathon: marathontest.NewServer(marathontest.Options{}), addr: haproxytest.Loopback(), dir: haproxytest.Dir(t),
+		t: t, pacer: only(rig.Binary(binary)), marathon: marathontest.NewServer(marathontest.Options{}), addr: haproxytest.Loopback(), dir: haproxytest.Dir(t),
 	}
 	t.Cleanup(c.marathon.Close)
 	c.target = haproxytest.Socket(c.dir)

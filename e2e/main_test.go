@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"sync"
@@ -12,10 +13,10 @@ import (
 )
 
 var (
-	binaryDir  string
-	buildFlags []string
-	buildPacer = sync.OnceValues(func() (rig.Binary, error) { return rig.Build(binaryDir, buildFlags...) })
-	buildPlain = sync.OnceValues(func() (rig.Binary, error) { return rig.Build(filepath.Join(binaryDir, "plain")) })
+	binaryDir       string
+	hasRaceDetector bool
+	buildPacer      = sync.OnceValues(func() (rig.Binary, error) { return rig.Build(".", binaryDir) })
+	buildWithRace   = sync.OnceValues(func() (rig.Binary, error) { return rig.BuildWithRace(".", filepath.Join(binaryDir, "race")) })
 )
 
 func TestMain(m *testing.M) {
@@ -32,7 +33,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// pacerBinary builds pacer once, with the race detector if the tests have it.
+// pacerBinary builds pacer once, as a release is built.
 func pacerBinary(t testing.TB) rig.Binary {
 	t.Helper()
 	binary, err := buildPacer()
@@ -42,16 +43,37 @@ func pacerBinary(t testing.TB) rig.Binary {
 	return binary
 }
 
-// pacerFor keeps the race detector to the oldest line and the newest, which between them take both ways to
-// a backend. It makes each command four times as costly, and the lines between repeat the same tests.
-func pacerFor(t testing.TB, line string) rig.Binary {
+// raceBinary builds pacer once, with the race detector if the tests have it.
+func raceBinary(t testing.TB) rig.Binary {
 	t.Helper()
-	if buildFlags == nil || line != "3.0" && line != "3.2" {
+	if !hasRaceDetector {
 		return pacerBinary(t)
 	}
-	binary, err := buildPlain()
+	binary, err := buildWithRace()
 	if err != nil {
 		t.Fatal(err)
 	}
 	return binary
+}
+
+// binaries runs one-shot commands with one build of pacer, and sidecars with another.
+type binaries struct {
+	rig.Binary
+	sidecar rig.Binary
+}
+
+func (b binaries) Start(echo io.Writer, args ...string) (*rig.Sidecar, error) {
+	return b.sidecar.Start(echo, args...)
+}
+
+func only(binary rig.Binary) binaries { return binaries{binary, binary} }
+
+// binariesFor keeps the race detector, which makes each command four times as costly, to sidecars on the oldest
+// line and the newest. Between them they take both ways to a backend, and the other lines repeat the same tests.
+func binariesFor(t testing.TB, line string) binaries {
+	t.Helper()
+	if line == "3.0" || line == "3.2" {
+		return only(pacerBinary(t))
+	}
+	return binaries{pacerBinary(t), raceBinary(t)}
 }

@@ -54,7 +54,7 @@ func TestTheREADMEsFirstSteps(t *testing.T) {
 		shell := exec.CommandContext(context.Background(), "sh", "-e", "-c", script)
 		shell.Dir, shell.SysProcAttr = c.dir, machine.Child(syscall.SIGKILL)
 		shell.Env = []string{
-			"PATH=" + filepath.Dir(string(c.pacer)) + ":" + filepath.Dir(program) + ":" + os.Getenv("PATH"),
+			"PATH=" + filepath.Dir(string(c.pacer.Binary)) + ":" + filepath.Dir(program) + ":" + os.Getenv("PATH"),
 			"PACER_LISTEN=" + page, "GORACE=atexit_sleep_ms=0",
 		}
 		output, err := os.Create(filepath.Join(t.TempDir(), "output"))

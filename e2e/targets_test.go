@@ -162,6 +162,7 @@ func apiFailuresAreNamed(c *cluster, api *dataplaneapi.Server) {
 func TestSeveralTargets(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, setup{})
+	c.pacer = only(raceBinary(t)) // Here even one shot does its work side by side.
 	overAPI, api := newAPICluster(t, "3.2.15")
 	hung := newCluster(t, setup{line: "3.0", config: fewSpares("3.0")})
 	dead := newCluster(t, setup{line: "2.6", config: fewSpares("2.6")})

@@ -18,7 +18,7 @@ import (
 const unitUser = "4711"
 
 // asUnitUser returns pacer as a program that runs as that user, with the capabilities that some unit files give it.
-func (c *cluster) asUnitUser(units ...string) rig.Binary {
+func (c *cluster) asUnitUser(units ...string) binaries {
 	c.t.Helper()
 	capabilities := "-all"
 	for _, unit := range units {
@@ -30,13 +30,13 @@ func (c *cluster) asUnitUser(units ...string) rig.Binary {
 	}
 	dir := haproxytest.Dir(c.t)
 	c.must(os.Chmod(dir, 0o755))
-	terminal{t: c.t}.run("cp", string(pacerBinary(c.t)), dir)
+	terminal{t: c.t}.run("cp", string(raceBinary(c.t)), dir)
 	script := "#!/bin/sh\nexec setpriv --pdeathsig keep --no-new-privs --reuid " + unitUser + " --regid " + unitUser + " --clear-groups --bounding-set " + capabilities +
 		" --inh-caps " + capabilities + " --ambient-caps " + capabilities + " " + dir + "/pacer \"$@\"\n"
 	c.save(dir, "script", []byte(script))
 	// A file that this process has had open for writing may still be busy in a child that is being forked.
 	terminal{t: c.t, dir: dir}.run("install", "script", "unit")
-	return rig.Binary(filepath.Join(dir, "unit"))
+	return only(rig.Binary(filepath.Join(dir, "unit")))
 }
 
 func TestTheUnitsUserFollowsCertbot(t *testing.T) {

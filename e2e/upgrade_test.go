@@ -36,7 +36,7 @@ func buildOnce(commit string) func() (rig.Binary, error) {
 		if out, err := exec.Command("tar", "-C", binaryDir, "-xf", archive).CombinedOutput(); err != nil {
 			return "", fmt.Errorf("%w: %s", err, out)
 		}
-		return rig.Build(source, slices.Concat([]string{"-C", source, "-buildvcs=false"}, buildFlags)...)
+		return rig.Build(source, source)
 	})
 }
 
@@ -85,7 +85,7 @@ func newUpgrade(t *testing.T, line, format string, isWarm bool) upgrade {
 	if isWarm {
 		args = append(args, "--warm-dir", u.dir)
 	}
-	u.pacer = released
+	u.pacer = only(released)
 	u.released = u.run(append(args, "--resync", "250ms")...)
 	u.awaitEmptyPlan("--cert-dir", u.certDir)
 	if isWarm {

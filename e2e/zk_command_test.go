@@ -3,7 +3,6 @@ package e2e
 import (
 	"encoding/json"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -12,10 +11,7 @@ import (
 )
 
 func TestZooKeeperProbeCommand(t *testing.T) {
-	program := filepath.Join(t.TempDir(), "pacer")
-	if out, err := exec.CommandContext(t.Context(), "go", "build", "-o", program, "../cmd/pacer").CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, out)
-	}
+	program := string(pacerBinary(t))
 	expect := func(status int, want string, args ...string) []byte {
 		t.Helper()
 		cmd := exec.CommandContext(t.Context(), program, append([]string{"zk", "probe", "--timeout=30s"}, args...)...)

@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 func buildPacer(t *testing.T) rig.Binary {
 	t.Helper()
 	haproxytest.Require(t, haproxytest.Options{Line: haproxyLine, Plain: true})
-	pacer, err := rig.Build(t.TempDir())
+	pacer, err := rig.Build(".", t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}

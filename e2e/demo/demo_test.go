@@ -52,7 +52,7 @@ func playDemo(t *testing.T, startZooKeeper func(context.Context, zookeeper.Optio
 	}
 	_, err := haproxytest.Newest()
 	machine.Require(t, err)
-	pacer, err := rig.Build(t.TempDir())
+	pacer, err := rig.Build(".", t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -118,17 +118,17 @@ func engineFor(options Options) (engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !options.Plain {
-		if custom != "" && custom == options.Line {
-			return docker(os.Getenv("HAPROXY_IMAGE")), nil
-		}
-		if repository, err := Repository(options.Line); err == nil {
-			return docker(repository + ":" + options.Line), nil
-		}
+	program, errProgram := Program(options.Line)
+	repository, errImage := Repository(options.Line)
+	switch {
+	case options.Plain:
+		return plain(program), errProgram
+	case custom != "" && custom == options.Line:
+		return docker(os.Getenv("HAPROXY_IMAGE")), nil
+	case errImage == nil && (options.Docker || errProgram != nil):
+		return docker(repository + ":" + options.Line), nil
+	case errProgram == nil:
+		return plain(program), nil
 	}
-	program, err := Program(options.Line)
-	if err != nil && !options.Plain {
-		return nil, fmt.Errorf("HAProxy %s is missing: %w", options.Line, errMissing)
-	}
-	return plain(program), err
+	return nil, fmt.Errorf("HAProxy %s is missing: %w", options.Line, errMissing)
 }

@@ -1,8 +1,8 @@
 // Package haproxytest runs real HAProxy processes for the tests, the demo and the benchmark.
 //
-// HAProxy runs in master-worker mode, as it does under systemd and in the official image: in Docker
-// on the host's network or, where that has no image or PACER_E2E_DOCKER is "off", as a plain
-// program. e2e/setup.sh provides what it can of both. HAPROXY_IMAGE names another image: see [Lines].
+// HAProxy runs in master-worker mode, as it does under systemd and in the official image: as a plain
+// program, which starts sooner, or else in Docker on the host's network, unless PACER_E2E_DOCKER is "off".
+// e2e/setup.sh provides what it can of both. HAPROXY_IMAGE names an image to use instead: see [Lines].
 package haproxytest
 
 import (
@@ -34,8 +34,10 @@ type Options struct {
 	Mounts []string
 	// Mutable has patterns for the names of files in Dir that may change without a reload.
 	Mutable []string
-	// Plain asks for the plain program even if Docker is there.
+	// Plain rules Docker out.
 	Plain bool
+	// Docker takes an image, if there is one, before the plain program. A restart there gives the same process id.
+	Docker bool
 	// Shell is run first in the shell that becomes a plain HAProxy, as in "ulimit -n 500".
 	Shell string
 }

@@ -56,7 +56,7 @@ func TestLifeCycle(t *testing.T) {
 				t.Parallel()
 				dir := Dir(t)
 				configure(t, dir, "")
-				h := Run(t, Options{Line: line, Dir: dir, Plain: plain})
+				h := Run(t, Options{Line: line, Dir: dir, Plain: plain, Docker: !plain})
 				info, err := h.Info()
 				must(t, err)
 				if !strings.HasPrefix(info["Version"], line) || info["Start_time_sec"] == "" {

@@ -24,11 +24,22 @@ const commandTimeout = 2 * time.Minute
 // Binary is the path of a built pacer.
 type Binary string
 
-// Build compiles pacer into dir. It must be called from within the module.
-func Build(dir string, flags ...string) (Binary, error) {
+// Build compiles the pacer of the module that holds source into dir, as a release is compiled. So it shares
+// Go's cache with "make build".
+func Build(source, dir string) (Binary, error) {
+	return build(source, dir, "CGO_ENABLED=0", "-trimpath")
+}
+
+// BuildWithRace is [Build] with the race detector.
+func BuildWithRace(source, dir string) (Binary, error) {
+	return build(source, dir, "CGO_ENABLED=1", "-race")
+}
+
+func build(source, dir, variable, flag string) (Binary, error) {
 	path := filepath.Join(dir, "pacer")
-	args := append(append([]string{"build"}, flags...), "-o", path, "github.com/pacer/pacer/cmd/pacer")
-	if out, err := exec.CommandContext(context.Background(), "go", args...).CombinedOutput(); err != nil {
+	cmd := exec.CommandContext(context.Background(), "go", "build", flag, "-buildvcs=false", "-o", path, "github.com/pacer/pacer/cmd/pacer")
+	cmd.Dir, cmd.Env = source, append(os.Environ(), variable)
+	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building pacer: %w\n%s", err, out)
 	}
 	return Binary(path), nil
