@@ -23,12 +23,12 @@ install: build
 check:
 	go test -short ./cmd/... ./marathon/... ./reconcile/... ./zkhealth/...
 
-# The end-to-end tests wait much of the time, so even a machine with two cores can run three at once.
-PARALLEL := $(shell cores=$$(getconf _NPROCESSORS_ONLN); echo $$((cores > 3 ? cores : 3)))
+# The end-to-end tests wait much of the time, so even a machine with two cores can run four at once.
+PARALLEL := $(shell cores=$$(getconf _NPROCESSORS_ONLN); echo $$((cores > 4 ? cores : 4)))
 
 test:
 	e2e/setup.sh
-	go test -race -vet=off -timeout 45m -p $(PARALLEL) -parallel $(PARALLEL) ./...
+	go test -race -vet=off -timeout 45m -p $$(($(PARALLEL) - 1)) -parallel $(PARALLEL) ./...
 
 # These compile with -race as the tests do, so that a new machine compiles each package once.
 lint: $(LINTER)
