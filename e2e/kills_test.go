@@ -177,6 +177,8 @@ func TestClosedPortsCostNoRequestAfterAWarmStart(t *testing.T) {
 	tasks := d.deploy(webApp("/web", 10000, "HAPROXY_0_MODE", "http"), 3)
 	d.start()
 	d.awaitServers("web_10000", tasks...)
+	d.awaitApp("/web", d.url(10000, "/"))
+	d.awaitSaved(d.dir, tasks[0].Addr.String(), true)
 	d.must(d.sidecar.Stop())
 	d.must(d.haproxy.Restart())
 	tasks[0].Stop()

@@ -115,7 +115,7 @@ func (r *Reconciler) once(ctx context.Context, each func(*worker, desired.Eviden
 func (w *worker) converge(ctx context.Context, e desired.Evidence, waitUntil time.Time) (result Result) {
 	book := ledger{operations: []haproxy.Operation{}}
 	for tries := 0; ; {
-		out, err := w.pass(ctx, []string{app.GlobalScope}, e, false)
+		out, err := w.passUnlessStopped(ctx, e)
 		isUnsettled := err == nil && book.enter(out.Changes, tries == maxTries-1)
 		result.Err = err
 		if err != nil {
@@ -146,6 +146,16 @@ func (w *worker) converge(ctx context.Context, e desired.Evidence, waitUntil tim
 		result.Err = fmt.Errorf("%d operations failed, first %s on %s: %s", len(failed), failed[0].Op, failed[0].Service, failed[0].Error)
 	}
 	return result
+}
+
+// passUnlessStopped begins no pass after ctx has ended, but lets one that is under way finish.
+func (w *worker) passUnlessStopped(ctx context.Context, e desired.Evidence) (outcome, error) {
+	if err := ctx.Err(); err != nil {
+		return outcome{}, err
+	}
+	graceful, cancel := withStopGrace(ctx)
+	defer cancel()
+	return w.pass(graceful, []string{app.GlobalScope}, e, false)
 }
 
 // awaitRetry waits until the first retry is due.

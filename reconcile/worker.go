@@ -116,14 +116,16 @@ func (w *worker) run(ctx context.Context) {
 	w.movedAt = map[string]time.Time{}
 	timer := time.NewTimer(watchInterval)
 	defer timer.Stop()
-	for {
+	graceful, cancel := withStopGrace(ctx)
+	defer cancel()
+	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
 			return
 		case <-w.inbox.wake:
 		case <-timer.C:
 		}
-		w.turn(ctx, &owned)
+		w.turn(graceful, &owned)
 		timer.Reset(time.Until(order.Earliest(w.watchAt, order.Earliest(w.pollAt, w.lookAt))))
 	}
 }
