@@ -38,7 +38,8 @@ func (a *Authority) IsLong() bool { return len(a.PEM) > MaxPEM }
 type Authorities struct {
 	dir        string
 	subfolders []string
-	byFile     map[string]*Authority
+	// byFile has the paths in lower case.
+	byFile map[string][]*Authority
 	// err says why the folder itself cannot be read.
 	err error
 	// isAssumed makes up any file that is asked for.
@@ -51,9 +52,10 @@ func AssumedAuthorities() *Authorities { return &Authorities{isAssumed: true} }
 // ReadAuthorities reads the same files of a folder as [Read] does. [Authorities.Find] tells of any failure.
 func ReadAuthorities(dir string) *Authorities {
 	files, subfolders, err := readAll(dir)
-	all := &Authorities{dir: dir, subfolders: subfolders, byFile: map[string]*Authority{}, err: err}
+	all := &Authorities{dir: dir, subfolders: subfolders, byFile: map[string][]*Authority{}, err: err}
 	for _, f := range files {
-		all.byFile[f.path] = newAuthority(f)
+		key := strings.ToLower(f.path)
+		all.byFile[key] = append(all.byFile[key], newAuthority(f))
 	}
 	return all
 }
@@ -97,7 +99,7 @@ func (all *Authorities) All() (list []*Authority) {
 		return nil
 	}
 	for _, file := range slices.Sorted(maps.Keys(all.byFile)) {
-		list = append(list, all.byFile[file])
+		list = append(list, all.byFile[file]...)
 	}
 	return list
 }
@@ -114,45 +116,43 @@ func (all *Authorities) Find(name string) (*Authority, error) {
 	case all.err != nil:
 		return nil, fmt.Errorf("%q cannot be read (%w): check --ca-dir and its mount", name, all.err)
 	}
-	file := all.fileFor(name)
+	file, err := all.fileFor(name)
+	if err != nil {
+		return nil, err
+	}
 	switch found := all.lookUp(file); {
-	case found == nil:
+	case len(found) == 0:
 		return nil, fmt.Errorf("pacer finds no %q in %q: put the authority's certificate there, at most one folder down, under a name that ends in .pem, .crt or .cer", file, all.dir)
-	case found.Err != nil:
-		return nil, fmt.Errorf("%q is bad, as %w", filepath.Join(all.dir, found.File), found.Err)
+	case len(found) > 1:
+		return nil, fmt.Errorf("%q and %q in %q differ only in letter case: rename one", found[0].File, found[1].File, all.dir)
+	case found[0].Err != nil:
+		return nil, fmt.Errorf("%q is bad, as %w", filepath.Join(all.dir, found[0].File), found[0].Err)
 	default:
-		return found, nil
+		return found[0], nil
 	}
 }
 
 // fileFor returns the path within the folder that a name stands for. A whole path that leads elsewhere is one on
-// marathon-lb's machine, so only its end counts. Which file exists plays no part, or a deleted one would give way to another.
-func (all *Authorities) fileFor(name string) string {
+// marathon-lb's machine, so only its end counts. If that fits two files, neither is preferred, or the
+// deletion of one would hand its apps to the other.
+func (all *Authorities) fileFor(name string) (string, error) {
 	if !path.IsAbs(name) {
-		return name
+		return name, nil
 	}
 	if within, isWithin := strings.CutPrefix(name, path.Clean(all.dir)+"/"); isWithin {
-		return within
+		return within, nil
 	}
-	if parent := path.Base(path.Dir(name)); slices.Contains(all.subfolders, parent) {
-		return path.Join(parent, path.Base(name))
+	parent, base := path.Base(path.Dir(name)), path.Base(name)
+	nested := path.Join(parent, base)
+	switch {
+	case !slices.ContainsFunc(all.subfolders, func(subfolder string) bool { return strings.EqualFold(subfolder, parent) }):
+		return base, nil
+	case all.lookUp(base) != nil:
+		return "", fmt.Errorf("%q could mean %q or %q in %q: name one of those in the app's label", name, nested, base, all.dir)
+	default:
+		return nested, nil
 	}
-	return path.Base(name)
 }
 
-// lookUp ignores letter case, if that leaves just one file.
-func (all *Authorities) lookUp(file string) (found *Authority) {
-	if exact := all.byFile[file]; exact != nil {
-		return exact
-	}
-	for other, authority := range all.byFile {
-		if !strings.EqualFold(other, file) {
-			continue
-		}
-		if found != nil {
-			return nil
-		}
-		found = authority
-	}
-	return found
-}
+// lookUp ignores letter case.
+func (all *Authorities) lookUp(file string) []*Authority { return all.byFile[strings.ToLower(file)] }

@@ -1,15 +1,43 @@
 package certs
 
-import "testing"
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
 
-func TestANameStandsForOneFileWhicheverExists(t *testing.T) {
-	all := &Authorities{dir: "/etc/pacer/cas/", subfolders: []string{"shop"}, byFile: map[string]*Authority{"ca.pem": {File: "ca.pem"}}}
-	for name, isFound := range map[string]bool{
-		"ca.pem": true, "CA.pem": true, "/etc/ssl/ca.pem": true, "/etc/pacer/cas/ca.pem": true,
-		"shop/ca.pem": false, "/etc/ssl/shop/ca.pem": false, "/etc/pacer/cas/bank/ca.pem": false, "../cas/ca.pem": false,
+func TestANameStandsForOneFileOrNone(t *testing.T) {
+	for _, c := range []struct{ files, name, want string }{
+		{"ca.pem", "CA.pem", `ca.pem" is bad`},
+		{"ca.pem", "/etc/ssl/shop/ca.pem", `DIR/ca.pem" is bad`},
+		{"ca.pem shop/ca.pem", "/etc/ssl/ca.pem", `DIR/ca.pem" is bad`},
+		{"ca.pem shop/ca.pem", "DIR/ca.pem", `DIR/ca.pem" is bad`},
+		{"ca.pem shop/ca.pem", "shop/ca.pem", `shop/ca.pem" is bad`},
+		{"shop/ca.pem", "/etc/ssl/Shop/ca.pem", `shop/ca.pem" is bad`},
+		{"ca.pem", "shop/ca.pem", "finds no"},
+		{"ca.pem", "DIR/bank/ca.pem", "finds no"},
+		{"ca.pem", "../cas/ca.pem", "finds no"},
+		{"ca.pem shop/ca.pem", "/etc/ssl/shop/ca.pem", "could mean"},
+		{"CA.pem shop/ca.pem", "/etc/ssl/Shop/ca.pem", "could mean"},
+		{"ca.pem shop/other.pem", "/etc/ssl/shop/ca.pem", "could mean"},
+		{"team.pem Team.pem", "team.pem", "letter case"},
+		{"shop/ca.pem Shop/ca.pem", "/etc/ssl/shop/ca.pem", "letter case"},
 	} {
-		if _, err := all.Find(name); (err == nil) != isFound {
-			t.Errorf("%s: %v", name, err)
+		// The files are empty, so the error names the one that is found.
+		dir := t.TempDir()
+		for file := range strings.FieldsSeq(c.files) {
+			file = filepath.Join(dir, file)
+			if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
+				t.Fatal(err)
+			}
+			if err := os.WriteFile(file, nil, 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+		_, err := ReadAuthorities(dir + "/").Find(strings.Replace(c.name, "DIR", dir, 1))
+		if err == nil || !strings.Contains(err.Error(), strings.Replace(c.want, "DIR", dir, 1)) {
+			t.Errorf("%s among %s: %v, want %s", c.name, c.files, err, c.want)
 		}
 	}
 }
