@@ -118,8 +118,10 @@ func hasNearPrefix(key string) bool {
 
 var cryptHash = regexp.MustCompile(`:\s*\$(1|2[aby]|5|6|apr1|y)\$`)
 
-// asksForCertificates matches the letters of keys such as PACER_0_CLIENT_CA_FILE and PACER_0_CLIENT_CERT.
-var asksForCertificates = regexp.MustCompile(`^(PACER|HAPROXY)CLIENT(CA|CERT|CERTIFICATE)S?(FILE|PATH|PEM|BUNDLE)?$`)
+// asksForCertificates matches the letters of keys such as PACER_0_SSL_CLIENT_CA_FILE, PACER_0_VERIFY_CLIENT and PACER_0_MTLS.
+var asksForCertificates = regexp.MustCompile(`^(PACER|HAPROXY)(SSL|TLS)?` +
+	`(CLIENT(SSL|TLS)?(CA|CERT|CERTIFICATE|AUTH|VERIFY)|(VERIFY|REQUIRE)CLIENT|MTLS|MUTUALTLS)` +
+	`(CA|CERT|CERTIFICATE)?S?(FILE|PATH|DIR|PEM|BUNDLE|REQUIRED)?$`)
 
 // asSlip judges a label that no port reads.
 func (a *appLabels) asSlip(l *label) (slip, bool) {
