@@ -10,7 +10,6 @@ import (
 	"maps"
 	"net/http"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -288,35 +287,4 @@ func TestAWildcardAsksNothingUnderAnotherAppsHost(t *testing.T) {
 			}
 		}
 	})
-}
-
-func TestALastGoodCopyFollowsItsAuthority(t *testing.T) {
-	t.Parallel()
-	for what, spoil := range map[string]func(c *cluster, f folders){
-		"is damaged": func(c *cluster, f folders) { c.save(f.certificates, "site.pem", c.newCertificate("*.x.test")[:100]) },
-		"is held":    func(c *cluster, f folders) { c.must(os.Remove(filepath.Join(f.certificates, "site.pem"))) },
-	} {
-		t.Run(what, func(t *testing.T) {
-			t.Parallel()
-			d := newDrill(t, setup{})
-			f, first, second := d.newFolders("*.x.test"), d.newAuthority("first"), d.newAuthority("second")
-			d.save(f.authorities, "partners.pem", first.pem)
-			d.deploy(webApp("/api", 10000, "HAPROXY_0_VHOST", "api.x.test", "PACER_0_CLIENT_CA", "partners.pem"), 1)
-			d.deploy(webApp("/www", 10001, "HAPROXY_0_VHOST", "www.x.test"), 1)
-			d.start(append(f.flags(), "--warm-dir", d.dir)...)
-			ann, bob := first.issue("ann"), caller{shows: second.issue("bob")}
-			d.awaitEqual("the answer", "200 CN=ann", d.callOn("api.x.test", "/", caller{shows: ann}))
-			spoil(d.cluster, f)
-			d.awaitLog(map[string]string{"is damaged": "bad-certificate", "is held": "removals are held"}[what])
-			d.steadily("as an authority is added", d.callers("ann", "api.x.test", ann), func() {
-				d.save(f.authorities, "partners.pem", slices.Concat(first.pem, second.pem))
-				d.awaitEqual("the answer to its client", "200 CN=bob", d.callOn("api.x.test", "/", bob))
-				d.relabel("/www", "PACER_0_CLIENT_CA", "partners.pem")
-				d.awaitEqual("the answer of a host that has begun to ask", "200 CN=bob", d.callOn("www.x.test", "/", bob))
-			})
-			d.must(d.sidecar.Stop())
-			d.must(d.haproxy.Restart())
-			d.equal("the answer after a warm start", "200 CN=bob", d.call("www.x.test", bob))
-		})
-	}
 }

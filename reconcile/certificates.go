@@ -64,6 +64,34 @@ func StartingCertificates(dir, defaultFile string) ([]haproxy.Certificate, []app
 	return nil, nil, fmt.Errorf("--default-cert %q: %s; name a good file of --cert-dir", defaultFile, reason)
 }
 
+// readLastCopies takes from HAProxy's folder the certificates that an earlier pacer gave it, and whose files are now
+// bad or gone. HAProxy never gives a key back, and a change of authority needs that for the new line.
+func (w *worker) readLastCopies(o *observed.State) {
+	if w.saver == nil || w.desired.Certificates == nil {
+		return
+	}
+	var copies []certs.Use
+	for name, lines := range w.desired.LinesWithoutPair(o.Certificates) {
+		text := w.saver.mirror.ReadCertificate(&newDraft(o).Snapshot, lines[0].Name)
+		var filters [][]string
+		for _, line := range lines {
+			filters = append(filters, line.Hosts)
+		}
+		if use, isPair := certs.UseOfCopy(name, text, filters, time.Now()); isPair {
+			copies = append(copies, use)
+		}
+	}
+	slices.SortFunc(copies, func(a, b certs.Use) int { return cmp.Compare(a.Name, b.Name) })
+	w.locked(func() { w.desired.EarlierCertificates = slices.Concat(w.desired.EarlierCertificates, copies) })
+}
+
+// withLastCopies returns the folder's certificates, with the earlier ones that HAProxy still has. The state may be nil.
+func (w *worker) withLastCopies(o *observed.State) *desired.CertificateSet {
+	isGone := func(use certs.Use) bool { return o == nil || !o.HasLineOf(use) }
+	copies := slices.DeleteFunc(slices.Clone(w.desired.EarlierCertificates), isGone)
+	return w.desired.Certificates.Keeping(copies, o.HasDefault)
+}
+
 // CheckAuthorities returns a problem for each file of a folder that no app could use.
 func CheckAuthorities(dir string) (problems []app.Problem) {
 	authorities := certs.ReadAuthorities(dir)
@@ -97,9 +125,9 @@ type CertificateView struct {
 	Reason string `json:"reason,omitempty"`
 }
 
-// describeCertificates lists those of a set, the first to expire first. Both the set and o may be nil.
-func describeCertificates(s *desired.CertificateSet, o *observed.State) []CertificateView {
-	views := []CertificateView{}
+// describeCertificates lists those of the folder, the first to expire first. The state may be nil.
+func (w *worker) describeCertificates(o *observed.State) []CertificateView {
+	s, views := w.desired.Certificates, []CertificateView{}
 	if s == nil {
 		return views
 	}
@@ -107,7 +135,7 @@ func describeCertificates(s *desired.CertificateSet, o *observed.State) []Certif
 	for i := 0; o != nil && i < len(o.Certificates); i++ {
 		loaded[o.Certificates[i].Name] = true
 	}
-	lines := s.Choice.Lines(o.HostAuthorities(), s.Fallback)
+	lines := w.withLastCopies(o).Choice.Lines(o.HostAuthorities(), s.Fallback)
 	isPending := func(line certs.Line) bool { return !loaded[line.Name] }
 	view := func(p *certs.Pair, state, reason string) {
 		views = append(views, CertificateView{

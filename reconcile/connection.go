@@ -124,6 +124,7 @@ func (w *worker) observe(ctx context.Context, c connection, services []string) (
 			return nil, allRead, err
 		}
 		delete(w.dirty, app.GlobalScope)
+		w.readLastCopies(h.observed)
 		return h.observed.Everything(maps.Keys(w.desired.Services), maps.Keys(w.memory)), allRead, nil
 	// A large app costs more to plan twice than to read.
 	case w.largeApps(scope) != nil || slices.ContainsFunc(scope, w.hasLargeSets) || slices.ContainsFunc(scope, lacksBackend):

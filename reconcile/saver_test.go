@@ -68,6 +68,8 @@ func (m *fakeMirror) Save(context.Context) haproxy.Folder {
 	return haproxy.Folder{Dir: "fake"}
 }
 
+func (m *fakeMirror) ReadCertificate(*haproxy.Snapshot, string) []byte { return nil }
+
 func (m *fakeMirror) Inspect(context.Context) haproxy.Folder { return haproxy.Folder{Dir: "fake"} }
 
 func (m *fakeMirror) Watch(_ context.Context, _ string, notify, _ func()) {

@@ -144,7 +144,7 @@ func (w *worker) draftBackends(d *draft, o *observed.State, names []string) {
 func (w *worker) savedCertificates(o *observed.State) (saved []haproxy.Certificate) {
 	known, set := w.memory[app.GlobalScope].Certificates, w.desired.Certificates
 	if set != nil {
-		known = slices.Concat(known, set.Lines(o.HostAuthorities()), set.EarlierLines(w.desired.EarlierCertificates, o.HostAuthorities()))
+		known = slices.Concat(known, w.withLastCopies(o).Lines(o.HostAuthorities()))
 	}
 	for _, line := range o.Certificates {
 		saved = append(saved, haproxy.FindCertificate(known, line.Name))

@@ -119,7 +119,7 @@ func (w *worker) status() TargetStatus {
 		status.Problems = append(status.Problems, status.Folder.Problems...)
 	}
 	status.Problems = app.SortProblems(status.Problems)
-	status.Certificates = describeCertificates(w.desired.Certificates, h.observed)
+	status.Certificates = w.describeCertificates(h.observed)
 	status.Converged = h.state == inStep && len(status.Held)+len(w.backlogs) == 0 && !w.hasFailures()
 	status.Down, status.TrafficError = w.meter.list(func(m *metered) bool { return m.Down != "" }), w.meter.fault()
 	status.StartingCount = len(w.meter.list(func(m *metered) bool { return m.isStarting }))

@@ -8,7 +8,7 @@ import (
 )
 
 // Mirror keeps the folder that one HAProxy starts from, so that a new process serves from its first moment.
-// Only Watch runs beside its other calls.
+// Only Watch and ReadCertificate run beside its other calls.
 type Mirror interface {
 	// Take notes a snapshot, and does no I/O.
 	Take(snapshot *Snapshot)
@@ -17,6 +17,8 @@ type Mirror interface {
 	Save(ctx context.Context) Folder
 	// Inspect is Save without the writing.
 	Inspect(ctx context.Context) Folder
+	// ReadCertificate returns the copy of one that a process has, or nil if its folder lacks that.
+	ReadCertificate(running *Snapshot, name string) []byte
 	// Watch calls onStart whenever an HAProxy begins to read a folder, and onEdit when a file there has changed.
 	// It returns when ctx ends, or at once where the system cannot tell.
 	Watch(ctx context.Context, dir string, onStart, onEdit func())

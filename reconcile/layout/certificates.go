@@ -2,6 +2,7 @@ package layout
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/sha256"
@@ -51,6 +52,16 @@ func renderList(certificates []haproxy.Certificate) string {
 func listedCertificates(dir string) []haproxy.Certificate {
 	list, _ := os.ReadFile(filepath.Join(dir, CertificateList))
 	return haproxy.ParseList(string(list))
+}
+
+// ReadCertificate implements [haproxy.Mirror].
+func (w *Warm) ReadCertificate(running *haproxy.Snapshot, name string) []byte {
+	dir := cmp.Or(w.named, locate(running))
+	if dir == "" {
+		return nil
+	}
+	text, _ := os.ReadFile(filepath.Join(dir, name))
+	return text
 }
 
 // saveCertificates writes the files of the certificates that HAProxy offers, and lists those that the folder then

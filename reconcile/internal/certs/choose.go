@@ -30,6 +30,14 @@ type Choice struct {
 	Uses       []Use
 	claims     map[string][]*Pair
 	successors map[string][]string
+	// copies are the uses whose files are bad or gone.
+	copies []Use
+}
+
+// With adds the uses of some last good copies. They take no name from the others.
+func (c Choice) With(copies []Use) Choice {
+	c.Uses, c.copies = slices.Concat(c.Uses, copies), copies
+	return c
 }
 
 // Choose gives each name to one certificate of each key type. Left to itself, HAProxy would take
@@ -125,7 +133,8 @@ func wildcardFor(name string) string {
 
 // Covers reports whether there is a certificate for a host, or for a wildcard such as "*.example.com".
 func (c Choice) Covers(host string) bool {
-	return len(c.claims[host])+len(c.claims[wildcardFor(host)]) > 0
+	isCopyFor := func(use Use) bool { return use.Covers(host) }
+	return len(c.claims[host])+len(c.claims[wildcardFor(host)]) > 0 || slices.ContainsFunc(c.copies, isCopyFor)
 }
 
 // Covers is [Choice.Covers] for one pair.

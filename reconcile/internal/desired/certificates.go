@@ -72,19 +72,8 @@ func NewCertificateSet(folder certs.Folder, defaultFile string, refused map[stri
 
 // Lines returns what HAProxy's list should have. It leaves out the pairs that others have replaced for all of their names.
 func (s *CertificateSet) Lines(asking certs.HostAuthorities) []haproxy.Certificate {
-	return linesOf(s.Choice, asking, s.Fallback)
-}
-
-// EarlierLines is the same for the certificates of an earlier set.
-func (s *CertificateSet) EarlierLines(uses []certs.Use, asking certs.HostAuthorities) []haproxy.Certificate {
-	choice := s.Choice
-	choice.Uses = uses
-	return linesOf(choice, asking, nil)
-}
-
-func linesOf(choice certs.Choice, asking certs.HostAuthorities, fallback *certs.Pair) []haproxy.Certificate {
-	all, byPair := []haproxy.Certificate{}, choice.Lines(asking, fallback)
-	for _, use := range choice.Uses {
+	all, byPair := []haproxy.Certificate{}, s.Choice.Lines(asking, s.Fallback)
+	for _, use := range s.Choice.Uses {
 		for _, line := range byPair[use.Pair] {
 			all = append(all, haproxy.Certificate{Name: line.Name, PEM: use.PEM, Hosts: line.Filter, Authority: line.Authority})
 		}
@@ -92,13 +81,50 @@ func linesOf(choice certs.Choice, asking certs.HostAuthorities, fallback *certs.
 	return all
 }
 
-// PutCertificates takes in a new set. Of the earlier certificates it keeps those that HAProxy may have.
-func (d *State) PutCertificates(set *CertificateSet, mayBeLoaded func(certs.Use) bool) {
-	if last := d.Certificates; last != nil {
-		earlier := order.Union(slices.Clone(last.Choice.Uses), d.EarlierCertificates, func(use certs.Use) string { return use.Name })
-		d.EarlierCertificates = slices.DeleteFunc(earlier, func(use certs.Use) bool { return use.Name == "" || !mayBeLoaded(use) })
+// Keeping returns a set whose lines include those of some last good copies. One of them may be HAProxy's default certificate.
+func (s *CertificateSet) Keeping(copies []certs.Use, isDefault func(*certs.Pair) bool) *CertificateSet {
+	keeping := *s
+	keeping.Choice = s.Choice.With(copies)
+	for _, use := range copies {
+		if s.Fallback == nil && isDefault(use.Pair) {
+			keeping.Fallback = use.Pair
+		}
 	}
-	d.Certificates = set.After(d.Certificates)
+	return &keeping
+}
+
+// PutCertificates takes in a new set. Of the earlier certificates it keeps those that the set lacks and HAProxy may have.
+func (d *State) PutCertificates(set *CertificateSet, mayBeLoaded func(certs.Use) bool) {
+	last := d.Certificates
+	d.Certificates = set.After(last)
+	if last == nil {
+		return
+	}
+	isCurrent := map[string]bool{}
+	for _, use := range d.Certificates.Choice.Uses {
+		isCurrent[use.Name] = true
+	}
+	earlier := order.Union(slices.Clone(last.Choice.Uses), d.EarlierCertificates, func(use certs.Use) string { return use.Name })
+	d.EarlierCertificates = slices.DeleteFunc(earlier, func(use certs.Use) bool { return use.Name == "" || isCurrent[use.Name] || !mayBeLoaded(use) })
+}
+
+// LinesWithoutPair returns pacer's lines that come from no good file, and from no earlier certificate, by their [certs.UseName].
+func (d *State) LinesWithoutPair(lines []haproxy.Certificate) map[string][]haproxy.Certificate {
+	isGoodFile := map[string]bool{}
+	for _, certificate := range d.Certificates.Certificates {
+		isGoodFile[haproxy.CertificateFile(certificate.Name)] = true
+	}
+	byUse := map[string][]haproxy.Certificate{}
+	for _, line := range lines {
+		if strings.HasPrefix(line.Name, certs.Prefix) && !isGoodFile[haproxy.CertificateFile(line.Name)] {
+			use := certs.UseName(line.Name)
+			byUse[use] = append(byUse[use], line)
+		}
+	}
+	for _, use := range d.EarlierCertificates {
+		delete(byUse, use.Name)
+	}
+	return byUse
 }
 
 func skippedProblem(file certs.Skipped) app.Problem {

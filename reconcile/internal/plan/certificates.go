@@ -39,7 +39,7 @@ func (p *planner) planCertificates() {
 	isKept := func(name string) bool {
 		return slices.ContainsFunc(kept, func(use certs.Use) bool { return use.Has(name) })
 	}
-	wanted := slices.Concat(set.Lines(asking), set.EarlierLines(kept, asking))
+	wanted := set.Keeping(kept, o.HasDefault).Lines(asking)
 	// A new HAProxy process gets the held ones back.
 	for _, certificate := range p.Memory[app.GlobalScope].Certificates {
 		asksAsBefore := certificate.Authority == "" || o.Authorities[certificate.Authority] > 0 && !contradicts(certificate, asking)

@@ -90,11 +90,38 @@ func contradicts(line haproxy.Certificate, asking certs.HostAuthorities) bool {
 		return false
 	}
 	for host, authority := range asking {
-		if authority != "" && authority != line.Authority && slices.ContainsFunc(line.Hosts, func(own string) bool { return certs.Overlap(own, host) }) {
+		if authority != "" && authority != line.Authority && servesAnyOf(line, host) {
 			return true
 		}
 	}
 	return false
+}
+
+// checkAsking reports the hosts of a service, which may be nil, that lack the line that asks their clients, where
+// only HAProxy still has the key that such a line needs.
+func (p *planner) checkAsking(s *desired.Service) {
+	set, o := p.desired.Certificates, p.observed
+	if s == nil || set == nil || !s.Policies.Has(policy.ClientCA) {
+		return
+	}
+	a, err := p.findAuthority(s.Policies[policy.ClientCA.Name].Value)
+	if err != nil {
+		return
+	}
+	for _, host := range s.ServerNames() {
+		isCopyFor := func(use certs.Use) bool { return use.Covers(host) || o.HasDefault(use.Pair) }
+		hasKey := set.Fallback != nil || set.Choice.Covers(host) || slices.ContainsFunc(p.desired.EarlierCertificates, isCopyFor)
+		asks := func(line haproxy.Certificate) bool { return line.Authority == a.Name && servesAnyOf(line, host) }
+		if !hasKey && set.MayCover(host, o.Certificates) && !slices.ContainsFunc(o.Certificates, asks) {
+			p.report(s.Name, app.Problemf(s.App, app.NoCertificate,
+				"%s cannot ask for client certificates, as --cert-dir has no good file for that name: fix its file, or add one", host))
+		}
+	}
+}
+
+// servesAnyOf reports whether a line's hosts have a name in common with a host or a wildcard.
+func servesAnyOf(line haproxy.Certificate, host string) bool {
+	return slices.ContainsFunc(line.Hosts, func(own string) bool { return certs.Overlap(own, host) })
 }
 
 // planRecords must follow the changes of the certificates.

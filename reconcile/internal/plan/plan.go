@@ -116,6 +116,7 @@ func Diff(d *desired.State, o *observed.State, scope []string, past History) Pla
 		p.planRoutes(name, s, b)
 		p.planLeftovers(name, s, b, emptied)
 		p.checkCertified(s)
+		p.checkAsking(s)
 		p.checkExpiry(s)
 		p.checkQuietCalls(s)
 	}
