@@ -3,6 +3,7 @@ package reconcile
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -109,6 +110,8 @@ func (r *Reconciler) once(ctx context.Context, each func(*worker, desired.Eviden
 	return results, nil
 }
 
+var errInterrupted = errors.New("interrupted before HAProxy was found to be in step: run the command again")
+
 // converge makes passes until one finds nothing left but servers that drain. That last pass, on a
 // fresh connection, is the proof that the others took effect in the process that serves now. A second
 // round is needed only when the first fails, frees a spare, meets another pacer, or has no effect.
@@ -142,6 +145,9 @@ func (w *worker) converge(ctx context.Context, e desired.Evidence, waitUntil tim
 		}
 		return op.Op == "" || op.Error != ""
 	})
+	if errors.Is(result.Err, context.Canceled) {
+		result.Err = errInterrupted
+	}
 	if failed := result.Failed; result.Err == nil && len(failed) > 0 {
 		result.Err = fmt.Errorf("%d operations failed, first %s on %s: %s", len(failed), failed[0].Op, failed[0].Service, failed[0].Error)
 	}
@@ -153,7 +159,7 @@ func (w *worker) passUnlessStopped(ctx context.Context, e desired.Evidence) (out
 	if err := ctx.Err(); err != nil {
 		return outcome{}, err
 	}
-	graceful, cancel := withStopGrace(ctx)
+	graceful, cancel := withGrace(ctx, passGrace)
 	defer cancel()
 	return w.pass(graceful, []string{app.GlobalScope}, e, false)
 }

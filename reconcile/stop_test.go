@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -78,14 +79,57 @@ func TestAPassThatIsUnderWayAtAStopIsFinishedAndSaved(t *testing.T) {
 	}
 }
 
+func TestAPassThatIsCutShortSavesAllThatHAProxyHasDone(t *testing.T) {
+	for name, run := range waysToRun {
+		for _, delay := range []time.Duration{70 * time.Millisecond, 110 * time.Millisecond, 300 * time.Millisecond, time.Second} {
+			t.Run(name+"/"+delay.String(), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					h := newFake(true, 0)
+					tryApply(t, h, false, appsOf(1, 1)...)
+					saved := stopWhileSending(t, h, delay, run).last()
+					if saved == nil {
+						t.Fatal("nothing was saved")
+					}
+					entries, serving := maps.Clone(h.entries), h.serving()
+					h.reloadFrom(saved)
+					if !maps.Equal(h.entries, entries) || h.serving() != serving {
+						t.Errorf("a start from the last save has %d servers and %v, and HAProxy had %d and %v", h.serving(), h.entries, serving, entries)
+					}
+				})
+			})
+		}
+	}
+}
+
+// frozen is an HAProxy that answers no read.
+type frozen struct{ *fakeHAProxy }
+
+func (f frozen) Connect(context.Context) (haproxy.Session, error) { return f, nil }
+
+func (frozen) Read(ctx context.Context, _ haproxy.Query) (haproxy.State, error) {
+	<-ctx.Done()
+	return haproxy.State{}, ctx.Err()
+}
+
 func TestASilentHAProxyHardlyDelaysAStop(t *testing.T) {
 	for name, run := range waysToRun {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
+				r, err := New(Config{Source: &fakeSource{apps: appsOf(2, 1)}, Guard: DefaultGuard(), Targets: []haproxy.Target{frozen{newFake(true, 0)}}})
+				if err != nil {
+					t.Fatal(err)
+				}
+				ctx, stop := context.WithTimeout(t.Context(), time.Second)
+				defer stop()
+				run(ctx, r)
+				if stoppedAt, _ := ctx.Deadline(); time.Since(stoppedAt) > 250*time.Millisecond {
+					t.Errorf("the stop took %s", time.Since(stoppedAt))
+				}
+
 				began := time.Now()
 				stopWhileSending(t, newFake(true, 0), time.Hour, run)
-				if took := time.Since(began); took > 250*time.Millisecond {
-					t.Errorf("the stop took %s", took)
+				if took := time.Since(began); took > 2250*time.Millisecond {
+					t.Errorf("with replies due, the stop took %s", took)
 				}
 			})
 		})

@@ -116,14 +116,16 @@ func (w *worker) run(ctx context.Context) {
 	w.movedAt = map[string]time.Time{}
 	timer := time.NewTimer(watchInterval)
 	defer timer.Stop()
-	graceful, cancel := withStopGrace(ctx)
+	graceful, cancel := withGrace(ctx, passGrace)
 	defer cancel()
-	for ctx.Err() == nil {
+	for {
 		select {
 		case <-ctx.Done():
-			return
 		case <-w.inbox.wake:
 		case <-timer.C:
+		}
+		if ctx.Err() != nil {
+			return
 		}
 		w.turn(graceful, &owned)
 		timer.Reset(time.Until(order.Earliest(w.watchAt, order.Earliest(w.pollAt, w.lookAt))))

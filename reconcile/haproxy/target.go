@@ -12,7 +12,7 @@ import (
 type Target interface {
 	// String returns the target's address, with no secret in it.
 	String() string
-	// Connect opens a session with whichever process serves now. ctx bounds the whole session.
+	// Connect opens a session with whichever process serves now. ctx bounds only the opening.
 	Connect(ctx context.Context) (Session, error)
 }
 

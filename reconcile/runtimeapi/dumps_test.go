@@ -79,7 +79,7 @@ func TestAnUnwantedDumpGetsAMomentToEnd(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			client, server := net.Pipe()
 			ctx, cancel := context.WithCancel(t.Context())
-			s := &session{wire: newWire(ctx, client), line: haproxy.Version{3, 2, 26}}
+			s := &session{wire: newWire(client), line: haproxy.Version{3, 2, 26}}
 			s.greeted = true
 			defer s.Close()
 			written := make(chan error)

@@ -52,7 +52,7 @@ func scripted(t *testing.T, replies map[string]string) *session {
 			_, _ = io.WriteString(server, reply+"\n> ")
 		}
 	})
-	s := &session{wire: newWire(t.Context(), client)}
+	s := &session{wire: newWire(client)}
 	t.Cleanup(func() { _ = s.Close() })
 	return s
 }
@@ -94,7 +94,7 @@ func TestAMissingSocketNamesTheFix(t *testing.T) {
 func TestASilentHAProxyTimesOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client, _ := net.Pipe()
-		s := &session{wire: newWire(t.Context(), client)}
+		s := &session{wire: newWire(client)}
 		defer s.Close()
 		if _, err := s.Read(t.Context(), haproxy.Query{}); err == nil || !strings.Contains(err.Error(), "no reply in") {
 			t.Errorf("got %v", err)

@@ -77,7 +77,7 @@ func (t *Target) connect(ctx context.Context) (*session, error) {
 	case err != nil:
 		return nil, fmt.Errorf("%w: check that HAProxy runs and can be reached", err)
 	}
-	s := &session{wire: newWire(ctx, conn)}
+	s := &session{wire: newWire(conn)}
 	if t.network == "unix" {
 		s.folders = []string{filepath.Dir(t.address)}
 	}

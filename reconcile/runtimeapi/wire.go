@@ -35,7 +35,6 @@ const (
 type wire struct {
 	conn    net.Conn
 	reader  *bufio.Reader
-	release func() bool
 	greeted bool
 	// isDumping is set while "show servers state" may be open.
 	isDumping atomic.Bool
@@ -43,10 +42,8 @@ type wire struct {
 	broken error
 }
 
-func newWire(ctx context.Context, conn net.Conn) *wire {
-	w := &wire{conn: conn, reader: bufio.NewReaderSize(conn, 16<<10)}
-	w.release = context.AfterFunc(ctx, w.interrupt)
-	return w
+func newWire(conn net.Conn) *wire {
+	return &wire{conn: conn, reader: bufio.NewReaderSize(conn, 16<<10)}
 }
 
 // interrupt hangs up, but first lets a dump end. If its reader hangs up during a pause, HAProxy 3.4.3,
@@ -62,7 +59,6 @@ func (w *wire) interrupt() {
 
 // Close implements [haproxy.Session].
 func (w *wire) Close() error {
-	w.release()
 	w.broken = net.ErrClosed
 	return w.conn.Close()
 }
