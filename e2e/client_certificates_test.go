@@ -49,6 +49,8 @@ type caller struct {
 	sessions        tls.ClientSessionCache
 	// wasAsked, if set, notes a request for a certificate.
 	wasAsked *atomic.Bool
+	// stall, if set, is called before it answers that request.
+	stall func()
 }
 
 const subjectHeader = "X-Forwarded-Client-Subject"
@@ -61,6 +63,9 @@ func (c *cluster) callOn(host, path string, who caller) func() string {
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 			if who.wasAsked != nil {
 				who.wasAsked.Store(true)
+			}
+			if who.stall != nil {
+				who.stall()
 			}
 			return cmp.Or(who.shows, &tls.Certificate{}), nil
 		},

@@ -15,6 +15,7 @@ import (
 // has a record, for each name, of that authority's [Version], and a connection keeps the one that it met. A service
 // admits the versions in its table: see [Trust.Table]. Some releases resume a session under any name, and after
 // its authority has gone, so a resumed session has the version of the last full handshake with its name and certificate.
+// A record is read when the handshake ends, and may by then name another authority than it began with: see [EpochKey].
 var ClientCA = &Policy{
 	Name:   "client-ca",
 	Label:  "PACER_{n}_CLIENT_CA",
@@ -36,7 +37,9 @@ var ClientCA = &Policy{
 backend pacer-client-certificates from pacer-base
     stick-table type binary len 20 size 256k expire 1d store gpt(2)`,
 		Handshake: recordACL + `
+    tcp-request connection set-var(sess.epoch) str(` + EpochKey + `),map({{records}},0)
     tcp-request session set-var(sess.asked_by) var(sess.record),field(1,|) if pacer_has_record
+    tcp-request session set-var(sess.asked_by) str(` + string(unknownVersion) + `) if { var(sess.asked_by) -m found } !{ var(sess.record),field(4,|),sub(sess.epoch) -m int le 0 }
     tcp-request session track-sc1 ssl_c_der,sha2,hex,concat(,sess.server_name),sha1 table pacer-client-certificates if { var(sess.asked_by) -m found } { ssl_c_used } { ssl_c_verify 0 }
     tcp-request session sc-set-gpt(0,1) var(sess.asked_by),field(1,.) if { sc1_tracked } !{ ssl_fc_is_resumed }
     tcp-request session sc-set-gpt(1,1) var(sess.asked_by),field(2,.) if { sc1_tracked } !{ ssl_fc_is_resumed }
@@ -88,9 +91,13 @@ backend pacer-client-certificates from pacer-base
 	},
 }
 
-// ClientCARecord begins the key of a server name's record. Its value has a [Version], a [HostMember] and HAProxy's
-// name for the authority, joined by "|".
+// ClientCARecord begins the key of a server name's record. Its value has a [Version], a [HostMember], HAProxy's
+// name for the authority and an epoch, joined by "|".
 const ClientCARecord = "pacer/client-ca/"
+
+// EpochKey names a number that grows whenever a host stops trusting an issuer, once its old lines are gone. The host's
+// record gets that epoch. A connection that was accepted in an earlier one has met an unknown version.
+const EpochKey = "pacer/client-ca-epoch"
 
 // HostMember stands for a host or a wildcard in a service's table.
 func HostMember(host string) string {

@@ -20,6 +20,10 @@ func VersionOf(digest string) Version {
 	return Version(fmt.Sprintf("%d.%d", binary.BigEndian.Uint32(sum[:]), binary.BigEndian.Uint32(sum[4:])))
 }
 
+// unknownVersion is trusted like one whose certificates are gone. It is not 0.0, which is what a session that
+// HAProxy has no note of gets.
+const unknownVersion Version = "1.1"
+
 // Or returns the version of a handshake during a change, which has met either of two.
 func (v Version) Or(next Version) Version {
 	if v == next {
@@ -88,5 +92,11 @@ func (t Trust) Table(earlier Setting) []string {
 		}
 	}
 	table[t.Version.member()] = trustsAll + "0"
+	table[unknownVersion.member()] = trustsSome + strconv.Itoa(maxAge)
 	return tableOf(table)
+}
+
+// IsTrustedBy reports whether a service's setting admits every client of a version.
+func (v Version) IsTrustedBy(s Setting) bool {
+	return strings.HasPrefix(s.LookUp(v.member()), trustsAll)
 }

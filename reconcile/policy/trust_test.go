@@ -2,7 +2,6 @@ package policy
 
 import (
 	"slices"
-	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -22,13 +21,13 @@ func TestAVersionIsTrustedAsFarAsItsCertificatesRemain(t *testing.T) {
 			content := rapid.SliceOfNDistinct(rapid.ByteMax(5), 1, 6, rapid.ID).Draw(t, "certificates")
 			trust := Trust{Version: versionOf(content), Fingerprints: slices.Collect(slices.Chunk(content, 1))}
 			table = Setting{Members: trust.Table(table)}
-			if again := trust.Table(table); !slices.Equal(again, table.Members) || len(again) > 2*maxAge+1+len(content) {
+			if again := trust.Table(table); !slices.Equal(again, table.Members) || len(again) > 2*maxAge+2+len(content) {
 				t.Fatalf("%q becomes %q", table.Members, again)
 			}
 			history = append(history, content)
 			hasLostAny = hasLostAny || slices.ContainsFunc(history, func(earlier []byte) bool { return !keeps(content, earlier) })
 			for i, earlier := range history {
-				isWhole := strings.HasPrefix(table.LookUp(versionOf(earlier).member()), trustsAll)
+				isWhole := versionOf(earlier).IsTrustedBy(table)
 				if isWhole && !keeps(content, earlier) {
 					t.Fatalf("%v is trusted under %v", earlier, content)
 				}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
@@ -21,7 +22,8 @@ import (
 //	PhasePublish  the record has the version of the change
 //	PhaseRoute    the new lines come
 //	PhaseUnroute  the old lines go
-//	PhaseRetire   the record has the new version
+//	PhaseRetire   the record has the new version and, if an issuer is lost, a new epoch
+//	PhaseDestroy  a record that is not needed goes, now that its wildcard's has that epoch
 
 // fitClientCA returns the service with the table of its authority, or else closed.
 func (p *planner) fitClientCA(s *desired.Service) *desired.Service {
@@ -55,7 +57,7 @@ func (p *planner) wantedRecords() entry.HostRecords {
 		}
 	}
 	slices.SortFunc(asking, compareRanks)
-	records := entry.HostRecords{}
+	records, tables := entry.HostRecords{}, map[string]policy.Setting{}
 	for _, s := range slices.Backward(asking) {
 		a, err := p.findAuthority(s.Policies[policy.ClientCA.Name].Value)
 		if err != nil {
@@ -63,12 +65,52 @@ func (p *planner) wantedRecords() entry.HostRecords {
 		}
 		record := entry.HostRecord{Version: policy.VersionOf(a.Digest), Authority: a.Name}
 		for _, host := range s.ServerNames() {
-			records[host] = record
+			records[host], tables[host] = record, s.Policies[policy.ClientCA.Name]
 		}
 	}
 	p.exemptHosts(records)
+	p.dateRecords(records, tables)
 	return records
 }
+
+// dateRecords gives each record the latest epoch of those that it replaces, or a new one if its service, whose
+// table is given, does not trust them all.
+func (p *planner) dateRecords(records entry.HostRecords, tables map[string]policy.Setting) {
+	has := p.observed.HostRecords
+	next := p.epochWith(has) + 1
+	for _, host := range hostsOf(has, records) {
+		key := certs.Covering(records, host)
+		if key == "" {
+			continue
+		}
+		from, to := has.For(host), records[key]
+		if from.Version == to.Version || from.Version == noAuthority || from.Version.IsTrustedBy(tables[key]) {
+			to.Since = max(to.Since, from.Since)
+		} else {
+			to.Since = next
+		}
+		records[key] = to
+	}
+}
+
+// epochWith returns HAProxy's epoch, or the latest of some records if that is later.
+func (p *planner) epochWith(records entry.HostRecords) int {
+	epoch, _ := strconv.Atoi(p.observed.Entries[entry.EpochKey])
+	for _, record := range records {
+		epoch = max(epoch, record.Since)
+	}
+	return epoch
+}
+
+// hostsOf returns those of two sets of records, in order.
+func hostsOf(a, b entry.HostRecords) []string {
+	hosts := slices.Concat(slices.Collect(maps.Keys(a)), slices.Collect(maps.Keys(b)))
+	slices.Sort(hosts)
+	return slices.Compact(hosts)
+}
+
+// noAuthority is the version of a host that is an exception to its wildcard.
+var noAuthority = policy.VersionOf("")
 
 // exemptHosts adds a record with no authority for each host that another service has taken from a wildcard that asks.
 func (p *planner) exemptHosts(records entry.HostRecords) {
@@ -78,7 +120,7 @@ func (p *planner) exemptHosts(records entry.HostRecords) {
 	for _, s := range p.services {
 		for _, host := range s.WholeHosts() {
 			if key := certs.Covering(records, host); key != "" && key != host {
-				records[host] = entry.HostRecord{Version: policy.VersionOf("")}
+				records[host] = entry.HostRecord{Version: noAuthority}
 			}
 		}
 	}
@@ -128,15 +170,19 @@ func servesAnyOf(line haproxy.Certificate, host string) bool {
 func (p *planner) planRecords(wanted entry.HostRecords) {
 	has := p.observed.HostRecords
 	lineUnits := p.unitsOfAskingLines()
-	hosts := slices.Concat(slices.Collect(maps.Keys(has)), slices.Collect(maps.Keys(wanted)))
-	slices.Sort(hosts)
+	if epoch := p.epochWith(wanted); epoch > p.epochWith(nil) {
+		p.add(&Change{
+			Operation: haproxy.Operation{Op: haproxy.OpSetRules, Route: "handshakes", Reason: "those under way may have met another authority"},
+			Steps:     p.setStep(PhaseRetire, entry.EpochKey, strconv.Itoa(epoch)),
+		})
+	}
 	// A host's record comes before that of its wildcard, which would otherwise speak for it. "*" sorts first.
-	for _, host := range slices.Backward(slices.Compact(hosts)) {
+	for _, host := range slices.Backward(hostsOf(has, wanted)) {
 		if has[host] == wanted[host] {
 			continue
 		}
 		c := p.recordChange(host, wanted)
-		c.Successors = append(slices.Clip(lineUnits), haproxy.CertificateFile(cmp.Or(wanted[host].Authority, certs.AuthorityPrefix)))
+		c.Successors = append(slices.Clip(lineUnits), haproxy.CertificateFile(cmp.Or(wanted.For(host).Authority, certs.AuthorityPrefix)))
 		p.add(c)
 	}
 }
@@ -158,17 +204,17 @@ func (p *planner) unitsOfAskingLines() (units []string) {
 // recordChange is for a host whose record differs.
 func (p *planner) recordChange(host string, wanted entry.HostRecords) *Change {
 	has, key := p.observed.HostRecords, entry.HostRecordKey(host)
-	from, to := has[certs.Covering(has, host)], wanted[certs.Covering(wanted, host)]
+	from, to := has.For(host), wanted.For(host)
 	c := &Change{Operation: haproxy.Operation{Op: haproxy.OpSetRules, Route: "host " + host, Reason: "the authority that its clients are asked for differs"}}
 	if from.Version != "" && to.Version != "" {
-		during := entry.HostRecord{Version: from.Version.Or(to.Version), Authority: to.Authority}
+		during := entry.HostRecord{Version: from.Version.Or(to.Version), Authority: to.Authority, Since: from.Since}
 		c.Steps = p.setStep(PhasePublish, key, during.ValueFor(host))
 	}
 	_, hasOwn := has[host]
 	switch _, isWanted := wanted[host]; {
 	case !isWanted:
 		c.Op, c.Reason = haproxy.OpRemoveRules, "no app asks for its clients' certificates"
-		c.Steps = append(c.Steps, Step{Phase: PhaseRetire, Verb: haproxy.DeleteEntry, Key: key})
+		c.Steps = append(c.Steps, Step{Phase: PhaseDestroy, Verb: haproxy.DeleteEntry, Key: key})
 	case hasOwn || c.Steps != nil:
 		c.Steps = append(c.Steps, Step{PhaseRetire, haproxy.SetEntry, key, to.ValueFor(host)})
 	default:
