@@ -127,9 +127,12 @@ func TestClientCertificates(t *testing.T) {
 
 		// This one sends an intermediate, which is in no file.
 		ida := first.sign("issuing", true).issue("ida")
-		anns, idas := c.callers("ann", "api.x.test", ann), c.callers("ida", "api.x.test", ida)
+		// This one's intermediate is listed, and is left behind when its root goes.
+		listed := first.sign("listed", true)
+		anns := merged(c.callers("ann", "api.x.test", ann), c.callers("liv", "api.x.test", listed.issue("liv")))
+		idas := c.callers("ida", "api.x.test", ida)
 		c.steadily("as an authority is added", merged(neighbours, anns, idas), func() {
-			c.save(f.authorities, "partners.pem", slices.Concat(first.pem, second.pem))
+			c.save(f.authorities, "partners.pem", slices.Concat(first.pem, listed.pem, second.pem))
 			c.reconcile(flags...)
 		})
 		bobs := c.callers("bob", "api.x.test", bob)
@@ -138,7 +141,7 @@ func TestClientCertificates(t *testing.T) {
 			c.reconcile(flags...)
 		})
 		c.steadily("as an authority is removed", merged(neighbours, bobs), func() {
-			c.save(f.authorities, "partners.pem", second.pem)
+			c.save(f.authorities, "partners.pem", slices.Concat(listed.pem, second.pem))
 			c.reconcile(flags...)
 		})
 		for name, ask := range merged(anns, idas) {

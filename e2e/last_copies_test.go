@@ -16,11 +16,12 @@ func TestALastGoodCopyFollowsItsAuthority(t *testing.T) {
 		// name is the one in the spoilt file, and defaultCert the flag's value.
 		name, defaultCert string
 	}{
-		"is damaged":                 {name: "*.x.test"},
-		"is held":                    {name: "*.x.test", isDeleted: true},
-		"is from an earlier pacer":   {name: "*.x.test", isPacerNew: true},
-		"is beside the default":      {name: "*.x.test", defaultCert: "lb.pem"},
-		"is the default for no host": {name: "other.test", defaultCert: "site.pem", isPacerNew: true},
+		"is damaged":                  {name: "*.x.test"},
+		"is held":                     {name: "*.x.test", isDeleted: true},
+		"is from an earlier pacer":    {name: "*.x.test", isPacerNew: true},
+		"is beside the default":       {name: "*.x.test", defaultCert: "lb.pem"},
+		"is the default, and deleted": {name: "other.test", defaultCert: "site.pem", isDeleted: true},
+		"is the default for no host":  {name: "other.test", defaultCert: "site.pem", isPacerNew: true},
 	} {
 		t.Run(what, func(t *testing.T) {
 			t.Parallel()
@@ -29,10 +30,8 @@ func TestALastGoodCopyFollowsItsAuthority(t *testing.T) {
 			maker := &cluster{t: t}
 			site := maker.newCertificate(each.name)
 			maker.save(certificates, "site.pem", site)
-			if each.defaultCert == "lb.pem" {
-				maker.save(certificates, "lb.pem", maker.newCertificate("lb.test"))
-			}
 			if each.defaultCert != "" {
+				maker.save(certificates, "lb.pem", maker.newCertificate("lb.test"))
 				flags = append(flags, "--default-cert", each.defaultCert)
 			}
 			d := newDrill(t, setup{config: flags})
@@ -46,9 +45,12 @@ func TestALastGoodCopyFollowsItsAuthority(t *testing.T) {
 			d.awaitEqual("the answer", "200 CN=ann", d.callOn("api.x.test", "/", caller{shows: ann}))
 			if each.isDeleted {
 				d.must(os.Remove(filepath.Join(certificates, "site.pem")))
-				d.awaitLog("removals are held")
 			} else {
 				d.save(certificates, "site.pem", site[:100])
+			}
+			if each.isDeleted && each.defaultCert == "" {
+				d.awaitLog("removals are held")
+			} else {
 				d.awaitLog("bad-certificate")
 			}
 			d.steadily("as an authority is added", d.callers("ann", "api.x.test", ann), func() {
@@ -81,4 +83,21 @@ func TestAHostThatCannotAskWithoutItsFileIsReported(t *testing.T) {
 	c.equal("the problems while the copy asks", []string{" bad-certificate"}, c.once("reconcile", flags...).codes())
 	c.save(f.authorities, "partners.pem", c.newAuthority("second").pem)
 	c.expectProblem(c.once("reconcile", flags...), "/api", app.NoCertificate, "api.x.test", "fix its file")
+}
+
+func TestALastGoodCopyGivesWayToALaterCertificate(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, setup{})
+	dir, last := t.TempDir(), c.lasting(30, 0, "www.test")
+	flags := []string{"--cert-dir", dir, "--warm-dir", c.dir}
+	c.save(dir, "site.pem", last)
+	c.reconcile(flags...)
+	c.save(dir, "site.pem", last[:100])
+	c.save(dir, "other.pem", c.lasting(20, 0, "www.test"))
+	c.reconcile(flags...)
+	c.equal("whether the copy serves beside one that ends sooner", true, c.shows(httpsPort, "www.test", last))
+	later := c.lasting(60, 0, "www.test")
+	c.save(dir, "other.pem", later)
+	c.reconcile(flags...)
+	c.equal("whether one that ends later serves", true, c.shows(httpsPort, "www.test", later))
 }

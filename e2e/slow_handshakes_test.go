@@ -75,6 +75,15 @@ func TestAHandshakeThatSpansAChangeOfAuthority(t *testing.T) {
 				}
 			}
 		}
+
+		// A client of the wildcard, whose issuer is in no file, has been here before.
+		oli := other.sign("issuing", true).issue("oli")
+		resume := c.callOn("www.x.test", "/", caller{shows: oli, sessions: &anySession{}})
+		c.equal("the answer under the wildcard", "200 CN=oli", resume())
+		finish := c.stall("www.x.test", oli)
+		moveTo("api.test")()
+		c.reconcile(f.flags()...)
+		c.equal("the answers as another host falls to the wildcard", slices.Repeat([]string{"200 CN=oli"}, 3), append(finish(), resume()))
 		c.equal("the plan", 0, len(c.once("plan", f.flags()...).Operations))
 	})
 }

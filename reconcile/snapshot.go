@@ -146,8 +146,18 @@ func (w *worker) savedCertificates(o *observed.State) (saved []haproxy.Certifica
 	if set != nil {
 		known = slices.Concat(known, w.withLastCopies(o).Lines(o.HostAuthorities()))
 	}
+	pemByUse := map[string][]byte{}
+	for _, certificate := range known {
+		pemByUse[certs.UseName(certificate.Name)] = certificate.PEM
+	}
 	for _, line := range o.Certificates {
-		saved = append(saved, haproxy.FindCertificate(known, line.Name))
+		certificate := haproxy.FindCertificate(known, line.Name)
+		// A pass that was stopped may have added a line, and not its host's record.
+		if pem := pemByUse[certs.UseName(line.Name)]; certificate.PEM == nil && line.Hosts != nil && pem != nil {
+			certificate = line
+			certificate.PEM = pem
+		}
+		saved = append(saved, certificate)
 	}
 	slices.SortFunc(saved, func(a, b haproxy.Certificate) int { return cmp.Compare(a.Name, b.Name) })
 	saved = slices.CompactFunc(saved, func(a, b haproxy.Certificate) bool { return a.Name == b.Name })

@@ -41,10 +41,13 @@ backend pacer-client-certificates from pacer-base
     tcp-request session set-var(sess.asked_by) var(sess.record),field(1,|) if pacer_has_record
     tcp-request session set-var(sess.asked_by) str(` + string(unknownVersion) + `) if { var(sess.asked_by) -m found } !{ var(sess.record),field(4,|),sub(sess.epoch) -m int le 0 }
     tcp-request session track-sc1 ssl_c_der,sha2,hex,concat(,sess.server_name),sha1 table pacer-client-certificates if { var(sess.asked_by) -m found } { ssl_c_used } { ssl_c_verify 0 }
-    tcp-request session sc-set-gpt(0,1) var(sess.asked_by),field(1,.) if { sc1_tracked } !{ ssl_fc_is_resumed }
-    tcp-request session sc-set-gpt(1,1) var(sess.asked_by),field(2,.) if { sc1_tracked } !{ ssl_fc_is_resumed }
-    tcp-request session set-var-fmt(sess.verified_by) v%[var(sess.asked_by)]/ if { sc1_tracked } !{ ssl_fc_is_resumed }
-    tcp-request session set-var-fmt(sess.verified_by) v%[sc_get_gpt(0,1)].%[sc_get_gpt(1,1)]/ if { sc1_tracked } { ssl_fc_is_resumed }`,
+    tcp-request session set-var(sess.is_noted) bool(true) if { sc1_tracked } { var(sess.asked_by) -m str ` + string(unknownVersion) + ` } { sc_get_gpt(1,1) -m int gt 0 }
+    acl pacer_goes_by_note ssl_fc_is_resumed
+    acl pacer_goes_by_note var(sess.is_noted) -m found
+    tcp-request session sc-set-gpt(0,1) var(sess.asked_by),field(1,.) if { sc1_tracked } !pacer_goes_by_note
+    tcp-request session sc-set-gpt(1,1) var(sess.asked_by),field(2,.) if { sc1_tracked } !pacer_goes_by_note
+    tcp-request session set-var-fmt(sess.verified_by) v%[var(sess.asked_by)]/ if { sc1_tracked } !pacer_goes_by_note
+    tcp-request session set-var-fmt(sess.verified_by) v%[sc_get_gpt(0,1)].%[sc_get_gpt(1,1)]/ if { sc1_tracked } pacer_goes_by_note`,
 		Admit: `
     acl pacer_has_trust {{lookUp "sess.verified_by"}},set-var(txn.trust) -m found
     acl pacer_notes_certificate ssl_c_sha1,hex,regsub(^,c),set-var(txn.fingerprint) -m len 0
@@ -96,7 +99,8 @@ backend pacer-client-certificates from pacer-base
 const ClientCARecord = "pacer/client-ca/"
 
 // EpochKey names a number that grows whenever a host stops trusting an issuer, once its old lines are gone. The host's
-// record gets that epoch. A connection that was accepted in an earlier one has met an unknown version.
+// record gets that epoch. A connection that was accepted in an earlier one has met an unknown version. It is
+// treated like a resumed session, if its name and certificate have had a full handshake.
 const EpochKey = "pacer/client-ca-epoch"
 
 // HostMember stands for a host or a wildcard in a service's table.

@@ -23,7 +23,7 @@ type Authority struct {
 	// PEM has only the certificates, and Digest is its [Digest].
 	PEM    []byte
 	Digest string
-	// Fingerprints has the SHA-1 of each certificate, and KeyIDs the identifier of each key that has one.
+	// Fingerprints has the SHA-1 of each certificate that leads to a root, and KeyIDs the identifiers of their keys.
 	Fingerprints, KeyIDs [][]byte
 	// Period is that of the root that lasts longest.
 	Period
@@ -78,15 +78,13 @@ func newAuthority(f *file) *Authority {
 	a.PEM = f.chain.pem()
 	a.Digest = Digest(a.PEM)
 	a.Name = AuthorityPrefix + strings.TrimPrefix(prefixOf(f.path), Prefix) + a.Digest + ".pem"
-	for _, l := range f.chain {
+	for _, l := range f.chain.rooted() {
 		fingerprint := sha1.Sum(l.der) //nolint:gosec // See the import.
 		a.Fingerprints = append(a.Fingerprints, fingerprint[:])
 		if period := l.period(); l.isSelfIssued() && period.NotAfter.After(a.NotAfter) {
 			a.Period = period
 		}
-		var id []byte
-		l.extension(oidKeyID, &id)
-		if id != nil {
+		if id, _ := l.keyIDs(); id != nil {
 			a.KeyIDs = append(a.KeyIDs, id)
 		}
 	}

@@ -96,6 +96,18 @@ func (c Choice) winner(p *Pair, name string) *Pair {
 	return winner
 }
 
+// Replacing returns the prefixes of the files that last longer than a last good copy, if they have all of its names.
+func (c Choice) Replacing(use Use) (prefixes []string) {
+	for _, name := range use.served() {
+		winner := c.winner(use.Pair, name)
+		if !winner.isValid() || !winner.NotAfter.After(use.NotAfter) {
+			return nil
+		}
+		prefixes = append(prefixes, winner.Prefix())
+	}
+	return prefixes
+}
+
 // exclusions keeps a wildcard that is not valid from the names that have a valid certificate of another
 // key type, as HAProxy goes by the key type before it prefers an exact name. Each is "!" and a name.
 func (c Choice) exclusions(p *Pair, won []string) (words []string) {

@@ -41,6 +41,7 @@ const (
 	oidKeyID       = "2.5.29.14"
 	oidAltNames    = "2.5.29.17"
 	oidConstraints = "2.5.29.19"
+	oidIssuerKeyID = "2.5.29.35"
 )
 
 var (
@@ -101,6 +102,16 @@ func (c *certificate) names() (names []string, alternative int) {
 
 func (c *certificate) isSelfIssued() bool {
 	return bytes.Equal(c.Signed.Issuer.FullBytes, c.Signed.Subject.FullBytes)
+}
+
+// keyIDs returns the identifiers of its own key and of its issuer's. Either may be nil.
+func (c *certificate) keyIDs() (own, issuer []byte) {
+	var authority struct {
+		KeyID []byte `asn1:"optional,tag:0"`
+	}
+	c.extension(oidKeyID, &own)
+	c.extension(oidIssuerKeyID, &authority)
+	return own, authority.KeyID
 }
 
 // mayBeAuthority includes all that are self-issued, as old roots do not say that they are authorities.
@@ -183,6 +194,32 @@ func (c chain) needed() chain {
 				kept = append(kept, l)
 			}
 		}
+	}
+	return kept
+}
+
+// rooted returns the roots, and those that lead to one. As in OpenSSL, key identifiers tell apart issuers of one name.
+func (c chain) rooted() (kept chain) {
+	byIssuer := map[string]chain{}
+	for _, l := range c {
+		if issuer := string(l.Signed.Issuer.FullBytes); l.isSelfIssued() {
+			kept = append(kept, l)
+		} else {
+			byIssuer[issuer] = append(byIssuer[issuer], l)
+		}
+	}
+	for i := 0; i < len(kept); i++ {
+		name := string(kept[i].Signed.Subject.FullBytes)
+		own, _ := kept[i].keyIDs()
+		var others chain
+		for _, l := range byIssuer[name] {
+			if _, issuer := l.keyIDs(); own == nil || issuer == nil || bytes.Equal(own, issuer) {
+				kept = append(kept, l)
+			} else {
+				others = append(others, l)
+			}
+		}
+		byIssuer[name] = others
 	}
 	return kept
 }

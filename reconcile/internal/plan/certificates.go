@@ -54,7 +54,8 @@ func (p *planner) planCertificates() {
 	for _, name := range KnownCertificates(o, p.Memory) {
 		if haproxy.FindCertificate(wanted, name).PEM == nil {
 			line := haproxy.FindCertificate(o.Certificates, name)
-			p.removeCertificate(line, isKept(name) || contradicts(line, asking))
+			replacing := p.replacing(name)
+			p.removeCertificate(line, isKept(name) || contradicts(line, asking) || replacing != nil, replacing)
 		}
 	}
 	p.planRecords(records)
@@ -62,14 +63,30 @@ func (p *planner) planCertificates() {
 
 // keptCertificates returns the last good copies and the held certificates, as far as pacer has read their files.
 func (p *planner) keptCertificates() (kept []certs.Use) {
+	set := p.desired.Certificates
 	for _, use := range p.desired.EarlierCertificates {
-		isLastCopy, problems := p.desired.Certificates.KeepsLastCopy(use.Name)
-		if (isLastCopy || p.isHeldCertificate(use.Name)) && p.observed.HasLineOf(use) {
+		isLastCopy, problems := set.KeepsLastCopy(use.Name)
+		isLastDefault := set.DefaultFile != "" && set.Fallback == nil && p.observed.HasDefault(use.Pair)
+		isNeeded := (isLastCopy || isLastDefault) && set.Choice.Replacing(use) == nil
+		if (isNeeded || p.isHeldCertificate(use.Name)) && p.observed.HasLineOf(use) {
 			p.report(app.GlobalScope, problems...)
 			kept = append(kept, use)
 		}
 	}
 	return kept
+}
+
+// replacing returns the units of the files that take the place of a line of a last good copy, if there are any.
+func (p *planner) replacing(line string) []string {
+	name := certs.UseName(line)
+	at := slices.IndexFunc(p.desired.EarlierCertificates, func(use certs.Use) bool { return use.Name == name })
+	if at < 0 {
+		return nil
+	}
+	if isLastCopy, _ := p.desired.Certificates.KeepsLastCopy(line); !isLastCopy {
+		return nil
+	}
+	return p.desired.Certificates.Choice.Replacing(p.desired.EarlierCertificates[at])
 }
 
 func (p *planner) isHeldCertificate(name string) bool {
@@ -92,7 +109,7 @@ func (p *planner) addCertificate(certificate *haproxy.Certificate) {
 }
 
 // removeCertificate plans nothing for one that is held, or is the last good copy of its file, unless its line is outdated.
-func (p *planner) removeCertificate(line haproxy.Certificate, isOutdated bool) {
+func (p *planner) removeCertificate(line haproxy.Certificate, isOutdated bool, replacing []string) {
 	set, name := p.desired.Certificates, line.Name
 	isLastCopy, problems := set.KeepsLastCopy(name)
 	p.report(app.GlobalScope, problems...)
@@ -101,7 +118,7 @@ func (p *planner) removeCertificate(line haproxy.Certificate, isOutdated bool) {
 	}
 	c := &Change{
 		Operation: haproxy.Operation{Op: haproxy.OpRemoveCertificate, Certificate: name, Reason: "its file is gone, has changed or has been replaced"},
-		Cert:      &line, Successors: set.Choice.Successors(haproxy.CertificateFile(name)),
+		Cert:      &line, Successors: slices.Concat(set.Choice.Successors(haproxy.CertificateFile(name)), replacing),
 	}
 	if set.HasLost(name) && !isOutdated {
 		c.Loss = LossCertificate
