@@ -1,8 +1,6 @@
 package certs
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -25,16 +23,11 @@ func TestANameStandsForOneFileOrNone(t *testing.T) {
 		{"shop/ca.pem Shop/ca.pem", "/etc/ssl/shop/ca.pem", "letter case"},
 	} {
 		// The files are empty, so the error names the one that is found.
-		dir := t.TempDir()
+		files := tree{}
 		for file := range strings.FieldsSeq(c.files) {
-			file = filepath.Join(dir, file)
-			if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
-				t.Fatal(err)
-			}
-			if err := os.WriteFile(file, nil, 0o600); err != nil {
-				t.Fatal(err)
-			}
+			files[file] = ""
 		}
+		dir := write(t, files)
 		_, err := ReadAuthorities(dir + "/").Find(strings.Replace(c.name, "DIR", dir, 1))
 		if err == nil || !strings.Contains(err.Error(), strings.Replace(c.want, "DIR", dir, 1)) {
 			t.Errorf("%s among %s: %v, want %s", c.name, c.files, err, c.want)
