@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -28,7 +29,7 @@ func TestContract(t *testing.T) {
 			recent := line >= "3.0"
 			socket := haproxy.Abilities{
 				AddBackends: line >= "3.4", AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true,
-				Cookies: true, SetCookies: recent, CutSessions: true, Certificates: true, LongAuthorities: line >= "2.8",
+				Cookies: true, SetCookies: recent, CutSessions: true, ReadBusy: true, Certificates: true, LongAuthorities: line >= "2.8",
 			}
 			var rigs []*contractRig
 			add := func(name string, target haproxy.Target, can haproxy.Abilities) {
@@ -236,6 +237,9 @@ func (r *contractRig) busyServer() {
 	r.twice(contractCommand(haproxy.DisableServer, contractTCP, spec))
 	if err := r.send(contractCommand(haproxy.DeleteServer, contractTCP, spec))[0]; !errors.Is(err, haproxy.ErrBusy) {
 		r.t.Errorf("deleting a server with a connection: got %v, want ErrBusy", err)
+	}
+	if busy := r.read(haproxy.Query{Busy: []string{contractTCP, "pacer-maps", "missing"}}).Busy; !slices.Equal(busy, []string{contractTCP}) {
+		r.t.Errorf("the busy backends are %v, want %s alone", busy, contractTCP)
 	}
 	_, err = io.WriteString(task, "still here")
 	contractMust(r.t, err)

@@ -2,11 +2,13 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 
+	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
 	"github.com/pacer/pacer/e2e/internal/rig"
 	"github.com/pacer/pacer/marathon/marathontest"
@@ -91,6 +93,41 @@ func TestNoServerIsDeletedDuringADump(t *testing.T) {
 	})
 	second.Kill()
 	c.awaitServerCount(2, 0)
+}
+
+// A request that has failed to connect waits a second for its next try, and then looks at the server again.
+func TestNoServerIsDeletedUnderARequestThatWaits(t *testing.T) {
+	t.Parallel()
+	for _, each := range []struct{ line, api string }{{"2.6", ""}, {"3.0", ""}, {"2.6", "2.9.27"}} {
+		t.Run(strings.TrimSpace(each.line+" "+each.api), func(t *testing.T) {
+			t.Parallel()
+			c := newCluster(t, setup{line: each.line, config: []string{"--dataplane", "--spare-backends", "4"}})
+			if !c.release().DeletesServersInUse() {
+				t.Skip("this release keeps such a server by itself")
+			}
+			if each.api != "" {
+				c.target = dataplaneapi.Run(t, dataplaneapi.Options{Release: each.api, Socket: c.haproxy.Socket()}).Address()
+			}
+			app := webApp("/web", 10000, "HAPROXY_0_MODE", "http")
+			old := c.deploy(app, 1)[0]
+			c.reconcile()
+			old.Stop()
+			statuses := c.askAll(map[string]call{"web": c.dial(way{10000, "web", false}, visitor, "")})
+
+			// The next task does not listen yet, so the request goes on waiting.
+			next := c.deploy(app, 1)[0]
+			next.Stop()
+			c.reconcile("--force")
+			c.equal("the old server's status", "MAINT", c.stat("web_10000", old, "status"))
+
+			listening, err := rig.StartTask("/web", next.Addr)
+			c.must(err)
+			defer listening.Stop()
+			c.equal("the statuses", map[string]int{"web": http.StatusOK}, statuses())
+			c.reconcile()
+			c.awaitServers("web_10000", next)
+		})
+	}
 }
 
 // exports returns the kinds of series that HAProxy exports for a query.

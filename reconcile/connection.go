@@ -34,17 +34,23 @@ func (c connection) Observed() *observed.State { return c.w.haproxy.observed }
 
 // Refresh asks HAProxy, and takes in the answer. It fails if a part was read from a new process.
 func (c connection) Refresh(ctx context.Context, query haproxy.Query) error {
+	_, err := c.ask(ctx, query)
+	return err
+}
+
+// ask is Refresh that also returns the answer.
+func (c connection) ask(ctx context.Context, query haproxy.Query) (haproxy.State, error) {
 	r, err := read(ctx, c.Session, query)
 	if err != nil {
-		return err
+		return haproxy.State{}, err
 	}
 	c.w.mu.Lock()
 	defer c.w.mu.Unlock()
 	isNewProcess := c.w.adopt(r)
 	if isNewProcess && !query.All {
-		return apply.ErrNewProcess
+		return haproxy.State{}, apply.ErrNewProcess
 	}
-	return nil
+	return r.state, nil
 }
 
 func (c connection) Record(commands []haproxy.Command, results []error) {

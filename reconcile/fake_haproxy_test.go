@@ -57,13 +57,16 @@ type fakeProcess struct {
 	// busy names the servers that have connections, and specs has the options that each was made with.
 	busy  map[string]bool
 	specs map[plan.ServerKey]haproxy.ServerSpec
+	// hasRequests is set if every backend has one.
+	hasRequests bool
 	// lingers is set for a process that a reload has replaced. It still takes commands on old sessions.
 	lingers bool
 }
 
 func newFake(dynamic bool, spares int, declared ...string) *fakeHAProxy {
 	h := &fakeHAProxy{dynamic: dynamic, spares: spares, declared: map[string]haproxy.Backend{}, can: haproxy.Abilities{
-		AddBackends: dynamic, AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true, Cookies: true, SetCookies: true, CutSessions: true, Certificates: true,
+		AddBackends: dynamic, AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true, Cookies: true, SetCookies: true, CutSessions: true,
+		ReadBusy: true, Certificates: true,
 	}}
 	for _, name := range declared {
 		h.declared[name] = haproxy.Backend{Mode: app.HTTP, Balance: app.RoundRobin}
@@ -177,6 +180,9 @@ func (h *fakeHAProxy) read(from *fakeProcess, query haproxy.Query) (haproxy.Stat
 		if value, exists := h.entries[key]; exists {
 			state.Entries[key] = value
 		}
+	}
+	if h.hasRequests {
+		state.Busy = query.Busy
 	}
 	if query.All {
 		state.Entries = maps.Clone(h.entries)

@@ -97,10 +97,11 @@ func (w *worker) pass(ctx context.Context, services []string, e desired.Evidence
 
 func (w *worker) applyOptions(out *outcome, refused map[haproxy.Key]error) apply.Options {
 	options := apply.Options{
-		Refused:  refused,
-		IsFilled: w.haproxy.state == inStep,
-		Keep:     func(c *plan.Change) bool { return w.keep(out, c) },
-		Progress: func(done, total int) { w.config.Progress(w.target.String(), done, total) },
+		Refused:    refused,
+		IsFilled:   w.haproxy.state == inStep,
+		Keep:       func(c *plan.Change) bool { return w.keep(out, c) },
+		MayBeInUse: w.mayBeInUse(),
+		Progress:   func(done, total int) { w.config.Progress(w.target.String(), done, total) },
 	}
 	// A new HAProxy gets all apps in one order, or a neighbour would get the requests that a large one refuses.
 	if w.haproxy.isReady() && w.manyEntries > 0 {

@@ -119,6 +119,7 @@ func (s *simulation) sortedApps() (apps []*simulatedApp) {
 
 func (s *simulation) begin() {
 	s.haproxy, s.apps, s.lie = newFake(s.oneIn(2), 4*simulatedApps, pick(s, []string{"app1_10000", "app1_10001"}, nil)...), map[int]*simulatedApp{}, honest
+	s.haproxy.version = map[bool]string{false: "3.0.11", true: "3.4.7"}[s.haproxy.dynamic]
 	s.hasAffinity = !s.oneIn(4)
 	s.owners, s.wasOpen = map[netip.AddrPort][]int{}, map[int]bool{}
 	// The threshold mostly suits the small cluster, but at times the cluster is too small for it.

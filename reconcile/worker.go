@@ -41,6 +41,8 @@ type worker struct {
 	meter *meter
 	// isHolding is what the feed was last told.
 	isHolding bool
+	// isSidecar is set if the worker runs, so that later passes will follow.
+	isSidecar bool
 	// manyEntries is zero unless the worker runs, as only then can anything wait behind a large app.
 	manyEntries int
 	// saidNoChecks is set once the log has said that the transport cannot start checks.
@@ -113,7 +115,7 @@ func (w *worker) run(ctx context.Context) {
 		owned.Go(func() { w.followTraffic(ctx) })
 	}
 	w.watchAt, w.manyEntries = time.Now().Add(watchInterval), cmp.Or(w.manyEntries, manyEntries)
-	w.movedAt = map[string]time.Time{}
+	w.isSidecar, w.movedAt = true, map[string]time.Time{}
 	timer := time.NewTimer(watchInterval)
 	defer timer.Stop()
 	graceful, cancel := withGrace(ctx, passGrace)

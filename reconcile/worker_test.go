@@ -260,6 +260,36 @@ func TestABusyServerIsRetriedAndCutOnlyWhenOverdue(t *testing.T) {
 	}
 }
 
+func TestAServerOutlastsItsRetriesWhereHAProxyWouldNotWait(t *testing.T) {
+	for name, each := range map[string]struct {
+		version                    string
+		hasRequests, canAsk, waits bool
+	}{
+		"a busy backend":          {"3.0.11", true, true, true},
+		"an idle backend":         {"3.0.11", false, true, false},
+		"over the Data Plane API": {"3.0.11", false, false, true},
+		"a mended release":        {"3.2.22", true, false, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			h := newFake(false, 1)
+			h.version, h.hasRequests, h.can.ReadBusy = each.version, each.hasRequests, each.canAsk
+			s := startSidecar(t, Config{Targets: []haproxy.Target{h}}, appOf(0, 2))
+			s.source.set(appOf(0, 1))
+			s.announce("/app0")
+			s.wantServing(1, name)
+			isDraining := func() bool { return len(s.Status().Targets[0].Unfinished) > 0 }
+			s.after(lastRetry - time.Millisecond)
+			if isDraining() != each.waits {
+				t.Errorf("%s: the server drains: %t", name, isDraining())
+			}
+			s.after(2 * time.Second)
+			if isDraining() {
+				t.Errorf("%s: the server is never deleted", name)
+			}
+		})
+	}
+}
+
 func TestAFreedSpareGoesToTheServiceThatWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startSidecar(t, Config{Targets: []haproxy.Target{newFake(false, 1).keepOnlySpares(app.RoundRobin)}}, appOf(0, 1), appOf(1, 3))

@@ -31,10 +31,13 @@ func (s *session) Read(ctx context.Context, query haproxy.Query) (haproxy.State,
 	switch {
 	case query.All:
 		err = s.readAll(ctx, &state, query.OtherTables)
-	case len(query.Servers)+len(query.Backends)+len(query.Entries) > 0:
+	case len(query.Servers)+len(query.Backends)+len(query.Entries)+len(query.Busy) > 0:
 		err = s.readBackends(ctx, slices.Concat(query.Backends, query.Servers), state.Backends)
 		if err == nil {
 			err = s.readEntries(ctx, query.Entries, state.Entries)
+		}
+		if err == nil && len(query.Busy) > 0 {
+			state.Busy, err = s.readBusy(ctx, query.Busy)
 		}
 	default:
 		return state, nil
@@ -184,6 +187,17 @@ func (s *session) statRows(ctx context.Context) ([]*models.NativeStat, error) {
 		return nil, s.client.unavailable("its statistics have an empty row: check the address")
 	}
 	return reply.Stats, nil
+}
+
+// readBusy returns those of some backends that have a request.
+func (s *session) readBusy(ctx context.Context, backends []string) (busy []string, err error) {
+	rows, err := s.statRows(ctx)
+	for _, row := range rows {
+		if row.Type == models.NativeStatTypeBackend && orZero(row.Stats.Scur) > 0 && slices.Contains(backends, row.Name) {
+			busy = append(busy, row.Name)
+		}
+	}
+	return busy, err
 }
 
 func (s *session) readStats(ctx context.Context) (map[string]haproxy.Backend, error) {

@@ -60,8 +60,8 @@ const (
 	DeleteAuthority Verb = "delete authority"
 )
 
-// ErrBusy is HAProxy's refusal to delete what still has connections. A target also returns it for a
-// deletion that must wait for a read.
+// ErrBusy is HAProxy's refusal to delete what still has connections. It is also the result of a
+// deletion that must wait for a read, or for a request's next try.
 var ErrBusy = errors.New("still has connections")
 
 // ServerSpec is a server to be made.

@@ -40,6 +40,10 @@ func (v Version) HashesWholeID() bool { return v.AtLeast(3, 0) && !v.AtLeast(3, 
 // CutsQuietStreams reports whether the client's timeout ends a quiet HTTP/2 stream, with no rule to raise it.
 func (v Version) CutsQuietStreams() bool { return v.AtLeast(2, 7) && !v.AtLeast(2, 9) }
 
+// DeletesServersInUse reports whether HAProxy deletes a server that a request has failed to connect to, while
+// that waits for its next try. The request then uses freed memory. The same releases mended this and the state dump.
+func (v Version) DeletesServersInUse() bool { return v.HasUnsafeStateDump() }
+
 // HAProxy pauses a long list of servers whenever its buffer is full. The methods below say which lists
 // crash it if servers are deleted during such a pause. A release counts as mended only if a changelog
 // shows the fix in it, or in an older line before it came out.

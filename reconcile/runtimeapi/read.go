@@ -202,6 +202,12 @@ func askSome(state *haproxy.State, query haproxy.Query) ([]question, error) {
 			absent: []string{"Can't find backend."},
 		})
 	}
+	for _, name := range query.Busy {
+		if err := cli.CheckWords(name); err != nil {
+			return nil, err
+		}
+		questions = append(questions, askIfBusy(name, &state.Busy))
+	}
 	for _, key := range query.Entries {
 		if err := cli.CheckWords(key.Name); err != nil {
 			return nil, fmt.Errorf("reading the %s map: %w", key.Table, err)
@@ -239,6 +245,17 @@ func (t *Target) ReadTraffic(ctx context.Context, withServers func(string, hapro
 		err = s.ask(ctx, forServers)
 	}
 	return backends, err
+}
+
+// askIfBusy adds a backend to a list if it has a request.
+func askIfBusy(backend string, busy *[]string) question {
+	return question{command: "show stat " + backend + " 2 -1", absent: []string{"No such proxy."}, read: func(reply string) error {
+		return parseStats(reply, func(_, _ string, row statrow.Row) {
+			if row.Current > 0 {
+				*busy = append(*busy, backend)
+			}
+		})
+	}}
 }
 
 func askServerTraffic(backend string, servers map[string]haproxy.ServerTraffic) question {

@@ -38,6 +38,8 @@ type conn interface {
 	Observed() *observed.State
 	// Refresh reads a part of HAProxy into that. It fails with [ErrNewProcess] if another process answers.
 	Refresh(ctx context.Context, query haproxy.Query) error
+	// Busy returns those of some backends that may have a request.
+	Busy(ctx context.Context, backends []string) ([]string, error)
 	// Record takes in the commands that have succeeded.
 	Record(commands []haproxy.Command, results []error)
 }
@@ -55,6 +57,8 @@ type Options struct {
 	IsFilled bool
 	// Keep has the server of a removal stay for now, and reports whether it may.
 	Keep func(*plan.Change) bool
+	// MayBeInUse reports whether HAProxy might delete a change's server though a request still needs it.
+	MayBeInUse func(*plan.Change) bool
 	// Progress hears how many commands have been sent.
 	Progress func(done, total int)
 }
@@ -70,6 +74,8 @@ type applier struct {
 	// backlogs are the new ones, and sets has those among them that are for a service's members.
 	backlogs []*Backlog
 	sets     map[string]*Backlog
+	// deletions are those of this phase whose servers may be in use.
+	deletions []*plan.Change
 
 	// One batch is sent while the next is filled.
 	sending, next batch
@@ -124,10 +130,9 @@ func Changes(ctx context.Context, conn conn, changes []*plan.Change, options Opt
 		}
 		for _, c := range due {
 			a.queue(when, c)
-			if len(a.next.commands) >= BatchSize {
-				a.launch(ctx)
-			}
+			a.launchIfFull(ctx)
 		}
+		a.queueDeletions(ctx)
 	}
 	a.flush(ctx)
 	if options.IsFilled && conn.Observed() != nil {
@@ -194,6 +199,8 @@ func (a *applier) queueSteps(when plan.Phase, c *plan.Change) {
 		mustWait := hasManyRoutes && isRoute(s.Key) || hasManyMembers && s.Key.Table == haproxy.Sets
 		switch {
 		case s.Phase != when:
+		case s.Verb == haproxy.DeleteServer && a.options.MayBeInUse(c):
+			a.deletions = append(a.deletions, c)
 		case !mustWait:
 			a.next.add(c.Command(s), c)
 		case a.options.Refused[s.Key] != nil:
@@ -247,9 +254,12 @@ func (b *batch) add(command haproxy.Command, c *plan.Change) {
 	b.changes = append(b.changes, c)
 }
 
-// launch sends a full batch in the background, so that HAProxy works while the last one is taken in
+// launchIfFull sends a full batch in the background, so that HAProxy works while the last one is taken in
 // and the next is filled.
-func (a *applier) launch(ctx context.Context) {
+func (a *applier) launchIfFull(ctx context.Context) {
+	if len(a.next.commands) < BatchSize {
+		return
+	}
 	a.sender.Wait()
 	a.next, a.sending = a.sending, a.next
 	a.sender.Go(func() { a.sending.results = a.conn.Send(ctx, a.sending.commands) })
