@@ -26,9 +26,10 @@ check:
 # The end-to-end tests wait much of the time, so even a machine with two cores can run four at once.
 PARALLEL := $(shell cores=$$(getconf _NPROCESSORS_ONLN); echo $$((cores > 4 ? cores : 4)))
 
+# Go's cache of results would miss a change of pacer in the tests that build it as a program.
 test:
 	e2e/setup.sh
-	go test -race -vet=off -timeout 45m -p $$(($(PARALLEL) - 1)) -parallel $(PARALLEL) ./...
+	go test -race -count 1 -vet=off -timeout 45m -p $$(($(PARALLEL) - 1)) -parallel $(PARALLEL) ./...
 
 # These compile with -race as the tests do, so that a new machine compiles each package once.
 lint: $(LINTER)
