@@ -95,12 +95,15 @@ func TestAWaitingRequestReachesNoOtherApp(t *testing.T) {
 		backend := c.backend("web_10000")
 		server := backend + "/" + serverNameOf(tasks[0])
 		c.command("disable server %s", server)
-		statuses := c.askAll(map[string]call{"web": c.dial(way{httpPort, "web", false}, visitor, "")})
+		statuses := c.askAll(map[string]call{
+			"by host": c.dial(way{httpPort, "web", false}, visitor, ""),
+			"by port": c.dial(way{10000, "web", false}, visitor, ""),
+		})
 
 		c.command("del map pacer-state/bindings.map web_10000")
 		c.command("set map pacer-state/owners.map %s other_10001|http-roundrobin", backend)
 		c.command("enable server %s", server)
-		c.equal("the statuses", map[string]int{"web": http.StatusServiceUnavailable}, statuses())
+		c.equal("the statuses", map[string]int{"by host": http.StatusServiceUnavailable, "by port": http.StatusServiceUnavailable}, statuses())
 		c.equal("requests that the spare's next owner got", int64(0), tasks[0].Requests.Load())
 	})
 }
