@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -29,7 +28,7 @@ func TestContract(t *testing.T) {
 			recent := line >= "3.0"
 			socket := haproxy.Abilities{
 				AddBackends: line >= "3.4", AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true,
-				Cookies: true, SetCookies: recent, CutSessions: true, ReadBusy: true, Certificates: true, LongAuthorities: line >= "2.8",
+				Cookies: true, SetCookies: recent, CutSessions: true, QuickTraffic: true, Certificates: true, LongAuthorities: line >= "2.8",
 			}
 			var rigs []*contractRig
 			add := func(name string, target haproxy.Target, can haproxy.Abilities) {
@@ -238,9 +237,13 @@ func (r *contractRig) busyServer() {
 	if err := r.send(contractCommand(haproxy.DeleteServer, contractTCP, spec))[0]; !errors.Is(err, haproxy.ErrBusy) {
 		r.t.Errorf("deleting a server with a connection: got %v, want ErrBusy", err)
 	}
-	if busy := r.read(haproxy.Query{Busy: []string{contractTCP, "pacer-maps", "missing"}}).Busy; !slices.Equal(busy, []string{contractTCP}) {
-		r.t.Errorf("the busy backends are %v, want %s alone", busy, contractTCP)
+	unused := &haproxy.ServerSpec{Name: "unused", Addr: spec.Addr, Weight: 1}
+	r.twice(contractCommand(haproxy.AddServer, contractTCP, unused))
+	traffic := r.read(haproxy.Query{Traffic: []string{contractTCP, "missing"}}).Traffic[contractTCP]
+	if !traffic.MayAwaitRetry(spec.Name) || traffic.MayAwaitRetry(unused.Name) {
+		r.t.Errorf("want a recent request for %s alone, in %+v", spec.Name, traffic)
 	}
+	r.twice(contractCommand(haproxy.DeleteServer, contractTCP, unused))
 	_, err = io.WriteString(task, "still here")
 	contractMust(r.t, err)
 	_, err = io.ReadFull(client, make([]byte, len("still here")))

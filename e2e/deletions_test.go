@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/pacer/pacer/e2e/internal/dataplaneapi"
 	"github.com/pacer/pacer/e2e/internal/haproxytest"
@@ -112,13 +113,18 @@ func TestNoServerIsDeletedUnderARequestThatWaits(t *testing.T) {
 			old := c.deploy(app, 1)[0]
 			c.reconcile()
 			old.Stop()
+			asked := time.Now()
 			statuses := c.askAll(map[string]call{"web": c.dial(way{10000, "web", false}, visitor, "")})
 
 			// The next task does not listen yet, so the request goes on waiting.
 			next := c.deploy(app, 1)[0]
 			next.Stop()
-			c.reconcile("--force")
-			c.equal("the old server's status", "MAINT", c.stat("web_10000", old, "status"))
+			for _, run := range []string{"first", "second"} {
+				c.reconcile("--force")
+				if status := c.stat("web_10000", old, "status"); status != "MAINT" && time.Since(asked) < haproxy.TryTime {
+					t.Errorf("after the %s run, the old server's status is %q", run, status)
+				}
+			}
 
 			listening, err := rig.StartTask("/web", next.Addr)
 			c.must(err)

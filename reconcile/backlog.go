@@ -29,7 +29,7 @@ func (w *worker) largeApps(scope []string) (large map[string]bool) {
 		}
 		prefix := app.Prefix(name)
 		entries[prefix] += count
-		if w.manyEntries > 0 && entries[prefix] > w.manyEntries {
+		if w.isSidecar() && entries[prefix] > w.manyEntries {
 			lazy.Set(&large, prefix, true)
 		}
 	}
@@ -44,7 +44,7 @@ func (w *worker) hasLargeSets(name string) bool {
 			count += len(setting.Members)
 		}
 	}
-	return w.manyEntries > 0 && max(count, w.countKeys(name, haproxy.Sets)) > manyEntries
+	return w.isSidecar() && max(count, w.countKeys(name, haproxy.Sets)) > manyEntries
 }
 
 // countKeys counts a service's entries in some tables, but stops once they are many.

@@ -2,38 +2,26 @@ package reconcile
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
-// lastRetry is how long a request can need a server after that has gone into maintenance: 3 s to fail to
-// connect, and 1 s until its next try.
-const lastRetry = 4 * time.Second
-
-// mayBeInUse returns the [apply.Options.MayBeInUse] of a pass.
+// mayBeInUse returns the [apply.Options.MayBeInUse] of a pass. A server that has drained for a whole try is not in use.
 func (w *worker) mayBeInUse() func(*plan.Change) bool {
-	if !haproxy.ParseVersion(w.haproxy.observed.Process.Version).DeletesServersInUse() {
-		return func(*plan.Change) bool { return false }
-	}
+	isUnsafe := haproxy.ParseVersion(w.haproxy.observed.Process.Version).DeletesServersInUse()
 	return func(c *plan.Change) bool {
 		since, isDraining := w.progress[c.Service].draining[plan.ServerKey{Backend: c.BackendName, Server: c.Server}]
-		if isDraining {
-			return time.Since(since) < lastRetry
-		}
-		// One shot deletes what an earlier one has left draining, as under traffic none would otherwise.
-		isInService := slices.ContainsFunc(c.Steps, func(s plan.Step) bool { return s.Verb == haproxy.DisableServer })
-		return isInService || w.isSidecar
+		return isUnsafe && (!isDraining || time.Since(since) < haproxy.TryTime)
 	}
 }
 
-// Busy returns those of some backends that may have a request. Where asking would delay other apps, that is all.
-func (c connection) Busy(ctx context.Context, backends []string) ([]string, error) {
-	if c.w.isSidecar && !c.Observed().Process.Can.ReadBusy {
-		return backends, nil
+// Traffic reads that of some backends. A sidecar does without a slow read, which would delay other apps.
+func (c connection) Traffic(ctx context.Context, backends []string) (map[string]haproxy.BackendTraffic, error) {
+	if c.w.isSidecar() && !c.Observed().Process.Can.QuickTraffic {
+		return nil, nil
 	}
-	state, err := c.ask(ctx, haproxy.Query{Busy: backends})
-	return state.Busy, err
+	state, err := c.ask(ctx, haproxy.Query{Traffic: backends})
+	return state.Traffic, err
 }

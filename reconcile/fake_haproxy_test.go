@@ -57,7 +57,7 @@ type fakeProcess struct {
 	// busy names the servers that have connections, and specs has the options that each was made with.
 	busy  map[string]bool
 	specs map[plan.ServerKey]haproxy.ServerSpec
-	// hasRequests is set if every backend has one.
+	// hasRequests is set if every backend has one, and every server has just had one.
 	hasRequests bool
 	// lingers is set for a process that a reload has replaced. It still takes commands on old sessions.
 	lingers bool
@@ -66,7 +66,7 @@ type fakeProcess struct {
 func newFake(dynamic bool, spares int, declared ...string) *fakeHAProxy {
 	h := &fakeHAProxy{dynamic: dynamic, spares: spares, declared: map[string]haproxy.Backend{}, can: haproxy.Abilities{
 		AddBackends: dynamic, AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true, Cookies: true, SetCookies: true, CutSessions: true,
-		ReadBusy: true, Certificates: true,
+		QuickTraffic: true, Certificates: true,
 	}}
 	for _, name := range declared {
 		h.declared[name] = haproxy.Backend{Mode: app.HTTP, Balance: app.RoundRobin}
@@ -181,8 +181,11 @@ func (h *fakeHAProxy) read(from *fakeProcess, query haproxy.Query) (haproxy.Stat
 			state.Entries[key] = value
 		}
 	}
-	if h.hasRequests {
-		state.Busy = query.Busy
+	state.Traffic = map[string]haproxy.BackendTraffic{}
+	for _, name := range query.Traffic {
+		if h.hasRequests {
+			state.Traffic[name] = haproxy.BackendTraffic{Load: haproxy.Load{Connections: 1}}
+		}
 	}
 	if query.All {
 		state.Entries = maps.Clone(h.entries)

@@ -55,7 +55,7 @@ func (r *Reconciler) Plan(ctx context.Context) ([]Result, error) {
 type ApplyOptions struct {
 	// Force applies what the guard would hold.
 	Force bool
-	// Wait is how long to wait for draining servers to become idle.
+	// Wait is how long to wait for draining servers to be deleted.
 	Wait time.Duration
 }
 

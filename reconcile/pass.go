@@ -104,7 +104,7 @@ func (w *worker) applyOptions(out *outcome, refused map[haproxy.Key]error) apply
 		Progress:   func(done, total int) { w.config.Progress(w.target.String(), done, total) },
 	}
 	// A new HAProxy gets all apps in one order, or a neighbour would get the requests that a large one refuses.
-	if w.haproxy.isReady() && w.manyEntries > 0 {
+	if w.haproxy.isReady() && w.isSidecar() {
 		options.MayPostpone, options.LargeApps, options.Earlier = true, w.largeApps(out.scope), w.backlogs
 	}
 	return options

@@ -41,8 +41,6 @@ type worker struct {
 	meter *meter
 	// isHolding is what the feed was last told.
 	isHolding bool
-	// isSidecar is set if the worker runs, so that later passes will follow.
-	isSidecar bool
 	// manyEntries is zero unless the worker runs, as only then can anything wait behind a large app.
 	manyEntries int
 	// saidNoChecks is set once the log has said that the transport cannot start checks.
@@ -106,6 +104,9 @@ func newWorker(config *Config, f *feed.Feed, i *inbox, target haproxy.Target) *w
 	return w
 }
 
+// isSidecar reports whether the worker runs, so that later passes will follow.
+func (w *worker) isSidecar() bool { return w.manyEntries > 0 }
+
 // run takes a turn whenever there is mail, and whenever it is time to look at HAProxy.
 func (w *worker) run(ctx context.Context) {
 	var owned sync.WaitGroup
@@ -115,7 +116,7 @@ func (w *worker) run(ctx context.Context) {
 		owned.Go(func() { w.followTraffic(ctx) })
 	}
 	w.watchAt, w.manyEntries = time.Now().Add(watchInterval), cmp.Or(w.manyEntries, manyEntries)
-	w.isSidecar, w.movedAt = true, map[string]time.Time{}
+	w.movedAt = map[string]time.Time{}
 	timer := time.NewTimer(watchInterval)
 	defer timer.Stop()
 	graceful, cancel := withGrace(ctx, passGrace)

@@ -272,13 +272,13 @@ func TestAServerOutlastsItsRetriesWhereHAProxyWouldNotWait(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			h := newFake(false, 1)
-			h.version, h.hasRequests, h.can.ReadBusy = each.version, each.hasRequests, each.canAsk
+			h.version, h.hasRequests, h.can.QuickTraffic = each.version, each.hasRequests, each.canAsk
 			s := startSidecar(t, Config{Targets: []haproxy.Target{h}}, appOf(0, 2))
 			s.source.set(appOf(0, 1))
 			s.announce("/app0")
 			s.wantServing(1, name)
 			isDraining := func() bool { return len(s.Status().Targets[0].Unfinished) > 0 }
-			s.after(lastRetry - time.Millisecond)
+			s.after(haproxy.TryTime - time.Millisecond)
 			if isDraining() != each.waits {
 				t.Errorf("%s: the server drains: %t", name, isDraining())
 			}

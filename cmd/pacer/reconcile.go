@@ -16,7 +16,7 @@ type drainFlags struct {
 
 type reconcileCmd struct {
 	Force   bool              `help:"Apply removals that the guard would hold."`
-	Wait    time.Duration     `placeholder:"DURATION" help:"Wait this long for draining servers to become idle."`
+	Wait    time.Duration     `placeholder:"DURATION" help:"Wait this long for draining servers to be deleted."`
 	Warm    cluster.WarmFlags `embed:""`
 	Drain   drainFlags        `embed:""`
 	Output  outputFlags       `embed:""`

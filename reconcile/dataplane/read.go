@@ -31,13 +31,13 @@ func (s *session) Read(ctx context.Context, query haproxy.Query) (haproxy.State,
 	switch {
 	case query.All:
 		err = s.readAll(ctx, &state, query.OtherTables)
-	case len(query.Servers)+len(query.Backends)+len(query.Entries)+len(query.Busy) > 0:
+	case len(query.Servers)+len(query.Backends)+len(query.Entries)+len(query.Traffic) > 0:
 		err = s.readBackends(ctx, slices.Concat(query.Backends, query.Servers), state.Backends)
 		if err == nil {
 			err = s.readEntries(ctx, query.Entries, state.Entries)
 		}
-		if err == nil && len(query.Busy) > 0 {
-			state.Busy, err = s.readBusy(ctx, query.Busy)
+		if err == nil && len(query.Traffic) > 0 {
+			state.Traffic, err = s.readTraffic(ctx, func(_ string, b haproxy.BackendTraffic) bool { return b.Connections > 0 })
 		}
 	default:
 		return state, nil
@@ -189,17 +189,6 @@ func (s *session) statRows(ctx context.Context) ([]*models.NativeStat, error) {
 	return reply.Stats, nil
 }
 
-// readBusy returns those of some backends that have a request.
-func (s *session) readBusy(ctx context.Context, backends []string) (busy []string, err error) {
-	rows, err := s.statRows(ctx)
-	for _, row := range rows {
-		if row.Type == models.NativeStatTypeBackend && orZero(row.Stats.Scur) > 0 && slices.Contains(backends, row.Name) {
-			busy = append(busy, row.Name)
-		}
-	}
-	return busy, err
-}
-
 func (s *session) readStats(ctx context.Context) (map[string]haproxy.Backend, error) {
 	rows, err := s.statRows(ctx)
 	if err != nil {
@@ -238,13 +227,17 @@ func serverFromStats(name string, stats *models.NativeStatStats) haproxy.Server 
 	return server
 }
 
-// ReadTraffic implements [haproxy.TrafficReader]. It asks for all rows at once, since the API
-// reads and parses all of them for any filter.
+// ReadTraffic implements [haproxy.TrafficReader].
 func (t *Target) ReadTraffic(ctx context.Context, withServers func(string, haproxy.BackendTraffic) bool) (map[string]haproxy.BackendTraffic, error) {
 	s := &session{target: t, client: t.client}
 	if err := s.confirm(ctx, false); err != nil {
 		return nil, err
 	}
+	return s.readTraffic(ctx, withServers)
+}
+
+// readTraffic asks for all rows at once, since the API reads and parses all of them for any filter.
+func (s *session) readTraffic(ctx context.Context, withServers func(string, haproxy.BackendTraffic) bool) (map[string]haproxy.BackendTraffic, error) {
 	rows, err := s.statRows(ctx)
 	if err != nil {
 		return nil, err
@@ -272,6 +265,6 @@ func rowOf(s *models.NativeStatStats) statrow.Row {
 		Mode: s.Mode, Status: s.Status, CheckDesc: s.CheckDesc,
 		Weight: orZero(s.Weight), Active: orZero(s.Act), Backup: orZero(s.Bck), CheckCode: orZero(s.CheckCode),
 		Current: orZero(s.Scur), Sessions: orZero(s.Stot), Requests: orZero(s.ReqTot),
-		Replies5xx: orZero(s.Hrsp5xx), ConnectErrors: orZero(s.Econ), ReplyErrors: orZero(s.Eresp),
+		Replies5xx: orZero(s.Hrsp5xx), ConnectErrors: orZero(s.Econ), ReplyErrors: orZero(s.Eresp), LastSession: orZero(s.Lastsess),
 	}
 }

@@ -40,8 +40,8 @@ type Query struct {
 	Backends []string
 	// Entries are matched exactly, even in a table that HAProxy searches by prefix.
 	Entries []Key
-	// Busy names backends of which it matters whether they have a request now.
-	Busy []string
+	// Traffic names backends whose traffic is needed.
+	Traffic []string
 }
 
 // State is what HAProxy reports.
@@ -51,8 +51,8 @@ type State struct {
 	// Entries holds the first value of a key that occurs twice, as that is the one in force. It has
 	// no [Layout] entries if the configuration lacks pacer's maps.
 	Entries map[Key]string
-	// Busy lists the backends of [Query.Busy] that have a request.
-	Busy []string
+	// Traffic has the servers only of the backends that have a connection.
+	Traffic map[string]BackendTraffic
 	// Certificates are the lines of pacer's certificate list, with no PEM.
 	Certificates []Certificate
 	// Authorities counts the certificates of each that HAProxy has, by name. An interrupted change leaves one with none.
@@ -92,8 +92,8 @@ type Abilities struct {
 	Cookies     bool
 	SetCookies  bool
 	CutSessions bool
-	// ReadBusy is set if [Query.Busy] is quick. Otherwise it costs the statistics of every backend and server.
-	ReadBusy bool
+	// QuickTraffic is unset if [Query.Traffic] costs the statistics of every backend and server.
+	QuickTraffic bool
 	// Certificates includes authorities, and LongAuthorities those that take more than one command.
 	Certificates, LongAuthorities bool
 }

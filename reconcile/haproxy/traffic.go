@@ -3,6 +3,7 @@ package haproxy
 import (
 	"context"
 	"net/netip"
+	"time"
 )
 
 // TrafficReader is a [Target] that can tell what HAProxy does with its clients.
@@ -34,7 +35,18 @@ type ServerTraffic struct {
 	State ServerState `json:"state"`
 	// Check is the result of the last health check, as in "Layer7 wrong status: 500".
 	Check string `json:"check,omitempty"`
+	// LastRequest is how long ago it was last chosen, to within a second. It is negative if it never was.
+	LastRequest time.Duration `json:"-"`
 	Load
+}
+
+// TryTime is how long one try of a request lasts with the default timeout: 3 s to fail to connect, and 1 s until the next.
+const TryTime = 4 * time.Second
+
+// MayAwaitRetry reports whether a request may have failed to connect to a server, and be waiting for its next try.
+func (b BackendTraffic) MayAwaitRetry(server string) bool {
+	last := b.Servers[server].LastRequest
+	return b.Connections > 0 && last >= 0 && last <= TryTime
 }
 
 // ServerState says whether HAProxy sends new clients to a server, and why not.

@@ -44,7 +44,7 @@ func parseInfo(reply string) (haproxy.Process, haproxy.Version, error) {
 		Version: strings.Clone(version), Started: time.UnixMicro(int64(started * 1e6)), Descriptors: descriptors,
 		Can: haproxy.Abilities{
 			AddBackends: line.AtLeast(3, 4), AddOptions: true, SetWeights: true, StartChecks: true, StopChecks: true,
-			Cookies: true, SetCookies: line.AtLeast(3, 0), CutSessions: true, ReadBusy: true, Certificates: true, LongAuthorities: line.AtLeast(2, 8),
+			Cookies: true, SetCookies: line.AtLeast(3, 0), CutSessions: true, QuickTraffic: true, Certificates: true, LongAuthorities: line.AtLeast(2, 8),
 		},
 	}, line, nil
 }

@@ -5,13 +5,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/cli"
 	"github.com/pacer/pacer/reconcile/internal/dumplock"
-	"github.com/pacer/pacer/reconcile/internal/statrow"
 	"github.com/pacer/pacer/reconcile/layout"
 )
 
@@ -34,7 +32,7 @@ var (
 	noSuchList = []string{"didn't find the specified filename", "Unknown command"}
 )
 
-// Read implements [haproxy.Session], in one round trip once the session knows its process.
+// Read implements [haproxy.Session], in one round trip once the session knows its process. Traffic takes more.
 func (s *session) Read(ctx context.Context, query haproxy.Query) (haproxy.State, error) {
 	state := haproxy.State{Backends: map[string]haproxy.Backend{}, Entries: map[haproxy.Key]string{}}
 	var questions []question
@@ -46,6 +44,9 @@ func (s *session) Read(ctx context.Context, query haproxy.Query) (haproxy.State,
 	}
 	if err == nil {
 		state.Process, err = s.askWithProcess(ctx, questions)
+	}
+	if err == nil && len(query.Traffic) > 0 {
+		state.Traffic, err = s.readTraffic(ctx, query.Traffic, func(_ string, b haproxy.BackendTraffic) bool { return b.Connections > 0 })
 	}
 	if err != nil {
 		return haproxy.State{}, err
@@ -202,12 +203,6 @@ func askSome(state *haproxy.State, query haproxy.Query) ([]question, error) {
 			absent: []string{"Can't find backend."},
 		})
 	}
-	for _, name := range query.Busy {
-		if err := cli.CheckWords(name); err != nil {
-			return nil, err
-		}
-		questions = append(questions, askIfBusy(name, &state.Busy))
-	}
 	for _, key := range query.Entries {
 		if err := cli.CheckWords(key.Name); err != nil {
 			return nil, fmt.Errorf("reading the %s map: %w", key.Table, err)
@@ -219,68 +214,4 @@ func askSome(state *haproxy.State, query haproxy.Query) ([]question, error) {
 		})
 	}
 	return questions, nil
-}
-
-// ReadTraffic implements [haproxy.TrafficReader], in three round trips.
-func (t *Target) ReadTraffic(ctx context.Context, withServers func(string, haproxy.BackendTraffic) bool) (map[string]haproxy.BackendTraffic, error) {
-	s, err := t.connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer s.Close()
-
-	backends := map[string]haproxy.BackendTraffic{}
-	var forServers []question
-	_, err = s.askWithProcess(ctx, []question{{command: "show stat -1 2 -1", read: func(reply string) error {
-		return parseStats(reply, func(name, _ string, row statrow.Row) {
-			backend := row.Backend()
-			if withServers(name, backend) && cli.CheckWords(name) == nil {
-				backend.Servers = map[string]haproxy.ServerTraffic{}
-				forServers = append(forServers, askServerTraffic(name, backend.Servers))
-			}
-			backends[name] = backend
-		})
-	}}})
-	if err == nil && len(forServers) > 0 {
-		err = s.ask(ctx, forServers)
-	}
-	return backends, err
-}
-
-// askIfBusy adds a backend to a list if it has a request.
-func askIfBusy(backend string, busy *[]string) question {
-	return question{command: "show stat " + backend + " 2 -1", absent: []string{"No such proxy."}, read: func(reply string) error {
-		return parseStats(reply, func(_, _ string, row statrow.Row) {
-			if row.Current > 0 {
-				*busy = append(*busy, backend)
-			}
-		})
-	}}
-}
-
-func askServerTraffic(backend string, servers map[string]haproxy.ServerTraffic) question {
-	// Type 4 is servers.
-	return question{command: "show stat " + backend + " 4 -1", absent: []string{"No such proxy."}, read: func(reply string) error {
-		return parseStats(reply, func(_, name string, row statrow.Row) { servers[name] = row.Server() })
-	}}
-}
-
-// parseStats visits each row of "show stat". The texts that it passes on keep no reply in memory.
-func parseStats(reply string, visit func(proxy, server string, row statrow.Row)) error {
-	wanted := []string{
-		"pxname", "svname", "mode", "status", "check_desc", "weight", "act", "bck", "check_code", "scur", "stot", "req_tot", "hrsp_5xx", "econ", "eresp",
-	}
-	return eachRow(reply, wanted, func(fields []string) bool {
-		row := statrow.Row{Mode: fields[2], Status: fields[3], CheckDesc: strings.Clone(fields[4])}
-		for i, number := range [...]*int64{
-			&row.Weight, &row.Active, &row.Backup, &row.CheckCode, &row.Current, &row.Sessions, &row.Requests, &row.Replies5xx, &row.ConnectErrors, &row.ReplyErrors,
-		} {
-			var err error
-			if *number, err = strconv.ParseInt(cmp.Or(fields[5+i], "0"), 10, 64); err != nil {
-				return false
-			}
-		}
-		visit(strings.Clone(fields[0]), strings.Clone(fields[1]), row)
-		return true
-	})
 }

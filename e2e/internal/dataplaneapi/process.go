@@ -116,7 +116,7 @@ func (c *call) stats() reply {
 			"name": fields["pxname"],
 			"type": strings.ToLower(fields["svname"]),
 			"stats": pick(fields, []string{"status", "addr", "mode", "algo", "cookie", "check_desc"}, []string{
-				"weight", "sid", "iid", "scur", "stot", "throttle", "act", "bck", "check_code", "req_tot", "hrsp_5xx", "econ", "eresp",
+				"weight", "sid", "iid", "scur", "stot", "throttle", "act", "bck", "check_code", "req_tot", "hrsp_5xx", "econ", "eresp", "lastsess",
 			}),
 		}
 		if fields["svname"] != "FRONTEND" && fields["svname"] != "BACKEND" {

@@ -38,8 +38,8 @@ type conn interface {
 	Observed() *observed.State
 	// Refresh reads a part of HAProxy into that. It fails with [ErrNewProcess] if another process answers.
 	Refresh(ctx context.Context, query haproxy.Query) error
-	// Busy returns those of some backends that may have a request.
-	Busy(ctx context.Context, backends []string) ([]string, error)
+	// Traffic returns that of some backends, or nil if asking would take too long.
+	Traffic(ctx context.Context, backends []string) (map[string]haproxy.BackendTraffic, error)
 	// Record takes in the commands that have succeeded.
 	Record(commands []haproxy.Command, results []error)
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/pacer/pacer/reconcile/internal/plan"
 )
 
-// queueDeletions deletes the servers that may be in use, if their backend has no request at all. It asks
+// queueDeletions deletes the servers that may be in use, if the statistics show that they are not. It asks
 // once they are in maintenance, as no new request can choose them then. The others go on draining.
 func (a *applier) queueDeletions(ctx context.Context) {
 	if len(a.deletions) == 0 {
@@ -24,12 +24,12 @@ func (a *applier) queueDeletions(ctx context.Context) {
 		backends = append(backends, c.BackendName)
 	}
 	slices.Sort(backends)
-	busy, err := a.conn.Busy(ctx, slices.Compact(backends))
+	traffic, err := a.conn.Traffic(ctx, slices.Compact(backends))
 	for _, c := range deletions {
 		switch {
 		case err != nil:
-			a.fail(c, fmt.Errorf("asking whether %s has requests: %w", c.BackendName, err))
-		case slices.Contains(busy, c.BackendName):
+			a.fail(c, fmt.Errorf("reading the traffic of %s: %w", c.BackendName, err))
+		case traffic == nil, traffic[c.BackendName].MayAwaitRetry(c.Server):
 			a.fail(c, haproxy.ErrBusy)
 		default:
 			a.next.add(c.Command(plan.Step{Verb: haproxy.DeleteServer}), c)

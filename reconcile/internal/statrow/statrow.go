@@ -4,6 +4,7 @@ package statrow
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
@@ -15,6 +16,8 @@ type Row struct {
 	Weight, Active, Backup, CheckCode      int64
 	Current, Sessions, Requests            int64
 	Replies5xx, ConnectErrors, ReplyErrors int64
+	// LastSession is in seconds ago, or -1.
+	LastSession int64
 }
 
 // Backend returns the row's traffic, with no servers.
@@ -25,7 +28,7 @@ func (r Row) Backend() haproxy.BackendTraffic {
 // Server goes by the first word of the status. "UP 1/3" is a server that has begun to fail its
 // checks, and "DOWN 1/2" one that has begun to pass them.
 func (r Row) Server() haproxy.ServerTraffic {
-	server := haproxy.ServerTraffic{State: haproxy.ServerUp, Check: r.CheckDesc, Load: r.load()}
+	server := haproxy.ServerTraffic{State: haproxy.ServerUp, Check: r.CheckDesc, LastRequest: time.Duration(r.LastSession) * time.Second, Load: r.load()}
 	switch word, _, _ := strings.Cut(r.Status, " "); {
 	case word == "MAINT":
 		server.State = haproxy.ServerMaint
