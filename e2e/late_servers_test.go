@@ -94,16 +94,16 @@ func TestAWaitingRequestReachesNoOtherApp(t *testing.T) {
 		c.reconcile()
 		backend := c.backend("web_10000")
 		server := backend + "/" + serverNameOf(tasks[0])
+		// HAProxy lists a new connection to a port before it has a request, and a kept one only with it.
+		kept := c.dial(way{10000, "web", false}, visitor, "")
+		c.equal("the first status on the kept connection", http.StatusOK, kept.status())
 		c.command("disable server %s", server)
-		statuses := c.askAll(map[string]call{
-			"by host": c.dial(way{httpPort, "web", false}, visitor, ""),
-			"by port": c.dial(way{10000, "web", false}, visitor, ""),
-		})
+		statuses := c.askAll(map[string]call{"by host": c.dial(way{httpPort, "web", false}, visitor, ""), "by port": kept})
 
 		c.command("del map pacer-state/bindings.map web_10000")
 		c.command("set map pacer-state/owners.map %s other_10001|http-roundrobin", backend)
 		c.command("enable server %s", server)
 		c.equal("the statuses", map[string]int{"by host": http.StatusServiceUnavailable, "by port": http.StatusServiceUnavailable}, statuses())
-		c.equal("requests that the spare's next owner got", int64(0), tasks[0].Requests.Load())
+		c.equal("requests that the task got, with the first", int64(1), tasks[0].Requests.Load())
 	})
 }
