@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -105,5 +106,24 @@ func TestAWaitingRequestReachesNoOtherApp(t *testing.T) {
 		c.command("enable server %s", server)
 		c.equal("the statuses", map[string]int{"by host": http.StatusServiceUnavailable, "by port": http.StatusServiceUnavailable}, statuses())
 		c.equal("requests that the task got, with the first", int64(1), tasks[0].Requests.Load())
+	})
+}
+
+// Before 2.8, a process that is stopping counts no server in any backend.
+func TestAStoppingProcessKeepsItsServers(t *testing.T) {
+	eachLine(t, func(t *testing.T, line string) {
+		defaults := (&cluster{t: t}).save(t.TempDir(), "defaults", []byte(`http-error status 503 content-type text/plain string "the site's"`))
+		c := newCluster(t, setup{line: line, config: append(fewSpares(line), "--defaults", defaults)})
+		c.deploy(webApp("/paged", 10000, "HAPROXY_0_MODE", "http", "PACER_0_ERROR_PAGE", "its own"), 1)
+		c.reconcile()
+		early := c.dial(way{10000, "paged", false}, visitor, "")
+		c.await(func() error {
+			if !strings.Contains(c.command("show sess"), " fe=pacer-ports") {
+				return errors.New("HAProxy has not accepted the connection")
+			}
+			return nil
+		})
+		c.must(c.haproxy.Reload())
+		c.equal("the status from the old process", http.StatusOK, early.status())
 	})
 }

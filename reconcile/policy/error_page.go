@@ -33,9 +33,9 @@ var ErrorPage = &Policy{
 	Rules: Rules{
 		Request: `
 {{- if index .HasSitePage 503}}
-    acl pacer_will_fail var(txn.binding) -m sub |` + string(Maintenance.Name) + `|
-    acl pacer_will_fail var(txn.backend),nbsrv eq 0
-    http-request allow if {{asked}} pacer_will_fail {{answer}}
+    http-request allow if {{asked}} { var(txn.binding) -m sub |` + string(Maintenance.Name) + `| } {{answer}}
+    # Before 2.8, a process that is stopping counts none of its servers.
+    http-request allow if {{asked}} { var(txn.backend),nbsrv eq 0 } !{ stopping } {{answer}}
 {{- end}}`,
 		Answer: `
     http-request return status 503 ` + pageHeaders + ` lf-string %[{{value}},ub64dec]`,
