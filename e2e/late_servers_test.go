@@ -60,9 +60,7 @@ func TestARequestWaitsForALateServer(t *testing.T) {
 		}
 		d.start(eventsOnly...)
 		d.awaitStreams(1)
-		for service, tasks := range old {
-			d.awaitServers(service, tasks...)
-		}
+		d.awaitEmptyPlan()
 		kept := d.dial(way{10000, "web", false}, visitor, "")
 		d.equal("the first status on the kept connection", http.StatusOK, kept.status())
 
@@ -101,7 +99,7 @@ func TestAWaitingRequestReachesNoOtherApp(t *testing.T) {
 		c.command("disable server %s", server)
 		statuses := c.askAll(map[string]call{"by host": c.dial(way{httpPort, "web", false}, visitor, ""), "by port": kept})
 
-		c.command("del map pacer-state/bindings.map web_10000")
+		c.command("set map pacer-state/bindings.map web_10000 spare.http-roundrobin.9999")
 		c.command("set map pacer-state/owners.map %s other_10001|http-roundrobin", backend)
 		c.command("enable server %s", server)
 		c.equal("the statuses", map[string]int{"by host": http.StatusServiceUnavailable, "by port": http.StatusServiceUnavailable}, statuses())
