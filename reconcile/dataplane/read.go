@@ -37,7 +37,7 @@ func (s *session) Read(ctx context.Context, query haproxy.Query) (haproxy.State,
 			err = s.readEntries(ctx, query.Entries, state.Entries)
 		}
 		if err == nil && len(query.Traffic) > 0 {
-			state.Traffic, err = s.readTraffic(ctx, func(_ string, b haproxy.BackendTraffic) bool { return b.Connections > 0 })
+			state.Traffic, err = s.readTraffic(ctx, haproxy.HasConnections)
 		}
 	default:
 		return state, nil

@@ -40,6 +40,9 @@ type ServerTraffic struct {
 	Load
 }
 
+// HasConnections chooses the backends whose servers are in [State.Traffic]. [BackendTraffic.MayAwaitRetry] needs no others.
+func HasConnections(_ string, b BackendTraffic) bool { return b.Connections > 0 }
+
 // TryTime is how long one try of a request lasts with the default timeout: 3 s to fail to connect, and 1 s until the next.
 const TryTime = 4 * time.Second
 

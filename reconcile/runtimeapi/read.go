@@ -46,7 +46,7 @@ func (s *session) Read(ctx context.Context, query haproxy.Query) (haproxy.State,
 		state.Process, err = s.askWithProcess(ctx, questions)
 	}
 	if err == nil && len(query.Traffic) > 0 {
-		state.Traffic, err = s.readTraffic(ctx, query.Traffic, func(_ string, b haproxy.BackendTraffic) bool { return b.Connections > 0 })
+		state.Traffic, err = s.readTraffic(ctx, query.Traffic, haproxy.HasConnections)
 	}
 	if err != nil {
 		return haproxy.State{}, err

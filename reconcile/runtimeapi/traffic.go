@@ -21,10 +21,13 @@ func (t *Target) ReadTraffic(ctx context.Context, withServers func(string, hapro
 		return nil, err
 	}
 	defer s.Close()
+	if _, err := s.askWithProcess(ctx, nil); err != nil {
+		return nil, err
+	}
 	return s.readTraffic(ctx, []string{everyBackend}, withServers)
 }
 
-// readTraffic reads some backends, and then the servers of those for which withServers is true.
+// readTraffic reads some backends, and then the servers of those for which withServers is true. The session must know its process.
 func (s *session) readTraffic(ctx context.Context, names []string, withServers func(string, haproxy.BackendTraffic) bool) (map[string]haproxy.BackendTraffic, error) {
 	if err := cli.CheckWords(names...); err != nil {
 		return nil, err
@@ -44,7 +47,7 @@ func (s *session) readTraffic(ctx context.Context, names []string, withServers f
 	for _, name := range names {
 		forBackends = append(forBackends, question{command: "show stat " + name + " 2 -1", absent: []string{"No such proxy."}, read: readBackends})
 	}
-	_, err := s.askWithProcess(ctx, forBackends)
+	err := s.ask(ctx, forBackends)
 	if err == nil && len(forServers) > 0 {
 		err = s.ask(ctx, forServers)
 	}
