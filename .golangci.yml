@@ -30,7 +30,7 @@ linters:
           list-mode: strict
           files:
             - "**/reconcile/{app,haproxy,policy,regex,route}/*.go"
-            - "**/reconcile/internal/{cli,desired,entry,guard,lazy,memory,observed,order,plan,serveropts,shares,sorted}/*.go"
+            - "**/reconcile/internal/{cli,desired,entry,guard,lazy,memory,observed,order,outlier,plan,serveropts,shares,sorted}/*.go"
             - "!$test"
           allow: [cmp$, context$, crypto/sha1$, crypto/sha256$, embed$, encoding/base64$, encoding/binary$, encoding/hex$, errors$, fmt$, hash/crc32$, iter$, maps$, math$, math/bits$, net/netip$, net/url$,
             path$, reflect$, regexp$, slices$, sort$, strconv$, strings$, time$, unicode$,
@@ -47,6 +47,7 @@ linters:
             github.com/pacer/pacer/reconcile/internal/memory$,
             github.com/pacer/pacer/reconcile/internal/observed$,
             github.com/pacer/pacer/reconcile/internal/order$,
+            github.com/pacer/pacer/reconcile/internal/outlier$,
             github.com/pacer/pacer/reconcile/internal/plan$,
             github.com/pacer/pacer/reconcile/internal/serveropts$,
             github.com/pacer/pacer/reconcile/internal/shares$,
@@ -80,7 +81,7 @@ linters:
       - path: ^reconcile/app/source\.go$
         text: context\.WithValue|ctx\.Value
         linters: [forbidigo]
-      - path-except: ^reconcile/(app|haproxy|policy|regex|route|internal/(cli|desired|entry|guard|lazy|memory|observed|order|plan|serveropts|shares|sorted))/
+      - path-except: ^reconcile/(app|haproxy|policy|regex|route|internal/(cli|desired|entry|guard|lazy|memory|observed|order|outlier|plan|serveropts|shares|sorted))/
         linters: [forbidigo]
 
 formatters:

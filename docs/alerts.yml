@@ -24,6 +24,28 @@ groups:
         annotations:
           summary: "An app on {{ $labels.instance }} should have tasks, and has none that serves. Run pacer status there."
 
+      # A task that stays bad is tried again now and then, so its series has short gaps.
+      - alert: PacerTaskEjected
+        expr: last_over_time(pacer_ejection_error_ratio{task!=""}[1m])
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.task }} of {{ $labels.app }} failed {{ $value | humanizePercentage }} of its requests on {{ $labels.instance }}, and is ejected
+            {{- range printf "pacer_ejection_end_timestamp_seconds{instance=%q,target=%q,service=%q,task=%q}" $labels.instance $labels.target $labels.service $labels.task | query }}
+            until {{ .Value | humanizeTimestamp }}{{ end }}.
+
+      - alert: PacerCanaryEjected
+        expr: pacer_ejection_error_ratio{task=""}
+        labels: {severity: warning}
+        annotations:
+          summary: "The canary {{ $labels.app }} failed {{ $value | humanizePercentage }} of its requests on {{ $labels.instance }}, and has no share until its definition changes."
+
+      - alert: PacerOverrideInForce
+        expr: max by (kind, subject, reason) (pacer_override_end_timestamp_seconds)
+        labels: {severity: info}
+        annotations:
+          summary: "The {{ $labels.kind }} of {{ $labels.subject }} lasts until {{ if $value }}{{ $value | humanizeTimestamp }}{{ else }}it is lifted{{ end }}. {{ $labels.reason }}"
+
       - alert: PacerStuck
         expr: pacer_stuck == 1
         labels: {severity: critical}

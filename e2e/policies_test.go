@@ -57,6 +57,13 @@ func (c *cluster) runExample(p *policy.Policy, example policy.Example, flags []s
 			app.Labels[strings.Replace(name, "{n}", "0", 1)] = value
 		}
 	}
+	if example.IsCanary {
+		stable := webApp("/stable", 10000, "HAPROXY_0_VHOST", "example.test", "HAPROXY_DEPLOYMENT_GROUP", "example")
+		stable.Tasks = c.taskWith(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(policy.StableStatus) })
+		app.Labels["HAPROXY_DEPLOYMENT_GROUP"] = "example"
+		c.marathon.Put(stable)
+		defer c.marathon.Delete(stable.ID)
+	}
 	app.Tasks = c.taskWith(exampleTask(example, seen))
 	c.marathon.Put(app)
 	c.reconcile(flags...)

@@ -73,6 +73,9 @@ func (c *Client) Close() {
 	c.conn.CloseIdle()
 }
 
+// SetLabels implements [app.LabelledSource].
+func (c *Client) SetLabels(byApp map[string]app.Overrides) { c.translator.SetLabels(byApp) }
+
 // Before 0.11 Marathon reads only the first embed, and only in this spelling.
 const (
 	appsQuery = "embed=apps.tasks&embed=apps.deployments&embed=apps.readiness"

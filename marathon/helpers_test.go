@@ -157,7 +157,7 @@ func codes(problems []app.Problem) string {
 func equal[T any](t testing.TB, what string, got, want T) {
 	t.Helper()
 	comparable := cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{}, route.Route{})
-	if diff := cmp.Diff(want, got, comparable, cmpopts.EquateEmpty()); diff != "" {
+	if diff := cmp.Diff(want, got, comparable, cmpopts.EquateEmpty(), cmpopts.IgnoreFields(app.App{}, "Labeller")); diff != "" {
 		t.Errorf("%s (-want +got):\n%s", what, diff)
 	}
 }

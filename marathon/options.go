@@ -45,11 +45,16 @@ func newTranslator(o Options) *tasks.Translator {
 	if o.Resolver == nil {
 		o.Resolver = net.DefaultResolver
 	}
-	expose := labels.NewReader(o.Groups, o.Strict, o.AllowUpstream).Read
+	t := tasks.NewTranslator(labels.NewReader(o.Groups, o.Strict, o.AllowUpstream), o.Resolver.LookupNetIP, o.ThroughAgent, o.AllowUpstream)
 	if o.Expose != nil {
-		expose = o.exposeOutline
+		t.ReadLabels = o.exposeOutline
 	}
-	return tasks.NewTranslator(expose, o.Resolver.LookupNetIP, o.ThroughAgent, o.AllowUpstream)
+	return t
+}
+
+// CheckLabels returns the problems that some operators' labels would have, whatever their app's definition.
+func CheckLabels(id string, overrides app.Overrides) []app.Problem {
+	return labels.CheckAlone(id, overrides)
 }
 
 // Outline is what [Options.Expose] is told of an app. Its services will lead to the port that its

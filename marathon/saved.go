@@ -58,6 +58,8 @@ func (s *saved) translate(ctx context.Context, workloads []*workload.Workload) (
 	return apps, nil
 }
 
+func (s *saved) SetLabels(byApp map[string]app.Overrides) { s.translator.SetLabels(byApp) }
+
 // Watch returns at once, since a saved reply never changes.
 func (*saved) Watch(context.Context, app.Watcher) {}
 

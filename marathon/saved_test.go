@@ -90,6 +90,7 @@ func TestSamplesOfMarathonLB(t *testing.T) {
 	}
 	blue := readSaved(t, sample(t, "v0.14-apps-bluegreen.json"), Options{})[0]
 	equal(t, "deployment", blue.Services[0].Deployment, &app.Deployment{
+		DefinedAt:  time.Date(2016, 2, 1, 22, 57, 54, 370000000, time.UTC),
 		StartedAt:  time.Date(2016, 2, 1, 14, 57, 54, 371005000, time.UTC),
 		ScaledAt:   time.Date(2016, 2, 1, 22, 57, 54, 370000000, time.UTC),
 		LaunchedAt: time.Date(2016, 2, 1, 22, 57, 54, 370000000, time.UTC),

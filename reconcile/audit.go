@@ -47,6 +47,7 @@ func (w *worker) noteFullRead(took time.Duration) {
 // startAudit returns the work to be done on another goroutine.
 func (w *worker) startAudit(ctx context.Context, e desired.Evidence) func() {
 	a, desired := &audit{replaces: w.haproxy.observed, differing: map[string]bool{}}, w.desired.Clone()
+	ejected := maps.Clone(w.ejected)
 	w.wantsAudit, w.isAuditing = false, true
 	a.replaces.Touched = observed.NewTouched()
 	return func() {
@@ -65,9 +66,12 @@ func (w *worker) startAudit(ctx context.Context, e desired.Evidence) func() {
 		if err != nil || a.whole.LacksFill() {
 			return
 		}
-		p := plan.Diff(desired, a.whole, a.whole.Everything(maps.Keys(desired.Services)), plan.History{Now: time.Now(), Doubts: e.Doubts})
+		p := plan.Diff(desired, a.whole, a.whole.Everything(maps.Keys(desired.Services)), plan.History{Now: time.Now(), Doubts: e.Doubts, Ejected: ejected})
 		for _, c := range p.Changes {
 			a.differing[c.Service] = true
+		}
+		for name := range p.Ejections { // Another pacer may have recorded one.
+			a.differing[name] = true
 		}
 		a.problems = p.Problems
 	}
@@ -105,7 +109,7 @@ func (w *worker) finishAudit(a *audit) {
 	}
 	for name := range a.differing {
 		p := w.progress[name]
-		isExpected := len(p.held)+len(p.unfinished) > 0 || w.memory[name].KeepsAny() || !w.movedAt[name].IsZero()
+		isExpected := len(p.held)+len(p.unfinished) > 0 || w.memory[name].KeepsAny() || !w.movedAt[name].IsZero() || w.ejected[name] != nil
 		w.dirty[name], w.drifted[name] = true, !isExpected && !touched.Services[name]
 	}
 	for _, name := range slices.Concat(slices.Collect(maps.Keys(a.problems)), slices.Collect(maps.Keys(w.progress))) {

@@ -226,7 +226,7 @@ func (w *worker) footprint(name string, isLarge bool) (backends []string, keys [
 	for _, backend := range backends {
 		keys = append(keys, haproxy.Owners.Key(backend), haproxy.Checks.Key(backend))
 	}
-	keys = append(keys, w.policyKeys(name)...)
+	keys = slices.Concat(keys, w.policyKeys(name), w.ejectionKeys(name))
 	if isLarge {
 		return backends, append(keys, entry.PartsKey)
 	}
@@ -240,6 +240,22 @@ func (w *worker) footprint(name string, isLarge bool) (backends []string, keys [
 		}
 	}
 	return backends, keys
+}
+
+// ejectionKeys lists the records that another pacer may have made for a service.
+func (w *worker) ejectionKeys(service string) (keys []haproxy.Key) {
+	o := w.haproxy.observed
+	for _, server := range o.Backends[o.Bound(service)].Servers {
+		if server.Maint && server.IsOurs() {
+			keys = append(keys, entry.EjectionKey(app.Ejection{Service: service, Address: server.Addr}))
+		}
+	}
+	for i, s := 0, w.desired.Services[service]; s != nil && i < len(s.Members); i++ {
+		if s.Members[i].IsCanary {
+			keys = append(keys, entry.EjectionKey(app.Ejection{Service: service, App: s.Members[i].App}))
+		}
+	}
+	return keys
 }
 
 // policyKeys lists the entries that a service's policies have or need.

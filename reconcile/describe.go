@@ -35,11 +35,13 @@ type ServiceView struct {
 	Backend string `json:"backend"`
 	// Way is "declared", "dynamic" or "spare".
 	Way string `json:"way"`
+	// DirectFrom is as in an [app.Service].
+	DirectFrom string `json:"directFrom,omitempty"`
 	// WantsDeclared is set if some label can take effect only in a declared backend.
 	WantsDeclared bool        `json:"wantsDeclared"`
 	Routes        []RouteView `json:"routes"`
 	Tasks         []TaskView  `json:"tasks"`
-	// Traffic is nil if HAProxy's statistics have not been read.
+	// Traffic is nil if HAProxy's statistics have not been read. Its totals are the app's own.
 	Traffic *haproxy.ServiceTraffic `json:"traffic,omitempty"`
 }
 
@@ -65,6 +67,9 @@ type TaskView struct {
 	// Server is nil if the last read of traffic did not include it. See [Reconciler.Inspect].
 	Server *haproxy.ServerTraffic `json:"server,omitempty"`
 }
+
+// EjectedState is the State of a task that is ejected, or whose canary is.
+const EjectedState = "ejected"
 
 // Apps describes every app, in order of id, as the target at an index of [Config.Targets] last
 // reported it. It may be called at any time, and never waits for the network.
@@ -136,7 +141,7 @@ func (w *worker) describe(id string, own app.Service) ServiceView {
 		o, absence = &observed.State{}, "HAProxy cannot be read"
 	}
 	name := cmp.Or(w.progress[own.Name].alias, own.Name)
-	described := ServiceView{Name: own.Name, Routes: []RouteView{}, Tasks: []TaskView{}, Backend: o.Bound(name)}
+	described := ServiceView{Name: own.Name, DirectFrom: own.DirectFrom, Routes: []RouteView{}, Tasks: []TaskView{}, Backend: o.Bound(name)}
 	if own.Exposure != app.Closed {
 		described.Profile = own.Profile.String()
 	}
@@ -174,14 +179,17 @@ func (w *worker) describe(id string, own app.Service) ServiceView {
 	}
 	var traffic map[string]haproxy.ServerTraffic
 	if m := w.meter.last()[own.Name]; m != nil && m.Backend == described.Backend && isMember {
-		described.Traffic, traffic = &m.ServiceTraffic, m.backend.Servers
+		described.Traffic, traffic = new(m.ServiceTraffic.Of(id)), m.backend.Servers
 	}
 	notices, now := o.NoticesOf(name), time.Now()
-	drainsOf := plan.DrainsInForce(w.desired.Drains, o, w.memory, now).Matcher()
+	drainsOf := w.overrides().DrainMatcher()
 	for _, task := range tasks {
 		view := describeTask(task, servers, traffic, absence)
-		if drains := drainsOf(&task); drains != nil && task.MayServe() && !view.Served {
-			view.State, view.Reason = app.Drained.String(), slices.MinFunc(drains, app.CompareDrains).Phrase()
+		if ejection, isEjected := w.ejectionOf(own.Name, id, &task); isEjected && !view.Up && task.MayServe() {
+			view.State, view.Reason = EjectedState, ejection.Phrase()
+		}
+		if drains := drainsOf(&task); drains != nil && task.MayServe() && (!view.Served || view.Weight == 0) {
+			view.State, view.Reason = app.Drained.String(), slices.MinFunc(drains, app.CompareOverrides).Phrase()
 		}
 		if task.State != app.Ended && notices.IsLeaving(&task, now) {
 			view.State, view.Reason = "leaving", plan.WhyLeaving

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/netip"
 	"reflect"
@@ -21,11 +22,13 @@ import (
 // fakeLiveness has drains and doubts, and announces each change.
 type fakeLiveness struct {
 	noLiveness
-	mu       sync.Mutex
-	drains   app.KnownDrains
-	doubt    string
-	graceEnd time.Time
-	changed  func(string)
+	mu sync.Mutex
+	// overrides are unknown if isBlind is set.
+	overrides app.Overrides
+	isBlind   bool
+	doubt     string
+	graceEnd  time.Time
+	changed   func(string)
 }
 
 func (l *fakeLiveness) set(change func()) {
@@ -41,9 +44,23 @@ func locked[T any](l *fakeLiveness, field *T) T {
 	return *field
 }
 
-func (l *fakeLiveness) Drains() app.KnownDrains { return locked(l, &l.drains) }
-func (l *fakeLiveness) Doubt() string           { return locked(l, &l.doubt) }
-func (l *fakeLiveness) GraceEnd() time.Time     { return locked(l, &l.graceEnd) }
+func (l *fakeLiveness) Doubt() string       { return locked(l, &l.doubt) }
+func (l *fakeLiveness) GraceEnd() time.Time { return locked(l, &l.graceEnd) }
+
+func (l *fakeLiveness) Overrides() app.KnownOverrides {
+	known := app.KnownOverrides{Overrides: maps.Clone(locked(l, &l.overrides)), Lists: map[app.OverrideKind]app.ListState{}}
+	for _, kind := range app.OverrideKinds() {
+		switch {
+		case !locked(l, &l.isBlind):
+			known.Lists[kind] = app.ListCurrent
+		case known.Overrides == nil:
+			known.Lists[kind] = app.ListAwaited
+		default:
+			known.Lists[kind] = app.ListFailing
+		}
+	}
+	return known
+}
 
 func (l *fakeLiveness) Run(_ context.Context, changed func(string)) {
 	l.mu.Lock()
@@ -61,12 +78,14 @@ func onAgents(agents ...string) app.App {
 	return a
 }
 
-// inOrder makes a drain of each target, a second apart. One that ends in "!" is forced.
-func inOrder(targets ...string) app.Drains {
-	drains := app.Drains{}
+// inOrder makes a drain of each target, a second apart. One that ends in "!" is forced, and one with "~" keeps sessions.
+func inOrder(targets ...string) app.Overrides {
+	drains := app.Overrides{}
 	for i, text := range targets {
 		target, force := strings.CutSuffix(text, "!")
-		drains[target] = app.Drain{Target: target, Force: force, Since: time.Unix(int64(i), 0)}
+		target, keeps := strings.CutSuffix(target, "~")
+		key := app.DrainOverride.Key(target)
+		drains[key] = app.Override{OverrideKey: key, Force: force, KeepSessions: keeps, Since: time.Unix(int64(i), 0)}
 	}
 	return drains
 }
@@ -98,10 +117,10 @@ func applyWith(t *testing.T, h *fakeHAProxy, liveness app.Liveness, a app.App) s
 }
 
 func draining(targets ...string) *fakeLiveness {
-	return &fakeLiveness{drains: app.KnownDrains{Drains: inOrder(targets...)}}
+	return &fakeLiveness{overrides: inOrder(targets...)}
 }
 
-func blindToDrains() *fakeLiveness { return &fakeLiveness{drains: app.KnownDrains{IsStale: true}} }
+func blindToDrains() *fakeLiveness { return &fakeLiveness{isBlind: true} }
 
 func TestWhatADrainCovers(t *testing.T) {
 	for targets, want := range map[string]string{
@@ -120,7 +139,7 @@ func TestWhatADrainCovers(t *testing.T) {
 		if got := applyWith(t, h, liveness, app); got != want {
 			t.Errorf("draining %s gives %s, want %s", targets, got, want)
 		}
-		if got := RefusedDrains(liveness.drains.Drains, app); got != strings.Count(want, "?") {
+		if got := RefusedDrains(liveness.overrides, app); got != strings.Count(want, "?") {
 			t.Errorf("draining %s is expected to meet %d refusals", targets, got)
 		}
 		if h.sent = nil; applyWith(t, h, blindToDrains(), app) != want || len(h.sent) > 0 {
@@ -192,12 +211,12 @@ func TestOnlyForceEmptiesAService(t *testing.T) {
 		}
 		without, with := applyWith(t, filledWith(t, whole), plain, a), applyWith(t, filledWith(t, whole), liveness, a)
 		if strings.Contains(without, "s") != strings.Contains(with, "s") {
-			t.Fatalf("%v turn %s into %s", liveness.drains, without, with)
+			t.Fatalf("%v turn %s into %s", liveness.overrides, without, with)
 		}
 		for i := range tasks {
-			isCovered := liveness.drains.Drains.Matcher()(&tasks[i]) != nil
+			isCovered := liveness.overrides.DrainMatcher()(&tasks[i]) != nil
 			if !isCovered && with[i] != without[i] || isCovered && with[i] == 's' && !strings.Contains(with, "?") {
-				t.Fatalf("%v turn %s into %s", liveness.drains, without, with)
+				t.Fatalf("%v turn %s into %s", liveness.overrides, without, with)
 			}
 		}
 	}
@@ -258,7 +277,7 @@ func TestAHeldServerThatIsDownTakesOverFromNoDrainedOne(t *testing.T) {
 func TestDrainsOutlastRestartsWhileTheyCannotBeRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h, a, liveness := newFake(true, 0), onAgents("x", "y", "z"), draining("x")
-		liveness.drains.Drains["y"] = app.Drain{Target: "y", Until: time.Now().Add(time.Minute)}
+		liveness.overrides = liveness.overrides.With(app.OverridesOf(app.Override{OverrideKey: app.DrainOverride.Key("y"), Until: time.Now().Add(time.Minute)}))
 		applyWith(t, h, liveness, a)
 
 		// Another task has started on the drained agent meanwhile.
@@ -308,7 +327,7 @@ func TestADrainedTaskReplacesNoOldOneOfItsGroup(t *testing.T) {
 		liveness := &fakeLiveness{}
 		s := startSidecar(t, Config{Liveness: liveness}, old, young)
 		s.wantServing(2, "with no drain")
-		liveness.set(func() { liveness.drains.Drains = inOrder(young.Services[0].Tasks[0].ID) })
+		liveness.set(func() { liveness.overrides = inOrder(young.Services[0].Tasks[0].ID) })
 		s.after(time.Second)
 		if got := whoServes(s.haproxy, old) + whoServes(s.haproxy, young); got != "-s-s" {
 			t.Errorf("got %s", got)

@@ -27,6 +27,7 @@ type mail struct {
 	since time.Time
 	// down names services with a server that is down, and that only a pass can remove or bring up.
 	down         []string
+	ejections    []app.Ejection
 	certificates *desired.CertificateSet
 	authorities  *certs.Authorities
 	// hasReadEnded is set if a read has, for which a service may be waiting.
@@ -118,6 +119,10 @@ func (w *worker) collect() (e desired.Evidence, m mail) {
 		w.markDirty(server.Service)
 	}
 	w.markDirty(m.down...)
+	for _, ejection := range m.ejections {
+		w.ejected[ejection.Service] = w.ejected[ejection.Service].With(ejection)
+		w.markDirty(ejection.Service)
+	}
 	if m.certificates != nil {
 		w.memory.NoteCertificates(w.desired.Certificates, w.haproxy.observed.HostAuthorities())
 		w.desired.PutCertificates(m.certificates, func(use certs.Use) bool { return w.haproxy.observed == nil || w.haproxy.observed.HasLineOf(use) })

@@ -39,7 +39,7 @@ type Result struct {
 // Plan reads the source and each target, and changes nothing. Its error is the source's.
 func (r *Reconciler) Plan(ctx context.Context) ([]Result, error) {
 	return r.once(ctx, func(w *worker, e desired.Evidence) Result {
-		out, err := w.pass(ctx, []string{app.GlobalScope}, e, true)
+		out, err := w.fullPass(ctx, &e, true)
 		ops := make([]haproxy.Operation, len(out.Changes))
 		for i, c := range out.Changes {
 			ops[i] = c.Result()
@@ -118,7 +118,7 @@ var errInterrupted = errors.New("interrupted before HAProxy was found to be in s
 func (w *worker) converge(ctx context.Context, e desired.Evidence, waitUntil time.Time) (result Result) {
 	book := ledger{operations: []haproxy.Operation{}}
 	for tries := 0; ; {
-		out, err := w.passUnlessStopped(ctx, e)
+		out, err := w.passUnlessStopped(ctx, &e)
 		isUnsettled := err == nil && book.enter(out.Changes, tries == maxTries-1)
 		result.Err = err
 		if err != nil {
@@ -155,13 +155,24 @@ func (w *worker) converge(ctx context.Context, e desired.Evidence, waitUntil tim
 }
 
 // passUnlessStopped begins no pass after ctx has ended, but lets one that is under way finish.
-func (w *worker) passUnlessStopped(ctx context.Context, e desired.Evidence) (outcome, error) {
+func (w *worker) passUnlessStopped(ctx context.Context, e *desired.Evidence) (outcome, error) {
 	if err := ctx.Err(); err != nil {
 		return outcome{}, err
 	}
 	graceful, cancel := withGrace(ctx, passGrace)
 	defer cancel()
-	return w.pass(graceful, []string{app.GlobalScope}, e, false)
+	return w.fullPass(graceful, e, false)
+}
+
+// fullPass starts again, with new evidence, if what it finds in HAProxy changes the apps.
+func (w *worker) fullPass(ctx context.Context, e *desired.Evidence, isDryRun bool) (outcome, error) {
+	for {
+		out, err := w.pass(ctx, []string{app.GlobalScope}, *e, isDryRun)
+		if !errors.Is(err, errRelabelled) {
+			return out, err
+		}
+		*e, _ = w.collect()
+	}
 }
 
 // awaitRetry waits until the first retry is due.

@@ -41,12 +41,15 @@ func (w *worker) pass(ctx context.Context, services []string, e desired.Evidence
 	}
 	defer c.Close()
 	w.spareTheWait(ctx, c, services)
-	past := plan.History{Now: time.Now(), Doubts: e.Doubts, Memory: w.memory, Overdue: w.overdue(), MovedAt: w.movedAt}
+	past := plan.History{Now: time.Now(), Doubts: e.Doubts, Memory: w.memory, Ejected: w.ejected, Overdue: w.overdue(), MovedAt: w.movedAt}
 
 	// Observe and plan. Most passes only move servers, so the map entries are read once a plan turns out to need them.
 	scope, depth, err := w.observe(ctx, c, w.withBacklogs(services))
 	if err != nil {
 		return outcome{}, err
+	}
+	if depth == allRead && w.adoptLabels() {
+		return outcome{}, errRelabelled
 	}
 	planned := plan.Diff(w.desired, c.Observed(), scope, past)
 	if depth == serversRead && !plan.OnlyMovesServers(planned.Changes) {

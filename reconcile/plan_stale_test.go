@@ -100,9 +100,9 @@ func TestAPacerThatCannotReadTheSourceStillAppliesItsNews(t *testing.T) {
 		}
 		s.source.watcher.Told(ended(app.ID, "t0"))
 		expect("after a task's end", "-sss")
-		liveness.set(func() { liveness.drains.Drains = inOrder("y") })
+		liveness.set(func() { liveness.overrides = inOrder("y") })
 		expect("after a drain", "--ss")
-		liveness.set(func() { liveness.drains.Drains = inOrder() })
+		liveness.set(func() { liveness.overrides = inOrder() })
 		expect("after its end", "-sss")
 	})
 }
@@ -196,7 +196,7 @@ func TestAnOldViewDoesNotDrainTheTaskThatHasADrainedOnesAddress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		old, liveness := appOf(0, 2), &fakeLiveness{}
 		drained := old.Services[0].Tasks[0].ID
-		liveness.drains.Drains = app.Drains{drained: {Target: drained}}
+		liveness.overrides = inOrder(drained)
 		s := startSidecar(t, Config{Liveness: liveness}, old)
 		s.blind()
 		s.source.watcher.Told(ended("/app0", drained))

@@ -46,7 +46,9 @@ func (w *worker) settle(out *outcome, e desired.Evidence) {
 			delete(w.progress, name)
 		}
 		delete(w.movedAt, name)
+		delete(w.ejected, name)
 	}
+	maps.Copy(w.ejected, out.Ejections)
 	maps.Copy(w.movedAt, out.Moves)
 	edit := func(name string, change func(*progress)) {
 		p := w.progress[name]

@@ -127,13 +127,14 @@ func (r *Reconciler) Resync() { r.feed.Resync() }
 // Status may be called at any time, and never waits for the network.
 func (r *Reconciler) Status() Status {
 	status := Status{Source: r.feed.Status(), Doubt: r.config.Liveness.Doubt(), Problems: app.SortProblems(r.feed.Catalog.Problems())}
+	var overrides app.Overrides
 	for _, w := range r.workers {
 		w.mu.RLock()
-		status.Doubt = cmp.Or(status.Doubt, w.inheritedDoubt())
+		status.Doubt, overrides = cmp.Or(status.Doubt, w.inheritedDoubt()), overrides.With(w.overrides())
 		w.mu.RUnlock()
 		status.Targets = append(status.Targets, w.status())
 	}
-	status.HeldDigest = heldDigest(status.Targets)
+	status.HeldDigest, status.Overrides = heldDigest(status.Targets), DescribeOverrides(overrides)
 	return status
 }
 
@@ -146,10 +147,10 @@ func (noLiveness) Settle(context.Context)            {}
 func (noLiveness) Apps() []app.App                   { return nil }
 func (noLiveness) Doubt() string                     { return "" }
 func (noLiveness) GraceEnd() time.Time               { return time.Time{} }
-func (noLiveness) Drains() app.KnownDrains           { return app.KnownDrains{} }
+func (noLiveness) Overrides() app.KnownOverrides     { return app.KnownOverrides{} }
 
 // RefusedDrains counts the drains that would not be applied in full to an app, because they take its last task.
-func RefusedDrains(drains app.Drains, a app.App) int { return plan.RefusedDrains(drains, a) }
+func RefusedDrains(drains app.Overrides, a app.App) int { return plan.RefusedDrains(drains, a) }
 
 // Guard sets the limits of the guard against mass removal.
 type Guard = guard.Limits

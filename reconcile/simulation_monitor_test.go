@@ -31,7 +31,7 @@ func (l simulatedLink) Close() {}
 
 func (l simulatedLink) Watch(ctx context.Context, path string, update func([]zkhealth.Node, error)) {
 	l.link.Watch(ctx, path, func(children map[string]string, err error) {
-		var nodes []zkhealth.Node
+		nodes := []zkhealth.Node{}
 		for _, name := range slices.Sorted(maps.Keys(children)) {
 			nodes = append(nodes, zkhealth.Node{Name: name, Data: []byte(children[name]), Ephemeral: true})
 		}

@@ -20,6 +20,8 @@ type Status struct {
 	Targets []TargetStatus `json:"targets"`
 	// HeldDigest tells one set of held removals from another. It is empty if there are none.
 	HeldDigest string `json:"heldDigest,omitempty"`
+	// Overrides are those in force on any target, oldest first.
+	Overrides []OverrideView `json:"overrides"`
 	// Problems are those of the apps themselves. Each target has its own besides.
 	Problems []app.Problem `json:"problems"`
 }
@@ -60,6 +62,8 @@ type TargetStatus struct {
 	Certificates []CertificateView `json:"certificates"`
 	// Down has the services that should have a task, and have none that HAProxy would send a request to.
 	Down []haproxy.ServiceTraffic `json:"down"`
+	// Ejections are those in force, by service and then oldest first.
+	Ejections []EjectionView `json:"ejections"`
 	// StartingCount counts the services that are not in Down only because their app is new.
 	StartingCount int `json:"startingCount"`
 	// TrafficError says why HAProxy's statistics cannot be read, so that Down is not known.
@@ -122,6 +126,7 @@ func (w *worker) status() TargetStatus {
 	status.Certificates = w.describeCertificates(h.observed)
 	status.Converged = h.state == inStep && len(status.Held)+len(w.backlogs) == 0 && !w.hasFailures()
 	status.Down, status.TrafficError = w.meter.list(func(m *metered) bool { return m.Down != "" }), w.meter.fault()
+	status.Ejections = w.describeEjections()
 	status.StartingCount = len(w.meter.list(func(m *metered) bool { return m.isStarting }))
 	if o := h.observed; o != nil {
 		status.Version, status.Can, status.Layout = o.Process.Version, o.Process.Can, layoutStatus(o)

@@ -11,10 +11,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/faultlog"
 	"github.com/pacer/pacer/reconcile/internal/feed"
 	"github.com/pacer/pacer/reconcile/internal/lazy"
+	"github.com/pacer/pacer/reconcile/internal/outlier"
 )
 
 const (
@@ -29,10 +31,9 @@ const (
 	// between two commands of a pass.
 	confirmDownAfter = 300 * time.Millisecond
 	// Up to fewServers, every read has all servers. Above, it has those of the backends that are in
-	// trouble, and of the apps that someone has asked about within inspectFor.
+	// trouble or that several apps share, and of the apps that someone has asked about within inspectFor.
 	fewServers = 300
 	inspectFor = 30 * time.Second
-	keptRates  = 40
 )
 
 // meter follows the traffic of one HAProxy. It has a goroutine of its own, so that it delays no pass.
@@ -64,19 +65,21 @@ type metered struct {
 type meteredService struct {
 	feed.Service
 	backend string
-	// needsPassIfDown is set if a server that goes down is pacer's to remove or to bring up.
+	// needsPassIfDown is set if a server that goes down is pacer's to remove, to bring up or to make up for.
 	needsPassIfDown bool
 	// enabled and disabled count the backend's servers that are out of maintenance, and in it.
 	enabled, disabled int
+	// appOf has the app of each server, by name, if the service has several.
+	appOf map[string]string
 }
 
 // followTraffic reads the traffic until ctx ends.
 func (w *worker) followTraffic(ctx context.Context) {
 	var last map[string]*metered
+	ejector := &ejector{w: w, watched: map[string]*watched{}}
 	for pause := watchInterval; ; {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		ejector.watchTrials(ctx, time.Now().Add(pause))
+		if ctx.Err() != nil {
 			return
 		}
 		if !w.isMeterable() {
@@ -85,7 +88,7 @@ func (w *worker) followTraffic(ctx context.Context) {
 			continue
 		}
 		began := time.Now()
-		now, err := w.readTraffic(ctx, last)
+		now, err := w.readTraffic(ctx, last, ejector.watches)
 		if ctx.Err() != nil {
 			return
 		}
@@ -95,6 +98,7 @@ func (w *worker) followTraffic(ctx context.Context) {
 			if w.confirmDown(last, now) {
 				pause = confirmDownAfter
 			}
+			ejector.judgeAll(now)
 			last = now
 		}
 		w.meter.publish(now, time.Now())
@@ -127,7 +131,8 @@ func (w *worker) confirmDown(last, now map[string]*metered) (isDue bool) {
 	return isDue
 }
 
-func (w *worker) readTraffic(ctx context.Context, last map[string]*metered) (map[string]*metered, error) {
+// readTraffic carries on from the last read, which may be nil. It includes the servers of the services that are watched.
+func (w *worker) readTraffic(ctx context.Context, last map[string]*metered, isWatched func(service string) bool) (map[string]*metered, error) {
 	var services []*meteredService
 	byBackend, total := map[string]*meteredService{}, 0
 	for _, listed := range w.feed.Catalog.Services() {
@@ -138,9 +143,14 @@ func (w *worker) readTraffic(ctx context.Context, last map[string]*metered) (map
 		total += s.enabled + s.disabled
 	}
 	inspected := w.meter.inspectedApps()
-	backends, err := w.meter.reader.ReadTraffic(ctx, func(backend string, t haproxy.BackendTraffic) bool {
+	backends, err := w.meter.reader.ReadTraffic(ctx, nil, func(backend string, t haproxy.BackendTraffic) bool {
 		s := byBackend[backend]
-		return s != nil && (total <= fewServers || t.Up != s.enabled || slices.ContainsFunc(s.Apps, func(app string) bool { return inspected[app] }))
+		if s == nil || total <= fewServers {
+			return s != nil
+		}
+		before := last[s.Name]
+		isInTrouble := t.Up != s.enabled || before != nil && outlier.MayHide(t.Since(before.backend.Load), s.enabled)
+		return isInTrouble || s.appOf != nil || isWatched(s.Name) || slices.ContainsFunc(s.Apps, func(app string) bool { return inspected[app] })
 	})
 	if err != nil {
 		return nil, err
@@ -149,7 +159,7 @@ func (w *worker) readTraffic(ctx context.Context, last map[string]*metered) (map
 	for _, s := range services {
 		m := &metered{ServiceTraffic: haproxy.ServiceTraffic{Service: s.Name, App: s.Apps[0], Backend: s.backend}, at: at, backend: backends[s.backend]}
 		m.Connections, m.Servers = m.backend.Connections, s.count(m.backend)
-		m.add(last[s.Name])
+		m.add(last[s.Name], s)
 		isEmpty := s.WantsTasks && m.backend.Up == 0
 		m.isStarting = isEmpty && s.IsNew
 		if isEmpty && !s.IsNew {
@@ -168,12 +178,17 @@ func (w *worker) locate(s *meteredService) {
 	w.mu.RLock()
 	defer w.mu.RUnlock()
 	if o := w.haproxy.observed; o != nil {
-		s.backend = o.Bound(cmp.Or(w.progress[s.Name].alias, s.Name))
+		s.backend = w.backendOf(s.Name)
 		// A drained task serves again if the held ones that took over from it fail.
-		mayUndoDrain := len(w.progress[s.Name].held) > 0 && len(w.desired.Drains.Drains)+len(o.Drains) > 0
+		mayUndoDrain := len(w.progress[s.Name].held) > 0 && len(w.overrides().Of(app.DrainOverride)) > 0
 		backend := o.Backends[s.backend]
 		isUnchecked := func(server haproxy.Server) bool { return server.CheckStopped && !server.Maint }
-		s.needsPassIfDown = mayUndoDrain || w.memory[s.Name].KeepsAny() || slices.ContainsFunc(backend.Servers, isUnchecked)
+		service := w.desired.Services[s.Name]
+		isShared := service != nil && len(service.Members) > 1
+		if isShared {
+			s.appOf = appsOfServers(service, backend)
+		}
+		s.needsPassIfDown = mayUndoDrain || isShared && service.Canary || w.memory[s.Name].KeepsAny() || slices.ContainsFunc(backend.Servers, isUnchecked)
 		s.enabled = backend.CountEnabled()
 		s.disabled = len(backend.Servers) - s.enabled
 	}
@@ -187,26 +202,6 @@ func (s *meteredService) count(t haproxy.BackendTraffic) (counts haproxy.ServerC
 		*counts.Counter(server.State)++
 	}
 	return counts
-}
-
-// add carries a service's totals and rates on from its last read, which may be nil.
-func (m *metered) add(last *metered) {
-	if last == nil {
-		return
-	}
-	var requests, failures int64
-	switch now, before := m.backend, last.backend; {
-	case m.Backend != last.Backend: // A spare's counters include those of the services that had it before.
-	case now.Requests < before.Requests || now.Errors < before.Errors: // HAProxy has restarted.
-		requests, failures = now.Requests, now.Errors
-	default:
-		requests, failures = now.Requests-before.Requests, now.Errors-before.Errors
-	}
-	m.Requests, m.Errors = last.Requests+requests, last.Errors+failures
-	if m.Requests > 0 {
-		seconds := float32(m.at.Sub(last.at).Seconds())
-		m.Rates = slices.Concat(last.Rates[max(len(last.Rates)+1-keptRates, 0):], []haproxy.Rate{{Requests: float32(requests) / seconds, Errors: float32(failures) / seconds}})
-	}
 }
 
 func (m *metered) whyDown() string {
@@ -296,7 +291,7 @@ func (r *Reconciler) ReadTraffic(ctx context.Context) (err error) {
 		if w.meter == nil || !w.haproxy.isKnown() {
 			continue
 		}
-		services, failure := w.readTraffic(ctx, nil)
+		services, failure := w.readTraffic(ctx, nil, func(string) bool { return false })
 		for _, m := range services {
 			m.Down = m.trouble
 		}

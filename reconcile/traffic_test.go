@@ -24,7 +24,7 @@ type meteredFake struct {
 	stall time.Duration
 }
 
-func (h *meteredFake) ReadTraffic(_ context.Context, withServers func(string, haproxy.BackendTraffic) bool) (traffic map[string]haproxy.BackendTraffic, err error) {
+func (h *meteredFake) ReadTraffic(_ context.Context, _ []string, withServers func(string, haproxy.BackendTraffic) bool) (traffic map[string]haproxy.BackendTraffic, err error) {
 	var stall time.Duration
 	h.locked(func() { stall, h.stall = h.stall, 0 })
 	time.Sleep(stall)

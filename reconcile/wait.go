@@ -85,7 +85,7 @@ func (w *worker) isEmptied(name string) bool {
 	if s == nil {
 		return gone != nil && w.desired.Apps[gone.App] == nil
 	}
-	drainsOf := plan.DrainsInForce(w.desired.Drains, w.haproxy.observed, w.memory, time.Now()).Matcher()
+	drainsOf := w.overrides().DrainMatcher()
 	for task := range s.AllTasks {
 		if task.IsFit() && drainsOf(task) == nil {
 			return false

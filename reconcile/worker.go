@@ -53,6 +53,8 @@ type worker struct {
 	memory  memory.Memory
 	// progress has an entry for each service that has anything left to do or to report.
 	progress map[string]progress
+	// ejected is as in a [plan.History].
+	ejected map[string]app.Ejections
 	// backlogs has the long lists of routes and members that are on their way.
 	backlogs []*apply.Backlog
 	// inheritedGrace is the end of the grace period that HAProxy had recorded. It is zero until HAProxy has been read.
@@ -92,7 +94,7 @@ func newWorker(config *Config, f *feed.Feed, i *inbox, target haproxy.Target) *w
 	w := &worker{
 		config: config, feed: f, target: target, inbox: i,
 		log: log, faults: faultlog.New(log, zerolog.ErrorLevel, "reading HAProxy"),
-		desired: desired.New(), memory: memory.Memory{}, progress: map[string]progress{}, record: TargetStatus{Name: target.String()},
+		desired: desired.New(), memory: memory.Memory{}, progress: map[string]progress{}, ejected: map[string]app.Ejections{}, record: TargetStatus{Name: target.String()},
 		guard: guard.Guard{Limits: config.Guard}, dirty: map[string]bool{}, drifted: map[string]bool{}, polled: map[string]bool{},
 	}
 	if mirror := config.Mirrors[target]; mirror != nil {
@@ -222,7 +224,7 @@ func (w *worker) work(ctx context.Context, e desired.Evidence) {
 		err = w.advanceBacklogs(ctx)
 	}
 	switch {
-	case errors.Is(err, apply.ErrNewProcess):
+	case errors.Is(err, apply.ErrNewProcess), errors.Is(err, errRelabelled):
 		w.inbox.wake.Raise()
 	case err != nil && ctx.Err() == nil:
 		w.fail(err, h.retry.afterFailure(w.config.Poll))

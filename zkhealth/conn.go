@@ -213,8 +213,12 @@ func (s *session) create(ctx context.Context, full string, data []byte, acl []zk
 
 // Set replaces the data of a node.
 func (c *Conn) Set(ctx context.Context, name string, data []byte) error {
+	return c.set(ctx, name, data, anyVersion)
+}
+
+func (c *Conn) set(ctx context.Context, name string, data []byte, version int32) error {
 	return c.with(ctx, "writing", name, func(s *session, full string) error {
-		_, err := call(ctx, s, func() (*zk.Stat, error) { return s.client.Set(full, data, anyVersion) })
+		_, err := call(ctx, s, func() (*zk.Stat, error) { return s.client.Set(full, data, version) })
 		return err
 	})
 }

@@ -59,7 +59,9 @@ type Monitor struct {
 	announced  string
 	registries subjects[string, listing]
 	probes     subjects[target, health]
-	drains     followedDrains
+	// known sums the overrides up.
+	overrides followedOverrides
+	known     app.KnownOverrides
 	// progress is closed and replaced whenever Settle might be done.
 	progress chan struct{}
 }
@@ -84,7 +86,10 @@ func New(config Config) (*Monitor, error) {
 		health:   newOffered(config.Ensemble.Hosts),
 		progress: make(chan struct{}),
 	}
-	m.announced, m.drains.IsStale = m.doubt(), m.hasEnsemble()
+	if m.hasEnsemble() {
+		m.overrides = awaitOverrides()
+	}
+	m.announced, m.known = m.doubt(), m.overrides.known()
 	return m, nil
 }
 
@@ -98,9 +103,11 @@ func (m *Monitor) Run(ctx context.Context, changed func(app string)) {
 		conn = m.config.Link.Connect(func(err error) { m.recordSession(err, changed) })
 		defer conn.Close()
 		workers.Go(func() { m.probeEnsemble(ctx, changed) })
-		workers.Go(func() {
-			conn.Watch(ctx, drainsPath, func(nodes []Node, err error) { m.recordDrains(nodes, err, changed) })
-		})
+		for _, kind := range app.OverrideKinds() {
+			workers.Go(func() {
+				conn.Watch(ctx, overridesPath(kind), func(nodes []Node, err error) { m.recordOverrides(kind, nodes, err, changed) })
+			})
+		}
 	}
 	defer workers.Wait()
 
@@ -213,7 +220,7 @@ func (m *Monitor) Settle(ctx context.Context) {
 }
 
 func (m *Monitor) settled() bool {
-	if m.hasEnsemble() && (m.members == nil || m.drains.pending()) {
+	if m.hasEnsemble() && (m.members == nil || m.overrides.pending()) {
 		return false
 	}
 	if m.config.ServicePort != 0 && m.health.pending() {
@@ -253,9 +260,9 @@ type Status struct {
 	// LastAttempt is the last round of probes, and LastSuccess the last that found a quorum.
 	LastAttempt time.Time `json:"lastAttempt,omitzero"`
 	LastSuccess time.Time `json:"lastSuccess,omitzero"`
-	// Drains are those in force, oldest first. DrainError says why there may be others.
-	Drains     []app.Drain `json:"drains,omitempty"`
-	DrainError string      `json:"drainError,omitempty"`
+	// Drains are those in force, oldest first. DrainError says why there may be others, or other labels or blocks.
+	Drains     []app.Override `json:"drains,omitempty"`
+	DrainError string         `json:"drainError,omitempty"`
 }
 
 // Status returns a snapshot, and touches no network.
@@ -264,10 +271,10 @@ func (m *Monitor) Status() Status {
 	defer m.mu.Unlock()
 	status := Status{
 		Quorum: cmp.Or(m.trust.quorum.verdict, Unknown), Members: append([]Member{}, m.members...), Doubt: m.doubt(),
-		LastAttempt: m.probed, LastSuccess: m.quorate, Drains: m.drains.Drains.InForce(time.Now()).Sorted(),
+		LastAttempt: m.probed, LastSuccess: m.quorate, Drains: m.known.Overrides.Of(app.DrainOverride).InForce(time.Now()).Sorted(),
 	}
-	if m.drains.err != nil {
-		status.DrainError = m.drains.err.Error()
+	if err := m.overrides.err(); err != nil {
+		status.DrainError = err.Error()
 	}
 	return status
 }

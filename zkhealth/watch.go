@@ -2,6 +2,7 @@ package zkhealth
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,7 +37,7 @@ const (
 	relistInterval = time.Minute
 )
 
-// List returns the children of a path, sorted by name. A path that does not exist has none.
+// List returns the children of a path, sorted by name. They are nil only if the path does not exist.
 func (c *Conn) List(ctx context.Context, name string) ([]Node, error) {
 	var nodes []Node
 	err := c.with(ctx, "listing", name, func(s *session, full string) (err error) {
@@ -56,7 +57,7 @@ func (c *Conn) Watch(ctx context.Context, name string, update func([]Node, error
 		first   = true
 	)
 	report := func(nodes []Node, err error) {
-		same := slices.EqualFunc(nodes, last, func(a, b Node) bool {
+		same := (nodes == nil) == (last == nil) && slices.EqualFunc(nodes, last, func(a, b Node) bool {
 			return a.Name == b.Name && a.Ephemeral == b.Ephemeral && bytes.Equal(a.Data, b.Data)
 		})
 		if ctx.Err() == nil && (first || !same || fmt.Sprint(err) != fmt.Sprint(lastErr)) {
@@ -165,6 +166,10 @@ func (d *directory) forward(ctx context.Context, name string, watch <-chan zk.Ev
 
 func (d *directory) read(ctx context.Context) ([]Node, error) {
 	names, err := d.children(ctx)
+	if errors.Is(err, fs.ErrNotExist) {
+		d.known = nil
+		return nil, nil
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -215,17 +220,14 @@ func (d *directory) children(ctx context.Context) ([]string, error) {
 		}
 		for exists := true; exists && err == nil; {
 			if r.names, _, r.watch, err = client.ChildrenW(d.path); !errors.Is(err, zk.ErrNoNode) {
-				break
+				return r, err
 			}
 			// Only this kind of watch can be set on a missing node. It may have appeared meanwhile.
 			exists, _, r.watch, err = client.ExistsW(d.path)
 		}
-		return r, err
+		return r, cmp.Or(err, zk.ErrNoNode)
 	})
 	d.forward(ctx, itself, r.watch)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
 	return r.names, err
 }
 

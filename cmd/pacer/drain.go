@@ -3,47 +3,22 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"maps"
 	"slices"
 	"strings"
-	"text/tabwriter"
-	"time"
 
 	"github.com/pacer/pacer/cmd/pacer/internal/cluster"
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
 	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
-	"github.com/pacer/pacer/zkhealth"
 )
 
-// drainStoreFlags name the ensemble that holds the drains.
-type drainStoreFlags struct {
-	ZK string `name:"zk" required:"" placeholder:"URL" help:"The ensemble, with the same chroot as the running pacers' --zk."`
-	cluster.ZKAccessFlags
-}
-
-// connect returns a connection, which the caller must close.
-func (f *drainStoreFlags) connect() (*zkhealth.Conn, error) {
-	ensemble, err := f.Ensemble("--zk", f.ZK)
-	if err != nil {
-		return nil, err
-	}
-	return ensemble.Connect(), nil
-}
-
 type drainCmd struct {
-	Target string        `arg:"" optional:"" name:"task|agent" help:"The id of a task or of a pod's instance, or an agent's name or address."`
-	Reason string        `env:"-" placeholder:"TEXT" help:"Why, for whoever finds the drain."`
-	For    time.Duration `env:"-" placeholder:"DURATION" help:"End the drain after this long. Without it, the drain lasts until pacer undrain."`
-	Force  bool          `env:"-" help:"Drain even the last serving task of an app."`
-	List   bool          `env:"-" help:"List the drains in force."`
-	Output string        `enum:"text,json" default:"text" help:"Format of the list: text or json."`
+	Target       string        `arg:"" optional:"" name:"task|agent" help:"The id of a task or of a pod's instance, or an agent's name or address."`
+	Force        bool          `env:"-" help:"Drain even the last serving task of an app."`
+	KeepSessions bool          `env:"-" help:"Send only new clients elsewhere. Those whose sticky cookie names the task stay on it."`
+	Override     overrideFlags `embed:"" set:"kind=drain" set:"lift=pacer undrain"`
 
-	Store    drainStoreFlags       `embed:"" group:"ZooKeeper"`
 	Marathon cluster.MarathonFlags `embed:"" group:"Marathon, to check the drain first"`
 }
 
@@ -54,44 +29,36 @@ Open requests finish.
 Examples:
 
   pacer drain agent7.example.com --zk zk://zk1,zk2,zk3 --reason "new disk" --for 2h
+  pacer drain agent7.example.com --zk zk://zk1,zk2,zk3 --keep-sessions
   pacer drain --list --zk zk://zk1,zk2,zk3`
 }
 
 func (c *drainCmd) Run(ctx context.Context, term *console.Terminal) error {
-	switch {
-	case c.List == (c.Target != ""):
+	if c.Override.List == (c.Target != "") {
 		return console.Usagef("give one task or agent to drain, or --list")
-	case c.For < 0:
-		return console.Usagef("--for cannot be negative: give a duration such as 2h")
 	}
-	conn, err := c.Store.connect()
+	if c.Override.List {
+		return c.Override.list(ctx, term, app.DrainOverride)
+	}
+	drain, err := c.Override.newOverride(app.DrainOverride, c.Target)
+	if err != nil {
+		return err
+	}
+	drain.Force, drain.KeepSessions = c.Force, c.KeepSessions
+	conn, err := c.Override.Store.connect()
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	drains, err := conn.Drains(ctx)
-	if drains == nil {
-		return err
-	}
+	drains, err := readOverrides(ctx, term, conn, app.DrainOverride)
 	if err != nil {
-		term.Log.Warn().Msg(err.Error())
-	}
-	if c.List {
-		return c.list(term.Stdout, drains.Sorted())
-	}
-
-	drain := app.Drain{Reason: strings.TrimSpace(console.Printable(c.Reason)), Since: time.Now().UTC(), Force: c.Force}
-	if drain.Target, err = zkhealth.ParseDrainTarget(c.Target); err != nil {
-		return console.UsageError{Err: err}
-	}
-	if c.For > 0 {
-		drain.Until = drain.Since.Add(c.For)
+		return err
 	}
 	effect, err := c.check(ctx, term, drains, drain)
 	if err != nil {
 		return err
 	}
-	if err := conn.Drain(ctx, drain); err != nil {
+	if err := conn.Put(ctx, drain); err != nil {
 		return err
 	}
 	_, err = fmt.Fprintf(term.Stdout, "%s is drained until %s.\n%s\n", drain.Target, untilText(drain), effect)
@@ -99,7 +66,7 @@ func (c *drainCmd) Run(ctx context.Context, term *console.Terminal) error {
 }
 
 // check says what a drain will do, and refuses one that the running pacers would not apply in full.
-func (c *drainCmd) check(ctx context.Context, term *console.Terminal, others app.Drains, drain app.Drain) (effect string, err error) {
+func (c *drainCmd) check(ctx context.Context, term *console.Terminal, others app.Overrides, drain app.Override) (effect string, err error) {
 	if len(c.Marathon.Marathon) == 0 {
 		effect = "Give --marathon to see which tasks that covers."
 		if !drain.Force {
@@ -111,11 +78,10 @@ func (c *drainCmd) check(ctx context.Context, term *console.Terminal, others app
 	if err != nil {
 		return "", fmt.Errorf("%w. Nothing is drained: leave out --marathon to drain without the check", err)
 	}
-	delete(others, drain.Target)
-	all := maps.Clone(others)
-	all[drain.Target] = drain
+	delete(others, drain.OverrideKey)
+	all := others.With(app.OverridesOf(drain))
 	var covered, emptied []string
-	covers := app.Drains{drain.Target: drain}.Matcher()
+	covers := app.OverridesOf(drain).DrainMatcher()
 	for _, app := range apps {
 		if reconcile.RefusedDrains(all, app) > reconcile.RefusedDrains(others, app) {
 			emptied = append(emptied, app.ID)
@@ -140,47 +106,18 @@ func (c *drainCmd) check(ctx context.Context, term *console.Terminal, others app
 
 // readApps reads the apps of every group unless the flags name some, as a drain holds for all.
 func (c *drainCmd) readApps(ctx context.Context, term *console.Terminal) ([]app.App, error) {
-	options := c.Marathon.Options()
-	if len(options.Groups) == 0 {
-		options.Groups = []string{"*"}
-	}
-	source, client, err := c.Marathon.Open(term, options, &c.Store.ZKAccessFlags)
+	source, closeSource, err := c.Override.Store.openMarathon(term, &c.Marathon)
 	if err != nil {
 		return nil, err
 	}
-	if client != nil {
-		defer client.Close()
-	}
+	defer closeSource()
 	list, err := source.Apps(ctx)
 	return list.Apps, cmp.Or(err, list.PodsFailure())
 }
 
-func (c *drainCmd) list(out io.Writer, drains []app.Drain) error {
-	if c.Output == "json" {
-		return writeJSON(out, append([]app.Drain{}, drains...))
-	}
-	if len(drains) == 0 {
-		_, err := fmt.Fprintln(out, "Nothing is drained.")
-		return err
-	}
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, "TASK OR AGENT\tSINCE\tUNTIL\tFORCED\tREASON")
-	for _, d := range drains {
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%t\t%s\n", console.Printable(d.Target), d.Since.UTC().Format(time.RFC3339), untilText(d), d.Force, console.Printable(d.Reason))
-	}
-	return table.Flush()
-}
-
-func untilText(d app.Drain) string {
-	if d.Until.IsZero() {
-		return "pacer undrain"
-	}
-	return d.Until.UTC().Format(time.RFC3339)
-}
-
 type undrainCmd struct {
-	Target string          `arg:"" name:"task|agent" help:"The task or agent, as pacer drain --list shows it."`
-	Store  drainStoreFlags `embed:"" group:"ZooKeeper"`
+	Target string     `arg:"" name:"task|agent" help:"The task or agent, as pacer drain --list shows it."`
+	Store  storeFlags `embed:"" group:"ZooKeeper"`
 }
 
 func (*undrainCmd) Help() string {
@@ -190,21 +127,5 @@ func (*undrainCmd) Help() string {
 }
 
 func (c *undrainCmd) Run(ctx context.Context, term *console.Terminal) error {
-	target, err := zkhealth.ParseDrainTarget(c.Target)
-	if err != nil {
-		return console.UsageError{Err: err}
-	}
-	conn, err := c.Store.connect()
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	switch err := conn.Undrain(ctx, target); {
-	case errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf("there is no drain of %s: see pacer drain --list", target)
-	case err != nil:
-		return err
-	}
-	_, err = fmt.Fprintf(term.Stdout, "The drain of %s has ended.\n", target)
-	return err
+	return c.Store.lift(ctx, term, app.DrainOverride, c.Target)
 }

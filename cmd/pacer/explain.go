@@ -53,6 +53,8 @@ type explanation struct {
 	Hypothetical bool              `json:"hypothetical"`
 	Labels       []app.Label       `json:"labels"`
 	Targets      []explainedTarget `json:"targets"`
+	// Blocks are the ranges of clients that reach no app.
+	Blocks []reconcile.OverrideView `json:"blocks,omitempty"`
 	// SourceError is set if the running pacer cannot read Marathon, so that the apps are as it last read them.
 	SourceError string `json:"sourceError,omitempty"`
 	byBamboo    bool
@@ -135,7 +137,7 @@ func (c *explainCmd) askSources(ctx context.Context, term *console.Terminal) (e 
 	if err = cmp.Or(err, found.SourceErr); err != nil {
 		return e, err
 	}
-	e.byBamboo = found.ByBamboo
+	e.byBamboo, e.Blocks = found.ByBamboo, blocksAmong(found.Status().Overrides)
 	for i := range found.Results {
 		var app reconcile.AppView
 		var request *haproxy.Request
@@ -170,7 +172,7 @@ func (c *explainCmd) askSidecar(ctx context.Context) (e explanation, err error) 
 	if status.Marathon.LastSuccess.IsZero() && c.url == nil {
 		return e, fmt.Errorf("the running pacer has not read Marathon yet, and knows no app: %s", e.SourceError)
 	}
-	e.byBamboo = status.Bamboo
+	e.byBamboo, e.Blocks = status.Bamboo, blocksAmong(status.Overrides)
 	for i, target := range status.Targets {
 		id, request, err := c.findInSidecar(ctx, client, i)
 		if err != nil {
@@ -187,6 +189,10 @@ func (c *explainCmd) askSidecar(ctx context.Context) (e explanation, err error) 
 		e.add(app, explained)
 	}
 	return e, nil
+}
+
+func blocksAmong(overrides []reconcile.OverrideView) []reconcile.OverrideView {
+	return slices.DeleteFunc(overrides, func(o reconcile.OverrideView) bool { return o.Kind != app.BlockOverride })
 }
 
 // findInSidecar returns an empty id for a URL that leads to no app.

@@ -43,6 +43,10 @@ func (w textWriter) explanation(e explanation) {
 		w.problems(target.Problems, codeAlone)
 	}
 	w.labels(e.Labels)
+	if shown := e.Blocks[:min(len(e.Blocks), listedInStatus)]; len(shown) > 0 {
+		w.heading("Clients that reach no app:")
+		w.rows(andMore(overrideRows(shown), len(e.Blocks)-len(shown), "ranges"))
+	}
 	last := ""
 	for _, target := range e.Targets {
 		if target.Declare != "" && target.Declare != last {
@@ -75,7 +79,11 @@ func (w textWriter) labels(labels []app.Label) {
 	w.heading("Labels:")
 	var rows []row
 	for _, label := range labels {
-		rows = append(rows, row{subject: strings.TrimSuffix(label.Key+"="+label.Value, "="), note: label.Effect})
+		note := label.Effect
+		if label.Override != "" {
+			note += "; " + label.Override
+		}
+		rows = append(rows, row{subject: strings.TrimSuffix(label.Key+"="+label.Value, "="), note: note})
 	}
 	w.rows(rows)
 }
@@ -122,6 +130,9 @@ func (w textWriter) service(service reconcile.ServiceView, hypothetical bool) {
 	}
 	w.heading(fmt.Sprintf("Service %s (%s) has %s:", service.Name, cmp.Or(service.Profile, "closed"), home))
 	rows := routeRows(service.Routes)
+	if service.DirectFrom != "" {
+		rows = append(rows, row{"direct", faint, "the requests for " + service.DirectFrom + " that have the app's header or cookie", ""})
+	}
 	for _, task := range service.Tasks {
 		rows = append(rows, servedRow(task.Served, fmt.Sprintf("task %s at %s, weight %d", task.ID, cmp.Or(task.Address, "no address"), task.Weight), task.Reason))
 		if server := task.Server; server != nil && server.State != haproxy.ServerUp {
@@ -129,6 +140,9 @@ func (w textWriter) service(service reconcile.ServiceView, hypothetical bool) {
 			if last.verdict, last.tint = string(server.State), yellow; server.State == haproxy.ServerDown {
 				last.tint, last.note = red, "HAProxy's health check: "+server.Check
 			}
+		}
+		if task.State == reconcile.EjectedState {
+			rows[len(rows)-1].verdict, rows[len(rows)-1].tint = task.State, red
 		}
 	}
 	if len(service.Tasks) == 0 {

@@ -32,6 +32,9 @@ type commandLine struct {
 	Doctor    doctorCmd    `cmd:"" help:"Check Marathon, ZooKeeper and HAProxy, and say how to fix what is wrong."`
 	Drain     drainCmd     `cmd:"" help:"Stop new requests to a task or an agent, on every load balancer."`
 	Undrain   undrainCmd   `cmd:"" help:"End a drain."`
+	Label     labelCmd     `cmd:"" help:"Set an app's labels on every load balancer, with no deployment."`
+	Block     blockCmd     `cmd:"" help:"Refuse a range of clients on every load balancer and port."`
+	Unblock   unblockCmd   `cmd:"" help:"End a block."`
 	ZK        zkCmd        `cmd:"" name:"zk" help:"Probe ZooKeeper."`
 	Version   versionCmd   `cmd:"" help:"Print pacer's version, as --version does."`
 

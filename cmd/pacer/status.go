@@ -9,6 +9,7 @@ import (
 
 	"github.com/pacer/pacer/cmd/pacer/internal/admin"
 	"github.com/pacer/pacer/cmd/pacer/internal/console"
+	"github.com/pacer/pacer/reconcile"
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/zkhealth"
 )
@@ -67,12 +68,10 @@ func (w textWriter) status(o admin.Overview) {
 	parts, attention := []row{marathonRow(o)}, []row{}
 	if zk := o.ZooKeeper; zk != nil {
 		if parts = append(parts, zooKeeperRow(*zk)); zk.DrainError != "" {
-			attention = append(attention, row{"drains", yellow, zk.DrainError, ""})
-		}
-		for _, d := range zk.Drains[:min(len(zk.Drains), listedInStatus)] {
-			attention = append(attention, row{"drained", yellow, d.Target + " until " + untilText(d), d.Reason})
+			attention = append(attention, row{"overrides", yellow, zk.DrainError, ""})
 		}
 	}
+	attention = andMore(append(attention, overrideRows(o.Overrides)...), o.OverrideCount-len(o.Overrides), "overrides")
 	for _, t := range o.Targets {
 		parts = append(parts, haproxyRow(t))
 		for _, r := range haproxyAttention(t) {
@@ -92,6 +91,14 @@ func (w textWriter) status(o admin.Overview) {
 		w.heading("Needs attention:")
 		w.rows(andMore(attention, o.ProblemCount-len(o.Problems), "problems"))
 	}
+}
+
+func overrideRows(overrides []reconcile.OverrideView) (rows []row) {
+	words := map[app.OverrideKind]string{app.DrainOverride: "drained", app.LabelOverride: "labelled", app.BlockOverride: "blocked"}
+	for _, o := range overrides {
+		rows = append(rows, row{words[o.Kind], yellow, o.String() + " until " + untilText(o.Override), o.Reason})
+	}
+	return rows
 }
 
 func andMore(rows []row, more int, things string) []row {
@@ -148,6 +155,10 @@ func haproxyAttention(t admin.Target) (rows []row) {
 		rows = append(rows, row{"down", red, s.App + " (" + s.Service + ")", s.Down})
 	}
 	rows = andMore(rows, t.DownCount-len(t.Down), "services")
+	for _, e := range t.Ejections {
+		rows = append(rows, row{"ejected", yellow, e.Name() + " (" + e.Service + ")", e.Reason})
+	}
+	rows = andMore(rows, t.EjectionCount-len(t.Ejections), "ejections")
 	for _, op := range t.Unfinished {
 		if op.Error != "" {
 			rows = append(rows, row{"failing", red, string(op.Op) + " " + op.Service + op.Certificate, op.Error})

@@ -44,6 +44,9 @@ type App struct {
 	IsPod bool
 	// Labels explains the app to its operator. It has no bearing on any plan.
 	Labels []Label
+	// Overrides are the operators' labels that it was read with. Labeller is nil if the source applies none.
+	Overrides Overrides
+	Labeller  Labeller
 	// Recheck asks for another read soon, because a change is due that no event will announce.
 	Recheck bool
 	// Unreadable says that anything above may be missing or wrong. The app's services then stay as
@@ -54,7 +57,7 @@ type App struct {
 // Equal reports whether two reads of an app say the same.
 func Equal(a, b App) bool {
 	return a.Version.Equal(b.Version) && a.Instances == b.Instances && a.Update == b.Update && a.Deploying == b.Deploying && a.StartingUntil.Equal(b.StartingUntil) &&
-		a.Membership == b.Membership && a.IsPod == b.IsPod &&
+		a.Membership == b.Membership && a.IsPod == b.IsPod && a.Overrides.Equal(b.Overrides) &&
 		a.Recheck == b.Recheck && a.Unreadable == b.Unreadable && a.Group == b.Group && slices.Equal(a.Unserved, b.Unserved) &&
 		slices.Equal(a.Problems, b.Problems) && slices.Equal(a.Labels, b.Labels) &&
 		slices.EqualFunc(a.Services, b.Services, EqualServices) && slices.EqualFunc(a.ForeignRules, b.ForeignRules, EqualServices)
@@ -91,6 +94,8 @@ type Label struct {
 	// Value is empty where it may be a secret.
 	Value  string `json:"value"`
 	Effect string `json:"effect"`
+	// Override says which operator's word has set it, if the definition has not.
+	Override string `json:"override,omitempty"`
 	// Backend names the declared backend that must do the label's job, if pacer cannot.
 	Backend string `json:"backend,omitempty"`
 	// Restricts is set if that job may be to turn clients away.

@@ -45,6 +45,8 @@ const (
 	LeastConnUnsafe        Code = "leastconn-unsafe"
 	LastServersKept        Code = "last-servers-kept"
 	LastTaskKept           Code = "drain-last-task"
+	OverrideIgnored        Code = "override-ignored"
+	OverrideOrphaned       Code = "override-orphaned"
 	RouteCovered           Code = "route-covered"
 	UpgradeNeeded          Code = "upgrade-needed"
 	BadCertificate         Code = "bad-certificate"

@@ -48,6 +48,10 @@ type Service struct {
 	Origin   Origin
 	// Deployment is set if the app belongs to a deployment group.
 	Deployment *Deployment
+	// DirectFrom is set for one that only a canary's header or cookie leads to. It names the group's service.
+	DirectFrom string
+	// Eject, if set, says whether to take out the tasks and the canaries that fail far more requests than the others.
+	Eject *bool
 	// Registry is a ZooKeeper path at which a task must be registered to be served.
 	Registry string
 	// ProbeZooKeeper serves a task only while it answers as a serving ZooKeeper.
@@ -151,6 +155,10 @@ type Deployment struct {
 	TargetInstances int
 	// Share is the app's part of the group's traffic, if it names one.
 	Share *int
+	// DefinedAt is when more than its scale last changed. SharedAt is when an operator set its share, if one has.
+	DefinedAt, SharedAt time.Time
+	// ChosenBy is the app's own setting of [policy.Canary], which takes a request to it whatever its share.
+	ChosenBy policy.Setting
 }
 
 // Origin says where in the source a service comes from. HAProxy's checks map records it under

@@ -18,6 +18,19 @@ type Source interface {
 	Watch(ctx context.Context, w Watcher)
 }
 
+// LabelledSource is a [Source] whose apps' labels operators can override.
+type LabelledSource interface {
+	// SetLabels has the reads that begin from now on apply some labels, which are by app.
+	SetLabels(byApp map[string]Overrides)
+}
+
+// Labeller has the labels of an app's definition.
+type Labeller interface {
+	// Relabel returns the app as it is under other overrides, with no read of the source. It is
+	// [App.Unreadable] if only a read could tell its tasks.
+	Relabel(a App, overrides Overrides) App
+}
+
 // List is all that a [Source] has.
 type List struct {
 	Apps []App
@@ -99,8 +112,8 @@ type Liveness interface {
 	Doubt() string
 	// GraceEnd says until when an outage causes doubt, if it ends now or has ended. It may be in the past.
 	GraceEnd() time.Time
-	// Drains returns what operators have drained. A change is told as one of Doubt is.
-	Drains() KnownDrains
+	// Overrides returns what operators have stored. A change is told as one of Doubt is.
+	Overrides() KnownOverrides
 }
 
 // SourceStatus says how the full reads of the source, and its stream, are faring.

@@ -27,6 +27,8 @@ type Task struct {
 	Liveness   LivenessState
 	// Reason says why the task is not [Serving], as a phrase such as "its health check is failing".
 	Reason string
+	// IsOutdated is set, in a deployment group, for a task of an older definition than its app's.
+	IsOutdated bool
 	// Check is nil if HAProxy is not to check the task.
 	Check *Check
 	// Settings is nil if the service's own apply, and set for a task of an older definition.

@@ -228,7 +228,7 @@ func serverFromStats(name string, stats *models.NativeStatStats) haproxy.Server 
 }
 
 // ReadTraffic implements [haproxy.TrafficReader].
-func (t *Target) ReadTraffic(ctx context.Context, withServers func(string, haproxy.BackendTraffic) bool) (map[string]haproxy.BackendTraffic, error) {
+func (t *Target) ReadTraffic(ctx context.Context, _ []string, withServers func(string, haproxy.BackendTraffic) bool) (map[string]haproxy.BackendTraffic, error) {
 	s := &session{target: t, client: t.client}
 	if err := s.confirm(ctx, false); err != nil {
 		return nil, err

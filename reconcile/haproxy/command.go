@@ -140,11 +140,18 @@ const (
 	// OpAddNotice records in HAProxy that a task is to be killed.
 	OpAddNotice    Op = "add-notice"
 	OpRemoveNotice Op = "remove-notice"
-	// OpAddDrain records a drain in HAProxy. Its task is the drain's target.
+	// OpAddDrain and the next five keep HAProxy's record of an override. Their task is its subject.
 	OpAddDrain    Op = "add-drain"
 	OpRemoveDrain Op = "remove-drain"
-	OpSetRoute    Op = "set-route"
-	OpRemoveRoute Op = "remove-route"
+	OpAddLabel    Op = "add-label"
+	OpRemoveLabel Op = "remove-label"
+	OpAddBlock    Op = "add-block"
+	OpRemoveBlock Op = "remove-block"
+	// OpAddEjection records one in HAProxy. Its task is the id of a task, or of a canary.
+	OpAddEjection    Op = "add-ejection"
+	OpRemoveEjection Op = "remove-ejection"
+	OpSetRoute       Op = "set-route"
+	OpRemoveRoute    Op = "remove-route"
 	// OpSetRules changes a service's policies or check path.
 	OpSetRules          Op = "set-rules"
 	OpRemoveRules       Op = "remove-rules"

@@ -93,11 +93,12 @@ const (
 	Hosts    Table = "hosts"
 	Ports    Table = "ports"
 	AppIDs   Table = "appids"
+	Blocks   Table = "blocks"
 )
 
 // Tables lists every table.
 func Tables() []Table {
-	return []Table{Layout, Owners, Bindings, Checks, Options, Policies, Sets, Hosts, Ports, AppIDs}
+	return []Table{Layout, Owners, Bindings, Checks, Options, Policies, Sets, Hosts, Ports, AppIDs, Blocks}
 }
 
 // Key is the address of a map entry.

@@ -4,13 +4,15 @@ import (
 	"context"
 	"net/netip"
 	"time"
+
+	"github.com/pacer/pacer/reconcile/app"
 )
 
 // TrafficReader is a [Target] that can tell what HAProxy does with its clients.
 type TrafficReader interface {
-	// ReadTraffic returns the traffic of every backend, by name. It includes the servers of those
-	// for which withServers is true, as reading all servers would stall a large HAProxy.
-	ReadTraffic(ctx context.Context, withServers func(backend string, traffic BackendTraffic) bool) (map[string]BackendTraffic, error)
+	// ReadTraffic returns, by name, the traffic of at least some backends, or of all if it is given none. It includes the
+	// servers of those for which withServers is true, as reading all servers would stall a large HAProxy.
+	ReadTraffic(ctx context.Context, backends []string, withServers func(backend string, traffic BackendTraffic) bool) (map[string]BackendTraffic, error)
 }
 
 // Load is what a backend or a server has carried. In TCP mode a request is a connection.
@@ -18,8 +20,16 @@ type Load struct {
 	// Connections are those open now.
 	Connections int64 `json:"connections"`
 	Requests    int64 `json:"requests"`
-	// Errors are the replies with a 5xx status or, in TCP mode, the connections that failed.
+	// Errors are the replies with a 5xx status, HAProxy's own included, or in TCP mode the connections that failed.
 	Errors int64 `json:"errors"`
+}
+
+// Since returns what has been carried since an earlier read. Counters that have fallen have begun again.
+func (l Load) Since(before Load) app.Tally {
+	if l.Requests < before.Requests || l.Errors < before.Errors {
+		before = Load{}
+	}
+	return app.Tally{Requests: l.Requests - before.Requests, Errors: l.Errors - before.Errors}
 }
 
 // BackendTraffic is a backend as HAProxy's statistics show it.
@@ -77,7 +87,21 @@ type ServiceTraffic struct {
 	// Down says why no task serves, if the app should have one.
 	Down    string       `json:"down,omitempty"`
 	Servers ServerCounts `json:"servers"`
-	// The requests and errors of Load are counted since pacer started, across backends and restarts of HAProxy.
+	Totals
+	// ByApp has the part of each app, once the service has had several.
+	ByApp map[string]Totals `json:"-"`
+}
+
+// Of returns the traffic with the totals of one app alone.
+func (t ServiceTraffic) Of(id string) ServiceTraffic {
+	if t.ByApp != nil {
+		t.App, t.Totals = id, t.ByApp[id]
+	}
+	return t
+}
+
+// Totals has the requests and errors since pacer started, across backends and restarts of HAProxy.
+type Totals struct {
 	Load
 	// Rates has one entry for each recent read, oldest first. It is empty until the first request.
 	Rates []Rate `json:"rates,omitempty"`

@@ -226,6 +226,10 @@ func frontendFunctions(p *policy.Policy) template.FuncMap {
 	}
 	functions["backend"] = constant(fmt.Sprintf("var(txn.service),map(%s,-),%s", Map(haproxy.Bindings), entry.Binding.Backend))
 	functions["lookUp"] = lookUp
+	functions["canServe"] = func(service, backend string) string {
+		return fmt.Sprintf("{ var(%[1]s),map(%[3]s),%[4]s,set-var(%[2]s),map(%[5]s),%[6]s,strcmp(%[1]s) -m int eq 0 } { var(%[2]s),nbsrv gt 0 }",
+			service, backend, Map(haproxy.Bindings), entry.Binding.Backend, Map(haproxy.Owners), entry.Owner.Service)
+	}
 	functions["wasAsked"] = constant("{ var(" + lenderVariable(p) + ") -m found }")
 	functions["records"] = constant(Map(haproxy.Checks))
 	functions["answer"] = constant("{ str(" + answerBackend(p) + "),set-var(txn.backend) -m found }")

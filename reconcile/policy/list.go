@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 )
 
@@ -19,6 +20,7 @@ var all = byStage(
 	MaxBody,
 	CORS,
 	Password,
+	Canary,
 	ServerTimeout,
 	TunnelTimeout,
 	GRPC,
@@ -41,6 +43,14 @@ func Named(name Name) *Policy { return find(func(p *Policy) bool { return p.Name
 // ForLabel returns nil if a label, such as "HAPROXY_{n}_VHOST", is not that of a policy.
 func ForLabel(label string) *Policy {
 	return find(func(p *Policy) bool { return label != "" && (p.Label == label || p.SecondLabel == label) })
+}
+
+var portNumber = regexp.MustCompile(`_[0-9]+_`)
+
+// IsSecretLabel takes a key such as "HAPROXY_0_AUTH".
+func IsSecretLabel(key string) bool {
+	p := ForLabel(portNumber.ReplaceAllLiteralString(key, "_{n}_"))
+	return p != nil && p.IsSecret
 }
 
 func find(isIt func(*Policy) bool) *Policy {

@@ -110,6 +110,7 @@ const (
 //	lookUp VAR…  a sample: the value of the longest member that begins the variables, joined
 //	answer       a condition that always holds. After it, an "allow" sends the request to Answer.
 //	backend      a sample: the backend that the service is bound to now
+//	canServe A B a condition: the service in variable A has a backend of pacer's with a server up. It puts that into B.
 //	records      the map with pacer's records of the whole process
 //	trick NAME   the converters of one of the [Policy.Tricks]
 //
@@ -222,10 +223,15 @@ type Answer struct {
 	Words  string
 }
 
+// StableStatus is for an [Example] of a canary.
+const StableStatus = 202
+
 // Example is a request, in clear text, to an app that has the host example.test. A test runs it on every HAProxy line.
 type Example struct {
 	// Value is the label's, and Second that of the second label. Template is a BACKEND_HTTP_OPTIONS.
 	Value, Second, Template string
+	// IsCanary puts the app into a deployment group, whose other app answers with [StableStatus].
+	IsCanary bool
 	// Method is GET unless it is set. Path may have a query.
 	Method, Path string
 	// Sends has further headers of the request, as "Name: value".

@@ -15,7 +15,7 @@ import (
 const everyBackend = "-1"
 
 // ReadTraffic implements [haproxy.TrafficReader], in three round trips.
-func (t *Target) ReadTraffic(ctx context.Context, withServers func(string, haproxy.BackendTraffic) bool) (map[string]haproxy.BackendTraffic, error) {
+func (t *Target) ReadTraffic(ctx context.Context, backends []string, withServers func(string, haproxy.BackendTraffic) bool) (map[string]haproxy.BackendTraffic, error) {
 	s, err := t.connect(ctx)
 	if err != nil {
 		return nil, err
@@ -24,7 +24,10 @@ func (t *Target) ReadTraffic(ctx context.Context, withServers func(string, hapro
 	if _, err := s.askWithProcess(ctx, nil); err != nil {
 		return nil, err
 	}
-	return s.readTraffic(ctx, []string{everyBackend}, withServers)
+	if backends == nil {
+		backends = []string{everyBackend}
+	}
+	return s.readTraffic(ctx, backends, withServers)
 }
 
 // readTraffic reads some backends, and then the servers of those for which withServers is true. The session must know its process.

@@ -76,7 +76,7 @@ func ReadGroupOnly(w *workload.Workload, port int, groups []string) (e Result, o
 	case len(groups) > 0 && group != nil:
 		group.effect = "lets this load balancer serve the app"
 	}
-	e.App.Membership, e.App.Labels = a.membershipOf(e.IsMeant), a.explained()
+	e.App.Membership, e.App.Labels, e.App.Group = a.membershipOf(e.IsMeant), a.explained(), deploymentGroup(w)
 	return e, a.origin(port)
 }
 

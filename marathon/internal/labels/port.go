@@ -132,6 +132,9 @@ func (p *portLabels) read() {
 	}
 
 	s.SlowStart, _ = read(p.appLabels, p.labels[labelSlowStart], policy.ParseDuration)
+	if ejects, ok := read(p.appLabels, p.labels[labelEject], policy.ParseBool); ok {
+		s.Eject = &ejects
+	}
 	p.Weight = app.DefaultWeight
 	if weight, ok := read(p.appLabels, p.labels[labelWeight], wholeNumber(0, app.MaxWeight)); ok {
 		p.Weight = weight

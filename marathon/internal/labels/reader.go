@@ -5,7 +5,6 @@ package labels
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -85,7 +84,7 @@ func (r Reader) parse(w *workload.Workload) (a *appLabels, size int) {
 // Read returns what a workload's labels ask for.
 func (r Reader) Read(w *workload.Workload) (e Result) {
 	a, size := r.parse(w)
-	e.App.Membership = a.membershipOf(a.addressed())
+	e.App.Membership, e.App.Group = a.membershipOf(a.addressed()), deploymentGroup(w)
 	switch {
 	case e.App.Membership != app.InOwnGroup:
 		for _, l := range a.all {
@@ -169,48 +168,6 @@ func suggestKey(key string) string {
 	return "check its spelling in docs/labels.md"
 }
 
-// DeploymentGroup returns the id of the workload's deployment group, valid or not, or "" if it has none.
-func DeploymentGroup(w *workload.Workload) string {
-	return workload.AbsoluteID(strings.TrimSpace(string(w.Labels[labelDeployment])))
-}
-
-func (a *appLabels) readDeployment() {
-	labels := a.byPort[wholeApp]
-	group := labels[labelDeployment]
-	if group.text() == "" {
-		if share := labels[labelShare]; share != nil {
-			a.reject(share, "it is ignored", "give the apps that share traffic the same "+labelDeployment)
-		}
-		for _, name := range []string{labelDeployment, labelStartedAt, labelTargetInstances, labelNewInstances} {
-			if l := labels[name]; l != nil {
-				l.effect = "none: the app has no deployment group"
-			}
-		}
-		return
-	}
-	if !canNameBackend(workload.AbsoluteID(group.text())) {
-		a.closed = true
-		a.reject(group, "the app is not served", "begin it with a letter or digit, and use only those and / . _ -")
-		return
-	}
-	a.name = workload.AbsoluteID(group.text())
-	a.deployment = &app.Deployment{ScaledAt: a.ScaledAt, LaunchedAt: a.LaunchedAt(), Instances: a.Instances}
-	a.deployment.StartedAt, _ = read(a, labels[labelStartedAt], parseTime)
-	target, hasTarget := read(a, labels[labelTargetInstances], wholeNumber(0, math.MaxInt32))
-	a.deployment.TargetInstances = target
-	if stepwise := labels[labelNewInstances]; stepwise != nil {
-		a.deployment.Stepwise = true
-		if !hasTarget {
-			// A target of zero would drain old tasks before new ones can replace them.
-			a.deployment.TargetInstances = a.Instances
-			a.reject(stepwise, "the app's own instance count is the target", "set "+labelTargetInstances)
-		}
-	}
-	if share, ok := read(a, labels[labelShare], wholeNumber(0, 1_000_000)); ok {
-		a.deployment.Share = &share
-	}
-}
-
 // specs returns a service for each port that is meant for this load balancer.
 func (a *appLabels) specs() []ServiceSpec {
 	var ports []*portLabels
@@ -261,7 +218,7 @@ func (a *appLabels) specs() []ServiceSpec {
 
 // Result is what a workload asks of the load balancer, apart from its tasks.
 type Result struct {
-	// App has only Problems, Labels, Membership, ForeignRules and Unreadable.
+	// App has only what the labels decide, and no service.
 	App   app.App
 	Specs []ServiceSpec
 	// IsMeant is set if the workload is for this load balancer even if it has no service.

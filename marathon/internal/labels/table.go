@@ -82,6 +82,7 @@ var (
 	labelSendProxy = define("PACER_{n}_SEND_PROXY", "begins each connection to a task with a PROXY header")
 	labelWeight    = define("PACER_{n}_WEIGHT", "sets each task's weight")
 	labelSlowStart = define("PACER_{n}_SLOWSTART", "raises a new task's traffic slowly, over this time")
+	labelEject     = define("PACER_{n}_EJECT", "says whether a task or a canary that fails far more requests than the others is taken out")
 	labelTLS       = define("PACER_{n}_TLS", "routes the hosts by SNI, and leaves TLS to the tasks")
 	labelTaskCA    = define("PACER_{n}_TASK_CA", "speaks TLS to the tasks, and verifies their certificates against this authority")
 	labelTaskName  = define("PACER_{n}_TASK_NAME", "speaks TLS to the tasks, and asks them for this name")

@@ -45,7 +45,7 @@ type draft struct {
 
 func (t *Translator) newDraft(w *workload.Workload, e labels.Result, before Record) *draft {
 	d := &draft{app: e.App, record: before, workload: w, newest: t.newDefinition(w, e.Specs), specs: e.Specs, isMeant: e.IsMeant}
-	d.app.ID, d.app.IsPod, d.app.Group = w.ID, w.Kind == workload.PodKind, labels.DeploymentGroup(w)
+	d.app.ID, d.app.IsPod = w.ID, w.Kind == workload.PodKind
 	d.app.Version, d.app.Instances = w.Definition.Version, w.Instances
 	d.app.Update, d.app.Deploying = updateSince(w, before.Version), len(w.Deployments) > 0
 	return d

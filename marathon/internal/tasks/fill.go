@@ -20,10 +20,8 @@ func (d *draft) fill(spec labels.ServiceSpec, tasks []judged, isServed map[portO
 	if wanted.pathErr != nil {
 		d.problemf(app.CheckUnsupported, "HAProxy checks port %d by connecting only, because of the health check's path: %v", spec.Checks.Own, wanted.pathErr)
 	}
-	// marathon-lb writes no rule for a suspended app. In a deployment group, its labels may be for the other's tasks.
-	isSuspended := d.workload.ScaledToZero && len(tasks) == 0 && d.workload.Err == nil
-	if isSuspended && service.Deployment == nil && !service.NoLabels {
-		service.IsSuspended, service.GuardsHosts, service.Priority = true, false, math.MinInt32
+	if d.workload.ScaledToZero && len(tasks) == 0 && d.workload.Err == nil {
+		suspend(&service)
 	}
 	if service.Exposure == app.Closed {
 		return service
@@ -39,6 +37,7 @@ func (d *draft) fill(spec labels.ServiceSpec, tasks []judged, isServed map[portO
 	for i, j := range tasks {
 		t := &service.Tasks[i]
 		*t = app.Task{ID: j.ID, Host: j.Host, State: j.verdict.state, Reason: j.verdict.reason, Leaving: j.State == workload.Killing, Weight: spec.Weight}
+		t.IsOutdated = service.Deployment != nil && j.definition != d.newest
 		lacks := "it was started before the app had this port"
 		own := bindings[j.definition]
 		if own.port != workload.NoPort {
@@ -67,6 +66,14 @@ func (d *draft) fill(spec labels.ServiceSpec, tasks []judged, isServed map[portO
 		}
 	}
 	return service
+}
+
+// suspend lets go of the neighbours, as marathon-lb writes no rule for a suspended app. In a deployment group,
+// its labels may be for the other's tasks.
+func suspend(s *app.Service) {
+	if s.Deployment == nil && !s.NoLabels {
+		s.IsSuspended, s.GuardsHosts, s.Priority = true, false, math.MinInt32
+	}
 }
 
 // fixedName is a name that a server line gives to the tasks of a service.

@@ -77,7 +77,7 @@ func equal[T any](t testing.TB, what string, got, want T) {
 // translator serves every app, and finds all the addresses of a host with lookUp.
 func translator(t testing.TB, lookUp func(ctx context.Context, host string) ([]netip.Addr, error)) *Translator {
 	resolve := func(ctx context.Context, _, host string) ([]netip.Addr, error) { return lookUp(ctx, host) }
-	tr := NewTranslator(labels.NewReader([]string{"*"}, false, nil).Read, resolve, false, nil)
+	tr := NewTranslator(labels.NewReader([]string{"*"}, false, nil), resolve, false, nil)
 	t.Cleanup(tr.Hosts.Close)
 	return tr
 }

@@ -32,15 +32,17 @@ type Translator struct {
 	FetchDefinition func(ctx context.Context, w *workload.Workload, version time.Time) (*workload.Workload, error)
 	// FetchDeployments lists those under way. It is nil where FetchDefinition is.
 	FetchDeployments func(ctx context.Context) ([]workload.Deployment, error)
-	Memory           Memory
-	Hosts            *Hosts
+	Overrides
+	Memory Memory
+	Hosts  *Hosts
 	// hasListed is set once a list has been finished.
 	hasListed atomic.Bool
 }
 
 // NewTranslator returns a translator that knows no app yet.
-func NewTranslator(readLabels func(*workload.Workload) labels.Result, lookUp LookUpFunc, throughAgent bool, upstreams []netip.Prefix) *Translator {
-	t := &Translator{ReadLabels: readLabels, throughAgent: throughAgent, upstreams: slices.Clone(upstreams), Hosts: newHosts(lookUp)}
+func NewTranslator(reader labels.Reader, lookUp LookUpFunc, throughAgent bool, upstreams []netip.Prefix) *Translator {
+	t := &Translator{throughAgent: throughAgent, upstreams: slices.Clone(upstreams), Hosts: newHosts(lookUp)}
+	t.ReadLabels = func(w *workload.Workload) labels.Result { return t.Overrides.read(&reader, w) }
 	t.Memory.records, t.Memory.awaited = map[string]Record{}, map[string]*awaited{}
 	t.Memory.notices, t.Memory.amendments = map[string]map[string]notice{}, map[string]map[string]amendment{}
 	return t

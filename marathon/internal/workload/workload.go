@@ -34,6 +34,8 @@ type Workload struct {
 	// Deployments are the ids of those under way, and Readiness holds their results by task id.
 	Deployments []string
 	Readiness   map[string]bool
+	// launchedAt stands in for the tasks of a copy that has none.
+	launchedAt time.Time
 }
 
 // Environment is decoded only on demand, since it is large and seldom needed.
@@ -47,13 +49,21 @@ func (w *Workload) Environment() Settings {
 
 // LaunchedAt returns the time of the last change that has given the workload a task.
 func (w *Workload) LaunchedAt() time.Time {
-	at := w.Definition.Since
+	at := cmp.Or(w.launchedAt, w.Definition.Since)
 	for _, t := range w.Tasks {
 		if t.Version.After(at) {
 			at = t.Version.Time
 		}
 	}
 	return at
+}
+
+// WithoutTasks returns what it takes to read the labels again, which is small enough to keep.
+func (w *Workload) WithoutTasks() *Workload {
+	return &Workload{
+		ID: w.ID, Kind: w.Kind, Labels: w.Labels, Definition: w.Definition,
+		Instances: w.Instances, ScaledToZero: w.ScaledToZero, ScaledAt: w.ScaledAt, launchedAt: w.LaunchedAt(),
+	}
 }
 
 // Definition is the configuration that tasks of the versions from Since to Version started with.

@@ -21,7 +21,7 @@ type Definition struct {
 }
 
 // Merge makes one service of the definitions that share a name. It returns nil if there are none.
-func Merge(definitions []Definition, drains app.Drains) *Service {
+func Merge(definitions []Definition, drains app.Overrides) *Service {
 	if len(definitions) == 0 {
 		return nil
 	}
@@ -52,18 +52,20 @@ func Merge(definitions []Definition, drains app.Drains) *Service {
 	for _, def := range group {
 		merged.Members = append(merged.Members, Member{
 			App: def.App, Tasks: def.Tasks, Settings: def.OwnSettings(), Unreadable: def.Unreadable,
-			instances: def.Instances, update: def.Update, repeatsCheck: def.RepeatsCheck,
+			Deployment: def.Deployment, Eject: def.Eject, instances: def.Instances, update: def.Update, repeatsCheck: def.RepeatsCheck,
 		})
 		merged.Canary = merged.Canary || len(group) > 1 && def.Deployment.Share != nil
 	}
 	switch {
 	case merged.Canary:
-		assignShares(merged.Members, group)
+		assignShares(merged.Members)
+		assignRoles(merged.Members)
 	case len(group) > 1:
 		lead = drainOldest(merged.Members, group, drains)
 	}
 	merged.IsAbsenceExplained = explainAbsence(merged.Members)
 	merged.Service, merged.App, merged.Unreadable = *lead.Service, lead.App, lead.Unreadable
+	merged.addCanaryChoices(group)
 	if speaksHTTP2(merged) {
 		merged.Policies = merged.Policies.With(policy.GRPC, policy.Setting{})
 	}
@@ -105,25 +107,6 @@ func compareDefinitions(a, b Definition) int {
 	return cmp.Or(order, cmp.Compare(a.App, b.App))
 }
 
-// assignShares lets the apps that name no share split what the others leave of 100.
-func assignShares(members []Member, group []Definition) {
-	left, silent := 100, 0
-	for _, def := range group {
-		if share := def.Deployment.Share; share != nil {
-			left -= *share
-		} else {
-			silent++
-		}
-	}
-	for i, def := range group {
-		if share := def.Deployment.Share; share != nil {
-			members[i].Share = float64(max(*share, 0))
-		} else {
-			members[i].Share = float64(max(left, 0)) / float64(silent)
-		}
-	}
-}
-
 // grewAt returns when an app was last scaled up. full is the size at which a deployment leaves it.
 func (def Definition) grewAt(full int) time.Time {
 	d := def.Deployment
@@ -134,7 +117,7 @@ func (def Definition) grewAt(full int) time.Time {
 }
 
 // drainOldest drains as many of the old app's tasks as marathon-lb would, and returns that app.
-func drainOldest(members []Member, group []Definition, drains app.Drains) Definition {
+func drainOldest(members []Member, group []Definition, drains app.Overrides) Definition {
 	old, young, target := 0, len(group)-1, 1
 	if group[young].Deployment.Stepwise {
 		// The deployment script rolls back by scaling the old app up. Scaling it down is how it goes forward.
@@ -144,7 +127,7 @@ func drainOldest(members []Member, group []Definition, drains app.Drains) Defini
 		}
 		target = group[young].Deployment.TargetInstances
 	}
-	healthy, unknown, drainsOf := 0, 0, drains.Matcher()
+	healthy, unknown, drainsOf := 0, 0, drains.DrainMatcher()
 	for _, task := range members[young].Tasks {
 		switch {
 		case task.Leaving, drainsOf(&task) != nil:

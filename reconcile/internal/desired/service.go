@@ -31,15 +31,31 @@ type Service struct {
 
 // Member is one app's part of a service.
 type Member struct {
-	App        string
-	Share      float64
-	Tasks      []app.Task
-	Settings   app.TaskSettings
-	Unreadable bool
+	App string
+	// Share is its part of a canary group's traffic. IsCanary is set if it loses that by failing, and IsReserve if it
+	// takes over even with no share, when no other app can serve.
+	Share               float64
+	IsCanary, IsReserve bool
+	Tasks               []app.Task
+	Settings            app.TaskSettings
+	Unreadable          bool
 	// These are as in the app and its service.
+	Deployment   *app.Deployment
+	Eject        *bool
 	instances    int
 	update       app.Update
 	repeatsCheck bool
+}
+
+// NeverEjects reports whether the member's labels turn ejection off.
+func (m *Member) NeverEjects() bool { return m.Eject != nil && !*m.Eject }
+
+// NamesShare is false for a member that takes what the others leave.
+func (m *Member) NamesShare() bool { return m.Deployment != nil && m.Deployment.Share != nil }
+
+// HasSharesOf reports whether another version of the service has the same members with the same shares.
+func (s *Service) HasSharesOf(other *Service) bool {
+	return slices.EqualFunc(s.Members, other.Members, func(a, b Member) bool { return a.App == b.App && a.Share == b.Share })
 }
 
 // Complete returns a task of the member with its settings filled in.
@@ -240,7 +256,7 @@ func Reassigned(held []KeptServer, services map[string]*Service, apps map[string
 	}
 	for name, s := range services {
 		for task := range s.AllTasks {
-			if task.State.HoldsAddress() {
+			if task.State.HoldsAddress() && s.DirectFrom == "" { // Its group's service has the same tasks.
 				check(app.Prefix(name), task)
 			}
 		}

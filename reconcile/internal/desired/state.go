@@ -36,16 +36,17 @@ type State struct {
 	Authorities  *certs.Authorities
 	// EarlierCertificates let a last good copy get other lines, when its hosts' authorities change.
 	EarlierCertificates []certs.Use
-	Drains              app.KnownDrains
+	// Overrides has, among those that it is not sure of, the ones that the apps were read with.
+	Overrides app.KnownOverrides
 	// asking counts the services that ask for a client certificate under each host or wildcard.
 	asking map[string]int
 }
 
-// New returns a state with no app, whose drains are not known yet.
+// New returns a state with no app, whose overrides are not known yet.
 func New() *State {
 	return &State{
 		Services: map[string]*Service{}, Claims: map[route.Match][]string{}, Covering: map[route.Match][]string{}, CoveringIndex: &route.Index{},
-		Apps: map[string]*Summary{}, Drains: app.KnownDrains{IsStale: true},
+		Apps: map[string]*Summary{}, Overrides: app.KnownOverrides{Lists: map[app.OverrideKind]app.ListState{app.DrainOverride: app.ListAwaited}},
 	}
 }
 
@@ -54,7 +55,7 @@ func (d *State) Clone() *State {
 	return &State{
 		Services: maps.Clone(d.Services), Covering: maps.Clone(d.Covering), CoveringIndex: route.Union(d.CoveringIndex),
 		Apps: maps.Clone(d.Apps), Certificates: d.Certificates, EarlierCertificates: d.EarlierCertificates,
-		Authorities: d.Authorities, Drains: d.Drains,
+		Authorities: d.Authorities, Overrides: d.Overrides,
 	}
 }
 
@@ -80,8 +81,8 @@ func (d *State) Apply(u Update) (affected []string) {
 	for id, next := range u.Apps {
 		d.putApp(id, next)
 	}
-	if u.Drains != nil {
-		d.Drains = *u.Drains
+	if u.Overrides != nil {
+		d.Overrides = *u.Overrides
 		affected = append(affected, app.GlobalScope)
 	}
 	return affected
@@ -115,8 +116,8 @@ type Update struct {
 	// Ended holds the ids of the tasks that were reported dead. Described holds those of the apps that
 	// were read whole or reported gone, as opposed to being left out of a list.
 	Ended, Described map[string]bool
-	// Drains is set if they have changed.
-	Drains *app.KnownDrains
+	// Overrides is set if they have changed.
+	Overrides *app.KnownOverrides
 }
 
 // NewUpdate returns an update that changes nothing.
@@ -126,7 +127,7 @@ func NewUpdate() *Update {
 
 // Add merges a later update in.
 func (u *Update) Add(later Update) {
-	u.Drains = cmp.Or(later.Drains, u.Drains)
+	u.Overrides = cmp.Or(later.Overrides, u.Overrides)
 	maps.Copy(u.Services, later.Services)
 	maps.Copy(u.Apps, later.Apps)
 	maps.Copy(u.Ended, later.Ended)

@@ -5,12 +5,9 @@
 package entry
 
 import (
-	"fmt"
 	"strconv"
 	"strings"
-	"time"
 
-	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/certs"
 )
@@ -79,33 +76,6 @@ var (
 	// GraceKey has the Unix time at which the grace period after an outage of ZooKeeper ends.
 	GraceKey = haproxy.Checks.Key("pacer/grace")
 )
-
-// HAProxy's checks map records each drain, so that a pacer which cannot read the drains applies those
-// that HAProxy has. The key is pacer/drain/TARGET. The value is the start and the end, in Unix
-// milliseconds, and 1 if the drain is forced.
-
-// DrainPrefix begins the key of a drain.
-const DrainPrefix = "pacer/drain/"
-
-// DrainValue spells a drain for its entry.
-func DrainValue(d app.Drain) string {
-	var until int64
-	if !d.Until.IsZero() {
-		until = d.Until.UnixMilli()
-	}
-	return fmt.Sprintf("%d,%d,%s", d.Since.UnixMilli(), until, flagField(d.Force))
-}
-
-// ParseDrain is the inverse of [DrainValue].
-func ParseDrain(target, value string) app.Drain {
-	var since, until, force int64
-	_, _ = fmt.Sscanf(value, "%d,%d,%d", &since, &until, &force) // What cannot be read is a drain with no end.
-	d := app.Drain{Target: target, Since: time.UnixMilli(since), Force: force == 1}
-	if until != 0 {
-		d.Until = time.UnixMilli(until)
-	}
-	return d
-}
 
 // NoticeInfix follows the service in the key of a notice.
 const NoticeInfix = "/notice/"

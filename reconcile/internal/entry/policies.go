@@ -90,8 +90,11 @@ func CapabilityFact(name policy.Name) string { return "capability." + string(nam
 // LackingBackend is in an HAProxy that has a policy's rules in its folder, but was built without what they need.
 func LackingBackend(name policy.Name) string { return "pacer-lacks-" + string(name) }
 
-// IsSecret reports whether an entry belongs to a policy that [policy.Policy.IsSecret].
+// IsSecret reports whether an entry belongs to a policy that [policy.Policy.IsSecret], or records its label.
 func IsSecret(key haproxy.Key) bool {
+	if override, isOverride := overrideAt(key); isOverride {
+		return policy.IsSecretLabel(override.Label)
+	}
 	if key.Table != haproxy.Policies && key.Table != haproxy.Sets {
 		return false
 	}
@@ -103,6 +106,9 @@ func IsSecret(key haproxy.Key) bool {
 
 // WithoutSecrets cuts a command or a reply off where it begins to name an entry that [IsSecret].
 func WithoutSecrets(text string) string {
+	if before, _, found := strings.Cut(text, overridePrefix(app.LabelOverride)); found {
+		text = before + overridePrefix(app.LabelOverride) + "..."
+	}
 	for _, p := range policy.All() {
 		if !p.IsSecret {
 			continue

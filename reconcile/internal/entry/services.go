@@ -72,7 +72,7 @@ func ServiceOf(key haproxy.Key, value string) string {
 		if name, _, isOurs := strings.Cut(value, "|"); isOurs {
 			service = name
 		}
-	case haproxy.Layout:
+	case haproxy.Layout, haproxy.Blocks:
 	}
 	if !app.IsServiceName(service) {
 		return ""

@@ -45,7 +45,11 @@ type catalog struct {
 	// rechecks holds the apps that ask to be read again, and deploying those that a deployment holds.
 	rechecks, deploying map[string]bool
 	known               desired.Evidence
-	drains              app.KnownDrains
+	// overrides has those in force, and labels the labels among them by app.
+	overrides app.KnownOverrides
+	labels    map[string]app.Overrides
+	// relabelled holds the apps whose labels have changed since the source was last asked for them.
+	relabelled map[string]bool
 	// count leaves out the liveness's own apps.
 	count census
 	// lastList counts the last full list. If that is empty or has no task, a single read says nothing of the rest.
@@ -57,7 +61,7 @@ type catalog struct {
 }
 
 type record struct {
-	// raw is the source's word, and judged what the liveness has made of it.
+	// raw is the source's word, and judged what the operators' labels and the liveness have made of it.
 	raw, judged app.App
 	read        Sequence
 }
@@ -71,7 +75,7 @@ func newCatalog(settings Settings, sink sink) *catalog {
 	return &catalog{
 		settings: settings, sink: sink, apps: map[string]*record{}, endings: map[string]ending{}, deleted: map[string]ending{},
 		definedBy: map[string][]string{}, rechecks: map[string]bool{},
-		told: map[string][]toldTasks{}, deploying: map[string]bool{}, drains: app.KnownDrains{IsStale: true},
+		told: map[string][]toldTasks{}, deploying: map[string]bool{}, overrides: desired.New().Overrides,
 	}
 }
 
@@ -91,14 +95,13 @@ func (c *catalog) edit(since time.Time, change func(u *desired.Update)) map[stri
 
 // merge fills in the services that an update names, as they are now.
 func (c *catalog) merge(u *desired.Update) {
-	drains := c.drains.Drains.InForce(time.Now())
 	for name := range u.Services {
 		var definitions []desired.Definition
 		for _, id := range c.definedBy[name] {
 			app := &c.apps[id].judged
 			definitions = append(definitions, desired.Definition{App: id, Service: serviceNamed(*app, name), Unreadable: app.Unreadable, Instances: app.Instances, Update: app.Update})
 		}
-		u.Services[name] = desired.Merge(definitions, drains)
+		u.Services[name] = desired.Merge(definitions, c.overrides.Overrides)
 	}
 }
 
@@ -205,7 +208,7 @@ func (c *catalog) replace(u *desired.Update, id string, raw *app.App, read Seque
 	if r := c.apps[id]; r != nil {
 		last = r.judged
 		if r.read != ownApp {
-			c.count.add(r.raw, -1)
+			c.count.add(r.judged, -1)
 		}
 	}
 	delete(c.rechecks, id)
@@ -214,10 +217,10 @@ func (c *catalog) replace(u *desired.Update, id string, raw *app.App, read Seque
 		c.settings.Liveness.Judge(app.App{ID: id})
 		delete(c.apps, id)
 	} else {
-		next = c.settings.Liveness.Judge(*raw)
+		next = app.WithDirectServices(c.settings.Liveness.Judge(c.relabel(*raw)))
 		c.apps[id] = &record{raw: *raw, judged: next, read: read}
 		if read != ownApp {
-			c.count.add(*raw, 1)
+			c.count.add(next, 1)
 		}
 		c.noteRechecks(*raw)
 	}
@@ -258,15 +261,13 @@ func serviceNamed(a app.App, name string) *app.Service {
 	return nil
 }
 
-// rejudge asks the liveness again about some apps, for its own, and for the drains.
+// rejudge asks the liveness again about some apps, for its own, and for the overrides.
 func (c *catalog) rejudge(ids []string, since time.Time) {
-	own, drains := c.settings.Liveness.Apps(), c.settings.Liveness.Drains()
+	own, known := c.settings.Liveness.Apps(), c.settings.Liveness.Overrides()
 	c.edit(since, func(u *desired.Update) {
-		c.putDrains(u, drains)
+		c.putOverrides(u, known, nil)
 		for _, id := range ids {
-			if r := c.apps[id]; r != nil {
-				c.replace(u, id, &r.raw, r.read)
-			}
+			c.refresh(u, id)
 		}
 		for _, a := range own {
 			c.replace(u, a.ID, new(app.Validate(a)), ownApp)
@@ -274,16 +275,10 @@ func (c *catalog) rejudge(ids []string, since time.Time) {
 	})
 }
 
-// putDrains takes in the drains, and names in u the deployment groups, whose progress depends on them.
-func (c *catalog) putDrains(u *desired.Update, drains app.KnownDrains) {
-	if drains.Equal(c.drains) {
-		return
-	}
-	c.drains, u.Drains = drains, &drains
-	for name, apps := range c.definedBy {
-		if len(apps) > 1 {
-			u.Services[name] = nil
-		}
+// refresh judges the source's last word on an app again, if there is any.
+func (c *catalog) refresh(u *desired.Update, id string) {
+	if r := c.apps[id]; r != nil {
+		c.replace(u, id, &r.raw, r.read)
 	}
 }
 
@@ -351,7 +346,7 @@ func (c *catalog) Problems() (problems []app.Problem) {
 	for _, r := range c.apps {
 		problems = append(problems, r.judged.Problems...)
 	}
-	return problems
+	return append(problems, c.strayLabels()...)
 }
 
 // Service is a service's name, with the apps that use it.
@@ -373,7 +368,9 @@ func (c *catalog) Services() []Service {
 		s := Service{Name: name, Apps: slices.Clone(apps)}
 		slices.Sort(s.Apps)
 		if at := slices.IndexFunc(s.Apps, func(id string) bool { return c.apps[id].judged.Instances > 0 }); at >= 0 {
-			s.WantsTasks, s.Apps[0], s.Apps[at] = true, s.Apps[at], s.Apps[0]
+			s.Apps[0], s.Apps[at] = s.Apps[at], s.Apps[0]
+			// While a direct service has none, its group's service takes its requests.
+			s.WantsTasks = serviceNamed(c.apps[s.Apps[0]].judged, name).DirectFrom == ""
 		}
 		s.IsNew = !slices.ContainsFunc(s.Apps, func(id string) bool {
 			a := &c.apps[id].judged

@@ -134,6 +134,12 @@ func (f *Feed) ReadOnce(ctx context.Context) (podsErr, err error) {
 		ids = append(ids, a.ID)
 	}
 	f.Catalog.rejudge(ids, time.Time{})
+	for _, id := range f.Catalog.takeRelabelled() {
+		read := f.Catalog.Next()
+		if a, err := f.settings.Source.App(ctx, id); err == nil { // Otherwise it stays as the catalog has relabelled it.
+			f.Catalog.putApp(id, &a, read, time.Time{})
+		}
+	}
 	return podsErr, nil
 }
 
@@ -180,6 +186,7 @@ func (f *Feed) Run(ctx context.Context, onProblems func(last, now []app.Problem)
 			clear(f.rejudges.apps)
 			f.rejudges.Unlock()
 			f.Catalog.rejudge(ids, time.Now())
+			f.readRelabelled()
 		case <-f.timer.C:
 			f.tick()
 		}
@@ -197,6 +204,8 @@ func (f *Feed) tick() {
 		f.change(func() {})
 		return
 	}
+	f.Catalog.expireOverrides(now)
+	f.readRelabelled()
 	rechecks, deploying := f.Catalog.tidy()
 	f.change(func() {
 		f.tickAt, f.hasManyRechecks = now.Add(RecheckInterval), len(rechecks) > MaxRechecks

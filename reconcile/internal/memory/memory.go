@@ -31,6 +31,8 @@ type Service struct {
 	IsReported bool
 	// IsRedefined is set if more than its tasks has changed, and IsNew if the source did not have it before.
 	IsRedefined, IsNew bool
+	// HasNewShares is set if its apps, or their shares, have changed.
+	HasNewShares bool
 	// Lost is the service as an earlier HAProxy process had it, until this one has got it.
 	Lost *observed.Service
 	// Servers is by address. The zero address stands for the service itself, and in the [app.GlobalScope]
@@ -38,9 +40,9 @@ type Service struct {
 	Servers map[netip.AddrPort]Server
 	// WaitingSince is when the service's last tasks began to wait for a successor.
 	WaitingSince time.Time
-	// The [app.GlobalScope] has the certificates that the folder had, and the drains that HAProxy may lack.
+	// The [app.GlobalScope] has the certificates that the folder had, and the overrides that HAProxy may lack.
 	Certificates []haproxy.Certificate
-	Drains       app.Drains
+	Overrides    app.Overrides
 }
 
 // Server is a server whose task has changed, or that the source does not vouch for.
@@ -88,6 +90,7 @@ func (d *Service) noteChange(last, next *desired.Service) {
 	}
 	d.IsNew = d.IsNew || last == nil
 	d.IsRedefined = d.IsRedefined || last == nil || next == nil || !app.EqualButForTasks(last.Service, next.Service)
+	d.HasNewShares = d.HasNewShares || last != nil && next != nil && !next.HasSharesOf(last)
 	if last == nil {
 		return
 	}
@@ -118,10 +121,17 @@ func (m Memory) NoteUpdate(d *desired.State, u desired.Update) (affected []strin
 			}
 		}
 	}
-	if u.Drains != nil && !maps.EqualFunc(d.Drains.Drains, u.Drains.Drains, app.Drain.Equal) {
-		m.edit(app.GlobalScope, func(s *Service) { s.Drains = u.Drains.Drains })
+	if u.Overrides != nil && !d.Overrides.Overrides.Equal(u.Overrides.Overrides) {
+		m.edit(app.GlobalScope, func(s *Service) { s.noteOverrides(d.Overrides.Overrides, u.Overrides.Overrides) })
 	}
 	return append(affected, m.noteEnds(u)...)
+}
+
+// noteOverrides adds those that are new, and drops those that have been lifted.
+func (d *Service) noteOverrides(last, next app.Overrides) {
+	isNew := func(o app.Override) bool { return !o.Equal(last[o.OverrideKey]) }
+	stays := func(o app.Override) bool { return last[o.OverrideKey].Kind == "" || next[o.OverrideKey].Kind != "" }
+	d.Overrides = d.Overrides.Only(stays).With(next.Only(isNew))
 }
 
 // noteEnds takes in the apps and tasks whose end an update reports, and returns the services that they have left.
@@ -156,7 +166,7 @@ func (m Memory) NoteCertificates(last *desired.CertificateSet, asking certs.Host
 
 // NoteRestart takes in all that a process had, once another has replaced it.
 func (m Memory) NoteRestart(o *observed.State) {
-	m.edit(app.GlobalScope, func(d *Service) { d.Drains = o.Drains.With(d.Drains) })
+	m.edit(app.GlobalScope, func(d *Service) { d.Overrides = o.Overrides.With(d.Overrides) })
 	for _, name := range o.Everything() {
 		isFromUnfilled := o.LacksFill() && (m[name].Lost == nil || m[name].Lost.IsFromUnfilled)
 		if s := m[name].lostWith(o.Service(name)); s != nil {
@@ -231,7 +241,7 @@ func (m Memory) Settle(service string, s Settlement) {
 		d.Lost.Servers = slices.DeleteFunc(d.Lost.Servers, func(server haproxy.Server) bool { return s.Removed[server.Addr] })
 	}
 	if s.IsDone {
-		d.IsRedefined, d.IsNew, d.Drains = false, false, nil
+		d.IsRedefined, d.IsNew, d.HasNewShares, d.Overrides = false, false, false, nil
 		maps.DeleteFunc(d.Servers, func(_ netip.AddrPort, server Server) bool { return server.Hold == nil && server.Kept == nil })
 	}
 	if s.IsDone && len(d.Servers) == 0 {

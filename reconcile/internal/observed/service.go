@@ -150,6 +150,27 @@ func (o *State) indexDeclared() map[string][]string {
 // NamesRules reports whether a backend's id says which rules it enforces.
 func (o *State) NamesRules(backend string) bool { return o.Backends[backend].ID >= app.FirstRulesID }
 
+// EjectionsOf returns those that HAProxy has recorded for a service.
+func (o *State) EjectionsOf(service string) (found []app.Ejection) {
+	for key := range o.KeysIn(service, haproxy.Checks) {
+		if entry.IsEjectionKey(key) {
+			found = append(found, entry.ParseEjection(key, o.Entries[key]))
+		}
+	}
+	return found
+}
+
+// PinsClients reports whether a backend keeps a client on one server, by a cookie or a hash.
+func (o *State) PinsClients(backend string) bool {
+	if !o.IsDeclared(backend) {
+		profile := entry.OwnedProfile(o.Entries[haproxy.Owners.Key(backend)])
+		return profile.Sticky || profile.Balance.Hashes()
+	}
+	b := o.Backends[backend]
+	spreads := slices.Contains([]app.Balance{"", app.RoundRobin, app.LeastConn, "static-rr", "random", "first"}, b.Balance)
+	return !spreads || b.Mode == app.HTTP && !b.LacksCookie
+}
+
 // Notices says when each notice runs out, by the [app.PlainWord] of its task.
 type Notices map[string]time.Time
 

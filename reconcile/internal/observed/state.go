@@ -39,8 +39,8 @@ type State struct {
 	Keys map[string]sorted.Set[haproxy.Key]
 	// HostRoutes has the services' routes by host.
 	HostRoutes route.Index
-	// Drains and HostRecords are those that the entries have.
-	Drains      app.Drains
+	// Overrides and HostRecords are those that the entries have.
+	Overrides   app.Overrides
 	HostRecords entry.HostRecords
 	// Spares lists each profile's spare backends, in order.
 	Spares map[app.Profile][]string
@@ -255,16 +255,15 @@ func (o *State) Everything(names ...iter.Seq[string]) []string {
 // IsRunning is false for the empty HAProxy that a plan is compared with when it is given none.
 func (o *State) IsRunning() bool { return o.Process.ID != "" }
 
-// noteRecord keeps the indexes of the drains and of the hosts' records in step with an entry.
+// noteRecord keeps the indexes of the overrides and of the hosts' records in step with an entry.
 func (o *State) noteRecord(key haproxy.Key, value string, exists bool) {
-	target, isDrain := strings.CutPrefix(key.Name, entry.DrainPrefix)
+	override, isOverride := entry.ParseOverride(key, value)
 	host := entry.RecordedHost(key)
 	switch {
-	case key.Table != haproxy.Checks:
-	case isDrain && exists:
-		lazy.Set(&o.Drains, target, entry.ParseDrain(target, value))
-	case isDrain:
-		delete(o.Drains, target)
+	case isOverride && exists:
+		lazy.Set(&o.Overrides, override.OverrideKey, override)
+	case isOverride:
+		delete(o.Overrides, override.OverrideKey)
 	case host != "" && exists:
 		lazy.Set(&o.HostRecords, host, entry.ParseHostRecord(value))
 	case host != "":

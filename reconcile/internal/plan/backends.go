@@ -29,6 +29,11 @@ func (p *planner) place(s *desired.Service) placement {
 	if s.Exposure == app.Closed {
 		return placement{}
 	}
+	if s.DirectFrom != "" && (o.Facts == nil || o.IsDeclared(s.DirectFrom)) {
+		p.report(s.Name, app.Problemf(s.App, app.OptionUnsupported,
+			"no header or cookie chooses this app, as requests must not go round the rules of the declared backend %s: let pacer make that backend", s.DirectFrom))
+		return placement{}
+	}
 	if o.IsDeclared(s.Name) {
 		return p.placeInDeclared(s)
 	}

@@ -132,6 +132,8 @@ type Plan struct {
 	Aliases map[string]string
 	// Kept holds, by service, the servers that stay only because they answer.
 	Kept map[string][]desired.KeptServer
+	// Ejections is the [History.Ejected] of the next plan.
+	Ejections map[string]app.Ejections
 	// Moves is the [History.MovedAt] of the next plan.
 	Moves map[string]time.Time
 	// Expiries says when time alone will change a service's plan.
@@ -140,9 +142,12 @@ type Plan struct {
 	Polled map[string]bool
 }
 
-// OnlyMovesServers reports whether changes rest on nothing but lists of servers.
+// OnlyMovesServers reports whether changes rest on nothing but lists of servers. One that gives a server its
+// traffic back does not, since another pacer may have recorded an ejection.
 func OnlyMovesServers(changes []*Change) bool {
-	return !slices.ContainsFunc(changes, func(c *Change) bool { return !c.IsAboutOneServer() })
+	return !slices.ContainsFunc(changes, func(c *Change) bool {
+		return !c.IsAboutOneServer() || c.Op == haproxy.OpEnableServer || c.Op == haproxy.OpSetWeight
+	})
 }
 
 // IsVoid reports whether a change was only there for the guard to judge.

@@ -92,7 +92,7 @@ func (p *planner) sweepServerChecks(s *desired.Service, b placement) {
 	var staying map[haproxy.Key]bool
 	for key := range p.observed.KeysIn(s.Name, haproxy.Checks) {
 		backend, server, isOfServer := strings.Cut(key.Name, "/")
-		if !isOfServer || entry.IsNoticeKey(key) || key == entry.OriginKey(s.Name) {
+		if !isOfServer || entry.IsNoticeKey(key) || entry.IsEjectionKey(key) || key == entry.OriginKey(s.Name) {
 			continue
 		}
 		if staying == nil {

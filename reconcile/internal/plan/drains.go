@@ -4,67 +4,20 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
-	"github.com/pacer/pacer/reconcile/internal/cli"
 	"github.com/pacer/pacer/reconcile/internal/desired"
-	"github.com/pacer/pacer/reconcile/internal/entry"
-	"github.com/pacer/pacer/reconcile/internal/memory"
-	"github.com/pacer/pacer/reconcile/internal/observed"
-	"github.com/pacer/pacer/reconcile/internal/order"
 )
 
-// DrainsInForce returns the liveness's drains or, if it cannot read them, those that HAProxy has or is yet to get.
-func DrainsInForce(known app.KnownDrains, o *observed.State, m memory.Memory, now time.Time) app.Drains {
-	if !known.IsStale || o.Facts == nil {
-		return known.Drains.InForce(now)
-	}
-	drains := o.Drains.With(m[app.GlobalScope].Drains)
-	for target, d := range drains {
-		if own := known.Drains[target]; entry.DrainValue(own) == entry.DrainValue(d) && own.Target != "" {
-			drains[target] = own // HAProxy does not have the reason.
-		}
-	}
-	return drains.InForce(now)
-}
-
-// planDrains records the new drains before they apply, and forgets the old ones once their tasks serve again.
-func (p *planner) planDrains() {
-	for _, d := range p.drains {
-		if !d.Until.IsZero() {
-			p.Expiries[app.GlobalScope] = order.Earliest(p.Expiries[app.GlobalScope], d.Until)
-		}
-	}
-	if p.observed.Facts == nil {
-		return
-	}
-	add := func(op haproxy.Op, target, reason string, steps []Step) {
-		if len(steps) > 0 {
-			p.add(&Change{Operation: haproxy.Operation{Op: op, Task: target, Reason: reason}, Steps: steps, Urgent: true})
-		}
-	}
-	for _, d := range p.drains.Sorted() {
-		if cli.CheckWords(d.Target) == nil {
-			add(haproxy.OpAddDrain, d.Target, d.Phrase(), p.setStep(PhaseRevoke, haproxy.Checks.Key(entry.DrainPrefix+d.Target), entry.DrainValue(d)))
-		}
-	}
-	for _, target := range slices.Sorted(maps.Keys(p.observed.Drains)) {
-		if _, isInForce := p.drains[target]; !isInForce {
-			add(haproxy.OpRemoveDrain, target, "the drain has ended", p.deleteStep(PhaseRelease, haproxy.Checks.Key(entry.DrainPrefix+target)))
-		}
-	}
-}
-
 // drainsOfServer finds the drains of an agent by the name of a server whose task is not known.
-func (p *planner) drainsOfServer(server *haproxy.ServerSpec) (found []app.Drain) {
+func (p *planner) drainsOfServer(server *haproxy.ServerSpec) (found []app.Override) {
 	if !p.Doubts.HasList {
 		return nil
 	}
-	for target, d := range p.drains {
-		isAddress := target == server.Addr.Addr().String()
-		if !isAddress && strings.EqualFold(haproxy.BareName(server.Name), haproxy.ServerName(target, server.Addr)) {
+	for _, d := range p.overrides.Of(app.DrainOverride) {
+		isAddress := d.Target == server.Addr.Addr().String()
+		if !isAddress && strings.EqualFold(haproxy.BareName(server.Name), haproxy.ServerName(d.Target, server.Addr)) {
 			found = append(found, d)
 		}
 	}
@@ -72,7 +25,7 @@ func (p *planner) drainsOfServer(server *haproxy.ServerSpec) (found []app.Drain)
 }
 
 func (e *endpoint) isForcedOut() bool {
-	return slices.ContainsFunc(e.drains, func(d app.Drain) bool { return d.Force })
+	return slices.ContainsFunc(e.drains, func(d app.Override) bool { return d.Force })
 }
 
 // applyDrains takes out the endpoints that drains cover, be they listed, kept or held. Each app of the service keeps one.
@@ -99,17 +52,17 @@ func (p *planner) applyDrains(s *desired.Service, all []*endpoint) {
 
 // drainEndpoints applies the drains of one app's endpoints, and returns those that it refuses: each that
 // is not forced and would leave none to take over. They apply oldest first, so that every pacer keeps the same task.
-func drainEndpoints(all []*endpoint) (refused []app.Drain) {
-	covered := map[app.Drain][]*endpoint{}
+func drainEndpoints(all []*endpoint) (refused []app.Override) {
+	covered := map[app.Override][]*endpoint{}
 	for _, e := range all {
 		for _, d := range e.drains {
 			covered[d] = append(covered[d], e)
 		}
 	}
 	left := countTakers(all)
-	for _, d := range slices.SortedFunc(maps.Keys(covered), app.CompareDrains) {
+	for _, d := range slices.SortedFunc(maps.Keys(covered), app.CompareOverrides) {
 		taken := countTakers(covered[d])
-		takesTraffic := slices.ContainsFunc(covered[d], func(e *endpoint) bool { return e.isEnabled })
+		takesTraffic := slices.ContainsFunc(covered[d], func(e *endpoint) bool { return e.isEnabled && !e.keepsSessions })
 		if takesTraffic && taken == left && !d.Force {
 			refused = append(refused, d)
 			continue
@@ -135,13 +88,15 @@ func countTakers(endpoints []*endpoint) (count int) {
 // against one that the source does not vouch for, or drains would come and go with each failed check.
 func (e *endpoint) canTakeOver() bool {
 	isDown := e.served != nil && e.served.Down
-	return e.isEnabled && !e.isLeaving && (e.IsFit() && !e.isKept || !isDown)
+	return e.isEnabled && !e.isLeaving && !e.keepsSessions && (e.IsFit() && !e.isKept || !isDown)
 }
 
-// drain takes an endpoint out. Its server stays in maintenance if its task may serve again.
-func (e *endpoint) drain(d app.Drain) {
-	if e.isEnabled || e.MayServe() && !e.isLeaving && !e.isOld {
-		e.isEnabled, e.isDisabled, e.drainedBy = false, true, d.Phrase()
+// drain takes an endpoint out. With a weight of 0, HAProxy sends it only the clients whose cookie names it.
+func (e *endpoint) drain(d app.Override) {
+	if d.KeepSessions && e.isEnabled {
+		e.weight, e.keepsSessions, e.hasNewWeight, e.outBecause = 0, true, true, d.Phrase()
+	} else {
+		e.takeOut(d.Phrase())
 	}
 }
 
@@ -154,8 +109,8 @@ func (e *endpoint) appID() string {
 }
 
 // RefusedDrains counts the drains that would not be applied in full, if HAProxy served an app's fit tasks.
-func RefusedDrains(ds app.Drains, app app.App) (count int) {
-	drainsOf := ds.Matcher()
+func RefusedDrains(ds app.Overrides, app app.App) (count int) {
+	drainsOf := ds.DrainMatcher()
 	for _, s := range app.Services {
 		var all []*endpoint
 		for i := range s.Tasks {

@@ -33,9 +33,14 @@ type endpoint struct {
 	isKept bool
 	// isOld is as [planner.isOldAt] says.
 	isOld bool
-	// drains are those that cover the task. If one has taken it out, drainedBy says so.
-	drains    []app.Drain
-	drainedBy string
+	// drains are those that cover the task. If one of them or an ejection has taken it out, outBecause says so.
+	drains     []app.Override
+	outBecause string
+	// keepsSessions is set if a drain has only taken its weight, and ejectedBy if its canary has lost its share.
+	keepsSessions bool
+	ejectedBy     string
+	// hasNewWeight is set if there is news of its weight, so that the server gets that even if it is kept.
+	hasNewWeight bool
 	// mayFailCheck is set if the backend's check is fixed, and may ask for a path that the task does not have.
 	mayFailCheck bool
 	// server is the one in the service's own backend that stands for the address, if there is one.
@@ -47,6 +52,15 @@ type endpoint struct {
 }
 
 func (e *endpoint) needsServer() bool { return e != nil && (e.isEnabled || e.isDisabled) }
+
+func (e *endpoint) mayReweigh() bool { return !e.isKept || e.hasNewWeight }
+
+// takeOut leaves an endpoint's server in maintenance, if its task may serve again.
+func (e *endpoint) takeOut(reason string) {
+	if e.isEnabled || e.MayServe() && !e.isLeaving && !e.isOld {
+		e.isEnabled, e.isDisabled, e.outBecause = false, true, reason
+	}
+}
 
 // isSure reports whether the task is known well enough to change its server.
 func (e *endpoint) isSure() bool { return !e.isKept && e.State != app.Unknown }
@@ -73,6 +87,7 @@ func (p *planner) gatherEndpoints(s *desired.Service, b placement) []*endpoint {
 	}
 	all = p.keepMovedServers(s, all)
 	p.applyDrains(s, all)
+	p.applyEjections(s, all)
 
 	for _, e := range all {
 		e.check = p.checkOf(s, b, e)
@@ -141,8 +156,8 @@ func (p *planner) listEndpoints(s *desired.Service) []*endpoint {
 // noteServers gives the endpoints what the servers under one of the service's names tell. It reports whether
 // HAProxy serves a task that has no verdict, and so has verdicts of its own.
 func (p *planner) noteServers(s *desired.Service, name string) (hasVerdicts bool) {
-	// Without pacer's maps, maintenance is the only trace of a drain.
-	mayBeDrained := p.observed.Facts == nil && p.desired.Drains.IsStale && p.desired.Drains.Drains == nil
+	// Without pacer's maps, maintenance or a weight of 0 is the only trace of a drain.
+	mayBeDrained := p.observed.Facts == nil && p.desired.Overrides.Lists[app.DrainOverride] == app.ListAwaited
 	for server := range p.knownServers(name) {
 		e := p.endpoints[server.Addr]
 		if e == nil || name != s.Name && e.State != app.Unknown && e.State != app.Presumed {
@@ -150,7 +165,7 @@ func (p *planner) noteServers(s *desired.Service, name string) (hasVerdicts bool
 		}
 		e.hasCheck = e.hasCheck || server.CheckRunning || server.CheckStopped
 		if server.Maint && mayBeDrained && e.served == nil {
-			e.drains = []app.Drain{{Target: server.Name}}
+			e.drains = []app.Override{{OverrideKey: app.DrainOverride.Key(server.Name)}}
 		}
 		if server.Maint || p.hasInheritedServer(name, e) {
 			continue
@@ -158,9 +173,13 @@ func (p *planner) noteServers(s *desired.Service, name string) (hasVerdicts bool
 		if mayBeDrained {
 			e.drains = nil
 		}
+		if mayBeDrained && server.Weight == 0 && !s.Canary {
+			e.drains = []app.Override{{OverrideKey: app.DrainOverride.Key(server.Name), KeepSessions: true}}
+		}
 		e.served = preferUp(e.served, server)
 		hasVerdicts = hasVerdicts || e.State == app.Unknown || e.State == app.Presumed
-		if (e.isKept || e.Liveness != app.LivenessKnown) && server.Weight != haproxy.UnknownWeight {
+		e.hasNewWeight = server.Weight == 0 && p.wasDrained(e.Task) != nil
+		if (e.isKept || e.Liveness != app.LivenessKnown) && server.Weight != haproxy.UnknownWeight && !e.hasNewWeight {
 			e.weight = server.Weight
 		}
 	}
@@ -168,7 +187,7 @@ func (p *planner) noteServers(s *desired.Service, name string) (hasVerdicts bool
 }
 
 // shouldServe reports whether an endpoint gets traffic by its task's state. A task whose verdict is
-// missing or old does only if it has traffic already, or had until a drain.
+// missing or old does only if it has traffic already, or had until a drain or an ejection.
 func (p *planner) shouldServe(e *endpoint, hasVerdicts bool) bool {
 	switch {
 	case e.State != app.Serving && e.State != app.Presumed && e.State != app.Unknown:
@@ -176,7 +195,7 @@ func (p *planner) shouldServe(e *endpoint, hasVerdicts bool) bool {
 	case e.served != nil, e.State == app.Serving && !e.isOld, e.State == app.Presumed && !e.isOld && !hasVerdicts:
 		return true
 	default:
-		return e.IsFit() && p.wasDrained(e.Task) != nil
+		return e.IsFit() && p.wasDrained(e.Task) != nil || p.isEjected(e)
 	}
 }
 

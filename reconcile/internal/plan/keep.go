@@ -139,10 +139,16 @@ func (e *endpoint) takesRequests() bool {
 	if e.service.Canary {
 		hasWeight = e.service.Members[e.member].Share > 0
 	}
-	// A server that is down and whose check is stopped is brought up by this plan.
-	isDown := e.served != nil && e.served.Down && e.served.CheckRunning
-	return e.isEnabled && hasWeight && !isDown && !e.isForcedOut()
+	return e.isEnabled && hasWeight && !e.isDown() && !e.isForcedOut()
 }
+
+// isDown is false for a server whose check is stopped, since this plan brings that up.
+func (e *endpoint) isDown() bool { return e.served != nil && e.served.Down && e.served.CheckRunning }
+
+// isUp reports whether an endpoint could take new clients if it had a weight, and is likely to go on.
+func (e *endpoint) isUp() bool { return e.isEnabled && !e.isDown() && !e.isLeaving && !e.keepsSessions }
+
+func (e *endpoint) takesNewClients() bool { return e.isUp() && e.takesRequests() }
 
 type serviceAddress struct {
 	service string
@@ -185,7 +191,7 @@ func (p *planner) planNotices(s *desired.Service) {
 		ends := slices.MaxFunc([]time.Time{task.NoticeEnds, recorded[word]}, time.Time.Compare)
 		if p.Now.Before(ends) {
 			inForce[word] = ends
-			p.Expiries[s.Name] = order.Earliest(p.Expiries[s.Name], ends)
+			p.expireAt(s.Name, ends)
 		}
 	}
 	if p.observed.Facts == nil {
@@ -225,7 +231,7 @@ func (p *planner) awaitsRetries(service string) bool {
 		return false
 	}
 	p.Moves[service] = movedAt
-	p.Expiries[service] = order.Earliest(p.Expiries[service], until)
+	p.expireAt(service, until)
 	return true
 }
 

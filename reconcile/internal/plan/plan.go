@@ -47,13 +47,14 @@ type planner struct {
 	winners map[route.Match]*desired.Service
 	// reassigned remembers the result of [planner.isReassigned] for all servers in scope.
 	reassigned map[serviceAddress]bool
-	// drains are those in force, and drainsOf finds them. wasDrained finds those that HAProxy has or had.
-	drains               app.Drains
-	drainsOf, wasDrained func(*app.Task) []app.Drain
+	// overrides are those in force, and drainsOf finds a task's. wasDrained finds those that HAProxy has or had.
+	overrides            app.Overrides
+	drainsOf, wasDrained func(*app.Task) []app.Override
 	// siblings lists the services by their [app.Prefix], and siblingTasks has the tasks of some. Both are made when needed.
 	siblings     map[string][]*desired.Service
 	siblingTasks map[*desired.Service]map[netip.AddrPort]app.Task
-	// endpoints and options are those of the service that is being planned.
+	// endpoints, ejections and options are those of the service that is being planned.
+	ejections app.Ejections
 	endpoints map[netip.AddrPort]*endpoint
 	options   serviceOptions
 }
@@ -67,6 +68,8 @@ type History struct {
 	Memory memory.Memory
 	// Held is what the guard keeps. The plan leaves it in HAProxy, or puts it back.
 	Held memory.Holds
+	// Ejected has, by service, the ejections that this pacer has decided or seen. HAProxy may lack their records.
+	Ejected map[string]app.Ejections
 	// Overdue names the retiring servers whose connections are to be cut.
 	Overdue map[ServerKey]bool
 	// MovedAt says when each service left a backend that still has its servers. It is nil if no later pass will come.
@@ -88,11 +91,11 @@ func Diff(d *desired.State, o *observed.State, scope []string, past History) Pla
 		Problems: map[string][]app.Problem{}, Aliases: map[string]string{}, Kept: map[string][]desired.KeptServer{},
 		Moves: map[string]time.Time{}, Expiries: map[string]time.Time{}, Polled: map[string]bool{},
 	}
-	p.drains = DrainsInForce(d.Drains, o, past.Memory, past.Now)
-	p.drainsOf, p.wasDrained = p.drains.Matcher(), o.Drains.With(past.Memory[app.GlobalScope].Drains).Matcher()
+	p.overrides = OverridesInForce(d.Overrides, o, past.Memory, past.Now)
+	p.drainsOf, p.wasDrained = p.overrides.DrainMatcher(), recordedOverrides(o, past.Memory).DrainMatcher()
 	// Before the first list, a server that a drain took out could not be brought back.
 	if !past.Doubts.HasList {
-		p.drainsOf = app.Drains{}.Matcher()
+		p.drainsOf = app.Overrides{}.DrainMatcher()
 	}
 	// Who wins a route depends on who has a backend, so all are placed first.
 	p.noteFrozen()
@@ -102,7 +105,7 @@ func Diff(d *desired.State, o *observed.State, scope []string, past History) Pla
 		if name == app.GlobalScope {
 			p.planCertificates()
 			p.planAuthorities()
-			p.planDrains()
+			p.planOverrides()
 			continue
 		}
 		s, b := p.services[name], p.placements[name]

@@ -21,6 +21,7 @@ const WhyReplaced = "its task has another server"
 func (p *planner) planServers(name string, s *desired.Service, b placement) (emptied []string) {
 	o := p.observed
 	p.endpoints, p.options = nil, serviceOptions{records: o.OptionsOf(name)}
+	p.ejections = p.Ejected[name].With(o.EjectionsOf(name)...)
 	if b.name != "" {
 		endpoints := p.gatherEndpoints(s, b)
 		p.weigh(s, endpoints)
@@ -40,6 +41,7 @@ func (p *planner) planServers(name string, s *desired.Service, b placement) (emp
 	p.planLostServers(name, s, b)
 	if b.name != "" {
 		p.planNotices(s)
+		p.planEjections(s)
 		p.sweepServerChecks(s, b)
 	}
 	return emptied
@@ -118,7 +120,7 @@ func (p *planner) canAddServers(b placement) bool {
 }
 
 func (p *planner) addServer(s *desired.Service, b placement, e *endpoint, ids haproxy.UsedIDs) {
-	can, reason := p.observed.Process.Can, cmp.Or(e.drainedBy, e.Reason, "the task is ready for traffic")
+	can, reason := p.observed.Process.Can, cmp.Or(e.outBecause, e.Reason, "the task is ready for traffic")
 	spec := p.specOf(s, b, e, haproxy.ServerName(e.Host, e.addr))
 	if h, isHeld := p.Held[s.Name][e.addr]; isHeld && !e.isSure() {
 		spec, reason = p.specOf(s, b, e, h.Server.Name), "its removal is held, so this backend needs it too"
@@ -187,8 +189,12 @@ func (p *planner) mend(s *desired.Service, b placement, e *endpoint) {
 		p.add(c)
 		return c
 	}
-	if can.SetWeights && server.Weight != e.weight && !e.isKept {
-		c := add(haproxy.OpSetWeight, "the task's weight differs", Step{Phase: PhaseAdd, Verb: haproxy.SetWeight})
+	if can.SetWeights && server.Weight != e.weight && e.mayReweigh() {
+		step := Step{Phase: PhaseAdd, Verb: haproxy.SetWeight}
+		if e.weight == 0 { // The servers that take over come first.
+			step.Phase = PhaseRetire
+		}
+		c := add(haproxy.OpSetWeight, cmp.Or(e.outBecause, e.ejectedBy, "the task's weight differs"), step)
 		c.Weight = &c.Spec.Weight
 	}
 	if request := p.serverCheckStep(s, b, e); request != nil {
@@ -205,7 +211,7 @@ func (p *planner) mend(s *desired.Service, b placement, e *endpoint) {
 	case e.isEnabled && server.Maint:
 		add(haproxy.OpEnableServer, "the task should serve, but its server is in maintenance", enableServer).Loss = LossGain
 	case e.isDisabled && !server.Maint:
-		add(haproxy.OpDisableServer, cmp.Or(e.drainedBy, e.Reason, "its weight is 0"), Step{Phase: PhaseRetire, Verb: haproxy.DisableServer}).Loss = LossCertain
+		add(haproxy.OpDisableServer, cmp.Or(e.outBecause, e.ejectedBy, e.Reason, "its weight is 0"), Step{Phase: PhaseRetire, Verb: haproxy.DisableServer}).Loss = LossCertain
 	}
 }
 
@@ -224,6 +230,10 @@ func (p *planner) reportShortfalls(s *desired.Service, e *endpoint) {
 	if has != e.weight && e.weight != 0 && !can.SetWeights {
 		p.report(s.Name, app.Problemf(s.App, app.WeightUnsupported,
 			"this Data Plane API cannot set the weights of %s: upgrade it to 3.3.1 or later, or use HAProxy's socket", s.Name))
+	}
+	if e.keepsSessions && s.Profile.Sticky && !can.SetWeights {
+		p.report(s.Name, app.Problemf(s.App, app.WeightUnsupported,
+			"this Data Plane API cannot set weights, so the drained tasks of %s keep no session: upgrade it to 3.3.1 or later, or use HAProxy's socket", s.Name))
 	}
 	if e.Check != nil && !can.StartChecks {
 		p.report(s.Name, NoChecks)

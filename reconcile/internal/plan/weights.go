@@ -31,17 +31,12 @@ func (p *planner) weigh(s *desired.Service, endpoints []*endpoint) {
 	if !s.Canary {
 		return
 	}
-	byMember := make([][]*endpoint, len(s.Members))
-	for _, e := range endpoints {
-		if !e.isKept {
-			e.weight = 0
-			byMember[e.member] = append(byMember[e.member], e)
-		}
-	}
+	byMember := p.weighable(s, endpoints)
 	var parties []shares.Party
 	var groups [][]*endpoint
-	for m, group := range byMember {
-		if len(group) == 0 || s.Members[m].Share == 0 {
+	for m, share := range p.sharesOf(s, endpoints) {
+		group := byMember[m]
+		if len(group) == 0 || share == 0 {
 			continue
 		}
 		weights := slices.Repeat([]int{shares.Free}, len(group))
@@ -50,7 +45,7 @@ func (p *planner) weigh(s *desired.Service, endpoints []*endpoint) {
 				weights[i] = e.server.Weight
 			}
 		}
-		parties = append(parties, shares.Party{Share: s.Members[m].Share, Weights: weights})
+		parties = append(parties, shares.Party{Share: share, Weights: weights})
 		groups = append(groups, group)
 	}
 	if len(parties) > 0 && !shares.Solve(parties) {
@@ -63,3 +58,69 @@ func (p *planner) weigh(s *desired.Service, endpoints []*endpoint) {
 		}
 	}
 }
+
+// weighable returns, by member, the endpoints among which the traffic is shared out, each with a weight of 0.
+func (p *planner) weighable(s *desired.Service, endpoints []*endpoint) [][]*endpoint {
+	// An old view of the tasks is no reason to keep their weights if what they follow from is new.
+	isOut := func(e *endpoint) bool { return e.drains != nil || e.hasNewWeight }
+	hasNews := p.Memory[s.Name].HasNewShares || len(p.ejections) > 0 || slices.ContainsFunc(endpoints, isOut) ||
+		!slices.ContainsFunc(endpoints, (*endpoint).takesNewClients)
+	byMember := make([][]*endpoint, len(s.Members))
+	for _, e := range endpoints {
+		e.hasNewWeight = e.hasNewWeight || hasNews && e.isOld && e.ID != ""
+		switch {
+		case !e.mayReweigh():
+		case e.isDisabled && e.server != nil && e.server.Weight != haproxy.UnknownWeight:
+			e.weight = e.server.Weight
+		case e.hasShare():
+			e.weight = 0
+			byMember[e.member] = append(byMember[e.member], e)
+		default:
+			e.weight = 0
+		}
+	}
+	return byMember
+}
+
+func (e *endpoint) hasShare() bool { return e.isEnabled && !e.keepsSessions && e.ejectedBy == "" }
+
+// sharesOf returns each member's. A canary that has no task gives its own back to the apps that name none. If no
+// app with a share can serve, those in reserve take over.
+func (p *planner) sharesOf(s *desired.Service, endpoints []*endpoint) []float64 {
+	hasTask, isUp := make([]bool, len(s.Members)), make([]bool, len(s.Members))
+	for _, e := range endpoints {
+		hasTask[e.member] = hasTask[e.member] || e.hasShare()
+		isUp[e.member] = isUp[e.member] || e.hasShare() && e.isUp()
+	}
+	all := make([]float64, len(s.Members))
+	var returned, heirs float64
+	var isServed, awaitsServer bool
+	for i, m := range s.Members {
+		all[i] = m.Share
+		switch {
+		case m.NamesShare() && !hasTask[i]:
+			returned += m.Share
+		case !m.NamesShare() && hasTask[i]:
+			heirs++
+		}
+	}
+	for i, m := range s.Members {
+		if !m.NamesShare() && hasTask[i] {
+			all[i] += returned / heirs
+		}
+		isServed = isServed || all[i] > 0 && isUp[i]
+		awaitsServer = awaitsServer || all[i] > 0 && hasTask[i]
+	}
+	for i, m := range s.Members {
+		if isServed || !m.IsReserve || !isUp[i] {
+			continue
+		}
+		all[i] = wholeShare
+		if awaitsServer {
+			p.expireAt(s.Name, p.Now.Add(closeWatch))
+		}
+	}
+	return all
+}
+
+const wholeShare = 100

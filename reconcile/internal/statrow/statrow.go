@@ -29,6 +29,9 @@ func (r Row) Backend() haproxy.BackendTraffic {
 // checks, and "DOWN 1/2" one that has begun to pass them.
 func (r Row) Server() haproxy.ServerTraffic {
 	server := haproxy.ServerTraffic{State: haproxy.ServerUp, Check: r.CheckDesc, LastRequest: time.Duration(r.LastSession) * time.Second, Load: r.load()}
+	if r.Mode == string(app.HTTP) { // Only a backend counts the 502, 503 or 504 that HAProxy answers in a server's place.
+		server.Errors += r.ConnectErrors + r.ReplyErrors
+	}
 	switch word, _, _ := strings.Cut(r.Status, " "); {
 	case word == "MAINT":
 		server.State = haproxy.ServerMaint

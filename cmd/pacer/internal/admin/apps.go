@@ -52,9 +52,10 @@ func summarize(app reconcile.AppView) appSummary {
 	for _, service := range app.Services {
 		summary.RouteCount += len(service.Routes)
 		summary.Routes = append(summary.Routes, first(service.Routes, routesInSummary-len(summary.Routes))...)
-		summary.Tasks += len(service.Tasks)
-		served, up := countServed(service.Tasks)
-		summary.Served, summary.Up, summary.ServiceNames = summary.Served+served, summary.Up+up, append(summary.ServiceNames, service.Name)
+		summary.ServiceNames = append(summary.ServiceNames, service.Name)
+		if served, up := countServed(service.Tasks); service.DirectFrom == "" { // A direct service has the same tasks again.
+			summary.Tasks, summary.Served, summary.Up = summary.Tasks+len(service.Tasks), summary.Served+served, summary.Up+up
+		}
 		if t := service.Traffic; t != nil {
 			summary.Down, summary.Rates = cmp.Or(summary.Down, t.Down), addRates(summary.Rates, t.Rates)
 		}

@@ -35,6 +35,8 @@ func everyMetric(t *testing.T) (metrics []string) {
 	f.status.Problems = []app.Problem{{Code: "some"}}
 	f.status.Targets[0].Layout = &reconcile.LayoutStatus{Spares: map[string]reconcile.SpareCount{"tcp-source": {}}}
 	f.status.Targets[0].Certificates = []reconcile.CertificateView{{File: "caf\xe9.pem", State: "served"}}
+	f.status.Targets[0].Ejections = []reconcile.EjectionView{{}}
+	f.status.Overrides = []reconcile.OverrideView{{}}
 	f.traffic = []haproxy.ServiceTraffic{{Service: "web_80", App: "/web", Backend: "web_80"}}
 	f.zk.Members = []zkhealth.Member{{Host: "zk1:2181", State: zkhealth.Leader}}
 	f.hooks.OnPass(reconcile.Pass{Target: "one", Latency: time.Second, Operations: []haproxy.Operation{{Op: haproxy.OpAddServer}}})

@@ -75,6 +75,10 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	for code, n := range problems {
 		out.put("pacer_problems", "Problems that need an operator.", float64(n), prometheus.Labels{"code": string(code)})
 	}
+	for _, override := range o.Overrides {
+		labels := prometheus.Labels{"kind": string(override.Kind), "subject": override.Subject(), "reason": override.Reason}
+		out.time("pacer_override_end_timestamp_seconds", "When a drain, a label or a block ends, or 0 if it lasts until it is lifted.", override.Until, labels)
+	}
 	for i, t := range o.Targets {
 		out.target(t)
 		out.traffic(t.Name, c.server.Reconciler.Traffic(i))
@@ -99,6 +103,11 @@ func (out gaugeSink) target(t Target) {
 	out.put("pacer_held_operations", "Removals that the guard is holding.", float64(t.HeldCount), labels)
 	out.put("pacer_failing_operations", "Operations that failed, and will be tried again.", float64(t.FailedCount), labels)
 	out.put("pacer_draining_operations", "Removals that wait for connections to end.", float64(t.DrainingCount), labels)
+	for _, e := range t.Ejections {
+		ejected := prometheus.Labels{"target": t.Name, "service": e.Service, "app": e.App, "task": e.Task}
+		out.put("pacer_ejection_error_ratio", "The part of its requests that an ejected task, or a canary, had failed.", e.Own.Ratio(), ejected)
+		out.time("pacer_ejection_end_timestamp_seconds", "When an ejected task is tried again, or 0 for a canary.", e.Until, ejected)
+	}
 	for _, c := range t.Certificates {
 		if c.State == "served" || c.State == "pending" {
 			// A label must be UTF-8, and a file's name need not be.
@@ -166,6 +175,8 @@ var (
 	serviceConnections = serviceDesc("pacer_service_connections", "Connections that are open to the service.")
 	serviceRequests    = serviceDesc("pacer_service_requests_total", "Requests to the service or, in TCP mode, connections.")
 	serviceErrors      = serviceDesc("pacer_service_errors_total", "Replies with a 5xx status or, in TCP mode, failed connections.")
+	appRequests        = serviceDesc("pacer_app_requests_total", "One app's part of the service's requests.", "app")
+	appErrors          = serviceDesc("pacer_app_errors_total", "One app's part of the service's errors.", "app")
 )
 
 func serviceDesc(name, help string, labels ...string) *prometheus.Desc {
@@ -181,6 +192,14 @@ func (out gaugeSink) traffic(target string, services []haproxy.ServiceTraffic) {
 		put(serviceConnections, prometheus.GaugeValue, s.Connections)
 		put(serviceRequests, prometheus.CounterValue, s.Requests)
 		put(serviceErrors, prometheus.CounterValue, s.Errors)
+		byApp := s.ByApp
+		if byApp == nil {
+			byApp = map[string]haproxy.Totals{s.App: s.Totals}
+		}
+		for id, own := range byApp {
+			put(appRequests, prometheus.CounterValue, own.Requests, id)
+			put(appErrors, prometheus.CounterValue, own.Errors, id)
+		}
 		for _, state := range haproxy.ServerStates() {
 			put(serviceServers, prometheus.GaugeValue, int64(*s.Servers.Counter(state)), string(state))
 		}

@@ -66,14 +66,14 @@ function row(app, detail) {
       !detail.services.length && el("p", "None of its ports is meant for this load balancer. pacer explain says what an app needs."),
       detail.services.map(service),
       pager("tasks", view.taskOffset, Math.max(0, ...detail.services.map((s) => s.taskCount))),
-      detail.labels.length > 0 && table(["Label", "Value", "Effect"], detail.labels.map((l) => [el("code", l.key), el("code", l.value), l.effect]))));
+      detail.labels.length > 0 && table(["Label", "Value", "Effect"], detail.labels.map((l) => [el("code", l.key), el("code", l.value), [l.effect, l.override && el("p", mark("warning", l.override))]]))));
 }
 
 const load = ({ connections, requests, errors }) => `${number(connections)} open, ${plural(requests, "request")}, ${plural(errors, "error")}`;
 
-function traffic({ served, up, reason, server }) {
+function traffic({ state: taskState, served, up, reason, server }) {
   if (server?.state === "down") return [mark("critical", "down"), ` HAProxy's health check: ${server.check}`];
-  const state = up ? mark("ok", "served") : mark("warning", served ? "draining" : "left out");
+  const state = up ? mark("ok", "served") : mark("warning", taskState === "ejected" ? "ejected" : served ? "draining" : "left out");
   return [state, reason && ` ${reason}`, server && el("span.quiet", ` ${load(server)}`)];
 }
 
@@ -82,6 +82,7 @@ function service(s) {
   return el("div.service",
     el("h3", el("code", s.name), " ", el("span.quiet", [s.profile, backend || "no backend"].filter(Boolean).join(" · "))),
     s.traffic && el("p", s.traffic.down && [mark("critical", s.traffic.down), " "], el("span.quiet", load(s.traffic))),
+    s.directFrom && el("p", "It takes the requests for ", el("code", s.directFrom), " that have the app's header or cookie."),
     s.wantsDeclared && el("p", "It needs a declared backend. ", el("code", "pacer explain APP --marathon URL"), " prints one."),
     el("p.routes", s.routes.map((r) => (r.served ? mark("ok", r.route) : mark("warning", `${r.route}: ${r.reason}`)))),
     s.tasks.length > 0 && table(["Task", "Address", "Weight", "Traffic"],

@@ -10,7 +10,7 @@ export function showStatus(status) {
   showVerdict(status.verdict);
   show("about", `${status.host} · apps ${status.selection} · as of ${clock(status.now)} · up ${since(status.startedAt, status.now)} · ${status.version}`);
   show("parts", marathon(status), zooKeeper(status), status.targets.map((target) => haproxy(target, status)));
-  show("trouble", status.targets.map((target) => [down(target), failures(target), held(target, status)]), problems(status), drains(status));
+  show("trouble", status.targets.map((target) => [down(target), ejections(target), failures(target), held(target, status)]), problems(status), overrides(status));
   show("certificates", status.targets.map((target) => certificates(target, status)));
 }
 
@@ -42,7 +42,7 @@ function zooKeeper({ zookeeper: zk, doubt }) {
   if (!zk) return part("ZooKeeper", mark("idle", "not watched"), [["Members", "not known without --zk"]]);
   const state = { yes: mark("ok", "quorum"), no: mark("critical", "no quorum") }[zk.quorum] ?? mark("warning", "quorum unknown");
   const members = zk.members.map((m) => [m.host, servingStates.includes(m.state) ? m.state : el("span", { title: m.detail }, mark("warning", m.state))]);
-  return part("ZooKeeper", state, [...members, ["Removals held", doubt], ["Drains", zk.drainError]]);
+  return part("ZooKeeper", state, [...members, ["Removals held", doubt], ["Overrides", zk.drainError]]);
 }
 
 function haproxyState(target) {
@@ -50,6 +50,7 @@ function haproxyState(target) {
   if (target.downCount) return mark("critical", `${plural(target.downCount, "service")} down`);
   if (target.failedCount) return mark("critical", `${number(target.failedCount)} failing`);
   if (!target.filled) return mark("idle", "not filled yet");
+  if (target.ejectionCount) return mark("warning", `${number(target.ejectionCount)} ejected`);
   if (target.heldCount) return mark("warning", `${number(target.heldCount)} held`);
   if (target.folder?.pendingReload) return mark("warning", "needs a reload");
   return target.folder?.error ? mark("warning", "not saved") : mark("ok", "in step");
@@ -92,10 +93,20 @@ function down(target) {
     target.down.map((s) => [appLink(s.app), el("code", s.service), s.down]), target.downCount);
 }
 
-function drains({ zookeeper }) {
-  const all = zookeeper?.drains ?? [];
-  const row = (d) => [el("code", d.target), d.until ? new Date(d.until).toLocaleString("en-GB") : "pacer undrain", d.reason];
-  return list("drains", "Drained", null, ["Task or agent", "Until", "Reason"], all.slice(0, 50).map(row), all.length);
+const moment = (time) => new Date(time).toLocaleString("en-GB");
+const failed = ({ errors, requests }) => `${number(errors)} of ${number(requests)}`;
+
+function ejections(target) {
+  const row = (e) => [appLink(e.app), e.task ? el("code", e.task) : "the whole canary", failed(e.own), failed(e.others),
+    e.until ? moment(e.until) : "its definition changes, or pacer label sets its share"];
+  return list(`ejected ${target.name}`, `Ejected on ${target.name}`, null, ["App", "Task", "It failed", "The others failed", "Until"],
+    target.ejections.map(row), target.ejectionCount);
+}
+
+function overrides(status) {
+  const subject = (o) => o.target + (o.label ? ` ${o.label}` : "") + (o.value === undefined ? "" : `=${o.value}`);
+  const row = (o) => [o.keepSessions ? "drain, keeping sessions" : o.kind, el("code", subject(o)), o.until ? moment(o.until) : "it is lifted", o.reason];
+  return list("overrides", "Overrides", null, ["Kind", "Of", "Until", "Reason"], status.overrides.map(row), status.overrideCount);
 }
 
 function failures(target) {
