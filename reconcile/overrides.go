@@ -1,10 +1,14 @@
 package reconcile
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
+	"github.com/pacer/pacer/reconcile/haproxy"
+	"github.com/pacer/pacer/reconcile/internal/apply"
 	"github.com/pacer/pacer/reconcile/internal/plan"
 	"github.com/pacer/pacer/reconcile/policy"
 )
@@ -40,6 +44,25 @@ func (v OverrideView) String() string {
 // overrides returns those that are in force on the worker's HAProxy. Other goroutines need the lock.
 func (w *worker) overrides() app.Overrides {
 	return plan.OverridesInForce(w.desired.Overrides, w.haproxy.observed, w.memory, time.Now())
+}
+
+// sendBlocks stands in for a pass until the apps have been listed, which can take as long as an outage of the source.
+func (w *worker) sendBlocks(ctx context.Context) error {
+	changes := plan.Blocks(w.desired, w.haproxy.observed, plan.History{Now: time.Now(), Memory: w.memory})
+	if len(changes) == 0 {
+		return nil
+	}
+	c, err := w.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	apply.Changes(ctx, c, changes, w.applyOptions(&outcome{}, nil))
+	for _, change := range changes {
+		err = cmp.Or(err, change.Err)
+		logOperations(w.log, []haproxy.Operation{change.Result()})
+	}
+	return err
 }
 
 // errRelabelled means that a pass must start again, once the worker has collected its mail.

@@ -219,6 +219,8 @@ func (w *worker) work(ctx context.Context, e desired.Evidence) {
 		if err = w.readOnce(ctx, haproxy.Query{All: true}); err == nil {
 			w.faults.Note(nil)
 		}
+	default:
+		err = w.sendBlocks(ctx)
 	}
 	if err == nil {
 		err = w.advanceBacklogs(ctx)

@@ -25,8 +25,12 @@ func TestDemo(t *testing.T) {
 	if s.zookeeper == nil {
 		machine.Require(t, zookeeper.ErrMissing)
 	}
-	if !strings.Contains(shown, "! removals are held") {
-		t.Errorf("no removal was held:\n%s", shown)
+	for _, want := range []string{
+		`! removals are held`, `(?s) 0 failed, ([5-9]|1[0-5]) went to /cart-next.*PACER_SHARE=25.* 0 failed, (2\d|30) went to /cart-next`, `(?s)/cart-next failed \d+ of .* 0 failed, 0 went to /cart-next`,
+	} {
+		if !regexp.MustCompile(want).MatchString(shown) {
+			t.Errorf("nothing matches %q in:\n%s", want, shown)
+		}
 	}
 	for _, member := range s.zookeeper.Members {
 		if member.Mode(t.Context()) != "" {
@@ -83,6 +87,7 @@ func playDemo(t *testing.T, startZooKeeper func(context.Context, zookeeper.Optio
 	for _, want := range []string{
 		`\+ add-backend +blog_10001`, `~ remove-server +shop_10000`, `full reads, 0 operations`,
 		`as ops:guess +401\n.* as ops:demo +200`, `(as ops:demo +200\n.*){3}as ops:demo +429`,
+		`(?s)requests: [1-9]\d* failed.*! ejecting an outlier: it failed \d+ of .*requests: 0 failed`,
 		`- remove-backend +blog_10001`, `requests +[1-9]\d+\n`, `failures +0\n`, `reloads +0\n`,
 	} {
 		if !regexp.MustCompile(want).MatchString(shown()) {

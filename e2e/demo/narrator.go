@@ -36,8 +36,8 @@ type narrator struct {
 
 // news is what pacer's log has said so far.
 type news struct {
-	operations, servers int
-	trusting, holding   bool
+	operations, servers, ejections int
+	trusting, holding              bool
 }
 
 func newNarrator(out *os.File) *narrator {
@@ -104,7 +104,7 @@ func (n *narrator) retell(line []byte) string {
 		return string(line)
 	}
 	switch {
-	case e.Service != "" && e.Error == "":
+	case e.Service != "" && e.Level == "info":
 		return n.retellOperation(e)
 	case e.ZooKeeper != "":
 		n.news.trusting = e.Level == "info"
@@ -131,6 +131,7 @@ func (n *narrator) retellOperation(e entry) string {
 		sign, tint, e.Reason = "~", yellow, "takes no new traffic, and waits for its connections"
 	} else {
 		n.news.operations++
+		n.news.ejections += map[string]int{"add-ejection": 1}[e.Message]
 		n.news.servers += map[string]int{"add-server": 1, "remove-server": -1}[e.Message]
 	}
 	what := fmt.Sprintf("%s %-14s %-10s  %-22s", sign, e.Message, e.Service, cmp.Or(e.Address, e.Route))

@@ -18,9 +18,11 @@ type app struct {
 }
 
 var (
-	shop = app{"/shop", "shop.example.com", 10000}
-	blog = app{"/blog", "blog.example.com", 10001}
-	wiki = app{"/wiki", "wiki.example.com", 10002}
+	shop     = app{"/shop", "shop.example.com", 10000}
+	blog     = app{"/blog", "blog.example.com", 10001}
+	cart     = app{"/cart", "cart.example.com", 10003}
+	cartNext = app{"/cart-next", cart.host, cart.port}
+	wiki     = app{"/wiki", "wiki.example.com", 10002}
 )
 
 type scene struct {
@@ -38,9 +40,12 @@ func (s *stage) play(ctx context.Context) (totals, error) {
 		{"A new app", "/blog gets a backend, a host name and a port in the running HAProxy.", s.addApp},
 		{"A password", "/wiki arrives with a hash in a label. HAProxy checks logins by itself.", s.askPassword},
 		{"A rate limit", "Another label lets each client of /wiki make three requests a minute.", s.limitRate},
+		{"A bad task", "One task of /cart passes its check, and fails half of its requests. Those are not in the totals.", s.spoilTask},
 	}
 	if s.zookeeper != nil {
 		scenes = append(scenes,
+			scene{"A canary", "/cart-next joins /cart with a tenth of its traffic. pacer label makes that a quarter, and restarts no task.", s.moveCanary},
+			scene{"The canary fails", "It loses its share until its definition changes.", s.spoilCanary},
 			scene{"ZooKeeper loses its quorum", "Two of three members die, and Marathon forgets /shop, whose tasks still run.", s.loseQuorum},
 			scene{"The quorum returns", "After a grace period, missing tasks are removed again.", s.regainQuorum},
 		)

@@ -36,7 +36,9 @@ type program struct {
 	// staging, opening, warming and preparing follow each other: then it runs, listens, is healthy and
 	// is ready. firstCheck is for a check that Mesos runs, and counts from when it runs.
 	staging, opening, warming, preparing, firstCheck time.Duration
-	isStopping                                       atomic.Bool
+	isStopping, isSpoilt                             atomic.Bool
+	// requests counts those since it was spoilt.
+	requests atomic.Int64
 
 	listeningSince time.Time
 	listeners      []net.Listener
@@ -209,6 +211,8 @@ func (p *program) serve(w http.ResponseWriter, r *http.Request, port int, checkP
 		passes = p.isHealthy()
 	case r.URL.Path != "/" && (r.URL.Path != readinessPath || !p.version.ReadinessCheck):
 		status = http.StatusNotFound
+	case r.URL.Path == "/" && p.isSpoilt.Load():
+		passes = passes && p.requests.Add(1)%2 == 0
 	case passes && r.Header.Get("Upgrade") == "echo":
 		p.echo(w, r)
 		return

@@ -138,6 +138,11 @@ func (s *Scheduler) Kill(taskID string) { s.withTask(taskID, s.kill) }
 // Wipe kills a task as wipe=true does: it is forgotten at once, with no status update, and replaced.
 func (s *Scheduler) Wipe(taskID string) { s.withTask(taskID, s.wipe) }
 
+// Spoil has a task answer every second request with 500. It goes on passing its checks.
+func (s *Scheduler) Spoil(taskID string) {
+	s.withTask(taskID, func(t *task) { t.program.isSpoilt.Store(true) })
+}
+
 // withTask applies a change to a task, if that is still listed.
 func (s *Scheduler) withTask(id string, change func(*task)) {
 	s.change(func() {

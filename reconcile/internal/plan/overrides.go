@@ -1,11 +1,13 @@
 package plan
 
 import (
+	"slices"
 	"time"
 
 	"github.com/pacer/pacer/reconcile/app"
 	"github.com/pacer/pacer/reconcile/haproxy"
 	"github.com/pacer/pacer/reconcile/internal/cli"
+	"github.com/pacer/pacer/reconcile/internal/desired"
 	"github.com/pacer/pacer/reconcile/internal/entry"
 	"github.com/pacer/pacer/reconcile/internal/memory"
 	"github.com/pacer/pacer/reconcile/internal/observed"
@@ -53,6 +55,14 @@ func (p *planner) planOverrides() {
 			add(overrideOps[o.Kind].remove, o, "the "+string(o.Kind)+" has ended", p.deleteStep(PhaseRelease, entry.OverrideKey(o.OverrideKey)))
 		}
 	}
+}
+
+// Blocks returns the changes to those alone, which rest on no app.
+func Blocks(d *desired.State, o *observed.State, past History) []*Change {
+	p := &planner{desired: d, observed: o, History: past, overrides: OverridesInForce(d.Overrides, o, past.Memory, past.Now)}
+	p.Problems, p.Expiries = map[string][]app.Problem{}, map[string]time.Time{}
+	p.planOverrides()
+	return slices.DeleteFunc(p.Changes, func(c *Change) bool { return c.Op != haproxy.OpAddBlock && c.Op != haproxy.OpRemoveBlock })
 }
 
 // checkOverride reports one that HAProxy cannot apply, or that only HAProxy still has.
