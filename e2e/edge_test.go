@@ -167,6 +167,12 @@ func TestBehindABalancerThatAddsHeaders(t *testing.T) {
 			c.dial(w, outer, "").get(path, xff+staff)
 			c.awaitLogged(`^` + staff + `:.* ` + w.host + `_1000\d/127_.* 200 .*GET ` + path + `( HTTP/1.1")?$`)
 		}
+
+		c.command("add map pacer-state/blocks.map %s/32 1; add map pacer-state/blocks.map 127.77.0.0/24 1", staff)
+		for _, w := range slices.Concat(openWays, staffWays) {
+			c.equal(fmt.Sprint("a blocked client's status at ", w), 403, c.dial(w, outer, "").status(xff+staff))
+		}
+		c.equal("another's status, through a balancer in a blocked range", 200, c.dial(openWays[0], outer, "").status(xff+visitor))
 	})
 }
 
@@ -199,6 +205,12 @@ func TestBehindABalancerThatSpeaksTheProxyProtocol(t *testing.T) {
 			status, _ := c.dial(way{port: statsPort}, outer, "").get("/_pacer_ready")
 			return status
 		}())
+
+		c.command("add map pacer-state/blocks.map %s/32 1", staff)
+		for _, w := range slices.Concat(openWays, staffWays, []way{{staffTCPPort, "staff", false}, {httpsPort, "through", true}}) {
+			c.equal(fmt.Sprint("whether a blocked client gets in at ", w), false, c.dial(w, outer, header(staff, openPort)).status() == 200)
+		}
+		c.equal("another's status", 200, c.dial(openWays[0], outer, header(visitor, openPort)).status())
 	})
 }
 

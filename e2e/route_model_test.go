@@ -310,3 +310,4 @@ func (f fixedApps) Apps(context.Context) (app.List, error) { return app.List{App
 func (fixedApps) App(context.Context, string) (app.App, error) { return app.App{}, app.ErrNoApp }
 
 func (fixedApps) Watch(context.Context, app.Watcher) {}
+func (fixedApps) SetLabels(map[string]app.Overrides) {}

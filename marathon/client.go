@@ -73,7 +73,7 @@ func (c *Client) Close() {
 	c.conn.CloseIdle()
 }
 
-// SetLabels implements [app.LabelledSource].
+// SetLabels implements [app.Source].
 func (c *Client) SetLabels(byApp map[string]app.Overrides) { c.translator.SetLabels(byApp) }
 
 // Before 0.11 Marathon reads only the first embed, and only in this spelling.

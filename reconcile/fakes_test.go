@@ -70,6 +70,8 @@ func (s *fakeSource) App(_ context.Context, id string) (app.App, error) {
 	return app.App{}, app.ErrNoApp
 }
 
+func (*fakeSource) SetLabels(map[string]app.Overrides) {}
+
 func (s *fakeSource) Watch(_ context.Context, w app.Watcher) {
 	s.locked(func() { s.watcher = w })
 	if !s.polled {

@@ -171,6 +171,7 @@ func (w *worker) fullPass(ctx context.Context, e *desired.Evidence, isDryRun boo
 		if !errors.Is(err, errRelabelled) {
 			return out, err
 		}
+		w.feed.ReadRelabelledOnce(ctx)
 		*e, _ = w.collect()
 	}
 }

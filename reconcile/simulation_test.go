@@ -331,6 +331,8 @@ func (p *simulatedPacer) save(state *savedState) (isSaved bool) {
 	return isSaved
 }
 
+func (*simulatedPacer) SetLabels(map[string]app.Overrides) {}
+
 func (p *simulatedPacer) Watch(_ context.Context, w app.Watcher) { p.watcher = w }
 
 // ask makes Marathon's reply at one step, and delivers it at a later one.

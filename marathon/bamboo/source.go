@@ -313,6 +313,9 @@ func (s *Source) finish(a *app.App, read uint64) (acl string, isRouted bool) {
 	return acl, isRouted
 }
 
+// SetLabels implements [app.Source]. It does nothing, since Bamboo's routes do not come from labels.
+func (*Source) SetLabels(map[string]app.Overrides) {}
+
 // Watch implements [app.Source]. A changed rule asks for a read of its app alone.
 func (s *Source) Watch(ctx context.Context, w app.Watcher) {
 	s.setWatcher(w)

@@ -16,11 +16,7 @@ type Source interface {
 	// Watch tells w of changes until ctx ends, reconnecting by itself. A source that cannot watch
 	// may return at once, and is polled.
 	Watch(ctx context.Context, w Watcher)
-}
-
-// LabelledSource is a [Source] whose apps' labels operators can override.
-type LabelledSource interface {
-	// SetLabels has the reads that begin from now on apply some labels, which are by app.
+	// SetLabels has the reads that begin from now on apply some operators' labels, which are by app.
 	SetLabels(byApp map[string]Overrides)
 }
 

@@ -14,7 +14,7 @@ type Overrides struct {
 	byApp atomic.Pointer[map[string]app.Overrides]
 }
 
-// SetLabels implements [app.LabelledSource].
+// SetLabels is that of an [app.Source].
 func (o *Overrides) SetLabels(byApp map[string]app.Overrides) { o.byApp.Store(&byApp) }
 
 // read returns what a workload asks for under the labels that it has now, with a way to give it others.
@@ -56,18 +56,20 @@ func (l *labeller) Relabel(a app.App, overrides app.Overrides) app.App {
 // It reports whether a read would give it the same.
 func carryTasks(spec labels.ServiceSpec, last []labels.ServiceSpec, services []app.Service) (s app.Service, isExact bool) {
 	s = spec.Service
-	if s.Exposure == app.Closed {
-		return s, true
-	}
 	n := slices.IndexFunc(last, func(other labels.ServiceSpec) bool { return other.Checks.Own == spec.Checks.Own })
 	at := slices.IndexFunc(services, func(other app.Service) bool { return n >= 0 && other.Name == last[n].Service.Name })
-	if at < 0 || services[at].Exposure == app.Closed {
+	if at < 0 {
 		return s, false
 	}
 	was, had := last[n], services[at]
-	isExact = was.Checks == spec.Checks && was.Upstream == spec.Upstream && was.Doubt == spec.Doubt && had.Profile.Mode == s.Profile.Mode
-	s.CheckPath, s.RepeatsCheck, s.Tasks = had.CheckPath, had.RepeatsCheck, slices.Clone(had.Tasks)
+	s.CheckPath, s.RepeatsCheck = had.CheckPath, had.RepeatsCheck
 	s.Profile.HTTPCheck = had.Profile.HTTPCheck && s.Profile.Mode == app.HTTP
+	isExact = was.Checks == spec.Checks && had.Profile.Mode == s.Profile.Mode
+	if s.Exposure == app.Closed {
+		return s, isExact
+	}
+	isExact = isExact && had.Exposure != app.Closed && was.Upstream == spec.Upstream && was.Doubt == spec.Doubt
+	s.Tasks = slices.Clone(had.Tasks)
 	for i := range s.Tasks {
 		t := &s.Tasks[i]
 		t.Weight = spec.Weight

@@ -77,6 +77,7 @@ type Feed struct {
 	Catalog               *catalog
 	lists, stream, leader *faultlog.Log
 	reads                 sync.WaitGroup
+	readingOnce           sync.Mutex
 	// rejudges has a lock of its own, since the liveness may hold its lock while it adds to them.
 	rejudges struct {
 		sync.Mutex
@@ -134,12 +135,7 @@ func (f *Feed) ReadOnce(ctx context.Context) (podsErr, err error) {
 		ids = append(ids, a.ID)
 	}
 	f.Catalog.rejudge(ids, time.Time{})
-	for _, id := range f.Catalog.takeRelabelled() {
-		read := f.Catalog.Next()
-		if a, err := f.settings.Source.App(ctx, id); err == nil { // Otherwise it stays as the catalog has relabelled it.
-			f.Catalog.putApp(id, &a, read, time.Time{})
-		}
-	}
+	f.ReadRelabelledOnce(ctx)
 	return podsErr, nil
 }
 

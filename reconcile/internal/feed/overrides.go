@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"time"
@@ -23,6 +24,18 @@ func (f *Feed) AdoptLabels(recorded app.Overrides) {
 func (f *Feed) readRelabelled() {
 	for _, id := range f.Catalog.takeRelabelled() {
 		f.Changed(id)
+	}
+}
+
+// ReadRelabelledOnce does those reads for a feed that does not run. It also waits for any that another caller has begun.
+func (f *Feed) ReadRelabelledOnce(ctx context.Context) {
+	f.readingOnce.Lock()
+	defer f.readingOnce.Unlock()
+	for _, id := range f.Catalog.takeRelabelled() {
+		read := f.Catalog.Next()
+		if a, err := f.settings.Source.App(ctx, id); err == nil { // Otherwise it stays as the catalog has relabelled it.
+			f.Catalog.putApp(id, &a, read, time.Time{})
+		}
 	}
 }
 
@@ -63,9 +76,7 @@ func (c *catalog) putOverrides(u *desired.Update, known app.KnownOverrides, reco
 func (c *catalog) putLabels(u *desired.Update, labels map[string]app.Overrides) {
 	last := c.labels
 	c.labels = labels
-	if source, isLabelled := c.settings.Source.(app.LabelledSource); isLabelled {
-		source.SetLabels(labels)
-	}
+	c.settings.Source.SetLabels(labels)
 	for _, id := range slices.Concat(slices.Collect(maps.Keys(last)), slices.Collect(maps.Keys(labels))) {
 		if c.apps[id] != nil && !last[id].Equal(labels[id]) {
 			c.refresh(u, id)
