@@ -38,7 +38,7 @@ groups:
         expr: pacer_ejection_error_ratio{task=""}
         labels: {severity: warning}
         annotations:
-          summary: "The canary {{ $labels.app }} failed {{ $value | humanizePercentage }} of its requests on {{ $labels.instance }}, and has no share until its definition changes."
+          summary: "The canary {{ $labels.app }} failed {{ $value | humanizePercentage }} of its requests on {{ $labels.instance }}, and has no share until its definition changes or pacer label sets one."
 
       - alert: PacerOverrideInForce
         expr: max by (kind, subject, reason) (pacer_override_end_timestamp_seconds)

@@ -88,7 +88,7 @@ func TestIncidents(t *testing.T) {
 	}
 }
 
-// startFailing starts the sidecar, with a task that answers 500, one that hangs up, and a canary that answers 500.
+// startFailing starts the sidecar, with a task that answers 500, one that hangs up, one that never answers, and a canary that answers 500.
 // The other steps then fill the seconds that it takes to judge them.
 func (i *incident) startFailing() (await func()) {
 	var turns atomic.Int64
@@ -97,6 +97,9 @@ func (i *incident) startFailing() (await func()) {
 	hangUp := func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
 	failing, rude, canary := groupApp("/failing", 10010), groupApp("/rude", 10011, "PACER_0_RETRY", "false"), groupApp("/bad", 10012, "PACER_SHARE", "50")
 	failing.Tasks, rude.Tasks, canary.Tasks = i.taskWith(half), i.taskWith(hangUp), i.taskWith(all)
+	silent, ended := groupApp("/silent", 10013), make(chan struct{})
+	silent.Tasks = i.taskWith(func(http.ResponseWriter, *http.Request) { <-ended })
+	i.deploy(silent, 3)
 	i.deploy(failing, 2)
 	i.deploy(rude, 1)
 	i.deploy(canary, 0)
@@ -107,9 +110,15 @@ func (i *incident) startFailing() (await func()) {
 		traffic = append(traffic, rig.StartMixedTraffic("", 50*time.Millisecond, i.url(port, "/")))
 		i.t.Cleanup(func() { traffic[port-10010].Stop() })
 	}
+	waiting := rig.StartTraffic("", 40, 300*time.Millisecond, i.url(10013, "/"))
+	i.t.Cleanup(func() {
+		close(ended)
+		waiting.Stop()
+	})
 	return func() {
 		i.sidecar.awaitMatch("/metrics", `^pacer_ejection_error_ratio\{app="/failing".* 0\.[3-6]`, `^pacer_ejection_error_ratio\{app="/rude".* (1|0\.9)`,
 			`^pacer_ejection_end_timestamp_seconds\{app="/bad".* 0$`, `^pacer_app_errors_total\{app="/bad".* [1-9]`, `^pacer_app_errors_total\{app="/good".* 0$`)
+		i.sidecar.awaitMatch("/api/v1/status", `"app": ?"/silent",\s*"task"`)
 		i.awaitAppsAt("/failing", 10010)
 		i.awaitAppsAt("/rude", 10011)
 		i.awaitAppsAt("/good", 10012)
@@ -133,6 +142,12 @@ func (i *incident) chooseCanaries() {
 	i.awaitAppsAt("/b", httpPort, "Host", "shop.test", "Cookie", "x=1; version=b")
 	i.equal("who answers the others", "/stable", i.appsAt(port, header, "b"))
 
+	// The stable app's labels hold for the group, though its id comes last, and no label makes it a canary.
+	i.operate(0, "label", "/stable", "PACER_0_MAINTENANCE=true", "PACER_CANARY_HEADER=X-Old: 1")
+	i.awaitAppsAt("503", port)
+	i.operate(0, "label", "/stable", "PACER_0_MAINTENANCE-")
+	i.awaitAppsAt("/stable", port)
+
 	i.operate(0, "label", "/a", "pacer_share=100", "--marathon", i.marathon.URL)
 	i.awaitAppsAt("/a", port)
 	i.says(i.pacer.Run("explain", "/a", "--sidecar", i.sidecar.url).Stdout, "PACER_SHARE=100", "an operator set PACER_SHARE of /a")
@@ -141,7 +156,6 @@ func (i *incident) chooseCanaries() {
 	i.awaitAppsAt("/stable", port, header, "a")
 
 	// The header passes no access rule by.
-	i.operate(0, "label", "/a", "HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL=127.99.0.1")
 	i.operate(0, "label", "/stable", "HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL=127.99.0.1")
 	i.awaitAppsAt("403", port, "Cookie", "version=b")
 }
@@ -214,7 +228,7 @@ func TestOverridesThroughOutages(t *testing.T) {
 
 	t.Log("what would be wrong is not stored, or else is left out")
 	loosen := []string{"label", "/guarded", "HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL=127.0.0.0/8"}
-	i.says(i.operate(1, "label", "/shop", "PACER_0_RATE_LIMIT=fast").Stderr, "Nothing is stored")
+	i.says(i.operate(1, "label", "/shop", "PACER_0_RATE_LIMIT=fast").Stderr, "nothing is stored")
 	i.says(i.operate(1, "label", "/shpo", "PACER_SHARE=1", "--marathon", i.marathon.URL).Stderr, "no app /shpo")
 	i.says(i.operate(1, append(loosen, "--marathon", i.marathon.URL)...).Stderr, "would lift or loosen")
 	i.says(i.operate(0, "label", "--list").Stdout, "No label is set")

@@ -183,7 +183,7 @@ func TestLabelValues(t *testing.T) {
 			"root-redirect": {Value: "/a/home", Members: []string{"x.test/"}}, "server-timeout": {Value: "60000"}, "tunnel-timeout": {Value: "172800000"},
 		},
 		SlowStart: 30 * time.Second, Registry: "/services/a", ProbeZooKeeper: true,
-		Deployment: &app.Deployment{StartedAt: time.Date(2020, 1, 2, 2, 4, 5, 0, time.UTC), Instances: 4, Stepwise: true, TargetInstances: 3, Share: new(5)},
+		Deployment: &app.Deployment{StartedAt: time.Date(2020, 1, 2, 2, 4, 5, 0, time.UTC), Instances: 4, Stepwise: true, TargetInstances: 3, Share: new(5), DefinedShare: new(5)},
 		Tasks:      []app.Task{{ID: "t", Host: "127.0.0.2", Addr: netip.MustParseAddrPort("127.0.0.2:31000"), State: app.Serving}},
 	})
 }

@@ -43,13 +43,21 @@ func TestALabelNeverLoosensAnAccessRule(t *testing.T) {
 	client := connect(t, Config{URLs: server.URLs})
 	for defined, overrides := range map[string]struct{ refused, applied []string }{
 		allow + "10.0.0.0/8": {
-			[]string{allow, allow + "0.0.0.0/0", allow + "10.0.0.0/8 11.0.0.1", "HAPROXY_0_VHOST=b.test"},
+			[]string{allow, allow + "0.0.0.0/0", allow + "10.0.0.0/8 11.0.0.1", "HAPROXY_0_VHOST=b.test", "HAPROXY_0_BACKEND_WEIGHT=-1", "HAPROXY_0_ENABLED=false"},
 			[]string{allow + "10.1.0.0/16", "PACER_0_MAINTENANCE=true", "HAPROXY_GROUP=external,internal", "HAPROXY_DEPLOYMENT_GROUP=b", "HAPROXY_0_PORT=10001"},
 		},
 		auth + oneHash: {
-			[]string{"HAPROXY_0_AUTH=", auth + otherHash, "PACER_0_USERS=guest:" + otherHash, "HAPROXY_0_MODE=tcp", "HAPROXY_0_PATH=/only", "PACER_0_TLS=passthrough"},
+			[]string{"HAPROXY_0_AUTH=", auth + otherHash, "PACER_0_USERS=guest:" + otherHash, "HAPROXY_0_MODE=tcp", "HAPROXY_0_PATH=/only", "PACER_0_TLS=passthrough",
+				"HAPROXY_0_ENABLED=false", "HAPROXY_GROUP=other", "HAPROXY_0_GROUP=other"},
 			[]string{"PACER_0_RATE_LIMIT=5/s"},
 		},
+		"HAPROXY_DEPLOYMENT_GROUP=g": {
+			[]string{"HAPROXY_DEPLOYMENT_GROUP=", "HAPROXY_DEPLOYMENT_GROUP=h", "HAPROXY_DEPLOYMENT_STARTED_AT=2020-01-01T00:00:00Z", "PACER_SHARE="},
+			[]string{"PACER_SHARE=0"},
+		},
+		"HAPROXY_0_USE_HSTS=true":                    {[]string{"HAPROXY_0_USE_HSTS=false"}, nil},
+		"PACER_0_CORS_ORIGINS=https://b.test":        {[]string{"PACER_0_CORS_ORIGINS=*", "PACER_0_CORS_CREDENTIALS=true"}, nil},
+		"HAPROXY_0_MODE=tcp":                         {[]string{"PACER_0_RATE_LIMIT=1/s", "PACER_5_MAINTENANCE=true"}, nil},
 		"PACER_0_RATE_LIMIT=10/s":                    {[]string{"PACER_0_RATE_LIMIT=11/s", "PACER_0_RATE_LIMIT=/api 1/s"}, []string{"PACER_0_RATE_LIMIT=9/s"}},
 		"PACER_0_MAX_BODY=1MB":                       {[]string{"PACER_0_MAX_BODY=2MB"}, []string{"PACER_0_MAX_BODY=1kB"}},
 		"PACER_0_MAINTENANCE=true":                   {[]string{"PACER_0_MAINTENANCE=false"}, nil},
@@ -126,6 +134,10 @@ func TestLabelsAreCheckedWithNoDefinition(t *testing.T) {
 		"PACER_SHARE=25": "", "PACER_3_MAINTENANCE=true": "", "HAPROXY_GROUP=internal": "", "HAPROXY_0_PATH=/a": "", "PACER_CANARY_COOKIE=a=b": "",
 		"PACER_SHARE=25%": "bad-label", "PACER_0_MAINTENANCE=ture": "bad-label", "PACER_CANARY_HEADER=X-Canary": "bad-label", "PACER_0_EJECT=maybe": "bad-label",
 		"PACER_MAINTENANCE=true": "override-ignored", "HAPROXY_0_BACKEND_HEAD=backend x": "override-ignored", "PACER_5000_MAINTENANCE=true": "bad-label",
+		"HAPROXY_DEPLOYMENT_GROUP=g": "", "PACER_SHARE=": "override-ignored", "HAPROXY_0_MODE=tcp": "", "HAPROXY_0_BACKEND_HEALTHCHECK_PORT_INDEX=1": "",
+		"PACER_0_TLS=passthrough": "", "PACER_0_CORS_CREDENTIALS=true": "", "PACER_0_CHECK_HOST=a.test": "", "PACER_0_COOKIE=a": "", "PACER_0_TASK_NAME=a.test": "",
+		"HAPROXY_DEPLOYMENT_NEW_INSTANCES=1": "", "HAPROXY_0_HTTP_BACKEND_PROXYPASS_PATH=/a": "", "HAPROXY_0_VHOST=": "", "HAPROXY_0_VHOST=a..b/": "bad-label",
+		"HAPROXY_0_BACKEND_NETWORK_ALLOWED_ACL=10.0.0.300": "bad-label", "PACER_0_MAX_BODY=big": "bad-label", "HAPROXY_0_PATH=-m reg (": "bad-label",
 	} {
 		got := slices.Compact(strings.Fields(codes(CheckLabels("/a", overridesOf(label)))))
 		equal(t, label, strings.Join(got, " "), want)

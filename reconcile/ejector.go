@@ -37,6 +37,7 @@ type watched struct {
 	// samples has those since a server last came up. The newest began at sampledAt.
 	samples            map[string][]app.Tally
 	sampledAt, erredAt time.Time
+	silences           silences
 }
 
 // watches reports whether the next read should have a service's servers.
@@ -84,7 +85,9 @@ func (e *ejector) readTrials(ctx context.Context, services map[string]string) {
 func (e *ejector) take(service, backend string, servers map[string]haproxy.ServerTraffic) {
 	s, now := e.watched[service], time.Now()
 	if s == nil || s.backend != backend {
-		e.watched[service] = &watched{backend: backend, counters: servers, samples: map[string][]app.Tally{}, erredAt: firstErredAt(servers, now)}
+		s = &watched{backend: backend, counters: servers, samples: map[string][]app.Tally{}, erredAt: firstErredAt(servers, now), silences: silences{}}
+		s.silences.take(servers, now)
+		e.watched[service] = s
 		return
 	}
 	if !s.sample(servers, now) {
@@ -119,11 +122,13 @@ func (s *watched) sample(servers map[string]haproxy.ServerTraffic, now time.Time
 	maps.DeleteFunc(s.samples, func(name string, _ []app.Tally) bool {
 		return servers[name].State != haproxy.ServerUp || servers[name].Requests < s.counters[name].Requests
 	})
+	hung := s.silences.take(servers, now)
 	for name, server := range servers {
 		if server.State != haproxy.ServerUp {
 			continue
 		}
 		samples, more := s.samples[name], server.Since(s.counters[name].Load)
+		more.Errors += hung[name]
 		if isNewPeriod || len(samples) == 0 {
 			samples = append(samples[max(len(samples)+1-outlier.KeptSamples, 0):], app.Tally{})
 		}

@@ -23,6 +23,9 @@ type busyFake struct {
 	*fakeHAProxy
 	// failing has the part of its requests that each bad task fails.
 	failing map[netip.AddrPort]float64
+	// hanging has the tasks that answer nothing, and held the requests that they have open, by the keys of counts.
+	hanging map[netip.AddrPort]bool
+	held    map[string]float64
 	// counts has the requests and errors by backend, and by backend and server. They are up to date as of countedAt.
 	counts    map[string][2]float64
 	countedAt time.Time
@@ -33,6 +36,7 @@ type busyFake struct {
 
 func newBusy(h *fakeHAProxy) *busyFake {
 	b := &busyFake{fakeHAProxy: h, failing: map[netip.AddrPort]float64{}, counts: map[string][2]float64{}, countedAt: time.Now()}
+	b.hanging, b.held = map[netip.AddrPort]bool{}, map[string]float64{}
 	h.before = func() error { h.locked(b.count); return nil }
 	return b
 }
@@ -55,6 +59,9 @@ func (h *busyFake) count() {
 			h.failures += own * h.failing[server.Addr]
 			for _, key := range []string{name, name + "/" + server.Name} {
 				h.counts[key] = [2]float64{h.counts[key][0] + own, h.counts[key][1] + own*h.failing[server.Addr]}
+				if h.hanging[server.Addr] {
+					h.held[key] += own
+				}
 			}
 		}
 	}
@@ -65,7 +72,7 @@ func (h *busyFake) ReadTraffic(_ context.Context, _ []string, withServers func(s
 	defer h.mu.Unlock()
 	h.count()
 	load := func(key string) haproxy.Load {
-		return haproxy.Load{Requests: int64(h.counts[key][0]), Errors: int64(h.counts[key][1])}
+		return haproxy.Load{Requests: int64(h.counts[key][0]), Errors: int64(h.counts[key][1]), Connections: int64(h.held[key])}
 	}
 	traffic := map[string]haproxy.BackendTraffic{}
 	for name, backend := range h.backends {
@@ -82,7 +89,8 @@ func (h *busyFake) ReadTraffic(_ context.Context, _ []string, withServers func(s
 			default:
 				t.Up++
 			}
-			servers[server.Name] = haproxy.ServerTraffic{State: state, Load: load(name + "/" + server.Name)}
+			key := name + "/" + server.Name
+			servers[server.Name] = haproxy.ServerTraffic{State: state, Load: load(key), Replies: int64(math.Round(h.counts[key][0] - h.held[key]))}
 		}
 		if withServers(name, t) {
 			t.Servers = servers
@@ -99,6 +107,13 @@ func (h *busyFake) fail(ratio float64, tasks ...app.Task) {
 		for _, task := range tasks {
 			h.failing[task.Addr] = ratio
 		}
+	})
+}
+
+func (h *busyFake) hang(task app.Task) {
+	h.locked(func() {
+		h.count()
+		h.hanging[task.Addr] = true
 	})
 }
 
@@ -150,7 +165,7 @@ func expectText(t *testing.T, when, got, want string) {
 func TestWhichTasksAreEjected(t *testing.T) {
 	sticky := func(s *app.Service) { s.Profile.Sticky = true }
 	for name, each := range map[string]struct {
-		// failing has an "x" for each task that fails every request, and an "h" for one that fails half.
+		// failing has an "x" for each task that fails every request, an "h" for one that fails half, and a "z" for one that hangs.
 		failing, want string
 		edit          func(*app.Service)
 	}{
@@ -159,6 +174,8 @@ func TestWhichTasksAreEjected(t *testing.T) {
 		"the only one":      {failing: "x", want: "s"},
 		"all alike":         {failing: "hhh", want: "sss"},
 		"at most a third":   {failing: "xx.h..", want: "--ssss"},
+		"one that hangs":    {failing: "....z.....", want: "ssss-sssss"},
+		"all are slow":      {failing: "zzz", want: "sss"},
 		"sticky":            {failing: "x..", want: "sss", edit: sticky},
 		"by a hash":         {failing: "x..", want: "sss", edit: func(s *app.Service) { s.Profile.Balance = app.BySource }},
 		"sticky, but asked": {failing: "x..", want: "-ss", edit: func(s *app.Service) { sticky(s); s.Eject = new(true) }},
@@ -172,6 +189,9 @@ func TestWhichTasksAreEjected(t *testing.T) {
 			s := startBusy(t, h, a)
 			for i, letter := range each.failing {
 				h.fail(map[rune]float64{'x': 1, 'h': 0.5}[letter], tasksOf(a)[i])
+				if letter == 'z' {
+					h.hang(tasksOf(a)[i])
+				}
 			}
 			s.after(12 * time.Second)
 			expectText(t, name, whoServes(h.fakeHAProxy, a), each.want)
@@ -295,6 +315,9 @@ func TestALargeHAProxyIsReadCloselyOnlyWhereThereAreErrors(t *testing.T) {
 		s.after(12 * time.Second)
 		expectText(t, "after 12 s", whoServes(h.fakeHAProxy, apps[7]), "-ssss")
 		h.locked(func() { expectText(t, "reads of servers", fmt.Sprint(h.serverReads), "3") })
+		h.hang(tasksOf(apps[8])[0])
+		s.after(12 * time.Second)
+		expectText(t, "12 s after a task hangs", whoServes(h.fakeHAProxy, apps[8]), "-ssss")
 	})
 }
 
@@ -318,6 +341,14 @@ func TestAFailingCanaryLosesItsShareUntilItsDefinitionChanges(t *testing.T) {
 		s = startBusy(t, h, stable, canary)
 		s.after(time.Hour)
 		expectText(t, "an hour after a restart", h.parts(), "app1=100")
+		h.fail(0, tasksOf(canary)...)
+		for _, apps := range [][]app.App{{canary}, {stable, canary}} {
+			s.source.set(apps...)
+			s.announce(stable.ID)
+			s.after(time.Minute)
+		}
+		expectText(t, "after a time with no stable app", h.parts(), "app1=100")
+		h.fail(0.5, tasksOf(canary)...)
 		h.setDown(true, tasksOf(stable)...)
 		s.after(5 * time.Second)
 		expectText(t, "with nothing else to serve", h.parts(), "app2=100")
@@ -345,7 +376,7 @@ func TestAnOperatorsShareEndsTheEjectionOfACanary(t *testing.T) {
 		s.after(12 * time.Second)
 		h.fail(0, tasksOf(canary)...)
 		shared := canaryOf(2, 20)
-		shared.Services[0].Deployment.SharedAt = time.Now()
+		shared.Services[0].Deployment.SharedAt = time.Now().Add(-time.Hour) // The operator's clock is slow.
 		s.source.set(stable, shared)
 		s.announce(shared.ID)
 		s.after(time.Minute)

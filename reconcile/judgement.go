@@ -99,7 +99,7 @@ func (j *judgement) judgeCanaries() []app.Ejection {
 	}
 	m := &members[findings[0].Candidate]
 	e := j.newEjection(m, findings[0])
-	e.DefinedAt = m.Deployment.DefinedAt
+	e.DefinedAt, e.SharedAt = m.Deployment.DefinedAt, m.Deployment.SharedAt
 	for _, task := range m.Tasks {
 		delete(j.samples, j.servers[task.Addr])
 	}

@@ -148,8 +148,7 @@ func (w *worker) readTraffic(ctx context.Context, last map[string]*metered, isWa
 		if s == nil || total <= fewServers {
 			return s != nil
 		}
-		before := last[s.Name]
-		isInTrouble := t.Up != s.enabled || before != nil && outlier.MayHide(t.Since(before.backend.Load), s.enabled)
+		isInTrouble := t.Up != s.enabled || last[s.Name].mayHideOutlier(t, s.enabled)
 		return isInTrouble || s.appOf != nil || isWatched(s.Name) || slices.ContainsFunc(s.Apps, func(app string) bool { return inspected[app] })
 	})
 	if err != nil {
@@ -171,6 +170,11 @@ func (w *worker) readTraffic(ctx context.Context, last map[string]*metered, isWa
 		now[s.Name] = m
 	}
 	return now, nil
+}
+
+// mayHideOutlier takes the next read of the service's backend. It may be called on nil.
+func (m *metered) mayHideOutlier(next haproxy.BackendTraffic, servers int) bool {
+	return m != nil && (outlier.MayHide(next.Since(m.backend.Load), servers) || outlier.MayHideHang(m.backend.Connections, next.Connections, servers))
 }
 
 // locate holds the lock for one service at a time, so that no pass waits long for it.

@@ -174,6 +174,8 @@ func parseRange(text string) (string, error) {
 		return "", fmt.Errorf("%.80q is not an address or a range: give one like 203.0.113.7 or 203.0.113.0/24", text)
 	case prefix.Bits() == 0:
 		return "", errors.New("that range has every client: give a narrower one, or put the apps into maintenance with pacer label")
+	case prefix.Bits() < 8 && !strings.Contains(text, prefix.Addr().String()+"/"): // As with /2 for /32.
+		return "", fmt.Errorf("%.80q would be all of %s: check its length, or write it that way", text, prefix)
 	default:
 		return prefix.String(), nil
 	}

@@ -61,6 +61,9 @@ func (c *drainCmd) Run(ctx context.Context, term *console.Terminal) error {
 	if err := conn.Put(ctx, drain); err != nil {
 		return err
 	}
+	if drain.KeepSessions {
+		effect = "Its sticky clients stay on it. " + effect
+	}
 	_, err = fmt.Fprintf(term.Stdout, "%s is drained until %s.\n%s\n", drain.Target, untilText(drain), effect)
 	return err
 }

@@ -76,7 +76,7 @@ func (c *labelCmd) parseChanges() (labelChanges, error) {
 		return labelChanges{}, err
 	}
 	changes, seen := labelChanges{id: o.Target, set: app.Overrides{}}, map[string]bool{}
-	for _, text := range c.Changes {
+	for i, text := range c.Changes {
 		key, value, isSet := strings.Cut(strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")), "=")
 		isLifted := !isSet && strings.HasSuffix(key, "-")
 		if isLifted {
@@ -85,7 +85,7 @@ func (c *labelCmd) parseChanges() (labelChanges, error) {
 		o.Label, o.Value = strings.ToUpper(strings.TrimSpace(key)), strings.TrimSpace(value)
 		switch err := zkhealth.CheckOverride(o); {
 		case !isSet && !isLifted:
-			return changes, console.Usagef("%.80q is neither KEY=VALUE nor KEY-: put a value that has spaces in quotes", text)
+			return changes, console.Usagef("label %d is neither KEY=VALUE nor KEY-: put a value that has spaces in quotes", i+1) // It may be part of a password.
 		case err != nil:
 			return changes, console.UsageError{Err: err}
 		case seen[o.Label]:
@@ -138,7 +138,7 @@ func (changes labelChanges) apply(stored app.Overrides, problemsWith func(app.Ov
 		}
 	}
 	if messages != nil {
-		return nil, fmt.Errorf("%s. Nothing is stored", strings.Join(messages, ". "))
+		return nil, fmt.Errorf("nothing is stored, since the app would have a problem: %s", strings.Join(messages, ". "))
 	}
 	return next, nil
 }

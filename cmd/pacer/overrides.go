@@ -146,7 +146,7 @@ func untilText(o app.Override) string {
 	case !o.Until.IsZero():
 		return o.Until.UTC().Format(time.RFC3339)
 	case o.Kind == app.LabelOverride:
-		return "pacer label " + o.Subject() + "-"
+		return `"pacer label ` + o.Subject() + `-"`
 	default:
 		return "pacer un" + string(o.Kind)
 	}

@@ -38,9 +38,10 @@ type Ejection struct {
 	Task    string         `json:"task,omitempty"`
 	Address netip.AddrPort `json:"address,omitzero"`
 	Since   time.Time      `json:"since"`
-	// Until is when a task is tried again. A canary has none: it is out for as long as it has the definition of DefinedAt.
+	// Until is when a task is tried again. A canary has none: it is out until its [Deployment] has another DefinedAt or SharedAt.
 	Until     time.Time `json:"until,omitzero"`
 	DefinedAt time.Time `json:"-"`
+	SharedAt  time.Time `json:"-"`
 	// Count says how many times in a row the task has been ejected.
 	Count int `json:"count"`
 	// Own and Others are the evidence.

@@ -153,8 +153,10 @@ type Deployment struct {
 	// TargetInstances does not count.
 	Stepwise        bool
 	TargetInstances int
-	// Share is the app's part of the group's traffic, if it names one.
-	Share *int
+	// Share is the app's part of the group's traffic, if it names one. DefinedShare is that of its definition.
+	Share, DefinedShare *int
+	// IsByOverride is set if only an operator's label puts the app into the group.
+	IsByOverride bool
 	// DefinedAt is when more than its scale last changed. SharedAt is when an operator set its share, if one has.
 	DefinedAt, SharedAt time.Time
 	// ChosenBy is the app's own setting of [policy.Canary], which takes a request to it whatever its share.

@@ -265,6 +265,7 @@ func rowOf(s *models.NativeStatStats) statrow.Row {
 		Mode: s.Mode, Status: s.Status, CheckDesc: s.CheckDesc,
 		Weight: orZero(s.Weight), Active: orZero(s.Act), Backup: orZero(s.Bck), CheckCode: orZero(s.CheckCode),
 		Current: orZero(s.Scur), Sessions: orZero(s.Stot), Requests: orZero(s.ReqTot),
-		Replies5xx: orZero(s.Hrsp5xx), ConnectErrors: orZero(s.Econ), ReplyErrors: orZero(s.Eresp), LastSession: orZero(s.Lastsess),
+		ConnectErrors: orZero(s.Econ), ReplyErrors: orZero(s.Eresp), LastSession: orZero(s.Lastsess),
+		Replies: [...]int64{orZero(s.Hrsp1xx), orZero(s.Hrsp2xx), orZero(s.Hrsp3xx), orZero(s.Hrsp4xx), orZero(s.Hrsp5xx)},
 	}
 }

@@ -47,6 +47,8 @@ type ServerTraffic struct {
 	Check string `json:"check,omitempty"`
 	// LastRequest is how long ago it was last chosen, to within a second. It is negative if it never was.
 	LastRequest time.Duration `json:"-"`
+	// Replies counts the responses that it has begun. In TCP mode each connection counts as one.
+	Replies int64 `json:"-"`
 	Load
 }
 

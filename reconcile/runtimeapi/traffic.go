@@ -67,13 +67,14 @@ func askServerTraffic(backend string, servers map[string]haproxy.ServerTraffic) 
 // parseStats visits each row of "show stat". The texts that it passes on keep no reply in memory.
 func parseStats(reply string, visit func(proxy, server string, row statrow.Row)) error {
 	wanted := []string{
-		"pxname", "svname", "mode", "status", "check_desc", "weight", "act", "bck", "check_code", "scur", "stot", "req_tot", "hrsp_5xx", "econ", "eresp", "lastsess",
+		"pxname", "svname", "mode", "status", "check_desc", "weight", "act", "bck", "check_code", "scur", "stot", "req_tot", "econ", "eresp", "lastsess",
+		"hrsp_1xx", "hrsp_2xx", "hrsp_3xx", "hrsp_4xx", "hrsp_5xx",
 	}
 	return eachRow(reply, wanted, func(fields []string) bool {
 		row := statrow.Row{Mode: fields[2], Status: fields[3], CheckDesc: strings.Clone(fields[4])}
 		for i, number := range [...]*int64{
-			&row.Weight, &row.Active, &row.Backup, &row.CheckCode, &row.Current, &row.Sessions, &row.Requests, &row.Replies5xx, &row.ConnectErrors, &row.ReplyErrors,
-			&row.LastSession,
+			&row.Weight, &row.Active, &row.Backup, &row.CheckCode, &row.Current, &row.Sessions, &row.Requests, &row.ConnectErrors, &row.ReplyErrors,
+			&row.LastSession, &row.Replies[0], &row.Replies[1], &row.Replies[2], &row.Replies[3], &row.Replies[4],
 		} {
 			var err error
 			if *number, err = strconv.ParseInt(cmp.Or(fields[5+i], "0"), 10, 64); err != nil {

@@ -116,7 +116,8 @@ func (c *call) stats() reply {
 			"name": fields["pxname"],
 			"type": strings.ToLower(fields["svname"]),
 			"stats": pick(fields, []string{"status", "addr", "mode", "algo", "cookie", "check_desc"}, []string{
-				"weight", "sid", "iid", "scur", "stot", "throttle", "act", "bck", "check_code", "req_tot", "hrsp_5xx", "econ", "eresp", "lastsess",
+				"weight", "sid", "iid", "scur", "stot", "throttle", "act", "bck", "check_code", "req_tot", "econ", "eresp", "lastsess",
+				"hrsp_1xx", "hrsp_2xx", "hrsp_3xx", "hrsp_4xx", "hrsp_5xx",
 			}),
 		}
 		if fields["svname"] != "FRONTEND" && fields["svname"] != "BACKEND" {

@@ -54,6 +54,7 @@ func (a *appLabels) readDeployment() {
 		a.deployment.Share = &share
 	}
 	a.readCanaryChoice()
+	a.deployment.DefinedShare = a.deployment.Share
 }
 
 // readCanaryChoice gives a canary that names no share none. It would otherwise take over its group, as in a blue/green deployment.

@@ -1,7 +1,6 @@
 package desired
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/pacer/pacer/reconcile/app"
@@ -28,12 +27,10 @@ func assignShares(members []Member) {
 }
 
 // assignRoles takes the apps that name a share for canaries, and the others for stable. If all name one, the stable
-// app is the one that started first, or else the one with the largest share. Any of them may then have to take over.
+// app is the most senior. Any of them may then have to take over.
 func assignRoles(members []Member) {
 	hasSilent := slices.ContainsFunc(members, func(m Member) bool { return !m.NamesShare() })
-	seniority := func(a, b Member) int {
-		return cmp.Or(a.Deployment.StartedAt.Compare(b.Deployment.StartedAt), cmp.Compare(b.Share, a.Share))
-	}
+	seniority := func(a, b Member) int { return compareSeniority(a.Deployment, b.Deployment) }
 	ranked := slices.SortedFunc(slices.Values(members), seniority)
 	for i := range members {
 		m := &members[i]

@@ -2,6 +2,7 @@ package desired
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -95,16 +96,28 @@ func preferStricter(definitions []Definition) {
 }
 
 // compareDefinitions puts first the definition whose labels govern the service: an app that has the name by
-// its own id, or else the oldest of the deployment group.
+// its own id, or else the most senior of the deployment group.
 func compareDefinitions(a, b Definition) int {
 	order := cmp.Or(
 		order.Bools(a.Exposure == app.Closed, b.Exposure == app.Closed),
 		order.Bools(a.Deployment != nil, b.Deployment != nil),
 	)
 	if order == 0 && a.Deployment != nil {
-		order = a.Deployment.StartedAt.Compare(b.Deployment.StartedAt)
+		order = compareSeniority(a.Deployment, b.Deployment)
 	}
 	return cmp.Or(order, cmp.Compare(a.App, b.App))
+}
+
+// compareSeniority puts first the app that started first, or else the one that names no share or the larger one. What the
+// definitions say counts before any override, so that an operator's label puts no other app in charge.
+func compareSeniority(a, b *app.Deployment) int {
+	size := func(share *int) int { return *cmp.Or(share, new(math.MaxInt)) }
+	return cmp.Or(
+		order.Bools(a.IsByOverride, b.IsByOverride),
+		a.StartedAt.Compare(b.StartedAt),
+		cmp.Compare(size(b.DefinedShare), size(a.DefinedShare)),
+		cmp.Compare(size(b.Share), size(a.Share)),
+	)
 }
 
 // grewAt returns when an app was last scaled up. full is the size at which a deployment leaves it.

@@ -146,6 +146,21 @@ func MayHide(backend app.Tally, servers int) bool {
 	return servers > 1 && backend.Errors > 0 && backend.Ratio()*float64(servers)*slack >= minExcess
 }
 
+// A task hangs if it has begun no response for minSilence, while it holds minHeld requests and minHeldRatio times as
+// many as the others do. An app whose requests are all slow, such as long polls, has them open on all its tasks.
+const (
+	minSilence            = 2 * time.Second
+	minHeld, minHeldRatio = 10, 4
+)
+
+// Hangs takes how many requests a task has open, and the average of the others.
+func Hangs(silence time.Duration, held, heldByOthers int64) bool {
+	return silence >= minSilence && held >= minHeld && held >= minHeldRatio*heldByOthers
+}
+
+// MayHideHang takes how many requests a backend had open at the last read, and has now.
+func MayHideHang(before, now int64, servers int) bool { return servers > 1 && now-before >= minHeld }
+
 // MostEjected returns how many of an app's tasks may be out at once: a third, or one of two.
 func MostEjected(tasks int) int {
 	if tasks < 2 {

@@ -88,22 +88,24 @@ func (p *planner) ejectTask(s *desired.Service, ejection app.Ejection, takers, e
 // ejectCanary takes the share from the tasks that run the definition which was judged. Those of a newer one keep it.
 func (p *planner) ejectCanary(s *desired.Service, all []*endpoint, ejection app.Ejection) (isInForce, isKept bool) {
 	m := s.Member(ejection.App)
-	if m == nil || m.Deployment == nil {
-		return false, m == nil && p.Held[s.Name] != nil
+	if m == nil || m.Deployment == nil { // It may come back into the group as bad as it was.
+		return false, p.desired.Apps[ejection.App] != nil || p.Held[s.Name] != nil
 	}
 	isRedefined := m.Deployment.DefinedAt.UnixMilli() > max(ejection.DefinedAt.UnixMilli(), 0)
-	if !m.Unreadable && (!m.IsCanary || m.NeverEjects() || m.Deployment.SharedAt.After(ejection.Since)) {
-		return false, !m.IsCanary && len(s.Members) == 1 && p.Held[s.Name] != nil
-	}
 	isJudged := func(e *endpoint) bool {
 		return e.appID() == m.App && (!isRedefined || e.IsOutdated) && e.State != app.Ended
+	}
+	// The operator's clock need not agree with this one, so any other time will do.
+	isSharedAgain := !m.Deployment.SharedAt.IsZero() && m.Deployment.SharedAt.UnixMilli() != ejection.SharedAt.UnixMilli()
+	isPardoned := !m.Unreadable && (m.NeverEjects() || isSharedAgain)
+	if isPardoned || isRedefined && !slices.ContainsFunc(all, isJudged) {
+		return false, false
 	}
 	canTakeOver := func(e *endpoint) bool {
 		return !isJudged(e) && e.isUp() && e.ejectedBy == "" && (s.Members[e.member].Share > 0 || s.Members[e.member].IsReserve)
 	}
-	isKept = !isRedefined || slices.ContainsFunc(all, isJudged)
-	if !isKept || !slices.ContainsFunc(all, canTakeOver) {
-		return false, isKept
+	if !m.IsCanary && !m.Unreadable || !slices.ContainsFunc(all, canTakeOver) {
+		return false, true
 	}
 	for _, e := range all {
 		if !isJudged(e) {

@@ -73,6 +73,6 @@ func (p *planner) checkOverride(o app.Override) {
 			`HAProxy lacks pacer's maps, so %s is not blocked there: refuse it in your own frontends, or start HAProxy from "pacer config"`, o.Target))
 	case p.desired.Overrides.Lists[o.Kind] == app.NoList:
 		p.report(app.GlobalScope, app.Problemf("", app.OverrideOrphaned,
-			"the %s of %s stays in force, though pacer has no --zk or finds no %[1]ss there: check --zk and its chroot, or store it again", o.Kind, o.Subject()))
+			"the %s of %s stays in force, though pacer has no --zk or finds no %[1]ss there: check --zk and its chroot, or store all of them again, since the first to be stored ends the others", o.Kind, o.Subject()))
 	}
 }

@@ -87,7 +87,7 @@ func (s *server) overview() Overview {
 	}
 	o.ProblemCount = len(o.Problems)
 	o.Verdict = o.judge()
-	o.Verdict.Detail += describeOverrides(o.Overrides)
+	o.Verdict.Detail = o.withOverrides(o.Verdict.Detail)
 	return o
 }
 

@@ -132,16 +132,19 @@ func judgeEjections(all []reconcile.EjectionView) verdict {
 	return verdict{LevelWarning, "pacer has ejected " + plural(len(all), "failing task"), fmt.Sprintf("%s of %s: %s.", all[0].Task, all[0].App, all[0].Reason)}
 }
 
-// describeOverrides ends any verdict's detail. They leave its level alone, since an operator has asked for them.
-func describeOverrides(all []reconcile.OverrideView) string {
-	if len(all) == 0 {
-		return ""
+// withOverrides adds them to any verdict's detail. They leave its level alone, since an operator has asked for them.
+func (o Overview) withOverrides(detail string) string {
+	if len(o.Overrides) == 0 {
+		return detail
 	}
-	newest := all[len(all)-1].Phrase()
-	if len(all) == 1 {
-		return " Also, " + newest + "."
+	detail = strings.TrimSuffix(detail, ".") + ". Also, " + o.Overrides[len(o.Overrides)-1].Phrase() + "."
+	if len(o.Overrides) > 1 {
+		detail += fmt.Sprintf(" That is the newest of %d overrides.", len(o.Overrides))
 	}
-	return fmt.Sprintf(" Also, %s. That is the newest of %d overrides.", newest, len(all))
+	if o.Marathon.Error != "" && o.Marathon.LastSuccess.IsZero() {
+		detail += " This pacer has never read Marathon, so no label or drain begins or ends here until it does."
+	}
+	return detail
 }
 
 func plural(n int, noun string) string {
