@@ -110,7 +110,7 @@ func (i *incident) startFailing() (await func()) {
 		traffic = append(traffic, rig.StartMixedTraffic("", 50*time.Millisecond, i.url(port, "/")))
 		i.t.Cleanup(func() { traffic[port-10010].Stop() })
 	}
-	waiting := rig.StartTraffic("", 40, 300*time.Millisecond, i.url(10013, "/"))
+	waiting := rig.StartTraffic("", 80, 2*time.Second, i.url(10013, "/"))
 	i.t.Cleanup(func() {
 		close(ended)
 		waiting.Stop()

@@ -44,7 +44,7 @@ func TestTheDashboardOnPrometheus(t *testing.T) {
 	tasks := c.deploy(webApp("/web", 10000, "HAPROXY_0_VHOST", "web.test"), 2)
 	c.reconcile()
 	const year2100 = "4102444800000"
-	c.command("add map pacer-state/checks.map web_10000/ejected/%s 1,%s,0,1,30,60,0,60,%s", tasks[0].Addr, year2100, tasks[0].ID)
+	c.command("add map pacer-state/checks.map web_10000/ejected/%s 1,%s,0,0,1,30,60,0,60,%s", tasks[0].Addr, year2100, tasks[0].ID)
 	c.command("add map pacer-state/blocks.map 192.0.2.0/24 1,%s,0,0", year2100)
 	sidecar := c.runWatched()
 	prometheus := sidecar.startPrometheus()

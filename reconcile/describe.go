@@ -179,7 +179,7 @@ func (w *worker) describe(id string, own app.Service) ServiceView {
 	}
 	var traffic map[string]haproxy.ServerTraffic
 	if m := w.meter.last()[own.Name]; m != nil && m.Backend == described.Backend && isMember {
-		described.Traffic, traffic = new(m.ServiceTraffic.Of(id)), m.backend.Servers
+		described.Traffic, traffic = new(m.Of(id)), m.backend.Servers
 	}
 	notices, now := o.NoticesOf(name), time.Now()
 	drainsOf := w.overrides().DrainMatcher()

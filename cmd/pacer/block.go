@@ -10,7 +10,7 @@ import (
 
 type blockCmd struct {
 	Range    string        `arg:"" optional:"" name:"cidr" help:"An address, or a range such as 203.0.113.0/24."`
-	Override overrideFlags `embed:"" set:"kind=block" set:"lift=pacer unblock"`
+	Override overrideFlags `embed:"" set:"kind=block"`
 }
 
 func (*blockCmd) Help() string {

@@ -17,7 +17,7 @@ type drainCmd struct {
 	Target       string        `arg:"" optional:"" name:"task|agent" help:"The id of a task or of a pod's instance, or an agent's name or address."`
 	Force        bool          `env:"-" help:"Drain even the last serving task of an app."`
 	KeepSessions bool          `env:"-" help:"Send only new clients elsewhere. Those whose sticky cookie names the task stay on it."`
-	Override     overrideFlags `embed:"" set:"kind=drain" set:"lift=pacer undrain"`
+	Override     overrideFlags `embed:"" set:"kind=drain"`
 
 	Marathon cluster.MarathonFlags `embed:"" group:"Marathon, to check the drain first"`
 }

@@ -18,7 +18,7 @@ import (
 type labelCmd struct {
 	App      string        `arg:"" optional:"" name:"app" help:"The id of an app or pod, such as /shop/web."`
 	Changes  []string      `arg:"" optional:"" sep:"none" name:"key=value|key-" help:"A label to set, or with a final - one to lift."`
-	Override overrideFlags `embed:"" set:"kind=label" set:"lift=KEY- lifts it"`
+	Override overrideFlags `embed:"" set:"kind=label"`
 
 	Marathon cluster.MarathonFlags `embed:"" group:"Marathon, to check the labels against the app's definition first"`
 }

@@ -70,7 +70,7 @@ func (f *storeFlags) lift(ctx context.Context, term *console.Terminal, kind app.
 
 type overrideFlags struct {
 	Reason string        `env:"-" placeholder:"TEXT" help:"Why, for whoever finds the ${kind}."`
-	For    time.Duration `env:"-" placeholder:"DURATION" help:"End the ${kind} after this long. Without it, the ${kind} lasts until ${lift}."`
+	For    time.Duration `env:"-" placeholder:"DURATION" help:"End the ${kind} after this long. Without it, the ${kind} lasts until you lift it."`
 	List   bool          `env:"-" help:"List the ${kind}s in force."`
 	Output string        `enum:"text,json" default:"text" help:"Format of the list: text or json."`
 

@@ -183,8 +183,9 @@ type ListState uint8
 const (
 	// NoList is for a pacer with no ZooKeeper, and for one where none has been stored or all is lost.
 	NoList ListState = iota
-	// ListAwaited has never been read, and ListFailing cannot be read any more.
+	// ListAwaited has never been read.
 	ListAwaited
+	// ListFailing cannot be read any more.
 	ListFailing
 	// ListCurrent is the only state in which a missing override has been lifted.
 	ListCurrent

@@ -46,7 +46,7 @@ func (l *labeller) Relabel(a app.App, overrides app.Overrides) app.App {
 			suspend(&services[i])
 		}
 	}
-	a.Services, a.Problems, a.Labels, a.Overrides = services, append(problems, next.App.Problems...), next.App.Labels, overrides
+	a.Services, a.Problems, a.Labels, a.Overrides = services, slices.Concat(problems, next.App.Problems), next.App.Labels, overrides
 	a.Group, a.Membership, a.ForeignRules = next.App.Group, next.App.Membership, next.App.ForeignRules
 	a.Unreadable = a.Unreadable || next.App.Unreadable
 	return a

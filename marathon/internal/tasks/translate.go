@@ -42,7 +42,7 @@ type Translator struct {
 // NewTranslator returns a translator that knows no app yet.
 func NewTranslator(reader labels.Reader, lookUp LookUpFunc, throughAgent bool, upstreams []netip.Prefix) *Translator {
 	t := &Translator{throughAgent: throughAgent, upstreams: slices.Clone(upstreams), Hosts: newHosts(lookUp)}
-	t.ReadLabels = func(w *workload.Workload) labels.Result { return t.Overrides.read(&reader, w) }
+	t.ReadLabels = func(w *workload.Workload) labels.Result { return t.read(&reader, w) }
 	t.Memory.records, t.Memory.awaited = map[string]Record{}, map[string]*awaited{}
 	t.Memory.notices, t.Memory.amendments = map[string]map[string]notice{}, map[string]map[string]amendment{}
 	return t

@@ -55,7 +55,7 @@ func (p *planner) applyEjections(s *desired.Service, all []*endpoint) {
 		}
 	}
 	if len(kept) > 0 {
-		lazy.Set(&p.Plan.Ejections, s.Name, kept)
+		lazy.Set(&p.Ejections, s.Name, kept)
 	}
 }
 
@@ -131,7 +131,7 @@ func (p *planner) planEjections(s *desired.Service) {
 		}
 	}
 	for _, e := range p.ejections.Sorted() {
-		if kept, isKept := p.Plan.Ejections[s.Name][e.Subject()]; isKept {
+		if kept, isKept := p.Ejections[s.Name][e.Subject()]; isKept {
 			add(haproxy.OpAddEjection, kept, kept.Phrase(), p.setStep(PhaseRevoke, entry.EjectionKey(e), entry.EjectionValue(e)))
 		} else {
 			add(haproxy.OpRemoveEjection, e, "the ejection has ended", p.deleteStep(PhaseRelease, entry.EjectionKey(e)))
