@@ -86,7 +86,7 @@ func (e *ejector) take(service, backend string, servers map[string]haproxy.Serve
 	s, now := e.watched[service], time.Now()
 	if s == nil || s.backend != backend {
 		s = &watched{backend: backend, counters: servers, samples: map[string][]app.Tally{}, erredAt: firstErredAt(servers, now), silences: silences{}}
-		s.silences.take(servers, now)
+		s.silences.take(servers, servers, now)
 		e.watched[service] = s
 		return
 	}
@@ -122,7 +122,7 @@ func (s *watched) sample(servers map[string]haproxy.ServerTraffic, now time.Time
 	maps.DeleteFunc(s.samples, func(name string, _ []app.Tally) bool {
 		return servers[name].State != haproxy.ServerUp || servers[name].Requests < s.counters[name].Requests
 	})
-	hung := s.silences.take(servers, now)
+	hung := s.silences.take(servers, s.counters, now)
 	for name, server := range servers {
 		if server.State != haproxy.ServerUp {
 			continue

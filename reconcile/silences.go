@@ -15,30 +15,39 @@ type silences map[string]*silence
 // silence is a time in which a server has begun no response.
 type silence struct {
 	since time.Time
-	// replies is the server's count of those, and hung how many of its open requests have been reported.
-	replies, hung int64
+	// replies is the server's count of those. settled counts its earlier requests that never got one.
+	replies, settled int64
+	// reported counts the requests that are known to hang.
+	reported int64
 }
 
-// take takes in a read, and returns how many more requests each server has left hanging.
-func (all silences) take(servers map[string]haproxy.ServerTraffic, now time.Time) map[string]int64 {
+// take takes in a read and the one before, and returns how many more requests each server has left hanging.
+func (all silences) take(servers, before map[string]haproxy.ServerTraffic, now time.Time) map[string]int64 {
 	maps.DeleteFunc(all, func(name string, s *silence) bool {
 		return servers[name].Connections == 0 || servers[name].Replies != s.replies
 	})
-	var held, up int64
+	var open, up int64
 	for _, server := range servers {
 		if server.State == haproxy.ServerUp {
-			held, up = held+server.Connections, up+1
+			open, up = open+server.Connections, up+1
 		}
 	}
 	hung := map[string]int64{}
 	for name, server := range servers {
-		switch s := all[name]; {
-		case server.Connections == 0:
-		case s == nil:
-			all[name] = &silence{since: now, replies: server.Replies}
-		case server.State == haproxy.ServerUp && up > 1 && outlier.Hangs(now.Sub(s.since), server.Connections, (held-server.Connections)/(up-1)):
-			hung[name], s.hung = max(server.Connections-s.hung, 0), server.Connections
+		s := all[name]
+		if s == nil && server.Connections > 0 {
+			all[name] = &silence{since: now, replies: server.Replies, settled: unanswered(before[name])}
+		}
+		if s == nil || server.State != haproxy.ServerUp || up == 1 {
+			continue
+		}
+		// A stream or a WebSocket is open too, but has had its response.
+		waiting := min(unanswered(server)-s.settled, server.Connections)
+		if outlier.Hangs(now.Sub(s.since), waiting, (open-server.Connections)/(up-1)) {
+			hung[name], s.reported = max(waiting-s.reported, 0), waiting
 		}
 	}
 	return hung
 }
+
+func unanswered(server haproxy.ServerTraffic) int64 { return server.Requests - server.Replies }

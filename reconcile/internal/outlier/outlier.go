@@ -146,14 +146,14 @@ func MayHide(backend app.Tally, servers int) bool {
 	return servers > 1 && backend.Errors > 0 && backend.Ratio()*float64(servers)*slack >= minExcess
 }
 
-// A task hangs if it has begun no response for minSilence, while it holds minHeld requests and minHeldRatio times as
-// many as the others do. An app whose requests are all slow, such as long polls, has them open on all its tasks.
+// A task hangs if it has begun no response for minSilence, while it holds minHeld requests unanswered, and minHeldRatio
+// times as many as the others have open. An app whose requests are all slow, such as long polls, has them open on all its tasks.
 const (
 	minSilence            = 2 * time.Second
 	minHeld, minHeldRatio = 10, 4
 )
 
-// Hangs takes how many requests a task has open, and the average of the others.
+// Hangs takes how many requests a task holds, and how many the others have open on average.
 func Hangs(silence time.Duration, held, heldByOthers int64) bool {
 	return silence >= minSilence && held >= minHeld && held >= minHeldRatio*heldByOthers
 }
