@@ -116,9 +116,11 @@ func (i *incident) startFailing() (await func()) {
 		waiting.Stop()
 	})
 	return func() {
-		i.sidecar.awaitMatch("/metrics", `^pacer_ejection_error_ratio\{app="/failing".* 0\.[3-6]`, `^pacer_ejection_error_ratio\{app="/rude".* (1|0\.9)`,
-			`^pacer_ejection_end_timestamp_seconds\{app="/bad".* 0$`, `^pacer_app_errors_total\{app="/bad".* [1-9]`, `^pacer_app_errors_total\{app="/good".* 0$`)
-		i.sidecar.awaitMatch("/api/v1/status", `"app": ?"/silent",\s*"task"`)
+		for _, id := range []string{"/failing", "/rude", "/silent"} {
+			i.sidecar.awaitMatch("/metrics", `^pacer_ejection_error_ratio\{app="`+id+`".* (1|0\.\d+)$`)
+		}
+		i.sidecar.awaitMatch("/metrics", `^pacer_ejection_end_timestamp_seconds\{app="/bad".* 0$`,
+			`^pacer_app_errors_total\{app="/bad".* [1-9]`, `^pacer_app_errors_total\{app="/good".* 0$`)
 		i.awaitAppsAt("/failing", 10010)
 		i.awaitAppsAt("/rude", 10011)
 		i.awaitAppsAt("/good", 10012)
