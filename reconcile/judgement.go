@@ -89,7 +89,7 @@ func (j *judgement) judgeCanaries() []app.Ejection {
 		for n := range m.Tasks {
 			// A new definition must not be blamed for the tasks that it is replacing.
 			if task := &m.Tasks[n]; !m.IsCanary || !task.IsOutdated {
-				candidates[i].Samples = outlier.Sum(candidates[i].Samples, j.samplesOf(task))
+				candidates[i].Samples = app.AddSeries(candidates[i].Samples, j.samplesOf(task))
 			}
 		}
 	}

@@ -137,6 +137,11 @@ type Rate struct {
 	Errors   float32 `json:"errors"`
 }
 
+// Plus returns the sum of two.
+func (r Rate) Plus(other Rate) Rate {
+	return Rate{r.Requests + other.Requests, r.Errors + other.Errors}
+}
+
 // Request is what HAProxy does with a request for a URL.
 type Request struct {
 	URL string `json:"url"`

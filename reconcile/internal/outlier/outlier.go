@@ -126,19 +126,6 @@ func logLikelihood(t app.Tally) (sum float64) {
 	return sum
 }
 
-// Sum adds two lists of samples that end in the same period, and changes neither.
-func Sum(a, b []app.Tally) []app.Tally {
-	if len(a) < len(b) {
-		a, b = b, a
-	}
-	sum := slices.Clone(a)
-	for i, sample := range b {
-		at := len(a) - len(b) + i
-		sum[at] = sum[at].Plus(sample)
-	}
-	return sum
-}
-
 // MayHide reports whether a backend with some servers has enough errors for one of those to be an outlier.
 func MayHide(backend app.Tally, servers int) bool {
 	// A server may get less than an even part of the requests.

@@ -47,9 +47,9 @@ type appSummary struct {
 	Rates []haproxy.Rate `json:"rates,omitempty"`
 }
 
-func summarize(app reconcile.AppView) appSummary {
-	summary := appSummary{ID: app.ID, Services: len(app.Services), Problems: len(app.Problems), Routes: []reconcile.RouteView{}}
-	for _, service := range app.Services {
+func summarize(view reconcile.AppView) appSummary {
+	summary := appSummary{ID: view.ID, Services: len(view.Services), Problems: len(view.Problems), Routes: []reconcile.RouteView{}}
+	for _, service := range view.Services {
 		summary.RouteCount += len(service.Routes)
 		summary.Routes = append(summary.Routes, first(service.Routes, routesInSummary-len(summary.Routes))...)
 		summary.ServiceNames = append(summary.ServiceNames, service.Name)
@@ -57,23 +57,10 @@ func summarize(app reconcile.AppView) appSummary {
 			summary.Tasks, summary.Served, summary.Up = summary.Tasks+len(service.Tasks), summary.Served+served, summary.Up+up
 		}
 		if t := service.Traffic; t != nil {
-			summary.Down, summary.Rates = cmp.Or(summary.Down, t.Down), addRates(summary.Rates, t.Rates)
+			summary.Down, summary.Rates = cmp.Or(summary.Down, t.Down), app.AddSeries(summary.Rates, t.Rates)
 		}
 	}
 	return summary
-}
-
-// addRates lines up two series at their ends, and changes neither.
-func addRates(a, b []haproxy.Rate) []haproxy.Rate {
-	if len(a) < len(b) {
-		a, b = b, a
-	}
-	sum := slices.Clone(a)
-	for i, rate := range b {
-		at := &sum[len(a)-len(b)+i]
-		at.Requests, at.Errors = at.Requests+rate.Requests, at.Errors+rate.Errors
-	}
-	return sum
 }
 
 func countServed(tasks []reconcile.TaskView) (served, up int) {
