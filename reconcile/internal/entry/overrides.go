@@ -51,8 +51,11 @@ func OverrideValue(o app.Override) string {
 // by hand is none. In any other record, what cannot be read has no end.
 func ParseOverride(key haproxy.Key, value string) (o app.Override, isOverride bool) {
 	o.OverrideKey, isOverride = overrideAt(key)
+	if !isOverride {
+		return app.Override{}, false
+	}
 	fields := splitFields(value, 5)
-	if !isOverride || o.Kind == app.BlockOverride && value != "" && fields[3] == "" {
+	if o.Kind == app.BlockOverride && value != "" && fields[3] == "" {
 		return app.Override{}, false
 	}
 	text, _ := base64.RawURLEncoding.DecodeString(fields[4])
